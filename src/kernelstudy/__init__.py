@@ -1,0 +1,1 @@
+"""Turns "my kernel is faster" into a claim that a stranger can check."""

@@ -1,0 +1,76 @@
+"""Import a variant's Python file, and the helpers beside it, under names that no other load has."""
+
+import builtins
+import importlib
+import itertools
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import module_from_spec
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+_PREFIX = "_kernelstudy_variant_"
+_serial = itertools.count()
+
+
+def load_module(path: Path, root: Path | None = None) -> ModuleType:
+    """Import `path` afresh. `import helper` in it finds a private copy of the helper beside it.
+
+    `root` is the highest folder that its relative imports reach: by default, its own.
+    """
+    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Finder())
+    root = root or path.parent
+    spec = ModuleSpec(f"{_PREFIX}{next(_serial)}", None, is_package=True)
+    spec.submodule_search_locations = [str(root)]
+    sys.modules[spec.name] = module_from_spec(spec)
+    parts = path.relative_to(root).with_suffix("").parts
+    _homes[spec.name] = (".".join([spec.name, *parts[:-1]]), path.parent)
+    return importlib.import_module(".".join([spec.name, *parts]))
+
+
+# For each load: the package, and the folder, in which its absolute imports are tried first.
+_homes: dict[str, tuple[str, Path]] = {}
+
+
+class _Finder(MetaPathFinder):
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if not fullname.startswith(_PREFIX):
+            return None
+        spec = PathFinder.find_spec(fullname, path)
+        if spec and spec.origin and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _Loader(fullname, spec.origin)
+        return spec
+
+
+class _Loader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        # No .pyc: a stale one hides an edit, and a new one would change the frozen sources.
+        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        package, folder = _homes[module.__name__.partition(".")[0]]
+        local = {p.stem for p in folder.iterdir() if p.suffix == ".py" or any(p.glob("*.py"))}
+        local.discard(Path(self.path).stem)  # a kernel in triton.py still means the library
+
+        def private_import(
+            name: str,
+            globals: Mapping[str, Any] | None = None,
+            locals: Mapping[str, Any] | None = None,
+            fromlist: Sequence[str] = (),
+            level: int = 0,
+        ) -> ModuleType:
+            top = name.partition(".")[0]
+            if level or top not in local:
+                return builtins.__import__(name, globals, locals, fromlist, level)
+            found = builtins.__import__(f"{package}.{name}", globals, locals, fromlist)
+            return found if fromlist else sys.modules[f"{package}.{top}"]
+
+        # Its own builtins, so that an import inside a function, run long after, is private too.
+        module.__dict__["__builtins__"] = {**vars(builtins), "__import__": private_import}
+        super().exec_module(module)
