@@ -1,0 +1,140 @@
+"""softmax(q k^T / sqrt(D)) v, causal from the last key, with grouped key heads."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernelstudy.operators import hard
+from kernelstudy.operators.definition import (
+    UNDERFLOW,
+    HardClass,
+    Operand,
+    Operator,
+    Rows,
+    Shape,
+    growth,
+)
+from kernelstudy.operators.dtypes import EPS, Array, spacing_at_one
+
+_EPSILONS = 4
+_QUERIES_AT_ONCE = 256  # bounds the memory of the scores
+
+
+def fit(shape: Shape) -> Shape:
+    _, heads, key_heads, queries, keys, _, _ = shape
+    if heads % key_heads or queries > keys:
+        raise ValueError("Hkv must divide Hq, and Q cannot exceed K")
+    return shape
+
+
+def locate(shape: Shape, row: int) -> tuple[int, int, int]:
+    """A row's batch and key head, and the last key that it sees."""
+    _, heads, key_heads, queries, keys, _, _ = shape
+    batch, head = divmod(row // queries, heads)
+    return batch, head // (heads // key_heads), row % queries + keys - queries
+
+
+def reference(rows: Rows) -> tuple[Array, Array]:
+    q, k, v = rows.inputs
+    keys, parts, done = rows.shape[4], [], 0
+    while done < len(q):
+        batch, head, last = locate(rows.shape, rows.index[done])
+        count = min(keys - last, len(q) - done, _QUERIES_AT_ONCE)
+        parts.append(
+            _head(q[done : done + count], k[batch, head], v[batch, head], last, rows.dtype)
+        )
+        done += count
+    exact, scale = zip(*parts, strict=True)
+    return np.vstack(exact), np.vstack(scale)
+
+
+def _head(q: Array, k: Array, v: Array, last: int, dtype: str) -> tuple[Array, Array]:
+    q = q / math.sqrt(q.shape[1])
+    scores = q @ k.T
+    scores[np.arange(len(k)) > last + np.arange(len(q))[:, None]] = -np.inf
+    p = np.exp(scores - scores.max(axis=1, keepdims=True))
+    p /= p.sum(axis=1, keepdims=True)
+    exact = p @ v
+    # A score errs in proportion to the terms of its dot product, and so does its probability.
+    shaken = p * (np.abs(q) @ np.abs(k).T)
+    # Matrix units take the probabilities in the storage type, which costs half an ulp of each.
+    sums = 1 + growth(len(k)) / 2 + spacing_at_one(dtype) / 2 / (_EPSILONS * EPS)
+    scale = (p * sums + shaken) @ np.abs(v) + shaken.sum(axis=1, keepdims=True) * np.abs(exact)
+    return exact, scale + UNDERFLOW
+
+
+def _aim(rows: Rows, row: int, key: Callable[[int], int]) -> None:
+    """Point a query at one key, chosen from the last that it sees."""
+    q, k, _ = rows.inputs
+    batch, head, last = locate(rows.shape, rows.index[row])
+    q[row] = 24 / math.sqrt(q.shape[1]) * k[batch, head, min(key(last), k.shape[2] - 1)]
+
+
+def at_an_edge(rows: Rows, row: int, pattern: int) -> None:
+    _aim(rows, row, lambda last: hard.edge_column(last + 1, pattern))
+
+
+def at_the_first_hidden_key(rows: Rows, row: int, pattern: int) -> None:
+    _aim(rows, row, lambda last: last + 1)
+
+
+def offset(rows: Rows, row: int, pattern: int) -> None:
+    """Add 200 to every score of the row, or take it away."""
+    q, k, _ = rows.inputs
+    batch, head, _ = locate(rows.shape, rows.index[row])
+    k[batch, head, :, 0] = 16
+    q[row, 0] = (12.5, -12.5)[pattern] * math.sqrt(q.shape[1])
+
+
+def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    _, heads, key_heads, queries, keys, _, _ = shape
+    attend = torch.nn.functional.scaled_dot_product_attention
+    grouped = heads != key_heads
+
+    def attention(q: Any, k: Any, v: Any) -> Any:
+        if queries == keys:
+            return attend(q, k, v, is_causal=True, enable_gqa=grouped)
+        # `is_causal` aligns the mask with the first key, not the last.
+        seen = torch.ones(queries, keys, dtype=torch.bool, device=q.device).tril(keys - queries)
+        return attend(q, k, v, attn_mask=seen, enable_gqa=grouped)
+
+    return attention
+
+
+def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    def attention(q: Any, k: Any, v: Any) -> Any:
+        # Given 16-bit arrays, the CPU form rounds the scores.
+        wide = (a.astype(mx.float32) for a in (q, k, v))
+        attended = mx.fast.scaled_dot_product_attention(
+            *wide, scale=shape[5] ** -0.5, mask="causal"
+        )
+        return attended.astype(q.dtype)
+
+    return attention
+
+
+OPERATOR = Operator(
+    name="attention",
+    operands=(
+        Operand("q", lambda s: (s[0], s[1], s[3], s[5])),
+        Operand("k", lambda s: (s[0], s[2], s[4], s[5]), shared=True),
+        Operand("v", lambda s: (s[0], s[2], s[4], s[6]), shared=True),
+    ),
+    reference=reference,
+    hard=(
+        hard.scaled("large", 30, 300),
+        hard.TINY,
+        hard.ZERO,
+        HardClass("offset", 2, offset),
+        HardClass("edge", hard.EDGE_PATTERNS, at_an_edge),
+        HardClass("masked", 8, at_the_first_hidden_key),
+    ),
+    torch_form=torch_form,
+    mlx_form=mlx_form,
+    epsilons=_EPSILONS,
+    dims=("B", "Hq", "Hkv", "Q", "K", "D", "Dv"),
+    output_shape=lambda s: (s[0], s[1], s[3], s[6]),
+    fit=fit,
+)

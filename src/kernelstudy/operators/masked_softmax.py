@@ -1,0 +1,61 @@
+"""Row r is the softmax of columns 0 to r mod N; the rest is exactly 0."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernelstudy.operators.definition import HardClass, Operand, Operator, Rows, Shape
+from kernelstudy.operators.dtypes import Array
+from kernelstudy.operators.softmax import classes, softmax
+
+
+def visible(rows: Rows, row: int) -> int:
+    return rows.index[row] % rows.shape[-1] + 1
+
+
+def reference(rows: Rows) -> tuple[Array, Array]:
+    (x,) = rows.inputs
+    last = np.arange(rows.index.start, rows.index.stop)[:, None] % x.shape[1]
+    hidden = np.arange(x.shape[1]) > last
+    exact, scale = softmax(np.where(hidden, -np.inf, x))
+    scale[hidden] = 0
+    return exact, scale
+
+
+def loud_behind_the_mask(rows: Rows, row: int, pattern: int) -> None:
+    rows.inputs[0][row, visible(rows, row) :] = 1e4
+
+
+def reads(shape: Shape) -> int:
+    triangles, rest = divmod(*shape)
+    return triangles * shape[1] * (shape[1] + 1) // 2 + rest * (rest + 1) // 2
+
+
+def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    m, n = shape
+
+    def masked_softmax(x: Any) -> Any:
+        last = torch.arange(m, device=x.device, dtype=torch.int32)[:, None] % n
+        seen = torch.arange(n, device=x.device, dtype=torch.int32) <= last
+        return torch.softmax(torch.where(seen, x, float("-inf")), -1)
+
+    return masked_softmax
+
+
+def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    m, n = shape
+    seen = mx.arange(n) <= mx.arange(m)[:, None] % n
+    mx.eval(seen)
+    return lambda x: mx.softmax(mx.where(seen, x, float("-inf")), axis=-1, precise=True)
+
+
+OPERATOR = Operator(
+    name="masked_softmax",
+    operands=(Operand("x"),),
+    reference=reference,
+    hard=(*classes(visible), HardClass("masked", 2, loud_behind_the_mask)),
+    torch_form=torch_form,
+    mlx_form=mlx_form,
+    reads=reads,
+)

@@ -1,0 +1,59 @@
+"""x / sqrt(mean(x^2) + 1e-5) * w"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernelstudy.operators import hard
+from kernelstudy.operators.definition import (
+    UNDERFLOW,
+    Operand,
+    Operator,
+    Rows,
+    Shape,
+    growth,
+    one_row,
+)
+from kernelstudy.operators.dtypes import Array
+
+EPSILON = 1e-5
+# The spike is four fifths of the sum of squares.
+NORM_CLASSES = (*hard.ROW_CLASSES, hard.spiked(lambda width: 2 * math.sqrt(width)))
+
+
+def reference(rows: Rows) -> tuple[Array, Array]:
+    x, w = rows.inputs
+    exact = x / np.sqrt(np.mean(x * x, axis=1, keepdims=True) + EPSILON) * w
+    # Nothing cancels, and the square root halves the sum's relative error.
+    return exact, np.abs(exact) * (1 + growth(len(w)) / 2) + UNDERFLOW
+
+
+def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    rms_norm, width = torch.nn.functional.rms_norm, shape[-1:]
+    return lambda x, w: rms_norm(x, width, w, EPSILON)
+
+
+def written_out(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    def rmsnorm(x: Any, w: Any) -> Any:
+        y = x.float()
+        return (y * torch.rsqrt((y * y).mean(-1, keepdim=True) + EPSILON) * w).to(x.dtype)
+
+    return rmsnorm
+
+
+def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    return lambda x, w: mx.fast.rms_norm(x, w, EPSILON)
+
+
+OPERATOR = Operator(
+    name="rmsnorm",
+    operands=(Operand("x"), Operand("w", one_row, shared=True)),
+    reference=reference,
+    hard=NORM_CLASSES,
+    torch_form=torch_form,
+    written_out=written_out,
+    mlx_form=mlx_form,
+    ulps=2,  # libraries round the normalized value to the storage type before they weigh it
+)

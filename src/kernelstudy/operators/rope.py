@@ -1,0 +1,52 @@
+"""With halves a, b of a row: (a*cos - b*sin, a*sin + b*cos)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernelstudy.operators import hard
+from kernelstudy.operators.definition import UNDERFLOW, Operand, Operator, Rows, Shape
+from kernelstudy.operators.dtypes import Array
+
+
+def half(shape: Shape) -> Shape:
+    return shape[0], shape[1] // 2
+
+
+def reference(rows: Rows) -> tuple[Array, Array]:
+    x, cos, sin = rows.inputs
+    a, b = np.split(x, 2, axis=1)
+    first, second = np.hstack([a * cos, a * sin]), np.hstack([-b * sin, b * cos])
+    return first + second, np.abs(first) + np.abs(second) + UNDERFLOW
+
+
+def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    def rope(x: Any, cos: Any, sin: Any) -> Any:
+        a, b = x.float().chunk(2, -1)
+        first, second = torch.addcmul(a * cos, b, sin, value=-1), torch.addcmul(a * sin, b, cos)
+        return torch.cat([first.to(x.dtype), second.to(x.dtype)], -1)
+
+    return rope
+
+
+def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    # mx.fast.rope makes its own angles, and takes no tables.
+    def rope(x: Any, cos: Any, sin: Any) -> Any:
+        a, b = mx.split(x.astype(mx.float32), 2, axis=-1)
+        halves = a * cos - b * sin, a * sin + b * cos
+        return mx.concatenate([part.astype(x.dtype) for part in halves], axis=-1)
+
+    return rope
+
+
+OPERATOR = Operator(
+    name="rope",
+    operands=(Operand("x"), Operand("cos", half), Operand("sin", half)),
+    reference=reference,
+    hard=(hard.LARGE, hard.TINY, hard.CONSTANT, hard.ZERO, hard.spiked(lambda width: 1000)),
+    torch_form=torch_form,
+    mlx_form=mlx_form,
+    epsilons=2,
+    fit=lambda shape: (shape[0], shape[1] + shape[1] % 2),
+)
