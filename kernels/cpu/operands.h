@@ -40,7 +40,8 @@ using Maximum = Totals<Max, 1>;
 // rounding grows with that and not with the row.
 template <class T, int64_t kMostSteps, class Step>
 KS_INLINE T accumulate(int64_t steps, Step step) {
-  constexpr int kChains = power_of_two(lesser<int64_t>(kMostSteps / 6, 4 / kParts), 1, 4);
+  constexpr int kChains = power_of_two(lesser<int64_t>(kMostSteps / 6, 8 / T::kSize / kParts), 1,
+                                       greater(4 / kParts, 1));
   constexpr int64_t kRun = kMostSteps <= 1 << 18 ? 1024 : 2048;
   const auto run = [&](int64_t first, int64_t end) {
     T chains[kChains];
