@@ -1,0 +1,116 @@
+"""Run a shipped Triton kernel between guards, and hold its output against the oracle."""
+
+import functools
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import torch
+
+from kernelstudy import operators
+from kernelstudy.operators import hard, oracle, seeded
+from kernelstudy.variants.modules import load_module
+
+KERNELS = Path(__file__).parents[3] / "kernels" / "triton"
+GUARD = 64
+
+
+@functools.cache
+def launcher(op):
+    return getattr(load_module(KERNELS / f"{op}.py"), op)
+
+
+@dataclass(frozen=True)
+class Trial:
+    op: str
+    shape: tuple
+    dtype: str = "bfloat16"
+    params: dict = field(default_factory=dict)
+    layout: str = "dense"
+    hard: bool = False
+
+
+def to_torch(array):
+    if array.dtype == ml_dtypes.bfloat16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def to_numpy(tensor):
+    tensor = tensor.cpu().contiguous()
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return tensor.numpy()
+
+
+def among_nans(shape, dtype, device, layout="dense"):
+    """A buffer of NaN, which spoils any result that uses it, and a view of its middle."""
+    kind, _, amount = layout.partition("+")
+    start = GUARD + (int(amount) if kind == "offset" else 0)
+    stored = list(shape)
+    if kind == "stride":
+        stored[-1] += int(amount)
+    elif kind == "transposed":
+        stored.reverse()
+    size = math.prod(stored)
+    buffer = torch.full((start + size + GUARD,), math.nan, dtype=dtype, device=device)
+    view = buffer[start : start + size].view(stored)
+    if kind == "transposed":
+        view = view.permute(*reversed(range(len(shape))))
+    return buffer, view[..., : shape[-1]]
+
+
+def run_guarded(trial, shape, arrays, device):
+    inputs = []
+    for tensor in map(to_torch, arrays):
+        inputs.append(among_nans(tensor.shape, tensor.dtype, device, trial.layout)[1].copy_(tensor))
+    layout = trial.layout if trial.layout.startswith("offset") else "dense"
+    output_shape = operators.get(trial.op).output_shape(shape)
+    buffer, out = among_nans(output_shape, inputs[0].dtype, device, layout)
+    with np.errstate(all="ignore"):  # the interpreter computes in NumPy
+        assert launcher(trial.op)(*inputs, out=out, **trial.params) is out
+    start = out.storage_offset()
+    assert buffer[:start].isnan().all(), "wrote before the output"
+    assert buffer[start + out.numel() :].isnan().all(), "wrote past the output"
+    for tensor, array in zip(inputs, arrays, strict=True):
+        assert torch.equal(tensor.cpu(), to_torch(array)), "changed an input"
+    return to_numpy(out)
+
+
+def check(trial, device):
+    op = operators.get(trial.op)
+    shape = op.fit(trial.shape)
+    if trial.hard:
+        cases = hard.hard_cases(op, shape, trial.dtype)
+    else:
+        cases = [("seeded", seeded.timed_inputs(op, shape, trial.dtype, 1))]
+    worst = 0.0
+    for name, arrays in cases:
+        finding = oracle.verify(op, shape, arrays, run_guarded(trial, shape, arrays, device))
+        assert finding.ok, f"{trial} on {name} inputs: {finding}"
+        worst = max(worst, finding.worst)
+    return worst
+
+
+def check_allocation(op, shape, device):
+    """Without `out`, the launcher returns a new tensor with the same values."""
+    operator = operators.get(op)
+    arrays = seeded.timed_inputs(operator, shape, "float16", 1)
+    out = launcher(op)(*(to_torch(array).to(device) for array in arrays))
+    assert out.is_contiguous()
+    assert oracle.verify(operator, shape, arrays, to_numpy(out)).ok
+
+
+def check_hidden_columns(shape, device):
+    """A NaN among the hidden columns changes nothing, and one among the visible leaves them 0."""
+    x = torch.randn(shape, generator=torch.Generator().manual_seed(1)).to(device)
+    hidden = torch.ones(shape, dtype=torch.bool, device=device).triu(1)
+    masked_softmax = launcher("masked_softmax")
+    with np.errstate(all="ignore"):
+        assert torch.equal(masked_softmax(x.masked_fill(hidden, math.nan)), masked_softmax(x))
+        x[:, 0] = math.nan
+        spoiled = masked_softmax(x)
+    assert spoiled[~hidden].isnan().all()
+    assert (spoiled[hidden] == 0).all()
