@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelstudy.errors import EvidenceError
 from kernelstudy.simulator.build import Program
 
 # One for each schedule. Repeated, they read as NaN, a huge float and a huge negative one.
@@ -21,8 +20,8 @@ MAX_THREADS = 1024
 TIMEOUT_S = 300.0
 
 
-class KernelFault(EvidenceError):
-    """A kernel did something whose result Metal leaves undefined."""
+class KernelFault(RuntimeError):
+    """A kernel did what Metal leaves undefined. Like a crash, it fails that variant alone."""
 
 
 def _fault(program: Program, cause: str) -> KernelFault:
