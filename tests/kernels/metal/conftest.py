@@ -1,0 +1,29 @@
+import pytest
+
+from kernelstudy import simulator
+from kernelstudy.errors import MissingError
+from kernelstudy.simulator.build import find_compiler
+
+
+@pytest.fixture
+def compiler():
+    try:
+        return find_compiler().command
+    except MissingError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def simulated(compiler, tmp_path_factory, monkeypatch):
+    # Metal is C++14, and the shipped kernels lean on no extension of it.
+    monkeypatch.setenv("CXX", " ".join([*compiler, "-pedantic-errors"]))
+    with simulator.installed(tmp_path_factory.getbasetemp() / "simulator"):
+        yield
+
+
+@pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.metal)])
+def gpu(request):
+    if request.param == "simulated":
+        request.getfixturevalue("simulated")
+    elif not pytest.importorskip("mlx.core").metal.is_available():
+        pytest.skip("needs an Apple GPU")
