@@ -11,10 +11,10 @@ from rows import (
     inside,
     lane_counts,
     load,
-    load_beside,
     load_first,
+    load_packed,
+    load_weights,
     locate,
-    pack,
     store,
     unpack,
 )
@@ -36,7 +36,7 @@ def _inverse_deviation(squares, plan: tl.constexpr):
 
 @triton.jit
 def _finish(target, weights, biases, piece, plan: tl.constexpr, normalized):
-    y = normalized * load_beside(weights, piece, plan) + load_beside(biases, piece, plan)
+    y = normalized * load_weights(weights, piece, plan) + load_weights(biases, piece, plan)
     store(target, piece, plan, y)
 
 
@@ -63,15 +63,15 @@ def layernorm_kernel(x_ptr, w_ptr, b_ptr, out_ptr, stride, plan: tl.constexpr):
         pivot = tl.sum(load(source, 0, plan), 1) / plan.vector
         moments = (zeros, zeros)
         for tile in tl.range(plan.kept, plan.tiles, loop_unroll_factor=plan.unroll):
-            x = load(source, tile, plan, 0.0, plan.reread)
+            x = load(source, tile, plan)
             moments = _absorb(moments, pivot, x, inside(tile, plan))
         if plan.peeled:
             edge = load(source, EDGE, plan)
         kept = ()
         for i in tl.static_range(plan.kept):
-            first = load(source, i, plan, 0.0, LAST_READ)
+            kept += (load_packed(source, i, plan),)
+            first = unpack(kept[i], source, i, plan)
             moments = _absorb(moments, pivot, first, inside(i, plan))
-            kept += (pack(first, x_ptr.dtype.element_ty),)
         if plan.peeled:
             moments = _absorb(moments, pivot, edge, inside(EDGE, plan))
         sums, squares = moments
@@ -82,7 +82,7 @@ def layernorm_kernel(x_ptr, w_ptr, b_ptr, out_ptr, stride, plan: tl.constexpr):
         if plan.peeled:
             _finish(target, weights, biases, EDGE, plan, (edge - mean) * scale)
         for i in tl.static_range(plan.kept):
-            first = unpack(kept[i], x_ptr.dtype.element_ty, scale < 0)
+            first = unpack(kept[i], source, i, plan, never=scale < 0)
             _finish(target, weights, biases, i, plan, (first - mean) * scale)
         for step in tl.range(plan.tiles - plan.kept, loop_unroll_factor=plan.unroll):
             tile = plan.tiles - 1 - step

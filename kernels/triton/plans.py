@@ -31,8 +31,6 @@ class Plan:
     unroll: int
     warps: int
     registers: int | None  # a thread's limit
-    reread: str
-    wkeep: str
 
     @cached_property
     def constants(self) -> "Plan | _Constants":
@@ -102,6 +100,4 @@ def _plan(
         warps=schedule.warps,
         # 1024 threads share a multiprocessor: two programs of 16 warps, or one of 32.
         registers=64 if kept else None,
-        reread=schedule.reread,
-        wkeep=schedule.wkeep,
     )

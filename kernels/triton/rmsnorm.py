@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from arguments import check_leading, operand, output, with_dense_rows
 from plans import plan_rows
-from rows import EDGE, LAST_READ, load, load_beside, load_first, locate, pack, store, unpack
+from rows import EDGE, LAST_READ, load, load_first, load_packed, load_weights, locate, store, unpack
 from schedules import reducing
 
 
@@ -25,31 +25,31 @@ def rmsnorm_kernel(x_ptr, w_ptr, out_ptr, stride, plan: tl.constexpr):
             squares += tl.sum(xs[i] * xs[i], 1)
         scale = _inverse_rms(squares, plan)
         for piece in tl.static_range(plan.first, plan.tiles):
-            w = load_beside(weights, piece, plan)
+            w = load_weights(weights, piece, plan)
             store(target, piece, plan, xs[piece - plan.first] * scale * w)
     else:
         for tile in tl.range(plan.kept, plan.tiles, loop_unroll_factor=plan.unroll):
-            x = load(source, tile, plan, 0.0, plan.reread)
+            x = load(source, tile, plan)
             squares += tl.sum(x * x, 1)
         if plan.peeled:
             edge = load(source, EDGE, plan)
         kept = ()
         for i in tl.static_range(plan.kept):
-            first = load(source, i, plan, 0.0, LAST_READ)
+            kept += (load_packed(source, i, plan),)
+            first = unpack(kept[i], source, i, plan)
             squares += tl.sum(first * first, 1)
-            kept += (pack(first, x_ptr.dtype.element_ty),)
         if plan.peeled:
             squares += tl.sum(edge * edge, 1)
         scale = _inverse_rms(squares, plan)
         if plan.peeled:
-            store(target, EDGE, plan, edge * scale * load_beside(weights, EDGE, plan))
+            store(target, EDGE, plan, edge * scale * load_weights(weights, EDGE, plan))
         for i in tl.static_range(plan.kept):
-            first = unpack(kept[i], x_ptr.dtype.element_ty, scale < 0)
-            store(target, i, plan, first * scale * load_beside(weights, i, plan))
+            first = unpack(kept[i], source, i, plan, never=scale < 0)
+            store(target, i, plan, first * scale * load_weights(weights, i, plan))
         for step in tl.range(plan.tiles - plan.kept, loop_unroll_factor=plan.unroll):
             tile = plan.tiles - 1 - step
             x = load(source, tile, plan, 0.0, LAST_READ)
-            store(target, tile, plan, x * scale * load_beside(weights, tile, plan))
+            store(target, tile, plan, x * scale * load_weights(weights, tile, plan))
 
 
 def rmsnorm(

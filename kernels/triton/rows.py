@@ -3,10 +3,12 @@
 A row is cut into pieces. Each is a (lanes, k) block whose second axis lies within one thread, so
 a kernel folds pieces along that axis for free and reduces across threads once. Pieces 0, 1, ...
 are the tiles of the body. Piece EDGE holds a peeled row's head and tail, one element to a lane.
+Kernels pass a row around as (pointer, the row's offset from it, the length of its head).
 """
 
 import triton
 import triton.language as tl
+from words import shift, widen
 
 EDGE = tl.constexpr(-1)
 # What will not be read again leaves the caches first, and makes room for what will.
@@ -83,82 +85,40 @@ def _addresses(row, piece, plan: tl.constexpr):
 
 
 @triton.jit
-def _quarters(words):
-    even, odd = tl.split(tl.reshape(words, (words.shape[0], 2, 2)))
-    w0, w2 = tl.split(even)
-    w1, w3 = tl.split(odd)
-    return w0, w1, w2, w3
+def _packed(row, tile, plan: tl.constexpr, shifted: tl.constexpr, eviction: tl.constexpr):
+    """A tile of a vectorized plan, as four 32-bit words to a lane. Undefined outside the row.
 
-
-@triton.jit
-def _widen(words, dtype: tl.constexpr):
-    """Four 32-bit words to a lane, as the float32 values of the elements in them."""
-    if dtype == tl.float32:
-        return words.to(tl.float32, bitcast=True)
-    elif dtype == tl.bfloat16:
-        pairs = tl.join(words << 16, words >> 16 << 16).to(tl.float32, bitcast=True)
-        return tl.reshape(pairs, (words.shape[0], 8))
-    else:
-        pairs = tl.join(words.to(tl.uint16), (words >> 16).to(tl.uint16)).to(dtype, bitcast=True)
-        return tl.reshape(pairs, (words.shape[0], 8)).to(tl.float32)
-
-
-@triton.jit
-def pack(x, dtype: tl.constexpr):
-    """A loaded tile in as few registers as it takes in its own type. Nothing is rounded."""
-    if dtype == tl.float32:
-        return x.to(tl.uint32, bitcast=True)
-    else:
-        halves = x.to(dtype).to(tl.uint16, bitcast=True).to(tl.uint32)
-        low, high = tl.split(tl.reshape(halves, (x.shape[0], 4, 2)))
-        return low | high << 16
-
-
-@triton.jit
-def unpack(words, dtype: tl.constexpr, never):
-    """Undo `pack`. `never` is false, but known only after the reduction.
-
-    Were the compiler to see that the `^` changes nothing, it would keep the float32 values from
-    their first use, in twice the registers.
-    """
-    return _widen(words ^ never.to(tl.uint32), dtype)
-
-
-@triton.jit
-def _load_shifted(row, piece, plan: tl.constexpr, eviction: tl.constexpr):
-    """A tile that is not aligned as the output is, from the two aligned vectors around each lane.
-
-    That is two loads where element loads would be eight. The plan leaves a vector spare at the
-    end of the body, so the second never passes the end of the row.
+    One that is not aligned as the output is comes from the two aligned vectors around each lane:
+    two loads, not eight. The plan leaves room for the second before the end of the row.
     """
     base, offset, head = row
-    dtype: tl.constexpr = base.dtype.element_ty
     start = offset + head
-    shift = (start & (plan.vector - 1)).to(tl.int32) * dtype.primitive_bitwidth
-    words = base.to(tl.pointer_type(tl.uint32)) + start // plan.vector * 4
-    lane = piece * plan.lanes + tl.arange(0, plan.lanes)[:, None]
-    words += lane * 4 + tl.arange(0, 4)[None, :]
+    lane = tile * plan.lanes + tl.arange(0, plan.lanes)[:, None]
+    addresses = base.to(tl.pointer_type(tl.uint32)) + start // plan.vector * 4
+    addresses += lane * 4 + tl.arange(0, 4)[None, :]
     wanted = lane < plan.body // plan.vector
-    low = _quarters(tl.load(words, wanted, eviction_policy=eviction))
-    high = _quarters(tl.load(words + 4, wanted, eviction_policy=eviction))
+    words = tl.load(addresses, wanted, eviction_policy=eviction)
+    if shifted:
+        following = tl.load(addresses + 4, wanted, eviction_policy=eviction)
+        words = shift(words, following, (start & (plan.vector - 1)).to(tl.int32), plan.vector)
+    return words
 
-    # A barrel shifter: by 64 bits, by 32, and for the short types by 16.
-    both = low + high
-    by64 = ()
-    for i in tl.static_range(6):
-        by64 += (tl.where((shift & 64) != 0, both[i + 2], both[i]),)
-    by32 = ()
-    for i in tl.static_range(5):
-        by32 += (tl.where((shift & 32) != 0, by64[i + 1], by64[i]),)
-    w = ()
-    for i in tl.static_range(4):
-        if plan.vector == 8:
-            pair = by32[i + 1].to(tl.uint64) << 32 | by32[i].to(tl.uint64)
-            w += ((pair >> (shift & 16).to(tl.uint64)).to(tl.uint32),)
-        else:
-            w += (by32[i],)
-    bits = tl.reshape(tl.join(tl.join(w[0], w[2]), tl.join(w[1], w[3])), (plan.lanes, 4))
-    return _widen(bits, dtype)
+
+@triton.jit
+def load_packed(row, tile, plan: tl.constexpr):
+    """A tile of the input in its own type, to be kept in as few registers as it can take."""
+    return _packed(row, tile, plan, not plan.in_step, LAST_READ)
+
+
+@triton.jit
+def unpack(words, row, tile, plan: tl.constexpr, fill: tl.constexpr = 0.0, never=None):
+    """What `load` would give. A second use passes `never`: false, but known only at run time.
+
+    Without it the compiler keeps the float32 values of the first use, in twice the registers.
+    """
+    if never is not None:
+        words ^= tl.where(never, -1, 0).to(tl.uint32)
+    return tl.where(inside(tile, plan), widen(words, row[0].dtype.element_ty), fill)
 
 
 @triton.jit
@@ -170,14 +130,14 @@ def load(
     eviction: tl.constexpr = None,
     end=None,
 ):
-    """A piece of the input `row`, a (pointer, offset, head), in float32.
+    """A piece of the input `row` in float32.
 
     Elements outside the row, or from the column `end` on, are `fill`.
     """
     head = row[2]
     mask = inside(piece, plan)
     if plan.peeled and not plan.in_step and not is_edge(piece):
-        x = tl.where(mask, _load_shifted(row, piece, plan, eviction), fill)
+        x = unpack(_packed(row, piece, plan, True, eviction), row, piece, plan, fill)
     else:
         if end is not None:
             if plan.vectorized and not is_edge(piece):
@@ -192,14 +152,19 @@ def load(
 
 
 @triton.jit
-def load_beside(row, piece, plan: tl.constexpr):
-    """The same columns of a row with any alignment, such as weights. Undefined outside the row."""
+def load_beside(row, piece, plan: tl.constexpr, eviction: tl.constexpr = None):
+    """The same columns of a row with any alignment. Undefined outside the row."""
     if plan.peeled and not is_edge(piece):
-        return _load_shifted(row, piece, plan, plan.wkeep)
+        return widen(_packed(row, piece, plan, True, eviction), row[0].dtype.element_ty)
     else:
-        return tl.load(
-            _addresses(row, piece, plan), inside(piece, plan), eviction_policy=plan.wkeep
-        ).to(tl.float32)
+        addresses = _addresses(row, piece, plan)
+        return tl.load(addresses, inside(piece, plan), eviction_policy=eviction).to(tl.float32)
+
+
+@triton.jit
+def load_weights(row, piece, plan: tl.constexpr):
+    """Every row reads them, so they leave the caches last."""
+    return load_beside(row, piece, plan, "evict_last")
 
 
 @triton.jit

@@ -22,8 +22,6 @@ class Schedule(NamedTuple):
     held: bool  # the whole row stays in registers, in float32
     kept: int = 0  # otherwise: the vectors that a thread keeps packed in registers, to read once
     unroll: int = 1
-    reread: str = "evict_last"
-    wkeep: str = ""
 
 
 def _one_vector_each(warps: int, itemsize: int) -> int:
@@ -46,9 +44,7 @@ def reducing(width: int, itemsize: int, least_warps: int) -> Schedule:
         return Schedule(warps, _one_vector_each(warps, itemsize), held=True)
     if width * itemsize <= LONG_ROW_BYTES:
         return Schedule(16, _one_vector_each(16, itemsize), held=False, kept=8, unroll=2)
-    return Schedule(
-        32, 2 * _one_vector_each(32, itemsize), held=False, kept=8, reread="", wkeep="evict_last"
-    )
+    return Schedule(32, 2 * _one_vector_each(32, itemsize), held=False, kept=8)
 
 
 @cache

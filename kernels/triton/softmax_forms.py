@@ -2,7 +2,7 @@
 
 import triton
 import triton.language as tl
-from rows import EDGE, LAST_READ, columns, is_edge, load, pack, store, unpack
+from rows import EDGE, LAST_READ, columns, is_edge, load, load_packed, store, unpack
 
 HIDDEN = tl.constexpr(float("-inf"))
 # A running maximum starts finite, so that a lane of nothing but -inf never takes inf from inf.
@@ -46,8 +46,8 @@ def in_registers(xs, target, plan: tl.constexpr, end=None):
 def _normalize(source, target, plan: tl.constexpr, kept, tiles, top, scale, end):
     """The last loop. It runs backwards, since what was read last is likeliest to be in cache."""
     for i in tl.static_range(plan.kept):
-        first = unpack(kept[i], source[0].dtype.element_ty, scale < 0)
-        _store_visible(target, i, plan, _exp(first - top) * scale, end)
+        first = unpack(kept[i], source, i, plan, HIDDEN, scale < 0)
+        store(target, i, plan, _exp(first - top) * scale)
     for step in tl.range(tiles - plan.kept, loop_unroll_factor=plan.unroll):
         tile = tiles - 1 - step
         x = load(source, tile, plan, HIDDEN, LAST_READ, end)
@@ -56,17 +56,16 @@ def _normalize(source, target, plan: tl.constexpr, kept, tiles, top, scale, end)
 
 @triton.jit
 def in_three_loops(source, target, plan: tl.constexpr):
-    dtype: tl.constexpr = source[0].dtype.element_ty
     tops = tl.full((plan.lanes,), LOWEST, tl.float32)
     if plan.peeled:
         edge = load(source, EDGE, plan, HIDDEN)
     for tile in tl.range(plan.kept, plan.tiles, loop_unroll_factor=plan.unroll):
-        tops = tl.maximum(tops, tl.max(load(source, tile, plan, HIDDEN, plan.reread), 1))
+        tops = tl.maximum(tops, tl.max(load(source, tile, plan, HIDDEN), 1))
     kept = ()
     for i in tl.static_range(plan.kept):
-        first = load(source, i, plan, HIDDEN, LAST_READ)
+        kept += (load_packed(source, i, plan),)
+        first = unpack(kept[i], source, i, plan, HIDDEN)
         tops = tl.maximum(tops, tl.max(first, 1))
-        kept += (pack(first, dtype),)
     if plan.peeled:
         tops = tl.maximum(tops, tl.max(edge, 1))
     top = tl.max(tops)
@@ -75,9 +74,9 @@ def in_three_loops(source, target, plan: tl.constexpr):
     if plan.peeled:
         sums += tl.sum(_exp(edge - top), 1)
     for i in tl.static_range(plan.kept):
-        sums += tl.sum(_exp(unpack(kept[i], dtype, top < LOWEST) - top), 1)
+        sums += tl.sum(_exp(unpack(kept[i], source, i, plan, HIDDEN, top < LOWEST) - top), 1)
     for tile in tl.range(plan.kept, plan.tiles, loop_unroll_factor=plan.unroll):
-        sums += tl.sum(_exp(load(source, tile, plan, HIDDEN, plan.reread) - top), 1)
+        sums += tl.sum(_exp(load(source, tile, plan, HIDDEN) - top), 1)
     scale = 1.0 / tl.sum(sums)
 
     if plan.peeled:
@@ -95,17 +94,18 @@ def _absorb(tops, sums, x):
 @triton.jit
 def in_two_loops(source, target, plan: tl.constexpr, tiles, end=None):
     """Covers the edge and the first `tiles` tiles."""
+    tl.static_assert(end is None or plan.kept == 0, "kept tiles are taken to be visible")
     tops = tl.full((plan.lanes,), LOWEST, tl.float32)
     sums = tl.zeros((plan.lanes,), tl.float32)
     if plan.peeled:
-        edge = load(source, EDGE, plan, HIDDEN, "", end)
+        edge = load(source, EDGE, plan, HIDDEN, None, end)
     for tile in tl.range(plan.kept, tiles, loop_unroll_factor=plan.unroll):
-        tops, sums = _absorb(tops, sums, load(source, tile, plan, HIDDEN, plan.reread, end))
+        tops, sums = _absorb(tops, sums, load(source, tile, plan, HIDDEN, None, end))
     kept = ()
     for i in tl.static_range(plan.kept):
-        x = load(source, i, plan, HIDDEN, LAST_READ, end)
+        kept += (load_packed(source, i, plan),)
+        x = unpack(kept[i], source, i, plan, HIDDEN)
         tops, sums = _absorb(tops, sums, x)
-        kept += (pack(x, source[0].dtype.element_ty),)
     if plan.peeled:
         tops, sums = _absorb(tops, sums, edge)
     top = tl.max(tops)

@@ -6,7 +6,14 @@ pytest.importorskip("torch")
 pytest.importorskip("triton")
 
 import torch
-from kernels.triton.triton_checks import Trial, check, launcher, to_numpy, to_torch
+from kernels.triton.triton_checks import (
+    Trial,
+    check,
+    check_allocation,
+    launcher,
+    to_numpy,
+    to_torch,
+)
 
 from kernelstudy import operators
 from kernelstudy.operators import oracle, seeded
@@ -50,6 +57,14 @@ def test_masked_softmax_is_right_at_every_visible_length(shape, contiguous):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_ragged_attention_is_right_on_hard_inputs(dtype):
     check(Trial("attention", (2, 8, 2, 257, 1025, 64, 64), dtype, hard=True), "cuda")
+
+
+@pytest.mark.parametrize("width", [46, 258, 4098, 70002])
+@pytest.mark.parametrize("op", MATRIX_OPS)
+def test_inputs_without_guards_are_right(op, width):
+    """For compute-sanitizer, which cannot see a stray read that lands in a guard."""
+    for rows in (1, 2, 3, 4):
+        check_allocation(op, (rows, width if op == "rope" else width - 1), "cuda")
 
 
 @pytest.mark.parametrize("op", MATRIX_OPS)

@@ -68,7 +68,7 @@ def test_aligned_width_at_a_ragged_stride_is_right(on_device, op):
 def test_softmax_forms_are_right_with_tiles_shorter_than_the_row(on_device, form, contiguous):
     params = {"form": form, "contiguous": contiguous}
     on_device(check, Trial("softmax", (4, 200), "float32", params | {"tile": 32}))
-    on_device(check, Trial("softmax", (8, 301), "float32", params | {"tile": 128}, hard=contiguous))
+    on_device(check, Trial("softmax", (4, 161), "float32", params | {"tile": 128}, hard=contiguous))
 
 
 @pytest.mark.parametrize("form", FORMS)
