@@ -28,7 +28,7 @@ def loud_behind_the_mask(rows: Rows, row: int, pattern: int) -> None:
 
 
 def reads(shape: Shape) -> int:
-    triangles, rest = divmod(*shape)
+    triangles, rest = divmod(shape[0], shape[1])
     return triangles * shape[1] * (shape[1] + 1) // 2 + rest * (rest + 1) // 2
 
 

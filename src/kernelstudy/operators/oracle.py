@@ -65,7 +65,7 @@ class Oracle:
 
     def __init__(self, op: Operator, shape: Shape, dtype: str, read: ReadInput) -> None:
         self.op, self.shape, self.dtype = op, shape, dtype
-        self._read = read
+        self.read = read
         self._shared = {
             i: read(i, op.input_span(shape, i, range(0))).astype(np.float64).reshape(dims)
             for i, dims in enumerate(op.input_shapes(shape))
@@ -77,7 +77,7 @@ class Oracle:
         inputs = tuple(
             self._shared[i]
             if i in self._shared
-            else (read or self._read)(i, self.op.input_span(self.shape, i, index))
+            else (read or self.read)(i, self.op.input_span(self.shape, i, index))
             .astype(np.float64)
             .reshape(len(index), -1)
             for i in range(len(self.op.operands))

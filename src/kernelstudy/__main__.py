@@ -1,0 +1,5 @@
+import sys
+
+from kernelstudy.cli.main import main
+
+sys.exit(main())

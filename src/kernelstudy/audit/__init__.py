@@ -1,0 +1,1 @@
+"""Checks of a run folder. They trust no stored conclusion, and run nothing from the folder."""

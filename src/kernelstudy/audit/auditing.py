@@ -1,0 +1,72 @@
+"""Audit a run folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from kernelstudy.audit import derived, integrity
+from kernelstudy.audit.outputs import check_outputs
+from kernelstudy.audit.plan import check_plan
+from kernelstudy.errors import InputError
+from kernelstudy.evidence.folder import PROVENANCE, RAW, SOURCES, SUMMARY, RunFolder
+from kernelstudy.evidence.records import FORMAT
+from kernelstudy.evidence.run import Run, read_run, summarize
+from kernelstudy.stats.summary import Summary
+
+
+@dataclass(frozen=True)
+class Audit:
+    """audit.json: what was checked, how deeply, and what was found."""
+
+    format: int
+    run: str
+    digest: str
+    # Whether every whole output met the oracle again, or only its rows, or there are no outputs.
+    depth: Literal["full", "rows", "samples"]
+    checked: tuple[str, ...]
+    failures: tuple[str, ...]  # of variants; damaged evidence raises EvidenceError instead
+
+
+@dataclass(frozen=True)
+class Audited:
+    """A run that has passed, with its statistics as the audit computed them."""
+
+    run: Run
+    summary: Summary
+    audit: Audit
+
+
+def audit_run(path: Path) -> Audited:
+    if not any((path / name).exists() for name in (PROVENANCE, SUMMARY, RAW, SOURCES)):
+        raise InputError(f"{path}: is not a run. Name a folder provenance/<study>/<run>.")
+    folder = RunFolder(path)
+    if folder.provenance().origin == "imported":
+        from kernelstudy.importing.audit import audit_imported
+
+        return audit_imported(folder)
+    provenance = integrity.check_provenance(folder)
+    files = integrity.check_files(folder, provenance)
+    integrity.check_record_names(provenance)
+    run = read_run(folder)
+    samples = check_plan(run)
+    derived.check_samples(run, samples)
+    derived.check_summary(run, summary := summarize(run))
+    outputs = check_outputs(run)
+    checked = (
+        f"{files} files have their hashes, and the sources are the frozen ones",
+        f"{samples} samples are there once, in the seed's order, with the planned inputs, "
+        "switches and threads",
+        "samples.csv and every statistic follow from the raw records",
+        f"{outputs.excerpts} distinct stretches of output pass the oracle again",
+        f"{outputs.whole} of {outputs.whole + outputs.absent} distinct whole outputs are in this "
+        "copy, and pass the oracle again",
+    )
+    failures = tuple(
+        f"{history.case.id}: {name}: {fault}"
+        for history in run.histories()
+        for name, fault in history.faults().items()
+    )
+    depth: Literal["full", "rows"] = "rows" if outputs.absent else "full"
+    return Audited(
+        run, summary, Audit(FORMAT, provenance.run, provenance.digest, depth, checked, failures)
+    )

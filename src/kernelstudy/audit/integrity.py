@@ -1,0 +1,95 @@
+"""The files are the ones that were sealed, and the plan is one that kernelstudy could have made."""
+
+from kernelstudy import operators
+from kernelstudy.errors import EvidenceError
+from kernelstudy.evidence.files import read_json
+from kernelstudy.evidence.folder import (
+    CODE,
+    PROVENANCE,
+    RAW,
+    SOURCES,
+    RunFolder,
+    record_name,
+)
+from kernelstudy.evidence.hashing import file_hash
+from kernelstudy.evidence.provenance import Provenance, digest_of, run_name
+from kernelstudy.operators.dtypes import DTYPES
+from kernelstudy.study.model import NAME, Case, Study
+
+MAX_FILE_BYTES = 256 << 20
+_MAX_ELEMENTS, _MAX_RECORDS = 1 << 40, 200_000
+
+
+def check_provenance(folder: RunFolder) -> Provenance:
+    provenance = folder.provenance()
+    if not provenance.digest:
+        raise EvidenceError(f"{PROVENANCE}: the run is unfinished. Give its command again.")
+    document = read_json(folder.path / PROVENANCE, dict)
+    if digest_of(document) != provenance.digest:
+        raise EvidenceError(f"{PROVENANCE}: does not match its own digest")
+    if run_name(document["identity"], provenance.repeat) != provenance.run:
+        raise EvidenceError(f"{PROVENANCE}: its plan, sources and machine are not this run's")
+    _check_plan(provenance.identity.plan)
+    return provenance
+
+
+def check_files(folder: RunFolder, provenance: Provenance) -> int:
+    """Only names found in the folder are opened, so no stored path can lead out of it."""
+    present = folder.evidence_files()
+    for name in sorted(provenance.files.keys() ^ set(present)):
+        raise EvidenceError(
+            f"{name}: {'is no part of the run' if name in present else 'is missing'}"
+        )
+    for name in present:
+        if (folder.path / name).stat().st_size > MAX_FILE_BYTES:
+            raise EvidenceError(f"{name}: is larger than the {MAX_FILE_BYTES} bytes that it can be")
+        if file_hash(folder.path / name) != provenance.files[name]:
+            raise EvidenceError(f"{name}: has changed since the run was sealed")
+    frozen = {f"{SOURCES}/{name}": digest for name, digest in provenance.identity.sources.items()}
+    for name in sorted({*frozen, *(n for n in present if n.startswith(f"{SOURCES}/"))}):
+        if frozen.get(name) != provenance.files.get(name):
+            raise EvidenceError(f"{name}: is not the source that was frozen")
+    for builds in provenance.builds.values():
+        for name in (name for build in builds.values() for name in build.code):
+            if not name.startswith(f"{CODE}/") or name not in provenance.files:
+                raise EvidenceError(f"{name}: is missing")
+    return len(present)
+
+
+def check_record_names(provenance: Provenance) -> None:
+    plan = provenance.identity.plan
+    planned = {record_name("pilot", shard, 0) for shard in range(len(plan.shards))} | {
+        record_name("reported", shard, round)
+        for shard in range(len(plan.shards))
+        for round in range(plan.protocol.rounds)
+    }
+    for name in sorted(planned ^ {n for n in provenance.files if n.startswith(f"{RAW}/")}):
+        raise EvidenceError(f"{name}: {'is missing' if name in planned else 'is not in the plan'}")
+
+
+def _check_plan(plan: Study) -> None:
+    protocol, names = plan.protocol, {variant.name for variant in plan.variants}
+    counts = (protocol.rounds, protocol.blocks, protocol.samples, protocol.shard_cases)
+    if (
+        not NAME.fullmatch(plan.name)  # a report's folder is named after it
+        or min(counts) < 1
+        or protocol.blocks > _MAX_RECORDS
+        or protocol.rounds * len(plan.shards) > _MAX_RECORDS
+        or len(names) != len(plan.variants)
+        or len({case.id for case in plan.cases}) != len(plan.cases)
+        or not names.issuperset(name for group in plan.compare + plan.identical for name in group)
+    ):
+        raise EvidenceError(f"{PROVENANCE}: its plan is not a valid study")
+    for case in plan.cases:
+        if not _possible(case):
+            raise EvidenceError(f"{PROVENANCE}: the case {case.id} is not a valid one")
+
+
+def _possible(case: Case) -> bool:
+    op = operators.OPERATORS.get(case.op)
+    if not op or case.dtype not in DTYPES or len(case.shape) != len(op.dims) or min(case.shape) < 1:
+        return False
+    try:
+        return op.fit(case.shape) == case.shape and op.elements_moved(case.shape) <= _MAX_ELEMENTS
+    except ValueError:
+        return False

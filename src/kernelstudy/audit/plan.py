@@ -1,0 +1,133 @@
+"""Every planned record is there once, and did what the plan and the seed say."""
+
+import math
+from collections import Counter
+
+from kernelstudy import operators
+from kernelstudy.errors import EvidenceError
+from kernelstudy.evidence.folder import PROVENANCE, record_name
+from kernelstudy.evidence.records import TIMED, CaseRecord, Outcome, Phase, Record
+from kernelstudy.evidence.run import Run
+from kernelstudy.evidence.seal import builds_of, inputs_of
+from kernelstudy.measure import schedule
+from kernelstudy.study.model import TWIN, Case, Study, Variant
+
+
+def place(record: Record, case: str = "", variant: str = "") -> str:
+    """How every finding of the audit names a record."""
+    parts = [record_name(record.phase, record.shard, record.round), case, variant]
+    return ": ".join(filter(None, parts))
+
+
+def require(holds: object, where: str, problem: str) -> None:
+    if not holds:
+        raise EvidenceError(f"{where}: {problem}")
+
+
+def check_plan(run: Run) -> int:
+    """Returns the number of samples."""
+    plan, samples = run.plan, 0
+    for shard, (cases, (pilot, *rounds)) in enumerate(zip(plan.shards, run.records, strict=True)):
+        _check_header(run, pilot, "pilot", shard, 0, cases)
+        for round, record in enumerate(rounds):
+            _check_header(run, record, "reported", shard, round, cases)
+        for index, case in enumerate(cases):
+            first = pilot.cases[index]
+            _check_pilot(plan, case, pilot, first)
+            live = [outcome.variant for outcome in first.outcomes if outcome.live]
+            seen: dict[tuple[float, ...], str] = {}
+            for record in rounds:
+                timed = record.cases[index]
+                _check_round(plan, case, record, timed, first, live)
+                live = [o.variant for o in timed.outcomes if o.live and o.variant != TWIN]
+                times = tuple(time for outcome in timed.outcomes for time in outcome.times_us)
+                earlier = seen.setdefault(times, place(record)) if len(set(times)) > 4 else ""
+                require(
+                    earlier in ("", place(record)), place(record, case.id), f"repeats {earlier}"
+                )
+                samples += len(times)
+    stored = run.provenance
+    require(stored.builds == builds_of(run), PROVENANCE, "its builds are not the pilot's")
+    require(stored.inputs == inputs_of(run), PROVENANCE, "its inputs are not the pilot's")
+    return samples
+
+
+def _check_header(
+    run: Run, record: Record, phase: Phase, shard: int, round: int, cases: tuple[Case, ...]
+) -> None:
+    where, identity = record_name(phase, shard, round), run.provenance.identity
+    require(record.run == run.provenance.run, where, f"is from another run, {record.run}")
+    require(place(record) == where, where, f"is a duplicate of {place(record)}")
+    require(record.machine == identity.machine, where, "is from another kind of machine")
+    require(record.versions == identity.versions, where, "is from other versions of the tools")
+    _require_once([case.case for case in record.cases], [case.id for case in cases], where)
+
+
+def _require_once(found: list[str], planned: list[str], where: str) -> None:
+    if found != planned:
+        counts, wanted = Counter(found), Counter(planned)
+        for name in wanted - counts:
+            raise EvidenceError(f"{where}: {name}: is missing")
+        for name in counts - wanted:
+            problem = "is a duplicate" if name in wanted else "is not in the plan"
+            raise EvidenceError(f"{where}: {name}: {problem}")
+        raise EvidenceError(f"{where}: is not in the plan's order")
+
+
+def _check_pilot(plan: Study, case: Case, record: Record, pilot: CaseRecord) -> None:
+    names = [variant.name for variant in plan.variants]
+    _require_once([o.variant for o in pilot.outcomes], names, place(record, case.id))
+    for outcome, variant in zip(pilot.outcomes, plan.variants, strict=True):
+        where = place(record, case.id, variant.name)
+        if not outcome.live:
+            continue
+        _check_outcome(outcome, variant, case, where, 1)
+        classes = [] if variant.is_copy(case) else [h.name for h in operators.get(case.op).hard]
+        met = {*outcome.errors, *(finding.input_class for finding in outcome.findings)}
+        require(met.issuperset([TIMED, *classes]), where, "was not checked on every class of input")
+    blocks = schedule.blocks_for(plan.protocol, pilot)
+    require(pilot.blocks == blocks, place(record, case.id), f"its times plan {blocks} blocks")
+
+
+def _check_round(
+    plan: Study, case: Case, record: Record, timed: CaseRecord, pilot: CaseRecord, live: list[str]
+) -> None:
+    where = place(record, case.id)
+    # A variant that stopped the worker has its fault and no samples; the others began again.
+    stopped = {o.variant for o in timed.outcomes if o.fault and not o.times_us}
+    twin = schedule.twin_of(plan, [name for name in live if name not in stopped])
+    _require_once([o.variant for o in timed.outcomes], live + [TWIN] * bool(twin), where)
+    require(timed.twin_of == twin, where, f"its twin must be that of {twin}")
+    require(timed.blocks == pilot.blocks, where, f"the pilot planned {pilot.blocks} blocks")
+    visited = [index for index, o in enumerate(timed.outcomes) if o.variant not in stopped]
+    key = schedule.round_key(plan, record.phase, record.round, case.id)
+    orders = schedule.orders(visited, pilot.blocks, key) if twin else []
+    require(timed.orders == orders, where, "has an order that the seed does not give")
+    for outcome in (timed.outcomes[index] for index in visited):
+        name = twin if outcome.variant == TWIN else outcome.variant
+        where, first = place(record, case.id, outcome.variant), pilot.outcome(name)
+        original = timed.outcome(name)
+        assert first and original
+        require(not outcome.skipped, where, "was skipped after its pilot")
+        require(original.fault or not outcome.fault, where, f"failed, and {name} is passed")
+        _check_outcome(
+            outcome, plan.variant(name), case, where, len(orders) * plan.protocol.samples
+        )
+        require(outcome.calls == first.calls, where, f"the pilot planned {first.calls} calls")
+        binaries = {o.build.binary if o.build else "" for o in (outcome, first)}
+        require(len(binaries) == 1, where, "timed another binary than the pilot checked")
+
+
+def _check_outcome(
+    outcome: Outcome, variant: Variant, case: Case, where: str, samples: int
+) -> None:
+    threads, times = variant.threads_in(case), outcome.times_us
+    require(outcome.threads == threads, where, f"had {outcome.threads} threads, not {threads}")
+    require(outcome.params == variant.params, where, f"its switches are not {variant.params}")
+    require(len(times) == samples, where, f"has {len(times)} samples, not {samples}")
+    require(all(0 < time < math.inf for time in times), where, "has a time that is not positive")
+    require(outcome.calls > 0, where, "made no calls")
+    noted = {f.input_class for f in outcome.findings if variant.tolerates(f.input_class)} - {TIMED}
+    for name, worst in outcome.errors.items():
+        hidden = worst > 1 and not outcome.fault and name not in noted
+        require(not hidden, where, f"failed the oracle on {name} inputs, and is passed")

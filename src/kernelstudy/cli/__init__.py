@@ -1,0 +1,1 @@
+"""The commands: one file each. A command imports what it needs only when it runs."""

@@ -1,0 +1,22 @@
+"""Validate a study and check every variant's output, timing nothing."""
+
+import tempfile
+from argparse import ArgumentParser, Namespace
+from contextlib import ExitStack
+from pathlib import Path
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("study", metavar="STUDY", help="a study file, or a shipped study's name")
+
+
+def execute(arguments: Namespace) -> None:
+    from kernelstudy.evidence.freeze import take_snapshot
+    from kernelstudy.pipeline.launch import launch
+    from kernelstudy.pipeline.prepare import prepare
+    from kernelstudy.shipped import find_study
+
+    snapshot = take_snapshot(find_study(arguments.study))
+    with ExitStack() as held:
+        out = held.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        launch(prepare(snapshot, Path(out), held, check=True), "check")

@@ -1,0 +1,108 @@
+"""An NVIDIA GPU: finding it, describing it and warming it up."""
+
+import importlib.util
+import os
+import subprocess
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from kernelstudy.devices.definition import Buffers, Device, Placement, StandIn
+from kernelstudy.evidence.records import GpuState
+from kernelstudy.study.model import Case
+
+_SETTLED_S, _WARM_UP_LIMIT_S = 0.3, 3.0
+# The bits of NVML's clocks event reasons, less "idle".
+_THROTTLES = {
+    0x2: "application clocks",
+    0x4: "power cap",
+    0x8: "hardware slowdown",
+    0x10: "sync boost",
+    0x20: "software thermal",
+    0x40: "hardware thermal",
+    0x80: "power brake",
+}
+
+
+@cache
+def describe() -> tuple[str, str]:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+    query = ["nvidia-smi", f"--id={visible}", "--query-gpu=name,driver_version"]
+    try:
+        answer = subprocess.check_output([*query, "--format=csv,noheader"], text=True, timeout=60)
+    except (OSError, subprocess.SubprocessError):
+        return "", ""
+    name, _, driver = answer.strip().rpartition(", ")
+    return name, driver
+
+
+def missing() -> str:
+    if not describe()[0]:
+        return "nvidia-smi finds no NVIDIA GPU."
+    torch = importlib.util.find_spec("torch")
+    if not torch or not any(Path(str(torch.origin)).parent.glob("lib/libtorch_cuda*")):
+        return "CUDA needs a CUDA build of torch: install kernelstudy[triton]."
+    if not importlib.util.find_spec("pynvml"):
+        return "The GPU's clocks are read with nvidia-ml-py: install kernelstudy[triton]."
+    return ""
+
+
+def buffers(case: Case, placement: Placement) -> Buffers:
+    from kernelstudy.devices.cuda_buffers import CudaBuffers
+
+    return CudaBuffers(case, placement)
+
+
+@cache
+def _card() -> tuple[Any, Any]:
+    import pynvml
+    import torch
+
+    pynvml.nvmlInit()
+    if pynvml.nvmlDeviceGetCount() == 1:
+        return pynvml, pynvml.nvmlDeviceGetHandleByIndex(0)
+    return pynvml, pynvml.nvmlDeviceGetHandleByUUID(
+        f"GPU-{torch.cuda.get_device_properties(0).uuid}"
+    )
+
+
+def state() -> GpuState:
+    nvml, card = _card()
+    reasons = nvml.nvmlDeviceGetCurrentClocksThrottleReasons(card)
+    return GpuState(
+        sm_mhz=nvml.nvmlDeviceGetClockInfo(card, nvml.NVML_CLOCK_SM),
+        memory_mhz=nvml.nvmlDeviceGetClockInfo(card, nvml.NVML_CLOCK_MEM),
+        celsius=nvml.nvmlDeviceGetTemperature(card, nvml.NVML_TEMPERATURE_GPU),
+        throttled_by=tuple(name for bit, name in _THROTTLES.items() if reasons & bit),
+    )
+
+
+def warm_up() -> None:
+    """Load the card until its clock has stood still for a while."""
+    import torch
+
+    load = torch.randn(1 << 26, device="cuda")
+    start = changed = now = time.perf_counter()
+    clock = 0
+    while now - changed < _SETTLED_S and now - start < _WARM_UP_LIMIT_S:
+        for _ in range(100):
+            load.neg_()
+        previous, clock = clock, state().sm_mhz
+        torch.cuda.synchronize()
+        now = time.perf_counter()
+        changed = changed if clock == previous else now
+
+
+def start_interpreter(cache: Path) -> None:
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+DEVICE = Device(
+    buffers=buffers,
+    missing=missing,
+    describe=describe,
+    warm_up=warm_up,
+    state=state,
+    stand_in=StandIn("Triton's interpreter", start_interpreter),
+)

@@ -1,0 +1,1 @@
+"""Freezing, hashing, the run folder and its schemas."""

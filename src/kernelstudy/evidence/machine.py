@@ -1,0 +1,94 @@
+"""Describe the machine and its tools, without naming it and without importing them."""
+
+import platform
+import subprocess
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+
+import psutil
+
+from kernelstudy import shipped
+from kernelstudy.devices import DEVICES
+from kernelstudy.evidence.hashing import document_hash, file_hash
+from kernelstudy.evidence.provenance import GitState
+from kernelstudy.evidence.records import Machine
+from kernelstudy.study.fields import usable_cores
+from kernelstudy.study.model import Study
+from kernelstudy.variants import toolchain
+
+_FEATURES = {
+    "avx2",
+    "fma",
+    "f16c",
+    "avx512f",
+    "avx512bw",
+    "avx512_bf16",
+    "avx512_fp16",
+    "asimd",
+    "sve",
+}
+_LIBRARIES = ("numpy", "ml_dtypes", "torch", "triton", "mlx", "liger_kernel")
+_MEASURING = ("devices", "evidence", "measure", "operators", "simulator", "study", "variants")
+
+
+def describe_machine(device: str) -> Machine:
+    info: dict[str, str] = {}
+    if Path("/proc/cpuinfo").exists():
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            key, _, value = line.partition(":")
+            info.setdefault(key.strip(), value.strip())
+    cpu = info.get("model name") or _output("sysctl", "-n", "machdep.cpu.brand_string")
+    if "cpu family" in info:  # a hypervisor may give only the brand
+        cpu += f" (family {info['cpu family']}, model {info.get('model')})"
+    gpu, driver = DEVICES[device].describe()
+    return Machine(
+        cpu=cpu or info.get("CPU part", platform.machine()),
+        architecture=platform.machine(),
+        system=platform.system(),
+        cores=usable_cores(),
+        memory_gib=round(psutil.virtual_memory().total / 2**30),
+        features=tuple(sorted(_FEATURES & {*info.get("flags", info.get("Features", "")).split()})),
+        gpu=gpu,
+        driver=driver,
+    )
+
+
+def tool_versions(study: Study, imported: Iterable[str]) -> dict[str, str]:
+    """Of Python, the compilers, the known libraries, and any others that variants import."""
+    versions = {"python": platform.python_version()}
+    for library in sorted({*_LIBRARIES, *imported}):
+        try:
+            versions[library] = metadata.version(library)
+        except metadata.PackageNotFoundError:
+            continue
+    for compiler in sorted({variant.compiler for variant in study.variants} | {""}):
+        if version := _output(toolchain.compiler_command(compiler), "--version"):
+            versions[f"compiler {Path(compiler).name}".strip()] = version.splitlines()[0]
+    return versions
+
+
+def measuring_code_hash() -> str:
+    files = (
+        path
+        for folder in _MEASURING
+        for path in (shipped.PACKAGE / folder).rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    )
+    return document_hash({str(p.relative_to(shipped.PACKAGE)): file_hash(p) for p in files})
+
+
+def git_state(folder: Path) -> GitState | None:
+    git = ("git", "--no-optional-locks", "-C", str(folder))
+    commit = _output(*git, "rev-parse", "--verify", "HEAD")
+    if not commit:
+        return None
+    return GitState(commit, bool(_output(*git, "status", "--porcelain", "--untracked-files=no")))
+
+
+def _output(*command: str) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return done.stdout.strip() if done.returncode == 0 else ""

@@ -1,0 +1,1 @@
+"""The schedule, the round worker, and its supervisor."""

@@ -1,0 +1,33 @@
+"""What a worker is doing, kept in shared memory so that it outlives a crash and costs no call."""
+
+import mmap
+import struct
+import time
+from dataclasses import dataclass
+
+_LAYOUT = struct.Struct("d80p32p80p")
+SIZE_BYTES = _LAYOUT.size
+
+
+@dataclass(frozen=True)
+class Activity:
+    deadline: float  # on the monotonic clock; zero for none
+    variant: str
+    input_class: str
+    doing: str
+
+
+class ActivityBoard:
+    def __init__(self, descriptor: int) -> None:
+        self._memory = mmap.mmap(descriptor, SIZE_BYTES)
+
+    def post(self, variant: str, input_class: str, doing: str, limit_s: float) -> None:
+        texts = (text.encode() for text in (variant, input_class, doing))
+        _LAYOUT.pack_into(self._memory, 0, time.monotonic() + limit_s, *texts)
+
+    def clear(self) -> None:
+        self._memory[:] = bytes(SIZE_BYTES)
+
+    def read(self) -> Activity:
+        deadline, *texts = _LAYOUT.unpack_from(self._memory)
+        return Activity(deadline, *(text.decode(errors="replace") for text in texts))

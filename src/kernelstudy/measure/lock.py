@@ -1,0 +1,36 @@
+"""Locks that the system releases when their holder dies, so that none ever needs clearing."""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+def machine_lock() -> Path:
+    """Timed jobs hold it alone, and builds share it. Not under TMPDIR, which users set apart."""
+    return Path(os.environ.get("KERNELSTUDY_LOCK", "/tmp/kernelstudy.lock"))
+
+
+@contextmanager
+def holding(
+    path: Path, shared: bool = False, on_wait: Callable[[], object] = lambda: None
+) -> Iterator[int]:
+    """Yields the descriptor: a child that inherits it keeps the lock until it too is gone."""
+    try:  # Linux may refuse O_CREAT on another user's file in /tmp, though it exists
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT)
+        with suppress(PermissionError):
+            os.fchmod(descriptor, 0o444)
+    try:
+        mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        try:
+            fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            on_wait()
+            fcntl.flock(descriptor, mode)
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,29 @@
+"""What passes between the supervisor and a worker."""
+
+from dataclasses import dataclass
+
+from kernelstudy.evidence.records import CaseRecord, Fault, Phase
+from kernelstudy.study.model import Study
+
+
+@dataclass(frozen=True)
+class Request:
+    study: Study
+    run: str
+    builds: str
+    phase: Phase
+    round: int
+    cases: list[CaseRecord]  # each as the phase before left it
+    stand_in: bool = False
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A finished case; or, as the worker's last words, a variant's fault or an error."""
+
+    done: CaseRecord | None = None
+    arrays: dict[str, bytes] | None = None
+    variant: str = ""  # empty, with a fault, for every variant of the case
+    fault: Fault | None = None
+    error: str = ""
+    status: int = 0

@@ -1,0 +1,83 @@
+"""Give each variant its threads, count those that it used, and wait until they are idle."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from threadpoolctl import ThreadpoolController
+
+SETTLE_LIMIT_S = 2.0
+_TASKS = Path("/proc/self/task")
+_PORTABLE_WINDOW_S = 0.0003
+
+
+class Threads:
+    def __init__(self, count: int) -> None:
+        """`count` is the one that the environment gives every pool at its start."""
+        self._initial = self._granted = count
+        self._pools: ThreadpoolController | None = None
+        self._main = threading.get_native_id()
+        self._seen: dict[int, int] = {}
+
+    def forget_pools(self) -> None:
+        """Loading a variant may have brought a new pool, which starts with the initial count."""
+        self._pools = None
+        self._granted = self._initial if self._granted == self._initial else 0
+
+    def grant(self, count: int) -> None:
+        if count != self._granted:
+            self._pools = self._pools or ThreadpoolController()
+            self._pools.limit(limits=count)
+        torch = sys.modules.get("torch")
+        if torch and (count != self._granted or torch.get_num_threads() != count):
+            torch.set_num_threads(count)
+        self._granted = count
+
+    def usage(self, work: Callable[[], object]) -> tuple[int, float]:
+        """How many threads took a real share of `work`, and how many cores they kept busy."""
+        before, start_ns = self._clocks(), time.perf_counter_ns()
+        work()
+        after, wall_ns = self._clocks(), time.perf_counter_ns() - start_ns
+        spent = [clock - before.get(thread, 0) for thread, clock in after.items()]
+        busy = sum(spent) / wall_ns
+        used = sum(ns >= max(spent) / 8 for ns in spent) if len(spent) > 1 else round(busy)
+        return max(1, used), round(busy, 2)
+
+    def settle(self) -> bool:
+        """False if another thread is still running when the limit is up."""
+        deadline = time.monotonic() + SETTLE_LIMIT_S
+        while self._others_run():
+            if time.monotonic() > deadline:
+                return False
+            os.sched_yield()
+        return True
+
+    def _others_run(self) -> bool:
+        if not _TASKS.exists():
+            if psutil.Process().num_threads() == 1:
+                return False
+            before = time.process_time() - time.thread_time()
+            time.sleep(_PORTABLE_WINDOW_S)
+            return time.process_time() - time.thread_time() - before > _PORTABLE_WINDOW_S / 4
+        for thread, clock in self._clocks().items():
+            if thread != self._main and clock != self._seen.get(thread):
+                with suppress(OSError):
+                    if (_TASKS / f"{thread}/stat").read_bytes().rpartition(b") ")[2][:1] == b"R":
+                        return True
+                self._seen[thread] = clock
+        return False
+
+    def _clocks(self) -> dict[int, int]:
+        """Each thread's CPU time. Only Linux gives it by thread; elsewhere, the total."""
+        if not _TASKS.exists():
+            return {self._main: time.process_time_ns()}
+        clocks = {}
+        for thread in map(int, os.listdir(_TASKS)):
+            with suppress(OSError):  # it has just ended
+                clocks[thread] = time.clock_gettime_ns((~thread << 3) | 6)  # pthread_getcpuclockid
+        return clocks

@@ -1,0 +1,110 @@
+"""The working folder of one run: what its stages share, beside the evidence and outside git."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from kernelstudy.evidence.files import read_json
+from kernelstudy.evidence.folder import AUDIT, PROVENANCE, RunFolder, record_name
+from kernelstudy.study.model import Case, Study
+
+STATE = ".kernelstudy"
+REPORT_FILES = ("summary.csv", "tables.md", "index.html")
+
+
+@dataclass(frozen=True)
+class Setup:
+    format: int
+    study: Study  # unlike the run's plan, it may name this machine's compilers and folders
+    slices: int  # build jobs for each variant
+    stand_in: bool
+
+
+@dataclass(frozen=True)
+class Job:
+    work: Path  # <out>/.kernelstudy/<study>/<run>
+
+    @cached_property
+    def setup(self) -> Setup:
+        return read_json(self.work / "setup.json", Setup)
+
+    @property
+    def study(self) -> Study:
+        return self.setup.study
+
+    @property
+    def out(self) -> Path:
+        return self.work.parents[2]
+
+    @property
+    def run(self) -> RunFolder:
+        return RunFolder(self.out / "provenance" / self.work.parent.name / self.work.name)
+
+    @property
+    def report(self) -> Path:
+        return self.out / "reports" / self.work.parent.name / self.work.name
+
+    @property
+    def staged(self) -> Path:
+        return self.work / "staged"
+
+    @property
+    def builds(self) -> Path:
+        return self.work / "builds"
+
+    @property
+    def error_file(self) -> Path:
+        return self.work / "error.json"
+
+    def log(self, name: str) -> Path:
+        return self.work / "logs" / f"{name}.log"
+
+    def built(self, variant: str, slice: int) -> Path:
+        return self.builds / f"{variant}.{slice}.json"
+
+    def checked(self, shard: int) -> Path:
+        return self.work / f"checked.{shard}.json"
+
+    def slice_cases(self, slice: int) -> list[Case]:
+        """Cases that differ only in their boundary share a build, so they stay together."""
+        places: dict[object, int] = {}
+        return [
+            case
+            for case in self.study.cases
+            if places.setdefault((case.op, case.shape, case.dtype, case.threads), len(places))
+            % self.setup.slices
+            == slice
+        ]
+
+    def receipt(self, name: str) -> str:
+        """Rules make receipts, never evidence, since Snakemake deletes a rule's outputs."""
+        return os.path.relpath(self.work / "receipts") + f"/{name}"
+
+    @property
+    def sealed(self) -> bool:
+        return (self.run.path / PROVENANCE).exists() and bool(self.run.provenance().digest)
+
+    def finished_steps(self) -> list[str]:
+        """The receipts that the evidence on disk bears out, in the order of the pipeline."""
+        run, study = self.run.path, self.study
+        if not (run / PROVENANCE).exists():
+            return []
+        if self.sealed:
+            audited = (run / AUDIT).exists()
+            reported = audited and all((self.report / name).exists() for name in REPORT_FILES)
+            return ["summarize", *["audit"] * audited, *["report"] * reported]
+        steps = ["freeze"] + [
+            f"build/{variant.name}/{slice}"
+            for variant in study.variants
+            for slice in range(self.setup.slices)
+            if self.built(variant.name, slice).exists()
+        ]
+        for shard in range(len(study.shards)):
+            steps += [f"pilot/{shard}"] * (run / record_name("pilot", shard, 0)).exists()
+            steps += [
+                f"round/{shard}/{round}"
+                for round in range(study.protocol.rounds)
+                if (run / record_name("reported", shard, round)).exists()
+            ]
+        return steps

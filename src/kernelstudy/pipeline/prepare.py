@@ -1,0 +1,128 @@
+"""Name a run from its contents, and make its working folder ready for Snakemake."""
+
+import math
+import os
+import secrets
+import shutil
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from kernelstudy.devices import DEVICES
+from kernelstudy.errors import MissingError
+from kernelstudy.evidence import machine
+from kernelstudy.evidence.files import write_bytes, write_json
+from kernelstudy.evidence.folder import PROVENANCE, SOURCES
+from kernelstudy.evidence.freeze import Snapshot, public_plan
+from kernelstudy.evidence.hashing import bytes_hash
+from kernelstudy.evidence.provenance import Identity, Provenance, repeat_name, run_name
+from kernelstudy.evidence.records import FORMAT
+from kernelstudy.measure import environment
+from kernelstudy.measure.lock import holding
+from kernelstudy.pipeline.job import STATE, Job, Setup
+from kernelstudy.pipeline.stand_in import shrunk
+from kernelstudy.study.fields import usable_cores
+from kernelstudy.study.model import Study
+from kernelstudy.variants.toolchain import require_compiler
+
+IGNORE_ALL = b"*\n"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    job: Job
+    lock: int  # a descriptor; whoever holds it is the only one at work on this run
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def prepare(
+    snapshot: Snapshot, out: Path, held: ExitStack, again: bool = False, check: bool = False
+) -> Prepared:
+    """The run stays locked until `held` closes."""
+    file = snapshot.origin
+    stand_in = _require_tools(snapshot.study, file, check)
+    if stand_in:
+        snapshot = replace(snapshot, study=shrunk(snapshot.study))
+    study, state = snapshot.study, Path(os.path.abspath(out)) / STATE
+    identity = Identity(
+        plan=public_plan(study),
+        sources={name: bytes_hash(data) for name, data in sorted(snapshot.files.items())},
+        measuring_code=machine.measuring_code_hash(),
+        versions=machine.tool_versions(study, snapshot.imported),
+        machine=machine.describe_machine(study.device),
+        environment=environment.settings(study),
+        mark=_mark(state),
+    )
+    first = run_name(identity, 1)
+    waiting = partial(print, "Waiting for another command that is at work on this run.", flush=True)
+    lock = held.enter_context(holding(state / study.name / f"{first}.lock", on_wait=waiting))
+
+    def job_of(repeat: int) -> Job:
+        return Job(state / study.name / repeat_name(first, repeat))
+
+    runs = job_of(1).run.path.parent.glob(f"{first}-*")
+    repeat = max((int(n) for run in runs if (n := run.name.partition("-")[2]).isdigit()), default=1)
+    repeat += again and job_of(repeat).sealed
+    job = job_of(repeat)
+    if not (job.run.path / PROVENANCE).exists():
+        shutil.rmtree(job.work, ignore_errors=True)
+        git = machine.git_state(file.parent)
+        _stage(job, snapshot, Provenance(FORMAT, job.work.name, repeat, now(), identity, git))
+    if not (job.work / "setup.json").exists():
+        write_json(job.work / "setup.json", Setup(FORMAT, study, _slices(study), stand_in))
+    _issue_receipts(job)
+    return Prepared(job, lock)
+
+
+def _require_tools(study: Study, file: Path, check: bool) -> bool:
+    """Returns whether a stand-in must take the device's place."""
+    device = DEVICES[study.device]
+    if (missing := device.missing()) and not (check and device.stand_in):
+        instead = device.stand_in and f" `kernelstudy check` runs it in {device.stand_in.name}."
+        raise MissingError(f"{file}: cannot be timed here: {missing}{instead or ''}")
+    for variant in study.variants:
+        compiled = variant.kind == "baseline" and {"copy", "inductor"} & {*variant.source.values()}
+        if study.device == "cpu" and (variant.kind == "cpp" or compiled):
+            require_compiler(variant.compiler)
+    return bool(missing)
+
+
+def _mark(state: Path) -> str:
+    """Random, and ignored by git, so that a fresh clone measures for itself."""
+    with holding(state / "mark.lock"):
+        if not (state / "mark").exists():
+            write_bytes(state / ".gitignore", IGNORE_ALL)
+            write_bytes(state / "mark", secrets.token_bytes(16))
+        return bytes_hash((state / "mark").read_bytes())[:16]
+
+
+def _slices(study: Study) -> int:
+    """Each build job pays for its own imports, so they are few."""
+    problems = {(case.op, case.shape, case.dtype, case.threads) for case in study.cases}
+    return max(1, min(math.ceil(len(problems) / 2), usable_cores() // 3))
+
+
+def _stage(job: Job, snapshot: Snapshot, provenance: Provenance) -> None:
+    for name, data in snapshot.files.items():
+        (job.staged / SOURCES / name).parent.mkdir(parents=True, exist_ok=True)
+        (job.staged / SOURCES / name).write_bytes(data)
+    write_bytes(job.staged / ".gitignore", IGNORE_ALL)
+    write_json(job.staged / PROVENANCE, provenance)
+
+
+def _issue_receipts(job: Job) -> None:
+    """Afresh each time, so that none outlives the evidence for it."""
+    shutil.rmtree(job.work / "receipts", ignore_errors=True)
+    job.error_file.unlink(missing_ok=True)
+    issued = time.time() - 1  # one time for all, so that none is older than what it follows
+    for step in job.finished_steps():
+        receipt = Path(job.receipt(step))
+        receipt.parent.mkdir(parents=True, exist_ok=True)
+        receipt.touch()
+        os.utime(receipt, (issued, issued))

@@ -1,0 +1,1 @@
+"""Read and validate a study; expand it into cases."""

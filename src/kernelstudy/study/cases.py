@@ -1,0 +1,97 @@
+"""Expand a study's operators, shapes, dtypes, boundaries and thread counts into cases."""
+
+import itertools
+import math
+import re
+from collections.abc import Sequence
+
+import psutil
+
+from kernelstudy import operators
+from kernelstudy.operators.definition import Operator, Shape
+from kernelstudy.operators.dtypes import DTYPES
+from kernelstudy.study.fields import by_operator, thread_count
+from kernelstudy.study.model import Case, case_id, shape_text
+from kernelstudy.study.nodes import Node
+
+MAX_CASES, MAX_ELEMENTS = 10_000, 1 << 40
+_DTYPE_ALIASES = {
+    **dict.fromkeys(("fp32", "f32", "float", "single"), "float32"),
+    **dict.fromkeys(("fp16", "f16", "half"), "float16"),
+    "bf16": "bfloat16",
+}
+_BOUNDARY_ALIASES = {"end-to-end": "e2e"}
+
+
+def expand(
+    fields: dict[str, Node], ops: Sequence[str], boundary: str, host_outputs: int | None
+) -> tuple[Case, ...]:
+    """`boundary` is the default. `host_outputs` counts the outputs that host memory must hold."""
+
+    def listed(key: str) -> list[Node]:
+        return fields[key].some(f"`{key}`") if key in fields else []
+
+    dtypes = [n.choice("dtype", DTYPES, _DTYPE_ALIASES) for n in listed("dtypes")] or ["float32"]
+    boundaries = [
+        n.choice("boundary", ("native", "e2e"), _BOUNDARY_ALIASES) for n in listed("boundaries")
+    ] or [boundary]
+    threads = [thread_count(n) for n in listed("threads")] or [1]
+    settings = dict.fromkeys(itertools.product(dtypes, boundaries, threads))
+    shapes = by_operator(fields["shapes"], ops)
+    controls = by_operator(fields["controls"], ops) if "controls" in fields else {}
+    cases: dict[str, Case] = {}
+    for name in ops:
+        if name not in shapes:
+            raise fields["shapes"].error(f"`shapes` has none for '{name}'. Add some.")
+        op = operators.get(name)
+        nodes = [(node, False) for node in shapes[name].some("`shapes`")]
+        nodes += [(node, True) for node in (controls[name].items() if name in controls else ())]
+        for node, control in nodes:
+            shape = read_shape(node, op)
+            for dtype, where, count in settings:
+                if host_outputs is not None:
+                    _check_memory(node, op, shape, dtype, host_outputs)
+                label = case_id(name, shape, dtype, where, count)
+                cases[label] = Case(label, name, shape, dtype, where, count, control)
+            if len(cases) > MAX_CASES:
+                raise node.error(f"a study has at most {MAX_CASES} cases. Split it.")
+    return tuple(cases.values())
+
+
+def read_shape(node: Node, op: Operator) -> Shape:
+    text = "x".join(part.text("a shape") for part in node.some("a shape"))
+    parts = [part.strip().replace("_", "") for part in re.split("[xX×*]", text)]
+    written = "x".join(op.dims)
+    if not all(re.fullmatch("[0-9]{1,18}", part) for part in parts):
+        raise node.error(
+            f"'{text[:80]}' is not a shape. Write {written}, in positive whole numbers."
+        )
+    shape = tuple(map(int, parts))
+    if len(shape) == 1 and len(op.dims) == 2:
+        shape = (1, *shape)
+    if len(shape) != len(op.dims):
+        raise node.error(f"'{text[:80]}' is not a shape of {op.name}. Write {written}.")
+    if 0 in shape:
+        raise node.error(f"the shape '{text}' has a size of zero. Every size must be at least 1.")
+    try:
+        shape = op.fit(shape)
+    except ValueError as error:
+        raise node.error(f"'{text}' is not a shape of {op.name} ({written}): {error}.") from None
+    if op.elements_moved(shape) > MAX_ELEMENTS:
+        raise node.error(f"'{text}' cannot fit in memory: over 2^40 elements. Use a smaller shape.")
+    return shape
+
+
+def _check_memory(node: Node, op: Operator, shape: Shape, dtype: str, outputs: int) -> None:
+    # Checks hold two sets of buffers, each with a copy of its inputs, and every variant's output.
+    inputs = sum(map(math.prod, op.input_shapes(shape)))
+    elements = 4 * inputs + (outputs + 2) * math.prod(op.output_shape(shape))
+    need = elements * DTYPES[dtype].itemsize + 64 * op.row_width(shape)  # and a row of the oracle
+    if need > _MEMORY_BYTES:
+        raise node.error(
+            f"{op.name} at {shape_text(shape)} needs about {need / 2**30:.0f} GiB of memory, and "
+            f"this machine has {_MEMORY_BYTES / 2**30:.0f}. Use a smaller shape."
+        )
+
+
+_MEMORY_BYTES = psutil.virtual_memory().total

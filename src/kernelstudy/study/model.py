@@ -1,0 +1,94 @@
+"""A validated study. Runs store these classes, so a new field needs a default."""
+
+import re
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from kernelstudy.operators.definition import Shape
+
+Param: TypeAlias = bool | int | float | str
+TWIN = "twin"
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}")  # of a study or a variant
+
+
+def shape_text(shape: Shape) -> str:
+    return "x".join(map(str, shape))
+
+
+def case_id(op: str, shape: Shape, dtype: str, boundary: str, threads: int) -> str:
+    return f"{op}-{shape_text(shape)}-{dtype}-{boundary}-t{threads}"
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    op: str
+    shape: Shape
+    dtype: str
+    boundary: str
+    threads: int
+    control: bool = False
+
+
+@dataclass(frozen=True)
+class Variant:
+    """`kernel: cpu` and its kin are already expanded into a `cpp` or `python` variant here."""
+
+    name: str
+    kind: str
+    source: dict[str, str]  # for each operator: a baseline's name, or file:symbol
+    params: dict[str, Param] = field(default_factory=dict)
+    threads: int | None = None
+    waive: dict[str, str] = field(default_factory=dict)
+    files: tuple[str, ...] = ()  # frozen too, beyond what the source imports or includes
+    compiler: str = ""
+    flags: tuple[str, ...] = ()
+    arrays: str = "torch"
+    strided: bool = False
+    inplace: bool = False
+    shipped: bool = False
+
+    def threads_in(self, case: Case) -> int:
+        return self.threads or case.threads
+
+    def is_copy(self, case: Case) -> bool:
+        return self.kind == "baseline" and self.source.get(case.op) == "copy"
+
+    def tolerates(self, input_class: str) -> bool:
+        """Whether a wrong answer to this class of hard input leaves the variant its time."""
+        return self.kind == "baseline" or input_class in self.waive
+
+
+@dataclass(frozen=True)
+class Protocol:
+    rounds: int = 10
+    blocks: int = 30
+    samples: int = 1
+    sample_ms: float = 1.0
+    margin: float = 0.02
+    seed: int = 1
+    cache: str = "cold"
+    timeout_s: float = 30.0
+    keep_mb: int = 256
+    shard_cases: int = 200
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    question: str
+    device: str
+    cases: tuple[Case, ...]
+    variants: tuple[Variant, ...]
+    compare: tuple[tuple[str, str], ...]
+    identical: tuple[tuple[str, ...], ...] = ()
+    protocol: Protocol = Protocol()
+    quick: bool = False  # a first look, on a shortened protocol
+
+    def variant(self, name: str) -> Variant:
+        return next(variant for variant in self.variants if variant.name == name)
+
+    @property
+    def shards(self) -> list[tuple[Case, ...]]:
+        size = self.protocol.shard_cases
+        return [self.cases[start : start + size] for start in range(0, len(self.cases), size)]

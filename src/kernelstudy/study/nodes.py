@@ -1,0 +1,166 @@
+"""YAML as a tree of text with line numbers: `0x64` stays a shape, and errors have a place."""
+
+import codecs
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, MappingNode, ScalarNode
+from ruamel.yaml.error import YAMLError
+
+from kernelstudy.errors import InputError, suggest
+from kernelstudy.study.model import Param
+
+MAX_BYTES, MAX_NODES, MAX_DEPTH = 64 * 1024, 20_000, 16
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+@dataclass(frozen=True)
+class Node:
+    file: Path
+    line: int
+    value: "str | list[Node] | list[tuple[Node, Node]]"
+    tag: str  # YAML 1.2's: map, seq, str, int, float, bool or null
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{self.file}:{self.line}: {message}")
+
+    def text(self, what: str) -> str:
+        if not isinstance(self.value, str):
+            raise self.error(f"{what} must be a single value, not a list or a map.")
+        if not self.value.strip():
+            raise self.error(f"{what} is empty. Give it a value, or remove it.")
+        return self.value.strip()
+
+    def items(self) -> "list[Node]":
+        """A list's items; a single value stands for a list of one."""
+        if self.tag != "seq":
+            return [] if self.tag == "null" else [self]
+        return [item for item in self.value if isinstance(item, Node)]
+
+    def some(self, what: str) -> "list[Node]":
+        if not self.items():
+            raise self.error(f"{what} is empty. Give at least one.")
+        return self.items()
+
+    def pairs(self, what: str) -> "list[tuple[Node, Node]]":
+        if self.tag not in ("map", "null"):
+            raise self.error(f"{what} must be a map, such as {{key: value}}.")
+        return [pair for pair in self.value if isinstance(pair, tuple)]
+
+    def fields(self, what: str, known: Collection[str]) -> "dict[str, Node]":
+        found: dict[str, Node] = {}
+        for key, value in self.pairs(what):
+            name = key.choice(f"key of {what}", known)
+            if name in found:
+                raise key.error(f"'{name}' is given twice. Keep one.")
+            found[name] = value
+        return found
+
+    def choice(self, what: str, known: Collection[str], aliases: Mapping[str, str] = {}) -> str:
+        """One of `known`, whatever its letter case, hyphens and underscores."""
+        given = self.text(what)
+        spellings = {_plain(a): b for a, b in [*aliases.items(), *((k, k) for k in known)]}
+        if _plain(given) not in spellings:
+            raise self.error(f"unknown {what}: '{given[:80]}'. {suggest(given, known)}")
+        return spellings[_plain(given)]
+
+    def boolean(self, what: str) -> bool:
+        return _BOOLEANS[self.choice(f"value of {what}", ("true", "false"), _SPELLINGS)]
+
+    def number(self, what: str, low: float, high: float) -> float:
+        try:
+            number = float(self.text(what))
+        except ValueError:
+            number = math.nan
+        if not low <= number <= high:
+            raise self.error(f"{what} must be a number from {low} to {high}, not '{self.value}'.")
+        return number
+
+    def integer(self, what: str, low: int, high: int) -> int:
+        number = self.number(what, low, high)
+        if number != int(number):
+            raise self.error(f"{what} must be a whole number, not '{self.value}'.")
+        return int(number)
+
+    def param(self, what: str) -> Param:
+        text = self.text(what)
+        if self.tag == "bool":
+            return self.boolean(what)
+        if self.tag == "float":
+            return self.number(what, -1e300, 1e300)
+        if self.tag != "int":
+            return text
+        if len(text) > 20 or not text.strip("+-_"):
+            raise self.error(f"{what} is no 64-bit integer. Quote it, to pass it as text.")
+        return int(text, 10 if text.lstrip("+-").isdigit() else 0)
+
+
+_SPELLINGS = {word: str(value).lower() for word, value in _BOOLEANS.items()}
+
+
+def _plain(word: str) -> str:
+    return "".join(c for c in word.lower() if c not in "-_ ")
+
+
+def read_text(file: Path) -> str:
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{file}: cannot be read: {error.strerror}.") from error
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{file}:1: a study is at most {MAX_BYTES // 1024} KiB. Split it.")
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{file}:{line}: this is not UTF-8. Save the file as UTF-8.") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+
+
+def compose(file: Path, text: str) -> Node:
+    try:
+        root = YAML(typ="safe", pure=True).compose(text)
+    except RecursionError:
+        raise InputError(f"{file}:1: nested more than {MAX_DEPTH} deep. Flatten it.") from None
+    except (YAMLError, AssertionError) as error:  # it asserts on an unknown %YAML version
+        mark = getattr(error, "problem_mark", None)
+        line = mark.line if mark else text.count("\n", 0, getattr(error, "position", 0))
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        raise InputError(
+            f"{file}:{line + 1}: this is not valid YAML: {problem}. "
+            "Indent with spaces, close every bracket, and quote text that holds a colon."
+        ) from None
+    if root is None:
+        raise InputError(f"{file}:1: the study is empty. It needs at least a name.")
+    return _convert(file, root, 0, iter(range(MAX_NODES)))
+
+
+def _convert(file: Path, raw: Any, depth: int, budget: Iterator[int]) -> Node:
+    line, tag = raw.start_mark.line + 1, str(raw.tag).rpartition(":")[2]
+    if depth > MAX_DEPTH or next(budget, None) is None:
+        raise InputError(
+            f"{file}:{line}: with its aliases expanded, a study is at most {MAX_NODES} values, "
+            f"{MAX_DEPTH} deep. Write it out, or split it."
+        )
+    if isinstance(raw, ScalarNode):
+        return Node(file, line, "" if tag == "null" else raw.value, tag)
+    if not isinstance(raw, MappingNode):
+        return Node(file, line, [_convert(file, v, depth + 1, budget) for v in raw.value], "seq")
+    merged: dict[str, tuple[Node, Node]] = {}
+    own: dict[str, tuple[Node, Node]] = {}
+    for pair in raw.value:
+        key, value = (_convert(file, part, depth + 1, budget) for part in pair)
+        name = key.text("a key")
+        if key.tag == "merge":
+            for source in reversed(value.items()):
+                merged |= {k.text("a key"): (k, v) for k, v in source.pairs("'<<'")}
+        elif name in own:
+            raise key.error(f"duplicate key '{name}', first on line {own[name][0].line}. Keep one.")
+        else:
+            own[name] = key, value
+    return Node(file, line, list((merged | own).values()), "map")

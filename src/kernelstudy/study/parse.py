@@ -1,0 +1,126 @@
+"""Read a study file."""
+
+from dataclasses import fields as dataclass_fields
+from pathlib import Path
+from typing import Any
+
+from kernelstudy.devices import DEVICES
+from kernelstudy.errors import suggest
+from kernelstudy.operators import OPERATORS
+from kernelstudy.study.cases import expand
+from kernelstudy.study.fields import safe_name
+from kernelstudy.study.model import Protocol, Study, Variant
+from kernelstudy.study.nodes import Node, compose, read_text
+from kernelstudy.study.variant_entry import read_variant
+from kernelstudy.variants import kind_of
+
+MAX_VARIANTS, MAX_SAMPLES = 100, 20_000_000
+REQUIRED = ("name", "ops", "shapes", "variants", "compare")
+KEYS = (
+    *REQUIRED,
+    *("question", "device", "controls", "dtypes", "boundaries", "threads", "identical", "protocol"),
+)
+_INTEGERS = {
+    "rounds": (1, 1000),
+    "blocks": (1, 10_000),
+    "samples": (1, 1000),
+    "seed": (0, 2**53),
+    "keep_mb": (0, 1 << 20),
+    "shard_cases": (1, 10_000),
+}
+_NUMBERS = {"sample_ms": (0.001, 10_000), "margin": (0, 0.99), "timeout_s": (0.1, 86_400)}
+
+
+def read_study(file: Path, text: str | None = None) -> Study:
+    """Validate `file`, whose `text` may be at hand. Sources come back as absolute paths."""
+    root = compose(file, read_text(file) if text is None else text)
+    fields = root.fields("the study", KEYS)
+    for key in REQUIRED:
+        if key not in fields:
+            raise root.error(f"the study has no `{key}`. It needs: {', '.join(REQUIRED)}.")
+    name = safe_name(fields["name"], "a study's name")
+    device = fields["device"].choice("device", DEVICES) if "device" in fields else "cpu"
+    ops = list(dict.fromkeys(n.choice("operator", OPERATORS) for n in fields["ops"].some("`ops`")))
+    variants = _variants(fields["variants"], ops, device)
+    names = [variant.name for variant in variants]
+    native = all(device in kind_of(v, op).native_on for v in variants for op in v.source)
+    cases = expand(
+        fields, ops, "native" if native else "e2e", None if device == "cuda" else len(names)
+    )
+    protocol = _protocol(fields["protocol"]) if "protocol" in fields else Protocol()
+    samples = len(cases) * (len(names) + 1) * protocol.rounds * protocol.blocks * protocol.samples
+    if samples > MAX_SAMPLES:
+        raise fields.get("protocol", root).error(
+            f"this plans {samples:,} samples, and a run holds at most {MAX_SAMPLES:,}. "
+            "Split the study, or use fewer rounds or blocks."
+        )
+    question = fields.get("question")
+    return Study(
+        name=name,
+        question=question.text("`question`") if question and question.value else "",
+        device=device,
+        cases=cases,
+        variants=variants,
+        compare=tuple(dict.fromkeys(_pair(n, names) for n in fields["compare"].some("`compare`"))),
+        identical=_groups(fields["identical"], names) if "identical" in fields else (),
+        protocol=protocol,
+    )
+
+
+def _variants(node: Node, ops: list[str], device: str) -> tuple[Variant, ...]:
+    entries = node.pairs("`variants`")
+    if not 2 <= len(entries) <= MAX_VARIANTS:
+        raise node.error(f"a study compares 2 to {MAX_VARIANTS} variants, not {len(entries)}.")
+    variants: dict[str, Variant] = {}
+    for key, entry in entries:
+        variant = read_variant(key, entry, ops, device)
+        if variants.setdefault(variant.name.lower(), variant) is not variant:
+            raise key.error(
+                f"'{variant.name}' differs from another only in letter case. Rename it."
+            )
+    return tuple(variants.values())
+
+
+def _member(node: Node, given: str, names: list[str]) -> str:
+    for name in names:
+        if name.lower() == given.strip().lower():
+            return name
+    raise node.error(f"unknown variant: '{given.strip()[:80]}'. {suggest(given, names)}")
+
+
+def _pair(node: Node, names: list[str]) -> tuple[str, str]:
+    sides = node.text("a comparison").split("/")
+    if len(sides) != 2:
+        raise node.error(
+            f"'{node.value[:80]}' is not a comparison. Write A/B, for A's time over B's."
+        )
+    numerator, denominator = (_member(node, side, names) for side in sides)
+    if numerator == denominator:
+        raise node.error(f"'{node.value}' has one side twice. The twin already gives that ratio.")
+    return numerator, denominator
+
+
+def _groups(node: Node, names: list[str]) -> tuple[tuple[str, ...], ...]:
+    if not node.items():
+        return ()
+    groups = []
+    for group in node.items() if node.items()[0].tag == "seq" else [node]:
+        members = dict.fromkeys(_member(n, n.text("a variant"), names) for n in group.items())
+        if len(members) < 2:
+            raise group.error("a group in `identical` needs at least two variants.")
+        groups.append(tuple(members))
+    return tuple(groups)
+
+
+def _protocol(node: Node) -> Protocol:
+    values: dict[str, Any] = {}
+    for key, value in node.fields(
+        "`protocol`", [f.name for f in dataclass_fields(Protocol)]
+    ).items():
+        if key in _INTEGERS:
+            values[key] = value.integer(f"`{key}`", *_INTEGERS[key])
+        elif key in _NUMBERS:
+            values[key] = value.number(f"`{key}`", *_NUMBERS[key])
+        else:
+            values[key] = value.choice(key, ("cold", "warm"))
+    return Protocol(**values)

@@ -1,0 +1,39 @@
+"""`baseline: liger`: the forward kernels of Liger-Kernel, without their autograd wrappers."""
+
+from collections.abc import Callable
+from typing import Any
+
+from kernelstudy.evidence.records import Build
+from kernelstudy.operators.rmsnorm import EPSILON
+from kernelstudy.variants.definition import Kind, Skip, Task
+from kernelstudy.variants.functions import Function
+from kernelstudy.variants.ptx import launched_ptx
+
+
+def load(task: Task, made: Build) -> Function:
+    from liger_kernel.ops import layer_norm, rms_norm, softmax, swiglu
+
+    forms: dict[str, Callable[..., Any]] = {
+        "rmsnorm": lambda x, w: rms_norm.rms_norm_forward(x, w, EPSILON, 0.0, "llama", None)[0],
+        "layernorm": lambda x, w, b: layer_norm.layer_norm_forward(x, w, b, EPSILON)[0],
+        "softmax": lambda x: softmax._softmax_forward(x)[0],
+        "swiglu": lambda x, u: swiglu.swiglu_forward(x, u)[2],
+    }
+    if task.case.op not in forms:
+        raise Skip(f"Liger-Kernel has no {task.case.op}")
+    return Function(forms[task.case.op], "torch")
+
+
+def build(task: Task) -> Build:
+    from liger_kernel.ops.utils import calculate_settings
+
+    function = load(task, Build())
+    try:
+        if task.case.op != "softmax":  # which streams a wide row
+            calculate_settings(task.case.shape[-1])
+    except RuntimeError:
+        raise Skip(f"Liger-Kernel refuses a width of {task.case.shape[-1]}") from None
+    return launched_ptx(task, function)
+
+
+KIND = Kind(load, build, devices=("cuda",), native_on=("cuda",), needs=("liger_kernel", "triton"))

@@ -1,0 +1,21 @@
+"""`baseline: mlx`, MLX's own operators, and `baseline: mlx-compile`, the same under mx.compile."""
+
+from dataclasses import replace
+from functools import partial
+
+from kernelstudy.evidence.records import Build
+from kernelstudy.variants.definition import Kind, Skip, Task
+from kernelstudy.variants.functions import Function
+
+
+def load(task: Task, made: Build, compiled: bool = False) -> Function:
+    import mlx.core as mx
+
+    if task.device == "cuda" and not mx.cuda.is_available():
+        raise Skip("mlx[cuda] is not installed")
+    form = task.op.mlx_form(mx, task.case.shape, task.case.dtype)
+    return Function(mx.compile(form) if compiled else form, "mlx")
+
+
+KIND = Kind(load, needs=("mlx",))
+COMPILED_KIND = replace(KIND, load=partial(load, compiled=True))

@@ -1,0 +1,63 @@
+"""`cpp: file.cpp:symbol`, or a prebuilt object or library in place of the source."""
+
+import re
+from pathlib import Path
+
+from kernelstudy.errors import InputError
+from kernelstudy.evidence.records import Build
+from kernelstudy.evidence.scrub import scrub
+from kernelstudy.operators.dtypes import DTYPES
+from kernelstudy.variants import toolchain
+from kernelstudy.variants.definition import Bind, Kind, Task
+from kernelstudy.variants.disassembly import with_disassembly
+from kernelstudy.variants.libraries import (
+    Entry,
+    load_library,
+    store_binary,
+    stored_binary,
+    timing_loop,
+)
+
+
+def macros(task: Task) -> list[str]:
+    values = {
+        **{f"KS_{dtype.upper()}": code for code, dtype in enumerate(DTYPES)},
+        "KS_DTYPE": f"KS_{task.case.dtype.upper()}",
+        "KS_THREADS": task.threads,
+        **{f"KS_DIM{axis}": size for axis, size in enumerate(task.case.shape)},
+        **{name.upper(): value for name, value in task.variant.params.items()},
+    }
+    return [f"-D{name}={int(v) if isinstance(v, bool) else v}" for name, v in values.items()]
+
+
+def build(task: Task) -> Build:
+    file, symbol = task.entry_point
+    what, command = f"variant '{task.variant.name}' ({Path(file).name})", []
+    library = task.sources / file
+    if not re.search(r"\.(dylib|so(\.\d+)*)$", file):
+        compiler = toolchain.require_compiler(task.variant.compiler)
+        keep = [f"-Wl,-u,{symbol}"] if file.endswith(".a") else []
+        flags = [*toolchain.default_flags(compiler), *macros(task), *keep]
+        command = [compiler, *flags, file, *task.variant.flags]
+        library = toolchain.compile_library(command, task.sources, task.builds, what)
+    binary = store_binary(task, library.read_bytes())
+    try:
+        load_library(stored_binary(task, binary))[symbol]
+    except OSError as error:
+        problem = str(error).partition(".so: ")[2] or error
+        raise InputError(
+            f"{what} does not load: {problem}. Link what it needs in `flags`."
+        ) from None
+    except AttributeError:
+        raise InputError(f'{what} has no symbol {symbol}. Declare it extern "C".') from None
+    if task.case.boundary == "native":
+        timing_loop(task.builds, task.variant.compiler)
+    made = Build(binary, tuple(map(scrub, command)))
+    return with_disassembly(task, made, [stored_binary(task, binary)], symbol)
+
+
+def load(task: Task, made: Build) -> Bind:
+    return Entry(task, load_library(stored_binary(task, made.binary)), task.entry_point[1])
+
+
+KIND = Kind(load, build, devices=("cpu",), native_on=("cpu",))

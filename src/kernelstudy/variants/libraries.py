@@ -1,0 +1,111 @@
+"""Load a shared library privately, and sample its C entry point."""
+
+import ctypes
+import itertools
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from kernelstudy.devices.cpu import HostBuffers
+from kernelstudy.devices.definition import Buffers
+from kernelstudy.errors import EvidenceError
+from kernelstudy.evidence.files import write_bytes
+from kernelstudy.evidence.hashing import bytes_hash, file_hash
+from kernelstudy.operators.dtypes import Array
+from kernelstudy.variants.definition import Sampler, Task
+from kernelstudy.variants.functions import Function
+from kernelstudy.variants.toolchain import compile_text
+
+_serial = itertools.count()
+
+
+def store_binary(task: Task, data: bytes, suffix: str = ".so") -> str:
+    """Keep a binary under its hash, by which rounds find it again."""
+    write_bytes(task.builds / f"{bytes_hash(data)}{suffix}", data)
+    return bytes_hash(data)
+
+
+def stored_binary(task: Task, binary: str, suffix: str = ".so") -> Path:
+    path = task.builds / f"{binary}{suffix}"
+    if not path.exists() or file_hash(path) != binary:
+        raise EvidenceError(f"{path}: is not what the pilot checked. Start a new run with --again.")
+    return path
+
+
+def load_library(path: Path) -> ctypes.CDLL:
+    """Through a copy, since the loader would hand out one library for one file."""
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        return ctypes.CDLL(str(shutil.copy(path, Path(folder, f"{next(_serial)}.so"))))
+
+
+@cache
+def timing_loop(builds: Path, compiler: str) -> Any:
+    source = Path(__file__).with_name("loop.cpp").read_text()
+    loop = ctypes.CDLL(str(compile_text(source, builds, compiler)[0])).timed_calls
+    loop.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_int64]
+    loop.restype = ctypes.c_int64
+    return loop
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`void symbol(void *const *buffers, const int64_t *dims)` of a loaded library."""
+
+    task: Task
+    library: ctypes.CDLL
+    symbol: str
+
+    def __call__(self, buffers: Buffers) -> Sampler:
+        assert isinstance(buffers, HostBuffers)
+        shape, entry = buffers.case.shape, self.library[self.symbol]
+        entry.restype = None
+        dims, scratch_bytes = (ctypes.c_int64 * len(shape))(*shape), 0
+        if sizer := getattr(self.library, f"{self.symbol}_scratch_bytes", None):
+            sizer.restype = ctypes.c_int64
+            scratch_bytes = sizer(dims)
+        arrays = [*buffers.inputs(0), buffers.output(0), buffers.scratch(max(scratch_bytes, 1))]
+        pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+        if buffers.case.boundary == "native":
+            loop = timing_loop(self.task.builds, self.task.variant.compiler)
+            return LoopSampler(partial(loop, entry, pointers, dims), buffers)
+        address = ctypes.addressof
+        view: Callable[[Any], Any] = ctypes.c_char.from_buffer
+        if buffers.case.dtype == "bfloat16":
+            view = _bfloat16_view
+
+        def call(*inputs: Array, out: Array) -> None:
+            """What any Python wrapper must do: find each array's address, and call."""
+            pointers[:-1] = [address(view(array)) for array in (*inputs, out)]
+            entry(pointers, dims)
+
+        return Function(call, "numpy", takes_out=True)(buffers)
+
+
+def _bfloat16_view(array: Any) -> Any:
+    """The buffer protocol cannot describe that type."""
+    return ctypes.c_char.from_buffer(array.view("u2"))
+
+
+class LoopSampler:
+    """The `native` boundary on a CPU."""
+
+    guarded = True
+
+    def __init__(self, timed_calls: Callable[[int], int], buffers: HostBuffers) -> None:
+        self._timed_calls, self._buffers = timed_calls, buffers
+
+    def sample(self, calls: int) -> float:
+        return self._timed_calls(calls) / 1000
+
+    def call(self) -> None:
+        self._timed_calls(1)
+
+    def output(self, span: range) -> Array:
+        return self._buffers.output(0).reshape(-1)[span.start : span.stop].copy()
+
+    def discard(self) -> None:
+        """It returns nothing: the output is the buffers' own."""

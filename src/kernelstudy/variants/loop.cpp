@@ -1,0 +1,16 @@
+// The `native` boundary on a CPU. A call through Python costs more than a small kernel does.
+#include <stdint.h>
+#include <time.h>
+
+static int64_t now_ns() {
+  timespec time;
+  clock_gettime(CLOCK_MONOTONIC_RAW, &time);
+  return time.tv_sec * int64_t{1000000000} + time.tv_nsec;
+}
+
+extern "C" int64_t timed_calls(void (*entry)(void *const *, const int64_t *), void *const *buffers,
+                               const int64_t *dims, int64_t calls) {
+  const int64_t start = now_ns();
+  for (int64_t call = 0; call < calls; ++call) entry(buffers, dims);
+  return now_ns() - start;
+}

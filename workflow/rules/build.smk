@@ -1,0 +1,14 @@
+BUILDS = expand(
+    JOB.receipt("build/{variant}/{slice}"),
+    variant=[variant.name for variant in JOB.study.variants],
+    slice=range(JOB.setup.slices),
+)
+
+
+rule build:
+    input:
+        rules.freeze.output,
+    output:
+        touch(JOB.receipt("build/{variant}/{slice}")),
+    shell:
+        "{STAGE} build {wildcards.variant:q} {wildcards.slice}"

@@ -1,0 +1,6 @@
+rule freeze:
+    output:
+        touch(JOB.receipt("freeze")),
+    localrule: True
+    shell:
+        "{STAGE} freeze"

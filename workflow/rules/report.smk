@@ -1,0 +1,8 @@
+rule report:
+    input:
+        rules.audit.output,
+    output:
+        touch(JOB.receipt("report")),
+    localrule: True
+    shell:
+        "{STAGE} report"

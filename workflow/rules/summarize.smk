@@ -1,0 +1,8 @@
+rule summarize:
+    input:
+        expand(rules.measure.output, shard=SHARDS, round=range(JOB.study.protocol.rounds)),
+    output:
+        touch(JOB.receipt("summarize")),
+    localrule: True
+    shell:
+        "{STAGE} summarize"
