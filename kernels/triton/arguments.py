@@ -37,6 +37,8 @@ def with_dense_rows(x: Tensor) -> Tensor:
 
 def output(out: Tensor | None, shape: tuple[int, ...], leading: Tensor) -> Tensor:
     if out is None:
+        if shape == leading.shape and leading.is_contiguous():
+            return torch.empty_like(leading)  # the quicker call
         return leading.new_empty(shape)
     check_like("out", out, shape, leading)
     if not out.is_contiguous():

@@ -10,6 +10,7 @@ import torch
 import triton
 import triton.language as tl
 from arguments import check_leading, check_like, output, with_dense_rows
+from launches import launch
 
 LOG2_E = tl.constexpr(1.4426950408889634)
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
@@ -141,10 +142,8 @@ def attention(
     out = output(out, (batch, heads, queries, dv), q)
     few = queries <= 16 or batch * heads * queries <= 1024  # too few to fill blocks of 64
     query_block, key_block, stages = _blocks(few, min(keys, 256), max(d, dv), q.itemsize)
-    if out.numel():
-        attention_kernel[(batch * heads * -(-queries // query_block),)](
-            *(q, k, v, out, q.stride()[:3], k.stride()[:3], v.stride()[:3], queries, keys),
-            *(heads, heads // key_heads, d, dv, query_block, key_block),
-            num_stages=stages,
-        )
+    programs = batch * heads * -(-queries // query_block) if dv else 0
+    sizes = (q.stride()[:3], k.stride()[:3], v.stride()[:3], queries, keys)
+    constants = (heads, heads // key_heads, d, dv, query_block, key_block)
+    launch(attention_kernel, programs, (q, k, v, out), sizes + constants, num_stages=stages)
     return out

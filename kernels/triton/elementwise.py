@@ -4,6 +4,7 @@ import torch
 import triton
 import triton.language as tl
 from arguments import check_leading, check_like, check_power_of_two, output, with_dense_rows
+from launches import launch
 
 LOG2_E = tl.constexpr(1.4426950408889634)
 SQRT_2_OVER_PI = tl.constexpr(0.7978845608028654)
@@ -59,7 +60,7 @@ def apply(
         _apply(formula, x_ptr + offsets, y_ptr + offsets, out_ptr + offsets, offsets < width)
 
 
-def launch(
+def launch_pair(
     kernel: triton.JITFunction,
     x: torch.Tensor,
     y: torch.Tensor,
@@ -81,7 +82,6 @@ def launch(
     flat = x.is_contiguous() and y.is_contiguous()
     rows, width = (1, x.numel()) if flat else x.shape
     strides = (0, 0) if flat else (x.stride(0), y.stride(0))
-    if rows and width:
-        grid = (rows * -(-width // block_size),)
-        kernel[grid](x, y, out, width, *strides, flat, block_size, num_warps=num_warps)
+    programs = rows * -(-width // block_size)
+    launch(kernel, programs, (x, y, out), (width, *strides, flat, block_size), num_warps=num_warps)
     return out

@@ -3,7 +3,7 @@
 import torch
 import triton
 import triton.language as tl
-from elementwise import apply, gelu, launch
+from elementwise import apply, gelu, launch_pair
 
 
 @triton.jit
@@ -26,4 +26,4 @@ def gelu_residual(
     BLOCK_SIZE: int | None = None,
     num_warps: int | None = None,
 ) -> torch.Tensor:
-    return launch(gelu_residual_kernel, x, u, out, BLOCK_SIZE, num_warps)
+    return launch_pair(gelu_residual_kernel, x, u, out, BLOCK_SIZE, num_warps)

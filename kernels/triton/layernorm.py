@@ -4,6 +4,7 @@ import torch
 import triton
 import triton.language as tl
 from arguments import check_leading, operand, output, with_dense_rows
+from launches import launch_rows
 from plans import plan_rows
 from rows import (
     EDGE,
@@ -104,8 +105,5 @@ def layernorm(
     x, out = with_dense_rows(x), output(out, x.shape, x)
     stride = x.stride(0)
     plan = plan_rows(reducing(width, x.itemsize, 2), width, stride, contiguous, x, w, b, out)
-    if rows and width:
-        layernorm_kernel[(rows,)](
-            x, w, b, out, stride, plan.constants, num_warps=plan.warps, maxnreg=plan.registers
-        )
+    launch_rows(layernorm_kernel, rows, (x, w, b, out), stride, plan)
     return out

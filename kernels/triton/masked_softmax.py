@@ -4,6 +4,7 @@ import torch
 import triton
 import triton.language as tl
 from arguments import check_leading, output, with_dense_rows
+from launches import launch_rows
 from plans import plan_rows
 from rows import EDGE, LAST_READ, load, locate, store
 from schedules import causal
@@ -52,6 +53,5 @@ def masked_softmax(
     x, out = with_dense_rows(x), output(out, x.shape, x)
     stride = x.stride(0)
     plan = plan_rows(causal(width, x.itemsize), width, stride, contiguous, x, out)
-    if rows and width:
-        masked_softmax_kernel[(rows,)](x, out, stride, plan.constants, num_warps=plan.warps)
+    launch_rows(masked_softmax_kernel, rows, (x, out), stride, plan)
     return out

@@ -4,6 +4,7 @@ import torch
 import triton
 import triton.language as tl
 from arguments import check_leading, operand, output, with_dense_rows
+from launches import launch_rows
 from plans import plan_rows
 from rows import EDGE, LAST_READ, load, load_first, load_packed, load_weights, locate, store, unpack
 from schedules import reducing
@@ -60,8 +61,5 @@ def rmsnorm(
     x, w, out = with_dense_rows(x), operand("w", w, (width,), x), output(out, x.shape, x)
     stride = x.stride(0)
     plan = plan_rows(reducing(width, x.itemsize, 4), width, stride, contiguous, x, w, out)
-    if rows and width:
-        rmsnorm_kernel[(rows,)](
-            x, w, out, stride, plan.constants, num_warps=plan.warps, maxnreg=plan.registers
-        )
+    launch_rows(rmsnorm_kernel, rows, (x, w, out), stride, plan)
     return out

@@ -4,6 +4,7 @@ import torch
 import triton
 import triton.language as tl
 from arguments import check_leading, operand, output, with_dense_rows
+from launches import launch_rows
 from plans import plan_rows
 from rows import EDGE, head_of, load, load_beside, store
 from schedules import tiled
@@ -59,8 +60,5 @@ def rope(
     stride = x.stride(0)
     # Taken as rows of one half, the input is in step with the output if `stride - width` is.
     plan = plan_rows(tiled(half, x.itemsize), half, stride - half, contiguous, x, cos, sin, out)
-    if rows and width:
-        rope_kernel[(rows * plan.tiles,)](
-            x, cos, sin, out, stride, plan.constants, num_warps=plan.warps
-        )
+    launch_rows(rope_kernel, rows * plan.tiles, (x, cos, sin, out), stride, plan)
     return out

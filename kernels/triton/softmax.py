@@ -4,6 +4,7 @@ import torch
 import triton
 import triton.language as tl
 from arguments import check_leading, check_power_of_two, output, with_dense_rows
+from launches import launch_rows
 from plans import plan_rows
 from rows import load_first, locate
 from schedules import VECTOR_BYTES, WARP, Schedule, reducing
@@ -65,14 +66,5 @@ def softmax(
     x, out = with_dense_rows(x), output(out, x.shape, x)
     stride = x.stride(0)
     plan = plan_rows(_schedule(width, x.itemsize, form, tile), width, stride, contiguous, x, out)
-    if rows and width:
-        softmax_kernel[(rows,)](
-            x,
-            out,
-            stride,
-            plan.constants,
-            form != "three_loops",
-            num_warps=plan.warps,
-            maxnreg=plan.registers,
-        )
+    launch_rows(softmax_kernel, rows, (x, out), stride, plan, form != "three_loops")
     return out

@@ -3,7 +3,7 @@
 import torch
 import triton
 import triton.language as tl
-from elementwise import apply, launch, times_sigmoid
+from elementwise import apply, launch_pair, times_sigmoid
 
 
 @triton.jit
@@ -26,4 +26,4 @@ def swiglu(
     BLOCK_SIZE: int | None = None,
     num_warps: int | None = None,
 ) -> torch.Tensor:
-    return launch(swiglu_kernel, x, u, out, BLOCK_SIZE, num_warps)
+    return launch_pair(swiglu_kernel, x, u, out, BLOCK_SIZE, num_warps)

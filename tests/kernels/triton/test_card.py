@@ -101,3 +101,11 @@ def test_a_replayed_graph_computes_from_new_inputs(op):
         tensor.copy_(to_torch(array))
     graph.replay()
     assert oracle.verify(operator, shape, new, to_numpy(out)).ok
+
+
+@pytest.mark.parametrize("op", [*MATRIX_OPS, "attention"])
+def test_a_remembered_launch_serves_only_calls_like_it(op):
+    shape = (1, 4, 2, 16, 32, 16, 16) if op == "attention" else (3, 256)
+    for layout in ("dense", "offset+1", "stride+3", "dense"):
+        for dtype in ("float16", "bfloat16"):
+            check(Trial(op, shape, dtype, layout=layout), "cuda")
