@@ -12,6 +12,7 @@ from kernelstudy.evidence.folder import CODE, SOURCES
 from kernelstudy.evidence.hashing import bytes_hash
 from kernelstudy.evidence.records import Build, Fault
 from kernelstudy.evidence.scrub import scrub
+from kernelstudy.measure.lock import machine_lock
 from kernelstudy.operators.definition import Operator
 from kernelstudy.operators.dtypes import Array
 from kernelstudy.study.model import Case, Variant
@@ -59,7 +60,7 @@ class Task:
     @property
     def gpu_lock(self) -> Path:
         """Held by a build while it keeps the GPU busy, so that another can tune undisturbed."""
-        return self.builds / "gpu.lock"
+        return machine_lock().with_suffix(".gpu")
 
     @property
     def entry_point(self) -> tuple[str, str]:

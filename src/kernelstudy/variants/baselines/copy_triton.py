@@ -12,8 +12,9 @@ from kernelstudy.operators.copying import Piece
 _BLOCK_BYTES = 4096
 
 
+# Triton evaluates a kernel's annotations, and knows only its own types.
 @triton.jit  # type: ignore[untyped-decorator]
-def _copy(inputs: Any, out: Any, RUNS: tl.constexpr, SIZE: tl.constexpr, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]  # noqa: ANN202
+def _copy(inputs, out, RUNS: tl.constexpr, SIZE: tl.constexpr, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
     first = tl.program_id(0).to(tl.int64) * BLOCK
     at = first + tl.arange(0, BLOCK)
     folded = tl.zeros([BLOCK], out.dtype.element_ty)
