@@ -68,13 +68,18 @@ KS_INLINE void write_whole(T *p, Raw raw) {
   }
 }
 
+// Built in one expression: lanes assigned one by one would go through the stack.
+template <class T, int... kLane>
+KS_INLINE auto read_lanes(const T *p, int64_t first, int64_t stride, Mask mask, Indices<kLane...>) {
+  const auto lane = [&](int l) -> decltype(Storage<T>::get(p)) {
+    return __builtin_expect(mask >> l & 1, 1) ? Storage<T>::get(p + (first + l) * stride) : 0;
+  };
+  return typename Storage<T>::Raw{lane(kLane)...};
+}
+
 template <class T>
 KS_INLINE auto read_lanes(const T *p, int64_t first, int64_t stride, Mask mask) {
-  typename Storage<T>::Raw raw{};
-  KS_UNROLL for (int l = 0; l < kPartLanes; ++l) {
-    if (__builtin_expect(mask >> l & 1, 1)) raw[l] = Storage<T>::get(p + (first + l) * stride);
-  }
-  return raw;
+  return read_lanes(p, first, stride, mask, indices<kPartLanes>());
 }
 
 template <class T, class Raw>

@@ -43,8 +43,8 @@ KS_INLINE void multiply(const float (*lanes)[kQueryLanes], int64_t steps, Scalar
                         Done done) {
   Vec sums[kCount][kQueryVecs];
   KS_UNROLL for (int j = 0; j < kCount; ++j) KS_EACH_QUERY_VEC(i) sums[j][i] = 0.0f;
-  int64_t s = 0;
-  KS_ROLLED do {
+  if (steps < 1) __builtin_unreachable();  // or the sums would leave their registers for that case
+  KS_ROLLED for (int64_t s = 0; s < steps; ++s) {
     Vec row[kQueryVecs];
     KS_EACH_QUERY_VEC(i) row[i] = load(lanes[s] + i * kWidth);
     KS_UNROLL for (int j = 0; j < kCount; ++j) {
@@ -52,7 +52,6 @@ KS_INLINE void multiply(const float (*lanes)[kQueryLanes], int64_t steps, Scalar
       KS_EACH_QUERY_VEC(i) sums[j][i] = fma(factor, row[i], sums[j][i]);
     }
   }
-  while (++s < steps);
   KS_UNROLL for (int j = 0; j < kCount; ++j) KS_EACH_QUERY_VEC(i) done(j, i, sums[j][i]);
 }
 

@@ -38,7 +38,7 @@ KS_INLINE void attend_row(const Group &group, int64_t row, float *scores) {
   const int64_t keys = group.keys_seen(row), place = group.place(row);
   const Vec top = score_row(group.q + place * kDepth, group.k, keys, scores);
 
-  Sum total = accumulate<Sum, KS_DIM4 / kWidth>(ceil_div(keys, kWidth), [&](int64_t i, Sum &sum) {
+  Sum total = accumulate<Sum, kAnySteps>(ceil_div(keys, kWidth), [&](int64_t i, Sum &sum) {
     const Vec weight = exp_nonpositive(load(scores + i * kWidth) - top);
     store(scores + i * kWidth, weight);
     sum[0] = sum[0] + weight;
@@ -49,7 +49,7 @@ KS_INLINE void attend_row(const Group &group, int64_t row, float *scores) {
     constexpr int kCount = decltype(span)::kCount, kVecs = ceil_div(kCount, kWidth);
     const auto mask = [](int i) { return first_lanes(lesser(kWidth, kCount - i * kWidth)); };
     using Row = Totals<Add, kVecs>;
-    Row sums = accumulate<Row, KS_DIM4>(keys, [&](int64_t key, Row &sums) {
+    Row sums = accumulate<Row, kAnySteps>(keys, [&](int64_t key, Row &sums) {
       const Vec weight = broadcast(scores + key);
       const Element *v = group.v + key * kValueDepth + first;
       KS_UNROLL for (int i = 0; i < kVecs; ++i) {

@@ -3,6 +3,9 @@
 
 namespace {
 
+// Rows this short so often have a mean beyond their deviation that testing for it does not pay.
+constexpr bool kShort = kColumns <= 8;
+
 KS_INLINE void add_moments(Vec v, Sums &sums) {
   sums[0] = sums[0] + v;
   sums[1] = fma(v, v, sums[1]);
@@ -24,8 +27,8 @@ extern "C" void layernorm(void *const *buffers, const int64_t *dims) {
     // Any other row is measured again, about its mean. A centre of 0 gives the same sums again.
     const Vec rough = mean_of(sums), spread = variance_of(sums);
     const Vec finite_spread = if_less(spread, kInfinity, spread, 0.0f);
-    const Vec centre = if_less(rough * rough, finite_spread, 0.0f, rough);
-    if (any_nonzero(centre)) {
+    const Vec centre = kShort ? rough : if_less(rough * rough, finite_spread, 0.0f, rough);
+    if (kShort || any_nonzero(centre)) {
       sums = tile.template reduce<Sums>(
           [=](auto at, Sums &sums) { add_moments(at(x) - at.of(centre), sums); });
     }

@@ -31,8 +31,16 @@ KS_INLINE Reg max(Reg a, Reg b) { return KS_X86(max_ps, a, b); }
 KS_INLINE Reg min(Reg a, Reg b) { return KS_X86(min_ps, a, b); }
 
 KS_INLINE Reg widen(HalfReg h, Float16) { return KS_X86(cvtph_ps, (X86Halves)h); }
-KS_INLINE Reg widen(HalfReg h, BFloat16) {
-  return (Reg)((BitsReg)KS_X86(cvtepu16_epi32, (X86Halves)h) << 16);
+template <class H>
+KS_INLINE Reg widen(H h, BFloat16) {
+  if constexpr (kRegLanes == 8 && sizeof(H) == 16) {
+    // The load itself copies the halves to both sides, which leaves one shuffle to do.
+    const __m256i upper = _mm256_setr_epi16(-1, 0x0100, -1, 0x0302, -1, 0x0504, -1, 0x0706, -1,
+                                            0x0908, -1, 0x0b0a, -1, 0x0d0c, -1, 0x0f0e);
+    return (Reg)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)h), upper);
+  } else {
+    return (Reg)((BitsReg)KS_X86(cvtepu16_epi32, (X86Halves)h) << 16);
+  }
 }
 
 // A template, as are those below, so that only this register size's branch is compiled.

@@ -76,16 +76,14 @@ struct LaneTile {
   KS_INLINE void write(Matrix<> y, Write write) const {
     with_columns([&](auto at) {
       const int64_t columns = longest();
-      KS_ROLLED for (int64_t column = 0; column < columns; ++column) write(at(column));
-      KS_ROLLED for (int64_t column = columns; column < kColumns; ++column) {
-        at(column).write(y, 0.0f);
-      }
+      repeat<kColumns>(0, columns, [&](int64_t column) { write(at(column)); });
+      repeat<kColumns>(columns, kColumns, [&](int64_t column) { at(column).write(y, 0.0f); });
     });
   }
 
  private:
   KS_INLINE int64_t longest() const {
-    return kCausal ? lesser(first % kColumns + rows, kColumns) : kColumns;
+    return kCausal && kColumns > kWidth ? lesser(first % kColumns + rows, kColumns) : kColumns;
   }
 
   template <class Body>

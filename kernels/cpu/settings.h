@@ -90,7 +90,8 @@ constexpr bool kPrefersRowPerLane = false;
 constexpr int kDefaultWidth = kMachineLanes;
 #else
 constexpr bool kPrefersRowPerLane = kColumns < 4;
-constexpr int kDefaultWidth = power_of_two(kColumns, 4, kMachineLanes);
+constexpr int kDefaultWidth =
+    kPrefersRowPerLane ? kMachineLanes : power_of_two(kColumns, 4, kMachineLanes);
 #endif
 #endif
 
@@ -131,6 +132,6 @@ constexpr int kThreads = 1;
 static_assert(kThreads >= 1, "threads must be at least 1");
 
 // Only a ragged row needs masks, so only there can a compiler lose track of the lanes' one index.
-constexpr bool kLaneByLane = !kContiguous && (kColumns % kWidth || kOutputColumns % kWidth);
+constexpr bool kLaneByLane = !kContiguous && (kColumns % kWidth + kOutputColumns % kWidth > 0);
 
 }  // namespace

@@ -12,6 +12,8 @@ namespace {
 // Short rows go in tiles that fit the first cache, and share one vector for their statistics.
 constexpr int kSharedTileRows = power_of_two(2048 / kColumns, 1, kPartLanes);
 
+constexpr int64_t kKeptColumns = round_up(kColumns, kWidth);
+
 // One vector of a row. An edge counts only its lanes from `from` up to `to`.
 template <bool kEdge = false>
 struct SharedAt {
@@ -32,16 +34,16 @@ struct SharedAt {
   }
 
   // This row's value of a statistic of the tile.
-  KS_INLINE Vec of(const Vec &per_row) const {
+  KS_INLINE Vec of(Vec per_row) const {
     if constexpr (kSharedTileRows == 1) return per_row;
-    return per_row.part[0][slot];
+    return spread(per_row, slot);
   }
   // Zero in the columns past the row's length.
   KS_INLINE Vec visible(Vec v) const { return kEdge ? if_less(lane_numbers(), to, v, 0.0f) : v; }
 
   // One float for each element, private to the tile.
-  KS_INLINE void keep(Vec v) const { store(scratch + column, v); }
-  KS_INLINE Vec kept() const { return load(scratch + column); }
+  KS_INLINE void keep(Vec v) const { store(scratch + slot * kKeptColumns + column, v); }
+  KS_INLINE Vec kept() const { return load(scratch + slot * kKeptColumns + column); }
 
   // Asks for this place in a later tile, or in this one, while the core is busy with arithmetic.
   KS_INLINE void prefetch(Matrix<> m, int tiles_ahead) const {
@@ -72,13 +74,13 @@ KS_INLINE void cover(const Element *row, int64_t begin, int64_t end, Visit visit
 template <bool kCausal>
 struct SharedTile {
   static constexpr int kRows = kSharedTileRows;
-  static constexpr int64_t kKeptColumns = round_up(kColumns, 16);
+
   static constexpr int64_t kScratchFloats = kRows * kKeptColumns;
   static constexpr int64_t kWhole = kColumns / kWidth;
   static constexpr int64_t kLastColumn = greater<int64_t>(kColumns - kWidth, 0);
   static constexpr Mask kMask = first_lanes(lesser<int64_t>(kColumns, kWidth));
   // On a shorter row, aligning the stores costs more in extra edges than it saves.
-  static constexpr bool kAligns = kWhole >= 24;
+  static constexpr bool kAligns = kColumns >= 192;
   static constexpr bool kOverlaps = !kCausal;  // whether it has write_and_reduce
 
   int64_t first;
@@ -93,8 +95,7 @@ struct SharedTile {
 
   template <class Write>
   KS_INLINE void write(Matrix<> y, Write write) const {
-    const int slots = kRows == 1 ? 1 : rows;
-    KS_ROLLED for (int slot = 0; slot < slots; ++slot) write_row(slot, y, write);
+    each_slot([&](int slot) { write_row(slot, y, write); });
   }
 
   // Writes this tile while it reduces the next, so that memory is read and written at once.
@@ -124,22 +125,31 @@ struct SharedTile {
   }
 
   KS_INLINE SharedAt<> at(int slot, int64_t column) const {
-    return {first + slot, column, slot, scratch + slot * kKeptColumns, kMask};
+    return {first + slot, column, slot, scratch, kMask};
   }
   // The vector that ends a row of `length`.
   KS_INLINE SharedAt<true> edge(int slot, int64_t length) const {
     const int64_t seen = (uint64_t)(length - 1) / kWidth * kWidth;
     const int64_t column = lesser(seen, kLastColumn);
-    return {
-        first + slot,        column, slot, scratch + slot * kKeptColumns, kMask, int(seen - column),
-        int(length - column)};
+    return {first + slot, column, slot, scratch, kMask, int(seen - column), int(length - column)};
+  }
+
+  // Rows of a vector or two are unrolled, which keeps their totals in registers.
+  template <class Visit>
+  KS_INLINE void each_slot(Visit visit) const {
+    if constexpr (kRows == 1 || kColumns <= 2 * kWidth) {
+      KS_UNROLL for (int slot = 0; slot < kRows; ++slot) {
+        if (slot == 0 || __builtin_expect(slot < rows, 1)) visit(slot);
+      }
+    } else {
+      KS_ROLLED for (int slot = 0; slot < rows; ++slot) visit(slot);
+    }
   }
 
   template <class T, class Row>
   KS_INLINE T fold_rows(Row row) const {
     T totals[kRows], folded;
-    const int slots = kRows == 1 ? 1 : rows;
-    KS_ROLLED for (int slot = 0; slot < slots; ++slot) totals[slot] = row(slot);
+    each_slot([&](int slot) { totals[slot] = row(slot); });
     KS_UNROLL for (int i = 0; i < T::kSize; ++i) {
       folded[i] = fold<typename T::Op, kRows>([&](int slot) { return totals[slot][i]; });
     }
@@ -175,7 +185,8 @@ struct SharedTile {
     const int64_t columns = length(slot);
     const auto span = [&](int64_t begin, int64_t end, auto visit) {
       if (kAligns && end - begin >= kWidth) return cover(row_of(y, slot), begin, end, visit);
-      KS_ROLLED for (int64_t c = begin; c + kWidth < end; c += kWidth) visit(c);
+      repeat<kWhole>(0, (uint64_t)(end - begin - 1) / kWidth,
+                     [&](int64_t i) { visit(begin + i * kWidth); });
       visit(greater<int64_t>(end - kWidth, 0));
     };
     if constexpr (kCausal) {

@@ -26,9 +26,14 @@ constexpr int64_t thread_floats(int64_t floats) { return round_up(floats, 32); }
 constexpr int64_t scratch_bytes(int64_t floats) { return 4 * kThreads * thread_floats(floats); }
 
 // One copy of the kernel serves the serial and the threaded path.
+#if KS_THREADS > 1
+#define KS_TASK __attribute__((noinline, flatten))
+#else
+#define KS_TASK inline __attribute__((flatten))
+#endif
+
 template <class Task>
-__attribute__((noinline, flatten)) void run_task(const Task &shared, int64_t first, int64_t end,
-                                                 int thread) {
+KS_TASK void run_task(const Task &shared, int64_t first, int64_t end, int thread) {
   const Task task = shared;  // a private copy, which no store can be thought to change
   task(first, end, thread);
 }
@@ -47,6 +52,7 @@ KS_INLINE void for_tasks(int64_t rows, int64_t grain, const Task &task) {
     return;
   }
 #endif
+  if (!kGrain) return run_task(task, 0, rows, 0);
   for (int64_t first = 0; first < rows; first += grain) {
     run_task(task, first, lesser(first + grain, rows), 0);
   }

@@ -80,6 +80,18 @@ constexpr auto indices() {
 #define KS_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, IntReg{__VA_ARGS__})
 #endif
 
+// One of the first register's lanes, in every lane.
+KS_INLINE Vec spread(Vec v, int lane) {
+#ifdef __clang__
+  return v.part[0][lane];
+#else
+  // A subscript would send all that holds `v` to the stack.
+  const Reg all = __builtin_shuffle(v.part[0], IntReg{} + lane);
+  KS_EACH_PART(p) v.part[p] = all;
+  return v;
+#endif
+}
+
 // Combines lanes kStep apart: those of `a` into the lanes whose bit kStep is clear, and those of
 // `b` into the rest.
 template <class Op, int kStep, int... kLane>

@@ -1,0 +1,168 @@
+"""Build the CPU kernels with each compiler and instruction set, and run them between guards."""
+
+import functools
+import os
+import platform
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+HERE = Path(__file__).parent
+KERNELS = HERE.parents[2] / "kernels" / "cpu"
+X86 = platform.machine() == "x86_64"
+DTYPES = ("float32", "float16", "bfloat16")
+SANITIZED = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+# GCC 12 warns of the registers that its own AVX-512 intrinsics leave undefined.
+_WARNINGS = ("-Wall", "-Wextra", "-Werror", "-Wno-uninitialized")
+_COMMON = ("-std=c++17", "-fPIC", "-ffp-contract=off", *_WARNINGS)
+# A leak check needs ptrace, which containers often refuse; the kernels allocate nothing.
+_ENVIRONMENT = {"ASAN_OPTIONS": "detect_leaks=0", "OMP_WAIT_POLICY": "passive"}
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    name: str
+    compiler: str
+    flags: tuple[str, ...]
+    needs: str = ""  # the macro that -march=native defines on a host that can run this
+    emulator: tuple[str, ...] = ()
+
+    def __str__(self):
+        return self.name
+
+
+_AVX2, _AVX512 = "-march=haswell", "-march=skylake-avx512"
+HOST = Toolchain("host", "c++", ("-O3", "-march=native"))
+GCC_AVX2 = Toolchain("gcc-avx2-asan", "g++", (_AVX2, *SANITIZED), "__AVX2__")
+CLANG_AVX2 = Toolchain("clang-avx2-asan", "clang++", (_AVX2, *SANITIZED), "__AVX2__")
+GCC_AVX512 = Toolchain("gcc-avx512-asan", "g++", (_AVX512, *SANITIZED), "__AVX512BW__")
+CLANG_AVX512 = Toolchain("clang-avx512", "clang++", (_AVX512, "-O3"), "__AVX512BW__")
+PLAIN = Toolchain("gcc-sse2", "g++", ("-march=x86-64", "-O2"), "__SSE2__")
+NEON = Toolchain(
+    "gcc-neon",
+    "aarch64-linux-gnu-g++",
+    ("-O2", "-fsanitize=undefined", "-fno-sanitize-recover=all"),
+    emulator=("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"),
+)
+OTHERS = (GCC_AVX2, CLANG_AVX2, GCC_AVX512, CLANG_AVX512, NEON, PLAIN)
+
+
+def _call(command, stdin=b""):
+    environment = os.environ | _ENVIRONMENT
+    return subprocess.run(command, input=stdin, capture_output=True, env=environment, check=False)
+
+
+def succeed(command, stdin=b""):
+    done = _call(command, stdin)
+    assert done.returncode == 0, f"{' '.join(map(str, command))}\n{done.stderr.decode()[:4000]}"
+    return done.stdout
+
+
+@functools.cache
+def _folder():
+    return tempfile.TemporaryDirectory(prefix="cpu-kernels-")
+
+
+def _new_path(name):
+    return Path(tempfile.mkdtemp(dir=_folder().name)) / name
+
+
+@functools.cache
+def _macros(compiler, *flags):
+    return _call([compiler, *flags, "-dM", "-E", "-xc++", "-"]).stdout.decode()
+
+
+@functools.cache
+def _links(compiler, *flags):
+    command = [compiler, *flags, "-xc++", "-", "-o", _new_path("empty")]
+    return _call(command, b"int main() {}").returncode == 0
+
+
+def require_compiler(toolchain):
+    if not shutil.which(toolchain.compiler):
+        pytest.skip(f"{toolchain.compiler} is not installed")
+
+
+def require(toolchain):
+    require_compiler(toolchain)
+    if toolchain.emulator and not shutil.which(toolchain.emulator[0]):
+        pytest.skip(f"{toolchain.emulator[0]} is not installed")
+    if toolchain.needs not in _macros(toolchain.compiler, "-march=native"):
+        pytest.skip(f"this processor lacks {toolchain.needs.strip('_')}")
+    if not _links(toolchain.compiler, *toolchain.flags):
+        pytest.skip(f"{toolchain.compiler} cannot link with {' '.join(toolchain.flags)}")
+
+
+def has_openmp(toolchain):
+    return _links(toolchain.compiler, "-fopenmp")
+
+
+@functools.cache
+def _compiler(toolchain):
+    """The command, with immintrin.h precompiled: parsing it is most of a kernel's build."""
+    openmp = ["-fopenmp"] if toolchain is HOST and has_openmp(toolchain) else []
+    command = (toolchain.compiler, *_COMMON, *toolchain.flags, *openmp)
+    if "__AVX2__" not in _macros(*command):
+        return command
+    header = _new_path("intrinsics.h")
+    header.write_text("#include <immintrin.h>\n")
+    succeed([*command, "-xc++-header", header, "-o", f"{header}.gch"])
+    return (*command, "-include", header)
+
+
+def compile_command(toolchain, source, shape, dtype, threads=1, **params):
+    macros = {f"KS_{name.upper()}": index for index, name in enumerate(DTYPES)}
+    macros |= {"KS_DTYPE": DTYPES.index(dtype), "KS_THREADS": threads}
+    macros |= {f"KS_DIM{index}": size for index, size in enumerate(shape)}
+    macros |= {name.upper(): value for name, value in params.items()}
+    defines = [f"-D{name}={value}" for name, value in macros.items()]
+    return [*_compiler(toolchain), f"-I{KERNELS}", *defines, source]
+
+
+def build(command, *flags):
+    path = _new_path("built")
+    succeed([*command, *flags, "-o", path])
+    return path
+
+
+@functools.cache
+def _runner(toolchain):
+    command = [toolchain.compiler, *_COMMON, *toolchain.flags, HERE / "run_kernel.cpp"]
+    return build(command, "-ldl")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    toolchain: Toolchain
+    op: object
+    library: Path
+
+    def run(self, problems):
+        """The output of each (shape, inputs). The shapes may differ in all but their widths."""
+        stream, outputs = [], []
+        for shape, inputs in problems:
+            output = np.empty(self.op.output_shape(shape), inputs[0].dtype)
+            sizes = [*(array.nbytes for array in inputs), 0, 0][:3]
+            dims = [*shape, *[0] * (7 - len(shape))]
+            head = [output.itemsize, *dims, len(inputs), *sizes, output.nbytes]
+            stream += [np.array(head, np.int64), *inputs]
+            outputs.append(output)
+        command = [*self.toolchain.emulator, _runner(self.toolchain), self.library, self.op.name]
+        written = succeed(command, b"".join(array.tobytes() for array in stream))
+        parts = np.split(
+            np.frombuffer(written, outputs[0].dtype), np.cumsum([o.size for o in outputs])[:-1]
+        )
+        return [part.reshape(output.shape) for part, output in zip(parts, outputs, strict=True)]
+
+
+@functools.cache
+def kernel(toolchain, op, shape, dtype, threads=1, **params):
+    require(toolchain)
+    source = KERNELS / f"{op.name}.cpp"
+    command = compile_command(toolchain, source, shape, dtype, threads, **params)
+    return Kernel(toolchain, op, build(command, "-shared"))

@@ -1,0 +1,55 @@
+"""What the params do to a build."""
+
+import subprocess
+
+import pytest
+
+from kernels.cpu import cpu_toolchains as tools
+
+
+def command(name, shape, dtype="float32", toolchain=tools.HOST, **params):
+    tools.require_compiler(toolchain)
+    return tools.compile_command(toolchain, tools.KERNELS / f"{name}.cpp", shape, dtype, **params)
+
+
+def assembly(name, shape, **params):
+    return tools.succeed([*command(name, shape, **params), "-S", "-o", "-"])
+
+
+@pytest.mark.parametrize("name", ("rmsnorm", "softmax"))
+def test_the_switch_changes_the_code_only_on_a_ragged_width(name):
+    assert assembly(name, (129, 768), contiguous=0) == assembly(name, (129, 768), contiguous=1)
+    assert assembly(name, (129, 769), contiguous=0) != assembly(name, (129, 769), contiguous=1)
+
+
+@pytest.mark.parametrize(
+    ("param", "value", "message"),
+    [
+        ("width", 3, "width must be 2, 4, 8 or 16"),
+        ("width", "wide", "width must be 2, 4, 8 or 16"),
+        ("mapping", "shared", "mapping must be shared_row or row_per_lane"),
+        ("contiguous", 2, "contiguous must be true or false"),
+        ("grain", 0, "grain must be a whole number of rows"),
+        ("grain", -4, "grain must be a whole number of rows"),
+    ],
+)
+def test_a_bad_value_is_one_compile_error_that_names_the_choices(param, value, message):
+    checking = [*command("rmsnorm", (17, 65), **{param: value}), "-fsyntax-only"]
+    done = subprocess.run(checking, capture_output=True, text=True, check=False)
+    (error,) = (line for line in done.stderr.splitlines() if "error:" in line)
+    assert message in error
+
+
+@pytest.mark.skipif(not tools.X86, reason="the compilers here do not target x86")
+@pytest.mark.parametrize(
+    ("toolchain", "dtype", "params"),
+    [
+        (tools.GCC_AVX512, "float16", {"width": 16}),
+        (tools.GCC_AVX512, "float32", {"width": 8, "contiguous": 0}),
+        (tools.CLANG_AVX512, "bfloat16", {"width": 16}),
+        (tools.CLANG_AVX512, "float32", {"width": 16, "contiguous": 0}),
+    ],
+    ids=str,
+)
+def test_avx512_builds_even_where_it_cannot_run(toolchain, dtype, params):
+    tools.build(command("rope", (17, 14), dtype, toolchain, **params), "-c")
