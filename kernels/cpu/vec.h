@@ -15,6 +15,12 @@ struct Vec {
   Reg part[kParts];
 
   Vec() = default;
+  // GCC copies a plain struct in pieces smaller than a register, and the next load then stalls.
+  KS_INLINE Vec(const Vec &other) { *this = other; }
+  KS_INLINE Vec &operator=(const Vec &other) {
+    KS_EACH_PART(p) part[p] = other.part[p];
+    return *this;
+  }
   // x - 0 is x for every x, so this is a plain broadcast.
   KS_INLINE Vec(float x) { KS_EACH_PART(p) part[p] = x - Reg{}; }
 };
