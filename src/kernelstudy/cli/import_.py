@@ -1,0 +1,51 @@
+"""Make a run and a report from samples that were timed elsewhere."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "file", type=Path, metavar="CSV", help="with the columns case, round, variant and time_us"
+    )
+    parser.add_argument(
+        "--compare",
+        required=True,
+        action="extend",
+        nargs="+",
+        metavar="A/B",
+        help="A's time over B's; give one or more",
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path(), metavar="DIR", help="where provenance/ and reports/ go"
+    )
+    parser.add_argument("--name", help="the study's name (default: the file's)")
+    parser.add_argument(
+        "--margin", type=float, default=0.02, help="the least change that counts (default: 0.02)"
+    )
+    parser.add_argument(
+        "--decimal",
+        choices=[".", ","],
+        metavar="MARK",
+        help="'.' or ',', where the file leaves it open",
+    )
+
+
+def execute(arguments: Namespace) -> None:
+    from kernelstudy.audit.auditing import audit_run
+    from kernelstudy.evidence.files import write_json
+    from kernelstudy.evidence.folder import AUDIT
+    from kernelstudy.importing.importer import import_run
+    from kernelstudy.report.render import write_report
+    from kernelstudy.report.terminal import print_results
+
+    out = arguments.out
+    folder = import_run(
+        arguments.file, arguments.compare, out, arguments.name, arguments.margin, arguments.decimal
+    )
+    audited = audit_run(folder)
+    write_json(folder / AUDIT, audited.audit)
+    report = out / "reports" / folder.parent.name / folder.name
+    write_report(audited, report)
+    print_results(audited.run, audited.summary)
+    print(f"Run:    {folder}\nReport: {report / 'index.html'}")

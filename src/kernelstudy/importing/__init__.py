@@ -1,0 +1,1 @@
+"""Runs made from samples that were timed elsewhere."""

@@ -1,0 +1,40 @@
+"""What follows from imported samples: the run's plan and its statistics."""
+
+from kernelstudy.errors import InputError
+from kernelstudy.evidence.provenance import Identity
+from kernelstudy.evidence.records import FORMAT, Machine
+from kernelstudy.importing.pairing import observed_cases, require_pairs
+from kernelstudy.importing.samples import Samples
+from kernelstudy.stats.summary import Summary, summarize_case
+from kernelstudy.study.cases import MAX_CASES
+from kernelstudy.study.model import Case, Protocol, Study, Variant
+
+MAX_CSV_BYTES = 256 << 20
+
+
+def identity_of(
+    samples: Samples,
+    samples_hash: str,
+    name: str,
+    compare: tuple[tuple[str, str], ...],
+    margin: float,
+) -> Identity:
+    """Whatever the file cannot tell, such as the machine, is blank."""
+    if len(samples.cases) > MAX_CASES:
+        raise InputError(f"{samples.sheet.label}: a run has at most {MAX_CASES} cases. Split it.")
+    extent = require_pairs(samples, compare)
+    plan = Study(
+        name=name,
+        question="",
+        device="",
+        cases=tuple(Case(case, "", (), "", "", 0) for case in samples.cases),
+        variants=tuple(Variant(variant, "imported", {}) for variant in samples.variants),
+        compare=compare,
+        protocol=Protocol(extent.rounds, extent.blocks, extent.samples, margin=margin),
+    )
+    return Identity(plan, {}, "", {}, Machine("", "", "", 0, 0, ()), {}, mark=samples_hash)
+
+
+def summary_of(samples: Samples, plan: Study, run: str) -> Summary:
+    cases = zip(samples.cases, observed_cases(samples, plan.compare), strict=True)
+    return Summary(FORMAT, run, tuple(summarize_case(plan, *case) for case in cases))

@@ -1,0 +1,112 @@
+"""Samples as columns: read from a sheet, and written as a run's samples.csv."""
+
+import csv
+import io
+import re
+import unicodedata
+from array import array
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelstudy.evidence.run import SAMPLES_HEADER
+from kernelstudy.importing.sheet import OPTIONAL, Sheet
+from kernelstudy.importing.times import read_times_us
+from kernelstudy.operators.dtypes import Array
+
+MAX_ROWS, _NAME_CHARACTERS, _ABSENT, _CHUNK = 5_000_000, 200, -1, 1 << 16
+_COUNT = re.compile(r"([0-9]{1,18})(?:[.,]0{1,2})?")
+
+
+@dataclass(frozen=True)
+class Samples:
+    sheet: Sheet
+    cases: list[str]
+    variants: list[str]
+    # One entry for each sample. `case` and `variant` index the lists above.
+    line: Array
+    case: Array
+    variant: Array
+    round: Array
+    block: Array
+    position: Array
+    sample: Array
+    calls: Array
+    time_us: Array
+
+
+class _Names:
+    """Numbers names in the order met. Letter case does not tell two apart."""
+
+    def __init__(self, spellings: Iterable[str] = ()) -> None:
+        self.names: list[str] = []
+        self._spellings = {name.casefold(): name for name in spellings}
+        self._numbers: dict[str, int] = {}
+
+    def __call__(self, cell: str) -> int:
+        name = " ".join(unicodedata.normalize("NFC", cell).split())
+        if not (0 < len(name) <= _NAME_CHARACTERS and name.isprintable()):
+            raise ValueError(f"Give it a name of 1 to {_NAME_CHARACTERS} printable characters.")
+        key = name.casefold()
+        if self._numbers.setdefault(key, len(self.names)) == len(self.names):
+            self.names.append(self._spellings.get(key, name))
+        return self._numbers[key]
+
+
+def _count(cell: str) -> int:
+    if not (match := _COUNT.fullmatch(cell.strip())):
+        raise ValueError("Give it a whole number, from 0 up.")
+    return int(match[1])
+
+
+def _count_if_any(cell: str) -> int:
+    return _count(cell) if cell.strip() else _ABSENT
+
+
+def read_samples(sheet: Sheet, spellings: Iterable[str] = (), mark: str | None = None) -> Samples:
+    """A variant named in `spellings` is spelt as it is there."""
+    cases, variants = _Names(), _Names(spellings)
+    readers = {"case": cases, "variant": variants, "round": _count}
+    readers |= {name: _count_if_any for name in OPTIONAL if name in sheet.header}
+    columns = {name: array("q") for name in readers}
+    plans = [(sheet.header.index(n), readers[n], dict[str, int](), columns[n]) for n in readers]
+    lines, times, time = array("q"), [], sheet.header.index(sheet.time_column)
+    for line, row in sheet.rows():
+        for index, read, known, column in plans:
+            if (value := known.get(cell := row[index])) is None:
+                try:
+                    value = known[cell] = read(cell)  # type: ignore[operator]
+                except ValueError as remedy:
+                    problem = f"{sheet.header[index]} is {cell[:40]!r}. {remedy}"
+                    raise sheet.error(line, problem) from None
+            column.append(value)
+        lines.append(line)
+        times.append(row[time].strip())
+        if len(lines) > MAX_ROWS:
+            raise sheet.error(line, f"a file has at most {MAX_ROWS:,} samples. Split it by case.")
+    if not lines:
+        raise sheet.error(sheet.header_line, "there is no sample under the header. Add some.")
+    found = dict.fromkeys(OPTIONAL, np.full(len(lines), _ABSENT))
+    found |= {name: np.asarray(column) for name, column in columns.items()}
+    # A round with no blocks is one block, and a visit with no samples is one sample.
+    found |= {name: np.maximum(found[name], 0) for name in ("block", "sample")}
+    time_us = np.array(read_times_us(sheet, times, lines, mark))
+    return Samples(sheet, cases.names, variants.names, np.asarray(lines), time_us=time_us, **found)
+
+
+def samples_csv(samples: Samples) -> bytes:
+    """In the file's own order. A position or a count of calls that it did not give is blank."""
+    data, names = io.BytesIO(), SAMPLES_HEADER.split(",")
+    text = io.TextIOWrapper(data, "utf-8", newline="")
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(names)
+    for start in range(0, len(samples.line), _CHUNK):
+        chunk = {name: getattr(samples, name)[start : start + _CHUNK].tolist() for name in names}
+        chunk["case"] = [samples.cases[number] for number in chunk["case"]]
+        chunk["variant"] = [samples.variants[number] for number in chunk["variant"]]
+        for name in ("position", "calls"):
+            chunk[name] = ["" if value == _ABSENT else value for value in chunk[name]]
+        writer.writerows(zip(*chunk.values(), strict=True))
+    text.flush()
+    return data.getvalue()

@@ -1,0 +1,63 @@
+"""Read a column of times. The whole column decides whether 1,234 is a thousand or about one."""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+
+from kernelstudy.importing.sheet import TIME_EXPONENTS, Sheet
+
+# Far beyond any real time, and near enough for every ratio to be finite.
+_LEAST_US, _MOST_US = 1e-30, 1e30
+_SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+_EITHER = re.compile(r"\+?[1-9][0-9]{0,2}[.,][0-9]{3}")
+
+
+def read_times_us(
+    sheet: Sheet, cells: Sequence[str], lines: Sequence[int], mark: str | None
+) -> list[float]:
+    """`mark` is the decimal mark, if the user gave it."""
+    mark = mark or _decimal_mark(sheet, cells, lines)
+    groups = _SPACES + ("." if mark == "," else ",")
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{groups}][0-9]{{3}})+)"
+    number = re.compile(rf"\+?(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?\d{{1,3}})?")
+    plain = str.maketrans(mark, ".", groups)
+    exponent, times = TIME_EXPONENTS[sheet.time_column], []
+    for cell, line in zip(cells, lines, strict=True):
+        time_us = 0.0
+        if number.fullmatch(cell):
+            text = cell.translate(plain)
+            # Shifted as a decimal, so that every unit gives the same float.
+            time_us = float(Decimal(text).scaleb(exponent) if exponent else text)
+        if not _LEAST_US <= time_us <= _MOST_US:
+            raise sheet.error(
+                line,
+                f"{sheet.time_column} is {cell[:40]!r}, and a time must be a positive, finite "
+                f"number (the decimal mark is {mark!r} here). Mend it, or remove its whole block.",
+            )
+        times.append(time_us)
+    return times
+
+
+def _decimal_mark(sheet: Sheet, cells: Sequence[str], lines: Sequence[int]) -> str:
+    doubtful, whole = None, False
+    for index, cell in enumerate(cells):
+        last = max(cell.rfind("."), cell.rfind(","))
+        if last < 0:
+            whole = True
+        elif _EITHER.fullmatch(cell):
+            doubtful = index if doubtful is None else doubtful
+        elif cell.count(cell[last]) == 1:
+            return cell[last]
+        else:
+            return "," if cell[last] == "." else "."
+    usual = "," if sheet.delimiter == ";" else "."
+    if doubtful is None:
+        return usual
+    other = "." if usual == "," else ","
+    if not any(other in cell for cell in cells) and (sheet.delimiter == "," or not whole):
+        return usual
+    raise sheet.error(
+        lines[doubtful],
+        f"{cells[doubtful]!r} may hold a decimal mark or a thousands mark. "
+        "Say which mark is the decimal one: --decimal . or --decimal ,",
+    )
