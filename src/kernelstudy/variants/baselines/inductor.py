@@ -1,22 +1,19 @@
 """`baseline: inductor`: torch.compile, for one static shape, with proof that it compiled."""
 
-import os
 import types
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from kernelstudy.evidence.records import Build, Fault
-from kernelstudy.measure.lock import holding
-from kernelstudy.variants.baselines import inductor_entry
+from kernelstudy.variants.baselines import inductor_entry, inductor_triton
 from kernelstudy.variants.definition import Bind, Kind, Misbehaviour, Task
 from kernelstudy.variants.functions import Function
 from kernelstudy.variants.libraries import store_binary, stored_binary
 from kernelstudy.variants.modules import load_module
-from kernelstudy.variants.ptx import example_inputs, with_ptx
+from kernelstudy.variants.ptx import example_inputs
 
 # Its CUDA graphs would copy every input, and `native` captures a graph of its own.
 _MODES = {"default": None, "max-autotune": "max-autotune-no-cudagraphs"}
@@ -61,54 +58,19 @@ def compile_operator(task: Task, inputs: Sequence[Any]) -> Compiled:
 
 def build(task: Task) -> Build:
     inputs = example_inputs(task)
-    with _tuning_alone(task):
+    with inductor_triton.tuning_alone(task) if task.on_cuda else nullcontext():
         wrapper = compile_operator(task, inputs).wrapper
-    source = store_binary(task, wrapper.encode(), ".py")
-    made = Build(code=(task.keep_code(wrapper, ".py.gz"),))
-    module = load_module(stored_binary(task, source, ".py"))
-    if task.device == "cpu":
-        return inductor_entry.build(task, made, module, wrapper, inputs)
-    _direct(module)(*inputs)
-    return with_ptx(task, Build(source, code=made.code), _chosen_ptx(module))
+        module = load_module(
+            stored_binary(task, store_binary(task, wrapper.encode(), ".py"), ".py")
+        )
+        build_native = inductor_triton.build if task.on_cuda else inductor_entry.build
+        return build_native(task, module, wrapper, inputs)
 
 
 def load(task: Task, made: Build) -> Bind:
     if task.case.boundary == "e2e":
         return Function(compile_operator(task, example_inputs(task)).function, "torch")
-    if task.device == "cpu":
-        return inductor_entry.load(task, made)
-    return Function(_direct(load_module(stored_binary(task, made.binary, ".py"))), "torch")
-
-
-def _direct(module: Any) -> Callable[..., Any]:
-    return lambda *inputs: module.call([inputs[index] for index in module.INPUT_ORDER])
-
-
-@contextmanager
-def _tuning_alone(task: Task) -> Iterator[None]:
-    """Builds run side by side, but a configuration timed on a shared GPU is chosen at random."""
-    if task.device != "cuda":
-        yield
-        return
-    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
-
-    bench = CachingAutotuner.bench
-
-    def alone(*arguments: Any, **options: Any) -> Any:
-        with holding(task.gpu_lock):
-            return bench(*arguments, **options)
-
-    with mock.patch.object(CachingAutotuner, "bench", alone):
-        yield
-
-
-def _chosen_ptx(module: Any) -> list[str]:
-    from torch._inductor.runtime.cache_dir_utils import triton_cache_dir
-
-    cache = Path(os.environ.get("TRITON_CACHE_DIR") or triton_cache_dir(0))
-    kernels = [kernel for name, kernel in vars(module).items() if name.startswith("triton_")]
-    launchers = [x for kernel in kernels for x in getattr(kernel, "launchers", ())]
-    return [file.read_text() for x in launchers for file in (cache / x.cache_hash).glob("*.ptx")]
+    return (inductor_triton.load if task.on_cuda else inductor_entry.load)(task, made)
 
 
 KIND = Kind(

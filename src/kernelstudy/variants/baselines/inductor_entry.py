@@ -30,10 +30,10 @@ extern "C" void entry(void *const *buffers, const int64_t *) {{
 """
 
 
-def build(task: Task, made: Build, module: Any, wrapper: str, inputs: Sequence[Any]) -> Build:
+def build(task: Task, module: Any, wrapper: str, inputs: Sequence[Any]) -> Build:
     kernels = {name: k for name, k in vars(module).items() if name.startswith("cpp_fused")}
     files = [Path(kernel.__self__.__file__) for kernel in kernels.values()]
-    made = with_disassembly(task, made, files, "kernel")
+    made = with_disassembly(task, Build(code=(task.keep_code(wrapper, ".py.gz"),)), files, "kernel")
     if task.case.boundary == "e2e":
         return made
     if outside := _OUTSIDE_CALL.search(wrapper):
