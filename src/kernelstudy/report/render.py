@@ -1,34 +1,140 @@
-"""Write a run's report."""
+"""Write a run's report, and check one that was written."""
 
-import csv
-import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
-from kernelstudy.audit.auditing import Audited
-from kernelstudy.evidence.files import write_bytes
-from kernelstudy.study.model import shape_text
+from kernelstudy.audit.auditing import Audit, Audited
+from kernelstudy.errors import EvidenceError, InputError
+from kernelstudy.evidence.files import read_bytes, read_json, write_bytes, write_json
+from kernelstudy.evidence.folder import PROVENANCE
+from kernelstudy.evidence.hashing import bytes_hash
+from kernelstudy.evidence.provenance import repeat_name
+from kernelstudy.evidence.records import FORMAT
+from kernelstudy.report import origins
+from kernelstudy.report.against import against
+from kernelstudy.report.charts import charts
+from kernelstudy.report.differences import variants_section
+from kernelstudy.report.document import Document, Plots, Section, one_line
+from kernelstudy.report.exact import exact_tables
+from kernelstudy.report.headline import answer
+from kernelstudy.report.latex import document_latex
+from kernelstudy.report.markdown import document_markdown
+from kernelstudy.report.page import document_html
+from kernelstudy.report.results import Results
+from kernelstudy.report.spreadsheet import summary_csv
+from kernelstudy.report.wording import clipped
 
-COLUMNS = (
-    "case,op,shape,dtype,boundary,threads,numerator,denominator,numerator_us,denominator_us,"
-    "ratio,ci_low,ci_high,round_min,round_max,wins,rounds,control_ratio,verdict,note"
-)
+MANIFEST, PLOTS = "report.json", "plots"
+_MAX_FILE_BYTES = 256 << 20
+_MAX_REPEATS = 1000
 
 
-def write_report(audited: Audited, folder: Path) -> None:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(COLUMNS.split(","))
-    for case, summary in zip(audited.run.plan.cases, audited.summary.cases, strict=True):
-        for row in summary.comparisons:
-            sides = row.numerator, row.denominator
-            writer.writerow(
-                [
-                    *(case.id, case.op, shape_text(case.shape), case.dtype, case.boundary),
-                    *(case.threads, *sides, *map(summary.times_us.get, sides)),
-                    *(row.ratio, row.ci_low, row.ci_high, row.round_min, row.round_max, row.wins),
-                    *(len(row.round_ratios), summary.control_ratio, row.verdict, row.note),
-                ]
-            )
+@dataclass(frozen=True)
+class Manifest:
+    """report.json: all in a report that another copy of the run could not make again.
+
+    A clone audits less deeply and lacks the repeats, and matplotlib's bytes vary with its version.
+    """
+
+    format: int
+    audit: Audit
+    repeats: tuple[str, ...]
+    plots: dict[str, str]  # each file's hash
+
+
+def write_report(audited: Audited, folder: Path, earlier: Manifest | None = None) -> None:
+    """With the `earlier` manifest of this run's report, keeps the audit and repeats it names."""
+    from kernelstudy.report.drawing import draw
+
+    results = Results(audited.run, audited.summary)
+    plots = {name: data for chart in charts(results) for name, data in draw(chart).items()}
+    manifest = Manifest(
+        FORMAT,
+        earlier.audit if earlier and earlier.audit.depth == "full" else audited.audit,
+        tuple(dict.fromkeys([*(earlier.repeats if earlier else ()), *_repeats(results)])),
+        {name: bytes_hash(data) for name, data in plots.items()},
+    )
     if not (folder / ".gitignore").exists() and not (folder / "summary.csv").exists():
         write_bytes(folder / ".gitignore", b"*\n")
-    write_bytes(folder / "summary.csv", text.getvalue().encode())
+    for stale in (folder / PLOTS).glob("*"):
+        if stale.name not in plots and stale.suffix in (".svg", ".pdf"):
+            stale.unlink()
+    for name, data in plots.items():
+        write_bytes(folder / PLOTS / name, data)
+    write_json(folder / MANIFEST, manifest)
+    for name, text in _texts(results, manifest, plots).items():
+        write_bytes(folder / name, text.encode())
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return read_json(folder / MANIFEST, Manifest, str(folder / MANIFEST))
+
+
+def check_report(audited: Audited, folder: Path) -> None:
+    """Every table and sentence is rendered again, and must have the same bytes."""
+    if not folder.is_dir():
+        raise InputError(f"{folder}: is not a report. Name a folder reports/<study>/<run>.")
+    manifest, results = read_manifest(folder), Results(audited.run, audited.summary)
+    if (manifest.audit.run, manifest.audit.digest) != (audited.audit.run, audited.audit.digest):
+        raise EvidenceError(f"{folder}: is the report of another run, or of other evidence.")
+    remedy = "It was edited, or is from another release; `kernelstudy report` renders it again."
+    plots = {}
+    for name in (f"{c.plot.name}.{kind}" for c in charts(results) for kind in ("svg", "pdf")):
+        plots[name] = _read(folder / PLOTS / name)
+        if bytes_hash(plots[name]) != manifest.plots.get(name):
+            raise EvidenceError(
+                f"{folder / PLOTS / name}: is not the plot that was drawn. {remedy}"
+            )
+    for name, text in _texts(results, manifest, plots).items():
+        stored = _read(folder / name).decode(errors="replace").replace("\r\n", "\n")
+        if stored != text:
+            raise EvidenceError(f"{folder / name}:{first_difference(stored, text)}\n{remedy}")
+
+
+def first_difference(stored: str, wanted: str) -> str:
+    pairs = enumerate(zip_longest(stored.split("\n"), wanted.split("\n")), 1)
+    line, texts = next((line, pair) for line, pair in pairs if pair[0] != pair[1])
+    has, gives = (clipped(one_line(text or "(nothing)"), 200) for text in texts)
+    return f"{line}: does not follow from the evidence.\n  it has:    {has}\n  should be: {gives}"
+
+
+def _read(path: Path) -> bytes:
+    return read_bytes(path, _MAX_FILE_BYTES, str(path))
+
+
+def _repeats(results: Results) -> list[str]:
+    """The earlier ones, which its number shows, and any later ones that lie beside it."""
+    provenance, beside = results.run.provenance, results.run.folder.path.resolve().parent
+    found = []
+    for repeat in range(1, _MAX_REPEATS):
+        name = repeat_name(provenance.run, repeat)
+        if repeat > provenance.repeat and not (beside / name / PROVENANCE).exists():
+            break
+        found += [name] * (repeat != provenance.repeat)
+    return found
+
+
+def _texts(results: Results, manifest: Manifest, plots: Mapping[str, bytes]) -> dict[str, str]:
+    drawn = [chart.plot for chart in charts(results)]
+    sections = [
+        Section("Answer", answer(results)),
+        Section("What goes against it", against(results)),
+        *[Section("Plots", [Plots(drawn)])] * bool(drawn),
+        Section("Exact figures", exact_tables(results)),
+        Section("Variants", variants_section(results)),
+        Section("Method", origins.method(results)),
+        Section("Provenance", origins.provenance(results, manifest.repeats)),
+        *[Section("Captured code", origins.captured_code(results))] * (not results.imported),
+        Section("Audit", origins.checking(results, manifest.audit)),
+    ]
+    document = Document(results.plan.name, results.plan.question, sections)
+    svgs = {plot.name: plots[f"{plot.name}.svg"].decode(errors="replace") for plot in drawn}
+    # The page is last, since the pipeline takes it as the sign that a report is whole.
+    return {
+        "summary.csv": summary_csv(results),
+        "tables.md": document_markdown(document),
+        "tables.tex": document_latex(document),
+        "index.html": document_html(document, svgs),
+    }

@@ -1,26 +1,130 @@
-"""Results as a terminal shows them."""
+"""Results as a terminal shows them: plain text in 100 columns, the same when piped."""
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterator, Sequence
 
 from kernelstudy.evidence.records import CaseRecord
 from kernelstudy.evidence.run import Run
+from kernelstudy.report import against, headline
+from kernelstudy.report.document import Table, names, numbers, one_line, table
+from kernelstudy.report.results import Results, Row, grouped
+from kernelstudy.report.wording import clipped, counted, ratio_text, significant, some_of
 from kernelstudy.stats.summary import Summary
+
+WIDTH = 100
+_MATRIX_LINES, _WORST, _REMARKS = 60, 10, 3
+_LABEL_WIDTH = 56
 
 
 def print_results(run: Run, summary: Summary) -> None:
-    for case in summary.cases:
-        for row in case.comparisons:
-            ratio = "" if row.ratio is None else f"{row.ratio:.3f}"
-            print(case.case, f"{row.numerator}/{row.denominator}", ratio, row.verdict, row.note)
+    results = Results(run, summary)
+    print_wrapped(f"{run.plan.name}: {headline.scope(results)}")
+    matrix = list(table_lines(_matrix(results)))
+    if len(matrix) <= _MATRIX_LINES:
+        legend = "A/B is A's time over B's; ? is inconclusive, - is skipped."
+        print("", *matrix, legend, sep="\n")
+    else:
+        _print_digest(results)
+    print()
+    for kind, remarks in (
+        ("failed", against.failures(results)),
+        ("finding", against.findings(results)),
+        ("skipped", against.skips(results)),
+    ):
+        for variant, cases, text in against.gathered(results, remarks, _REMARKS):
+            print_wrapped(f"{kind}: {variant}: {text}" + f" [{cases}]" * (kind != "skipped"))
+    for caution in against.cautions(results) + headline.warnings(results):
+        print_wrapped(f"note: {caution}")
+    print("Geometric means over the cases:")
+    for sentence in headline.sentences(results):
+        print_wrapped(sentence, "  ")
+    print()
+
+
+def _cell(row: Row) -> str:
+    verdict = row.comparison.verdict
+    mark = {"inconclusive": "?", "skipped": "-"}.get(verdict, verdict)
+    return f"{ratio_text(row.comparison)} {mark}".strip()
+
+
+def _matrix(results: Results) -> Table:
+    subject = results.subjects[0]
+    rows = [
+        [
+            results.label(case),
+            significant(summary.times_us.get(subject)),
+            *(_cell(Row(case, summary, comparison)) for comparison in summary.comparisons),
+        ]
+        for case, summary in results.cases
+    ]
+    pairs = (f"{a}/{b}" for a, b in results.plan.compare)
+    return table("", [*names("case"), *numbers(f"{subject} (us)"), *names(*pairs)], rows)[0]
+
+
+def _print_digest(results: Results) -> None:
+    """Of a study too large to list."""
+    for means in headline.means_table(results, "operator"):
+        print("", f"{means.title} (the report has every case):", *table_lines(means), sep="\n")
+    lost = against.slower(results)
+    rows = [[results.label(r.case), r.pair, ratio_text(r.comparison)] for r in lost[:_WORST]]
+    for worst in table("", [*names("case", "A/B"), *numbers("ratio")], rows):
+        title = f"Slower in {counted(len(lost), 'comparison')}; the worst:"
+        print("", title, *table_lines(worst), sep="\n")
 
 
 def print_checks(cases: Sequence[CaseRecord]) -> None:
-    for case in cases:
-        for outcome in case.outcomes:
-            if outcome.fault or outcome.skipped:
-                result = (
-                    f"failed: {outcome.fault}" if outcome.fault else f"skipped: {outcome.skipped}"
-                )
-            else:
-                result = f"ok, worst error {max(outcome.errors.values()):.2f} of the bound"
-            print(case.case, outcome.variant, result, *outcome.findings)
+    found = ((case.case, outcome) for case in cases for outcome in case.outcomes)
+    for variant, own in grouped(found, lambda item: item[1].variant).items():
+        if passed := [outcome for _, outcome in own if outcome.live]:
+            worst = max((error for o in passed for error in o.errors.values()), default=0)
+            print_wrapped(
+                f"{variant}: ok in {len(passed)} of {counted(len(own), 'case')}, "
+                f"worst error {worst:.2f} of the bound"
+            )
+        remarks = [
+            *((f"failed: {o.fault}", case) for case, o in own if o.fault),
+            *((f"finding: {finding}", case) for case, o in own for finding in o.findings),
+            *((f"skipped: {o.skipped}", case) for case, o in own if o.skipped),
+        ]
+        for text, group in grouped(remarks, lambda remark: remark[0]).items():
+            print_wrapped(f"{variant}: {text} [{some_of([case for _, case in group], len(own))}]")
+
+
+def print_wrapped(text: str, indent: str = "") -> None:
+    lines = textwrap.wrap(
+        one_line(text),
+        WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent + "    ",
+        break_on_hyphens=False,
+    )
+    print(*lines, sep="\n")
+
+
+def table_lines(table: Table) -> Iterator[str]:
+    """Columns that do not fit go to a further table, which repeats the first. Prose wraps."""
+    rows = [
+        [one_line(text) for text in row] for row in ([c.title for c in table.columns], *table.rows)
+    ]
+    rows = [[clipped(row[0], _LABEL_WIDTH), *row[1:]] for row in rows]
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    parts = [[0]]
+    for index in range(1, len(widths)):
+        used = sum(widths[column] + 2 for column in parts[-1])
+        if table.columns[index].kind == "prose" and WIDTH - used >= 12:
+            widths[index] = min(widths[index], WIDTH - used)
+        if used + widths[index] > WIDTH and len(parts[-1]) > 1:
+            parts.append([0])
+        parts[-1].append(index)
+    for number, part in enumerate(parts):
+        yield from [""] * (number > 0)
+        for row in rows:
+            cells = [textwrap.wrap(row[index], max(1, widths[index])) or [""] for index in part]
+            for line in range(max(map(len, cells))):
+                yield "  ".join(
+                    format(
+                        "".join(cell[line : line + 1]),
+                        f"{'>' if table.columns[index].kind == 'number' else '<'}{widths[index]}",
+                    )
+                    for index, cell in zip(part, cells, strict=True)
+                ).rstrip()

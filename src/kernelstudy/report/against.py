@@ -1,0 +1,210 @@
+"""What goes against a run's answer: losses, failures, controls that moved, and disturbance."""
+
+import statistics
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from kernelstudy.report import headline
+from kernelstudy.report.differences import one_kernel
+from kernelstudy.report.document import Block, Bullets, Table, names, prose, table
+from kernelstudy.report.exact import rows_table
+from kernelstudy.report.results import Results, Row, grouped
+from kernelstudy.report.sensitivity import scatter_caution
+from kernelstudy.report.wording import clipped, counted, percent, some_of
+from kernelstudy.study.model import TWIN, Case
+
+_LISTED = 40
+_MESSAGE_CHARACTERS = 600
+_BUSY_CORES, _STEAL = 0.5, 0.02
+_BELOW_COPY = 0.5
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Something said of one variant in one case."""
+
+    variant: str
+    text: str
+    case: Case
+
+
+def against(results: Results) -> list[Block]:
+    notes, lost = cautions(results), slower(results)
+    cut = f" These are the {_LISTED} worst of {len(lost)}; the rest are under Exact figures."
+    note = "Worst first. Being slower than the copy is expected, and is not listed."
+    blocks: list[Block] = [
+        *([Bullets(notes)] if notes else []),
+        *_remarks_table(results, "Failures", "cause", failures(results)),
+        *rows_table(results, "Slower cases", lost[:_LISTED], note + cut * (len(lost) > _LISTED)),
+        *_remarks_table(results, "Waivers", "class of input, and reason", _waivers(results)),
+        *_remarks_table(
+            results, "Wrong on hard inputs, and timed all the same", "finding", findings(results)
+        ),
+        *_remarks_table(results, "Skipped", "reason", skips(results)),
+    ]
+    return blocks or ["Nothing was found: no case is slower, and nothing failed or was skipped."]
+
+
+def slower(results: Results) -> list[Row]:
+    """Also against a fastest peer that the study does not ask about."""
+    peers = headline.against_baselines(results, headline.PEER)
+    rows = {(r.case.id, r.pair): r for r in results.rows + [r for s in peers for r in s.rows]}
+    lost = (
+        row
+        for row in rows.values()
+        if row.comparison.verdict == "slower"
+        and row.comparison.denominator not in results.copies(row.case)
+    )
+    return sorted(lost, key=lambda row: -(row.comparison.ratio or 0))
+
+
+def failures(results: Results) -> list[Remark]:
+    if results.imported:
+        return _noted(results, "failed")
+    return [
+        Remark(name, str(fault), history.case)
+        for history in results.histories
+        for name, fault in history.faults().items()
+    ]
+
+
+def skips(results: Results) -> list[Remark]:
+    if results.imported:
+        return _noted(results, "skipped")
+    return [
+        Remark(outcome.variant, outcome.skipped, history.case)
+        for history in results.histories
+        for outcome in history.pilot.outcomes
+        if outcome.skipped
+    ]
+
+
+def findings(results: Results) -> list[Remark]:
+    return [
+        Remark(outcome.variant, str(finding), history.case)
+        for history in results.histories
+        for outcome in history.pilot.outcomes
+        for finding in outcome.findings
+    ]
+
+
+def _noted(results: Results, verdict: str) -> list[Remark]:
+    rows = (row for row in results.rows if row.comparison.verdict == verdict)
+    return [Remark(row.pair, row.comparison.note, row.case) for row in rows]
+
+
+def _waivers(results: Results) -> Iterator[Remark]:
+    for variant in results.plan.variants:
+        for input_class, reason in variant.waive.items():
+            for case in results.plan.cases:
+                yield Remark(variant.name, f"{input_class}: {reason}", case)
+
+
+def gathered(results: Results, remarks: Iterable[Remark], limit: int) -> list[list[str]]:
+    """Variant, cases and text: at most `limit` texts for each variant, then a count."""
+    rows, total = [], len(results.plan.cases)
+    for variant, own in grouped(remarks, lambda remark: remark.variant).items():
+        groups = list(grouped(own, lambda remark: remark.text).items())
+        rest = [remark for _, group in groups[limit:] for remark in group]
+        others = [(f"and {len(rest)} more, noted in summary.csv", rest)] if rest else []
+        for text, group in groups[:limit] + others:
+            labels = list(dict.fromkeys(results.label(remark.case) for remark in group))
+            rows.append([variant, some_of(labels, total), clipped(text, _MESSAGE_CHARACTERS)])
+    return rows
+
+
+def _remarks_table(
+    results: Results, title: str, column: str, remarks: Iterable[Remark]
+) -> list[Table]:
+    columns = [*names("variant"), *prose("cases", column)]
+    return table(title, columns, gathered(results, remarks, _LISTED // 4))
+
+
+def cautions(results: Results) -> list[str]:
+    return [
+        *_moved_twins(results),
+        *_moved_controls(results),
+        *_below_copy(results),
+        *_over_grant(results),
+        *_disturbance(results),
+        *scatter_caution(results),
+    ]
+
+
+def _moved_twins(results: Results) -> Iterator[str]:
+    margin = results.plan.protocol.margin
+    moved = [(case, s.control_ratio) for case, s in results.cases if s.control_ratio]
+    moved = sorted((m for m in moved if abs(m[1] - 1) > margin), key=lambda m: -abs(m[1] - 1))
+    if moved:
+        listed = some_of([f"{results.label(case)} at {ratio:.3f}" for case, ratio in moved], 0)
+        yield (
+            f"The twin control moved by more than the margin of {percent(margin)} in "
+            f"{counted(len(moved), 'case')}, where a verdict needs twice that movement: {listed}."
+        )
+
+
+def _moved_controls(results: Results) -> Iterator[str]:
+    moved = [
+        f"{row.pair} is {row.comparison.ratio:.3f} at {results.label(row.case)}"
+        for row in results.rows
+        if row.case.control
+        and row.comparison.verdict in ("faster", "slower")
+        and one_kernel(results, row)
+    ]
+    if moved:
+        yield (
+            "Variants of one kernel differ on a control shape, where they should not, so the "
+            f"switch may change more than it is meant to: {some_of(moved, 0)}."
+        )
+
+
+def _below_copy(results: Results) -> Iterator[str]:
+    low = [
+        f"{name} takes {time_us / summary.times_us[copy]:.2f} of it at {results.label(case)}"
+        for case, summary in results.cases
+        for copy in results.copies(case)[:1]
+        for name, time_us in summary.times_us.items()
+        if time_us < _BELOW_COPY * summary.times_us.get(copy, 0)
+    ]
+    if low:
+        yield (
+            "A time is implausibly far below the copy's, which only moves the bytes. Either work "
+            f"escapes the timer, or the copy is no limit there: {some_of(low, 0)}."
+        )
+
+
+def _over_grant(results: Results) -> Iterator[str]:
+    over: dict[str, list[str]] = {}
+    for history in results.histories:
+        timed = (o for r in history.rounds for o in r.outcomes if o.times_us and o.variant != TWIN)
+        for name, outcomes in grouped(timed, lambda outcome: outcome.variant).items():
+            busy, granted = statistics.median(o.busy_cores for o in outcomes), outcomes[0].threads
+            if busy > granted + max(0.5, granted / 4):
+                place = f"{busy:.1f} for {granted} at {results.label(history.case)}"
+                over.setdefault(name, []).append(place)
+    for name, places in over.items():
+        yield f"{name} kept more cores busy than it was granted threads: {some_of(places, 0)}."
+
+
+def _disturbance(results: Results) -> Iterator[str]:
+    rounds = [record.conditions for shard in results.run.records for record in shard[1:]]
+    of_all = f"of {counted(len(rounds), 'round')}"
+    if busy := [c.others_busy for c in rounds if c.others_busy > _BUSY_CORES]:
+        yield (
+            f"The machine was disturbed in {len(busy)} {of_all}: other processes kept up to "
+            f"{max(busy):.1f} cores busy."
+        )
+    if stolen := [c.steal for c in rounds if c.steal > _STEAL]:
+        yield (
+            f"The machine was disturbed in {len(stolen)} {of_all}: a hypervisor took up to "
+            f"{percent(max(stolen))} of the time."
+        )
+    states = [
+        record.gpu for history in results.histories for record in history.rounds if record.gpu
+    ]
+    if throttled := [state for state in states if state.throttled_by]:
+        causes = ", ".join(sorted({cause for state in throttled for cause in state.throttled_by}))
+        yield (
+            f"The GPU was throttled ({causes}) at {len(throttled)} of "
+            f"{counted(len(states), 'reading')}, down to {min(s.sm_mhz for s in throttled)} MHz."
+        )

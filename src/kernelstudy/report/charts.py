@@ -1,0 +1,142 @@
+"""What each plot shows. Drawing is apart, so that checking a report needs no matplotlib."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from kernelstudy.evidence.records import TIMED
+from kernelstudy.report import headline
+from kernelstudy.report.differences import worst_errors
+from kernelstudy.report.document import Plot
+from kernelstudy.report.results import Results, gb_per_s, grouped, moved_bytes
+from kernelstudy.stats.summary import Comparison
+
+LABELLED_CASES = 36
+_RATIO_PLOTS, _BANDWIDTH_PLOTS, _SERIES = 6, 4, 6
+Points: TypeAlias = Sequence[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Ratios:
+    plot: Plot
+    title: str
+    rows: Sequence[tuple[str, Comparison]]  # with each case's label
+    margin: float
+
+
+@dataclass(frozen=True)
+class Bandwidth:
+    plot: Plot
+    title: str
+    series: dict[str, Points]  # bytes moved, and GB/s
+    limit: Points
+
+
+@dataclass(frozen=True)
+class Errors:
+    plot: Plot
+    worst: dict[str, tuple[float, float]]  # by variant: on timed inputs, and on hard ones
+
+
+@dataclass(frozen=True)
+class Drift:
+    plot: Plot
+    title: str
+    points: Points  # a place in the run, in rounds, and a value over its case's median
+
+
+Chart: TypeAlias = Ratios | Bandwidth | Errors | Drift
+
+
+def charts(results: Results) -> list[Chart]:
+    return [*_ratios(results), *_bandwidth(results), *_errors(results), *_drift(results)]
+
+
+def _ratios(results: Results) -> Iterator[Ratios]:
+    """A plot for each peer would repeat the one against the fastest."""
+    baselines = {variant.name for variant in results.plan.variants if variant.kind == "baseline"}
+    standings = [
+        *headline.leading(results),
+        *(s for s in headline.as_asked(results) if s.against not in baselines),
+        *headline.against_baselines(results, headline.COPY),
+    ]
+    distinct = {(s.subject, s.against): s for s in standings if s.subject != headline.BEST}
+    shown = [standing for standing in distinct.values() if standing.ratios][:_RATIO_PLOTS]
+    for number, standing in enumerate(shown, 1):
+        ordered = [row for part in standing.split("boundary").values() for row in part.rows]
+        rows = [(results.label(row.case), row.comparison) for row in ordered]
+        title = f"{standing.subject} / {standing.against}"
+        caption = (
+            f"{title}{', cases in order of ratio' * (len(rows) > LABELLED_CASES)}. Lines are 95% "
+            "intervals, grey dots are rounds, and the band is the margin."
+        )
+        yield Ratios(Plot(f"ratios-{number}", caption), title, rows, results.plan.protocol.margin)
+
+
+def _bandwidth(results: Results) -> Iterator[Bandwidth]:
+    timed = [(case, summary) for case, summary in results.cases if case.op and summary.times_us]
+    groups = list(grouped(timed, lambda item: (item[0].boundary, item[0].threads)).items())
+    for number, ((boundary, threads), cases) in enumerate(groups[:_BANDWIDTH_PLOTS], 1):
+        series: dict[str, list[tuple[float, float]]] = {}
+        limit = []
+        for case, summary in cases:
+            times_us = summary.times_us
+            peers = [times_us[name] for name in results.peers(case) if name in times_us]
+            own = [v.name for v in results.plan.variants if v.kind != "baseline"]
+            shown = list(dict.fromkeys(results.subjects + own))[: _SERIES - 1]
+            speeds = {name: times_us.get(name) for name in shown}
+            for name, time_us in (speeds | {"fastest peer": min(peers, default=None)}).items():
+                if speed := gb_per_s(case, time_us):
+                    series.setdefault(name, []).append((moved_bytes(case), speed))
+            copies = (gb_per_s(case, times_us.get(name)) for name in results.copies(case))
+            limit += [(moved_bytes(case), speed) for speed in copies if speed]
+        title = f"Bandwidth, {boundary}" + f", t{threads}" * ("threads" in results.varying)
+        caption = f"{title}: the bytes that the operator must move, over the median time."
+        if series:
+            yield Bandwidth(Plot(f"bandwidth-{number}", caption), title, series, sorted(limit))
+
+
+def _errors(results: Results) -> Iterator[Errors]:
+    worst = {
+        name: (errors.get(TIMED, 0), max((e for c, e in errors.items() if c != TIMED), default=0))
+        for name, errors in worst_errors(results).items()
+    }
+    caption = (
+        "Each variant's worst error against the FP64 oracle, as a fraction of the bound, over the "
+        "cases in which it has a time."
+    )
+    if worst:
+        yield Errors(Plot("errors", caption), worst)
+
+
+def _drift(results: Results) -> Iterator[Drift]:
+    if results.imported:
+        points = [
+            (round + 0.5, ratio / row.comparison.ratio)
+            for row in results.rows
+            for round, ratio in enumerate(row.comparison.round_ratios)
+            if row.comparison.ratio
+        ]
+        title, caption = "Ratios over time", "Each round's ratio, over its comparison's median."
+    else:
+        timed = {name for _, summary in results.cases for name in summary.times_us}
+        subject = next((name for name in results.subjects if name in timed), "")
+        points, title = list(_samples(results, subject)), f"Samples of {subject} over time"
+        caption = (
+            f"The samples of {subject} in each round, in the order taken, over their case's "
+            "median. Pairing cancels drift that both sides of a ratio share."
+        )
+    if points:
+        yield Drift(Plot("drift", caption), title, points)
+
+
+def _samples(results: Results, variant: str) -> Iterator[tuple[float, float]]:
+    for place, history in enumerate(results.histories):
+        rounds = [o.times_us if (o := r.outcome(variant)) else [] for r in history.rounds]
+        if any(rounds) and variant not in history.faults():
+            median_us = statistics.median(time_us for times in rounds for time_us in times)
+            for round, times in enumerate(rounds):
+                for index, time_us in enumerate(times):
+                    within = (place + index / len(times)) / len(results.histories)
+                    yield round + within, time_us / median_us

@@ -1,0 +1,168 @@
+"""What the variants are: how the two sides of a comparison differ, and how each one ran."""
+
+import statistics
+from collections.abc import Iterable, Iterator
+
+from kernelstudy.evidence.hashing import document_hash
+from kernelstudy.evidence.records import Outcome
+from kernelstudy.report.document import Block, Bullets, Table, names, numbers, prose, table
+from kernelstudy.report.results import Results, Row, grouped
+from kernelstudy.report.wording import significant, some_of
+from kernelstudy.study.model import TWIN, Case, Param, Variant
+
+_STATIC = (
+    "Static inspection, not a profile: these count instructions in the code, however often each "
+    "runs. A span covers the cases, since each is compiled for its shape."
+)
+
+
+def variants_section(results: Results) -> list[Block]:
+    if results.imported:
+        return ["An imported run holds only times: what its variants are is not recorded."]
+    differing = [
+        [f"{a}/{b}", "; ".join(differences(results, a, b))] for a, b in results.plan.compare
+    ]
+    notes = [*_same_machine_code(results), *_unguarded(results), *_identical(results)]
+    return [
+        *table("What differs in each comparison", [*names("A/B"), *prose("A vs B")], differing),
+        *([Bullets(notes)] if notes else []),
+        *_conduct_table(results),
+        *_accesses_table(results),
+    ]
+
+
+def source_hash(results: Results, variant: Variant) -> str:
+    """Of all its frozen files, wherever they were put."""
+    prefix, sources = f"variants/{variant.name}/", results.run.provenance.identity.sources
+    own = (digest for name, digest in sources.items() if name.startswith(prefix))
+    return document_hash(sorted(own))[:12]
+
+
+def one_kernel(results: Results, row: Row) -> bool:
+    a, b = map(results.plan.variant, (row.comparison.numerator, row.comparison.denominator))
+    return a.kind != "baseline" and _source(results, a) == _source(results, b)
+
+
+def differences(results: Results, first: str, second: str) -> list[str]:
+    a, b = (traits(results, results.plan.variant(name)) for name in (first, second))
+    found = [
+        f"{key}: {a.get(key, 'default')} vs {b.get(key, 'default')}"
+        for key in a | b
+        if a.get(key) != b.get(key)
+    ]
+    return found or ["nothing: the same sources and settings"]
+
+
+def traits(results: Results, variant: Variant) -> dict[str, str]:
+    """Those that the variant sets."""
+    found = {
+        "source": _source(results, variant),
+        **{f"param {key}": _param_text(value) for key, value in variant.params.items()},
+        "compiler": variant.compiler,
+        "flags": " ".join(variant.flags),
+        "threads": str(variant.threads or ""),
+        "arrays": variant.arrays if variant.kind == "python" else "",
+        "inplace": "true" * variant.inplace,
+        "strided": "true" * variant.strided,
+    }
+    return {key: text for key, text in found.items() if text}
+
+
+def _param_text(value: Param) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value) or '""'
+
+
+def _source(results: Results, variant: Variant) -> str:
+    entries = ", ".join(dict.fromkeys(s.rpartition("/")[2] for s in variant.source.values()))
+    digest = "" if variant.kind == "baseline" else f" (hash {source_hash(results, variant)})"
+    return f"{variant.kind} {entries}{digest}"
+
+
+def _same_machine_code(results: Results) -> Iterator[str]:
+    builds, same = results.run.provenance.builds, []
+    for case in results.plan.cases:
+        built = [(name, b) for name, b in builds.get(case.id, {}).items() if b.machine_code]
+        groups = grouped((item for item in built if item[0] != TWIN), lambda i: i[1].machine_code)
+        same += [(" and ".join(dict(group)), case) for group in groups.values() if len(group) > 1]
+    for who, found in grouped(same, lambda item: item[0]).items():
+        where = some_of([results.label(case) for _, case in found], len(results.plan.cases))
+        yield f"{who} have the same machine code in: {where}."
+
+
+def _unguarded(results: Results) -> Iterator[str]:
+    bare = dict.fromkeys(o.variant for _, o in _timed(results) if not o.guarded)
+    if bare:
+        yield (
+            f"Ran unguarded: {', '.join(bare)}. A variant that allocates its own output has its "
+            "values checked, but a write beyond that output would go unseen."
+        )
+
+
+def _identical(results: Results) -> Iterator[str]:
+    for group in results.plan.identical:
+        yield f"{' and '.join(group)} must agree bit for bit, or fail."
+
+
+def _timed(results: Results) -> Iterator[tuple[Case, Outcome]]:
+    for history in results.histories:
+        for record in history.rounds:
+            for outcome in record.outcomes:
+                if outcome.times_us and outcome.variant != TWIN:
+                    yield history.case, outcome
+
+
+def worst_errors(results: Results) -> dict[str, dict[str, float]]:
+    """By variant and class of input, as fractions of the bound, over the cases that it passed."""
+    worst: dict[str, dict[str, float]] = {}
+    for history in results.histories:
+        passed_over = {TWIN, *history.faults(), *results.copies(history.case)}
+        for record in (history.pilot, *history.rounds):
+            for outcome in record.outcomes:
+                if outcome.variant not in passed_over:
+                    for input_class, error in outcome.errors.items():
+                        errors = worst.setdefault(outcome.variant, {})
+                        errors[input_class] = max(error, errors.get(input_class, 0))
+    return worst
+
+
+def _conduct_table(results: Results) -> list[Table]:
+    errors, rows = worst_errors(results), []
+    groups = grouped((o for _, o in _timed(results)), lambda o: (o.variant, o.threads))
+    for (name, granted), outcomes in groups.items():
+        worst = max(errors.get(name, {}).items(), key=lambda item: item[1], default=None)
+        rows.append(
+            [
+                *(name, str(granted), _extent(outcome.threads_used for outcome in outcomes)),
+                f"{statistics.median(outcome.busy_cores for outcome in outcomes):.1f}",
+                *((significant(worst[1], 2), worst[0]) if worst else ("", "")),
+            ]
+        )
+    columns = [
+        *names("variant"),
+        *numbers("threads granted", "threads used", "busy cores (median)", "worst error / bound"),
+        *names("on input class"),
+    ]
+    return table("Threads and accuracy", columns, rows)
+
+
+def _accesses_table(results: Results) -> list[Table]:
+    builds = results.run.provenance.builds
+    found = [
+        (case, name, build.accesses)
+        for case in results.plan.cases
+        for name, build in builds.get(case.id, {}).items()
+        if build.accesses and name != TWIN
+    ]
+    groups = grouped(found, lambda item: (item[0].op, item[0].control, item[1]))
+    rows = [
+        [op + " (controls)" * control, name]
+        + [_extent(getattr(i[2], kind) for i in group) for kind in ("vector", "gather", "scalar")]
+        for (op, control, name), group in groups.items()
+    ]
+    columns = [*names("operator", "variant"), *numbers("vector", "gather", "scalar")]
+    return table("Memory accesses in the code", columns, rows, _STATIC)
+
+
+def _extent(counts: Iterable[int]) -> str:
+    ordered = sorted(set(counts))
+    return f"{ordered[0]} to {ordered[-1]}" if len(ordered) > 1 else str(ordered[0])

@@ -1,0 +1,95 @@
+"""What a report says, in no format. Every string is plain text, which each format escapes."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+# Control characters, lone surrogates, and the marks that reverse the direction of text.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    kind: Literal["name", "number", "verdict", "prose"] = "name"  # only prose wraps
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[Column]
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """With a title, it is long: the page folds it, and the other formats leave it out."""
+
+    text: str
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str  # of its files under plots/, less .svg and .pdf
+    caption: str
+
+
+@dataclass(frozen=True)
+class Plots:
+    plots: Sequence[Plot]
+
+
+Block: TypeAlias = str | Bullets | Table | Listing | Plots
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    question: str
+    sections: Sequence[Section]
+
+
+def names(*titles: str) -> list[Column]:
+    return [Column(title) for title in titles]
+
+
+def numbers(*titles: str) -> list[Column]:
+    return [Column(title, "number") for title in titles]
+
+
+def prose(*titles: str) -> list[Column]:
+    return [Column(title, "prose") for title in titles]
+
+
+def table(
+    title: str, columns: Sequence[Column], rows: Iterable[Sequence[str]], note: str = ""
+) -> list[Table]:
+    """The table less its empty columns, or nothing if it has no rows."""
+    listed = list(rows)
+    kept = [index for index in range(len(columns)) if any(row[index] for row in listed)]
+    cells = [[row[index] for index in kept] for row in listed]
+    return [Table(title, [columns[index] for index in kept], cells, note)] if listed else []
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return printable(" ".join(text.split()))

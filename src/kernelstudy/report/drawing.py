@@ -1,0 +1,231 @@
+"""Draw charts with matplotlib, each one column of a paper wide, which also fits a phone."""
+
+import io
+import math
+import re
+import warnings
+from collections.abc import Sequence
+from itertools import cycle
+from typing import Any, Literal
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from kernelstudy.report.charts import LABELLED_CASES, Bandwidth, Chart, Drift, Errors, Ratios
+from kernelstudy.report.document import one_line
+from kernelstudy.report.page import PALETTE
+from kernelstudy.report.wording import clipped
+
+_INK, _FAINT, _RULE = PALETTE["ink"], PALETTE["faint"], PALETTE["rule"]
+_STYLE: dict[Any, Any] = {
+    "font.size": 8,
+    "font.family": "sans-serif",
+    "font.sans-serif": ["DejaVu Sans"],
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], _INK),
+    "axes.edgecolor": _FAINT,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": _RULE,
+    "grid.linewidth": 0.5,
+    "lines.markersize": 4,
+    "legend.frameon": False,
+    "legend.handletextpad": 0.2,
+    "legend.columnspacing": 0.8,
+}
+_WIDTH_IN, _ROW_IN, _CHARACTER_IN = 3.8, 0.17, 0.062
+_LABEL_CHARACTERS = 36
+_VECTOR_POINTS = 600  # more become an image, which keeps the files small
+# Shape carries what colour does, for those who cannot tell the colours apart.
+_VERDICTS = {
+    "faster": ("blue", "o"),
+    "slower": ("orange", "s"),
+    "same": ("green", "D"),
+    "inconclusive": ("ink", "x"),
+}
+_SERIES = [("blue", "o"), ("orange", "s"), ("green", "^"), ("purple", "v"), ("faint", "D")]
+
+
+def draw(chart: Chart) -> dict[str, bytes]:
+    """Its SVG and its PDF, by file name."""
+    name = chart.plot.name
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        matplotlib.rcdefaults()  # a user's own settings would change the bytes
+        matplotlib.rcParams.update(_STYLE | {"svg.hashsalt": name})
+        match chart:
+            case Ratios():
+                figure = _ratios(chart)
+            case Bandwidth():
+                figure = _bandwidth(chart)
+            case Errors():
+                figure = _errors(chart)
+            case Drift():
+                figure = _drift(chart)
+        svg, pdf = io.BytesIO(), io.BytesIO()
+        unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        figure.savefig(svg, format="svg", dpi=150, metadata=unsigned)
+        figure.savefig(pdf, format="pdf", dpi=150, metadata={"CreationDate": None})
+    return {f"{name}.svg": _compact(svg.getvalue().decode()), f"{name}.pdf": pdf.getvalue()}
+
+
+def _compact(svg: str) -> bytes:
+    """Groups' ids go too, since they would repeat on a page of several plots."""
+
+    def shortened(tag: re.Match[str]) -> str:
+        return re.sub(r"(?<=\d\.\d\d)\d+", "", " ".join(tag[0].split()))
+
+    svg = re.sub(r"<(?:path|use|text)\b[^>]*>", shortened, svg[svg.index("<svg") :])
+    return re.sub(r"\n +", "\n", re.sub(r'<g id="[^"]*"', "<g", svg)).encode()
+
+
+def _frame(title: str, left_in: float, height_in: float, legend_rows: int) -> tuple[Figure, Axes]:
+    """Margins are set by hand: a layout engine would double the time."""
+    top_in, bottom_in, right_in = 0.3 + 0.17 * legend_rows, 0.42, 0.16
+    total_in = height_in + top_in + bottom_in
+    figure = Figure(figsize=(_WIDTH_IN, total_in))
+    width = (_WIDTH_IN - left_in - right_in) / _WIDTH_IN
+    axes = figure.add_axes((left_in / _WIDTH_IN, bottom_in / total_in, width, height_in / total_in))
+    heading = clipped(one_line(title), 44)
+    figure.text(0.01, 1 - 0.05 / total_in, heading, va="top", size=9, weight="bold")
+    return figure, axes
+
+
+def _labelled_frame(title: str, labels: Sequence[str]) -> tuple[Figure, Axes]:
+    """A row for each label, from the top. Plain text is far cheaper than ticks."""
+    labels = [_elided(one_line(label)) for label in labels]
+    left_in = 0.15 + _CHARACTER_IN * max(map(len, labels))
+    figure, axes = _frame(title, left_in, _ROW_IN * (len(labels) + 1), 1)
+    axes.set(yticks=[], ylim=(len(labels), -1))
+    place = axes.get_yaxis_transform()
+    for row, label in enumerate(labels):
+        axes.text(-0.02, row, label, transform=place, ha="right", va="center", size=7.5)
+    axes.hlines(range(len(labels)), 0, 1, transform=place, color=_RULE, linewidth=0.4, zorder=0)
+    return figure, axes
+
+
+def _elided(label: str) -> str:
+    """In the middle, since labels differ at both ends."""
+    half = _LABEL_CHARACTERS // 2
+    return label if len(label) <= _LABEL_CHARACTERS else f"{label[: half - 1]}…{label[-half:]}"
+
+
+def _legend(figure: Figure, axes: Axes, columns: int) -> None:
+    top = 1 - 0.2 / figure.get_figheight()
+    handles, labels = axes.get_legend_handles_labels()
+    figure.legend(
+        handles, labels, loc="upper left", bbox_to_anchor=(0, top), ncols=columns, borderaxespad=0
+    )
+
+
+def _log_axis(
+    axes: Axes, which: Literal["x", "y"], values: Sequence[float], label: str, ticks: int = 6
+) -> None:
+    """A logarithmic axis with round, plainly written ticks, however little it spans."""
+    pad = max((max(values) / min(values)) ** 0.06, 1.01)
+    low, high = min(values) / pad, max(values) * pad
+    decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    choices = [
+        *([1 + step * n for n in range(-9, 10)] for step in (0.01, 0.02, 0.05, 0.1)),
+        *(
+            [m * 10.0**decade for decade in decades for m in multiples]
+            for multiples in ((1, 1.2, 1.5, 2, 3, 4, 5, 6, 8), (1, 2, 3, 5), (1, 2, 5), (1, 3))
+        ),
+        *([10.0**d for d in decades if d % step == 0] for step in (1, 2, 3, 6, len(decades))),
+    ]
+    covering = (c for i, c in enumerate(choices) if i > 3 or c[0] <= low <= high <= c[-1])
+    inside = ([tick for tick in choice if low <= tick <= high] for choice in covering)
+    marks = next(found for found in inside if len(found) <= ticks) or [float(f"{min(values):.3g}")]
+    axes.set(**{f"{which}scale": "log", f"{which}lim": (low, high), f"{which}label": label})
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    axis.set_ticks([], minor=True)
+    axis.set_ticks(marks, [f"{mark:g}" for mark in marks])
+    axis.grid(True)
+
+
+def _dots(axes: Axes, x: Any, y: Any, colour: str, marker: str, **options: Any) -> None:
+    many = len(x) > _VECTOR_POINTS
+    axes.plot(x, y, linestyle="", marker=marker, color=PALETTE[colour], rasterized=many, **options)
+
+
+def _ratios(chart: Ratios) -> Figure:
+    labelled = len(chart.rows) <= LABELLED_CASES
+    rows = [comparison for _, comparison in chart.rows]
+    if labelled:
+        figure, axes = _labelled_frame(chart.title, [label for label, _ in chart.rows])
+    else:
+        rows = sorted((row for row in rows if row.ratio), key=lambda row: row.ratio or 0)
+        figure, axes = _frame(chart.title, 0.3, 2.6, 1)
+        axes.set(yticks=[], ylim=(len(rows) * 1.02, -0.02 * len(rows) - 1))
+        axes.set_ylabel(f"{len(rows)} cases, in order of ratio")
+    ratios = [ratio for row in rows for ratio in row.round_ratios]
+    band = 1 - min(chart.margin, 0.9), 1 + chart.margin
+    _log_axis(axes, "x", [*ratios, *band], "ratio of times", 5)
+    axes.axvspan(*band, color=_RULE, linewidth=0, zorder=0)
+    axes.axvline(1, color=_INK, linewidth=0.7)
+    places = [at + 0.3 * labelled for at, row in enumerate(rows) for _ in row.round_ratios]
+    _dots(axes, ratios, places, "faint", "o", markersize=1.8, markeredgewidth=0)
+    for verdict, (colour, marker) in _VERDICTS.items():
+        if found := [(at, row) for at, row in enumerate(rows) if row.verdict == verdict]:
+            ends = [(row.ci_low, row.ci_high, None) for _, row in found]
+            across = np.repeat([at for at, _ in found], 3)
+            line = {"linewidth": 1.2 if labelled else 0.5, "color": PALETTE[colour]}
+            axes.plot(np.array(ends, float).ravel(), across, **line)  # type: ignore[arg-type]
+            centres, size = [row.ratio for _, row in found], 3.5 if labelled else 2
+            _dots(axes, centres, across[::3], colour, marker, label=verdict, markersize=size)
+    for at, row in enumerate(rows):
+        if row.ratio is None:
+            axes.text(0.02, at, row.verdict, transform=axes.get_yaxis_transform(), va="center")
+    _legend(figure, axes, 4)
+    return figure
+
+
+def _bandwidth(chart: Bandwidth) -> Figure:
+    entries = len(chart.series) + bool(chart.limit)
+    figure, axes = _frame(chart.title, 0.55, 1.9, math.ceil(entries / 3))
+    every = [*chart.limit, *(point for points in chart.series.values() for point in points)]
+    _log_axis(axes, "x", [size / 1e6 for size, _ in every], "MB moved")
+    _log_axis(axes, "y", [speed for _, speed in every], "GB/s")
+    for (name, points), style in zip(chart.series.items(), cycle(_SERIES)):
+        sizes, speeds = np.transpose(points)
+        colour, marker = ("ink", "x") if name == "fastest peer" else style
+        label = clipped(one_line(name), 16)
+        _dots(axes, sizes / 1e6, speeds, colour, marker, label=label, markerfacecolor="none")
+    if chart.limit:
+        sizes, speeds = np.transpose(chart.limit)
+        _dots(axes, sizes / 1e6, speeds, "ink", "_", label="copy limit", markersize=9)
+    _legend(figure, axes, 3)
+    return figure
+
+
+def _errors(chart: Errors) -> Figure:
+    figure, axes = _labelled_frame("Worst error", list(chart.worst))
+    edge = 1.2
+    for side, label in enumerate(("timed inputs", "hard inputs")):
+        errors = [min(worst[side], edge) for worst in chart.worst.values()]
+        options = {"label": label, "markerfacecolor": "none", "clip_on": False}
+        _dots(axes, errors, range(len(errors)), *_SERIES[side], **options)
+    axes.axvline(1, color=_INK, linewidth=0.7)
+    axes.set(xlim=(0, edge), xlabel="fraction of the bound")
+    axes.set_xticks([0, 0.5, 1, edge], ["0", "0.5", "1", "more"])
+    _legend(figure, axes, 2)
+    return figure
+
+
+def _drift(chart: Drift) -> Figure:
+    figure, axes = _frame(chart.title, 0.55, 1.9, 0)
+    places, values = np.transpose(chart.points)
+    _log_axis(axes, "y", [values.min(), values.max(), 0.98, 1.02], "over the median")
+    rounds = int(places.max()) + 1
+    marked = range(0, rounds, math.ceil(rounds / 10))
+    axes.set(xlim=(0, rounds), xlabel="round (the line is its median)")
+    axes.set_xticks([round + 0.5 for round in marked], [str(round + 1) for round in marked])
+    _dots(axes, places, values, "faint", "o", markersize=1.6, markeredgewidth=0)
+    within = (values[places.astype(int) == round] for round in range(rounds))
+    medians = [np.median(found) if found.size else np.nan for found in within]
+    axes.stairs(medians, range(rounds + 1), baseline=None, color=PALETTE["blue"], zorder=3)
+    return figure

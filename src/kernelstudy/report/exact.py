@@ -1,0 +1,80 @@
+"""The tables of exact figures."""
+
+from collections.abc import Sequence
+
+from kernelstudy.report import headline
+from kernelstudy.report.document import Block, Column, Table, names, numbers, table
+from kernelstudy.report.results import Results, Row, gb_per_s
+from kernelstudy.report.wording import interval_text, range_text, ratio_text, significant
+
+_COLUMNS = [
+    *names("case", "A/B"),
+    *numbers("ratio", "95% interval"),
+    Column("verdict", "verdict"),
+    *numbers("A (µs)", "B (µs)", "range of rounds", "wins", "A (GB/s)", "twin"),
+]
+_NOTE = (
+    "A/B is A's time over B's, from paired samples, so it need not equal the ratio of the two "
+    "median times. Wins are rounds below 1. GB/s counts the bytes that the operator must move. "
+    "The twin is one variant timed against itself."
+)
+
+
+def exact_tables(results: Results) -> list[Block]:
+    fields = [field for field in ("operator", "dtype", "threads") if field in results.varying]
+    shown = [row for row in results.rows if row.comparison.verdict != "skipped"]
+    skipped = len(results.rows) - len(shown)
+    note = _NOTE + f" Skipped comparisons ({skipped}) are only in summary.csv." * bool(skipped)
+    return [
+        *(made for field in ("boundary", *fields) for made in headline.means_table(results, field)),
+        *([compact_table(results)] if headline.against_baselines(results, headline.PEER) else []),
+        *rows_table(results, "Every comparison", shown, note),
+    ]
+
+
+def rows_table(results: Results, title: str, rows: Sequence[Row], note: str = "") -> list[Table]:
+    return table(title, _COLUMNS, [_cells(results, row) for row in rows], note)
+
+
+def _cells(results: Results, row: Row) -> list[str]:
+    comparison, control = row.comparison, row.summary.control_ratio
+    times_us = [row.summary.times_us.get(n) for n in (comparison.numerator, comparison.denominator)]
+    return [
+        *(results.label(row.case), row.pair, ratio_text(comparison), interval_text(comparison)),
+        *(comparison.verdict, *map(significant, times_us), range_text(comparison)),
+        "" if comparison.wins is None else f"{comparison.wins}/{len(comparison.round_ratios)}",
+        significant(gb_per_s(row.case, times_us[0])),
+        "" if control is None else f"{control:.3f}",
+    ]
+
+
+def marked_ratio(row: Row) -> str:
+    return f"{ratio_text(row.comparison)} {row.comparison.verdict}".strip()
+
+
+def compact_table(results: Results) -> Table:
+    """One row a case: each subject against the fastest peer, and against the copy."""
+    leading = [s for s in headline.leading(results) if s.subject != headline.BEST]
+    copies = [
+        standing
+        for standing in headline.against_baselines(results, headline.COPY)
+        if standing.subject != headline.BEST and leading[0].against != headline.COPY
+    ]
+    peers = {
+        row.case.id: row.comparison.denominator
+        for row in (leading[0].rows if leading[0].against == headline.PEER else ())
+    }
+    cells = [{row.case.id: marked_ratio(row) for row in s.rows} for s in leading] + [
+        {row.case.id: ratio_text(row.comparison) for row in s.rows} for s in copies
+    ]
+    short = {headline.PEER: "peer", headline.COPY: "copy"}
+    titles = [f"{s.subject}/{short.get(s.against, s.against)}" for s in leading + copies]
+    columns = [
+        *names("case", "fastest peer", *titles[: len(leading)]),
+        *numbers(*titles[len(leading) :]),
+    ]
+    rows = [
+        [results.label(case), peers.get(case.id, ""), *(by.get(case.id, "") for by in cells)]
+        for case in results.plan.cases
+    ]
+    return table("Each case against its fastest peer", columns, rows)[0]

@@ -1,0 +1,208 @@
+"""The answer: geometric means against the fastest peer of each case, and against the copy."""
+
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from kernelstudy.evidence.records import Machine
+from kernelstudy.report.document import Block, Bullets, Table, names, numbers, prose, table
+from kernelstudy.report.results import Results, Row, case_fields, grouped
+from kernelstudy.report.wording import counted, significant, verdict_counts
+from kernelstudy.stats.interval import MIN_ROUNDS
+from kernelstudy.study.model import Case
+
+PEER, COPY, BEST = "the fastest peer", "the copy", "best (picked afterwards)"
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One subject against one yardstick, over some cases."""
+
+    subject: str
+    against: str
+    rows: Sequence[Row]
+
+    @property
+    def ratios(self) -> list[float]:
+        return [row.comparison.ratio for row in self.rows if row.comparison.ratio is not None]
+
+    @property
+    def mean(self) -> float | None:
+        return statistics.geometric_mean(self.ratios) if self.ratios else None
+
+    @property
+    def verdicts(self) -> str:
+        return verdict_counts(row.comparison.verdict for row in self.rows)
+
+    @property
+    def boundary(self) -> str:
+        return self.rows[0].case.boundary
+
+    def split(self, field: str) -> dict[str, "Standing"]:
+        groups = grouped(self.rows, lambda row: case_fields(row.case)[field])
+        return {value: replace(self, rows=rows) for value, rows in groups.items()}
+
+
+def against_baselines(results: Results, against: str) -> list[Standing]:
+    """Of each subject and, if there are several, of whichever was fastest in each case."""
+    rivals: Callable[[Case], list[str]] = results.peers if against == PEER else results.copies
+    rows: dict[str, list[Row]] = {subject: [] for subject in [*results.subjects, BEST]}
+    for case, summary in results.cases:
+        if rival := _fastest(rivals(case), summary.times_us):
+            for subject in results.subjects:
+                rows[subject].append(results.paired[case.id, subject, rival])
+            best = _fastest(results.subjects, summary.times_us)
+            if best and len(results.subjects) > 1:
+                rows[BEST].append(results.paired[case.id, best, rival])
+    return [Standing(subject, against, found) for subject, found in rows.items() if found]
+
+
+def as_asked(results: Results) -> list[Standing]:
+    groups = grouped(results.rows, lambda r: (r.comparison.numerator, r.comparison.denominator))
+    return [Standing(*pair, rows) for pair, rows in groups.items()]
+
+
+def leading(results: Results) -> list[Standing]:
+    """Against the fastest peer; only where no peer ran at all, the study's own comparisons."""
+    copies = results.copies(results.plan.cases[0])
+    asked = [standing for standing in as_asked(results) if standing.against not in copies]
+    timed = [s for s in asked if any(row.comparison.verdict != "skipped" for row in s.rows)]
+    return against_baselines(results, PEER) or timed or against_baselines(results, COPY) or asked
+
+
+@dataclass(frozen=True)
+class Headline:
+    """At one boundary, since boundaries never mix in one ratio."""
+
+    standing: Standing
+    to_copy: float | None
+
+
+def headlines(results: Results, field: str = "boundary") -> Iterator[tuple[str, Headline]]:
+    """For each value of a field of the cases. A mean to the copy covers the same cases."""
+    to_copy = {
+        (standing.subject, row.case.id): row
+        for standing in against_baselines(results, COPY)
+        for row in standing.rows
+    }
+    for whole in leading(results):
+        for standing in whole.split("boundary").values():
+            for value, part in standing.split(field).items():
+                keys = ((part.subject, row.case.id) for row in part.rows)
+                copy = replace(part, rows=[to_copy[key] for key in keys if key in to_copy])
+                yield value, Headline(part, None if part.against == COPY else copy.mean)
+
+
+def sentences(results: Results) -> list[str]:
+    found = [headline for _, headline in headlines(results)]
+    lines = [_sentence(headline) for headline in found]
+    if any(headline.standing.against == PEER for headline in found):
+        covered = {row.case.id for headline in found for row in headline.standing.rows}
+        bare = [case for case in results.plan.cases if case.id not in covered]
+        for boundary, cases in grouped(bare, lambda case: case.boundary).items():
+            lines.append(f"{boundary}: no peer ran in {counted(len(cases), 'case')}, left out.")
+    elif not results.imported:
+        lines.append("No peer ran, so this does not say how any variant stands against a library.")
+    return lines
+
+
+def _sentence(headline: Headline) -> str:
+    standing = headline.standing
+    where = f"{standing.boundary}: " if standing.boundary else ""
+    if standing.mean is None:
+        return f"{where}{standing.subject} has no ratio to {standing.against}: {standing.verdicts}."
+    copy = f", and {significant(headline.to_copy)} times the copy's" if headline.to_copy else ""
+    return (
+        f"{where}{standing.subject} takes {significant(standing.mean)} times the time of "
+        f"{standing.against} ({standing.verdicts}){copy}."
+    )
+
+
+def warnings(results: Results) -> list[str]:
+    """What a reader must know before trusting any figure."""
+    rounds = max(len(row.comparison.round_ratios) for row in results.rows)
+    failed = {name for history in results.histories for name in history.faults()}
+    notes = {
+        "A first look, on a shortened protocol: run the study in full before quoting it.": (
+            results.plan.quick
+        ),
+        "These samples were timed elsewhere and imported. Outputs were not checked, and the "
+        "interval assumes independent rounds.": results.imported,
+        f"With {counted(rounds, 'round')} there is no interval and no verdict: those take "
+        f"{MIN_ROUNDS}.": 0 < rounds < MIN_ROUNDS,
+        f"Failed, and so without a ratio in some cases: {', '.join(sorted(failed))}.": bool(failed),
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+def machine_text(machine: Machine) -> str:
+    return machine.gpu or machine.cpu or "an unrecorded machine"
+
+
+def scope(results: Results) -> str:
+    described = [case_fields(case) for case in results.plan.cases]
+    parts = [
+        f"{field} {', '.join(dict.fromkeys(fields[field] for fields in described))}"
+        for field in ("operator", "dtype", "boundary", "threads")
+        if described[0][field]
+    ]
+    machine = machine_text(results.run.provenance.identity.machine)
+    return "; ".join([f"{counted(len(described), 'case')} on {machine}", *parts]) + "."
+
+
+def answer(results: Results) -> list[Block]:
+    notes = warnings(results)
+    return [
+        Bullets(notes + sentences(results)),
+        "Each figure is a geometric mean of the cases' ratios of time: below 1 is faster. "
+        f"Scope: {scope(results)}",
+        *_asked_table(results),
+    ]
+
+
+def _asked_table(results: Results) -> list[Table]:
+    rows = [
+        [f"{s.subject}/{s.against}", s.boundary, significant(s.mean), *_extremes(s), s.verdicts]
+        for whole in as_asked(results)
+        for s in whole.split("boundary").values()
+        if any(row.comparison.verdict != "skipped" for row in s.rows)
+    ]
+    columns = [
+        *names("comparison", "boundary"),
+        *numbers("geometric mean", "lowest case", "highest case"),
+        *prose("verdicts"),
+    ]
+    return table("Each comparison that the study asks for", columns, rows)
+
+
+def means_table(results: Results, field: str) -> list[Table]:
+    found = list(headlines(results, field))
+    against = {headline.standing.against for _, headline in found}
+    shared = against.pop() if against <= {PEER, COPY} and len(against) == 1 else ""
+    rows = [
+        [
+            *(h.standing.boundary, value if field != "boundary" else "", h.standing.subject),
+            "" if shared else h.standing.against,
+            *(significant(h.standing.mean), _extremes(h.standing)[1], significant(h.to_copy)),
+            h.standing.verdicts,
+        ]
+        for value, h in found
+    ]
+    columns = [
+        *names("boundary", field, "variant", "against"),
+        *numbers(f"to {shared}" if shared else "ratio", "highest case", "to the copy"),
+        *prose("verdicts"),
+    ]
+    picked = any(headline.standing.subject == BEST for _, headline in found)
+    note = "The best variant of each case was picked after seeing these times, which flatters it."
+    return table(f"Geometric means by {field}", columns, rows, note if picked else "")
+
+
+def _extremes(standing: Standing) -> list[str]:
+    return [significant(pick(standing.ratios, default=None)) for pick in (min, max)]
+
+
+def _fastest(variants: Sequence[str], times_us: dict[str, float]) -> str:
+    return min(
+        (name for name in variants if name in times_us), key=times_us.__getitem__, default=""
+    )

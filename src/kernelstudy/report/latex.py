@@ -1,0 +1,76 @@
+"""A document's answer and tables as LaTeX that compiles alone; each table can be copied out."""
+
+import unicodedata
+
+from kernelstudy.report.document import Bullets, Document, Table, one_line
+
+_PREAMBLE = r"""\documentclass{article}
+\usepackage[a4paper,landscape,margin=15mm]{geometry}
+\usepackage{array,booktabs,longtable}
+\setlength{\parindent}{0pt}
+\setlength{\parskip}{1ex}
+\setlength{\LTleft}{0pt}
+\begin{document}
+\small"""
+_PROSE_MM = 150
+_SPECIAL = {
+    **{character: f"\\{character}" for character in "#$%&_{}"},
+    # After the end of a row or an \item, these would be read as its options.
+    **{character: f"{{{character}}}" for character in "[]*"},
+    **{character: f"${character}$" for character in "<>|"},
+    **{character: f"\\texttt{{\\char{ord(character)}}}" for character in '\\~^"`'},
+    "µ": r"$\mu$",
+    "×": r"$\times$",
+    "°": r"$^\circ$",
+    "ß": r"\ss{}",
+}
+_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030c\u0327", "`'^~\"vc", strict=True))
+
+
+def escape(text: str) -> str:
+    return "".join(map(_character, one_line(text))).replace("--", "-{}-")
+
+
+def _character(character: str) -> str:
+    if character in _SPECIAL or character.isascii():
+        return _SPECIAL.get(character, character)
+    letter, *marks = unicodedata.normalize("NFD", character)
+    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
+        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    return f"{{[U+{ord(character):04X}]}}"  # pdflatex stops at a character that it has no font for
+
+
+def document_latex(document: Document) -> str:
+    parts = [_PREAMBLE, f"\\section*{{{escape(document.title)}}}", escape(document.question)]
+    for section in document.sections:
+        blocks = []
+        for block in section.blocks:
+            if isinstance(block, Table):
+                blocks.append(_table(block))
+            elif isinstance(block, Bullets) and block.items:
+                items = "".join(f"\\item {escape(item)}\n" for item in block.items)
+                blocks.append(f"\\begin{{itemize}}\n{items}\\end{{itemize}}")
+            elif isinstance(block, str):
+                blocks.append(escape(block))
+        parts += [f"\\subsection*{{{escape(section.title)}}}", *blocks] if blocks else []
+    return "\n\n".join(filter(None, [*parts, r"\end{document}"])) + "\n"
+
+
+def _table(table: Table) -> str:
+    width_mm = _PROSE_MM // max(1, sum(column.kind == "prose" for column in table.columns))
+    wrapped = rf">{{\raggedright\arraybackslash}}p{{{width_mm}mm}}"
+    if len(table.columns) > 3:  # beside figures, prose is short
+        wrapped = "l"
+    layout = "".join({"number": "r", "prose": wrapped}.get(c.kind, "l") for c in table.columns)
+    header, *rows = (
+        " & ".join(map(escape, cells)) + r" \\"
+        for cells in ([column.title for column in table.columns], *table.rows)
+    )
+    return "\n".join(
+        [
+            f"\\subsubsection*{{{escape(table.title)}}}",
+            *([escape(table.note)] if table.note else []),
+            f"\\begin{{longtable}}{{{layout}}}",
+            *(r"\toprule", header, r"\midrule\endhead", *rows, r"\bottomrule", r"\end{longtable}"),
+        ]
+    )

@@ -1,0 +1,60 @@
+"""A document as GitHub's Markdown."""
+
+import re
+
+from kernelstudy.report.document import (
+    Block,
+    Bullets,
+    Document,
+    Listing,
+    Plots,
+    Table,
+    one_line,
+    printable,
+)
+
+# An underscore inside a word is no markup. The last two would start a bare link.
+_MARKUP = re.compile(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.")
+_BLOCK_START = re.compile(r"^(\d*)([-+=]|(?<=\d)[.)](?= |$))")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+
+def escape(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", one_line(text)).translate(_ENTITIES)
+
+
+def document_markdown(document: Document) -> str:
+    parts = [f"# {escape(document.title)}", _paragraph(document.question)]
+    for section in document.sections:
+        parts += [f"## {escape(section.title)}", *map(_block, section.blocks)]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def table_markdown(table: Table, escaped_columns: int = 0) -> str:
+    """The first `escaped_columns` already hold Markdown."""
+    lines = [
+        [escape(column.title) for column in table.columns],
+        ["--:" if column.kind == "number" else "---" for column in table.columns],
+        *([*row[:escaped_columns], *map(escape, row[escaped_columns:])] for row in table.rows),
+    ]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _paragraph(text: str) -> str:
+    return _BLOCK_START.sub(r"\1\\\2", escape(text))
+
+
+def _block(block: Block) -> str:
+    match block:
+        case str():
+            return _paragraph(block)
+        case Bullets():
+            return "\n".join(f"- {_paragraph(item)}" for item in block.items)
+        case Table():
+            parts = f"### {escape(block.title)}", _paragraph(block.note), table_markdown(block)
+            return "\n\n".join(filter(None, parts))
+        case Listing():
+            lines = [] if block.title else printable(block.text).splitlines()
+            return "\n".join(f"    {line}" for line in lines)
+        case Plots():
+            return "\n".join(f"![{escape(p.caption)}](plots/{p.name}.svg)" for p in block.plots)

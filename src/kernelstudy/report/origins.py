@@ -1,0 +1,151 @@
+"""Where a run's figures come from: the method, the provenance, the captured code and the audit."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from kernelstudy.audit.auditing import Audit
+from kernelstudy.errors import EvidenceError
+from kernelstudy.evidence.files import read_bytes
+from kernelstudy.evidence.folder import CODE, SOURCES, STUDY_FILE
+from kernelstudy.report.document import Block, Bullets, Listing, names, prose, table
+from kernelstudy.report.results import Results, grouped
+from kernelstudy.report.sensitivity import typical_sensitivity
+from kernelstudy.report.wording import counted, percent
+
+_CODE_BYTES, _LISTING_BYTES, _READ_BYTES = 64_000, 8_000, 4 << 20
+_BOUNDARIES = {
+    "native": "native is the kernel alone, on preallocated buffers.",
+    "e2e": "e2e is the call as a user makes it, with dispatch, allocation and synchronization.",
+}
+_DEPTHS = {
+    "full": "every whole output met the oracle again",
+    "rows": "the stored rows of each output met the oracle again",
+    "samples": "the statistics follow from the samples, and there are no outputs to check",
+}
+
+
+def method(results: Results) -> list[Block]:
+    plan, protocol = results.plan, results.plan.protocol
+    boundaries = dict.fromkeys(case.boundary for case in plan.cases)
+    widths = dict.fromkeys(case.shape[-1] for case in plan.cases if case.op == "rope")
+    blocks = _span(record.blocks for history in results.histories for record in history.rounds)
+    measured = [
+        f"{counted(protocol.rounds, 'round')}, each a fresh process. In a round, a case is timed "
+        f"in {blocks} blocks, each of which visits every variant once, in a balanced random order "
+        f"(seed {protocol.seed}), for {counted(protocol.samples, 'sample')} of about "
+        f"{protocol.sample_ms:g} ms.",
+        "What the timed calls wrote is held against an FP64 oracle, as are untimed calls on hard "
+        "inputs. A wrong variant gets no ratio.",
+    ]
+    items = [
+        *(measured if results.histories else []),
+        *(_BOUNDARIES[boundary] for boundary in boundaries if boundary in _BOUNDARIES),
+        *[f"The GPU's cache is {protocol.cache} at native."] * (plan.device == "cuda"),
+        "A round's ratio is the median of its blocks' ratios, and the reported ratio is the median "
+        "of the rounds'. Its interval comes from the rounds' order statistics, and covers the true "
+        "median at least 95% of the time. No sample is dropped.",
+        "Faster and slower need an interval that excludes 1, and a ratio further from 1 than both "
+        f"the margin of {percent(protocol.margin)} and twice the twin's deviation. Same needs the "
+        "whole interval inside the margin. Anything else is inconclusive.",
+        *typical_sensitivity(results),
+    ]
+    if widths:
+        used = ", ".join(map(str, widths))
+        items.append(f"rope needs an even width, so an odd one is raised by 1. It used: {used}.")
+    return [Bullets(items)]
+
+
+def provenance(results: Results, repeats: Sequence[str]) -> list[Block]:
+    stored = results.run.provenance
+    identity, git, machine = stored.identity, stored.git, stored.identity.machine
+    rounds = [record.conditions for shard in results.run.records for record in shard[1:]]
+    states = [r.gpu for history in results.histories for r in history.rounds if r.gpu]
+    dirty = ", with uncommitted changes" if git and git.dirty else ""
+    facts = {
+        "run": f"{stored.run}, {stored.origin} {stored.created}",
+        "repeats": f"this is number {stored.repeat}; the others are {', '.join(repeats)}"
+        if repeats
+        else "none when this report was rendered",
+        "commit": git.commit + dirty if git else "none recorded",
+        "CPU": machine.cpu
+        and f"{machine.cpu}; {counted(machine.cores, 'usable core')}; {machine.memory_gib} GiB; "
+        f"{' '.join((machine.system, machine.architecture, *machine.features))}",
+        "GPU": machine.gpu + f"; driver {machine.driver}" * bool(machine.driver),
+        "versions": "; ".join(f"{name} {version}" for name, version in identity.versions.items()),
+        "environment": " ".join(f"{name}={value}" for name, value in identity.environment.items()),
+        "measuring code": identity.measuring_code[:12],
+        "load": _span(c.load for c in rounds),
+        "cores busy with other work": _span(round(c.others_busy, 2) for c in rounds),
+        "stolen time (%)": _span(round(100 * c.steal, 2) for c in rounds),
+        "CPU clock (MHz)": _span(c.cpu_mhz for c in rounds if c.cpu_mhz),
+        "GPU clock (MHz)": _span(state.sm_mhz for state in states),
+        "GPU temperature (°C)": _span(state.celsius for state in states),
+    }
+    rows = ([name, text] for name, text in facts.items() if text)
+    return [*table("The run and its machine", [*names("what"), *prose("as recorded")], rows)]
+
+
+def _span(values: Iterable[float]) -> str:
+    ordered = sorted(set(values))
+    return " to ".join(f"{value:g}" for value in dict.fromkeys(ordered[:1] + ordered[-1:]))
+
+
+def captured_code(results: Results) -> list[Block]:
+    """A sample, within a budget, since the run holds it all."""
+    files = results.run.provenance.files
+    listings: list[Block] = []
+    left, seen = _CODE_BYTES, set()
+    for name, title in _code_files(results):
+        if left > 0 and name in files and files[name] not in seen:
+            seen.add(files[name])
+            if text := _excerpt(results, name):
+                listings.append(Listing(text, title))
+                left -= len(text)
+    frozen, generated = (sum(n.startswith(f"{top}/") for n in files) for top in (SOURCES, CODE))
+    return [
+        f"The run holds {counted(frozen, 'frozen file')} under {SOURCES}/, and "
+        f"{counted(generated, 'file')} of generated code and disassembly under {CODE}/. "
+        "Its provenance.json names those of each case and variant, with their build commands.",
+        *listings,
+    ]
+
+
+def _code_files(results: Results) -> Iterator[tuple[str, str]]:
+    if results.imported:
+        return
+    yield f"{SOURCES}/{STUDY_FILE}", STUDY_FILE
+    for op, (case, *_) in grouped(results.plan.cases, lambda case: case.op).items():
+        for variant in results.plan.variants:
+            name = f"{SOURCES}/{variant.source.get(op, '').rpartition(':')[0]}"
+            yield name, name
+        for variant_name, build in results.run.provenance.builds.get(case.id, {}).items():
+            for name in build.code:
+                yield name, f"{variant_name} at {results.label(case)}: {name}"
+
+
+def _excerpt(results: Results, name: str) -> str:
+    try:
+        data = read_bytes(results.run.folder.path / name, _READ_BYTES)
+    except EvidenceError:  # too large to show
+        return ""
+    if b"\0" in data:
+        return ""
+    text = data[:_LISTING_BYTES].decode(errors="replace")
+    return text if len(data) <= _LISTING_BYTES else f"{text}\n[the run holds the rest]"
+
+
+def checking(results: Results, audit: Audit) -> list[Block]:
+    place, digest = f"{results.plan.name}/{audit.run}", f"--digest {audit.digest[:16]}"
+    commands = [
+        f"kernelstudy audit provenance/{place} --report reports/{place} {digest}",
+        *[f"kernelstudy reproduce provenance/{place}"] * (not results.imported),
+    ]
+    clone = " A copy without outputs/, such as a clone, reaches 'rows'." * (audit.depth == "full")
+    return [
+        f"The audit passed where this report was made, at depth '{audit.depth}': "
+        f"{_DEPTHS[audit.depth]}.{clone}",
+        Bullets(audit.checked),
+        f"Digest: {audit.digest}",
+        "Hashes expose damage and inconsistent edits, not a forger who rebuilds everything. To "
+        "check this report" + " and to measure again" * (not results.imported) + ":",
+        Listing("\n".join(commands)),
+    ]

@@ -1,0 +1,135 @@
+"""A run's statistics, arranged for a reader: who is studied, against whom, in which cases."""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+from kernelstudy import operators
+from kernelstudy.evidence.run import History, Run, summarize
+from kernelstudy.operators.dtypes import DTYPES
+from kernelstudy.stats.summary import CaseSummary, Comparison, Summary
+from kernelstudy.study.model import Case, Study, shape_text
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One comparison in one case."""
+
+    case: Case
+    summary: CaseSummary
+    comparison: Comparison
+
+    @property
+    def pair(self) -> str:
+        return f"{self.comparison.numerator}/{self.comparison.denominator}"
+
+
+@dataclass(frozen=True)
+class Results:
+    run: Run
+    summary: Summary
+
+    @property
+    def plan(self) -> Study:
+        return self.run.plan
+
+    @property
+    def imported(self) -> bool:
+        return self.run.provenance.origin == "imported"
+
+    @cached_property
+    def cases(self) -> list[tuple[Case, CaseSummary]]:
+        return list(zip(self.plan.cases, self.summary.cases, strict=True))
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        """Of the comparisons that the study asks for."""
+        return [Row(case, s, comparison) for case, s in self.cases for comparison in s.comparisons]
+
+    @cached_property
+    def histories(self) -> list[History]:
+        return list(self.run.histories())
+
+    @cached_property
+    def subjects(self) -> list[str]:
+        """What the study is about: its own variants, where they are numerators."""
+        numerators = list(dict.fromkeys(numerator for numerator, _ in self.plan.compare))
+        own = [variant.name for variant in self.plan.variants if variant.kind != "baseline"]
+        return [name for name in numerators if name in own] or own or numerators
+
+    def peers(self, case: Case) -> list[str]:
+        return [name for name, is_copy in self._baselines(case) if not is_copy]
+
+    def copies(self, case: Case) -> list[str]:
+        return [name for name, is_copy in self._baselines(case) if is_copy]
+
+    def _baselines(self, case: Case) -> list[tuple[str, bool]]:
+        return [
+            (variant.name, variant.is_copy(case))
+            for variant in self.plan.variants
+            if variant.kind == "baseline" and variant.name not in self.subjects
+        ]
+
+    @cached_property
+    def paired(self) -> dict[tuple[str, str, str], Row]:
+        """By case, numerator and denominator, with every subject against every baseline.
+
+        All variants share each block, so leaving a peer out of `compare` cannot hide it.
+        """
+        rows = list(self.rows)
+        baselines = [name for name, _ in self._baselines(self.plan.cases[0])]
+        pairs = ((subject, baseline) for subject in self.subjects for baseline in baselines)
+        unasked = tuple(pair for pair in pairs if pair not in self.plan.compare)
+        if unasked and self.run.records:
+            provenance = self.run.provenance
+            identity = replace(provenance.identity, plan=replace(self.plan, compare=unasked))
+            run = replace(self.run, provenance=replace(provenance, identity=identity))
+            rows += Results(run, summarize(run)).rows
+        return {(r.case.id, r.comparison.numerator, r.comparison.denominator): r for r in rows}
+
+    @cached_property
+    def varying(self) -> list[str]:
+        """The fields in which cases differ."""
+        described = [case_fields(case) for case in self.plan.cases]
+        return [key for key in described[0] if len({fields[key] for fields in described}) > 1]
+
+    def label(self, case: Case) -> str:
+        """A case's name, less what all cases share."""
+        if not case.op:
+            return case.id
+        fields = case_fields(case) | {"threads": f"t{case.threads}"}
+        words = [text for key, text in fields.items() if key in self.varying or key == "shape"]
+        return " ".join(words + ["(control)"] * case.control)
+
+
+def case_fields(case: Case) -> dict[str, str]:
+    return {
+        "operator": case.op,
+        "shape": shape_text(case.shape),
+        "dtype": case.dtype,
+        "boundary": case.boundary,
+        "threads": str(case.threads or ""),
+    }
+
+
+def moved_bytes(case: Case) -> int:
+    """What the operator must read and write; zero for an imported case."""
+    if not case.op:
+        return 0
+    return operators.get(case.op).elements_moved(case.shape) * DTYPES[case.dtype].itemsize
+
+
+def gb_per_s(case: Case, time_us: float | None) -> float | None:
+    return moved_bytes(case) / time_us / 1e3 if case.op and time_us else None
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """In the order of first appearance."""
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

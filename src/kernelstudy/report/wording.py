@@ -1,0 +1,78 @@
+"""Numbers with as many digits as were measured, and the phrases that count things."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import get_args
+
+from kernelstudy.stats.ratios import Verdict
+from kernelstudy.stats.summary import Comparison
+
+_NAMED_CASES = 3
+
+
+def significant(value: float | None, digits: int = 3) -> str:
+    if value is None:
+        return ""
+    rounded = float(f"{value:.{digits}g}")
+    return f"{rounded:.{max(0, digits - 1 - _exponent(rounded))}f}"
+
+
+def percent(share: float) -> str:
+    return f"{significant(100 * share, 2)}%"
+
+
+def ratio_text(comparison: Comparison) -> str:
+    return "" if comparison.ratio is None else f"{comparison.ratio:.{_decimals(comparison)}f}"
+
+
+def interval_text(comparison: Comparison) -> str:
+    return _span(comparison.ci_low, comparison.ci_high, _decimals(comparison))
+
+
+def range_text(comparison: Comparison) -> str:
+    return _span(comparison.round_min, comparison.round_max, _decimals(comparison))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def verdict_counts(verdicts: Iterable[str]) -> str:
+    counts = Counter(verdicts)
+    return ", ".join(f"{counts[name]} {name}" for name in get_args(Verdict) if counts[name])
+
+
+def some_of(labels: Sequence[str], total: int) -> str:
+    """Names a few of the `total` cases."""
+    if len(labels) == total > 1:
+        return f"all {total} cases"
+    more = len(labels) - _NAMED_CASES
+    return "; ".join(labels[:_NAMED_CASES]) + f"; and {more} more" * (more > 0)
+
+
+def clipped(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 3]}..."
+
+
+def _exponent(value: float) -> int:
+    return math.floor(math.log10(abs(value))) if value and math.isfinite(value) else 0
+
+
+def _decimals(comparison: Comparison) -> int:
+    """Down to the first digit of the uncertainty, within two to four significant digits."""
+    low = comparison.ci_low or comparison.round_min or 0
+    high = comparison.ci_high or comparison.round_max or 0
+    first = -_exponent(comparison.ratio or 1)
+    wanted = -_exponent((high - low) / 2) if high > low else first + 2
+    most = first + (2 if comparison.ci_low is None else 3)
+    return max(0, first + 1, min(wanted, most))
+
+
+def _span(low: float | None, high: float | None, decimals: int) -> str:
+    """Rounded outwards, so that it never looks narrower than it is."""
+    if low is None or high is None:
+        return ""
+    scale = 10**decimals
+    ends = math.floor(round(low * scale, 6)), math.ceil(round(high * scale, 6))
+    return " to ".join(f"{end / scale:.{decimals}f}" for end in ends)
