@@ -64,10 +64,12 @@ class Guarded:
         fault = None
         for (first, part, copy), arguments in zip(self._watched, self._compared, strict=True):
             if _libc.memcmp(*arguments):
-                at = int((bits(part) != bits(copy)).argmax())
+                changed, end = bits(part) != bits(copy), self._start + self.flat.size - first
+                # A guard comes first, since `inplace` excuses a changed input.
+                at = end + int(changed[end:].argmax()) if changed[end:].any() else changed.argmax()
                 with np.errstate(invalid="ignore"):
                     values = float(part[at]), float(copy[at])
-                offset = first + at - self._start
+                offset = first + int(at) - self._start
                 fault = fault or breach(self.name, self.array.shape, offset, *values)
                 part[:] = copy
         return fault
@@ -124,7 +126,7 @@ class HostBuffers:
 
     def repair(self) -> Fault | None:
         faults = [g.repair() for g in (self._output, *self._scratch.values(), *self._inputs)]
-        return next(filter(None, faults), None)
+        return min(filter(None, faults), key=lambda fault: fault.cause == "input", default=None)
 
     def before_sample(self) -> None:
         """The caches stay warm, as they are for a caller who has just made the inputs."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from kernelstudy.errors import InputError
 
 MAX_FILE_BYTES = 256 << 20
-_INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]+)[">]', re.MULTILINE)
+_INCLUDE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]+)[">]', re.M)
 
 
 @dataclass

@@ -11,6 +11,7 @@ from kernelstudy.operators.dtypes import Array
 from kernelstudy.operators.oracle import ReadInput
 from kernelstudy.study.model import Case
 
+WHOLE_OUTPUT_ELEMENTS = 1 << 23  # beyond this, a round's last block checks the edge rows
 _ELEMENTWISE_ROWS = 256
 _INPUT_ELEMENTS, _OUTPUT_ELEMENTS = 4200, 512
 

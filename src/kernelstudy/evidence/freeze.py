@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernelstudy.evidence.closure import Closure
 from kernelstudy.evidence.folder import STUDY_FILE
-from kernelstudy.evidence.scrub import scrub
+from kernelstudy.evidence.scrub import scrub, scrub_params
 from kernelstudy.study.model import Study, Variant
 from kernelstudy.study.nodes import read_text
 from kernelstudy.study.parse import read_study
@@ -45,11 +45,12 @@ def public_plan(study: Study) -> Study:
             variant,
             compiler=Path(variant.compiler).name,
             flags=tuple(map(scrub, variant.flags)),
-            params={k: scrub(v) if isinstance(v, str) else v for k, v in variant.params.items()},
+            params=scrub_params(variant.params),
+            waive={name: scrub(reason) for name, reason in variant.waive.items()},
         )
         for variant in study.variants
     )
-    return replace(study, variants=tuple(variants))
+    return replace(study, question=scrub(study.question), variants=tuple(variants))
 
 
 def _freeze(variant: Variant, folder: Path) -> tuple[Variant, dict[str, bytes], Closure]:
@@ -66,6 +67,9 @@ def _freeze(variant: Variant, folder: Path) -> tuple[Variant, dict[str, bytes], 
     root = os.path.commonpath([*(path.parent for path in closure.files), *closure.include_dirs])
 
     def frozen(path: Path | str) -> str:
+        home = Path.home()
+        if Path(root) in home.parents and Path(path).is_relative_to(home):
+            path = home.with_name("~user") / Path(path).relative_to(home)  # it would name them
         return Path("variants", variant.name, os.path.relpath(path, root)).as_posix()
 
     variant = replace(

@@ -1,8 +1,10 @@
 """Take this machine's paths out of text that goes into a run."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+
+from kernelstudy.study.model import Param
 
 _FOLDERS = re.compile(r"(?:(?<![\w.)\]>*/~-])|(?<=-[IL]))/(?:[\w.+@%~-]+/)+")
 
@@ -12,3 +14,7 @@ def scrub(text: str, roots: Iterable[Path] = ()) -> str:
     for root in sorted({*map(str, roots), str(Path.home())} - {"/"}, key=len, reverse=True):
         text = re.sub(rf"(?<![\w.]){re.escape(root)}(?:/|(?![\w.-]))", "", text)
     return _FOLDERS.sub("", text)
+
+
+def scrub_params(params: Mapping[str, Param]) -> dict[str, Param]:
+    return {name: scrub(v) if isinstance(v, str) else v for name, v in params.items()}

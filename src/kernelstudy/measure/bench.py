@@ -13,6 +13,8 @@ from kernelstudy.devices import DEVICES
 from kernelstudy.devices.definition import Buffers, Device, Placement
 from kernelstudy.errors import KernelstudyError
 from kernelstudy.evidence.records import TIMED, Build, CaseRecord, Fault, Outcome
+from kernelstudy.evidence.scrub import scrub_params
+from kernelstudy.measure import floating_point
 from kernelstudy.measure.activity import ActivityBoard
 from kernelstudy.measure.messages import Request
 from kernelstudy.measure.threads import SETTLE_LIMIT_S, Threads
@@ -25,6 +27,7 @@ from kernelstudy.variants import kind_of
 from kernelstudy.variants.definition import Bind, Misbehaviour, Sampler, Skip, Task
 
 SLOW_STEP_FACTOR = 20  # of the time limit, for what may compile
+_STEP_SAMPLES = 16  # a step of the pilot or a warm-up takes fewer
 _WORST = 1e30  # JSON has no infinity
 
 
@@ -83,7 +86,7 @@ class Bench:
         with self.attend(outcome, doing="loading", slow=True):
             bind = kind_of(task.variant, self.case.op).load(task, outcome.build or Build())
             self.threads.forget_pools()
-            outcome.params, outcome.threads = task.variant.params, task.threads
+            outcome.params, outcome.threads = scrub_params(task.variant.params), task.threads
             return bind
         return None
 
@@ -91,14 +94,19 @@ class Bench:
     def attend(
         self, outcome: Outcome, input_class: str = TIMED, doing: str = "running", slow: bool = False
     ) -> Iterator[None]:
-        """Whatever happens inside is the variant's doing, under its time limit and its threads."""
-        variant = self.variant(outcome)
+        """Whatever happens inside is the variant's doing, under its time limit and its threads.
+
+        It leaves no running thread and no floating-point mode for the next variant to meet.
+        """
+        variant, protocol = self.variant(outcome), self.request.study.protocol
         factor = SLOW_STEP_FACTOR if slow or self.request.stand_in else 1
-        limit_s = self.request.study.protocol.timeout_s * factor
+        sampling_s = (protocol.samples + _STEP_SAMPLES) * protocol.sample_ms / 1000
+        limit_s = protocol.timeout_s * factor + 2 * sampling_s
         self.threads.grant(variant.threads_in(self.case))
         self.board.post(variant.name, input_class, doing, limit_s)
         try:
             yield
+            self._settle()
         except (KernelstudyError, KeyboardInterrupt, Stopped):
             raise
         except Misbehaviour as error:
@@ -110,11 +118,11 @@ class Bench:
             if not declined or self.request.phase == "reported":
                 raise Stopped(variant.name, fault_of(error, self.case, input_class)) from None
             outcome.skipped = str(error) or "not implemented for this case"
+        floating_point.restore()
         self.board.clear()
 
-    def settle(self, outcome: Outcome) -> None:
-        """Inside `attend`: the next sample must not meet this variant's spinning threads."""
-        if not self.threads.settle():
+    def _settle(self) -> None:
+        if self.request.phase != "build" and not self.threads.settle():
             message = f"left a thread running for over {SETTLE_LIMIT_S:g} s after it returned"
             raise Misbehaviour(Fault("threads", message))
 

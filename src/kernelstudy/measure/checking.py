@@ -76,6 +76,8 @@ def _outputs(bench: Bench, outcome: Outcome, sampler: Sampler, buffers: Buffers)
         if isinstance(sampler, CallSampler) and (fault := sampler.arrays.changed_input()):
             raise Misbehaviour(fault)
         bench.release(outcome, sampler, buffers, TIMED)
+        if not outcome.live:  # without guards, its stray write would damage the heap
+            break
     return outputs
 
 

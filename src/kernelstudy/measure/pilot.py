@@ -21,7 +21,6 @@ def pilot_case(bench: Bench) -> None:
             outcome.calls = schedule.calls_for(protocol, call_us, buffers.max_calls)
             outcome.times_us = [call_us]
             bench.inspect(outcome, buffers)
-            bench.settle(outcome)
     bench.record.blocks = schedule.blocks_for(protocol, bench.record)
 
 

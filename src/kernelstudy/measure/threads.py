@@ -22,7 +22,6 @@ class Threads:
         self._initial = self._granted = count
         self._pools: ThreadpoolController | None = None
         self._main = threading.get_native_id()
-        self._seen: dict[int, int] = {}
 
     def forget_pools(self) -> None:
         """Loading a variant may have brought a new pool, which starts with the initial count."""
@@ -64,12 +63,11 @@ class Threads:
             before = time.process_time() - time.thread_time()
             time.sleep(_PORTABLE_WINDOW_S)
             return time.process_time() - time.thread_time() - before > _PORTABLE_WINDOW_S / 4
-        for thread, clock in self._clocks().items():
-            if thread != self._main and clock != self._seen.get(thread):
-                with suppress(OSError):
-                    if (_TASKS / f"{thread}/stat").read_bytes().rpartition(b") ")[2][:1] == b"R":
-                        return True
-                self._seen[thread] = clock
+        # By its state and not its clock: a woken thread may still be waiting for a core.
+        for thread in set(os.listdir(_TASKS)) - {str(self._main)}:
+            with suppress(OSError), open(f"{_TASKS}/{thread}/stat", "rb", buffering=0) as stat:
+                if stat.read(128).rpartition(b") ")[2][:1] == b"R":
+                    return True
         return False
 
     def _clocks(self) -> dict[int, int]:

@@ -21,8 +21,7 @@ from kernelstudy.operators.oracle import Oracle, ReadInput, expect
 from kernelstudy.study.model import TWIN
 from kernelstudy.variants.definition import Sampler
 
-WHOLE_OUTPUT_ELEMENTS = 1 << 23  # beyond this, the last block checks the edge rows
-_WARM_UP_SAMPLES = 2
+_WARM_UP_SAMPLES, _LONE_CALLS = 2, 2
 
 
 def per_call(sample_us: float, calls: int) -> float:
@@ -64,13 +63,10 @@ class TimedCase:
             outcome.threads_used, outcome.busy_cores = usage
             outcome.guarded = sampler.guarded
             bench.inspect(outcome, self.buffers)
-            bench.settle(outcome)
 
     def visit(self, outcome: Outcome, block: int, last: bool) -> None:
         bench, sampler = self.bench, self.samplers[outcome.variant]
-        key = f"{self.key}/{block}/{outcome.variant}"
-        start = seeded.draw(self.row_count - self.probe_rows + 1, key)
-        rows, read = range(start, start + self.probe_rows), excerpts.seeded_inputs(self.case, key)
+        rows, read = self._new_rows(outcome, block)
         with bench.attend(outcome):
             if outcome.variant not in self.long:
                 sampler.sample(1)
@@ -86,7 +82,22 @@ class TimedCase:
             else:
                 self._read_rows(outcome, sampler, rows, read)
                 bench.inspect(outcome, self.buffers)
-            bench.settle(outcome)
+
+    def call_singly(self, outcome: Outcome) -> None:
+        """Untimed. One call that works would cover for all in its sample that do not."""
+        sampler = self.samplers[outcome.variant]
+        with self.bench.attend(outcome):
+            for call in range(_LONE_CALLS if outcome.calls > 1 else 0):
+                rows, read = self._new_rows(outcome, f"lone{call}")
+                self._change(rows, read)
+                sampler.sample(1)
+                self._read_rows(outcome, sampler, rows, read)
+                self.bench.inspect(outcome, self.buffers)
+
+    def _new_rows(self, outcome: Outcome, step: object) -> tuple[range, ReadInput]:
+        key = f"{self.key}/{step}/{outcome.variant}"
+        start = seeded.draw(self.row_count - self.probe_rows + 1, key)
+        return range(start, start + self.probe_rows), excerpts.seeded_inputs(self.case, key)
 
     def _change(self, rows: range, read: ReadInput) -> None:
         for index, operand in enumerate(self.bench.op.operands):
@@ -105,7 +116,7 @@ class TimedCase:
 
     def _read_last(self, outcome: Outcome, sampler: Sampler) -> None:
         bench = self.bench
-        if len(bench.whole_output) <= WHOLE_OUTPUT_ELEMENTS:
+        if len(bench.whole_output) <= excerpts.WHOLE_OUTPUT_ELEMENTS:
             self.whole.append((outcome, sampler.output(bench.whole_output)))
             return
         planned = excerpts.seeded_inputs(self.case, bench.request.study.protocol.seed)
@@ -155,6 +166,8 @@ def _run_blocks(timed: TimedCase) -> None:
     for block, order in enumerate(record.orders):
         last = block == len(record.orders) - 1
         if last:
+            for index in order:
+                timed.call_singly(record.outcomes[index])
             earlier, timed.probes = timed.probes, []
             bench.fill(timed.buffers, seed)
         for index in order:

@@ -1,6 +1,7 @@
 """`cpp: file.cpp:symbol`, or a prebuilt object or library in place of the source."""
 
 import re
+import sys
 from pathlib import Path
 
 from kernelstudy.errors import InputError
@@ -36,7 +37,7 @@ def build(task: Task) -> Build:
     library = task.sources / file
     if not re.search(r"\.(dylib|so(\.\d+)*)$", file):
         compiler = toolchain.require_compiler(task.variant.compiler)
-        keep = [f"-Wl,-u,{symbol}"] if file.endswith(".a") else []
+        keep = _whole_entry(symbol) if file.endswith(".a") else []
         flags = [*toolchain.default_flags(compiler), *macros(task), *keep]
         command = [compiler, *flags, file, *task.variant.flags]
         library = toolchain.compile_library(command, task.sources, task.builds, what)
@@ -54,6 +55,13 @@ def build(task: Task) -> Build:
         timing_loop(task.builds, task.variant.compiler)
     made = Build(binary, tuple(map(scrub, command)))
     return with_disassembly(task, made, [stored_binary(task, binary)], symbol)
+
+
+def _whole_entry(symbol: str) -> list[str]:
+    """The linker takes from an archive only the members that something asks for."""
+    if sys.platform == "darwin":
+        return ["-Wl,-all_load"]
+    return [f"-Wl,-u,{symbol}", f"-Wl,-u,{symbol}_scratch_bytes"]
 
 
 def load(task: Task, made: Build) -> Bind:

@@ -29,7 +29,15 @@ def load_module(path: Path, root: Path | None = None) -> ModuleType:
     sys.modules[spec.name] = module_from_spec(spec)
     parts = path.relative_to(root).with_suffix("").parts
     _homes[spec.name] = (".".join([spec.name, *parts[:-1]]), path.parent)
-    return importlib.import_module(".".join([spec.name, *parts]))
+    package = importlib.import_module(_homes[spec.name][0])
+    # By its path: kernel.v2.py has no name to be imported by, and kernel/ would come first.
+    name = f"{package.__name__}.{path.stem.replace('.', '_')}"
+    loader = _Loader(name, str(path))
+    entry = ModuleSpec(name, loader, origin=str(path))
+    entry.has_location = True
+    module = sys.modules[name] = module_from_spec(entry)
+    loader.exec_module(module)
+    return module
 
 
 # For each load: the package, and the folder, in which its absolute imports are tried first.

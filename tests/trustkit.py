@@ -1,0 +1,112 @@
+"""Take a study through real workers without the pipeline, and edit runs as damage would."""
+
+import gzip
+import json
+import os
+import shutil
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import pytest
+from studykit import RMSNORM_CPP, kernelstudy, runs, write_study
+
+from kernelstudy.evidence.folder import RunFolder
+from kernelstudy.evidence.freeze import take_snapshot
+from kernelstudy.evidence.records import CaseRecord, Outcome
+from kernelstudy.evidence.seal import write_provenance
+from kernelstudy.measure.messages import Request
+from kernelstudy.measure.supervisor import Supervisor
+from kernelstudy.variants.toolchain import compiler_command
+
+needs_compiler = pytest.mark.skipif(not shutil.which(compiler_command()), reason="no C++ compiler")
+
+RMSNORM_PY = """
+import numpy as np
+
+def rmsnorm(x, w):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + np.float32(1e-5)) * w
+"""
+
+
+@dataclass
+class Tried:
+    pilot: list[CaseRecord]
+    round: list[CaseRecord]
+
+    def outcomes(self, variant):
+        return [o for case in self.pilot + self.round if (o := case.outcome(variant))]
+
+    def fault(self, variant):
+        return next((o.fault for o in self.outcomes(variant) if o.fault), None)
+
+    def passed(self, variant):
+        """In every case, with times to show for it."""
+        timed = [case.outcome(variant) for case in self.round]
+        assert not self.fault(variant), str(self.fault(variant))
+        return bool(timed) and all(o and o.live and o.times_us for o in timed)
+
+
+def try_study(file, work, only=None):
+    """The build, the pilot and one round, of all its variants or `only` some."""
+    snapshot = take_snapshot(file)
+    study = snapshot.study
+    if only:
+        study = replace(study, variants=tuple(map(study.variant, only)))
+    for name, data in snapshot.files.items():
+        (work / "run/sources" / name).parent.mkdir(parents=True, exist_ok=True)
+        (work / "run/sources" / name).write_bytes(data)
+
+    def phase(name, cases):
+        request = Request(study, str(work / "run"), str(work / "builds"), name, 0, cases)
+        with open(os.devnull) as lock:
+            return Supervisor(work / "log", lock.fileno()).run(request)[0]
+
+    blank = [CaseRecord(c.id, [Outcome(v.name) for v in study.variants]) for c in study.cases]
+    pilot = phase("pilot", phase("build", blank))
+    live = [CaseRecord(c.case, [replace(o) for o in c.outcomes if o.live], c.blocks) for c in pilot]
+    return Tried(pilot, phase("reported", live))
+
+
+_STUDY = """\
+name: evidence
+question: Is {folder}/kernel.cpp right?
+ops: [rmsnorm]
+shapes: [17x65, 5x33]
+variants:
+  a: {{cpp: "{folder}/kernel.cpp:rmsnorm", params: {{switch: true, table: "{folder}/t.bin"}}}}
+  b: {{cpp: kernel.cpp:rmsnorm, flags: ["-I'{folder}'"]}}
+  wrong: {{python: wrong.py:rmsnorm, arrays: numpy}}
+boundaries: [e2e]
+identical: [a, b]
+compare: [a/b, wrong/a]
+protocol: {{rounds: 2, blocks: 6, sample_ms: 0.05}}
+"""
+
+
+@cache
+def real_run(base: Path) -> Path:
+    """One run by the command line, made once for all tests. They must not change it."""
+    folder = base / "mes études"
+    wrong = RMSNORM_PY.replace("* w", "* w * np.float32(1.01)")
+    file = write_study(folder, _STUDY.format(folder=folder), kernel_cpp=RMSNORM_CPP, wrong_py=wrong)
+    done = kernelstudy("run", file, "--out", folder)
+    assert done.returncode == 1 and "failed: wrong" in done.stderr, done.stdout + done.stderr
+    (run,) = runs(folder)
+    return run
+
+
+def read_document(file):
+    data = file.read_bytes()
+    return json.loads(gzip.decompress(data) if file.suffix == ".gz" else data)
+
+
+def write_document(file, document):
+    data = json.dumps(document).encode()
+    file.write_bytes(gzip.compress(data) if file.suffix == ".gz" else data)
+
+
+def rehash(run):
+    """What someone does who wants an edit to pass: every file's hash, and the digest."""
+    folder = RunFolder(run)
+    write_provenance(folder, folder.provenance())
