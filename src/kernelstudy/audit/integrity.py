@@ -14,7 +14,7 @@ from kernelstudy.evidence.folder import (
 from kernelstudy.evidence.hashing import file_hash
 from kernelstudy.evidence.provenance import Provenance, digest_of, run_name
 from kernelstudy.operators.dtypes import DTYPES
-from kernelstudy.study.model import NAME, Case, Study
+from kernelstudy.study.model import NAME, Case, Study, case_id
 
 MAX_FILE_BYTES = 256 << 20
 _MAX_ELEMENTS, _MAX_RECORDS = 1 << 40, 200_000
@@ -71,9 +71,10 @@ def _check_plan(plan: Study) -> None:
     protocol, names = plan.protocol, {variant.name for variant in plan.variants}
     counts = (protocol.rounds, protocol.blocks, protocol.samples, protocol.shard_cases)
     if (
-        not NAME.fullmatch(plan.name)  # a report's folder is named after it
+        not all(map(NAME.fullmatch, [plan.name, *names]))  # reports put them in paths
+        or not (0 < protocol.sample_ms < 1e9 and 0 <= protocol.margin < 1)
         or min(counts) < 1
-        or protocol.blocks > _MAX_RECORDS
+        or max(counts) > _MAX_RECORDS
         or protocol.rounds * len(plan.shards) > _MAX_RECORDS
         or len(names) != len(plan.variants)
         or len({case.id for case in plan.cases}) != len(plan.cases)
@@ -88,6 +89,8 @@ def _check_plan(plan: Study) -> None:
 def _possible(case: Case) -> bool:
     op = operators.OPERATORS.get(case.op)
     if not op or case.dtype not in DTYPES or len(case.shape) != len(op.dims) or min(case.shape) < 1:
+        return False
+    if case.id != case_id(case.op, case.shape, case.dtype, case.boundary, case.threads):
         return False
     try:
         return op.fit(case.shape) == case.shape and op.elements_moved(case.shape) <= _MAX_ELEMENTS

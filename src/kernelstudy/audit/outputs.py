@@ -10,6 +10,7 @@ import numpy as np
 from kernelstudy import operators
 from kernelstudy.audit.plan import place, require
 from kernelstudy.evidence import excerpts
+from kernelstudy.evidence.excerpts import WHOLE_OUTPUT_ELEMENTS
 from kernelstudy.evidence.files import read_bytes
 from kernelstudy.evidence.folder import OUTPUTS
 from kernelstudy.evidence.hashing import array_hash, bytes_hash
@@ -85,7 +86,16 @@ class _CaseChecker:
         )
         kept = (excerpt.data for one in case.kept_inputs for excerpt in one)
         require(all(key in self.stored for key in kept), where, "its input rows are missing")
+        op, shape = self.oracle.op, self.case.shape
+        small = op.elements_moved(shape) <= WHOLE_OUTPUT_ELEMENTS
+        whole = (
+            record.phase == "pilot" or math.prod(op.output_shape(shape)) <= WHOLE_OUTPUT_ELEMENTS
+        )
+        # Making large inputs again is slow, so that waits for a whole output to judge.
+        if small and (case.inputs or record.phase == "pilot"):
+            require(case.inputs == self.input_hashes, where, "its inputs are not the planned ones")
         for name, outcome in passed.items():
+            require(outcome.output or not whole, place(record, case.case, name), "has no output")
             variant = self.run.plan.variant(case.twin_of if name == TWIN else name)
             key = (outcome.output, *outcome.kept, variant.is_copy(self.case))
             if key not in self.judged:

@@ -1,6 +1,5 @@
 """Every planned record is there once, and did what the plan and the seed say."""
 
-import math
 from collections import Counter
 
 from kernelstudy import operators
@@ -11,6 +10,8 @@ from kernelstudy.evidence.run import Run
 from kernelstudy.evidence.seal import builds_of, inputs_of
 from kernelstudy.measure import schedule
 from kernelstudy.study.model import TWIN, Case, Study, Variant
+
+_MIN_US, _MAX_US = 1e-6, 1e15
 
 
 def place(record: Record, case: str = "", variant: str = "") -> str:
@@ -94,13 +95,14 @@ def _check_round(
 ) -> None:
     where = place(record, case.id)
     # A variant that stopped the worker has its fault and no samples; the others began again.
-    stopped = {o.variant for o in timed.outcomes if o.fault and not o.times_us}
+    stopped = {o.variant for o in timed.outcomes if o.fault and not o.times_us} - {TWIN}
     twin = schedule.twin_of(plan, [name for name in live if name not in stopped])
     _require_once([o.variant for o in timed.outcomes], live + [TWIN] * bool(twin), where)
     require(timed.twin_of == twin, where, f"its twin must be that of {twin}")
     require(timed.blocks == pilot.blocks, where, f"the pilot planned {pilot.blocks} blocks")
     visited = [index for index, o in enumerate(timed.outcomes) if o.variant not in stopped]
     key = schedule.round_key(plan, record.phase, record.round, case.id)
+    require(not twin or len(timed.orders) >= pilot.blocks, where, "has blocks missing")
     orders = schedule.orders(visited, pilot.blocks, key) if twin else []
     require(timed.orders == orders, where, "has an order that the seed does not give")
     for outcome in (timed.outcomes[index] for index in visited):
@@ -113,6 +115,7 @@ def _check_round(
         _check_outcome(
             outcome, plan.variant(name), case, where, len(orders) * plan.protocol.samples
         )
+        require(outcome.fault or TIMED in outcome.errors, where, "has timed calls unchecked")
         require(outcome.calls == first.calls, where, f"the pilot planned {first.calls} calls")
         binaries = {o.build.binary if o.build else "" for o in (outcome, first)}
         require(len(binaries) == 1, where, "timed another binary than the pilot checked")
@@ -125,8 +128,8 @@ def _check_outcome(
     require(outcome.threads == threads, where, f"had {outcome.threads} threads, not {threads}")
     require(outcome.params == variant.params, where, f"its switches are not {variant.params}")
     require(len(times) == samples, where, f"has {len(times)} samples, not {samples}")
-    require(all(0 < time < math.inf for time in times), where, "has a time that is not positive")
-    require(outcome.calls > 0, where, "made no calls")
+    require(all(_MIN_US <= time < _MAX_US for time in times), where, "has an impossible time")
+    require(0 < outcome.calls <= schedule.MAX_CALLS, where, f"cannot make {outcome.calls} calls")
     noted = {f.input_class for f in outcome.findings if variant.tolerates(f.input_class)} - {TIMED}
     for name, worst in outcome.errors.items():
         hidden = worst > 1 and not outcome.fault and name not in noted

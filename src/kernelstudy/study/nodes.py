@@ -2,7 +2,9 @@
 
 import codecs
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -93,9 +95,11 @@ class Node:
             return self.number(what, -1e300, 1e300)
         if self.tag != "int":
             return text
-        if len(text) > 20 or not text.strip("+-_"):
-            raise self.error(f"{what} is no 64-bit integer. Quote it, to pass it as text.")
-        return int(text, 10 if text.lstrip("+-").isdigit() else 0)
+        with suppress(ValueError):
+            number = int(text, 10 if text.lstrip("+-").isdigit() else 0)
+            if -(2**63) <= number < 2**64:
+                return number
+        raise self.error(f"{what} is no 64-bit integer. Quote it, to pass it as text.")
 
 
 _SPELLINGS = {word: str(value).lower() for word, value in _BOOLEANS.items()}
@@ -122,7 +126,18 @@ def read_text(file: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
 
 
+def _refuse_deep_brackets(file: Path, text: str) -> None:
+    """The scanner's time grows with the square of those left open. Text may hold a few too."""
+    depth = 0
+    for bracket in re.finditer(r"[][{}]", text):
+        depth = max(0, depth + (1 if bracket[0] in "[{" else -1))
+        if depth > 4 * MAX_DEPTH:
+            line = text.count("\n", 0, bracket.start()) + 1
+            raise InputError(f"{file}:{line}: nested more than {MAX_DEPTH} deep. Flatten it.")
+
+
 def compose(file: Path, text: str) -> Node:
+    _refuse_deep_brackets(file, text)
     try:
         root = YAML(typ="safe", pure=True).compose(text)
     except RecursionError:
@@ -148,6 +163,12 @@ def _convert(file: Path, raw: Any, depth: int, budget: Iterator[int]) -> Node:
             f"{MAX_DEPTH} deep. Write it out, or split it."
         )
     if isinstance(raw, ScalarNode):
+        if re.search("[\0\ud800-\udfff]", raw.value):
+            raise InputError(f"{file}:{line}: this escape is not a character of text. Remove it.")
+        if not raw.style and raw.value.lower() in _BOOLEANS:
+            tag = "bool"  # as text, a param `off` would be true in Python, and `on` 0 in an #if
+        elif tag in ("map", "seq"):
+            tag = "str"
         return Node(file, line, "" if tag == "null" else raw.value, tag)
     if not isinstance(raw, MappingNode):
         return Node(file, line, [_convert(file, v, depth + 1, budget) for v in raw.value], "seq")

@@ -20,7 +20,7 @@ KEYS = (
     *REQUIRED,
     *("question", "device", "controls", "dtypes", "boundaries", "threads", "identical", "protocol"),
 )
-_INTEGERS = {
+INTEGERS = {
     "rounds": (1, 1000),
     "blocks": (1, 10_000),
     "samples": (1, 1000),
@@ -28,7 +28,7 @@ _INTEGERS = {
     "keep_mb": (0, 1 << 20),
     "shard_cases": (1, 10_000),
 }
-_NUMBERS = {"sample_ms": (0.001, 10_000), "margin": (0, 0.99), "timeout_s": (0.1, 86_400)}
+NUMBERS = {"sample_ms": (0.001, 10_000), "margin": (0, 0.99), "timeout_s": (0.1, 86_400)}
 
 
 def read_study(file: Path, text: str | None = None) -> Study:
@@ -117,10 +117,10 @@ def _protocol(node: Node) -> Protocol:
     for key, value in node.fields(
         "`protocol`", [f.name for f in dataclass_fields(Protocol)]
     ).items():
-        if key in _INTEGERS:
-            values[key] = value.integer(f"`{key}`", *_INTEGERS[key])
-        elif key in _NUMBERS:
-            values[key] = value.number(f"`{key}`", *_NUMBERS[key])
+        if key in INTEGERS:
+            values[key] = value.integer(f"`{key}`", *INTEGERS[key])
+        elif key in NUMBERS:
+            values[key] = value.number(f"`{key}`", *NUMBERS[key])
         else:
             values[key] = value.choice(key, ("cold", "warm"))
     return Protocol(**values)

@@ -13,17 +13,17 @@ from kernelstudy.study.model import TWIN, Param, Variant
 from kernelstudy.study.nodes import Node
 from kernelstudy.variants import BASELINES
 
-_COMMON_KEYS = ("params", "threads", "waive")
+COMMON_KEYS = ("params", "threads", "waive")
 KEYS = {
     "kernel": ("compiler", "flags"),
     "baseline": (),
     "cpp": ("compiler", "flags", "files"),
     "python": ("arrays", "strided", "inplace", "files"),
 }
-_ALL_KEYS = dict.fromkeys([*KEYS, *_COMMON_KEYS, *(key for keys in KEYS.values() for key in keys)])
+_ALL_KEYS = dict.fromkeys([*KEYS, *COMMON_KEYS, *(key for keys in KEYS.values() for key in keys)])
 _ARRAYS = {"cpu": ("torch", "numpy", "mlx"), "cuda": ("torch", "mlx"), "metal": ("mlx",)}
 # Each shipped family: its device, its files' suffix, and the variant that a user would write.
-_FAMILIES = {
+FAMILIES = {
     "cpu": ("cpu", ".cpp", Variant("", "cpp", {}, flags=("-ffp-contract=off",))),
     "triton": ("cuda", ".py", Variant("", "python", {}, strided=True)),
     "metal": ("metal", ".py", Variant("", "python", {}, arrays="mlx", strided=True)),
@@ -40,7 +40,7 @@ def read_variant(key: Node, entry: Node, ops: Sequence[str], device: str) -> Var
         raise key.error(f"variant '{name}' needs exactly one of: {', '.join(KEYS)}.")
     (kind,) = kinds
     for field, node in fields.items():
-        if field not in (kind, *_COMMON_KEYS, *KEYS[kind]):
+        if field not in (kind, *COMMON_KEYS, *KEYS[kind]):
             raise node.error(f"a `{kind}` variant takes no `{field}`. Remove it.")
     variant = replace(_source(kind, fields[kind], ops, device), name=name)
     for field, node in fields.items():
@@ -65,8 +65,8 @@ def _source(kind: str, node: Node, ops: Sequence[str], device: str) -> Variant:
 def _shipped(nodes: dict[str, Node], device: str) -> Variant:
     source = {}
     for op, node in nodes.items():
-        family = node.choice("kernel", _FAMILIES)
-        needs, suffix, variant = _FAMILIES[family]
+        family = node.choice("kernel", FAMILIES)
+        needs, suffix, variant = FAMILIES[family]
         if needs != device:
             raise node.error(f"`kernel: {family}` needs `device: {needs}`, and this is {device}.")
         path = shipped.KERNELS / family / f"{op}{suffix}"

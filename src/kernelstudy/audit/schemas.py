@@ -1,0 +1,33 @@
+"""The JSON Schemas in evidence/schemas/. `python -m kernelstudy.audit.schemas` writes them."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from kernelstudy import shipped
+from kernelstudy.audit.auditing import Audit
+from kernelstudy.evidence.provenance import Provenance
+from kernelstudy.evidence.records import Record
+from kernelstudy.stats.summary import Summary
+from kernelstudy.study.schema import study_schema
+
+FOLDER = shipped.PACKAGE / "evidence" / "schemas"
+_DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+_STORED = {"provenance": Provenance, "record": Record, "summary": Summary, "audit": Audit}
+
+
+def schemas() -> dict[str, dict[str, Any]]:
+    """By file name. `record` describes each file in raw/."""
+    made = {name: msgspec.json.schema(kind) for name, kind in _STORED.items()}
+    made["study"] = study_schema()
+    return {
+        f"{name}.schema.json": _DIALECT | msgspec.json.decode(msgspec.json.encode(schema))
+        for name, schema in made.items()
+    }
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    for file, schema in schemas().items():
+        (FOLDER / file).write_text(json.dumps(schema, indent=1) + "\n")

@@ -1,0 +1,144 @@
+"""A study as people type it means what a clean one does, or is refused with its line."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from studykit import write_study
+
+from kernelstudy.errors import InputError
+from kernelstudy.study.parse import read_study
+
+CLEAN = """\
+name: typed
+ops: [rmsnorm]
+shapes: [17x65]
+dtypes: [float32, bfloat16]
+variants:
+  on: {cpp: kernel.cpp:rmsnorm, params: {wide: true, epsilon: 0.00001, tile: 16}}
+  off: {cpp: kernel.cpp:rmsnorm, params: {wide: false}}
+compare: [on/off]
+protocol: {rounds: 10}
+"""
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    file = write_study(tmp_path_factory.mktemp("typed") / "mes études à moi")
+
+    def read(text, encoding="utf-8"):
+        file.write_bytes(text.encode(encoding))
+        return read_study(file)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("name", "\ufeffname"),
+        ("\n", "\r\n"),
+        ("\n", "  \n\n"),
+        (": ", ":\xa0"),
+        ("17x65", "17×65"),
+        ("17x65", "17 X 65"),
+        ("17x65", "[17, 65]"),
+        ("17x65", "17x65, 17x65"),
+        ("[17x65]", "17x65"),
+        ("[17x65]", "{RMSNorm: 17x65}"),
+        ("[rmsnorm]", "RMSNorm"),
+        ("[rmsnorm]", "rms_norm"),
+        ("float32, bfloat16", "FP32, bf16"),
+        ("[on/off]", "on / off"),
+        ("true", "True"),
+        ("true", "on"),
+        ("false", "off"),
+        ("false", "No"),
+        ("0.00001", "1e-5"),
+        ("tile: 16", "tile: 0x10"),
+        ("kernel.cpp", "./kernel.cpp"),
+        ("protocol", "Protocol"),
+        ("{rounds: 10}", "{<<: {rounds: 10}}"),
+    ],
+)
+def test_another_spelling_gives_the_same_study(read, old, new):
+    assert old in CLEAN
+    assert repr(read(CLEAN.replace(old, new))) == repr(read(CLEAN))
+
+
+def test_utf16_gives_the_same_study(read):
+    assert read(CLEAN, "utf-16") == read(CLEAN)
+
+
+def test_a_quoted_param_stays_text(read):
+    assert read(CLEAN.replace("false", '"off"')).variant("off").params == {"wide": "off"}
+
+
+BOMB = "a0: &a0 [x, x, x]\n" + "".join(
+    f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(9)
+)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "words"),
+    [
+        ("shapes", "shpaes", 3, "Did you mean 'shapes'?"),
+        ("rounds", "ronds", 9, "Did you mean 'rounds'?"),
+        ("[rmsnorm]", "[rmsnrom]", 2, "Did you mean 'rmsnorm'?"),
+        ("dtypes", "shapes", 4, "duplicate key 'shapes', first on line 3"),
+        ("dtypes", "Shapes", 4, "twice"),
+        ("  off:", "  on:", 7, "duplicate key"),
+        ("17x65", "0x64", 3, "zero"),
+        ("17x65", "17x-65", 3, "not a shape"),
+        ("17x65", "2x3x4", 3, "not a shape of rmsnorm"),
+        ("17x65", "500000x1000000", 3, "GiB of memory"),
+        ("17x65", "99999999999x99999999999", 3, "cannot fit"),
+        ("on/off", "on/of", 8, "unknown variant: 'of'"),
+        ("on/off", "on/on", 8, "one side twice"),
+        ("typed", "../typed", 1, "cannot be a study's name"),
+        ("  off:", "  $(date):", 7, "cannot be a variant's name"),
+        ("  off:", "  twin:", 7, "reserved"),
+        ("tile", "KS_DIM0", 6, "reserved"),
+        ("tile: 16", "tile: !!int x", 6, "no 64-bit integer"),
+        ("tile: 16", "tile: 0_1", 6, "no 64-bit integer"),
+        ("tile: 16", r'tile: "\ud800"', 6, "not a character"),
+        ("tile: 16", r'tile: "\0"', 6, "not a character"),
+        ("kernel.cpp", "absent.cpp", 6, "no such file"),
+        ("rounds: 10", "rounds: 1000, blocks: 10000", 9, "at most 20,000,000"),
+        ("  off:", "\toff:", 7, "not valid YAML"),
+        ("[17x65]", "&self [*self]", 3, "aliases expanded"),
+        pytest.param("name", BOMB + "name", 1, "aliases expanded", id="alias bomb"),
+        pytest.param("[17x65]", "[" * 30_000, 3, "deep", id="deep"),
+        pytest.param("name", "#" * 70_000 + "\nname", 1, "at most 64 KiB", id="huge"),
+    ],
+)
+def test_a_mistake_is_refused_by_line(read, old, new, line, words):
+    with pytest.raises(InputError) as raised:
+        read(CLEAN.replace(old, new))
+    assert f"study.yaml:{line}: " in str(raised.value) and words in str(raised.value)
+
+
+@seeded
+@given(st.integers(1, 999), st.integers(1, 9999), st.sampled_from(["x", "X", " × ", " x", "*"]))
+def test_any_shape_is_read_as_written(read, rows, width, times):
+    cases = read(CLEAN.replace("17x65", f"{rows}{times}{width}")).cases
+    assert [replace(case, id="", shape=(17, 65)) for case in cases] == [
+        replace(case, id="") for case in read(CLEAN).cases
+    ]
+    assert {case.shape for case in cases} == {(rows, width)}
+
+
+PIECES = [*"[]{}:,-?&*!|>'\"%#\n\t 0×", "<<: ", "!!map ", "!!seq ", "!!int ", "~", ".inf", "---\n"]
+
+
+@settings(seeded, max_examples=500)
+@given(
+    st.integers(0, len(CLEAN)), st.integers(0, 12), st.lists(st.sampled_from(PIECES), max_size=3)
+)
+def test_any_edit_gives_a_study_or_a_message_with_a_line(read, at, cut, pieces):
+    try:
+        assert read(CLEAN[:at] + "".join(pieces) + CLEAN[at + cut :]).cases
+    except InputError as error:
+        assert str(error).partition("study.yaml:")[2][:1].isdigit()
