@@ -58,7 +58,10 @@ template <class T, bool kCausal = false, class Term, class Finish>
 KS_INLINE void reduce_and_map_rows(int64_t rows, int work, Matrix<> y, void *scratch, Term term,
                                    Finish finish) {
   constexpr int kRows = Tile<kCausal>::kRows;
-  const int64_t grain = task_rows(rows, work * KS_DIM1, kRows, kCausal ? 8 : 1);
+  // A causal row pays in full only for its visible columns; the rest is a cheap fill.
+  const int64_t row_work =
+      kCausal ? work * lesser(rows, kColumns) / 2 + kColumns / 4 : work * kColumns;
+  const int64_t grain = task_rows(rows, row_work, kRows, kCausal ? 8 : 1);
   for_tasks(rows, grain, [=](int64_t first, int64_t end, int thread) {
     float *own =
         scratch ? (float *)scratch + thread * thread_floats(Tile<>::kScratchFloats) : nullptr;

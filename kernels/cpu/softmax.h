@@ -20,8 +20,7 @@ KS_INLINE void softmax_rows(void *const *buffers, int64_t rows) {
     const Vec scale = 1.0f / sum[0];
     return [=](auto at) { at.write(y, at.visible(at.kept() * at.of(scale))); };
   };
-  reduce_and_map_rows<Maximum, kCausal>(rows, /*work=*/kCausal ? 1 : 3, y, buffers[2], largest,
-                                        normalize);
+  reduce_and_map_rows<Maximum, kCausal>(rows, /*work=*/3, y, buffers[2], largest, normalize);
 }
 
 }  // namespace

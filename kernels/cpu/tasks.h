@@ -11,7 +11,7 @@ namespace {
 
 // Work is counted in units of about one element read and written in cache. A thread must get
 // several times what it costs to start and join, and that cost grows with the pool.
-constexpr int64_t kLeastTaskWork = 48 * 1024 + 2048 * kThreads;
+constexpr int64_t kLeastTaskWork = 64 * 1024 + 2048 * kThreads;
 
 // Rows to a task: `grain`, or else an even share for each thread that the work can pay for.
 // Rows of unequal cost are cut into `shares` times as many tasks.
