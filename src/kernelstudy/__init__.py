@@ -1,1 +1,32 @@
 """Turns "my kernel is faster" into a claim that a stranger can check."""
+
+from typing import TYPE_CHECKING
+
+from kernelstudy.errors import EvidenceError, InputError, KernelstudyError, MissingError
+from kernelstudy.shipped import SNAKEFILE
+
+if TYPE_CHECKING:
+    from kernelstudy.api import Results, Row, Sample, load_run, run_study
+
+__version__ = "0.1.0"
+__all__ = [
+    "SNAKEFILE",
+    "EvidenceError",
+    "InputError",
+    "KernelstudyError",
+    "MissingError",
+    "Results",
+    "Row",
+    "Sample",
+    "load_run",
+    "run_study",
+]
+
+
+def __getattr__(name: str) -> object:
+    """The API brings NumPy with it, for which `kernelstudy --help` should not wait."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from kernelstudy import api
+
+    return getattr(api, name)

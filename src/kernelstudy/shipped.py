@@ -7,6 +7,7 @@ from kernelstudy.errors import InputError, suggest
 PACKAGE = Path(__file__).resolve().parent
 ROOT = PACKAGE / "shipped" if (PACKAGE / "shipped").is_dir() else PACKAGE.parents[1]
 KERNELS, STUDIES, WORKFLOW = ROOT / "kernels", ROOT / "studies", ROOT / "workflow"
+SNAKEFILE, PROFILES = WORKFLOW / "Snakefile", WORKFLOW / "profiles"
 
 
 def study_names() -> list[str]:

@@ -2,14 +2,15 @@
 
 import argparse
 import importlib
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
 
-from kernelstudy import cli
+from kernelstudy import __version__, cli
 from kernelstudy.errors import KernelstudyError, storage_error
 
-_INTERRUPTED = 130
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def parser() -> argparse.ArgumentParser:
@@ -18,21 +19,36 @@ def parser() -> argparse.ArgumentParser:
         description='Turns "my kernel is faster" into a claim that a stranger can check.',
         epilog="Exit status: 0 done; 1 the evidence fails; 2 bad input; 3 no device or tool.",
     )
+    root.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = root.add_subparsers(metavar="COMMAND", required=True)
     for name in sorted({found.name for found in pkgutil.iter_modules(cli.__path__)} - {"main"}):
         module = importlib.import_module(f"{cli.__name__}.{name}")
         command = commands.add_parser(
-            name.rstrip("_"), help=module.__doc__, description=module.__doc__
+            name.rstrip("_"), help=module.__doc__, description=module.__doc__, allow_abbrev=False
         )
         module.add_arguments(command)
         command.set_defaults(execute=module.execute)
     return root
 
 
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """A command with the default `passed_on` takes the options that it does not know."""
+    root = parser()
+    arguments, others = root.parse_known_args(argv)
+    if others and "passed_on" not in arguments:
+        root.error(f"unrecognized arguments: {' '.join(others)}")
+    arguments.passed_on = [word for word in others if word != "--"]
+    return arguments
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
     try:
+        arguments = parse(argv)
         arguments.execute(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as under `| head`; Python would complain again on its last flush
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
     except KeyboardInterrupt:
         print("\nkernelstudy: interrupted. The same command resumes.", file=sys.stderr)
         return _INTERRUPTED

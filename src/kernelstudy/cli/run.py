@@ -1,24 +1,64 @@
 """Run a study: freeze, build, measure, summarize, audit and report."""
 
 from argparse import ArgumentParser, Namespace
-from contextlib import ExitStack
 from pathlib import Path
+
+from kernelstudy.errors import InputError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "Any other option goes to Snakemake, such as --profile slurm or --cores 4."
+    parser.set_defaults(passed_on=[])
     parser.add_argument("study", metavar="STUDY", help="a study file, or a shipped study's name")
     parser.add_argument(
         "--out", type=Path, default=Path(), metavar="DIR", help="where provenance/ and reports/ go"
     )
     parser.add_argument("--again", action="store_true", help="add a repeat of a finished run")
+    parser.add_argument("--quick", action="store_true", help="a first look, on fewer samples")
+    parser.add_argument("--rounds", type=int, metavar="N", help="in place of the study's own")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="show the cases and the expected time, and stop"
+    )
+    parser.add_argument(
+        "--fail-on", choices=["slower"], help="exit 1 on a slowdown, after Holm's correction"
+    )
+    parser.add_argument(
+        "--summary", type=Path, metavar="FILE", help="append the gate's Markdown summary to FILE"
+    )
+    parser.add_argument(
+        "--describe-with",
+        metavar="COMMAND",
+        help="on a cluster, how to reach a node of the kind that will time it: 'srun -p gpu'",
+    )
 
 
 def execute(arguments: Namespace) -> None:
     from kernelstudy.evidence.freeze import take_snapshot
-    from kernelstudy.pipeline.launch import launch
-    from kernelstudy.pipeline.prepare import prepare
+    from kernelstudy.pipeline.concluding import require_no_failure, show_results
+    from kernelstudy.pipeline.estimate import plan_text
+    from kernelstudy.pipeline.gating import hold_gate
+    from kernelstudy.pipeline.protocols import adjusted
+    from kernelstudy.pipeline.running import run_snapshot
     from kernelstudy.shipped import find_study
 
+    gated = bool(arguments.fail_on)
+    if arguments.summary and not gated:
+        raise InputError("--summary is the gate's. Add --fail-on slower.")
     snapshot = take_snapshot(find_study(arguments.study))
-    with ExitStack() as held:
-        launch(prepare(snapshot, arguments.out, held, arguments.again), "study")
+    snapshot = adjusted(snapshot, arguments.quick, arguments.rounds, gated)
+    if arguments.dry_run:
+        print(plan_text(snapshot.study))
+        return
+    job = run_snapshot(
+        snapshot, arguments.out, arguments.again, arguments.passed_on, arguments.describe_with
+    )
+    if not job.sealed:
+        message = f"Snakemake's options stopped it short of a result. See {job.log('snakemake')}."
+        if gated:
+            raise InputError(message)
+        print(message)
+        return
+    failed, summary = show_results(job)
+    if gated:
+        hold_gate(job, summary, failed, arguments.summary)
+    require_no_failure(failed)

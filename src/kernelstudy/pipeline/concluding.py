@@ -1,6 +1,5 @@
 """The stages that run no variant: freeze, summarize, audit, report, and showing the result."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from kernelstudy.evidence.seal import seal
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.measuring import Untimed, machine_held
 from kernelstudy.pipeline.progress import say
+from kernelstudy.stats.summary import Summary
 
 
 def freeze(job: Job) -> None:
@@ -47,6 +47,11 @@ def report(job: Job) -> None:
 
 
 def show(job: Job) -> None:
+    require_no_failure(show_results(job)[0])
+
+
+def show_results(job: Job) -> tuple[set[str], Summary]:
+    """Returns the variants that failed, and the statistics."""
     from kernelstudy.report.terminal import print_results
 
     try:
@@ -55,12 +60,9 @@ def show(job: Job) -> None:
         raise EvidenceError(f"{job.run.path}: {error}. Restore it, or add --again.") from None
     run = evidence.read_run(job.run)
     say("")
-    print_results(run, evidence.summarize(run))
-    here = os.environ.get("KERNELSTUDY_CWD", ".")
-    print(
-        f"Run:    {_shown(job.run.path, here)}\nReport: {_shown(job.report / 'index.html', here)}"
-    )
-    _require_no_failure({name for history in run.histories() for name in history.faults()})
+    print_results(run, summary := evidence.summarize(run))
+    print(f"Run:    {shown(job.run.path)}\nReport: {shown(job.report / 'index.html')}")
+    return {name for history in run.histories() for name in history.faults()}, summary
 
 
 def show_check(job: Job) -> None:
@@ -72,17 +74,13 @@ def show_check(job: Job) -> None:
     print_checks(cases)
     if job.setup.stand_in and (stand_in := DEVICES[job.study.device].stand_in):
         print(f"No {job.study.device} device is here: this ran in {stand_in.name}, on a few rows.")
-    _require_no_failure({o.variant for case in cases for o in case.outcomes if o.fault})
+    require_no_failure({o.variant for case in cases for o in case.outcomes if o.fault})
 
 
-def _shown(path: Path, here: str) -> Path:
-    return (
-        path.relative_to(os.path.abspath(here))
-        if path.is_relative_to(os.path.abspath(here))
-        else path
-    )
+def shown(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
-def _require_no_failure(failed: set[str]) -> None:
+def require_no_failure(failed: set[str]) -> None:
     if failed:
         raise EvidenceError(f"failed: {', '.join(sorted(failed))}.")

@@ -57,6 +57,15 @@ class Job:
     def error_file(self) -> Path:
         return self.work / "error.json"
 
+    @property
+    def owner_file(self) -> Path:
+        return self.work.with_name(f"{self.work.name}.owner")
+
+    @property
+    def stages_lock(self) -> Path:
+        """Every running stage shares it."""
+        return self.work.with_name(f"{self.work.name}.stages")
+
     def log(self, name: str) -> Path:
         return self.work / "logs" / f"{name}.log"
 

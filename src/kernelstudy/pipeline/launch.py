@@ -1,44 +1,95 @@
 """Start Snakemake on a prepared job, and turn its failure back into the stage's own error."""
 
-import errno
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+
+import psutil
 
 from kernelstudy import shipped
-from kernelstudy.errors import EvidenceError, error_of, storage_error
+from kernelstudy.errors import EvidenceError, InputError, error_of
 from kernelstudy.evidence.files import read_json
+from kernelstudy.evidence.folder import RAW
+from kernelstudy.measure.lock import holding
 from kernelstudy.pipeline import owners
+from kernelstudy.pipeline.disk import require_space
+from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.prepare import Prepared
 from kernelstudy.pipeline.stage import StageError
-from kernelstudy.study.fields import usable_cores
 
-_LOG_LINES = 15
+_LOG_LINES, _USAGE = 15, 2
+_STOP_S, _CANCEL_S = 2, 30
 
 
 def launch(prepared: Prepared, target: str, options: Sequence[str] = ()) -> None:
-    """`options` are Snakemake's own, and override these."""
+    """`options` are Snakemake's own, and override these. No stage outlives this call."""
     job = prepared.job
     command = [
         *(sys.executable, "-P", "-m", "snakemake", target),
-        *("--snakefile", str(shipped.WORKFLOW / "Snakefile"), "--directory", "."),
-        *("--config", "work=.", "--cores", str(usable_cores()), "--quiet", "host", *options),
+        *("--snakefile", str(shipped.SNAKEFILE), "--directory", ".", "--config", "work=."),
+        *("--quiet", "host", "--cores", str(prepared.cores), *options),
     ]
     log = job.log("snakemake")
     log.parent.mkdir(parents=True, exist_ok=True)
-    environment = owners.claimed(os.environ) | {"KERNELSTUDY_CWD": os.getcwd()}
     with log.open("wb") as chatter:
         process = subprocess.Popen(
-            command, cwd=job.work, env=environment, stderr=chatter, pass_fds=[prepared.lock]
+            command, cwd=job.work, env=_environment(), stderr=chatter, pass_fds=[prepared.lock]
         )
-    if process.wait() == 0:
+    try:
+        status = process.wait()
+    finally:
+        _stop(process)
+        with holding(job.stages_lock):
+            pass
+    if status:
+        raise _error(job, status)
+
+
+def _environment() -> dict[str, str]:
+    """Stages run in the working folder, so paths from the user's folder are made absolute."""
+    environment = owners.claimed(os.environ)
+    for name in ("PATH", "PYTHONPATH"):
+        if environment.get(name):
+            folders = environment[name].split(os.pathsep)
+            environment[name] = os.pathsep.join(map(os.path.abspath, folders))
+    if os.sep in environment.get("CXX", ""):
+        environment["CXX"] = os.path.abspath(environment["CXX"])
+    return environment
+
+
+def _stop(snakemake: "subprocess.Popen[bytes]") -> None:
+    """A terminal's Ctrl-C reaches every process. A notebook's reaches only this one."""
+    with suppress(subprocess.TimeoutExpired):
+        snakemake.wait(_STOP_S)
         return
-    if job.error_file.exists():
-        error = read_json(job.error_file, StageError)
-        raise error_of(error.status, error.message)
-    if not shutil.disk_usage(job.work).free >> 20:
-        raise storage_error(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(job.out)))
-    tail = "\n".join(log.read_text(errors="replace").splitlines()[-_LOG_LINES:])
-    raise EvidenceError(f"Snakemake stopped; the same command resumes. The end of {log}:\n{tail}")
+    with suppress(psutil.Error):
+        for stage in psutil.Process(snakemake.pid).children():
+            stage.send_signal(signal.SIGINT)
+    snakemake.send_signal(signal.SIGINT)  # on which it cancels a cluster's jobs
+    try:
+        snakemake.wait(_CANCEL_S)
+    except subprocess.TimeoutExpired:
+        snakemake.kill()
+        snakemake.wait()
+
+
+def _error(job: Job, status: int) -> Exception:
+    require_space(job.work)
+    log = job.log("snakemake")
+    lines = log.read_text(errors="replace").strip().splitlines()
+    if status == _USAGE and lines:
+        problem = lines[-1].rpartition("error: ")[2]
+        return InputError(f"{problem}. See `kernelstudy run --help` and `snakemake --help`.")
+    if not job.error_file.exists():
+        tail = "\n".join(lines[-_LOG_LINES:])
+        return EvidenceError(
+            f"Snakemake stopped; the same command resumes. The end of {log}:\n{tail}"
+        )
+    error = read_json(job.error_file, StageError)
+    if not (job.run.path / RAW).exists():  # such as a kernel that does not compile: no evidence
+        shutil.rmtree(job.run.path, ignore_errors=True)
+    return error_of(error.status, error.message)

@@ -1,5 +1,6 @@
 """The stages that run variants: build, check, pilot and round. Each does nothing a second time."""
 
+import copy
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,12 +14,13 @@ from kernelstudy.evidence.files import read_json, write_json
 from kernelstudy.evidence.folder import SOURCES, record_name
 from kernelstudy.evidence.hashing import file_hash
 from kernelstudy.evidence.provenance import Identity
-from kernelstudy.evidence.records import FORMAT, CaseRecord, Outcome, Phase, Record
+from kernelstudy.evidence.records import FORMAT, CaseRecord, Fault, Outcome, Phase, Record
 from kernelstudy.measure.conditions import ConditionsMeter
 from kernelstudy.measure.lock import holding, machine_lock
 from kernelstudy.measure.messages import Request
 from kernelstudy.measure.supervisor import Supervisor
 from kernelstudy.pipeline import owners
+from kernelstudy.pipeline.disk import require_space
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.prepare import now
 from kernelstudy.pipeline.progress import Progress, say
@@ -119,11 +121,32 @@ def _built_cases(job: Job, shard: int) -> list[CaseRecord]:
 def _supervise(
     job: Job, phase: Phase, round: int, cases: list[CaseRecord], progress: Progress, lock: int
 ) -> tuple[list[CaseRecord], dict[str, bytes]]:
-    progress.start = time.monotonic()
-    progress.show()
+    """A failure goes on record for good, so it must be the variant's own."""
+
+    def advance() -> None:
+        if owners.abandoned():
+            raise KeyboardInterrupt
+        progress.advance()
+
+    supervisor = Supervisor(job.log(phase), lock, advance, owners.abandoned)
     places = str(job.run.path), str(job.builds)
-    request = Request(job.study, *places, phase, round, cases, job.setup.stand_in)
-    return Supervisor(job.log(phase), lock, progress.advance, owners.abandoned).run(request)
+    for _ in range(2):  # a person or the system may have killed the worker, but hardly twice
+        progress.start, progress.done = time.monotonic(), 0
+        progress.show()
+        request = Request(
+            job.study, *places, phase, round, copy.deepcopy(cases), job.setup.stand_in
+        )
+        done, arrays = supervisor.run(request)
+        faults = _faults(done) - _faults(cases)
+        if faults:
+            require_space(job.work)
+        if not any(fault.cause == "crash" and "SIGKILL" in fault.message for fault in faults):
+            break
+    return done, arrays
+
+
+def _faults(cases: list[CaseRecord]) -> set[Fault]:
+    return {outcome.fault for case in cases for outcome in case.outcomes if outcome.fault}
 
 
 def _untimed(

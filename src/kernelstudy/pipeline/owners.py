@@ -1,17 +1,22 @@
-"""Let a stage notice that the command which asked for it was killed."""
+"""Let a stage notice that the command which asked for it was killed, or has been replaced."""
 
 import os
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 import psutil
+
+from kernelstudy.evidence.files import write_bytes
+from kernelstudy.measure.lock import holding
+from kernelstudy.pipeline.job import Job
 
 _VARIABLE = "KERNELSTUDY_OWNERS"
 
 
 def claimed(environment: Mapping[str, str]) -> dict[str, str]:
     """Stages started with this environment, on this host, stop when this process is gone."""
-    owners = [*environment.get(_VARIABLE, "").split(), f"{socket.gethostname()}:{os.getpid()}"]
+    owners = [*environment.get(_VARIABLE, "").split(), _this_process()]
     return {**environment, _VARIABLE: " ".join(owners)}
 
 
@@ -26,3 +31,22 @@ def abandoned() -> bool:
     except psutil.NoSuchProcess:
         return True
     return psutil.STATUS_ZOMBIE in states
+
+
+def take_over(job: Job, on_wait: Callable[[], object]) -> None:
+    """Wait for an earlier command's stages to end, and void any that a cluster has yet to start."""
+    with holding(job.stages_lock, on_wait=on_wait):
+        write_bytes(job.owner_file, _this_process().encode())
+
+
+@contextmanager
+def at_work(job: Job) -> Iterator[None]:
+    """Around every stage. One that nobody waits for any more does not start."""
+    with holding(job.stages_lock, shared=True):
+        if abandoned() or job.owner_file.read_text() not in os.environ.get(_VARIABLE, "").split():
+            raise KeyboardInterrupt
+        yield
+
+
+def _this_process() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"

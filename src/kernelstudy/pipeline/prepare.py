@@ -4,7 +4,7 @@ import math
 import os
 import secrets
 import shutil
-import time
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -22,11 +22,11 @@ from kernelstudy.evidence.provenance import Identity, Provenance, repeat_name, r
 from kernelstudy.evidence.records import FORMAT
 from kernelstudy.measure import environment
 from kernelstudy.measure.lock import holding
+from kernelstudy.pipeline import owners
+from kernelstudy.pipeline.host import Host, describe_host
 from kernelstudy.pipeline.job import STATE, Job, Setup
 from kernelstudy.pipeline.stand_in import shrunk
-from kernelstudy.study.fields import usable_cores
 from kernelstudy.study.model import Study
-from kernelstudy.variants.toolchain import require_compiler
 
 IGNORE_ALL = b"*\n"
 
@@ -35,6 +35,7 @@ IGNORE_ALL = b"*\n"
 class Prepared:
     job: Job
     lock: int  # a descriptor; whoever holds it is the only one at work on this run
+    cores: int  # of the machine that times it
 
 
 def now() -> str:
@@ -42,11 +43,17 @@ def now() -> str:
 
 
 def prepare(
-    snapshot: Snapshot, out: Path, held: ExitStack, again: bool = False, check: bool = False
+    snapshot: Snapshot,
+    out: Path,
+    held: ExitStack,
+    again: bool = False,
+    check: bool = False,
+    launcher: Sequence[str] = (),
 ) -> Prepared:
     """The run stays locked until `held` closes."""
     file = snapshot.origin
-    stand_in = _require_tools(snapshot.study, file, check)
+    host = describe_host(snapshot.study, sorted(snapshot.imported), launcher)
+    stand_in = _require_tools(snapshot.study, host, file, check)
     if stand_in:
         snapshot = replace(snapshot, study=shrunk(snapshot.study))
     study, state = snapshot.study, Path(os.path.abspath(out)) / STATE
@@ -54,8 +61,8 @@ def prepare(
         plan=public_plan(study),
         sources={name: bytes_hash(data) for name, data in sorted(snapshot.files.items())},
         measuring_code=machine.measuring_code_hash(),
-        versions=machine.tool_versions(study, snapshot.imported),
-        machine=machine.describe_machine(study.device),
+        versions=host.versions,
+        machine=host.machine,
         environment=environment.settings(study),
         mark=_mark(state),
     )
@@ -70,27 +77,27 @@ def prepare(
     repeat = max((int(n) for run in runs if (n := run.name.partition("-")[2]).isdigit()), default=1)
     repeat += again and job_of(repeat).sealed
     job = job_of(repeat)
+    owners.take_over(job, waiting)
     if not (job.run.path / PROVENANCE).exists():
         shutil.rmtree(job.work, ignore_errors=True)
         git = machine.git_state(file.parent)
         _stage(job, snapshot, Provenance(FORMAT, job.work.name, repeat, now(), identity, git))
     if not (job.work / "setup.json").exists():
-        write_json(job.work / "setup.json", Setup(FORMAT, study, _slices(study), stand_in))
+        slices = _slices(study, host.machine.cores)
+        write_json(job.work / "setup.json", Setup(FORMAT, study, slices, stand_in))
     _issue_receipts(job)
-    return Prepared(job, lock)
+    return Prepared(job, lock, host.machine.cores)
 
 
-def _require_tools(study: Study, file: Path, check: bool) -> bool:
+def _require_tools(study: Study, host: Host, file: Path, check: bool) -> bool:
     """Returns whether a stand-in must take the device's place."""
-    device = DEVICES[study.device]
-    if (missing := device.missing()) and not (check and device.stand_in):
-        instead = device.stand_in and f" `kernelstudy check` runs it in {device.stand_in.name}."
-        raise MissingError(f"{file}: cannot be timed here: {missing}{instead or ''}")
-    for variant in study.variants:
-        compiled = variant.kind == "baseline" and {"copy", "inductor"} & {*variant.source.values()}
-        if study.device == "cpu" and (variant.kind == "cpp" or compiled):
-            require_compiler(variant.compiler)
-    return bool(missing)
+    stand_in = DEVICES[study.device].stand_in
+    if host.no_device and not (check and stand_in):
+        instead = f" `kernelstudy check` runs it in {stand_in.name}." if stand_in else ""
+        raise MissingError(f"{file}: cannot be timed here: {host.no_device}{instead}")
+    if host.no_compiler:
+        raise MissingError(host.no_compiler)
+    return bool(host.no_device)
 
 
 def _mark(state: Path) -> str:
@@ -102,10 +109,10 @@ def _mark(state: Path) -> str:
         return bytes_hash((state / "mark").read_bytes())[:16]
 
 
-def _slices(study: Study) -> int:
+def _slices(study: Study, cores: int) -> int:
     """Each build job pays for its own imports, so they are few."""
     problems = {(case.op, case.shape, case.dtype, case.threads) for case in study.cases}
-    return max(1, min(math.ceil(len(problems) / 2), usable_cores() // 3))
+    return max(1, min(math.ceil(len(problems) / 2), cores // 3))
 
 
 def _stage(job: Job, snapshot: Snapshot, provenance: Provenance) -> None:
@@ -120,9 +127,11 @@ def _issue_receipts(job: Job) -> None:
     """Afresh each time, so that none outlives the evidence for it."""
     shutil.rmtree(job.work / "receipts", ignore_errors=True)
     job.error_file.unlink(missing_ok=True)
-    issued = time.time() - 1  # one time for all, so that none is older than what it follows
     for step in job.finished_steps():
         receipt = Path(job.receipt(step))
         receipt.parent.mkdir(parents=True, exist_ok=True)
         receipt.touch()
+        # One time for all, so that none is older than what it follows; and the same time on
+        # every day, so that a user's own rules do not run again.
+        issued = (job.run.path / PROVENANCE).stat().st_mtime
         os.utime(receipt, (issued, issued))

@@ -1,7 +1,9 @@
 """Tell the user how far a run has come. Only between cases, so that nothing runs beside a timer."""
 
+import os
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 
@@ -12,9 +14,14 @@ def duration_text(seconds: float) -> str:
 def say(text: str, transient: bool = False) -> None:
     """A terminal keeps one line up to date; a log gets only the lines that are not transient."""
     if sys.stdout.isatty():
-        print(f"\r\x1b[K{text}", end="", flush=True)
+        line = f"\r\x1b[K{text}"
     elif text and not transient:
-        print(text, flush=True)
+        line = f"{text}\n"
+    else:
+        return
+    with suppress(OSError):  # a run goes on when nobody reads of it
+        sys.stdout.flush()
+        os.write(1, line.encode())
 
 
 @dataclass

@@ -9,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from kernelstudy import shipped
-from kernelstudy.errors import KernelstudyError
+from kernelstudy.errors import KernelstudyError, storage_error
 from kernelstudy.evidence.freeze import take_snapshot
+from kernelstudy.evidence.hashing import document_hash
 from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.options import launcher_of
 from kernelstudy.pipeline.prepare import prepare
+from kernelstudy.pipeline.protocols import adjusted
 
 DEFAULT_STUDY = "ragged-rmsnorm"
 _held = ExitStack()  # until Snakemake ends
@@ -24,13 +27,24 @@ def open_job(config: Mapping[str, Any]) -> Job:
     os.environ.update(owners.claimed(os.environ))
     if "work" in config:
         return Job(Path(config["work"]).absolute())
-    try:
-        file = shipped.find_study(str(config.get("study", DEFAULT_STUDY)))
-        again = str(config.get("again")).lower() == "true"
-        return prepare(take_snapshot(file), Path(str(config.get("out", "."))), _held, again).job
-    except KernelstudyError as error:
-        print(f"kernelstudy: {error}", file=sys.stderr)
-        sys.exit(error.status)
+    study, out = (
+        str(config.get("study", DEFAULT_STUDY)),
+        os.path.abspath(str(config.get("out", "."))),
+    )
+    again, quick = (str(config.get(key)).lower() in ("true", "1") for key in ("again", "quick"))
+    # A cluster's job reads the Snakefile again. It must join this run, whatever was edited since.
+    prepared = f"KERNELSTUDY_WORK_{document_hash([study, out, again, quick])[:16]}"
+    if prepared not in os.environ:
+        try:
+            snapshot = adjusted(take_snapshot(shipped.find_study(study)), quick)
+            launcher = launcher_of((), config.get("describe_with"))
+            job = prepare(snapshot, Path(out), _held, again, launcher=launcher).job
+        except (KernelstudyError, OSError) as raised:
+            error = storage_error(raised) if isinstance(raised, OSError) else raised
+            print(f"kernelstudy: {error}", file=sys.stderr)
+            sys.exit(error.status)
+        os.environ[prepared] = str(job.work)
+    return Job(Path(os.environ[prepared]))
 
 
 def stage_command(job: Job) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from kernelstudy.errors import KernelstudyError, storage_error
 from kernelstudy.evidence.files import write_json
 from kernelstudy.evidence.records import FORMAT
-from kernelstudy.pipeline import concluding, measuring
+from kernelstudy.pipeline import concluding, measuring, owners
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import say
 
@@ -41,7 +41,8 @@ def run_stage(job: Job, arguments: list[str]) -> None:
 def main(work: str, *arguments: str) -> int:
     job = Job(Path(work).absolute())
     try:
-        run_stage(job, list(arguments))
+        with owners.at_work(job):
+            run_stage(job, list(arguments))
     except KeyboardInterrupt:
         return INTERRUPTED
     except (KernelstudyError, OSError) as raised:

@@ -1,0 +1,58 @@
+"""What `run --dry-run` prints: the cases, and a rough time for them."""
+
+import math
+
+from kernelstudy import operators
+from kernelstudy.evidence.records import CaseRecord, Outcome
+from kernelstudy.measure import schedule
+from kernelstudy.operators.dtypes import DTYPES
+from kernelstudy.pipeline.progress import duration_text
+from kernelstudy.pipeline.protocols import imports_torch
+from kernelstudy.study.model import Case, Study, Variant
+
+# Round figures for a small server. Once the pilot has run, progress uses measured times.
+_FIXED_S, _PROCESS_S, _TORCH_S = 5.0, 1.0, 2.0
+_BUILD_S, _INDUCTOR_BUILD_S = 0.5, 4.0
+_CPU_BYTES_PER_US, _GPU_BYTES_PER_US, _CHECKED_BYTES_PER_S = 4e3, 5e5, 4e8
+
+
+def plan_text(study: Study) -> str:
+    protocol, shards = study.protocol, len(study.shards)
+    lines = [
+        f"{study.name}, on {study.device}{' (a quick look)' * study.quick}",
+        *(f"  {case.id}{' (control)' * case.control}" for case in study.cases),
+        f"Cases:       {len(study.cases)}{f', in {shards} shards' * (shards > 1)}",
+        f"Variants:    {', '.join(variant.name for variant in study.variants)}, and the twin",
+        f"Comparisons: {', '.join('/'.join(pair) for pair in study.compare)}",
+        f"Protocol:    {protocol.rounds} rounds of {protocol.blocks} blocks, "
+        f"with samples of {protocol.sample_ms:g} ms",
+        f"Expected time: roughly {duration_text(expected_s(study))}. Nothing was built or timed.",
+    ]
+    return "\n".join(lines)
+
+
+def expected_s(study: Study) -> float:
+    start_s = _PROCESS_S + _TORCH_S * any(map(imports_torch, study.variants))
+    round_s = len(study.shards) * start_s + sum(_case_s(study, case) for case in study.cases)
+    builds_s = sum(_builds_s(study, variant) for variant in study.variants)
+    return _FIXED_S + builds_s + (study.protocol.rounds + 1) * round_s
+
+
+def _builds_s(study: Study, variant: Variant) -> float:
+    problems = len({(case.op, case.shape, case.dtype, case.threads) for case in study.cases})
+    each_s = _BUILD_S * (variant.kind == "cpp" or study.device != "cpu")
+    if "inductor" in variant.source.values():
+        each_s = _INDUCTOR_BUILD_S
+    return _PROCESS_S + _TORCH_S * imports_torch(variant) + problems * each_s
+
+
+def _case_s(study: Study, case: Case) -> float:
+    protocol, visits = study.protocol, len(study.variants) + 1
+    size_bytes = operators.get(case.op).elements_moved(case.shape) * DTYPES[case.dtype].itemsize
+    call_us = size_bytes / (_CPU_BYTES_PER_US if study.device == "cpu" else _GPU_BYTES_PER_US)
+    calls = schedule.calls_for(protocol, call_us)
+    pilot = CaseRecord(case.id, [Outcome("", calls=calls, times_us=[call_us])])
+    square = len(schedule.williams(visits))
+    blocks = math.ceil(schedule.blocks_for(protocol, pilot) / square) * square
+    sampling_s = blocks * (calls * protocol.samples + 1) * call_us / 1e6
+    return float(visits * (sampling_s + size_bytes / _CHECKED_BYTES_PER_S))

@@ -1,0 +1,77 @@
+"""Hold a finished run against the gate, and sum it up for a pull request."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelstudy.errors import EvidenceError, MissingError
+from kernelstudy.evidence.files import write_bytes
+from kernelstudy.pipeline.concluding import require_no_failure, shown
+from kernelstudy.pipeline.job import Job
+from kernelstudy.stats.gate import LEVEL, Finding, judge
+from kernelstudy.stats.summary import Summary
+from kernelstudy.study.model import Study
+
+GATE_FILE = "gate.md"
+_ROWS = 10
+
+
+def hold_gate(job: Job, summary: Summary, failed: set[str], also_to: Path | None) -> None:
+    findings = judge(job.study, summary)
+    text = gate_summary(job.study, summary, findings, failed, job.run.provenance().digest)
+    write_bytes(job.report / GATE_FILE, text.encode())
+    if also_to:
+        also_to.parent.mkdir(parents=True, exist_ok=True)
+        with also_to.open("a", encoding="utf-8") as stream:
+            stream.write(text)
+    print(f"Gate:   {shown(job.report / GATE_FILE)}", flush=True)
+    require_no_failure(failed)
+    if not findings:
+        raise MissingError(
+            "the gate has nothing to judge: every comparison was skipped. The report says why."
+        )
+    outcome = _outcome(findings, failed)
+    if any(finding.regression for finding in findings):
+        raise EvidenceError(f"the gate {outcome}.")
+    print(f"The gate {outcome}.")
+
+
+def gate_summary(
+    study: Study, summary: Summary, findings: Sequence[Finding], failed: set[str], digest: str
+) -> str:
+    verdicts = Counter(row.verdict for case in summary.cases for row in case.comparisons)
+    worst = sorted(findings, key=lambda f: (not f.regression, -(f.comparison.ratio or 0)))
+    lines = [f"### `{study.name}` {_outcome(findings, failed)}", ""]
+    if worst:
+        lines += ["| Case | Comparison | Ratio | 95% interval | Adjusted p | Verdict |"]
+        lines += ["|---|---|--:|--:|--:|---|", *map(_row, worst[:_ROWS]), ""]
+    if len(worst) > _ROWS:
+        lines += [f"These are the worst {_ROWS} of {len(worst)}.", ""]
+    lines += [
+        f"Verdicts: {', '.join(f'{count} {verdict}' for verdict, count in verdicts.items())}. "
+        "A/B is A's time over B's. A comparison fails the gate if it is `slower` by over "
+        f"{study.protocol.margin * 100:g}%, and its p is at most {float(LEVEL)} after Holm's "
+        f"correction. {study.protocol.rounds} rounds{', shortened by --quick' * study.quick}; "
+        f"run `{summary.run}`, digest `{digest[:16]}`.",
+        "",
+    ]
+    return "\n".join(lines)
+
+
+def _outcome(findings: Sequence[Finding], failed: set[str]) -> str:
+    if failed:
+        return f"fails: {', '.join(f'`{name}`' for name in sorted(failed))} was wrong, or crashed"
+    if not findings:
+        return "fails: every comparison was skipped"
+    if slower := sum(finding.regression for finding in findings):
+        return f"fails: slower in {slower} of {len(findings)} comparisons"
+    return f"passes: no slowdown is shown in {len(findings)} comparisons"
+
+
+def _row(finding: Finding) -> str:
+    row = finding.comparison
+    verdict = "**slower: fails the gate**" if finding.regression else row.verdict
+    return (
+        f"| `{finding.case}` | `{row.numerator}/{row.denominator}` | {row.ratio:.3f} "
+        f"| {row.ci_low:.3f} to {row.ci_high:.3f} | {finding.p_value:.2g} | {verdict} |"
+    )

@@ -1,0 +1,72 @@
+"""What a run needs to know of the machine that times it, which on a cluster is not this one."""
+
+import shlex
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from kernelstudy.devices import DEVICES
+from kernelstudy.errors import MissingError
+from kernelstudy.evidence import machine
+from kernelstudy.evidence.records import Machine
+from kernelstudy.study.model import Study
+from kernelstudy.variants.toolchain import require_compiler
+
+_REPLY = b"kernelstudy host: "  # a launcher may print lines of its own
+
+
+@dataclass(frozen=True)
+class Host:
+    machine: Machine
+    versions: dict[str, str]
+    no_device: str  # each says why, with the remedy
+    no_compiler: str
+
+
+def describe_host(study: Study, imported: Sequence[str], launcher: Sequence[str] = ()) -> Host:
+    """`launcher` is a command, such as srun, that starts its arguments on another machine."""
+    if launcher:
+        return _ask(study, imported, launcher)
+    return Host(
+        machine.describe_machine(study.device),
+        machine.tool_versions(study, imported),
+        DEVICES[study.device].missing(),
+        _no_compiler(study),
+    )
+
+
+def _no_compiler(study: Study) -> str:
+    for variant in study.variants:
+        compiled = variant.kind == "baseline" and {"copy", "inductor"} & {*variant.source.values()}
+        if study.device == "cpu" and (variant.kind == "cpp" or compiled):
+            try:
+                require_compiler(variant.compiler)
+            except MissingError as error:
+                return str(error)
+    return ""
+
+
+def _ask(study: Study, imported: Sequence[str], launcher: Sequence[str]) -> Host:
+    print(f"Asking what kind of machine `{shlex.join(launcher)}` gives.", flush=True)
+    command = [*launcher, sys.executable, "-P", "-m", __name__]
+    try:
+        done = subprocess.run(
+            command, input=msgspec.json.encode((study, imported)), capture_output=True
+        )
+    except OSError as error:
+        raise MissingError(f"{launcher[0]}: cannot be started: {error.strerror}.") from None
+    for line in done.stdout.splitlines():
+        if _REPLY in line:
+            return msgspec.json.decode(line.partition(_REPLY)[2], type=Host)
+    raise MissingError(
+        f"`{shlex.join(launcher)}` reached no machine that has this installation of kernelstudy. "
+        f"Mend it in --describe-with. It said:\n{done.stderr.decode(errors='replace')[-1000:]}"
+    )
+
+
+if __name__ == "__main__":
+    asked = msgspec.json.decode(sys.stdin.buffer.read(), type=tuple[Study, list[str]])
+    sys.stdout.buffer.write(_REPLY + msgspec.json.encode(describe_host(*asked)) + b"\n")

@@ -1,0 +1,49 @@
+"""Snakemake's own options, as `kernelstudy run` hands them on."""
+
+import importlib.util
+import os
+import shlex
+import shutil
+from collections.abc import Sequence
+
+from kernelstudy import shipped
+from kernelstudy.errors import InputError, MissingError
+
+_SLURM = str(shipped.PROFILES / "slurm")
+_SRUN = ("srun", "--exclusive", "--nodes=1", "--ntasks=1", "--time=5")
+_PROFILES = ("--profile", "--workflow-profile")
+_OURS = ("--config", "-C", "--directory", "-d", "--snakefile", "-s")
+
+
+def snakemake_options(given: Sequence[str]) -> list[str]:
+    """Snakemake starts in the run's working folder, so a profile is looked for here first."""
+    options: list[str] = []
+    for word in given:
+        name, equals, value = word.partition("=")
+        if name in _OURS:
+            raise InputError(f"{name}: kernelstudy sets this option of Snakemake's. Remove it.")
+        if name in _PROFILES and equals:
+            options += [name, _profile(value)]
+        else:
+            options.append(_profile(word) if options and options[-1] in _PROFILES else word)
+    return options
+
+
+def launcher_of(options: Sequence[str], describe_with: str | None) -> list[str]:
+    """The command that reaches a machine of the kind on which the jobs will run."""
+    if describe_with is None:
+        return list(_SRUN) if _SLURM in options else []
+    try:
+        return shlex.split(describe_with)
+    except ValueError as error:
+        raise InputError(f"--describe-with cannot be split into words: {error}.") from None
+
+
+def _profile(name: str) -> str:
+    if name != "slurm" or os.path.isfile(os.path.join(name, "config.yaml")):
+        return os.path.abspath(name) if os.path.exists(name) else name
+    if not importlib.util.find_spec("snakemake_executor_plugin_slurm"):
+        raise MissingError("--profile slurm needs Snakemake's plugin: install kernelstudy[slurm].")
+    if not shutil.which("sbatch"):
+        raise MissingError("--profile slurm needs sbatch. Give the command on a login node.")
+    return _SLURM

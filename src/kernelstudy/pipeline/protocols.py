@@ -1,0 +1,74 @@
+"""What a command's options do to a study's protocol. The run's plan shows the result."""
+
+from dataclasses import replace
+
+from kernelstudy.errors import InputError
+from kernelstudy.evidence.freeze import Snapshot
+from kernelstudy.stats import gate
+from kernelstudy.stats.interval import MIN_ROUNDS
+from kernelstudy.study.model import Study, Variant
+from kernelstudy.study.nodes import compose, read_text
+from kernelstudy.study.parse import KEYS, MAX_SAMPLES
+from kernelstudy.variants import kind_of
+
+MAX_ROUNDS = 1000
+_QUICK_BLOCKS, _QUICK_SAMPLE_MS, _QUICK_TORCH_ROUNDS = 12, 0.5, 2
+
+
+def adjusted(
+    snapshot: Snapshot, quick: bool = False, rounds: int | None = None, gated: bool = False
+) -> Snapshot:
+    study = _quick(snapshot.study) if quick else snapshot.study
+    if rounds is not None and not 1 <= rounds <= MAX_ROUNDS:
+        raise InputError(f"--rounds must be from 1 to {MAX_ROUNDS}, not {rounds}.")
+    if gated:
+        rounds = _gate_rounds(snapshot, rounds)
+    protocol = replace(study.protocol, rounds=rounds or study.protocol.rounds)
+    visits = len(study.cases) * (len(study.variants) + 1) * protocol.rounds * protocol.blocks
+    if visits * protocol.samples > MAX_SAMPLES:
+        raise InputError(
+            f"{snapshot.origin}: {protocol.rounds} rounds would take over {MAX_SAMPLES:,} samples. "
+            "Split the study, or use fewer blocks."
+        )
+    return replace(snapshot, study=replace(study, protocol=protocol))
+
+
+def imports_torch(variant: Variant) -> bool:
+    """Which takes most of a short round's time."""
+    if variant.kind == "python":
+        return variant.arrays == "torch"
+    return any("torch" in kind_of(variant, op).needs for op in variant.source)
+
+
+def _quick(study: Study) -> Study:
+    """The fewest rounds that give a verdict; where each would wait for torch, only a ratio."""
+    rounds = _QUICK_TORCH_ROUNDS if any(map(imports_torch, study.variants)) else MIN_ROUNDS
+    protocol = replace(
+        study.protocol,
+        rounds=min(study.protocol.rounds, rounds),
+        blocks=min(study.protocol.blocks, _QUICK_BLOCKS),
+        sample_ms=min(study.protocol.sample_ms, _QUICK_SAMPLE_MS),
+    )
+    return replace(study, protocol=protocol, quick=True)
+
+
+def _gate_rounds(snapshot: Snapshot, rounds: int | None) -> int:
+    count, place = len(gate.gated(snapshot.study)), "--rounds"
+    if not count:
+        raise InputError(
+            f"{snapshot.origin}: every comparison is with `copy`, which the gate leaves out. "
+            "Compare with an earlier version, or a peer."
+        )
+    if rounds is None:
+        file = snapshot.origin
+        protocol = compose(file, read_text(file)).fields("the study", KEYS).get("protocol")
+        for key, value in protocol.pairs("`protocol`") if protocol else ():
+            if key.text("a key").lower() == "rounds":
+                rounds, place = snapshot.study.protocol.rounds, f"{file}:{value.line}"
+    if rounds is not None and rounds < gate.least_rounds(count):
+        raise InputError(
+            f"{place}: {rounds} rounds could never fail a gate of {count} "
+            f"comparison{'s' * (count > 1)}, which takes at least {gate.least_rounds(count)}. "
+            f"Give more, or none: then it plans {gate.planned_rounds(count)}."
+        )
+    return rounds or gate.planned_rounds(count)

@@ -1,0 +1,21 @@
+"""Take a study to its report: what `kernelstudy run` and the Python API share."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from kernelstudy.evidence.freeze import Snapshot
+from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.launch import launch
+from kernelstudy.pipeline.options import launcher_of, snakemake_options
+from kernelstudy.pipeline.prepare import prepare
+
+
+def run_snapshot(
+    snapshot: Snapshot, out: Path, again: bool, snakemake: Sequence[str], describe_with: str | None
+) -> Job:
+    options = snakemake_options(snakemake)
+    with ExitStack() as held:
+        prepared = prepare(snapshot, out, held, again, launcher=launcher_of(options, describe_with))
+        launch(prepared, "report", options)
+    return prepared.job
