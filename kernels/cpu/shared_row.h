@@ -79,8 +79,9 @@ struct SharedTile {
   static constexpr int64_t kWhole = kColumns / kWidth;
   static constexpr int64_t kLastColumn = greater<int64_t>(kColumns - kWidth, 0);
   static constexpr Mask kMask = first_lanes(lesser<int64_t>(kColumns, kWidth));
-  // On a shorter row, aligning the stores costs more in extra edges than it saves.
-  static constexpr bool kAligns = kColumns >= 192;
+  // On a shorter row, aligning the stores costs more in extra edges than it saves, and one shift
+  // cannot align a row that is written in two parts.
+  static constexpr bool kAligns = kColumns >= 192 && kColumns == KS_DIM1;
   static constexpr bool kOverlaps = !kCausal;  // whether it has write_and_reduce
 
   int64_t first;
