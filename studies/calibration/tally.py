@@ -1,0 +1,147 @@
+"""Count a calibration run's verdicts, and torch.utils.benchmark's on the same pairs and budget.
+
+It builds and runs the run's frozen kernel, so give it only a run of your own.
+"""
+
+import argparse
+import shutil
+import statistics
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernelstudy.audit.auditing import Audited, audit_run
+from kernelstudy.devices.cpu import HostBuffers, warm_up
+from kernelstudy.devices.definition import Placement
+from kernelstudy.errors import InputError, KernelstudyError
+from kernelstudy.evidence.folder import SOURCES
+from kernelstudy.evidence.run import Run
+from kernelstudy.measure.conditions import ConditionsMeter
+from kernelstudy.measure.lock import holding, machine_lock
+from kernelstudy.operators import seeded
+from kernelstudy.study.model import Study
+from kernelstudy.variants import cpp
+from kernelstudy.variants.definition import Task
+
+HEADER = (
+    "| Method | Extra work | Comparisons | `slower` | `faster` | Median ratio | Worst error |\n"
+    "|---|---|---|---|---|---|---|"
+)
+
+
+@dataclass(frozen=True)
+class Judged:
+    method: str
+    percent: int  # of extra work on the numerator's side
+    ratio: float
+    verdict: str
+
+
+def extra_percent(plan: Study, pair: tuple[str, str]) -> int:
+    try:
+        a, b = (int(plan.variant(name).params["extra_percent"]) for name in pair)
+    except KeyError:
+        raise InputError(f"{plan.name}: is not a calibration study.") from None
+    return a - b
+
+
+def ours(audited: Audited) -> Iterator[Judged]:
+    for case in audited.summary.cases:
+        for c in case.comparisons:
+            percent = extra_percent(audited.run.plan, (c.numerator, c.denominator))
+            if c.ratio is None:
+                raise InputError(f"{case.case}: has no ratio: {c.note}")
+            yield Judged("kernelstudy", percent, c.ratio, c.verdict)
+
+
+def torch_measurements(run: Run, work: Path) -> Iterator[dict[str, Any]]:
+    """By case: one variant after the other, each for as long as the run timed it."""
+    from torch.utils.benchmark import Timer
+
+    shutil.copytree(run.folder.path / SOURCES, work / SOURCES)
+    # The kernel reads its shape at run time, so one build serves every case.
+    tasks = [Task(v, run.plan.cases[0], "cpu", False, work, work) for v in run.plan.variants]
+    binds = {task.variant.name: cpp.load(task, cpp.build(task)) for task in tasks}
+    warm_up()
+    for history in run.histories():
+        buffers, measurements = HostBuffers(history.case, Placement()), {}
+        for index in range(len(buffers.inputs(0))):
+            buffers.fill(index, seeded.period(history.case.dtype, run.plan.protocol.seed, index))
+        # It times the same C loop, so that Python's cost does not dilute the difference.
+        calls = history.pilot.outcomes[0].calls
+        for name, bind in binds.items():
+            timed = [o for record in history.rounds if (o := record.outcome(name))]
+            budget_s = sum(sum(o.times_us) * o.calls for o in timed) / 1e6
+            timer = Timer(f"sample({calls})", globals={"sample": bind(buffers).sample})
+            measurements[name] = timer.blocked_autorange(min_run_time=budget_s)
+        yield measurements
+
+
+def theirs(run: Run, work: Path) -> Iterator[Judged]:
+    """It gives no verdict itself, so here are two ways in which people read its output."""
+    for measurements in torch_measurements(run, work):
+        for pair in run.plan.compare:
+            a, b = (measurements[name] for name in pair)
+            ratio, percent = a.median / b.median, extra_percent(run.plan, pair)
+            beyond = abs(ratio - 1) > run.plan.protocol.margin
+            apart = abs(a.median - b.median) > (a.iqr + b.iqr) / 2
+            side = "faster" if ratio < 1 else "slower"
+            for rule, called in (("medians", beyond), ("medians and IQRs", beyond and apart)):
+                yield Judged(f"torch, {rule}", percent, ratio, side if called else "")
+
+
+def table(judged: list[Judged]) -> Iterator[str]:
+    groups = defaultdict(list)
+    for one in judged:
+        groups[one.method, one.percent].append(one)
+    yield HEADER
+    for (method, percent), group in sorted(groups.items()):
+        counts = (sum(one.verdict == side for one in group) for side in ("slower", "faster"))
+        rates = " | ".join(f"{count} ({count / len(group):.1%})" for count in counts)
+        median = statistics.median(one.ratio for one in group)
+        worst = max(abs(one.ratio / (1 + percent / 100) - 1) for one in group)
+        yield f"| {method} | {percent}% | {len(group)} | {rates} | {median:.4f} | {worst:.2%} |"
+
+
+def tally(audited: Audited, with_torch: bool) -> str:
+    run, judged = audited.run, list(ours(audited))
+    comparisons = (c for case in audited.summary.cases for c in case.comparisons)
+    scatter = statistics.median(statistics.pstdev(c.round_ratios) for c in comparisons)
+    busy = statistics.mean(r.conditions.others_busy for shard in run.records for r in shard[1:])
+    facts = [
+        f"Run {run.plan.name}/{run.provenance.run}, on {run.provenance.identity.machine.cpu}.",
+        f"A comparison's rounds scatter by {scatter:.2%} (the median standard deviation).",
+        f"Other processes kept {busy:.2f} cores busy during the run.",
+    ]
+    if with_torch:
+        with holding(machine_lock()), tempfile.TemporaryDirectory() as work:
+            meter = ConditionsMeter()
+            judged += theirs(run, Path(work))
+            facts.append(f"They kept {meter.finish().others_busy:.2f} busy while torch timed.")
+    return "\n".join([*facts, "", *table(judged), ""])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path, metavar="RUN", help="provenance/calibration/<run>")
+    parser.add_argument(
+        "--no-torch", action="store_true", help="only count; build and time nothing"
+    )
+    parser.add_argument("--out", type=Path, help="also save the Markdown in this file")
+    arguments = parser.parse_args()
+    try:
+        text = tally(audit_run(arguments.run), not arguments.no_torch)
+    except KernelstudyError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.status)
+    print(text, end="")
+    if arguments.out:
+        arguments.out.write_text(text)
+
+
+if __name__ == "__main__":
+    main()
