@@ -3,19 +3,24 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from kernelstudy.errors import InputError
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN", help="a folder provenance/<study>/<run>")
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder, or a bundle")
     parser.add_argument(
         "--out", type=Path, default=Path(), metavar="DIR", help="where reports/ goes"
     )
 
 
 def execute(arguments: Namespace) -> None:
-    from kernelstudy.audit.auditing import audit_run
     from kernelstudy.report.render import write_report
+    from kernelstudy.sharing.bundles import open_run
+    from kernelstudy.sharing.published import place_of
 
-    audited = audit_run(arguments.run)
-    folder = arguments.out / "reports" / audited.run.plan.name / audited.audit.run
-    write_report(audited, folder)
+    with open_run(arguments.run) as opened:
+        folder = arguments.out / "reports" / place_of(opened.audited.run.provenance)
+        if folder.resolve().is_relative_to(arguments.run.resolve()):
+            raise InputError(f"{folder}: is inside the run, which must not change. Add --out DIR.")
+        write_report(opened.audited, folder)
     print(f"Report: {folder / 'index.html'}")

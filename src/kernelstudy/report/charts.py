@@ -1,7 +1,7 @@
 """What each plot shows. Drawing is apart, so that checking a report needs no matplotlib."""
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -29,7 +29,7 @@ class Ratios:
 class Bandwidth:
     plot: Plot
     title: str
-    series: dict[str, Points]  # bytes moved, and GB/s
+    series: Mapping[str, Points]  # bytes moved, and GB/s
     limit: Points
 
 

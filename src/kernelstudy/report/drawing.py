@@ -207,7 +207,7 @@ def _errors(chart: Errors) -> Figure:
     edge = 1.2
     for side, label in enumerate(("timed inputs", "hard inputs")):
         errors = [min(worst[side], edge) for worst in chart.worst.values()]
-        options = {"label": label, "markerfacecolor": "none", "clip_on": False}
+        options: dict[str, Any] = {"label": label, "markerfacecolor": "none", "clip_on": False}
         _dots(axes, errors, range(len(errors)), *_SERIES[side], **options)
     axes.axvline(1, color=_INK, linewidth=0.7)
     axes.set(xlim=(0, edge), xlabel="fraction of the bound")

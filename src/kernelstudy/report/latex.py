@@ -34,9 +34,9 @@ def escape(text: str) -> str:
 def _character(character: str) -> str:
     if character in _SPECIAL or character.isascii():
         return _SPECIAL.get(character, character)
-    letter, *marks = unicodedata.normalize("NFD", character)
-    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    parts = unicodedata.normalize("NFD", character)
+    if parts[0].isascii() and parts[0].isalpha() and parts[1:] in _ACCENTS:
+        return f"\\{_ACCENTS[parts[1:]]}{{{parts[0]}}}"
     return f"{{[U+{ord(character):04X}]}}"  # pdflatex stops at a character that it has no font for
 
 

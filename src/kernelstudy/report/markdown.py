@@ -13,8 +13,10 @@ from kernelstudy.report.document import (
     printable,
 )
 
-# An underscore inside a word is no markup. The last two would start a bare link.
-_MARKUP = re.compile(r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.")
+# An underscore inside a word is no markup. The last two would start a link or an emoji.
+_MARKUP = re.compile(
+    r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|(?!\d\d:)[\w+-]+:)|(?<=www)\."
+)
 _BLOCK_START = re.compile(r"^(\d*)([-+=]|(?<=\d)[.)](?= |$))")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 

@@ -29,6 +29,7 @@ from kernelstudy.report.wording import clipped
 MANIFEST, PLOTS = "report.json", "plots"
 _MAX_FILE_BYTES = 256 << 20
 _MAX_REPEATS = 1000
+_RENDER_AGAIN = "`kernelstudy report` renders it again."
 
 
 @dataclass(frozen=True)
@@ -72,14 +73,14 @@ def read_manifest(folder: Path) -> Manifest:
     return read_json(folder / MANIFEST, Manifest, str(folder / MANIFEST))
 
 
-def check_report(audited: Audited, folder: Path) -> None:
+def check_report(audited: Audited, folder: Path, remedy: str = _RENDER_AGAIN) -> None:
     """Every table and sentence is rendered again, and must have the same bytes."""
     if not folder.is_dir():
         raise InputError(f"{folder}: is not a report. Name a folder reports/<study>/<run>.")
     manifest, results = read_manifest(folder), Results(audited.run, audited.summary)
     if (manifest.audit.run, manifest.audit.digest) != (audited.audit.run, audited.audit.digest):
         raise EvidenceError(f"{folder}: is the report of another run, or of other evidence.")
-    remedy = "It was edited, or is from another release; `kernelstudy report` renders it again."
+    remedy = f"It was edited, or rendered by another release. {remedy}"
     plots = {}
     for name in (f"{c.plot.name}.{kind}" for c in charts(results) for kind in ("svg", "pdf")):
         plots[name] = _read(folder / PLOTS / name)

@@ -1,0 +1,31 @@
+"""Measure again from a run's frozen sources, which runs their code, and compare the results."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder, or a bundle")
+    parser.add_argument(
+        "--out", type=Path, default=Path(), metavar="DIR", help="where provenance/ and reports/ go"
+    )
+
+
+def execute(arguments: Namespace) -> None:
+    from kernelstudy.audit.auditing import audit_run
+    from kernelstudy.pipeline.concluding import require_no_failure, show_results
+    from kernelstudy.sharing.bundles import open_run
+    from kernelstudy.sharing.comparing import print_comparison
+    from kernelstudy.sharing.reproducing import reproduce, require_reproducible
+
+    with open_run(arguments.run) as opened:
+        require_reproducible(opened.audited.run)
+        print(
+            f"This builds and runs the code in the sources/ of {arguments.run}, with your rights.",
+            flush=True,
+        )
+        job = reproduce(opened.audited.run, arguments.out)
+        failed, _ = show_results(job)
+        print()
+        print_comparison(opened.audited, audit_run(job.run.path))
+    require_no_failure(failed)

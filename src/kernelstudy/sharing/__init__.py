@@ -1,0 +1,1 @@
+"""Publishing, bundling, reproducing and comparing runs."""

@@ -1,0 +1,144 @@
+"""What is derived from all published runs: the index, and marked places in the README and docs."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from kernelstudy.errors import InputError
+from kernelstudy.report import headline, markdown, page
+from kernelstudy.report.charts import charts
+from kernelstudy.report.document import Table, names, numbers, prose
+from kernelstudy.report.exact import compact_table
+from kernelstudy.report.results import Results
+from kernelstudy.report.wording import significant
+from kernelstudy.sharing.published import Published
+
+_ROWS_A_RUN = 4
+_OPENING = re.compile(r"<!-- (?:(headline)|(table|plot): (\S+)) -->")
+_FENCE = re.compile(r"\s*(```|~~~)")
+_COLUMNS = [
+    *names("variant", "against", "boundary"),
+    *numbers("ratio", "highest case", "to the copy"),
+    *prose("verdicts"),
+]
+_LEGEND = "Ratios are geometric means of time over a study's cases: below 1 is faster."
+
+
+def overview_files(root: Path, runs: Sequence[Published]) -> dict[Path, str]:
+    """Each file as it should be."""
+    index = root / "reports" / "index.html"
+    files = {index: _index(runs)} if runs or index.exists() else {}
+    for file in marked_files(root):
+        files[file] = "".join(_filled(file, root, runs))
+    return files
+
+
+def marked_files(root: Path) -> list[Path]:
+    files = (
+        file for file in [root / "README.md", *sorted(root.glob("docs/*.md"))] if file.is_file()
+    )
+    return [file for file in files if _OPENING.search(read_text(file))]
+
+
+def read_text(file: Path) -> str:
+    """Whatever its encoding, so that what lies outside the markers is written back as it was."""
+    return file.read_bytes().decode(errors="surrogateescape")
+
+
+def _filled(file: Path, root: Path, runs: Sequence[Published]) -> Iterator[str]:
+    """A marker counts on a line of its own, outside a code block."""
+    reports = Path(os.path.relpath(root / "reports", file.parent)).as_posix()
+    lines, fenced = enumerate(read_text(file).splitlines(keepends=True), 1), False
+    for number, line in lines:
+        yield line
+        fenced ^= bool(_FENCE.match(line))
+        if fenced or not (opening := _OPENING.fullmatch(line.rstrip())):
+            continue
+        kind = opening[1] or opening[2]
+        closing = f"<!-- /{kind} -->"
+        markers = (t for _, t in lines if t.rstrip() == closing or _OPENING.fullmatch(t.rstrip()))
+        if (last := next(markers, "")).rstrip() != closing:
+            raise InputError(f"{file}:{number}: this marker is not closed. Add a line {closing}.")
+        chosen = [run for run in runs if opening[3] in (None, run.results.plan.name)]
+        fill = {"headline": _headline, "table": _case_tables, "plot": _plots}[kind]
+        text = fill(chosen, reports) if chosen else "No run is published yet."
+        yield f"\n{text}\n\n".replace("\n", "\r\n" if line.endswith("\r\n") else "\n") + last
+
+
+def _machine(results: Results) -> str:
+    machine = headline.machine_text(results.run.provenance.identity.machine)
+    return re.sub(r" \(family .*", "", machine)
+
+
+def _caveats(results: Results) -> str:
+    found = {
+        "first look": results.plan.quick,
+        "imported, unchecked": results.imported,
+        "with failures": any(history.faults() for history in results.histories),
+    }
+    return "".join(f" ({caveat})" for caveat, applies in found.items() if applies)
+
+
+def _rows(results: Results) -> list[list[str]]:
+    """In the study's own order, so never chosen by result."""
+    return [
+        [
+            *(standing.subject, standing.against.removeprefix("the "), standing.boundary),
+            *map(significant, (standing.mean, max(standing.ratios, default=None), found.to_copy)),
+            standing.verdicts,
+        ]
+        for _, found in headline.headlines(results)
+        if (standing := found.standing).subject != headline.BEST
+    ]
+
+
+def _headline(runs: Sequence[Published], reports: str) -> str:
+    rows, cut = [], False
+    for run in runs:
+        results, own = run.results, _rows(run.results)
+        link = f"[{markdown.escape(results.plan.name)}]({reports}/{run.place}/tables.md)"
+        first = [link + _caveats(results), _machine(results)]
+        rows += [[*(["", ""] if i else first), *row] for i, row in enumerate(own[:_ROWS_A_RUN])]
+        cut |= len(own) > _ROWS_A_RUN
+    table = Table("", [*names("study", "machine"), *_COLUMNS], rows)
+    more = f" A study has at most its first {_ROWS_A_RUN} rows here." * cut
+    return f"{markdown.table_markdown(table, escaped_columns=1)}\n\n{_LEGEND}{more}"
+
+
+def _case_tables(runs: Sequence[Published], reports: str) -> str:
+    parts = []
+    for run in runs:
+        scope = " ".join([*headline.warnings(run.results), headline.scope(run.results)])
+        parts += [
+            markdown.table_markdown(compact_table(run.results)),
+            f"{markdown.escape(scope)} Ratios are of time: below 1 is faster. "
+            f"[The report]({reports}/{run.place}/tables.md) has the intervals.",
+        ]
+    return "\n\n".join(parts)
+
+
+def _plots(runs: Sequence[Published], reports: str) -> str:
+    return "\n".join(
+        f"![{markdown.escape(f'{_machine(run.results)}: {chart.plot.caption}')}]"
+        f"({reports}/{run.place}/plots/{chart.plot.name}.svg)"
+        for run in runs
+        for chart in charts(run.results)[:1]
+    )
+
+
+def _index(runs: Sequence[Published]) -> str:
+    parts = ["<h1>Published runs</h1>", f"<p>{page.escape(_LEGEND)}</p>"]
+    for run in runs:
+        results, provenance = run.results, run.audited.run.provenance
+        about = (
+            f"{headline.scope(results)} Run {provenance.run} of {provenance.created[:10]}, "
+            f"digest {provenance.digest[:16]}."
+        )
+        parts += [
+            f'<h2><a href="{run.place}/index.html">{page.escape(results.plan.name)}</a>'
+            f"{_caveats(results)}</h2>",
+            *[f"<p>{page.escape(results.plan.question)}</p>"] * bool(results.plan.question),
+            page.table_html(Table(_machine(results), _COLUMNS, _rows(results), about)),
+        ]
+    return page.page("Published runs", "\n".join(parts))

@@ -1,0 +1,40 @@
+"""Measure again from a run's frozen sources."""
+
+import tempfile
+from pathlib import Path
+
+from kernelstudy.errors import InputError, MissingError
+from kernelstudy.evidence.folder import SOURCES, STUDY_FILE
+from kernelstudy.evidence.freeze import Snapshot
+from kernelstudy.evidence.run import Run
+from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.running import run_snapshot
+from kernelstudy.study.fields import usable_cores
+
+
+def require_reproducible(run: Run) -> None:
+    if run.provenance.origin == "imported":
+        raise InputError("This run was imported, so it has no sources to measure again.")
+    plan = run.plan
+    threads = max(variant.threads_in(case) for variant in plan.variants for case in plan.cases)
+    if threads > usable_cores():
+        raise MissingError(
+            f"The run used {threads} threads, but this machine has {usable_cores()} cores. "
+            "Use a larger machine, or run the study with fewer threads."
+        )
+
+
+def reproduce(run: Run, out: Path) -> Job:
+    """Of a run that has passed its audit. Where nothing has changed, the new run is its repeat."""
+    identity = run.provenance.identity
+    files = {name: (run.folder.path / SOURCES / name).read_bytes() for name in identity.sources}
+    libraries = (n for n in identity.versions if n != "python" and not n.startswith("compiler"))
+    # Outside any repository, since no commit of this one gave these sources.
+    with tempfile.TemporaryDirectory(prefix="kernelstudy-") as scratch:
+        origin = Path(scratch, STUDY_FILE)
+        origin.write_bytes(files.get(STUDY_FILE, b""))
+        snapshot = Snapshot(identity.plan, files, frozenset(libraries), origin)
+        try:
+            return run_snapshot(snapshot, out, again=True, snakemake=(), describe_with=None)
+        except MissingError as error:
+            raise MissingError(str(error).replace(str(origin), identity.plan.name)) from None
