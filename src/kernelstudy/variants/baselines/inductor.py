@@ -32,8 +32,7 @@ def compile_operator(task: Task, inputs: Sequence[Any]) -> Compiled:
     from torch._inductor.output_code import CompiledFxGraph
 
     torch.set_num_threads(task.threads)  # the generated code is specialized for the count
-    default = "written_out" if task.device == "cpu" else "library"
-    written_out = task.variant.params.get("form", default) == "written_out" and task.op.written_out
+    written_out = task.variant.params.get("form") == "written_out" and task.op.written_out
     form: Any = (written_out or task.op.torch_form)(torch, task.case.shape, task.case.dtype)
     # Dynamo counts recompilations by code object, and past its limit it runs eagerly.
     fresh = types.FunctionType(form.__code__.replace(), form.__globals__, closure=form.__closure__)
