@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from studykit import RMSNORM_CPP, kernelstudy, runs, write_study
+from studykit import kernelstudy, runs, write_study
 
 from kernelstudy.evidence.folder import RunFolder
 from kernelstudy.evidence.freeze import take_snapshot
@@ -77,10 +77,19 @@ variants:
   a: {{cpp: "{folder}/kernel.cpp:rmsnorm", params: {{switch: true, table: "{folder}/t.bin"}}}}
   b: {{cpp: kernel.cpp:rmsnorm, flags: ["-I'{folder}'"]}}
   wrong: {{python: wrong.py:rmsnorm, arrays: numpy}}
+  late: {{python: late.py:rmsnorm, arrays: numpy}}
 boundaries: [e2e]
 identical: [a, b]
-compare: [a/b, wrong/a]
+compare: [late/a, a/b, wrong/a]
 protocol: {{rounds: 2, blocks: 6, sample_ms: 0.05}}
+"""
+# The build and the pilot load it once for each case. It then brings down the first round.
+_LATE = """
+import os
+
+with open("loads", "a") as loads:
+    if loads.write(".") and loads.tell() > 4:
+        os.abort()
 """
 
 
@@ -89,9 +98,11 @@ def real_run(base: Path) -> Path:
     """One run by the command line, made once for all tests. They must not change it."""
     folder = base / "mes études"
     wrong = RMSNORM_PY.replace("* w", "* w * np.float32(1.01)")
-    file = write_study(folder, _STUDY.format(folder=folder), kernel_cpp=RMSNORM_CPP, wrong_py=wrong)
+    file = write_study(
+        folder, _STUDY.format(folder=folder), wrong_py=wrong, late_py=RMSNORM_PY + _LATE
+    )
     done = kernelstudy("run", file, "--out", folder)
-    assert done.returncode == 1 and "failed: wrong" in done.stderr, done.stdout + done.stderr
+    assert done.returncode == 1 and "failed: late, wrong" in done.stderr, done.stdout + done.stderr
     (run,) = runs(folder)
     return run
 

@@ -1,6 +1,5 @@
 // RMSNorm that computes EXTRA_PERCENT of its rows a second time. Each row waits on one chain of
 // additions, so time follows the number of rows. Only a constant differs between the builds.
-#include <math.h>
 #include <stdint.h>
 
 static volatile const int64_t extra_percent = EXTRA_PERCENT;
@@ -14,7 +13,8 @@ extern "C" void rmsnorm(void *const *buffers, const int64_t *dims) {
     float *out = static_cast<float *>(buffers[2]) + offset;
     float sum = 0;
     for (int64_t i = 0; i < n; ++i) sum += x[i] * x[i];
-    const float scale = 1 / sqrtf(sum / n + 1e-5f);
+    // <math.h> would take most of the time of this study's 306 builds.
+    const float scale = 1 / __builtin_sqrtf(sum / n + 1e-5f);
     for (int64_t i = 0; i < n; ++i) out[i] = x[i] * scale * w[i];
   }
 }

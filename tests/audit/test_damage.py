@@ -75,6 +75,7 @@ setting("hidden_error", ROUND, "b", "b: failed the oracle", errors={"timed": 7.0
 setting("skipped_late", ROUND, "b", "b: was skipped", skipped="too slow")
 setting("output_disowned", PILOT, "a", "a: has no output", output="")
 setting("output_elsewhere", ROUND, "a", "a: its output's hash", output="../../outside")
+setting("crash_passed", FIRST, "late", "twin", fault=None)
 setting("failure_passed", PILOT, "wrong", "wrong: ", fault=None, calls=1, times_us=[1.0])
 in_record("missing_variant", ROUND, "b: is missing")(lambda case: case["outcomes"].pop(1))
 in_record("order", ROUND, "seed")(lambda case: case["orders"][0].reverse())
@@ -102,7 +103,7 @@ def extra_record(run):
 
 @damage(ROUND, CASE, "repeats")
 def times_of_another_round(run):
-    others = read_document(run / FIRST)["cases"][0]["outcomes"]
+    others = [o for o in read_document(run / FIRST)["cases"][0]["outcomes"] if o["times_us"]]
     with editing(run / ROUND) as record:
         for outcome, other in zip(record["cases"][0]["outcomes"], others, strict=True):
             outcome["times_us"] = other["times_us"]
@@ -135,13 +136,13 @@ def median(run):
 @damage("summary.json", CASE, "a/b: ratio")
 def ratio(run):
     with editing(run / "summary.json") as summary:
-        summary["cases"][0]["comparisons"][0]["ratio"] *= 0.999
+        summary["cases"][0]["comparisons"][1]["ratio"] *= 0.999
 
 
 @damage("summary.json", CASE, "wrong/a: verdict")
 def verdict(run):
     with editing(run / "summary.json") as summary:
-        summary["cases"][0]["comparisons"][1]["verdict"] = "faster"
+        summary["cases"][0]["comparisons"][2]["verdict"] = "faster"
 
 
 @damage("samples.csv", "samples.csv:3")
@@ -205,7 +206,9 @@ def test_intact_evidence_passes_unchanged_and_shows_its_failure(run):
     before = contents(run)
     audit = audit_run(run).audit
     assert audit.depth == "full" and contents(run) == before
-    assert len(audit.failures) == 2 and f"{CASE}: wrong: wrong output" in audit.failures[0]
+    assert len(audit.failures) == 4
+    for failure in ("wrong: wrong output", "late: crashed with SIGABRT"):
+        assert f"{CASE}: {failure}" in "".join(audit.failures)
     rehash(run)
     assert audit_run(run).audit == audit
     shutil.rmtree(run / "outputs")
