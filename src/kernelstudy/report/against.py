@@ -160,7 +160,7 @@ def _moved_controls(results: Results) -> Iterator[str]:
 
 def _below_copy(results: Results) -> Iterator[str]:
     low = [
-        f"{name} takes {time_us / summary.times_us[copy]:.2f} of it at {results.label(case)}"
+        f"'{name}' takes {time_us / summary.times_us[copy]:.2f} of it at {results.label(case)}"
         for case, summary in results.cases
         for copy in results.copies(case)[:1]
         for name, time_us in summary.times_us.items()
@@ -183,7 +183,7 @@ def _over_grant(results: Results) -> Iterator[str]:
                 place = f"{busy:.1f} for {granted} at {results.label(history.case)}"
                 over.setdefault(name, []).append(place)
     for name, places in over.items():
-        yield f"{name} kept more cores busy than it was granted threads: {some_of(places, 0)}."
+        yield f"'{name}' kept more cores busy than it was granted threads: {some_of(places, 0)}."
 
 
 def _disturbance(results: Results) -> Iterator[str]:

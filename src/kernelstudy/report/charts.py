@@ -122,9 +122,9 @@ def _drift(results: Results) -> Iterator[Drift]:
     else:
         timed = {name for _, summary in results.cases for name in summary.times_us}
         subject = next((name for name in results.subjects if name in timed), "")
-        points, title = list(_samples(results, subject)), f"Samples of {subject} over time"
+        points, title = list(_samples(results, subject)), f"Samples of '{subject}' over time"
         caption = (
-            f"The samples of {subject} in each round, in the order taken, over their case's "
+            f"The samples of '{subject}' in each round, in the order taken, over their case's "
             "median. Pairing cancels drift that both sides of a ratio share."
         )
     if points:

@@ -7,7 +7,7 @@ from kernelstudy.evidence.hashing import document_hash
 from kernelstudy.evidence.records import Outcome
 from kernelstudy.report.document import Block, Bullets, Table, names, numbers, prose, table
 from kernelstudy.report.results import Results, Row, grouped
-from kernelstudy.report.wording import significant, some_of
+from kernelstudy.report.wording import quoted, significant, some_of
 from kernelstudy.study.model import TWIN, Case, Param, Variant
 
 _STATIC = (
@@ -83,7 +83,7 @@ def _same_machine_code(results: Results) -> Iterator[str]:
     for case in results.plan.cases:
         built = [(name, b) for name, b in builds.get(case.id, {}).items() if b.machine_code]
         groups = grouped((item for item in built if item[0] != TWIN), lambda i: i[1].machine_code)
-        same += [(" and ".join(dict(group)), case) for group in groups.values() if len(group) > 1]
+        same += [(quoted(dict(group)), case) for group in groups.values() if len(group) > 1]
     for who, found in grouped(same, lambda item: item[0]).items():
         where = some_of([results.label(case) for _, case in found], len(results.plan.cases))
         yield f"{who} have the same machine code in: {where}."
@@ -100,7 +100,7 @@ def _unguarded(results: Results) -> Iterator[str]:
 
 def _identical(results: Results) -> Iterator[str]:
     for group in results.plan.identical:
-        yield f"{' and '.join(group)} must agree bit for bit, or fail."
+        yield f"{quoted(group)} must agree bit for bit, or fail."
 
 
 def _timed(results: Results) -> Iterator[tuple[Case, Outcome]]:

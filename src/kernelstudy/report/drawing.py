@@ -12,6 +12,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import blended_transform_factory as blended
 
 from kernelstudy.report.charts import LABELLED_CASES, Bandwidth, Chart, Drift, Errors, Ratios
 from kernelstudy.report.document import one_line
@@ -25,6 +26,7 @@ _STYLE: dict[Any, Any] = {
     "font.sans-serif": ["DejaVu Sans"],
     "text.parse_math": False,
     "svg.fonttype": "none",
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], _INK),
     "axes.edgecolor": _FAINT,
     "axes.spines.top": False,
@@ -39,7 +41,7 @@ _STYLE: dict[Any, Any] = {
 }
 _WIDTH_IN, _ROW_IN, _CHARACTER_IN = 3.8, 0.17, 0.062
 _LABEL_CHARACTERS = 36
-_VECTOR_POINTS = 600  # more become an image, which keeps the files small
+_VECTOR_POINTS = 300  # more become an image, which keeps the files small
 # Shape carries what colour does, for those who cannot tell the colours apart.
 _VERDICTS = {
     "faster": ("blue", "o"),
@@ -90,8 +92,9 @@ def _frame(title: str, left_in: float, height_in: float, legend_rows: int) -> tu
     figure = Figure(figsize=(_WIDTH_IN, total_in))
     width = (_WIDTH_IN - left_in - right_in) / _WIDTH_IN
     axes = figure.add_axes((left_in / _WIDTH_IN, bottom_in / total_in, width, height_in / total_in))
+    axes.yaxis.set_label_coords(0.16 / _WIDTH_IN, 0.5, blended(figure.transFigure, axes.transAxes))
     heading = clipped(one_line(title), 44)
-    figure.text(0.01, 1 - 0.05 / total_in, heading, va="top", size=9, weight="bold")
+    figure.text(0.01, 1 - 0.05 / total_in, heading, va="top", size=10)
     return figure, axes
 
 
@@ -173,8 +176,13 @@ def _ratios(chart: Ratios) -> Figure:
         if found := [(at, row) for at, row in enumerate(rows) if row.verdict == verdict]:
             ends = [(row.ci_low, row.ci_high, None) for _, row in found]
             across = np.repeat([at for at, _ in found], 3)
-            line = {"linewidth": 1.2 if labelled else 0.5, "color": PALETTE[colour]}
-            axes.plot(np.array(ends, float).ravel(), across, **line)  # type: ignore[arg-type]
+            axes.plot(
+                np.array(ends, float).ravel(),
+                across,
+                linewidth=1.2 if labelled else 0.5,
+                color=PALETTE[colour],
+                rasterized=len(found) > _VECTOR_POINTS,
+            )
             centres, size = [row.ratio for _, row in found], 3.5 if labelled else 2
             _dots(axes, centres, across[::3], colour, marker, label=verdict, markersize=size)
     for at, row in enumerate(rows):
@@ -186,18 +194,19 @@ def _ratios(chart: Ratios) -> Figure:
 
 def _bandwidth(chart: Bandwidth) -> Figure:
     entries = len(chart.series) + bool(chart.limit)
-    figure, axes = _frame(chart.title, 0.55, 1.9, math.ceil(entries / 3))
+    figure, axes = _frame(chart.title, 0.7, 1.9, math.ceil(entries / 3))
     every = [*chart.limit, *(point for points in chart.series.values() for point in points)]
-    _log_axis(axes, "x", [size / 1e6 for size, _ in every], "MB moved")
+    _log_axis(axes, "x", [moved / 1e6 for moved, _ in every], "MB moved")
     _log_axis(axes, "y", [speed for _, speed in every], "GB/s")
+    size = 4 if len(every) < _VECTOR_POINTS else 2
     for (name, points), style in zip(chart.series.items(), cycle(_SERIES)):
         sizes, speeds = np.transpose(points)
         colour, marker = ("ink", "x") if name == "fastest peer" else style
-        label = clipped(one_line(name), 16)
-        _dots(axes, sizes / 1e6, speeds, colour, marker, label=label, markerfacecolor="none")
+        look = {"markersize": size, "markeredgewidth": size / 5, "markerfacecolor": "none"}
+        _dots(axes, sizes / 1e6, speeds, colour, marker, label=clipped(one_line(name), 16), **look)
     if chart.limit:
         sizes, speeds = np.transpose(chart.limit)
-        _dots(axes, sizes / 1e6, speeds, "ink", "_", label="copy limit", markersize=9)
+        _dots(axes, sizes / 1e6, speeds, "ink", "_", label="copy limit", markersize=2 * size)
     _legend(figure, axes, 3)
     return figure
 
@@ -217,7 +226,7 @@ def _errors(chart: Errors) -> Figure:
 
 
 def _drift(chart: Drift) -> Figure:
-    figure, axes = _frame(chart.title, 0.55, 1.9, 0)
+    figure, axes = _frame(chart.title, 0.7, 1.9, 0)
     places, values = np.transpose(chart.points)
     _log_axis(axes, "y", [values.min(), values.max(), 0.98, 1.02], "over the median")
     rounds = int(places.max()) + 1

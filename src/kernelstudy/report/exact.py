@@ -25,10 +25,19 @@ def exact_tables(results: Results) -> list[Block]:
     shown = [row for row in results.rows if row.comparison.verdict != "skipped"]
     skipped = len(results.rows) - len(shown)
     note = _NOTE + f" Skipped comparisons ({skipped}) are only in summary.csv." * bool(skipped)
+    peers = headline.against_baselines(results, headline.PEER)
+    unasked = [
+        row
+        for standing in peers
+        for row in standing.rows
+        if standing.subject != headline.BEST
+        and (standing.subject, row.comparison.denominator) not in results.plan.compare
+    ]
     return [
         *(made for field in ("boundary", *fields) for made in headline.means_table(results, field)),
-        *([compact_table(results)] if headline.against_baselines(results, headline.PEER) else []),
+        *([compact_table(results)] if peers else []),
         *rows_table(results, "Every comparison", shown, note),
+        *rows_table(results, "Fastest peers that the study does not ask about", unasked),
     ]
 
 

@@ -100,7 +100,7 @@ def sentences(results: Results) -> list[str]:
         covered = {row.case.id for headline in found for row in headline.standing.rows}
         bare = [case for case in results.plan.cases if case.id not in covered]
         for boundary, cases in grouped(bare, lambda case: case.boundary).items():
-            lines.append(f"{boundary}: no peer ran in {counted(len(cases), 'case')}, left out.")
+            lines.append(f"Left out: {counted(len(cases), 'case')} at {boundary}, with no peer.")
     elif not results.imported:
         lines.append("No peer ran, so this does not say how any variant stands against a library.")
     return lines
@@ -108,14 +108,21 @@ def sentences(results: Results) -> list[str]:
 
 def _sentence(headline: Headline) -> str:
     standing = headline.standing
-    where = f"{standing.boundary}: " if standing.boundary else ""
+    who = f"At {standing.boundary}, " * bool(standing.boundary) + _named(standing.subject)
+    against = _named(standing.against)
     if standing.mean is None:
-        return f"{where}{standing.subject} has no ratio to {standing.against}: {standing.verdicts}."
+        return f"{who} has no ratio to {against}: {standing.verdicts}."
     copy = f", and {significant(headline.to_copy)} times the copy's" if headline.to_copy else ""
     return (
-        f"{where}{standing.subject} takes {significant(standing.mean)} times the time of "
-        f"{standing.against} ({standing.verdicts}){copy}."
+        f"{who} takes {significant(standing.mean)} times the time of "
+        f"{against} ({standing.verdicts}){copy}."
     )
+
+
+def _named(side: str) -> str:
+    """In quotes, since a variant may be called `on`."""
+    phrases = {PEER: PEER, COPY: COPY, BEST: "the best variant of each case, picked afterwards,"}
+    return phrases.get(side, f"'{side}'")
 
 
 def warnings(results: Results) -> list[str]:
@@ -176,7 +183,7 @@ def _asked_table(results: Results) -> list[Table]:
 
 
 def means_table(results: Results, field: str) -> list[Table]:
-    found = list(headlines(results, field))
+    found = [] if results.imported else list(headlines(results, field))
     against = {headline.standing.against for _, headline in found}
     shared = against.pop() if against <= {PEER, COPY} and len(against) == 1 else ""
     rows = [

@@ -109,7 +109,7 @@ def _block(block: Block, svgs: Mapping[str, str]) -> str:
         case Plots():
             figures = (
                 f'<figure><div role="img" aria-label="{escape(plot.caption)}">'
-                f"{_themed(svgs[plot.name])}</div><figcaption>{escape(plot.caption)}"
+                f"{_themed(svgs[plot.name + '.svg'])}</div><figcaption>{escape(plot.caption)}"
                 "</figcaption></figure>\n"
                 for plot in block.plots
             )

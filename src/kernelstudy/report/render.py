@@ -117,7 +117,7 @@ def _repeats(results: Results) -> list[str]:
     return found
 
 
-def _texts(results: Results, manifest: Manifest, plots: Mapping[str, bytes]) -> dict[str, str]:
+def document_of(results: Results, manifest: Manifest) -> Document:
     drawn = [chart.plot for chart in charts(results)]
     sections = [
         Section("Answer", answer(results)),
@@ -130,8 +130,12 @@ def _texts(results: Results, manifest: Manifest, plots: Mapping[str, bytes]) -> 
         *[Section("Captured code", origins.captured_code(results))] * (not results.imported),
         Section("Audit", origins.checking(results, manifest.audit)),
     ]
-    document = Document(results.plan.name, results.plan.question, sections)
-    svgs = {plot.name: plots[f"{plot.name}.svg"].decode(errors="replace") for plot in drawn}
+    return Document(results.plan.name, results.plan.question, sections)
+
+
+def _texts(results: Results, manifest: Manifest, plots: Mapping[str, bytes]) -> dict[str, str]:
+    document = document_of(results, manifest)
+    svgs = {name: data.decode(errors="replace") for name, data in plots.items() if ".svg" in name}
     # The page is last, since the pipeline takes it as the sign that a report is whole.
     return {
         "summary.csv": summary_csv(results),

@@ -51,6 +51,10 @@ def some_of(labels: Sequence[str], total: int) -> str:
     return "; ".join(labels[:_NAMED_CASES]) + f"; and {more} more" * (more > 0)
 
 
+def quoted(variants: Iterable[str]) -> str:
+    return " and ".join(f"'{name}'" for name in variants)
+
+
 def clipped(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[: length - 3]}..."
 
@@ -60,12 +64,12 @@ def _exponent(value: float) -> int:
 
 
 def _decimals(comparison: Comparison) -> int:
-    """Down to the first digit of the uncertainty, within two to four significant digits."""
+    """Down to the first digit of the uncertainty: two or three digits, or four just above 1."""
     low = comparison.ci_low or comparison.round_min or 0
     high = comparison.ci_high or comparison.round_max or 0
     first = -_exponent(comparison.ratio or 1)
     wanted = -_exponent((high - low) / 2) if high > low else first + 2
-    most = first + (2 if comparison.ci_low is None else 3)
+    most = first + (3 if comparison.ci_low and 1 <= (comparison.ratio or 0) < 1.1 else 2)
     return max(0, first + 1, min(wanted, most))
 
 

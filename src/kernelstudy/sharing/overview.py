@@ -109,7 +109,7 @@ def _headline(runs: Sequence[Published], reports: str) -> str:
 def _case_tables(runs: Sequence[Published], reports: str) -> str:
     parts = []
     for run in runs:
-        scope = " ".join([*headline.warnings(run.results), headline.scope(run.results)])
+        scope = " ".join([*headline.warnings(run.results), f"Scope: {headline.scope(run.results)}"])
         parts += [
             markdown.table_markdown(compact_table(run.results)),
             f"{markdown.escape(scope)} Ratios are of time: below 1 is faster. "

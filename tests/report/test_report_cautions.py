@@ -1,0 +1,102 @@
+import pytest
+from reportkit import case, invent, markdown, results_of, section, variant
+
+from kernelstudy.evidence.records import Accesses, Build, Conditions, Fault, GpuState
+from kernelstudy.report.against import cautions
+
+ONE, CONTROL = case(), case((129, 768), control=True)
+PLAIN = {"on": 2, "off": 4, "copy": 1}
+
+
+def setting(name, **fields):
+    def edit(_, record):
+        vars(record.outcome(name)).update(fields)
+
+    return edit
+
+
+def throttle(_, record):
+    record.gpu = GpuState(900, 1500, 88, ("thermal",))
+
+
+def test_a_clean_run_has_nothing_against_it():
+    audited = invent({ONE: PLAIN, CONTROL: PLAIN | {"off": 2}}, "on/off on/copy")
+    assert section(audited, "What goes against it").strip().startswith("Nothing was found")
+
+
+@pytest.mark.parametrize(
+    ("times", "options", "words"),
+    [
+        ({ONE: PLAIN | {"twin": 2.2}}, {}, "twin control moved"),
+        ({CONTROL: PLAIN}, {}, "differ on a control shape"),
+        ({ONE: PLAIN | {"on": 0.2}}, {}, "'on' takes 0.20 of it"),
+        ({ONE: PLAIN}, {"edit": setting("off", busy_cores=3.1)}, "'off' kept more cores busy"),
+        ({ONE: PLAIN}, {"conditions": Conditions(4, 2.5, 0)}, "up to 2.5 cores busy"),
+        ({ONE: PLAIN}, {"conditions": Conditions(1, 0, 0.1)}, "hypervisor took up to 10%"),
+        ({ONE: PLAIN}, {"edit": throttle}, "throttled (thermal)"),
+        ({ONE: PLAIN | {"off": 2}}, {"scatter": 0.025}, "rounds would find 3.0%"),
+        ({ONE: PLAIN | {"off": 2}}, {"scatter": 0.3}, "use a quieter machine"),
+    ],
+)
+def test_each_trouble_gets_its_own_caution(times, options, words):
+    (caution,) = cautions(results_of(invent(times, "on/off", **options)))
+    assert words in caution
+
+
+def test_different_kernels_may_differ_on_a_control_shape():
+    audited = invent({CONTROL: PLAIN}, "on/off", sources={"variants/off/kernel.cpp": "other"})
+    assert not cautions(results_of(audited))
+
+
+def test_failures_waivers_findings_and_skips_come_with_their_reasons():
+    finding = Fault("wrong", "is beyond the bound", "large", (3, 4), "inf", "1.0")
+    times = {"on": 1, "bad": {"fault": Fault("crash", "SIGSEGV")}, "mlx": {"skipped": "no MLX"}}
+    audited = invent(
+        {ONE: times},
+        "on/mlx",
+        variants=[variant("on", waive={"large": "activations are clipped"})],
+        edit=setting("on", findings=[finding]),
+    )
+    text = section(audited, "What goes against it")
+    for words in "SIGSEGV", "large: activations are clipped", "got inf, exact 1.0", "no MLX":
+        assert words in text
+
+
+def test_what_differs_between_two_sides_is_listed():
+    settings = {"params": {"tile": 8}, "flags": ("-ffast-math",), "threads": 2, "inplace": True}
+    audited = invent(
+        {ONE: {"a": 1, "b": 1, "c": 1, "d": 1}},
+        "a/b a/c a/d",
+        variants=[variant("b", **settings)],
+        sources={"variants/c/extra.h": "new"},
+    )
+    rows = {line[2:5]: line for line in section(audited, "Variants").splitlines()}
+    assert rows["a/b"] == (
+        "| a/b | param tile: default vs 8; flags: default vs -ffast-math; threads: default vs 2; "
+        "inplace: default vs true |"
+    )
+    assert rows["a/c"].count("(hash ") == 2 and "nothing" in rows["a/d"]
+
+
+def test_code_is_described_as_static_and_equal_code_is_named():
+    def built(code, gathers):
+        return Build(machine_code=code, accesses=Accesses(7, gathers, 2))
+
+    builds = {
+        ONE.id: {"on": built("x", 0), "off": built("y", 54), "copy": Build()},
+        CONTROL.id: {"on": built("z", 0), "off": built("z", 0), "copy": Build()},
+    }
+    edit = setting("off", guarded=False)
+    audited = invent({ONE: PLAIN, CONTROL: PLAIN}, "on/off", builds=builds, edit=edit)
+    text = section(audited, "Variants")
+    assert "'on' and 'off' have the same machine code in: 129x768 (control)." in text
+    assert "Static inspection, not a profile" in text and "| off | 7 | 54 | 2 |" in text
+    assert "Ran unguarded: off." in text
+
+
+def test_the_report_names_its_commit_digest_and_ropes_width():
+    audited = invent({case((17, 66), "rope"): PLAIN}, "on/off")
+    text = markdown(audited)
+    assert f"{audited.run.provenance.git.commit}, with uncommitted changes" in text
+    assert audited.audit.digest in text and "It used: 66." in text
+    assert f"kernelstudy reproduce provenance/invented/{audited.audit.run}" in text
