@@ -4,5 +4,7 @@ rule audit:
     output:
         touch(JOB.receipt("audit")),
     localrule: True
+    params:
+        stage=STAGE,
     shell:
-        "{STAGE} audit"
+        "{params.stage} audit"

@@ -10,5 +10,7 @@ rule build:
         rules.freeze.output,
     output:
         touch(JOB.receipt("build/{variant}/{slice}")),
+    params:
+        stage=STAGE,
     shell:
-        "{STAGE} build {wildcards.variant:q} {wildcards.slice}"
+        "{params.stage} build {wildcards.variant:q} {wildcards.slice}"

@@ -4,13 +4,17 @@ rule check_shard:
     output:
         touch(JOB.receipt("check/{shard}")),
     threads: workflow.cores
+    params:
+        stage=STAGE,
     shell:
-        "{STAGE} check {wildcards.shard}"
+        "{params.stage} check {wildcards.shard}"
 
 
 rule check:
     input:
         expand(rules.check_shard.output, shard=SHARDS),
     localrule: True
+    params:
+        stage=STAGE,
     shell:
-        "{STAGE} show_check"
+        "{params.stage} show_check"

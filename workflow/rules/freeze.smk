@@ -2,5 +2,7 @@ rule freeze:
     output:
         touch(JOB.receipt("freeze")),
     localrule: True
+    params:
+        stage=STAGE,
     shell:
-        "{STAGE} freeze"
+        "{params.stage} freeze"

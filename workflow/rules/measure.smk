@@ -1,12 +1,16 @@
-# A timed job takes every core, so that Snakemake starts nothing beside it.
+# A timed job takes every core, so that Snakemake starts nothing beside it, and on Slurm its node.
 rule pilot:
     input:
         BUILDS,
     output:
         touch(JOB.receipt("pilot/{shard}")),
     threads: workflow.cores
+    resources:
+        slurm_extra="--exclusive",
+    params:
+        stage=STAGE,
     shell:
-        "{STAGE} pilot {wildcards.shard}"
+        "{params.stage} pilot {wildcards.shard}"
 
 
 rule measure:
@@ -15,5 +19,9 @@ rule measure:
     output:
         touch(JOB.receipt("round/{shard}/{round}")),
     threads: workflow.cores
+    resources:
+        slurm_extra="--exclusive",
+    params:
+        stage=STAGE,
     shell:
-        "{STAGE} round {wildcards.shard} {wildcards.round}"
+        "{params.stage} round {wildcards.shard} {wildcards.round}"

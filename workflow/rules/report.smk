@@ -4,5 +4,7 @@ rule report:
     output:
         touch(JOB.receipt("report")),
     localrule: True
+    params:
+        stage=STAGE,
     shell:
-        "{STAGE} report"
+        "{params.stage} report"

@@ -4,5 +4,7 @@ rule summarize:
     output:
         touch(JOB.receipt("summarize")),
     localrule: True
+    params:
+        stage=STAGE,
     shell:
-        "{STAGE} summarize"
+        "{params.stage} summarize"
