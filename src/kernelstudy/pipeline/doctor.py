@@ -95,7 +95,7 @@ def settings(sys: Path) -> Iterator[str]:
     quota, _, period = read("fs/cgroup/cpu.max").partition(" ")
     if quota.isdigit() and period.isdigit():
         cores = int(quota) / int(period)
-        yield f"A CPU quota of {cores:g} cores pauses work that exceeds it. Keep `threads` under it."
+        yield f"A CPU quota of {cores:g} cores pauses work beyond it. Keep `threads` under it."
 
 
 def _memory_and_power() -> Iterator[str]:

@@ -1,0 +1,50 @@
+import importlib.util
+
+import pytest
+
+from kernelstudy import shipped
+from kernelstudy.cli.main import main
+from kernelstudy.operators import OPERATORS
+from kernelstudy.pipeline import doctor
+
+
+# The tutorial's test runs the C++ one.
+@pytest.mark.parametrize(
+    ("kind", "needs"), [("python", "numpy"), ("triton", "triton"), ("metal", "mlx")]
+)
+def test_init_writes_a_study_that_passes_its_check(tmp_path, kind, needs, capfd):
+    if not importlib.util.find_spec(needs):
+        pytest.skip(f"{needs} is not installed")
+    assert main(["init", str(tmp_path / "new"), "--kind", kind]) == 0
+    assert main(["check", str(tmp_path / "new" / "study.yaml")]) == 0
+    assert "skipped" not in capfd.readouterr().out
+
+
+def test_init_overwrites_nothing(tmp_path):
+    (tmp_path / "kernel.cpp").write_text("mine")
+    assert main(["init", str(tmp_path)]) == 2
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+
+
+def test_list_shows_every_operator_and_study(capsys):
+    assert main(["list"]) == 0
+    said = capsys.readouterr().out
+    assert all(f"  {name}" in said for name in [*OPERATORS, *shipped.study_names()])
+
+
+def test_doctor_names_a_missing_compiler_and_still_exits_0(monkeypatch, capsys):
+    monkeypatch.setenv("CXX", "my-compiler")
+    assert main(["doctor"]) == 0
+    assert "my-compiler  absent" in capsys.readouterr().out
+
+
+def test_doctor_names_settings_that_disturb_timing(tmp_path):
+    assert not list(doctor.settings(tmp_path))
+    for name, value in {
+        "devices/system/cpu/cpu0/cpufreq/scaling_governor": "powersave",
+        "fs/cgroup/cpu.max": "150000 100000",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(value)
+    governor, quota = doctor.settings(tmp_path)
+    assert "powersave" in governor and "1.5 cores" in quota

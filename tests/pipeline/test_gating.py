@@ -1,0 +1,53 @@
+from contextlib import ExitStack
+
+import pytest
+from studykit import SMALL_STUDY, write_study
+
+from kernelstudy.errors import EvidenceError, MissingError
+from kernelstudy.evidence.freeze import take_snapshot
+from kernelstudy.pipeline.concluding import freeze
+from kernelstudy.pipeline.gating import hold_gate
+from kernelstudy.pipeline.prepare import prepare
+from kernelstudy.stats.ratios import timing_of
+from kernelstudy.stats.summary import Observed, Summary, summarize_case
+
+WITH_COPY = SMALL_STUDY.replace("compare: [a/b]", "  c: {baseline: copy}\ncompare: [a/b, a/c]")
+
+
+@pytest.fixture
+def job(tmp_path):
+    with ExitStack() as held:
+        job = prepare(take_snapshot(write_study(tmp_path, WITH_COPY)), tmp_path, held).job
+    freeze(job)
+    return job
+
+
+def summary(job, ratio, **others):
+    timings = {name: timing_of([us], 1) for name, us in {"a": ratio, "b": 1, "c": 0.1}.items()}
+    observed = Observed([timings] * 12, **others)
+    return Summary(1, "run", (summarize_case(job.study, job.study.cases[0].id, observed),))
+
+
+def test_a_slowdown_fails_and_is_appended_to_the_summary(job, tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("earlier\n")
+    with pytest.raises(EvidenceError, match="slower in 1 of 1"):
+        hold_gate(job, summary(job, 1.25), set(), page)
+    assert page.read_text() == "earlier\n" + (job.report / "gate.md").read_text()
+    assert "| `a/b` | 1.250 |" in page.read_text()
+
+
+def test_being_slower_than_a_copy_passes(job):
+    hold_gate(job, summary(job, 1.0), set(), None)
+    assert "passes" in (job.report / "gate.md").read_text()
+
+
+def test_a_wrong_variant_fails_however_fast(job):
+    with pytest.raises(EvidenceError, match="failed: a"):
+        hold_gate(job, summary(job, 0.5, failed={"a": "wrong"}), {"a"}, None)
+    assert "fails" in (job.report / "gate.md").read_text()
+
+
+def test_a_gate_with_nothing_to_judge_does_not_pass(job):
+    with pytest.raises(MissingError, match="skipped"):
+        hold_gate(job, summary(job, 1.0, skipped={"b": "not installed"}), set(), None)

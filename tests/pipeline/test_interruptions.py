@@ -1,0 +1,180 @@
+"""One run meets every mishap in turn, and is then finished by the same command."""
+
+import errno
+import fcntl
+import os
+import signal
+import subprocess
+import time
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from studykit import COMMAND, runs, write_study
+
+from kernelstudy.audit.auditing import audit_run
+from kernelstudy.evidence.freeze import take_snapshot
+from kernelstudy.measure.lock import holding, machine_lock
+from kernelstudy.pipeline import disk, owners, stage
+from kernelstudy.pipeline.prepare import prepare
+
+STUDY = """\
+name: mishaps
+ops: [rmsnorm]
+shapes: [3x17]
+variants:
+  a: {python: pausing.py:rmsnorm, arrays: numpy}
+  b: {cpp: kernel.cpp:rmsnorm}
+compare: [a/b]
+protocol: {rounds: 3, blocks: 3, sample_ms: 0.01}
+"""
+# A worker that loads this waits, once so many records exist, for as long as the test asks.
+PAUSING = """
+import os, pathlib, time
+import numpy as np
+
+home = pathlib.Path(os.environ["PAUSE_HOME"])
+asked = home / f"pause-at-{len(list(home.glob('provenance/*/*/raw/*.gz')))}"
+if asked.exists():
+    asked.write_text(str(os.getpid()))
+    asked.rename(home / "paused")
+    while (home / "paused").exists():
+        time.sleep(0.02)
+
+def rmsnorm(x, w):
+    return x / np.sqrt(np.mean(x * x, axis=1, keepdims=True) + 1e-5) * w
+"""
+PATIENCE_S = 300
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Scene:
+    def __init__(self, home):
+        self.home, self.started = home, []
+        self.study = write_study(home, STUDY, pausing_py=PAUSING)
+
+    def records(self):
+        return {p.name: p.read_bytes() for p in self.home.glob("provenance/*/*/raw/*.gz")}
+
+    def start(self):
+        log = self.home / f"said-{len(self.started)}"
+        with log.open("w") as stream:
+            self.command = subprocess.Popen(
+                [*COMMAND, "run", "study.yaml"],
+                cwd=self.home,
+                env=os.environ | {"PAUSE_HOME": str(self.home)},
+                stdout=stream,
+                stderr=stream,
+                start_new_session=True,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+        self.started.append(psutil.Process(self.command.pid))
+        self.said = log.read_text
+
+    def pause(self, records):
+        """Returns the processes from the worker up to the command."""
+        (self.home / f"pause-at-{records}").touch()
+        (self.home / "paused").unlink(missing_ok=True)
+        self.start()
+        until(lambda: (self.home / "paused").exists() or self.command.poll() is not None)
+        assert self.command.poll() is None, self.said()
+        worker = psutil.Process(int((self.home / "paused").read_text()))
+        self.started += psutil.Process(self.command.pid).children(recursive=True)
+        snakemake = next(p for p in worker.parents() if p.ppid() == self.command.pid)
+        return SimpleNamespace(worker=worker, stage=worker.parent(), snakemake=snakemake)
+
+    def ended(self):
+        """The command's status, once nothing that it started is left."""
+        status = self.command.wait(PATIENCE_S)
+        until(lambda: not any(map(alive, self.started)))
+        assert "Traceback" not in self.said()
+        return status
+
+
+@pytest.fixture
+def scene(tmp_path):
+    scene = Scene(tmp_path / "mes études {1}")
+    yield scene
+    for process in filter(alive, scene.started):
+        process.kill()
+
+
+def full_disk(_):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def test_no_mishap_loses_a_round_leaves_an_orphan_or_needs_an_unlock(scene, monkeypatch, capfd):
+    scene.pause(0).stage.kill()  # in a build
+    assert scene.ended() == 1 and "the same command resumes" in scene.said()
+
+    scene.pause(1)
+    with machine_lock().open("rb") as lock, pytest.raises(BlockingIOError):
+        fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    os.killpg(scene.command.pid, signal.SIGINT)
+    assert scene.ended() == 130
+    kept = scene.records()
+    assert len(kept) == 1
+
+    scene.pause(1).snakemake.kill()
+    assert scene.ended() == 1
+
+    scene.pause(1)
+    scene.command.send_signal(signal.SIGINT)  # as a notebook does it
+    assert scene.ended() == 130
+
+    scene.pause(2)
+    scene.command.kill()
+    assert scene.ended() == -signal.SIGKILL
+    assert kept.items() < scene.records().items()
+    kept = scene.records()
+
+    (scene.home / "paused").unlink()
+    with ExitStack() as held, monkeypatch.context() as patch:
+        job = prepare(take_snapshot(scene.study), scene.home, held).job
+        patch.setattr(os, "environ", owners.claimed(os.environ) | {"PAUSE_HOME": str(scene.home)})
+        patch.setattr(os, "fsync", full_disk)
+        assert stage.main(str(job.work), "round", "0", "1") == 2
+    assert "No space left" in capfd.readouterr().err
+    assert scene.records() == kept
+
+    with holding(machine_lock()):  # as another study's round does
+        (scene.home / "pause-at-2").touch()
+        scene.start()
+        until(lambda: "Waiting for another study" in scene.said())
+        assert not (scene.home / "paused").exists()
+    until((scene.home / "paused").exists)
+    psutil.Process(int((scene.home / "paused").read_text())).kill()  # the worker alone
+    (scene.home / "pausing.py").write_text("raise SystemExit('an edit reached the run')")
+    assert scene.ended() == 0, scene.said()
+
+    (run,) = runs(scene.home)
+    assert kept.items() < scene.records().items()
+    assert audit_run(run).audit.failures == ()
+
+
+def test_a_stage_of_a_replaced_command_does_not_start(tmp_path, monkeypatch):
+    with ExitStack() as held:
+        job = prepare(take_snapshot(write_study(tmp_path)), tmp_path, held).job
+    monkeypatch.setenv("KERNELSTUDY_OWNERS", "a-login-node:1")
+    assert stage.main(str(job.work), "freeze") == stage.INTERRUPTED
+    assert not runs(tmp_path)
+
+
+def test_a_full_disk_is_named_as_the_cause(tmp_path, monkeypatch):
+    monkeypatch.setattr(disk.shutil, "disk_usage", lambda _: SimpleNamespace(free=4096))
+    with pytest.raises(OSError, match="No space left"):
+        disk.require_space(tmp_path)
