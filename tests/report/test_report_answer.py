@@ -72,7 +72,7 @@ def test_best_of_several_subjects_is_labelled_as_picked_afterwards():
 def test_without_a_peer_the_answer_is_the_studys_own_comparison(peer):
     audited = invent({SMALL: {"new": 3, "old": 6, **peer}}, "new/old" + " new/mlx" * bool(peer))
     first, second = headline.sentences(results_of(audited))
-    assert "'new' takes 0.50" in first and "'old' (1 faster)" in first
+    assert "'new' takes 0.50" in first and "'old' (1 faster; 95% interval 0." in first
     assert second.startswith("No peer ran")
 
 

@@ -98,13 +98,14 @@ def test_a_report_is_checked_at_any_depth_but_only_against_its_own_run(written):
         check_report(replace(audited, audit=replace(audited.audit, digest="0" * 64)), folder)
 
 
-def test_a_run_in_which_everything_failed_still_renders(tmp_path):
+@pytest.mark.parametrize("other", ["torch", "copy"])
+def test_a_run_in_which_everything_failed_still_renders(tmp_path, other):
     def crash(_, record):
         for outcome in record.outcomes:
             outcome.fault, outcome.times_us, record.twin_of = Fault("crash", "SIGSEGV"), [], ""
 
-    write_report(invent({case(): {"a": 1, "torch": 2}}, "a/torch", edit=crash), tmp_path)
-    assert "'a' has no ratio to 'torch': 1 failed" in (tmp_path / "tables.md").read_text()
+    write_report(invent({case(): {"a": 1, other: 2}}, f"a/{other}", edit=crash), tmp_path)
+    assert f"'a' has no ratio to '{other}': 1 failed" in (tmp_path / "tables.md").read_text()
 
 
 def test_a_thousand_cases_take_under_five_megabytes_in_all(tmp_path):
@@ -149,5 +150,6 @@ def test_a_users_text_is_no_formula_in_a_spreadsheet(awkward):
 def test_latex_compiles_and_fits_its_pages(written, awkward, tmp_path):
     for folder in written[1], awkward:
         command = ["pdflatex", "-halt-on-error", "-no-shell-escape", folder / "tables.tex"]
-        done = subprocess.run(command, cwd=tmp_path, input=b"", capture_output=True, timeout=120)
+        for _ in range(2):  # the first pass only measures the columns
+            done = subprocess.run(command, cwd=tmp_path, input=b"", capture_output=True, timeout=99)
         assert done.returncode == 0 and b"Overfull \\hbox" not in done.stdout, done.stdout[-2000:]

@@ -1,7 +1,11 @@
+import re
+
 from reportkit import case, invent, many_cases, results_of
 
 from kernelstudy.evidence.records import CaseRecord, Fault, Outcome
 from kernelstudy.report.terminal import print_checks, print_results
+
+HALF = {case(): {"a": 1, "b": 2}}
 
 
 def shown(audited, capsys):
@@ -17,6 +21,10 @@ def test_twelve_cases_take_one_line_each(capsys):
     for one, summary in results_of(audited).cases:
         (line,) = (line for line in lines if line.startswith(results_of(audited).label(one)))
         assert line.split()[-9::2] == [comparison.verdict for comparison in summary.comparisons]
+
+
+def test_intervals_are_shown_where_they_fit(capsys):
+    assert re.search(r"0\.50\d \[0\.49\d to 0\.50\d\] faster", shown(invent(HALF, "a/b"), capsys))
 
 
 def test_many_cases_give_means_and_the_worst_losses(capsys):

@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from studykit import kernelstudy, runs, write_study
+from studykit import SMALL_STUDY, kernelstudy, runs, write_study
 
 from kernelstudy.evidence.folder import RunFolder
 from kernelstudy.sharing import reproducing
@@ -13,7 +13,8 @@ pytestmark = pytest.mark.skipif(not shutil.which(compiler_command()), reason="no
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     """Whose study file and kernel are gone."""
-    study, out = write_study(tmp_path_factory.mktemp("study")), tmp_path_factory.mktemp("out")
+    out, text = tmp_path_factory.mktemp("out"), SMALL_STUDY.replace("rounds: 2", "rounds: 1")
+    study = write_study(tmp_path_factory.mktemp("study"), text)
     done = kernelstudy("run", study, "--out", out)
     assert done.returncode == 0, done.stdout + done.stderr
     shutil.rmtree(study.parent)

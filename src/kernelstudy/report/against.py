@@ -42,7 +42,7 @@ def against(results: Results) -> list[Block]:
         ),
         *_remarks_table(results, "Skipped", "reason", skips(results)),
     ]
-    return blocks or ["Nothing was found: no case is slower, and nothing failed or was skipped."]
+    return blocks or ["Nothing was found: no verdict is slower, failed or skipped, the copy aside."]
 
 
 def slower(results: Results) -> list[Row]:
@@ -53,6 +53,7 @@ def slower(results: Results) -> list[Row]:
         row
         for row in rows.values()
         if row.comparison.verdict == "slower"
+        and row.comparison.numerator in results.subjects
         and row.comparison.denominator not in results.copies(row.case)
     )
     return sorted(lost, key=lambda row: -(row.comparison.ratio or 0))
@@ -106,7 +107,7 @@ def gathered(results: Results, remarks: Iterable[Remark], limit: int) -> list[li
     for variant, own in grouped(remarks, lambda remark: remark.variant).items():
         groups = list(grouped(own, lambda remark: remark.text).items())
         rest = [remark for _, group in groups[limit:] for remark in group]
-        others = [(f"and {len(rest)} more, noted in summary.csv", rest)] if rest else []
+        others = [(f"and {len(rest)} more", rest)] if rest else []
         for text, group in groups[:limit] + others:
             labels = list(dict.fromkeys(results.label(remark.case) for remark in group))
             rows.append([variant, some_of(labels, total), clipped(text, _MESSAGE_CHARACTERS)])

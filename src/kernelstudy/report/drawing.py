@@ -39,7 +39,7 @@ _STYLE: dict[Any, Any] = {
     "legend.handletextpad": 0.2,
     "legend.columnspacing": 0.8,
 }
-_WIDTH_IN, _ROW_IN, _CHARACTER_IN = 3.8, 0.17, 0.062
+_WIDTH_IN, _ROW_IN, _CHARACTER_IN, _TICK_IN = 3.8, 0.17, 0.062, 0.38
 _LABEL_CHARACTERS = 36
 _VECTOR_POINTS = 300  # more become an image, which keeps the files small
 # Shape carries what colour does, for those who cannot tell the colours apart.
@@ -167,7 +167,8 @@ def _ratios(chart: Ratios) -> Figure:
         axes.set_ylabel(f"{len(rows)} cases, in order of ratio")
     ratios = [ratio for row in rows for ratio in row.round_ratios]
     band = 1 - min(chart.margin, 0.9), 1 + chart.margin
-    _log_axis(axes, "x", [*ratios, *band], "ratio of times", 5)
+    ticks = int(axes.get_position().width * _WIDTH_IN / _TICK_IN)
+    _log_axis(axes, "x", [*ratios, *band], "ratio of times", ticks)
     axes.axvspan(*band, color=_RULE, linewidth=0, zorder=0)
     axes.axvline(1, color=_INK, linewidth=0.7)
     places = [at + 0.3 * labelled for at, row in enumerate(rows) for _ in row.round_ratios]

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from kernelstudy.evidence.records import Machine
 from kernelstudy.report.document import Block, Bullets, Table, names, numbers, prose, table
 from kernelstudy.report.results import Results, Row, case_fields, grouped
-from kernelstudy.report.wording import counted, significant, verdict_counts
+from kernelstudy.report.wording import counted, interval_text, significant, verdict_counts
 from kernelstudy.stats.interval import MIN_ROUNDS
 from kernelstudy.study.model import Case
 
 PEER, COPY, BEST = "the fastest peer", "the copy", "best (picked afterwards)"
+SMALL_TABLE_ROWS = 10  # a longer table must not come before the losses
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,10 @@ class Standing:
     @property
     def verdicts(self) -> str:
         return verdict_counts(row.comparison.verdict for row in self.rows)
+
+    @property
+    def tried(self) -> bool:
+        return any(row.comparison.verdict != "skipped" for row in self.rows)
 
     @property
     def boundary(self) -> str:
@@ -65,9 +70,9 @@ def as_asked(results: Results) -> list[Standing]:
 def leading(results: Results) -> list[Standing]:
     """Against the fastest peer; only where no peer ran at all, the study's own comparisons."""
     copies = results.copies(results.plan.cases[0])
-    asked = [standing for standing in as_asked(results) if standing.against not in copies]
-    timed = [s for s in asked if any(row.comparison.verdict != "skipped" for row in s.rows)]
-    return against_baselines(results, PEER) or timed or against_baselines(results, COPY) or asked
+    asked = as_asked(results)
+    own = [standing for standing in asked if standing.against not in copies and standing.tried]
+    return against_baselines(results, PEER) or own or against_baselines(results, COPY) or asked
 
 
 @dataclass(frozen=True)
@@ -113,9 +118,11 @@ def _sentence(headline: Headline) -> str:
     if standing.mean is None:
         return f"{who} has no ratio to {against}: {standing.verdicts}."
     copy = f", and {significant(headline.to_copy)} times the copy's" if headline.to_copy else ""
+    verdicts = standing.verdicts
+    if len(standing.rows) == 1 and (interval := interval_text(standing.rows[0].comparison)):
+        verdicts += f"; 95% interval {interval}"
     return (
-        f"{who} takes {significant(standing.mean)} times the time of "
-        f"{against} ({standing.verdicts}){copy}."
+        f"{who} takes {significant(standing.mean)} times the time of {against} ({verdicts}){copy}."
     )
 
 
@@ -163,23 +170,23 @@ def answer(results: Results) -> list[Block]:
         Bullets(notes + sentences(results)),
         "Each figure is a geometric mean of the cases' ratios of time: below 1 is faster. "
         f"Scope: {scope(results)}",
-        *_asked_table(results),
+        *(made for made in asked_table(results) if len(made.rows) <= SMALL_TABLE_ROWS),
     ]
 
 
-def _asked_table(results: Results) -> list[Table]:
+def asked_table(results: Results) -> list[Table]:
     rows = [
         [f"{s.subject}/{s.against}", s.boundary, significant(s.mean), *_extremes(s), s.verdicts]
         for whole in as_asked(results)
         for s in whole.split("boundary").values()
-        if any(row.comparison.verdict != "skipped" for row in s.rows)
+        if s.tried
     ]
     columns = [
         *names("comparison", "boundary"),
         *numbers("geometric mean", "lowest case", "highest case"),
         *prose("verdicts"),
     ]
-    return table("Each comparison that the study asks for", columns, rows)
+    return table("Means of each comparison", columns, rows)
 
 
 def means_table(results: Results, field: str) -> list[Table]:

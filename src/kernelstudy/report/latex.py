@@ -2,7 +2,7 @@
 
 import unicodedata
 
-from kernelstudy.report.document import Bullets, Document, Table, one_line
+from kernelstudy.report.document import Bullets, Document, Listing, Table, one_line
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[a4paper,landscape,margin=15mm]{geometry}
@@ -50,6 +50,8 @@ def document_latex(document: Document) -> str:
             elif isinstance(block, Bullets) and block.items:
                 items = "".join(f"\\item {escape(item)}\n" for item in block.items)
                 blocks.append(f"\\begin{{itemize}}\n{items}\\end{{itemize}}")
+            elif isinstance(block, Listing) and not block.title:
+                blocks += [f"\\texttt{{{escape(line)}}}" for line in block.text.splitlines()]
             elif isinstance(block, str):
                 blocks.append(escape(block))
         parts += [f"\\subsection*{{{escape(section.title)}}}", *blocks] if blocks else []

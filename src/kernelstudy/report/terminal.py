@@ -8,7 +8,14 @@ from kernelstudy.evidence.run import Run
 from kernelstudy.report import against, headline
 from kernelstudy.report.document import Table, names, numbers, one_line, table
 from kernelstudy.report.results import Results, Row, grouped
-from kernelstudy.report.wording import clipped, counted, ratio_text, significant, some_of
+from kernelstudy.report.wording import (
+    clipped,
+    counted,
+    interval_text,
+    ratio_text,
+    significant,
+    some_of,
+)
 from kernelstudy.stats.summary import Summary
 
 WIDTH = 100
@@ -19,9 +26,12 @@ _LABEL_WIDTH = 56
 def print_results(run: Run, summary: Summary) -> None:
     results = Results(run, summary)
     print_wrapped(f"{run.plan.name}: {headline.scope(results)}")
-    matrix = list(table_lines(_matrix(results)))
+    matrix = list(table_lines(_matrix(results, intervals=True)))
+    if len(matrix) > 1 + len(results.cases):
+        matrix = list(table_lines(_matrix(results, intervals=False)))
     if len(matrix) <= _MATRIX_LINES:
         legend = "A/B is A's time over B's; ? is inconclusive, - is skipped."
+        legend += " In brackets: the 95% interval." * any(" to " in line for line in matrix)
         print("", *matrix, legend, sep="\n")
     else:
         _print_digest(results)
@@ -41,19 +51,20 @@ def print_results(run: Run, summary: Summary) -> None:
     print()
 
 
-def _cell(row: Row) -> str:
+def _cell(row: Row, intervals: bool) -> str:
     verdict = row.comparison.verdict
     mark = {"inconclusive": "?", "skipped": "-"}.get(verdict, verdict)
-    return f"{ratio_text(row.comparison)} {mark}".strip()
+    interval = interval_text(row.comparison) if intervals else ""
+    return " ".join(filter(None, [ratio_text(row.comparison), interval and f"[{interval}]", mark]))
 
 
-def _matrix(results: Results) -> Table:
+def _matrix(results: Results, intervals: bool) -> Table:
     subject = results.subjects[0]
     rows = [
         [
             results.label(case),
             significant(summary.times_us.get(subject)),
-            *(_cell(Row(case, summary, comparison)) for comparison in summary.comparisons),
+            *(_cell(Row(case, summary, found), intervals) for found in summary.comparisons),
         ]
         for case, summary in results.cases
     ]
