@@ -1,5 +1,7 @@
 """The files are the ones that were sealed, and the plan is one that kernelstudy could have made."""
 
+from collections.abc import Collection
+
 from kernelstudy import operators
 from kernelstudy.errors import EvidenceError
 from kernelstudy.evidence.files import read_json
@@ -29,7 +31,7 @@ def check_provenance(folder: RunFolder) -> Provenance:
         raise EvidenceError(f"{PROVENANCE}: does not match its own digest")
     if run_name(document["identity"], provenance.repeat) != provenance.run:
         raise EvidenceError(f"{PROVENANCE}: its plan, sources and machine are not this run's")
-    _check_plan(provenance.identity.plan)
+    _check_plan(provenance.identity.plan, provenance.identity.sources)
     return provenance
 
 
@@ -67,7 +69,7 @@ def check_record_names(provenance: Provenance) -> None:
         raise EvidenceError(f"{name}: {'is missing' if name in planned else 'is not in the plan'}")
 
 
-def _check_plan(plan: Study) -> None:
+def _check_plan(plan: Study, sources: Collection[str]) -> None:
     protocol, names = plan.protocol, {variant.name for variant in plan.variants}
     counts = (protocol.rounds, protocol.blocks, protocol.samples, protocol.shard_cases)
     if (
@@ -82,13 +84,21 @@ def _check_plan(plan: Study) -> None:
     ):
         raise EvidenceError(f"{PROVENANCE}: its plan is not a valid study")
     for case in plan.cases:
-        if not _possible(case):
+        if not _possible(case, sources):
             raise EvidenceError(f"{PROVENANCE}: the case {case.id} is not a valid one")
 
 
-def _possible(case: Case) -> bool:
-    op = operators.OPERATORS.get(case.op)
-    if not op or case.dtype not in DTYPES or len(case.shape) != len(op.dims) or min(case.shape) < 1:
+def _possible(case: Case, sources: Collection[str]) -> bool:
+    if own := case.signature:
+        sizes = [size for shape in (*dict(own.inputs).values(), *own.outputs) for size in shape]
+        known = NAME.fullmatch(case.op) and own.inputs and own.outputs and min(sizes, default=0) > 0
+    else:
+        known = case.op in operators.OPERATORS and len(case.shape) == len(case.operator.dims)
+    if not known or case.dtype not in DTYPES or min(case.shape, default=0) < 1:
+        return False
+    op = case.operator
+    names = op.input_names
+    if any(file.input not in names or file.file not in sources for file in case.files):
         return False
     if case.id != case_id(case.op, case.shape, case.dtype, case.boundary, case.threads):
         return False

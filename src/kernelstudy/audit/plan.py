@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from kernelstudy import operators
 from kernelstudy.errors import EvidenceError
 from kernelstudy.evidence.folder import PROVENANCE, record_name
 from kernelstudy.evidence.records import TIMED, CaseRecord, Outcome, Phase, Record
@@ -83,7 +82,7 @@ def _check_pilot(plan: Study, case: Case, record: Record, pilot: CaseRecord) -> 
         if not outcome.live:
             continue
         _check_outcome(outcome, variant, case, where, 1)
-        classes = [] if variant.is_copy(case) else [h.name for h in operators.get(case.op).hard]
+        classes = [] if variant.is_copy(case) else [h.name for h in case.operator.hard]
         met = {*outcome.errors, *(finding.input_class for finding in outcome.findings)}
         require(met.issuperset([TIMED, *classes]), where, "was not checked on every class of input")
     blocks = schedule.blocks_for(plan.protocol, pilot)

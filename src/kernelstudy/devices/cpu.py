@@ -7,7 +7,6 @@ import time
 
 import numpy as np
 
-from kernelstudy import operators
 from kernelstudy.devices.definition import (
     GUARD_BYTES,
     INPUT_GUARD,
@@ -16,6 +15,7 @@ from kernelstudy.devices.definition import (
     Device,
     Placement,
     breach,
+    named_outputs,
 )
 from kernelstudy.evidence.records import Fault
 from kernelstudy.operators.definition import Shape
@@ -79,7 +79,7 @@ class HostBuffers:
     device, sets, max_calls = "cpu", 1, 1 << 24
 
     def __init__(self, case: Case, placement: Placement) -> None:
-        op = operators.get(case.op)
+        op = case.operator
         self.case, self._placement = case, placement
         self.changes: list[tuple[int, range]] = []
         self._inputs = [
@@ -88,14 +88,17 @@ class HostBuffers:
             )
             for operand in op.operands
         ]
-        self._output = Guarded("output", op.output_shape(case.shape), case.dtype, placement, True)
+        self._outputs = [
+            Guarded(name, shape, case.dtype, placement, True)
+            for name, shape in named_outputs(case).items()
+        ]
         self._scratch: dict[int, Guarded] = {}
 
     def inputs(self, which_set: int) -> list[Array]:
         return [guarded.array for guarded in self._inputs]
 
-    def output(self, which_set: int) -> Array:
-        return self._output.array
+    def outputs(self, which_set: int) -> list[Array]:
+        return [guarded.array for guarded in self._outputs]
 
     def scratch(self, size_bytes: int) -> Array:
         """Always on a cache line's edge; shared by the variants that ask for one size."""
@@ -121,11 +124,11 @@ class HostBuffers:
         return self._inputs[index].master[span.start : span.stop]
 
     def poison(self) -> None:
-        for guarded in (self._output, *self._scratch.values()):
+        for guarded in (*self._outputs, *self._scratch.values()):
             guarded.flat.view(np.uint16)[:] = POISON
 
     def repair(self) -> Fault | None:
-        faults = [g.repair() for g in (self._output, *self._scratch.values(), *self._inputs)]
+        faults = [g.repair() for g in (*self._outputs, *self._scratch.values(), *self._inputs)]
         return min(filter(None, faults), key=lambda fault: fault.cause == "input", default=None)
 
     def before_sample(self) -> None:

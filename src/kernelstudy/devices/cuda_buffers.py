@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernelstudy import operators
 from kernelstudy.devices.definition import (
     GUARD_BYTES,
     INPUT_GUARD,
@@ -14,6 +13,7 @@ from kernelstudy.devices.definition import (
     POISON,
     Placement,
     breach,
+    named_outputs,
 )
 from kernelstudy.evidence.records import Fault
 from kernelstudy.operators.definition import Shape
@@ -31,16 +31,17 @@ class Guarded:
 
     def __init__(self, name: str, shape: Shape, dtype: str, sets: int, seed: str) -> None:
         self.name, self.shape, self.dtype = name, shape, dtype
+        self.writable = name.startswith("output")
         item, size = DTYPES[dtype].itemsize, math.prod(shape)
         before = GUARD_BYTES + _ALIGN_BYTES * draw(8, seed, name)
         row_bytes = -(-(before + size * item + GUARD_BYTES) // _ALIGN_BYTES) * _ALIGN_BYTES
-        guard = OUTPUT_GUARD if name == "output" else INPUT_GUARD
+        guard = OUTPUT_GUARD if self.writable else INPUT_GUARD
         memory = torch.full((sets, row_bytes // 2), guard, dtype=torch.int16, device="cuda")
         self.rows = memory.view(torch.int32 if item == 4 else torch.int16)
         self.start, self.stop = before // item, before // item + size
         self.flat = self.rows[:, self.start : self.stop]
         edges = [(0, self.start), (self.stop, self.rows.shape[1])]
-        spans = edges if name == "output" else [(0, self.rows.shape[1])]
+        spans = edges if self.writable else [(0, self.rows.shape[1])]
         self.watched = [(a, self.rows[:, a:b], self.rows[:1, a:b].clone()) for a, b in spans]
 
     @property
@@ -52,7 +53,7 @@ class Guarded:
 
     def changed(self) -> list[Any]:
         """Flags on the device. An input's rows are whole words, which compare faster."""
-        word = self.rows.dtype if self.name == "output" else torch.int64
+        word = self.rows.dtype if self.writable else torch.int64
         return [(part.view(word) != copy.view(word)).any() for _, part, copy in self.watched]
 
     def repair(self) -> Fault | None:
@@ -72,7 +73,7 @@ class CudaBuffers:
     device, max_calls = "cuda", _MAX_SETS
 
     def __init__(self, case: Case, placement: Placement) -> None:
-        op = operators.get(case.op)
+        op = case.operator
         self.case = case
         self.changes: list[tuple[int, range]] = []
         torch.cuda.empty_cache()  # the last case's graphs held pools of their own
@@ -86,13 +87,13 @@ class CudaBuffers:
             return Guarded(name, shape, case.dtype, self.sets, placement.seed)
 
         self._inputs = [guarded(f"input {o.name}", o.shape(case.shape)) for o in op.operands]
-        self._output = guarded("output", op.output_shape(case.shape))
+        self._outputs = [guarded(name, shape) for name, shape in named_outputs(case).items()]
 
     def inputs(self, which_set: int) -> list[Any]:
         return [guarded.tensor(which_set) for guarded in self._inputs]
 
-    def output(self, which_set: int) -> Any:
-        return self._output.tensor(which_set)
+    def outputs(self, which_set: int) -> list[Any]:
+        return [guarded.tensor(which_set) for guarded in self._outputs]
 
     def fill(self, index: int, period: Array) -> None:
         guarded = self._inputs[index]
@@ -113,14 +114,16 @@ class CudaBuffers:
         return values.view(DTYPES[self.case.dtype])
 
     def poison(self) -> None:
-        self._output.flat.fill_(POISON if self._output.flat.itemsize == 2 else POISON * 0x10001)
+        for guarded in self._outputs:
+            guarded.flat.fill_(POISON if guarded.flat.itemsize == 2 else POISON * 0x10001)
 
     def repair(self) -> Fault | None:
         torch.cuda.synchronize()  # every stream
-        everything = (self._output, *self._inputs)
+        everything = (*self._outputs, *self._inputs)
         if not torch.stack([flag for guarded in everything for flag in guarded.changed()]).any():
             return None
-        return next(filter(None, [guarded.repair() for guarded in everything]))
+        faults = filter(None, [guarded.repair() for guarded in everything])
+        return min(faults, key=lambda fault: fault.cause == "input")
 
     def before_sample(self) -> None:
         self._flush.zero_()

@@ -39,7 +39,7 @@ class Buffers(Protocol):
     def inputs(self, which_set: int) -> Sequence[Any]:
         """NumPy arrays or torch tensors, in the operator's shapes."""
 
-    def output(self, which_set: int) -> Any: ...
+    def outputs(self, which_set: int) -> Sequence[Any]: ...
 
     def fill(self, index: int, period: Array) -> None:
         """Repeat `period` through an input."""
@@ -87,3 +87,8 @@ def breach(name: str, shape: Sequence[int], offset: int, got: float, was: float)
     side = "before the start" if offset < 0 else "past the end"
     message = f"wrote {side} of the {name}, of {size} elements,"
     return Fault("guard", message, index=(offset,), got=repr(got), exact="an untouched guard")
+
+
+def named_outputs(case: Case) -> dict[str, tuple[int, ...]]:
+    shapes = case.operator.output_shapes(case.shape)
+    return {f"output {i}" if len(shapes) > 1 else "output": s for i, s in enumerate(shapes)}

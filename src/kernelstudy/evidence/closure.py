@@ -9,14 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelstudy.errors import InputError
+from kernelstudy.evidence.trees import Disk
 
-MAX_FILE_BYTES = 256 << 20
 _INCLUDE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]+)[">]', re.M)
 
 
 @dataclass
 class Closure:
     include_dirs: Sequence[Path] = ()
+    tree: Disk = field(default_factory=Disk)
     files: dict[Path, bytes] = field(default_factory=dict)
     imported: set[str] = field(default_factory=set)  # libraries, which are not frozen
 
@@ -26,17 +27,10 @@ class Closure:
             path = Path(os.path.abspath(pending.pop()))
             if path in self.files:
                 continue
-            try:
-                if path.stat().st_size > MAX_FILE_BYTES:
-                    raise InputError(
-                        f"{path}: a frozen file is at most {MAX_FILE_BYTES >> 20} MiB."
-                    )
-                self.files[path] = path.read_bytes()
-            except OSError as error:
-                raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+            self.files[path] = self.tree.read(path)
             if path.suffix == ".py":
                 pending.extend(self._python_needs(path, entry.parent))
-            else:
+            elif b"\0" not in self.files[path]:  # a binary's text is not its own
                 pending.extend(self._includes(path))
 
     def _includes(self, path: Path) -> Iterator[Path]:
@@ -47,7 +41,7 @@ class Closure:
                 line = self.files[path].count(b"\n", 0, match.end()) + 1
                 raise InputError(f"{path}:{line}: an absolute #include cannot be frozen. Use -I.")
             folders = [path.parent] * (match[1] == b'"') + list(self.include_dirs)
-            yield from [f / name for f in folders if os.path.isfile(f / name)][:1]
+            yield from [f / name for f in folders if self.tree.is_file(f / name)][:1]
 
     def _python_needs(self, path: Path, home: Path) -> Iterator[Path]:
         try:
@@ -66,7 +60,7 @@ class Closure:
             elif isinstance(node, ast.Constant) and isinstance(node.value, str):
                 # A file beside it that it names, such as a shader or a table.
                 named = path.parent / node.value
-                if not os.path.isabs(node.value) and os.path.isfile(named):
+                if not os.path.isabs(node.value) and self.tree.is_file(named):
                     yield named
 
     def _modules(self, base: Path, dotted: str) -> Iterator[Path]:
@@ -75,4 +69,4 @@ class Closure:
             self.imported.add(parts[0])
         for depth in range(1, len(parts) + 1):
             stem = base.joinpath(*parts[:depth])
-            yield from filter(os.path.isfile, (Path(f"{stem}.py"), stem / "__init__.py"))
+            yield from filter(self.tree.is_file, (Path(f"{stem}.py"), stem / "__init__.py"))

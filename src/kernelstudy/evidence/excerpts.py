@@ -1,12 +1,10 @@
-"""The few rows of inputs and outputs that a run keeps, and the inputs that its plan gives."""
+"""The few rows of inputs and outputs that a run keeps."""
 
 from collections.abc import Callable
 from functools import partial
 
-from kernelstudy import operators
 from kernelstudy.evidence.hashing import bytes_hash
 from kernelstudy.evidence.records import Excerpt
-from kernelstudy.operators import seeded
 from kernelstudy.operators.dtypes import Array
 from kernelstudy.operators.oracle import ReadInput
 from kernelstudy.study.model import Case
@@ -16,27 +14,22 @@ _ELEMENTWISE_ROWS = 256
 _INPUT_ELEMENTS, _OUTPUT_ELEMENTS = 4200, 512
 
 
-def seeded_inputs(case: Case, key: object) -> ReadInput:
-    """With the protocol's seed as `key`, the inputs on which whole outputs are checked."""
-    return lambda index, span: seeded.values(case.dtype, span, key, index)
-
-
 def edge_rows(case: Case) -> tuple[range, range]:
     """The first and the last row; for an elementwise operator, a stretch at each end."""
-    op = operators.get(case.op)
+    op = case.operator
     total = op.row_count(case.shape)
     count = min(total, _ELEMENTWISE_ROWS if op.elementwise else 1)
     return range(count), range(total - count, total)
 
 
 def input_spans(case: Case, index: int) -> tuple[range, range]:
-    op = operators.get(case.op)
+    op = case.operator
     head, tail = (op.input_span(case.shape, index, rows) for rows in edge_rows(case))
     return head[:_INPUT_ELEMENTS], tail[-_INPUT_ELEMENTS:]
 
 
 def output_spans(case: Case) -> tuple[range, range]:
-    head, tail = (operators.get(case.op).output_span(case.shape, rows) for rows in edge_rows(case))
+    head, tail = (case.operator.output_span(case.shape, rows) for rows in edge_rows(case))
     return head[:_OUTPUT_ELEMENTS], tail[-_OUTPUT_ELEMENTS:]
 
 
@@ -59,5 +52,5 @@ def keep(
 def keep_inputs(case: Case, read: ReadInput, arrays: dict[str, bytes]) -> list[list[Excerpt]]:
     return [
         keep(partial(read, index), input_spans(case, index), arrays)
-        for index in range(len(operators.get(case.op).operands))
+        for index in range(len(case.operator.operands))
     ]

@@ -2,13 +2,15 @@
 
 import os
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernelstudy.evidence.closure import Closure
 from kernelstudy.evidence.folder import STUDY_FILE
 from kernelstudy.evidence.scrub import scrub, scrub_params
-from kernelstudy.study.model import Study, Variant
+from kernelstudy.evidence.trees import Disk, open_revision
+from kernelstudy.study.model import Case, Study, Variant
 from kernelstudy.study.nodes import read_text
 from kernelstudy.study.parse import read_study
 
@@ -28,14 +30,13 @@ def take_snapshot(file: Path) -> Snapshot:
     text = read_text(file)
     study, folder = read_study(file, text), Path(os.path.abspath(file.parent))
     files = {STUDY_FILE: scrub(text, [folder]).encode()}
-    variants, imported = [], set()
-    for variant in study.variants:
-        if variant.kind != "baseline":
-            variant, frozen, closure = _freeze(variant, folder)
-            files |= frozen
-            imported |= closure.imported
-        variants.append(variant)
-    return Snapshot(replace(study, variants=tuple(variants)), files, frozenset(imported), file)
+    freezer = _Freezer(folder, files)
+    study = replace(
+        study,
+        variants=tuple(v if v.kind == "baseline" else freezer.variant(v) for v in study.variants),
+        cases=tuple(map(freezer.case, study.cases)),
+    )
+    return Snapshot(study, files, frozenset(freezer.imported), file)
 
 
 def public_plan(study: Study) -> Study:
@@ -45,6 +46,8 @@ def public_plan(study: Study) -> Study:
             variant,
             compiler=Path(variant.compiler).name,
             flags=tuple(map(scrub, variant.flags)),
+            command=tuple(map(scrub, variant.command)),
+            env={name: scrub(value) for name, value in variant.env.items()},
             params=scrub_params(variant.params),
             waive={name: scrub(reason) for name, reason in variant.waive.items()},
         )
@@ -53,42 +56,70 @@ def public_plan(study: Study) -> Study:
     return replace(study, question=scrub(study.question), variants=tuple(variants))
 
 
-def _freeze(variant: Variant, folder: Path) -> tuple[Variant, dict[str, bytes], Closure]:
-    """Each variant gets a tree of its own, in which its files keep their relative places."""
-    flags = [_split_flag(flag, folder) for flag in variant.flags]
-    named = [path for _, path in flags if path]
-    closure = Closure([path for path in named if path.is_dir()])
-    entries = {op: source.rpartition(":") for op, source in variant.source.items()}
-    for path in [*(Path(file) for file, _, _ in entries.values()), *map(Path, variant.files)]:
-        closure.add(path)
-    for path in named:
-        for needed in [path] if path.is_file() else _libraries(path, variant.flags):
-            closure.add(needed)
-    root = os.path.commonpath([*(path.parent for path in closure.files), *closure.include_dirs])
+@dataclass
+class _Freezer:
+    folder: Path  # the study's
+    files: dict[str, bytes]
+    imported: set[str] = field(default_factory=set)
+    _places: dict[str, str] = field(default_factory=dict)
 
-    def frozen(path: Path | str) -> str:
-        home = Path.home()
-        if Path(root) in home.parents and Path(path).is_relative_to(home):
-            path = home.with_name("~user") / Path(path).relative_to(home)  # it would name them
-        return Path("variants", variant.name, os.path.relpath(path, root)).as_posix()
+    def variant(self, variant: Variant) -> Variant:
+        entries = {op: source.rpartition(":") for op, source in variant.source.items()}
+        sources = [] if variant.command else [Path(file) for file, _, _ in entries.values()]
+        anchor = sources[0] if sources else self.folder / STUDY_FILE
+        tree = open_revision(anchor, variant.commit) if variant.commit else Disk()
+        flags = [_split_flag(flag, self.folder, tree) for flag in variant.flags]
+        named = [path for _, path in flags if path]
+        closure = Closure([path for path in named if tree.is_dir(path)], tree)
+        archives = [f"lib{flag[2:]}.a" for flag in variant.flags if flag.startswith("-l")]
+        named += [folder / archive for folder in closure.include_dirs for archive in archives]
+        needed = [*sources, *map(Path, variant.files), *filter(tree.is_file, named)]
+        frozen = self._keep(closure, needed, Path("variants", variant.name))
+        if sources:
+            source = {op: f"{frozen(file)}:{symbol}" for op, (file, _, symbol) in entries.items()}
+            variant = replace(variant, source=source)
+        return replace(
+            variant,
+            files=tuple(map(frozen, variant.files)),
+            flags=tuple(flag + frozen(path) if path else flag for flag, path in flags),
+            command=tuple(frozen(w) if w in variant.files else w for w in variant.command),
+        )
 
-    variant = replace(
-        variant,
-        source={op: f"{frozen(file)}:{symbol}" for op, (file, _, symbol) in entries.items()},
-        files=tuple(map(frozen, variant.files)),
-        flags=tuple(flag + frozen(path) if path else flag for flag, path in flags),
-    )
-    return variant, {frozen(path): data for path, data in closure.files.items()}, closure
+    def case(self, case: Case) -> Case:
+        files = (replace(f, file=self._once(f.file, Path("inputs", f.input))) for f in case.files)
+        if own := case.signature:
+            own = replace(own, source=self._once(own.source, Path("operators", case.op)))
+        return replace(case, signature=own, files=tuple(files))
+
+    def _once(self, file: str, under: Path) -> str:
+        if file not in self._places:
+            self._places[file] = self._keep(Closure(), [Path(file)], under)(file)
+        return self._places[file]
+
+    def _keep(
+        self, closure: Closure, needed: Iterable[Path], under: Path
+    ) -> Callable[[Path | str], str]:
+        """Freeze a tree in which files keep their relative places. Returns where each went."""
+        for path in needed:
+            closure.add(path)
+        folders = [*(path.parent for path in closure.files), *closure.include_dirs]
+        root, home = Path(os.path.commonpath(folders or [self.folder])), Path.home()
+
+        def frozen(path: Path | str) -> str:
+            if root in home.parents and Path(path).is_relative_to(home):
+                path = home.with_name("~user") / Path(path).relative_to(home)  # it would name them
+            return (under / os.path.relpath(path, root)).as_posix()
+
+        self.files |= {frozen(path): data for path, data in closure.files.items()}
+        self.imported |= closure.imported
+        return frozen
 
 
-def _split_flag(flag: str, folder: Path) -> tuple[str, Path | None]:
+def _split_flag(flag: str, folder: Path, tree: Disk) -> tuple[str, Path | None]:
     """A flag that names one of the user's files or folders, as its prefix and that path."""
     match = _PATH_FLAG.fullmatch(flag)
-    if match and not match[2].startswith(_TOOLCHAIN) and os.path.exists(folder / match[2]):
-        return match[1], Path(os.path.abspath(folder / match[2]))
+    if match and not match[2].startswith(_TOOLCHAIN):
+        path = Path(os.path.abspath(folder / match[2]))
+        if tree.is_file(path) or tree.is_dir(path):
+            return match[1], path
     return flag, None
-
-
-def _libraries(folder: Path, flags: tuple[str, ...]) -> list[Path]:
-    names = [f"lib{flag[2:]}.a" for flag in flags if flag.startswith("-l")]
-    return [folder / name for name in names if (folder / name).is_file()]

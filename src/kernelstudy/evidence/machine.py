@@ -16,6 +16,7 @@ from kernelstudy.evidence.records import Machine
 from kernelstudy.study.fields import usable_cores
 from kernelstudy.study.model import Study
 from kernelstudy.variants import toolchain
+from kernelstudy.variants.command import installed_program
 
 _FEATURES = {
     "avx2",
@@ -65,6 +66,9 @@ def tool_versions(study: Study, imported: Iterable[str]) -> dict[str, str]:
     for compiler in sorted({variant.compiler for variant in study.variants} | {""}):
         if version := _output(toolchain.compiler_command(compiler), "--version"):
             versions[f"compiler {Path(compiler).name}".strip()] = version.splitlines()[0]
+    for variant in study.variants:
+        if variant.command and (program := installed_program(variant)):
+            versions[f"program of {variant.name}"] = f"sha256 {file_hash(program)}"
     return versions
 
 

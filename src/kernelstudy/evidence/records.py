@@ -86,6 +86,15 @@ class Excerpt:
     data: str
 
 
+@dataclass(frozen=True)
+class Reference:
+    """The float64 values and bounds of an operator whose code the audit will not run."""
+
+    whole: str  # a hash of all the values, followed by all the bounds
+    exact: list[Excerpt]
+    bounds: list[Excerpt]
+
+
 @dataclass
 class Outcome:
     """What one variant did in one case. With `skipped` or `fault` set, it gets no ratio."""
@@ -98,7 +107,7 @@ class Outcome:
     build: Build | None = None  # a reported round repeats only `binary` of it
     params: dict[str, Param] = field(default_factory=dict)
     threads: int = 0
-    threads_used: int = 0
+    threads_used: int = 0  # zero where it cannot be observed
     busy_cores: float = 0.0
     guarded: bool = False
     calls: int = 0
@@ -121,6 +130,7 @@ class CaseRecord:
     inputs: list[str] = field(default_factory=list)  # a hash of each whole input
     kept_inputs: list[list[Excerpt]] = field(default_factory=list)
     gpu: GpuState | None = None
+    reference: Reference | None = None  # in the pilot of a user's own operator
 
     def outcome(self, variant: str) -> Outcome | None:
         return next((outcome for outcome in self.outcomes if outcome.variant == variant), None)

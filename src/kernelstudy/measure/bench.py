@@ -6,25 +6,33 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
-from kernelstudy import operators
 from kernelstudy.devices import DEVICES
 from kernelstudy.devices.definition import Buffers, Device, Placement
 from kernelstudy.errors import KernelstudyError
+from kernelstudy.evidence.folder import SOURCES
+from kernelstudy.evidence.inputs import CaseInputs
 from kernelstudy.evidence.records import TIMED, Build, CaseRecord, Fault, Outcome
 from kernelstudy.evidence.scrub import scrub_params
 from kernelstudy.measure import floating_point
 from kernelstudy.measure.activity import ActivityBoard
 from kernelstudy.measure.messages import Request
 from kernelstudy.measure.threads import SETTLE_LIMIT_S, Threads
-from kernelstudy.operators import seeded
 from kernelstudy.operators.definition import Operator
 from kernelstudy.operators.dtypes import DTYPES
 from kernelstudy.operators.oracle import Finding
 from kernelstudy.study.model import TWIN, Case, Variant
 from kernelstudy.variants import kind_of
-from kernelstudy.variants.definition import Bind, Misbehaviour, Sampler, Skip, Task
+from kernelstudy.variants.definition import (
+    Bind,
+    Misbehaviour,
+    Sampler,
+    Skip,
+    Task,
+    runnable_operator,
+)
 
 SLOW_STEP_FACTOR = 20  # of the time limit, for what may compile
 _STEP_SAMPLES = 16  # a step of the pilot or a warm-up takes fewer
@@ -47,9 +55,13 @@ class Bench:
     threads: Threads
     arrays: dict[str, bytes] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def op(self) -> Operator:
-        return operators.get(self.case.op)
+        return runnable_operator(self.case, Path(self.request.run), Path(self.request.builds))
+
+    @cached_property
+    def inputs(self) -> CaseInputs:
+        return CaseInputs(self.case, self.op, Path(self.request.run) / SOURCES)
 
     @property
     def device(self) -> Device:
@@ -79,7 +91,7 @@ class Bench:
 
     def fill(self, buffers: Buffers, key: object) -> None:
         for index in range(len(self.op.operands)):
-            buffers.fill(index, seeded.period(self.case.dtype, key, index))
+            buffers.fill(index, self.inputs.period(key, index))
 
     def load(self, outcome: Outcome) -> Bind | None:
         task = self.task(outcome)
@@ -92,7 +104,12 @@ class Bench:
 
     @contextmanager
     def attend(
-        self, outcome: Outcome, input_class: str = TIMED, doing: str = "running", slow: bool = False
+        self,
+        outcome: Outcome,
+        input_class: str = TIMED,
+        doing: str = "running",
+        slow: bool = False,
+        timed: bool = False,
     ) -> Iterator[None]:
         """Whatever happens inside is the variant's doing, under its time limit and its threads.
 
@@ -103,6 +120,7 @@ class Bench:
         sampling_s = (protocol.samples + _STEP_SAMPLES) * protocol.sample_ms / 1000
         limit_s = protocol.timeout_s * factor + 2 * sampling_s
         self.threads.grant(variant.threads_in(self.case))
+        self.threads.pin(timed)
         self.board.post(variant.name, input_class, doing, limit_s)
         try:
             yield
@@ -119,6 +137,7 @@ class Bench:
                 raise Stopped(variant.name, fault_of(error, self.case, input_class)) from None
             outcome.skipped = str(error) or "not implemented for this case"
         floating_point.restore()
+        self.threads.pin(False)
         self.board.clear()
 
     def _settle(self) -> None:
@@ -164,7 +183,7 @@ def out_of_memory(error: BaseException) -> bool:
 
 def fault_of(error: BaseException, case: Case, input_class: str = TIMED) -> Fault:
     if out_of_memory(error):
-        size = operators.get(case.op).elements_moved(case.shape) * DTYPES[case.dtype].itemsize
+        size = case.operator.elements_moved(case.shape) * DTYPES[case.dtype].itemsize
         message = f"ran out of memory; this case's buffers are {size / 2**20:,.0f} MiB"
         return Fault("memory", message, input_class)
     traceback.print_exception(error)  # into the log

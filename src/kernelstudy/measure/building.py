@@ -3,6 +3,7 @@
 import importlib.util
 
 from kernelstudy.measure.bench import Bench
+from kernelstudy.measure.strides import check_strides
 from kernelstudy.variants import kind_of
 from kernelstudy.variants.definition import Skip, Task
 
@@ -13,6 +14,8 @@ def build_case(bench: Bench) -> None:
         with bench.attend(outcome, doing="building", slow=True):
             _require_a_place(task)
             outcome.build = kind_of(task.variant, task.case.op).build(task)
+        if task.on_cuda and outcome.live:  # it compiles again, which here is done side by side
+            check_strides(bench, outcome)
 
 
 def _require_a_place(task: Task) -> None:

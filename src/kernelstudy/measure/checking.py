@@ -14,7 +14,7 @@ from kernelstudy.evidence import excerpts
 from kernelstudy.evidence.files import write_bytes
 from kernelstudy.evidence.folder import OUTPUTS, RunFolder
 from kernelstudy.evidence.hashing import array_hash
-from kernelstudy.evidence.records import TIMED, Fault, Outcome
+from kernelstudy.evidence.records import TIMED, Fault, Outcome, Reference
 from kernelstudy.measure.bench import Bench, fault_of
 from kernelstudy.measure.strides import check_strides
 from kernelstudy.operators.copying import judge_copy
@@ -35,7 +35,9 @@ def check_case(bench: Bench) -> tuple[Buffers, dict[str, Sampler]]:
     sizes = map(math.prod, bench.op.input_shapes(case.shape))
     bench.record.inputs = _hashes([buffers.read(i, range(size)) for i, size in enumerate(sizes)])
     bench.record.kept_inputs = excerpts.keep_inputs(case, buffers.read, bench.arrays)
-    oracle = Oracle(bench.op, case.shape, case.dtype, excerpts.seeded_inputs(case, seed))
+    oracle = Oracle(bench.op, case.shape, case.dtype, bench.inputs.reader(seed))
+    if bench.op.own:
+        _keep_reference(bench, oracle)
 
     samplers, outputs = {}, []
     for outcome in bench.live():
@@ -56,10 +58,7 @@ def check_case(bench: Bench) -> tuple[Buffers, dict[str, Sampler]]:
     for fence in ("end", "start") if bench.device.fenced and not bench.request.stand_in else ():
         _check_fence(bench, binds, oracle, fence)
     for outcome in bench.live():
-        if bench.variant(outcome).strided and isinstance(
-            s := samplers[outcome.variant], CallSampler
-        ):
-            check_strides(bench, outcome, s)
+        check_strides(bench, outcome)
     return buffers, samplers
 
 
@@ -107,6 +106,19 @@ def keep_output(bench: Bench, outcome: Outcome, output: Array, digest: str) -> N
     outcome.output = digest
     spans = excerpts.output_spans(bench.case)
     outcome.kept = excerpts.keep(lambda span: output[span.start : span.stop], spans, bench.arrays)
+    _keep_whole(bench, output, digest)
+
+
+def _keep_reference(bench: Bench, oracle: Oracle) -> None:
+    expected, spans = expect(bench.op, oracle.rows(range(1))), excerpts.output_spans(bench.case)
+    whole = np.stack([expected.exact, expected.bound])
+    exact = excerpts.keep(lambda span: expected.part(span).exact, spans, bench.arrays)
+    bounds = excerpts.keep(lambda span: expected.part(span).bound, spans, bench.arrays)
+    bench.record.reference = Reference(array_hash(whole), exact, bounds)
+    _keep_whole(bench, whole, bench.record.reference.whole)
+
+
+def _keep_whole(bench: Bench, output: Array, digest: str) -> None:
     folder = RunFolder(Path(bench.request.run))
     if bench.request.phase != "check" and not folder.output_file(digest).exists():
         used = sum(file.stat().st_size for file in (folder.path / OUTPUTS).glob("*.bin"))
@@ -166,7 +178,7 @@ def _check_hard(
 
 def _check_fence(bench: Bench, binds: Mapping[str, Bind], oracle: Oracle, fence: str) -> None:
     """With an unreadable page at one end of every buffer, even an unused stray read is a crash."""
-    fenced = [o for o in bench.live() if bench.variant(o).kind != "baseline"]
+    fenced = [o for o in bench.live() if bench.variant(o).kind in ("cpp", "python")]
     if not fenced:
         return
     buffers, outputs = bench.buffers(fence=fence), []

@@ -1,6 +1,7 @@
 """The environment of a worker: the same terms for every variant, whatever the shell had set."""
 
 import os
+from pathlib import Path
 
 from kernelstudy.study.model import Study
 
@@ -21,6 +22,8 @@ def settings(study: Study) -> dict[str, str]:
     pools = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
     return {
         **dict.fromkeys(pools, str(most_threads(study))),
+        # Unbound, a worker may wake on its caller's core, and wait there for a millisecond.
+        "OMP_PROC_BIND": str(most_threads(study) > 1).lower(),
         # A pool stays awake from one call to the next, and sleeps soon after the last.
         "GOMP_SPINCOUNT": "20000",
         "KMP_BLOCKTIME": "1",
@@ -41,4 +44,6 @@ def worker_environment(study: Study) -> dict[str, str]:
         for name, value in os.environ.items()
         if not name.startswith(_DROPPED) or name.endswith("_CACHE_DIR")
     }
+    # Inductor would otherwise move Triton's cache on being imported, away from what was built.
+    kept.setdefault("TRITON_CACHE_DIR", str(Path.home() / ".triton" / "cache"))
     return kept | settings(study)

@@ -16,7 +16,7 @@ def pilot_case(bench: Bench) -> None:
     buffers, samplers = check_case(bench)
     protocol = bench.request.study.protocol
     for outcome in bench.live():
-        with bench.attend(outcome):
+        with bench.attend(outcome, timed=True):
             call_us = _call_time(samplers[outcome.variant], protocol, buffers.max_calls)
             outcome.calls = schedule.calls_for(protocol, call_us, buffers.max_calls)
             outcome.times_us = [call_us]

@@ -22,6 +22,15 @@ class Threads:
         self._initial = self._granted = count
         self._pools: ThreadpoolController | None = None
         self._main = threading.get_native_id()
+        self._cores = os.sched_getaffinity(0) if count > 1 and sys.platform == "linux" else set()
+
+    def pin(self, pinned: bool) -> None:
+        """OpenMP binds its workers to the other cores, and this thread to the first.
+
+        That holds only while timing, since a thread or program that starts from here inherits it.
+        """
+        if self._cores:
+            os.sched_setaffinity(0, {min(self._cores)} if pinned else self._cores)
 
     def forget_pools(self) -> None:
         """Loading a variant may have brought a new pool, which starts with the initial count."""

@@ -10,6 +10,7 @@ from functools import partial
 
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.evidence import excerpts
+from kernelstudy.evidence.hashing import array_hash
 from kernelstudy.evidence.records import TIMED, Build, Outcome
 from kernelstudy.measure import schedule
 from kernelstudy.measure.bench import Bench
@@ -21,7 +22,7 @@ from kernelstudy.operators.oracle import Oracle, ReadInput, expect
 from kernelstudy.study.model import TWIN
 from kernelstudy.variants.definition import Sampler
 
-_WARM_UP_SAMPLES, _LONE_CALLS = 2, 2
+_LONE_CALLS, _OWN_PROBES = 2, 3
 
 
 def per_call(sample_us: float, calls: int) -> float:
@@ -45,6 +46,8 @@ class TimedCase:
         self.buffers: Buffers = bench.buffers(key)
         self.samplers: dict[str, Sampler] = {}
         self.long: set[str] = set()
+        self.changes = 0
+        self.seen: set[tuple[str, int, str]] = set()
         self.probes: list[Probe] = []
         self.whole: list[tuple[Outcome, Array]] = []
         self.probe_rows = len(excerpts.edge_rows(self.case)[0])
@@ -58,16 +61,19 @@ class TimedCase:
         outcome.times_us = []
         with bench.attend(outcome, slow=bench.variant(outcome).kind != "cpp"):  # it may compile
             sampler = self.samplers[outcome.variant] = bind(self.buffers)
-            for _ in range(1 if outcome.variant in self.long else _WARM_UP_SAMPLES):
+            usage = bench.threads.usage(partial(sampler.sample, outcome.calls))
+            if outcome.variant not in self.long:  # by now its threads exist
+                bench.threads.pin(True)
                 usage = bench.threads.usage(partial(sampler.sample, outcome.calls))
-            outcome.threads_used, outcome.busy_cores = usage
+            if not bench.variant(outcome).command:  # whose threads are in another process
+                outcome.threads_used, outcome.busy_cores = usage
             outcome.guarded = sampler.guarded
             bench.inspect(outcome, self.buffers)
 
     def visit(self, outcome: Outcome, block: int, last: bool) -> None:
         bench, sampler = self.bench, self.samplers[outcome.variant]
         rows, read = self._new_rows(outcome, block)
-        with bench.attend(outcome):
+        with bench.attend(outcome, timed=True):
             if outcome.variant not in self.long:
                 sampler.sample(1)
             if last:
@@ -97,7 +103,10 @@ class TimedCase:
     def _new_rows(self, outcome: Outcome, step: object) -> tuple[range, ReadInput]:
         key = f"{self.key}/{step}/{outcome.variant}"
         start = seeded.draw(self.row_count - self.probe_rows + 1, key)
-        return range(start, start + self.probe_rows), excerpts.seeded_inputs(self.case, key)
+        self.changes += 1
+        if self.bench.op.own:  # a probe is a whole reference, so the same few take turns
+            key = f"{self.bench.request.study.protocol.seed}/{self.changes % _OWN_PROBES}"
+        return range(start, start + self.probe_rows), self.bench.inputs.probe_reader(key)
 
     def _change(self, rows: range, read: ReadInput) -> None:
         for index, operand in enumerate(self.bench.op.operands):
@@ -111,15 +120,21 @@ class TimedCase:
         if self.bench.variant(outcome).is_copy(case):  # its sources are not only this row's
             finding = judge_copy(op, case.shape, case.dtype, self.buffers.read, span, output)
             self.bench.judge(outcome, finding)
-        else:
+        elif not op.own or self._is_new(outcome, output):
             self.probes.append(Probe(outcome, rows, read, output))
+
+    def _is_new(self, outcome: Outcome, output: Array) -> bool:
+        """Whole outputs are not all held: a variant's answer to one probe is judged once."""
+        known = len(self.seen)
+        self.seen.add((outcome.variant, self.changes % _OWN_PROBES, array_hash(output)))
+        return len(self.seen) > known
 
     def _read_last(self, outcome: Outcome, sampler: Sampler) -> None:
         bench = self.bench
-        if len(bench.whole_output) <= excerpts.WHOLE_OUTPUT_ELEMENTS:
+        if bench.op.own or len(bench.whole_output) <= excerpts.WHOLE_OUTPUT_ELEMENTS:
             self.whole.append((outcome, sampler.output(bench.whole_output)))
             return
-        planned = excerpts.seeded_inputs(self.case, bench.request.study.protocol.seed)
+        planned = bench.inputs.reader(bench.request.study.protocol.seed)
         for rows in excerpts.edge_rows(self.case):
             self._read_rows(outcome, sampler, rows, planned)
         outcome.output = ""
@@ -175,5 +190,5 @@ def _run_blocks(timed: TimedCase) -> None:
     gc.enable()
     record.gpu = bench.device.state()
     record.kept_inputs = excerpts.keep_inputs(bench.case, timed.buffers.read, bench.arrays)
-    timed.judge_probes(earlier, excerpts.seeded_inputs(bench.case, timed.key))
-    timed.judge_last(excerpts.seeded_inputs(bench.case, seed))
+    timed.judge_probes(earlier, bench.inputs.reader(timed.key))
+    timed.judge_last(bench.inputs.reader(seed))

@@ -1,7 +1,9 @@
 """softmax(q k^T / sqrt(D)) v, causal from the last key, with grouped key heads."""
 
+import importlib
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -93,20 +95,33 @@ def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     attend = torch.nn.functional.scaled_dot_product_attention
     grouped = heads != key_heads
 
+    def seen(device: Any) -> Any:
+        """`is_causal` would align the mask with the first key, not the last."""
+        return torch.ones(queries, keys, dtype=torch.bool, device=device).tril(keys - queries)
+
+    @cache
+    def kept_mask(device: Any) -> Any:
+        if device.type == "cuda":  # this leaves the flash kernel open to it
+            return importlib.import_module("torch.nn.attention.bias").causal_lower_right(
+                queries, keys
+            )
+        return torch.where(seen(device), 0.0, float("-inf")).to(getattr(torch, dtype))
+
     def attention(q: Any, k: Any, v: Any) -> Any:
         if queries == keys:
             return attend(q, k, v, is_causal=True, enable_gqa=grouped)
-        # `is_causal` aligns the mask with the first key, not the last.
-        seen = torch.ones(queries, keys, dtype=torch.bool, device=q.device).tril(keys - queries)
-        return attend(q, k, v, attn_mask=seen, enable_gqa=grouped)
+        mask = seen(q.device) if torch.compiler.is_compiling() else kept_mask(q.device)
+        return attend(q, k, v, attn_mask=mask, enable_gqa=grouped)
 
     return attention
 
 
 def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    # Given 16-bit arrays, the CPU form rounds the scores.
+    working = mx.float32 if mx.default_device() == mx.cpu else getattr(mx, dtype)
+
     def attention(q: Any, k: Any, v: Any) -> Any:
-        # Given 16-bit arrays, the CPU form rounds the scores.
-        wide = (a.astype(mx.float32) for a in (q, k, v))
+        wide = (a.astype(working) for a in (q, k, v))
         attended = mx.fast.scaled_dot_product_attention(
             *wide, scale=shape[5] ** -0.5, mask="causal"
         )

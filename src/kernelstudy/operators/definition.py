@@ -6,7 +6,7 @@ without the others.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -78,6 +78,21 @@ class Operator:
     fit: Callable[[Shape], Shape] = whole
     # Elements that must be read of the first input, where that is not all of it.
     reads: Callable[[Shape], int] | None = None
+    # Of a user's own operator alone. Several `outputs` lie end to end in `output_shape`.
+    outputs: tuple[Shape, ...] = ()
+    moved: int = 0
+    domain: Callable[[Sequence[Array]], list[Array]] | None = None
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(operand.name for operand in self.operands)
+
+    @property
+    def own(self) -> bool:
+        return bool(self.outputs)
+
+    def output_shapes(self, shape: Shape) -> tuple[Shape, ...]:
+        return self.outputs or (self.output_shape(shape),)
 
     def input_shapes(self, shape: Shape) -> list[Shape]:
         return [operand.shape(shape) for operand in self.operands]
@@ -86,6 +101,8 @@ class Operator:
         return math.prod(self.output_shape(shape)) // self.row_width(shape)
 
     def row_width(self, shape: Shape) -> int:
+        if self.own:
+            return math.prod(self.output_shape(shape))
         return 1 if self.elementwise else self.output_shape(shape)[-1]
 
     def input_span(self, shape: Shape, operand: int, rows: range) -> range:
@@ -105,4 +122,4 @@ class Operator:
         return [self.reads(shape), *sizes[1:]] if self.reads else sizes
 
     def elements_moved(self, shape: Shape) -> int:
-        return sum(self.elements_read(shape)) + math.prod(self.output_shape(shape))
+        return self.moved or sum(self.elements_read(shape)) + math.prod(self.output_shape(shape))

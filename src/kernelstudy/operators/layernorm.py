@@ -46,6 +46,8 @@ def two_pass(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 
 
 def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    if dtype == "float32":
+        return lambda x, w, b: mx.fast.layer_norm(x, w, b, EPSILON)
     # Given 16-bit arrays, it rounds before it adds b.
     return lambda x, w, b: mx.fast.layer_norm(x.astype(mx.float32), w, b, EPSILON).astype(x.dtype)
 

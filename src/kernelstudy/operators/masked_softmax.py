@@ -1,6 +1,7 @@
 """Row r is the softmax of columns 0 to r mod N; the rest is exactly 0."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -35,10 +36,16 @@ def reads(shape: Shape) -> int:
 def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     m, n = shape
 
+    def seen(device: Any) -> Any:
+        last = torch.arange(m, device=device, dtype=torch.int32)[:, None] % n
+        return torch.arange(n, device=device, dtype=torch.int32) <= last
+
+    kept_mask = cache(seen)
+
     def masked_softmax(x: Any) -> Any:
-        last = torch.arange(m, device=x.device, dtype=torch.int32)[:, None] % n
-        seen = torch.arange(n, device=x.device, dtype=torch.int32) <= last
-        return torch.softmax(torch.where(seen, x, float("-inf")), -1)
+        # A compiler computes the mask for nothing; eagerly, it is better made once.
+        mask = seen(x.device) if torch.compiler.is_compiling() else kept_mask(x.device)
+        return torch.softmax(torch.where(mask, x, float("-inf")), -1)
 
     return masked_softmax
 

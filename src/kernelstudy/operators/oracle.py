@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from kernelstudy.operators.definition import Operator, Rows, Shape
-from kernelstudy.operators.dtypes import EPS, Array, ulp
+from kernelstudy.operators.dtypes import EPS, Array, ulp, widened
 
 ReadInput: TypeAlias = Callable[[int, range], Array]  # (which input, its flat elements)
 _CHUNK_ELEMENTS = 1 << 18
@@ -47,7 +47,7 @@ class Expected:
 
     def judge(self, got: Array) -> Finding:
         with np.errstate(all="ignore"):
-            fraction = got.astype(np.float64)
+            fraction = widened(got)
             fraction -= self.exact
             np.abs(fraction, out=fraction)
             fraction /= self.bound
@@ -67,19 +67,18 @@ class Oracle:
         self.op, self.shape, self.dtype = op, shape, dtype
         self.read = read
         self._shared = {
-            i: read(i, op.input_span(shape, i, range(0))).astype(np.float64).reshape(dims)
+            i: widened(read(i, op.input_span(shape, i, range(0)))).reshape(dims)
             for i, dims in enumerate(op.input_shapes(shape))
             if op.operands[i].shared
         }
 
     def rows(self, index: range, read: ReadInput | None = None) -> Rows:
         """The inputs of some rows; `read` gives other values for those that split by rows."""
+        read = read or self.read
         inputs = tuple(
             self._shared[i]
             if i in self._shared
-            else (read or self.read)(i, self.op.input_span(self.shape, i, index))
-            .astype(np.float64)
-            .reshape(len(index), -1)
+            else widened(read(i, self.op.input_span(self.shape, i, index))).reshape(len(index), -1)
             for i in range(len(self.op.operands))
         )
         return Rows(self.shape, self.dtype, index, inputs)

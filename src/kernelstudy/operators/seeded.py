@@ -22,11 +22,6 @@ def draw(limit: int, *key: object) -> int:
     return int.from_bytes(digest[:16], "big") % limit
 
 
-def period(dtype: str, *key: object) -> Array:
-    """The values that the input named by `key` repeats."""
-    return values(dtype, range(PERIOD), *key)
-
-
 def values(dtype: str, span: range, *key: object) -> Array:
     """The flat elements `span` of the input named by `key`. Read-only."""
     start = (draw(PERIOD, *key) + span.start) % PERIOD

@@ -3,16 +3,16 @@
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from functools import cache
 
 import psutil
 
-from kernelstudy import operators
 from kernelstudy.operators.definition import Operator, Shape
 from kernelstudy.operators.dtypes import DTYPES
 from kernelstudy.study.fields import by_operator, thread_count
 from kernelstudy.study.model import Case, case_id, shape_text
 from kernelstudy.study.nodes import Node
+from kernelstudy.study.own_operator import Operators, OwnOperator
 
 MAX_CASES, MAX_ELEMENTS = 10_000, 1 << 40
 _DTYPE_ALIASES = {
@@ -24,7 +24,7 @@ _BOUNDARY_ALIASES = {"end-to-end": "e2e"}
 
 
 def expand(
-    fields: dict[str, Node], ops: Sequence[str], boundary: str, host_outputs: int | None
+    fields: dict[str, Node], ops: Operators, boundary: str, host_outputs: int | None
 ) -> tuple[Case, ...]:
     """`boundary` is the default. `host_outputs` counts the outputs that host memory must hold."""
 
@@ -40,25 +40,26 @@ def expand(
     shapes = by_operator(fields["shapes"], ops)
     controls = by_operator(fields["controls"], ops) if "controls" in fields else {}
     cases: dict[str, Case] = {}
-    for name in ops:
+    for name, op in ops.items():
         if name not in shapes:
             raise fields["shapes"].error(f"`shapes` has none for '{name}'. Add some.")
-        op = operators.get(name)
+        signature_at = cache(op.signature) if isinstance(op, OwnOperator) else None
         nodes = [(node, False) for node in shapes[name].some("`shapes`")]
         nodes += [(node, True) for node in (controls[name].items() if name in controls else ())]
         for node, control in nodes:
             shape = read_shape(node, op)
             for dtype, where, count in settings:
-                if host_outputs is not None:
-                    _check_memory(node, op, shape, dtype, host_outputs)
                 label = case_id(name, shape, dtype, where, count)
-                cases[label] = Case(label, name, shape, dtype, where, count, control)
+                signature = signature_at(shape, dtype) if signature_at else None
+                case = Case(label, name, shape, dtype, where, count, control, signature)
+                _check_memory(node, case, host_outputs)
+                cases[label] = case
             if len(cases) > MAX_CASES:
                 raise node.error(f"a study has at most {MAX_CASES} cases. Split it.")
     return tuple(cases.values())
 
 
-def read_shape(node: Node, op: Operator) -> Shape:
+def read_shape(node: Node, op: Operator | OwnOperator) -> Shape:
     text = "x".join(part.text("a shape") for part in node.some("a shape"))
     parts = [part.strip().replace("_", "") for part in re.split("[xX×*]", text)]
     written = "x".join(op.dims)
@@ -74,15 +75,18 @@ def read_shape(node: Node, op: Operator) -> Shape:
     if 0 in shape:
         raise node.error(f"the shape '{text}' has a size of zero. Every size must be at least 1.")
     try:
-        shape = op.fit(shape)
+        return shape if isinstance(op, OwnOperator) else op.fit(shape)
     except ValueError as error:
         raise node.error(f"'{text}' is not a shape of {op.name} ({written}): {error}.") from None
-    if op.elements_moved(shape) > MAX_ELEMENTS:
+
+
+def _check_memory(node: Node, case: Case, outputs: int | None) -> None:
+    op, shape, dtype = case.operator, case.shape, case.dtype
+    if sum(op.elements_read(shape)) + math.prod(op.output_shape(shape)) > MAX_ELEMENTS:
+        text = shape_text(shape)
         raise node.error(f"'{text}' cannot fit in memory: over 2^40 elements. Use a smaller shape.")
-    return shape
-
-
-def _check_memory(node: Node, op: Operator, shape: Shape, dtype: str, outputs: int) -> None:
+    if outputs is None:
+        return
     # Checks hold two sets of buffers, each with a copy of its inputs, and every variant's output.
     inputs = sum(map(math.prod, op.input_shapes(shape)))
     elements = 4 * inputs + (outputs + 2) * math.prod(op.output_shape(shape))

@@ -1,8 +1,10 @@
 """Values that both a study and its variants hold."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection
+from pathlib import Path
 
+from kernelstudy.evidence.trees import Disk, Revision
 from kernelstudy.operators import OPERATORS
 from kernelstudy.study.model import NAME
 from kernelstudy.study.nodes import Node
@@ -37,16 +39,24 @@ def thread_count(node: Node) -> int:
     return count
 
 
-def by_operator(node: Node, ops: Sequence[str]) -> dict[str, Node]:
+def by_operator(node: Node, ops: Collection[str]) -> dict[str, Node]:
     """One value for every operator, or a map from operator to value."""
     if node.tag != "map":
         return dict.fromkeys(ops, node)
     found: dict[str, Node] = {}
     for key, value in node.pairs("this"):
-        op = key.choice("operator", OPERATORS)
+        op = key.choice("operator", [*OPERATORS, *ops])
         if op not in ops:
             raise key.error(f"'{op}' is not in `ops`. Add it there, or remove it here.")
         if op in found:
             raise key.error(f"'{op}' is given twice. Keep one.")
         found[op] = value
     return found
+
+
+def existing_file(node: Node, file: str, tree: Disk | None = None) -> Path:
+    path = Path(os.path.abspath(node.file.parent / file))
+    if not (tree or Disk()).is_file(path):
+        where = " at that revision" if isinstance(tree, Revision) else ""
+        raise node.error(f"no such file{where}: {file}. Paths are relative to the study file.")
+    return path

@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from kernelstudy.operators.definition import Shape
+from kernelstudy import operators
+from kernelstudy.operators.definition import Operator, Shape
+from kernelstudy.operators.own import Signature, declared
 
 Param: TypeAlias = bool | int | float | str
 TWIN = "twin"
@@ -20,6 +22,13 @@ def case_id(op: str, shape: Shape, dtype: str, boundary: str, threads: int) -> s
 
 
 @dataclass(frozen=True)
+class InputFile:
+    input: str
+    file: str
+    tensor: str = ""
+
+
+@dataclass(frozen=True)
 class Case:
     id: str
     op: str
@@ -28,6 +37,13 @@ class Case:
     boundary: str
     threads: int
     control: bool = False
+    signature: Signature | None = None  # of a user's own operator
+    files: tuple[InputFile, ...] = ()
+
+    @property
+    def operator(self) -> Operator:
+        """A user's own comes with its shapes, and without its code."""
+        return declared(self.op, self.signature) if self.signature else operators.get(self.op)
 
 
 @dataclass(frozen=True)
@@ -36,7 +52,7 @@ class Variant:
 
     name: str
     kind: str
-    source: dict[str, str]  # for each operator: a baseline's name, or file:symbol
+    source: dict[str, str]  # for each operator: a baseline's name, a program, or file:symbol
     params: dict[str, Param] = field(default_factory=dict)
     threads: int | None = None
     waive: dict[str, str] = field(default_factory=dict)
@@ -47,6 +63,10 @@ class Variant:
     strided: bool = False
     inplace: bool = False
     shipped: bool = False
+    rev: str = ""
+    commit: str = ""  # which `rev` named when it was frozen
+    command: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
 
     def threads_in(self, case: Case) -> int:
         return self.threads or case.threads

@@ -6,11 +6,12 @@ from typing import Any
 
 from kernelstudy.devices import DEVICES
 from kernelstudy.errors import suggest
-from kernelstudy.operators import OPERATORS
 from kernelstudy.study.cases import expand
 from kernelstudy.study.fields import safe_name
+from kernelstudy.study.input_files import with_input_files
 from kernelstudy.study.model import Protocol, Study, Variant
 from kernelstudy.study.nodes import Node, compose, read_text
+from kernelstudy.study.own_operator import Operators, read_operators
 from kernelstudy.study.variant_entry import read_variant
 from kernelstudy.variants import kind_of
 
@@ -19,6 +20,7 @@ REQUIRED = ("name", "ops", "shapes", "variants", "compare")
 KEYS = (
     *REQUIRED,
     *("question", "device", "controls", "dtypes", "boundaries", "threads", "identical", "protocol"),
+    "inputs",
 )
 INTEGERS = {
     "rounds": (1, 1000),
@@ -40,13 +42,15 @@ def read_study(file: Path, text: str | None = None) -> Study:
             raise root.error(f"the study has no `{key}`. It needs: {', '.join(REQUIRED)}.")
     name = safe_name(fields["name"], "a study's name")
     device = fields["device"].choice("device", DEVICES) if "device" in fields else "cpu"
-    ops = list(dict.fromkeys(n.choice("operator", OPERATORS) for n in fields["ops"].some("`ops`")))
+    ops = read_operators(fields["ops"])
     variants = _variants(fields["variants"], ops, device)
     names = [variant.name for variant in variants]
     native = all(device in kind_of(v, op).native_on for v in variants for op in v.source)
     cases = expand(
         fields, ops, "native" if native else "e2e", None if device == "cuda" else len(names)
     )
+    if "inputs" in fields:
+        cases = with_input_files(cases, fields["inputs"])
     protocol = _protocol(fields["protocol"]) if "protocol" in fields else Protocol()
     samples = len(cases) * (len(names) + 1) * protocol.rounds * protocol.blocks * protocol.samples
     if samples > MAX_SAMPLES:
@@ -67,7 +71,7 @@ def read_study(file: Path, text: str | None = None) -> Study:
     )
 
 
-def _variants(node: Node, ops: list[str], device: str) -> tuple[Variant, ...]:
+def _variants(node: Node, ops: Operators, device: str) -> tuple[Variant, ...]:
     entries = node.pairs("`variants`")
     if not 2 <= len(entries) <= MAX_VARIANTS:
         raise node.error(f"a study compares 2 to {MAX_VARIANTS} variants, not {len(entries)}.")

@@ -25,7 +25,8 @@ def study_schema() -> Schema:
         "name": _NAME,
         "question": {"type": "string"},
         "device": _enum(DEVICES),
-        "ops": _listed(_enum(OPERATORS)),
+        "ops": _listed({"anyOf": [_enum(OPERATORS), {"type": "string", "pattern": r"\.py$"}]}),
+        "inputs": {"type": "object", "additionalProperties": _TEXT},
         "shapes": shapes,
         "controls": shapes,
         "dtypes": _listed(_enum(DTYPES)),
@@ -52,6 +53,12 @@ def _variant() -> Schema:
         "baseline": _by_operator(_enum(BASELINES)),
         "cpp": entry_point,
         "python": entry_point,
+        "command": _listed({"type": ["string", "number"]}),
+        "env": {
+            "type": "object",
+            "additionalProperties": {"type": ["boolean", "number", "string"]},
+        },
+        "rev": {"type": ["string", "integer"]},
         "params": {
             "type": "object",
             "additionalProperties": {"type": ["boolean", "number", "string"]},
@@ -103,5 +110,5 @@ def _listed(item: Schema) -> Schema:
 
 
 def _by_operator(value: Schema) -> Schema:
-    by_name = {"type": "object", "propertyNames": _enum(OPERATORS), "additionalProperties": value}
+    by_name = {"type": "object", "additionalProperties": value}
     return {"anyOf": [value, by_name]}

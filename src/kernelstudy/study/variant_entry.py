@@ -3,24 +3,27 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kernelstudy import operators, shipped
-from kernelstudy.study.fields import by_operator, safe_name, thread_count
+from kernelstudy import shipped
+from kernelstudy.evidence.trees import Disk, Revision, open_revision
+from kernelstudy.study.fields import by_operator, existing_file, safe_name, thread_count
 from kernelstudy.study.model import TWIN, Param, Variant
 from kernelstudy.study.nodes import Node
+from kernelstudy.study.own_operator import Operators
 from kernelstudy.variants import BASELINES
 
 COMMON_KEYS = ("params", "threads", "waive")
 KEYS = {
     "kernel": ("compiler", "flags"),
     "baseline": (),
-    "cpp": ("compiler", "flags", "files"),
-    "python": ("arrays", "strided", "inplace", "files"),
+    "cpp": ("compiler", "flags", "files", "rev"),
+    "python": ("arrays", "strided", "inplace", "files", "rev"),
+    "command": ("env", "files", "rev"),
 }
 _ALL_KEYS = dict.fromkeys([*KEYS, *COMMON_KEYS, *(key for keys in KEYS.values() for key in keys)])
+_IDENTIFIER = re.compile("[A-Za-z_][A-Za-z0-9_]*")
 _ARRAYS = {"cpu": ("torch", "numpy", "mlx"), "cuda": ("torch", "mlx"), "metal": ("mlx",)}
 # Each shipped family: its device, its files' suffix, and the variant that a user would write.
 FAMILIES = {
@@ -30,7 +33,7 @@ FAMILIES = {
 }
 
 
-def read_variant(key: Node, entry: Node, ops: Sequence[str], device: str) -> Variant:
+def read_variant(key: Node, entry: Node, ops: Operators, device: str) -> Variant:
     name = safe_name(key, "a variant's name")
     if name.lower() == TWIN:
         raise key.error(f"the name '{TWIN}' is reserved for the control. Choose another.")
@@ -42,13 +45,31 @@ def read_variant(key: Node, entry: Node, ops: Sequence[str], device: str) -> Var
     for field, node in fields.items():
         if field not in (kind, *COMMON_KEYS, *KEYS[kind]):
             raise node.error(f"a `{kind}` variant takes no `{field}`. Remove it.")
-    variant = replace(_source(kind, fields[kind], ops, device), name=name)
+    tree = _revision(fields["rev"], fields[kind], ops) if "rev" in fields else Disk()
+    variant = replace(_source(kind, fields[kind], ops, device, tree), name=name)
+    if isinstance(tree, Revision):
+        variant = replace(variant, rev=fields["rev"].text("`rev`"), commit=tree.commit)
+    if "files" in fields:
+        files = (existing_file(n, n.text("a file"), tree) for n in fields["files"].items())
+        variant = replace(variant, files=(*variant.files, *map(str, files)))
     for field, node in fields.items():
         variant = _with(variant, field, node, ops, device)
     return variant
 
 
-def _source(kind: str, node: Node, ops: Sequence[str], device: str) -> Variant:
+def _revision(node: Node, source: Node, ops: Operators) -> Revision:
+    """Of the repository that holds the variant's source; for a program, the study's."""
+    first = next(iter(by_operator(source, ops).values()), source)
+    file = first.value.rpartition(":")[0] if isinstance(first.value, str) else ""
+    try:
+        return open_revision(node.file.parent / (file or node.file.name), node.text("`rev`"))
+    except ValueError as error:
+        raise node.error(f"{error}.") from None
+
+
+def _source(kind: str, node: Node, ops: Operators, device: str, tree: Disk) -> Variant:
+    if kind == "command":
+        return _program(node, ops, tree)
     nodes = by_operator(node, ops)
     if not nodes:
         raise node.error(f"`{kind}` is empty. Give it a value.")
@@ -58,7 +79,7 @@ def _source(kind: str, node: Node, ops: Sequence[str], device: str) -> Variant:
         return _shipped(nodes, device)
     if kind == "cpp" and device != "cpu":
         raise node.error("a `cpp` variant runs on the CPU. Use `device: cpu`, or a `python` one.")
-    source = {op: _entry_point(n, kind) for op, n in nodes.items()}
+    source = {op: _entry_point(n, kind, tree) for op, n in nodes.items()}
     return Variant("", kind, source, arrays=_ARRAYS[device][0])
 
 
@@ -76,23 +97,46 @@ def _shipped(nodes: dict[str, Node], device: str) -> Variant:
     return replace(variant, source=source, shipped=True)
 
 
-def _entry_point(node: Node, kind: str) -> str:
+def _entry_point(node: Node, kind: str, tree: Disk) -> str:
     file, _, symbol = (part.strip() for part in node.text(f"`{kind}`").rpartition(":"))
     if not file or not symbol.isidentifier() or (kind == "python" and not file.endswith(".py")):
         example = "kernel.cpp:symbol" if kind == "cpp" else "kernel.py:function"
         raise node.error(f"'{node.value}' names no entry point. Write {example}.")
-    return f"{_existing(node, file)}:{symbol}"
+    return f"{existing_file(node, file, tree)}:{symbol}"
 
 
-def _existing(node: Node, file: str) -> Path:
-    path = Path(os.path.abspath(node.file.parent / file))
-    if not os.path.isfile(path):
-        raise node.error(f"no such file: {file}. Paths are relative to the study file.")
-    return path
+def _program(node: Node, ops: Operators, tree: Disk) -> Variant:
+    """Words that name files from the study's folder become paths, and are frozen."""
+    words = (
+        [n.text("a word") for n in node.some("`command`")] if node.tag == "seq" else _words(node)
+    )
+    if not words:
+        raise node.error("`command` is empty. Give the program and its arguments.")
+    paths = {
+        word: str(existing_file(node, word, tree))
+        for place, word in enumerate(words)
+        if not os.path.isabs(word)
+        and (tree.is_file(node.file.parent / word) or (place == 0 and os.sep in word))
+    }
+    command = tuple(paths.get(word, word) for word in words)
+    source = dict.fromkeys(ops, Path(words[0]).name)
+    return Variant("", "command", source, files=tuple(paths.values()), command=command)
 
 
-def _with(variant: Variant, field: str, node: Node, ops: Sequence[str], device: str) -> Variant:
+def _environment(node: Node) -> dict[str, str]:
+    found = {}
+    for key, value in node.pairs("`env`"):
+        name, text = key.text("a variable"), value.value and value.text("a variable's value")
+        if not _IDENTIFIER.fullmatch(name) or name.startswith("KS_") or "\0" in text:
+            raise key.error(f"'{name}' cannot be set. Use an identifier; KS_ is reserved.")
+        found[name] = str(text)
+    return found
+
+
+def _with(variant: Variant, field: str, node: Node, ops: Operators, device: str) -> Variant:
     match field:
+        case "params" if variant.kind == "command":
+            raise node.error("a program takes no `params`. Give it `env`, or arguments.")
         case "params":
             return replace(variant, params=_params(variant, node))
         case "threads":
@@ -106,10 +150,9 @@ def _with(variant: Variant, field: str, node: Node, ops: Sequence[str], device: 
             path = os.path.abspath(node.file.parent / compiler)
             return replace(variant, compiler=path if os.sep in compiler else compiler)
         case "flags":
-            return replace(variant, flags=(*variant.flags, *_flags(node)))
-        case "files":
-            files = (_existing(n, n.text("a file")) for n in node.items())
-            return replace(variant, files=tuple(map(str, files)))
+            return replace(variant, flags=(*variant.flags, *_words(node)))
+        case "env":
+            return replace(variant, env=_environment(node))
         case "arrays":
             return replace(variant, arrays=node.choice(f"`arrays` on {device}", _ARRAYS[device]))
         case "strided":
@@ -123,7 +166,7 @@ def _params(variant: Variant, node: Node) -> dict[str, Param]:
     params: dict[str, Param] = {}
     for key, value in node.pairs("`params`"):
         name = key.text("a param")
-        if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name) or name.upper().startswith("KS_"):
+        if not _IDENTIFIER.fullmatch(name) or name.upper().startswith("KS_"):
             raise key.error(f"'{name}' cannot be a param. Use an identifier; KS_ is reserved.")
         if variant.kind == "cpp" and name.upper() in map(str.upper, params):
             raise key.error(f"the macro {name.upper()} is given twice. Keep one.")
@@ -139,24 +182,26 @@ def _params(variant: Variant, node: Node) -> dict[str, Param]:
     return params
 
 
-def _waivers(node: Node, ops: Sequence[str]) -> dict[str, str]:
-    classes = dict.fromkeys(hard.name for op in ops for hard in operators.get(op).hard)
+def _waivers(node: Node, ops: Operators) -> dict[str, str]:
+    classes = dict.fromkeys(
+        hard if isinstance(hard, str) else hard.name for op in ops.values() for hard in op.hard
+    )
     return {
         key.choice("class of hard input", classes): reason.text("the reason for a waiver")
         for key, reason in node.pairs("`waive` (class: reason)")
     }
 
 
-def _flags(node: Node) -> list[str]:
+def _words(node: Node) -> list[str]:
     try:
-        return [word for item in node.items() for word in shlex.split(item.text("a flag"))]
+        return [word for item in node.items() for word in shlex.split(item.text("a word"))]
     except ValueError as error:
-        raise node.error(f"`flags` cannot be split into words: {error}. Close the quote.") from None
+        raise node.error(f"this cannot be split into words: {error}. Close the quote.") from None
 
 
-def _inplace(node: Node, ops: Sequence[str]) -> bool:
+def _inplace(node: Node, ops: Operators) -> bool:
     """True, false, or the names of the inputs that are overwritten."""
     if node.tag == "bool":
         return node.boolean("`inplace`")
-    names = dict.fromkeys(operand.name for op in ops for operand in operators.get(op).operands)
+    names = dict.fromkeys(name for op in ops.values() for name in op.input_names)
     return bool([item.choice("input", names) for item in node.items()])

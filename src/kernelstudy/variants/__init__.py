@@ -1,11 +1,11 @@
 """The kinds of variant and the baselines, by name. Importing them imports no peer."""
 
 from kernelstudy.study.model import Variant
-from kernelstudy.variants import cpp, python
+from kernelstudy.variants import command, cpp, python
 from kernelstudy.variants.baselines import copy, eager, inductor, liger, mlx
 from kernelstudy.variants.definition import Kind
 
-KINDS: dict[str, Kind] = {"cpp": cpp.KIND, "python": python.KIND}
+KINDS: dict[str, Kind] = {"cpp": cpp.KIND, "python": python.KIND, "command": command.KIND}
 BASELINES: dict[str, Kind] = {
     "inductor": inductor.KIND,
     "torch": eager.KIND,

@@ -1,26 +1,28 @@
 """Hand the shared buffers to a function as its own library's arrays, and read what it returns."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
-from kernelstudy import operators
 from kernelstudy.devices.definition import POISON, Buffers, breach
 from kernelstudy.evidence.records import Fault
 from kernelstudy.operators.definition import Shape
 from kernelstudy.operators.dtypes import DTYPES, Array, bits
+from kernelstudy.operators.oracle import ReadInput
 
 
 class Arrays(Protocol):
     # Waits for a call's result, inside the timer. None where a call is done when it returns.
     finish: Callable[[Any], object] | None
+    drain: Callable[[], object] | None  # waits for anything else, at the end of a sample
 
     def inputs(self) -> Sequence[Sequence[Any]]:
         """Every set of inputs, up to date."""
 
-    def output(self, which_set: int) -> Any: ...
+    def outputs(self, which_set: int) -> Sequence[Any]: ...
 
     def allocator(self, shape: Shape) -> Callable[[], Any]: ...
 
@@ -38,6 +40,7 @@ class Arrays(Protocol):
 
 
 class NumpyArrays:
+    drain: Callable[[], object] | None = None
     finish: Callable[[Any], object] | None = None
 
     def __init__(self, buffers: Buffers) -> None:
@@ -47,8 +50,8 @@ class NumpyArrays:
     def inputs(self) -> Sequence[Sequence[Any]]:
         return self._inputs
 
-    def output(self, which_set: int) -> Any:
-        return self._buffers.output(which_set).view()
+    def outputs(self, which_set: int) -> Sequence[Any]:
+        return [array.view() for array in self._buffers.outputs(which_set)]
 
     def allocator(self, shape: Shape) -> Callable[[], Any]:
         return partial(np.empty, shape, self._dtype)
@@ -57,7 +60,8 @@ class NumpyArrays:
         return values.copy()
 
     def describe(self, value: Any) -> tuple[str, Shape] | None:
-        return (value.dtype.name, value.shape) if type(value) is np.ndarray else None
+        plain = type(value) is np.ndarray or isinstance(value, np.generic)
+        return (value.dtype.name, value.shape) if plain else None
 
     def download(self, value: Any, span: range) -> Array:
         return np.array(value.reshape(-1)[span.start : span.stop])
@@ -71,6 +75,8 @@ class NumpyArrays:
 
 
 class TorchArrays:
+    drain: Callable[[], object] | None = None
+
     def __init__(self, buffers: Buffers) -> None:
         import torch
 
@@ -90,8 +96,8 @@ class TorchArrays:
     def inputs(self) -> Sequence[Sequence[Any]]:
         return self._inputs
 
-    def output(self, which_set: int) -> Any:
-        return self._shared(self._buffers.output(which_set))
+    def outputs(self, which_set: int) -> Sequence[Any]:
+        return [self._shared(array) for array in self._buffers.outputs(which_set)]
 
     def allocator(self, shape: Shape) -> Callable[[], Any]:
         return partial(self._torch.empty, shape, dtype=self._dtype, device=self._buffers.device)
@@ -127,16 +133,12 @@ class MlxArrays:
         self._mx, self._buffers = mx, buffers
         self._dtype = getattr(mx, buffers.case.dtype)
         self._bits = mx.int32 if self._dtype.size == 4 else mx.int16
-        self._op = operators.get(buffers.case.op)
-        shapes = self._op.input_shapes(buffers.case.shape)
+        shapes = buffers.case.operator.input_shapes(buffers.case.shape)
         self._inputs = [[mx.zeros(s, self._dtype) for s in shapes] for _ in range(buffers.sets)]
         self._seen = 0
-        self.finish: Callable[[Any], object] | None = self._finish
-
-    def _finish(self, value: Any) -> None:
-        self._mx.eval(value)
-        if self._mx.default_device() == self._mx.gpu:
-            self._mx.synchronize()
+        self.finish: Callable[[Any], object] | None = mx.eval
+        on_gpu = mx.default_device() == mx.gpu
+        self.drain: Callable[[], object] | None = mx.synchronize if on_gpu else None
 
     def inputs(self) -> Sequence[Sequence[Any]]:
         mx, changes = self._mx, self._buffers.changes[self._seen :]
@@ -151,14 +153,15 @@ class MlxArrays:
                 # The OR gives each set memory of its own, on the device.
                 inputs[index][...] = (flat | 0).view(self._dtype).reshape(first.shape)
         if changes:
-            self._finish(self._inputs)
+            mx.eval(self._inputs)
+            mx.synchronize()
         return self._inputs
 
-    def output(self, which_set: int) -> Any:
+    def outputs(self, which_set: int) -> Sequence[Any]:
         raise TypeError("MLX arrays cannot be filled in place: remove the `out` argument")
 
     def allocator(self, shape: Shape) -> Callable[[], Any]:
-        return partial(self.output, 0)
+        return partial(self.outputs, 0)
 
     def upload(self, values: Array) -> Any:
         return self._mx.array(bits(values)).view(self._dtype)
@@ -176,13 +179,20 @@ class MlxArrays:
         """An evaluated array cannot be written."""
 
     def changed_input(self) -> Fault | None:
-        for index, array in enumerate(self._inputs[0]):
-            span = range(array.size)
-            held, planned = self.download(array, span), self._buffers.read(index, span)
-            if (differs := bits(held) != bits(planned)).any():
-                at, name = int(differs.argmax()), f"input {self._op.operands[index].name}"
-                return breach(name, array.shape, at, float(held[at]), float(planned[at]))
-        return None
+        return changed_mirror(
+            self._buffers, lambda i, span: self.download(self._inputs[0][i], span)
+        )
+
+
+def changed_mirror(buffers: Buffers, read: ReadInput) -> Fault | None:
+    """The first element in which a variant's own copy of the inputs differs from the buffers'."""
+    for index, operand in enumerate(buffers.case.operator.operands):
+        shape = operand.shape(buffers.case.shape)
+        held, planned = (source(index, range(math.prod(shape))) for source in (read, buffers.read))
+        if (differs := bits(held) != bits(planned)).any():
+            at = int(differs.argmax())
+            return breach(f"input {operand.name}", shape, at, float(held[at]), float(planned[at]))
+    return None
 
 
 ARRAYS: dict[str, Callable[[Buffers], Arrays]] = {

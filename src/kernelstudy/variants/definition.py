@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
-from kernelstudy import operators
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.evidence.files import write_bytes
 from kernelstudy.evidence.folder import CODE, SOURCES
@@ -15,7 +15,9 @@ from kernelstudy.evidence.scrub import scrub
 from kernelstudy.measure.lock import machine_lock
 from kernelstudy.operators.definition import Operator
 from kernelstudy.operators.dtypes import Array
+from kernelstudy.operators.own import loaded
 from kernelstudy.study.model import Case, Variant
+from kernelstudy.variants.modules import load_module
 
 
 class Skip(Exception):
@@ -28,6 +30,16 @@ class Misbehaviour(Exception):
     def __init__(self, fault: Fault) -> None:
         super().__init__(str(fault))
         self.fault = fault
+
+
+@lru_cache(maxsize=1)
+def runnable_operator(case: Case, run: Path, builds: Path) -> Operator:
+    """With its code: a user's own is loaded from the frozen sources."""
+    if not case.signature:
+        return case.operator
+    sources = run / SOURCES
+    module = load_module(sources / case.signature.source, sources / "operators" / case.op)
+    return loaded(case.op, case.signature, module, builds)
 
 
 @dataclass(frozen=True)
@@ -43,7 +55,7 @@ class Task:
 
     @property
     def op(self) -> Operator:
-        return operators.get(self.case.op)
+        return runnable_operator(self.case, self.run, self.builds)
 
     @property
     def threads(self) -> int:

@@ -1,17 +1,16 @@
 """Sample a Python function: as a user calls it, or as a replayed CUDA graph."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from time import perf_counter_ns
 from typing import Any
 
-from kernelstudy import operators
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.evidence.records import Fault
-from kernelstudy.operators.definition import Shape
-from kernelstudy.operators.dtypes import Array
+from kernelstudy.operators.dtypes import Array, joined
 from kernelstudy.variants.arrays import ARRAYS
 from kernelstudy.variants.definition import Misbehaviour
 
@@ -26,6 +25,13 @@ class Function:
     takes_out: bool = False
     inplace: bool = False
 
+    def on(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
+        if not self.takes_out:
+            return self.call(*inputs)
+        out = outputs[0] if len(outputs) == 1 else tuple(outputs)
+        self.call(*inputs, out=out)
+        return out
+
     def __call__(self, buffers: Buffers) -> "CallSampler":
         graph = buffers.case.boundary == "native" and buffers.device == "cuda"
         return (GraphSampler if graph else CallSampler)(self, buffers)
@@ -38,11 +44,12 @@ class CallSampler:
         self.guarded = function.takes_out
         self.arrays = ARRAYS[function.arrays](buffers)
         self._function, self._buffers = function, buffers
-        self._shape = operators.get(buffers.case.op).output_shape(buffers.case.shape)
+        self._shapes = buffers.case.operator.output_shapes(buffers.case.shape)
         self._last: Any = None
         self._call = function.call
         if function.takes_out:
-            allocate, call = self.arrays.allocator(self._shape), function.call
+            each, call = [self.arrays.allocator(shape) for shape in self._shapes], function.call
+            allocate = each[0] if len(each) == 1 else lambda: tuple(one() for one in each)
 
             def allocating(*inputs: Any) -> Any:
                 out = allocate()
@@ -76,6 +83,8 @@ class CallSampler:
             for inputs in earlier:
                 finish(call(*inputs))
             finish(last := call(*final))
+            if self.arrays.drain:
+                self.arrays.drain()
         else:
             for inputs in earlier:
                 call(*inputs)
@@ -85,35 +94,41 @@ class CallSampler:
         return elapsed_ns / 1000
 
     def call(self) -> None:
-        out = self.arrays.output(0) if self.guarded else None
+        out = self.arrays.outputs(0) if self.guarded else ()
         self._last = self.call_on(self.arrays.inputs()[0], out)
 
-    def call_on(self, inputs: Sequence[Any], out: Any) -> Any:
-        """One untimed call on any inputs; `out` counts only for a function that takes it."""
-        if self.guarded:
-            self._function.call(*inputs, out=out)
-        else:
-            out = self._function.call(*inputs)
+    def call_on(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
+        """One untimed call on any inputs; `outputs` count only for a function that takes `out`."""
+        out = self._function.on(inputs, outputs)
         if self.arrays.finish:
             self.arrays.finish(out)
         return out
 
     def output(self, span: range) -> Array:
-        return self.arrays.download(self.validated(self._last, self._shape), span)
+        return self.read(self._last, span)
 
-    def validated(self, value: Any, shape: Shape) -> Any:
-        if isinstance(value, tuple | list) and len(value) == 1:
-            (value,) = value
-        found, wanted = self.arrays.describe(value), (self._buffers.case.dtype, shape)
+    def read(self, result: Any, span: range) -> Array:
+        pairs = zip(self._shapes, self._validated(result), strict=True)
+        return joined([(math.prod(s), partial(self.arrays.download, v)) for s, v in pairs], span)
+
+    def _validated(self, result: Any) -> Sequence[Any]:
+        values = result if isinstance(result, tuple | list) else [result]
+        found = [self.arrays.describe(value) for value in values]
+        wanted = [(self._buffers.case.dtype, shape) for shape in self._shapes]
         if found != wanted:
-            got = f"{found[0]}{list(found[1])}" if found else f"a {type(value).__name__}"
-            exact = f"{wanted[0]}{list(shape)}, a plain {self._function.arrays} array"
+            got = ", ".join(
+                f"{kind[0]}{list(kind[1])}" if kind else f"a {type(value).__name__}"
+                for kind, value in zip(found[:8], values, strict=False)
+            )
+            exact = ", ".join(f"{dtype}{list(shape)}" for dtype, shape in wanted)
+            exact += f", a plain {self._function.arrays} array"
             message = "returned the wrong type, dtype, shape or device"
-            raise Misbehaviour(Fault("wrong", message, got=got, exact=exact))
-        return value
+            raise Misbehaviour(Fault("wrong", message, got=got or "nothing", exact=exact))
+        return values
 
     def discard(self) -> None:
-        self.arrays.spoil(self.validated(self._last, self._shape))
+        for value in self._validated(self._last):
+            self.arrays.spoil(value)
         self._last = None
         self._buffers.repair()  # it may have returned one of its inputs
 
@@ -157,11 +172,9 @@ class GraphSampler(CallSampler):
         with self._cuda.stream(_capture_stream()):
             graph.capture_begin(self._pool)
             for which in (call % len(sets) for call in range(calls)):
-                outputs[which] = self.arrays.output(which) if self.guarded else None
-                if self.guarded:
-                    self._function.call(*sets[which], out=outputs[which])
-                else:
-                    outputs[which] = self._function.call(*sets[which])
+                outputs[which] = None
+                given = self.arrays.outputs(which) if self.guarded else ()
+                outputs[which] = self._function.on(sets[which], given)
             graph.capture_end()
         graph.replay()  # the first replay also uploads it
         self._restore()

@@ -15,7 +15,7 @@ from kernelstudy.devices.definition import Buffers
 from kernelstudy.errors import EvidenceError
 from kernelstudy.evidence.files import write_bytes
 from kernelstudy.evidence.hashing import bytes_hash, file_hash
-from kernelstudy.operators.dtypes import Array
+from kernelstudy.operators.dtypes import Array, joined
 from kernelstudy.variants.definition import Sampler, Task
 from kernelstudy.variants.functions import Function
 from kernelstudy.variants.toolchain import compile_text
@@ -67,7 +67,7 @@ class Entry:
         if sizer := getattr(self.library, f"{self.symbol}_scratch_bytes", None):
             sizer.restype = ctypes.c_int64
             scratch_bytes = sizer(dims)
-        arrays = [*buffers.inputs(0), buffers.output(0), buffers.scratch(max(scratch_bytes, 1))]
+        arrays = [*buffers.inputs(0), *buffers.outputs(0), buffers.scratch(max(scratch_bytes, 1))]
         pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
         if buffers.case.boundary == "native":
             loop = timing_loop(self.task.builds, self.task.variant.compiler)
@@ -77,9 +77,10 @@ class Entry:
         if buffers.case.dtype == "bfloat16":
             view = _bfloat16_view
 
-        def call(*inputs: Array, out: Array) -> None:
+        def call(*inputs: Array, out: Array | tuple[Array, ...]) -> None:
             """What any Python wrapper must do: find each array's address, and call."""
-            pointers[:-1] = [address(view(array)) for array in (*inputs, out)]
+            given = inputs + (out if isinstance(out, tuple) else (out,))
+            pointers[:-1] = [address(view(array)) for array in given]
             entry(pointers, dims)
 
         return Function(call, "numpy", takes_out=True)(buffers)
@@ -88,6 +89,10 @@ class Entry:
 def _bfloat16_view(array: Any) -> Any:
     """The buffer protocol cannot describe that type."""
     return ctypes.c_char.from_buffer(array.view("u2"))
+
+
+def _copied(array: Array, span: range) -> Array:
+    return array.reshape(-1)[span.start : span.stop].copy()
 
 
 class LoopSampler:
@@ -105,7 +110,8 @@ class LoopSampler:
         self._timed_calls(1)
 
     def output(self, span: range) -> Array:
-        return self._buffers.output(0).reshape(-1)[span.start : span.stop].copy()
+        outputs = self._buffers.outputs(0)
+        return joined([(array.size, partial(_copied, array)) for array in outputs], span)
 
     def discard(self) -> None:
         """It returns nothing: the output is the buffers' own."""

@@ -41,7 +41,7 @@ def launched_ptx(task: Task, function: Function) -> Build:
     from triton.compiler import CompilationError, CompiledKernel
 
     inputs, launched = example_inputs(task), []
-    out = inputs[0].new_empty(task.op.output_shape(task.case.shape))
+    outputs = [inputs[0].new_empty(shape) for shape in task.op.output_shapes(task.case.shape)]
     announce = CompiledKernel.launch_metadata  # called for every launch
 
     def record(kernel: Any, *arguments: Any) -> Any:
@@ -52,7 +52,7 @@ def launched_ptx(task: Task, function: Function) -> Build:
         with mock.patch.object(CompiledKernel, "launch_metadata", record):
             for _ in range(2):  # the first call may try many configurations
                 launched.clear()
-                function.call(*inputs, **({"out": out} if function.takes_out else {}))
+                function.on(inputs, outputs)
     except CompilationError as error:
         raise InputError(
             f"variant '{task.variant.name}' does not compile. Mend it:\n{error}"

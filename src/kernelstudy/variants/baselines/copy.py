@@ -9,7 +9,7 @@ from kernelstudy.evidence.records import Build
 from kernelstudy.evidence.scrub import scrub
 from kernelstudy.operators.copying import Piece, pieces
 from kernelstudy.operators.dtypes import DTYPES
-from kernelstudy.variants.definition import Bind, Kind, Task
+from kernelstudy.variants.definition import Bind, Kind, Skip, Task
 from kernelstudy.variants.functions import Function
 from kernelstudy.variants.libraries import Entry, load_library, store_binary, stored_binary
 from kernelstudy.variants.ptx import launched_ptx
@@ -63,6 +63,8 @@ def _cpp_piece(piece: Piece) -> str:
 
 
 def build(task: Task) -> Build:
+    if len(task.op.outputs) > 1:
+        raise Skip("the copy has one output, and this operator has several")
     if task.device == "cuda":
         return launched_ptx(task, _cuda_copy(task))
     if task.device == "metal":

@@ -34,6 +34,8 @@ def compile_operator(task: Task, inputs: Sequence[Any]) -> Compiled:
     torch.set_num_threads(task.threads)  # the generated code is specialized for the count
     written_out = task.variant.params.get("form") == "written_out" and task.op.written_out
     form: Any = (written_out or task.op.torch_form)(torch, task.case.shape, task.case.dtype)
+    if not isinstance(form, types.FunctionType) or form.__defaults__ or form.__kwdefaults__:
+        form = _plain(form)
     # Dynamo counts recompilations by code object, and past its limit it runs eagerly.
     fresh = types.FunctionType(form.__code__.replace(), form.__globals__, closure=form.__closure__)
     mode = _MODES[str(task.variant.params.get("mode", "default"))]
@@ -53,6 +55,10 @@ def compile_operator(task: Task, inputs: Sequence[Any]) -> Compiled:
         )
         raise Misbehaviour(Fault("error", message))
     return Compiled(function, wrappers[0])
+
+
+def _plain(form: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *inputs: form(*inputs)
 
 
 def build(task: Task) -> Build:

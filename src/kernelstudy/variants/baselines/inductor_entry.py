@@ -37,14 +37,16 @@ def build(task: Task, module: Any, wrapper: str, inputs: Sequence[Any]) -> Build
     if task.case.boundary == "e2e":
         return made
     if outside := _OUTSIDE_CALL.search(wrapper):
-        raise Skip(f"Inductor calls {outside[1]} from Python, so it has no C++ entry for this case")
+        raise Skip(
+            f"Inductor calls {outside[1]} from Python, so it has only `boundaries: e2e` here"
+        )
     calls: list[tuple[int, Sequence[Any]]] = []
     for index, name in enumerate(kernels):
         setattr(module, name, partial(lambda index, *given: calls.append((index, given)), index))
-    (output,) = module.call([inputs[index] for index in module.INPUT_ORDER])
-    if not calls or not output.is_contiguous():
+    outputs = module.call([inputs[index] for index in module.INPUT_ORDER])
+    if not calls or not all(output.is_contiguous() for output in outputs):
         raise Skip("Inductor's kernels do not write a contiguous output for this case")
-    source = _entry_source(calls, [*inputs, output], len(kernels))
+    source = _entry_source(calls, [*inputs, *outputs], len(kernels))
     libraries = [compile_text(source, task.builds)[0], *files]
     parts = [store_binary(task, library.read_bytes()) for library in libraries]
     binary = store_binary(task, json.dumps(parts).encode(), ".json")
