@@ -11,6 +11,7 @@ from kernelstudy.report.differences import worst_errors
 from kernelstudy.report.document import Plot
 from kernelstudy.report.results import Results, gb_per_s, grouped, moved_bytes
 from kernelstudy.stats.summary import Comparison
+from kernelstudy.study.model import Case
 
 LABELLED_CASES = 36
 _RATIO_PLOTS, _BANDWIDTH_PLOTS, _SERIES = 6, 4, 6
@@ -65,13 +66,19 @@ def _ratios(results: Results) -> Iterator[Ratios]:
     shown = [standing for standing in distinct.values() if standing.ratios][:_RATIO_PLOTS]
     for number, standing in enumerate(shown, 1):
         ordered = [row for part in standing.split("boundary").values() for row in part.rows]
-        rows = [(results.label(row.case), row.comparison) for row in ordered]
+        rows = [(_short_label(results, row.case), row.comparison) for row in ordered]
+        starred = len(rows) <= LABELLED_CASES and any(row.case.control for row in ordered)
         title = f"{standing.subject} / {standing.against}"
         caption = (
             f"{title}{', cases in order of ratio' * (len(rows) > LABELLED_CASES)}. Lines are 95% "
             "intervals, grey dots are rounds, and the band is the margin."
-        )
+        ) + " A star marks a control shape." * starred
         yield Ratios(Plot(f"ratios-{number}", caption), title, rows, results.plan.protocol.margin)
+
+
+def _short_label(results: Results, case: Case) -> str:
+    label = results.label(case)
+    return label.replace("float", "f").replace(" (control)", " *") if case.op else label
 
 
 def _bandwidth(results: Results) -> Iterator[Bandwidth]:

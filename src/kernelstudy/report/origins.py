@@ -39,7 +39,7 @@ def method(results: Results) -> list[Block]:
     items = [
         *(measured if results.histories else []),
         *(_BOUNDARIES[boundary] for boundary in boundaries if boundary in _BOUNDARIES),
-        *[f"The GPU's cache is {protocol.cache} at native."] * (plan.device == "cuda"),
+        *[f"The protocol keeps the GPU's cache {protocol.cache}."] * (plan.device == "cuda"),
         "A round's ratio is the median of its blocks' ratios, and the reported ratio is the median "
         "of the rounds'. Its interval comes from the rounds' order statistics, and covers the true "
         "median at least 95% of the time. No sample is dropped.",

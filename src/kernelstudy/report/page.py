@@ -73,15 +73,14 @@ def document_html(document: Document, svgs: Mapping[str, str]) -> str:
     return page(document.title, "\n".join(parts))
 
 
-def table_html(table: Table, escaped_columns: int = 0) -> str:
-    """The first `escaped_columns` already hold HTML. Optional end tags are left out, for size."""
+def table_html(table: Table) -> str:
+    """Optional end tags are left out, for size."""
     classes = {"name": "", "number": " class=n", "prose": " class=p", "verdict": ""}
     header = "".join(f"<th scope=col{classes[c.kind]}>{escape(c.title)}" for c in table.columns)
     rows = []
     for row in table.rows:
         cells = "<tr>"
-        for index, (column, text) in enumerate(zip(table.columns, row, strict=True)):
-            text = text if index < escaped_columns else escape(text)
+        for column, text in zip(table.columns, map(escape, row), strict=True):
             mark = f' class="{text}"' if column.kind == "verdict" else classes[column.kind]
             cells += f"<td{mark}>{text}"
         rows.append(cells)

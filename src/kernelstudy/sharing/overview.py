@@ -8,7 +8,7 @@ from pathlib import Path
 from kernelstudy.errors import InputError
 from kernelstudy.report import headline, markdown, page
 from kernelstudy.report.charts import charts
-from kernelstudy.report.document import Table, names, numbers, prose
+from kernelstudy.report.document import Table, names, numbers, prose, table
 from kernelstudy.report.exact import compact_table
 from kernelstudy.report.results import Results
 from kernelstudy.report.wording import significant
@@ -101,9 +101,9 @@ def _headline(runs: Sequence[Published], reports: str) -> str:
         first = [link + _caveats(results), _machine(results)]
         rows += [[*(["", ""] if i else first), *row] for i, row in enumerate(own[:_ROWS_A_RUN])]
         cut |= len(own) > _ROWS_A_RUN
-    table = Table("", [*names("study", "machine"), *_COLUMNS], rows)
+    made = Table("", [*names("study", "machine"), *_COLUMNS], rows)
     more = f" A study has at most its first {_ROWS_A_RUN} rows here." * cut
-    return f"{markdown.table_markdown(table, escaped_columns=1)}\n\n{_LEGEND}{more}"
+    return f"{markdown.table_markdown(made, escaped_columns=1)}\n\n{_LEGEND}{more}"
 
 
 def _case_tables(runs: Sequence[Published], reports: str) -> str:
@@ -139,6 +139,6 @@ def _index(runs: Sequence[Published]) -> str:
             f'<h2><a href="{run.place}/index.html">{page.escape(results.plan.name)}</a>'
             f"{_caveats(results)}</h2>",
             *[f"<p>{page.escape(results.plan.question)}</p>"] * bool(results.plan.question),
-            page.table_html(Table(_machine(results), _COLUMNS, _rows(results), about)),
+            *map(page.table_html, table(_machine(results), _COLUMNS, _rows(results), about)),
         ]
     return page.page("Published runs", "\n".join(parts))
