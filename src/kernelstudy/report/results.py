@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
-from kernelstudy import operators
 from kernelstudy.evidence.run import History, Run, summarize
 from kernelstudy.operators.dtypes import DTYPES
 from kernelstudy.stats.summary import CaseSummary, Comparison, Summary
@@ -120,7 +119,7 @@ def moved_bytes(case: Case) -> int:
     """What the operator must read and write; zero for an imported case."""
     if not case.op:
         return 0
-    return operators.get(case.op).elements_moved(case.shape) * DTYPES[case.dtype].itemsize
+    return case.operator.elements_moved(case.shape) * DTYPES[case.dtype].itemsize
 
 
 def gb_per_s(case: Case, time_us: float | None) -> float | None:

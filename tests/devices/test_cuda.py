@@ -1,0 +1,86 @@
+import pytest
+from studykit import kernelstudy, summary_rows, write_study
+
+from kernelstudy.devices import DEVICES
+
+pytest.importorskip("triton")
+MISSING = DEVICES["cuda"].missing()
+SLEEP_CYCLES, FASTEST_GHZ = 3_000_000, 3
+
+VARIANTS = f"""
+import torch
+
+side = torch.cuda.Stream()
+
+def elsewhere(x, w):
+    with torch.cuda.stream(side):
+        torch.cuda._sleep({SLEEP_CYCLES})
+        return torch.nn.functional.rms_norm(x, w.shape, w, 1e-5)
+
+def overrun(x, w, out):
+    out.copy_(torch.nn.functional.rms_norm(x, w.shape, w, 1e-5))
+    out.as_strided((1,), (1,), out.storage_offset() + out.numel()).zero_()
+"""
+STUDY = """
+name: card
+device: cuda
+ops: rmsnorm
+shapes: [1000000x500001, 640x4097]
+boundaries: [native, e2e]
+variants:
+  torch: {baseline: torch}
+  copy: {baseline: copy}
+  elsewhere: {python: variants.py:elsewhere}
+  overrun: {python: variants.py:overrun}
+compare: [copy/torch, elsewhere/torch, overrun/torch]
+protocol: {rounds: 1, blocks: 2}
+"""
+
+
+@pytest.fixture(scope="module")
+def rows(tmp_path_factory):
+    if MISSING:
+        pytest.skip(MISSING)
+    folder = tmp_path_factory.mktemp("card")
+    done = kernelstudy("run", write_study(folder, STUDY, variants_py=VARIANTS), "--out", folder)
+    assert done.returncode == 1, done.stderr
+    return {(r["shape"], r["boundary"], r["numerator"]): r for r in summary_rows(folder)}
+
+
+@pytest.mark.cuda
+def test_a_case_too_large_for_the_card_fails_with_its_size_and_the_others_go_on(rows):
+    assert "3,814,707 MiB" in rows["1000000x500001", "native", "copy"]["note"]
+    assert float(rows["640x4097", "native", "copy"]["ratio"]) > 0
+
+
+@pytest.mark.cuda
+def test_work_on_another_stream_does_not_escape_the_timer(rows):
+    assert rows["640x4097", "native", "elsewhere"]["verdict"] == "failed"
+    waited_us = float(rows["640x4097", "e2e", "elsewhere"]["numerator_us"])
+    assert waited_us > SLEEP_CYCLES / FASTEST_GHZ / 1000
+
+
+@pytest.mark.cuda
+def test_a_write_past_the_end_is_caught_on_the_card(rows):
+    assert "past the end of the output" in rows["640x4097", "native", "overrun"]["note"]
+
+
+@pytest.mark.skipif(not MISSING, reason="a GPU is here")
+def test_without_a_gpu_nothing_is_timed_and_check_uses_the_interpreter(tmp_path):
+    text = """
+name: interpreted
+device: cuda
+ops: [softmax]
+shapes: [16384x257]
+variants:
+  on: {kernel: triton}
+  torch: {baseline: torch}
+compare: [on/torch]
+"""
+    study = write_study(tmp_path, text)
+    done = kernelstudy("run", study, "--out", tmp_path)
+    assert done.returncode == 3 and MISSING in done.stderr
+    assert not (tmp_path / "provenance").exists()
+    done = kernelstudy("check", study)
+    assert done.returncode == 0, done.stderr
+    assert "Triton's interpreter" in done.stdout and "4x257" in done.stdout
