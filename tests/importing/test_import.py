@@ -157,3 +157,9 @@ def test_an_edit_fails_the_audit_even_with_its_hashes_recomputed(tmp_path, name,
 def test_an_imported_run_names_no_path(tmp_path):
     document = json.loads((imported(tmp_path, CLEAN) / "provenance.json").read_text())
     assert document["origin"] == "imported" and tmp_path.name not in json.dumps(document)
+
+
+def test_many_samples_are_kept_compressed(tmp_path, monkeypatch):
+    monkeypatch.setattr("kernelstudy.importing.importer._PLAIN_CSV_BYTES", 10)
+    run = imported(tmp_path, CLEAN)
+    assert "samples.csv.gz" in audit_run(run).run.provenance.files

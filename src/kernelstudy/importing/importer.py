@@ -1,5 +1,6 @@
 """Make a run from a CSV file."""
 
+import gzip
 import os
 import re
 import shutil
@@ -54,13 +55,22 @@ def import_run(
     created = datetime.now(UTC).isoformat(timespec="seconds")
     try:
         write_bytes(arriving / ".gitignore", b"*\n")
-        write_bytes(arriving / (SAMPLES + ".gz" * (len(data) > _PLAIN_CSV_BYTES)), data)
+        _write_samples(arriving / SAMPLES, data)
         write_json(arriving / SUMMARY, summary_of(samples, identity.plan, run))
         provenance = Provenance(FORMAT, run, 1, created, identity, None, origin="imported")
         write_provenance(RunFolder(arriving), provenance)
         return arriving.rename(folder)
     finally:
         shutil.rmtree(arriving, ignore_errors=True)
+
+
+def _write_samples(file: Path, data: bytes) -> None:
+    """Gzip's highest level would take longer than all the rest of an import."""
+    if len(data) <= _PLAIN_CSV_BYTES:
+        write_bytes(file, data)
+    else:
+        write_bytes(file, gzip.compress(data, compresslevel=3, mtime=0))
+        file.rename(f"{file}.gz")
 
 
 def _read(file: Path) -> bytes:
