@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 import pytest
-from studykit import SMALL_STUDY, runs, write_study
+from studykit import ROOT, SMALL_STUDY, runs, write_study
 
 from kernelstudy.cli.main import main
 
@@ -79,3 +79,8 @@ def test_help_imports_no_heavy_library():
     program = "import sys, kernelstudy.cli.main as m; m.parser().format_help(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"numpy", "snakemake", "rich", "msgspec", "psutil"}.intersection(loaded)
+
+
+def test_a_dry_run_takes_a_users_own_operator(capsys):
+    assert main(["run", str(ROOT / "examples" / "matmul" / "study.yaml"), "--dry-run"]) == 0
+    assert "matmul-" in capsys.readouterr().out

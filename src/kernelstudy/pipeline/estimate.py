@@ -2,7 +2,6 @@
 
 import math
 
-from kernelstudy import operators
 from kernelstudy.evidence.records import CaseRecord, Outcome
 from kernelstudy.measure import schedule
 from kernelstudy.operators.dtypes import DTYPES
@@ -48,7 +47,7 @@ def _builds_s(study: Study, variant: Variant) -> float:
 
 def _case_s(study: Study, case: Case) -> float:
     protocol, visits = study.protocol, len(study.variants) + 1
-    size_bytes = operators.get(case.op).elements_moved(case.shape) * DTYPES[case.dtype].itemsize
+    size_bytes = case.operator.elements_moved(case.shape) * DTYPES[case.dtype].itemsize
     call_us = size_bytes / (_CPU_BYTES_PER_US if study.device == "cpu" else _GPU_BYTES_PER_US)
     calls = schedule.calls_for(protocol, call_us)
     pilot = CaseRecord(case.id, [Outcome("", calls=calls, times_us=[call_us])])

@@ -23,6 +23,7 @@ from kernelstudy.evidence.records import FORMAT
 from kernelstudy.measure import environment
 from kernelstudy.measure.lock import holding
 from kernelstudy.pipeline import owners
+from kernelstudy.pipeline.disk import require_space
 from kernelstudy.pipeline.host import Host, describe_host
 from kernelstudy.pipeline.job import STATE, Job, Setup
 from kernelstudy.pipeline.stand_in import shrunk
@@ -66,6 +67,7 @@ def prepare(
         environment=environment.settings(study),
         mark=_mark(state),
     )
+    require_space(state)
     first = run_name(identity, 1)
     waiting = partial(print, "Waiting for another command that is at work on this run.", flush=True)
     lock = held.enter_context(holding(state / study.name / f"{first}.lock", on_wait=waiting))

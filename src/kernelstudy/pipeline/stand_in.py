@@ -24,6 +24,8 @@ def _cut(size: int, limit: int) -> int:
 
 
 def _shape(case: Case) -> Shape:
+    if case.signature:  # only its author knows which of its sizes can be cut
+        return case.shape
     if case.op == "attention":
         _, heads, key_heads, queries, keys, *depths = case.shape
         keys, group = _cut(keys, _KEYS), min(heads // key_heads, 2)
