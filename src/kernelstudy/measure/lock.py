@@ -17,13 +17,14 @@ def holding(
     path: Path, shared: bool = False, on_wait: Callable[[], object] = lambda: None
 ) -> Iterator[int]:
     """Yields the descriptor: a child that inherits it keeps the lock until it too is gone."""
-    try:  # Linux may refuse O_CREAT on another user's file in /tmp, though it exists
-        descriptor = os.open(path, os.O_RDONLY)
+    # NFS locks only what is open for writing; Linux may refuse O_CREAT on another's file in /tmp.
+    try:
+        descriptor = os.open(path, os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY)
     except FileNotFoundError:
         path.parent.mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT)
         with suppress(PermissionError):
-            os.fchmod(descriptor, 0o444)
+            os.fchmod(descriptor, 0o644)
     try:
         mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
         try:

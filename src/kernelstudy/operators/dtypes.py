@@ -1,30 +1,50 @@
 """The storage types."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    "float32": np.dtype(np.float32),
-    "float16": np.dtype(np.float16),
-    "bfloat16": np.dtype(ml_dtypes.bfloat16),
+# For each type: the gap between its values at one, and its least positive value.
+_GAPS = {
+    "float32": (2.0**-23, 2.0**-149),
+    "float16": (2.0**-10, 2.0**-24),
+    "bfloat16": (2.0**-7, 2.0**-133),
 }
+
+
+class _Dtypes(Mapping[str, np.dtype[Any]]):
+    """Importing ml_dtypes takes longer than a short round, so only bfloat16 waits for it."""
+
+    def __getitem__(self, name: str) -> np.dtype[Any]:
+        if name not in _GAPS:
+            raise KeyError(name)
+        if name == "bfloat16":
+            import ml_dtypes  # noqa: F401  (teaches NumPy the name)
+        return np.dtype(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_GAPS)
+
+    def __len__(self) -> int:
+        return len(_GAPS)
+
+
+DTYPES = _Dtypes()
 EPS = 2.0**-23
 _EXPONENT = np.uint64(0x7FF << 52)
 
 
 def spacing_at_one(dtype: str) -> float:
-    return float(ml_dtypes.finfo(DTYPES[dtype]).eps)
+    return _GAPS[dtype][0]
 
 
 def ulp(exact: Array, dtype: str) -> Array:
     """The gap between neighbouring values of `dtype` at each float64 value of `exact`."""
     gap: Array = (exact.view(np.uint64) & _EXPONENT).view(np.float64) * spacing_at_one(dtype)
-    return np.maximum(gap, float(ml_dtypes.finfo(DTYPES[dtype]).smallest_subnormal), out=gap)
+    return np.maximum(gap, _GAPS[dtype][1], out=gap)
 
 
 def bits(values: Array) -> Array:
@@ -34,7 +54,7 @@ def bits(values: Array) -> Array:
 
 def widened(values: Array) -> Array:
     """A float64 copy. bfloat16 is shifted by hand, since its own cast holds the GIL."""
-    if values.dtype == DTYPES["bfloat16"]:
+    if values.dtype.name == "bfloat16":
         values = np.left_shift(values.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
     return values.astype(np.float64)
 

@@ -24,6 +24,8 @@ def read_stored(file: Path, tensor: str = "") -> Array:
 
 
 def _tensor(file: Path, tensor: str) -> Array:
+    import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
+
     with safe_open(file, framework="numpy") as stored:
         names = stored.keys()
         tensor = tensor or (names[0] if len(names) == 1 else "")

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from kernelstudy import operators
 from kernelstudy.operators.definition import Shape
 from kernelstudy.study.model import Case, Study, case_id
 
@@ -26,10 +25,12 @@ def _cut(size: int, limit: int) -> int:
 def _shape(case: Case) -> Shape:
     if case.signature:  # only its author knows which of its sizes can be cut
         return case.shape
+    if case.signature or case.files:  # nothing says how these could be cut
+        return case.shape
     if case.op == "attention":
         _, heads, key_heads, queries, keys, *depths = case.shape
         keys, group = _cut(keys, _KEYS), min(heads // key_heads, 2)
         key_heads = min(key_heads, 2)
         return 1, group * key_heads, key_heads, min(_cut(queries, _QUERIES), keys), keys, *depths
     rows, width = case.shape
-    return min(rows, _ROWS), _cut(width, _ELEMENTS) if operators.get(case.op).elementwise else width
+    return min(rows, _ROWS), _cut(width, _ELEMENTS) if case.operator.elementwise else width

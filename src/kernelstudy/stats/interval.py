@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from fractions import Fraction
 from functools import cache
 
 MIN_ROUNDS = 6
-_MISS = Fraction(1, 20)
+_MISS = 0.05
 
 
 @cache
@@ -15,10 +14,12 @@ def interval_rank(count: int) -> int:
 
     They miss it when fewer than k of the values fall on one side. Zero where there is no such k.
     """
-    ways, rank = 0, 0
-    while 2 * (ways := ways + math.comb(count, rank)) <= _MISS * 2**count:
+    whole, chance, rank = math.lgamma(count + 1) - count * math.log(2), 0.0, 0
+    while True:  # in logarithms, since an imported run may have very many rounds
+        chance += math.exp(whole - math.lgamma(rank + 1) - math.lgamma(count - rank + 1))
+        if 2 * chance > _MISS:
+            return rank
         rank += 1
-    return rank
 
 
 def median_interval(values: Sequence[float]) -> tuple[float, float] | None:
