@@ -72,6 +72,7 @@ extern "C" void moments(void *const *b, const int64_t *d) {
 }
 """
 FAULTY = ["half_precision", "wrong_second", "clipped", "one_output", "stale_later"]
+ENTRY = "  {0}: {{python: variants.py:{0}, arrays: numpy}}\n"
 STUDY = f"""
 name: own
 ops: [moments.py]
@@ -81,7 +82,7 @@ variants:
   overrun: {{cpp: moments.cpp:moments, params: {{overrun: 1}}}}
   torch: {{baseline: torch}}
   filling: {{python: variants.py:filling, arrays: numpy, strided: true}}
-{"".join(f"  {n}: {{python: variants.py:{n}, arrays: numpy}}{chr(10)}" for n in ["returning", *FAULTY])}
+{"".join(map(ENTRY.format, ["returning", *FAULTY]))}
 compare: [{", ".join(f"{n}/cpp" for n in ["overrun", "torch", "filling", "returning", *FAULTY])}]
 protocol: {{rounds: 2, blocks: 1, sample_ms: 0.05}}
 """

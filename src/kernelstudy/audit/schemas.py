@@ -9,12 +9,19 @@ from kernelstudy import shipped
 from kernelstudy.audit.auditing import Audit
 from kernelstudy.evidence.provenance import Provenance
 from kernelstudy.evidence.records import Record
+from kernelstudy.report.render import Manifest
 from kernelstudy.stats.summary import Summary
 from kernelstudy.study.schema import study_schema
 
 FOLDER = shipped.PACKAGE / "evidence" / "schemas"
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-_STORED = {"provenance": Provenance, "record": Record, "summary": Summary, "audit": Audit}
+_STORED = {
+    "provenance": Provenance,
+    "record": Record,
+    "summary": Summary,
+    "audit": Audit,
+    "report": Manifest,
+}
 
 
 def schemas() -> dict[str, dict[str, Any]]:

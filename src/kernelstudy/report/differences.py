@@ -35,7 +35,8 @@ def source_hash(results: Results, variant: Variant) -> str:
     """Of all its frozen files, wherever they were put."""
     prefix, sources = f"variants/{variant.name}/", results.run.provenance.identity.sources
     own = (digest for name, digest in sources.items() if name.startswith(prefix))
-    return document_hash(sorted(own))[:12]
+    program = results.run.provenance.identity.versions.get(f"program of {variant.name}")
+    return document_hash(sorted([*own, program] if program else own))[:12]
 
 
 def one_kernel(results: Results, row: Row) -> bool:
@@ -58,6 +59,9 @@ def traits(results: Results, variant: Variant) -> dict[str, str]:
     found = {
         "source": _source(results, variant),
         **{f"param {key}": _param_text(value) for key, value in variant.params.items()},
+        **{f"env {name}": value or '""' for name, value in variant.env.items()},
+        "arguments": " ".join(word.rpartition("/")[2] for word in variant.command[1:]),
+        "rev": variant.rev and f"{variant.rev} ({variant.commit[:12]})",
         "compiler": variant.compiler,
         "flags": " ".join(variant.flags),
         "threads": str(variant.threads or ""),
@@ -130,10 +134,11 @@ def _conduct_table(results: Results) -> list[Table]:
     groups = grouped((o for _, o in _timed(results)), lambda o: (o.variant, o.threads))
     for (name, granted), outcomes in groups.items():
         worst = max(errors.get(name, {}).items(), key=lambda item: item[1], default=None)
+        used = _extent(outcome.threads_used for outcome in outcomes)
+        busy = f"{statistics.median(outcome.busy_cores for outcome in outcomes):.1f}"
         rows.append(
             [
-                *(name, str(granted), _extent(outcome.threads_used for outcome in outcomes)),
-                f"{statistics.median(outcome.busy_cores for outcome in outcomes):.1f}",
+                *(name, str(granted), *(("not seen", "") if used == "0" else (used, busy))),
                 *((significant(worst[1], 2), worst[0]) if worst else ("", "")),
             ]
         )

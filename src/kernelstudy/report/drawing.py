@@ -5,7 +5,7 @@ import math
 import re
 import warnings
 from collections.abc import Sequence
-from itertools import cycle
+from itertools import cycle, pairwise
 from typing import Any, Literal
 
 import matplotlib
@@ -39,6 +39,7 @@ _STYLE: dict[Any, Any] = {
     "legend.handletextpad": 0.2,
     "legend.columnspacing": 0.8,
 }
+_DRIFT_STEPS = 200  # with more rounds than this, a step of the line covers several
 _WIDTH_IN, _ROW_IN, _CHARACTER_IN, _TICK_IN = 3.8, 0.17, 0.062, 0.38
 _LABEL_CHARACTERS = 36
 _VECTOR_POINTS = 300  # more become an image, which keeps the files small
@@ -238,7 +239,8 @@ def _drift(chart: Drift) -> Figure:
     axes.set(xlim=(0, rounds), xlabel="round (the line is its median)")
     axes.set_xticks([round + 0.5 for round in marked], [str(round + 1) for round in marked])
     _dots(axes, places, values, "faint", "o", markersize=1.6, markeredgewidth=0)
-    within = (values[places.astype(int) == round] for round in range(rounds))
+    edges = np.arange(0, rounds + 1, math.ceil(rounds / _DRIFT_STEPS))
+    within = (values[(start <= places) & (places < stop)] for start, stop in pairwise(edges))
     medians = [np.median(found) if found.size else np.nan for found in within]
-    axes.stairs(medians, range(rounds + 1), baseline=None, color=PALETTE["blue"], zorder=3)
+    axes.stairs(medians, edges, baseline=None, color=PALETTE["blue"], zorder=3)
     return figure
