@@ -1,0 +1,19 @@
+#include <stdint.h>
+#include <string.h>
+using T = uint32_t;
+
+static void move(void *const *buffers, int64_t from, int64_t to) {
+  T *__restrict out = static_cast<T *>(buffers[3]);
+  auto in = [=](int index) { return static_cast<const T *>(buffers[index]); };
+  if (int64_t a = from > 0 ? from : 0, b = to < 2098176 ? to : 2098176; a < b) {
+    const T *s0 = in(0) + (a + 0); const T *s1 = in(1) + (a + 0); for (int64_t i = 0; i < b - a; ++i) out[a + i] = s0[i] ^ s1[i];
+  }
+  if (int64_t a = from > 2098176 ? from : 2098176, b = to < 4196352 ? to : 4196352; a < b) {
+    const T *s0 = in(0) + (a + 0); const T *s1 = in(2) + (a + -2098176); for (int64_t i = 0; i < b - a; ++i) out[a + i] = s0[i] ^ s1[i];
+  }
+}
+
+extern "C" void copy(void *const *buffers, const int64_t *) {
+
+  for (int64_t i = 0; i < 1; ++i) move(buffers, i * 4196352, (i + 1) * 4196352);
+}
