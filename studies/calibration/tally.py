@@ -19,10 +19,10 @@ from kernelstudy.devices.cpu import HostBuffers, warm_up
 from kernelstudy.devices.definition import Placement
 from kernelstudy.errors import InputError, KernelstudyError
 from kernelstudy.evidence.folder import SOURCES
+from kernelstudy.evidence.inputs import CaseInputs
 from kernelstudy.evidence.run import Run
 from kernelstudy.measure.conditions import ConditionsMeter
 from kernelstudy.measure.lock import holding, machine_lock
-from kernelstudy.operators import seeded
 from kernelstudy.study.model import Study
 from kernelstudy.variants import cpp
 from kernelstudy.variants.definition import Task
@@ -69,8 +69,9 @@ def torch_measurements(run: Run, work: Path) -> Iterator[dict[str, Any]]:
     warm_up()
     for history in run.histories():
         buffers, measurements = HostBuffers(history.case, Placement()), {}
+        inputs = CaseInputs(history.case, history.case.operator, work / SOURCES)
         for index in range(len(buffers.inputs(0))):
-            buffers.fill(index, seeded.period(history.case.dtype, run.plan.protocol.seed, index))
+            buffers.fill(index, inputs.period(run.plan.protocol.seed, index))
         # It times the same C loop, so that Python's cost does not dilute the difference.
         calls = history.pilot.outcomes[0].calls
         for name, bind in binds.items():

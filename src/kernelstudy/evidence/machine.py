@@ -39,7 +39,7 @@ def describe_machine(device: str) -> Machine:
         for line in Path("/proc/cpuinfo").read_text().splitlines():
             key, _, value = line.partition(":")
             info.setdefault(key.strip(), value.strip())
-    cpu = info.get("model name") or _output("sysctl", "-n", "machdep.cpu.brand_string")
+    cpu = info.get("model name") or tool_output("sysctl", "-n", "machdep.cpu.brand_string")
     if "cpu family" in info:  # a hypervisor may give only the brand
         cpu += f" (family {info['cpu family']}, model {info.get('model')})"
     gpu, driver = DEVICES[device].describe()
@@ -64,7 +64,7 @@ def tool_versions(study: Study, imported: Iterable[str]) -> dict[str, str]:
         except metadata.PackageNotFoundError:
             continue
     for compiler in sorted({variant.compiler for variant in study.variants} | {""}):
-        if version := _output(toolchain.compiler_command(compiler), "--version"):
+        if version := tool_output(toolchain.compiler_command(compiler), "--version"):
             versions[f"compiler {Path(compiler).name}".strip()] = version.splitlines()[0]
     for variant in study.variants:
         if variant.command and (program := installed_program(variant)):
@@ -84,13 +84,15 @@ def measuring_code_hash() -> str:
 
 def git_state(folder: Path) -> GitState | None:
     git = ("git", "--no-optional-locks", "-C", str(folder))
-    commit = _output(*git, "rev-parse", "--verify", "HEAD")
+    commit = tool_output(*git, "rev-parse", "--verify", "HEAD")
     if not commit:
         return None
-    return GitState(commit, bool(_output(*git, "status", "--porcelain", "--untracked-files=no")))
+    return GitState(
+        commit, bool(tool_output(*git, "status", "--porcelain", "--untracked-files=no"))
+    )
 
 
-def _output(*command: str) -> str:
+def tool_output(*command: str) -> str:
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60)
     except (OSError, subprocess.TimeoutExpired):

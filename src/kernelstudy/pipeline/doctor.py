@@ -3,7 +3,6 @@
 import fcntl
 import os
 import shutil
-import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import metadata
@@ -12,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from kernelstudy.devices import DEVICES
-from kernelstudy.evidence.machine import describe_machine
+from kernelstudy.evidence.machine import describe_machine, tool_output
 from kernelstudy.measure.lock import machine_lock
 from kernelstudy.variants.toolchain import compiler_command
 
@@ -46,7 +45,7 @@ def compilers() -> dict[str, str]:
     default, found = compiler_command(), {}
     for command in dict.fromkeys([default, "g++", "clang++"]):
         if shutil.which(command):
-            version = _output(command, "--version").partition("\n")[0]
+            version = tool_output(command, "--version").partition("\n")[0]
             found[command] = version + " (the default)" * (command == default)
         elif command == default:
             found[command] = "absent: install g++ or clang++, or set CXX."
@@ -112,13 +111,5 @@ def _other_users() -> Iterator[str]:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             yield "Another study is at work here. A new one would take turns with it."
-    if _output("nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"):
+    if tool_output("nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"):
         yield "Other processes use a GPU here. `nvidia-smi` lists them."
-
-
-def _output(*command: str) -> str:
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60)
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return done.stdout.strip() if done.returncode == 0 else ""
