@@ -74,7 +74,7 @@ def show_check(job: Job) -> None:
     print_checks(cases)
     if job.setup.stand_in and (stand_in := DEVICES[job.study.device].stand_in):
         where = f"in {stand_in.name}, on a few rows"
-        print(f"No {job.study.device} device is here: what is not skipped ran {where}.")
+        print(f"No {job.study.device} device is here: what could run ran {where}.")
     require_no_failure({o.variant for case in cases for o in case.outcomes if o.fault})
 
 
