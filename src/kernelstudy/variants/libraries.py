@@ -12,7 +12,7 @@ from typing import Any
 
 from kernelstudy.devices.cpu import HostBuffers
 from kernelstudy.devices.definition import Buffers
-from kernelstudy.errors import EvidenceError
+from kernelstudy.errors import EvidenceError, MissingError
 from kernelstudy.evidence.files import write_bytes
 from kernelstudy.evidence.hashing import bytes_hash, file_hash
 from kernelstudy.operators.dtypes import Array, joined
@@ -21,6 +21,7 @@ from kernelstudy.variants.functions import Function
 from kernelstudy.variants.toolchain import compile_text
 
 _serial = itertools.count()
+_DATA_OFFSET = object.__basicsize__
 
 
 def store_binary(task: Task, data: bytes, suffix: str = ".so") -> str:
@@ -72,23 +73,26 @@ class Entry:
         if buffers.case.boundary == "native":
             loop = timing_loop(self.task.builds, self.task.variant.compiler)
             return LoopSampler(partial(loop, entry, pointers, dims), buffers)
-        address = ctypes.addressof
-        view: Callable[[Any], Any] = ctypes.c_char.from_buffer
-        if buffers.case.dtype == "bfloat16":
-            view = _bfloat16_view
+        address, outputs = _address_reader(arrays[0]), len(buffers.outputs(0))
 
-        def call(*inputs: Array, out: Array | tuple[Array, ...]) -> None:
+        def call(*inputs: Array, out: Any) -> None:
             """What any Python wrapper must do: find each array's address, and call."""
-            given = inputs + (out if isinstance(out, tuple) else (out,))
-            pointers[:-1] = [address(view(array)) for array in given]
+            for place, array in enumerate(inputs + (out if outputs > 1 else (out,))):
+                pointers[place] = address(id(array) + _DATA_OFFSET)
             entry(pointers, dims)
 
         return Function(call, "numpy", takes_out=True)(buffers)
 
 
-def _bfloat16_view(array: Any) -> Any:
-    """The buffer protocol cannot describe that type."""
-    return ctypes.c_char.from_buffer(array.view("u2"))
+def _address_reader(example: Array) -> Callable[[int], ctypes.c_void_p]:
+    """NumPy's C API keeps an array's data pointer first, and PyArray_DATA reads it from there.
+
+    Every way to it from Python costs more than a small kernel does.
+    """
+    read = ctypes.c_void_p.from_address
+    if read(id(example) + _DATA_OFFSET).value != example.ctypes.data:
+        raise MissingError("a `cpp` variant at `e2e` needs CPython, with NumPy's usual layout.")
+    return read
 
 
 def _copied(array: Array, span: range) -> Array:
