@@ -2,46 +2,22 @@
 
 import csv
 import gzip
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from os import PathLike, fspath
 from pathlib import Path
 
-from kernelstudy.audit.auditing import Audited, audit_run
+from kernelstudy.audit.auditing import audit_run
 from kernelstudy.errors import InputError
 from kernelstudy.evidence.folder import SAMPLES
 from kernelstudy.evidence.freeze import take_snapshot
 from kernelstudy.pipeline.progress import say
 from kernelstudy.pipeline.protocols import adjusted
 from kernelstudy.pipeline.running import run_snapshot
+from kernelstudy.report.spreadsheet import Row, summary_rows
 from kernelstudy.shipped import find_study
-from kernelstudy.stats.ratios import Verdict
 
-
-@dataclass(frozen=True)
-class Row:
-    """One comparison in one case, with the columns of summary.csv."""
-
-    case: str
-    op: str
-    shape: tuple[int, ...]
-    dtype: str
-    boundary: str
-    threads: int
-    numerator: str
-    denominator: str
-    numerator_us: float | None
-    denominator_us: float | None
-    ratio: float | None
-    ci_low: float | None
-    ci_high: float | None
-    round_min: float | None
-    round_max: float | None
-    wins: int | None
-    rounds: int
-    control_ratio: float | None
-    verdict: Verdict
-    note: str
+__all__ = ["Results", "Row", "Sample", "load_run", "run_study"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,35 +73,9 @@ def run_study(
 def load_run(path: str | PathLike[str]) -> Results:
     """Audit a folder provenance/<study>/<run>, and give the statistics that the audit computed."""
     audited = audit_run(Path(path))
-    audit, quick = audited.audit, audited.run.plan.quick
-    return Results(Path(path).absolute(), audit.digest, quick, audit.failures, [*_rows(audited)])
-
-
-def _rows(audited: Audited) -> Iterator[Row]:
-    for case, summary in zip(audited.run.plan.cases, audited.summary.cases, strict=True):
-        for row in summary.comparisons:
-            yield Row(
-                case=case.id,
-                op=case.op,
-                shape=case.shape,
-                dtype=case.dtype,
-                boundary=case.boundary,
-                threads=case.threads,
-                numerator=row.numerator,
-                denominator=row.denominator,
-                numerator_us=summary.times_us.get(row.numerator),
-                denominator_us=summary.times_us.get(row.denominator),
-                ratio=row.ratio,
-                ci_low=row.ci_low,
-                ci_high=row.ci_high,
-                round_min=row.round_min,
-                round_max=row.round_max,
-                wins=row.wins,
-                rounds=len(row.round_ratios),
-                control_ratio=summary.control_ratio,
-                verdict=row.verdict,
-                note=row.note,
-            )
+    audit, plan = audited.audit, audited.run.plan
+    rows = list(summary_rows(plan, audited.summary))
+    return Results(Path(path).absolute(), audit.digest, plan.quick, audit.failures, rows)
 
 
 def _sample(row: dict[str, str]) -> Sample:

@@ -1,38 +1,83 @@
-"""summary.csv: one row for each case and comparison, at full precision."""
+"""One row for each case and comparison, at full precision: summary.csv, and the API's rows."""
 
 import csv
 import io
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
 
 from kernelstudy.report.document import one_line
-from kernelstudy.report.results import Results, case_fields
+from kernelstudy.report.results import Results
+from kernelstudy.stats.ratios import Verdict
+from kernelstudy.stats.summary import Summary
+from kernelstudy.study.model import Study, shape_text
 
-COLUMNS = (
-    "case,op,shape,dtype,boundary,threads,numerator,denominator,numerator_us,denominator_us,"
-    "ratio,ci_low,ci_high,round_min,round_max,wins,rounds,control_ratio,verdict,note"
-)
 # Some spreadsheets split cells at semicolons, whatever the file's name says.
 _FORMULA = re.compile(r'(^|;)(?="*[=+@-])')
 
 
+@dataclass(frozen=True)
+class Row:
+    """One comparison in one case, in the columns of summary.csv."""
+
+    case: str
+    op: str
+    shape: tuple[int, ...]
+    dtype: str
+    boundary: str
+    threads: int
+    numerator: str
+    denominator: str
+    numerator_us: float | None
+    denominator_us: float | None
+    ratio: float | None
+    ci_low: float | None
+    ci_high: float | None
+    round_min: float | None
+    round_max: float | None
+    wins: int | None
+    rounds: int
+    control_ratio: float | None
+    verdict: Verdict
+    note: str
+
+
+def summary_rows(plan: Study, summary: Summary) -> Iterator[Row]:
+    for case, found in zip(plan.cases, summary.cases, strict=True):
+        for row in found.comparisons:
+            yield Row(
+                case=case.id,
+                op=case.op,
+                shape=case.shape,
+                dtype=case.dtype,
+                boundary=case.boundary,
+                threads=case.threads,
+                numerator=row.numerator,
+                denominator=row.denominator,
+                numerator_us=found.times_us.get(row.numerator),
+                denominator_us=found.times_us.get(row.denominator),
+                ratio=row.ratio,
+                ci_low=row.ci_low,
+                ci_high=row.ci_high,
+                round_min=row.round_min,
+                round_max=row.round_max,
+                wins=row.wins,
+                rounds=len(row.round_ratios),
+                control_ratio=found.control_ratio,
+                verdict=row.verdict,
+                note=row.note,
+            )
+
+
 def summary_csv(results: Results) -> str:
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(COLUMNS.split(","))
-    for row in results.rows:
-        found = row.comparison
-        sides = found.numerator, found.denominator
-        writer.writerow(
-            [
-                *map(_as_text, (row.case.id, *case_fields(row.case).values(), *sides)),
-                *map(row.summary.times_us.get, sides),
-                *(found.ratio, found.ci_low, found.ci_high, found.round_min, found.round_max),
-                *(found.wins, len(found.round_ratios), row.summary.control_ratio, found.verdict),
-                _as_text(found.note),
-            ]
-        )
+    writer = csv.DictWriter(text, [column.name for column in fields(Row)], lineterminator="\n")
+    writer.writeheader()
+    for row in summary_rows(results.plan, results.summary):
+        cells = vars(row) | {"shape": shape_text(row.shape), "threads": row.threads or None}
+        writer.writerow({column: _cell(value) for column, value in cells.items()})
     return text.getvalue()
 
 
-def _as_text(text: str) -> str:
-    return _FORMULA.sub(r"\1'", one_line(text))
+def _cell(value: object) -> object:
+    return _FORMULA.sub(r"\1'", one_line(value)) if isinstance(value, str) else value
