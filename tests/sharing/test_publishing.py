@@ -112,6 +112,13 @@ def test_check_finds_a_run_or_a_report_without_the_other(root, command, lost):
     assert status == 1 and "reports/theirs" in said
 
 
+def test_a_run_that_has_lost_its_provenance_is_damaged_evidence(root, command):
+    (run,) = published_folders(root)
+    (run / "provenance.json").unlink()
+    status, said = command("publish", "--check", "--out", root)
+    assert status == 1 and said.count(run.name) == 1
+
+
 def test_check_finds_two_current_runs(root, command):
     (imported(root, {"small": 0.6}) / ".gitignore").unlink()
     status, said = command("publish", "--check", "--out", root)

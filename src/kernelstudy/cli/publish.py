@@ -1,9 +1,10 @@
 """Make a run the published one for its study and machine, or check all that is published."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
-from kernelstudy.errors import InputError
+from kernelstudy.errors import EvidenceError, InputError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -22,37 +23,62 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="audit every published run, and check its report, the index and the marked tables",
     )
+    parser.add_argument(
+        "--require",
+        choices=["commit"],
+        help="with --check, fail unless every run comes from a commit in the history of HEAD",
+    )
 
 
 def execute(arguments: Namespace) -> None:
-    from kernelstudy.report.wording import counted
-    from kernelstudy.sharing.bundles import open_run
-    from kernelstudy.sharing.published import place_of
-    from kernelstudy.sharing.publishing import check_published, publish, refresh
-
-    root = arguments.out
-    if not root.is_dir():
-        raise InputError(f"{root}: no such folder. Name the project to publish in.")
+    if not arguments.out.is_dir():
+        raise InputError(f"{arguments.out}: no such folder. Name the project to publish in.")
+    if arguments.check and arguments.runs:
+        raise InputError("--check covers every published run. For one, use `kernelstudy audit`.")
+    if arguments.require and not arguments.check:
+        raise InputError("--require is a condition of the check. Add --check.")
     if arguments.check:
-        if arguments.runs:
-            raise InputError(
-                "--check covers every published run. For one, use `kernelstudy audit`."
+        _check(arguments.out, require_commit=bool(arguments.require))
+    else:
+        _publish(arguments.runs, arguments.out)
+
+
+def _check(root: Path, require_commit: bool) -> None:
+    from kernelstudy.report.wording import counted
+    from kernelstudy.sharing.history import commit_problem
+    from kernelstudy.sharing.publishing import check_published
+
+    runs = check_published(root)
+    for run in runs:
+        problem = commit_problem(root, run.audited.run.provenance)
+        if problem and require_commit:
+            raise EvidenceError(
+                f"{run.place}: {problem}. Fetch the whole history, or commit the study, "
+                "run it with --again and publish that."
             )
-        runs = check_published(root)
-        for run in runs:
-            print(f"{run.place}: passed, at depth '{run.audited.audit.depth}'")
-        print(f"The reports, index and tables agree with {counted(len(runs), 'published run')}.")
-        return
+        but = f", but {problem}" if problem else ""
+        print(f"{run.place}: passed, at depth '{run.audited.audit.depth}'{but}")
+    print(f"The reports, index and tables agree with {counted(len(runs), 'published run')}.")
+
+
+def _publish(paths: Sequence[Path], root: Path) -> None:
+    from kernelstudy.sharing.bundles import open_run
+    from kernelstudy.sharing.history import commit_problem
+    from kernelstudy.sharing.published import place_of
+    from kernelstudy.sharing.publishing import publish, refresh
+
     try:
-        for path in arguments.runs:
+        for path in paths:
             with open_run(path) as opened:
                 replaced = publish(opened.audited, root)
-                print(f"Published {place_of(opened.audited.run.provenance)}.")
+                provenance = opened.audited.run.provenance
+            problem = commit_problem(root, provenance)
+            print(f"Published {place_of(provenance)}{f', but {problem}' if problem else ''}.")
             for place in replaced:
                 print(
                     f"It replaces {place}, which stays on disk. If git tracks that:\n"
                     f"  git rm -rq --cached provenance/{place} reports/{place}"
                 )
     finally:  # the runs before one that is refused are published
-        for file in refresh(root, reports=not arguments.runs):
+        for file in refresh(root, reports=not paths):
             print(f"Updated {file}.")

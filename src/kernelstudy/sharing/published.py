@@ -5,7 +5,8 @@ from functools import cached_property
 from pathlib import Path
 
 from kernelstudy.audit.auditing import Audited, audit_run
-from kernelstudy.errors import EvidenceError
+from kernelstudy.errors import EvidenceError, InputError
+from kernelstudy.evidence.folder import OUTPUTS
 from kernelstudy.evidence.provenance import Provenance
 from kernelstudy.report.results import Results
 
@@ -40,7 +41,12 @@ def slot_of(provenance: Provenance) -> tuple[str, ...]:
 def published_folders(root: Path) -> list[Path]:
     """Every run that git would take, so that none is committed unchecked."""
     folders = (path for path in root.glob("provenance/*/[!.]*") if path.is_dir())
-    return sorted(folder for folder in folders if not is_ignored(folder))
+    return sorted(folder for folder in folders if not is_ignored(folder) and not _is_husk(folder))
+
+
+def _is_husk(folder: Path) -> bool:
+    """When a pull removes a run, it leaves the files that git never had."""
+    return all(path.name == OUTPUTS or path.name.startswith(".") for path in folder.iterdir())
 
 
 def is_ignored(folder: Path) -> bool:
@@ -53,8 +59,8 @@ def audit_published(root: Path) -> list[Published]:
     for folder in published_folders(root):
         try:
             published = Published(audit_run(folder))
-        except EvidenceError as error:
-            raise EvidenceError(f"{folder}: {error}") from None
+        except (EvidenceError, InputError) as error:
+            raise EvidenceError(f"{folder}: {str(error).removeprefix(f'{folder}: ')}") from None
         if folder != root / "provenance" / published.place:
             raise EvidenceError(f"{folder}: holds the run {published.place}. Move it there.")
         found.append(published)

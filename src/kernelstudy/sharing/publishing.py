@@ -8,9 +8,16 @@ from pathlib import Path
 from kernelstudy.audit.auditing import Audited
 from kernelstudy.errors import EvidenceError, InputError
 from kernelstudy.evidence.files import write_bytes
-from kernelstudy.evidence.folder import AUDIT, PROVENANCE, RunFolder
-from kernelstudy.report.render import check_report, first_difference, read_manifest, write_report
+from kernelstudy.evidence.folder import AUDIT, OUTPUTS, PROVENANCE, RunFolder
+from kernelstudy.report.render import (
+    MANIFEST,
+    check_report,
+    first_difference,
+    read_manifest,
+    write_report,
+)
 from kernelstudy.report.results import grouped
+from kernelstudy.sharing.history import is_tracked
 from kernelstudy.sharing.overview import overview_files, read_text
 from kernelstudy.sharing.published import (
     IGNORE,
@@ -46,8 +53,9 @@ def publish(audited: Audited, root: Path) -> list[str]:
     elif RunFolder(folder).provenance().digest != provenance.digest:
         raise InputError(f"{folder}: holds other evidence than {source}. Move it away.")
     _render(audited, report)
-    (report / IGNORE).unlink(missing_ok=True)
     write_bytes(folder / IGNORE, IGNORE_OUTPUTS)
+    if (folder / OUTPUTS).is_dir():  # it outlasts the run's .gitignore, if a pull removes the run
+        write_bytes(folder / OUTPUTS / IGNORE, IGNORE_ALL)
     for top in (root / "provenance", root / "reports"):
         if not (top / ".gitattributes").exists():
             write_bytes(top / ".gitattributes", _ATTRIBUTES)
@@ -61,7 +69,6 @@ def refresh(root: Path, reports: bool) -> list[Path]:
     runs = audit_published(root)
     for run in runs if reports else ():
         _render(run.audited, root / "reports" / run.place)
-        (root / "reports" / run.place / IGNORE).unlink(missing_ok=True)
     stale = dict(_stale(root, runs))
     for file, text in stale.items():
         write_bytes(file.resolve(), text.encode(errors="surrogateescape"))
@@ -80,7 +87,8 @@ def check_published(root: Path) -> list[Published]:
     reports = {root / "reports" / run.place: run for run in runs}
     for report, run in reports.items():
         _require_small(run.audited, EvidenceError)
-        if not report.is_dir() or is_ignored(report):
+        # Where the run was made, a pull of its published report leaves the first .gitignore.
+        if not report.is_dir() or (is_ignored(report) and not is_tracked(report / MANIFEST)):
             raise EvidenceError(f"{report}: is missing, or git ignores it. {remedy}")
         check_report(run.audited, report, remedy)
     for report in sorted(root.glob("reports/*/*/")):
@@ -105,6 +113,7 @@ def _render(audited: Audited, report: Path) -> None:
         manifest = read_manifest(report)
         earlier = manifest if manifest.audit.digest == audited.audit.digest else None
     write_report(audited, report, earlier)
+    (report / IGNORE).unlink(missing_ok=True)
 
 
 def _require_small(audited: Audited, error: type[Exception]) -> None:

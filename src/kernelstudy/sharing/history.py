@@ -1,0 +1,30 @@
+"""What git knows of a project's published files, and of the commits that its runs come from."""
+
+import re
+from pathlib import Path
+
+from kernelstudy.evidence.machine import tool_output
+from kernelstudy.evidence.provenance import Provenance
+
+
+def is_tracked(file: Path) -> bool:
+    """No .gitignore hides such a file."""
+    return bool(_git(file.parent, "ls-files", "--", file.name))
+
+
+def commit_problem(root: Path, provenance: Provenance) -> str:
+    """Why a reader of this project cannot check out what the run was made from; empty if none."""
+    state = provenance.git
+    if state is None or not re.fullmatch("[0-9a-f]+", state.commit):
+        return "it names no commit"
+    if state.dirty:
+        return f"it was made with uncommitted changes to {state.commit[:12]}"
+    if _git(root, "merge-base", state.commit, "HEAD") == state.commit:
+        return ""
+    shallow = _git(root, "rev-parse", "--is-shallow-repository") == "true"
+    history = "this shallow clone" if shallow else "the history of HEAD"
+    return f"its commit {state.commit[:12]} is not in {history}"
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    return tool_output("git", "-C", str(folder), *arguments)
