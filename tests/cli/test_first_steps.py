@@ -1,6 +1,7 @@
 import importlib.util
 
 import pytest
+from reportkit import imported
 
 from kernelstudy import shipped
 from kernelstudy.cli.main import main
@@ -24,6 +25,23 @@ def test_init_overwrites_nothing(tmp_path):
     (tmp_path / "kernel.cpp").write_text("mine")
     assert main(["init", str(tmp_path)]) == 2
     assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+
+
+def test_init_asks_for_a_folder_in_place_of_a_file(tmp_path, capsys):
+    (tmp_path / "study.yaml").touch()
+    assert main(["init", str(tmp_path / "study.yaml")]) == 2
+    assert "Name a folder" in capsys.readouterr().err
+
+
+def test_audit_takes_every_run_that_a_wildcard_gives(tmp_path, capsys):
+    runs = [imported(tmp_path, {"small": ratio}) for ratio in (0.5, 0.6)]
+    audit = ["audit", *map(str, runs)]
+    assert main(audit) == 0
+    assert capsys.readouterr().out.count("Audit passed") == 2
+    assert main([*audit, "--digest", "0" * 12]) == 2
+    (runs[1] / "samples.csv").write_text("")
+    assert main(audit) == 1
+    assert capsys.readouterr().out.endswith(f"{runs[1]}:\n")
 
 
 def test_list_shows_every_operator_and_study(capsys):

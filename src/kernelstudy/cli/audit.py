@@ -1,4 +1,4 @@
-"""Verify a run, changing nothing in it."""
+"""Verify one run or several, changing nothing in them."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -9,7 +9,9 @@ _DIGEST_DIGITS = 12
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder, or a bundle")
+    parser.add_argument(
+        "runs", type=Path, nargs="+", metavar="RUN", help="a run's folder, or a bundle"
+    )
     parser.add_argument(
         "--require", choices=["full"], help="fail unless every whole output is there to check"
     )
@@ -20,22 +22,31 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
+    paths, digest = arguments.runs, arguments.digest
+    if digest is not None and len(digest) < _DIGEST_DIGITS:
+        raise InputError(f"--digest needs at least its first {_DIGEST_DIGITS} digits.")
+    if len(paths) > 1 and (digest or arguments.report):
+        raise InputError("--digest and --report are about one run. Name only that.")
+    for path in paths:
+        if len(paths) > 1:
+            print(f"{path}:", flush=True)
+        _audit(path, digest, arguments.report, require_full=bool(arguments.require))
+
+
+def _audit(path: Path, digest: str | None, report: Path | None, require_full: bool) -> None:
     from kernelstudy.report.document import one_line
     from kernelstudy.report.render import check_report
     from kernelstudy.sharing.bundles import open_run
 
-    digest = arguments.digest
-    if digest is not None and len(digest) < _DIGEST_DIGITS:
-        raise InputError(f"--digest needs at least its first {_DIGEST_DIGITS} digits.")
-    with open_run(arguments.run) as opened:
-        audit, report = opened.audited.audit, arguments.report or opened.report
+    with open_run(path) as opened:
+        audit, report = opened.audited.audit, report or opened.report
         if report:
             check_report(opened.audited, report)
     if digest and not audit.digest.startswith(digest.lower()):
-        raise EvidenceError(f"{arguments.run}: its digest is {audit.digest}, not {digest}.")
-    if arguments.require and audit.depth != "full":
+        raise EvidenceError(f"{path}: its digest is {audit.digest}, not {digest}.")
+    if require_full and audit.depth != "full":
         raise EvidenceError(
-            f"{arguments.run}: the audit reached only the depth '{audit.depth}': this copy lacks "
+            f"{path}: the audit reached only the depth '{audit.depth}': this copy lacks "
             "whole outputs, which stay in outputs/ where the run was made, up to `keep_mb`."
         )
     print(f"Audit passed, at depth '{audit.depth}'.", *audit.checked, sep="\n- ")

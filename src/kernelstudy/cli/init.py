@@ -30,6 +30,8 @@ def execute(arguments: Namespace) -> None:
     mine, study = folder / kernel.stem, folder / "study.yaml"
     before = mine.with_stem("before")
     files = {study: templates / "study.yaml.in", mine: kernel, before: kernel}
+    if folder.is_file():
+        raise InputError(f"{folder}: is a file. Name a folder: kernelstudy init DIR")
     for file in files:
         if os.path.lexists(file):
             raise InputError(f"{file}: is there already. Name another folder: kernelstudy init DIR")
