@@ -2,9 +2,37 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
+from dataclasses import replace
 
 import pytest
 from studykit import ROOT, kernelstudy, runs
+
+from kernelstudy.study.model import Protocol
+from kernelstudy.study.parse import read_study
+from kernelstudy.variants.modules import load_module
+
+tally = load_module(ROOT / "studies/calibration/tally.py")
+QUIET, BUSY = (read_study(ROOT / f"studies/calibration{end}.yaml") for end in ("", "-busy"))
+
+
+def test_it_makes_enough_comparisons_on_the_default_protocol():
+    counts = Counter(
+        tally.extra_percent(QUIET, pair) for _ in QUIET.cases for pair in QUIET.compare
+    )
+    assert counts[0] >= 200 and counts[3] >= 100 and counts[5] >= 100
+    assert QUIET.protocol == Protocol()
+    assert all(case.shape[0] % 100 == 0 for case in QUIET.cases)
+
+
+def test_the_busy_study_differs_only_in_name():
+    assert replace(BUSY, name=QUIET.name, question=QUIET.question) == QUIET
+
+
+def test_the_tally_counts_each_side_apart():
+    found = [(1.03, "slower"), (1.03, "slower"), (1.03, "inconclusive"), (0.927, "faster")]
+    _, row = tally.table([tally.Judged("m", 3, *one) for one in found])
+    assert row == "| m | 3% | 4 | 2 (50.0%) | 1 (25.0%) | 1.0300 | 10.00% |"
 
 
 def test_the_tally_counts_every_comparison_by_both_methods(tmp_path):

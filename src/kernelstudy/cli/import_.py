@@ -38,6 +38,7 @@ def execute(arguments: Namespace) -> None:
     from kernelstudy.importing.importer import import_run
     from kernelstudy.report.render import write_report
     from kernelstudy.report.terminal import print_results
+    from kernelstudy.sharing.published import place_of
 
     out = arguments.out
     folder = import_run(
@@ -45,7 +46,7 @@ def execute(arguments: Namespace) -> None:
     )
     audited = audit_run(folder)
     write_json(folder / AUDIT, audited.audit)
-    report = out / "reports" / folder.parent.name / folder.name
+    report = out / "reports" / place_of(audited.run.provenance)
     write_report(audited, report)
     print_results(audited.run, audited.summary)
     print(f"Run:    {folder}\nReport: {report / 'index.html'}")

@@ -7,8 +7,6 @@ from safetensors import SafetensorError, safe_open
 
 from kernelstudy.operators.dtypes import DTYPES, Array
 
-SUFFIXES = (".npy", ".safetensors")
-
 
 def read_stored(file: Path, tensor: str = "") -> Array:
     """Raises ValueError, with the cause. `tensor` may be left out of a file that holds one."""
