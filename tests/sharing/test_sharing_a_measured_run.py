@@ -2,12 +2,12 @@ import shutil
 
 import pytest
 from studykit import SMALL_STUDY, kernelstudy, runs, write_study
+from trustkit import needs_compiler
 
 from kernelstudy.evidence.folder import RunFolder
 from kernelstudy.sharing import reproducing
-from kernelstudy.variants.toolchain import compiler_command
 
-pytestmark = pytest.mark.skipif(not shutil.which(compiler_command()), reason="no C++ compiler")
+pytestmark = needs_compiler
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +60,14 @@ def test_reproduce_measures_again_from_the_frozen_sources(run, tmp_path, command
     assert f"the others are {first.name} " in (report_of(second) / "tables.md").read_text()
     assert command("report", first, "--out", out)[0] == 0
     assert f"the others are {second.name} " in (report_of(first) / "tables.md").read_text()
+
+
+@pytest.mark.parametrize("name", ["report", "bundle", "publish", "reproduce"])
+def test_a_command_given_inside_a_run_leaves_it_intact(run, tmp_path, command, monkeypatch, name):
+    monkeypatch.chdir(shutil.copytree(run, tmp_path / "copy"))
+    status, said = command(name, ".")
+    assert status == 2 and "inside the run" in said
+    assert command("audit", ".")[0] == 0
 
 
 def test_reproduce_needs_as_many_cores_as_the_run_had_threads(run, command, monkeypatch):

@@ -62,7 +62,7 @@ def _check(root: Path, require_commit: bool) -> None:
 
 
 def _publish(paths: Sequence[Path], root: Path) -> None:
-    from kernelstudy.sharing.bundles import open_run
+    from kernelstudy.sharing.bundles import open_run, require_outside
     from kernelstudy.sharing.history import commit_problem
     from kernelstudy.sharing.published import place_of
     from kernelstudy.sharing.publishing import publish, refresh
@@ -70,6 +70,7 @@ def _publish(paths: Sequence[Path], root: Path) -> None:
     try:
         for path in paths:
             with open_run(path) as opened:
+                require_outside(opened.audited, root)
                 replaced = publish(opened.audited, root)
                 provenance = opened.audited.run.provenance
             problem = commit_problem(root, provenance)

@@ -3,8 +3,6 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from kernelstudy.errors import InputError
-
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder, or a bundle")
@@ -15,12 +13,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from kernelstudy.report.render import write_report
-    from kernelstudy.sharing.bundles import open_run
+    from kernelstudy.sharing.bundles import open_run, require_outside
     from kernelstudy.sharing.published import place_of
 
     with open_run(arguments.run) as opened:
         folder = arguments.out / "reports" / place_of(opened.audited.run.provenance)
-        if folder.resolve().is_relative_to(arguments.run.resolve()):
-            raise InputError(f"{folder}: is inside the run, which must not change. Add --out DIR.")
+        require_outside(opened.audited, folder)
         write_report(opened.audited, folder)
     print(f"Report: {folder / 'index.html'}")

@@ -14,11 +14,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     from kernelstudy.audit.auditing import audit_run
     from kernelstudy.pipeline.concluding import require_no_failure, show_results
-    from kernelstudy.sharing.bundles import open_run
+    from kernelstudy.sharing.bundles import open_run, require_outside
     from kernelstudy.sharing.comparing import print_comparison
     from kernelstudy.sharing.reproducing import reproduce, require_reproducible
 
     with open_run(arguments.run) as opened:
+        require_outside(opened.audited, arguments.out)
         require_reproducible(opened.audited.run)
         print(
             f"This builds and runs the code in the sources/ of {arguments.run}, with your rights.",

@@ -43,12 +43,17 @@ def open_run(path: Path) -> Iterator[Opened]:
         yield Opened(audited, report if report.is_dir() else None)
 
 
+def require_outside(audited: Audited, target: Path) -> None:
+    """`--out` is the current folder by default, which may be the run's own."""
+    if target.resolve().is_relative_to(audited.run.folder.path.resolve()):
+        raise InputError(f"{target}: is inside the run, which must not change. Add --out DIR.")
+
+
 def write_bundle(audited: Audited, file: Path, full: bool) -> None:
     from kernelstudy.report.render import write_report
 
     folder, provenance = audited.run.folder.path, audited.run.provenance
-    if file.resolve().is_relative_to(folder.resolve()):
-        raise InputError(f"{file}: is inside the run, which must not change. Name another place.")
+    require_outside(audited, file)
     if full and audited.audit.depth == "rows":
         raise InputError("This copy of the run lacks whole outputs. Leave out --full.")
     names = [PROVENANCE, *provenance.files, *[AUDIT] * (folder / AUDIT).exists()]
