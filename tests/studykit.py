@@ -1,6 +1,7 @@
 """Write small studies, and run the command line on them as a user does."""
 
 import csv
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -46,6 +47,20 @@ def write_study(folder, text=SMALL_STUDY, **files):
 def kernelstudy(*arguments, **options):
     command = [*COMMAND, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+
+
+def git_environment():
+    """With an author, and without the user's own git settings."""
+    return {name: value for name, value in os.environ.items() if "GIT_" not in name} | {
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        **{f"GIT_{who}_NAME": "A Reader" for who in ("AUTHOR", "COMMITTER")},
+        **{f"GIT_{who}_EMAIL": "reader@example.org" for who in ("AUTHOR", "COMMITTER")},
+    }
+
+
+def git(folder, *arguments):
+    command = ["git", "-C", folder, *arguments]
+    return subprocess.check_output(command, env=git_environment(), text=True).strip()
 
 
 def runs(out):

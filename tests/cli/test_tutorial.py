@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from studykit import ROOT, runs
+from studykit import ROOT, git_environment, runs
 
 from kernelstudy import load_run
 
@@ -12,12 +12,8 @@ from kernelstudy import load_run
 def test_the_tutorials_commands_lead_from_init_to_a_gate(tmp_path):
     page = (ROOT / "docs" / "tutorial.md").read_text()
     script = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
-    environment = {name: value for name, value in os.environ.items() if "GIT_" not in name} | {
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "GIT_CONFIG_GLOBAL": os.devnull,
-        **{f"GIT_{who}_NAME": "A Reader" for who in ("AUTHOR", "COMMITTER")},
-        **{f"GIT_{who}_EMAIL": "reader@example.org" for who in ("AUTHOR", "COMMITTER")},
-    }
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = git_environment() | {"PATH": path}
     done = subprocess.run(
         ["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True
     )

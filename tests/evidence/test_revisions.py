@@ -1,7 +1,5 @@
-import subprocess
-
 import pytest
-from studykit import SMALL_STUDY, write_study
+from studykit import SMALL_STUDY, git, write_study
 
 from kernelstudy.errors import InputError
 from kernelstudy.evidence.freeze import take_snapshot
@@ -9,15 +7,6 @@ from kernelstudy.evidence.freeze import take_snapshot
 STUDY = SMALL_STUDY.replace(
     "b: {cpp: kernel.cpp:rmsnorm}", "b: {cpp: kernel.cpp:rmsnorm, rev: main}"
 )
-
-
-def git(folder, *arguments):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    done = subprocess.run(
-        ["git", *identity, *arguments], cwd=folder, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
 
 
 def committed(folder, text=STUDY, **files):

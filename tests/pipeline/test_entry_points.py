@@ -1,6 +1,7 @@
 """A user's Snakefile, bare Snakemake, the command line and Python all reach one run."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,20 +15,7 @@ from kernelstudy.cli.main import main
 from kernelstudy.evidence.freeze import take_snapshot
 from kernelstudy.pipeline.prepare import prepare
 
-SNAKEFILE = """
-import kernelstudy
-
-module timing:
-    snakefile: str(kernelstudy.SNAKEFILE)
-    config: {"study": "study.yaml"}
-
-use rule * from timing as timing_*
-
-rule table:
-    input: rules.timing_report.output
-    output: "table.csv"
-    run: __import__("shutil").copy(timing.JOB.report / "summary.csv", output[0])
-"""
+(SNAKEFILE,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/cluster.md").read_text(), re.DOTALL)
 STUDY = SMALL_STUDY.replace("rounds: 2", "rounds: 1")
 
 

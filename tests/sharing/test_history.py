@@ -1,24 +1,15 @@
-import os
 import shutil
-import subprocess
 from dataclasses import replace
 
 import pytest
 from reportkit import imported
+from studykit import git
 
 from kernelstudy.evidence.folder import RunFolder
 from kernelstudy.evidence.provenance import GitState
 from kernelstudy.evidence.seal import write_provenance
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
-
-
-def git(folder, *arguments):
-    who = ["-c", "user.name=A Reader", "-c", "user.email=reader@example.org"]
-    environment = {name: value for name, value in os.environ.items() if "GIT_" not in name}
-    environment["GIT_CONFIG_GLOBAL"] = os.devnull
-    command = ["git", "-C", folder, *who, *arguments]
-    return subprocess.check_output(command, env=environment, text=True).strip()
 
 
 def commit(folder):

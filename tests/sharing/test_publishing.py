@@ -1,9 +1,9 @@
 import shutil
-import subprocess
 from dataclasses import replace
 
 import pytest
 from reportkit import MACHINE, case, imported, invent
+from studykit import git
 
 from kernelstudy.cli.main import main
 from kernelstudy.sharing import publishing
@@ -65,11 +65,11 @@ def test_git_takes_only_the_current_run_and_the_old_one_stays_on_disk(root, tmp_
     assert status == 0 and f"git rm -rq --cached provenance/theirs/{old.name}" in said
     (root / "provenance/theirs" / new.name / "outputs").mkdir()
     (root / "provenance/theirs" / new.name / "outputs/big.bin").touch()
-    subprocess.run(["git", "init", "-q", root], check=True)
-    taken = subprocess.check_output(["git", "-C", root, "ls-files", "-o", "--exclude-standard"])
-    assert f"reports/theirs/{new.name}/index.html".encode() in taken
-    assert f"provenance/theirs/{new.name}/samples.csv".encode() in taken
-    assert not [word for word in (old.name, "unpublished", "big.bin") if word.encode() in taken]
+    git(root, "init", "--quiet")
+    taken = git(root, "ls-files", "--others", "--exclude-standard")
+    assert f"reports/theirs/{new.name}/index.html" in taken
+    assert f"provenance/theirs/{new.name}/samples.csv" in taken
+    assert not [word for word in (old.name, "unpublished", "big.bin") if word in taken]
     assert command("audit", old)[0] == command("publish", "--check", "--out", root)[0] == 0
     assert old.name not in (root / "README.md").read_text()
 
