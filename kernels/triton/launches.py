@@ -41,8 +41,8 @@ def launch_rows(
     tensors: tuple[Tensor, ...],
     stride: int,
     plan: Plan,
-    *switches: bool,
+    *constants: int,
 ) -> None:
     if plan.width:
-        others = (stride, plan.constants, *switches)
+        others = (stride, plan.constants, *constants)
         launch(kernel, programs, tensors, others, num_warps=plan.warps, maxnreg=plan.registers)

@@ -182,8 +182,8 @@ def store(row, piece, plan: tl.constexpr, y):
 
 
 @triton.jit
-def locate(x, out, stride, plan: tl.constexpr):
-    """This program's row of the input and of the output."""
-    row = tl.program_id(0).to(tl.int64)
+def locate(x, out, stride, plan: tl.constexpr, index=None):
+    """A row of the input and of the output: by default, the one with this program's number."""
+    row = (tl.program_id(0) if index is None else index).to(tl.int64)
     head = head_of(row, plan)
     return (x, row * stride, head), (out, row * plan.width, head)

@@ -1,4 +1,4 @@
-"""How many threads a row gets, and where it waits between passes: by its width and type alone.
+"""How many threads a row gets, and where it waits between passes: by its shape and type alone.
 
 A reduction must see a whole row before it writes any of it, and runs at the speed of a copy only
 if the row comes from device memory once. The rules are sized for a multiprocessor with 64 Ki
@@ -55,6 +55,17 @@ def causal(width: int, itemsize: int) -> Schedule:
     if not held:
         warps = 16 if width * itemsize <= LONG_ROW_BYTES else 32
     return Schedule(warps, _one_vector_each(warps, itemsize), held)
+
+
+def is_mostly_hidden(rows: int, width: int, itemsize: int) -> bool:
+    """Whether causal rows are wide, and too few for any to see more than an eighth of itself."""
+    return 8 * rows <= width and not causal(width, itemsize).held
+
+
+@cache
+def mostly_hidden(itemsize: int) -> Schedule:
+    """Sized for the short visible part of a wide row, and not for the row."""
+    return Schedule(4, _one_vector_each(4, itemsize), held=False)
 
 
 @cache

@@ -54,6 +54,11 @@ def test_masked_softmax_is_right_at_every_visible_length(shape, contiguous):
     check(Trial("masked_softmax", shape, params={"contiguous": contiguous}), "cuda")
 
 
+@pytest.mark.parametrize("contiguous", [True, False])
+def test_mostly_hidden_rows_are_right_at_every_visible_length(contiguous):
+    check(Trial("masked_softmax", (2200, 17601), "float32", {"contiguous": contiguous}), "cuda")
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_ragged_attention_is_right_on_hard_inputs(dtype):
     check(Trial("attention", (2, 8, 2, 257, 1025, 64, 64), dtype, hard=True), "cuda")

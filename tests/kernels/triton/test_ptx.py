@@ -37,6 +37,13 @@ def test_a_long_row_never_passes_through_shared_memory(op, contiguous):
     assert kernel.metadata.shared <= 4 * kernel.metadata.num_warps  # a reduction's partial results
 
 
+def test_only_few_wide_causal_rows_are_cleared_apart_and_in_vectors():
+    few, many = (compile_for_h100("masked_softmax", (rows, 9301)) for rows in (1162, 1163))
+    assert (few.name, many.name) == ("mostly_hidden_kernel", "masked_softmax_kernel")
+    wide, narrow = accesses(few, "st")
+    assert wide > narrow
+
+
 def test_the_switch_changes_nothing_on_an_aligned_row():
     on, off = (compile_for_h100("rmsnorm", (2, 4096), contiguous=c) for c in (True, False))
     assert on.asm["ptx"] == off.asm["ptx"]

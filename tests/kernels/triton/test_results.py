@@ -5,7 +5,13 @@ import pytest
 pytest.importorskip("torch")
 pytest.importorskip("triton")
 
-from kernels.triton.triton_checks import Trial, check, check_allocation, check_hidden_columns
+from kernels.triton.triton_checks import (
+    Trial,
+    check,
+    check_allocation,
+    check_causal_loops,
+    check_hidden_columns,
+)
 
 ROW_OPS = ["rmsnorm", "layernorm", "softmax", "masked_softmax", "rope"]
 ELEMENTWISE_OPS = ["add_gelu", "gelu_residual", "swiglu"]
@@ -84,8 +90,14 @@ def test_masked_softmax_is_right_where_a_second_tile_becomes_visible(on_device):
     on_device(check, Trial("masked_softmax", (148, 161), "float32"))
 
 
-def test_masked_softmax_keeps_hidden_columns_apart(on_device):
-    on_device(check_hidden_columns, (5, 45))
+@pytest.mark.parametrize("mostly_hidden", [True, False])
+def test_masked_softmax_is_right_past_the_tiles_that_it_holds(on_device, mostly_hidden):
+    on_device(check_causal_loops, (36, 43), mostly_hidden)
+
+
+@pytest.mark.parametrize("width", [45, 9301])
+def test_masked_softmax_keeps_hidden_columns_apart(on_device, width):
+    on_device(check_hidden_columns, (5, width))
 
 
 @pytest.mark.parametrize(("block", "warps"), [(32, 1), (256, 2), (4096, 16)])

@@ -4,6 +4,7 @@ import functools
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -92,6 +93,19 @@ def check(trial, device):
         assert finding.ok, f"{trial} on {name} inputs: {finding}"
         worst = max(worst, finding.worst)
     return worst
+
+
+def check_causal_loops(shape, mostly_hidden, device):
+    """With tiles this short, a few rows reach the loops that otherwise take thousands."""
+    names = launcher("masked_softmax").__globals__
+    schedule = names["mostly_hidden"](4)._replace(warps=1, tile=8)
+    rules = {
+        "is_mostly_hidden": lambda *_: mostly_hidden,
+        "mostly_hidden": lambda *_: schedule,
+        "causal": lambda *_: schedule,
+    }
+    with mock.patch.dict(names, rules):
+        check(Trial("masked_softmax", shape, "float32"), device)
 
 
 def check_allocation(op, shape, device):
