@@ -1,7 +1,13 @@
+import os
+import sys
+from unittest import mock
+
 import pytest
 from studykit import kernelstudy, summary_rows, write_study
 
-from kernelstudy.devices import DEVICES
+from kernelstudy.devices import DEVICES, cuda
+from kernelstudy.evidence.records import Build
+from kernelstudy.variants.baselines import liger
 
 pytest.importorskip("triton")
 MISSING = DEVICES["cuda"].missing()
@@ -19,7 +25,9 @@ def elsewhere(x, w):
 
 def overrun(x, w, out):
     out.copy_(torch.nn.functional.rms_norm(x, w.shape, w, 1e-5))
-    out.as_strided((1,), (1,), out.storage_offset() + out.numel()).zero_()
+    past = out.storage_offset() + out.numel()
+    if past * out.itemsize < out.untyped_storage().nbytes():  # a build's output has no guard
+        out.as_strided((1,), (1,), past).zero_()
 """
 STUDY = """
 name: card
@@ -84,3 +92,37 @@ compare: [on/torch]
     done = kernelstudy("check", study)
     assert done.returncode == 0, done.stderr
     assert "Triton's interpreter" in done.stdout and "4x257" in done.stdout
+
+
+@pytest.fixture
+def packages(tmp_path, monkeypatch):
+    """A folder whose packages come before the installed ones, for one test."""
+    monkeypatch.syspath_prepend(tmp_path)
+    with mock.patch.dict(sys.modules), mock.patch.dict(os.environ):
+        for name in [*sys.modules]:
+            if name.partition(".")[0] in ("torch", "liger_kernel", "peft"):
+                del sys.modules[name]
+        yield tmp_path
+
+
+@pytest.mark.parametrize("own", [None, "my-ptxas"])
+def test_every_kernel_gets_the_assembler_in_torch_unless_the_user_names_one(packages, own):
+    (packages / "torch/bin").mkdir(parents=True)
+    (packages / "torch/__init__.py").touch()
+    (packages / "torch/bin/ptxas").touch(0o755)
+    os.environ.pop("TRITON_PTXAS_PATH", None)
+    os.environ.update({"TRITON_PTXAS_PATH": own} if own else {})
+    cuda.choose_assembler()
+    assert os.environ["TRITON_PTXAS_PATH"] == (own or str(packages / "torch/bin/ptxas"))
+
+
+def test_liger_loads_without_the_model_libraries_and_leaves_them_importable(packages):
+    (packages / "peft.py").touch()
+    (packages / "liger_kernel").mkdir()
+    (packages / "liger_kernel/__init__.py").write_text(
+        "try:\n    import peft\nexcept ImportError:\n    pass\n"
+    )
+    (packages / "liger_kernel/ops.py").write_text("layer_norm = rms_norm = softmax = swiglu = 0")
+    liger.load(mock.Mock(**{"case.op": "softmax"}), Build())
+    assert "peft" not in sys.modules
+    assert __import__("peft")

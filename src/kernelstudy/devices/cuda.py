@@ -78,10 +78,23 @@ def state() -> GpuState:
     )
 
 
+def choose_assembler() -> None:
+    """Give every Triton kernel in this process the ptxas that Inductor takes: torch's, if any.
+
+    Inductor switches the whole process to it on loading, so the machine code of every other
+    variant would depend on the round's order.
+    """
+    if torch := importlib.util.find_spec("torch"):
+        for place in ("bin/ptxas", "_inductor/bin/ptxas"):
+            if os.access(ptxas := Path(str(torch.origin)).parent / place, os.X_OK):
+                os.environ.setdefault("TRITON_PTXAS_PATH", str(ptxas))
+
+
 def warm_up() -> None:
     """Load the card until its clock has stood still for a while."""
     import torch
 
+    choose_assembler()
     load = torch.randn(1 << 26, device="cuda")
     start = changed = now = time.perf_counter()
     clock = 0

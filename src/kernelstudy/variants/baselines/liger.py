@@ -1,6 +1,8 @@
 """`baseline: liger`: the forward kernels of Liger-Kernel, without their autograd wrappers."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from kernelstudy.evidence.records import Build
@@ -10,8 +12,22 @@ from kernelstudy.variants.functions import Function
 from kernelstudy.variants.ptx import launched_ptx
 
 
+@contextmanager
+def _as_if_missing(*packages: str) -> Iterator[None]:
+    modules: dict[str, Any] = sys.modules
+    hidden = [name for name in packages if name not in modules]
+    modules.update(dict.fromkeys(hidden))  # None makes an import fail
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del modules[name]
+
+
 def load(task: Task, made: Build) -> Function:
-    from liger_kernel.ops import layer_norm, rms_norm, softmax, swiglu
+    # Liger imports these where they are installed: seconds of every round, for no kernel's sake.
+    with _as_if_missing("peft", "transformers"):
+        from liger_kernel.ops import layer_norm, rms_norm, softmax, swiglu
 
     forms: dict[str, Callable[..., Any]] = {
         "rmsnorm": lambda x, w: rms_norm.rms_norm_forward(x, w, EPSILON, 0.0, "llama", None)[0],
@@ -25,9 +41,9 @@ def load(task: Task, made: Build) -> Function:
 
 
 def build(task: Task) -> Build:
+    function = load(task, Build())
     from liger_kernel.ops.utils import calculate_settings
 
-    function = load(task, Build())
     try:
         if task.case.op != "softmax":  # which streams a wide row
             calculate_settings(task.case.shape[-1])
