@@ -15,4 +15,4 @@ variants:
   liger: {baseline: liger}
   copy: {baseline: copy}
 compare: [on/off, on/inductor, on/autotuned, on/torch, on/liger, on/copy]
-protocol: {rounds: 6, blocks: 16}
+protocol: {rounds: 6, blocks: 8}
