@@ -26,8 +26,9 @@ extern "C" void attention(void *const *buffers, const int64_t *dims) {
   const int64_t tasks = groups * group_tasks;
   const int64_t work = groups * rows * (keys - queries / 2) * (kDepth + kValueDepth + 16) / 8;
   const bool threaded = kGrain || work >= 2 * kLeastTaskWork;
+  const int64_t at_once = kShares ? ceil_div(tasks, kShares) : threaded ? 1 : tasks;
 
-  for_tasks(tasks, threaded ? 1 : tasks, [=](int64_t task, int64_t end_task, int thread) {
+  for_tasks(tasks, at_once, [=](int64_t task, int64_t end_task, int thread) {
     float *scratch = (float *)buffers[4] + thread * thread_floats(scratch_floats(keys));
     for (; task < end_task; ++task) {
       const int64_t g = task / group_tasks, first = task % group_tasks * grain;

@@ -1,7 +1,27 @@
 // AVX2 and AVX-512. Included by registers.h.
 #pragma once
 
+// Most of a build is reading <immintrin.h>, and a sweep builds hundreds. The GCCs whose headers
+// are known read only the parts in use, which insist on that header's guard.
+#if !defined(__clang__) && __GNUC__ <= 14 && !defined(_IMMINTRIN_H_INCLUDED)
+// clang-format off
+#define _IMMINTRIN_H_INCLUDED
+#include <smmintrin.h>
+#include <avxintrin.h>
+#include <avx2intrin.h>
+#include <fmaintrin.h>
+#include <f16cintrin.h>
+#ifdef KS_AVX512
+#include <avx512fintrin.h>
+#include <avx512vlintrin.h>
+#include <avx512bwintrin.h>
+#include <avx512vlbwintrin.h>
+#endif
+#undef _IMMINTRIN_H_INCLUDED
+// clang-format on
+#else
 #include <immintrin.h>
+#endif
 
 // The intrinsic of this build's register size.
 #ifdef KS_AVX512

@@ -9,6 +9,8 @@
 #endif
 
 #define KS_INLINE inline __attribute__((always_inline))
+// For a lambda: GCC 12 lets `flatten` miss one whose vectors make a large frame.
+#define KS_INLINED __attribute__((always_inline))
 #define KS_UNROLL _Pragma("GCC unroll 16")
 #define KS_ROLLED _Pragma("GCC unroll 1")
 #define KS_QUOTE(...) #__VA_ARGS__
@@ -117,11 +119,16 @@ static_assert(kContiguous || same(KS_TEXT(CONTIGUOUS), "0"), "contiguous must be
 constexpr bool kContiguous = true;
 #endif
 
+// A task is kGrain rows, or one of kShares of the work. With neither, the work's size decides.
 #ifdef GRAIN
-constexpr int64_t kGrain = number(KS_TEXT(GRAIN));
-static_assert(kGrain >= 1, "grain must be a whole number of rows, at least 1");
+constexpr const char *kGrainText = KS_TEXT(GRAIN);
+constexpr bool kGrainIsShare = kGrainText[0] == '1' && kGrainText[1] == '/';
+constexpr int64_t kGrain = kGrainIsShare ? 0 : number(kGrainText);
+constexpr int64_t kShares = kGrainIsShare ? number(kGrainText + 2) : 0;
+static_assert(kGrain >= 1 || kShares >= 1,
+              "grain must be a whole number of rows, at least 1, or a share such as 1/4");
 #else
-constexpr int64_t kGrain = 0;  // chosen from the size of the work
+constexpr int64_t kGrain = 0, kShares = 0;
 #endif
 
 #ifdef _OPENMP

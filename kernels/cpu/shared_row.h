@@ -96,7 +96,7 @@ struct SharedTile {
 
   template <class Write>
   KS_INLINE void write(Matrix<> y, Write write) const {
-    each_slot([&](int slot) { write_row(slot, y, write); });
+    each_slot([&](int slot) KS_INLINED { write_row(slot, y, write); });
   }
 
   // Writes this tile while it reduces the next, so that memory is read and written at once.
@@ -184,10 +184,10 @@ struct SharedTile {
   template <class Write>
   KS_INLINE void write_row(int slot, Matrix<> y, Write write) const {
     const int64_t columns = length(slot);
-    const auto span = [&](int64_t begin, int64_t end, auto visit) {
+    const auto span = [&](int64_t begin, int64_t end, auto visit) KS_INLINED {
       if (kAligns && end - begin >= kWidth) return cover(row_of(y, slot), begin, end, visit);
       repeat<kWhole>(0, (uint64_t)(end - begin - 1) / kWidth,
-                     [&](int64_t i) { visit(begin + i * kWidth); });
+                     [&](int64_t i) KS_INLINED { visit(begin + i * kWidth); });
       visit(greater<int64_t>(end - kWidth, 0));
     };
     if constexpr (kCausal) {
@@ -198,7 +198,7 @@ struct SharedTile {
       if (last.column) span(0, last.column, [&](int64_t c) { write(at(slot, c)); });
       write(last);
     } else {
-      span(0, kColumns, [&](int64_t c) { write(at(slot, c)); });
+      span(0, kColumns, [&](int64_t c) KS_INLINED { write(at(slot, c)); });
     }
   }
 };

@@ -17,6 +17,7 @@ constexpr int64_t kLeastTaskWork = 64 * 1024 + 2048 * kThreads;
 // Rows of unequal cost are cut into `shares` times as many tasks.
 KS_INLINE int64_t task_rows(int64_t rows, int64_t row_work, int64_t multiple, int shares = 1) {
   if (kGrain) return kGrain;
+  if (kShares) return round_up(ceil_div(rows, kShares), multiple);
   const int64_t threads = lesser<int64_t>(kThreads, rows * row_work / kLeastTaskWork);
   return threads <= 1 ? rows : round_up(ceil_div(rows, threads * shares), multiple);
 }
@@ -52,7 +53,7 @@ KS_INLINE void for_tasks(int64_t rows, int64_t grain, const Task &task) {
     return;
   }
 #endif
-  if (!kGrain) return run_task(task, 0, rows, 0);
+  if (!kGrain && kShares <= 1) return run_task(task, 0, rows, 0);
   for (int64_t first = 0; first < rows; first += grain) {
     run_task(task, first, lesser(first + grain, rows), 0);
   }

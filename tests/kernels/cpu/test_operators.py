@@ -140,6 +140,9 @@ def test_a_nan_spoils_its_own_row_and_no_other(name):
         ("attention", (1, 4, 2, 99, 203, 24, 24), {}),
         ("softmax", (203, 19), {"grain": 5}),
         ("swiglu", (203, 3), {"grain": 1}),
+        ("masked_softmax", (203, 19), {"grain": "1/8"}),
+        ("swiglu", (203, 3), {"grain": "1/64"}),
+        ("attention", (1, 4, 2, 99, 203, 24, 24), {"grain": "1/4"}),
         ("attention", (1, 4, 2, 99, 203, 24, 24), {"grain": 7}),
     ],
 )

@@ -30,6 +30,8 @@ def test_the_switch_changes_the_code_only_on_a_ragged_width(name):
         ("mapping", "shared", "mapping must be shared_row or row_per_lane"),
         ("contiguous", 2, "contiguous must be true or false"),
         ("grain", 0, "grain must be a whole number of rows"),
+        ("grain", "1/0", "or a share such as 1/4"),
+        ("grain", "2/3", "or a share such as 1/4"),
         ("grain", -4, "grain must be a whole number of rows"),
     ],
 )
