@@ -3,6 +3,7 @@
 import errno
 import os
 import platform
+import re
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -11,9 +12,10 @@ from pathlib import Path
 
 from kernelstudy.errors import InputError, MissingError
 from kernelstudy.evidence.files import write_bytes
-from kernelstudy.evidence.hashing import document_hash
+from kernelstudy.evidence.hashing import bytes_hash, document_hash
 
 _MESSAGE_LINES = 12
+_DIMENSION = re.compile(r"-DKS_DIM\d+=")
 
 
 def compiler_command(compiler: str = "") -> str:
@@ -43,9 +45,24 @@ def default_flags(compiler: str) -> tuple[str, ...]:
     return tuple(flags)
 
 
+@cache
+def _program_hash(command: tuple[str, ...], folder: Path) -> str:
+    """Cases share a build where the source never reads the dimensions in which they differ."""
+    dimensions = {word[2:].partition("=")[0]: word for word in command if _DIMENSION.match(word)}
+    if not dimensions or any(word.startswith("-M") for word in command):
+        return document_hash(command)
+    # With its definitions, since a pragma may reach a macro that the preprocessor leaves alone.
+    done = subprocess.run([*command, "-E", "-P", "-dD"], cwd=folder, capture_output=True)
+    if done.returncode or not done.stdout:
+        return document_hash(command)
+    text = re.sub(rb"(?m)^#define KS_DIM\d+ \d+\n", b"", done.stdout)
+    unread = {word for name, word in dimensions.items() if name.encode() not in text}
+    return document_hash([[word for word in command if word not in unread], bytes_hash(text)])
+
+
 def compile_library(command: Sequence[str], folder: Path, builds: Path, what: str) -> Path:
-    """Run `command` in `folder`, once for each command. `what` names the source in an error."""
-    library = builds / f"{document_hash(list(command))[:16]}.so"
+    """Run `command` in `folder`, once for each program. `what` names the source in an error."""
+    library = builds / f"{_program_hash(tuple(command), folder)[:16]}.so"
     if library.exists():
         return library
     partial = builds / f"{os.getpid()}.partial"
