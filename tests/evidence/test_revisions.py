@@ -3,6 +3,7 @@ from studykit import SMALL_STUDY, git, write_study
 
 from kernelstudy.errors import InputError
 from kernelstudy.evidence.freeze import take_snapshot
+from kernelstudy.evidence.machine import git_state
 
 STUDY = SMALL_STUDY.replace(
     "b: {cpp: kernel.cpp:rmsnorm}", "b: {cpp: kernel.cpp:rmsnorm, rev: main}"
@@ -54,3 +55,14 @@ def test_a_revision_needs_a_repository(tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(tmp_path.parent))
     with pytest.raises(InputError, match="in no git repository"):
         take_snapshot(write_study(tmp_path, STUDY))
+
+
+@pytest.mark.parametrize(("new", "dirty"), [("notes.txt", False), ("other.cpp", True)])
+def test_a_source_that_was_never_added_is_an_uncommitted_change(tmp_path, new, dirty):
+    file = committed(
+        tmp_path, SMALL_STUDY.replace("b: {cpp: kernel", "b: {cpp: other"), other_cpp=""
+    )
+    (file.parent / new).touch()
+    git(file.parent, "rm", "--cached", "--ignore-unmatch", new)
+    git(tmp_path, "commit", "--allow-empty", "-m", "Leave it out")
+    assert git_state(tmp_path, take_snapshot(file).paths).dirty == dirty

@@ -76,6 +76,16 @@ def test_a_quoted_param_stays_text(read):
     assert read(CLEAN.replace("false", '"off"')).variant("off").params == {"wide": "off"}
 
 
+def test_a_sweep_is_every_combination_with_the_last_param_varying_fastest(read):
+    text = CLEAN.replace("false}", "false}, sweep: {a: [1, 2], b: [on, 1/2], c: 7}")
+    assert read(text).variant("off").settings() == {
+        "off@1": {"a": 1, "b": True, "c": 7},
+        "off@2": {"a": 1, "b": "1/2", "c": 7},
+        "off@3": {"a": 2, "b": True, "c": 7},
+        "off@4": {"a": 2, "b": "1/2", "c": 7},
+    }
+
+
 BOMB = "a0: &a0 [x, x, x]\n" + "".join(
     f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(9)
 )
@@ -105,6 +115,20 @@ BOMB = "a0: &a0 [x, x, x]\n" + "".join(
         ("tile: 16", "tile: 0_1", 6, "no 64-bit integer"),
         ("tile: 16", r'tile: "\ud800"', 6, "not a character"),
         ("tile: 16", r'tile: "\0"', 6, "not a character"),
+        ("tile: 16", "tile: [8, 16]", 6, "put it under `sweep`"),
+        ("16}", "16}, sweep: {tile: [8]}", 6, "in both `params` and `sweep`"),
+        ("16}", "16}, sweep: {TILE: [8]}", 6, "macro TILE is given twice"),
+        ("16}", "16}, sweep: {}", 6, "`sweep` is empty"),
+        ("16}", "16}, sweep: {unroll: []}", 6, "'unroll' is empty"),
+        ("16}", "16}, sweep: [1, 2]", 6, "must be a map"),
+        ("16}", "16}, sweep: {a: &n [1, 2, 3, 4, 5, 6, 7], b: *n, c: *n}", 6, "not 343"),
+        ("{wide: false}", "auto", 7, "only `kernel: cpu` has a planner"),
+        (
+            "cpp: kernel.cpp:rmsnorm, params: {wide: false}",
+            "kernel: cpu, sweep: {width: [4]}, params: auto",
+            7,
+            "nothing to sweep",
+        ),
         ("kernel.cpp", "absent.cpp", 6, "no such file"),
         ("rounds: 10", "rounds: 1000, blocks: 10000", 9, "at most 20,000,000"),
         ("  off:", "\toff:", 7, "not valid YAML"),

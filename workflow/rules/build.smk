@@ -1,10 +1,3 @@
-BUILDS = expand(
-    JOB.receipt("build/{variant}/{slice}"),
-    variant=[variant.name for variant in JOB.study.variants],
-    slice=range(JOB.setup.slices),
-)
-
-
 rule build:
     input:
         rules.freeze.output,

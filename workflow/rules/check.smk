@@ -1,6 +1,6 @@
 rule check_shard:
     input:
-        BUILDS,
+        kernelstudy.builds(JOB),
     output:
         touch(JOB.receipt("check/{shard}")),
     threads: workflow.cores

@@ -1,9 +1,9 @@
 # A timed job takes every core, so that Snakemake starts nothing beside it, and on Slurm its node.
 rule pilot:
     input:
-        BUILDS,
+        lambda wildcards: kernelstudy.before(JOB, "pilot", wildcards.shard),
     output:
-        touch(JOB.receipt("pilot/{shard}")),
+        touch(JOB.receipt("pilot/{shard}/0")),
     threads: workflow.cores
     resources:
         slurm_extra="--exclusive",
@@ -15,9 +15,9 @@ rule pilot:
 
 rule measure:
     input:
-        lambda wildcards: kernelstudy.before_round(JOB, wildcards.shard, wildcards.round),
+        lambda wildcards: kernelstudy.before(JOB, "reported", wildcards.shard, wildcards.round),
     output:
-        touch(JOB.receipt("round/{shard}/{round}")),
+        touch(JOB.receipt("reported/{shard}/{round}")),
     threads: workflow.cores
     resources:
         slurm_extra="--exclusive",

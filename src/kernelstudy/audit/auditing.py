@@ -7,6 +7,7 @@ from typing import Literal
 from kernelstudy.audit import derived, integrity
 from kernelstudy.audit.outputs import check_outputs
 from kernelstudy.audit.plan import check_plan
+from kernelstudy.audit.selection import check_selection
 from kernelstudy.errors import InputError
 from kernelstudy.evidence.folder import PROVENANCE, RAW, SOURCES, SUMMARY, RunFolder
 from kernelstudy.evidence.records import FORMAT
@@ -49,6 +50,7 @@ def audit_run(path: Path) -> Audited:
     integrity.check_record_names(provenance)
     run = read_run(folder)
     samples = check_plan(run)
+    selected = check_selection(run)
     derived.check_samples(run, samples)
     derived.check_summary(run, summary := summarize(run))
     outputs = check_outputs(run)
@@ -56,6 +58,7 @@ def audit_run(path: Path) -> Audited:
         f"{files} files have their hashes, and the sources are the frozen ones",
         f"{samples} samples are there once, in the seed's order, with the planned inputs, "
         "switches and threads",
+        *selected,
         "samples.csv and every statistic follow from the raw records",
         f"{outputs.excerpts} distinct stretches of output pass the oracle again",
         f"{outputs.whole} of {outputs.whole + outputs.absent} distinct whole outputs are in this "

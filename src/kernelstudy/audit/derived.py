@@ -36,6 +36,12 @@ def check_summary(run: Run, computed: Summary) -> None:
             times = found.times_us.get(name), wanted.times_us.get(name)
             _same(*times, f"{wanted.case}: the median of {name}")
         _same(found.control_ratio, wanted.control_ratio, f"{wanted.case}: control_ratio")
+        _same(len(found.sweeps), len(wanted.sweeps), f"{wanted.case}: its sweeps")
+        for stored_sweep, sweep in zip(found.sweeps, wanted.sweeps, strict=True):
+            what = f"{wanted.case}: {sweep.variant}"
+            _same(stored_sweep.winner, sweep.winner, f"{what}: the winner")
+            for pair in zip_longest(stored_sweep.tried, sweep.tried):
+                _same(*pair, f"{what}: an estimate")
         _same(len(found.comparisons), len(wanted.comparisons), f"{wanted.case}: its comparisons")
         for a, b in zip(found.comparisons, wanted.comparisons, strict=True):
             # A note's wording may change between releases; reports print the recomputed one.

@@ -1,5 +1,6 @@
 """The files are the ones that were sealed, and the plan is one that kernelstudy could have made."""
 
+import math
 from collections.abc import Collection
 
 from kernelstudy import operators
@@ -15,8 +16,9 @@ from kernelstudy.evidence.folder import (
 )
 from kernelstudy.evidence.hashing import file_hash
 from kernelstudy.evidence.provenance import Provenance, digest_of, run_name
+from kernelstudy.evidence.run import timed_steps
 from kernelstudy.operators.dtypes import DTYPES
-from kernelstudy.study.model import NAME, Case, Study, case_id
+from kernelstudy.study.model import MAX_SETTINGS, NAME, Case, Study, case_id
 
 MAX_FILE_BYTES = 256 << 20
 _MAX_ELEMENTS, _MAX_RECORDS = 1 << 40, 200_000
@@ -60,10 +62,10 @@ def check_files(folder: RunFolder, provenance: Provenance) -> int:
 
 def check_record_names(provenance: Provenance) -> None:
     plan = provenance.identity.plan
-    planned = {record_name("pilot", shard, 0) for shard in range(len(plan.shards))} | {
-        record_name("reported", shard, round)
+    planned = {
+        record_name(phase, shard, round)
         for shard in range(len(plan.shards))
-        for round in range(plan.protocol.rounds)
+        for phase, round in timed_steps(plan)
     }
     for name in sorted(planned ^ {n for n in provenance.files if n.startswith(f"{RAW}/")}):
         raise EvidenceError(f"{name}: {'is missing' if name in planned else 'is not in the plan'}")
@@ -71,13 +73,21 @@ def check_record_names(provenance: Provenance) -> None:
 
 def _check_plan(plan: Study, sources: Collection[str]) -> None:
     protocol, names = plan.protocol, {variant.name for variant in plan.variants}
-    counts = (protocol.rounds, protocol.blocks, protocol.samples, protocol.shard_cases)
+    counts: tuple[int, ...] = (
+        protocol.rounds,
+        protocol.blocks,
+        protocol.samples,
+        protocol.shard_cases,
+    )
+    counts += (protocol.selection_rounds, protocol.selection_blocks)
+    sweeps = [math.prod(map(len, variant.sweep.values())) for variant in plan.variants]
     if (
         not all(map(NAME.fullmatch, [plan.name, *names]))  # reports put them in paths
         or not (0 < protocol.sample_ms < 1e9 and 0 <= protocol.margin < 1)
         or min(counts) < 1
         or max(counts) > _MAX_RECORDS
-        or protocol.rounds * len(plan.shards) > _MAX_RECORDS
+        or len(timed_steps(plan)) * len(plan.shards) > _MAX_RECORDS
+        or not all(0 < settings <= MAX_SETTINGS for settings in sweeps)
         or len(names) != len(plan.variants)
         or len({case.id for case in plan.cases}) != len(plan.cases)
         or not names.issuperset(name for group in plan.compare + plan.identical for name in group)

@@ -64,11 +64,10 @@ class _CaseChecker:
         require(all(key in self.stored for key in kept), where, "its input rows are missing")
         op, shape = self.case.operator, self.case.shape
         small = op.elements_moved(shape) <= WHOLE_OUTPUT_ELEMENTS
-        whole = (
-            record.phase == "pilot" or math.prod(op.output_shape(shape)) <= WHOLE_OUTPUT_ELEMENTS
-        )
+        first = record.phase in ("screening", "pilot")
+        whole = first or math.prod(op.output_shape(shape)) <= WHOLE_OUTPUT_ELEMENTS
         # Making large inputs again is slow, so that waits for a whole output to judge.
-        if small and (case.inputs or record.phase == "pilot"):
+        if small and (case.inputs or first):
             require(
                 case.inputs == self.truth.input_hashes, where, "its inputs are not the planned ones"
             )

@@ -28,17 +28,17 @@ def check_plan(run: Run) -> int:
     """Returns the number of samples."""
     plan, samples = run.plan, 0
     for shard, (cases, (pilot, *rounds)) in enumerate(zip(plan.shards, run.records, strict=True)):
-        _check_header(run, pilot, "pilot", shard, 0, cases)
+        check_header(run, pilot, "pilot", shard, 0, cases)
         for round, record in enumerate(rounds):
-            _check_header(run, record, "reported", shard, round, cases)
+            check_header(run, record, "reported", shard, round, cases)
         for index, case in enumerate(cases):
             first = pilot.cases[index]
-            _check_pilot(plan, case, pilot, first)
+            check_pilot(plan, case, pilot, first)
             live = [outcome.variant for outcome in first.outcomes if outcome.live]
             seen: dict[tuple[float, ...], str] = {}
             for record in rounds:
                 timed = record.cases[index]
-                _check_round(plan, case, record, timed, first, live)
+                check_round(plan, case, record, timed, first, live)
                 live = [o.variant for o in timed.outcomes if o.live and o.variant != TWIN]
                 times = tuple(time for outcome in timed.outcomes for time in outcome.times_us)
                 earlier = seen.setdefault(times, place(record)) if len(set(times)) > 4 else ""
@@ -52,7 +52,7 @@ def check_plan(run: Run) -> int:
     return samples
 
 
-def _check_header(
+def check_header(
     run: Run, record: Record, phase: Phase, shard: int, round: int, cases: tuple[Case, ...]
 ) -> None:
     where, identity = record_name(phase, shard, round), run.provenance.identity
@@ -74,7 +74,7 @@ def _require_once(found: list[str], planned: list[str], where: str) -> None:
         raise EvidenceError(f"{where}: is not in the plan's order")
 
 
-def _check_pilot(plan: Study, case: Case, record: Record, pilot: CaseRecord) -> None:
+def check_pilot(plan: Study, case: Case, record: Record, pilot: CaseRecord) -> None:
     names = [variant.name for variant in plan.variants]
     _require_once([o.variant for o in pilot.outcomes], names, place(record, case.id))
     for outcome, variant in zip(pilot.outcomes, plan.variants, strict=True):
@@ -89,20 +89,21 @@ def _check_pilot(plan: Study, case: Case, record: Record, pilot: CaseRecord) -> 
     require(pilot.blocks == blocks, place(record, case.id), f"its times plan {blocks} blocks")
 
 
-def _check_round(
+def check_round(
     plan: Study, case: Case, record: Record, timed: CaseRecord, pilot: CaseRecord, live: list[str]
 ) -> None:
     where = place(record, case.id)
     # A variant that stopped the worker has its fault and no samples; the others began again.
     stopped = {o.variant for o in timed.outcomes if o.fault and not o.times_us} - {TWIN}
-    twin = schedule.twin_of(plan, [name for name in live if name not in stopped])
+    running = [name for name in live if name not in stopped]
+    twin = schedule.twin_of(plan, record.phase, running)
     _require_once([o.variant for o in timed.outcomes], live + [TWIN] * bool(twin), where)
     require(timed.twin_of == twin, where, f"its twin must be that of {twin}")
     require(timed.blocks == pilot.blocks, where, f"the pilot planned {pilot.blocks} blocks")
     visited = [index for index, o in enumerate(timed.outcomes) if o.variant not in stopped]
     key = schedule.round_key(plan, record.phase, record.round, case.id)
-    require(not twin or len(timed.orders) >= pilot.blocks, where, "has blocks missing")
-    orders = schedule.orders(visited, pilot.blocks, key) if twin else []
+    require(not running or len(timed.orders) >= pilot.blocks, where, "has blocks missing")
+    orders = schedule.orders_in(record.phase, visited, pilot.blocks, key) if running else []
     require(timed.orders == orders, where, "has an order that the seed does not give")
     for outcome in (timed.outcomes[index] for index in visited):
         name = twin if outcome.variant == TWIN else outcome.variant
@@ -116,6 +117,9 @@ def _check_round(
         )
         require(outcome.fault or TIMED in outcome.errors, where, "has timed calls unchecked")
         require(outcome.calls == first.calls, where, f"the pilot planned {first.calls} calls")
+        require(
+            outcome.setting == first.setting, where, "timed another setting than the pilot froze"
+        )
         binaries = {o.build.binary if o.build else "" for o in (outcome, first)}
         require(len(binaries) == 1, where, "timed another binary than the pilot checked")
 
@@ -125,7 +129,9 @@ def _check_outcome(
 ) -> None:
     threads, times = variant.threads_in(case), outcome.times_us
     require(outcome.threads == threads, where, f"had {outcome.threads} threads, not {threads}")
-    require(outcome.params == variant.params, where, f"its switches are not {variant.params}")
+    require(outcome.setting in (variant.settings() or [""]), where, "is no setting of the plan")
+    params = variant.params_in(case, outcome.setting)
+    require(outcome.params == params, where, f"its switches are not {params}")
     require(len(times) == samples, where, f"has {len(times)} samples, not {samples}")
     require(all(_MIN_US <= time < _MAX_US for time in times), where, "has an impossible time")
     require(0 < outcome.calls <= schedule.MAX_CALLS, where, f"cannot make {outcome.calls} calls")

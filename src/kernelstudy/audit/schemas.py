@@ -9,6 +9,7 @@ from kernelstudy import shipped
 from kernelstudy.audit.auditing import Audit
 from kernelstudy.evidence.provenance import Provenance
 from kernelstudy.evidence.records import Record
+from kernelstudy.planner.model import Calibration
 from kernelstudy.report.render import Manifest
 from kernelstudy.stats.summary import Summary
 from kernelstudy.study.schema import study_schema
@@ -21,6 +22,7 @@ _STORED = {
     "summary": Summary,
     "audit": Audit,
     "report": Manifest,
+    "calibration": Calibration,
 }
 
 

@@ -12,7 +12,9 @@ from kernelstudy.evidence.records import Phase, Record
 PROVENANCE, SUMMARY, AUDIT, SAMPLES = "provenance.json", "summary.json", "audit.json", "samples.csv"
 SOURCES, CODE, RAW, OUTPUTS = "sources", "code", "raw", "outputs"
 STUDY_FILE = "study.yaml"
-_OUTSIDE_DIGEST = (PROVENANCE, AUDIT, ".gitignore")
+IGNORE, IGNORE_ALL = ".gitignore", b"*\n"
+PLAIN_CSV_BYTES = 2 << 20  # a larger one is compressed
+_OUTSIDE_DIGEST = (PROVENANCE, AUDIT, IGNORE)
 _MAX_FILES = 200_000
 
 

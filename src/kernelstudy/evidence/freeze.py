@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernelstudy.evidence.closure import Closure
 from kernelstudy.evidence.folder import STUDY_FILE
-from kernelstudy.evidence.scrub import scrub, scrub_params
+from kernelstudy.evidence.scrub import scrub, scrub_param, scrub_params
 from kernelstudy.evidence.trees import Disk, open_revision
 from kernelstudy.study.model import Case, Study, Variant
 from kernelstudy.study.nodes import read_text
@@ -24,19 +24,20 @@ class Snapshot:
     files: dict[str, bytes]
     imported: frozenset[str]
     origin: Path  # the study file
+    paths: frozenset[Path] = frozenset()  # of all that was read from the disk
 
 
 def take_snapshot(file: Path) -> Snapshot:
     text = read_text(file)
     study, folder = read_study(file, text), Path(os.path.abspath(file.parent))
     files = {STUDY_FILE: scrub(text, [folder]).encode()}
-    freezer = _Freezer(folder, files)
+    freezer = _Freezer(folder, files, {folder / file.name})
     study = replace(
         study,
         variants=tuple(v if v.kind == "baseline" else freezer.variant(v) for v in study.variants),
         cases=tuple(map(freezer.case, study.cases)),
     )
-    return Snapshot(study, files, frozenset(freezer.imported), file)
+    return Snapshot(study, files, frozenset(freezer.imported), file, frozenset(freezer.paths))
 
 
 def public_plan(study: Study) -> Study:
@@ -49,6 +50,7 @@ def public_plan(study: Study) -> Study:
             command=tuple(map(scrub, variant.command)),
             env={name: scrub(value) for name, value in variant.env.items()},
             params=scrub_params(variant.params),
+            sweep={name: tuple(map(scrub_param, values)) for name, values in variant.sweep.items()},
             waive={name: scrub(reason) for name, reason in variant.waive.items()},
         )
         for variant in study.variants
@@ -60,6 +62,7 @@ def public_plan(study: Study) -> Study:
 class _Freezer:
     folder: Path  # the study's
     files: dict[str, bytes]
+    paths: set[Path]
     imported: set[str] = field(default_factory=set)
     _places: dict[str, str] = field(default_factory=dict)
 
@@ -111,6 +114,7 @@ class _Freezer:
             return (under / os.path.relpath(path, root)).as_posix()
 
         self.files |= {frozen(path): data for path, data in closure.files.items()}
+        self.paths |= closure.files.keys()
         self.imported |= closure.imported
         return frozen
 

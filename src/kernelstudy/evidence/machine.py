@@ -64,12 +64,20 @@ def tool_versions(study: Study, imported: Iterable[str]) -> dict[str, str]:
         except metadata.PackageNotFoundError:
             continue
     for compiler in sorted({variant.compiler for variant in study.variants} | {""}):
-        if version := tool_output(toolchain.compiler_command(compiler), "--version"):
-            versions[f"compiler {Path(compiler).name}".strip()] = version.splitlines()[0]
+        if version := compiler_version(compiler):
+            versions[compiler_key(compiler)] = version
     for variant in study.variants:
         if variant.command and (program := installed_program(variant)):
             versions[f"program of {variant.name}"] = f"sha256 {file_hash(program)}"
     return versions
+
+
+def compiler_key(compiler: str = "") -> str:
+    return f"compiler {Path(compiler).name}".strip()
+
+
+def compiler_version(compiler: str = "") -> str:
+    return tool_output(toolchain.compiler_command(compiler), "--version").partition("\n")[0]
 
 
 def measuring_code_hash() -> str:
@@ -82,14 +90,17 @@ def measuring_code_hash() -> str:
     return document_hash({str(p.relative_to(shipped.PACKAGE)): file_hash(p) for p in files})
 
 
-def git_state(folder: Path) -> GitState | None:
+def git_state(folder: Path, used: Iterable[Path]) -> GitState | None:
+    """Dirty if a tracked file has changed, or if one that is `used` was never added."""
     git = ("git", "--no-optional-locks", "-C", str(folder))
     commit = tool_output(*git, "rev-parse", "--verify", "HEAD")
     if not commit:
         return None
-    return GitState(
-        commit, bool(tool_output(*git, "status", "--porcelain", "--untracked-files=no"))
-    )
+    top = tool_output(*git, "rev-parse", "--show-toplevel")
+    inside = [str(path) for path in map(Path.resolve, used) if path.is_relative_to(top)]
+    new = ("--literal-pathspecs", "ls-files", "--others", "--exclude-standard", "--", *inside)
+    changed = tool_output(*git, "status", "--porcelain", "--untracked-files=no")
+    return GitState(commit, bool(changed or (inside and tool_output(*git, *new))))
 
 
 def tool_output(*command: str) -> str:

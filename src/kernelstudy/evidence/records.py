@@ -8,7 +8,8 @@ from kernelstudy.study.model import Param
 
 FORMAT = 1
 TIMED = "timed"  # the class of input that is not a hard one
-Phase: TypeAlias = Literal["build", "check", "pilot", "selection", "reported"]
+BUILD = "build"  # the cause of a fault, where one setting of a sweep does not compile
+Phase: TypeAlias = Literal["build", "check", "screening", "selection", "pilot", "reported"]
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class GpuState:
 class Fault:
     """What went wrong with a variant. Values are text, since JSON has no NaN."""
 
-    cause: str  # wrong, differs, guard, input, error, crash, hang, memory or threads
+    cause: str  # wrong, differs, guard, input, error, crash, hang, memory, threads or build
     message: str
     input_class: str = TIMED
     index: Shape | None = None
@@ -76,6 +77,7 @@ class Build:
     code: tuple[str, ...] = ()  # files under code/
     machine_code: str = ""  # a hash of the instructions and constants, wherever they were placed
     accesses: Accesses | None = None
+    autotuned: dict[str, Param] = field(default_factory=dict)  # what triton.autotune chose
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,7 @@ class Outcome:
     times_us: list[float] = field(default_factory=list)  # per call, in the order taken
     output: str = ""  # a hash of the whole output, where that was checked
     kept: list[Excerpt] = field(default_factory=list)
+    setting: str = ""  # of a swept variant: the winner of its selection
 
     @property
     def live(self) -> bool:
@@ -152,3 +155,4 @@ class Record:
     conditions: Conditions
     cases: list[CaseRecord]
     arrays: dict[str, bytes]  # little-endian values of the storage type, by hash
+    after_selection: str = ""  # a hash of the selection's records, which were finished before it

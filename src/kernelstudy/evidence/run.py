@@ -1,11 +1,12 @@
 """A run's raw records, gathered by case, and what follows from them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kernelstudy.evidence.folder import RunFolder
 from kernelstudy.evidence.provenance import Provenance
-from kernelstudy.evidence.records import FORMAT, CaseRecord, Fault, Record
+from kernelstudy.evidence.records import FORMAT, CaseRecord, Fault, Phase, Record
+from kernelstudy.evidence.selection import Selection, selection_steps
 from kernelstudy.stats.ratios import timing_of
 from kernelstudy.stats.summary import Observed, Summary, summarize_case
 from kernelstudy.study.model import TWIN, Case, Study
@@ -20,11 +21,13 @@ class History:
     case: Case
     pilot: CaseRecord
     rounds: list[CaseRecord]
+    selection: Selection | None = None
 
     def faults(self) -> dict[str, Fault]:
-        """Each failed variant's first."""
+        """The first of each variant that failed, and of each setting of a sweep."""
         outcomes = (o for record in reversed([self.pilot, *self.rounds]) for o in record.outcomes)
-        return {o.variant: o.fault for o in outcomes if o.fault and o.variant != TWIN}
+        faults = {o.variant: o.fault for o in outcomes if o.fault and o.variant != TWIN}
+        return faults | (self.selection.wrong_settings() if self.selection else {})
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Run:
     folder: RunFolder
     provenance: Provenance
     records: list[list[Record]]  # by shard: the pilot, then each round; none if imported
+    selections: list[list[Record]] = field(default_factory=list)  # likewise, from the screening
 
     @property
     def plan(self) -> Study:
@@ -40,9 +44,22 @@ class Run:
     def histories(self) -> Iterator[History]:
         if not self.records:
             return
-        for cases, records in zip(self.plan.shards, self.records, strict=True):
+        for shard, (cases, records) in enumerate(zip(self.plan.shards, self.records, strict=True)):
+            selected = selections_of(self.plan, self.selections[shard]) if self.selections else {}
             for case, pilot, *rounds in zip(cases, *(r.cases for r in records), strict=True):
-                yield History(case, pilot, rounds)
+                yield History(case, pilot, rounds, selected.get(case.id))
+
+
+def selections_of(study: Study, records: list[Record]) -> dict[str, Selection]:
+    """By case, from one shard's screening and the selection's rounds so far."""
+    by_case = zip(*(record.cases for record in records), strict=True)
+    return {first.case: Selection(study, first, rounds) for first, *rounds in by_case}
+
+
+def timed_steps(study: Study) -> list[tuple[Phase, int]]:
+    """The phase and round of each of a shard's records, in the order in which they are made."""
+    rounds = range(study.protocol.rounds)
+    return [*selection_steps(study), ("pilot", 0), *(("reported", round) for round in rounds)]
 
 
 def read_run(folder: RunFolder) -> Run:
@@ -55,7 +72,11 @@ def read_run(folder: RunFolder) -> Run:
         ]
         for shard in range(len(plan.shards))
     ]
-    return Run(folder, provenance, records)
+    selections = [
+        [folder.record(phase, shard, round) for phase, round in selection_steps(plan)]
+        for shard in range(len(plan.shards) if plan.swept else 0)
+    ]
+    return Run(folder, provenance, records, selections)
 
 
 def summarize(run: Run) -> Summary:
@@ -65,7 +86,7 @@ def summarize(run: Run) -> Summary:
 
 
 def _observed(history: History, samples: int) -> Observed:
-    pilot = history.pilot.outcomes
+    pilot, selection = history.pilot.outcomes, history.selection
     return Observed(
         rounds=[
             {o.variant: timing_of(o.times_us, samples) for o in record.outcomes if o.times_us}
@@ -75,6 +96,8 @@ def _observed(history: History, samples: int) -> Observed:
         failed={name: str(fault) for name, fault in history.faults().items()},
         skipped={o.variant: o.skipped for o in pilot if o.skipped},
         remarks={o.variant: "; ".join(map(str, o.findings)) for o in pilot if o.findings},
+        selection=selection.timings if selection else (),
+        sweeps=tuple(map(selection.sweep, selection.study.swept)) if selection else (),
     )
 
 

@@ -16,5 +16,9 @@ def scrub(text: str, roots: Iterable[Path] = ()) -> str:
     return _FOLDERS.sub("", text)
 
 
+def scrub_param(value: Param) -> Param:
+    return scrub(value) if isinstance(value, str) else value
+
+
 def scrub_params(params: Mapping[str, Param]) -> dict[str, Param]:
-    return {name: scrub(v) if isinstance(v, str) else v for name, v in params.items()}
+    return {name: scrub_param(value) for name, value in params.items()}

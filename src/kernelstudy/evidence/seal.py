@@ -5,13 +5,11 @@ from dataclasses import replace
 import msgspec
 
 from kernelstudy.evidence.files import PARTIAL, write_bytes, write_json
-from kernelstudy.evidence.folder import PROVENANCE, SAMPLES, SUMMARY, RunFolder
+from kernelstudy.evidence.folder import PLAIN_CSV_BYTES, PROVENANCE, SAMPLES, SUMMARY, RunFolder
 from kernelstudy.evidence.hashing import file_hash
 from kernelstudy.evidence.provenance import Provenance, digest_of
 from kernelstudy.evidence.records import Build
 from kernelstudy.evidence.run import Run, read_run, sample_lines, summarize
-
-_PLAIN_CSV_BYTES = 2 << 20
 
 
 def builds_of(run: Run) -> dict[str, dict[str, Build]]:
@@ -28,7 +26,7 @@ def inputs_of(run: Run) -> dict[str, list[str]]:
 def seal(folder: RunFolder) -> None:
     run = read_run(folder)
     samples = "".join(f"{line}\n" for line in sample_lines(run)).encode()
-    write_bytes(folder.path / (SAMPLES + ".gz" * (len(samples) > _PLAIN_CSV_BYTES)), samples)
+    write_bytes(folder.path / (SAMPLES + ".gz" * (len(samples) > PLAIN_CSV_BYTES)), samples)
     write_json(folder.path / SUMMARY, summarize(run))
     write_provenance(folder, replace(run.provenance, builds=builds_of(run), inputs=inputs_of(run)))
 

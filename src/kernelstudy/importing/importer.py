@@ -11,7 +11,14 @@ from pathlib import Path
 
 from kernelstudy.errors import EvidenceError, InputError, suggest
 from kernelstudy.evidence.files import read_bytes, write_bytes, write_json
-from kernelstudy.evidence.folder import SAMPLES, SUMMARY, RunFolder
+from kernelstudy.evidence.folder import (
+    IGNORE,
+    IGNORE_ALL,
+    PLAIN_CSV_BYTES,
+    SAMPLES,
+    SUMMARY,
+    RunFolder,
+)
 from kernelstudy.evidence.hashing import bytes_hash
 from kernelstudy.evidence.provenance import Provenance, run_name
 from kernelstudy.evidence.records import FORMAT
@@ -20,8 +27,6 @@ from kernelstudy.importing.plan import MAX_CSV_BYTES, identity_of, summary_of
 from kernelstudy.importing.samples import read_samples, samples_csv
 from kernelstudy.importing.sheet import open_sheet
 from kernelstudy.study.model import NAME, TWIN, Protocol
-
-_PLAIN_CSV_BYTES = 2 << 20
 
 
 def import_run(
@@ -54,7 +59,7 @@ def import_run(
     arriving = folder.with_name(f".{run}.{os.getpid()}")
     created = datetime.now(UTC).isoformat(timespec="seconds")
     try:
-        write_bytes(arriving / ".gitignore", b"*\n")
+        write_bytes(arriving / IGNORE, IGNORE_ALL)
         _write_samples(arriving / SAMPLES, data)
         write_json(arriving / SUMMARY, summary_of(samples, identity.plan, run))
         provenance = Provenance(FORMAT, run, 1, created, identity, None, origin="imported")
@@ -66,7 +71,7 @@ def import_run(
 
 def _write_samples(file: Path, data: bytes) -> None:
     """Gzip's highest level would take longer than all the rest of an import."""
-    if len(data) <= _PLAIN_CSV_BYTES:
+    if len(data) <= PLAIN_CSV_BYTES:
         write_bytes(file, data)
     else:
         write_bytes(file, gzip.compress(data, compresslevel=3, mtime=0))

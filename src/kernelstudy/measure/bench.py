@@ -81,9 +81,9 @@ class Bench:
     def task(self, outcome: Outcome) -> Task:
         request = self.request
         places = Path(request.run), Path(request.builds)
-        return Task(
-            self.variant(outcome), self.case, request.study.device, request.stand_in, *places
-        )
+        variant = self.variant(outcome)
+        variant = replace(variant, params=variant.params_in(self.case, outcome.setting))
+        return Task(variant, self.case, request.study.device, request.stand_in, *places)
 
     def buffers(self, seed: str = "", fence: str = "") -> Buffers:
         rotate = self.request.study.protocol.cache == "cold"
@@ -133,7 +133,7 @@ class Bench:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise
             declined = isinstance(error, Skip | NotImplementedError) and input_class == TIMED
-            if not declined or self.request.phase == "reported":
+            if not declined or self.request.is_round:
                 raise Stopped(variant.name, fault_of(error, self.case, input_class)) from None
             outcome.skipped = str(error) or "not implemented for this case"
         floating_point.restore()

@@ -2,20 +2,40 @@
 
 import importlib.util
 
+from kernelstudy.errors import InputError
+from kernelstudy.evidence.records import BUILD, Build, Fault, Outcome
 from kernelstudy.measure.bench import Bench
 from kernelstudy.measure.strides import check_strides
 from kernelstudy.variants import kind_of
 from kernelstudy.variants.definition import Skip, Task
 
+_MESSAGE_CHARACTERS = 1000
+
 
 def build_case(bench: Bench) -> None:
     for outcome in bench.live():
-        task = bench.task(outcome)
-        with bench.attend(outcome, doing="building", slow=True):
-            _require_a_place(task)
-            outcome.build = kind_of(task.variant, task.case.op).build(task)
-        if task.on_cuda and outcome.live:  # it compiles again, which here is done side by side
-            check_strides(bench, outcome)
+        build(bench, outcome)
+        if bench.task(outcome).on_cuda and outcome.live:
+            check_strides(bench, outcome)  # it compiles again, which here is done side by side
+
+
+def build(bench: Bench, outcome: Outcome) -> None:
+    task = bench.task(outcome)
+    with bench.attend(outcome, doing="building", slow=True):
+        _require_a_place(task)
+        try:
+            made = kind_of(task.variant, task.case.op).build(task)
+            outcome.build = made if task.keeps_code else Build(made.binary)
+        except Exception as error:
+            if not task.variant.is_setting or not _is_refusal(error):
+                raise
+            outcome.fault = Fault(BUILD, str(error)[:_MESSAGE_CHARACTERS])
+
+
+def _is_refusal(error: Exception) -> bool:
+    """By the compiler, or by a launcher's check of its params: the process is still fit."""
+    from_triton = type(error).__module__.partition(".")[0] == "triton"
+    return from_triton or isinstance(error, InputError | ValueError | AssertionError)
 
 
 def _require_a_place(task: Task) -> None:

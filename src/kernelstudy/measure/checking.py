@@ -120,7 +120,7 @@ def _keep_reference(bench: Bench, oracle: Oracle) -> None:
 
 def _keep_whole(bench: Bench, output: Array, digest: str) -> None:
     folder = RunFolder(Path(bench.request.run))
-    if bench.request.phase != "check" and not folder.output_file(digest).exists():
+    if bench.request.phase in ("pilot", "reported") and not folder.output_file(digest).exists():
         used = sum(file.stat().st_size for file in (folder.path / OUTPUTS).glob("*.bin"))
         if used + output.nbytes <= bench.request.study.protocol.keep_mb << 20:
             write_bytes(folder.output_file(digest), output.tobytes())

@@ -16,6 +16,10 @@ class Request:
     cases: list[CaseRecord]  # each as the phase before left it
     stand_in: bool = False
 
+    @property
+    def is_round(self) -> bool:
+        return self.phase in ("selection", "reported")
+
 
 @dataclass(frozen=True)
 class Reply:

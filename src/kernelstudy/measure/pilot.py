@@ -4,6 +4,7 @@ import statistics
 
 from kernelstudy.measure import schedule
 from kernelstudy.measure.bench import Bench
+from kernelstudy.measure.building import build
 from kernelstudy.measure.checking import check_case
 from kernelstudy.measure.timing import per_call
 from kernelstudy.study.model import Protocol
@@ -13,6 +14,9 @@ _STEPS, _SAMPLES = 3, 3
 
 
 def pilot_case(bench: Bench) -> None:
+    for outcome in bench.live():
+        if outcome.setting:  # built again, since a run keeps the code of no setting but the winner
+            build(bench, outcome)
     buffers, samplers = check_case(bench)
     protocol = bench.request.study.protocol
     for outcome in bench.live():

@@ -11,6 +11,7 @@ from kernelstudy.study.model import Protocol, Study
 T = TypeVar("T")
 MAX_CALLS = 1 << 24
 _LONG_CALL_US = 20_000  # a call this long gains nothing from an untimed one before it
+_FEWEST_BLOCKS = 3  # for a median; and inputs change in every block but the last
 _SLOW_FACTOR = 5  # a case may take this many times what its blocks would at `sample_ms`
 
 
@@ -39,6 +40,13 @@ def orders(items: Sequence[T], blocks: int, *key: object) -> list[list[T]]:
     return result
 
 
+def orders_in(phase: str, items: Sequence[T], blocks: int, key: str) -> list[list[T]]:
+    """Selection only shuffles, since a design for many settings would take as many blocks."""
+    if phase == "selection":
+        return [shuffled(items, key, block) for block in range(max(blocks, _FEWEST_BLOCKS))]
+    return orders(items, blocks, key)
+
+
 def round_key(study: Study, phase: str, round: int, case: str) -> str:
     return f"{study.protocol.seed}/{phase}/{round}/{case}"
 
@@ -64,7 +72,9 @@ def blocks_for(protocol: Protocol, pilot: CaseRecord) -> int:
     return max(1, min(protocol.blocks, int(protocol.blocks * allowed_us / sum(visits_us))))
 
 
-def twin_of(study: Study, live: Sequence[str]) -> str:
-    """The first compared variant that is still timed."""
+def twin_of(study: Study, phase: str, live: Sequence[str]) -> str:
+    """The first compared variant that is still timed. Selection gives no verdict, and has none."""
+    if phase == "selection":
+        return ""
     compared = (name for pair in study.compare for name in pair)
     return next((name for name in (*compared, *live) if name in live), "")

@@ -1,4 +1,4 @@
-"""One case of a reported round: balanced blocks of short samples, with what they wrote checked.
+"""One case of a round: balanced blocks of short samples, with what they wrote checked.
 
 Before each visit's timed calls, a seeded row of the inputs gets new values, and afterwards that
 row of the output is read. The last block has new inputs throughout, and its whole output is read.
@@ -159,9 +159,12 @@ class TimedCase:
 
 def time_case(bench: Bench) -> None:
     record, request = bench.record, bench.request
-    record.twin_of = schedule.twin_of(request.study, [o.variant for o in bench.live()])
+    record.twin_of = schedule.twin_of(
+        request.study, request.phase, [o.variant for o in bench.live()]
+    )
     if original := record.outcome(record.twin_of):
         record.outcomes.append(replace(original, variant=TWIN, errors={}, findings=[]))
+    if bench.live():
         key = schedule.round_key(request.study, request.phase, request.round, record.case)
         _run_blocks(TimedCase(bench, key))
     for index, outcome in enumerate(record.outcomes):
@@ -173,7 +176,7 @@ def time_case(bench: Bench) -> None:
 def _run_blocks(timed: TimedCase) -> None:
     bench, record, seed = timed.bench, timed.bench.record, timed.bench.request.study.protocol.seed
     live = [index for index, outcome in enumerate(record.outcomes) if outcome.live]
-    record.orders = schedule.orders(live, record.blocks, timed.key)
+    record.orders = schedule.orders_in(bench.request.phase, live, record.blocks, timed.key)
     bench.fill(timed.buffers, timed.key)
     for index in record.orders[-1]:
         timed.warm_up(record.outcomes[index])

@@ -28,6 +28,8 @@ from kernelstudy.measure.timing import time_case
 _PHASES: dict[str, Callable[[Bench], object]] = {
     "build": build_case,
     "check": check_case,
+    "screening": pilot_case,
+    "selection": time_case,
     "pilot": pilot_case,
     "reported": time_case,
 }
@@ -38,14 +40,14 @@ def work(request: Request, board: ActivityBoard, reply: Callable[[Reply], None])
     device, parent = DEVICES[request.study.device], os.getppid()
     if request.stand_in and device.stand_in:
         device.stand_in.start(Path(request.builds))
-    elif request.phase in ("pilot", "reported"):
+    elif request.phase not in ("build", "check"):
         device.warm_up()
     cases = {case.id: case for case in request.study.cases}
     threads = Threads(most_threads(request.study))
     for record in request.cases:
         bench = Bench(request, cases[record.case], record, board, threads)
         try:
-            if bench.live() or request.phase == "reported":
+            if bench.live() or request.is_round:
                 _PHASES[request.phase](bench)
         except Stopped as stop:
             return reply(Reply(variant=stop.variant, fault=stop.fault))

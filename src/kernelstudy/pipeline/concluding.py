@@ -10,10 +10,11 @@ from kernelstudy.errors import EvidenceError
 from kernelstudy.evidence import run as evidence
 from kernelstudy.evidence.files import read_json, write_json
 from kernelstudy.evidence.folder import AUDIT, PROVENANCE
+from kernelstudy.evidence.records import BUILD
 from kernelstudy.evidence.seal import seal
 from kernelstudy.pipeline.job import Job
-from kernelstudy.pipeline.measuring import Untimed, machine_held
 from kernelstudy.pipeline.progress import say
+from kernelstudy.pipeline.supervising import Untimed, machine_held
 from kernelstudy.stats.summary import Summary
 
 
@@ -71,11 +72,12 @@ def show_check(job: Job) -> None:
     shards = range(len(job.study.shards))
     cases = [case for shard in shards for case in read_json(job.checked(shard), Untimed).cases]
     say("")
-    print_checks(cases)
+    print_checks(cases, job.study.described)
     if job.setup.stand_in and (stand_in := DEVICES[job.study.device].stand_in):
         where = f"in {stand_in.name}, on a few rows"
         print(f"No {job.study.device} device is here: what could run ran {where}.")
-    require_no_failure({o.variant for case in cases for o in case.outcomes if o.fault})
+    faults = ((o.variant, o.fault) for case in cases for o in case.outcomes)
+    require_no_failure({name for name, fault in faults if fault and fault.cause != BUILD})
 
 
 def shown(path: Path) -> Path:

@@ -22,6 +22,11 @@ def plan_text(study: Study) -> str:
         *(f"  {case.id}{' (control)' * case.control}" for case in study.cases),
         f"Cases:       {len(study.cases)}{f', in {shards} shards' * (shards > 1)}",
         f"Variants:    {', '.join(variant.name for variant in study.variants)}, and the twin",
+        *(
+            f"Sweep:       {variant.name}, {len(variant.settings())} settings in "
+            f"{protocol.selection_rounds} rounds of selection"
+            for variant in study.swept
+        ),
         f"Comparisons: {', '.join('/'.join(pair) for pair in study.compare)}",
         f"Protocol:    {protocol.rounds} rounds of {protocol.blocks} blocks, "
         f"with samples of {protocol.sample_ms:g} ms",
@@ -34,15 +39,24 @@ def expected_s(study: Study) -> float:
     start_s = _PROCESS_S + _TORCH_S * any(map(imports_torch, study.variants))
     round_s = len(study.shards) * start_s + sum(_case_s(study, case) for case in study.cases)
     builds_s = sum(_builds_s(study, variant) for variant in study.variants)
-    return _FIXED_S + builds_s + (study.protocol.rounds + 1) * round_s
+    return _FIXED_S + builds_s + (study.protocol.rounds + 1) * round_s + _selection_s(study)
+
+
+def _selection_s(study: Study) -> float:
+    """As if no setting were dropped."""
+    settings, protocol = sum(len(variant.settings()) for variant in study.swept), study.protocol
+    visit_s = protocol.selection_blocks * (protocol.samples + 1) * protocol.sample_ms / 1000
+    round_s = _PROCESS_S + settings * len(study.cases) * visit_s
+    return (protocol.selection_rounds + 1) * round_s if settings else 0
 
 
 def _builds_s(study: Study, variant: Variant) -> float:
     problems = len({(case.op, case.shape, case.dtype, case.threads) for case in study.cases})
+    builds = problems * max(1, len(variant.settings()))
     each_s = _BUILD_S * (variant.kind == "cpp" or study.device != "cpu")
     if "inductor" in variant.source.values():
         each_s = _INDUCTOR_BUILD_S
-    return _PROCESS_S + _TORCH_S * imports_torch(variant) + problems * each_s
+    return _PROCESS_S + _TORCH_S * imports_torch(variant) + builds * each_s
 
 
 def _case_s(study: Study, case: Case) -> float:

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from kernelstudy.evidence.files import read_json
 from kernelstudy.evidence.folder import AUDIT, PROVENANCE, RunFolder, record_name
-from kernelstudy.study.model import Case, Study
+from kernelstudy.evidence.run import timed_steps
+from kernelstudy.measure.schedule import shuffled
+from kernelstudy.study.model import Case, Study, Variant
 
 STATE = ".kernelstudy"
 REPORT_FILES = ("summary.csv", "tables.md", "index.html")
@@ -19,6 +21,7 @@ class Setup:
     study: Study  # unlike the run's plan, it may name this machine's compilers and folders
     slices: int  # build jobs for each variant
     stand_in: bool
+    sweep_slices: int = 1  # and for each sweep
 
 
 @dataclass(frozen=True)
@@ -75,11 +78,20 @@ class Job:
     def checked(self, shard: int) -> Path:
         return self.work / f"checked.{shard}.json"
 
-    def slice_cases(self, slice: int) -> list[Case]:
-        """Cases that differ only in their boundary share a build, so they stay together."""
+    def slices(self, variant: Variant) -> range:
+        return range(self.setup.sweep_slices if variant.sweep else self.setup.slices)
+
+    def build_steps(self) -> list[tuple[str, int]]:
+        return [(v.name, slice) for v in self.study.variants for slice in self.slices(v)]
+
+    def to_build(self, variant: Variant, slice: int) -> list[tuple[Case, list[str]]]:
+        """What may share a build stays together: a setting's cases, or a case's boundaries."""
+        if variant.sweep:
+            settings = shuffled(variant.settings())[slice :: self.setup.sweep_slices]
+            return [(case, settings) for case in self.study.cases if settings]
         places: dict[object, int] = {}
         return [
-            case
+            (case, [variant.name])
             for case in self.study.cases
             if places.setdefault((case.op, case.shape, case.dtype, case.threads), len(places))
             % self.setup.slices
@@ -104,16 +116,13 @@ class Job:
             reported = audited and all((self.report / name).exists() for name in REPORT_FILES)
             return ["summarize", *["audit"] * audited, *["report"] * reported]
         steps = ["freeze"] + [
-            f"build/{variant.name}/{slice}"
-            for variant in study.variants
-            for slice in range(self.setup.slices)
-            if self.built(variant.name, slice).exists()
+            f"build/{variant}/{slice}"
+            for variant, slice in self.build_steps()
+            if self.built(variant, slice).exists()
         ]
-        for shard in range(len(study.shards)):
-            steps += [f"pilot/{shard}"] * (run / record_name("pilot", shard, 0)).exists()
-            steps += [
-                f"round/{shard}/{round}"
-                for round in range(study.protocol.rounds)
-                if (run / record_name("reported", shard, round)).exists()
-            ]
-        return steps
+        return steps + [
+            f"{phase}/{shard}/{round}"
+            for shard in range(len(study.shards))
+            for phase, round in timed_steps(study)
+            if (run / record_name(phase, shard, round)).exists()
+        ]

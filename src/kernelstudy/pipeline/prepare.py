@@ -15,7 +15,7 @@ from kernelstudy.devices import DEVICES
 from kernelstudy.errors import MissingError
 from kernelstudy.evidence import machine
 from kernelstudy.evidence.files import write_bytes, write_json
-from kernelstudy.evidence.folder import PROVENANCE, SOURCES
+from kernelstudy.evidence.folder import IGNORE, IGNORE_ALL, PROVENANCE, SOURCES
 from kernelstudy.evidence.freeze import Snapshot, public_plan
 from kernelstudy.evidence.hashing import bytes_hash
 from kernelstudy.evidence.provenance import Identity, Provenance, repeat_name, run_name
@@ -27,9 +27,8 @@ from kernelstudy.pipeline.disk import require_space
 from kernelstudy.pipeline.host import Host, describe_host
 from kernelstudy.pipeline.job import STATE, Job, Setup
 from kernelstudy.pipeline.stand_in import shrunk
+from kernelstudy.planner.auto import planned
 from kernelstudy.study.model import Study
-
-IGNORE_ALL = b"*\n"
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,7 @@ def prepare(
     stand_in = _require_tools(snapshot.study, host, file, check)
     if stand_in:
         snapshot = replace(snapshot, study=shrunk(snapshot.study))
+    snapshot = planned(snapshot, host.machine, host.versions)
     study, state = snapshot.study, Path(os.path.abspath(out)) / STATE
     identity = Identity(
         plan=public_plan(study),
@@ -82,11 +82,14 @@ def prepare(
     owners.take_over(job, waiting)
     if not (job.run.path / PROVENANCE).exists():
         shutil.rmtree(job.work, ignore_errors=True)
-        git = machine.git_state(file.parent)
+        git = machine.git_state(file.parent, snapshot.paths)
         _stage(job, snapshot, Provenance(FORMAT, job.work.name, repeat, now(), identity, git))
     if not (job.work / "setup.json").exists():
-        slices = _slices(study, host.machine.cores)
-        write_json(job.work / "setup.json", Setup(FORMAT, study, slices, stand_in))
+        slices, sweeps = (
+            _slices(study, host.machine.cores),
+            _sweep_slices(study, host.machine.cores),
+        )
+        write_json(job.work / "setup.json", Setup(FORMAT, study, slices, stand_in, sweeps))
     _issue_receipts(job)
     return Prepared(job, lock, host.machine.cores)
 
@@ -106,7 +109,7 @@ def _mark(state: Path) -> str:
     """Random, and ignored by git, so that a fresh clone measures for itself."""
     with holding(state / "mark.lock"):
         if not (state / "mark").exists():
-            write_bytes(state / ".gitignore", IGNORE_ALL)
+            write_bytes(state / IGNORE, IGNORE_ALL)
             write_bytes(state / "mark", secrets.token_bytes(16))
         return bytes_hash((state / "mark").read_bytes())[:16]
 
@@ -117,11 +120,17 @@ def _slices(study: Study, cores: int) -> int:
     return max(1, min(math.ceil(len(problems) / 2), cores // 3))
 
 
+def _sweep_slices(study: Study, cores: int) -> int:
+    """Sweeps are most of a study's building, so they get every core. On a GPU a job is dear."""
+    most = max((len(variant.settings()) for variant in study.swept), default=1)
+    return max(1, min(most // 2, cores if study.device == "cpu" else cores // 2))
+
+
 def _stage(job: Job, snapshot: Snapshot, provenance: Provenance) -> None:
     for name, data in snapshot.files.items():
         (job.staged / SOURCES / name).parent.mkdir(parents=True, exist_ok=True)
         (job.staged / SOURCES / name).write_bytes(data)
-    write_bytes(job.staged / ".gitignore", IGNORE_ALL)
+    write_bytes(job.staged / IGNORE, IGNORE_ALL)
     write_json(job.staged / PROVENANCE, provenance)
 
 

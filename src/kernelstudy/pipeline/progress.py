@@ -33,10 +33,8 @@ class Progress:
     start: float = field(default_factory=time.monotonic)
 
     def show(self) -> None:
-        elapsed, text = (
-            time.monotonic() - self.start,
-            f"{self.label}: {self.done}/{self.cases} cases",
-        )
+        elapsed = time.monotonic() - self.start
+        text = f"{self.label}: {self.done}/{self.cases} case{'s' * (self.cases != 1)}"
         if self.left_s is not None:
             text += f", about {duration_text(max(1, self.left_s - elapsed))} left"
         elif self.done:

@@ -9,10 +9,12 @@ from kernelstudy.stats.interval import MIN_ROUNDS
 from kernelstudy.study.model import Study, Variant
 from kernelstudy.study.nodes import compose, read_text
 from kernelstudy.study.parse import KEYS, MAX_SAMPLES
+from kernelstudy.study.sweeps import planned_samples
 from kernelstudy.variants import kind_of
 
 MAX_ROUNDS = 1000
 _QUICK_BLOCKS, _QUICK_SAMPLE_MS, _QUICK_TORCH_ROUNDS = 12, 0.5, 2
+_QUICK_SELECTION_ROUNDS = 2
 
 
 def adjusted(
@@ -24,13 +26,13 @@ def adjusted(
     if gated:
         rounds = _gate_rounds(snapshot, rounds)
     protocol = replace(study.protocol, rounds=rounds or study.protocol.rounds)
-    visits = len(study.cases) * (len(study.variants) + 1) * protocol.rounds * protocol.blocks
-    if visits * protocol.samples > MAX_SAMPLES:
+    study = replace(study, protocol=protocol)
+    if planned_samples(study) > MAX_SAMPLES:
         raise InputError(
             f"{snapshot.origin}: {protocol.rounds} rounds would take over {MAX_SAMPLES:,} samples. "
             "Split the study, or use fewer blocks."
         )
-    return replace(snapshot, study=replace(study, protocol=protocol))
+    return replace(snapshot, study=study)
 
 
 def imports_torch(variant: Variant) -> bool:
@@ -48,6 +50,7 @@ def _quick(study: Study) -> Study:
         rounds=min(study.protocol.rounds, rounds),
         blocks=min(study.protocol.blocks, _QUICK_BLOCKS),
         sample_ms=min(study.protocol.sample_ms, _QUICK_SAMPLE_MS),
+        selection_rounds=min(study.protocol.selection_rounds, _QUICK_SELECTION_ROUNDS),
     )
     return replace(study, protocol=protocol, quick=True)
 

@@ -12,6 +12,8 @@ from kernelstudy import shipped
 from kernelstudy.errors import KernelstudyError, storage_error
 from kernelstudy.evidence.freeze import take_snapshot
 from kernelstudy.evidence.hashing import document_hash
+from kernelstudy.evidence.records import Phase
+from kernelstudy.evidence.run import timed_steps
 from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.options import launcher_of
@@ -52,6 +54,14 @@ def stage_command(job: Job) -> str:
     return shlex.join(words)
 
 
-def before_round(job: Job, shard: str, round: str) -> str:
-    """Rounds go in order, since a variant that fails in one is left out of the next."""
-    return job.receipt(f"round/{shard}/{int(round) - 1}" if int(round) else f"pilot/{shard}")
+def builds(job: Job) -> list[str]:
+    return [job.receipt(f"build/{variant}/{slice}") for variant, slice in job.build_steps()]
+
+
+def before(job: Job, phase: Phase, shard: str, round: str = "0") -> list[str]:
+    """A shard's timed steps go in order, since each decides who is in the next."""
+    steps = timed_steps(job.study)
+    if place := steps.index((phase, int(round))):
+        earlier, number = steps[place - 1]
+        return [job.receipt(f"{earlier}/{shard}/{number}")]
+    return builds(job)

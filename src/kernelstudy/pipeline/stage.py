@@ -8,7 +8,7 @@ from pathlib import Path
 from kernelstudy.errors import KernelstudyError, storage_error
 from kernelstudy.evidence.files import write_json
 from kernelstudy.evidence.records import FORMAT
-from kernelstudy.pipeline import concluding, measuring, owners
+from kernelstudy.pipeline import building, concluding, measuring, owners, selecting
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import say
 
@@ -27,9 +27,13 @@ class StageError:
 def run_stage(job: Job, arguments: list[str]) -> None:
     match arguments:
         case ["build", variant, slice]:
-            measuring.build(job, variant, int(slice))
+            building.build(job, variant, int(slice))
         case ["check", shard]:
-            measuring.check(job, int(shard))
+            building.check(job, int(shard))
+        case ["screening", shard]:
+            selecting.screening(job, int(shard))
+        case ["selection", shard, round]:
+            selecting.round_(job, int(shard), int(round))
         case ["pilot", shard]:
             measuring.pilot(job, int(shard))
         case ["round", shard, round]:

@@ -30,12 +30,20 @@ class Remark:
 
 def against(results: Results) -> list[Block]:
     notes, lost = cautions(results), slower(results)
-    cut = f" These are the {_LISTED} worst of {len(lost)}; the rest are under Exact figures."
+    cut = (
+        f" These are {_LISTED} of {len(lost)}, the worst of each comparison; the rest are under "
+        "Exact figures."
+    )
     note = "Worst first. Being slower than the copy is expected, and is not listed."
     blocks: list[Block] = [
         *([Bullets(notes)] if notes else []),
         *_remarks_table(results, "Failures", "cause", failures(results)),
-        *rows_table(results, "Slower cases", lost[:_LISTED], note + cut * (len(lost) > _LISTED)),
+        *rows_table(
+            results,
+            "Slower cases",
+            worst_of_each(lost, _LISTED),
+            note + cut * (len(lost) > _LISTED),
+        ),
         *_remarks_table(results, "Waivers", "class of input, and reason", _waivers(results)),
         *_remarks_table(
             results, "Wrong on hard inputs, and timed all the same", "finding", findings(results)
@@ -59,11 +67,18 @@ def slower(results: Results) -> list[Row]:
     return sorted(lost, key=lambda row: -(row.comparison.ratio or 0))
 
 
+def worst_of_each(lost: list[Row], count: int) -> list[Row]:
+    """Comparisons take turns, so that one with many losses cannot crowd out another's few."""
+    places = grouped(range(len(lost)), lambda place: lost[place].pair).values()
+    turns = sorted((turn, place) for own in places for turn, place in enumerate(own))
+    return [lost[place] for place in sorted(place for _, place in turns[:count])]
+
+
 def failures(results: Results) -> list[Remark]:
     if results.imported:
         return _noted(results, "failed")
     return [
-        Remark(name, str(fault), history.case)
+        Remark(results.plan.described(name), str(fault), history.case)
         for history in results.histories
         for name, fault in history.faults().items()
     ]

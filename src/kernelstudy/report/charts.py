@@ -10,11 +10,12 @@ from kernelstudy.report import headline
 from kernelstudy.report.differences import worst_errors
 from kernelstudy.report.document import Plot
 from kernelstudy.report.results import Results, gb_per_s, grouped, moved_bytes
+from kernelstudy.report.sweeps import HeatMap
 from kernelstudy.stats.summary import Comparison
 from kernelstudy.study.model import Case
 
 LABELLED_CASES = 36
-_RATIO_PLOTS, _BANDWIDTH_PLOTS, _SERIES = 6, 4, 6
+_RATIO_PLOTS, _BANDWIDTH_PLOTS, _SERIES = 8, 4, 6
 Points: TypeAlias = Sequence[tuple[float, float]]
 
 
@@ -47,7 +48,7 @@ class Drift:
     points: Points  # a place in the run, in rounds, and a value over its case's median
 
 
-Chart: TypeAlias = Ratios | Bandwidth | Errors | Drift
+Chart: TypeAlias = Ratios | Bandwidth | Errors | Drift | HeatMap
 
 
 def charts(results: Results) -> list[Chart]:

@@ -8,7 +8,7 @@ from kernelstudy.evidence.records import Outcome
 from kernelstudy.report.document import Block, Bullets, Table, names, numbers, prose, table
 from kernelstudy.report.results import Results, Row, grouped
 from kernelstudy.report.wording import quoted, significant, some_of
-from kernelstudy.study.model import TWIN, Case, Param, Variant
+from kernelstudy.study.model import TWIN, Case, Variant, param_text
 
 _STATIC = (
     "Static inspection, not a profile: these count instructions in the code, however often each "
@@ -58,7 +58,9 @@ def traits(results: Results, variant: Variant) -> dict[str, str]:
     """Those that the variant sets."""
     found = {
         "source": _source(results, variant),
-        **{f"param {key}": _param_text(value) for key, value in variant.params.items()},
+        **{f"param {key}": param_text(value) for key, value in variant.params.items()},
+        **{f"param {key}": "swept" for key in variant.sweep},
+        "params": "auto" if variant.auto else "",
         **{f"env {name}": value or '""' for name, value in variant.env.items()},
         "arguments": " ".join(word.rpartition("/")[2] for word in variant.command[1:]),
         "rev": variant.rev and f"{variant.rev} ({variant.commit[:12]})",
@@ -70,10 +72,6 @@ def traits(results: Results, variant: Variant) -> dict[str, str]:
         "strided": "true" * variant.strided,
     }
     return {key: text for key, text in found.items() if text}
-
-
-def _param_text(value: Param) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value) or '""'
 
 
 def _source(results: Results, variant: Variant) -> str:

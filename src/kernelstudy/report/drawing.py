@@ -11,12 +11,15 @@ from typing import Any, Literal
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from matplotlib.transforms import blended_transform_factory as blended
 
 from kernelstudy.report.charts import LABELLED_CASES, Bandwidth, Chart, Drift, Errors, Ratios
 from kernelstudy.report.document import one_line
 from kernelstudy.report.page import PALETTE
+from kernelstudy.report.sweeps import HeatMap
 from kernelstudy.report.wording import clipped
 
 _INK, _FAINT, _RULE = PALETTE["ink"], PALETTE["faint"], PALETTE["rule"]
@@ -42,6 +45,7 @@ _STYLE: dict[Any, Any] = {
 _DRIFT_STEPS = 200  # with more rounds than this, a step of the line covers several
 _WIDTH_IN, _ROW_IN, _CHARACTER_IN, _TICK_IN = 3.8, 0.17, 0.062, 0.38
 _LABEL_CHARACTERS = 36
+_WRITTEN_COLUMNS, _HEAT_LIMIT = 8, 4
 _VECTOR_POINTS = 300  # more become an image, which keeps the files small
 # Shape carries what colour does, for those who cannot tell the colours apart.
 _VERDICTS = {
@@ -69,6 +73,8 @@ def draw(chart: Chart) -> dict[str, bytes]:
                 figure = _errors(chart)
             case Drift():
                 figure = _drift(chart)
+            case HeatMap():
+                figure = _heat_map(chart)
         svg, pdf = io.BytesIO(), io.BytesIO()
         unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         figure.savefig(svg, format="svg", dpi=150, metadata=unsigned)
@@ -243,4 +249,34 @@ def _drift(chart: Drift) -> Figure:
     within = (values[(start <= places) & (places < stop)] for start, stop in pairwise(edges))
     medians = [np.median(found) if found.size else np.nan for found in within]
     axes.stairs(medians, edges, baseline=None, color=PALETTE["blue"], zorder=3)
+    return figure
+
+
+def _heat_map(chart: HeatMap) -> Figure:
+    """Brighter is faster. The scale is the same in every theme, so text on it has fixed colours."""
+    figure, axes = _labelled_frame(chart.title, chart.rows)
+    axes.collections[0].remove()  # the rules
+    values = np.array(chart.to_winner)
+    rows, columns = values.shape
+    scale = LogNorm(1, min(max(float(np.nanmax(values, initial=1)), 1.1), _HEAT_LIMIT), clip=True)
+    edges = np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5
+    many = values.size > _VECTOR_POINTS
+    mesh = axes.pcolormesh(*edges, values, cmap="viridis_r", norm=scale, rasterized=many)
+    marked = range(0, columns, math.ceil(columns / _WRITTEN_COLUMNS))
+    axes.set(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5), xlabel=one_line(chart.axis))
+    axes.set_xticks(marked, [clipped(one_line(chart.columns[at]), 12) for at in marked])
+    for (row, column), value in np.ndenumerate(values) if columns <= _WRITTEN_COLUMNS else ():
+        if not math.isnan(value):
+            colour = "#fefefe" if scale(value) > 0.5 else "#000000"
+            text = f"{value:.2f}" if value < 10 else f"{value:.0f}"
+            axes.text(column, row, text, ha="center", va="center", size=7, color=colour)
+    for row, column in chart.winners:
+        corner = column - 0.5, row - 0.5
+        axes.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor="#d00000", clip_on=False))
+    box, inch = axes.get_position(), 1 / figure.get_figheight()
+    key = figure.add_axes((box.x0, box.y1 + 0.04 * inch, box.width, 0.05 * inch))
+    figure.colorbar(mesh, key, orientation="horizontal", ticks=[]).minorticks_off()
+    clipped_top = " or more" * bool(np.nanmax(values, initial=1) > _HEAT_LIMIT)
+    key.text(0, 1.5, "1", transform=key.transAxes, size=7)
+    key.text(1, 1.5, f"{scale.vmax:.2f}{clipped_top}", transform=key.transAxes, size=7, ha="right")
     return figure

@@ -8,13 +8,13 @@ from pathlib import Path
 from kernelstudy.audit.auditing import Audit, Audited
 from kernelstudy.errors import EvidenceError, InputError
 from kernelstudy.evidence.files import read_bytes, read_json, write_bytes, write_json
-from kernelstudy.evidence.folder import PROVENANCE
+from kernelstudy.evidence.folder import IGNORE, IGNORE_ALL, PROVENANCE
 from kernelstudy.evidence.hashing import bytes_hash
 from kernelstudy.evidence.provenance import repeat_name
 from kernelstudy.evidence.records import FORMAT
 from kernelstudy.report import origins
 from kernelstudy.report.against import against
-from kernelstudy.report.charts import charts
+from kernelstudy.report.charts import Chart, charts
 from kernelstudy.report.differences import variants_section
 from kernelstudy.report.document import Document, Plots, Section, one_line
 from kernelstudy.report.exact import exact_tables
@@ -22,8 +22,10 @@ from kernelstudy.report.headline import answer
 from kernelstudy.report.latex import document_latex
 from kernelstudy.report.markdown import document_markdown
 from kernelstudy.report.page import document_html
+from kernelstudy.report.planning import planner_section
 from kernelstudy.report.results import Results
 from kernelstudy.report.spreadsheet import summary_csv
+from kernelstudy.report.sweeps import heat_maps, sweeps_csv, sweeps_section
 from kernelstudy.report.wording import clipped
 
 MANIFEST, PLOTS = "report.json", "plots"
@@ -50,15 +52,15 @@ def write_report(audited: Audited, folder: Path, earlier: Manifest | None = None
     from kernelstudy.report.drawing import draw
 
     results = Results(audited.run, audited.summary)
-    plots = {name: data for chart in charts(results) for name, data in draw(chart).items()}
+    plots = {name: data for chart in _all_charts(results) for name, data in draw(chart).items()}
     manifest = Manifest(
         FORMAT,
         earlier.audit if earlier and earlier.audit.depth == "full" else audited.audit,
         tuple(dict.fromkeys([*(earlier.repeats if earlier else ()), *_repeats(results)])),
         {name: bytes_hash(data) for name, data in plots.items()},
     )
-    if not (folder / ".gitignore").exists() and not (folder / "summary.csv").exists():
-        write_bytes(folder / ".gitignore", b"*\n")
+    if not (folder / IGNORE).exists() and not (folder / "summary.csv").exists():
+        write_bytes(folder / IGNORE, IGNORE_ALL)
     for stale in (folder / PLOTS).glob("*"):
         if stale.name not in plots and stale.suffix in (".svg", ".pdf"):
             stale.unlink()
@@ -82,7 +84,7 @@ def check_report(audited: Audited, folder: Path, remedy: str = _RENDER_AGAIN) ->
         raise EvidenceError(f"{folder}: is the report of another run, or of other evidence.")
     remedy = f"It was edited, or rendered by another release. {remedy}"
     plots = {}
-    for name in (f"{c.plot.name}.{kind}" for c in charts(results) for kind in ("svg", "pdf")):
+    for name in (f"{c.plot.name}.{kind}" for c in _all_charts(results) for kind in ("svg", "pdf")):
         plots[name] = _read(folder / PLOTS / name)
         if bytes_hash(plots[name]) != manifest.plots.get(name):
             raise EvidenceError(
@@ -99,6 +101,10 @@ def first_difference(stored: str, wanted: str) -> str:
     line, texts = next((line, pair) for line, pair in pairs if pair[0] != pair[1])
     has, gives = (clipped(one_line(text or "(nothing)"), 200) for text in texts)
     return f"{line}: does not follow from the evidence.\n  it has:    {has}\n  should be: {gives}"
+
+
+def _all_charts(results: Results) -> list[Chart]:
+    return [*charts(results), *heat_maps(results)]
 
 
 def _read(path: Path) -> bytes:
@@ -119,10 +125,13 @@ def _repeats(results: Results) -> list[str]:
 
 def document_of(results: Results, manifest: Manifest) -> Document:
     drawn = [chart.plot for chart in charts(results)]
+    planned = planner_section(results)
     sections = [
         Section("Answer", answer(results)),
         Section("What goes against it", against(results)),
         *[Section("Plots", [Plots(drawn)])] * bool(drawn),
+        *([Section("Planner", planned)] if planned else []),
+        *([Section("Sweeps", sweeps_section(results))] if results.plan.swept else []),
         Section("Exact figures", exact_tables(results)),
         Section("Variants", variants_section(results)),
         Section("Method", origins.method(results)),
@@ -139,6 +148,7 @@ def _texts(results: Results, manifest: Manifest, plots: Mapping[str, bytes]) -> 
     # The page is last, since the pipeline takes it as the sign that a report is whole.
     return {
         "summary.csv": summary_csv(results),
+        **({"sweeps.csv": sweeps_csv(results)} if results.plan.swept else {}),
         "tables.md": document_markdown(document),
         "tables.tex": document_latex(document),
         "index.html": document_html(document, svgs),

@@ -75,9 +75,9 @@ def summary_csv(results: Results) -> str:
     writer.writeheader()
     for row in summary_rows(results.plan, results.summary):
         cells = vars(row) | {"shape": shape_text(row.shape), "threads": row.threads or None}
-        writer.writerow({column: _cell(value) for column, value in cells.items()})
+        writer.writerow({column: cell(value) for column, value in cells.items()})
     return text.getvalue()
 
 
-def _cell(value: object) -> object:
+def cell(value: object) -> object:
     return _FORMULA.sub(r"\1'", one_line(value)) if isinstance(value, str) else value

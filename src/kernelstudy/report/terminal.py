@@ -1,13 +1,15 @@
 """Results as a terminal shows them: plain text in 100 columns, the same when piped."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from kernelstudy.evidence.records import CaseRecord
+from kernelstudy.evidence.records import BUILD, CaseRecord, Fault
 from kernelstudy.evidence.run import Run
 from kernelstudy.report import against, headline
 from kernelstudy.report.document import Table, names, numbers, one_line, table
+from kernelstudy.report.planning import regret_table
 from kernelstudy.report.results import Results, Row, grouped
+from kernelstudy.report.sweeps import all_swept
 from kernelstudy.report.wording import (
     clipped,
     counted,
@@ -43,12 +45,28 @@ def print_results(run: Run, summary: Summary) -> None:
     ):
         for variant, cases, text in against.gathered(results, remarks, _REMARKS):
             print_wrapped(f"{kind}: {variant}: {text}" + f" [{cases}]" * (kind != "skipped"))
+    _print_choices(results)
     for caution in against.cautions(results) + headline.warnings(results):
         print_wrapped(f"note: {caution}")
     print("Geometric means over the cases:")
     for sentence in headline.sentences(results):
         print_wrapped(sentence, "  ")
     print()
+
+
+def _print_choices(results: Results) -> None:
+    swept = list(all_swept(results))
+    for found in swept[:_WORST]:
+        if found.sweep.winner:
+            winner = results.plan.described(found.sweep.winner)
+            print_wrapped(f"winner: {winner} [{results.label(found.case)}]")
+    if len(swept) > _WORST:
+        print(f"winner: the report has {len(swept) - _WORST} more")
+    if unbuilt := sum(list(found.states().values()).count("not built") for found in swept):
+        print(f"note: a setting did not build {counted(unbuilt, 'time')}; the report says why")
+    for auto in (variant.auto for variant in results.plan.variants if variant.auto):
+        for regrets in regret_table(results, auto) if auto.calibration else ():
+            print("", *table_lines(regrets), "", sep="\n")
 
 
 def _cell(row: Row, intervals: bool) -> str:
@@ -77,15 +95,17 @@ def _print_digest(results: Results) -> None:
     for means in headline.means_table(results, "operator"):
         print("", f"{means.title} (the report has every case):", *table_lines(means), sep="\n")
     lost = against.slower(results)
-    rows = [[results.label(r.case), r.pair, ratio_text(r.comparison)] for r in lost[:_WORST]]
+    shown = against.worst_of_each(lost, _WORST)
+    rows = [[results.label(row.case), row.pair, ratio_text(row.comparison)] for row in shown]
     for worst in table("", [*names("case", "A/B"), *numbers("ratio")], rows):
         title = f"Slower in {counted(len(lost), 'comparison')}; the worst:"
         print("", title, *table_lines(worst), sep="\n")
 
 
-def print_checks(cases: Sequence[CaseRecord]) -> None:
+def print_checks(cases: Sequence[CaseRecord], described: Callable[[str], str] = str) -> None:
     found = ((case.case, outcome) for case in cases for outcome in case.outcomes)
-    for variant, own in grouped(found, lambda item: item[1].variant).items():
+    for name, own in grouped(found, lambda item: item[1].variant).items():
+        variant = described(name)
         if passed := [outcome for _, outcome in own if outcome.live]:
             worst = max((error for o in passed for error in o.errors.values()), default=0)
             print_wrapped(
@@ -93,12 +113,16 @@ def print_checks(cases: Sequence[CaseRecord]) -> None:
                 f"worst error {worst:.2f} of the bound"
             )
         remarks = [
-            *((f"failed: {o.fault}", case) for case, o in own if o.fault),
+            *((_fault_text(o.fault), case) for case, o in own if o.fault),
             *((f"finding: {finding}", case) for case, o in own for finding in o.findings),
             *((f"skipped: {o.skipped}", case) for case, o in own if o.skipped),
         ]
         for text, group in grouped(remarks, lambda remark: remark[0]).items():
             print_wrapped(f"{variant}: {text} [{some_of([case for _, case in group], len(own))}]")
+
+
+def _fault_text(fault: Fault) -> str:
+    return f"not built: {fault.message}" if fault.cause == BUILD else f"failed: {fault}"
 
 
 def print_wrapped(text: str, indent: str = "") -> None:

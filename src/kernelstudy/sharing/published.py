@@ -6,11 +6,11 @@ from pathlib import Path
 
 from kernelstudy.audit.auditing import Audited, audit_run
 from kernelstudy.errors import EvidenceError, InputError
-from kernelstudy.evidence.folder import OUTPUTS
+from kernelstudy.evidence.folder import IGNORE, IGNORE_ALL, OUTPUTS
 from kernelstudy.evidence.provenance import Provenance
 from kernelstudy.report.results import Results
 
-IGNORE, IGNORE_ALL, IGNORE_OUTPUTS = ".gitignore", b"*\n", b"/outputs/\n"
+IGNORE_OUTPUTS = b"/outputs/\n"
 
 
 @dataclass(frozen=True)

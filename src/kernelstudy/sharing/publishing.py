@@ -8,7 +8,7 @@ from pathlib import Path
 from kernelstudy.audit.auditing import Audited
 from kernelstudy.errors import EvidenceError, InputError
 from kernelstudy.evidence.files import write_bytes
-from kernelstudy.evidence.folder import AUDIT, OUTPUTS, PROVENANCE, RunFolder
+from kernelstudy.evidence.folder import AUDIT, IGNORE, IGNORE_ALL, OUTPUTS, PROVENANCE, RunFolder
 from kernelstudy.report.render import (
     MANIFEST,
     check_report,
@@ -20,8 +20,6 @@ from kernelstudy.report.results import grouped
 from kernelstudy.sharing.history import is_tracked
 from kernelstudy.sharing.overview import overview_files, read_text
 from kernelstudy.sharing.published import (
-    IGNORE,
-    IGNORE_ALL,
     IGNORE_OUTPUTS,
     Published,
     audit_published,

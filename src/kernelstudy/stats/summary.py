@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from kernelstudy.stats.interval import MIN_ROUNDS, median_interval
 from kernelstudy.stats.ratios import Timing, Verdict, round_ratio, verdict_of
+from kernelstudy.stats.selection import Rounds, Sweep, estimate
 from kernelstudy.study.model import TWIN, Study
 
 
@@ -18,6 +19,8 @@ class Observed:
     failed: Mapping[str, str] = field(default_factory=dict)  # variant: the reason
     skipped: Mapping[str, str] = field(default_factory=dict)
     remarks: Mapping[str, str] = field(default_factory=dict)  # what stands beside a variant's time
+    selection: Rounds = ()
+    sweeps: tuple[Sweep, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Comparison:
     round_max: float | None = None
     wins: int | None = None
     round_ratios: tuple[float, ...] = ()
+    selection_ratio: float | None = None  # what picking a swept side's winner made it seem
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class CaseSummary:
     times_us: dict[str, float]  # of the variants that neither failed nor were skipped
     control_ratio: float | None
     comparisons: tuple[Comparison, ...]
+    sweeps: tuple[Sweep, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,7 @@ def summarize_case(study: Study, case: str, observed: Observed) -> CaseSummary:
     control = statistics.median(controls) if controls else None
     margin = study.protocol.margin
     comparisons = tuple(_compare(pair, observed, margin, control) for pair in study.compare)
-    return CaseSummary(case, times, control, comparisons)
+    return CaseSummary(case, times, control, comparisons, observed.sweeps)
 
 
 def _compare(
@@ -84,6 +89,8 @@ def _compare(
     notes = reasons(observed.remarks)
     if low is None:
         notes.append(f"an interval takes at least {MIN_ROUNDS} rounds")
+    winners = {sweep.variant: sweep.winner for sweep in observed.sweeps if sweep.variant in pair}
+    selected = [winners.get(name, name) for name in pair]
     return Comparison(
         *pair,
         verdict=verdict_of(ratios, margin, control),
@@ -95,4 +102,5 @@ def _compare(
         round_max=max(ratios),
         wins=sum(ratio < 1 for ratio in ratios),
         round_ratios=ratios,
+        selection_ratio=estimate(observed.selection, *selected) if winners else None,
     )

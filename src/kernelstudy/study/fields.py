@@ -1,6 +1,7 @@
 """Values that both a study and its variants hold."""
 
 import os
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from kernelstudy.evidence.trees import Disk, Revision
 from kernelstudy.operators import OPERATORS
 from kernelstudy.study.model import NAME
 from kernelstudy.study.nodes import Node
+
+IDENTIFIER = re.compile("[A-Za-z_][A-Za-z0-9_]*")
 
 
 def usable_cores() -> int:

@@ -1,5 +1,6 @@
 """A validated study. Runs store these classes, so a new field needs a default."""
 
+import itertools
 import re
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -10,7 +11,21 @@ from kernelstudy.operators.own import Signature, declared
 
 Param: TypeAlias = bool | int | float | str
 TWIN = "twin"
+MAX_SETTINGS = 256  # of one sweep
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}")  # of a study or a variant
+
+
+def family_of(name: str) -> str:
+    """A sweep's settings are named `variant@1`, `variant@2` and so on."""
+    return name.partition("@")[0]
+
+
+def param_text(value: Param) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value) or '""'
+
+
+def params_text(params: dict[str, Param]) -> str:
+    return " ".join(f"{name}={param_text(value)}" for name, value in params.items())
 
 
 def shape_text(shape: Shape) -> str:
@@ -47,6 +62,16 @@ class Case:
 
 
 @dataclass(frozen=True)
+class Auto:
+    """What the planner made of `params: auto`, before any timing."""
+
+    calibration: tuple[str, ...] = ()  # the runs that it was fitted on; none, for the general rules
+    fitted: tuple[tuple[str, Shape], ...] = ()  # their operators and shapes
+    chosen: dict[str, dict[str, Param]] = field(default_factory=dict)  # by case
+    predicted_us: dict[str, dict[str, float]] = field(default_factory=dict)  # by case and variant
+
+
+@dataclass(frozen=True)
 class Variant:
     """`kernel: cpu` and its kin are already expanded into a `cpp` or `python` variant here."""
 
@@ -67,6 +92,25 @@ class Variant:
     commit: str = ""  # which `rev` named when it was frozen
     command: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
+    sweep: dict[str, tuple[Param, ...]] = field(default_factory=dict)
+    auto: Auto | None = None
+
+    def settings(self) -> dict[str, dict[str, Param]]:
+        """Each combination of the swept values, by name. The last param varies fastest."""
+        combinations = itertools.product(*self.sweep.values()) if self.sweep else ()
+        return {
+            f"{self.name}@{number}": dict(zip(self.sweep, values, strict=True))
+            for number, values in enumerate(combinations, 1)
+        }
+
+    @property
+    def is_setting(self) -> bool:
+        return family_of(self.name) != self.name
+
+    def params_in(self, case: Case, setting: str = "") -> dict[str, Param]:
+        """With a sweep's winning `setting`, or the planner's choice."""
+        chosen = self.auto.chosen.get(case.id, {}) if self.auto else {}
+        return self.params | chosen | (self.settings()[setting] if setting else {})
 
     def threads_in(self, case: Case) -> int:
         return self.threads or case.threads
@@ -91,6 +135,8 @@ class Protocol:
     timeout_s: float = 30.0
     keep_mb: int = 256
     shard_cases: int = 200
+    selection_rounds: int = 4
+    selection_blocks: int = 8
 
 
 @dataclass(frozen=True)
@@ -107,6 +153,16 @@ class Study:
 
     def variant(self, name: str) -> Variant:
         return next(variant for variant in self.variants if variant.name == name)
+
+    def described(self, name: str) -> str:
+        """A variant's name; a setting's, with what it sets."""
+        if family_of(name) == name:
+            return name
+        return f"{name} ({params_text(self.variant(family_of(name)).settings()[name])})"
+
+    @property
+    def swept(self) -> list[Variant]:
+        return [variant for variant in self.variants if variant.sweep]
 
     @property
     def shards(self) -> list[tuple[Case, ...]]:

@@ -12,6 +12,7 @@ from kernelstudy.study.input_files import with_input_files
 from kernelstudy.study.model import Protocol, Study, Variant
 from kernelstudy.study.nodes import Node, compose, read_text
 from kernelstudy.study.own_operator import Operators, read_operators
+from kernelstudy.study.sweeps import planned_samples, settings_of
 from kernelstudy.study.variant_entry import read_variant
 from kernelstudy.variants import kind_of
 
@@ -29,6 +30,8 @@ INTEGERS = {
     "seed": (0, 2**53),
     "keep_mb": (0, 1 << 20),
     "shard_cases": (1, 10_000),
+    "selection_rounds": (1, 100),
+    "selection_blocks": (1, 10_000),
 }
 NUMBERS = {"sample_ms": (0.001, 10_000), "margin": (0, 0.99), "timeout_s": (0.1, 86_400)}
 
@@ -46,20 +49,13 @@ def read_study(file: Path, text: str | None = None) -> Study:
     variants = _variants(fields["variants"], ops, device)
     names = [variant.name for variant in variants]
     native = all(device in kind_of(v, op).native_on for v in variants for op in v.source)
-    cases = expand(
-        fields, ops, "native" if native else "e2e", None if device == "cuda" else len(names)
-    )
+    outputs = None if device == "cuda" else sum(len(settings_of(v)) for v in variants)
+    cases = expand(fields, ops, "native" if native else "e2e", outputs)
     if "inputs" in fields:
         cases = with_input_files(cases, fields["inputs"])
     protocol = _protocol(fields["protocol"]) if "protocol" in fields else Protocol()
-    samples = len(cases) * (len(names) + 1) * protocol.rounds * protocol.blocks * protocol.samples
-    if samples > MAX_SAMPLES:
-        raise fields.get("protocol", root).error(
-            f"this plans {samples:,} samples, and a run holds at most {MAX_SAMPLES:,}. "
-            "Split the study, or use fewer rounds or blocks."
-        )
     question = fields.get("question")
-    return Study(
+    study = Study(
         name=name,
         question=question.text("`question`") if question and question.value else "",
         device=device,
@@ -69,6 +65,12 @@ def read_study(file: Path, text: str | None = None) -> Study:
         identical=_groups(fields["identical"], names) if "identical" in fields else (),
         protocol=protocol,
     )
+    if (samples := planned_samples(study)) > MAX_SAMPLES:
+        raise fields.get("protocol", root).error(
+            f"this plans {samples:,} samples, and a run holds at most {MAX_SAMPLES:,}. "
+            "Split the study, or use fewer rounds or blocks."
+        )
+    return study
 
 
 def _variants(node: Node, ops: Operators, device: str) -> tuple[Variant, ...]:

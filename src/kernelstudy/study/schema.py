@@ -14,6 +14,7 @@ from kernelstudy.variants.arrays import ARRAYS
 Schema = dict[str, Any]
 _TEXT: Schema = {"type": "string", "minLength": 1}
 _COUNT: Schema = {"type": "integer", "minimum": 1}
+_PARAM: Schema = {"type": ["boolean", "number", "string"]}
 _THREADS: Schema = {"anyOf": [_COUNT, {"const": "all"}]}
 _NAME: Schema = {"type": "string", "pattern": f"^{NAME.pattern}$", "not": {"const": TWIN}}
 
@@ -54,15 +55,12 @@ def _variant() -> Schema:
         "cpp": entry_point,
         "python": entry_point,
         "command": _listed({"type": ["string", "number"]}),
-        "env": {
-            "type": "object",
-            "additionalProperties": {"type": ["boolean", "number", "string"]},
-        },
+        "env": {"type": "object", "additionalProperties": _PARAM},
         "rev": {"type": ["string", "integer"]},
         "params": {
-            "type": "object",
-            "additionalProperties": {"type": ["boolean", "number", "string"]},
+            "anyOf": [{"type": "object", "additionalProperties": _PARAM}, {"const": "auto"}]
         },
+        "sweep": {"type": "object", "minProperties": 1, "additionalProperties": _listed(_PARAM)},
         "threads": _THREADS,
         "waive": {"type": "object", "additionalProperties": _TEXT},
         "compiler": _TEXT,

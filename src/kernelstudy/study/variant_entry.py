@@ -1,20 +1,20 @@
 """Read one entry under `variants`."""
 
 import os
-import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
 
 from kernelstudy import shipped
 from kernelstudy.evidence.trees import Disk, Revision, open_revision
-from kernelstudy.study.fields import by_operator, existing_file, safe_name, thread_count
-from kernelstudy.study.model import TWIN, Param, Variant
+from kernelstudy.study.fields import IDENTIFIER, by_operator, existing_file, safe_name, thread_count
+from kernelstudy.study.model import TWIN, Auto, Variant
 from kernelstudy.study.nodes import Node
 from kernelstudy.study.own_operator import Operators
+from kernelstudy.study.params import read_params, read_sweep
 from kernelstudy.variants import BASELINES
 
-COMMON_KEYS = ("params", "threads", "waive")
+COMMON_KEYS = ("params", "sweep", "threads", "waive")
 KEYS = {
     "kernel": ("compiler", "flags"),
     "baseline": (),
@@ -23,7 +23,6 @@ KEYS = {
     "command": ("env", "files", "rev"),
 }
 _ALL_KEYS = dict.fromkeys([*KEYS, *COMMON_KEYS, *(key for keys in KEYS.values() for key in keys)])
-_IDENTIFIER = re.compile("[A-Za-z_][A-Za-z0-9_]*")
 _ARRAYS = {"cpu": ("torch", "numpy", "mlx"), "cuda": ("torch", "mlx"), "metal": ("mlx",)}
 # Each shipped family: its device, its files' suffix, and the variant that a user would write.
 FAMILIES = {
@@ -54,7 +53,11 @@ def read_variant(key: Node, entry: Node, ops: Operators, device: str) -> Variant
         variant = replace(variant, files=(*variant.files, *map(str, files)))
     for field, node in fields.items():
         variant = _with(variant, field, node, ops, device)
-    return variant
+    return (
+        replace(variant, sweep=read_sweep(variant, fields["sweep"]))
+        if "sweep" in fields
+        else variant
+    )
 
 
 def _revision(node: Node, source: Node, ops: Operators) -> Revision:
@@ -127,7 +130,7 @@ def _environment(node: Node) -> dict[str, str]:
     found = {}
     for key, value in node.pairs("`env`"):
         name, text = key.text("a variable"), value.value and value.text("a variable's value")
-        if not _IDENTIFIER.fullmatch(name) or name.startswith("KS_") or "\0" in text:
+        if not IDENTIFIER.fullmatch(name) or name.startswith("KS_") or "\0" in text:
             raise key.error(f"'{name}' cannot be set. Use an identifier; KS_ is reserved.")
         found[name] = str(text)
     return found
@@ -135,10 +138,14 @@ def _environment(node: Node) -> dict[str, str]:
 
 def _with(variant: Variant, field: str, node: Node, ops: Operators, device: str) -> Variant:
     match field:
-        case "params" if variant.kind == "command":
-            raise node.error("a program takes no `params`. Give it `env`, or arguments.")
+        case "params" | "sweep" if variant.kind == "command":
+            raise node.error(f"a program takes no `{field}`. Give it `env`, or arguments.")
+        case "params" if node.tag == "str" and node.text("`params`").lower() == "auto":
+            if not variant.shipped or variant.kind != "cpp":
+                raise node.error("only `kernel: cpu` has a planner. Give params, or a `sweep`.")
+            return replace(variant, auto=Auto())
         case "params":
-            return replace(variant, params=_params(variant, node))
+            return replace(variant, params=read_params(variant, node))
         case "threads":
             return replace(variant, threads=thread_count(node))
         case "waive":
@@ -160,26 +167,6 @@ def _with(variant: Variant, field: str, node: Node, ops: Operators, device: str)
         case "inplace":
             return replace(variant, inplace=_inplace(node, ops))
     return variant
-
-
-def _params(variant: Variant, node: Node) -> dict[str, Param]:
-    params: dict[str, Param] = {}
-    for key, value in node.pairs("`params`"):
-        name = key.text("a param")
-        if not _IDENTIFIER.fullmatch(name) or name.upper().startswith("KS_"):
-            raise key.error(f"'{name}' cannot be a param. Use an identifier; KS_ is reserved.")
-        if variant.kind == "cpp" and name.upper() in map(str.upper, params):
-            raise key.error(f"the macro {name.upper()} is given twice. Keep one.")
-        params[name] = value.param(f"the param '{name}'")
-        if variant.kind == "baseline":
-            for peer in variant.source.values():
-                known = BASELINES[peer].params
-                if name not in known:
-                    raise key.error(
-                        f"`{peer}` takes no '{name}'; only: {', '.join(known) or 'none'}."
-                    )
-                params[name] = value.choice(name, known[name])
-    return params
 
 
 def _waivers(node: Node, ops: Operators) -> dict[str, str]:

@@ -80,11 +80,16 @@ class Task:
         file, _, symbol = self.variant.source[self.case.op].rpartition(":")
         return file, symbol
 
+    @property
+    def keeps_code(self) -> bool:
+        """A sweep has too many settings to keep the code of each."""
+        return not self.variant.is_setting
+
     def keep_code(self, text: str, suffix: str) -> str:
         """Store generated code in the run, once for each content, and return its name there."""
         data = scrub(text, [self.sources, self.builds]).encode()
         name = f"{CODE}/{self.case.op}-{bytes_hash(data)[:12]}{suffix}"
-        if not (self.run / name).exists():
+        if self.keeps_code and not (self.run / name).exists():
             write_bytes(self.run / name, data)
         return name
 

@@ -22,7 +22,7 @@ _X86_ONE_LANE = re.compile(
 
 def with_disassembly(task: Task, build: Build, binaries: Sequence[Path], symbol: str) -> Build:
     """`build` as it is, where objdump is absent or finds nothing."""
-    if not shutil.which("objdump"):
+    if not task.keeps_code or not shutil.which("objdump"):
         return build
     listings = [_reachable(_functions(binary), symbol) for binary in binaries]
     bodies = [body for listing in listings for body in listing.values()]

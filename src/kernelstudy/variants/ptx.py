@@ -3,7 +3,8 @@
 import importlib.util
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 from unittest import mock
@@ -11,7 +12,9 @@ from unittest import mock
 from kernelstudy.errors import InputError
 from kernelstudy.evidence.hashing import document_hash
 from kernelstudy.evidence.records import Accesses, Build
+from kernelstudy.evidence.scrub import scrub
 from kernelstudy.measure.lock import holding
+from kernelstudy.study.model import Param
 from kernelstudy.variants.definition import Task
 from kernelstudy.variants.functions import Function
 
@@ -49,7 +52,10 @@ def launched_ptx(task: Task, function: Function) -> Build:
         return announce(kernel, *arguments)
 
     try:
-        with mock.patch.object(CompiledKernel, "launch_metadata", record):
+        with (
+            mock.patch.object(CompiledKernel, "launch_metadata", record),
+            _autotuning(task) as chosen,
+        ):
             for _ in range(2):  # the first call may try many configurations
                 launched.clear()
                 function.on(inputs, outputs)
@@ -58,7 +64,30 @@ def launched_ptx(task: Task, function: Function) -> Build:
             f"variant '{task.variant.name}' does not compile. Mend it:\n{error}"
         ) from None
     torch.cuda.synchronize()
-    return with_ptx(task, Build(), launched)
+    return with_ptx(task, Build(autotuned=chosen), launched)
+
+
+@contextmanager
+def _autotuning(task: Task) -> Iterator[dict[str, Param]]:
+    """Gives triton.autotune the card while it times a config, and gathers what it chooses."""
+    from triton.runtime.autotuner import Autotuner
+
+    chosen: dict[str, Param] = {}
+    bench, run = Autotuner._bench, Autotuner.run
+
+    def alone(*arguments: Any, **options: Any) -> Any:
+        with holding(task.gpu_lock):
+            return bench(*arguments, **options)
+
+    def watched(tuner: Any, *arguments: Any, **options: Any) -> Any:
+        result = run(tuner, *arguments, **options)
+        config = tuner.best_config
+        values = config.kwargs | {"num_warps": config.num_warps}
+        chosen.update({k: v if isinstance(v, int) else scrub(str(v)) for k, v in values.items()})
+        return result
+
+    with mock.patch.multiple(Autotuner, _bench=alone, run=watched):
+        yield chosen
 
 
 def with_ptx(task: Task, build: Build, kernels: Sequence[str]) -> Build:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kernelstudy.errors import InputError, MissingError
 from kernelstudy.evidence.records import Build
+from kernelstudy.study.model import family_of
 from kernelstudy.variants.definition import Kind, Skip, Task
 from kernelstudy.variants.functions import Function
 from kernelstudy.variants.modules import load_module
@@ -21,7 +22,7 @@ def load(task: Task, made: Build) -> Function:
     variant = task.variant
     if variant.arrays in _EXTRAS and not importlib.util.find_spec(variant.arrays):
         raise _missing(task, variant.arrays)
-    module = load_module(task.sources / file, task.sources / "variants" / variant.name)
+    module = load_module(task.sources / file, task.sources / "variants" / family_of(variant.name))
     function = getattr(module, name, None)
     if not callable(function):
         raise InputError(f"{_what(task)} has no function {name}. Name one that it defines.")

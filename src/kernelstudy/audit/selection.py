@@ -1,0 +1,74 @@
+"""Each sweep's winner follows from the selection's rounds, and no reported sample is theirs."""
+
+from dataclasses import replace
+
+from kernelstudy.audit.outputs import check_outputs
+from kernelstudy.audit.plan import check_header, check_pilot, check_round, place, require
+from kernelstudy.evidence.records import CaseRecord, Record
+from kernelstudy.evidence.run import Run
+from kernelstudy.evidence.selection import Selection, selection_hash, selection_steps
+from kernelstudy.study.model import Case, Study
+from kernelstudy.study.sweeps import selection_study
+
+_TELLING_VALUES = 4  # a timer with few steps can give a shorter series again by chance
+
+
+def check_selection(run: Run) -> list[str]:
+    """Returns what was checked."""
+    if not run.plan.swept:
+        return []
+    plan, study, samples = run.plan, selection_study(run.plan), 0
+    for shard, cases in enumerate(plan.shards):
+        selected, reported = run.selections[shard], run.records[shard]
+        for record, (phase, round) in zip(selected, selection_steps(plan), strict=True):
+            check_header(run, record, phase, shard, round, cases)
+        for index, case in enumerate(cases):
+            selection = _check_rounds(plan, study, case, selected, index)
+            samples += sum(len(o.times_us) for r in selection.rounds for o in r.outcomes)
+            _check_frozen(selection, reported[0].cases[index], reported[0])
+            for record in reported[1:]:
+                _check_fresh(selection, record.cases[index], record)
+        ended = selection_hash(run.folder, plan, shard)
+        for record in reported:
+            require(record.after_selection == ended, place(record), "does not follow the selection")
+    identity = replace(run.provenance.identity, plan=study)
+    provenance = replace(run.provenance, identity=identity)
+    outputs = check_outputs(Run(run.folder, provenance, run.selections))
+    return [
+        f"each winner follows from {samples} samples of selection, and was frozen before the "
+        "reported rounds, which hold none of them",
+        f"{outputs.excerpts} distinct stretches of the selection's outputs pass the oracle again",
+    ]
+
+
+def _check_rounds(
+    plan: Study, study: Study, case: Case, records: list[Record], index: int
+) -> Selection:
+    screening, *rounds = (record.cases[index] for record in records)
+    check_pilot(study, case, records[0], screening)
+    for done, (record, timed) in enumerate(zip(records[1:], rounds, strict=True)):
+        going_on = Selection(plan, screening, rounds[:done]).going_on()
+        check_round(study, case, record, timed, screening, going_on)
+    return Selection(plan, screening, rounds)
+
+
+def _check_frozen(selection: Selection, pilot: CaseRecord, record: Record) -> None:
+    for outcome, variant in zip(pilot.outcomes, selection.study.variants, strict=True):
+        where, frozen = place(record, pilot.case, variant.name), selection.frozen(variant)
+        winner = frozen.setting or "none"
+        require(outcome.setting == frozen.setting, where, f"the selection's winner is {winner}")
+        require(frozen.live or not outcome.live, where, "did not get through the selection")
+        if variant.kind == "cpp" and outcome.live:
+            binaries = {o.build.binary if o.build else "" for o in (outcome, frozen)}
+            require(len(binaries) == 1, where, "has another binary than the selection timed")
+
+
+def _check_fresh(selection: Selection, timed: CaseRecord, record: Record) -> None:
+    for outcome in timed.outcomes:
+        for earlier in selection.rounds:
+            tried = earlier.outcome(outcome.setting or outcome.variant)
+            if tried and len(set(tried.times_us)) > _TELLING_VALUES:
+                series, times = tried.times_us, outcome.times_us
+                again = any(times[i : i + len(series)] == series for i in range(len(times)))
+                where = place(record, timed.case, outcome.variant)
+                require(not again, where, "reports samples that the selection took")

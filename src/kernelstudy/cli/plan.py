@@ -1,0 +1,42 @@
+"""Show the planner's params for a shipped CPU kernel at one shape, and why."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from kernelstudy.errors import InputError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("op", metavar="OP", help="a shipped operator")
+    parser.add_argument("shape", metavar="SHAPE", help="such as 257x1538")
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--boundary", default="e2e", help="native, or e2e (the default)")
+    parser.add_argument("--threads", default="all", help="a count, or all (the default)")
+
+
+def execute(arguments: Namespace) -> None:
+    from kernelstudy.evidence.machine import compiler_version, describe_machine
+    from kernelstudy.operators import OPERATORS
+    from kernelstudy.planner import store
+    from kernelstudy.planner.explaining import explanation
+    from kernelstudy.report.terminal import table_lines
+    from kernelstudy.study.cases import expand
+    from kernelstudy.study.nodes import Node
+
+    def node(text: str) -> Node:
+        return Node(Path("arguments"), 1, text, "str")
+
+    given = {"shapes": arguments.shape, "dtypes": arguments.dtype, "threads": arguments.threads}
+    fields = {key: node(text) for key, text in (given | {"boundaries": arguments.boundary}).items()}
+    try:
+        op = node(arguments.op).choice("operator", OPERATORS)
+        (case,) = expand(fields, {op: OPERATORS[op]}, "e2e", None)
+    except InputError as error:  # a study's own checks, less its file and line
+        raise InputError(str(error).removeprefix("arguments:1: ")) from None
+    calibration = store.find(describe_machine("cpu"), compiler_version())
+    if not calibration:
+        print(f"{case.id}: {store.UNCALIBRATED}")
+        return
+    print(case.id)
+    for table in explanation(calibration, case):
+        print("", table.title, *table_lines(table), sep="\n")

@@ -1,0 +1,57 @@
+"""Fill in a study's `params: auto`, before the run is named. The run keeps the costs it used."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import msgspec
+
+from kernelstudy.evidence.freeze import Snapshot
+from kernelstudy.evidence.machine import compiler_key
+from kernelstudy.evidence.records import Machine
+from kernelstudy.planner import store
+from kernelstudy.planner.model import Calibration, choose, predict_us
+from kernelstudy.planner.settings import is_modelled, is_shipped_cpu, settings_of
+from kernelstudy.study.model import Auto, Case, Study, Variant
+from kernelstudy.study.sweeps import selection_study
+
+
+def planned(snapshot: Snapshot, machine: Machine, versions: Mapping[str, str]) -> Snapshot:
+    """A choice that is made already, as in a run that is reproduced, stands."""
+    variants, files = [], dict(snapshot.files)
+    for variant in snapshot.study.variants:
+        if variant.auto and not variant.auto.calibration:
+            compiler = versions.get(compiler_key(variant.compiler), "")
+            if calibration := store.find(machine, compiler):
+                variant = replace(variant, auto=_auto(calibration, snapshot.study, variant))
+                data = msgspec.json.format(msgspec.json.encode(calibration), indent=1)
+                files[f"calibrations/{variant.name}.json"] = data + b"\n"
+            else:
+                print(f"'{variant.name}' has `params: auto`, but {store.UNCALIBRATED}", flush=True)
+        variants.append(variant)
+    return replace(snapshot, study=replace(snapshot.study, variants=tuple(variants)), files=files)
+
+
+def _auto(calibration: Calibration, study: Study, variant: Variant) -> Auto:
+    chosen, predicted = {}, {}
+    rivals = [
+        other
+        for other in selection_study(study).variants
+        if other.is_setting and is_shipped_cpu(other) and is_modelled(other.params)
+    ]
+    for case in (case for case in study.cases if case.op in variant.source):
+        chosen[case.id], time_us = choose(calibration, case, variant.threads_in(case))
+        times_us = {variant.name: time_us, **_predictions(calibration, case, variant, rivals)}
+        predicted[case.id] = {name: float(f"{us:.4g}") for name, us in times_us.items()}
+    return Auto(calibration.runs, calibration.fitted, chosen, predicted)
+
+
+def _predictions(
+    calibration: Calibration, case: Case, variant: Variant, rivals: list[Variant]
+) -> dict[str, float]:
+    """Of the study's swept settings, against whose times the report then holds the model."""
+    threads = variant.threads_in(case)
+    alike = {rival.name: rival.params for rival in rivals if rival.threads_in(case) == threads}
+    if not alike:
+        return {}
+    times_us = predict_us(calibration, case, threads, settings_of(list(alike.values())))
+    return dict(zip(alike, times_us.tolist(), strict=True))

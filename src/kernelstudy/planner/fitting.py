@@ -1,0 +1,138 @@
+"""Fit a machine's costs to the sweeps of audited runs: first the native ones, then the tasks'."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import nnls
+
+from kernelstudy.audit.auditing import Audited
+from kernelstudy.errors import InputError
+from kernelstudy.evidence.records import FORMAT
+from kernelstudy.operators.dtypes import Array
+from kernelstudy.planner.counts import TERMS
+from kernelstudy.planner.hardware import Hardware
+from kernelstudy.planner.model import TASK_TERMS, Calibration, native_counts, task_counts
+from kernelstudy.planner.settings import Settings, is_modelled, is_shipped_cpu, settings_of
+from kernelstudy.study.model import Case
+
+_FEWEST_NATIVE_TIMES = 2 * len(TERMS)
+_LEVELLINGS, _LEVELLED = 8, 0.75
+
+
+@dataclass(frozen=True)
+class Observation:
+    """The times of one sweep's settings in one case."""
+
+    case: Case
+    threads: int
+    settings: Settings
+    times_ns: Array
+
+
+def observations(audited: Audited) -> Iterator[Observation]:
+    """Each time is the winner's times a paired ratio, so that drift does not reorder settings."""
+    plan = audited.run.plan
+    for case, summary in zip(plan.cases, audited.summary.cases, strict=True):
+        for sweep in summary.sweeps:
+            variant = plan.variant(sweep.variant)
+            params = {t.setting: variant.params_in(case, t.setting) for t in sweep.tried}
+            tried = [t for t in sweep.tried if is_modelled(params[t.setting])]
+            if tried and is_shipped_cpu(variant) and variant.name in summary.times_us:
+                times_us = summary.times_us[variant.name] * np.array([t.to_winner for t in tried])
+                settings = settings_of([params[t.setting] for t in tried])
+                yield Observation(case, variant.threads_in(case), settings, 1000 * times_us)
+
+
+def fit(runs: Sequence[Audited], hardware: Hardware) -> Calibration:
+    seen = [observation for audited in runs for observation in observations(audited)]
+    native = [o for o in seen if o.case.boundary == "native"]
+    native_ns = fit_native([o for o in native if o.threads == 1], hardware)
+    identity = runs[0].run.provenance.identity
+    task_ns = np.zeros(len(TASK_TERMS))
+    if identity.machine.cores > 1:
+        task_ns = fit_tasks([o for o in native if o.threads > 1], hardware, native_ns)
+    return Calibration(
+        format=FORMAT,
+        machine=identity.machine,
+        compiler=identity.versions.get("compiler", ""),
+        hardware=hardware,
+        runs=tuple(f"{audited.run.plan.name}/{audited.audit.run}" for audited in runs),
+        fitted=tuple(dict.fromkeys((o.case.op, o.case.shape) for o in seen)),
+        native_ns=_named(TERMS, native_ns),
+        task_ns=_named(TASK_TERMS, task_ns),
+        dispatch_ns=round(_dispatch_ns(seen), 1),
+    )
+
+
+def fit_native(seen: Sequence[Observation], hardware: Hardware) -> Array:
+    """A case's ratios are paired and its level is not, so most of a miss in level is set aside."""
+    if sum(len(o.times_ns) for o in seen) < _FEWEST_NATIVE_TIMES:
+        raise InputError(
+            f"these runs sweep under {_FEWEST_NATIVE_TIMES} settings of `kernel: cpu` at native on "
+            "one thread, with all four params given. Add a run of cpu-native-costs."
+        )
+    counts = [native_counts(o.case, 1, o.settings, hardware)[0] for o in seen]
+    levels = np.ones(len(seen))
+    for _ in range(_LEVELLINGS):
+        levelled = [o.times_ns / level for o, level in zip(seen, levels, strict=True)]
+        costs_ns = _least_squares(levelled, counts, levelled)
+        misses = [_log_miss(o.times_ns, costs_ns @ c) for o, c in zip(seen, counts, strict=True)]
+        levels = np.exp(_LEVELLED * (np.array(misses) - np.mean(misses)))
+    return costs_ns
+
+
+def _log_miss(times_ns: Array, predicted_ns: Array) -> float:
+    return float(np.average(np.log(times_ns / predicted_ns), weights=_importance(times_ns) ** 2))
+
+
+def fit_tasks(seen: Sequence[Observation], hardware: Hardware, native_ns: Array) -> Array:
+    """Native times are scaled to each case's serial ones, so their error is not fitted again."""
+    usable = [o for o in seen if (o.settings.shares == 1).any() and (o.settings.shares > 1).any()]
+    if not usable:
+        raise InputError(
+            "these runs sweep no `grain` of `kernel: cpu` at native on several threads. "
+            "Add a run of cpu-task-costs."
+        )
+    counts, overheads_ns = [], []
+    for o in usable:
+        native, work = native_counts(o.case, o.threads, o.settings, hardware)
+        terms_ns = native * native_ns[:, None]
+        terms_ns *= np.median((o.times_ns / terms_ns.sum(axis=0))[o.settings.shares == 1])
+        counts.append(task_counts(terms_ns, work))
+        overheads_ns.append(o.times_ns - terms_ns.sum(axis=0))
+    return _least_squares([o.times_ns for o in usable], counts, overheads_ns)
+
+
+def _least_squares(
+    times_ns: Sequence[Array], counts: Sequence[Array], targets_ns: Sequence[Array]
+) -> Array:
+    """Of relative errors, with no cost below zero."""
+    weights = np.concatenate([_importance(times) / times for times in times_ns])
+    design = (np.concatenate(counts, axis=1) * weights).T
+    scale = np.maximum(np.linalg.norm(design, axis=0), 1e-30)
+    costs: Array = nnls(design / scale, np.concatenate(targets_ns) * weights)[0] / scale
+    return costs
+
+
+def _importance(times_ns: Array) -> Array:
+    """Settings near a case's best matter most, since the choice is among them."""
+    importance: Array = times_ns.min() / times_ns
+    return importance
+
+
+def _dispatch_ns(seen: Sequence[Observation]) -> float:
+    """What e2e adds, in the quickest quarter of the calls: longer ones scatter by more than it."""
+    times: dict[object, dict[str, float]] = {}
+    for o in seen:
+        for params, time_ns in zip(o.settings.params, o.times_ns, strict=True):
+            key = (o.case.op, o.case.shape, o.case.dtype, o.threads, *params.items())
+            times.setdefault(key, {})[o.case.boundary] = time_ns
+    both = sorted((t["native"], t["e2e"] - t["native"]) for t in times.values() if len(t) == 2)
+    quickest = [added_ns for _, added_ns in both[: len(both) // 4 + 1]]
+    return max(0.0, float(statistics.median(quickest))) if quickest else 0.0
+
+
+def _named(terms: Sequence[str], costs_ns: Array) -> dict[str, float]:
+    return {term: float(f"{cost:.4g}") for term, cost in zip(terms, costs_ns, strict=True)}

@@ -1,0 +1,85 @@
+"""The model itself.
+
+native = sum over terms of (count × cost), for the busiest thread
+e2e    = native + activation + contention + dispatch
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kernelstudy.evidence.records import Machine
+from kernelstudy.operators.definition import Shape
+from kernelstudy.operators.dtypes import Array
+from kernelstudy.planner.attention import count_attention
+from kernelstudy.planner.counts import TERMS, Spread
+from kernelstudy.planner.hardware import Hardware
+from kernelstudy.planner.rows import count_rows
+from kernelstudy.planner.settings import Settings, candidates
+from kernelstudy.study.model import Case, Param
+
+# The last two count nanoseconds of native work, which other threads slow down.
+TASK_TERMS = (
+    "activation",
+    "further thread",
+    "further task",
+    "ns of shared core",
+    "ns of shared memory",
+)
+_MEMORY = slice(TERMS.index("byte past L2"), None)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The fitted costs of one kind of machine."""
+
+    format: int
+    machine: Machine
+    compiler: str
+    hardware: Hardware
+    runs: tuple[str, ...]  # study/run
+    fitted: tuple[tuple[str, Shape], ...]  # the operators and shapes that those timed
+    native_ns: dict[str, float]  # by term
+    task_ns: dict[str, float]
+    dispatch_ns: float
+
+    @cached_property
+    def costs_ns(self) -> Array:
+        return np.array([*map(self.native_ns.get, TERMS), *map(self.task_ns.get, TASK_TERMS)])
+
+
+def native_counts(
+    case: Case, threads: int, settings: Settings, hardware: Hardware
+) -> tuple[Array, Spread]:
+    """A row for each of TERMS, and a column for each setting."""
+    count = count_attention if case.op == "attention" else count_rows
+    counter, work = count(case, threads, settings, hardware)
+    counter.add("call", 1)
+    return counter.counts, work
+
+
+def task_counts(native_ns: Array, work: Spread) -> Array:
+    """A row for each of TASK_TERMS, from the time of each of TERMS."""
+    others, memory_ns = work.threads - 1, native_ns[_MEMORY].sum(axis=0)
+    core_ns = native_ns.sum(axis=0) - memory_ns
+    return np.array([others > 0, others, work.tasks - 1, others * core_ns, others * memory_ns])
+
+
+def all_counts(calibration: Calibration, case: Case, threads: int, settings: Settings) -> Array:
+    native, work = native_counts(case, threads, settings, calibration.hardware)
+    native_ns = native * calibration.costs_ns[: len(TERMS), None]
+    return np.concatenate([native, task_counts(native_ns, work)])
+
+
+def predict_us(calibration: Calibration, case: Case, threads: int, settings: Settings) -> Array:
+    total_ns: Array = calibration.costs_ns @ all_counts(calibration, case, threads, settings)
+    return (total_ns + calibration.dispatch_ns * (case.boundary == "e2e")) / 1000
+
+
+def choose(calibration: Calibration, case: Case, threads: int) -> tuple[dict[str, Param], float]:
+    """The best setting and its time in microseconds. Of equals, the first: the plainest."""
+    settings = candidates(threads)
+    times_us = predict_us(calibration, case, threads, settings)
+    best = int(times_us.argmin())
+    return dict(settings.params[best]), float(times_us[best])
