@@ -9,7 +9,7 @@ variants:
   swept:
     kernel: triton
     sweep:
-      BLOCK_SIZE: [128, 256, 512, 1024, 2048, 4096, 8192, 16384]
+      BLOCK_SIZE: [256, 512, 1024, 2048, 4096, 8192]
       num_warps: [1, 2, 4, 8, 16]
   autotune: {python: ../kernels/triton/add_gelu_autotuned.py:add_gelu}
   default: {kernel: triton}

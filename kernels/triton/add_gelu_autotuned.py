@@ -5,12 +5,14 @@ import triton
 from add_gelu import add_gelu_kernel
 
 # The settings of studies/triton-launch-sweep.yaml.
-BLOCK_SIZES = (128, 256, 512, 1024, 2048, 4096, 8192, 16384)
+BLOCK_SIZES = (256, 512, 1024, 2048, 4096, 8192)
 WARPS = (1, 2, 4, 8, 16)
+CONFIGS = [triton.Config({"BLOCK_SIZE": size}, num_warps=n) for size in BLOCK_SIZES for n in WARPS]
 
-# Its choice is kept on disk, or each round would tune again and might time another launch.
+# The interpreter has no timer, so it gets one config. The choice is kept on disk, or each
+# round would tune again and might time another launch.
 _tuned = triton.autotune(
-    [triton.Config({"BLOCK_SIZE": size}, num_warps=n) for size in BLOCK_SIZES for n in WARPS],
+    CONFIGS[:1] if triton.knobs.runtime.interpret else CONFIGS,
     key=["width"],
     cache_results=True,
 )(add_gelu_kernel)

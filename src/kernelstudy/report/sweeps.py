@@ -15,7 +15,7 @@ from kernelstudy.report.wording import clipped, counted, interval_text, ratio_te
 from kernelstudy.stats.selection import Sweep
 from kernelstudy.study.model import Case, Variant, family_of, param_text, params_text
 
-_GRID_CASES, _GRID_COLUMNS, _MAP_CASES, _MESSAGE_CHARACTERS = 6, 8, 100, 300
+_GRID_CASES, _GRID_COLUMNS, _MAP_CASES, _MESSAGE_CHARACTERS = 6, 8, 36, 300
 _CSV_HEADER = "case,variant,setting,params,state,rounds,selection_us,to_winner"
 
 

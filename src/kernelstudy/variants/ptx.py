@@ -3,9 +3,10 @@
 import importlib.util
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -54,7 +55,7 @@ def launched_ptx(task: Task, function: Function) -> Build:
     try:
         with (
             mock.patch.object(CompiledKernel, "launch_metadata", record),
-            _autotuning(task) as chosen,
+            autotuning(task) as chosen,
         ):
             for _ in range(2):  # the first call may try many configurations
                 launched.clear()
@@ -68,16 +69,21 @@ def launched_ptx(task: Task, function: Function) -> Build:
 
 
 @contextmanager
-def _autotuning(task: Task) -> Iterator[dict[str, Param]]:
+def autotuning(task: Task) -> Iterator[dict[str, Param]]:
     """Gives triton.autotune the card while it times a config, and gathers what it chooses."""
     from triton.runtime.autotuner import Autotuner
 
     chosen: dict[str, Param] = {}
     bench, run = Autotuner._bench, Autotuner.run
 
-    def alone(*arguments: Any, **options: Any) -> Any:
+    def time_alone(timer: Any, call: Callable[[], object], **options: Any) -> Any:
+        call()  # which compiles, and need keep no other build waiting
         with holding(task.gpu_lock):
-            return bench(*arguments, **options)
+            return timer(call, **options)
+
+    def alone(tuner: Any, *arguments: Any, **options: Any) -> Any:
+        with mock.patch.object(tuner, "do_bench", partial(time_alone, tuner.do_bench)):
+            return bench(tuner, *arguments, **options)
 
     def watched(tuner: Any, *arguments: Any, **options: Any) -> Any:
         result = run(tuner, *arguments, **options)
