@@ -6,9 +6,10 @@ from contextlib import contextmanager
 
 import pytest
 from studykit import RMSNORM_CPP, kernelstudy, runs, summary_rows, write_study
-from trustkit import needs_compiler, read_document, rehash, write_document
+from trustkit import RMSNORM_PY, needs_compiler, read_document, rehash, write_document
 
 from kernelstudy.audit.auditing import audit_run
+from kernelstudy.cli.main import main
 from kernelstudy.errors import EvidenceError
 from kernelstudy.evidence.folder import RunFolder, record_name
 from kernelstudy.evidence.selection import selection_hash
@@ -118,14 +119,33 @@ def test_the_report_maps_the_sweep_and_gives_the_gap(out):
     assert kernelstudy("audit", runs(out)[0], "--report", report).returncode == 0
 
 
-def test_a_sweep_cut_short_resumes_where_it_was(tmp_path):
-    file = study(tmp_path, "0, 4")
-    assert kernelstudy("run", file, "--out", tmp_path, "--until", "screening").returncode == 0
-    (run,) = runs(tmp_path)
-    (screening,) = (run / "raw").iterdir()
-    screened = screening.read_bytes()
+PYTHON_STUDY = """\
+name: swept
+ops: [rmsnorm]
+shapes: [1x8, 2x8, 3x8, 4x8, 5x8, 6x8, 7x8]
+variants:
+  tuned: {python: rows.py:only, arrays: numpy, sweep: {remainder: [0, 1, 2]}}
+  plain: {python: rows.py:rmsnorm, arrays: numpy}
+compare: [plain/tuned]
+protocol: {rounds: 1, blocks: 6, sample_ms: 0.05, selection_rounds: 1, shard_cases: 4}
+"""
+ONLY_PY = """
+def only(x, w, remainder):
+    if len(x) % 4 != remainder:
+        raise NotImplementedError("not these rows")
+    return rmsnorm(x, w)
+"""
+
+
+def test_each_case_has_its_own_winner_or_none(tmp_path):
+    file = write_study(tmp_path, PYTHON_STUDY, rows_py=RMSNORM_PY + ONLY_PY)
     assert kernelstudy("run", file, "--out", tmp_path).returncode == 0
-    assert screening.read_bytes() == screened and runs(tmp_path) == [run]
+    histories = audit_run(runs(tmp_path)[0]).run.histories()
+    timed = [history.rounds[0].outcome("tuned") for history in histories]
+    assert [o and o.params["remainder"] for o in timed] == [1, 2, None, 0, 1, 2, None]
+    assert summary_rows(tmp_path)[2]["note"] == "tuned: not these rows"
+    (heat_map,) = tmp_path.glob("reports/*/*/plots/sweep-*.svg")
+    assert "tuned, cases 1 to 7" in heat_map.read_text()
 
 
 def test_a_wrong_or_crashing_setting_cannot_win_and_fails_the_run(tmp_path):
@@ -134,10 +154,16 @@ def test_a_wrong_or_crashing_setting_cannot_win_and_fails_the_run(tmp_path):
     assert "tuned@1 (mode=3): wrong output" in done.stdout
     assert [row["state"] for row in swept_rows(tmp_path).values()] == ["failed", "failed", "winner"]
     assert summary_rows(tmp_path)[0]["ratio"]
+    assert main(["calibrate", str(runs(tmp_path)[0])]) == 1
 
 
-def test_a_sweep_with_no_right_setting_has_no_ratio(tmp_path):
-    assert kernelstudy("run", study(tmp_path, "1, 3"), "--out", tmp_path).returncode == 1
+def test_a_sweep_resumes_and_with_no_right_setting_has_no_ratio(tmp_path):
+    command = "run", study(tmp_path, "1, 3"), "--out", tmp_path
+    assert kernelstudy(*command, "--until", "screening").returncode == 0
+    (screening,) = (runs(tmp_path)[0] / "raw").iterdir()
+    screened = screening.read_bytes()
+    assert kernelstudy(*command).returncode == 1
+    assert screening.read_bytes() == screened
     assert summary_rows(tmp_path)[0]["verdict"] == "failed"
 
 

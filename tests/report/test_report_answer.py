@@ -94,6 +94,13 @@ def test_sections_put_losses_before_plots_and_big_tables():
     assert places == sorted(places)
 
 
+def test_many_large_losses_do_not_crowd_out_a_small_one():
+    times = {case((rows, 8)): {"bad": 9, "good": 0.5, "torch": 1} for rows in range(1, 51)}
+    times[case((50, 8))]["good"] = 1.1
+    listed = section(invent(times, "bad/torch good/torch"), "What goes against it")
+    assert (listed.count("| bad/torch |"), listed.count("| good/torch |")) == (39, 1)
+
+
 def test_csv_has_the_contracts_columns_at_full_precision():
     times = {SMALL: {"on": 1, "torch": 3, "bad": WRONG, "mlx": {"skipped": "absent"}}}
     audited = invent(times, "on/torch bad/on on/mlx")

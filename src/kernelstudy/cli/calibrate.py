@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from pathlib import Path
 
-from kernelstudy.errors import InputError
+from kernelstudy.errors import EvidenceError, InputError
 
 STUDIES = ("cpu-native-costs", "cpu-task-costs")
 
@@ -20,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, default=Path(), metavar="DIR", help="where provenance/ and reports/ go"
     )
+    parser.add_argument("--again", action="store_true", help="measure again, though DIR has runs")
 
 
 def execute(arguments: Namespace) -> None:
@@ -32,17 +33,18 @@ def execute(arguments: Namespace) -> None:
     from kernelstudy.planner.hardware import hardware_of
     from kernelstudy.sharing.bundles import open_run
 
+    snapshots = (take_snapshot(shipped.STUDIES / f"{name}.yaml") for name in STUDIES)
     paths = arguments.runs or [
-        run_snapshot(
-            take_snapshot(shipped.STUDIES / f"{name}.yaml"), arguments.out, False, (), None
-        ).run.path
-        for name in STUDIES
+        run_snapshot(snapshot, arguments.out, arguments.again, (), None).run.path
+        for snapshot in snapshots
     ]
     machine = describe_machine("cpu")
     with ExitStack() as held:
         runs = [held.enter_context(open_run(path)).audited for path in paths]
     identities = [audited.run.provenance.identity for audited in runs]
-    for path, identity in zip(paths, identities, strict=True):
+    for path, audited, identity in zip(paths, runs, identities, strict=True):
+        if failures := audited.audit.failures:
+            raise EvidenceError(f"{path}: a planner could pick what failed here: {failures[0]}")
         if identity.machine != machine:
             raise InputError(f"{path}: is from another kind of machine. Calibrate on that one.")
         if identity.versions.get("compiler") != identities[0].versions.get("compiler"):

@@ -23,8 +23,6 @@ def _cut(size: int, limit: int) -> int:
 
 
 def _shape(case: Case) -> Shape:
-    if case.signature:  # only its author knows which of its sizes can be cut
-        return case.shape
     if case.signature or case.files:  # nothing says how these could be cut
         return case.shape
     if case.op == "attention":
