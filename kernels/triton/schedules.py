@@ -51,15 +51,16 @@ def reducing(width: int, itemsize: int, least_warps: int) -> Schedule:
 def causal(width: int, itemsize: int) -> Schedule:
     """Much of a wide row is hidden, so registers set aside for all of it would lie idle."""
     warps = _warps_to_hold(width, itemsize, 1)
-    held = warps <= 8
-    if not held:
-        warps = 16 if width * itemsize <= LONG_ROW_BYTES else 32
-    return Schedule(warps, _one_vector_each(warps, itemsize), held)
+    if warps <= 8:
+        return Schedule(warps, _one_vector_each(warps, itemsize), held=True)
+    if width * itemsize <= LONG_ROW_BYTES:
+        return Schedule(16, _one_vector_each(16, itemsize), held=False, unroll=2)
+    return Schedule(32, _one_vector_each(32, itemsize), held=False)
 
 
 def is_mostly_hidden(rows: int, width: int, itemsize: int) -> bool:
-    """Whether causal rows are wide, and too few for any to see more than an eighth of itself."""
-    return 8 * rows <= width and not causal(width, itemsize).held
+    """Whether causal rows are wide, and too few for any to see more than a third of itself."""
+    return 3 * rows <= width and not causal(width, itemsize).held
 
 
 @cache

@@ -38,7 +38,7 @@ def test_a_long_row_never_passes_through_shared_memory(op, contiguous):
 
 
 def test_only_few_wide_causal_rows_are_cleared_apart_and_in_vectors():
-    few, many = (compile_for_h100("masked_softmax", (rows, 9301)) for rows in (1162, 1163))
+    few, many = (compile_for_h100("masked_softmax", (rows, 9301)) for rows in (3100, 3101))
     assert (few.name, many.name) == ("mostly_hidden_kernel", "masked_softmax_kernel")
     wide, narrow = accesses(few, "st")
     assert wide > narrow
