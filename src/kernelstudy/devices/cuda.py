@@ -94,7 +94,6 @@ def warm_up() -> None:
     """Load the card until its clock has stood still for a while."""
     import torch
 
-    choose_assembler()
     load = torch.randn(1 << 26, device="cuda")
     start = changed = now = time.perf_counter()
     clock = 0
@@ -115,6 +114,7 @@ DEVICE = Device(
     buffers=buffers,
     missing=missing,
     describe=describe,
+    start=choose_assembler,
     warm_up=warm_up,
     state=state,
     stand_in=StandIn("Triton's interpreter", start_interpreter),

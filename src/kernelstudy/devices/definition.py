@@ -72,6 +72,7 @@ class Device:
     buffers: Callable[[Case, Placement], Buffers]
     missing: Callable[[], str] = lambda: ""  # why it cannot be used here, with the remedy
     describe: Callable[[], tuple[str, str]] = lambda: ("", "")  # its GPU and driver
+    start: Callable[[], None] = lambda: None  # in every worker, before any variant loads
     warm_up: Callable[[], None] = lambda: None
     state: Callable[[], GpuState | None] = lambda: None
     fenced: bool = False  # whether its buffers can be placed against unreadable pages

@@ -38,6 +38,7 @@ _PR_SET_PDEATHSIG = 1
 
 def work(request: Request, board: ActivityBoard, reply: Callable[[Reply], None]) -> None:
     device, parent = DEVICES[request.study.device], os.getppid()
+    device.start()
     if request.stand_in and device.stand_in:
         device.stand_in.start(Path(request.builds))
     elif request.phase not in ("build", "check"):
