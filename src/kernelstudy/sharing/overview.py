@@ -67,8 +67,7 @@ def _filled(file: Path, root: Path, runs: Sequence[Published]) -> Iterator[str]:
 
 
 def _machine(results: Results) -> str:
-    machine = headline.machine_text(results.run.provenance.identity.machine)
-    return re.sub(r" \(family .*", "", machine)
+    return headline.machine_text(results.run.provenance.identity.machine)
 
 
 def _caveats(results: Results) -> str:

@@ -1,0 +1,87 @@
+"""What the elementwise operators share: their activations, and one kernel that applies them."""
+
+import torch
+import triton
+import triton.language as tl
+from arguments import check_leading, check_like, check_power_of_two, output, with_dense_rows
+from launches import launch
+
+LOG2_E = tl.constexpr(1.4426950408889634)
+SQRT_2_OVER_PI = tl.constexpr(0.7978845608028654)
+
+
+@triton.jit
+def times_sigmoid(x, t):
+    return x / (1.0 + tl.exp2(t * -LOG2_E))
+
+
+@triton.jit
+def gelu(z):
+    # (1 + tanh(t)) / 2 is sigmoid(2t), which does not cancel in the negative tail.
+    return times_sigmoid(z, z * (2 * SQRT_2_OVER_PI + 2 * SQRT_2_OVER_PI * 0.044715 * z * z))
+
+
+@triton.jit
+def _apply(formula: tl.constexpr, x_ptrs, y_ptrs, out_ptrs, mask):
+    x = tl.load(x_ptrs, mask).to(tl.float32)
+    y = tl.load(y_ptrs, mask).to(tl.float32)
+    tl.store(out_ptrs, formula(x, y), mask)
+
+
+@triton.jit
+def apply(
+    formula: tl.constexpr,
+    x_ptr,
+    y_ptr,
+    out_ptr,
+    width,
+    x_stride,
+    y_stride,
+    FLAT: tl.constexpr,
+    BLOCK_SIZE: tl.constexpr,
+):
+    """One block of `formula(x, y)`. FLAT inputs are one long row."""
+    block = tl.program_id(0)
+    if not FLAT:
+        blocks = tl.cdiv(width, BLOCK_SIZE)
+        row = (block // blocks).to(tl.int64)
+        block %= blocks
+        x_ptr, y_ptr, out_ptr = (
+            x_ptr + row * x_stride,
+            y_ptr + row * y_stride,
+            out_ptr + row * width,
+        )
+    start = block.to(tl.int64) * BLOCK_SIZE
+    offsets = start + tl.arange(0, BLOCK_SIZE)
+    # A mask that may end inside a vector makes every access narrow, so only the last block has one.
+    if start + BLOCK_SIZE <= width:
+        _apply(formula, x_ptr + offsets, y_ptr + offsets, out_ptr + offsets, None)
+    else:
+        _apply(formula, x_ptr + offsets, y_ptr + offsets, out_ptr + offsets, offsets < width)
+
+
+def launch_pair(
+    kernel: triton.JITFunction,
+    x: torch.Tensor,
+    y: torch.Tensor,
+    out: torch.Tensor | None,
+    block_size: int | None,
+    num_warps: int | None,
+) -> torch.Tensor:
+    check_leading("x", x, 2)
+    check_like("the second input", y, x.shape, x)
+    if block_size is None:
+        block_size = 4096 // x.itemsize
+    else:
+        check_power_of_two("BLOCK_SIZE", block_size, 1, 65536)
+    if num_warps is None:
+        num_warps = 8
+    else:
+        check_power_of_two("num_warps", num_warps, 1, 32)
+    x, y, out = with_dense_rows(x), with_dense_rows(y), output(out, x.shape, x)
+    flat = x.is_contiguous() and y.is_contiguous()
+    rows, width = (1, x.numel()) if flat else x.shape
+    strides = (0, 0) if flat else (x.stride(0), y.stride(0))
+    programs = rows * -(-width // block_size)
+    launch(kernel, programs, (x, y, out), (width, *strides, flat, block_size), num_warps=num_warps)
+    return out
