@@ -1,11 +1,13 @@
 import os
 import sys
+from contextlib import nullcontext
 from unittest import mock
 
 import pytest
 from studykit import kernelstudy, summary_rows, write_study
 
 from kernelstudy.devices import DEVICES, cuda
+from kernelstudy.errors import MissingError
 from kernelstudy.evidence.records import Build
 from kernelstudy.variants.baselines import liger
 
@@ -114,6 +116,19 @@ def test_every_kernel_gets_the_assembler_in_torch_unless_the_user_names_one(pack
     os.environ.update({"TRITON_PTXAS_PATH": own} if own else {})
     cuda.choose_assembler()
     assert os.environ["TRITON_PTXAS_PATH"] == (own or str(packages / "torch/bin/ptxas"))
+
+
+@pytest.mark.parametrize(
+    ("triton", "numpy", "refused"),
+    [("3.6.0+git1", "2.4.6", True), ("3.6.0", "2.3.5", False), ("3.7.0", "2.10.0", False)],
+)
+def test_an_interpreter_that_would_fail_right_kernels_is_refused(tmp_path, triton, numpy, refused):
+    versions = {"triton": triton, "numpy": numpy}
+    expected = pytest.raises(MissingError, match=r"triton>=3\.7") if refused else nullcontext()
+    with mock.patch.dict(os.environ), mock.patch("importlib.metadata.version", versions.get):
+        with expected:
+            cuda.start_interpreter(tmp_path)
+        assert ("TRITON_INTERPRET" in os.environ) != refused
 
 
 def test_liger_loads_without_the_model_libraries_and_leaves_them_importable(packages):

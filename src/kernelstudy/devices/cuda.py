@@ -2,13 +2,16 @@
 
 import importlib.util
 import os
+import re
 import subprocess
 import time
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from kernelstudy.devices.definition import Buffers, Device, Placement, StandIn
+from kernelstudy.errors import MissingError
 from kernelstudy.evidence.records import GpuState
 from kernelstudy.study.model import Case
 
@@ -107,7 +110,19 @@ def warm_up() -> None:
 
 
 def start_interpreter(cache: Path) -> None:
+    if _release("triton") == (3, 6) and _release("numpy") >= (2, 4):
+        raise MissingError(
+            "Triton 3.6's interpreter cannot run a loop of variable length under NumPy 2.4 or "
+            "later, and would fail a right kernel. Install triton>=3.7, or numpy<2.4."
+        )
     os.environ["TRITON_INTERPRET"] = "1"
+
+
+def _release(package: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(int, re.findall("[0-9]+", metadata.version(package))[:2]))
+    except metadata.PackageNotFoundError:
+        return ()
 
 
 DEVICE = Device(
