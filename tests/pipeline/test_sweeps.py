@@ -152,6 +152,7 @@ def test_a_wrong_or_crashing_setting_cannot_win_and_fails_the_run(tmp_path):
     done = kernelstudy("run", study(tmp_path, "3, 2, 0"), "--out", tmp_path)
     assert done.returncode == 1 and "failed: tuned@1, tuned@2." in done.stderr
     assert "tuned@1 (mode=3): wrong output" in done.stdout
+    assert "could not win a sweep: tuned@1" in done.stdout and "without a ratio" not in done.stdout
     assert [row["state"] for row in swept_rows(tmp_path).values()] == ["failed", "failed", "winner"]
     assert summary_rows(tmp_path)[0]["ratio"]
     assert main(["calibrate", str(runs(tmp_path)[0])]) == 1
@@ -217,3 +218,10 @@ def test_the_audit_refuses_a_selection_changed_after_the_winner_was_frozen(run):
     rehash(run)
     with pytest.raises(EvidenceError, match="does not follow the selection"):
         audit_run(run)
+
+
+@pytest.mark.parametrize("name", [record_name("screening", 0, 0), SELECTIONS[1]])
+def test_the_audit_refuses_a_case_left_out_of_the_selection(run, name):
+    with editing(run / name) as record:
+        record["cases"].clear()
+    refused(run, "is missing")

@@ -1,9 +1,12 @@
 """`params: auto`, `calibrate` and `plan`, as a user meets them."""
 
 import re
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 from plannerkit import calibration
+from reportkit import MACHINE, case, invent, variant
 from studykit import kernelstudy, runs, write_study
 from trustkit import needs_compiler, read_document
 
@@ -61,13 +64,28 @@ def test_auto_times_the_planners_choice_and_the_report_scores_it(tmp_path, calib
     assert read_document(file)["runs"] == ["costs/1"]
 
 
-def test_without_a_calibration_the_general_rules_apply_and_it_says_so(tmp_path):
+def test_without_a_calibration_the_general_rules_apply_and_it_says_so(tmp_path, request):
     text = re.sub(r"  best:\n(    .*\n)+", "  best: {kernel: cpu}\n", STUDY).replace(", swiglu", "")
     done = kernelstudy("run", write_study(tmp_path, text), "--out", tmp_path)
     assert done.returncode == 0 and "the general rules apply" in done.stdout
     assert "this machine had no calibration" in tables(tmp_path)
     (builds,) = audit_run(runs(tmp_path)[0]).run.provenance.builds.values()
     assert not [word for word in builds["planner"].command if word.startswith("-DWIDTH")]
+
+    request.getfixturevalue("calibrated")  # a reproduction keeps the rules all the same
+    assert kernelstudy("reproduce", runs(tmp_path)[0], "--out", tmp_path / "again").returncode == 0
+    assert "this machine had no calibration" in tables(tmp_path / "again")
+
+
+def test_calibrate_refuses_the_times_of_a_variants_own_compiler(monkeypatch, capsys):
+    swept = variant("a", shipped=True, compiler="clang++", sweep={"width": (2, 4)})
+    audited = invent({case(): {"a": 1, "b": 2}}, "a/b", variants=[swept])
+    audited.run.provenance.identity.versions.update({"compiler": "g", "compiler clang++": "c"})
+    opened = nullcontext(SimpleNamespace(audited=audited))
+    monkeypatch.setattr("kernelstudy.sharing.bundles.open_run", lambda _: opened)
+    monkeypatch.setattr("kernelstudy.evidence.machine.describe_machine", lambda _: MACHINE)
+    assert main(["calibrate", "run"]) == 2
+    assert "CXX=clang++" in capsys.readouterr().err
 
 
 def test_plan_prints_the_choice_with_terms_that_add_up_to_it(calibrated, capsys):

@@ -7,6 +7,7 @@ from kernelstudy.evidence.folder import PROVENANCE, record_name
 from kernelstudy.evidence.records import TIMED, CaseRecord, Outcome, Phase, Record
 from kernelstudy.evidence.run import Run
 from kernelstudy.evidence.seal import builds_of, inputs_of
+from kernelstudy.evidence.selection import selection_steps
 from kernelstudy.measure import schedule
 from kernelstudy.study.model import TWIN, Case, Study, Variant
 
@@ -28,9 +29,11 @@ def check_plan(run: Run) -> int:
     """Returns the number of samples."""
     plan, samples = run.plan, 0
     for shard, (cases, (pilot, *rounds)) in enumerate(zip(plan.shards, run.records, strict=True)):
-        check_header(run, pilot, "pilot", shard, 0, cases)
+        _check_header(run, pilot, "pilot", shard, 0, cases)
         for round, record in enumerate(rounds):
-            check_header(run, record, "reported", shard, round, cases)
+            _check_header(run, record, "reported", shard, round, cases)
+        for at, (phase, round) in enumerate(selection_steps(plan)):
+            _check_header(run, run.selections[shard][at], phase, shard, round, cases)
         for index, case in enumerate(cases):
             first = pilot.cases[index]
             check_pilot(plan, case, pilot, first)
@@ -52,7 +55,7 @@ def check_plan(run: Run) -> int:
     return samples
 
 
-def check_header(
+def _check_header(
     run: Run, record: Record, phase: Phase, shard: int, round: int, cases: tuple[Case, ...]
 ) -> None:
     where, identity = record_name(phase, shard, round), run.provenance.identity

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from kernelstudy.audit.outputs import check_outputs
-from kernelstudy.audit.plan import check_header, check_pilot, check_round, place, require
+from kernelstudy.audit.plan import check_pilot, check_round, place, require
 from kernelstudy.evidence.records import CaseRecord, Record
 from kernelstudy.evidence.run import Run
-from kernelstudy.evidence.selection import Selection, selection_hash, selection_steps
+from kernelstudy.evidence.selection import Selection, selection_hash
 from kernelstudy.study.model import Case, Study
 from kernelstudy.study.sweeps import selection_study
 
@@ -14,14 +14,12 @@ _TELLING_VALUES = 4  # a timer with few steps can give a shorter series again by
 
 
 def check_selection(run: Run) -> list[str]:
-    """Returns what was checked."""
+    """Of a run that has passed check_plan. Returns what was checked."""
     if not run.plan.swept:
         return []
     plan, study, samples = run.plan, selection_study(run.plan), 0
     for shard, cases in enumerate(plan.shards):
         selected, reported = run.selections[shard], run.records[shard]
-        for record, (phase, round) in zip(selected, selection_steps(plan), strict=True):
-            check_header(run, record, phase, shard, round, cases)
         for index, case in enumerate(cases):
             selection = _check_rounds(plan, study, case, selected, index)
             samples += sum(len(o.times_us) for r in selection.rounds for o in r.outcomes)

@@ -26,11 +26,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     from kernelstudy import shipped
     from kernelstudy.evidence.freeze import take_snapshot
-    from kernelstudy.evidence.machine import describe_machine
+    from kernelstudy.evidence.machine import compiler_key, describe_machine
     from kernelstudy.pipeline.running import run_snapshot
     from kernelstudy.planner import store
     from kernelstudy.planner.fitting import fit
     from kernelstudy.planner.hardware import hardware_of
+    from kernelstudy.planner.settings import is_shipped_cpu
     from kernelstudy.sharing.bundles import open_run
 
     snapshots = (take_snapshot(shipped.STUDIES / f"{name}.yaml") for name in STUDIES)
@@ -49,5 +50,12 @@ def execute(arguments: Namespace) -> None:
             raise InputError(f"{path}: is from another kind of machine. Calibrate on that one.")
         if identity.versions.get("compiler") != identities[0].versions.get("compiler"):
             raise InputError(f"{path}: is from another compiler than {paths[0]}. Leave one out.")
+        for variant in filter(is_shipped_cpu, identity.plan.swept):
+            built_by = identity.versions.get(compiler_key(variant.compiler))
+            if built_by != identity.versions.get("compiler"):
+                raise InputError(
+                    f"{path}: '{variant.name}' has its own `compiler`, and a calibration is for "
+                    f"$CXX. Run the study with CXX={variant.compiler} instead."
+                )
     calibration = fit(runs, hardware_of(machine))
     print(f"Fitted to {', '.join(calibration.runs)}.\nCalibration: {store.save(calibration)}")

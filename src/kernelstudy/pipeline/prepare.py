@@ -49,14 +49,16 @@ def prepare(
     again: bool = False,
     check: bool = False,
     launcher: Sequence[str] = (),
+    plan: bool = True,
 ) -> Prepared:
-    """The run stays locked until `held` closes."""
+    """The run stays locked until `held` closes. Without `plan`, `params: auto` stays as it is."""
     file = snapshot.origin
     host = describe_host(snapshot.study, sorted(snapshot.imported), launcher)
     stand_in = _require_tools(snapshot.study, host, file, check)
     if stand_in:
         snapshot = replace(snapshot, study=shrunk(snapshot.study))
-    snapshot = planned(snapshot, host.machine, host.versions)
+    if plan:
+        snapshot = planned(snapshot, host.machine, host.versions)
     study, state = snapshot.study, Path(os.path.abspath(out)) / STATE
     identity = Identity(
         plan=public_plan(study),

@@ -12,10 +12,16 @@ from kernelstudy.pipeline.prepare import prepare
 
 
 def run_snapshot(
-    snapshot: Snapshot, out: Path, again: bool, snakemake: Sequence[str], describe_with: str | None
+    snapshot: Snapshot,
+    out: Path,
+    again: bool,
+    snakemake: Sequence[str],
+    describe_with: str | None,
+    plan: bool = True,
 ) -> Job:
     options = snakemake_options(snakemake)
     with ExitStack() as held:
-        prepared = prepare(snapshot, out, held, again, launcher=launcher_of(options, describe_with))
+        launcher = launcher_of(options, describe_with)
+        prepared = prepare(snapshot, out, held, again, launcher=launcher, plan=plan)
         launch(prepared, "report", options)
     return prepared.job

@@ -16,10 +16,9 @@ from kernelstudy.study.sweeps import selection_study
 
 
 def planned(snapshot: Snapshot, machine: Machine, versions: Mapping[str, str]) -> Snapshot:
-    """A choice that is made already, as in a run that is reproduced, stands."""
     variants, files = [], dict(snapshot.files)
     for variant in snapshot.study.variants:
-        if variant.auto and not variant.auto.calibration:
+        if variant.auto:
             compiler = versions.get(compiler_key(variant.compiler), "")
             if calibration := store.find(machine, compiler):
                 variant = replace(variant, auto=_auto(calibration, snapshot.study, variant))

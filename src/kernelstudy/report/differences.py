@@ -45,7 +45,8 @@ def one_kernel(results: Results, row: Row) -> bool:
 
 
 def differences(results: Results, first: str, second: str) -> list[str]:
-    a, b = (traits(results, results.plan.variant(name)) for name in (first, second))
+    one, other = results.plan.variant(first), results.plan.variant(second)
+    a, b = traits(results, one, other), traits(results, other, one)
     found = [
         f"{key}: {a.get(key, 'default')} vs {b.get(key, 'default')}"
         for key in a | b
@@ -54,12 +55,16 @@ def differences(results: Results, first: str, second: str) -> list[str]:
     return found or ["nothing: the same sources and settings"]
 
 
-def traits(results: Results, variant: Variant) -> dict[str, str]:
-    """Those that the variant sets."""
+def traits(results: Results, variant: Variant, other: Variant) -> dict[str, str]:
+    """Those that the variant sets. A sweep's values are given where `other` sweeps it too."""
+    swept = {
+        key: f"swept over {', '.join(map(param_text, values))}" if key in other.sweep else "swept"
+        for key, values in variant.sweep.items()
+    }
     found = {
         "source": _source(results, variant),
         **{f"param {key}": param_text(value) for key, value in variant.params.items()},
-        **{f"param {key}": "swept" for key in variant.sweep},
+        **{f"param {key}": text for key, text in swept.items()},
         "params": "auto" if variant.auto else "",
         **{f"env {name}": value or '""' for name, value in variant.env.items()},
         "arguments": " ".join(word.rpartition("/")[2] for word in variant.command[1:]),

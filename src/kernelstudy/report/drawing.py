@@ -19,7 +19,7 @@ from matplotlib.transforms import blended_transform_factory as blended
 from kernelstudy.report.charts import LABELLED_CASES, Bandwidth, Chart, Drift, Errors, Ratios
 from kernelstudy.report.document import one_line
 from kernelstudy.report.page import PALETTE
-from kernelstudy.report.sweeps import HeatMap
+from kernelstudy.report.sweeps import COLUMN_CHARACTERS, HeatMap
 from kernelstudy.report.wording import clipped
 
 _INK, _FAINT, _RULE = PALETTE["ink"], PALETTE["faint"], PALETTE["rule"]
@@ -45,7 +45,7 @@ _STYLE: dict[Any, Any] = {
 _DRIFT_STEPS = 200  # with more rounds than this, a step of the line covers several
 _WIDTH_IN, _ROW_IN, _CHARACTER_IN, _TICK_IN = 3.8, 0.17, 0.062, 0.38
 _LABEL_CHARACTERS = 36
-_WRITTEN_COLUMNS, _HEAT_LIMIT = 8, 4
+_WRITTEN_COLUMNS, _HEAT_LIMIT, _FIGURE_IN = 8, 4, 0.23
 _VECTOR_POINTS = 300  # more become an image, which keeps the files small
 # Shape carries what colour does, for those who cannot tell the colours apart.
 _VERDICTS = {
@@ -264,8 +264,14 @@ def _heat_map(chart: HeatMap) -> Figure:
     mesh = axes.pcolormesh(*edges, values, cmap="viridis_r", norm=scale, rasterized=many)
     marked = range(0, columns, math.ceil(columns / _WRITTEN_COLUMNS))
     axes.set(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5), xlabel=one_line(chart.axis))
-    axes.set_xticks(marked, [clipped(one_line(chart.columns[at]), 12) for at in marked])
-    for (row, column), value in np.ndenumerate(values) if columns <= _WRITTEN_COLUMNS else ():
+    axes.set_xticks(
+        marked, [clipped(one_line(chart.columns[at]), COLUMN_CHARACTERS) for at in marked]
+    )
+    width_in = axes.get_position().width * _WIDTH_IN
+    if len(chart.axis) * _CHARACTER_IN > width_in + 0.3:  # centred, it would leave the page
+        axes.set_xlabel(one_line(chart.axis), loc="right")
+    written = columns <= _WRITTEN_COLUMNS and width_in / columns >= _FIGURE_IN
+    for (row, column), value in np.ndenumerate(values) if written else ():
         if not math.isnan(value):
             colour = "#fefefe" if scale(value) > 0.5 else "#000000"
             text = f"{value:.2f}" if value < 10 else f"{value:.0f}"

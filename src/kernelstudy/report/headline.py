@@ -9,7 +9,7 @@ from kernelstudy.report.document import Block, Bullets, Table, names, numbers, p
 from kernelstudy.report.results import Results, Row, case_fields, grouped
 from kernelstudy.report.wording import counted, interval_text, significant, verdict_counts
 from kernelstudy.stats.interval import MIN_ROUNDS
-from kernelstudy.study.model import Case
+from kernelstudy.study.model import Case, family_of
 
 PEER, COPY, BEST = "the fastest peer", "the copy", "best (picked afterwards)"
 SMALL_TABLE_ROWS = 10  # a longer table must not come before the losses
@@ -136,6 +136,8 @@ def warnings(results: Results) -> list[str]:
     """What a reader must know before trusting any figure."""
     rounds = max(len(row.comparison.round_ratios) for row in results.rows)
     failed = {name for history in results.histories for name in history.faults()}
+    settings = {name for name in failed if family_of(name) != name}
+    failed -= settings
     notes = {
         "A first look, on a shortened protocol: run the study in full before quoting it.": (
             results.plan.quick
@@ -145,6 +147,7 @@ def warnings(results: Results) -> list[str]:
         f"With {counted(rounds, 'round')} there is no interval and no verdict: those take "
         f"{MIN_ROUNDS}.": 0 < rounds < MIN_ROUNDS,
         f"Failed, and so without a ratio in some cases: {', '.join(sorted(failed))}.": bool(failed),
+        f"Failed, and so could not win a sweep: {', '.join(sorted(settings))}.": bool(settings),
     }
     return [note for note, applies in notes.items() if applies]
 

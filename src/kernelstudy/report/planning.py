@@ -35,8 +35,8 @@ def planner_section(results: Results) -> list[Block]:
             ]
         elif variant.auto:
             blocks.append(
-                f"'{variant.name}' asks for the planner, but this machine had no calibration. "
-                "Its params follow the general rules."
+                f"'{variant.name}' asks for the planner, but this machine had no calibration "
+                "for its compiler. Its params follow the general rules."
             )
     return blocks
 
@@ -48,8 +48,15 @@ def split_of(auto: Auto, case: Case) -> str:
 
 
 def regret_table(results: Results, auto: Auto) -> list[Table]:
-    swept = {variant.name for variant in results.plan.swept}
-    found = (r for r in results.rows if r.comparison.denominator in swept and r.comparison.ratio)
+    """Of the shipped kernels, where the planner chose: other sweeps say nothing of it."""
+    shipped = {variant.name for variant in results.plan.variants if variant.shipped}
+    swept = {variant.name for variant in results.plan.swept} & shipped
+    found = (
+        row
+        for row in results.rows
+        if row.comparison.numerator in shipped and row.comparison.denominator in swept
+        if row.comparison.ratio and row.case.id in auto.chosen
+    )
     groups = grouped(found, lambda row: (split_of(auto, row.case), row.case.boundary, row.pair))
     rows = []
     for key, group in groups.items():

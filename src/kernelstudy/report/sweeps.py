@@ -16,6 +16,7 @@ from kernelstudy.stats.selection import Sweep
 from kernelstudy.study.model import Case, Variant, family_of, param_text, params_text
 
 _GRID_CASES, _GRID_COLUMNS, _MAP_CASES, _MESSAGE_CHARACTERS = 6, 8, 36, 300
+COLUMN_CHARACTERS, _MAP_CHARACTERS = 12, 54  # of a column's label, and across a whole heat map
 _CSV_HEADER = "case,variant,setting,params,state,rounds,selection_us,to_winner"
 
 
@@ -153,11 +154,19 @@ def _caption(title: str, rows: str) -> str:
     )
 
 
+def _fits_across(variant: Variant) -> bool:
+    """Whether the last param's values can be columns, beside the others' as the rows' labels."""
+    *outer, last = (max(len(param_text(v)) for v in values) for values in variant.sweep.values())
+    columns = len([*variant.sweep.values()][-1])
+    needed = sum(outer) + len(outer) + columns * (max(last, len("1.00")) + 1)
+    return columns <= _GRID_COLUMNS and last <= COLUMN_CHARACTERS and needed <= _MAP_CHARACTERS
+
+
 def _grid(results: Results, swept: Swept, name: str) -> HeatMap:
     variant, settings = swept.variant, swept.variant.settings()
     *outer, last = variant.sweep
     across = len(variant.sweep[last])
-    if across > _GRID_COLUMNS:
+    if not _fits_across(variant):
         outer, last, across = [*outer, last], "", 1
     firsts, values = list(settings.values())[::across], swept.to_winner()
     title = f"{variant.name} at {results.label(swept.case)}"

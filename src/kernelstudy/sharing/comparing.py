@@ -84,10 +84,11 @@ def _differences(before: Results, after: Results) -> Iterator[str]:
         n for n in sorted(a.sources | b.sources) if a.sources.get(n) != b.sources.get(n)
     ]:
         yield f"sources: {some_of(sources, 0)}"
-    variants = ({v.name: traits(side, v) for v in side.plan.variants} for side in (before, after))
-    earlier, later = variants
-    for name in (name for name in earlier if name in later):
-        yield from _changes(f"variant {name},", earlier[name], later[name])
+    later = {variant.name: variant for variant in after.plan.variants}
+    for old in before.plan.variants:
+        if new := later.get(old.name):
+            sides = traits(before, old, new), traits(after, new, old)
+            yield from _changes(f"variant {old.name},", *sides)
     yield from _changes("version of", a.versions, b.versions)
     yield from _changes("machine,", asdict(a.machine), asdict(b.machine))
     yield from _changes("protocol,", asdict(a.plan.protocol), asdict(b.plan.protocol))

@@ -35,6 +35,8 @@ def reproduce(run: Run, out: Path) -> Job:
         origin.write_bytes(files.get(STUDY_FILE, b""))
         snapshot = Snapshot(identity.plan, files, frozenset(libraries), origin)
         try:
-            return run_snapshot(snapshot, out, again=True, snakemake=(), describe_with=None)
+            return run_snapshot(
+                snapshot, out, again=True, snakemake=(), describe_with=None, plan=False
+            )
         except MissingError as error:
             raise MissingError(str(error).replace(str(origin), identity.plan.name)) from None
