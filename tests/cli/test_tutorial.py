@@ -4,11 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from studykit import ROOT, git_environment, runs
 
 from kernelstudy import load_run
 
 
+@pytest.mark.long
 def test_the_tutorials_commands_lead_from_init_to_a_gate(tmp_path):
     page = (ROOT / "docs" / "tutorial.md").read_text()
     script = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.MULTILINE | re.DOTALL))

@@ -76,6 +76,7 @@ def test_a_write_past_the_end_is_caught_on_the_card(rows):
 
 
 @pytest.mark.skipif(not MISSING, reason="a GPU is here")
+@pytest.mark.long
 def test_without_a_gpu_nothing_is_timed_and_check_uses_the_interpreter(tmp_path):
     text = """
 name: interpreted

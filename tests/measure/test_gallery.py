@@ -80,6 +80,7 @@ def test_the_witness_beside_the_faults_keeps_its_times(tried, study):
 
 
 @pytest.mark.skipif(not (find_spec("torch") and find_spec("mlx")), reason="needs torch and MLX")
+@pytest.mark.long
 def test_numpy_torch_mlx_and_inductor_pass_every_class_of_input(tried):
     result = tried("witnesses")
     for name in ("honest", "numpy", "torch", "mlx", "inductor"):

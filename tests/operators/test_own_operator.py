@@ -156,6 +156,7 @@ def test_a_mistake_in_the_file_is_named(tmp_path, source, message):
         take_snapshot(write_study(tmp_path, text, op_py=source))
 
 
+@pytest.mark.long
 def test_the_matrix_product_example_passes_with_its_baselines():
     pytest.importorskip("torch")
     done = kernelstudy("check", ROOT / "examples/matmul/study.yaml")
@@ -193,6 +194,7 @@ compare: [a/b, a/c]""",
     return study
 
 
+@pytest.mark.long
 def test_inputs_from_files_reach_the_variants_and_still_expose_a_cached_answer(tmp_path):
     study = with_files(tmp_path, np.linspace(1.5, 2.5, 17 * 65).reshape(17, 65) ** 1.1)
     assert kernelstudy("run", study, "--out", tmp_path).returncode == 1

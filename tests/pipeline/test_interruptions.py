@@ -117,6 +117,7 @@ def full_disk(_):
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
+@pytest.mark.long
 def test_no_mishap_loses_a_round_leaves_an_orphan_or_needs_an_unlock(scene, monkeypatch, capfd):
     scene.pause(0).stage.kill()  # in a build
     assert scene.ended() == 1 and "the same command resumes" in scene.said()

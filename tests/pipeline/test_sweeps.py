@@ -137,6 +137,7 @@ def only(x, w, remainder):
 """
 
 
+@pytest.mark.long
 def test_each_case_has_its_own_winner_or_none(tmp_path):
     file = write_study(tmp_path, PYTHON_STUDY, rows_py=RMSNORM_PY + ONLY_PY)
     assert kernelstudy("run", file, "--out", tmp_path).returncode == 0
@@ -148,6 +149,7 @@ def test_each_case_has_its_own_winner_or_none(tmp_path):
     assert "tuned, cases 1 to 7" in heat_map.read_text()
 
 
+@pytest.mark.long
 def test_a_wrong_or_crashing_setting_cannot_win_and_fails_the_run(tmp_path):
     done = kernelstudy("run", study(tmp_path, "3, 2, 0"), "--out", tmp_path)
     assert done.returncode == 1 and "failed: tuned@1, tuned@2." in done.stderr
@@ -158,6 +160,7 @@ def test_a_wrong_or_crashing_setting_cannot_win_and_fails_the_run(tmp_path):
     assert main(["calibrate", str(runs(tmp_path)[0])]) == 1
 
 
+@pytest.mark.long
 def test_a_sweep_resumes_and_with_no_right_setting_has_no_ratio(tmp_path):
     command = "run", study(tmp_path, "1, 3"), "--out", tmp_path
     assert kernelstudy(*command, "--until", "screening").returncode == 0

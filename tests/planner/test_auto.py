@@ -64,6 +64,7 @@ def test_auto_times_the_planners_choice_and_the_report_scores_it(tmp_path, calib
     assert read_document(file)["runs"] == ["costs/1"]
 
 
+@pytest.mark.long
 def test_without_a_calibration_the_general_rules_apply_and_it_says_so(tmp_path, request):
     text = re.sub(r"  best:\n(    .*\n)+", "  best: {kernel: cpu}\n", STUDY).replace(", swiglu", "")
     done = kernelstudy("run", write_study(tmp_path, text), "--out", tmp_path)

@@ -35,6 +35,7 @@ def test_the_tally_counts_each_side_apart():
     assert row == "| m | 3% | 4 | 2 (50.0%) | 1 (25.0%) | 1.0300 | 10.00% |"
 
 
+@pytest.mark.long
 def test_the_tally_counts_every_comparison_by_both_methods(tmp_path):
     pytest.importorskip("torch")
     shutil.copytree(ROOT / "studies/calibration", tmp_path / "calibration")

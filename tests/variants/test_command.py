@@ -46,12 +46,14 @@ protocol: {{rounds: 1, blocks: 4, sample_ms: 0.05}}
     return folder
 
 
+@pytest.mark.long
 def test_the_two_examples_get_ratios(folder):
     on, chatty, *_ = summary_rows(folder)
     assert on["boundary"] == "native"
     assert float(on["ratio"]) > 0 and float(chatty["ratio"]) > 0
 
 
+@pytest.mark.long
 def test_the_binary_is_hashed_and_the_switch_reaches_it(folder):
     (run,) = runs(folder)
     provenance = json.loads((run / "provenance.json").read_text())
@@ -65,11 +67,13 @@ def test_the_binary_is_hashed_and_the_switch_reaches_it(folder):
 
 
 @pytest.mark.parametrize("name", MISBEHAVING)
+@pytest.mark.long
 def test_a_program_that_misbehaves_fails_alone(folder, name):
     (row,) = (row for row in summary_rows(folder) if row["numerator"] == name)
     assert row["verdict"] == "failed" and MISBEHAVING[name][2] in row["note"]
 
 
+@pytest.mark.long
 def test_no_program_outlives_the_run(folder):
     commands = (" ".join(p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"]))
     assert not [command for command in commands if str(folder) in command]
