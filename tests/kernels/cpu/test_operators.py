@@ -87,6 +87,7 @@ def other_builds():
 
 
 @pytest.mark.parametrize(("toolchain", "name", "shape", "dtype", "params"), list(other_builds()))
+@pytest.mark.long
 def test_other_compilers_and_instruction_sets_are_right(toolchain, name, shape, dtype, params):
     check(toolchain, name, shape, dtype, **params)
 
