@@ -73,13 +73,14 @@ def check_record_names(provenance: Provenance) -> None:
 
 def _check_plan(plan: Study, sources: Collection[str]) -> None:
     protocol, names = plan.protocol, {variant.name for variant in plan.variants}
-    counts: tuple[int, ...] = (
+    counts = (
         protocol.rounds,
         protocol.blocks,
         protocol.samples,
         protocol.shard_cases,
+        protocol.selection_rounds,
+        protocol.selection_blocks,
     )
-    counts += (protocol.selection_rounds, protocol.selection_blocks)
     sweeps = [math.prod(map(len, variant.sweep.values())) for variant in plan.variants]
     if (
         not all(map(NAME.fullmatch, [plan.name, *names]))  # reports put them in paths

@@ -29,9 +29,7 @@ def check_selection(run: Run) -> list[str]:
         ended = selection_hash(run.folder, plan, shard)
         for record in reported:
             require(record.after_selection == ended, place(record), "does not follow the selection")
-    identity = replace(run.provenance.identity, plan=study)
-    provenance = replace(run.provenance, identity=identity)
-    outputs = check_outputs(Run(run.folder, provenance, run.selections))
+    outputs = check_outputs(replace(run.with_plan(study), records=run.selections))
     return [
         f"each winner follows from {samples} samples of selection, and was frozen before the "
         "reported rounds, which hold none of them",

@@ -31,7 +31,6 @@ def execute(arguments: Namespace) -> None:
     from kernelstudy.planner import store
     from kernelstudy.planner.fitting import fit
     from kernelstudy.planner.hardware import hardware_of
-    from kernelstudy.planner.settings import is_shipped_cpu
     from kernelstudy.sharing.bundles import open_run
 
     snapshots = (take_snapshot(shipped.STUDIES / f"{name}.yaml") for name in STUDIES)
@@ -50,7 +49,7 @@ def execute(arguments: Namespace) -> None:
             raise InputError(f"{path}: is from another kind of machine. Calibrate on that one.")
         if identity.versions.get("compiler") != identities[0].versions.get("compiler"):
             raise InputError(f"{path}: is from another compiler than {paths[0]}. Leave one out.")
-        for variant in filter(is_shipped_cpu, identity.plan.swept):
+        for variant in (v for v in identity.plan.swept if v.is_shipped_cpu):
             built_by = identity.versions.get(compiler_key(variant.compiler))
             if built_by != identity.versions.get("compiler"):
                 raise InputError(

@@ -33,9 +33,13 @@ def write_bytes(path: Path, data: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def readable_json(document: Any) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
+
+
 def write_json(path: Path, document: Any) -> None:
-    data = msgspec.json.encode(document)
-    write_bytes(path, data if path.suffix == ".gz" else msgspec.json.format(data, indent=1) + b"\n")
+    encode = msgspec.json.encode if path.suffix == ".gz" else readable_json
+    write_bytes(path, encode(document))
 
 
 def read_bytes(path: Path, limit_bytes: int, label: str = "") -> bytes:

@@ -1,6 +1,7 @@
 """provenance.json: what a run is made from, and the hash of every file in it."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from kernelstudy.evidence.hashing import document_hash
@@ -41,6 +42,10 @@ class Provenance:
     inputs: dict[str, list[str]] = field(default_factory=dict)  # by case
     files: dict[str, str] = field(default_factory=dict)
     digest: str = ""
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def run_name(identity: Any, repeat: int) -> str:

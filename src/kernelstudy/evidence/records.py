@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from kernelstudy.operators.definition import Shape
+from kernelstudy.stats.ratios import Timing, timing_of
 from kernelstudy.study.model import Param
 
 FORMAT = 1
@@ -137,6 +138,9 @@ class CaseRecord:
 
     def outcome(self, variant: str) -> Outcome | None:
         return next((outcome for outcome in self.outcomes if outcome.variant == variant), None)
+
+    def timings(self, samples: int) -> dict[str, Timing]:
+        return {o.variant: timing_of(o.times_us, samples) for o in self.outcomes if o.times_us}
 
 
 @dataclass(frozen=True)

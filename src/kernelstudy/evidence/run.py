@@ -1,13 +1,12 @@
 """A run's raw records, gathered by case, and what follows from them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kernelstudy.evidence.folder import RunFolder
 from kernelstudy.evidence.provenance import Provenance
 from kernelstudy.evidence.records import FORMAT, CaseRecord, Fault, Phase, Record
 from kernelstudy.evidence.selection import Selection, selection_steps
-from kernelstudy.stats.ratios import timing_of
 from kernelstudy.stats.summary import Observed, Summary, summarize_case
 from kernelstudy.study.model import TWIN, Case, Study
 
@@ -40,6 +39,10 @@ class Run:
     @property
     def plan(self) -> Study:
         return self.provenance.identity.plan
+
+    def with_plan(self, plan: Study) -> "Run":
+        identity = replace(self.provenance.identity, plan=plan)
+        return replace(self, provenance=replace(self.provenance, identity=identity))
 
     def histories(self) -> Iterator[History]:
         if not self.records:
@@ -88,10 +91,7 @@ def summarize(run: Run) -> Summary:
 def _observed(history: History, samples: int) -> Observed:
     pilot, selection = history.pilot.outcomes, history.selection
     return Observed(
-        rounds=[
-            {o.variant: timing_of(o.times_us, samples) for o in record.outcomes if o.times_us}
-            for record in history.rounds
-        ],
+        rounds=[record.timings(samples) for record in history.rounds],
         twins_of=[record.twin_of for record in history.rounds],
         failed={name: str(fault) for name, fault in history.faults().items()},
         skipped={o.variant: o.skipped for o in pilot if o.skipped},

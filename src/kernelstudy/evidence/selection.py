@@ -8,7 +8,6 @@ from kernelstudy.evidence.folder import RunFolder, record_name
 from kernelstudy.evidence.hashing import document_hash, file_hash
 from kernelstudy.evidence.records import BUILD, CaseRecord, Fault, Outcome, Phase
 from kernelstudy.stats import selection
-from kernelstudy.stats.ratios import timing_of
 from kernelstudy.study.model import Study, Variant, family_of
 
 
@@ -22,11 +21,7 @@ class Selection:
 
     @cached_property
     def timings(self) -> selection.Rounds:
-        samples = self.study.protocol.samples
-        return [
-            {o.variant: timing_of(o.times_us, samples) for o in record.outcomes if o.times_us}
-            for record in self.rounds
-        ]
+        return [record.timings(self.study.protocol.samples) for record in self.rounds]
 
     @cached_property
     def faults(self) -> dict[str, Fault]:
@@ -69,7 +64,9 @@ class Selection:
         own = [fault for name, fault in self.faults.items() if family_of(name) == variant.name]
         if wrong := [fault for fault in own if fault.cause != BUILD]:
             return Outcome(variant.name, fault=wrong[0])
-        reasons = (o.skipped for o in self.screening.outcomes if o.variant in variant.settings())
+        reasons = (
+            o.skipped for o in self.screening.outcomes if family_of(o.variant) == variant.name
+        )
         reason = next(filter(None, reasons), "no setting compiles for this case")
         return Outcome(variant.name, skipped=reason)
 

@@ -6,7 +6,6 @@ import re
 import shutil
 import unicodedata
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 
 from kernelstudy.errors import EvidenceError, InputError, suggest
@@ -20,7 +19,7 @@ from kernelstudy.evidence.folder import (
     RunFolder,
 )
 from kernelstudy.evidence.hashing import bytes_hash
-from kernelstudy.evidence.provenance import Provenance, run_name
+from kernelstudy.evidence.provenance import Provenance, now, run_name
 from kernelstudy.evidence.records import FORMAT
 from kernelstudy.evidence.seal import write_provenance
 from kernelstudy.importing.plan import MAX_CSV_BYTES, identity_of, summary_of
@@ -57,7 +56,7 @@ def import_run(
     if folder.exists():
         return folder
     arriving = folder.with_name(f".{run}.{os.getpid()}")
-    created = datetime.now(UTC).isoformat(timespec="seconds")
+    created = now()
     try:
         write_bytes(arriving / IGNORE, IGNORE_ALL)
         _write_samples(arriving / SAMPLES, data)

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from kernelstudy.devices import DEVICES
-from kernelstudy.evidence.machine import describe_machine, tool_output
+from kernelstudy.evidence.machine import compiler_version, describe_machine, tool_output
 from kernelstudy.measure.lock import machine_lock
 from kernelstudy.variants.toolchain import compiler_command
 
@@ -45,7 +45,7 @@ def compilers() -> dict[str, str]:
     default, found = compiler_command(), {}
     for command in dict.fromkeys([default, "g++", "clang++"]):
         if shutil.which(command):
-            version = tool_output(command, "--version").partition("\n")[0]
+            version = compiler_version(command)
             found[command] = version + " (the default)" * (command == default)
         elif command == default:
             found[command] = "absent: install g++ or clang++, or set CXX."

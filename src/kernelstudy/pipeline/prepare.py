@@ -7,7 +7,6 @@ import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from kernelstudy.evidence.files import write_bytes, write_json
 from kernelstudy.evidence.folder import IGNORE, IGNORE_ALL, PROVENANCE, SOURCES
 from kernelstudy.evidence.freeze import Snapshot, public_plan
 from kernelstudy.evidence.hashing import bytes_hash
-from kernelstudy.evidence.provenance import Identity, Provenance, repeat_name, run_name
+from kernelstudy.evidence.provenance import Identity, Provenance, now, repeat_name, run_name
 from kernelstudy.evidence.records import FORMAT
 from kernelstudy.measure import environment
 from kernelstudy.measure.lock import holding
@@ -36,10 +35,6 @@ class Prepared:
     job: Job
     lock: int  # a descriptor; whoever holds it is the only one at work on this run
     cores: int  # of the machine that times it
-
-
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def prepare(

@@ -13,7 +13,7 @@ from kernelstudy.evidence import machine
 from kernelstudy.evidence.files import write_json
 from kernelstudy.evidence.folder import SOURCES, record_name
 from kernelstudy.evidence.hashing import file_hash
-from kernelstudy.evidence.provenance import Identity
+from kernelstudy.evidence.provenance import Identity, now
 from kernelstudy.evidence.records import FORMAT, CaseRecord, Fault, Outcome, Phase, Record
 from kernelstudy.evidence.selection import selection_hash
 from kernelstudy.measure.conditions import ConditionsMeter
@@ -23,7 +23,6 @@ from kernelstudy.measure.supervisor import Supervisor
 from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.disk import require_space
 from kernelstudy.pipeline.job import Job
-from kernelstudy.pipeline.prepare import now
 from kernelstudy.pipeline.progress import Progress, say
 from kernelstudy.study.sweeps import selection_study
 

@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-import msgspec
-
+from kernelstudy.evidence.files import readable_json
 from kernelstudy.evidence.freeze import Snapshot
 from kernelstudy.evidence.machine import compiler_key
 from kernelstudy.evidence.records import Machine
 from kernelstudy.planner import store
 from kernelstudy.planner.model import Calibration, choose, predict_us
-from kernelstudy.planner.settings import is_modelled, is_shipped_cpu, settings_of
+from kernelstudy.planner.settings import is_modelled, settings_of
 from kernelstudy.study.model import Auto, Case, Study, Variant
 from kernelstudy.study.sweeps import selection_study
 
@@ -22,8 +21,7 @@ def planned(snapshot: Snapshot, machine: Machine, versions: Mapping[str, str]) -
             compiler = versions.get(compiler_key(variant.compiler), "")
             if calibration := store.find(machine, compiler):
                 variant = replace(variant, auto=_auto(calibration, snapshot.study, variant))
-                data = msgspec.json.format(msgspec.json.encode(calibration), indent=1)
-                files[f"calibrations/{variant.name}.json"] = data + b"\n"
+                files[f"calibrations/{variant.name}.json"] = readable_json(calibration)
             else:
                 print(f"'{variant.name}' has `params: auto`, but {store.UNCALIBRATED}", flush=True)
         variants.append(variant)
@@ -35,7 +33,7 @@ def _auto(calibration: Calibration, study: Study, variant: Variant) -> Auto:
     rivals = [
         other
         for other in selection_study(study).variants
-        if other.is_setting and is_shipped_cpu(other) and is_modelled(other.params)
+        if other.is_setting and other.is_shipped_cpu and is_modelled(other.params)
     ]
     for case in (case for case in study.cases if case.op in variant.source):
         chosen[case.id], time_us = choose(calibration, case, variant.threads_in(case))

@@ -14,7 +14,7 @@ from kernelstudy.operators.dtypes import Array
 from kernelstudy.planner.counts import TERMS
 from kernelstudy.planner.hardware import Hardware
 from kernelstudy.planner.model import TASK_TERMS, Calibration, native_counts, task_counts
-from kernelstudy.planner.settings import Settings, is_modelled, is_shipped_cpu, settings_of
+from kernelstudy.planner.settings import Settings, is_modelled, settings_of
 from kernelstudy.study.model import Case
 
 _FEWEST_NATIVE_TIMES = 2 * len(TERMS)
@@ -39,7 +39,7 @@ def observations(audited: Audited) -> Iterator[Observation]:
             variant = plan.variant(sweep.variant)
             params = {t.setting: variant.params_in(case, t.setting) for t in sweep.tried}
             tried = [t for t in sweep.tried if is_modelled(params[t.setting])]
-            if tried and is_shipped_cpu(variant) and variant.name in summary.times_us:
+            if tried and variant.is_shipped_cpu and variant.name in summary.times_us:
                 times_us = summary.times_us[variant.name] * np.array([t.to_winner for t in tried])
                 settings = settings_of([params[t.setting] for t in tried])
                 yield Observation(case, variant.threads_in(case), settings, 1000 * times_us)

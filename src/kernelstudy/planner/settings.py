@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from kernelstudy.operators.dtypes import Array
-from kernelstudy.study.model import Param, Variant
+from kernelstudy.study.model import Param
 
 MAPPINGS, WIDTHS = ("shared_row", "row_per_lane"), (2, 4, 8, 16)
 _SHARE = re.compile(r"1/([1-9][0-9]*)")
@@ -22,10 +22,6 @@ class Settings:
     width: Array
     contiguous: Array
     shares: Array  # the tasks that the work is cut into
-
-
-def is_shipped_cpu(variant: Variant) -> bool:
-    return variant.shipped and variant.kind == "cpp"
 
 
 def is_modelled(params: Mapping[str, Param]) -> bool:

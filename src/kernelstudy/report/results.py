@@ -84,9 +84,7 @@ class Results:
         pairs = ((subject, baseline) for subject in self.subjects for baseline in baselines)
         unasked = tuple(pair for pair in pairs if pair not in self.plan.compare)
         if unasked and self.run.records:
-            provenance = self.run.provenance
-            identity = replace(provenance.identity, plan=replace(self.plan, compare=unasked))
-            run = replace(self.run, provenance=replace(provenance, identity=identity))
+            run = self.run.with_plan(replace(self.plan, compare=unasked))
             rows += Results(run, summarize(run)).rows
         return {(r.case.id, r.comparison.numerator, r.comparison.denominator): r for r in rows}
 

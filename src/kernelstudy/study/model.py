@@ -107,6 +107,10 @@ class Variant:
     def is_setting(self) -> bool:
         return family_of(self.name) != self.name
 
+    @property
+    def is_shipped_cpu(self) -> bool:
+        return self.shipped and self.kind == "cpp"
+
     def params_in(self, case: Case, setting: str = "") -> dict[str, Param]:
         """With a sweep's winning `setting`, or the planner's choice."""
         chosen = self.auto.chosen.get(case.id, {}) if self.auto else {}

@@ -141,7 +141,7 @@ def _with(variant: Variant, field: str, node: Node, ops: Operators, device: str)
         case "params" | "sweep" if variant.kind == "command":
             raise node.error(f"a program takes no `{field}`. Give it `env`, or arguments.")
         case "params" if node.tag == "str" and node.text("`params`").lower() == "auto":
-            if not variant.shipped or variant.kind != "cpp":
+            if not variant.is_shipped_cpu:
                 raise node.error("only `kernel: cpu` has a planner. Give params, or a `sweep`.")
             return replace(variant, auto=Auto())
         case "params":
