@@ -1,5 +1,7 @@
 import pytest
 
+from kernelstudy.cli.main import main
+
 
 @pytest.fixture(scope="session", autouse=True)
 def no_calibration(tmp_path_factory):
@@ -15,3 +17,14 @@ def private_machine_lock(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KERNELSTUDY_LOCK", str(tmp_path_factory.mktemp("lock") / "machine.lock"))
         yield
+
+
+@pytest.fixture
+def command(capsys):
+    """The command line in this process: its status, and all that it printed."""
+
+    def call(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return status, "".join(capsys.readouterr())
+
+    return call
