@@ -5,15 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelstudy.audit.auditing import Audit, Audited
-from kernelstudy.evidence.folder import RunFolder
-from kernelstudy.evidence.provenance import GitState, Identity, Provenance
-from kernelstudy.evidence.records import FORMAT, CaseRecord, Conditions, Machine, Outcome, Record
-from kernelstudy.evidence.run import Run, summarize
+from kernelstudy.base.git import GitState
 from kernelstudy.importing.importer import import_run
+from kernelstudy.model.provenance import Identity, Provenance
+from kernelstudy.model.records import FORMAT, CaseRecord, Conditions, Machine, Outcome, Record
+from kernelstudy.model.study import TWIN, Case, Protocol, Study, Variant, case_id
 from kernelstudy.report.markdown import document_markdown
 from kernelstudy.report.render import Manifest, document_of
 from kernelstudy.report.results import Results
-from kernelstudy.study.model import TWIN, Case, Protocol, Study, Variant, case_id
+from kernelstudy.store.folder import RunFolder
+from kernelstudy.store.run import Run, summarize
 
 MACHINE = Machine("Test CPU", "x86_64", "Linux", 4, 16, ("avx2",))
 QUIET = Conditions(load=1.0, others_busy=0.0, steal=0.0)

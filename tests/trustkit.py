@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 from studykit import kernelstudy, runs, write_study
 
-from kernelstudy.evidence.folder import RunFolder
-from kernelstudy.evidence.freeze import take_snapshot
-from kernelstudy.evidence.records import CaseRecord, Outcome
-from kernelstudy.evidence.seal import write_provenance
-from kernelstudy.measure.messages import Request
-from kernelstudy.measure.supervisor import Supervisor
+from kernelstudy.engine.messages import Request
+from kernelstudy.engine.supervisor import Supervisor
+from kernelstudy.model.records import CaseRecord, Outcome
+from kernelstudy.store.folder import RunFolder
+from kernelstudy.store.seal import write_provenance
+from kernelstudy.study.freeze import take_snapshot
 from kernelstudy.variants.toolchain import compiler_command
 
 needs_compiler = pytest.mark.skipif(not shutil.which(compiler_command()), reason="no C++ compiler")

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from kernelstudy.errors import EvidenceError, InputError, KernelstudyError, MissingError
-from kernelstudy.shipped import SNAKEFILE
+from kernelstudy.base.errors import EvidenceError, InputError, KernelstudyError, MissingError
+from kernelstudy.base.shipped import SNAKEFILE
 
 if TYPE_CHECKING:
     from kernelstudy.api import Results, Row, Sample, load_run, run_study

@@ -8,14 +8,14 @@ from os import PathLike, fspath
 from pathlib import Path
 
 from kernelstudy.audit.auditing import audit_run
-from kernelstudy.errors import InputError
-from kernelstudy.evidence.folder import SAMPLES
-from kernelstudy.evidence.freeze import take_snapshot
+from kernelstudy.base.errors import InputError
+from kernelstudy.base.shipped import find_study
 from kernelstudy.pipeline.progress import say
 from kernelstudy.pipeline.protocols import adjusted
 from kernelstudy.pipeline.running import run_snapshot
 from kernelstudy.report.spreadsheet import Row, summary_rows
-from kernelstudy.shipped import find_study
+from kernelstudy.store.folder import SAMPLES
+from kernelstudy.study.freeze import take_snapshot
 
 __all__ = ["Results", "Row", "Sample", "load_run", "run_study"]
 

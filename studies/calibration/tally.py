@@ -15,15 +15,15 @@ from pathlib import Path
 from typing import Any
 
 from kernelstudy.audit.auditing import Audited, audit_run
+from kernelstudy.base.errors import InputError, KernelstudyError
+from kernelstudy.base.locks import holding, machine_lock
 from kernelstudy.devices.cpu import HostBuffers, warm_up
 from kernelstudy.devices.definition import Placement
-from kernelstudy.errors import InputError, KernelstudyError
-from kernelstudy.evidence.folder import SOURCES
-from kernelstudy.evidence.inputs import CaseInputs
-from kernelstudy.evidence.run import Run
-from kernelstudy.measure.conditions import ConditionsMeter
-from kernelstudy.measure.lock import holding, machine_lock
-from kernelstudy.study.model import Study
+from kernelstudy.engine.conditions import ConditionsMeter
+from kernelstudy.model.study import Study
+from kernelstudy.operators.inputs import CaseInputs
+from kernelstudy.store.folder import SOURCES
+from kernelstudy.store.run import Run
 from kernelstudy.variants import cpp
 from kernelstudy.variants.definition import Task
 

@@ -12,13 +12,13 @@ import pytest
 from trustkit import needs_compiler, read_document, real_run, rehash, write_document
 
 from kernelstudy.audit.auditing import audit_run
-from kernelstudy.errors import EvidenceError
-from kernelstudy.evidence.excerpts import array_key
-from kernelstudy.evidence.files import MAX_JSON_BYTES
-from kernelstudy.evidence.folder import RunFolder, record_name
-from kernelstudy.evidence.hashing import bytes_hash, file_hash
-from kernelstudy.evidence.provenance import digest_of
-from kernelstudy.evidence.seal import seal
+from kernelstudy.base.errors import EvidenceError
+from kernelstudy.base.files import MAX_JSON_BYTES
+from kernelstudy.base.hashing import bytes_hash, file_hash
+from kernelstudy.engine.excerpts import array_key
+from kernelstudy.model.provenance import digest_of
+from kernelstudy.store.folder import RunFolder, record_name
+from kernelstudy.store.seal import seal
 
 pytestmark = needs_compiler
 PILOT, FIRST = record_name("pilot", 0, 0), record_name("reported", 0, 0)

@@ -16,7 +16,7 @@ def refuse(event, arguments):
         sys.exit(f"{event}: {arguments}")
 
 sys.addaudithook(refuse)
-for name in ("audit", "stats", "report"):
+for name in ("audit", "method", "report"):
     package = importlib.import_module(f"kernelstudy.{name}")
     for module in pkgutil.walk_packages(package.__path__, f"kernelstudy.{name}."):
         importlib.import_module(module.name)
@@ -27,7 +27,7 @@ assert not {"torch", "triton", "mlx"} & {*sys.modules}
 
 
 @needs_compiler
-def test_audit_stats_and_report_load_no_peer_and_run_nothing_of_the_run(tmp_path, tmp_path_factory):
+def test_audit_and_report_load_no_peer_and_run_nothing_of_the_run(tmp_path, tmp_path_factory):
     run = real_run(tmp_path_factory.getbasetemp())
     command = [sys.executable, "-c", WATCHED, str(run), str(tmp_path)]
     done = subprocess.run(command, capture_output=True, text=True, env={"PATH": ""})

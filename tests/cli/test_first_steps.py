@@ -3,7 +3,7 @@ import importlib.util
 import pytest
 from reportkit import imported
 
-from kernelstudy import shipped
+from kernelstudy.base import shipped
 from kernelstudy.cli.main import main
 from kernelstudy.operators import OPERATORS
 from kernelstudy.pipeline import doctor

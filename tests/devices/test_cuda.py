@@ -6,9 +6,9 @@ from unittest import mock
 import pytest
 from studykit import kernelstudy, summary_rows, write_study
 
+from kernelstudy.base.errors import MissingError
 from kernelstudy.devices import DEVICES, cuda
-from kernelstudy.errors import MissingError
-from kernelstudy.evidence.records import Build
+from kernelstudy.model.records import Build
 from kernelstudy.variants.baselines import liger
 
 pytest.importorskip("triton")

@@ -8,11 +8,11 @@ import pytest
 from studykit import ROOT, runs, summary_rows
 
 from kernelstudy.audit.auditing import audit_run
+from kernelstudy.base.errors import EvidenceError, InputError
 from kernelstudy.cli.main import main
-from kernelstudy.errors import EvidenceError, InputError
-from kernelstudy.evidence.folder import RunFolder
-from kernelstudy.evidence.seal import write_provenance
 from kernelstudy.importing.importer import import_run
+from kernelstudy.store.folder import RunFolder
+from kernelstudy.store.seal import write_provenance
 
 DATA = ROOT.parent / "shared" / "data"
 CLEAN = "case,round,variant,time_us\n" + "".join(

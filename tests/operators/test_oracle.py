@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kernelstudy.method.seeded import PERIOD, timed_inputs, values
+from kernelstudy.model.dtypes import DTYPES, bits, ulp
 from kernelstudy.operators import OPERATORS, oracle
-from kernelstudy.operators.dtypes import DTYPES, bits, ulp
 from kernelstudy.operators.hard import hard_cases
 from kernelstudy.operators.oracle import Oracle, expect, reader, verify
-from kernelstudy.operators.seeded import PERIOD, timed_inputs, values
 
 every_operator = pytest.mark.parametrize("op", OPERATORS.values(), ids=OPERATORS)
 every_dtype = pytest.mark.parametrize("dtype", DTYPES)

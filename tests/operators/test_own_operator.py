@@ -8,12 +8,12 @@ from safetensors.numpy import save_file
 from studykit import ROOT, SMALL_STUDY, kernelstudy, runs, summary_rows, write_study
 
 from kernelstudy.audit.auditing import audit_run
-from kernelstudy.errors import EvidenceError, InputError
-from kernelstudy.evidence.folder import RunFolder
-from kernelstudy.evidence.freeze import take_snapshot
-from kernelstudy.evidence.seal import seal
-from kernelstudy.operators.dtypes import DTYPES
+from kernelstudy.base.errors import EvidenceError, InputError
+from kernelstudy.model.dtypes import DTYPES
 from kernelstudy.operators.stored import read_stored
+from kernelstudy.store.folder import RunFolder
+from kernelstudy.store.seal import seal
+from kernelstudy.study.freeze import take_snapshot
 
 MOMENTS = """
 import os

@@ -12,8 +12,8 @@ from studykit import RMSNORM_CPP, ROOT, SMALL_STUDY, kernelstudy, runs, write_st
 
 from kernelstudy import run_study
 from kernelstudy.cli.main import main
-from kernelstudy.evidence.freeze import take_snapshot
 from kernelstudy.pipeline.prepare import prepare
+from kernelstudy.study.freeze import take_snapshot
 
 (SNAKEFILE,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/cluster.md").read_text(), re.DOTALL)
 STUDY = SMALL_STUDY.replace("rounds: 2", "rounds: 1")

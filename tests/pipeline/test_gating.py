@@ -3,13 +3,13 @@ from contextlib import ExitStack
 import pytest
 from studykit import SMALL_STUDY, write_study
 
-from kernelstudy.errors import EvidenceError, MissingError
-from kernelstudy.evidence.freeze import take_snapshot
-from kernelstudy.pipeline.concluding import freeze
+from kernelstudy.base.errors import EvidenceError, MissingError
+from kernelstudy.method.ratios import timing_of
+from kernelstudy.method.summary import Observed, Summary, summarize_case
+from kernelstudy.pipeline import freeze
 from kernelstudy.pipeline.gating import hold_gate
 from kernelstudy.pipeline.prepare import prepare
-from kernelstudy.stats.ratios import timing_of
-from kernelstudy.stats.summary import Observed, Summary, summarize_case
+from kernelstudy.study.freeze import take_snapshot
 
 WITH_COPY = SMALL_STUDY.replace("compare: [a/b]", "  c: {baseline: copy}\ncompare: [a/b, a/c]")
 
@@ -18,7 +18,7 @@ WITH_COPY = SMALL_STUDY.replace("compare: [a/b]", "  c: {baseline: copy}\ncompar
 def job(tmp_path):
     with ExitStack() as held:
         job = prepare(take_snapshot(write_study(tmp_path, WITH_COPY)), tmp_path, held).job
-    freeze(job)
+    freeze.run(job)
     return job
 
 

@@ -14,10 +14,10 @@ import pytest
 from studykit import COMMAND, runs, write_study
 
 from kernelstudy.audit.auditing import audit_run
-from kernelstudy.evidence.freeze import take_snapshot
-from kernelstudy.measure.lock import holding, machine_lock
+from kernelstudy.base.locks import holding, machine_lock
 from kernelstudy.pipeline import disk, owners, stage
 from kernelstudy.pipeline.prepare import prepare
+from kernelstudy.study.freeze import take_snapshot
 
 STUDY = """\
 name: mishaps
@@ -148,7 +148,7 @@ def test_no_mishap_loses_a_round_leaves_an_orphan_or_needs_an_unlock(scene, monk
         job = prepare(take_snapshot(scene.study), scene.home, held).job
         patch.setattr(os, "environ", owners.claimed(os.environ) | {"PAUSE_HOME": str(scene.home)})
         patch.setattr(os, "fsync", full_disk)
-        assert stage.main(str(job.work), "round", "0", "1") == 2
+        assert stage.main(str(job.work), "measure", "0", "1") == 2
     assert "No space left" in capfd.readouterr().err
     assert scene.records() == kept
 

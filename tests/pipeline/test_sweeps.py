@@ -9,10 +9,10 @@ from studykit import RMSNORM_CPP, kernelstudy, runs, summary_rows, write_study
 from trustkit import RMSNORM_PY, needs_compiler, read_document, rehash, write_document
 
 from kernelstudy.audit.auditing import audit_run
+from kernelstudy.base.errors import EvidenceError
 from kernelstudy.cli.main import main
-from kernelstudy.errors import EvidenceError
-from kernelstudy.evidence.folder import RunFolder, record_name
-from kernelstudy.evidence.selection import selection_hash
+from kernelstudy.store.folder import RunFolder, record_name
+from kernelstudy.store.selection import selection_hash
 
 pytestmark = needs_compiler
 PILOT = record_name("pilot", 0, 0)

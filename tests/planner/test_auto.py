@@ -12,10 +12,11 @@ from trustkit import needs_compiler, read_document
 
 from kernelstudy.audit.auditing import audit_run
 from kernelstudy.cli.main import main
-from kernelstudy.evidence.machine import compiler_version, describe_machine
+from kernelstudy.devices.machine import describe_machine
 from kernelstudy.planner import store
 from kernelstudy.planner.fitting import observations
 from kernelstudy.planner.model import choose
+from kernelstudy.variants.versions import compiler_version
 
 pytestmark = needs_compiler
 STUDY = """\
@@ -84,7 +85,7 @@ def test_calibrate_refuses_the_times_of_a_variants_own_compiler(monkeypatch, cap
     audited.run.provenance.identity.versions.update({"compiler": "g", "compiler clang++": "c"})
     opened = nullcontext(SimpleNamespace(audited=audited))
     monkeypatch.setattr("kernelstudy.sharing.bundles.open_run", lambda _: opened)
-    monkeypatch.setattr("kernelstudy.evidence.machine.describe_machine", lambda _: MACHINE)
+    monkeypatch.setattr("kernelstudy.devices.machine.describe_machine", lambda _: MACHINE)
     assert main(["calibrate", "run"]) == 2
     assert "CXX=clang++" in capsys.readouterr().err
 

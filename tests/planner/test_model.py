@@ -6,7 +6,7 @@ from plannerkit import HARDWARE, calibration
 from reportkit import case
 from studykit import ROOT
 
-from kernelstudy.errors import InputError
+from kernelstudy.base.errors import InputError
 from kernelstudy.operators import OPERATORS
 from kernelstudy.planner import fitting
 from kernelstudy.planner.counts import TERMS, spread

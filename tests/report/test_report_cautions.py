@@ -1,7 +1,7 @@
 import pytest
 from reportkit import case, invent, markdown, results_of, section, variant
 
-from kernelstudy.evidence.records import Accesses, Build, Conditions, Fault, GpuState
+from kernelstudy.model.records import Accesses, Build, Conditions, Fault, GpuState
 from kernelstudy.report.against import cautions
 
 ONE, CONTROL = case(), case((129, 768), control=True)

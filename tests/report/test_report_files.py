@@ -11,8 +11,8 @@ from markdown_it import MarkdownIt
 from reportkit import case, imported, invent, many_cases
 
 from kernelstudy.audit.auditing import audit_run
-from kernelstudy.errors import EvidenceError
-from kernelstudy.evidence.records import Fault
+from kernelstudy.base.errors import EvidenceError
+from kernelstudy.model.records import Fault
 from kernelstudy.report.document import Document
 from kernelstudy.report.markdown import document_markdown
 from kernelstudy.report.render import check_report, write_report

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from reportkit import case, invent, many_cases
 
-from kernelstudy.evidence.records import Fault
+from kernelstudy.model.records import Fault
 from kernelstudy.report.render import write_report
 
 CHROMIUM = shutil.which("chromium")

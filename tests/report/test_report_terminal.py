@@ -2,7 +2,7 @@ import re
 
 from reportkit import case, invent, many_cases, results_of
 
-from kernelstudy.evidence.records import CaseRecord, Fault, Outcome
+from kernelstudy.model.records import CaseRecord, Fault, Outcome
 from kernelstudy.report.terminal import print_checks, print_results
 
 HALF = {case(): {"a": 1, "b": 2}}

@@ -5,9 +5,9 @@ import pytest
 from reportkit import imported
 from studykit import git
 
-from kernelstudy.evidence.folder import RunFolder
-from kernelstudy.evidence.provenance import GitState
-from kernelstudy.evidence.seal import write_provenance
+from kernelstudy.base.git import GitState
+from kernelstudy.store.folder import RunFolder
+from kernelstudy.store.seal import write_provenance
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 

@@ -4,8 +4,8 @@ import pytest
 from studykit import SMALL_STUDY, kernelstudy, runs, write_study
 from trustkit import needs_compiler
 
-from kernelstudy.evidence.folder import RunFolder
 from kernelstudy.sharing import reproducing
+from kernelstudy.store.folder import RunFolder
 
 pytestmark = needs_compiler
 

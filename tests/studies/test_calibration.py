@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 from studykit import ROOT, kernelstudy, runs
 
-from kernelstudy.study.model import Protocol
+from kernelstudy.base.modules import load_module
+from kernelstudy.model.study import Protocol
 from kernelstudy.study.parse import read_study
-from kernelstudy.variants.modules import load_module
 
 tally = load_module(ROOT / "studies/calibration/tally.py")
 QUIET, BUSY = (read_study(ROOT / f"studies/calibration{end}.yaml") for end in ("", "-busy"))

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from studykit import write_study
 
-from kernelstudy.errors import InputError
+from kernelstudy.base.errors import InputError
 from kernelstudy.study.parse import read_study
 
 CLEAN = """\

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 from studykit import ROOT
 
+from kernelstudy.base.modules import load_module
 from kernelstudy.study.parse import read_study
-from kernelstudy.variants.modules import load_module
 from kernelstudy.variants.ptx import autotuning
 
 triton = pytest.importorskip("triton")

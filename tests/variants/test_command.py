@@ -6,8 +6,8 @@ import psutil
 import pytest
 from studykit import ROOT, kernelstudy, runs, summary_rows, write_study
 
-from kernelstudy.evidence.folder import RunFolder
-from kernelstudy.evidence.hashing import file_hash
+from kernelstudy.base.hashing import file_hash
+from kernelstudy.store.folder import RunFolder
 
 EXAMPLE = ROOT / "examples/program"
 MISBEHAVING = {

@@ -5,10 +5,10 @@ import pytest
 from studykit import write_study
 from trustkit import needs_compiler, try_study
 
+from kernelstudy.method.copying import judge_copy, pieces
+from kernelstudy.method.seeded import timed_inputs
 from kernelstudy.operators import OPERATORS
-from kernelstudy.operators.copying import judge_copy, pieces
 from kernelstudy.operators.oracle import reader
-from kernelstudy.operators.seeded import timed_inputs
 
 STUDY = """\
 name: copies

@@ -8,8 +8,8 @@ import pytest
 from studykit import RMSNORM_CPP, SMALL_STUDY, write_study
 from trustkit import RMSNORM_PY, needs_compiler, try_study
 
-from kernelstudy.errors import InputError
-from kernelstudy.variants.modules import load_module
+from kernelstudy.base.errors import InputError
+from kernelstudy.base.modules import load_module
 from kernelstudy.variants.toolchain import compiler_command
 
 pytestmark = needs_compiler

@@ -7,7 +7,7 @@ rule check_shard:
     params:
         stage=STAGE,
     shell:
-        "{params.stage} check {wildcards.shard}"
+        "{params.stage} check_shard {wildcards.shard}"
 
 
 rule check:
@@ -17,4 +17,4 @@ rule check:
     params:
         stage=STAGE,
     shell:
-        "{params.stage} show_check"
+        "{params.stage} check"

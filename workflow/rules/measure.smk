@@ -24,4 +24,4 @@ rule measure:
     params:
         stage=STAGE,
     shell:
-        "{params.stage} round {wildcards.shard} {wildcards.round}"
+        "{params.stage} measure {wildcards.shard} {wildcards.round}"

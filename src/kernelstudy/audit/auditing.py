@@ -8,11 +8,11 @@ from kernelstudy.audit import derived, integrity
 from kernelstudy.audit.outputs import check_outputs
 from kernelstudy.audit.plan import check_plan
 from kernelstudy.audit.selection import check_selection
-from kernelstudy.errors import InputError
-from kernelstudy.evidence.folder import PROVENANCE, RAW, SOURCES, SUMMARY, RunFolder
-from kernelstudy.evidence.records import FORMAT
-from kernelstudy.evidence.run import Run, read_run, summarize
-from kernelstudy.stats.summary import Summary
+from kernelstudy.base.errors import InputError
+from kernelstudy.method.summary import Summary
+from kernelstudy.model.records import FORMAT
+from kernelstudy.store.folder import PROVENANCE, RAW, SOURCES, SUMMARY, RunFolder
+from kernelstudy.store.run import Run, read_run, summarize
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from dataclasses import fields
 from itertools import zip_longest
 
 from kernelstudy.audit.plan import require
-from kernelstudy.errors import EvidenceError
-from kernelstudy.evidence.files import read_bytes, read_json
-from kernelstudy.evidence.folder import SAMPLES, SUMMARY
-from kernelstudy.evidence.run import Run, sample_lines
-from kernelstudy.stats.summary import Comparison, Summary
+from kernelstudy.base.errors import EvidenceError
+from kernelstudy.base.files import read_bytes, read_json
+from kernelstudy.method.summary import Comparison, Summary
+from kernelstudy.store.folder import SAMPLES, SUMMARY
+from kernelstudy.store.run import Run, sample_lines
 
 _LINE_BYTES = 400
 

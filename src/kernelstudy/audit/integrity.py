@@ -4,9 +4,13 @@ import math
 from collections.abc import Collection
 
 from kernelstudy import operators
-from kernelstudy.errors import EvidenceError
-from kernelstudy.evidence.files import read_json
-from kernelstudy.evidence.folder import (
+from kernelstudy.base.errors import EvidenceError
+from kernelstudy.base.files import read_json
+from kernelstudy.base.hashing import file_hash
+from kernelstudy.model.dtypes import DTYPES
+from kernelstudy.model.provenance import Provenance, digest_of, run_name
+from kernelstudy.model.study import MAX_SETTINGS, NAME, Case, Study, case_id
+from kernelstudy.store.folder import (
     CODE,
     PROVENANCE,
     RAW,
@@ -14,11 +18,7 @@ from kernelstudy.evidence.folder import (
     RunFolder,
     record_name,
 )
-from kernelstudy.evidence.hashing import file_hash
-from kernelstudy.evidence.provenance import Provenance, digest_of, run_name
-from kernelstudy.evidence.run import timed_steps
-from kernelstudy.operators.dtypes import DTYPES
-from kernelstudy.study.model import MAX_SETTINGS, NAME, Case, Study, case_id
+from kernelstudy.store.run import timed_steps
 
 MAX_FILE_BYTES = 256 << 20
 _MAX_ELEMENTS, _MAX_RECORDS = 1 << 40, 200_000

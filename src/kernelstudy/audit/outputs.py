@@ -7,14 +7,14 @@ import numpy as np
 
 from kernelstudy.audit.plan import place, require
 from kernelstudy.audit.references import Recomputed, Stored, read_whole
-from kernelstudy.evidence import excerpts
-from kernelstudy.evidence.excerpts import WHOLE_OUTPUT_ELEMENTS
-from kernelstudy.evidence.folder import OUTPUTS
-from kernelstudy.evidence.records import CaseRecord, Outcome, Record
-from kernelstudy.evidence.run import Run
-from kernelstudy.operators.dtypes import DTYPES, Array
+from kernelstudy.engine import excerpts
+from kernelstudy.engine.excerpts import WHOLE_OUTPUT_ELEMENTS
+from kernelstudy.model.dtypes import DTYPES, Array
+from kernelstudy.model.records import CaseRecord, Outcome, Record
+from kernelstudy.model.study import TWIN, Case
 from kernelstudy.operators.oracle import Finding
-from kernelstudy.study.model import TWIN, Case
+from kernelstudy.store.folder import OUTPUTS
+from kernelstudy.store.run import Run
 
 
 @dataclass

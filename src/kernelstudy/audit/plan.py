@@ -2,14 +2,14 @@
 
 from collections import Counter
 
-from kernelstudy.errors import EvidenceError
-from kernelstudy.evidence.folder import PROVENANCE, record_name
-from kernelstudy.evidence.records import TIMED, CaseRecord, Outcome, Phase, Record
-from kernelstudy.evidence.run import Run
-from kernelstudy.evidence.seal import builds_of, inputs_of
-from kernelstudy.evidence.selection import selection_steps
-from kernelstudy.measure import schedule
-from kernelstudy.study.model import TWIN, Case, Study, Variant
+from kernelstudy.base.errors import EvidenceError
+from kernelstudy.method import schedule
+from kernelstudy.model.records import TIMED, CaseRecord, Outcome, Phase, Record
+from kernelstudy.model.study import TWIN, Case, Study, Variant
+from kernelstudy.store.folder import PROVENANCE, record_name
+from kernelstudy.store.run import Run
+from kernelstudy.store.seal import builds_of, inputs_of
+from kernelstudy.store.selection import selection_steps
 
 _MIN_US, _MAX_US = 1e-6, 1e15
 

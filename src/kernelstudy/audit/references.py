@@ -8,18 +8,18 @@ from functools import cached_property
 import numpy as np
 
 from kernelstudy.audit.plan import require
-from kernelstudy.errors import EvidenceError
-from kernelstudy.evidence import excerpts
-from kernelstudy.evidence.files import read_bytes
-from kernelstudy.evidence.folder import OUTPUTS, SOURCES
-from kernelstudy.evidence.hashing import array_hash, bytes_hash
-from kernelstudy.evidence.inputs import CaseInputs
-from kernelstudy.evidence.records import CaseRecord, Excerpt
-from kernelstudy.evidence.run import Run
-from kernelstudy.operators.copying import judge_copy
-from kernelstudy.operators.dtypes import Array
+from kernelstudy.base.errors import EvidenceError
+from kernelstudy.base.files import read_bytes
+from kernelstudy.base.hashing import array_hash, bytes_hash
+from kernelstudy.engine import excerpts
+from kernelstudy.method.copying import judge_copy
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.records import CaseRecord, Excerpt
+from kernelstudy.model.study import Case
+from kernelstudy.operators.inputs import CaseInputs
 from kernelstudy.operators.oracle import Expected, Finding, Oracle, expect
-from kernelstudy.study.model import Case
+from kernelstudy.store.folder import OUTPUTS, SOURCES
+from kernelstudy.store.run import Run
 
 _MAX_ROW_INPUT_ELEMENTS = 1 << 28  # a forged plan must not make the oracle exhaust memory
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from kernelstudy.audit.outputs import check_outputs
 from kernelstudy.audit.plan import check_pilot, check_round, place, require
-from kernelstudy.evidence.records import CaseRecord, Record
-from kernelstudy.evidence.run import Run
-from kernelstudy.evidence.selection import Selection, selection_hash
-from kernelstudy.study.model import Case, Study
-from kernelstudy.study.sweeps import selection_study
+from kernelstudy.method.sweeps import selection_study
+from kernelstudy.model.records import CaseRecord, Record
+from kernelstudy.model.study import Case, Study
+from kernelstudy.store.run import Run
+from kernelstudy.store.selection import Selection, selection_hash
 
 _TELLING_VALUES = 4  # a timer with few steps can give a shorter series again by chance
 

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from kernelstudy.errors import EvidenceError, InputError
+from kernelstudy.base.errors import EvidenceError, InputError
 
 _DIGEST_DIGITS = 12
 

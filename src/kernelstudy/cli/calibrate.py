@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from pathlib import Path
 
-from kernelstudy.errors import EvidenceError, InputError
+from kernelstudy.base.errors import EvidenceError, InputError
 
 STUDIES = ("cpu-native-costs", "cpu-task-costs")
 
@@ -24,14 +24,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from kernelstudy import shipped
-    from kernelstudy.evidence.freeze import take_snapshot
-    from kernelstudy.evidence.machine import compiler_key, describe_machine
+    from kernelstudy.base import shipped
+    from kernelstudy.devices.machine import describe_machine
     from kernelstudy.pipeline.running import run_snapshot
     from kernelstudy.planner import store
     from kernelstudy.planner.fitting import fit
     from kernelstudy.planner.hardware import hardware_of
     from kernelstudy.sharing.bundles import open_run
+    from kernelstudy.study.freeze import take_snapshot
+    from kernelstudy.variants.versions import compiler_key
 
     snapshots = (take_snapshot(shipped.STUDIES / f"{name}.yaml") for name in STUDIES)
     paths = arguments.runs or [

@@ -11,10 +11,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from kernelstudy.evidence.freeze import take_snapshot
+    from kernelstudy.base.shipped import find_study
     from kernelstudy.pipeline.launch import launch
     from kernelstudy.pipeline.prepare import prepare
-    from kernelstudy.shipped import find_study
+    from kernelstudy.study.freeze import take_snapshot
 
     snapshot = take_snapshot(find_study(arguments.study))
     with ExitStack() as held:

@@ -33,12 +33,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from kernelstudy.audit.auditing import audit_run
-    from kernelstudy.evidence.files import write_json
-    from kernelstudy.evidence.folder import AUDIT
+    from kernelstudy.base.files import write_json
     from kernelstudy.importing.importer import import_run
     from kernelstudy.report.render import write_report
     from kernelstudy.report.terminal import print_results
     from kernelstudy.sharing.published import place_of
+    from kernelstudy.store.folder import AUDIT
 
     out = arguments.out
     folder = import_run(

@@ -5,8 +5,8 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from kernelstudy import shipped
-from kernelstudy.errors import InputError
+from kernelstudy.base import shipped
+from kernelstudy.base.errors import InputError
 
 KINDS = ("cpp", "triton", "metal", "python")
 

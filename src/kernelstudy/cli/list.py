@@ -10,7 +10,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     from ruamel.yaml import YAML
 
-    from kernelstudy import shipped
+    from kernelstudy.base import shipped
     from kernelstudy.operators import OPERATORS
     from kernelstudy.variants import BASELINES
 

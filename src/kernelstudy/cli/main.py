@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from kernelstudy import __version__, cli
-from kernelstudy.errors import KernelstudyError, storage_error
+from kernelstudy.base.errors import KernelstudyError, storage_error
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from kernelstudy.errors import InputError
+from kernelstudy.base.errors import InputError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,13 +15,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from kernelstudy.evidence.machine import compiler_version, describe_machine
+    from kernelstudy.devices.machine import describe_machine
     from kernelstudy.operators import OPERATORS
     from kernelstudy.planner import store
     from kernelstudy.planner.explaining import explanation
     from kernelstudy.report.terminal import table_lines
     from kernelstudy.study.cases import expand
     from kernelstudy.study.nodes import Node
+    from kernelstudy.variants.versions import compiler_version
 
     def node(text: str) -> Node:
         return Node(Path("arguments"), 1, text, "str")

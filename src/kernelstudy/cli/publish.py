@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernelstudy.errors import EvidenceError, InputError
+from kernelstudy.base.errors import EvidenceError, InputError
 
 
 def add_arguments(parser: ArgumentParser) -> None:

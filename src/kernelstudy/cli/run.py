@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from kernelstudy.errors import InputError
+from kernelstudy.base.errors import InputError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -33,13 +33,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from kernelstudy.evidence.freeze import take_snapshot
-    from kernelstudy.pipeline.concluding import require_no_failure, show_results
+    from kernelstudy.base.shipped import find_study
     from kernelstudy.pipeline.estimate import plan_text
     from kernelstudy.pipeline.gating import hold_gate
     from kernelstudy.pipeline.protocols import adjusted
     from kernelstudy.pipeline.running import run_snapshot
-    from kernelstudy.shipped import find_study
+    from kernelstudy.pipeline.study import require_no_failure, show_results
+    from kernelstudy.study.freeze import take_snapshot
 
     gated = bool(arguments.fail_on)
     if arguments.summary and not gated:

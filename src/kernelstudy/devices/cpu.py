@@ -17,11 +17,11 @@ from kernelstudy.devices.definition import (
     breach,
     named_outputs,
 )
-from kernelstudy.evidence.records import Fault
+from kernelstudy.method.seeded import draw
+from kernelstudy.model.dtypes import DTYPES, Array, bits
+from kernelstudy.model.records import Fault
+from kernelstudy.model.study import Case
 from kernelstudy.operators.definition import Shape
-from kernelstudy.operators.dtypes import DTYPES, Array, bits
-from kernelstudy.operators.seeded import draw
-from kernelstudy.study.model import Case
 
 _LINE_BYTES, _WARM_UP_S = 64, 0.1
 _libc = ctypes.CDLL(None, use_errno=True)

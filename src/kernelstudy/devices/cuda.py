@@ -10,10 +10,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from kernelstudy.base.errors import MissingError
 from kernelstudy.devices.definition import Buffers, Device, Placement, StandIn
-from kernelstudy.errors import MissingError
-from kernelstudy.evidence.records import GpuState
-from kernelstudy.study.model import Case
+from kernelstudy.model.records import GpuState
+from kernelstudy.model.study import Case
 
 _SETTLED_S, _WARM_UP_LIMIT_S = 0.3, 3.0
 # The bits of NVML's clocks event reasons, less "idle".

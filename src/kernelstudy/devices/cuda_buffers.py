@@ -15,11 +15,11 @@ from kernelstudy.devices.definition import (
     breach,
     named_outputs,
 )
-from kernelstudy.evidence.records import Fault
+from kernelstudy.method.seeded import draw
+from kernelstudy.model.dtypes import DTYPES, Array, bits
+from kernelstudy.model.records import Fault
+from kernelstudy.model.study import Case
 from kernelstudy.operators.definition import Shape
-from kernelstudy.operators.dtypes import DTYPES, Array, bits
-from kernelstudy.operators.seeded import draw
-from kernelstudy.study.model import Case
 
 _ALIGN_BYTES = 512  # as torch's allocator gives
 _MAX_SETS = 256

@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from kernelstudy.evidence.records import Fault, GpuState
-from kernelstudy.operators.dtypes import Array
-from kernelstudy.study.model import Case
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.records import Fault, GpuState
+from kernelstudy.model.study import Case
 
 # Each is a NaN in every storage type, so a stray read spoils the result. They differ, so that a
 # NaN read from one guard and written to another is still a change.

@@ -38,7 +38,7 @@ def warm_up() -> None:
 
 
 def start_simulator(cache: Path) -> None:
-    from kernelstudy import simulator
+    from kernelstudy.devices import simulator
 
     simulator.install(cache)
 

@@ -2,17 +2,17 @@
 
 from kernelstudy.audit import derived, integrity
 from kernelstudy.audit.auditing import Audit, Audited
-from kernelstudy.errors import EvidenceError, InputError
-from kernelstudy.evidence.files import read_bytes, read_json
-from kernelstudy.evidence.folder import PROVENANCE, SAMPLES, SUMMARY, RunFolder
-from kernelstudy.evidence.hashing import bytes_hash
-from kernelstudy.evidence.provenance import Provenance, digest_of, run_name
-from kernelstudy.evidence.records import FORMAT
-from kernelstudy.evidence.run import Run
+from kernelstudy.base.errors import EvidenceError, InputError
+from kernelstudy.base.files import read_bytes, read_json
+from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.importing.plan import MAX_CSV_BYTES, identity_of, summary_of
 from kernelstudy.importing.samples import read_samples
 from kernelstudy.importing.sheet import open_sheet
-from kernelstudy.study.model import NAME
+from kernelstudy.model.provenance import Provenance, digest_of, run_name
+from kernelstudy.model.records import FORMAT
+from kernelstudy.model.study import NAME
+from kernelstudy.store.folder import PROVENANCE, SAMPLES, SUMMARY, RunFolder
+from kernelstudy.store.run import Run
 
 
 def audit_imported(folder: RunFolder) -> Audited:

@@ -8,9 +8,16 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernelstudy.errors import EvidenceError, InputError, suggest
-from kernelstudy.evidence.files import read_bytes, write_bytes, write_json
-from kernelstudy.evidence.folder import (
+from kernelstudy.base.errors import EvidenceError, InputError, suggest
+from kernelstudy.base.files import read_bytes, write_bytes, write_json
+from kernelstudy.base.hashing import bytes_hash
+from kernelstudy.importing.plan import MAX_CSV_BYTES, identity_of, summary_of
+from kernelstudy.importing.samples import read_samples, samples_csv
+from kernelstudy.importing.sheet import open_sheet
+from kernelstudy.model.provenance import Provenance, now, run_name
+from kernelstudy.model.records import FORMAT
+from kernelstudy.model.study import NAME, TWIN, Protocol
+from kernelstudy.store.folder import (
     IGNORE,
     IGNORE_ALL,
     PLAIN_CSV_BYTES,
@@ -18,14 +25,7 @@ from kernelstudy.evidence.folder import (
     SUMMARY,
     RunFolder,
 )
-from kernelstudy.evidence.hashing import bytes_hash
-from kernelstudy.evidence.provenance import Provenance, now, run_name
-from kernelstudy.evidence.records import FORMAT
-from kernelstudy.evidence.seal import write_provenance
-from kernelstudy.importing.plan import MAX_CSV_BYTES, identity_of, summary_of
-from kernelstudy.importing.samples import read_samples, samples_csv
-from kernelstudy.importing.sheet import open_sheet
-from kernelstudy.study.model import NAME, TWIN, Protocol
+from kernelstudy.store.seal import write_provenance
 
 
 def import_run(

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelstudy.errors import InputError
+from kernelstudy.base.errors import InputError
 from kernelstudy.importing.samples import Samples
-from kernelstudy.operators.dtypes import Array
-from kernelstudy.stats.ratios import Timing
-from kernelstudy.stats.summary import Observed
+from kernelstudy.method.ratios import Timing
+from kernelstudy.method.summary import Observed
+from kernelstudy.model.dtypes import Array
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """What follows from imported samples: the run's plan and its statistics."""
 
-from kernelstudy.errors import InputError
-from kernelstudy.evidence.provenance import Identity
-from kernelstudy.evidence.records import FORMAT, Machine
+from kernelstudy.base.errors import InputError
 from kernelstudy.importing.pairing import observed_cases, require_pairs
 from kernelstudy.importing.samples import Samples
-from kernelstudy.stats.summary import Summary, summarize_case
+from kernelstudy.method.summary import Summary, summarize_case
+from kernelstudy.model.provenance import Identity
+from kernelstudy.model.records import FORMAT, Machine
+from kernelstudy.model.study import Case, Protocol, Study, Variant
 from kernelstudy.study.cases import MAX_CASES
-from kernelstudy.study.model import Case, Protocol, Study, Variant
 
 MAX_CSV_BYTES = 256 << 20
 

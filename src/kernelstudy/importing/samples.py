@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelstudy.evidence.run import SAMPLES_HEADER
 from kernelstudy.importing.sheet import OPTIONAL, Sheet
 from kernelstudy.importing.times import read_times_us
-from kernelstudy.operators.dtypes import Array
+from kernelstudy.model.dtypes import Array
+from kernelstudy.store.run import SAMPLES_HEADER
 
 MAX_ROWS, _NAME_CHARACTERS, _ABSENT, _CHUNK = 5_000_000, 200, -1, 1 << 16
 _COUNT = re.compile(r"([0-9]{1,18})(?:[.,]0{1,2})?")

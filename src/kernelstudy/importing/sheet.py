@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from kernelstudy.errors import InputError
+from kernelstudy.base.errors import InputError
 
 REQUIRED = ("case", "round", "variant")
 OPTIONAL = ("block", "position", "sample", "calls")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelstudy.model.dtypes import EPS, Array, spacing_at_one
 from kernelstudy.operators import hard
 from kernelstudy.operators.definition import (
     UNDERFLOW,
@@ -18,7 +19,6 @@ from kernelstudy.operators.definition import (
     Shape,
     growth,
 )
-from kernelstudy.operators.dtypes import EPS, Array, spacing_at_one
 
 _EPSILONS = 4
 _QUERIES_AT_ONCE = 256  # bounds the memory of the scores

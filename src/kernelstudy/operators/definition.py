@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from kernelstudy.operators.dtypes import EPS, Array
+from kernelstudy.model.dtypes import EPS, Array
 
 Shape: TypeAlias = tuple[int, ...]
 # (torch or mlx.core, shape, dtype) -> that library's best way to do the operator

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelstudy.operators.dtypes import Array
+from kernelstudy.model.dtypes import Array
 
 _SLOPE, _CUBIC = math.sqrt(2 / math.pi), 0.044715
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from kernelstudy.model.dtypes import Array
 from kernelstudy.operators import hard
 from kernelstudy.operators.definition import UNDERFLOW, Operand, Operator, Rows, Shape
-from kernelstudy.operators.dtypes import Array
 from kernelstudy.operators.gelu import gelu, mlx_gelu
 
 

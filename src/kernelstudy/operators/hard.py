@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from kernelstudy.method.seeded import timed_inputs
+from kernelstudy.model.dtypes import DTYPES, Array
 from kernelstudy.operators.definition import HardClass, Operator, Rows, Shape
-from kernelstudy.operators.dtypes import DTYPES, Array
 from kernelstudy.operators.oracle import Oracle, reader
-from kernelstudy.operators.seeded import timed_inputs
 
 # An elementwise row is one element: repeat its patterns so that they reach every lane.
 _ELEMENTWISE_ROWS = 1024

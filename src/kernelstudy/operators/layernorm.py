@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelstudy.model.dtypes import Array
 from kernelstudy.operators.definition import (
     UNDERFLOW,
     Operand,
@@ -14,7 +15,6 @@ from kernelstudy.operators.definition import (
     growth,
     one_row,
 )
-from kernelstudy.operators.dtypes import Array
 from kernelstudy.operators.rmsnorm import EPSILON, NORM_CLASSES
 
 

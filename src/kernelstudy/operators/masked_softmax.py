@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from kernelstudy.model.dtypes import Array
 from kernelstudy.operators.definition import HardClass, Operand, Operator, Rows, Shape
-from kernelstudy.operators.dtypes import Array
 from kernelstudy.operators.softmax import classes, softmax
 
 

@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from kernelstudy.model.dtypes import EPS, Array, ulp, widened
 from kernelstudy.operators.definition import Operator, Rows, Shape
-from kernelstudy.operators.dtypes import EPS, Array, ulp, widened
 
 ReadInput: TypeAlias = Callable[[int, range], Array]  # (which input, its flat elements)
 _CHUNK_ELEMENTS = 1 << 18

@@ -12,7 +12,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from kernelstudy.errors import InputError
+from kernelstudy.base.errors import InputError
+from kernelstudy.method.seeded import values
+from kernelstudy.model.dtypes import EPS, Array
 from kernelstudy.operators.definition import (
     UNDERFLOW,
     HardClass,
@@ -22,8 +24,6 @@ from kernelstudy.operators.definition import (
     Shape,
     growth,
 )
-from kernelstudy.operators.dtypes import EPS, Array
-from kernelstudy.operators.seeded import values
 
 _NUDGES = 2
 

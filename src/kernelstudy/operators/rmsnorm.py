@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelstudy.model.dtypes import Array
 from kernelstudy.operators import hard
 from kernelstudy.operators.definition import (
     UNDERFLOW,
@@ -16,7 +17,6 @@ from kernelstudy.operators.definition import (
     growth,
     one_row,
 )
-from kernelstudy.operators.dtypes import Array
 
 EPSILON = 1e-5
 # The spike is four fifths of the sum of squares.

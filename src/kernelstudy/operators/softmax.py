@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelstudy.model.dtypes import Array
 from kernelstudy.operators import hard
 from kernelstudy.operators.definition import (
     UNDERFLOW,
@@ -16,7 +17,6 @@ from kernelstudy.operators.definition import (
     Shape,
     growth,
 )
-from kernelstudy.operators.dtypes import Array
 
 
 def softmax(x: Array) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from kernelstudy.operators.dtypes import DTYPES, Array
+from kernelstudy.model.dtypes import DTYPES, Array
 
 
 def read_stored(file: Path, tensor: str = "") -> Array:

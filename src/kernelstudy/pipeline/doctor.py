@@ -10,10 +10,12 @@ from pathlib import Path
 
 import psutil
 
+from kernelstudy.base.locks import machine_lock
+from kernelstudy.base.system import tool_output
 from kernelstudy.devices import DEVICES
-from kernelstudy.evidence.machine import compiler_version, describe_machine, tool_output
-from kernelstudy.measure.lock import machine_lock
+from kernelstudy.devices.machine import describe_machine
 from kernelstudy.variants.toolchain import compiler_command
+from kernelstudy.variants.versions import compiler_version
 
 _PEERS = {
     "torch": ("torch", "kernelstudy[torch]"),

@@ -2,12 +2,12 @@
 
 import math
 
-from kernelstudy.evidence.records import CaseRecord, Outcome
-from kernelstudy.measure import schedule
-from kernelstudy.operators.dtypes import DTYPES
+from kernelstudy.method import schedule
+from kernelstudy.model.dtypes import DTYPES
+from kernelstudy.model.records import CaseRecord, Outcome
+from kernelstudy.model.study import Case, Study, Variant
 from kernelstudy.pipeline.progress import duration_text
 from kernelstudy.pipeline.protocols import imports_torch
-from kernelstudy.study.model import Case, Study, Variant
 
 # Round figures for a small server. Once the pilot has run, progress uses measured times.
 _FIXED_S, _PROCESS_S, _TORCH_S = 5.0, 1.0, 2.0

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernelstudy.errors import EvidenceError, MissingError
-from kernelstudy.evidence.files import write_bytes
-from kernelstudy.pipeline.concluding import require_no_failure, shown
+from kernelstudy.base.errors import EvidenceError, MissingError
+from kernelstudy.base.files import write_bytes
+from kernelstudy.method.gate import LEVEL, Finding, judge
+from kernelstudy.method.summary import Summary
+from kernelstudy.model.study import Study
 from kernelstudy.pipeline.job import Job
-from kernelstudy.stats.gate import LEVEL, Finding, judge
-from kernelstudy.stats.summary import Summary
-from kernelstudy.study.model import Study
+from kernelstudy.pipeline.study import require_no_failure, shown
 
 GATE_FILE = "gate.md"
 _ROWS = 10

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 import msgspec
 
+from kernelstudy.base.errors import MissingError
 from kernelstudy.devices import DEVICES
-from kernelstudy.errors import MissingError
-from kernelstudy.evidence import machine
-from kernelstudy.evidence.records import Machine
-from kernelstudy.study.model import Study
+from kernelstudy.devices.machine import describe_machine
+from kernelstudy.model.records import Machine
+from kernelstudy.model.study import Study
 from kernelstudy.variants.toolchain import require_compiler
+from kernelstudy.variants.versions import tool_versions
 
 _REPLY = b"kernelstudy host: "  # a launcher may print lines of its own
 
@@ -31,8 +32,8 @@ def describe_host(study: Study, imported: Sequence[str], launcher: Sequence[str]
     if launcher:
         return _ask(study, imported, launcher)
     return Host(
-        machine.describe_machine(study.device),
-        machine.tool_versions(study, imported),
+        describe_machine(study.device),
+        tool_versions(study, imported),
         DEVICES[study.device].missing(),
         _no_compiler(study),
     )

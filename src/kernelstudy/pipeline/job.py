@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from kernelstudy.evidence.files import read_json
-from kernelstudy.evidence.folder import AUDIT, PROVENANCE, RunFolder, record_name
-from kernelstudy.evidence.run import timed_steps
-from kernelstudy.measure.schedule import shuffled
-from kernelstudy.study.model import Case, Study, Variant
+from kernelstudy.base.files import read_json
+from kernelstudy.method.schedule import shuffled
+from kernelstudy.model.study import Case, Study, Variant
+from kernelstudy.store.folder import AUDIT, PROVENANCE, RunFolder, record_name
+from kernelstudy.store.run import timed_steps
 
 STATE = ".kernelstudy"
 REPORT_FILES = ("summary.csv", "tables.md", "index.html")

@@ -10,16 +10,16 @@ from contextlib import suppress
 
 import psutil
 
-from kernelstudy import shipped
-from kernelstudy.errors import EvidenceError, InputError, error_of
-from kernelstudy.evidence.files import read_json
-from kernelstudy.evidence.folder import RAW
-from kernelstudy.measure.lock import holding
+from kernelstudy.base import shipped
+from kernelstudy.base.errors import EvidenceError, InputError, error_of
+from kernelstudy.base.files import read_json
+from kernelstudy.base.locks import holding
 from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.disk import require_space
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.prepare import Prepared
 from kernelstudy.pipeline.stage import StageError
+from kernelstudy.store.folder import RAW
 
 _LOG_LINES, _USAGE = 15, 2
 _STOP_S, _CANCEL_S = 2, 30

@@ -6,8 +6,8 @@ import shlex
 import shutil
 from collections.abc import Sequence
 
-from kernelstudy import shipped
-from kernelstudy.errors import InputError, MissingError
+from kernelstudy.base import shipped
+from kernelstudy.base.errors import InputError, MissingError
 
 _SLURM = str(shipped.PROFILES / "slurm")
 _SRUN = ("srun", "--exclusive", "--nodes=1", "--ntasks=1", "--time=5")

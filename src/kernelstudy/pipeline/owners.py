@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import psutil
 
-from kernelstudy.evidence.files import write_bytes
-from kernelstudy.measure.lock import holding
+from kernelstudy.base.files import write_bytes
+from kernelstudy.base.locks import holding
 from kernelstudy.pipeline.job import Job
 
 _VARIABLE = "KERNELSTUDY_OWNERS"

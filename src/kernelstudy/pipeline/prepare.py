@@ -10,24 +10,25 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from kernelstudy.base.errors import MissingError
+from kernelstudy.base.files import write_bytes, write_json
+from kernelstudy.base.git import git_state
+from kernelstudy.base.hashing import bytes_hash
+from kernelstudy.base.locks import holding
 from kernelstudy.devices import DEVICES
-from kernelstudy.errors import MissingError
-from kernelstudy.evidence import machine
-from kernelstudy.evidence.files import write_bytes, write_json
-from kernelstudy.evidence.folder import IGNORE, IGNORE_ALL, PROVENANCE, SOURCES
-from kernelstudy.evidence.freeze import Snapshot, public_plan
-from kernelstudy.evidence.hashing import bytes_hash
-from kernelstudy.evidence.provenance import Identity, Provenance, now, repeat_name, run_name
-from kernelstudy.evidence.records import FORMAT
-from kernelstudy.measure import environment
-from kernelstudy.measure.lock import holding
+from kernelstudy.engine import environment
+from kernelstudy.model.provenance import Identity, Provenance, now, repeat_name, run_name
+from kernelstudy.model.records import FORMAT
+from kernelstudy.model.study import Study
 from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.disk import require_space
 from kernelstudy.pipeline.host import Host, describe_host
 from kernelstudy.pipeline.job import STATE, Job, Setup
 from kernelstudy.pipeline.stand_in import shrunk
 from kernelstudy.planner.auto import planned
-from kernelstudy.study.model import Study
+from kernelstudy.store.folder import IGNORE, IGNORE_ALL, PROVENANCE, SOURCES
+from kernelstudy.study.freeze import Snapshot, public_plan
+from kernelstudy.variants.versions import measuring_code_hash
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def prepare(
     identity = Identity(
         plan=public_plan(study),
         sources={name: bytes_hash(data) for name, data in sorted(snapshot.files.items())},
-        measuring_code=machine.measuring_code_hash(),
+        measuring_code=measuring_code_hash(),
         versions=host.versions,
         machine=host.machine,
         environment=environment.settings(study),
@@ -79,7 +80,7 @@ def prepare(
     owners.take_over(job, waiting)
     if not (job.run.path / PROVENANCE).exists():
         shutil.rmtree(job.work, ignore_errors=True)
-        git = machine.git_state(file.parent, snapshot.paths)
+        git = git_state(file.parent, snapshot.paths)
         _stage(job, snapshot, Provenance(FORMAT, job.work.name, repeat, now(), identity, git))
     if not (job.work / "setup.json").exists():
         slices, sweeps = (

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from kernelstudy.errors import InputError
-from kernelstudy.evidence.freeze import Snapshot
-from kernelstudy.stats import gate
-from kernelstudy.stats.interval import MIN_ROUNDS
-from kernelstudy.study.model import Study, Variant
+from kernelstudy.base.errors import InputError
+from kernelstudy.method import gate
+from kernelstudy.method.interval import MIN_ROUNDS
+from kernelstudy.method.sweeps import planned_samples
+from kernelstudy.model.study import Study, Variant
+from kernelstudy.study.freeze import Snapshot
 from kernelstudy.study.nodes import compose, read_text
 from kernelstudy.study.parse import KEYS, MAX_SAMPLES
-from kernelstudy.study.sweeps import planned_samples
 from kernelstudy.variants import kind_of
 
 MAX_ROUNDS = 1000

@@ -8,17 +8,17 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from kernelstudy import shipped
-from kernelstudy.errors import KernelstudyError, storage_error
-from kernelstudy.evidence.freeze import take_snapshot
-from kernelstudy.evidence.hashing import document_hash
-from kernelstudy.evidence.records import Phase
-from kernelstudy.evidence.run import timed_steps
+from kernelstudy.base import shipped
+from kernelstudy.base.errors import KernelstudyError, storage_error
+from kernelstudy.base.hashing import document_hash
+from kernelstudy.model.records import Phase
 from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.options import launcher_of
 from kernelstudy.pipeline.prepare import prepare
 from kernelstudy.pipeline.protocols import adjusted
+from kernelstudy.store.run import timed_steps
+from kernelstudy.study.freeze import take_snapshot
 
 DEFAULT_STUDY = "ragged-rmsnorm"
 _held = ExitStack()  # until Snakemake ends

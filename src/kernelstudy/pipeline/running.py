@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from kernelstudy.evidence.freeze import Snapshot
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.launch import launch
 from kernelstudy.pipeline.options import launcher_of, snakemake_options
 from kernelstudy.pipeline.prepare import prepare
+from kernelstudy.study.freeze import Snapshot
 
 
 def run_snapshot(

@@ -1,14 +1,15 @@
-"""What every rule runs: python -m kernelstudy.pipeline.stage WORK STAGE [ARGUMENT ...]."""
+"""What every rule runs: python -m kernelstudy.pipeline.stage WORK RULE [WILDCARD ...]."""
 
+import importlib
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelstudy.errors import KernelstudyError, storage_error
-from kernelstudy.evidence.files import write_json
-from kernelstudy.evidence.records import FORMAT
-from kernelstudy.pipeline import building, concluding, measuring, owners, selecting
+from kernelstudy.base.errors import KernelstudyError, storage_error
+from kernelstudy.base.files import write_json
+from kernelstudy.model.records import FORMAT
+from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import say
 
@@ -24,29 +25,11 @@ class StageError:
     message: str
 
 
-def run_stage(job: Job, arguments: list[str]) -> None:
-    match arguments:
-        case ["build", variant, slice]:
-            building.build(job, variant, int(slice))
-        case ["check", shard]:
-            building.check(job, int(shard))
-        case ["screening", shard]:
-            selecting.screening(job, int(shard))
-        case ["selection", shard, round]:
-            selecting.round_(job, int(shard), int(round))
-        case ["pilot", shard]:
-            measuring.pilot(job, int(shard))
-        case ["round", shard, round]:
-            measuring.round_(job, int(shard), int(round))
-        case [name]:
-            getattr(concluding, name)(job)
-
-
-def main(work: str, *arguments: str) -> int:
+def main(work: str, rule: str, *wildcards: str) -> int:
     job = Job(Path(work).absolute())
     try:
         with owners.at_work(job):
-            run_stage(job, list(arguments))
+            importlib.import_module(f"{__package__}.{rule}").run(job, *wildcards)
     except KeyboardInterrupt:
         return INTERRUPTED
     except (KernelstudyError, OSError) as raised:

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from kernelstudy.model.study import Case, Study, case_id
 from kernelstudy.operators.definition import Shape
-from kernelstudy.study.model import Case, Study, case_id
 
 _ROWS, _ELEMENTS, _QUERIES, _KEYS = 4, 1 << 14, 64, 256
 

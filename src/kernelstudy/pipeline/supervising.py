@@ -8,23 +8,24 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from kernelstudy.errors import EvidenceError
-from kernelstudy.evidence import machine
-from kernelstudy.evidence.files import write_json
-from kernelstudy.evidence.folder import SOURCES, record_name
-from kernelstudy.evidence.hashing import file_hash
-from kernelstudy.evidence.provenance import Identity, now
-from kernelstudy.evidence.records import FORMAT, CaseRecord, Fault, Outcome, Phase, Record
-from kernelstudy.evidence.selection import selection_hash
-from kernelstudy.measure.conditions import ConditionsMeter
-from kernelstudy.measure.lock import holding, machine_lock
-from kernelstudy.measure.messages import Request
-from kernelstudy.measure.supervisor import Supervisor
+from kernelstudy.base.errors import EvidenceError
+from kernelstudy.base.files import write_json
+from kernelstudy.base.hashing import file_hash
+from kernelstudy.base.locks import holding, machine_lock
+from kernelstudy.devices.machine import describe_machine
+from kernelstudy.engine.conditions import ConditionsMeter
+from kernelstudy.engine.messages import Request
+from kernelstudy.engine.supervisor import Supervisor
+from kernelstudy.method.sweeps import selection_study
+from kernelstudy.model.provenance import Identity, now
+from kernelstudy.model.records import FORMAT, CaseRecord, Fault, Outcome, Phase, Record
 from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.disk import require_space
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import Progress, say
-from kernelstudy.study.sweeps import selection_study
+from kernelstudy.store.folder import SOURCES, record_name
+from kernelstudy.store.selection import selection_hash
+from kernelstudy.variants.versions import measuring_code_hash, tool_versions
 
 
 @dataclass(frozen=True)
@@ -127,13 +128,13 @@ def _unchanged_identity(job: Job) -> Identity:
     }
     for what, now_, then in (
         ("its frozen sources", frozen, identity.sources),
-        ("kernelstudy's own code", machine.measuring_code_hash(), identity.measuring_code),
+        ("kernelstudy's own code", measuring_code_hash(), identity.measuring_code),
         (
             "a tool's version",
-            machine.tool_versions(job.study, identity.versions),
+            tool_versions(job.study, identity.versions),
             identity.versions,
         ),
-        ("the kind of machine", machine.describe_machine(job.study.device), identity.machine),
+        ("the kind of machine", describe_machine(job.study.device), identity.machine),
     ):
         if now_ != then:
             raise EvidenceError(

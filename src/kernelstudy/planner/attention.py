@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from kernelstudy.operators.dtypes import DTYPES
+from kernelstudy.model.dtypes import DTYPES
+from kernelstudy.model.study import Case
 from kernelstudy.planner.counts import Counter, Spread, spread
 from kernelstudy.planner.hardware import Hardware
 from kernelstudy.planner.settings import Settings
-from kernelstudy.study.model import Case
 
 _KEYS_AT_ONCE, _SUM_REGISTERS = 4, 8
 

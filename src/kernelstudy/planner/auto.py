@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from kernelstudy.evidence.files import readable_json
-from kernelstudy.evidence.freeze import Snapshot
-from kernelstudy.evidence.machine import compiler_key
-from kernelstudy.evidence.records import Machine
+from kernelstudy.base.files import readable_json
+from kernelstudy.method.sweeps import selection_study
+from kernelstudy.model.records import Machine
+from kernelstudy.model.study import Auto, Case, Study, Variant
 from kernelstudy.planner import store
 from kernelstudy.planner.model import Calibration, choose, predict_us
 from kernelstudy.planner.settings import is_modelled, settings_of
-from kernelstudy.study.model import Auto, Case, Study, Variant
-from kernelstudy.study.sweeps import selection_study
+from kernelstudy.study.freeze import Snapshot
+from kernelstudy.variants.versions import compiler_key
 
 
 def planned(snapshot: Snapshot, machine: Machine, versions: Mapping[str, str]) -> Snapshot:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kernelstudy.operators.dtypes import Array
+from kernelstudy.model.dtypes import Array
 from kernelstudy.planner.hardware import Hardware
 from kernelstudy.planner.settings import Settings
 

@@ -1,5 +1,6 @@
 """Why the planner chooses as it does: its choice's terms, and what one change would cost."""
 
+from kernelstudy.model.study import Case, params_text
 from kernelstudy.planner.counts import TERMS
 from kernelstudy.planner.model import (
     TASK_TERMS,
@@ -11,7 +12,6 @@ from kernelstudy.planner.model import (
 from kernelstudy.planner.settings import candidates, settings_of
 from kernelstudy.report.document import Table, names, numbers, table
 from kernelstudy.report.wording import significant
-from kernelstudy.study.model import Case, params_text
 
 
 def explanation(calibration: Calibration, case: Case) -> list[Table]:

@@ -8,14 +8,14 @@ import numpy as np
 from scipy.optimize import nnls
 
 from kernelstudy.audit.auditing import Audited
-from kernelstudy.errors import InputError
-from kernelstudy.evidence.records import FORMAT
-from kernelstudy.operators.dtypes import Array
+from kernelstudy.base.errors import InputError
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.records import FORMAT
+from kernelstudy.model.study import Case
 from kernelstudy.planner.counts import TERMS
 from kernelstudy.planner.hardware import Hardware
 from kernelstudy.planner.model import TASK_TERMS, Calibration, native_counts, task_counts
 from kernelstudy.planner.settings import Settings, is_modelled, settings_of
-from kernelstudy.study.model import Case
 
 _FEWEST_NATIVE_TIMES = 2 * len(TERMS)
 _LEVELLINGS, _LEVELLED = 8, 0.75

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelstudy.evidence.machine import tool_output
-from kernelstudy.evidence.records import Machine
+from kernelstudy.base.system import tool_output
+from kernelstudy.model.records import Machine
 
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 _SYSCTLS = ("hw.perflevel0.l1dcachesize", "hw.perflevel0.l2cachesize", "hw.l3cachesize")

@@ -9,15 +9,15 @@ from functools import cached_property
 
 import numpy as np
 
-from kernelstudy.evidence.records import Machine
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.records import Machine
+from kernelstudy.model.study import Case, Param
 from kernelstudy.operators.definition import Shape
-from kernelstudy.operators.dtypes import Array
 from kernelstudy.planner.attention import count_attention
 from kernelstudy.planner.counts import TERMS, Spread
 from kernelstudy.planner.hardware import Hardware
 from kernelstudy.planner.rows import count_rows
 from kernelstudy.planner.settings import Settings, candidates
-from kernelstudy.study.model import Case, Param
 
 # The last two count nanoseconds of native work, which other threads slow down.
 TASK_TERMS = (

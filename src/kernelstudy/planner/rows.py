@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelstudy.operators.dtypes import DTYPES, Array
+from kernelstudy.model.dtypes import DTYPES, Array
+from kernelstudy.model.study import Case
 from kernelstudy.planner.counts import Counter, Spread, spread
 from kernelstudy.planner.hardware import Hardware
 from kernelstudy.planner.settings import Settings
-from kernelstudy.study.model import Case
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from kernelstudy.operators.dtypes import Array
-from kernelstudy.study.model import Param
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.study import Param
 
 MAPPINGS, WIDTHS = ("shared_row", "row_per_lane"), (2, 4, 8, 16)
 _SHARE = re.compile(r"1/([1-9][0-9]*)")

@@ -3,10 +3,10 @@
 import os
 from pathlib import Path
 
-from kernelstudy.errors import EvidenceError, InputError
-from kernelstudy.evidence.files import read_json, write_json
-from kernelstudy.evidence.hashing import document_hash
-from kernelstudy.evidence.records import Machine
+from kernelstudy.base.errors import EvidenceError, InputError
+from kernelstudy.base.files import read_json, write_json
+from kernelstudy.base.hashing import document_hash
+from kernelstudy.model.records import Machine
 from kernelstudy.planner.counts import TERMS
 from kernelstudy.planner.model import TASK_TERMS, Calibration
 

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from kernelstudy.model.study import TWIN, Case
 from kernelstudy.report import headline
 from kernelstudy.report.differences import one_kernel
 from kernelstudy.report.document import Block, Bullets, Table, names, prose, table
@@ -11,7 +12,6 @@ from kernelstudy.report.exact import rows_table
 from kernelstudy.report.results import Results, Row, grouped
 from kernelstudy.report.sensitivity import scatter_caution
 from kernelstudy.report.wording import clipped, counted, percent, some_of
-from kernelstudy.study.model import TWIN, Case
 
 _LISTED = 40
 _MESSAGE_CHARACTERS = 600

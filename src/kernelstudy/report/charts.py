@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from kernelstudy.evidence.records import TIMED
+from kernelstudy.method.summary import Comparison
+from kernelstudy.model.records import TIMED
+from kernelstudy.model.study import Case
 from kernelstudy.report import headline
 from kernelstudy.report.differences import worst_errors
 from kernelstudy.report.document import Plot
 from kernelstudy.report.results import Results, gb_per_s, grouped, moved_bytes
 from kernelstudy.report.sweeps import HeatMap
-from kernelstudy.stats.summary import Comparison
-from kernelstudy.study.model import Case
 
 LABELLED_CASES = 36
 _RATIO_PLOTS, _BANDWIDTH_PLOTS, _SERIES = 8, 4, 6

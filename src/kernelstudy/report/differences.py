@@ -3,12 +3,12 @@
 import statistics
 from collections.abc import Iterable, Iterator
 
-from kernelstudy.evidence.hashing import document_hash
-from kernelstudy.evidence.records import Outcome
+from kernelstudy.base.hashing import document_hash
+from kernelstudy.model.records import Outcome
+from kernelstudy.model.study import TWIN, Case, Variant, param_text
 from kernelstudy.report.document import Block, Bullets, Table, names, numbers, prose, table
 from kernelstudy.report.results import Results, Row, grouped
 from kernelstudy.report.wording import quoted, significant, some_of
-from kernelstudy.study.model import TWIN, Case, Variant, param_text
 
 _STATIC = (
     "Static inspection, not a profile: these count instructions in the code, however often each "

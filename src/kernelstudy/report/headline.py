@@ -4,12 +4,12 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from kernelstudy.evidence.records import Machine
+from kernelstudy.method.interval import MIN_ROUNDS
+from kernelstudy.model.records import Machine
+from kernelstudy.model.study import Case, family_of
 from kernelstudy.report.document import Block, Bullets, Table, names, numbers, prose, table
 from kernelstudy.report.results import Results, Row, case_fields, grouped
 from kernelstudy.report.wording import counted, interval_text, significant, verdict_counts
-from kernelstudy.stats.interval import MIN_ROUNDS
-from kernelstudy.study.model import Case, family_of
 
 PEER, COPY, BEST = "the fastest peer", "the copy", "best (picked afterwards)"
 SMALL_TABLE_ROWS = 10  # a longer table must not come before the losses

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from kernelstudy.audit.auditing import Audit
-from kernelstudy.errors import EvidenceError
-from kernelstudy.evidence.files import read_bytes
-from kernelstudy.evidence.folder import CODE, SOURCES, STUDY_FILE
+from kernelstudy.base.errors import EvidenceError
+from kernelstudy.base.files import read_bytes
 from kernelstudy.report.document import Block, Bullets, Listing, names, prose, table
 from kernelstudy.report.results import Results, grouped
 from kernelstudy.report.sensitivity import typical_sensitivity
 from kernelstudy.report.wording import counted, percent
+from kernelstudy.store.folder import CODE, SOURCES, STUDY_FILE
 
 _CODE_BYTES, _LISTING_BYTES, _READ_BYTES = 64_000, 8_000, 4 << 20
 _BOUNDARIES = {

@@ -4,11 +4,11 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from kernelstudy.method.summary import CaseSummary
+from kernelstudy.model.study import Auto, Case, Variant, params_text
 from kernelstudy.report.document import Block, Table, names, numbers, prose, table
 from kernelstudy.report.results import Results, grouped
 from kernelstudy.report.wording import significant
-from kernelstudy.stats.summary import CaseSummary
-from kernelstudy.study.model import Auto, Case, Variant, params_text
 
 _FEWEST_RANKED = 3
 

@@ -6,12 +6,11 @@ from itertools import zip_longest
 from pathlib import Path
 
 from kernelstudy.audit.auditing import Audit, Audited
-from kernelstudy.errors import EvidenceError, InputError
-from kernelstudy.evidence.files import read_bytes, read_json, write_bytes, write_json
-from kernelstudy.evidence.folder import IGNORE, IGNORE_ALL, PROVENANCE
-from kernelstudy.evidence.hashing import bytes_hash
-from kernelstudy.evidence.provenance import repeat_name
-from kernelstudy.evidence.records import FORMAT
+from kernelstudy.base.errors import EvidenceError, InputError
+from kernelstudy.base.files import read_bytes, read_json, write_bytes, write_json
+from kernelstudy.base.hashing import bytes_hash
+from kernelstudy.model.provenance import repeat_name
+from kernelstudy.model.records import FORMAT
 from kernelstudy.report import origins
 from kernelstudy.report.against import against
 from kernelstudy.report.charts import Chart, charts
@@ -27,6 +26,7 @@ from kernelstudy.report.results import Results
 from kernelstudy.report.spreadsheet import summary_csv
 from kernelstudy.report.sweeps import heat_maps, sweeps_csv, sweeps_section
 from kernelstudy.report.wording import clipped
+from kernelstudy.store.folder import IGNORE, IGNORE_ALL, PROVENANCE
 
 MANIFEST, PLOTS = "report.json", "plots"
 _MAX_FILE_BYTES = 256 << 20

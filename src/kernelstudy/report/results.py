@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
-from kernelstudy.evidence.run import History, Run, summarize
-from kernelstudy.operators.dtypes import DTYPES
-from kernelstudy.stats.summary import CaseSummary, Comparison, Summary
-from kernelstudy.study.model import Case, Study, shape_text
+from kernelstudy.method.summary import CaseSummary, Comparison, Summary
+from kernelstudy.model.dtypes import DTYPES
+from kernelstudy.model.study import Case, Study, shape_text
+from kernelstudy.store.run import History, Run, summarize
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)

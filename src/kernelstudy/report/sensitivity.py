@@ -5,9 +5,9 @@ import statistics
 from collections.abc import Sequence
 from functools import cache
 
+from kernelstudy.method.interval import MIN_ROUNDS, interval_rank
 from kernelstudy.report.results import Results
 from kernelstudy.report.wording import counted, percent
-from kernelstudy.stats.interval import MIN_ROUNDS, interval_rank
 
 _POWER = 0.9
 _MORE_ROUNDS = (10, 15, 20, 30, 50, 75, 100, 150, 200)

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
+from kernelstudy.method.ratios import Verdict
+from kernelstudy.method.summary import Summary
+from kernelstudy.model.study import Study, shape_text
 from kernelstudy.report.document import one_line
 from kernelstudy.report.results import Results
-from kernelstudy.stats.ratios import Verdict
-from kernelstudy.stats.summary import Summary
-from kernelstudy.study.model import Study, shape_text
 
 # Some spreadsheets split cells at semicolons, whatever the file's name says.
 _FORMULA = re.compile(r'(^|;)(?="*[=+@-])')

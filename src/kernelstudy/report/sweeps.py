@@ -6,14 +6,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kernelstudy.evidence.records import BUILD
-from kernelstudy.evidence.selection import Selection
+from kernelstudy.method.selection import Sweep
+from kernelstudy.model.records import BUILD
+from kernelstudy.model.study import Case, Variant, family_of, param_text, params_text
 from kernelstudy.report.document import Block, Plot, Plots, Table, names, numbers, prose, table
 from kernelstudy.report.results import Results, grouped
 from kernelstudy.report.spreadsheet import cell
 from kernelstudy.report.wording import clipped, counted, interval_text, ratio_text, some_of
-from kernelstudy.stats.selection import Sweep
-from kernelstudy.study.model import Case, Variant, family_of, param_text, params_text
+from kernelstudy.store.selection import Selection
 
 _GRID_CASES, _GRID_COLUMNS, _MAP_CASES, _MESSAGE_CHARACTERS = 6, 8, 36, 300
 COLUMN_CHARACTERS, _MAP_CHARACTERS = 12, 54  # of a column's label, and across a whole heat map

@@ -3,8 +3,8 @@
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
-from kernelstudy.evidence.records import BUILD, CaseRecord, Fault
-from kernelstudy.evidence.run import Run
+from kernelstudy.method.summary import Summary
+from kernelstudy.model.records import BUILD, CaseRecord, Fault
 from kernelstudy.report import against, headline
 from kernelstudy.report.document import Table, names, numbers, one_line, table
 from kernelstudy.report.planning import regret_table
@@ -18,7 +18,7 @@ from kernelstudy.report.wording import (
     significant,
     some_of,
 )
-from kernelstudy.stats.summary import Summary
+from kernelstudy.store.run import Run
 
 WIDTH = 100
 _MATRIX_LINES, _WORST, _REMARKS = 60, 10, 3

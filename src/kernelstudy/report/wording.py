@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
-from kernelstudy.stats.ratios import Verdict
-from kernelstudy.stats.summary import Comparison
+from kernelstudy.method.ratios import Verdict
+from kernelstudy.method.summary import Comparison
 
 _NAMED_CASES = 3
 

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelstudy.audit.auditing import Audited, audit_run
-from kernelstudy.errors import EvidenceError, InputError
-from kernelstudy.evidence.folder import AUDIT, OUTPUTS, PROVENANCE
+from kernelstudy.base.errors import EvidenceError, InputError
 from kernelstudy.sharing.published import place_of
+from kernelstudy.store.folder import AUDIT, OUTPUTS, PROVENANCE
 
 _MAX_FILES = 250_000
 # Evidence compresses about tenfold, and whole outputs hardly at all.

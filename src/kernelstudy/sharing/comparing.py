@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 
 from kernelstudy.audit.auditing import Audited
-from kernelstudy.errors import InputError
+from kernelstudy.base.errors import InputError
 from kernelstudy.report.differences import traits
 from kernelstudy.report.document import names, numbers, table
 from kernelstudy.report.headline import warnings

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from kernelstudy.evidence.machine import tool_output
-from kernelstudy.evidence.provenance import Provenance
+from kernelstudy.base.system import tool_output
+from kernelstudy.model.provenance import Provenance
 
 
 def is_tracked(file: Path) -> bool:

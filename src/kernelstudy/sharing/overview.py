@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kernelstudy.errors import InputError
+from kernelstudy.base.errors import InputError
 from kernelstudy.report import headline, markdown, page
 from kernelstudy.report.charts import charts
 from kernelstudy.report.document import Table, names, numbers, prose, table

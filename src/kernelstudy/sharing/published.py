@@ -5,10 +5,10 @@ from functools import cached_property
 from pathlib import Path
 
 from kernelstudy.audit.auditing import Audited, audit_run
-from kernelstudy.errors import EvidenceError, InputError
-from kernelstudy.evidence.folder import IGNORE, IGNORE_ALL, OUTPUTS
-from kernelstudy.evidence.provenance import Provenance
+from kernelstudy.base.errors import EvidenceError, InputError
+from kernelstudy.model.provenance import Provenance
 from kernelstudy.report.results import Results
+from kernelstudy.store.folder import IGNORE, IGNORE_ALL, OUTPUTS
 
 IGNORE_OUTPUTS = b"/outputs/\n"
 

@@ -6,9 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernelstudy.audit.auditing import Audited
-from kernelstudy.errors import EvidenceError, InputError
-from kernelstudy.evidence.files import write_bytes
-from kernelstudy.evidence.folder import AUDIT, IGNORE, IGNORE_ALL, OUTPUTS, PROVENANCE, RunFolder
+from kernelstudy.base.errors import EvidenceError, InputError
+from kernelstudy.base.files import write_bytes
 from kernelstudy.report.render import (
     MANIFEST,
     check_report,
@@ -28,6 +27,7 @@ from kernelstudy.sharing.published import (
     published_folders,
     slot_of,
 )
+from kernelstudy.store.folder import AUDIT, IGNORE, IGNORE_ALL, OUTPUTS, PROVENANCE, RunFolder
 
 MAX_RUN_BYTES = 10_000_000
 # Git must not convert line ends in files that are hashed.

@@ -3,13 +3,13 @@
 import tempfile
 from pathlib import Path
 
-from kernelstudy.errors import InputError, MissingError
-from kernelstudy.evidence.folder import SOURCES, STUDY_FILE
-from kernelstudy.evidence.freeze import Snapshot
-from kernelstudy.evidence.run import Run
+from kernelstudy.base.errors import InputError, MissingError
+from kernelstudy.base.system import usable_cores
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.running import run_snapshot
-from kernelstudy.study.fields import usable_cores
+from kernelstudy.store.folder import SOURCES, STUDY_FILE
+from kernelstudy.store.run import Run
+from kernelstudy.study.freeze import Snapshot
 
 
 def require_reproducible(run: Run) -> None:

@@ -7,10 +7,10 @@ from functools import cache
 
 import psutil
 
+from kernelstudy.model.dtypes import DTYPES
+from kernelstudy.model.study import Case, case_id, shape_text
 from kernelstudy.operators.definition import Operator, Shape
-from kernelstudy.operators.dtypes import DTYPES
 from kernelstudy.study.fields import by_operator, thread_count
-from kernelstudy.study.model import Case, case_id, shape_text
 from kernelstudy.study.nodes import Node
 from kernelstudy.study.own_operator import Operators, OwnOperator
 

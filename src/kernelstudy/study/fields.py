@@ -5,18 +5,13 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from kernelstudy.evidence.trees import Disk, Revision
+from kernelstudy.base.system import usable_cores
+from kernelstudy.model.study import NAME
 from kernelstudy.operators import OPERATORS
-from kernelstudy.study.model import NAME
 from kernelstudy.study.nodes import Node
+from kernelstudy.study.trees import Disk, Revision
 
 IDENTIFIER = re.compile("[A-Za-z_][A-Za-z0-9_]*")
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def safe_name(node: Node, what: str) -> str:

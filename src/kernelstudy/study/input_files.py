@@ -4,9 +4,9 @@ import math
 import re
 from dataclasses import replace
 
+from kernelstudy.model.study import Case, InputFile, shape_text
 from kernelstudy.operators.stored import read_stored
 from kernelstudy.study.fields import existing_file
-from kernelstudy.study.model import Case, InputFile, shape_text
 from kernelstudy.study.nodes import Node
 
 _FILE = re.compile(r"(.+\.npy)|(.+\.safetensors)(?::(.+))?")

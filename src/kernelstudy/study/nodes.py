@@ -12,8 +12,8 @@ from typing import Any
 from ruamel.yaml import YAML, MappingNode, ScalarNode
 from ruamel.yaml.error import YAMLError
 
-from kernelstudy.errors import InputError, suggest
-from kernelstudy.study.model import Param
+from kernelstudy.base.errors import InputError, suggest
+from kernelstudy.model.study import Param
 
 MAX_BYTES, MAX_NODES, MAX_DEPTH = 64 * 1024, 20_000, 16
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}

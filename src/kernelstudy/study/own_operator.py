@@ -9,14 +9,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kernelstudy.errors import InputError
+from kernelstudy.base.errors import InputError
+from kernelstudy.base.modules import load_module
+from kernelstudy.model.dtypes import DTYPES
 from kernelstudy.operators import OPERATORS
 from kernelstudy.operators.definition import Operator, Shape
-from kernelstudy.operators.dtypes import DTYPES
 from kernelstudy.operators.own import Signature, as_arrays, call
 from kernelstudy.study.fields import existing_file
 from kernelstudy.study.nodes import Node
-from kernelstudy.variants.modules import load_module
 
 # Beyond this the reference is too slow to run only for its outputs' shapes.
 _PROBED_ELEMENTS = 1 << 26

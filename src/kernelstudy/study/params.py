@@ -3,8 +3,8 @@
 import math
 from collections.abc import Collection
 
+from kernelstudy.model.study import MAX_SETTINGS, Param, Variant
 from kernelstudy.study.fields import IDENTIFIER
-from kernelstudy.study.model import MAX_SETTINGS, Param, Variant
 from kernelstudy.study.nodes import Node
 from kernelstudy.variants import BASELINES
 

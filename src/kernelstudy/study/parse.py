@@ -4,15 +4,15 @@ from dataclasses import fields as dataclass_fields
 from pathlib import Path
 from typing import Any
 
+from kernelstudy.base.errors import suggest
 from kernelstudy.devices import DEVICES
-from kernelstudy.errors import suggest
+from kernelstudy.method.sweeps import planned_samples, settings_of
+from kernelstudy.model.study import Protocol, Study, Variant
 from kernelstudy.study.cases import expand
 from kernelstudy.study.fields import safe_name
 from kernelstudy.study.input_files import with_input_files
-from kernelstudy.study.model import Protocol, Study, Variant
 from kernelstudy.study.nodes import Node, compose, read_text
 from kernelstudy.study.own_operator import Operators, read_operators
-from kernelstudy.study.sweeps import planned_samples, settings_of
 from kernelstudy.study.variant_entry import read_variant
 from kernelstudy.variants import kind_of
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from kernelstudy.devices import DEVICES
+from kernelstudy.model.dtypes import DTYPES
+from kernelstudy.model.study import NAME, TWIN
 from kernelstudy.operators import OPERATORS
-from kernelstudy.operators.dtypes import DTYPES
 from kernelstudy.study import parse, variant_entry
-from kernelstudy.study.model import NAME, TWIN
 from kernelstudy.variants import BASELINES
 from kernelstudy.variants.arrays import ARRAYS
 

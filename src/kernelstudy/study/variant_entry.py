@@ -5,13 +5,13 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from kernelstudy import shipped
-from kernelstudy.evidence.trees import Disk, Revision, open_revision
+from kernelstudy.base import shipped
+from kernelstudy.model.study import TWIN, Auto, Variant
 from kernelstudy.study.fields import IDENTIFIER, by_operator, existing_file, safe_name, thread_count
-from kernelstudy.study.model import TWIN, Auto, Variant
 from kernelstudy.study.nodes import Node
 from kernelstudy.study.own_operator import Operators
 from kernelstudy.study.params import read_params, read_sweep
+from kernelstudy.study.trees import Disk, Revision, open_revision
 from kernelstudy.variants import BASELINES
 
 COMMON_KEYS = ("params", "sweep", "threads", "waive")

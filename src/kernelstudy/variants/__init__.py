@@ -1,6 +1,6 @@
 """The kinds of variant and the baselines, by name. Importing them imports no peer."""
 
-from kernelstudy.study.model import Variant
+from kernelstudy.model.study import Variant
 from kernelstudy.variants import command, cpp, python
 from kernelstudy.variants.baselines import copy, eager, inductor, liger, mlx
 from kernelstudy.variants.definition import Kind

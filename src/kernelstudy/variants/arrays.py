@@ -8,9 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from kernelstudy.devices.definition import POISON, Buffers, breach
-from kernelstudy.evidence.records import Fault
+from kernelstudy.model.dtypes import DTYPES, Array, bits
+from kernelstudy.model.records import Fault
 from kernelstudy.operators.definition import Shape
-from kernelstudy.operators.dtypes import DTYPES, Array, bits
 from kernelstudy.operators.oracle import ReadInput
 
 

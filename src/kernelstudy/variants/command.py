@@ -16,12 +16,12 @@ from pathlib import Path
 
 import numpy as np
 
+from kernelstudy.base.errors import EvidenceError, InputError, MissingError
+from kernelstudy.base.hashing import file_hash
 from kernelstudy.devices.definition import POISON, Buffers
-from kernelstudy.errors import EvidenceError, InputError, MissingError
-from kernelstudy.evidence.hashing import file_hash
-from kernelstudy.evidence.records import Build, Fault
-from kernelstudy.operators.dtypes import DTYPES, Array, joined
-from kernelstudy.study.model import Variant
+from kernelstudy.model.dtypes import DTYPES, Array, joined
+from kernelstudy.model.records import Build, Fault
+from kernelstudy.model.study import Variant
 from kernelstudy.variants.arrays import changed_mirror
 from kernelstudy.variants.definition import Bind, Kind, Misbehaviour, Task
 

@@ -4,10 +4,10 @@ import re
 import sys
 from pathlib import Path
 
-from kernelstudy.errors import InputError
-from kernelstudy.evidence.records import Build
-from kernelstudy.evidence.scrub import scrub
-from kernelstudy.operators.dtypes import DTYPES
+from kernelstudy.base.errors import InputError
+from kernelstudy.base.scrub import scrub
+from kernelstudy.model.dtypes import DTYPES
+from kernelstudy.model.records import Build
 from kernelstudy.variants import toolchain
 from kernelstudy.variants.definition import Bind, Kind, Task
 from kernelstudy.variants.disassembly import with_disassembly

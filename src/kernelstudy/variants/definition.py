@@ -6,18 +6,18 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
+from kernelstudy.base.files import write_bytes
+from kernelstudy.base.hashing import bytes_hash
+from kernelstudy.base.locks import machine_lock
+from kernelstudy.base.modules import load_module
+from kernelstudy.base.scrub import scrub
 from kernelstudy.devices.definition import Buffers
-from kernelstudy.evidence.files import write_bytes
-from kernelstudy.evidence.folder import CODE, SOURCES
-from kernelstudy.evidence.hashing import bytes_hash
-from kernelstudy.evidence.records import Build, Fault
-from kernelstudy.evidence.scrub import scrub
-from kernelstudy.measure.lock import machine_lock
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.records import Build, Fault
+from kernelstudy.model.study import Case, Variant
 from kernelstudy.operators.definition import Operator
-from kernelstudy.operators.dtypes import Array
 from kernelstudy.operators.own import loaded
-from kernelstudy.study.model import Case, Variant
-from kernelstudy.variants.modules import load_module
+from kernelstudy.store.folder import CODE, SOURCES
 
 
 class Skip(Exception):

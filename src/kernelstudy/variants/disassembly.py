@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kernelstudy.evidence.hashing import document_hash
-from kernelstudy.evidence.records import Accesses, Build
+from kernelstudy.base.hashing import document_hash
+from kernelstudy.model.records import Accesses, Build
 from kernelstudy.variants.definition import Task
 
 _FUNCTION = re.compile(r"^[0-9a-f]+ <(.+)>:$")

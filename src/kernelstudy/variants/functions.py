@@ -9,8 +9,8 @@ from time import perf_counter_ns
 from typing import Any
 
 from kernelstudy.devices.definition import Buffers
-from kernelstudy.evidence.records import Fault
-from kernelstudy.operators.dtypes import Array, joined
+from kernelstudy.model.dtypes import Array, joined
+from kernelstudy.model.records import Fault
 from kernelstudy.variants.arrays import ARRAYS
 from kernelstudy.variants.definition import Misbehaviour
 

@@ -10,12 +10,12 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from kernelstudy.base.errors import EvidenceError, MissingError
+from kernelstudy.base.files import write_bytes
+from kernelstudy.base.hashing import bytes_hash, file_hash
 from kernelstudy.devices.cpu import HostBuffers
 from kernelstudy.devices.definition import Buffers
-from kernelstudy.errors import EvidenceError, MissingError
-from kernelstudy.evidence.files import write_bytes
-from kernelstudy.evidence.hashing import bytes_hash, file_hash
-from kernelstudy.operators.dtypes import Array, joined
+from kernelstudy.model.dtypes import Array, joined
 from kernelstudy.variants.definition import Sampler, Task
 from kernelstudy.variants.functions import Function
 from kernelstudy.variants.toolchain import compile_text

@@ -10,12 +10,12 @@ from functools import partial
 from typing import Any
 from unittest import mock
 
-from kernelstudy.errors import InputError
-from kernelstudy.evidence.hashing import document_hash
-from kernelstudy.evidence.records import Accesses, Build
-from kernelstudy.evidence.scrub import scrub
-from kernelstudy.measure.lock import holding
-from kernelstudy.study.model import Param
+from kernelstudy.base.errors import InputError
+from kernelstudy.base.hashing import document_hash
+from kernelstudy.base.locks import holding
+from kernelstudy.base.scrub import scrub
+from kernelstudy.model.records import Accesses, Build
+from kernelstudy.model.study import Param
 from kernelstudy.variants.definition import Task
 from kernelstudy.variants.functions import Function
 

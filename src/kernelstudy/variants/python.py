@@ -6,12 +6,12 @@ import traceback
 from functools import partial
 from pathlib import Path
 
-from kernelstudy.errors import InputError, MissingError
-from kernelstudy.evidence.records import Build
-from kernelstudy.study.model import family_of
+from kernelstudy.base.errors import InputError, MissingError
+from kernelstudy.base.modules import load_module
+from kernelstudy.model.records import Build
+from kernelstudy.model.study import family_of
 from kernelstudy.variants.definition import Kind, Skip, Task
 from kernelstudy.variants.functions import Function
-from kernelstudy.variants.modules import load_module
 from kernelstudy.variants.ptx import launched_ptx
 
 _EXTRAS = ("torch", "triton", "mlx")

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from kernelstudy.errors import InputError, MissingError
-from kernelstudy.evidence.files import write_bytes
-from kernelstudy.evidence.hashing import bytes_hash, document_hash
+from kernelstudy.base.errors import InputError, MissingError
+from kernelstudy.base.files import write_bytes
+from kernelstudy.base.hashing import bytes_hash, document_hash
 
 _MESSAGE_LINES = 12
 _DIMENSION = re.compile(r"-DKS_DIM\d+=")

@@ -8,7 +8,8 @@ import pytest
 
 from kernels.cpu import cpu_toolchains as tools
 from kernelstudy import operators
-from kernelstudy.operators import hard, oracle, seeded
+from kernelstudy.method import seeded
+from kernelstudy.operators import hard, oracle
 
 ROW_OPS = ("rmsnorm", "layernorm", "softmax", "masked_softmax")
 OPS = (*ROW_OPS, "swiglu", "gelu_residual", "add_gelu", "rope", "attention")

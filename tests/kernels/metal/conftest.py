@@ -1,8 +1,8 @@
 import pytest
 
-from kernelstudy import simulator
-from kernelstudy.errors import MissingError
-from kernelstudy.simulator.build import find_compiler
+from kernelstudy.base.errors import MissingError
+from kernelstudy.devices import simulator
+from kernelstudy.devices.simulator.build import find_compiler
 
 
 @pytest.fixture

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from kernelstudy import operators
-from kernelstudy.operators import hard, oracle, seeded
-from kernelstudy.shipped import KERNELS
-from kernelstudy.variants.modules import load_module
+from kernelstudy.base.modules import load_module
+from kernelstudy.base.shipped import KERNELS
+from kernelstudy.method import seeded
+from kernelstudy.operators import hard, oracle
 
 mx = pytest.importorskip("mlx.core")
 

@@ -11,7 +11,7 @@ import pytest
 from kernels.metal.metal_checks import load, mx
 
 from kernelstudy import operators
-from kernelstudy.simulator import build
+from kernelstudy.devices.simulator import build
 
 pytestmark = pytest.mark.skipif(not shutil.which("clang++"), reason="needs clang++")
 

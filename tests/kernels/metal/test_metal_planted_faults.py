@@ -5,8 +5,8 @@ import shutil
 import pytest
 from kernels.metal.metal_checks import FOLDER, check, check_hard, load
 
-from kernelstudy.errors import InputError
-from kernelstudy.simulator import KernelFault
+from kernelstudy.base.errors import InputError
+from kernelstudy.devices.simulator import KernelFault
 
 pytestmark = pytest.mark.usefixtures("simulated")
 BARRIER = "threadgroup_barrier(mem_flags::mem_threadgroup);  // every slot is"

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from kernels.metal.metal_checks import FOLDER, check, check_hard, mx, to_mlx
 
-from kernelstudy.variants.modules import load_module
+from kernelstudy.base.modules import load_module
 
 ON_HOST = """
 #include <math.h>

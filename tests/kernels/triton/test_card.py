@@ -16,7 +16,8 @@ from kernels.triton.triton_checks import (
 )
 
 from kernelstudy import operators
-from kernelstudy.operators import oracle, seeded
+from kernelstudy.method import seeded
+from kernelstudy.operators import oracle
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("card")]
 

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 
 from kernelstudy import operators
-from kernelstudy.operators import hard, oracle, seeded
-from kernelstudy.variants.modules import load_module
+from kernelstudy.base.modules import load_module
+from kernelstudy.method import seeded
+from kernelstudy.operators import hard, oracle
 
 KERNELS = Path(__file__).parents[3] / "kernels" / "triton"
 GUARD = 64

@@ -5,10 +5,10 @@ from functools import reduce
 from operator import xor
 from typing import Any
 
-from kernelstudy.evidence.records import Build
-from kernelstudy.evidence.scrub import scrub
-from kernelstudy.operators.copying import Piece, pieces
-from kernelstudy.operators.dtypes import DTYPES
+from kernelstudy.base.scrub import scrub
+from kernelstudy.method.copying import Piece, pieces
+from kernelstudy.model.dtypes import DTYPES
+from kernelstudy.model.records import Build
 from kernelstudy.variants.definition import Bind, Kind, Skip, Task
 from kernelstudy.variants.functions import Function
 from kernelstudy.variants.libraries import Entry, load_library, store_binary, stored_binary

@@ -7,7 +7,7 @@ import torch
 import triton
 import triton.language as tl
 
-from kernelstudy.operators.copying import Piece
+from kernelstudy.method.copying import Piece
 
 _BLOCK_BYTES = 4096
 

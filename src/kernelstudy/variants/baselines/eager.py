@@ -1,6 +1,6 @@
 """`baseline: torch`: eager PyTorch."""
 
-from kernelstudy.evidence.records import Build
+from kernelstudy.model.records import Build
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.functions import Function
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
-from kernelstudy.evidence.records import Build, Fault
+from kernelstudy.base.modules import load_module
+from kernelstudy.model.records import Build, Fault
 from kernelstudy.variants.baselines import inductor_entry, inductor_triton
 from kernelstudy.variants.definition import Bind, Kind, Misbehaviour, Task
 from kernelstudy.variants.functions import Function
 from kernelstudy.variants.libraries import store_binary, stored_binary
-from kernelstudy.variants.modules import load_module
 from kernelstudy.variants.ptx import example_inputs
 
 # Its CUDA graphs would copy every input, and `native` captures a graph of its own.

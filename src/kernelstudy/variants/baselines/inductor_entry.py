@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kernelstudy.evidence.records import Build
+from kernelstudy.model.records import Build
 from kernelstudy.variants.definition import Bind, Skip, Task
 from kernelstudy.variants.disassembly import with_disassembly
 from kernelstudy.variants.libraries import Entry, load_library, store_binary, stored_binary

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from kernelstudy.evidence.records import Build
-from kernelstudy.measure.lock import holding
+from kernelstudy.base.locks import holding
+from kernelstudy.base.modules import load_module
+from kernelstudy.model.records import Build
 from kernelstudy.variants.definition import Task
 from kernelstudy.variants.functions import Function
 from kernelstudy.variants.libraries import store_binary, stored_binary
-from kernelstudy.variants.modules import load_module
 from kernelstudy.variants.ptx import with_ptx
 
 _CHOSEN = "# The configs that Inductor's tuning chose: "

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from kernelstudy.evidence.records import Build
+from kernelstudy.model.records import Build
 from kernelstudy.operators.rmsnorm import EPSILON
 from kernelstudy.variants.definition import Kind, Skip, Task
 from kernelstudy.variants.functions import Function

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from kernelstudy.evidence.records import Build
+from kernelstudy.model.records import Build
 from kernelstudy.variants.definition import Kind, Skip, Task
 from kernelstudy.variants.functions import Function
 

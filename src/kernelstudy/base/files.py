@@ -1,0 +1,79 @@
+"""Write files so that a crash leaves them whole or absent; read them without trusting them."""
+
+import gzip
+import json
+import os
+import zlib
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from kernelstudy.base.errors import EvidenceError
+from kernelstudy.model.records import FORMAT
+
+T = TypeVar("T")
+MAX_JSON_BYTES = 128 << 20
+PARTIAL = ".partial"
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    """Replace `path` atomically, compressing if its name ends in .gz."""
+    if path.suffix == ".gz":
+        data = gzip.compress(data, mtime=0)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    try:
+        with partial.open("wb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def readable_json(document: Any) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
+
+
+def write_json(path: Path, document: Any) -> None:
+    encode = msgspec.json.encode if path.suffix == ".gz" else readable_json
+    write_bytes(path, encode(document))
+
+
+def read_bytes(path: Path, limit_bytes: int, label: str = "") -> bytes:
+    """The file, uncompressed. `label` names it in errors."""
+    label = label or path.name
+    if path.is_symlink() or not path.is_file():
+        raise EvidenceError(f"{label}: is missing, or is not a plain file")
+    data = b""
+    try:
+        if path.stat().st_size <= limit_bytes:
+            with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
+                data = stream.read(limit_bytes + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise EvidenceError(f"{label}: is truncated or unreadable: {error}") from None
+    if max(len(data), path.stat().st_size) > limit_bytes:
+        raise EvidenceError(f"{label}: is larger than the {limit_bytes} bytes that it can be")
+    return data
+
+
+def read_json(path: Path, kind: type[T], label: str = "") -> T:
+    """Unknown fields are ignored; a format that this release does not know is refused."""
+    label = label or path.name
+    data = read_bytes(path, MAX_JSON_BYTES, label)
+    try:
+        version = msgspec.json.decode(data, type=_Versioned).format
+        if version != FORMAT:
+            raise EvidenceError(f"{label}: has format {version}; upgrade kernelstudy to read it")
+        # The standard library's floats are the ones that document hashes are defined on.
+        return json.loads(data) if kind is dict else msgspec.json.decode(data, type=kind)
+    except RecursionError:
+        raise EvidenceError(f"{label}: is nested too deeply") from None
+    except (msgspec.DecodeError, ValueError) as error:
+        raise EvidenceError(f"{label}: is truncated or malformed: {error}") from None
+
+
+class _Versioned(msgspec.Struct):
+    format: int

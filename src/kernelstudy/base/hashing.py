@@ -1,0 +1,30 @@
+"""SHA-256 of bytes, arrays, files and JSON."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from kernelstudy.model.dtypes import Array
+
+
+def bytes_hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def array_hash(values: Array) -> str:
+    return hashlib.sha256(np.ascontiguousarray(values).view(np.uint8).data).hexdigest()
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def document_hash(document: Any) -> str:
+    """Of the JSON with sorted keys and no spaces, so that layout does not matter."""
+    text = json.dumps(msgspec.to_builtins(document), sort_keys=True, separators=(",", ":"))
+    return bytes_hash(text.encode())

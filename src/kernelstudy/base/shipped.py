@@ -1,0 +1,25 @@
+"""Where the shipped workflow, kernels and studies are: inside a wheel, or around a checkout."""
+
+from pathlib import Path
+
+from kernelstudy.base.errors import InputError, suggest
+
+PACKAGE = Path(__file__).resolve().parents[1]
+ROOT = PACKAGE / "shipped" if (PACKAGE / "shipped").is_dir() else PACKAGE.parents[1]
+KERNELS, STUDIES, WORKFLOW = ROOT / "kernels", ROOT / "studies", ROOT / "workflow"
+SNAKEFILE, PROFILES = WORKFLOW / "Snakefile", WORKFLOW / "profiles"
+
+
+def study_names() -> list[str]:
+    return sorted(path.stem for path in STUDIES.glob("*.yaml"))
+
+
+def find_study(text: str) -> Path:
+    """A file, a study under ./studies, or a shipped study, in that order."""
+    for path in (Path(text), Path("studies") / f"{text}.yaml", STUDIES / f"{text}.yaml"):
+        try:
+            if path.is_file():
+                return path
+        except OSError as error:
+            raise InputError(f"{text[:80]}: {error.strerror}") from error
+    raise InputError(f"{text}: no such study file or shipped study. {suggest(text, study_names())}")

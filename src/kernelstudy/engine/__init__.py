@@ -1,0 +1,1 @@
+"""Check and time the variants of a problem, in supervised processes."""

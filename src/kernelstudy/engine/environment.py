@@ -1,0 +1,49 @@
+"""The environment of a worker: the same terms for every variant, whatever the shell had set."""
+
+import os
+from pathlib import Path
+
+from kernelstudy.model.study import Study
+
+# Any of these could weaken a peer, or put an interpreter in a GPU's place.
+_DROPPED = (
+    *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "GOTO_", "VECLIB_", "NUMEXPR_", "MALLOC_"),
+    *("TORCHINDUCTOR_", "TORCHDYNAMO_", "TORCH_COMPILE_", "TORCH_ALLOW_TF32", "ATEN_CPU_"),
+    *("TRITON_INTERPRET", "MLX_DISABLE_", "CUDA_LAUNCH_BLOCKING"),
+)
+
+
+def most_threads(study: Study) -> int:
+    counts = {case.threads for case in study.cases}
+    return max(variant.threads or max(counts) for variant in study.variants)
+
+
+def settings(study: Study) -> dict[str, str]:
+    pools = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+    return {
+        **dict.fromkeys(pools, str(most_threads(study))),
+        # Unbound, a worker may wake on its caller's core, and wait there for a millisecond.
+        "OMP_PROC_BIND": str(most_threads(study) > 1).lower(),
+        # A pool stays awake from one call to the next, and sleeps soon after the last.
+        "GOMP_SPINCOUNT": "20000",
+        "KMP_BLOCKTIME": "1",
+        # Every library's freed output is used again, as a caching allocator's is. Otherwise who
+        # pays for fresh pages depends on thresholds that earlier variants have moved.
+        "MALLOC_MMAP_MAX_": "0",
+        "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
+        "NUMPY_MADVISE_HUGEPAGE": "0",
+        "MLX_ENABLE_TF32": "0",
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        "PYTHONHASHSEED": "0",
+    }
+
+
+def worker_environment(study: Study) -> dict[str, str]:
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(_DROPPED) or name.endswith("_CACHE_DIR")
+    }
+    # Inductor would otherwise move Triton's cache on being imported, away from what was built.
+    kept.setdefault("TRITON_CACHE_DIR", str(Path.home() / ".triton" / "cache"))
+    return kept | settings(study)

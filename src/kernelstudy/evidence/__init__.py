@@ -1,1 +1,0 @@
-"""Freezing, hashing, the run folder and its schemas."""

@@ -1,1 +1,0 @@
-"""The schedule, the round worker, and its supervisor."""

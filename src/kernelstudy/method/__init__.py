@@ -1,0 +1,1 @@
+"""Seeds, schedule, statistics and stopping: pure functions, which the audit applies again."""

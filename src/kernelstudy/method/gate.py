@@ -1,0 +1,62 @@
+"""The gate `--fail-on slower`: sign tests on the rounds' ratios, under Holm's correction."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+
+from kernelstudy.method.summary import Comparison, Summary
+from kernelstudy.model.study import Study
+
+LEVEL = Fraction(1, 20)
+_CONTRARY_ROUNDS = 2  # so many disturbed rounds do not hide a regression from a planned gate
+
+
+@dataclass(frozen=True)
+class Finding:
+    case: str
+    comparison: Comparison
+    p_value: float  # adjusted for the number of comparisons
+    regression: bool
+
+
+def gated(study: Study) -> list[tuple[str, tuple[str, str]]]:
+    """Cases and their comparisons, except with `copy`, than which every kernel is slower."""
+    return [
+        (case.id, pair)
+        for case in study.cases
+        for pair in study.compare
+        if not any(study.variant(name).is_copy(case) for name in pair)
+    ]
+
+
+def sign_test(rounds: int, contrary: int) -> Fraction:
+    """Two-sided, as the interval is, so that the gate fails nothing that the report would pass."""
+    ways = sum(math.comb(rounds, count) for count in range(contrary + 1))
+    return min(Fraction(2 * ways, 2**rounds), Fraction(1))
+
+
+def least_rounds(comparisons: int, contrary: int = 0) -> int:
+    return next(n for n in itertools.count(1) if comparisons * sign_test(n, contrary) <= LEVEL)
+
+
+def planned_rounds(comparisons: int) -> int:
+    return least_rounds(comparisons, _CONTRARY_ROUNDS)
+
+
+def judge(study: Study, summary: Summary) -> list[Finding]:
+    """Every gated comparison that has a ratio, with the strongest evidence of a slowdown first."""
+    wanted = set(gated(study))
+    tested = [
+        (sign_test(len(row.round_ratios), sum(r <= 1 for r in row.round_ratios)), case.case, row)
+        for case in summary.cases
+        for row in case.comparisons
+        if row.round_ratios and (case.case, (row.numerator, row.denominator)) in wanted
+    ]
+    findings, adjusted = [], Fraction(0)
+    for rank, (p_value, case, row) in enumerate(sorted(tested, key=lambda test: test[0])):
+        adjusted = max(adjusted, min(Fraction(1), (len(tested) - rank) * p_value))
+        # The verdict brings in the margin and the twin control.
+        regression = adjusted <= LEVEL and row.verdict == "slower"
+        findings.append(Finding(case, row, float(adjusted), regression))
+    return findings

@@ -1,0 +1,80 @@
+"""Who is timed, how often, and in what order. Pure functions, which the audit calls again."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from kernelstudy.method.seeded import draw
+from kernelstudy.model.records import CaseRecord
+from kernelstudy.model.study import Protocol, Study
+
+T = TypeVar("T")
+MAX_CALLS = 1 << 24
+_LONG_CALL_US = 20_000  # a call this long gains nothing from an untimed one before it
+_FEWEST_BLOCKS = 3  # for a median; and inputs change in every block but the last
+_SLOW_FACTOR = 5  # a case may take this many times what its blocks would at `sample_ms`
+
+
+def shuffled(items: Iterable[T], *key: object) -> list[T]:
+    """Fisher and Yates, drawing from SHA-256."""
+    result = list(items)
+    for last in range(len(result) - 1, 0, -1):
+        other = draw(last + 1, *key, last)
+        result[last], result[other] = result[other], result[last]
+    return result
+
+
+def williams(count: int) -> list[list[int]]:
+    """Orders in which each item takes each place, and follows each other item, equally often."""
+    first = [(place + 1) // 2 if place % 2 else -(place // 2) for place in range(count)]
+    square = [[(item + shift) % count for item in first] for shift in range(count)]
+    return square + [order[::-1] for order in square] if count % 2 else square
+
+
+def orders(items: Sequence[T], blocks: int, *key: object) -> list[list[T]]:
+    """At least `blocks` orders: whole designs, each with its labels and its rows shuffled."""
+    design, result = williams(len(items)), []
+    for square in range(math.ceil(blocks / len(design))):
+        labels = shuffled(items, *key, square, "labels")
+        result += [[labels[i] for i in row] for row in shuffled(design, *key, square, "rows")]
+    return result
+
+
+def orders_in(phase: str, items: Sequence[T], blocks: int, key: str) -> list[list[T]]:
+    """Selection only shuffles, since a design for many settings would take as many blocks."""
+    if phase == "selection":
+        return [shuffled(items, key, block) for block in range(max(blocks, _FEWEST_BLOCKS))]
+    return orders(items, blocks, key)
+
+
+def round_key(study: Study, phase: str, round: int, case: str) -> str:
+    return f"{study.protocol.seed}/{phase}/{round}/{case}"
+
+
+def calls_for(protocol: Protocol, call_us: float, limit: int = MAX_CALLS) -> int:
+    return max(1, min(limit, round(protocol.sample_ms * 1000 / call_us)))
+
+
+def is_long(call_us: float) -> bool:
+    return call_us > _LONG_CALL_US
+
+
+def blocks_for(protocol: Protocol, pilot: CaseRecord) -> int:
+    """Fewer than the protocol's, where calls are slow."""
+    visits_us = [
+        (outcome.calls * protocol.samples + (not is_long(call_us))) * call_us
+        for outcome in pilot.outcomes
+        if outcome.live and (call_us := outcome.times_us[-1])
+    ]
+    if not visits_us:
+        return 0
+    allowed_us = _SLOW_FACTOR * len(visits_us) * protocol.samples * protocol.sample_ms * 1000
+    return max(1, min(protocol.blocks, int(protocol.blocks * allowed_us / sum(visits_us))))
+
+
+def twin_of(study: Study, phase: str, live: Sequence[str]) -> str:
+    """The first compared variant that is still timed. Selection gives no verdict, and has none."""
+    if phase == "selection":
+        return ""
+    compared = (name for pair in study.compare for name in pair)
+    return next((name for name in (*compared, *live) if name in live), "")

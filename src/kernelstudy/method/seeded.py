@@ -1,0 +1,78 @@
+"""Seeded normal inputs that no library version can change.
+
+One pool of normal values is made with integer and correctly rounded arithmetic alone. An input is
+that pool, repeated from a seeded offset, so any part of any input can be made again at no cost.
+"""
+
+import hashlib
+import math
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kernelstudy.model.dtypes import DTYPES, Array
+
+if TYPE_CHECKING:
+    from kernelstudy.operators.definition import Operator, Shape
+
+PERIOD = 1_048_573  # a prime, so rows of any other width do not repeat
+
+
+def draw(limit: int, *key: object) -> int:
+    """A number below `limit` that depends on `key` alone."""
+    digest = hashlib.sha256("/".join(map(str, key)).encode()).digest()
+    return int.from_bytes(digest[:16], "big") % limit
+
+
+def values(dtype: str, span: range, *key: object) -> Array:
+    """The flat elements `span` of the input named by `key`. Read-only."""
+    start = (draw(PERIOD, *key) + span.start) % PERIOD
+    once = _pool_twice(dtype)[start : start + min(len(span), PERIOD)]
+    return once if len(span) <= PERIOD else np.resize(once, len(span))
+
+
+def timed_inputs(op: "Operator", shape: "Shape", dtype: str, seed: object) -> list[Array]:
+    return [
+        values(dtype, range(math.prod(dims)), seed, index).reshape(dims).copy()
+        for index, dims in enumerate(op.input_shapes(shape))
+    ]
+
+
+@cache
+def _pool_twice(dtype: str) -> Array:
+    pool = np.tile(_normals().astype(DTYPES[dtype]), 2)
+    pool.flags.writeable = False
+    return pool
+
+
+@cache
+def _normals() -> Array:
+    """Marsaglia's polar method, which keeps pi/4 of its pairs."""
+    u, v = (_uniforms(PERIOD * 4 // 3 + 1) * 2 - 1).reshape(2, -1)
+    s = u * u + v * v
+    inside = (s < 1) & (s > 0)
+    u, v, s = u[inside], v[inside], s[inside]
+    factor = np.sqrt(-2 * _log(s) / s)
+    return np.concatenate([u * factor, v * factor])[:PERIOD].astype(np.float32)
+
+
+def _uniforms(count: int) -> Array:
+    """SplitMix64, as a function of its counter."""
+    z = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    uniforms: Array = ((z ^ (z >> np.uint64(31))) >> np.uint64(11)).astype(np.float64) * 2.0**-53
+    return uniforms
+
+
+def _log(x: Array) -> Array:
+    """The atanh series, since the last bit of np.log differs between builds."""
+    mantissa, exponent = np.frexp(x)
+    t = (mantissa - 1) / (mantissa + 1)
+    square, series = t * t, np.zeros_like(t)
+    for odd in range(19, 0, -2):
+        series *= square
+        series += 1 / odd
+    logarithm: Array = 2 * t * series + exponent * 0.6931471805599453
+    return logarithm

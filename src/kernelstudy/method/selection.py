@@ -1,0 +1,66 @@
+"""Which of a sweep's settings stay in the race, and which wins. The audit applies these again."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelstudy.method.ratios import Timing, round_ratio
+
+FIRST_CUT = 0.2
+Rounds = Sequence[Mapping[str, Timing]]
+
+
+@dataclass(frozen=True)
+class Tried:
+    """Selection's estimates for one setting. They are no result: the winner was picked on them."""
+
+    setting: str
+    rounds: int  # in which it was timed
+    time_us: float
+    to_winner: float
+
+
+@dataclass(frozen=True)
+class Sweep:
+    variant: str
+    winner: str  # empty where no setting could run
+    tried: tuple[Tried, ...]
+
+
+def leader(rounds: Rounds, settings: Sequence[str]) -> str:
+    """Of settings that every round timed: the lowest against the median one of each block."""
+    by_round = []
+    for timings in rounds:
+        blocks_us = np.array([timings[name].blocks_us for name in settings])
+        by_round.append(np.median(blocks_us / np.median(blocks_us, axis=0), axis=1))
+    return settings[int(np.argmin(np.median(by_round, axis=0)))]
+
+
+def survivors(rounds: Rounds, settings: Sequence[str], margin: float) -> list[str]:
+    """Less the clear losers: after n rounds, over FIRST_CUT / n behind the leader in all n."""
+    if not rounds or not settings:
+        return list(settings)
+    first, cut = leader(rounds, settings), 1 + max(margin, FIRST_CUT / len(rounds))
+    return [
+        name
+        for name in settings
+        if any(round_ratio(timings[name], timings[first]) <= cut for timings in rounds)
+    ]
+
+
+def estimate(rounds: Rounds, numerator: str, denominator: str) -> float | None:
+    shared = [timings for timings in rounds if numerator in timings and denominator in timings]
+    ratios = [round_ratio(timings[numerator], timings[denominator]) for timings in shared]
+    return statistics.median(ratios) if ratios else None
+
+
+def sweep_of(variant: str, winner: str, rounds: Rounds, settings: Sequence[str]) -> Sweep:
+    """`settings` are those that never failed."""
+    tried = []
+    for name in settings:
+        if to_winner := estimate(rounds, name, winner):
+            times_us = [timings[name].median_us for timings in rounds if name in timings]
+            tried.append(Tried(name, len(times_us), statistics.median(times_us), to_winner))
+    return Sweep(variant, winner, tuple(tried))

@@ -1,0 +1,106 @@
+"""summary.json: every statistic of a run. Runs store these classes; a new field needs a default."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from kernelstudy.method.interval import MIN_ROUNDS, median_interval
+from kernelstudy.method.ratios import Timing, Verdict, round_ratio, verdict_of
+from kernelstudy.method.selection import Rounds, Sweep, estimate
+from kernelstudy.model.study import TWIN, Study
+
+
+@dataclass(frozen=True)
+class Observed:
+    """All that the statistics take from one case's records."""
+
+    rounds: Sequence[Mapping[str, Timing]]
+    twins_of: Sequence[str] = ()  # by round
+    failed: Mapping[str, str] = field(default_factory=dict)  # variant: the reason
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    remarks: Mapping[str, str] = field(default_factory=dict)  # what stands beside a variant's time
+    selection: Rounds = ()
+    sweeps: tuple[Sweep, ...] = ()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    numerator: str
+    denominator: str
+    verdict: Verdict
+    note: str = ""
+    ratio: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    round_min: float | None = None
+    round_max: float | None = None
+    wins: int | None = None
+    round_ratios: tuple[float, ...] = ()
+    selection_ratio: float | None = None  # what picking a swept side's winner made it seem
+
+
+@dataclass(frozen=True)
+class CaseSummary:
+    case: str
+    times_us: dict[str, float]  # of the variants that neither failed nor were skipped
+    control_ratio: float | None
+    comparisons: tuple[Comparison, ...]
+    sweeps: tuple[Sweep, ...] = ()
+
+
+@dataclass(frozen=True)
+class Summary:
+    format: int
+    run: str
+    cases: tuple[CaseSummary, ...]
+
+
+def summarize_case(study: Study, case: str, observed: Observed) -> CaseSummary:
+    rounds = observed.rounds
+    names = dict.fromkeys(name for timings in rounds for name in timings)
+    times = {
+        name: statistics.median(timings[name].median_us for timings in rounds if name in timings)
+        for name in names
+        if name != TWIN and name not in observed.failed
+    }
+    controls = [
+        round_ratio(timings[TWIN], timings[original])
+        for timings, original in zip(rounds, observed.twins_of, strict=False)
+        if original
+    ]
+    control = statistics.median(controls) if controls else None
+    margin = study.protocol.margin
+    comparisons = tuple(_compare(pair, observed, margin, control) for pair in study.compare)
+    return CaseSummary(case, times, control, comparisons, observed.sweeps)
+
+
+def _compare(
+    pair: tuple[str, str], observed: Observed, margin: float, control: float | None
+) -> Comparison:
+    def reasons(by_variant: Mapping[str, str]) -> list[str]:
+        return [f"{name}: {by_variant[name]}" for name in pair if name in by_variant]
+
+    if failed := reasons(observed.failed):
+        return Comparison(*pair, "failed", "; ".join(failed))
+    if skipped := reasons(observed.skipped):
+        return Comparison(*pair, "skipped", "; ".join(skipped))
+    ratios = tuple(round_ratio(timings[pair[0]], timings[pair[1]]) for timings in observed.rounds)
+    low, high = median_interval(ratios) or (None, None)
+    notes = reasons(observed.remarks)
+    if low is None:
+        notes.append(f"an interval takes at least {MIN_ROUNDS} rounds")
+    winners = {sweep.variant: sweep.winner for sweep in observed.sweeps if sweep.variant in pair}
+    selected = [winners.get(name, name) for name in pair]
+    return Comparison(
+        *pair,
+        verdict=verdict_of(ratios, margin, control),
+        note="; ".join(notes),
+        ratio=statistics.median(ratios),
+        ci_low=low,
+        ci_high=high,
+        round_min=min(ratios),
+        round_max=max(ratios),
+        wins=sum(ratio < 1 for ratio in ratios),
+        round_ratios=ratios,
+        selection_ratio=estimate(observed.selection, *selected) if winners else None,
+    )

@@ -1,0 +1,1 @@
+"""Studies, cases, problems and records, as plain data."""

@@ -1,0 +1,57 @@
+"""provenance.json: what a run is made from, and the hash of every file in it."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from kernelstudy.base.git import GitState
+from kernelstudy.base.hashing import document_hash
+from kernelstudy.model.records import Build, Machine
+from kernelstudy.model.study import Study
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Everything from which a run's name derives."""
+
+    plan: Study  # with sources relative to sources/
+    sources: dict[str, str]
+    measuring_code: str
+    versions: dict[str, str]
+    machine: Machine
+    environment: dict[str, str]  # what kernelstudy sets for each round
+    mark: str
+
+
+@dataclass(frozen=True)
+class Provenance:
+    format: int
+    run: str
+    repeat: int
+    created: str
+    identity: Identity
+    git: GitState | None  # of the repository that holds the study
+    origin: Literal["measured", "imported"] = "measured"
+    # The rest is filled in when the last round is done.
+    builds: dict[str, dict[str, Build]] = field(default_factory=dict)  # by case and variant
+    inputs: dict[str, list[str]] = field(default_factory=dict)  # by case
+    files: dict[str, str] = field(default_factory=dict)
+    digest: str = ""
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def run_name(identity: Any, repeat: int) -> str:
+    """Takes an Identity or, so that later fields cannot change a name, its stored JSON."""
+    return repeat_name(document_hash(identity)[:12], repeat)
+
+
+def repeat_name(run: str, repeat: int) -> str:
+    first = run.partition("-")[0]
+    return first if repeat == 1 else f"{first}-{repeat}"
+
+
+def digest_of(document: dict[str, Any]) -> str:
+    return document_hash({key: value for key, value in document.items() if key != "digest"})

@@ -1,0 +1,162 @@
+"""What a round records in raw/. Runs store these classes, so a new field needs a default."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from kernelstudy.method.ratios import Timing, timing_of
+from kernelstudy.model.study import Param
+from kernelstudy.operators.definition import Shape
+
+FORMAT = 1
+TIMED = "timed"  # the class of input that is not a hard one
+BUILD = "build"  # the cause of a fault, where one setting of a sweep does not compile
+Phase: TypeAlias = Literal["build", "check", "screening", "selection", "pilot", "reported"]
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A kind of machine: nothing here names one."""
+
+    cpu: str
+    architecture: str
+    system: str
+    cores: int
+    memory_gib: int
+    features: tuple[str, ...]
+    gpu: str = ""
+    driver: str = ""
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """How disturbed the machine was during a round."""
+
+    load: float
+    others_busy: float  # cores that other processes kept busy, on average
+    steal: float  # the share of time that a hypervisor took
+    cpu_mhz: float | None = None
+
+
+@dataclass(frozen=True)
+class GpuState:
+    sm_mhz: int
+    memory_mhz: int
+    celsius: int
+    throttled_by: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What went wrong with a variant. Values are text, since JSON has no NaN."""
+
+    cause: str  # wrong, differs, guard, input, error, crash, hang, memory, threads or build
+    message: str
+    input_class: str = TIMED
+    index: Shape | None = None
+    got: str = ""
+    exact: str = ""
+
+    def __str__(self) -> str:
+        where = f" at {list(self.index)}" if self.index is not None else ""
+        values = f": got {self.got}, exact {self.exact}" if self.got else ""
+        return f"{self.message}{where}{values} (input class: {self.input_class})"
+
+
+@dataclass(frozen=True)
+class Accesses:
+    """Memory instructions, counted in the code and not in a run of it."""
+
+    vector: int
+    gather: int
+    scalar: int
+
+
+@dataclass(frozen=True)
+class Build:
+    binary: str = ""  # its hash
+    command: tuple[str, ...] = ()
+    code: tuple[str, ...] = ()  # files under code/
+    machine_code: str = ""  # a hash of the instructions and constants, wherever they were placed
+    accesses: Accesses | None = None
+    autotuned: dict[str, Param] = field(default_factory=dict)  # what triton.autotune chose
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """Flat elements of a buffer, from `start` on; `data` is a key of the record's `arrays`."""
+
+    start: int
+    data: str
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The float64 values and bounds of an operator whose code the audit will not run."""
+
+    whole: str  # a hash of all the values, followed by all the bounds
+    exact: list[Excerpt]
+    bounds: list[Excerpt]
+
+
+@dataclass
+class Outcome:
+    """What one variant did in one case. With `skipped` or `fault` set, it gets no ratio."""
+
+    variant: str
+    skipped: str = ""
+    fault: Fault | None = None
+    findings: list[Fault] = field(default_factory=list)  # wrong answers that leave it its time
+    errors: dict[str, float] = field(default_factory=dict)  # worst error over bound, by input class
+    build: Build | None = None  # a reported round repeats only `binary` of it
+    params: dict[str, Param] = field(default_factory=dict)
+    threads: int = 0
+    threads_used: int = 0  # zero where it cannot be observed
+    busy_cores: float = 0.0
+    guarded: bool = False
+    calls: int = 0
+    times_us: list[float] = field(default_factory=list)  # per call, in the order taken
+    output: str = ""  # a hash of the whole output, where that was checked
+    kept: list[Excerpt] = field(default_factory=list)
+    setting: str = ""  # of a swept variant: the winner of its selection
+
+    @property
+    def live(self) -> bool:
+        return not self.skipped and self.fault is None
+
+
+@dataclass
+class CaseRecord:
+    case: str
+    outcomes: list[Outcome]
+    blocks: int = 0
+    twin_of: str = ""
+    orders: list[list[int]] = field(default_factory=list)  # by block: positions in `outcomes`
+    inputs: list[str] = field(default_factory=list)  # a hash of each whole input
+    kept_inputs: list[list[Excerpt]] = field(default_factory=list)
+    gpu: GpuState | None = None
+    reference: Reference | None = None  # in the pilot of a user's own operator
+
+    def outcome(self, variant: str) -> Outcome | None:
+        return next((outcome for outcome in self.outcomes if outcome.variant == variant), None)
+
+    def timings(self, samples: int) -> dict[str, Timing]:
+        return {o.variant: timing_of(o.times_us, samples) for o in self.outcomes if o.times_us}
+
+
+@dataclass(frozen=True)
+class Record:
+    """One process's work on one shard."""
+
+    format: int
+    run: str
+    phase: Phase
+    shard: int
+    round: int
+    started: str
+    seconds: float
+    machine: Machine
+    versions: dict[str, str]
+    conditions: Conditions
+    cases: list[CaseRecord]
+    arrays: dict[str, bytes]  # little-endian values of the storage type, by hash
+    after_selection: str = ""  # a hash of the selection's records, which were finished before it

@@ -1,0 +1,177 @@
+"""A validated study. Runs store these classes, so a new field needs a default."""
+
+import itertools
+import re
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from kernelstudy import operators
+from kernelstudy.operators.definition import Operator, Shape
+from kernelstudy.operators.own import Signature, declared
+
+Param: TypeAlias = bool | int | float | str
+TWIN = "twin"
+MAX_SETTINGS = 256  # of one sweep
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}")  # of a study or a variant
+
+
+def family_of(name: str) -> str:
+    """A sweep's settings are named `variant@1`, `variant@2` and so on."""
+    return name.partition("@")[0]
+
+
+def param_text(value: Param) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value) or '""'
+
+
+def params_text(params: dict[str, Param]) -> str:
+    return " ".join(f"{name}={param_text(value)}" for name, value in params.items())
+
+
+def shape_text(shape: Shape) -> str:
+    return "x".join(map(str, shape))
+
+
+def case_id(op: str, shape: Shape, dtype: str, boundary: str, threads: int) -> str:
+    return f"{op}-{shape_text(shape)}-{dtype}-{boundary}-t{threads}"
+
+
+@dataclass(frozen=True)
+class InputFile:
+    input: str
+    file: str
+    tensor: str = ""
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    op: str
+    shape: Shape
+    dtype: str
+    boundary: str
+    threads: int
+    control: bool = False
+    signature: Signature | None = None  # of a user's own operator
+    files: tuple[InputFile, ...] = ()
+
+    @property
+    def operator(self) -> Operator:
+        """A user's own comes with its shapes, and without its code."""
+        return declared(self.op, self.signature) if self.signature else operators.get(self.op)
+
+
+@dataclass(frozen=True)
+class Auto:
+    """What the planner made of `params: auto`, before any timing."""
+
+    calibration: tuple[str, ...] = ()  # the runs that it was fitted on; none, for the general rules
+    fitted: tuple[tuple[str, Shape], ...] = ()  # their operators and shapes
+    chosen: dict[str, dict[str, Param]] = field(default_factory=dict)  # by case
+    predicted_us: dict[str, dict[str, float]] = field(default_factory=dict)  # by case and variant
+
+
+@dataclass(frozen=True)
+class Variant:
+    """`kernel: cpu` and its kin are already expanded into a `cpp` or `python` variant here."""
+
+    name: str
+    kind: str
+    source: dict[str, str]  # for each operator: a baseline's name, a program, or file:symbol
+    params: dict[str, Param] = field(default_factory=dict)
+    threads: int | None = None
+    waive: dict[str, str] = field(default_factory=dict)
+    files: tuple[str, ...] = ()  # frozen too, beyond what the source imports or includes
+    compiler: str = ""
+    flags: tuple[str, ...] = ()
+    arrays: str = "torch"
+    strided: bool = False
+    inplace: bool = False
+    shipped: bool = False
+    rev: str = ""
+    commit: str = ""  # which `rev` named when it was frozen
+    command: tuple[str, ...] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    sweep: dict[str, tuple[Param, ...]] = field(default_factory=dict)
+    auto: Auto | None = None
+    units: tuple[str, ...] = ()  # a `cpp` variant's further translation units
+    packages: dict[str, str] = field(default_factory=dict)  # import name: its frozen file or folder
+    interpreter: str = ""  # of a `python` variant; by default, kernelstudy's own
+
+    def settings(self) -> dict[str, dict[str, Param]]:
+        """Each combination of the swept values, by name. The last param varies fastest."""
+        combinations = itertools.product(*self.sweep.values()) if self.sweep else ()
+        return {
+            f"{self.name}@{number}": dict(zip(self.sweep, values, strict=True))
+            for number, values in enumerate(combinations, 1)
+        }
+
+    @property
+    def is_setting(self) -> bool:
+        return family_of(self.name) != self.name
+
+    @property
+    def is_shipped_cpu(self) -> bool:
+        return self.shipped and self.kind == "cpp"
+
+    def params_in(self, case: Case, setting: str = "") -> dict[str, Param]:
+        """With a sweep's winning `setting`, or the planner's choice."""
+        chosen = self.auto.chosen.get(case.id, {}) if self.auto else {}
+        return self.params | chosen | (self.settings()[setting] if setting else {})
+
+    def threads_in(self, case: Case) -> int:
+        return self.threads or case.threads
+
+    def is_copy(self, case: Case) -> bool:
+        return self.kind == "baseline" and self.source.get(case.op) == "copy"
+
+    def tolerates(self, input_class: str) -> bool:
+        """Whether a wrong answer to this class of hard input leaves the variant its time."""
+        return self.kind == "baseline" or input_class in self.waive
+
+
+@dataclass(frozen=True)
+class Protocol:
+    rounds: int = 10
+    blocks: int = 30
+    samples: int = 1
+    sample_ms: float = 1.0
+    margin: float = 0.02
+    seed: int = 1
+    cache: str = "cold"
+    timeout_s: float = 30.0
+    keep_mb: int = 256
+    shard_cases: int = 200
+    selection_rounds: int = 4
+    selection_blocks: int = 8
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    question: str
+    device: str
+    cases: tuple[Case, ...]
+    variants: tuple[Variant, ...]
+    compare: tuple[tuple[str, str], ...]
+    identical: tuple[tuple[str, ...], ...] = ()
+    protocol: Protocol = Protocol()
+    quick: bool = False  # a first look, on a shortened protocol
+
+    def variant(self, name: str) -> Variant:
+        return next(variant for variant in self.variants if variant.name == name)
+
+    def described(self, name: str) -> str:
+        """A variant's name; a setting's, with what it sets."""
+        if family_of(name) == name:
+            return name
+        return f"{name} ({params_text(self.variant(family_of(name)).settings()[name])})"
+
+    @property
+    def swept(self) -> list[Variant]:
+        return [variant for variant in self.variants if variant.sweep]
+
+    @property
+    def shards(self) -> list[tuple[Case, ...]]:
+        size = self.protocol.shard_cases
+        return [self.cases[start : start + size] for start in range(0, len(self.cases), size)]

@@ -1,0 +1,23 @@
+"""The rule `check`: show what the checks of all shards found."""
+
+from kernelstudy.base.files import read_json
+from kernelstudy.devices import DEVICES
+from kernelstudy.model.records import BUILD
+from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.progress import say
+from kernelstudy.pipeline.study import require_no_failure
+from kernelstudy.pipeline.supervising import Untimed
+
+
+def run(job: Job) -> None:
+    from kernelstudy.report.terminal import print_checks
+
+    shards = range(len(job.study.shards))
+    cases = [case for shard in shards for case in read_json(job.checked(shard), Untimed).cases]
+    say("")
+    print_checks(cases, job.study.described)
+    if job.setup.stand_in and (stand_in := DEVICES[job.study.device].stand_in):
+        where = f"in {stand_in.name}, on a few rows"
+        print(f"No {job.study.device} device is here: what could run ran {where}.")
+    faults = ((o.variant, o.fault) for case in cases for o in case.outcomes)
+    require_no_failure({name for name, fault in faults if fault and fault.cause != BUILD})

@@ -1,0 +1,12 @@
+"""The rule `check_shard`: check every variant's output, and time nothing."""
+
+from kernelstudy.pipeline.build import built_cases
+from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.progress import Progress
+from kernelstudy.pipeline.supervising import run_untimed
+
+
+def run(job: Job, shard_number: str) -> None:
+    shard = int(shard_number)
+    cases = built_cases(job, shard)
+    run_untimed(job, "check", cases, Progress("Checking", len(cases)), job.checked(shard))

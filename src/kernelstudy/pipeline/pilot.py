@@ -1,0 +1,20 @@
+"""The rule `pilot`: check every variant, and fix its calls in a sample."""
+
+from kernelstudy.model.records import CaseRecord
+from kernelstudy.pipeline.build import built_cases
+from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.progress import Progress
+from kernelstudy.pipeline.selection import finished
+from kernelstudy.pipeline.supervising import run_timed
+
+
+def run(job: Job, shard_number: str) -> None:
+    shard = int(shard_number)
+    if job.study.swept:
+        cases = [
+            CaseRecord(case, list(map(selection.frozen, job.study.variants)))
+            for case, selection in finished(job, shard).items()
+        ]
+    else:
+        cases = built_cases(job, shard)
+    run_timed(job, "pilot", shard, 0, cases, Progress("Checks and pilot", len(cases)), {})

@@ -1,0 +1,14 @@
+"""The rule `report`."""
+
+from kernelstudy.audit.auditing import audit_run
+from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.progress import say
+from kernelstudy.pipeline.supervising import machine_held
+
+
+def run(job: Job) -> None:
+    from kernelstudy.report.render import write_report
+
+    with machine_held(alone=False):
+        say("Writing the report")
+        write_report(audit_run(job.run.path), job.report)

@@ -1,0 +1,27 @@
+"""The rule `selection`: one of the rounds that choose each sweep's winner."""
+
+from kernelstudy.model.records import Record
+from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.progress import Progress
+from kernelstudy.pipeline.supervising import next_round, run_timed
+from kernelstudy.store.run import selections_of
+from kernelstudy.store.selection import Selection, selection_steps
+
+
+def run(job: Job, shard_number: str, round_number: str) -> None:
+    shard, round = int(shard_number), int(round_number)
+    records = _records(job, shard, 1 + round)
+    selections = selections_of(job.study, records).values()
+    cases = [next_round(selection.screening, selection.going_on()) for selection in selections]
+    label = f"Selection {round + 1}/{job.study.protocol.selection_rounds}"
+    progress = Progress(label, len(cases))
+    run_timed(job, "selection", shard, round, cases, progress, records[0].arrays)
+
+
+def finished(job: Job, shard: int) -> dict[str, Selection]:
+    return selections_of(job.study, _records(job, shard, None))
+
+
+def _records(job: Job, shard: int, count: int | None) -> list[Record]:
+    steps = selection_steps(job.study)[:count]
+    return [job.run.record(phase, shard, round) for phase, round in steps]

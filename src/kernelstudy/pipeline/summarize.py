@@ -1,0 +1,11 @@
+"""The rule `summarize`: derive the samples and statistics, and seal the run."""
+
+from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.supervising import machine_held
+from kernelstudy.store.seal import seal
+
+
+def run(job: Job) -> None:
+    if not job.sealed:
+        with machine_held(alone=False):
+            seal(job.run)

@@ -1,1 +1,0 @@
-"""Pure functions from samples to ratios and verdicts."""

@@ -1,0 +1,1 @@
+"""The run folder: its layout, reading it, and sealing it."""

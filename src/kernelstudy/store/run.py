@@ -1,0 +1,116 @@
+"""A run's raw records, gathered by case, and what follows from them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from kernelstudy.method.summary import Observed, Summary, summarize_case
+from kernelstudy.model.provenance import Provenance
+from kernelstudy.model.records import FORMAT, CaseRecord, Fault, Phase, Record
+from kernelstudy.model.study import TWIN, Case, Study
+from kernelstudy.store.folder import RunFolder
+from kernelstudy.store.selection import Selection, selection_steps
+
+SAMPLES_HEADER = "case,variant,round,block,position,sample,calls,time_us"
+
+
+@dataclass(frozen=True)
+class History:
+    """Everything recorded of one case."""
+
+    case: Case
+    pilot: CaseRecord
+    rounds: list[CaseRecord]
+    selection: Selection | None = None
+
+    def faults(self) -> dict[str, Fault]:
+        """The first of each variant that failed, and of each setting of a sweep."""
+        outcomes = (o for record in reversed([self.pilot, *self.rounds]) for o in record.outcomes)
+        faults = {o.variant: o.fault for o in outcomes if o.fault and o.variant != TWIN}
+        return faults | (self.selection.wrong_settings() if self.selection else {})
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: RunFolder
+    provenance: Provenance
+    records: list[list[Record]]  # by shard: the pilot, then each round; none if imported
+    selections: list[list[Record]] = field(default_factory=list)  # likewise, from the screening
+
+    @property
+    def plan(self) -> Study:
+        return self.provenance.identity.plan
+
+    def with_plan(self, plan: Study) -> "Run":
+        identity = replace(self.provenance.identity, plan=plan)
+        return replace(self, provenance=replace(self.provenance, identity=identity))
+
+    def histories(self) -> Iterator[History]:
+        if not self.records:
+            return
+        for shard, (cases, records) in enumerate(zip(self.plan.shards, self.records, strict=True)):
+            selected = selections_of(self.plan, self.selections[shard]) if self.selections else {}
+            for case, pilot, *rounds in zip(cases, *(r.cases for r in records), strict=True):
+                yield History(case, pilot, rounds, selected.get(case.id))
+
+
+def selections_of(study: Study, records: list[Record]) -> dict[str, Selection]:
+    """By case, from one shard's screening and the selection's rounds so far."""
+    by_case = zip(*(record.cases for record in records), strict=True)
+    return {first.case: Selection(study, first, rounds) for first, *rounds in by_case}
+
+
+def timed_steps(study: Study) -> list[tuple[Phase, int]]:
+    """The phase and round of each of a shard's records, in the order in which they are made."""
+    rounds = range(study.protocol.rounds)
+    return [*selection_steps(study), ("pilot", 0), *(("reported", round) for round in rounds)]
+
+
+def read_run(folder: RunFolder) -> Run:
+    provenance = folder.provenance()
+    plan = provenance.identity.plan
+    records = [
+        [
+            folder.record("pilot", shard),
+            *(folder.record("reported", shard, round) for round in range(plan.protocol.rounds)),
+        ]
+        for shard in range(len(plan.shards))
+    ]
+    selections = [
+        [folder.record(phase, shard, round) for phase, round in selection_steps(plan)]
+        for shard in range(len(plan.shards) if plan.swept else 0)
+    ]
+    return Run(folder, provenance, records, selections)
+
+
+def summarize(run: Run) -> Summary:
+    samples = run.plan.protocol.samples
+    cases = (summarize_case(run.plan, h.case.id, _observed(h, samples)) for h in run.histories())
+    return Summary(FORMAT, run.provenance.run, tuple(cases))
+
+
+def _observed(history: History, samples: int) -> Observed:
+    pilot, selection = history.pilot.outcomes, history.selection
+    return Observed(
+        rounds=[record.timings(samples) for record in history.rounds],
+        twins_of=[record.twin_of for record in history.rounds],
+        failed={name: str(fault) for name, fault in history.faults().items()},
+        skipped={o.variant: o.skipped for o in pilot if o.skipped},
+        remarks={o.variant: "; ".join(map(str, o.findings)) for o in pilot if o.findings},
+        selection=selection.timings if selection else (),
+        sweeps=tuple(map(selection.sweep, selection.study.swept)) if selection else (),
+    )
+
+
+def sample_lines(run: Run) -> Iterator[str]:
+    """samples.csv, in the order in which each case's samples were taken."""
+    samples = run.plan.protocol.samples
+    yield SAMPLES_HEADER
+    for history in run.histories():
+        for round, record in enumerate(history.rounds):
+            for block, order in enumerate(record.orders):
+                for position, index in enumerate(order):
+                    outcome = record.outcomes[index]
+                    place = f"{record.case},{outcome.variant},{round},{block},{position}"
+                    for sample in range(samples):
+                        time_us = outcome.times_us[block * samples + sample]
+                        yield f"{place},{sample},{outcome.calls},{time_us!r}"

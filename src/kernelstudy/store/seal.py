@@ -1,0 +1,40 @@
+"""Finish a run: derive its samples and statistics, and hash all that it holds."""
+
+from dataclasses import replace
+
+import msgspec
+
+from kernelstudy.base.files import PARTIAL, write_bytes, write_json
+from kernelstudy.base.hashing import file_hash
+from kernelstudy.model.provenance import Provenance, digest_of
+from kernelstudy.model.records import Build
+from kernelstudy.store.folder import PLAIN_CSV_BYTES, PROVENANCE, SAMPLES, SUMMARY, RunFolder
+from kernelstudy.store.run import Run, read_run, sample_lines, summarize
+
+
+def builds_of(run: Run) -> dict[str, dict[str, Build]]:
+    return {
+        history.case.id: {o.variant: o.build for o in history.pilot.outcomes if o.build}
+        for history in run.histories()
+    }
+
+
+def inputs_of(run: Run) -> dict[str, list[str]]:
+    return {history.case.id: history.pilot.inputs for history in run.histories()}
+
+
+def seal(folder: RunFolder) -> None:
+    run = read_run(folder)
+    samples = "".join(f"{line}\n" for line in sample_lines(run)).encode()
+    write_bytes(folder.path / (SAMPLES + ".gz" * (len(samples) > PLAIN_CSV_BYTES)), samples)
+    write_json(folder.path / SUMMARY, summarize(run))
+    write_provenance(folder, replace(run.provenance, builds=builds_of(run), inputs=inputs_of(run)))
+
+
+def write_provenance(folder: RunFolder, provenance: Provenance) -> None:
+    """With the hash of every file that the folder now holds, and the digest over all."""
+    for leftover in folder.path.rglob(f".*{PARTIAL}"):  # of a process that was killed
+        leftover.unlink()
+    files = {name: file_hash(folder.path / name) for name in folder.evidence_files()}
+    document = msgspec.to_builtins(replace(provenance, files=files))
+    write_json(folder.path / PROVENANCE, document | {"digest": digest_of(document)})

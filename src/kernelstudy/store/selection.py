@@ -1,0 +1,91 @@
+"""What follows from the records of a selection: who goes on, who has won, and who failed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from kernelstudy.base.hashing import document_hash, file_hash
+from kernelstudy.method import selection
+from kernelstudy.model.records import BUILD, CaseRecord, Fault, Outcome, Phase
+from kernelstudy.model.study import Study, Variant, family_of
+from kernelstudy.store.folder import RunFolder, record_name
+
+
+@dataclass(frozen=True)
+class Selection:
+    """One case, as far as its selection has come."""
+
+    study: Study
+    screening: CaseRecord
+    rounds: Sequence[CaseRecord]
+
+    @cached_property
+    def timings(self) -> selection.Rounds:
+        return [record.timings(self.study.protocol.samples) for record in self.rounds]
+
+    @cached_property
+    def faults(self) -> dict[str, Fault]:
+        """Of settings and of the other variants, builds included."""
+        outcomes = (o for record in (self.screening, *self.rounds) for o in record.outcomes)
+        return {outcome.variant: outcome.fault for outcome in outcomes if outcome.fault}
+
+    @cached_property
+    def _live(self) -> list[str]:
+        last = self.rounds[-1] if self.rounds else self.screening
+        return [outcome.variant for outcome in last.outcomes if outcome.live]
+
+    def going_on(self) -> list[str]:
+        """Into the next round."""
+        dropped: set[str] = set()
+        for variant in self.study.swept:
+            live, margin = self._running(variant), self.study.protocol.margin
+            dropped |= {*live} - {*selection.survivors(self.timings, live, margin)}
+        return [name for name in self._live if name not in dropped]
+
+    def winner(self, variant: Variant) -> str:
+        live = self._running(variant)
+        return selection.leader(self.timings, live) if live else ""
+
+    def sweep(self, variant: Variant) -> selection.Sweep:
+        sound = [name for name in variant.settings() if name not in self.faults]
+        return selection.sweep_of(variant.name, self.winner(variant), self.timings, sound)
+
+    def frozen(self, variant: Variant) -> Outcome:
+        """What the pilot starts from: the winner, or else why there is none."""
+        name = self.winner(variant) if variant.sweep else variant.name
+        if found := self.screening.outcome(name):
+            return Outcome(
+                variant.name,
+                skipped=found.skipped,
+                fault=self.faults.get(name),
+                build=found.build,
+                setting=name if variant.sweep else "",
+            )
+        own = [fault for name, fault in self.faults.items() if family_of(name) == variant.name]
+        if wrong := [fault for fault in own if fault.cause != BUILD]:
+            return Outcome(variant.name, fault=wrong[0])
+        reasons = (
+            o.skipped for o in self.screening.outcomes if family_of(o.variant) == variant.name
+        )
+        reason = next(filter(None, reasons), "no setting compiles for this case")
+        return Outcome(variant.name, skipped=reason)
+
+    def wrong_settings(self) -> dict[str, Fault]:
+        """Those that built, and then gave a wrong answer, crashed or hung."""
+        return {n: f for n, f in self.faults.items() if family_of(n) != n and f.cause != BUILD}
+
+    def _running(self, variant: Variant) -> list[str]:
+        return [name for name in self._live if family_of(name) == variant.name]
+
+
+def selection_steps(study: Study) -> list[tuple[Phase, int]]:
+    """The phase and round of each record that a shard's selection makes."""
+    if not study.swept:
+        return []
+    return [("screening", 0), *(("selection", r) for r in range(study.protocol.selection_rounds))]
+
+
+def selection_hash(folder: RunFolder, study: Study, shard: int) -> str:
+    """A record that holds this was made after the shard's selection had ended."""
+    names = [record_name(phase, shard, round) for phase, round in selection_steps(study)]
+    return document_hash([file_hash(folder.path / name) for name in names]) if names else ""

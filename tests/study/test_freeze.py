@@ -1,0 +1,78 @@
+"""A snapshot, which names the run, holds whatever a variant is made from."""
+
+import os
+
+import pytest
+
+from kernelstudy.base.errors import InputError
+from kernelstudy.base.scrub import scrub
+from kernelstudy.study.freeze import take_snapshot
+
+FILES = {
+    "study.yaml": """\
+name: frozen
+ops: rmsnorm
+shapes: 4x7
+variants:
+  a: {cpp: src/k.cpp:f, flags: -I include -Llib -lextra, files: [by_macro.h]}
+  b: {python: py/k.py:f}
+compare: a/b
+""",
+    "src/k.cpp": '\ufeff#include "near.h"\n#if 0\n  # include <flagged.h>\n#endif\n',
+    "src/near.h": '#include "../shared/deep.h"\n',
+    "shared/deep.h": '#include "../src/near.h"\n',
+    "include/flagged.h": "",
+    "lib/libextra.a": "",
+    "by_macro.h": "",
+    "py/k.py": "import helper\nfrom ..common import above\ndef f():\n  from package import inner\n",
+    "py/helper.py": "SHADER = 'shader.metal'\n",
+    "py/shader.metal": '#include "shader.h"\n',
+    "py/shader.h": "",
+    "py/package/__init__.py": "",
+    "py/package/inner.py": "",
+    "common/above.py": "",
+}
+
+
+@pytest.fixture
+def study(tmp_path):
+    for name, text in FILES.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}#1\n")
+    return tmp_path / "study.yaml"
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_an_edit_that_keeps_the_size_and_mtime_changes_the_snapshot(study, name):
+    before, file = take_snapshot(study), study.parent / name
+    stat = file.stat()
+    file.write_text(f"{FILES[name]}#2\n")
+    os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert take_snapshot(study).files != before.files
+
+
+def test_an_unrelated_file_does_not(study):
+    before = take_snapshot(study)
+    (study.parent / "py/notes.py").write_text("")
+    assert take_snapshot(study) == before
+
+
+def test_an_absolute_include_is_refused_by_line(study):
+    (study.parent / "src/near.h").write_text(f'\n#include "{study.parent}/by_macro.h"\n')
+    with pytest.raises(InputError, match=r"near\.h:2: an absolute"):
+        take_snapshot(study)
+
+
+def test_sources_on_both_sides_of_home_do_not_name_the_user(study, monkeypatch):
+    monkeypatch.setenv("HOME", str(study.parent / "src"))
+    snapshot = take_snapshot(study)
+    assert not any("src" in name for name in snapshot.files)
+    assert snapshot.study.variant("a").source["rmsnorm"].removesuffix(":f") in snapshot.files
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [("-I/a/b/include", "-Iinclude"), ("in '/a/b/c.py'", "in 'c.py'"), ("on/off a/b/c", None)],
+)
+def test_scrubbing_takes_out_only_absolute_folders(text, kept):
+    assert scrub(text) == (kept or text)
