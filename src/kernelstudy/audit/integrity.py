@@ -1,15 +1,15 @@
 """The files are the ones that were sealed, and the plan is one that kernelstudy could have made."""
 
-import math
 from collections.abc import Collection
 
 from kernelstudy import operators
+from kernelstudy.audit.study import check_study
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.files import read_json
 from kernelstudy.base.hashing import file_hash
 from kernelstudy.model.dtypes import DTYPES
 from kernelstudy.model.provenance import Provenance, digest_of, run_name
-from kernelstudy.model.study import MAX_SETTINGS, NAME, Case, Study, case_id
+from kernelstudy.model.study import NAME, Case, Study, case_id
 from kernelstudy.store.folder import (
     CODE,
     PROVENANCE,
@@ -21,7 +21,7 @@ from kernelstudy.store.folder import (
 from kernelstudy.store.run import timed_steps
 
 MAX_FILE_BYTES = 256 << 20
-_MAX_ELEMENTS, _MAX_RECORDS = 1 << 40, 200_000
+_MAX_ELEMENTS = 1 << 40
 
 
 def check_provenance(folder: RunFolder) -> Provenance:
@@ -33,7 +33,8 @@ def check_provenance(folder: RunFolder) -> Provenance:
         raise EvidenceError(f"{PROVENANCE}: does not match its own digest")
     if run_name(document["identity"], provenance.repeat) != provenance.run:
         raise EvidenceError(f"{PROVENANCE}: its plan, sources and machine are not this run's")
-    _check_plan(provenance.identity.plan, provenance.identity.sources)
+    check_study(provenance.identity.plan)
+    _check_cases(provenance.identity.plan, provenance.identity.sources)
     return provenance
 
 
@@ -71,29 +72,7 @@ def check_record_names(provenance: Provenance) -> None:
         raise EvidenceError(f"{name}: {'is missing' if name in planned else 'is not in the plan'}")
 
 
-def _check_plan(plan: Study, sources: Collection[str]) -> None:
-    protocol, names = plan.protocol, {variant.name for variant in plan.variants}
-    counts = (
-        protocol.rounds,
-        protocol.blocks,
-        protocol.samples,
-        protocol.shard_cases,
-        protocol.selection_rounds,
-        protocol.selection_blocks,
-    )
-    sweeps = [math.prod(map(len, variant.sweep.values())) for variant in plan.variants]
-    if (
-        not all(map(NAME.fullmatch, [plan.name, *names]))  # reports put them in paths
-        or not (0 < protocol.sample_ms < 1e9 and 0 <= protocol.margin < 1)
-        or min(counts) < 1
-        or max(counts) > _MAX_RECORDS
-        or len(timed_steps(plan)) * len(plan.shards) > _MAX_RECORDS
-        or not all(0 < settings <= MAX_SETTINGS for settings in sweeps)
-        or len(names) != len(plan.variants)
-        or len({case.id for case in plan.cases}) != len(plan.cases)
-        or not names.issuperset(name for group in plan.compare + plan.identical for name in group)
-    ):
-        raise EvidenceError(f"{PROVENANCE}: its plan is not a valid study")
+def _check_cases(plan: Study, sources: Collection[str]) -> None:
     for case in plan.cases:
         if not _possible(case, sources):
             raise EvidenceError(f"{PROVENANCE}: the case {case.id} is not a valid one")
