@@ -68,8 +68,18 @@ def test_another_spelling_gives_the_same_study(read, old, new):
     assert repr(read(CLEAN.replace(old, new))) == repr(read(CLEAN))
 
 
-def test_utf16_gives_the_same_study(read):
-    assert read(CLEAN, "utf-16") == read(CLEAN)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_any_encoding_of_yaml_gives_the_same_study(read, encoding, ending):
+    text = f"question: |\n  Plus rapide,\n  déjà?\n{CLEAN}"
+    saved = "\ufeff" + text.replace("\n", ending).replace("  ", "\xa0\xa0")
+    assert read(saved, encoding) == read(text)
+    assert read(text).question == "Plus rapide,\ndéjà?"
+
+
+def test_another_encoding_is_refused_by_line(read):
+    with pytest.raises(InputError, match=r"study\.yaml:3: this is not UTF-8"):
+        read(CLEAN.replace("17x65", "17×65"), "cp1252")
 
 
 def test_a_quoted_param_stays_text(read):
@@ -131,6 +141,10 @@ BOMB = "a0: &a0 [x, x, x]\n" + "".join(
         ),
         ("kernel.cpp", "absent.cpp", 6, "no such file"),
         ("rounds: 10", "rounds: 1000, blocks: 10000", 9, "at most 20,000,000"),
+        ("typed", "typed # " + "é" * 40 + "\n\n\x07", 3, "not valid YAML"),
+        ("tile: 16}", "tile: 16}, strided: true", 6, "a `cpp` variant takes no `strided`"),
+        ("rounds: 10", "cache: tepid", 9, "unknown cache"),
+        ("dtypes: [float32, bfloat16]", "device: cuda", 6, "does not run on cuda"),
         ("  off:", "\toff:", 7, "not valid YAML"),
         ("[17x65]", "&self [*self]", 3, "aliases expanded"),
         pytest.param("name", BOMB + "name", 1, "aliases expanded", id="alias bomb"),

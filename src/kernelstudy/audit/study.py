@@ -1,9 +1,13 @@
 """A stored plan is one that a study file could have given."""
 
 import math
+from collections.abc import Iterator
 
 from kernelstudy.base.errors import EvidenceError
-from kernelstudy.model.study import MAX_SETTINGS, NAME, Study
+from kernelstudy.model.keys import DEVICE, PROTOCOL, STUDY, VARIANT_KEYS, VARIANTS
+from kernelstudy.model.kinds import CAPABILITIES
+from kernelstudy.model.study import MAX_SETTINGS, Study, Variant
+from kernelstudy.model.values import allows
 from kernelstudy.store.folder import PROVENANCE
 from kernelstudy.store.run import timed_steps
 
@@ -11,25 +15,43 @@ _MAX_RECORDS = 200_000
 
 
 def check_study(plan: Study) -> None:
-    protocol, names = plan.protocol, {variant.name for variant in plan.variants}
-    counts = (
-        protocol.rounds,
-        protocol.blocks,
-        protocol.samples,
-        protocol.shard_cases,
-        protocol.selection_rounds,
-        protocol.selection_blocks,
-    )
-    sweeps = [math.prod(map(len, variant.sweep.values())) for variant in plan.variants]
-    if (
-        not all(map(NAME.fullmatch, [plan.name, *names]))  # reports put them in paths
-        or not (0 < protocol.sample_ms < 1e9 and 0 <= protocol.margin < 1)
-        or min(counts) < 1
-        or max(counts) > _MAX_RECORDS
-        or len(timed_steps(plan)) * len(plan.shards) > _MAX_RECORDS
-        or not all(0 < settings <= MAX_SETTINGS for settings in sweeps)
-        or len(names) != len(plan.variants)
-        or len({case.id for case in plan.cases}) != len(plan.cases)
-        or not names.issuperset(name for group in plan.compare + plan.identical for name in group)
-    ):
-        raise EvidenceError(f"{PROVENANCE}: its plan is not a valid study")
+    if fault := next(_faults(plan), None):
+        raise EvidenceError(f"{PROVENANCE}: its plan is not a valid study: {fault}")
+
+
+def _faults(plan: Study) -> Iterator[str]:
+    """In an order in which each check is safe to make once the earlier ones have passed."""
+    names = {variant.name for variant in plan.variants}
+    if not allows(STUDY.values["name"], plan.name):  # reports put names in paths
+        yield "its name cannot be a study's"
+    if not allows(DEVICE, plan.device):
+        yield "its device is unknown"
+    for key, value in PROTOCOL.values.items():
+        if not allows(value, getattr(plan.protocol, key)):
+            yield f"`{key}` is outside its limits"
+    if len(names) != len(plan.variants) or len({case.id for case in plan.cases}) != len(plan.cases):
+        yield "a variant or a case is there twice"
+    if not VARIANTS.least <= len(names) <= VARIANTS.most:
+        yield f"it has {len(names)} variants"
+    if not all(allows(VARIANTS.key, name) for name in names):
+        yield "a variant's name cannot be one"
+    if not names.issuperset(name for group in plan.compare + plan.identical for name in group):
+        yield "it compares a variant that it lacks"
+    for variant in plan.variants:
+        yield from (f"'{variant.name}' {fault}" for fault in _variant_faults(variant, plan.device))
+    if len(timed_steps(plan)) * len(plan.shards) > _MAX_RECORDS:
+        yield f"it plans over {_MAX_RECORDS} records"
+
+
+def _variant_faults(variant: Variant, device: str) -> Iterator[str]:
+    kind = CAPABILITIES.get(variant.kind)
+    if not kind or kind.shorthand or device not in kind.devices:
+        yield f"is of no kind that runs on {device}"
+        return
+    plain = Variant(variant.name, variant.kind, {})
+    for key, value in VARIANT_KEYS.items():
+        stored = getattr(variant, key)
+        if stored != getattr(plain, key) and not (key in kind.keys and allows(value, stored)):
+            yield f"cannot have this `{key}`"
+    if not 0 < math.prod(map(len, variant.sweep.values())) <= MAX_SETTINGS:
+        yield f"sweeps no settings, or over {MAX_SETTINGS}"

@@ -6,13 +6,14 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.method import gate
 from kernelstudy.method.interval import MIN_ROUNDS
 from kernelstudy.method.sweeps import planned_samples
+from kernelstudy.model.keys import MAX_SAMPLES, PROTOCOL, ROUNDS, STUDY
+from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.study import Study, Variant
+from kernelstudy.model.values import allows
 from kernelstudy.study.freeze import Snapshot
 from kernelstudy.study.nodes import compose, read_text
-from kernelstudy.study.parse import KEYS, MAX_SAMPLES
 from kernelstudy.variants import kind_of
 
-MAX_ROUNDS = 1000
 _QUICK_BLOCKS, _QUICK_SAMPLE_MS, _QUICK_TORCH_ROUNDS = 12, 0.5, 2
 _QUICK_SELECTION_ROUNDS = 2
 
@@ -21,8 +22,8 @@ def adjusted(
     snapshot: Snapshot, quick: bool = False, rounds: int | None = None, gated: bool = False
 ) -> Snapshot:
     study = _quick(snapshot.study) if quick else snapshot.study
-    if rounds is not None and not 1 <= rounds <= MAX_ROUNDS:
-        raise InputError(f"--rounds must be from 1 to {MAX_ROUNDS}, not {rounds}.")
+    if rounds is not None and not allows(ROUNDS, rounds):
+        raise InputError(f"--rounds must be from {ROUNDS.low} to {ROUNDS.high}, not {rounds}.")
     if gated:
         rounds = _gate_rounds(snapshot, rounds)
     protocol = replace(study.protocol, rounds=rounds or study.protocol.rounds)
@@ -37,7 +38,7 @@ def adjusted(
 
 def imports_torch(variant: Variant) -> bool:
     """Which takes most of a short round's time."""
-    if variant.kind == "python":
+    if "arrays" in capabilities(variant.kind).keys:
         return variant.arrays == "torch"
     return any("torch" in kind_of(variant, op).needs for op in variant.source)
 
@@ -64,14 +65,14 @@ def _gate_rounds(snapshot: Snapshot, rounds: int | None) -> int:
         )
     if rounds is None:
         file = snapshot.origin
-        protocol = compose(file, read_text(file)).fields("the study", KEYS).get("protocol")
-        for key, value in protocol.pairs("`protocol`") if protocol else ():
-            if key.text("a key").lower() == "rounds":
-                rounds, place = snapshot.study.protocol.rounds, f"{file}:{value.line}"
+        protocol = compose(file, read_text(file)).fields("the study", STUDY.values).get("protocol")
+        if protocol and (given := protocol.fields("`protocol`", PROTOCOL.values).get("rounds")):
+            rounds, place = snapshot.study.protocol.rounds, f"{file}:{given.line}"
     if rounds is not None and rounds < gate.least_rounds(count):
+        comparisons = f"{count} comparisons" if count > 1 else "1 comparison"
         raise InputError(
-            f"{place}: {rounds} rounds could never fail a gate of {count} "
-            f"comparison{'s' * (count > 1)}, which takes at least {gate.least_rounds(count)}. "
+            f"{place}: {rounds} rounds could never fail a gate of {comparisons}, "
+            f"which takes at least {gate.least_rounds(count)}. "
             f"Give more, or none: then it plans {gate.planned_rounds(count)}."
         )
     return rounds or gate.planned_rounds(count)

@@ -1,17 +1,54 @@
 """Values that both a study and its variants hold."""
 
 import os
-import re
+import shlex
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from kernelstudy.base.errors import InputError
 from kernelstudy.base.system import usable_cores
+from kernelstudy.model import values
+from kernelstudy.model.keys import THREADS
 from kernelstudy.model.study import NAME
 from kernelstudy.operators import OPERATORS
 from kernelstudy.study.nodes import Node
 from kernelstudy.study.trees import Disk, Revision
 
-IDENTIFIER = re.compile("[A-Za-z_][A-Za-z0-9_]*")
+
+def read_value(node: Node, key: str, value: values.Value) -> Any:
+    """For a key whose definition says all there is to know of it."""
+    what = f"`{key}`"
+    match value:
+        case values.Whole(low, high):
+            return node.integer(what, low, high)
+        case values.Number(low, high):
+            return node.number(what, low, high)
+        case values.Choice(options):
+            return node.choice(key, options)
+        case values.Flag():
+            return node.boolean(what)
+        case values.Text() if values.allows(value, node.text(what)):
+            return node.text(what)
+        case values.Listed(item):
+            return tuple(read_value(each, key, item) for each in node.items())
+        case values.Keys(known):
+            given = node.fields(what, known)
+            return {name: read_value(each, name, known[name]) for name, each in given.items()}
+        case values.Either((*others, last)):
+            for form in others:
+                with suppress(InputError):
+                    return read_value(node, key, form)
+            return read_value(node, key, last)
+    raise node.error(f"this is not a value of {what}.")
+
+
+def words_of(node: Node) -> list[str]:
+    try:
+        return [word for item in node.items() for word in shlex.split(item.text("a word"))]
+    except ValueError as error:
+        raise node.error(f"this cannot be split into words: {error}. Close the quote.") from None
 
 
 def safe_name(node: Node, what: str) -> str:
@@ -29,7 +66,7 @@ def thread_count(node: Node) -> int:
     cores = usable_cores()
     if node.text("threads").lower() == "all":
         return cores
-    count = node.integer("threads", 1, 1 << 20)
+    count = node.integer("threads", THREADS.low, THREADS.high)
     if count > cores:
         raise node.error(
             f"{count} threads, but this machine has {cores} cores. Use fewer, or 'all'."

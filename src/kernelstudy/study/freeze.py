@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernelstudy.base.scrub import scrub, scrub_param, scrub_params
+from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.study import Case, Study, Variant
 from kernelstudy.store.folder import STUDY_FILE
 from kernelstudy.study.closure import Closure
@@ -34,7 +35,7 @@ def take_snapshot(file: Path) -> Snapshot:
     freezer = _Freezer(folder, files, {folder / file.name})
     study = replace(
         study,
-        variants=tuple(v if v.kind == "baseline" else freezer.variant(v) for v in study.variants),
+        variants=tuple(map(freezer.variant, study.variants)),
         cases=tuple(map(freezer.case, study.cases)),
     )
     return Snapshot(study, files, frozenset(freezer.imported), file, frozenset(freezer.paths))
@@ -67,6 +68,8 @@ class _Freezer:
     _places: dict[str, str] = field(default_factory=dict)
 
     def variant(self, variant: Variant) -> Variant:
+        if capabilities(variant.kind).peer:
+            return variant
         entries = {op: source.rpartition(":") for op, source in variant.source.items()}
         sources = [] if variant.command else [Path(file) for file, _, _ in entries.values()]
         anchor = sources[0] if sources else self.folder / STUDY_FILE

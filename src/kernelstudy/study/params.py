@@ -3,8 +3,10 @@
 import math
 from collections.abc import Collection
 
+from kernelstudy.model.keys import IDENTIFIER
+from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.study import MAX_SETTINGS, Param, Variant
-from kernelstudy.study.fields import IDENTIFIER
+from kernelstudy.model.values import allows
 from kernelstudy.study.nodes import Node
 from kernelstudy.variants import BASELINES
 
@@ -34,11 +36,11 @@ def read_sweep(variant: Variant, node: Node) -> dict[str, tuple[Param, ...]]:
 
 def _param_name(variant: Variant, key: Node, taken: Collection[str]) -> str:
     name = key.text("a param")
-    if not IDENTIFIER.fullmatch(name) or name.upper().startswith("KS_"):
+    if not allows(IDENTIFIER, name) or name.upper().startswith("KS_"):
         raise key.error(f"'{name}' cannot be a param. Use an identifier; KS_ is reserved.")
     if name in taken:
         raise key.error(f"'{name}' is in both `params` and `sweep`. Keep one.")
-    if variant.kind == "cpp" and name.upper() in map(str.upper, taken):
+    if capabilities(variant.kind).compiled and name.upper() in map(str.upper, taken):
         raise key.error(f"the macro {name.upper()} is given twice. Keep one.")
     return name
 
@@ -48,7 +50,7 @@ def _param_value(variant: Variant, key: Node, node: Node) -> Param:
     if node.tag == "seq":
         raise node.error(f"the param '{name}' is a list. Give one value, or put it under `sweep`.")
     value = node.param(f"the param '{name}'")
-    for peer in variant.source.values() if variant.kind == "baseline" else ():
+    for peer in variant.source.values() if capabilities(variant.kind).peer else ():
         known = BASELINES[peer].params
         if name not in known:
             raise key.error(f"`{peer}` takes no '{name}'; only: {', '.join(known) or 'none'}.")

@@ -1,50 +1,29 @@
 """Read a study file."""
 
-from dataclasses import fields as dataclass_fields
 from pathlib import Path
-from typing import Any
 
 from kernelstudy.base.errors import suggest
-from kernelstudy.devices import DEVICES
 from kernelstudy.method.sweeps import planned_samples, settings_of
+from kernelstudy.model.keys import DEVICE, MAX_SAMPLES, PROTOCOL, STUDY, VARIANTS
 from kernelstudy.model.study import Protocol, Study, Variant
 from kernelstudy.study.cases import expand
-from kernelstudy.study.fields import safe_name
+from kernelstudy.study.fields import read_value, safe_name
 from kernelstudy.study.input_files import with_input_files
 from kernelstudy.study.nodes import Node, compose, read_text
 from kernelstudy.study.own_operator import Operators, read_operators
 from kernelstudy.study.variant_entry import read_variant
 from kernelstudy.variants import kind_of
 
-MAX_VARIANTS, MAX_SAMPLES = 100, 20_000_000
-REQUIRED = ("name", "ops", "shapes", "variants", "compare")
-KEYS = (
-    *REQUIRED,
-    *("question", "device", "controls", "dtypes", "boundaries", "threads", "identical", "protocol"),
-    "inputs",
-)
-INTEGERS = {
-    "rounds": (1, 1000),
-    "blocks": (1, 10_000),
-    "samples": (1, 1000),
-    "seed": (0, 2**53),
-    "keep_mb": (0, 1 << 20),
-    "shard_cases": (1, 10_000),
-    "selection_rounds": (1, 100),
-    "selection_blocks": (1, 10_000),
-}
-NUMBERS = {"sample_ms": (0.001, 10_000), "margin": (0, 0.99), "timeout_s": (0.1, 86_400)}
-
 
 def read_study(file: Path, text: str | None = None) -> Study:
     """Validate `file`, whose `text` may be at hand. Sources come back as absolute paths."""
     root = compose(file, read_text(file) if text is None else text)
-    fields = root.fields("the study", KEYS)
-    for key in REQUIRED:
+    fields = root.fields("the study", STUDY.values)
+    for key in STUDY.required:
         if key not in fields:
-            raise root.error(f"the study has no `{key}`. It needs: {', '.join(REQUIRED)}.")
+            raise root.error(f"the study has no `{key}`. It needs: {', '.join(STUDY.required)}.")
     name = safe_name(fields["name"], "a study's name")
-    device = fields["device"].choice("device", DEVICES) if "device" in fields else "cpu"
+    device = read_value(fields["device"], "device", DEVICE) if "device" in fields else "cpu"
     ops = read_operators(fields["ops"])
     variants = _variants(fields["variants"], ops, device)
     names = [variant.name for variant in variants]
@@ -53,7 +32,7 @@ def read_study(file: Path, text: str | None = None) -> Study:
     cases = expand(fields, ops, "native" if native else "e2e", outputs)
     if "inputs" in fields:
         cases = with_input_files(cases, fields["inputs"])
-    protocol = _protocol(fields["protocol"]) if "protocol" in fields else Protocol()
+    protocol = read_value(fields["protocol"], "protocol", PROTOCOL) if "protocol" in fields else {}
     question = fields.get("question")
     study = Study(
         name=name,
@@ -63,7 +42,7 @@ def read_study(file: Path, text: str | None = None) -> Study:
         variants=variants,
         compare=tuple(dict.fromkeys(_pair(n, names) for n in fields["compare"].some("`compare`"))),
         identical=_groups(fields["identical"], names) if "identical" in fields else (),
-        protocol=protocol,
+        protocol=Protocol(**protocol),
     )
     if (samples := planned_samples(study)) > MAX_SAMPLES:
         raise fields.get("protocol", root).error(
@@ -75,8 +54,9 @@ def read_study(file: Path, text: str | None = None) -> Study:
 
 def _variants(node: Node, ops: Operators, device: str) -> tuple[Variant, ...]:
     entries = node.pairs("`variants`")
-    if not 2 <= len(entries) <= MAX_VARIANTS:
-        raise node.error(f"a study compares 2 to {MAX_VARIANTS} variants, not {len(entries)}.")
+    least, most = VARIANTS.least, VARIANTS.most
+    if not least <= len(entries) <= most:
+        raise node.error(f"a study compares {least} to {most} variants, not {len(entries)}.")
     variants: dict[str, Variant] = {}
     for key, entry in entries:
         variant = read_variant(key, entry, ops, device)
@@ -116,17 +96,3 @@ def _groups(node: Node, names: list[str]) -> tuple[tuple[str, ...], ...]:
             raise group.error("a group in `identical` needs at least two variants.")
         groups.append(tuple(members))
     return tuple(groups)
-
-
-def _protocol(node: Node) -> Protocol:
-    values: dict[str, Any] = {}
-    for key, value in node.fields(
-        "`protocol`", [f.name for f in dataclass_fields(Protocol)]
-    ).items():
-        if key in INTEGERS:
-            values[key] = value.integer(f"`{key}`", *INTEGERS[key])
-        elif key in NUMBERS:
-            values[key] = value.number(f"`{key}`", *NUMBERS[key])
-        else:
-            values[key] = value.choice(key, ("cold", "warm"))
-    return Protocol(**values)

@@ -1,0 +1,57 @@
+"""What each kind of variant takes and can do. Code asks this, and never tests a kind's name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from kernelstudy.model.values import Listed, Registered, Scalar, Text, Value, per_operator
+
+ARRAYS_ON: Mapping[str, tuple[str, ...]] = {  # a device's default comes first
+    "cpu": ("torch", "numpy", "mlx"),
+    "cuda": ("torch", "mlx"),
+    "metal": ("mlx",),
+}
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    source: Value  # what a study writes under the kind's own name
+    keys: tuple[str, ...] = ()  # the others that it takes
+    devices: tuple[str, ...] = tuple(ARRAYS_ON)
+    examples: tuple[str, ...] = ()  # of its entry point, if it has one
+    shorthand: bool = False  # it stands for a variant of another kind, and no run holds it
+    peer: bool = False  # its source names one of kernelstudy's baselines, so nothing is frozen
+    program: bool = False  # its source is a command line
+    compiled: bool = False  # it is built beforehand, and its params become macros
+    imported: bool = False  # its source is a Python file or module
+
+
+_ENTRY_POINT = per_operator(Text(r".+: *\w+"))
+_ALWAYS = ("threads", "waive")
+_TUNABLE = ("params", "sweep", *_ALWAYS)
+
+CAPABILITIES: Mapping[str, Capabilities] = {
+    "kernel": Capabilities(
+        per_operator(Registered("kernel")), (*_TUNABLE, "compiler", "flags"), shorthand=True
+    ),
+    "baseline": Capabilities(per_operator(Registered("baseline")), _TUNABLE, peer=True),
+    "cpp": Capabilities(
+        _ENTRY_POINT,
+        (*_TUNABLE, "compiler", "flags", "files", "rev"),
+        devices=("cpu",),
+        examples=("kernel.cpp:symbol",),
+        compiled=True,
+    ),
+    "python": Capabilities(
+        _ENTRY_POINT,
+        (*_TUNABLE, "arrays", "strided", "inplace", "files", "rev"),
+        examples=("kernel.py:function",),
+        imported=True,
+    ),
+    "command": Capabilities(Listed(Scalar()), (*_ALWAYS, "env", "files", "rev"), program=True),
+}
+_TIMED_ELSEWHERE = Capabilities(Text())
+
+
+def capabilities(kind: str) -> Capabilities:
+    """An imported run's variants are of no known kind, and can do nothing."""
+    return CAPABILITIES.get(kind, _TIMED_ELSEWHERE)

@@ -1,0 +1,82 @@
+"""Read what a variant runs: an entry point, a shipped kernel, a baseline or a command line."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from kernelstudy.base import shipped
+from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES, Capabilities
+from kernelstudy.model.study import Variant
+from kernelstudy.study.fields import by_operator, existing_file, words_of
+from kernelstudy.study.nodes import Node
+from kernelstudy.study.own_operator import Operators
+from kernelstudy.study.trees import Disk
+from kernelstudy.variants import BASELINES
+
+# Each shipped family: its device, its files' suffix, and the variant that a user would write.
+FAMILIES = {
+    "cpu": ("cpu", ".cpp", Variant("", "cpp", {}, flags=("-ffp-contract=off",))),
+    "triton": ("cuda", ".py", Variant("", "python", {}, strided=True)),
+    "metal": ("metal", ".py", Variant("", "python", {}, arrays="mlx", strided=True)),
+}
+
+
+def read_source(name: str, node: Node, ops: Operators, device: str, tree: Disk) -> Variant:
+    """A variant of the kind `name`, with nothing but its source."""
+    kind = CAPABILITIES[name]
+    if device not in kind.devices:
+        raise node.error(
+            f"a `{name}` variant does not run on {device}. "
+            f"Use `device: {kind.devices[0]}`, or another kind of variant."
+        )
+    if kind.program:
+        return _program(name, node, ops, tree)
+    nodes = by_operator(node, ops)
+    if not nodes:
+        raise node.error(f"`{name}` is empty. Give it a value.")
+    if kind.peer:
+        return Variant("", name, {op: n.choice(name, BASELINES) for op, n in nodes.items()})
+    if kind.shorthand:
+        return _shipped(nodes, device)
+    source = {op: _entry_point(n, name, kind, tree) for op, n in nodes.items()}
+    variant = Variant("", name, source)
+    return replace(variant, arrays=ARRAYS_ON[device][0]) if "arrays" in kind.keys else variant
+
+
+def _shipped(nodes: dict[str, Node], device: str) -> Variant:
+    source = {}
+    for op, node in nodes.items():
+        family = node.choice("kernel", FAMILIES)
+        needs, suffix, variant = FAMILIES[family]
+        if needs != device:
+            raise node.error(f"`kernel: {family}` needs `device: {needs}`, and this is {device}.")
+        path = shipped.KERNELS / family / f"{op}{suffix}"
+        if not path.is_file():
+            raise node.error(f"there is no shipped {family} kernel of {op}. Give your own.")
+        source[op] = f"{path}:{op}"
+    return replace(variant, source=source, shipped=True)
+
+
+def _entry_point(node: Node, name: str, kind: Capabilities, tree: Disk) -> str:
+    file, _, symbol = (part.strip() for part in node.text(f"`{name}`").rpartition(":"))
+    if not file or not symbol.isidentifier() or (kind.imported and not file.endswith(".py")):
+        examples = " or ".join(kind.examples)
+        raise node.error(f"'{node.value}' names no entry point. Write {examples}.")
+    return f"{existing_file(node, file, tree)}:{symbol}"
+
+
+def _program(name: str, node: Node, ops: Operators, tree: Disk) -> Variant:
+    """Words that name files from the study's folder become paths, and are frozen."""
+    listed = node.tag == "seq"
+    words = [n.text("a word") for n in node.some(f"`{name}`")] if listed else words_of(node)
+    if not words:
+        raise node.error(f"`{name}` is empty. Give the program and its arguments.")
+    paths = {
+        word: str(existing_file(node, word, tree))
+        for place, word in enumerate(words)
+        if not os.path.isabs(word)
+        and (tree.is_file(node.file.parent / word) or (place == 0 and os.sep in word))
+    }
+    command = tuple(paths.get(word, word) for word in words)
+    source = dict.fromkeys(ops, Path(words[0]).name)
+    return Variant("", name, source, files=tuple(paths.values()), command=command)
