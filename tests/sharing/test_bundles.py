@@ -5,7 +5,7 @@ import pytest
 from reportkit import imported
 
 from kernelstudy.cli.main import main
-from kernelstudy.sharing import bundles
+from kernelstudy.sharing import unpacking
 
 
 @pytest.fixture(scope="module")
@@ -64,9 +64,21 @@ def test_only_plain_files_of_one_run_are_unpacked(
     assert [path.name for path in tmp_path.iterdir()] == ["b.zip"]
 
 
+@pytest.mark.parametrize("top", ["", "theirs 2/"])
+def test_a_bundle_that_finder_zipped_again_opens(bundle, tmp_path, command, top):
+    with zipfile.ZipFile(bundle) as source, zipfile.ZipFile(tmp_path / "b.zip", "w") as target:
+        for name in source.namelist():
+            target.writestr(top + name, source.read(name))
+            folder, _, file = (top + name).rpartition("/")
+            target.writestr(f"__MACOSX/{folder}/._{file}", b"\0\5\x16\7")
+        for parent in ("", "provenance/", f"{name.rpartition('/')[0]}/"):
+            target.writestr(f"{top}{parent}.DS_Store", b"\0\0\0\1Bud1")
+    assert command("audit", tmp_path / "b.zip") == command("audit", bundle)
+
+
 def test_a_bundle_that_swells_is_refused(bundle, command, monkeypatch):
-    monkeypatch.setattr(bundles, "_ALWAYS_ALLOWED_BYTES", 0)
-    monkeypatch.setattr(bundles, "_EXPANSION", 1)
+    monkeypatch.setattr(unpacking, "_ALWAYS_ALLOWED_BYTES", 0)
+    monkeypatch.setattr(unpacking, "_EXPANSION", 1)
     status, said = command("audit", bundle)
     assert status == 1 and "unpacks to far more" in said
 

@@ -7,7 +7,7 @@ from studykit import git
 
 from kernelstudy.cli.main import main
 from kernelstudy.sharing import publishing
-from kernelstudy.sharing.published import published_folders, slot_of
+from kernelstudy.sharing.published import published_paths, slot_of
 
 README = "Before\n<!-- headline -->\nstale\n<!-- /headline -->\nAfter\n"
 RESULTS = """\
@@ -40,7 +40,7 @@ def root(original, tmp_path):
 
 
 def test_markers_are_filled_and_all_else_is_kept(root):
-    (run,) = published_folders(root)
+    (run,) = published_paths(root)
     readme, results = (root / "README.md").read_text(), (root / "docs/results.md").read_text()
     assert readme.startswith("Before\n<!-- headline -->\n") and "stale" not in readme
     assert readme.endswith("<!-- /headline -->\nAfter\n")
@@ -58,7 +58,7 @@ def test_publishing_again_changes_nothing(root, command):
 
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 def test_git_takes_only_the_current_run_and_the_old_one_stays_on_disk(root, tmp_path, command):
-    (old,) = published_folders(root)
+    (old,) = published_paths(root)
     imported(root, {"small": 0.7}, "unpublished")
     new = imported(tmp_path / "elsewhere", {"small": 0.6})
     status, said = command("publish", new, "--out", root)
@@ -113,7 +113,7 @@ def test_check_finds_a_run_or_a_report_without_the_other(root, command, lost):
 
 
 def test_a_run_that_has_lost_its_provenance_is_damaged_evidence(root, command):
-    (run,) = published_folders(root)
+    (run,) = published_paths(root)
     (run / "provenance.json").unlink()
     status, said = command("publish", "--check", "--out", root)
     assert status == 1 and said.count(run.name) == 1
@@ -126,14 +126,14 @@ def test_check_finds_two_current_runs(root, command):
 
 
 def test_a_damaged_or_oversized_run_is_not_published(root, command, monkeypatch):
-    before = published_folders(root)
+    before = published_paths(root)
     damaged, large = imported(root, {"small": 0.6}), imported(root, {"small": 0.7})
     (damaged / "samples.csv").write_text("")
     assert command("publish", damaged, "--out", root)[0] == 1
     assert command("report", damaged, "--out", root)[0] == 1
     monkeypatch.setattr(publishing, "MAX_RUN_BYTES", 100)
     assert command("publish", large, "--out", root)[0] == 2
-    assert published_folders(root) == before and len(list(root.glob("reports/*/*"))) == 1
+    assert published_paths(root) == before and len(list(root.glob("reports/*/*"))) == 1
 
 
 def test_an_unclosed_marker_swallows_no_text(root, command):

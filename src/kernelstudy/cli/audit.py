@@ -10,7 +10,7 @@ _DIGEST_DIGITS = 12
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "runs", type=Path, nargs="+", metavar="RUN", help="a run's folder, or a bundle"
+        "runs", type=Path, nargs="+", metavar="RUN", help="a run's folder, archive or bundle"
     )
     parser.add_argument(
         "--require", choices=["full"], help="fail unless every whole output is there to check"

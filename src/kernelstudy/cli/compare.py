@@ -6,7 +6,7 @@ from pathlib import Path
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "runs", type=Path, nargs=2, metavar="RUN", help="a run's folder or a bundle"
+        "runs", type=Path, nargs=2, metavar="RUN", help="a run's folder, archive or bundle"
     )
 
 

@@ -37,7 +37,7 @@ def execute(arguments: Namespace) -> None:
     from kernelstudy.importing.importer import import_run
     from kernelstudy.report.render import write_report
     from kernelstudy.report.terminal import print_results
-    from kernelstudy.sharing.published import place_of
+    from kernelstudy.sharing.archives import place_of
     from kernelstudy.store.folder import AUDIT
 
     out = arguments.out

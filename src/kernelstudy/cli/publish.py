@@ -1,6 +1,6 @@
 """Make a run the published one for its study and machine, or check all that is published."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,10 +13,15 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=Path,
         nargs="*",
         metavar="RUN",
-        help="a run's folder or a bundle; with none, render all that is published again",
+        help="a run's folder, archive or bundle; with none, render all that is published again",
     )
     parser.add_argument(
         "--out", type=Path, default=Path(), metavar="DIR", help="the project to publish in"
+    )
+    parser.add_argument(
+        "--archive",
+        action=BooleanOptionalAction,
+        help="keep each RUN as one small file, with a brief report (default: as the project does)",
     )
     parser.add_argument(
         "--check",
@@ -37,10 +42,12 @@ def execute(arguments: Namespace) -> None:
         raise InputError("--check covers every published run. For one, use `kernelstudy audit`.")
     if arguments.require and not arguments.check:
         raise InputError("--require is a condition of the check. Add --check.")
+    if arguments.archive is not None and not arguments.runs:
+        raise InputError("--archive and --no-archive need a RUN. Name the runs to publish.")
     if arguments.check:
         _check(arguments.out, require_commit=bool(arguments.require))
     else:
-        _publish(arguments.runs, arguments.out)
+        _publish(arguments.runs, arguments.out, arguments.archive)
 
 
 def _check(root: Path, require_commit: bool) -> None:
@@ -61,24 +68,26 @@ def _check(root: Path, require_commit: bool) -> None:
     print(f"The reports, index and tables agree with {counted(len(runs), 'published run')}.")
 
 
-def _publish(paths: Sequence[Path], root: Path) -> None:
+def _publish(paths: Sequence[Path], root: Path, archive: bool | None) -> None:
+    from kernelstudy.sharing.archives import SUFFIX, place_of
     from kernelstudy.sharing.bundles import open_run, require_outside
     from kernelstudy.sharing.history import commit_problem
-    from kernelstudy.sharing.published import place_of
     from kernelstudy.sharing.publishing import publish, refresh
 
     try:
         for path in paths:
             with open_run(path) as opened:
                 require_outside(opened.audited, root)
-                replaced = publish(opened.audited, root)
+                replaced = publish(opened.audited, root, archive)
                 provenance = opened.audited.run.provenance
             problem = commit_problem(root, provenance)
             print(f"Published {place_of(provenance)}{f', but {problem}' if problem else ''}.")
-            for place in replaced:
+            for other in replaced:
+                name = other.relative_to(root / "provenance").as_posix()
+                place = name.removesuffix(SUFFIX)
                 print(
-                    f"It replaces {place}, which stays on disk. If git tracks that:\n"
-                    f"  git rm -rq --cached provenance/{place} reports/{place}"
+                    f"It replaces {name}, which stays on disk as a folder. If git tracks that:\n"
+                    f"  git rm -rq --cached provenance/{name} reports/{place}"
                 )
     finally:  # the runs before one that is refused are published
         for file in refresh(root, reports=not paths):

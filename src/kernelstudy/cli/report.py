@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder, or a bundle")
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder, archive or bundle")
     parser.add_argument(
         "--out", type=Path, default=Path(), metavar="DIR", help="where reports/ goes"
     )
@@ -13,8 +13,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from kernelstudy.report.render import write_report
+    from kernelstudy.sharing.archives import place_of
     from kernelstudy.sharing.bundles import open_run, require_outside
-    from kernelstudy.sharing.published import place_of
 
     with open_run(arguments.run) as opened:
         folder = arguments.out / "reports" / place_of(opened.audited.run.provenance)

@@ -1,7 +1,8 @@
 """Write a run's report, and check one that was written."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from kernelstudy.report import origins
 from kernelstudy.report.against import against
 from kernelstudy.report.charts import Chart, charts
 from kernelstudy.report.differences import variants_section
-from kernelstudy.report.document import Document, Plots, Section, one_line
+from kernelstudy.report.document import Block, Document, Listing, Plots, Section, one_line
 from kernelstudy.report.exact import exact_tables
 from kernelstudy.report.headline import answer
 from kernelstudy.report.latex import document_latex
@@ -29,6 +30,9 @@ from kernelstudy.report.wording import clipped
 from kernelstudy.store.folder import IGNORE, IGNORE_ALL, PROVENANCE
 
 MANIFEST, PLOTS = "report.json", "plots"
+# Of a brief report, git takes only what a reader opens on a forge. The rest is rendered on demand.
+BRIEF_FILES = (MANIFEST, "summary.csv", "tables.md", f"{PLOTS}/ratios-1.svg")
+IGNORE_BRIEF = "".join(["*\n", *(f"!/{n}\n" for n in (IGNORE, PLOTS, *BRIEF_FILES))]).encode()
 _MAX_FILE_BYTES = 256 << 20
 _MAX_REPEATS = 1000
 _RENDER_AGAIN = "`kernelstudy report` renders it again."
@@ -51,7 +55,9 @@ def write_report(audited: Audited, folder: Path, earlier: Manifest | None = None
     """With the `earlier` manifest of this run's report, keeps the audit and repeats it names."""
     from kernelstudy.report.drawing import draw
 
-    results = Results(audited.run, audited.summary)
+    results, brief = Results(audited.run, audited.summary), is_brief(folder)
+    if brief:  # its readers render it in their clones, which must stay clean
+        earlier = earlier_manifest(audited, folder)
     plots = {name: data for chart in _all_charts(results) for name, data in draw(chart).items()}
     manifest = Manifest(
         FORMAT,
@@ -67,12 +73,25 @@ def write_report(audited: Audited, folder: Path, earlier: Manifest | None = None
     for name, data in plots.items():
         write_bytes(folder / PLOTS / name, data)
     write_json(folder / MANIFEST, manifest)
-    for name, text in _texts(results, manifest, plots).items():
+    for name, text in _texts(results, manifest, plots, brief).items():
         write_bytes(folder / name, text.encode())
 
 
 def read_manifest(folder: Path) -> Manifest:
     return read_json(folder / MANIFEST, Manifest, str(folder / MANIFEST))
+
+
+def earlier_manifest(audited: Audited, folder: Path) -> Manifest | None:
+    """If the folder holds a report of this very evidence."""
+    with suppress(EvidenceError):
+        if (manifest := read_manifest(folder)).audit.digest == audited.audit.digest:
+            return manifest
+    return None
+
+
+def is_brief(folder: Path) -> bool:
+    file = folder / IGNORE
+    return file.is_file() and file.read_bytes().split()[:2] == IGNORE_BRIEF.split()[:2]
 
 
 def check_report(audited: Audited, folder: Path, remedy: str = _RENDER_AGAIN) -> None:
@@ -85,12 +104,17 @@ def check_report(audited: Audited, folder: Path, remedy: str = _RENDER_AGAIN) ->
     remedy = f"It was edited, or rendered by another release. {remedy}"
     plots = {}
     for name in (f"{c.plot.name}.{kind}" for c in _all_charts(results) for kind in ("svg", "pdf")):
+        if is_brief(folder) and not (folder / PLOTS / name).exists():
+            plots[name] = b""
+            continue
         plots[name] = _read(folder / PLOTS / name)
         if bytes_hash(plots[name]) != manifest.plots.get(name):
             raise EvidenceError(
                 f"{folder / PLOTS / name}: is not the plot that was drawn. {remedy}"
             )
-    for name, text in _texts(results, manifest, plots).items():
+    for name, text in _texts(results, manifest, plots, is_brief(folder)).items():
+        if is_brief(folder) and name not in BRIEF_FILES and not (folder / name).exists():
+            continue
         stored = _read(folder / name).decode(errors="replace").replace("\r\n", "\n")
         if stored != text:
             raise EvidenceError(f"{folder / name}:{first_difference(stored, text)}\n{remedy}")
@@ -142,14 +166,33 @@ def document_of(results: Results, manifest: Manifest) -> Document:
     return Document(results.plan.name, results.plan.question, sections)
 
 
-def _texts(results: Results, manifest: Manifest, plots: Mapping[str, bytes]) -> dict[str, str]:
+def _briefly(document: Document, place: str) -> Document:
+    """It shows no plot that git does not take, and says how to get the rest."""
+
+    def kept(block: Block) -> Block:
+        if not isinstance(block, Plots):
+            return block
+        return Plots([p for p in block.plots if f"{PLOTS}/{p.name}.svg" in BRIEF_FILES])
+
+    rest: list[Block] = [
+        "This command adds the other plots and files of this report, which are not kept in git:",
+        Listing(f"kernelstudy report provenance/{place}"),
+    ]
+    sections = [Section(s.title, list(map(kept, s.blocks))) for s in document.sections]
+    return replace(document, sections=[*sections, Section("The whole report", rest)])
+
+
+def _texts(
+    results: Results, manifest: Manifest, plots: Mapping[str, bytes], brief: bool
+) -> dict[str, str]:
+    place = f"{results.plan.name}/{manifest.audit.run}"
     document = document_of(results, manifest)
     svgs = {name: data.decode(errors="replace") for name, data in plots.items() if ".svg" in name}
     # The page is last, since the pipeline takes it as the sign that a report is whole.
     return {
         "summary.csv": summary_csv(results),
         **({"sweeps.csv": sweeps_csv(results)} if results.plan.swept else {}),
-        "tables.md": document_markdown(document),
+        "tables.md": document_markdown(_briefly(document, place) if brief else document),
         "tables.tex": document_latex(document),
         "index.html": document_html(document, svgs),
     }

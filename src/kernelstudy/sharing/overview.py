@@ -134,8 +134,9 @@ def _index(runs: Sequence[Published]) -> str:
             f"{headline.scope(results)} Run {provenance.run} of {provenance.created[:10]}, "
             f"digest {provenance.digest[:16]}."
         )
+        first = "tables.md" if run.archived else "index.html"
         parts += [
-            f'<h2><a href="{run.place}/index.html">{page.escape(results.plan.name)}</a>'
+            f'<h2><a href="{run.place}/{first}">{page.escape(results.plan.name)}</a>'
             f"{_caveats(results)}</h2>",
             *[f"<p>{page.escape(results.plan.question)}</p>"] * bool(results.plan.question),
             *map(page.table_html, table(_machine(results), _COLUMNS, _rows(results), about)),

@@ -1,21 +1,24 @@
-"""Which runs of a project are published. A run's .gitignore, outside its digest, decides."""
+"""Which runs of a project are published: every archive, and each folder that git would take."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from kernelstudy.audit.auditing import Audited, audit_run
+from kernelstudy.audit.auditing import Audited
 from kernelstudy.base.errors import EvidenceError, InputError
 from kernelstudy.model.provenance import Provenance
 from kernelstudy.report.results import Results
+from kernelstudy.sharing.archives import SUFFIX, place_of
+from kernelstudy.sharing.bundles import open_run
 from kernelstudy.store.folder import IGNORE, IGNORE_ALL, OUTPUTS
-
-IGNORE_OUTPUTS = b"/outputs/\n"
 
 
 @dataclass(frozen=True)
 class Published:
     audited: Audited
+    path: Path  # its folder or its archive
 
     @cached_property
     def results(self) -> Results:
@@ -25,10 +28,9 @@ class Published:
     def place(self) -> str:
         return place_of(self.audited.run.provenance)
 
-
-def place_of(provenance: Provenance) -> str:
-    """Of a run under provenance/, and of its report under reports/."""
-    return f"{provenance.identity.plan.name}/{provenance.run}"
+    @property
+    def archived(self) -> bool:
+        return self.path.is_file()
 
 
 def slot_of(provenance: Provenance) -> tuple[str, ...]:
@@ -38,13 +40,18 @@ def slot_of(provenance: Provenance) -> tuple[str, ...]:
     return provenance.identity.plan.name, *kind
 
 
-def published_folders(root: Path) -> list[Path]:
+def published_paths(root: Path) -> list[Path]:
     """Every run that git would take, so that none is committed unchecked."""
-    folders = (path for path in root.glob("provenance/*/[!.]*") if path.is_dir())
-    return sorted(folder for folder in folders if not is_ignored(folder) and not _is_husk(folder))
+    return sorted(filter(_is_published, root.glob("provenance/*/[!.]*")))
 
 
-def _is_husk(folder: Path) -> bool:
+def _is_published(path: Path) -> bool:
+    if path.is_dir():
+        return not is_ignored(path) and not is_husk(path)
+    return path.name.endswith(SUFFIX)
+
+
+def is_husk(folder: Path) -> bool:
     """When a pull removes a run, it leaves the files that git never had."""
     return all(path.name == OUTPUTS or path.name.startswith(".") for path in folder.iterdir())
 
@@ -54,14 +61,16 @@ def is_ignored(folder: Path) -> bool:
     return file.is_file() and file.read_bytes().split() == IGNORE_ALL.split()
 
 
-def audit_published(root: Path) -> list[Published]:
-    found = []
-    for folder in published_folders(root):
-        try:
-            published = Published(audit_run(folder))
-        except (EvidenceError, InputError) as error:
-            raise EvidenceError(f"{folder}: {str(error).removeprefix(f'{folder}: ')}") from None
-        if folder != root / "provenance" / published.place:
-            raise EvidenceError(f"{folder}: holds the run {published.place}. Move it there.")
-        found.append(published)
-    return found
+@contextmanager
+def audit_published(root: Path) -> Iterator[list[Published]]:
+    with ExitStack() as held:
+        found = []
+        for path in published_paths(root):
+            try:
+                run = Published(held.enter_context(open_run(path)).audited, path)
+            except (EvidenceError, InputError) as error:
+                raise EvidenceError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
+            if f"{path.parent.name}/{path.name.removesuffix(SUFFIX)}" != run.place:
+                raise EvidenceError(f"{path}: holds the run {run.place}. Move it there.")
+            found.append(run)
+        yield found

@@ -1,138 +1,193 @@
 """Make a run the current one of its study and machine, and check all that is published."""
 
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
 
 from kernelstudy.audit.auditing import Audited
 from kernelstudy.base.errors import EvidenceError, InputError
 from kernelstudy.base.files import write_bytes
+from kernelstudy.model.provenance import Provenance
 from kernelstudy.report.render import (
+    IGNORE_BRIEF,
     MANIFEST,
     check_report,
+    earlier_manifest,
     first_difference,
-    read_manifest,
+    is_brief,
     write_report,
 )
 from kernelstudy.report.results import grouped
+from kernelstudy.sharing.archives import SUFFIX, archive_of, packed, place_of, shared_names
+from kernelstudy.sharing.bundles import open_run, unpacked
 from kernelstudy.sharing.history import is_tracked
 from kernelstudy.sharing.overview import overview_files, read_text
 from kernelstudy.sharing.published import (
-    IGNORE_OUTPUTS,
     Published,
     audit_published,
+    is_husk,
     is_ignored,
-    place_of,
-    published_folders,
+    published_paths,
     slot_of,
 )
-from kernelstudy.store.folder import AUDIT, IGNORE, IGNORE_ALL, OUTPUTS, PROVENANCE, RunFolder
+from kernelstudy.store.folder import IGNORE, IGNORE_ALL, OUTPUTS, RunFolder
+from kernelstudy.store.run import Run
 
 MAX_RUN_BYTES = 10_000_000
+_IGNORE_OUTPUTS = b"/outputs/\n"
 # Git must not convert line ends in files that are hashed.
 _ATTRIBUTES = b"* -text linguist-generated\n"
 
 
-def publish(audited: Audited, root: Path) -> list[str]:
-    """Returns the places of the runs that it replaces, which stay on disk, ignored by git."""
-    provenance, source = audited.run.provenance, audited.run.folder.path
-    _require_small(audited, InputError)
-    folder, report = (root / top / place_of(provenance) for top in ("provenance", "reports"))
+def publish(audited: Audited, root: Path, archive: bool | None = None) -> list[Path]:
+    """Returns what it replaces: other runs, which stay on disk, or its own other form."""
+    run, source = audited.run, audited.run.folder.path
+    folder, report = (root / top / place_of(run.provenance) for top in ("provenance", "reports"))
+    published = published_paths(root)
+    if archive is None:
+        archive = _is_custom_to_archive(published, folder.parent)
+    data = packed(run) if archive else b""
+    _require_small(source, len(data) or _size_bytes(run), InputError)
+    for held in (folder, archive_of(folder)):
+        if _holds_a_run(held) and _provenance(held).digest != run.provenance.digest:
+            raise InputError(f"{held}: holds other evidence than {source}. Move it away.")
+    target = archive_of(folder) if archive else folder
     replaced = [
-        f"{other.parent.name}/{other.name}"
-        for other in published_folders(root)
+        other
+        for other in published
         if other.parent == folder.parent
-        and other != folder
-        and slot_of(RunFolder(other).provenance()) == slot_of(provenance)
+        and other != target
+        and slot_of(_provenance(other)) == slot_of(run.provenance)
     ]
-    if not folder.exists():
-        _copy(audited, folder)
-    elif RunFolder(folder).provenance().digest != provenance.digest:
-        raise InputError(f"{folder}: holds other evidence than {source}. Move it away.")
-    _render(audited, report)
-    write_bytes(folder / IGNORE, IGNORE_OUTPUTS)
+    if archive:
+        write_bytes(target, data)
+    else:
+        _copy(run, folder)
+        write_bytes(folder / IGNORE, _IGNORE_OUTPUTS)
     if (folder / OUTPUTS).is_dir():  # it outlasts the run's .gitignore, if a pull removes the run
         write_bytes(folder / OUTPUTS / IGNORE, IGNORE_ALL)
     for top in (root / "provenance", root / "reports"):
         if not (top / ".gitattributes").exists():
             write_bytes(top / ".gitattributes", _ATTRIBUTES)
-        for place in replaced:
-            write_bytes(top / place / IGNORE, IGNORE_ALL)
+    for other in replaced:
+        _retire(other, root, current=folder)
+    _render(Published(audited, target), report)
     return replaced
 
 
 def refresh(root: Path, reports: bool) -> list[Path]:
     """Write the index and the marked tables, and maybe every report. Returns those that changed."""
-    runs = audit_published(root)
-    for run in runs if reports else ():
-        _render(run.audited, root / "reports" / run.place)
-    stale = dict(_stale(root, runs))
+    with audit_published(root) as runs:
+        for run in runs if reports else ():
+            _render(run, root / "reports" / run.place)
+        stale = _stale(root, runs)
     for file, text in stale.items():
         write_bytes(file.resolve(), text.encode(errors="surrogateescape"))
     return list(stale)
 
 
 def check_published(root: Path) -> list[Published]:
-    runs = audit_published(root)
+    with audit_published(root) as runs:
+        _check_runs(runs)
+        _check_reports(root, runs)
+    return runs
+
+
+def _check_runs(runs: Sequence[Published]) -> None:
     for same in grouped(runs, lambda run: slot_of(run.audited.run.provenance)).values():
         if len(same) > 1:
             raise EvidenceError(
                 f"{' and '.join(run.place for run in same)} are of one study and kind of machine. "
                 "Give `kernelstudy publish` the current one."
             )
+    for run in runs:
+        size_bytes = run.path.stat().st_size if run.archived else _size_bytes(run.audited.run)
+        _require_small(run.path, size_bytes, EvidenceError)
+
+
+def _check_reports(root: Path, runs: Sequence[Published]) -> None:
     remedy = "`kernelstudy publish` writes it again."
     reports = {root / "reports" / run.place: run for run in runs}
     for report, run in reports.items():
-        _require_small(run.audited, EvidenceError)
         # Where the run was made, a pull of its published report leaves the first .gitignore.
         if not report.is_dir() or (is_ignored(report) and not is_tracked(report / MANIFEST)):
             raise EvidenceError(f"{report}: is missing, or git ignores it. {remedy}")
+        if is_brief(report) and not run.archived:
+            raise EvidenceError(f"{report}: git ignores its page. {remedy}")
         check_report(run.audited, report, remedy)
     for report in sorted(root.glob("reports/*/*/")):
         if report not in reports and not is_ignored(report):
             raise EvidenceError(f"{report}: has no published run. Publish that, or remove this.")
-    for file, text in _stale(root, runs):
+    if stale := _stale(root, runs):
+        file, text = next(iter(stale.items()))
         stored = read_text(file) if file.exists() else ""
         raise EvidenceError(f"{file}:{first_difference(stored, text)}\n{remedy}")
-    return runs
 
 
-def _stale(root: Path, runs: Sequence[Published]) -> Iterator[tuple[Path, str]]:
-    for file, text in overview_files(root, runs).items():
-        if not file.exists() or read_text(file) != text:
-            yield file, text
+def _stale(root: Path, runs: Sequence[Published]) -> dict[Path, str]:
+    files = overview_files(root, runs).items()
+    return {file: text for file, text in files if not file.exists() or read_text(file) != text}
 
 
-def _render(audited: Audited, report: Path) -> None:
+def _is_custom_to_archive(published: Sequence[Path], study: Path) -> bool:
+    """A study keeps its form, and a new one is archived in a project that has archives."""
+    own = [path for path in published if path.parent == study]
+    return any(path.is_file() for path in own or published)
+
+
+def _holds_a_run(path: Path) -> bool:
+    return path.is_file() or (path.is_dir() and not is_husk(path))
+
+
+def _provenance(path: Path) -> Provenance:
+    with unpacked(path) as (folder, _):
+        return RunFolder(folder).provenance()
+
+
+def _retire(path: Path, root: Path, current: Path) -> None:
+    """It stays on disk as a folder, which git ignores unless it is the current run's."""
+    folder = path.with_name(path.name.removesuffix(SUFFIX))
+    if path.is_file():
+        with open_run(path) as opened:
+            _copy(opened.audited.run, folder)
+        path.unlink()
+    if path != archive_of(current):
+        write_bytes(folder / IGNORE, IGNORE_ALL)
+    if folder != current:
+        write_bytes(root / "reports" / folder.parent.name / folder.name / IGNORE, IGNORE_ALL)
+
+
+def _render(run: Published, report: Path) -> None:
     """In a clone, this keeps what only the original could show: the full audit, and the repeats."""
-    earlier = None
-    with suppress(EvidenceError):
-        manifest = read_manifest(report)
-        earlier = manifest if manifest.audit.digest == audited.audit.digest else None
-    write_report(audited, report, earlier)
-    (report / IGNORE).unlink(missing_ok=True)
+    write_bytes(report / IGNORE, IGNORE_BRIEF if run.archived else IGNORE_ALL)
+    write_report(run.audited, report, earlier_manifest(run.audited, report))
+    if not run.archived:
+        (report / IGNORE).unlink()
 
 
-def _require_small(audited: Audited, error: type[Exception]) -> None:
-    folder = audited.run.folder.path
-    names = [PROVENANCE, *audited.run.provenance.files]
-    size_bytes = sum((folder / name).stat().st_size for name in names)
+def _size_bytes(run: Run) -> int:
+    return sum((run.folder.path / name).stat().st_size for name in shared_names(run))
+
+
+def _require_small(path: Path, size_bytes: int, error: type[Exception]) -> None:
     if size_bytes > MAX_RUN_BYTES:
         raise error(
-            f"{folder}: takes {size_bytes / 1e6:.1f} MB, and a published run at most "
-            f"{MAX_RUN_BYTES / 1e6:g}. Split the study, or share it with `kernelstudy bundle`."
+            f"{path}: takes {size_bytes / 1e6:.1f} MB, and a published run at most "
+            f"{MAX_RUN_BYTES / 1e6:g}. Publish it with --archive, split the study, or share it "
+            "with `kernelstudy bundle`."
         )
 
 
-def _copy(audited: Audited, folder: Path) -> None:
-    """Without outputs/, and in one step."""
+def _copy(run: Run, folder: Path) -> None:
+    """Unless it is there: without outputs/, and in one step."""
+    if _holds_a_run(folder):
+        return
     arriving = folder.with_name(f".{folder.name}.arriving")
     shutil.rmtree(arriving, ignore_errors=True)
     write_bytes(arriving / IGNORE, IGNORE_ALL)
-    for name in (PROVENANCE, *audited.run.provenance.files):
+    for name in shared_names(run):
         (arriving / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(audited.run.folder.path / name, arriving / name)
-    if (audit := audited.run.folder.path / AUDIT).exists():
-        shutil.copyfile(audit, arriving / AUDIT)
-    arriving.rename(folder)
+        shutil.copyfile(run.folder.path / name, arriving / name)
+    for left in folder.glob("*"):  # in a husk
+        left.replace(arriving / left.name)
+    arriving.replace(folder)

@@ -1,0 +1,114 @@
+"""A run as one small tar.xz file, from which every file comes back byte for byte.
+
+Most of a run is gzipped, file by file, and xz gains nothing on that. So an archive holds such files
+inflated, and leaves out the samples.csv that follows from raw/. The run's hashes check both.
+"""
+
+import gzip
+import io
+import lzma
+import tarfile
+import zlib
+from functools import cache
+from pathlib import Path
+
+from kernelstudy.base.errors import EvidenceError, MissingError
+from kernelstudy.base.hashing import bytes_hash
+from kernelstudy.model.provenance import Provenance
+from kernelstudy.store.folder import AUDIT, PROVENANCE, SAMPLES, RunFolder
+from kernelstudy.store.run import Run, read_run, sample_lines
+
+SUFFIX = ".tar.xz"
+_GZIP = ".gz"
+_XZ_FOR_TEXT = [{"id": lzma.FILTER_LZMA2, "preset": 6, "dict_size": 32 << 20, "lc": 4, "pb": 0}]
+# A gzip header's tenth byte names a system. Python writes Unix, macOS or none, by its version.
+_SYSTEM_BYTE, _SYSTEMS = 9, (3, 19, 255)
+_CLASSIC_CRC = 4148594527
+
+
+def archive_of(folder: Path) -> Path:
+    """Where a run's archive lies, if it has one."""
+    return folder.parent / f"{folder.name}{SUFFIX}"
+
+
+def place_of(provenance: Provenance) -> str:
+    """Of a run under provenance/, and of its report under reports/."""
+    return f"{provenance.identity.plan.name}/{provenance.run}"
+
+
+def shared_names(run: Run) -> list[str]:
+    """The files of a run that travel with it: all but outputs/."""
+    audit = [AUDIT] if (run.folder.path / AUDIT).exists() else []
+    return [PROVENANCE, *run.provenance.files, *audit]
+
+
+def packed(run: Run) -> bytes:
+    """Of a run that has passed its audit. What could not be made again is stored as it is."""
+    members, names = {}, shared_names(run)
+    for name in names:
+        data, plain_name = (run.folder.path / name).read_bytes(), name.removesuffix(_GZIP)
+        if plain_name not in names and (plain := _inflated(data)) is not None:
+            name, data = plain_name, plain
+        if not (name == SAMPLES and run.records and data == _samples(run)):
+            members[name] = data
+    with tarfile.open(fileobj=(tar := io.BytesIO()), mode="w") as archive:
+        for name, data in sorted(members.items()):
+            member = tarfile.TarInfo(f"provenance/{place_of(run.provenance)}/{name}")
+            member.size = len(data)  # and dated 1970, so that the bytes repeat
+            archive.addfile(member, io.BytesIO(data))
+    return lzma.compress(tar.getvalue(), filters=_XZ_FOR_TEXT)
+
+
+def restore(folder: RunFolder) -> None:
+    """Make again what `packed` left out. Whether that is right is for the audit to say."""
+    files = folder.provenance().files
+    for name in folder.evidence_files():
+        _deflate(folder.path / name, name, files)
+    samples = [name for name in (SAMPLES, SAMPLES + _GZIP) if name in files]
+    if samples and not (folder.path / samples[0]).exists():
+        try:
+            (folder.path / SAMPLES).write_bytes(_samples(read_run(folder)))
+        except (LookupError, ValueError):
+            raise EvidenceError(f"{SAMPLES}: does not follow from the raw records") from None
+        _deflate(folder.path / SAMPLES, SAMPLES, files)
+
+
+def _samples(run: Run) -> bytes:
+    return "".join(f"{line}\n" for line in sample_lines(run)).encode()
+
+
+def _inflated(data: bytes) -> bytes | None:
+    """If every classic zlib gives `data` again from it."""
+    try:
+        plain = gzip.decompress(data)
+    except (OSError, EOFError, zlib.error):
+        return None
+    return plain if _zlib_is_classic() and data in _gzip_forms(plain) else None
+
+
+def _deflate(file: Path, name: str, hashes: dict[str, str]) -> None:
+    """If the run knows this file only as gzipped."""
+    if name in hashes or name + _GZIP not in hashes:
+        return
+    if not _zlib_is_classic():
+        raise MissingError(
+            f"This Python's zlib ({zlib.ZLIB_RUNTIME_VERSION}) cannot give an archived run's files "
+            "their original bytes. Use a Python with the classic zlib, as from conda or uv."
+        )
+    forms = _gzip_forms(file.read_bytes())
+    data = next((form for form in forms if bytes_hash(form) == hashes[name + _GZIP]), forms[0])
+    file.unlink()
+    with open(f"{file}{_GZIP}", "xb") as stream:
+        stream.write(data)
+
+
+def _gzip_forms(plain: bytes) -> list[bytes]:
+    data = gzip.compress(plain, mtime=0)
+    return [data[:_SYSTEM_BYTE] + bytes([system]) + data[_SYSTEM_BYTE + 1 :] for system in _SYSTEMS]
+
+
+@cache
+def _zlib_is_classic() -> bool:
+    """zlib-ng, which some systems put in its place, compresses the same text to other bytes."""
+    probe = b",".join(b"%d" % (number**2 % 9973) for number in range(20_000))
+    return zlib.crc32(zlib.compress(probe, 9)) == _CLASSIC_CRC
