@@ -1,9 +1,0 @@
-// y = gelu(x) + u
-#define KS_ELEMENTWISE
-#include "functions.h"
-#include "rows.h"
-
-extern "C" void gelu_residual(void *const *buffers, const int64_t *dims) {
-  const Matrix<> x = buffers[0], u = buffers[1], y = buffers[2];
-  map_elements(dims[0], /*work=*/3, y, [=](auto at) { at.write(y, gelu(at(x)) + at(u)); });
-}
