@@ -58,11 +58,13 @@ def test_doctor_names_a_missing_compiler_and_still_exits_0(monkeypatch, capsys):
 
 def test_doctor_names_settings_that_disturb_timing(tmp_path):
     assert not list(doctor.settings(tmp_path))
-    for name, value in {
-        "devices/system/cpu/cpu0/cpufreq/scaling_governor": "powersave",
-        "fs/cgroup/cpu.max": "150000 100000",
-    }.items():
-        (tmp_path / name).parent.mkdir(parents=True)
-        (tmp_path / name).write_text(value)
-    governor, quota = doctor.settings(tmp_path)
-    assert "powersave" in governor and "1.5 cores" in quota
+    file = tmp_path / "devices/system/cpu/cpu0/cpufreq/scaling_governor"
+    file.parent.mkdir(parents=True)
+    file.write_text("powersave")
+    (governor,) = doctor.settings(tmp_path)
+    assert "powersave" in governor
+
+
+def test_doctor_names_a_containers_cpu_quota(monkeypatch):
+    monkeypatch.setattr(doctor.cgroups, "cpu_quota_cores", lambda: 1.5)
+    assert any("1.5 cores" in line for line in doctor.disturbances())

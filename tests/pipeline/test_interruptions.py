@@ -176,6 +176,8 @@ def test_a_stage_of_a_replaced_command_does_not_start(tmp_path, monkeypatch):
 
 
 def test_a_full_disk_is_named_as_the_cause(tmp_path, monkeypatch):
-    monkeypatch.setattr(disk.shutil, "disk_usage", lambda _: SimpleNamespace(free=4096))
+    monkeypatch.setattr(
+        disk.shutil, "disk_usage", lambda _: SimpleNamespace(total=1 << 30, free=4096)
+    )
     with pytest.raises(OSError, match="No space left"):
         disk.require_space(tmp_path)

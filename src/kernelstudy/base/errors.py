@@ -1,6 +1,7 @@
 """The errors that a user can meet, each with the exit status that the contract gives it."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -23,7 +24,7 @@ class InputError(KernelstudyError):
 
 
 class MissingError(KernelstudyError):
-    """The device or a required tool is missing."""
+    """The device or a required tool is missing, or the system refuses what a run needs."""
 
     status = 3
 
@@ -42,7 +43,32 @@ def error_of(status: int, message: str) -> KernelstudyError:
     return {2: InputError, 3: MissingError}.get(status, EvidenceError)(message)
 
 
+_FULL = (errno.ENOSPC, errno.EDQUOT)
+_FORBIDDEN = (errno.EACCES, errno.EPERM, errno.EROFS)
+_EXHAUSTED = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.EFBIG)
+_BAD_PATH = (
+    *(errno.ENOENT, errno.EEXIST, errno.ENOTDIR, errno.EISDIR),
+    *(errno.ENOTEMPTY, errno.ENAMETOOLONG, errno.ELOOP),
+)
+
+
 def storage_error(error: OSError) -> KernelstudyError:
-    place = f"{error.filename}: " if error.filename else ""
-    remedy = "Mend that, and give the same command again: no finished round is lost."
-    return InputError(f"{place}{error.strerror or error}. {remedy}")
+    """What the system refused, with the remedy for that kind of refusal."""
+    what = str(error.strerror or error)
+    if error.filename:
+        what = f"{error.filename}: {what}"
+    if error.errno in _FULL:
+        return InputError(
+            f"{what}. Free some space, and give the same command again: no finished round is lost."
+        )
+    if error.errno in _FORBIDDEN and error.filename:
+        return InputError(f"{what}. Change its permissions, or use another path.")
+    if error.errno in _BAD_PATH:
+        return InputError(f"{what}. Check that path.")
+    if error.errno in _EXHAUSTED:
+        return MissingError(f"{what}. Raise the limit of this user or container, and try again.")
+    return MissingError(f"the system reported an error: {what}.")
+
+
+def as_error(raised: KernelstudyError | OSError) -> KernelstudyError:
+    return storage_error(raised) if isinstance(raised, OSError) else raised

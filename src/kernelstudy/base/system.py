@@ -1,13 +1,23 @@
-"""Ask the system: for its cores, and for what one of its tools prints."""
+"""Ask the system: for its cores and memory, and for what one of its tools prints."""
 
 import os
 import subprocess
 
+from kernelstudy.base import cgroups
+
 
 def usable_cores() -> int:
+    """A CPU quota counts only in whole cores, since a thread beyond it would be paused."""
+    cores = os.cpu_count() or 1
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+        cores = len(os.sched_getaffinity(0))
+    return max(1, min(cores, int(cgroups.cpu_quota_cores() or cores)))
+
+
+def usable_memory_bytes() -> int:
+    """The machine's memory, or a container's share of it."""
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min(installed, cgroups.memory_limit_bytes() or installed)
 
 
 def tool_output(*command: str) -> str:

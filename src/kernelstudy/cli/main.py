@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from kernelstudy import __version__, cli
-from kernelstudy.base.errors import KernelstudyError, storage_error
+from kernelstudy.base.errors import KernelstudyError, as_error
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("\nkernelstudy: interrupted. The same command resumes.", file=sys.stderr)
         return _INTERRUPTED
     except (KernelstudyError, OSError) as raised:
-        error = storage_error(raised) if isinstance(raised, OSError) else raised
+        error = as_error(raised)
         print(f"kernelstudy: {error}", file=sys.stderr)
         return error.status
     return 0

@@ -12,5 +12,6 @@ _LEAST_BYTES = 1 << 20
 def require_space(work: Path) -> None:
     """Compilers and caches write to the temporary folder, which may be on a disk of its own."""
     for folder in (work, tempfile.gettempdir()):
-        if shutil.disk_usage(folder).free < _LEAST_BYTES:
+        usage = shutil.disk_usage(folder)
+        if usage.total and usage.free < _LEAST_BYTES:  # some network file systems give no sizes
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import psutil
 
+from kernelstudy.base import cgroups
 from kernelstudy.base.locks import machine_lock
-from kernelstudy.base.system import tool_output
+from kernelstudy.base.system import tool_output, usable_memory_bytes
 from kernelstudy.devices import DEVICES
 from kernelstudy.devices.machine import describe_machine
 from kernelstudy.variants.toolchain import compiler_command
@@ -48,7 +49,7 @@ def compilers() -> dict[str, str]:
     for command in dict.fromkeys([default, "g++", "clang++"]):
         if shutil.which(command):
             version = compiler_version(command)
-            found[command] = version + " (the default)" * (command == default)
+            found[command] = f"{version} (the default)" if command == default else version
         elif command == default:
             found[command] = "absent: install g++ or clang++, or set CXX."
     return found
@@ -65,7 +66,7 @@ def peers() -> dict[str, str]:
 
 
 def disturbances() -> list[str]:
-    return [*_load(), *settings(Path("/sys")), *_memory_and_power(), *_other_users()]
+    return [*_load(), *settings(Path("/sys")), *_container(), *_memory_and_power(), *_other_users()]
 
 
 def _load() -> Iterator[str]:
@@ -93,14 +94,15 @@ def settings(sys: Path) -> Iterator[str]:
         yield "Turbo is on, so the clock follows heat and load. Ratios bear that better than times."
     if read(f"{cpu}/smt/active") == "1":
         yield "Hardware threads share cores, so other work can slow a kernel on a core of its own."
-    quota, _, period = read("fs/cgroup/cpu.max").partition(" ")
-    if quota.isdigit() and period.isdigit():
-        cores = int(quota) / int(period)
-        yield f"A CPU quota of {cores:g} cores pauses work beyond it. Keep `threads` under it."
+
+
+def _container() -> Iterator[str]:
+    if quota := cgroups.cpu_quota_cores():
+        yield f"A CPU quota of {quota:g} cores pauses work beyond it. `threads` must fit it."
 
 
 def _memory_and_power() -> Iterator[str]:
-    if (free := psutil.virtual_memory().available) < _LOW_MEMORY_BYTES:
+    if (free := min(psutil.virtual_memory().available, usable_memory_bytes())) < _LOW_MEMORY_BYTES:
         yield f"Only {free / 2**30:.1f} GiB of memory is free. Large cases may swap, or fail."
     with suppress(AttributeError, OSError):  # not every system tells
         if (battery := psutil.sensors_battery()) and battery.power_plugged is False:
