@@ -1,4 +1,5 @@
 import csv
+import re
 import shutil
 import subprocess
 from dataclasses import replace
@@ -13,9 +14,10 @@ from reportkit import case, imported, invent, many_cases
 from kernelstudy.audit.auditing import audit_run
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.model.records import Fault
+from kernelstudy.report.checking import check_report
 from kernelstudy.report.document import Document
 from kernelstudy.report.markdown import document_markdown
-from kernelstudy.report.render import check_report, write_report
+from kernelstudy.report.render import write_report
 
 AWKWARD = [
     "=1+1;@SUM(A1)",
@@ -86,7 +88,8 @@ def test_the_page_refers_to_nothing_outside_itself(written):
 def test_an_edit_to_any_file_is_found(written, tmp_path, name):
     audited, folder = written[0], shutil.copytree(written[1], tmp_path / "copy")
     check_report(audited, folder)
-    (folder / name).write_text((folder / name).read_text().replace("slower", "faster", 1))
+    edited = re.sub(r"(?<!\.)slower", "faster", (folder / name).read_text(), count=1)
+    (folder / name).write_text(edited)
     with pytest.raises(EvidenceError, match=name):
         check_report(audited, folder)
 

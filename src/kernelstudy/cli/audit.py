@@ -34,14 +34,13 @@ def execute(arguments: Namespace) -> None:
 
 
 def _audit(path: Path, digest: str | None, report: Path | None, require_full: bool) -> None:
+    from kernelstudy.report.checking import check_report
     from kernelstudy.report.document import one_line
-    from kernelstudy.report.render import check_report
     from kernelstudy.sharing.bundles import open_run
 
     with open_run(path) as opened:
         audit, report = opened.audited.audit, report or opened.report
-        if report:
-            check_report(opened.audited, report)
+        outdated = report and check_report(opened.audited, report)
     if digest and not audit.digest.startswith(digest.lower()):
         raise EvidenceError(f"{path}: its digest is {audit.digest}, not {digest}.")
     if require_full and audit.depth != "full":
@@ -52,6 +51,14 @@ def _audit(path: Path, digest: str | None, report: Path | None, require_full: bo
     print(f"Audit passed, at depth '{audit.depth}'.", *audit.checked, sep="\n- ")
     if report:
         print("- the report's tables and page follow from the run, and its plots are as drawn")
+    if outdated:
+        print(
+            "The report is not what this release would write: another release rendered it, or its "
+            "words were edited.\nOnly its figures and verdicts were checked. "
+            "`kernelstudy report` renders it again."
+        )
+    elif report:
+        print("The report is what this release would write.")
     if audit.failures:
         failures = map(one_line, audit.failures)
         print("The evidence is intact, and shows these failures:", *failures, sep="\n- ")

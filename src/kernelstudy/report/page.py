@@ -65,11 +65,13 @@ def document_html(document: Document, svgs: Mapping[str, str]) -> str:
     sections = list(zip(anchors, document.sections, strict=True))
     links = "".join(f'<a href="#{anchor}">{escape(s.title)}</a> ' for anchor, s in sections[1:])
     parts = [f"<h1>{escape(document.title)}</h1>"]
-    parts += [f'<p class="question">{escape(document.question)}</p>'] * bool(document.question)
+    if document.question:
+        parts.append(f'<p class="question">{escape(document.question)}</p>')
     for index, (anchor, section) in enumerate(sections):
         parts += [f'<section id="{anchor}">', f"<h2>{escape(section.title)}</h2>"]
         parts += [*(_block(block, svgs) for block in section.blocks), "</section>"]
-        parts += [f'<nav aria-label="Sections">{links}</nav>'] * (index == 0)
+        if index == 0:
+            parts.append(f'<nav aria-label="Sections">{links}</nav>')
     return page(document.title, "\n".join(parts))
 
 
@@ -85,10 +87,10 @@ def table_html(table: Table) -> str:
             cells += f"<td{mark}>{text}"
         rows.append(cells)
     title, body = escape(table.title), "\n".join(rows)
+    note = f'<p class="note">{escape(table.note)}</p>\n' if table.note else ""
     return (
-        f"<h3>{title}</h3>\n"
-        + f'<p class="note">{escape(table.note)}</p>\n' * bool(table.note)
-        + f'<div class="scroll" role="region" tabindex="0" aria-label="{title}"><table>\n'
+        f"<h3>{title}</h3>\n{note}"
+        f'<div class="scroll" role="region" tabindex="0" aria-label="{title}"><table>\n'
         f"<thead><tr>{header}</thead>\n<tbody>\n{body}\n</tbody></table></div>"
     )
 
@@ -108,8 +110,8 @@ def _block(block: Block, svgs: Mapping[str, str]) -> str:
         case Plots():
             figures = (
                 f'<figure><div role="img" aria-label="{escape(plot.caption)}">'
-                f"{_themed(svgs[plot.name + '.svg'])}</div><figcaption>{escape(plot.caption)}"
-                "</figcaption></figure>\n"
+                f"{_themed(svgs.get(plot.name + '.svg', ''))}</div>"
+                f"<figcaption>{escape(plot.caption)}</figcaption></figure>\n"
                 for plot in block.plots
             )
             return f'<div class="plots">\n{"".join(figures)}</div>'

@@ -8,12 +8,11 @@ from kernelstudy.audit.auditing import Audited
 from kernelstudy.base.errors import EvidenceError, InputError
 from kernelstudy.base.files import write_bytes
 from kernelstudy.model.provenance import Provenance
+from kernelstudy.report.checking import check_report, first_difference
 from kernelstudy.report.render import (
     IGNORE_BRIEF,
     MANIFEST,
-    check_report,
     earlier_manifest,
-    first_difference,
     is_brief,
     write_report,
 )
@@ -114,7 +113,8 @@ def _check_reports(root: Path, runs: Sequence[Published]) -> None:
             raise EvidenceError(f"{report}: is missing, or git ignores it. {remedy}")
         if is_brief(report) and not run.archived:
             raise EvidenceError(f"{report}: git ignores its page. {remedy}")
-        check_report(run.audited, report, remedy)
+        if difference := check_report(run.audited, report, remedy):
+            raise EvidenceError(f"{difference}\n{remedy}")
     for report in sorted(root.glob("reports/*/*/")):
         if report not in reports and not is_ignored(report):
             raise EvidenceError(f"{report}: has no published run. Publish that, or remove this.")
