@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from studykit import SMALL_STUDY, git, write_study
 
@@ -66,3 +68,99 @@ def test_a_source_that_was_never_added_is_an_uncommitted_change(tmp_path, new, d
     git(file.parent, "rm", "--cached", "--ignore-unmatch", new)
     git(tmp_path, "commit", "--allow-empty", "-m", "Leave it out")
     assert git_state(tmp_path, take_snapshot(file).paths).dirty == dirty
+
+
+def commit(folder, *paths):
+    git(folder, "init", "-b", "main")
+    git(folder, "add", *paths)
+    git(folder, "commit", "-m", "change")
+
+
+def both(entry):
+    return f"{entry}, VENV", f"{entry}, VENV, rev: main"
+
+
+@pytest.mark.parametrize("entry", ["python: k.py:f", "python: mine:f"])
+@pytest.mark.parametrize("installed", ["editable", "copy", "wheel"])
+def test_the_repositorys_package_comes_from_the_revision(project, entry, installed):
+    project.write(
+        {
+            "bench/k.py": "from mine import f",
+            "src/mine/__init__.py": "old = 1",
+            "pyproject.toml": '[project]\nname = "my_project"\n',
+        }
+    )
+    commit(project.root, "bench", "src", "pyproject.toml")
+    project.write({"src/mine/__init__.py": "new = 1"})
+    if installed == "editable":
+        project.install_editable("my-project", "src")
+    else:
+        source = "." if installed == "copy" else None
+        project.install("my-project", "1.0", {"mine/__init__.py": "new = 1"}, source=source)
+    found = project.packages(*both(entry))
+    assert found == {
+        "a": {} if installed == "wheel" else {"mine": "new = 1"},
+        "b": {"mine": "old = 1"},
+    }
+
+
+def test_a_package_that_has_moved_and_a_library_in_the_trees_environment_are_told_apart(project):
+    project.write({"bench/k.py": "import mine, lib", "mine/__init__.py": "old = 1"})
+    commit(project.root, "bench", "mine")
+    project.write({"src/mine/__init__.py": "new = 1", f"{project.site}/lib.py": "loose = 1"})
+    project.install_editable("mine", "src")
+    assert project.packages(*both("python: k.py:f"))["b"] == {"mine": "old = 1", "lib": "loose = 1"}
+
+
+def test_a_revisions_own_changes_to_its_path_are_followed(project):
+    code = "import sys; sys.path.insert(0, {!r} + '/{}'); import lib"
+    project.write({"bench/k.py": code.format(str(project.root), "then"), "then/lib.py": "old = 1"})
+    commit(project.root, "bench", "then")
+    project.write({"bench/k.py": code.format(str(project.root), "now"), "now/lib.py": "new = 1"})
+    (project.root / "then/lib.py").unlink()
+    found = project.packages(*both("python: k.py:f"))
+    assert found == {"a": {"lib": "new = 1"}, "b": {"lib": "old = 1"}}
+
+
+def test_a_submodule_comes_from_the_commit_that_the_revision_records(project):
+    library, sub = project.root.with_name("library"), project.root / "third/lib"
+    project.write({"bench/k.cpp": '#include "../third/lib/lib.h"', "../library/lib.h": "old"})
+    commit(library, ".")
+    commit(project.root, "bench")
+    git(project.root, "-c", "protocol.file.allow=always", "submodule", "add", library, "third/lib")
+    commit(project.root, "third")
+    (sub / "lib.h").write_text("new")
+    git(sub, "commit", "-am", "newer")
+    files = project.snapshot("cpp: k.cpp:f", "cpp: k.cpp:f, rev: main").files
+    assert [files[f"variants/{name}/third/lib/lib.h"] for name in "ab"] == [b"new", b"old"]
+    shutil.rmtree(sub)
+    assert project.snapshot("cpp: k.cpp:f, rev: main").files["variants/a/third/lib/lib.h"] == b"old"
+    shutil.rmtree(project.root / ".git/modules")
+    with pytest.raises(InputError, match="git submodule update"):
+        project.snapshot("cpp: k.cpp:f, rev: main")
+
+
+POINTER = f"version lfs/spec/v1\noid sha256:{'0' * 64}\nsize 12\n"
+
+
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [
+        ("python: built:f, VENV", "imports built from that repository, and its compiled _c.so"),
+        ("python: uses_new.py:f, VENV", "imports new from that repository, and that revision does"),
+        ("python: large:f, VENV", "weights.bin: .* only a Git LFS pointer"),
+        ("python: json:loads", "nothing that it runs comes from that repository"),
+        ("command: 'true'", "nothing that it runs comes from that repository"),
+        ("command: python -m pure, env: {PYTHONPATH: ROOT/src}", "would import pure as it is"),
+        ("cpp: k.cpp:f, flags: [\"'-IROOT/generated'\"]", "generated, which is not in that"),
+    ],
+)
+def test_what_a_revision_cannot_give_is_refused_with_the_remedy(project, entry, words):
+    project.install_editable("mine", "src")
+    project.write({f"src/{name}/__init__.py": "" for name in ("built", "large", "pure")})
+    project.write({"bench/uses_new.py": "import new", "bench/k.cpp": ""})
+    project.write({"src/large/weights.bin": POINTER})
+    commit(project.root, "bench", "src")
+    project.write({"src/built/_c.so": "", "src/new.py": "", "generated/config.h": ""})
+    with pytest.raises(InputError, match=f"{words}.*git worktree add"):
+        project.snapshot(f"{entry}, rev: main".replace("ROOT", str(project.root)))

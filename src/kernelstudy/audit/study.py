@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from kernelstudy.base.errors import EvidenceError
-from kernelstudy.model.keys import DEVICE, PROTOCOL, STUDY, VARIANT_KEYS, VARIANTS
+from kernelstudy.model.keys import DEVICE, PROTOCOL, STORED_AS, STUDY, VARIANT_KEYS, VARIANTS
 from kernelstudy.model.kinds import CAPABILITIES
 from kernelstudy.model.study import MAX_SETTINGS, Study, Variant
 from kernelstudy.model.values import allows
@@ -50,8 +50,8 @@ def _variant_faults(variant: Variant, device: str) -> Iterator[str]:
         return
     plain = Variant(variant.name, variant.kind, {})
     for key, value in VARIANT_KEYS.items():
-        stored = getattr(variant, key)
-        if stored != getattr(plain, key) and not (key in kind.keys and allows(value, stored)):
+        stored, default = (getattr(each, STORED_AS.get(key, key)) for each in (variant, plain))
+        if stored != default and not (key in kind.keys and allows(value, stored)):
             yield f"cannot have this `{key}`"
     if not 0 < math.prod(map(len, variant.sweep.values())) <= MAX_SETTINGS:
         yield f"sweeps no settings, or over {MAX_SETTINGS}"

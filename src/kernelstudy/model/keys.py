@@ -1,7 +1,7 @@
 """A study's keys. The parser, the JSON Schema and the audit all take their rules from here.
 
-A key of `protocol` or of a variant is kept in the field of its name. Stored runs are checked
-against these limits, so a limit may widen but never narrow.
+A key of `protocol` or of a variant is kept in the field of its name, unless `STORED_AS` names
+another. Stored runs are checked against these limits, so a limit may widen but never narrow.
 """
 
 from collections.abc import Mapping
@@ -59,13 +59,16 @@ VARIANT_KEYS: Mapping[str, Value] = {
     "waive": Table(Text()),
     "compiler": Text(),
     "flags": Listed(Text()),
+    "sources": Listed(Text()),
     "files": Listed(Text()),
     "rev": Scalar(),
     "arrays": Choice(tuple(_ARRAYS)),
     "strided": Flag(),
     "inplace": either(Flag(), Listed(Text())),
     "env": Table(Scalar(), IDENTIFIER),
+    "interpreter": Text(),
 }
+STORED_AS = {"sources": "units"}
 _VARIANT = Either(
     tuple(
         Keys({name: kind.source, **{key: VARIANT_KEYS[key] for key in kind.keys}}, (name,))

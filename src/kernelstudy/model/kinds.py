@@ -36,15 +36,15 @@ CAPABILITIES: Mapping[str, Capabilities] = {
     "baseline": Capabilities(per_operator(Registered("baseline")), _TUNABLE, peer=True),
     "cpp": Capabilities(
         _ENTRY_POINT,
-        (*_TUNABLE, "compiler", "flags", "files", "rev"),
+        (*_TUNABLE, "compiler", "flags", "sources", "files", "rev"),
         devices=("cpu",),
         examples=("kernel.cpp:symbol",),
         compiled=True,
     ),
     "python": Capabilities(
         _ENTRY_POINT,
-        (*_TUNABLE, "arrays", "strided", "inplace", "files", "rev"),
-        examples=("kernel.py:function",),
+        (*_TUNABLE, "arrays", "strided", "inplace", "files", "rev", "env", "interpreter"),
+        examples=("kernel.py:function", "package.module:function"),
         imported=True,
     ),
     "command": Capabilities(Listed(Scalar()), (*_ALWAYS, "env", "files", "rev"), program=True),

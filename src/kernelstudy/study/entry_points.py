@@ -1,16 +1,18 @@
 """Read what a variant runs: an entry point, a shipped kernel, a baseline or a command line."""
 
 import os
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 from kernelstudy.base import shipped
-from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES, Capabilities
+from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES, Capabilities, capabilities
 from kernelstudy.model.study import Variant
 from kernelstudy.study.fields import by_operator, existing_file, words_of
+from kernelstudy.study.locating import Found, Locator, in_folders, in_revision
 from kernelstudy.study.nodes import Node
 from kernelstudy.study.own_operator import Operators
-from kernelstudy.study.trees import Disk
+from kernelstudy.study.trees import Disk, Revision
 from kernelstudy.variants import BASELINES
 
 # Each shipped family: its device, its files' suffix, and the variant that a user would write.
@@ -21,7 +23,37 @@ FAMILIES = {
 }
 
 
-def read_source(name: str, node: Node, ops: Operators, device: str, tree: Disk) -> Variant:
+def entry_files(variant: Variant) -> list[Path]:
+    """Of a variant that is not yet frozen, whose files have absolute paths."""
+    return [Path(place) for place in _places(variant) if os.path.isabs(place)]
+
+
+def entry_modules(variant: Variant) -> list[str]:
+    return [place for place in _places(variant) if not os.path.isabs(place)]
+
+
+def _places(variant: Variant) -> list[str]:
+    sources = variant.source.values() if capabilities(variant.kind).examples else ()
+    return list(dict.fromkeys(source.rpartition(":")[0] for source in sources))
+
+
+def revision_anchor(source: str, study_file: Path, locator: Locator | None) -> Path:
+    """A path in the repository that `rev` means: the source's, or failing that the study's."""
+    place = source.rpartition(":")[0].strip()
+    if not (locator and _is_module(place)):
+        return study_file.parent / (place or study_file.name)
+    name = place.partition(".")[0]
+    found = Found() if name in sys.stdlib_module_names else locator.locate([name])[name]
+    return Path(found.project or next(iter(found.places), study_file))
+
+
+def _is_module(place: str) -> bool:
+    return not place.endswith(".py") and all(part.isidentifier() for part in place.split("."))
+
+
+def read_source(
+    name: str, node: Node, ops: Operators, device: str, tree: Disk, locator: Locator
+) -> Variant:
     """A variant of the kind `name`, with nothing but its source."""
     kind = CAPABILITIES[name]
     if device not in kind.devices:
@@ -38,7 +70,7 @@ def read_source(name: str, node: Node, ops: Operators, device: str, tree: Disk) 
         return Variant("", name, {op: n.choice(name, BASELINES) for op, n in nodes.items()})
     if kind.shorthand:
         return _shipped(nodes, device)
-    source = {op: _entry_point(n, name, kind, tree) for op, n in nodes.items()}
+    source = {op: _entry_point(n, name, kind, tree, locator) for op, n in nodes.items()}
     variant = Variant("", name, source)
     return replace(variant, arrays=ARRAYS_ON[device][0]) if "arrays" in kind.keys else variant
 
@@ -57,12 +89,30 @@ def _shipped(nodes: dict[str, Node], device: str) -> Variant:
     return replace(variant, source=source, shipped=True)
 
 
-def _entry_point(node: Node, name: str, kind: Capabilities, tree: Disk) -> str:
+def _entry_point(node: Node, name: str, kind: Capabilities, tree: Disk, locator: Locator) -> str:
     file, _, symbol = (part.strip() for part in node.text(f"`{name}`").rpartition(":"))
+    if kind.imported and _is_module(file) and symbol.isidentifier():
+        _require_package(node, file.partition(".")[0], tree, locator)
+        return f"{file}:{symbol}"
     if not file or not symbol.isidentifier() or (kind.imported and not file.endswith(".py")):
         examples = " or ".join(kind.examples)
         raise node.error(f"'{node.value}' names no entry point. Write {examples}.")
     return f"{existing_file(node, file, tree)}:{symbol}"
+
+
+def _require_package(node: Node, name: str, tree: Disk, locator: Locator) -> None:
+    found = locator.locate([name])[name]
+    if not (
+        found.places
+        or found.installed
+        or name in sys.stdlib_module_names
+        or in_folders(name, [*locator.path, node.file.parent], tree)
+        or (isinstance(tree, Revision) and in_revision(name, tree))
+    ):
+        raise node.error(
+            f"no package '{name}' is installed, on PYTHONPATH or beside the study. "
+            "Install it, or name a file: kernel.py:function."
+        )
 
 
 def _program(name: str, node: Node, ops: Operators, tree: Disk) -> Variant:

@@ -1,29 +1,35 @@
 """Take a snapshot of a study and its sources. Everything is built from the snapshot."""
 
 import os
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from kernelstudy.base.errors import InputError
+from kernelstudy.base.hashing import file_hash
 from kernelstudy.base.scrub import scrub, scrub_param, scrub_params
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.study import Case, Study, Variant
 from kernelstudy.store.folder import STUDY_FILE
 from kernelstudy.study.closure import Closure
+from kernelstudy.study.entry_points import entry_files
+from kernelstudy.study.imports import Code, Package, read_imports
+from kernelstudy.study.locating import COMPILED, Locator
+from kernelstudy.study.needs import Needs, needs_of
 from kernelstudy.study.nodes import read_text
 from kernelstudy.study.parse import read_study
-from kernelstudy.study.trees import Disk, open_revision
+from kernelstudy.variants.interpreters import Interpreter, interpreter_of
+from kernelstudy.variants.versions import version_key
 
-_PATH_FLAG = re.compile(r"(-I|-L|-isystem|-iquote|-include|(?!-))(.+)")
-_TOOLCHAIN = ("/usr/", "/opt/", "/Library/", "/Applications/")
+_PACKAGES = "site-packages"  # which no import can name
+_IMPORT_FACTOR = 20  # of `timeout_s`, as for any step that may compile
 
 
 @dataclass(frozen=True)
 class Snapshot:
     study: Study  # with sources relative to `files`
     files: dict[str, bytes]
-    imported: frozenset[str]
+    imported: frozenset[str]  # the libraries whose versions name the run, by their keys there
     origin: Path  # the study file
     paths: frozenset[Path] = frozenset()  # of all that was read from the disk
 
@@ -32,12 +38,13 @@ def take_snapshot(file: Path) -> Snapshot:
     text = read_text(file)
     study, folder = read_study(file, text), Path(os.path.abspath(file.parent))
     files = {STUDY_FILE: scrub(text, [folder]).encode()}
-    freezer = _Freezer(folder, files, {folder / file.name})
+    freezer = _Freezer(folder / file.name, study.protocol.timeout_s, files, {folder / file.name})
     study = replace(
         study,
         variants=tuple(map(freezer.variant, study.variants)),
         cases=tuple(map(freezer.case, study.cases)),
     )
+    _require_distinct_libraries(study, file)
     return Snapshot(study, files, frozenset(freezer.imported), file, frozenset(freezer.paths))
 
 
@@ -47,6 +54,9 @@ def public_plan(study: Study) -> Study:
         replace(
             variant,
             compiler=Path(variant.compiler).name,
+            interpreter=Path(variant.interpreter).name,
+            files=tuple(file for file in variant.files if not os.path.isabs(file)),
+            packages={name: at for name, at in variant.packages.items() if not os.path.isabs(at)},
             flags=tuple(map(scrub, variant.flags)),
             command=tuple(map(scrub, variant.command)),
             env={name: scrub(value) for name, value in variant.env.items()},
@@ -59,37 +69,68 @@ def public_plan(study: Study) -> Study:
     return replace(study, question=scrub(study.question), variants=tuple(variants))
 
 
+def _require_distinct_libraries(study: Study, file: Path) -> None:
+    """Compiled variants share a process, whose loader keeps one library of each name."""
+    first: dict[str, tuple[str, Path]] = {}
+    for variant in (v for v in study.variants if capabilities(v.kind).compiled):
+        for library in map(Path, filter(os.path.isabs, filter(COMPILED.search, variant.files))):
+            other, loaded = first.setdefault(library.name, (variant.name, library))
+            if other != variant.name and file_hash(loaded) != file_hash(library):
+                raise InputError(
+                    f"{file}: '{other}' loads {loaded} and '{variant.name}' loads {library}, but "
+                    "both would get the same one. Give them different names, or link statically."
+                )
+
+
 @dataclass
 class _Freezer:
-    folder: Path  # the study's
+    study_file: Path
+    timeout_s: float
     files: dict[str, bytes]
     paths: set[Path]
     imported: set[str] = field(default_factory=set)
     _places: dict[str, str] = field(default_factory=dict)
+    _locators: dict[Interpreter, Locator] = field(default_factory=dict)
 
     def variant(self, variant: Variant) -> Variant:
+        """What stays in place, and is only hashed, keeps its absolute path in `files`."""
         if capabilities(variant.kind).peer:
             return variant
+        locator, under = self._locator(interpreter_of(variant)), Path("variants", variant.name)
+        needs = needs_of(variant, self.study_file, locator, _IMPORT_FACTOR * self.timeout_s)
+        self.imported |= {version_key(name, variant) for name in needs.imports.distributions}
+        frozen = self._keep(needs.closure, under)
+        places = {str(file): frozen(file) for file in entry_files(variant)}
         entries = {op: source.rpartition(":") for op, source in variant.source.items()}
-        sources = [] if variant.command else [Path(file) for file, _, _ in entries.values()]
-        anchor = sources[0] if sources else self.folder / STUDY_FILE
-        tree = open_revision(anchor, variant.commit) if variant.commit else Disk()
-        flags = [_split_flag(flag, self.folder, tree) for flag in variant.flags]
-        named = [path for _, path in flags if path]
-        closure = Closure([path for path in named if tree.is_dir(path)], tree)
-        archives = [f"lib{flag[2:]}.a" for flag in variant.flags if flag.startswith("-l")]
-        named += [folder / archive for folder in closure.include_dirs for archive in archives]
-        needed = [*sources, *map(Path, variant.files), *filter(tree.is_file, named)]
-        frozen = self._keep(closure, needed, Path("variants", variant.name))
-        if sources:
-            source = {op: f"{frozen(file)}:{symbol}" for op, (file, _, symbol) in entries.items()}
-            variant = replace(variant, source=source)
         return replace(
             variant,
-            files=tuple(map(frozen, variant.files)),
-            flags=tuple(flag + frozen(path) if path else flag for flag, path in flags),
+            source={op: places.get(at, at) + "".join(rest) for op, (at, *rest) in entries.items()},
+            units=tuple(map(frozen, variant.units)),
+            files=(*map(frozen, variant.files), *sorted(map(str, needs.in_place))),
+            packages=self._packages(variant, needs, under / _PACKAGES),
+            flags=tuple(flag + frozen(path) if path else flag for flag, path in needs.flags),
             command=tuple(frozen(w) if w in variant.files else w for w in variant.command),
         )
+
+    def _packages(self, variant: Variant, needs: Needs, under: Path) -> dict[str, str]:
+        if not capabilities(variant.kind).imported:
+            return {}
+        imports, packages = needs.imports, {}
+        for name, package in imports.frozen.items():
+            packages[name] = self._package(package, variant.files, under / name)
+        for name in imports.off_path & imports.hashed.keys():
+            packages[name] = str(imports.hashed[name][0])
+        return dict(sorted(packages.items()))
+
+    def _package(self, package: Package, files: Iterable[str], under: Path) -> str:
+        """Those of `files` that its code may reach from __file__ keep their places around it."""
+        for file in map(Path, files):
+            if file.is_relative_to(package.place.parent.parent):
+                package.closure.add(file)
+        return self._keep(package.closure, under, package.place.parent)(package.place)
+
+    def _locator(self, interpreter: Interpreter) -> Locator:
+        return self._locators.setdefault(interpreter, Locator(interpreter))
 
     def case(self, case: Case) -> Case:
         files = (replace(f, file=self._once(f.file, Path("inputs", f.input))) for f in case.files)
@@ -99,17 +140,18 @@ class _Freezer:
 
     def _once(self, file: str, under: Path) -> str:
         if file not in self._places:
-            self._places[file] = self._keep(Closure(), [Path(file)], under)(file)
+            closure = Closure()
+            closure.add(Path(file))
+            locator = self._locator(Interpreter())
+            imports = read_imports(Code(closure, locator, self.study_file.parent))
+            self.imported.update(imports.distributions, imports.frozen, imports.hashed)
+            self._places[file] = self._keep(closure, under)(file)
         return self._places[file]
 
-    def _keep(
-        self, closure: Closure, needed: Iterable[Path], under: Path
-    ) -> Callable[[Path | str], str]:
+    def _keep(self, closure: Closure, under: Path, *around: Path) -> Callable[[Path | str], str]:
         """Freeze a tree in which files keep their relative places. Returns where each went."""
-        for path in needed:
-            closure.add(path)
-        folders = [*(path.parent for path in closure.files), *closure.include_dirs]
-        root, home = Path(os.path.commonpath(folders or [self.folder])), Path.home()
+        folders = [*(path.parent for path in closure.files), *closure.include_dirs, *around]
+        root, home = Path(os.path.commonpath(folders or [self.study_file.parent])), Path.home()
 
         def frozen(path: Path | str) -> str:
             if root in home.parents and Path(path).is_relative_to(home):
@@ -118,15 +160,4 @@ class _Freezer:
 
         self.files |= {frozen(path): data for path, data in closure.files.items()}
         self.paths |= closure.files.keys()
-        self.imported |= closure.imported
         return frozen
-
-
-def _split_flag(flag: str, folder: Path, tree: Disk) -> tuple[str, Path | None]:
-    """A flag that names one of the user's files or folders, as its prefix and that path."""
-    match = _PATH_FLAG.fullmatch(flag)
-    if match and not match[2].startswith(_TOOLCHAIN):
-        path = Path(os.path.abspath(folder / match[2]))
-        if tree.is_file(path) or tree.is_dir(path):
-            return match[1], path
-    return flag, None

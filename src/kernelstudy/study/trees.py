@@ -1,13 +1,18 @@
 """Where a variant's files are read from: the disk, or a git revision."""
 
 import os
+import re
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from kernelstudy.base.errors import InputError, MissingError
+from kernelstudy.variants import probe
 
 MAX_FILE_BYTES = 256 << 20
+_SUBMODULE = b"160000"
+_LFS_POINTER = re.compile(rb"version \S+\noid sha256:[0-9a-f]{64}\nsize \d+\n")
 
 
 class Disk:
@@ -17,6 +22,9 @@ class Disk:
     def is_dir(self, path: Path) -> bool:
         return os.path.isdir(path)
 
+    def files_under(self, place: Path) -> list[Path]:
+        return list(probe.files_under(place))
+
     def read(self, path: Path) -> bytes:
         try:
             if path.stat().st_size > MAX_FILE_BYTES:
@@ -25,6 +33,19 @@ class Disk:
         except OSError as error:
             raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
 
+    def holds(self, path: Path) -> bool:
+        """Whether a revision, and not the disk, decides what is there."""
+        return False
+
+
+@dataclass(frozen=True)
+class _Checkout:
+    """A repository, or one of its submodules."""
+
+    folder: Path
+    git: tuple[str, ...]  # the options that lead git to its objects
+    commit: str
+
 
 @dataclass(frozen=True)
 class Revision(Disk):
@@ -32,54 +53,127 @@ class Revision(Disk):
 
     root: Path
     commit: str
-    files: frozenset[Path]
+    files: dict[Path, _Checkout] = field(default_factory=dict)
+    unfetched: set[Path] = field(default_factory=set)  # submodules
 
     def is_file(self, path: Path) -> bool:
-        return _normal(path) in self.files if self._holds(path) else super().is_file(path)
+        inside = self._inside(path)
+        return inside in self.files if inside else super().is_file(path)
 
     def is_dir(self, path: Path) -> bool:
-        if not self._holds(path):
-            return super().is_dir(path)
-        return any(_normal(path) in file.parents for file in self.files)
+        inside = self._inside(path)
+        return inside in self._folders if inside else super().is_dir(path)
+
+    def files_under(self, place: Path) -> list[Path]:
+        if not (inside := self._inside(place)):
+            return super().files_under(place)
+        for submodule in self.unfetched:
+            if submodule.is_relative_to(inside):
+                raise self._unfetched(submodule)
+        below = (file.relative_to(inside) for file in self.files if file.is_relative_to(inside))
+        return sorted(place / file for file in below if all(map(probe.is_own, file.parts)))
 
     def read(self, path: Path) -> bytes:
-        if not self._holds(path):
+        if not (inside := self._inside(path)):
             return super().read(path)
-        name = f"{self.commit}:{_normal(path).relative_to(self.root).as_posix()}\n"
-        answer = _git(
-            self.root, "cat-file", "--batch", "--follow-symlinks", given=os.fsencode(name)
-        )
-        header, _, data = (answer or b"").partition(b"\n")
+        checkout = self.files.get(inside) or _Checkout(self.root, _in(self.root), self.commit)
+        name = os.fsencode(f"{checkout.commit}:{inside.relative_to(checkout.folder).as_posix()}\n")
+        answer = _git(*checkout.git, "cat-file", "--batch", "--follow-symlinks", given=name).stdout
+        header, _, data = answer.partition(b"\n")
         if header.split()[1:2] != [b"blob"]:
             raise InputError(f"{path}: the commit {self.commit[:12]} has no such file.")
+        if _LFS_POINTER.match(data):
+            raise InputError(
+                f"{path}: the commit {self.commit[:12]} has only a Git LFS pointer to it. "
+                "Check that revision out with `git worktree add`, and name its files without `rev`."
+            )
         return data[:-1]
 
-    def _holds(self, path: Path) -> bool:
-        return _normal(path).is_relative_to(self.root)
+    def holds(self, path: Path) -> bool:
+        return self._inside(path) is not None
+
+    @cached_property
+    def _folders(self) -> set[Path]:
+        return {folder for parent in {f.parent for f in self.files} for folder in _upward(parent)}
+
+    def _inside(self, path: Path) -> Path | None:
+        """Its path under `root`. An environment that was made in the working tree is outside."""
+        path = _normal(path)
+        if not path.is_relative_to(self.root):
+            real, root = Path(os.path.realpath(path)), self.root.resolve()
+            if not real.is_relative_to(root):
+                return None
+            path = self.root / real.relative_to(root)
+        if path in self.files or path in self._folders:
+            return path
+        for folder in _upward(path)[: len(path.parts) - len(self.root.parts)]:
+            if folder in self.unfetched:
+                raise self._unfetched(folder)
+            if any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta")):
+                return None
+        return path
+
+    def _unfetched(self, submodule: Path) -> InputError:
+        return InputError(
+            f"{submodule}: this submodule lacks the commit that {self.commit[:12]} records for it. "
+            "Run `git submodule update --init --recursive`, and `git fetch` in the submodule."
+        )
 
 
 def open_revision(file: Path, rev: str) -> Revision:
     """Of the repository that holds `file`, or once did. Raises ValueError, with the remedy."""
-    file = _normal(file)
-    folder = next(parent for parent in file.parents if parent.is_dir())
-    up = _git(folder, "rev-parse", "--show-cdup")
-    if up is None:
+    folder = next(filter(Path.is_dir, _upward(_normal(file))))
+    up = _git(*_in(folder), "rev-parse", "--show-cdup")
+    if b"safe.directory" in up.stderr:
+        raise ValueError(f"another user owns {file.name}'s repository. Set git's safe.directory")
+    if up.returncode:
         raise ValueError(f"{file.name} is in no git repository. Commit it, or remove `rev`")
-    commit = _git(folder, "rev-parse", "--verify", "--end-of-options", f"{rev}^{{commit}}")
-    if commit is None:
+    commit = _git(*_in(folder), "rev-parse", "--verify", "--end-of-options", f"{rev}^{{commit}}")
+    if commit.returncode:
         raise ValueError(f"git knows no revision '{rev}'. Fetch it; in CI, try origin/{rev}")
-    root, name = _normal(folder / os.fsdecode(up).strip()), commit.decode().strip()
-    listing = _git(root, "ls-tree", "-r", "-z", "--name-only", name) or b""
-    return Revision(root, name, frozenset(root / os.fsdecode(n) for n in listing.split(b"\0") if n))
+    root = _normal(folder / os.fsdecode(up.stdout).strip())
+    revision = Revision(root, commit.stdout.decode().strip())
+    _list(revision, _Checkout(root, _in(root), revision.commit))
+    return revision
+
+
+def _list(revision: Revision, checkout: _Checkout) -> bool:
+    """Add its files, and its submodules'. Returns whether its commit is there."""
+    listing = _git(*checkout.git, "ls-tree", "-r", "-z", "--full-tree", checkout.commit)
+    for line in filter(None, listing.stdout.split(b"\0")):
+        entry, _, name = line.partition(b"\t")
+        (mode, _, commit), path = entry.split(), checkout.folder / os.fsdecode(name)
+        if mode != _SUBMODULE:
+            revision.files[path] = checkout
+            continue
+        # One that was removed or moved since keeps its objects among its parent's.
+        where = (
+            "rev-parse",
+            "--path-format=absolute",
+            "--git-path",
+            f"modules/{os.fsdecode(name)}",
+        )
+        kept = os.fsdecode(_git(*checkout.git, *where).stdout).strip()
+        stores = (("--git-dir", store, "--work-tree", ".") for store in (f"{path}/.git", kept))
+        if not any(_list(revision, _Checkout(path, git, commit.decode())) for git in stores):
+            revision.unfetched.add(path)
+    return not listing.returncode
+
+
+def _upward(path: Path) -> list[Path]:
+    return [path, *path.parents]
 
 
 def _normal(path: Path) -> Path:
     return Path(os.path.abspath(path))
 
 
-def _git(folder: Path, *arguments: str, given: bytes = b"") -> bytes | None:
+def _in(folder: Path) -> tuple[str, str]:
+    return "-C", str(folder)
+
+
+def _git(*arguments: str, given: bytes = b"") -> "subprocess.CompletedProcess[bytes]":
     try:
-        done = subprocess.run(["git", "-C", folder, *arguments], input=given, capture_output=True)
+        return subprocess.run(["git", *arguments], input=given, capture_output=True)
     except FileNotFoundError:
         raise MissingError("`rev` needs git, which is not installed.") from None
-    return None if done.returncode else done.stdout

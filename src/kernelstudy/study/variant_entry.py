@@ -1,13 +1,16 @@
 """Read one entry under `variants`."""
 
 import os
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
+from kernelstudy.base.errors import MissingError
 from kernelstudy.model.keys import IDENTIFIER, VARIANT_KEYS
 from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES
 from kernelstudy.model.study import TWIN, Auto, Variant
 from kernelstudy.model.values import allows
-from kernelstudy.study.entry_points import read_source
+from kernelstudy.study.entry_points import entry_files, read_source, revision_anchor
 from kernelstudy.study.fields import (
     by_operator,
     existing_file,
@@ -16,10 +19,14 @@ from kernelstudy.study.fields import (
     thread_count,
     words_of,
 )
+from kernelstudy.study.locating import COMPILED, Locator
 from kernelstudy.study.nodes import Node
 from kernelstudy.study.own_operator import Operators
 from kernelstudy.study.params import read_params, read_sweep
 from kernelstudy.study.trees import Disk, Revision, open_revision
+from kernelstudy.variants.interpreters import interpreter_of
+
+_SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
 
 def read_variant(key: Node, entry: Node, ops: Operators, device: str) -> Variant:
@@ -33,8 +40,16 @@ def read_variant(key: Node, entry: Node, ops: Operators, device: str) -> Variant
     (kind,) = kinds
     source = fields.pop(kind)
     _require_taken(kind, fields)
-    tree = _revision(fields["rev"], source, ops) if "rev" in fields else Disk()
-    variant = replace(read_source(kind, source, ops, device, tree), name=name)
+    imported = CAPABILITIES[kind].imported
+    # These two come first, since they decide where a package is found.
+    env = _environment(fields.pop("env"), imported) if "env" in fields else {}
+    interpreter = _interpreter(fields.pop("interpreter")) if "interpreter" in fields else ""
+    locator = Locator(interpreter_of(Variant(name, kind, {}, env=env, interpreter=interpreter)))
+    tree = Disk()
+    if "rev" in fields:
+        tree = _revision(fields["rev"], source, ops, locator if imported else None)
+    variant = read_source(kind, source, ops, device, tree, locator)
+    variant = replace(variant, name=name, env=env, interpreter=interpreter)
     _require_taken(variant.kind, fields)  # a shipped kernel's is known only now
     for field in (field for field in VARIANT_KEYS if field in fields):  # `sweep` needs `params`
         variant = _with(variant, field, fields[field], ops, device, tree)
@@ -49,12 +64,11 @@ def _require_taken(kind: str, fields: dict[str, Node]) -> None:
             )
 
 
-def _revision(node: Node, source: Node, ops: Operators) -> Revision:
-    """Of the repository that holds the variant's source; for a program, the study's."""
-    first = next(iter(by_operator(source, ops).values()), source)
-    file = first.value.rpartition(":")[0] if isinstance(first.value, str) else ""
+def _revision(node: Node, source: Node, ops: Operators, locator: Locator | None) -> Revision:
+    first = next(iter(by_operator(source, ops).values()), source).value
+    anchor = revision_anchor(first if isinstance(first, str) else "", node.file, locator)
     try:
-        return open_revision(node.file.parent / (file or node.file.name), node.text("`rev`"))
+        return open_revision(anchor, node.text("`rev`"))
     except ValueError as error:
         raise node.error(f"{error}.") from None
 
@@ -80,12 +94,12 @@ def _with(
             return replace(variant, compiler=_program_path(node, "`compiler`"))
         case "flags":
             return replace(variant, flags=(*variant.flags, *words_of(node)))
+        case "sources":
+            return replace(variant, units=_units(variant, node, tree))
         case "files":
             return replace(variant, files=(*variant.files, *_files(node, tree)))
         case "rev" if isinstance(tree, Revision):
             return replace(variant, rev=node.text("`rev`"), commit=tree.commit)
-        case "env":
-            return replace(variant, env=_environment(node))
         case "arrays":
             return replace(variant, arrays=node.choice(f"`arrays` on {device}", ARRAYS_ON[device]))
         case "inplace":
@@ -103,13 +117,39 @@ def _files(node: Node, tree: Disk) -> tuple[str, ...]:
     return tuple(str(existing_file(item, item.text("a file"), tree)) for item in node.items())
 
 
-def _environment(node: Node) -> dict[str, str]:
+def _units(variant: Variant, node: Node, tree: Disk) -> tuple[str, ...]:
+    """A list may name the entry point's file too, which is compiled once all the same."""
+    entries = entry_files(variant)
+    if any(COMPILED.search(entry.name) for entry in entries):
+        raise node.error("a shared library is loaded as it is, so it takes no `sources`.")
+    return tuple(dict.fromkeys(f for f in _files(node, tree) if [Path(f)] != entries))
+
+
+def _interpreter(node: Node) -> str:
+    """Links are not followed, since an environment's python is a link to another."""
+    program = _program_path(node, "`interpreter`")
+    if found := shutil.which(program):
+        return os.path.abspath(found)
+    if os.sep in program:
+        raise node.error(
+            f"no such program: {node.value}. Name an environment's python, such as "
+            "../old-venv/bin/python. Paths are relative to the study file."
+        )
+    raise MissingError(
+        str(node.error(f"{program} is not on the PATH. Install it, or give its path."))
+    )
+
+
+def _environment(node: Node, paths_from_study: bool) -> dict[str, str]:
     found = {}
     for key, value in node.pairs("`env`"):
         name = key.text("a variable")
         if not allows(IDENTIFIER, name) or name.startswith("KS_"):
             raise key.error(f"'{name}' cannot be set. Use an identifier; KS_ is reserved.")
         found[name] = "" if value.value == "" else value.text("a variable's value")
+        if paths_from_study and name in _SEARCH_PATHS:
+            folders = filter(None, found[name].split(os.pathsep))
+            found[name] = os.pathsep.join(os.path.abspath(node.file.parent / f) for f in folders)
     return found
 
 

@@ -1,36 +1,75 @@
 """The versions of all that a run's times rest on, found without importing any of it."""
 
-import platform
+import os
+import re
 from collections.abc import Iterable
-from importlib import metadata
 from pathlib import Path
 
 from kernelstudy.base import shipped
 from kernelstudy.base.hashing import document_hash, file_hash
 from kernelstudy.base.system import tool_output
-from kernelstudy.model.study import Study
-from kernelstudy.variants import toolchain
+from kernelstudy.model.kinds import capabilities
+from kernelstudy.model.study import Study, Variant
+from kernelstudy.variants import probe, toolchain
 from kernelstudy.variants.command import installed_program
+from kernelstudy.variants.interpreters import Interpreter, interpreter_of
 
 _LIBRARIES = ("numpy", "ml_dtypes", "torch", "triton", "mlx", "liger_kernel")
+_TOOL = re.compile("python|program|compiler( .*)?")
 _MEASURING = ("base", "model", "method", "operators", "devices", "store", "variants", "engine")
 
 
 def tool_versions(study: Study, imported: Iterable[str]) -> dict[str, str]:
-    """Of Python, the compilers, the known libraries, and any others that variants import."""
-    versions = {"python": platform.python_version()}
-    for library in sorted({*_LIBRARIES, *imported}):
-        try:
-            versions[library] = metadata.version(library)
-        except metadata.PackageNotFoundError:
-            continue
+    """Of Python, the compilers, the known libraries, and any others that variants import or load.
+
+    `imported` holds keys, as `version_key` gives them. An earlier result's keys will do.
+    """
+    keys = [key.partition(" of ") for key in imported]
+
+    def asked(interpreter: Interpreter, owner: str) -> dict[str, str]:
+        names = {name for name, _, of in keys if of == owner and not _TOOL.fullmatch(name)}
+        return interpreter.ask(probe.versions, sorted({*_LIBRARIES, *names}), answer=dict[str, str])
+
+    versions = asked(Interpreter(), "")
+    for variant in filter(_has_own_python, study.variants):
+        own = asked(interpreter_of(variant), variant.name)
+        versions |= {f"{name} of {variant.name}": version for name, version in own.items()}
     for compiler in sorted({variant.compiler for variant in study.variants} | {""}):
         if version := compiler_version(compiler):
             versions[compiler_key(compiler)] = version
     for variant in study.variants:
         if variant.command and (program := installed_program(variant)):
             versions[f"program of {variant.name}"] = f"sha256 {file_hash(program)}"
+        versions |= _hashes_in_place(variant)
     return versions
+
+
+def version_key(distribution: str, variant: Variant) -> str:
+    name = _plain(distribution) if is_known_library(distribution) else distribution
+    return f"{name} of {variant.name}" if _has_own_python(variant) else name
+
+
+def is_known_library(name: str) -> bool:
+    """Every run records these, and their versions stand for what they depend on."""
+    return _plain(name) in _LIBRARIES
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("-", "_")
+
+
+def _has_own_python(variant: Variant) -> bool:
+    if capabilities(variant.kind).imported:
+        return bool(variant.interpreter or variant.env)
+    return "PYTHONPATH" in variant.env
+
+
+def _hashes_in_place(variant: Variant) -> dict[str, str]:
+    """Of what it loads from outside the run. Two such files may have one name."""
+    places: dict[str, list[Path]] = {}
+    for place in map(Path, filter(os.path.isabs, variant.files)):
+        places.setdefault(f"{place.name} of {variant.name}", []).append(place)
+    return {key: f"sha256 {probe.content_hash(paths)}" for key, paths in places.items()}
 
 
 def compiler_key(compiler: str = "") -> str:

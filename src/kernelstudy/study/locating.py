@@ -1,0 +1,84 @@
+"""Where a top-level import leads: as an interpreter finds it, and as a revision has it."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernelstudy.study.trees import Disk, Revision
+from kernelstudy.variants import probe
+from kernelstudy.variants.interpreters import Interpreter
+
+COMPILED = re.compile(r"\.(so(\.\d+)*|dylib)$")
+_PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
+
+
+@dataclass(frozen=True)
+class Found:
+    places: tuple[str, ...] = ()  # files or folders of which no version tells the contents
+    installed: tuple[str, ...] = ()  # those of ordinary distributions
+    distributions: tuple[str, ...] = ()
+    requires: tuple[str, ...] = ()  # the import names of what they depend on
+    project: str = ""  # the folder from which it was installed
+
+
+@dataclass(frozen=True)
+class _Answer:
+    path: list[str]
+    found: dict[str, Found]
+
+
+@dataclass
+class Locator:
+    """Asks an interpreter about each name once."""
+
+    interpreter: Interpreter
+    path: list[Path] = field(default_factory=list)  # its sys.path
+    _found: dict[str, Found] = field(default_factory=dict)
+
+    def locate(self, names: Collection[str]) -> dict[str, Found]:
+        if new := sorted(set(names) - self._found.keys()):
+            answer = self.interpreter.ask(probe.locate, new, answer=_Answer)
+            self.path = list(map(Path, answer.path))
+            self._found |= answer.found
+        return {name: self._found[name] for name in sorted(names)}
+
+
+def in_folders(name: str, folders: Iterable[Path], tree: Disk) -> Path | None:
+    """As Python looks: a folder without __init__.py counts only if nothing else is found."""
+    loose = []
+    for folder in folders:
+        if tree.is_file(folder / name / "__init__.py"):
+            return folder / name
+        for file in (*folder.glob(f"{name}.so"), *folder.glob(f"{name}.*.so")):
+            return file
+        if tree.is_file(folder / f"{name}.py"):
+            return folder / f"{name}.py"
+        if tree.is_dir(folder / name):
+            loose.append(folder / name)
+    return next((folder for folder in loose if has_code(folder, tree)), None)
+
+
+def has_code(place: Path, tree: Disk) -> bool:
+    files = tree.files_under(place)
+    return place in files or any(f.suffix == ".py" or COMPILED.search(f.name) for f in files)
+
+
+def in_revision(name: str, revision: Revision) -> Path | None:
+    """The top-level package of that name, wherever the revision keeps it, if that is clear."""
+    files = revision.files
+    packages = (f.parent for f in files if f.parts[-2:] == (name, "__init__.py"))
+    places = [*packages] or [file for file in files if file.name == f"{name}.py"]
+    places = [place for place in places if place.with_name("__init__.py") not in files]
+    depth = min((len(place.parts) for place in places), default=0)
+    highest = [place for place in places if len(place.parts) == depth]
+    return highest[0] if len(highest) == 1 else None
+
+
+def is_built_from(found: Found, place: Path, revision: Revision) -> bool:
+    """Whether an installed distribution is the project to which the revision's `place` belongs."""
+    names = "|".join(re.sub(r"[-_.]+", "[-_.]+", name) for name in found.distributions)
+    named = re.compile(rf"""\bname\s*=\s*["']?({names})["'\s]""".encode(), re.IGNORECASE)
+    files = (folder / name for folder in place.parents for name in _PROJECT_FILES)
+    texts = (revision.read(file) for file in files if file in revision.files)
+    return bool(names) and any(map(named.search, texts))

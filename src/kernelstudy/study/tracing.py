@@ -1,0 +1,48 @@
+"""Learn what a variant loads by importing it, where reading its code cannot tell."""
+
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernelstudy.base.errors import MissingError
+from kernelstudy.base.locks import holding, machine_lock
+from kernelstudy.study import tracer
+from kernelstudy.variants.interpreters import Interpreter
+
+
+@dataclass(frozen=True)
+class Trace:
+    complete: bool = False  # every entry point was imported to its end
+    before: tuple[str, ...] = ()  # folders that it put on sys.path, ahead of the interpreter's
+    after: tuple[str, ...] = ()
+    # What it loaded, apart from what is installed: places by import name, and single files.
+    modules: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    files: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Attempt:
+    entries: list[str]  # files, or modules
+    beside: dict[str, Path]  # by import name, the folder that is tried first
+    known: dict[str, Path]  # and last
+    texts: dict[Path, bytes]  # a revision's, in place of the working tree's
+
+
+def traced(attempt: Attempt, interpreter: Interpreter, timeout_s: float) -> Trace:
+    beside, known = (
+        {name: str(folder) for name, folder in folders.items()}
+        for folders in (attempt.beside, attempt.known)
+    )
+    texts = {str(file.resolve()): text for file, text in attempt.texts.items()}
+    # An import may compile, which must not run beside another study's timing.
+    with holding(machine_lock(), shared=True), tempfile.TemporaryDirectory() as scratch:
+        try:
+            return interpreter.ask(
+                tracer.trace,
+                *(attempt.entries, beside, known, texts),
+                answer=Trace,
+                folder=scratch,
+                timeout_s=timeout_s,
+            )
+        except MissingError:  # it crashed or hung, as it will again where that is put on record
+            return Trace()

@@ -1,0 +1,195 @@
+"""Answers questions inside a variant's own interpreter: where imports lead, and their versions.
+
+That interpreter may be older, and may lack kernelstudy, so this uses the standard library alone.
+"""
+
+from __future__ import annotations
+
+import base64
+import csv
+import hashlib
+import importlib.util
+import json
+import os
+import platform
+import re
+import site
+import sys
+from collections.abc import Iterator
+from functools import lru_cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlparse
+
+_RESULTS = ("provenance", "reports")
+
+
+def files_under(place: Path) -> Iterator[Path]:
+    """A package's own files, without caches, environments, or the runs of a study inside it."""
+    if place.is_file():
+        yield place
+    visited = set()
+    for folder, folders, names in os.walk(place, followlinks=True):
+        if os.path.realpath(folder) in visited or "pyvenv.cfg" in names:
+            folders.clear()
+            continue
+        visited.add(os.path.realpath(folder))
+        left_out = _RESULTS if ".kernelstudy" in folders else ()
+        folders[:] = sorted(name for name in folders if is_own(name) and name not in left_out)
+        yield from filter(Path.is_file, (Path(folder, n) for n in sorted(names) if is_own(n)))
+
+
+def is_own(name: str) -> bool:
+    return not name.startswith(".") and name != "__pycache__"
+
+
+def content_hash(places: list[Path]) -> str:
+    """Of one file, its SHA-256. Of more, that of their names and hashes."""
+    hashes = [(str(f.relative_to(p)), _sha256(f).hex()) for p in places for f in files_under(p)]
+    if len(hashes) == 1:
+        return hashes[0][1]
+    return hashlib.sha256(json.dumps(hashes).encode()).hexdigest()
+
+
+def _sha256(file: Path) -> bytes:
+    digest = hashlib.sha256()
+    with file.open("rb") as stream:
+        for block in iter(lambda: stream.read(1 << 20), b""):
+            digest.update(block)
+    return digest.digest()
+
+
+def locate(names: list[str]) -> dict[str, Any]:
+    return {"path": sys.path, "found": {name: _found(name) for name in names}}
+
+
+def versions(names: list[str]) -> dict[str, str]:
+    found = {name: _version(name) for name in names}
+    return {"python": platform.python_version(), **{n: v for n, v in found.items() if v}}
+
+
+def _found(name: str) -> dict[str, Any]:
+    places = _places(name)
+    owners = [owner for place in places for owner in _owners(place)]
+    return {
+        "places": [_real(place) for place in places if not _is_ordinary(place)],
+        "installed": [_real(place) for place in places if _is_ordinary(place)],
+        "distributions": sorted({owner.metadata["Name"] for owner in owners}),
+        "requires": sorted({name for owner in owners for name in _required_imports(owner)}),
+        "project": next(filter(None, map(_project, owners)), ""),
+    }
+
+
+def _places(name: str) -> list[Path]:
+    """A module's file, or a package's folders. Nothing is imported."""
+    try:
+        spec = importlib.util.find_spec(name) if name.isidentifier() else None
+    except (ImportError, ValueError):
+        return []
+    if not spec:
+        return []
+    places = [Path(folder) for folder in spec.submodule_search_locations or ()]
+    if spec.has_location and spec.origin:
+        origin = Path(spec.origin)
+        places.insert(0, origin if spec.submodule_search_locations is None else origin.parent)
+    # A path into an archive stands for the archive.
+    found = (p if p.exists() else next(filter(Path.is_file, p.parents), None) for p in places)
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def _real(place: Path) -> str:
+    """An editable install may be a folder of links, one for each file."""
+    first = place / "__init__.py"
+    return str(first.resolve().parent if first.is_file() else place.resolve())
+
+
+@lru_cache(maxsize=None)  # noqa: UP033 (`cache` needs Python 3.9)
+def _records(folder: Path) -> list[tuple[metadata.Distribution, str]]:
+    found = metadata.distributions(path=[str(folder)])
+    return [(each, "\n" + (each.read_text("RECORD") or "")) for each in found]
+
+
+def _owners(place: Path) -> list[metadata.Distribution]:
+    """The distributions that installed it."""
+    entry = f"\n{place.name}/" if place.is_dir() else f"\n{place.name},"
+    # A system's packages have no record. Nor has a working tree's egg-info, which owns nothing.
+    in_site = str(place.parent) in [*site.getsitepackages(), site.getusersitepackages()]
+    return [
+        each
+        for each, record in _records(place.parent)
+        if entry in record
+        or (in_site and not record.strip() and place.name.partition(".")[0] in _imports(each))
+    ]
+
+
+def _imports(distribution: metadata.Distribution) -> list[str]:
+    if listed := (distribution.read_text("top_level.txt") or "").split():
+        return listed
+    lines = (distribution.read_text("RECORD") or "").splitlines()
+    names = {re.split(r"/|\.py,", line)[0] for line in lines if ".py," in line}
+    own = re.sub(r"\W", "_", distribution.metadata["Name"] or "").lower()
+    return [name for name in names if name.isidentifier() and not name.startswith("_")] or [own]
+
+
+def _required_imports(distribution: metadata.Distribution) -> Iterator[str]:
+    for requirement in distribution.requires or ():
+        if not re.search(r"\bextra\s*==", requirement):
+            name = re.split(r"[^\w.-]", requirement)[0]
+            for required in metadata.distributions(name=name):
+                yield from _imports(required)
+
+
+def _project(distribution: metadata.Distribution) -> str:
+    """The folder on this machine from which it was installed, if any."""
+    origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+    folder = unquote(urlparse(origin["url"]).path) if "dir_info" in origin else ""
+    return folder if os.path.isdir(folder) else ""
+
+
+def _is_ordinary(place: Path) -> bool:
+    """Whether a version tells what it holds."""
+    owners = _owners(place)
+    return bool(owners) and not any(map(_project, owners))
+
+
+def _version(name: str) -> str:
+    """`name` is a distribution's or an import's."""
+    places = _places(name)
+    owners = (owner for place in places for owner in _owners(place))
+    distribution = next(iter(metadata.distributions(name=name)), None) or next(owners, None)
+    version = distribution.version if distribution else ""
+    if loose := [place for place in places if not _is_ordinary(place)]:
+        return f"{version} sha256 {content_hash(loose)}".strip()
+    if distribution and (digest := _unreleased_hash(distribution)):
+        return f"{version} sha256 {digest}"
+    return version
+
+
+def _unreleased_hash(distribution: metadata.Distribution) -> str:
+    """Of its files, if it came from a URL or a wheel's path, or was edited after installing."""
+    rows = csv.reader((distribution.read_text("RECORD") or "").splitlines())
+    recorded = {row[0]: row[1] for row in rows if len(row) > 1}
+    root = str(distribution.locate_file(""))
+    record = next((name for name in recorded if name.endswith(".dist-info/RECORD")), "")
+    installed_ns = _modified_ns(os.path.join(root, record))
+    listed = {
+        name: digest
+        for name, digest in recorded.items()
+        if digest and not re.search(r"^\.\.|\.dist-info/|\.pyc$", name)
+    }
+    present = dict(listed)
+    for name in listed:
+        if name.endswith(".py") and _modified_ns(os.path.join(root, name)) > installed_ns:
+            digest = base64.urlsafe_b64encode(_sha256(Path(root, name))).decode().rstrip("=")
+            present[name] = f"sha256={digest}"
+    if present == listed and not distribution.read_text("direct_url.json"):
+        return ""
+    return hashlib.sha256(json.dumps(sorted(present.items())).encode()).hexdigest()
+
+
+def _modified_ns(file: str) -> int:
+    try:
+        return os.stat(file).st_mtime_ns
+    except OSError:
+        return 0
