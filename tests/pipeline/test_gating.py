@@ -1,7 +1,7 @@
 from contextlib import ExitStack
 
 import pytest
-from studykit import SMALL_STUDY, write_study
+from studykit import SMALL_STUDY, git, write_study
 
 from kernelstudy.base.errors import EvidenceError, MissingError
 from kernelstudy.method.ratios import timing_of
@@ -51,3 +51,18 @@ def test_a_wrong_variant_fails_however_fast(job):
 def test_a_gate_with_nothing_to_judge_does_not_pass(job):
     with pytest.raises(MissingError, match="skipped"):
         hold_gate(job, summary(job, 1.0, skipped={"b": "not installed"}), set(), None)
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_the_gate_says_when_a_revision_has_the_working_trees_sources(tmp_path, edited):
+    text = WITH_COPY.replace("rmsnorm}\n  c", "rmsnorm, rev: main}\n  c")
+    study = write_study(tmp_path, text)
+    for words in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "first"]):
+        git(tmp_path, *words)
+    if edited:
+        (tmp_path / "kernel.cpp").write_text("// new")
+    with ExitStack() as held:
+        job = prepare(take_snapshot(study), tmp_path, held).job
+    freeze.run(job)
+    hold_gate(job, summary(job, 1.0), set(), None)
+    assert ("`a` and `b` have the same sources" in (job.report / "gate.md").read_text()) != edited

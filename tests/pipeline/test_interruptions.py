@@ -148,7 +148,7 @@ def test_no_mishap_loses_a_round_leaves_an_orphan_or_needs_an_unlock(scene, monk
         job = prepare(take_snapshot(scene.study), scene.home, held).job
         patch.setattr(os, "environ", owners.claimed(os.environ) | {"PAUSE_HOME": str(scene.home)})
         patch.setattr(os, "fsync", full_disk)
-        assert stage.main(str(job.work), "measure", "0", "1") == 2
+        assert stage.main(str(job.work), os.devnull, "measure", "0", "1") == 2
     assert "No space left" in capfd.readouterr().err
     assert scene.records() == kept
 
@@ -171,7 +171,7 @@ def test_a_stage_of_a_replaced_command_does_not_start(tmp_path, monkeypatch):
     with ExitStack() as held:
         job = prepare(take_snapshot(write_study(tmp_path)), tmp_path, held).job
     monkeypatch.setenv("KERNELSTUDY_OWNERS", "a-login-node:1")
-    assert stage.main(str(job.work), "freeze") == stage.INTERRUPTED
+    assert stage.main(str(job.work), os.devnull, "freeze") == stage.INTERRUPTED
     assert not runs(tmp_path)
 
 

@@ -1,9 +1,12 @@
 rule build:
+    """Compile or import one variant, for a slice of the cases."""
     input:
         rules.freeze.output,
     output:
         touch(JOB.receipt("build/{variant}/{slice}")),
+    log:
+        JOB.rule_log("build/{variant}/{slice}"),
     params:
         stage=STAGE,
     shell:
-        "{params.stage} build {wildcards.variant:q} {wildcards.slice}"
+        "{params.stage} {log:q} build {wildcards.variant:q} {wildcards.slice}"

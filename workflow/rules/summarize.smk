@@ -1,10 +1,13 @@
 rule summarize:
+    """Derive the samples and statistics, and seal the run."""
     input:
         expand(rules.measure.output, shard=SHARDS, round=range(JOB.study.protocol.rounds)),
     output:
         touch(JOB.receipt("summarize")),
+    log:
+        JOB.rule_log("summarize"),
     localrule: True
     params:
         stage=STAGE,
     shell:
-        "{params.stage} summarize"
+        "{params.stage} {log:q} summarize"

@@ -42,6 +42,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if os.path.expanduser("~") == "~":  # a user whom the system does not know, as in a container
+        os.environ["HOME"] = os.sep
     try:
         arguments = parse(argv)
         arguments.execute(arguments)

@@ -36,6 +36,7 @@ def execute(arguments: Namespace) -> None:
     from kernelstudy.base.shipped import find_study
     from kernelstudy.pipeline.estimate import plan_text
     from kernelstudy.pipeline.gating import hold_gate
+    from kernelstudy.pipeline.preview import Preview
     from kernelstudy.pipeline.protocols import adjusted
     from kernelstudy.pipeline.running import run_snapshot
     from kernelstudy.pipeline.study import require_no_failure, show_results
@@ -43,7 +44,7 @@ def execute(arguments: Namespace) -> None:
 
     gated = bool(arguments.fail_on)
     if arguments.summary and not gated:
-        raise InputError("--summary is the gate's. Add --fail-on slower.")
+        raise InputError("--summary needs --fail-on. Add --fail-on slower.")
     snapshot = take_snapshot(find_study(arguments.study))
     snapshot = adjusted(snapshot, arguments.quick, arguments.rounds, gated)
     if arguments.dry_run:
@@ -52,8 +53,10 @@ def execute(arguments: Namespace) -> None:
     job = run_snapshot(
         snapshot, arguments.out, arguments.again, arguments.passed_on, arguments.describe_with
     )
-    if not job.sealed:
-        message = f"Snakemake's options stopped it short of a result. See {job.log('snakemake')}."
+    if isinstance(job, Preview) or not job.sealed:
+        message = "Snakemake's options stopped it short of a result."
+        if not isinstance(job, Preview):
+            message += f" See {job.log('snakemake')}."
         if gated:
             raise InputError(message)
         print(message)

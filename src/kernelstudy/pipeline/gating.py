@@ -10,6 +10,7 @@ from kernelstudy.method.gate import LEVEL, Finding, judge
 from kernelstudy.method.summary import Summary
 from kernelstudy.model.study import Study
 from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.notices import notices
 from kernelstudy.pipeline.study import require_no_failure, shown
 
 GATE_FILE = "gate.md"
@@ -18,7 +19,8 @@ _ROWS = 10
 
 def hold_gate(job: Job, summary: Summary, failed: set[str], also_to: Path | None) -> None:
     findings = judge(job.study, summary)
-    text = gate_summary(job.study, summary, findings, failed, job.run.provenance().digest)
+    digest = job.run.provenance().digest
+    text = gate_summary(job.study, summary, findings, failed, digest, notices(job))
     write_bytes(job.report / GATE_FILE, text.encode())
     if also_to:
         also_to.parent.mkdir(parents=True, exist_ok=True)
@@ -37,21 +39,29 @@ def hold_gate(job: Job, summary: Summary, failed: set[str], also_to: Path | None
 
 
 def gate_summary(
-    study: Study, summary: Summary, findings: Sequence[Finding], failed: set[str], digest: str
+    study: Study,
+    summary: Summary,
+    findings: Sequence[Finding],
+    failed: set[str],
+    digest: str,
+    notes: Sequence[str] = (),
 ) -> str:
     verdicts = Counter(row.verdict for case in summary.cases for row in case.comparisons)
     worst = sorted(findings, key=lambda f: (not f.regression, -(f.comparison.ratio or 0)))
     lines = [f"### `{study.name}` {_outcome(findings, failed)}", ""]
+    for note in notes:
+        lines += [f"> {note}", ""]
     if worst:
         lines += ["| Case | Comparison | Ratio | 95% interval | Adjusted p | Verdict |"]
         lines += ["|---|---|--:|--:|--:|---|", *map(_row, worst[:_ROWS]), ""]
     if len(worst) > _ROWS:
         lines += [f"These are the worst {_ROWS} of {len(worst)}.", ""]
+    shortened = ", shortened by --quick" if study.quick else ""
     lines += [
         f"Verdicts: {', '.join(f'{count} {verdict}' for verdict, count in verdicts.items())}. "
         "A/B is A's time over B's. A comparison fails the gate if it is `slower` by over "
         f"{study.protocol.margin * 100:g}%, and its p is at most {float(LEVEL)} after Holm's "
-        f"correction. {study.protocol.rounds} rounds{', shortened by --quick' * study.quick}; "
+        f"correction. {study.protocol.rounds} rounds{shortened}; "
         f"run `{summary.run}`, digest `{digest[:16]}`.",
         "",
     ]

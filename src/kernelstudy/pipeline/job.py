@@ -11,7 +11,7 @@ from kernelstudy.model.study import Case, Study, Variant
 from kernelstudy.store.folder import AUDIT, PROVENANCE, RunFolder, record_name
 from kernelstudy.store.run import timed_steps
 
-STATE = ".kernelstudy"
+STATE, SETUP, RECEIPTS = ".kernelstudy", "setup.json", "receipts"
 REPORT_FILES = ("summary.csv", "tables.md", "index.html")
 
 
@@ -27,10 +27,12 @@ class Setup:
 @dataclass(frozen=True)
 class Job:
     work: Path  # <out>/.kernelstudy/<study>/<run>
+    stored_rounds: int = 0  # reported rounds that the command found there, and did not measure
+    stage_log: Path | None = None  # within a stage: the log that its rule names
 
     @cached_property
     def setup(self) -> Setup:
-        return read_json(self.work / "setup.json", Setup)
+        return read_json(self.work / SETUP, Setup)
 
     @property
     def study(self) -> Study:
@@ -70,7 +72,12 @@ class Job:
         return self.work.with_name(f"{self.work.name}.stages")
 
     def log(self, name: str) -> Path:
-        return self.work / "logs" / f"{name}.log"
+        """Whatever a stage and its workers have to say goes to the log of its rule."""
+        return self.stage_log or self.work / "logs" / f"{name}.log"
+
+    def rule_log(self, name: str) -> str:
+        """Relative, since Snakemake would take braces in the folders above for wildcards."""
+        return os.path.relpath(self.log(name))
 
     def built(self, variant: str, slice: int) -> Path:
         return self.builds / f"{variant}.{slice}.json"
@@ -100,11 +107,20 @@ class Job:
 
     def receipt(self, name: str) -> str:
         """Rules make receipts, never evidence, since Snakemake deletes a rule's outputs."""
-        return os.path.relpath(self.work / "receipts") + f"/{name}"
+        return os.path.relpath(self.work / RECEIPTS) + f"/{name}"
 
     @property
     def sealed(self) -> bool:
         return (self.run.path / PROVENANCE).exists() and bool(self.run.provenance().digest)
+
+    def reported_rounds(self) -> list[tuple[int, int]]:
+        """The shard and round of each that is on disk."""
+        return [
+            (shard, round)
+            for shard in range(len(self.study.shards))
+            for phase, round in timed_steps(self.study)
+            if phase == "reported" and (self.run.path / record_name(phase, shard, round)).exists()
+        ]
 
     def finished_steps(self) -> list[str]:
         """The receipts that the evidence on disk bears out, in the order of the pipeline."""
@@ -112,9 +128,11 @@ class Job:
         if not (run / PROVENANCE).exists():
             return []
         if self.sealed:
-            audited = (run / AUDIT).exists()
-            reported = audited and all((self.report / name).exists() for name in REPORT_FILES)
-            return ["summarize", *["audit"] * audited, *["report"] * reported]
+            # A report is written only from what has just been audited.
+            made = (run / AUDIT, *(self.report / name for name in REPORT_FILES))
+            return (
+                ["summarize", "audit", "report"] if all(map(Path.exists, made)) else ["summarize"]
+            )
         steps = ["freeze"] + [
             f"build/{variant}/{slice}"
             for variant, slice in self.build_steps()

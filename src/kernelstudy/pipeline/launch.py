@@ -15,6 +15,7 @@ from kernelstudy.base.errors import EvidenceError, InputError, error_of
 from kernelstudy.base.files import read_json
 from kernelstudy.base.locks import holding
 from kernelstudy.pipeline import owners
+from kernelstudy.pipeline.caches import cache_settings
 from kernelstudy.pipeline.disk import require_space
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.prepare import Prepared
@@ -37,7 +38,7 @@ def launch(prepared: Prepared, target: str, options: Sequence[str] = ()) -> None
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("wb") as chatter:
         process = subprocess.Popen(
-            command, cwd=job.work, env=_environment(), stderr=chatter, pass_fds=[prepared.lock]
+            command, cwd=job.work, env=_environment(job), stderr=chatter, pass_fds=prepared.locks
         )
     try:
         status = process.wait()
@@ -49,10 +50,10 @@ def launch(prepared: Prepared, target: str, options: Sequence[str] = ()) -> None
         raise _error(job, status)
 
 
-def _environment() -> dict[str, str]:
+def _environment(job: Job) -> dict[str, str]:
     """Stages run in the working folder, so paths from the user's folder are made absolute."""
-    environment = owners.claimed(os.environ)
-    for name in ("PATH", "PYTHONPATH"):
+    environment = owners.claimed(os.environ) | cache_settings(job)
+    for name in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH"):
         if environment.get(name):
             folders = environment[name].split(os.pathsep)
             environment[name] = os.pathsep.join(map(os.path.abspath, folders))

@@ -1,10 +1,12 @@
 """Snakemake's own options, as `kernelstudy run` hands them on."""
 
 import importlib.util
+import io
 import os
 import shlex
 import shutil
 from collections.abc import Sequence
+from contextlib import redirect_stderr, redirect_stdout
 
 from kernelstudy.base import shipped
 from kernelstudy.base.errors import InputError, MissingError
@@ -13,6 +15,11 @@ _SLURM = str(shipped.PROFILES / "slurm")
 _SRUN = ("srun", "--exclusive", "--nodes=1", "--ntasks=1", "--time=5")
 _PROFILES = ("--profile", "--workflow-profile")
 _OURS = ("--config", "-C", "--directory", "-d", "--snakefile", "-s")
+_LOOKING = (
+    *("dryrun", "lint", "list_rules", "list_target_rules", "print_compilation"),
+    *("dag", "rulegraph", "filegraph", "d3dag", "summary", "detailed_summary"),
+    *("list_changes", "list_input_changes", "list_params_changes", "list_untracked"),
+)
 
 
 def snakemake_options(given: Sequence[str]) -> list[str]:
@@ -27,6 +34,20 @@ def snakemake_options(given: Sequence[str]) -> list[str]:
         else:
             options.append(_profile(word) if options and options[-1] in _PROFILES else word)
     return options
+
+
+def only_looks(options: Sequence[str]) -> bool:
+    """Whether Snakemake would run no job. Its own parser knows `-np`, and what profiles set."""
+    if not options:
+        return False
+    from snakemake.cli import parse_args  # type: ignore[import-untyped]
+
+    try:
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            _, parsed = parse_args(list(options))
+    except (Exception, SystemExit):  # Snakemake will say what is wrong with them
+        return False
+    return parsed.executor == "dryrun" or any(getattr(parsed, name, None) for name in _LOOKING)
 
 
 def launcher_of(options: Sequence[str], describe_with: str | None) -> list[str]:

@@ -1,6 +1,6 @@
-"""The rule `report`."""
+"""The rule `report`: render the run that the rule `audit` has passed."""
 
-from kernelstudy.audit.auditing import audit_run
+from kernelstudy.pipeline.audit import audited
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import say
 from kernelstudy.pipeline.supervising import machine_held
@@ -11,4 +11,4 @@ def run(job: Job) -> None:
 
     with machine_held(alone=False):
         say("Writing the report")
-        write_report(audit_run(job.run.path), job.report)
+        write_report(audited(job), job.report)

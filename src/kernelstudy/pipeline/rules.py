@@ -1,5 +1,6 @@
 """What the Snakefile asks for."""
 
+import atexit
 import os
 import shlex
 import sys
@@ -9,44 +10,53 @@ from pathlib import Path
 from typing import Any
 
 from kernelstudy.base import shipped
-from kernelstudy.base.errors import KernelstudyError, storage_error
+from kernelstudy.base.errors import KernelstudyError, as_error
 from kernelstudy.base.hashing import document_hash
 from kernelstudy.model.records import Phase
 from kernelstudy.pipeline import owners
+from kernelstudy.pipeline.caches import cache_settings
 from kernelstudy.pipeline.job import Job
-from kernelstudy.pipeline.options import launcher_of
+from kernelstudy.pipeline.options import launcher_of, only_looks
 from kernelstudy.pipeline.prepare import prepare
+from kernelstudy.pipeline.preview import preview
 from kernelstudy.pipeline.protocols import adjusted
 from kernelstudy.store.run import timed_steps
 from kernelstudy.study.freeze import take_snapshot
 
 DEFAULT_STUDY = "ragged-rmsnorm"
 _held = ExitStack()  # until Snakemake ends
+atexit.register(_held.close)
 
 
-def open_job(config: Mapping[str, Any]) -> Job:
+def open_job(config: Mapping[str, Any], dry_run: bool = False) -> Job:
     """`kernelstudy run` has prepared its job, and gives `work`; bare Snakemake gives `study`."""
     os.environ.update(owners.claimed(os.environ))
     if "work" in config:
         return Job(Path(config["work"]).absolute())
-    study, out = (
-        str(config.get("study", DEFAULT_STUDY)),
-        os.path.abspath(str(config.get("out", "."))),
-    )
+    study = str(config.get("study", DEFAULT_STUDY))
+    out = os.path.abspath(str(config.get("out", ".")))
     again, quick = (str(config.get(key)).lower() in ("true", "1") for key in ("again", "quick"))
     # A cluster's job reads the Snakefile again. It must join this run, whatever was edited since.
     prepared = f"KERNELSTUDY_WORK_{document_hash([study, out, again, quick])[:16]}"
-    if prepared not in os.environ:
-        try:
-            snapshot = adjusted(take_snapshot(shipped.find_study(study)), quick)
-            launcher = launcher_of((), config.get("describe_with"))
-            job = prepare(snapshot, Path(out), _held, again, launcher=launcher).job
-        except (KernelstudyError, OSError) as raised:
-            error = storage_error(raised) if isinstance(raised, OSError) else raised
-            print(f"kernelstudy: {error}", file=sys.stderr)
-            sys.exit(error.status)
-        os.environ[prepared] = str(job.work)
-    return Job(Path(os.environ[prepared]))
+    if prepared in os.environ:
+        stored_rounds, _, work = os.environ[prepared].partition(" ")
+        return Job(Path(work), int(stored_rounds))
+    try:
+        snapshot = adjusted(take_snapshot(shipped.find_study(study)), quick)
+        launcher = launcher_of((), config.get("describe_with"))
+        if dry_run or only_looks(_command_line()):
+            return preview(snapshot, Path(out), _held, again, launcher)
+        job = prepare(snapshot, Path(out), _held, again, launcher=launcher).job
+    except (KernelstudyError, OSError) as raised:
+        print(f"kernelstudy: {as_error(raised)}", file=sys.stderr)
+        sys.exit(as_error(raised).status)
+    os.environ.update(cache_settings(job) | {prepared: f"{job.stored_rounds} {job.work}"})
+    return job
+
+
+def _command_line() -> list[str]:
+    """Snakemake's. It has none where another program calls its API."""
+    return sys.argv[1:] if "snakemake" in Path(sys.argv[0]).parts[-2:] else []
 
 
 def stage_command(job: Job) -> str:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.launch import launch
-from kernelstudy.pipeline.options import launcher_of, snakemake_options
-from kernelstudy.pipeline.prepare import prepare
+from kernelstudy.pipeline.options import launcher_of, only_looks, snakemake_options
+from kernelstudy.pipeline.prepare import Prepared, prepare
+from kernelstudy.pipeline.preview import preview
 from kernelstudy.study.freeze import Snapshot
 
 
@@ -19,9 +20,14 @@ def run_snapshot(
     describe_with: str | None,
     plan: bool = True,
 ) -> Job:
+    """After a dry run, the job is a `Preview`."""
     options = snakemake_options(snakemake)
     with ExitStack() as held:
         launcher = launcher_of(options, describe_with)
+        if only_looks(options):
+            seen = preview(snapshot, out, held, again, launcher, plan)
+            launch(Prepared(seen.scratch, (), seen.cores), "report", options)
+            return seen
         prepared = prepare(snapshot, out, held, again, launcher=launcher, plan=plan)
         launch(prepared, "report", options)
     return prepared.job

@@ -1,13 +1,15 @@
-"""What every rule runs: python -m kernelstudy.pipeline.stage WORK RULE [WILDCARD ...]."""
+"""What every rule runs: python -m kernelstudy.pipeline.stage WORK LOG RULE [ARGUMENT ...]."""
 
 import importlib
 import sys
+import traceback
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelstudy.base.errors import KernelstudyError, storage_error
+from kernelstudy.base.errors import KernelstudyError, as_error
 from kernelstudy.base.files import write_json
+from kernelstudy.model.provenance import now
 from kernelstudy.model.records import FORMAT
 from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.job import Job
@@ -25,21 +27,33 @@ class StageError:
     message: str
 
 
-def main(work: str, rule: str, *wildcards: str) -> int:
-    job = Job(Path(work).absolute())
+def main(work: str, log: str, rule: str, *arguments: str) -> int:
+    job = Job(Path(work).absolute(), stage_log=Path(log).absolute())
+
+    def note(text: str) -> None:
+        with suppress(OSError), job.log(rule).open("a", errors="backslashreplace") as stream:
+            stream.write(f"{now()} {text}\n")
+
     try:
         with owners.at_work(job):
-            importlib.import_module(f"{__package__}.{rule}").run(job, *wildcards)
+            note(f"Started: {' '.join([rule, *arguments])}")
+            importlib.import_module(f"{__package__}.{rule}").run(job, *arguments)
     except KeyboardInterrupt:
+        note("Interrupted.")
         return INTERRUPTED
     except (KernelstudyError, OSError) as raised:
-        error = storage_error(raised) if isinstance(raised, OSError) else raised
+        error = as_error(raised)
+        note(f"Failed: {error}")
         say("")
         print(f"kernelstudy: {error}", file=sys.stderr)
         with suppress(OSError):
             if not job.error_file.exists():
                 write_json(job.error_file, StageError(FORMAT, error.status, str(error)))
         return error.status
+    except Exception:
+        note(traceback.format_exc())
+        raise
+    note("Finished.")
     return 0
 
 

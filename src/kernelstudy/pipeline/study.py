@@ -1,30 +1,30 @@
 """The rule `study`: show a finished run's results."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from kernelstudy.audit import integrity
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.method.summary import Summary
 from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.notices import notices
 from kernelstudy.pipeline.progress import say
 from kernelstudy.store.run import read_run, summarize
 
 
-def run(job: Job) -> None:
-    require_no_failure(show_results(job)[0])
+def run(job: Job, stored_rounds: str) -> None:
+    failed, _ = show_results(replace(job, stored_rounds=int(stored_rounds)))
+    require_no_failure(failed)
 
 
 def show_results(job: Job) -> tuple[set[str], Summary]:
-    """Returns the variants that failed, and the statistics."""
+    """Of a run that this command has audited, or found undamaged. Returns who failed, too."""
     from kernelstudy.report.terminal import print_results
 
-    try:
-        integrity.check_files(job.run, integrity.check_provenance(job.run))
-    except EvidenceError as error:
-        raise EvidenceError(f"{job.run.path}: {error}. Restore it, or add --again.") from None
     run = read_run(job.run)
     say("")
     print_results(run, summary := summarize(run))
+    for notice in notices(job):
+        print(notice)
     print(f"Run:    {shown(job.run.path)}\nReport: {shown(job.report / 'index.html')}")
     return {name for history in run.histories() for name in history.faults()}, summary
 

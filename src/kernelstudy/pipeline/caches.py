@@ -1,0 +1,28 @@
+"""Give libraries a place for their caches where HOME is none, as under `docker run --user`."""
+
+import getpass
+import os
+
+from kernelstudy.pipeline.job import STATE, Job
+
+_FOLDERS = {
+    "XDG_CACHE_HOME": "",  # Snakemake's, and that of torch's extensions
+    "MPLCONFIGDIR": "matplotlib",
+    "TRITON_HOME": "",
+    "TRITON_CACHE_DIR": "triton",
+    "CUDA_CACHE_PATH": "cuda",
+}
+
+
+def cache_settings(job: Job) -> dict[str, str]:
+    """Variables to add for its stages. HOME itself stays, since a user's packages may be there."""
+    settings = {}
+    home = os.path.expanduser("~")
+    if not (os.path.isdir(home) and os.access(home, os.W_OK)):
+        cache = job.out / STATE / ".cache"
+        settings = {name: str(cache / folder) for name, folder in _FOLDERS.items()}
+    try:
+        getpass.getuser()
+    except (KeyError, OSError):  # Snakemake and Inductor name their folders after the user
+        settings["LOGNAME"] = f"uid{os.getuid()}"
+    return {name: value for name, value in settings.items() if not os.environ.get(name)}

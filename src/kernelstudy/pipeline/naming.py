@@ -1,0 +1,112 @@
+"""Name a run from its contents, and find which repeat of it a command means. It writes nothing."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kernelstudy.audit import integrity
+from kernelstudy.base.errors import EvidenceError, MissingError
+from kernelstudy.base.hashing import bytes_hash
+from kernelstudy.devices import DEVICES
+from kernelstudy.engine import environment
+from kernelstudy.model.provenance import Identity, repeat_name, run_name
+from kernelstudy.model.records import FORMAT
+from kernelstudy.model.study import Study
+from kernelstudy.pipeline.host import Host, describe_host
+from kernelstudy.pipeline.job import Job, Setup
+from kernelstudy.pipeline.stand_in import shrunk
+from kernelstudy.planner.auto import planned
+from kernelstudy.study.freeze import Snapshot, public_plan
+from kernelstudy.variants.versions import measuring_code_hash
+
+MARK = ".mark"  # beside the studies' folders, so it is no name that a study can have
+
+
+@dataclass(frozen=True)
+class Named:
+    snapshot: Snapshot  # as it will run
+    identity: Identity
+    setup: Setup
+
+    @property
+    def first_run(self) -> str:
+        return run_name(self.identity, 1)
+
+
+def name_run(
+    snapshot: Snapshot,
+    mark: Callable[[], bytes],
+    check: bool = False,
+    launcher: Sequence[str] = (),
+    plan: bool = True,
+) -> Named:
+    """`mark` is asked for only once the study can run. Without `plan`, `params: auto` stays."""
+    host = describe_host(snapshot.study, sorted(snapshot.imported), launcher)
+    stand_in = _require_tools(snapshot.study, host, snapshot.origin, check)
+    if stand_in:
+        snapshot = replace(snapshot, study=shrunk(snapshot.study))
+    if plan:
+        snapshot = planned(snapshot, host.machine, host.versions)
+    study, cores = snapshot.study, host.machine.cores
+    identity = Identity(
+        plan=public_plan(study),
+        sources={name: bytes_hash(data) for name, data in sorted(snapshot.files.items())},
+        measuring_code=measuring_code_hash(),
+        versions=host.versions,
+        machine=host.machine,
+        environment=environment.settings(study),
+        mark=bytes_hash(mark())[:16],
+    )
+    setup = Setup(FORMAT, study, _slices(study, cores), stand_in, _sweep_slices(study, cores))
+    return Named(snapshot, identity, setup)
+
+
+def stored_mark(state: Path) -> bytes:
+    return (state / MARK).read_bytes() if (state / MARK).exists() else b""
+
+
+def current_job(named: Named, state: Path, again: bool) -> tuple[Job, int]:
+    """With its repeat's number. A finished run is given again only if it is undamaged."""
+    first = named.first_run
+
+    def job_of(repeat: int) -> Job:
+        return Job(state / named.identity.plan.name / repeat_name(first, repeat))
+
+    numbers = (run.name.partition("-")[2] for run in job_of(1).run.path.parent.glob(f"{first}-*"))
+    repeat = max((int(number) for number in numbers if number.isdigit()), default=1)
+    job = job_of(repeat)
+    try:
+        finished = job.sealed
+        if finished and not again:
+            integrity.check_files(job.run, integrity.check_provenance(job.run))
+    except EvidenceError as error:
+        if not again:
+            raise EvidenceError(f"{job.run.path}: {error}. Restore it, or add --again.") from None
+        finished = True
+    if finished and again:
+        return job_of(repeat + 1), repeat + 1
+    return job, repeat
+
+
+def _require_tools(study: Study, host: Host, file: Path, check: bool) -> bool:
+    """Returns whether a stand-in must take the device's place."""
+    stand_in = DEVICES[study.device].stand_in
+    if host.no_device and not (check and stand_in):
+        instead = f" `kernelstudy check` runs it in {stand_in.name}." if stand_in else ""
+        raise MissingError(f"{file}: cannot be timed here: {host.no_device}{instead}")
+    if host.no_compiler:
+        raise MissingError(host.no_compiler)
+    return bool(host.no_device)
+
+
+def _slices(study: Study, cores: int) -> int:
+    """Each build job pays for its own imports, so they are few."""
+    problems = {(case.op, case.shape, case.dtype, case.threads) for case in study.cases}
+    return max(1, min(math.ceil(len(problems) / 2), cores // 3))
+
+
+def _sweep_slices(study: Study, cores: int) -> int:
+    """Sweeps are most of a study's building, so they get every core. On a GPU a job is dear."""
+    most = max((len(variant.settings()) for variant in study.swept), default=1)
+    return max(1, min(most // 2, cores if study.device == "cpu" else cores // 2))

@@ -1,0 +1,64 @@
+"""Show Snakemake a run as it stands, for a dry run: nothing is written, and no lock is taken."""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from kernelstudy.base.files import write_json
+from kernelstudy.pipeline.job import RECEIPTS, SETUP, STATE, Job, Setup
+from kernelstudy.pipeline.naming import current_job, name_run, stored_mark
+from kernelstudy.pipeline.prepare import issue_receipts
+from kernelstudy.study.freeze import Snapshot
+
+_BEFORE_SEALING = ("freeze", "build", "screening", "selection", "pilot", "reported")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preview(Job):
+    scratch: Job  # a temporary working folder, with the receipts that a command would issue
+    cores: int  # of the machine that would time it
+
+    @cached_property
+    def setup(self) -> Setup:
+        return self.scratch.setup
+
+    def receipt(self, name: str) -> str:
+        """The run's own where they are true, lest a user's rule seem to have another input."""
+        rule = name.partition("/")[0]
+        superseded = rule in _BEFORE_SEALING and _receipts_of(self.scratch, "summarize")
+        if superseded or _receipts_of(self, rule) == _receipts_of(self.scratch, rule):
+            return super().receipt(name)
+        return self.scratch.receipt(name)
+
+
+def preview(
+    snapshot: Snapshot,
+    out: Path,
+    held: ExitStack,
+    again: bool = False,
+    launcher: Sequence[str] = (),
+    plan: bool = True,
+) -> Preview:
+    """Its scratch folder lasts until `held` closes."""
+    state = Path(os.path.abspath(out)) / STATE
+
+    def mark() -> bytes:
+        return stored_mark(state) or secrets.token_bytes(16)
+
+    named = name_run(snapshot, mark, launcher=launcher, plan=plan)
+    scratch = Job(Path(held.enter_context(tempfile.TemporaryDirectory()), STATE, "study", "run"))
+    write_json(scratch.work / SETUP, named.setup)
+    found, _ = current_job(named, state, again)
+    job = Preview(found.work, scratch=scratch, cores=named.identity.machine.cores)
+    issue_receipts(job, scratch.work / RECEIPTS)
+    return job
+
+
+def _receipts_of(job: Job, rule: str) -> set[Path]:
+    place = job.work / RECEIPTS / rule
+    return {file.relative_to(place) for file in (place, *place.rglob("*")) if file.is_file()}
