@@ -5,11 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelstudy.audit.auditing import Audit, Audited
+from kernelstudy.base.formats import FORMAT
 from kernelstudy.base.git import GitState
 from kernelstudy.importing.importer import import_run
 from kernelstudy.model.provenance import Identity, Provenance
-from kernelstudy.model.records import FORMAT, CaseRecord, Conditions, Machine, Outcome, Record
-from kernelstudy.model.study import TWIN, Case, Protocol, Study, Variant, case_id
+from kernelstudy.model.records import CaseRecord, Conditions, Machine, Outcome, Record
+from kernelstudy.model.study import TWIN, Protocol, Study, Variant, case_of
+from kernelstudy.operators import OPERATORS
 from kernelstudy.report.markdown import document_markdown
 from kernelstudy.report.render import Manifest, document_of
 from kernelstudy.report.results import Results
@@ -23,8 +25,7 @@ RUN = "0123456789ab"
 
 
 def case(shape=(17, 65), op="rmsnorm", dtype="float32", boundary="native", threads=1, **more):
-    name = case_id(op, shape, dtype, boundary, threads)
-    return Case(name, op, shape, dtype, boundary, threads, **more)
+    return case_of(OPERATORS[op].problem(shape, dtype), boundary, threads, **more)
 
 
 def variant(name, **more):

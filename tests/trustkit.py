@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import shutil
 from dataclasses import dataclass, replace
 from functools import cache
@@ -11,12 +10,14 @@ from pathlib import Path
 import pytest
 from studykit import kernelstudy, runs, write_study
 
-from kernelstudy.engine.messages import Request
+from kernelstudy.engine.running import Engine
 from kernelstudy.engine.supervisor import Supervisor
-from kernelstudy.model.records import CaseRecord, Outcome
+from kernelstudy.method.stopping import FixedRounds
+from kernelstudy.model.records import CaseRecord
 from kernelstudy.store.folder import RunFolder
 from kernelstudy.store.seal import write_provenance
 from kernelstudy.study.freeze import take_snapshot
+from kernelstudy.variants.definition import Workspace
 from kernelstudy.variants.toolchain import compiler_command
 
 needs_compiler = pytest.mark.skipif(not shutil.which(compiler_command()), reason="no C++ compiler")
@@ -57,15 +58,9 @@ def try_study(file, work, only=None):
         (work / "run/sources" / name).parent.mkdir(parents=True, exist_ok=True)
         (work / "run/sources" / name).write_bytes(data)
 
-    def phase(name, cases):
-        request = Request(study, str(work / "run"), str(work / "builds"), name, 0, cases)
-        with open(os.devnull) as lock:
-            return Supervisor(work / "log", lock.fileno()).run(request)[0]
-
-    blank = [CaseRecord(c.id, [Outcome(v.name) for v in study.variants]) for c in study.cases]
-    pilot = phase("pilot", phase("build", blank))
-    live = [CaseRecord(c.case, [replace(o) for o in c.outcomes if o.live], c.blocks) for c in pilot]
-    return Tried(pilot, phase("reported", live))
+    workspace = Workspace(work / "run/sources", work / "builds", work / "run")
+    pilot, round = Engine(study, workspace, Supervisor(work / "log")).measure(FixedRounds(1))
+    return Tried(pilot.cases, round.cases)
 
 
 _STUDY = """\

@@ -4,7 +4,6 @@ It builds and runs the run's frozen kernel, so give it only a run of your own.
 """
 
 import argparse
-import shutil
 import statistics
 import sys
 import tempfile
@@ -21,11 +20,11 @@ from kernelstudy.devices.cpu import HostBuffers, warm_up
 from kernelstudy.devices.definition import Placement
 from kernelstudy.engine.conditions import ConditionsMeter
 from kernelstudy.model.study import Study
-from kernelstudy.operators.inputs import CaseInputs
+from kernelstudy.operators.inputs import Inputs
 from kernelstudy.store.folder import SOURCES
 from kernelstudy.store.run import Run
 from kernelstudy.variants import cpp
-from kernelstudy.variants.definition import Task
+from kernelstudy.variants.definition import Task, Workspace
 
 HEADER = (
     "| Method | Extra work | Comparisons | `slower` | `faster` | Median ratio | Worst error |\n"
@@ -62,14 +61,17 @@ def torch_measurements(run: Run, work: Path) -> Iterator[dict[str, Any]]:
     """By case: one variant after the other, each for as long as the run timed it."""
     from torch.utils.benchmark import Timer
 
-    shutil.copytree(run.folder.path / SOURCES, work / SOURCES)
+    workspace = Workspace(run.folder.path.resolve() / SOURCES, work, work)
     # The kernel reads its shape at run time, so one build serves every case.
-    tasks = [Task(v, run.plan.cases[0], "cpu", False, work, work) for v in run.plan.variants]
+    tasks = [
+        Task(variant, run.plan.cases[0].problem, "native", 1, "cpu", False, workspace)
+        for variant in run.plan.variants
+    ]
     binds = {task.variant.name: cpp.load(task, cpp.build(task)) for task in tasks}
     warm_up()
     for history in run.histories():
-        buffers, measurements = HostBuffers(history.case, Placement()), {}
-        inputs = CaseInputs(history.case, history.case.operator, work / SOURCES)
+        buffers, measurements = HostBuffers(history.case.problem, Placement()), {}
+        inputs = Inputs(history.case.problem)
         for index in range(len(buffers.inputs(0))):
             buffers.fill(index, inputs.period(run.plan.protocol.seed, index))
         # It times the same C loop, so that Python's cost does not dilute the difference.

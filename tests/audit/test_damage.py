@@ -14,8 +14,7 @@ from trustkit import needs_compiler, read_document, real_run, rehash, write_docu
 from kernelstudy.audit.auditing import audit_run
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.files import MAX_JSON_BYTES
-from kernelstudy.base.hashing import bytes_hash, file_hash
-from kernelstudy.engine.excerpts import array_key
+from kernelstudy.base.hashing import array_key, bytes_hash, file_hash
 from kernelstudy.model.provenance import digest_of
 from kernelstudy.store.folder import RunFolder, record_name
 from kernelstudy.store.seal import seal
@@ -127,7 +126,7 @@ def round_of_other_versions(run):
         record["versions"]["numpy"] = "1.0"
 
 
-@damage("summary.json", CASE, "the median of a")
+@damage("summary.json", CASE, "times_us of a")
 def median(run):
     with editing(run / "summary.json") as summary:
         summary["cases"][0]["times_us"]["a"] *= 0.999
@@ -176,10 +175,10 @@ def compression_bomb(run):
     (run / ROUND).write_bytes(gzip.compress(b" " * (1 << 20)) * (2 * MAX_JSON_BYTES >> 20))
 
 
-@damage(ROUND, "format 2")
+@damage(ROUND, "format 3")
 def later_format(run):
     with editing(run / ROUND) as record:
-        record["format"] = 2
+        record["format"] = 3
 
 
 @damage(ROUND, CASE, "a: is passed, but fails the oracle at (0, 0)")

@@ -1,5 +1,6 @@
 """Checking a run takes no peer, no compiler, and nothing that the run itself holds."""
 
+import os
 import subprocess
 import sys
 
@@ -30,6 +31,6 @@ assert not {"torch", "triton", "mlx"} & {*sys.modules}
 def test_audit_and_report_load_no_peer_and_run_nothing_of_the_run(tmp_path, tmp_path_factory):
     run = real_run(tmp_path_factory.getbasetemp())
     command = [sys.executable, "-c", WATCHED, str(run), str(tmp_path)]
-    done = subprocess.run(command, capture_output=True, text=True, env={"PATH": ""})
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PATH": ""})
     assert done.returncode == 0, done.stderr
     assert list(tmp_path.rglob("index.html"))

@@ -7,7 +7,8 @@ import pytest
 from studykit import kernelstudy, summary_rows, write_study
 
 from kernelstudy.base.errors import MissingError
-from kernelstudy.devices import DEVICES, cuda
+from kernelstudy.devices import cuda
+from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.records import Build
 from kernelstudy.variants.baselines import liger
 
@@ -139,6 +140,6 @@ def test_liger_loads_without_the_model_libraries_and_leaves_them_importable(pack
         "try:\n    import peft\nexcept ImportError:\n    pass\n"
     )
     (packages / "liger_kernel/ops.py").write_text("layer_norm = rms_norm = softmax = swiglu = 0")
-    liger.load(mock.Mock(**{"case.op": "softmax"}), Build())
+    liger.load(mock.Mock(**{"problem.operator": "softmax"}), Build())
     assert "peft" not in sys.modules
     assert __import__("peft")

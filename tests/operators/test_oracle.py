@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from operatorkit import hard_cases, oracle_of, output_shape, timed_inputs, verify
 
-from kernelstudy.method.seeded import PERIOD, timed_inputs, values
-from kernelstudy.model.dtypes import DTYPES, bits, ulp
+from kernelstudy.method.seeded import PERIOD, values
+from kernelstudy.model.dtypes import DTYPES, bits, numpy_dtype, ulp
 from kernelstudy.operators import OPERATORS, oracle
-from kernelstudy.operators.hard import hard_cases
-from kernelstudy.operators.oracle import Oracle, expect, reader, verify
 
 every_operator = pytest.mark.parametrize("op", OPERATORS.values(), ids=OPERATORS)
 every_dtype = pytest.mark.parametrize("dtype", DTYPES)
@@ -84,8 +83,9 @@ def shape_of(op, rows, width):
 
 
 def exact(op, shape, inputs):
-    rows = Oracle(op, shape, inputs[0].dtype.name, reader(inputs)).rows(range(op.row_count(shape)))
-    return expect(op, rows).exact.reshape(op.output_shape(shape))
+    found = oracle_of(op, shape, inputs)
+    (expected,) = found.expect(found.rows(range(found.problem.rows)))
+    return expected.exact.reshape(output_shape(op, shape))
 
 
 def all_cases(op, shape, dtype):
@@ -122,7 +122,8 @@ def test_chunks_find_the_first_bad_element(op, monkeypatch):
     assert verify(op, shape, inputs, output).ok
     output.flat[50], output.flat[-1] = 99, np.nan
     finding = verify(op, shape, inputs, output)
-    assert (finding.index, finding.got) == (np.unravel_index(50, output.shape), 99)
+    assert (finding.first.index, finding.first.got) == (np.unravel_index(50, output.shape), "99")
+    assert (finding.wrong, finding.checked) == (2, output.size)
     assert finding.worst == math.inf
 
 
@@ -131,7 +132,7 @@ def in_torch(op, shape, inputs):
 
     dtype = inputs[0].dtype
     tensors = [torch.from_numpy(bits(a)).view(getattr(torch, dtype.name)) for a in inputs]
-    out = op.torch_form(torch, shape, dtype.name)(*tensors).contiguous()
+    out = op.form("torch")(torch, shape, dtype.name)(*tensors).contiguous()
     return out.view(torch.int32 if dtype.itemsize == 4 else torch.int16).numpy().view(dtype)
 
 
@@ -140,7 +141,7 @@ def in_mlx(op, shape, inputs):
 
     dtype = inputs[0].dtype
     arrays = [mx.array(bits(a)).view(getattr(mx, dtype.name)) for a in inputs]
-    out = op.mlx_form(mx, shape, dtype.name)(*arrays)
+    out = op.form("mlx")(mx, shape, dtype.name)(*arrays)
     return np.array(out.view(mx.int32 if dtype.itemsize == 4 else mx.int16)).view(dtype)
 
 
@@ -175,9 +176,9 @@ def test_zeros_a_dropped_tail_and_a_small_bias_fail(op, dtype):
     right = exact(op, shape, inputs)
     tailless = np.where(np.arange(right.shape[-1]) < right.shape[-1] - 1, right, 0)
     biased = right * {"float32": 1.0001, "float16": 1.01, "bfloat16": 1.05}[dtype]
-    assert verify(op, shape, inputs, right.astype(DTYPES[dtype])).ok
+    assert verify(op, shape, inputs, right.astype(numpy_dtype(dtype))).ok
     for wrong in (right * 0, tailless, biased):
-        assert not verify(op, shape, inputs, wrong.astype(DTYPES[dtype])).ok
+        assert not verify(op, shape, inputs, wrong.astype(numpy_dtype(dtype))).ok
 
 
 def test_zeros_fail_as_a_very_wide_softmax():
@@ -191,7 +192,7 @@ def test_a_masked_column_must_be_exactly_zero():
     inputs = timed_inputs(op, shape, "float32", 1)
     output = exact(op, shape, inputs).astype(np.float32)
     output[1, 5] = 1e-44
-    assert verify(op, shape, inputs, output).index == (1, 5)
+    assert verify(op, shape, inputs, output).first.index == (1, 5)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])

@@ -9,7 +9,7 @@ from studykit import ROOT, SMALL_STUDY, kernelstudy, runs, summary_rows, write_s
 
 from kernelstudy.audit.auditing import audit_run
 from kernelstudy.base.errors import EvidenceError, InputError
-from kernelstudy.model.dtypes import DTYPES
+from kernelstudy.model.dtypes import numpy_dtype
 from kernelstudy.operators.stored import read_stored
 from kernelstudy.store.folder import RunFolder
 from kernelstudy.store.seal import seal
@@ -108,9 +108,9 @@ def test_honest_variants_of_an_operator_with_two_outputs_get_ratios(out):
 @pytest.mark.parametrize(
     ("variant", "note"),
     [
-        ("overrun", "past the end of the output 0"),
+        ("overrun", "past the end of the output0"),
         ("half_precision", "wrong output"),
-        ("wrong_second", "at [1230]"),
+        ("wrong_second", "output1 is"),
         ("clipped", "class: large"),
         ("one_output", "wrong type, dtype, shape"),
         ("stale_later", "wrong output"),
@@ -132,7 +132,8 @@ def test_an_output_that_the_stored_values_refute_fails_the_audit(out, tmp_path):
     run = shutil.copytree(runs(out)[0], tmp_path / "run")
     (file,) = run.glob("raw/pilot*")
     record = json.loads(gzip.decompress(file.read_bytes()))
-    record["cases"][0]["reference"]["exact"].reverse()
+    head, tail, *_ = record["cases"][0]["limits"]["stretches"]
+    head["low"], head["high"] = tail["low"], tail["high"]
     file.write_bytes(gzip.compress(json.dumps(record).encode()))
     seal(RunFolder(run))
     with pytest.raises(EvidenceError, match=r"pilot.*fails the oracle"):
@@ -189,7 +190,7 @@ compare: [a/b, a/c]""",
     )
     study = write_study(folder, text, k_py=SEES_THE_FILES)
     np.save(folder / "x.npy", x)
-    tensors = {"norm.weight": np.full(65, 3, DTYPES["bfloat16"]), "other": np.zeros(2)}
+    tensors = {"norm.weight": np.full(65, 3, numpy_dtype("bfloat16")), "other": np.zeros(2)}
     save_file(tensors, folder / "model.safetensors")
     return study
 

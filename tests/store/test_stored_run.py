@@ -65,6 +65,6 @@ def test_a_run_holds_no_absolute_path_user_or_host(tmp_path_factory):
     private = re.compile(rf"(?<![\w+/=])(?:{names})(?![\w+/=])|{folders}")
     for file in run.rglob("*"):
         assert not private.search(str(file.relative_to(run)))
-        if file.is_file() and file.suffix != ".bin":
+        if file.is_file() and file.parent.name != "outputs":
             data = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
             assert not private.findall(data.decode()), file

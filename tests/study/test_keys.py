@@ -9,7 +9,7 @@ from studykit import SMALL_STUDY, write_study
 
 from kernelstudy.audit.study import check_study
 from kernelstudy.base.errors import EvidenceError, InputError
-from kernelstudy.devices import DEVICES
+from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.keys import DEVICE, PROTOCOL
 from kernelstudy.model.kinds import CAPABILITIES
 from kernelstudy.model.study import Protocol
@@ -17,7 +17,7 @@ from kernelstudy.model.values import Whole
 from kernelstudy.study.freeze import public_plan, take_snapshot
 from kernelstudy.study.parse import read_study
 from kernelstudy.study.schema import study_schema
-from kernelstudy.variants import KINDS
+from kernelstudy.variants.registry import KINDS
 
 UNPLANNED = SMALL_STUDY.partition("protocol")[0]
 # Runs of release 03c4019 may hold any of these.

@@ -162,8 +162,8 @@ def test_a_mistake_is_refused_by_line(read, old, new, line, words):
 @given(st.integers(1, 999), st.integers(1, 9999), st.sampled_from(["x", "X", " × ", " x", "*"]))
 def test_any_shape_is_read_as_written(read, rows, width, times):
     cases = read(CLEAN.replace("17x65", f"{rows}{times}{width}")).cases
-    assert [replace(case, id="", shape=(17, 65)) for case in cases] == [
-        replace(case, id="") for case in read(CLEAN).cases
+    assert [replace(case, id="", shape=(17, 65), problem=None) for case in cases] == [
+        replace(case, id="", problem=None) for case in read(CLEAN).cases
     ]
     assert {case.shape for case in cases} == {(rows, width)}
 

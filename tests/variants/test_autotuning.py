@@ -8,25 +8,25 @@ from studykit import ROOT
 
 from kernelstudy.base.modules import load_module
 from kernelstudy.study.parse import read_study
-from kernelstudy.variants.ptx import autotuning
+from kernelstudy.variants.launches import autotuning
 
 triton = pytest.importorskip("triton")
 
 
 def test_each_config_is_timed_under_the_lock_and_the_quickest_is_recorded(tmp_path):
-    task, launched = SimpleNamespace(gpu_lock=tmp_path / "gpu"), []
+    gpu_lock, launched = tmp_path / "gpu", []
     kernel = SimpleNamespace(
         fn=lambda: None, arg_names=["n"], run=lambda n, **config: launched.append(config["BLOCK"])
     )
 
     def timer(call, quantiles):
-        with task.gpu_lock.open() as lock, pytest.raises(BlockingIOError):
+        with gpu_lock.open() as lock, pytest.raises(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         call()
         return [abs(launched[-1] - 64)] * len(quantiles)
 
     configs = [triton.Config({"BLOCK": size}, num_warps=2) for size in (32, 64, 128)]
-    with autotuning(task) as chosen:
+    with autotuning(gpu_lock) as chosen:
         triton.autotune(configs, key=["n"], do_bench=timer)(kernel).run(7)
     assert chosen == {"BLOCK": 64, "num_warps": 2}
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
+from operatorkit import output_shape, timed_inputs
 from studykit import write_study
 from trustkit import needs_compiler, try_study
 
 from kernelstudy.method.copying import judge_copy, pieces
-from kernelstudy.method.seeded import timed_inputs
+from kernelstudy.model.problem import reader
 from kernelstudy.operators import OPERATORS
-from kernelstudy.operators.oracle import reader
 
 STUDY = """\
 name: copies
@@ -32,13 +32,14 @@ def test_the_copy_passes_for_several_operators_at_both_boundaries(tmp_path):
 @pytest.mark.parametrize("op", OPERATORS.values(), ids=OPERATORS)
 def test_pieces_read_each_needed_element_once_and_fill_the_output(op):
     shape = (2, 4, 2, 3, 9, 8, 5) if op.name == "attention" else op.fit((5, 131))
-    read, written = [[] for _ in op.operands], []
-    for piece in pieces(op, shape):
+    problem = op.problem(shape, "float32")
+    read, written = [[] for _ in problem.inputs], []
+    for piece in pieces(problem):
         written += range(piece.start, piece.stop)
         for index, first in piece.sources:
             read[index] += range(first, first + piece.stop - piece.start)
-    assert written == list(range(np.prod(op.output_shape(shape))))
-    assert list(map(sorted, read)) == [list(range(n)) for n in op.elements_read(shape)]
+    assert written == list(range(np.prod(output_shape(op, shape))))
+    assert list(map(sorted, read)) == [list(range(x.size - x.unread)) for x in problem.inputs]
 
 
 def test_a_copy_that_leaves_an_input_unread_fails():
@@ -46,7 +47,7 @@ def test_a_copy_that_leaves_an_input_unread_fails():
     x, u = inputs = timed_inputs(op, shape, "float32", 1)
 
     def judged(output):
-        return judge_copy(op, shape, "float32", reader(inputs), range(128), output.ravel())
+        return judge_copy(op.problem(shape, "float32"), reader(inputs), range(128), output.ravel())
 
     assert judged((x.view(np.int32) ^ u.view(np.int32)).view(np.float32)).ok
-    assert judged(x).index == (0, 0)
+    assert judged(x).first.index == (0, 0)

@@ -9,8 +9,8 @@ from kernelstudy.audit.outputs import check_outputs
 from kernelstudy.audit.plan import check_plan
 from kernelstudy.audit.selection import check_selection
 from kernelstudy.base.errors import InputError
+from kernelstudy.base.formats import FORMAT
 from kernelstudy.method.summary import Summary
-from kernelstudy.model.records import FORMAT
 from kernelstudy.store.folder import PROVENANCE, RAW, SOURCES, SUMMARY, RunFolder
 from kernelstudy.store.run import Run, read_run, summarize
 

@@ -1,7 +1,8 @@
 """samples.csv and summary.json are what the raw records give."""
 
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from itertools import zip_longest
+from typing import Any
 
 from kernelstudy.audit.plan import require
 from kernelstudy.base.errors import EvidenceError
@@ -27,27 +28,33 @@ def check_samples(run: Run, count: int) -> None:
 
 
 def check_summary(run: Run, computed: Summary) -> None:
-    stored = read_json(run.folder.path / SUMMARY, Summary)
-    _same(stored.run, computed.run, "the run")
-    _same(len(stored.cases), len(computed.cases), "the number of cases")
-    for found, wanted in zip(stored.cases, computed.cases, strict=True):
-        _same(found.case, wanted.case, "a case")
-        for name in sorted({*found.times_us, *wanted.times_us}):
-            times = found.times_us.get(name), wanted.times_us.get(name)
-            _same(*times, f"{wanted.case}: the median of {name}")
-        _same(found.control_ratio, wanted.control_ratio, f"{wanted.case}: control_ratio")
-        _same(len(found.sweeps), len(wanted.sweeps), f"{wanted.case}: its sweeps")
-        for stored_sweep, sweep in zip(found.sweeps, wanted.sweeps, strict=True):
-            what = f"{wanted.case}: {sweep.variant}"
-            _same(stored_sweep.winner, sweep.winner, f"{what}: the winner")
-            for pair in zip_longest(stored_sweep.tried, sweep.tried):
-                _same(*pair, f"{what}: an estimate")
-        _same(len(found.comparisons), len(wanted.comparisons), f"{wanted.case}: its comparisons")
-        for a, b in zip(found.comparisons, wanted.comparisons, strict=True):
-            # A note's wording may change between releases; reports print the recomputed one.
-            for name in (field.name for field in fields(Comparison) if field.name != "note"):
-                what = f"{wanted.case}: {b.numerator}/{b.denominator}: {name}"
-                _same(getattr(a, name), getattr(b, name), what)
+    """Every figure that is stored. One that a later release added is not missed."""
+    read_json(run.folder.path / SUMMARY, Summary)
+    stored = read_json(run.folder.path / SUMMARY, dict)
+    _same(stored["run"], computed.run, "the run")
+    _same(len(stored["cases"]), len(computed.cases), "the number of cases")
+    for found, wanted in zip(stored["cases"], computed.cases, strict=True):
+        _compare(found, wanted, wanted.case)
+
+
+def _compare(found: Any, wanted: Any, what: str) -> None:
+    """`found` is JSON that has the types of `wanted`."""
+    if isinstance(wanted, Comparison):
+        what = f"{wanted.numerator}/{wanted.denominator}".join(what.rsplit("comparisons", 1))
+    if is_dataclass(wanted) and found is not None:
+        # A note's wording may change between releases; reports print the recomputed one.
+        for name in (field.name for field in fields(wanted) if field.name != "note"):
+            if name in found:
+                _compare(found[name], getattr(wanted, name), f"{what}: {name}")
+    elif isinstance(wanted, dict):
+        for name in sorted({*found, *wanted}):
+            _compare(found.get(name), wanted.get(name), f"{what} of {name}")
+    elif isinstance(wanted, tuple):
+        _same(len(found), len(wanted), f"{what}: their number")
+        for pair in zip(found, wanted, strict=True):
+            _compare(*pair, what)
+    else:
+        _same(found, wanted, what)
 
 
 def _same(found: object, wanted: object, what: str) -> None:

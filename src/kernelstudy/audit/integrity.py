@@ -1,15 +1,11 @@
 """The files are the ones that were sealed, and the plan is one that kernelstudy could have made."""
 
-from collections.abc import Collection
-
-from kernelstudy import operators
+from kernelstudy.audit.problems import check_problems, check_rules
 from kernelstudy.audit.study import check_study
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.files import read_json
 from kernelstudy.base.hashing import file_hash
-from kernelstudy.model.dtypes import DTYPES
 from kernelstudy.model.provenance import Provenance, digest_of, run_name
-from kernelstudy.model.study import NAME, Case, Study, case_id
 from kernelstudy.store.folder import (
     CODE,
     PROVENANCE,
@@ -21,7 +17,6 @@ from kernelstudy.store.folder import (
 from kernelstudy.store.run import timed_steps
 
 MAX_FILE_BYTES = 256 << 20
-_MAX_ELEMENTS = 1 << 40
 
 
 def check_provenance(folder: RunFolder) -> Provenance:
@@ -33,8 +28,9 @@ def check_provenance(folder: RunFolder) -> Provenance:
         raise EvidenceError(f"{PROVENANCE}: does not match its own digest")
     if run_name(document["identity"], provenance.repeat) != provenance.run:
         raise EvidenceError(f"{PROVENANCE}: its plan, sources and machine are not this run's")
+    check_rules(document["identity"]["plan"].get("rules", {}))
     check_study(provenance.identity.plan)
-    _check_cases(provenance.identity.plan, provenance.identity.sources)
+    check_problems(provenance.identity.plan, provenance.identity.sources)
     return provenance
 
 
@@ -70,29 +66,3 @@ def check_record_names(provenance: Provenance) -> None:
     }
     for name in sorted(planned ^ {n for n in provenance.files if n.startswith(f"{RAW}/")}):
         raise EvidenceError(f"{name}: {'is missing' if name in planned else 'is not in the plan'}")
-
-
-def _check_cases(plan: Study, sources: Collection[str]) -> None:
-    for case in plan.cases:
-        if not _possible(case, sources):
-            raise EvidenceError(f"{PROVENANCE}: the case {case.id} is not a valid one")
-
-
-def _possible(case: Case, sources: Collection[str]) -> bool:
-    if own := case.signature:
-        sizes = [size for shape in (*dict(own.inputs).values(), *own.outputs) for size in shape]
-        known = NAME.fullmatch(case.op) and own.inputs and own.outputs and min(sizes, default=0) > 0
-    else:
-        known = case.op in operators.OPERATORS and len(case.shape) == len(case.operator.dims)
-    if not known or case.dtype not in DTYPES or min(case.shape, default=0) < 1:
-        return False
-    op = case.operator
-    names = op.input_names
-    if any(file.input not in names or file.file not in sources for file in case.files):
-        return False
-    if case.id != case_id(case.op, case.shape, case.dtype, case.boundary, case.threads):
-        return False
-    try:
-        return op.fit(case.shape) == case.shape and op.elements_moved(case.shape) <= _MAX_ELEMENTS
-    except ValueError:
-        return False

@@ -1,19 +1,25 @@
-"""The stored inputs are the planned ones, and the stored outputs pass the oracle again."""
+"""The stored inputs are the planned ones, and the stored results meet the run's own limits."""
 
-import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
+from kernelstudy import operators
+from kernelstudy.audit.inputs import check_inputs, planned_inputs
 from kernelstudy.audit.plan import place, require
-from kernelstudy.audit.references import Recomputed, Stored, read_whole
-from kernelstudy.engine import excerpts
-from kernelstudy.engine.excerpts import WHOLE_OUTPUT_ELEMENTS
-from kernelstudy.model.dtypes import DTYPES, Array
+from kernelstudy.base.errors import EvidenceError
+from kernelstudy.base.hashing import array_key
+from kernelstudy.method.copying import judge_copy, why_no_copy
+from kernelstudy.method.judging import Finding
+from kernelstudy.model.dtypes import Array, narrowed, numpy_dtype
+from kernelstudy.model.problem import Read
 from kernelstudy.model.records import CaseRecord, Outcome, Record
 from kernelstudy.model.study import TWIN, Case
-from kernelstudy.operators.oracle import Finding
-from kernelstudy.store.folder import OUTPUTS
+from kernelstudy.operators.oracle import Oracle
+from kernelstudy.store.limits import CaseLimits, limits_of, split
 from kernelstudy.store.run import Run
 
 
@@ -30,98 +36,150 @@ def check_outputs(run: Run) -> OutputCounts:
         stored: dict[str, bytes] = {}
         for record in records:  # a round stores only the arrays that its pilot did not
             for key, data in record.arrays.items():
-                require(excerpts.array_key(data) == key, place(record), f"array {key} has changed")
+                require(array_key(data) == key, place(record), f"array {key} has changed")
             stored |= record.arrays
         for index, case in enumerate(cases):
-            pilot, where = records[0].cases[index], place(records[0], case.id)
-            truth = (
-                Stored(run, case, pilot, stored, where) if case.signature else Recomputed(run, case)
-            )
-            checker = _CaseChecker(run, case, truth, stored, counts)
+            checker = _CaseChecker(run, case, records[0], index, stored, counts)
             for record in records:
                 checker.check(record, record.cases[index])
     return counts
+
+
+@contextmanager
+def _at(where: str) -> Iterator[None]:
+    try:
+        yield
+    except EvidenceError as error:
+        raise EvidenceError(f"{where}: {error}") from None
+
+
+def _require_pass(finding: Finding) -> None:
+    if fault := finding.first:
+        values = f"got {fault.got}, expected {fault.exact}"
+        raise EvidenceError(
+            f"is passed, but fails the oracle at {fault.index} of {fault.tensor}: {values}"
+        )
 
 
 @dataclass
 class _CaseChecker:
     run: Run
     case: Case
-    truth: Recomputed | Stored
+    pilot: Record
+    index: int  # of the case, in each record
     stored: dict[str, bytes]
     counts: OutputCounts
     judged: set[object] = field(default_factory=set)
+
+    @cached_property
+    def read(self) -> Read:
+        return planned_inputs(self.run, self.case)
+
+    @cached_property
+    def limits(self) -> CaseLimits:
+        return limits_of(self.run.folder, self.case.problem, self.pilot, self.index, self.read)
 
     def check(self, record: Record, case: CaseRecord) -> None:
         passed = {outcome.variant: outcome for outcome in case.outcomes if outcome.live}
         if not passed:
             return
-        where = place(record, case.case)
-        require(
-            case.kept_inputs == self.truth.kept_inputs, where, "its inputs are not the planned ones"
-        )
-        kept = (excerpt.data for one in case.kept_inputs for excerpt in one)
-        require(all(key in self.stored for key in kept), where, "its input rows are missing")
-        op, shape = self.case.operator, self.case.shape
-        small = op.elements_moved(shape) <= WHOLE_OUTPUT_ELEMENTS
-        first = record.phase in ("screening", "pilot")
-        whole = first or math.prod(op.output_shape(shape)) <= WHOLE_OUTPUT_ELEMENTS
-        # Making large inputs again is slow, so that waits for a whole output to judge.
-        if small and (case.inputs or first):
-            require(
-                case.inputs == self.truth.input_hashes, where, "its inputs are not the planned ones"
-            )
+        with _at(place(record, case.case)):
+            if record is self.pilot:
+                self._check_inputs(whole=False)
+                self._check_limits()
+            elif case.kept_inputs != self.pilot.cases[self.index].kept_inputs:
+                raise EvidenceError("its inputs are not the planned ones")
         for name, outcome in passed.items():
-            require(outcome.output or not whole, place(record, case.case, name), "has no output")
-            variant = self.run.plan.variant(case.twin_of if name == TWIN else name)
-            key = (outcome.output, *outcome.kept, variant.is_copy(self.case))
-            if key not in self.judged:
-                self.judged.add(key)
-                where = place(record, case.case, name)
-                rows = self._check_rows(outcome, variant.is_copy(self.case), where)
-                if outcome.output and self._check_whole(
-                    outcome, variant.is_copy(self.case), rows, where
-                ):
-                    hashes = case.inputs or self.truth.input_hashes
-                    require(
-                        hashes == self.truth.input_hashes,
-                        where,
-                        "its inputs are not the planned ones",
-                    )
+            is_copy = self.run.plan.variant(case.twin_of if name == TWIN else name).is_copy(
+                self.case
+            )
+            with _at(place(record, case.case, name)):
+                if not outcome.output and (record is self.pilot or self.limits.whole_in_rounds):
+                    raise EvidenceError("has no output")
+                if (key := (outcome.output, *outcome.kept, is_copy)) not in self.judged:
+                    self.judged.add(key)
+                    self._check_outcome(outcome, is_copy)
         for group in self.run.plan.identical:
             members = [passed[name] for name in group if name in passed]
             distinct = {(outcome.output, *outcome.kept) for outcome in members}
             require(len(distinct) <= 1, place(record, case.case), f"{', '.join(group)} differ")
 
-    def _check_rows(self, outcome: Outcome, copy: bool, where: str) -> list[Array]:
-        dtype, spans = DTYPES[self.case.dtype], excerpts.output_spans(self.case)
-        kept = [(part.start, len(self.stored.get(part.data, b""))) for part in outcome.kept]
-        wanted = [(span.start, len(span) * dtype.itemsize) for span in spans]
-        require(kept == wanted, where, "its output rows are missing")
-        rows = [np.frombuffer(self.stored[part.data], dtype) for part in outcome.kept]
-        for span, got in zip(spans, rows, strict=True):
-            self.counts.excerpts += _passes(self.truth.judge(span, got, copy), where)
-        return rows
+    def _check_inputs(self, whole: bool) -> None:
+        if ("inputs", whole) not in self.judged:
+            self.judged.add(("inputs", whole))
+            pilot = self.pilot.cases[self.index]
+            check_inputs(self.case.problem, pilot, self.stored, self.read, whole)
 
-    def _check_whole(self, outcome: Outcome, copy: bool, rows: list[Array], where: str) -> bool:
-        dtype = DTYPES[self.case.dtype]
-        size = math.prod(self.case.operator.output_shape(self.case.shape))
-        data = read_whole(self.run, outcome.output, size * dtype.itemsize, where)
-        judged = False
-        if data is not None:
-            got, label = np.frombuffer(data, dtype), f"{OUTPUTS}/{outcome.output}.bin, of {where}"
-            for span, row in zip(excerpts.output_spans(self.case), rows, strict=True):
-                same = got[span.start : span.stop].tobytes() == row.tobytes()
-                require(same, label, "does not hold the rows that the record kept")
-            judged = _passes(self.truth.judge(range(size), got, copy), label)
-        self.counts.whole += judged
-        self.counts.absent += not judged and not (copy and self.case.signature)
-        return judged
+    def _check_limits(self) -> None:
+        """Where this release knows the operator, its exact values must lie within the limits.
 
+        A bound may have changed since, but the mathematics has not.
+        """
+        problem, operator = self.case.problem, operators.without_file(self.case.problem)
+        if not operator or not self._has_inputs or not operator.states(problem):
+            return
+        oracle = Oracle(operator, problem, self.read)
+        for at, (index, span) in enumerate(self.limits.stretches):
+            result = problem.results[index]
+            width = max(1, result.size // problem.rows)
+            rows = range(span.start // width, -(-span.stop // width))
+            exact = (
+                oracle.expect(oracle.rows(rows))[index].part(span).exact if span else np.empty(0)
+            )
+            if fault := self.limits.judge_stretch(at, narrowed(exact, result.dtype)).first:
+                raise EvidenceError(f"its limits leave out the exact value at {fault.index}")
 
-def _passes(finding: Finding | None, where: str) -> bool:
-    """Raises where it fails; false where it could not be judged."""
-    if finding:
-        values = f"got {finding.got!r}, exact {finding.exact!r}"
-        require(finding.ok, where, f"is passed, but fails the oracle at {finding.index}: {values}")
-    return finding is not None
+    @property
+    def _has_inputs(self) -> bool:
+        return all(operand.source.kind != "operator" for operand in self.case.problem.inputs)
+
+    def _check_outcome(self, outcome: Outcome, is_copy: bool) -> None:
+        problem, stretches = self.case.problem, self.limits.stretches
+        if is_copy and why_no_copy(problem):
+            raise EvidenceError("is a copy, which this problem cannot have")
+        found = [(part.start, len(self.stored.get(part.data, b""))) for part in outcome.kept]
+        if found != [
+            (span.start, len(span) * problem.results[i].itemsize) for i, span in stretches
+        ]:
+            raise EvidenceError("its output rows are missing")
+        rows = [
+            np.frombuffer(
+                self.stored.get(part.data, b""), numpy_dtype(problem.results[index].dtype)
+            )
+            for part, (index, _) in zip(outcome.kept, stretches, strict=True)
+        ]
+        can_judge = self._has_inputs or not is_copy  # only the inputs say what a copy must write
+        for at, got in enumerate(rows if can_judge else ()):
+            if is_copy:
+                _require_pass(judge_copy(problem, self.read, stretches[at][1], got))
+            else:
+                _require_pass(self.limits.judge_stretch(at, got))
+            self.counts.excerpts += 1
+        if outcome.output:
+            results = self._whole(outcome, rows)
+            if can_judge:
+                self._judge_whole(results, is_copy)
+
+    def _whole(self, outcome: Outcome, rows: list[Array]) -> list[Array] | None:
+        operands, name = self.case.problem.results, f"{outcome.output}.bin"
+        data = self.run.folder.whole(name, sum(operand.size_bytes for operand in operands))
+        if data is None:
+            return None
+        results = split(data, operands)
+        for (index, span), row in zip(self.limits.stretches, rows, strict=True):
+            if results[index][span.start : span.stop].tobytes() != row.tobytes():
+                raise EvidenceError(f"outputs/{name} does not hold the rows that the record kept")
+        return results
+
+    def _judge_whole(self, results: list[Array] | None, is_copy: bool) -> None:
+        finding = None
+        if results and is_copy:
+            finding = judge_copy(self.case.problem, self.read, range(len(results[0])), results[0])
+        elif results:
+            finding = self.limits.judge_whole(results)
+        if finding is None:
+            self.counts.absent += 1
+            return
+        _require_pass(finding)
+        self._check_inputs(whole=True)
+        self.counts.whole += 1

@@ -61,6 +61,7 @@ def _check_header(
     where, identity = record_name(phase, shard, round), run.provenance.identity
     require(record.run == run.provenance.run, where, f"is from another run, {record.run}")
     require(place(record) == where, where, f"is a duplicate of {place(record)}")
+    require(record.format == run.provenance.format, where, "has another format than its run")
     require(record.machine == identity.machine, where, "is from another kind of machine")
     require(record.versions == identity.versions, where, "is from other versions of the tools")
     _require_once([case.case for case in record.cases], [case.id for case in cases], where)
@@ -85,7 +86,7 @@ def check_pilot(plan: Study, case: Case, record: Record, pilot: CaseRecord) -> N
         if not outcome.live:
             continue
         _check_outcome(outcome, variant, case, where, 1)
-        classes = [] if variant.is_copy(case) else [h.name for h in case.operator.hard]
+        classes = () if variant.is_copy(case) else case.problem.hard
         met = {*outcome.errors, *(finding.input_class for finding in outcome.findings)}
         require(met.issuperset([TIMED, *classes]), where, "was not checked on every class of input")
     blocks = schedule.blocks_for(plan.protocol, pilot)

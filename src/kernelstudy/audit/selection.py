@@ -54,7 +54,7 @@ def _check_frozen(selection: Selection, pilot: CaseRecord, record: Record) -> No
         winner = frozen.setting or "none"
         require(outcome.setting == frozen.setting, where, f"the selection's winner is {winner}")
         require(frozen.live or not outcome.live, where, "did not get through the selection")
-        if variant.kind == "cpp" and outcome.live:
+        if not variant.is_baseline and outcome.live:
             binaries = {o.build.binary if o.build else "" for o in (outcome, frozen)}
             require(len(binaries) == 1, where, "has another binary than the selection timed")
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from kernelstudy.base.errors import EvidenceError
-from kernelstudy.model.records import FORMAT
+from kernelstudy.base.formats import FORMAT
 
 T = TypeVar("T")
 MAX_JSON_BYTES = 128 << 20
@@ -65,7 +65,7 @@ def read_json(path: Path, kind: type[T], label: str = "") -> T:
     data = read_bytes(path, MAX_JSON_BYTES, label)
     try:
         version = msgspec.json.decode(data, type=_Versioned).format
-        if version != FORMAT:
+        if not 1 <= version <= FORMAT:
             raise EvidenceError(f"{label}: has format {version}; upgrade kernelstudy to read it")
         # The standard library's floats are the ones that document hashes are defined on.
         return json.loads(data) if kind is dict else msgspec.json.decode(data, type=kind)

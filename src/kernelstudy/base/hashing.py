@@ -8,15 +8,22 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from kernelstudy.model.dtypes import Array
-
 
 def bytes_hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def array_hash(values: Array) -> str:
-    return hashlib.sha256(np.ascontiguousarray(values).view(np.uint8).data).hexdigest()
+def array_key(data: bytes) -> str:
+    """The name of a few kept values in a record."""
+    return bytes_hash(data)[:24]
+
+
+def array_hash(*arrays: np.ndarray[Any, Any]) -> str:
+    """Of their bytes, laid end to end."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
 
 
 def file_hash(path: Path) -> str:

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TypeVar, cast
 
-from kernelstudy.model.study import Param
+Param = TypeVar("Param")
 
 _FOLDERS = re.compile(r"(?:(?<![\w.)\]>*/~-])|(?<=-[IL]))/(?:[\w.+@%~-]+/)+")
 
@@ -17,7 +18,7 @@ def scrub(text: str, roots: Iterable[Path] = ()) -> str:
 
 
 def scrub_param(value: Param) -> Param:
-    return scrub(value) if isinstance(value, str) else value
+    return cast(Param, scrub(value)) if isinstance(value, str) else value
 
 
 def scrub_params(params: Mapping[str, Param]) -> dict[str, Param]:

@@ -12,11 +12,11 @@ def execute(arguments: Namespace) -> None:
 
     from kernelstudy.base import shipped
     from kernelstudy.operators import OPERATORS
-    from kernelstudy.variants import BASELINES
+    from kernelstudy.variants.registry import BASELINES
 
     print("Operators, with their inputs and the sizes in a shape:")
     for op in OPERATORS.values():
-        call = f"{op.name}({', '.join(operand.name for operand in op.operands)})"
+        call = f"{op.name}({', '.join(op.inputs(*[1] * len(op.dims)))})"
         print(f"  {call:<28} {' x '.join(op.dims)}")
     print("\nBaselines, with their devices:")
     for name, kind in BASELINES.items():

@@ -12,8 +12,8 @@ from typing import Any
 
 from kernelstudy.base.errors import MissingError
 from kernelstudy.devices.definition import Buffers, Device, Placement, StandIn
+from kernelstudy.model.problem import Problem
 from kernelstudy.model.records import GpuState
-from kernelstudy.model.study import Case
 
 _SETTLED_S, _WARM_UP_LIMIT_S = 0.3, 3.0
 # The bits of NVML's clocks event reasons, less "idle".
@@ -51,10 +51,10 @@ def missing() -> str:
     return ""
 
 
-def buffers(case: Case, placement: Placement) -> Buffers:
+def buffers(problem: Problem, placement: Placement) -> Buffers:
     from kernelstudy.devices.cuda_buffers import CudaBuffers
 
-    return CudaBuffers(case, placement)
+    return CudaBuffers(problem, placement)
 
 
 @cache

@@ -1,10 +1,13 @@
 """Guarded buffers on a CUDA device, in enough copies that no call finds its inputs in L2."""
 
 import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch.multiprocessing.reductions import reduce_tensor
 
 from kernelstudy.devices.definition import (
     GUARD_BYTES,
@@ -12,14 +15,15 @@ from kernelstudy.devices.definition import (
     OUTPUT_GUARD,
     POISON,
     Placement,
+    Shared,
     breach,
-    named_outputs,
+    label,
+    repeated,
 )
 from kernelstudy.method.seeded import draw
-from kernelstudy.model.dtypes import DTYPES, Array, bits
+from kernelstudy.model.dtypes import Array, bits, numpy_dtype
+from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.model.records import Fault
-from kernelstudy.model.study import Case
-from kernelstudy.operators.definition import Shape
 
 _ALIGN_BYTES = 512  # as torch's allocator gives
 _MAX_SETS = 256
@@ -29,31 +33,33 @@ _CACHES_TO_ROTATE = 3
 class Guarded:
     """Every copy of one buffer: each is a row of a matrix of integers, between its guards."""
 
-    def __init__(self, name: str, shape: Shape, dtype: str, sets: int, seed: str) -> None:
-        self.name, self.shape, self.dtype = name, shape, dtype
-        self.writable = name.startswith("output")
-        item, size = DTYPES[dtype].itemsize, math.prod(shape)
-        before = GUARD_BYTES + _ALIGN_BYTES * draw(8, seed, name)
-        row_bytes = -(-(before + size * item + GUARD_BYTES) // _ALIGN_BYTES) * _ALIGN_BYTES
-        guard = OUTPUT_GUARD if self.writable else INPUT_GUARD
-        memory = torch.full((sets, row_bytes // 2), guard, dtype=torch.int16, device="cuda")
-        self.rows = memory.view(torch.int32 if item == 4 else torch.int16)
-        self.start, self.stop = before // item, before // item + size
+    def __init__(
+        self, operand: Operand, sets: int, placement: Placement, allocate: Callable[..., Any]
+    ) -> None:
+        self.operand, self._written = operand, operand.role == "output"
+        item = operand.itemsize
+        before = GUARD_BYTES + _ALIGN_BYTES * draw(8, placement.seed, label(operand))
+        before += placement.misalignment(operand)
+        row_bytes = -(-(before + operand.size_bytes + GUARD_BYTES) // _ALIGN_BYTES) * _ALIGN_BYTES
+        guard = repeated(OUTPUT_GUARD if self._written else INPUT_GUARD, item)
+        word, width = getattr(torch, f"int{8 * item}"), row_bytes // item
+        self.rows = allocate((sets, width), guard, word)
+        self.start, self.stop = before // item, before // item + operand.size
         self.flat = self.rows[:, self.start : self.stop]
-        edges = [(0, self.start), (self.stop, self.rows.shape[1])]
-        spans = edges if self.writable else [(0, self.rows.shape[1])]
-        self.watched = [(a, self.rows[:, a:b], self.rows[:1, a:b].clone()) for a, b in spans]
+        spans = [(0, self.start), (self.stop, width)] if self._written else [(0, width)]
+        self.watched = [(a, self.rows[:, a:b], allocate((1, b - a), guard, word)) for a, b in spans]
 
     @property
     def master(self) -> Any:
         return self.watched[0][2][0, self.start : self.stop]
 
     def tensor(self, which_set: int) -> Any:
-        return self.flat[which_set].view(getattr(torch, self.dtype)).view(self.shape)
+        dtype = getattr(torch, self.operand.dtype)
+        return self.flat[which_set].view(dtype).view(self.operand.shape)
 
     def changed(self) -> list[Any]:
         """Flags on the device. An input's rows are whole words, which compare faster."""
-        word = self.rows.dtype if self.writable else torch.int64
+        word = self.rows.dtype if self._written else torch.int64
         return [(part.view(word) != copy.view(word)).any() for _, part, copy in self.watched]
 
     def repair(self) -> Fault | None:
@@ -62,32 +68,43 @@ class Guarded:
             where = (part != copy).view(-1).view(torch.uint8)
             which_set, at = divmod(int(where.argmax()), part.shape[1])
             if where.any() and not fault:
-                pair = torch.stack([part[which_set, at], copy[0, at]])
-                values = pair.view(getattr(torch, self.dtype)).tolist()
-                fault = breach(self.name, self.shape, first + at - self.start, *values)
+                pair = self.download(torch.stack([part[which_set, at], copy[0, at]]))
+                fault = breach(self.operand, first + at - self.start, pair[:1], pair[1:])
             part.copy_(copy)
         return fault
 
+    def download(self, words: Any) -> Array:
+        values: Array = words.cpu().numpy()
+        return values.view(numpy_dtype(self.operand.dtype))
+
 
 class CudaBuffers:
+    """Given another process's `allocations`, it takes those in the same order."""
+
     device, max_calls = "cuda", _MAX_SETS
 
-    def __init__(self, case: Case, placement: Placement) -> None:
-        op = case.operator
-        self.case = case
+    def __init__(
+        self, problem: Problem, placement: Placement, allocations: Sequence[Any] = ()
+    ) -> None:
+        self.problem, self._placement = problem, placement
         self.changes: list[tuple[int, range]] = []
+        self._given, self._allocations = iter(allocations), list[Any]()
+        torch.cuda.ipc_collect()
         torch.cuda.empty_cache()  # the last case's graphs held pools of their own
         cache_bytes = _CACHES_TO_ROTATE * torch.cuda.get_device_properties(0).L2_cache_size
-        read_bytes = sum(op.elements_read(case.shape)) * DTYPES[case.dtype].itemsize
+        read_bytes = max(1, sum((x.size - x.unread) * x.itemsize for x in problem.inputs))
         # Where the cap binds, a sample still meets each set only once, and the flush does the rest.
         self.sets = min(math.ceil(cache_bytes / read_bytes), _MAX_SETS) if placement.rotate else 1
-        self._flush = torch.empty(cache_bytes * placement.rotate, dtype=torch.uint8, device="cuda")
+        self._flush = self._allocate((cache_bytes if placement.rotate else 0,), 0, torch.uint8)
+        self._inputs = [Guarded(x, self.sets, placement, self._allocate) for x in problem.inputs]
+        self._outputs = [Guarded(x, self.sets, placement, self._allocate) for x in problem.outputs]
 
-        def guarded(name: str, shape: Shape) -> Guarded:
-            return Guarded(name, shape, case.dtype, self.sets, placement.seed)
-
-        self._inputs = [guarded(f"input {o.name}", o.shape(case.shape)) for o in op.operands]
-        self._outputs = [guarded(name, shape) for name, shape in named_outputs(case).items()]
+    def _allocate(self, shape: tuple[int, ...], value: int, dtype: Any) -> Any:
+        tensor = next(self._given, None)
+        if tensor is None:
+            tensor = torch.full(shape, value, dtype=dtype, device="cuda")
+        self._allocations.append(tensor)
+        return tensor
 
     def inputs(self, which_set: int) -> list[Any]:
         return [guarded.tensor(which_set) for guarded in self._inputs]
@@ -97,7 +114,9 @@ class CudaBuffers:
 
     def fill(self, index: int, period: Array) -> None:
         guarded = self._inputs[index]
-        master, once = guarded.master, _upload(period[: guarded.flat.shape[1]])
+        if not guarded.operand.size:
+            return
+        master, once = guarded.master, _upload(period[: guarded.operand.size])
         repeats, rest = divmod(len(master), len(once))
         master[: len(master) - rest].view(repeats, -1).copy_(once)
         master[len(master) - rest :] = once[:rest]
@@ -110,26 +129,40 @@ class CudaBuffers:
         self.changes.append((index, range(start, stop)))
 
     def read(self, index: int, span: range) -> Array:
-        values: Array = self._inputs[index].master[span.start : span.stop].cpu().numpy()
-        return values.view(DTYPES[self.case.dtype])
+        guarded = self._inputs[index]
+        return guarded.download(guarded.master[span.start : span.stop])
+
+    def restore(self, indices: Iterable[int]) -> None:
+        for index in indices:
+            self._inputs[index].flat[0].copy_(self._inputs[index].master)
 
     def poison(self) -> None:
         for guarded in self._outputs:
-            guarded.flat.fill_(POISON if guarded.flat.itemsize == 2 else POISON * 0x10001)
+            guarded.flat.fill_(repeated(POISON, guarded.operand.itemsize))
 
     def repair(self) -> Fault | None:
         torch.cuda.synchronize()  # every stream
         everything = (*self._outputs, *self._inputs)
         if not torch.stack([flag for guarded in everything for flag in guarded.changed()]).any():
             return None
-        faults = filter(None, [guarded.repair() for guarded in everything])
-        return min(faults, key=lambda fault: fault.cause == "input")
+        return next(filter(None, [guarded.repair() for guarded in everything]))
+
+    def share(self) -> Shared:
+        torch.cuda.synchronize()
+        handles = [reduce_tensor(tensor) for tensor in self._allocations]
+        return Shared(partial(_attach, self.problem, self._placement, handles))
 
     def before_sample(self) -> None:
         self._flush.zero_()
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()
+
+
+def _attach(
+    problem: Problem, placement: Placement, handles: Sequence[Any], descriptors: list[int]
+) -> CudaBuffers:
+    return CudaBuffers(problem, placement, [rebuild(*parts) for rebuild, parts in handles])
 
 
 def _upload(values: Array) -> Any:

@@ -1,20 +1,19 @@
 """What defines a device and its buffers."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
-from kernelstudy.model.dtypes import Array
+from kernelstudy.model.dtypes import Array, widened
+from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.model.records import Fault, GpuState
-from kernelstudy.model.study import Case
 
-# Each is a NaN in every storage type, so a stray read spoils the result. They differ, so that a
-# NaN read from one guard and written to another is still a change.
-INPUT_GUARD, OUTPUT_GUARD, POISON = 0x7FE1, 0x7FD3, 0x7FC7
+# Repeated, each is a NaN in every float of 16 bits or more, so a stray read spoils the result.
+# They differ, so that a NaN read from one guard and written to another is still a change.
+INPUT_GUARD, OUTPUT_GUARD, POISON = 0x7FF1, 0x7FF3, 0x7FF7
 GUARD_BYTES = 4096
 
 
@@ -24,20 +23,36 @@ class Placement:
 
     seed: str = ""
     fence: str = ""  # "start" or "end"
+    misaligned: tuple[str, ...] = ()  # labels of buffers that start off a vector's edge
     rotate: bool = False  # through more memory than a GPU's cache holds
+    shared: bool = False  # with other processes
+
+    def misalignment(self, operand: Operand) -> int:
+        """In bytes. Each such buffer is off by another number of elements."""
+        if label(operand) not in self.misaligned:
+            return 0
+        return (1 + self.misaligned.index(label(operand)) % 3) * operand.itemsize
+
+
+@dataclass(frozen=True)
+class Shared:
+    """How another process gets the same buffers: it calls `attach` with its own descriptors."""
+
+    attach: Callable[[list[int]], "Buffers"]
+    descriptors: Sequence[int] = ()
 
 
 class Buffers(Protocol):
-    """One case's inputs and output, which every variant shares. Spans count flat elements."""
+    """One problem's inputs and outputs, which every variant shares. Spans count flat elements."""
 
-    case: Case
+    problem: Problem
     device: str  # torch's name for where they are
     sets: int  # calls rotate through this many equal copies
     max_calls: int  # in one sample
     changes: list[tuple[int, range]]  # (input, span) of every write, for those who keep a mirror
 
     def inputs(self, which_set: int) -> Sequence[Any]:
-        """NumPy arrays or torch tensors, in the operator's shapes."""
+        """NumPy arrays or torch tensors, in their own shapes."""
 
     def outputs(self, which_set: int) -> Sequence[Any]: ...
 
@@ -49,10 +64,15 @@ class Buffers(Protocol):
     def read(self, index: int, span: range) -> Array:
         """What an input should hold, whatever a variant did to it."""
 
+    def restore(self, indices: Iterable[int]) -> None:
+        """Put these inputs back, in the first set, which is the one that lone calls use."""
+
     def poison(self) -> None: ...
 
     def repair(self) -> Fault | None:
         """Undo any change to a guard or an input, and describe the first."""
+
+    def share(self) -> Shared: ...
 
     def before_sample(self) -> None: ...
 
@@ -69,27 +89,34 @@ class StandIn:
 
 @dataclass(frozen=True)
 class Device:
-    buffers: Callable[[Case, Placement], Buffers]
+    buffers: Callable[[Problem, Placement], Buffers]
     missing: Callable[[], str] = lambda: ""  # why it cannot be used here, with the remedy
     describe: Callable[[], tuple[str, str]] = lambda: ("", "")  # its GPU and driver
-    start: Callable[[], None] = lambda: None  # in every worker, before any variant loads
+    start: Callable[[], None] = lambda: None  # in every process, before any variant loads
     warm_up: Callable[[], None] = lambda: None
     state: Callable[[], GpuState | None] = lambda: None
-    fenced: bool = False  # whether its buffers can be placed against unreadable pages
+    # Whether a caller may hand a kernel any address: against an unreadable page, or misaligned.
+    any_address: bool = False
     stand_in: StandIn | None = None
 
 
-def breach(name: str, shape: Sequence[int], offset: int, got: float, was: float) -> Fault:
-    """The fault for a changed element, `offset` elements from the start of the buffer `name`."""
-    size = math.prod(shape)
-    if 0 <= offset < size:
-        index = tuple(map(int, np.unravel_index(offset, shape)))
-        return Fault("input", f"changed the {name}", index=index, got=repr(got), exact=repr(was))
+def label(operand: Operand) -> str:
+    """As a message names it."""
+    return operand.name if operand.role == "output" else f"input {operand.name}"
+
+
+def repeated(pattern: int, itemsize: int) -> int:
+    """The bits of an element that is filled with a 16-bit pattern, as a signed integer."""
+    return int.from_bytes((pattern.to_bytes(2, "little") * 4)[:itemsize], "little", signed=True)
+
+
+def breach(operand: Operand, offset: int, got: Array, was: Array) -> Fault:
+    """The fault for a changed element, `offset` elements from the start of a buffer."""
+    with np.errstate(invalid="ignore"):
+        now, before = (repr(widened(value).item()) for value in (got, was))
+    if 0 <= offset < operand.size:
+        message, index = f"changed the {label(operand)}", operand.index(offset)
+        return Fault("input", message, index=index, got=now, exact=before)
     side = "before the start" if offset < 0 else "past the end"
-    message = f"wrote {side} of the {name}, of {size} elements,"
-    return Fault("guard", message, index=(offset,), got=repr(got), exact="an untouched guard")
-
-
-def named_outputs(case: Case) -> dict[str, tuple[int, ...]]:
-    shapes = case.operator.output_shapes(case.shape)
-    return {f"output {i}" if len(shapes) > 1 else "output": s for i, s in enumerate(shapes)}
+    message = f"wrote {side} of the {label(operand)}, of {operand.size} elements,"
+    return Fault("guard", message, index=(offset,), got=now, exact="an untouched guard")

@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 
 from kernelstudy.base.system import tool_output, usable_cores
-from kernelstudy.devices import DEVICES
+from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.records import Machine
 
 _FEATURES = {

@@ -5,13 +5,14 @@ import struct
 import time
 from dataclasses import dataclass
 
-_LAYOUT = struct.Struct("d80p32p80p")
+_LAYOUT = struct.Struct("dq80p32p80p")
 SIZE_BYTES = _LAYOUT.size
 
 
 @dataclass(frozen=True)
 class Activity:
     deadline: float  # on the monotonic clock; zero for none
+    pid: int  # of the process in which the variant runs
     variant: str
     input_class: str
     doing: str
@@ -21,13 +22,13 @@ class ActivityBoard:
     def __init__(self, descriptor: int) -> None:
         self._memory = mmap.mmap(descriptor, SIZE_BYTES)
 
-    def post(self, variant: str, input_class: str, doing: str, limit_s: float) -> None:
+    def post(self, variant: str, input_class: str, doing: str, limit_s: float, pid: int) -> None:
         texts = (text.encode() for text in (variant, input_class, doing))
-        _LAYOUT.pack_into(self._memory, 0, time.monotonic() + limit_s, *texts)
+        _LAYOUT.pack_into(self._memory, 0, time.monotonic() + limit_s, pid, *texts)
 
     def clear(self) -> None:
         self._memory[:] = bytes(SIZE_BYTES)
 
     def read(self) -> Activity:
-        deadline, *texts = _LAYOUT.unpack_from(self._memory)
-        return Activity(deadline, *(text.decode(errors="replace") for text in texts))
+        deadline, pid, *texts = _LAYOUT.unpack_from(self._memory)
+        return Activity(deadline, pid, *(text.decode(errors="replace") for text in texts))

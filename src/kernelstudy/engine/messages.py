@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from kernelstudy.model.records import CaseRecord, Fault, Phase
 from kernelstudy.model.study import Study
+from kernelstudy.variants.definition import Workspace
 
 
 @dataclass(frozen=True)
 class Request:
     study: Study
-    run: str
-    builds: str
+    workspace: Workspace
     phase: Phase
     round: int
     cases: list[CaseRecord]  # each as the phase before left it

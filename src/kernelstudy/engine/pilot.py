@@ -2,30 +2,77 @@
 
 import statistics
 
-from kernelstudy.engine.bench import Bench
+from kernelstudy.devices.definition import Buffers
 from kernelstudy.engine.building import build
-from kernelstudy.engine.checking import check_case
-from kernelstudy.engine.timing import per_call
+from kernelstudy.engine.checks.addresses import check_addresses
+from kernelstudy.engine.checks.first import check_first_calls
+from kernelstudy.engine.checks.hard import check_hard_inputs
+from kernelstudy.engine.checks.repeats import check_lone_calls, check_unseen_values
+from kernelstudy.engine.checks.strides import check_strides
+from kernelstudy.engine.timing import confirm_clock, per_call, time_case
+from kernelstudy.engine.trial import Trial
 from kernelstudy.method import schedule
-from kernelstudy.model.study import Protocol
-from kernelstudy.variants.definition import Sampler
+from kernelstudy.model.records import Outcome
+from kernelstudy.model.study import Protocol, Variant
+from kernelstudy.variants.sampling import Sampler
 
 _STEPS, _SAMPLES = 3, 3
 
 
-def pilot_case(bench: Bench) -> None:
-    for outcome in bench.live():
+def pilot_case(trial: Trial) -> None:
+    for outcome in trial.live():
         if outcome.setting:  # built again, since a run keeps the code of no setting but the winner
-            build(bench, outcome)
-    buffers, samplers = check_case(bench)
-    protocol = bench.request.study.protocol
-    for outcome in bench.live():
-        with bench.attend(outcome, timed=True):
-            call_us = _call_time(samplers[outcome.variant], protocol, buffers.max_calls)
-            outcome.calls = schedule.calls_for(protocol, call_us, buffers.max_calls)
-            outcome.times_us = [call_us]
-            bench.inspect(outcome, buffers)
-    bench.record.blocks = schedule.blocks_for(protocol, bench.record)
+            build(trial, outcome)
+    buffers, samplers = _check(trial)
+    if not trial.request.stand_in:
+        for outcome in trial.live():
+            _fix_calls(trial, outcome, samplers[outcome.variant], buffers)
+        trial.record.blocks = schedule.blocks_for(trial.protocol, trial.record)
+
+
+def check_case(trial: Trial) -> None:
+    """A pilot, and the shortest round. Nobody reads their times: they find what a run would."""
+    pilot_case(trial)
+    if not trial.request.stand_in:
+        trial.record.blocks = 1
+        time_case(trial)
+
+
+def _check(trial: Trial) -> tuple[Buffers, dict[str, Sampler]]:
+    buffers, oracle = trial.timed_buffers(), trial.oracle(trial.inputs.reader(trial.protocol.seed))
+    trial.fill(buffers, trial.protocol.seed)
+    binds = {outcome.variant: bind for outcome in trial.live() if (bind := trial.load(outcome))}
+    samplers = check_first_calls(trial, oracle, buffers, binds)
+    check_hard_inputs(trial, oracle, buffers, samplers)
+    check_addresses(trial, oracle, binds)
+    for outcome in trial.live():
+        check_strides(trial, outcome)
+    # A sweep's winner meets these in its own pilot.
+    if trial.request.phase != "screening" and not trial.request.stand_in:
+        for outcome in _under_study(trial):
+            check_lone_calls(trial, oracle, outcome, samplers[outcome.variant], buffers)
+        for outcome in _under_study(trial):
+            check_unseen_values(trial, outcome, samplers[outcome.variant], buffers)
+        trial.fill(buffers, trial.protocol.seed)
+    return buffers, samplers
+
+
+def _under_study(trial: Trial) -> list[Outcome]:
+    return [outcome for outcome in trial.live() if _is_studied(trial.variant(outcome))]
+
+
+def _is_studied(variant: Variant) -> bool:
+    return not variant.is_baseline and not variant.is_setting
+
+
+def _fix_calls(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:
+    with trial.attend(outcome, slow=True, timed=True):
+        confirm_clock(trial, outcome, sampler, buffers.max_calls)
+    with trial.attend(outcome, timed=True):
+        call_us = _call_time(sampler, trial.protocol, buffers.max_calls)
+        outcome.calls = schedule.calls_for(trial.protocol, call_us, buffers.max_calls)
+        outcome.times_us = [call_us]
+        trial.inspect(outcome, buffers)
 
 
 def _call_time(sampler: Sampler, protocol: Protocol, max_calls: int) -> float:

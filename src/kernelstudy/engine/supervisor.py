@@ -1,6 +1,7 @@
 """Run workers until every case is done, and survive whatever a variant does to one."""
 
 import os
+import pickle
 import select
 import signal
 import subprocess
@@ -17,6 +18,7 @@ import msgspec
 import psutil
 
 from kernelstudy.base.errors import EvidenceError, error_of
+from kernelstudy.base.processes import ending
 from kernelstudy.base.scrub import scrub
 from kernelstudy.engine import activity
 from kernelstudy.engine.environment import worker_environment
@@ -27,11 +29,15 @@ _POLL_S = 0.5
 _MEMORY_SHARE = 0.8  # of what is free when a worker starts
 
 
+class Killed(EvidenceError):
+    """Someone else ended a worker, and no variant is to blame."""
+
+
 @dataclass(frozen=True)
 class Supervisor:
     log: Path  # takes whatever workers and variants print
-    lock: int  # the machine's lock, which a worker holds too, for as long as it lives
-    on_case: Callable[[], object] = lambda: None
+    lock: int | None = None  # the machine's, which a worker holds too, for as long as it lives
+    on_case: Callable[[int], object] = lambda done: None
     abandoned: Callable[[], bool] = lambda: False  # whether whoever asked for this is gone
 
     def run(self, request: Request) -> tuple[list[CaseRecord], dict[str, bytes]]:
@@ -42,13 +48,13 @@ class Supervisor:
                 if reply.done:
                     done.append(reply.done)
                     arrays |= reply.arrays or {}
-                    self.on_case()
+                    self.on_case(len(done))
                 elif reply.fault:
                     _blame(request.cases[len(done)], reply.variant, reply.fault)
                 else:
                     raise error_of(reply.status, reply.error)
+        roots = request.workspace.evidence, request.workspace.builds
         for outcome in (outcome for record in done for outcome in record.outcomes):
-            roots = Path(request.run), Path(request.builds)
             outcome.skipped = scrub(outcome.skipped, roots)
             outcome.fault = outcome.fault and _scrubbed(outcome.fault, roots)
             outcome.findings = [_scrubbed(finding, roots) for finding in outcome.findings]
@@ -58,7 +64,7 @@ class Supervisor:
         """One worker's: its finished cases, and then what stopped it, if anything did."""
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as shared:
-            given.write(msgspec.json.encode(request))
+            given.write(pickle.dumps(request))
             given.seek(0)
             shared.write(bytes(activity.SIZE_BYTES))
             shared.flush()
@@ -76,7 +82,7 @@ class Supervisor:
     def _start(
         self, request: Request, given: IO[bytes], replies: int, board: int
     ) -> "subprocess.Popen[bytes]":
-        Path(request.builds).mkdir(parents=True, exist_ok=True)
+        request.workspace.builds.mkdir(parents=True, exist_ok=True)
         with self.log.open("ab") as log:
             return subprocess.Popen(
                 [
@@ -90,9 +96,9 @@ class Supervisor:
                 stdin=given,
                 stdout=log,
                 stderr=log,
-                cwd=request.builds,
+                cwd=request.workspace.builds,
                 env=worker_environment(request.study),
-                pass_fds=(replies, board, self.lock),
+                pass_fds=[each for each in (replies, board, self.lock) if each is not None],
                 start_new_session=True,
             )
 
@@ -118,15 +124,20 @@ class Supervisor:
             elif self.abandoned():
                 raise KeyboardInterrupt
             elif worker.poll() is not None:
-                what = _ending(worker.returncode)
+                what = ending(worker.returncode)
             elif 0 < board.read().deadline < time.monotonic():
                 cause, what = "hang", "was stopped at its time limit (protocol: timeout_s)"
-            elif _resident_bytes(worker.pid) > memory_limit:
+            elif (
+                max(map(_resident_bytes, {worker.pid, board.read().pid or worker.pid}))
+                > memory_limit
+            ):
                 cause, what = (
                     "memory",
                     f"was stopped for taking over {memory_limit / 2**30:.1f} GiB",
                 )
         now = board.read()
+        if not now.variant and worker.returncode == -signal.SIGKILL:
+            raise Killed(f"a worker was killed while no variant was running. See {self.log}.")
         if not now.variant and cause != "memory":
             raise EvidenceError(f"a worker {what} while no variant was running. See {self.log}.")
         message = f"{what} while {now.doing or 'being checked'}"
@@ -143,14 +154,6 @@ def _blame(record: CaseRecord, variant: str, fault: Fault) -> None:
 
 def _scrubbed(fault: Fault, roots: tuple[Path, ...]) -> Fault:
     return replace(fault, message=scrub(fault.message, roots))
-
-
-def _ending(status: int) -> str:
-    if status >= 0:
-        return f"ended the process with status {status}"
-    with suppress(ValueError):
-        return f"crashed with {signal.Signals(-status).name}"
-    return f"crashed with signal {-status}"
 
 
 def _resident_bytes(pid: int) -> int:

@@ -1,31 +1,30 @@
 """A fresh process that takes cases through one phase: python -m kernelstudy.engine.worker."""
 
-import ctypes
 import gc
 import os
-import resource
-import signal
+import pickle
 import sys
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 
 from kernelstudy.base.errors import KernelstudyError, storage_error
-from kernelstudy.devices import DEVICES
+from kernelstudy.base.processes import be_expendable
+from kernelstudy.devices.registry import DEVICES, start_device
+from kernelstudy.devices.threads import Threads
 from kernelstudy.engine.activity import ActivityBoard
-from kernelstudy.engine.bench import Bench, Stopped, fault_of, out_of_memory
 from kernelstudy.engine.building import build_case
-from kernelstudy.engine.checking import check_case
 from kernelstudy.engine.environment import most_threads
 from kernelstudy.engine.messages import Reply, Request
-from kernelstudy.engine.pilot import pilot_case
-from kernelstudy.engine.threads import Threads
+from kernelstudy.engine.pilot import check_case, pilot_case
+from kernelstudy.engine.processes import start_processes
 from kernelstudy.engine.timing import time_case
+from kernelstudy.engine.trial import Stopped, Trial, Worker
+from kernelstudy.variants.arrays import free_caches
+from kernelstudy.variants.sampling import is_out_of_memory
 
-_PHASES: dict[str, Callable[[Bench], object]] = {
+_PHASES: dict[str, Callable[[Trial], None]] = {
     "build": build_case,
     "check": check_case,
     "screening": pilot_case,
@@ -33,52 +32,43 @@ _PHASES: dict[str, Callable[[Bench], object]] = {
     "pilot": pilot_case,
     "reported": time_case,
 }
-_PR_SET_PDEATHSIG = 1
 
 
 def work(request: Request, board: ActivityBoard, reply: Callable[[Reply], None]) -> None:
-    device, parent = DEVICES[request.study.device], os.getppid()
-    device.start()
-    if request.stand_in and device.stand_in:
-        device.stand_in.start(Path(request.builds))
-    elif request.phase not in ("build", "check"):
-        device.warm_up()
-    cases = {case.id: case for case in request.study.cases}
-    threads = Threads(most_threads(request.study))
+    study, parent = request.study, os.getppid()
+    threads = Threads(most_threads(study))
+    processes = start_processes(request, threads)
+    start_device(study.device, request.workspace.builds if request.stand_in else None)
+    if request.phase not in ("build", "check") and not request.stand_in:
+        DEVICES[study.device].warm_up()
+    worker = Worker(request, board, threads, processes, threads.timing_core())
+    cases = {case.id: case for case in study.cases}
     for record in request.cases:
-        bench = Bench(request, cases[record.case], record, board, threads)
-        try:
-            if bench.live() or request.is_round:
-                _PHASES[request.phase](bench)
-        except Stopped as stop:
-            return reply(Reply(variant=stop.variant, fault=stop.fault))
-        except Exception as error:
-            if not out_of_memory(error):
-                raise
-            return reply(Reply(fault=fault_of(error, bench.case)))
-        reply(Reply(done=record, arrays=bench.arrays))
-        if os.getppid() != parent:
-            return None
-        _free_the_case()
-    return None
+        answer = _try(Trial(worker, cases[record.case], record))
+        reply(answer)
+        if not answer.done or os.getppid() != parent:
+            return
+        _free_the_case(worker)
 
 
-def _free_the_case() -> None:
-    if dynamo := sys.modules.get("torch._dynamo"):
-        dynamo.reset()
-    if mx := sys.modules.get("mlx.core"):
-        mx.clear_cache()
+def _try(trial: Trial) -> Reply:
+    try:
+        if trial.live() or trial.request.is_round:
+            _PHASES[trial.request.phase](trial)
+    except Stopped as stop:
+        return Reply(variant=stop.variant, fault=stop.fault)
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        return Reply(fault=trial.fault_of(error))
+    return Reply(done=trial.record, arrays=trial.arrays)
+
+
+def _free_the_case(worker: Worker) -> None:
     gc.collect()
-    gc.freeze()  # the next collection need not walk the libraries again
-
-
-def _be_expendable() -> None:
-    """Die with the supervisor, before it when memory runs out, and without a core file."""
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        with suppress(OSError):
-            Path("/proc/self/oom_score_adj").write_text("1000")
+    for process in worker.processes.values():
+        process.tidy()
+    free_caches()
 
 
 def main(replies: BinaryIO, board: ActivityBoard) -> None:
@@ -86,9 +76,9 @@ def main(replies: BinaryIO, board: ActivityBoard) -> None:
         replies.write(msgspec.json.encode(message) + b"\n")
         replies.flush()
 
-    _be_expendable()
+    be_expendable()
     try:
-        work(msgspec.json.decode(sys.stdin.buffer.read(), type=Request), board, reply)
+        work(pickle.load(sys.stdin.buffer), board, reply)
     except (KernelstudyError, OSError) as raised:
         error = storage_error(raised) if isinstance(raised, OSError) else raised
         reply(Reply(error=str(error), status=error.status))

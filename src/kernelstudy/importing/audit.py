@@ -4,12 +4,12 @@ from kernelstudy.audit import derived, integrity
 from kernelstudy.audit.auditing import Audit, Audited
 from kernelstudy.base.errors import EvidenceError, InputError
 from kernelstudy.base.files import read_bytes, read_json
+from kernelstudy.base.formats import FORMAT
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.importing.plan import MAX_CSV_BYTES, identity_of, summary_of
 from kernelstudy.importing.samples import read_samples
 from kernelstudy.importing.sheet import open_sheet
 from kernelstudy.model.provenance import Provenance, digest_of, run_name
-from kernelstudy.model.records import FORMAT
 from kernelstudy.model.study import NAME
 from kernelstudy.store.folder import PROVENANCE, SAMPLES, SUMMARY, RunFolder
 from kernelstudy.store.run import Run
@@ -27,7 +27,7 @@ def audit_imported(folder: RunFolder) -> Audited:
         if not {*samples.variants}.issuperset(side for pair in plan.compare for side in pair):
             raise EvidenceError(f"{PROVENANCE}: compares a variant that {name} lacks")
         identity = identity_of(
-            samples, bytes_hash(data), plan.name, plan.compare, plan.protocol.margin
+            samples, bytes_hash(data), plan.name, plan.compare, plan.protocol.margin, plan.rules
         )
     except InputError as error:
         raise EvidenceError(str(error)) from None

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from kernelstudy.base.errors import EvidenceError, InputError, suggest
 from kernelstudy.base.files import read_bytes, write_bytes, write_json
+from kernelstudy.base.formats import FORMAT
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.importing.plan import MAX_CSV_BYTES, identity_of, summary_of
 from kernelstudy.importing.samples import read_samples, samples_csv
 from kernelstudy.importing.sheet import open_sheet
 from kernelstudy.model.provenance import Provenance, now, run_name
-from kernelstudy.model.records import FORMAT
 from kernelstudy.model.study import NAME, TWIN, Protocol
 from kernelstudy.store.folder import (
     IGNORE,

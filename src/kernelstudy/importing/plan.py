@@ -1,11 +1,13 @@
 """What follows from imported samples: the run's plan and its statistics."""
 
 from kernelstudy.base.errors import InputError
+from kernelstudy.base.formats import FORMAT
 from kernelstudy.importing.pairing import observed_cases, require_pairs
 from kernelstudy.importing.samples import Samples
 from kernelstudy.method.summary import Summary, summarize_case
 from kernelstudy.model.provenance import Identity
-from kernelstudy.model.records import FORMAT, Machine
+from kernelstudy.model.records import Machine
+from kernelstudy.model.rules import CURRENT, Rules
 from kernelstudy.model.study import Case, Protocol, Study, Variant
 from kernelstudy.study.cases import MAX_CASES
 
@@ -18,6 +20,7 @@ def identity_of(
     name: str,
     compare: tuple[tuple[str, str], ...],
     margin: float,
+    rules: Rules = CURRENT,
 ) -> Identity:
     """Whatever the file cannot tell, such as the machine, is blank."""
     if len(samples.cases) > MAX_CASES:
@@ -31,6 +34,7 @@ def identity_of(
         variants=tuple(Variant(variant, "imported", {}) for variant in samples.variants),
         compare=compare,
         protocol=Protocol(extent.rounds, extent.blocks, extent.samples, margin=margin),
+        rules=rules,
     )
     return Identity(plan, {}, "", {}, Machine("", "", "", 0, 0, ()), {}, mark=samples_hash)
 

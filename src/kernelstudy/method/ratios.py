@@ -1,5 +1,6 @@
 """From paired samples to a ratio and a verdict."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ import numpy as np
 
 from kernelstudy.method.interval import median_interval
 from kernelstudy.model.dtypes import Array
+from kernelstudy.model.records import CaseRecord
+from kernelstudy.model.rules import CURRENT
 
 Verdict: TypeAlias = Literal["faster", "slower", "same", "inconclusive", "failed", "skipped"]
 
@@ -28,17 +31,35 @@ def timing_of(times_us: Sequence[float], samples: int) -> Timing:
     return Timing(blocks, statistics.median(times_us))
 
 
+def timings_of(record: CaseRecord, samples: int) -> dict[str, Timing]:
+    return {o.variant: timing_of(o.times_us, samples) for o in record.outcomes if o.times_us}
+
+
 def round_ratio(numerator: Timing, denominator: Timing) -> float:
     return float(statistics.median((numerator.blocks_us / denominator.blocks_us).tolist()))
 
 
-def verdict_of(ratios: Sequence[float], margin: float, control_ratio: float | None) -> Verdict:
-    """`ratios` has one value for each round."""
+def verdict_of(
+    ratios: Sequence[float],
+    margin: float,
+    control_ratio: float | None,
+    version: int = CURRENT.verdict,
+) -> Verdict:
+    """`ratios` has one value for each round.
+
+    Version 1 measured a ratio's distance from 1 by subtraction, so that A/B and B/A could disagree.
+    """
     interval = median_interval(ratios)
     if interval is None:
         return "inconclusive"
-    (low, high), ratio = interval, statistics.median(ratios)
-    threshold = max(margin, 2 * abs(control_ratio - 1) if control_ratio else 0)
-    if abs(ratio - 1) > threshold and not low <= 1 <= high:
-        return "faster" if ratio < 1 else "slower"
-    return "same" if 1 - margin <= low and high <= 1 + margin else "inconclusive"
+    (low, high), control = interval, control_ratio or 1
+    if version == 1:
+        distance, threshold = abs(statistics.median(ratios) - 1), max(margin, 2 * abs(control - 1))
+        inside = 1 - margin <= low and high <= 1 + margin
+    else:
+        distance, least = abs(statistics.median(map(math.log, ratios))), math.log1p(margin)
+        threshold = max(least, 2 * abs(math.log(control)))
+        inside = max(-math.log(low), math.log(high)) <= least
+    if distance > threshold and not low <= 1 <= high:
+        return "faster" if high < 1 else "slower"
+    return "same" if inside else "inconclusive"

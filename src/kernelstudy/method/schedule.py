@@ -42,7 +42,7 @@ def orders(items: Sequence[T], blocks: int, *key: object) -> list[list[T]]:
 
 def orders_in(phase: str, items: Sequence[T], blocks: int, key: str) -> list[list[T]]:
     """Selection only shuffles, since a design for many settings would take as many blocks."""
-    if phase == "selection":
+    if phase != "reported":
         return [shuffled(items, key, block) for block in range(max(blocks, _FEWEST_BLOCKS))]
     return orders(items, blocks, key)
 
@@ -73,8 +73,8 @@ def blocks_for(protocol: Protocol, pilot: CaseRecord) -> int:
 
 
 def twin_of(study: Study, phase: str, live: Sequence[str]) -> str:
-    """The first compared variant that is still timed. Selection gives no verdict, and has none."""
-    if phase == "selection":
+    """The first compared variant that is still timed. Only rounds that give a verdict have one."""
+    if phase != "reported":
         return ""
     compared = (name for pair in study.compare for name in pair)
     return next((name for name in (*compared, *live) if name in live), "")

@@ -1,20 +1,15 @@
-"""Seeded normal inputs that no library version can change.
+"""Seeded inputs that no library version can change.
 
 One pool of normal values is made with integer and correctly rounded arithmetic alone. An input is
 that pool, repeated from a seeded offset, so any part of any input can be made again at no cost.
 """
 
 import hashlib
-import math
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kernelstudy.model.dtypes import DTYPES, Array
-
-if TYPE_CHECKING:
-    from kernelstudy.operators.definition import Operator, Shape
+from kernelstudy.model.dtypes import Array, is_float, narrowed, numpy_dtype
 
 PERIOD = 1_048_573  # a prime, so rows of any other width do not repeat
 
@@ -26,24 +21,35 @@ def draw(limit: int, *key: object) -> int:
 
 
 def values(dtype: str, span: range, *key: object) -> Array:
-    """The flat elements `span` of the input named by `key`. Read-only."""
+    """The flat elements `span` of the normal input named by `key`. Read-only."""
+    return _stretch(_pool_twice(dtype), span, key)
+
+
+def uniform(dtype: str, low: float, high: float, span: range, *key: object) -> Array:
+    """Likewise, spread evenly from `low` up to `high`, which an integer never reaches."""
+    shares = _stretch(_shares_twice(), span, key)
+    if is_float(dtype):
+        return narrowed(low + shares * (high - low), dtype)
+    steps = (shares * (high - low)).astype(np.uint64)
+    return narrowed(steps + np.uint64(int(low) % 2**64), dtype)  # which wraps, as it should
+
+
+def _stretch(pool_twice: Array, span: range, key: tuple[object, ...]) -> Array:
     start = (draw(PERIOD, *key) + span.start) % PERIOD
-    once = _pool_twice(dtype)[start : start + min(len(span), PERIOD)]
+    once = pool_twice[start : start + min(len(span), PERIOD)]
     return once if len(span) <= PERIOD else np.resize(once, len(span))
-
-
-def timed_inputs(op: "Operator", shape: "Shape", dtype: str, seed: object) -> list[Array]:
-    return [
-        values(dtype, range(math.prod(dims)), seed, index).reshape(dims).copy()
-        for index, dims in enumerate(op.input_shapes(shape))
-    ]
 
 
 @cache
 def _pool_twice(dtype: str) -> Array:
-    pool = np.tile(_normals().astype(DTYPES[dtype]), 2)
+    pool = np.tile(_normals().astype(numpy_dtype(dtype)), 2)
     pool.flags.writeable = False
     return pool
+
+
+@cache
+def _shares_twice() -> Array:
+    return np.tile(_uniforms(PERIOD), 2)
 
 
 @cache

@@ -69,13 +69,12 @@ def summarize_case(study: Study, case: str, observed: Observed) -> CaseSummary:
         if original
     ]
     control = statistics.median(controls) if controls else None
-    margin = study.protocol.margin
-    comparisons = tuple(_compare(pair, observed, margin, control) for pair in study.compare)
+    comparisons = tuple(_compare(study, pair, observed, control) for pair in study.compare)
     return CaseSummary(case, times, control, comparisons, observed.sweeps)
 
 
 def _compare(
-    pair: tuple[str, str], observed: Observed, margin: float, control: float | None
+    study: Study, pair: tuple[str, str], observed: Observed, control: float | None
 ) -> Comparison:
     def reasons(by_variant: Mapping[str, str]) -> list[str]:
         return [f"{name}: {by_variant[name]}" for name in pair if name in by_variant]
@@ -93,7 +92,7 @@ def _compare(
     selected = [winners.get(name, name) for name in pair]
     return Comparison(
         *pair,
-        verdict=verdict_of(ratios, margin, control),
+        verdict=verdict_of(ratios, study.protocol.margin, control, study.rules.verdict),
         note="; ".join(notes),
         ratio=statistics.median(ratios),
         ci_low=low,

@@ -1,40 +1,37 @@
-"""The storage types."""
+"""The types in which tensors are stored."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
-# For each type: the gap between its values at one, and its least positive value.
+# For each float: the gap between its values at one, and its least positive value.
 _GAPS = {
     "float32": (2.0**-23, 2.0**-149),
     "float16": (2.0**-10, 2.0**-24),
     "bfloat16": (2.0**-7, 2.0**-133),
+    "float64": (2.0**-52, 2.0**-1074),
+    "float8_e4m3fn": (2.0**-3, 2.0**-9),
+    "float8_e5m2": (2.0**-2, 2.0**-16),
 }
-
-
-class _Dtypes(Mapping[str, np.dtype[Any]]):
-    """Importing ml_dtypes takes longer than a short round, so only bfloat16 waits for it."""
-
-    def __getitem__(self, name: str) -> np.dtype[Any]:
-        if name not in _GAPS:
-            raise KeyError(name)
-        if name == "bfloat16":
-            import ml_dtypes  # noqa: F401  (teaches NumPy the name)
-        return np.dtype(name)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(_GAPS)
-
-    def __len__(self) -> int:
-        return len(_GAPS)
-
-
-DTYPES = _Dtypes()
+DTYPES = ("float32", "float16", "bfloat16")  # those that a case can have
+INTEGERS = tuple(f"{sign}int{width}" for sign in ("", "u") for width in (8, 16, 32, 64))
+TENSOR_DTYPES = (*_GAPS, *INTEGERS, "bool")
 EPS = 2.0**-23
 _EXPONENT = np.uint64(0x7FF << 52)
+
+
+@cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name.startswith(("bfloat", "float8")):  # the import takes longer than a short round
+        import ml_dtypes  # noqa: F401  (teaches NumPy these names)
+    return np.dtype(name)
+
+
+def is_float(name: str) -> bool:
+    return name in _GAPS
 
 
 def spacing_at_one(dtype: str) -> float:
@@ -53,17 +50,15 @@ def bits(values: Array) -> Array:
 
 
 def widened(values: Array) -> Array:
-    """A float64 copy. bfloat16 is shifted by hand, since its own cast holds the GIL."""
+    """A copy with floats in float64. bfloat16 is shifted by hand, since its cast holds the GIL."""
     if values.dtype.name == "bfloat16":
         values = np.left_shift(values.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
-    return values.astype(np.float64)
+    return values.astype(np.float64 if is_float(values.dtype.name) else values.dtype)
 
 
-def joined(parts: Sequence[tuple[int, Callable[[range], Array]]], span: range) -> Array:
-    """`span` of several arrays laid end to end, each given as its size and a way to read it."""
-    found, start = [], 0
-    for size, read in parts:
-        if within := range(max(span.start - start, 0), min(span.stop - start, size)):
-            found.append(read(within))
-        start += size
-    return found[0] if len(found) == 1 else np.concatenate(found)
+def narrowed(values: Array, dtype: str) -> Array:
+    """A copy in `dtype`. The small floats go through float32, as they do in a kernel."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        if is_float(dtype) and dtype != "float64":
+            values = values.astype(np.float32, copy=False)
+        return values.astype(numpy_dtype(dtype))

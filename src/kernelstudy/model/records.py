@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from kernelstudy.method.ratios import Timing, timing_of
+from kernelstudy.model.problem import Shape
 from kernelstudy.model.study import Param
-from kernelstudy.operators.definition import Shape
 
-FORMAT = 1
+CODE, OUTPUTS = "code", "outputs"  # the folders of generated code, and of whole outputs
 TIMED = "timed"  # the class of input that is not a hard one
 BUILD = "build"  # the cause of a fault, where one setting of a sweep does not compile
+REPEATS = "repeats"  # the cause of a finding, where a variant remembers its answers
 Phase: TypeAlias = Literal["build", "check", "screening", "selection", "pilot", "reported"]
 
 
@@ -49,17 +49,27 @@ class GpuState:
 class Fault:
     """What went wrong with a variant. Values are text, since JSON has no NaN."""
 
-    cause: str  # wrong, differs, guard, input, error, crash, hang, memory, threads or build
+    cause: str  # wrong, differs, guard, input, error, crash, hang, memory, threads, clock, ...
     message: str
     input_class: str = TIMED
     index: Shape | None = None
     got: str = ""
     exact: str = ""
+    tensor: str = ""  # the result in which `index` lies
+    bound: str = ""
+    count: tuple[int, int] | None = None  # of wrong elements, and of those that were checked
 
     def __str__(self) -> str:
-        where = f" at {list(self.index)}" if self.index is not None else ""
-        values = f": got {self.got}, exact {self.exact}" if self.got else ""
-        return f"{self.message}{where}{values} (input class: {self.input_class})"
+        if self.tensor:
+            element = f"{self.tensor}{list(self.index)}" if self.index else self.tensor
+            bound = f" +/- {self.bound}" if self.bound else ""
+            detail = f": {element} is {self.got}; expected {self.exact}{bound}"
+        else:
+            detail = f" at {list(self.index)}" if self.index is not None else ""
+            detail += f": got {self.got}, exact {self.exact}" if self.got else ""
+        if self.count:
+            detail += "; {:,} of {:,} checked elements are wrong".format(*self.count)
+        return f"{self.message}{detail} (input class: {self.input_class})"
 
 
 @dataclass(frozen=True)
@@ -90,12 +100,26 @@ class Excerpt:
 
 
 @dataclass(frozen=True)
-class Reference:
-    """The float64 values and bounds of an operator whose code the audit will not run."""
+class Stretch:
+    """Flat elements of one result that every variant keeps, and the limits that they must meet.
 
-    whole: str  # a hash of all the values, followed by all the bounds
-    exact: list[Excerpt]
-    bounds: list[Excerpt]
+    `low` and `high` are keys of the record's `arrays`, in the result's own dtype.
+    """
+
+    result: int
+    start: int
+    stop: int
+    low: str
+    high: str
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the oracle allowed in one case. With these, an audit needs no operator."""
+
+    stretches: list[Stretch]
+    whole: str  # a file under outputs/: the low limits of all results, then the high ones
+    whole_in_rounds: bool  # whether rounds check whole results too, or only the stretches
 
 
 @dataclass
@@ -115,8 +139,10 @@ class Outcome:
     guarded: bool = False
     calls: int = 0
     times_us: list[float] = field(default_factory=list)  # per call, in the order taken
-    output: str = ""  # a hash of the whole output, where that was checked
-    kept: list[Excerpt] = field(default_factory=list)
+    output: str = ""  # a hash of the whole results end to end, where they were checked
+    kept: list[Excerpt] = field(default_factory=list)  # one for each of the pilot's stretches
+    lone_calls: int = 0  # in a pilot: how many were compared, to find a rare wrong one
+    first_call_us: float = 0.0  # in a round
     setting: str = ""  # of a swept variant: the winner of its selection
 
     @property
@@ -134,13 +160,10 @@ class CaseRecord:
     inputs: list[str] = field(default_factory=list)  # a hash of each whole input
     kept_inputs: list[list[Excerpt]] = field(default_factory=list)
     gpu: GpuState | None = None
-    reference: Reference | None = None  # in the pilot of a user's own operator
+    limits: Limits | None = None  # in a pilot
 
     def outcome(self, variant: str) -> Outcome | None:
         return next((outcome for outcome in self.outcomes if outcome.variant == variant), None)
-
-    def timings(self, samples: int) -> dict[str, Timing]:
-        return {o.variant: timing_of(o.times_us, samples) for o in self.outcomes if o.times_us}
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,8 @@ import re
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from kernelstudy import operators
-from kernelstudy.operators.definition import Operator, Shape
-from kernelstudy.operators.own import Signature, declared
+from kernelstudy.model.problem import UNKNOWN, Problem, Shape
+from kernelstudy.model.rules import CURRENT, Rules
 
 Param: TypeAlias = bool | int | float | str
 TWIN = "twin"
@@ -37,13 +36,6 @@ def case_id(op: str, shape: Shape, dtype: str, boundary: str, threads: int) -> s
 
 
 @dataclass(frozen=True)
-class InputFile:
-    input: str
-    file: str
-    tensor: str = ""
-
-
-@dataclass(frozen=True)
 class Case:
     id: str
     op: str
@@ -52,13 +44,12 @@ class Case:
     boundary: str
     threads: int
     control: bool = False
-    signature: Signature | None = None  # of a user's own operator
-    files: tuple[InputFile, ...] = ()
+    problem: Problem = UNKNOWN
 
-    @property
-    def operator(self) -> Operator:
-        """A user's own comes with its shapes, and without its code."""
-        return declared(self.op, self.signature) if self.signature else operators.get(self.op)
+
+def case_of(problem: Problem, boundary: str, threads: int, control: bool = False) -> Case:
+    labels = problem.operator, problem.dims, problem.dtype, boundary, threads
+    return Case(case_id(*labels), *labels, control, problem)
 
 
 @dataclass(frozen=True)
@@ -87,6 +78,7 @@ class Variant:
     arrays: str = "torch"
     strided: bool = False
     inplace: bool = False
+    overwrites: tuple[str, ...] = ()  # the inputs that `inplace` names; none for all
     shipped: bool = False
     rev: str = ""
     commit: str = ""  # which `rev` named when it was frozen
@@ -111,6 +103,10 @@ class Variant:
         return family_of(self.name) != self.name
 
     @property
+    def is_baseline(self) -> bool:
+        return self.kind == "baseline"
+
+    @property
     def is_shipped_cpu(self) -> bool:
         return self.shipped and self.kind == "cpp"
 
@@ -122,12 +118,22 @@ class Variant:
     def threads_in(self, case: Case) -> int:
         return self.threads or case.threads
 
+    def may_change(self, problem: Problem) -> list[int]:
+        """The inputs that a call need not leave as they were."""
+        return [
+            index
+            for index, operand in enumerate(problem.inputs)
+            if operand.role == "mutated"
+            or operand.name in self.overwrites
+            or (self.inplace and not self.overwrites)
+        ]
+
     def is_copy(self, case: Case) -> bool:
-        return self.kind == "baseline" and self.source.get(case.op) == "copy"
+        return self.is_baseline and self.source.get(case.op) == "copy"
 
     def tolerates(self, input_class: str) -> bool:
         """Whether a wrong answer to this class of hard input leaves the variant its time."""
-        return self.kind == "baseline" or input_class in self.waive
+        return self.is_baseline or input_class in self.waive
 
 
 @dataclass(frozen=True)
@@ -157,6 +163,7 @@ class Study:
     identical: tuple[tuple[str, ...], ...] = ()
     protocol: Protocol = Protocol()
     quick: bool = False  # a first look, on a shortened protocol
+    rules: Rules = CURRENT
 
     def variant(self, name: str) -> Variant:
         return next(variant for variant in self.variants if variant.name == name)

@@ -1,33 +1,37 @@
-"""The operators, by name."""
+"""Operators: each states a problem for any shape, and knows its exact results.
 
-from kernelstudy.operators import (
-    add_gelu,
-    attention,
-    gelu_residual,
-    layernorm,
-    masked_softmax,
-    rmsnorm,
-    rope,
-    softmax,
-    swiglu,
-)
+A shipped operator and a user's file both become an `Operator`. Only this module tells them apart.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+from kernelstudy.model.problem import Problem
 from kernelstudy.operators.definition import Operator
+from kernelstudy.operators.files import read_operator
+from kernelstudy.operators.shipped import OPERATORS
 
-OPERATORS: dict[str, Operator] = {
-    operator.name: operator
-    for operator in (
-        rmsnorm.OPERATOR,
-        layernorm.OPERATOR,
-        softmax.OPERATOR,
-        masked_softmax.OPERATOR,
-        swiglu.OPERATOR,
-        gelu_residual.OPERATOR,
-        add_gelu.OPERATOR,
-        rope.OPERATOR,
-        attention.OPERATOR,
-    )
-}
+__all__ = ["OPERATORS", "load", "restated", "without_file"]
 
 
-def get(name: str) -> Operator:
-    return OPERATORS[name]
+def without_file(problem: Problem) -> Operator | None:
+    """The problem's operator, if it can be had without running anyone's file."""
+    return None if problem.file else OPERATORS.get(problem.operator)
+
+
+def load(problem: Problem, sources: Path) -> Operator:
+    return without_file(problem) or _frozen(sources, problem.file)
+
+
+def restated(problem: Problem, sources: Path) -> Problem:
+    """A stored problem as this release states it, with today's hard classes and its own files."""
+    fresh = load(problem, sources).problem(problem.dims, problem.dtype)
+    files = {x.name: x.source for x in problem.inputs if x.source.kind == "file"}
+    return replace(fresh.with_sources(files), file=problem.file)
+
+
+@lru_cache(maxsize=8)
+def _frozen(sources: Path, file: str) -> Operator:
+    """Its relative imports reach the top of the tree that was frozen for it."""
+    return read_operator(sources / file, sources.joinpath(*Path(file).parts[:2]))

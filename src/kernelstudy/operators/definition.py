@@ -1,125 +1,101 @@
-"""What defines an operator.
+"""What defines an operator, and how it states the problem for one shape and dtype."""
 
-To the oracle, every operator is a stack of independent rows of output. A row of an elementwise
-operator is one element, and a row of attention is one query. So any range of rows can be checked
-without the others.
-"""
-
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from kernelstudy.model.dtypes import EPS, Array
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.problem import Problem, Shape
+from kernelstudy.operators.tensors import input_operands, output_operands
 
-Shape: TypeAlias = tuple[int, ...]
 # (torch or mlx.core, shape, dtype) -> that library's best way to do the operator
 Form: TypeAlias = Callable[[Any, Shape, str], Callable[..., Any]]
-
-# Adds float32's smallest normal number to a bound: below it, a result may be flushed to zero.
-UNDERFLOW = 2.0**-126 / EPS
-
-
-def growth(terms: int) -> float:
-    """How the error of a float32 sum grows: linearly at worst, then as a random walk."""
-    return 1 + min(terms / 8, 2 * math.sqrt(terms))
-
-
-def whole(shape: Shape) -> Shape:
-    return shape
-
-
-def one_row(shape: Shape) -> Shape:
-    return shape[-1:]
-
-
-@dataclass(frozen=True)
-class Operand:
-    name: str
-    shape: Callable[[Shape], Shape] = whole
-    shared: bool = False  # every row reads it, as with weights; otherwise it splits by rows
+Bounded: TypeAlias = tuple[Array, Array]  # exact values, and how far each may be off
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Some consecutive rows of a problem, with their inputs in float64."""
+    """Some consecutive rows of a problem, with their floats in float64."""
 
-    shape: Shape
-    dtype: str
+    problem: Problem
     index: range
     inputs: tuple[Array, ...]  # a split input is [rows, width]; a shared one has its own shape
+
+    @property
+    def shape(self) -> Shape:
+        return self.problem.dims
+
+    @property
+    def dtype(self) -> str:
+        return self.problem.dtype
 
 
 @dataclass(frozen=True)
 class HardClass:
-    """A class of hard input: `patterns` rows, each made by editing seeded normal values."""
+    """A class of hard input: `patterns` kinds of row, each made by editing timed values."""
 
     name: str
     patterns: int
-    edit: Callable[[Rows, int, int], None]  # (rows, which of them, which pattern), in place
+    edit: Callable[[Rows, Sequence[int]], None]  # in place, given the pattern of each row
+
+
+def like_the_first_input(problem: Problem) -> list[Shape]:
+    return [problem.inputs[0].shape]
 
 
 @dataclass(frozen=True)
 class Operator:
     name: str
-    operands: tuple[Operand, ...]
-    reference: Callable[[Rows], tuple[Array, Array]]  # the exact rows, and their scale
-    hard: tuple[HardClass, ...]
-    torch_form: Form
-    mlx_form: Form
-    # The operator in plain torch arithmetic, where Inductor may compile that better.
-    written_out: Form | None = None
-    ulps: float = 1  # `a` and `b` of the error bound
-    epsilons: float = 4
-    dims: tuple[str, ...] = ("M", "N")
-    elementwise: bool = False
-    output_shape: Callable[[Shape], Shape] = whole
+    inputs: Callable[..., Mapping[str, Any]]  # from the dims: tensors and scalars, in call order
+    reference: Callable[[Rows], Sequence[Bounded]]  # for each of the problem's results
+    # From a problem that has only its inputs: shapes or tensors, in a list or by name.
+    outputs: Callable[[Problem], Mapping[str, Any] | Sequence[Any]] = like_the_first_input
+    hard: tuple[HardClass, ...] = ()
+    forms: Mapping[str, Form] = field(default_factory=dict)  # torch, written_out and mlx
+    rows: Callable[[Problem], int] = lambda problem: 1
+    shared: tuple[str, ...] = ()  # the inputs that every row reads
     # The shape that is really used; raises ValueError, with the rule, for an impossible one.
-    fit: Callable[[Shape], Shape] = whole
-    # Elements that must be read of the first input, where that is not all of it.
-    reads: Callable[[Shape], int] | None = None
-    # Of a user's own operator alone. Several `outputs` lie end to end in `output_shape`.
-    outputs: tuple[Shape, ...] = ()
-    moved: int = 0
-    domain: Callable[[Sequence[Array]], list[Array]] | None = None
+    fit: Callable[[Shape], Shape] = lambda shape: shape
+    # A shape of so many rows and the same ragged edges, where the operator knows one.
+    resize: Callable[[Shape, int], Shape] | None = None
+    # Whatever else it knows of a problem, such as elements that are never read.
+    refine: Callable[[Problem], Problem] = lambda problem: problem
+    # For inputs whose source is the operator: all inputs, from seeded ones and a seed.
+    generate: Callable[[Problem, Sequence[Array], int], Sequence[Array]] | None = None
+    file: str = ""
 
     @property
-    def input_names(self) -> tuple[str, ...]:
-        return tuple(operand.name for operand in self.operands)
+    def dims(self) -> tuple[str, ...]:
+        return tuple(inspect.signature(self.inputs).parameters)
 
-    @property
-    def own(self) -> bool:
-        return bool(self.outputs)
+    def form(self, library: str) -> Form:
+        if library not in self.forms:
+            raise NotImplementedError(f"{self.name} defines no {library}_form")
+        return self.forms[library]
 
-    def output_shapes(self, shape: Shape) -> tuple[Shape, ...]:
-        return self.outputs or (self.output_shape(shape),)
+    def states(self, problem: Problem) -> bool:
+        """Whether a stored problem has the tensors and rows that this operator would give it."""
+        try:
+            if len(problem.dims) != len(self.dims) or self.fit(problem.dims) != problem.dims:
+                return False
+        except ValueError:
+            return False
+        return _layout(self.problem(problem.dims, problem.dtype)) == _layout(problem)
 
-    def input_shapes(self, shape: Shape) -> list[Shape]:
-        return [operand.shape(shape) for operand in self.operands]
+    def problem(self, dims: Shape, dtype: str) -> Problem:
+        """Raises ValueError, with the remedy, where the operator declares the impossible."""
+        operands, scalars = input_operands(self.inputs(*dims), dtype)
+        inputs = tuple(replace(x, shared=x.name in self.shared) for x in operands)
+        hard = tuple(dict.fromkeys(hard.name for hard in self.hard))
+        problem = Problem(self.name, dims, dtype, inputs, (), scalars, hard=hard, file=self.file)
+        problem = replace(problem, outputs=tuple(output_operands(self.outputs(problem), dtype)))
+        problem = self.refine(replace(problem, rows=self.rows(problem)))
+        read_bytes = sum((x.size - x.unread) * x.itemsize for x in problem.inputs)
+        written_bytes = sum(result.size_bytes for result in problem.results)
+        return replace(problem, moved_bytes=problem.moved_bytes or read_bytes + written_bytes)
 
-    def row_count(self, shape: Shape) -> int:
-        return math.prod(self.output_shape(shape)) // self.row_width(shape)
 
-    def row_width(self, shape: Shape) -> int:
-        if self.own:
-            return math.prod(self.output_shape(shape))
-        return 1 if self.elementwise else self.output_shape(shape)[-1]
-
-    def input_span(self, shape: Shape, operand: int, rows: range) -> range:
-        """The flat elements of one input on which `rows` depend."""
-        size = math.prod(self.operands[operand].shape(shape))
-        if self.operands[operand].shared:
-            return range(size)
-        width = size // self.row_count(shape)
-        return range(rows.start * width, rows.stop * width)
-
-    def output_span(self, shape: Shape, rows: range) -> range:
-        width = self.row_width(shape)
-        return range(rows.start * width, rows.stop * width)
-
-    def elements_read(self, shape: Shape) -> list[int]:
-        sizes = [math.prod(s) for s in self.input_shapes(shape)]
-        return [self.reads(shape), *sizes[1:]] if self.reads else sizes
-
-    def elements_moved(self, shape: Shape) -> int:
-        return self.moved or sum(self.elements_read(shape)) + math.prod(self.output_shape(shape))
+def _layout(problem: Problem) -> object:
+    operands = (*problem.inputs, *problem.outputs)
+    return problem.rows, problem.scalars, [(x.shape, x.dtype, x.role, x.shared) for x in operands]

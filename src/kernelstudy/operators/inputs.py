@@ -1,6 +1,5 @@
-"""The values of a case's inputs: seeded, or from its files, and moved into an operator's domain."""
+"""The values of a problem's inputs, from the source that each one names."""
 
-import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -8,69 +7,96 @@ from pathlib import Path
 import numpy as np
 
 from kernelstudy.method import seeded
-from kernelstudy.model.dtypes import DTYPES, Array
-from kernelstudy.model.study import Case
+from kernelstudy.model.dtypes import Array, narrowed, widened
+from kernelstudy.model.problem import Problem, Read
 from kernelstudy.operators.definition import Operator
-from kernelstudy.operators.oracle import ReadInput
 from kernelstudy.operators.stored import read_stored
+
+_KEPT_SETS = 6
 
 
 @dataclass
-class CaseInputs:
-    """A key names one set of inputs. Whole outputs are checked on that of the protocol's seed."""
+class Inputs:
+    """A key names one set of inputs. Whole results are checked on that of the protocol's seed.
 
-    case: Case
-    op: Operator
-    sources: Path
-    _in_domain: dict[object, list[Array]] = field(default_factory=dict, init=False)
+    `operator` is needed only for inputs whose source it is.
+    """
+
+    problem: Problem
+    sources: Path = Path()
+    operator: Operator | None = None
+    _generated: dict[object, list[Array]] = field(default_factory=dict, init=False)
 
     @cached_property
     def files(self) -> dict[int, Array]:
         """Flat, in the storage type, by the input's place."""
-        places = {operand.name: index for index, operand in enumerate(self.op.operands)}
         return {
-            places[file.input]: _stored(
-                read_stored(self.sources / file.file, file.tensor), self.case
-            )
-            for file in self.case.files
+            index: narrowed(read_stored(self.sources / x.source.file, x.source.tensor), x.dtype)
+            .reshape(-1)
+            .view(np.ndarray)
+            for index, x in enumerate(self.problem.inputs)
+            if x.source.kind == "file"
         }
 
-    def period(self, key: object, index: int) -> Array:
-        """Values to repeat through an input."""
-        size = math.prod(self.op.operands[index].shape(self.case.shape))
-        plain = index not in self.files and not self.op.domain
-        return self.reader(key)(index, range(min(size, seeded.PERIOD) if plain else size))
+    @property
+    def are_dear(self) -> bool:
+        """Whether new values in a few rows cost a whole reference, or whole inputs."""
+        kinds = {operand.source.kind for operand in self.problem.inputs}
+        return self.problem.rows == 1 or "operator" in kinds
 
-    def reader(self, key: object) -> ReadInput:
+    def arrays(self, key: object) -> list[Array]:
+        """Each whole input, in its shape."""
+        read = self.reader(key)
+        return [read(i, x.whole).reshape(x.shape).copy() for i, x in enumerate(self.problem.inputs)]
+
+    def period(self, key: object, index: int, varied: bool = False) -> Array:
+        """Values to repeat through an input. If `varied`, even a file's differ with the key."""
+        operand, read = self.problem.inputs[index], self.probe_reader if varied else self.reader
+        repeats = operand.source.kind in ("normal", "uniform")
+        return read(key)(index, operand.whole[: seeded.PERIOD if repeats else None])
+
+    def reader(self, key: object) -> Read:
         def read(index: int, span: range) -> Array:
-            if index in self.files:
-                return self.files[index][span.start : span.stop]
-            if self.op.domain:
-                return self._moved(key)[index][span.start : span.stop]
-            return seeded.values(self.case.dtype, span, key, index)
+            match self.problem.inputs[index].source.kind:
+                case "file":
+                    return self.files[index][span.start : span.stop]
+                case "operator":
+                    return self._from_operator(key)[index][span.start : span.stop]
+            return self._seeded(key, index, span)
 
         return read
 
-    def probe_reader(self, key: object) -> ReadInput:
+    def probe_reader(self, key: object) -> Read:
         """Values that differ with every key: a file's are its own, rotated by whole rows."""
 
         def read(index: int, span: range) -> Array:
             if index not in self.files:
                 return self.reader(key)(index, span)
-            values, rows = self.files[index], self.op.operands[index].shape(self.case.shape)[0]
-            steps = rows if rows > 1 else values.size
+            values, (rows, *_) = self.files[index], self.problem.inputs[index].shape or (1,)
+            steps = max(1, rows if rows > 1 else values.size)
             shift = seeded.draw(steps, key, index) * (values.size // steps)
             return values.take(np.arange(span.start, span.stop) + shift, mode="wrap")
 
         return read
 
-    def _moved(self, key: object) -> list[Array]:
-        if key not in self._in_domain and self.op.domain:
-            normal = seeded.timed_inputs(self.op, self.case.shape, self.case.dtype, key)
-            moved = self.op.domain([array.astype(np.float64) for array in normal])
-            self._in_domain[key] = [_stored(array, self.case) for array in moved]
-        return self._in_domain[key]
+    def _seeded(self, key: object, index: int, span: range) -> Array:
+        operand = self.problem.inputs[index]
+        low, high = operand.source.low, operand.source.high
+        if low is None or high is None:
+            return seeded.values(operand.dtype, span, key, index)
+        return seeded.uniform(operand.dtype, low, high, span, key, index)
 
-
-def _stored(values: Array, case: Case) -> Array:
-    return np.array(values, np.float32).astype(DTYPES[case.dtype]).reshape(-1)
+    def _from_operator(self, key: object) -> list[Array]:
+        if key not in self._generated:
+            assert self.operator and self.operator.generate
+            if len(self._generated) == _KEPT_SETS:
+                del self._generated[next(iter(self._generated))]
+            operands = self.problem.inputs
+            plain = [
+                widened(self._seeded(key, index, operand.whole)).reshape(operand.shape)
+                for index, operand in enumerate(operands)
+            ]
+            made = self.operator.generate(self.problem, plain, seeded.draw(1 << 63, key))
+            pairs = zip(made, operands, strict=True)
+            self._generated[key] = [narrowed(array, x.dtype).reshape(-1) for array, x in pairs]
+        return self._generated[key]

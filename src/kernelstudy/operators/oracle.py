@@ -1,123 +1,109 @@
-"""Hold outputs against an operator's float64 reference, within its error bound."""
+"""Hold results against an operator's float64 reference, within its error bound."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from pathlib import Path
 
 import numpy as np
 
-from kernelstudy.model.dtypes import EPS, Array, ulp, widened
-from kernelstudy.operators.definition import Operator, Rows, Shape
+from kernelstudy.base.hashing import array_hash, document_hash
+from kernelstudy.method.judging import Expected, Finding
+from kernelstudy.model.dtypes import Array, widened
+from kernelstudy.model.problem import Problem, Read
+from kernelstudy.operators.definition import Bounded, Operator, Rows
 
-ReadInput: TypeAlias = Callable[[int, range], Array]  # (which input, its flat elements)
 _CHUNK_ELEMENTS = 1 << 18
 
 
-@dataclass(frozen=True)
-class Finding:
-    """The worst error as a fraction of the bound, and the first element beyond it, if any."""
-
-    worst: float
-    index: Shape | None = None
-    got: float = 0.0
-    exact: float = 0.0
-
-    @property
-    def ok(self) -> bool:
-        return self.index is None
-
-    def then(self, later: "Finding") -> "Finding":
-        return replace(later if self.ok else self, worst=max(self.worst, later.worst))
-
-
-@dataclass(frozen=True)
-class Expected:
-    """The exact values and bounds of the output's flat elements from `start` on."""
-
-    exact: Array
-    bound: Array
-    start: int
-    output_shape: Shape
-
-    def part(self, span: range) -> "Expected":
-        within = slice(span.start - self.start, span.stop - self.start)
-        return Expected(self.exact[within], self.bound[within], span.start, self.output_shape)
-
-    def judge(self, got: Array) -> Finding:
-        with np.errstate(all="ignore"):
-            fraction = widened(got)
-            fraction -= self.exact
-            np.abs(fraction, out=fraction)
-            fraction /= self.bound
-        worst = float(fraction.max())
-        if worst <= 1:
-            return Finding(worst)
-        first = int(np.argmin(fraction <= 1))
-        index = tuple(map(int, np.unravel_index(self.start + first, self.output_shape)))
-        worst = np.inf if np.isnan(worst) else worst
-        return Finding(worst, index, float(got[first]), float(self.exact[first]))
-
-
 class Oracle:
-    """The reference for one problem. Its shared inputs are read once, here."""
+    """The reference for one problem and one set of inputs. Shared inputs are read once, here.
 
-    def __init__(self, op: Operator, shape: Shape, dtype: str, read: ReadInput) -> None:
-        self.op, self.shape, self.dtype = op, shape, dtype
-        self.read = read
+    Without independent rows, every check needs the whole reference, so `cache` keeps each one.
+    """
+
+    def __init__(
+        self, operator: Operator, problem: Problem, read: Read, cache: Path | None = None
+    ) -> None:
+        self.problem, self.read = problem, read
+        self._reference = operator.reference
+        self._cache = cache if problem.rows == 1 else None
         self._shared = {
-            i: widened(read(i, op.input_span(shape, i, range(0)))).reshape(dims)
-            for i, dims in enumerate(op.input_shapes(shape))
-            if op.operands[i].shared
+            index: widened(read(index, operand.whole)).reshape(operand.shape)
+            for index, operand in enumerate(problem.inputs)
+            if operand.shared
         }
 
-    def rows(self, index: range, read: ReadInput | None = None) -> Rows:
+    def rows(self, index: range, read: Read | None = None) -> Rows:
         """The inputs of some rows; `read` gives other values for those that split by rows."""
-        read = read or self.read
+        problem, read = self.problem, read or self.read
         inputs = tuple(
-            self._shared[i]
-            if i in self._shared
-            else widened(read(i, self.op.input_span(self.shape, i, index))).reshape(len(index), -1)
-            for i in range(len(self.op.operands))
+            self._shared[place]
+            if operand.shared
+            else widened(read(place, problem.span(operand, index))).reshape(len(index), -1)
+            for place, operand in enumerate(problem.inputs)
         )
-        return Rows(self.shape, self.dtype, index, inputs)
+        return Rows(problem, index, inputs)
 
-    def verify(self, outputs: Sequence[Array]) -> list[Finding]:
-        """Judge whole flat outputs, computing each chunk of the reference once for all."""
-        op, count = self.op, self.op.row_count(self.shape)
-        step = max(1, _CHUNK_ELEMENTS // op.row_width(self.shape))
+    def expect(self, rows: Rows) -> list[Expected]:
+        """Of each result."""
+        pairs = zip(self.problem.results, self._bounded(rows), strict=True)
+        return [
+            Expected(result, self.problem.span(result, rows.index).start, *map(np.ravel, bounded))
+            for result, bounded in pairs
+        ]
 
-        def chunk(start: int) -> list[Finding]:
-            index = range(start, min(start + step, count))
-            span, expected = op.output_span(self.shape, index), expect(op, self.rows(index))
-            return [expected.judge(output[span.start : span.stop]) for output in outputs]
+    def verify(
+        self, candidates: Sequence[Sequence[Array]], limits: Sequence[Array] = ()
+    ) -> list[Finding]:
+        """Judge each candidate's whole flat results, computing the reference once for all.
 
-        findings = [Finding(0.0)] * len(outputs)
+        `limits` has an array of [2, size] for each result, which gets its low and high limits.
+        """
+
+        def chunk(index: range) -> list[Finding]:
+            expected = self.expect(self.rows(index))
+            for one, ends in zip(expected, limits, strict=False):
+                ends[:, one.span.start : one.span.stop] = one.limits()
+            return [
+                judge(
+                    expected, [a[e.start : e.span.stop] for a, e in zip(c, expected, strict=True)]
+                )
+                for c in candidates
+            ]
+
+        findings = [Finding()] * len(candidates)
         with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
-            for later in pool.map(chunk, range(0, count, step) if outputs else ()):
+            for later in pool.map(chunk, self._chunks() if candidates or limits else ()):
                 findings = [a.then(b) for a, b in zip(findings, later, strict=True)]
         return findings
 
+    def _chunks(self) -> Iterator[range]:
+        count, step = self.problem.rows, max(1, _CHUNK_ELEMENTS // self.problem.row_width)
+        return (range(start, min(start + step, count)) for start in range(0, count, step))
 
-def expect(op: Operator, rows: Rows) -> Expected:
-    """a * ulp(exact) + b * eps * scale; a scale of zero asks for the exact value."""
-    with np.errstate(all="ignore"):
-        exact, scale = (np.ascontiguousarray(a).reshape(-1) for a in op.reference(rows))
-    bound = op.ulps * ulp(exact, rows.dtype) + op.epsilons * EPS * scale
-    bound[scale == 0] = np.finfo(np.float64).tiny
-    start = op.output_span(rows.shape, rows.index).start
-    return Expected(exact, bound, start, op.output_shape(rows.shape))
+    def _bounded(self, rows: Rows) -> Sequence[Bounded]:
+        if not self._cache:
+            return self._computed(rows)
+        name = document_hash([self.problem, array_hash(*rows.inputs)])
+        kept = self._cache / f"reference-{name}.npz"
+        if kept.exists():
+            with np.load(kept) as stored:
+                arrays = list(stored.values())
+            return list(zip(arrays[::2], arrays[1::2], strict=True))
+        found, partial = self._computed(rows), kept.with_suffix(f".{os.getpid()}.npz")
+        np.savez(partial, *(array for pair in found for array in pair))
+        partial.replace(kept)
+        return found
+
+    def _computed(self, rows: Rows) -> Sequence[Bounded]:
+        with np.errstate(all="ignore"):
+            return self._reference(rows)
 
 
-def reader(inputs: Sequence[Array]) -> ReadInput:
-    flat = [np.ascontiguousarray(array).reshape(-1) for array in inputs]
-    return lambda index, span: flat[index][span.start : span.stop]
-
-
-def verify(op: Operator, shape: Shape, inputs: Sequence[Array], output: Array) -> Finding:
-    """Judge one whole output of whole inputs."""
-    if output.shape != op.output_shape(shape) or output.dtype != inputs[0].dtype:
-        raise ValueError(f"{op.name} at {shape} cannot give {output.dtype}{list(output.shape)}")
-    oracle = Oracle(op, shape, inputs[0].dtype.name, reader(inputs))
-    return oracle.verify([np.ascontiguousarray(output).reshape(-1)])[0]
+def judge(expected: Sequence[Expected], results: Sequence[Array]) -> Finding:
+    """`results` holds the elements that each of `expected` is about."""
+    finding = Finding()
+    for one, got in zip(expected, results, strict=True):
+        finding = finding.then(one.judge(got))
+    return finding

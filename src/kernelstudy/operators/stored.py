@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from kernelstudy.model.dtypes import DTYPES, Array
+from kernelstudy.model.dtypes import TENSOR_DTYPES, Array
 
 
 def read_stored(file: Path, tensor: str = "") -> Array:
@@ -15,7 +15,7 @@ def read_stored(file: Path, tensor: str = "") -> Array:
     except (OSError, EOFError, TypeError, SafetensorError) as error:
         raise ValueError(str(error)) from None
     if not isinstance(values, np.ndarray) or not (
-        values.dtype.kind in "fiu" or values.dtype in DTYPES.values()
+        values.dtype.kind in "fiu" or values.dtype.name in TENSOR_DTYPES
     ):
         raise ValueError("it holds no array of real numbers")
     return values

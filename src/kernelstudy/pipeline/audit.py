@@ -4,7 +4,7 @@ from kernelstudy.audit.auditing import Audit, Audited, audit_run
 from kernelstudy.base.files import read_json, write_json
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import say
-from kernelstudy.pipeline.supervising import machine_held
+from kernelstudy.pipeline.recording import machine_held
 from kernelstudy.store.folder import AUDIT
 from kernelstudy.store.run import read_run, summarize
 

@@ -7,7 +7,7 @@ from kernelstudy.model.records import BUILD, CaseRecord, Outcome
 from kernelstudy.model.study import Variant
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import Progress
-from kernelstudy.pipeline.supervising import Untimed, run_untimed
+from kernelstudy.pipeline.recording import Untimed, run_untimed
 
 
 def run(job: Job, variant: str, slice_number: str) -> None:

@@ -1,12 +1,12 @@
 """The rule `check`: show what the checks of all shards found."""
 
 from kernelstudy.base.files import read_json
-from kernelstudy.devices import DEVICES
+from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.records import BUILD
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import say
+from kernelstudy.pipeline.recording import Untimed
 from kernelstudy.pipeline.study import require_no_failure
-from kernelstudy.pipeline.supervising import Untimed
 
 
 def run(job: Job) -> None:

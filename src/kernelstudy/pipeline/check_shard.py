@@ -3,7 +3,7 @@
 from kernelstudy.pipeline.build import built_cases
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import Progress
-from kernelstudy.pipeline.supervising import run_untimed
+from kernelstudy.pipeline.recording import run_untimed
 
 
 def run(job: Job, shard_number: str) -> None:

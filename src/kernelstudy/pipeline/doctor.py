@@ -13,8 +13,8 @@ import psutil
 from kernelstudy.base import cgroups
 from kernelstudy.base.locks import machine_lock
 from kernelstudy.base.system import tool_output, usable_memory_bytes
-from kernelstudy.devices import DEVICES
 from kernelstudy.devices.machine import describe_machine
+from kernelstudy.devices.registry import DEVICES
 from kernelstudy.variants.toolchain import compiler_command
 from kernelstudy.variants.versions import compiler_version
 

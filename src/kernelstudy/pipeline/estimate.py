@@ -3,15 +3,15 @@
 import math
 
 from kernelstudy.method import schedule
-from kernelstudy.model.dtypes import DTYPES
 from kernelstudy.model.records import CaseRecord, Outcome
 from kernelstudy.model.study import Case, Study, Variant
 from kernelstudy.pipeline.progress import duration_text
 from kernelstudy.pipeline.protocols import imports_torch
+from kernelstudy.variants.registry import kinds_of
 
 # Round figures for a small server. Once the pilot has run, progress uses measured times.
 _FIXED_S, _PROCESS_S, _TORCH_S = 5.0, 1.0, 2.0
-_BUILD_S, _INDUCTOR_BUILD_S = 0.5, 4.0
+_GPU_BUILD_S = 0.5
 _CPU_BYTES_PER_US, _GPU_BYTES_PER_US, _CHECKED_BYTES_PER_S = 4e3, 5e5, 4e8
 
 
@@ -53,15 +53,15 @@ def _selection_s(study: Study) -> float:
 def _builds_s(study: Study, variant: Variant) -> float:
     problems = len({(case.op, case.shape, case.dtype, case.threads) for case in study.cases})
     builds = problems * max(1, len(variant.settings()))
-    each_s = _BUILD_S * (variant.kind == "cpp" or study.device != "cpu")
-    if "inductor" in variant.source.values():
-        each_s = _INDUCTOR_BUILD_S
+    each_s = max(
+        _GPU_BUILD_S if study.device != "cpu" else 0, *(k.build_s for k in kinds_of(variant))
+    )
     return _PROCESS_S + _TORCH_S * imports_torch(variant) + builds * each_s
 
 
 def _case_s(study: Study, case: Case) -> float:
     protocol, visits = study.protocol, len(study.variants) + 1
-    size_bytes = case.operator.elements_moved(case.shape) * DTYPES[case.dtype].itemsize
+    size_bytes = case.problem.moved_bytes
     call_us = size_bytes / (_CPU_BYTES_PER_US if study.device == "cpu" else _GPU_BYTES_PER_US)
     calls = schedule.calls_for(protocol, call_us)
     pilot = CaseRecord(case.id, [Outcome("", calls=calls, times_us=[call_us])])

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import msgspec
 
 from kernelstudy.base.errors import MissingError
-from kernelstudy.devices import DEVICES
 from kernelstudy.devices.machine import describe_machine
+from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.records import Machine
 from kernelstudy.model.study import Study
+from kernelstudy.variants.registry import kinds_of
 from kernelstudy.variants.toolchain import require_compiler
 from kernelstudy.variants.versions import tool_versions
 
@@ -41,8 +42,7 @@ def describe_host(study: Study, imported: Sequence[str], launcher: Sequence[str]
 
 def _no_compiler(study: Study) -> str:
     for variant in study.variants:
-        compiled = variant.kind == "baseline" and {"copy", "inductor"} & {*variant.source.values()}
-        if study.device == "cpu" and (variant.kind == "cpp" or compiled):
+        if study.device == "cpu" and any(kind.needs_compiler for kind in kinds_of(variant)):
             try:
                 require_compiler(variant.compiler)
             except MissingError as error:

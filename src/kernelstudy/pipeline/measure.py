@@ -1,9 +1,11 @@
 """The rule `measure`: the rounds whose times are reported."""
 
+from kernelstudy.engine.running import going_on
+from kernelstudy.method.stopping import stopping_of
 from kernelstudy.model.records import Record
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import Progress
-from kernelstudy.pipeline.supervising import next_round, run_timed
+from kernelstudy.pipeline.recording import run_timed
 from kernelstudy.store.folder import record_name
 
 _START_UP_S = 3  # of a round, until one has been seen
@@ -12,11 +14,11 @@ _START_UP_S = 3  # of a round, until one has been seen
 def run(job: Job, shard_number: str, round_number: str) -> None:
     shard, round = int(shard_number), int(round_number)
     first = job.run.record("pilot", shard)
-    previous = job.run.record("reported", shard, round - 1) if round else first
-    cases = [
-        next_round(case, [outcome.variant for outcome in before.outcomes if outcome.live])
-        for case, before in zip(first.cases, previous.cases, strict=True)
-    ]
+    earlier = [first, *(job.run.record("reported", shard, number) for number in range(round))]
+    cases, previous = (
+        going_on([record.cases for record in earlier], stopping_of(job.study)),
+        earlier[-1],
+    )
     rounds, shards = job.study.protocol.rounds, len(job.study.shards)
     left = sum(
         not (job.run.path / record_name("reported", s, r)).exists()

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from kernelstudy.audit import integrity
 from kernelstudy.base.errors import EvidenceError, MissingError
+from kernelstudy.base.formats import FORMAT
 from kernelstudy.base.hashing import bytes_hash
-from kernelstudy.devices import DEVICES
+from kernelstudy.devices.registry import DEVICES
 from kernelstudy.engine import environment
 from kernelstudy.model.provenance import Identity, repeat_name, run_name
-from kernelstudy.model.records import FORMAT
 from kernelstudy.model.study import Study
 from kernelstudy.pipeline.host import Host, describe_host
 from kernelstudy.pipeline.job import Job, Setup

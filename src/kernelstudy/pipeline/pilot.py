@@ -4,8 +4,8 @@ from kernelstudy.model.records import CaseRecord
 from kernelstudy.pipeline.build import built_cases
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import Progress
+from kernelstudy.pipeline.recording import run_timed
 from kernelstudy.pipeline.selection import finished
-from kernelstudy.pipeline.supervising import run_timed
 
 
 def run(job: Job, shard_number: str) -> None:

@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 
 from kernelstudy.base.files import write_bytes, write_json
+from kernelstudy.base.formats import FORMAT
 from kernelstudy.base.git import git_state
 from kernelstudy.base.locks import holding
 from kernelstudy.model.provenance import Provenance, now
-from kernelstudy.model.records import FORMAT
 from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.disk import require_space
 from kernelstudy.pipeline.job import RECEIPTS, SETUP, STATE, Job

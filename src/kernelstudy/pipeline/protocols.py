@@ -12,7 +12,7 @@ from kernelstudy.model.study import Study, Variant
 from kernelstudy.model.values import allows
 from kernelstudy.study.freeze import Snapshot
 from kernelstudy.study.nodes import compose, read_text
-from kernelstudy.variants import kind_of
+from kernelstudy.variants.registry import kind_of
 
 _QUICK_BLOCKS, _QUICK_SAMPLE_MS, _QUICK_TORCH_ROUNDS = 12, 0.5, 2
 _QUICK_SELECTION_ROUNDS = 2

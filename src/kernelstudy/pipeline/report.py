@@ -3,7 +3,7 @@
 from kernelstudy.pipeline.audit import audited
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import say
-from kernelstudy.pipeline.supervising import machine_held
+from kernelstudy.pipeline.recording import machine_held
 
 
 def run(job: Job) -> None:

@@ -3,7 +3,7 @@
 from kernelstudy.pipeline.build import built_cases
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import Progress
-from kernelstudy.pipeline.supervising import run_timed
+from kernelstudy.pipeline.recording import run_timed
 
 
 def run(job: Job, shard_number: str) -> None:

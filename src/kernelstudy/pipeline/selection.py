@@ -1,9 +1,10 @@
 """The rule `selection`: one of the rounds that choose each sweep's winner."""
 
+from kernelstudy.engine.running import next_round
 from kernelstudy.model.records import Record
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import Progress
-from kernelstudy.pipeline.supervising import next_round, run_timed
+from kernelstudy.pipeline.recording import run_timed
 from kernelstudy.store.run import selections_of
 from kernelstudy.store.selection import Selection, selection_steps
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from kernelstudy.base.errors import KernelstudyError, as_error
 from kernelstudy.base.files import write_json
+from kernelstudy.base.formats import FORMAT
 from kernelstudy.model.provenance import now
-from kernelstudy.model.records import FORMAT
 from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import say

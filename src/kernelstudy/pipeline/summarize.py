@@ -1,7 +1,7 @@
 """The rule `summarize`: derive the samples and statistics, and seal the run."""
 
 from kernelstudy.pipeline.job import Job
-from kernelstudy.pipeline.supervising import machine_held
+from kernelstudy.pipeline.recording import machine_held
 from kernelstudy.store.seal import seal
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernelstudy.model.dtypes import DTYPES
+from kernelstudy.model.dtypes import numpy_dtype
 from kernelstudy.model.study import Case
 from kernelstudy.planner.counts import Counter, Spread, spread
 from kernelstudy.planner.hardware import Hardware
@@ -15,7 +15,7 @@ def count_attention(
     case: Case, threads: int, settings: Settings, hardware: Hardware
 ) -> tuple[Counter, Spread]:
     batch, heads, key_heads, queries, keys, depth, value_depth = case.shape
-    item, width, per_lane = DTYPES[case.dtype].itemsize, settings.width, settings.per_lane
+    item, width, per_lane = numpy_dtype(case.dtype).itemsize, settings.width, settings.per_lane
     ragged = depth % width + value_depth % width > 0
     counter = Counter(settings, hardware, ~settings.contiguous & ragged, item == 2)
     rows, seen, both = heads // key_heads * queries, keys - (queries - 1) / 2, depth + value_depth
@@ -49,6 +49,6 @@ def count_attention(
     counter.add("loop step", pairs * (along_key / _KEYS_AT_ONCE + passes))
 
     counter.add("tile", work.units)
-    moved_bytes = case.operator.elements_moved(case.shape) * item
+    moved_bytes = case.problem.moved_bytes
     counter.memory(moved_bytes * work.units / all_tiles, moved_bytes)
     return counter, work

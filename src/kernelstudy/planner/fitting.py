@@ -9,8 +9,8 @@ from scipy.optimize import nnls
 
 from kernelstudy.audit.auditing import Audited
 from kernelstudy.base.errors import InputError
+from kernelstudy.base.formats import FORMAT
 from kernelstudy.model.dtypes import Array
-from kernelstudy.model.records import FORMAT
 from kernelstudy.model.study import Case
 from kernelstudy.planner.counts import TERMS
 from kernelstudy.planner.hardware import Hardware

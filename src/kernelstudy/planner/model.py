@@ -10,9 +10,9 @@ from functools import cached_property
 import numpy as np
 
 from kernelstudy.model.dtypes import Array
+from kernelstudy.model.problem import Shape
 from kernelstudy.model.records import Machine
 from kernelstudy.model.study import Case, Param
-from kernelstudy.operators.definition import Shape
 from kernelstudy.planner.attention import count_attention
 from kernelstudy.planner.counts import TERMS, Spread
 from kernelstudy.planner.hardware import Hardware

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelstudy.model.dtypes import DTYPES, Array
+from kernelstudy.model.dtypes import Array, numpy_dtype
 from kernelstudy.model.study import Case
 from kernelstudy.planner.counts import Counter, Spread, spread
 from kernelstudy.planner.hardware import Hardware
@@ -45,18 +45,19 @@ REGIONS = {
     "add_gelu": (Region(loads=2, stores=1, arithmetic=6, transcendentals=1),),
 }
 _SHORT_LAYERNORM, _TILE_ELEMENTS, _FLAT_MULTIPLE, _UNROLLED_STEPS = 8, 2048, 64, 8
+_WALKED_AS_ONE_ROW = ("swiglu", "gelu_residual", "add_gelu")
 
 
 def count_rows(
     case: Case, threads: int, settings: Settings, hardware: Hardware
 ) -> tuple[Counter, Spread]:
-    op, item = case.operator, DTYPES[case.dtype].itemsize
+    item = numpy_dtype(case.dtype).itemsize
     rows, columns = case.shape[0], case.shape[1] // (2 if case.op == "rope" else 1)
     regions = REGIONS[case.op]
     regions += (_MOMENTS,) * (case.op == "layernorm" and columns <= _SHORT_LAYERNORM)
     each = Region(*map(sum, zip(*(vars(region).values() for region in regions), strict=True)))
     width, per_lane = settings.width, settings.per_lane
-    shared, flat = ~per_lane, ~per_lane & op.elementwise  # whose rows are walked as one
+    shared, flat = ~per_lane, ~per_lane & (case.op in _WALKED_AS_ONE_ROW)
     counter = Counter(settings, hardware, ~settings.contiguous & (columns % width > 0), item == 2)
 
     short_rows = 1 << max(0, (_TILE_ELEMENTS // columns).bit_length() - 1)
@@ -94,7 +95,7 @@ def count_rows(
     counter.add("loop step", (steps * len(regions) + zero_steps) * looped)
     counter.add("row", walks * len(regions) * (looped & ~flat))
     counter.add("tile", tiles * (each.reductions > 0))
-    moved_bytes = op.elements_moved(case.shape) * item
+    moved_bytes = case.problem.moved_bytes
     counter.memory(moved_bytes * work.units / rows, moved_bytes)
     return counter, work
 

@@ -11,7 +11,7 @@ from kernelstudy.model.study import Case
 from kernelstudy.report import headline
 from kernelstudy.report.differences import worst_errors
 from kernelstudy.report.document import Plot
-from kernelstudy.report.results import Results, gb_per_s, grouped, moved_bytes
+from kernelstudy.report.results import Results, gb_per_s, grouped
 from kernelstudy.report.sweeps import HeatMap
 
 LABELLED_CASES = 36
@@ -96,9 +96,9 @@ def _bandwidth(results: Results) -> Iterator[Bandwidth]:
             speeds = {name: times_us.get(name) for name in shown}
             for name, time_us in (speeds | {"fastest peer": min(peers, default=None)}).items():
                 if speed := gb_per_s(case, time_us):
-                    series.setdefault(name, []).append((moved_bytes(case), speed))
+                    series.setdefault(name, []).append((case.problem.moved_bytes, speed))
             copies = (gb_per_s(case, times_us.get(name)) for name in results.copies(case))
-            limit += [(moved_bytes(case), speed) for speed in copies if speed]
+            limit += [(case.problem.moved_bytes, speed) for speed in copies if speed]
         title = f"Bandwidth, {boundary}" + f", t{threads}" * ("threads" in results.varying)
         caption = f"{title}: the bytes that the operator must move, over the median time."
         if series:

@@ -8,9 +8,9 @@ from pathlib import Path
 from kernelstudy.audit.auditing import Audit, Audited
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.files import read_json, write_bytes, write_json
+from kernelstudy.base.formats import FORMAT
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.model.provenance import repeat_name
-from kernelstudy.model.records import FORMAT
 from kernelstudy.report import origins
 from kernelstudy.report.against import against
 from kernelstudy.report.charts import Chart, charts

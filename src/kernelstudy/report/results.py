@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import TypeVar
 
 from kernelstudy.method.summary import CaseSummary, Comparison, Summary
-from kernelstudy.model.dtypes import DTYPES
 from kernelstudy.model.study import Case, Study, shape_text
 from kernelstudy.store.run import History, Run, summarize
 
@@ -113,15 +112,8 @@ def case_fields(case: Case) -> dict[str, str]:
     }
 
 
-def moved_bytes(case: Case) -> int:
-    """What the operator must read and write; zero for an imported case."""
-    if not case.op:
-        return 0
-    return case.operator.elements_moved(case.shape) * DTYPES[case.dtype].itemsize
-
-
 def gb_per_s(case: Case, time_us: float | None) -> float | None:
-    return moved_bytes(case) / time_us / 1e3 if case.op and time_us else None
+    return case.problem.moved_bytes / time_us / 1e3 if case.op and time_us else None
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:

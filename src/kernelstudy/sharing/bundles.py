@@ -66,7 +66,7 @@ def write_bundle(audited: Audited, file: Path, full: bool) -> None:
     if full and audited.audit.depth == "rows":
         raise InputError("This copy of the run lacks whole outputs. Leave out --full.")
     names = shared_names(audited.run)
-    names += [f"{OUTPUTS}/{path.name}" for path in (folder / OUTPUTS).glob("*.bin") if full]
+    names += [f"{OUTPUTS}/{path.name}" for path in audited.run.folder.whole_files() if full]
     members = {f"provenance/{place_of(provenance)}/{name}": folder / name for name in names}
     file.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=file.parent, prefix=".kernelstudy-") as scratch:

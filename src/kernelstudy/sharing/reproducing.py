@@ -1,10 +1,15 @@
 """Measure again from a run's frozen sources."""
 
 import tempfile
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
+from kernelstudy import operators
 from kernelstudy.base.errors import InputError, MissingError
 from kernelstudy.base.system import usable_cores
+from kernelstudy.model.rules import CURRENT
+from kernelstudy.model.study import Study
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.running import run_snapshot
 from kernelstudy.store.folder import SOURCES, STUDY_FILE
@@ -24,6 +29,14 @@ def require_reproducible(run: Run) -> None:
         )
 
 
+def _restated(run: Run) -> Study:
+    """The plan under today's rules and checks, since the new run is today's."""
+    sources = (run.folder.path / SOURCES).resolve()
+    problem_of = cache(partial(operators.restated, sources=sources))
+    cases = tuple(replace(case, problem=problem_of(case.problem)) for case in run.plan.cases)
+    return replace(run.plan, cases=cases, rules=CURRENT)
+
+
 def reproduce(run: Run, out: Path) -> Job:
     """Of a run that has passed its audit. Where nothing has changed, the new run is its repeat."""
     identity = run.provenance.identity
@@ -33,7 +46,7 @@ def reproduce(run: Run, out: Path) -> Job:
     with tempfile.TemporaryDirectory(prefix="kernelstudy-") as scratch:
         origin = Path(scratch, STUDY_FILE)
         origin.write_bytes(files.get(STUDY_FILE, b""))
-        snapshot = Snapshot(identity.plan, files, frozenset(libraries), origin)
+        snapshot = Snapshot(_restated(run), files, frozenset(libraries), origin)
         try:
             return run_snapshot(
                 snapshot, out, again=True, snakemake=(), describe_with=None, plan=False

@@ -1,16 +1,23 @@
 """The layout of a run folder."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from kernelstudy.base.errors import EvidenceError
-from kernelstudy.base.files import read_json
+from kernelstudy.base.files import read_bytes, read_json
+from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.model.provenance import Provenance
+from kernelstudy.model.records import CODE as CODE
+from kernelstudy.model.records import OUTPUTS as OUTPUTS
 from kernelstudy.model.records import Phase, Record
+from kernelstudy.store.format1.problems import described
 
 PROVENANCE, SUMMARY, AUDIT, SAMPLES = "provenance.json", "summary.json", "audit.json", "samples.csv"
-SOURCES, CODE, RAW, OUTPUTS = "sources", "code", "raw", "outputs"
+SOURCES, RAW = "sources", "raw"
 STUDY_FILE = "study.yaml"
 IGNORE, IGNORE_ALL = ".gitignore", b"*\n"
 PLAIN_CSV_BYTES = 2 << 20  # a larger one is compressed
@@ -27,14 +34,31 @@ class RunFolder:
     path: Path
 
     def provenance(self) -> Provenance:
-        return read_json(self.path / PROVENANCE, Provenance)
+        provenance = read_json(self.path / PROVENANCE, Provenance)
+        if provenance.format > 1:
+            return provenance
+        try:
+            return described(provenance, read_json(self.path / PROVENANCE, dict))
+        except msgspec.ValidationError as error:
+            raise EvidenceError(f"{PROVENANCE}: is truncated or malformed: {error}") from None
 
     def record(self, phase: Phase, shard: int, round: int = 0) -> Record:
         name = record_name(phase, shard, round)
         return read_json(self.path / name, Record, name)
 
-    def output_file(self, output_hash: str) -> Path:
-        return self.path / OUTPUTS / f"{output_hash}.bin"
+    def whole(self, name: str, size_bytes: int) -> bytes | None:
+        """A file under outputs/, which is named by its hash, if this copy of the run has it."""
+        if not re.fullmatch(r"[0-9a-f]{64}\.[a-z]+", name):
+            raise EvidenceError("its output's hash is no hash")
+        if not (file := self.path / OUTPUTS / name).exists():
+            return None
+        data = read_bytes(file, size_bytes, f"{OUTPUTS}/{name}")
+        if bytes_hash(data) != file.stem or len(data) != size_bytes:
+            raise EvidenceError(f"{OUTPUTS}/{name}: has changed since it was recorded")
+        return data
+
+    def whole_files(self) -> list[Path]:
+        return sorted((self.path / OUTPUTS).glob("[0-9a-f]*.*"))
 
     def evidence_files(self) -> list[str]:
         """Every file that the digest covers. Follows no link, and refuses one."""

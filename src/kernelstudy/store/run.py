@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from kernelstudy.base.formats import FORMAT
+from kernelstudy.method.ratios import timings_of
 from kernelstudy.method.summary import Observed, Summary, summarize_case
 from kernelstudy.model.provenance import Provenance
-from kernelstudy.model.records import FORMAT, CaseRecord, Fault, Phase, Record
+from kernelstudy.model.records import CaseRecord, Fault, Phase, Record
 from kernelstudy.model.study import TWIN, Case, Study
 from kernelstudy.store.folder import RunFolder
 from kernelstudy.store.selection import Selection, selection_steps
@@ -91,7 +93,7 @@ def summarize(run: Run) -> Summary:
 def _observed(history: History, samples: int) -> Observed:
     pilot, selection = history.pilot.outcomes, history.selection
     return Observed(
-        rounds=[record.timings(samples) for record in history.rounds],
+        rounds=[timings_of(record, samples) for record in history.rounds],
         twins_of=[record.twin_of for record in history.rounds],
         failed={name: str(fault) for name, fault in history.faults().items()},
         skipped={o.variant: o.skipped for o in pilot if o.skipped},

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from kernelstudy.base.hashing import document_hash, file_hash
 from kernelstudy.method import selection
+from kernelstudy.method.ratios import timings_of
 from kernelstudy.model.records import BUILD, CaseRecord, Fault, Outcome, Phase
 from kernelstudy.model.study import Study, Variant, family_of
 from kernelstudy.store.folder import RunFolder, record_name
@@ -21,7 +22,7 @@ class Selection:
 
     @cached_property
     def timings(self) -> selection.Rounds:
-        return [record.timings(self.study.protocol.samples) for record in self.rounds]
+        return [timings_of(record, self.study.protocol.samples) for record in self.rounds]
 
     @cached_property
     def faults(self) -> dict[str, Fault]:

@@ -1,20 +1,20 @@
 """Expand a study's operators, shapes, dtypes, boundaries and thread counts into cases."""
 
 import itertools
-import math
 import re
 from functools import cache
+from pathlib import Path
 
-import psutil
-
+from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.model.dtypes import DTYPES
-from kernelstudy.model.study import Case, case_id, shape_text
-from kernelstudy.operators.definition import Operator, Shape
+from kernelstudy.model.problem import MAX_ELEMENTS, Problem, Shape
+from kernelstudy.model.study import Case, case_of, shape_text
+from kernelstudy.operators.definition import Operator
 from kernelstudy.study.fields import by_operator, thread_count
 from kernelstudy.study.nodes import Node
-from kernelstudy.study.own_operator import Operators, OwnOperator
+from kernelstudy.study.own_operator import Operators
 
-MAX_CASES, MAX_ELEMENTS = 10_000, 1 << 40
+MAX_CASES = 10_000
 _DTYPE_ALIASES = {
     **dict.fromkeys(("fp32", "f32", "float", "single"), "float32"),
     **dict.fromkeys(("fp16", "f16", "half"), "float16"),
@@ -43,23 +43,21 @@ def expand(
     for name, op in ops.items():
         if name not in shapes:
             raise fields["shapes"].error(f"`shapes` has none for '{name}'. Add some.")
-        signature_at = cache(op.signature) if isinstance(op, OwnOperator) else None
         nodes = [(node, False) for node in shapes[name].some("`shapes`")]
         nodes += [(node, True) for node in (controls[name].items() if name in controls else ())]
         for node, control in nodes:
             shape = read_shape(node, op)
+            problems = {dtype: _problem(node, op, shape, dtype) for dtype in dtypes}
             for dtype, where, count in settings:
-                label = case_id(name, shape, dtype, where, count)
-                signature = signature_at(shape, dtype) if signature_at else None
-                case = Case(label, name, shape, dtype, where, count, control, signature)
-                _check_memory(node, case, host_outputs)
-                cases[label] = case
+                case = case_of(problems[dtype], where, count, control)
+                _check_memory(node, case.problem, host_outputs)
+                cases[case.id] = case
             if len(cases) > MAX_CASES:
                 raise node.error(f"a study has at most {MAX_CASES} cases. Split it.")
     return tuple(cases.values())
 
 
-def read_shape(node: Node, op: Operator | OwnOperator) -> Shape:
+def read_shape(node: Node, op: Operator) -> Shape:
     text = "x".join(part.text("a shape") for part in node.some("a shape"))
     parts = [part.strip().replace("_", "") for part in re.split("[xX×*]", text)]
     written = "x".join(op.dims)
@@ -75,27 +73,34 @@ def read_shape(node: Node, op: Operator | OwnOperator) -> Shape:
     if 0 in shape:
         raise node.error(f"the shape '{text}' has a size of zero. Every size must be at least 1.")
     try:
-        return shape if isinstance(op, OwnOperator) else op.fit(shape)
+        return op.fit(shape)
     except ValueError as error:
         raise node.error(f"'{text}' is not a shape of {op.name} ({written}): {error}.") from None
 
 
-def _check_memory(node: Node, case: Case, outputs: int | None) -> None:
-    op, shape, dtype = case.operator, case.shape, case.dtype
-    if sum(op.elements_read(shape)) + math.prod(op.output_shape(shape)) > MAX_ELEMENTS:
-        text = shape_text(shape)
+def _problem(node: Node, op: Operator, shape: Shape, dtype: str) -> Problem:
+    try:
+        return op.problem(shape, dtype)
+    except ValueError as error:
+        raise node.error(f"{Path(op.file).name} at {shape_text(shape)}: {error}.") from None
+
+
+def _check_memory(node: Node, problem: Problem, variants: int | None) -> None:
+    text = shape_text(problem.dims)
+    if sum(operand.size for operand in (*problem.inputs, *problem.outputs)) > MAX_ELEMENTS:
         raise node.error(f"'{text}' cannot fit in memory: over 2^40 elements. Use a smaller shape.")
-    if outputs is None:
+    if variants is None:
         return
-    # Checks hold two sets of buffers, each with a copy of its inputs, and every variant's output.
-    inputs = sum(map(math.prod, op.input_shapes(shape)))
-    elements = 4 * inputs + (outputs + 2) * math.prod(op.output_shape(shape))
-    need = elements * DTYPES[dtype].itemsize + 64 * op.row_width(shape)  # and a row of the oracle
-    if need > _MEMORY_BYTES:
+    # Checks hold two sets of buffers, each with a copy of its inputs, every variant's results,
+    # and a row of the oracle.
+    need_bytes = 4 * sum(operand.size_bytes for operand in problem.inputs)
+    need_bytes += (variants + 2) * sum(result.size_bytes for result in problem.results)
+    need_bytes += 64 * problem.row_width
+    if need_bytes > (memory_bytes := _memory_bytes()):
         raise node.error(
-            f"{op.name} at {shape_text(shape)} needs about {need / 2**30:.0f} GiB of memory, and "
-            f"this machine has {_MEMORY_BYTES / 2**30:.0f}. Use a smaller shape."
+            f"{problem.operator} at {text} needs about {need_bytes / 2**30:.1f} GiB of memory, and "
+            f"this machine has {memory_bytes / 2**30:.1f}. Use a smaller shape."
         )
 
 
-_MEMORY_BYTES = psutil.virtual_memory().total
+_memory_bytes = cache(usable_memory_bytes)

@@ -13,7 +13,7 @@ from kernelstudy.study.locating import Found, Locator, in_folders, in_revision
 from kernelstudy.study.nodes import Node
 from kernelstudy.study.own_operator import Operators
 from kernelstudy.study.trees import Disk, Revision
-from kernelstudy.variants import BASELINES
+from kernelstudy.variants.registry import BASELINES
 
 # Each shipped family: its device, its files' suffix, and the variant that a user would write.
 FAMILIES = {

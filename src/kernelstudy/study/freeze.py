@@ -133,10 +133,14 @@ class _Freezer:
         return self._locators.setdefault(interpreter, Locator(interpreter))
 
     def case(self, case: Case) -> Case:
-        files = (replace(f, file=self._once(f.file, Path("inputs", f.input))) for f in case.files)
-        if own := case.signature:
-            own = replace(own, source=self._once(own.source, Path("operators", case.op)))
-        return replace(case, signature=own, files=tuple(files))
+        problem = case.problem
+        sources = {
+            x.name: replace(x.source, file=self._once(x.source.file, Path("inputs", x.name)))
+            for x in problem.inputs
+            if x.source.file
+        }
+        file = problem.file and self._once(problem.file, Path("operators", case.op))
+        return replace(case, problem=replace(problem.with_sources(sources), file=file))
 
     def _once(self, file: str, under: Path) -> str:
         if file not in self._places:

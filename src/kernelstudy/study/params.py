@@ -8,7 +8,7 @@ from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.study import MAX_SETTINGS, Param, Variant
 from kernelstudy.model.values import allows
 from kernelstudy.study.nodes import Node
-from kernelstudy.variants import BASELINES
+from kernelstudy.variants.registry import BASELINES
 
 
 def read_params(variant: Variant, node: Node) -> dict[str, Param]:

@@ -11,8 +11,8 @@ from kernelstudy.study.fields import read_value, safe_name
 from kernelstudy.study.input_files import with_input_files
 from kernelstudy.study.nodes import Node, compose, read_text
 from kernelstudy.study.own_operator import Operators, read_operators
-from kernelstudy.study.variant_entry import read_variant
-from kernelstudy.variants import kind_of
+from kernelstudy.study.variant_entry import read_variant, with_known_inputs
+from kernelstudy.variants.registry import kind_of
 
 
 def read_study(file: Path, text: str | None = None) -> Study:
@@ -30,6 +30,8 @@ def read_study(file: Path, text: str | None = None) -> Study:
     native = all(device in kind_of(v, op).native_on for v in variants for op in v.source)
     outputs = None if device == "cuda" else sum(len(settings_of(v)) for v in variants)
     cases = expand(fields, ops, "native" if native else "e2e", outputs)
+    entries = zip(variants, fields["variants"].pairs("`variants`"), strict=True)
+    variants = tuple(with_known_inputs(variant, entry, cases) for variant, (_, entry) in entries)
     if "inputs" in fields:
         cases = with_input_files(cases, fields["inputs"])
     protocol = read_value(fields["protocol"], "protocol", PROTOCOL) if "protocol" in fields else {}

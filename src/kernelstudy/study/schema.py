@@ -9,7 +9,7 @@ from kernelstudy.model.keys import STUDY
 from kernelstudy.model.study import TWIN
 from kernelstudy.operators import OPERATORS
 from kernelstudy.study.entry_points import FAMILIES
-from kernelstudy.variants import BASELINES
+from kernelstudy.variants.registry import BASELINES
 
 Schema = dict[str, Any]
 _TABLES: Mapping[str, Collection[str]] = {

@@ -2,13 +2,14 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from kernelstudy.base.errors import MissingError
 from kernelstudy.model.keys import IDENTIFIER, VARIANT_KEYS
 from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES
-from kernelstudy.model.study import TWIN, Auto, Variant
+from kernelstudy.model.study import TWIN, Auto, Case, Variant
 from kernelstudy.model.values import allows
 from kernelstudy.study.entry_points import entry_files, read_source, revision_anchor
 from kernelstudy.study.fields import (
@@ -103,7 +104,7 @@ def _with(
         case "arrays":
             return replace(variant, arrays=node.choice(f"`arrays` on {device}", ARRAYS_ON[device]))
         case "inplace":
-            return replace(variant, inplace=_inplace(node, ops))
+            return _with_inplace(variant, node)
     return replace(variant, **{field: read_value(node, field, VARIANT_KEYS[field])})
 
 
@@ -154,18 +155,25 @@ def _environment(node: Node, paths_from_study: bool) -> dict[str, str]:
 
 
 def _waivers(node: Node, ops: Operators) -> dict[str, str]:
-    classes = dict.fromkeys(
-        hard if isinstance(hard, str) else hard.name for op in ops.values() for hard in op.hard
-    )
+    classes = dict.fromkeys(hard.name for op in ops.values() for hard in op.hard)
     return {
         key.choice("class of hard input", classes): reason.text("the reason for a waiver")
         for key, reason in node.pairs("`waive` (class: reason)")
     }
 
 
-def _inplace(node: Node, ops: Operators) -> bool:
+def _with_inplace(variant: Variant, node: Node) -> Variant:
     """True, false, or the names of the inputs that are overwritten."""
     if node.tag == "bool":
-        return node.boolean("`inplace`")
-    names = dict.fromkeys(name for op in ops.values() for name in op.input_names)
-    return bool([item.choice("input", names) for item in node.items()])
+        return replace(variant, inplace=node.boolean("`inplace`"))
+    names = tuple(item.text("an input") for item in node.items())
+    return replace(variant, inplace=bool(names), overwrites=names)
+
+
+def with_known_inputs(variant: Variant, entry: Node, cases: Sequence[Case]) -> Variant:
+    """The names under `inplace`, which can be checked only once the cases are known."""
+    if not variant.overwrites:
+        return variant
+    known = dict.fromkeys(operand.name for case in cases for operand in case.problem.inputs)
+    items = entry.fields("a variant", [*CAPABILITIES, *VARIANT_KEYS])["inplace"].items()
+    return replace(variant, overwrites=tuple(item.choice("input", known) for item in items))

@@ -1,17 +1,17 @@
 """Hand the shared buffers to a function as its own library's arrays, and read what it returns."""
 
-import math
-from collections.abc import Callable, Sequence
+import gc
+import sys
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
-from kernelstudy.devices.definition import POISON, Buffers, breach
-from kernelstudy.model.dtypes import DTYPES, Array, bits
+from kernelstudy.devices.definition import POISON, Buffers, breach, repeated
+from kernelstudy.model.dtypes import Array, bits, numpy_dtype
+from kernelstudy.model.problem import Operand, Read, Shape
 from kernelstudy.model.records import Fault
-from kernelstudy.operators.definition import Shape
-from kernelstudy.operators.oracle import ReadInput
 
 
 class Arrays(Protocol):
@@ -24,7 +24,7 @@ class Arrays(Protocol):
 
     def outputs(self, which_set: int) -> Sequence[Any]: ...
 
-    def allocator(self, shape: Shape) -> Callable[[], Any]: ...
+    def allocator(self, operand: Operand) -> Callable[[], Any]: ...
 
     def upload(self, values: Array) -> Any: ...
 
@@ -35,26 +35,41 @@ class Arrays(Protocol):
 
     def spoil(self, value: Any) -> None: ...
 
-    def changed_input(self) -> Fault | None:
+    def restore(self, indices: Collection[int]) -> None: ...
+
+    def changed_input(self, excused: Collection[int]) -> Fault | None:
         """A change to an input that the buffers themselves cannot see."""
 
 
-class NumpyArrays:
+class _InPlace:
+    """Of a library whose arrays are the buffers' own memory."""
+
     drain: Callable[[], object] | None = None
     finish: Callable[[Any], object] | None = None
 
-    def __init__(self, buffers: Buffers) -> None:
-        self._buffers, self._dtype = buffers, DTYPES[buffers.case.dtype]
-        self._inputs = [[array.view() for array in buffers.inputs(0)]]
+    def __init__(self, buffers: Buffers, shared: Callable[[Any], Any]) -> None:
+        self._buffers, self._shared = buffers, shared
+        self._inputs = [list(map(shared, buffers.inputs(s))) for s in range(buffers.sets)]
 
     def inputs(self) -> Sequence[Sequence[Any]]:
         return self._inputs
 
     def outputs(self, which_set: int) -> Sequence[Any]:
-        return [array.view() for array in self._buffers.outputs(which_set)]
+        return list(map(self._shared, self._buffers.outputs(which_set)))
 
-    def allocator(self, shape: Shape) -> Callable[[], Any]:
-        return partial(np.empty, shape, self._dtype)
+    def restore(self, indices: Collection[int]) -> None:
+        self._buffers.restore(indices)
+
+    def changed_input(self, excused: Collection[int]) -> Fault | None:
+        return None
+
+
+class NumpyArrays(_InPlace):
+    def __init__(self, buffers: Buffers) -> None:
+        super().__init__(buffers, np.ndarray.view)
+
+    def allocator(self, operand: Operand) -> Callable[[], Any]:
+        return partial(np.empty, operand.shape, numpy_dtype(operand.dtype))
 
     def upload(self, values: Array) -> Any:
         return values.copy()
@@ -67,61 +82,48 @@ class NumpyArrays:
         return np.array(value.reshape(-1)[span.start : span.stop])
 
     def spoil(self, value: Any) -> None:
-        if value.flags.writeable:
-            bits(value)[...] = POISON * (0x10001 if value.itemsize == 4 else 1)
-
-    def changed_input(self) -> Fault | None:
-        return None
+        if isinstance(value, np.ndarray) and value.flags.writeable:
+            bits(value)[...] = repeated(POISON, value.itemsize)
 
 
-class TorchArrays:
-    drain: Callable[[], object] | None = None
-
+class TorchArrays(_InPlace):
     def __init__(self, buffers: Buffers) -> None:
         import torch
 
-        self._torch, self._buffers = torch, buffers
-        self._dtype = getattr(torch, buffers.case.dtype)
-        self._bits = torch.int32 if self._dtype.itemsize == 4 else torch.int16
-        self._inputs = [list(map(self._shared, buffers.inputs(s))) for s in range(buffers.sets)]
-        self.finish: Callable[[Any], object] | None = None
+        self._torch = torch
+        super().__init__(buffers, self._tensor)
         if buffers.device == "cuda":  # the whole device, so that no other stream escapes
             self.finish = lambda value: torch.cuda.synchronize()
 
-    def _shared(self, array: Any) -> Any:
+    def _tensor(self, array: Any) -> Any:
         if isinstance(array, np.ndarray):
-            return self._torch.from_numpy(bits(array)).view(self._dtype)
+            return self._torch.from_numpy(bits(array)).view(getattr(self._torch, array.dtype.name))
         return array.detach()  # not a view, for whose base a compiler would add guards
 
-    def inputs(self) -> Sequence[Sequence[Any]]:
-        return self._inputs
+    def _bits(self, tensor: Any) -> Any:
+        return tensor.view(getattr(self._torch, f"int{8 * tensor.itemsize}"))
 
-    def outputs(self, which_set: int) -> Sequence[Any]:
-        return [self._shared(array) for array in self._buffers.outputs(which_set)]
-
-    def allocator(self, shape: Shape) -> Callable[[], Any]:
-        return partial(self._torch.empty, shape, dtype=self._dtype, device=self._buffers.device)
+    def allocator(self, operand: Operand) -> Callable[[], Any]:
+        dtype = getattr(self._torch, operand.dtype)
+        return partial(self._torch.empty, operand.shape, dtype=dtype, device=self._buffers.device)
 
     def upload(self, values: Array) -> Any:
-        return self._shared(values.copy()).to(self._buffers.device)
+        return self._tensor(values.copy()).to(self._buffers.device)
 
     def describe(self, value: Any) -> tuple[str, Shape] | None:
         # A subclass could put off its work until it is read.
         if type(value) is not self._torch.Tensor or value.device.type != self._buffers.device:
             return None
-        return str(value.dtype).removeprefix("torch."), tuple(value.shape)
+        return _name(value.dtype), tuple(value.shape)
 
     def download(self, value: Any, span: range) -> Array:
         part = value.detach().reshape(-1)[span.start : span.stop].to("cpu", copy=True)
-        values: Array = part.view(self._bits).numpy()
-        return values.view(DTYPES[self._buffers.case.dtype])
+        values: Array = self._bits(part).numpy()
+        return values.view(numpy_dtype(_name(value.dtype)))
 
     def spoil(self, value: Any) -> None:
         if value.is_contiguous() and not value.is_inference():
-            value.detach().fill_(float("nan"))
-
-    def changed_input(self) -> Fault | None:
-        return None
+            self._bits(value.detach()).fill_(repeated(POISON, value.itemsize))
 
 
 class MlxArrays:
@@ -130,69 +132,96 @@ class MlxArrays:
     def __init__(self, buffers: Buffers) -> None:
         import mlx.core as mx
 
-        self._mx, self._buffers = mx, buffers
-        self._dtype = getattr(mx, buffers.case.dtype)
-        self._bits = mx.int32 if self._dtype.size == 4 else mx.int16
-        shapes = buffers.case.operator.input_shapes(buffers.case.shape)
-        self._inputs = [[mx.zeros(s, self._dtype) for s in shapes] for _ in range(buffers.sets)]
-        self._seen = 0
+        self._mx, self._buffers, self._seen = mx, buffers, 0
+        self._inputs = [
+            [mx.zeros(x.shape, self._dtype(x.dtype)) for x in buffers.problem.inputs]
+            for _ in range(buffers.sets)
+        ]
         self.finish: Callable[[Any], object] | None = mx.eval
+        if buffers.problem.mutated:  # an update in place is lazy too
+            self.finish = lambda value: mx.eval(value, self._inputs[0])
         on_gpu = mx.default_device() == mx.gpu
         self.drain: Callable[[], object] | None = mx.synchronize if on_gpu else None
 
+    def _dtype(self, name: str) -> Any:
+        if not (dtype := getattr(self._mx, "bool_" if name == "bool" else name, None)):
+            raise NotImplementedError(f"MLX has no {name}")
+        return dtype
+
+    def _bits(self, array: Any) -> Any:
+        return array.view(getattr(self._mx, f"int{8 * array.itemsize}"))
+
     def inputs(self) -> Sequence[Sequence[Any]]:
-        mx, changes = self._mx, self._buffers.changes[self._seen :]
-        self._seen += len(changes)
-        for index in {index for index, _ in changes}:
+        changes, self._seen = self._buffers.changes[self._seen :], len(self._buffers.changes)
+        self._mirror(changes)
+        return self._inputs
+
+    def _mirror(self, changes: Sequence[tuple[int, range]]) -> None:
+        mx = self._mx
+        for index in {index for index, span in changes if span}:
             first = self._inputs[0][index]
             spans = {span for i, span in changes if i == index}
-            flat = first.reshape(-1).view(self._bits)
+            flat = self._bits(first.reshape(-1))
             for span in [range(first.size)] if range(first.size) in spans else spans:
                 flat[span.start : span.stop] = mx.array(bits(self._buffers.read(index, span)))
             for inputs in self._inputs:
                 # The OR gives each set memory of its own, on the device.
-                inputs[index][...] = (flat | 0).view(self._dtype).reshape(first.shape)
+                inputs[index][...] = (flat | 0).view(first.dtype).reshape(first.shape)
         if changes:
             mx.eval(self._inputs)
             mx.synchronize()
-        return self._inputs
 
     def outputs(self, which_set: int) -> Sequence[Any]:
         raise TypeError("MLX arrays cannot be filled in place: remove the `out` argument")
 
-    def allocator(self, shape: Shape) -> Callable[[], Any]:
+    def allocator(self, operand: Operand) -> Callable[[], Any]:
         return partial(self.outputs, 0)
 
     def upload(self, values: Array) -> Any:
-        return self._mx.array(bits(values)).view(self._dtype)
+        flat = self._mx.array(bits(values).reshape(-1))
+        return flat.view(self._dtype(values.dtype.name)).reshape(values.shape)
 
     def describe(self, value: Any) -> tuple[str, Shape] | None:
-        if type(value) is not self._mx.array:
-            return None
-        return str(value.dtype).rpartition(".")[2], tuple(value.shape)
+        return (_name(value.dtype), tuple(value.shape)) if type(value) is self._mx.array else None
 
     def download(self, value: Any, span: range) -> Array:
-        part = value.reshape(-1)[span.start : span.stop].view(self._bits) | 0
-        return np.array(part).view(DTYPES[self._buffers.case.dtype])
+        part = self._bits(value.reshape(-1)[span.start : span.stop]) | 0
+        return np.array(part).view(numpy_dtype(_name(value.dtype)))
 
     def spoil(self, value: Any) -> None:
         """An evaluated array cannot be written."""
 
-    def changed_input(self) -> Fault | None:
-        return changed_mirror(
-            self._buffers, lambda i, span: self.download(self._inputs[0][i], span)
-        )
+    def restore(self, indices: Collection[int]) -> None:
+        self._mirror([(index, self._buffers.problem.inputs[index].whole) for index in indices])
+
+    def changed_input(self, excused: Collection[int]) -> Fault | None:
+        mirror = self.inputs()[0]
+        return changed_mirror(self._buffers, lambda i, s: self.download(mirror[i], s), excused)
 
 
-def changed_mirror(buffers: Buffers, read: ReadInput) -> Fault | None:
+def _name(dtype: object) -> str:
+    return str(dtype).rpartition(".")[2]
+
+
+def changed_mirror(buffers: Buffers, read: Read, excused: Collection[int]) -> Fault | None:
     """The first element in which a variant's own copy of the inputs differs from the buffers'."""
-    for index, operand in enumerate(buffers.case.operator.operands):
-        shape = operand.shape(buffers.case.shape)
-        held, planned = (source(index, range(math.prod(shape))) for source in (read, buffers.read))
-        if (differs := bits(held) != bits(planned)).any():
-            at = int(differs.argmax())
-            return breach(f"input {operand.name}", shape, at, float(held[at]), float(planned[at]))
+    for index, operand in enumerate(buffers.problem.inputs):
+        if index not in excused:
+            held, planned = read(index, operand.whole), buffers.read(index, operand.whole)
+            if (differs := bits(held) != bits(planned)).any():
+                at = int(differs.argmax())
+                return breach(operand, at, held[at : at + 1], planned[at : at + 1])
     return None
+
+
+def free_caches() -> None:
+    """Between cases."""
+    if dynamo := sys.modules.get("torch._dynamo"):
+        dynamo.reset()
+    if mx := sys.modules.get("mlx.core"):
+        mx.clear_cache()
+    gc.collect()
+    gc.freeze()  # the next collection need not walk the libraries again
 
 
 ARRAYS: dict[str, Callable[[Buffers], Arrays]] = {

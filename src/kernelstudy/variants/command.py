@@ -7,10 +7,10 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -18,15 +18,16 @@ import numpy as np
 
 from kernelstudy.base.errors import EvidenceError, InputError, MissingError
 from kernelstudy.base.hashing import file_hash
-from kernelstudy.devices.definition import POISON, Buffers
-from kernelstudy.model.dtypes import DTYPES, Array, joined
+from kernelstudy.devices.definition import POISON, Buffers, repeated
+from kernelstudy.model.dtypes import Array, numpy_dtype
+from kernelstudy.model.problem import Operand
 from kernelstudy.model.records import Build, Fault
 from kernelstudy.model.study import Variant
 from kernelstudy.variants.arrays import changed_mirror
-from kernelstudy.variants.definition import Bind, Kind, Misbehaviour, Task
+from kernelstudy.variants.definition import Kind, Task
+from kernelstudy.variants.sampling import Bind, Misbehaviour, restored_calls
 
 _ANSWER = "ns "
-_CLOCK_SLACK = 1.01  # two clocks may tick at slightly different rates
 
 
 def search_path() -> str:
@@ -60,6 +61,33 @@ def load(task: Task, made: Build) -> Bind:
     return partial(ProgramSampler, task)
 
 
+@dataclass(frozen=True)
+class _TensorFile:
+    path: Path
+    operand: Operand
+
+    def write(self, start: int, values: Array) -> None:
+        with self.path.open("r+b") as stream:  # in place, since the program may have mapped it
+            stream.seek(start * self.operand.itemsize)
+            stream.write(values.tobytes())
+
+    def read(self, span: range) -> Array:
+        operand, found = self.operand, self.path.stat().st_size if self.path.exists() else 0
+        if found != operand.size_bytes:
+            message = f"left {self.path.name} the wrong size"
+            got, exact = f"{found} bytes", f"{operand.size_bytes} bytes"
+            raise Misbehaviour(Fault("wrong", message, got=got, exact=exact))
+        offset = span.start * operand.itemsize
+        return np.fromfile(self.path, numpy_dtype(operand.dtype), len(span), offset=offset)
+
+
+def _files(folder: Path, stem: str, operands: Sequence[Operand]) -> list[_TensorFile]:
+    files = [_TensorFile(folder / f"{stem}{i}.bin", x) for i, x in enumerate(operands)]
+    for file in files:
+        file.path.write_bytes(bytes(file.operand.size_bytes))
+    return files
+
+
 class ProgramSampler:
     """One long-lived process, in a folder of its own, stopped whenever it is not its turn."""
 
@@ -67,41 +95,40 @@ class ProgramSampler:
 
     def __init__(self, task: Task, buffers: Buffers) -> None:
         self._buffers, self._seen = buffers, 0
-        self._dtype = DTYPES[task.case.dtype]
         self._folder = Path(tempfile.mkdtemp(dir=task.builds))
-        self._inputs = self._files("input", task.op.input_shapes(task.case.shape))
-        self._outputs = self._files("output", task.op.output_shapes(task.case.shape))
+        self._inputs = _files(self._folder, "input", task.problem.inputs)
+        self._outputs = _files(self._folder, "output", task.problem.outputs)
+        self._mutated = task.problem.mutated
         self._bring_up_to_date()
         self._poison()
         self._process = _start(task, self._folder)
         weakref.finalize(self, _end, self._process, self._folder)
 
-    def _files(self, stem: str, shapes: Sequence[tuple[int, ...]]) -> dict[Path, int]:
-        sizes = {self._folder / f"{stem}{i}.bin": math.prod(s) for i, s in enumerate(shapes)}
-        for file, size in sizes.items():
-            file.write_bytes(bytes(size * self._dtype.itemsize))
-        return sizes
-
-    def _write(self, file: Path, start: int, values: Array) -> None:
-        with file.open("r+b") as stream:  # in place, since the program may have mapped it
-            stream.seek(start * self._dtype.itemsize)
-            stream.write(values.tobytes())
-
     def _bring_up_to_date(self) -> None:
         changes = self._buffers.changes[self._seen :]
         self._seen += len(changes)
         for index, span in dict.fromkeys(changes):
-            self._write([*self._inputs][index], span.start, self._buffers.read(index, span))
+            self._inputs[index].write(span.start, self._buffers.read(index, span))
 
     def _poison(self) -> None:
-        for file, size in self._outputs.items():
-            self._write(file, 0, np.full(size * self._dtype.itemsize // 2, POISON, np.uint16))
+        for file in self._outputs:
+            item = file.operand.itemsize
+            file.write(0, np.full(file.operand.size, repeated(POISON, item), f"i{item}"))
+
+    def _restore(self) -> None:
+        for index in self._mutated:
+            file = self._inputs[index]
+            file.write(0, self._buffers.read(index, file.operand.whole))
 
     def sample(self, calls: int) -> float:
+        if self._mutated:
+            return restored_calls(calls, self._restore, self._timed)
+        return self._timed(calls)
+
+    def _timed(self, calls: int) -> float:
         process = self._process
         assert process.stdin and process.stdout
         self._bring_up_to_date()
-        start_ns = time.perf_counter_ns()
         process.send_signal(signal.SIGCONT)
         with suppress(BrokenPipeError):
             process.stdin.write(f"run {calls}\n".encode())
@@ -109,45 +136,33 @@ class ProgramSampler:
             _ANSWER
         ):
             print(line, end="")  # into the log
-        waited_ns = time.perf_counter_ns() - start_ns
         if not line:
             raise Misbehaviour(Fault("crash", f"ended with status {process.wait()}, unanswered"))
         process.send_signal(signal.SIGSTOP)
         claimed_ns = math.nan
         with suppress(ValueError):
             claimed_ns = float(line.removeprefix(_ANSWER))
-        if not 0 <= claimed_ns <= waited_ns * _CLOCK_SLACK:
-            message = f"answered '{line.strip()[:40]}' to a request that took {waited_ns} ns in all"
-            raise Misbehaviour(Fault("error", message))
+        if not 0 <= claimed_ns < math.inf:
+            raise Misbehaviour(Fault("error", f"answered '{line.strip()[:40]}', which is no time"))
         return claimed_ns / 1000
 
-    def call(self) -> None:
+    def call(self, layout: str = "") -> None:
         self._poison()
         self.sample(1)
 
-    def output(self, span: range) -> Array:
-        sizes = self._outputs.items()
-        return joined([(size, partial(self._read, file, size)) for file, size in sizes], span)
-
-    def _read(self, file: Path, size: int, span: range) -> Array:
-        item = self._dtype.itemsize
-        found = file.stat().st_size if file.exists() else 0
-        if found != size * item:
-            sizes = f"{found} bytes", f"{size * item} bytes"
-            raise Misbehaviour(
-                Fault("wrong", f"left {file.name} the wrong size", got=sizes[0], exact=sizes[1])
-            )
-        return np.fromfile(file, self._dtype, len(span), offset=span.start * item)
+    def result(self, index: int, span: range) -> Array:
+        return [*self._outputs, *(self._inputs[i] for i in self._mutated)][index].read(span)
 
     def discard(self) -> None:
-        files = list(self._inputs.items())
-        if fault := changed_mirror(self._buffers, lambda i, span: self._read(*files[i], span)):
+        self._bring_up_to_date()
+        files = self._inputs
+        if fault := changed_mirror(self._buffers, lambda i, s: files[i].read(s), self._mutated):
             raise Misbehaviour(fault)
         self._poison()
 
 
 def _start(task: Task, folder: Path) -> "subprocess.Popen[bytes]":
-    variant, case = task.variant, task.case
+    variant, problem = task.variant, task.problem
     # A copy of the frozen files, where the program is executable and may write what it likes.
     tree = Path("variants", variant.name)
     if (task.sources / tree).exists():
@@ -158,10 +173,11 @@ def _start(task: Task, folder: Path) -> "subprocess.Popen[bytes]":
     environment = {
         **os.environ,
         "PATH": search_path(),
-        "KS_OP": case.op,
-        "KS_DIMS": " ".join(map(str, case.shape)),
-        "KS_DTYPE": case.dtype,
-        "KS_BOUNDARY": case.boundary,
+        "KS_OP": problem.operator,
+        "KS_DIMS": " ".join(map(str, problem.dims)),
+        "KS_DTYPE": problem.dtype,
+        "KS_BOUNDARY": task.boundary,
+        **{f"KS_ARG_{scalar.name.upper()}": str(scalar.value) for scalar in problem.scalars},
         **dict.fromkeys(
             ("KS_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(task.threads)
         ),
@@ -183,4 +199,4 @@ def _end(process: "subprocess.Popen[bytes]", folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-KIND = Kind(load, build, native_on=("cpu", "cuda", "metal"))
+KIND = Kind(load, build, native_on=("cpu", "cuda", "metal"), times_itself=True)

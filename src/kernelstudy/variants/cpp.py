@@ -9,7 +9,7 @@ from kernelstudy.base.scrub import scrub
 from kernelstudy.model.dtypes import DTYPES
 from kernelstudy.model.records import Build
 from kernelstudy.variants import toolchain
-from kernelstudy.variants.definition import Bind, Kind, Task
+from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.disassembly import with_disassembly
 from kernelstudy.variants.libraries import (
     Entry,
@@ -18,14 +18,16 @@ from kernelstudy.variants.libraries import (
     stored_binary,
     timing_loop,
 )
+from kernelstudy.variants.sampling import Bind
 
 
 def macros(task: Task) -> list[str]:
     values = {
         **{f"KS_{dtype.upper()}": code for code, dtype in enumerate(DTYPES)},
-        "KS_DTYPE": f"KS_{task.case.dtype.upper()}",
+        "KS_DTYPE": f"KS_{task.problem.dtype.upper()}",
         "KS_THREADS": task.threads,
-        **{f"KS_DIM{axis}": size for axis, size in enumerate(task.case.shape)},
+        **{f"KS_DIM{axis}": size for axis, size in enumerate(task.problem.dims)},
+        **{f"KS_ARG_{scalar.name.upper()}": scalar.value for scalar in task.problem.scalars},
         **{name.upper(): value for name, value in task.variant.params.items()},
     }
     return [f"-D{name}={int(v) if isinstance(v, bool) else v}" for name, v in values.items()]
@@ -39,7 +41,7 @@ def build(task: Task) -> Build:
         compiler = toolchain.require_compiler(task.variant.compiler)
         keep = _whole_entry(symbol) if file.endswith(".a") else []
         flags = [*toolchain.default_flags(compiler), *macros(task), *keep]
-        command = [compiler, *flags, file, *task.variant.flags]
+        command = [compiler, *flags, file, *task.variant.units, *task.variant.flags]
         library = toolchain.compile_library(command, task.sources, task.builds, what)
     binary = store_binary(task, library.read_bytes())
     try:
@@ -51,7 +53,7 @@ def build(task: Task) -> Build:
         ) from None
     except AttributeError:
         raise InputError(f'{what} has no symbol {symbol}. Declare it extern "C".') from None
-    if task.case.boundary == "native":
+    if task.boundary == "native":
         timing_loop(task.builds, task.variant.compiler)
     made = Build(binary, tuple(map(scrub, command)))
     return with_disassembly(task, made, [stored_binary(task, binary)], symbol)
@@ -68,4 +70,13 @@ def load(task: Task, made: Build) -> Bind:
     return Entry(task, load_library(stored_binary(task, made.binary)), task.entry_point[1])
 
 
-KIND = Kind(load, build, devices=("cpu",), native_on=("cpu",))
+KIND = Kind(
+    load,
+    build,
+    devices=("cpu",),
+    native_on=("cpu",),
+    needs_compiler=True,
+    compiles_late=False,
+    takes_any_address=True,
+    build_s=0.5,
+)

@@ -2,64 +2,46 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
-from typing import Protocol, TypeAlias
 
+from kernelstudy import operators
 from kernelstudy.base.files import write_bytes
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.base.locks import machine_lock
-from kernelstudy.base.modules import load_module
 from kernelstudy.base.scrub import scrub
-from kernelstudy.devices.definition import Buffers
-from kernelstudy.model.dtypes import Array
-from kernelstudy.model.records import Build, Fault
-from kernelstudy.model.study import Case, Variant
+from kernelstudy.model.problem import Problem
+from kernelstudy.model.records import CODE, Build
+from kernelstudy.model.study import Variant
 from kernelstudy.operators.definition import Operator
-from kernelstudy.operators.own import loaded
-from kernelstudy.store.folder import CODE, SOURCES
+from kernelstudy.variants.process import VariantProcess
+from kernelstudy.variants.sampling import Bind
 
 
-class Skip(Exception):
-    """The variant cannot serve this case, through no fault of its own."""
+@dataclass(frozen=True)
+class Workspace:
+    """The folders in which variants are built and run."""
 
-
-class Misbehaviour(Exception):
-    """The variant did something after which its output cannot be judged."""
-
-    def __init__(self, fault: Fault) -> None:
-        super().__init__(str(fault))
-        self.fault = fault
-
-
-@lru_cache(maxsize=1)
-def runnable_operator(case: Case, run: Path, builds: Path) -> Operator:
-    """With its code: a user's own is loaded from the frozen sources."""
-    if not case.signature:
-        return case.operator
-    sources = run / SOURCES
-    module = load_module(sources / case.signature.source, sources / "operators" / case.op)
-    return loaded(case.op, case.signature, module, builds)
+    sources: Path  # to which the files of variants and operators are relative
+    builds: Path  # for binaries and the like, which are no evidence
+    evidence: Path  # gets generated code and whole outputs
 
 
 @dataclass(frozen=True)
 class Task:
-    """One variant in one case."""
+    """One variant, and the problem that it must solve."""
 
     variant: Variant
-    case: Case
+    problem: Problem
+    boundary: str
+    threads: int
     device: str
     stand_in: bool  # the device is absent, and something else checks in its place
-    run: Path
-    builds: Path  # binaries, which are no part of the run
+    workspace: Workspace
+    process: VariantProcess | None = None  # of a kind that has its own
 
     @property
-    def op(self) -> Operator:
-        return runnable_operator(self.case, self.run, self.builds)
-
-    @property
-    def threads(self) -> int:
-        return self.variant.threads_in(self.case)
+    def operator(self) -> Operator:
+        return operators.load(self.problem, self.sources)
 
     @property
     def on_cuda(self) -> bool:
@@ -67,7 +49,11 @@ class Task:
 
     @property
     def sources(self) -> Path:
-        return self.run / SOURCES
+        return self.workspace.sources
+
+    @property
+    def builds(self) -> Path:
+        return self.workspace.builds
 
     @property
     def gpu_lock(self) -> Path:
@@ -77,7 +63,7 @@ class Task:
     @property
     def entry_point(self) -> tuple[str, str]:
         """The file, relative to `sources`, and the symbol."""
-        file, _, symbol = self.variant.source[self.case.op].rpartition(":")
+        file, _, symbol = self.variant.source[self.problem.operator].rpartition(":")
         return file, symbol
 
     @property
@@ -86,33 +72,12 @@ class Task:
         return not self.variant.is_setting
 
     def keep_code(self, text: str, suffix: str) -> str:
-        """Store generated code in the run, once for each content, and return its name there."""
+        """Store generated code as evidence, once for each content, and return its name there."""
         data = scrub(text, [self.sources, self.builds]).encode()
-        name = f"{CODE}/{self.case.op}-{bytes_hash(data)[:12]}{suffix}"
-        if self.keeps_code and not (self.run / name).exists():
-            write_bytes(self.run / name, data)
+        name = f"{CODE}/{self.problem.operator}-{bytes_hash(data)[:12]}{suffix}"
+        if self.keeps_code and not (self.workspace.evidence / name).exists():
+            write_bytes(self.workspace.evidence / name, data)
         return name
-
-
-class Sampler(Protocol):
-    """A loaded variant, bound to buffers."""
-
-    guarded: bool  # whether `call` writes into the buffers' own output
-
-    def sample(self, calls: int) -> float:
-        """Make so many calls, and return the microseconds that they took."""
-
-    def call(self) -> None:
-        """One untimed call: into the guarded output if it can, though timed calls allocate."""
-
-    def output(self, span: range) -> Array:
-        """A copy of flat elements that the last call wrote."""
-
-    def discard(self) -> None:
-        """Spoil and free what the last call returned, so that no one finds an answer there."""
-
-
-Bind: TypeAlias = Callable[[Buffers], Sampler]
 
 
 @dataclass(frozen=True)
@@ -123,3 +88,9 @@ class Kind:
     native_on: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()  # modules; a baseline that lacks one is skipped
     params: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # a baseline's choices
+    needs_compiler: bool = False  # for C++, on a CPU
+    compiles_late: bool = True  # so that a first call gets more time than the others
+    own_process: bool = False  # which the engine starts, and the task names
+    times_itself: bool = False  # in a program of its own, whose threads cannot be seen
+    takes_any_address: bool = False  # so it is checked on fenced and misaligned buffers
+    build_s: float = 0.0  # roughly, for one problem on a CPU

@@ -1,7 +1,6 @@
 """Sample a Python function: as a user calls it, or as a replayed CUDA graph."""
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -9,10 +8,12 @@ from time import perf_counter_ns
 from typing import Any
 
 from kernelstudy.devices.definition import Buffers
-from kernelstudy.model.dtypes import Array, joined
+from kernelstudy.model.dtypes import Array, is_float, narrowed, widened
+from kernelstudy.model.problem import Operand, Scalar, arguments
 from kernelstudy.model.records import Fault
 from kernelstudy.variants.arrays import ARRAYS
-from kernelstudy.variants.definition import Misbehaviour
+from kernelstudy.variants.layouts import laid_out
+from kernelstudy.variants.sampling import Misbehaviour, restored_calls
 
 # The GPU spins this long before a sample, while the host queues the events and the graph.
 _HEAD_START_CYCLES = 200_000
@@ -22,18 +23,21 @@ _HEAD_START_CYCLES = 200_000
 class Function:
     call: Callable[..., Any]
     arrays: str
+    boundary: str = "e2e"
     takes_out: bool = False
-    inplace: bool = False
+    scalars: Sequence[Scalar] = ()  # that it takes among its tensors
+    changes: Sequence[int] = ()  # the inputs that it may overwrite, beside the mutated ones
 
     def on(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
+        given = arguments(inputs, self.scalars)
         if not self.takes_out:
-            return self.call(*inputs)
+            return self.call(*given)
         out = outputs[0] if len(outputs) == 1 else tuple(outputs)
-        self.call(*inputs, out=out)
+        self.call(*given, out=out)
         return out
 
     def __call__(self, buffers: Buffers) -> "CallSampler":
-        graph = buffers.case.boundary == "native" and buffers.device == "cuda"
+        graph = self.boundary == "native" and buffers.device == "cuda"
         return (GraphSampler if graph else CallSampler)(self, buffers)
 
 
@@ -42,13 +46,15 @@ class CallSampler:
 
     def __init__(self, function: Function, buffers: Buffers) -> None:
         self.guarded = function.takes_out
-        self.arrays = ARRAYS[function.arrays](buffers)
-        self._function, self._buffers = function, buffers
-        self._shapes = buffers.case.operator.output_shapes(buffers.case.shape)
+        self._arrays = ARRAYS[function.arrays](buffers)
+        self._function, self._buffers, self._problem = function, buffers, buffers.problem
+        self._changed = sorted({*function.changes, *self._problem.mutated})
+        self._restore = partial(self._arrays.restore, self._changed)
         self._last: Any = None
+        self._last_inputs: Sequence[Any] = ()
         self._call = function.call
         if function.takes_out:
-            each, call = [self.arrays.allocator(shape) for shape in self._shapes], function.call
+            each, call = list(map(self._arrays.allocator, self._problem.outputs)), function.call
             allocate = each[0] if len(each) == 1 else lambda: tuple(one() for one in each)
 
             def allocating(*inputs: Any) -> Any:
@@ -59,23 +65,16 @@ class CallSampler:
             self._call = allocating
 
     def sample(self, calls: int) -> float:
-        if self._function.inplace:  # each call needs its inputs back, outside the timer
-            return sum(self._restored_sample() for _ in range(calls))
+        self._last_inputs = self._arrays.inputs()[0]
+        if self._changed:
+            return restored_calls(calls, self._restore, self._timed)
         return self._timed(calls)
-
-    def _restored_sample(self) -> float:
-        self._restore()
-        return self._timed(1)
-
-    def _restore(self) -> None:
-        fault = self._buffers.repair() if self._function.inplace else None
-        if fault and fault.cause != "input":
-            raise Misbehaviour(fault)
 
     def _timed(self, calls: int) -> float:
         self._last = None
-        call, finish = self._call, self.arrays.finish
-        *earlier, final = itertools.islice(itertools.cycle(self.arrays.inputs()), calls)
+        call, finish, drain = self._call, self._arrays.finish, self._arrays.drain
+        sets = [arguments(inputs, self._function.scalars) for inputs in self._arrays.inputs()]
+        *earlier, final = itertools.islice(itertools.cycle(sets), calls)
         self._buffers.before_sample()
         self._buffers.synchronize()
         start = perf_counter_ns()
@@ -83,8 +82,8 @@ class CallSampler:
             for inputs in earlier:
                 finish(call(*inputs))
             finish(last := call(*final))
-            if self.arrays.drain:
-                self.arrays.drain()
+            if drain:
+                drain()
         else:
             for inputs in earlier:
                 call(*inputs)
@@ -93,44 +92,64 @@ class CallSampler:
         self._last = last
         return elapsed_ns / 1000
 
-    def call(self) -> None:
-        out = self.arrays.outputs(0) if self.guarded else ()
-        self._last = self.call_on(self.arrays.inputs()[0], out)
+    def call(self, layout: str = "") -> None:
+        inputs = self._arrays.inputs()[0]
+        self._restore()
+        if layout:
+            inputs = [
+                laid_out(self._arrays, self._buffers.read(i, x.whole).reshape(x.shape), layout)
+                for i, x in enumerate(self._problem.inputs)
+            ]
+        self._last = self._function.on(inputs, self._arrays.outputs(0) if self.guarded else ())
+        self._last_inputs = inputs
+        if self._arrays.finish:
+            self._arrays.finish(self._last)
 
-    def call_on(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
-        """One untimed call on any inputs; `outputs` count only for a function that takes `out`."""
-        out = self._function.on(inputs, outputs)
-        if self.arrays.finish:
-            self.arrays.finish(out)
-        return out
+    def result(self, index: int, span: range) -> Array:
+        values = [*self._returned(), *(self._last_inputs[i] for i in self._problem.mutated)]
+        found, dtype = (
+            self._arrays.download(values[index], span),
+            self._problem.results[index].dtype,
+        )
+        return found if found.dtype.name == dtype else _whole_numbers(found, dtype)
 
-    def output(self, span: range) -> Array:
-        return self.read(self._last, span)
-
-    def read(self, result: Any, span: range) -> Array:
-        pairs = zip(self._shapes, self._validated(result), strict=True)
-        return joined([(math.prod(s), partial(self.arrays.download, v)) for s, v in pairs], span)
-
-    def _validated(self, result: Any) -> Sequence[Any]:
-        values = result if isinstance(result, tuple | list) else [result]
-        found = [self.arrays.describe(value) for value in values]
-        wanted = [(self._buffers.case.dtype, shape) for shape in self._shapes]
-        if found != wanted:
+    def _returned(self) -> Sequence[Any]:
+        outputs, last = self._problem.outputs, self._last
+        if not outputs:  # an update in place may return its target, or nothing
+            return ()
+        values = last if isinstance(last, tuple | list) else [last]
+        found = [self._arrays.describe(value) for value in values]
+        if len(found) != len(outputs) or not all(map(self._fits, found, outputs)):
             got = ", ".join(
                 f"{kind[0]}{list(kind[1])}" if kind else f"a {type(value).__name__}"
                 for kind, value in zip(found[:8], values, strict=False)
             )
-            exact = ", ".join(f"{dtype}{list(shape)}" for dtype, shape in wanted)
+            exact = ", ".join(f"{output.dtype}{list(output.shape)}" for output in outputs)
             exact += f", a plain {self._function.arrays} array"
             message = "returned the wrong type, dtype, shape or device"
             raise Misbehaviour(Fault("wrong", message, got=got or "nothing", exact=exact))
         return values
 
+    def _fits(self, found: tuple[str, tuple[int, ...]] | None, output: Operand) -> bool:
+        """Integers may also come as floats of the case's dtype, as they once had to."""
+        as_floats = not is_float(output.dtype) and found == (self._problem.dtype, output.shape)
+        return as_floats or found == (output.dtype, output.shape)
+
     def discard(self) -> None:
-        for value in self._validated(self._last):
-            self.arrays.spoil(value)
+        for value in self._returned():
+            self._arrays.spoil(value)
         self._last = None
-        self._buffers.repair()  # it may have returned one of its inputs
+        if fault := self._arrays.changed_input(self._changed):
+            raise Misbehaviour(fault)
+
+
+def _whole_numbers(values: Array, dtype: str) -> Array:
+    wide = widened(values)
+    whole = narrowed(wide, dtype)
+    if (differs := whole != wide).any():
+        message = f"returned {wide[differs][0]} where {dtype} is expected"
+        raise Misbehaviour(Fault("wrong", message))
+    return whole
 
 
 class GraphSampler(CallSampler):
@@ -165,7 +184,7 @@ class GraphSampler(CallSampler):
         if not self._graphs:
             self.call()  # compiling and tuning cannot happen in a capture
             self._restore()
-        sets, graph = self.arrays.inputs(), self._cuda.CUDAGraph()
+        sets, graph = self._arrays.inputs(), self._cuda.CUDAGraph()
         # Returned outputs are held for one turn, so that they rotate as the buffers' own do.
         outputs: dict[int, Any] = {}
         self._cuda.synchronize()
@@ -173,7 +192,7 @@ class GraphSampler(CallSampler):
             graph.capture_begin(self._pool)
             for which in (call % len(sets) for call in range(calls)):
                 outputs[which] = None
-                given = self.arrays.outputs(which) if self.guarded else ()
+                given = self._arrays.outputs(which) if self.guarded else ()
                 outputs[which] = self._function.on(sets[which], given)
             graph.capture_end()
         graph.replay()  # the first replay also uploads it

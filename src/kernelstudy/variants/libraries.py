@@ -15,9 +15,10 @@ from kernelstudy.base.files import write_bytes
 from kernelstudy.base.hashing import bytes_hash, file_hash
 from kernelstudy.devices.cpu import HostBuffers
 from kernelstudy.devices.definition import Buffers
-from kernelstudy.model.dtypes import Array, joined
-from kernelstudy.variants.definition import Sampler, Task
+from kernelstudy.model.dtypes import Array
+from kernelstudy.variants.definition import Task
 from kernelstudy.variants.functions import Function
+from kernelstudy.variants.sampling import Sampler, restored_calls
 from kernelstudy.variants.toolchain import compile_text
 
 _serial = itertools.count()
@@ -62,7 +63,7 @@ class Entry:
 
     def __call__(self, buffers: Buffers) -> Sampler:
         assert isinstance(buffers, HostBuffers)
-        shape, entry = buffers.case.shape, self.library[self.symbol]
+        shape, entry = buffers.problem.dims, self.library[self.symbol]
         entry.restype = None
         dims, scratch_bytes = (ctypes.c_int64 * len(shape))(*shape), 0
         if sizer := getattr(self.library, f"{self.symbol}_scratch_bytes", None):
@@ -70,14 +71,14 @@ class Entry:
             scratch_bytes = sizer(dims)
         arrays = [*buffers.inputs(0), *buffers.outputs(0), buffers.scratch(max(scratch_bytes, 1))]
         pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
-        if buffers.case.boundary == "native":
+        if self.task.boundary == "native":
             loop = timing_loop(self.task.builds, self.task.variant.compiler)
             return LoopSampler(partial(loop, entry, pointers, dims), buffers)
         address, outputs = _address_reader(arrays[0]), len(buffers.outputs(0))
 
-        def call(*inputs: Array, out: Any) -> None:
+        def call(*inputs: Array, out: Any = ()) -> None:
             """What any Python wrapper must do: find each array's address, and call."""
-            for place, array in enumerate(inputs + (out if outputs > 1 else (out,))):
+            for place, array in enumerate(inputs + ((out,) if outputs == 1 else out)):
                 pointers[place] = address(id(array) + _DATA_OFFSET)
             entry(pointers, dims)
 
@@ -95,10 +96,6 @@ def _address_reader(example: Array) -> Callable[[int], ctypes.c_void_p]:
     return read
 
 
-def _copied(array: Array, span: range) -> Array:
-    return array.reshape(-1)[span.start : span.stop].copy()
-
-
 class LoopSampler:
     """The `native` boundary on a CPU."""
 
@@ -108,14 +105,20 @@ class LoopSampler:
         self._timed_calls, self._buffers = timed_calls, buffers
 
     def sample(self, calls: int) -> float:
+        if mutated := self._buffers.problem.mutated:
+            return restored_calls(calls, partial(self._buffers.restore, mutated), self._timed)
+        return self._timed(calls)
+
+    def _timed(self, calls: int) -> float:
         return self._timed_calls(calls) / 1000
 
-    def call(self) -> None:
-        self._timed_calls(1)
+    def call(self, layout: str = "") -> None:
+        self.sample(1)
 
-    def output(self, span: range) -> Array:
-        outputs = self._buffers.outputs(0)
-        return joined([(array.size, partial(_copied, array)) for array in outputs], span)
+    def result(self, index: int, span: range) -> Array:
+        inputs, mutated = self._buffers.inputs(0), self._buffers.problem.mutated
+        arrays = [*self._buffers.outputs(0), *(inputs[place] for place in mutated)]
+        return arrays[index].reshape(-1)[span.start : span.stop].copy()
 
     def discard(self) -> None:
         """It returns nothing: the output is the buffers' own."""

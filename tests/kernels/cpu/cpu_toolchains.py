@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from operatorkit import output_shape
 
 HERE = Path(__file__).parent
 KERNELS = HERE.parents[2] / "kernels" / "cpu"
@@ -146,7 +147,7 @@ class Kernel:
         """The output of each (shape, inputs). The shapes may differ in all but their widths."""
         stream, outputs = [], []
         for shape, inputs in problems:
-            output = np.empty(self.op.output_shape(shape), inputs[0].dtype)
+            output = np.empty(output_shape(self.op, shape), inputs[0].dtype)
             sizes = [*(array.nbytes for array in inputs), 0, 0][:3]
             dims = [*shape, *[0] * (7 - len(shape))]
             head = [output.itemsize, *dims, len(inputs), *sizes, output.nbytes]

@@ -5,11 +5,10 @@ import random
 
 import numpy as np
 import pytest
+from operatorkit import hard_cases, timed_inputs, verify
 
 from kernels.cpu import cpu_toolchains as tools
-from kernelstudy import operators
-from kernelstudy.method import seeded
-from kernelstudy.operators import hard, oracle
+from kernelstudy.operators import OPERATORS
 
 ROW_OPS = ("rmsnorm", "layernorm", "softmax", "masked_softmax")
 OPS = (*ROW_OPS, "swiglu", "gelu_residual", "add_gelu", "rope", "attention")
@@ -18,26 +17,26 @@ MAPPINGS = ("shared_row", "row_per_lane")
 
 def problems(op, shape, dtype):
     """The hard inputs, and then other counts of rows, which a build takes at run time."""
-    found = [(name, shape, inputs) for name, inputs in hard.hard_cases(op, shape, dtype)]
+    found = [(name, shape, inputs) for name, inputs in hard_cases(op, shape, dtype)]
     if op.name == "attention":
         sizes = [(1, 1), (1, 50), (7, 7), (17, 48), (33, 49), (5, 97)]
         others = [(*shape[:3], queries, keys, *shape[5:]) for queries, keys in sizes]
     else:
         # Past N rows, a causal mask has had every length and begun again.
         others = [(rows, shape[1]) for rows in (*range(1, 18), 33, min(shape[1], 300) + 18)]
-    return found + [("timed", s, seeded.timed_inputs(op, s, dtype, 1)) for s in (shape, *others)]
+    return found + [("timed", s, timed_inputs(op, s, dtype, 1)) for s in (shape, *others)]
 
 
 def checked_bytes(kernel, cases):
     outputs = kernel.run([(shape, inputs) for _, shape, inputs in cases])
     for (name, shape, inputs), output in zip(cases, outputs, strict=True):
-        finding = oracle.verify(kernel.op, shape, inputs, output)
+        finding = verify(kernel.op, shape, inputs, output)
         assert finding.ok, (name, shape, finding)
     return b"".join(output.tobytes() for output in outputs)
 
 
 def check(toolchain, name, shape, dtype, **params):
-    op = operators.get(name)
+    op = OPERATORS[name]
     shape = op.fit(shape)
     kernel = tools.kernel(toolchain, op, shape, dtype, **params)
     return checked_bytes(kernel, problems(op, shape, dtype))
@@ -111,19 +110,19 @@ def test_a_row_shorter_than_its_vector_is_right(name, columns, dtype):
     [("rmsnorm", "row_per_lane"), ("layernorm", "shared_row"), ("softmax", "shared_row")],
 )
 def test_a_million_equal_terms_do_not_drift(name, mapping):
-    op, shape = operators.get(name), (2, 1_000_003)
-    inputs = [array.copy() for array in seeded.timed_inputs(op, shape, "float32", 1)]
+    op, shape = OPERATORS[name], (2, 1_000_003)
+    inputs = [array.copy() for array in timed_inputs(op, shape, "float32", 1)]
     inputs[0][1], inputs[0][1, 0] = 0.1, 0.7
     kernel = tools.kernel(tools.HOST, op, shape, "float32", mapping=mapping)
     (output,) = kernel.run([(shape, inputs)])
     # The bound allows for a plain running sum; a sum in runs must do far better.
-    assert oracle.verify(op, shape, inputs, output).worst < 0.1
+    assert verify(op, shape, inputs, output).worst < 0.1
 
 
 @pytest.mark.parametrize("name", ("layernorm", "softmax"))
 def test_a_nan_spoils_its_own_row_and_no_other(name):
-    op, shape = operators.get(name), (9, 23)
-    clean = [array.copy() for array in seeded.timed_inputs(op, shape, "bfloat16", 1)]
+    op, shape = OPERATORS[name], (9, 23)
+    clean = [array.copy() for array in timed_inputs(op, shape, "bfloat16", 1)]
     clean[0][::2] += 50
     spoiled = [array.copy() for array in clean]
     spoiled[0][3, 5] = np.nan
@@ -152,8 +151,8 @@ def test_threads_and_grain_change_no_bit(name, shape, params):
     tools.require(tools.HOST)
     if not tools.has_openmp(tools.HOST):
         pytest.skip("the compiler has no OpenMP")
-    op = operators.get(name)
-    cases = [("timed", shape, seeded.timed_inputs(op, shape, "float32", 1))]
+    op = OPERATORS[name]
+    cases = [("timed", shape, timed_inputs(op, shape, "float32", 1))]
     serial = tools.kernel(tools.HOST, op, shape, "float32")
     threaded = tools.kernel(tools.HOST, op, shape, "float32", threads=3, **params)
     assert checked_bytes(serial, cases) == checked_bytes(threaded, cases)

@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
+from operatorkit import hard_cases, timed_inputs, verify
 
-from kernelstudy import operators
 from kernelstudy.base.modules import load_module
 from kernelstudy.base.shipped import KERNELS
-from kernelstudy.method import seeded
-from kernelstudy.operators import hard, oracle
+from kernelstudy.operators import OPERATORS
 
 mx = pytest.importorskip("mlx.core")
 
@@ -27,19 +26,19 @@ def finding(name, kernel, shape, inputs, layout=to_mlx):
     output = kernel(*arrays)
     assert output.dtype == arrays[0].dtype
     got = np.array(output.astype(mx.float32)).astype(inputs[0].dtype)
-    return oracle.verify(operators.get(name), shape, inputs, got)
+    return verify(OPERATORS[name], shape, inputs, got)
 
 
 def check(name, kernel, shape, dtype="float32", layout=to_mlx):
-    op = operators.get(name)
+    op = OPERATORS[name]
     shape = op.fit(shape)
-    found = finding(name, kernel, shape, seeded.timed_inputs(op, shape, dtype, 1), layout)
+    found = finding(name, kernel, shape, timed_inputs(op, shape, dtype, 1), layout)
     assert found.ok, (shape, found)
 
 
 def check_hard(name, kernel, shape, dtype):
-    op = operators.get(name)
+    op = OPERATORS[name]
     shape = op.fit(shape)
-    for hard_class, inputs in hard.hard_cases(op, shape, dtype):
+    for hard_class, inputs in hard_cases(op, shape, dtype):
         found = finding(name, kernel, shape, inputs)
         assert found.ok, (shape, hard_class, found)

@@ -9,9 +9,10 @@ import subprocess
 
 import pytest
 from kernels.metal.metal_checks import load, mx
+from operatorkit import input_shapes
 
-from kernelstudy import operators
 from kernelstudy.devices.simulator import build
+from kernelstudy.operators import OPERATORS
 
 pytestmark = pytest.mark.skipif(not shutil.which("clang++"), reason="needs clang++")
 
@@ -36,7 +37,7 @@ def compile_errors(source):
 
 
 def generated(name, shape):
-    records, inputs = [], map(mx.zeros, operators.get(name).input_shapes(shape))
+    records, inputs = [], map(mx.zeros, input_shapes(OPERATORS[name], shape))
     mx.export_function(records.append, load(name), *inputs)
     source = next(r["arguments"][1] for r in records if r.get("name") == "CustomKernel")
     return re.sub(r"\[\[.*?]]", "", source)

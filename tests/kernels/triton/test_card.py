@@ -1,6 +1,9 @@
 """What only a card can show: sizes beyond the interpreter's patience, and graphs."""
 
 import pytest
+from operatorkit import input_shapes, timed_inputs, verify
+
+from kernelstudy.operators import OPERATORS
 
 pytest.importorskip("torch")
 pytest.importorskip("triton")
@@ -14,10 +17,6 @@ from kernels.triton.triton_checks import (
     to_numpy,
     to_torch,
 )
-
-from kernelstudy import operators
-from kernelstudy.method import seeded
-from kernelstudy.operators import oracle
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("card")]
 
@@ -75,29 +74,29 @@ def test_inputs_without_guards_are_right(op, width):
 
 @pytest.mark.parametrize("op", MATRIX_OPS)
 def test_rows_past_two_to_the_31_elements_are_right(op):
-    operator = operators.get(op)
+    operator = OPERATORS[op]
     _, width = operator.fit((1, 4097))
     # The last rows start a period of masked_softmax, so that they are a problem of their own.
     start = -(-(2**31) // width**2) * width
     shape, last = (start + 64, width), (64, width)
     if torch.cuda.mem_get_info()[0] < 3.5 * 2 * shape[0] * width:
         pytest.skip("needs 16 GB of free GPU memory")
-    arrays = seeded.timed_inputs(operator, last, "bfloat16", 1)
+    arrays = timed_inputs(operator, last, "bfloat16", 1)
     inputs = []
-    for dims, array in zip(operator.input_shapes(shape), arrays, strict=True):
+    for dims, array in zip(input_shapes(operator, shape), arrays, strict=True):
         inputs.append(torch.zeros(dims, dtype=torch.bfloat16, device="cuda"))
         inputs[-1][-len(array) :] = to_torch(array)
     got = to_numpy(launcher(op)(*inputs)[start:])
     del inputs
     torch.cuda.empty_cache()
-    assert oracle.verify(operator, last, arrays, got).ok
+    assert verify(operator, last, arrays, got).ok
 
 
 @pytest.mark.parametrize("op", [*MATRIX_OPS, "attention"])
 def test_a_replayed_graph_computes_from_new_inputs(op):
-    operator = operators.get(op)
+    operator = OPERATORS[op]
     shape = operator.fit((1, 4, 2, 16, 32, 16, 16) if op == "attention" else (3, 257))
-    old, new = (seeded.timed_inputs(operator, shape, "float16", seed) for seed in (1, 2))
+    old, new = (timed_inputs(operator, shape, "float16", seed) for seed in (1, 2))
     inputs = [to_torch(array).cuda() for array in old]
     out = launcher(op)(*inputs)
     graph = torch.cuda.CUDAGraph()
@@ -106,7 +105,7 @@ def test_a_replayed_graph_computes_from_new_inputs(op):
     for tensor, array in zip(inputs, new, strict=True):
         tensor.copy_(to_torch(array))
     graph.replay()
-    assert oracle.verify(operator, shape, new, to_numpy(out)).ok
+    assert verify(operator, shape, new, to_numpy(out)).ok
 
 
 @pytest.mark.parametrize("op", [*MATRIX_OPS, "attention"])

@@ -9,11 +9,10 @@ from unittest import mock
 import ml_dtypes
 import numpy as np
 import torch
+from operatorkit import hard_cases, output_shape, timed_inputs, verify
 
-from kernelstudy import operators
 from kernelstudy.base.modules import load_module
-from kernelstudy.method import seeded
-from kernelstudy.operators import hard, oracle
+from kernelstudy.operators import OPERATORS
 
 KERNELS = Path(__file__).parents[3] / "kernels" / "triton"
 GUARD = 64
@@ -69,8 +68,8 @@ def run_guarded(trial, shape, arrays, device):
     for tensor in map(to_torch, arrays):
         inputs.append(among_nans(tensor.shape, tensor.dtype, device, trial.layout)[1].copy_(tensor))
     layout = trial.layout if trial.layout.startswith("offset") else "dense"
-    output_shape = operators.get(trial.op).output_shape(shape)
-    buffer, out = among_nans(output_shape, inputs[0].dtype, device, layout)
+    wanted = output_shape(OPERATORS[trial.op], shape)
+    buffer, out = among_nans(wanted, inputs[0].dtype, device, layout)
     with np.errstate(all="ignore"):  # the interpreter computes in NumPy
         assert launcher(trial.op)(*inputs, out=out, **trial.params) is out
     start = out.storage_offset()
@@ -82,15 +81,15 @@ def run_guarded(trial, shape, arrays, device):
 
 
 def check(trial, device):
-    op = operators.get(trial.op)
+    op = OPERATORS[trial.op]
     shape = op.fit(trial.shape)
     if trial.hard:
-        cases = hard.hard_cases(op, shape, trial.dtype)
+        cases = hard_cases(op, shape, trial.dtype)
     else:
-        cases = [("seeded", seeded.timed_inputs(op, shape, trial.dtype, 1))]
+        cases = [("seeded", timed_inputs(op, shape, trial.dtype, 1))]
     worst = 0.0
     for name, arrays in cases:
-        finding = oracle.verify(op, shape, arrays, run_guarded(trial, shape, arrays, device))
+        finding = verify(op, shape, arrays, run_guarded(trial, shape, arrays, device))
         assert finding.ok, f"{trial} on {name} inputs: {finding}"
         worst = max(worst, finding.worst)
     return worst
@@ -111,11 +110,11 @@ def check_causal_loops(shape, mostly_hidden, device):
 
 def check_allocation(op, shape, device):
     """Without `out`, the launcher returns a new tensor with the same values."""
-    operator = operators.get(op)
-    arrays = seeded.timed_inputs(operator, shape, "float16", 1)
+    operator = OPERATORS[op]
+    arrays = timed_inputs(operator, shape, "float16", 1)
     out = launcher(op)(*(to_torch(array).to(device) for array in arrays))
     assert out.is_contiguous()
-    assert oracle.verify(operator, shape, arrays, to_numpy(out)).ok
+    assert verify(operator, shape, arrays, to_numpy(out)).ok
 
 
 def check_hidden_columns(shape, device):

@@ -6,13 +6,13 @@ from operator import xor
 from typing import Any
 
 from kernelstudy.base.scrub import scrub
-from kernelstudy.method.copying import Piece, pieces
-from kernelstudy.model.dtypes import DTYPES
+from kernelstudy.method.copying import Piece, pieces, why_no_copy
 from kernelstudy.model.records import Build
-from kernelstudy.variants.definition import Bind, Kind, Skip, Task
+from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.functions import Function
 from kernelstudy.variants.libraries import Entry, load_library, store_binary, stored_binary
 from kernelstudy.variants.ptx import launched_ptx
+from kernelstudy.variants.sampling import Bind, Skip
 from kernelstudy.variants.toolchain import compile_text
 
 _SERIAL_BYTES = 256 << 10  # less than this is moved sooner than threads wake
@@ -34,13 +34,13 @@ extern "C" void copy(void *const *buffers, const int64_t *) {{
 
 
 def cpp_source(task: Task) -> str:
-    parts, item = pieces(task.op, task.case.shape), DTYPES[task.case.dtype].itemsize
+    parts, item = pieces(task.problem), task.problem.outputs[0].itemsize
     size = parts[-1].stop
     threads = task.threads if size * item >= _SERIAL_BYTES else 1
     return _SOURCE.format(
         pragma=f"#pragma omp parallel for num_threads({threads})" if threads > 1 else "",
         bits=8 * item,
-        output=len(task.op.operands),
+        output=len(task.problem.inputs),
         pieces="".join(map(_cpp_piece, parts)),
         threads=threads,
         step=-(-size // (64 * threads)) * 64,
@@ -63,8 +63,8 @@ def _cpp_piece(piece: Piece) -> str:
 
 
 def build(task: Task) -> Build:
-    if len(task.op.outputs) > 1:
-        raise Skip("the copy has one output, and this operator has several")
+    if reason := why_no_copy(task.problem):
+        raise Skip(reason)
     if task.device == "cuda":
         return launched_ptx(task, _cuda_copy(task))
     if task.device == "metal":
@@ -82,20 +82,22 @@ def load(task: Task, made: Build) -> Bind:
 
 
 def _cuda_copy(task: Task) -> Function:
-    parts = pieces(task.op, task.case.shape)
-    if [part.sources for part in parts] == [((0, 0),)]:
-        return Function(lambda x, *cached, out: out.copy_(x), "torch", takes_out=True)
+    parts = pieces(task.problem)
+    first, output = task.problem.inputs[0], task.problem.outputs[0]
+    alike = (first.shape, first.dtype) == (output.shape, output.dtype)
+    if alike and [part.sources for part in parts] == [((0, 0),)]:
+        return Function(lambda x, *cached, out: out.copy_(x), "torch", task.boundary, True)
     from kernelstudy.variants.baselines.copy_triton import launcher
 
-    return Function(launcher(parts), "torch", takes_out=True)
+    return Function(launcher(parts), "torch", task.boundary, takes_out=True)
 
 
 def _mlx_copy(task: Task) -> Function:
     """One launch where a piece is the whole output; several pieces also pay for being joined."""
     import mlx.core as mx
 
-    parts, shape = pieces(task.op, task.case.shape), task.op.output_shape(task.case.shape)
-    word = mx.int32 if task.case.dtype == "float32" else mx.int16
+    parts, output = pieces(task.problem), task.problem.outputs[0]
+    word = getattr(mx, f"int{8 * output.itemsize}")
     zero = mx.array(0, word)
 
     def move(flat: Sequence[Any], piece: Piece) -> Any:
@@ -108,9 +110,9 @@ def _mlx_copy(task: Task) -> Function:
     def copy(*inputs: Any) -> Any:
         flat = [array.reshape(-1).view(word) for array in inputs]
         joined = mx.concatenate([move(flat, piece) for piece in parts])
-        return joined.view(inputs[0].dtype).reshape(shape)
+        return joined.view(getattr(mx, output.dtype)).reshape(output.shape)
 
     return Function(copy, "mlx")
 
 
-KIND = Kind(load, build, native_on=("cpu", "cuda"))
+KIND = Kind(load, build, native_on=("cpu", "cuda"), needs_compiler=True)

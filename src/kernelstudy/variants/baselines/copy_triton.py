@@ -42,7 +42,7 @@ def launcher(parts: Sequence[Piece]) -> Callable[..., None]:
     )
 
     def copy(*inputs: Any, out: Any) -> None:
-        word = torch.int32 if out.itemsize == 4 else torch.int16
+        word = getattr(torch, f"int{8 * out.itemsize}")
         block, words = _BLOCK_BYTES // out.itemsize, tuple(x.view(word) for x in inputs)
         _copy[(-(-size // block),)](words, out.view(word), runs, size, block)
 

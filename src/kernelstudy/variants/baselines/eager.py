@@ -8,7 +8,9 @@ from kernelstudy.variants.functions import Function
 def load(task: Task, made: Build) -> Function:
     import torch
 
-    return Function(task.op.torch_form(torch, task.case.shape, task.case.dtype), "torch")
+    problem = task.problem
+    form = task.operator.form("torch")(torch, problem.dims, problem.dtype)
+    return Function(form, "torch", task.boundary, scalars=problem.scalars)
 
 
 KIND = Kind(load, devices=("cpu", "cuda"), native_on=("cuda",), needs=("torch",))

@@ -8,12 +8,14 @@ from typing import Any
 from unittest import mock
 
 from kernelstudy.base.modules import load_module
+from kernelstudy.model.problem import Scalar, arguments
 from kernelstudy.model.records import Build, Fault
 from kernelstudy.variants.baselines import inductor_entry, inductor_triton
-from kernelstudy.variants.definition import Bind, Kind, Misbehaviour, Task
+from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.functions import Function
+from kernelstudy.variants.launches import example_inputs
 from kernelstudy.variants.libraries import store_binary, stored_binary
-from kernelstudy.variants.ptx import example_inputs
+from kernelstudy.variants.sampling import Bind, Misbehaviour
 
 # Its CUDA graphs would copy every input, and `native` captures a graph of its own.
 _MODES = {"default": None, "max-autotune": "max-autotune-no-cudagraphs"}
@@ -32,20 +34,22 @@ def compile_operator(task: Task, inputs: Sequence[Any]) -> Compiled:
     from torch._inductor.output_code import CompiledFxGraph
 
     torch.set_num_threads(task.threads)  # the generated code is specialized for the count
-    written_out = task.variant.params.get("form") == "written_out" and task.op.written_out
-    form: Any = (written_out or task.op.torch_form)(torch, task.case.shape, task.case.dtype)
-    if not isinstance(form, types.FunctionType) or form.__defaults__ or form.__kwdefaults__:
-        form = _plain(form)
+    operator, problem = task.operator, task.problem
+    library = operator.forms.get(str(task.variant.params.get("form"))) or operator.form("torch")
+    form: Any = library(torch, problem.dims, problem.dtype)
+    plain = isinstance(form, types.FunctionType) and not (form.__defaults__ or form.__kwdefaults__)
+    if problem.scalars or not plain:
+        form = _of_tensors(form, problem.scalars)
     # Dynamo counts recompilations by code object, and past its limit it runs eagerly.
     fresh = types.FunctionType(form.__code__.replace(), form.__globals__, closure=form.__closure__)
     mode = _MODES[str(task.variant.params.get("mode", "default"))]
     function = torch.compile(fresh, fullgraph=True, dynamic=False, mode=mode)
     wrappers, run_graph = [], CompiledFxGraph.__call__
 
-    def watch(graph: Any, arguments: list[Any]) -> Any:
-        order = [[x.data_ptr() for x in inputs].index(x.data_ptr()) for x in arguments]
+    def watch(graph: Any, given: list[Any]) -> Any:
+        order = [[x.data_ptr() for x in inputs].index(x.data_ptr()) for x in given]
         wrappers.append(graph.source_code + _ORDER.format(order))
-        return run_graph(graph, arguments)
+        return run_graph(graph, given)
 
     with mock.patch.object(CompiledFxGraph, "__call__", watch):
         function(*inputs)
@@ -57,12 +61,17 @@ def compile_operator(task: Task, inputs: Sequence[Any]) -> Compiled:
     return Compiled(function, wrappers[0])
 
 
-def _plain(form: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *inputs: form(*inputs)
+def _of_tensors(form: Callable[..., Any], scalars: Sequence[Scalar]) -> Callable[..., Any]:
+    """The scalars are constants of the graph."""
+    return lambda *inputs: form(*arguments(inputs, scalars))
+
+
+def _example_inputs(task: Task) -> list[Any]:
+    return example_inputs(task.problem, task.gpu_lock if task.on_cuda else None)
 
 
 def build(task: Task) -> Build:
-    inputs = example_inputs(task)
+    inputs = _example_inputs(task)
     with inductor_triton.tuning_alone(task) if task.on_cuda else nullcontext():
         wrapper = compile_operator(task, inputs).wrapper
         module = load_module(
@@ -73,8 +82,8 @@ def build(task: Task) -> Build:
 
 
 def load(task: Task, made: Build) -> Bind:
-    if task.case.boundary == "e2e":
-        return Function(compile_operator(task, example_inputs(task)).function, "torch")
+    if task.boundary == "e2e":
+        return Function(compile_operator(task, _example_inputs(task)).function, "torch")
     return (inductor_triton.load if task.on_cuda else inductor_entry.load)(task, made)
 
 
@@ -85,4 +94,6 @@ KIND = Kind(
     native_on=("cpu", "cuda"),
     needs=("torch",),
     params={"mode": tuple(_MODES), "form": ("library", "written_out")},
+    needs_compiler=True,
+    build_s=4.0,
 )

@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from kernelstudy.model.records import Build
-from kernelstudy.variants.definition import Bind, Skip, Task
+from kernelstudy.variants.definition import Task
 from kernelstudy.variants.disassembly import with_disassembly
 from kernelstudy.variants.libraries import Entry, load_library, store_binary, stored_binary
+from kernelstudy.variants.sampling import Bind, Skip
 from kernelstudy.variants.toolchain import compile_text
 
 _OUTSIDE_CALL = re.compile(r"^\s+(?:\w+ = )?((?:extern_kernels|torch\.ops|aten)\.[\w.]+)\(", re.M)
@@ -34,7 +35,7 @@ def build(task: Task, module: Any, wrapper: str, inputs: Sequence[Any]) -> Build
     kernels = {name: k for name, k in vars(module).items() if name.startswith("cpp_fused")}
     files = [Path(kernel.__self__.__file__) for kernel in kernels.values()]
     made = with_disassembly(task, Build(code=(task.keep_code(wrapper, ".py.gz"),)), files, "kernel")
-    if task.case.boundary == "e2e":
+    if task.boundary == "e2e":
         return made
     if outside := _OUTSIDE_CALL.search(wrapper):
         raise Skip(
@@ -44,7 +45,8 @@ def build(task: Task, module: Any, wrapper: str, inputs: Sequence[Any]) -> Build
     for index, name in enumerate(kernels):
         setattr(module, name, partial(lambda index, *given: calls.append((index, given)), index))
     outputs = module.call([inputs[index] for index in module.INPUT_ORDER])
-    if not calls or not all(output.is_contiguous() for output in outputs):
+    whole = len(outputs) == len(task.problem.outputs)
+    if not (calls and whole and all(output.is_contiguous() for output in outputs)):
         raise Skip("Inductor's kernels do not write a contiguous output for this case")
     source = _entry_source(calls, [*inputs, *outputs], len(kernels))
     libraries = [compile_text(source, task.builds)[0], *files]

@@ -76,7 +76,7 @@ def load(task: Task, made: Build) -> Function:
         mock.patch.object(triton_heuristics, "check_autotune_cache", recall),
         mock.patch.object(triton_heuristics.CachingAutotuner, "_dynamic_scale_rblock"),
     ):
-        return Function(_direct(load_module(file)), "torch")
+        return Function(_direct(load_module(file)), "torch", task.boundary)
 
 
 def _direct(module: Any) -> Callable[..., Any]:

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from kernelstudy.model.records import Build
-from kernelstudy.operators.rmsnorm import EPSILON
-from kernelstudy.variants.definition import Kind, Skip, Task
+from kernelstudy.operators.shipped.rmsnorm import EPSILON
+from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.functions import Function
 from kernelstudy.variants.ptx import launched_ptx
+from kernelstudy.variants.sampling import Skip
 
 
 @contextmanager
@@ -35,9 +36,9 @@ def load(task: Task, made: Build) -> Function:
         "softmax": lambda x: softmax._softmax_forward(x)[0],
         "swiglu": lambda x, u: swiglu.swiglu_forward(x, u)[2],
     }
-    if task.case.op not in forms:
-        raise Skip(f"Liger-Kernel has no {task.case.op}")
-    return Function(forms[task.case.op], "torch")
+    if task.problem.operator not in forms:
+        raise Skip(f"Liger-Kernel has no {task.problem.operator}")
+    return Function(forms[task.problem.operator], "torch", task.boundary)
 
 
 def build(task: Task) -> Build:
@@ -45,10 +46,10 @@ def build(task: Task) -> Build:
     from liger_kernel.ops.utils import calculate_settings
 
     try:
-        if task.case.op != "softmax":  # which streams a wide row
-            calculate_settings(task.case.shape[-1])
+        if task.problem.operator != "softmax":  # which streams a wide row
+            calculate_settings(task.problem.dims[-1])
     except RuntimeError:
-        raise Skip(f"Liger-Kernel refuses a width of {task.case.shape[-1]}") from None
+        raise Skip(f"Liger-Kernel refuses a width of {task.problem.dims[-1]}") from None
     return launched_ptx(task, function)
 
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 from functools import partial
 
 from kernelstudy.model.records import Build
-from kernelstudy.variants.definition import Kind, Skip, Task
+from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.functions import Function
+from kernelstudy.variants.sampling import Skip
 
 
 def load(task: Task, made: Build, compiled: bool = False) -> Function:
@@ -13,8 +14,8 @@ def load(task: Task, made: Build, compiled: bool = False) -> Function:
 
     if task.device == "cuda" and not mx.cuda.is_available():
         raise Skip("mlx[cuda] is not installed")
-    form = task.op.mlx_form(mx, task.case.shape, task.case.dtype)
-    return Function(mx.compile(form) if compiled else form, "mlx")
+    form = task.operator.form("mlx")(mx, task.problem.dims, task.problem.dtype)
+    return Function(mx.compile(form) if compiled else form, "mlx", scalars=task.problem.scalars)
 
 
 KIND = Kind(load, needs=("mlx",))

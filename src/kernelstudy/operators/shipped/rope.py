@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from kernelstudy.model.dtypes import Array
-from kernelstudy.operators import hard
-from kernelstudy.operators.definition import UNDERFLOW, Operand, Operator, Rows, Shape
+from kernelstudy.model.problem import Shape
+from kernelstudy.operators.definition import Operator, Rows
+from kernelstudy.operators.shipped import hard, shapes
+from kernelstudy.operators.shipped.bounds import UNDERFLOW, one_output
 
 
-def half(shape: Shape) -> Shape:
-    return shape[0], shape[1] // 2
+def inputs(M: int, N: int) -> dict[str, Shape]:
+    return {"x": (M, N), "cos": (M, N // 2), "sin": (M, N // 2)}
 
 
 def reference(rows: Rows) -> tuple[Array, Array]:
@@ -42,11 +44,11 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 
 OPERATOR = Operator(
     name="rope",
-    operands=(Operand("x"), Operand("cos", half), Operand("sin", half)),
-    reference=reference,
+    inputs=inputs,
+    reference=one_output(reference, epsilons=2),
     hard=(hard.LARGE, hard.TINY, hard.CONSTANT, hard.ZERO, hard.spiked(lambda width: 1000)),
-    torch_form=torch_form,
-    mlx_form=mlx_form,
-    epsilons=2,
+    forms={"torch": torch_form, "mlx": mlx_form},
+    rows=shapes.along_the_last_axis,
+    resize=shapes.with_rows,
     fit=lambda shape: (shape[0], shape[1] + shape[1] % 2),
 )

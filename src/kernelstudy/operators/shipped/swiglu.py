@@ -6,8 +6,14 @@ from typing import Any
 import numpy as np
 
 from kernelstudy.model.dtypes import Array
-from kernelstudy.operators import hard
-from kernelstudy.operators.definition import UNDERFLOW, Operand, Operator, Rows, Shape
+from kernelstudy.model.problem import Shape
+from kernelstudy.operators.definition import Operator, Rows
+from kernelstudy.operators.shipped import hard, shapes
+from kernelstudy.operators.shipped.bounds import UNDERFLOW, one_output
+
+
+def inputs(M: int, N: int) -> dict[str, Shape]:
+    return {"x": (M, N), "u": (M, N)}
 
 
 def reference(rows: Rows) -> tuple[Array, Array]:
@@ -34,11 +40,11 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 
 OPERATOR = Operator(
     name="swiglu",
-    operands=(Operand("x"), Operand("u")),
-    reference=reference,
+    inputs=inputs,
+    # Libraries round silu(x) to the storage type before they multiply.
+    reference=one_output(reference, ulps=2),
     hard=hard.ACTIVATION_CLASSES,
-    torch_form=torch_form,
-    mlx_form=mlx_form,
-    elementwise=True,
-    ulps=2,  # libraries round silu(x) to the storage type before they multiply
+    forms={"torch": torch_form, "mlx": mlx_form},
+    rows=shapes.each_element,
+    resize=shapes.with_few_elements,
 )

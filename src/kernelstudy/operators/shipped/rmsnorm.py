@@ -7,20 +7,18 @@ from typing import Any
 import numpy as np
 
 from kernelstudy.model.dtypes import Array
-from kernelstudy.operators import hard
-from kernelstudy.operators.definition import (
-    UNDERFLOW,
-    Operand,
-    Operator,
-    Rows,
-    Shape,
-    growth,
-    one_row,
-)
+from kernelstudy.model.problem import Shape
+from kernelstudy.operators.definition import Operator, Rows
+from kernelstudy.operators.shipped import hard, shapes
+from kernelstudy.operators.shipped.bounds import UNDERFLOW, growth, one_output
 
 EPSILON = 1e-5
 # The spike is four fifths of the sum of squares.
 NORM_CLASSES = (*hard.ROW_CLASSES, hard.spiked(lambda width: 2 * math.sqrt(width)))
+
+
+def inputs(M: int, N: int) -> dict[str, Shape]:
+    return {"x": (M, N), "w": (N,)}
 
 
 def reference(rows: Rows) -> tuple[Array, Array]:
@@ -49,11 +47,12 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 
 OPERATOR = Operator(
     name="rmsnorm",
-    operands=(Operand("x"), Operand("w", one_row, shared=True)),
-    reference=reference,
+    inputs=inputs,
+    # Libraries round the normalized value to the storage type before they weigh it.
+    reference=one_output(reference, ulps=2),
     hard=NORM_CLASSES,
-    torch_form=torch_form,
-    written_out=written_out,
-    mlx_form=mlx_form,
-    ulps=2,  # libraries round the normalized value to the storage type before they weigh it
+    forms={"torch": torch_form, "written_out": written_out, "mlx": mlx_form},
+    shared=("w",),
+    rows=shapes.along_the_last_axis,
+    resize=shapes.with_rows,
 )

@@ -1,19 +1,39 @@
 """Give each variant its threads, count those that it used, and wait until they are idle."""
 
+import ctypes
+import gc
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
-import psutil
 from threadpoolctl import ThreadpoolController
+
+from kernelstudy.devices import floating_point
 
 SETTLE_LIMIT_S = 2.0
 _TASKS = Path("/proc/self/task")
 _PORTABLE_WINDOW_S = 0.0003
+
+
+class Turns(Protocol):
+    """The process in which a variant runs: this one, or one of its own."""
+
+    def begin(self, count: int, core: int | None) -> None:
+        """Give the variant so many threads. If it is timed, its first is held to a core."""
+
+    def end(self) -> bool:
+        """Leave no running thread and no floating-point mode behind. False if a thread stays."""
+
+    def watch(self) -> None: ...
+
+    def usage(self) -> tuple[int, float]:
+        """Since `watch`: how many threads took a real share, and how many cores they kept busy."""
+
+    def forget_pools(self) -> None: ...
 
 
 class Threads:
@@ -22,22 +42,42 @@ class Threads:
         self._initial = self._granted = count
         self._pools: ThreadpoolController | None = None
         self._main = threading.get_native_id()
-        self._cores = os.sched_getaffinity(0) if count > 1 and sys.platform == "linux" else set()
+        self._cores = os.sched_getaffinity(0) if sys.platform == "linux" else set()
+        self._watched: tuple[dict[int, int], int] = {}, 0
 
-    def pin(self, pinned: bool) -> None:
-        """OpenMP binds its workers to the other cores, and this thread to the first.
+    def timing_core(self) -> int:
+        """The core for all timed calls, so that no variant has a better one than another.
 
-        That holds only while timing, since a thread or program that starts from here inherits it.
+        With several threads it is the first, since OpenMP binds its workers to the others.
         """
+        if self._initial > 1 or not self._cores:
+            return min(self._cores, default=0)
+        return int(ctypes.CDLL(None).sched_getcpu())
+
+    def begin(self, count: int, core: int | None) -> None:
+        self._grant(count)
+        self.pin(core)
+        if core is not None:
+            gc.disable()
+
+    def end(self) -> bool:
+        self.pin(None)
+        gc.enable()
+        settled = self._settle()
+        floating_point.restore()
+        return settled
+
+    def pin(self, core: int | None) -> None:
+        """Only while timing, since a thread or program that starts from here inherits it."""
         if self._cores:
-            os.sched_setaffinity(0, {min(self._cores)} if pinned else self._cores)
+            os.sched_setaffinity(0, self._cores if core is None else {core})
 
     def forget_pools(self) -> None:
         """Loading a variant may have brought a new pool, which starts with the initial count."""
         self._pools = None
         self._granted = self._initial if self._granted == self._initial else 0
 
-    def grant(self, count: int) -> None:
+    def _grant(self, count: int) -> None:
         if count != self._granted:
             self._pools = self._pools or ThreadpoolController()
             self._pools.limit(limits=count)
@@ -46,17 +86,18 @@ class Threads:
             torch.set_num_threads(count)
         self._granted = count
 
-    def usage(self, work: Callable[[], object]) -> tuple[int, float]:
-        """How many threads took a real share of `work`, and how many cores they kept busy."""
-        before, start_ns = self._clocks(), time.perf_counter_ns()
-        work()
+    def watch(self) -> None:
+        self._watched = self._clocks(), time.perf_counter_ns()
+
+    def usage(self) -> tuple[int, float]:
+        before, start_ns = self._watched
         after, wall_ns = self._clocks(), time.perf_counter_ns() - start_ns
         spent = [clock - before.get(thread, 0) for thread, clock in after.items()]
         busy = sum(spent) / wall_ns
         used = sum(ns >= max(spent) / 8 for ns in spent) if len(spent) > 1 else round(busy)
         return max(1, used), round(busy, 2)
 
-    def settle(self) -> bool:
+    def _settle(self) -> bool:
         """False if another thread is still running when the limit is up."""
         deadline = time.monotonic() + SETTLE_LIMIT_S
         while self._others_run():
@@ -67,8 +108,6 @@ class Threads:
 
     def _others_run(self) -> bool:
         if not _TASKS.exists():
-            if psutil.Process().num_threads() == 1:
-                return False
             before = time.process_time() - time.thread_time()
             time.sleep(_PORTABLE_WINDOW_S)
             return time.process_time() - time.thread_time() - before > _PORTABLE_WINDOW_S / 4

@@ -1,8 +1,7 @@
-"""Take cases through one phase in supervised workers, and keep what they give."""
+"""Have the engine take cases through one step, and keep its record in the run."""
 
-import copy
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -10,21 +9,23 @@ from pathlib import Path
 
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.files import write_json
+from kernelstudy.base.formats import FORMAT
 from kernelstudy.base.hashing import file_hash
 from kernelstudy.base.locks import holding, machine_lock
 from kernelstudy.devices.machine import describe_machine
 from kernelstudy.engine.conditions import ConditionsMeter
-from kernelstudy.engine.messages import Request
+from kernelstudy.engine.running import Engine, Step
 from kernelstudy.engine.supervisor import Supervisor
 from kernelstudy.method.sweeps import selection_study
 from kernelstudy.model.provenance import Identity, now
-from kernelstudy.model.records import FORMAT, CaseRecord, Fault, Outcome, Phase, Record
+from kernelstudy.model.records import CaseRecord, Phase, Record
 from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.disk import require_space
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import Progress, say
 from kernelstudy.store.folder import SOURCES, record_name
 from kernelstudy.store.selection import selection_hash
+from kernelstudy.variants.definition import Workspace
 from kernelstudy.variants.versions import measuring_code_hash, tool_versions
 
 
@@ -45,34 +46,25 @@ def machine_held(alone: bool) -> Iterator[int]:
         yield lock
 
 
-def _supervise(
+def _step(
     job: Job, phase: Phase, round: int, cases: list[CaseRecord], progress: Progress, lock: int
-) -> tuple[list[CaseRecord], dict[str, bytes]]:
-    """A failure goes on record for good, so it must be the variant's own."""
-
-    def advance() -> None:
+) -> Step:
+    def advance(done: int) -> None:
         if owners.abandoned():
             raise KeyboardInterrupt
+        progress.done = done - 1  # a step may start again
         progress.advance()
 
-    supervisor = Supervisor(job.log(phase), lock, advance, owners.abandoned)
-    places = str(job.run.path), str(job.builds)
-    study = job.study if phase in ("pilot", "reported") else selection_study(job.study)
-    for _ in range(2):  # a person or the system may have killed the worker, but hardly twice
-        progress.start, progress.done = time.monotonic(), 0
-        progress.show()
-        request = Request(study, *places, phase, round, copy.deepcopy(cases), job.setup.stand_in)
-        done, arrays = supervisor.run(request)
-        faults = _faults(done) - _faults(cases)
-        if faults:
-            require_space(job.work)
-        if not any(fault.cause == "crash" and "SIGKILL" in fault.message for fault in faults):
-            break
-    return done, arrays
-
-
-def _faults(cases: list[CaseRecord]) -> set[Fault]:
-    return {outcome.fault for case in cases for outcome in case.outcomes if outcome.fault}
+    engine = Engine(
+        job.study if phase in ("pilot", "reported") else selection_study(job.study),
+        Workspace(job.run.path / SOURCES, job.builds, job.run.path),
+        Supervisor(job.log(phase), lock, advance, owners.abandoned),
+        job.setup.stand_in,
+        on_fault=partial(require_space, job.work),
+    )
+    progress.start = time.monotonic()
+    progress.show()
+    return engine.step(phase, cases, round)
 
 
 def run_untimed(
@@ -80,7 +72,7 @@ def run_untimed(
 ) -> None:
     if not file.exists():
         with machine_held(alone=False) as lock:
-            write_json(file, Untimed(FORMAT, _supervise(job, phase, 0, cases, progress, lock)[0]))
+            write_json(file, Untimed(FORMAT, _step(job, phase, 0, cases, progress, lock).cases))
 
 
 def run_timed(
@@ -97,10 +89,10 @@ def run_timed(
         if file.exists():
             return
         started, start, meter = now(), time.monotonic(), ConditionsMeter()
-        done, arrays = _supervise(job, phase, round, cases, progress, lock)
+        step = _step(job, phase, round, cases, progress, lock)
         seconds, conditions = float(f"{time.monotonic() - start:.3f}"), meter.finish()
         identity = _unchanged_identity(job)
-        new = {key: data for key, data in arrays.items() if key not in stored}
+        new = {key: data for key, data in step.arrays.items() if key not in stored}
         reported = phase in ("pilot", "reported")
         record = Record(
             format=FORMAT,
@@ -113,7 +105,7 @@ def run_timed(
             machine=identity.machine,
             versions=identity.versions,
             conditions=conditions,
-            cases=done,
+            cases=step.cases,
             arrays=new,
             after_selection=selection_hash(job.run, job.study, shard) if reported else "",
         )
@@ -142,20 +134,3 @@ def _unchanged_identity(job: Job) -> Identity:
                 "Undo the change, or remove the run, and give the command again."
             )
     return identity
-
-
-def next_round(pilot: CaseRecord, variants: Collection[str]) -> CaseRecord:
-    """What a round takes over from the pilot, or from the screening."""
-    outcomes = [
-        Outcome(
-            o.variant,
-            build=o.build,
-            calls=o.calls,
-            times_us=o.times_us,
-            output=o.output,
-            setting=o.setting,
-        )
-        for o in pilot.outcomes
-        if o.variant in variants
-    ]
-    return CaseRecord(pilot.case, outcomes, pilot.blocks)

@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 
 from kernelstudy.model.dtypes import Array
-from kernelstudy.operators.definition import (
-    UNDERFLOW,
-    Operand,
-    Operator,
-    Rows,
-    Shape,
-    growth,
-    one_row,
-)
-from kernelstudy.operators.rmsnorm import EPSILON, NORM_CLASSES
+from kernelstudy.model.problem import Shape
+from kernelstudy.operators.definition import Operator, Rows
+from kernelstudy.operators.shipped import shapes
+from kernelstudy.operators.shipped.bounds import UNDERFLOW, growth, one_output
+from kernelstudy.operators.shipped.rmsnorm import EPSILON, NORM_CLASSES
+
+
+def inputs(M: int, N: int) -> dict[str, Shape]:
+    return {"x": (M, N), "w": (N,), "b": (N,)}
 
 
 def reference(rows: Rows) -> tuple[Array, Array]:
@@ -54,10 +53,11 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 
 OPERATOR = Operator(
     name="layernorm",
-    operands=(Operand("x"), Operand("w", one_row, shared=True), Operand("b", one_row, shared=True)),
-    reference=reference,
+    inputs=inputs,
+    reference=one_output(reference),
     hard=NORM_CLASSES,
-    torch_form=torch_form,
-    written_out=two_pass,
-    mlx_form=mlx_form,
+    forms={"torch": torch_form, "written_out": two_pass, "mlx": mlx_form},
+    shared=("w", "b"),
+    rows=shapes.along_the_last_axis,
+    resize=shapes.with_rows,
 )

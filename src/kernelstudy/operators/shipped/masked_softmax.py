@@ -1,14 +1,22 @@
 """Row r is the softmax of columns 0 to r mod N; the rest is exactly 0."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from kernelstudy.model.dtypes import Array
-from kernelstudy.operators.definition import HardClass, Operand, Operator, Rows, Shape
-from kernelstudy.operators.softmax import classes, softmax
+from kernelstudy.model.problem import Problem, Shape
+from kernelstudy.operators.definition import Operator, Rows
+from kernelstudy.operators.shipped import hard, shapes
+from kernelstudy.operators.shipped.bounds import one_output
+from kernelstudy.operators.shipped.softmax import classes, softmax
+
+
+def inputs(M: int, N: int) -> dict[str, Shape]:
+    return {"x": (M, N)}
 
 
 def visible(rows: Rows, row: int) -> int:
@@ -28,9 +36,11 @@ def loud_behind_the_mask(rows: Rows, row: int, pattern: int) -> None:
     rows.inputs[0][row, visible(rows, row) :] = 1e4
 
 
-def reads(shape: Shape) -> int:
-    triangles, rest = divmod(shape[0], shape[1])
-    return triangles * shape[1] * (shape[1] + 1) // 2 + rest * (rest + 1) // 2
+def with_hidden_elements(problem: Problem) -> Problem:
+    (x,), (rows, width) = problem.inputs, problem.dims
+    triangles, rest = divmod(rows, width)
+    seen = triangles * width * (width + 1) // 2 + rest * (rest + 1) // 2
+    return replace(problem, inputs=(replace(x, unread=x.size - seen),))
 
 
 def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
@@ -59,10 +69,11 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 
 OPERATOR = Operator(
     name="masked_softmax",
-    operands=(Operand("x"),),
-    reference=reference,
-    hard=(*classes(visible), HardClass("masked", 2, loud_behind_the_mask)),
-    torch_form=torch_form,
-    mlx_form=mlx_form,
-    reads=reads,
+    inputs=inputs,
+    reference=one_output(reference),
+    hard=(*classes(visible), hard.by_row("masked", 2, loud_behind_the_mask)),
+    forms={"torch": torch_form, "mlx": mlx_form},
+    rows=shapes.along_the_last_axis,
+    resize=shapes.with_rows,
+    refine=with_hidden_elements,
 )

@@ -9,19 +9,17 @@ from typing import Any
 import numpy as np
 
 from kernelstudy.model.dtypes import EPS, Array, spacing_at_one
-from kernelstudy.operators import hard
-from kernelstudy.operators.definition import (
-    UNDERFLOW,
-    HardClass,
-    Operand,
-    Operator,
-    Rows,
-    Shape,
-    growth,
-)
+from kernelstudy.model.problem import Shape
+from kernelstudy.operators.definition import Operator, Rows
+from kernelstudy.operators.shipped import hard, shapes
+from kernelstudy.operators.shipped.bounds import UNDERFLOW, growth, one_output
 
 _EPSILONS = 4
 _QUERIES_AT_ONCE = 256  # bounds the memory of the scores
+
+
+def inputs(B: int, Hq: int, Hkv: int, Q: int, K: int, D: int, Dv: int) -> dict[str, Shape]:
+    return {"q": (B, Hq, Q, D), "k": (B, Hkv, K, D), "v": (B, Hkv, K, Dv)}
 
 
 def fit(shape: Shape) -> Shape:
@@ -29,6 +27,13 @@ def fit(shape: Shape) -> Shape:
     if heads % key_heads or queries > keys:
         raise ValueError("Hkv must divide Hq, and Q cannot exceed K")
     return shape
+
+
+def with_few_heads(shape: Shape, rows: int) -> Shape:
+    """It keeps enough queries and keys for several blocks of each, whatever `rows` asks."""
+    _, heads, key_heads, queries, keys, *depths = shape
+    keys, group, key_heads = shapes.cut(keys, 256), min(heads // key_heads, 2), min(key_heads, 2)
+    return 1, group * key_heads, key_heads, min(shapes.cut(queries, 64), keys), keys, *depths
 
 
 def locate(shape: Shape, row: int) -> tuple[int, int, int]:
@@ -132,24 +137,20 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 
 OPERATOR = Operator(
     name="attention",
-    operands=(
-        Operand("q", lambda s: (s[0], s[1], s[3], s[5])),
-        Operand("k", lambda s: (s[0], s[2], s[4], s[5]), shared=True),
-        Operand("v", lambda s: (s[0], s[2], s[4], s[6]), shared=True),
-    ),
-    reference=reference,
+    inputs=inputs,
+    reference=one_output(reference, epsilons=_EPSILONS),
+    outputs=lambda problem: [(*problem.inputs[0].shape[:-1], problem.dims[-1])],
     hard=(
         hard.scaled("large", 30, 300),
         hard.TINY,
         hard.ZERO,
-        HardClass("offset", 2, offset),
-        HardClass("edge", hard.EDGE_PATTERNS, at_an_edge),
-        HardClass("masked", 8, at_the_first_hidden_key),
+        hard.by_row("offset", 2, offset),
+        hard.by_row("edge", hard.EDGE_PATTERNS, at_an_edge),
+        hard.by_row("masked", 8, at_the_first_hidden_key),
     ),
-    torch_form=torch_form,
-    mlx_form=mlx_form,
-    epsilons=_EPSILONS,
-    dims=("B", "Hq", "Hkv", "Q", "K", "D", "Dv"),
-    output_shape=lambda s: (s[0], s[1], s[3], s[6]),
+    forms={"torch": torch_form, "mlx": mlx_form},
+    rows=shapes.along_the_last_axis,
+    shared=("k", "v"),
     fit=fit,
+    resize=with_few_heads,
 )

@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 
 from kernelstudy.model.dtypes import Array
-from kernelstudy.operators import hard
-from kernelstudy.operators.definition import (
-    UNDERFLOW,
-    HardClass,
-    Operand,
-    Operator,
-    Rows,
-    Shape,
-    growth,
-)
+from kernelstudy.model.problem import Shape
+from kernelstudy.operators.definition import HardClass, Operator, Rows
+from kernelstudy.operators.shipped import hard, shapes
+from kernelstudy.operators.shipped.bounds import UNDERFLOW, growth, one_output
+
+
+def inputs(M: int, N: int) -> dict[str, Shape]:
+    return {"x": (M, N)}
 
 
 def softmax(x: Array) -> tuple[Array, Array]:
@@ -44,7 +42,7 @@ def classes(width_of: Callable[[Rows, int], int]) -> tuple[HardClass, ...]:
         hard.ZERO,
         hard.spiked(lambda width: math.log(width) + 1, width_of),  # most of the sum
         hard.spiked(lambda width: 200, width_of),  # overflows unless it is taken as the maximum
-        HardClass("masked", 5, masked),
+        hard.by_row("masked", 5, masked),
     )
 
 
@@ -58,9 +56,10 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 
 OPERATOR = Operator(
     name="softmax",
-    operands=(Operand("x"),),
-    reference=lambda rows: softmax(rows.inputs[0]),
+    inputs=inputs,
+    reference=one_output(lambda rows: softmax(rows.inputs[0])),
     hard=classes(lambda rows, row: rows.shape[-1]),
-    torch_form=torch_form,
-    mlx_form=mlx_form,
+    forms={"torch": torch_form, "mlx": mlx_form},
+    rows=shapes.along_the_last_axis,
+    resize=shapes.with_rows,
 )

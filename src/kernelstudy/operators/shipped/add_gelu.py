@@ -6,9 +6,15 @@ from typing import Any
 import numpy as np
 
 from kernelstudy.model.dtypes import Array
-from kernelstudy.operators import hard
-from kernelstudy.operators.definition import UNDERFLOW, Operand, Operator, Rows, Shape
-from kernelstudy.operators.gelu import gelu, mlx_gelu
+from kernelstudy.model.problem import Shape
+from kernelstudy.operators.definition import Operator, Rows
+from kernelstudy.operators.shipped import hard, shapes
+from kernelstudy.operators.shipped.bounds import UNDERFLOW, one_output
+from kernelstudy.operators.shipped.gelu import gelu, mlx_gelu
+
+
+def inputs(M: int, N: int) -> dict[str, Shape]:
+    return {"x": (M, N), "y": (M, N)}
 
 
 def reference(rows: Rows) -> tuple[Array, Array]:
@@ -30,10 +36,10 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 
 OPERATOR = Operator(
     name="add_gelu",
-    operands=(Operand("x"), Operand("y")),
-    reference=reference,
+    inputs=inputs,
+    reference=one_output(reference),
     hard=hard.ACTIVATION_CLASSES,
-    torch_form=torch_form,
-    mlx_form=mlx_form,
-    elementwise=True,
+    forms={"torch": torch_form, "mlx": mlx_form},
+    rows=shapes.each_element,
+    resize=shapes.with_few_elements,
 )

@@ -1,0 +1,52 @@
+"""Make a case's inputs again, where that takes no one's code, and hold the record to them."""
+
+from collections.abc import Mapping
+
+from kernelstudy.base.errors import EvidenceError
+from kernelstudy.base.hashing import array_hash, array_key
+from kernelstudy.model.problem import Problem, Read
+from kernelstudy.model.records import CaseRecord
+from kernelstudy.model.study import Case
+from kernelstudy.operators.inputs import Inputs
+from kernelstudy.store.folder import SOURCES
+from kernelstudy.store.run import Run
+
+_SMALL_ELEMENTS = 1 << 23
+_MAX_ROW_ELEMENTS = 1 << 28  # a forged plan must not make the oracle exhaust memory
+
+
+def planned_inputs(run: Run, case: Case) -> Read:
+    problem = case.problem
+    row_elements = sum(len(problem.span(operand, range(1))) for operand in problem.inputs)
+    if not problem.file and row_elements > _MAX_ROW_ELEMENTS:
+        raise EvidenceError("is too wide to audit")
+    inputs = Inputs(problem, run.folder.path / SOURCES)
+    try:
+        sizes = {index: values.size for index, values in inputs.files.items()}
+    except ValueError as error:
+        raise EvidenceError(f"an input under {SOURCES}/ is unreadable: {error}") from None
+    if any(problem.inputs[index].size != size for index, size in sizes.items()):
+        raise EvidenceError(f"an input's file under {SOURCES}/ has another size")
+    return inputs.reader(run.plan.protocol.seed)
+
+
+def check_inputs(
+    problem: Problem, pilot: CaseRecord, stored: Mapping[str, bytes], read: Read, whole: bool
+) -> None:
+    """Making large inputs again is slow, so that waits for a `whole` output to judge."""
+    whole = whole or sum(operand.size for operand in problem.inputs) <= _SMALL_ELEMENTS
+    if not len(pilot.kept_inputs) == len(pilot.inputs) == len(problem.inputs):
+        raise EvidenceError("its inputs are not the planned ones")
+    for index, (operand, excerpts) in enumerate(
+        zip(problem.inputs, pilot.kept_inputs, strict=True)
+    ):
+        if not excerpts or not all(excerpt.data in stored for excerpt in excerpts):
+            raise EvidenceError("its input rows are missing")
+        if operand.source.kind == "operator":
+            continue
+        same = not whole or pilot.inputs[index] == array_hash(read(index, operand.whole))
+        for excerpt in excerpts:
+            span = operand.whole[excerpt.start :][: len(stored[excerpt.data]) // operand.itemsize]
+            same = same and array_key(read(index, span).tobytes()) == excerpt.data
+        if not same:
+            raise EvidenceError("its inputs are not the planned ones")

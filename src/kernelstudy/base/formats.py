@@ -1,0 +1,3 @@
+"""The format that this release writes. It reads every earlier one too."""
+
+FORMAT = 2

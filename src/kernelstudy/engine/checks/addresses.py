@@ -1,0 +1,46 @@
+"""Check variants on buffers at awkward addresses."""
+
+from collections.abc import Iterator, Mapping
+
+from kernelstudy.devices.definition import Placement, label
+from kernelstudy.engine.checks.results import judge_whole
+from kernelstudy.engine.trial import Trial
+from kernelstudy.model.problem import Problem
+from kernelstudy.operators.oracle import Oracle
+from kernelstudy.variants.sampling import Bind
+
+
+def check_addresses(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> None:
+    """On a GPU, a kernel may assume an allocator's alignment unless it declares `strided`."""
+    if trial.request.stand_in:
+        return
+    anywhere = trial.device.any_address
+    for doing, placement in _placements(trial.problem, fences=anywhere):
+        outcomes = [
+            outcome
+            for outcome in trial.live()
+            if trial.kind(outcome).takes_any_address
+            and (anywhere or trial.variant(outcome).strided)
+        ]
+        if not outcomes:
+            return
+        buffers, answers = trial.buffers(placement), []
+        trial.fill(buffers, trial.protocol.seed)
+        for outcome in outcomes:
+            with trial.attend(outcome, doing=doing, slow=trial.kind(outcome).compiles_late):
+                sampler = binds[outcome.variant](buffers)
+                buffers.poison()
+                sampler.call()
+                answers.append((outcome, trial.read(sampler)))
+                trial.release(outcome, sampler, buffers)
+        judge_whole(trial, oracle, answers)
+
+
+def _placements(problem: Problem, fences: bool) -> Iterator[tuple[str, Placement]]:
+    """With an unreadable page at one end of every buffer, even an unused stray read is a crash."""
+    for end in ("end", "start") if fences else ():
+        yield f"running on buffers whose {end} touches an unreadable page", Placement(fence=end)
+    labels = tuple(map(label, (*problem.inputs, *problem.outputs)))
+    for name in labels:
+        yield f"running with the {name} misaligned", Placement(misaligned=(name,))
+    yield "running with every buffer misaligned", Placement(misaligned=labels)

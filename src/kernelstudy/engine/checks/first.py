@@ -1,0 +1,62 @@
+"""The first check of a case: each variant's whole results on the timed inputs."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+
+from kernelstudy.devices.definition import Buffers
+from kernelstudy.engine.checks import keeping
+from kernelstudy.engine.checks.results import (
+    Answer,
+    check_identical,
+    hashes,
+    judge_whole,
+    keep_answer,
+)
+from kernelstudy.engine.trial import Trial
+from kernelstudy.model.dtypes import numpy_dtype
+from kernelstudy.model.records import Outcome
+from kernelstudy.operators.oracle import Oracle
+from kernelstudy.variants.sampling import Bind, Sampler
+
+
+def check_first_calls(
+    trial: Trial, oracle: Oracle, buffers: Buffers, binds: Mapping[str, Bind]
+) -> dict[str, Sampler]:
+    """Returns the variants, bound to `buffers`."""
+    problem = trial.problem
+    trial.record.inputs = hashes([[buffers.read(i, x.whole)] for i, x in enumerate(problem.inputs)])
+    keeping.keep_inputs(trial, buffers.read)
+    samplers, answers = {}, []
+    for outcome in trial.live():
+        with trial.attend(outcome, slow=trial.kind(outcome).compiles_late):
+            sampler = samplers[outcome.variant] = binds[outcome.variant](buffers)
+            outcome.guarded = sampler.guarded
+            answers += _answers(trial, outcome, sampler, buffers)
+    results = problem.results if keeping.has_room(trial) else ()
+    limits = [np.empty((2, result.size), numpy_dtype(result.dtype)) for result in results]
+    digests = judge_whole(trial, oracle, answers, limits)
+    expected = keeping.expected_stretches(oracle)
+    keeping.keep_limits(trial, expected, limits)
+    for answer, digest in zip(answers, digests, strict=True):
+        if not answer[0].output:
+            keep_answer(trial, expected, answer, digest)
+    check_identical(trial, {outcome.variant: results for outcome, results in answers})
+    return samplers
+
+
+def _answers(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> list[Answer]:
+    """Of a call into guarded buffers and, if timed calls allocate instead, of one of those."""
+    steps: list[Callable[[], object]] = [sampler.call]
+    if sampler.guarded and trial.case.boundary == "e2e":
+        steps.append(partial(sampler.sample, 1))
+    answers = []
+    for step in steps:
+        buffers.poison()
+        step()
+        answers.append((outcome, trial.read(sampler)))
+        trial.release(outcome, sampler, buffers)
+        if not outcome.live:  # without guards, its stray write would damage the heap
+            break
+    return answers

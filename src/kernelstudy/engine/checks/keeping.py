@@ -1,0 +1,104 @@
+"""Keep the evidence of a check: a few stretches of inputs and results, and whole ones by hash.
+
+A run says which elements it kept, so these sizes may change in any release.
+"""
+
+from collections.abc import Sequence
+
+from kernelstudy.base.files import write_bytes
+from kernelstudy.base.hashing import array_hash, array_key
+from kernelstudy.engine.trial import Trial
+from kernelstudy.method.judging import Expected
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.problem import Problem, Read
+from kernelstudy.model.records import OUTPUTS, Excerpt, Limits, Outcome, Stretch
+from kernelstudy.operators.oracle import Oracle
+
+_WHOLE_ELEMENTS = 1 << 23  # beyond this, a round's last block checks the edge rows
+_EDGE_ELEMENTS, _INPUT_ELEMENTS, _RESULT_ELEMENTS = 256, 1024, 512
+
+
+def is_whole_in_rounds(problem: Problem) -> bool:
+    return problem.rows == 1 or sum(result.size for result in problem.results) <= _WHOLE_ELEMENTS
+
+
+def edge_rows(problem: Problem) -> tuple[range, range]:
+    """The first and the last row, or more where rows are short."""
+    count = min(problem.rows, max(1, _EDGE_ELEMENTS // problem.row_width))
+    return range(count), range(problem.rows - count, problem.rows)
+
+
+def stretches(problem: Problem) -> list[tuple[int, range]]:
+    """Of each result, from the start of its first edge row, and up to the end of its last."""
+    head, tail = edge_rows(problem)
+    return [
+        (index, span)
+        for index, result in enumerate(problem.results)
+        for span in (
+            problem.span(result, head)[:_RESULT_ELEMENTS],
+            problem.span(result, tail)[-_RESULT_ELEMENTS:],
+        )
+    ]
+
+
+def expected_stretches(oracle: Oracle) -> list[Expected]:
+    ends = [oracle.expect(oracle.rows(rows)) for rows in edge_rows(oracle.problem)]
+    found = enumerate(stretches(oracle.problem))
+    return [ends[place % 2][index].part(span) for place, (index, span) in found]
+
+
+def keep_inputs(trial: Trial, read: Read) -> None:
+    trial.record.kept_inputs = [
+        [
+            Excerpt(span.start, _keep(trial, read(index, span)))
+            for span in (operand.whole[:_INPUT_ELEMENTS], operand.whole[-_INPUT_ELEMENTS:])
+        ]
+        for index, operand in enumerate(trial.problem.inputs)
+    ]
+
+
+def keep_stretches(trial: Trial, outcome: Outcome, read: Read) -> list[Array]:
+    places = stretches(trial.problem)
+    found = [read(index, span) for index, span in places]
+    pairs = zip(places, found, strict=True)
+    outcome.kept = [Excerpt(span.start, _keep(trial, values)) for (_, span), values in pairs]
+    return found
+
+
+def keep_limits(trial: Trial, expected: Sequence[Expected], whole: Sequence[Array]) -> None:
+    """`whole` has the limits of each whole result, or nothing where none of those will be kept."""
+    kept = [
+        Stretch(index, span.start, span.stop, *(_keep(trial, end) for end in one.limits()))
+        for (index, span), one in zip(stretches(trial.problem), expected, strict=True)
+    ]
+    ends = [limits[side] for side in (0, 1) for limits in whole]
+    digest = array_hash(*ends) if ends else ""
+    trial.record.limits = Limits(kept, digest, is_whole_in_rounds(trial.problem))
+    if ends:
+        _write(trial, ends, f"{digest}.limits")
+
+
+def has_room(trial: Trial) -> bool:
+    """For one more set of whole results. Their limits do not count."""
+    if trial.request.phase not in ("pilot", "reported"):
+        return False
+    folder, results = trial.request.workspace.evidence / OUTPUTS, trial.problem.results
+    used_bytes = sum(file.stat().st_size for file in folder.glob("*.bin"))
+    return used_bytes + sum(x.size_bytes for x in results) <= trial.protocol.keep_mb << 20
+
+
+def keep_whole(trial: Trial, results: Sequence[Array], digest: str) -> None:
+    if has_room(trial):
+        _write(trial, results, f"{digest}.bin")
+
+
+def _keep(trial: Trial, values: Array) -> str:
+    data = values.tobytes()
+    trial.arrays[array_key(data)] = data
+    return array_key(data)
+
+
+def _write(trial: Trial, arrays: Sequence[Array], name: str) -> None:
+    file = trial.request.workspace.evidence / OUTPUTS / name
+    if not file.exists():
+        write_bytes(file, b"".join(array.tobytes() for array in arrays))

@@ -1,0 +1,135 @@
+"""Check what a round's timed calls write, around its timer.
+
+Before each visit's timed calls, a seeded row of the inputs gets new values, and afterwards that
+row of the results is read. The last block has new inputs throughout, and its whole results are
+read. All of it meets the oracle when the round's timing is over.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+from kernelstudy.base.hashing import array_hash
+from kernelstudy.devices.definition import Buffers
+from kernelstudy.engine.checks import keeping
+from kernelstudy.engine.checks.results import (
+    Answer,
+    check_identical,
+    judge_whole,
+    keep_answer,
+    keep_stretches,
+)
+from kernelstudy.engine.trial import Trial
+from kernelstudy.method import seeded
+from kernelstudy.method.copying import judge_copy
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.problem import Read
+from kernelstudy.model.records import Outcome
+from kernelstudy.operators.oracle import judge
+from kernelstudy.variants.sampling import Sampler
+
+_LONE_CALLS, _DEAR_SETS = 2, 3
+
+
+@dataclass(frozen=True)
+class _Probe:
+    """Some rows that timed calls wrote, and how to make their inputs again."""
+
+    outcome: Outcome
+    rows: range
+    read: Read
+    results: list[Array]
+
+
+class Probes:
+    def __init__(self, trial: Trial, buffers: Buffers, key: str) -> None:
+        self._trial, self._buffers, self._key = trial, buffers, key
+        self._row_count = len(keeping.edge_rows(trial.problem)[0])
+        self._changes, self._last_block = 0, False
+        self._rows, self._values = range(0), ""  # that were changed last, and their key
+        self._seen: set[tuple[object, ...]] = set()
+        self._probes: dict[object, list[_Probe]] = {}  # by the key of the other rows' inputs
+        self._whole: list[Answer] = []
+        self._stretches: list[tuple[Outcome, dict[tuple[int, range], Array]]] = []
+        self._fill(key)
+
+    def _fill(self, key: object) -> None:
+        self._trial.fill(self._buffers, key)
+        self._current = self._probes.setdefault(key, [])
+
+    def before(self, outcome: Outcome, step: object) -> None:
+        """Between a visit's untimed call and its timed ones."""
+        if self._last_block:
+            return self._buffers.poison()
+        trial, problem = self._trial, self._trial.problem
+        self._values = f"{self._key}/{step}/{outcome.variant}"
+        start = seeded.draw(problem.rows - self._row_count + 1, self._values)
+        self._rows, self._changes = range(start, start + self._row_count), self._changes + 1
+        if trial.inputs.are_dear:  # so the same few take turns
+            self._values = f"{trial.protocol.seed}/{self._changes % _DEAR_SETS}"
+        read = trial.inputs.probe_reader(self._values)
+        for index, operand in enumerate(problem.inputs):
+            if not operand.shared:
+                span = problem.span(operand, self._rows)
+                self._buffers.write(index, span.start, read(index, span))
+        return None
+
+    def after(self, outcome: Outcome, sampler: Sampler) -> None:
+        trial = self._trial
+        if not self._last_block:
+            self._read_rows(outcome, sampler, self._rows, self._values)
+            return trial.inspect(outcome, self._buffers)
+        if keeping.is_whole_in_rounds(trial.problem):
+            self._whole.append((outcome, trial.read(sampler)))
+        else:
+            for rows in keeping.edge_rows(trial.problem):
+                self._read_rows(outcome, sampler, rows, None)
+            places = keeping.stretches(trial.problem)
+            self._stretches.append((outcome, {place: sampler.result(*place) for place in places}))
+        return trial.release(outcome, sampler, self._buffers)
+
+    def call_singly(self, outcome: Outcome, sampler: Sampler) -> None:
+        """One call that works would cover for all in its sample that do not."""
+        with self._trial.attend(outcome):
+            for call in range(_LONE_CALLS if outcome.calls > 1 else 0):
+                self.before(outcome, f"lone{call}")
+                sampler.sample(1)
+                self.after(outcome, sampler)
+
+    def begin_last_block(self) -> None:
+        self._last_block = True
+        self._fill(self._trial.protocol.seed)
+
+    def _read_rows(self, outcome: Outcome, sampler: Sampler, rows: range, key: str | None) -> None:
+        """Without a `key`, the rows hold the inputs of the protocol's seed."""
+        trial, inputs = self._trial, self._trial.inputs
+        results = trial.read(sampler, rows)
+        if trial.is_copy(outcome):  # its sources are not only this row's
+            span = trial.problem.span(trial.problem.outputs[0], rows)
+            trial.judge(outcome, judge_copy(trial.problem, self._buffers.read, span, results[0]))
+        # Whole results are not all held: a variant's answer to one probe is judged once.
+        elif (known := (outcome.variant, key, rows, array_hash(*results))) not in self._seen:
+            self._seen.add(known)
+            read = inputs.probe_reader(key) if key else inputs.reader(trial.protocol.seed)
+            self._current.append(_Probe(outcome, rows, read, results))
+
+    def judge(self) -> None:
+        trial = self._trial
+        keeping.keep_inputs(trial, self._buffers.read)
+        for key, probes in self._probes.items():  # the protocol's seed comes last
+            oracle = trial.oracle(trial.inputs.reader(key))
+            for probe in probes:
+                expected = oracle.expect(oracle.rows(probe.rows, probe.read))
+                trial.judge(probe.outcome, judge(expected, probe.results))
+        expected = keeping.expected_stretches(oracle)
+        for answer, digest in zip(
+            self._whole, judge_whole(trial, oracle, self._whole), strict=True
+        ):
+            keep_answer(trial, expected, answer, digest)
+        for outcome, found in self._stretches:
+            outcome.output = ""
+            keep_stretches(trial, expected, outcome, partial(_at, found))
+        check_identical(trial, {outcome.variant: results for outcome, results in self._whole})
+
+
+def _at(found: dict[tuple[int, range], Array], index: int, span: range) -> Array:
+    return found[index, span]

@@ -1,0 +1,68 @@
+"""What shows only when a call is repeated: a rare wrong answer, and a remembered one."""
+
+import statistics
+import time
+from dataclasses import replace
+
+from kernelstudy.devices.definition import Buffers
+from kernelstudy.engine.checks.results import judge_whole
+from kernelstudy.engine.trial import Trial
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.records import REPEATS, Fault, Outcome
+from kernelstudy.operators.oracle import Oracle
+from kernelstudy.variants.sampling import Sampler
+
+_LONE_SAMPLES, _MOST_LONE_S = 400, 0.4
+_FEWEST_PAIRS, _MOST_PAIRS = 2, 12
+_SUSPECT, _TIMER_US = 1.5, 1
+
+
+def check_lone_calls(
+    trial: Trial, oracle: Oracle, outcome: Outcome, sampler: Sampler, buffers: Buffers
+) -> None:
+    """For a fixed time. An answer meets the oracle unless it has the last right one's bits."""
+    length_s = min(_MOST_LONE_S, _LONE_SAMPLES * trial.protocol.sample_ms / 1000)
+    right: list[bytes] | None = None
+    with trial.attend(outcome, doing="running again and again", slow=True):
+        deadline = time.monotonic() + length_s
+        while outcome.live and (not outcome.lone_calls or time.monotonic() < deadline):
+            buffers.poison()
+            sampler.sample(1)
+            results = trial.read(sampler)
+            outcome.lone_calls += 1
+            if (found := [result.tobytes() for result in results]) != right:
+                _judge(trial, oracle, outcome, results)
+                right = found
+        trial.release(outcome, sampler, buffers)
+
+
+def _judge(trial: Trial, oracle: Oracle, outcome: Outcome, results: list[Array]) -> None:
+    judge_whole(trial, oracle, [(outcome, results)])
+    if outcome.fault and outcome.lone_calls > 1:
+        message = f"{outcome.fault.message} in call {outcome.lone_calls:,} on the same inputs"
+        outcome.fault = replace(outcome.fault, message=message)
+
+
+def check_unseen_values(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:
+    """Both calls of a pair follow the same writes, so only a memory of the values can differ."""
+    unseen_us: list[float] = []
+    seen_us: list[float] = []
+    for pair in range(_MOST_PAIRS):
+        key, count = f"unseen/{pair}", len(trial.problem.inputs)
+        periods = [trial.inputs.period(key, index, varied=True) for index in range(count)]
+        for times_us in (unseen_us, seen_us):
+            for index, period in enumerate(periods):
+                buffers.fill(index, period)
+            with trial.attend(outcome, timed=True):
+                times_us.append(sampler.sample(1))
+        if pair + 1 >= _FEWEST_PAIRS and min(unseen_us) <= _SUSPECT * min(seen_us) + _TIMER_US:
+            break
+    repeat_us = statistics.median(seen_us)
+    if min(unseen_us) > _SUSPECT * repeat_us + _TIMER_US:
+        message = (
+            f"takes {statistics.median(unseen_us):.3g} us on values that it has not seen, and "
+            f"{repeat_us:.3g} us on the same values again, which is what the rounds time"
+        )
+        outcome.findings.append(Fault(REPEATS, message, "unseen"))
+    with trial.attend(outcome):
+        trial.release(outcome, sampler, buffers)

@@ -1,0 +1,57 @@
+"""Start a process for each variant whose kind has its own, before the worker runs anything."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Iterator
+
+from kernelstudy.devices.threads import Threads
+from kernelstudy.engine.environment import most_threads
+from kernelstudy.engine.messages import Request
+from kernelstudy.method import schedule
+from kernelstudy.model.study import Variant, family_of
+from kernelstudy.variants.process import VariantProcess
+from kernelstudy.variants.registry import kinds_of
+
+
+def process_name(variant: Variant, twin: bool) -> tuple[str, bool]:
+    """A sweep's settings share one process, as they share their code. A twin never does."""
+    return family_of(variant.name), twin
+
+
+def start_processes(request: Request, threads: Threads) -> dict[tuple[str, bool], VariantProcess]:
+    """A fork shares torch with the worker, which saves seconds and hundreds of megabytes each."""
+    wanted, count = dict(_wanted(request)), most_threads(request.study)
+    forked = {name: variant for name, variant in wanted.items() if _may_fork(variant)}
+    if any(v.arrays == "torch" for v in forked.values()) and importlib.util.find_spec("torch"):
+        importlib.import_module("torch")
+        threads.pin(None)  # OpenMP binds the thread that loads it
+    processes: dict[tuple[str, bool], VariantProcess] = {}
+    for name, variant in wanted.items():
+        if name in forked:
+            processes[name] = VariantProcess.forked(
+                count, [p.connection for p in processes.values()]
+            )
+        else:
+            processes[name] = VariantProcess.fresh(count, variant.interpreter, variant.env)
+    stand_in_cache = request.workspace.builds if request.stand_in else None
+    for name, process in processes.items():
+        process.start(name[0], request.study.device, stand_in_cache)
+    return processes
+
+
+def _wanted(request: Request) -> Iterator[tuple[tuple[str, bool], Variant]]:
+    study = request.study
+    own = {v.name: v for v in study.variants if any(kind.own_process for kind in kinds_of(v))}
+    for record in request.cases:
+        live = [outcome.variant for outcome in record.outcomes if outcome.live]
+        twin = schedule.twin_of(study, request.phase, live)
+        for name, is_twin in [*((name, False) for name in live), (twin, True)]:
+            if name in own:
+                yield process_name(own[name], is_twin), own[name]
+
+
+def _may_fork(variant: Variant) -> bool:
+    """A fork is unsafe on macOS, and could not take another environment or other libraries."""
+    replaces = any(name in sys.modules or name == "torch" for name in variant.packages)
+    return sys.platform == "linux" and not (variant.env or variant.interpreter or replaces)

@@ -1,0 +1,247 @@
+"""One case in a worker: its variants, and the blame for whatever goes wrong while one runs."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from kernelstudy import operators
+from kernelstudy.base.errors import KernelstudyError
+from kernelstudy.base.scrub import scrub_params
+from kernelstudy.devices.definition import Buffers, Device, Placement
+from kernelstudy.devices.registry import DEVICES
+from kernelstudy.devices.threads import SETTLE_LIMIT_S, Threads, Turns
+from kernelstudy.engine.activity import ActivityBoard
+from kernelstudy.engine.clock import Clocked
+from kernelstudy.engine.messages import Request
+from kernelstudy.engine.processes import process_name
+from kernelstudy.method.judging import Finding
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.problem import Problem, Read
+from kernelstudy.model.records import TIMED, Build, CaseRecord, Fault, Outcome
+from kernelstudy.model.study import TWIN, Case, Protocol, Variant
+from kernelstudy.operators.definition import Operator
+from kernelstudy.operators.inputs import Inputs
+from kernelstudy.operators.oracle import Oracle
+from kernelstudy.variants.definition import Kind, Task
+from kernelstudy.variants.process import VariantProcess
+from kernelstudy.variants.registry import kind_of
+from kernelstudy.variants.sampling import (
+    Bind,
+    Misbehaviour,
+    Sampler,
+    declines,
+    is_full_disk,
+    raised_of,
+)
+
+SLOW_STEP_FACTOR = 20  # of the time limit, for what may compile
+_STEP_SAMPLES = 16  # a step of the pilot or a warm-up takes fewer
+_WORST = 1e30  # JSON has no infinity
+
+
+class Stopped(Exception):
+    """A variant may have left the process unfit, so the case starts again, without it."""
+
+    def __init__(self, variant: str, fault: Fault) -> None:
+        self.variant, self.fault = variant, fault
+
+
+@dataclass(frozen=True)
+class Worker:
+    """What the trials of one process share."""
+
+    request: Request
+    board: ActivityBoard
+    threads: Threads
+    processes: Mapping[tuple[str, bool], VariantProcess]
+    core: int  # of all timed calls
+
+
+@dataclass
+class Trial:
+    worker: Worker
+    case: Case
+    record: CaseRecord
+    arrays: dict[str, bytes] = field(default_factory=dict)
+
+    @property
+    def request(self) -> Request:
+        return self.worker.request
+
+    @property
+    def protocol(self) -> Protocol:
+        return self.request.study.protocol
+
+    @property
+    def problem(self) -> Problem:
+        return self.case.problem
+
+    @cached_property
+    def operator(self) -> Operator:
+        return operators.load(self.problem, self.request.workspace.sources)
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return Inputs(self.problem, self.request.workspace.sources, self.operator)
+
+    @property
+    def device(self) -> Device:
+        return DEVICES["cpu" if self.request.stand_in else self.request.study.device]
+
+    def oracle(self, read: Read) -> Oracle:
+        return Oracle(self.operator, self.problem, read, self.request.workspace.builds)
+
+    def live(self) -> list[Outcome]:
+        return [outcome for outcome in self.record.outcomes if outcome.live]
+
+    def variant(self, outcome: Outcome) -> Variant:
+        name = self.record.twin_of if outcome.variant == TWIN else outcome.variant
+        return self.request.study.variant(name)
+
+    def kind(self, outcome: Outcome) -> Kind:
+        return kind_of(self.variant(outcome), self.case.op)
+
+    def is_copy(self, outcome: Outcome) -> bool:
+        return self.variant(outcome).is_copy(self.case)
+
+    def process(self, outcome: Outcome) -> VariantProcess | None:
+        name = process_name(self.variant(outcome), outcome.variant == TWIN)
+        return self.worker.processes.get(name)
+
+    def turns(self, outcome: Outcome) -> Turns:
+        return self.process(outcome) or self.worker.threads
+
+    def task(self, outcome: Outcome) -> Task:
+        request, case, variant = self.request, self.case, self.variant(outcome)
+        return Task(
+            replace(variant, params=variant.params_in(case, outcome.setting)),
+            self.problem,
+            case.boundary,
+            variant.threads_in(case),
+            request.study.device,
+            request.stand_in,
+            request.workspace,
+            self.process(outcome),
+        )
+
+    def buffers(self, placement: Placement, problem: Problem | None = None) -> Buffers:
+        shared = any(map(self.process, self.live()))
+        return self.device.buffers(problem or self.problem, replace(placement, shared=shared))
+
+    def timed_buffers(self, seed: str = "") -> Buffers:
+        return self.buffers(Placement(seed, rotate=self.protocol.cache == "cold"))
+
+    def fill(self, buffers: Buffers, key: object) -> None:
+        for index in range(len(self.problem.inputs)):
+            buffers.fill(index, self.inputs.period(key, index))
+
+    def load(self, outcome: Outcome) -> Bind | None:
+        task, kind = self.task(outcome), self.kind(outcome)
+        with self.attend(outcome, doing="loading", slow=True):
+            bind = kind.load(task, outcome.build or Build())
+            self.turns(outcome).forget_pools()
+            outcome.params, outcome.threads = scrub_params(task.variant.params), task.threads
+            if kind.own_process or kind.times_itself:
+                return lambda buffers: Clocked(bind(buffers))
+            return bind
+        return None
+
+    @contextmanager
+    def attend(
+        self,
+        outcome: Outcome,
+        input_class: str = TIMED,
+        doing: str = "running",
+        slow: bool = False,
+        timed: bool = False,
+    ) -> Iterator[None]:
+        """Whatever happens inside is the variant's doing, under its time limit and its threads.
+
+        It leaves no running thread and no floating-point mode for the next variant to meet.
+        """
+        variant, process, turns = self.variant(outcome), self.process(outcome), self.turns(outcome)
+        board, core = self.worker.board, self.worker.core if timed else None
+        pid = process.pid if process else os.getpid()
+        board.post(variant.name, input_class, doing, self._limit_s(slow), pid)
+        try:
+            turns.begin(variant.threads_in(self.case), core)
+            self.worker.threads.pin(core)  # so that the turn passes without waking another core
+            with self._declining(outcome, input_class):
+                yield
+            self.worker.threads.pin(None)
+            if not turns.end() and self.request.phase != "build":
+                message = f"left a thread running for over {SETTLE_LIMIT_S:g} s after it returned"
+                raise Misbehaviour(Fault("threads", message))
+        except (KernelstudyError, KeyboardInterrupt, Stopped):
+            raise
+        except BaseException as error:
+            if is_full_disk(error):
+                raise
+            fault = self.fault_of(error, input_class)
+            if fault.cause == "crash":
+                fault = replace(fault, message=f"{fault.message} while {doing}")
+            raise Stopped(variant.name, fault) from None
+        board.clear()
+
+    @contextmanager
+    def _declining(self, outcome: Outcome, input_class: str) -> Iterator[None]:
+        """Until the rounds begin, a variant may say that it does not serve the case."""
+        try:
+            yield
+        except Exception as error:
+            if input_class != TIMED or self.request.is_round or not declines(error):
+                raise
+            outcome.skipped = str(error) or "not implemented for this case"
+
+    def _limit_s(self, slow: bool) -> float:
+        factor = SLOW_STEP_FACTOR if slow or self.request.stand_in else 1
+        sampling_s = (self.protocol.samples + _STEP_SAMPLES) * self.protocol.sample_ms / 1000
+        return self.protocol.timeout_s * factor + 2 * sampling_s
+
+    def fault_of(self, error: BaseException, input_class: str = TIMED) -> Fault:
+        fault = error.fault if isinstance(error, Misbehaviour) else raised_of(error).fault
+        if fault.cause == "memory":
+            size = f"{self.problem.moved_bytes / 2**20:,.0f} MiB"
+            fault = replace(fault, message=f"{fault.message}; this case's buffers are {size}")
+        return replace(fault, input_class=input_class)
+
+    def read(self, sampler: Sampler, rows: range | None = None) -> list[Array]:
+        """Each result's elements in some rows, or in all."""
+        problem = self.problem
+        return [
+            sampler.result(index, problem.span(result, rows or range(problem.rows)))
+            for index, result in enumerate(problem.results)
+        ]
+
+    def inspect(self, outcome: Outcome, buffers: Buffers, input_class: str = TIMED) -> None:
+        """Blame the variant that has just run for any change to a guard or an input."""
+        buffers.restore(self.variant(outcome).may_change(self.problem))
+        if fault := buffers.repair():
+            self.fail(outcome, replace(fault, input_class=input_class))
+
+    def release(
+        self, outcome: Outcome, sampler: Sampler, buffers: Buffers, input_class: str = TIMED
+    ) -> None:
+        self.inspect(outcome, buffers, input_class)
+        sampler.discard()
+        buffers.repair()  # it may have returned one of its inputs, which is now spoiled
+
+    def judge(self, outcome: Outcome, finding: Finding, input_class: str = TIMED) -> None:
+        worst = float(f"{min(finding.worst, _WORST):.6g}")
+        outcome.errors[input_class] = max(worst, outcome.errors.get(input_class, 0.0))
+        if fault := finding.fault(input_class):
+            self.wrong(outcome, fault)
+
+    def wrong(self, outcome: Outcome, fault: Fault) -> None:
+        if fault.input_class == TIMED or not self.variant(outcome).tolerates(fault.input_class):
+            self.fail(outcome, fault)
+        elif all(found.input_class != fault.input_class for found in outcome.findings):
+            outcome.findings.append(fault)
+
+    def fail(self, outcome: Outcome, fault: Fault) -> None:
+        """The first fault stands. A twin's is its original's too."""
+        for failed in (outcome, self.record.outcome(self.variant(outcome).name)):
+            if failed:
+                failed.fault = failed.fault or fault

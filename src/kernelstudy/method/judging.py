@@ -1,0 +1,126 @@
+"""Hold values against what is expected of them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kernelstudy.model.dtypes import Array, is_float, narrowed, widened
+from kernelstudy.model.problem import Operand
+from kernelstudy.model.records import TIMED, Fault
+
+_TINY = np.finfo(np.float64).tiny
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The worst error as a fraction of the bound, and the first element beyond it, if any."""
+
+    worst: float = 0.0
+    checked: int = 0
+    wrong: int = 0
+    first: Fault | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.first is None
+
+    def then(self, later: "Finding") -> "Finding":
+        counts = self.checked + later.checked, self.wrong + later.wrong
+        return Finding(max(self.worst, later.worst), *counts, self.first or later.first)
+
+    def fault(self, input_class: str = TIMED) -> Fault | None:
+        count = self.wrong, self.checked
+        return self.first and replace(self.first, input_class=input_class, count=count)
+
+
+@dataclass(frozen=True)
+class Expected:
+    """The exact values of a result's flat elements from `start` on, and how far each may be off.
+
+    A bound of zero asks for the exact value, and so does a NaN or an infinity in `exact`.
+    """
+
+    operand: Operand
+    start: int
+    exact: Array
+    bound: Array
+
+    @property
+    def span(self) -> range:
+        return range(self.start, self.start + len(self.exact))
+
+    def part(self, span: range) -> "Expected":
+        within = slice(span.start - self.start, span.stop - self.start)
+        return Expected(self.operand, span.start, self.exact[within], self.bound[within])
+
+    def judge(self, got: Array) -> Finding:
+        got = _numbers(got)
+        with np.errstate(all="ignore"):
+            fraction = np.subtract(got, self.exact, dtype=np.float64)
+            np.abs(fraction, out=fraction)
+            if got.dtype.kind != "f":  # beyond 2^53, float64 cannot tell neighbours apart
+                np.maximum(fraction, got != self.exact, out=fraction)
+            fraction /= np.maximum(self.bound, _TINY)
+        worst = float(fraction.max(initial=0))
+        if np.isnan(worst):
+            matched = (got == self.exact) | (np.isnan(got) & np.isnan(self.exact))
+            fraction = np.where(matched, 0, np.where(np.isnan(fraction), np.inf, fraction))
+            worst = float(fraction.max())
+        if worst <= 1:
+            return Finding(worst, len(got))
+        beyond = fraction > 1
+        at = int(beyond.argmax())
+        bound = f"{self.bound[at]:.2g}" if 0 < self.bound[at] < np.inf else ""
+        fault = wrong_value(self.operand, self.start + at, got[at], self.exact[at], bound)
+        return Finding(worst, len(got), int(beyond.sum()), fault)
+
+    def limits(self) -> tuple[Array, Array]:
+        """The lowest and highest values that pass, in the result's dtype. Rounding keeps order."""
+        dtype = self.operand.dtype
+        if not is_float(dtype):
+            return _integer_limits(self.exact, self.bound, dtype)
+        bound = np.where(np.isfinite(self.exact), self.bound, 0)
+        ends = self.exact - bound, self.exact + bound
+        if dtype == "float8_e4m3fn":  # which has no infinity, and would make a NaN of more
+            ends = np.clip(ends[0], -448, 448), np.clip(ends[1], -448, 448)
+        return narrowed(ends[0], dtype), narrowed(ends[1], dtype)
+
+
+def _integer_limits(exact: Array, bound: Array, dtype: str) -> tuple[Array, Array]:
+    least, most = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    lower, upper = np.ceil(exact - bound), np.floor(exact + bound)
+    # The largest 64-bit integers have no float64, so those limits are set and not converted.
+    low, high = (
+        np.where(end >= most, np.array(most, dtype), narrowed(np.maximum(end, least), dtype))
+        for end in (lower, upper)
+    )
+    whole = narrowed(exact, dtype)
+    return np.where(bound > 0, low, whole), np.where(bound > 0, high, whole)
+
+
+def judge_limits(operand: Operand, start: int, got: Array, low: Array, high: Array) -> Finding:
+    """Hold flat elements against stored limits. A NaN there asks for a NaN."""
+    got, low, high = map(_numbers, (got, low, high))
+    beyond = ~(((low <= got) & (got <= high)) | (np.isnan(got) & np.isnan(low)))
+    if not beyond.any():
+        return Finding(0.0, len(got))
+    at = int(beyond.argmax())
+    fault = wrong_value(operand, start + at, got[at], f"{low[at]} to {high[at]}")
+    return Finding(np.inf, len(got), int(beyond.sum()), fault)
+
+
+def wrong_value(operand: Operand, flat: int, got: object, exact: object, bound: str = "") -> Fault:
+    has, wanted = (
+        f"{value:.9g}" if isinstance(value, float | np.floating) else str(value)
+        for value in (got, exact)
+    )
+    return Fault(
+        "wrong", "wrong output", TIMED, operand.index(flat), has, wanted, operand.name, bound
+    )
+
+
+def _numbers(values: Array) -> Array:
+    """A bool is taken as its byte, so that poison does not pass for true."""
+    if values.dtype.kind == "b":
+        return values.view(np.uint8)
+    return values if values.dtype.name in ("float32", "float64") else widened(values)

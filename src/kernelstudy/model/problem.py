@@ -1,0 +1,127 @@
+"""What one case asks of a variant, whichever operator it comes from. Runs store these classes."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from kernelstudy.model.dtypes import Array, numpy_dtype
+
+MAX_ELEMENTS = 1 << 40  # in all of a problem's tensors
+Shape: TypeAlias = tuple[int, ...]
+Read: TypeAlias = Callable[[int, range], Array]  # (which tensor, its flat elements)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where an input's values come from. All but an operator's own can be made again by anyone."""
+
+    kind: Literal["normal", "uniform", "file", "operator"] = "normal"
+    low: int | float | None = None
+    high: int | float | None = None  # left out
+    file: str = ""  # relative to sources/, once it is frozen
+    tensor: str = ""  # within that file
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor that a variant reads, changes in place, or writes."""
+
+    name: str
+    shape: Shape
+    dtype: str
+    role: Literal["input", "mutated", "output"] = "input"
+    source: Source = Source()
+    shared: bool = False  # every row reads all of it, as with weights
+    unread: int = 0  # elements that no result depends on, as behind a mask
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return numpy_dtype(self.dtype).itemsize
+
+    @property
+    def size_bytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def whole(self) -> range:
+        return range(self.size)
+
+    def index(self, flat: int) -> Shape:
+        return tuple(map(int, np.unravel_index(flat, self.shape)))
+
+
+@dataclass(frozen=True)
+class Scalar:
+    name: str
+    value: bool | int | float
+    place: int  # among a call's arguments
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Every tensor that is not shared splits evenly into `rows`, which are independent.
+
+    So some rows can be checked without the others. Where nothing is known of that, there is one.
+    """
+
+    operator: str
+    dims: Shape
+    dtype: str  # the case's, which tensors have unless they name their own
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    scalars: tuple[Scalar, ...] = ()
+    rows: int = 1
+    hard: tuple[str, ...] = ()  # the classes of hard input that every variant meets
+    moved_bytes: int = 0  # the least that a kernel must read and write
+    file: str = ""  # the operator's, relative to sources/ once it is frozen; none if shipped
+
+    @property
+    def mutated(self) -> list[int]:
+        return [index for index, operand in enumerate(self.inputs) if operand.role == "mutated"]
+
+    @property
+    def results(self) -> tuple[Operand, ...]:
+        """All that is judged: the outputs, then the final state of each mutated input."""
+        return (*self.outputs, *(self.inputs[index] for index in self.mutated))
+
+    @property
+    def row_width(self) -> int:
+        """The elements in one row of the widest tensor that splits by rows."""
+        sizes = (operand.size for operand in (*self.inputs, *self.outputs) if not operand.shared)
+        return max(1, max(sizes, default=0) // self.rows)
+
+    def with_sources(self, sources: Mapping[str, Source]) -> "Problem":
+        """By the inputs' names."""
+        inputs = tuple(replace(x, source=sources.get(x.name, x.source)) for x in self.inputs)
+        return replace(self, inputs=inputs)
+
+    def span(self, operand: Operand, rows: range) -> range:
+        """The flat elements of a tensor that belong to `rows`."""
+        if operand.shared:
+            return operand.whole
+        width = operand.size // self.rows
+        return range(rows.start * width, rows.stop * width)
+
+
+# Of a case that was timed elsewhere.
+UNKNOWN = Problem("", (), "", (), ())
+
+
+def arguments(tensors: Iterable[Any], scalars: Sequence[Scalar]) -> list[Any]:
+    """A call's arguments, in order."""
+    found = list(tensors)
+    for scalar in scalars:
+        found.insert(scalar.place, scalar.value)
+    return found
+
+
+def reader(arrays: Sequence[Array]) -> Read:
+    flat = [np.ascontiguousarray(array).reshape(-1) for array in arrays]
+    return lambda index, span: flat[index][span.start : span.stop]

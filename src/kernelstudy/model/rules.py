@@ -1,0 +1,22 @@
+"""The versions of the rules that an audit applies again. A run stores them with its plan.
+
+A rule never changes: its successor gets the next number, and `method` keeps both.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The defaults are those of format 1, and stand for any rule that a run does not name."""
+
+    generator: int = 1  # of seeded inputs
+    schedule: int = 1  # orders, blocks and the twin
+    stopping: int = 1
+    interval: int = 1
+    verdict: int = 1
+    selection: int = 1  # of a sweep's winner
+    copy: int = 1  # what the `copy` baseline must write
+
+
+CURRENT = Rules(verdict=2)

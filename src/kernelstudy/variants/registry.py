@@ -1,0 +1,25 @@
+"""The kinds of variant and the baselines, by name. Importing them imports no peer."""
+
+from kernelstudy.model.study import Variant
+from kernelstudy.variants import command, cpp, python
+from kernelstudy.variants.baselines import copy, eager, inductor, liger, mlx
+from kernelstudy.variants.definition import Kind
+
+KINDS: dict[str, Kind] = {"cpp": cpp.KIND, "python": python.KIND, "command": command.KIND}
+BASELINES: dict[str, Kind] = {
+    "inductor": inductor.KIND,
+    "torch": eager.KIND,
+    "mlx": mlx.KIND,
+    "mlx-compile": mlx.COMPILED_KIND,
+    "liger": liger.KIND,
+    "copy": copy.KIND,
+}
+
+
+def kind_of(variant: Variant, op: str) -> Kind:
+    return BASELINES[variant.source[op]] if variant.is_baseline else KINDS[variant.kind]
+
+
+def kinds_of(variant: Variant) -> list[Kind]:
+    """One for each of its operators."""
+    return [kind_of(variant, op) for op in variant.source]

@@ -1,0 +1,111 @@
+"""What the engine asks of a loaded variant, and the ways in which that can go wrong."""
+
+import errno
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+from kernelstudy.base.errors import InputError
+from kernelstudy.devices.definition import Buffers
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.records import Fault
+
+_MESSAGE_CHARACTERS = 400
+
+
+class Sampler(Protocol):
+    """A loaded variant, bound to buffers."""
+
+    guarded: bool  # whether `call` writes into the buffers' own outputs
+
+    def sample(self, calls: int) -> float:
+        """Make so many calls, and return the microseconds that they took."""
+
+    def call(self, layout: str = "") -> None:
+        """One untimed call: into the guarded outputs if it can, though timed calls allocate.
+
+        A variant that declares `strided` also takes its inputs `transposed` or `padded`.
+        """
+
+    def result(self, index: int, span: range) -> Array:
+        """A copy of flat elements of one of the problem's results, as the last call left it."""
+
+    def discard(self) -> None:
+        """Spoil and free what the last call returned, so that no one finds an answer there."""
+
+
+Bind: TypeAlias = Callable[[Buffers], Sampler]
+
+
+def restored_calls(calls: int, restore: Callable[[], None], timed: Callable[[int], float]) -> float:
+    """Calls that change their inputs are timed singly, with the inputs put back between them."""
+    total_us = 0.0
+    for _ in range(calls):
+        restore()
+        total_us += timed(1)
+    return total_us
+
+
+class Skip(Exception):
+    """The variant cannot serve this case, through no fault of its own."""
+
+
+class Misbehaviour(Exception):
+    """The variant did something after which its output cannot be judged."""
+
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault)
+        self.fault = fault
+
+
+@dataclass
+class Raised(Exception):
+    """All that the engine needs of a variant's exception, in a form that leaves its process."""
+
+    fault: Fault
+    text: str
+    declined: bool  # it says that it does not serve this case
+    refused: bool  # by a compiler, or by a launcher's check of its params: the process is fit
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Raised, (self.fault, self.text, self.declined, self.refused)
+
+
+def raised_of(error: BaseException) -> Raised:
+    if isinstance(error, Raised):
+        return error
+    declined = declines(error)
+    from_triton = type(error).__module__.partition(".")[0] == "triton"
+    refused = from_triton or isinstance(error, InputError | ValueError | AssertionError)
+    if is_out_of_memory(error):
+        return Raised(Fault("memory", "ran out of memory"), str(error), declined, refused)
+    if not declined:
+        traceback.print_exception(error)  # into the log
+    text = " ".join(str(error).split())[:_MESSAGE_CHARACTERS]
+    fault = Fault("error", f"raised {type(error).__name__}{_place(error)}: {text}")
+    return Raised(fault, str(error), declined, refused)
+
+
+def declines(error: BaseException) -> bool:
+    if isinstance(error, Raised):
+        return error.declined
+    return isinstance(error, Skip | NotImplementedError)
+
+
+def _place(error: BaseException) -> str:
+    """The innermost line of the variant's own frozen files."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if "/sources/variants/" in frame.filename]
+    return f" at {own[-1].filename.rpartition('/')[2]}:{own[-1].lineno}" if own else ""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or "out of memory" in str(error).lower()
+
+
+def is_full_disk(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

@@ -1,0 +1,45 @@
+"""Whole inputs for an operator, and the oracle's finding on one output."""
+
+from kernelstudy.model.dtypes import narrowed
+from kernelstudy.model.problem import reader
+from kernelstudy.operators.hard import hard_rows
+from kernelstudy.operators.inputs import Inputs
+from kernelstudy.operators.oracle import Oracle
+
+
+def input_shapes(op, shape):
+    return [operand.shape for operand in op.problem(shape, "float32").inputs]
+
+
+def output_shape(op, shape):
+    return op.problem(shape, "float32").outputs[0].shape
+
+
+def timed_inputs(op, shape, dtype, seed):
+    return Inputs(op.problem(shape, dtype), operator=op).arrays(seed)
+
+
+def oracle_of(op, shape, inputs):
+    return Oracle(op, op.problem(shape, inputs[0].dtype.name), reader(inputs))
+
+
+def hard_cases(op, shape, dtype):
+    """Every call of every class, as its name and whole inputs."""
+    base = timed_inputs(op, shape, dtype, "hard")
+    oracle = oracle_of(op, shape, base)
+    for hard in op.hard:
+        for rows in hard_rows(oracle, hard):
+            inputs = [array.copy() for array in base]
+            for array, operand, values in zip(
+                inputs, rows.problem.inputs, rows.inputs, strict=True
+            ):
+                span = rows.problem.span(operand, rows.index)
+                array.reshape(-1)[span.start : span.stop] = narrowed(values, operand.dtype).ravel()
+            yield hard.name, inputs
+
+
+def verify(op, shape, inputs, output):
+    oracle = oracle_of(op, shape, inputs)
+    (wanted,) = oracle.problem.results
+    assert (output.shape, output.dtype.name) == (wanted.shape, wanted.dtype)
+    return oracle.verify([[output.reshape(-1)]])[0]
