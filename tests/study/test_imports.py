@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 from kernelstudy.base.errors import InputError, MissingError
+from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.study.freeze import public_plan
 from kernelstudy.variants.versions import tool_versions
 
@@ -119,6 +120,26 @@ def test_a_compiled_package_stays_in_place_and_is_hashed(project):
     project.write({"src/mine/_c.so": "2"})
     assert project.versions(OWN)["mine of a"] != before
     assert project.packages(OWN)["a"] == {}
+
+
+def test_a_package_with_an_extension_beside_the_kernel_is_used_where_it_is(project):
+    project.write({"bench/k.py": "import mine", "bench/mine/__init__.py": "from . import _c"})
+    project.write({"bench/mine/_c.abi3.so": ""})
+    variant = project.snapshot(OWN).study.variant("a")
+    assert variant.packages == {"mine": str(project.root / "bench/mine")}
+
+
+def test_a_folder_that_is_installed_under_another_name_is_frozen_under_that_name(project):
+    project.write({"bench/k.py": "import mine", "source/__init__.py": "x = 1"})
+    (project.root / project.site / "mine").symlink_to(project.root / "source")
+    snapshot = project.snapshot(OWN)
+    place = snapshot.study.variant("a").packages["mine"]
+    assert place.endswith("/mine") and snapshot.files[f"{place}/__init__.py"] == b"x = 1"
+
+
+def test_a_source_that_a_string_names_by_its_full_path_is_hashed(project):
+    project.write({"bench/k.py": f"SOURCE = {str(project.root / 'k.cu')!r}", "k.cu": "// 1"})
+    assert project.versions(OWN)["k.cu of a"] == f"sha256 {bytes_hash(b'// 1')}"
 
 
 def test_each_variant_has_the_versions_of_its_own_interpreter_and_env(project):

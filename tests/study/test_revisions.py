@@ -148,6 +148,7 @@ POINTER = f"version lfs/spec/v1\noid sha256:{'0' * 64}\nsize 12\n"
     [
         ("python: built:f, VENV", "imports built from that repository, and its compiled _c.so"),
         ("python: uses_new.py:f, VENV", "imports new from that repository, and that revision does"),
+        ("python: lazy.py:f, VENV", "imports made from that repository, and that revision does"),
         ("python: large:f, VENV", "weights.bin: .* only a Git LFS pointer"),
         ("python: json:loads", "nothing that it runs comes from that repository"),
         ("command: 'true'", "nothing that it runs comes from that repository"),
@@ -160,7 +161,9 @@ def test_what_a_revision_cannot_give_is_refused_with_the_remedy(project, entry, 
     project.write({f"src/{name}/__init__.py": "" for name in ("built", "large", "pure")})
     project.write({"bench/uses_new.py": "import new", "bench/k.cpp": ""})
     project.write({"src/large/weights.bin": POINTER})
+    adding = f"import sys; sys.path.append({str(project.root / 'generated')!r})"
+    project.write({"bench/lazy.py": f"{adding}\ndef f():\n  import made"})
     commit(project.root, "bench", "src")
-    project.write({"src/built/_c.so": "", "src/new.py": "", "generated/config.h": ""})
+    project.write({"src/built/_c.so": "", "src/new.py": "", "generated/made.py": ""})
     with pytest.raises(InputError, match=f"{words}.*git worktree add"):
         project.snapshot(f"{entry}, rev: main".replace("ROOT", str(project.root)))

@@ -14,6 +14,8 @@ from kernelstudy.study.trees import Disk
 
 _INCLUDE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]+)[">]', re.M)
 _PATH = re.compile(r"[^\0\n\ud800-\udfff]{1,1024}")
+_CODE = re.compile(r"/.*\.(py|so[.\d]*|dylib|c|cc|cpp|h|hpp|cu|cuh|ptx|cubin|metal)")
+_EXTENSION = re.compile(r"\.(cpython-[^.]+|abi3)\.so$")
 _IMPORTERS = {"import_module", "__import__"}
 # After any of these, only running the code can tell what it loads.
 _LOADERS = {
@@ -33,6 +35,7 @@ class Closure:
     beside: dict[str, Path] = field(default_factory=dict)  # the others, with their folder
     # Of each file that loads code by other means than `import`: its strings, which may be paths.
     loaders: dict[Path, list[str]] = field(default_factory=dict)
+    absolute: set[Path] = field(default_factory=set)  # code that a string names by its full path
 
     def add(self, entry: Path, home: Path | None = None) -> None:
         """`home` is where its imports are looked for first: by default, beside it."""
@@ -81,6 +84,7 @@ class Closure:
                     strings.append(text)
         if any(_LOADERS.intersection(_names(node)) for node in nodes):
             self.loaders[path] = strings
+        self.absolute.update(map(Path, filter(os.path.isfile, filter(_CODE.fullmatch, strings))))
         # A file beside it that it names, such as a shader or a table.
         named = (path.parent / text for text in set(strings) if not os.path.isabs(text))
         yield from filter(self.tree.is_file, named)
@@ -98,6 +102,8 @@ class Closure:
     def _import(self, path: Path, home: Path, dotted: str) -> list[Path]:
         found = [] if self.package else list(self._modules(home, dotted))
         top = dotted.partition(".")[0]
+        if found and any(_EXTENSION.search(file.name) for file in Disk().files_under(home / top)):
+            found = []  # a package with compiled modules works only whole, and where it is
         if found and top != path.stem:  # a kernel in triton.py still means the library
             self.beside[top] = home
         else:

@@ -117,17 +117,25 @@ class _Freezer:
             return {}
         imports, packages = needs.imports, {}
         for name, package in imports.frozen.items():
-            packages[name] = self._package(package, variant.files, under / name)
+            packages[name] = self._package(name, package, variant.files, under / name)
         for name in imports.off_path & imports.hashed.keys():
             packages[name] = str(imports.hashed[name][0])
         return dict(sorted(packages.items()))
 
-    def _package(self, package: Package, files: Iterable[str], under: Path) -> str:
+    def _package(self, name: str, package: Package, files: Iterable[str], under: Path) -> str:
         """Those of `files` that its code may reach from __file__ keep their places around it."""
         for file in map(Path, files):
             if file.is_relative_to(package.place.parent.parent):
                 package.closure.add(file)
-        return self._keep(package.closure, under, package.place.parent)(package.place)
+        place = package.place
+        self.paths |= package.closure.files.keys()
+        # A project may install its folder under another name, by which it must be found.
+        named = place if place in package.closure.files else place.with_name(name)
+        renamed = {
+            named / path.relative_to(place) if path.is_relative_to(place) else path: data
+            for path, data in package.closure.files.items()
+        }
+        return self._keep(Closure(files=renamed), under, place.parent)(named)
 
     def _locator(self, interpreter: Interpreter) -> Locator:
         return self._locators.setdefault(interpreter, Locator(interpreter))

@@ -25,6 +25,7 @@ from kernelstudy.study.trees import Disk, Revision
 from kernelstudy.variants.versions import is_known_library
 
 _MAX_FILES, _MAX_BYTES = 5000, 64 << 20  # of a package that is frozen from the disk
+_MAX_PARSED = 500  # Python files of a hashed package; a larger one's imports are not followed
 _MAX_TRACES = 5
 _LEVELS_UP = 3  # that a path from __file__ is taken to climb
 
@@ -147,7 +148,10 @@ class _Search:
         folders = [self.code.folder / folder for folder in self.trace.before]
         if not usual:
             folders += [*self.code.locator.path, *self._likely_folders(name)]
+        added = (self.code.folder / folder for folder in (*self.trace.before, *self.trace.after))
         place = in_folders(name, folders, self.tree)
+        if not (place or usual):  # what a revision lacks, the working tree would give it
+            place = in_folders(name, added, Disk())
         return (os.path.abspath(place),) if place and os.path.realpath(place) not in usual else ()
 
     def _likely_folders(self, name: str) -> Iterator[Path]:
@@ -195,7 +199,7 @@ class _Search:
     def _follow_further(self, places: list[Path]) -> None:
         """What a package imports counts, though the package itself stays where it is."""
         sources = [f for place in places for f in Disk().files_under(place) if f.suffix == ".py"]
-        if len(sources) <= _MAX_FILES // 10:
+        if len(sources) <= _MAX_PARSED:
             closure = Closure(package=True)
             for file in sources:
                 closure.add(file)
@@ -217,10 +221,8 @@ class _Search:
         for file in map(Path, self.trace.files):
             if file not in frozen and not any(map(file.is_relative_to, whole)):
                 yield file
-        strings = (text for c in self.closures for texts in c.loaders.values() for text in texts)
-        for file in map(Path, filter(os.path.isabs, strings)):
-            if (file.suffix == ".py" or COMPILED.search(file.name)) and os.path.isfile(file):
-                yield file
+        for closure in self.closures:
+            yield from closure.absolute
 
     def _installed(self) -> Iterator[str]:
         for found in self.code.locator.locate(self.trace.modules).values():
