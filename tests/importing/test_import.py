@@ -84,6 +84,8 @@ FORMS = {
     "utf-16 and tabs": CLEAN.replace(",", "\t").encode("utf-16"),
     "utf-16 with no bom": CLEAN.encode("utf-16-be"),
     "a title in windows-1252": ("sep=;\nMessungen für case;;;\n\n" + GERMAN).encode("cp1252"),
+    "utf-16-le with no bom": CLEAN.encode("utf-16-le"),
+    "utf-32": CLEAN.encode("utf-32"),
     "empty rows": CLEAN.replace("\n", "\n,,,\n\n"),
     "letter case": CLEAN.upper().replace("X", "x").replace("TIME_US", "Time (µs)"),
     "column order": "".join(",".join([*x.strip().split(",")[::-1], "note\n"]) for x in LINES),
@@ -125,6 +127,39 @@ def test_a_bad_file_is_refused_by_line_and_leaves_nothing(tmp_path, content, mes
     with pytest.raises(InputError, match=message):
         imported(tmp_path, content)
     assert not (tmp_path / "provenance").exists()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("name", ["é", "Größe ½", "17×65 €", "“q”°"])
+def test_a_short_file_keeps_its_names_in_any_promised_encoding(tmp_path, name, encoding):
+    text = f"case,round,variant,Time (µs)\n{name},0,new,1\n{name},0,old,2\n"
+    (case,) = audit_run(imported(tmp_path, text.encode(encoding))).summary.cases
+    assert case.case == name
+
+
+FORMULAS = ["=1+1", "'=1+1", "' =1+1", "-O2", "@a;+b", '"=x']
+
+
+def with_names(names):
+    quoted = ('"' + name.replace('"', '""') + '"' for name in names)
+    return LINES[0] + "".join(f"{name},0,+new,1\n{name},0,old,2\n" for name in quoted)
+
+
+def test_no_name_opens_as_a_formula_and_every_name_is_kept(tmp_path):
+    run = imported(tmp_path, with_names(FORMULAS), ["+new/old"])
+    lines = (run / "samples.csv").read_text().splitlines()
+    cells = [cell for mark in ",;" for row in csv.reader(lines, delimiter=mark) for cell in row]
+    assert not [cell for cell in cells if cell.lstrip('"').startswith(("=", "+", "-", "@"))]
+    assert [case.case for case in audit_run(run).summary.cases] == FORMULAS
+    assert import_run(run / "samples.csv", ["+new/old"], tmp_path, "times") == run
+
+
+def test_a_run_whose_names_were_stored_bare_still_audits(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("kernelstudy.importing.samples.guarded_name", str)
+        run = imported(tmp_path, with_names(FORMULAS), ["+new/old"])
+    assert "\n=1+1,+new," in (run / "samples.csv").read_text()
+    assert [case.case for case in audit_run(run).summary.cases] == FORMULAS
 
 
 def test_a_mark_that_could_be_either_is_not_guessed(tmp_path):

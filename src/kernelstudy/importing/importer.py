@@ -12,6 +12,7 @@ from kernelstudy.base.errors import EvidenceError, InputError, suggest
 from kernelstudy.base.files import read_bytes, write_bytes, write_json
 from kernelstudy.base.formats import FORMAT
 from kernelstudy.base.hashing import bytes_hash
+from kernelstudy.importing.decoding import as_utf8
 from kernelstudy.importing.plan import MAX_CSV_BYTES, identity_of, summary_of
 from kernelstudy.importing.samples import read_samples, samples_csv
 from kernelstudy.importing.sheet import open_sheet
@@ -45,7 +46,8 @@ def import_run(
     if not 0 <= margin < 1:
         raise InputError(f"--margin {margin}: give a fraction below 1, such as 0.02.")
     sides = [side.strip() for text in compare for side in text.split("/")]
-    samples = read_samples(open_sheet(str(file), _read(file)), sides, decimal_mark)
+    sheet = open_sheet(str(file), as_utf8(str(file), _read(file)))
+    samples = read_samples(sheet, sides, decimal_mark)
     pairs = tuple(dict.fromkeys(_pair(text, samples.variants, file) for text in compare))
     data = samples_csv(samples)
     if len(data) > MAX_CSV_BYTES:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernelstudy.importing.names import guarded_name, true_name
 from kernelstudy.importing.sheet import OPTIONAL, Sheet
 from kernelstudy.importing.times import read_times_us
 from kernelstudy.model.dtypes import Array
@@ -45,7 +46,7 @@ class _Names:
         self._numbers: dict[str, int] = {}
 
     def __call__(self, cell: str) -> int:
-        name = " ".join(unicodedata.normalize("NFC", cell).split())
+        name = " ".join(unicodedata.normalize("NFC", true_name(cell)).split())
         if not (0 < len(name) <= _NAME_CHARACTERS and name.isprintable()):
             raise ValueError(f"Give it a name of 1 to {_NAME_CHARACTERS} printable characters.")
         key = name.casefold()
@@ -101,10 +102,11 @@ def samples_csv(samples: Samples) -> bytes:
     text = io.TextIOWrapper(data, "utf-8", newline="")
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(names)
+    cases, variants = (list(map(guarded_name, own)) for own in (samples.cases, samples.variants))
     for start in range(0, len(samples.line), _CHUNK):
         chunk = {name: getattr(samples, name)[start : start + _CHUNK].tolist() for name in names}
-        chunk["case"] = [samples.cases[number] for number in chunk["case"]]
-        chunk["variant"] = [samples.variants[number] for number in chunk["variant"]]
+        chunk["case"] = [cases[number] for number in chunk["case"]]
+        chunk["variant"] = [variants[number] for number in chunk["variant"]]
         for name in ("position", "calls"):
             chunk[name] = ["" if value == _ABSENT else value for value in chunk[name]]
         writer.writerows(zip(*chunk.values(), strict=True))

@@ -32,7 +32,7 @@ def read_times_us(
             raise sheet.error(
                 line,
                 f"{sheet.time_column} is {cell[:40]!r}, and a time must be a positive, finite "
-                f"number (the decimal mark is {mark!r} here). Mend it, or remove its whole block.",
+                f"number (the decimal mark is {mark!r} here). Fix it, or remove its whole block.",
             )
         times.append(time_us)
     return times
