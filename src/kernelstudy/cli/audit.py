@@ -22,6 +22,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
+    from kernelstudy.report.console import encodable
+
     paths, digest = arguments.runs, arguments.digest
     if digest is not None and len(digest) < _DIGEST_DIGITS:
         raise InputError(f"--digest needs at least its first {_DIGEST_DIGITS} digits.")
@@ -29,12 +31,13 @@ def execute(arguments: Namespace) -> None:
         raise InputError("--digest and --report are about one run. Name only that.")
     for path in paths:
         if len(paths) > 1:
-            print(f"{path}:", flush=True)
+            print(encodable(f"{path}:"), flush=True)
         _audit(path, digest, arguments.report, require_full=bool(arguments.require))
 
 
 def _audit(path: Path, digest: str | None, report: Path | None, require_full: bool) -> None:
     from kernelstudy.report.checking import check_report
+    from kernelstudy.report.console import encodable
     from kernelstudy.report.document import one_line
     from kernelstudy.sharing.bundles import open_run
 
@@ -60,6 +63,6 @@ def _audit(path: Path, digest: str | None, report: Path | None, require_full: bo
     elif report:
         print("The report is what this release would write.")
     if audit.failures:
-        failures = map(one_line, audit.failures)
+        failures = (encodable(one_line(failure)) for failure in audit.failures)
         print("The evidence is intact, and shows these failures:", *failures, sep="\n- ")
     print(f"Digest: {audit.digest}")

@@ -19,6 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
+    from kernelstudy.report.console import print_lines
     from kernelstudy.sharing.bundles import open_run, write_bundle
 
     with open_run(arguments.run) as opened:
@@ -26,4 +27,6 @@ def execute(arguments: Namespace) -> None:
         if file.suffix != ".zip":
             file /= f"{audited.run.plan.name}-{audited.audit.run}.zip"
         write_bundle(audited, file, arguments.full)
-    print(f"Bundle: {file} ({file.stat().st_size / 1e6:.1f} MB)\nDigest: {audited.audit.digest}")
+    print_lines(
+        f"Bundle: {file} ({file.stat().st_size / 1e6:.1f} MB)\nDigest: {audited.audit.digest}"
+    )

@@ -9,11 +9,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from kernelstudy.pipeline import doctor
+    from kernelstudy.report.console import print_listing
 
     for title, lines in (
         ("Devices", doctor.devices()),
         ("Compilers", doctor.compilers()),
         ("Peers and extras", doctor.peers()),
     ):
-        print(title, *(f"{name:<12} {state}" for name, state in lines.items()), sep="\n  ")
-    print("Timing", *doctor.disturbances() or ["Nothing was seen to disturb it."], sep="\n  ")
+        print_listing(title, lines.items())
+    disturbances = doctor.disturbances() or ["Nothing was seen to disturb it."]
+    print_listing("Timing", ([line] for line in disturbances))

@@ -35,6 +35,7 @@ def execute(arguments: Namespace) -> None:
     from kernelstudy.audit.auditing import audit_run
     from kernelstudy.base.files import write_json
     from kernelstudy.importing.importer import import_run
+    from kernelstudy.report.console import print_lines
     from kernelstudy.report.render import write_report
     from kernelstudy.report.terminal import print_results
     from kernelstudy.sharing.archives import place_of
@@ -49,4 +50,4 @@ def execute(arguments: Namespace) -> None:
     report = out / "reports" / place_of(audited.run.provenance)
     write_report(audited, report)
     print_results(audited.run, audited.summary)
-    print(f"Run:    {folder}\nReport: {report / 'index.html'}")
+    print_lines(f"Run:    {folder}\nReport: {report / 'index.html'}")

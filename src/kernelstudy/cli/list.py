@@ -12,17 +12,19 @@ def execute(arguments: Namespace) -> None:
 
     from kernelstudy.base import shipped
     from kernelstudy.operators import OPERATORS
+    from kernelstudy.report.console import print_listing
     from kernelstudy.variants.registry import BASELINES
 
-    print("Operators, with their inputs and the sizes in a shape:")
-    for op in OPERATORS.values():
-        call = f"{op.name}({', '.join(op.inputs(*[1] * len(op.dims)))})"
-        print(f"  {call:<28} {' x '.join(op.dims)}")
-    print("\nBaselines, with their devices:")
-    for name, kind in BASELINES.items():
-        print(f"  {name:<28} {', '.join(kind.devices)}")
-    print("\nStudies, with their devices:")
+    calls = (
+        (f"{op.name}({', '.join(op.inputs(*[1] * len(op.dims)))})", " x ".join(op.dims))
+        for op in OPERATORS.values()
+    )
+    print_listing("Operators, with their inputs and the sizes in a shape:", calls)
+    baselines = ((name, ", ".join(kind.devices)) for name, kind in BASELINES.items())
+    print_listing("\nBaselines, with their devices:", baselines)
+    studies = []
     for name in shipped.study_names():
         # Not validated: a study for a larger machine is still listed.
         study = YAML(typ="base").load(shipped.STUDIES / f"{name}.yaml")
-        print(f"  {name:<28} {study.get('device', 'cpu'):<6} {study.get('question', '').strip()}")
+        studies.append((name, study.get("device", "cpu"), study.get("question", "")))
+    print_listing("\nStudies, with their devices:", studies)

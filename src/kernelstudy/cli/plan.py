@@ -2,8 +2,12 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernelstudy.base.errors import InputError
+
+if TYPE_CHECKING:
+    from kernelstudy.planner.explaining import Explanation
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,7 +23,6 @@ def execute(arguments: Namespace) -> None:
     from kernelstudy.operators import OPERATORS
     from kernelstudy.planner import store
     from kernelstudy.planner.explaining import explanation
-    from kernelstudy.report.terminal import table_lines
     from kernelstudy.study.cases import expand
     from kernelstudy.study.nodes import Node
     from kernelstudy.variants.versions import compiler_version
@@ -39,5 +42,29 @@ def execute(arguments: Namespace) -> None:
         print(f"{case.id}: {store.UNCALIBRATED}")
         return
     print(case.id)
-    for table in explanation(calibration, case):
-        print("", table.title, *table_lines(table), sep="\n")
+    _print_explanation(explanation(calibration, case))
+
+
+def _print_explanation(found: "Explanation") -> None:
+    from kernelstudy.report.console import print_lines, table_lines
+    from kernelstudy.report.document import names, numbers, table
+    from kernelstudy.report.wording import significant
+
+    costs = table(
+        f"{found.params}: {significant(found.time_us)} us, predicted",
+        [*names("the busiest thread's"), *numbers("count", "each (ns)", "in all (us)")],
+        (
+            [term.name, f"{term.count:,.0f}", significant(term.cost_ns), significant(term.time_us)]
+            for term in found.terms
+        ),
+    )
+    changes = table(
+        "With one param changed",
+        [*names("param"), *numbers("us", "ratio")],
+        (
+            [param, significant(time_us), significant(time_us / found.time_us)]
+            for param, time_us in found.changes_us.items()
+        ),
+    )
+    for made in costs + changes:
+        print_lines("", made.title, *table_lines(made))

@@ -69,6 +69,7 @@ def _check(root: Path, require_commit: bool) -> None:
 
 
 def _publish(paths: Sequence[Path], root: Path, archive: bool | None) -> None:
+    from kernelstudy.report.console import print_lines
     from kernelstudy.sharing.archives import SUFFIX, place_of
     from kernelstudy.sharing.bundles import open_run, require_outside
     from kernelstudy.sharing.history import commit_problem
@@ -91,4 +92,4 @@ def _publish(paths: Sequence[Path], root: Path, archive: bool | None) -> None:
                 )
     finally:  # the runs before one that is refused are published
         for file in refresh(root, reports=not paths):
-            print(f"Updated {file}.")
+            print_lines(f"Updated {file}.")

@@ -12,6 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
+    from kernelstudy.report.console import print_lines
     from kernelstudy.report.render import write_report
     from kernelstudy.sharing.archives import place_of
     from kernelstudy.sharing.bundles import open_run, require_outside
@@ -20,4 +21,4 @@ def execute(arguments: Namespace) -> None:
         folder = arguments.out / "reports" / place_of(opened.audited.run.provenance)
         require_outside(opened.audited, folder)
         write_report(opened.audited, folder)
-    print(f"Report: {folder / 'index.html'}")
+    print_lines(f"Report: {folder / 'index.html'}")

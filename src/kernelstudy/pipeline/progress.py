@@ -6,6 +6,8 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+_BAR_WIDTH = 20
+
 
 def duration_text(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
@@ -13,15 +15,46 @@ def duration_text(seconds: float) -> str:
 
 def say(text: str, transient: bool = False) -> None:
     """A terminal keeps one line up to date; a log gets only the lines that are not transient."""
-    if sys.stdout.isatty():
-        line = f"\r\x1b[K{text}"
+    _show(text, transient, share=None)
+
+
+def _show(text: str, transient: bool, share: float | None) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    text = text.encode(encoding, "backslashreplace").decode(encoding)
+    if _keeps_one_line():
+        line = _status_line(text, share)
     elif text and not transient:
         line = f"{text}\n"
     else:
         return
     with suppress(OSError):  # a run goes on when nobody reads of it
         sys.stdout.flush()
-        os.write(1, line.encode())
+        os.write(1, line.encode(encoding))
+
+
+def _keeps_one_line() -> bool:
+    return sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def _status_line(text: str, share: float | None) -> str:
+    """Drawn once. Each rule's process takes the line over, which rich's live displays cannot do."""
+    from rich.console import Console
+    from rich.control import Control
+    from rich.progress_bar import ProgressBar
+    from rich.segment import ControlType
+    from rich.text import Text
+
+    console = Console(force_jupyter=False)
+    with console.capture() as captured:
+        console.control(Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 0)))
+        label = Text(text)
+        # A line that wrapped could not be erased.
+        label.truncate(console.width - 1, overflow="crop")
+        console.print(label, end="", no_wrap=True)
+        if share is not None and label.cell_len + _BAR_WIDTH + 2 < console.width:
+            console.print(" ", end="")
+            console.print(ProgressBar(total=1, completed=share, width=_BAR_WIDTH), end="")
+    return captured.get()
 
 
 @dataclass
@@ -34,12 +67,13 @@ class Progress:
 
     def show(self) -> None:
         elapsed = time.monotonic() - self.start
-        text = f"{self.label}: {self.done}/{self.cases} case{'s' * (self.cases != 1)}"
+        count = f"{self.done}/{self.cases}" if _keeps_one_line() else str(self.cases)
+        text = f"{self.label}: {count} {'case' if self.cases == 1 else 'cases'}"
         if self.left_s is not None:
             text += f", about {duration_text(max(1, self.left_s - elapsed))} left"
         elif self.done:
             text += f", about {duration_text(elapsed * (self.cases / self.done - 1))} left of this"
-        say(text if sys.stdout.isatty() else text.replace(": 0/", ": "), transient=self.done > 0)
+        _show(text, transient=self.done > 0, share=self.done / max(1, self.cases))
 
     def advance(self) -> None:
         self.done += 1

@@ -1,5 +1,7 @@
 """Why the planner chooses as it does: its choice's terms, and what one change would cost."""
 
+from dataclasses import dataclass
+
 from kernelstudy.model.study import Case, params_text
 from kernelstudy.planner.counts import TERMS
 from kernelstudy.planner.model import (
@@ -10,32 +12,42 @@ from kernelstudy.planner.model import (
     predict_us,
 )
 from kernelstudy.planner.settings import candidates, settings_of
-from kernelstudy.report.document import Table, names, numbers, table
-from kernelstudy.report.wording import significant
 
 
-def explanation(calibration: Calibration, case: Case) -> list[Table]:
+@dataclass(frozen=True)
+class Term:
+    """One kind of work, on the busiest thread."""
+
+    name: str
+    count: float
+    cost_ns: float
+
+    @property
+    def time_us(self) -> float:
+        return self.count * self.cost_ns / 1000
+
+
+@dataclass(frozen=True)
+class Explanation:
+    params: str
+    time_us: float
+    terms: list[Term]  # the costliest first
+    changes_us: dict[str, float]  # the time with one param changed
+
+
+def explanation(calibration: Calibration, case: Case) -> Explanation:
     chosen, chosen_us = choose(calibration, case, case.threads)
     counts = all_counts(calibration, case, case.threads, settings_of([chosen]))[:, 0]
-    terms = [*zip(TERMS + TASK_TERMS, counts, calibration.costs_ns, strict=True)]
-    terms.append(("dispatch", float(case.boundary == "e2e"), calibration.dispatch_ns))
-    costs = [
-        [term, f"{count:,.0f}", significant(cost_ns), significant(count * cost_ns / 1000)]
-        for term, count, cost_ns in sorted(terms, key=lambda term: -term[1] * term[2])
-        if count * cost_ns
+    terms = [
+        Term(*term) for term in zip(TERMS + TASK_TERMS, counts, calibration.costs_ns, strict=True)
     ]
+    terms.append(Term("dispatch", float(case.boundary == "e2e"), calibration.dispatch_ns))
     settings = candidates(case.threads)
     times_us = predict_us(calibration, case, case.threads, settings)
-    changes = [
-        [params_text(changed), significant(time_us), significant(time_us / chosen_us)]
+    changes_us = {
+        params_text(changed): float(time_us)
         for params, time_us in zip(settings.params, times_us, strict=True)
         if len(changed := {k: v for k, v in params.items() if v != chosen[k]}) == 1
-    ]
-    return [
-        *table(
-            f"{params_text(chosen)}: {significant(chosen_us)} us, predicted",
-            [*names("the busiest thread's"), *numbers("count", "each (ns)", "in all (us)")],
-            costs,
-        ),
-        *table("With one param changed", [*names("param"), *numbers("us", "ratio")], changes),
-    ]
+    }
+    costly = sorted((term for term in terms if term.time_us), key=lambda term: -term.time_us)
+    return Explanation(params_text(chosen), chosen_us, costly, changes_us)

@@ -9,7 +9,7 @@ from kernelstudy.report import headline
 from kernelstudy.report.differences import one_kernel
 from kernelstudy.report.document import Block, Bullets, Table, names, prose, table
 from kernelstudy.report.exact import rows_table
-from kernelstudy.report.results import Results, Row, grouped
+from kernelstudy.report.results import CaseComparison, Results, grouped
 from kernelstudy.report.sensitivity import scatter_caution
 from kernelstudy.report.wording import clipped, counted, percent, some_of
 
@@ -42,7 +42,7 @@ def against(results: Results) -> list[Block]:
             results,
             "Slower cases",
             worst_of_each(lost, _LISTED),
-            note + cut * (len(lost) > _LISTED),
+            note + cut if len(lost) > _LISTED else note,
         ),
         *_remarks_table(results, "Waivers", "class of input, and reason", _waivers(results)),
         *_remarks_table(
@@ -53,7 +53,7 @@ def against(results: Results) -> list[Block]:
     return blocks or ["Nothing was found: no verdict is slower, failed or skipped, the copy aside."]
 
 
-def slower(results: Results) -> list[Row]:
+def slower(results: Results) -> list[CaseComparison]:
     """Also against a fastest peer that the study does not ask about."""
     peers = headline.against_baselines(results, headline.PEER)
     rows = {(r.case.id, r.pair): r for r in results.rows + [r for s in peers for r in s.rows]}
@@ -67,7 +67,7 @@ def slower(results: Results) -> list[Row]:
     return sorted(lost, key=lambda row: -(row.comparison.ratio or 0))
 
 
-def worst_of_each(lost: list[Row], count: int) -> list[Row]:
+def worst_of_each(lost: list[CaseComparison], count: int) -> list[CaseComparison]:
     """Comparisons take turns, so that one with many losses cannot crowd out another's few."""
     places = grouped(range(len(lost)), lambda place: lost[place].pair).values()
     turns = sorted((turn, place) for own in places for turn, place in enumerate(own))

@@ -70,10 +70,13 @@ def _ratios(results: Results) -> Iterator[Ratios]:
         rows = [(_short_label(results, row.case), row.comparison) for row in ordered]
         starred = len(rows) <= LABELLED_CASES and any(row.case.control for row in ordered)
         title = f"{standing.subject} / {standing.against}"
+        order = ", cases in order of ratio" if len(rows) > LABELLED_CASES else ""
         caption = (
-            f"{title}{', cases in order of ratio' * (len(rows) > LABELLED_CASES)}. Lines are 95% "
-            "intervals, grey dots are rounds, and the band is the margin."
-        ) + " A star marks a control shape." * starred
+            f"{title}{order}. Lines are 95% intervals, grey dots are rounds, and the band is the "
+            "margin."
+        )
+        if starred:
+            caption += " A star marks a control shape."
         yield Ratios(Plot(f"ratios-{number}", caption), title, rows, results.plan.protocol.margin)
 
 
@@ -99,7 +102,9 @@ def _bandwidth(results: Results) -> Iterator[Bandwidth]:
                     series.setdefault(name, []).append((case.problem.moved_bytes, speed))
             copies = (gb_per_s(case, times_us.get(name)) for name in results.copies(case))
             limit += [(case.problem.moved_bytes, speed) for speed in copies if speed]
-        title = f"Bandwidth, {boundary}" + f", t{threads}" * ("threads" in results.varying)
+        title = f"Bandwidth, {boundary}"
+        if "threads" in results.varying:
+            title += f", t{threads}"
         caption = f"{title}: the bytes that the operator must move, over the median time."
         if series:
             yield Bandwidth(Plot(f"bandwidth-{number}", caption), title, series, sorted(limit))

@@ -7,7 +7,7 @@ from kernelstudy.base.hashing import document_hash
 from kernelstudy.model.records import Outcome
 from kernelstudy.model.study import TWIN, Case, Variant, param_text
 from kernelstudy.report.document import Block, Bullets, Table, names, numbers, prose, table
-from kernelstudy.report.results import Results, Row, grouped
+from kernelstudy.report.results import CaseComparison, Results, grouped
 from kernelstudy.report.wording import quoted, significant, some_of
 
 _STATIC = (
@@ -39,7 +39,7 @@ def source_hash(results: Results, variant: Variant) -> str:
     return document_hash(sorted([*own, program] if program else own))[:12]
 
 
-def one_kernel(results: Results, row: Row) -> bool:
+def one_kernel(results: Results, row: CaseComparison) -> bool:
     a, b = map(results.plan.variant, (row.comparison.numerator, row.comparison.denominator))
     return a.kind != "baseline" and _source(results, a) == _source(results, b)
 
@@ -73,8 +73,8 @@ def traits(results: Results, variant: Variant, other: Variant) -> dict[str, str]
         "flags": " ".join(variant.flags),
         "threads": str(variant.threads or ""),
         "arrays": variant.arrays if variant.kind == "python" else "",
-        "inplace": "true" * variant.inplace,
-        "strided": "true" * variant.strided,
+        "inplace": "true" if variant.inplace else "",
+        "strided": "true" if variant.strided else "",
     }
     return {key: text for key, text in found.items() if text}
 
@@ -163,7 +163,7 @@ def _accesses_table(results: Results) -> list[Table]:
     ]
     groups = grouped(found, lambda item: (item[0].op, item[0].control, item[1]))
     rows = [
-        [op + " (controls)" * control, name]
+        [f"{op} (controls)" if control else op, name]
         + [_extent(getattr(i[2], kind) for i in group) for kind in ("vector", "gather", "scalar")]
         for (op, control, name), group in groups.items()
     ]

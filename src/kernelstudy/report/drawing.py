@@ -282,7 +282,7 @@ def _heat_map(chart: HeatMap) -> Figure:
     box, inch = axes.get_position(), 1 / figure.get_figheight()
     key = figure.add_axes((box.x0, box.y1 + 0.04 * inch, box.width, 0.05 * inch))
     figure.colorbar(mesh, key, orientation="horizontal", ticks=[]).minorticks_off()
-    clipped_top = " or more" * bool(np.nanmax(values, initial=1) > _HEAT_LIMIT)
+    clipped_top = " or more" if np.nanmax(values, initial=1) > _HEAT_LIMIT else ""
     key.text(0, 1.5, "1", transform=key.transAxes, size=7)
     key.text(1, 1.5, f"{scale.vmax:.2f}{clipped_top}", transform=key.transAxes, size=7, ha="right")
     return figure

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kernelstudy.report import headline
 from kernelstudy.report.document import Block, Column, Table, names, numbers, table
-from kernelstudy.report.results import Results, Row, gb_per_s
+from kernelstudy.report.results import CaseComparison, Results, gb_per_s
 from kernelstudy.report.wording import interval_text, range_text, ratio_text, significant
 
 _COLUMNS = [
@@ -24,7 +24,9 @@ def exact_tables(results: Results) -> list[Block]:
     fields = [field for field in ("operator", "dtype", "threads") if field in results.varying]
     shown = [row for row in results.rows if row.comparison.verdict != "skipped"]
     skipped = len(results.rows) - len(shown)
-    note = _NOTE + f" Skipped comparisons ({skipped}) are only in summary.csv." * bool(skipped)
+    note = _NOTE
+    if skipped:
+        note += f" Skipped comparisons ({skipped}) are only in summary.csv."
     peers = headline.against_baselines(results, headline.PEER)
     unasked = [
         row
@@ -42,11 +44,13 @@ def exact_tables(results: Results) -> list[Block]:
     ]
 
 
-def rows_table(results: Results, title: str, rows: Sequence[Row], note: str = "") -> list[Table]:
+def rows_table(
+    results: Results, title: str, rows: Sequence[CaseComparison], note: str = ""
+) -> list[Table]:
     return table(title, _COLUMNS, [_cells(results, row) for row in rows], note)
 
 
-def _cells(results: Results, row: Row) -> list[str]:
+def _cells(results: Results, row: CaseComparison) -> list[str]:
     comparison, control = row.comparison, row.summary.control_ratio
     times_us = [row.summary.times_us.get(n) for n in (comparison.numerator, comparison.denominator)]
     return [
@@ -58,7 +62,7 @@ def _cells(results: Results, row: Row) -> list[str]:
     ]
 
 
-def marked_ratio(row: Row) -> str:
+def marked_ratio(row: CaseComparison) -> str:
     return f"{ratio_text(row.comparison)} {row.comparison.verdict}".strip()
 
 

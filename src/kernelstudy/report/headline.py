@@ -8,7 +8,7 @@ from kernelstudy.method.interval import MIN_ROUNDS
 from kernelstudy.model.records import Machine
 from kernelstudy.model.study import Case, family_of
 from kernelstudy.report.document import Block, Bullets, Table, names, numbers, prose, table
-from kernelstudy.report.results import Results, Row, case_fields, grouped
+from kernelstudy.report.results import CaseComparison, Results, case_fields, grouped
 from kernelstudy.report.wording import counted, interval_text, significant, verdict_counts
 
 PEER, COPY, BEST = "the fastest peer", "the copy", "best (picked afterwards)"
@@ -21,7 +21,7 @@ class Standing:
 
     subject: str
     against: str
-    rows: Sequence[Row]
+    rows: Sequence[CaseComparison]
 
     @property
     def ratios(self) -> list[float]:
@@ -51,7 +51,7 @@ class Standing:
 def against_baselines(results: Results, against: str) -> list[Standing]:
     """Of each subject and, if there are several, of whichever was fastest in each case."""
     rivals: Callable[[Case], list[str]] = results.peers if against == PEER else results.copies
-    rows: dict[str, list[Row]] = {subject: [] for subject in [*results.subjects, BEST]}
+    rows: dict[str, list[CaseComparison]] = {subject: [] for subject in [*results.subjects, BEST]}
     for case, summary in results.cases:
         if rival := _fastest(rivals(case), summary.times_us):
             for subject in results.subjects:
@@ -113,7 +113,9 @@ def sentences(results: Results) -> list[str]:
 
 def _sentence(headline: Headline) -> str:
     standing = headline.standing
-    who = f"At {standing.boundary}, " * bool(standing.boundary) + _named(standing.subject)
+    who = _named(standing.subject)
+    if standing.boundary:
+        who = f"At {standing.boundary}, {who}"
     against = _named(standing.against)
     if standing.mean is None:
         return f"{who} has no ratio to {against}: {standing.verdicts}."

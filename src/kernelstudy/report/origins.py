@@ -36,10 +36,11 @@ def method(results: Results) -> list[Block]:
         "What the timed calls wrote is held against an FP64 oracle, as are untimed calls on hard "
         "inputs. A wrong variant gets no ratio.",
     ]
+    cache = f"The protocol keeps the GPU's cache {protocol.cache}."
     items = [
         *(measured if results.histories else []),
         *(_BOUNDARIES[boundary] for boundary in boundaries if boundary in _BOUNDARIES),
-        *[f"The protocol keeps the GPU's cache {protocol.cache}."] * (plan.device == "cuda"),
+        *([cache] if plan.device == "cuda" else []),
         "A round's ratio is the median of its blocks' ratios, and the reported ratio is the median "
         "of the rounds'. Its interval comes from the rounds' order statistics, and covers the true "
         "median at least 95% of the time. No sample is dropped.",
@@ -69,7 +70,7 @@ def provenance(results: Results, repeats: Sequence[str]) -> list[Block]:
         "CPU": machine.cpu
         and f"{machine.cpu}; {counted(machine.cores, 'usable core')}; {machine.memory_gib} GiB; "
         f"{' '.join((machine.system, machine.architecture, *machine.features))}",
-        "GPU": machine.gpu + f"; driver {machine.driver}" * bool(machine.driver),
+        "GPU": f"{machine.gpu}; driver {machine.driver}" if machine.driver else machine.gpu,
         "versions": "; ".join(f"{name} {version}" for name, version in identity.versions.items()),
         "environment": " ".join(f"{name}={value}" for name, value in identity.environment.items()),
         "measuring code": identity.measuring_code[:12],
@@ -135,17 +136,19 @@ def _excerpt(results: Results, name: str) -> str:
 
 def checking(results: Results, audit: Audit) -> list[Block]:
     place, digest = f"{results.plan.name}/{audit.run}", f"--digest {audit.digest[:16]}"
-    commands = [
-        f"kernelstudy audit provenance/{place} --report reports/{place} {digest}",
-        *[f"kernelstudy reproduce provenance/{place}"] * (not results.imported),
-    ]
-    clone = " A copy without outputs/, such as a clone, reaches 'rows'." * (audit.depth == "full")
+    commands = [f"kernelstudy audit provenance/{place} --report reports/{place} {digest}"]
+    purpose, clone = "check this report", ""
+    if not results.imported:
+        commands.append(f"kernelstudy reproduce provenance/{place}")
+        purpose += " and to measure again"
+    if audit.depth == "full":
+        clone = " A copy without outputs/, such as a clone, reaches 'rows'."
     return [
         f"The audit passed where this report was made, at depth '{audit.depth}': "
         f"{_DEPTHS[audit.depth]}.{clone}",
         Bullets(audit.checked),
         f"Digest: {audit.digest}",
         "Hashes expose damage and inconsistent edits, not a forger who rebuilds everything. To "
-        "check this report" + " and to measure again" * (not results.imported) + ":",
+        f"{purpose}:",
         Listing("\n".join(commands)),
     ]

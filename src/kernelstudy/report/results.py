@@ -14,7 +14,7 @@ K = TypeVar("K", bound=Hashable)
 
 
 @dataclass(frozen=True)
-class Row:
+class CaseComparison:
     """One comparison in one case."""
 
     case: Case
@@ -44,9 +44,13 @@ class Results:
         return list(zip(self.plan.cases, self.summary.cases, strict=True))
 
     @cached_property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[CaseComparison]:
         """Of the comparisons that the study asks for."""
-        return [Row(case, s, comparison) for case, s in self.cases for comparison in s.comparisons]
+        return [
+            CaseComparison(case, s, comparison)
+            for case, s in self.cases
+            for comparison in s.comparisons
+        ]
 
     @cached_property
     def histories(self) -> list[History]:
@@ -73,7 +77,7 @@ class Results:
         ]
 
     @cached_property
-    def paired(self) -> dict[tuple[str, str, str], Row]:
+    def paired(self) -> dict[tuple[str, str, str], CaseComparison]:
         """By case, numerator and denominator, with every subject against every baseline.
 
         All variants share each block, so leaving a peer out of `compare` cannot hide it.
@@ -99,7 +103,7 @@ class Results:
             return case.id
         fields = case_fields(case) | {"threads": f"t{case.threads}"}
         words = [text for key, text in fields.items() if key in self.varying or key == "shape"]
-        return " ".join(words + ["(control)"] * case.control)
+        return " ".join([*words, "(control)"] if case.control else words)
 
 
 def case_fields(case: Case) -> dict[str, str]:

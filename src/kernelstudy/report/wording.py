@@ -35,7 +35,7 @@ def range_text(comparison: Comparison) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def verdict_counts(verdicts: Iterable[str]) -> str:
@@ -48,7 +48,8 @@ def some_of(labels: Sequence[str], total: int) -> str:
     if len(labels) == total > 1:
         return f"all {total} cases"
     more = len(labels) - _NAMED_CASES
-    return "; ".join(labels[:_NAMED_CASES]) + f"; and {more} more" * (more > 0)
+    named = "; ".join(labels[:_NAMED_CASES])
+    return f"{named}; and {more} more" if more > 0 else named
 
 
 def quoted(variants: Iterable[str]) -> str:

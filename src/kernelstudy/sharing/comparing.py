@@ -6,11 +6,11 @@ from dataclasses import asdict
 
 from kernelstudy.audit.auditing import Audited
 from kernelstudy.base.errors import InputError
+from kernelstudy.report.console import print_lines, print_wrapped, table_lines
 from kernelstudy.report.differences import traits
 from kernelstudy.report.document import names, numbers, table
 from kernelstudy.report.headline import warnings
-from kernelstudy.report.results import Results, Row
-from kernelstudy.report.terminal import print_wrapped, table_lines
+from kernelstudy.report.results import CaseComparison, Results
 from kernelstudy.report.wording import counted, ratio_text, some_of
 
 _LISTED = 60
@@ -53,7 +53,7 @@ def print_comparison(first: Audited, second: Audited) -> None:
         for warning in warnings(results):
             print_wrapped(warning, "  ")
     for made in table("", columns, rows[:listed]):
-        print("", *table_lines(made), sep="\n")
+        print_lines("", *table_lines(made))
     if len(rows) > listed:
         print(f"... and {len(rows) - listed} more, which held or are open.")
     print("\nWhat differs between the runs:")
@@ -68,7 +68,7 @@ def print_comparison(first: Audited, second: Audited) -> None:
             print(f"  {counts[name]} {name}: {_MEANINGS[name]}")
 
 
-def _cells(results: Results, first: Row, second: Row) -> list[str]:
+def _cells(results: Results, first: CaseComparison, second: CaseComparison) -> list[str]:
     a, b = first.comparison, second.comparison
     return [
         *(results.label(first.case), first.pair),

@@ -101,7 +101,7 @@ def _headline(runs: Sequence[Published], reports: str) -> str:
         rows += [[*(["", ""] if i else first), *row] for i, row in enumerate(own[:_ROWS_A_RUN])]
         cut |= len(own) > _ROWS_A_RUN
     made = Table("", [*names("study", "machine"), *_COLUMNS], rows)
-    more = f" A study has at most its first {_ROWS_A_RUN} rows here." * cut
+    more = f" A study has at most its first {_ROWS_A_RUN} rows here." if cut else ""
     return f"{markdown.table_markdown(made, escaped_columns=1)}\n\n{_LEGEND}{more}"
 
 
@@ -134,11 +134,12 @@ def _index(runs: Sequence[Published]) -> str:
             f"{headline.scope(results)} Run {provenance.run} of {provenance.created[:10]}, "
             f"digest {provenance.digest[:16]}."
         )
+        question = results.plan.question
         first = "tables.md" if run.archived else "index.html"
         parts += [
             f'<h2><a href="{run.place}/{first}">{page.escape(results.plan.name)}</a>'
             f"{_caveats(results)}</h2>",
-            *[f"<p>{page.escape(results.plan.question)}</p>"] * bool(results.plan.question),
+            *([f"<p>{page.escape(question)}</p>"] if question else []),
             *map(page.table_html, table(_machine(results), _COLUMNS, _rows(results), about)),
         ]
     return page.page("Published runs", "\n".join(parts))

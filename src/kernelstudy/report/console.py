@@ -1,0 +1,91 @@
+"""Plain text in 100 columns, the same when piped, and in characters that the terminal has."""
+
+import io
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+
+import rich.table
+from rich.cells import cell_len
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from kernelstudy.report.document import Column, Table, one_line
+
+WIDTH = 100
+_GAP, _LABEL_WIDTH, _LEAST_PROSE_WIDTH = 2, 56, 12
+
+
+def encodable(text: str) -> str:
+    """On an ASCII terminal, é is \\xe9."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def print_lines(*lines: str) -> None:
+    print(*map(encodable, lines), sep="\n")
+
+
+def print_wrapped(text: str, indent: str = "") -> None:
+    lines = textwrap.wrap(
+        encodable(one_line(text)),
+        WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent + "    ",
+        break_on_hyphens=False,
+    )
+    print_lines(*lines)
+
+
+def print_listing(title: str, rows: Iterable[Sequence[str]]) -> None:
+    """Under a title, without a header. The last column wraps."""
+    grid = rich.table.Table.grid(padding=(0, _GAP))
+    for row in rows:
+        grid.add_row(*map(_cell, row))
+    for column in grid.columns:
+        column.no_wrap, column.overflow = column is not grid.columns[-1], "fold"
+    print_lines(title, *_lines(Padding.indent(grid, _GAP)))
+
+
+def table_lines(table: Table) -> Iterator[str]:
+    """Columns that do not fit go to a further table, which repeats the first. Prose wraps."""
+    rows = [list(map(_cell, row)) for row in ([c.title for c in table.columns], *table.rows)]
+    widths = [max(cell_len(cell.plain) for cell in cells) for cells in zip(*rows, strict=True)]
+    widths[0] = min(widths[0], _LABEL_WIDTH)
+    for number, part in enumerate(_parts(table.columns, widths)):
+        grid = rich.table.Table.grid(padding=(0, _GAP))
+        room = WIDTH
+        for index in part:
+            grid.add_column(
+                justify="right" if table.columns[index].kind == "number" else "left",
+                overflow="fold",
+                width=min(widths[index], room),
+            )
+            room -= widths[index] + _GAP
+        for row in rows:
+            grid.add_row(*(row[index] for index in part))
+        if number:
+            yield ""
+        yield from _lines(grid)
+
+
+def _parts(columns: Sequence[Column], widths: Sequence[int]) -> list[list[int]]:
+    parts = [[0]]
+    for index, column in enumerate(columns[1:], 1):
+        needed = min(widths[index], _LEAST_PROSE_WIDTH) if column.kind == "prose" else widths[index]
+        if sum(widths[i] + _GAP for i in parts[-1]) + needed > WIDTH and len(parts[-1]) > 1:
+            parts.append([0])
+        parts[-1].append(index)
+    return parts
+
+
+def _cell(text: str) -> Text:
+    """A Text is never read as markup."""
+    return Text(encodable(one_line(text)))
+
+
+def _lines(renderable: RenderableType) -> list[str]:
+    console = Console(file=io.StringIO(), width=WIDTH, height=1, legacy_windows=False)
+    lines = console.render_lines(renderable, pad=False)
+    return ["".join(segment.text for segment in line).rstrip() for line in lines]
