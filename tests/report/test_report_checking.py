@@ -210,6 +210,20 @@ def test_a_forged_csv_file_or_inlined_plot_fails(runs, upgrade, tmp_path, name, 
         check_report(audited, forged(report, name, forge, tmp_path))
 
 
+@pytest.mark.parametrize(
+    ("name", "tag"),
+    [("index.html", "<svg>"), ("index.html", "<details><summary>"), ("tables.md", "<style>")],
+)
+def test_an_open_tag_hides_no_forgery_from_the_check(runs, tmp_path, name, tag):
+    def forge(text):
+        return re.sub(r"\n(?=.*Exact figures(</h2>)?\n)", f"\n{tag}\n", FORGERIES["a unit"](text))
+
+    audited, report = runs["shipped"]
+    assert tag in forge((report / name).read_text())
+    with pytest.raises(EvidenceError, match=name):
+        check_report(audited, forged(report, name, forge, tmp_path))
+
+
 @pytest.mark.parametrize("name", ["summary.csv", "index.html", "plots/ratios-1.pdf"])
 def test_a_missing_file_fails(runs, tmp_path, name):
     audited, report = runs["timings"]

@@ -10,6 +10,7 @@ from markdown_it import MarkdownIt
 
 _INLINE = {"a", "abbr", "b", "code", "em", "i", "mark", "small", "span", "strong", "sub", "sup"}
 _HEADINGS = {"h1", "h2", "h3", "h4", "h5", "h6", "caption"}
+_LISTING = {"summary", "pre"}
 _LATEX_CHARACTER = re.compile(r"\{\[U\+([0-9A-F]{4,5})\]\}")
 _LATEX_LAYOUT = re.compile(r"\\(?:begin|end)\{\w+\*?\}(?:\{.*\}$)?")
 _LATEX_MARKUP = re.compile(r"\\([#$%&_{}])|\\char\d+|\\[A-Za-z]+\*?|\\.|[{}$]")
@@ -37,9 +38,9 @@ def contents_of(name: str, text: str) -> Contents:
     if name.endswith(".tex"):
         return _latex_contents(text)
     if name.endswith(".md"):
-        text = MarkdownIt("commonmark").enable("table").render(text)
+        text = MarkdownIt("commonmark", {"html": False}).enable("table").render(text)
     reader = _PageReader()
-    reader.feed(f"{text}<hr>")
+    reader.feed(f"{text}</svg><hr>")  # which end whatever was left open
     reader.close()
     return reader.contents
 
@@ -54,12 +55,14 @@ class _PageReader(HTMLParser):
         self._folded = self._in_cell = False
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if self._within in _LISTING and tag not in _INLINE:
+            self._within = ""
         if self._within or self._is_inline(tag):
             return
         self._flush()
         grids = self.contents.grids
         # What is folded away is captured code, which the run itself holds.
-        if tag in ("style", "script", "svg") or (self._folded and tag in ("summary", "pre")):
+        if tag in ("style", "script", "svg") or (self._folded and tag in _LISTING):
             self._within = tag
         elif tag == "details":
             self._folded = True
