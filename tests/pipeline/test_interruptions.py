@@ -95,7 +95,8 @@ class Scene:
         worker = psutil.Process(int((self.home / "paused").read_text()))
         self.started += psutil.Process(self.command.pid).children(recursive=True)
         snakemake = next(p for p in worker.parents() if p.ppid() == self.command.pid)
-        return SimpleNamespace(worker=worker, stage=worker.parent(), snakemake=snakemake)
+        stage = next(p for p in worker.parents() if "kernelstudy.pipeline.stage" in p.cmdline())
+        return SimpleNamespace(worker=worker, stage=stage, snakemake=snakemake)
 
     def ended(self):
         """The command's status, once nothing that it started is left."""

@@ -17,7 +17,7 @@ rule pilot:
 
 
 rule measure:
-    """Time one reported round of one shard."""
+    """Time the reported rounds of one shard, from one look to the next."""
     input:
         lambda wildcards: kernelstudy.before(JOB, "reported", wildcards.shard, wildcards.round),
     output:

@@ -17,7 +17,7 @@ rule screening:
 
 
 rule selection:
-    """Time one of the rounds that choose each sweep's winner."""
+    """Time the rounds that choose each sweep's winner."""
     input:
         lambda wildcards: kernelstudy.before(JOB, "selection", wildcards.shard, wildcards.round),
     output:

@@ -1,7 +1,7 @@
 rule summarize:
     """Derive the samples and statistics, and seal the run."""
     input:
-        expand(rules.measure.output, shard=SHARDS, round=range(JOB.study.protocol.rounds)),
+        expand(rules.measure.output, shard=SHARDS, round=JOB.study.protocol.rounds - 1),
     output:
         touch(JOB.receipt("summarize")),
     log:

@@ -1,13 +1,17 @@
 """How a process that runs variants lives and ends."""
 
 import ctypes
+import mmap
+import os
+import random
 import resource
 import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _CUDA_NOT_INITIALIZED = 1, 3
+_padding: list[object] = []
 
 
 def be_expendable() -> None:
@@ -26,3 +30,25 @@ def ending(status: int) -> str:
     with suppress(ValueError):
         return f"crashed with {signal.Signals(-status).name}"
     return f"crashed with signal {-status}"
+
+
+def can_fork() -> bool:
+    """A fork is unsafe on macOS, and CUDA fails in the child of a process that has started it."""
+    if sys.platform != "linux":
+        return False
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return True
+    return bool(driver.cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p())) == _CUDA_NOT_INITIALIZED)
+
+
+def scatter_memory() -> None:
+    """Move all that this process allocates and loads from now on, as a fresh start would.
+
+    Otherwise every fork of one server has the same addresses, and their luck, in every round.
+    """
+    draw = random.Random()
+    _padding.append(mmap.mmap(-1, mmap.PAGESIZE * draw.randrange(1, 1 << 14)))
+    _padding.extend(bytes(draw.randrange(1, 1 << 9)) for _ in range(draw.randrange(1 << 12)))
+    _padding.extend(bytes(draw.randrange(1 << 9, 1 << 14)) for _ in range(draw.randrange(1 << 7)))

@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Callable
+from contextlib import suppress
 
 import psutil
 
@@ -9,11 +11,19 @@ from kernelstudy.model.records import Conditions
 
 
 class ConditionsMeter:
-    def __init__(self) -> None:
-        self._start = _reading()
+    def __init__(self, workers_cpu_s: Callable[[], float] = lambda: 0.0) -> None:
+        """`workers_cpu_s` gives the processor time so far of whatever works for this process."""
+        self._workers_cpu_s = workers_cpu_s
+        self._start = self._reading()
+
+    def _reading(self) -> tuple[float, float, float, float]:
+        """Seconds: on the wall, of all processes, of ours, and stolen."""
+        system = psutil.cpu_times()
+        busy, own = system.user + system.nice + system.system, time.process_time()
+        return time.monotonic(), busy, own + self._workers_cpu_s(), getattr(system, "steal", 0.0)
 
     def finish(self) -> Conditions:
-        wall, busy, own, steal = (b - a for a, b in zip(self._start, _reading(), strict=True))
+        wall, busy, own, steal = (b - a for a, b in zip(self._start, self._reading(), strict=True))
         try:
             mhz = round(clock.current) if (clock := psutil.cpu_freq()) else None
         except (AttributeError, OSError, RuntimeError, SystemError):  # not every system tells
@@ -26,8 +36,10 @@ class ConditionsMeter:
         )
 
 
-def _reading() -> tuple[float, float, float, float]:
-    """Seconds: on the wall, of all processes, of this one and its ended workers, and stolen."""
-    system = psutil.cpu_times()
-    busy = system.user + system.nice + system.system
-    return time.monotonic(), busy, sum(os.times()[:4]), getattr(system, "steal", 0.0)
+def own_cpu_s() -> float:
+    """Of this process and all that it has started."""
+    total_s = sum(os.times()[:4])
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            total_s += sum(child.cpu_times()[:4])
+    return total_s

@@ -34,6 +34,7 @@ def settings(study: Study) -> dict[str, str]:
         "NUMPY_MADVISE_HUGEPAGE": "0",
         "MLX_ENABLE_TF32": "0",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # so that looking for a GPU does not start CUDA
         "PYTHONHASHSEED": "0",
     }
 

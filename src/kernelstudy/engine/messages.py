@@ -31,3 +31,4 @@ class Reply:
     fault: Fault | None = None
     error: str = ""
     status: int = 0
+    cpu_s: float = 0.0  # that the worker has taken so far, with its children

@@ -1,11 +1,9 @@
 """Start a process for each variant whose kind has its own, before the worker runs anything."""
 
-import importlib
-import importlib.util
 import sys
 from collections.abc import Iterator
 
-from kernelstudy.devices.threads import Threads
+from kernelstudy.base.processes import can_fork
 from kernelstudy.engine.environment import most_threads
 from kernelstudy.engine.messages import Request
 from kernelstudy.method import schedule
@@ -19,19 +17,14 @@ def process_name(variant: Variant, twin: bool) -> tuple[str, bool]:
     return family_of(variant.name), twin
 
 
-def start_processes(request: Request, threads: Threads) -> dict[tuple[str, bool], VariantProcess]:
-    """A fork shares torch with the worker, which saves seconds and hundreds of megabytes each."""
-    wanted, count = dict(_wanted(request)), most_threads(request.study)
-    forked = {name: variant for name, variant in wanted.items() if _may_fork(variant)}
-    if any(v.arrays == "torch" for v in forked.values()) and importlib.util.find_spec("torch"):
-        importlib.import_module("torch")
-        threads.pin(None)  # OpenMP binds the thread that loads it
+def start_processes(request: Request) -> dict[tuple[str, bool], VariantProcess]:
+    """A fork shares the server's libraries, which saves seconds and hundreds of megabytes each."""
+    count, forks = most_threads(request.study), request.study.protocol.fork and can_fork()
     processes: dict[tuple[str, bool], VariantProcess] = {}
-    for name, variant in wanted.items():
-        if name in forked:
-            processes[name] = VariantProcess.forked(
-                count, [p.connection for p in processes.values()]
-            )
+    for name, variant in dict(_wanted(request)).items():
+        if forks and _can_share_libraries(variant):
+            others = [process.connection for process in processes.values()]
+            processes[name] = VariantProcess.forked(count, others)
         else:
             processes[name] = VariantProcess.fresh(count, variant.interpreter, variant.env)
     stand_in_cache = request.workspace.builds if request.stand_in else None
@@ -51,7 +44,6 @@ def _wanted(request: Request) -> Iterator[tuple[tuple[str, bool], Variant]]:
                 yield process_name(own[name], is_twin), own[name]
 
 
-def _may_fork(variant: Variant) -> bool:
-    """A fork is unsafe on macOS, and could not take another environment or other libraries."""
-    replaces = any(name in sys.modules or name == "torch" for name in variant.packages)
-    return sys.platform == "linux" and not (variant.env or variant.interpreter or replaces)
+def _can_share_libraries(variant: Variant) -> bool:
+    replaces = any(name in sys.modules for name in variant.packages)
+    return not (variant.env or variant.interpreter or replaces)

@@ -1,18 +1,13 @@
 """Run workers until every case is done, and survive whatever a variant does to one."""
 
 import os
-import pickle
 import select
 import signal
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO
 
 import msgspec
 import psutil
@@ -20,12 +15,12 @@ import psutil
 from kernelstudy.base.errors import EvidenceError, error_of
 from kernelstudy.base.processes import ending
 from kernelstudy.base.scrub import scrub
+from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.engine import activity
-from kernelstudy.engine.environment import worker_environment
 from kernelstudy.engine.messages import Reply, Request
+from kernelstudy.engine.workers import POLL_S, Server
 from kernelstudy.model.records import CaseRecord, Fault
 
-_POLL_S = 0.5
 _MEMORY_SHARE = 0.8  # of what is free when a worker starts
 
 
@@ -33,18 +28,28 @@ class Killed(EvidenceError):
     """Someone else ended a worker, and no variant is to blame."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Supervisor:
+    """For the requests of one study."""
+
     log: Path  # takes whatever workers and variants print
-    lock: int | None = None  # the machine's, which a worker holds too, for as long as it lives
     on_case: Callable[[int], object] = lambda done: None
     abandoned: Callable[[], bool] = lambda: False  # whether whoever asked for this is gone
+    lock: int | None = None  # the machine's, which a worker holds too, for as long as it lives
+    _server: Server | None = field(default=None, init=False)
+    _workers_cpu_s: list[float] = field(default_factory=list, init=False)
+
+    def cpu_s(self) -> float:
+        """The processor time that its workers and their server have taken."""
+        return sum(self._workers_cpu_s) + (self._server.cpu_s() if self._server else 0)
 
     def run(self, request: Request) -> tuple[list[CaseRecord], dict[str, bytes]]:
         done: list[CaseRecord] = []
         arrays: dict[str, bytes] = {}
         while pending := request.cases[len(done) :]:
+            self._workers_cpu_s.append(0)
             for reply in self._replies(replace(request, cases=pending)):
+                self._workers_cpu_s[-1] = max(self._workers_cpu_s[-1], reply.cpu_s)
                 if reply.done:
                     done.append(reply.done)
                     arrays |= reply.arrays or {}
@@ -62,59 +67,30 @@ class Supervisor:
 
     def _replies(self, request: Request) -> Iterator[Reply]:
         """One worker's: its finished cases, and then what stopped it, if anything did."""
-        self.log.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as shared:
-            given.write(pickle.dumps(request))
-            given.seek(0)
-            shared.write(bytes(activity.SIZE_BYTES))
-            shared.flush()
-            board, (reading, writing) = activity.ActivityBoard(shared.fileno()), os.pipe()
-            worker = self._start(request, given, writing, shared.fileno())
-            os.close(writing)
+        if not self._server or not self._server.is_up:
+            self._server = Server(request, self.log)
+        server, (reading, writing) = self._server, os.pipe()
+        with tempfile.TemporaryFile() as shared:
+            shared.truncate(activity.SIZE_BYTES)
+            board = activity.ActivityBoard(shared.fileno())
+            descriptors = [writing, shared.fileno(), *([] if self.lock is None else [self.lock])]
             try:
-                yield from self._watch(worker, reading, board, len(request.cases))
+                try:
+                    server.start_worker(request, descriptors, self.abandoned)
+                finally:
+                    os.close(writing)
+                yield from self._watch(server, reading, board, len(request.cases))
             finally:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(worker.pid, signal.SIGKILL)  # with all that it started
-                worker.wait()
+                server.stop_worker()
                 os.close(reading)
 
-    def _start(
-        self, request: Request, given: IO[bytes], replies: int, board: int
-    ) -> "subprocess.Popen[bytes]":
-        request.workspace.builds.mkdir(parents=True, exist_ok=True)
-        with self.log.open("ab") as log:
-            return subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "kernelstudy.engine.worker",
-                    str(replies),
-                    str(board),
-                ],
-                stdin=given,
-                stdout=log,
-                stderr=log,
-                cwd=request.workspace.builds,
-                env=worker_environment(request.study),
-                pass_fds=[each for each in (replies, board, self.lock) if each is not None],
-                start_new_session=True,
-            )
-
     def _watch(
-        self,
-        worker: "subprocess.Popen[bytes]",
-        replies: int,
-        board: activity.ActivityBoard,
-        cases: int,
+        self, server: Server, replies: int, board: activity.ActivityBoard, cases: int
     ) -> Iterator[Reply]:
-        memory_limit = psutil.virtual_memory().available * _MEMORY_SHARE
+        memory_limit = min(psutil.virtual_memory().available, usable_memory_bytes()) * _MEMORY_SHARE
         unread, cause, what = b"", "crash", ""
         while not what:
-            if select.select([replies], [], [], _POLL_S)[0] and (
-                chunk := os.read(replies, 1 << 20)
-            ):
+            if select.select([replies], [], [], POLL_S)[0] and (chunk := os.read(replies, 1 << 20)):
                 *lines, unread = (unread + chunk).split(b"\n")
                 for line in lines:
                     yield (reply := msgspec.json.decode(line, type=Reply))
@@ -123,12 +99,12 @@ class Supervisor:
                         return
             elif self.abandoned():
                 raise KeyboardInterrupt
-            elif worker.poll() is not None:
-                what = ending(worker.returncode)
+            elif (status := server.status()) is not None:
+                what = ending(status)
             elif 0 < board.read().deadline < time.monotonic():
                 cause, what = "hang", "was stopped at its time limit (protocol: timeout_s)"
             elif (
-                max(map(_resident_bytes, {worker.pid, board.read().pid or worker.pid}))
+                max(map(_resident_bytes, {server.worker, board.read().pid or server.worker}))
                 > memory_limit
             ):
                 cause, what = (
@@ -136,7 +112,7 @@ class Supervisor:
                     f"was stopped for taking over {memory_limit / 2**30:.1f} GiB",
                 )
         now = board.read()
-        if not now.variant and worker.returncode == -signal.SIGKILL:
+        if not now.variant and server.status() == -signal.SIGKILL:
             raise Killed(f"a worker was killed while no variant was running. See {self.log}.")
         if not now.variant and cause != "memory":
             raise EvidenceError(f"a worker {what} while no variant was running. See {self.log}.")

@@ -1,20 +1,22 @@
-"""A fresh process that takes cases through one phase: python -m kernelstudy.engine.worker."""
+"""A new process that takes cases through one phase."""
 
 import gc
 import os
-import pickle
 import sys
+import traceback
 from collections.abc import Callable
-from typing import BinaryIO
+from dataclasses import replace
+from typing import NoReturn
 
 import msgspec
 
-from kernelstudy.base.errors import KernelstudyError, storage_error
-from kernelstudy.base.processes import be_expendable
+from kernelstudy.base.errors import KernelstudyError, as_error
+from kernelstudy.base.processes import be_expendable, scatter_memory
 from kernelstudy.devices.registry import DEVICES, start_device
 from kernelstudy.devices.threads import Threads
 from kernelstudy.engine.activity import ActivityBoard
 from kernelstudy.engine.building import build_case
+from kernelstudy.engine.conditions import own_cpu_s
 from kernelstudy.engine.environment import most_threads
 from kernelstudy.engine.messages import Reply, Request
 from kernelstudy.engine.pilot import check_case, pilot_case
@@ -37,7 +39,7 @@ _PHASES: dict[str, Callable[[Trial], None]] = {
 def work(request: Request, board: ActivityBoard, reply: Callable[[Reply], None]) -> None:
     study, parent = request.study, os.getppid()
     threads = Threads(most_threads(study))
-    processes = start_processes(request, threads)
+    processes = start_processes(request)
     start_device(study.device, request.workspace.builds if request.stand_in else None)
     if request.phase not in ("build", "check") and not request.stand_in:
         DEVICES[study.device].warm_up()
@@ -71,21 +73,25 @@ def _free_the_case(worker: Worker) -> None:
     free_caches()
 
 
-def main(replies: BinaryIO, board: ActivityBoard) -> None:
+def main(request: Request, replies: int, board: int, *locks: int) -> NoReturn:
+    """The numbers are descriptors. It holds `locks` until it ends."""
+
     def reply(message: Reply) -> None:
-        replies.write(msgspec.json.encode(message) + b"\n")
-        replies.flush()
+        stream.write(msgspec.json.encode(replace(message, cpu_s=own_cpu_s())) + b"\n")
+        stream.flush()
 
-    be_expendable()
+    status, stream = 1, os.fdopen(replies, "wb")
     try:
-        work(pickle.load(sys.stdin.buffer), board, reply)
+        be_expendable()
+        scatter_memory()
+        os.set_inheritable(replies, False)
+        work(request, ActivityBoard(board), reply)
+        status = 0
     except (KernelstudyError, OSError) as raised:
-        error = storage_error(raised) if isinstance(raised, OSError) else raised
+        error = as_error(raised)
         reply(Reply(error=str(error), status=error.status))
-    sys.stdout.flush()
-    os._exit(0)  # a variant's threads must not keep the process alive
-
-
-if __name__ == "__main__":
-    os.set_inheritable(int(sys.argv[1]), False)
-    main(os.fdopen(int(sys.argv[1]), "wb"), ActivityBoard(int(sys.argv[2])))
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        sys.stdout.flush()
+        os._exit(status)  # a variant's threads must not keep the process alive

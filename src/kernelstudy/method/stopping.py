@@ -7,6 +7,8 @@ from typing import Protocol
 from kernelstudy.model.records import CaseRecord
 from kernelstudy.model.study import Study
 
+_LOOKS = (6, 12, 18, 30)
+
 
 class Stopping(Protocol):
     def goes_on(self, rounds: Sequence[CaseRecord]) -> bool:
@@ -19,6 +21,12 @@ class FixedRounds:
 
     def goes_on(self, rounds: Sequence[CaseRecord]) -> bool:
         return len(rounds) < self.count
+
+
+def looks(rounds: int) -> list[int]:
+    """The numbers of rounds after which a job ends, up to `rounds`."""
+    ends = (*_LOOKS, *range(2 * _LOOKS[-1], rounds, _LOOKS[-1]))
+    return [*(end for end in ends if end < rounds), rounds]
 
 
 def stopping_of(study: Study) -> Stopping:

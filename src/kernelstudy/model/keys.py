@@ -39,6 +39,7 @@ PROTOCOL = Keys(
         "margin": Number(0, 0.99),
         "seed": Whole(0, 2**53),
         "cache": Choice(("cold", "warm")),
+        "fork": Flag(),
         "timeout_s": Number(0.1, 86_400),
         "keep_mb": Whole(0, 1 << 20),
         "shard_cases": Whole(1, 10_000),

@@ -150,6 +150,7 @@ class Protocol:
     shard_cases: int = 200
     selection_rounds: int = 4
     selection_blocks: int = 8
+    fork: bool = True
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from kernelstudy.model.records import BUILD, CaseRecord, Outcome
 from kernelstudy.model.study import Variant
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import Progress
-from kernelstudy.pipeline.recording import Untimed, run_untimed
+from kernelstudy.pipeline.recording import Recorder, Untimed
 
 
 def run(job: Job, variant: str, slice_number: str) -> None:
@@ -15,7 +15,7 @@ def run(job: Job, variant: str, slice_number: str) -> None:
     wanted = job.to_build(job.study.variant(variant), slice)
     cases = [CaseRecord(case.id, list(map(Outcome, names))) for case, names in wanted]
     progress = Progress(f"Building {variant}", len(cases))
-    run_untimed(job, "build", cases, progress, job.built(variant, slice))
+    Recorder(job, "build").untimed(cases, progress, job.built(variant, slice))
 
 
 def built_cases(job: Job, shard: int) -> list[CaseRecord]:

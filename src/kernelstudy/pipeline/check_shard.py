@@ -3,10 +3,10 @@
 from kernelstudy.pipeline.build import built_cases
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import Progress
-from kernelstudy.pipeline.recording import run_untimed
+from kernelstudy.pipeline.recording import Recorder
 
 
 def run(job: Job, shard_number: str) -> None:
     shard = int(shard_number)
     cases = built_cases(job, shard)
-    run_untimed(job, "check", cases, Progress("Checking", len(cases)), job.checked(shard))
+    Recorder(job, "check").untimed(cases, Progress("Checking", len(cases)), job.checked(shard))

@@ -5,30 +5,30 @@ from kernelstudy.method.stopping import stopping_of
 from kernelstudy.model.records import Record
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import Progress
-from kernelstudy.pipeline.recording import run_timed
-from kernelstudy.store.folder import record_name
+from kernelstudy.pipeline.recording import Recorder
 
-_START_UP_S = 3  # of a round, until one has been seen
+_START_UP_S = 1  # of a round, until one has been seen
 
 
-def run(job: Job, shard_number: str, round_number: str) -> None:
-    shard, round = int(shard_number), int(round_number)
-    first = job.run.record("pilot", shard)
-    earlier = [first, *(job.run.record("reported", shard, number) for number in range(round))]
-    cases, previous = (
-        going_on([record.cases for record in earlier], stopping_of(job.study)),
-        earlier[-1],
-    )
+def run(job: Job, shard_number: str, last_round: str) -> None:
+    """Every round of the shard up to this one that has no record yet."""
+    shard, recorder = int(shard_number), Recorder(job, "reported")
+    records = [job.run.record("pilot", shard)]
+    for round in range(int(last_round) + 1):
+        cases = going_on([record.cases for record in records], stopping_of(job.study))
+        progress = _progress(job, shard, records, len(cases))
+        recorder.timed(shard, round, cases, progress, records[0].arrays)
+        records.append(job.run.record("reported", shard, round))
+
+
+def _progress(job: Job, shard: int, records: list[Record], cases: int) -> Progress:
+    """`records` are the pilot and the rounds so far."""
     rounds, shards = job.study.protocol.rounds, len(job.study.shards)
-    left = sum(
-        not (job.run.path / record_name("reported", s, r)).exists()
-        for s in range(shards)
-        for r in range(rounds)
-    )
-    label = f"Round {round + 1}/{rounds}" + f" of shard {shard + 1}/{shards}" * (shards > 1)
-    round_s = previous.seconds if round else _START_UP_S + _sampling_s(job, first)
-    progress = Progress(label, len(cases), left * round_s)
-    run_timed(job, "reported", shard, round, cases, progress, first.arrays)
+    label = f"Round {len(records)}/{rounds}"
+    if shards > 1:
+        label += f" of shard {shard + 1}/{shards}"
+    round_s = records[-1].seconds if records[1:] else _START_UP_S + _sampling_s(job, records[0])
+    return Progress(label, cases, (rounds * shards - len(job.reported_rounds())) * round_s)
 
 
 def _sampling_s(job: Job, pilot: Record) -> float:

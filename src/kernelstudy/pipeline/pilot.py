@@ -4,7 +4,7 @@ from kernelstudy.model.records import CaseRecord
 from kernelstudy.pipeline.build import built_cases
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import Progress
-from kernelstudy.pipeline.recording import run_timed
+from kernelstudy.pipeline.recording import Recorder
 from kernelstudy.pipeline.selection import finished
 
 
@@ -17,4 +17,4 @@ def run(job: Job, shard_number: str) -> None:
         ]
     else:
         cases = built_cases(job, shard)
-    run_timed(job, "pilot", shard, 0, cases, Progress("Checks and pilot", len(cases)), {})
+    Recorder(job, "pilot").timed(shard, 0, cases, Progress("Checks and pilot", len(cases)))

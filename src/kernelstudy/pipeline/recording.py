@@ -1,7 +1,7 @@
-"""Have the engine take cases through one step, and keep its record in the run."""
+"""Have the engine take cases through its steps, and keep their records in the run."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -46,70 +46,71 @@ def machine_held(alone: bool) -> Iterator[int]:
         yield lock
 
 
-def _step(
-    job: Job, phase: Phase, round: int, cases: list[CaseRecord], progress: Progress, lock: int
-) -> Step:
-    def advance(done: int) -> None:
-        if owners.abandoned():
-            raise KeyboardInterrupt
-        progress.done = done - 1  # a step may start again
-        progress.advance()
+class Recorder:
+    """For the steps of one job, whose workers are forked from one server."""
 
-    engine = Engine(
-        job.study if phase in ("pilot", "reported") else selection_study(job.study),
-        Workspace(job.run.path / SOURCES, job.builds, job.run.path),
-        Supervisor(job.log(phase), lock, advance, owners.abandoned),
-        job.setup.stand_in,
-        on_fault=partial(require_space, job.work),
-    )
-    progress.start = time.monotonic()
-    progress.show()
-    return engine.step(phase, cases, round)
+    def __init__(self, job: Job, phase: Phase) -> None:
+        self._job, self._phase, self._reported = job, phase, phase in ("pilot", "reported")
+        self._supervisor = Supervisor(job.log(phase), abandoned=owners.abandoned)
+        self._engine = Engine(
+            job.study if self._reported else selection_study(job.study),
+            Workspace(job.run.path / SOURCES, job.builds, job.run.path),
+            self._supervisor,
+            job.setup.stand_in,
+            on_fault=partial(require_space, job.work),
+        )
 
+    def untimed(self, cases: list[CaseRecord], progress: Progress, file: Path) -> None:
+        if not file.exists():
+            with machine_held(alone=False) as lock:
+                write_json(file, Untimed(FORMAT, self._step(cases, 0, progress, lock).cases))
 
-def run_untimed(
-    job: Job, phase: Phase, cases: list[CaseRecord], progress: Progress, file: Path
-) -> None:
-    if not file.exists():
-        with machine_held(alone=False) as lock:
-            write_json(file, Untimed(FORMAT, _step(job, phase, 0, cases, progress, lock).cases))
-
-
-def run_timed(
-    job: Job,
-    phase: Phase,
-    shard: int,
-    round: int,
-    cases: list[CaseRecord],
-    progress: Progress,
-    stored: dict[str, bytes],
-) -> None:
-    file = job.run.path / record_name(phase, shard, round)
-    with machine_held(alone=True) as lock:
+    def timed(
+        self,
+        shard: int,
+        round: int,
+        cases: list[CaseRecord],
+        progress: Progress,
+        stored: Collection[str] = (),
+    ) -> None:
+        """It is written at once, less the arrays that are `stored` already, and never again."""
+        job = self._job
+        file = job.run.path / record_name(self._phase, shard, round)
         if file.exists():
             return
-        started, start, meter = now(), time.monotonic(), ConditionsMeter()
-        step = _step(job, phase, round, cases, progress, lock)
-        seconds, conditions = float(f"{time.monotonic() - start:.3f}"), meter.finish()
-        identity = _unchanged_identity(job)
-        new = {key: data for key, data in step.arrays.items() if key not in stored}
-        reported = phase in ("pilot", "reported")
-        record = Record(
-            format=FORMAT,
-            run=job.work.name,
-            phase=phase,
-            shard=shard,
-            round=round,
-            started=started,
-            seconds=seconds,
-            machine=identity.machine,
-            versions=identity.versions,
-            conditions=conditions,
-            cases=step.cases,
-            arrays=new,
-            after_selection=selection_hash(job.run, job.study, shard) if reported else "",
-        )
-        write_json(file, record)
+        with machine_held(alone=True) as lock:
+            started, start, meter = now(), time.monotonic(), ConditionsMeter(self._supervisor.cpu_s)
+            step = self._step(cases, round, progress, lock)
+            seconds, conditions = float(f"{time.monotonic() - start:.3f}"), meter.finish()
+            identity = _unchanged_identity(job)
+            record = Record(
+                format=FORMAT,
+                run=job.work.name,
+                phase=self._phase,
+                shard=shard,
+                round=round,
+                started=started,
+                seconds=seconds,
+                machine=identity.machine,
+                versions=identity.versions,
+                conditions=conditions,
+                cases=step.cases,
+                arrays={key: data for key, data in step.arrays.items() if key not in stored},
+                after_selection=selection_hash(job.run, job.study, shard) if self._reported else "",
+            )
+            write_json(file, record)
+
+    def _step(self, cases: list[CaseRecord], round: int, progress: Progress, lock: int) -> Step:
+        def advance(done: int) -> None:
+            if owners.abandoned():
+                raise KeyboardInterrupt
+            progress.done = done - 1  # a step may start again
+            progress.advance()
+
+        self._supervisor.lock, self._supervisor.on_case = lock, advance
+        progress.start = time.monotonic()
+        progress.show()
+        return self._engine.step(self._phase, cases, round)
 
 
 def _unchanged_identity(job: Job) -> Identity:

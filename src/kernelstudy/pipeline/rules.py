@@ -12,6 +12,7 @@ from typing import Any
 from kernelstudy.base import shipped
 from kernelstudy.base.errors import KernelstudyError, as_error
 from kernelstudy.base.hashing import document_hash
+from kernelstudy.method.stopping import looks
 from kernelstudy.model.records import Phase
 from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.caches import cache_settings
@@ -69,9 +70,13 @@ def builds(job: Job) -> list[str]:
 
 
 def before(job: Job, phase: Phase, shard: str, round: str = "0") -> list[str]:
-    """A shard's timed steps go in order, since each decides who is in the next."""
-    steps = timed_steps(job.study)
-    if place := steps.index((phase, int(round))):
-        earlier, number = steps[place - 1]
-        return [job.receipt(f"{earlier}/{shard}/{number}")]
+    """A shard's timed jobs go in order, since each decides who is in the next.
+
+    A job of rounds is named after its last, and takes all that follow the look before it.
+    """
+    protocol, steps = job.study.protocol, timed_steps(job.study)
+    counts = {"reported": protocol.rounds, "selection": protocol.selection_rounds}
+    for earlier, number in reversed(steps[: steps.index((phase, int(round)))]):
+        if number + 1 in looks(counts.get(earlier, 1)):
+            return [job.receipt(f"{earlier}/{shard}/{number}")]
     return builds(job)

@@ -1,22 +1,23 @@
-"""The rule `selection`: one of the rounds that choose each sweep's winner."""
+"""The rule `selection`: the rounds that choose each sweep's winner."""
 
 from kernelstudy.engine.running import next_round
 from kernelstudy.model.records import Record
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import Progress
-from kernelstudy.pipeline.recording import run_timed
+from kernelstudy.pipeline.recording import Recorder
 from kernelstudy.store.run import selections_of
 from kernelstudy.store.selection import Selection, selection_steps
 
 
-def run(job: Job, shard_number: str, round_number: str) -> None:
-    shard, round = int(shard_number), int(round_number)
-    records = _records(job, shard, 1 + round)
-    selections = selections_of(job.study, records).values()
-    cases = [next_round(selection.screening, selection.going_on()) for selection in selections]
-    label = f"Selection {round + 1}/{job.study.protocol.selection_rounds}"
-    progress = Progress(label, len(cases))
-    run_timed(job, "selection", shard, round, cases, progress, records[0].arrays)
+def run(job: Job, shard_number: str, last_round: str) -> None:
+    """Every round of the shard up to this one that has no record yet."""
+    shard, recorder = int(shard_number), Recorder(job, "selection")
+    for round in range(int(last_round) + 1):
+        records = _records(job, shard, 1 + round)
+        selections = selections_of(job.study, records).values()
+        cases = [next_round(selection.screening, selection.going_on()) for selection in selections]
+        label = f"Selection {round + 1}/{job.study.protocol.selection_rounds}"
+        recorder.timed(shard, round, cases, Progress(label, len(cases)), records[0].arrays)
 
 
 def finished(job: Job, shard: int) -> dict[str, Selection]:

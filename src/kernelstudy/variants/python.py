@@ -1,6 +1,7 @@
 """`python: file.py:function`, in a process of its own."""
 
 from kernelstudy.model.records import Build
+from kernelstudy.model.study import Variant
 from kernelstudy.variants.callee import Callee
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.ptx import with_launches
@@ -22,4 +23,12 @@ def load(task: Task, made: Build) -> Bind:
     return task.process.load(_callee(task).load)
 
 
-KIND = Kind(load, build, native_on=("cuda",), own_process=True, takes_any_address=True)
+def _libraries(variant: Variant, device: str, boundary: str) -> tuple[str, ...]:
+    if variant.arrays != "torch" or variant.env or variant.interpreter:
+        return ()
+    return ("torch", "triton") if device == "cuda" else ("torch",)
+
+
+KIND = Kind(
+    load, build, libraries=_libraries, native_on=("cuda",), own_process=True, takes_any_address=True
+)

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from kernelstudy.base.errors import KernelstudyError
-from kernelstudy.base.processes import be_expendable
+from kernelstudy.base.processes import be_expendable, scatter_memory
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.devices.registry import start_device
 from kernelstudy.devices.threads import Threads
@@ -74,6 +74,7 @@ class Server:
 def serve(connection: Connection, threads: int) -> NoReturn:
     try:
         be_expendable()
+        scatter_memory()
         sys.dont_write_bytecode = True  # which would change the frozen sources
         os.set_inheritable(connection.fileno(), False)
         server = Server(connection, threads)

@@ -70,7 +70,7 @@ def described(provenance: Provenance, document: dict[str, Any]) -> Provenance:
     plan = provenance.identity.plan
     stored = msgspec.convert(document["identity"]["plan"]["cases"], list[_Case])
     cases = tuple(map(_with_problem, plan.cases, stored))
-    plan = replace(plan, cases=cases, rules=Rules())
+    plan = replace(plan, cases=cases, rules=Rules(), protocol=replace(plan.protocol, fork=False))
     return replace(provenance, identity=replace(provenance.identity, plan=plan))
 
 

@@ -115,4 +115,10 @@ def _mlx_copy(task: Task) -> Function:
     return Function(copy, "mlx")
 
 
-KIND = Kind(load, build, native_on=("cpu", "cuda"), needs_compiler=True)
+KIND = Kind(
+    load,
+    build,
+    native_on=("cpu", "cuda"),
+    libraries=lambda _, device, boundary: ("torch", "triton") if device == "cuda" else (),
+    needs_compiler=True,
+)

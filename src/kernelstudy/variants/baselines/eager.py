@@ -13,4 +13,10 @@ def load(task: Task, made: Build) -> Function:
     return Function(form, "torch", task.boundary, scalars=problem.scalars)
 
 
-KIND = Kind(load, devices=("cpu", "cuda"), native_on=("cuda",), needs=("torch",))
+KIND = Kind(
+    load,
+    devices=("cpu", "cuda"),
+    native_on=("cuda",),
+    needs=("torch",),
+    libraries=lambda *_: ("torch",),
+)

@@ -10,6 +10,7 @@ from unittest import mock
 from kernelstudy.base.modules import load_module
 from kernelstudy.model.problem import Scalar, arguments
 from kernelstudy.model.records import Build, Fault
+from kernelstudy.model.study import Variant
 from kernelstudy.variants.baselines import inductor_entry, inductor_triton
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.functions import Function
@@ -87,6 +88,12 @@ def load(task: Task, made: Build) -> Bind:
     return (inductor_triton.load if task.on_cuda else inductor_entry.load)(task, made)
 
 
+def _libraries(variant: Variant, device: str, boundary: str) -> tuple[str, ...]:
+    if (device, boundary) == ("cpu", "native"):  # whose rounds only load its compiled kernels
+        return ("torch",)
+    return "torch", "torch._dynamo", "torch._inductor.compile_fx"
+
+
 KIND = Kind(
     load,
     build,
@@ -94,6 +101,7 @@ KIND = Kind(
     native_on=("cpu", "cuda"),
     needs=("torch",),
     params={"mode": tuple(_MODES), "form": ("library", "written_out")},
+    libraries=_libraries,
     needs_compiler=True,
     build_s=4.0,
 )

@@ -53,4 +53,11 @@ def build(task: Task) -> Build:
     return launched_ptx(task, function)
 
 
-KIND = Kind(load, build, devices=("cuda",), native_on=("cuda",), needs=("liger_kernel", "triton"))
+KIND = Kind(
+    load,
+    build,
+    devices=("cuda",),
+    native_on=("cuda",),
+    needs=("liger_kernel", "triton"),
+    libraries=lambda *_: ("torch", "triton"),
+)

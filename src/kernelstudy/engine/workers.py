@@ -1,0 +1,95 @@
+"""Start workers through a warm server, and learn how each one ends."""
+
+import os
+import signal
+import subprocess
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Pipe
+from multiprocessing.reduction import send_handle
+from pathlib import Path
+
+import psutil
+
+from kernelstudy.engine.environment import worker_environment
+from kernelstudy.engine.messages import Request
+
+POLL_S = 0.5
+
+
+class Server:
+    """It serves requests of one study, one worker at a time, and ends with its owner."""
+
+    def __init__(self, request: Request, log: Path) -> None:
+        self._connection, theirs = Pipe()
+        request.workspace.builds.mkdir(parents=True, exist_ok=True)
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("ab") as output:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "kernelstudy.engine.server", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=request.workspace.builds,
+                env=worker_environment(request.study),
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        theirs.close()
+        weakref.finalize(self, _end, self._process)
+        self.worker = self._process.pid
+        self._status: int | None = None
+
+    @property
+    def is_up(self) -> bool:
+        return self._process.poll() is None
+
+    def cpu_s(self) -> float:
+        """Its own, while it is up. A worker tells its time itself."""
+        with suppress(psutil.Error):
+            if self.is_up:
+                return float(sum(psutil.Process(self._process.pid).cpu_times()[:2]))
+        return 0.0
+
+    def start_worker(
+        self, request: Request, descriptors: Sequence[int], abandoned: Callable[[], bool]
+    ) -> None:
+        """If the server is gone instead, `status` says how it ended."""
+        self.worker, self._status = self._process.pid, None
+        with suppress(EOFError, ConnectionError):
+            self._connection.send((request, len(descriptors)))
+            for descriptor in descriptors:
+                send_handle(self._connection, descriptor, self._process.pid)
+            while not self._connection.poll(POLL_S):
+                if abandoned():
+                    raise KeyboardInterrupt
+            self.worker = self._connection.recv()
+
+    def status(self, wait: bool = False) -> int | None:
+        """The worker's exit status, once it has one."""
+        if self._status is None and self.worker == self._process.pid:
+            self._status = self._process.wait() if wait else self._process.poll()
+        elif self._status is None and self._connection.poll(None if wait else 0):
+            try:
+                self._status = self._connection.recv()
+            except (EOFError, ConnectionError):
+                self._status = self._process.wait()
+        return self._status
+
+    def stop_worker(self) -> None:
+        """With all that it started."""
+        _kill_group(self.worker)
+        self.status(wait=True)
+
+
+def _kill_group(pid: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+
+
+def _end(server: "subprocess.Popen[bytes]") -> None:
+    if server.poll() is None:
+        _kill_group(server.pid)
+    server.wait()
