@@ -29,7 +29,7 @@ variants:
 compare: [a/b]
 protocol: {rounds: 3, blocks: 3, sample_ms: 0.01}
 """
-# A worker that loads this waits, once so many records exist, for as long as the test asks.
+# A process that loads this waits, once so many records exist, for as long as the test asks.
 PAUSING = """
 import os, pathlib, time
 import numpy as np
@@ -92,11 +92,15 @@ class Scene:
         self.start()
         until(lambda: (self.home / "paused").exists() or self.command.poll() is not None)
         assert self.command.poll() is None, self.said()
-        worker = psutil.Process(int((self.home / "paused").read_text()))
         self.started += psutil.Process(self.command.pid).children(recursive=True)
+        worker = self.worker()
         snakemake = next(p for p in worker.parents() if p.ppid() == self.command.pid)
         stage = next(p for p in worker.parents() if "kernelstudy.pipeline.stage" in p.cmdline())
         return SimpleNamespace(worker=worker, stage=stage, snakemake=snakemake)
+
+    def worker(self):
+        """The parent of the variant's own process, which is the one that has paused."""
+        return psutil.Process(int((self.home / "paused").read_text())).parent()
 
     def ended(self):
         """The command's status, once nothing that it started is left."""
@@ -159,7 +163,7 @@ def test_no_mishap_loses_a_round_leaves_an_orphan_or_needs_an_unlock(scene, monk
         until(lambda: "Waiting for another study" in scene.said())
         assert not (scene.home / "paused").exists()
     until((scene.home / "paused").exists)
-    psutil.Process(int((scene.home / "paused").read_text())).kill()  # the worker alone
+    scene.worker().kill()
     (scene.home / "pausing.py").write_text("raise SystemExit('an edit reached the run')")
     assert scene.ended() == 0, scene.said()
 
