@@ -8,7 +8,7 @@ from time import perf_counter_ns
 from typing import Any
 
 from kernelstudy.devices.definition import Buffers
-from kernelstudy.model.dtypes import Array, is_float, narrowed, widened
+from kernelstudy.model.dtypes import INTEGERS, Array, is_float, narrowed, widened
 from kernelstudy.model.problem import Operand, Scalar, arguments
 from kernelstudy.model.records import Fault
 from kernelstudy.variants.arrays import ARRAYS
@@ -111,7 +111,7 @@ class CallSampler:
             self._arrays.download(values[index], span),
             self._problem.results[index].dtype,
         )
-        return found if found.dtype.name == dtype else _whole_numbers(found, dtype)
+        return found if found.dtype.name == dtype else _converted(found, dtype)
 
     def _returned(self) -> Sequence[Any]:
         outputs, last = self._problem.outputs, self._last
@@ -131,9 +131,20 @@ class CallSampler:
         return values
 
     def _fits(self, found: tuple[str, tuple[int, ...]] | None, output: Operand) -> bool:
-        """Integers may also come as floats of the case's dtype, as they once had to."""
-        as_floats = not is_float(output.dtype) and found == (self._problem.dtype, output.shape)
-        return as_floats or found == (output.dtype, output.shape)
+        """An operator's file need not name its outputs' dtypes, so some others will do.
+
+        Whole numbers may come as integers or as floats, and the lesser outputs, such as the scales
+        beside quantized values, in float32.
+        """
+        problem = self._problem
+        allowed = {output.dtype}
+        if not is_float(output.dtype):
+            allowed.add(problem.dtype)
+        elif problem.file and output.dtype == problem.dtype:
+            allowed.update(INTEGERS)
+            if output.size < max(other.size for other in problem.outputs):
+                allowed.add("float32")
+        return found is not None and found[0] in allowed and found[1] == output.shape
 
     def discard(self) -> None:
         for value in self._returned():
@@ -143,13 +154,13 @@ class CallSampler:
             raise Misbehaviour(fault)
 
 
-def _whole_numbers(values: Array, dtype: str) -> Array:
+def _converted(values: Array, dtype: str) -> Array:
     wide = widened(values)
-    whole = narrowed(wide, dtype)
-    if (differs := whole != wide).any():
+    converted = narrowed(wide, dtype)
+    if not is_float(dtype) and (differs := converted != wide).any():
         message = f"returned {wide[differs][0]} where {dtype} is expected"
         raise Misbehaviour(Fault("wrong", message))
-    return whole
+    return converted
 
 
 class GraphSampler(CallSampler):
