@@ -81,12 +81,13 @@ def _require_once(found: list[str], planned: list[str], where: str) -> None:
 def check_pilot(plan: Study, case: Case, record: Record, pilot: CaseRecord) -> None:
     names = [variant.name for variant in plan.variants]
     _require_once([o.variant for o in pilot.outcomes], names, place(record, case.id))
+    left_out = set(pilot.left_out if case.problem.file else ())  # a shipped class always runs
     for outcome, variant in zip(pilot.outcomes, plan.variants, strict=True):
         where = place(record, case.id, variant.name)
         if not outcome.live:
             continue
         _check_outcome(outcome, variant, case, where, 1)
-        classes = () if variant.is_copy(case) else case.problem.hard
+        classes = () if variant.is_copy(case) else set(case.problem.hard) - left_out
         met = {*outcome.errors, *(finding.input_class for finding in outcome.findings)}
         require(met.issuperset([TIMED, *classes]), where, "was not checked on every class of input")
     blocks = schedule.blocks_for(plan.protocol, pilot)

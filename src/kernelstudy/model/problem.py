@@ -81,6 +81,7 @@ class Problem:
     hard: tuple[str, ...] = ()  # the classes of hard input that every variant meets
     moved_bytes: int = 0  # the least that a kernel must read and write
     file: str = ""  # the operator's, relative to sources/ once it is frozen; none if shipped
+    tolerance: tuple[float, float] | None = None  # that file's rtol and atol, for a measured bound
 
     @property
     def mutated(self) -> list[int]:

@@ -161,6 +161,8 @@ class CaseRecord:
     kept_inputs: list[list[Excerpt]] = field(default_factory=list)
     gpu: GpuState | None = None
     limits: Limits | None = None  # in a pilot
+    left_out: list[str] = field(default_factory=list)  # hard classes that the operator cannot bear
+    doubts: list[str] = field(default_factory=list)  # why passing the checks may say little
 
     def outcome(self, variant: str) -> Outcome | None:
         return next((outcome for outcome in self.outcomes if outcome.variant == variant), None)

@@ -31,13 +31,17 @@ class Rows:
         return self.problem.dtype
 
 
+class LeftOut(Exception):
+    """A class of hard input cannot be asked of kernels in this case."""
+
+
 @dataclass(frozen=True)
 class HardClass:
     """A class of hard input: `patterns` kinds of row, each made by editing timed values."""
 
     name: str
     patterns: int
-    edit: Callable[[Rows, Sequence[int]], None]  # in place, given the pattern of each row
+    edit: Callable[[Rows, Sequence[int]], None]  # in place, given each row's pattern; or LeftOut
 
 
 def like_the_first_input(problem: Problem) -> list[Shape]:

@@ -1,9 +1,10 @@
 """What goes against a run's answer: losses, failures, controls that moved, and disturbance."""
 
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from kernelstudy.model.records import CaseRecord
 from kernelstudy.model.study import TWIN, Case
 from kernelstudy.report import headline
 from kernelstudy.report.differences import one_kernel
@@ -138,6 +139,7 @@ def _remarks_table(
 
 def cautions(results: Results) -> list[str]:
     return [
+        *doubts({results.label(h.case): h.pilot for h in results.histories}),
         *_moved_twins(results),
         *_moved_controls(results),
         *_below_copy(results),
@@ -145,6 +147,13 @@ def cautions(results: Results) -> list[str]:
         *_disturbance(results),
         *scatter_caution(results),
     ]
+
+
+def doubts(checked: Mapping[str, CaseRecord]) -> Iterator[str]:
+    """Of the checks themselves, from each case's record by its label."""
+    found = ((text, label) for label, record in checked.items() for text in record.doubts)
+    for text, group in grouped(found, lambda doubt: doubt[0]).items():
+        yield f"{text} [{some_of([label for _, label in group], len(checked))}]."
 
 
 def _moved_twins(results: Results) -> Iterator[str]:

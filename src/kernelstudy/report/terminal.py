@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from kernelstudy.method.summary import Summary
-from kernelstudy.model.records import BUILD, CaseRecord, Fault
+from kernelstudy.model.records import BUILD, TIMED, CaseRecord, Fault
 from kernelstudy.report import against, headline
 from kernelstudy.report.console import print_lines, print_wrapped, table_lines
 from kernelstudy.report.document import Table, names, numbers, table
@@ -128,6 +128,17 @@ def print_checks(cases: Sequence[CaseRecord], described: Callable[[str], str] = 
         ]
         for text, group in grouped(remarks, lambda remark: remark[0]).items():
             print_wrapped(f"{variant}: {text} [{some_of([case for _, case in group], len(own))}]")
+    for text, alike in grouped(cases, _classes_text).items():
+        if text:
+            print_wrapped(f"{text} [{some_of([case.case for case in alike], len(cases))}]")
+    for doubt in against.doubts({case.case: case for case in cases}):
+        print_wrapped(f"note: {doubt}")
+
+
+def _classes_text(case: CaseRecord) -> str:
+    met = (name for outcome in case.outcomes for name in outcome.errors if name != TIMED)
+    parts = {"hard inputs that ran": dict.fromkeys(met), "hard inputs left out": case.left_out}
+    return "; ".join(f"{title}: {', '.join(found)}" for title, found in parts.items() if found)
 
 
 def _fault_text(fault: Fault) -> str:

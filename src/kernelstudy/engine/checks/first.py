@@ -18,6 +18,7 @@ from kernelstudy.engine.trial import Trial
 from kernelstudy.model.dtypes import numpy_dtype
 from kernelstudy.model.records import Outcome
 from kernelstudy.operators.oracle import Oracle
+from kernelstudy.operators.telling import doubts
 from kernelstudy.variants.sampling import Bind, Sampler
 
 
@@ -39,6 +40,7 @@ def check_first_calls(
     digests = judge_whole(trial, oracle, answers, limits)
     expected = keeping.expected_stretches(oracle)
     keeping.keep_limits(trial, expected, limits)
+    trial.record.doubts = doubts(oracle)
     for answer, digest in zip(answers, digests, strict=True):
         if not answer[0].output:
             keep_answer(trial, expected, answer, digest)

@@ -6,7 +6,7 @@ from kernelstudy.devices.definition import Buffers
 from kernelstudy.engine.checks.results import check_identical
 from kernelstudy.engine.trial import Trial
 from kernelstudy.model.dtypes import narrowed
-from kernelstudy.operators.definition import Rows
+from kernelstudy.operators.definition import LeftOut, Rows
 from kernelstudy.operators.hard import hard_rows
 from kernelstudy.operators.oracle import Oracle, judge
 from kernelstudy.variants.sampling import Misbehaviour, Sampler
@@ -17,14 +17,19 @@ def check_hard_inputs(
 ) -> None:
     problem = trial.problem
     for hard in (hard for hard in trial.operator.hard if hard.name in problem.hard):
-        for rows in hard_rows(oracle, hard):
-            spans = [problem.span(operand, rows.index) for operand in problem.inputs]
-            for index, operand in enumerate(problem.inputs):
-                values = narrowed(rows.inputs[index].reshape(-1), operand.dtype)
-                buffers.write(index, spans[index].start, values)
-            _check_rows(trial, oracle, buffers, samplers, hard.name, rows)
-            for index, span in enumerate(spans):
-                buffers.write(index, span.start, oracle.read(index, span))
+        if not trial.live():  # a class may cost many runs of the oracle
+            return
+        try:
+            for rows in hard_rows(oracle, hard):
+                spans = [problem.span(operand, rows.index) for operand in problem.inputs]
+                for index, operand in enumerate(problem.inputs):
+                    values = narrowed(rows.inputs[index].reshape(-1), operand.dtype)
+                    buffers.write(index, spans[index].start, values)
+                _check_rows(trial, oracle, buffers, samplers, hard.name, rows)
+                for index, span in enumerate(spans):
+                    buffers.write(index, span.start, oracle.read(index, span))
+        except LeftOut:
+            trial.record.left_out.append(hard.name)
 
 
 def _check_rows(

@@ -1,0 +1,47 @@
+"""Whether a check can tell a right kernel from one that computes nothing."""
+
+import numpy as np
+
+from kernelstudy.model.dtypes import Array, widened
+from kernelstudy.operators.oracle import Oracle
+
+_CHUNK_ELEMENTS = 1 << 16
+
+
+def doubts(oracle: Oracle) -> list[str]:
+    """Why a pass on the oracle's inputs may say little. A shipped bound is known to tell."""
+    problem, found = oracle.problem, []
+    if problem.tolerance:
+        rtol, atol = problem.tolerance
+        found.append(f"TOLERANCE replaces the measured bound, with rtol {rtol:g} and atol {atol:g}")
+    for expected in oracle.expect(oracle.rows(range(problem.rows))) if problem.file else ():
+        name = expected.operand.name
+        if answer := trivial_answer(*expected.limits()):
+            found.append(
+                f"The check is unable to tell a right kernel from a wrong one: {answer} would "
+                f"pass as {name} on the timed inputs. Give the operator other inputs"
+            )
+        elif np.isnan(expected.exact).any():
+            found.append(
+                f"The exact {name} holds NaN on the timed inputs. If that is not meant, define "
+                "domain(...) to move them where the operator is finite"
+            )
+    return found
+
+
+def trivial_answer(low: Array, high: Array) -> str:
+    """What would pass between a result's flat limits: zeros, a constant, or else nothing."""
+    floor, ceiling, nans = -np.inf, np.inf, 0
+    for start in range(0, len(low), _CHUNK_ELEMENTS):
+        lows, highs = (widened(end[start : start + _CHUNK_ELEMENTS]) for end in (low, high))
+        if asked := int(np.isnan(lows).sum()):
+            nans += asked
+            continue
+        floor, ceiling = max(floor, lows.max()), min(ceiling, highs.min())
+        if floor > ceiling:
+            return ""
+    if not len(low) or 0 < nans < len(low):
+        return ""
+    if not nans and floor <= 0 <= ceiling:
+        return "zeros"
+    return "a constant" if len(low) > 1 else ""  # one number is told from others by new inputs
