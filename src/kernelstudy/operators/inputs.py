@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelstudy.method import seeded
 from kernelstudy.model.dtypes import Array, narrowed, widened
-from kernelstudy.model.problem import Problem, Read
+from kernelstudy.model.problem import Operand, Problem, Read
 from kernelstudy.operators.definition import Operator
 from kernelstudy.operators.stored import read_stored
 
@@ -62,7 +62,7 @@ class Inputs:
                     return self.files[index][span.start : span.stop]
                 case "operator":
                     return self._from_operator(key)[index][span.start : span.stop]
-            return self._seeded(key, index, span)
+            return _seeded(self.problem.inputs[index], key, index, span)
 
         return read
 
@@ -79,24 +79,28 @@ class Inputs:
 
         return read
 
-    def _seeded(self, key: object, index: int, span: range) -> Array:
-        operand = self.problem.inputs[index]
-        low, high = operand.source.low, operand.source.high
-        if low is None or high is None:
-            return seeded.values(operand.dtype, span, key, index)
-        return seeded.uniform(operand.dtype, low, high, span, key, index)
-
     def _from_operator(self, key: object) -> list[Array]:
         if key not in self._generated:
             assert self.operator and self.operator.generate
             if len(self._generated) == _KEPT_SETS:
                 del self._generated[next(iter(self._generated))]
-            operands = self.problem.inputs
-            plain = [
-                widened(self._seeded(key, index, operand.whole)).reshape(operand.shape)
-                for index, operand in enumerate(operands)
-            ]
+            operands, plain = self.problem.inputs, seeded_inputs(self.problem, key)
             made = self.operator.generate(self.problem, plain, seeded.draw(1 << 63, key))
             pairs = zip(made, operands, strict=True)
             self._generated[key] = [narrowed(array, x.dtype).reshape(-1) for array, x in pairs]
         return self._generated[key]
+
+
+def seeded_inputs(problem: Problem, key: object) -> list[Array]:
+    """Whole and widened, before a file or the operator has its say."""
+    return [
+        widened(_seeded(operand, key, index, operand.whole)).reshape(operand.shape)
+        for index, operand in enumerate(problem.inputs)
+    ]
+
+
+def _seeded(operand: Operand, key: object, index: int, span: range) -> Array:
+    low, high = operand.source.low, operand.source.high
+    if low is None or high is None:
+        return seeded.values(operand.dtype, span, key, index)
+    return seeded.uniform(operand.dtype, low, high, span, key, index)

@@ -1,0 +1,56 @@
+"""What torch's operations do to precision, by their names."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+# These move, choose or cast values, or give whole numbers. Any other operation is taken to round.
+EXACT = frozenset(
+    """
+    _to_copy _unsafe_index _unsafe_view abs adaptive_max_pool2d adaptive_max_pool3d amax amin
+    aminmax cat ceil clamp clamp_max clamp_min clone constant_pad_nd copy cummax cummin diag_embed
+    embedding empty empty_like empty_strided fill flip floor fmax fmin full full_like gather
+    hardtanh index index_copy index_fill index_select kthvalue masked_fill masked_scatter
+    masked_select max max_pool2d_with_indices max_pool3d_with_indices maximum median min minimum
+    nan_to_num neg new_empty new_empty_strided new_full new_ones new_zeros ones ones_like
+    reflection_pad1d reflection_pad2d relu repeat replication_pad1d replication_pad2d roll round
+    scalar_tensor scatter select_backward select_scatter sgn sign slice_backward slice_scatter sort
+    stack threshold threshold_backward topk tril triu trunc where zero zeros zeros_like
+    """.split()  # noqa: SIM905
+)
+# Kernels compute these by way of a number near one, as in exp(x) - 1, and lose what is below it.
+THROUGH_ONE = frozenset(
+    {"celu", "elu", "erf", "expm1", "log1p", "log_sigmoid_forward", "sinh", "softplus", "tanh"}
+)
+# Batch normalization changes these, though its schema does not say so.
+WRITTEN_UNDECLARED = frozenset({"running_mean", "running_var"})
+
+_LEFT_FACTOR = {
+    **dict.fromkeys(("mm", "bmm", "mv", "dot", "vdot"), "self"),
+    **dict.fromkeys(("baddbmm", "addbmm"), "batch1"),
+    "addmm": "mat1",
+    "addmv": "mat",
+}
+
+
+def terms(name: str, given: Mapping[str, Any], result_sizes: Sequence[int]) -> float:
+    """The length of the longest sum in an operation, from its arguments by name."""
+    if name in _LEFT_FACTOR:
+        return float(given[_LEFT_FACTOR[name]].shape[-1])
+    if name.startswith("convolution"):
+        weight = given["weight"]
+        taps = weight.numel() / min(weight.shape[:2] if "backward" in name else weight.shape[:1])
+        if given["transposed"]:
+            taps = max(taps, weight.numel() / weight.shape[1])
+        uses = given["grad_output"].numel() / weight.shape[0] if "backward" in name else 1
+        return float(max(taps, uses))
+    if "attention" in name and "key" in given:
+        return float(max(given["key"].shape[-2:]))
+    if name.startswith("nll_loss"):
+        return float(given["target"].numel() if given["reduction"] else 1)
+    tensors = [value for value in given.values() if hasattr(value, "numel")]
+    largest = max((tensor.numel() for tensor in tensors), default=1)
+    count = largest / min((size for size in result_sizes if size), default=largest or 1)
+    if ("softmax" in name or "cum" in name) and tensors[0].ndim:
+        count = tensors[0].shape[given["dim"]]
+    return float(max(count, math.prod(given.get("normalized_shape", ())), 1))

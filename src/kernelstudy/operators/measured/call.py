@@ -1,0 +1,55 @@
+"""One call of an operator's function."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kernelstudy.model.dtypes import Array, is_float, widened
+from kernelstudy.operators.measured.rounding import is_whole
+
+_HAIR = 2.0**-44
+
+
+@dataclass(frozen=True)
+class Call:
+    """Arrays in their storage types, and Python scalars. None of them is ever changed."""
+
+    arguments: Sequence[Any]
+    mutated: Sequence[int] = ()  # the places of those that the function changes in place
+
+    def floats(self) -> list[int]:
+        return [
+            place
+            for place, argument in enumerate(self.arguments)
+            if isinstance(argument, np.ndarray) and is_float(argument.dtype.name)
+        ]
+
+    def movable(
+        self, evaluate: Callable[[dict[int, Array]], Sequence[Array]], exact: Sequence[Array]
+    ) -> list[int]:
+        """The float arguments that can be rounded: all but labels that are stored as floats.
+
+        Those are whole numbers on which a result jumps. `evaluate` takes other values, by place.
+        """
+
+        def is_label(place: int) -> bool:
+            wide = widened(self.arguments[place])
+            if not wide.any() or not is_whole(wide):
+                return False
+            results = evaluate({place: wide * (1 - _HAIR)})
+            return not results or any(map(_jumps, results, exact))
+
+        return [place for place in self.floats() if not is_label(place)]
+
+    def results(self, function: Callable[..., Any], given: Sequence[Any]) -> list[Any]:
+        """What `function` returns for copies of the arguments, and then those that it changed."""
+        returned = function(*given)
+        parts = returned if isinstance(returned, tuple | list) else [returned]
+        return [part for part in parts if part is not None] + [given[i] for i in self.mutated]
+
+
+def _jumps(moved: Array, exact: Array) -> bool:
+    largest = np.abs(exact[np.isfinite(exact)].astype(np.float64)).max(initial=0)
+    return moved.shape != exact.shape or not np.allclose(moved, exact, 0, 2.0**-20 * largest, True)

@@ -1,0 +1,120 @@
+"""Exact outputs and bounds from a NumPy reference, of which only the arguments can be moved."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from kernelstudy.method.seeded import values
+from kernelstudy.model.dtypes import EPS, Array, widened
+from kernelstudy.operators.measured.call import Call
+from kernelstudy.operators.measured.rounding import REACH, Nudge, level, summed
+from kernelstudy.operators.measured.spread import Measured, spreads
+
+_THINNING = 8
+_PROBE = 2.0**-8  # large enough to show in a sum of any length
+
+
+def evaluate(
+    reference: Callable[..., Any], call: Call, floats: dict[int, Array] | None = None
+) -> list[Array]:
+    """The results, with floats in float64. `floats` stands in for arguments, by their places."""
+    floats = floats or {}
+    given = [
+        floats[i] if i in floats else widened(x) if isinstance(x, np.ndarray) else x
+        for i, x in enumerate(call.arguments)
+    ]
+    with np.errstate(all="ignore"):
+        return [widened(np.asarray(part)) for part in call.results(reference, given)]
+
+
+@np.errstate(all="ignore")
+def measure(
+    reference: Callable[..., Any], call: Call, dtypes: Sequence[str], exact: Sequence[Array]
+) -> list[Measured]:
+    """`exact` is what `evaluate` gave: each output, and then each mutated argument."""
+    movable = call.movable(partial(_attempt, reference, call), exact)
+
+    def nudged(nudge: Nudge, setting: tuple[float, float]) -> Sequence[Array]:
+        floats = {i: nudge.argument(call.arguments[i], i, *setting) for i in movable}
+        return _attempt(reference, call, floats) or exact
+
+    levels = [_level(dtype, call) for dtype in dtypes]
+    terms = _terms(reference, call, movable, exact) if min(levels) <= EPS else [1.0] * len(exact)
+    found = spreads(exact, dtypes, list(zip(levels, terms, strict=True)), nudged)
+    single = {i: call.arguments[i].astype(np.float32) for i in call.floats()}
+    plain = _attempt(reference, call, single)
+    return [
+        spread.measured(
+            plain[place] if plain and levels[place] >= EPS else None,
+            _unseen(dtypes[place], terms[place]),
+        )
+        for place, spread in enumerate(found)
+    ]
+
+
+def _unseen(dtype: str, terms: float) -> float:
+    """The relative error of the steps inside, which no nudge of an argument reaches.
+
+    That of a sum of terms with one sign grows, while the nudges of its terms average out.
+    """
+    spacing = level(dtype) or EPS
+    return REACH * max(spacing, min(spacing, EPS) * summed(terms))
+
+
+def _attempt(reference: Callable[..., Any], call: Call, floats: dict[int, Array]) -> list[Array]:
+    """Nothing, if the reference refuses these values: it was only written for the real ones."""
+    try:
+        return evaluate(reference, call, floats)
+    except MemoryError:
+        raise
+    except Exception:
+        return []
+
+
+def _level(dtype: str, call: Call) -> float:
+    """An integer or a float8 may have been rounded from any type that the arguments have."""
+    given = (level(call.arguments[place].dtype.name) or EPS for place in call.floats())
+    return level(dtype) or max(given, default=EPS)
+
+
+def _terms(
+    reference: Callable[..., Any], call: Call, places: Sequence[int], exact: Sequence[Array]
+) -> list[float]:
+    """How many values an element of each output depends on, as a power of four.
+
+    Ever fewer of the arguments' elements are moved, until most of the output stays where it is.
+    """
+    total = sum(call.arguments[place].size for place in places)
+
+    def moved(share: float) -> list[int]:
+        floats = {i: _probed(call.arguments[i], share, i) for i in places}
+        results = _attempt(reference, call, floats) or exact
+        return [
+            int((~np.isclose(a, b, 2.0**-46, 0, True)).sum()) if a.shape == b.shape else 0
+            for a, b in zip(results, exact, strict=True)
+        ]
+
+    movable, share = moved(1), 1.0
+    terms = {place: 1.0 for place, count in enumerate(movable) if not count}
+    while len(terms) < len(exact) and share * total >= 1:
+        share /= _THINNING
+        for place, count in enumerate(moved(share)):
+            if place not in terms and count <= 0.75 * movable[place]:
+                # Half an element more, so that an output of a few is not taken to have no sum.
+                part = (count + 0.5) / (movable[place] + 0.25)
+                terms[place] = -math.log1p(-part) / share
+    counts = (max(1, min(terms.get(place, total), total)) for place in range(len(exact)))
+    return [4.0 ** round(math.log(count, 4)) for count in counts]
+
+
+def _probed(stored: Array, share: float, place: int) -> Array:
+    """With about `share` of its elements moved."""
+    wide = widened(stored)
+    normal = values("float32", range(wide.size), "probe", share, place).reshape(wide.shape)
+    chosen = normal <= (NormalDist().inv_cdf(share) if share < 1 else math.inf)
+    wide *= 1 + chosen * Nudge(-1, 1).errors(wide.shape, _PROBE, place)
+    return wide

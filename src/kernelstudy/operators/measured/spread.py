@@ -1,0 +1,140 @@
+"""From an output's nudged values to its bound."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from kernelstudy.model.dtypes import EPS, Array, is_float, ulp
+from kernelstudy.operators.measured.rounding import FLUSHED, Nudge, is_whole, level
+
+Setting = TypeVar("Setting", bound=Hashable)
+
+# Pairs of evaluations. A few do where elements can borrow from their neighbours.
+_FEW_TURNS, _MANY_TURNS = 3, 8
+_ENOUGH_NEIGHBOURS = 16
+_OUTLIER = 6
+_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One output: a kernel's must be within `bound` of `exact`, or the same NaN or infinity."""
+
+    exact: Array  # float64, unless the function gave integers
+    bound: Array
+    dtype: str
+    lost: bool = False  # in its own precision, the function overflows where `exact` is finite
+
+
+class Spread:
+    """How far each element of one output has been seen to move."""
+
+    def __init__(self, exact: Array, dtype: str) -> None:
+        self.exact, self.dtype = exact, dtype
+        self._sizes = np.abs(_finite(exact))
+        self._whole = is_whole(exact)
+        self._farthest = np.zeros(exact.shape)
+        self._squares = np.zeros(exact.shape)
+        self._turns = 0
+
+    def add(self, one: Array, mirrored: Array) -> None:
+        """A slope moves both alike. A step is crossed by one alone, and stays its own element's."""
+        self._whole = self._whole and is_whole(one) and is_whole(mirrored)
+        one, mirrored = self._distance(one), self._distance(mirrored)
+        np.maximum(self._farthest, np.maximum(one, mirrored), out=self._farthest)
+        self._squares += np.minimum(one, mirrored) ** 2
+        self._turns += 1
+
+    def settled(self) -> bool:
+        if self._whole or self.exact.size < _ENOUGH_NEIGHBOURS:
+            return False
+        return bool((self._farthest <= _OUTLIER * self._usual() + FLUSHED).all())
+
+    def measured(self, plain: Array | None, relative: float = 0) -> Measured:
+        """`plain` is the function's result in its own precision, which is honest by definition."""
+        missed = np.zeros(self.exact.shape) if plain is None else self._distance(plain)
+        if is_float(self.dtype):  # its last rounding is allowed for below
+            missed = np.where(missed > self._ulp(self._sizes) / 2, missed, 0)
+        if self._whole:
+            # Where several values tie, the nudges need not have met each of them.
+            flips = np.maximum(self._farthest, missed)
+            bound = np.where(flips > 0, flips.max(initial=0), 0.0)
+        else:
+            stepped = self._farthest**2 > _OUTLIER**2 * self._squares
+            own = _OUTLIER * _pooled(np.where(stepped, 0, missed) ** 2)
+            own = np.maximum(own, np.maximum(relative * self._sizes, self._other_steps()))
+            usual = np.maximum(self._usual(), own)
+            farthest = np.maximum(self._farthest, np.where(stepped, 1, 2) * missed)
+            bound = np.where(stepped, usual + farthest, np.hypot(usual, farthest))
+        if is_float(self.dtype):
+            bound = bound + self._storing(bound) + FLUSHED
+        finite = np.isfinite(self.exact)
+        lost = plain is not None and plain.shape == finite.shape and (finite > np.isfinite(plain))
+        bound = np.where(finite, _finite(bound), 0.0)
+        return Measured(self.exact, bound, self.dtype, bool(np.any(lost)))
+
+    def _distance(self, other: Array) -> Array:
+        """A nudge that leaves the function's domain, or changes a shape, says nothing."""
+        if other.shape != self.exact.shape:
+            return np.zeros(self.exact.shape)
+        return _finite(np.abs(np.subtract(other, self.exact, dtype=np.float64)))
+
+    def _usual(self) -> Array:
+        """A few draws can all be small by chance, so each element gets what its like have shown."""
+        squares, total = self._squares / self._turns, np.square(self._sizes).sum()
+        relative = np.sqrt(squares.sum() / total) if total else 0.0
+        usual: Array = np.maximum(_pooled(squares), relative * self._sizes)
+        return usual
+
+    def _other_steps(self) -> Array:
+        """A kernel may take other steps, on values of the output's size: 2 / (1 + e) - 1 for tanh.
+
+        Constants, such as a mask's, have no part in that size.
+        """
+        computed = np.where(self._squares > 0, self._sizes, 0)
+        return _STEPS * min(level(self.dtype) or EPS, EPS) * _pooled(computed**2)
+
+    def _storing(self, bound: Array) -> Array:
+        """The last rounding. A float8, like a whole number, must be the nearest one."""
+        gap = self._ulp(self._sizes + bound)
+        if level(self.dtype) is None:
+            return gap / 2
+        return np.clip(0.25, gap / 2, gap) if self._whole else gap
+
+    def _ulp(self, sizes: Array) -> Array:
+        return ulp(np.ravel(sizes), self.dtype).reshape(self.exact.shape)
+
+
+def spreads(
+    exact: Sequence[Array],
+    dtypes: Sequence[str],
+    settings: Sequence[Setting],
+    evaluate: Callable[[Nudge, Setting], Sequence[Array]],
+) -> list[Spread]:
+    """Each output's spread under its setting. Outputs with one setting share their evaluations."""
+    found = [Spread(values, dtype) for values, dtype in zip(exact, dtypes, strict=True)]
+    for setting in dict.fromkeys(settings):
+        places = [place for place, its in enumerate(settings) if its == setting]
+        for turn in range(_MANY_TURNS):
+            if turn == _FEW_TURNS and all(found[place].settled() for place in places):
+                break
+            one, mirrored = (evaluate(Nudge(turn, sign), setting) for sign in (1, -1))
+            for place in places:
+                found[place].add(one[place], mirrored[place])
+    return found
+
+
+def _finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, 0.0)
+
+
+def _pooled(squares: Array) -> Array:
+    """The largest root mean square of the lines through each element."""
+    pooled = squares if squares.size <= 1 else np.zeros(())
+    for axis, length in enumerate(squares.shape):
+        if length > 1:
+            pooled = np.maximum(pooled, squares.mean(axis, keepdims=True))
+    root: Array = np.sqrt(pooled)
+    return root

@@ -1,0 +1,54 @@
+"""A user's operator file, once it has run. A mistake in it is bad input, and no variant's fault."""
+
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from kernelstudy.base.errors import InputError
+
+
+@dataclass(frozen=True)
+class UserFile:
+    path: Path
+    module: ModuleType
+
+    def get(self, name: str) -> Any:
+        return getattr(self.module, name, None)
+
+    def error(self, name: str, message: str) -> InputError:
+        """About what the file defines as `name`, at the line that defines it."""
+        lines = enumerate(self.path.read_text(errors="replace").splitlines(), 1)
+        starts = f"def {name}(", f"{name} =", f"{name}=", f"{name}:"
+        found = [f":{number}" for number, line in lines if line.startswith(starts)]
+        return InputError(f"{self.path.name}{''.join(found[-1:])}: {message}")
+
+    def call(self, function: Callable[..., Any], *given: Any) -> Any:
+        with blamed(self.path, function):
+            return function(*given)
+
+
+@contextmanager
+def blamed(
+    path: Path, function: object = None, remedy: str = "Fix the operator."
+) -> Iterator[None]:
+    """An exception names the file's last line in its traceback, or else that of `function`."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except (MemoryError, InputError):
+        raise
+    except Exception as error:
+        code = getattr(function, "__code__", None)
+        places = [(code.co_filename, code.co_firstlineno)] if code else []
+        places += [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
+        if isinstance(error, SyntaxError):
+            places.append((error.filename or "", error.lineno))
+        lines = [f":{line}" for file, line in places if Path(file).name == path.name]
+        text = f"{type(error).__name__}: {str(error).rstrip('.')}"
+        raise InputError(f"{path.name}{''.join(lines[-1:])}: {text}. {remedy}") from None
