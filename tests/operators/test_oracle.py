@@ -13,7 +13,11 @@ from kernelstudy.method.seeded import PERIOD, values
 from kernelstudy.model.dtypes import DTYPES, bits, numpy_dtype, ulp
 from kernelstudy.operators import OPERATORS, oracle
 
-every_operator = pytest.mark.parametrize("op", OPERATORS.values(), ids=OPERATORS)
+# test_training_operators.py has those with labels, or with several results.
+PLAIN_FLOATS = {
+    name: op for name, op in OPERATORS.items() if not name.startswith(("cross_entropy", "add_rms"))
+}
+every_operator = pytest.mark.parametrize("op", PLAIN_FLOATS.values(), ids=PLAIN_FLOATS)
 every_dtype = pytest.mark.parametrize("dtype", DTYPES)
 
 

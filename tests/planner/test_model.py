@@ -7,10 +7,9 @@ from reportkit import case
 from studykit import ROOT
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.operators import OPERATORS
 from kernelstudy.planner import fitting
 from kernelstudy.planner.counts import TERMS, spread
-from kernelstudy.planner.model import choose, native_counts, predict_us
+from kernelstudy.planner.model import MODELLED, choose, native_counts, predict_us
 from kernelstudy.planner.settings import candidates, settings_of
 from kernelstudy.study.parse import read_study
 
@@ -69,7 +68,7 @@ def test_the_busiest_threads_rows_are_those_of_tasks_dealt_in_turn(rows, shares,
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("op", OPERATORS)
+@pytest.mark.parametrize("op", MODELLED)
 def test_every_setting_of_every_operator_has_a_time(op, dtype):
     shapes = [(1,) * 7, (2, 8, 2, 257, 1025, 64, 33)] if op == "attention" else [(1, 2), (99, 4098)]
     for shape in shapes:

@@ -6,7 +6,7 @@ from operatorkit import output_shape, timed_inputs
 from studykit import write_study
 from trustkit import needs_compiler, try_study
 
-from kernelstudy.method.copying import judge_copy, pieces
+from kernelstudy.method.copying import judge_copy, pieces, why_no_copy
 from kernelstudy.model.problem import reader
 from kernelstudy.operators import OPERATORS
 
@@ -29,7 +29,14 @@ def test_the_copy_passes_for_several_operators_at_both_boundaries(tmp_path):
     assert len(tried.round) == 10 and tried.passed("copy")
 
 
-@pytest.mark.parametrize("op", OPERATORS.values(), ids=OPERATORS)
+COPIED = {
+    n: op
+    for n, op in OPERATORS.items()
+    if not why_no_copy(op.problem((2,) * len(op.dims), "float32"))
+}
+
+
+@pytest.mark.parametrize("op", COPIED.values(), ids=COPIED)
 def test_pieces_read_each_needed_element_once_and_fill_the_output(op):
     shape = (2, 4, 2, 3, 9, 8, 5) if op.name == "attention" else op.fit((5, 131))
     problem = op.problem(shape, "float32")

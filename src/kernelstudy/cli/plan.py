@@ -23,6 +23,7 @@ def execute(arguments: Namespace) -> None:
     from kernelstudy.operators import OPERATORS
     from kernelstudy.planner import store
     from kernelstudy.planner.explaining import explanation
+    from kernelstudy.planner.model import MODELLED
     from kernelstudy.study.cases import expand
     from kernelstudy.study.nodes import Node
     from kernelstudy.variants.versions import compiler_version
@@ -33,7 +34,7 @@ def execute(arguments: Namespace) -> None:
     given = {"shapes": arguments.shape, "dtypes": arguments.dtype, "threads": arguments.threads}
     fields = {key: node(text) for key, text in (given | {"boundaries": arguments.boundary}).items()}
     try:
-        op = node(arguments.op).choice("operator", OPERATORS)
+        op = node(arguments.op).choice("operator", MODELLED)
         (case,) = expand(fields, {op: OPERATORS[op]}, "e2e", None)
     except InputError as error:  # a study's own checks, less its file and line
         raise InputError(str(error).removeprefix("arguments:1: ")) from None

@@ -16,9 +16,10 @@ from kernelstudy.model.study import Case, Param
 from kernelstudy.planner.attention import count_attention
 from kernelstudy.planner.counts import TERMS, Spread
 from kernelstudy.planner.hardware import Hardware
-from kernelstudy.planner.rows import count_rows
+from kernelstudy.planner.rows import REGIONS, count_rows
 from kernelstudy.planner.settings import Settings, candidates
 
+MODELLED = (*REGIONS, "attention")  # the operators that have shipped CPU kernels
 # The last two count nanoseconds of native work, which other threads slow down.
 TASK_TERMS = (
     "activation",

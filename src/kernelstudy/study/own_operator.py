@@ -10,24 +10,24 @@ from kernelstudy.study.nodes import Node
 
 Operators: TypeAlias = dict[str, Operator]
 
+# Users' files had these names before any shipped operator did.
+_ALSO_OWN = {"cross_entropy", "cross_entropy_grad", "add_rmsnorm"}
+
 
 def read_operators(node: Node) -> Operators:
     found: Operators = {}
     for entry in node.some("`ops`"):
-        if not entry.text("an operator").endswith(".py"):
-            name = entry.choice("operator", OPERATORS)
-            found[name] = OPERATORS[name]
-        elif (own := _read_own(entry)).name in found:
-            raise entry.error(f"two operators are named '{own.name}'. Rename one's file.")
-        else:
-            found[own.name] = own
+        own = entry.text("an operator").endswith(".py")
+        operator = _read_own(entry) if own else OPERATORS[entry.choice("operator", OPERATORS)]
+        if found.setdefault(operator.name, operator) is not operator:
+            raise entry.error(f"two operators are named '{operator.name}'. Rename one's file.")
     return found
 
 
 def _read_own(node: Node) -> Operator:
     """The operator is named after its file."""
     file = existing_file(node, node.text("an operator"))
-    if not is_name(file.stem) or file.stem.lower() in OPERATORS:
+    if not is_name(file.stem) or file.stem.lower() in OPERATORS.keys() - _ALSO_OWN:
         raise node.error(
             f"'{file.stem}' cannot name an operator. Give the file the name of an identifier of "
             "up to 30 letters, which no shipped operator has."

@@ -3,7 +3,10 @@
 from kernelstudy.operators.definition import Operator
 from kernelstudy.operators.shipped import (
     add_gelu,
+    add_rmsnorm,
     attention,
+    cross_entropy,
+    cross_entropy_grad,
     gelu_residual,
     layernorm,
     masked_softmax,
@@ -25,5 +28,8 @@ OPERATORS: dict[str, Operator] = {
         add_gelu,
         rope,
         attention,
+        cross_entropy,
+        cross_entropy_grad,
+        add_rmsnorm,
     )
 }
