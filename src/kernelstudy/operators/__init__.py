@@ -3,16 +3,17 @@
 A shipped operator and a user's file both become an `Operator`. Only this module tells them apart.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from kernelstudy.model.problem import Problem
+from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.operators.definition import Operator
 from kernelstudy.operators.files import read_operator
 from kernelstudy.operators.shipped import OPERATORS
 
-__all__ = ["OPERATORS", "load", "restated", "without_file"]
+__all__ = ["OPERATORS", "load", "restated", "with_inputs", "without_file"]
 
 
 def without_file(problem: Problem) -> Operator | None:
@@ -27,8 +28,16 @@ def load(problem: Problem, sources: Path) -> Operator:
 def restated(problem: Problem, sources: Path) -> Problem:
     """A stored problem as this release states it, with today's hard classes and its own files."""
     fresh = load(problem, sources).problem(problem.dims, problem.dtype)
-    files = {x.name: x.source for x in problem.inputs if x.source.kind == "file"}
-    return replace(fresh.with_sources(files), file=problem.file)
+    files = {x.name: x for x in problem.inputs if x.source.kind == "file"}
+    return replace(with_inputs(fresh, files), file=problem.file)
+
+
+def with_inputs(problem: Problem, given: Mapping[str, Operand]) -> Problem:
+    """With other sources for some inputs, by name, and the dtypes that those need."""
+    pairs = [(x, given.get(x.name, x)) for x in problem.inputs]
+    inputs = tuple(replace(x, source=new.source, dtype=new.dtype) for x, new in pairs)
+    more_bytes = sum(new.size_bytes - x.size_bytes for x, new in pairs)
+    return replace(problem, inputs=inputs, moved_bytes=problem.moved_bytes + more_bytes)
 
 
 @lru_cache(maxsize=8)

@@ -74,11 +74,11 @@ class Oracle:
 
         findings = [Finding()] * len(candidates)
         with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
-            for later in pool.map(chunk, self._chunks() if candidates or limits else ()):
+            for later in pool.map(chunk, self.chunks() if candidates or limits else ()):
                 findings = [a.then(b) for a, b in zip(findings, later, strict=True)]
         return findings
 
-    def _chunks(self) -> Iterator[range]:
+    def chunks(self) -> Iterator[range]:
         count, step = self.problem.rows, max(1, _CHUNK_ELEMENTS // self.problem.row_width)
         return (range(start, min(start + step, count)) for start in range(0, count, step))
 

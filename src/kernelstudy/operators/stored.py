@@ -1,18 +1,23 @@
 """Inputs that come from a .npy or .safetensors file. Neither reader runs or unpickles anything."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from kernelstudy.model.dtypes import TENSOR_DTYPES, Array
+from kernelstudy.model.dtypes import TENSOR_DTYPES, Array, numpy_dtype
+
+# NumPy saves the types that are not its own as bare bytes.
+_BARE_BYTES = {"|V2": "bfloat16", "|V1": "float8_e4m3fn"}
+_FLOAT8 = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
 
 
 def read_stored(file: Path, tensor: str = "") -> Array:
     """Raises ValueError, with the cause. `tensor` may be left out of a file that holds one."""
     try:
-        values = np.load(file, mmap_mode="r") if file.suffix == ".npy" else _tensor(file, tensor)
-    except (OSError, EOFError, TypeError, SafetensorError) as error:
+        values = _array(file) if file.suffix == ".npy" else _tensor(file, tensor)
+    except (OSError, EOFError, TypeError, AttributeError, SafetensorError) as error:
         raise ValueError(str(error)) from None
     if not isinstance(values, np.ndarray) or not (
         values.dtype.kind in "fiu" or values.dtype.name in TENSOR_DTYPES
@@ -21,13 +26,38 @@ def read_stored(file: Path, tensor: str = "") -> Array:
     return values
 
 
-def _tensor(file: Path, tensor: str) -> Array:
-    import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
+def _array(file: Path) -> Array:
+    try:
+        values: Array = np.load(file, mmap_mode="r")
+    except ValueError as error:
+        if "'<f1'" in str(error):
+            raise ValueError("NumPy cannot read its own float8_e5m2. Use .safetensors") from None
+        raise
+    if (
+        isinstance(values, np.ndarray)
+        and values.dtype.str in _BARE_BYTES
+        and not values.dtype.names
+    ):
+        return values.view(numpy_dtype(_BARE_BYTES[values.dtype.str]))
+    return values
 
+
+def _tensor(file: Path, tensor: str) -> Array:
+    numpy_dtype("bfloat16")  # teaches NumPy the name
     with safe_open(file, framework="numpy") as stored:
         names = stored.keys()
         tensor = tensor or (names[0] if len(names) == 1 else "")
         if tensor not in names:
             raise ValueError(f"name one of its tensors, after a colon: {', '.join(names[:8])}")
+        if dtype := _FLOAT8.get(stored.get_slice(tensor).get_dtype()):
+            return _bytes_of(file, tensor).view(numpy_dtype(dtype))
         values: Array = stored.get_tensor(tensor)
         return values
+
+
+def _bytes_of(file: Path, tensor: str) -> Array:
+    """safetensors gives NumPy no float8. It has checked the header that is read here."""
+    with file.open("rb") as stream:
+        entry = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))[tensor]
+        start, stop = entry["data_offsets"]
+        return np.fromfile(stream, np.uint8, stop - start, offset=start).reshape(entry["shape"])

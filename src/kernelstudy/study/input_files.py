@@ -4,42 +4,90 @@ import math
 import re
 from dataclasses import replace
 
-from kernelstudy.model.problem import Source
+import numpy as np
+
+from kernelstudy import operators
+from kernelstudy.model.dtypes import Array, is_float, narrowed, widened
+from kernelstudy.model.problem import Operand, Problem, Source
 from kernelstudy.model.study import Case, shape_text
+from kernelstudy.operators.inputs import Inputs
+from kernelstudy.operators.oracle import Oracle
+from kernelstudy.operators.shipped.domain import outside_domain
 from kernelstudy.operators.stored import read_stored
 from kernelstudy.study.fields import existing_file
 from kernelstudy.study.nodes import Node
 
 _FILE = re.compile(r"(.+\.npy)|(.+\.safetensors)(?::(.+))?")
+_HARMLESS = 32  # floats up to this size take no shipped operator out of its domain
 
 
 def with_input_files(cases: tuple[Case, ...], node: Node) -> tuple[Case, ...]:
     """Each file serves every operator that has an input of its name."""
     names = dict.fromkeys(operand.name for case in cases for operand in case.problem.inputs)
+    problems = {case.problem: case.problem for case in cases}
+    doubtful = []
     for name, entry in node.fields("`inputs`", names).items():
-        match = _FILE.fullmatch(entry.text(f"the input '{name}'"))
-        if not match:
-            raise entry.error(
-                f"'{entry.value}' is no input. Write x.npy, or file.safetensors:name."
+        source, values = _read(name, entry)
+        problems = {old: _with(new, name, source, values, entry) for old, new in problems.items()}
+        if not is_float(values.dtype.name) or not (np.abs(values) <= _HARMLESS).all():
+            doubtful.append((name, entry))
+    for problem in problems.values():
+        used = [(n, entry) for n, entry in doubtful if any(x.name == n for x in problem.inputs)]
+        if used and (cause := _outside_domain(problem)):
+            raise used[0][1].error(
+                f"with these values of {' and '.join(name for name, _ in used)}, every kernel of "
+                f"{problem.operator} would fail in {problem.dtype}: {cause}. Change the file."
             )
-        file, tensor = existing_file(entry, match[1] or match[2]), match[3] or ""
-        try:
-            shape = read_stored(file, tensor).shape
-        except ValueError as error:
-            raise entry.error(f"{file.name} cannot be read: {error}.") from None
-        source = Source("file", file=str(file), tensor=tensor)
-        cases = tuple(_with(case, name, source, shape, entry) for case in cases)
-    return cases
+    return tuple(replace(case, problem=problems[case.problem]) for case in cases)
 
 
-def _with(case: Case, name: str, source: Source, shape: tuple[int, ...], entry: Node) -> Case:
-    for operand in case.problem.inputs:
-        if operand.name == name:
-            wanted = operand.shape
-            if (math.prod(shape), shape[-1:]) != (math.prod(wanted), wanted[-1:]):
-                raise entry.error(
-                    f"this is {shape_text(shape)}, and {case.op} at {shape_text(case.shape)} needs "
-                    f"{name} of {shape_text(wanted)}. Change the file, or `shapes`."
-                )
-            return replace(case, problem=case.problem.with_sources({name: source}))
-    return case
+def _read(name: str, entry: Node) -> tuple[Source, Array]:
+    match = _FILE.fullmatch(entry.text(f"the input '{name}'"))
+    if not match:
+        raise entry.error(f"'{entry.value}' is no input. Write x.npy, or file.safetensors:name.")
+    file, tensor = existing_file(entry, match[1] or match[2]), match[3] or ""
+    try:
+        return Source("file", file=str(file), tensor=tensor), read_stored(file, tensor)
+    except ValueError as error:
+        raise entry.error(f"{file.name} cannot be read: {error}.") from None
+
+
+def _with(problem: Problem, name: str, source: Source, values: Array, entry: Node) -> Problem:
+    operand = next((x for x in problem.inputs if x.name == name), None)
+    if operand is None:
+        return problem
+    if (values.size, values.shape[-1:]) != (math.prod(operand.shape), operand.shape[-1:]):
+        raise entry.error(
+            f"this is {shape_text(values.shape)}, and {problem.operator} at "
+            f"{shape_text(problem.dims)} needs {name} of {shape_text(operand.shape)}. "
+            "Change the file, or `shapes`."
+        )
+    dtype = _dtype(problem, operand, values, entry)
+    return operators.with_inputs(problem, {name: replace(operand, source=source, dtype=dtype)})
+
+
+def _dtype(problem: Problem, operand: Operand, values: Array, entry: Node) -> str:
+    """The input's own, unless that would round integers which a user's operator may index by."""
+    stored, integers = widened(narrowed(values, operand.dtype)), values.dtype.kind in "iu"
+    if not is_float(operand.dtype):
+        lost = stored != values
+    elif integers and problem.file and operand.role == "input" and (stored != values).any():
+        return str(values.dtype.name)
+    else:
+        lost = (np.isfinite(values) & ~np.isfinite(stored)) | (np.isnan(stored) > np.isnan(values))
+    if lost.any():
+        at = int(lost.argmax())
+        raise entry.error(
+            f"{operand.name}{list(operand.index(at))} is {values.reshape(-1)[at]}, which "
+            f"{operand.dtype} cannot hold. Change the file, or the dtype."
+        )
+    return operand.dtype
+
+
+def _outside_domain(problem: Problem) -> str:
+    """A user's operator has no stated domain: its NaN and infinities are to be matched."""
+    if not (operator := operators.without_file(problem)):
+        return ""
+    oracle = Oracle(operator, problem, Inputs(problem, operator=operator).reader("domain"))
+    causes = (outside_domain(operator, oracle.rows(rows)) for rows in oracle.chunks())
+    return next(filter(None, causes), "")

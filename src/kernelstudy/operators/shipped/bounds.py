@@ -19,7 +19,7 @@ def growth(terms: int) -> float:
 
 def bounded(exact: Array, scale: Array, dtype: str, ulps: float, epsilons: float) -> Bounded:
     """ulps * ulp(exact) + epsilons * eps * scale; a scale of zero asks for the exact value."""
-    exact, scale = (np.ascontiguousarray(array).reshape(-1) for array in (exact, scale))
+    exact, scale = (np.ascontiguousarray(array, np.float64).reshape(-1) for array in (exact, scale))
     bound = ulps * ulp(exact, dtype) + epsilons * EPS * scale
     bound[scale == 0] = 0
     return exact, bound
