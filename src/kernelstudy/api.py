@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from os import PathLike, fspath
 from pathlib import Path
 
-from kernelstudy.audit.auditing import audit_run
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.shipped import find_study
+from kernelstudy.importing.names import true_name
 from kernelstudy.pipeline.progress import say
 from kernelstudy.pipeline.protocols import adjusted
 from kernelstudy.pipeline.running import run_snapshot
 from kernelstudy.report.spreadsheet import Row, summary_rows
+from kernelstudy.sharing.bundles import open_run, unpacked
 from kernelstudy.store.folder import SAMPLES
 from kernelstudy.study.freeze import take_snapshot
 
@@ -45,10 +46,11 @@ class Results:
     summary: list[Row] = field(repr=False)
 
     def samples(self) -> list[Sample]:
-        plain = self.path / SAMPLES
-        opener, file = (open, plain) if plain.exists() else (gzip.open, f"{plain}.gz")
-        with opener(file, "rt", encoding="utf-8", newline="") as stream:
-            return [_sample(row) for row in csv.DictReader(stream)]
+        with unpacked(self.path) as (folder, _):
+            plain = folder / SAMPLES
+            opener, file = (open, plain) if plain.exists() else (gzip.open, f"{plain}.gz")
+            with opener(file, "rt", encoding="utf-8", newline="") as stream:
+                return [_sample(row) for row in csv.DictReader(stream)]
 
 
 def run_study(
@@ -71,8 +73,9 @@ def run_study(
 
 
 def load_run(path: str | PathLike[str]) -> Results:
-    """Audit a folder provenance/<study>/<run>, and give the statistics that the audit computed."""
-    audited = audit_run(Path(path))
+    """Audit a run's folder, archive or bundle, and give the statistics that the audit computed."""
+    with open_run(Path(path)) as opened:
+        audited = opened.audited
     audit, plan = audited.audit, audited.run.plan
     rows = list(summary_rows(plan, audited.summary))
     return Results(Path(path).absolute(), audit.digest, plan.quick, audit.failures, rows)
@@ -80,8 +83,8 @@ def load_run(path: str | PathLike[str]) -> Results:
 
 def _sample(row: dict[str, str]) -> Sample:
     return Sample(
-        case=row["case"],
-        variant=row["variant"],
+        case=true_name(row["case"]),
+        variant=true_name(row["variant"]),
         round=int(row["round"]),
         block=int(row["block"]),
         position=int(row["position"]) if row["position"] else None,

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernelstudy.audit.auditing import Audited, audit_run
+from kernelstudy.audit.auditing import Audited
 from kernelstudy.base.errors import InputError, KernelstudyError
 from kernelstudy.base.locks import holding, machine_lock
 from kernelstudy.devices.cpu import HostBuffers, warm_up
@@ -21,6 +21,7 @@ from kernelstudy.devices.definition import Placement
 from kernelstudy.engine.conditions import ConditionsMeter
 from kernelstudy.model.study import Study
 from kernelstudy.operators.inputs import Inputs
+from kernelstudy.sharing.bundles import open_run
 from kernelstudy.store.folder import SOURCES
 from kernelstudy.store.run import Run
 from kernelstudy.variants import cpp
@@ -137,7 +138,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="also save the Markdown in this file")
     arguments = parser.parse_args()
     try:
-        text = tally(audit_run(arguments.run), not arguments.no_torch)
+        with open_run(arguments.run) as opened:
+            text = tally(opened.audited, not arguments.no_torch)
     except KernelstudyError as error:
         print(error, file=sys.stderr)
         sys.exit(error.status)

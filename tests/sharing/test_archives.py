@@ -11,6 +11,7 @@ import pytest
 from reportkit import imported
 from studykit import git
 
+import kernelstudy
 from kernelstudy.base.hashing import file_hash
 from kernelstudy.cli.main import main
 from kernelstudy.model.provenance import digest_of
@@ -170,3 +171,10 @@ def test_a_published_run_changes_its_form_both_ways(tmp_path, command):
         assert command("publish", run, option, "--out", tmp_path)[0] == 0
         assert published_paths(tmp_path) == [path] and evidence(run) == before
         assert command("publish", "--check", "--out", tmp_path)[0] == 0
+
+
+def test_an_archive_loads_in_python_with_the_true_names(tmp_path):
+    run = imported(tmp_path, {"=1+1": 0.5})
+    results = kernelstudy.load_run(packed(run, tmp_path / "a.tar.xz"))
+    assert results.summary == kernelstudy.load_run(run).summary
+    assert {sample.case for sample in results.samples()} == {"=1+1"}

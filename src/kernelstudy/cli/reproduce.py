@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder, or a bundle")
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run's folder, archive or bundle")
     parser.add_argument(
         "--out", type=Path, default=Path(), metavar="DIR", help="where provenance/ and reports/ go"
     )
