@@ -4,7 +4,7 @@ import random
 from dataclasses import replace
 from pathlib import Path
 
-from kernelstudy.audit.auditing import Audit, Audited
+from kernelstudy.audit.result import Audit, Audited
 from kernelstudy.base.formats import FORMAT
 from kernelstudy.base.git import GitState
 from kernelstudy.importing.importer import import_run

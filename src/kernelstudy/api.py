@@ -9,13 +9,13 @@ from pathlib import Path
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.shipped import find_study
-from kernelstudy.importing.names import true_name
 from kernelstudy.pipeline.progress import say
 from kernelstudy.pipeline.protocols import adjusted
 from kernelstudy.pipeline.running import run_snapshot
 from kernelstudy.report.spreadsheet import Row, summary_rows
 from kernelstudy.sharing.bundles import open_run, unpacked
 from kernelstudy.store.folder import SAMPLES
+from kernelstudy.store.imported.names import true_name
 from kernelstudy.study.freeze import take_snapshot
 
 __all__ = ["Results", "Row", "Sample", "load_run", "run_study"]

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernelstudy.audit.auditing import Audited
+from kernelstudy.audit.result import Audited
 from kernelstudy.base.errors import InputError, KernelstudyError
 from kernelstudy.base.locks import holding, machine_lock
 from kernelstudy.devices.cpu import HostBuffers, warm_up

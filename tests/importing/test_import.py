@@ -156,7 +156,7 @@ def test_no_name_opens_as_a_formula_and_every_name_is_kept(tmp_path):
 
 def test_a_run_whose_names_were_stored_bare_still_audits(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("kernelstudy.importing.samples.guarded_name", str)
+        patch.setattr("kernelstudy.store.imported.samples.guarded_name", str)
         run = imported(tmp_path, with_names(FORMULAS), ["+new/old"])
     assert "\n=1+1,+new," in (run / "samples.csv").read_text()
     assert [case.case for case in audit_run(run).summary.cases] == FORMULAS

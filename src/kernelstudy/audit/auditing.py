@@ -1,40 +1,18 @@
 """Audit a run folder."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from kernelstudy.audit import derived, integrity
+from kernelstudy.audit.imported import audit_imported
 from kernelstudy.audit.outputs import check_outputs
 from kernelstudy.audit.plan import check_plan
+from kernelstudy.audit.result import Audit, Audited
 from kernelstudy.audit.selection import check_selection
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.formats import FORMAT
-from kernelstudy.method.summary import Summary
 from kernelstudy.store.folder import PROVENANCE, RAW, SOURCES, SUMMARY, RunFolder
-from kernelstudy.store.run import Run, read_run, summarize
-
-
-@dataclass(frozen=True)
-class Audit:
-    """audit.json: what was checked, how deeply, and what was found."""
-
-    format: int
-    run: str
-    digest: str
-    # Whether every whole output met the oracle again, or only its rows, or there are no outputs.
-    depth: Literal["full", "rows", "samples"]
-    checked: tuple[str, ...]
-    failures: tuple[str, ...]  # of variants; damaged evidence raises EvidenceError instead
-
-
-@dataclass(frozen=True)
-class Audited:
-    """A run that has passed, with its statistics as the audit computed them."""
-
-    run: Run
-    summary: Summary
-    audit: Audit
+from kernelstudy.store.run import read_run, summarize
 
 
 def audit_run(path: Path) -> Audited:
@@ -42,8 +20,6 @@ def audit_run(path: Path) -> Audited:
         raise InputError(f"{path}: is not a run. Name a folder provenance/<study>/<run>.")
     folder = RunFolder(path)
     if folder.provenance().origin == "imported":
-        from kernelstudy.importing.audit import audit_imported
-
         return audit_imported(folder)
     provenance = integrity.check_provenance(folder)
     files = integrity.check_files(folder, provenance)

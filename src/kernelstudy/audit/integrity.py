@@ -20,6 +20,14 @@ MAX_FILE_BYTES = 256 << 20
 
 
 def check_provenance(folder: RunFolder) -> Provenance:
+    provenance = check_seal(folder)
+    check_study(provenance.identity.plan)
+    check_problems(provenance.identity.plan, provenance.identity.sources)
+    return provenance
+
+
+def check_seal(folder: RunFolder) -> Provenance:
+    """Its digest and its name are its own, and its rules are known."""
     provenance = folder.provenance()
     if not provenance.digest:
         raise EvidenceError(f"{PROVENANCE}: the run is unfinished. Give its command again.")
@@ -29,18 +37,14 @@ def check_provenance(folder: RunFolder) -> Provenance:
     if run_name(document["identity"], provenance.repeat) != provenance.run:
         raise EvidenceError(f"{PROVENANCE}: its plan, sources and machine are not this run's")
     check_rules(document["identity"]["plan"].get("rules", {}))
-    check_study(provenance.identity.plan)
-    check_problems(provenance.identity.plan, provenance.identity.sources)
     return provenance
 
 
 def check_files(folder: RunFolder, provenance: Provenance) -> int:
     """Only names found in the folder are opened, so no stored path can lead out of it."""
     present = folder.evidence_files()
-    for name in sorted(provenance.files.keys() ^ set(present)):
-        raise EvidenceError(
-            f"{name}: {'is no part of the run' if name in present else 'is missing'}"
-        )
+    if odd := min(provenance.files.keys() ^ set(present), default=""):
+        raise EvidenceError(f"{odd}: {'is no part of the run' if odd in present else 'is missing'}")
     for name in present:
         if (folder.path / name).stat().st_size > MAX_FILE_BYTES:
             raise EvidenceError(f"{name}: is larger than the {MAX_FILE_BYTES} bytes that it can be")
@@ -64,5 +68,5 @@ def check_record_names(provenance: Provenance) -> None:
         for shard in range(len(plan.shards))
         for phase, round in timed_steps(plan)
     }
-    for name in sorted(planned ^ {n for n in provenance.files if n.startswith(f"{RAW}/")}):
-        raise EvidenceError(f"{name}: {'is missing' if name in planned else 'is not in the plan'}")
+    if odd := min(planned ^ {n for n in provenance.files if n.startswith(f"{RAW}/")}, default=""):
+        raise EvidenceError(f"{odd}: {'is missing' if odd in planned else 'is not in the plan'}")

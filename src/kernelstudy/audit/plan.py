@@ -70,11 +70,11 @@ def _check_header(
 def _require_once(found: list[str], planned: list[str], where: str) -> None:
     if found != planned:
         counts, wanted = Counter(found), Counter(planned)
-        for name in wanted - counts:
-            raise EvidenceError(f"{where}: {name}: is missing")
-        for name in counts - wanted:
-            problem = "is a duplicate" if name in wanted else "is not in the plan"
-            raise EvidenceError(f"{where}: {name}: {problem}")
+        if missing := next(iter(wanted - counts), None):
+            raise EvidenceError(f"{where}: {missing}: is missing")
+        if extra := next(iter(counts - wanted), None):
+            problem = "is a duplicate" if extra in wanted else "is not in the plan"
+            raise EvidenceError(f"{where}: {extra}: {problem}")
         raise EvidenceError(f"{where}: is not in the plan's order")
 
 

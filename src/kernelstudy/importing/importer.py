@@ -13,9 +13,6 @@ from kernelstudy.base.files import read_bytes, write_bytes, write_json
 from kernelstudy.base.formats import FORMAT
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.importing.decoding import as_utf8
-from kernelstudy.importing.plan import MAX_CSV_BYTES, identity_of, summary_of
-from kernelstudy.importing.samples import read_samples, samples_csv
-from kernelstudy.importing.sheet import open_sheet
 from kernelstudy.model.provenance import Provenance, now, run_name
 from kernelstudy.model.study import NAME, TWIN, Protocol
 from kernelstudy.store.folder import (
@@ -26,6 +23,9 @@ from kernelstudy.store.folder import (
     SUMMARY,
     RunFolder,
 )
+from kernelstudy.store.imported.plan import MAX_CSV_BYTES, identity_of, summary_of
+from kernelstudy.store.imported.samples import read_samples, samples_csv
+from kernelstudy.store.imported.sheet import open_sheet
 from kernelstudy.store.seal import write_provenance
 
 

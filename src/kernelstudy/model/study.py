@@ -10,6 +10,7 @@ from kernelstudy.model.rules import CURRENT, Rules
 
 Param: TypeAlias = bool | int | float | str
 TWIN = "twin"
+MAX_CASES = 10_000
 MAX_SETTINGS = 256  # of one sweep
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}")  # of a study or a variant
 

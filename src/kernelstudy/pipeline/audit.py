@@ -1,6 +1,7 @@
 """The rule `audit`, which is the only audit that the pipeline makes of a run."""
 
-from kernelstudy.audit.auditing import Audit, Audited, audit_run
+from kernelstudy.audit.auditing import audit_run
+from kernelstudy.audit.result import Audit, Audited
 from kernelstudy.base.files import read_json, write_json
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import say

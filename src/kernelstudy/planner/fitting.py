@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
-from kernelstudy.audit.auditing import Audited
+from kernelstudy.audit.result import Audited
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.formats import FORMAT
 from kernelstudy.model.dtypes import Array

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
 
-from kernelstudy.audit.auditing import Audited
+from kernelstudy.audit.result import Audited
 from kernelstudy.base.errors import EvidenceError, InputError
 from kernelstudy.base.files import read_bytes
 from kernelstudy.base.hashing import bytes_hash

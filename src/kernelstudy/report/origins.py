@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from kernelstudy.audit.auditing import Audit
+from kernelstudy.audit.result import Audit
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.files import read_bytes
 from kernelstudy.report.document import Block, Bullets, Listing, names, prose, table

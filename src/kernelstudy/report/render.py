@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernelstudy.audit.auditing import Audit, Audited
+from kernelstudy.audit.result import Audit, Audited
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.files import read_json, write_bytes, write_json
 from kernelstudy.base.formats import FORMAT

@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelstudy.audit.auditing import Audited, audit_run
+from kernelstudy.audit.auditing import audit_run
+from kernelstudy.audit.result import Audited
 from kernelstudy.base.errors import EvidenceError, InputError
 from kernelstudy.sharing.archives import archive_of, place_of, restore, shared_names
 from kernelstudy.sharing.unpacking import unpack

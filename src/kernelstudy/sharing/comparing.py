@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 
-from kernelstudy.audit.auditing import Audited
+from kernelstudy.audit.result import Audited
 from kernelstudy.base.errors import InputError
 from kernelstudy.report.console import print_lines, print_wrapped, table_lines
 from kernelstudy.report.differences import traits

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from kernelstudy.audit.auditing import Audited
+from kernelstudy.audit.result import Audited
 from kernelstudy.base.errors import EvidenceError, InputError
 from kernelstudy.model.provenance import Provenance
 from kernelstudy.report.results import Results

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernelstudy.audit.auditing import Audited
+from kernelstudy.audit.result import Audited
 from kernelstudy.base.errors import EvidenceError, InputError
 from kernelstudy.base.files import write_bytes
 from kernelstudy.model.provenance import Provenance

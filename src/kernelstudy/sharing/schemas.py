@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from kernelstudy.audit.auditing import Audit
+from kernelstudy.audit.result import Audit
 from kernelstudy.base import shipped
 from kernelstudy.method.summary import Summary
 from kernelstudy.model.provenance import Provenance

@@ -8,13 +8,12 @@ from pathlib import Path
 from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.model.dtypes import DTYPES
 from kernelstudy.model.problem import MAX_ELEMENTS, Problem, Shape
-from kernelstudy.model.study import Case, case_of, shape_text
+from kernelstudy.model.study import MAX_CASES, Case, case_of, shape_text
 from kernelstudy.operators.definition import Operator
 from kernelstudy.study.fields import by_operator, thread_count
 from kernelstudy.study.nodes import Node
 from kernelstudy.study.own_operator import Operators
 
-MAX_CASES = 10_000
 _DTYPE_ALIASES = {
     **dict.fromkeys(("fp32", "f32", "float", "single"), "float32"),
     **dict.fromkeys(("fp16", "f16", "half"), "float16"),

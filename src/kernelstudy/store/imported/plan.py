@@ -2,14 +2,12 @@
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.formats import FORMAT
-from kernelstudy.importing.pairing import observed_cases, require_pairs
-from kernelstudy.importing.samples import Samples
 from kernelstudy.method.summary import Summary, summarize_case
 from kernelstudy.model.provenance import Identity
 from kernelstudy.model.records import Machine
-from kernelstudy.model.rules import CURRENT, Rules
-from kernelstudy.model.study import Case, Protocol, Study, Variant
-from kernelstudy.study.cases import MAX_CASES
+from kernelstudy.model.study import MAX_CASES, Case, Protocol, Study, Variant
+from kernelstudy.store.imported.pairing import observed_cases, require_pairs
+from kernelstudy.store.imported.samples import Samples
 
 MAX_CSV_BYTES = 256 << 20
 
@@ -20,7 +18,6 @@ def identity_of(
     name: str,
     compare: tuple[tuple[str, str], ...],
     margin: float,
-    rules: Rules = CURRENT,
 ) -> Identity:
     """Whatever the file cannot tell, such as the machine, is blank."""
     if len(samples.cases) > MAX_CASES:
@@ -34,7 +31,6 @@ def identity_of(
         variants=tuple(Variant(variant, "imported", {}) for variant in samples.variants),
         compare=compare,
         protocol=Protocol(extent.rounds, extent.blocks, extent.samples, margin=margin),
-        rules=rules,
     )
     return Identity(plan, {}, "", {}, Machine("", "", "", 0, 0, ()), {}, mark=samples_hash)
 

@@ -1,17 +1,17 @@
 """Audit an imported run. Its samples are its only evidence, so its name derives from them."""
 
 from kernelstudy.audit import derived, integrity
-from kernelstudy.audit.auditing import Audit, Audited
+from kernelstudy.audit.result import Audit, Audited
 from kernelstudy.base.errors import EvidenceError, InputError
-from kernelstudy.base.files import read_bytes, read_json
+from kernelstudy.base.files import read_bytes
 from kernelstudy.base.formats import FORMAT
 from kernelstudy.base.hashing import bytes_hash
-from kernelstudy.importing.plan import MAX_CSV_BYTES, identity_of, summary_of
-from kernelstudy.importing.samples import read_samples
-from kernelstudy.importing.sheet import open_sheet
-from kernelstudy.model.provenance import Provenance, digest_of, run_name
+from kernelstudy.model.provenance import Identity, Provenance
 from kernelstudy.model.study import NAME
 from kernelstudy.store.folder import PROVENANCE, SAMPLES, SUMMARY, RunFolder
+from kernelstudy.store.imported.plan import MAX_CSV_BYTES, identity_of, summary_of
+from kernelstudy.store.imported.samples import read_samples
+from kernelstudy.store.imported.sheet import open_sheet
 from kernelstudy.store.run import Run
 
 
@@ -19,7 +19,7 @@ def audit_imported(folder: RunFolder) -> Audited:
     provenance = _checked_provenance(folder)
     files = integrity.check_files(folder, provenance)
     name = f"{SAMPLES}.gz" if f"{SAMPLES}.gz" in provenance.files else SAMPLES
-    for other in sorted(provenance.files.keys() - {name, SUMMARY}):
+    if other := min(provenance.files.keys() - {name, SUMMARY}, default=""):
         raise EvidenceError(f"{other}: is no part of an imported run")
     data, plan = read_bytes(folder.path / name, MAX_CSV_BYTES), provenance.identity.plan
     try:
@@ -27,13 +27,13 @@ def audit_imported(folder: RunFolder) -> Audited:
         if not {*samples.variants}.issuperset(side for pair in plan.compare for side in pair):
             raise EvidenceError(f"{PROVENANCE}: compares a variant that {name} lacks")
         identity = identity_of(
-            samples, bytes_hash(data), plan.name, plan.compare, plan.protocol.margin, plan.rules
+            samples, bytes_hash(data), plan.name, plan.compare, plan.protocol.margin
         )
     except InputError as error:
         raise EvidenceError(str(error)) from None
     if identity.mark != provenance.identity.mark:
         raise EvidenceError(f"{name}: these are not the samples that were imported")
-    if identity != provenance.identity or provenance.builds or provenance.inputs:
+    if _told(identity) != _told(provenance.identity) or provenance.builds or provenance.inputs:
         raise EvidenceError(f"{PROVENANCE}: its plan is not the one that {name} gives")
     run, summary = Run(folder, provenance, []), summary_of(samples, plan, provenance.run)
     derived.check_summary(run, summary)
@@ -48,12 +48,17 @@ def audit_imported(folder: RunFolder) -> Audited:
     )
 
 
+def _told(identity: Identity) -> object:
+    """All that the samples decide. The rest of a plan has the defaults of its own release."""
+    plan, protocol = identity.plan, identity.plan.protocol
+    variants = [(variant.name, variant.kind) for variant in plan.variants]
+    extent = protocol.rounds, protocol.blocks, protocol.samples
+    blanks = identity.sources, identity.versions, identity.machine, plan.device, plan.quick
+    return plan.cases, variants, extent, blanks
+
+
 def _checked_provenance(folder: RunFolder) -> Provenance:
-    provenance, document = folder.provenance(), read_json(folder.path / PROVENANCE, dict)
-    if digest_of(document) != provenance.digest:
-        raise EvidenceError(f"{PROVENANCE}: does not match its own digest")
-    if run_name(document["identity"], provenance.repeat) != provenance.run:
-        raise EvidenceError(f"{PROVENANCE}: its plan and samples are not this run's")
+    provenance = integrity.check_seal(folder)
     plan = provenance.identity.plan
     if not (NAME.fullmatch(plan.name) and plan.compare and 0 <= plan.protocol.margin < 1):
         raise EvidenceError(f"{PROVENANCE}: its plan is not a valid study")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from decimal import Decimal
 
-from kernelstudy.importing.sheet import TIME_EXPONENTS, Sheet
+from kernelstudy.store.imported.sheet import TIME_EXPONENTS, Sheet
 
 # Far beyond any real time, and near enough for every ratio to be finite.
 _LEAST_US, _MOST_US = 1e-30, 1e30

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelstudy.importing.names import guarded_name, true_name
-from kernelstudy.importing.sheet import OPTIONAL, Sheet
-from kernelstudy.importing.times import read_times_us
 from kernelstudy.model.dtypes import Array
+from kernelstudy.store.imported.names import guarded_name, true_name
+from kernelstudy.store.imported.sheet import OPTIONAL, Sheet
+from kernelstudy.store.imported.times import read_times_us
 from kernelstudy.store.run import SAMPLES_HEADER
 
 MAX_ROWS, _NAME_CHARACTERS, _ABSENT, _CHUNK = 5_000_000, 200, -1, 1 << 16

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.importing.samples import Samples
 from kernelstudy.method.ratios import Timing
 from kernelstudy.method.summary import Observed
 from kernelstudy.model.dtypes import Array
+from kernelstudy.store.imported.samples import Samples
 
 
 @dataclass(frozen=True)

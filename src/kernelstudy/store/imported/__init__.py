@@ -1,0 +1,1 @@
+"""The samples of a run that was timed elsewhere, and the plan that follows from them."""
