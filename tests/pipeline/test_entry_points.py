@@ -209,6 +209,15 @@ def test_again_adds_a_repeat_and_an_edit_that_keeps_the_mtime_starts_a_new_run(c
     assert not name().startswith(run.name)
 
 
+def test_bare_snakemake_draws_its_graph_without_cores_and_writes_nothing(tmp_path):
+    write_study(tmp_path, STUDY)
+    before = everything(tmp_path)
+    options = ["--snakefile", ROOT / "Snakefile", "--dag", "--config", "study=study.yaml"]
+    graph = subprocess.check_output([sys.executable, "-m", "snakemake", *options], cwd=tmp_path)
+    assert b"digraph" in graph and b"measure" in graph
+    assert everything(tmp_path) == before
+
+
 def test_bare_snakemake_gives_one_message_for_a_bad_study(tmp_path):
     done = bare(tmp_path, write_study(tmp_path, STUDY.replace("shapes", "shaeps")))
     said = done.stdout + done.stderr
@@ -237,5 +246,5 @@ def test_snakemake_plans_1000_cases_as_shards(tmp_path, capfd):
     shapes = ", ".join(f"3x{width}" for width in range(1, 1001))
     study = write_study(tmp_path, SMALL_STUDY.replace("17x65", shapes))
     assert main(["run", str(study), "--out", str(tmp_path), "--", "-n"]) == 0
-    assert capfd.readouterr().out.count("rule measure:") == 5 * 2
+    assert capfd.readouterr().out.count("rule measure:") == 5
     assert {path.name for path in tmp_path.iterdir()} == {"study.yaml", "kernel.cpp"}

@@ -6,7 +6,7 @@ rule check_shard:
         touch(JOB.receipt("check/{shard}")),
     log:
         JOB.rule_log("check/{shard}"),
-    threads: workflow.cores
+    threads: ALL_CORES
     params:
         stage=STAGE,
     shell:

@@ -7,7 +7,7 @@ rule pilot:
         touch(JOB.receipt("pilot/{shard}/0")),
     log:
         JOB.rule_log("pilot/{shard}/0"),
-    threads: workflow.cores
+    threads: ALL_CORES
     resources:
         slurm_extra="--exclusive",
     params:
@@ -24,7 +24,7 @@ rule measure:
         touch(JOB.receipt("reported/{shard}/{round}")),
     log:
         JOB.rule_log("reported/{shard}/{round}"),
-    threads: workflow.cores
+    threads: ALL_CORES
     resources:
         slurm_extra="--exclusive",
     params:

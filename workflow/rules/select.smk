@@ -7,7 +7,7 @@ rule screening:
         touch(JOB.receipt("screening/{shard}/0")),
     log:
         JOB.rule_log("screening/{shard}/0"),
-    threads: workflow.cores
+    threads: ALL_CORES
     resources:
         slurm_extra="--exclusive",
     params:
@@ -24,7 +24,7 @@ rule selection:
         touch(JOB.receipt("selection/{shard}/{round}")),
     log:
         JOB.rule_log("selection/{shard}/{round}"),
-    threads: workflow.cores
+    threads: ALL_CORES
     resources:
         slurm_extra="--exclusive",
     params:

@@ -32,7 +32,7 @@ def launch(prepared: Prepared, target: str, options: Sequence[str] = ()) -> None
     command = [
         *(sys.executable, "-P", "-m", "snakemake", target),
         *("--snakefile", str(shipped.SNAKEFILE), "--directory", ".", "--config", "work=."),
-        *("--quiet", "host", "--cores", str(prepared.cores), *options),
+        *("--cores", str(prepared.cores), *options),
     ]
     log = job.log("snakemake")
     log.parent.mkdir(parents=True, exist_ok=True)

@@ -4,4 +4,4 @@ rerun-incomplete: true
 rerun-triggers: [mtime]
 drop-metadata: true
 scheduler: greedy
-quiet: [all]
+quiet: [host]
