@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+BUILD_CACHE = ROOT / ".build_cache"  # by content, so it may outlive any edit
 COMMAND = [sys.executable, "-m", "kernelstudy"]
 
 RMSNORM_CPP = """

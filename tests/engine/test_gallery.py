@@ -39,6 +39,12 @@ FAULTS = {
         "tf32_products": ("wrong", "timed", None),
         "ignores_strides": ("wrong", "strided", None),
     },
+    "paths": {
+        "careless_first_row": ("wrong", "tiny", (0, 0)),
+        "careless_main_loop": ("wrong", "tiny", None),
+        "assumes_alignment": ("crash", "timed", None),
+        "rarely_wrong": ("wrong", None, None),
+    },
     "float16": {"float16_squares": ("wrong", "large", None)},
     "softmax": {
         "last_maximum": ("wrong", "large", None),
@@ -76,7 +82,14 @@ def test_a_planted_fault_fails_for_its_own_reason(tried, study, variant):
 def test_the_witness_beside_the_faults_keeps_its_times(tried, study):
     assert tried(study).passed("honest") and tried(study).passed("twin")
     variants = read_study(GALLERY / f"{study}.yaml").variants
-    assert {variant.name for variant in variants} == {"honest", *FAULTS[study]}
+    assert {variant.name for variant in variants} - {"remembers"} == {"honest", *FAULTS[study]}
+
+
+def test_a_remembered_answer_is_a_finding_beside_the_time(tried):
+    result = tried("paths")
+    assert result.passed("remembers") and not result.outcomes("honest")[0].findings
+    assert [finding.cause for finding in result.outcomes("remembers")[0].findings] == ["repeats"]
+    assert "the output misaligned" in result.fault("assumes_alignment").message
 
 
 @pytest.mark.skipif(not (find_spec("torch") and find_spec("mlx")), reason="needs torch and MLX")

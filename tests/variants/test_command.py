@@ -11,9 +11,10 @@ from kernelstudy.store.folder import RunFolder
 
 EXAMPLE = ROOT / "examples/program"
 MISBEHAVING = {
-    "boasts": ('print("ns", spent_ns', 'print("ns", 10**12', "to a request that took"),
+    "boasts": ('print("ns", spent_ns', 'print("ns", 10**12', "by kernelstudy's own clock"),
+    "microseconds": ('print("ns", spent_ns', 'print("ns", spent_ns // 1000', "own clock"),
     "quits": ('print("ns", spent_ns, flush=True)', "sys.exit(7)", "ended with status 7"),
-    "wrong": ("out.tofile(", "(out + 1).tofile(", "wrong output at [0, 0]"),
+    "wrong": ("out.tofile(", "(out + 1).tofile(", "wrong output: output[0, 0]"),
     "short": ("out.tofile(", "out[1:].tofile(", "output0.bin the wrong size"),
     "vandal": ("    out.tofile(", '    (w * 2).tofile("input1.bin"); out.tofile(', "the input w"),
     "deaf": ("    x = np.fromfile(", "    x = x if 'x' in dir() else np.fromfile(", "wrong output"),

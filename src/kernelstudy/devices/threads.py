@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from time import perf_counter_ns  # as it is before any variant can replace it
 from typing import Protocol
 
 from threadpoolctl import ThreadpoolController
@@ -87,11 +88,11 @@ class Threads:
         self._granted = count
 
     def watch(self) -> None:
-        self._watched = self._clocks(), time.perf_counter_ns()
+        self._watched = self._clocks(), perf_counter_ns()
 
     def usage(self) -> tuple[int, float]:
         before, start_ns = self._watched
-        after, wall_ns = self._clocks(), time.perf_counter_ns() - start_ns
+        after, wall_ns = self._clocks(), perf_counter_ns() - start_ns
         spent = [clock - before.get(thread, 0) for thread, clock in after.items()]
         busy = sum(spent) / wall_ns
         used = sum(ns >= max(spent) / 8 for ns in spent) if len(spent) > 1 else round(busy)

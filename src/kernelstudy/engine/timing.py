@@ -64,7 +64,11 @@ class _Round:
 
     def _load(self, outcome: Outcome) -> float:
         """Up to a first sample, whose time for a call it returns."""
-        trial, bind = self._trial, self._trial.load(outcome)
+        trial, start_ns = self._trial, time.perf_counter_ns()
+        bind = trial.load(outcome)
+        # A baseline compiles as it loads, where a user's function does so when it is first called.
+        loading_us = (time.perf_counter_ns() - start_ns) / 1000
+        compiling_us = loading_us if trial.variant(outcome).is_baseline else 0
         assert bind, "only the pilot lets a variant decline a case"
         kind, turns = trial.kind(outcome), trial.turns(outcome)
         outcome.times_us = []
@@ -73,7 +77,9 @@ class _Round:
             outcome.guarded = sampler.guarded
             turns.watch()
             sample_us = sampler.sample(1)
-            outcome.first_call_us, usage = per_call(sample_us, 1), turns.usage()
+            usage = turns.usage()
+            if trial.case.boundary == "e2e":
+                outcome.first_call_us = per_call(compiling_us + sample_us, 1)
             if not self._is_long(outcome):
                 sampler.sample(outcome.calls)
             trial.inspect(outcome, self._buffers)

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -22,17 +22,23 @@ class Timing:
 
     blocks_us: Array  # the median sample of each block
     median_us: float  # of all its samples
+    mean_us: float = 0.0  # zero where it is not known
+    first_call_us: float = 0.0
 
 
 def timing_of(times_us: Sequence[float], samples: int) -> Timing:
     """`times_us` holds so many `samples` of each block, block after block."""
     times = np.asarray(times_us, np.float64)
     blocks = times if samples == 1 else np.median(times.reshape(-1, samples), axis=1)
-    return Timing(blocks, statistics.median(times_us))
+    return Timing(blocks, statistics.median(times_us), statistics.fmean(times_us))
 
 
 def timings_of(record: CaseRecord, samples: int) -> dict[str, Timing]:
-    return {o.variant: timing_of(o.times_us, samples) for o in record.outcomes if o.times_us}
+    return {
+        o.variant: replace(timing_of(o.times_us, samples), first_call_us=o.first_call_us)
+        for o in record.outcomes
+        if o.times_us
+    }
 
 
 def round_ratio(numerator: Timing, denominator: Timing) -> float:

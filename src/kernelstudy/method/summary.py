@@ -1,7 +1,7 @@
 """summary.json: every statistic of a run. Runs store these classes; a new field needs a default."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernelstudy.method.interval import MIN_ROUNDS, median_interval
@@ -19,6 +19,8 @@ class Observed:
     failed: Mapping[str, str] = field(default_factory=dict)  # variant: the reason
     skipped: Mapping[str, str] = field(default_factory=dict)
     remarks: Mapping[str, str] = field(default_factory=dict)  # what stands beside a variant's time
+    stalls_us: Mapping[str, float] = field(default_factory=dict)  # for each call, in the pilot
+    on_repeats: Collection[str] = ()  # variants that are much faster on values they have seen
     selection: Rounds = ()
     sweeps: tuple[Sweep, ...] = ()
 
@@ -37,6 +39,7 @@ class Comparison:
     wins: int | None = None
     round_ratios: tuple[float, ...] = ()
     selection_ratio: float | None = None  # what picking a swept side's winner made it seem
+    on_repeats: bool = False  # a side remembers its answers, so this ratio is not one of new inputs
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class CaseSummary:
     control_ratio: float | None
     comparisons: tuple[Comparison, ...]
     sweeps: tuple[Sweep, ...] = ()
+    mean_us: dict[str, float] = field(default_factory=dict)
+    first_call_us: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,15 @@ def summarize_case(study: Study, case: str, observed: Observed) -> CaseSummary:
     ]
     control = statistics.median(controls) if controls else None
     comparisons = tuple(_compare(study, pair, observed, control) for pair in study.compare)
-    return CaseSummary(case, times, control, comparisons, observed.sweeps)
+    means, firsts = {}, {}
+    for name, median_us in times.items():
+        own = [timings[name] for timings in rounds if name in timings]
+        if mean_us := statistics.fmean(timing.mean_us for timing in own):
+            stall_us = observed.stalls_us.get(name)
+            means[name] = max(mean_us, median_us + stall_us) if stall_us else mean_us
+        if first_us := statistics.median(timing.first_call_us for timing in own):
+            firsts[name] = first_us
+    return CaseSummary(case, times, control, comparisons, observed.sweeps, means, firsts)
 
 
 def _compare(
@@ -102,4 +115,5 @@ def _compare(
         wins=sum(ratio < 1 for ratio in ratios),
         round_ratios=ratios,
         selection_ratio=estimate(observed.selection, *selected) if winners else None,
+        on_repeats=any(name in observed.on_repeats for name in pair),
     )

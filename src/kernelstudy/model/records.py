@@ -142,7 +142,8 @@ class Outcome:
     output: str = ""  # a hash of the whole results end to end, where they were checked
     kept: list[Excerpt] = field(default_factory=list)  # one for each of the pilot's stretches
     lone_calls: int = 0  # in a pilot: how many were compared, to find a rare wrong one
-    first_call_us: float = 0.0  # in a round
+    stall_us: float = 0.0  # and what rare, very long calls among them added to each
+    first_call_us: float = 0.0  # in a round at `e2e`, with a baseline's compiling
     setting: str = ""  # of a swept variant: the winner of its selection
 
     @property

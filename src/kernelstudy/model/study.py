@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.problem import UNKNOWN, Problem, Shape
 from kernelstudy.model.rules import CURRENT, Rules
 
@@ -105,11 +106,11 @@ class Variant:
 
     @property
     def is_baseline(self) -> bool:
-        return self.kind == "baseline"
+        return capabilities(self.kind).peer
 
     @property
     def is_shipped_cpu(self) -> bool:
-        return self.shipped and self.kind == "cpp"
+        return self.shipped and capabilities(self.kind).compiled
 
     def params_in(self, case: Case, setting: str = "") -> dict[str, Param]:
         """With a sweep's winning `setting`, or the planner's choice."""

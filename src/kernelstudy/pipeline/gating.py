@@ -33,7 +33,7 @@ def hold_gate(job: Job, summary: Summary, failed: set[str], also_to: Path | None
             "the gate has nothing to judge: every comparison was skipped. The report says why."
         )
     outcome = _outcome(findings, failed)
-    if any(finding.regression for finding in findings):
+    if any(finding.regression or finding.comparison.on_repeats for finding in findings):
         raise EvidenceError(f"the gate {outcome}.")
     print(f"The gate {outcome}.")
 
@@ -75,6 +75,11 @@ def _outcome(findings: Sequence[Finding], failed: set[str]) -> str:
         return "fails: every comparison was skipped"
     if slower := sum(finding.regression for finding in findings):
         return f"fails: slower in {slower} of {len(findings)} comparisons"
+    if repeats := sum(finding.comparison.on_repeats for finding in findings):
+        return (
+            f"fails: in {repeats} of {len(findings)} comparisons, a variant is much faster on "
+            "values that it has seen before, so its time cannot be judged"
+        )
     return f"passes: no slowdown is shown in {len(findings)} comparisons"
 
 

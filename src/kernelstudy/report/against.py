@@ -17,6 +17,7 @@ from kernelstudy.report.wording import clipped, counted, percent, some_of
 _LISTED = 40
 _MESSAGE_CHARACTERS = 600
 _BUSY_CORES, _STEAL = 0.5, 0.02
+_LONG_FIRST_CALL_US, _FIRST_CALL_FACTOR, _MEAN_FACTOR = 100_000, 10, 1.5
 _BELOW_COPY = 0.5
 
 
@@ -46,9 +47,7 @@ def against(results: Results) -> list[Block]:
             note + cut if len(lost) > _LISTED else note,
         ),
         *_remarks_table(results, "Waivers", "class of input, and reason", _waivers(results)),
-        *_remarks_table(
-            results, "Wrong on hard inputs, and timed all the same", "finding", findings(results)
-        ),
+        *_remarks_table(results, "Findings beside a time", "finding", findings(results)),
         *_remarks_table(results, "Skipped", "reason", skips(results)),
     ]
     return blocks or ["Nothing was found: no verdict is slower, failed or skipped, the copy aside."]
@@ -140,6 +139,7 @@ def _remarks_table(
 def cautions(results: Results) -> list[str]:
     return [
         *doubts({results.label(h.case): h.pilot for h in results.histories}),
+        *_uneven_calls(results),
         *_moved_twins(results),
         *_moved_controls(results),
         *_below_copy(results),
@@ -154,6 +154,26 @@ def doubts(checked: Mapping[str, CaseRecord]) -> Iterator[str]:
     found = ((text, label) for label, record in checked.items() for text in record.doubts)
     for text, group in grouped(found, lambda doubt: doubt[0]).items():
         yield f"{text} [{some_of([label for _, label in group], len(checked))}]."
+
+
+def _uneven_calls(results: Results) -> Iterator[str]:
+    """What a user pays, and a median does not show."""
+    firsts, means = [], []
+    for case, summary in results.cases:
+        for name in (name for name in results.subjects if name in summary.times_us):
+            median_us, where = summary.times_us[name], f"at {results.label(case)}"
+            first_us, mean_us = summary.first_call_us.get(name, 0), summary.mean_us.get(name, 0)
+            if first_us > max(_LONG_FIRST_CALL_US, _FIRST_CALL_FACTOR * median_us):
+                firsts.append(f"'{name}' takes {first_us / 1e6:.2g} s {where}")
+            if mean_us > _MEAN_FACTOR * median_us:
+                means.append(f"for '{name}' it is {mean_us / median_us:.1f} times as long {where}")
+    if firsts:
+        yield f"A first call takes far longer than those that are timed: {some_of(firsts, 0)}."
+    if means:
+        yield (
+            "The mean time is well above the median, on which ratios rest, so some calls stall: "
+            f"{some_of(means, 0)}."
+        )
 
 
 def _moved_twins(results: Results) -> Iterator[str]:

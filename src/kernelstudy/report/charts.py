@@ -57,7 +57,7 @@ def charts(results: Results) -> list[Chart]:
 
 def _ratios(results: Results) -> Iterator[Ratios]:
     """A plot for each peer would repeat the one against the fastest."""
-    baselines = {variant.name for variant in results.plan.variants if variant.kind == "baseline"}
+    baselines = {variant.name for variant in results.plan.variants if variant.is_baseline}
     standings = [
         *headline.leading(results),
         *(s for s in headline.as_asked(results) if s.against not in baselines),
@@ -94,7 +94,7 @@ def _bandwidth(results: Results) -> Iterator[Bandwidth]:
         for case, summary in cases:
             times_us = summary.times_us
             peers = [times_us[name] for name in results.peers(case) if name in times_us]
-            own = [v.name for v in results.plan.variants if v.kind != "baseline"]
+            own = [v.name for v in results.plan.variants if not v.is_baseline]
             shown = list(dict.fromkeys(results.subjects + own))[: _SERIES - 1]
             speeds = {name: times_us.get(name) for name in shown}
             for name, time_us in (speeds | {"fastest peer": min(peers, default=None)}).items():

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterable, Iterator
 
 from kernelstudy.base.hashing import document_hash
+from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.records import Outcome
 from kernelstudy.model.study import TWIN, Case, Variant, param_text
 from kernelstudy.report.document import Block, Bullets, Table, names, numbers, prose, table
@@ -41,7 +42,7 @@ def source_hash(results: Results, variant: Variant) -> str:
 
 def one_kernel(results: Results, row: CaseComparison) -> bool:
     a, b = map(results.plan.variant, (row.comparison.numerator, row.comparison.denominator))
-    return a.kind != "baseline" and _source(results, a) == _source(results, b)
+    return not a.is_baseline and _source(results, a) == _source(results, b)
 
 
 def differences(results: Results, first: str, second: str) -> list[str]:
@@ -72,8 +73,9 @@ def traits(results: Results, variant: Variant, other: Variant) -> dict[str, str]
         "compiler": variant.compiler,
         "flags": " ".join(variant.flags),
         "threads": str(variant.threads or ""),
-        "arrays": variant.arrays if variant.kind == "python" else "",
+        "arrays": variant.arrays if capabilities(variant.kind).imported else "",
         "inplace": "true" if variant.inplace else "",
+        "interpreter": variant.interpreter,
         "strided": "true" if variant.strided else "",
     }
     return {key: text for key, text in found.items() if text}
@@ -81,7 +83,7 @@ def traits(results: Results, variant: Variant, other: Variant) -> dict[str, str]
 
 def _source(results: Results, variant: Variant) -> str:
     entries = ", ".join(dict.fromkeys(s.rpartition("/")[2] for s in variant.source.values()))
-    digest = "" if variant.kind == "baseline" else f" (hash {source_hash(results, variant)})"
+    digest = "" if variant.is_baseline else f" (hash {source_hash(results, variant)})"
     return f"{variant.kind} {entries}{digest}"
 
 

@@ -47,12 +47,26 @@ def method(results: Results) -> list[Block]:
         "Faster and slower need an interval that excludes 1, and a ratio further from 1 than both "
         f"the margin of {percent(protocol.margin)} and twice the twin's deviation. Same needs the "
         "whole interval inside the margin. Anything else is inconclusive.",
+        *_lone_calls(results),
         *typical_sensitivity(results),
     ]
     if widths:
         used = ", ".join(map(str, widths))
         items.append(f"rope needs an even width, so an odd one is raised by 1. It used: {used}.")
     return [Bullets(items)]
+
+
+def _lone_calls(results: Results) -> Iterator[str]:
+    pilots = (history.pilot for history in results.histories)
+    counts = [o.lone_calls for pilot in pilots for o in pilot.outcomes if o.live and o.lone_calls]
+    if counts:
+        # A fault of one call in n is missed by 3n calls one time in twenty.
+        rate = max(1, min(counts) // 3)
+        yield (
+            f"Each variant under study was also called alone at least {min(counts):,} times in each "
+            f"case, and every answer was compared. That catches a fault of one call in {rate:,} "
+            "at least 95% of the time, and may miss a rarer one."
+        )
 
 
 def provenance(results: Results, repeats: Sequence[str]) -> list[Block]:

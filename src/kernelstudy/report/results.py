@@ -60,7 +60,7 @@ class Results:
     def subjects(self) -> list[str]:
         """What the study is about: its own variants, where they are numerators."""
         numerators = list(dict.fromkeys(numerator for numerator, _ in self.plan.compare))
-        own = [variant.name for variant in self.plan.variants if variant.kind != "baseline"]
+        own = [variant.name for variant in self.plan.variants if not variant.is_baseline]
         return [name for name in numerators if name in own] or own or numerators
 
     def peers(self, case: Case) -> list[str]:
@@ -73,7 +73,7 @@ class Results:
         return [
             (variant.name, variant.is_copy(case))
             for variant in self.plan.variants
-            if variant.kind == "baseline" and variant.name not in self.subjects
+            if variant.is_baseline and variant.name not in self.subjects
         ]
 
     @cached_property

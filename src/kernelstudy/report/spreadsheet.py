@@ -40,6 +40,10 @@ class Row:
     control_ratio: float | None
     verdict: Verdict
     note: str
+    numerator_mean_us: float | None = None
+    denominator_mean_us: float | None = None
+    numerator_first_call_us: float | None = None
+    denominator_first_call_us: float | None = None
 
 
 def summary_rows(plan: Study, summary: Summary) -> Iterator[Row]:
@@ -66,6 +70,10 @@ def summary_rows(plan: Study, summary: Summary) -> Iterator[Row]:
                 control_ratio=found.control_ratio,
                 verdict=row.verdict,
                 note=row.note,
+                numerator_mean_us=found.mean_us.get(row.numerator),
+                denominator_mean_us=found.mean_us.get(row.denominator),
+                numerator_first_call_us=found.first_call_us.get(row.numerator),
+                denominator_first_call_us=found.first_call_us.get(row.denominator),
             )
 
 

@@ -7,7 +7,7 @@ from kernelstudy.base.formats import FORMAT
 from kernelstudy.method.ratios import timings_of
 from kernelstudy.method.summary import Observed, Summary, summarize_case
 from kernelstudy.model.provenance import Provenance
-from kernelstudy.model.records import CaseRecord, Fault, Phase, Record
+from kernelstudy.model.records import REPEATS, CaseRecord, Fault, Phase, Record
 from kernelstudy.model.study import TWIN, Case, Study
 from kernelstudy.store.folder import RunFolder
 from kernelstudy.store.selection import Selection, selection_steps
@@ -98,6 +98,8 @@ def _observed(history: History, samples: int) -> Observed:
         failed={name: str(fault) for name, fault in history.faults().items()},
         skipped={o.variant: o.skipped for o in pilot if o.skipped},
         remarks={o.variant: "; ".join(map(str, o.findings)) for o in pilot if o.findings},
+        stalls_us={o.variant: o.stall_us for o in pilot},
+        on_repeats=[o.variant for o in pilot if any(f.cause == REPEATS for f in o.findings)],
         selection=selection.timings if selection else (),
         sweeps=tuple(map(selection.sweep, selection.study.swept)) if selection else (),
     )

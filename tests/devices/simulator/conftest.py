@@ -1,18 +1,19 @@
 import shutil
 
 import pytest
+from studykit import BUILD_CACHE
 
 from kernelstudy.devices import simulator
 
 
 @pytest.fixture(params=["g++", "clang++"])
-def cache(request, tmp_path_factory, monkeypatch):
+def cache(request, monkeypatch):
     """The simulator's cache, with the simulator installed over each compiler in turn."""
     pytest.importorskip("mlx.core")
     if not shutil.which(request.param):
         pytest.skip(f"needs {request.param}")
     monkeypatch.setenv("CXX", request.param)
-    folder = tmp_path_factory.getbasetemp() / "simulator cache"
+    folder = BUILD_CACHE / "simulator cache"
     with simulator.installed(folder):
         yield folder
 

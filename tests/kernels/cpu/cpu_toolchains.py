@@ -12,6 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from operatorkit import output_shape
+from studykit import BUILD_CACHE
+
+from kernelstudy.base.files import write_bytes
+from kernelstudy.base.hashing import document_hash, file_hash
 
 HERE = Path(__file__).parent
 KERNELS = HERE.parents[2] / "kernels" / "cpu"
@@ -110,9 +114,11 @@ def _compiler(toolchain):
     command = (toolchain.compiler, *_COMMON, *toolchain.flags, *openmp)
     if "__AVX2__" not in _macros(*command):
         return command
-    header = _new_path("intrinsics.h")
-    header.write_text("#include <immintrin.h>\n")
-    succeed([*command, "-xc++-header", header, "-o", f"{header}.gch"])
+    header = _cached(command, "intrinsics.h")
+    if not Path(f"{header}.gch").exists():
+        write_bytes(header, b"#include <immintrin.h>\n")
+        os.utime(header, (1, 1))  # clang refuses a header that is newer than what it compiled
+        _compile([*command, "-xc++-header", header], Path(f"{header}.gch"))
     return (*command, "-include", header)
 
 
@@ -125,9 +131,28 @@ def compile_command(toolchain, source, shape, dtype, threads=1, **params):
     return [*_compiler(toolchain), f"-I{KERNELS}", *defines, source]
 
 
+@functools.cache
+def _sources_hash():
+    files = [*KERNELS.iterdir(), *HERE.glob("*.cpp"), *HERE.glob("*.h")]
+    return document_hash({file.name: file_hash(file) for file in files if file.is_file()})
+
+
+def _cached(command, name, *contents):
+    """The compiler's macros stand for its version, and for the processor behind -march=native."""
+    key = [*map(str, command), _macros(command[0], "-march=native"), _macros(command[0]), *contents]
+    return BUILD_CACHE / "cpu" / document_hash(key)[:20] / name
+
+
+def _compile(command, target):
+    """Whole or not at all, since test processes share the cache."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    succeed([*command, "-o", partial := target.with_name(f"{os.getpid()}.partial")])
+    partial.replace(target)
+
+
 def build(command, *flags):
-    path = _new_path("built")
-    succeed([*command, *flags, "-o", path])
+    if not (path := _cached([*command, *flags], "built", _sources_hash())).exists():
+        _compile([*command, *flags], path)
     return path
 
 

@@ -1,4 +1,5 @@
 import pytest
+from studykit import BUILD_CACHE
 
 from kernelstudy.base.errors import MissingError
 from kernelstudy.devices import simulator
@@ -14,10 +15,10 @@ def compiler():
 
 
 @pytest.fixture
-def simulated(compiler, tmp_path_factory, monkeypatch):
+def simulated(compiler, monkeypatch):
     # Metal is C++14, and the shipped kernels lean on no extension of it.
     monkeypatch.setenv("CXX", " ".join([*compiler, "-pedantic-errors"]))
-    with simulator.installed(tmp_path_factory.getbasetemp() / "simulator"):
+    with simulator.installed(BUILD_CACHE / "simulator cache"):
         yield
 
 

@@ -14,6 +14,7 @@ from kernelstudy.variants.sampling import Sampler
 
 _LONE_SAMPLES, _MOST_LONE_S = 400, 0.4
 _FEWEST_PAIRS, _MOST_PAIRS = 2, 12
+_STALL_US, _STALL_FACTOR = 5000, 10  # longer than a scheduler's slice, and than other calls
 _SUSPECT, _TIMER_US = 1.5, 1
 
 
@@ -23,17 +24,26 @@ def check_lone_calls(
     """For a fixed time. An answer meets the oracle unless it has the last right one's bits."""
     length_s = min(_MOST_LONE_S, _LONE_SAMPLES * trial.protocol.sample_ms / 1000)
     right: list[bytes] | None = None
+    times_us = []
     with trial.attend(outcome, doing="running again and again", slow=True):
         deadline = time.monotonic() + length_s
         while outcome.live and (not outcome.lone_calls or time.monotonic() < deadline):
             buffers.poison()
-            sampler.sample(1)
+            times_us.append(sampler.sample(1))
             results = trial.read(sampler)
             outcome.lone_calls += 1
             if (found := [result.tobytes() for result in results]) != right:
                 _judge(trial, oracle, outcome, results)
                 right = found
         trial.release(outcome, sampler, buffers)
+    outcome.stall_us = _stall_us(times_us)
+
+
+def _stall_us(times_us: list[float]) -> float:
+    """A round may be too short to meet a stall at all. A single one may be the machine's."""
+    least_us = max(_STALL_US, _STALL_FACTOR * statistics.median(times_us or [0]))
+    stalls_us = [time_us for time_us in times_us if time_us > least_us]
+    return float(f"{sum(stalls_us) / len(times_us):.6g}") if len(stalls_us) > 1 else 0.0
 
 
 def _judge(trial: Trial, oracle: Oracle, outcome: Outcome, results: list[Array]) -> None:
