@@ -1,5 +1,6 @@
 """The CPU: buffers in host memory, each between guards and unreadable pages."""
 
+import math
 import mmap
 import time
 from collections.abc import Iterable
@@ -17,13 +18,20 @@ from kernelstudy.devices.definition import (
     label,
     repeated,
 )
-from kernelstudy.devices.host_memory import HostMemory, forbid, libc
+from kernelstudy.devices.host_memory import HostMemory, cache_bytes, forbid, libc
 from kernelstudy.method.seeded import draw
 from kernelstudy.model.dtypes import Array, bits, numpy_dtype
 from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.model.records import Fault
 
 _LINE_BYTES, _WARM_UP_S = 64, 0.1
+_CACHES_TO_ROTATE, _MAX_SETS, _MAX_CALLS = 2, 256, 1 << 24
+
+
+def _mapped_bytes(operand: Operand) -> int:
+    """A page that cannot be read, the array between its guards, another such page, and the copy."""
+    pages = -(-(operand.size_bytes + 3 * GUARD_BYTES) // mmap.PAGESIZE)
+    return 2 * (1 + pages) * mmap.PAGESIZE
 
 
 class Guarded:
@@ -31,9 +39,8 @@ class Guarded:
 
     def __init__(self, operand: Operand, placement: Placement, memory: HostMemory) -> None:
         self.operand, page, dtype = operand, mmap.PAGESIZE, numpy_dtype(operand.dtype)
-        inner = -(-(operand.size_bytes + 3 * GUARD_BYTES) // page) * page
-        # A page that cannot be read, the array between its guards, another such page, the copy.
-        whole = memory.pages(2 * (page + inner))
+        whole = memory.take(_mapped_bytes(operand))
+        inner = len(whole) // 2 - page
         forbid(whole)
         forbid(whole[page + inner :])
         region, copy = whole[page : page + inner].view(dtype), whole[-inner:].view(dtype)
@@ -68,35 +75,49 @@ class Guarded:
 
 
 class HostBuffers:
-    device, sets, max_calls = "cpu", 1, 1 << 24
+    """Only the first set is checked. The others, where calls rotate, keep values of their own."""
+
+    device = "cpu"
 
     def __init__(
         self, problem: Problem, placement: Placement, descriptors: list[int] | None = None
     ) -> None:
         self.problem, self._placement = problem, placement
         self.changes: list[tuple[int, range]] = []
-        self._memory = HostMemory(placement.shared, descriptors)
-        self._inputs = [Guarded(x, placement, self._memory) for x in problem.inputs]
-        self._outputs = [Guarded(x, placement, self._memory) for x in problem.outputs]
+        flush_bytes = _CACHES_TO_ROTATE * cache_bytes()[-1] if placement.rotate else 0
+        needed = math.ceil(flush_bytes / max(1, problem.moved_bytes))
+        self.sets = max(1, min(needed, _MAX_SETS))
+        # Where the cap binds, a sample meets each set only once, and the flush does the rest.
+        self.max_calls = _MAX_SETS if needed > _MAX_SETS else _MAX_CALLS
+        set_bytes = sum(map(_mapped_bytes, (*problem.inputs, *problem.outputs)))
+        memory = HostMemory(self.sets * set_bytes + flush_bytes, placement.shared, descriptors)
+        self._memory, self._sets = memory, []
+        for _ in range(self.sets):
+            sides = problem.inputs, problem.outputs
+            self._sets.append([[Guarded(x, placement, memory) for x in side] for side in sides])
+        self._inputs, self._outputs = self._sets[0]
+        self._flush = memory.take(flush_bytes)[::_LINE_BYTES]
         self._scratch: dict[int, Guarded] = {}
 
     def inputs(self, which_set: int) -> list[Array]:
-        return [guarded.array for guarded in self._inputs]
+        return [guarded.array for guarded in self._sets[which_set][0]]
 
     def outputs(self, which_set: int) -> list[Array]:
-        return [guarded.array for guarded in self._outputs]
+        return [guarded.array for guarded in self._sets[which_set][1]]
 
     def scratch(self, size_bytes: int) -> Array:
         """Always on a cache line's edge; shared by the variants that ask for one size."""
         words = -(-size_bytes // _LINE_BYTES) * _LINE_BYTES // 4
         if words not in self._scratch:
             operand = Operand("scratch", (words,), "float32", "output")
-            self._scratch[words] = Guarded(operand, self._placement, HostMemory())
+            self._scratch[words] = Guarded(
+                operand, self._placement, HostMemory(_mapped_bytes(operand))
+            )
             self._scratch[words].poison()
         return self._scratch[words].flat
 
-    def fill(self, index: int, period: Array) -> None:
-        guarded = self._inputs[index]
+    def fill(self, index: int, period: Array, which_set: int = 0) -> None:
+        guarded = self._sets[which_set][0][index]
         for target in (guarded.flat, guarded.master):
             for start in range(0, target.size, max(1, period.size)):
                 target[start : start + period.size] = period[: target.size - start]
@@ -126,7 +147,9 @@ class HostBuffers:
         return Shared(partial(HostBuffers, self.problem, self._placement), self._memory.descriptors)
 
     def before_sample(self) -> None:
-        """The caches stay warm, as they are for a caller who has just made the inputs."""
+        """Unless calls rotate, the caches stay warm, as for a caller who has just made the inputs."""
+        if self._flush.size:
+            self._flush += 1
 
     def synchronize(self) -> None:
         """A call on the CPU is done when it returns."""

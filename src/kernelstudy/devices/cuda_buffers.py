@@ -112,9 +112,9 @@ class CudaBuffers:
     def outputs(self, which_set: int) -> list[Any]:
         return [guarded.tensor(which_set) for guarded in self._outputs]
 
-    def fill(self, index: int, period: Array) -> None:
+    def fill(self, index: int, period: Array, which_set: int = 0) -> None:
         guarded = self._inputs[index]
-        if not guarded.operand.size:
+        if which_set or not guarded.operand.size:
             return
         master, once = guarded.master, _upload(period[: guarded.operand.size])
         repeats, rest = divmod(len(master), len(once))

@@ -24,7 +24,7 @@ class Placement:
     seed: str = ""
     fence: str = ""  # "start" or "end"
     misaligned: tuple[str, ...] = ()  # labels of buffers that start off a vector's edge
-    rotate: bool = False  # through more memory than a GPU's cache holds
+    rotate: bool = False  # through more memory than the last cache holds
     shared: bool = False  # with other processes
 
     def misalignment(self, operand: Operand) -> int:
@@ -47,7 +47,7 @@ class Buffers(Protocol):
 
     problem: Problem
     device: str  # torch's name for where they are
-    sets: int  # calls rotate through this many equal copies
+    sets: int  # calls rotate through this many sets, and end on the first
     max_calls: int  # in one sample
     changes: list[tuple[int, range]]  # (input, span) of every write, for those who keep a mirror
 
@@ -56,8 +56,8 @@ class Buffers(Protocol):
 
     def outputs(self, which_set: int) -> Sequence[Any]: ...
 
-    def fill(self, index: int, period: Array) -> None:
-        """Repeat `period` through an input."""
+    def fill(self, index: int, period: Array, which_set: int = 0) -> None:
+        """Repeat `period` through an input. A GPU keeps all its sets equal to the first."""
 
     def write(self, index: int, start: int, values: Array) -> None: ...
 

@@ -1,43 +1,63 @@
-"""Pages of host memory, private or shared between processes."""
+"""Host memory: pages that are private or shared between processes, and the caches before them."""
 
 import ctypes
 import mmap
 import os
 import tempfile
 import weakref
+from pathlib import Path
 
 import numpy as np
 
+from kernelstudy.base.system import tool_output
 from kernelstudy.model.dtypes import Array
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 libc.memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
+_SYSCTLS = ("hw.perflevel0.l1dcachesize", "hw.perflevel0.l2cachesize", "hw.l3cachesize")
+_USUAL_BYTES = (32 << 10, 1 << 20, 16 << 20)
 
 
 class HostMemory:
-    """Given another process's `descriptors`, it maps the same pages, in the same order."""
+    """One mapping, handed out in pieces. With another process's `descriptors`, it is that one's."""
 
-    def __init__(self, shared: bool = False, descriptors: list[int] | None = None) -> None:
+    def __init__(
+        self, size_bytes: int, shared: bool = False, descriptors: list[int] | None = None
+    ) -> None:
         self.fresh, self.descriptors = descriptors is None, descriptors or []
-        self._shared, self._given = shared, iter(list(self.descriptors))
         weakref.finalize(self, _close, self.descriptors)
-
-    def pages(self, size_bytes: int) -> Array:
-        if not self._shared:
-            mapping = mmap.mmap(-1, size_bytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-        elif self.fresh:
-            self.descriptors.append(descriptor := _nameless_file())
-            os.ftruncate(descriptor, size_bytes)
-            mapping = mmap.mmap(descriptor, size_bytes)
+        if shared and self.fresh:
+            self.descriptors.append(_nameless_file())
+            os.ftruncate(self.descriptors[0], size_bytes)
+        if shared:
+            mapping = mmap.mmap(self.descriptors[0], size_bytes)
         else:
-            mapping = mmap.mmap(next(self._given), size_bytes)
-        return np.frombuffer(mapping, np.uint8)
+            mapping = mmap.mmap(-1, size_bytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        self._left = np.frombuffer(mapping, np.uint8)
+
+    def take(self, size_bytes: int) -> Array:
+        taken, self._left = self._left[:size_bytes], self._left[size_bytes:]
+        return taken
 
 
 def forbid(page: Array) -> None:
     if libc.mprotect(page.ctypes.data, mmap.PAGESIZE, 0):
         raise MemoryError(f"no page can be protected: errno {ctypes.get_errno()}")
+
+
+def release_free_pages() -> bool:
+    """So that whatever is allocated next is faulted in again. False where malloc cannot."""
+    if trim := getattr(libc, "malloc_trim", None):
+        trim(0)
+    return trim is not None
+
+
+def cache_bytes() -> tuple[int, int, int]:
+    """Of the three levels. The first two are a core's own, and the last is never the smaller."""
+    first, second, third = (_level_bytes(level) or _USUAL_BYTES[level - 1] for level in (1, 2, 3))
+    return first, second, max(second, third)
 
 
 def _nameless_file() -> int:
@@ -51,3 +71,17 @@ def _nameless_file() -> int:
 def _close(descriptors: list[int]) -> None:
     for descriptor in descriptors:
         os.close(descriptor)
+
+
+def _level_bytes(level: int) -> int:
+    if not _CACHES.exists():
+        size = tool_output("sysctl", "-n", _SYSCTLS[level - 1])
+        return int(size) if size.isdigit() else 0
+    for cache in _CACHES.glob("index*"):
+        try:
+            at, kind, size = ((cache / f).read_text().strip() for f in ("level", "type", "size"))
+            if int(at) == level and kind != "Instruction":
+                return int(size.removesuffix("K")) << 10
+        except (OSError, ValueError):  # a virtual machine may leave some out
+            continue
+    return 0

@@ -27,6 +27,9 @@ def pilot_case(trial: Trial) -> None:
     if not trial.request.stand_in:
         for outcome in trial.live():
             _fix_calls(trial, outcome, samplers[outcome.variant], buffers)
+        if (trial.request.phase, trial.case.boundary, buffers.device) == ("pilot", "e2e", "cpu"):
+            for outcome in trial.live():
+                _time_fresh_pages(trial, outcome, samplers[outcome.variant], buffers)
         trial.record.blocks = schedule.blocks_for(trial.protocol, trial.record)
 
 
@@ -73,6 +76,19 @@ def _fix_calls(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffer
         outcome.calls = schedule.calls_for(trial.protocol, call_us, buffers.max_calls)
         outcome.times_us = [call_us]
         trial.inspect(outcome, buffers)
+
+
+def _time_fresh_pages(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:
+    """In the rounds malloc keeps what is freed. Left to itself, it may give that back each time."""
+    lone_us: dict[bool, list[float]] = {True: [], False: []}
+    with trial.attend(outcome, slow=True, timed=True):
+        for fresh in (True, False) * _SAMPLES:
+            trial.release(outcome, sampler, buffers)
+            if fresh and not trial.turns(outcome).release_free_pages():
+                return
+            lone_us[fresh].append(sampler.sample(1))
+        trial.inspect(outcome, buffers)
+    outcome.fresh_pages_us = float(f"{max(0, min(lone_us[True]) - min(lone_us[False])):.6g}")
 
 
 def _call_time(sampler: Sampler, protocol: Protocol, max_calls: int) -> float:

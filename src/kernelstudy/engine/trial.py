@@ -124,6 +124,7 @@ class Trial:
             request.stand_in,
             request.workspace,
             self.process(outcome),
+            self.protocol.cache == "cold",
         )
 
     def buffers(self, placement: Placement, problem: Problem | None = None) -> Buffers:
@@ -131,7 +132,13 @@ class Trial:
         return self.device.buffers(problem or self.problem, replace(placement, shared=shared))
 
     def timed_buffers(self, seed: str = "") -> Buffers:
-        return self.buffers(Placement(seed, rotate=self.protocol.cache == "cold"))
+        cold = self.protocol.cache == "cold" and not self.request.stand_in
+        buffers = self.buffers(Placement(seed, rotate=cold))
+        for which_set in range(1, buffers.sets if buffers.device == "cpu" else 0):
+            for index in range(len(self.problem.inputs)):
+                period = self.inputs.period(f"set/{which_set}", index, varied=True)
+                buffers.fill(index, period, which_set)
+        return buffers
 
     def fill(self, buffers: Buffers, key: object) -> None:
         for index in range(len(self.problem.inputs)):

@@ -146,7 +146,7 @@ class Protocol:
     sample_ms: float = 1.0
     margin: float = 0.02
     seed: int = 1
-    cache: str = "cold"
+    cache: str = "warm"  # a study on CUDA has "cold" unless it says otherwise
     timeout_s: float = 30.0
     keep_mb: int = 256
     shard_cases: int = 200

@@ -18,6 +18,7 @@ _LISTED = 40
 _MESSAGE_CHARACTERS = 600
 _BUSY_CORES, _STEAL = 0.5, 0.02
 _LONG_FIRST_CALL_US, _FIRST_CALL_FACTOR, _MEAN_FACTOR = 100_000, 10, 1.5
+_FRESH_FACTOR, _FRESH_US = 1.25, 50
 _BELOW_COPY = 0.5
 
 
@@ -140,6 +141,7 @@ def cautions(results: Results) -> list[str]:
     return [
         *doubts({results.label(h.case): h.pilot for h in results.histories}),
         *_uneven_calls(results),
+        *_fresh_pages(results),
         *_moved_twins(results),
         *_moved_controls(results),
         *_below_copy(results),
@@ -173,6 +175,31 @@ def _uneven_calls(results: Results) -> Iterator[str]:
         yield (
             "The mean time is well above the median, on which ratios rest, so some calls stall: "
             f"{some_of(means, 0)}."
+        )
+
+
+def _fresh_pages(results: Results) -> Iterator[str]:
+    """Where that cost would move a ratio."""
+    added_us = {
+        (history.case.id, outcome.variant): outcome.fresh_pages_us
+        for history in results.histories
+        for outcome in history.pilot.outcomes
+    }
+    moved = []
+    for row in (row for row in results.rows if row.comparison.ratio):
+        sides = row.comparison.numerator, row.comparison.denominator
+        warm_us = [row.summary.times_us[name] for name in sides]
+        extra_us = [added_us.get((row.case.id, name), 0) for name in sides]
+        a, b = (1 + extra / warm for extra, warm in zip(extra_us, warm_us, strict=True))
+        if max(a / b, b / a) > _FRESH_FACTOR and max(extra_us) > _FRESH_US:
+            moved.append(
+                f"at {results.label(row.case)}, '{sides[0]}' would take {a:.1f} times as long and "
+                f"'{sides[1]}' {b:.1f} times"
+            )
+    if moved:
+        yield (
+            "These times reuse freed memory. Where malloc gives it back to the system between "
+            f"calls, as it often does with large arrays, each pays for new pages: {some_of(moved, 0)}."
         )
 
 

@@ -29,18 +29,18 @@ def method(results: Results) -> list[Block]:
     widths = dict.fromkeys(case.shape[-1] for case in plan.cases if case.op == "rope")
     blocks = _span(record.blocks for history in results.histories for record in history.rounds)
     measured = [
-        f"{counted(protocol.rounds, 'round')}, each a fresh process. In a round, a case is timed "
+        f"{counted(protocol.rounds, 'round')}, each in new processes. In a round, a case is timed "
         f"in {blocks} blocks, each of which visits every variant once, in a balanced random order "
         f"(seed {protocol.seed}), for {counted(protocol.samples, 'sample')} of about "
         f"{protocol.sample_ms:g} ms.",
         "What the timed calls wrote is held against an FP64 oracle, as are untimed calls on hard "
         "inputs. A wrong variant gets no ratio.",
     ]
-    cache = f"The protocol keeps the GPU's cache {protocol.cache}."
+    cache = f"The protocol keeps the caches {protocol.cache}."
     items = [
         *(measured if results.histories else []),
         *(_BOUNDARIES[boundary] for boundary in boundaries if boundary in _BOUNDARIES),
-        *([cache] if plan.device == "cuda" else []),
+        *([cache] if results.histories else []),
         "A round's ratio is the median of its blocks' ratios, and the reported ratio is the median "
         "of the rounds'. Its interval comes from the rounds' order statistics, and covers the true "
         "median at least 95% of the time. No sample is dropped.",

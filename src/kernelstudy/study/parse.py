@@ -1,5 +1,6 @@
 """Read a study file."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from kernelstudy.base.errors import suggest
@@ -44,7 +45,7 @@ def read_study(file: Path, text: str | None = None) -> Study:
         variants=variants,
         compare=tuple(dict.fromkeys(_pair(n, names) for n in fields["compare"].some("`compare`"))),
         identical=_groups(fields["identical"], names) if "identical" in fields else (),
-        protocol=Protocol(**protocol),
+        protocol=replace(Protocol(cache="cold" if device == "cuda" else "warm"), **protocol),
     )
     if (samples := planned_samples(study)) > MAX_SAMPLES:
         raise fields.get("protocol", root).error(

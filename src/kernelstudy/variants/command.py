@@ -25,7 +25,7 @@ from kernelstudy.model.records import Build, Fault
 from kernelstudy.model.study import Variant
 from kernelstudy.variants.arrays import changed_mirror
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.sampling import Bind, Misbehaviour, restored_calls
+from kernelstudy.variants.sampling import Bind, Misbehaviour, Skip, restored_calls
 
 _ANSWER = "ns "
 
@@ -94,6 +94,8 @@ class ProgramSampler:
     guarded = False
 
     def __init__(self, task: Task, buffers: Buffers) -> None:
+        if task.device == "cpu" and task.cold:
+            raise Skip("a program reads its inputs from files, so `cache: cold` cannot hold for it")
         self._buffers, self._seen = buffers, 0
         self._folder = Path(tempfile.mkdtemp(dir=task.builds))
         self._inputs = _files(self._folder, "input", task.problem.inputs)

@@ -38,6 +38,7 @@ class Task:
     stand_in: bool  # the device is absent, and something else checks in its place
     workspace: Workspace
     process: VariantProcess | None = None  # of a kind that has its own
+    cold: bool = False  # calls must find their inputs in no cache
 
     @property
     def operator(self) -> Operator:

@@ -74,7 +74,8 @@ class CallSampler:
         self._last = None
         call, finish, drain = self._call, self._arrays.finish, self._arrays.drain
         sets = [arguments(inputs, self._function.scalars) for inputs in self._arrays.inputs()]
-        *earlier, final = itertools.islice(itertools.cycle(sets), calls)
+        final, *earlier = itertools.islice(itertools.cycle(sets), calls)
+        earlier.reverse()
         self._buffers.before_sample()
         self._buffers.synchronize()
         start = perf_counter_ns()

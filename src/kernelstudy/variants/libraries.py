@@ -48,7 +48,7 @@ def load_library(path: Path) -> ctypes.CDLL:
 def timing_loop(builds: Path, compiler: str) -> Any:
     source = Path(__file__).with_name("loop.cpp").read_text()
     loop = ctypes.CDLL(str(compile_text(source, builds, compiler)[0])).timed_calls
-    loop.argtypes = [ctypes.c_void_p] * 3 + [ctypes.c_int64]
+    loop.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64]
     loop.restype = ctypes.c_int64
     return loop
 
@@ -69,12 +69,15 @@ class Entry:
         if sizer := getattr(self.library, f"{self.symbol}_scratch_bytes", None):
             sizer.restype = ctypes.c_int64
             scratch_bytes = sizer(dims)
-        arrays = [*buffers.inputs(0), *buffers.outputs(0), buffers.scratch(max(scratch_bytes, 1))]
-        pointers = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+        scratch = buffers.scratch(max(scratch_bytes, 1))
+        sets = [
+            _pointers(*buffers.inputs(s), *buffers.outputs(s), scratch) for s in range(buffers.sets)
+        ]
         if self.task.boundary == "native":
             loop = timing_loop(self.task.builds, self.task.variant.compiler)
-            return LoopSampler(partial(loop, entry, pointers, dims), buffers)
-        address, outputs = _address_reader(arrays[0]), len(buffers.outputs(0))
+            table = (ctypes.POINTER(ctypes.c_void_p) * len(sets))(*sets)
+            return LoopSampler(partial(loop, entry, table, len(sets), dims), buffers)
+        pointers, address, outputs = sets[0], _address_reader(scratch), len(buffers.outputs(0))
 
         def call(*inputs: Array, out: Any = ()) -> None:
             """What any Python wrapper must do: find each array's address, and call."""
@@ -83,6 +86,10 @@ class Entry:
             entry(pointers, dims)
 
         return Function(call, "numpy", takes_out=True)(buffers)
+
+
+def _pointers(*arrays: Array) -> Any:
+    return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
 
 
 def _address_reader(example: Array) -> Callable[[int], ctypes.c_void_p]:

@@ -8,9 +8,13 @@ static int64_t now_ns() {
   return time.tv_sec * int64_t{1000000000} + time.tv_nsec;
 }
 
-extern "C" int64_t timed_calls(void (*entry)(void *const *, const int64_t *), void *const *buffers,
-                               const int64_t *dims, int64_t calls) {
+// Calls rotate through the sets of buffers, and end on the first.
+extern "C" int64_t timed_calls(void (*entry)(void *const *, const int64_t *),
+                               void *const *const *sets, int64_t count, const int64_t *dims,
+                               int64_t calls) {
+  int64_t which = (calls - 1) % count;
   const int64_t start = now_ns();
-  for (int64_t call = 0; call < calls; ++call) entry(buffers, dims);
+  for (int64_t call = 0; call < calls; ++call, which = (which ? which : count) - 1)
+    entry(sets[which], dims);
   return now_ns() - start;
 }

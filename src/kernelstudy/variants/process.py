@@ -148,6 +148,9 @@ class VariantProcess:
         usage: tuple[int, float] = self.ask("threads", "usage")
         return usage
 
+    def release_free_pages(self) -> bool:
+        return bool(self.ask("threads", "release_free_pages"))
+
     def forget_pools(self) -> None:
         self.ask("threads", "forget_pools")
 

@@ -70,7 +70,9 @@ def described(provenance: Provenance, document: dict[str, Any]) -> Provenance:
     plan = provenance.identity.plan
     stored = msgspec.convert(document["identity"]["plan"]["cases"], list[_Case])
     cases = tuple(map(_with_problem, plan.cases, stored))
-    plan = replace(plan, cases=cases, rules=Rules(), protocol=replace(plan.protocol, fork=False))
+    cache = plan.protocol.cache if plan.device == "cuda" else "warm"  # whatever the study said
+    protocol = replace(plan.protocol, fork=False, cache=cache)
+    plan = replace(plan, cases=cases, rules=Rules(), protocol=protocol)
     return replace(provenance, identity=replace(provenance.identity, plan=plan))
 
 
