@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.shipped import find_study
+from kernelstudy.pipeline.notices import notices
 from kernelstudy.pipeline.progress import say
 from kernelstudy.pipeline.protocols import adjusted
 from kernelstudy.pipeline.running import run_snapshot
@@ -69,6 +70,8 @@ def run_study(
     say("")
     if not job.sealed:
         raise InputError(f"the options {list(snakemake)} stopped Snakemake short of a result.")
+    for notice in notices(job):
+        print(notice)
     return load_run(job.run.path)
 
 

@@ -121,7 +121,7 @@ def tally(audited: Audited, with_torch: bool) -> str:
         f"A comparison's rounds scatter by {scatter:.2%} (the median standard deviation).",
         f"Other processes kept {busy:.2f} cores busy during the run.",
     ]
-    if with_torch:
+    if with_torch and run.plan.cases[0].boundary == "native" and run.plan.device == "cpu":
         with holding(machine_lock()), tempfile.TemporaryDirectory() as work:
             meter = ConditionsMeter()
             judged += theirs(run, Path(work))

@@ -25,6 +25,15 @@ def test_it_makes_enough_comparisons_on_the_default_protocol():
     assert all(case.shape[0] % 100 == 0 for case in QUIET.cases)
 
 
+@pytest.mark.parametrize("name", ["e2e", "gpu"])
+def test_the_studies_across_processes_make_enough_comparisons(name):
+    study = read_study(ROOT / f"studies/calibration-{name}.yaml")
+    counts = Counter(
+        tally.extra_percent(study, pair) for _ in study.cases for pair in study.compare
+    )
+    assert counts[0] >= 200 and counts[3] >= 100
+
+
 def test_the_busy_study_differs_only_in_name():
     assert replace(BUSY, name=QUIET.name, question=QUIET.question) == QUIET
 

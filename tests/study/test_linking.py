@@ -4,8 +4,8 @@ import subprocess
 import sys
 
 import pytest
-from studykit import git
-from trustkit import needs_compiler
+from studykit import RMSNORM_CPP, SMALL_STUDY, git, write_study
+from trustkit import needs_compiler, try_study
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.hashing import file_hash
@@ -59,9 +59,19 @@ def test_a_library_that_is_found_beside_a_frozen_one_is_frozen(project):
     assert files["variants/a/libinner.so"] == inner.read_bytes()
 
 
-def test_two_libraries_that_the_loader_would_take_for_one_are_refused(project):
-    wrapped(project.root / "old", 1)
-    wrapped(project.root / "new", 2)
+def test_a_prebuilt_kernel_loads_the_frozen_library_beside_it(tmp_path):
+    inner = library(tmp_path / "libinner.so", RMSNORM_CPP)
+    code = """extern "C" void rmsnorm(void *, void *);
+        extern "C" void outer(void *buffers, void *dims) { rmsnorm(buffers, dims); }"""
+    library(tmp_path / "libouter.so", code, f"-L{inner.parent}", "-linner", "-Wl,-rpath,$ORIGIN")
+    study = write_study(tmp_path, SMALL_STUDY.replace("kernel.cpp:rmsnorm", "libouter.so:outer"))
+    assert try_study(study, tmp_path / "elsewhere").passed("b")
+
+
+@pytest.mark.parametrize("rpath", [None, "$ORIGIN"])
+def test_two_libraries_that_the_loader_would_take_for_one_are_refused(project, rpath):
+    wrapped(project.root / "old", 1, rpath)
+    wrapped(project.root / "new", 2, rpath)
     with pytest.raises(InputError, match="both would get the same one"):
         project.snapshot("cpp: ../old/libouter.so:f", "cpp: ../new/libouter.so:f")
 

@@ -26,6 +26,7 @@ from kernelstudy.model.values import (
 )
 
 MAX_SAMPLES = 20_000_000  # of one run
+BOUNDARIES = ("native", "e2e")
 IDENTIFIER = Text("[A-Za-z_][A-Za-z0-9_]*")
 ROUNDS, THREADS = Whole(1, 1000), Whole(1, 1 << 20)
 DEVICE = Choice(tuple(ARRAYS_ON))
@@ -92,7 +93,7 @@ STUDY = Keys(
         "device": DEVICE,
         "controls": _SHAPES,
         "dtypes": Listed(Registered("dtype")),
-        "boundaries": Listed(Choice(("native", "e2e"))),
+        "boundaries": Listed(Choice(BOUNDARIES)),
         "threads": Listed(_THREADS),
         "identical": Listed(Listed(_NAME)),
         "protocol": PROTOCOL,

@@ -36,8 +36,9 @@ def source_hash(results: Results, variant: Variant) -> str:
     """Of all its frozen files, wherever they were put."""
     prefix, sources = f"variants/{variant.name}/", results.run.provenance.identity.sources
     own = (digest for name, digest in sources.items() if name.startswith(prefix))
-    program = results.run.provenance.identity.versions.get(f"program of {variant.name}")
-    return document_hash(sorted([*own, program] if program else own))[:12]
+    versions = results.run.provenance.identity.versions.items()
+    loaded = (version for key, version in versions if key.endswith(f" of {variant.name}"))
+    return document_hash(sorted([*own, *loaded]))[:12]
 
 
 def one_kernel(results: Results, row: CaseComparison) -> bool:
@@ -75,6 +76,7 @@ def traits(results: Results, variant: Variant, other: Variant) -> dict[str, str]
         "threads": str(variant.threads or ""),
         "arrays": variant.arrays if capabilities(variant.kind).imported else "",
         "inplace": "true" if variant.inplace else "",
+        "further sources": " ".join(unit.rpartition("/")[2] for unit in variant.units),
         "interpreter": variant.interpreter,
         "strided": "true" if variant.strided else "",
     }

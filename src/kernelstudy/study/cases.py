@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.model.dtypes import DTYPES
+from kernelstudy.model.keys import BOUNDARIES
 from kernelstudy.model.problem import MAX_ELEMENTS, Problem, Shape
 from kernelstudy.model.study import MAX_CASES, Case, case_of, shape_text
 from kernelstudy.operators.definition import Operator
@@ -32,7 +33,7 @@ def expand(
 
     dtypes = [n.choice("dtype", DTYPES, _DTYPE_ALIASES) for n in listed("dtypes")] or ["float32"]
     boundaries = [
-        n.choice("boundary", ("native", "e2e"), _BOUNDARY_ALIASES) for n in listed("boundaries")
+        n.choice("boundary", BOUNDARIES, _BOUNDARY_ALIASES) for n in listed("boundaries")
     ] or [boundary]
     threads = [thread_count(n) for n in listed("threads")] or [1]
     settings = dict.fromkeys(itertools.product(dtypes, boundaries, threads))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.base.hashing import file_hash
+from kernelstudy.base.hashing import bytes_hash, file_hash
 from kernelstudy.base.scrub import scrub, scrub_param, scrub_params
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.study import Case, Study, Variant
@@ -44,7 +44,7 @@ def take_snapshot(file: Path) -> Snapshot:
         variants=tuple(map(freezer.variant, study.variants)),
         cases=tuple(map(freezer.case, study.cases)),
     )
-    _require_distinct_libraries(study, file)
+    _require_distinct_libraries(study, files, file)
     return Snapshot(study, files, frozenset(freezer.imported), file, frozenset(freezer.paths))
 
 
@@ -69,16 +69,20 @@ def public_plan(study: Study) -> Study:
     return replace(study, question=scrub(study.question), variants=tuple(variants))
 
 
-def _require_distinct_libraries(study: Study, file: Path) -> None:
+def _require_distinct_libraries(study: Study, frozen: dict[str, bytes], file: Path) -> None:
     """Compiled variants share a process, whose loader keeps one library of each name."""
-    first: dict[str, tuple[str, Path]] = {}
+    first: dict[str, tuple[str, str]] = {}
     for variant in (v for v in study.variants if capabilities(v.kind).compiled):
-        for library in map(Path, filter(os.path.isabs, filter(COMPILED.search, variant.files))):
-            other, loaded = first.setdefault(library.name, (variant.name, library))
-            if other != variant.name and file_hash(loaded) != file_hash(library):
+        entries = {source.rpartition(":")[0] for source in variant.source.values()}
+        own = [name for name in frozen if name.startswith(f"variants/{variant.name}/")]
+        needed = [*filter(os.path.isabs, variant.files), *(n for n in own if n not in entries)]
+        for library in filter(COMPILED.search, needed):
+            digest = bytes_hash(frozen[library]) if library in frozen else file_hash(Path(library))
+            other, loaded = first.setdefault(name := Path(library).name, (variant.name, digest))
+            if other != variant.name and loaded != digest:
                 raise InputError(
-                    f"{file}: '{other}' loads {loaded} and '{variant.name}' loads {library}, but "
-                    "both would get the same one. Give them different names, or link statically."
+                    f"{file}: '{other}' and '{variant.name}' each load another {name}, but both "
+                    "would get the same one. Give them different names, or link statically."
                 )
 
 

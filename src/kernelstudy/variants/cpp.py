@@ -1,13 +1,16 @@
 """`cpp: file.cpp:symbol`, or a prebuilt object or library in place of the source."""
 
+import ctypes
 import re
 import sys
 from pathlib import Path
 
 from kernelstudy.base.errors import InputError
+from kernelstudy.base.files import write_bytes
 from kernelstudy.base.scrub import scrub
 from kernelstudy.model.dtypes import DTYPES
 from kernelstudy.model.records import Build
+from kernelstudy.model.study import family_of
 from kernelstudy.variants import toolchain
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.disassembly import with_disassembly
@@ -19,6 +22,8 @@ from kernelstudy.variants.libraries import (
     timing_loop,
 )
 from kernelstudy.variants.sampling import Bind
+
+_SHARED = re.compile(r"\.(dylib|so(\.\d+)*)$")
 
 
 def macros(task: Task) -> list[str]:
@@ -37,7 +42,7 @@ def build(task: Task) -> Build:
     file, symbol = task.entry_point
     what, command = f"variant '{task.variant.name}' ({Path(file).name})", []
     library = task.sources / file
-    if not re.search(r"\.(dylib|so(\.\d+)*)$", file):
+    if not _SHARED.search(file):
         compiler = toolchain.require_compiler(task.variant.compiler)
         keep = _whole_entry(symbol) if file.endswith(".a") else []
         flags = [*toolchain.default_flags(compiler), *macros(task), *keep]
@@ -45,7 +50,7 @@ def build(task: Task) -> Build:
         library = toolchain.compile_library(command, task.sources, task.builds, what)
     binary = store_binary(task, library.read_bytes())
     try:
-        load_library(stored_binary(task, binary))[symbol]
+        _library(task, binary)[symbol]
     except OSError as error:
         problem = str(error).partition(".so: ")[2] or error
         raise InputError(
@@ -66,8 +71,20 @@ def _whole_entry(symbol: str) -> list[str]:
     return [f"-Wl,-u,{symbol}", f"-Wl,-u,{symbol}_scratch_bytes"]
 
 
+def _library(task: Task, binary: str) -> ctypes.CDLL:
+    """It is loaded among copies of its frozen libraries, which it may look for beside itself."""
+    tree, copies = Path("variants", family_of(task.variant.name)), task.builds / "libraries"
+    for frozen in (task.sources / tree).rglob("*"):
+        copy = copies / frozen.relative_to(task.sources)
+        if _SHARED.search(frozen.name) and frozen.is_file() and not copy.exists():
+            write_bytes(copy, frozen.read_bytes())
+    folder = (copies / task.entry_point[0]).parent
+    folder.mkdir(parents=True, exist_ok=True)
+    return load_library(stored_binary(task, binary), folder)
+
+
 def load(task: Task, made: Build) -> Bind:
-    return Entry(task, load_library(stored_binary(task, made.binary)), task.entry_point[1])
+    return Entry(task, _library(task, made.binary), task.entry_point[1])
 
 
 KIND = Kind(

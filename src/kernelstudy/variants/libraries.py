@@ -2,8 +2,8 @@
 
 import ctypes
 import itertools
+import os
 import shutil
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -38,10 +38,13 @@ def stored_binary(task: Task, binary: str, suffix: str = ".so") -> Path:
     return path
 
 
-def load_library(path: Path) -> ctypes.CDLL:
-    """Through a copy, since the loader would hand out one library for one file."""
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        return ctypes.CDLL(str(shutil.copy(path, Path(folder, f"{next(_serial)}.so"))))
+def load_library(path: Path, folder: Path | None = None) -> ctypes.CDLL:
+    """Through a copy in `folder`, since the loader would hand out one library for one file."""
+    copy = (folder or path.parent) / f"{os.getpid()}-{next(_serial)}.loaded.so"
+    try:
+        return ctypes.CDLL(str(shutil.copy(path, copy)))
+    finally:
+        copy.unlink(missing_ok=True)
 
 
 @cache
