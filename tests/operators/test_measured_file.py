@@ -201,6 +201,12 @@ def test_a_mistake_is_named_with_its_line(tmp_path, source, message):
         Case(tmp_path, source).verdicts(lambda x: x)
 
 
+def test_a_torch_form_returns_no_nested_tuples(tmp_path):
+    pytest.importorskip("torch")
+    with pytest.raises(InputError, match=r"op.py:5: .*expected tensors.*but got a tuple"):
+        Case(tmp_path, declaring("(N,)", "def torch_form(x): return x, (x, x)"))
+
+
 def test_a_torch_form_that_changes_an_input_must_say_so(tmp_path):
     pytest.importorskip("torch")
     with pytest.raises(InputError, match=r"op.py:5: torch_form changes x.*mutated=True"):

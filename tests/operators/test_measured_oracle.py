@@ -95,6 +95,17 @@ def test_a_float8_must_be_the_nearest(dtype):
     assert wrong_elements(quantized, cut.view("float8_e4m3fn")) > 0.4 * cut.size
 
 
+def test_a_scaled_product_of_float8s_has_an_oracle():
+    def product(a, b):
+        scales = torch.tensor(0.5), torch.tensor(3.0)
+        return torch._scaled_mm(a, b.T, *scales, out_dtype=torch.bfloat16)
+
+    a, b = (kit.normal((16, 32), "float8_e4m3fn", name) for name in "ab")
+    (output,) = of_torch.measure(product, Call([a, b]))
+    np.testing.assert_allclose(output.exact, 1.5 * a.astype(float) @ b.astype(float).T)
+    assert wrong_elements(output, output.exact * 1.2)
+
+
 def test_only_an_index_that_is_tied_may_differ():
     x = np.array([[0.5, 2.5, 2.5], [0.5, 2.5, 2.25]], np.float32)
     (index,) = of_torch.measure(lambda x: x.argmax(1), Call([x]))

@@ -75,6 +75,14 @@ def test_nan_and_infinity_must_be_matched_and_spoil_no_other_bound():
     assert wrong_elements(output, np.array([0, np.inf, np.nan, np.log(3.5001)])) == 4
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_mask_that_is_added_does_not_loosen_the_other_bounds(dtype):
+    (x,), mask = normal(dtype, (32, 32)), np.triu(np.full((32, 32), -1e9, np.float32), 1)
+    (output,) = measure(lambda x, mask: x / 3 + mask, [x, mask], dtype)
+    assert not wrong_elements(output, (x.astype(np.float32) / 3 + mask).astype(x.dtype))
+    assert wrong_elements(output, mask) > 0.9 * (mask == 0).sum()
+
+
 def test_a_function_of_integers_is_exact():
     (output,) = measure(np.cumsum, [np.arange(100)], "int64")
     assert output.exact[-1] == 4950 and not output.bound.any()

@@ -1,7 +1,7 @@
 """What torch's operations do to precision, by their names."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 # These move, choose or cast values, or give whole numbers. Any other operation is taken to round.
@@ -26,11 +26,21 @@ THROUGH_ONE = frozenset(
 WRITTEN_UNDECLARED = frozenset({"running_mean", "running_var"})
 
 _LEFT_FACTOR = {
-    **dict.fromkeys(("mm", "bmm", "mv", "dot", "vdot"), "self"),
+    **dict.fromkeys(("mm", "bmm", "mv", "dot", "vdot", "_scaled_mm"), "self"),
     **dict.fromkeys(("baddbmm", "addbmm"), "batch1"),
     "addmm": "mat1",
     "addmv": "mat",
 }
+
+
+def _scaled_mm(given: Mapping[str, Any]) -> Any:
+    """With one scale for each factor, or for each of their rows and columns."""
+    product = (given["self"] * given["scale_a"]) @ (given["mat2"] * given["scale_b"])
+    return product if given.get("bias") is None else product + given["bias"]
+
+
+# Operations that torch does not have in float64, from their arguments by name.
+WRITTEN_OUT: Mapping[str, Callable[[dict[str, Any]], Any]] = {"_scaled_mm": _scaled_mm}
 
 
 def terms(name: str, given: Mapping[str, Any], result_sizes: Sequence[int]) -> float:

@@ -65,6 +65,8 @@ def _tensor(array: Array) -> Any:
 
 def _array(result: Any) -> Array:
     if not isinstance(result, torch.Tensor):
+        if not isinstance(result, int | float):
+            raise TypeError(f"expected tensors, one or a tuple, but got a {type(result).__name__}")
         return np.asarray(result)
     tensor = result.detach().contiguous()
     bits = tensor.view(getattr(torch, f"int{8 * tensor.itemsize}"))

@@ -16,6 +16,7 @@ _FEW_TURNS, _MANY_TURNS = 3, 8
 _ENOUGH_NEIGHBOURS = 16
 _OUTLIER = 6
 _STEPS = 4
+_GIANT = 2.0**12
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Spread:
     def __init__(self, exact: Array, dtype: str) -> None:
         self.exact, self.dtype = exact, dtype
         self._sizes = np.abs(_finite(exact))
+        self._giants = _giants(self._sizes)
         self._whole = is_whole(exact)
         self._farthest = np.zeros(exact.shape)
         self._squares = np.zeros(exact.shape)
@@ -56,24 +58,30 @@ class Spread:
         """`plain` is the function's result in its own precision, which is honest by definition."""
         missed = np.zeros(self.exact.shape) if plain is None else self._distance(plain)
         if is_float(self.dtype):  # its last rounding is allowed for below
-            missed = np.where(missed > self._ulp(self._sizes) / 2, missed, 0)
-        if self._whole:
-            # Where several values tie, the nudges need not have met each of them.
-            flips = np.maximum(self._farthest, missed)
-            bound = np.where(flips > 0, flips.max(initial=0), 0.0)
-        else:
-            stepped = self._farthest**2 > _OUTLIER**2 * self._squares
-            own = _OUTLIER * _pooled(np.where(stepped, 0, missed) ** 2)
-            own = np.maximum(own, np.maximum(relative * self._sizes, self._other_steps()))
-            usual = np.maximum(self._usual(), own)
-            farthest = np.maximum(self._farthest, np.where(stepped, 1, 2) * missed)
-            bound = np.where(stepped, usual + farthest, np.hypot(usual, farthest))
+            missed[missed <= self._ulp(self._sizes) / 2] = 0
+        bound = self._of_steps(missed) if self._whole else self._of_slopes(missed, relative)
+        del missed
         if is_float(self.dtype):
-            bound = bound + self._storing(bound) + FLUSHED
+            bound += self._storing(bound) + FLUSHED
         finite = np.isfinite(self.exact)
         lost = plain is not None and plain.shape == finite.shape and (finite > np.isfinite(plain))
-        bound = np.where(finite, _finite(bound), 0.0)
+        bound = np.where(finite & np.isfinite(bound), bound, 0.0)
         return Measured(self.exact, bound, self.dtype, bool(np.any(lost)))
+
+    def _of_steps(self, missed: Array) -> Array:
+        """Where several values tie, the nudges need not have met each of them."""
+        flips = np.maximum(self._farthest, missed)
+        return np.where(flips > 0, flips.max(initial=0), 0.0)
+
+    def _of_slopes(self, missed: Array, relative: float) -> Array:
+        stepped = self._farthest > _OUTLIER * np.sqrt(self._squares)
+        usual = np.maximum(self._usual(relative), self._other_steps())
+        usual = np.maximum(usual, _OUTLIER * self._pooled(np.where(stepped, 0, missed) ** 2))
+        np.multiply(missed, 2, out=missed, where=~stepped)
+        farthest = np.maximum(self._farthest, missed, out=missed)
+        bound = np.asarray(np.hypot(usual, farthest))
+        np.add(usual, farthest, out=bound, where=stepped)
+        return bound
 
     def _distance(self, other: Array) -> Array:
         """A nudge that leaves the function's domain, or changes a shape, says nothing."""
@@ -81,11 +89,11 @@ class Spread:
             return np.zeros(self.exact.shape)
         return _finite(np.abs(np.subtract(other, self.exact, dtype=np.float64)))
 
-    def _usual(self) -> Array:
+    def _usual(self, relative: float = 0) -> Array:
         """A few draws can all be small by chance, so each element gets what its like have shown."""
         squares, total = self._squares / self._turns, np.square(self._sizes).sum()
-        relative = np.sqrt(squares.sum() / total) if total else 0.0
-        usual: Array = np.maximum(_pooled(squares), relative * self._sizes)
+        relative = max(relative, np.sqrt(squares.sum() / total) if total else 0.0)
+        usual: Array = np.maximum(self._pooled(squares), relative * self._sizes)
         return usual
 
     def _other_steps(self) -> Array:
@@ -94,7 +102,14 @@ class Spread:
         Constants, such as a mask's, have no part in that size.
         """
         computed = np.where(self._squares > 0, self._sizes, 0)
-        return _STEPS * min(level(self.dtype) or EPS, EPS) * _pooled(computed**2)
+        return _STEPS * min(level(self.dtype) or EPS, EPS) * self._pooled(computed**2)
+
+    def _pooled(self, squares: Array) -> Array:
+        """Values to which a mask has added -1e9 lend nothing to the others."""
+        if self._giants is None:
+            return _along_lines(squares)
+        others = _along_lines(np.where(self._giants, 0, squares))
+        return np.where(self._giants, _along_lines(squares), others)
 
     def _storing(self, bound: Array) -> Array:
         """The last rounding. A float8, like a whole number, must be the nearest one."""
@@ -126,11 +141,19 @@ def spreads(
     return found
 
 
+def _giants(sizes: Array) -> Array | None:
+    """Which are far larger than one, and than the small twentieth of all."""
+    if sizes.max(initial=0) <= _GIANT:
+        return None
+    giants: Array = sizes > _GIANT * max(1, np.quantile(sizes[sizes > 0], 0.05))
+    return giants
+
+
 def _finite(values: Array) -> Array:
     return np.where(np.isfinite(values), values, 0.0)
 
 
-def _pooled(squares: Array) -> Array:
+def _along_lines(squares: Array) -> Array:
     """The largest root mean square of the lines through each element."""
     pooled = squares if squares.size <= 1 else np.zeros(())
     for axis, length in enumerate(squares.shape):

@@ -78,20 +78,17 @@ class Widening(TorchDispatchMode):  # type: ignore[misc]
         wide |= {name: tree_map(torch.clone, wide[name]) for name in written}
 
         def run(values: dict[str, Any]) -> Any:
-            with _default_float64():
-                return func(
-                    *(values[n] for n in names[: len(args)]), **{n: values[n] for n in kwargs}
-                )
+            return func(*(values[n] for n in names[: len(args)]), **{n: values[n] for n in kwargs})
 
         key = repr((func, tree_map(_kind, given)))
         if key not in self._known:
-            spare = given | {name: tree_map(torch.clone, given[name]) for name in written}
-            eager = func(*(spare[n] for n in names[: len(args)]), **{n: spare[n] for n in kwargs})
+            eager = run(given | {name: tree_map(torch.clone, given[name]) for name in written})
             self._known[key] = [_dtype_and_size(leaf) for leaf in tree_leaves(eager)]
         name = func.overloadpacket.__name__.removesuffix("_")
         dtypes = [dtype for dtype, _ in self._known[key]]
         terms = self._nudge_terms(func, name, given, wide, self._known[key])
-        leaves, layout = tree_flatten(run(wide))
+        with _default_float64():
+            leaves, layout = tree_flatten(aten.WRITTEN_OUT.get(name, run)(wide))
 
         sources = [leaf.dtype for leaf in tree_leaves(given) if _is_float(leaf)]
         changed = {}

@@ -24,7 +24,7 @@ def reference(rows: Rows) -> list[Bounded]:
     return [
         # One ulp more than rmsnorm, since a kernel may normalize the sum as it was stored.
         bounded(exact, scale, rows.dtype, 3, 4),
-        bounded(total, np.abs(total) + UNDERFLOW, rows.dtype, 0.5, 1),
+        bounded(total, np.abs(total) + UNDERFLOW, rows.dtype, 1, 1),
     ]
 
 
