@@ -92,10 +92,10 @@ def _check_memory(node: Node, problem: Problem, variants: int | None) -> None:
     if variants is None:
         return
     # Checks hold two sets of buffers, each with a copy of its inputs, every variant's results,
-    # and a row of the oracle.
+    # and a row of the oracle, which takes more where its bound is measured.
     need_bytes = 4 * sum(operand.size_bytes for operand in problem.inputs)
     need_bytes += (variants + 2) * sum(result.size_bytes for result in problem.results)
-    need_bytes += 64 * problem.row_width
+    need_bytes += (144 if problem.file else 64) * problem.row_width
     if need_bytes > (memory_bytes := _memory_bytes()):
         raise node.error(
             f"{problem.operator} at {text} needs about {need_bytes / 2**30:.1f} GiB of memory, and "
