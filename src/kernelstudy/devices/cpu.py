@@ -147,7 +147,7 @@ class HostBuffers:
         return Shared(partial(HostBuffers, self.problem, self._placement), self._memory.descriptors)
 
     def before_sample(self) -> None:
-        """Unless calls rotate, the caches stay warm, as for a caller who has just made the inputs."""
+        """Unless calls rotate, the caches stay warm, as when the inputs have just been made."""
         if self._flush.size:
             self._flush += 1
 

@@ -199,7 +199,8 @@ def _fresh_pages(results: Results) -> Iterator[str]:
     if moved:
         yield (
             "These times reuse freed memory. Where malloc gives it back to the system between "
-            f"calls, as it often does with large arrays, each pays for new pages: {some_of(moved, 0)}."
+            "calls, as it often does with large arrays, each pays for new pages: "
+            f"{some_of(moved, 0)}."
         )
 
 

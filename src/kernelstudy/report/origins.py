@@ -63,9 +63,9 @@ def _lone_calls(results: Results) -> Iterator[str]:
         # A fault of one call in n is missed by 3n calls one time in twenty.
         rate = max(1, min(counts) // 3)
         yield (
-            f"Each variant under study was also called alone at least {min(counts):,} times in each "
-            f"case, and every answer was compared. That catches a fault of one call in {rate:,} "
-            "at least 95% of the time, and may miss a rarer one."
+            f"Each variant under study was also called alone at least {min(counts):,} times in "
+            f"each case, and every answer was compared. That catches a fault of one call in "
+            f"{rate:,} at least 95% of the time, and may miss a rarer one."
         )
 
 
