@@ -21,7 +21,7 @@ def test_it_makes_enough_comparisons_on_the_default_protocol():
         tally.extra_percent(QUIET, pair) for _ in QUIET.cases for pair in QUIET.compare
     )
     assert counts[0] >= 200 and counts[3] >= 100 and counts[5] >= 100
-    assert QUIET.protocol == Protocol()
+    assert (QUIET.protocol, QUIET.stopping) == (Protocol(rounds=30), "auto")
     assert all(case.shape[0] % 100 == 0 for case in QUIET.cases)
 
 

@@ -46,7 +46,9 @@ def accepted(folder, key, value):
         assert "study.yaml:8: " in str(error)
         parsed = False
     try:
-        check_study(replace(plan, protocol=replace(plan.protocol, **{key: value})))
+        check_study(
+            replace(plan, protocol=replace(plan.protocol, **{key: value}), stopping="fixed")
+        )
         audited = True
     except EvidenceError as error:
         assert f"`{key}`" in str(error)

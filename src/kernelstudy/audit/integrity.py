@@ -62,11 +62,12 @@ def check_files(folder: RunFolder, provenance: Provenance) -> int:
 
 
 def check_record_names(provenance: Provenance) -> None:
+    """One that is missing is found when the records are read."""
     plan = provenance.identity.plan
     planned = {
         record_name(phase, shard, round)
         for shard in range(len(plan.shards))
         for phase, round in timed_steps(plan)
     }
-    if odd := min(planned ^ {n for n in provenance.files if n.startswith(f"{RAW}/")}, default=""):
-        raise EvidenceError(f"{odd}: {'is missing' if odd in planned else 'is not in the plan'}")
+    if odd := min({n for n in provenance.files if n.startswith(f"{RAW}/")} - planned, default=""):
+        raise EvidenceError(f"{odd}: is not in the plan")

@@ -41,7 +41,8 @@ def check_outputs(run: Run) -> OutputCounts:
         for index, case in enumerate(cases):
             checker = _CaseChecker(run, case, records[0], index, stored, counts)
             for record in records:
-                checker.check(record, record.cases[index])
+                if timed := record.case(case.id):
+                    checker.check(record, timed)
     return counts
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.method import schedule
+from kernelstudy.method.stopping import stopping_of
 from kernelstudy.model.records import TIMED, CaseRecord, Outcome, Phase, Record
 from kernelstudy.model.study import TWIN, Case, Study, Variant
 from kernelstudy.store.folder import PROVENANCE, record_name
@@ -11,6 +12,7 @@ from kernelstudy.store.run import Run
 from kernelstudy.store.seal import builds_of, inputs_of
 from kernelstudy.store.selection import selection_steps
 
+TELLING_VALUES = 4  # a timer with few steps can give a shorter series again by chance
 _MIN_US, _MAX_US = 1e-6, 1e15
 
 
@@ -30,28 +32,39 @@ def check_plan(run: Run) -> int:
     plan, samples = run.plan, 0
     for shard, (cases, (pilot, *rounds)) in enumerate(zip(plan.shards, run.records, strict=True)):
         _check_header(run, pilot, "pilot", shard, 0, cases)
-        for round, record in enumerate(rounds):
-            _check_header(run, record, "reported", shard, round, cases)
         for at, (phase, round) in enumerate(selection_steps(plan)):
             _check_header(run, run.selections[shard][at], phase, shard, round, cases)
-        for index, case in enumerate(cases):
-            first = pilot.cases[index]
+        for case, first in zip(cases, pilot.cases, strict=True):
             check_pilot(plan, case, pilot, first)
-            live = [outcome.variant for outcome in first.outcomes if outcome.live]
-            seen: dict[tuple[float, ...], str] = {}
-            for record in rounds:
-                timed = record.cases[index]
-                check_round(plan, case, record, timed, first, live)
-                live = [o.variant for o in timed.outcomes if o.live and o.variant != TWIN]
-                times = tuple(time for outcome in timed.outcomes for time in outcome.times_us)
-                earlier = seen.setdefault(times, place(record)) if len(set(times)) > 4 else ""
-                require(
-                    earlier in ("", place(record)), place(record, case.id), f"repeats {earlier}"
-                )
-                samples += len(times)
+        samples += _check_rounds(run, shard, cases, pilot, rounds)
     stored = run.provenance
     require(stored.builds == builds_of(run), PROVENANCE, "its builds are not the pilot's")
     require(stored.inputs == inputs_of(run), PROVENANCE, "its inputs are not the pilot's")
+    return samples
+
+
+def _check_rounds(
+    run: Run, shard: int, cases: tuple[Case, ...], pilot: Record, rounds: list[Record]
+) -> int:
+    """Each case is in as many as the stopping rule gives it. Returns the number of samples."""
+    stopping, samples = stopping_of(run.plan), 0
+    steps = {first.case: [first] for first in pilot.cases}
+    seen: dict[tuple[str, tuple[float, ...]], str] = {}
+    for round, record in enumerate(rounds):
+        require(cases, record_name("reported", shard, round), "follows the round that was the last")
+        _check_header(run, record, "reported", shard, round, cases)
+        for case, timed in zip(cases, record.cases, strict=True):
+            first, before = steps[case.id][0], steps[case.id][-1]
+            live = [o.variant for o in before.outcomes if o.live and o.variant != TWIN]
+            check_round(run.plan, case, record, timed, first, live)
+            steps[case.id].append(timed)
+            times = tuple(time for outcome in timed.outcomes for time in outcome.times_us)
+            if len(set(times)) > TELLING_VALUES:
+                earlier = seen.setdefault((case.id, times), place(record))
+                require(earlier == place(record), place(record, case.id), f"repeats {earlier}")
+            samples += len(times)
+        cases = tuple(case for case in cases if stopping.goes_on(steps[case.id][1:]))
+    require(not cases, record_name("reported", shard, len(rounds)), "is missing")
     return samples
 
 

@@ -3,14 +3,12 @@
 from dataclasses import replace
 
 from kernelstudy.audit.outputs import check_outputs
-from kernelstudy.audit.plan import check_pilot, check_round, place, require
+from kernelstudy.audit.plan import TELLING_VALUES, check_pilot, check_round, place, require
 from kernelstudy.method.sweeps import selection_study
 from kernelstudy.model.records import CaseRecord, Record
 from kernelstudy.model.study import Case, Study
 from kernelstudy.store.run import Run
 from kernelstudy.store.selection import Selection, selection_hash
-
-_TELLING_VALUES = 4  # a timer with few steps can give a shorter series again by chance
 
 
 def check_selection(run: Run) -> list[str]:
@@ -25,7 +23,8 @@ def check_selection(run: Run) -> list[str]:
             samples += sum(len(o.times_us) for r in selection.rounds for o in r.outcomes)
             _check_frozen(selection, reported[0].cases[index], reported[0])
             for record in reported[1:]:
-                _check_fresh(selection, record.cases[index], record)
+                if timed := record.case(case.id):
+                    _check_fresh(selection, timed, record)
         ended = selection_hash(run.folder, plan, shard)
         for record in reported:
             require(record.after_selection == ended, place(record), "does not follow the selection")
@@ -63,7 +62,7 @@ def _check_fresh(selection: Selection, timed: CaseRecord, record: Record) -> Non
     for outcome in timed.outcomes:
         for earlier in selection.rounds:
             tried = earlier.outcome(outcome.setting or outcome.variant)
-            if tried and len(set(tried.times_us)) > _TELLING_VALUES:
+            if tried and len(set(tried.times_us)) > TELLING_VALUES:
                 series, times = tried.times_us, outcome.times_us
                 again = any(times[i : i + len(series)] == series for i in range(len(times)))
                 where = place(record, timed.case, outcome.variant)

@@ -4,7 +4,17 @@ import math
 from collections.abc import Iterator
 
 from kernelstudy.base.errors import EvidenceError
-from kernelstudy.model.keys import DEVICE, PROTOCOL, STORED_AS, STUDY, VARIANT_KEYS, VARIANTS
+from kernelstudy.method.gate import planned_rounds
+from kernelstudy.method.looks import AUTO_LOOKS
+from kernelstudy.model.keys import (
+    DEVICE,
+    PROTOCOL,
+    ROUNDS,
+    STORED_AS,
+    STUDY,
+    VARIANT_KEYS,
+    VARIANTS,
+)
 from kernelstudy.model.kinds import CAPABILITIES
 from kernelstudy.model.study import MAX_SETTINGS, Study, Variant
 from kernelstudy.model.values import allows
@@ -29,6 +39,9 @@ def _faults(plan: Study) -> Iterator[str]:
     for key, value in PROTOCOL.values.items():
         if not allows(value, getattr(plan.protocol, key)):
             yield f"`{key}` is outside its limits"
+    rounds = {"auto": AUTO_LOOKS, "gate": range(planned_rounds(1), ROUNDS.high + 1)}
+    if plan.stopping in rounds and plan.protocol.rounds not in rounds[plan.stopping]:
+        yield "its rounds do not end at a look"
     if len(names) != len(plan.variants) or len({case.id for case in plan.cases}) != len(plan.cases):
         yield "a variant or a case is there twice"
     if not VARIANTS.least <= len(names) <= VARIANTS.most:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -44,11 +45,18 @@ def planned_rounds(comparisons: int) -> int:
     return least_rounds(comparisons, _CONTRARY_ROUNDS)
 
 
+def _p_value(study: Study, ratios: Sequence[float]) -> Fraction:
+    """A case that stopped early has passed, so looking early adds no chance of a false alarm."""
+    if study.stopping == "gate" and len(ratios) < study.protocol.rounds:
+        return Fraction(1)
+    return sign_test(len(ratios), sum(ratio <= 1 for ratio in ratios))
+
+
 def judge(study: Study, summary: Summary) -> list[Finding]:
     """Every gated comparison that has a ratio, with the strongest evidence of a slowdown first."""
     wanted = set(gated(study))
     tested = [
-        (sign_test(len(row.round_ratios), sum(r <= 1 for r in row.round_ratios)), case.case, row)
+        (_p_value(study, row.round_ratios), case.case, row)
         for case in summary.cases
         for row in case.comparisons
         if row.round_ratios and (case.case, (row.numerator, row.denominator)) in wanted

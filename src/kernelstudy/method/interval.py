@@ -9,7 +9,7 @@ _MISS = 0.05
 
 
 @cache
-def interval_rank(count: int) -> int:
+def interval_rank(count: int, miss: float = _MISS) -> int:
     """The largest k for which the k-th smallest and k-th largest hold the median 95% of the time.
 
     They miss it when fewer than k of the values fall on one side. Zero where there is no such k.
@@ -17,11 +17,12 @@ def interval_rank(count: int) -> int:
     whole, chance, rank = math.lgamma(count + 1) - count * math.log(2), 0.0, 0
     while True:  # in logarithms, since an imported run may have very many rounds
         chance += math.exp(whole - math.lgamma(rank + 1) - math.lgamma(count - rank + 1))
-        if 2 * chance > _MISS:
+        if 2 * chance > miss:
             return rank
         rank += 1
 
 
-def median_interval(values: Sequence[float]) -> tuple[float, float] | None:
-    rank, ordered = interval_rank(len(values)), sorted(values)
+def median_interval(values: Sequence[float], rank: int | None = None) -> tuple[float, float] | None:
+    """By default, the one for a number of values that was fixed beforehand."""
+    rank, ordered = interval_rank(len(values)) if rank is None else rank, sorted(values)
     return (ordered[rank - 1], ordered[-rank]) if rank else None

@@ -50,12 +50,13 @@ def verdict_of(
     margin: float,
     control_ratio: float | None,
     version: int = CURRENT.verdict,
+    rank: int | None = None,
 ) -> Verdict:
     """`ratios` has one value for each round.
 
     Version 1 measured a ratio's distance from 1 by subtraction, so that A/B and B/A could disagree.
     """
-    interval = median_interval(ratios)
+    interval = median_interval(ratios, rank)
     if interval is None:
         return "inconclusive"
     (low, high), control = interval, control_ratio or 1

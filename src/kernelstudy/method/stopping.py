@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from kernelstudy.method.looks import looks_of
+from kernelstudy.method.ratios import timings_of
+from kernelstudy.method.summary import Observed, summarize_case
 from kernelstudy.model.records import CaseRecord
 from kernelstudy.model.study import Study
-
-_LOOKS = (6, 12, 18, 30)
 
 
 class Stopping(Protocol):
@@ -23,11 +24,35 @@ class FixedRounds:
         return len(rounds) < self.count
 
 
-def looks(rounds: int) -> list[int]:
-    """The numbers of rounds after which a job ends, up to `rounds`."""
-    ends = (*_LOOKS, *range(2 * _LOOKS[-1], rounds, _LOOKS[-1]))
-    return [*(end for end in ends if end < rounds), rounds]
+@dataclass(frozen=True)
+class AtLooks:
+    """A case stops at the first look where no comparison is open, those with `copy` aside."""
+
+    study: Study
+    open_verdicts: tuple[str, ...]
+
+    def goes_on(self, rounds: Sequence[CaseRecord]) -> bool:
+        study, looks = self.study, looks_of(self.study)
+        if len(rounds) not in looks or len(rounds) >= max(looks):
+            return len(rounds) < max(looks)
+        case = next(case for case in study.cases if case.id == rounds[0].case)
+        live = {outcome.variant for outcome in rounds[-1].outcomes if outcome.live}
+        observed = Observed(
+            [timings_of(record, study.protocol.samples) for record in rounds],
+            [record.twin_of for record in rounds],
+            failed={variant.name: "" for variant in study.variants if variant.name not in live},
+        )
+        return any(
+            row.verdict in self.open_verdicts
+            and not any(study.variant(n).is_copy(case) for n in (row.numerator, row.denominator))
+            for row in summarize_case(study, case.id, observed).comparisons
+        )
 
 
 def stopping_of(study: Study) -> Stopping:
+    """For the gate, `slower` stays open: only all its planned rounds can show a slowdown."""
+    if study.stopping == "auto":
+        return AtLooks(study, ("inconclusive",))
+    if study.stopping == "gate":
+        return AtLooks(study, ("inconclusive", "slower"))
     return FixedRounds(study.protocol.rounds)

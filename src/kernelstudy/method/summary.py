@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernelstudy.method.interval import MIN_ROUNDS, median_interval
+from kernelstudy.method.looks import rank_of
 from kernelstudy.method.ratios import Timing, Verdict, round_ratio, verdict_of
 from kernelstudy.method.selection import Rounds, Sweep, estimate
 from kernelstudy.model.study import TWIN, Study
@@ -97,7 +98,8 @@ def _compare(
     if skipped := reasons(observed.skipped):
         return Comparison(*pair, "skipped", "; ".join(skipped))
     ratios = tuple(round_ratio(timings[pair[0]], timings[pair[1]]) for timings in observed.rounds)
-    low, high = median_interval(ratios) or (None, None)
+    rank = rank_of(study, len(ratios))
+    low, high = median_interval(ratios, rank) or (None, None)
     notes = reasons(observed.remarks)
     if low is None:
         notes.append(f"an interval takes at least {MIN_ROUNDS} rounds")
@@ -105,7 +107,7 @@ def _compare(
     selected = [winners.get(name, name) for name in pair]
     return Comparison(
         *pair,
-        verdict=verdict_of(ratios, study.protocol.margin, control, study.rules.verdict),
+        verdict=verdict_of(ratios, study.protocol.margin, control, study.rules.verdict, rank),
         note="; ".join(notes),
         ratio=statistics.median(ratios),
         ci_low=low,

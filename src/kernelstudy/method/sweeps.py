@@ -22,6 +22,7 @@ def selection_study(study: Study) -> Study:
         study,
         variants=tuple(setting for variant in study.variants for setting in settings_of(variant)),
         compare=(),
+        stopping="fixed",
         identical=tuple(tuple(n for n in group if n not in swept) for group in study.identical),
         protocol=replace(
             protocol, rounds=protocol.selection_rounds, blocks=protocol.selection_blocks

@@ -33,7 +33,7 @@ DEVICE = Choice(tuple(ARRAYS_ON))
 
 PROTOCOL = Keys(
     {
-        "rounds": ROUNDS,
+        "rounds": either(Choice(("auto",)), ROUNDS),
         "blocks": Whole(1, 10_000),
         "samples": Whole(1, 1000),
         "sample_ms": Number(0.001, 10_000),

@@ -187,3 +187,7 @@ class Record:
     cases: list[CaseRecord]
     arrays: dict[str, bytes]  # little-endian values of the storage type, by hash
     after_selection: str = ""  # a hash of the selection's records, which were finished before it
+
+    def case(self, case: str) -> CaseRecord | None:
+        """None where that case has stopped."""
+        return next((record for record in self.cases if record.case == case), None)

@@ -3,7 +3,7 @@
 import itertools
 import re
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.problem import UNKNOWN, Problem, Shape
@@ -167,6 +167,8 @@ class Study:
     protocol: Protocol = Protocol()
     quick: bool = False  # a first look, on a shortened protocol
     rules: Rules = CURRENT
+    # But for "fixed", a case may stop at an earlier look than after the protocol's rounds.
+    stopping: Literal["fixed", "auto", "gate"] = "fixed"
 
     def variant(self, name: str) -> Variant:
         return next(variant for variant in self.variants if variant.name == name)

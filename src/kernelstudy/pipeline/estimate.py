@@ -3,10 +3,11 @@
 import math
 
 from kernelstudy.method import schedule
+from kernelstudy.method.looks import job_ends, looks_of
 from kernelstudy.model.records import CaseRecord, Outcome
 from kernelstudy.model.study import Case, Study, Variant
 from kernelstudy.pipeline.progress import duration_text
-from kernelstudy.pipeline.protocols import imports_torch
+from kernelstudy.report.wording import rounds_text
 from kernelstudy.variants.registry import kinds_of
 
 # Round figures for a small server. Once the pilot has run, progress uses measured times.
@@ -28,7 +29,7 @@ def plan_text(study: Study) -> str:
             for variant in study.swept
         ),
         f"Comparisons: {', '.join('/'.join(pair) for pair in study.compare)}",
-        f"Protocol:    {protocol.rounds} rounds of {protocol.blocks} blocks, "
+        f"Protocol:    {rounds_text(study)} of {protocol.blocks} blocks, "
         f"with samples of {protocol.sample_ms:g} ms",
         f"Expected time: roughly {duration_text(expected_s(study))}. Nothing was built or timed.",
     ]
@@ -36,10 +37,13 @@ def plan_text(study: Study) -> str:
 
 
 def expected_s(study: Study) -> float:
-    start_s = _PROCESS_S + _TORCH_S * any(map(imports_torch, study.variants))
-    round_s = len(study.shards) * start_s + sum(_case_s(study, case) for case in study.cases)
+    start_s = _PROCESS_S + _TORCH_S * any(map(_imports_torch, study.variants))
+    rounds = min(looks_of(study), default=study.protocol.rounds)  # as if each case is clear
+    starts = 1 + (len(job_ends(rounds)) if study.protocol.fork else rounds)
+    round_s = sum(_case_s(study, case) for case in study.cases)
     builds_s = sum(_builds_s(study, variant) for variant in study.variants)
-    return _FIXED_S + builds_s + (study.protocol.rounds + 1) * round_s + _selection_s(study)
+    timed_s = len(study.shards) * starts * start_s + (rounds + 1) * round_s
+    return _FIXED_S + builds_s + timed_s + _selection_s(study)
 
 
 def _selection_s(study: Study) -> float:
@@ -56,7 +60,11 @@ def _builds_s(study: Study, variant: Variant) -> float:
     each_s = max(
         _GPU_BUILD_S if study.device != "cpu" else 0, *(k.build_s for k in kinds_of(variant))
     )
-    return _PROCESS_S + _TORCH_S * imports_torch(variant) + builds * each_s
+    return _PROCESS_S + _TORCH_S * _imports_torch(variant) + builds * each_s
+
+
+def _imports_torch(variant: Variant) -> bool:
+    return any("torch" in kind.libraries(variant, "cpu", "native") for kind in kinds_of(variant))
 
 
 def _case_s(study: Study, case: Case) -> float:

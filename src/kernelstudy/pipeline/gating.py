@@ -12,6 +12,7 @@ from kernelstudy.model.study import Study
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.notices import notices
 from kernelstudy.pipeline.study import require_no_failure, shown
+from kernelstudy.report.wording import rounds_text
 
 GATE_FILE = "gate.md"
 _ROWS = 10
@@ -61,7 +62,7 @@ def gate_summary(
         f"Verdicts: {', '.join(f'{count} {verdict}' for verdict, count in verdicts.items())}. "
         "A/B is A's time over B's. A comparison fails the gate if it is `slower` by over "
         f"{study.protocol.margin * 100:g}%, and its p is at most {float(LEVEL)} after Holm's "
-        f"correction. {study.protocol.rounds} rounds{shortened}; "
+        f"correction. {rounds_text(study)}{shortened}; "
         f"run `{summary.run}`, digest `{digest[:16]}`.",
         "",
     ]

@@ -12,7 +12,7 @@ from typing import Any
 from kernelstudy.base import shipped
 from kernelstudy.base.errors import KernelstudyError, as_error
 from kernelstudy.base.hashing import document_hash
-from kernelstudy.method.stopping import looks
+from kernelstudy.method.looks import job_ends
 from kernelstudy.model.records import Phase
 from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.caches import cache_settings
@@ -77,6 +77,6 @@ def before(job: Job, phase: Phase, shard: str, round: str = "0") -> list[str]:
     protocol, steps = job.study.protocol, timed_steps(job.study)
     counts = {"reported": protocol.rounds, "selection": protocol.selection_rounds}
     for earlier, number in reversed(steps[: steps.index((phase, int(round)))]):
-        if number + 1 in looks(counts.get(earlier, 1)):
+        if number + 1 in job_ends(counts.get(earlier, 1)):
             return [job.receipt(f"{earlier}/{shard}/{number}")]
     return builds(job)

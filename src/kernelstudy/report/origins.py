@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from kernelstudy.audit.result import Audit
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.files import read_bytes
+from kernelstudy.method.looks import looks_of
 from kernelstudy.report.document import Block, Bullets, Listing, names, prose, table
 from kernelstudy.report.results import Results, grouped
 from kernelstudy.report.sensitivity import typical_sensitivity
-from kernelstudy.report.wording import counted, percent
+from kernelstudy.report.wording import counted, percent, rounds_text
 from kernelstudy.store.folder import CODE, SOURCES, STUDY_FILE
 
 _CODE_BYTES, _LISTING_BYTES, _READ_BYTES = 64_000, 8_000, 4 << 20
@@ -29,7 +30,7 @@ def method(results: Results) -> list[Block]:
     widths = dict.fromkeys(case.shape[-1] for case in plan.cases if case.op == "rope")
     blocks = _span(record.blocks for history in results.histories for record in history.rounds)
     measured = [
-        f"{counted(protocol.rounds, 'round')}, each in new processes. In a round, a case is timed "
+        f"{rounds_text(plan)}, each in new processes. In a round, a case is timed "
         f"in {blocks} blocks, each of which visits every variant once, in a balanced random order "
         f"(seed {protocol.seed}), for {counted(protocol.samples, 'sample')} of about "
         f"{protocol.sample_ms:g} ms.",
@@ -47,6 +48,7 @@ def method(results: Results) -> list[Block]:
         "Faster and slower need an interval that excludes 1, and a ratio further from 1 than both "
         f"the margin of {percent(protocol.margin)} and twice the twin's deviation. Same needs the "
         "whole interval inside the margin. Anything else is inconclusive.",
+        *_looks(results),
         *_lone_calls(results),
         *typical_sensitivity(results),
     ]
@@ -54,6 +56,15 @@ def method(results: Results) -> list[Block]:
         used = ", ".join(map(str, widths))
         items.append(f"rope needs an even width, so an odd one is raised by 1. It used: {used}.")
     return [Bullets(items)]
+
+
+def _looks(results: Results) -> Iterator[str]:
+    if looks := looks_of(results.plan):
+        decided = "had a verdict" if results.plan.stopping == "auto" else "was faster or the same"
+        yield (
+            f"Each case was looked at after {', '.join(map(str, looks))} rounds, and stopped once "
+            f"every comparison {decided}, those with the copy aside. The intervals allow for that."
+        )
 
 
 def _lone_calls(results: Results) -> Iterator[str]:

@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
+from kernelstudy.method.looks import looks_of
 from kernelstudy.method.ratios import Verdict
 from kernelstudy.method.summary import Comparison
+from kernelstudy.model.study import Study
 
 _NAMED_CASES = 3
 
@@ -36,6 +38,13 @@ def range_text(comparison: Comparison) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def rounds_text(study: Study) -> str:
+    """Those that are planned for each case."""
+    most = counted(study.protocol.rounds, "round")
+    least = min(looks_of(study), default=study.protocol.rounds)
+    return most if least == study.protocol.rounds else f"{least} to {most}"
 
 
 def verdict_counts(verdicts: Iterable[str]) -> str:

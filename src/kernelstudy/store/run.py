@@ -9,7 +9,7 @@ from kernelstudy.method.summary import Observed, Summary, summarize_case
 from kernelstudy.model.provenance import Provenance
 from kernelstudy.model.records import REPEATS, CaseRecord, Fault, Phase, Record
 from kernelstudy.model.study import TWIN, Case, Study
-from kernelstudy.store.folder import RunFolder
+from kernelstudy.store.folder import RunFolder, record_name
 from kernelstudy.store.selection import Selection, selection_steps
 
 SAMPLES_HEADER = "case,variant,round,block,position,sample,calls,time_us"
@@ -51,7 +51,9 @@ class Run:
             return
         for shard, (cases, records) in enumerate(zip(self.plan.shards, self.records, strict=True)):
             selected = selections_of(self.plan, self.selections[shard]) if self.selections else {}
-            for case, pilot, *rounds in zip(cases, *(r.cases for r in records), strict=True):
+            by_case = [{record.case: record for record in step.cases} for step in records[1:]]
+            for case, pilot in zip(cases, records[0].cases, strict=True):
+                rounds = [found[case.id] for found in by_case if case.id in found]
                 yield History(case, pilot, rounds, selected.get(case.id))
 
 
@@ -62,9 +64,18 @@ def selections_of(study: Study, records: list[Record]) -> dict[str, Selection]:
 
 
 def timed_steps(study: Study) -> list[tuple[Phase, int]]:
-    """The phase and round of each of a shard's records, in the order in which they are made."""
+    """The phase and round of each record that a shard may get, in the order in which they are made."""
     rounds = range(study.protocol.rounds)
     return [*selection_steps(study), ("pilot", 0), *(("reported", round) for round in rounds)]
+
+
+def _rounds(folder: RunFolder, plan: Study, shard: int) -> range:
+    """Where cases may stop early, up to the last that is there. The audit checks that."""
+    planned = range(plan.protocol.rounds)
+    if plan.stopping == "fixed":
+        return planned
+    there = (r for r in planned if (folder.path / record_name("reported", shard, r)).exists())
+    return range(1 + max(there, default=0))
 
 
 def read_run(folder: RunFolder) -> Run:
@@ -73,7 +84,7 @@ def read_run(folder: RunFolder) -> Run:
     records = [
         [
             folder.record("pilot", shard),
-            *(folder.record("reported", shard, round) for round in range(plan.protocol.rounds)),
+            *(folder.record("reported", shard, round) for round in _rounds(folder, plan, shard)),
         ]
         for shard in range(len(plan.shards))
     ]

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelstudy.base.errors import suggest
+from kernelstudy.method.looks import AUTO_LOOKS
 from kernelstudy.method.sweeps import planned_samples, settings_of
 from kernelstudy.model.keys import DEVICE, MAX_SAMPLES, PROTOCOL, STUDY, VARIANTS
 from kernelstudy.model.study import Protocol, Study, Variant
@@ -36,6 +37,7 @@ def read_study(file: Path, text: str | None = None) -> Study:
     if "inputs" in fields:
         cases = with_input_files(cases, fields["inputs"])
     protocol = read_value(fields["protocol"], "protocol", PROTOCOL) if "protocol" in fields else {}
+    auto = protocol.get("rounds", "auto") == "auto"
     question = fields.get("question")
     study = Study(
         name=name,
@@ -47,12 +49,23 @@ def read_study(file: Path, text: str | None = None) -> Study:
         identical=_groups(fields["identical"], names) if "identical" in fields else (),
         protocol=replace(Protocol(cache="cold" if device == "cuda" else "warm"), **protocol),
     )
+    if auto:
+        study = _with_looks(study)
     if (samples := planned_samples(study)) > MAX_SAMPLES:
         raise fields.get("protocol", root).error(
             f"this plans {samples:,} samples, and a run holds at most {MAX_SAMPLES:,}. "
             "Split the study, or use fewer rounds or blocks."
         )
     return study
+
+
+def _with_looks(study: Study) -> Study:
+    """As many as a run has room for."""
+    planned = [
+        replace(study, stopping="auto", protocol=replace(study.protocol, rounds=rounds))
+        for rounds in AUTO_LOOKS
+    ]
+    return next((one for one in planned[::-1] if planned_samples(one) <= MAX_SAMPLES), planned[0])
 
 
 def _variants(node: Node, ops: Operators, device: str) -> tuple[Variant, ...]:

@@ -1,0 +1,32 @@
+"""After which rounds a case is looked at, and how wide its interval must then be.
+
+An interval for a fixed number of rounds misses too often if it is looked at again and again. These
+are wider, so that all of a study's hold together at least 95% of the time, wherever a case stops.
+"""
+
+from kernelstudy.method.interval import interval_rank
+from kernelstudy.model.study import Study
+
+# Rounds, and the rank from each end of the value that bounds the interval.
+AUTO_LOOKS = {6: 1, 12: 2, 18: 4, 30: 9}
+_GATE_FIRST, _GATE_LAST_MISS = 8, 0.05 - 2 / 2**8
+
+
+def looks_of(study: Study) -> dict[int, int]:
+    rounds = study.protocol.rounds
+    if study.stopping == "auto":
+        return {look: rank for look, rank in AUTO_LOOKS.items() if look <= rounds}
+    if study.stopping == "gate":
+        return {_GATE_FIRST: 1, rounds: interval_rank(rounds, _GATE_LAST_MISS)}
+    return {}
+
+
+def rank_of(study: Study, rounds: int) -> int:
+    """For a case that has stopped after so many rounds. Zero where there is no interval."""
+    return interval_rank(rounds) if study.stopping == "fixed" else looks_of(study).get(rounds, 0)
+
+
+def job_ends(rounds: int) -> list[int]:
+    """The numbers of rounds after which one job ends and the next begins, up to `rounds`."""
+    step = max(AUTO_LOOKS)
+    return [*(end for end in (*AUTO_LOOKS, *range(2 * step, rounds, step)) if end < rounds), rounds]
