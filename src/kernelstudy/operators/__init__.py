@@ -27,7 +27,10 @@ def load(problem: Problem, sources: Path) -> Operator:
 
 def restated(problem: Problem, sources: Path) -> Problem:
     """A stored problem as this release states it, with today's hard classes and its own files."""
-    fresh = load(problem, sources).problem(problem.dims, problem.dtype)
+    operator = load(problem, sources)
+    fresh = operator.problem(problem.dims, problem.dtype)
+    if all(output.dtype == problem.dtype for output in problem.outputs):
+        fresh = operator.for_raw_outputs(fresh)
     files = {x.name: x for x in problem.inputs if x.source.kind == "file"}
     return replace(with_inputs(fresh, files), file=problem.file)
 

@@ -67,6 +67,8 @@ class Operator:
     refine: Callable[[Problem], Problem] = lambda problem: problem
     # For inputs whose source is the operator: all inputs, from seeded ones and a seed.
     generate: Callable[[Problem, Sequence[Array], int], Sequence[Array]] | None = None
+    # The problem for variants that fill raw memory, and so cannot say what dtype they wrote.
+    for_raw_outputs: Callable[[Problem], Problem] = lambda problem: problem
     file: str = ""
 
     @property

@@ -7,6 +7,7 @@ from kernelstudy.base.errors import suggest
 from kernelstudy.method.looks import AUTO_LOOKS
 from kernelstudy.method.sweeps import planned_samples, settings_of
 from kernelstudy.model.keys import DEVICE, MAX_SAMPLES, PROTOCOL, STUDY, VARIANTS
+from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.study import Protocol, Study, Variant
 from kernelstudy.study.cases import expand
 from kernelstudy.study.fields import read_value, safe_name
@@ -34,6 +35,8 @@ def read_study(file: Path, text: str | None = None) -> Study:
     cases = expand(fields, ops, "native" if native else "e2e", outputs)
     entries = zip(variants, fields["variants"].pairs("`variants`"), strict=True)
     variants = tuple(with_known_inputs(variant, entry, cases) for variant, (_, entry) in entries)
+    if any(kind.compiled or kind.program for kind in (capabilities(v.kind) for v in variants)):
+        cases = tuple(replace(c, problem=ops[c.op].for_raw_outputs(c.problem)) for c in cases)
     if "inputs" in fields:
         cases = with_input_files(cases, fields["inputs"])
     protocol = read_value(fields["protocol"], "protocol", PROTOCOL) if "protocol" in fields else {}

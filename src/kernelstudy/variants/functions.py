@@ -141,7 +141,7 @@ class CallSampler:
         allowed = {output.dtype}
         if not is_float(output.dtype):
             allowed.add(problem.dtype)
-        elif problem.file and output.dtype == problem.dtype:
+        elif output.dtype == problem.dtype:
             allowed.update(INTEGERS)
             if output.size < max(other.size for other in problem.outputs):
                 allowed.add("float32")

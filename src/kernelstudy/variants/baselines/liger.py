@@ -37,7 +37,7 @@ def load(task: Task, made: Build) -> Function:
         "swiglu": lambda x, u: swiglu.swiglu_forward(x, u)[2],
     }
     if task.problem.operator not in forms:
-        raise Skip(f"Liger-Kernel has no {task.problem.operator}")
+        raise Skip(f"kernelstudy has no adapter to Liger-Kernel for {task.problem.operator}")
     return Function(forms[task.problem.operator], "torch", task.boundary)
 
 
