@@ -14,19 +14,32 @@ def check_leading(name: str, x: Tensor, dims: int) -> None:
         raise ValueError(f"{name} must have {dims} dimensions, not the shape {tuple(x.shape)}")
 
 
-def check_like(name: str, tensor: Tensor, shape: tuple[int, ...], leading: Tensor) -> None:
+def check_like(
+    name: str,
+    tensor: Tensor,
+    shape: tuple[int, ...],
+    leading: Tensor,
+    dtype: torch.dtype | None = None,
+) -> None:
+    """Without a `dtype`, it must be the first input's."""
     if tensor.shape != shape:
         raise ValueError(f"{name} must have the shape {tuple(shape)}, not {tuple(tensor.shape)}")
-    if tensor.dtype != leading.dtype or tensor.device != leading.device:
+    if tensor.dtype != (dtype or leading.dtype) or tensor.device != leading.device:
         raise ValueError(
-            f"{name} must be {leading.dtype} on {leading.device} like the first input, "
+            f"{name} must be {dtype or leading.dtype} on {leading.device}, "
             f"not {tensor.dtype} on {tensor.device}"
         )
 
 
-def operand(name: str, tensor: Tensor, shape: tuple[int, ...], leading: Tensor) -> Tensor:
+def operand(
+    name: str,
+    tensor: Tensor,
+    shape: tuple[int, ...],
+    leading: Tensor,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
     """A further input, checked and contiguous."""
-    check_like(name, tensor, shape, leading)
+    check_like(name, tensor, shape, leading, dtype)
     return tensor.contiguous()
 
 
@@ -35,12 +48,14 @@ def with_dense_rows(x: Tensor) -> Tensor:
     return x if x.stride(-1) == 1 else x.contiguous()
 
 
-def output(out: Tensor | None, shape: tuple[int, ...], leading: Tensor) -> Tensor:
+def output(
+    out: Tensor | None, shape: tuple[int, ...], leading: Tensor, dtype: torch.dtype | None = None
+) -> Tensor:
     if out is None:
         if shape == leading.shape and leading.is_contiguous():
-            return torch.empty_like(leading)  # the quicker call
-        return leading.new_empty(shape)
-    check_like("out", out, shape, leading)
+            return torch.empty_like(leading, dtype=dtype)  # the quicker call
+        return leading.new_empty(shape, dtype=dtype)
+    check_like("out", out, shape, leading, dtype)
     if not out.is_contiguous():
         raise ValueError(f"out must be contiguous, but its strides are {out.stride()}")
     return out
@@ -49,3 +64,9 @@ def output(out: Tensor | None, shape: tuple[int, ...], leading: Tensor) -> Tenso
 def check_power_of_two(name: str, value: object, low: int, high: int) -> None:
     if type(value) is not int or not low <= value <= high or value & (value - 1):
         raise ValueError(f"{name} must be a power of two from {low} to {high}, not {value!r}")
+
+
+def check_eps(eps: object) -> float:
+    if not isinstance(eps, int | float) or isinstance(eps, bool) or not eps >= 0:
+        raise ValueError(f"eps must be a number that is not negative, not {eps!r}")
+    return float(eps)

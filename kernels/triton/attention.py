@@ -1,27 +1,36 @@
 """softmax(q·kᵀ / sqrt(D)) · v, causal from the last key, with grouped key heads.
 
-A program owns a block of one head's queries. It walks the keys with a running (max, sum), so the
-scores never reach memory.
+The query heads that share a key head are stacked into one matrix, so they share its loads. A
+program owns a block of that matrix's rows, and walks the keys with a running (max, sum): the
+scores never reach memory. Where the blocks are too few to fill the GPU, as in decoding, the keys
+are split among programs too, and a second launch merges their results.
 """
 
-from functools import cache
+from contextlib import suppress
 
+import gpus
 import torch
 import triton
 import triton.language as tl
 from arguments import check_leading, check_like, output, with_dense_rows
+from attention_blocks import Blocks, Problem, choices, padded
+from attention_splits import merge, new_partials, store_split
+from exponentials import LOG2_E, LOWEST
 from launches import launch
+from triton.tools.tensor_descriptor import TensorDescriptor
 
-LOG2_E = tl.constexpr(1.4426950408889634)
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 WIDEST_HEAD = 256
+_too_large: set[tuple[object, ...]] = set()
 
 
 @triton.jit
 def _dot(a, b, accumulator=None):
     if INTERPRETED:  # the interpreter would multiply bfloat16's bit patterns as integers
-        a, b = a.to(tl.float32), b.to(tl.float32)
-    return tl.dot(a, b, accumulator, input_precision="ieee")
+        return tl.dot(a.to(tl.float32), b.to(tl.float32), accumulator, input_precision="ieee")
+    else:
+        # A float32 is the exact sum of three bfloat16s, and six of their products keep its 24 bits.
+        return tl.dot(a, b, accumulator, input_precision="bf16x6")
 
 
 @triton.jit
@@ -31,94 +40,155 @@ def _round(p, dtype: tl.constexpr):
     return p.to(dtype)
 
 
-@triton.constexpr_function
-def _padded(width):
-    return max(16, triton.next_power_of_2(width))
-
-
 @triton.jit
-def _load(matrix, rows, present, WIDTH: tl.constexpr):
-    base, stride = matrix
-    columns = tl.arange(0, _padded(WIDTH))[None, :]
+def _load(starts, wanted, WIDTH: tl.constexpr, OTHER: tl.constexpr):
+    columns = tl.arange(0, padded(WIDTH, OTHER))[None, :]
     mask = columns < WIDTH
-    if present is not None:
-        mask &= rows[:, None] < present
-    return tl.load(base + rows[:, None].to(tl.int64) * stride + columns, mask, 0.0)
+    if wanted is not None:
+        mask &= wanted[:, None]
+    return tl.load(starts[:, None] + columns, mask, 0.0)
 
 
 @triton.jit
-def _attend(state, q, keys, values, index, present, last, D: tl.constexpr, DV: tl.constexpr):
-    """Add the keys at `index`. `present` and `last` are None if every query sees them all."""
+def _head(tensor, strides, batch, head):
+    """Without `strides`, the tensor is a descriptor for the GPU's copy engine."""
+    if strides is None:
+        return tensor, batch.to(tl.int32), head.to(tl.int32)
+    else:
+        return tensor + batch * strides[0] + head * strides[1], strides[2]
+
+
+@triton.jit
+def _load_keys(head, start, present, KEYS: tl.constexpr, WIDTH: tl.constexpr, OTHER: tl.constexpr):
+    if len(head) == 3:
+        return head[0].load([head[1], head[2], start, 0]).reshape(KEYS, padded(WIDTH, OTHER))
+    else:
+        base, stride = head
+        index = tl.arange(0, KEYS)
+        starts = base + start.to(tl.int64) * stride + index.to(tl.int64) * stride
+        return _load(starts, None if present is None else start + index < present, WIDTH, OTHER)
+
+
+@triton.jit
+def _attend(
+    state, operands, start, present, last, KEYS: tl.constexpr, D: tl.constexpr, DV: tl.constexpr
+):
+    """Add a block of keys. `present` and `last` are None if every query sees them all."""
+    q, keys, values = operands
+    start = tl.cast(start, tl.int32)
     top, total, weighted = state
-    scores = _dot(q, tl.trans(_load(keys, index, present, D)))
+    scores = _dot(q, tl.trans(_load_keys(keys, start, present, KEYS, D, DV)))
     if last is not None:
-        scores = tl.where(index[None, :] <= last[:, None], scores, float("-inf"))
+        seen = start + tl.arange(0, KEYS)[None, :] <= last[:, None]
+        scores = tl.where(seen, scores, float("-inf"))
     raised = tl.maximum(top, tl.max(scores, 1))
     p = tl.exp2((scores - raised[:, None]) * (LOG2_E * D**-0.5))
     decay = tl.exp2((top - raised) * (LOG2_E * D**-0.5))
-    v = _load(values, index, present, DV)
+    v = _load_keys(values, start, present, KEYS, DV, D)
     weighted = _dot(_round(p, v.dtype), v, weighted * decay[:, None])
     return raised, total * decay + tl.sum(p, 1), weighted
 
 
 @triton.jit
+def _choose_block(program, matrices, blocks, together):
+    """The last queries see the most keys, so they start first, in `together` matrices at a time."""
+    first = program // (together * blocks) * together
+    size, place = tl.minimum(together, matrices - first), program - first * blocks
+    return first + place % size, blocks - 1 - place // size
+
+
+@triton.jit(do_not_specialize=["matrices", "together", "splits"])
 def attention_kernel(
     q_ptr,
-    k_ptr,
-    v_ptr,
+    k,
+    v,
     out_ptr,
+    partials_ptr,
     q_strides,
     k_strides,
     v_strides,
     query_count,
     key_count,
-    HEADS: tl.constexpr,
+    matrices,
+    together,
+    splits,
+    KEY_HEADS: tl.constexpr,
     GROUP: tl.constexpr,
     D: tl.constexpr,
     DV: tl.constexpr,
-    QUERIES: tl.constexpr,
+    ROWS: tl.constexpr,
     KEYS: tl.constexpr,
 ):
-    blocks = tl.cdiv(query_count, QUERIES)
-    matrix = (tl.program_id(0) // blocks).to(tl.int64)
-    batch, head = matrix // HEADS, matrix % HEADS
-    # The last queries see the most keys, so they start first.
-    first = (blocks - 1 - tl.program_id(0) % blocks) * QUERIES
-    rows = first + tl.arange(0, QUERIES)
-    queries = (q_ptr + batch * q_strides[0] + head * q_strides[1], q_strides[2])
-    keys = (k_ptr + batch * k_strides[0] + head // GROUP * k_strides[1], k_strides[2])
-    values = (v_ptr + batch * v_strides[0] + head // GROUP * v_strides[1], v_strides[2])
-    q = _load(queries, rows, query_count, D)
-
-    state = (
-        tl.full((QUERIES,), float("-inf"), tl.float32),
-        tl.zeros((QUERIES,), tl.float32),
-        tl.zeros((QUERIES, _padded(DV)), tl.float32),
+    program, split = tl.program_id(0) // splits, tl.program_id(0) % splits
+    matrix, block = _choose_block(program, matrices, tl.cdiv(query_count * GROUP, ROWS), together)
+    batch, key_head = (matrix // KEY_HEADS).to(tl.int64), (matrix % KEY_HEADS).to(tl.int64)
+    rows = block * ROWS + tl.arange(0, ROWS)
+    query, head = (rows // GROUP).to(tl.int64), key_head * GROUP + rows % GROUP
+    q_starts = q_ptr + batch * q_strides[0] + head * q_strides[1] + query * q_strides[2]
+    operands = (
+        _load(q_starts, query < query_count, D, DV),
+        _head(k, k_strides, batch, key_head),
+        _head(v, v_strides, batch, key_head),
     )
+
     lead = key_count - query_count
-    seen_by_all = (first + lead + 1) // KEYS * KEYS
-    seen_by_any = tl.minimum(first + lead + QUERIES, key_count)
-    for start in range(0, seen_by_all, KEYS):
-        state = _attend(state, q, keys, values, start + tl.arange(0, KEYS), None, None, D, DV)
-    for start in range(seen_by_all, seen_by_any, KEYS):
-        index = start + tl.arange(0, KEYS)
-        state = _attend(state, q, keys, values, index, key_count, rows + lead, D, DV)
+    seen_by_all = (block * ROWS // GROUP + lead + 1) // KEYS * KEYS
+    seen_by_any = tl.minimum((block * ROWS + ROWS - 1) // GROUP + lead + 1, key_count)
+    begin, end = 0, seen_by_any
+    if partials_ptr is not None:
+        steps = tl.cdiv(seen_by_any, KEYS).to(tl.int64)
+        begin = (steps * split // splits * KEYS).to(tl.int32)
+        end = (steps * (split + 1) // splits * KEYS).to(tl.int32)
+    state = (
+        tl.full((ROWS,), LOWEST, tl.float32),
+        tl.zeros((ROWS,), tl.float32),
+        tl.zeros((ROWS, padded(DV, D)), tl.float32),
+    )
+    for start in range(begin, tl.minimum(seen_by_all, end), KEYS):
+        state = _attend(state, operands, start, None, None, KEYS, D, DV)
+    for start in tl.range(tl.maximum(seen_by_all, begin), end, KEYS, num_stages=1):
+        state = _attend(state, operands, start, key_count, rows // GROUP + lead, KEYS, D, DV)
 
-    _, total, weighted = state
-    columns = tl.arange(0, _padded(DV))[None, :]
-    targets = out_ptr + (matrix * query_count + rows[:, None]) * DV + columns
-    tl.store(targets, weighted / total[:, None], (rows[:, None] < query_count) & (columns < DV))
+    out_rows = (batch * (KEY_HEADS * GROUP) + head) * query_count + query
+    if partials_ptr is None:
+        _, total, weighted = state
+        columns = tl.arange(0, padded(DV, D))[None, :]
+        wanted = (query[:, None] < query_count) & (columns < DV)
+        targets = out_ptr + out_rows[:, None] * DV + columns
+        tl.store(targets, weighted * (1.0 / total)[:, None], wanted)
+    else:
+        store_split(partials_ptr, out_rows * splits + split, query < query_count, state, D, DV)
 
 
-@cache
-def _blocks(few: bool, keys: int, widest: int, itemsize: int) -> tuple[int, int, int]:
-    """Queries and keys in a block, and pipeline stages. A block of keys takes at most 16 KiB."""
-    width = max(16, triton.next_power_of_2(widest))
-    key_block = max(16, min(128, 16384 // (width * itemsize), triton.next_power_of_2(keys)))
-    # Hopper's matrix units take 64 rows at once, but have no exact float32 product.
-    if few or itemsize == 4:
-        return 16, key_block, 1 if keys <= key_block else 2
-    return 64, key_block, 3
+def _is_describable(tensor: torch.Tensor) -> bool:
+    steps = [stride * tensor.itemsize for stride in tensor.stride()[:3]]
+    return all(steps) and not any(size % 16 for size in (tensor.data_ptr(), *steps))
+
+
+def _launch(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    out: torch.Tensor,
+    problem: Problem,
+    blocks: Blocks,
+) -> None:
+    matrices, rows, keys, d, dv, *_ = problem
+    partials = new_partials(problem, blocks.splits, q) if blocks.splits > 1 else None
+    programs = matrices * -(-rows // blocks.rows) * blocks.splits
+    sizes = (q.shape[2], keys, matrices, blocks.together, blocks.splits)
+    sizes += (k.shape[1], q.shape[1] // k.shape[1], d, dv, blocks.rows, blocks.keys)
+    options = {"num_warps": blocks.warps, "num_stages": blocks.stages}
+    if blocks.described and _is_describable(k) and _is_describable(v):
+        k = TensorDescriptor.from_tensor(k, [1, 1, blocks.keys, padded(d, dv)])
+        v = TensorDescriptor.from_tensor(v, [1, 1, blocks.keys, padded(dv, d)])
+        strides = (q.stride()[:3], None, None)
+        attention_kernel[(programs,)](q, k, v, out, partials, *strides, *sizes, **options)
+    else:
+        strides = (q.stride()[:3], k.stride()[:3], v.stride()[:3])
+        launch(attention_kernel, programs, (q, k, v, out, partials), strides + sizes, **options)
+    if partials is not None:
+        merge(problem, partials, out)
 
 
 def attention(
@@ -140,10 +210,18 @@ def attention(
         raise NotImplementedError(f"a head wider than {WIDEST_HEAD} does not fit in registers")
     q, k, v = with_dense_rows(q), with_dense_rows(k), with_dense_rows(v)
     out = output(out, (batch, heads, queries, dv), q)
-    few = queries <= 16 or batch * heads * queries <= 1024  # too few to fill blocks of 64
-    query_block, key_block, stages = _blocks(few, min(keys, 256), max(d, dv), q.itemsize)
-    programs = batch * heads * -(-queries // query_block) if dv else 0
-    sizes = (q.stride()[:3], k.stride()[:3], v.stride()[:3], queries, keys)
-    constants = (heads, heads // key_heads, d, dv, query_block, key_block)
-    launch(attention_kernel, programs, (q, k, v, out), sizes + constants, num_stages=stages)
-    return out
+    if not out.numel():
+        return out
+    gpu = gpus.describe(q.get_device())
+    rows = heads // key_heads * queries
+    problem = Problem(batch * key_heads, rows, keys, d, dv, q.itemsize, gpu)
+    # Only the compiler knows how much shared memory a choice takes.
+    for blocks in choices(problem):
+        if (
+            choice := (blocks.rows, blocks.keys, blocks.stages, d, dv, q.dtype, gpu)
+        ) not in _too_large:
+            with suppress(triton.OutOfResources):
+                _launch(q, k, v, out, problem, blocks)
+                return out
+            _too_large.add(choice)
+    raise NotImplementedError(f"no block of heads of {d} and {dv} fits this GPU's shared memory")

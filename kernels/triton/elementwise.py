@@ -4,10 +4,12 @@ import torch
 import triton
 import triton.language as tl
 from arguments import check_leading, check_like, check_power_of_two, output, with_dense_rows
+from exponentials import LOG2_E
 from launches import launch
 
-LOG2_E = tl.constexpr(1.4426950408889634)
 SQRT_2_OVER_PI = tl.constexpr(0.7978845608028654)
+BLOCK_BYTES = 4096
+WARPS = 8
 
 
 @triton.jit
@@ -22,10 +24,22 @@ def gelu(z):
 
 
 @triton.jit
-def _apply(formula: tl.constexpr, x_ptrs, y_ptrs, out_ptrs, mask):
-    x = tl.load(x_ptrs, mask).to(tl.float32)
-    y = tl.load(y_ptrs, mask).to(tl.float32)
-    tl.store(out_ptrs, formula(x, y), mask)
+def over_block(work: tl.constexpr, operands, block, size, BLOCK_SIZE: tl.constexpr):
+    """Call `work(operands, offsets, mask)` for one block of `size` elements."""
+    start = block.to(tl.int64) * BLOCK_SIZE
+    offsets = start + tl.arange(0, BLOCK_SIZE)
+    # A mask that may end inside a vector makes every access narrow, so only the last block has one.
+    if start + BLOCK_SIZE <= size:
+        work(operands, offsets, None)
+    else:
+        work(operands, offsets, offsets < size)
+
+
+@triton.jit
+def _apply(operands, offsets, mask):
+    x = tl.load(operands[1] + offsets, mask).to(tl.float32)
+    y = tl.load(operands[2] + offsets, mask).to(tl.float32)
+    tl.store(operands[3] + offsets, operands[0](x, y), mask)
 
 
 @triton.jit
@@ -51,13 +65,7 @@ def apply(
             y_ptr + row * y_stride,
             out_ptr + row * width,
         )
-    start = block.to(tl.int64) * BLOCK_SIZE
-    offsets = start + tl.arange(0, BLOCK_SIZE)
-    # A mask that may end inside a vector makes every access narrow, so only the last block has one.
-    if start + BLOCK_SIZE <= width:
-        _apply(formula, x_ptr + offsets, y_ptr + offsets, out_ptr + offsets, None)
-    else:
-        _apply(formula, x_ptr + offsets, y_ptr + offsets, out_ptr + offsets, offsets < width)
+    over_block(_apply, (formula, x_ptr, y_ptr, out_ptr), block, width, BLOCK_SIZE)
 
 
 def launch_pair(
@@ -71,11 +79,11 @@ def launch_pair(
     check_leading("x", x, 2)
     check_like("the second input", y, x.shape, x)
     if block_size is None:
-        block_size = 4096 // x.itemsize
+        block_size = BLOCK_BYTES // x.itemsize
     else:
         check_power_of_two("BLOCK_SIZE", block_size, 1, 65536)
     if num_warps is None:
-        num_warps = 8
+        num_warps = WARPS
     else:
         check_power_of_two("num_warps", num_warps, 1, 32)
     x, y, out = with_dense_rows(x), with_dense_rows(y), output(out, x.shape, x)

@@ -1,14 +1,19 @@
 """Row r is the softmax of its columns 0 to r mod N, and 0 after them."""
 
+from functools import partial
+
 import torch
 import triton
 import triton.language as tl
 from arguments import check_leading, output, with_dense_rows
+from gradients import OUTPUT, is_tracked, track
 from launches import launch_rows
-from plans import plan_rows
-from rows import EDGE, LAST_READ, load, locate, store
-from schedules import causal, is_mostly_hidden, mostly_hidden
-from softmax_forms import HIDDEN, in_registers, in_two_loops
+from plans import describe_rows, plan_rows
+from rows import beside, locate, row_at, store
+from schedules import MOSTLY_HIDDEN, causal, is_mostly_hidden
+from softmax_backward import softmax_backward
+from softmax_held import hold_visible, in_registers
+from softmax_loops import in_two_loops
 
 SPAN = tl.constexpr(4)  # of a mostly hidden row: the tiles that one program holds, or clears
 
@@ -16,38 +21,32 @@ SPAN = tl.constexpr(4)  # of a mostly hidden row: the tiles that one program hol
 @triton.jit
 def _clear(target, start, stop, plan: tl.constexpr):
     for tile in range(start, stop):
-        store(target, tile, plan, tl.zeros((plan.lanes, plan.vector), tl.float32))
+        store(target, tile, plan, tl.zeros((plan.block, plan.run), tl.float32))
 
 
 @triton.jit
-def _load_visible(source, tiles: tl.constexpr, plan: tl.constexpr, end):
-    """Only the edge and the last tile can reach past `end`."""
-    pieces = ()
-    if plan.peeled:
-        pieces += (load(source, EDGE, plan, HIDDEN, LAST_READ, end),)
-    for tile in tl.static_range(tiles - 1):
-        pieces += (load(source, tile, plan, HIDDEN, LAST_READ),)
-    pieces += (load(source, tiles - 1, plan, HIDDEN, LAST_READ, end),)
-    return pieces
+def _end(row, plan: tl.constexpr):
+    """The first hidden column."""
+    if plan.rows == 1:
+        return row.index.to(tl.int32) % plan.width + 1  # a grid has under 2³¹ programs
+    else:
+        return (row.index.to(tl.uint64) % plan.width).to(tl.int32) + 1
 
 
 @triton.jit
-def _find(x_ptr, out_ptr, stride, row, plan: tl.constexpr):
-    """A row, its first hidden column, and how many of its tiles are not wholly hidden."""
-    source, target = locate(x_ptr, out_ptr, stride, plan, row)
-    end = row % plan.width + 1
-    visible = tl.minimum(tl.cdiv(tl.maximum(end - source[2], 1), plan.tile), plan.tiles)
-    return source, target, end, visible
+def _visible_tiles(row, plan: tl.constexpr):
+    """How many are not wholly hidden."""
+    return tl.minimum(tl.cdiv(tl.maximum(_end(row, plan) - row.head, 1), plan.tile), plan.tiles)
 
 
 @triton.jit
-def _softmax(row, plan: tl.constexpr, held: tl.constexpr, clear: tl.constexpr):
+def _softmax(source, target, plan: tl.constexpr, held: tl.constexpr, clear: tl.constexpr):
     """Up to `held` visible tiles wait in registers. With `clear`, the hidden ones get their 0."""
-    source, target, end, visible = row
+    end, visible = _end(target, plan), _visible_tiles(target, plan)
     # One branch for each number of visible tiles, so that hidden tiles cost only their stores.
     for tiles in tl.static_range(1, held + 1):
         if visible == tiles:
-            in_registers(_load_visible(source, tiles, plan, end), target, plan, end)
+            in_registers(hold_visible(source, tiles, plan, end), target, None, plan, end)
             if clear:
                 _clear(target, tiles, plan.tiles, plan)
     if held < plan.tiles and visible > held:
@@ -56,40 +55,52 @@ def _softmax(row, plan: tl.constexpr, held: tl.constexpr, clear: tl.constexpr):
             _clear(target, visible, plan.tiles, plan)
 
 
-@triton.jit
-def masked_softmax_kernel(x_ptr, out_ptr, stride, plan: tl.constexpr):
-    row = _find(x_ptr, out_ptr, stride, tl.program_id(0), plan)
-    _softmax(row, plan, plan.tiles if plan.held else 0, True)
+@triton.jit(do_not_specialize=["count"])
+def masked_softmax_kernel(x_ptr, out_ptr, partials_ptr, count, stride, plan: tl.constexpr):
+    target = locate(out_ptr, count, plan)
+    source = beside(target, x_ptr, stride)
+    if plan.rows == 1:
+        _softmax(source, target, plan, 0 if plan.looped else plan.tiles, True)
+    else:
+        end = _end(target, plan)
+        in_registers(hold_visible(source, plan.tiles, plan, end), target, None, plan, end)
 
 
-@triton.jit
-def mostly_hidden_kernel(x_ptr, out_ptr, stride, plan: tl.constexpr, spans: tl.constexpr):
+@triton.jit(do_not_specialize=["count"])
+def mostly_hidden_kernel(
+    x_ptr, out_ptr, partials_ptr, count, stride, spans: tl.constexpr, plan: tl.constexpr
+):
     """Every row's softmax comes first. Then `spans` programs a row clear its hidden tiles.
 
     Memory takes an unbroken stream of stores faster than one with loads in between.
     """
-    rows = tl.num_programs(0) // (1 + spans)
-    if tl.program_id(0) < rows:
-        _softmax(_find(x_ptr, out_ptr, stride, tl.program_id(0), plan), plan, SPAN, False)
+    if tl.program_id(0) < count:
+        target = locate(out_ptr, count, plan)
+        _softmax(beside(target, x_ptr, stride), target, plan, SPAN, False)
     else:
-        span = tl.program_id(0) - rows
-        _, target, _, visible = _find(x_ptr, out_ptr, stride, span // spans, plan)
+        span = tl.program_id(0) - count
+        row = row_at(out_ptr, (span // spans).to(tl.int64), True, plan)
         start = 1 + span % spans * SPAN  # the first tile is never wholly hidden
-        _clear(target, tl.maximum(start, visible), tl.minimum(start + SPAN, plan.tiles), plan)
+        stop = tl.minimum(start + SPAN, plan.tiles)
+        _clear(row, tl.maximum(start, _visible_tiles(row, plan)), stop, plan)
 
 
 def masked_softmax(
     x: torch.Tensor, *, out: torch.Tensor | None = None, contiguous: bool = True
 ) -> torch.Tensor:
+    if is_tracked(x):
+        forward = partial(masked_softmax, out=out, contiguous=contiguous)
+        return track(forward, partial(softmax_backward, contiguous=contiguous), (x,), (OUTPUT,))
     check_leading("x", x, 2)
-    rows, width = x.shape
+    count, width = x.shape
     x, out = with_dense_rows(x), output(out, x.shape, x)
     stride = x.stride(0)
-    if is_mostly_hidden(rows, width, x.itemsize):
-        plan = plan_rows(mostly_hidden(x.itemsize), width, stride, contiguous, x, out)
+    rows = describe_rows(count, width, stride, contiguous, x, out)
+    if is_mostly_hidden(count, rows):
+        plan = plan_rows(MOSTLY_HIDDEN, rows)
         spans = -(-(plan.tiles - 1) // SPAN.value)
-        launch_rows(mostly_hidden_kernel, rows * (1 + spans), (x, out), stride, plan, spans)
+        programs = count * (1 + spans)
+        launch_rows(mostly_hidden_kernel, plan, count, (x, out), stride, spans, programs=programs)
     else:
-        plan = plan_rows(causal(width, x.itemsize), width, stride, contiguous, x, out)
-        launch_rows(masked_softmax_kernel, rows, (x, out), stride, plan)
+        launch_rows(masked_softmax_kernel, plan_rows(causal(rows), rows), count, (x, out), stride)
     return out

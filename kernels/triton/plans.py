@@ -1,14 +1,18 @@
 """How a row kernel cuts its rows: decided on the host, and compiled in as one constant."""
 
-from dataclasses import dataclass, fields
+import math
+from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
 
+import gpus
 import triton
 import triton.language as tl
-from schedules import VECTOR_BYTES, WARP, Schedule
+from schedules import VECTOR_BYTES, WARP, Rows, Schedule
 from torch import Tensor
+from triton import next_power_of_2
 
 WIDEST_ROW = 2**30  # rows start at 64-bit offsets, but columns are 32-bit
+SHORTEST_PEELED = 6  # vectors: a shorter row would be mostly edge
 
 
 @dataclass(frozen=True)
@@ -16,26 +20,43 @@ class Plan:
     """A row is `tiles` tiles that cover its `body`, and, if it is peeled, one edge."""
 
     width: int
-    vector: int  # elements in 128 bits
+    vector_bits: int  # 128 bits hold 2 ** vector_bits elements
     vectorized: bool  # the body is whole vectors, aligned in the output
     peeled: bool  # a head before the body and a tail after it make up the edge
     boundary: int  # the head ends on a multiple of so many elements of the output
+    period: int  # heads repeat after so many rows
     in_step: bool  # the input's rows are aligned as the output's are
     body: int
-    lanes: int  # vectors in a tile
+    run: int  # a lane's elements in a tile
+    edge_run: int  # and in the edge
     tile: int
     tiles: int
     first: int  # the first piece: -1, the edge, if there is one
-    held: bool  # the whole row stays in registers, in float32
-    kept: int  # otherwise: so many tiles stay there, packed, and the others are read again
-    unroll: int
+    rows: int  # in a program
+    parts: int  # programs in a row
+    clustered: bool  # the parts are one cluster
+    publishes: bool  # otherwise: this is the first of their two launches
+    # As in the schedule:
     warps: int
-    registers: int | None  # a thread's limit
+    lanes: int
+    block: int
+    packed: bool
+    ahead: int
+    looped: bool
+    kept: int
+    unroll: int
+    registers: int | None
 
     @cached_property
-    def constants(self) -> "Plan | _Constants":
-        """The plan as a kernel takes it."""
-        return self if triton.knobs.runtime.interpret else _Constants(self)
+    def launches(self) -> "tuple[Plan | _Constants, ...]":
+        """The plan as each launch of a kernel takes it."""
+        twice = self.parts > 1 and not self.clustered
+        plans = (replace(self, publishes=True), self) if twice else (self,)
+        return plans if triton.knobs.runtime.interpret else tuple(map(_Constants, plans))
+
+    def programs(self, count: int) -> int:
+        """How many take `count` rows."""
+        return -(-count // self.rows) * self.parts if self.width else 0
 
 
 class _Constants:
@@ -50,54 +71,68 @@ class _Constants:
         return self._text  # the key of Triton's cache on disk
 
 
-def plan_rows(
-    schedule: Schedule, width: int, stride: int, contiguous: bool, *tensors: Tensor
-) -> Plan:
-    """`stride` is the input's, and `tensors` are all that the kernel touches."""
+def describe_rows(count: int, width: int, stride: int, contiguous: bool, *tensors: Tensor) -> Rows:
+    """`stride` is the input's, and `tensors` are all that the kernel may move in vectors."""
     if type(contiguous) is not bool:
         raise ValueError(f"contiguous must be true or false, not {contiguous!r}")
+    if width > WIDEST_ROW:
+        raise NotImplementedError(f"a row of {width} is wider than the limit of {WIDEST_ROW}")
     addresses = 0
     for tensor in tensors:
         addresses |= tensor.data_ptr()
-    vector = VECTOR_BYTES // tensors[0].itemsize
-    return _plan(schedule, width, stride % vector, vector, not addresses % VECTOR_BYTES, contiguous)
+    itemsize = tensors[0].itemsize
+    ragged = bool((width | stride) * itemsize % VECTOR_BYTES)
+    peels = contiguous and width * itemsize >= SHORTEST_PEELED * VECTOR_BYTES
+    return Rows(
+        1 << (count - 1).bit_length(),
+        width,
+        itemsize,
+        ragged,
+        not (stride - width) * itemsize % VECTOR_BYTES,
+        not addresses % VECTOR_BYTES and (peels or not ragged),
+        gpus.describe(tensors[0].get_device()),
+    )
 
 
 @cache
-def _plan(
-    schedule: Schedule, width: int, stride: int, vector: int, aligned: bool, contiguous: bool
-) -> Plan:
-    if width > WIDEST_ROW:
-        raise NotImplementedError(f"a row of {width} is wider than the limit of {WIDEST_ROW}")
-    lanes = schedule.tile // vector
-    # The edge must fit in the lanes. Where there is room, the body starts on a whole cache line.
-    boundary = vector * (8 if lanes >= 4 * WARP else 2)
+def plan_rows(schedule: Schedule, rows: Rows) -> Plan:
+    width, vector, lanes = rows.width, VECTOR_BYTES // rows.itemsize, schedule.lanes
+    own_lanes, parts = min(lanes, schedule.block), max(1, lanes // schedule.block)
+    # Where the row and its lanes have room for a long edge, the body starts on a whole cache line.
+    alignment = 8 if own_lanes >= 4 * WARP else 2 if own_lanes >= WARP else 1
+    boundary = vector * (min(alignment, schedule.alignment) if width >= 10 * vector else 1)
     # One length serves every row: what the longest head leaves, less a vector for shifted loads.
     middle = (width - (boundary - 1) - vector) // vector * vector
-    ragged = bool(width % vector or stride)
-    peeled = contiguous and aligned and ragged and middle > 0 and lanes >= WARP
-    vectorized = peeled or (aligned and not ragged)
+    peeled, vectorized = rows.vectorized and rows.ragged, rows.vectorized
     body = middle if peeled else width
-    tiles = -(-body // schedule.tile)
-    # Element loads take a register each, so a masked row has none to spare for keeping tiles.
-    keeps = vectorized and not schedule.held
-    kept = min(tiles, schedule.kept // max(1, lanes // (schedule.warps * WARP))) if keeps else 0
+    run = vector if vectorized else min(vector, next_power_of_2(max(1, -(-width // lanes))))
+    tiles = -(-body // (lanes * run))
+    kept = schedule.kept // max(1, lanes // (schedule.warps * WARP))
     return Plan(
         width=width,
-        vector=vector,
+        vector_bits=vector.bit_length() - 1,
         vectorized=vectorized,
         peeled=peeled,
         boundary=boundary,
-        in_step=(stride - width) % vector == 0,
+        period=boundary // math.gcd(width, boundary) if peeled else 1,
+        in_step=rows.in_step,
         body=body,
-        lanes=lanes,
-        tile=schedule.tile,
+        run=run,
+        edge_run=next_power_of_2(max(1, -(-(width - body) // own_lanes))),
+        tile=lanes * run,
         tiles=tiles,
         first=-1 if peeled else 0,
-        held=schedule.held,
-        kept=kept,
-        unroll=schedule.unroll,
+        rows=max(1, schedule.block // lanes),
+        parts=parts,
+        clustered=1 < parts <= rows.gpu.cluster,
+        publishes=False,
         warps=schedule.warps,
-        # 1024 threads share a multiprocessor: two programs of 16 warps, or one of 32.
-        registers=64 if kept else None,
+        lanes=lanes,
+        block=schedule.block,
+        packed=schedule.packed,
+        ahead=schedule.ahead,
+        looped=schedule.looped,
+        kept=min(tiles, kept),
+        unroll=schedule.unroll,
+        registers=schedule.registers,
     )

@@ -1,65 +1,56 @@
-"""x / sqrt(mean(x²) + 1e-5) · w, along each row."""
+"""x / sqrt(mean(x²) + eps) · w, along each row."""
+
+from functools import partial
 
 import torch
 import triton
 import triton.language as tl
-from arguments import check_leading, operand, output, with_dense_rows
+from arguments import check_eps, check_leading, operand, output, with_dense_rows
+from gradients import is_tracked, track
 from launches import launch_rows
-from plans import plan_rows
-from rows import EDGE, LAST_READ, load, load_first, load_packed, load_weights, locate, store, unpack
-from schedules import reducing
+from norm_backward import rmsnorm_backward
+from plans import describe_rows, plan_rows
+from reductions import lane_sum, meet, row_sum
+from rows import beside, held, hold, hold_weights, locate, store
+from schedules import holding
 
 
-@triton.jit
-def _inverse_rms(squares, plan: tl.constexpr):
-    return tl.rsqrt(tl.sum(squares) / plan.width + 1e-5)
+@triton.jit(do_not_specialize=["count"])
+def rmsnorm_kernel(x_ptr, w_ptr, out_ptr, partials_ptr, count, stride, eps, plan: tl.constexpr):
+    target = locate(out_ptr, count, plan)
+    source, weights = beside(target, x_ptr, stride), beside(target, w_ptr, 0)
+    xs = hold(source, plan)
+    ws = hold_weights((), weights, plan.ahead, plan)
+    meeting = meet(partials_ptr, plan)
 
+    squares = tl.zeros((plan.block, 1), tl.float32)
+    for piece in tl.static_range(plan.first, plan.tiles):
+        x = held(xs, source, piece, plan)
+        squares += lane_sum(x * x)
+    scale = tl.rsqrt(row_sum(meeting, squares, target, plan) / plan.width + eps)
 
-@triton.jit
-def rmsnorm_kernel(x_ptr, w_ptr, out_ptr, stride, plan: tl.constexpr):
-    source, target = locate(x_ptr, out_ptr, stride, plan)
-    weights = (w_ptr, 0, source[2])
-    squares = tl.zeros((plan.lanes,), tl.float32)
-    if plan.held:
-        xs = load_first(source, plan.tiles, plan)
-        for i in tl.static_range(len(xs)):
-            squares += tl.sum(xs[i] * xs[i], 1)
-        scale = _inverse_rms(squares, plan)
-        for piece in tl.static_range(plan.first, plan.tiles):
-            w = load_weights(weights, piece, plan)
-            store(target, piece, plan, xs[piece - plan.first] * scale * w)
-    else:
-        for tile in tl.range(plan.kept, plan.tiles, loop_unroll_factor=plan.unroll):
-            x = load(source, tile, plan)
-            squares += tl.sum(x * x, 1)
-        if plan.peeled:
-            edge = load(source, EDGE, plan)
-        kept = ()
-        for i in tl.static_range(plan.kept):
-            kept += (load_packed(source, i, plan),)
-            first = unpack(kept[i], source, i, plan)
-            squares += tl.sum(first * first, 1)
-        if plan.peeled:
-            squares += tl.sum(edge * edge, 1)
-        scale = _inverse_rms(squares, plan)
-        if plan.peeled:
-            store(target, EDGE, plan, edge * scale * load_weights(weights, EDGE, plan))
-        for i in tl.static_range(plan.kept):
-            first = unpack(kept[i], source, i, plan, never=scale < 0)
-            store(target, i, plan, first * scale * load_weights(weights, i, plan))
-        for step in tl.range(plan.tiles - plan.kept, loop_unroll_factor=plan.unroll):
-            tile = plan.tiles - 1 - step
-            x = load(source, tile, plan, 0.0, LAST_READ)
-            store(target, tile, plan, x * scale * load_weights(weights, tile, plan))
+    for piece in tl.static_range(plan.first, plan.tiles):
+        ws = hold_weights(ws, weights, piece + 1 + plan.ahead, plan)
+        x = held(xs, source, piece, plan, scale)
+        store(target, piece, plan, x * scale * held(ws, weights, piece, plan))
 
 
 def rmsnorm(
-    x: torch.Tensor, w: torch.Tensor, *, out: torch.Tensor | None = None, contiguous: bool = True
+    x: torch.Tensor,
+    w: torch.Tensor,
+    *,
+    out: torch.Tensor | None = None,
+    eps: float = 1e-5,
+    contiguous: bool = True,
 ) -> torch.Tensor:
+    if is_tracked(x, w):
+        params = {"eps": eps, "contiguous": contiguous}
+        forward = partial(rmsnorm, out=out, **params)
+        return track(forward, partial(rmsnorm_backward, **params), (x, w), saved=(0, 1))
     check_leading("x", x, 2)
-    rows, width = x.shape
+    count, width = x.shape
     x, w, out = with_dense_rows(x), operand("w", w, (width,), x), output(out, x.shape, x)
-    stride = x.stride(0)
-    plan = plan_rows(reducing(width, x.itemsize, 4), width, stride, contiguous, x, w, out)
-    launch_rows(rmsnorm_kernel, rows, (x, w, out), stride, plan)
+    rows = describe_rows(count, width, x.stride(0), contiguous, x, w, out)
+    plan = plan_rows(holding(rows, weights=1), rows)
+    launch_rows(rmsnorm_kernel, plan, count, (x, w, out), x.stride(0), check_eps(eps))
     return out

@@ -1,18 +1,31 @@
 """Loads and stores of ragged rows, shared by the row kernels.
 
-A row is cut into pieces. Each is a (lanes, k) block whose second axis lies within one thread, so
-a kernel folds pieces along that axis for free and reduces across threads once. Pieces 0, 1, ...
-are the tiles of the body. Piece EDGE holds a peeled row's head and tail, one element to a lane.
-Kernels pass a row around as (pointer, the row's offset from it, the length of its head).
+A row is shared among `plan.lanes` lanes, and a program has `plan.block` of them: so it takes
+several rows, one row, or one part of a row. The row is cut into pieces. Each is a (block, k)
+tensor whose second axis lies within one thread, so a kernel folds pieces along that axis for free
+and reduces across threads once. Pieces 0, 1, ... are the tiles of the body. Piece EDGE holds a
+peeled row's head and tail.
 """
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 from words import shift, widen
 
 EDGE = tl.constexpr(-1)
-# What will not be read again leaves the caches first, and makes room for what will.
+# In a loop, what will not be read again leaves the caches first, and makes room for what will.
 LAST_READ = tl.constexpr("evict_first")
+
+
+class Row(NamedTuple):
+    """Where a program has several rows, all but `base` have a value for each lane."""
+
+    base: tl.tensor
+    offset: tl.tensor
+    index: tl.tensor
+    head: tl.tensor  # how many elements come before the body
+    live: tl.tensor  # false past the last row
 
 
 @triton.constexpr_function
@@ -21,104 +34,179 @@ def is_edge(piece):
     return isinstance(piece, int) and piece < 0
 
 
+@triton.constexpr_function
+def _is_whole(piece, tile, body):
+    return isinstance(piece, int) and 0 < (piece + 1) * tile <= body
+
+
 @triton.jit
-def head_of(row, plan: tl.constexpr):
-    """How many elements of the output's row come before its body."""
+def row_at(out_ptr, index, live, plan: tl.constexpr):
+    """A row of the output, which is contiguous and decides where the body starts."""
     if plan.peeled:
-        return (-row * plan.width & (plan.boundary - 1)).to(tl.int32)
+        head = (-index * plan.width & (plan.boundary - 1)).to(tl.int32)
     elif plan.vectorized:
-        return tl.full((), 0, tl.int32)
+        head = tl.full((), 0, tl.int32)
     else:
         # Zero, but not to the compiler: it would lay aligned weights out for vectors that the
         # mask forbids, and move the whole row through shared memory to match them.
-        return (row < 0).to(tl.int32)
+        head = (index < 0).to(tl.int32)
+    return Row(out_ptr, index * plan.width, index, head, live)
+
+
+@triton.jit
+def rank_of(plan: tl.constexpr):
+    """Which of its program's rows each lane works on."""
+    return tl.arange(0, plan.block)[:, None] // plan.lanes
+
+
+@triton.jit
+def choose_rows(group, count, plan: tl.constexpr):
+    """The indices of a group of `plan.rows` rows, and whether each is among the first `count`."""
+    if plan.rows == 1:
+        return group.to(tl.int64), True
+    else:
+        index = group.to(tl.int64) * plan.rows + rank_of(plan)
+        return index, index < count
+
+
+@triton.jit
+def locate(out_ptr, count, plan: tl.constexpr):
+    """This program's rows of the output, which has `count` of them."""
+    index, live = choose_rows(tl.program_id(0) // plan.parts, count, plan)
+    return row_at(out_ptr, index, live, plan)
+
+
+@triton.jit
+def beside(row, base, stride):
+    """The same row of another tensor. Weights have a stride of 0."""
+    return Row(base, row.index * stride, row.index, row.head, row.live)
+
+
+@triton.jit
+def part_of(plan: tl.constexpr):
+    return tl.program_id(0) % plan.parts
+
+
+@triton.jit
+def _lanes(plan: tl.constexpr):
+    return tl.arange(0, plan.block)[:, None] % plan.lanes
+
+
+@triton.jit
+def _places(piece, plan: tl.constexpr):
+    """Where a piece's elements lie in the edge or the body: a lane's start, and steps from it.
+
+    Neighbouring lanes touch neighbouring memory, and a part takes one stretch of every tile.
+    """
+    lanes: tl.constexpr = plan.lanes // plan.parts
+    if is_edge(piece):
+        start = part_of(plan) * (lanes * plan.edge_run) + _lanes(plan)  # the first part has it all
+        return start, tl.arange(0, plan.edge_run)[None, :] * lanes
+    else:
+        start, elements = part_of(plan) * (lanes * plan.run), tl.arange(0, plan.run)[None, :]
+        if plan.vectorized:
+            return start + _lanes(plan) * plan.run, piece * plan.tile + elements
+        else:
+            return start + _lanes(plan), piece * plan.tile + elements * lanes
 
 
 @triton.jit
 def _positions(piece, plan: tl.constexpr):
-    """Where a tile's elements lie in the body. Neighbouring lanes touch neighbouring memory."""
-    lane = tl.arange(0, plan.lanes)[:, None]
-    element = tl.arange(0, plan.vector)[None, :]
-    if plan.vectorized:
-        return piece * plan.tile + lane * plan.vector + element
-    else:
-        return piece * plan.tile + element * plan.lanes + lane
+    start, steps = _places(piece, plan)
+    return start + steps
 
 
 @triton.jit
-def columns(head, piece, plan: tl.constexpr):
+def past(column, row, piece, plan: tl.constexpr):
+    """How far each element lies past a column: negative for those before it."""
+    start, steps = _places(piece, plan)
     if is_edge(piece):
-        lane = tl.arange(0, plan.lanes)[:, None]
-        return tl.where(lane < head, lane, lane + plan.body)
+        return tl.where(start + steps < row.head, start + steps, start + steps + plan.body) - column
     else:
-        return head + _positions(piece, plan)
+        return steps - (column - row.head - start)
 
 
 @triton.jit
 def inside(piece, plan: tl.constexpr):
     """Which of a piece's elements belong to the row."""
     if is_edge(piece):
-        return tl.arange(0, plan.lanes)[:, None] < plan.width - plan.body
+        return _positions(piece, plan) < plan.width - plan.body
+    elif _is_whole(piece, plan.tile, plan.body):
+        return tl.full((plan.block, plan.run), True, tl.int1)
     else:
         return _positions(piece, plan) < plan.body
 
 
 @triton.jit
-def lane_counts(plan: tl.constexpr):
-    """How many of the row's elements each lane holds, over all the pieces."""
-    lane = tl.arange(0, plan.lanes)
-    run: tl.constexpr = plan.vector if plan.vectorized else 1
-    in_body = (plan.body // run + plan.lanes - 1 - lane) // plan.lanes * run
-    return (in_body + (lane < plan.width - plan.body)).to(tl.float32)
+def part_size(part, plan: tl.constexpr):
+    """How many of the row's elements a part holds."""
+    stretch: tl.constexpr = plan.tile // plan.parts
+    of_last_tile = tl.minimum(tl.maximum(plan.body % plan.tile - part * stretch, 0), stretch)
+    of_edge = tl.where(part == 0, plan.width - plan.body, 0)
+    return (plan.body // plan.tile * stretch + of_last_tile + of_edge).to(tl.float32)
 
 
 @triton.jit
 def _addresses(row, piece, plan: tl.constexpr):
-    base, offset, head = row
     if is_edge(piece):
-        return base + offset + columns(head, piece, plan)
+        return row.base + row.offset + past(0, row, piece, plan)
     elif plan.vectorized:
         # The rounding changes nothing, but proves the alignment to the compiler.
-        return base + (offset + head) // plan.vector * plan.vector + _positions(piece, plan)
+        start = (row.offset + row.head) >> plan.vector_bits << plan.vector_bits
+        return row.base + start + _positions(piece, plan)
     else:
-        return base + (offset + head) + _positions(piece, plan)
+        return row.base + (row.offset + row.head) + _positions(piece, plan)
 
 
 @triton.jit
-def _packed(row, tile, plan: tl.constexpr, shifted: tl.constexpr, eviction: tl.constexpr):
-    """A tile of a vectorized plan, as four 32-bit words to a lane. Undefined outside the row.
+def fetch(
+    row, piece, plan: tl.constexpr, shifted: tl.constexpr, eviction: tl.constexpr = None, end=None
+):
+    """A piece as it lies in memory, with zeros outside the row. From `end` on it may be anything.
 
-    One that is not aligned as the output is comes from the two aligned vectors around each lane:
-    two loads, not eight. The plan leaves room for the second before the end of the row.
+    A vectorized tile is four 32-bit words to a lane. One that is not aligned as the output is comes
+    `shifted` from the two aligned vectors around each lane: two loads, not eight. The plan leaves
+    room for the second before the end of the row.
     """
-    base, offset, head = row
-    start = offset + head
-    lane = tile * plan.lanes + tl.arange(0, plan.lanes)[:, None]
-    addresses = base.to(tl.pointer_type(tl.uint32)) + start // plan.vector * 4
-    addresses += lane * 4 + tl.arange(0, 4)[None, :]
-    wanted = lane < plan.body // plan.vector
-    words = tl.load(addresses, wanted, eviction_policy=eviction)
-    if shifted:
-        following = tl.load(addresses + 4, wanted, eviction_policy=eviction)
-        words = shift(words, following, (start & (plan.vector - 1)).to(tl.int32), plan.vector)
-    return words
+    if plan.vectorized and not is_edge(piece):
+        start = row.offset + row.head
+        vectors = piece * plan.lanes + part_of(plan) * plan.block + _lanes(plan)
+        addresses = row.base.to(tl.pointer_type(tl.uint32)) + (start >> plan.vector_bits) * 4
+        addresses += vectors * 4 + tl.arange(0, 4)[None, :]
+        wanted = row.live
+        if not _is_whole(piece, plan.tile, plan.body):
+            wanted &= vectors < plan.body // plan.run
+        if end is not None:
+            wanted &= vectors * plan.run < end - row.head
+        raw = tl.load(addresses, wanted, 0, eviction_policy=eviction)
+        if shifted and plan.peeled:
+            following = tl.load(addresses + 4, wanted, 0, eviction_policy=eviction)
+            raw = shift(raw, following, (start & (plan.run - 1)).to(tl.int32), plan.run)
+    else:
+        wanted = inside(piece, plan) & row.live
+        if end is not None:
+            wanted &= past(end, row, piece, plan) < 0
+        raw = tl.load(_addresses(row, piece, plan), wanted, 0.0, eviction_policy=eviction)
+    return raw
 
 
 @triton.jit
-def load_packed(row, tile, plan: tl.constexpr):
-    """A tile of the input in its own type, to be kept in as few registers as it can take."""
-    return _packed(row, tile, plan, not plan.in_step, LAST_READ)
+def unpack(raw, row, piece, plan: tl.constexpr, fill: tl.constexpr = 0.0, after=None, end=None):
+    """What `fetch` gave, in float32. Outside the row, and from the column `end` on, it is `fill`.
 
-
-@triton.jit
-def unpack(words, row, tile, plan: tl.constexpr, fill: tl.constexpr = 0.0, never=None):
-    """What `load` would give. A second use passes `never`: false, but known only at run time.
-
-    Without it the compiler keeps the float32 values of the first use, in twice the registers.
+    A later pass names a result of the pass before it as `after`: see `words.widen`.
     """
-    if never is not None:
-        words ^= tl.where(never, -1, 0).to(tl.uint32)
-    return tl.where(inside(tile, plan), widen(words, row[0].dtype.element_ty), fill)
+    if raw.dtype != tl.uint32:
+        x = raw.to(tl.float32)
+    elif plan.packed:
+        x = widen(raw, row.base.dtype.element_ty, after)
+    else:
+        x = widen(raw, row.base.dtype.element_ty)
+    if fill != 0.0:
+        x = tl.where(inside(piece, plan), x, fill)
+    if end is not None:
+        x = tl.where(past(end, row, piece, plan) < 0, x, fill)
+    return x
 
 
 @triton.jit
@@ -130,60 +218,60 @@ def load(
     eviction: tl.constexpr = None,
     end=None,
 ):
-    """A piece of the input `row` in float32.
-
-    Elements outside the row, or from the column `end` on, are `fill`.
-    """
-    head = row[2]
-    mask = inside(piece, plan)
-    if plan.peeled and not plan.in_step and not is_edge(piece):
-        x = unpack(_packed(row, piece, plan, True, eviction), row, piece, plan, fill)
-    else:
-        if end is not None:
-            if plan.vectorized and not is_edge(piece):
-                mask &= _positions(piece, plan) < tl.cdiv(end - head, plan.vector) * plan.vector
-            else:
-                mask &= columns(head, piece, plan) < end
-        x = tl.load(_addresses(row, piece, plan), mask, fill, eviction_policy=eviction)
-    x = x.to(tl.float32)
-    if end is not None:
-        x = tl.where(columns(head, piece, plan) < end, x, fill)
-    return x
+    """A piece of the input, for one use."""
+    raw = fetch(row, piece, plan, not plan.in_step, eviction, end)
+    return unpack(raw, row, piece, plan, fill, None, end)
 
 
 @triton.jit
-def load_beside(row, piece, plan: tl.constexpr, eviction: tl.constexpr = None):
-    """The same columns of a row with any alignment. Undefined outside the row."""
-    if plan.peeled and not is_edge(piece):
-        return widen(_packed(row, piece, plan, True, eviction), row[0].dtype.element_ty)
-    else:
-        addresses = _addresses(row, piece, plan)
-        return tl.load(addresses, inside(piece, plan), eviction_policy=eviction).to(tl.float32)
+def load_beside(row, piece, plan: tl.constexpr):
+    """The same columns of a row with any alignment."""
+    return unpack(fetch(row, piece, plan, True), row, piece, plan)
 
 
 @triton.jit
-def load_weights(row, piece, plan: tl.constexpr):
-    """Every row reads them, so they leave the caches last."""
-    return load_beside(row, piece, plan, "evict_last")
-
-
-@triton.jit
-def load_first(row, tiles: tl.constexpr, plan: tl.constexpr, fill: tl.constexpr = 0.0):
-    """The edge and so many tiles, with all their loads in flight at once."""
+def hold(row, plan: tl.constexpr):
+    """Every piece of the input, with all their loads in flight at once."""
     pieces = ()
-    for piece in tl.static_range(plan.first, tiles):
-        pieces += (load(row, piece, plan, fill, LAST_READ),)
+    for piece in tl.static_range(plan.first, plan.tiles):
+        pieces += (fetch(row, piece, plan, not plan.in_step),)
     return pieces
 
 
 @triton.jit
-def store(row, piece, plan: tl.constexpr, y):
-    tl.store(_addresses(row, piece, plan), y, inside(piece, plan), eviction_policy="evict_first")
+def hold_weights(pieces, row, stop: tl.constexpr, plan: tl.constexpr):
+    """`pieces`, and those that it lacks before the piece `stop`.
+
+    No load moves ahead of a store by itself, so a kernel asks for its weights some pieces early.
+    """
+    for piece in tl.static_range(plan.first + len(pieces), min(stop, plan.tiles)):
+        pieces += (fetch(row, piece, plan, True),)
+    return pieces
 
 
 @triton.jit
-def locate(x, out, stride, plan: tl.constexpr, index=None):
-    """A row of the input and of the output: by default, the one with this program's number."""
-    row = (tl.program_id(0) if index is None else index).to(tl.int64)
-    head = head_of(row, plan)
-    return (x, row * stride, head), (out, row * plan.width, head)
+def held(pieces, row, piece, plan: tl.constexpr, after=None):
+    """One of the pieces that `hold` or `hold_weights` gave, in float32."""
+    return unpack(pieces[piece - plan.first], row, piece, plan, 0.0, after)
+
+
+@triton.jit
+def store(row, piece, plan: tl.constexpr, y):
+    if not plan.publishes:
+        wanted = inside(piece, plan) & row.live
+        tl.store(
+            _addresses(row, piece, plan),
+            y,
+            wanted,
+            eviction_policy=LAST_READ if plan.looped else None,
+        )
+
+
+@triton.jit
+def store_scalar(base, row, plan: tl.constexpr, y):
+    """The row's element of an output that has one for each row."""
+    if not plan.publishes:
+        if plan.rows == 1:
+            tl.store(base + row.index, y, part_of(plan) == 0)
+        else:
+            tl.store(base + row.index, y, row.live & (_lanes(plan) == 0))

@@ -1,14 +1,20 @@
 """exp(x − max) / its sum, along each row."""
 
+from functools import partial
+
 import torch
 import triton
 import triton.language as tl
 from arguments import check_leading, check_power_of_two, output, with_dense_rows
+from gradients import OUTPUT, is_tracked, track
 from launches import launch_rows
-from plans import plan_rows
-from rows import load_first, locate
-from schedules import VECTOR_BYTES, WARP, Schedule, reducing
-from softmax_forms import HIDDEN, in_registers, in_three_loops, in_two_loops
+from plans import describe_rows, plan_rows
+from reductions import meet
+from rows import beside, hold, locate
+from schedules import VECTOR_BYTES, WARP, Rows, Schedule, holding, whole
+from softmax_backward import softmax_backward
+from softmax_held import in_registers
+from softmax_loops import in_three_loops, in_two_loops
 
 FORMS = ("registers", "three_loops", "two_loops")
 # What a row may take of a multiprocessor's 65536 registers, and of one thread's.
@@ -16,37 +22,40 @@ ROW_REGISTERS = 57344
 THREAD_REGISTERS = 112
 
 
-@triton.jit
-def softmax_kernel(x_ptr, out_ptr, stride, plan: tl.constexpr, online: tl.constexpr):
-    source, target = locate(x_ptr, out_ptr, stride, plan)
-    if plan.held:
-        in_registers(load_first(source, plan.tiles, plan, HIDDEN), target, plan)
+@triton.jit(do_not_specialize=["count"])
+def softmax_kernel(
+    x_ptr, out_ptr, partials_ptr, count, stride, online: tl.constexpr, plan: tl.constexpr
+):
+    target = locate(out_ptr, count, plan)
+    source = beside(target, x_ptr, stride)
+    if not plan.looped:
+        in_registers(hold(source, plan), target, meet(partials_ptr, plan), plan)
     elif online:
         in_two_loops(source, target, plan, plan.tiles)
     else:
         in_three_loops(source, target, plan)
 
 
-def _schedule(width: int, itemsize: int, form: str | None, tile: int | None) -> Schedule:
-    schedule = reducing(width, itemsize, 4)
+def _schedule(rows: Rows, form: str | None, tile: int | None) -> Schedule:
     if form is None and tile is None:
-        return schedule
-    if form is not None:
-        if form not in FORMS:
-            raise ValueError(f"form must be one of {', '.join(FORMS)}, not {form!r}")
-        schedule = schedule._replace(held=form == "registers")
+        return holding(rows)
+    schedule, vector = whole(rows), VECTOR_BYTES // rows.itemsize
+    if form is not None and form not in FORMS:
+        raise ValueError(f"form must be one of {', '.join(FORMS)}, not {form!r}")
+    if form == "registers":
+        schedule = Schedule(schedule.warps, schedule.lanes, schedule.block)
+    elif form is not None:
+        schedule = schedule._replace(looped=True)
     if tile is not None:
         check_power_of_two("tile", tile, 8, 65536)
-        schedule = schedule._replace(tile=tile)
-    if schedule.held:
-        threads = schedule.warps * WARP
-        needed = -(-width // schedule.tile) * max(
-            schedule.tile // threads, VECTOR_BYTES // itemsize
-        )
+        schedule = schedule._replace(lanes=tile // vector, block=tile // vector)
+    if not schedule.looped:
+        threads, tile = schedule.warps * WARP, schedule.lanes * vector
+        needed = -(-rows.width // tile) * max(tile // threads, vector)
         available = min(THREAD_REGISTERS, ROW_REGISTERS // threads)
         if needed > available:
             raise NotImplementedError(
-                f"the form registers cannot hold a row of {width} in tiles of {schedule.tile}: "
+                f"the form registers cannot hold a row of {rows.width} in tiles of {tile}: "
                 f"each of {threads} threads would need {needed} registers and has {available}; "
                 "use the form two_loops"
             )
@@ -61,10 +70,13 @@ def softmax(
     form: str | None = None,
     tile: int | None = None,
 ) -> torch.Tensor:
+    if is_tracked(x):
+        forward = partial(softmax, out=out, contiguous=contiguous, form=form, tile=tile)
+        return track(forward, partial(softmax_backward, contiguous=contiguous), (x,), (OUTPUT,))
     check_leading("x", x, 2)
-    rows, width = x.shape
+    count, width = x.shape
     x, out = with_dense_rows(x), output(out, x.shape, x)
-    stride = x.stride(0)
-    plan = plan_rows(_schedule(width, x.itemsize, form, tile), width, stride, contiguous, x, out)
-    launch_rows(softmax_kernel, rows, (x, out), stride, plan, form != "three_loops")
+    rows = describe_rows(count, width, x.stride(0), contiguous, x, out)
+    plan = plan_rows(_schedule(rows, form, tile), rows)
+    launch_rows(softmax_kernel, plan, count, (x, out), x.stride(0), form != "three_loops")
     return out

@@ -5,21 +5,29 @@ import triton.language as tl
 
 
 @triton.jit
-def widen(words, dtype: tl.constexpr):
-    """The float32 values of each lane's elements."""
+def widen(words, dtype: tl.constexpr, after=None):
+    """The float32 values of each lane's elements.
+
+    Asked twice, the compiler keeps the first answer, in twice the registers. So a second use seems
+    to depend on the float32 `after`, though only one NaN changes anything.
+    """
+    zero = tl.full((), 0, tl.uint32)
+    if after is not None:
+        zero = (after.to(tl.int32, bitcast=True) == -1).to(tl.uint32)
     if dtype == tl.float32:
         return words.to(tl.float32, bitcast=True)
     elif dtype == tl.bfloat16:
-        pairs = tl.join(words << 16, words >> 16 << 16).to(tl.float32, bitcast=True)
-        return tl.reshape(pairs, (words.shape[0], 8))
+        pairs = tl.join(words << (16 + zero), words & (0xFFFF0000 + zero))
+        return tl.reshape(pairs.to(tl.float32, bitcast=True), (words.shape[0], 8))
     else:
+        words ^= zero
         pairs = tl.join(words.to(tl.uint16), (words >> 16).to(tl.uint16)).to(dtype, bitcast=True)
         return tl.reshape(pairs, (words.shape[0], 8)).to(tl.float32)
 
 
 @triton.jit
 def _apart(words):
-    even, odd = tl.split(tl.reshape(words, (words.shape[0], 2, 2)))
+    even, odd = tl.split(tl.reshape(words, (words.shape[0], 1, 2, 2)))
     w0, w2 = tl.split(even)
     w1, w3 = tl.split(odd)
     return w0, w1, w2, w3

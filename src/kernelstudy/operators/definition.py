@@ -48,7 +48,7 @@ def like_the_first_input(problem: Problem) -> list[Shape]:
     return [problem.inputs[0].shape]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Operator:
     name: str
     inputs: Callable[..., Mapping[str, Any]]  # from the dims: tensors and scalars, in call order

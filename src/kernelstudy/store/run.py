@@ -64,7 +64,7 @@ def selections_of(study: Study, records: list[Record]) -> dict[str, Selection]:
 
 
 def timed_steps(study: Study) -> list[tuple[Phase, int]]:
-    """The phase and round of each record that a shard may get, in the order in which they are made."""
+    """The phase and round of each record that a shard may get, in order."""
     rounds = range(study.protocol.rounds)
     return [*selection_steps(study), ("pilot", 0), *(("reported", round) for round in rounds)]
 

@@ -1,5 +1,7 @@
 """What a launcher refuses, or finishes, before any kernel starts."""
 
+import math
+
 import pytest
 
 pytest.importorskip("torch")
@@ -8,7 +10,7 @@ pytest.importorskip("triton")
 import torch
 from kernels.triton.triton_checks import launcher
 
-X, W = torch.zeros(2, 8), torch.zeros(8)
+X, W, LABELS = torch.zeros(2, 8), torch.zeros(8), torch.tensor([0, 1])
 
 
 def heads(count, length, width=8):
@@ -22,6 +24,17 @@ def heads(count, length, width=8):
         ("rmsnorm", (X, W[:7]), {}, r"w must have the shape \(8,\)"),
         ("rmsnorm", (X, W.half()), {}, "w must be torch.float32"),
         ("layernorm", (X, W, X), {}, "b must have the shape"),
+        ("rmsnorm", (X, W), {"eps": -1.0}, "eps must be a number that is not negative"),
+        ("layernorm", (X, W, W), {"eps": "1e-5"}, "eps must be a number"),
+        ("add_rmsnorm", (X, X[:1], W), {}, "residual must have the shape"),
+        ("add_rmsnorm", (X, X.clone(), W), {"eps": math.nan}, "eps must be a number"),
+        ("rmsnorm_backward", (X.half(), X, W), {}, "dy must be torch.float32"),
+        ("cross_entropy", (X, LABELS.int()), {}, "labels must be torch.int64"),
+        ("cross_entropy", (X, LABELS[:1]), {}, r"labels must have the shape \(2,\)"),
+        ("cross_entropy", (X[:, :0], LABELS), {}, "at least one column"),
+        ("cross_entropy", (X, LABELS), {"ignore_index": None}, "ignore_index must be an integer"),
+        ("cross_entropy", (X.half(), LABELS), {"out": W[:2].half()}, "out must be torch.float32"),
+        ("cross_entropy_grad", (X, LABELS), {"out": X}, "out must be a pair"),
         ("softmax", (X.double(),), {}, "x must be float32, float16 or bfloat16"),
         ("softmax", (W,), {}, "x must have 2 dimensions"),
         ("softmax", (X,), {"form": "online"}, "form must be one of registers"),
@@ -58,3 +71,6 @@ def test_an_empty_input_gives_an_empty_output(shape):
     assert launcher("softmax")(x).shape == shape
     assert launcher("rmsnorm")(x, torch.zeros(shape[1])).shape == shape
     assert launcher("add_gelu")(x, x).shape == shape
+    dx, dw, db = launcher("layernorm_backward")(x, x, torch.ones(shape[1]))
+    assert dx.shape == shape
+    assert dw.tolist() == db.tolist() == [0] * shape[1]

@@ -9,9 +9,11 @@ from kernels.triton.triton_checks import (
     Trial,
     check,
     check_allocation,
+    check_blocks,
     check_causal_loops,
     check_hidden_columns,
 )
+from kernels.triton.triton_devices import slow
 
 ROW_OPS = ["rmsnorm", "layernorm", "softmax", "masked_softmax", "rope"]
 ELEMENTWISE_OPS = ["add_gelu", "gelu_residual", "swiglu"]
@@ -24,7 +26,7 @@ def small(op):
     return RAGGED_ATTENTION if op == "attention" else (3, 74 if op == "rope" else 67)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", [slow("float32"), "float16", slow("bfloat16")])
 @pytest.mark.parametrize("op", [*ROW_OPS, *ELEMENTWISE_OPS, "attention"])
 def test_hard_inputs_are_within_the_bound(on_device, op, dtype):
     on_device(check, Trial(op, small(op), dtype, hard=True))
@@ -33,11 +35,11 @@ def test_hard_inputs_are_within_the_bound(on_device, op, dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("op", ROW_OPS)
 def test_every_length_of_head_is_right(on_device, op, dtype):
-    on_device(check, Trial(op, (16, 90 if op == "rope" else 45), dtype))
+    on_device(check, Trial(op, (19, 106 if op == "rope" else 53), dtype))
 
 
 @pytest.mark.parametrize("contiguous", [True, False])
-@pytest.mark.parametrize("width", [1, 7, 31, 256, 257, 1023, 4097])
+@pytest.mark.parametrize("width", [1, 7, 31, 127, 256, 257, slow(1023), 4097])
 @pytest.mark.parametrize("op", ROW_OPS)
 def test_ragged_widths_are_right(on_device, op, width, contiguous):
     on_device(check, Trial(op, (2, width), params={"contiguous": contiguous}))
@@ -46,10 +48,10 @@ def test_ragged_widths_are_right(on_device, op, width, contiguous):
 @pytest.mark.parametrize(
     ("width", "dtype", "contiguous"),
     [
-        (20000, "float32", True),
-        (37001, "float16", True),
-        (70001, "bfloat16", True),
-        (18001, "bfloat16", False),
+        (33000, "float32", True),
+        slow(37001, "float16", True),
+        slow(70001, "bfloat16", True),
+        slow(18001, "bfloat16", False),
     ],
 )
 @pytest.mark.parametrize("op", ROW_OPS[:4])
@@ -69,17 +71,35 @@ def test_aligned_width_at_a_ragged_stride_is_right(on_device, op):
     on_device(check, Trial(op, (3, 256), "float32", layout="stride+3"))
 
 
-@pytest.mark.parametrize("contiguous", [True, False])
+@pytest.mark.parametrize("contiguous", [True, slow(False)])
 @pytest.mark.parametrize("form", FORMS)
 def test_softmax_forms_are_right_with_tiles_shorter_than_the_row(on_device, form, contiguous):
     params = {"form": form, "contiguous": contiguous}
     on_device(check, Trial("softmax", (4, 200), "float32", params | {"tile": 32}))
-    on_device(check, Trial("softmax", (4, 161), "float32", params | {"tile": 128}, hard=contiguous))
+    on_device(check, Trial("softmax", (4, 161), "float32", params | {"tile": 128}))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("form", FORMS)
+def test_softmax_forms_are_right_on_hard_inputs_of_two_tiles(on_device, form):
+    on_device(check, Trial("softmax", (4, 161), "float32", {"form": form, "tile": 128}, hard=True))
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_softmax_forms_are_right_on_a_long_row(on_device, form):
     on_device(check, Trial("softmax", (2, 37001), params={"form": form}))
+
+
+@pytest.mark.parametrize("width", [16, 23, slow(128), slow(300)])
+@pytest.mark.parametrize("op", ROW_OPS)
+def test_short_rows_that_fill_several_programs_and_part_of_one_are_right(on_device, op, width):
+    on_device(check, Trial(op, (2100 // width * 2 + 1, width)))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("op", ROW_OPS[:3])
+def test_hard_inputs_on_a_row_in_several_parts_are_within_the_bound(on_device, op):
+    on_device(check, Trial(op, (3, 33001), "float32", hard=True))
 
 
 def test_masked_softmax_wraps_after_as_many_rows_as_columns(on_device):
@@ -90,6 +110,7 @@ def test_masked_softmax_is_right_where_a_second_tile_becomes_visible(on_device):
     on_device(check, Trial("masked_softmax", (148, 161), "float32"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("mostly_hidden", [True, False])
 def test_masked_softmax_is_right_past_the_tiles_that_it_holds(on_device, mostly_hidden):
     on_device(check_causal_loops, (36, 43), mostly_hidden)
@@ -119,6 +140,21 @@ def test_block_sizes_are_right_up_to_the_last_element(on_device, op, block, warp
 )
 def test_attention_is_right_across_blocks_and_heads(on_device, shape, dtype):
     on_device(check, Trial("attention", shape, dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_decoding_is_right_with_its_keys_split(on_device, dtype):
+    on_device(check, Trial("attention", (1, 6, 2, 1, 700, 40, 24), dtype))
+
+
+def test_a_split_of_the_keys_that_a_query_cannot_see_adds_nothing(on_device):
+    blocks = {"rows": 32, "keys": 16, "splits": 5}
+    on_device(check_blocks, Trial("attention", (1, 1, 1, 40, 41, 16, 16)), blocks)
+
+
+def test_attention_is_right_through_descriptors_in_uneven_sets_of_heads(on_device):
+    blocks = {"rows": 64, "keys": 32, "splits": 1, "together": 2, "described": True}
+    on_device(check_blocks, Trial("attention", (1, 9, 3, 30, 70, 24, 8)), blocks)
 
 
 @pytest.mark.parametrize("op", [*ROW_OPS, *ELEMENTWISE_OPS, "attention"])

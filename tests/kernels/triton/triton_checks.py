@@ -2,12 +2,15 @@
 
 import functools
 import math
+import sys
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
 import ml_dtypes
 import numpy as np
+import operatorkit
 import torch
 from operatorkit import hard_cases, output_shape, timed_inputs, verify
 
@@ -19,8 +22,12 @@ GUARD = 64
 
 
 @functools.cache
-def launcher(op):
-    return getattr(load_module(KERNELS / f"{op}.py"), op)
+def _file(op):
+    return load_module(KERNELS / f"{op}.py")
+
+
+def launcher(name):
+    return getattr(_file(name.removesuffix("_backward")), name)
 
 
 @dataclass(frozen=True)
@@ -95,26 +102,54 @@ def check(trial, device):
     return worst
 
 
+@contextmanager
+def replacing(op, **names):
+    """Other values for some names in an operator's file."""
+    with mock.patch.multiple(sys.modules[launcher(op).__module__], **names):
+        yield
+
+
 def check_causal_loops(shape, mostly_hidden, device):
     """With tiles this short, a few rows reach the loops that otherwise take thousands."""
-    names = launcher("masked_softmax").__globals__
-    schedule = names["mostly_hidden"](4)._replace(warps=1, tile=8)
-    rules = {
-        "is_mostly_hidden": lambda *_: mostly_hidden,
-        "mostly_hidden": lambda *_: schedule,
-        "causal": lambda *_: schedule,
-    }
-    with mock.patch.dict(names, rules):
+    schedule = launcher("masked_softmax").__globals__["MOSTLY_HIDDEN"]
+    schedule = schedule._replace(warps=1, lanes=2, block=2)
+    with replacing(
+        "masked_softmax",
+        is_mostly_hidden=lambda *_: mostly_hidden,
+        MOSTLY_HIDDEN=schedule,
+        causal=lambda *_: schedule,
+    ):
         check(Trial("masked_softmax", shape, "float32"), device)
+
+
+def check_blocks(trial, fields, device):
+    """Attention in blocks that its rules keep for larger shapes, or for other GPUs."""
+    choices = launcher("attention").__globals__["choices"]
+    with replacing("attention", choices=lambda problem: [choices(problem)[0]._replace(**fields)]):
+        check(trial, device)
+
+
+def seeded_inputs(op, shape, dtype, seed=1):
+    operator = OPERATORS[op]
+    return [to_torch(a) for a in timed_inputs(operator, operator.fit(shape), dtype, seed)]
+
+
+def is_right(op, shape, inputs, output):
+    operator, arrays = OPERATORS[op], [to_numpy(tensor) for tensor in inputs]
+    return verify(operator, operator.fit(shape), arrays, to_numpy(output)).ok
+
+
+def input_shapes(op, shape):
+    operator = OPERATORS[op]
+    return operatorkit.input_shapes(operator, operator.fit(shape))
 
 
 def check_allocation(op, shape, device):
     """Without `out`, the launcher returns a new tensor with the same values."""
-    operator = OPERATORS[op]
-    arrays = timed_inputs(operator, shape, "float16", 1)
-    out = launcher(op)(*(to_torch(array).to(device) for array in arrays))
+    inputs = seeded_inputs(op, shape, "float16")
+    out = launcher(op)(*(tensor.to(device) for tensor in inputs))
     assert out.is_contiguous()
-    assert verify(operator, shape, arrays, to_numpy(out)).ok
+    assert is_right(op, shape, inputs, out)
 
 
 def check_hidden_columns(shape, device):

@@ -1,34 +1,56 @@
-"""Compile what a launcher would launch, for an H100, on a machine without one."""
+"""Compile what a launcher would launch on a GPU, on a machine without one."""
 
+import sys
+from typing import NamedTuple
 from unittest import mock
 
 import torch
 import triton
-from kernels.triton.triton_checks import launcher
-from operatorkit import input_shapes
+from kernels.triton.triton_checks import input_shapes, launcher
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import create_function_from_signature
 
-from kernelstudy.operators import OPERATORS
 
-H100 = GPUTarget("cuda", 90, 32)
+class Model(NamedTuple):
+    capability: int
+    shared_bytes: int
+    description: tuple  # the fields of gpus.Gpu
+
+
+H100 = Model(90, 227 * 1024, (132, 50 * 2**20, 16, True))
+RTX_4090 = Model(89, 99 * 1024, (128, 72 * 2**20, 1, False))
+
+
+def _inputs(op, shape, dtype):
+    if op == "cross_entropy_grad":
+        return torch.empty(shape, dtype=dtype), torch.empty(shape[0], dtype=torch.int64)
+    shapes = [shape, shape, shape[1:]] if op.endswith("norm_backward") else input_shapes(op, shape)
+    return [torch.empty(dims, dtype=dtype) for dims in shapes]
+
+
+def compile_launches(op, shape, dtype="bfloat16", gpu=H100, **params):
+    """The launcher runs on CPU tensors, and its launches are specialized by Triton's own rules."""
+    target, compiled = GPUTarget("cuda", gpu.capability, 32), []
+
+    def compile_instead(kernel, *args, grid, warmup, **kwargs):
+        backend = make_backend(target)
+        bind = create_function_from_signature(kernel.signature, kernel.params, backend)
+        options, *source = kernel._pack_args(backend, kwargs, *bind(*args, **kwargs))
+        made = triton.compile(ASTSource(kernel, *source), target, options.__dict__)
+        if made.metadata.shared > gpu.shared_bytes:
+            raise triton.OutOfResources(made.metadata.shared, gpu.shared_bytes, "shared memory")
+        compiled.append(made)
+
+    gpus = sys.modules[f"{launcher(op).__module__.partition('.')[0]}.gpus"]
+    with (
+        mock.patch.object(triton.JITFunction, "run", compile_instead),
+        mock.patch.object(gpus, "describe", lambda device: gpus.Gpu(*gpu.description)),
+    ):
+        launcher(op)(*_inputs(op, shape, getattr(torch, dtype)), **params)
+    return compiled
 
 
 def compile_for_h100(op, shape, dtype="bfloat16", **params):
-    """The launcher runs on CPU tensors, and its launch is specialized by Triton's own rules."""
-    compiled = []
-
-    def compile_instead(kernel, *args, grid, warmup, **kwargs):
-        backend = make_backend(H100)
-        bind = create_function_from_signature(kernel.signature, kernel.params, backend)
-        options, *source = kernel._pack_args(backend, kwargs, *bind(*args, **kwargs))
-        compiled.append(triton.compile(ASTSource(kernel, *source), H100, options.__dict__))
-
-    operator = OPERATORS[op]
-    shapes = input_shapes(operator, operator.fit(shape))
-    inputs = [torch.empty(dims, dtype=getattr(torch, dtype)) for dims in shapes]
-    with mock.patch.object(triton.JITFunction, "run", compile_instead):
-        launcher(op)(*inputs, **params)
-    (kernel,) = compiled
+    (kernel,) = compile_launches(op, shape, dtype, **params)
     return kernel

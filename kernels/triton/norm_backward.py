@@ -1,0 +1,179 @@
+"""The gradients of rmsnorm and layernorm. With z the normalized row and g = dy · w:
+
+    dx = (g − mean(g) − z · mean(g · z)) · scale        dw = Σ dy · z        db = Σ dy
+
+where rmsnorm has no mean(g) and no db. The row's statistics are found again, which costs no bytes.
+
+Programs stay on the GPU, and take rows in turn. Each keeps its share of dw and db in registers,
+and a second launch adds the shares in a fixed order. A lane's rows all have one length of head, so
+it meets the same columns in each.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from arguments import check_eps, check_leading, operand
+from column_sums import sum_columns
+from gpus import Gpu
+from launches import launch_rows
+from moments import deviation, merge, part_mean
+from plans import Plan, describe_rows, plan_rows
+from reductions import from_parts, lane_sum, meet, part_sums
+from rows import Row, beside, choose_rows, held, hold, hold_weights, rank_of, row_at, store
+from schedules import accumulating
+from torch import Tensor
+
+
+@triton.jit
+def _later(first, base, rows, count, plan: tl.constexpr):
+    """The row so many after `first`. Only its base moves, which all the lanes have in common."""
+    elements = rows * plan.width
+    if plan.vectorized:  # the rounding changes nothing, but proves the alignment to the compiler
+        elements = elements >> plan.vector_bits << plan.vector_bits
+    live = first.index < count - rows
+    return Row(base + elements, first.offset, first.index + rows, first.head, live)
+
+
+@triton.jit
+def _statistics(row, meeting, turn, eps, plan: tl.constexpr, CENTRED: tl.constexpr):
+    """The mean, the scale, mean(g) and mean(g · z)."""
+    target, xs, dys, ws = row
+    zeros = tl.zeros((plan.block, 1), tl.float32)
+    mean, g_sum = 0.0, 0.0
+    if CENTRED:
+        lane_xs, lane_gs = zeros, zeros
+        for piece in tl.static_range(plan.first, plan.tiles):
+            lane_xs += lane_sum(held(xs, target, piece, plan))
+            lane_gs += lane_sum(held(dys, target, piece, plan) * held(ws, target, piece, plan))
+        x_sum, g_sum = part_sums(lane_xs, lane_gs, plan)
+        mean = part_mean(x_sum, plan)
+    lane_squares, lane_products = zeros, zeros
+    for piece in tl.static_range(plan.first, plan.tiles):
+        x = deviation(xs, target, piece, plan, mean) if CENTRED else held(xs, target, piece, plan)
+        dy = held(dys, target, piece, plan, mean if CENTRED else None)
+        lane_squares += lane_sum(x * x)
+        lane_products += lane_sum(dy * held(ws, target, piece, plan) * x)
+    squares, products = part_sums(lane_squares, lane_products, plan)
+    if plan.parts > 1:
+        if CENTRED:
+            parts = from_parts(meeting, (mean, squares, products, g_sum), target, plan, turn)
+            mean, squares = merge(parts[0], parts[1], plan)
+            products, g_sum = tl.sum(parts[2] + (parts[0] - mean) * parts[3]), tl.sum(parts[3])
+        else:
+            parts = from_parts(meeting, (squares, products), target, plan, turn)
+            squares, products = tl.sum(parts[0]), tl.sum(parts[1])
+    scale = tl.where(target.live, tl.rsqrt(squares / plan.width + eps), 0.0)
+    return mean, scale, g_sum / plan.width, products / plan.width * scale
+
+
+@triton.jit
+def _store_share(base, group, count, sums, plan: tl.constexpr):
+    """The program's rows are added up, but for those that differ in their heads."""
+    kinds: tl.constexpr = min(plan.rows, plan.period)
+    rank = 0 if plan.rows == 1 else rank_of(plan)
+    live = (rank < kinds) & (group * plan.rows + rank < count)
+    row = row_at(base, group * kinds + rank, live, plan)
+    for piece in tl.static_range(plan.first, plan.tiles):
+        share = sums[piece - plan.first]
+        if plan.rows > kinds:
+            alike = tl.reshape(share, (plan.rows // kinds, kinds * plan.lanes, share.shape[1]))
+            total = tl.broadcast_to(tl.sum(alike, 0, keep_dims=True), alike.shape)
+            share = tl.reshape(total, share.shape)
+        store(row, piece, plan, share)
+
+
+@triton.jit(do_not_specialize=["count"])
+def norm_backward_kernel(
+    dy_ptr, x_ptr, w_ptr, dx_ptr, dw_ptr, db_ptr, partials_ptr, count, eps, plan: tl.constexpr
+):
+    CENTRED: tl.constexpr = db_ptr is not None
+    group = (tl.program_id(0) // plan.parts).to(tl.int64)
+    groups = tl.num_programs(0) // plan.parts
+    index, _ = choose_rows(group, count, plan)
+    first = row_at(dx_ptr, index, index < count, plan)
+    xs = hold(_later(first, x_ptr, 0, count, plan), plan)
+    dys = hold(_later(first, dy_ptr, 0, count, plan), plan)
+    ws = hold_weights((), beside(first, w_ptr, 0), plan.tiles, plan)
+    meeting = meet(partials_ptr, plan)
+    dws = ()
+    for piece in tl.static_range(plan.first, plan.tiles):
+        dws += (tl.zeros_like(held(xs, first, piece, plan)),)
+    dbs = dws
+
+    step = groups.to(tl.int64) * plan.rows
+    for turn in range(tl.cdiv(count, step).to(tl.int32)):
+        target = _later(first, dx_ptr, turn * step, count, plan)
+        next_xs = hold(_later(first, x_ptr, (turn + 1) * step, count, plan), plan)
+        next_dys = hold(_later(first, dy_ptr, (turn + 1) * step, count, plan), plan)
+
+        row = (target, xs, dys, ws)
+        mean, scale, g_mean, gz_mean = _statistics(row, meeting, turn, eps, plan, CENTRED)
+        new_dws, new_dbs = (), ()
+        for piece in tl.static_range(plan.first, plan.tiles):
+            z = (held(xs, target, piece, plan, scale) - mean) * scale
+            dy = held(dys, target, piece, plan, scale)
+            g = dy * held(ws, target, piece, plan)
+            store(target, piece, plan, (g - g_mean - z * gz_mean) * scale)
+            new_dws += (dws[piece - plan.first] + dy * z,)
+            new_dbs += (dbs[piece - plan.first] + dy,)
+        xs, dys, dws, dbs = next_xs, next_dys, new_dws, new_dbs
+
+    _store_share(dw_ptr, group, count, dws, plan)
+    if CENTRED:
+        _store_share(db_ptr, group, count, dbs, plan)
+
+
+def _groups(plan: Plan, count: int, gpu: Gpu) -> int:
+    """How many programs, or sets of parts, share the rows."""
+    resident = gpu.multiprocessors * max(1, 65536 // (plan.registers * plan.block))
+    if plan.clustered and plan.parts > 2:
+        resident = resident * 7 // 8  # a cluster cannot straddle two groups of multiprocessors
+    resident = max(1, resident // plan.parts)
+    step = max(1, plan.period // plan.rows)  # so that a lane's rows all have one length of head
+    groups = max(step, resident // step * step)
+    # Where that leaves the GPU partly idle, more groups take turns on it.
+    while groups % resident and -groups % resident > groups // 8 and 16 * groups < count:
+        groups += step
+    return min(groups, -(-count // plan.rows))
+
+
+def _gradients(
+    dy: Tensor, x: Tensor, w: Tensor, sums: int, eps: float, contiguous: bool
+) -> tuple[Tensor, ...]:
+    """dx, dw and, with two `sums`, db."""
+    check_leading("x", x, 2)
+    count, width = x.shape
+    dy, w, x = operand("dy", dy, x.shape, x), operand("w", w, (width,), x), x.contiguous()
+    dx = torch.empty_like(x)
+    if not x.numel():
+        return dx, *(torch.zeros_like(w) for _ in range(sums))
+    rows = describe_rows(count, width, width, contiguous, dy, x, w, dx)
+    plan = plan_rows(accumulating(rows), rows)
+    groups = _groups(plan, count, rows.gpu)
+    totals = [torch.empty_like(w) for _ in range(sums)]
+    shares = totals
+    kinds = min(plan.rows, plan.period)
+    # Each group leaves a share for every length of head among its rows.
+    height = (groups - 1) * kinds + min(kinds, count - (groups - 1) * plan.rows)
+    if height > 1:
+        shares = [x.new_empty((height, width), dtype=torch.float32) for _ in totals]
+    tensors = (dy, x, w, dx, shares[0], shares[1] if sums == 2 else None)
+    programs = groups * plan.parts
+    launch_rows(norm_backward_kernel, plan, count, tensors, check_eps(eps), programs=programs)
+    if height > 1:
+        sum_columns(shares, totals, rows.gpu)
+    return dx, *totals
+
+
+def rmsnorm_backward(
+    dy: Tensor, x: Tensor, w: Tensor, *, eps: float = 1e-5, contiguous: bool = True
+) -> tuple[Tensor, ...]:
+    """dx and dw."""
+    return _gradients(dy, x, w, 1, eps, contiguous)
+
+
+def layernorm_backward(
+    dy: Tensor, x: Tensor, w: Tensor, *, eps: float = 1e-5, contiguous: bool = True
+) -> tuple[Tensor, ...]:
+    """dx, dw and db."""
+    return _gradients(dy, x, w, 2, eps, contiguous)

@@ -1,0 +1,5 @@
+"""The shipped Triton kernels, with the signatures of `torch.nn.functional`."""
+
+from kernelstudy.nn.functional import cross_entropy, layer_norm, rms_norm, softmax
+
+__all__ = ["cross_entropy", "layer_norm", "rms_norm", "softmax"]

@@ -1,0 +1,131 @@
+"""kernelstudy.nn gives what torch.nn.functional gives, through the kernels where it can."""
+
+import inspect
+
+import pytest
+
+pytest.importorskip("torch")
+pytest.importorskip("triton")
+
+import torch
+from nn.nn_checks import Normal, check_operator, check_training_step, check_transforms, compare
+from torch.nn import functional
+
+from kernelstudy import nn
+
+X, W, LABELS = Normal((3, 24)), Normal((24,)), torch.tensor([23, -100, 1])
+HALF_X, HALF_W = Normal((3, 24), "bfloat16"), Normal((24,), "bfloat16")
+CALLS = {
+    "rms_norm": (Normal((2, 3, 24)), (24,), W, 1e-3),
+    "layer_norm": (Normal((2, 3, 24)), (24,), W, W, 1e-3),
+    "softmax": (Normal((2, 3, 24)), -1),
+    "cross_entropy": (X, LABELS),
+}
+
+
+def both_passes(name):
+    op = name.replace("_norm", "norm")
+    return [op, f"{op}_backward"]
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_the_signature_is_torchs(name):
+    ours, theirs = (inspect.signature(getattr(m, name)).parameters for m in (nn, functional))
+    assert [(p.name, p.default) for p in ours.values()] == [
+        (p.name, p.default) for p in theirs.values()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "keywords"),
+    [
+        *[(name, arguments, {}) for name, arguments in CALLS.items()],
+        ("rms_norm", (Normal((3, 24), "bfloat16", 3e-4), [24], HALF_W), {}),  # the default eps
+        ("rms_norm", (X, (24,)), {"eps": 0.5}),
+        ("layer_norm", (Normal((2, 3, 8)), (3, 8), Normal((3, 8))), {}),
+        ("layer_norm", (W, (24,)), {"bias": None, "eps": 0.5}),
+        ("softmax", (HALF_X,), {"dim": 1, "dtype": torch.bfloat16}),
+        ("cross_entropy", (HALF_X, LABELS), {"reduction": "none"}),
+        ("cross_entropy", (X, LABELS), {"reduction": "sum"}),
+        ("cross_entropy", (X, LABELS.abs() % 24), {"ignore_index": 1}),
+    ],
+)
+def test_the_kernels_serve_both_passes(on_device, name, arguments, keywords):
+    assert on_device(compare, name, arguments, keywords, "eager") == both_passes(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "keywords"),
+    [
+        ("rms_norm", (Normal((3, 24), "float64"), (24,), Normal((24,), "float64")), {}),
+        ("layer_norm", (Normal((0, 24)), (24,), W), {}),
+        ("softmax", (X, 0), {}),
+        ("softmax", (HALF_X, -1), {"dtype": torch.float32}),
+        ("cross_entropy", (X, LABELS), {"label_smoothing": 0.1}),
+        ("cross_entropy", (X, LABELS, torch.arange(24.0)), {}),
+        ("cross_entropy", (X, torch.full((3, 24), 1 / 24)), {}),
+        ("cross_entropy", (Normal((1, 24, 3)), LABELS[None]), {}),
+    ],
+)
+def test_torch_serves_what_the_kernels_cannot(on_device, name, arguments, keywords):
+    assert on_device(compare, name, arguments, keywords, "eager") == []
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_torch_serves_a_cpu(name):
+    assert compare(name, CALLS[name], {}, "eager", "cpu") == []
+
+
+def test_a_wrong_shape_gets_torchs_own_error(on_device):
+    with pytest.raises(RuntimeError, match="normalized_shape"):
+        on_device(compare, "layer_norm", (X, (12,)), {}, "eager")
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "served"),
+    [
+        ("layer_norm", (X, (24,), W, W), True),
+        ("layer_norm", (HALF_X, (24,), W, W), False),
+        ("rms_norm", (X, (24,), W), True),
+        ("softmax", (HALF_X, -1), False),
+        ("cross_entropy", (HALF_X, LABELS), True),
+    ],
+)
+def test_autocast_gives_torchs_types(on_device, name, arguments, served):
+    assert bool(on_device(compare, name, arguments, {}, "autocast")) == served
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_second_derivatives_are_torchs(on_device, name):
+    assert both_passes(name)[0] in on_device(compare, name, CALLS[name], {}, "twice")
+
+
+def test_function_transforms_go_to_torch(on_device):
+    on_device(check_transforms)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.long)])
+@pytest.mark.parametrize("name", CALLS)
+def test_a_call_compiles_to_one_graph_that_keeps_the_kernels(on_device, name, backend):
+    assert on_device(compare, name, CALLS[name], {}, backend) == both_passes(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("rmsnorm", (X, W, 1e-5)),
+        ("layernorm", (X, W, W, 1e-5)),
+        ("softmax", (X,)),
+        ("cross_entropy", (HALF_X, LABELS, -100)),
+        ("rmsnorm_backward", (X, X, W, 1e-5)),
+        ("layernorm_backward", (X, X, W, 1e-5)),
+        ("softmax_backward", (X, X)),
+        ("cross_entropy_backward", (Normal((3,)), HALF_X, LABELS, -100)),
+    ],
+)
+def test_opcheck_passes(on_device, name, arguments):
+    on_device(check_operator, name, arguments)
+
+
+def test_a_training_step_has_torchs_loss_and_gradients(on_device):
+    on_device(check_training_step)
