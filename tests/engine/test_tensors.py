@@ -131,5 +131,5 @@ def test_a_fault_names_its_tensor(tried, name, words):
     assert words in str(tried.fault(name))
 
 
-def test_the_copy_is_skipped_with_its_reason(tried):
-    assert "other results" in tried.outcomes("copy")[0].skipped
+def test_the_copy_serves_several_results_of_several_dtypes(tried):
+    assert not tried.fault("copy") and all(r.outcome("copy").times_us for r in tried.round)

@@ -30,6 +30,7 @@ def test_a_clean_run_has_nothing_against_it():
         ({ONE: PLAIN | {"twin": 2.2}}, {}, "twin control moved"),
         ({CONTROL: PLAIN}, {}, "differ on a control shape"),
         ({ONE: PLAIN | {"on": 0.2}}, {}, "'on' takes 0.20 of it"),
+        ({ONE: PLAIN | {"on": 0.93}}, {}, "beaten by more than 5"),
         ({ONE: PLAIN}, {"edit": setting("off", busy_cores=3.1)}, "'off' kept more cores busy"),
         ({ONE: PLAIN}, {"conditions": Conditions(4, 2.5, 0)}, "up to 2.5 cores busy"),
         ({ONE: PLAIN}, {"conditions": Conditions(1, 0, 0.1)}, "hypervisor took up to 10%"),

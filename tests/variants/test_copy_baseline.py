@@ -1,20 +1,26 @@
 """The copy limit moves every byte that its operator must, and is checked as a copy."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
-from operatorkit import output_shape, timed_inputs
+from copykit import CASES, random_arrays
+from operatorkit import timed_inputs
 from studykit import write_study
 from trustkit import needs_compiler, try_study
 
-from kernelstudy.method.copying import judge_copy, pieces, why_no_copy
+from kernelstudy.method.copying import judge_whole_copy, pieces
+from kernelstudy.model.dtypes import bits, numpy_dtype
 from kernelstudy.model.problem import reader
+from kernelstudy.model.records import Build
 from kernelstudy.operators import OPERATORS
+from kernelstudy.variants.baselines import copy
 
 STUDY = """\
 name: copies
-ops: [layernorm, masked_softmax, swiglu, rope, attention]
+ops: [layernorm, masked_softmax, swiglu, rope, attention, cross_entropy]
 shapes: {layernorm: 3x65, masked_softmax: 9x33, swiglu: 1001, rope: 5x66,
-         attention: 1x4x2x3x9x8x5}
+         attention: 1x4x2x3x9x8x5, cross_entropy: 3x65}
 dtypes: bfloat16
 boundaries: [native, e2e]
 variants: {copy: {baseline: copy}, other: {baseline: copy}}
@@ -26,27 +32,43 @@ protocol: {blocks: 4, sample_ms: 0.02}
 @needs_compiler
 def test_the_copy_passes_for_several_operators_at_both_boundaries(tmp_path):
     tried = try_study(write_study(tmp_path, STUDY), tmp_path, only=["copy"])
-    assert len(tried.round) == 10 and tried.passed("copy")
+    assert len(tried.round) == 12 and tried.passed("copy")
 
 
-COPIED = {
-    n: op
-    for n, op in OPERATORS.items()
-    if not why_no_copy(op.problem((2,) * len(op.dims), "float32"))
-}
-
-
-@pytest.mark.parametrize("op", COPIED.values(), ids=COPIED)
-def test_pieces_read_each_needed_element_once_and_fill_the_output(op):
+@pytest.mark.parametrize("op", OPERATORS.values(), ids=OPERATORS)
+def test_pieces_read_each_needed_byte_once_and_fill_every_result(op):
     shape = (2, 4, 2, 3, 9, 8, 5) if op.name == "attention" else op.fit((5, 131))
-    problem = op.problem(shape, "float32")
-    read, written = [[] for _ in problem.inputs], []
+    problem = op.problem(shape, "bfloat16")
+    read, written = [[] for _ in problem.inputs], [[] for _ in problem.results]
     for piece in pieces(problem):
-        written += range(piece.start, piece.stop)
+        if piece.result is not None:
+            written[piece.result] += range(piece.start, piece.stop)
         for index, first in piece.sources:
             read[index] += range(first, first + piece.stop - piece.start)
-    assert written == list(range(np.prod(output_shape(op, shape))))
-    assert list(map(sorted, read)) == [list(range(x.size - x.unread)) for x in problem.inputs]
+    assert written == [list(range(result.size_bytes)) for result in problem.results]
+    needed = [list(range((x.size - x.unread) * x.itemsize)) for x in problem.inputs]
+    assert list(map(sorted, read)) == needed
+
+
+def test_a_long_input_is_not_folded_into_a_short_output():
+    decoding = OPERATORS["attention"].problem((8, 32, 8, 1, 8192, 128, 128), "bfloat16")
+    assert [piece.result for piece in pieces(decoding)] == [0, None, None]
+    assert len(pieces(decoding, rule=1)[0].sources) > 4000
+
+
+@pytest.mark.parametrize(("op", "shape"), CASES)
+def test_the_mlx_copy_writes_what_the_rule_says(op, shape):
+    mx = pytest.importorskip("mlx.core")
+    problem = OPERATORS[op].problem(shape, "bfloat16")
+    arrays = random_arrays(problem.inputs)
+    inputs = [
+        mx.array(bits(array)).view(getattr(mx, x.dtype)).reshape(x.shape)
+        for array, x in zip(arrays, problem.inputs, strict=True)
+    ]
+    outputs = copy.load(mock.Mock(problem=problem, device="metal"), Build()).call(*inputs)
+    results = zip([*outputs, *(inputs[i] for i in problem.mutated)], problem.results, strict=True)
+    found = [np.array(x.flatten().view(mx.uint8)).view(numpy_dtype(o.dtype)) for x, o in results]
+    assert judge_whole_copy(problem, reader(arrays), found).ok
 
 
 def test_a_copy_that_leaves_an_input_unread_fails():
@@ -54,7 +76,7 @@ def test_a_copy_that_leaves_an_input_unread_fails():
     x, u = inputs = timed_inputs(op, shape, "float32", 1)
 
     def judged(output):
-        return judge_copy(op.problem(shape, "float32"), reader(inputs), range(128), output.ravel())
+        return judge_whole_copy(op.problem(shape, "float32"), reader(inputs), [output.ravel()])
 
     assert judged((x.view(np.int32) ^ u.view(np.int32)).view(np.float32)).ok
     assert judged(x).first.index == (0, 0)

@@ -12,7 +12,7 @@ from kernelstudy.audit.inputs import check_inputs, planned_inputs
 from kernelstudy.audit.plan import place, require
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.hashing import array_key
-from kernelstudy.method.copying import judge_copy, why_no_copy
+from kernelstudy.method.copying import judge_copy, judge_whole_copy, pieces
 from kernelstudy.method.judging import Finding
 from kernelstudy.model.dtypes import Array, narrowed, numpy_dtype
 from kernelstudy.model.problem import Read
@@ -136,7 +136,8 @@ class _CaseChecker:
 
     def _check_outcome(self, outcome: Outcome, is_copy: bool) -> None:
         problem, stretches = self.case.problem, self.limits.stretches
-        if is_copy and why_no_copy(problem):
+        rule = self.run.plan.rules.copy
+        if is_copy and not pieces(problem, rule):
             raise EvidenceError("is a copy, which this problem cannot have")
         found = [(part.start, len(self.stored.get(part.data, b""))) for part in outcome.kept]
         if found != [
@@ -152,7 +153,7 @@ class _CaseChecker:
         can_judge = self._has_inputs or not is_copy  # only the inputs say what a copy must write
         for at, got in enumerate(rows if can_judge else ()):
             if is_copy:
-                _require_pass(judge_copy(problem, self.read, stretches[at][1], got))
+                _require_pass(judge_copy(problem, self.read, *stretches[at], got, rule))
             else:
                 _require_pass(self.limits.judge_stretch(at, got))
             self.counts.excerpts += 1
@@ -175,7 +176,8 @@ class _CaseChecker:
     def _judge_whole(self, results: list[Array] | None, is_copy: bool) -> None:
         finding = None
         if results and is_copy:
-            finding = judge_copy(self.case.problem, self.read, range(len(results[0])), results[0])
+            rule = self.run.plan.rules.copy
+            finding = judge_whole_copy(self.case.problem, self.read, results, rule)
         elif results:
             finding = self.limits.judge_whole(results)
         if finding is None:

@@ -1,70 +1,139 @@
 """The copy limit: move the bytes that an operator must move, and compute nothing.
 
-The inputs' elements are laid end to end, wrapping around the output. Where several land on one
-place they are folded by XOR, so that no read can be left out; where none does, it gets zero.
+Each input lands at the start of the output nearest to it in size, and wraps around if it is the
+longer. Bytes that land on one place are folded by XOR, so that no read can be left out; where none
+lands, the output gets zero. An input far longer than every output is only read, and a mutated
+one is inverted in place.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 
 from kernelstudy.method.judging import Finding, wrong_value
 from kernelstudy.model.dtypes import Array, bits, widened
-from kernelstudy.model.problem import Problem, Read
+from kernelstudy.model.problem import Operand, Problem, Read
+from kernelstudy.model.rules import CURRENT
 
-_ALIGN = 64  # elements; each input starts on a vector's edge
+_ALIGN = 64  # bytes, and in rule 1 elements; a run starts on a vector's edge
 _CACHED_SHARE = 16  # weights under this share of the output stay in cache, and are left out
+_MOST_FOLDS = 4  # beyond it, an output has too few places to keep all threads reading
+
+_Run: TypeAlias = tuple[range, int, int]  # where it lands, its input, and its first byte there
 
 
 @dataclass(frozen=True)
 class Piece:
-    """The output's elements `start` to `stop`, and their (input, first element) sources."""
+    """Bytes `start` to `stop` of one result, and their (input, first byte) sources."""
 
+    result: int | None  # none where the sources are only read
     start: int
     stop: int
     sources: tuple[tuple[int, int], ...]
+    inverted: bool = False
 
 
-def why_no_copy(problem: Problem) -> str:
-    if len(problem.outputs) != 1 or problem.mutated or not problem.outputs[0].size:
-        return "the copy fills one output, and this operator has other results"
-    if len({operand.itemsize for operand in (*problem.inputs, *problem.outputs)}) > 1:
-        return "the copy moves elements of one size, and this operator's differ"
-    return ""
-
-
-def pieces(problem: Problem) -> list[Piece]:
-    size, at = problem.outputs[0].size, 0
-    runs: list[tuple[range, int, int]] = []
+def pieces(problem: Problem, rule: int = CURRENT.copy) -> list[Piece]:
+    """Empty where the problem can have no copy."""
+    if rule == 1:
+        return _end_to_end(problem)
+    sizes = [output.size_bytes for output in problem.outputs]
+    largest = max((result.size_bytes for result in problem.results), default=0)
+    runs: list[list[_Run]] = [[] for _ in sizes]
+    only_read = []
     for index, operand in enumerate(problem.inputs):
-        count = operand.size - operand.unread
-        done = count if operand.shared and count * _CACHED_SHARE < size else 0
+        count = _read_bytes(operand, largest)
+        if not count or index in problem.mutated:
+            continue
+        roomy = [at for at, size in enumerate(sizes) if count <= _MOST_FOLDS * size]
+        if roomy:
+            nearest = min(roomy, key=lambda at: max(count / sizes[at], sizes[at] / count))
+            runs[nearest] += _wrapped(index, count, sizes[nearest])
+        else:
+            only_read.append(Piece(None, 0, count, ((index, 0),)))
+    written = [piece for at, size in enumerate(sizes) for piece in _cut(at, size, runs[at])]
+    for at, index in enumerate(problem.mutated, len(sizes)):
+        if size := problem.inputs[index].size_bytes:
+            written.append(Piece(at, 0, size, ((index, 0),), inverted=True))
+    return written and [*written, *only_read]
+
+
+def target(problem: Problem, result: int) -> int:
+    """A result's place among the inputs and then the outputs."""
+    count = len(problem.inputs)
+    return [*range(count, count + len(problem.outputs)), *problem.mutated][result]
+
+
+def _read_bytes(operand: Operand, output_bytes: int) -> int:
+    count = (operand.size - operand.unread) * operand.itemsize
+    return 0 if operand.shared and count * _CACHED_SHARE < output_bytes else count
+
+
+def _wrapped(index: int, count: int, size: int) -> Iterator[_Run]:
+    step = size if count <= size or size < _ALIGN else size - size % _ALIGN
+    for first in range(0, count, step):
+        yield range(min(step, count - first)), index, first
+
+
+def _cut(result: int, size: int, runs: Sequence[_Run]) -> Iterator[Piece]:
+    edges = sorted({0, size, *(edge for run, _, _ in runs for edge in (run.start, run.stop))})
+    for a, b in pairwise(edges):
+        sources = tuple((i, first + a - run.start) for run, i, first in runs if a in run)
+        yield Piece(result, a, b, sources)
+
+
+def _end_to_end(problem: Problem) -> list[Piece]:
+    """Rule 1 laid all inputs end to end around one output, whose elements were of their size."""
+    itemsizes = {operand.itemsize for operand in (*problem.inputs, *problem.outputs)}
+    if len(problem.outputs) != 1 or problem.mutated or len(itemsizes) > 1:
+        return []
+    size, align, at = problem.outputs[0].size_bytes, _ALIGN * itemsizes.pop(), 0
+    runs: list[_Run] = []
+    for index, operand in enumerate(problem.inputs if size else ()):
+        count, done = _read_bytes(operand, size), 0
         while done < count:
-            at = -(-at // _ALIGN) * _ALIGN
+            at = -(-at // align) * align
             at = 0 if at >= size else at
             length = min(count - done, size - at)
             runs.append((range(at, at + length), index, done))
             at, done = at + length, done + length
-    edges = sorted({0, size, *(edge for run, _, _ in runs for edge in (run.start, run.stop))})
-    return [
-        Piece(a, b, tuple((i, first + a - run.start) for run, i, first in runs if a in run))
-        for a, b in pairwise(edges)
-    ]
+    return list(_cut(0, size, runs))
 
 
-def judge_copy(problem: Problem, read: Read, span: range, got: Array) -> Finding:
-    """Hold the output's elements `span` against the copy, bit for bit."""
+def judge_copy(
+    problem: Problem, read: Read, result: int, span: range, got: Array, rule: int = CURRENT.copy
+) -> Finding:
+    """Check the elements `span` of one result against the copy, bit for bit."""
     wanted = np.zeros(len(span), got.dtype)
-    for piece in pieces(problem):
-        start, stop = max(piece.start, span.start), min(piece.stop, span.stop)
-        for index, first in piece.sources if start < stop else ():
-            source = range(first + start - piece.start, first + stop - piece.start)
-            bits(wanted)[start - span.start : stop - span.start] ^= bits(read(index, source))
+    low, high = span.start * got.itemsize, span.stop * got.itemsize
+    for piece in pieces(problem, rule):
+        start, stop = max(piece.start, low), min(piece.stop, high)
+        if piece.result == result and start < stop:
+            part = wanted.view(np.uint8)[start - low : stop - low]
+            part[:] = 0xFF if piece.inverted else 0
+            for index, first in piece.sources:
+                part ^= _bytes(problem, read, index, first + start - piece.start, len(part))
     differs = bits(got) != bits(wanted)
     if not differs.any():
         return Finding(0.0, len(span))
     at = int(differs.argmax())
     values = (widened(array[at : at + 1])[0] for array in (got, wanted))
-    fault = wrong_value(problem.outputs[0], span.start + at, *values)
+    fault = wrong_value(problem.results[result], span.start + at, *values)
     return Finding(np.inf, len(span), int(differs.sum()), fault)
+
+
+def judge_whole_copy(
+    problem: Problem, read: Read, results: Sequence[Array], rule: int = CURRENT.copy
+) -> Finding:
+    """The finding of the worst result."""
+    found = (judge_copy(problem, read, at, range(len(x)), x, rule) for at, x in enumerate(results))
+    return max(found, key=lambda finding: finding.worst)
+
+
+def _bytes(problem: Problem, read: Read, index: int, first: int, count: int) -> Array:
+    item = problem.inputs[index].itemsize
+    values = read(index, range(first // item, -(-(first + count) // item)))
+    return np.ascontiguousarray(values).view(np.uint8)[first % item :][:count]

@@ -19,4 +19,4 @@ class Rules:
     copy: int = 1  # what the `copy` baseline must write
 
 
-CURRENT = Rules(verdict=2)
+CURRENT = Rules(verdict=2, copy=2)

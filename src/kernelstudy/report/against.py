@@ -19,7 +19,7 @@ _MESSAGE_CHARACTERS = 600
 _BUSY_CORES, _STEAL = 0.5, 0.02
 _LONG_FIRST_CALL_US, _FIRST_CALL_FACTOR, _MEAN_FACTOR = 100_000, 10, 1.5
 _FRESH_FACTOR, _FRESH_US = 1.25, 50
-_BELOW_COPY = 0.5
+_BELOW_COPY, _FAR_BELOW_COPY = 0.95, 0.5
 
 
 @dataclass(frozen=True)
@@ -232,17 +232,28 @@ def _moved_controls(results: Results) -> Iterator[str]:
 
 
 def _below_copy(results: Results) -> Iterator[str]:
-    low = [
-        f"'{name}' takes {time_us / summary.times_us[copy]:.2f} of it at {results.label(case)}"
+    shares = [
+        (time_us / summary.times_us[copy], name, results.label(case))
         for case, summary in results.cases
         for copy in results.copies(case)[:1]
         for name, time_us in summary.times_us.items()
-        if time_us < _BELOW_COPY * summary.times_us.get(copy, 0)
+        if copy in summary.times_us
     ]
-    if low:
+
+    def listed(low: float, high: float) -> str:
+        found = [f"'{n}' takes {s:.2f} of it at {at}" for s, n, at in shares if low <= s < high]
+        return some_of(found, 0) if found else ""
+
+    if far := listed(0, _FAR_BELOW_COPY):
         yield (
             "A time is implausibly far below the copy's, which only moves the bytes. Either work "
-            f"escapes the timer, or the copy is no limit there: {some_of(low, 0)}."
+            f"escapes the timer, or the copy is no limit there: {far}."
+        )
+    # Under rule 1 the copy was the plainest way to move the bytes, not the fastest.
+    if results.plan.rules.copy > 1 and (near := listed(_FAR_BELOW_COPY, _BELOW_COPY)):
+        yield (
+            f"The copy is beaten by more than {percent(1 - _BELOW_COPY)}, so it is not this "
+            f"machine's limit there, and ratios to it flatter a kernel: {near}."
         )
 
 

@@ -29,9 +29,9 @@ def _inputs(op, shape, dtype):
     return [torch.empty(dims, dtype=dtype) for dims in shapes]
 
 
-def compile_launches(op, shape, dtype="bfloat16", gpu=H100, **params):
-    """The launcher runs on CPU tensors, and its launches are specialized by Triton's own rules."""
-    target, compiled = GPUTarget("cuda", gpu.capability, 32), []
+def compile_for(compiled, gpu=H100):
+    """In place of JITFunction.run, it adds each launch's kernel to `compiled`."""
+    target = GPUTarget("cuda", gpu.capability, 32)
 
     def compile_instead(kernel, *args, grid, warmup, **kwargs):
         backend = make_backend(target)
@@ -42,9 +42,15 @@ def compile_launches(op, shape, dtype="bfloat16", gpu=H100, **params):
             raise triton.OutOfResources(made.metadata.shared, gpu.shared_bytes, "shared memory")
         compiled.append(made)
 
+    return compile_instead
+
+
+def compile_launches(op, shape, dtype="bfloat16", gpu=H100, **params):
+    """The launcher runs on CPU tensors, and its launches are specialized by Triton's own rules."""
+    compiled = []
     gpus = sys.modules[f"{launcher(op).__module__.partition('.')[0]}.gpus"]
     with (
-        mock.patch.object(triton.JITFunction, "run", compile_instead),
+        mock.patch.object(triton.JITFunction, "run", compile_for(compiled, gpu)),
         mock.patch.object(gpus, "describe", lambda device: gpus.Gpu(*gpu.description)),
     ):
         launcher(op)(*_inputs(op, shape, getattr(torch, dtype)), **params)

@@ -104,8 +104,9 @@ class Probes:
         trial, inputs = self._trial, self._trial.inputs
         results = trial.read(sampler, rows)
         if trial.is_copy(outcome):  # its sources are not only this row's
-            span = trial.problem.span(trial.problem.outputs[0], rows)
-            trial.judge(outcome, judge_copy(trial.problem, self._buffers.read, span, results[0]))
+            for at, got in enumerate(results):
+                span = trial.problem.span(trial.problem.results[at], rows)
+                trial.judge(outcome, judge_copy(trial.problem, self._buffers.read, at, span, got))
         # Whole results are not all held: a variant's answer to one probe is judged once.
         elif (known := (outcome.variant, key, rows, array_hash(*results))) not in self._seen:
             self._seen.add(known)

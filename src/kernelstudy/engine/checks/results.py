@@ -9,7 +9,7 @@ from typing import TypeAlias
 from kernelstudy.base.hashing import array_hash
 from kernelstudy.engine.checks import keeping
 from kernelstudy.engine.trial import Trial
-from kernelstudy.method.copying import judge_copy
+from kernelstudy.method.copying import judge_whole_copy
 from kernelstudy.method.judging import Expected, wrong_value
 from kernelstudy.model.dtypes import Array, bits, widened
 from kernelstudy.model.problem import Read, reader
@@ -35,9 +35,9 @@ def judge_whole(
     ]
     computed = {digest: results for o, results, digest in new if not trial.is_copy(o)}
     findings = dict(zip(computed, oracle.verify(list(computed.values()), limits), strict=True))
-    for outcome, (first, *_), digest in new:
+    for outcome, results, digest in new:
         if trial.is_copy(outcome):
-            trial.judge(outcome, judge_copy(trial.problem, oracle.read, range(len(first)), first))
+            trial.judge(outcome, judge_whole_copy(trial.problem, oracle.read, results))
         else:
             trial.judge(outcome, findings[digest])
     return digests

@@ -1,4 +1,4 @@
-"""`baseline: copy`: each device's plainest way to move an operator's bytes."""
+"""`baseline: copy`: each device's fastest known way to move an operator's bytes."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -6,7 +6,8 @@ from operator import xor
 from typing import Any
 
 from kernelstudy.base.scrub import scrub
-from kernelstudy.method.copying import Piece, pieces, why_no_copy
+from kernelstudy.method.copying import Piece, pieces, target
+from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.model.records import Build
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.functions import Function
@@ -19,52 +20,58 @@ _SERIAL_BYTES = 256 << 10  # less than this is moved sooner than threads wake
 _SOURCE = """\
 #include <stdint.h>
 #include <string.h>
-using T = uint{bits}_t;
 
-static void move(void *const *buffers, int64_t from, int64_t to) {{
-  T *__restrict out = static_cast<T *>(buffers[{output}]);
-  auto in = [=](int index) {{ return static_cast<const T *>(buffers[index]); }};
+// One thread's share of each piece.
+static void move(void *const *buffers, int64_t share) {{
+  auto at = [=](int index) {{ return static_cast<uint8_t *>(buffers[index]); }};
 {pieces}}}
 
 extern "C" void copy(void *const *buffers, const int64_t *) {{
 {pragma}
-  for (int64_t i = 0; i < {threads}; ++i) move(buffers, i * {step}, (i + 1) * {step});
+  for (int64_t i = 0; i < {threads}; ++i) move(buffers, i);
 }}
 """
 
 
 def cpp_source(task: Task) -> str:
-    parts, item = pieces(task.problem), task.problem.outputs[0].itemsize
-    size = parts[-1].stop
-    threads = task.threads if size * item >= _SERIAL_BYTES else 1
+    parts = pieces(task.problem)
+    size_bytes = sum(part.stop - part.start for part in parts)
+    threads = task.threads if size_bytes >= _SERIAL_BYTES else 1
     return _SOURCE.format(
         pragma=f"#pragma omp parallel for num_threads({threads})" if threads > 1 else "",
-        bits=8 * item,
-        output=len(task.problem.inputs),
-        pieces="".join(map(_cpp_piece, parts)),
+        pieces="".join(_cpp_piece(task.problem, part, threads) for part in parts),
         threads=threads,
-        step=-(-size // (64 * threads)) * 64,
     )
 
 
-def _cpp_piece(piece: Piece) -> str:
-    starts = [f"in({index}) + (a + {first - piece.start})" for index, first in piece.sources]
-    if len(starts) == 1:
-        body = f"memcpy(out + a, {starts[0]}, (b - a) * sizeof(T));"
+def _cpp_piece(problem: Problem, piece: Piece, threads: int) -> str:
+    size = piece.stop - piece.start
+    step = -(-size // (64 * threads)) * 64
+    lines = [f"const int64_t n = {size} - a < {step} ? {size} - a : {step};"]
+    if piece.result is not None:
+        place = f"at({target(problem, piece.result)}) + {piece.start} + a"
+        lines.append(f"uint8_t *__restrict out = {place};")
+    starts = [f"at({index}) + {first} + a" for index, first in piece.sources]
+    each = "for (int64_t i = 0; i < n; ++i)"
+    if piece.inverted:
+        lines.append(f"{each} out[i] = ~out[i];")
+    elif piece.result is None:
+        lines += [f"const uint8_t *in = {starts[0]};", "uint8_t fold = 0;"]
+        lines += [f"{each} fold ^= in[i];", "[[maybe_unused]] volatile uint8_t kept = fold;"]
+    elif len(starts) == 1:
+        lines.append(f"memcpy(out, {starts[0]}, n);")
     elif not starts:
-        body = "memset(out + a, 0, (b - a) * sizeof(T));"
+        lines.append("memset(out, 0, n);")
     else:
-        names = "".join(f"const T *s{k} = {start}; " for k, start in enumerate(starts))
-        fold = " ^ ".join(f"s{k}[i]" for k in range(len(starts)))
-        body = f"{names}for (int64_t i = 0; i < b - a; ++i) out[a + i] = {fold};"
-    a, b = piece.start, piece.stop
-    limits = f"int64_t a = from > {a} ? from : {a}, b = to < {b} ? to : {b}"
-    return f"  if ({limits}; a < b) {{\n    {body}\n  }}\n"
+        lines += [f"const uint8_t *in{k} = {start};" for k, start in enumerate(starts)]
+        lines.append(f"{each} out[i] = {' ^ '.join(f'in{k}[i]' for k in range(len(starts)))};")
+    body = "".join(f"    {line}\n" for line in lines)
+    return f"  if (const int64_t a = share * {step}; a < {size}) {{\n{body}  }}\n"
 
 
 def build(task: Task) -> Build:
-    if reason := why_no_copy(task.problem):
-        raise Skip(reason)
+    if not pieces(task.problem):
+        raise Skip("this case writes nothing, so it has no copy")
     if task.device == "cuda":
         return launched_ptx(task, _cuda_copy(task))
     if task.device == "metal":
@@ -82,35 +89,46 @@ def load(task: Task, made: Build) -> Bind:
 
 
 def _cuda_copy(task: Task) -> Function:
-    parts = pieces(task.problem)
-    first, output = task.problem.inputs[0], task.problem.outputs[0]
-    alike = (first.shape, first.dtype) == (output.shape, output.dtype)
-    if alike and [part.sources for part in parts] == [((0, 0),)]:
-        return Function(lambda x, *cached, out: out.copy_(x), "torch", task.boundary, True)
+    import torch
+
     from kernelstudy.variants.baselines.copy_triton import launcher
 
-    return Function(launcher(parts), "torch", task.boundary, takes_out=True)
+    sink = torch.zeros(1, dtype=torch.int32, device="cuda")
+    return Function(launcher(task.problem, sink), "torch", task.boundary, takes_out=True)
 
 
 def _mlx_copy(task: Task) -> Function:
     """One launch where a piece is the whole output; several pieces also pay for being joined."""
     import mlx.core as mx
 
-    parts, output = pieces(task.problem), task.problem.outputs[0]
-    word = getattr(mx, f"int{8 * output.itemsize}")
+    problem, parts = task.problem, pieces(task.problem)
+    item = min(operand.itemsize for operand in (*problem.inputs, *problem.outputs))
+    word = getattr(mx, f"int{8 * item}")
     zero = mx.array(0, word)
 
-    def move(flat: Sequence[Any], piece: Piece) -> Any:
-        size = piece.stop - piece.start
-        sources = [flat[index][first : first + size] for index, first in piece.sources]
-        if len(sources) == 1 and len(parts) == 1:
+    def move(flat: Sequence[Any], piece: Piece, alone: bool) -> Any:
+        size = (piece.stop - piece.start) // item
+        sources = [flat[index][first // item :][:size] for index, first in piece.sources]
+        if piece.inverted:
+            return ~sources[0]
+        if len(sources) == 1 and alone:
             sources.append(zero)  # MLX would share the memory of a plain copy
         return reduce(xor, sources) if sources else mx.zeros(size, word)
 
+    def filled(flat: Sequence[Any], at: int, result: Operand) -> Any:
+        own = [piece for piece in parts if piece.result == at]
+        moved = [move(flat, piece, len(own) == 1) for piece in own] or [mx.zeros(0, word)]
+        dtype = getattr(mx, "bool_" if result.dtype == "bool" else result.dtype)
+        return mx.concatenate(moved).view(dtype).reshape(result.shape)
+
     def copy(*inputs: Any) -> Any:
         flat = [array.reshape(-1).view(word) for array in inputs]
-        joined = mx.concatenate([move(flat, piece) for piece in parts])
-        return joined.view(getattr(mx, output.dtype)).reshape(output.shape)
+        results = [filled(flat, at, result) for at, result in enumerate(problem.results)]
+        if read := [move(flat, piece, False).max() for piece in parts if piece.result is None]:
+            results = mx.depends(results, read)
+        for index, final in zip(problem.mutated, results[len(problem.outputs) :], strict=True):
+            inputs[index][...] = final
+        return results[: len(problem.outputs)]
 
     return Function(copy, "mlx")
 

@@ -1,49 +1,111 @@
-"""The copy limit on CUDA, where it has several pieces or sources: one launch for all."""
+"""The copy limit on CUDA: one launch, in which each program moves one block of one piece."""
 
-from collections.abc import Callable, Sequence
+# Triton evaluates a kernel's annotations, and knows only its own types.
+# mypy: disable-error-code="no-untyped-def,untyped-decorator"
+# ruff: noqa: ANN001, ANN201, ANN202
+
+import math
+from collections.abc import Callable
 from typing import Any
 
-import torch
 import triton
 import triton.language as tl
 
-from kernelstudy.method.copying import Piece
+from kernelstudy.method.copying import pieces, target
+from kernelstudy.model.problem import Problem
 
-_BLOCK_BYTES = 4096
+# The fastest that were found on an H100, where eviction hints did not help.
+BLOCK_BYTES, WARPS = 4096, 8
+# A piece that is only read stores each word that equals this, so it must read them all.
+RARE_WORD = 0x7FF57FF5
 
 
-# Triton evaluates a kernel's annotations, and knows only its own types.
-@triton.jit  # type: ignore[untyped-decorator]
-def _copy(inputs, out, RUNS: tl.constexpr, SIZE: tl.constexpr, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
-    first = tl.program_id(0).to(tl.int64) * BLOCK
-    at = first + tl.arange(0, BLOCK)
-    folded = tl.zeros([BLOCK], out.dtype.element_ty)
-    # RUNS is flat: start, stop, input and shift of each. Only a block at an edge takes a mask,
-    # which would keep its accesses from being vectors.
-    for k in tl.static_range(0, len(RUNS), 4):
-        source = inputs[RUNS[k + 2]] + RUNS[k + 3]
-        if (first >= RUNS[k]) & (first + BLOCK <= RUNS[k + 1]):
-            folded ^= tl.load(source + at)
-        elif (first + BLOCK > RUNS[k]) & (first < RUNS[k + 1]):
-            folded ^= tl.load(source + at, (at >= RUNS[k]) & (at < RUNS[k + 1]), 0)
-    if first + BLOCK <= SIZE:
+@triton.jit
+def _words(tensor, byte, BYTES: tl.constexpr):
+    place = tensor.to(tl.pointer_type(tl.int8)) + byte
+    if BYTES == 4:
+        place = place.to(tl.pointer_type(tl.int32))
+    elif BYTES == 2:
+        place = place.to(tl.pointer_type(tl.int16))
+    return place
+
+
+@triton.jit
+def _move(
+    tensors,
+    first,
+    PIECES: tl.constexpr,
+    RUNS: tl.constexpr,
+    P: tl.constexpr,
+    BLOCK: tl.constexpr,
+    RARE: tl.constexpr,
+    WHOLE: tl.constexpr,
+):
+    """Only a block at an edge takes a mask, which would keep its accesses from being vectors."""
+    BYTES: tl.constexpr = 4 if WHOLE else PIECES[P + 6]
+    at = tl.arange(0, BLOCK // BYTES)
+    inside = (first + at * BYTES >= PIECES[P + 3]) & (first + at * BYTES < PIECES[P + 4])
+    out = _words(tensors[PIECES[P + 5]], first, BYTES)
+    folded = tl.full([BLOCK // BYTES], PIECES[P + 7], out.dtype.element_ty)
+    for r in tl.static_range(0, len(RUNS), 3):
+        if RUNS[r] == P:
+            source = _words(tensors[RUNS[r + 1]], first + RUNS[r + 2], BYTES) + at
+            if WHOLE:
+                folded ^= tl.load(source)
+            else:
+                folded ^= tl.load(source, inside, 0)
+    if PIECES[P + 5] == len(tensors) - 1:
+        rare = folded == (RARE >> (32 - 8 * BYTES))
+        tl.store(_words(tensors[PIECES[P + 5]], 0, BYTES) + at * 0, folded, rare)
+    elif WHOLE:
         tl.store(out + at, folded)
     else:
-        tl.store(out + at, folded, at < SIZE)
+        tl.store(out + at, folded, inside)
 
 
-def launcher(parts: Sequence[Piece]) -> Callable[..., None]:
-    size = parts[-1].stop
-    runs = tuple(
-        number
-        for part in parts
-        for index, first in part.sources
-        for number in (part.start, part.stop, index, first - part.start)
-    )
+@triton.jit
+def copy_kernel(
+    tensors, PIECES: tl.constexpr, RUNS: tl.constexpr, BLOCK: tl.constexpr, RARE: tl.constexpr
+):
+    program = tl.program_id(0)
+    for p in tl.static_range(0, len(PIECES), 8):
+        if (program >= PIECES[p]) & (program < PIECES[p + 1]):
+            first = (program.to(tl.int64) + PIECES[p + 2]) * BLOCK
+            if (first >= PIECES[p + 3]) & (first + BLOCK <= PIECES[p + 4]):
+                _move(tensors, first, PIECES, RUNS, p, BLOCK, RARE, True)
+            else:
+                _move(tensors, first, PIECES, RUNS, p, BLOCK, RARE, False)
+
+
+def tables(problem: Problem) -> tuple[tuple[int, ...], ...]:
+    """PIECES and RUNS, which are flat. The tensors are the inputs, the outputs and the sink.
+
+    A piece is its first program and its last plus one, what turns a program into a block, its
+    start and stop, its tensor, the size of a word at its edges, and the word that the fold starts
+    from. A run is its piece's place in PIECES, its tensor and its shift.
+    """
+    table: list[int] = []
+    runs: list[int] = []
+    programs, sink = 0, len(problem.inputs) + len(problem.outputs)
+    for part in pieces(problem):
+        shifts = [first - part.start for _, first in part.sources]
+        for (index, _), shift in zip(part.sources, shifts, strict=True):
+            runs += len(table), index, shift
+        blocks = range(part.start // BLOCK_BYTES, -(-part.stop // BLOCK_BYTES))
+        table += programs, programs + len(blocks), blocks.start - programs, part.start, part.stop
+        table.append(sink if part.result is None else target(problem, part.result))
+        table += math.gcd(4, part.start, part.stop, *shifts), -1 if part.inverted else 0
+        programs += len(blocks)
+    return tuple(table), tuple(runs)
+
+
+def launcher(problem: Problem, sink: Any) -> Callable[..., None]:
+    """`sink` is an int32 tensor of one element, for the rare words."""
+    table, runs = tables(problem)
+    launch = copy_kernel[(table[-7],)]
 
     def copy(*inputs: Any, out: Any) -> None:
-        word = getattr(torch, f"int{8 * out.itemsize}")
-        block, words = _BLOCK_BYTES // out.itemsize, tuple(x.view(word) for x in inputs)
-        _copy[(-(-size // block),)](words, out.view(word), runs, size, block)
+        outputs = out if isinstance(out, tuple) else (out,)
+        launch((*inputs, *outputs, sink), table, runs, BLOCK_BYTES, RARE_WORD, num_warps=WARPS)
 
     return copy
