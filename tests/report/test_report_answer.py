@@ -107,7 +107,9 @@ def test_csv_has_the_contracts_columns_at_full_precision():
     text = summary_csv(results_of(audited))
     assert text.startswith(
         "case,op,shape,dtype,boundary,threads,numerator,denominator,numerator_us,denominator_us,"
-        "ratio,ci_low,ci_high,round_min,round_max,wins,rounds,control_ratio,verdict,note\n"
+        "ratio,ci_low,ci_high,round_min,round_max,wins,rounds,control_ratio,verdict,note,"
+    )
+    assert text.splitlines()[1].startswith(
         "rmsnorm-17x65-float32-native-t1,rmsnorm,17x65,float32,native,1,on,torch,"
     )
     timed, failed, skipped = csv.DictReader(io.StringIO(text))

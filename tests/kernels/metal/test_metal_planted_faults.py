@@ -66,7 +66,7 @@ def test_a_tail_that_is_stored_whole(plant):
 
 def test_fast_tanh_without_its_clamp(plant):
     kernel = plant("add_gelu", "gelu.h", "-10.0f, 10.0f", "-INFINITY, INFINITY")
-    with pytest.raises(AssertionError, match="got=nan"):
+    with pytest.raises(AssertionError, match="got='nan'"):
         check_hard("add_gelu", lambda x, y: kernel(x, y, tanh="fast"), (1, 64), "float32")
 
 
