@@ -139,7 +139,9 @@ def test_liger_loads_without_the_model_libraries_and_leaves_them_importable(pack
     (packages / "liger_kernel/__init__.py").write_text(
         "try:\n    import peft\nexcept ImportError:\n    pass\n"
     )
-    (packages / "liger_kernel/ops.py").write_text("layer_norm = rms_norm = softmax = swiglu = 0")
+    (packages / "liger_kernel/ops.py").write_text(
+        "cross_entropy = layer_norm = rms_norm = softmax = swiglu = 0"
+    )
     liger.load(mock.Mock(**{"problem.operator": "softmax"}), Build())
     assert "peft" not in sys.modules
     assert __import__("peft")

@@ -225,6 +225,7 @@ class Trial:
     def inspect(self, outcome: Outcome, buffers: Buffers, input_class: str = TIMED) -> None:
         """Blame the variant that has just run for any change to a guard or an input."""
         buffers.restore(self.variant(outcome).may_change(self.problem))
+        buffers.restore(self.kind(outcome).overwrites(self.problem))
         if fault := buffers.repair():
             self.fail(outcome, replace(fault, input_class=input_class))
 

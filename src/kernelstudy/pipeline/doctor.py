@@ -23,6 +23,7 @@ _PEERS = {
     "triton": ("triton", "kernelstudy[triton]"),
     "mlx": ("mlx", "kernelstudy[mlx]"),
     "liger": ("liger_kernel", "liger-kernel"),
+    "quack": ("quack-kernels", "kernelstudy[quack]"),
     "slurm": ("snakemake_executor_plugin_slurm", "kernelstudy[slurm]"),
 }
 _WATCH_S, _BUSY_CORES, _STEAL_PERCENT, _LOW_MEMORY_BYTES = 0.5, 0.25, 2, 2 << 30

@@ -91,6 +91,7 @@ class Kind:
     params: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # a baseline's choices
     # From its variant, device and boundary: what is worth importing once, for all rounds.
     libraries: Callable[[Variant, str, str], tuple[str, ...]] = lambda *_: ()
+    overwrites: Callable[[Problem], tuple[int, ...]] = lambda problem: ()  # inputs, as its scratch
     needs_compiler: bool = False  # for C++, on a CPU
     compiles_late: bool = True  # so that a first call gets more time than the others
     own_process: bool = False  # which the engine starts, and the task names

@@ -2,7 +2,7 @@
 
 from kernelstudy.model.study import Variant
 from kernelstudy.variants import command, cpp, python
-from kernelstudy.variants.baselines import copy, eager, inductor, liger, mlx
+from kernelstudy.variants.baselines import copy, eager, inductor, liger, mlx, quack, sdpa
 from kernelstudy.variants.definition import Kind
 
 KINDS: dict[str, Kind] = {"cpp": cpp.KIND, "python": python.KIND, "command": command.KIND}
@@ -12,6 +12,10 @@ BASELINES: dict[str, Kind] = {
     "mlx": mlx.KIND,
     "mlx-compile": mlx.COMPILED_KIND,
     "liger": liger.KIND,
+    "quack": quack.KIND,
+    "cudnn": sdpa.kind(sdpa.CUDNN),
+    "flash": sdpa.kind(sdpa.FLASH),
+    "efficient": sdpa.kind(sdpa.EFFICIENT),
     "copy": copy.KIND,
 }
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from kernelstudy.model.records import Build
 from kernelstudy.operators.shipped.rmsnorm import EPSILON
+from kernelstudy.variants.baselines import liger_loss
+from kernelstudy.variants.baselines.first_call import built_or_skipped
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.functions import Function
-from kernelstudy.variants.ptx import launched_ptx
 from kernelstudy.variants.sampling import Skip
 
 
@@ -28,7 +29,10 @@ def _as_if_missing(*packages: str) -> Iterator[None]:
 def load(task: Task, made: Build) -> Function:
     # Liger imports these where they are installed: seconds of every round, for no kernel's sake.
     with _as_if_missing("peft", "transformers"):
-        from liger_kernel.ops import layer_norm, rms_norm, softmax, swiglu
+        from liger_kernel.ops import cross_entropy, layer_norm, rms_norm, softmax, swiglu
+
+    if task.problem.operator in liger_loss.OPERATORS:
+        return liger_loss.function(cross_entropy, task.problem, task.boundary)
 
     forms: dict[str, Callable[..., Any]] = {
         "rmsnorm": lambda x, w: rms_norm.rms_norm_forward(x, w, EPSILON, 0.0, "llama", None)[0],
@@ -42,15 +46,7 @@ def load(task: Task, made: Build) -> Function:
 
 
 def build(task: Task) -> Build:
-    function = load(task, Build())
-    from liger_kernel.ops.utils import calculate_settings
-
-    try:
-        if task.problem.operator != "softmax":  # which streams a wide row
-            calculate_settings(task.problem.dims[-1])
-    except RuntimeError:
-        raise Skip(f"Liger-Kernel refuses a width of {task.problem.dims[-1]}") from None
-    return launched_ptx(task, function)
+    return built_or_skipped(task, load(task, Build()), "Liger-Kernel")
 
 
 KIND = Kind(
@@ -59,5 +55,6 @@ KIND = Kind(
     devices=("cuda",),
     native_on=("cuda",),
     needs=("liger_kernel", "triton"),
+    overwrites=liger_loss.overwrites,
     libraries=lambda *_: ("torch", "triton"),
 )

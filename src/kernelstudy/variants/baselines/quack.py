@@ -1,0 +1,89 @@
+"""`baseline: quack`: QuACK's row kernels, through the entry points that autograd follows."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
+from typing import Any
+
+from kernelstudy.model.records import Build
+from kernelstudy.operators.shipped.rmsnorm import EPSILON
+from kernelstudy.variants.baselines.first_call import built_or_skipped
+from kernelstudy.variants.definition import Kind, Task
+from kernelstudy.variants.functions import Function
+from kernelstudy.variants.sampling import Skip
+
+
+def forms() -> dict[str, Callable[..., Any]]:
+    # The package hides each of these modules behind a function of the same name.
+    norms, softmax, losses = (
+        import_module(f"quack.{name}") for name in ("rmsnorm", "softmax", "cross_entropy")
+    )
+    return {
+        "rmsnorm": lambda x, w, eps=EPSILON: norms.rmsnorm(x, w, eps=eps),
+        "layernorm": partial(_layernorm, norms),
+        "add_rmsnorm": partial(_add_rmsnorm, norms),
+        "softmax": softmax.softmax,
+        "cross_entropy": partial(losses.cross_entropy, reduction="none"),
+        "cross_entropy_grad": partial(losses.cross_entropy_fwd, return_dx=True),
+    }
+
+
+def _layernorm(norms: Any, x: Any, w: Any, b: Any, eps: float = EPSILON) -> Any:
+    """Its public function takes only float32 weights, and casting them would cost two launches."""
+    if x.requires_grad:
+        return _differentiable_layernorm(norms).apply(x, w.float(), b.float(), eps)
+    out = x.new_empty(x.shape)
+    norms._rmsnorm_fwd(x, w, out, bias=b, eps=eps, is_layernorm=True)
+    return out
+
+
+@cache
+def _differentiable_layernorm(norms: Any) -> Any:
+    """QuACK has both passes, and leaves it to its users to join them."""
+    import torch
+
+    class LayerNorm(torch.autograd.Function):  # type: ignore[misc]
+        @staticmethod
+        def forward(context: Any, x: Any, w: Any, b: Any, eps: float) -> Any:
+            out, rstd, mean = norms.layernorm_fwd(x, w, b, eps, return_rstd=True, return_mean=True)
+            context.save_for_backward(x, w, rstd, mean)
+            return out
+
+        @staticmethod
+        def backward(context: Any, dy: Any) -> Any:
+            x, w, rstd, mean = context.saved_tensors
+            return *norms.layernorm_bwd(x, w, dy.contiguous(), rstd, mean), None
+
+    return LayerNorm
+
+
+def _add_rmsnorm(norms: Any, x: Any, residual: Any, w: Any, eps: float = EPSILON) -> Any:
+    """Its public function returns a new residual, and copying that back would cost it a pass."""
+    if x.requires_grad:
+        out, total = norms.rmsnorm(x, w, residual=residual, eps=eps, prenorm=True)
+        residual.copy_(total)
+        return out
+    out = x.new_empty(x.shape)
+    norms._rmsnorm_fwd(x, w, out, residual=residual, residual_out=residual, eps=eps)
+    return out
+
+
+def load(task: Task, made: Build) -> Function:
+    problem = task.problem
+    if problem.file or not (form := forms().get(problem.operator)):
+        raise Skip(f"kernelstudy has no adapter to QuACK for {problem.operator}")
+    return Function(form, "torch", task.boundary, scalars=problem.scalars)
+
+
+def build(task: Task) -> Build:
+    return built_or_skipped(task, load(task, Build()), "QuACK")
+
+
+KIND = Kind(
+    load,
+    build,
+    devices=("cuda",),
+    native_on=("cuda",),
+    needs=("quack", "triton"),
+    libraries=lambda *_: ("torch", "torch._dynamo"),
+)

@@ -1,0 +1,76 @@
+"""`baseline: cudnn`, `flash` and `efficient`: torch's attention, held to one backend."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from kernelstudy.model.problem import Problem
+from kernelstudy.model.records import Build
+from kernelstudy.variants.baselines.first_call import built_or_skipped
+from kernelstudy.variants.definition import Kind, Task
+from kernelstudy.variants.functions import Function
+from kernelstudy.variants.sampling import Skip
+
+CUDNN, FLASH, EFFICIENT = "CUDNN_ATTENTION", "FLASH_ATTENTION", "EFFICIENT_ATTENTION"
+_NAMES = {CUDNN: "cuDNN", FLASH: "FlashAttention", EFFICIENT: "memory-efficient attention"}
+
+
+def attention(problem: Problem, backend: str, device: str) -> Callable[..., Any]:
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    group = problem.dims[1] // problem.dims[2]
+    repeats = group > 1 and backend == EFFICIENT  # which has no grouped heads
+    only = getattr(SDPBackend, backend)
+    attend = partial(
+        torch.nn.functional.scaled_dot_product_attention,
+        enable_gqa=group > 1 and not repeats,
+        **_masking(problem, backend, device),
+    )
+
+    def call(q: Any, k: Any, v: Any) -> Any:
+        if repeats:
+            k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
+        with sdpa_kernel(only):
+            return attend(q, k, v)
+
+    return call
+
+
+def _masking(problem: Problem, backend: str, device: str) -> dict[str, Any]:
+    """The cheapest way to say that the last query sees the last key."""
+    import torch
+    from torch.nn.attention.bias import causal_lower_right
+
+    queries, keys = problem.dims[3:5]
+    if queries == 1:
+        return {}
+    if queries == keys:
+        return {"is_causal": True}
+    if backend != CUDNN:
+        return {"attn_mask": causal_lower_right(queries, keys)}
+    # For cuDNN, torch would fill that mask in on every call.
+    dtype = getattr(torch, problem.dtype)
+    hidden = torch.full((queries, keys), -torch.inf, dtype=dtype, device=device)
+    return {"attn_mask": hidden.triu(keys - queries + 1)}
+
+
+def load(backend: str, task: Task, made: Build) -> Function:
+    if task.problem.file or task.problem.operator != "attention":
+        raise Skip(f"{_NAMES[backend]} serves only the shipped attention")
+    return Function(attention(task.problem, backend, task.device), "torch", task.boundary)
+
+
+def build(backend: str, task: Task) -> Build:
+    return built_or_skipped(task, load(backend, task, Build()), _NAMES[backend])
+
+
+def kind(backend: str) -> Kind:
+    return Kind(
+        partial(load, backend),
+        partial(build, backend),
+        devices=("cuda",),
+        native_on=("cuda",),
+        needs=("torch", "triton"),
+        libraries=lambda *_: ("torch", "torch.nn.attention.bias"),
+    )
