@@ -38,3 +38,40 @@ def test_a_mistake_raises_a_typed_error(tmp_path):
 
 def test_every_public_name_exists():
     assert all(hasattr(kernelstudy, name) for name in kernelstudy.__all__)
+
+
+STUDY = {
+    "name": "as-dict",
+    "question": "Is «this» faster?",
+    "ops": ["rmsnorm"],
+    "shapes": [(3, 63)],
+    "variants": {
+        name: {"python": "kernel.py:rmsnorm", "arrays": "numpy", "params": {"eps": 1e-5}}
+        for name in ("on", "off")
+    },
+    "compare": ["on/off"],
+    "protocol": {"rounds": 1, "blocks": 1, "sample_ms": 0.05},
+}
+
+
+def test_a_study_may_be_a_dict_whose_paths_start_here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "kernel.py").write_text(
+        "def rmsnorm(x, w, eps):\n    return x / ((x * x).mean(-1, keepdims=True) + eps) ** 0.5 * w"
+    )
+    results = kernelstudy.run_study(STUDY)
+    (row,) = results.summary
+    assert (row.shape, row.numerator, results.failures) == ((3, 63), "on", ())
+    assert row.ratio > 0
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"ops": ["rmsnrom"]}, "^the study: unknown .*Did you mean 'rmsnorm'"),
+        ({"variants": {"a": {"python": print}}}, "^the study: .* or use bench"),
+    ],
+)
+def test_a_mistake_in_a_dict_is_named_without_a_line(change, message):
+    with pytest.raises(kernelstudy.InputError, match=message):
+        kernelstudy.run_study(STUDY | change)

@@ -8,11 +8,14 @@ from kernelstudy.base.shipped import SNAKEFILE
 
 if TYPE_CHECKING:
     from kernelstudy.api import Results, Row, Sample, load_run, run_study
+    from kernelstudy.live.benching import bench
+    from kernelstudy.live.result import BenchResult
     from kernelstudy.operators.tensors import Tensor
 
 __version__ = "0.1.0"
 __all__ = [
     "SNAKEFILE",
+    "BenchResult",
     "EvidenceError",
     "InputError",
     "KernelstudyError",
@@ -21,10 +24,15 @@ __all__ = [
     "Row",
     "Sample",
     "Tensor",
+    "bench",
     "load_run",
     "run_study",
 ]
-_HOMES = {"Tensor": "kernelstudy.operators.tensors"}  # an operator's file needs no pipeline
+_HOMES = {  # these need no pipeline
+    "Tensor": "kernelstudy.operators.tensors",
+    "bench": "kernelstudy.live.benching",
+    "BenchResult": "kernelstudy.live.result",
+}
 
 
 def __getattr__(name: str) -> object:

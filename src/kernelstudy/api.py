@@ -2,10 +2,15 @@
 
 import csv
 import gzip
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike, fspath
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.shipped import find_study
@@ -17,9 +22,10 @@ from kernelstudy.report.spreadsheet import Row, summary_rows
 from kernelstudy.sharing.bundles import open_run, unpacked
 from kernelstudy.store.folder import SAMPLES
 from kernelstudy.store.imported.names import true_name
-from kernelstudy.study.freeze import take_snapshot
+from kernelstudy.study.freeze import Snapshot, take_snapshot
 
 __all__ = ["Results", "Row", "Sample", "load_run", "run_study"]
+_DICT = "the study"  # as messages name one that is no file
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +61,7 @@ class Results:
 
 
 def run_study(
-    study: str | PathLike[str],
+    study: str | PathLike[str] | Mapping[str, Any],
     out: str | PathLike[str] = ".",
     *,
     quick: bool = False,
@@ -65,7 +71,7 @@ def run_study(
     describe_with: str | None = None,
 ) -> Results:
     """As `kernelstudy run`, except that a failed variant is a result, and not an error."""
-    snapshot = adjusted(take_snapshot(find_study(fspath(study))), quick, rounds)
+    snapshot = adjusted(_snapshot(study), quick, rounds)
     job = run_snapshot(snapshot, Path(out), again, snakemake, describe_with)
     say("")
     if not job.sealed:
@@ -73,6 +79,28 @@ def run_study(
     for notice in notices(job):
         print(notice)
     return load_run(job.run.path)
+
+
+def _snapshot(study: str | PathLike[str] | Mapping[str, Any]) -> Snapshot:
+    if not isinstance(study, Mapping):
+        return take_snapshot(find_study(fspath(study)))
+    try:
+        text = json.dumps(dict(study), ensure_ascii=False, indent=1, default=_plain)  # and YAML
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{_DICT}: {error}.") from None
+    try:
+        return take_snapshot(Path(_DICT), text)
+    except InputError as error:  # its lines mean nothing to the caller
+        raise InputError(re.sub(rf"{_DICT}:\d+", _DICT, str(error))) from None
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, PathLike):
+        return fspath(value)
+    if isinstance(value, np.generic | np.ndarray | range):
+        return np.asarray(value).tolist()
+    remedy = "Name it as 'file.py:function', or use bench()" if callable(value) else "Convert it"
+    raise TypeError(f"a study holds text, numbers, lists and dicts, not {value!r:.80}. {remedy}")
 
 
 def load_run(path: str | PathLike[str]) -> Results:

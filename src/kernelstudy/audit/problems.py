@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict
 
 from kernelstudy.base.errors import EvidenceError
-from kernelstudy.model.dtypes import DTYPES, TENSOR_DTYPES, is_float
+from kernelstudy.model.dtypes import TENSOR_DTYPES, is_float
 from kernelstudy.model.problem import MAX_ELEMENTS, Operand, Problem
 from kernelstudy.model.rules import CURRENT
 from kernelstudy.model.study import NAME, Study, case_of
@@ -34,7 +34,7 @@ def _is_possible(problem: Problem, sources: Collection[str]) -> bool:
     operands = (*problem.inputs, *problem.outputs)
     return bool(
         NAME.fullmatch(problem.operator)
-        and problem.dtype in DTYPES
+        and problem.dtype in TENSOR_DTYPES
         and min(problem.dims, default=1) > 0
         and (not problem.file or problem.file in sources)
         and problem.rows > 0

@@ -7,10 +7,17 @@ That would change the speed and the results of every other variant, and of the o
 import ctypes
 
 _libm = ctypes.CDLL(None)
-_initial = ctypes.create_string_buffer(256)  # larger than any system's fenv_t
-_saved = hasattr(_libm, "fegetenv") and _libm.fegetenv(_initial) == 0
 
 
-def restore() -> None:
-    if _saved:
-        _libm.fesetenv(_initial)
+def current() -> bytes:
+    """Empty where the system does not tell."""
+    mode = ctypes.create_string_buffer(256)  # larger than any system's fenv_t
+    return mode.raw if hasattr(_libm, "fegetenv") and _libm.fegetenv(mode) == 0 else b""
+
+
+_INITIAL = current()
+
+
+def restore(mode: bytes = _INITIAL) -> None:
+    if mode:
+        _libm.fesetenv(mode)

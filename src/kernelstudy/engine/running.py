@@ -5,9 +5,10 @@ import itertools
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from kernelstudy.engine.messages import Request
-from kernelstudy.engine.supervisor import Killed, Supervisor
+from kernelstudy.engine.supervisor import Killed
 from kernelstudy.method.stopping import Stopping
 from kernelstudy.model.records import CaseRecord, Fault, Outcome, Phase
 from kernelstudy.model.study import Study
@@ -22,13 +23,19 @@ class Step:
     arrays: dict[str, bytes]  # to which the cases' excerpts refer
 
 
+class Host(Protocol):
+    """Where the steps run: in supervised workers, or in the process that calls `bench`."""
+
+    def run(self, request: Request) -> tuple[list[CaseRecord], dict[str, bytes]]: ...
+
+
 @dataclass(frozen=True)
 class Engine:
     """`study` gives the cases with their problems, the variants and the protocol."""
 
     study: Study
     workspace: Workspace
-    supervisor: Supervisor
+    host: Host
     stand_in: bool = False
     # Raises where new faults are the machine's doing, and no variant's.
     on_fault: Callable[[], object] = lambda: None
@@ -55,7 +62,7 @@ class Engine:
 
     def _attempt(self, request: Request) -> tuple[Step, set[Fault]]:
         """With the faults that are new."""
-        step = Step(*self.supervisor.run(replace(request, cases=copy.deepcopy(request.cases))))
+        step = Step(*self.host.run(replace(request, cases=copy.deepcopy(request.cases))))
         if faults := _faults(step.cases) - _faults(request.cases):
             self.on_fault()
         return step, faults

@@ -55,14 +55,10 @@ class Supervisor:
                     arrays |= reply.arrays or {}
                     self.on_case(len(done))
                 elif reply.fault:
-                    _blame(request.cases[len(done)], reply.variant, reply.fault)
+                    blame(request.cases[len(done)], reply.variant, reply.fault)
                 else:
                     raise error_of(reply.status, reply.error)
-        roots = request.workspace.evidence, request.workspace.builds
-        for outcome in (outcome for record in done for outcome in record.outcomes):
-            outcome.skipped = scrub(outcome.skipped, roots)
-            outcome.fault = outcome.fault and _scrubbed(outcome.fault, roots)
-            outcome.findings = [_scrubbed(finding, roots) for finding in outcome.findings]
+        scrub_records(done, (request.workspace.evidence, request.workspace.builds))
         return done, arrays
 
     def _replies(self, request: Request) -> Iterator[Reply]:
@@ -120,12 +116,19 @@ class Supervisor:
         yield Reply(variant=now.variant, fault=Fault(cause, message, now.input_class or "timed"))
 
 
-def _blame(record: CaseRecord, variant: str, fault: Fault) -> None:
+def blame(record: CaseRecord, variant: str, fault: Fault) -> None:
     blamed = [o for o in record.outcomes if o.live and variant in ("", o.variant)]
     if not blamed:
         raise EvidenceError(f"{record.case}: {fault}")
     for outcome in blamed:
         outcome.fault = fault
+
+
+def scrub_records(records: list[CaseRecord], roots: tuple[Path, ...]) -> None:
+    for outcome in (outcome for record in records for outcome in record.outcomes):
+        outcome.skipped = scrub(outcome.skipped, roots)
+        outcome.fault = outcome.fault and _scrubbed(outcome.fault, roots)
+        outcome.findings = [_scrubbed(finding, roots) for finding in outcome.findings]
 
 
 def _scrubbed(fault: Fault, roots: tuple[Path, ...]) -> Fault:

@@ -46,14 +46,14 @@ def work(request: Request, board: ActivityBoard, reply: Callable[[Reply], None])
     worker = Worker(request, board, threads, processes, threads.timing_core())
     cases = {case.id: case for case in study.cases}
     for record in request.cases:
-        answer = _try(Trial(worker, cases[record.case], record))
+        answer = attempt(Trial(worker, cases[record.case], record))
         reply(answer)
         if not answer.done or os.getppid() != parent:
             return
         _free_the_case(worker)
 
 
-def _try(trial: Trial) -> Reply:
+def attempt(trial: Trial) -> Reply:
     try:
         if trial.live() or trial.request.is_round:
             _PHASES[trial.request.phase](trial)

@@ -31,7 +31,7 @@ class Provenance:
     created: str
     identity: Identity
     git: GitState | None  # of the repository that holds the study
-    origin: Literal["measured", "imported"] = "measured"
+    origin: Literal["measured", "imported", "live"] = "measured"
     # The rest is filled in when the last round is done.
     builds: dict[str, dict[str, Build]] = field(default_factory=dict)  # by case and variant
     inputs: dict[str, list[str]] = field(default_factory=dict)  # by case

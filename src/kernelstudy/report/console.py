@@ -28,14 +28,17 @@ def print_lines(*lines: str) -> None:
 
 
 def print_wrapped(text: str, indent: str = "") -> None:
-    lines = textwrap.wrap(
+    print_lines(*wrapped(text, indent))
+
+
+def wrapped(text: str, indent: str = "") -> list[str]:
+    return textwrap.wrap(
         encodable(one_line(text)),
         WIDTH,
         initial_indent=indent,
         subsequent_indent=indent + "    ",
         break_on_hyphens=False,
     )
-    print_lines(*lines)
 
 
 def print_listing(title: str, rows: Iterable[Sequence[str]]) -> None:

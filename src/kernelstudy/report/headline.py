@@ -12,6 +12,10 @@ from kernelstudy.report.results import CaseComparison, Results, case_fields, gro
 from kernelstudy.report.wording import counted, interval_text, significant, verdict_counts
 
 PEER, COPY, BEST = "the fastest peer", "the copy", "best (picked afterwards)"
+ONE_PROCESS = (
+    "These times come from one process, which the variants shared, and the checks used only the "
+    "values that were given. A study keeps variants apart, and tries hard inputs."
+)
 SMALL_TABLE_ROWS = 10  # a longer table must not come before the losses
 
 
@@ -146,6 +150,7 @@ def warnings(results: Results) -> list[str]:
         ),
         "These samples were timed elsewhere and imported. Outputs were not checked, and the "
         "interval assumes independent rounds.": results.imported,
+        ONE_PROCESS: results.live,
         f"With {counted(rounds, 'round')} there is no interval and no verdict: those take "
         f"{MIN_ROUNDS}.": 0 < rounds < MIN_ROUNDS,
         f"Failed, and so without a ratio in some cases: {', '.join(sorted(failed))}.": bool(failed),

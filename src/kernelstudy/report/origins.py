@@ -29,13 +29,15 @@ def method(results: Results) -> list[Block]:
     boundaries = dict.fromkeys(case.boundary for case in plan.cases)
     widths = dict.fromkeys(case.shape[-1] for case in plan.cases if case.op == "rope")
     blocks = _span(record.blocks for history in results.histories for record in history.rounds)
+    fresh, checks = "in new processes", "an FP64 oracle, as are untimed calls on hard inputs"
+    if results.live:
+        fresh, checks = "on new copies of the arguments", "the reference, or the last variant"
     measured = [
-        f"{rounds_text(plan)}, each in new processes. In a round, a case is timed "
+        f"{rounds_text(plan)}, each {fresh}. In a round, a case is timed "
         f"in {blocks} blocks, each of which visits every variant once, in a balanced random order "
         f"(seed {protocol.seed}), for {counted(protocol.samples, 'sample')} of about "
         f"{protocol.sample_ms:g} ms.",
-        "What the timed calls wrote is held against an FP64 oracle, as are untimed calls on hard "
-        "inputs. A wrong variant gets no ratio.",
+        f"What the timed calls wrote is held against {checks}. A wrong variant gets no ratio.",
     ]
     cache = f"The protocol keeps the caches {protocol.cache}."
     items = [
@@ -163,7 +165,7 @@ def checking(results: Results, audit: Audit) -> list[Block]:
     place, digest = f"{results.plan.name}/{audit.run}", f"--digest {audit.digest[:16]}"
     commands = [f"kernelstudy audit provenance/{place} --report reports/{place} {digest}"]
     purpose, clone = "check this report", ""
-    if not results.imported:
+    if results.run.provenance.origin == "measured":
         commands.append(f"kernelstudy reproduce provenance/{place}")
         purpose += " and to measure again"
     if audit.depth == "full":

@@ -39,6 +39,11 @@ class Results:
     def imported(self) -> bool:
         return self.run.provenance.origin == "imported"
 
+    @property
+    def live(self) -> bool:
+        """Whether it comes from `bench`."""
+        return self.run.provenance.origin == "live"
+
     @cached_property
     def cases(self) -> list[tuple[Case, CaseSummary]]:
         return list(zip(self.plan.cases, self.summary.cases, strict=True))

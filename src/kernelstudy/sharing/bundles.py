@@ -35,10 +35,13 @@ def open_run(path: Path) -> Iterator[Opened]:
 def unpacked(path: Path) -> Iterator[tuple[Path, Path | None]]:
     """The run's folder, unaudited, and a bundle's report. They last as long as the context.
 
-    A folder that is not there stands for its archive, so a report's commands work on either.
+    A folder that is not there stands for its archive, so a report's commands work on either. One
+    that was an `--out`, and holds a single run, stands for that run.
     """
     if not (path / PROVENANCE).exists() and archive_of(path).is_file():
         path = archive_of(path)
+    if len(inside := list(path.glob(f"provenance/*/*/{PROVENANCE}"))) == 1:
+        path = inside[0].parent
     if not path.is_file():
         yield path, None
         return

@@ -20,6 +20,8 @@ from kernelstudy.study.freeze import Snapshot
 def require_reproducible(run: Run) -> None:
     if run.provenance.origin == "imported":
         raise InputError("This run was imported, so it has no sources to measure again.")
+    if run.provenance.origin == "live":
+        raise InputError("This run comes from bench(), on live objects. Call that again instead.")
     plan = run.plan
     threads = max(variant.threads_in(case) for variant in plan.variants for case in plan.cases)
     if threads > usable_cores():

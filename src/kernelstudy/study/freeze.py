@@ -34,8 +34,9 @@ class Snapshot:
     paths: frozenset[Path] = frozenset()  # of all that was read from the disk
 
 
-def take_snapshot(file: Path) -> Snapshot:
-    text = read_text(file)
+def take_snapshot(file: Path, text: str | None = None) -> Snapshot:
+    """With `text`, the file need not exist, and only says where relative paths start."""
+    text = read_text(file) if text is None else text
     study, folder = read_study(file, text), Path(os.path.abspath(file.parent))
     files = {STUDY_FILE: scrub(text, [folder]).encode()}
     freezer = _Freezer(folder / file.name, study.protocol.timeout_s, files, {folder / file.name})

@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 from kernelstudy.devices.definition import Buffers
@@ -14,6 +15,7 @@ from kernelstudy.variants.sampling import Sampler
 
 _LONE_SAMPLES, _MOST_LONE_S = 400, 0.4
 _FEWEST_PAIRS, _MOST_PAIRS = 2, 12
+_TELLING_ELEMENTS = 1 << 16
 _STALL_US, _STALL_FACTOR = 5000, 10  # longer than a scheduler's slice, and than other calls
 _SUSPECT, _TIMER_US = 1.5, 1
 
@@ -57,18 +59,18 @@ def check_unseen_values(trial: Trial, outcome: Outcome, sampler: Sampler, buffer
     """Both calls of a pair follow the same writes, so only a memory of the values can differ."""
     unseen_us: list[float] = []
     seen_us: list[float] = []
-    for pair in range(_MOST_PAIRS):
-        key, count = f"unseen/{pair}", len(trial.problem.inputs)
-        periods = [trial.inputs.period(key, index, varied=True) for index in range(count)]
+    for periods in _unseen_inputs(trial):
         for times_us in (unseen_us, seen_us):
             for index, period in enumerate(periods):
                 buffers.fill(index, period)
             with trial.attend(outcome, timed=True):
                 times_us.append(sampler.sample(1))
-        if pair + 1 >= _FEWEST_PAIRS and min(unseen_us) <= _SUSPECT * min(seen_us) + _TIMER_US:
+        if len(seen_us) >= _FEWEST_PAIRS and min(unseen_us) <= _SUSPECT * min(seen_us) + _TIMER_US:
             break
+    if not seen_us:
+        return
     repeat_us = statistics.median(seen_us)
-    if min(unseen_us) > _SUSPECT * repeat_us + _TIMER_US:
+    if len(seen_us) >= _FEWEST_PAIRS and min(unseen_us) > _SUSPECT * repeat_us + _TIMER_US:
         message = (
             f"takes {statistics.median(unseen_us):.3g} us on values that it has not seen, and "
             f"{repeat_us:.3g} us on the same values again, which is what the rounds time"
@@ -76,3 +78,18 @@ def check_unseen_values(trial: Trial, outcome: Outcome, sampler: Sampler, buffer
         outcome.findings.append(Fault(REPEATS, message, "unseen"))
     with trial.attend(outcome):
         trial.release(outcome, sampler, buffers)
+
+
+def _unseen_inputs(trial: Trial) -> Iterator[list[Array]]:
+    """Given values only change places, so an order may come again. Each is told by its start."""
+
+    def start(periods: list[Array]) -> bytes:
+        return b"".join(period[:_TELLING_ELEMENTS].tobytes() for period in periods)
+
+    indices = range(len(trial.problem.inputs))
+    seen = {start([trial.inputs.period(trial.protocol.seed, index) for index in indices])}
+    for pair in range(_MOST_PAIRS):
+        periods = [trial.inputs.period(f"unseen/{pair}", index, varied=True) for index in indices]
+        if start(periods) not in seen:
+            seen.add(start(periods))
+            yield periods

@@ -1,0 +1,51 @@
+"""A copy of an argument keeps its strides, since they decide how long a kernel takes."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from kernelstudy.model.dtypes import Array
+
+# A contiguous tensor of the memory that it spans, and what makes the argument of a copy of that.
+Stored: TypeAlias = tuple[Any, Callable[[Any], Any] | None]
+
+
+def stored_form(tensor: Any, library: str) -> Stored:
+    """Raises TypeError for a tensor that has no strides. MLX does not show its own."""
+    if library == "mlx":
+        return tensor, None
+    return _of_numpy(tensor) if library == "numpy" else _of_torch(tensor)
+
+
+def _of_numpy(array: Array) -> Stored:
+    if array.flags.c_contiguous:
+        return array, None
+    shape, steps = array.shape, [stride // array.itemsize for stride in array.strides]
+    if any(stride % array.itemsize for stride in array.strides):
+        raise TypeError("its strides are not whole elements. Pass a copy of it")
+    reaches = [(size - 1) * step for size, step in zip(shape, steps, strict=True)]
+    start = -sum(min(0, reach) for reach in reaches)
+    forwards = np.flip(array, tuple(axis for axis, step in enumerate(steps) if step < 0))
+    span = as_strided(forwards, (1 + sum(map(abs, reaches)),), (array.itemsize,))
+
+    def view(flat: Array) -> Array:  # the oracle's copy has wider elements
+        return as_strided(flat[start:], shape, [step * flat.itemsize for step in steps])
+
+    return span, view
+
+
+def _of_torch(tensor: Any) -> Stored:
+    if str(tensor.layout) != "torch.strided" or tensor.is_nested:
+        raise TypeError("it is not a dense tensor. Pass its parts")
+    plain, needs_grad = tensor.detach(), tensor.requires_grad
+    if plain.is_contiguous():
+        return plain, (lambda copy: copy.detach().requires_grad_()) if needs_grad else None
+    shape, steps = plain.shape, plain.stride()
+    length = 1 + sum((size - 1) * step for size, step in zip(shape, steps, strict=True))
+
+    def view(flat: Any) -> Any:
+        return flat.as_strided(shape, steps).detach().requires_grad_(needs_grad)
+
+    return plain.as_strided((length,), (1,)), view
