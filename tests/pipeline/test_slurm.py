@@ -29,6 +29,7 @@ def test_a_study_runs_in_shards_whose_timed_jobs_hold_their_node(tmp_path):
     audited = audit_run(run)
     machines = [record.machine for shard in audited.run.records for record in shard]
     assert machines == [audited.run.provenance.identity.machine] * 4
+    assert machines[0].cores == os.cpu_count(), "this Slurm binds each task to its CPUs"
 
     jobs = subprocess.check_output(["squeue", "-h", "-t", "CD", "-o", "%k %h"], text=True)
     sharing = [line.split() for line in jobs.splitlines()]

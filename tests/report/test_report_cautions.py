@@ -19,6 +19,10 @@ def throttle(_, record):
     record.gpu = GpuState(900, 1500, 88, ("thermal",))
 
 
+def silence(_, record):
+    record.gpu = GpuState(0, 0, 0, (), tells_throttling=False)
+
+
 def test_a_clean_run_has_nothing_against_it():
     audited = invent({ONE: PLAIN, CONTROL: PLAIN | {"off": 2}}, "on/off on/copy")
     assert section(audited, "What goes against it").strip().startswith("Nothing was found")
@@ -35,6 +39,7 @@ def test_a_clean_run_has_nothing_against_it():
         ({ONE: PLAIN}, {"conditions": Conditions(4, 2.5, 0)}, "up to 2.5 cores busy"),
         ({ONE: PLAIN}, {"conditions": Conditions(1, 0, 0.1)}, "hypervisor took up to 10%"),
         ({ONE: PLAIN}, {"edit": throttle}, "throttled (thermal)"),
+        ({ONE: PLAIN}, {"edit": silence}, "does not tell whether it is throttled"),
         ({ONE: PLAIN | {"off": 2}}, {"scatter": 0.025}, "rounds would find 3.0%"),
         ({ONE: PLAIN | {"off": 2}}, {"scatter": 0.3}, "use a quieter machine"),
     ],

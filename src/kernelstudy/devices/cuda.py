@@ -3,46 +3,31 @@
 import importlib.util
 import os
 import re
-import subprocess
+import sys
 import time
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 from kernelstudy.base.errors import MissingError
+from kernelstudy.base.system import tool_output
+from kernelstudy.devices import cuda_identity, nvml
 from kernelstudy.devices.definition import Buffers, Device, Placement, StandIn
 from kernelstudy.model.problem import Problem
-from kernelstudy.model.records import GpuState
 
 _SETTLED_S, _WARM_UP_LIMIT_S = 0.3, 3.0
-# The bits of NVML's clocks event reasons, less "idle".
-_THROTTLES = {
-    0x2: "application clocks",
-    0x4: "power cap",
-    0x8: "hardware slowdown",
-    0x10: "sync boost",
-    0x20: "software thermal",
-    0x40: "hardware thermal",
-    0x80: "power brake",
-}
 
 
 @cache
 def describe() -> tuple[str, str]:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
-    query = ["nvidia-smi", f"--id={visible}", "--query-gpu=name,driver_version"]
-    try:
-        answer = subprocess.check_output([*query, "--format=csv,noheader"], text=True, timeout=60)
-    except (OSError, subprocess.SubprocessError):
-        return "", ""
-    name, _, driver = answer.strip().rpartition(", ")
-    return name, driver
+    name = tool_output(sys.executable, "-I", "-S", cuda_identity.__file__)
+    query = "nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"
+    return name, name and tool_output(*query).partition("\n")[0]
 
 
 def missing() -> str:
     if not describe()[0]:
-        return "nvidia-smi finds no NVIDIA GPU."
+        return "CUDA finds no NVIDIA GPU."
     torch = importlib.util.find_spec("torch")
     if not torch or not any(Path(str(torch.origin)).parent.glob("lib/libtorch_cuda*")):
         return "CUDA needs a CUDA build of torch: install kernelstudy[triton]."
@@ -55,30 +40,6 @@ def buffers(problem: Problem, placement: Placement) -> Buffers:
     from kernelstudy.devices.cuda_buffers import CudaBuffers
 
     return CudaBuffers(problem, placement)
-
-
-@cache
-def _card() -> tuple[Any, Any]:
-    import pynvml
-    import torch
-
-    pynvml.nvmlInit()
-    if pynvml.nvmlDeviceGetCount() == 1:
-        return pynvml, pynvml.nvmlDeviceGetHandleByIndex(0)
-    return pynvml, pynvml.nvmlDeviceGetHandleByUUID(
-        f"GPU-{torch.cuda.get_device_properties(0).uuid}"
-    )
-
-
-def state() -> GpuState:
-    nvml, card = _card()
-    reasons = nvml.nvmlDeviceGetCurrentClocksThrottleReasons(card)
-    return GpuState(
-        sm_mhz=nvml.nvmlDeviceGetClockInfo(card, nvml.NVML_CLOCK_SM),
-        memory_mhz=nvml.nvmlDeviceGetClockInfo(card, nvml.NVML_CLOCK_MEM),
-        celsius=nvml.nvmlDeviceGetTemperature(card, nvml.NVML_TEMPERATURE_GPU),
-        throttled_by=tuple(name for bit, name in _THROTTLES.items() if reasons & bit),
-    )
 
 
 def choose_assembler() -> None:
@@ -103,7 +64,7 @@ def warm_up() -> None:
     while now - changed < _SETTLED_S and now - start < _WARM_UP_LIMIT_S:
         for _ in range(100):
             load.neg_()
-        previous, clock = clock, state().sm_mhz
+        previous, clock = clock, nvml.state().sm_mhz
         torch.cuda.synchronize()
         now = time.perf_counter()
         changed = changed if clock == previous else now
@@ -131,6 +92,6 @@ DEVICE = Device(
     describe=describe,
     start=choose_assembler,
     warm_up=warm_up,
-    state=state,
+    state=nvml.state,
     stand_in=StandIn("Triton's interpreter", start_interpreter),
 )

@@ -139,4 +139,5 @@ def _worse_state(earlier: GpuState | None, now: GpuState | None) -> GpuState | N
         min(earlier.memory_mhz, now.memory_mhz),
         max(earlier.celsius, now.celsius),
         tuple(dict.fromkeys(earlier.throttled_by + now.throttled_by)),
+        earlier.tells_throttling and now.tells_throttling,
     )

@@ -39,10 +39,13 @@ class Conditions:
 
 @dataclass(frozen=True)
 class GpuState:
+    """A figure that the GPU does not tell is zero."""
+
     sm_mhz: int
     memory_mhz: int
     celsius: int
     throttled_by: tuple[str, ...]
+    tells_throttling: bool = True
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """What a run needs to know of the machine that times it, which on a cluster is not this one."""
 
+import os
+import re
 import shlex
 import subprocess
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -68,6 +70,17 @@ def _ask(study: Study, imported: Sequence[str], launcher: Sequence[str]) -> Host
     )
 
 
+def _with_the_jobs_cores(host: Host) -> Host:
+    """`srun --exclusive` takes a node, but implies `--exact`, which binds its task to one CPU.
+
+    A timed job asks for all of them.
+    """
+    allotted = re.match("[0-9]+", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
+    cores = max(host.machine.cores, int(allotted[0]) if allotted else 0)
+    return replace(host, machine=replace(host.machine, cores=cores))
+
+
 if __name__ == "__main__":
     asked = msgspec.json.decode(sys.stdin.buffer.read(), type=tuple[Study, list[str]])
-    sys.stdout.buffer.write(_REPLY + msgspec.json.encode(describe_host(*asked)) + b"\n")
+    reply = msgspec.json.encode(_with_the_jobs_cores(describe_host(*asked)))
+    sys.stdout.buffer.write(_REPLY + reply + b"\n")

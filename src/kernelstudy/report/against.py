@@ -286,9 +286,13 @@ def _disturbance(results: Results) -> Iterator[str]:
     states = [
         record.gpu for history in results.histories for record in history.rounds if record.gpu
     ]
+    if not all(state.tells_throttling for state in states):
+        yield "This GPU does not tell whether it is throttled, so that may have gone unnoticed."
     if throttled := [state for state in states if state.throttled_by]:
         causes = ", ".join(sorted({cause for state in throttled for cause in state.throttled_by}))
+        lowest_mhz = min(state.sm_mhz for state in throttled)
+        clock = f", down to {lowest_mhz} MHz" if lowest_mhz else ""
         yield (
             f"The GPU was throttled ({causes}) at {len(throttled)} of "
-            f"{counted(len(states), 'reading')}, down to {min(s.sm_mhz for s in throttled)} MHz."
+            f"{counted(len(states), 'reading')}{clock}."
         )

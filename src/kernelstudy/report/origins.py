@@ -105,8 +105,8 @@ def provenance(results: Results, repeats: Sequence[str]) -> list[Block]:
         "cores busy with other work": _span(round(c.others_busy, 2) for c in rounds),
         "stolen time (%)": _span(round(100 * c.steal, 2) for c in rounds),
         "CPU clock (MHz)": _span(c.cpu_mhz for c in rounds if c.cpu_mhz),
-        "GPU clock (MHz)": _span(state.sm_mhz for state in states),
-        "GPU temperature (°C)": _span(state.celsius for state in states),
+        "GPU clock (MHz)": _span(state.sm_mhz for state in states if state.sm_mhz),
+        "GPU temperature (°C)": _span(state.celsius for state in states if state.celsius),
     }
     rows = ([name, text] for name, text in facts.items() if text)
     return [*table("The run and its machine", [*names("what"), *prose("as recorded")], rows)]
