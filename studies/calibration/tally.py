@@ -86,16 +86,22 @@ def torch_measurements(run: Run, work: Path) -> Iterator[dict[str, Any]]:
 
 
 def theirs(run: Run, work: Path) -> Iterator[Judged]:
-    """It gives no verdict itself, so here are two ways in which people read its output."""
     for measurements in torch_measurements(run, work):
         for pair in run.plan.compare:
-            a, b = (measurements[name] for name in pair)
-            ratio, percent = a.median / b.median, extra_percent(run.plan, pair)
-            beyond = abs(ratio - 1) > run.plan.protocol.margin
-            apart = abs(a.median - b.median) > (a.iqr + b.iqr) / 2
-            side = "faster" if ratio < 1 else "slower"
-            for rule, called in (("medians", beyond), ("medians and IQRs", beyond and apart)):
-                yield Judged(f"torch, {rule}", percent, ratio, side if called else "")
+            a, b = ((measurements[name].median, measurements[name].iqr) for name in pair)
+            percent = extra_percent(run.plan, pair)
+            yield from readings("torch", percent, a, b, run.plan.protocol.margin)
+
+
+def readings(
+    method: str, percent: int, a: tuple[float, float], b: tuple[float, float], margin: float
+) -> Iterator[Judged]:
+    """A timer gives no verdict, so here are two ways in which people read its medians and IQRs."""
+    ratio = a[0] / b[0]
+    beyond, apart = abs(ratio - 1) > margin, abs(a[0] - b[0]) > (a[1] + b[1]) / 2
+    side = "faster" if ratio < 1 else "slower"
+    for rule, called in (("medians", beyond), ("medians and IQRs", beyond and apart)):
+        yield Judged(f"{method}, {rule}", percent, ratio, side if called else "")
 
 
 def table(judged: list[Judged]) -> Iterator[str]:

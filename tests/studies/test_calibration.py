@@ -57,3 +57,12 @@ def test_the_tally_counts_every_comparison_by_both_methods(tmp_path):
     for method in ("kernelstudy", "torch, medians"):
         for percent, count in ((0, 6), (3, 3), (5, 3)):
             assert f"| {method} | {percent}% | {count} |" in said
+
+
+@pytest.mark.long
+def test_bench_is_counted_beside_torchs_timer():
+    pytest.importorskip("torch")
+    script = [sys.executable, ROOT / "studies/calibration/in_process.py"]
+    said = subprocess.check_output([*script, "--repeats=1", "--shapes=1"], text=True)
+    for method in ("bench", "torch, medians"):
+        assert f"| {method} | 0% | 4 |" in said and f"| {method} | 3% | 2 |" in said
