@@ -49,6 +49,20 @@ def test_each_trouble_gets_its_own_caution(times, options, words):
     assert words in caution
 
 
+def test_a_variant_that_never_uses_its_threads_gets_a_caution():
+    small, large = case(threads=4), case((1024, 4097), threads=4)
+
+    def serial_in(*cases):
+        def edit(_, record):
+            if record.case in [one.id for one in cases]:
+                record.outcome("on").threads_used = 1
+
+        return cautions(results_of(invent({small: PLAIN, large: PLAIN}, "on/off", edit=edit)))
+
+    (caution,) = serial_in(small, large)
+    assert "'on' used at most 1 of 4" in caution and not serial_in(small)
+
+
 def test_different_kernels_may_differ_on_a_control_shape():
     audited = invent({CONTROL: PLAIN}, "on/off", sources={"variants/off/kernel.cpp": "other"})
     assert not cautions(results_of(audited))

@@ -19,6 +19,7 @@ from kernelstudy.devices.definition import (
     repeated,
 )
 from kernelstudy.devices.host_memory import HostMemory, cache_bytes, forbid, libc
+from kernelstudy.devices.mlx_default import keep_mlx_on_the_cpu
 from kernelstudy.method.seeded import draw
 from kernelstudy.model.dtypes import Array, bits, numpy_dtype
 from kernelstudy.model.problem import Operand, Problem
@@ -162,4 +163,4 @@ def warm_up() -> None:
         pass
 
 
-DEVICE = Device(buffers=HostBuffers, warm_up=warm_up, any_address=True)
+DEVICE = Device(buffers=HostBuffers, warm_up=warm_up, any_address=True, start=keep_mlx_on_the_cpu)

@@ -43,7 +43,7 @@ def worker_environment(study: Study) -> dict[str, str]:
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(_DROPPED) or name.endswith("_CACHE_DIR")
+        if not name.startswith(_DROPPED) or name.endswith("_CACHE_DIR") or name == "OMP_PREFIX"
     }
     # Inductor would otherwise move Triton's cache on being imported, away from what was built.
     kept.setdefault("TRITON_CACHE_DIR", str(Path.home() / ".triton" / "cache"))

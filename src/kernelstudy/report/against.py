@@ -146,6 +146,7 @@ def cautions(results: Results) -> list[str]:
         *_moved_controls(results),
         *_below_copy(results),
         *_over_grant(results),
+        *_under_grant(results),
         *_disturbance(results),
         *scatter_caution(results),
     ]
@@ -268,6 +269,28 @@ def _over_grant(results: Results) -> Iterator[str]:
                 over.setdefault(name, []).append(place)
     for name, places in over.items():
         yield f"'{name}' kept more cores busy than it was granted threads: {some_of(places, 0)}."
+
+
+def _under_grant(results: Results) -> Iterator[str]:
+    """Of a variant that reached its grant in no case, since a small case may not repay threads."""
+    used = [
+        (outcome.variant, outcome.threads_used, outcome.threads)
+        for history in results.histories
+        for record in history.rounds
+        for outcome in record.outcomes
+        if outcome.times_us and outcome.threads_used and outcome.threads > 1
+        if outcome.variant not in (TWIN, *results.copies(history.case))
+    ]
+    short = [
+        f"'{name}' used at most {max(count for _, count, _ in own)} of {own[-1][2]}"
+        for name, own in grouped(sorted(used, key=lambda x: x[2]), lambda x: x[0]).items()
+        if all(count < granted for _, count, granted in own)
+    ]
+    if short:
+        yield (
+            f"A variant used fewer threads than it was given, in every case: {some_of(short, 0)}. "
+            "The cases may be too small for more, or it was built without OpenMP."
+        )
 
 
 def _disturbance(results: Results) -> Iterator[str]:

@@ -15,6 +15,13 @@ from kernelstudy.variants.definition import Task
 _FUNCTION = re.compile(r"^[0-9a-f]+ <(.+)>:$")
 _INSTRUCTION = re.compile(r"^\s*[0-9a-f]+:\s+(.*)$")
 _TARGET = re.compile(r"(?:0x)?[0-9a-f]+ <([^>+@-]+)(@[^>+-]*)?([+-]0x[0-9a-f]+)?>")
+_CONSTANTS = [
+    f"--section={name}"
+    for name in (
+        *(".rodata", ".data"),  # ELF
+        *("__const", "__literal4", "__literal8", "__literal16", "__cstring", "__data"),  # Mach-O
+    )
+]
 _X86_ONE_LANE = re.compile(
     r"v?(\w+s[sdh]|mov[dq]|\w*broadcast[bwdq]|pinsr.|pextr.|(insert|extract)ps)$"
 )
@@ -38,7 +45,7 @@ def with_disassembly(task: Task, build: Build, binaries: Sequence[Path], symbol:
     anonymous = re.sub(
         r"<([^>+-]+)", lambda match: "<" + order.get(match[1], match[1]), repr(bodies)
     )
-    constants = [_objdump(binary, "-s", "-j", ".rodata", "-j", ".data") for binary in binaries]
+    constants = [_objdump(binary, "-s", *_CONSTANTS) for binary in binaries]
     values = [re.findall(r"^ [0-9a-f]+ (.{35})", dump, re.MULTILINE) for dump in constants]
     kinds = Counter(classify(line) for body in bodies for line in body)
     return replace(

@@ -15,6 +15,7 @@ from kernelstudy.base.files import write_bytes
 from kernelstudy.base.hashing import bytes_hash, document_hash
 
 _MESSAGE_LINES = 12
+_LIBOMP_PREFIXES = ("/opt/homebrew/opt/libomp", "/usr/local/opt/libomp")  # Homebrew's
 _DIMENSION = re.compile(r"-DKS_DIM\d+=")
 
 
@@ -36,13 +37,28 @@ def require_compiler(compiler: str = "") -> str:
 def default_flags(compiler: str) -> tuple[str, ...]:
     host = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
     flags = ["-std=c++17", "-O3", host, "-fPIC", "-shared"]
-    # Where they exist: OpenMP, and the two that keep one variant's statics from another's.
-    for optional in ("-fopenmp", "-fno-gnu-unique", "-Wl,-Bsymbolic"):
-        probe = [compiler, "-shared", "-fPIC", "-Werror", optional, "-xc++", "-", "-o", os.devnull]
-        source = b"#include <omp.h>\n" if optional == "-fopenmp" else b""
-        if subprocess.run(probe, input=source, capture_output=True).returncode == 0:
-            flags.append(optional)
+    flags += _openmp_flags(compiler)
+    # Where they exist, these keep one variant's statics from another's.
+    flags += [flag for flag in ("-fno-gnu-unique", "-Wl,-Bsymbolic") if _takes(compiler, [flag])]
     return tuple(flags)
+
+
+def _openmp_flags(compiler: str) -> list[str]:
+    """Apple's clang rejects -fopenmp and has no runtime, but can use a libomp from elsewhere."""
+    choices = [["-fopenmp"]]
+    for prefix in filter(None, (os.environ.get("OMP_PREFIX"), *_LIBOMP_PREFIXES)):
+        if Path(prefix, "include/omp.h").exists():
+            link = f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lomp"
+            choices.append(["-Xpreprocessor", "-fopenmp", f"-I{prefix}/include", *link])
+    for flags in choices:
+        if _takes(compiler, flags, "#include <omp.h>\n"):
+            return flags
+    return ["-fopenmp-simd"] if _takes(compiler, ["-fopenmp-simd"]) else []
+
+
+def _takes(compiler: str, flags: Sequence[str], source: str = "") -> bool:
+    probe = [compiler, "-shared", "-fPIC", "-Werror", *flags, "-xc++", "-", "-o", os.devnull]
+    return subprocess.run(probe, input=source.encode(), capture_output=True).returncode == 0
 
 
 @cache
