@@ -7,15 +7,16 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.nn import functional
 
+from kernelstudy.base import torch_private
 from kernelstudy.nn.library import OPS
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _WIDEST_ROW = 2**30
 _HAS_TRITON = importlib.util.find_spec("triton") is not None and torch.version.hip is None
 _INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+_is_transformed = torch_private.transform_detector()
 
 
 def _is_plain(tensor: Tensor, device: torch.device) -> bool:
@@ -28,7 +29,7 @@ def _is_served(x: Tensor, dims: int) -> bool:
     if not (_HAS_TRITON and (x.is_cuda or (_INTERPRETED and x.is_cpu))):
         return False
     # The operators have no rules for vmap or for forward derivatives.
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if _is_transformed():
         return False
     if not _is_plain(x, x.device) or x.dtype not in _DTYPES or not 0 < dims <= x.ndim:
         return False

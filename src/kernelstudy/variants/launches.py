@@ -4,11 +4,10 @@ import importlib.util
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
+from kernelstudy.base import triton_private
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.locks import holding
 from kernelstudy.base.scrub import scrub
@@ -48,21 +47,15 @@ def launches_of(function: Function, problem: Problem, gpu_lock: Path, name: str)
     if not importlib.util.find_spec("triton"):
         return Launches()
     import torch
-    from triton.compiler import CompilationError, CompiledKernel
+    from triton import CompilationError
 
     inputs, launched = example_inputs(problem, gpu_lock), list[str]()
     outputs = [
         torch.empty(x.shape, dtype=getattr(torch, x.dtype), device="cuda") for x in problem.outputs
     ]
-    announce = CompiledKernel.launch_metadata  # called for every launch
-
-    def record(kernel: Any, *arguments: Any) -> Any:
-        launched.append(kernel.asm["ptx"])
-        return announce(kernel, *arguments)
-
     try:
         with (
-            mock.patch.object(CompiledKernel, "launch_metadata", record),
+            triton_private.watching_launches(launched.append),
             autotuning(gpu_lock) as chosen,
         ):
             for _ in range(2):  # the first call may try many configurations
@@ -77,26 +70,15 @@ def launches_of(function: Function, problem: Problem, gpu_lock: Path, name: str)
 @contextmanager
 def autotuning(gpu_lock: Path) -> Iterator[dict[str, Param]]:
     """Gives triton.autotune the card while it times a config, and gathers what it chooses."""
-    from triton.runtime.autotuner import Autotuner
-
     chosen: dict[str, Param] = {}
-    bench, run = Autotuner._bench, Autotuner.run
 
     def time_alone(timer: Any, call: Callable[[], object], **options: Any) -> Any:
         call()  # which compiles, and need keep no other build waiting
         with holding(gpu_lock):
             return timer(call, **options)
 
-    def alone(tuner: Any, *arguments: Any, **options: Any) -> Any:
-        with mock.patch.object(tuner, "do_bench", partial(time_alone, tuner.do_bench)):
-            return bench(tuner, *arguments, **options)
-
-    def watched(tuner: Any, *arguments: Any, **options: Any) -> Any:
-        result = run(tuner, *arguments, **options)
-        config = tuner.best_config
-        values = config.kwargs | {"num_warps": config.num_warps}
+    def keep(values: dict[str, Any]) -> None:
         chosen.update({k: v if isinstance(v, int) else scrub(str(v)) for k, v in values.items()})
-        return result
 
-    with mock.patch.multiple(Autotuner, _bench=alone, run=watched):
+    with triton_private.watching_autotune(time_alone, keep):
         yield chosen

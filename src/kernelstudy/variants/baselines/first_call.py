@@ -3,6 +3,7 @@
 import re
 import warnings
 
+from kernelstudy.base.errors import MissingError
 from kernelstudy.base.scrub import scrub
 from kernelstudy.model.records import Build
 from kernelstudy.variants.definition import Task
@@ -22,7 +23,7 @@ def built_or_skipped(task: Task, function: Function, peer: str) -> Build:
         try:
             return launched_ptx(task, function)
         except Exception as error:
-            if is_out_of_memory(error) or is_full_disk(error):
+            if isinstance(error, MissingError) or is_out_of_memory(error) or is_full_disk(error):
                 raise
             _require_a_sound_gpu()
             texts = [str(w.message) for w in warned if issubclass(w.category, UserWarning)]

@@ -1,0 +1,43 @@
+"""Reach a name that torch or Triton does not promise to keep, and say so when it has gone."""
+
+import pkgutil
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from importlib import metadata
+from typing import Any
+from unittest import mock
+
+from kernelstudy.base.errors import MissingError
+
+_TESTED = "torch 2.11 with Triton 3.6, and torch 2.13 with Triton 3.7"
+
+
+def find(name: str) -> Any:
+    """`name` is written module:attribute, as in torch.cuda:_sleep."""
+    with reading(name):
+        return pkgutil.resolve_name(name)
+
+
+def replaced(name: str, value: Any) -> AbstractContextManager[Any]:
+    find(name)
+    return mock.patch(name.replace(":", "."), value)
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Around code that only reads `name` or its fields, and runs nothing of a variant's."""
+    try:
+        yield
+    except (ImportError, AttributeError, KeyError, TypeError) as error:
+        installed = " and ".join(map(_release, ("torch", "triton")))
+        raise MissingError(
+            f"kernelstudy needs {name.replace(':', '.')}, which is missing or has changed with "
+            f"{installed} ({error}). Upgrade kernelstudy, or install versions that it was tested "
+            f"with: {_TESTED}."
+        ) from None
+
+
+def _release(library: str) -> str:
+    with suppress(metadata.PackageNotFoundError):
+        return f"{library} {metadata.version(library)}"
+    return f"no {library}"

@@ -1,0 +1,106 @@
+"""Every use of a private part of torch. Importing this does not import torch."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from kernelstudy.base.private_names import find, reading, replaced
+
+DYNAMO, INDUCTOR = "torch._dynamo", "torch._inductor.compile_fx"  # slow to import
+_HEURISTICS = "torch._inductor.runtime.triton_heuristics"
+_TUNER = f"{_HEURISTICS}:CachingAutotuner"
+
+Config: TypeAlias = tuple[dict[str, int], int, int]  # block sizes, warps and stages
+
+
+def gpu_spinner() -> Callable[[int], None]:
+    """It keeps the GPU busy for so many cycles."""
+    spin: Callable[[int], None] = find("torch.cuda:_sleep")
+    return spin
+
+
+def dispatch_mode() -> Any:
+    return find("torch.utils._python_dispatch:TorchDispatchMode")
+
+
+def pytree(*names: str) -> list[Any]:
+    return [find(f"torch.utils._pytree:{name}") for name in names]
+
+
+def transform_detector() -> Callable[[], bool]:
+    """It says whether vmap, a torch.func transform or forward differentiation is under way."""
+    in_functorch = find("torch._C:_are_functorch_transforms_active")
+    find("torch.autograd.forward_ad:_current_level")
+    forward_ad = find("torch.autograd:forward_ad")
+    return lambda: in_functorch() or forward_ad._current_level >= 0
+
+
+def reset_compiler() -> None:
+    if DYNAMO in sys.modules:
+        find(f"{DYNAMO}:reset")()
+
+
+def watching_graphs(watch: Callable[[str, list[Any]], None]) -> AbstractContextManager[Any]:
+    """`watch` gets the source and the inputs of each graph that Inductor runs."""
+    name = "torch._inductor.output_code:CompiledFxGraph.__call__"
+    run = find(name)
+
+    def watched(graph: Any, inputs: list[Any]) -> Any:
+        with reading("torch._inductor.output_code:CompiledFxGraph"):
+            source = graph.source_code
+        watch(source, inputs)
+        return run(graph, inputs)
+
+    return replaced(name, watched)
+
+
+def tuning_within(guard: Callable[[], AbstractContextManager[Any]]) -> AbstractContextManager[Any]:
+    """Inductor times each config inside a `guard()`."""
+    bench = find(f"{_TUNER}.bench")
+
+    def guarded(*arguments: Any, **options: Any) -> Any:
+        with guard():
+            return bench(*arguments, **options)
+
+    return replaced(f"{_TUNER}.bench", guarded)
+
+
+def tuned_kernels(module: Any) -> dict[str, tuple[Config, list[Path]]]:
+    """Of a generated module that has run: each Triton kernel's config, and its files of PTX."""
+    default_cache = find("torch._inductor.runtime.cache_dir_utils:triton_cache_dir")
+    cache, tuner = Path(os.environ.get("TRITON_CACHE_DIR") or default_cache(0)), find(_TUNER)
+    found = {}
+    for name, kernel in vars(module).items():
+        with reading(f"{_TUNER}.launchers"):
+            if isinstance(kernel, tuner) and kernel.launchers:
+                config, folder = kernel.launchers[0].config, cache / kernel.launchers[0].cache_hash
+                settings = config.kwargs, config.num_warps, config.num_stages
+                found[name] = settings, list(folder.glob("*.ptx"))
+    return found
+
+
+@contextmanager
+def held_to(chosen: Mapping[str, Config]) -> Iterator[None]:
+    """A generated module that loads inside this takes these configs, and tunes no further."""
+    import triton
+
+    name = f"{_HEURISTICS}:check_autotune_cache"
+    signature = inspect.signature(find(name))
+
+    def recall(*arguments: Any, **options: Any) -> Any:
+        with reading(name):
+            given = signature.bind(*arguments, **options).arguments
+            configs, kernel = given["configs"], given["inductor_meta"]["kernel_name"]
+        if kernel in chosen:
+            sizes, warps, stages = chosen[kernel]
+            configs = [triton.Config(sizes, num_warps=warps, num_stages=stages)]
+        for config in configs:
+            config.found_by_coordesc = True
+        return configs, None, {}
+
+    with replaced(name, recall), replaced(f"{_TUNER}._dynamic_scale_rblock", lambda *_, **__: None):
+        yield

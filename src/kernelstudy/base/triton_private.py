@@ -1,0 +1,48 @@
+"""Every use of a private part of Triton. Importing this does not import Triton."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any
+from unittest import mock
+
+from kernelstudy.base.private_names import find, reading, replaced
+
+_KERNEL, _TUNER = "triton.compiler:CompiledKernel", "triton.runtime.autotuner:Autotuner"
+
+
+def watching_launches(watch: Callable[[str], None]) -> AbstractContextManager[Any]:
+    """`watch` gets the PTX of each kernel that is launched."""
+    announce = find(f"{_KERNEL}.launch_metadata")  # called for every launch
+
+    def watched(kernel: Any, *arguments: Any, **options: Any) -> Any:
+        with reading(f"{_KERNEL}.asm"):
+            ptx = kernel.asm["ptx"]
+        watch(ptx)
+        return announce(kernel, *arguments, **options)
+
+    return replaced(f"{_KERNEL}.launch_metadata", watched)
+
+
+@contextmanager
+def watching_autotune(
+    time: Callable[..., Any], watch: Callable[[dict[str, Any]], None]
+) -> Iterator[None]:
+    """Each config is timed by `time(timer, call, **options)`, and `watch` gets the winner."""
+    bench, run = find(f"{_TUNER}._bench"), find(f"{_TUNER}.run")
+
+    def timed(tuner: Any, *arguments: Any, **options: Any) -> Any:
+        with reading(f"{_TUNER}.do_bench"):
+            timer = tuner.do_bench
+        with mock.patch.object(tuner, "do_bench", partial(time, timer)):
+            return bench(tuner, *arguments, **options)
+
+    def watched(tuner: Any, *arguments: Any, **options: Any) -> Any:
+        result = run(tuner, *arguments, **options)
+        with reading(f"{_TUNER}.best_config"):
+            values = tuner.best_config.kwargs | {"num_warps": tuner.best_config.num_warps}
+        watch(values)
+        return result
+
+    with replaced(f"{_TUNER}._bench", timed), replaced(f"{_TUNER}.run", watched):
+        yield

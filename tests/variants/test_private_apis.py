@@ -1,0 +1,111 @@
+"""The private parts of torch and Triton are where kernelstudy expects them. This needs no GPU."""
+
+from contextlib import contextmanager
+from importlib import metadata
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+
+from kernelstudy.base import torch_private, triton_private
+from kernelstudy.base.errors import MissingError
+
+torch = pytest.importorskip("torch")
+triton = pytest.importorskip("triton")
+heuristics = pytest.importorskip("torch._inductor.runtime.triton_heuristics")
+CHOSEN = {"XBLOCK": 64}, 2, 1
+
+
+def tuner_of(name, folder):
+    """As a generated module makes it, short of compiling."""
+    from torch._inductor.runtime.hints import DeviceProperties
+
+    device = DeviceProperties(type="cuda", index=0, multi_processor_count=132, cc=90)
+    decorate = heuristics.cached_autotune(
+        {"x": 4096},
+        [triton.Config({"XBLOCK": size}) for size in (128, 256)],
+        {"device": device},
+        heuristics.HeuristicType.POINTWISE,
+        filename=str(folder / "kernel.py"),
+        inductor_meta={"kernel_name": name},
+    )
+    return decorate(SimpleNamespace(__name__=name, fn=lambda XBLOCK: None, src=""))
+
+
+@pytest.fixture(autouse=True)
+def triton_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+
+
+def test_a_kernel_is_held_to_its_config_and_that_is_read_back(tmp_path):
+    with torch_private.held_to({"held": CHOSEN}):
+        held, free = tuner_of("held", tmp_path), tuner_of("free", tmp_path)
+    assert len(free.configs) == 2
+    (config,) = held.configs
+    held.launchers = [SimpleNamespace(config=config, cache_hash=".")]
+    (tmp_path / "held.ptx").touch()
+    found = torch_private.tuned_kernels(SimpleNamespace(held=held, free=free, other=torch))
+    assert found == {"held": (CHOSEN, [tmp_path / "held.ptx"])}
+
+
+def test_the_keyword_that_torch_2_14_adds_is_taken():
+    def newer(configs, filename, inductor_meta, dynamic_scale_rblock_eligible=False): ...
+
+    with (
+        mock.patch.object(heuristics, "check_autotune_cache", newer),
+        torch_private.held_to({"held": CHOSEN}),
+    ):
+        (config,), *_ = heuristics.check_autotune_cache(
+            [], "kernel.py", {"kernel_name": "held"}, dynamic_scale_rblock_eligible=True
+        )
+    assert config.kwargs == CHOSEN[0]
+
+
+def test_inductor_times_a_config_inside_the_guard():
+    steps = []
+
+    @contextmanager
+    def guard():
+        steps.append("in")
+        yield
+        steps.append("out")
+
+    with (
+        mock.patch.object(heuristics.CachingAutotuner, "bench", steps.append),
+        torch_private.tuning_within(guard),
+    ):
+        heuristics.CachingAutotuner.bench("timed")
+    assert steps == ["in", "timed", "out"]
+
+
+def test_a_launch_shows_its_ptx():
+    launched, kernel = [], mock.Mock(asm={"ptx": "ld.global"}, src=None)
+    with triton_private.watching_launches(launched.append):
+        triton.compiler.CompiledKernel.launch_metadata(kernel, (1,), 0)
+    assert launched == ["ld.global"]
+
+
+def test_transforms_are_detected():
+    active, seen = torch_private.transform_detector(), []
+    torch.vmap(lambda x: seen.append(active()) or x)(torch.ones(1))
+    with torch.autograd.forward_ad.dual_level():
+        seen.append(active())
+    assert seen == [True, True] and not active()
+
+
+def test_a_name_that_has_gone_is_reported_with_the_versions(monkeypatch):
+    assert callable(torch_private.gpu_spinner())
+    monkeypatch.delattr(torch.cuda, "_sleep")
+    with pytest.raises(MissingError, match=r"torch\.cuda\._sleep") as raised:
+        torch_private.gpu_spinner()
+    for library in ("torch", "triton"):
+        assert f"{library} {metadata.version(library)}" in str(raised.value)
+
+
+def test_so_is_a_signature_that_has_changed():
+    with (
+        mock.patch.object(heuristics, "check_autotune_cache", lambda candidates: None),
+        torch_private.held_to({}),
+        pytest.raises(MissingError, match=r"check_autotune_cache.*Upgrade kernelstudy"),
+    ):
+        heuristics.check_autotune_cache([])
