@@ -24,6 +24,7 @@ _PEERS = {
     "mlx": ("mlx", "kernelstudy[mlx]"),
     "liger": ("liger_kernel", "liger-kernel"),
     "quack": ("quack-kernels", "kernelstudy[quack]"),
+    "onnxruntime": ("onnxruntime", "kernelstudy[onnxruntime]"),
     "slurm": ("snakemake_executor_plugin_slurm", "kernelstudy[slurm]"),
 }
 _WATCH_S, _BUSY_CORES, _STEAL_PERCENT, _LOW_MEMORY_BYTES = 0.5, 0.25, 2, 2 << 30

@@ -2,7 +2,16 @@
 
 from kernelstudy.model.study import Variant
 from kernelstudy.variants import command, cpp, python
-from kernelstudy.variants.baselines import copy, eager, inductor, liger, mlx, quack, sdpa
+from kernelstudy.variants.baselines import (
+    copy,
+    eager,
+    inductor,
+    liger,
+    mlx,
+    onnx_runtime,
+    quack,
+    sdpa,
+)
 from kernelstudy.variants.definition import Kind
 
 KINDS: dict[str, Kind] = {"cpp": cpp.KIND, "python": python.KIND, "command": command.KIND}
@@ -16,6 +25,7 @@ BASELINES: dict[str, Kind] = {
     "cudnn": sdpa.kind(sdpa.CUDNN),
     "flash": sdpa.kind(sdpa.FLASH),
     "efficient": sdpa.kind(sdpa.EFFICIENT),
+    "onnxruntime": onnx_runtime.KIND,
     "copy": copy.KIND,
 }
 

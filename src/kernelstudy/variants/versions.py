@@ -14,7 +14,16 @@ from kernelstudy.variants import probe, toolchain
 from kernelstudy.variants.command import installed_program
 from kernelstudy.variants.interpreters import Interpreter, interpreter_of
 
-_LIBRARIES = ("numpy", "ml_dtypes", "torch", "triton", "mlx", "liger_kernel", "quack_kernels")
+_LIBRARIES = (
+    "numpy",
+    "ml_dtypes",
+    "torch",
+    "triton",
+    "mlx",
+    "liger_kernel",
+    "quack_kernels",
+    "onnxruntime",
+)
 _TOOL = re.compile("python|program|compiler( .*)?")
 _MEASURING = ("base", "model", "method", "operators", "devices", "store", "variants", "engine")
 
