@@ -28,7 +28,7 @@ def _copy(problem, arrays, device):
     """Returns the results, and the sink."""
     import torch
 
-    from kernelstudy.variants.baselines.copy_triton import launcher
+    from kernelstudy.variants.baselines.copy_triton import launcher, new_sink
 
     def tensors(arrays, operands):
         words = (torch.from_numpy(bits(array).copy()).to(device) for array in arrays)
@@ -36,11 +36,11 @@ def _copy(problem, arrays, device):
 
     inputs = tensors(arrays, problem.inputs)
     outputs = tensors([x[::-1] for x in random_arrays(problem.outputs)], problem.outputs)
-    sink = torch.zeros(1, dtype=torch.int32, device=device)
+    sink = new_sink(device)
     launcher(problem, sink)(*inputs, out=tuple(outputs))
     results = zip([*outputs, *(inputs[i] for i in problem.mutated)], problem.results, strict=True)
     found = [x.view(torch.uint8).cpu().numpy().view(numpy_dtype(o.dtype)) for x, o in results]
-    return found, int(sink)
+    return found, int(sink.max())
 
 
 def wrong_copies(device):

@@ -28,14 +28,15 @@ def test_an_input_that_is_only_read_is_read_from_end_to_end(interpreter):
 def test_whole_blocks_move_as_vectors_at_an_odd_size(op, shape, loads, stores):
     from kernels.triton.triton_offline import compile_for
 
-    from kernelstudy.variants.baselines.copy_triton import launcher
+    from kernelstudy.variants.baselines.copy_triton import launcher, new_sink
 
     problem, compiled = OPERATORS[op].problem(shape, "bfloat16"), []
     *inputs, out = (
         torch.empty(8, dtype=getattr(torch, x.dtype)) for x in (*problem.inputs, *problem.outputs)
     )
     with mock.patch.object(triton.JITFunction, "run", compile_for(compiled)):
-        launcher(problem, torch.zeros(1, dtype=torch.int32))(*inputs, out=out)
+        launcher(problem, new_sink("cpu"))(*inputs, out=out)
     (kernel,) = compiled
     vectors = re.findall(r"^\s*(ld|st)\.global\.v4\.b32", kernel.asm["ptx"], re.MULTILINE)
     assert (vectors.count("ld"), vectors.count("st")) == (loads, stores)
+    assert kernel.metadata.shared == 0

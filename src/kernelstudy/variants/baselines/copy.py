@@ -89,12 +89,10 @@ def load(task: Task, made: Build) -> Bind:
 
 
 def _cuda_copy(task: Task) -> Function:
-    import torch
+    from kernelstudy.variants.baselines.copy_triton import launcher, new_sink
 
-    from kernelstudy.variants.baselines.copy_triton import launcher
-
-    sink = torch.zeros(1, dtype=torch.int32, device="cuda")
-    return Function(launcher(task.problem, sink), "torch", task.boundary, takes_out=True)
+    copy = launcher(task.problem, new_sink("cuda"))
+    return Function(copy, "torch", task.boundary, takes_out=True)
 
 
 def _mlx_copy(task: Task) -> Function:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import triton
 import triton.language as tl
 
@@ -56,7 +57,7 @@ def _move(
                 folded ^= tl.load(source, inside, 0)
     if PIECES[P + 5] == len(tensors) - 1:
         rare = folded == (RARE >> (32 - 8 * BYTES))
-        tl.store(_words(tensors[PIECES[P + 5]], 0, BYTES) + at * 0, folded, rare)
+        tl.store(_words(tensors[PIECES[P + 5]], 0, BYTES) + at, folded, rare)
     elif WHOLE:
         tl.store(out + at, folded)
     else:
@@ -99,8 +100,12 @@ def tables(problem: Problem) -> tuple[tuple[int, ...], ...]:
     return tuple(table), tuple(runs)
 
 
+def new_sink(device: str) -> Any:
+    """For the rare words. With less than a block, they would pass through shared memory."""
+    return torch.zeros(BLOCK_BYTES // 4, dtype=torch.int32, device=device)
+
+
 def launcher(problem: Problem, sink: Any) -> Callable[..., None]:
-    """`sink` is an int32 tensor of one element, for the rare words."""
     table, runs = tables(problem)
     launch = copy_kernel[(table[-7],)]
 
