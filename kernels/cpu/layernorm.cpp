@@ -1,4 +1,4 @@
-// y = (x - mean) / sqrt(var + 1e-5) * w + b
+// y = (x - mean) / sqrt(var + eps) * w + b
 #include "rows.h"
 
 namespace {
@@ -32,7 +32,7 @@ extern "C" void layernorm(void *const *buffers, const int64_t *dims) {
       sums = tile.template reduce<Sums>(
           [=](auto at, Sums &sums) { add_moments(at(x) - at.of(centre), sums); });
     }
-    const Vec scale = 1.0f / sqrt(max(0.0f, variance_of(sums)) + 1e-5f);
+    const Vec scale = 1.0f / sqrt(max(0.0f, variance_of(sums)) + float(KS_ARG_EPS));
     const Vec mean = centre + mean_of(sums);
     return [=](auto at) { at.write(y, fma((at(x) - at.of(mean)) * at.of(scale), at(w), at(b))); };
   });

@@ -8,6 +8,10 @@
 #error "define KS_DTYPE, KS_THREADS, KS_DIM0 and KS_DIM1"
 #endif
 
+#ifndef KS_ARG_EPS  // a study's `scalars` may set it
+#define KS_ARG_EPS 1e-5
+#endif
+
 #define KS_INLINE inline __attribute__((always_inline))
 // For a lambda: GCC 12 lets `flatten` miss one whose vectors make a large frame.
 #define KS_INLINED __attribute__((always_inline))

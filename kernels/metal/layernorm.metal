@@ -24,7 +24,7 @@ for (uint step = 0; step < steps; ++step) {
   squares += centred * centred;
 }
 const float variance = reduce<Sum>(sum_of(squares), team, scratch) / float(width);
-const float scale = metal::precise::rsqrt(variance + 1e-5f);
+const float scale = metal::precise::rsqrt(variance + as_type<float>(EPS_BITS));
 
 for (uint step = 0; step < steps; ++step) {
   const uint column = column_of(team, step);

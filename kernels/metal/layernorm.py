@@ -8,7 +8,15 @@ _KERNEL = Kernel("layernorm.metal", ("x", "w", "b"))
 
 
 def layernorm(
-    x: mx.array, w: mx.array, b: mx.array, *, form: str | None = None, threads: int | None = None
+    x: mx.array,
+    w: mx.array,
+    b: mx.array,
+    *,
+    eps: float = 1e-5,
+    form: str | None = None,
+    threads: int | None = None,
 ) -> mx.array:
-    run = rows.plan(_KERNEL, ("three_pass",), x.dtype, form, threads, x.shape, w.shape, b.shape)
+    run = rows.plan(
+        _KERNEL, ("three_pass",), x.dtype, form, threads, x.shape, w.shape, b.shape, eps=eps
+    )
     return run(inputs=[x, w, b])[0]

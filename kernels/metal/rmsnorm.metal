@@ -14,7 +14,7 @@ for (uint step = 0; step < steps; ++step) {
   squares += values * values;
 }
 const float mean_square = reduce<Sum>(sum_of(squares), team, scratch) / float(width);
-const float scale = metal::precise::rsqrt(mean_square + 1e-5f);
+const float scale = metal::precise::rsqrt(mean_square + as_type<float>(EPS_BITS));
 
 for (uint step = 0; step < steps; ++step) {
   const uint column = column_of(team, step);

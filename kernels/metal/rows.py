@@ -1,5 +1,6 @@
 """Launches the row kernels: one threadgroup to a row."""
 
+import struct
 from functools import lru_cache
 
 import launch
@@ -21,6 +22,7 @@ def plan(
     threads: int | None,
     shape: Shape,
     *weights: Shape,
+    eps: float | None = None,
 ) -> Launch:
     """`looped_forms` are the kernel's forms other than registers; the first serves wide rows."""
     rows, width = launch.matrix(shape)
@@ -40,4 +42,9 @@ def plan(
         raise NotImplementedError(f"{kernel.file} has no {form} form")
     held = launch.ceil_div(width, _STEP * threads) if form == "registers" else 0
     grid, threadgroup = (threads, rows), (threads, 1)
-    return launch.bind(kernel, shape, dtype, grid, threadgroup, PASSES=PASSES[form], HELD=held)
+    template = {"PASSES": PASSES[form], "HELD": held}
+    if eps is not None:  # a template takes no float
+        if not eps >= 0:
+            raise ValueError(f"eps must be a number that is not negative, not {eps!r}")
+        template["EPS_BITS"] = struct.unpack("i", struct.pack("f", abs(eps)))[0]
+    return launch.bind(kernel, shape, dtype, grid, threadgroup, **template)

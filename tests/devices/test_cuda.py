@@ -10,6 +10,7 @@ from kernelstudy.base.errors import MissingError
 from kernelstudy.devices import cuda
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.records import Build
+from kernelstudy.operators import OPERATORS
 from kernelstudy.variants.baselines import liger
 
 pytest.importorskip("triton")
@@ -142,6 +143,6 @@ def test_liger_loads_without_the_model_libraries_and_leaves_them_importable(pack
     (packages / "liger_kernel/ops.py").write_text(
         "cross_entropy = layer_norm = rms_norm = softmax = swiglu = 0"
     )
-    liger.load(mock.Mock(**{"problem.operator": "softmax"}), Build())
+    liger.load(mock.Mock(problem=OPERATORS["softmax"].problem((1, 1), "float32")), Build())
     assert "peft" not in sys.modules
     assert __import__("peft")

@@ -121,13 +121,8 @@ class _CaseChecker:
             return
         oracle = Oracle(operator, problem, self.read)
         for at, (index, span) in enumerate(self.limits.stretches):
-            result = problem.results[index]
-            width = max(1, result.size // problem.rows)
-            rows = range(span.start // width, -(-span.stop // width))
-            exact = (
-                oracle.expect(oracle.rows(rows))[index].part(span).exact if span else np.empty(0)
-            )
-            if fault := self.limits.judge_stretch(at, narrowed(exact, result.dtype)).first:
+            exact = narrowed(oracle.expect_at(index, span).exact, problem.results[index].dtype)
+            if fault := self.limits.judge_stretch(at, exact).first:
                 raise EvidenceError(f"its limits leave out the exact value at {fault.index}")
 
     @property

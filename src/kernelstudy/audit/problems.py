@@ -39,6 +39,9 @@ def _is_possible(problem: Problem, sources: Collection[str]) -> bool:
         and (not problem.file or problem.file in sources)
         and problem.rows > 0
         and problem.results
+        and problem.flops >= 0
+        and (problem.pass_ != "forward") == bool(problem.differentiated and problem.seeded)
+        and (bool(problem.file) or not problem.accepts)
         and all(_can_exist(operand, problem.rows, sources) for operand in operands)
         and sum(operand.size for operand in operands) <= MAX_ELEMENTS
     )

@@ -22,7 +22,7 @@ def build_case(trial: Trial) -> None:
 def build(trial: Trial, outcome: Outcome) -> None:
     task = trial.task(outcome)
     with trial.attend(outcome, doing="building", slow=True):
-        _require_a_place(task)
+        _require_a_place(task, trial.is_copy(outcome))
         try:
             made = trial.kind(outcome).build(task)
             outcome.build = made if task.keeps_code else Build(made.binary)
@@ -32,7 +32,7 @@ def build(trial: Trial, outcome: Outcome) -> None:
             outcome.fault = Fault(BUILD, str(error)[:_MESSAGE_CHARACTERS])
 
 
-def _require_a_place(task: Task) -> None:
+def _require_a_place(task: Task, is_copy: bool) -> None:
     variant, op = task.variant, task.problem.operator
     if op not in variant.source:
         raise Skip(f"it has no source for {op}")
@@ -42,6 +42,8 @@ def _require_a_place(task: Task) -> None:
         raise Skip(f"{name} does not run on {task.device}")
     if task.boundary == "native" and task.device not in kind.native_on:
         raise Skip(f"{name} has no native boundary on {task.device}")
+    if task.problem.pass_ != "forward" and not (kind.differentiates or is_copy):
+        raise Skip(f"{name} has no autograd, so it has only a forward pass")
     if task.stand_in and variant.is_baseline:
         raise Skip(f"{name} is checked only on the real device")
     for module in kind.needs:

@@ -26,6 +26,9 @@ class Clocked:
     def result(self, index: int, span: range) -> Array:
         return self._sampler.result(index, span)
 
+    def peak_bytes(self) -> int | None:
+        return self._sampler.peak_bytes()
+
     def discard(self) -> None:
         self._sampler.discard()
 

@@ -1,6 +1,7 @@
 """The pilot of one case: check every variant, then fix its calls in a sample and the blocks."""
 
 import statistics
+import time
 
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.engine.building import build
@@ -9,7 +10,7 @@ from kernelstudy.engine.checks.first import check_first_calls
 from kernelstudy.engine.checks.hard import check_hard_inputs
 from kernelstudy.engine.checks.repeats import check_lone_calls, check_unseen_values
 from kernelstudy.engine.checks.strides import check_strides
-from kernelstudy.engine.timing import confirm_clock, per_call, time_case
+from kernelstudy.engine.timing import confirm_clock, per_call, prepares_calls, time_case
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method import schedule
 from kernelstudy.model.records import Outcome
@@ -17,6 +18,7 @@ from kernelstudy.model.study import Protocol, Variant
 from kernelstudy.variants.sampling import Sampler
 
 _STEPS, _SAMPLES = 3, 3
+_PREPARING_FACTOR = 4  # of a sample's length, that preparing its calls may take
 
 
 def pilot_case(trial: Trial) -> None:
@@ -30,6 +32,8 @@ def pilot_case(trial: Trial) -> None:
         if (trial.request.phase, trial.case.boundary, buffers.device) == ("pilot", "e2e", "cpu"):
             for outcome in trial.live():
                 _time_fresh_pages(trial, outcome, samplers[outcome.variant], buffers)
+        for outcome in trial.live() if trial.request.phase == "pilot" else ():
+            _find_peak(trial, outcome, samplers[outcome.variant], buffers)
         trial.record.blocks = schedule.blocks_for(trial.protocol, trial.record)
 
 
@@ -72,9 +76,31 @@ def _fix_calls(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffer
     with trial.attend(outcome, slow=True, timed=True):
         confirm_clock(trial, outcome, sampler, buffers.max_calls)
     with trial.attend(outcome, timed=True):
-        call_us = _call_time(sampler, trial.protocol, buffers.max_calls)
-        outcome.calls = schedule.calls_for(trial.protocol, call_us, buffers.max_calls)
+        max_calls = buffers.max_calls
+        if prepares_calls(trial, outcome):
+            max_calls = min(max_calls, _affordable_calls(sampler, trial.protocol))
+        call_us = _call_time(sampler, trial.protocol, max_calls)
+        outcome.calls = schedule.calls_for(trial.protocol, call_us, max_calls)
         outcome.times_us = [call_us]
+        trial.inspect(outcome, buffers)
+
+
+def _affordable_calls(sampler: Sampler, protocol: Protocol) -> int:
+    """A call that updates one row of a large cache is far shorter than putting the cache back."""
+    unclaimed_us = []
+    for _ in range(_SAMPLES):
+        start_ns = time.perf_counter_ns()
+        claimed_us = sampler.sample(1)
+        unclaimed_us.append((time.perf_counter_ns() - start_ns) / 1000 - claimed_us)
+        if schedule.is_long(claimed_us):
+            break
+    return max(1, int(_PREPARING_FACTOR * protocol.sample_ms * 1000 / max(1, min(unclaimed_us))))
+
+
+def _find_peak(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:
+    with trial.attend(outcome, slow=True):
+        trial.turns(outcome).release_free_pages()
+        outcome.peak_bytes = sampler.peak_bytes()
         trial.inspect(outcome, buffers)
 
 

@@ -19,6 +19,7 @@ from kernelstudy.engine import worker
 from kernelstudy.engine.environment import most_threads
 from kernelstudy.engine.messages import Request
 from kernelstudy.method import seeded
+from kernelstudy.variants.gradients import TORCH_AUTOGRAD
 from kernelstudy.variants.registry import kind_of
 
 
@@ -34,6 +35,8 @@ def preload(request: Request) -> None:
             if case.op in variant.source:
                 kind = kind_of(variant, case.op)
                 libraries |= dict.fromkeys(kind.libraries(variant, study.device, case.boundary))
+        if case.problem.pass_ != "forward" and "torch" in libraries:
+            libraries[TORCH_AUTOGRAD] = None
     for library in libraries:
         with suppress(Exception):  # whoever needs it meets the error, and says what to do
             import_module(library)

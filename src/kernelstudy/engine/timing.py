@@ -125,9 +125,13 @@ class _Round:
 
 
 def confirm_clock(trial: Trial, outcome: Outcome, sampler: Sampler, max_calls: int) -> None:
-    """Not where inputs are put back between calls, which takes time that no one claims."""
-    if isinstance(sampler, Clocked) and not trial.variant(outcome).may_change(trial.problem):
+    if isinstance(sampler, Clocked) and not prepares_calls(trial, outcome):
         sampler.confirm(max_calls)
+
+
+def prepares_calls(trial: Trial, outcome: Outcome) -> bool:
+    """Whether each call takes time that no one claims: to put inputs back, or to run forward."""
+    return bool(trial.may_change(outcome)) or trial.problem.pass_ == "backward"
 
 
 def _worse_state(earlier: GpuState | None, now: GpuState | None) -> GpuState | None:

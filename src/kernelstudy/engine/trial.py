@@ -103,6 +103,10 @@ class Trial:
     def kind(self, outcome: Outcome) -> Kind:
         return kind_of(self.variant(outcome), self.case.op)
 
+    def may_change(self, outcome: Outcome) -> list[int]:
+        own = self.variant(outcome).may_change(self.problem)
+        return sorted({*own, *self.kind(outcome).overwrites(self.problem)})
+
     def is_copy(self, outcome: Outcome) -> bool:
         return self.variant(outcome).is_copy(self.case)
 
@@ -224,8 +228,7 @@ class Trial:
 
     def inspect(self, outcome: Outcome, buffers: Buffers, input_class: str = TIMED) -> None:
         """Blame the variant that has just run for any change to a guard or an input."""
-        buffers.restore(self.variant(outcome).may_change(self.problem))
-        buffers.restore(self.kind(outcome).overwrites(self.problem))
+        buffers.restore(self.may_change(outcome))
         if fault := buffers.repair():
             self.fail(outcome, replace(fault, input_class=input_class))
 

@@ -29,7 +29,7 @@ class Finding:
         return Finding(max(self.worst, later.worst), *counts, self.first or later.first)
 
     def fault(self, input_class: str = TIMED) -> Fault | None:
-        count = self.wrong, self.checked
+        count = (self.wrong, self.checked) if self.wrong else None
         return self.first and replace(self.first, input_class=input_class, count=count)
 
 
@@ -37,7 +37,8 @@ class Finding:
 class Expected:
     """The exact values of a result's flat elements from `start` on, and how far each may be off.
 
-    A bound of zero asks for the exact value, and so does a NaN or an infinity in `exact`.
+    A bound of zero asks for the exact value, and so does a NaN or an infinity in `exact`. An
+    infinite bound asks for nothing.
     """
 
     operand: Operand
@@ -64,6 +65,7 @@ class Expected:
         worst = float(fraction.max(initial=0))
         if np.isnan(worst):
             matched = (got == self.exact) | (np.isnan(got) & np.isnan(self.exact))
+            matched |= self.bound == np.inf
             fraction = np.where(matched, 0, np.where(np.isnan(fraction), np.inf, fraction))
             worst = float(fraction.max())
         if worst <= 1:
@@ -79,8 +81,9 @@ class Expected:
         dtype = self.operand.dtype
         if not is_float(dtype):
             return _integer_limits(self.exact, self.bound, dtype)
-        bound = np.where(np.isfinite(self.exact), self.bound, 0)
-        ends = self.exact - bound, self.exact + bound
+        exact = np.where(self.bound == np.inf, 0, self.exact)
+        bound = np.where(np.isfinite(exact), self.bound, 0)
+        ends = exact - bound, exact + bound
         if dtype == "float8_e4m3fn":  # which has no infinity, and would make a NaN of more
             ends = np.clip(ends[0], -448, 448), np.clip(ends[1], -448, 448)
         return narrowed(ends[0], dtype), narrowed(ends[1], dtype)
@@ -102,6 +105,7 @@ def judge_limits(operand: Operand, start: int, got: Array, low: Array, high: Arr
     """Hold flat elements against stored limits. A NaN there asks for a NaN."""
     got, low, high = map(_numbers, (got, low, high))
     beyond = ~(((low <= got) & (got <= high)) | (np.isnan(got) & np.isnan(low)))
+    beyond &= ~((low == -np.inf) & (high == np.inf))
     if not beyond.any():
         return Finding(0.0, len(got))
     at = int(beyond.argmax())

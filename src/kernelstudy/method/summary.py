@@ -24,6 +24,7 @@ class Observed:
     on_repeats: Collection[str] = ()  # variants that are much faster on values they have seen
     selection: Rounds = ()
     sweeps: tuple[Sweep, ...] = ()
+    peak_bytes: Mapping[str, int] = field(default_factory=dict)  # where the pilot could tell
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class CaseSummary:
     sweeps: tuple[Sweep, ...] = ()
     mean_us: dict[str, float] = field(default_factory=dict)
     first_call_us: dict[str, float] = field(default_factory=dict)
+    peak_mb: dict[str, float] = field(default_factory=dict)  # of 2^20 bytes
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,8 @@ def summarize_case(study: Study, case: str, observed: Observed) -> CaseSummary:
             means[name] = max(mean_us, median_us + stall_us) if stall_us else mean_us
         if first_us := statistics.median(timing.first_call_us for timing in own):
             firsts[name] = first_us
-    return CaseSummary(case, times, control, comparisons, observed.sweeps, means, firsts)
+    peaks = {name: size / 2**20 for name, size in observed.peak_bytes.items() if name in times}
+    return CaseSummary(case, times, control, comparisons, observed.sweeps, means, firsts, peaks)
 
 
 def _compare(

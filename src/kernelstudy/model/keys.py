@@ -7,6 +7,7 @@ another. Stored runs are checked against these limits, so a limit may widen but 
 from collections.abc import Mapping
 
 from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES
+from kernelstudy.model.problem import PASSES
 from kernelstudy.model.study import NAME
 from kernelstudy.model.values import (
     Choice,
@@ -95,6 +96,8 @@ STUDY = Keys(
         "dtypes": Listed(Registered("dtype")),
         "boundaries": Listed(Choice(BOUNDARIES)),
         "threads": Listed(_THREADS),
+        "passes": Listed(Choice(PASSES)),
+        "scalars": Table(Scalar(), IDENTIFIER),
         "identical": Listed(Listed(_NAME)),
         "protocol": PROTOCOL,
         "inputs": Table(Text()),

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from kernelstudy.model.values import Listed, Registered, Scalar, Text, Value, per_operator
 
 ARRAYS_ON: Mapping[str, tuple[str, ...]] = {  # a device's default comes first
-    "cpu": ("torch", "numpy", "mlx"),
-    "cuda": ("torch", "mlx"),
+    "cpu": ("torch", "numpy", "mlx", "jax"),
+    "cuda": ("torch", "mlx", "jax"),
     "metal": ("mlx",),
 }
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from kernelstudy.model.dtypes import Array, numpy_dtype
 
 MAX_ELEMENTS = 1 << 40  # in all of a problem's tensors
 Shape: TypeAlias = tuple[int, ...]
+Pass: TypeAlias = Literal["forward", "backward", "both"]
+PASSES: tuple[Pass, ...] = get_args(Pass)
 Read: TypeAlias = Callable[[int, range], Array]  # (which tensor, its flat elements)
 
 
@@ -34,8 +36,10 @@ class Operand:
     dtype: str
     role: Literal["input", "mutated", "output"] = "input"
     source: Source = Source()
-    shared: bool = False  # every row reads all of it, as with weights
+    shared: bool = False  # every row reads all of it, as with weights, or adds to all of it
     unread: int = 0  # elements that no result depends on, as behind a mask
+    # An output is the gradient of the input at this place; an input, of that forward result.
+    gradient_of: int | None = None
 
     @property
     def size(self) -> int:
@@ -82,6 +86,25 @@ class Problem:
     moved_bytes: int = 0  # the least that a kernel must read and write
     file: str = ""  # the operator's, relative to sources/ once it is frozen; none if shipped
     tolerance: tuple[float, float] | None = None  # that file's rtol and atol, for a measured bound
+    # Beyond "forward", the results' gradients follow the inputs, and the inputs' follow the
+    # outputs. "backward" keeps no other outputs.
+    pass_: Pass = "forward"
+    flops: int = 0  # zero where they are not known
+    accepts: bool = False  # that file's accept(...) judges the results, and no limits do
+
+    @property
+    def forward_inputs(self) -> tuple[Operand, ...]:
+        return tuple(operand for operand in self.inputs if operand.gradient_of is None)
+
+    @property
+    def differentiated(self) -> list[int]:
+        """The inputs whose gradients are outputs."""
+        return [x.gradient_of for x in self.outputs if x.gradient_of is not None]
+
+    @property
+    def seeded(self) -> list[int]:
+        """The results of the forward pass whose gradients are inputs."""
+        return [x.gradient_of for x in self.inputs if x.gradient_of is not None]
 
     @property
     def mutated(self) -> list[int]:
@@ -103,10 +126,20 @@ class Problem:
         inputs = tuple(replace(x, source=sources.get(x.name, x.source)) for x in self.inputs)
         return replace(self, inputs=inputs)
 
+    def cut(self, rows: int) -> "Problem":
+        """A problem of so many rows alone, where those lie along every tensor's first axis."""
+        if rows == self.rows:
+            return self
+        inputs, outputs = (
+            tuple(x if x.shared else replace(x, shape=(rows, *x.shape[1:])) for x in side)
+            for side in (self.inputs, self.outputs)
+        )
+        return replace(self, inputs=inputs, outputs=outputs, rows=rows)
+
     def span(self, operand: Operand, rows: range) -> range:
-        """The flat elements of a tensor that belong to `rows`."""
+        """The flat elements of a tensor that belong to `rows`. A sum belongs to all or none."""
         if operand.shared:
-            return operand.whole
+            return operand.whole if operand.role != "output" or len(rows) == self.rows else range(0)
         width = operand.size // self.rows
         return range(rows.start * width, rows.stop * width)
 

@@ -148,6 +148,7 @@ class Outcome:
     stall_us: float = 0.0  # and what rare, very long calls among them added to each
     fresh_pages_us: float = 0.0  # in a pilot: what a call adds if all that it allocates is new
     first_call_us: float = 0.0  # in a round at `e2e`, with a baseline's compiling
+    peak_bytes: int | None = None  # in a pilot: the most that a call holds beyond its inputs
     setting: str = ""  # of a swept variant: the winner of its selection
 
     @property

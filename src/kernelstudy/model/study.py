@@ -51,7 +51,8 @@ class Case:
 
 def case_of(problem: Problem, boundary: str, threads: int, control: bool = False) -> Case:
     labels = problem.operator, problem.dims, problem.dtype, boundary, threads
-    return Case(case_id(*labels), *labels, control, problem)
+    suffix = "" if problem.pass_ == "forward" else f"-{problem.pass_}"
+    return Case(case_id(*labels) + suffix, *labels, control, problem)
 
 
 @dataclass(frozen=True)

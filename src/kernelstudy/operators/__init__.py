@@ -18,11 +18,17 @@ __all__ = ["OPERATORS", "load", "restated", "with_inputs", "without_file"]
 
 def without_file(problem: Problem) -> Operator | None:
     """The problem's operator, if it can be had without running anyone's file."""
-    return None if problem.file else OPERATORS.get(problem.operator)
+    operator = None if problem.file else OPERATORS.get(problem.operator)
+    return operator and _as_chosen(operator, problem)
 
 
 def load(problem: Problem, sources: Path) -> Operator:
-    return without_file(problem) or _frozen(sources, problem.file)
+    return without_file(problem) or _as_chosen(_frozen(sources, problem.file), problem)
+
+
+def _as_chosen(operator: Operator, problem: Problem) -> Operator:
+    scalars = {scalar.name: scalar.value for scalar in problem.scalars}
+    return replace(operator, pass_=problem.pass_, scalars=scalars)
 
 
 def restated(problem: Problem, sources: Path) -> Problem:

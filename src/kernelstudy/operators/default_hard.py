@@ -62,12 +62,12 @@ class DefaultHard:
         return tuple(HardClass(name, 1, partial(self._edit, name)) for name in _CLASSES)
 
     def _edit(self, name: str, rows: Rows, patterns: Sequence[int]) -> None:
-        problem, place = rows.problem, self.free_input(rows.problem)
+        problem, place = rows.problem.cut(len(rows.index)), self.free_input(rows.problem)
         size = sum(operand.size for operand in (*problem.inputs, *problem.outputs))
         if place is None or size > MOST_ELEMENTS:
             raise LeftOut
         normal = seeded_inputs(problem, name)
-        timed = self.oracle.evaluate(call_of(problem, rows.inputs))
+        timed = self.oracle.evaluate(problem, call_of(problem, rows.inputs))
         for edit in _CLASSES[name]:
             edited = widened(narrowed(np.asarray(edit(normal[place])), problem.inputs[place].dtype))
             if edited.any() and is_whole(edited):  # the offset has swallowed the values
@@ -96,7 +96,7 @@ class DefaultHard:
         ):
             return False
         # A bound that the file states was meant for ordinary values, and may be too tight here.
-        pairs = zip(found, self.oracle.bounds(call, found), strict=True)
+        pairs = zip(found, self.oracle.bounds(problem, call, found), strict=True)
         return all(_copes(output) and (output.bound <= 2 * bound).all() for output, bound in pairs)
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from kernelstudy.model.dtypes import Array
-from kernelstudy.model.problem import Problem, Shape
-from kernelstudy.operators.tensors import input_operands, output_operands
+from kernelstudy.model.problem import Pass, Problem, Scalar, Shape
+from kernelstudy.operators.passes import differentiated
+from kernelstudy.operators.tensors import Tensor, input_operands, output_operands
 
 # (torch or mlx.core, shape, dtype) -> that library's best way to do the operator
 Form: TypeAlias = Callable[[Any, Shape, str], Callable[..., Any]]
@@ -29,6 +30,9 @@ class Rows:
     @property
     def dtype(self) -> str:
         return self.problem.dtype
+
+    def scalar(self, name: str, default: float) -> float:
+        return next((s.value for s in self.problem.scalars if s.name == name), default)
 
 
 class LeftOut(Exception):
@@ -52,7 +56,8 @@ def like_the_first_input(problem: Problem) -> list[Shape]:
 class Operator:
     name: str
     inputs: Callable[..., Mapping[str, Any]]  # from the dims: tensors and scalars, in call order
-    reference: Callable[[Rows], Sequence[Bounded]]  # for each of the problem's results
+    # For each of the problem's results. Of a shared output, these rows' part of the sum.
+    reference: Callable[[Rows], Sequence[Bounded]]
     # From a problem that has only its inputs: shapes or tensors, in a list or by name.
     outputs: Callable[[Problem], Mapping[str, Any] | Sequence[Any]] = like_the_first_input
     hard: tuple[HardClass, ...] = ()
@@ -69,7 +74,14 @@ class Operator:
     generate: Callable[[Problem, Sequence[Array], int], Sequence[Array]] | None = None
     # The problem for variants that fill raw memory, and so cannot say what dtype they wrote.
     for_raw_outputs: Callable[[Problem], Problem] = lambda problem: problem
+    # Whether whole results are right, given their rows and exact values; in place of any bound.
+    accept: Callable[[Rows, Sequence[Array], Sequence[Array]], bool] | None = None
     file: str = ""
+    # Positive scalars that follow the inputs, but only where a study sets them; with defaults.
+    optional: Mapping[str, float] = field(default_factory=dict)
+    # What a study chooses, for every problem that this states.
+    pass_: Pass = "forward"
+    scalars: Mapping[str, bool | int | float] = field(default_factory=dict)
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -85,17 +97,24 @@ class Operator:
         try:
             if len(problem.dims) != len(self.dims) or self.fit(problem.dims) != problem.dims:
                 return False
+            return _layout(self.problem(problem.dims, problem.dtype)) == _layout(problem)
         except ValueError:
             return False
-        return _layout(self.problem(problem.dims, problem.dtype)) == _layout(problem)
 
     def problem(self, dims: Shape, dtype: str) -> Problem:
         """Raises ValueError, with the remedy, where the operator declares the impossible."""
-        operands, scalars = input_operands(self.inputs(*dims), dtype)
+        declared = self.inputs(*dims)
+        operands, own = input_operands(declared, dtype)
+        scalars = tuple(replace(s, value=self.scalars.get(s.name, s.value)) for s in own)
+        further = enumerate((name for name in self.optional if name in self.scalars), len(declared))
+        scalars += tuple(Scalar(name, self.scalars[name], place) for place, name in further)
         inputs = tuple(replace(x, shared=x.name in self.shared) for x in operands)
         hard = tuple(dict.fromkeys(hard.name for hard in self.hard))
         problem = Problem(self.name, dims, dtype, inputs, (), scalars, hard=hard, file=self.file)
         problem = replace(problem, outputs=tuple(output_operands(self.outputs(problem), dtype)))
+        if self.pass_ != "forward":
+            wanted = [name for name, x in declared.items() if isinstance(x, Tensor) and x.grad]
+            problem = differentiated(problem, self.pass_, wanted)
         problem = self.refine(replace(problem, rows=self.rows(problem)))
         read_bytes = sum((x.size - x.unread) * x.itemsize for x in problem.inputs)
         written_bytes = sum(result.size_bytes for result in problem.results)
@@ -104,4 +123,5 @@ class Operator:
 
 def _layout(problem: Problem) -> object:
     operands = (*problem.inputs, *problem.outputs)
-    return problem.rows, problem.scalars, [(x.shape, x.dtype, x.role, x.shared) for x in operands]
+    tensors = [(x.shape, x.dtype, x.role, x.shared, x.gradient_of) for x in operands]
+    return problem.rows, problem.scalars, tensors

@@ -1,15 +1,17 @@
 """The exact results of a user's operator, and their bounds: measured, or as its file states."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.hashing import array_hash
-from kernelstudy.model.dtypes import Array, is_float, narrowed
-from kernelstudy.model.problem import Problem, arguments
+from kernelstudy.model.dtypes import Array, is_float, narrowed, widened
+from kernelstudy.model.problem import Operand, Problem, arguments
 from kernelstudy.operators.definition import Bounded, Rows
 from kernelstudy.operators.measured import of_numpy
 from kernelstudy.operators.measured.call import Call
@@ -19,6 +21,7 @@ from kernelstudy.operators.shipped.bounds import bounded
 from kernelstudy.operators.user_file import UserFile, blamed
 
 _ULPS, _EPSILONS = 2, 4  # of a bound from `scale`
+_ONE_AT_A_TIME = threading.Lock()  # measuring sets flags of torch that all threads share
 _NO_FLOAT64 = "torch_form must run on a CPU, and in float64. Fix it, or define reference(...) too."
 
 
@@ -37,10 +40,10 @@ class FileOracle:
     # The last measurement, by its inputs: a hard class is tried before it is checked.
     _last: dict[tuple[Problem, str], list[Measured]] = field(default_factory=dict, init=False)
 
-    @property
-    def name(self) -> str:
+    def name(self, problem: Problem) -> str:
         """Of the function that says what is right."""
-        return "reference" if self.file.get("reference") else "torch_form"
+        in_numpy = self.file.get("reference") and problem.pass_ == "forward"
+        return "reference" if in_numpy else "torch_form"
 
     @cached_property
     def tolerance(self) -> tuple[float, float] | None:
@@ -60,23 +63,50 @@ class FileOracle:
             raise self.file.error("TOLERANCE", "TOLERANCE and scale both set the bound. Keep one.")
         return float(given.get("rtol", 0)), float(given.get("atol", 0))
 
-    def evaluate(self, call: Call) -> list[Array]:
+    def evaluate(self, problem: Problem, call: Call) -> list[Array]:
         """A reference's results in float64, or else torch's in their own types."""
-        function = self.file.get(self.name)
-        with blamed(self.file.path, function):
-            if self.name == "reference":
-                return of_numpy.evaluate(function, call)
+        name = self.name(problem)
+        with blamed(self.file.path, self.file.get(name)):
+            if name == "reference":
+                return of_numpy.evaluate(self.file.get(name), call)
             from kernelstudy.operators.measured import of_torch
 
-            return of_torch.evaluate(function, call)
+            return of_torch.evaluate(self._torch_function(problem), call)
+
+    def accept(self, rows: Rows, got: Sequence[Array], exact: Sequence[Array]) -> bool:
+        """Its arguments are in float64, and of the library that the oracle's function uses."""
+        problem, function = rows.problem, self.file.get("accept")
+
+        def shaped(arrays: Sequence[Array], operands: Sequence[Operand]) -> list[Any]:
+            found = [widened(a).reshape(x.shape) for a, x in zip(arrays, operands, strict=True)]
+            if self.name(problem) == "reference":
+                return found
+            import torch
+
+            return list(map(torch.from_numpy, found))
+
+        sides = (shaped(side, problem.results) for side in (got, exact))
+        given = [side[0] if len(side) == 1 else tuple(side) for side in sides]
+        given += arguments(shaped(rows.inputs, problem.inputs), problem.scalars)
+        try:
+            with blamed(self.file.path, function):
+                return bool(function(*given))
+        except InputError:
+            # If it can judge the exact results, it was the variant's that it could not use.
+            with blamed(self.file.path, function):
+                bool(function(given[1], *given[1:]))
+            return False
 
     def reference(self, rows: Rows) -> list[Bounded]:
-        problem = rows.problem
-        call = call_of(problem, rows.inputs)
+        with _ONE_AT_A_TIME:
+            return self._reference(rows.problem.cut(len(rows.index)), rows.inputs)
+
+    def _reference(self, problem: Problem, inputs: Sequence[Array]) -> list[Bounded]:
+        call = call_of(problem, inputs)
         floats = all(is_float(result.dtype) for result in problem.results)
-        stated = self.tolerance or self.file.get("scale")
-        if stated and self.name == "reference" and floats:  # nothing needs measuring
-            exact = self._checked(problem, self.evaluate(call))
+        stated = problem.accepts or (floats and (self.tolerance or self.file.get("scale")))
+        if stated and self.name(problem) == "reference":  # nothing needs measuring
+            exact = self._checked(problem, call)
             found = [
                 Measured(part, np.zeros(part.shape), result.dtype)
                 for part, result in zip(exact, problem.results, strict=True)
@@ -86,11 +116,12 @@ class FileOracle:
         for output, result in zip(found, problem.results, strict=True):
             if overflows(output.exact, result.dtype):
                 raise self.file.error(
-                    self.name,
+                    self.name(problem),
                     f"{result.name} has values that {result.dtype} cannot hold, so every kernel "
                     "would fail. Make the inputs smaller, or change its dtype in outputs(...).",
                 )
-        return list(zip((output.exact for output in found), self.bounds(call, found), strict=True))
+        bounds = self.bounds(problem, call, found)
+        return [(output.exact, bound) for output, bound in zip(found, bounds, strict=True)]
 
     def measure(self, problem: Problem, call: Call) -> list[Measured]:
         arrays = (x for x in call.arguments if isinstance(x, np.ndarray))
@@ -100,14 +131,16 @@ class FileOracle:
             self._last[key] = self._measure(problem, call)
         return self._last[key]
 
-    def bounds(self, call: Call, found: Sequence[Measured]) -> list[Array]:
+    def bounds(self, problem: Problem, call: Call, found: Sequence[Measured]) -> list[Array]:
         """What the file states replaces what was measured, for the floats."""
+        if problem.accepts:
+            return [np.full(output.exact.shape, np.inf) for output in found]
         if self.tolerance:
             rtol, atol = self.tolerance
             stated = [
                 atol + rtol * np.abs(np.nan_to_num(o.exact, posinf=0, neginf=0)) for o in found
             ]
-        elif self.file.get("scale"):
+        elif self.file.get("scale") and problem.pass_ == "forward":
             stated = self._from_scale(call, found)
         else:
             stated = [output.bound for output in found]
@@ -115,41 +148,47 @@ class FileOracle:
 
     def _measure(self, problem: Problem, call: Call) -> list[Measured]:
         dtypes = [result.dtype for result in problem.results]
-        if self.name == "torch_form":
-            self._checked(problem, self.evaluate(call))
-            return self._of_torch(call, dtypes)
-        exact = self._checked(problem, self.evaluate(call))
-        if found := self._beside_the_reference(call, dtypes, exact):
+        exact = self._checked(problem, call)
+        if self.name(problem) == "torch_form":
+            return self._of_torch(problem, call)
+        if found := self._beside_the_reference(problem, call, exact):
             return found
         with blamed(self.file.path):
             return of_numpy.measure(self.file.get("reference"), call, dtypes, exact)
 
-    def _of_torch(self, call: Call, dtypes: Sequence[str]) -> list[Measured]:
-        function = self.file.get("torch_form")
-        with blamed(self.file.path, function, _NO_FLOAT64):
+    def _torch_function(self, problem: Problem) -> Callable[..., Any]:
+        from kernelstudy.operators.measured import of_torch
+
+        form: Callable[..., Any] = self.file.get("torch_form")
+        return form if problem.pass_ == "forward" else of_torch.differentiated(form, problem)
+
+    def _of_torch(self, problem: Problem, call: Call) -> list[Measured]:
+        dtypes = [result.dtype for result in problem.results]
+        with blamed(self.file.path, self.file.get("torch_form"), _NO_FLOAT64):
             from kernelstudy.operators.measured import of_torch
 
-            return of_torch.measure(function, call, dtypes)
+            return of_torch.measure(self._torch_function(problem), call, dtypes)
 
     def _beside_the_reference(
-        self, call: Call, dtypes: Sequence[str], exact: Sequence[Array]
+        self, problem: Problem, call: Call, exact: Sequence[Array]
     ) -> list[Measured]:
         """The steps of a torch form show more than a reference's arguments do, if they agree."""
         try:
-            found = self._of_torch(call, dtypes) if self.file.get("torch_form") else []
+            found = self._of_torch(problem, call) if self.file.get("torch_form") else []
         except InputError:  # torch is missing, or the form needs a GPU
             return []
         if not found or not all(map(_agrees, found, exact)):
             return []
         return [replace(output, exact=part) for output, part in zip(found, exact, strict=True)]
 
-    def _checked(self, problem: Problem, results: list[Array]) -> list[Array]:
+    def _checked(self, problem: Problem, call: Call) -> list[Array]:
+        name, results = self.name(problem), self.evaluate(problem, call)
         if [part.size for part in results] != [result.size for result in problem.results]:
             given = [part.shape for part in results]
             wanted = [result.shape for result in problem.results]
             raise self.file.error(
-                self.name,
-                f"{self.name} gives the shapes {given}, and not {wanted}. They must not depend on "
+                name,
+                f"{name} gives the shapes {given}, and not {wanted}. They must not depend on "
                 "the inputs' values, and must be those of outputs(...).",
             )
         return results

@@ -15,9 +15,10 @@ from kernelstudy.model.records import TIMED
 from kernelstudy.operators.default_hard import DefaultHard
 from kernelstudy.operators.definition import Form, HardClass, Operator, Rows
 from kernelstudy.operators.file_oracle import FileOracle, call_of
+from kernelstudy.operators.file_rows import PROBED_ROWS, require_independence, with_rows
 from kernelstudy.operators.inputs import Inputs
 from kernelstudy.operators.measured.call import Call
-from kernelstudy.operators.tensors import Tensor, input_operands, output_operands
+from kernelstudy.operators.tensors import Tensor, input_operands, output_operands, shape_of
 from kernelstudy.operators.user_file import UserFile, blamed
 
 # Beyond this the reference is too slow to run only for its outputs' shapes.
@@ -51,6 +52,7 @@ def read_operator(path: Path, root: Path | None = None) -> Operator:
         refine=declared.refine,
         generate=declared.generate,
         for_raw_outputs=declared.for_raw_outputs,
+        accept=oracle.accept,
         file=str(path),
     )
 
@@ -81,10 +83,11 @@ class _Declared:
                 raise self.file.error("outputs", message)
             self._validate("outputs", output_operands, given)
             return given
-        name = self.oracle.name
-        if sum(operand.size for operand in problem.inputs) > _PROBED_ELEMENTS:
+        name, whole = self.oracle.name(problem), self._described(problem)
+        few = whole.cut(min(whole.rows, PROBED_ROWS))
+        if sum(operand.size for operand in few.inputs) > _PROBED_ELEMENTS:
             raise self.file.error(name, "at this size, define outputs(...) too: a list of shapes.")
-        returned = self._probe(self.refine(problem))
+        returned = self._probe(few)
         if not returned and not problem.mutated:
             raise self.file.error(name, f"{name} returns nothing, and no input is mutated.")
         if any(part.dtype.name not in TENSOR_DTYPES for part in returned):
@@ -93,15 +96,17 @@ class _Declared:
             )
         # A reference's floats are all float64, which says nothing of a kernel's.
         return [
-            Tensor(part.shape, None if name == "reference" and is_float(dtype) else dtype)
+            Tensor(shape, None if name == "reference" and is_float(dtype) else dtype)
             for part in returned
+            for has_rows in [whole.rows > 1 and part.shape[:1] == (few.rows,)]
+            for shape in [(whole.rows, *part.shape[1:]) if has_rows else part.shape]
             for dtype in [part.dtype.name]
         ]
 
     def for_raw_outputs(self, problem: Problem) -> Problem:
         """If the file names no dtype, every output has the case's, as kernels for 0.1.0 assume."""
         named = any(isinstance(given, Tensor) for given in self.inputs(*problem.dims).values())
-        if named or self.file.get("outputs") or not self.file.get("reference"):
+        if named or problem.rows > 1 or self.file.get("outputs") or not self.file.get("reference"):
             return problem
         outputs = tuple(replace(output, dtype=problem.dtype) for output in problem.outputs)
         more_bytes = sum(x.size_bytes for x in outputs) - sum(x.size_bytes for x in problem.outputs)
@@ -120,23 +125,48 @@ class _Declared:
         return tuple(HardClass(name, 1, partial(self._edit, name)) for name in given)
 
     def refine(self, problem: Problem) -> Problem:
-        if self.file.get("domain"):
-            problem = replace(problem, inputs=tuple(map(_from_operator, problem.inputs)))
+        if problem.pass_ != "forward" and not self.file.get("torch_form"):
+            message = "the exact gradients come from torch_form(...). Define it beside reference."
+            raise self.file.error("reference", message)
+        problem = self._described(problem)
+        if problem.rows > 1:
+            few = problem.cut(min(problem.rows, PROBED_ROWS))
+            require_independence(self.oracle, few, self._some_inputs(few))
+        if problem.pass_ != "forward":  # what the file counts is of its forward pass
+            return problem
+        if function := self.file.get("flops"):
+            with blamed(self.file.path, function):
+                problem = replace(problem, flops=int(function(*problem.dims)))
+            if not 0 <= problem.flops < 1 << 63:
+                raise self.file.error("flops", "flops must return a count, such as 2 * M * N * K.")
         if function := self.file.get("bytes_moved"):
             with blamed(self.file.path, function):
                 moved_bytes = int(function(numpy_dtype(problem.dtype).itemsize, *problem.dims))
             problem = replace(problem, moved_bytes=moved_bytes)
-        return replace(problem, tolerance=self.oracle.tolerance)
+        return problem
+
+    def _described(self, problem: Problem) -> Problem:
+        """With where its values come from, and how its results are judged."""
+        if self.file.get("domain"):
+            problem = replace(problem, inputs=tuple(map(_from_operator, problem.inputs)))
+        accepts = bool(self.file.get("accept")) and problem.pass_ == "forward"
+        problem = replace(problem, tolerance=self.oracle.tolerance, accepts=accepts)
+        return with_rows(self.file, problem)
+
+    def _some_inputs(self, problem: Problem) -> list[Array]:
+        operator = Operator("", self.inputs, self.oracle.reference, generate=self.generate)
+        return Inputs(problem, operator=operator).arrays("shapes")
 
     def generate(self, problem: Problem, seeded: Sequence[Array], seed: int) -> list[Array]:
         declared, inputs = self.inputs(*problem.dims), list(seeded)
-        for index, operand in enumerate(problem.inputs):
+        for index, operand in enumerate(problem.forward_inputs):
             if values := getattr(declared[operand.name], "values", None):
                 made = self.file.call(values, np.random.default_rng([seed, index]))
-                inputs[index] = widened(np.asarray(made))
-                if inputs[index].shape != operand.shape:
-                    shapes = f"the shape {inputs[index].shape}, and not its own, {operand.shape}"
+                found, own = np.asarray(made), shape_of(declared[operand.name].shape, least=0)
+                if found.shape != own:
+                    shapes = f"the shape {found.shape}, and not its own, {own}"
                     raise self.file.error("inputs", f"the values of {operand.name} have {shapes}.")
+                inputs[index] = widened(found if own == operand.shape else found[: problem.rows])
         if self.file.get("domain"):
             return self._changed(problem, "domain", self.file.get("domain"), inputs)
         return inputs
@@ -149,12 +179,10 @@ class _Declared:
 
     def _probe(self, problem: Problem) -> list[Array]:
         """What the oracle's function returns. It must change the inputs that it says it does."""
-        name = self.oracle.name
-        operator = Operator("", self.inputs, self.oracle.reference, generate=self.generate)
-        given = Inputs(problem, operator=operator).arrays("shapes")
+        name, given = self.oracle.name(problem), self._some_inputs(problem)
         call = call_of(problem, given)
         places = [place for place, x in enumerate(call.arguments) if isinstance(x, np.ndarray)]
-        results = self.oracle.evaluate(Call(call.arguments, places))
+        results = self.oracle.evaluate(problem, Call(call.arguments, places))
         count = len(results) - len(places)
         for operand, before, after in zip(problem.inputs, given, results[count:], strict=True):
             changed = not np.array_equal(widened(before), widened(after), equal_nan=True)
@@ -169,13 +197,13 @@ class _Declared:
     def _free_input(self, problem: Problem) -> int | None:
         """The first float input for whose values neither the file nor the study says anything."""
         declared = input_operands(self.inputs(*problem.dims), problem.dtype)[0]
-        for index, (operand, used) in enumerate(zip(declared, problem.inputs, strict=True)):
+        for index, (operand, used) in enumerate(zip(declared, problem.forward_inputs, strict=True)):
             if operand.source.kind == "normal" and operand.size and used.source.kind != "file":
                 return index
         return None
 
     def _edit(self, name: str, rows: Rows, patterns: Sequence[int]) -> None:
-        problem = rows.problem
+        problem = rows.problem.cut(len(rows.index))
         inputs = [a.reshape(x.shape) for a, x in zip(rows.inputs, problem.inputs, strict=True)]
         changed = self._changed(problem, "HARD", self.file.get("HARD")[name], inputs)
         for target, array in zip(rows.inputs, changed, strict=True):
@@ -185,12 +213,14 @@ class _Declared:
         self, problem: Problem, name: str, function: Callable[..., Any], inputs: Sequence[Array]
     ) -> list[Array]:
         """A function from inputs to inputs takes the scalars too, and may leave them out."""
-        given = arguments((array.copy() for array in inputs), problem.scalars)
+        count = len(problem.forward_inputs)
+        given = arguments((array.copy() for array in inputs[:count]), problem.scalars)
         with blamed(self.file.path, function):
             changed = [widened(np.asarray(part)) for part in Call(given).results(function, given)]
         if len(changed) == len(given):
             places = {scalar.place for scalar in problem.scalars}
             changed = [array for place, array in enumerate(changed) if place not in places]
+        changed += inputs[count:]
         if [array.shape for array in changed] != [array.shape for array in inputs]:
             raise self.file.error(name, f"{name} must return every input, in its own shape.")
         return changed

@@ -1,38 +1,43 @@
 """Hold results against an operator's float64 reference, within its error bound."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from kernelstudy.base.hashing import array_hash, document_hash
 from kernelstudy.method.judging import Expected, Finding
-from kernelstudy.model.dtypes import Array, widened
+from kernelstudy.model.dtypes import Array, ulp, widened
 from kernelstudy.model.problem import Problem, Read
+from kernelstudy.model.records import Fault
 from kernelstudy.operators.definition import Bounded, Operator, Rows
 
 _CHUNK_ELEMENTS = 1 << 18
+_Sums: TypeAlias = dict[int, Bounded]  # of the shared outputs, by their places
 
 
 class Oracle:
     """The reference for one problem and one set of inputs. Shared inputs are read once, here.
 
-    Without independent rows, every check needs the whole reference, so `cache` keeps each one.
+    `cache` keeps whatever takes every row to compute: a sum over them, or all results where the
+    rows are not independent.
     """
 
     def __init__(
         self, operator: Operator, problem: Problem, read: Read, cache: Path | None = None
     ) -> None:
         self.problem, self.read = problem, read
-        self._reference = operator.reference
-        self._cache = cache if problem.rows == 1 else None
+        self._operator, self._cache = operator, cache
         self._shared = {
             index: widened(read(index, operand.whole)).reshape(operand.shape)
             for index, operand in enumerate(problem.inputs)
             if operand.shared
         }
+        self._summed = [place for place, result in enumerate(problem.results) if result.shared]
+        self._sums: _Sums = {}
 
     def rows(self, index: range, read: Read | None = None) -> Rows:
         """The inputs of some rows; `read` gives other values for those that split by rows."""
@@ -46,12 +51,31 @@ class Oracle:
         return Rows(problem, index, inputs)
 
     def expect(self, rows: Rows) -> list[Expected]:
-        """Of each result."""
-        pairs = zip(self.problem.results, self._bounded(rows), strict=True)
-        return [
-            Expected(result, self.problem.span(result, rows.index).start, *map(np.ravel, bounded))
-            for result, bounded in pairs
-        ]
+        """Of each result. Nothing is expected of a sum over all rows, unless these are all."""
+        return self._expected(rows.index, self._bounded(rows))
+
+    def expect_at(self, place: int, span: range) -> Expected:
+        """Of some flat elements of one result, on the oracle's own inputs."""
+        result = self.problem.results[place]
+        if not span:
+            return Expected(result, span.start, np.empty(0), np.empty(0))
+        if result.shared:
+            return self._of_sum(place, self._all_sums()[place]).part(span)
+        width = result.size // self.problem.rows
+        rows = range(span.start // width, -(-span.stop // width))
+        return self.expect(self.rows(rows))[place].part(span)
+
+    def judge(self, rows: Rows, expected: Sequence[Expected], results: Sequence[Array]) -> Finding:
+        """`results` holds the elements that belong to `rows`."""
+        finding, accept = judge(expected, results), self._operator.accept
+        if (
+            accept
+            and self.problem.accepts
+            and not accept(rows, results, [e.exact for e in expected])
+        ):
+            fault = Fault("wrong", "wrong output: the operator's accept(...) refuses it")
+            return Finding(np.inf, first=fault)
+        return finding
 
     def verify(
         self, candidates: Sequence[Sequence[Array]], limits: Sequence[Array] = ()
@@ -61,44 +85,94 @@ class Oracle:
         `limits` has an array of [2, size] for each result, which gets its low and high limits.
         """
 
-        def chunk(index: range) -> list[Finding]:
-            expected = self.expect(self.rows(index))
+        def chunk(index: range) -> tuple[list[Finding], _Sums]:
+            rows = self.rows(index)
+            expected = self._expected(index, bounded := self._bounded(rows))
             for one, ends in zip(expected, limits, strict=False):
                 ends[:, one.span.start : one.span.stop] = one.limits()
-            return [
-                judge(
-                    expected, [a[e.start : e.span.stop] for a, e in zip(c, expected, strict=True)]
-                )
-                for c in candidates
-            ]
+            spans = [slice(one.start, one.span.stop) for one in expected]
+            parts = ([a[span] for a, span in zip(c, spans, strict=True)] for c in candidates)
+            found = [self.judge(rows, expected, part) for part in parts]
+            return found, {place: bounded[place] for place in self._summed}
 
-        findings = [Finding()] * len(candidates)
+        findings, sums, chunks = [Finding()] * len(candidates), _Sums(), list(self.chunks())
         with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
-            for later in pool.map(chunk, self.chunks() if candidates or limits else ()):
+            for later, parts in pool.map(chunk, chunks if candidates or limits else ()):
                 findings = [a.then(b) for a, b in zip(findings, later, strict=True)]
+                sums = _added(sums, parts)
+        self._sums = sums or self._sums
+        for place in sums if len(chunks) > 1 else ():
+            one = self._of_sum(place, sums[place])
+            if limits:
+                limits[place][:] = one.limits()
+            findings = [
+                f.then(one.judge(c[place])) for f, c in zip(findings, candidates, strict=True)
+            ]
         return findings
 
     def chunks(self) -> Iterator[range]:
         count, step = self.problem.rows, max(1, _CHUNK_ELEMENTS // self.problem.row_width)
         return (range(start, min(start + step, count)) for start in range(0, count, step))
 
+    def _expected(self, index: range, bounded: Sequence[Bounded]) -> list[Expected]:
+        found = []
+        for place, (result, pair) in enumerate(zip(self.problem.results, bounded, strict=True)):
+            span = self.problem.span(result, index)
+            if result.shared:
+                found.append(self._of_sum(place, pair).part(span))
+            else:
+                found.append(Expected(result, span.start, *map(np.ravel, pair)))
+        return found
+
+    def _of_sum(self, place: int, total: Bounded) -> Expected:
+        """Only the whole sum is rounded to its dtype."""
+        result, (exact, bound) = self.problem.results[place], map(np.ravel, total)
+        return Expected(result, 0, exact, bound + ulp(exact, result.dtype))
+
+    def _all_sums(self) -> _Sums:
+        def compute() -> list[Bounded]:
+            sums = _Sums()
+            for index in () if self._sums else self.chunks():
+                bounded = self._computed(self.rows(index))
+                sums = _added(sums, {place: bounded[place] for place in self._summed})
+            return list((sums or self._sums).values())
+
+        # Inputs that have a sum come from a seed or a file, and the first rows tell which.
+        found = self._kept("sums", self.rows(next(self.chunks())), compute)
+        self._sums = dict(zip(self._summed, found, strict=True))
+        return self._sums
+
     def _bounded(self, rows: Rows) -> Sequence[Bounded]:
-        if not self._cache:
+        if self.problem.rows > 1:
             return self._computed(rows)
-        name = document_hash([self.problem, array_hash(*rows.inputs)])
-        kept = self._cache / f"reference-{name}.npz"
+        return self._kept("reference", rows, lambda: self._computed(rows))
+
+    def _kept(
+        self, what: str, rows: Rows, compute: Callable[[], Sequence[Bounded]]
+    ) -> Sequence[Bounded]:
+        if not self._cache:
+            return compute()
+        kept = self._cache / f"{what}-{document_hash([self.problem, array_hash(*rows.inputs)])}.npz"
         if kept.exists():
             with np.load(kept) as stored:
                 arrays = list(stored.values())
             return list(zip(arrays[::2], arrays[1::2], strict=True))
-        found, partial = self._computed(rows), kept.with_suffix(f".{os.getpid()}.npz")
+        found, partial = compute(), kept.with_suffix(f".{os.getpid()}.npz")
         np.savez(partial, *(array for pair in found for array in pair))
         partial.replace(kept)
         return found
 
     def _computed(self, rows: Rows) -> Sequence[Bounded]:
         with np.errstate(all="ignore"):
-            return self._reference(rows)
+            return self._operator.reference(rows)
+
+
+def _added(sums: _Sums, parts: _Sums) -> _Sums:
+    """The errors of different rows are independent, so their bounds add as squares."""
+    return parts | {
+        place: (exact + parts[place][0], np.hypot(bound, parts[place][1]))
+        for place, (exact, bound) in sums.items()
+    }
 
 
 def judge(expected: Sequence[Expected], results: Sequence[Array]) -> Finding:

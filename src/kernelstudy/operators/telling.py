@@ -11,10 +11,12 @@ _CHUNK_ELEMENTS = 1 << 16
 def doubts(oracle: Oracle) -> list[str]:
     """Why a pass on the oracle's inputs may say little. A shipped bound is known to tell."""
     problem, found = oracle.problem, []
+    if problem.accepts:
+        return _doubts_of_accept(oracle)
     if problem.tolerance:
         rtol, atol = problem.tolerance
         found.append(f"TOLERANCE replaces the measured bound, with rtol {rtol:g} and atol {atol:g}")
-    for expected in oracle.expect(oracle.rows(range(problem.rows))) if problem.file else ():
+    for expected in oracle.expect(oracle.rows(next(oracle.chunks()))) if problem.file else ():
         name = expected.operand.name
         if answer := trivial_answer(*expected.limits()):
             found.append(
@@ -26,6 +28,17 @@ def doubts(oracle: Oracle) -> list[str]:
                 f"The exact {name} holds NaN on the timed inputs. If that is not meant, define "
                 "domain(...) to move them where the operator is finite"
             )
+    return found
+
+
+def _doubts_of_accept(oracle: Oracle) -> list[str]:
+    found = ["The operator's accept(...) judges the results, and the audit cannot repeat that"]
+    rows = oracle.rows(range(oracle.problem.rows))
+    expected = oracle.expect(rows)
+    if oracle.judge(rows, expected, [np.zeros_like(one.exact) for one in expected]).ok:
+        found.append(
+            "The check is unable to tell a right kernel from a wrong one: accept(...) passes zeros"
+        )
     return found
 
 

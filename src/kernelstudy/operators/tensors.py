@@ -33,6 +33,8 @@ class Tensor:
             raise ValueError("give both low and high, with low below high")
         if self.values and self.low is not None:
             raise ValueError("give either values, or low and high")
+        if self.grad and str(self.dtype).startswith("float8"):
+            raise ValueError(f"{self.dtype} has no gradient; remove grad=True")
         if self.dtype and not is_float(self.dtype):
             self._check_integers(self.dtype)
 

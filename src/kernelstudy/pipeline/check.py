@@ -7,6 +7,7 @@ from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import say
 from kernelstudy.pipeline.recording import Untimed
 from kernelstudy.pipeline.study import require_no_failure
+from kernelstudy.pipeline.tracebacks import kept_copy, logs_with_tracebacks
 
 
 def run(job: Job) -> None:
@@ -19,5 +20,7 @@ def run(job: Job) -> None:
     if job.setup.stand_in and (stand_in := DEVICES[job.study.device].stand_in):
         where = f"in {stand_in.name}, on a few rows"
         print(f"No {job.study.device} device is here: what could run ran {where}.")
-    faults = ((o.variant, o.fault) for case in cases for o in case.outcomes)
-    require_no_failure({name for name, fault in faults if fault and fault.cause != BUILD})
+    faults = [(o.variant, o.fault) for case in cases for o in case.outcomes if o.fault]
+    if logs := logs_with_tracebacks(job, (fault for _, fault in faults)):
+        print(f"Traceback: {kept_copy(logs)}")
+    require_no_failure({name for name, fault in faults if fault.cause != BUILD})

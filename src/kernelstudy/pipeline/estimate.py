@@ -55,7 +55,7 @@ def _selection_s(study: Study) -> float:
 
 
 def _builds_s(study: Study, variant: Variant) -> float:
-    problems = len({(case.op, case.shape, case.dtype, case.threads) for case in study.cases})
+    problems = len({(case.problem, case.threads) for case in study.cases})
     builds = problems * max(1, len(variant.settings()))
     each_s = max(
         _GPU_BUILD_S if study.device != "cpu" else 0, *(k.build_s for k in kinds_of(variant))

@@ -100,8 +100,7 @@ class Job:
         return [
             (case, [variant.name])
             for case in self.study.cases
-            if places.setdefault((case.op, case.shape, case.dtype, case.threads), len(places))
-            % self.setup.slices
+            if places.setdefault((case.problem, case.threads), len(places)) % self.setup.slices
             == slice
         ]
 

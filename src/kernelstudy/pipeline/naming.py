@@ -102,7 +102,7 @@ def _require_tools(study: Study, host: Host, file: Path, check: bool) -> bool:
 
 def _slices(study: Study, cores: int) -> int:
     """Each build job pays for its own imports, so they are few."""
-    problems = {(case.op, case.shape, case.dtype, case.threads) for case in study.cases}
+    problems = {(case.problem, case.threads) for case in study.cases}
     return max(1, min(math.ceil(len(problems) / 2), cores // 3))
 
 

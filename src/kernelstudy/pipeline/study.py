@@ -8,6 +8,7 @@ from kernelstudy.method.summary import Summary
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.notices import notices
 from kernelstudy.pipeline.progress import say
+from kernelstudy.pipeline.tracebacks import logs_with_tracebacks
 from kernelstudy.store.run import read_run, summarize
 
 
@@ -25,6 +26,9 @@ def show_results(job: Job) -> tuple[set[str], Summary]:
     print_results(run, summary := summarize(run))
     for notice in notices(job):
         print(notice)
+    faults = (fault for history in run.histories() for fault in history.faults().values())
+    for log in logs_with_tracebacks(job, faults):
+        print(f"Traceback: {shown(log)}")
     print(f"Run:    {shown(job.run.path)}\nReport: {shown(job.report / 'index.html')}")
     return {name for history in run.histories() for name in history.faults()}, summary
 

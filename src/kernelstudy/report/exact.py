@@ -1,6 +1,6 @@
 """The tables of exact figures."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from kernelstudy.report import headline
 from kernelstudy.report.document import Block, Column, Table, names, numbers, table
@@ -21,7 +21,9 @@ _NOTE = (
 
 
 def exact_tables(results: Results) -> list[Block]:
-    fields = [field for field in ("operator", "dtype", "threads") if field in results.varying]
+    fields = [
+        field for field in ("operator", "dtype", "pass", "threads") if field in results.varying
+    ]
     shown = [row for row in results.rows if row.comparison.verdict != "skipped"]
     skipped = len(results.rows) - len(shown)
     note = _NOTE
@@ -41,7 +43,39 @@ def exact_tables(results: Results) -> list[Block]:
         *([compact_table(results)] if peers else []),
         *rows_table(results, "Every comparison", shown, note),
         *rows_table(results, "Fastest peers that the study does not ask about", unasked),
+        *_memory_table(results),
+        *_arithmetic_table(results),
     ]
+
+
+def _memory_table(results: Results) -> list[Table]:
+    note = (
+        "The most that one call holds beyond its inputs, with its outputs. A backward pass "
+        "includes its forward pass. It is blank where no library counts it."
+    )
+    found = {case.id: summary.peak_mb for case, summary in results.cases}
+    return _by_variant(results, "Peak memory (MiB)", found, note)
+
+
+def _arithmetic_table(results: Results) -> list[Table]:
+    found = {
+        case.id: {name: case.problem.flops / us / 1e6 for name, us in summary.times_us.items()}
+        for case, summary in results.cases
+        if case.problem.flops
+    }
+    return _by_variant(results, "TFLOP/s", found, "From the operator's own count of operations.")
+
+
+def _by_variant(
+    results: Results, title: str, by_case: Mapping[str, Mapping[str, float]], note: str
+) -> list[Table]:
+    variants = [variant.name for variant in results.plan.variants]
+    rows = [
+        [results.label(case), *(significant(by_case[case.id].get(name)) for name in variants)]
+        for case in results.plan.cases
+        if by_case.get(case.id)
+    ]
+    return table(title, [*names("case"), *numbers(*variants)], rows, note)
 
 
 def rows_table(

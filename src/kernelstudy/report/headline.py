@@ -167,8 +167,8 @@ def scope(results: Results) -> str:
     described = [case_fields(case) for case in results.plan.cases]
     parts = [
         f"{field} {', '.join(dict.fromkeys(fields[field] for fields in described))}"
-        for field in ("operator", "dtype", "boundary", "threads")
-        if described[0][field]
+        for field in ("operator", "dtype", "pass", "boundary", "threads")
+        if any(fields[field] not in ("", "forward") for fields in described)
     ]
     machine = machine_text(results.run.provenance.identity.machine)
     return "; ".join([f"{counted(len(described), 'case')} on {machine}", *parts]) + "."

@@ -116,6 +116,7 @@ def case_fields(case: Case) -> dict[str, str]:
         "operator": case.op,
         "shape": shape_text(case.shape),
         "dtype": case.dtype,
+        "pass": case.problem.pass_ if case.op else "",
         "boundary": case.boundary,
         "threads": str(case.threads or ""),
     }

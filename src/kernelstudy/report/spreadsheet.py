@@ -44,6 +44,9 @@ class Row:
     denominator_mean_us: float | None = None
     numerator_first_call_us: float | None = None
     denominator_first_call_us: float | None = None
+    pass_: str = "forward"  # the column `pass`
+    numerator_peak_mb: float | None = None
+    denominator_peak_mb: float | None = None
 
 
 def summary_rows(plan: Study, summary: Summary) -> Iterator[Row]:
@@ -74,13 +77,17 @@ def summary_rows(plan: Study, summary: Summary) -> Iterator[Row]:
                 denominator_mean_us=found.mean_us.get(row.denominator),
                 numerator_first_call_us=found.first_call_us.get(row.numerator),
                 denominator_first_call_us=found.first_call_us.get(row.denominator),
+                pass_=case.problem.pass_ if case.op else "",
+                numerator_peak_mb=found.peak_mb.get(row.numerator),
+                denominator_peak_mb=found.peak_mb.get(row.denominator),
             )
 
 
 def summary_csv(results: Results) -> str:
     text = io.StringIO()
-    writer = csv.DictWriter(text, [column.name for column in fields(Row)], lineterminator="\n")
-    writer.writeheader()
+    columns = [column.name for column in fields(Row)]
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    writer.writerow({column: column.removesuffix("_") for column in columns})
     for row in summary_rows(results.plan, results.summary):
         cells = vars(row) | {"shape": shape_text(row.shape), "threads": row.threads or None}
         writer.writerow({column: cell(value) for column, value in cells.items()})

@@ -2,18 +2,21 @@
 
 import itertools
 import re
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import cast
 
 from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.model.dtypes import DTYPES
 from kernelstudy.model.keys import BOUNDARIES
-from kernelstudy.model.problem import MAX_ELEMENTS, Problem, Shape
+from kernelstudy.model.problem import MAX_ELEMENTS, PASSES, Pass, Problem, Shape
 from kernelstudy.model.study import MAX_CASES, Case, case_of, shape_text
 from kernelstudy.operators.definition import Operator
 from kernelstudy.study.fields import by_operator, thread_count
 from kernelstudy.study.nodes import Node
 from kernelstudy.study.own_operator import Operators
+from kernelstudy.study.scalars import read_scalars
 
 _DTYPE_ALIASES = {
     **dict.fromkeys(("fp32", "f32", "float", "single"), "float32"),
@@ -21,6 +24,12 @@ _DTYPE_ALIASES = {
     "bf16": "bfloat16",
 }
 _BOUNDARY_ALIASES = {"end-to-end": "e2e"}
+_PASS_ALIASES = {"fwd": "forward", "bwd": "backward", "full": "both"}
+
+
+def passes_of(fields: dict[str, Node]) -> list[Pass]:
+    nodes = fields["passes"].some("`passes`") if "passes" in fields else []
+    return [cast(Pass, n.choice("pass", PASSES, _PASS_ALIASES)) for n in nodes] or ["forward"]
 
 
 def expand(
@@ -36,20 +45,28 @@ def expand(
         n.choice("boundary", BOUNDARIES, _BOUNDARY_ALIASES) for n in listed("boundaries")
     ] or [boundary]
     threads = [thread_count(n) for n in listed("threads")] or [1]
-    settings = dict.fromkeys(itertools.product(dtypes, boundaries, threads))
+    passes = passes_of(fields)
+    settings = dict.fromkeys(itertools.product(dtypes, passes, boundaries, threads))
     shapes = by_operator(fields["shapes"], ops)
     controls = by_operator(fields["controls"], ops) if "controls" in fields else {}
     cases: dict[str, Case] = {}
-    for name, op in ops.items():
+    for name in ops:
         if name not in shapes:
             raise fields["shapes"].error(f"`shapes` has none for '{name}'. Add some.")
+    if "scalars" in fields:
+        first = {name: read_shape(shapes[name].some("`shapes`")[0], ops[name]) for name in ops}
+        ops = read_scalars(fields["scalars"], ops, first)
+    for name, op in ops.items():
         nodes = [(node, False) for node in shapes[name].some("`shapes`")]
         nodes += [(node, True) for node in (controls[name].items() if name in controls else ())]
         for node, control in nodes:
             shape = read_shape(node, op)
-            problems = {dtype: _problem(node, op, shape, dtype) for dtype in dtypes}
-            for dtype, where, count in settings:
-                case = case_of(problems[dtype], where, count, control)
+            problems = {
+                (dtype, pass_): _problem(node, replace(op, pass_=pass_), shape, dtype)
+                for dtype, pass_ in itertools.product(dtypes, passes)
+            }
+            for dtype, pass_, where, count in settings:
+                case = case_of(problems[dtype, pass_], where, count, control)
                 _check_memory(node, case.problem, host_outputs)
                 cases[case.id] = case
             if len(cases) > MAX_CASES:
@@ -82,7 +99,9 @@ def _problem(node: Node, op: Operator, shape: Shape, dtype: str) -> Problem:
     try:
         return op.problem(shape, dtype)
     except ValueError as error:
-        raise node.error(f"{Path(op.file).name} at {shape_text(shape)}: {error}.") from None
+        raise node.error(
+            f"{Path(op.file).name or op.name} at {shape_text(shape)}: {error}."
+        ) from None
 
 
 def _check_memory(node: Node, problem: Problem, variants: int | None) -> None:
@@ -96,10 +115,14 @@ def _check_memory(node: Node, problem: Problem, variants: int | None) -> None:
     need_bytes = 4 * sum(operand.size_bytes for operand in problem.inputs)
     need_bytes += (variants + 2) * sum(result.size_bytes for result in problem.results)
     need_bytes += (144 if problem.file else 64) * problem.row_width
+    if any(operand.source.kind == "operator" for operand in problem.inputs):
+        need_bytes += 48 * sum(operand.size for operand in problem.inputs)  # made whole, in float64
     if need_bytes > (memory_bytes := _memory_bytes()):
+        whole = problem.file and problem.rows == 1
         raise node.error(
             f"{problem.operator} at {text} needs about {need_bytes / 2**30:.1f} GiB of memory, and "
-            f"this machine has {memory_bytes / 2**30:.1f}. Use a smaller shape."
+            f"this machine has {memory_bytes / 2**30:.1f}. Use a smaller shape"
+            + (", or list INDEPENDENT_ROWS in the operator's file." if whole else ".")
         )
 
 

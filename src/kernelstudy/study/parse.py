@@ -9,7 +9,7 @@ from kernelstudy.method.sweeps import planned_samples, settings_of
 from kernelstudy.model.keys import DEVICE, MAX_SAMPLES, PROTOCOL, STUDY, VARIANTS
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.study import Protocol, Study, Variant
-from kernelstudy.study.cases import expand
+from kernelstudy.study.cases import expand, passes_of
 from kernelstudy.study.fields import read_value, safe_name
 from kernelstudy.study.input_files import with_input_files
 from kernelstudy.study.nodes import Node, compose, read_text
@@ -31,6 +31,7 @@ def read_study(file: Path, text: str | None = None) -> Study:
     variants = _variants(fields["variants"], ops, device)
     names = [variant.name for variant in variants]
     native = all(device in kind_of(v, op).native_on for v in variants for op in v.source)
+    native &= device != "cpu" or set(passes_of(fields)) == {"forward"}  # autograd is Python's
     outputs = None if device == "cuda" else sum(len(settings_of(v)) for v in variants)
     cases = expand(fields, ops, "native" if native else "e2e", outputs)
     entries = zip(variants, fields["variants"].pairs("`variants`"), strict=True)

@@ -1,6 +1,7 @@
 """Hand the shared buffers to a function as its own library's arrays, and read what it returns."""
 
 import gc
+import os
 import sys
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -199,6 +200,60 @@ class MlxArrays:
         return changed_mirror(self._buffers, lambda i, s: self.download(mirror[i], s), excused)
 
 
+class JaxArrays:
+    """Its arrays cannot change, so an input is uploaded again whenever the buffers' has."""
+
+    drain: Callable[[], object] | None = None
+
+    def __init__(self, buffers: Buffers) -> None:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # others share the GPU
+        import jax
+
+        problem = buffers.problem
+        # Without this, it would narrow 64-bit tensors in silence.
+        wide = any(x.itemsize == 8 for x in (*problem.inputs, *problem.outputs))
+        jax.config.update("jax_enable_x64", wide)
+        self._jax, self._buffers, self._seen = jax, buffers, 0
+        self._device = jax.devices(buffers.device)[0]
+        self._inputs: list[list[Any]] = [[None] * len(problem.inputs) for _ in range(buffers.sets)]
+        self.finish: Callable[[Any], object] | None = jax.block_until_ready
+
+    def inputs(self) -> Sequence[Sequence[Any]]:
+        changes, self._seen = self._buffers.changes[self._seen :], len(self._buffers.changes)
+        self.restore({index for index, _ in changes})
+        return self._inputs
+
+    def outputs(self, which_set: int) -> Sequence[Any]:
+        raise TypeError("JAX arrays cannot be filled in place: remove the `out` argument")
+
+    def allocator(self, operand: Operand) -> Callable[[], Any]:
+        return partial(self.outputs, 0)
+
+    def upload(self, values: Array) -> Any:
+        return self._jax.device_put(values.copy(), self._device).block_until_ready()
+
+    def describe(self, value: Any) -> tuple[str, Shape] | None:
+        plain = isinstance(value, self._jax.Array) and value.devices() == {self._device}
+        return (value.dtype.name, value.shape) if plain else None
+
+    def download(self, value: Any, span: range) -> Array:
+        return np.asarray(value).reshape(-1)[span.start : span.stop].copy()
+
+    def spoil(self, value: Any) -> None:
+        """An array cannot be written."""
+
+    def restore(self, indices: Collection[int]) -> None:
+        """An input that a function donates is gone after its call."""
+        for index in indices:
+            operand = self._buffers.problem.inputs[index]
+            values = self._buffers.read(index, operand.whole).reshape(operand.shape)
+            for inputs in self._inputs:
+                inputs[index] = self.upload(values)
+
+    def changed_input(self, excused: Collection[int]) -> Fault | None:
+        return None
+
+
 def _name(dtype: object) -> str:
     return str(dtype).rpartition(".")[2]
 
@@ -228,4 +283,5 @@ ARRAYS: dict[str, Callable[[Buffers], Arrays]] = {
     "numpy": NumpyArrays,
     "torch": TorchArrays,
     "mlx": MlxArrays,
+    "jax": JaxArrays,
 }

@@ -15,13 +15,15 @@ from types import ModuleType
 
 from kernelstudy.base.errors import InputError, MissingError
 from kernelstudy.base.modules import load_module
-from kernelstudy.model.problem import Problem, arguments
-from kernelstudy.model.study import Variant, family_of
+from kernelstudy.model.problem import Problem, Scalar, arguments
+from kernelstudy.model.study import Param, Variant, family_of
 from kernelstudy.variants.functions import Function
+from kernelstudy.variants.gradients import for_its_pass
 from kernelstudy.variants.launches import Launches, launches_of
 from kernelstudy.variants.sampling import Skip
 
 _EXTRAS = ("torch", "triton", "mlx")
+_IMMUTABLE = ("mlx", "jax")
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Callee:
         if variant.packages and not any(isinstance(f, _Frozen) for f in sys.meta_path):
             folders = {top: (self.sources / path).parent for top, path in variant.packages.items()}
             sys.meta_path.insert(0, _Frozen(folders))
-        if variant.arrays in _EXTRAS and not importlib.util.find_spec(variant.arrays):
+        if not importlib.util.find_spec(variant.arrays):
             raise self._missing(variant.arrays)
         if place.endswith(".py"):
             root = self.sources / "variants" / family_of(variant.name)
@@ -56,14 +58,17 @@ class Callee:
         function = getattr(module, name, None)
         if not callable(function):
             raise InputError(f"{self._what} has no function {name}. Name one that it defines.")
-        return Function(
-            partial(function, **variant.params) if variant.params else function,
+        scalars, named, takes_out = self._arguments(function)
+        keywords = named | variant.params
+        forward = Function(
+            partial(function, **keywords) if keywords else function,
             variant.arrays,
             self.boundary,
-            takes_out=self._takes_out(function),
-            scalars=self.problem.scalars,
+            takes_out,
+            scalars,
             changes=variant.may_change(self.problem),
         )
+        return for_its_pass(forward, self.problem)
 
     def build(self, device: str, stand_in: bool, gpu_lock: Path) -> Launches:
         """Import it now, so that a mistake stops the run before any timing."""
@@ -71,7 +76,7 @@ class Callee:
             function = self.load()
         except ModuleNotFoundError as error:
             raise self._missing(str(error.name).partition(".")[0]) from None
-        except (InputError, MissingError):
+        except (InputError, MissingError, Skip):
             raise
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
@@ -83,31 +88,54 @@ class Callee:
             ) from None
         if self.variant.arrays == "mlx":
             _require_mlx(device, stand_in, self.boundary)
+        if self.variant.arrays == "jax":
+            _require_jax(self.problem, stand_in, self.boundary)
         if self.variant.arrays == "torch" and device == "cuda" and not stand_in:
             return launches_of(function, self.problem, gpu_lock, self.variant.name)
         return Launches()
 
-    def _takes_out(self, function: object) -> bool:
+    def _arguments(self, function: object) -> tuple[Sequence[Scalar], dict[str, Param], bool]:
+        """The scalars that it takes in order, those that it takes by name, and whether `out`."""
+        problem, params = self.problem, self.variant.params
         try:
             signature = inspect.signature(function)  # type: ignore[arg-type]
         except (TypeError, ValueError):  # a built-in
-            return False
-        problem, params = self.problem, self.variant.params
-        takes_out = "out" in signature.parameters and self.variant.arrays != "mlx"
-        takes_out &= bool(problem.outputs)
-        given = arguments([operand.name for operand in problem.inputs], problem.scalars)
-        try:
-            signature.bind(*given, **params, **({"out": None} if takes_out else {}))
-        except TypeError as error:
-            written = ", ".join([*map(str, given), *(f"{param}=..." for param in params)])
-            raise InputError(
-                f"{self._what} cannot be called as ({written}): {error}. "
-                "Fix its arguments, or its params."
-            ) from None
-        return takes_out
+            return problem.scalars, {}, False
+        out = signature.parameters.get("out")
+        takes_out = bool(out and problem.outputs) and self.variant.arrays not in _IMMUTABLE
+        if out and problem.pass_ != "forward":
+            if out.default is out.empty:
+                raise Skip("autograd needs it to return its output, and it only fills `out`")
+            takes_out = False
+        names = [operand.name for operand in problem.forward_inputs]
+        # Scalars that follow all tensors go by name where they can: there may be params between.
+        # A kernel may have those of a shipped operator built in.
+        leading = [s for count, s in enumerate(problem.scalars) if s.place - count < len(names)]
+        last: dict[str, Param] = {s.name: s.value for s in problem.scalars[len(leading) :]}
+        ways: list[tuple[Sequence[Scalar], dict[str, Param]]] = [(problem.scalars, {})]
+        if last and last.keys() <= signature.parameters.keys():
+            ways.insert(0, (leading, last))
+        if not problem.file:
+            ways.append((leading, {}))
+        errors = []
+        for scalars, named in ways:
+            keywords = named | params | ({"out": ""} if takes_out else {})
+            try:
+                signature.bind(*arguments(names, scalars), **keywords)
+                return scalars, named, takes_out
+            except TypeError as error:
+                errors.append(error)
+        given = arguments(names, problem.scalars)
+        written = ", ".join([*map(str, given), *(f"{param}=..." for param in params)])
+        raise InputError(
+            f"{self._what} cannot be called as ({written}): {errors[0]}. "
+            "Fix its arguments, or its params."
+        )
 
     def _missing(self, module: str) -> MissingError:
         remedy = f"kernelstudy[{module}]" if module in _EXTRAS else "it, or put it beside the file"
+        if module == "jax":
+            remedy = "it"
         if self.variant.interpreter:
             remedy = "it for the variant's own interpreter"
         return MissingError(
@@ -122,6 +150,15 @@ def _require_mlx(device: str, stand_in: bool, boundary: str) -> None:
         raise (Skip if stand_in else MissingError)("MLX finds no CUDA: install mlx[cuda].")
     if boundary == "native":
         raise Skip("MLX has no native boundary")
+
+
+def _require_jax(problem: Problem, stand_in: bool, boundary: str) -> None:
+    if stand_in:
+        raise Skip("JAX is checked only on the real device")
+    if boundary == "native":
+        raise Skip("JAX has no native boundary")
+    if problem.mutated:
+        raise Skip("JAX cannot update an input in place")
 
 
 @dataclass(frozen=True)

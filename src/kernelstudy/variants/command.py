@@ -155,6 +155,10 @@ class ProgramSampler:
     def result(self, index: int, span: range) -> Array:
         return [*self._outputs, *(self._inputs[i] for i in self._mutated)][index].read(span)
 
+    def peak_bytes(self) -> int | None:
+        """A program does not say."""
+        return None
+
     def discard(self) -> None:
         self._bring_up_to_date()
         files = self._inputs

@@ -1,7 +1,8 @@
 """Sample a Python function: as a user calls it, or as a replayed CUDA graph."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from time import perf_counter_ns
@@ -13,10 +14,19 @@ from kernelstudy.model.problem import Operand, Scalar, arguments
 from kernelstudy.model.records import Fault
 from kernelstudy.variants.arrays import ARRAYS
 from kernelstudy.variants.layouts import laid_out
+from kernelstudy.variants.memory import peak_bytes
 from kernelstudy.variants.sampling import Misbehaviour, restored_calls
 
 # The GPU spins this long before a sample, while the host queues the events and the graph.
 _HEAD_START_CYCLES = 200_000
+
+
+@dataclass(frozen=True)
+class Backward:
+    """A backward pass whose forward pass has run."""
+
+    run: Callable[[], Any]
+    spent_ns: int = 0  # on it already
 
 
 @dataclass(frozen=True)
@@ -27,9 +37,12 @@ class Function:
     takes_out: bool = False
     scalars: Sequence[Scalar] = ()  # that it takes among its tensors
     changes: Sequence[int] = ()  # the inputs that it may overwrite, beside the mutated ones
+    staged: bool = False  # `call` is left out of the timer, and returns the `Backward` to time
 
     def on(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
         given = arguments(inputs, self.scalars)
+        if self.staged:
+            return self.call(*given).run()
         if not self.takes_out:
             return self.call(*given)
         out = outputs[0] if len(outputs) == 1 else tuple(outputs)
@@ -72,6 +85,8 @@ class CallSampler:
 
     def _timed(self, calls: int) -> float:
         self._last = None
+        if self._function.staged:
+            return sum(self._timed_backward() for _ in range(calls))
         call, finish, drain = self._call, self._arrays.finish, self._arrays.drain
         sets = [arguments(inputs, self._function.scalars) for inputs in self._arrays.inputs()]
         final, *earlier = itertools.islice(itertools.cycle(sets), calls)
@@ -92,6 +107,33 @@ class CallSampler:
         elapsed_ns = perf_counter_ns() - start
         self._last = last
         return elapsed_ns / 1000
+
+    def _timed_backward(self) -> float:
+        self._last = None
+        finish, drain = self._arrays.finish, self._arrays.drain
+        backward = self._call(*self._arrays.inputs()[0])
+        self._buffers.before_sample()
+        self._buffers.synchronize()
+        start = perf_counter_ns()
+        last = backward.run()
+        if finish:
+            finish(last)
+        if drain:
+            drain()
+        elapsed_ns = perf_counter_ns() - start
+        self._last = last
+        return float(elapsed_ns + backward.spent_ns) / 1000
+
+    def peak_bytes(self) -> int | None:
+        given = arguments(self._arrays.inputs()[0], self._function.scalars)
+
+        def call() -> None:
+            last = self._call(*given).run() if self._function.staged else self._call(*given)
+            if self._arrays.finish:
+                self._arrays.finish(last)
+
+        self._restore()
+        return peak_bytes(self._function.arrays, self._buffers.device, call)
 
     def call(self, layout: str = "") -> None:
         inputs = self._arrays.inputs()[0]
@@ -175,15 +217,17 @@ class GraphSampler(CallSampler):
 
         super().__init__(function, buffers)
         self._cuda = torch.cuda
-        self._graphs: dict[int, tuple[Any, Any]] = {}
+        self._graphs: dict[int, tuple[list[Any], Any]] = {}
         self._pool = torch.cuda.graph_pool_handle()
         self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
 
     def _timed(self, calls: int) -> float:
         if calls not in self._graphs:
             self._graphs[calls] = self._capture(calls)
-        graph, self._last = self._graphs[calls]
+        (*untimed, graph), self._last = self._graphs[calls]
         start, end = self._events
+        for forward in untimed:
+            forward.replay()
         self._buffers.before_sample()
         self._cuda._sleep(_HEAD_START_CYCLES)
         start.record()
@@ -192,24 +236,39 @@ class GraphSampler(CallSampler):
         self._cuda.synchronize()
         return float(start.elapsed_time(end)) * 1000
 
-    def _capture(self, calls: int) -> tuple[Any, Any]:
+    def _capture(self, calls: int) -> tuple[list[Any], Any]:
+        """The graphs, of which only the last is timed, and what the last call returns."""
         if not self._graphs:
             self.call()  # compiling and tuning cannot happen in a capture
             self._restore()
-        sets, graph = self._arrays.inputs(), self._cuda.CUDAGraph()
+        function, sets, graphs = self._function, self._arrays.inputs(), list[Any]()
+        turns = [call % len(sets) for call in range(calls)]
         # Returned outputs are held for one turn, so that they rotate as the buffers' own do.
         outputs: dict[int, Any] = {}
+        if function.staged:
+            with self._capturing(graphs):
+                backwards = [function.call(*sets[which]) for which in turns]
+        with self._capturing(graphs):
+            for call, which in enumerate(turns):
+                outputs[which] = None
+                given = self._arrays.outputs(which) if self.guarded else ()
+                outputs[which] = (
+                    backwards[call].run() if function.staged else function.on(sets[which], given)
+                )
+        for graph in graphs:
+            graph.replay()  # the first replay also uploads it
+        self._restore()
+        return graphs, outputs[which]
+
+    @contextmanager
+    def _capturing(self, graphs: list[Any]) -> Iterator[None]:
+        """Always on one stream, since autograd runs a backward pass where its forward pass ran."""
+        graphs.append(graph := self._cuda.CUDAGraph())
         self._cuda.synchronize()
         with self._cuda.stream(_capture_stream()):
             graph.capture_begin(self._pool)
-            for which in (call % len(sets) for call in range(calls)):
-                outputs[which] = None
-                given = self._arrays.outputs(which) if self.guarded else ()
-                outputs[which] = self._function.on(sets[which], given)
+            yield
             graph.capture_end()
-        graph.replay()  # the first replay also uploads it
-        self._restore()
-        return graph, outputs[which]
 
 
 @cache

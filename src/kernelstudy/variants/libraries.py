@@ -17,7 +17,8 @@ from kernelstudy.devices.cpu import HostBuffers
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array
 from kernelstudy.variants.definition import Task
-from kernelstudy.variants.functions import Function
+from kernelstudy.variants.functions import CallSampler, Function
+from kernelstudy.variants.memory import resident_growth_bytes
 from kernelstudy.variants.sampling import Sampler, restored_calls
 from kernelstudy.variants.toolchain import compile_text
 
@@ -79,7 +80,7 @@ class Entry:
         if self.task.boundary == "native":
             loop = timing_loop(self.task.builds, self.task.variant.compiler)
             table = (ctypes.POINTER(ctypes.c_void_p) * len(sets))(*sets)
-            return LoopSampler(partial(loop, entry, table, len(sets), dims), buffers)
+            return LoopSampler(partial(loop, entry, table, len(sets), dims), buffers, scratch_bytes)
         pointers, address, outputs = sets[0], _address_reader(scratch), len(buffers.outputs(0))
 
         def call(*inputs: Array, out: Any = ()) -> None:
@@ -88,7 +89,23 @@ class Entry:
                 pointers[place] = address(id(array) + _DATA_OFFSET)
             entry(pointers, dims)
 
-        return Function(call, "numpy", takes_out=True)(buffers)
+        return _WrappedSampler(Function(call, "numpy", takes_out=True), buffers, scratch_bytes)
+
+
+def _peak_bytes(sampler: Sampler, buffers: Buffers, scratch_bytes: int) -> int | None:
+    """Its outputs and scratch, and whatever it allocates for itself."""
+    given_bytes = scratch_bytes + sum(output.size_bytes for output in buffers.problem.outputs)
+    own_bytes = resident_growth_bytes(sampler.call)
+    return None if own_bytes is None else given_bytes + own_bytes
+
+
+class _WrappedSampler(CallSampler):
+    def __init__(self, function: Function, buffers: Buffers, scratch_bytes: int) -> None:
+        super().__init__(function, buffers)
+        self._scratch_bytes = scratch_bytes
+
+    def peak_bytes(self) -> int | None:
+        return _peak_bytes(self, self._buffers, self._scratch_bytes)
 
 
 def _pointers(*arrays: Array) -> Any:
@@ -111,8 +128,10 @@ class LoopSampler:
 
     guarded = True
 
-    def __init__(self, timed_calls: Callable[[int], int], buffers: HostBuffers) -> None:
-        self._timed_calls, self._buffers = timed_calls, buffers
+    def __init__(
+        self, timed_calls: Callable[[int], int], buffers: HostBuffers, scratch_bytes: int
+    ) -> None:
+        self._timed_calls, self._buffers, self._scratch_bytes = timed_calls, buffers, scratch_bytes
 
     def sample(self, calls: int) -> float:
         if mutated := self._buffers.problem.mutated:
@@ -129,6 +148,9 @@ class LoopSampler:
         inputs, mutated = self._buffers.inputs(0), self._buffers.problem.mutated
         arrays = [*self._buffers.outputs(0), *(inputs[place] for place in mutated)]
         return arrays[index].reshape(-1)[span.start : span.stop].copy()
+
+    def peak_bytes(self) -> int | None:
+        return _peak_bytes(self, self._buffers, self._scratch_bytes)
 
     def discard(self) -> None:
         """It returns nothing: the output is the buffers' own."""

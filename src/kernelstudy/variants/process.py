@@ -184,5 +184,9 @@ class RemoteSampler:
         dtype = numpy_dtype(self._buffers.problem.results[index].dtype)
         return np.frombuffer(self._ask("result", index, span), dtype)
 
+    def peak_bytes(self) -> int | None:
+        found: int | None = self._ask("peak_bytes")
+        return found
+
     def discard(self) -> None:
         self._ask("discard")

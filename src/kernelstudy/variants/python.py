@@ -30,5 +30,11 @@ def _libraries(variant: Variant, device: str, boundary: str) -> tuple[str, ...]:
 
 
 KIND = Kind(
-    load, build, libraries=_libraries, native_on=("cuda",), own_process=True, takes_any_address=True
+    load,
+    build,
+    libraries=_libraries,
+    native_on=("cuda",),
+    own_process=True,
+    takes_any_address=True,
+    differentiates=True,
 )

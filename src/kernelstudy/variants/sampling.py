@@ -31,6 +31,9 @@ class Sampler(Protocol):
     def result(self, index: int, span: range) -> Array:
         """A copy of flat elements of one of the problem's results, as the last call left it."""
 
+    def peak_bytes(self) -> int | None:
+        """The most that an untimed call holds beyond its inputs, with its outputs; if known."""
+
     def discard(self) -> None:
         """Spoil and free what the last call returned, so that no one finds an answer there."""
 
@@ -97,9 +100,9 @@ def declines(error: BaseException) -> bool:
 
 
 def _place(error: BaseException) -> str:
-    """The innermost line of the variant's own frozen files."""
+    """The innermost line of the user's frozen files: the variant's, or the operator's."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if "/sources/variants/" in frame.filename]
+    own = [frame for frame in frames if "/sources/" in frame.filename]
     return f" at {own[-1].filename.rpartition('/')[2]}:{own[-1].lineno}" if own else ""
 
 

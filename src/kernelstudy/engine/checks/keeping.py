@@ -35,16 +35,18 @@ def stretches(problem: Problem) -> list[tuple[int, range]]:
         (index, span)
         for index, result in enumerate(problem.results)
         for span in (
-            problem.span(result, head)[:_RESULT_ELEMENTS],
-            problem.span(result, tail)[-_RESULT_ELEMENTS:],
+            (problem.span(result, head) or result.whole)[:_RESULT_ELEMENTS],
+            (problem.span(result, tail) or result.whole)[-_RESULT_ELEMENTS:],
         )
     ]
 
 
 def expected_stretches(oracle: Oracle) -> list[Expected]:
     ends = [oracle.expect(oracle.rows(rows)) for rows in edge_rows(oracle.problem)]
-    found = enumerate(stretches(oracle.problem))
-    return [ends[place % 2][index].part(span) for place, (index, span) in found]
+    return [
+        end.part(span) if (end := ends[place % 2][index]).span else oracle.expect_at(index, span)
+        for place, (index, span) in enumerate(stretches(oracle.problem))
+    ]
 
 
 def keep_inputs(trial: Trial, read: Read) -> None:

@@ -24,7 +24,6 @@ from kernelstudy.method.copying import judge_copy
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Read
 from kernelstudy.model.records import Outcome
-from kernelstudy.operators.oracle import judge
 from kernelstudy.variants.sampling import Sampler
 
 _LONE_CALLS, _DEAR_SETS = 2, 3
@@ -119,8 +118,8 @@ class Probes:
         for key, probes in self._probes.items():  # the protocol's seed comes last
             oracle = trial.oracle(trial.inputs.reader(key))
             for probe in probes:
-                expected = oracle.expect(oracle.rows(probe.rows, probe.read))
-                trial.judge(probe.outcome, judge(expected, probe.results))
+                rows = oracle.rows(probe.rows, probe.read)
+                trial.judge(probe.outcome, oracle.judge(rows, oracle.expect(rows), probe.results))
         expected = keeping.expected_stretches(oracle)
         for answer, digest in zip(
             self._whole, judge_whole(trial, oracle, self._whole), strict=True

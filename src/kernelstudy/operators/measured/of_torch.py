@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from kernelstudy.model.dtypes import EPS, Array, numpy_dtype, widened
+from kernelstudy.model.problem import Problem, arguments
 from kernelstudy.operators.measured.call import Call
 from kernelstudy.operators.measured.rounding import Nudge, level
 from kernelstudy.operators.measured.spread import Measured, spreads
@@ -52,6 +53,29 @@ def measure(
     levels = [level(dtype) or EPS for dtype in dtypes]
     found = spreads(exact, dtypes, levels, nudged)
     return [s.measured(widened(part)) for s, part in zip(found, plain, strict=True)]
+
+
+def differentiated(function: Callable[..., Any], problem: Problem) -> Callable[..., Any]:
+    """What gives the results of a backward problem, from the function of its forward pass."""
+    count = len(problem.forward_inputs)
+
+    def with_autograd(*given: Any) -> list[Any]:
+        inputs = [x for x in given if isinstance(x, torch.Tensor)]
+        leaves = {i: inputs[i].detach().requires_grad_() for i in problem.differentiated}
+        used = [leaves.get(i, x).clone() for i, x in enumerate(inputs[:count])]
+        outputs = Call(()).results(function, arguments(used, problem.scalars))
+        results = [*outputs, *(used[i] for i in problem.mutated)]
+        seeds = zip((results[i] for i in problem.seeded), inputs[count:], strict=True)
+        if not (pairs := [(y, dy.to(y.dtype)) for y, dy in seeds if y.requires_grad]):
+            raise ValueError("no result depends on an input with grad=True")
+        ys, dys = zip(*pairs, strict=True)
+        gradients = torch.autograd.grad(ys, list(leaves.values()), dys, materialize_grads=True)
+        with torch.no_grad():
+            for index in problem.mutated:
+                inputs[index].copy_(used[index])
+        return [*(outputs if problem.pass_ == "both" else ()), *gradients]
+
+    return with_autograd
 
 
 def tensors(call: Call) -> list[Any]:

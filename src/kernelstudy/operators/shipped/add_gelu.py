@@ -7,20 +7,27 @@ import numpy as np
 
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Shape
-from kernelstudy.operators.definition import Operator, Rows
+from kernelstudy.operators.definition import Bounded, Operator, Rows
 from kernelstudy.operators.shipped import hard, shapes
 from kernelstudy.operators.shipped.bounds import UNDERFLOW, one_output
-from kernelstudy.operators.shipped.gelu import gelu, mlx_gelu
+from kernelstudy.operators.shipped.gelu import gelu, gelu_gradient, mlx_gelu
+from kernelstudy.operators.shipped.passes import with_gradients
+from kernelstudy.operators.tensors import Tensor
 
 
-def inputs(M: int, N: int) -> dict[str, Shape]:
-    return {"x": (M, N), "y": (M, N)}
+def inputs(M: int, N: int) -> dict[str, Any]:
+    return {"x": Tensor((M, N), grad=True), "y": Tensor((M, N), grad=True)}
 
 
 def reference(rows: Rows) -> tuple[Array, Array]:
     x, y = rows.inputs
     # 1 + tanh cancels in the negative tail, which leaves an error in proportion to the sum.
     return gelu(x + y), np.abs(x + y) + UNDERFLOW
+
+
+def gradients(rows: Rows) -> list[Bounded]:
+    x, y, dy = rows.inputs
+    return [gelu_gradient(x + y, dy, rows.dtype)] * 2
 
 
 def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
@@ -37,7 +44,7 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 OPERATOR = Operator(
     name="add_gelu",
     inputs=inputs,
-    reference=one_output(reference),
+    reference=with_gradients(one_output(reference), gradients),
     hard=hard.ACTIVATION_CLASSES,
     forms={"torch": torch_form, "mlx": mlx_form},
     rows=shapes.each_element,

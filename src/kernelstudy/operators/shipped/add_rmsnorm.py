@@ -10,11 +10,16 @@ from kernelstudy.model.problem import Shape
 from kernelstudy.operators.definition import Bounded, Form, HardClass, Operator, Rows
 from kernelstudy.operators.shipped import rmsnorm, shapes
 from kernelstudy.operators.shipped.bounds import UNDERFLOW, bounded
+from kernelstudy.operators.shipped.passes import with_gradients
 from kernelstudy.operators.tensors import Tensor
 
 
 def inputs(M: int, N: int) -> dict[str, Any]:
-    return {"x": (M, N), "residual": Tensor((M, N), mutated=True), "w": (N,)}
+    return {
+        "x": Tensor((M, N), grad=True),
+        "residual": Tensor((M, N), mutated=True, grad=True),
+        "w": Tensor((N,), grad=True),
+    }
 
 
 def reference(rows: Rows) -> list[Bounded]:
@@ -28,9 +33,16 @@ def reference(rows: Rows) -> list[Bounded]:
     ]
 
 
+def gradients(rows: Rows) -> list[Bounded]:
+    x, residual, w, dy, dsum = rows.inputs
+    (dx, bound), dw = rmsnorm.gradients(replace(rows, inputs=(x + residual, w, dy)))
+    total, rounding = bounded(dx + dsum.ravel(), np.abs(dsum) + UNDERFLOW, rows.dtype, 1, 1)
+    return [(total, bound + rounding), (total, bound + rounding), dw]
+
+
 def _of_the_sum(of_norm: HardClass) -> HardClass:
     def edit(rows: Rows, patterns: Sequence[int]) -> None:
-        x, residual, _ = rows.inputs
+        x, residual, *_ = rows.inputs
         of_norm.edit(rows, patterns)
         residual[...] = x / 4
         x -= residual
@@ -42,9 +54,9 @@ def _after_adding(form: Form) -> Form:
     def fused(library: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
         norm = form(library, shape, dtype)
 
-        def add_rmsnorm(x: Any, residual: Any, w: Any) -> Any:
+        def add_rmsnorm(x: Any, residual: Any, w: Any, eps: float = rmsnorm.EPSILON) -> Any:
             residual += x
-            return norm(residual, w)
+            return norm(residual, w, eps)
 
         return add_rmsnorm
 
@@ -54,9 +66,10 @@ def _after_adding(form: Form) -> Form:
 OPERATOR = Operator(
     name="add_rmsnorm",
     inputs=inputs,
-    reference=reference,
+    reference=with_gradients(reference, gradients),
     hard=tuple(map(_of_the_sum, rmsnorm.NORM_CLASSES)),
     forms={library: _after_adding(form) for library, form in rmsnorm.OPERATOR.forms.items()},
+    optional=rmsnorm.OPERATOR.optional,
     shared=("w",),
     rows=shapes.along_the_last_axis,
     resize=shapes.with_rows,

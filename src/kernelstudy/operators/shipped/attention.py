@@ -2,7 +2,7 @@
 
 import importlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
@@ -10,16 +10,20 @@ import numpy as np
 
 from kernelstudy.model.dtypes import EPS, Array, spacing_at_one
 from kernelstudy.model.problem import Shape
-from kernelstudy.operators.definition import Operator, Rows
+from kernelstudy.operators.definition import Bounded, Operator, Rows
 from kernelstudy.operators.shipped import hard, shapes
+from kernelstudy.operators.shipped.attention_gradients import head_gradients
 from kernelstudy.operators.shipped.bounds import UNDERFLOW, growth, one_output
+from kernelstudy.operators.shipped.passes import with_gradients
+from kernelstudy.operators.tensors import Tensor
 
 _EPSILONS = 4
 _QUERIES_AT_ONCE = 256  # bounds the memory of the scores
 
 
-def inputs(B: int, Hq: int, Hkv: int, Q: int, K: int, D: int, Dv: int) -> dict[str, Shape]:
-    return {"q": (B, Hq, Q, D), "k": (B, Hkv, K, D), "v": (B, Hkv, K, Dv)}
+def inputs(B: int, Hq: int, Hkv: int, Q: int, K: int, D: int, Dv: int) -> dict[str, Any]:
+    sizes = {"q": (B, Hq, Q, D), "k": (B, Hkv, K, D), "v": (B, Hkv, K, Dv)}
+    return {name: Tensor(shape, grad=True) for name, shape in sizes.items()}
 
 
 def fit(shape: Shape) -> Shape:
@@ -43,26 +47,33 @@ def locate(shape: Shape, row: int) -> tuple[int, int, int]:
     return batch, head // (heads // key_heads), row % queries + keys - queries
 
 
+def _blocks(rows: Rows) -> Iterator[tuple[slice, tuple[int, int], int]]:
+    """Runs of queries, each with its key head and the last key that its first query sees."""
+    done = 0
+    while done < len(rows.index):
+        batch, head, last = locate(rows.shape, rows.index[done])
+        count = min(rows.shape[4] - last, len(rows.index) - done, _QUERIES_AT_ONCE)
+        yield slice(done, done + count), (batch, head), last
+        done += count
+
+
 def reference(rows: Rows) -> tuple[Array, Array]:
     q, k, v = rows.inputs
-    keys, parts, done = rows.shape[4], [], 0
-    while done < len(q):
-        batch, head, last = locate(rows.shape, rows.index[done])
-        count = min(keys - last, len(q) - done, _QUERIES_AT_ONCE)
-        parts.append(
-            _head(q[done : done + count], k[batch, head], v[batch, head], last, rows.dtype)
-        )
-        done += count
+    parts = (_head(q[run], k[head], v[head], last, rows.dtype) for run, head, last in _blocks(rows))
     exact, scale = zip(*parts, strict=True)
     return np.vstack(exact), np.vstack(scale)
 
 
-def _head(q: Array, k: Array, v: Array, last: int, dtype: str) -> tuple[Array, Array]:
-    q = q / math.sqrt(q.shape[1])
-    scores = q @ k.T
+def _probabilities(q: Array, k: Array, last: int) -> Array:
+    scores = q @ k.T / math.sqrt(q.shape[1])
     scores[np.arange(len(k)) > last + np.arange(len(q))[:, None]] = -np.inf
-    p = np.exp(scores - scores.max(axis=1, keepdims=True))
+    p: Array = np.exp(scores - scores.max(axis=1, keepdims=True))
     p /= p.sum(axis=1, keepdims=True)
+    return p
+
+
+def _head(q: Array, k: Array, v: Array, last: int, dtype: str) -> tuple[Array, Array]:
+    p, q = _probabilities(q, k, last), q / math.sqrt(q.shape[1])
     exact = p @ v
     # A score errs in proportion to the terms of its dot product, and so does its probability.
     shaken = p * (np.abs(q) @ np.abs(k).T)
@@ -72,9 +83,22 @@ def _head(q: Array, k: Array, v: Array, last: int, dtype: str) -> tuple[Array, A
     return exact, scale + UNDERFLOW
 
 
+def gradients(rows: Rows) -> list[Bounded]:
+    q, k, v, dy = rows.inputs
+    totals = [(np.zeros(x.shape), np.zeros(x.shape)) for x in (q, k, v)]
+    for run, head, last in _blocks(rows):
+        p = _probabilities(q[run], k[head], last)
+        parts = head_gradients(rows, p, q[run], k[head], v[head], dy[run])
+        places: list[Any] = [run, head, head]
+        for (exact, bound), (part, error), at in zip(totals, parts, places, strict=True):
+            exact[at] += part
+            bound[at] = np.hypot(bound[at], error)
+    return totals
+
+
 def _aim(rows: Rows, row: int, key: Callable[[int], int]) -> None:
     """Point a query at one key, chosen from the last that it sees."""
-    q, k, _ = rows.inputs
+    q, k, *_ = rows.inputs
     batch, head, last = locate(rows.shape, rows.index[row])
     q[row] = 24 / math.sqrt(q.shape[1]) * k[batch, head, min(key(last), k.shape[2] - 1)]
 
@@ -89,7 +113,7 @@ def at_the_first_hidden_key(rows: Rows, row: int, pattern: int) -> None:
 
 def offset(rows: Rows, row: int, pattern: int) -> None:
     """Add 200 to every score of the row, or take it away."""
-    q, k, _ = rows.inputs
+    q, k, *_ = rows.inputs
     batch, head, _ = locate(rows.shape, rows.index[row])
     k[batch, head, :, 0] = 16
     q[row, 0] = (12.5, -12.5)[pattern] * math.sqrt(q.shape[1])
@@ -138,7 +162,7 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 OPERATOR = Operator(
     name="attention",
     inputs=inputs,
-    reference=one_output(reference, epsilons=_EPSILONS),
+    reference=with_gradients(one_output(reference, epsilons=_EPSILONS), gradients),
     outputs=lambda problem: [(*problem.inputs[0].shape[:-1], problem.dims[-1])],
     hard=(
         hard.scaled("large", 30, 300),

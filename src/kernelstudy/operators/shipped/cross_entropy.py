@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from kernelstudy.model.dtypes import Array
+from kernelstudy.model.dtypes import EPS, Array, spacing_at_one, ulp
 from kernelstudy.model.problem import Problem, Shape
 from kernelstudy.operators.definition import Bounded, HardClass, Operator, Rows
 from kernelstudy.operators.shipped import hard, shapes, softmax
-from kernelstudy.operators.shipped.bounds import bounded, growth
+from kernelstudy.operators.shipped.bounds import UNDERFLOW, bounded, growth
+from kernelstudy.operators.shipped.passes import with_gradients
 from kernelstudy.operators.tensors import Tensor
 
 IGNORED = -100
 
 
 def inputs(M: int, N: int) -> dict[str, Any]:
-    return {"x": (M, N), "labels": Tensor((M,), "int64", low=0, high=N)}
+    return {"x": Tensor((M, N), grad=True), "labels": Tensor((M,), "int64", low=0, high=N)}
 
 
 def outputs(problem: Problem) -> dict[str, Tensor]:
@@ -43,12 +44,30 @@ def loss(rows: Rows) -> Bounded:
     )
 
 
+def gradient(rows: Rows) -> Bounded:
+    x, labels, *_ = rows.inputs
+    p, scale = softmax.softmax(x)
+    onehot, counted = np.arange(x.shape[1]) == labels, labels != IGNORED
+    # Kernels take p as exp(x - logsumexp), and may store it before they subtract the one.
+    stored = onehot * spacing_at_one(rows.dtype) / (8 * EPS)
+    scale += p * (np.abs(logsumexp(x)) + stored)
+    return bounded(np.where(counted, p - onehot, 0), np.where(counted, scale, 0), rows.dtype, 1, 4)
+
+
+def gradients(rows: Rows) -> list[Bounded]:
+    """A kernel may store the gradient in its forward pass, and scale that."""
+    x, _, dloss = rows.inputs
+    exact, bound = (part.reshape(x.shape) for part in gradient(rows))
+    exact, bound = exact * dloss, bound * np.abs(dloss)
+    return [(exact, np.where(bound > 0, bound + ulp(exact, rows.dtype) + EPS * UNDERFLOW, 0))]
+
+
 def _with_visible_labels(of_softmax: HardClass) -> HardClass:
     """A label that the class masks moves to the row's largest value."""
 
     def edit(rows: Rows, patterns: Sequence[int]) -> None:
         of_softmax.edit(rows, patterns)
-        x, labels = rows.inputs
+        x, labels, *_ = rows.inputs
         masked = np.isinf(np.take_along_axis(x, np.maximum(labels, 0), axis=1))
         labels[...] = np.where(masked, x.argmax(axis=1, keepdims=True), labels)
 
@@ -83,7 +102,7 @@ OPERATOR = Operator(
     name="cross_entropy",
     inputs=inputs,
     outputs=outputs,
-    reference=lambda rows: [loss(rows)],
+    reference=with_gradients(lambda rows: [loss(rows)], gradients),
     hard=(
         *map(_with_visible_labels, softmax.OPERATOR.hard),
         hard.by_row("edge", hard.EDGE_PATTERNS, _label_at_an_edge),

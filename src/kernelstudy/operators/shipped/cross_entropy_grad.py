@@ -4,30 +4,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from kernelstudy.model.dtypes import EPS, spacing_at_one
 from kernelstudy.model.problem import Problem, Shape
-from kernelstudy.operators.definition import Bounded, Rows
 from kernelstudy.operators.shipped import cross_entropy
-from kernelstudy.operators.shipped.bounds import bounded
 from kernelstudy.operators.shipped.cross_entropy import IGNORED
-from kernelstudy.operators.shipped.softmax import softmax
 from kernelstudy.operators.tensors import Tensor
+
+
+def inputs(M: int, N: int) -> dict[str, Any]:
+    """It has no backward pass of its own."""
+    return cross_entropy.inputs(M, N) | {"x": (M, N)}
 
 
 def outputs(problem: Problem) -> dict[str, Tensor]:
     return {**cross_entropy.outputs(problem), "dx": Tensor(problem.dims)}
-
-
-def gradient(rows: Rows) -> Bounded:
-    x, labels = rows.inputs
-    p, scale = softmax(x)
-    onehot, counted = np.arange(x.shape[1]) == labels, labels != IGNORED
-    # Kernels take p as exp(x - logsumexp), and may store it before they subtract the one.
-    stored = onehot * spacing_at_one(rows.dtype) / (8 * EPS)
-    scale += p * (np.abs(cross_entropy.logsumexp(x)) + stored)
-    return bounded(np.where(counted, p - onehot, 0), np.where(counted, scale, 0), rows.dtype, 1, 4)
 
 
 def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
@@ -66,7 +55,8 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 OPERATOR = replace(
     cross_entropy.OPERATOR,
     name="cross_entropy_grad",
+    inputs=inputs,
     outputs=outputs,
-    reference=lambda rows: [cross_entropy.loss(rows), gradient(rows)],
+    reference=lambda rows: [cross_entropy.loss(rows), cross_entropy.gradient(rows)],
     forms={"torch": torch_form, "written_out": written_out, "mlx": mlx_form},
 )

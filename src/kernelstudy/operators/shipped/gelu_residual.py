@@ -7,20 +7,27 @@ import numpy as np
 
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Shape
-from kernelstudy.operators.definition import Operator, Rows
+from kernelstudy.operators.definition import Bounded, Operator, Rows
 from kernelstudy.operators.shipped import hard, shapes
 from kernelstudy.operators.shipped.bounds import UNDERFLOW, one_output
-from kernelstudy.operators.shipped.gelu import gelu, mlx_gelu
+from kernelstudy.operators.shipped.gelu import gelu, gelu_gradient, mlx_gelu
+from kernelstudy.operators.shipped.passes import with_gradients
+from kernelstudy.operators.tensors import Tensor
 
 
-def inputs(M: int, N: int) -> dict[str, Shape]:
-    return {"x": (M, N), "u": (M, N)}
+def inputs(M: int, N: int) -> dict[str, Any]:
+    return {"x": Tensor((M, N), grad=True), "u": Tensor((M, N), grad=True)}
 
 
 def reference(rows: Rows) -> tuple[Array, Array]:
     x, u = rows.inputs
     # 1 + tanh cancels in the negative tail, which leaves an error in proportion to x.
     return gelu(x) + u, np.abs(x) + np.abs(u) + UNDERFLOW
+
+
+def gradients(rows: Rows) -> list[Bounded]:
+    x, _, dy = rows.inputs
+    return [gelu_gradient(x, dy, rows.dtype), (dy, np.zeros_like(dy))]
 
 
 def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
@@ -37,7 +44,7 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 OPERATOR = Operator(
     name="gelu_residual",
     inputs=inputs,
-    reference=one_output(reference),
+    reference=with_gradients(one_output(reference), gradients),
     hard=hard.ACTIVATION_CLASSES,
     forms={"torch": torch_form, "mlx": mlx_form},
     rows=shapes.each_element,

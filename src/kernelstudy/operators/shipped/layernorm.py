@@ -1,4 +1,4 @@
-"""(x - mean) / sqrt(var + 1e-5) * w + b, with the population variance."""
+"""(x - mean) / sqrt(var + eps) * w + b, with the population variance."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,20 +7,27 @@ import numpy as np
 
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Shape
-from kernelstudy.operators.definition import Operator, Rows
+from kernelstudy.operators.definition import Bounded, Operator, Rows
 from kernelstudy.operators.shipped import shapes
 from kernelstudy.operators.shipped.bounds import UNDERFLOW, growth, one_output
+from kernelstudy.operators.shipped.norm_gradients import norm_gradients
+from kernelstudy.operators.shipped.passes import with_gradients
 from kernelstudy.operators.shipped.rmsnorm import EPSILON, NORM_CLASSES
+from kernelstudy.operators.tensors import Tensor
 
 
-def inputs(M: int, N: int) -> dict[str, Shape]:
-    return {"x": (M, N), "w": (N,), "b": (N,)}
+def inputs(M: int, N: int) -> dict[str, Any]:
+    return {
+        "x": Tensor((M, N), grad=True),
+        "w": Tensor((N,), grad=True),
+        "b": Tensor((N,), grad=True),
+    }
 
 
 def reference(rows: Rows) -> tuple[Array, Array]:
-    x, w, b = rows.inputs
+    (x, w, b), eps = rows.inputs, rows.scalar("eps", EPSILON)
     centred = x - x.mean(axis=1, keepdims=True)
-    gain = w / np.sqrt(np.mean(centred * centred, axis=1, keepdims=True) + EPSILON)
+    gain = w / np.sqrt(np.mean(centred * centred, axis=1, keepdims=True) + eps)
     weighed, sums = centred * gain, growth(len(w))
     # The mean's error survives the subtraction, and the product cancels against b.
     mean_error = np.abs(x).mean(axis=1, keepdims=True) * (1 + sums / 8)
@@ -28,35 +35,51 @@ def reference(rows: Rows) -> tuple[Array, Array]:
     return weighed + b, scale + UNDERFLOW
 
 
+def gradients(rows: Rows) -> list[Bounded]:
+    x, w, _, dy = rows.inputs
+    return norm_gradients(rows, x, w, dy, rows.scalar("eps", EPSILON), centred=True)
+
+
 def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     layer_norm, width = torch.nn.functional.layer_norm, shape[-1:]
-    return lambda x, w, b: layer_norm(x, width, w, b, EPSILON)
+
+    def layernorm(x: Any, w: Any, b: Any, eps: float = EPSILON) -> Any:
+        if dtype != "float32" and x.requires_grad and x.is_cpu:  # it would sum db in 16 bits
+            return layer_norm(x.float(), width, w.float(), b.float(), eps).to(x.dtype)
+        return layer_norm(x, width, w, b, eps)
+
+    return layernorm
 
 
 def two_pass(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     """Plain sums, where `layer_norm` compiles to Welford's update."""
 
-    def layernorm(x: Any, w: Any, b: Any) -> Any:
+    def layernorm(x: Any, w: Any, b: Any, eps: float = EPSILON) -> Any:
         y = x.float()
         y = y - y.mean(-1, keepdim=True)
-        return (y * torch.rsqrt((y * y).mean(-1, keepdim=True) + EPSILON) * w + b).to(x.dtype)
+        return (y * torch.rsqrt((y * y).mean(-1, keepdim=True) + eps) * w + b).to(x.dtype)
 
     return layernorm
 
 
 def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     if dtype == "float32":
-        return lambda x, w, b: mx.fast.layer_norm(x, w, b, EPSILON)
-    # Given 16-bit arrays, it rounds before it adds b.
-    return lambda x, w, b: mx.fast.layer_norm(x.astype(mx.float32), w, b, EPSILON).astype(x.dtype)
+        return lambda x, w, b, eps=EPSILON: mx.fast.layer_norm(x, w, b, eps)
+
+    def layernorm(x: Any, w: Any, b: Any, eps: float = EPSILON) -> Any:
+        """Given 16-bit arrays, MLX rounds before it adds b."""
+        return mx.fast.layer_norm(x.astype(mx.float32), w, b, eps).astype(x.dtype)
+
+    return layernorm
 
 
 OPERATOR = Operator(
     name="layernorm",
     inputs=inputs,
-    reference=one_output(reference),
+    reference=with_gradients(one_output(reference), gradients),
     hard=NORM_CLASSES,
     forms={"torch": torch_form, "written_out": two_pass, "mlx": mlx_form},
+    optional={"eps": EPSILON},
     shared=("w", "b"),
     rows=shapes.along_the_last_axis,
     resize=shapes.with_rows,

@@ -9,14 +9,16 @@ import numpy as np
 
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Problem, Shape
-from kernelstudy.operators.definition import Operator, Rows
+from kernelstudy.operators.definition import Bounded, Operator, Rows
 from kernelstudy.operators.shipped import hard, shapes
 from kernelstudy.operators.shipped.bounds import one_output
-from kernelstudy.operators.shipped.softmax import classes, softmax
+from kernelstudy.operators.shipped.passes import with_gradients
+from kernelstudy.operators.shipped.softmax import classes, softmax, softmax_gradient
+from kernelstudy.operators.tensors import Tensor
 
 
-def inputs(M: int, N: int) -> dict[str, Shape]:
-    return {"x": (M, N)}
+def inputs(M: int, N: int) -> dict[str, Any]:
+    return {"x": Tensor((M, N), grad=True)}
 
 
 def visible(rows: Rows, row: int) -> int:
@@ -24,7 +26,7 @@ def visible(rows: Rows, row: int) -> int:
 
 
 def reference(rows: Rows) -> tuple[Array, Array]:
-    (x,) = rows.inputs
+    x = rows.inputs[0]
     last = np.arange(rows.index.start, rows.index.stop)[:, None] % x.shape[1]
     hidden = np.arange(x.shape[1]) > last
     exact, scale = softmax(np.where(hidden, -np.inf, x))
@@ -32,15 +34,19 @@ def reference(rows: Rows) -> tuple[Array, Array]:
     return exact, scale
 
 
+def gradients(rows: Rows) -> list[Bounded]:
+    return [softmax_gradient(*reference(rows), rows.inputs[1], rows.dtype)]
+
+
 def loud_behind_the_mask(rows: Rows, row: int, pattern: int) -> None:
     rows.inputs[0][row, visible(rows, row) :] = 1e4
 
 
 def with_hidden_elements(problem: Problem) -> Problem:
-    (x,), (rows, width) = problem.inputs, problem.dims
+    (x, *others), (rows, width) = problem.inputs, problem.dims
     triangles, rest = divmod(rows, width)
     seen = triangles * width * (width + 1) // 2 + rest * (rest + 1) // 2
-    return replace(problem, inputs=(replace(x, unread=x.size - seen),))
+    return replace(problem, inputs=(replace(x, unread=x.size - seen), *others))
 
 
 def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
@@ -70,7 +76,7 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 OPERATOR = Operator(
     name="masked_softmax",
     inputs=inputs,
-    reference=one_output(reference),
+    reference=with_gradients(one_output(reference), gradients),
     hard=(*classes(visible), hard.by_row("masked", 2, loud_behind_the_mask)),
     forms={"torch": torch_form, "mlx": mlx_form},
     rows=shapes.along_the_last_axis,

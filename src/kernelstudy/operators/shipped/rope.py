@@ -1,19 +1,22 @@
 """With halves a, b of a row: (a*cos - b*sin, a*sin + b*cos)."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Shape
-from kernelstudy.operators.definition import Operator, Rows
+from kernelstudy.operators.definition import Bounded, Operator, Rows
 from kernelstudy.operators.shipped import hard, shapes
-from kernelstudy.operators.shipped.bounds import UNDERFLOW, one_output
+from kernelstudy.operators.shipped.bounds import UNDERFLOW, bounded, one_output
+from kernelstudy.operators.shipped.passes import with_gradients
+from kernelstudy.operators.tensors import Tensor
 
 
-def inputs(M: int, N: int) -> dict[str, Shape]:
-    return {"x": (M, N), "cos": (M, N // 2), "sin": (M, N // 2)}
+def inputs(M: int, N: int) -> dict[str, Any]:
+    return {"x": Tensor((M, N), grad=True), "cos": (M, N // 2), "sin": (M, N // 2)}
 
 
 def reference(rows: Rows) -> tuple[Array, Array]:
@@ -21,6 +24,12 @@ def reference(rows: Rows) -> tuple[Array, Array]:
     a, b = np.split(x, 2, axis=1)
     first, second = np.hstack([a * cos, a * sin]), np.hstack([-b * sin, b * cos])
     return first + second, np.abs(first) + np.abs(second) + UNDERFLOW
+
+
+def gradients(rows: Rows) -> list[Bounded]:
+    """The rotation back. The tables are constants."""
+    _, cos, sin, dy = rows.inputs
+    return [bounded(*reference(replace(rows, inputs=(dy, cos, -sin))), rows.dtype, 1, 2)]
 
 
 def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
@@ -45,7 +54,7 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 OPERATOR = Operator(
     name="rope",
     inputs=inputs,
-    reference=one_output(reference, epsilons=2),
+    reference=with_gradients(one_output(reference, epsilons=2), gradients),
     hard=(hard.LARGE, hard.TINY, hard.CONSTANT, hard.ZERO, hard.spiked(lambda width: 1000)),
     forms={"torch": torch_form, "mlx": mlx_form},
     rows=shapes.along_the_last_axis,

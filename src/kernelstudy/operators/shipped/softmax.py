@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from kernelstudy.model.dtypes import Array
+from kernelstudy.model.dtypes import EPS, Array, ulp
 from kernelstudy.model.problem import Shape
-from kernelstudy.operators.definition import HardClass, Operator, Rows
+from kernelstudy.operators.definition import Bounded, HardClass, Operator, Rows
 from kernelstudy.operators.shipped import hard, shapes
-from kernelstudy.operators.shipped.bounds import UNDERFLOW, growth, one_output
+from kernelstudy.operators.shipped.bounds import UNDERFLOW, bounded, growth, one_output
+from kernelstudy.operators.shipped.passes import with_gradients
+from kernelstudy.operators.tensors import Tensor
 
 
-def inputs(M: int, N: int) -> dict[str, Shape]:
-    return {"x": (M, N)}
+def inputs(M: int, N: int) -> dict[str, Any]:
+    return {"x": Tensor((M, N), grad=True)}
 
 
 def softmax(x: Array) -> tuple[Array, Array]:
@@ -23,6 +25,21 @@ def softmax(x: Array) -> tuple[Array, Array]:
     exact = np.exp(shifted)
     exact /= exact.sum(axis=1, keepdims=True)
     return exact, exact * (growth(x.shape[1]) - np.maximum(shifted, -1e3)) + UNDERFLOW
+
+
+def softmax_gradient(p: Array, scale: Array, dy: Array, dtype: str) -> Bounded:
+    """p * (dy - sum(p * dy)), from a p that was stored. Libraries store p * dy too."""
+    error = np.where(scale > 0, scale + 2 * ulp(p, dtype) / (4 * EPS), 0)
+    total = (p * dy).sum(axis=1, keepdims=True)
+    of_total = (error * np.abs(dy)).sum(axis=1, keepdims=True)
+    return bounded(
+        p * (dy - total), error * (np.abs(dy) + np.abs(total)) + p * of_total, dtype, 1, 4
+    )
+
+
+def gradients(rows: Rows) -> list[Bounded]:
+    x, dy = rows.inputs
+    return [softmax_gradient(*softmax(x), dy, rows.dtype)]
 
 
 def classes(width_of: Callable[[Rows, int], int]) -> tuple[HardClass, ...]:
@@ -57,7 +74,7 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 OPERATOR = Operator(
     name="softmax",
     inputs=inputs,
-    reference=one_output(lambda rows: softmax(rows.inputs[0])),
+    reference=with_gradients(one_output(lambda rows: softmax(rows.inputs[0])), gradients),
     hard=classes(lambda rows, row: rows.shape[-1]),
     forms={"torch": torch_form, "mlx": mlx_form},
     rows=shapes.along_the_last_axis,

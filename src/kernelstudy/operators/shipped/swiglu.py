@@ -7,13 +7,15 @@ import numpy as np
 
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Shape
-from kernelstudy.operators.definition import Operator, Rows
+from kernelstudy.operators.definition import Bounded, Operator, Rows
 from kernelstudy.operators.shipped import hard, shapes
-from kernelstudy.operators.shipped.bounds import UNDERFLOW, one_output
+from kernelstudy.operators.shipped.bounds import UNDERFLOW, bounded, one_output
+from kernelstudy.operators.shipped.passes import with_gradients
+from kernelstudy.operators.tensors import Tensor
 
 
-def inputs(M: int, N: int) -> dict[str, Shape]:
-    return {"x": (M, N), "u": (M, N)}
+def inputs(M: int, N: int) -> dict[str, Any]:
+    return {"x": Tensor((M, N), grad=True), "u": Tensor((M, N), grad=True)}
 
 
 def reference(rows: Rows) -> tuple[Array, Array]:
@@ -23,11 +25,22 @@ def reference(rows: Rows) -> tuple[Array, Array]:
     return exact, np.abs(exact) * (2 - np.minimum(x, 0)) + UNDERFLOW * (1 + np.abs(x * u))
 
 
+def gradients(rows: Rows) -> list[Bounded]:
+    x, u, dy = rows.inputs
+    sigmoid, tail = 1 / (1 + np.exp(-x)), 2 - np.minimum(x, 0)
+    dx, du = dy * u * sigmoid * (1 + x / (1 + np.exp(x))), dy * x * sigmoid
+    # 1 - sigmoid cancels, until it is zero.
+    of_dx = np.abs(dy * u) * (sigmoid * tail + UNDERFLOW) * (1 + np.abs(np.minimum(x, 20)))
+    of_du = np.abs(du) * tail + UNDERFLOW * np.abs(dy * x)
+    return [bounded(d, of + UNDERFLOW, rows.dtype, 2, 4) for d, of in ((dx, of_dx), (du, of_du))]
+
+
 def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     silu = torch.nn.functional.silu
     if dtype == "float16":  # a subnormal silu(x) would lose digits before u scales it up
         return lambda x, u: (silu(x.float()) * u).to(x.dtype)
-    return lambda x, u: silu(x).mul_(u)
+    # Autograd would copy what a product in place overwrites.
+    return lambda x, u: silu(x) * u if u.requires_grad else silu(x).mul_(u)
 
 
 def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
@@ -42,7 +55,7 @@ OPERATOR = Operator(
     name="swiglu",
     inputs=inputs,
     # Libraries round silu(x) to the storage type before they multiply.
-    reference=one_output(reference, ulps=2),
+    reference=with_gradients(one_output(reference, ulps=2), gradients),
     hard=hard.ACTIVATION_CLASSES,
     forms={"torch": torch_form, "mlx": mlx_form},
     rows=shapes.each_element,

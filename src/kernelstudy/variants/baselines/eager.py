@@ -3,6 +3,7 @@
 from kernelstudy.model.records import Build
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.functions import Function
+from kernelstudy.variants.gradients import for_its_pass
 
 
 def load(task: Task, made: Build) -> Function:
@@ -10,13 +11,14 @@ def load(task: Task, made: Build) -> Function:
 
     problem = task.problem
     form = task.operator.form("torch")(torch, problem.dims, problem.dtype)
-    return Function(form, "torch", task.boundary, scalars=problem.scalars)
+    return for_its_pass(Function(form, "torch", task.boundary, scalars=problem.scalars), problem)
 
 
 KIND = Kind(
     load,
     devices=("cpu", "cuda"),
     native_on=("cuda",),
+    differentiates=True,
     needs=("torch",),
     libraries=lambda *_: ("torch",),
 )

@@ -14,9 +14,10 @@ from kernelstudy.model.study import Variant
 from kernelstudy.variants.baselines import inductor_entry, inductor_triton
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.functions import Function
+from kernelstudy.variants.gradients import for_its_pass
 from kernelstudy.variants.launches import example_inputs
 from kernelstudy.variants.libraries import store_binary, stored_binary
-from kernelstudy.variants.sampling import Bind, Misbehaviour
+from kernelstudy.variants.sampling import Bind, Misbehaviour, Skip
 
 # Its CUDA graphs would copy every input, and `native` captures a graph of its own.
 _MODES = {"default": None, "max-autotune": "max-autotune-no-cudagraphs"}
@@ -25,12 +26,12 @@ _ORDER = "\n# The operator's inputs, in the order that `call` takes them.\nINPUT
 
 @dataclass(frozen=True)
 class Compiled:
-    function: Callable[..., Any]
-    wrapper: str  # the source of the module that Inductor generated
+    function: Function
+    wrappers: list[str]  # the sources of the modules that Inductor generated, one for each pass
 
 
 def compile_operator(task: Task, inputs: Sequence[Any]) -> Compiled:
-    """Compile by calling once, and watch that one generated graph, and no other, answers."""
+    """Compile by calling once, and watch that one generated graph answers for each pass."""
     import torch
     from torch._inductor.output_code import CompiledFxGraph
 
@@ -44,22 +45,27 @@ def compile_operator(task: Task, inputs: Sequence[Any]) -> Compiled:
     # Dynamo counts recompilations by code object, and past its limit it runs eagerly.
     fresh = types.FunctionType(form.__code__.replace(), form.__globals__, closure=form.__closure__)
     mode = _MODES[str(task.variant.params.get("mode", "default"))]
-    function = torch.compile(fresh, fullgraph=True, dynamic=False, mode=mode)
+    compiled = torch.compile(fresh, fullgraph=True, dynamic=False, mode=mode)
+    function = for_its_pass(Function(compiled, "torch", task.boundary), problem)
+    graphs = 1 if problem.pass_ == "forward" else 2
     wrappers, run_graph = [], CompiledFxGraph.__call__
 
     def watch(graph: Any, given: list[Any]) -> Any:
-        order = [[x.data_ptr() for x in inputs].index(x.data_ptr()) for x in given]
-        wrappers.append(graph.source_code + _ORDER.format(order))
+        wrappers.append(graph.source_code)
+        if problem.pass_ == "forward":
+            addresses = [x.data_ptr() for x in inputs]
+            wrappers[-1] += _ORDER.format([addresses.index(x.data_ptr()) for x in given])
         return run_graph(graph, given)
 
     with mock.patch.object(CompiledFxGraph, "__call__", watch):
-        function(*inputs)
-    if len(wrappers) != 1:
+        function.on(inputs, ())
+    if len(wrappers) != graphs:
         message = (
-            f"torch.compile ran {len(wrappers)} generated graphs, not one: it fell back to eager"
+            f"torch.compile ran {len(wrappers)} generated graphs, not {graphs}: "
+            "it fell back to eager"
         )
         raise Misbehaviour(Fault("error", message))
-    return Compiled(function, wrappers[0])
+    return Compiled(function, wrappers)
 
 
 def _of_tensors(form: Callable[..., Any], scalars: Sequence[Scalar]) -> Callable[..., Any]:
@@ -72,9 +78,13 @@ def _example_inputs(task: Task) -> list[Any]:
 
 
 def build(task: Task) -> Build:
+    if task.problem.pass_ != "forward" and task.boundary == "native" and not task.on_cuda:
+        raise Skip("autograd runs Inductor's backward pass, so it has only `boundaries: e2e` here")
     inputs = _example_inputs(task)
     with inductor_triton.tuning_alone(task) if task.on_cuda else nullcontext():
-        wrapper = compile_operator(task, inputs).wrapper
+        wrapper, *backward = compile_operator(task, inputs).wrappers
+        if backward:
+            return Build(code=tuple(task.keep_code(x, ".py.gz") for x in (wrapper, *backward)))
         module = load_module(
             stored_binary(task, store_binary(task, wrapper.encode(), ".py"), ".py")
         )
@@ -83,8 +93,8 @@ def build(task: Task) -> Build:
 
 
 def load(task: Task, made: Build) -> Bind:
-    if task.boundary == "e2e":
-        return Function(compile_operator(task, _example_inputs(task)).function, "torch")
+    if task.boundary == "e2e" or task.problem.pass_ != "forward":
+        return compile_operator(task, _example_inputs(task)).function
     return (inductor_triton.load if task.on_cuda else inductor_entry.load)(task, made)
 
 
@@ -99,6 +109,7 @@ KIND = Kind(
     build,
     devices=("cpu", "cuda"),
     native_on=("cpu", "cuda"),
+    differentiates=True,
     needs=("torch",),
     params={"mode": tuple(_MODES), "form": ("library", "written_out")},
     libraries=_libraries,

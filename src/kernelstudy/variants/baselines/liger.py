@@ -1,17 +1,21 @@
-"""`baseline: liger`: the forward kernels of Liger-Kernel, without their autograd wrappers."""
+"""`baseline: liger`: Liger-Kernel's forward kernels alone, or its autograd functions."""
 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from kernelstudy.model.problem import Problem
 from kernelstudy.model.records import Build
 from kernelstudy.operators.shipped.rmsnorm import EPSILON
 from kernelstudy.variants.baselines import liger_loss
 from kernelstudy.variants.baselines.first_call import built_or_skipped
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.functions import Function
+from kernelstudy.variants.gradients import for_its_pass
 from kernelstudy.variants.sampling import Skip
+
+_OVERWRITTEN = {"rmsnorm": ("grad_output",), "swiglu": ("x", "u")}
 
 
 @contextmanager
@@ -31,18 +35,36 @@ def load(task: Task, made: Build) -> Function:
     with _as_if_missing("peft", "transformers"):
         from liger_kernel.ops import cross_entropy, layer_norm, rms_norm, softmax, swiglu
 
-    if task.problem.operator in liger_loss.OPERATORS:
-        return liger_loss.function(cross_entropy, task.problem, task.boundary)
+    problem = task.problem
+    if problem.operator in liger_loss.OPERATORS:
+        return for_its_pass(liger_loss.function(cross_entropy, problem, task.boundary), problem)
 
-    forms: dict[str, Callable[..., Any]] = {
-        "rmsnorm": lambda x, w: rms_norm.rms_norm_forward(x, w, EPSILON, 0.0, "llama", None)[0],
-        "layernorm": lambda x, w, b: layer_norm.layer_norm_forward(x, w, b, EPSILON)[0],
+    kernels: dict[str, Callable[..., Any]] = {
+        "rmsnorm": lambda x, w, e=EPSILON: rms_norm.rms_norm_forward(x, w, e, 0.0, "llama", None)[
+            0
+        ],
+        "layernorm": lambda x, w, b, e=EPSILON: layer_norm.layer_norm_forward(x, w, b, e)[0],
         "softmax": lambda x: softmax._softmax_forward(x)[0],
         "swiglu": lambda x, u: swiglu.swiglu_forward(x, u)[2],
     }
-    if task.problem.operator not in forms:
-        raise Skip(f"kernelstudy has no adapter to Liger-Kernel for {task.problem.operator}")
-    return Function(forms[task.problem.operator], "torch", task.boundary)
+    functions: dict[str, Callable[..., Any]] = {
+        "rmsnorm": lambda x, w, e=EPSILON: rms_norm.LigerRMSNormFunction.apply(x, w, e),
+        "layernorm": lambda x, w, b, e=EPSILON: layer_norm.LigerLayerNormFunction.apply(x, w, b, e),
+        "softmax": lambda x: softmax.LigerSoftmaxFunction.apply(x),
+        "swiglu": lambda x, u: swiglu.LigerSiLUMulFunction.apply(x, u),
+    }
+    if not (form := (kernels if problem.pass_ == "forward" else functions).get(problem.operator)):
+        raise Skip(f"kernelstudy has no adapter to Liger-Kernel for {problem.operator}")
+    changes = overwrites(problem)
+    forward = Function(form, "torch", task.boundary, scalars=problem.scalars, changes=changes)
+    return for_its_pass(forward, problem)
+
+
+def overwrites(problem: Problem) -> tuple[int, ...]:
+    """To save memory, it writes gradients over these inputs."""
+    names = _OVERWRITTEN.get(problem.operator, ()) if problem.pass_ != "forward" else ()
+    own = (index for index, operand in enumerate(problem.inputs) if operand.name in names)
+    return (*own, *liger_loss.overwrites(problem))
 
 
 def build(task: Task) -> Build:
@@ -55,6 +77,7 @@ KIND = Kind(
     devices=("cuda",),
     native_on=("cuda",),
     needs=("liger_kernel", "triton"),
-    overwrites=liger_loss.overwrites,
+    overwrites=overwrites,
+    differentiates=True,
     libraries=lambda *_: ("torch", "triton"),
 )

@@ -1,5 +1,6 @@
 """Liger-Kernel's cross-entropy, whose one kernel writes the gradient over the logits."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -12,24 +13,52 @@ OPERATORS = ("cross_entropy", "cross_entropy_grad")
 
 
 def overwrites(problem: Problem) -> tuple[int, ...]:
-    return (0,) if problem.operator == "cross_entropy_grad" else ()
+    has_gradient = problem.operator == "cross_entropy_grad" or problem.pass_ != "forward"
+    return (0,) if problem.operator in OPERATORS and has_gradient else ()
 
 
 def function(ops: Any, problem: Problem, boundary: str) -> Function:
     """`ops` is Liger's module."""
     import torch
 
+    # Where its release can, the backward pass scales the gradient in place, which is faster.
+    in_place = (True,) if problem.pass_ != "forward" and _scales_in_place(ops) else ()
+
     def public(x: Any, labels: Any) -> Any:
         options = None, IGNORED, 0.0, 0.0, "none", None, False, False, False, torch.float32
-        return ops.LigerCrossEntropyFunction.apply(x, labels, *options)[0]
+        return ops.LigerCrossEntropyFunction.apply(x, labels, *options, *in_place)[0]
 
     loss = _kernel_alone(ops, public) if boundary == "native" else public
+    if boundary == "native" and problem.pass_ != "forward":
+        loss = _with_backward(
+            loss, lambda x, dloss: ops.cross_entropy_backward(x, dloss, *in_place)
+        )
 
     def with_gradient(x: Any, labels: Any) -> Any:
         return loss(x.detach().requires_grad_(), labels).detach(), x
 
     call = loss if problem.operator == "cross_entropy" else with_gradient
     return Function(call, "torch", boundary, changes=overwrites(problem))
+
+
+def _scales_in_place(ops: Any) -> bool:
+    return "in_place" in inspect.signature(ops.cross_entropy_backward).parameters
+
+
+def _with_backward(loss: Callable[..., Any], scale: Callable[..., Any]) -> Callable[..., Any]:
+    import torch
+
+    class Loss(torch.autograd.Function):  # type: ignore[misc]
+        @staticmethod
+        def forward(context: Any, x: Any, labels: Any) -> Any:
+            context.save_for_backward(x.detach())
+            return loss(x, labels)
+
+        @staticmethod
+        def backward(context: Any, dloss: Any) -> Any:
+            return scale(*context.saved_tensors, dloss), None
+
+    return lambda x, labels: Loss.apply(x, labels)
 
 
 def _kernel_alone(ops: Any, public: Callable[..., Any]) -> Callable[..., Any]:

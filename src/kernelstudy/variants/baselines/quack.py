@@ -10,6 +10,7 @@ from kernelstudy.operators.shipped.rmsnorm import EPSILON
 from kernelstudy.variants.baselines.first_call import built_or_skipped
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.functions import Function
+from kernelstudy.variants.gradients import for_its_pass
 from kernelstudy.variants.sampling import Skip
 
 
@@ -72,7 +73,7 @@ def load(task: Task, made: Build) -> Function:
     problem = task.problem
     if problem.file or not (form := forms().get(problem.operator)):
         raise Skip(f"kernelstudy has no adapter to QuACK for {problem.operator}")
-    return Function(form, "torch", task.boundary, scalars=problem.scalars)
+    return for_its_pass(Function(form, "torch", task.boundary, scalars=problem.scalars), problem)
 
 
 def build(task: Task) -> Build:
@@ -84,6 +85,7 @@ KIND = Kind(
     build,
     devices=("cuda",),
     native_on=("cuda",),
+    differentiates=True,
     needs=("quack", "triton"),
     libraries=lambda *_: ("torch", "torch._dynamo"),
 )

@@ -9,6 +9,7 @@ from kernelstudy.model.records import Build
 from kernelstudy.variants.baselines.first_call import built_or_skipped
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.functions import Function
+from kernelstudy.variants.gradients import for_its_pass
 from kernelstudy.variants.sampling import Skip
 
 CUDNN, FLASH, EFFICIENT = "CUDNN_ATTENTION", "FLASH_ATTENTION", "EFFICIENT_ATTENTION"
@@ -58,7 +59,8 @@ def _masking(problem: Problem, backend: str, device: str) -> dict[str, Any]:
 def load(backend: str, task: Task, made: Build) -> Function:
     if task.problem.file or task.problem.operator != "attention":
         raise Skip(f"{_NAMES[backend]} serves only the shipped attention")
-    return Function(attention(task.problem, backend, task.device), "torch", task.boundary)
+    forward = Function(attention(task.problem, backend, task.device), "torch", task.boundary)
+    return for_its_pass(forward, task.problem)
 
 
 def build(backend: str, task: Task) -> Build:
@@ -71,6 +73,7 @@ def kind(backend: str) -> Kind:
         partial(build, backend),
         devices=("cuda",),
         native_on=("cuda",),
+        differentiates=True,
         needs=("torch", "triton"),
         libraries=lambda *_: ("torch", "torch.nn.attention.bias"),
     )

@@ -1,0 +1,44 @@
+"""Read a study's `scalars`, which set those of its operators."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from kernelstudy.model.problem import Shape
+from kernelstudy.operators.tensors import input_operands
+from kernelstudy.study.nodes import Node
+from kernelstudy.study.own_operator import Operators
+
+_LEAST_NORMAL, _MOST = 1.2e-38, 3e38  # of float32, in which kernels take them
+
+
+def read_scalars(node: Node, ops: Operators, shapes: Mapping[str, Shape]) -> Operators:
+    """Each serves every operator that has a scalar of its name, at its shape in `shapes`."""
+    own = {
+        name: {s.name: s.value for s in input_operands(op.inputs(*shapes[name]), "float32")[1]}
+        for name, op in ops.items()
+    }
+    known = dict.fromkeys(key for name, op in ops.items() for key in (*own[name], *op.optional))
+    if not known:
+        raise node.error("no operator of this study has a scalar. Remove `scalars`.")
+    given = node.fields("`scalars`", known)
+    return {
+        name: replace(
+            op,
+            scalars={
+                key: _like(own[name][key], key, value)
+                if key in own[name]
+                else value.number(f"`{key}`", _LEAST_NORMAL, _MOST)
+                for key, value in given.items()
+                if key in own[name] or key in op.optional
+            },
+        )
+        for name, op in ops.items()
+    }
+
+
+def _like(default: bool | int | float, key: str, node: Node) -> bool | int | float:
+    if isinstance(default, bool):
+        return node.boolean(f"`{key}`")
+    if isinstance(default, int):
+        return node.integer(f"`{key}`", -(2**53), 2**53)
+    return float(node.number(f"`{key}`", -1e300, 1e300))

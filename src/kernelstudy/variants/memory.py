@@ -1,0 +1,76 @@
+"""The most memory that one call holds at once, beyond what was there before it."""
+
+import re
+import sys
+import tracemalloc
+from collections.abc import Callable
+from itertools import accumulate
+from pathlib import Path
+
+_RESIDENT_NOISE_BYTES, _PYTHON_OBJECTS_BYTES = 1 << 20, 1 << 16
+
+
+def peak_bytes(arrays: str, device: str, call: Callable[[], None]) -> int | None:
+    """As the libraries count it. None where one of them does not."""
+    if arrays == "mlx":
+        return _of_mlx(call)
+    if arrays == "jax":
+        return None
+    if device == "cuda":
+        return _of_torch_on_cuda(call)
+    numpy_bytes = _of_numpy(call)
+    if arrays == "numpy":
+        return numpy_bytes
+    return _of_torch(call) + (numpy_bytes if numpy_bytes > _PYTHON_OBJECTS_BYTES else 0)
+
+
+def resident_growth_bytes(call: Callable[[], None]) -> int | None:
+    """For compiled code, whose allocations no library counts. Only Linux can say."""
+
+    def kib(field: str) -> int:
+        return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+    try:
+        Path("/proc/self/clear_refs").write_text("5")  # which resets the high-water mark
+        before = kib("VmRSS")
+        call()
+        grown = (kib("VmHWM") - before) << 10
+    except (OSError, IndexError):
+        return None
+    return grown if grown > _RESIDENT_NOISE_BYTES else 0
+
+
+def _of_numpy(call: Callable[[], None]) -> int:
+    """With the few small objects that Python itself makes."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def _of_torch(call: Callable[[], None]) -> int:
+    with sys.modules["torch"].autograd.profiler.profile(profile_memory=True) as profile:
+        call()
+    events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return int(max(accumulate((event.nbytes() for event in events), initial=0)))
+
+
+def _of_torch_on_cuda(call: Callable[[], None]) -> int:
+    cuda = sys.modules["torch"].cuda
+    cuda.synchronize()
+    cuda.reset_peak_memory_stats()
+    before = cuda.memory_allocated()
+    call()
+    return int(cuda.max_memory_allocated() - before)
+
+
+def _of_mlx(call: Callable[[], None]) -> int:
+    mx = sys.modules["mlx.core"]
+    mx.synchronize()
+    mx.reset_peak_memory()
+    before = mx.get_active_memory()
+    call()
+    return max(0, int(mx.get_peak_memory() - before))

@@ -1,0 +1,139 @@
+"""An operator file's gradients, independent rows, `accept` and `flops`; and a study's `scalars`."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from studykit import SMALL_STUDY, write_study
+
+from kernelstudy.base.errors import InputError
+from kernelstudy.model.problem import arguments
+from kernelstudy.model.study import Variant
+from kernelstudy.operators import oracle as oracles
+from kernelstudy.operators.files import read_operator
+from kernelstudy.operators.hard import hard_rows
+from kernelstudy.operators.inputs import Inputs
+from kernelstudy.operators.telling import doubts
+from kernelstudy.study.parse import read_study
+from kernelstudy.variants.callee import Callee
+
+HEAD = "import numpy as np\nfrom kernelstudy import Tensor\n"
+WEIGHED = """
+def inputs(M, N):
+    return {"x": Tensor((M, N), grad=True), "gain": 3.0, "w": Tensor((N,), grad=True)}
+"""
+SQUARES = WEIGHED + "def torch_form(x, gain, w): return x * x * gain * w, x.argmax(1)\n"
+CENTRED = WEIGHED + "def reference(x, gain, w): return (x - x.mean(1, keepdims=True)) * w\n"
+ROWS = "INDEPENDENT_ROWS = ['x']\n"
+
+
+def stated(folder, source, shape=(7, 33), pass_="forward"):
+    """The operator, the oracle of its timed inputs, and those inputs."""
+    (folder / "own.py").write_text(HEAD + source)
+    operator = replace(read_operator(folder / "own.py"), pass_=pass_)
+    inputs = Inputs(operator.problem(shape, "float32"), operator=operator)
+    return operator, oracles.Oracle(operator, inputs.problem, inputs.reader(1)), inputs.arrays(1)
+
+
+def fault(oracle, *results):
+    return oracle.verify([[part.reshape(-1) for part in results]])[0].fault()
+
+
+def test_gradients_come_from_torch_form_and_only_floats_are_seeded(tmp_path):
+    pytest.importorskip("torch")
+    operator, oracle, (x, w, dy) = stated(tmp_path, SQUARES, pass_="both")
+    assert [y.name for y in oracle.problem.results] == ["output0", "output1", "dx", "dw"]
+    forward, dx, dw = (x * x * 3 * w, x.argmax(1)), 6 * x * w * dy, (3 * x * x * dy).sum(0)
+    assert fault(oracle, *forward, dx, dw) is None
+    assert fault(oracle, *forward, dx * 1.0001, dw).tensor == "dx"
+    (rows,) = hard_rows(oracle, operator.hard[0])
+    assert np.abs(rows.inputs[0]).max() > 100 > np.abs(rows.inputs[2]).max()
+
+
+def test_the_gradient_of_an_updated_input_counts_its_final_state(tmp_path):
+    pytest.importorskip("torch")
+    source = """
+def inputs(M, N): return {"x": Tensor((M, N), mutated=True, grad=True)}
+def torch_form(x): return x.mul_(2) * 5
+"""
+    _, oracle, (x, dy, dfinal) = stated(tmp_path, source, pass_="backward")
+    assert fault(oracle, 10 * dy + 2 * dfinal, 2 * x) is None
+    assert fault(oracle, 10 * dy, 2 * x).tensor == "dx"
+
+
+def test_independent_rows_are_checked_in_chunks_and_meet_hard_inputs(tmp_path, monkeypatch):
+    monkeypatch.setattr(oracles, "_CHUNK_ELEMENTS", 1 << 12)
+    operator, oracle, (x, w) = stated(tmp_path, ROWS + CENTRED, (2001, 33))
+    assert (oracle.problem.rows, oracle.problem.outputs[0].shape) == (2001, (2001, 33))
+    y = (x - x.mean(1, keepdims=True)) * w
+    assert fault(oracle, y) is None
+    y[-1, -1] += 1e-3
+    assert fault(oracle, y).index == (2000, 32)
+    rows = next(hard_rows(oracle, operator.hard[0]))
+    assert len(rows.index) < 2001 and np.abs(rows.inputs[0]).max() > 100
+
+
+def test_accept_judges_in_place_of_a_bound_and_says_so(tmp_path):
+    source = """
+def inputs(M, N): return {"x": Tensor((M, N), "int32", low=0, high=3)}
+def reference(x): return x.argmax(1)
+def accept(got, exact, x): return (x[np.arange(len(x)), got] == x.max(1)).all()
+def flops(M, N): return M * N
+"""
+    _, oracle, (x,) = stated(tmp_path, source)
+    last = 32 - x[:, ::-1].argmax(1)
+    assert (last != x.argmax(1)).any() and fault(oracle, last) is None
+    for wrong in (x.argmin(1), last + 1000):
+        assert "accept(...) refuses" in str(fault(oracle, wrong))
+    (doubt,) = doubts(oracle)
+    assert "audit cannot repeat" in doubt and oracle.problem.flops == 7 * 33
+    _, oracle, _ = stated(tmp_path, source.replace("return (x[", "return True or (x["))
+    assert "passes zeros" in doubts(oracle)[-1]
+
+
+@pytest.mark.parametrize(
+    ("source", "keys", "said"),
+    [
+        (
+            ROWS + CENTRED.replace("(1,", "(0,"),
+            "",
+            "own.py:3: a row of output depends on other rows",
+        ),
+        (ROWS.replace("x", "y") + CENTRED, "", "own.py:3: no input is named 'y'"),
+        (ROWS.replace("x", "x', 'w") + CENTRED, "", "rows along the first axis"),
+        (CENTRED, "passes: both", "own.py:6: the exact gradients come from torch_form"),
+        (CENTRED.replace("True)", "False)", 2), "passes: both", "grad=True"),
+        (CENTRED, "passes: backwards", "yaml:9.*backward"),
+        (CENTRED, "scalars: {gian: 2}", "yaml:9.*gain"),
+        (CENTRED, "scalars: {gain: much}", "yaml:9.*number"),
+    ],
+)
+def test_a_mistake_is_refused_with_its_line(tmp_path, source, keys, said):
+    text = SMALL_STUDY.replace("[rmsnorm]", "[own.py]") + keys
+    with pytest.raises(InputError, match=said):
+        read_study(write_study(tmp_path, text, own_py=HEAD + source))
+
+
+def test_a_study_expands_its_passes_and_sets_the_scalars_of_each_operator(tmp_path):
+    text = SMALL_STUDY.replace("[rmsnorm]", "[rmsnorm, softmax]") + "scalars: {eps: 1e-6}\n"
+    cases = read_study(write_study(tmp_path, text + "passes: [forward, both]")).cases
+    assert [case.id for case in cases[:2]] == [
+        "rmsnorm-17x65-float32-e2e-t1",
+        "rmsnorm-17x65-float32-e2e-t1-both",
+    ]
+    assert [[s.value for s in case.problem.scalars] for case in cases] == [[1e-6]] * 2 + [[]] * 2
+    with pytest.raises(InputError, match="eps"):
+        read_study(write_study(tmp_path, text.replace("1e-6", "0")))
+
+
+@pytest.mark.parametrize(
+    ("parameters", "wanted"),
+    [("e", 1e-6), ("block=4, e=0, *, eps=1", 1e-6), ("block=4, eps=1", 1e-6), ("*, e=2", 2)],
+)
+def test_a_function_takes_eps_in_order_by_name_or_not_at_all(tmp_path, parameters, wanted):
+    (case,) = read_study(write_study(tmp_path, SMALL_STUDY + "scalars: {eps: 1e-6}")).cases
+    (file := tmp_path / "variants/a/k.py").parent.mkdir(parents=True)
+    file.write_text(f"def f(x, w, {parameters}): return {'eps' if 'eps' in parameters else 'e'}")
+    variant = Variant("a", "python", {"rmsnorm": "variants/a/k.py:f"}, arrays="numpy")
+    function = Callee(variant, case.problem, "e2e", tmp_path).load()
+    assert function.call(*arguments("xw", function.scalars)) == wanted
