@@ -93,6 +93,12 @@ def test_transforms_are_detected():
     assert seen == [True, True] and not active()
 
 
+def test_allocations_are_read_from_a_profile():
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        torch.empty(1024, dtype=torch.uint8)
+    assert torch_private.allocations_bytes(profile) == [1024, -1024]
+
+
 def test_a_name_that_has_gone_is_reported_with_the_versions(monkeypatch):
     assert callable(torch_private.gpu_spinner())
     monkeypatch.delattr(torch.cuda, "_sleep")

@@ -24,7 +24,22 @@ def gpu_spinner() -> Callable[[int], None]:
 
 
 def dispatch_mode() -> Any:
-    return find("torch.utils._python_dispatch:TorchDispatchMode")
+    """A base class that sees every operation."""
+    base = find("torch.utils._python_dispatch:TorchDispatchMode")
+
+    class DispatchMode(base):  # type: ignore[misc, valid-type]
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            return False  # or torch imports its compiler, which takes seconds
+
+    return DispatchMode
+
+
+def allocations_bytes(profile: Any) -> list[int]:
+    """In order, from a finished profile of memory. What is freed is negative."""
+    with reading("torch.autograd.profiler:profile.kineto_results"):
+        events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+        return [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
 
 
 def pytree(*names: str) -> list[Any]:

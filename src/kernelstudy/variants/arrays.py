@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from kernelstudy.base import torch_private
 from kernelstudy.devices.definition import POISON, Buffers, breach, repeated
 from kernelstudy.model.dtypes import Array, bits, numpy_dtype
 from kernelstudy.model.problem import Operand, Read, Shape
@@ -271,8 +272,7 @@ def changed_mirror(buffers: Buffers, read: Read, excused: Collection[int]) -> Fa
 
 def free_caches() -> None:
     """Between cases."""
-    if dynamo := sys.modules.get("torch._dynamo"):
-        dynamo.reset()
+    torch_private.reset_compiler()
     if mx := sys.modules.get("mlx.core"):
         mx.clear_cache()
     gc.collect()

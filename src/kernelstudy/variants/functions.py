@@ -8,6 +8,7 @@ from functools import cache, partial
 from time import perf_counter_ns
 from typing import Any
 
+from kernelstudy.base import torch_private
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import INTEGERS, Array, is_float, narrowed, widened
 from kernelstudy.model.problem import Operand, Scalar, arguments
@@ -216,7 +217,7 @@ class GraphSampler(CallSampler):
         import torch
 
         super().__init__(function, buffers)
-        self._cuda = torch.cuda
+        self._cuda, self._spin = torch.cuda, torch_private.gpu_spinner()
         self._graphs: dict[int, tuple[list[Any], Any]] = {}
         self._pool = torch.cuda.graph_pool_handle()
         self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
@@ -229,7 +230,7 @@ class GraphSampler(CallSampler):
         for forward in untimed:
             forward.replay()
         self._buffers.before_sample()
-        self._cuda._sleep(_HEAD_START_CYCLES)
+        self._spin(_HEAD_START_CYCLES)
         start.record()
         graph.replay()
         end.record()

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from itertools import accumulate
 from pathlib import Path
 
+from kernelstudy.base import torch_private
+
 _RESIDENT_NOISE_BYTES, _PYTHON_OBJECTS_BYTES = 1 << 20, 1 << 16
 
 
@@ -53,9 +55,7 @@ def _of_numpy(call: Callable[[], None]) -> int:
 def _of_torch(call: Callable[[], None]) -> int:
     with sys.modules["torch"].autograd.profiler.profile(profile_memory=True) as profile:
         call()
-    events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
-    events.sort(key=lambda event: event.start_ns())
-    return int(max(accumulate((event.nbytes() for event in events), initial=0)))
+    return max(accumulate(torch_private.allocations_bytes(profile), initial=0))
 
 
 def _of_torch_on_cuda(call: Callable[[], None]) -> int:

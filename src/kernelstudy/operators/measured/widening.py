@@ -11,15 +11,19 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
+from kernelstudy.base import torch_private
 from kernelstudy.model.dtypes import EPS
 from kernelstudy.operators.measured import aten
 from kernelstudy.operators.measured.rounding import Nudge, summed
 
+tree_flatten, tree_leaves, tree_map, tree_unflatten = torch_private.pytree(
+    "tree_flatten", "tree_leaves", "tree_map", "tree_unflatten"
+)
+_DispatchMode: Any = torch_private.dispatch_mode()
 
-class Widening(TorchDispatchMode):  # type: ignore[misc]
+
+class Widening(_DispatchMode):  # type: ignore[misc]
     """With a `nudge`, each result is moved by a rounding of its type, and a sum's terms too.
 
     `known` keeps each operation's result types between runs, since finding them takes a run.
@@ -29,10 +33,6 @@ class Widening(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self._known, self._nudge, self._draws = known, nudge, 0
         self._doubles: WeakKeyDictionary[Any, tuple[Any, Any]] = WeakKeyDictionary()
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or torch imports its compiler, which takes seconds
 
     def wide(self, tensor: Any) -> Any:
         """A tensor's values in float64. Integers come back as they are."""

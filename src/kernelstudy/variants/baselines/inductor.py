@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
+from kernelstudy.base import torch_private
 from kernelstudy.base.modules import load_module
 from kernelstudy.model.problem import Scalar, arguments
 from kernelstudy.model.records import Build, Fault
@@ -33,7 +33,6 @@ class Compiled:
 def compile_operator(task: Task, inputs: Sequence[Any]) -> Compiled:
     """Compile by calling once, and watch that one generated graph answers for each pass."""
     import torch
-    from torch._inductor.output_code import CompiledFxGraph
 
     torch.set_num_threads(task.threads)  # the generated code is specialized for the count
     operator, problem = task.operator, task.problem
@@ -48,16 +47,15 @@ def compile_operator(task: Task, inputs: Sequence[Any]) -> Compiled:
     compiled = torch.compile(fresh, fullgraph=True, dynamic=False, mode=mode)
     function = for_its_pass(Function(compiled, "torch", task.boundary), problem)
     graphs = 1 if problem.pass_ == "forward" else 2
-    wrappers, run_graph = [], CompiledFxGraph.__call__
+    wrappers = []
 
-    def watch(graph: Any, given: list[Any]) -> Any:
-        wrappers.append(graph.source_code)
+    def watch(source: str, given: list[Any]) -> None:
+        wrappers.append(source)
         if problem.pass_ == "forward":
             addresses = [x.data_ptr() for x in inputs]
             wrappers[-1] += _ORDER.format([addresses.index(x.data_ptr()) for x in given])
-        return run_graph(graph, given)
 
-    with mock.patch.object(CompiledFxGraph, "__call__", watch):
+    with torch_private.watching_graphs(watch):
         function.on(inputs, ())
     if len(wrappers) != graphs:
         message = (
@@ -101,7 +99,7 @@ def load(task: Task, made: Build) -> Bind:
 def _libraries(variant: Variant, device: str, boundary: str) -> tuple[str, ...]:
     if (device, boundary) == ("cpu", "native"):  # whose rounds only load its compiled kernels
         return ("torch",)
-    return "torch", "torch._dynamo", "torch._inductor.compile_fx"
+    return "torch", torch_private.DYNAMO, torch_private.INDUCTOR
 
 
 KIND = Kind(

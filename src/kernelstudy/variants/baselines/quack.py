@@ -5,6 +5,7 @@ from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
+from kernelstudy.base import torch_private
 from kernelstudy.model.records import Build
 from kernelstudy.operators.shipped.rmsnorm import EPSILON
 from kernelstudy.variants.baselines.first_call import built_or_skipped
@@ -87,5 +88,5 @@ KIND = Kind(
     native_on=("cuda",),
     differentiates=True,
     needs=("quack", "triton"),
-    libraries=lambda *_: ("torch", "torch._dynamo"),
+    libraries=lambda *_: ("torch", torch_private.DYNAMO),
 )
