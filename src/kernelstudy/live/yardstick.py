@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernelstudy.base.errors import InputError
+from kernelstudy.base.torch_private import DYNAMO
 from kernelstudy.live.arguments import Arguments
 from kernelstudy.model.dtypes import Array, bits, is_float, narrowed, spacing_at_one, widened
 from kernelstudy.operators.measured import of_numpy
@@ -151,7 +152,7 @@ def _of_torch(function: Callable[..., Any], call: Call, dtypes: Sequence[str]) -
 
     from kernelstudy.operators.measured import of_torch
 
-    compiles = "torch._dynamo" in sys.modules
+    compiles = DYNAMO in sys.modules
     with torch.compiler.set_stance("force_eager") if compiles else nullcontext():
         return of_torch.measure(function, call, dtypes)
 
