@@ -131,4 +131,4 @@ def imported(out, ratios, name="theirs", rounds=6):
     ]
     out.mkdir(parents=True, exist_ok=True)
     (out / "samples.csv").write_text("\n".join(["case,round,variant,time_us", *rows]), "utf-8")
-    return import_run(out / "samples.csv", ["new/old"], out, name)
+    return import_run([out / "samples.csv"], ["new/old"], out, name)

@@ -25,7 +25,7 @@ LINES = CLEAN.splitlines(keepends=True)
 def imported(folder, content, compare=("new/old",), **options):
     file = folder / "times.csv"
     file.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return import_run(file, compare, folder, **options)
+    return import_run([file], compare, folder, **options)
 
 
 def in_unit(unit, exponent):
@@ -151,7 +151,7 @@ def test_no_name_opens_as_a_formula_and_every_name_is_kept(tmp_path):
     cells = [cell for mark in ",;" for row in csv.reader(lines, delimiter=mark) for cell in row]
     assert not [cell for cell in cells if cell.lstrip('"').startswith(("=", "+", "-", "@"))]
     assert [case.case for case in audit_run(run).summary.cases] == FORMULAS
-    assert import_run(run / "samples.csv", ["+new/old"], tmp_path, "times") == run
+    assert import_run([run / "samples.csv"], ["+new/old"], tmp_path, "times") == run
 
 
 def test_a_run_whose_names_were_stored_bare_still_audits(tmp_path, monkeypatch):

@@ -27,7 +27,7 @@ def audit_imported(folder: RunFolder) -> Audited:
         if not {*samples.variants}.issuperset(side for pair in plan.compare for side in pair):
             raise EvidenceError(f"{PROVENANCE}: compares a variant that {name} lacks")
         identity = identity_of(
-            samples, bytes_hash(data), plan.name, plan.compare, plan.protocol.margin
+            samples, bytes_hash(data), plan.name, plan.compare, plan.protocol.margin, plan.timed_by
         )
     except InputError as error:
         raise EvidenceError(str(error)) from None
@@ -37,9 +37,10 @@ def audit_imported(folder: RunFolder) -> Audited:
         raise EvidenceError(f"{PROVENANCE}: its plan is not the one that {name} gives")
     run, summary = Run(folder, provenance, []), summary_of(samples, plan, provenance.run)
     derived.check_summary(run, summary)
+    pairing = "unpaired" if plan.timed_by else "paired"
     checked = (
         f"{files} files have their hashes",
-        f"{len(samples.line)} imported samples are paired, and each is there once",
+        f"{len(samples.line)} imported samples are {pairing}, and each is there once",
         "every statistic follows from them",
         "no output was checked, and the intervals assume that the rounds were independent",
     )

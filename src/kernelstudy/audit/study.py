@@ -36,6 +36,8 @@ def _faults(plan: Study) -> Iterator[str]:
         yield "its name cannot be a study's"
     if not allows(DEVICE, plan.device):
         yield "its device is unknown"
+    if plan.timed_by:
+        yield "it names another tool as its timer"
     for key, value in PROTOCOL.values.items():
         if not allows(value, getattr(plan.protocol, key)):
             yield f"`{key}` is outside its limits"

@@ -3,10 +3,17 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from kernelstudy.base.errors import InputError
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "file", type=Path, metavar="CSV", help="with the columns case, round, variant and time_us"
+        "files",
+        type=Path,
+        nargs="+",
+        metavar="FILE",
+        help="the JSON of Google Benchmark, hyperfine, pyperf or pytest-benchmark (with several, "
+        "each file is a variant), or a CSV file with the columns case, round, variant and time_us",
     )
     parser.add_argument(
         "--compare",
@@ -29,21 +36,30 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="MARK",
         help="'.' or ',', where the file leaves it open",
     )
+    parser.add_argument(
+        "--fail-on", choices=["slower"], help="exit 1 on a slowdown, after Holm's correction"
+    )
+    parser.add_argument(
+        "--summary", type=Path, metavar="FILE", help="append the gate's Markdown summary to FILE"
+    )
 
 
 def execute(arguments: Namespace) -> None:
     from kernelstudy.audit.auditing import audit_run
     from kernelstudy.base.files import write_json
     from kernelstudy.importing.importer import import_run
+    from kernelstudy.pipeline.gating import hold_imported_gate
     from kernelstudy.report.console import print_lines
     from kernelstudy.report.render import write_report
     from kernelstudy.report.terminal import print_results
     from kernelstudy.sharing.archives import place_of
     from kernelstudy.store.folder import AUDIT
 
+    if arguments.summary and not arguments.fail_on:
+        raise InputError("--summary needs --fail-on. Add --fail-on slower.")
     out = arguments.out
     folder = import_run(
-        arguments.file, arguments.compare, out, arguments.name, arguments.margin, arguments.decimal
+        arguments.files, arguments.compare, out, arguments.name, arguments.margin, arguments.decimal
     )
     audited = audit_run(folder)
     write_json(folder / AUDIT, audited.audit)
@@ -51,3 +67,5 @@ def execute(arguments: Namespace) -> None:
     write_report(audited, report)
     print_results(audited.run, audited.summary)
     print_lines(f"Run:    {folder}\nReport: {report / 'index.html'}")
+    if arguments.fail_on:
+        hold_imported_gate(audited, report, arguments.summary)

@@ -1,4 +1,4 @@
-"""A user's CSV file as UTF-8."""
+"""A user's file as UTF-8."""
 
 import math
 
@@ -24,5 +24,5 @@ def as_utf8(label: str, data: bytes) -> bytes:
         preemptive_behaviour=False,
     ).best()
     if match is None:
-        raise InputError(f"{label}: is not text, or is cut short. Save it as CSV in UTF-8.")
+        raise InputError(f"{label}: is not text, or is cut short. Save it as CSV or JSON in UTF-8.")
     return match.output()

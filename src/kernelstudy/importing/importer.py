@@ -1,4 +1,4 @@
-"""Make a run from a CSV file."""
+"""Make a run from a CSV file, or from another tool's JSON."""
 
 import gzip
 import os
@@ -6,15 +6,20 @@ import re
 import shutil
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from kernelstudy.base.errors import EvidenceError, InputError, suggest
+from kernelstudy.base.errors import EvidenceError, InputError
 from kernelstudy.base.files import read_bytes, write_bytes, write_json
 from kernelstudy.base.formats import FORMAT
 from kernelstudy.base.hashing import bytes_hash
+from kernelstudy.importing.comparisons import pairs_of
 from kernelstudy.importing.decoding import as_utf8
+from kernelstudy.importing.tools.benchmarks import Benchmark, Place
+from kernelstudy.importing.tools.placing import samples_table
+from kernelstudy.importing.tools.reading import is_json, read_benchmarks
 from kernelstudy.model.provenance import Provenance, now, run_name
-from kernelstudy.model.study import NAME, TWIN, Protocol
+from kernelstudy.model.study import NAME, Protocol
 from kernelstudy.store.folder import (
     IGNORE,
     IGNORE_ALL,
@@ -30,7 +35,7 @@ from kernelstudy.store.seal import write_provenance
 
 
 def import_run(
-    file: Path,
+    files: Sequence[Path],
     compare: Sequence[str],
     out: Path,
     name: str | None = None,
@@ -38,21 +43,27 @@ def import_run(
     decimal_mark: str | None = None,
 ) -> Path:
     """Returns the run's folder. The same samples give the same run, which is written once."""
-    name = _name_of(file) if name is None else name
+    name = _name_of(files[0]) if name is None else name
     if not NAME.fullmatch(name):
         raise InputError(
             f"--name {name[:80]}: use up to 64 letters, digits, '-', '_', '+' and '.'."
         )
     if not 0 <= margin < 1:
         raise InputError(f"--margin {margin}: give a fraction below 1, such as 0.02.")
+    label = ", ".join(map(str, files))
+    texts = [as_utf8(str(file), _read(file)) for file in files]
+    if len(files) == 1 and not is_json(texts[0]):
+        timed_by, table = "", texts[0]
+    else:
+        timed_by, benchmarks = _benchmarks(files, texts)
+        table, decimal_mark = samples_table(label, benchmarks, compare), "."
     sides = [side.strip() for text in compare for side in text.split("/")]
-    sheet = open_sheet(str(file), as_utf8(str(file), _read(file)))
-    samples = read_samples(sheet, sides, decimal_mark)
-    pairs = tuple(dict.fromkeys(_pair(text, samples.variants, file) for text in compare))
+    samples = read_samples(open_sheet(label, table), sides, decimal_mark)
+    pairs = pairs_of(compare, samples.variants, label)
     data = samples_csv(samples)
     if len(data) > MAX_CSV_BYTES:
-        raise InputError(f"{file}: its samples take over {MAX_CSV_BYTES >> 20} MiB. Split it.")
-    identity = identity_of(samples, bytes_hash(data), name, pairs, margin)
+        raise InputError(f"{label}: its samples take over {MAX_CSV_BYTES >> 20} MiB. Split it.")
+    identity = identity_of(samples, bytes_hash(data), name, pairs, margin, timed_by)
     run = run_name(identity, 1)
     folder = out / "provenance" / name / run
     if folder.exists():
@@ -70,6 +81,26 @@ def import_run(
         shutil.rmtree(arriving, ignore_errors=True)
 
 
+def _benchmarks(files: Sequence[Path], texts: Sequence[bytes]) -> tuple[str, list[Benchmark]]:
+    """With their tool's name. Of several files, each is a variant, and each benchmark a case."""
+    tools, found = set(), []
+    for file, text in zip(files, texts, strict=True):
+        if not is_json(text):
+            raise InputError(f"{file}: is not JSON. Join CSV files into one, and import that.")
+        tool, benchmarks = read_benchmarks(str(file), text)
+        if len(files) == 1:
+            return tool, benchmarks
+        tools.add(tool)
+        if len(tools) > 1:
+            raise InputError(
+                f"{file}: {' and '.join(sorted(tools))} do not time alike. Import one tool's files."
+            )
+        if sum(_stem(other).casefold() == _stem(file).casefold() for other in files) > 1:
+            raise InputError(f"{file}: two files would be the variant '{_stem(file)}'. Rename one.")
+        found += [replace(b, places=[Place(_stem(file), b.name)]) for b in benchmarks]
+    return tools.pop(), found
+
+
 def _write_samples(file: Path, data: bytes) -> None:
     """Gzip's highest level would take longer than all the rest of an import."""
     if len(data) <= PLAIN_CSV_BYTES:
@@ -81,35 +112,17 @@ def _write_samples(file: Path, data: bytes) -> None:
 
 def _read(file: Path) -> bytes:
     if not file.is_file():
-        raise InputError(f"{file}: no such file. Name a CSV file of samples.")
+        raise InputError(f"{file}: no such file. Name a CSV or JSON file of samples.")
     try:
         return read_bytes(file.resolve(), MAX_CSV_BYTES, str(file))
     except EvidenceError as error:
         raise InputError(f"{error}.") from None
 
 
+def _stem(file: Path) -> str:
+    return Path(file.name.removesuffix(".gz")).stem
+
+
 def _name_of(file: Path) -> str:
-    stem = Path(file.name.removesuffix(".gz")).stem
-    plain = unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode()
+    plain = unicodedata.normalize("NFKD", _stem(file)).encode("ascii", "ignore").decode()
     return re.sub(r"[^\w.+-]+", "-", plain).strip("_.+-")[:64] or "imported"
-
-
-def _pair(text: str, variants: Sequence[str], file: Path) -> tuple[str, str]:
-    known = {name.casefold(): name for name in variants if name != TWIN}
-    # A variant's own name may hold a slash.
-    splits = [(text[: m.start()].strip(), text[m.end() :].strip()) for m in re.finditer("/", text)]
-    if not splits:
-        raise InputError(
-            f"--compare {text}: is not a comparison. Write A/B, for A's time over B's."
-        )
-    sides = max(splits, key=lambda sides: sum(side.casefold() in known for side in sides))
-    for side in sides:
-        if side == TWIN:
-            raise InputError(f"--compare {text}: '{TWIN}' is reserved for the control. Rename it.")
-        if side.casefold() not in known:
-            remedy = suggest(side, list(known.values())[:100])
-            raise InputError(f"{file}: has no variant '{side}' to compare. {remedy}")
-    numerator, denominator = (known[side.casefold()] for side in sides)
-    if numerator == denominator:
-        raise InputError(f"--compare {text}: has one side twice. Name two variants.")
-    return numerator, denominator

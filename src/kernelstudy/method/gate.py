@@ -1,12 +1,11 @@
-"""The gate `--fail-on slower`: sign tests on the rounds' ratios, under Holm's correction."""
+"""The gate `--fail-on slower`: a test of each comparison's rounds, under Holm's correction."""
 
 import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from kernelstudy.method.summary import Comparison, Summary
+from kernelstudy.method.summary import Comparison, Summary, Unpaired
 from kernelstudy.model.study import Study
 
 LEVEL = Fraction(1, 20)
@@ -45,8 +44,27 @@ def planned_rounds(comparisons: int) -> int:
     return least_rounds(comparisons, _CONTRARY_ROUNDS)
 
 
-def _p_value(study: Study, ratios: Sequence[float]) -> Fraction:
+def can_fail(comparison: Comparison, comparisons: int) -> bool:
+    """Whether it has rounds enough, were every one of them slower."""
+    least = sign_test(comparison.rounds, 0)
+    if comparison.unpaired:
+        a, b = map(len, comparison.unpaired.batches_us)
+        least = Fraction(2, math.comb(a + b, a))
+    return comparison.ci_low is not None and comparisons * least <= LEVEL
+
+
+def _rank_test(unpaired: Unpaired) -> Fraction:
+    """Mann and Whitney's, two-sided as the sign test is."""
+    from scipy.stats import mannwhitneyu
+
+    return Fraction(float(mannwhitneyu(*unpaired.batches_us, method="exact").pvalue))
+
+
+def _p_value(study: Study, comparison: Comparison) -> Fraction:
     """A case that stopped early has passed, so looking early adds no chance of a false alarm."""
+    if comparison.unpaired:
+        return _rank_test(comparison.unpaired) if (comparison.ratio or 0) > 1 else Fraction(1)
+    ratios = comparison.round_ratios
     if study.stopping == "gate" and len(ratios) < study.protocol.rounds:
         return Fraction(1)
     return sign_test(len(ratios), sum(ratio <= 1 for ratio in ratios))
@@ -56,10 +74,10 @@ def judge(study: Study, summary: Summary) -> list[Finding]:
     """Every gated comparison that has a ratio, with the strongest evidence of a slowdown first."""
     wanted = set(gated(study))
     tested = [
-        (_p_value(study, row.round_ratios), case.case, row)
+        (_p_value(study, row), case.case, row)
         for case in summary.cases
         for row in case.comparisons
-        if row.round_ratios and (case.case, (row.numerator, row.denominator)) in wanted
+        if row.rounds and (case.case, (row.numerator, row.denominator)) in wanted
     ]
     findings, adjusted = [], Fraction(0)
     for rank, (p_value, case, row) in enumerate(sorted(tested, key=lambda test: test[0])):

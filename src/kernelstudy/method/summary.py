@@ -28,6 +28,14 @@ class Observed:
 
 
 @dataclass(frozen=True)
+class Unpaired:
+    """Of a comparison's two sides, where they share no round."""
+
+    rounds: tuple[int, int]
+    batches_us: tuple[tuple[float, ...], tuple[float, ...]]  # medians of consecutive rounds
+
+
+@dataclass(frozen=True)
 class Comparison:
     numerator: str
     denominator: str
@@ -42,6 +50,12 @@ class Comparison:
     round_ratios: tuple[float, ...] = ()
     selection_ratio: float | None = None  # what picking a swept side's winner made it seem
     on_repeats: bool = False  # a side remembers its answers, so this ratio is not one of new inputs
+    unpaired: Unpaired | None = None
+
+    @property
+    def rounds(self) -> int:
+        """If unpaired, of the side that has fewer."""
+        return min(self.unpaired.rounds) if self.unpaired else len(self.round_ratios)
 
 
 @dataclass(frozen=True)

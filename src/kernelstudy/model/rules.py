@@ -17,6 +17,7 @@ class Rules:
     verdict: int = 1
     selection: int = 1  # of a sweep's winner
     copy: int = 1  # what the `copy` baseline must write
+    unpaired: int = 1  # the ratio and interval of another tool's rounds
 
 
 CURRENT = Rules(verdict=2, copy=2)

@@ -170,6 +170,7 @@ class Study:
     rules: Rules = CURRENT
     # But for "fixed", a case may stop at an earlier look than after the protocol's rounds.
     stopping: Literal["fixed", "auto", "gate"] = "fixed"
+    timed_by: str = ""  # of an import: the tool that took its rounds, which are then unpaired
 
     def variant(self, name: str) -> Variant:
         return next(variant for variant in self.variants if variant.name == name)

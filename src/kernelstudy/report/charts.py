@@ -71,10 +71,8 @@ def _ratios(results: Results) -> Iterator[Ratios]:
         starred = len(rows) <= LABELLED_CASES and any(row.case.control for row in ordered)
         title = f"{standing.subject} / {standing.against}"
         order = ", cases in order of ratio" if len(rows) > LABELLED_CASES else ""
-        caption = (
-            f"{title}{order}. Lines are 95% intervals, grey dots are rounds, and the band is the "
-            "margin."
-        )
+        dots = "" if results.plan.timed_by else "grey dots are rounds, "
+        caption = f"{title}{order}. Lines are 95% intervals, {dots}and the band is the margin."
         if starred:
             caption += " A star marks a control shape."
         yield Ratios(Plot(f"ratios-{number}", caption), title, rows, results.plan.protocol.margin)

@@ -176,9 +176,10 @@ def _ratios(chart: Ratios) -> Figure:
         axes.set(yticks=[], ylim=(len(rows) * 1.02, -0.02 * len(rows) - 1))
         axes.set_ylabel(f"{len(rows)} cases, in order of ratio")
     ratios = [ratio for row in rows for ratio in row.round_ratios]
+    spans = [x for row in rows if row.unpaired for x in (row.ci_low, row.ratio, row.ci_high) if x]
     band = 1 - min(chart.margin, 0.9), 1 + chart.margin
     ticks = int(axes.get_position().width * _WIDTH_IN / _TICK_IN)
-    _log_axis(axes, "x", [*ratios, *band], "ratio of times", ticks)
+    _log_axis(axes, "x", [*ratios, *spans, *band], "ratio of times", ticks)
     axes.axvspan(*band, color=_RULE, linewidth=0, zorder=0)
     axes.axvline(1, color=_INK, linewidth=0.7)
     places = [at + 0.3 * labelled for at, row in enumerate(rows) for _ in row.round_ratios]

@@ -26,7 +26,7 @@ def exact_tables(results: Results) -> list[Block]:
     ]
     shown = [row for row in results.rows if row.comparison.verdict != "skipped"]
     skipped = len(results.rows) - len(shown)
-    note = _NOTE
+    note = "A/B is A's median time over B's." if results.plan.timed_by else _NOTE
     if skipped:
         note += f" Skipped comparisons ({skipped}) are only in summary.csv."
     peers = headline.against_baselines(results, headline.PEER)

@@ -140,7 +140,7 @@ def _named(side: str) -> str:
 
 def warnings(results: Results) -> list[str]:
     """What a reader must know before trusting any figure."""
-    rounds = max(len(row.comparison.round_ratios) for row in results.rows)
+    rounds = max(row.comparison.rounds for row in results.rows)
     failed = {name for history in results.histories for name in history.faults()}
     settings = {name for name in failed if family_of(name) != name}
     failed -= settings
@@ -150,6 +150,10 @@ def warnings(results: Results) -> list[str]:
         ),
         "These samples were timed elsewhere and imported. Outputs were not checked, and the "
         "interval assumes independent rounds.": results.imported,
+        f"{results.plan.timed_by} timed the variants apart, so the samples are unpaired and drift "
+        "is not controlled: a change in the machine's speed reads as a difference between them.": (
+            bool(results.plan.timed_by)
+        ),
         ONE_PROCESS: results.live,
         f"With {counted(rounds, 'round')} there is no interval and no verdict: those take "
         f"{MIN_ROUNDS}.": 0 < rounds < MIN_ROUNDS,

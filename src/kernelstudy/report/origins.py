@@ -9,6 +9,7 @@ from kernelstudy.method.looks import looks_of
 from kernelstudy.report.document import Block, Bullets, Listing, names, prose, table
 from kernelstudy.report.results import Results, grouped
 from kernelstudy.report.sensitivity import typical_sensitivity
+from kernelstudy.report.unpaired import unpaired_method
 from kernelstudy.report.wording import counted, percent, rounds_text
 from kernelstudy.store.folder import CODE, SOURCES, STUDY_FILE
 
@@ -26,6 +27,8 @@ _DEPTHS = {
 
 def method(results: Results) -> list[Block]:
     plan, protocol = results.plan, results.plan.protocol
+    if plan.timed_by:
+        return unpaired_method(plan)
     boundaries = dict.fromkeys(case.boundary for case in plan.cases)
     widths = dict.fromkeys(case.shape[-1] for case in plan.cases if case.op == "rope")
     blocks = _span(record.blocks for history in results.histories for record in history.rounds)

@@ -69,7 +69,7 @@ def summary_rows(plan: Study, summary: Summary) -> Iterator[Row]:
                 round_min=row.round_min,
                 round_max=row.round_max,
                 wins=row.wins,
-                rounds=len(row.round_ratios),
+                rounds=row.rounds,
                 control_ratio=found.control_ratio,
                 verdict=row.verdict,
                 note=row.note,

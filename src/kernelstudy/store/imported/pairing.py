@@ -8,6 +8,7 @@ import numpy as np
 from kernelstudy.base.errors import InputError
 from kernelstudy.method.ratios import Timing
 from kernelstudy.method.summary import Observed
+from kernelstudy.method.unpaired import NO_SAMPLE
 from kernelstudy.model.dtypes import Array
 from kernelstudy.store.imported.samples import Samples
 
@@ -21,12 +22,11 @@ class Extent:
     samples: int
 
 
-def require_pairs(samples: Samples, compare: Sequence[tuple[str, str]]) -> Extent:
-    """Every block of a case must hold as many samples of each of the case's variants."""
-    s = samples
-    order = np.lexsort((s.sample, s.variant, s.block, s.round, s.case))
-    case, round, block, variant = (c[order] for c in (s.case, s.round, s.block, s.variant))
-    repeats = np.flatnonzero(~_changes(case, round, block, variant, s.sample[order]))
+def require_distinct(s: Samples) -> Array:
+    """Returns the rows in order of case, round, block, variant and sample."""
+    keys = s.case, s.round, s.block, s.variant, s.sample
+    order = np.lexsort(keys[::-1])
+    repeats = np.flatnonzero(~changes(*(key[order] for key in keys)))
     if repeats.size:
         place = repeats[np.argmin(order[repeats])]
         raise _error(
@@ -35,20 +35,28 @@ def require_pairs(samples: Samples, compare: Sequence[tuple[str, str]]) -> Exten
             f"is a duplicate of line {s.line[order[place - 1]]}. Remove one, or tell them apart "
             "in the column `block` or `sample`.",
         )
+    return order
+
+
+def require_pairs(samples: Samples, compare: Sequence[tuple[str, str]]) -> Extent:
+    """Every block of a case must hold as many samples of each of the case's variants."""
+    s = samples
+    order = require_distinct(s)
+    case, round, block, variant = (c[order] for c in (s.case, s.round, s.block, s.variant))
     present: list[set[str]] = [set() for _ in s.cases]
     for key in np.unique(s.case * len(s.variants) + s.variant).tolist():
         present[key // len(s.variants)].add(s.variants[key % len(s.variants)])
     for names in present:
         names.update(*[pair for pair in compare if names.intersection(pair)])
-    blocks = np.flatnonzero(_changes(case, round, block))
-    visits = np.flatnonzero(_changes(case, round, block, variant))
+    blocks = np.flatnonzero(changes(case, round, block))
+    visits = np.flatnonzero(changes(case, round, block, variant))
     sizes, counts = np.diff(blocks, append=len(order)), np.diff(visits, append=len(order))
     most = np.maximum.reduceat(counts, np.searchsorted(visits, blocks))
     wanted = np.array([len(names) for names in present])[case[blocks]]
     for bad in np.flatnonzero(sizes != most * wanted)[:1]:
         rows = order[blocks[bad] : blocks[bad] + sizes[bad]]
         raise _unpaired(s, rows, present[case[blocks[bad]]])
-    rounds = np.flatnonzero(_changes(case, round))
+    rounds = np.flatnonzero(changes(case, round))
     return Extent(
         rounds=int(np.bincount(case[rounds]).max()),
         blocks=int(np.diff(np.searchsorted(blocks, rounds), append=len(blocks)).max()),
@@ -59,9 +67,9 @@ def require_pairs(samples: Samples, compare: Sequence[tuple[str, str]]) -> Exten
 def observed_cases(samples: Samples, compare: Sequence[tuple[str, str]]) -> Iterator[Observed]:
     """Of samples that are paired, in the order of `samples.cases`."""
     s = samples
-    of_block, blocks_us = _medians(s.time_us, s.case, s.round, s.variant, s.block)
-    of_round, medians_us = _medians(s.time_us, s.case, s.round, s.variant)
-    starts = _changes(s.case[of_block], s.round[of_block], s.variant[of_block])
+    of_block, blocks_us = medians(s.time_us, s.case, s.round, s.variant, s.block)
+    of_round, medians_us = medians(s.time_us, s.case, s.round, s.variant)
+    starts = changes(s.case[of_block], s.round[of_block], s.variant[of_block])
     edges = [*np.flatnonzero(starts).tolist(), len(starts)]
     cases = np.searchsorted(s.case[of_round], np.arange(len(s.cases) + 1))
     numbers, variants = s.round[of_round].tolist(), s.variant[of_round].tolist()
@@ -72,18 +80,18 @@ def observed_cases(samples: Samples, compare: Sequence[tuple[str, str]]) -> Iter
             rounds.setdefault(numbers[i], {})[s.variants[variants[i]]] = timing
         timings = list(rounds.values())
         absent = (name for pair in compare for name in pair if name not in timings[0])
-        yield Observed(timings, skipped=dict.fromkeys(absent, "the file has no sample of it"))
+        yield Observed(timings, skipped=dict.fromkeys(absent, NO_SAMPLE))
 
 
-def _changes(*columns: Array) -> Array:
+def changes(*columns: Array) -> Array:
     """Whether each row of sorted columns differs from the one before it."""
     return np.concatenate([[True], np.any([c[1:] != c[:-1] for c in columns], axis=0)])
 
 
-def _medians(times: Array, *keys: Array) -> tuple[Array, Array]:
+def medians(times: Array, *keys: Array) -> tuple[Array, Array]:
     """For each distinct key, in order: one of its rows, and its median time."""
     order = np.lexsort((times, *reversed(keys)))
-    starts = np.flatnonzero(_changes(*(key[order] for key in keys)))
+    starts = np.flatnonzero(changes(*(key[order] for key in keys)))
     counts, ordered = np.diff(starts, append=len(order)), times[order]
     return order[starts], (ordered[starts + (counts - 1) // 2] + ordered[starts + counts // 2]) / 2
 

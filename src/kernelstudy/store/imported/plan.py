@@ -3,11 +3,13 @@
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.formats import FORMAT
 from kernelstudy.method.summary import Summary, summarize_case
+from kernelstudy.method.unpaired import summarize_unpaired
 from kernelstudy.model.provenance import Identity
 from kernelstudy.model.records import Machine
 from kernelstudy.model.study import MAX_CASES, Case, Protocol, Study, Variant
 from kernelstudy.store.imported.pairing import observed_cases, require_pairs
 from kernelstudy.store.imported.samples import Samples
+from kernelstudy.store.imported.unpaired import rounds_by_case, unpaired_extent
 
 MAX_CSV_BYTES = 256 << 20
 
@@ -18,11 +20,12 @@ def identity_of(
     name: str,
     compare: tuple[tuple[str, str], ...],
     margin: float,
+    timed_by: str,
 ) -> Identity:
     """Whatever the file cannot tell, such as the machine, is blank."""
     if len(samples.cases) > MAX_CASES:
         raise InputError(f"{samples.sheet.label}: a run has at most {MAX_CASES} cases. Split it.")
-    extent = require_pairs(samples, compare)
+    extent = unpaired_extent(samples) if timed_by else require_pairs(samples, compare)
     plan = Study(
         name=name,
         question="",
@@ -31,10 +34,14 @@ def identity_of(
         variants=tuple(Variant(variant, "imported", {}) for variant in samples.variants),
         compare=compare,
         protocol=Protocol(extent.rounds, extent.blocks, extent.samples, margin=margin),
+        timed_by=timed_by,
     )
     return Identity(plan, {}, "", {}, Machine("", "", "", 0, 0, ()), {}, mark=samples_hash)
 
 
 def summary_of(samples: Samples, plan: Study, run: str) -> Summary:
+    if plan.timed_by:
+        rounds = zip(samples.cases, rounds_by_case(samples), strict=True)
+        return Summary(FORMAT, run, tuple(summarize_unpaired(plan, *case) for case in rounds))
     cases = zip(samples.cases, observed_cases(samples, plan.compare), strict=True)
     return Summary(FORMAT, run, tuple(summarize_case(plan, *case) for case in cases))

@@ -16,7 +16,7 @@ from kernelstudy.store.imported.sheet import OPTIONAL, Sheet
 from kernelstudy.store.imported.times import read_times_us
 from kernelstudy.store.run import SAMPLES_HEADER
 
-MAX_ROWS, _NAME_CHARACTERS, _ABSENT, _CHUNK = 5_000_000, 200, -1, 1 << 16
+MAX_ROWS, NAME_CHARACTERS, _ABSENT, _CHUNK = 5_000_000, 200, -1, 1 << 16
 _COUNT = re.compile(r"([0-9]{1,18})(?:[.,]0{1,2})?")
 
 
@@ -37,6 +37,14 @@ class Samples:
     time_us: Array
 
 
+def plain_name(cell: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", true_name(cell)).split())
+
+
+def is_name(name: str) -> bool:
+    return 0 < len(name) <= NAME_CHARACTERS and name.isprintable()
+
+
 class _Names:
     """Numbers names in the order met. Letter case does not tell two apart."""
 
@@ -46,9 +54,9 @@ class _Names:
         self._numbers: dict[str, int] = {}
 
     def __call__(self, cell: str) -> int:
-        name = " ".join(unicodedata.normalize("NFC", true_name(cell)).split())
-        if not (0 < len(name) <= _NAME_CHARACTERS and name.isprintable()):
-            raise ValueError(f"Give it a name of 1 to {_NAME_CHARACTERS} printable characters.")
+        name = plain_name(cell)
+        if not is_name(name):
+            raise ValueError(f"Give it a name of 1 to {NAME_CHARACTERS} printable characters.")
         key = name.casefold()
         if self._numbers.setdefault(key, len(self.names)) == len(self.names):
             self.names.append(self._spellings.get(key, name))

@@ -14,7 +14,8 @@ REQUIRED = ("case", "round", "variant")
 OPTIONAL = ("block", "position", "sample", "calls")
 TIME_EXPONENTS = {"time_us": 0, "time_ns": -3, "time_ms": 3, "time_s": 6}
 _DELIMITERS, _TITLE_LINES = ",;\t|", 100
-_NEEDS = "It needs case, round, variant and time_us (or time_ns, time_ms or time_s)."
+_SUMMARIES = {"mean", "median", "average", "avg", "std", "stdev", "stddev", "min", "max"}
+_NEEDS = "A CSV file needs case, round, variant and time_us (or time_ns, time_ms or time_s)."
 
 
 @dataclass(frozen=True)
@@ -62,21 +63,35 @@ def open_sheet(label: str, data: bytes) -> Sheet:
         for number, line in enumerate(islice(_lines(data), _TITLE_LINES), 1)
         for delimiter in _DELIMITERS
     ]
-    number, delimiter, header = max(
-        candidates, key=lambda found: len(_KNOWN.intersection(found[2])), default=(1, ",", [])
-    )
+    number, delimiter, header = max(candidates, key=lambda c: _likeness(c[2]), default=(1, ",", []))
     times = [name for name in header if name in TIME_EXPONENTS]
-    if not _KNOWN.intersection(header):
-        raise InputError(f"{label}:1: has no header row. {_NEEDS}")
-    missing = [name for name in REQUIRED if name not in header]
-    if missing or not times:
-        name = missing[0] if missing else "time_us"
-        raise InputError(f"{label}:{number}: the header has no column `{name}`. {_NEEDS}")
+    if missing := [name for name in REQUIRED if name not in header] + (
+        [] if times else ["time_us"]
+    ):
+        raise InputError(f"{label}:{number}: {_lack(header, missing)} {_NEEDS}")
     if twice := sorted(name for name in _KNOWN if header.count(name) > 1):
         raise InputError(f"{label}:{number}: the column `{twice[0]}` is there twice. Keep one.")
     if len(times) > 1:
         raise InputError(f"{label}:{number}: has both {' and '.join(times)}. Keep one.")
     return Sheet(label, data, delimiter, number, header, times[0])
+
+
+def _likeness(cells: list[str]) -> tuple[int, int]:
+    """To a header: how many columns it has that are known, and then how many that are words."""
+    return len(_KNOWN.intersection(cells)), sum(cell[:1].isalpha() for cell in cells)
+
+
+def _lack(header: list[str], missing: list[str]) -> str:
+    known, words = _likeness(header)
+    if not known and (words < 2 or any(cell[:1].isdigit() for cell in header)):
+        return "has no header row."
+    summaries = [name for name in header if _SUMMARIES.intersection(name.split("_"))]
+    if summaries and {"round", "time_us"}.intersection(missing):
+        return (
+            f"holds only summaries, such as `{summaries[0][:40]}`, and an interval takes each "
+            "sample's own time. Import the tool's JSON, or a CSV file with a row for each sample."
+        )
+    return f"the header has no column {' or '.join(f'`{name}`' for name in missing)}."
 
 
 def _lines(data: bytes) -> Iterator[str]:

@@ -7,7 +7,7 @@ from decimal import Decimal
 from kernelstudy.store.imported.sheet import TIME_EXPONENTS, Sheet
 
 # Far beyond any real time, and near enough for every ratio to be finite.
-_LEAST_US, _MOST_US = 1e-30, 1e30
+LEAST_US, MOST_US = 1e-30, 1e30
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _EITHER = re.compile(r"\+?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
@@ -28,7 +28,7 @@ def read_times_us(
             text = cell.translate(plain)
             # Shifted as a decimal, so that every unit gives the same float.
             time_us = float(Decimal(text).scaleb(exponent) if exponent else text)
-        if not _LEAST_US <= time_us <= _MOST_US:
+        if not LEAST_US <= time_us <= MOST_US:
             raise sheet.error(
                 line,
                 f"{sheet.time_column} is {cell[:40]!r}, and a time must be a positive, finite "

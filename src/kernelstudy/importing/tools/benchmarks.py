@@ -1,0 +1,47 @@
+"""What every tool's file is read into."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+ONLY_CASE = "all"  # of a benchmark whose name gives none
+
+
+class Place(NamedTuple):
+    variant: str
+    case: str
+
+
+@dataclass(frozen=True)
+class Round:
+    """Values that were taken together, and so are no independent draws."""
+
+    times: Sequence[float]  # of one call
+    calls: int | None = None
+    unit: str = "s"
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    places: Sequence[Place]  # the usual reading of its name, then others that --compare may choose
+    rounds: Sequence[Round]
+    problem: str = ""  # why it cannot be compared, with the remedy
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    # Its list of results, and a key that only this tool puts in the file or in a result.
+    results: str
+    mark: str
+    read: Callable[[Any], Iterable[Benchmark]]
+
+
+def places_at_slashes(name: str) -> list[Place]:
+    """`a/b/c` is the variant `a` in the case `b/c`, or else `a/b` in `c`, or else `a/b/c`."""
+    parts = name.split("/", maxsplit=8)
+    return [
+        Place("/".join(parts[:count]), "/".join(parts[count:]) or ONLY_CASE)
+        for count in range(1, len(parts) + 1)
+    ]

@@ -1,0 +1,71 @@
+"""hyperfine's --export-json. Each run of a command is a process, and a round."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+import msgspec
+
+from kernelstudy.importing.tools.benchmarks import ONLY_CASE, Benchmark, Place, Round, Tool
+
+_MAX_OCCURRENCES = 6
+
+
+class _Result(msgspec.Struct):
+    command: str
+    times: list[float] = []
+    exit_codes: list[int | None] = []
+    parameters: dict[str, str] = {}
+
+
+class _File(msgspec.Struct):
+    results: list[_Result]
+
+
+def _read(document: Any) -> Iterator[Benchmark]:
+    results = msgspec.convert(document, _File).results
+    counts = Counter(result.command for result in results)
+    for result in results:
+        case = " ".join(f"{name}={value}" for name, value in result.parameters.items())
+        # A command that does not show its parameters is there once for each of their values.
+        usual = case if case and counts[result.command] > 1 else ONLY_CASE
+        places = [Place(result.command, usual), *(Place(t, case) for t in _as_typed(result))]
+        rounds = [Round([time_s], 1) for time_s in result.times]
+        yield Benchmark(result.command, places, rounds, _problem(result))
+
+
+def _as_typed(result: _Result) -> Iterator[str]:
+    """The file has `gzip -1 a1` and n=1, where the user typed `gzip -{n} a1`.
+
+    It does not say which of the 1s is the parameter, so --compare may choose any reading.
+    """
+    names = {value: name for name, value in result.parameters.items() if value}
+    if not names:
+        return
+    values = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    pieces = re.split(f"({values})", result.command, maxsplit=_MAX_OCCURRENCES)
+    readings = ([f"{{{names[p]}}}", p] if index % 2 else [p] for index, p in enumerate(pieces))
+    for typed in map("".join, product(*readings)):
+        if typed != result.command:
+            yield typed
+
+
+def _problem(result: _Result) -> str:
+    if failures := sum(code != 0 for code in result.exit_codes):
+        return (
+            f"failed in {failures} of {len(result.exit_codes)} runs. Fix it, or add `|| true` to a "
+            "command whose exit status means nothing."
+        )
+    if not result.times:
+        return "holds only summaries, and no `times`. Import the file that --export-json wrote."
+    if 0 in result.times:
+        return (
+            "has a time of 0, since hyperfine subtracts the time that a shell takes to start. "
+            "Run it again with --shell=none."
+        )
+    return ""
+
+
+TOOL = Tool("hyperfine", "results", "command", _read)
