@@ -129,17 +129,19 @@ def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
         return torch.ones(queries, keys, dtype=torch.bool, device=device).tril(keys - queries)
 
     @cache
-    def kept_mask(device: Any) -> Any:
+    def kept_mask(device: Any, kind: Any) -> Any:
         if device.type == "cuda":  # this leaves the flash kernel open to it
             return importlib.import_module("torch.nn.attention.bias").causal_lower_right(
                 queries, keys
             )
-        return torch.where(seen(device), 0.0, float("-inf")).to(getattr(torch, dtype))
+        return torch.where(seen(device), 0.0, float("-inf")).to(kind)
 
     def attention(q: Any, k: Any, v: Any) -> Any:
+        if q.dtype != torch.float32 and q.requires_grad and q.is_cpu:  # it would sum dv in 16 bits
+            return attention(q.float(), k.float(), v.float()).to(q.dtype)
         if queries == keys:
             return attend(q, k, v, is_causal=True, enable_gqa=grouped)
-        mask = seen(q.device) if torch.compiler.is_compiling() else kept_mask(q.device)
+        mask = seen(q.device) if torch.compiler.is_compiling() else kept_mask(q.device, q.dtype)
         return attend(q, k, v, attn_mask=mask, enable_gqa=grouped)
 
     return attention

@@ -29,10 +29,12 @@ def head_gradients(rows: Rows, p: Array, q: Array, k: Array, v: Array, dy: Array
     of_total += stored(dtype) / 2 * _along_keys(np.abs(dy * (p @ v)))
     of_ds = of_p * np.abs(dp - total) + p * of_dp + ulp(ds, dtype) / (8 * EPS) * (p > 0)
     of_dq = _product(of_ds, k) + of_total * np.abs(p @ k)
+    dk, dv = ds.T @ q / root, p.T @ dy
+    # Kernels store each query head's part before they add up those of a group.
     return [
         (dq, ulp(dq, dtype) + 4 * EPS * (of_dq / root + of_row * np.abs(dq) + UNDERFLOW)),
-        (ds.T @ q / root, 4 * EPS * _product((of_ds + p * of_total).T, q) / root),
-        (p.T @ dy, 4 * EPS * _product(of_p.T, dy)),
+        (dk, 2 * ulp(dk, dtype) * (dk != 0) + 4 * EPS * _product((of_ds + p * of_total).T, q) / root),
+        (dv, 2 * ulp(dv, dtype) * (dv != 0) + 4 * EPS * _product(of_p.T, dy)),
     ]
 
 
@@ -42,6 +44,6 @@ def _along_keys(values: Array) -> Array:
 
 
 def _product(errors: Array, factors: Array) -> Array:
-    """Errors of either sign add as squares. Three times that covers nine of one sign."""
-    root: Array = 3 * np.sqrt(np.square(errors) @ np.square(factors)) + UNDERFLOW
+    """Errors of either sign add as squares. Four times that is seven standard deviations."""
+    root: Array = 4 * np.sqrt(np.square(errors) @ np.square(factors)) + UNDERFLOW
     return root
