@@ -1,5 +1,6 @@
 """An operator file's gradients, independent rows, `accept` and `flops`; and a study's `scalars`."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -137,3 +138,23 @@ def test_a_function_takes_eps_in_order_by_name_or_not_at_all(tmp_path, parameter
     variant = Variant("a", "python", {"rmsnorm": "variants/a/k.py:f"}, arrays="numpy")
     function = Callee(variant, case.problem, "e2e", tmp_path).load()
     assert function.call(*arguments("xw", function.scalars)) == wanted
+
+
+def test_an_input_file_is_held_to_the_domain_in_a_backward_pass_too(tmp_path):
+    study = write_study(tmp_path, SMALL_STUDY + "passes: both\ninputs: {x: x.npy}")
+    np.save(tmp_path / "x.npy", np.full((17, 65), 100.0))
+    assert read_study(study).cases[0].problem.inputs[0].source.kind == "file"
+    np.save(tmp_path / "x.npy", np.full((17, 65), 1e30))
+    with pytest.raises(InputError, match="would overflow float32"):
+        read_study(study)
+
+
+@pytest.mark.parametrize(("rows", "refused"), [("", True), (ROWS, False)])
+def test_a_case_that_only_fits_in_rows_is_refused_without_them(
+    tmp_path, monkeypatch, rows, refused
+):
+    monkeypatch.setattr("kernelstudy.study.cases._memory_bytes", lambda: 9 << 30)
+    text = SMALL_STUDY.replace("[rmsnorm]", "[own.py]").replace("17x65", "65536x4096")
+    source = HEAD + rows + CENTRED + "def outputs(M, N): return [(M, N)]"
+    with pytest.raises(InputError, match="INDEPENDENT_ROWS") if refused else nullcontext():
+        assert read_study(write_study(tmp_path, text, own_py=source)).cases[0].problem.rows == 65536

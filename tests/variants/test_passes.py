@@ -1,9 +1,12 @@
 """Each library differentiates a function by its own autograd, and says what memory that took."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from passkit import bound, fault_of, of_baseline, of_function, problem_of
 
+from kernelstudy.variants import process
 from kernelstudy.variants.sampling import Skip
 
 torch = pytest.importorskip("torch")
@@ -127,3 +130,11 @@ def test_peak_memory_is_the_most_that_a_call_holds_at_once(library):
     for call, wanted in ((lambda x, u: x * u, 1), (wasteful, 3)):
         sampler, _ = bound(of_function(call, problem, library), problem)
         assert sampler.peak_bytes() / MIB == pytest.approx(wanted, abs=0.02)
+
+
+def test_a_large_result_leaves_its_process_in_parts(monkeypatch):
+    monkeypatch.setattr(process, "_SENT_ELEMENTS", 7)
+    values, sampler = np.arange(40, dtype=np.float32), object.__new__(process.RemoteSampler)
+    sampler._buffers = SimpleNamespace(problem=problem_of("softmax", (4, 10), "forward"))
+    sampler._ask = lambda method, index, span: values[span.start : span.stop].tobytes()
+    np.testing.assert_array_equal(sampler.result(0, range(3, 39)), values[3:39])

@@ -15,7 +15,8 @@ from kernelstudy.engine.trial import Trial
 from kernelstudy.method import schedule
 from kernelstudy.model.records import Outcome
 from kernelstudy.model.study import Protocol, Variant
-from kernelstudy.variants.sampling import Sampler
+from kernelstudy.operators.oracle import Oracle
+from kernelstudy.variants.sampling import Bind, Sampler
 
 _STEPS, _SAMPLES = 3, 3
 _PREPARING_FACTOR = 4  # of a sample's length, that preparing its calls may take
@@ -25,7 +26,19 @@ def pilot_case(trial: Trial) -> None:
     for outcome in trial.live():
         if outcome.setting:  # built again, since a run keeps the code of no setting but the winner
             build(trial, outcome)
-    buffers, samplers = _check(trial)
+    oracle = trial.oracle(trial.inputs.reader(trial.protocol.seed))
+    # These take buffers of their own, so they wait until the timed ones are freed.
+    check_addresses(trial, oracle, _on_timed_buffers(trial, oracle))
+    if not trial.request.stand_in:
+        trial.record.blocks = schedule.blocks_for(trial.protocol, trial.record)
+
+
+def _on_timed_buffers(trial: Trial, oracle: Oracle) -> dict[str, Bind]:
+    """Returns the loaded variants."""
+    buffers = trial.timed_buffers()
+    trial.fill(buffers, trial.protocol.seed)
+    binds = {outcome.variant: bind for outcome in trial.live() if (bind := trial.load(outcome))}
+    samplers = _check(trial, oracle, buffers, binds)
     if not trial.request.stand_in:
         for outcome in trial.live():
             _fix_calls(trial, outcome, samplers[outcome.variant], buffers)
@@ -34,7 +47,7 @@ def pilot_case(trial: Trial) -> None:
                 _time_fresh_pages(trial, outcome, samplers[outcome.variant], buffers)
         for outcome in trial.live() if trial.request.phase == "pilot" else ():
             _find_peak(trial, outcome, samplers[outcome.variant], buffers)
-        trial.record.blocks = schedule.blocks_for(trial.protocol, trial.record)
+    return binds
 
 
 def check_case(trial: Trial) -> None:
@@ -42,16 +55,15 @@ def check_case(trial: Trial) -> None:
     pilot_case(trial)
     if not trial.request.stand_in:
         trial.record.blocks = 1
+        trial.shrink()
         time_case(trial)
 
 
-def _check(trial: Trial) -> tuple[Buffers, dict[str, Sampler]]:
-    buffers, oracle = trial.timed_buffers(), trial.oracle(trial.inputs.reader(trial.protocol.seed))
-    trial.fill(buffers, trial.protocol.seed)
-    binds = {outcome.variant: bind for outcome in trial.live() if (bind := trial.load(outcome))}
+def _check(
+    trial: Trial, oracle: Oracle, buffers: Buffers, binds: dict[str, Bind]
+) -> dict[str, Sampler]:
     samplers = check_first_calls(trial, oracle, buffers, binds)
     check_hard_inputs(trial, oracle, buffers, samplers)
-    check_addresses(trial, oracle, binds)
     for outcome in trial.live():
         check_strides(trial, outcome)
     # A sweep's winner meets these in its own pilot.
@@ -61,7 +73,7 @@ def _check(trial: Trial) -> tuple[Buffers, dict[str, Sampler]]:
         for outcome in _under_study(trial):
             check_unseen_values(trial, outcome, samplers[outcome.variant], buffers)
         trial.fill(buffers, trial.protocol.seed)
-    return buffers, samplers
+    return samplers
 
 
 def _under_study(trial: Trial) -> list[Outcome]:

@@ -10,6 +10,7 @@ from kernelstudy import operators
 from kernelstudy.base.errors import KernelstudyError
 from kernelstudy.base.scrub import scrub_params
 from kernelstudy.devices.definition import Buffers, Device, Placement
+from kernelstudy.devices.host_memory import release_free_pages
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.devices.threads import SETTLE_LIMIT_S, Threads, Turns
 from kernelstudy.engine.activity import ActivityBoard
@@ -38,6 +39,7 @@ from kernelstudy.variants.sampling import (
 
 SLOW_STEP_FACTOR = 20  # of the time limit, for what may compile
 _STEP_SAMPLES = 16  # a step of the pilot or a warm-up takes fewer
+_LARGE_BYTES = 64 << 20
 _WORST = 1e30  # JSON has no infinity
 
 
@@ -238,6 +240,13 @@ class Trial:
         self.inspect(outcome, buffers, input_class)
         sampler.discard()
         buffers.repair()  # it may have returned one of its inputs, which is now spoiled
+
+    def shrink(self) -> None:
+        """Free the buffers that no one uses any more, and what malloc keeps, if that is much."""
+        if self.problem.moved_bytes > _LARGE_BYTES:
+            for process in self.worker.processes.values():
+                process.tidy(caches=False)
+            release_free_pages()
 
     def judge(self, outcome: Outcome, finding: Finding, input_class: str = TIMED) -> None:
         worst = float(f"{min(finding.worst, _WORST):.6g}")

@@ -110,11 +110,12 @@ def _check_memory(node: Node, problem: Problem, variants: int | None) -> None:
         raise node.error(f"'{text}' cannot fit in memory: over 2^40 elements. Use a smaller shape.")
     if variants is None:
         return
-    # Checks hold two sets of buffers, each with a copy of its inputs, every variant's results,
+    # Checks hold the buffers with a copy of their inputs, new inputs, every variant's results,
     # and a row of the oracle, which takes more where its bound is measured.
     need_bytes = 4 * sum(operand.size_bytes for operand in problem.inputs)
     need_bytes += (variants + 2) * sum(result.size_bytes for result in problem.results)
-    need_bytes += (144 if problem.file else 64) * problem.row_width
+    passes = 1 if problem.pass_ == "forward" else 2
+    need_bytes += passes * (144 if problem.file else 64) * problem.row_width
     if any(operand.source.kind == "operator" for operand in problem.inputs):
         need_bytes += 48 * sum(operand.size for operand in problem.inputs)  # made whole, in float64
     if need_bytes > (memory_bytes := _memory_bytes()):

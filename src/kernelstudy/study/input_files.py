@@ -88,6 +88,8 @@ def _outside_domain(problem: Problem) -> str:
     """A user's operator has no stated domain: its NaN and infinities are to be matched."""
     if not (operator := operators.without_file(problem)):
         return ""
+    forward = replace(operator, pass_="forward").problem(problem.dims, problem.dtype)
+    problem = operators.with_inputs(forward, {x.name: x for x in problem.inputs})
     oracle = Oracle(operator, problem, Inputs(problem, operator=operator).reader("domain"))
     causes = (outside_domain(operator, oracle.rows(rows)) for rows in oracle.chunks())
     return next(filter(None, causes), "")

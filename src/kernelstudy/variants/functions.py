@@ -39,6 +39,7 @@ class Function:
     scalars: Sequence[Scalar] = ()  # that it takes among its tensors
     changes: Sequence[int] = ()  # the inputs that it may overwrite, beside the mutated ones
     staged: bool = False  # `call` is left out of the timer, and returns the `Backward` to time
+    counted: bool = True  # it allocates through its arrays' library, which can give its peak
 
     def on(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
         given = arguments(inputs, self.scalars)
@@ -126,6 +127,8 @@ class CallSampler:
         return float(elapsed_ns + backward.spent_ns) / 1000
 
     def peak_bytes(self) -> int | None:
+        if not self._function.counted:
+            return None
         given = arguments(self._arrays.inputs()[0], self._function.scalars)
 
         def call() -> None:

@@ -23,6 +23,8 @@ def peak_bytes(arrays: str, device: str, call: Callable[[], None]) -> int | None
     numpy_bytes = _of_numpy(call)
     if arrays == "numpy":
         return numpy_bytes
+    if sys.modules["torch"].autograd._profiler_enabled():  # and a second cannot start
+        return None
     return _of_torch(call) + (numpy_bytes if numpy_bytes > _PYTHON_OBJECTS_BYTES else 0)
 
 
@@ -44,12 +46,16 @@ def resident_growth_bytes(call: Callable[[], None]) -> int | None:
 
 def _of_numpy(call: Callable[[], None]) -> int:
     """With the few small objects that Python itself makes."""
+    was_tracing = tracemalloc.is_tracing()  # for whoever called `bench`
     tracemalloc.start()
+    tracemalloc.reset_peak()
     try:
+        before = tracemalloc.get_traced_memory()[0]
         call()
-        return tracemalloc.get_traced_memory()[1]
+        return tracemalloc.get_traced_memory()[1] - before
     finally:
-        tracemalloc.stop()
+        if not was_tracing:
+            tracemalloc.stop()
 
 
 def _of_torch(call: Callable[[], None]) -> int:

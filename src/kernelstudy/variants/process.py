@@ -31,6 +31,7 @@ from kernelstudy.variants.serving import serve
 
 T = TypeVar("T")
 _POLL_S = 0.5
+_SENT_ELEMENTS = 1 << 23  # at once, since sending copies them several times
 # Another interpreter gets these two from this installation, and nothing else of it.
 _BOOTSTRAP = """\
 import importlib.util, sys
@@ -125,11 +126,13 @@ class VariantProcess:
         """What `number` names over there is freed once `holder` is gone."""
         weakref.finalize(holder, self._dropped.append, number)
 
-    def tidy(self) -> None:
-        if dropped := [self._dropped.pop() for _ in range(len(self._dropped))]:
+    def tidy(self, caches: bool = True) -> None:
+        """Without `caches`, what it has compiled stays, and malloc gives up its free pages."""
+        dropped = [self._dropped.pop() for _ in range(len(self._dropped))]
+        if dropped or not caches:
             self._signal(signal.SIGCONT)
             with suppress(Misbehaviour):  # its next turn finds it gone
-                self.ask("forget", dropped)
+                self.ask("forget", dropped, caches)
             self._signal(signal.SIGSTOP)
 
     def begin(self, count: int, core: int | None) -> None:
@@ -182,7 +185,11 @@ class RemoteSampler:
 
     def result(self, index: int, span: range) -> Array:
         dtype = numpy_dtype(self._buffers.problem.results[index].dtype)
-        return np.frombuffer(self._ask("result", index, span), dtype)
+        values = np.empty(len(span), dtype)
+        for start in range(0, max(1, len(span)), _SENT_ELEMENTS):
+            sent = self._ask("result", index, span[start : start + _SENT_ELEMENTS])
+            values[start : start + _SENT_ELEMENTS] = np.frombuffer(sent, dtype)
+        return values
 
     def peak_bytes(self) -> int | None:
         found: int | None = self._ask("peak_bytes")

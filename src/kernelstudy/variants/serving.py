@@ -64,11 +64,14 @@ class Server:
         # As bytes, since two versions of NumPy cannot read each other's pickles.
         return answer.tobytes() if isinstance(answer, np.ndarray) else answer
 
-    def forget(self, numbers: list[int]) -> None:
+    def forget(self, numbers: list[int], caches: bool) -> None:
         for number in numbers:
             self._binds.pop(number, None)
             self._samplers.pop(number, None)
-        free_caches()
+        if caches:
+            free_caches()
+        else:
+            self._threads.release_free_pages()
 
 
 def serve(connection: Connection, threads: int) -> NoReturn:

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 from kernels.metal.metal_checks import check, check_hard, load, mx, to_mlx
 
@@ -85,3 +86,10 @@ def test_strided_inputs_are_not_read_as_contiguous(name):
 
     for layout in (transposed, padded):
         check(name, load(name), (10, 257), layout=layout)
+
+
+@pytest.mark.parametrize(("name", "bias"), [("rmsnorm", 0), ("layernorm", 1)])
+def test_a_norm_takes_its_epsilon(name, bias):
+    inputs = [[[3, -3]], [1, 1], *[[0, 0]] * bias]
+    output = load(name)(*(to_mlx(np.array(x, np.float32)) for x in inputs), eps=16)
+    np.testing.assert_allclose(output, [[0.6, -0.6]], 1e-6)

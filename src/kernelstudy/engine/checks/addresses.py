@@ -24,16 +24,24 @@ def check_addresses(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> 
         ]
         if not outcomes:
             return
-        buffers, answers = trial.buffers(placement), []
-        trial.fill(buffers, trial.protocol.seed)
-        for outcome in outcomes:
-            with trial.attend(outcome, doing=doing, slow=trial.kind(outcome).compiles_late):
-                sampler = binds[outcome.variant](buffers)
-                buffers.poison()
-                sampler.call()
-                answers.append((outcome, trial.read(sampler)))
-                trial.release(outcome, sampler, buffers)
-        judge_whole(trial, oracle, answers)
+        trial.shrink()
+        _check_at(trial, oracle, {o.variant: binds[o.variant] for o in outcomes}, doing, placement)
+
+
+def _check_at(
+    trial: Trial, oracle: Oracle, binds: Mapping[str, Bind], doing: str, placement: Placement
+) -> None:
+    buffers, answers = trial.buffers(placement), []
+    trial.fill(buffers, trial.protocol.seed)
+    for outcome in (o for o in trial.live() if o.variant in binds):
+        with trial.attend(outcome, doing=doing, slow=trial.kind(outcome).compiles_late):
+            sampler = binds[outcome.variant](buffers)
+            buffers.poison()
+            sampler.call()
+            answers.append((outcome, trial.read(sampler)))
+            trial.release(outcome, sampler, buffers)
+        trial.shrink()
+    judge_whole(trial, oracle, answers)
 
 
 def _placements(problem: Problem, fences: bool) -> Iterator[tuple[str, Placement]]:

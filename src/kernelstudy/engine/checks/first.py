@@ -35,6 +35,7 @@ def check_first_calls(
             sampler = samplers[outcome.variant] = binds[outcome.variant](buffers)
             outcome.guarded = sampler.guarded
             answers += _answers(trial, outcome, sampler, buffers)
+        trial.shrink()
     results = problem.results if keeping.has_room(trial) else ()
     limits = [np.empty((2, result.size), numpy_dtype(result.dtype)) for result in results]
     digests = judge_whole(trial, oracle, answers, limits)

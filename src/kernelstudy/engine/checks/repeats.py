@@ -5,10 +5,12 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.engine.checks.results import judge_whole
 from kernelstudy.engine.trial import Trial
-from kernelstudy.model.dtypes import Array
+from kernelstudy.model.dtypes import Array, bits
 from kernelstudy.model.records import REPEATS, Fault, Outcome
 from kernelstudy.operators.oracle import Oracle
 from kernelstudy.variants.sampling import Sampler
@@ -25,18 +27,16 @@ def check_lone_calls(
 ) -> None:
     """For a fixed time. An answer meets the oracle unless it has the last right one's bits."""
     length_s = min(_MOST_LONE_S, _LONE_SAMPLES * trial.protocol.sample_ms / 1000)
-    right: list[bytes] | None = None
+    right: list[Array] = []
     times_us = []
+    trial.shrink()
     with trial.attend(outcome, doing="running again and again", slow=True):
         deadline = time.monotonic() + length_s
         while outcome.live and (not outcome.lone_calls or time.monotonic() < deadline):
             buffers.poison()
             times_us.append(sampler.sample(1))
-            results = trial.read(sampler)
             outcome.lone_calls += 1
-            if (found := [result.tobytes() for result in results]) != right:
-                _judge(trial, oracle, outcome, results)
-                right = found
+            right = _judged(trial, oracle, outcome, trial.read(sampler), right)
         trial.release(outcome, sampler, buffers)
     outcome.stall_us = _stall_us(times_us)
 
@@ -48,11 +48,16 @@ def _stall_us(times_us: list[float]) -> float:
     return float(f"{sum(stalls_us) / len(times_us):.6g}") if len(stalls_us) > 1 else 0.0
 
 
-def _judge(trial: Trial, oracle: Oracle, outcome: Outcome, results: list[Array]) -> None:
+def _judged(
+    trial: Trial, oracle: Oracle, outcome: Outcome, results: list[Array], right: list[Array]
+) -> list[Array]:
+    if right and all(map(np.array_equal, map(bits, results), map(bits, right))):
+        return right
     judge_whole(trial, oracle, [(outcome, results)])
     if outcome.fault and outcome.lone_calls > 1:
         message = f"{outcome.fault.message} in call {outcome.lone_calls:,} on the same inputs"
         outcome.fault = replace(outcome.fault, message=message)
+    return results
 
 
 def check_unseen_values(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:

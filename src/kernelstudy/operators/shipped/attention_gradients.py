@@ -33,7 +33,10 @@ def head_gradients(rows: Rows, p: Array, q: Array, k: Array, v: Array, dy: Array
     # Kernels store each query head's part before they add up those of a group.
     return [
         (dq, ulp(dq, dtype) + 4 * EPS * (of_dq / root + of_row * np.abs(dq) + UNDERFLOW)),
-        (dk, 2 * ulp(dk, dtype) * (dk != 0) + 4 * EPS * _product((of_ds + p * of_total).T, q) / root),
+        (
+            dk,
+            2 * ulp(dk, dtype) * (dk != 0) + 4 * EPS * _product((of_ds + p * of_total).T, q) / root,
+        ),
         (dv, 2 * ulp(dv, dtype) * (dv != 0) + 4 * EPS * _product(of_p.T, dy)),
     ]
 

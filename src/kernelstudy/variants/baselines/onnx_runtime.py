@@ -39,7 +39,9 @@ def load(task: Task, made: Build) -> Function:
     def batched(*inputs: Any) -> Any:
         return call(*[x[None] for x in inputs])[0]
 
-    return Function(batched if onnx_graphs.leading_axes(task.problem) else call, "numpy")
+    return Function(
+        batched if onnx_graphs.leading_axes(task.problem) else call, "numpy", counted=False
+    )
 
 
 def _library() -> Any:
