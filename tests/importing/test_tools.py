@@ -174,6 +174,12 @@ def commands(**first):
 )
 def test_a_bad_file_is_refused_for_its_reason(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
+        import_run([written(tmp_path, content, "results")], ["a/b"], tmp_path)
+
+
+@pytest.mark.parametrize("content", ["", "Running ./sums\n" + json.dumps(commands(times=[1]))])
+def test_a_damaged_json_file_is_not_taken_for_csv(tmp_path, content):
+    with pytest.raises(InputError, match="not valid JSON"):
         import_run([written(tmp_path, content)], ["a/b"], tmp_path)
 
 

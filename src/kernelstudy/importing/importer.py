@@ -52,7 +52,7 @@ def import_run(
         raise InputError(f"--margin {margin}: give a fraction below 1, such as 0.02.")
     label = ", ".join(map(str, files))
     texts = [as_utf8(str(file), _read(file)) for file in files]
-    if len(files) == 1 and not is_json(texts[0]):
+    if len(files) == 1 and not is_json(files[0], texts[0]):
         timed_by, table = "", texts[0]
     else:
         timed_by, benchmarks = _benchmarks(files, texts)
@@ -85,7 +85,7 @@ def _benchmarks(files: Sequence[Path], texts: Sequence[bytes]) -> tuple[str, lis
     """With their tool's name. Of several files, each is a variant, and each benchmark a case."""
     tools, found = set(), []
     for file, text in zip(files, texts, strict=True):
-        if not is_json(text):
+        if not is_json(file, text):
             raise InputError(f"{file}: is not JSON. Join CSV files into one, and import that.")
         tool, benchmarks = read_benchmarks(str(file), text)
         if len(files) == 1:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -15,8 +16,9 @@ _JSON = re.compile(rb'\s*(\{\s*("|\}|$)|\[\s*[\[\]{])')
 MAX_JSON_BYTES = 64 << 20  # parsed, it takes many times as much memory
 
 
-def is_json(data: bytes) -> bool:
-    return bool(_JSON.match(data))
+def is_json(file: Path, data: bytes) -> bool:
+    """By its name too, so that a damaged one is not refused for lacking a CSV file's columns."""
+    return file.name.lower().endswith((".json", ".json.gz")) or bool(_JSON.match(data))
 
 
 def read_benchmarks(label: str, data: bytes) -> tuple[str, list[Benchmark]]:
@@ -27,7 +29,8 @@ def read_benchmarks(label: str, data: bytes) -> tuple[str, list[Benchmark]]:
         document = json.loads(data)  # msgspec would refuse the NaN that Google Benchmark writes
     except (ValueError, RecursionError) as error:
         raise InputError(
-            f"{label}: is not valid JSON ({error}). If its tool was stopped, run it again."
+            f"{label}: is not valid JSON ({error}). Have the tool write it to a file itself, and "
+            "let the tool finish."
         ) from None
     tool = next((tool for tool in _TOOLS if _wrote(tool, document)), None)
     if tool is None:
