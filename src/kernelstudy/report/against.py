@@ -286,7 +286,7 @@ def _under_grant(results: Results) -> Iterator[str]:
         for name, own in grouped(sorted(used, key=lambda x: x[2]), lambda x: x[0]).items()
         if all(count < granted for _, count, granted in own)
     ]
-    if short:
+    if short and not results.live:  # `bench` gives none: it takes the process as it is
         yield (
             f"A variant used fewer threads than it was given, in every case: {some_of(short, 0)}. "
             "The cases may be too small for more, or it was built without OpenMP."
