@@ -13,6 +13,7 @@ variants:
   liger:
     python: {rmsnorm: kernels.py:rmsnorm, cross_entropy: kernels.py:cross_entropy}
     inplace: [x, grad_output]  # it writes gradients over the logits, and over the norm's dy
+    waive: {masked: its loss is NaN where a row starts with a whole block of -inf}
   torch: {baseline: torch}
   inductor: {baseline: inductor}
 compare: [liger/torch, liger/inductor]

@@ -51,6 +51,28 @@ variants:
   b: {python: cache.py:reference, arrays: numpy}
 compare: [a/b]
 """
+DOUBLING = """
+HARD = {}
+def inputs(M, N): return {"x": (M, N)}
+def reference(x): return 2 * x
+"""
+ROWS = DOUBLING + "INDEPENDENT_ROWS = ['x']"
+TIES = DOUBLING + "def accept(got, exact, x): return (got == exact).all()"
+DOUBLES = """
+known = {}
+def honest(x): return 2 * x
+def stale(x): return known.setdefault((x[0, 0], x[-1, -1], x.ctypes.data), 2 * x).copy()
+def third(x): return 3 * x
+"""
+OPTIONS = """
+name: options
+ops: [rows.py, ties.py]
+shapes: [500x300]
+variants:
+  wrong: {python: {rows: k.py:stale, ties: k.py:third}, arrays: numpy}
+  honest: {python: k.py:honest, arrays: numpy}
+compare: [wrong/honest]
+"""
 
 
 def test_each_pass_is_checked_timed_and_audited(tmp_path):
@@ -88,6 +110,16 @@ def test_a_short_update_of_a_large_input_gets_few_calls(tmp_path):
     samples = (runs(tmp_path)[0] / "samples.csv").read_text().splitlines()[1:]
     assert max(int(line.split(",")[-2]) for line in samples) < 200  # 20 us to copy 4 MiB
     assert "TFLOP/s" in next(tmp_path.glob("reports/*/*/tables.md")).read_text()
+
+
+def test_independent_rows_catch_a_stale_answer_and_the_audit_says_what_accept_judged(tmp_path):
+    study = write_study(tmp_path, OPTIONS + PROTOCOL, rows_py=ROWS, ties_py=TIES, k_py=DOUBLES)
+    done = kernelstudy("run", study, "--out", tmp_path)
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert [row["verdict"] for row in summary_rows(tmp_path)] == ["failed", "failed"]
+    audited = kernelstudy("audit", runs(tmp_path)[0])
+    assert audited.returncode == 0 and "in 1 of 2 cases no output is judged" in audited.stdout
+    assert ": honest:" not in audited.stdout
 
 
 @pytest.mark.parametrize("example", ["backward", "module"])

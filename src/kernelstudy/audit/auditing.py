@@ -40,6 +40,11 @@ def audit_run(path: Path) -> Audited:
         f"{outputs.whole} of {outputs.whole + outputs.absent} distinct whole outputs are in this "
         "copy, and pass the oracle again",
     )
+    if accepted := sum(case.problem.accepts for case in run.plan.cases):
+        checked += (
+            f"in {accepted} of {len(run.plan.cases)} cases no output is judged again, since that "
+            "would run the operator's accept(...)",
+        )
     failures = tuple(
         f"{history.case.id}: {name}: {fault}"
         for history in run.histories()

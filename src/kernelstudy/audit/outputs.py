@@ -150,6 +150,7 @@ class _CaseChecker:
             for part, (index, _) in zip(outcome.kept, stretches, strict=True)
         ]
         can_judge = self._has_inputs or not is_copy  # only the inputs say what a copy must write
+        can_judge &= is_copy or not problem.accepts
         for at, got in enumerate(rows if can_judge else ()):
             if is_copy:
                 _require_pass(judge_copy(problem, self.read, *stretches[at], got, rule))

@@ -40,9 +40,9 @@ class Inputs:
 
     @property
     def are_dear(self) -> bool:
-        """Whether new values in a few rows cost a whole reference, or whole inputs."""
+        """Whether new values in a few rows are slow to make, or to find the results of."""
         kinds = {operand.source.kind for operand in self.problem.inputs}
-        return self.problem.rows == 1 or "operator" in kinds
+        return self.problem.rows == 1 or "operator" in kinds or bool(self.problem.file)
 
     def arrays(self, key: object) -> list[Array]:
         """Each whole input, in its shape."""

@@ -35,6 +35,7 @@ class _Probe:
 
     outcome: Outcome
     rows: range
+    values: str | None  # their key
     read: Read
     results: list[Array]
 
@@ -61,9 +62,10 @@ class Probes:
             return self._buffers.poison()
         trial, problem = self._trial, self._trial.problem
         self._values = f"{self._key}/{step}/{outcome.variant}"
-        start = seeded.draw(problem.rows - self._row_count + 1, self._values)
+        place = self._key if trial.inputs.are_dear else self._values
+        start = seeded.draw(problem.rows - self._row_count + 1, place)
         self._rows, self._changes = range(start, start + self._row_count), self._changes + 1
-        if trial.inputs.are_dear:  # so the same few take turns
+        if trial.inputs.are_dear:  # so the same few take turns, in the same rows
             self._values = f"{trial.protocol.seed}/{self._changes % _DEAR_SETS}"
         read = trial.inputs.probe_reader(self._values)
         for index, operand in enumerate(problem.inputs):
@@ -110,16 +112,20 @@ class Probes:
         elif (known := (outcome.variant, key, rows, array_hash(*results))) not in self._seen:
             self._seen.add(known)
             read = inputs.probe_reader(key) if key else inputs.reader(trial.protocol.seed)
-            self._current.append(_Probe(outcome, rows, read, results))
+            self._current.append(_Probe(outcome, rows, key, read, results))
 
     def judge(self) -> None:
         trial = self._trial
         keeping.keep_inputs(trial, self._buffers.read)
         for key, probes in self._probes.items():  # the protocol's seed comes last
             oracle = trial.oracle(trial.inputs.reader(key))
+            alike: dict[object, list[_Probe]] = {}
             for probe in probes:
-                rows = oracle.rows(probe.rows, probe.read)
-                trial.judge(probe.outcome, oracle.judge(rows, oracle.expect(rows), probe.results))
+                alike.setdefault((probe.values, probe.rows), []).append(probe)
+            for group in alike.values():
+                expected = oracle.expect(rows := oracle.rows(group[0].rows, group[0].read))
+                for probe in group:
+                    trial.judge(probe.outcome, oracle.judge(rows, expected, probe.results))
         expected = keeping.expected_stretches(oracle)
         for answer, digest in zip(
             self._whole, judge_whole(trial, oracle, self._whole), strict=True
