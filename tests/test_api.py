@@ -19,7 +19,7 @@ def run(tmp_path):
 def test_a_loaded_run_has_the_rows_of_its_report_and_its_samples(run, tmp_path):
     results = kernelstudy.load_run(str(run))
     (row,), (reported,) = map(dataclasses.asdict, results.summary), summary_rows(tmp_path)
-    assert row.keys() <= reported.keys()
+    assert {name.removesuffix("_") for name in row} <= reported.keys()  # `pass` is a keyword
     for key in ("numerator_us", "ratio", "ci_low", "ci_high", "wins", "rounds", "verdict"):
         assert str(row[key]) == reported[key]
     assert results.samples()[3] == kernelstudy.Sample("c", "old", 1, 0, None, 0, None, 21.0)

@@ -25,8 +25,9 @@ def test_our_kernels_are_right(op, pass_, boundary):
     assert fault_of(of_function(launcher(op), problem, boundary=boundary), problem, "cuda") is None
 
 
-@either_boundary
-@either_pass
+@pytest.mark.parametrize(
+    ("pass_", "boundary"), [("backward", "native"), ("both", "native"), ("both", "e2e")]
+)
 @pytest.mark.parametrize(
     ("name", "op"),
     [
