@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelstudy.method import schedule
+from kernelstudy.method.schedule import shared_calls
 from kernelstudy.model.records import CaseRecord, Outcome
 from kernelstudy.model.study import Protocol
 
@@ -41,3 +42,9 @@ def test_only_slow_calls_get_fewer_blocks():
         return schedule.blocks_for(Protocol(), pilot)
 
     assert [blocks(100, 10), blocks(1, 30_000), blocks(1, 1e7)] == [30, 5, 1]
+
+
+def test_variants_of_like_speed_make_the_same_number_of_calls():
+    """Alone, 390 us would give three calls, and 410 us two."""
+    times_us = {"a": 410, "fast": 10, "b": 390, "c": 500, "slow": 5000}
+    assert shared_calls(Protocol(), times_us) == {"fast": 100, "a": 2, "b": 2, "c": 2, "slow": 1}

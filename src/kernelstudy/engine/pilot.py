@@ -1,25 +1,22 @@
 """The pilot of one case: check every variant, then fix its calls in a sample and the blocks."""
 
-import statistics
-import time
-
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.engine.building import build
+from kernelstudy.engine.calls import fix_calls
 from kernelstudy.engine.checks.addresses import check_addresses
 from kernelstudy.engine.checks.first import check_first_calls
 from kernelstudy.engine.checks.hard import check_hard_inputs
 from kernelstudy.engine.checks.repeats import check_lone_calls, check_unseen_values
 from kernelstudy.engine.checks.strides import check_strides
-from kernelstudy.engine.timing import confirm_clock, per_call, prepares_calls, time_case
+from kernelstudy.engine.timing import time_case
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method import schedule
 from kernelstudy.model.records import Outcome
-from kernelstudy.model.study import Protocol, Variant
+from kernelstudy.model.study import Variant
 from kernelstudy.operators.oracle import Oracle
 from kernelstudy.variants.sampling import Bind, Sampler
 
-_STEPS, _SAMPLES = 3, 3
-_PREPARING_FACTOR = 4  # of a sample's length, that preparing its calls may take
+_SAMPLES = 3
 
 
 def pilot_case(trial: Trial) -> None:
@@ -40,13 +37,13 @@ def _on_timed_buffers(trial: Trial, oracle: Oracle) -> dict[str, Bind]:
     binds = {outcome.variant: bind for outcome in trial.live() if (bind := trial.load(outcome))}
     samplers = _check(trial, oracle, buffers, binds)
     if not trial.request.stand_in:
-        for outcome in trial.live():
-            _fix_calls(trial, outcome, samplers[outcome.variant], buffers)
+        fix_calls(trial, samplers, buffers)
         if (trial.request.phase, trial.case.boundary, buffers.device) == ("pilot", "e2e", "cpu"):
             for outcome in trial.live():
                 _time_fresh_pages(trial, outcome, samplers[outcome.variant], buffers)
         for outcome in trial.live() if trial.request.phase == "pilot" else ():
-            _find_peak(trial, outcome, samplers[outcome.variant], buffers)
+            if trial.kind(outcome).counts_memory:
+                _find_peak(trial, outcome, samplers[outcome.variant], buffers)
     return binds
 
 
@@ -84,31 +81,6 @@ def _is_studied(variant: Variant) -> bool:
     return not variant.is_baseline and not variant.is_setting
 
 
-def _fix_calls(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:
-    with trial.attend(outcome, slow=True, timed=True):
-        confirm_clock(trial, outcome, sampler, buffers.max_calls)
-    with trial.attend(outcome, timed=True):
-        max_calls = buffers.max_calls
-        if prepares_calls(trial, outcome):
-            max_calls = min(max_calls, _affordable_calls(sampler, trial.protocol))
-        call_us = _call_time(sampler, trial.protocol, max_calls)
-        outcome.calls = schedule.calls_for(trial.protocol, call_us, max_calls)
-        outcome.times_us = [call_us]
-        trial.inspect(outcome, buffers)
-
-
-def _affordable_calls(sampler: Sampler, protocol: Protocol) -> int:
-    """A call that updates one row of a large cache is far shorter than putting the cache back."""
-    unclaimed_us = []
-    for _ in range(_SAMPLES):
-        start_ns = time.perf_counter_ns()
-        claimed_us = sampler.sample(1)
-        unclaimed_us.append((time.perf_counter_ns() - start_ns) / 1000 - claimed_us)
-        if schedule.is_long(claimed_us):
-            break
-    return max(1, int(_PREPARING_FACTOR * protocol.sample_ms * 1000 / max(1, min(unclaimed_us))))
-
-
 def _find_peak(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:
     with trial.attend(outcome, slow=True):
         trial.turns(outcome).release_free_pages()
@@ -127,17 +99,3 @@ def _time_fresh_pages(trial: Trial, outcome: Outcome, sampler: Sampler, buffers:
             lone_us[fresh].append(sampler.sample(1))
         trial.inspect(outcome, buffers)
     outcome.fresh_pages_us = float(f"{max(0, min(lone_us[True]) - min(lone_us[False])):.6g}")
-
-
-def _call_time(sampler: Sampler, protocol: Protocol, max_calls: int) -> float:
-    """A lone call is mostly the timer's own cost, so approach a whole sample in steps."""
-    calls = 1
-    for _ in range(_STEPS):
-        call_us = per_call(sampler.sample(calls), calls)
-        if schedule.is_long(call_us / _SAMPLES):
-            return per_call(sampler.sample(1), 1)
-        call_us = statistics.median(per_call(sampler.sample(calls), calls) for _ in range(_SAMPLES))
-        previous, calls = calls, schedule.calls_for(protocol, call_us, max_calls)
-        if calls == previous:
-            break
-    return call_us

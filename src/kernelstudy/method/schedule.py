@@ -1,7 +1,7 @@
 """Who is timed, how often, and in what order. Pure functions, which the audit calls again."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from kernelstudy.method.seeded import draw
@@ -11,6 +11,7 @@ from kernelstudy.model.study import Protocol, Study
 T = TypeVar("T")
 MAX_CALLS = 1 << 24
 _LONG_CALL_US = 20_000  # a call this long gains nothing from an untimed one before it
+_LIKE_SPEED = 1.5  # the ratio of two times, up to which a bias of a few percent could decide
 _FEWEST_BLOCKS = 3  # for a median; and inputs change in every block but the last
 _SLOW_FACTOR = 5  # a case may take this many times what its blocks would at `sample_ms`
 
@@ -53,6 +54,21 @@ def round_key(study: Study, phase: str, round: int, case: str) -> str:
 
 def calls_for(protocol: Protocol, call_us: float, limit: int = MAX_CALLS) -> int:
     return max(1, min(limit, round(protocol.sample_ms * 1000 / call_us)))
+
+
+def shared_calls(protocol: Protocol, times_us: Mapping[str, float]) -> dict[str, int]:
+    """Variants of like speed get the same number.
+
+    A sample's first call costs a little more than the others. Spread over different numbers of
+    calls, that would tell identical code apart in every round, and the twin would not show it.
+    """
+    groups: list[list[str]] = []
+    for name in sorted(times_us, key=times_us.__getitem__):
+        if not groups or times_us[name] > _LIKE_SPEED * times_us[groups[-1][-1]]:
+            groups.append([])
+        groups[-1].append(name)
+    middle_us = {name: times_us[group[len(group) // 2]] for group in groups for name in group}
+    return {name: calls_for(protocol, call_us) for name, call_us in middle_us.items()}
 
 
 def is_long(call_us: float) -> bool:

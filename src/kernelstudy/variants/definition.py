@@ -98,4 +98,5 @@ class Kind:
     times_itself: bool = False  # in a program of its own, whose threads cannot be seen
     takes_any_address: bool = False  # so it is checked on fenced and misaligned buffers
     differentiates: bool = False  # so it has a backward pass
+    counts_memory: bool = True  # which resets its library's peak, or starts its profiler
     build_s: float = 0.0  # roughly, for one problem on a CPU

@@ -23,8 +23,6 @@ def peak_bytes(arrays: str, device: str, call: Callable[[], None]) -> int | None
     numpy_bytes = _of_numpy(call)
     if arrays == "numpy":
         return numpy_bytes
-    if sys.modules["torch"].autograd._profiler_enabled():  # and a second cannot start
-        return None
     return _of_torch(call) + (numpy_bytes if numpy_bytes > _PYTHON_OBJECTS_BYTES else 0)
 
 
@@ -46,7 +44,7 @@ def resident_growth_bytes(call: Callable[[], None]) -> int | None:
 
 def _of_numpy(call: Callable[[], None]) -> int:
     """With the few small objects that Python itself makes."""
-    was_tracing = tracemalloc.is_tracing()  # for whoever called `bench`
+    was_tracing = tracemalloc.is_tracing()
     tracemalloc.start()
     tracemalloc.reset_peak()
     try:

@@ -19,6 +19,7 @@ _LONE_SAMPLES, _MOST_LONE_S = 400, 0.4
 _FEWEST_PAIRS, _MOST_PAIRS = 2, 12
 _TELLING_ELEMENTS = 1 << 16
 _STALL_US, _STALL_FACTOR = 5000, 10  # longer than a scheduler's slice, and than other calls
+_WAITING_FACTOR = 2
 _SUSPECT, _TIMER_US = 1.5, 1
 
 
@@ -32,7 +33,7 @@ def check_lone_calls(
     trial.shrink()
     with trial.attend(outcome, doing="running again and again", slow=True):
         deadline = time.monotonic() + length_s
-        while outcome.live and (not outcome.lone_calls or time.monotonic() < deadline):
+        while outcome.live and (not times_us or _goes_on(times_us, deadline, length_s)):
             buffers.poison()
             times_us.append(sampler.sample(1))
             outcome.lone_calls += 1
@@ -41,10 +42,20 @@ def check_lone_calls(
     outcome.stall_us = _stall_us(times_us)
 
 
+def _goes_on(times_us: list[float], deadline: float, length_s: float) -> bool:
+    """After a single stall, it waits a while longer for a second."""
+    late_s = time.monotonic() - deadline
+    return late_s < 0 or (late_s < _WAITING_FACTOR * length_s and len(_stalls_us(times_us)) == 1)
+
+
+def _stalls_us(times_us: list[float]) -> list[float]:
+    least_us = max(_STALL_US, _STALL_FACTOR * statistics.median(times_us or [0]))
+    return [time_us for time_us in times_us if time_us > least_us]
+
+
 def _stall_us(times_us: list[float]) -> float:
     """A round may be too short to meet a stall at all. A single one may be the machine's."""
-    least_us = max(_STALL_US, _STALL_FACTOR * statistics.median(times_us or [0]))
-    stalls_us = [time_us for time_us in times_us if time_us > least_us]
+    stalls_us = _stalls_us(times_us)
     return float(f"{sum(stalls_us) / len(times_us):.6g}") if len(stalls_us) > 1 else 0.0
 
 
