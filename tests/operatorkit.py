@@ -1,5 +1,7 @@
 """Whole inputs for an operator, and the oracle's finding on one output."""
 
+from kernelstudy.engine.checks.keeping import expected_stretches
+from kernelstudy.method.judging import leeway_of
 from kernelstudy.model.dtypes import narrowed
 from kernelstudy.model.problem import reader
 from kernelstudy.operators.hard import hard_rows
@@ -43,3 +45,7 @@ def verify(op, shape, inputs, output):
     (wanted,) = oracle.problem.results
     assert (output.shape, output.dtype.name) == (wanted.shape, wanted.dtype)
     return oracle.verify([[output.reshape(-1)]])[0]
+
+
+def leeway_for(op, shape, inputs):
+    return leeway_of(expected_stretches(oracle_of(op, shape, inputs)))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from operatorkit import hard_cases, oracle_of, timed_inputs
+from operatorkit import hard_cases, leeway_for, oracle_of, timed_inputs
 
 from kernelstudy.model.dtypes import DTYPES, narrowed, widened
 from kernelstudy.model.problem import arguments
@@ -46,17 +46,18 @@ def test_the_exact_gradients_are_those_of_autograd_in_float64(name):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", NAMES)
-def test_eager_torch_passes_and_a_wrong_gradient_fails(name, dtype):
+def test_eager_torch_is_at_worst_inexact_and_a_wrong_gradient_fails(name, dtype):
     op, shape = case(name, "backward")
     inputs = timed_inputs(op, shape, dtype, 1)
     honest = by_autograd(op, shape, inputs)
-    assert finding(op, shape, inputs, honest).first is None
+    leeway = {} if dtype == "float32" else leeway_for(op, shape, inputs)
+    assert finding(op, shape, inputs, honest).is_within(leeway)
     off = {"float32": 1.0002, "float16": 1.02, "bfloat16": 1.15}[dtype]
     for place, output in enumerate(op.problem(shape, dtype).outputs):
         for factor in (0, off):
             wrong = list(honest)
             wrong[place] = narrowed(widened(honest[place]) * factor, dtype)
-            assert finding(op, shape, inputs, wrong).first.tensor == output.name
+            assert output.name in finding(op, shape, inputs, wrong).excess
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from operatorkit import hard_cases, oracle_of, output_shape, timed_inputs, verify
+from operatorkit import hard_cases, leeway_for, oracle_of, output_shape, timed_inputs, verify
 
 from kernelstudy.method.seeded import PERIOD, values
 from kernelstudy.model.dtypes import DTYPES, bits, numpy_dtype, ulp
@@ -154,13 +154,32 @@ def in_mlx(op, shape, inputs):
 @pytest.mark.parametrize(
     ("peer", "run"), [("torch", in_torch), ("mlx", in_mlx)], ids=["torch", "mlx"]
 )
-def test_a_peer_is_within_the_bounds_on_every_class(op, dtype, peer, run):
+def test_a_peer_in_float32_is_within_the_bounds_on_every_class(op, dtype, peer, run):
     if not find_spec(peer):
         pytest.skip(f"{peer} is not installed")
     for shape in (shape_of(op, 17, 65), shape_of(op, 16, 1025)):
         for name, inputs in all_cases(op, shape, dtype):
-            finding = verify(op, shape, inputs, run(op, shape, inputs))
+            single = run(op, shape, [array.astype(np.float32) for array in inputs])
+            finding = verify(op, shape, inputs, single.astype(numpy_dtype(dtype)))
             assert finding.ok, (shape, name, finding)
+
+
+@every_operator
+@every_dtype
+@pytest.mark.parametrize(
+    ("peer", "run"), [("torch", in_torch), ("mlx", in_mlx)], ids=["torch", "mlx"]
+)
+def test_a_peers_plain_form_is_at_worst_inexact_but_a_mistake_is_not(op, dtype, peer, run):
+    if not find_spec(peer):
+        pytest.skip(f"{peer} is not installed")
+    for shape in (shape_of(op, 17, 65), shape_of(op, 64, 1025)):
+        inputs = timed_inputs(op, shape, dtype, 1)
+        leeway, plain = leeway_for(op, shape, inputs), run(op, shape, inputs)
+        assert verify(op, shape, inputs, plain).is_within(leeway), shape
+        with_nan = plain.copy()
+        with_nan.flat[-1] = np.nan
+        for wrong in (np.zeros_like(plain), np.roll(plain, 1), with_nan):
+            assert not verify(op, shape, inputs, wrong).is_within(leeway)
 
 
 @every_operator

@@ -1,6 +1,6 @@
 """The stored inputs are the planned ones, and the stored results meet the run's own limits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,7 +16,7 @@ from kernelstudy.method.copying import judge_copy, judge_whole_copy, pieces
 from kernelstudy.method.judging import Finding
 from kernelstudy.model.dtypes import Array, narrowed, numpy_dtype
 from kernelstudy.model.problem import Read
-from kernelstudy.model.records import CaseRecord, Outcome, Record
+from kernelstudy.model.records import INEXACT, CaseRecord, Outcome, Record
 from kernelstudy.model.study import TWIN, Case
 from kernelstudy.operators.oracle import Oracle
 from kernelstudy.store.limits import CaseLimits, limits_of, split
@@ -56,8 +56,8 @@ def _at(where: str) -> Iterator[None]:
         raise EvidenceError(f"{where}: {error}") from None
 
 
-def _require_pass(finding: Finding) -> None:
-    if fault := finding.first:
+def _require_pass(finding: Finding, leeway: Mapping[str, float]) -> None:
+    if (fault := finding.first) and not finding.is_within(leeway):
         values = f"got {fault.got}, expected {fault.exact}"
         raise EvidenceError(
             f"is passed, but fails the oracle at {fault.index} of {fault.tensor}: {values}"
@@ -93,15 +93,16 @@ class _CaseChecker:
             elif case.kept_inputs != self.pilot.cases[self.index].kept_inputs:
                 raise EvidenceError("its inputs are not the planned ones")
         for name, outcome in passed.items():
-            is_copy = self.run.plan.variant(case.twin_of if name == TWIN else name).is_copy(
-                self.case
-            )
+            variant = self.run.plan.variant(case.twin_of if name == TWIN else name)
+            is_copy = variant.is_copy(self.case)
+            inexact = variant.is_baseline and any(f.cause == INEXACT for f in outcome.findings)
+            leeway = self.pilot.cases[self.index].leeway if inexact else {}
             with _at(place(record, case.case, name)):
                 if not outcome.output and (record is self.pilot or self.limits.whole_in_rounds):
                     raise EvidenceError("has no output")
-                if (key := (outcome.output, *outcome.kept, is_copy)) not in self.judged:
+                if (key := (outcome.output, *outcome.kept, is_copy, inexact)) not in self.judged:
                     self.judged.add(key)
-                    self._check_outcome(outcome, is_copy)
+                    self._check_outcome(outcome, is_copy, leeway)
         for group in self.run.plan.identical:
             members = [passed[name] for name in group if name in passed]
             distinct = {(outcome.output, *outcome.kept) for outcome in members}
@@ -133,7 +134,7 @@ class _CaseChecker:
     def _has_inputs(self) -> bool:
         return all(operand.source.kind != "operator" for operand in self.case.problem.inputs)
 
-    def _check_outcome(self, outcome: Outcome, is_copy: bool) -> None:
+    def _check_outcome(self, outcome: Outcome, is_copy: bool, leeway: Mapping[str, float]) -> None:
         problem, stretches = self.case.problem, self.limits.stretches
         rule = self.run.plan.rules.copy
         if is_copy and not pieces(problem, rule):
@@ -153,14 +154,14 @@ class _CaseChecker:
         can_judge &= is_copy or not problem.accepts
         for at, got in enumerate(rows if can_judge else ()):
             if is_copy:
-                _require_pass(judge_copy(problem, self.read, *stretches[at], got, rule))
+                _require_pass(judge_copy(problem, self.read, *stretches[at], got, rule), {})
             else:
-                _require_pass(self.limits.judge_stretch(at, got))
+                _require_pass(self.limits.judge_stretch(at, got), leeway)
             self.counts.excerpts += 1
         if outcome.output:
             results = self._whole(outcome, rows)
             if can_judge:
-                self._judge_whole(results, is_copy)
+                self._judge_whole(results, is_copy, leeway)
 
     def _whole(self, outcome: Outcome, rows: list[Array]) -> list[Array] | None:
         operands, name = self.case.problem.results, f"{outcome.output}.bin"
@@ -173,7 +174,9 @@ class _CaseChecker:
                 raise EvidenceError(f"outputs/{name} does not hold the rows that the record kept")
         return results
 
-    def _judge_whole(self, results: list[Array] | None, is_copy: bool) -> None:
+    def _judge_whole(
+        self, results: list[Array] | None, is_copy: bool, leeway: Mapping[str, float]
+    ) -> None:
         finding = None
         if results and is_copy:
             rule = self.run.plan.rules.copy
@@ -183,6 +186,6 @@ class _CaseChecker:
         if finding is None:
             self.counts.absent += 1
             return
-        _require_pass(finding)
+        _require_pass(finding, leeway)
         self._check_inputs(whole=True)
         self.counts.whole += 1

@@ -5,7 +5,7 @@ from collections import Counter
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.method import schedule
 from kernelstudy.method.stopping import stopping_of
-from kernelstudy.model.records import TIMED, CaseRecord, Outcome, Phase, Record
+from kernelstudy.model.records import INEXACT, TIMED, CaseRecord, Outcome, Phase, Record
 from kernelstudy.model.study import TWIN, Case, Study, Variant
 from kernelstudy.store.folder import PROVENANCE, record_name
 from kernelstudy.store.run import Run
@@ -154,6 +154,8 @@ def _check_outcome(
     require(all(_MIN_US <= time < _MAX_US for time in times), where, "has an impossible time")
     require(0 < outcome.calls <= schedule.MAX_CALLS, where, f"cannot make {outcome.calls} calls")
     noted = {f.input_class for f in outcome.findings if variant.tolerates(f.input_class)} - {TIMED}
+    if variant.is_baseline and any(finding.cause == INEXACT for finding in outcome.findings):
+        noted.add(TIMED)
     for name, worst in outcome.errors.items():
         hidden = worst > 1 and not outcome.fault and name not in noted
         require(not hidden, where, f"failed the oracle on {name} inputs, and is passed")

@@ -10,7 +10,7 @@ from typing import Protocol
 from kernelstudy.engine.messages import Request
 from kernelstudy.engine.supervisor import Killed
 from kernelstudy.method.stopping import Stopping
-from kernelstudy.model.records import CaseRecord, Fault, Outcome, Phase
+from kernelstudy.model.records import INEXACT, CaseRecord, Fault, Outcome, Phase
 from kernelstudy.model.study import Study
 from kernelstudy.variants.definition import Workspace
 
@@ -89,12 +89,14 @@ def next_round(pilot: CaseRecord, variants: Collection[str]) -> CaseRecord:
             calls=o.calls,
             times_us=o.times_us,
             output=o.output,
+            # An answer with the pilot's hash is not judged again.
+            findings=[finding for finding in o.findings if finding.cause == INEXACT],
             setting=o.setting,
         )
         for o in pilot.outcomes
         if o.variant in variants
     ]
-    return CaseRecord(pilot.case, outcomes, pilot.blocks)
+    return CaseRecord(pilot.case, outcomes, pilot.blocks, leeway=pilot.leeway)
 
 
 def _faults(cases: list[CaseRecord]) -> set[Fault]:

@@ -25,7 +25,8 @@ def time_case(trial: Trial) -> None:
     live = [outcome.variant for outcome in trial.live()]
     record.twin_of = schedule.twin_of(request.study, request.phase, live)
     if original := record.outcome(record.twin_of):
-        record.outcomes.append(replace(original, variant=TWIN, errors={}, findings=[]))
+        twin = replace(original, variant=TWIN, errors={}, findings=list(original.findings))
+        record.outcomes.append(twin)
     if live:
         key = schedule.round_key(request.study, request.phase, request.round, record.case)
         _Round(trial, key).run()

@@ -20,7 +20,7 @@ from kernelstudy.engine.processes import process_name
 from kernelstudy.method.judging import Finding
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Problem, Read
-from kernelstudy.model.records import TIMED, Build, CaseRecord, Fault, Outcome
+from kernelstudy.model.records import INEXACT, TIMED, Build, CaseRecord, Fault, Outcome
 from kernelstudy.model.study import TWIN, Case, Protocol, Variant
 from kernelstudy.operators.definition import Operator
 from kernelstudy.operators.inputs import Inputs
@@ -251,8 +251,17 @@ class Trial:
     def judge(self, outcome: Outcome, finding: Finding, input_class: str = TIMED) -> None:
         worst = float(f"{min(finding.worst, _WORST):.6g}")
         outcome.errors[input_class] = max(worst, outcome.errors.get(input_class, 0.0))
-        if fault := finding.fault(input_class):
+        if not (fault := finding.fault(input_class)):
+            return
+        if input_class != TIMED or not finding.is_within(self._leeway(outcome)):
             self.wrong(outcome, fault)
+        elif all(found.cause != INEXACT for found in outcome.findings):
+            message = f"is less accurate than the bound allows, by up to {worst:.2g} times"
+            outcome.findings.append(replace(fault, cause=INEXACT, message=message))
+
+    def _leeway(self, outcome: Outcome) -> Mapping[str, float]:
+        """A baseline is timed as its users write it, though that rounds more than we would."""
+        return self.record.leeway if self.variant(outcome).is_baseline else {}
 
     def wrong(self, outcome: Outcome, fault: Fault) -> None:
         if fault.input_class == TIMED or not self.variant(outcome).tolerates(fault.input_class):

@@ -1,14 +1,16 @@
 """Hold values against what is expected of them."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from kernelstudy.model.dtypes import Array, is_float, narrowed, widened
+from kernelstudy.model.dtypes import Array, is_float, narrowed, spacing_at_one, widened
 from kernelstudy.model.problem import Operand
 from kernelstudy.model.records import TIMED, Fault
 
 _TINY = np.finfo(np.float64).tiny
+_LEEWAY_SPACINGS = 8
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Finding:
     checked: int = 0
     wrong: int = 0
     first: Fault | None = None
+    # By a result's name, the farthest that an element lies outside its limits, where that is known.
+    excess: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -26,7 +30,14 @@ class Finding:
 
     def then(self, later: "Finding") -> "Finding":
         counts = self.checked + later.checked, self.wrong + later.wrong
-        return Finding(max(self.worst, later.worst), *counts, self.first or later.first)
+        earlier = {name: max(far, later.excess.get(name, 0)) for name, far in self.excess.items()}
+        first, excess = self.first or later.first, {**later.excess, **earlier}
+        return Finding(max(self.worst, later.worst), *counts, first, excess)
+
+    def is_within(self, leeway: Mapping[str, float]) -> bool:
+        """Whether all that is wrong is no further outside its limits than that."""
+        near = (name in leeway and far <= leeway[name] for name, far in self.excess.items())
+        return self.ok or (bool(self.excess) and all(near))
 
     def fault(self, input_class: str = TIMED) -> Fault | None:
         count = (self.wrong, self.checked) if self.wrong else None
@@ -74,7 +85,8 @@ class Expected:
         at = int(beyond.argmax())
         bound = f"{self.bound[at]:.2g}" if 0 < self.bound[at] < np.inf else ""
         fault = wrong_value(self.operand, self.start + at, got[at], self.exact[at], bound)
-        return Finding(worst, len(got), int(beyond.sum()), fault)
+        excess = _excess(self.operand, got[beyond], *(end[beyond] for end in self.limits()))
+        return Finding(worst, len(got), int(beyond.sum()), fault, excess)
 
     def limits(self) -> tuple[Array, Array]:
         """The lowest and highest values that pass, in the result's dtype. Rounding keeps order."""
@@ -110,7 +122,30 @@ def judge_limits(operand: Operand, start: int, got: Array, low: Array, high: Arr
         return Finding(0.0, len(got))
     at = int(beyond.argmax())
     fault = wrong_value(operand, start + at, got[at], f"{low[at]} to {high[at]}")
-    return Finding(np.inf, len(got), int(beyond.sum()), fault)
+    excess = _excess(operand, got[beyond], low[beyond], high[beyond])
+    return Finding(np.inf, len(got), int(beyond.sum()), fault, excess)
+
+
+def _excess(operand: Operand, got: Array, low: Array, high: Array) -> dict[str, float]:
+    got, low, high = (_numbers(values).astype(np.float64) for values in (got, low, high))
+    with np.errstate(invalid="ignore"):
+        outside = np.maximum(low - got, got - high)
+    return {operand.name: float(np.nan_to_num(outside, nan=np.inf, posinf=np.inf).max(initial=0))}
+
+
+def leeway_of(expected: Sequence[Expected]) -> dict[str, float]:
+    """How far outside its limits a result is only inexact: a few roundings of its largest value.
+
+    That is what it costs to round each step to the result's own type, as plain library code does.
+    """
+    found: dict[str, float] = {}
+    for one in expected:
+        name, dtype = one.operand.name, one.operand.dtype
+        if is_float(dtype) and one.operand.itemsize > 1:
+            largest = float(np.abs(one.exact[np.isfinite(one.exact)]).max(initial=0))
+            leeway = float(f"{_LEEWAY_SPACINGS * spacing_at_one(dtype) * largest:.3g}")
+            found[name] = max(leeway, found.get(name, 0))
+    return found
 
 
 def wrong_value(operand: Operand, flat: int, got: object, exact: object, bound: str = "") -> Fault:

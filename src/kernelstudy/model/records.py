@@ -10,6 +10,7 @@ CODE, OUTPUTS = "code", "outputs"  # the folders of generated code, and of whole
 TIMED = "timed"  # the class of input that is not a hard one
 BUILD = "build"  # the cause of a fault, where one setting of a sweep does not compile
 REPEATS = "repeats"  # the cause of a finding, where a variant remembers its answers
+INEXACT = "inexact"  # and where a baseline misses its bound on the timed inputs, but not by far
 Phase: TypeAlias = Literal["build", "check", "screening", "selection", "pilot", "reported"]
 
 
@@ -169,6 +170,8 @@ class CaseRecord:
     limits: Limits | None = None  # in a pilot
     left_out: list[str] = field(default_factory=list)  # hard classes that the operator cannot bear
     doubts: list[str] = field(default_factory=list)  # why passing the checks may say little
+    # By a result's name, how far outside its limits a baseline may be, and still keep its time.
+    leeway: dict[str, float] = field(default_factory=dict)
 
     def outcome(self, variant: str) -> Outcome | None:
         return next((outcome for outcome in self.outcomes if outcome.variant == variant), None)

@@ -10,7 +10,7 @@ from kernelstudy.base.hashing import array_hash
 from kernelstudy.engine.checks import keeping
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method.copying import judge_whole_copy
-from kernelstudy.method.judging import Expected, wrong_value
+from kernelstudy.method.judging import Expected, leeway_of, wrong_value
 from kernelstudy.model.dtypes import Array, bits, widened
 from kernelstudy.model.problem import Read, reader
 from kernelstudy.model.records import TIMED, Outcome
@@ -35,6 +35,9 @@ def judge_whole(
     ]
     computed = {digest: results for o, results, digest in new if not trial.is_copy(o)}
     findings = dict(zip(computed, oracle.verify(list(computed.values()), limits), strict=True))
+    peers = any(trial.variant(outcome).is_baseline for outcome, _ in answers)
+    if peers and not trial.record.limits and not trial.request.is_round:  # the first check
+        trial.record.leeway = leeway_of(keeping.expected_stretches(oracle))
     for outcome, results, digest in new:
         if trial.is_copy(outcome):
             trial.judge(outcome, judge_whole_copy(trial.problem, oracle.read, results))

@@ -32,13 +32,12 @@ def gradients(rows: Rows) -> list[Bounded]:
 
 def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     activate = torch.nn.functional.gelu
-    if dtype == "float32":
-        return lambda x, y: activate(x + y, approximate="tanh")
-    return lambda x, y: activate(x.float().add_(y), approximate="tanh").to(x.dtype)
+    return lambda x, y: activate(x + y, approximate="tanh")
 
 
 def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
-    return lambda x, y: mlx_gelu(mx, x.astype(mx.float32) + y).astype(x.dtype)
+    activate = mlx_gelu()
+    return lambda x, y: activate(x + y)
 
 
 OPERATOR = Operator(

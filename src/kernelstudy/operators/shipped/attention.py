@@ -137,8 +137,6 @@ def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
         return torch.where(seen(device), 0.0, float("-inf")).to(kind)
 
     def attention(q: Any, k: Any, v: Any) -> Any:
-        if q.dtype != torch.float32 and q.requires_grad and q.is_cpu:  # it would sum dv in 16 bits
-            return attention(q.float(), k.float(), v.float()).to(q.dtype)
         if queries == keys:
             return attend(q, k, v, is_causal=True, enable_gqa=grouped)
         mask = seen(q.device) if torch.compiler.is_compiling() else kept_mask(q.device, q.dtype)
@@ -148,17 +146,8 @@ def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 
 
 def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
-    # Given 16-bit arrays, the CPU form rounds the scores.
-    working = mx.float32 if mx.default_device() == mx.cpu else getattr(mx, dtype)
-
-    def attention(q: Any, k: Any, v: Any) -> Any:
-        wide = (a.astype(working) for a in (q, k, v))
-        attended = mx.fast.scaled_dot_product_attention(
-            *wide, scale=shape[5] ** -0.5, mask="causal"
-        )
-        return attended.astype(q.dtype)
-
-    return attention
+    attend, scale = mx.fast.scaled_dot_product_attention, shape[5] ** -0.5
+    return lambda q, k, v: attend(q, k, v, scale=scale, mask="causal")
 
 
 OPERATOR = Operator(

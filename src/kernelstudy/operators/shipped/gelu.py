@@ -1,5 +1,6 @@
 """The tanh form of GELU, for the two operators that use it."""
 
+import importlib
 import math
 from typing import Any
 
@@ -28,5 +29,6 @@ def gelu_gradient(z: Array, dy: Array, dtype: str) -> Bounded:
     return bounded(dy * rising * (1 + steepness * falling), scale, dtype, 1, 4)
 
 
-def mlx_gelu(mx: Any, z: Any) -> Any:
-    return 0.5 * z * (1 + mx.tanh(_SLOPE * (z + _CUBIC * z * z * z)))
+def mlx_gelu() -> Any:
+    """MLX ships it compiled, as one kernel."""
+    return importlib.import_module("mlx.nn").gelu_approx

@@ -32,13 +32,12 @@ def gradients(rows: Rows) -> list[Bounded]:
 
 def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     activate = torch.nn.functional.gelu
-    if dtype == "float32":
-        return lambda x, u: activate(x, approximate="tanh").add_(u)
-    return lambda x, u: activate(x.float(), approximate="tanh").add_(u).to(x.dtype)
+    return lambda x, u: activate(x, approximate="tanh").add_(u)
 
 
 def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
-    return lambda x, u: (mlx_gelu(mx, x.astype(mx.float32)) + u).astype(x.dtype)
+    activate = mlx_gelu()
+    return lambda x, u: activate(x) + u
 
 
 OPERATOR = Operator(

@@ -42,13 +42,7 @@ def gradients(rows: Rows) -> list[Bounded]:
 
 def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     layer_norm, width = torch.nn.functional.layer_norm, shape[-1:]
-
-    def layernorm(x: Any, w: Any, b: Any, eps: float = EPSILON) -> Any:
-        if dtype != "float32" and x.requires_grad and x.is_cpu:  # it would sum db in 16 bits
-            return layer_norm(x.float(), width, w.float(), b.float(), eps).to(x.dtype)
-        return layer_norm(x, width, w, b, eps)
-
-    return layernorm
+    return lambda x, w, b, eps=EPSILON: layer_norm(x, width, w, b, eps)
 
 
 def two_pass(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
@@ -63,14 +57,7 @@ def two_pass(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 
 
 def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
-    if dtype == "float32":
-        return lambda x, w, b, eps=EPSILON: mx.fast.layer_norm(x, w, b, eps)
-
-    def layernorm(x: Any, w: Any, b: Any, eps: float = EPSILON) -> Any:
-        """Given 16-bit arrays, MLX rounds before it adds b."""
-        return mx.fast.layer_norm(x.astype(mx.float32), w, b, eps).astype(x.dtype)
-
-    return layernorm
+    return lambda x, w, b, eps=EPSILON: mx.fast.layer_norm(x, w, b, eps)
 
 
 OPERATOR = Operator(

@@ -34,9 +34,9 @@ def gradients(rows: Rows) -> list[Bounded]:
 
 def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     def rope(x: Any, cos: Any, sin: Any) -> Any:
-        a, b = x.float().chunk(2, -1)
+        a, b = x.chunk(2, -1)
         first, second = torch.addcmul(a * cos, b, sin, value=-1), torch.addcmul(a * sin, b, cos)
-        return torch.cat([first.to(x.dtype), second.to(x.dtype)], -1)
+        return torch.cat([first, second], -1)
 
     return rope
 
@@ -44,9 +44,8 @@ def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     # mx.fast.rope makes its own angles, and takes no tables.
     def rope(x: Any, cos: Any, sin: Any) -> Any:
-        a, b = mx.split(x.astype(mx.float32), 2, axis=-1)
-        halves = a * cos - b * sin, a * sin + b * cos
-        return mx.concatenate([part.astype(x.dtype) for part in halves], axis=-1)
+        a, b = mx.split(x, 2, axis=-1)
+        return mx.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1)
 
     return rope
 

@@ -1,5 +1,6 @@
 """x * sigmoid(x) * u"""
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -37,18 +38,13 @@ def gradients(rows: Rows) -> list[Bounded]:
 
 def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     silu = torch.nn.functional.silu
-    if dtype == "float16":  # a subnormal silu(x) would lose digits before u scales it up
-        return lambda x, u: (silu(x.float()) * u).to(x.dtype)
     # Autograd would copy what a product in place overwrites.
     return lambda x, u: silu(x) * u if u.requires_grad else silu(x).mul_(u)
 
 
 def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
-    def swiglu(x: Any, u: Any) -> Any:
-        y = x.astype(mx.float32)
-        return (y * mx.sigmoid(y) * u).astype(x.dtype)
-
-    return swiglu
+    silu = importlib.import_module("mlx.nn").silu
+    return lambda x, u: silu(x) * u
 
 
 OPERATOR = Operator(
