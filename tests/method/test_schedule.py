@@ -1,11 +1,12 @@
 from collections import Counter
 from itertools import pairwise
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelstudy.method import schedule
-from kernelstudy.method.schedule import shared_calls
+from kernelstudy.method.schedule import paired_times, shared_calls
 from kernelstudy.model.records import CaseRecord, Outcome
 from kernelstudy.model.study import Protocol
 
@@ -48,3 +49,10 @@ def test_variants_of_like_speed_make_the_same_number_of_calls():
     """Alone, 390 us would give three calls, and 410 us two."""
     times_us = {"a": 410, "fast": 10, "b": 390, "c": 500, "slow": 5000}
     assert shared_calls(Protocol(), times_us) == {"fast": 100, "a": 2, "b": 2, "c": 2, "slow": 1}
+
+
+@pytest.mark.parametrize("change", range(1, 21))
+def test_a_machine_that_changes_its_speed_does_not_set_identical_variants_apart(change):
+    visits = iter([600] * change + [300] * 21)
+    times_us = paired_times([{name: next(visits) for name in "abc"} for _ in range(7)])
+    assert times_us["a"] == pytest.approx(times_us["b"]) == pytest.approx(times_us["c"])

@@ -12,20 +12,22 @@ from kernelstudy.model.records import Outcome
 from kernelstudy.model.study import Protocol
 from kernelstudy.variants.sampling import Sampler
 
-_STEPS, _SAMPLES, _TURNS = 3, 3, 5
+_STEPS, _SAMPLES, _TURNS = 3, 3, 7
 _PREPARING_FACTOR = 4  # of a sample's length, that preparing its calls may take
 
 
 def fix_calls(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buffers) -> None:
     limits = {o.variant: _estimate(trial, o, samplers[o.variant], buffers) for o in trial.live()}
-    for _ in range(_TURNS):  # in turn, so that a disturbance cannot spoil one estimate alone
-        for outcome in trial.live():
-            if not schedule.is_long(outcome.times_us[-1]):
-                _refine(trial, outcome, samplers[outcome.variant], buffers)
-    times_us = {outcome.variant: outcome.times_us[-1] for outcome in trial.live()}
+    short = [outcome for outcome in trial.live() if not schedule.is_long(outcome.times_us[-1])]
+    turns = [
+        {o.variant: _visit(trial, o, samplers[o.variant], buffers) for o in short}
+        for _ in range(_TURNS if short else 0)
+    ]
+    times_us = {o.variant: o.times_us[-1] for o in trial.live()} | schedule.paired_times(turns)
     calls = schedule.shared_calls(trial.protocol, times_us)
     for outcome in trial.live():
         outcome.calls = min(calls[outcome.variant], limits[outcome.variant])
+        outcome.times_us = [per_call(times_us[outcome.variant], 1)]
 
 
 def _estimate(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> int:
@@ -43,12 +45,12 @@ def _estimate(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers
     return max_calls
 
 
-def _refine(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:
+def _visit(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> float:
     with trial.attend(outcome, timed=True):
         sampler.sample(1)
         call_us = per_call(sampler.sample(outcome.calls), outcome.calls)
-        outcome.times_us = [min(call_us, *outcome.times_us)]
         trial.inspect(outcome, buffers)
+    return call_us
 
 
 def _affordable_calls(sampler: Sampler, protocol: Protocol) -> int:

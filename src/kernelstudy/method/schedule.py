@@ -1,6 +1,7 @@
 """Who is timed, how often, and in what order. Pure functions, which the audit calls again."""
 
 import math
+import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
@@ -54,6 +55,19 @@ def round_key(study: Study, phase: str, round: int, case: str) -> str:
 
 def calls_for(protocol: Protocol, call_us: float, limit: int = MAX_CALLS) -> int:
     return max(1, min(limit, round(protocol.sample_ms * 1000 / call_us)))
+
+
+def paired_times(turns: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """From turns that each time every variant, as if all were as undisturbed as the best one.
+
+    A machine may run at half its speed for a while. Only times within one turn can be compared.
+    """
+    levels = [statistics.geometric_mean(turn.values()) for turn in turns]
+    return {
+        name: min(levels)
+        * statistics.median(turn[name] / level for turn, level in zip(turns, levels, strict=True))
+        for name in (turns[0] if turns else ())
+    }
 
 
 def shared_calls(protocol: Protocol, times_us: Mapping[str, float]) -> dict[str, int]:
