@@ -29,7 +29,7 @@ def check_lone_calls(
     """For a fixed time. An answer meets the oracle unless it has the last right one's bits."""
     length_s = min(_MOST_LONE_S, _LONE_SAMPLES * trial.protocol.sample_ms / 1000)
     right: list[Array] = []
-    times_us = []
+    times_us: list[float] = []
     trial.shrink()
     with trial.attend(outcome, doing="running again and again", slow=True):
         deadline = time.monotonic() + length_s
