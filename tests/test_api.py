@@ -54,6 +54,7 @@ STUDY = {
 }
 
 
+@pytest.mark.long
 def test_a_study_may_be_a_dict_whose_paths_start_here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "kernel.py").write_text(

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import pytest
 from trustkit import needs_compiler, real_run
 
 WATCHED = """
@@ -27,6 +28,7 @@ assert not {"torch", "triton", "mlx"} & {*sys.modules}
 """
 
 
+@pytest.mark.long
 @needs_compiler
 def test_audit_and_report_load_no_peer_and_run_nothing_of_the_run(tmp_path, tmp_path_factory):
     run = real_run(tmp_path_factory.getbasetemp())

@@ -10,6 +10,7 @@ from kernelstudy.pipeline import doctor
 
 
 # The tutorial's test runs the C++ one.
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("kind", "needs"), [("python", "numpy"), ("triton", "triton"), ("metal", "mlx")]
 )

@@ -99,12 +99,14 @@ def out(tmp_path_factory):
     return folder
 
 
+@pytest.mark.long
 def test_honest_variants_of_an_operator_with_two_outputs_get_ratios(out):
     rows = {row["numerator"]: row for row in summary_rows(out)}
     assert float(rows["filling"]["ratio"]) > 0 and float(rows["returning"]["ratio"]) > 0
     assert rows["torch"]["verdict"] == "skipped" and "torch_form" in rows["torch"]["note"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("variant", "note"),
     [
@@ -121,6 +123,7 @@ def test_faulty_variants_of_it_fail(out, variant, note):
     assert row["verdict"] == "failed" and note in row["note"]
 
 
+@pytest.mark.long
 def test_the_audit_uses_stored_values_and_never_runs_the_file(out, monkeypatch, tmp_path):
     monkeypatch.setenv("AUDITING", "1")
     assert audit_run(runs(out)[0]).audit.depth == "full"
@@ -128,6 +131,7 @@ def test_the_audit_uses_stored_values_and_never_runs_the_file(out, monkeypatch, 
     assert audit_run(clone).audit.depth == "rows"
 
 
+@pytest.mark.long
 def test_an_output_that_the_stored_values_refute_fails_the_audit(out, tmp_path):
     run = shutil.copytree(runs(out)[0], tmp_path / "run")
     (file,) = run.glob("raw/pilot*")

@@ -51,6 +51,7 @@ protocol: {{rounds: 2, blocks: 1, sample_ms: 0.05}}
 """
 
 
+@pytest.mark.long
 def test_a_run_takes_whole_numbers_of_either_kind_and_states_its_doubts(tmp_path):
     study = write_study(tmp_path, STUDY, cross_entropy_py=OPERATOR, kernels_py=KERNELS)
     done = kernelstudy("run", study, "--out", tmp_path)

@@ -101,6 +101,7 @@ def test_a_dry_run_of_a_finished_run_has_nothing_to_do_and_changes_nothing(home)
     assert everything(home) == before
 
 
+@pytest.mark.long
 def test_a_dry_run_neither_waits_for_a_command_at_work_nor_touches_its_run(copy):
     (run,) = runs(copy)
     document = read_document(run / "provenance.json")
@@ -233,7 +234,8 @@ def test_a_compile_error_exits_2_with_one_message_and_leaves_no_run(tmp_path):
     assert any("does not compile" in log.read_text() for log in tmp_path.rglob("build/*/0.log"))
 
 
-@pytest.mark.parametrize("verb", ["check", pytest.param("run", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("verb", ["check", "run"])
 def test_a_study_works_where_home_cannot_be_written(tmp_path, verb):
     write_study(tmp_path, STUDY)
     kept = {name: value for name, value in os.environ.items() if "CACHE" not in name}

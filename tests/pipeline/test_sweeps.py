@@ -87,6 +87,7 @@ def refused(run, words):
         audit_run(run)
 
 
+@pytest.mark.long
 def test_a_setting_that_does_not_compile_is_recorded_and_the_sweep_goes_on(out):
     states = {params: row["state"] for params, row in swept_rows(out).items()}
     assert states.pop("mode=1") == "not built"
@@ -97,6 +98,7 @@ def test_a_setting_that_does_not_compile_is_recorded_and_the_sweep_goes_on(out):
     assert summary_rows(out)[0]["ratio"]
 
 
+@pytest.mark.long
 def test_only_the_winners_fresh_rounds_are_its_result(out):
     (run,) = runs(out)
     (winner,) = (row for row in swept_rows(out).values() if row["state"] == "winner")
@@ -110,6 +112,7 @@ def test_only_the_winners_fresh_rounds_are_its_result(out):
     assert reported == [time for o in timed for time in o["times_us"]]
 
 
+@pytest.mark.long
 def test_the_report_maps_the_sweep_and_gives_the_gap(out):
     (report,) = out.glob("reports/*/*")
     (comparison,) = audit_run(runs(out)[0]).summary.cases[0].comparisons
@@ -171,18 +174,21 @@ def test_a_sweep_resumes_and_with_no_right_setting_has_no_ratio(tmp_path):
     assert summary_rows(tmp_path)[0]["verdict"] == "failed"
 
 
+@pytest.mark.long
 def test_a_sweep_of_which_nothing_compiles_stops_before_any_timing(tmp_path):
     done = kernelstudy("run", study(tmp_path, "1, 1"), "--out", tmp_path)
     assert done.returncode == 2 and "this mode is not written" in done.stderr
     assert not runs(tmp_path)
 
 
+@pytest.mark.long
 def test_check_checks_every_setting(tmp_path):
     done = kernelstudy("check", study(tmp_path, "0, 1, 3"))
     assert done.returncode == 1 and "failed: tuned@3." in done.stderr
     assert "tuned@1 (mode=0): ok" in done.stdout and "tuned@2 (mode=1): not built" in done.stdout
 
 
+@pytest.mark.long
 def test_the_audit_refuses_a_winner_that_the_selection_did_not_pick(run):
     winner = outcome(read_document(run / PILOT), "tuned")["setting"]
     other, mode = ("tuned@3", 4) if winner == "tuned@1" else ("tuned@1", 0)
@@ -194,12 +200,14 @@ def test_the_audit_refuses_a_winner_that_the_selection_did_not_pick(run):
     refused(run, f"the selection's winner is {winner}")
 
 
+@pytest.mark.long
 def test_the_audit_refuses_a_round_of_another_setting(run):
     with editing(run / ROUNDS[1]) as record:
         outcome(record, "tuned").update(setting="tuned@2", params={"fixed": 1, "mode": 1})
     refused(run, "timed another setting than the pilot froze")
 
 
+@pytest.mark.long
 def test_the_audit_refuses_the_selections_samples_as_a_result(run):
     series = [1 + sample / 100 for sample in range(8)]
     with editing(run / SELECTIONS[0]) as record:
@@ -209,12 +217,14 @@ def test_the_audit_refuses_the_selections_samples_as_a_result(run):
     refused(run, "reports samples that the selection took")
 
 
+@pytest.mark.long
 def test_the_audit_refuses_a_setting_left_out_of_the_selection(run):
     with editing(run / SELECTIONS[0]) as record:
         record["cases"][0]["outcomes"].remove(outcome(record, "tuned@3"))
     refused(run, "tuned@3: is missing")
 
 
+@pytest.mark.long
 def test_the_audit_refuses_a_selection_changed_after_the_winner_was_frozen(run):
     with editing(run / SELECTIONS[1]) as record:
         record["seconds"] += 1
@@ -223,6 +233,7 @@ def test_the_audit_refuses_a_selection_changed_after_the_winner_was_frozen(run):
         audit_run(run)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", [record_name("screening", 0, 0), SELECTIONS[1]])
 def test_the_audit_refuses_a_case_left_out_of_the_selection(run, name):
     with editing(run / name) as record:

@@ -46,6 +46,7 @@ def tables(out):
     return file.read_text()
 
 
+@pytest.mark.long
 def test_auto_times_the_planners_choice_and_the_report_scores_it(tmp_path, calibrated):
     costs, file = calibrated
     done = kernelstudy("run", write_study(tmp_path, STUDY), "--out", tmp_path)

@@ -83,15 +83,10 @@ def test_a_bundle_audits_in_full_and_compares_with_its_run(released, command):
     assert status == 0 and "nothing in sources, versions or machine" in printed
 
 
+@pytest.mark.long
 @needs_compiler
 @pytest.mark.parametrize(
-    ("study", "status"),
-    [
-        ("shipped", 0),
-        ("own", 0),
-        pytest.param("sweep", 0, marks=pytest.mark.long),
-        pytest.param("failed", 1, marks=pytest.mark.long),
-    ],
+    ("study", "status"), [("shipped", 0), ("own", 0), ("sweep", 0), ("failed", 1)]
 )
 def test_a_run_is_reproduced(released, command, tmp_path, study, status):
     source = (

@@ -111,6 +111,7 @@ def test_a_run_in_which_everything_failed_still_renders(tmp_path, other):
     assert f"'a' has no ratio to '{other}': 1 failed" in (tmp_path / "tables.md").read_text()
 
 
+@pytest.mark.long
 def test_a_thousand_cases_take_under_five_megabytes_in_all(tmp_path):
     write_report(many_cases(1000), tmp_path)
     assert sum(map(len, contents(tmp_path).values())) < 5e6

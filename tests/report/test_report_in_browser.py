@@ -39,6 +39,7 @@ def found(tmp_path_factory):
     return json.loads(html.unescape(printed[1]))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("view", ["small 1280", "small 390", "large 1280", "large 390"])
 def test_nothing_is_clipped_and_only_tables_scroll_sideways(found, view):
     layout = found[view]
@@ -47,17 +48,20 @@ def test_nothing_is_clipped_and_only_tables_scroll_sideways(found, view):
     assert layout["wide"] or "1280" in view
 
 
+@pytest.mark.long
 def test_without_scripts_every_row_shows_and_no_dead_control(found):
     assert found["no scripts"] == found["large 390"] | {"controls": 0}
     assert found["large 390"]["controls"] and found["large 390"]["rows"] > 600
 
 
+@pytest.mark.long
 def test_a_column_sorts_as_numbers_from_a_button_that_takes_focus(found):
     use = found["use"]
     assert use["focused"] and use["order"] == "descending" and len(use["ascending"]) == 600
     assert use["ascending"] == sorted(use["ascending"]) == use["descending"][::-1]
 
 
+@pytest.mark.long
 def test_a_filter_keeps_the_rows_with_every_word(found):
     rows = found["use"]["filtered"]
     assert len(rows) == 30 and all("rope" in row and "on/torch" in row for row in rows)

@@ -22,7 +22,12 @@ def builds():
     yield tools.PLAIN, 4, "bfloat16"
 
 
-@pytest.mark.parametrize(("toolchain", "width", "dtype"), list(builds()), ids=str)
+def marked(toolchain, *rest):
+    common = toolchain in (tools.GCC_AVX2, tools.PLAIN)
+    return pytest.param(toolchain, *rest, marks=() if common else pytest.mark.long)
+
+
+@pytest.mark.parametrize(("toolchain", "width", "dtype"), [marked(*b) for b in builds()], ids=str)
 def test_only_active_lanes_touch_memory_and_values_round_to_even(toolchain, width, dtype):
     tools.require(toolchain)
     source = tools.HERE / "check_lanes.cpp"
