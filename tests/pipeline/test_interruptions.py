@@ -62,6 +62,13 @@ def alive(process):
         return False
 
 
+def words_of(process):
+    try:
+        return process.cmdline()
+    except psutil.NoSuchProcess:
+        return []
+
+
 class Scene:
     def __init__(self, home):
         self.home, self.started = home, []
@@ -86,17 +93,21 @@ class Scene:
         self.said = log.read_text
 
     def pause(self, records):
-        """Returns the processes from the worker up to the command."""
+        """Returns the worker that has paused, its stage, and Snakemake."""
         (self.home / f"pause-at-{records}").touch()
         (self.home / "paused").unlink(missing_ok=True)
         self.start()
         until(lambda: (self.home / "paused").exists() or self.command.poll() is not None)
         assert self.command.poll() is None, self.said()
-        self.started += psutil.Process(self.command.pid).children(recursive=True)
-        worker = self.worker()
-        snakemake = next(p for p in worker.parents() if p.ppid() == self.command.pid)
-        stage = next(p for p in worker.parents() if "kernelstudy.pipeline.stage" in p.cmdline())
-        return SimpleNamespace(worker=worker, stage=stage, snakemake=snakemake)
+        command = psutil.Process(self.command.pid)
+        self.started += command.children(recursive=True)
+        (snakemake,) = (p for p in command.children() if "snakemake" in words_of(p))
+        (stage,) = (
+            process
+            for process in snakemake.children(recursive=True)
+            if "kernelstudy.pipeline.stage" in words_of(process) and "b" not in words_of(process)
+        )
+        return SimpleNamespace(worker=self.worker(), stage=stage, snakemake=snakemake)
 
     def worker(self):
         """The parent of the variant's own process, which is the one that has paused."""
@@ -124,7 +135,11 @@ def full_disk(_):
 
 @pytest.mark.long
 def test_no_mishap_loses_a_round_leaves_an_orphan_or_needs_an_unlock(scene, monkeypatch, capfd):
-    scene.pause(0).stage.kill()  # in a build
+    paused = scene.pause(0)  # in a build
+    paused.snakemake.suspend()  # so that it is not the command's end that stops the worker
+    paused.stage.kill()
+    until(lambda: not alive(paused.worker))
+    paused.snakemake.resume()
     assert scene.ended() == 1 and "the same command resumes" in scene.said()
 
     scene.pause(1)

@@ -1,5 +1,6 @@
 """What differs on a Mac, with stand-ins for MLX, Apple's clang and its objdump."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -74,7 +75,7 @@ def test_apples_clang_gets_the_libomp_that_omp_prefix_names(apple_clang, tmp_pat
     monkeypatch.setenv("OMP_PREFIX", str(tmp_path / "omp"))
     monkeypatch.setenv("OMP_DYNAMIC", "true")
     assert f"-Wl,-rpath,{tmp_path}/omp/lib" in toolchain.default_flags(apple_clang)
-    environment = worker_environment(read_study(write_study(tmp_path)))
+    environment = worker_environment(read_study(write_study(tmp_path)), os.environ)
     assert "OMP_PREFIX" in environment and "OMP_DYNAMIC" not in environment
 
 

@@ -5,6 +5,7 @@ from importlib import metadata
 from types import SimpleNamespace
 from unittest import mock
 
+import psutil
 import pytest
 
 from kernelstudy.base import torch_private, triton_private
@@ -97,6 +98,12 @@ def test_allocations_are_read_from_a_profile():
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         torch.empty(1024, dtype=torch.uint8)
     assert torch_private.allocations_bytes(profile) == [1024, -1024]
+
+
+def test_warming_the_compiler_up_starts_no_thread():
+    before = psutil.Process().num_threads()
+    torch_private.warm_up_compiler(on_cpu=False)
+    assert psutil.Process().num_threads() <= before
 
 
 def test_a_name_that_has_gone_is_reported_with_the_versions(monkeypatch):

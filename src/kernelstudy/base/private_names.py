@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib import metadata
 from typing import Any
-from unittest import mock
 
 from kernelstudy.base.errors import MissingError
 
@@ -19,6 +18,8 @@ def find(name: str) -> Any:
 
 
 def replaced(name: str, value: Any) -> AbstractContextManager[Any]:
+    from unittest import mock  # slow to import, and few processes need it
+
     find(name)
     return mock.patch(name.replace(":", "."), value)
 

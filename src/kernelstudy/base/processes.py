@@ -23,6 +23,11 @@ def be_expendable() -> None:
             Path("/proc/self/oom_score_adj").write_text("1000")
 
 
+def kill_group(pid: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+
+
 def ending(status: int) -> str:
     """Of a return code as `subprocess` gives it."""
     if status >= 0:

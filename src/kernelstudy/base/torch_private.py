@@ -54,6 +54,15 @@ def transform_detector() -> Callable[[], bool]:
     return lambda: in_functorch() or forward_ad._current_level >= 0
 
 
+def warm_up_compiler(on_cpu: bool) -> None:
+    """What Inductor works out in a process's first compilation, for seconds, and then keeps."""
+    find("torch._inductor.codecache:torch_key")()
+    if on_cpu:
+        find("torch._inductor.cpu_vec_isa:pick_vec_isa")()
+        find("torch.utils.cpp_extension:include_paths")
+    find("torch._inductor.codecache:triton_key")()
+
+
 def reset_compiler() -> None:
     if DYNAMO in sys.modules:
         find(f"{DYNAMO}:reset")()

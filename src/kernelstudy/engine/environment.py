@@ -1,6 +1,6 @@
 """The environment of a worker: the same terms for every variant, whatever the shell had set."""
 
-import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from kernelstudy.model.study import Study
@@ -39,10 +39,10 @@ def settings(study: Study) -> dict[str, str]:
     }
 
 
-def worker_environment(study: Study) -> dict[str, str]:
+def worker_environment(study: Study, environment: Mapping[str, str]) -> dict[str, str]:
     kept = {
         name: value
-        for name, value in os.environ.items()
+        for name, value in environment.items()
         if not name.startswith(_DROPPED) or name.endswith("_CACHE_DIR") or name == "OMP_PREFIX"
     }
     # Inductor would otherwise move Triton's cache on being imported, away from what was built.

@@ -6,42 +6,58 @@ fork is unsafe or unwanted, it becomes the worker itself, and the next one start
 
 import gc
 import os
+import signal
 import sys
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 
-from kernelstudy.base.processes import be_expendable, can_fork
+from kernelstudy.base.processes import be_expendable, can_fork, kill_group
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.devices.threads import Threads
 from kernelstudy.engine import worker
 from kernelstudy.engine.environment import most_threads
 from kernelstudy.engine.messages import Request
 from kernelstudy.method import seeded
+from kernelstudy.model.study import Case, Study, Variant
+from kernelstudy.variants.definition import WarmUp
 from kernelstudy.variants.gradients import TORCH_AUTOGRAD
 from kernelstudy.variants.registry import kind_of
 
+_POLL_S = 0.5
 
-def preload(request: Request) -> None:
-    study, threads = request.study, Threads(most_threads(request.study))
+
+def preload(study: Study, wanted: Iterable[tuple[Case, Variant]]) -> None:
+    threads = Threads(most_threads(study))
     DEVICES[study.device].start()
-    cases = {case.id: case for case in study.cases}
     libraries: dict[str, None] = {}
-    for record in request.cases:
-        case = cases[record.case]
+    warm_ups: dict[tuple[WarmUp, str], None] = {}
+    for case, variant in wanted:
         seeded.values(case.dtype, range(0))
-        for variant in (study.variant(o.variant) for o in record.outcomes if o.live):
-            if case.op in variant.source:
-                kind = kind_of(variant, case.op)
-                libraries |= dict.fromkeys(kind.libraries(variant, study.device, case.boundary))
+        if case.op in variant.source:
+            kind = kind_of(variant, case.op)
+            libraries |= dict.fromkeys(kind.libraries(variant, study.device, case.boundary))
+            warm_ups[kind.warm_up, case.boundary] = None
         if case.problem.pass_ != "forward" and "torch" in libraries:
             libraries[TORCH_AUTOGRAD] = None
     for library in libraries:
         with suppress(Exception):  # whoever needs it meets the error, and says what to do
             import_module(library)
+    for warm_up, boundary in warm_ups:
+        with suppress(Exception):
+            warm_up(study.device, boundary)
     threads.pin(None)  # OpenMP binds the thread that loads it
     gc.freeze()
+
+
+def _live(request: Request) -> Iterator[tuple[Case, Variant]]:
+    cases = {case.id: case for case in request.study.cases}
+    for record in request.cases:
+        for outcome in record.outcomes:
+            if outcome.live:
+                yield cases[record.case], request.study.variant(outcome.variant)
 
 
 def serve(supervisor: Connection) -> None:
@@ -52,7 +68,7 @@ def serve(supervisor: Connection) -> None:
         descriptors = [recv_handle(supervisor) for _ in range(count)]
         forks = request.study.protocol.fork and not request.stand_in and can_fork()
         if forks:
-            preload(request)
+            preload(request.study, _live(request))
         if not forks or not can_fork():
             supervisor.send(os.getpid())
             worker.main(request, *descriptors)
@@ -66,10 +82,21 @@ def serve(supervisor: Connection) -> None:
         for descriptor in descriptors:
             os.close(descriptor)
         supervisor.send(pid)
-        supervisor.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+        supervisor.send(_exit_status(pid, supervisor))
+
+
+def _exit_status(worker: int, supervisor: Connection) -> int:
+    """A supervisor says nothing meanwhile. If it is gone, its worker must free the machine."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+    while not (ended := os.waitpid(worker, os.WNOHANG))[0]:
+        signal.sigtimedwait([signal.SIGCHLD], _POLL_S)
+        if supervisor.poll():
+            kill_group(worker)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+    return os.waitstatus_to_exitcode(ended[1])
 
 
 if __name__ == "__main__":
     os.set_inheritable(int(sys.argv[1]), False)
-    with suppress(EOFError):
+    with suppress(EOFError, ConnectionError):
         serve(Connection(int(sys.argv[1])))

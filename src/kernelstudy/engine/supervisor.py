@@ -18,7 +18,8 @@ from kernelstudy.base.scrub import scrub
 from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.engine import activity
 from kernelstudy.engine.messages import Reply, Request
-from kernelstudy.engine.workers import POLL_S, Server
+from kernelstudy.engine.preloader import forked_server
+from kernelstudy.engine.workers import POLL_S, Server, fresh_server
 from kernelstudy.model.records import CaseRecord, Fault
 
 _MEMORY_SHARE = 0.8  # of what is free when a worker starts
@@ -38,6 +39,11 @@ class Supervisor:
     lock: int | None = None  # the machine's, which a worker holds too, for as long as it lives
     _server: Server | None = field(default=None, init=False)
     _workers_cpu_s: list[float] = field(default_factory=list, init=False)
+
+    def use_the_preloader(self) -> None:
+        """Not while holding the machine alone, since the preloader shares it while it imports."""
+        if forked := forked_server(self.log, self.abandoned):
+            self._server = Server(forked.connection, forked)
 
     def cpu_s(self) -> float:
         """The processor time that its workers and their server have taken."""
@@ -64,7 +70,7 @@ class Supervisor:
     def _replies(self, request: Request) -> Iterator[Reply]:
         """One worker's: its finished cases, and then what stopped it, if anything did."""
         if not self._server or not self._server.is_up:
-            self._server = Server(request, self.log)
+            self._server = fresh_server(request, self.log)
         server, (reading, writing) = self._server, os.pipe()
         with tempfile.TemporaryFile() as shared:
             shared.truncate(activity.SIZE_BYTES)

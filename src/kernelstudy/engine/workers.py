@@ -1,44 +1,33 @@
 """Start workers through a warm server, and learn how each one ends."""
 
 import os
-import signal
 import subprocess
 import sys
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from multiprocessing.connection import Pipe
+from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import send_handle
 from pathlib import Path
+from typing import TypeAlias
 
 import psutil
 
+from kernelstudy.base.processes import kill_group
 from kernelstudy.engine.environment import worker_environment
 from kernelstudy.engine.messages import Request
+from kernelstudy.engine.preloader import ForkedServer
 
 POLL_S = 0.5
+Process: TypeAlias = "subprocess.Popen[bytes] | ForkedServer"
 
 
 class Server:
     """It serves requests of one study, one worker at a time, and ends with its owner."""
 
-    def __init__(self, request: Request, log: Path) -> None:
-        self._connection, theirs = Pipe()
-        request.workspace.builds.mkdir(parents=True, exist_ok=True)
-        log.parent.mkdir(parents=True, exist_ok=True)
-        with log.open("ab") as output:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "kernelstudy.engine.server", str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                cwd=request.workspace.builds,
-                env=worker_environment(request.study),
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        theirs.close()
-        weakref.finalize(self, _end, self._process)
+    def __init__(self, connection: Connection, process: Process) -> None:
+        self._connection, self._process = connection, process
+        weakref.finalize(self, _end, process)
         self.worker = self._process.pid
         self._status: int | None = None
 
@@ -80,16 +69,29 @@ class Server:
 
     def stop_worker(self) -> None:
         """With all that it started."""
-        _kill_group(self.worker)
+        kill_group(self.worker)
         self.status(wait=True)
 
 
-def _kill_group(pid: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(pid, signal.SIGKILL)
+def fresh_server(request: Request, log: Path) -> Server:
+    connection, theirs = Pipe()
+    request.workspace.builds.mkdir(parents=True, exist_ok=True)
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("ab") as output, theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "kernelstudy.engine.server", str(theirs.fileno())],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd=request.workspace.builds,
+            env=worker_environment(request.study, os.environ),
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+        )
+    return Server(connection, process)
 
 
-def _end(server: "subprocess.Popen[bytes]") -> None:
+def _end(server: Process) -> None:
     if server.poll() is None:
-        _kill_group(server.pid)
+        kill_group(server.pid)
     server.wait()

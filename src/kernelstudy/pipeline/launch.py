@@ -18,7 +18,7 @@ from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.caches import cache_settings
 from kernelstudy.pipeline.disk import require_space
 from kernelstudy.pipeline.job import Job
-from kernelstudy.pipeline.prepare import Prepared
+from kernelstudy.pipeline.prepare import Prepared, preloaded
 from kernelstudy.pipeline.stage import StageError
 from kernelstudy.store.folder import RAW
 
@@ -36,16 +36,21 @@ def launch(prepared: Prepared, target: str, options: Sequence[str] = ()) -> None
     ]
     log = job.log("snakemake")
     log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("wb") as chatter:
+    environment = _environment(job)
+    with preloaded(prepared, environment) as address, log.open("wb") as chatter:
         process = subprocess.Popen(
-            command, cwd=job.work, env=_environment(job), stderr=chatter, pass_fds=prepared.locks
+            command,
+            cwd=job.work,
+            env=environment | address,
+            stderr=chatter,
+            pass_fds=prepared.locks,
         )
-    try:
-        status = process.wait()
-    finally:
-        _stop(process)
-        with holding(job.stages_lock):
-            pass
+        try:
+            status = process.wait()
+        finally:
+            _stop(process)
+            with holding(job.stages_lock):
+                pass
     if status:
         raise _error(job, status)
 

@@ -3,8 +3,9 @@
 import os
 import secrets
 import shutil
-from collections.abc import Sequence
-from contextlib import ExitStack
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from kernelstudy.base.files import write_bytes, write_json
 from kernelstudy.base.formats import FORMAT
 from kernelstudy.base.git import git_state
 from kernelstudy.base.locks import holding
+from kernelstudy.engine import preloader
 from kernelstudy.model.provenance import Provenance, now
 from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.disk import require_space
@@ -27,6 +29,7 @@ class Prepared:
     job: Job
     locks: tuple[int, ...]  # descriptors; whoever holds them is the only one at work on this run
     cores: int  # of the machine that times it
+    times_here: bool = False  # its jobs will start workers on this machine
 
 
 def prepare(
@@ -57,7 +60,18 @@ def prepare(
     job.error_file.unlink(missing_ok=True)
     issue_receipts(job, job.work / RECEIPTS)
     job = replace(job, stored_rounds=len(job.reported_rounds()))
-    return Prepared(job, (lock,), identity.machine.cores)
+    return Prepared(job, (lock,), identity.machine.cores, not launcher and not job.sealed)
+
+
+def preloaded(
+    prepared: Prepared, environment: Mapping[str, str]
+) -> AbstractContextManager[dict[str, str]]:
+    """Starts the preloader where workers can be its forks. Gives variables to add for stages."""
+    job = prepared.job
+    forks = job.study.protocol.fork and not job.setup.stand_in and sys.platform == "linux"
+    if prepared.times_here and forks:
+        return preloader.started(job.study, environment, job.builds, job.log("preloader"))
+    return nullcontext({})
 
 
 def _mark(state: Path) -> bytes:

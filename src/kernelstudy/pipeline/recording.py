@@ -52,6 +52,8 @@ class Recorder:
     def __init__(self, job: Job, phase: Phase) -> None:
         self._job, self._phase, self._reported = job, phase, phase in ("pilot", "reported")
         self._supervisor = Supervisor(job.log(phase), abandoned=owners.abandoned)
+        with machine_held(alone=False):
+            self._supervisor.use_the_preloader()
         self._engine = Engine(
             job.study if self._reported else selection_study(job.study),
             Workspace(job.run.path / SOURCES, job.builds, job.run.path),

@@ -18,7 +18,7 @@ from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.caches import cache_settings
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.options import launcher_of, only_looks
-from kernelstudy.pipeline.prepare import prepare
+from kernelstudy.pipeline.prepare import preloaded, prepare
 from kernelstudy.pipeline.preview import preview
 from kernelstudy.pipeline.protocols import adjusted
 from kernelstudy.store.run import timed_steps
@@ -47,11 +47,13 @@ def open_job(config: Mapping[str, Any], dry_run: bool = False) -> Job:
         launcher = launcher_of((), config.get("describe_with"))
         if dry_run or only_looks(_command_line()):
             return preview(snapshot, Path(out), _held, again, launcher)
-        job = prepare(snapshot, Path(out), _held, again, launcher=launcher).job
+        ready = prepare(snapshot, Path(out), _held, again, launcher=launcher)
     except (KernelstudyError, OSError) as raised:
         print(f"kernelstudy: {as_error(raised)}", file=sys.stderr)
         sys.exit(as_error(raised).status)
+    job = ready.job
     os.environ.update(cache_settings(job) | {prepared: f"{job.stored_rounds} {job.work}"})
+    os.environ.update(_held.enter_context(preloaded(ready, os.environ)))
     return job
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeAlias
 
 from kernelstudy import operators
 from kernelstudy.base.files import write_bytes
@@ -15,6 +16,8 @@ from kernelstudy.model.study import Variant
 from kernelstudy.operators.definition import Operator
 from kernelstudy.variants.process import VariantProcess
 from kernelstudy.variants.sampling import Bind
+
+WarmUp: TypeAlias = Callable[[str, str], None]  # given the device and the boundary
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,7 @@ class Kind:
     params: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # a baseline's choices
     # From its variant, device and boundary: what is worth importing once, for all rounds.
     libraries: Callable[[Variant, str, str], tuple[str, ...]] = lambda *_: ()
+    warm_up: WarmUp = lambda *_: None  # what else every round would repeat; it starts no thread
     overwrites: Callable[[Problem], tuple[int, ...]] = lambda problem: ()  # inputs, as its scratch
     needs_compiler: bool = False  # for C++, on a CPU
     compiles_late: bool = True  # so that a first call gets more time than the others
