@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Mapping
+from typing import TypeAlias
 
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.engine.timing import confirm_clock, per_call, prepares_calls
@@ -14,20 +15,37 @@ from kernelstudy.variants.sampling import Sampler
 
 _STEPS, _SAMPLES, _TURNS = 3, 3, 7
 _PREPARING_FACTOR = 4  # of a sample's length, that preparing its calls may take
+Contenders: TypeAlias = Mapping[str, tuple[Outcome, Sampler]]
 
 
 def fix_calls(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buffers) -> None:
-    limits = {o.variant: _estimate(trial, o, samplers[o.variant], buffers) for o in trial.live()}
-    short = [outcome for outcome in trial.live() if not schedule.is_long(outcome.times_us[-1])]
-    turns = [
-        {o.variant: _visit(trial, o, samplers[o.variant], buffers) for o in short}
-        for _ in range(_TURNS if short else 0)
-    ]
-    times_us = {o.variant: o.times_us[-1] for o in trial.live()} | schedule.paired_times(turns)
+    live = {outcome.variant: (outcome, samplers[outcome.variant]) for outcome in trial.live()}
+    limits = {name: _estimate(trial, *each, buffers) for name, each in live.items()}
+    times_us = _in_turns(
+        trial, {name: each for name, each in live.items() if each[0].live}, buffers
+    )
     calls = schedule.shared_calls(trial.protocol, times_us)
     for outcome in trial.live():
         outcome.calls = min(calls[outcome.variant], limits[outcome.variant])
-        outcome.times_us = [per_call(times_us[outcome.variant], 1)]
+        outcome.times_us = [times_us[outcome.variant]]
+
+
+def times_in_turns(trial: Trial, contenders: Contenders, buffers: Buffers) -> dict[str, float]:
+    """For a call of each, in microseconds."""
+    for each in contenders.values():
+        _estimate(trial, *each, buffers)
+    return _in_turns(trial, contenders, buffers)
+
+
+def _in_turns(trial: Trial, estimated: Contenders, buffers: Buffers) -> dict[str, float]:
+    times_us = {name: outcome.times_us[-1] for name, (outcome, _) in estimated.items()}
+    short = [name for name, call_us in times_us.items() if not schedule.is_long(call_us)]
+    turns = [
+        {name: _visit(trial, *estimated[name], buffers) for name in short}
+        for _ in range(_TURNS if short else 0)
+    ]
+    times_us |= schedule.paired_times(turns)
+    return {name: per_call(call_us, 1) for name, call_us in times_us.items()}
 
 
 def _estimate(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> int:

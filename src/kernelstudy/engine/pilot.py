@@ -8,6 +8,7 @@ from kernelstudy.engine.checks.first import check_first_calls
 from kernelstudy.engine.checks.hard import check_hard_inputs
 from kernelstudy.engine.checks.repeats import check_lone_calls, check_unseen_values
 from kernelstudy.engine.checks.strides import check_strides
+from kernelstudy.engine.forms import choose_form
 from kernelstudy.engine.timing import time_case
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method import schedule
@@ -34,6 +35,8 @@ def _on_timed_buffers(trial: Trial, oracle: Oracle) -> dict[str, Bind]:
     """Returns the loaded variants."""
     buffers = trial.timed_buffers()
     trial.fill(buffers, trial.protocol.seed)
+    for outcome in trial.live():
+        choose_form(trial, outcome, buffers)
     binds = {outcome.variant: bind for outcome in trial.live() if (bind := trial.load(outcome))}
     samplers = _check(trial, oracle, buffers, binds)
     if not trial.request.stand_in:

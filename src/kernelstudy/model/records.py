@@ -93,6 +93,9 @@ class Build:
     machine_code: str = ""  # a hash of the instructions and constants, wherever they were placed
     accesses: Accesses | None = None
     autotuned: dict[str, Param] = field(default_factory=dict)  # what triton.autotune chose
+    form: str = ""  # of a baseline that can be written in several ways
+    others: tuple["Build", ...] = ()  # its other forms, until a pilot has kept the fastest
+    forms_us: dict[str, float] = field(default_factory=dict)  # what that pilot measured
 
 
 @dataclass(frozen=True)

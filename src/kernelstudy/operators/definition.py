@@ -61,7 +61,7 @@ class Operator:
     # From a problem that has only its inputs: shapes or tensors, in a list or by name.
     outputs: Callable[[Problem], Mapping[str, Any] | Sequence[Any]] = like_the_first_input
     hard: tuple[HardClass, ...] = ()
-    forms: Mapping[str, Form] = field(default_factory=dict)  # torch, written_out and mlx
+    forms: Mapping[str, Form] = field(default_factory=dict)  # torch, mlx, and more for Inductor
     rows: Callable[[Problem], int] = lambda problem: 1
     shared: tuple[str, ...] = ()  # the inputs that every row reads
     # The shape that is really used; raises ValueError, with the rule, for an impossible one.

@@ -17,6 +17,7 @@ from kernelstudy.report.charts import Chart, charts
 from kernelstudy.report.differences import variants_section
 from kernelstudy.report.document import Block, Document, Listing, Plots, Section
 from kernelstudy.report.exact import exact_tables
+from kernelstudy.report.forms import forms_table
 from kernelstudy.report.headline import answer
 from kernelstudy.report.latex import document_latex
 from kernelstudy.report.markdown import document_markdown
@@ -120,7 +121,7 @@ def document_of(results: Results, manifest: Manifest) -> Document:
         Section("Planner", planner_section(results)),
         Section("Sweeps", sweeps_section(results) if results.plan.swept else []),
         Section("Exact figures", exact_tables(results)),
-        Section("Variants", variants_section(results)),
+        Section("Variants", [*variants_section(results), *forms_table(results)]),
         Section("Method", origins.method(results)),
         Section("Provenance", origins.provenance(results, manifest.repeats)),
         Section("Captured code", [] if results.imported else origins.captured_code(results)),

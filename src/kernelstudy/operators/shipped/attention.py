@@ -124,23 +124,19 @@ def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     attend = torch.nn.functional.scaled_dot_product_attention
     grouped = heads != key_heads
 
-    def seen(device: Any) -> Any:
-        """`is_causal` would align the mask with the first key, not the last."""
-        return torch.ones(queries, keys, dtype=torch.bool, device=device).tril(keys - queries)
-
     @cache
     def kept_mask(device: Any, kind: Any) -> Any:
+        """`is_causal` would align the mask with the first key, not the last."""
         if device.type == "cuda":  # this leaves the flash kernel open to it
             return importlib.import_module("torch.nn.attention.bias").causal_lower_right(
                 queries, keys
             )
-        return torch.where(seen(device), 0.0, float("-inf")).to(kind)
+        return torch.full((queries, keys), -math.inf, dtype=kind).triu(keys - queries + 1)
 
     def attention(q: Any, k: Any, v: Any) -> Any:
-        if queries == keys:
-            return attend(q, k, v, is_causal=True, enable_gqa=grouped)
-        mask = seen(q.device) if torch.compiler.is_compiling() else kept_mask(q.device, q.dtype)
-        return attend(q, k, v, attn_mask=mask, enable_gqa=grouped)
+        if queries in (1, keys):  # a lone query sees every key
+            return attend(q, k, v, is_causal=queries > 1, enable_gqa=grouped)
+        return attend(q, k, v, attn_mask=kept_mask(q.device, q.dtype), enable_gqa=grouped)
 
     return attention
 

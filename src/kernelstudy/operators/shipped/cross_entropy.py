@@ -89,6 +89,15 @@ def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     return lambda x, labels: cross_entropy(x.float(), labels, reduction="none")
 
 
+def written_out(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    def cross_entropy(x: Any, labels: Any) -> Any:
+        y = x.float()
+        chosen = y.gather(-1, labels.clamp(min=0)[:, None])[:, 0]
+        return torch.where(labels == IGNORED, 0, y.logsumexp(-1) - chosen)
+
+    return cross_entropy
+
+
 def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     def cross_entropy(x: Any, labels: Any) -> Any:
         y = x.astype(mx.float32)
@@ -108,7 +117,7 @@ OPERATOR = Operator(
         hard.by_row("edge", hard.EDGE_PATTERNS, _label_at_an_edge),
         hard.by_row("ignored", 2, _ignored),
     ),
-    forms={"torch": torch_form, "mlx": mlx_form},
+    forms={"torch": torch_form, "written_out": written_out, "mlx": mlx_form},
     rows=shapes.along_the_last_axis,
     resize=shapes.with_rows,
 )

@@ -41,6 +41,16 @@ def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     return rope
 
 
+def rotate_half(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    """As language models write it, with tables of the whole width."""
+
+    def rope(x: Any, cos: Any, sin: Any) -> Any:
+        a, b = x.chunk(2, -1)
+        return x * torch.cat([cos, cos], -1) + torch.cat([-b, a], -1) * torch.cat([sin, sin], -1)
+
+    return rope
+
+
 def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     # mx.fast.rope makes its own angles, and takes no tables.
     def rope(x: Any, cos: Any, sin: Any) -> Any:
@@ -55,7 +65,7 @@ OPERATOR = Operator(
     inputs=inputs,
     reference=with_gradients(one_output(reference, epsilons=2), gradients),
     hard=(hard.LARGE, hard.TINY, hard.CONSTANT, hard.ZERO, hard.spiked(lambda width: 1000)),
-    forms={"torch": torch_form, "mlx": mlx_form},
+    forms={"torch": torch_form, "rotate_half": rotate_half, "mlx": mlx_form},
     rows=shapes.along_the_last_axis,
     resize=shapes.with_rows,
     fit=lambda shape: (shape[0], shape[1] + shape[1] % 2),

@@ -3,24 +3,27 @@
 import types
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from kernelstudy.base import torch_private
+from kernelstudy.base.errors import KernelstudyError
 from kernelstudy.base.modules import load_module
 from kernelstudy.model.problem import Scalar, arguments
 from kernelstudy.model.records import Build, Fault
 from kernelstudy.model.study import Variant
 from kernelstudy.variants.baselines import inductor_entry, inductor_triton
+from kernelstudy.variants.baselines.inductor_forms import NAMES, forms_of
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.functions import Function
 from kernelstudy.variants.gradients import for_its_pass
 from kernelstudy.variants.launches import example_inputs
 from kernelstudy.variants.libraries import store_binary, stored_binary
-from kernelstudy.variants.sampling import Bind, Misbehaviour, Skip
+from kernelstudy.variants.sampling import Bind, Misbehaviour, Skip, is_full_disk, is_out_of_memory
 
 # Its CUDA graphs would copy every input, and `native` captures a graph of its own.
 _MODES = {"default": None, "max-autotune": "max-autotune-no-cudagraphs"}
+_PRECOMPILED = "cpu", "native"  # where rounds only load its compiled kernels
 _ORDER = "\n# The operator's inputs, in the order that `call` takes them.\nINPUT_ORDER = {}\n"
 
 
@@ -28,16 +31,15 @@ _ORDER = "\n# The operator's inputs, in the order that `call` takes them.\nINPUT
 class Compiled:
     function: Function
     wrappers: list[str]  # the sources of the modules that Inductor generated, one for each pass
+    stands_alone: bool  # one module does it all, and takes no tensor but the inputs, such as a mask
 
 
-def compile_operator(task: Task, inputs: Sequence[Any]) -> Compiled:
+def compile_operator(task: Task, name: str, inputs: Sequence[Any]) -> Compiled:
     """Compile by calling once, and watch that one generated graph answers for each pass."""
     import torch
 
     torch.set_num_threads(task.threads)  # the generated code is specialized for the count
-    operator, problem = task.operator, task.problem
-    library = operator.forms.get(str(task.variant.params.get("form"))) or operator.form("torch")
-    form: Any = library(torch, problem.dims, problem.dtype)
+    problem, form = task.problem, forms_of(task)[name]()
     plain = isinstance(form, types.FunctionType) and not (form.__defaults__ or form.__kwdefaults__)
     if problem.scalars or not plain:
         form = _of_tensors(form, problem.scalars)
@@ -47,12 +49,12 @@ def compile_operator(task: Task, inputs: Sequence[Any]) -> Compiled:
     compiled = torch.compile(fresh, fullgraph=True, dynamic=False, mode=mode)
     function = for_its_pass(Function(compiled, "torch", task.boundary), problem)
     graphs = 1 if problem.pass_ == "forward" else 2
-    wrappers = []
+    addresses, wrappers, stands_alone = [x.data_ptr() for x in inputs], [], graphs == 1
 
     def watch(source: str, given: list[Any]) -> None:
+        nonlocal stands_alone
         wrappers.append(source)
-        if problem.pass_ == "forward":
-            addresses = [x.data_ptr() for x in inputs]
+        if stands_alone := stands_alone and all(x.data_ptr() in addresses for x in given):
             wrappers[-1] += _ORDER.format([addresses.index(x.data_ptr()) for x in given])
 
     with torch_private.watching_graphs(watch):
@@ -63,7 +65,7 @@ def compile_operator(task: Task, inputs: Sequence[Any]) -> Compiled:
             "it fell back to eager"
         )
         raise Misbehaviour(Fault("error", message))
-    return Compiled(function, wrappers)
+    return Compiled(function, wrappers, stands_alone)
 
 
 def _of_tensors(form: Callable[..., Any], scalars: Sequence[Scalar]) -> Callable[..., Any]:
@@ -78,28 +80,55 @@ def _example_inputs(task: Task) -> list[Any]:
 def build(task: Task) -> Build:
     if task.problem.pass_ != "forward" and task.boundary == "native" and not task.on_cuda:
         raise Skip("autograd runs Inductor's backward pass, so it has only `boundaries: e2e` here")
-    inputs = _example_inputs(task)
+    inputs, builds, errors = _example_inputs(task), list[Build](), list[Exception]()
     with inductor_triton.tuning_alone(task) if task.on_cuda else nullcontext():
-        wrapper, *backward = compile_operator(task, inputs).wrappers
-        if backward:
-            return Build(code=tuple(task.keep_code(x, ".py.gz") for x in (wrapper, *backward)))
-        module = load_module(
-            stored_binary(task, store_binary(task, wrapper.encode(), ".py"), ".py")
-        )
-        build_native = inductor_triton.build if task.on_cuda else inductor_entry.build
-        return build_native(task, module, wrapper, inputs)
+        for form in forms_of(task):
+            try:
+                builds.append(replace(_build_form(task, form, inputs), form=form))
+            except (
+                KernelstudyError,
+                Skip,
+            ):  # a form without this boundary may be the fastest
+                raise
+            except Exception as error:
+                if is_full_disk(error) or is_out_of_memory(error):
+                    raise
+                print(f"Inductor's form {form} is left out: {type(error).__name__}: {error}")
+                errors.append(error)
+    if not builds:
+        raise errors[0]
+    return replace(builds[0], others=tuple(builds[1:]))
+
+
+def _build_form(task: Task, form: str, inputs: Sequence[Any]) -> Build:
+    compiled = compile_operator(task, form, inputs)
+    if not compiled.stands_alone:
+        if (task.device, task.boundary) == _PRECOMPILED:
+            raise Skip(
+                "Inductor's graph takes further tensors, so it has only `boundaries: e2e` here"
+            )
+        return Build(code=tuple(task.keep_code(x, ".py.gz") for x in compiled.wrappers))
+    (wrapper,) = compiled.wrappers
+    module = load_module(stored_binary(task, store_binary(task, wrapper.encode(), ".py"), ".py"))
+    build_native = inductor_triton.build if task.on_cuda else inductor_entry.build
+    return build_native(task, module, wrapper, inputs)
 
 
 def load(task: Task, made: Build) -> Bind:
-    if task.boundary == "e2e" or task.problem.pass_ != "forward":
-        return compile_operator(task, _example_inputs(task)).function
+    if task.boundary == "e2e" or not made.binary:
+        return compile_operator(task, made.form, _example_inputs(task)).function
     return (inductor_triton.load if task.on_cuda else inductor_entry.load)(task, made)
 
 
 def _libraries(variant: Variant, device: str, boundary: str) -> tuple[str, ...]:
-    if (device, boundary) == ("cpu", "native"):  # whose rounds only load its compiled kernels
+    if (device, boundary) == _PRECOMPILED:
         return ("torch",)
     return "torch", torch_private.DYNAMO, torch_private.INDUCTOR
+
+
+def _warm_up(device: str, boundary: str) -> None:
+    if (device, boundary) != _PRECOMPILED:
+        torch_private.warm_up_compiler(device == "cpu")
 
 
 KIND = Kind(
@@ -109,8 +138,9 @@ KIND = Kind(
     native_on=("cpu", "cuda"),
     differentiates=True,
     needs=("torch",),
-    params={"mode": tuple(_MODES), "form": ("library", "written_out")},
+    params={"mode": tuple(_MODES), "form": NAMES},
     libraries=_libraries,
+    warm_up=_warm_up,
     needs_compiler=True,
     build_s=4.0,
 )

@@ -26,7 +26,7 @@ def attention(problem: Problem, backend: str, device: str) -> Callable[..., Any]
     attend = partial(
         torch.nn.functional.scaled_dot_product_attention,
         enable_gqa=group > 1 and not repeats,
-        **_masking(problem, backend, device),
+        **masking(problem, device, as_bias=backend != CUDNN),
     )
 
     def call(q: Any, k: Any, v: Any) -> Any:
@@ -38,8 +38,11 @@ def attention(problem: Problem, backend: str, device: str) -> Callable[..., Any]
     return call
 
 
-def _masking(problem: Problem, backend: str, device: str) -> dict[str, Any]:
-    """The cheapest way to say that the last query sees the last key."""
+def masking(problem: Problem, device: str, as_bias: bool) -> dict[str, Any]:
+    """The cheapest way to say that the last query sees the last key.
+
+    A bias leaves the flash kernel open. For any other, torch would fill it in on every call.
+    """
     import torch
     from torch.nn.attention.bias import causal_lower_right
 
@@ -48,9 +51,8 @@ def _masking(problem: Problem, backend: str, device: str) -> dict[str, Any]:
         return {}
     if queries == keys:
         return {"is_causal": True}
-    if backend != CUDNN:
+    if as_bias:
         return {"attn_mask": causal_lower_right(queries, keys)}
-    # For cuDNN, torch would fill that mask in on every call.
     dtype = getattr(torch, problem.dtype)
     hidden = torch.full((queries, keys), -torch.inf, dtype=dtype, device=device)
     return {"attn_mask": hidden.triu(keys - queries + 1)}
