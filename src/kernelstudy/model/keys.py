@@ -81,7 +81,8 @@ _VARIANT = Either(
 VARIANTS = Table(_VARIANT, _NAME, least=2, most=100)
 
 _SIZES = Listed(Whole(1, 1 << 40))
-_SHAPES = per_operator(Listed(either(Text("[0-9_]+( *[xX×*] *[0-9_]+)*"), _SIZES)))
+_SIZE = r"[0-9_]+( *\.\. *[0-9_]+( *: *[0-9_]+)?)?"  # a range's factor matches as one more size
+_SHAPES = per_operator(Listed(either(Text(f"{_SIZE}( *[xX×*] *{_SIZE})*"), _SIZES)))
 
 STUDY = Keys(
     {

@@ -1,7 +1,6 @@
 """Expand a study's operators, shapes, dtypes, boundaries and thread counts into cases."""
 
 import itertools
-import re
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -17,6 +16,7 @@ from kernelstudy.study.fields import by_operator, thread_count
 from kernelstudy.study.nodes import Node
 from kernelstudy.study.own_operator import Operators
 from kernelstudy.study.scalars import read_scalars
+from kernelstudy.study.shapes import read_shapes
 
 _DTYPE_ALIASES = {
     **dict.fromkeys(("fp32", "f32", "float", "single"), "float32"),
@@ -49,50 +49,32 @@ def expand(
     settings = dict.fromkeys(itertools.product(dtypes, passes, boundaries, threads))
     shapes = by_operator(fields["shapes"], ops)
     controls = by_operator(fields["controls"], ops) if "controls" in fields else {}
-    cases: dict[str, Case] = {}
     for name in ops:
         if name not in shapes:
             raise fields["shapes"].error(f"`shapes` has none for '{name}'. Add some.")
     if "scalars" in fields:
-        first = {name: read_shape(shapes[name].some("`shapes`")[0], ops[name]) for name in ops}
+        first = {name: read_shapes(shapes[name].some("`shapes`")[0], ops[name])[0] for name in ops}
         ops = read_scalars(fields["scalars"], ops, first)
+    # All are counted before any is built, which may call an operator's own code.
+    written: dict[tuple[str, Shape], tuple[Node, bool]] = {}
     for name, op in ops.items():
         nodes = [(node, False) for node in shapes[name].some("`shapes`")]
         nodes += [(node, True) for node in (controls[name].items() if name in controls else ())]
         for node, control in nodes:
-            shape = read_shape(node, op)
-            problems = {
-                (dtype, pass_): _problem(node, replace(op, pass_=pass_), shape, dtype)
-                for dtype, pass_ in itertools.product(dtypes, passes)
-            }
-            for dtype, pass_, where, count in settings:
-                case = case_of(problems[dtype, pass_], where, count, control)
-                _check_memory(node, case.problem, host_outputs)
-                cases[case.id] = case
-            if len(cases) > MAX_CASES:
+            written |= {(name, shape): (node, control) for shape in read_shapes(node, op)}
+            if len(written) * len(settings) > MAX_CASES:
                 raise node.error(f"a study has at most {MAX_CASES} cases. Split it.")
+    cases: dict[str, Case] = {}
+    for (name, shape), (node, control) in written.items():
+        problems = {
+            (dtype, pass_): _problem(node, replace(ops[name], pass_=pass_), shape, dtype)
+            for dtype, pass_ in itertools.product(dtypes, passes)
+        }
+        for dtype, pass_, where, count in settings:
+            case = case_of(problems[dtype, pass_], where, count, control)
+            _check_memory(node, case.problem, host_outputs)
+            cases[case.id] = case
     return tuple(cases.values())
-
-
-def read_shape(node: Node, op: Operator) -> Shape:
-    text = "x".join(part.text("a shape") for part in node.some("a shape"))
-    parts = [part.strip().replace("_", "") for part in re.split("[xX×*]", text)]
-    written = "x".join(op.dims)
-    if not all(re.fullmatch("[0-9]{1,18}", part) for part in parts):
-        raise node.error(
-            f"'{text[:80]}' is not a shape. Write {written}, in positive whole numbers."
-        )
-    shape = tuple(map(int, parts))
-    if len(shape) == 1 and len(op.dims) == 2:
-        shape = (1, *shape)
-    if len(shape) != len(op.dims):
-        raise node.error(f"'{text[:80]}' is not a shape of {op.name}. Write {written}.")
-    if 0 in shape:
-        raise node.error(f"the shape '{text}' has a size of zero. Every size must be at least 1.")
-    try:
-        return op.fit(shape)
-    except ValueError as error:
-        raise node.error(f"'{text}' is not a shape of {op.name} ({written}): {error}.") from None
 
 
 def _problem(node: Node, op: Operator, shape: Shape, dtype: str) -> Problem:
