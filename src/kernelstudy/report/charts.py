@@ -12,6 +12,7 @@ from kernelstudy.report import headline
 from kernelstudy.report.differences import worst_errors
 from kernelstudy.report.document import Plot
 from kernelstudy.report.results import Results, gb_per_s, grouped
+from kernelstudy.report.size_charts import Curve, RatioMap, size_charts
 from kernelstudy.report.sweeps import HeatMap
 
 LABELLED_CASES = 36
@@ -48,11 +49,12 @@ class Drift:
     points: Points  # a place in the run, in rounds, and a value over its case's median
 
 
-Chart: TypeAlias = Ratios | Bandwidth | Errors | Drift | HeatMap
+Chart: TypeAlias = Ratios | Bandwidth | Errors | Drift | HeatMap | Curve | RatioMap
 
 
 def charts(results: Results) -> list[Chart]:
-    return [*_ratios(results), *_bandwidth(results), *_errors(results), *_drift(results)]
+    kinds = _ratios, size_charts, _bandwidth, _errors, _drift
+    return [chart for kind in kinds for chart in kind(results)]
 
 
 def _ratios(results: Results) -> Iterator[Ratios]:

@@ -4,21 +4,32 @@ import io
 import math
 import re
 import warnings
-from collections.abc import Sequence
 from itertools import cycle, pairwise
-from typing import Any, Literal
+from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from matplotlib.transforms import blended_transform_factory as blended
 
 from kernelstudy.report.charts import LABELLED_CASES, Bandwidth, Chart, Drift, Errors, Ratios
 from kernelstudy.report.document import one_line
+from kernelstudy.report.figures import (
+    CHARACTER_IN,
+    SERIES,
+    VECTOR_POINTS,
+    WIDTH_IN,
+    colour_key,
+    dots,
+    frame,
+    labelled_frame,
+    legend,
+    log_axis,
+)
 from kernelstudy.report.page import PALETTE
+from kernelstudy.report.size_charts import Curve, RatioMap
+from kernelstudy.report.size_drawing import curve, ratio_map
 from kernelstudy.report.sweeps import COLUMN_CHARACTERS, HeatMap
 from kernelstudy.report.wording import clipped
 
@@ -43,10 +54,8 @@ _STYLE: dict[Any, Any] = {
     "legend.columnspacing": 0.8,
 }
 _DRIFT_STEPS = 200  # with more rounds than this, a step of the line covers several
-_WIDTH_IN, _ROW_IN, _CHARACTER_IN, _TICK_IN = 3.8, 0.17, 0.062, 0.38
-_LABEL_CHARACTERS = 36
+_TICK_IN = 0.38
 _WRITTEN_COLUMNS, _HEAT_LIMIT, _FIGURE_IN = 8, 4, 0.23
-_VECTOR_POINTS = 300  # more become an image, which keeps the files small
 # Shape carries what colour does, for those who cannot tell the colours apart.
 _VERDICTS = {
     "faster": ("blue", "o"),
@@ -54,7 +63,6 @@ _VERDICTS = {
     "same": ("green", "D"),
     "inconclusive": ("ink", "x"),
 }
-_SERIES = [("blue", "o"), ("orange", "s"), ("green", "^"), ("purple", "v"), ("faint", "D")]
 
 
 def draw(chart: Chart) -> dict[str, bytes]:
@@ -75,6 +83,10 @@ def draw(chart: Chart) -> dict[str, bytes]:
                 figure = _drift(chart)
             case HeatMap():
                 figure = _heat_map(chart)
+            case Curve():
+                figure = curve(chart)
+            case RatioMap():
+                figure = ratio_map(chart)
         svg, pdf = io.BytesIO(), io.BytesIO()
         unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         figure.savefig(svg, format="svg", dpi=150, metadata=unsigned)
@@ -92,98 +104,25 @@ def _compact(svg: str) -> bytes:
     return re.sub(r"\n +", "\n", re.sub(r'<g id="[^"]*"', "<g", svg)).encode()
 
 
-def _frame(title: str, left_in: float, height_in: float, legend_rows: int) -> tuple[Figure, Axes]:
-    """Margins are set by hand: a layout engine would double the time."""
-    top_in, bottom_in, right_in = 0.3 + 0.17 * legend_rows, 0.42, 0.16
-    total_in = height_in + top_in + bottom_in
-    figure = Figure(figsize=(_WIDTH_IN, total_in))
-    width = (_WIDTH_IN - left_in - right_in) / _WIDTH_IN
-    axes = figure.add_axes((left_in / _WIDTH_IN, bottom_in / total_in, width, height_in / total_in))
-    axes.yaxis.set_label_coords(0.16 / _WIDTH_IN, 0.5, blended(figure.transFigure, axes.transAxes))
-    heading = clipped(one_line(title), 44)
-    figure.text(0.01, 1 - 0.05 / total_in, heading, va="top", size=10)
-    return figure, axes
-
-
-def _labelled_frame(title: str, labels: Sequence[str]) -> tuple[Figure, Axes]:
-    """A row for each label, from the top. Plain text is far cheaper than ticks."""
-    labels = [_elided(one_line(label)) for label in labels]
-    left_in = 0.15 + _CHARACTER_IN * max(map(len, labels))
-    figure, axes = _frame(title, left_in, _ROW_IN * (len(labels) + 1), 1)
-    axes.set(yticks=[], ylim=(len(labels), -1))
-    place = axes.get_yaxis_transform()
-    for row, label in enumerate(labels):
-        axes.text(-0.02, row, label, transform=place, ha="right", va="center", size=7.5)
-    axes.hlines(range(len(labels)), 0, 1, transform=place, color=_RULE, linewidth=0.4, zorder=0)
-    return figure, axes
-
-
-def _elided(label: str) -> str:
-    """In the middle, since labels differ at both ends."""
-    half = _LABEL_CHARACTERS // 2
-    return label if len(label) <= _LABEL_CHARACTERS else f"{label[: half - 1]}…{label[-half:]}"
-
-
-def _legend(figure: Figure, axes: Axes, columns: int) -> None:
-    top = 1 - 0.2 / figure.get_figheight()
-    handles, labels = axes.get_legend_handles_labels()
-    figure.legend(
-        handles, labels, loc="upper left", bbox_to_anchor=(0, top), ncols=columns, borderaxespad=0
-    )
-
-
-def _log_axis(
-    axes: Axes, which: Literal["x", "y"], values: Sequence[float], label: str, ticks: int = 6
-) -> None:
-    """A logarithmic axis with round, plainly written ticks, however little it spans."""
-    pad = max((max(values) / min(values)) ** 0.06, 1.01)
-    low, high = min(values) / pad, max(values) * pad
-    decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    choices = [
-        *([1 + step * n for n in range(-9, 10)] for step in (0.01, 0.02, 0.05, 0.1)),
-        *(
-            [m * 10.0**decade for decade in decades for m in multiples]
-            for multiples in ((1, 1.2, 1.5, 2, 3, 4, 5, 6, 8), (1, 2, 3, 5), (1, 2, 5), (1, 3))
-        ),
-        *([10.0**d for d in decades if d % step == 0] for step in (1, 2, 3, 6, len(decades))),
-    ]
-    covering = (c for i, c in enumerate(choices) if i > 3 or c[0] <= low <= high <= c[-1])
-    inside = ([tick for tick in choice if low <= tick <= high] for choice in covering)
-    marks = next(found for found in inside if len(found) <= ticks)
-    for end in (min(values), max(values)) if len(marks) < 2 else ():  # one tick gives no scale
-        if all(abs(math.log(end / mark)) > math.log(high / low) / 3 for mark in marks):
-            marks.append(float(f"{end:.{2 if pad > 1.03 else 3}g}"))
-    axes.set(**{f"{which}scale": "log", f"{which}lim": (low, high), f"{which}label": label})
-    axis = axes.xaxis if which == "x" else axes.yaxis
-    axis.set_ticks([], minor=True)
-    axis.set_ticks(marks, [f"{mark:g}" for mark in marks])
-    axis.grid(True)
-
-
-def _dots(axes: Axes, x: Any, y: Any, colour: str, marker: str, **options: Any) -> None:
-    many = len(x) > _VECTOR_POINTS
-    axes.plot(x, y, linestyle="", marker=marker, color=PALETTE[colour], rasterized=many, **options)
-
-
 def _ratios(chart: Ratios) -> Figure:
     labelled = len(chart.rows) <= LABELLED_CASES
     rows = [comparison for _, comparison in chart.rows]
     if labelled:
-        figure, axes = _labelled_frame(chart.title, [label for label, _ in chart.rows])
+        figure, axes = labelled_frame(chart.title, [label for label, _ in chart.rows])
     else:
         rows = sorted((row for row in rows if row.ratio), key=lambda row: row.ratio or 0)
-        figure, axes = _frame(chart.title, 0.3, 2.6, 1)
+        figure, axes = frame(chart.title, 0.3, 2.6, 1)
         axes.set(yticks=[], ylim=(len(rows) * 1.02, -0.02 * len(rows) - 1))
         axes.set_ylabel(f"{len(rows)} cases, in order of ratio")
     ratios = [ratio for row in rows for ratio in row.round_ratios]
     spans = [x for row in rows if row.unpaired for x in (row.ci_low, row.ratio, row.ci_high) if x]
     band = 1 - min(chart.margin, 0.9), 1 + chart.margin
-    ticks = int(axes.get_position().width * _WIDTH_IN / _TICK_IN)
-    _log_axis(axes, "x", [*ratios, *spans, *band], "ratio of times", ticks)
+    ticks = int(axes.get_position().width * WIDTH_IN / _TICK_IN)
+    log_axis(axes, "x", [*ratios, *spans, *band], "ratio of times", ticks)
     axes.axvspan(*band, color=_RULE, linewidth=0, zorder=0)
     axes.axvline(1, color=_INK, linewidth=0.7)
     places = [at + 0.3 * labelled for at, row in enumerate(rows) for _ in row.round_ratios]
-    _dots(axes, ratios, places, "faint", "o", markersize=1.8, markeredgewidth=0)
+    dots(axes, ratios, places, "faint", "o", markersize=1.8, markeredgewidth=0)
     for verdict, (colour, marker) in _VERDICTS.items():
         if found := [(at, row) for at, row in enumerate(rows) if row.verdict == verdict]:
             ends = [(row.ci_low, row.ci_high, None) for _, row in found]
@@ -193,59 +132,59 @@ def _ratios(chart: Ratios) -> Figure:
                 across,
                 linewidth=1.2 if labelled else 0.5,
                 color=PALETTE[colour],
-                rasterized=len(found) > _VECTOR_POINTS,
+                rasterized=len(found) > VECTOR_POINTS,
             )
             centres, size = [row.ratio for _, row in found], 3.5 if labelled else 2
-            _dots(axes, centres, across[::3], colour, marker, label=verdict, markersize=size)
+            dots(axes, centres, across[::3], colour, marker, label=verdict, markersize=size)
     for at, row in enumerate(rows):
         if row.ratio is None:
             axes.text(0.02, at, row.verdict, transform=axes.get_yaxis_transform(), va="center")
-    _legend(figure, axes, 4)
+    legend(figure, axes, 4)
     return figure
 
 
 def _bandwidth(chart: Bandwidth) -> Figure:
     entries = len(chart.series) + bool(chart.limit)
-    figure, axes = _frame(chart.title, 0.7, 1.9, math.ceil(entries / 3))
+    figure, axes = frame(chart.title, 0.7, 1.9, math.ceil(entries / 3))
     every = [*chart.limit, *(point for points in chart.series.values() for point in points)]
-    _log_axis(axes, "x", [moved / 1e6 for moved, _ in every], "MB moved")
-    _log_axis(axes, "y", [speed for _, speed in every], "GB/s")
-    size = 4 if len(every) < _VECTOR_POINTS else 2
-    for (name, points), style in zip(chart.series.items(), cycle(_SERIES)):
+    log_axis(axes, "x", [moved / 1e6 for moved, _ in every], "MB moved")
+    log_axis(axes, "y", [speed for _, speed in every], "GB/s")
+    size = 4 if len(every) < VECTOR_POINTS else 2
+    for (name, points), style in zip(chart.series.items(), cycle(SERIES)):
         sizes, speeds = np.transpose(points)
         colour, marker = ("ink", "x") if name == "fastest peer" else style
         look = {"markersize": size, "markeredgewidth": size / 5, "markerfacecolor": "none"}
-        _dots(axes, sizes / 1e6, speeds, colour, marker, label=clipped(one_line(name), 16), **look)
+        dots(axes, sizes / 1e6, speeds, colour, marker, label=clipped(one_line(name), 16), **look)
     if chart.limit:
         sizes, speeds = np.transpose(chart.limit)
-        _dots(axes, sizes / 1e6, speeds, "ink", "_", label="copy limit", markersize=2 * size)
-    _legend(figure, axes, 3)
+        dots(axes, sizes / 1e6, speeds, "ink", "_", label="copy limit", markersize=2 * size)
+    legend(figure, axes, 3)
     return figure
 
 
 def _errors(chart: Errors) -> Figure:
-    figure, axes = _labelled_frame("Worst error", list(chart.worst))
+    figure, axes = labelled_frame("Worst error", list(chart.worst))
     edge = 1.2
     for side, label in enumerate(("timed inputs", "hard inputs")):
         errors = [min(worst[side], edge) for worst in chart.worst.values()]
         options: dict[str, Any] = {"label": label, "markerfacecolor": "none", "clip_on": False}
-        _dots(axes, errors, range(len(errors)), *_SERIES[side], **options)
+        dots(axes, errors, range(len(errors)), *SERIES[side], **options)
     axes.axvline(1, color=_INK, linewidth=0.7)
     axes.set(xlim=(0, edge), xlabel="fraction of the bound")
     axes.set_xticks([0, 0.5, 1, edge], ["0", "0.5", "1", "more"])
-    _legend(figure, axes, 2)
+    legend(figure, axes, 2)
     return figure
 
 
 def _drift(chart: Drift) -> Figure:
-    figure, axes = _frame(chart.title, 0.7, 1.9, 0)
+    figure, axes = frame(chart.title, 0.7, 1.9, 0)
     places, values = np.transpose(chart.points)
-    _log_axis(axes, "y", [values.min(), values.max(), 0.98, 1.02], "over the median")
+    log_axis(axes, "y", [values.min(), values.max(), 0.98, 1.02], "over the median")
     rounds = int(places.max()) + 1
     marked = range(0, rounds, math.ceil(rounds / 10))
     axes.set(xlim=(0, rounds), xlabel="round (the line is its median)")
     axes.set_xticks([round + 0.5 for round in marked], [str(round + 1) for round in marked])
-    _dots(axes, places, values, "faint", "o", markersize=1.6, markeredgewidth=0)
+    dots(axes, places, values, "faint", "o", markersize=1.6, markeredgewidth=0)
     edges = np.arange(0, rounds + 1, math.ceil(rounds / _DRIFT_STEPS))
     within = (values[(start <= places) & (places < stop)] for start, stop in pairwise(edges))
     medians = [np.median(found) if found.size else np.nan for found in within]
@@ -255,21 +194,21 @@ def _drift(chart: Drift) -> Figure:
 
 def _heat_map(chart: HeatMap) -> Figure:
     """Brighter is faster. The scale is the same in every theme, so text on it has fixed colours."""
-    figure, axes = _labelled_frame(chart.title, chart.rows)
+    figure, axes = labelled_frame(chart.title, chart.rows)
     axes.collections[0].remove()  # the rules
     values = np.array(chart.to_winner)
     rows, columns = values.shape
     scale = LogNorm(1, min(max(float(np.nanmax(values, initial=1)), 1.1), _HEAT_LIMIT), clip=True)
     edges = np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5
-    many = values.size > _VECTOR_POINTS
+    many = values.size > VECTOR_POINTS
     mesh = axes.pcolormesh(*edges, values, cmap="viridis_r", norm=scale, rasterized=many)
     marked = range(0, columns, math.ceil(columns / _WRITTEN_COLUMNS))
     axes.set(xlim=(-0.5, columns - 0.5), ylim=(rows - 0.5, -0.5), xlabel=one_line(chart.axis))
     axes.set_xticks(
         marked, [clipped(one_line(chart.columns[at]), COLUMN_CHARACTERS) for at in marked]
     )
-    width_in = axes.get_position().width * _WIDTH_IN
-    if len(chart.axis) * _CHARACTER_IN > width_in + 0.3:  # centred, it would leave the page
+    width_in = axes.get_position().width * WIDTH_IN
+    if len(chart.axis) * CHARACTER_IN > width_in + 0.3:  # centred, it would leave the page
         axes.set_xlabel(one_line(chart.axis), loc="right")
     written = columns <= _WRITTEN_COLUMNS and width_in / columns >= _FIGURE_IN
     for (row, column), value in np.ndenumerate(values) if written else ():
@@ -280,10 +219,6 @@ def _heat_map(chart: HeatMap) -> Figure:
     for row, column in chart.winners:
         corner = column - 0.5, row - 0.5
         axes.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor="#d00000", clip_on=False))
-    box, inch = axes.get_position(), 1 / figure.get_figheight()
-    key = figure.add_axes((box.x0, box.y1 + 0.04 * inch, box.width, 0.05 * inch))
-    figure.colorbar(mesh, key, orientation="horizontal", ticks=[]).minorticks_off()
     clipped_top = " or more" if np.nanmax(values, initial=1) > _HEAT_LIMIT else ""
-    key.text(0, 1.5, "1", transform=key.transAxes, size=7)
-    key.text(1, 1.5, f"{scale.vmax:.2f}{clipped_top}", transform=key.transAxes, size=7, ha="right")
+    colour_key(figure, axes, mesh, "1", f"{scale.vmax:.2f}{clipped_top}")
     return figure
