@@ -78,6 +78,12 @@ def test_cases_that_differ_in_anything_else_never_share_a_curve():
     assert not charts_of(times | plain([(4, 5)], dtype="float16") | plain([(4, 6)], threads=2))
 
 
+def test_a_few_cases_that_line_up_in_a_large_study_are_no_curve():
+    scattered = [(n, n) for n in range(10, 410)]
+    assert not charts_of(plain([*scattered, (4, 1), (4, 2), (4, 3)]), rounds=1)
+    assert charts_of(plain([*scattered, (4, 1), (4, 2), (4, 3), (4, 4)]), rounds=1)
+
+
 def test_two_ranges_that_cross_are_two_curves_and_no_map():
     charts = charts_of(plain([(2, 1), (2, 2), (2, 3), (2, 4), (1, 2), (3, 2)]))
     assert [c.title for n, c in charts.items() if "throughput" not in n] == [

@@ -66,7 +66,8 @@ def _curves(results: Results) -> Iterator[Curve]:
     timed = {case.id: summary for case, summary in results.cases if summary.times_us}
     places = [(h, axis) for h in results.histories for axis in range(len(h.case.shape))]
     families = grouped(places, lambda place: _family(place[0].case, {place[1]: "N"})).values()
-    long = [f for f in families if sum(h.case.id in timed for h, _ in f) >= _LEAST_POINTS]
+    least = max(_LEAST_POINTS, len(timed) // 100)  # among many cases, a few line up by chance
+    long = [f for f in families if sum(h.case.id in timed for h, _ in f) >= least]
     for number, family in enumerate(sorted(long, key=len, reverse=True)[:_CURVES], 1):
         axis = family[0][1]
         histories = sorted((h for h, _ in family), key=lambda history: history.case.shape)
