@@ -10,8 +10,6 @@ import secrets
 import signal
 import socket
 import struct
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -23,6 +21,7 @@ import psutil
 
 from kernelstudy.base.processes import kill_group
 from kernelstudy.engine.environment import worker_environment
+from kernelstudy.engine.starting import start_module
 from kernelstudy.model.study import Study
 
 _VARIABLE = "KERNELSTUDY_PRELOADER"
@@ -36,27 +35,19 @@ def started(
 ) -> Iterator[dict[str, str]]:
     """Yields the variable by which stages find it."""
     name = f"kernelstudy-{secrets.token_hex(16)}"
-    folder.mkdir(parents=True, exist_ok=True)
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        socket.socket(socket.AF_UNIX) as listener,
-        tempfile.TemporaryFile() as given,
-        log.open("ab") as output,
-    ):
+    with socket.socket(socket.AF_UNIX) as listener, tempfile.TemporaryFile() as given:
         listener.bind(f"\0{name}")  # it has no file, so that a killed command leaves none
         listener.listen()
         pickle.dump(study, given)
         given.seek(0)
-        numbers = str(listener.fileno()), str(os.getpid())
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "kernelstudy.engine.preloading", *numbers],
+        process = start_module(
+            "kernelstudy.engine.preloading",
+            listener.fileno(),
+            str(os.getpid()),
+            environment=worker_environment(study, environment),
+            folder=folder,
+            log=log,
             stdin=given,
-            stdout=output,
-            stderr=output,
-            cwd=folder,
-            env=worker_environment(study, environment),
-            pass_fds=[listener.fileno()],
-            start_new_session=True,
         )
     try:
         yield {_VARIABLE: f"{os.getpid()} {name}"}

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,6 +16,7 @@ from kernelstudy.base.processes import kill_group
 from kernelstudy.engine.environment import worker_environment
 from kernelstudy.engine.messages import Request
 from kernelstudy.engine.preloader import ForkedServer
+from kernelstudy.engine.starting import start_module
 
 POLL_S = 0.5
 Process: TypeAlias = "subprocess.Popen[bytes] | ForkedServer"
@@ -75,18 +75,13 @@ class Server:
 
 def fresh_server(request: Request, log: Path) -> Server:
     connection, theirs = Pipe()
-    request.workspace.builds.mkdir(parents=True, exist_ok=True)
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("ab") as output, theirs:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "kernelstudy.engine.server", str(theirs.fileno())],
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            cwd=request.workspace.builds,
-            env=worker_environment(request.study, os.environ),
-            pass_fds=[theirs.fileno()],
-            start_new_session=True,
+    with theirs:
+        process = start_module(
+            "kernelstudy.engine.server",
+            theirs.fileno(),
+            environment=worker_environment(request.study, os.environ),
+            folder=request.workspace.builds,
+            log=log,
         )
     return Server(connection, process)
 

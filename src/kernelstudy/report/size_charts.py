@@ -9,10 +9,10 @@ from kernelstudy.method.interval import median_interval
 from kernelstudy.method.looks import rank_of
 from kernelstudy.method.summary import CaseSummary, Comparison
 from kernelstudy.model.problem import Shape
-from kernelstudy.model.study import Case
+from kernelstudy.model.study import Case, shape_text
 from kernelstudy.report import headline
 from kernelstudy.report.document import Plot
-from kernelstudy.report.results import CaseComparison, Results, grouped
+from kernelstudy.report.results import CaseComparison, Results, case_fields, grouped
 from kernelstudy.store.run import History
 
 _CURVES, _MAPS, _LINES = 4, 4, 8
@@ -51,15 +51,14 @@ def _template(shape: Shape, letters: Mapping[int, str]) -> str:
     return "x".join(letters.get(axis, str(size)) for axis, size in enumerate(shape))
 
 
-def _family(case: Case, letters: Mapping[int, str]) -> tuple[object, ...]:
+def _family(case: Case, letters: Mapping[int, str]) -> tuple[str, ...]:
     """Equal for cases that differ only in the sizes that have letters."""
-    shape = _template(case.shape, letters)
-    return case.op, shape, case.dtype, case.problem.pass_, case.boundary, case.threads
+    return tuple((case_fields(case) | {"shape": _template(case.shape, letters)}).values())
 
 
 def _title(results: Results, case: Case, letters: Mapping[int, str]) -> str:
     label = results.label(replace(case, control=False))
-    return label.replace(_template(case.shape, {}), _template(case.shape, letters))
+    return label.replace(shape_text(case.shape), _template(case.shape, letters))
 
 
 def _curves(results: Results) -> Iterator[Curve]:

@@ -1,0 +1,32 @@
+"""Start a process from which a study's workers will come: a server, or the preloader."""
+
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO
+
+
+def start_module(
+    module: str,
+    channel: int,
+    *arguments: str,
+    environment: Mapping[str, str],
+    folder: Path,
+    log: Path,
+    stdin: IO[bytes] | int = subprocess.DEVNULL,
+) -> "subprocess.Popen[bytes]":
+    """It inherits the descriptor `channel`, its first argument, and leads a group of its own."""
+    folder.mkdir(parents=True, exist_ok=True)
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("ab") as output:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", module, str(channel), *arguments],
+            stdin=stdin,
+            stdout=output,
+            stderr=output,
+            cwd=folder,
+            env=environment,
+            pass_fds=[channel],
+            start_new_session=True,
+        )
