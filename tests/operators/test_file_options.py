@@ -136,7 +136,7 @@ def test_a_function_takes_eps_in_order_by_name_or_not_at_all(tmp_path, parameter
     (file := tmp_path / "variants/a/k.py").parent.mkdir(parents=True)
     file.write_text(f"def f(x, w, {parameters}): return {'eps' if 'eps' in parameters else 'e'}")
     variant = Variant("a", "python", {"rmsnorm": "variants/a/k.py:f"}, arrays="numpy")
-    function = Callee(variant, case.problem, "e2e", tmp_path).load()
+    function = Callee(variant, case.problem, "e2e", tmp_path, tmp_path, "cpu").load()
     assert function.call(*arguments("xw", function.scalars)) == wanted
 
 

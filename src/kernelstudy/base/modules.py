@@ -1,10 +1,11 @@
 """Import a variant's Python file, and the helpers beside it, under names that no other load has."""
 
+import ast
 import builtins
 import importlib
 import itertools
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec
@@ -16,10 +17,16 @@ _PREFIX = "_kernelstudy_variant_"
 _serial = itertools.count()
 
 
-def load_module(path: Path, root: Path | None = None) -> ModuleType:
+def load_module(
+    path: Path,
+    root: Path | None = None,
+    edit: Callable[[ast.Module], None] | None = None,
+    given: Mapping[str, Any] = {},
+) -> ModuleType:
     """Import `path` afresh. `import helper` in it finds a private copy of the helper beside it.
 
-    `root` is the highest folder that its relative imports reach: by default, its own.
+    `root` is the highest folder that its relative imports reach: by default, its own. `edit`
+    changes its code before it runs, and `given` holds names that it starts with.
     """
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Finder())
@@ -33,9 +40,11 @@ def load_module(path: Path, root: Path | None = None) -> ModuleType:
     # By its path: kernel.v2.py has no name to be imported by, and kernel/ would come first.
     name = f"{package.__name__}.{path.stem.replace('.', '_')}"
     loader = _Loader(name, str(path))
+    loader.edit = edit
     entry = ModuleSpec(name, loader, origin=str(path))
     entry.has_location = True
     module = sys.modules[name] = module_from_spec(entry)
+    vars(module).update(given)
     loader.exec_module(module)
     return module
 
@@ -57,9 +66,14 @@ class _Finder(MetaPathFinder):
 
 
 class _Loader(SourceFileLoader):
+    edit: Callable[[ast.Module], None] | None = None
+
     def get_code(self, fullname: str) -> CodeType:
         # No .pyc: a stale one hides an edit, and a new one would change the frozen sources.
-        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
+        tree = ast.parse(self.get_data(self.path), self.path)
+        if self.edit:
+            self.edit(tree)
+        return compile(tree, self.path, "exec", dont_inherit=True)
 
     def exec_module(self, module: ModuleType) -> None:
         package, folder = _homes[module.__name__.partition(".")[0]]

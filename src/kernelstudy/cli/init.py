@@ -8,7 +8,7 @@ from pathlib import Path
 from kernelstudy.base import shipped
 from kernelstudy.base.errors import InputError
 
-KINDS = ("cpp", "triton", "metal", "python")
+KINDS = ("cpp", "cuda", "triton", "metal", "python")
 
 
 def add_arguments(parser: ArgumentParser) -> None:

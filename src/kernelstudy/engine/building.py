@@ -2,6 +2,7 @@
 
 import importlib.util
 
+from kernelstudy.base.errors import KernelstudyError
 from kernelstudy.engine.checks.strides import check_strides
 from kernelstudy.engine.trial import Trial
 from kernelstudy.model.records import BUILD, Build, Fault, Outcome
@@ -27,9 +28,16 @@ def build(trial: Trial, outcome: Outcome) -> None:
             made = trial.kind(outcome).build(task)
             outcome.build = made if task.keeps_code else Build(made.binary)
         except Exception as error:
-            if not task.variant.is_setting or not raised_of(error).refused:
+            if not _fails_alone(trial, task, error):
                 raise
             outcome.fault = Fault(BUILD, str(error)[:_MESSAGE_CHARACTERS])
+
+
+def _fails_alone(trial: Trial, task: Task, error: Exception) -> bool:
+    if task.variant.is_setting:
+        return raised_of(error).refused
+    own_mistake = isinstance(error, KernelstudyError) and not task.variant.is_baseline
+    return trial.protocol.keep_going and own_mistake
 
 
 def _require_a_place(task: Task, is_copy: bool) -> None:
@@ -44,6 +52,9 @@ def _require_a_place(task: Task, is_copy: bool) -> None:
         raise Skip(f"{name} has no native boundary on {task.device}")
     if task.problem.pass_ != "forward" and not (kind.differentiates or is_copy):
         raise Skip(f"{name} has no autograd, so it has only a forward pass")
+    foreign = task.problem.foreign
+    if foreign and foreign.weights_bytes and not (variant.is_baseline or kind.builds_modules):
+        raise Skip(f"{name} cannot get the weights of Model; a module class can")
     if task.stand_in and variant.is_baseline:
         raise Skip(f"{name} is checked only on the real device")
     for module in kind.needs:

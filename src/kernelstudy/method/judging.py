@@ -11,6 +11,7 @@ from kernelstudy.model.records import TIMED, Fault
 
 _TINY = np.finfo(np.float64).tiny
 _LEEWAY_SPACINGS = 8
+_LEAST_DIVISOR, _FARTHEST = 1e-8, 1e30  # JSON has no infinity
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,16 @@ class Expected:
         fault = wrong_value(self.operand, self.start + at, got[at], self.exact[at], bound)
         excess = _excess(self.operand, got[beyond], *(end[beyond] for end in self.limits()))
         return Finding(worst, len(got), int(beyond.sum()), fault, excess)
+
+    def distances(self, got: Array) -> tuple[float, float]:
+        """The largest absolute and relative error. A NaN that is not asked for counts as 1e30."""
+        got = _numbers(got).astype(np.float64)
+        with np.errstate(all="ignore"):
+            matched = (got == self.exact) | (np.isnan(got) & np.isnan(self.exact))
+            absolute = np.where(matched, 0, np.abs(got - self.exact))
+            relative = np.where(matched, 0, absolute / (np.abs(self.exact) + _LEAST_DIVISOR))
+        far = (np.nan_to_num(x, nan=np.inf).max(initial=0) for x in (absolute, relative))
+        return float(min(next(far), _FARTHEST)), float(min(next(far), _FARTHEST))
 
     def limits(self) -> tuple[Array, Array]:
         """The lowest and highest values that pass, in the result's dtype. Rounding keeps order."""

@@ -42,6 +42,7 @@ PROTOCOL = Keys(
         "seed": Whole(0, 2**53),
         "cache": Choice(("cold", "warm")),
         "fork": Flag(),
+        "keep_going": Flag(),
         "timeout_s": Number(0.1, 86_400),
         "keep_mb": Whole(0, 1 << 20),
         "shard_cases": Whole(1, 10_000),
@@ -82,13 +83,16 @@ VARIANTS = Table(_VARIANT, _NAME, least=2, most=100)
 
 _SIZES = Listed(Whole(1, 1 << 40))
 _SIZE = r"[0-9_]+( *\.\. *[0-9_]+( *: *[0-9_]+)?)?"  # a range's factor matches as one more size
-_SHAPES = per_operator(Listed(either(Text(f"{_SIZE}( *[xX×*] *{_SIZE})*"), _SIZES)))
+_AXES = Table(either(Whole(1, 1 << 40), Text(_SIZE)), least=1)
+_SHAPES = per_operator(Listed(either(Text(f"{_SIZE}( *[xX×*] *{_SIZE})*"), _SIZES, _AXES)))
 
 STUDY = Keys(
     {
         "name": _NAME,
-        "ops": Listed(either(Registered("operator"), Text(r".+\.py"))),
+        "ops": Listed(either(Registered("operator"), Text(r".+\.(py|json)"))),
         "shapes": _SHAPES,
+        "workloads": per_operator(Text()),
+        "set": Table(either(Scalar(), Listed(Scalar()))),
         "variants": VARIANTS,
         "compare": Listed(Text("[^/]+/[^/]+")),
         "question": Scalar(),
@@ -103,5 +107,5 @@ STUDY = Keys(
         "protocol": PROTOCOL,
         "inputs": Table(Text()),
     },
-    required=("name", "ops", "shapes", "variants", "compare"),
+    required=("name", "ops", "variants", "compare"),
 )

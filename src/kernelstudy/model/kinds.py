@@ -23,6 +23,7 @@ class Capabilities:
     program: bool = False  # its source is a command line
     compiled: bool = False  # it is built beforehand, and its params become macros
     imported: bool = False  # its source is a Python file or module
+    packed: bool = False  # its source is a JSON file, which holds its code and names its entry
 
 
 _ENTRY_POINT = per_operator(Text(r".+: *\w+"))
@@ -46,6 +47,20 @@ CAPABILITIES: Mapping[str, Capabilities] = {
         (*_TUNABLE, "arrays", "strided", "inplace", "files", "rev", "env", "interpreter"),
         examples=("kernel.py:function", "package.module:function"),
         imported=True,
+    ),
+    "cuda": Capabilities(
+        _ENTRY_POINT,
+        (*_TUNABLE, "compiler", "flags", "sources", "files", "rev"),
+        devices=("cuda",),
+        examples=("kernel.cu:symbol",),
+        compiled=True,
+    ),
+    "solution": Capabilities(
+        per_operator(Text(r".+\.json")),
+        (*_ALWAYS, "inplace", "rev"),
+        devices=("cpu", "cuda"),
+        examples=("solution.json",),
+        packed=True,
     ),
     "command": Capabilities(Listed(Scalar()), (*_ALWAYS, "env", "files", "rev"), program=True),
 }

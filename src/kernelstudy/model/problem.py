@@ -69,6 +69,20 @@ class Scalar:
 
 
 @dataclass(frozen=True)
+class Foreign:
+    """What is known of a problem in another tool's format, beyond its tensors."""
+
+    format: Literal["kernelbench", "definition"]
+    constants: tuple[tuple[str, str], ...] = ()  # what `set` replaced, as Python literals
+    training: bool = True  # the mode of every side's module
+    weights_bytes: int = 0  # which each of those holds for itself
+    overwritten: tuple[int, ...] = ()  # inputs that the reference changes, so any variant may
+    notes: tuple[str, ...] = ()  # on what the checks leave out
+    workload: str = ""  # its JSON, which a trace repeats
+    repeat: int = 1  # among the workloads that have the same axes
+
+
+@dataclass(frozen=True)
 class Problem:
     """Every tensor that is not shared splits evenly into `rows`, which are independent.
 
@@ -91,6 +105,7 @@ class Problem:
     pass_: Pass = "forward"
     flops: int = 0  # zero where they are not known
     accepts: bool = False  # that file's accept(...) judges the results, and no limits do
+    foreign: Foreign | None = None
 
     @property
     def forward_inputs(self) -> tuple[Operand, ...]:
@@ -109,6 +124,16 @@ class Problem:
     @property
     def mutated(self) -> list[int]:
         return [index for index, operand in enumerate(self.inputs) if operand.role == "mutated"]
+
+    @property
+    def changeable(self) -> list[int]:
+        """The inputs that must be put back after any variant's call."""
+        return sorted({*self.mutated, *(self.foreign.overwritten if self.foreign else ())})
+
+    @property
+    def repeat_text(self) -> str:
+        """What tells it from an earlier workload that has the same axes."""
+        return f".{self.foreign.repeat}" if self.foreign and self.foreign.repeat > 1 else ""
 
     @property
     def results(self) -> tuple[Operand, ...]:

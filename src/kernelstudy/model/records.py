@@ -8,7 +8,7 @@ from kernelstudy.model.study import Param
 
 CODE, OUTPUTS = "code", "outputs"  # the folders of generated code, and of whole outputs
 TIMED = "timed"  # the class of input that is not a hard one
-BUILD = "build"  # the cause of a fault, where one setting of a sweep does not compile
+BUILD = "build"  # the cause of a fault, where a variant does not build and the run goes on
 REPEATS = "repeats"  # the cause of a finding, where a variant remembers its answers
 INEXACT = "inexact"  # and where a baseline misses its bound on the timed inputs, but not by far
 Phase: TypeAlias = Literal["build", "check", "screening", "selection", "pilot", "reported"]
@@ -64,6 +64,8 @@ class Fault:
     count: tuple[int, int] | None = None  # of wrong elements, and of those that were checked
 
     def __str__(self) -> str:
+        if self.cause == BUILD:
+            return f"not built: {self.message}"
         if self.tensor:
             element = f"{self.tensor}{list(self.index)}" if self.index else self.tensor
             bound = f" +/- {self.bound}" if self.bound else ""
@@ -92,6 +94,7 @@ class Build:
     code: tuple[str, ...] = ()  # files under code/
     machine_code: str = ""  # a hash of the instructions and constants, wherever they were placed
     accesses: Accesses | None = None
+    registers: dict[str, int] = field(default_factory=dict)  # for a thread, by CUDA kernel
     autotuned: dict[str, Param] = field(default_factory=dict)  # what triton.autotune chose
     form: str = ""  # of a baseline that can be written in several ways
     others: tuple["Build", ...] = ()  # its other forms, until a pilot has kept the fastest
@@ -153,6 +156,8 @@ class Outcome:
     fresh_pages_us: float = 0.0  # in a pilot: what a call adds if all that it allocates is new
     first_call_us: float = 0.0  # in a round at `e2e`, with a baseline's compiling
     peak_bytes: int | None = None  # in a pilot: the most that a call holds beyond its inputs
+    # In the pilot of a definition: the largest absolute and relative error, which a trace states.
+    distances: tuple[float, float] | None = None
     setting: str = ""  # of a swept variant: the winner of its selection
 
     @property

@@ -52,7 +52,7 @@ class Case:
 def case_of(problem: Problem, boundary: str, threads: int, control: bool = False) -> Case:
     labels = problem.operator, problem.dims, problem.dtype, boundary, threads
     suffix = "" if problem.pass_ == "forward" else f"-{problem.pass_}"
-    return Case(case_id(*labels) + suffix, *labels, control, problem)
+    return Case(case_id(*labels) + suffix + problem.repeat_text, *labels, control, problem)
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class Variant:
         return [
             index
             for index, operand in enumerate(problem.inputs)
-            if operand.role == "mutated"
+            if index in problem.changeable
             or operand.name in self.overwrites
             or (self.inplace and not self.overwrites)
         ]
@@ -154,6 +154,7 @@ class Protocol:
     selection_rounds: int = 4
     selection_blocks: int = 8
     fork: bool = True
+    keep_going: bool = False  # a variant that does not build fails alone
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Operators: each states a problem for any shape, and knows its exact results.
 
-A shipped operator and a user's file both become an `Operator`. Only this module tells them apart.
+A shipped operator, a user's file and another tool's problem all become an `Operator`. Only this
+module tells them apart.
 """
 
 from collections.abc import Mapping
@@ -8,12 +9,13 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from kernelstudy.model.problem import Operand, Problem
+from kernelstudy.model.problem import Foreign, Operand, Problem
 from kernelstudy.operators.definition import Operator
 from kernelstudy.operators.files import read_operator
+from kernelstudy.operators.foreign import definitions, kernelbench
 from kernelstudy.operators.shipped import OPERATORS
 
-__all__ = ["OPERATORS", "load", "restated", "with_inputs", "without_file"]
+__all__ = ["OPERATORS", "load", "read_foreign", "restated", "with_inputs", "without_file"]
 
 
 def without_file(problem: Problem) -> Operator | None:
@@ -23,7 +25,16 @@ def without_file(problem: Problem) -> Operator | None:
 
 
 def load(problem: Problem, sources: Path) -> Operator:
-    return without_file(problem) or _as_chosen(_frozen(sources, problem.file), problem)
+    if shipped := without_file(problem):
+        return shipped
+    own = problem.foreign and replace(problem.foreign, workload="", repeat=1)
+    return _as_chosen(_frozen(problem.operator, sources, problem.file, own), problem)
+
+
+def read_foreign(name: str, path: Path, foreign: Foreign, root: Path | None = None) -> Operator:
+    if foreign.format == "kernelbench":
+        return kernelbench.read_problem(name, path, foreign, root)
+    return definitions.operator_of(name, path, foreign)
 
 
 def _as_chosen(operator: Operator, problem: Problem) -> Operator:
@@ -38,7 +49,7 @@ def restated(problem: Problem, sources: Path) -> Problem:
     if all(output.dtype == problem.dtype for output in problem.outputs):
         fresh = operator.for_raw_outputs(fresh)
     files = {x.name: x for x in problem.inputs if x.source.kind == "file"}
-    return replace(with_inputs(fresh, files), file=problem.file)
+    return replace(with_inputs(fresh, files), file=problem.file, foreign=problem.foreign)
 
 
 def with_inputs(problem: Problem, given: Mapping[str, Operand]) -> Problem:
@@ -50,6 +61,7 @@ def with_inputs(problem: Problem, given: Mapping[str, Operand]) -> Problem:
 
 
 @lru_cache(maxsize=8)
-def _frozen(sources: Path, file: str) -> Operator:
+def _frozen(name: str, sources: Path, file: str, foreign: Foreign | None) -> Operator:
     """Its relative imports reach the top of the tree that was frozen for it."""
-    return read_operator(sources / file, sources.joinpath(*Path(file).parts[:2]))
+    path, root = sources / file, sources.joinpath(*Path(file).parts[:2])
+    return read_foreign(name, path, foreign, root) if foreign else read_operator(path, root)

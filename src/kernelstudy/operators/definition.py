@@ -77,6 +77,12 @@ class Operator:
     # Whether whole results are right, given their rows and exact values; in place of any bound.
     accept: Callable[[Rows, Sequence[Array], Sequence[Array]], bool] | None = None
     file: str = ""
+    # Of a problem in another tool's format: its axes, the sizes that it has without `shapes`, the
+    # dtype that it insists on, and what running it on some inputs shows.
+    axes: tuple[str, ...] | None = None
+    own_shapes: Callable[[], list[Shape]] = list
+    own_dtype: str = ""
+    tried: Callable[[Problem, Sequence[Array]], Problem] | None = None
     # Positive scalars that follow the inputs, but only where a study sets them; with defaults.
     optional: Mapping[str, float] = field(default_factory=dict)
     # What a study chooses, for every problem that this states.
@@ -85,7 +91,11 @@ class Operator:
 
     @property
     def dims(self) -> tuple[str, ...]:
-        return tuple(inspect.signature(self.inputs).parameters)
+        return tuple(inspect.signature(self.inputs).parameters) if self.axes is None else self.axes
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.axes is not None
 
     def form(self, library: str) -> Form:
         if library not in self.forms:

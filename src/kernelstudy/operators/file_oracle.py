@@ -23,6 +23,7 @@ from kernelstudy.operators.user_file import UserFile, blamed
 _ULPS, _EPSILONS = 2, 4  # of a bound from `scale`
 _ONE_AT_A_TIME = threading.Lock()  # measuring sets flags of torch that all threads share
 _NO_FLOAT64 = "torch_form must run on a CPU, and in float64. Fix it, or define reference(...) too."
+_FOREIGN_FLOAT64 = "The oracle runs this problem's reference on a CPU, and in float64."
 
 
 def call_of(problem: Problem, inputs: Sequence[Array]) -> Call:
@@ -37,6 +38,7 @@ def call_of(problem: Problem, inputs: Sequence[Array]) -> Call:
 @dataclass(frozen=True)
 class FileOracle:
     file: UserFile
+    form_of: Callable[[Problem], Callable[..., Any]] | None = None  # in place of its torch_form
     # The last measurement, by its inputs: a hard class is tried before it is checked.
     _last: dict[tuple[Problem, str], list[Measured]] = field(default_factory=dict, init=False)
 
@@ -118,7 +120,8 @@ class FileOracle:
                 raise self.file.error(
                     self.name(problem),
                     f"{result.name} has values that {result.dtype} cannot hold, so every kernel "
-                    "would fail. Make the inputs smaller, or change its dtype in outputs(...).",
+                    "would fail. Make the inputs smaller, or change its dtype"
+                    + ("." if self.form_of else " in outputs(...)."),
                 )
         bounds = self.bounds(problem, call, found)
         return [(output.exact, bound) for output, bound in zip(found, bounds, strict=True)]
@@ -159,12 +162,13 @@ class FileOracle:
     def _torch_function(self, problem: Problem) -> Callable[..., Any]:
         from kernelstudy.operators.measured import of_torch
 
-        form: Callable[..., Any] = self.file.get("torch_form")
+        form = self.form_of(problem) if self.form_of else self.file.get("torch_form")
         return form if problem.pass_ == "forward" else of_torch.differentiated(form, problem)
 
     def _of_torch(self, problem: Problem, call: Call) -> list[Measured]:
         dtypes = [result.dtype for result in problem.results]
-        with blamed(self.file.path, self.file.get("torch_form"), _NO_FLOAT64):
+        remedy = _FOREIGN_FLOAT64 if self.form_of else _NO_FLOAT64
+        with blamed(self.file.path, self.file.get("torch_form"), remedy):
             from kernelstudy.operators.measured import of_torch
 
             return of_torch.measure(self._torch_function(problem), call, dtypes)

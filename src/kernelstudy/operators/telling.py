@@ -6,11 +6,13 @@ from kernelstudy.model.dtypes import Array, widened
 from kernelstudy.operators.oracle import Oracle
 
 _CHUNK_ELEMENTS = 1 << 16
+UNABLE = "The check is unable to tell a right kernel from a wrong one"
 
 
 def doubts(oracle: Oracle) -> list[str]:
     """Why a pass on the oracle's inputs may say little. A shipped bound is known to tell."""
-    problem, found = oracle.problem, []
+    problem = oracle.problem
+    found = list(problem.foreign.notes if problem.foreign else ())
     if problem.accepts:
         return _doubts_of_accept(oracle)
     if problem.tolerance:
@@ -20,13 +22,13 @@ def doubts(oracle: Oracle) -> list[str]:
         name = expected.operand.name
         if answer := trivial_answer(*expected.limits()):
             found.append(
-                f"The check is unable to tell a right kernel from a wrong one: {answer} would "
-                f"pass as {name} on the timed inputs. Give the operator other inputs"
+                f"{UNABLE}: {answer} would pass as {name} on the timed inputs. Give the operator "
+                "other inputs"
             )
         elif np.isnan(expected.exact).any():
+            remedy = ". If that is not meant, define domain(...) to move them where it is finite"
             found.append(
-                f"The exact {name} holds NaN on the timed inputs. If that is not meant, define "
-                "domain(...) to move them where the operator is finite"
+                f"The exact {name} holds NaN on the timed inputs{'' if problem.foreign else remedy}"
             )
     return found
 
@@ -36,9 +38,7 @@ def _doubts_of_accept(oracle: Oracle) -> list[str]:
     rows = oracle.rows(range(oracle.problem.rows))
     expected = oracle.expect(rows)
     if oracle.judge(rows, expected, [np.zeros_like(one.exact) for one in expected]).ok:
-        found.append(
-            "The check is unable to tell a right kernel from a wrong one: accept(...) passes zeros"
-        )
+        found.append(f"{UNABLE}: accept(...) passes zeros")
     return found
 
 

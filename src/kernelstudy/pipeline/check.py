@@ -2,7 +2,8 @@
 
 from kernelstudy.base.files import read_json
 from kernelstudy.devices.registry import DEVICES
-from kernelstudy.model.records import BUILD
+from kernelstudy.model.records import BUILD, CaseRecord
+from kernelstudy.model.study import family_of
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import say
 from kernelstudy.pipeline.recording import Untimed
@@ -10,11 +11,15 @@ from kernelstudy.pipeline.study import require_no_failure
 from kernelstudy.pipeline.tracebacks import kept_copy, logs_with_tracebacks
 
 
+def checked_cases(job: Job) -> list[CaseRecord]:
+    shards = range(len(job.study.shards))
+    return [case for shard in shards for case in read_json(job.checked(shard), Untimed).cases]
+
+
 def run(job: Job) -> None:
     from kernelstudy.report.terminal import print_checks
 
-    shards = range(len(job.study.shards))
-    cases = [case for shard in shards for case in read_json(job.checked(shard), Untimed).cases]
+    cases = checked_cases(job)
     say("")
     print_checks(cases, job.study.described)
     if job.setup.stand_in and (stand_in := DEVICES[job.study.device].stand_in):
@@ -23,4 +28,5 @@ def run(job: Job) -> None:
     faults = [(o.variant, o.fault) for case in cases for o in case.outcomes if o.fault]
     if logs := logs_with_tracebacks(job, (fault for _, fault in faults)):
         print(f"Traceback: {kept_copy(logs)}")
-    require_no_failure({name for name, fault in faults if fault.cause != BUILD})
+    # A sweep may well have settings that do not build.
+    require_no_failure({n for n, fault in faults if fault.cause != BUILD or family_of(n) == n})

@@ -43,12 +43,14 @@ def describe_host(study: Study, imported: Sequence[str], launcher: Sequence[str]
 
 
 def _no_compiler(study: Study) -> str:
-    for variant in study.variants:
-        if study.device == "cpu" and any(kind.needs_compiler for kind in kinds_of(variant)):
-            try:
+    try:
+        for variant, kind in ((v, kind) for v in study.variants for kind in kinds_of(v)):
+            if kind.own_compiler:
+                kind.own_compiler(variant.compiler)
+            elif study.device == "cpu" and kind.needs_compiler:
                 require_compiler(variant.compiler)
-            except MissingError as error:
-                return str(error)
+    except MissingError as error:
+        return str(error)
     return ""
 
 

@@ -1,15 +1,17 @@
 """The rule `study`: show a finished run's results."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from kernelstudy.base.errors import EvidenceError
+from kernelstudy.base.files import write_bytes
 from kernelstudy.method.summary import Summary
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.notices import notices
 from kernelstudy.pipeline.progress import say
 from kernelstudy.pipeline.tracebacks import logs_with_tracebacks
-from kernelstudy.store.run import read_run, summarize
+from kernelstudy.store.run import Run, read_run, summarize
 
 
 def run(job: Job, stored_rounds: str) -> None:
@@ -17,18 +19,25 @@ def run(job: Job, stored_rounds: str) -> None:
     require_no_failure(failed)
 
 
-def show_results(job: Job) -> tuple[set[str], Summary]:
+def show_results(
+    job: Job, show: Callable[[Run, Summary], None] | None = None
+) -> tuple[set[str], Summary]:
     """Of a run that this command has audited, or found undamaged. Returns who failed, too."""
+    from kernelstudy.report.results import Results
     from kernelstudy.report.terminal import print_results
+    from kernelstudy.report.traces import TRACES, trace_lines
 
     run = read_run(job.run)
     say("")
-    print_results(run, summary := summarize(run))
+    (show or print_results)(run, summary := summarize(run))
     for notice in notices(job):
         print(notice)
     faults = (fault for history in run.histories() for fault in history.faults().values())
     for log in logs_with_tracebacks(job, faults):
         print(f"Traceback: {shown(log)}")
+    if traces := list(trace_lines(Results(run, summary))):
+        write_bytes(job.report / TRACES, "".join(traces).encode())
+        print(f"Traces: {shown(job.report / TRACES)}")
     print(f"Run:    {shown(job.run.path)}\nReport: {shown(job.report / 'index.html')}")
     return {name for history in run.histories() for name in history.faults()}, summary
 

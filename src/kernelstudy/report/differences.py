@@ -29,6 +29,7 @@ def variants_section(results: Results) -> list[Block]:
         *([Bullets(notes)] if notes else []),
         *_conduct_table(results),
         *_accesses_table(results),
+        *_registers_table(results),
     ]
 
 
@@ -84,7 +85,9 @@ def traits(results: Results, variant: Variant, other: Variant) -> dict[str, str]
 
 
 def _source(results: Results, variant: Variant) -> str:
-    entries = ", ".join(dict.fromkeys(s.rpartition("/")[2] for s in variant.source.values()))
+    entries = ", ".join(
+        dict.fromkeys(s.rpartition("/")[2].rstrip(":") for s in variant.source.values())
+    )
     digest = "" if variant.is_baseline else f" (hash {source_hash(results, variant)})"
     return f"{variant.kind} {entries}{digest}"
 
@@ -155,6 +158,20 @@ def _conduct_table(results: Results) -> list[Table]:
         *names("on input class"),
     ]
     return table("Threads and accuracy", columns, rows)
+
+
+def _registers_table(results: Results) -> list[Table]:
+    found = [
+        (name, kernel, count)
+        for builds in results.run.provenance.builds.values()
+        for name, build in builds.items()
+        for kernel, count in build.registers.items()
+        if name != TWIN
+    ]
+    groups = grouped(found, lambda item: item[:2])
+    rows = [[*key, _extent(item[2] for item in group)] for key, group in groups.items()]
+    columns = [*names("variant", "kernel"), *numbers("registers")]
+    return table("Registers of a thread", columns, rows)
 
 
 def _accesses_table(results: Results) -> list[Table]:

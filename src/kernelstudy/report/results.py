@@ -114,7 +114,7 @@ class Results:
 def case_fields(case: Case) -> dict[str, str]:
     return {
         "operator": case.op,
-        "shape": shape_text(case.shape),
+        "shape": shape_text(case.shape) + case.problem.repeat_text,
         "dtype": case.dtype,
         "pass": case.problem.pass_ if case.op else "",
         "boundary": case.boundary,

@@ -1,10 +1,10 @@
 """Results as a terminal shows them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from kernelstudy.method.summary import Summary
 from kernelstudy.model.records import BUILD, TIMED, CaseRecord, Fault
-from kernelstudy.report import against, headline
+from kernelstudy.report import against, headline, verdicts
 from kernelstudy.report.console import print_lines, print_wrapped, table_lines
 from kernelstudy.report.document import Table, names, numbers, table
 from kernelstudy.report.planning import regret_table
@@ -33,6 +33,23 @@ def print_results(run: Run, summary: Summary) -> None:
     else:
         _print_digest(results)
     print()
+    _print_remarks(results)
+    print("Geometric means over the cases:")
+    for sentence in headline.sentences(results):
+        print_wrapped(sentence, "  ")
+    print()
+
+
+def print_verdicts(files: Mapping[str, str], run: Run, summary: Summary) -> None:
+    """Of the candidates that `judge` was given."""
+    results = Results(run, summary)
+    print_wrapped(headline.scope(results))
+    _print_remarks(results)
+    shown = verdicts.verdict_table(verdicts.timed(files, results), results)
+    print_lines("", *table_lines(shown), "Below 1 is faster. In brackets: the 95% interval.", "")
+
+
+def _print_remarks(results: Results) -> None:
     for kind, remarks in (
         ("failed", against.failures(results)),
         ("finding", against.findings(results)),
@@ -42,12 +59,8 @@ def print_results(run: Run, summary: Summary) -> None:
             where = "" if kind == "skipped" else f" [{cases}]"
             print_wrapped(f"{kind}: {variant}: {text}{where}")
     _print_choices(results)
-    for caution in against.cautions(results) + headline.warnings(results):
+    for caution in verdicts.cautions(results):
         print_wrapped(f"note: {caution}")
-    print("Geometric means over the cases:")
-    for sentence in headline.sentences(results):
-        print_wrapped(sentence, "  ")
-    print()
 
 
 def _print_choices(results: Results) -> None:
@@ -142,4 +155,4 @@ def _classes_text(case: CaseRecord) -> str:
 
 
 def _fault_text(fault: Fault) -> str:
-    return f"not built: {fault.message}" if fault.cause == BUILD else f"failed: {fault}"
+    return str(fault) if fault.cause == BUILD else f"failed: {fault}"

@@ -1,7 +1,9 @@
 """Expand a study's operators, shapes, dtypes, boundaries and thread counts into cases."""
 
 import itertools
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import cast
@@ -12,11 +14,13 @@ from kernelstudy.model.keys import BOUNDARIES
 from kernelstudy.model.problem import MAX_ELEMENTS, PASSES, Pass, Problem, Shape
 from kernelstudy.model.study import MAX_CASES, Case, case_of, shape_text
 from kernelstudy.operators.definition import Operator
+from kernelstudy.operators.inputs import Inputs
 from kernelstudy.study.fields import by_operator, thread_count
 from kernelstudy.study.nodes import Node
 from kernelstudy.study.own_operator import Operators
 from kernelstudy.study.scalars import read_scalars
 from kernelstudy.study.shapes import read_shapes
+from kernelstudy.study.workloads import Line, read_workloads
 
 _DTYPE_ALIASES = {
     **dict.fromkeys(("fp32", "f32", "float", "single"), "float32"),
@@ -25,6 +29,16 @@ _DTYPE_ALIASES = {
 }
 _BOUNDARY_ALIASES = {"end-to-end": "e2e"}
 _PASS_ALIASES = {"fwd": "forward", "bwd": "backward", "full": "both"}
+
+
+@dataclass(frozen=True)
+class _Size:
+    """One size of one operator, with the place that asks for it."""
+
+    node: Node
+    shape: Shape
+    control: bool = False
+    line: Line | None = None
 
 
 def passes_of(fields: dict[str, Node]) -> list[Pass]:
@@ -40,50 +54,93 @@ def expand(
     def listed(key: str) -> list[Node]:
         return fields[key].some(f"`{key}`") if key in fields else []
 
-    dtypes = [n.choice("dtype", DTYPES, _DTYPE_ALIASES) for n in listed("dtypes")] or ["float32"]
+    dtypes = {name: _dtypes(listed("dtypes"), op) for name, op in ops.items()}
     boundaries = [
         n.choice("boundary", BOUNDARIES, _BOUNDARY_ALIASES) for n in listed("boundaries")
     ] or [boundary]
     threads = [thread_count(n) for n in listed("threads")] or [1]
-    passes = passes_of(fields)
-    settings = dict.fromkeys(itertools.product(dtypes, passes, boundaries, threads))
-    shapes = by_operator(fields["shapes"], ops)
-    controls = by_operator(fields["controls"], ops) if "controls" in fields else {}
-    for name in ops:
-        if name not in shapes:
-            raise fields["shapes"].error(f"`shapes` has none for '{name}'. Add some.")
-    if "scalars" in fields:
-        first = {name: read_shapes(shapes[name].some("`shapes`")[0], ops[name])[0] for name in ops}
-        ops = read_scalars(fields["scalars"], ops, first)
+    settings = {
+        name: dict.fromkeys(itertools.product(dtypes[name], passes_of(fields), boundaries, threads))
+        for name in ops
+    }
     # All are counted before any is built, which may call an operator's own code.
-    written: dict[tuple[str, Shape], tuple[Node, bool]] = {}
+    written: dict[tuple[str, Shape, int], _Size] = {}
+    first: dict[str, Shape] = {}
+    count = 0
     for name, op in ops.items():
-        nodes = [(node, False) for node in shapes[name].some("`shapes`")]
-        nodes += [(node, True) for node in (controls[name].items() if name in controls else ())]
-        for node, control in nodes:
-            written |= {(name, shape): (node, control) for shape in read_shapes(node, op)}
-            if len(written) * len(settings) > MAX_CASES:
-                raise node.error(f"a study has at most {MAX_CASES} cases. Split it.")
+        for size in _sizes(fields, ops, op):
+            first.setdefault(name, size.shape)
+            key = name, size.shape, size.line.repeat if size.line else 1
+            count += 0 if key in written else len(settings[name])
+            written[key] = size
+            if count > MAX_CASES:
+                raise size.node.error(f"a study has at most {MAX_CASES} cases. Split it.")
+    if "scalars" in fields:
+        with _about(fields["scalars"], "`scalars`"):
+            ops = read_scalars(fields["scalars"], ops, first)
     cases: dict[str, Case] = {}
-    for (name, shape), (node, control) in written.items():
-        problems = {
-            (dtype, pass_): _problem(node, replace(ops[name], pass_=pass_), shape, dtype)
-            for dtype, pass_ in itertools.product(dtypes, passes)
-        }
-        for dtype, pass_, where, count in settings:
-            case = case_of(problems[dtype, pass_], where, count, control)
-            _check_memory(node, case.problem, host_outputs)
+    for (name, *_), size in written.items():
+        problems: dict[tuple[str, Pass], Problem] = {}
+        for dtype, pass_, where, count in settings[name]:
+            if (dtype, pass_) not in problems:
+                op = replace(ops[name], pass_=pass_)
+                problems[dtype, pass_] = _problem(size, op, dtype, host_outputs)
+            case = case_of(problems[dtype, pass_], where, count, size.control)
             cases[case.id] = case
     return tuple(cases.values())
 
 
-def _problem(node: Node, op: Operator, shape: Shape, dtype: str) -> Problem:
+def _dtypes(nodes: list[Node], op: Operator) -> list[str]:
+    dtypes = [node.choice("dtype", DTYPES, _DTYPE_ALIASES) for node in nodes]
+    if op.own_dtype and set(dtypes) - {op.own_dtype}:
+        raise nodes[0].error(
+            f"the definition {op.name} gives each tensor its dtype, mainly {op.own_dtype}. "
+            "Name no other."
+        )
+    return dtypes or [op.own_dtype or DTYPES[0]]
+
+
+def _sizes(fields: dict[str, Node], ops: Operators, op: Operator) -> Iterator[_Size]:
+    shapes, workloads, controls = (
+        by_operator(fields[key], ops).get(op.name) if key in fields else None
+        for key in ("shapes", "workloads", "controls")
+    )
+    if not shapes and not workloads:
+        place = fields.get("set", fields["ops"])
+        with _about(place, Path(op.file).name):
+            own = op.own_shapes()
+        if not own:
+            instead = f"`workloads`, or `set` for {', '.join(op.dims)}" if op.own_dtype else "some"
+            raise fields.get("shapes", place).error(
+                f"`shapes` has none for '{op.name}'. Add {instead}."
+            )
+        yield from (_Size(place, shape) for shape in own)
+    for node in shapes.some("`shapes`") if shapes else ():
+        yield from (_Size(node, shape) for shape in read_shapes(node, op))
+    for line in read_workloads(workloads, op) if workloads else ():
+        yield _Size(line.node, line.dims, line=line)
+    for node in controls.items() if controls else ():
+        yield from (_Size(node, shape, control=True) for shape in read_shapes(node, op))
+
+
+def _problem(size: _Size, op: Operator, dtype: str, host_outputs: int | None) -> Problem:
+    if size.line:
+        op = replace(op, scalars=size.line.scalars | {**op.scalars})
+    with _about(size.node, f"{Path(op.file).name or op.name} at {shape_text(size.shape)}"):
+        problem = op.problem(size.shape, dtype)
+        problem = size.line.applied(problem) if size.line else problem
+        _check_memory(size.node, problem, host_outputs)
+        if op.tried:
+            return op.tried(problem, Inputs(problem, operator=op).arrays("shapes"))
+        return problem
+
+
+@contextmanager
+def _about(node: Node, what: str) -> Iterator[None]:
     try:
-        return op.problem(shape, dtype)
+        yield
     except ValueError as error:
-        raise node.error(
-            f"{Path(op.file).name or op.name} at {shape_text(shape)}: {error}."
-        ) from None
+        raise node.error(f"{what}: {error}.") from None
 
 
 def _check_memory(node: Node, problem: Problem, variants: int | None) -> None:
@@ -101,7 +158,7 @@ def _check_memory(node: Node, problem: Problem, variants: int | None) -> None:
     if any(operand.source.kind == "operator" for operand in problem.inputs):
         need_bytes += 48 * sum(operand.size for operand in problem.inputs)  # made whole, in float64
     if need_bytes > (memory_bytes := _memory_bytes()):
-        whole = problem.file and problem.rows == 1
+        whole = problem.file and problem.rows == 1 and not problem.foreign
         raise node.error(
             f"{problem.operator} at {text} needs about {need_bytes / 2**30:.1f} GiB of memory, and "
             f"this machine has {memory_bytes / 2**30:.1f}. Use a smaller shape"

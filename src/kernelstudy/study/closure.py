@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,6 +30,7 @@ class Closure:
     include_dirs: Sequence[Path] = ()
     tree: Disk = field(default_factory=Disk)
     package: bool = False  # it imports nothing from beside it, and not all of its files need work
+    lenient: bool = False  # about a file that does not compile
     files: dict[Path, bytes] = field(default_factory=dict)
     imported: set[str] = field(default_factory=set)  # top-level names that lead out of it
     beside: dict[str, Path] = field(default_factory=dict)  # the others, with their folder
@@ -50,6 +51,15 @@ class Closure:
             elif b"\0" not in self.files[path]:  # a binary's text is not its own
                 pending.extend(self._includes(path))
 
+    def name_imports(self, texts: Mapping[str, str]) -> None:
+        """Of Python files that are packed into another, by their paths within it."""
+        packed = Closure(package=True, files={Path(n): text.encode() for n, text in texts.items()})
+        for path in packed.files:
+            list(packed._python_needs(path, Path()))
+        self.imported |= packed.imported - {
+            path.parts[0].removesuffix(".py") for path in packed.files
+        }
+
     def _includes(self, path: Path) -> Iterator[Path]:
         """Under every condition: params decide which branch of an #if is compiled."""
         for match in _INCLUDE.finditer(self.files[path]):
@@ -58,7 +68,7 @@ class Closure:
                 near = [path.parent] if match[1] == b'"' else []
                 candidates = (folder / name for folder in (*near, *self.include_dirs))
                 yield from list(filter(self.tree.is_file, candidates))[:1]
-            elif not self.package:
+            elif not self.package and not self.lenient:
                 line = self.files[path].count(b"\n", 0, match.end()) + 1
                 raise InputError(f"{path}:{line}: an absolute #include cannot be frozen. Use -I.")
 
@@ -94,7 +104,7 @@ class Closure:
             with warnings.catch_warnings(action="ignore"):
                 return ast.parse(self.files[path], str(path))
         except (SyntaxError, ValueError) as error:
-            if self.package:
+            if self.package or self.lenient:
                 return ast.Module([], [])
             line, problem = getattr(error, "lineno", 1), getattr(error, "msg", error)
             raise InputError(f"{path}:{line}: does not compile: {problem}. Fix it.") from None

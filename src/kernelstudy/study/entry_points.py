@@ -8,6 +8,7 @@ from pathlib import Path
 from kernelstudy.base import shipped
 from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES, Capabilities, capabilities
 from kernelstudy.model.study import Variant
+from kernelstudy.operators.definition import Operator
 from kernelstudy.study.fields import by_operator, existing_file, words_of
 from kernelstudy.study.locating import Found, Locator, in_folders, in_revision
 from kernelstudy.study.nodes import Node
@@ -70,6 +71,8 @@ def read_source(
         return Variant("", name, {op: n.choice(name, BASELINES) for op, n in nodes.items()})
     if kind.shorthand:
         return _shipped(nodes, device)
+    if kind.packed:
+        return Variant("", name, {op: _packed(n, ops[op], tree) for op, n in nodes.items()})
     source = {op: _entry_point(n, name, kind, tree, locator) for op, n in nodes.items()}
     variant = Variant("", name, source)
     return replace(variant, arrays=ARRAYS_ON[device][0]) if "arrays" in kind.keys else variant
@@ -87,6 +90,13 @@ def _shipped(nodes: dict[str, Node], device: str) -> Variant:
             raise node.error(f"there is no shipped {family} kernel of {op}. Give your own.")
         source[op] = f"{path}:{op}"
     return replace(variant, source=source, shipped=True)
+
+
+def _packed(node: Node, op: Operator, tree: Disk) -> str:
+    """An entry point with no symbol."""
+    if not op.own_dtype:
+        raise node.error(f"a solution is for a definition, and {op.name} is none. Use `python`.")
+    return f"{existing_file(node, node.text('`solution`'), tree)}:"
 
 
 def _entry_point(node: Node, name: str, kind: Capabilities, tree: Disk, locator: Locator) -> str:

@@ -9,7 +9,7 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.base.hashing import bytes_hash, file_hash
 from kernelstudy.base.scrub import scrub, scrub_param, scrub_params
 from kernelstudy.model.kinds import capabilities
-from kernelstudy.model.study import Case, Study, Variant
+from kernelstudy.model.study import Case, Protocol, Study, Variant
 from kernelstudy.store.folder import STUDY_FILE
 from kernelstudy.study.closure import Closure
 from kernelstudy.study.entry_points import entry_files
@@ -39,7 +39,7 @@ def take_snapshot(file: Path, text: str | None = None) -> Snapshot:
     text = read_text(file) if text is None else text
     study, folder = read_study(file, text), Path(os.path.abspath(file.parent))
     files = {STUDY_FILE: scrub(text, [folder]).encode()}
-    freezer = _Freezer(folder / file.name, study.protocol.timeout_s, files, {folder / file.name})
+    freezer = _Freezer(folder / file.name, study.protocol, files, {folder / file.name})
     study = replace(
         study,
         variants=tuple(map(freezer.variant, study.variants)),
@@ -90,7 +90,7 @@ def _require_distinct_libraries(study: Study, frozen: dict[str, bytes], file: Pa
 @dataclass
 class _Freezer:
     study_file: Path
-    timeout_s: float
+    protocol: Protocol
     files: dict[str, bytes]
     paths: set[Path]
     imported: set[str] = field(default_factory=set)
@@ -102,7 +102,8 @@ class _Freezer:
         if capabilities(variant.kind).peer:
             return variant
         locator, under = self._locator(interpreter_of(variant)), Path("variants", variant.name)
-        needs = needs_of(variant, self.study_file, locator, _IMPORT_FACTOR * self.timeout_s)
+        timeout_s = _IMPORT_FACTOR * self.protocol.timeout_s
+        needs = needs_of(variant, self.study_file, locator, timeout_s, self.protocol.keep_going)
         self.imported |= {version_key(name, variant) for name in needs.imports.distributions}
         frozen = self._keep(needs.closure, under)
         places = {str(file): frozen(file) for file in entry_files(variant)}
@@ -162,6 +163,8 @@ class _Freezer:
             locator = self._locator(Interpreter())
             imports = read_imports(Code(closure, locator, self.study_file.parent))
             self.imported.update(imports.distributions, imports.frozen, imports.hashed)
+            if (under / Path(file).name).as_posix() in self.files:
+                under /= str(len(self._places))  # as two workloads' files may have one name
             self._places[file] = self._keep(closure, under)(file)
         return self._places[file]
 

@@ -18,6 +18,7 @@ from kernelstudy.study.imports import Code, Imports, read_imports, trace_imports
 from kernelstudy.study.locating import COMPILED, Locator
 from kernelstudy.study.trees import Disk, open_revision
 from kernelstudy.variants.command import installed_program
+from kernelstudy.variants.solution_file import read_solution
 
 _PATH_FLAG = re.compile(r"(-I|-L|-isystem|-iquote|-include|(?!-))(.+)")
 _TOOLCHAIN = ("/usr/", "/opt/", "/Library/", "/Applications/")
@@ -35,13 +36,16 @@ class Needs:
     in_place: set[Path]  # files and folders that are hashed, and not frozen
 
 
-def needs_of(variant: Variant, study_file: Path, locator: Locator, timeout_s: float) -> Needs:
+def needs_of(
+    variant: Variant, study_file: Path, locator: Locator, timeout_s: float, lenient: bool = False
+) -> Needs:
+    """If `lenient`, a file that does not compile is frozen as it is, and its build says so."""
     folder, tree = study_file.parent, Disk()
     if variant.commit:
         first = "" if variant.command else next(iter(variant.source.values()))
         tree = open_revision(revision_anchor(first, study_file, locator), variant.commit)
     flags = [_split_flag(flag, folder, tree) for flag in variant.flags]
-    closure = _closure(variant, [path for _, path in flags if path], tree)
+    closure = _closure(variant, [path for _, path in flags if path], tree, lenient)
     if capabilities(variant.kind).imported:
         code = Code(closure, locator, folder, entry_files(variant), entry_modules(variant))
         moves_libraries = any(name.startswith(("LD_", "DYLD_")) for name in variant.env)
@@ -58,8 +62,8 @@ def needs_of(variant: Variant, study_file: Path, locator: Locator, timeout_s: fl
     return needs
 
 
-def _closure(variant: Variant, named: list[Path], tree: Disk) -> Closure:
-    closure = Closure([path for path in named if tree.is_dir(path)], tree)
+def _closure(variant: Variant, named: list[Path], tree: Disk, lenient: bool) -> Closure:
+    closure = Closure([path for path in named if tree.is_dir(path)], tree, lenient=lenient)
     libraries = (
         folder / f"lib{flag[2:]}{suffix}"
         for folder in closure.include_dirs
@@ -70,6 +74,9 @@ def _closure(variant: Variant, named: list[Path], tree: Disk) -> Closure:
     listed = map(Path, (*variant.units, *variant.files))
     for file in (*entry_files(variant), *listed, *filter(tree.is_file, (*named, *libraries))):
         closure.add(file)
+    for file in entry_files(variant) if capabilities(variant.kind).packed else ():
+        with suppress(InputError):  # which its build reports
+            closure.name_imports(read_solution(file).python_files())
     return closure
 
 

@@ -64,6 +64,8 @@ class Node:
     def choice(self, what: str, known: Collection[str], aliases: Mapping[str, str] = {}) -> str:
         """One of `known`, whatever its letter case, hyphens and underscores."""
         given = self.text(what)
+        if given in known:  # beside which there may be one that differs only so
+            return given
         spellings = {_plain(a): b for a, b in [*aliases.items(), *((k, k) for k in known)]}
         if _plain(given) not in spellings:
             raise self.error(f"unknown {what}: '{given[:80]}'. {suggest(given, known)}")

@@ -1,10 +1,18 @@
-"""Read a study's `ops`: shipped operators by name, and users' own from their files."""
+"""Read a study's `ops` and `set`: shipped operators by name, and all others from their files."""
 
+import ast
+import re
+import warnings
+from pathlib import Path
 from typing import TypeAlias
 
-from kernelstudy.operators import OPERATORS
+from kernelstudy.base import kernelbench
+from kernelstudy.model.problem import MAX_ELEMENTS, Foreign
+from kernelstudy.operators import OPERATORS, read_foreign
 from kernelstudy.operators.definition import Operator
 from kernelstudy.operators.files import is_name, read_operator
+from kernelstudy.operators.foreign.definitions import read_definition
+from kernelstudy.operators.user_file import blamed
 from kernelstudy.study.fields import existing_file
 from kernelstudy.study.nodes import Node
 
@@ -12,21 +20,51 @@ Operators: TypeAlias = dict[str, Operator]
 
 # Users' files had these names before any shipped operator did.
 _ALSO_OWN = {"cross_entropy", "cross_entropy_grad", "add_rmsnorm"}
+_NAME_CHARACTERS = 64
 
 
-def read_operators(node: Node) -> Operators:
+def read_operators(node: Node, constants: Node | None = None) -> Operators:
+    """Each of `constants` serves every problem that has one of its name."""
+    entries = [(entry, _file(entry)) for entry in node.some("`ops`")]
+    known = {file: _constants_of(file) for _, file in entries if file}
+    names = dict.fromkeys(name for found in known.values() for name in found or ())
+    if constants and not names:
+        raise constants.error(
+            "`set` is for the constants of a KernelBench problem, or the axes of a definition. "
+            "Remove it, and give `shapes`."
+        )
+    given = constants.fields("`set`", names) if constants else {}
     found: Operators = {}
-    for entry in node.some("`ops`"):
-        own = entry.text("an operator").endswith(".py")
-        operator = _read_own(entry) if own else OPERATORS[entry.choice("operator", OPERATORS)]
+    for entry, file in entries:
+        if not file:
+            operator = OPERATORS[entry.choice("operator", OPERATORS)]
+        elif (own := known[file]) is None:
+            operator = _read_own(entry, file)
+        else:
+            operator = _read_foreign(file, {name: given[name] for name in own if name in given})
         if found.setdefault(operator.name, operator) is not operator:
             raise entry.error(f"two operators are named '{operator.name}'. Rename one's file.")
     return found
 
 
-def _read_own(node: Node) -> Operator:
+def _file(node: Node) -> Path | None:
+    text = node.text("an operator")
+    return existing_file(node, text) if text.endswith((".py", ".json")) else None
+
+
+def _constants_of(file: Path) -> list[str] | None:
+    """What `set` can replace in a problem of another tool's format. None for any other file."""
+    if file.suffix == ".json":
+        return list(read_definition(file).axes)
+    with blamed(file), warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(file.read_bytes(), str(file))
+    names = kernelbench.top_level_names(tree)
+    is_own = "inputs" in names and not names.isdisjoint(("reference", "torch_form"))
+    return None if is_own or "get_inputs" not in names else kernelbench.constants_of(tree)
+
+
+def _read_own(node: Node, file: Path) -> Operator:
     """The operator is named after its file."""
-    file = existing_file(node, node.text("an operator"))
     if not is_name(file.stem) or file.stem.lower() in OPERATORS.keys() - _ALSO_OWN:
         raise node.error(
             f"'{file.stem}' cannot name an operator. Give the file the name of an identifier of "
@@ -36,3 +74,23 @@ def _read_own(node: Node) -> Operator:
         return read_operator(file)
     except ValueError as error:
         raise node.error(f"{error}.") from None
+
+
+def _read_foreign(file: Path, given: dict[str, Node]) -> Operator:
+    """Nobody will rename such a problem, so whatever name it has is made fit."""
+    if file.suffix == ".json":
+        name = read_definition(file).name
+        sizes = ((axis, node.integer(f"`{axis}`", 1, MAX_ELEMENTS)) for axis, node in given.items())
+        foreign = Foreign("definition", tuple((axis, str(size)) for axis, size in sizes))
+    else:
+        name = file.stem
+        foreign = Foreign("kernelbench", tuple((n, repr(_value(n, v))) for n, v in given.items()))
+    name = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:_NAME_CHARACTERS]
+    fit = name and name.lower() not in OPERATORS
+    return read_foreign(name if fit else f"{name}_problem".lstrip("_"), file, foreign)
+
+
+def _value(name: str, node: Node) -> object:
+    if node.tag == "seq":
+        return [_value(name, item) for item in node.items()]
+    return node.param(f"`{name}`")

@@ -18,7 +18,10 @@ _SHAPE = re.compile(rf"(?>{_SIZE.pattern})(?:[xX×*](?>{_SIZE.pattern}))*")
 
 def read_shapes(node: Node, op: Operator) -> list[Shape]:
     """Every combination of the sizes. The last varies fastest."""
-    text = "x".join(part.text("a shape") for part in node.some("a shape"))
+    if not op.dims:
+        raise node.error(f"{op.name} has sizes of its own. Remove `shapes`, and use `set`.")
+    parts = _by_axis(node, op) if node.tag == "map" else node.some("a shape")
+    text = "x".join(part.text("a shape") for part in parts)
     plain, written = text.replace("_", ""), "x".join(op.dims)
     if not _SHAPE.fullmatch(plain):
         ranges = " A range is FIRST..LAST:STEP or FIRST..LAST*FACTOR." if ".." in text else ""
@@ -36,6 +39,13 @@ def read_shapes(node: Node, op: Operator) -> list[Shape]:
             "Use a larger step, or a shorter range."
         )
     return [_fit(node, op, shape) for shape in itertools.product(*axes)]
+
+
+def _by_axis(node: Node, op: Operator) -> list[Node]:
+    given = node.fields("a shape", op.dims)
+    if missing := [axis for axis in op.dims if axis not in given]:
+        raise node.error(f"this shape has no {missing[0]}. It needs: {', '.join(op.dims)}.")
+    return [given[axis] for axis in op.dims]
 
 
 def _sizes(node: Node, text: str, size: re.Match[str]) -> Sequence[int]:

@@ -17,9 +17,11 @@ from kernelstudy.base.errors import InputError, MissingError
 from kernelstudy.base.modules import load_module
 from kernelstudy.model.problem import Problem, Scalar, arguments
 from kernelstudy.model.study import Param, Variant, family_of
+from kernelstudy.variants.extensions import compiler_lines, own_extensions
 from kernelstudy.variants.functions import Function
 from kernelstudy.variants.gradients import for_its_pass
 from kernelstudy.variants.launches import Launches, launches_of
+from kernelstudy.variants.module_classes import model_problem
 from kernelstudy.variants.sampling import Skip
 
 _EXTRAS = ("torch", "triton", "mlx")
@@ -32,6 +34,8 @@ class Callee:
     problem: Problem
     boundary: str
     sources: Path
+    builds: Path
+    device: str  # where its tensors are
 
     @property
     def _entry_point(self) -> tuple[str, str]:
@@ -44,20 +48,34 @@ class Callee:
         return f"variant '{self.variant.name}' ({Path(self._entry_point[0]).name})"
 
     def load(self) -> Function:
+        with own_extensions(self.builds / "extensions" / family_of(self.variant.name)):
+            return self._load()
+
+    def _load(self) -> Function:
         variant, (place, name) = self.variant, self._entry_point
         if variant.packages and not any(isinstance(f, _Frozen) for f in sys.meta_path):
             folders = {top: (self.sources / path).parent for top, path in variant.packages.items()}
             sys.meta_path.insert(0, _Frozen(folders))
         if not importlib.util.find_spec(variant.arrays):
             raise self._missing(variant.arrays)
+        model = model_problem(self.problem, self.sources)
         if place.endswith(".py"):
             root = self.sources / "variants" / family_of(variant.name)
-            module = load_module(self.sources / place, root)
+            module = (model.load if model else load_module)(self.sources / place, root)
         else:
             module = importlib.import_module(place)
         function = getattr(module, name, None)
         if not callable(function):
             raise InputError(f"{self._what} has no function {name}. Name one that it defines.")
+        if isinstance(function, type) and hasattr(function, "forward"):
+            if not model:
+                raise InputError(
+                    f"{self._what} is a module class, which only a KernelBench problem can "
+                    "build. Name a function."
+                )
+            function = model.instance(function, self.device)
+        elif model and model.foreign.weights_bytes:
+            raise Skip("a function cannot get the weights of Model; a module class can")
         scalars, named, takes_out = self._arguments(function)
         keywords = named | variant.params
         forward = Function(
@@ -76,13 +94,15 @@ class Callee:
             function = self.load()
         except ModuleNotFoundError as error:
             raise self._missing(str(error.name).partition(".")[0]) from None
-        except (InputError, MissingError, Skip):
+        except (InputError, MissingError, Skip, MemoryError):
             raise
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)
-            own = [f for f in frames if Path(f.filename).is_relative_to(self.sources)] or frames
+            own = [f for f in frames if self._is_own(Path(f.filename))] or frames
             place = f"{Path(own[-1].filename).name}:{own[-1].lineno}"
-            problem = f"{type(error).__name__}: {error}"
+            if isinstance(error, SyntaxError):
+                place = f"{Path(error.filename or '').name}:{error.lineno}"
+            problem = f"{type(error).__name__}: {compiler_lines(str(error))}"
             raise InputError(
                 f"{place}: {self._what} cannot be imported: {problem}. Fix it."
             ) from None
@@ -94,11 +114,14 @@ class Callee:
             return launches_of(function, self.problem, gpu_lock, self.variant.name)
         return Launches()
 
+    def _is_own(self, file: Path) -> bool:
+        return file.is_relative_to(self.sources) or file.is_relative_to(self.builds)
+
     def _arguments(self, function: object) -> tuple[Sequence[Scalar], dict[str, Param], bool]:
         """The scalars that it takes in order, those that it takes by name, and whether `out`."""
         problem, params = self.problem, self.variant.params
         try:
-            signature = inspect.signature(function)  # type: ignore[arg-type]
+            signature = inspect.signature(getattr(function, "forward", function))  # type: ignore[arg-type]
         except (TypeError, ValueError):  # a built-in
             return problem.scalars, {}, False
         out = signature.parameters.get("out")

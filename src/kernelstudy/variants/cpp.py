@@ -23,7 +23,7 @@ from kernelstudy.variants.libraries import (
 )
 from kernelstudy.variants.sampling import Bind
 
-_SHARED = re.compile(r"\.(dylib|so(\.\d+)*)$")
+SHARED = re.compile(r"\.(dylib|so(\.\d+)*)$")
 
 
 def macros(task: Task) -> list[str]:
@@ -42,15 +42,24 @@ def build(task: Task) -> Build:
     file, symbol = task.entry_point
     what, command = f"variant '{task.variant.name}' ({Path(file).name})", []
     library = task.sources / file
-    if not _SHARED.search(file):
+    if not SHARED.search(file):
         compiler = toolchain.require_compiler(task.variant.compiler)
         keep = _whole_entry(symbol) if file.endswith(".a") else []
         flags = [*toolchain.default_flags(compiler), *macros(task), *keep]
         command = [compiler, *flags, file, *task.variant.units, *task.variant.flags]
         library = toolchain.compile_library(command, task.sources, task.builds, what)
     binary = store_binary(task, library.read_bytes())
+    require_entry(task, binary, what)
+    if task.boundary == "native":
+        timing_loop(task.builds, task.variant.compiler)
+    made = Build(binary, tuple(map(scrub, command)))
+    return with_disassembly(task, made, [stored_binary(task, binary)], symbol)
+
+
+def require_entry(task: Task, binary: str, what: str) -> None:
+    symbol = task.entry_point[1]
     try:
-        _library(task, binary)[symbol]
+        library_of(task, binary)[symbol]
     except OSError as error:
         problem = str(error).partition(".so: ")[2] or error
         raise InputError(
@@ -58,10 +67,6 @@ def build(task: Task) -> Build:
         ) from None
     except AttributeError:
         raise InputError(f'{what} has no symbol {symbol}. Declare it extern "C".') from None
-    if task.boundary == "native":
-        timing_loop(task.builds, task.variant.compiler)
-    made = Build(binary, tuple(map(scrub, command)))
-    return with_disassembly(task, made, [stored_binary(task, binary)], symbol)
 
 
 def _whole_entry(symbol: str) -> list[str]:
@@ -71,12 +76,12 @@ def _whole_entry(symbol: str) -> list[str]:
     return [f"-Wl,-u,{symbol}", f"-Wl,-u,{symbol}_scratch_bytes"]
 
 
-def _library(task: Task, binary: str) -> ctypes.CDLL:
+def library_of(task: Task, binary: str) -> ctypes.CDLL:
     """It is loaded among copies of its frozen libraries, which it may look for beside itself."""
     tree, copies = Path("variants", family_of(task.variant.name)), task.builds / "libraries"
     for frozen in (task.sources / tree).rglob("*"):
         copy = copies / frozen.relative_to(task.sources)
-        if _SHARED.search(frozen.name) and frozen.is_file() and not copy.exists():
+        if SHARED.search(frozen.name) and frozen.is_file() and not copy.exists():
             write_bytes(copy, frozen.read_bytes())
     folder = (copies / task.entry_point[0]).parent
     folder.mkdir(parents=True, exist_ok=True)
@@ -84,7 +89,7 @@ def _library(task: Task, binary: str) -> ctypes.CDLL:
 
 
 def load(task: Task, made: Build) -> Bind:
-    return Entry(task, _library(task, made.binary), task.entry_point[1])
+    return Entry(task, library_of(task, made.binary), task.entry_point[1])
 
 
 KIND = Kind(

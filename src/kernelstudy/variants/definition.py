@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from kernelstudy import operators
 from kernelstudy.base.files import write_bytes
@@ -46,6 +46,10 @@ class Task:
     @property
     def operator(self) -> Operator:
         return operators.load(self.problem, self.sources)
+
+    def placed(self, form: Any) -> Any:
+        """A form that is a torch module takes its weights to the device."""
+        return form.to("cuda") if self.on_cuda and hasattr(form, "parameters") else form
 
     @property
     def on_cuda(self) -> bool:
@@ -97,10 +101,12 @@ class Kind:
     warm_up: WarmUp = lambda *_: None  # what else every round would repeat; it starts no thread
     overwrites: Callable[[Problem], tuple[int, ...]] = lambda problem: ()  # inputs, as its scratch
     needs_compiler: bool = False  # for C++, on a CPU
+    own_compiler: Callable[[str], str] | None = None  # finds another, given a variant's `compiler`
     compiles_late: bool = True  # so that a first call gets more time than the others
     own_process: bool = False  # which the engine starts, and the task names
     times_itself: bool = False  # in a program of its own, whose threads cannot be seen
     takes_any_address: bool = False  # so it is checked on fenced and misaligned buffers
+    builds_modules: bool = False  # so it can have the weights of a KernelBench problem
     differentiates: bool = False  # so it has a backward pass
     counts_memory: bool = True  # which resets its library's peak, or starts its profiler
     build_s: float = 0.0  # roughly, for one problem on a CPU

@@ -63,7 +63,7 @@ class CallSampler:
         self.guarded = function.takes_out
         self._arrays = ARRAYS[function.arrays](buffers)
         self._function, self._buffers, self._problem = function, buffers, buffers.problem
-        self._changed = sorted({*function.changes, *self._problem.mutated})
+        self._changed = sorted({*function.changes, *self._problem.changeable})
         self._restore = partial(self._arrays.restore, self._changed)
         self._last: Any = None
         self._last_inputs: Sequence[Any] = ()
@@ -164,6 +164,8 @@ class CallSampler:
         outputs, last = self._problem.outputs, self._last
         if not outputs:  # an update in place may return its target, or nothing
             return ()
+        if isinstance(last, dict) and last.keys() >= {output.name for output in outputs}:
+            last = [last[output.name] for output in outputs]
         values = last if isinstance(last, tuple | list) else [last]
         found = [self._arrays.describe(value) for value in values]
         if len(found) != len(outputs) or not all(map(self._fits, found, outputs)):

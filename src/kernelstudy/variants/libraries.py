@@ -69,10 +69,8 @@ class Entry:
         assert isinstance(buffers, HostBuffers)
         shape, entry = buffers.problem.dims, self.library[self.symbol]
         entry.restype = None
-        dims, scratch_bytes = (ctypes.c_int64 * len(shape))(*shape), 0
-        if sizer := getattr(self.library, f"{self.symbol}_scratch_bytes", None):
-            sizer.restype = ctypes.c_int64
-            scratch_bytes = sizer(dims)
+        dims = (ctypes.c_int64 * len(shape))(*shape)
+        scratch_bytes = scratch_bytes_of(self.library, self.symbol, dims)
         scratch = buffers.scratch(max(scratch_bytes, 1))
         sets = [
             _pointers(*buffers.inputs(s), *buffers.outputs(s), scratch) for s in range(buffers.sets)
@@ -90,6 +88,13 @@ class Entry:
             entry(pointers, dims)
 
         return _WrappedSampler(Function(call, "numpy", takes_out=True), buffers, scratch_bytes)
+
+
+def scratch_bytes_of(library: ctypes.CDLL, symbol: str, dims: Any) -> int:
+    if not (sizer := getattr(library, f"{symbol}_scratch_bytes", None)):
+        return 0
+    sizer.restype = ctypes.c_int64
+    return int(sizer(dims))
 
 
 def _peak_bytes(sampler: Sampler, buffers: Buffers, scratch_bytes: int) -> int | None:
@@ -134,8 +139,8 @@ class LoopSampler:
         self._timed_calls, self._buffers, self._scratch_bytes = timed_calls, buffers, scratch_bytes
 
     def sample(self, calls: int) -> float:
-        if mutated := self._buffers.problem.mutated:
-            return restored_calls(calls, partial(self._buffers.restore, mutated), self._timed)
+        if changed := self._buffers.problem.changeable:
+            return restored_calls(calls, partial(self._buffers.restore, changed), self._timed)
         return self._timed(calls)
 
     def _timed(self, calls: int) -> float:

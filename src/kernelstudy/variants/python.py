@@ -8,19 +8,32 @@ from kernelstudy.variants.ptx import with_launches
 from kernelstudy.variants.sampling import Bind
 
 
-def _callee(task: Task) -> Callee:
-    return Callee(task.variant, task.problem, task.boundary, task.sources)
+def kind(callee: type[Callee]) -> Kind:
+    """Of the variants that `callee` loads."""
 
+    def callee_of(task: Task) -> Callee:
+        device = "cuda" if task.on_cuda else "cpu"
+        return callee(task.variant, task.problem, task.boundary, task.sources, task.builds, device)
 
-def build(task: Task) -> Build:
-    assert task.process
-    arguments = task.device, task.stand_in, task.gpu_lock
-    return with_launches(task, task.process.run(_callee(task).build, *arguments))
+    def build(task: Task) -> Build:
+        assert task.process
+        arguments = task.device, task.stand_in, task.gpu_lock
+        return with_launches(task, task.process.run(callee_of(task).build, *arguments))
 
+    def load(task: Task, made: Build) -> Bind:
+        assert task.process
+        return task.process.load(callee_of(task).load)
 
-def load(task: Task, made: Build) -> Bind:
-    assert task.process
-    return task.process.load(_callee(task).load)
+    return Kind(
+        load,
+        build,
+        libraries=_libraries,
+        native_on=("cuda",),
+        own_process=True,
+        takes_any_address=True,
+        builds_modules=True,
+        differentiates=True,
+    )
 
 
 def _libraries(variant: Variant, device: str, boundary: str) -> tuple[str, ...]:
@@ -29,12 +42,4 @@ def _libraries(variant: Variant, device: str, boundary: str) -> tuple[str, ...]:
     return ("torch", "triton") if device == "cuda" else ("torch",)
 
 
-KIND = Kind(
-    load,
-    build,
-    libraries=_libraries,
-    native_on=("cuda",),
-    own_process=True,
-    takes_any_address=True,
-    differentiates=True,
-)
+KIND = kind(Callee)

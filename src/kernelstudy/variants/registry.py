@@ -1,7 +1,7 @@
 """The kinds of variant and the baselines, by name. Importing them imports no peer."""
 
 from kernelstudy.model.study import Variant
-from kernelstudy.variants import command, cpp, python
+from kernelstudy.variants import command, cpp, cuda, python, solution
 from kernelstudy.variants.baselines import (
     copy,
     eager,
@@ -14,7 +14,13 @@ from kernelstudy.variants.baselines import (
 )
 from kernelstudy.variants.definition import Kind
 
-KINDS: dict[str, Kind] = {"cpp": cpp.KIND, "python": python.KIND, "command": command.KIND}
+KINDS: dict[str, Kind] = {
+    "cpp": cpp.KIND,
+    "cuda": cuda.KIND,
+    "python": python.KIND,
+    "solution": solution.KIND,
+    "command": command.KIND,
+}
 BASELINES: dict[str, Kind] = {
     "inductor": inductor.KIND,
     "torch": eager.KIND,

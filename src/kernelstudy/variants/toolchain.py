@@ -13,8 +13,8 @@ from pathlib import Path
 from kernelstudy.base.errors import InputError, MissingError
 from kernelstudy.base.files import write_bytes
 from kernelstudy.base.hashing import bytes_hash, document_hash
+from kernelstudy.variants.extensions import compiler_lines
 
-_MESSAGE_LINES = 12
 _LIBOMP_PREFIXES = ("/opt/homebrew/opt/libomp", "/usr/local/opt/libomp")  # Homebrew's
 _DIMENSION = re.compile(r"-DKS_DIM\d+=")
 
@@ -83,17 +83,19 @@ def compile_library(command: Sequence[str], folder: Path, builds: Path, what: st
         return library
     partial = builds / f"{os.getpid()}.partial"
     builds.mkdir(parents=True, exist_ok=True)
-    done = subprocess.run(
-        [*command, "-o", str(partial)], cwd=folder, capture_output=True, text=True, errors="replace"
-    )
+    run_compiler([*command, "-o", str(partial)], folder, builds, what)
+    return partial.replace(library)
+
+
+def run_compiler(command: Sequence[str], folder: Path, builds: Path, what: str) -> str:
+    """Returns what it said."""
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     if done.returncode:
         if "No space left" in done.stderr:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(builds))
-        lines = done.stderr.strip().splitlines()
-        first = next((i for i, line in enumerate(lines) if "error" in line), 0)
-        shown = "\n".join(lines[max(0, first - 2) :][:_MESSAGE_LINES])
-        raise InputError(f"{what} does not compile. Mend it, or its params or flags:\n{shown}")
-    return partial.replace(library)
+        shown = compiler_lines(done.stderr)
+        raise InputError(f"{what} does not compile. Fix it, or its params or flags:\n{shown}")
+    return done.stderr
 
 
 def compile_text(source: str, builds: Path, compiler: str = "") -> tuple[Path, list[str]]:

@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from kernelstudy.base import shipped
+from kernelstudy.base.errors import MissingError
 from kernelstudy.base.hashing import document_hash, file_hash
 from kernelstudy.base.system import tool_output
 from kernelstudy.model.kinds import capabilities
@@ -13,6 +15,7 @@ from kernelstudy.model.study import Study, Variant
 from kernelstudy.variants import probe, toolchain
 from kernelstudy.variants.command import installed_program
 from kernelstudy.variants.interpreters import Interpreter, interpreter_of
+from kernelstudy.variants.registry import KINDS
 
 _LIBRARIES = (
     "numpy",
@@ -43,7 +46,7 @@ def tool_versions(study: Study, imported: Iterable[str]) -> dict[str, str]:
     for variant in filter(_has_own_python, study.variants):
         own = asked(interpreter_of(variant), variant.name)
         versions |= {f"{name} of {variant.name}": version for name, version in own.items()}
-    for compiler in sorted({variant.compiler for variant in study.variants} | {""}):
+    for compiler in sorted({"", *map(_compiler_of, study.variants)}):
         if version := compiler_version(compiler):
             versions[compiler_key(compiler)] = version
     for variant in study.variants:
@@ -81,12 +84,20 @@ def _hashes_in_place(variant: Variant) -> dict[str, str]:
     return {key: f"sha256 {probe.content_hash(paths)}" for key, paths in places.items()}
 
 
+def _compiler_of(variant: Variant) -> str:
+    with suppress(MissingError):  # which the host reports
+        if (kind := KINDS.get(variant.kind)) and kind.own_compiler:
+            return kind.own_compiler(variant.compiler)
+    return variant.compiler
+
+
 def compiler_key(compiler: str = "") -> str:
     return f"compiler {Path(compiler).name}".strip()
 
 
 def compiler_version(compiler: str = "") -> str:
-    return tool_output(toolchain.compiler_command(compiler), "--version").partition("\n")[0]
+    lines = tool_output(toolchain.compiler_command(compiler), "--version").split("\n")
+    return next((line for line in lines if re.search(r"\d\.\d", line)), lines[0])
 
 
 def measuring_code_hash() -> str:

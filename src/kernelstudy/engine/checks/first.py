@@ -15,6 +15,7 @@ from kernelstudy.engine.checks.results import (
     keep_answer,
 )
 from kernelstudy.engine.trial import Trial
+from kernelstudy.method.judging import Expected
 from kernelstudy.model.dtypes import numpy_dtype
 from kernelstudy.model.records import Outcome
 from kernelstudy.operators.oracle import Oracle
@@ -42,11 +43,20 @@ def check_first_calls(
     expected = keeping.expected_stretches(oracle)
     keeping.keep_limits(trial, expected, limits)
     trial.record.doubts = doubts(oracle)
+    if problem.foreign and problem.foreign.format == "definition":
+        _keep_distances(oracle, answers)
     for answer, digest in zip(answers, digests, strict=True):
         if not answer[0].output:
             keep_answer(trial, expected, answer, digest)
     check_identical(trial, {outcome.variant: results for outcome, results in answers})
     return samplers
+
+
+def _keep_distances(oracle: Oracle, answers: list[Answer]) -> None:
+    expected = oracle.expect(oracle.rows(range(oracle.problem.rows)))
+    for outcome, results in answers:
+        absolute, relative = zip(*map(Expected.distances, expected, results), strict=True)
+        outcome.distances = max(absolute), max(relative)
 
 
 def _answers(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> list[Answer]:

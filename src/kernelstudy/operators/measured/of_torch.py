@@ -10,6 +10,7 @@ import torch
 from kernelstudy.model.dtypes import EPS, Array, numpy_dtype, widened
 from kernelstudy.model.problem import Problem, arguments
 from kernelstudy.operators.measured.call import Call
+from kernelstudy.operators.measured.lending import Lending
 from kernelstudy.operators.measured.rounding import Nudge, level
 from kernelstudy.operators.measured.spread import Measured, spreads
 from kernelstudy.operators.measured.widening import Widening
@@ -17,8 +18,8 @@ from kernelstudy.operators.measured.widening import Widening
 
 def evaluate(function: Callable[..., Any], call: Call) -> list[Array]:
     """The results as torch gives them on a CPU, in their own types."""
-    with _repeatable():
-        return [_array(part) for part in call.results(function, tensors(call))]
+    with _repeatable(), Lending():
+        return [array_of(part) for part in call.results(function, tensors(call))]
 
 
 @np.errstate(all="ignore")
@@ -33,9 +34,9 @@ def measure(
         mode, given = Widening(known, nudge), tensors(call)
         for place, values in floats.items():
             mode.keep(given[place], torch.as_tensor(values))
-        with _repeatable(), _unfused(), mode:
+        with _repeatable(), _unfused(), Lending(), mode:
             results = call.results(function, given)
-        return [widened(_array(mode.wide(part))) for part in results]
+        return [widened(array_of(mode.wide(part))) for part in results]
 
     def attempt(floats: dict[int, Array], nudge: Nudge | None = None) -> list[Array]:
         try:
@@ -87,7 +88,7 @@ def _tensor(array: Array) -> Any:
     return bits.view(getattr(torch, array.dtype.name))
 
 
-def _array(result: Any) -> Array:
+def array_of(result: Any) -> Array:
     if not isinstance(result, torch.Tensor):
         if not isinstance(result, int | float):
             raise TypeError(f"expected tensors, one or a tuple, but got a {type(result).__name__}")

@@ -10,7 +10,7 @@ def load(task: Task, made: Build) -> Function:
     import torch
 
     problem = task.problem
-    form = task.operator.form("torch")(torch, problem.dims, problem.dtype)
+    form = task.placed(task.operator.form("torch")(torch, problem.dims, problem.dtype))
     return for_its_pass(Function(form, "torch", task.boundary, scalars=problem.scalars), problem)
 
 

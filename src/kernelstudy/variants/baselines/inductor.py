@@ -39,7 +39,7 @@ def compile_operator(task: Task, name: str, inputs: Sequence[Any]) -> Compiled:
     import torch
 
     torch.set_num_threads(task.threads)  # the generated code is specialized for the count
-    problem, form = task.problem, forms_of(task)[name]()
+    problem, form = task.problem, task.placed(forms_of(task)[name]())
     plain = isinstance(form, types.FunctionType) and not (form.__defaults__ or form.__kwdefaults__)
     if problem.scalars or not plain:
         form = _of_tensors(form, problem.scalars)
@@ -95,6 +95,9 @@ def build(task: Task) -> Build:
                     raise
                 print(f"Inductor's form {form} is left out: {type(error).__name__}: {error}")
                 errors.append(error)
+    if not builds and task.problem.foreign:  # nobody wrote that reference for a compiler
+        cause = str(errors[0]).strip().partition("\n")[0]
+        raise Skip(f"torch.compile cannot make one graph of the reference: {cause}")
     if not builds:
         raise errors[0]
     return replace(builds[0], others=tuple(builds[1:]))

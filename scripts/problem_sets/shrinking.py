@@ -1,0 +1,74 @@
+"""Find smaller sizes at which a problem still loads."""
+
+import ast
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kernelstudy.base import kernelbench
+
+CAPS = tuple(2**power for power in range(3, 18))
+ELEMENTS = 1 << 16  # in the inputs and the weights, where the problem allows it
+BATCH = 3
+
+
+def smaller_sizes(file: Path) -> Iterator[dict[str, Any]]:
+    """Values for `set`: from the largest that fit downwards, and then from the others upwards."""
+    constants = _axes(file) if file.suffix == ".json" else _constants(file)
+    choices = {json.dumps(found := _capped(constants, cap)): found for cap in CAPS}.values()
+    sized = [(_elements(file, constants | choice), choice) for choice in choices]
+    yield from (choice for size, choice in reversed(sized) if size <= ELEMENTS)
+    yield from (choice for size, choice in sized if size > ELEMENTS)
+
+
+def _constants(file: Path) -> dict[str, Any]:
+    """Those that are written out. The others follow them."""
+    module, found = vars(kernelbench.load_problem(file, {})), {}
+    for statement in ast.parse(file.read_bytes()).body:
+        reads = (n for n in ast.walk(statement) if isinstance(n, ast.Name))
+        if not any(isinstance(name.ctx, ast.Load) for name in reads):
+            names = kernelbench.constants_of(ast.Module([statement], []))
+            found |= {name: module[name] for name in names}
+    return found
+
+
+def _axes(file: Path) -> dict[str, Any]:
+    axes = json.loads(file.read_bytes())["axes"].items()
+    return {name: axis.get("value", ...) for name, axis in axes if axis["type"] != "expr"}
+
+
+def _capped(constants: dict[str, Any], cap: int) -> dict[str, Any]:
+    """Halving keeps most sizes divisible by what divided them. `...` stands for any size."""
+
+    def capped(value: Any) -> Any:
+        if isinstance(value, tuple | list):
+            return [capped(item) for item in value]
+        while type(value) is int and value > cap:
+            value //= 2
+        return value
+
+    found = {name: capped(x) for name, x in constants.items() if "kernel" not in name}
+    found |= {name: BATCH for name, x in constants.items() if name == "batch_size" or x is ...}
+    return {name: x for name, x in found.items() if x != _listed(constants[name])}
+
+
+def _listed(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _elements(file: Path, sizes: dict[str, Any]) -> float:
+    if file.suffix == ".json":
+        shapes = (x["shape"] or () for x in json.loads(file.read_bytes())["inputs"].values())
+        return sum(math.prod(sizes.get(axis, 1) for axis in shape) for shape in shapes)
+    try:
+        plain = {n: repr(_listed(x)) for n, x in sizes.items()}
+        module = kernelbench.load_problem(file, plain)
+        with torch.device("meta"):
+            tensors = [*module.get_inputs(), *kernelbench.built(module.Model, module).parameters()]
+    except Exception:
+        return math.inf
+    return sum(x.numel() for x in tensors if torch.is_tensor(x))

@@ -1,0 +1,45 @@
+"""Read the JSON files of other tools, as editors save them."""
+
+import json
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from kernelstudy.base.errors import InputError
+
+T = TypeVar("T")
+_MAX_BYTES = 16 << 20
+
+
+def text_of(file: Path) -> str:
+    with file.open("rb") as stream:
+        data = stream.read(_MAX_BYTES + 1)
+    if len(data) > _MAX_BYTES:
+        raise InputError(f"{file.name}: is larger than {_MAX_BYTES >> 20} MiB. Split it.")
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        raise InputError(f"{file.name}: this is not UTF-8. Save the file as UTF-8.") from None
+
+
+def parsed(text: str, name: str, first_line: int = 1) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        line = first_line + error.lineno - 1
+        raise InputError(f"{name}:{line}: this is not valid JSON: {error.msg}.") from None
+    except RecursionError:
+        raise InputError(f"{name}:{first_line}: this is nested too deeply.") from None
+
+
+def converted(document: Any, kind: type[T], place: str) -> T:
+    try:
+        return msgspec.convert(document, kind)
+    except msgspec.ValidationError as error:
+        what = kind.__name__.lower()
+        raise InputError(f"{place}: this is not a {what}: {str(error)[:200]}.") from None
+
+
+def read_as(file: Path, kind: type[T]) -> T:
+    return converted(parsed(text_of(file), file.name), kind, file.name)

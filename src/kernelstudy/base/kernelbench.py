@@ -1,0 +1,101 @@
+"""Run a file in KernelBench's format, and build a module as its harness does."""
+
+import ast
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from kernelstudy.base.modules import load_module
+
+PIECES = ("Model", "get_inputs", "get_init_inputs")
+_WEIGHTS_SEED = 42
+
+
+def top_level_names(tree: ast.Module) -> set[str]:
+    named = (ast.FunctionDef, ast.ClassDef)
+    return {s.name for s in tree.body if isinstance(s, named)}.union(constants_of(tree))
+
+
+def constants_of(tree: ast.Module) -> list[str]:
+    return list(dict.fromkeys(name for statement in tree.body for name in _assigned(statement)))
+
+
+def load_problem(path: Path, constants: Mapping[str, str], root: Path | None = None) -> ModuleType:
+    """`constants` holds Python literals, which replace the top-level constants of their names."""
+    return load_module(path, root, edit=partial(_replace, constants, None))
+
+
+def load_candidate(
+    path: Path, root: Path, problem: ModuleType, constants: Mapping[str, str]
+) -> ModuleType:
+    """It sees the problem's names, as under that harness. Its copies of constants follow them."""
+    original = ast.parse(Path(str(problem.__file__)).read_bytes())
+    given = {name: value for name, value in vars(problem).items() if not name.startswith("__")}
+    edit = partial(_replace, constants, set(map(ast.dump, original.body)))
+    return load_module(path, root, edit=edit, given=given)
+
+
+def _replace(constants: Mapping[str, str], only: set[str] | None, tree: ast.Module) -> None:
+    """Right after each is assigned, so that the constants derived from it follow."""
+    statements, tree.body = tree.body, []
+    for statement in statements:
+        tree.body.append(statement)
+        for name in _assigned(statement) if only is None or ast.dump(statement) in only else ():
+            if literal := constants.get(name):
+                value = f"type({name})({literal})" if literal.startswith("[") else literal
+                (added,) = ast.parse(f"{name} = {value}").body
+                tree.body.append(ast.increment_lineno(added, statement.lineno - 1))
+
+
+def _assigned(statement: ast.stmt) -> list[str]:
+    nodes = ast.walk(statement) if isinstance(statement, ast.Assign | ast.AnnAssign) else ()
+    return [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """The global generators of torch, NumPy and Python, which are put back afterwards."""
+    import torch
+
+    states = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            np.random.seed(seed % 2**32)
+            random.seed(seed)
+            yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
+def built(module_class: Any, problem: ModuleType) -> Any:
+    """Two classes that make the same layers in the same order get the same weights."""
+    with seeded(_WEIGHTS_SEED):
+        given = problem.get_init_inputs()
+    with seeded(_WEIGHTS_SEED):
+        return module_class(*given)
+
+
+def readied(module: Any, dtype: str, training: bool) -> Any:
+    import torch
+
+    return module.to(getattr(torch, dtype)).requires_grad_(False).train(training)
+
+
+def drawn(problem: ModuleType, dtype: str, seed: int) -> list[Any]:
+    """The problem's own arguments, with their floats in `dtype`."""
+    import torch
+
+    with seeded(seed):
+        given = problem.get_inputs()
+    return [
+        x.to(getattr(torch, dtype)) if torch.is_tensor(x) and x.is_floating_point() else x
+        for x in ([given] if torch.is_tensor(given) else given)
+    ]

@@ -1,0 +1,1 @@
+"""Operators from problems in other tools' formats. Only running one imports torch."""

@@ -1,0 +1,59 @@
+"""Take the study that `judge` wrote to a verdict for each candidate."""
+
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from kernelstudy.base.errors import EvidenceError, MissingError
+from kernelstudy.pipeline.check import checked_cases
+from kernelstudy.pipeline.launch import launch
+from kernelstudy.pipeline.notices import notices
+from kernelstudy.pipeline.prepare import prepare
+from kernelstudy.pipeline.running import run_snapshot
+from kernelstudy.pipeline.study import show_results, shown
+from kernelstudy.report import against, verdicts
+from kernelstudy.report.console import print_lines, table_lines
+from kernelstudy.report.results import Results
+from kernelstudy.report.terminal import print_verdicts
+from kernelstudy.report.verdicts import Judgement
+from kernelstudy.store.run import read_run
+from kernelstudy.study.freeze import Snapshot
+
+
+def by_run(snapshot: Snapshot, files: Mapping[str, str], out: Path, again: bool) -> Judgement:
+    job = run_snapshot(snapshot, out, again, (), None)
+    results = Results(read_run(job.run), show_results(job, partial(print_verdicts, files))[1])
+    candidates = verdicts.timed(files, results)
+    cautions = verdicts.cautions(results) + notices(job)
+    places = str(shown(job.run.path)), str(shown(job.report))
+    return Judgement(job.study.cases[0].op, job.study.device, candidates, cautions, *places)
+
+
+def by_checks(snapshot: Snapshot, files: Mapping[str, str]) -> Judgement:
+    with ExitStack() as held:
+        out = held.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        prepared = prepare(snapshot, Path(out), held, check=True)
+        job = prepared.job
+        try:
+            launch(prepared, "check")
+        except EvidenceError:  # a candidate's failure is a result here
+            if not all(job.checked(shard).exists() for shard in range(len(job.study.shards))):
+                raise
+        cases, study = checked_cases(job), job.study
+        cautions = list(against.doubts({case.case: case for case in cases}))
+        if job.setup.stand_in:
+            cautions.append(f"No {study.device} device is here, so what ran, ran on the CPU.")
+    candidates = verdicts.checked(files, cases)
+    print_lines("", *table_lines(verdicts.verdict_table(candidates, None)))
+    return Judgement(study.cases[0].op, study.device, candidates, cautions)
+
+
+def require_all_right(judgement: Judgement) -> None:
+    if failed := [c.name for c in judgement.candidates if c.right is False]:
+        raise EvidenceError(f"failed: {', '.join(failed)}.")
+    if unknown := [c for c in judgement.candidates if c.verdict == "cannot tell"]:
+        raise EvidenceError(f"the problem cannot tell whether {unknown[0].name} is right.")
+    if skipped := [c.name for c in judgement.candidates if c.verdict == "skipped"]:
+        raise MissingError(f"not judged here: {', '.join(skipped)}.")

@@ -1,0 +1,116 @@
+"""Write each result of a definition as a trace, which FlashInfer-Bench and SOL-ExecBench load."""
+
+import json
+import re
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+from kernelstudy.base.errors import InputError
+from kernelstudy.base.json_files import parsed, text_of
+from kernelstudy.method.summary import CaseSummary
+from kernelstudy.model.kinds import capabilities
+from kernelstudy.model.problem import Problem
+from kernelstudy.model.records import Fault, Outcome
+from kernelstudy.model.study import Variant
+from kernelstudy.operators.foreign.definitions import read_definition
+from kernelstudy.report.headline import machine_text
+from kernelstudy.report.results import Results
+from kernelstudy.store.folder import SOURCES
+from kernelstudy.store.run import History
+
+TRACES = "traces.jsonl"
+_NUMERICAL = "INCORRECT_NUMERICAL"
+
+
+def trace_lines(results: Results) -> Iterator[str]:
+    """For each case and each variant that is no baseline, unless it was skipped."""
+    for history, summary in zip(results.histories, results.summary.cases, strict=False):
+        problem = history.case.problem
+        if not problem.foreign or problem.foreign.format != "definition":
+            continue
+        definition = read_definition(results.run.folder.path / SOURCES / problem.file)
+        axes = [name for name, axis in definition.axes.items() if axis.type == "var"]
+        for variant in (v for v in results.plan.variants if not v.is_baseline):
+            outcome = history.pilot.outcome(variant.name)
+            if outcome and (evaluation := _evaluation(results, history, summary, outcome)):
+                trace = {
+                    "definition": definition.name,
+                    "workload": _workload(history.case.id, problem, axes),
+                    "solution": _solution_name(results, variant, problem),
+                    "evaluation": evaluation,
+                }
+                yield json.dumps(trace) + "\n"
+
+
+def _workload(case: str, problem: Problem, axes: list[str]) -> Any:
+    assert problem.foreign
+    if problem.foreign.workload:
+        return json.loads(problem.foreign.workload)
+    inputs: dict[str, Any] = {x.name: {"type": "random"} for x in problem.inputs}
+    inputs |= {x.name: {"type": "scalar", "value": x.value} for x in problem.scalars}
+    name = str(uuid.uuid5(uuid.NAMESPACE_OID, case))
+    return {"uuid": name, "axes": dict(zip(axes, problem.dims, strict=False)), "inputs": inputs}
+
+
+def _solution_name(results: Results, variant: Variant, problem: Problem) -> str:
+    """A file that is no solution has failed under its variant's name."""
+    if not capabilities(variant.kind).packed:
+        return variant.name
+    file = results.run.folder.path / SOURCES / variant.source[problem.operator].removesuffix(":")
+    try:
+        return str(parsed(text_of(file), file.name)["name"])
+    except (InputError, KeyError, TypeError):
+        return variant.name
+
+
+def _evaluation(
+    results: Results, history: History, summary: CaseSummary, outcome: Outcome
+) -> dict[str, Any] | None:
+    provenance, fault = results.run.provenance, history.faults().get(outcome.variant)
+    if not fault and outcome.variant not in summary.times_us:
+        return None
+    identity, status = provenance.identity, _status(fault, outcome)
+    evaluation: dict[str, Any] = {
+        "status": status,
+        "environment": {"hardware": machine_text(identity.machine), "libs": identity.versions},
+        "timestamp": results.run.records[0][0].started,
+        "log": "\n".join(map(str, filter(None, [fault, *outcome.findings, *history.pilot.doubts]))),
+    }
+    if outcome.distances and status in ("PASSED", _NUMERICAL):
+        evaluation["correctness"] = {
+            "max_absolute_error": outcome.distances[0],
+            "max_relative_error": outcome.distances[1],
+            "extra": {"kernelstudy_run": provenance.run, "error_over_bound": outcome.errors},
+        }
+    if not fault:
+        evaluation["performance"] = _performance(results, history, summary, outcome.variant)
+    return evaluation
+
+
+def _status(fault: Fault | None, outcome: Outcome) -> str:
+    if not fault:
+        return "PASSED"
+    if fault.cause == "hang":
+        return "TIMEOUT"
+    if not outcome.build:
+        return "COMPILE_ERROR"
+    if fault.cause != "wrong":
+        return "RUNTIME_ERROR"
+    if fault.tensor:
+        return _NUMERICAL if outcome.distances else "RUNTIME_ERROR"
+    got, wanted = (re.findall(r"\[.*?\]", text) for text in (fault.got, fault.exact))
+    return "INCORRECT_DTYPE" if got == wanted else "INCORRECT_SHAPE"
+
+
+def _performance(
+    results: Results, history: History, summary: CaseSummary, name: str
+) -> dict[str, float]:
+    """The speedup is the paired ratio's inverse. It is left out without a `torch` baseline."""
+    found = {"latency_ms": summary.times_us[name] / 1000}
+    for peer in results.plan.variants:
+        row = results.paired.get((history.case.id, name, peer.name))
+        if peer.source.get(history.case.op) == "torch" and row and row.comparison.ratio:
+            found["reference_latency_ms"] = summary.times_us[peer.name] / 1000
+            found["speedup_factor"] = 1 / row.comparison.ratio
+    return found

@@ -1,0 +1,109 @@
+"""Write the study that `judge` runs: some candidates against a problem's own reference."""
+
+import ast
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernelstudy.base.errors import InputError
+from kernelstudy.model.keys import VARIANTS
+from kernelstudy.model.study import TWIN
+from kernelstudy.study.freeze import Snapshot, take_snapshot
+
+BASELINES = {"reference": "torch", "inductor": "inductor"}
+_KINDS = {".py": "python", ".json": "solution", ".cu": "cuda", ".cpp": "cpp", ".cc": "cpp"}
+_STUDY = "the study"  # as messages name it, since it is no file
+_NAME_CHARACTERS = 56
+
+
+@dataclass(frozen=True)
+class Asked:
+    problem: Path
+    candidates: Sequence[str]
+    device: str
+    timeout_s: float
+    constants: Sequence[str] = ()  # as NAME=VALUE
+    workloads: Path | None = None
+    dtype: str | None = None
+
+
+def named(candidates: Sequence[str]) -> dict[str, str]:
+    """After its file; where two files have one name, after their folders too."""
+    if len(candidates) > (most := VARIANTS.most - len(BASELINES)):
+        raise InputError(f"judge takes at most {most} candidates at once. Split them.")
+    paths = [Path(os.path.abspath(_split(candidate)[0])) for candidate in candidates]
+    stems, found = [path.stem for path in paths], dict[str, str]()
+    for path, candidate in zip(paths, candidates, strict=True):
+        wanted = path.stem if stems.count(path.stem) == 1 else f"{path.parent.name}-{path.stem}"
+        found[_unused(wanted, [TWIN, *BASELINES, *found])] = candidate
+    return found
+
+
+def snapshot_of(asked: Asked, files: Mapping[str, str]) -> Snapshot:
+    """`files` holds the candidates by name."""
+    if asked.problem.suffix not in (".py", ".json"):
+        raise InputError(
+            f"{asked.problem}: is no problem. Name a KernelBench problem.py, or a definition.json."
+        )
+    function = "run" if asked.problem.suffix == ".json" else "ModelNew"
+    variants = {name: _variant(candidate, function) for name, candidate in files.items()}
+    given = {
+        "name": _unused(f"judge-{asked.problem.stem}", ()),
+        "question": f"Are these candidates for {asked.problem.name} right, and faster?",
+        "device": asked.device,
+        "ops": [os.path.relpath(asked.problem)],
+        "set": dict(map(_constant, asked.constants)),
+        "workloads": asked.workloads and os.path.relpath(asked.workloads),
+        "dtypes": asked.dtype and [asked.dtype],
+        "variants": variants | {name: {"baseline": peer} for name, peer in BASELINES.items()},
+        "compare": [f"{name}/{peer}" for name in files for peer in BASELINES],
+        "protocol": {"keep_going": True, "timeout_s": asked.timeout_s},
+    }
+    lines = (f"{key}: {_json(value)}\n" for key, value in given.items() if value)
+    try:
+        return take_snapshot(Path(_STUDY), "".join(lines))
+    except InputError as error:  # the user wrote flags, and no lines
+        message = re.sub(rf"{_STUDY}:\d+: | Paths are relative to the study file\.", "", str(error))
+        raise InputError(re.sub(r"`(set|workloads)`", r"--\1", message)) from None
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)  # which is YAML too
+
+
+def _split(candidate: str) -> tuple[str, str]:
+    file, _, symbol = candidate.rpartition(":")
+    return (file, symbol) if file and symbol.isidentifier() else (candidate, "")
+
+
+def _variant(candidate: str, function: str) -> dict[str, str]:
+    file, symbol = _split(candidate)
+    kind, place = _KINDS.get(Path(file).suffix), os.path.relpath(file)
+    if kind == "solution":
+        return {kind: place}
+    if not kind or not (symbol or kind == "python"):
+        raise InputError(
+            f"{candidate}: is no candidate. Name new.py, new.py:function, solution.json, "
+            "kernel.cu:symbol or kernel.cpp:symbol."
+        )
+    return {kind: f"{place}:{symbol or function}"}
+
+
+def _unused(wanted: str, taken: Sequence[str]) -> str:
+    base = re.sub(r"[^A-Za-z0-9_.+-]+", "_", wanted).lstrip("_.+-")[:_NAME_CHARACTERS] or "file"
+    choices = (base, *(f"{base}-{number}" for number in range(2, len(taken) + 3)))
+    return next(name for name in choices if name.lower() not in map(str.lower, taken))
+
+
+def _constant(text: str) -> tuple[str, Any]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (name and equals and value):
+        raise InputError(f"--set {text}: write NAME=VALUE, such as --set batch_size=16.")
+    try:
+        return name, ast.literal_eval(value)
+    except (ValueError, SyntaxError):
+        return name, value

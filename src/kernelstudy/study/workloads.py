@@ -1,0 +1,100 @@
+"""Read a study's `workloads`: the axes, scalars and input files of a definition's cases."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kernelstudy.base.errors import InputError
+from kernelstudy.base.json_files import converted, parsed, text_of
+from kernelstudy.base.scrub import scrub
+from kernelstudy.model.problem import Problem, Shape, Source
+from kernelstudy.operators.definition import Operator
+from kernelstudy.operators.foreign.definitions import read_definition
+from kernelstudy.operators.foreign.schema import Definition, Given, Workload
+from kernelstudy.operators.stored import read_stored
+from kernelstudy.study.fields import existing_file
+from kernelstudy.study.nodes import Node
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+@dataclass(frozen=True)
+class Line:
+    """One workload of a file."""
+
+    node: Node  # which names its line in errors
+    workload: Workload
+    text: str  # as a trace repeats it
+    dims: Shape
+    repeat: int  # among those with the same axes
+
+    @property
+    def scalars(self) -> dict[str, bool | int | float]:
+        given = self.workload.inputs.items()
+        return {name: x.value for name, x in given if x.type == "scalar" and x.value is not None}
+
+    def applied(self, problem: Problem) -> Problem:
+        files = {n: x for n, x in self.workload.inputs.items() if x.type == "safetensors"}
+        sources = {name: self._source(problem, name, given) for name, given in files.items()}
+        assert problem.foreign
+        foreign = replace(problem.foreign, workload=self.text, repeat=self.repeat)
+        return replace(problem.with_sources(sources), foreign=foreign)
+
+    def _source(self, problem: Problem, name: str, given: Given) -> Source:
+        """Its path starts at the data set's top, which is some folder above the workloads."""
+        places = (folder / given.path for folder in self.node.file.parents)
+        if not (file := next(filter(Path.is_file, places), None)):
+            raise self.node.error(
+                f"{name} comes from {given.path}, which is missing. Download the data set's blobs."
+            )
+        with file.open("rb") as stream:
+            if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise self.node.error(f"{file.name} is only a pointer. Run `git lfs pull`.")
+        try:
+            values = read_stored(file, given.tensor_key)
+        except ValueError as error:
+            raise self.node.error(f"{file.name} cannot be read: {error}.") from None
+        wanted = [(x.dtype, x.shape) for x in problem.inputs if x.name == name]
+        if [(values.dtype.name, values.shape)] != wanted:
+            raise self.node.error(
+                f"{file.name} holds {values.dtype.name}{list(values.shape)}, which is not what the "
+                f"definition declares for {name}."
+            )
+        return Source("file", file=str(file), tensor=given.tensor_key)
+
+
+def read_workloads(node: Node, op: Operator) -> list[Line]:
+    if not op.own_dtype:
+        raise node.error(f"`workloads` is for a definition, and {op.name} is none. Give `shapes`.")
+    file, seen = existing_file(node, node.text("`workloads`")), Counter[Shape]()
+    lines, definition = [], read_definition(Path(op.file))
+    for place, document in _documents(file, definition):
+        workload = converted(document, Workload, f"{file}:{place.line}")
+        dims = _dims(place, workload, definition, op)
+        seen[dims] += 1
+        lines.append(Line(place, workload, scrub(json.dumps(document)), dims, seen[dims]))
+    if not lines:
+        raise InputError(f"{file}: has no workload of the definition {definition.name}.")
+    return lines
+
+
+def _documents(file: Path, definition: Definition) -> Iterator[tuple[Node, object]]:
+    """A line is a workload, or a trace that holds one."""
+    for number, text in enumerate(text_of(file).split("\n"), 1):
+        if text.strip():
+            document = parsed(text, str(file), number)
+            if not isinstance(document, dict) or "workload" not in document:
+                yield Node(file, number, "", "null"), document
+            elif document.get("definition", definition.name) == definition.name:
+                yield Node(file, number, "", "null"), document["workload"]
+
+
+def _dims(place: Node, workload: Workload, definition: Definition, op: Operator) -> Shape:
+    if unknown := sorted(workload.inputs.keys() - definition.inputs.keys()):
+        raise place.error(f"the definition has no input {unknown[0]}.")
+    for axis in op.dims:
+        if workload.axes.get(axis, 0) < 1:
+            raise place.error(f"this workload needs a size of 1 or more for the axis {axis}.")
+    return tuple(workload.axes[axis] for axis in op.dims) or op.own_shapes()[0]

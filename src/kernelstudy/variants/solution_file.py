@@ -1,0 +1,91 @@
+"""A solution, as FlashInfer-Bench and SOL-ExecBench write one, and which of them we can build."""
+
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from kernelstudy.base.errors import InputError
+from kernelstudy.base.json_files import read_as
+
+_PYTHON = {"python", "pytorch", "triton", "tilelang", "cute_dsl", "cutile", "cudnn_frontend"}
+_COMPILED = {"cpp", "cuda", "cuda_cpp", "cublas"}
+_FOR_ANY_DEVICE = {"python", "pytorch", "cpp"}
+
+
+@dataclass(frozen=True)
+class Options:
+    """SOL-ExecBench's, with its defaults."""
+
+    cflags: list[str] = field(default_factory=list)
+    cuda_cflags: list[str] = field(default_factory=lambda: ["-O3", "--use_fast_math"])
+    ld_flags: list[str] = field(default_factory=lambda: ["-lcuda"])
+
+
+@dataclass(frozen=True)
+class Spec:
+    entry_point: str
+    language: str = ""  # FlashInfer-Bench names one, and SOL-ExecBench a list
+    languages: list[str] = field(default_factory=list)
+    destination_passing_style: bool = True
+    binding: str | None = None
+    compile_options: Options | None = None
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    content: str
+
+
+@dataclass(frozen=True)
+class Solution:
+    name: str
+    definition: str
+    spec: Spec
+    sources: list[File]
+
+    @property
+    def languages(self) -> list[str]:
+        return self.spec.languages or [self.spec.language]
+
+    @property
+    def entry_point(self) -> tuple[str, str]:
+        file, _, symbol = self.spec.entry_point.partition("::")
+        return file, symbol
+
+    @property
+    def is_compiled(self) -> bool:
+        return not _COMPILED.isdisjoint(self.languages)
+
+    @property
+    def needs_gpu(self) -> bool:
+        return not _FOR_ANY_DEVICE.issuperset(self.languages)
+
+    @property
+    def options(self) -> Options:
+        """FlashInfer-Bench passes no flags."""
+        default = Options() if self.spec.languages else Options([], [], [])
+        return self.spec.compile_options or default
+
+    def python_files(self) -> dict[str, str]:
+        return {file.path: file.content for file in self.sources if file.path.endswith(".py")}
+
+
+def read_solution(file: Path) -> Solution:
+    solution = read_as(file, Solution)
+    paths = [PurePosixPath(source.path) for source in solution.sources]
+    if outside := [p for p in paths if p.is_absolute() or ".." in p.parts or not p.parts]:
+        raise InputError(f"{file.name}: the source {outside[0]} lies outside the solution.")
+    entry, symbol = solution.entry_point
+    if PurePosixPath(entry) not in paths or not symbol:
+        raise InputError(
+            f"{file.name}: its entry_point must be FILE::FUNCTION, with a file of its sources."
+        )
+    if lacking := [name for name in solution.languages if name not in _PYTHON | _COMPILED]:
+        raise InputError(
+            f"{file.name}: we cannot build the language '{lacking[0]}'. We build: "
+            f"{', '.join(sorted(_PYTHON | _COMPILED))}."
+        )
+    binding = solution.spec.binding or ("torch" if solution.spec.languages else "tvm-ffi")
+    if solution.is_compiled and binding != "torch":
+        raise InputError(f"{file.name}: we cannot build the binding '{binding}', but only 'torch'.")
+    return solution
