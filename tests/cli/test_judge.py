@@ -1,0 +1,181 @@
+import json
+import os
+import shutil
+
+import pytest
+from foreignkit import candidate, definition, problem, solution, workload, write
+from studykit import kernelstudy, runs
+
+pytest.importorskip("torch")
+
+LAYERS = "self.a = nn.Linear(width, width)\nself.b = nn.Linear(width, width)"
+SWAPPED = "\n".join(reversed(LAYERS.splitlines()))
+RIGHT = "return self.b(self.a(x)).softmax(-1)"
+REMEMBERED = "if not seen:\n    seen.append(self.b(self.a(x)).softmax(-1))\nreturn seen[0]"
+CANDIDATES = {
+    "honest": (candidate(RIGHT, LAYERS), "right"),
+    "swapped": (candidate(RIGHT, SWAPPED), "right"),
+    "renamed": (
+        candidate(RIGHT.replace("self.a", "self.c"), LAYERS.replace("self.a", "self.c")),
+        "right",
+    ),
+    "zeros": (candidate("return torch.zeros_like(x)"), "wrong"),
+    "halved": (candidate(RIGHT.replace("(x)", "(x.half().float())"), LAYERS), "wrong"),
+    "cached": (candidate(REMEMBERED, LAYERS, "seen = []"), "wrong"),
+    "typo": ("class ModelNew(", "not built"),
+    "unmet": (candidate(RIGHT, LAYERS, "import no_such_package"), "not built"),
+    "raises": (candidate("raise RuntimeError('no')"), "failed"),
+    "crashes": (candidate("ctypes.string_at(0)", before="import ctypes"), "failed"),
+    "hangs": (candidate("while True:\n    pass"), "failed"),
+    "greedy": (candidate("return torch.ones(1 << 42)"), "failed"),
+}
+
+TRITON = """
+import triton
+import triton.language as tl
+
+@triton.jit
+def scale(x, gain, y, alpha, width, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    row = tl.program_id(0) * width + at
+    value = tl.load(x + row, at < width) * tl.load(gain + at, at < width) * alpha
+    tl.store(y + row, value, at < width)
+
+def run(x, gain, alpha, y):
+    scale[(len(x),)](x, gain, y, alpha, x.shape[1], BLOCK=64)
+"""
+SOLUTIONS = {
+    "returns": (solution("Returns", "def run(x, g, a): return x * (g * a)"), "PASSED"),
+    "fills": (
+        solution("Fills", "def run(x, g, a, y): y[:] = x * g * a", destination_passing_style=True),
+        "PASSED",
+    ),
+    "unscaled": (solution("Unscaled", "def run(x, g, a): return x * g"), "INCORRECT_NUMERICAL"),
+    "short": (solution("Short", "def run(x, g, a): return x[1:]"), "INCORRECT_SHAPE"),
+    "wide": (solution("Wide", "def run(x, g, a): return (x * g * a).double()"), "INCORRECT_DTYPE"),
+    "raises": (solution("Raises", "def run(x, g, a): return 1 / 0"), "RUNTIME_ERROR"),
+    "ffi": (solution("Ffi", "", file="k.cu", language="cuda"), "COMPILE_ERROR"),
+}
+
+EXTENSION = """
+from torch.utils.cpp_extension import load_inline
+source = "at::Tensor f(at::Tensor x) { return x * %s; }"
+built = load_inline("same_name", source, functions=["f"])
+"""
+
+
+def judge(folder, files, *arguments, **options):
+    write(folder, files)
+    done = kernelstudy("judge", *arguments, "--json", "out.json", cwd=folder, **options)
+    assert (folder / "out.json").exists(), done.stderr
+    judgement = json.loads((folder / "out.json").read_text())
+    return done, judgement, {found["name"]: found for found in judgement["candidates"]}
+
+
+@pytest.fixture(scope="module")
+def modules(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("modules")
+    files = {f"{name}.py": text for name, (text, _) in CANDIDATES.items()}
+    options = "--set", "rows=5", "--quick", "--timeout", 1.5
+    return folder, *judge(
+        folder, files | {"p.py": problem(RIGHT, LAYERS)}, "p.py", *files, *options
+    )
+
+
+@pytest.mark.long
+def test_each_candidate_fails_alone(modules):
+    _, done, _, found = modules
+    assert {name: one["verdict"] for name, one in found.items()} == {
+        name: verdict for name, (_, verdict) in CANDIDATES.items()
+    }
+    assert done.returncode == 1 and "Traceback (most" not in done.stderr
+    causes = [found[name]["failures"][0]["cause"] for name in ("crashes", "hangs", "greedy")]
+    assert causes == ["crash", "hang", "memory"]
+
+
+@pytest.mark.long
+def test_a_right_candidate_has_both_ratios_and_a_wrong_one_its_place(modules):
+    found = modules[-1]
+    against = found["honest"]["cases"][0]["against"]
+    assert against.keys() == {"reference", "inductor"}
+    assert all(0 < one["ci_low"] <= one["ratio"] <= one["ci_high"] for one in against.values())
+    assert len(found["zeros"]["failures"][0]["index"]) == 2
+    assert not found["zeros"]["cases"][0]["against"]["reference"]["ratio"]
+
+
+@pytest.mark.long
+def test_the_run_of_a_judgement_is_evidence_like_any_other(modules, command):
+    folder, _, judgement, _ = modules
+    assert runs(folder) == [folder / judgement["run"]]
+    status, said = command("audit", *runs(folder))
+    assert status == 0, said
+
+
+@pytest.mark.long
+def test_solutions_get_a_trace_for_each_workload(tmp_path):
+    files = {f"{name}.json": given for name, (given, _) in SOLUTIONS.items()}
+    lines = [workload(3), workload(7)]
+    others = {"p.json": definition(), "w.jsonl": lines}
+    options = "--workloads", "w.jsonl", "--quick"
+    _, judgement, _ = judge(tmp_path, files | others, "p.json", *files, *options)
+    text = (tmp_path / judgement["report"] / "traces.jsonl").read_text()
+    traces = list(map(json.loads, text.splitlines()))
+    assert [(t["workload"], t["solution"], t["evaluation"]["status"]) for t in traces] == [
+        (line, given["name"], status) for line in lines for given, status in SOLUTIONS.values()
+    ]
+    for evaluation in (trace["evaluation"] for trace in traces):  # as both loaders require
+        passed = evaluation["status"] == "PASSED"
+        assert ("performance" in evaluation) == passed
+        assert ("correctness" in evaluation) == (passed or "NUMERICAL" in evaluation["status"])
+
+
+@pytest.mark.long
+def test_a_triton_solution_is_checked_in_the_interpreter_without_a_gpu(tmp_path):
+    pytest.importorskip("triton")
+    spec = {"languages": ["triton"], "destination_passing_style": True}
+    files = {
+        "right.json": solution("a", TRITON, **spec),
+        "tail.json": solution("b", TRITON.replace("value, at < width", "value, at < 39"), **spec),
+    }
+    options = "--set", "rows=3", "--check", "--device", "cuda"
+    found = judge(tmp_path, files | {"p.json": definition()}, "p.json", *files, *options)[-1]
+    assert [one["verdict"] for one in found.values()] == ["right", "wrong"]
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not shutil.which("ninja"), reason="torch builds extensions with ninja")
+def test_extensions_of_one_name_stay_apart(tmp_path):
+    files = {
+        f"{name}.py": candidate("return built.f(x)", before=EXTENSION % factor)
+        for name, factor in (("twice", "2"), ("thrice", "3"))
+    }
+    given = files | {"p.py": problem("return x + x")}
+    found = judge(tmp_path, given, "p.py", *files, "--check", "--timeout", 30)[-1]
+    assert [one["verdict"] for one in found.values()] == ["right", "wrong"]
+
+
+@pytest.mark.long
+def test_a_problem_that_zeros_solve_calls_no_candidate_right(tmp_path):
+    files = {"p.py": problem("return (-x.abs()).relu()"), "new.py": candidate("return x * 0")}
+    done, _, found = judge(tmp_path, files, "p.py", "new.py", "--check")
+    assert (done.returncode, found["new"]["verdict"]) == (1, "cannot tell")
+    assert sorted(os.listdir(tmp_path)) == ["new.py", "out.json", "p.py"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["p.txt", "new.py"], "is no problem"),
+        (["p.py", "new.cu"], "kernel.cu:symbol"),
+        (["p.py", "absent.py"], "absent.py"),
+        (["p.py", "new.py", "--set", "rows"], "NAME=VALUE"),
+        (["p.py", "new.py", "--set", "row=3"], "row"),
+        (["p.py", "new.py", "--dtype", "int8"], "int8"),
+        (["p.py", "new.py", "--json", "."], "is a folder"),
+    ],
+)
+def test_bad_input_exits_2_and_names_no_study(tmp_path, monkeypatch, command, arguments, message):
+    write(tmp_path, {"p.py": problem("return x"), "new.py": candidate("return x")})
+    monkeypatch.chdir(tmp_path)
+    status, said = command("judge", *arguments)
+    assert status == 2 and message in said and "study" not in said.replace("kernelstudy", "")

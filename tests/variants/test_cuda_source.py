@@ -1,0 +1,97 @@
+"""What can be held of `cuda:` without a GPU: its build, and its calls of host code."""
+
+import ctypes
+import shutil
+
+import pytest
+from passkit import bound, problem_of
+from studykit import kernelstudy
+
+from kernelstudy.base.errors import InputError
+from kernelstudy.devices.registry import DEVICES
+from kernelstudy.variants import nvcc
+from kernelstudy.variants.cuda import Launcher
+from kernelstudy.variants.sampling import Misbehaviour
+
+pytest.importorskip("torch")
+pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
+
+KERNEL = """
+#include <cuda_runtime.h>
+#include <stdint.h>
+__global__ void twice(const float *x, float *y) { y[threadIdx.x] = FACTOR * x[threadIdx.x]; }
+extern "C" void launch(void *const *buffers, const int64_t *dims, cudaStream_t stream) {
+  twice<<<1, dims[0], 0, stream>>>((const float *)buffers[0], (float *)buffers[1]);
+}
+"""
+HOST = """
+#include <stdint.h>
+extern "C" int64_t copies_scratch_bytes(const int64_t *) { return 64; }
+extern "C" void copies(void *const *buffers, const int64_t *dims, void *stream) {
+  for (int64_t i = 0; i < dims[0] * dims[1]; ++i)
+    ((float *)buffers[1])[i] = ((float *)buffers[0])[i] + (int64_t)stream;
+  ((char *)buffers[2])[dims[0]] = 0;
+}
+"""
+
+
+def compiled(folder, text, *flags):
+    (folder / "k.cu").write_text(text)
+    command = ["nvcc", *nvcc.default_flags(nvcc.WITHOUT_A_GPU, flags), "k.cu", *flags]
+    return nvcc.compile_cuda(command, folder, folder / "builds", "variant 'k'")
+
+
+def test_a_build_keeps_its_ptx_and_registers(tmp_path):
+    built = compiled(tmp_path, KERNEL, "-DFACTOR=3.0f")
+    ((kernel, registers),), (ptx,) = built.registers.items(), built.ptx
+    assert "twice" in kernel and registers > 0
+    assert ".target sm_90a" in ptx and "0f40400000" in ptx
+
+
+def test_a_compile_error_names_its_line(tmp_path):
+    with pytest.raises(InputError, match=r"k\.cu\(4\).*FACTOR"):
+        compiled(tmp_path, KERNEL)
+
+
+def test_a_variants_own_architecture_replaces_the_gpus():
+    assert "-arch=sm_89" in nvcc.default_flags((8, 9), ["-lineinfo"])
+    assert not [flag for flag in nvcc.default_flags((8, 9), ["-arch=sm_80"]) if "arch" in flag]
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cuda")
+    (folder / "k.so").write_bytes(compiled(folder, KERNEL + HOST, "-DFACTOR=2").library)
+    return ctypes.CDLL(str(folder / "k.so"))
+
+
+def sampler_of(library, symbol, rows):
+    launcher = Launcher(library, symbol, "e2e", stream=lambda: 7)
+    return bound(launcher, problem_of("softmax", (rows, 5), "forward"))
+
+
+@pytest.mark.skipif(not DEVICES["cuda"].missing(), reason="a GPU is here")
+def test_a_launch_that_fails_is_the_variants_fault(library):
+    with pytest.raises(Misbehaviour, match="a call of CUDA failed"):
+        sampler_of(library, "launch", 3)[0].call()
+
+
+@pytest.mark.parametrize("rows", [63, 64])
+def test_a_call_gets_its_buffers_dims_stream_and_a_guarded_scratch(library, rows, monkeypatch):
+    monkeypatch.setattr(library, "kernelstudy_launch_error", None)  # which wants a driver
+    sampler, buffers = sampler_of(library, "copies", rows)
+    sampler.call()
+    assert (buffers.outputs(0)[0] == buffers.inputs(0)[0] + 7).all()
+    if rows < 64:
+        sampler.discard()
+    else:
+        with pytest.raises(Misbehaviour, match="past its scratch"):
+            sampler.discard()
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not DEVICES["cuda"].missing(), reason="a GPU is here")
+def test_without_a_gpu_check_compiles_and_says_that_nothing_ran(tmp_path):
+    assert kernelstudy("init", tmp_path, "--kind", "cuda").returncode == 0
+    done = kernelstudy("check", tmp_path / "study.yaml")
+    assert done.returncode == 0 and "nothing of it ran" in " ".join(done.stdout.split())
