@@ -42,7 +42,9 @@ def require_nvcc(compiler: str = "") -> str:
 def default_flags(capability: tuple[int, int], own: Sequence[str]) -> list[str]:
     """A variant's `own` flags may name another architecture."""
     major, minor = capability
-    architecture = f"-arch=sm_{major}{minor}{'a' if major >= _FIRST_SPECIFIC else ''}"
+    number = f"{major}{minor}{'a' if major >= _FIRST_SPECIFIC else ''}"
+    # -arch=sm_90a would also compile for plain sm_90, which lacks those instructions.
+    architecture = f"-gencode=arch=compute_{number},code=sm_{number}"
     flags = ["-std=c++17", "-O3", "-shared", "-Xcompiler=-fPIC", "-Xlinker=-Bsymbolic"]
     return flags if any(map(_ARCHITECTURE.match, own)) else [*flags, architecture]
 

@@ -107,7 +107,8 @@ def _place(error: BaseException) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError) or "out of memory" in str(error).lower()
+    said = ("out of memory", "can't allocate memory")  # by torch, on CUDA and on a CPU
+    return isinstance(error, MemoryError) or any(words in str(error).lower() for words in said)
 
 
 def is_full_disk(error: BaseException) -> bool:
