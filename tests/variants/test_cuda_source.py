@@ -54,8 +54,8 @@ def test_a_compile_error_names_its_line(tmp_path):
 
 
 def test_a_variants_own_architecture_replaces_the_gpus():
-    assert "-arch=sm_89" in nvcc.default_flags((8, 9), ["-lineinfo"])
-    assert not [flag for flag in nvcc.default_flags((8, 9), ["-arch=sm_80"]) if "arch" in flag]
+    assert "-gencode=arch=compute_89,code=sm_89" in nvcc.default_flags((8, 9), ["-lineinfo"])
+    assert not [flag for flag in nvcc.default_flags((8, 9), ["-arch=sm_80"]) if "sm_" in flag]
 
 
 @pytest.fixture(scope="module")
