@@ -40,11 +40,11 @@ def hard_cases(op, shape, dtype):
             yield hard.name, inputs
 
 
-def verify(op, shape, inputs, output):
+def verify(op, shape, inputs, *results):
     oracle = oracle_of(op, shape, inputs)
-    (wanted,) = oracle.problem.results
-    assert (output.shape, output.dtype.name) == (wanted.shape, wanted.dtype)
-    return oracle.verify([[output.reshape(-1)]])[0]
+    wanted = [(x.shape, x.dtype) for x in oracle.problem.results]
+    assert [(x.shape, x.dtype.name) for x in results] == wanted
+    return oracle.verify([[x.reshape(-1) for x in results]])[0]
 
 
 def leeway_for(op, shape, inputs):

@@ -1,5 +1,6 @@
 // z = gelu(x + y)
 #define KS_ELEMENTWISE
+#define KS_MATRICES 3
 #include "functions.h"
 #include "rows.h"
 

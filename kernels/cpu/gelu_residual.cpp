@@ -1,5 +1,6 @@
 // y = gelu(x) + u
 #define KS_ELEMENTWISE
+#define KS_MATRICES 3
 #include "functions.h"
 #include "rows.h"
 

@@ -1,4 +1,5 @@
 // y = (x - mean) / sqrt(var + eps) * w + b
+#define KS_MATRICES 2
 #include "rows.h"
 
 namespace {

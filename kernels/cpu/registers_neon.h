@@ -10,6 +10,10 @@ namespace {
 
 constexpr bool kMaskedLoads = false, kMaskedMoves = false, kGathers = false, kScatters = false;
 
+// No store passes the caches here, so `stream: true` only costs a copy.
+KS_INLINE void stream_line(float *to, const float *from) { __builtin_memcpy(to, from, 64); }
+KS_INLINE void finish_streaming() {}
+
 #ifdef KS_NEON
 
 KS_INLINE Reg fma(Reg a, Reg b, Reg c) { return vfmaq_f32(c, a, b); }

@@ -72,6 +72,18 @@ KS_INLINE auto narrow(R v, Float16) {
   if constexpr (sizeof(R) == 64) return (HalfReg)_mm512_cvtps_ph(v, kNearest);
 }
 
+// Both are aligned to a cache line.
+KS_INLINE void stream_line(float *to, const float *from) {
+#ifdef KS_AVX512
+  _mm512_stream_ps(to, _mm512_load_ps(from));
+#else
+  _mm256_stream_ps(to, _mm256_load_ps(from));
+  _mm256_stream_ps(to + 8, _mm256_load_ps(from + 8));
+#endif
+}
+// Other threads may otherwise see streamed lines after the stores that follow them.
+KS_INLINE void finish_streaming() { _mm_sfence(); }
+
 #ifdef KS_AVX512
 
 KS_INLINE HalfReg narrow(Reg v, BFloat16) {

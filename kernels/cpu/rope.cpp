@@ -1,5 +1,7 @@
 // With halves a, b of a row of x: y = (a * cos - b * sin, a * sin + b * cos)
 #define KS_ROW_PARTS 2
+#define KS_MATRICES 3
+#define KS_STAGES_ROWS
 #include "rows.h"
 
 static_assert(KS_DIM1 % 2 == 0, "rope needs an even width");

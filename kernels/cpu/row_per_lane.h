@@ -3,6 +3,7 @@
 #pragma once
 
 #include "operands.h"
+#include "stream.h"
 
 namespace {
 
@@ -36,6 +37,11 @@ struct LaneAt {
     kStride == 1 ? store(p, v) : store_strided(p, kStride, v, kAllLanes);
   }
 
+  KS_INLINE void update(Matrix<> m, Vec v) const { write(m, v); }
+  KS_INLINE Vec once(Vec after, Vec before) const {
+    return kFull ? after : if_less(lane_numbers(), __builtin_popcount(mask), after, before);
+  }
+
   KS_INLINE Vec of(Vec per_row) const { return per_row; }
   KS_INLINE Vec visible(Vec v, Vec otherwise = 0.0f) const {
     return kCausal ? if_less(float(column), lengths, v, otherwise) : v;
@@ -44,6 +50,7 @@ struct LaneAt {
   // Lane-interleaved: element i of a lane lies at kWidth * i + lane.
   KS_INLINE void keep(Vec v) const { store(scratch + kWidth * column, v); }
   KS_INLINE Vec kept() const { return load(scratch + kWidth * column); }
+  KS_INLINE void add_to_column(Vec v) const { keep(kept() + once(v, 0.0f)); }
 
   KS_INLINE void prefetch(Matrix<>, int) const {}
 };
@@ -52,12 +59,22 @@ struct LaneAt {
 template <bool kCausal>
 struct LaneTile {
   static constexpr int kRows = kWidth;
-  static constexpr int64_t kScratchFloats = kWidth * kColumns;
+  static constexpr int64_t kScratchFloats = kWidth * kColumns, kColumnFloats = kScratchFloats;
   static constexpr bool kOverlaps = false;
 
   int64_t first;
   int rows;
   float *scratch;
+  Stream *stream;  // unused: strided stores are slower than memory
+
+  KS_INLINE float &kept(int slot, int64_t column) const { return scratch[kWidth * column + slot]; }
+  static KS_INLINE Vec column_sums(const float *scratch, int64_t column, Mask mask) {
+    Vec sums = 0.0f;
+    KS_ROLLED for (int lane = 0; lane < kWidth; ++lane) {
+      sums = sums + load_strided(scratch + kWidth * column + lane, kWidth, mask);
+    }
+    return sums;
+  }
 
   template <class T, class Term>
   KS_INLINE T reduce(Term term) const {

@@ -135,6 +135,49 @@ static_assert(kGrain >= 1 || kShares >= 1,
 constexpr int64_t kGrain = 0, kShares = 0;
 #endif
 
+// An operator gives in KS_MATRICES how many it reads and writes. The preprocessor weighs them, so
+// that shapes on one side of each threshold still share a build.
+#if defined(KS_MATRICES) && defined(KS_CACHE_BYTES)
+#define KS_MOVED_BYTES(rows) (KS_MATRICES * rows * KS_DIM1 * (KS_DTYPE == KS_FLOAT32 ? 4 : 2))
+#if KS_MOVED_BYTES(KS_DIM0) > KS_CACHE_BYTES
+#define KS_OUTGROWS_CACHE
+#endif
+// Others share the last cache, so part of far less than it holds may come from memory.
+#if KS_MOVED_BYTES(KS_DIM0) > KS_CACHE_BYTES / 4
+#define KS_CROWDS_CACHE
+#endif
+#endif
+
+#ifdef STREAM
+constexpr bool kAsksToStream = same(KS_TEXT(STREAM), "1");
+static_assert(kAsksToStream || same(KS_TEXT(STREAM), "0"), "stream must be true or false");
+#elif defined(KS_OUTGROWS_CACHE) && (defined(KS_AVX512) || defined(KS_AVX2))
+constexpr bool kAsksToStream = true;
+#else
+constexpr bool kAsksToStream = false;
+#endif
+
+// An operator that does not write a row from left to right says so, and its stage holds a row.
+#ifdef KS_STAGES_ROWS
+constexpr bool kStagesRows = true;
+#else
+constexpr bool kStagesRows = false;
+#endif
+constexpr int64_t kRowBytes = KS_DIM1 * sizeof(Element), kMostStagedBytes = 256 << 10;
+
+#ifdef KS_MATRICES
+constexpr bool kStream =
+    kAsksToStream && !kRowPerLane && (!kStagesRows || kRowBytes <= kMostStagedBytes);
+#else
+constexpr bool kStream = false;
+#endif
+
+#ifdef KS_CROWDS_CACHE
+constexpr bool kPrefetches = true;
+#else
+constexpr bool kPrefetches = kStream;
+#endif
+
 #ifdef _OPENMP
 constexpr int kThreads = KS_THREADS;
 #else

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "operands.h"
+#include "stream.h"
 
 namespace {
 
@@ -17,6 +18,7 @@ constexpr int64_t kKeptColumns = round_up(kColumns, kWidth);
 // One vector of a row. An edge counts only its lanes from `from` up to `to`.
 template <bool kEdge = false>
 struct SharedAt {
+  Stream *stream;
   int64_t row, column;
   int slot = 0;  // the row's place in its tile
   float *scratch = nullptr;
@@ -25,12 +27,24 @@ struct SharedAt {
 
   template <int64_t kStride>
   KS_INLINE Vec operator()(Matrix<kStride> m) const {
-    return load(m.data + row * kStride + column, mask);
+    const Element *p = m.data + row * kStride + column;
+    return prefetch_next_page(p), load(p, mask);
   }
   KS_INLINE Vec operator()(Weights w) const { return load(w.data + column, mask); }
   template <int64_t kStride>
   KS_INLINE void write(Matrix<kStride> m, Vec v) const {
-    store(m.data + row * kStride + column, v, mask);
+    Element *p = m.data + row * kStride + column;
+    if constexpr (kStream) return store(stream->place(p), v, mask);
+    prefetch_next_page(p), store(p, v, mask);
+  }
+  // Overwrites an input, which is in cache already.
+  KS_INLINE void update(Matrix<> m, Vec v) const {
+    store(m.data + row * KS_DIM1 + column, v, mask);
+  }
+
+  // In a reduction: `before` in the lanes that an earlier vector has covered.
+  KS_INLINE Vec once(Vec after, Vec before) const {
+    return kEdge ? if_less(lane_numbers(), from, before, after) : after;
   }
 
   // This row's value of a statistic of the tile.
@@ -44,6 +58,10 @@ struct SharedAt {
   // One float for each element, private to the tile.
   KS_INLINE void keep(Vec v) const { store(scratch + slot * kKeptColumns + column, v); }
   KS_INLINE Vec kept() const { return load(scratch + slot * kKeptColumns + column); }
+  // In a reduction, and in place of keep(): a sum over all rows of the thread.
+  KS_INLINE void add_to_column(Vec v) const {
+    store(scratch + column, load(scratch + column) + once(v, 0.0f));
+  }
 
   // Asks for this place in a later tile, or in this one, while the core is busy with arithmetic.
   KS_INLINE void prefetch(Matrix<> m, int tiles_ahead) const {
@@ -75,7 +93,7 @@ template <bool kCausal>
 struct SharedTile {
   static constexpr int kRows = kSharedTileRows;
 
-  static constexpr int64_t kScratchFloats = kRows * kKeptColumns;
+  static constexpr int64_t kScratchFloats = kRows * kKeptColumns, kColumnFloats = kKeptColumns;
   static constexpr int64_t kWhole = kColumns / kWidth;
   static constexpr int64_t kLastColumn = greater<int64_t>(kColumns - kWidth, 0);
   static constexpr Mask kMask = first_lanes(lesser<int64_t>(kColumns, kWidth));
@@ -87,6 +105,14 @@ struct SharedTile {
   int64_t first;
   int rows;
   float *scratch;
+  Stream *stream;
+
+  KS_INLINE float &kept(int slot, int64_t column) const {
+    return scratch[slot * kKeptColumns + column];
+  }
+  static KS_INLINE Vec column_sums(const float *scratch, int64_t column, Mask mask) {
+    return load(scratch + column, mask);
+  }
 
   // Lane l of each total belongs to row l of the tile.
   template <class T, class Term>
@@ -96,7 +122,10 @@ struct SharedTile {
 
   template <class Write>
   KS_INLINE void write(Matrix<> y, Write write) const {
-    each_slot([&](int slot) KS_INLINED { write_row(slot, y, write); });
+    each_slot([&](int slot) KS_INLINED {
+      if constexpr (kStream && kStagesRows) stream->reach(row_of(y, slot));
+      write_row(slot, y, write);
+    });
   }
 
   // Writes this tile while it reduces the next, so that memory is read and written at once.
@@ -126,13 +155,20 @@ struct SharedTile {
   }
 
   KS_INLINE SharedAt<> at(int slot, int64_t column) const {
-    return {first + slot, column, slot, scratch, kMask};
+    return {stream, first + slot, column, slot, scratch, kMask};
   }
   // The vector that ends a row of `length`.
   KS_INLINE SharedAt<true> edge(int slot, int64_t length) const {
     const int64_t seen = (uint64_t)(length - 1) / kWidth * kWidth;
     const int64_t column = lesser(seen, kLastColumn);
-    return {first + slot, column, slot, scratch, kMask, int(seen - column), int(length - column)};
+    return {stream,
+            first + slot,
+            column,
+            slot,
+            scratch,
+            kMask,
+            int(seen - column),
+            int(length - column)};
   }
 
   // Rows of a vector or two are unrolled, which keeps their totals in registers.

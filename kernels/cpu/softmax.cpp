@@ -1,4 +1,5 @@
 // y = exp(x - max) / its sum, along each row
+#define KS_MATRICES 2
 #include "softmax.h"
 
 extern "C" int64_t softmax_scratch_bytes(const int64_t *) { return kKeptBytes; }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernelstudy.base.errors import EvidenceError, InputError
 
-STUDIES = ("cpu-native-costs", "cpu-task-costs")
+STUDIES = ("cpu-native-costs", "cpu-task-costs", "cpu-stream-costs")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="*",
         type=Path,
         metavar="RUN",
-        help=f"fit to these runs of this machine, and do not run {' and '.join(STUDIES)}",
+        help=f"fit to these runs of this machine, and do not run {', '.join(STUDIES)}",
     )
     parser.add_argument(
         "--out", type=Path, default=Path(), metavar="DIR", help="where provenance/ and reports/ go"

@@ -63,7 +63,24 @@ def fit(runs: Sequence[Audited], hardware: Hardware) -> Calibration:
         native_ns=_named(TERMS, native_ns),
         task_ns=_named(TASK_TERMS, task_ns),
         dispatch_ns=round(_dispatch_ns(seen), 1),
+        stream_bytes=stream_bytes([found for audited in runs for found in _streamed(audited)]),
     )
+
+
+def _streamed(audited: Audited) -> Iterator[tuple[int, bool]]:
+    plan = audited.run.plan
+    for case, summary in zip(plan.cases, audited.summary.cases, strict=True):
+        for row in summary.comparisons:
+            sides = [plan.variant(name) for name in (row.numerator, row.denominator)]
+            params = [side.params for side in sides if side.is_shipped_cpu]
+            if params == [{"stream": True}, {"stream": False}]:
+                yield case.problem.moved_bytes, row.verdict == "faster"
+
+
+def stream_bytes(wins: Sequence[tuple[int, bool]]) -> int:
+    """The fewest bytes moved from which streaming won at every size, or 0 if there are none."""
+    last_loss = max((size for size, won in wins if not won), default=0)
+    return min((size for size, _ in wins if size > last_loss), default=0)
 
 
 def fit_native(seen: Sequence[Observation], hardware: Hardware) -> Array:

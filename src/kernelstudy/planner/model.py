@@ -44,6 +44,7 @@ class Calibration:
     native_ns: dict[str, float]  # by term
     task_ns: dict[str, float]
     dispatch_ns: float
+    stream_bytes: int = 0  # streaming pays where so many move; 0 leaves it to the general rule
 
     @cached_property
     def costs_ns(self) -> Array:
@@ -83,4 +84,7 @@ def choose(calibration: Calibration, case: Case, threads: int) -> tuple[dict[str
     settings = candidates(threads)
     times_us = predict_us(calibration, case, threads, settings)
     best = int(times_us.argmin())
-    return dict(settings.params[best]), float(times_us[best])
+    params = dict(settings.params[best])
+    if calibration.stream_bytes and case.op in REGIONS:
+        params["stream"] = case.problem.moved_bytes >= calibration.stream_bytes
+    return params, float(times_us[best])

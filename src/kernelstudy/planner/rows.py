@@ -1,6 +1,6 @@
 """Count what the row and elementwise kernels do. The figures are read from kernels/cpu/."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,11 +31,12 @@ _SOFTMAX = (
     Region(scratch_loads=1, stores=1, arithmetic=1),
 )
 _MOMENTS = Region(loads=1, arithmetic=2, reductions=2)
+_SCALING = Region(loads=1, weights=1, stores=1, arithmetic=2)
 REGIONS = {
-    "rmsnorm": (
-        Region(loads=1, arithmetic=1, reductions=1),
-        Region(loads=1, weights=1, stores=1, arithmetic=2),
-    ),
+    "rmsnorm": (Region(loads=1, arithmetic=1, reductions=1), _SCALING),
+    "add_rmsnorm": (Region(loads=2, stores=1, arithmetic=2, reductions=1), _SCALING),
+    "cross_entropy": (_SOFTMAX[0], replace(_SOFTMAX[1], scratch_stores=0)),
+    "cross_entropy_grad": _SOFTMAX,
     "layernorm": (_MOMENTS, Region(loads=1, weights=2, stores=1, arithmetic=3)),
     "softmax": _SOFTMAX,
     "masked_softmax": _SOFTMAX,

@@ -8,6 +8,7 @@ from pathlib import Path
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.files import write_bytes
 from kernelstudy.base.scrub import scrub
+from kernelstudy.devices.host_memory import cache_bytes
 from kernelstudy.model.dtypes import DTYPES
 from kernelstudy.model.records import Build
 from kernelstudy.model.study import family_of
@@ -21,7 +22,7 @@ from kernelstudy.variants.libraries import (
     stored_binary,
     timing_loop,
 )
-from kernelstudy.variants.sampling import Bind
+from kernelstudy.variants.sampling import Bind, Skip
 
 SHARED = re.compile(r"\.(dylib|so(\.\d+)*)$")
 
@@ -31,6 +32,8 @@ def macros(task: Task) -> list[str]:
         **{f"KS_{dtype.upper()}": code for code, dtype in enumerate(DTYPES)},
         "KS_DTYPE": f"KS_{task.problem.dtype.upper()}",
         "KS_THREADS": task.threads,
+        **({"KS_CACHE_BYTES": cache_bytes()[-1]} if task.device == "cpu" else {}),
+        **({"KS_BACKWARD": 1} if task.problem.pass_ != "forward" else {}),
         **{f"KS_DIM{axis}": size for axis, size in enumerate(task.problem.dims)},
         **{f"KS_ARG_{scalar.name.upper()}": scalar.value for scalar in task.problem.scalars},
         **{name.upper(): value for name, value in task.variant.params.items()},
@@ -38,8 +41,14 @@ def macros(task: Task) -> list[str]:
     return [f"-D{name}={int(v) if isinstance(v, bool) else v}" for name, v in values.items()]
 
 
+def symbol_of(task: Task) -> str:
+    """Each pass has an entry of its own."""
+    symbol, pass_ = task.entry_point[1], task.problem.pass_
+    return symbol if pass_ == "forward" else f"{symbol}_{pass_}"
+
+
 def build(task: Task) -> Build:
-    file, symbol = task.entry_point
+    file, symbol = task.entry_point[0], symbol_of(task)
     what, command = f"variant '{task.variant.name}' ({Path(file).name})", []
     library = task.sources / file
     if not SHARED.search(file):
@@ -57,7 +66,7 @@ def build(task: Task) -> Build:
 
 
 def require_entry(task: Task, binary: str, what: str) -> None:
-    symbol = task.entry_point[1]
+    symbol = symbol_of(task)
     try:
         library_of(task, binary)[symbol]
     except OSError as error:
@@ -66,6 +75,8 @@ def require_entry(task: Task, binary: str, what: str) -> None:
             f"{what} does not load: {problem}. Link what it needs in `flags`."
         ) from None
     except AttributeError:
+        if task.problem.pass_ != "forward":
+            raise Skip(f"it has no symbol {symbol}, so it has no such pass") from None
         raise InputError(f'{what} has no symbol {symbol}. Declare it extern "C".') from None
 
 
@@ -89,7 +100,7 @@ def library_of(task: Task, binary: str) -> ctypes.CDLL:
 
 
 def load(task: Task, made: Build) -> Bind:
-    return Entry(task, library_of(task, made.binary), task.entry_point[1])
+    return Entry(task, library_of(task, made.binary), symbol_of(task))
 
 
 KIND = Kind(
@@ -100,5 +111,6 @@ KIND = Kind(
     needs_compiler=True,
     compiles_late=False,
     takes_any_address=True,
+    differentiates=True,
     build_s=0.5,
 )

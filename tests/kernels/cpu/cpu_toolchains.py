@@ -1,21 +1,23 @@
 """Build the CPU kernels with each compiler and instruction set, and run them between guards."""
 
 import functools
+import io
 import os
 import platform
 import shutil
 import subprocess
 import tempfile
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 import pytest
-from operatorkit import output_shape
 from studykit import BUILD_CACHE
 
 from kernelstudy.base.files import write_bytes
 from kernelstudy.base.hashing import document_hash, file_hash
+from kernelstudy.model.dtypes import numpy_dtype
 
 HERE = Path(__file__).parent
 KERNELS = HERE.parents[2] / "kernels" / "cpu"
@@ -168,27 +170,36 @@ class Kernel:
     op: object
     library: Path
 
-    def run(self, problems):
-        """The output of each (shape, inputs). The shapes may differ in all but their widths."""
-        stream, outputs = [], []
-        for shape, inputs in problems:
-            output = np.empty(output_shape(self.op, shape), inputs[0].dtype)
-            sizes = [*(array.nbytes for array in inputs), 0, 0][:3]
-            dims = [*shape, *[0] * (7 - len(shape))]
-            head = [output.itemsize, *dims, len(inputs), *sizes, output.nbytes]
-            stream += [np.array(head, np.int64), *inputs]
-            outputs.append(output)
-        command = [*self.toolchain.emulator, _runner(self.toolchain), self.library, self.op.name]
-        written = succeed(command, b"".join(array.tobytes() for array in stream))
-        parts = np.split(
-            np.frombuffer(written, outputs[0].dtype), np.cumsum([o.size for o in outputs])[:-1]
-        )
-        return [part.reshape(output.shape) for part, output in zip(parts, outputs, strict=True)]
+    def run(self, cases):
+        """The results of each (shape, inputs). The shapes may differ in all but their widths."""
+        problems = [self.op.problem(shape, inputs[0].dtype.name) for shape, inputs in cases]
+        stream = (a for p, (_, xs) in zip(problems, cases, strict=True) for a in (_head(p), *xs))
+        symbol = self.op.name if self.op.pass_ == "forward" else f"{self.op.name}_{self.op.pass_}"
+        command = [*self.toolchain.emulator, _runner(self.toolchain), self.library, symbol]
+        written = io.BytesIO(succeed(command, b"".join(array.tobytes() for array in stream)))
+
+        def read(tensors):
+            return [
+                np.frombuffer(written.read(x.size_bytes), numpy_dtype(x.dtype)).reshape(x.shape)
+                for x in tensors
+            ]
+
+        found = [(read(p.inputs[i] for i in p.mutated), read(p.outputs)) for p in problems]
+        return [[*outputs, *mutated] for mutated, outputs in found]
+
+
+def _head(problem):
+    roles = [int(i in problem.mutated) for i in range(len(problem.inputs))]
+    pairs = zip_longest((*problem.inputs, *problem.outputs), roles, fillvalue=2)
+    tensors = [n for x, role in pairs for n in (x.size_bytes, x.itemsize, role)]
+    dims = [*problem.dims, *[0] * 7][:7]
+    return np.array([*dims, len(tensors) // 3, *[*tensors, *[0] * 18][:18]], np.int64)
 
 
 @functools.cache
 def kernel(toolchain, op, shape, dtype, threads=1, **params):
     require(toolchain)
     source = KERNELS / f"{op.name}.cpp"
+    params |= {} if op.pass_ == "forward" else {"ks_backward": 1}
     command = compile_command(toolchain, source, shape, dtype, threads, **params)
     return Kernel(toolchain, op, build(command, "-shared"))

@@ -1,16 +1,24 @@
-// usage: run_kernel LIBRARY OPERATOR < problems > outputs
+// usage: run_kernel LIBRARY SYMBOL < problems > results
 //
-// A problem is int64s (element size, 7 dims, input count, 3 input sizes, output size, in bytes)
-// and then its inputs. Each runs in several placements, whose outputs must agree bit for bit.
+// A problem is int64s, as in Problem, and then its inputs. Each runs in several placements, whose
+// results must agree bit for bit. Results are written in the order of the buffers.
 #include <dlfcn.h>
 #include <stdint.h>
 
+#include <deque>
 #include <initializer_list>
 
 #include "guarded.h"
 
+constexpr int kMostTensors = 6;
+enum Role : int64_t { kInput, kMutated, kOutput };
+
 struct Problem {
-  int64_t element_bytes, dims[7], inputs, input_bytes[3], output_bytes;
+  int64_t dims[7], count;
+  struct {
+    int64_t bytes, element_bytes;
+    Role role;
+  } tensors[kMostTensors];
 };
 
 int main(int argc, char **argv) {
@@ -24,35 +32,38 @@ int main(int argc, char **argv) {
   REQUIRE(kernel);
 
   for (Problem p; fread(&p, sizeof p, 1, stdin) == 1;) {
-    const size_t all_bytes = p.input_bytes[0] + p.input_bytes[1] + p.input_bytes[2];
-    Guarded given(all_bytes, 0), expected(p.output_bytes, 0);
-    REQUIRE(fread(given.data, 1, all_bytes, stdin) == all_bytes);
+    std::deque<Guarded> given, expected;
+    for (int i = 0; i < p.count; ++i) {
+      const size_t bytes = p.tensors[i].bytes;
+      given.emplace_back(bytes, 0), expected.emplace_back(bytes, 0);
+      if (p.tensors[i].role != kOutput) REQUIRE(fread(given[i].data, 1, bytes, stdin) == bytes);
+    }
 
-    const long element = p.element_bytes;
-    for (const long offset : {0L, Guarded::kFlushWithEnd, element, 7 * element}) {
-      Guarded inputs[] = {
-          {size_t(p.input_bytes[0]), offset},
-          {size_t(p.input_bytes[1]), offset},
-          {size_t(p.input_bytes[2]), offset},
-      };
-      // The last placement gives the output another alignment than the inputs'.
-      Guarded output(p.output_bytes, offset > element ? 15 * element : offset);
-      Guarded scratch(scratch_bytes ? scratch_bytes(p.dims) : 0, offset < 0 ? offset : 0);
-      void *buffers[5];
-      const unsigned char *from = given.data;
-      for (int i = 0; i < p.inputs; from += p.input_bytes[i++]) {
-        buffers[i] = memcpy(inputs[i].data, from, p.input_bytes[i]);
-        inputs[i].make_read_only();
+    for (const long shift : {0L, Guarded::kFlushWithEnd, 1L, 7L}) {
+      std::deque<Guarded> placed;
+      void *buffers[kMostTensors + 1];
+      for (int i = 0; i < p.count; ++i) {
+        const auto [bytes, element_bytes, role] = p.tensors[i];
+        // The last placement gives the outputs another alignment than the inputs'.
+        const long elements = role == kOutput && shift > 1 ? 15 : shift;
+        placed.emplace_back(bytes, shift < 0 ? shift : elements * element_bytes);
+        buffers[i] = memcpy(placed[i].data, given[i].data, bytes);
+        if (role == kInput) placed[i].make_read_only();
       }
-      buffers[p.inputs] = output.data;
-      buffers[p.inputs + 1] = scratch.data;
+      Guarded scratch(scratch_bytes ? scratch_bytes(p.dims) : 0, shift < 0 ? shift : 0);
+      buffers[p.count] = scratch.data;
 
       kernel(buffers, p.dims);
 
-      REQUIRE(output.slack_is_untouched() && scratch.slack_is_untouched());
-      if (offset == 0) memcpy(expected.data, output.data, p.output_bytes);
-      REQUIRE(!memcmp(expected.data, output.data, p.output_bytes));
+      REQUIRE(scratch.slack_is_untouched());
+      for (int i = 0; i < p.count; ++i) {
+        REQUIRE(placed[i].slack_is_untouched());
+        if (shift == 0) memcpy(expected[i].data, placed[i].data, p.tensors[i].bytes);
+        REQUIRE(!memcmp(expected[i].data, placed[i].data, p.tensors[i].bytes));
+      }
     }
-    fwrite(expected.data, 1, p.output_bytes, stdout);
+    for (int i = 0; i < p.count; ++i) {
+      if (p.tensors[i].role != kInput) fwrite(expected[i].data, 1, p.tensors[i].bytes, stdout);
+    }
   }
 }

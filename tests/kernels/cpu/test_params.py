@@ -22,6 +22,16 @@ def test_the_switch_changes_the_code_only_on_a_ragged_width(name):
     assert assembly(name, (129, 769), contiguous=0) != assembly(name, (129, 769), contiguous=1)
 
 
+@pytest.mark.skipif(not tools.X86, reason="only x86 has stores that pass the caches")
+def test_the_output_is_streamed_once_the_matrices_outgrow_the_cache():
+    def streams(rows, **params):
+        cache = {"ks_cache_bytes": 8 << 20, "toolchain": tools.GCC_AVX2}
+        return b"movnt" in assembly("rmsnorm", (rows, 1024), **cache, **params)
+
+    assert streams(1025) and streams(3, stream=1)
+    assert not streams(1024) and not streams(1025, stream=0)
+
+
 @pytest.mark.parametrize(
     ("param", "value", "message"),
     [
@@ -29,6 +39,7 @@ def test_the_switch_changes_the_code_only_on_a_ragged_width(name):
         ("width", "wide", "width must be 2, 4, 8 or 16"),
         ("mapping", "shared", "mapping must be shared_row or row_per_lane"),
         ("contiguous", 2, "contiguous must be true or false"),
+        ("stream", 2, "stream must be true or false"),
         ("grain", 0, "grain must be a whole number of rows"),
         ("grain", "1/0", "or a share such as 1/4"),
         ("grain", "2/3", "or a share such as 1/4"),
