@@ -53,7 +53,7 @@ def problems_in(folder: Path) -> Iterator[tuple[Path, str]]:
 
 
 def loaded(file: Path, dtype: str, sources: Path) -> tuple[Problem, dict[str, Any]]:
-    """At the first sizes that it takes. Otherwise it raises what the first attempt did."""
+    """At the first sizes that it takes. Otherwise it raises what the last attempt did."""
     errors = []
     for sizes in smaller_sizes(file):
         study = {"name": "evidence", "ops": [str(file)], "set": sizes, "dtypes": dtype}
@@ -67,7 +67,7 @@ def loaded(file: Path, dtype: str, sources: Path) -> tuple[Problem, dict[str, An
         for name, data in snapshot.files.items():
             write_bytes(sources / name, data)
         return snapshot.study.cases[0].problem, sizes
-    raise errors[0]
+    raise errors[-1]
 
 
 def examine(leave_out: list[str], asked: tuple[Path, str]) -> Result:

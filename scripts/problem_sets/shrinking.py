@@ -13,16 +13,25 @@ from kernelstudy.base import kernelbench
 
 CAPS = tuple(2**power for power in range(3, 18))
 ELEMENTS = 1 << 16  # in the inputs and the weights, where the problem allows it
+MOST_ELEMENTS = 1 << 22
 BATCH = 3
+_UNCOUNTED = 4  # sizes to try of a problem whose elements cannot be counted
 
 
 def smaller_sizes(file: Path) -> Iterator[dict[str, Any]]:
-    """Values for `set`: from the largest that fit downwards, and then from the others upwards."""
+    """Values for `set`: from the largest that fit downwards, and then from the others upwards.
+
+    A definition's reference may fix its constant axes, so at last it is tried with its own.
+    """
     constants = _axes(file) if file.suffix == ".json" else _constants(file)
     choices = {json.dumps(found := _capped(constants, cap)): found for cap in CAPS}.values()
     sized = [(_elements(file, constants | choice), choice) for choice in choices]
     yield from (choice for size, choice in reversed(sized) if size <= ELEMENTS)
-    yield from (choice for size, choice in sized if size > ELEMENTS)
+    yield from (choice for size, choice in sized if ELEMENTS < size <= MOST_ELEMENTS)
+    if all(size == math.inf for size, _ in sized):
+        yield from (choice for _, choice in sized[:_UNCOUNTED])
+    if file.suffix == ".json" or sized[0][0] > MOST_ELEMENTS:
+        yield sized[-1 if file.suffix == ".json" else 0][1]
 
 
 def _constants(file: Path) -> dict[str, Any]:
