@@ -30,6 +30,8 @@ def smaller_sizes(file: Path) -> Iterator[dict[str, Any]]:
     yield from (choice for size, choice in sized if ELEMENTS < size <= MOST_ELEMENTS)
     if all(size == math.inf for size, _ in sized):
         yield from (choice for _, choice in sized[:_UNCOUNTED])
+    if "batch_size" in constants and file.suffix == ".py":  # it may have to equal another size
+        yield _capped(constants, CAPS[2], batch=CAPS[2])
     if file.suffix == ".json" or sized[0][0] > MOST_ELEMENTS:
         yield sized[-1 if file.suffix == ".json" else 0][1]
 
@@ -50,7 +52,7 @@ def _axes(file: Path) -> dict[str, Any]:
     return {name: axis.get("value", ...) for name, axis in axes if axis["type"] != "expr"}
 
 
-def _capped(constants: dict[str, Any], cap: int) -> dict[str, Any]:
+def _capped(constants: dict[str, Any], cap: int, batch: int = BATCH) -> dict[str, Any]:
     """Halving keeps most sizes divisible by what divided them. `...` stands for any size."""
 
     def capped(value: Any) -> Any:
@@ -61,7 +63,7 @@ def _capped(constants: dict[str, Any], cap: int) -> dict[str, Any]:
         return value
 
     found = {name: capped(x) for name, x in constants.items() if "kernel" not in name}
-    found |= {name: BATCH for name, x in constants.items() if name == "batch_size" or x is ...}
+    found |= {name: batch for name, x in constants.items() if name == "batch_size" or x is ...}
     return {name: x for name, x in found.items() if x != _listed(constants[name])}
 
 

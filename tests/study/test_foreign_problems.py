@@ -13,7 +13,7 @@ from kernelstudy.operators.oracle import Oracle
 from kernelstudy.study.freeze import take_snapshot
 from kernelstudy.variants.solution_file import read_solution
 
-pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
 
 STUDY = "name: s\nvariants: {a: {baseline: torch}, b: {baseline: torch}}\ncompare: [a/b]\n"
 SOFTMAX = problem("return x.softmax(-1)")
@@ -101,6 +101,14 @@ def test_a_problem_that_cannot_be_judged_is_refused_with_its_cause(read, op, key
     with pytest.raises(InputError) as refused:
         read(op, keys)
     assert message in str(refused.value)
+
+
+def test_a_decorated_reference_can_be_compiled(read, tmp_path):
+    text = "import torch\n@torch.no_grad()\ndef run(x, g, a):\n    return torch.mul(x, g) * a\n"
+    (found,) = read(definition(reference=text), "shapes: [3]")
+    form = oracle_of(found, tmp_path)[0].form("torch")(torch, found.dims, found.dtype)
+    compiled = torch.compile(form, backend="eager", fullgraph=True)
+    assert compiled(torch.ones(3, 40), torch.ones(40), 0.5).sum() == 60
 
 
 def test_workloads_give_axes_and_scalars_bare_or_in_traces(read):

@@ -1,6 +1,7 @@
 """Make an operator of a FlashInfer-Bench or SOL-ExecBench definition."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -10,6 +11,7 @@ from typing import Any
 
 from kernelstudy.base import kernelbench
 from kernelstudy.base.errors import InputError
+from kernelstudy.base.hashing import document_hash
 from kernelstudy.base.json_files import read_as
 from kernelstudy.method.seeded import draw
 from kernelstudy.model.dtypes import DTYPES, TENSOR_DTYPES, Array, is_float, narrowed, widened
@@ -79,11 +81,12 @@ class _Source:
 
     @cached_property
     def _reference(self) -> dict[str, Any]:
-        names = {"__name__": "reference"}
+        text = self.definition.reference
+        # torch.compile imports the module of each function that it inlines.
+        name = f"kernelstudy_reference_{document_hash(text)[:12]}"
+        names = vars(sys.modules.setdefault(name, ModuleType(name)))
         with blamed(self.path, remedy=_REMEDY):
-            exec(
-                compile(self.definition.reference, "<reference>", "exec", dont_inherit=True), names
-            )
+            exec(compile(text, "<reference>", "exec", dont_inherit=True), names)
         return names
 
     def function(self, name: str) -> Callable[..., Any]:
