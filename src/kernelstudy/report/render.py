@@ -31,7 +31,7 @@ from kernelstudy.store.folder import IGNORE, IGNORE_ALL, PROVENANCE
 MANIFEST, PLOTS = "report.json", "plots"
 # Of a brief report, git takes only what a reader opens on a forge. The rest is rendered on demand.
 BRIEF_FILES = (MANIFEST, "summary.csv", "tables.md", f"{PLOTS}/ratios-1.svg")
-IGNORE_BRIEF = "".join(["*\n", *(f"!/{n}\n" for n in (IGNORE, PLOTS, *BRIEF_FILES))]).encode()
+IGNORE_BRIEF = "".join(["*\n", *(f"!/{n}\n" for n in (PLOTS, *BRIEF_FILES))]).encode()
 _MAX_REPEATS = 1000
 
 
@@ -46,6 +46,7 @@ class Manifest:
     audit: Audit
     repeats: tuple[str, ...]
     plots: dict[str, str]  # each file's hash
+    brief: bool = False  # git holds only BRIEF_FILES
 
 
 def write_report(audited: Audited, folder: Path, earlier: Manifest | None = None) -> None:
@@ -61,8 +62,11 @@ def write_report(audited: Audited, folder: Path, earlier: Manifest | None = None
         earlier.audit if earlier and earlier.audit.depth == "full" else audited.audit,
         tuple(dict.fromkeys([*(earlier.repeats if earlier else ()), *_repeats(results)])),
         {name: bytes_hash(data) for name, data in plots.items()},
+        brief,
     )
-    if not (folder / IGNORE).exists() and not (folder / "summary.csv").exists():
+    if brief:
+        write_bytes(folder / IGNORE, IGNORE_BRIEF)
+    elif not (folder / IGNORE).exists() and not (folder / "summary.csv").exists():
         write_bytes(folder / IGNORE, IGNORE_ALL)
     for stale in (folder / PLOTS).glob("*"):
         if stale.name not in plots and stale.suffix in (".svg", ".pdf"):
@@ -87,8 +91,12 @@ def earlier_manifest(audited: Audited, folder: Path) -> Manifest | None:
 
 
 def is_brief(folder: Path) -> bool:
-    file = folder / IGNORE
-    return file.is_file() and file.read_bytes().split()[:2] == IGNORE_BRIEF.split()[:2]
+    """The .gitignore ignores itself too, so a clone has only the manifest to go by."""
+    if (folder / IGNORE).is_file():
+        return f"!/{MANIFEST}".encode() in (folder / IGNORE).read_bytes().split()
+    with suppress(EvidenceError):
+        return read_manifest(folder).brief
+    return False
 
 
 def plot_files(results: Results) -> list[str]:
