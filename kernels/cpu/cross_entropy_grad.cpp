@@ -10,12 +10,15 @@ extern "C" void cross_entropy_grad(void *const *buffers, const int64_t *dims) {
     losses.write(tile, top, sum);
     KS_ROLLED for (int slot = 0; slot < tile.rows; ++slot) {
       if (const int64_t row = tile.first + slot; losses.counts(row)) {
-        // In double, so that scaling it gives back 1 and not its neighbour.
-        tile.kept(slot, losses.labels[row]) -= 1.0 / lane_of(scale, slot);
+        float &chosen = tile.kept(slot, losses.labels[row]);
+        chosen = chosen * lane_of(scale, slot) - 1;
       } else {
         for (int64_t column = 0; column < kColumns; ++column) tile.kept(slot, column) = 0;
       }
     }
   };
-  softmax_rows</*kCausal=*/false>(dims[0], buffers[0], buffers[3], buffers[4], subtract_one);
+  // The label's element is final, and the only negative one. Scaling would round it twice.
+  const auto scaled = [](Vec kept, Vec scale) { return if_less(kept, 0.0f, kept, kept * scale); };
+  softmax_rows</*kCausal=*/false>(dims[0], buffers[0], buffers[3], buffers[4], subtract_one,
+                                  scaled);
 }

@@ -10,9 +10,10 @@ KS_INLINE auto largest_of(Matrix<> x) {
   return [=](auto at, Maximum &top) { top[0] = max(top[0], at(x)); };
 }
 
-// edit(tile, top, sum, scale) may change the kept exponentials before they are scaled.
-template <bool kCausal, class Edit>
-KS_INLINE void softmax_rows(int64_t rows, Matrix<> x, Matrix<> y, void *scratch, Edit edit) {
+// edit(tile, top, sum, scale) may change the kept exponentials, which scaled(kept, scale) finishes.
+template <bool kCausal, class Edit, class Scaled>
+KS_INLINE void softmax_rows(int64_t rows, Matrix<> x, Matrix<> y, void *scratch, Edit edit,
+                            Scaled scaled) {
   const auto normalize = [=](auto tile, Maximum top) {
     Sum sum = tile.template reduce<Sum>([=](auto at, Sum &sum) {
       const Vec e = exp_nonpositive(at(x) - at.of(top.of[0]));
@@ -23,14 +24,16 @@ KS_INLINE void softmax_rows(int64_t rows, Matrix<> x, Matrix<> y, void *scratch,
     });
     const Vec scale = 1.0f / sum[0];
     edit(tile, top[0], sum[0], scale);
-    return [=](auto at) { at.write(y, at.visible(at.kept() * at.of(scale))); };
+    return [=](auto at) { at.write(y, at.visible(scaled(at.kept(), at.of(scale)))); };
   };
   reduce_and_map_rows<Maximum, kCausal>(rows, /*work=*/3, y, scratch, largest_of(x), normalize);
 }
 
 template <bool kCausal>
 KS_INLINE void softmax_rows(void *const *buffers, int64_t rows) {
-  softmax_rows<kCausal>(rows, buffers[0], buffers[1], buffers[2], [](auto...) {});
+  softmax_rows<kCausal>(
+      rows, buffers[0], buffers[1], buffers[2], [](auto...) {},
+      [](Vec kept, Vec scale) { return kept * scale; });
 }
 
 }  // namespace

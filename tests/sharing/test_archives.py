@@ -129,7 +129,7 @@ def test_an_archive_that_is_cut_or_swells_is_refused(project, tmp_path, command,
 
 
 @needs_git
-def test_a_clone_has_six_files_no_dead_link_and_commands_that_work(
+def test_a_clone_has_five_files_no_dead_link_and_commands_that_work(
     project, tmp_path, command, monkeypatch
 ):
     origin = shutil.copytree(project, tmp_path / "origin")
@@ -138,7 +138,7 @@ def test_a_clone_has_six_files_no_dead_link_and_commands_that_work(
     git(origin, "commit", "--quiet", "--message", "Publish")
     git(tmp_path, "clone", "--quiet", origin, clone := tmp_path / "clone")
     monkeypatch.chdir(clone)
-    assert len(git(clone, "ls-files", "*/sweep/*").split()) == 6
+    assert len(git(clone, "ls-files", "*/sweep/*").split()) == 5
     (tables,) = clone.glob("reports/*/*/tables.md")
     for file in (tables, clone / "README.md", clone / "reports/index.html"):
         links = re.findall(r'(?:\]\(|href=")([^)"]+)', file.read_text())
