@@ -148,10 +148,15 @@ constexpr int64_t kGrain = 0, kShares = 0;
 #endif
 #endif
 
+// One core of a Skylake-based Xeon, the only AVX-512 without VBMI, streams slower than it stores.
+#if defined(KS_AVX2) || (defined(KS_AVX512) && defined(__AVX512VBMI__))
+#define KS_STREAMS_FAST
+#endif
+
 #ifdef STREAM
 constexpr bool kAsksToStream = same(KS_TEXT(STREAM), "1");
 static_assert(kAsksToStream || same(KS_TEXT(STREAM), "0"), "stream must be true or false");
-#elif defined(KS_OUTGROWS_CACHE) && (defined(KS_AVX512) || defined(KS_AVX2))
+#elif defined(KS_OUTGROWS_CACHE) && defined(KS_STREAMS_FAST)
 constexpr bool kAsksToStream = true;
 #else
 constexpr bool kAsksToStream = false;

@@ -130,6 +130,14 @@ def test_the_validation_shares_no_shape_with_the_calibration_and_holds_out_opera
     assert not fitted & held and dict(held).keys() > dict(fitted).keys()
 
 
-def test_streaming_starts_at_the_size_from_which_it_always_won():
-    assert fitting.stream_bytes([(64, True), (4, True), (8, False), (16, True)]) == 16
-    assert fitting.stream_bytes([(4, True), (8, False)]) == fitting.stream_bytes([]) == 0
+@pytest.mark.parametrize(
+    ("wins", "expected"),
+    [
+        ([(64, True), (4, True), (8, False), (16, True)], 16),
+        ([(4, True), (8, False)], 0),
+        ([], 0),
+        ([(16, True), (64, False)], fitting.NEVER_BYTES),
+    ],
+)
+def test_streaming_starts_at_the_size_from_which_it_always_won(wins, expected):
+    assert fitting.stream_bytes(wins, fitting.Hardware(8, 16, (1, 2, 32))) == expected

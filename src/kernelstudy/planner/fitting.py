@@ -17,6 +17,7 @@ from kernelstudy.planner.hardware import Hardware
 from kernelstudy.planner.model import TASK_TERMS, Calibration, native_counts, task_counts
 from kernelstudy.planner.settings import Settings, is_modelled, settings_of
 
+NEVER_BYTES = 2**53  # more than any case moves
 _FEWEST_NATIVE_TIMES = 2 * len(TERMS)
 _LEVELLINGS, _LEVELLED = 8, 0.75
 
@@ -63,7 +64,7 @@ def fit(runs: Sequence[Audited], hardware: Hardware) -> Calibration:
         native_ns=_named(TERMS, native_ns),
         task_ns=_named(TASK_TERMS, task_ns),
         dispatch_ns=round(_dispatch_ns(seen), 1),
-        stream_bytes=stream_bytes([found for audited in runs for found in _streamed(audited)]),
+        stream_bytes=stream_bytes([x for audited in runs for x in _streamed(audited)], hardware),
     )
 
 
@@ -77,10 +78,11 @@ def _streamed(audited: Audited) -> Iterator[tuple[int, bool]]:
                 yield case.problem.moved_bytes, row.verdict == "faster"
 
 
-def stream_bytes(wins: Sequence[tuple[int, bool]]) -> int:
-    """The fewest bytes moved from which streaming won at every size, or 0 if there are none."""
+def stream_bytes(wins: Sequence[tuple[int, bool]], hardware: Hardware) -> int:
+    """The fewest bytes moved from which streaming won at every size, or 0 where that is unknown."""
     last_loss = max((size for size, won in wins if not won), default=0)
-    return min((size for size, _ in wins if size > last_loss), default=0)
+    otherwise = NEVER_BYTES if last_loss > hardware.cache_bytes[-1] else 0
+    return min((size for size, _ in wins if size > last_loss), default=otherwise)
 
 
 def fit_native(seen: Sequence[Observation], hardware: Hardware) -> Array:

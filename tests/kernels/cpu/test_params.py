@@ -24,12 +24,14 @@ def test_the_switch_changes_the_code_only_on_a_ragged_width(name):
 
 @pytest.mark.skipif(not tools.X86, reason="only x86 has stores that pass the caches")
 def test_the_output_is_streamed_once_the_matrices_outgrow_the_cache():
-    def streams(rows, **params):
-        cache = {"ks_cache_bytes": 8 << 20, "toolchain": tools.GCC_AVX2}
+    def streams(rows, arch="haswell", **params):
+        toolchain = tools.Toolchain(arch, "g++", (f"-march={arch}", "-O1"), "__AVX2__")
+        cache = {"ks_cache_bytes": 8 << 20, "toolchain": toolchain}
         return b"movnt" in assembly("rmsnorm", (rows, 1024), **cache, **params)
 
     assert streams(1025) and streams(3, stream=1)
     assert not streams(1024) and not streams(1025, stream=0)
+    assert streams(1025, "icelake-server") and not streams(1025, "cascadelake")
 
 
 @pytest.mark.parametrize(
