@@ -1,5 +1,6 @@
 """The copy limit moves every byte that its operator must, and is checked as a copy."""
 
+import ctypes
 from unittest import mock
 
 import numpy as np
@@ -14,7 +15,8 @@ from kernelstudy.model.dtypes import bits, numpy_dtype
 from kernelstudy.model.problem import reader
 from kernelstudy.model.records import Build
 from kernelstudy.operators import OPERATORS
-from kernelstudy.variants.baselines import copy
+from kernelstudy.variants.baselines import copy, copy_cpu
+from kernelstudy.variants.toolchain import compile_text
 
 STUDY = """\
 name: copies
@@ -69,6 +71,24 @@ def test_the_mlx_copy_writes_what_the_rule_says(op, shape):
     results = zip([*outputs, *(inputs[i] for i in problem.mutated)], problem.results, strict=True)
     found = [np.array(x.flatten().view(mx.uint8)).view(numpy_dtype(o.dtype)) for x, o in results]
     assert judge_whole_copy(problem, reader(arrays), found).ok
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    ("op", "shape"),
+    [("rope", (40, 4098)), ("cross_entropy", (37, 67)), ("add_rmsnorm", (41, 2051))],
+)
+def test_each_way_of_the_cpu_copy_and_their_trial_write_what_the_rule_says(op, shape, tmp_path):
+    problem = OPERATORS[op].problem(shape, "bfloat16")
+    ways = "".join(f'extern "C" void way{i}(void **b) {{ move<{i}>(b); }}' for i in range(3))
+    library = ctypes.CDLL(compile_text(copy_cpu.cpp_source(problem, 2) + ways, tmp_path)[0])
+    arrays = random_arrays(problem.inputs)
+    for entry in ("way0", "way1", "way2", "copy", "copy"):
+        outputs = [x[::-1] for x in random_arrays(problem.outputs)]
+        buffers = [np.concatenate([x[:1], x])[1:] for x in (*arrays, *outputs)]  # misaligned
+        library[entry]((ctypes.c_void_p * len(buffers))(*(x.ctypes.data for x in buffers)), None)
+        results = [*buffers[len(arrays) :], *(buffers[i] for i in problem.mutated)]
+        assert judge_whole_copy(problem, reader(arrays), results).ok, entry
 
 
 def test_a_copy_that_leaves_an_input_unread_fails():

@@ -6,67 +6,16 @@ from operator import xor
 from typing import Any
 
 from kernelstudy.base.scrub import scrub
-from kernelstudy.method.copying import Piece, pieces, target
-from kernelstudy.model.problem import Operand, Problem
+from kernelstudy.method.copying import Piece, pieces
+from kernelstudy.model.problem import Operand
 from kernelstudy.model.records import Build
+from kernelstudy.variants.baselines.copy_cpu import cpp_source
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.functions import Function
 from kernelstudy.variants.libraries import Entry, load_library, store_binary, stored_binary
 from kernelstudy.variants.ptx import launched_ptx
 from kernelstudy.variants.sampling import Bind, Skip
 from kernelstudy.variants.toolchain import compile_text
-
-_SERIAL_BYTES = 256 << 10  # less than this is moved sooner than threads wake
-_SOURCE = """\
-#include <stdint.h>
-#include <string.h>
-
-// One thread's share of each piece.
-static void move(void *const *buffers, int64_t share) {{
-  auto at = [=](int index) {{ return static_cast<uint8_t *>(buffers[index]); }};
-{pieces}}}
-
-extern "C" void copy(void *const *buffers, const int64_t *) {{
-{pragma}
-  for (int64_t i = 0; i < {threads}; ++i) move(buffers, i);
-}}
-"""
-
-
-def cpp_source(task: Task) -> str:
-    parts = pieces(task.problem)
-    size_bytes = sum(part.stop - part.start for part in parts)
-    threads = task.threads if size_bytes >= _SERIAL_BYTES else 1
-    return _SOURCE.format(
-        pragma=f"#pragma omp parallel for num_threads({threads})" if threads > 1 else "",
-        pieces="".join(_cpp_piece(task.problem, part, threads) for part in parts),
-        threads=threads,
-    )
-
-
-def _cpp_piece(problem: Problem, piece: Piece, threads: int) -> str:
-    size = piece.stop - piece.start
-    step = -(-size // (64 * threads)) * 64
-    lines = [f"const int64_t n = {size} - a < {step} ? {size} - a : {step};"]
-    if piece.result is not None:
-        place = f"at({target(problem, piece.result)}) + {piece.start} + a"
-        lines.append(f"uint8_t *__restrict out = {place};")
-    starts = [f"at({index}) + {first} + a" for index, first in piece.sources]
-    each = "for (int64_t i = 0; i < n; ++i)"
-    if piece.inverted:
-        lines.append(f"{each} out[i] = ~out[i];")
-    elif piece.result is None:
-        lines += [f"const uint8_t *in = {starts[0]};", "uint8_t fold = 0;"]
-        lines += [f"{each} fold ^= in[i];", "[[maybe_unused]] volatile uint8_t kept = fold;"]
-    elif len(starts) == 1:
-        lines.append(f"memcpy(out, {starts[0]}, n);")
-    elif not starts:
-        lines.append("memset(out, 0, n);")
-    else:
-        lines += [f"const uint8_t *in{k} = {start};" for k, start in enumerate(starts)]
-        lines.append(f"{each} out[i] = {' ^ '.join(f'in{k}[i]' for k in range(len(starts)))};")
-    body = "".join(f"    {line}\n" for line in lines)
-    return f"  if (const int64_t a = share * {step}; a < {size}) {{\n{body}  }}\n"
 
 
 def build(task: Task) -> Build:
@@ -76,7 +25,7 @@ def build(task: Task) -> Build:
         return launched_ptx(task, _cuda_copy(task))
     if task.device == "metal":
         return Build()
-    source = cpp_source(task)
+    source = cpp_source(task.problem, task.threads)
     library, command = compile_text(source, task.builds)
     binary = store_binary(task, library.read_bytes())
     return Build(binary, tuple(map(scrub, command)), (task.keep_code(source, ".cpp"),))
