@@ -36,6 +36,7 @@ def main(listener: socket.socket, study: Study, command: int) -> None:
 def _become_a_server(stage: Connection) -> NoReturn:
     try:
         os.setsid()
+        be_expendable()  # before the stage hears of it, or it could outlive a killed preloader
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         with suppress(EOFError, ConnectionError):
             with open(stage.recv(), "ab") as log:
