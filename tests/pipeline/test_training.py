@@ -83,12 +83,12 @@ def test_each_pass_is_checked_timed_and_audited(tmp_path):
     rows = {(row["numerator"], row["pass"]): row for row in summary_rows(tmp_path)}
     timed = {key for key, row in rows.items() if row["ratio"]}
     assert timed == {
-        ("plain", "backward"),
-        *((n, "forward") for n in ("plain", "short", "shipped")),
+        ("short", "forward"),
+        *((name, way) for name in ("plain", "shipped") for way in ("forward", "backward")),
     }
     assert "dw[" in rows["short", "backward"]["note"]
     assert rows["built_in", "forward"]["verdict"] == "failed"
-    assert rows["shipped", "backward"]["verdict"] == "skipped"
+    assert rows["built_in", "backward"]["verdict"] == "skipped"
     output_mb = 300 * 1025 * 4 / 2**20
     assert float(rows["shipped", "forward"]["numerator_peak_mb"]) == pytest.approx(output_mb, 0.05)
     assert float(rows["plain", "forward"]["numerator_peak_mb"]) == pytest.approx(
