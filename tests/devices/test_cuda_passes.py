@@ -6,6 +6,7 @@ import pytest
 from passkit import bound, fault_of, of_baseline, of_function, problem_of
 
 from kernelstudy.devices import cuda
+from kernelstudy.variants.registry import BASELINES
 
 MISSING = cuda.missing()
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(bool(MISSING), reason=MISSING)]
@@ -36,14 +37,33 @@ def test_our_kernels_are_right(op, pass_, boundary):
         ("inductor", "rmsnorm"),
         ("liger", "rmsnorm"),
         ("liger", "cross_entropy"),
+        ("liger", "swiglu"),
+        ("quack", "rmsnorm"),
+        ("quack", "layernorm"),
+        ("quack", "add_rmsnorm"),
+        ("quack", "softmax"),
+        ("quack", "cross_entropy"),
+        ("cudnn", "attention"),
+        ("flash", "attention"),
+        ("efficient", "attention"),
     ],
 )
 def test_a_baseline_is_right(name, op, pass_, boundary, tmp_path, monkeypatch):
-    if name == "liger" and not importlib.util.find_spec("liger_kernel"):
-        pytest.skip("liger_kernel is not installed")
+    if absent := [need for need in BASELINES[name].needs if not importlib.util.find_spec(need)]:
+        pytest.skip(f"{absent[0]} is not installed")
     monkeypatch.setenv("TORCHINDUCTOR_COMPILE_THREADS", "1")
-    problem = problem_of(op, SHAPE, pass_, "bfloat16", eps=1e-6)
+    shape = (1, 4, 2, 128, 128, 64, 64) if op == "attention" else SHAPE
+    problem = problem_of(op, shape, pass_, "bfloat16", eps=1e-6)
     assert fault_of(of_baseline(name, problem, tmp_path, "cuda", boundary), problem, "cuda") is None
+
+
+@pytest.mark.parametrize("pass_", ["forward", "backward", "both"])
+def test_a_jax_function_is_right_or_wrong_on_the_gpu(pass_):
+    jax = pytest.importorskip("jax")
+    problem = problem_of("softmax", SHAPE, pass_)
+    right, wrong = jax.jit(jax.nn.softmax), jax.jit(lambda x: jax.nn.softmax(2 * x))
+    assert fault_of(of_function(right, problem, "jax"), problem, "cuda") is None
+    assert fault_of(of_function(wrong, problem, "jax"), problem, "cuda")
 
 
 @either_boundary

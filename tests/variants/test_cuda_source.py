@@ -1,11 +1,11 @@
-"""What can be held of `cuda:` without a GPU: its build, and its calls of host code."""
+"""`cuda:` without a GPU, by its build and its calls of host code; and a whole study on one."""
 
 import ctypes
 import shutil
 
 import pytest
 from passkit import bound, problem_of
-from studykit import kernelstudy
+from studykit import kernelstudy, summary_rows, write_study
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.devices.registry import DEVICES
@@ -95,3 +95,39 @@ def test_without_a_gpu_check_compiles_and_says_that_nothing_ran(tmp_path):
     assert kernelstudy("init", tmp_path, "--kind", "cuda").returncode == 0
     done = kernelstudy("check", tmp_path / "study.yaml")
     assert done.returncode == 0 and "nothing of it ran" in " ".join(done.stdout.split())
+
+
+ON_A_GPU = """
+name: card
+device: cuda
+ops: [rmsnorm]
+shapes: [640x1025]
+boundaries: [native, e2e]
+variants:
+  mine: {cuda: kernel.cu:rmsnorm}
+  overrun: {cuda: overrun.cu:rmsnorm}
+  oversized: {cuda: oversized.cu:rmsnorm}
+  torch: {baseline: torch}
+compare: [mine/torch, overrun/torch, oversized/torch]
+protocol: {rounds: 1, blocks: 2}
+"""
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(bool(DEVICES["cuda"].missing()), reason="no GPU")
+def test_on_a_gpu_a_right_kernel_is_timed_and_wrong_ones_fail_alone(tmp_path):
+    assert kernelstudy("init", tmp_path / "mine", "--kind", "cuda").returncode == 0
+    right = (tmp_path / "mine" / "kernel.cu").read_text()
+    study = write_study(
+        tmp_path,
+        ON_A_GPU,
+        kernel_cu=right,
+        overrun_cu=right.replace("w[i];", "w[i];\n  if (blockIdx.x == 639) out[width] = 0;"),
+        oversized_cu=right.replace("dims[0], THREADS,", "dims[0], 4096,"),
+    )
+    done = kernelstudy("run", study, "--out", tmp_path)
+    assert done.returncode == 1, done.stderr
+    rows = {(row["numerator"], row["boundary"]): row for row in summary_rows(tmp_path)}
+    assert float(rows["mine", "native"]["ratio"]) > 0 < float(rows["mine", "e2e"]["ratio"])
+    assert "past the end of the output" in rows["overrun", "native"]["note"]
+    assert "a call of CUDA failed" in rows["oversized", "e2e"]["note"]
