@@ -86,6 +86,11 @@ def test_a_launch_shows_its_ptx():
     assert launched == ["ld.global"]
 
 
+def test_tritons_hash_of_itself_is_kept_for_the_forks():
+    triton_private.hash_installation()
+    assert triton.runtime.cache.triton_key.cache_info().currsize == 1
+
+
 def test_transforms_are_detected():
     active, seen = torch_private.transform_detector(), []
     torch.vmap(lambda x: seen.append(active()) or x)(torch.ones(1))

@@ -11,6 +11,11 @@ from kernelstudy.base.private_names import find, reading, replaced
 _KERNEL, _TUNER = "triton.compiler:CompiledKernel", "triton.runtime.autotuner:Autotuner"
 
 
+def hash_installation() -> None:
+    """Every process hashes Triton's library before its first launch. A fork inherits the hash."""
+    find("triton.runtime.cache:triton_key")()
+
+
 def watching_launches(watch: Callable[[str], None]) -> AbstractContextManager[Any]:
     """`watch` gets the PTX of each kernel that is launched."""
     announce = find(f"{_KERNEL}.launch_metadata")  # called for every launch

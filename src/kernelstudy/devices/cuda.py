@@ -1,10 +1,12 @@
 """An NVIDIA GPU: finding it, describing it and warming it up."""
 
+import ctypes
 import importlib.util
 import os
 import re
 import sys
 import time
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -54,6 +56,17 @@ def choose_assembler() -> None:
                 os.environ.setdefault("TRITON_PTXAS_PATH", str(ptxas))
 
 
+def connect() -> None:
+    """Make the context that the libraries would make later, one process after another.
+
+    It goes through the driver, so that a variant can still configure torch as it is imported.
+    """
+    with suppress(OSError):  # whoever needs the GPU meets any error, and says what to do
+        driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+        if not driver.cuInit(0):
+            driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+
+
 def warm_up() -> None:
     """Load the card until its clock has stood still for a while."""
     import torch
@@ -91,6 +104,7 @@ DEVICE = Device(
     missing=missing,
     describe=describe,
     start=choose_assembler,
+    connect=connect,
     warm_up=warm_up,
     state=nvml.state,
     stand_in=StandIn("Triton's interpreter", start_interpreter),

@@ -93,6 +93,7 @@ class Device:
     missing: Callable[[], str] = lambda: ""  # why it cannot be used here, with the remedy
     describe: Callable[[], tuple[str, str]] = lambda: ("", "")  # its GPU and driver
     start: Callable[[], None] = lambda: None  # in every process, before any variant loads
+    connect: Callable[[], None] = lambda: None  # likewise, but only once it will fork no more
     warm_up: Callable[[], None] = lambda: None
     state: Callable[[], GpuState | None] = lambda: None
     # Whether a caller may hand a kernel any address: against an unreadable page, or misaligned.

@@ -14,3 +14,5 @@ def start_device(name: str, stand_in_cache: Path | None) -> None:
     device.start()
     if stand_in_cache and device.stand_in:
         device.stand_in.start(stand_in_cache)
+    else:
+        device.connect()

@@ -28,8 +28,8 @@ def start_processes(request: Request) -> dict[tuple[str, bool], VariantProcess]:
         else:
             processes[name] = VariantProcess.fresh(count, variant.interpreter, variant.env)
     stand_in_cache = request.workspace.builds if request.stand_in else None
-    for name, process in processes.items():
-        process.start(name[0], request.study.device, stand_in_cache)
+    for process in processes.values():
+        process.start(request.study.device, stand_in_cache)
     return processes
 
 

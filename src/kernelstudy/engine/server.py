@@ -14,6 +14,7 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 
+from kernelstudy.base import triton_private
 from kernelstudy.base.processes import be_expendable, can_fork, kill_group
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.devices.threads import Threads
@@ -45,6 +46,9 @@ def preload(study: Study, wanted: Iterable[tuple[Case, Variant]]) -> None:
     for library in libraries:
         with suppress(Exception):  # whoever needs it meets the error, and says what to do
             import_module(library)
+    if study.device == "cuda" and "triton" in sys.modules:
+        with suppress(Exception):
+            triton_private.hash_installation()
     for warm_up, boundary in warm_ups:
         with suppress(Exception):
             warm_up(study.device, boundary)

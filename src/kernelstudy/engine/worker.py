@@ -41,6 +41,8 @@ def work(request: Request, board: ActivityBoard, reply: Callable[[Reply], None])
     threads = Threads(most_threads(study))
     processes = start_processes(request)
     start_device(study.device, request.workspace.builds if request.stand_in else None)
+    for (variant, _), process in processes.items():
+        process.await_start(variant)
     if request.phase not in ("build", "check") and not request.stand_in:
         DEVICES[study.device].warm_up()
     worker = Worker(request, board, threads, processes, threads.timing_core())

@@ -80,9 +80,13 @@ class VariantProcess:
         theirs.close()
         return cls(child.pid, ours, child)
 
-    def start(self, variant: str, device: str, stand_in_cache: Path | None) -> None:
+    def start(self, device: str, stand_in_cache: Path | None) -> None:
+        """Without waiting, so that all processes start their device side by side."""
+        self._send("start", (device, stand_in_cache))
+
+    def await_start(self, variant: str) -> None:
         try:
-            self.ask("start", device, stand_in_cache)
+            self._receive()
         except Misbehaviour as error:
             raise MissingError(
                 f"variant '{variant}': its Python {error.fault.message} before the variant was "
@@ -91,10 +95,17 @@ class VariantProcess:
 
     def ask(self, method: str, *arguments: Any, descriptors: Iterable[int] = ()) -> Any:
         """Call a method of the `Server` over there."""
-        try:
+        self._send(method, arguments, descriptors)
+        return self._receive()
+
+    def _send(self, method: str, arguments: object, descriptors: Iterable[int] = ()) -> None:
+        with suppress(ConnectionError):  # it has ended, which its answer will show
             self.connection.send((method, arguments))
             for descriptor in descriptors:
                 send_handle(self.connection, descriptor, self.pid)
+
+    def _receive(self) -> Any:
+        try:
             while not self.connection.poll(_POLL_S):  # a child of its own may keep the pipe open
                 if self._has_ended(os.WNOHANG):
                     raise EOFError
