@@ -1,14 +1,23 @@
 name: triton-training
 question: Do the Triton kernels train as fast as the fastest peer?
 device: cuda
-ops: [rmsnorm, layernorm, cross_entropy]
+ops: [rmsnorm, layernorm, softmax, swiglu, add_rmsnorm, cross_entropy_grad, cross_entropy]
 shapes:
-  rmsnorm: [16384x4096, 16384x4097, 32768x2051, 8192x8191]
-  layernorm: [16384x4096, 16384x4097, 32768x2051, 8192x8191]
-  cross_entropy: [4096x50257, 4096x50304, 4096x128256, 2048x200019]
+  rmsnorm: &norms [16384x4096, 16384x4097, 32768x2051, 8192x8191]
+  layernorm: *norms
+  softmax: [16384x4096, 16384x4097]
+  swiglu: [16384x4097]
+  add_rmsnorm: [16384x4096, 16384x4097]
+  cross_entropy_grad: [4096x50257, 4096x50304, 4096x128256, 2048x200019]
+  cross_entropy: [4096x50257]
+passes:
+  rmsnorm: backward
+  layernorm: backward
+  softmax: backward
+  swiglu: backward
+  # A loss may find its gradient in the forward pass, so only `both` compares all alike.
+  cross_entropy: both
 dtypes: [bfloat16]
-# A loss may find its gradient in the forward pass, so only `both` compares all alike.
-passes: [both]
 boundaries: [native]
 variants:
   ours: {kernel: triton}

@@ -101,7 +101,7 @@ STUDY = Keys(
         "dtypes": Listed(Registered("dtype")),
         "boundaries": Listed(Choice(BOUNDARIES)),
         "threads": Listed(_THREADS),
-        "passes": Listed(Choice(PASSES)),
+        "passes": per_operator(Listed(Choice(PASSES))),
         "scalars": Table(Scalar(), IDENTIFIER),
         "identical": Listed(Listed(_NAME)),
         "protocol": PROTOCOL,

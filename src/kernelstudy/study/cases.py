@@ -41,8 +41,10 @@ class _Size:
     line: Line | None = None
 
 
-def passes_of(fields: dict[str, Node]) -> list[Pass]:
-    nodes = fields["passes"].some("`passes`") if "passes" in fields else []
+def passes_of(fields: dict[str, Node], ops: Operators, name: str) -> list[Pass]:
+    """Of one operator."""
+    given = by_operator(fields["passes"], ops).get(name) if "passes" in fields else None
+    nodes = given.some("`passes`") if given else []
     return [cast(Pass, n.choice("pass", PASSES, _PASS_ALIASES)) for n in nodes] or ["forward"]
 
 
@@ -55,12 +57,13 @@ def expand(
         return fields[key].some(f"`{key}`") if key in fields else []
 
     dtypes = {name: _dtypes(listed("dtypes"), op) for name, op in ops.items()}
+    passes = {name: passes_of(fields, ops, name) for name in ops}
     boundaries = [
         n.choice("boundary", BOUNDARIES, _BOUNDARY_ALIASES) for n in listed("boundaries")
     ] or [boundary]
     threads = [thread_count(n) for n in listed("threads")] or [1]
     settings = {
-        name: dict.fromkeys(itertools.product(dtypes[name], passes_of(fields), boundaries, threads))
+        name: dict.fromkeys(itertools.product(dtypes[name], passes[name], boundaries, threads))
         for name in ops
     }
     # All are counted before any is built, which may call an operator's own code.

@@ -31,7 +31,8 @@ def read_study(file: Path, text: str | None = None) -> Study:
     variants = _variants(fields["variants"], ops, device)
     names = [variant.name for variant in variants]
     native = all(device in kind_of(v, op).native_on for v in variants for op in v.source)
-    native &= device != "cpu" or set(passes_of(fields)) == {"forward"}  # autograd is Python's
+    passes = {pass_ for name in ops for pass_ in passes_of(fields, ops, name)}
+    native &= device != "cpu" or passes == {"forward"}  # autograd is Python's
     # Their solutions may launch on any stream, which a graph cannot capture.
     native &= not any(op.is_foreign for op in ops.values())
     outputs = None if device == "cuda" else sum(len(settings_of(v)) for v in variants)

@@ -11,17 +11,11 @@ from kernelstudy.variants.sampling import Bind
 
 
 def check_addresses(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> None:
-    """On a GPU, a kernel may assume an allocator's alignment unless it declares `strided`."""
-    if trial.request.stand_in:
+    """Where a caller may hand a kernel any address, as on a CPU."""
+    if trial.request.stand_in or not trial.device.any_address:
         return
-    anywhere = trial.device.any_address
-    for doing, placement in _placements(trial.problem, fences=anywhere):
-        outcomes = [
-            outcome
-            for outcome in trial.live()
-            if trial.kind(outcome).takes_any_address
-            and (anywhere or trial.variant(outcome).strided)
-        ]
+    for doing, placement in (*_fences(), *misalignments(trial.problem)):
+        outcomes = [outcome for outcome in trial.live() if trial.kind(outcome).takes_any_address]
         if not outcomes:
             return
         trial.shrink()
@@ -44,10 +38,13 @@ def _check_at(
     judge_whole(trial, oracle, answers)
 
 
-def _placements(problem: Problem, fences: bool) -> Iterator[tuple[str, Placement]]:
+def _fences() -> Iterator[tuple[str, Placement]]:
     """With an unreadable page at one end of every buffer, even an unused stray read is a crash."""
-    for end in ("end", "start") if fences else ():
+    for end in ("end", "start"):
         yield f"running on buffers whose {end} touches an unreadable page", Placement(fence=end)
+
+
+def misalignments(problem: Problem) -> Iterator[tuple[str, Placement]]:
     labels = tuple(map(label, (*problem.inputs, *problem.outputs)))
     for name in labels:
         yield f"running with the {name} misaligned", Placement(misaligned=(name,))

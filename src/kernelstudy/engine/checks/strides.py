@@ -1,7 +1,11 @@
-"""Check a variant that declares `strided: true` on transposed and padded inputs."""
+"""Check a variant that declares `strided: true` on transposed, padded and misaligned tensors."""
+
+from collections.abc import Sequence
 
 from kernelstudy.devices.definition import Placement
+from kernelstudy.engine.checks.addresses import misalignments
 from kernelstudy.engine.trial import Trial
+from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Problem
 from kernelstudy.model.records import Outcome
 from kernelstudy.operators.inputs import Inputs
@@ -19,16 +23,26 @@ def check_strides(trial: Trial, outcome: Outcome) -> None:
     problem, bind = _with_few_rows(trial), trial.load(outcome)
     assert bind, "it has served this case already"
     inputs = Inputs(problem, trial.request.workspace.sources, trial.operator)
-    buffers = trial.buffers(Placement(), problem)
-    for index in range(len(problem.inputs)):
-        buffers.fill(index, inputs.period(STRIDED, index))
-    answers = []
-    with trial.attend(outcome, STRIDED, slow=True):
-        sampler = bind(buffers)
-        for layout in LAYOUTS:
-            buffers.poison()
-            sampler.call(layout)
-            answers.append([sampler.result(i, x.whole) for i, x in enumerate(problem.results)])
+    answers: list[list[Array]] = []
+
+    def call(doing: str, placement: Placement, layouts: Sequence[str]) -> None:
+        trial.shrink()
+        buffers = trial.buffers(placement, problem)
+        for index in range(len(problem.inputs)):
+            buffers.fill(index, inputs.period(STRIDED, index))
+        with trial.attend(outcome, STRIDED, doing, slow=True):
+            sampler = bind(buffers)
+            for layout in layouts:
+                buffers.poison()
+                sampler.call(layout)
+                answers.append([sampler.result(i, x.whole) for i, x in enumerate(problem.results)])
+            trial.inspect(outcome, buffers, STRIDED)
+
+    call("running", Placement(), LAYOUTS)
+    # On a GPU, any other kernel may assume an allocator's alignment.
+    if not (trial.device.any_address or trial.request.stand_in):
+        for doing, placement in misalignments(problem):
+            call(doing, placement, [""])
     for finding in Oracle(trial.operator, problem, inputs.reader(STRIDED)).verify(answers):
         trial.judge(outcome, finding, STRIDED)
 
