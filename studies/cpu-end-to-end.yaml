@@ -1,9 +1,10 @@
 name: cpu-end-to-end
 question: Called as a user calls them, which mapping and how many threads serve each size?
-ops: [rmsnorm, layernorm, masked_softmax, swiglu, gelu_residual, rope, attention]
+ops: [rmsnorm, layernorm, softmax, masked_softmax, swiglu, gelu_residual, rope, attention]
 shapes:
   rmsnorm: &sizes [3x63, 17x65, 64x256, 129x769, 257x1538, 1024x4097, 17x16384, 137x1023, 513x2051]
   layernorm: *sizes
+  softmax: *sizes
   masked_softmax:
     [3x63, 17x65, 64x256, 129x769, 257x1538, 1024x4097, 17x16384, 137x1023, 513x2051, 2051x513]
   swiglu: *sizes
@@ -22,13 +23,16 @@ variants:
   inductor: {baseline: inductor}
   torch: {baseline: torch}
   mlx: {baseline: mlx}
+  onnxruntime: {baseline: onnxruntime}
+  copy: {baseline: copy}
 identical: [[shared-on, shared-off], [lane-on, lane-off]]
 compare:
   - default/inductor
   - default/torch
   - default/mlx
+  - default/onnxruntime
   - default/one-thread
   - shared-on/shared-off
   - lane-on/lane-off
   - lane-on/shared-on
-protocol: {rounds: 9, blocks: 20}
+protocol: {rounds: 9, blocks: 12}

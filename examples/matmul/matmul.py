@@ -15,5 +15,9 @@ def scale(a, b):
     return (abs(a) @ abs(b)) * (1 + a.shape[1] ** 0.5 / 2)  # the terms that cancel in each sum
 
 
+def flops(M, K, N):
+    return 2 * M * K * N
+
+
 def torch_form(a, b):
     return a @ b

@@ -89,3 +89,17 @@ def test_peak_memory_counts_outputs_and_what_is_held_beside_them(boundary):
         sampler, _ = bound(of_function(call, problem, boundary=boundary), problem, "cuda")
         sampler.sample(2)
         assert sampler.peak_bytes() == wanted * MIB
+
+
+@either_boundary
+def test_the_kernels_of_a_backward_pass_leave_out_those_of_its_forward_pass(boundary):
+    launched = {}
+    for pass_ in ("forward", "backward", "both"):
+        problem = problem_of("softmax", SHAPE, pass_)
+        function = of_function(lambda x: x.softmax(-1), problem, boundary=boundary)
+        sampler, _ = bound(function, problem, "cuda")
+        sampler.sample(2)
+        launched[pass_] = {kernel.name for kernel in sampler.kernels() if kernel.time_us > 0}
+    (forward,) = launched["forward"]
+    assert "softmax" in forward.lower() and forward not in launched["backward"]
+    assert launched["both"] == {forward} | launched["backward"] != {forward}

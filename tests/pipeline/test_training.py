@@ -109,7 +109,9 @@ def test_a_short_update_of_a_large_input_gets_few_calls(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     samples = (runs(tmp_path)[0] / "samples.csv").read_text().splitlines()[1:]
     assert max(int(line.split(",")[-2]) for line in samples) < 200  # 20 us to copy 4 MiB
-    assert "TFLOP/s" in next(tmp_path.glob("reports/*/*/tables.md")).read_text()
+    tables = next(tmp_path.glob("reports/*/*/tables.md")).read_text()
+    ceilings = re.search(r"measured in this run: (\S+) TFLOP/s .* and (\S+) GB/s", tables)
+    assert "### TFLOP/s" in tables and min(map(float, ceilings.groups())) > 0
 
 
 def test_independent_rows_catch_a_stale_answer_and_the_audit_says_what_accept_judged(tmp_path):

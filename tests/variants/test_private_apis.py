@@ -87,7 +87,9 @@ def test_a_launch_shows_its_ptx():
 
 
 def test_tritons_hash_of_itself_is_kept_for_the_forks():
-    triton_private.hash_installation()
+    before = psutil.Process().num_threads()
+    triton_private.warm_up_launcher()
+    assert psutil.Process().num_threads() <= before
     assert triton.runtime.cache.triton_key.cache_info().currsize == 1
 
 

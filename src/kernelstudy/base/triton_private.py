@@ -11,9 +11,10 @@ from kernelstudy.base.private_names import find, reading, replaced
 _KERNEL, _TUNER = "triton.compiler:CompiledKernel", "triton.runtime.autotuner:Autotuner"
 
 
-def hash_installation() -> None:
-    """Every process hashes Triton's library before its first launch. A fork inherits the hash."""
+def warm_up_launcher() -> None:
+    """What Triton hashes and imports before a process's first launch, and a fork inherits."""
     find("triton.runtime.cache:triton_key")()
+    find("triton.experimental.gluon.nvidia.hopper:TensorDescriptor")
 
 
 def watching_launches(watch: Callable[[str], None]) -> AbstractContextManager[Any]:

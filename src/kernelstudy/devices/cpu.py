@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 from functools import partial
 
+from kernelstudy.devices import ceilings
 from kernelstudy.devices.definition import (
     GUARD_BYTES,
     INPUT_GUARD,
@@ -163,4 +164,10 @@ def warm_up() -> None:
         pass
 
 
-DEVICE = Device(buffers=HostBuffers, warm_up=warm_up, any_address=True, start=keep_mlx_on_the_cpu)
+DEVICE = Device(
+    buffers=HostBuffers,
+    warm_up=warm_up,
+    ceilings=ceilings.of_the_cpu,
+    any_address=True,
+    start=keep_mlx_on_the_cpu,
+)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from kernelstudy.base.errors import MissingError
 from kernelstudy.base.system import tool_output
-from kernelstudy.devices import cuda_identity, nvml
+from kernelstudy.devices import ceilings, cuda_identity, nvml
 from kernelstudy.devices.definition import Buffers, Device, Placement, StandIn
 from kernelstudy.model.problem import Problem
 
@@ -107,5 +107,6 @@ DEVICE = Device(
     connect=connect,
     warm_up=warm_up,
     state=nvml.state,
+    ceilings=ceilings.of_cuda,
     stand_in=StandIn("Triton's interpreter", start_interpreter),
 )

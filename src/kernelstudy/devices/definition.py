@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelstudy.model.dtypes import Array, widened
 from kernelstudy.model.problem import Operand, Problem
-from kernelstudy.model.records import Fault, GpuState
+from kernelstudy.model.records import Ceilings, Fault, GpuState
 
 # Repeated, each is a NaN in every float of 16 bits or more, so a stray read spoils the result.
 # They differ, so that a NaN read from one guard and written to another is still a change.
@@ -96,6 +96,7 @@ class Device:
     connect: Callable[[], None] = lambda: None  # likewise, but only once it will fork no more
     warm_up: Callable[[], None] = lambda: None
     state: Callable[[], GpuState | None] = lambda: None
+    ceilings: Callable[[str, int], Ceilings | None] = lambda dtype, threads: None
     # Whether a caller may hand a kernel any address: against an unreadable page, or misaligned.
     any_address: bool = False
     stand_in: StandIn | None = None

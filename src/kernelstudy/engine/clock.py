@@ -3,7 +3,7 @@
 from time import perf_counter_ns
 
 from kernelstudy.model.dtypes import Array
-from kernelstudy.model.records import Fault
+from kernelstudy.model.records import Fault, Kernel
 from kernelstudy.variants.sampling import Misbehaviour, Sampler
 
 _SLACK = 1.01  # two clocks may tick at slightly different rates
@@ -28,6 +28,9 @@ class Clocked:
 
     def peak_bytes(self) -> int | None:
         return self._sampler.peak_bytes()
+
+    def kernels(self) -> list[Kernel]:
+        return self._sampler.kernels()
 
     def discard(self) -> None:
         self._sampler.discard()

@@ -29,6 +29,10 @@ def pilot_case(trial: Trial) -> None:
     check_addresses(trial, oracle, _on_timed_buffers(trial, oracle))
     if not trial.request.stand_in:
         trial.record.blocks = schedule.blocks_for(trial.protocol, trial.record)
+    if trial.problem.flops and trial.request.phase == "pilot" and trial.live():
+        trial.worker.threads.begin(trial.case.threads, None)
+        trial.record.ceilings = trial.device.ceilings(trial.case.dtype, trial.case.threads)
+        trial.worker.threads.end()
 
 
 def _on_timed_buffers(trial: Trial, oracle: Oracle) -> dict[str, Bind]:
@@ -45,8 +49,8 @@ def _on_timed_buffers(trial: Trial, oracle: Oracle) -> dict[str, Bind]:
             for outcome in trial.live():
                 _time_fresh_pages(trial, outcome, samplers[outcome.variant], buffers)
         for outcome in trial.live() if trial.request.phase == "pilot" else ():
-            if trial.kind(outcome).counts_memory:
-                _find_peak(trial, outcome, samplers[outcome.variant], buffers)
+            if trial.kind(outcome).profiled:
+                _profile(trial, outcome, samplers[outcome.variant], buffers)
     return binds
 
 
@@ -84,10 +88,10 @@ def _is_studied(variant: Variant) -> bool:
     return not variant.is_baseline and not variant.is_setting
 
 
-def _find_peak(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:
+def _profile(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:
     with trial.attend(outcome, slow=True):
         trial.turns(outcome).release_free_pages()
-        outcome.peak_bytes = sampler.peak_bytes()
+        outcome.peak_bytes, outcome.kernels = sampler.peak_bytes(), sampler.kernels()
         trial.inspect(outcome, buffers)
 
 

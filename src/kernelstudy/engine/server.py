@@ -48,7 +48,7 @@ def preload(study: Study, wanted: Iterable[tuple[Case, Variant]]) -> None:
             import_module(library)
     if study.device == "cuda" and "triton" in sys.modules:
         with suppress(Exception):
-            triton_private.hash_installation()
+            triton_private.warm_up_launcher()
     for warm_up, boundary in warm_ups:
         with suppress(Exception):
             warm_up(study.device, boundary)

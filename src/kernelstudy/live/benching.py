@@ -90,7 +90,7 @@ def _measure(
 
 
 def _kind(function: Function) -> Kind:
-    return Kind(load=lambda task, build: function, counts_memory=False)
+    return Kind(load=lambda task, build: function, profiled=False)
 
 
 def _require_variants(variants: object, reference: object) -> None:

@@ -102,6 +102,24 @@ class Build:
 
 
 @dataclass(frozen=True)
+class Kernel:
+    """All launches of one GPU kernel in a call."""
+
+    name: str
+    launches: int
+    time_us: float
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    """What the device did in a large matrix product of `dtype`, and in reading and writing."""
+
+    dtype: str
+    tflop_per_s: float
+    gb_per_s: float
+
+
+@dataclass(frozen=True)
 class Excerpt:
     """Flat elements of a buffer, from `start` on; `data` is a key of the record's `arrays`."""
 
@@ -156,6 +174,7 @@ class Outcome:
     fresh_pages_us: float = 0.0  # in a pilot: what a call adds if all that it allocates is new
     first_call_us: float = 0.0  # in a round at `e2e`, with a baseline's compiling
     peak_bytes: int | None = None  # in a pilot: the most that a call holds beyond its inputs
+    kernels: list[Kernel] = field(default_factory=list)  # in a pilot on CUDA, the longest first
     # In the pilot of a definition: the largest absolute and relative error, which a trace states.
     distances: tuple[float, float] | None = None
     setting: str = ""  # of a swept variant: the winner of its selection
@@ -180,6 +199,7 @@ class CaseRecord:
     doubts: list[str] = field(default_factory=list)  # why passing the checks may say little
     # By a result's name, how far outside its limits a baseline may be, and still keep its time.
     leeway: dict[str, float] = field(default_factory=dict)
+    ceilings: Ceilings | None = None  # in a pilot, where the problem counts its operations
 
     def outcome(self, variant: str) -> Outcome | None:
         return next((outcome for outcome in self.outcomes if outcome.variant == variant), None)

@@ -12,6 +12,7 @@ from kernelstudy.report import headline
 from kernelstudy.report.differences import worst_errors
 from kernelstudy.report.document import Plot
 from kernelstudy.report.results import Results, gb_per_s, grouped
+from kernelstudy.report.roofline import Roofline, rooflines
 from kernelstudy.report.size_charts import Curve, RatioMap, size_charts
 from kernelstudy.report.sweeps import HeatMap
 
@@ -49,11 +50,11 @@ class Drift:
     points: Points  # a place in the run, in rounds, and a value over its case's median
 
 
-Chart: TypeAlias = Ratios | Bandwidth | Errors | Drift | HeatMap | Curve | RatioMap
+Chart: TypeAlias = Ratios | Bandwidth | Errors | Drift | HeatMap | Curve | RatioMap | Roofline
 
 
 def charts(results: Results) -> list[Chart]:
-    kinds = _ratios, size_charts, _bandwidth, _errors, _drift
+    kinds = _ratios, size_charts, rooflines, _bandwidth, _errors, _drift
     return [chart for kind in kinds for chart in kind(results)]
 
 

@@ -28,6 +28,7 @@ from kernelstudy.report.figures import (
     log_axis,
 )
 from kernelstudy.report.page import PALETTE
+from kernelstudy.report.roofline import Roofline
 from kernelstudy.report.size_charts import Curve, RatioMap
 from kernelstudy.report.size_drawing import curve, ratio_map
 from kernelstudy.report.sweeps import COLUMN_CHARACTERS, HeatMap
@@ -77,6 +78,8 @@ def draw(chart: Chart) -> dict[str, bytes]:
                 figure = _ratios(chart)
             case Bandwidth():
                 figure = _bandwidth(chart)
+            case Roofline():
+                figure = _roofline(chart)
             case Errors():
                 figure = _errors(chart)
             case Drift():
@@ -158,6 +161,27 @@ def _bandwidth(chart: Bandwidth) -> Figure:
     if chart.limit:
         sizes, speeds = np.transpose(chart.limit)
         dots(axes, sizes / 1e6, speeds, "ink", "_", label="copy limit", markersize=2 * size)
+    legend(figure, axes, 3)
+    return figure
+
+
+def _roofline(chart: Roofline) -> Figure:
+    figure, axes = frame(chart.title, 0.7, 1.9, math.ceil((len(chart.series) + 1) / 3))
+    peak, slope = chart.ceilings.tflop_per_s, chart.ceilings.gb_per_s / 1000
+    intensities, rates = np.transpose([p for points in chart.series.values() for p in points])
+    ridge = peak / slope
+    corners = [min(*intensities, ridge) / 2, ridge, max(*intensities, ridge) * 2]
+    roof = [slope * corners[0], peak, peak]
+    log_axis(axes, "x", corners, "operations for each byte moved")
+    log_axis(axes, "y", [*rates, *roof], "TFLOP/s")
+    markers = ((*style, filled) for filled in (False, True) for style in SERIES)
+    for (name, points), (colour, marker, filled) in zip(
+        chart.series.items(), markers, strict=False
+    ):
+        look = {"label": clipped(one_line(name), 16), "fillstyle": "full" if filled else "none"}
+        across, up = np.transpose(points)
+        dots(axes, across, up, colour, marker, **look)
+    axes.plot(corners, roof, "--", color=_INK, linewidth=0.9, label="ceilings")
     legend(figure, axes, 3)
     return figure
 

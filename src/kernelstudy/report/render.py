@@ -18,6 +18,7 @@ from kernelstudy.report.differences import variants_section
 from kernelstudy.report.document import Block, Document, Listing, Plots, Section
 from kernelstudy.report.exact import exact_tables
 from kernelstudy.report.forms import forms_table
+from kernelstudy.report.gpu_kernels import kernels_table
 from kernelstudy.report.headline import answer
 from kernelstudy.report.latex import document_latex
 from kernelstudy.report.markdown import document_markdown
@@ -129,7 +130,9 @@ def document_of(results: Results, manifest: Manifest) -> Document:
         Section("Planner", planner_section(results)),
         Section("Sweeps", sweeps_section(results) if results.plan.swept else []),
         Section("Exact figures", exact_tables(results)),
-        Section("Variants", [*variants_section(results), *forms_table(results)]),
+        Section(
+            "Variants", [*variants_section(results), *forms_table(results), *kernels_table(results)]
+        ),
         Section("Method", origins.method(results)),
         Section("Provenance", origins.provenance(results, manifest.repeats)),
         Section("Captured code", [] if results.imported else origins.captured_code(results)),

@@ -21,7 +21,7 @@ from kernelstudy.base.hashing import file_hash
 from kernelstudy.devices.definition import POISON, Buffers, repeated
 from kernelstudy.model.dtypes import Array, numpy_dtype
 from kernelstudy.model.problem import Operand
-from kernelstudy.model.records import Build, Fault
+from kernelstudy.model.records import Build, Fault, Kernel
 from kernelstudy.model.study import Variant
 from kernelstudy.variants.arrays import changed_mirror
 from kernelstudy.variants.definition import Kind, Task
@@ -158,6 +158,9 @@ class ProgramSampler:
     def peak_bytes(self) -> int | None:
         """A program does not say."""
         return None
+
+    def kernels(self) -> list[Kernel]:
+        return []
 
     def discard(self) -> None:
         self._bring_up_to_date()

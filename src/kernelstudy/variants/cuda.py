@@ -8,7 +8,7 @@ from typing import Any
 
 from kernelstudy.base.scrub import scrub
 from kernelstudy.devices.definition import GUARD_BYTES, Buffers
-from kernelstudy.model.records import Build, Fault
+from kernelstudy.model.records import Build, Fault, Kernel
 from kernelstudy.variants import cpp, nvcc
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.functions import Function
@@ -117,6 +117,9 @@ class _Watched:
         """Its outputs and scratch. torch cannot see what it allocates for itself."""
         given = self._sampler.peak_bytes()
         return None if given is None else given + len(self._scratch) - 2 * GUARD_BYTES
+
+    def kernels(self) -> list[Kernel]:
+        return self._sampler.kernels()
 
     def discard(self) -> None:
         self._sampler.discard()

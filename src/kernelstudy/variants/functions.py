@@ -12,8 +12,9 @@ from kernelstudy.base import torch_private
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import INTEGERS, Array, is_float, narrowed, widened
 from kernelstudy.model.problem import Operand, Scalar, arguments
-from kernelstudy.model.records import Fault
+from kernelstudy.model.records import Fault, Kernel
 from kernelstudy.variants.arrays import ARRAYS
+from kernelstudy.variants.gpu_kernels import kernels_of
 from kernelstudy.variants.layouts import laid_out
 from kernelstudy.variants.memory import peak_bytes
 from kernelstudy.variants.sampling import Misbehaviour, restored_calls
@@ -138,6 +139,17 @@ class CallSampler:
 
         self._restore()
         return peak_bytes(self._function.arrays, self._buffers.device, call)
+
+    def kernels(self) -> list[Kernel]:
+        if self._buffers.device != "cuda":
+            return []
+        self._restore()
+        call = partial(self._call, *arguments(self._arrays.inputs()[0], self._function.scalars))
+        timed = call().run if self._function.staged else call
+        finish = self._arrays.finish or id
+        self._buffers.before_sample()
+        self._buffers.synchronize()
+        return kernels_of(lambda: finish(timed()))
 
     def call(self, layout: str = "") -> None:
         inputs = self._arrays.inputs()[0]

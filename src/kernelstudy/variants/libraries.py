@@ -16,6 +16,7 @@ from kernelstudy.base.hashing import bytes_hash, file_hash
 from kernelstudy.devices.cpu import HostBuffers
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array
+from kernelstudy.model.records import Kernel
 from kernelstudy.variants.definition import Task
 from kernelstudy.variants.functions import CallSampler, Function
 from kernelstudy.variants.memory import resident_growth_bytes
@@ -156,6 +157,9 @@ class LoopSampler:
 
     def peak_bytes(self) -> int | None:
         return _peak_bytes(self, self._buffers, self._scratch_bytes)
+
+    def kernels(self) -> list[Kernel]:
+        return []
 
     def discard(self) -> None:
         """It returns nothing: the output is the buffers' own."""

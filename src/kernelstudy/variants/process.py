@@ -25,7 +25,7 @@ from kernelstudy.base.errors import InputError, MissingError
 from kernelstudy.base.processes import ending
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array, numpy_dtype
-from kernelstudy.model.records import Fault
+from kernelstudy.model.records import Fault, Kernel
 from kernelstudy.variants.sampling import Bind, Misbehaviour
 from kernelstudy.variants.serving import serve
 
@@ -205,6 +205,9 @@ class RemoteSampler:
     def peak_bytes(self) -> int | None:
         found: int | None = self._ask("peak_bytes")
         return found
+
+    def kernels(self) -> list[Kernel]:
+        return list(self._ask("kernels"))
 
     def discard(self) -> None:
         self._ask("discard")

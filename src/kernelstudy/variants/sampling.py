@@ -9,7 +9,7 @@ from typing import Protocol, TypeAlias
 from kernelstudy.base.errors import InputError
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array
-from kernelstudy.model.records import Fault
+from kernelstudy.model.records import Fault, Kernel
 
 _MESSAGE_CHARACTERS = 400
 
@@ -33,6 +33,9 @@ class Sampler(Protocol):
 
     def peak_bytes(self) -> int | None:
         """The most that an untimed call holds beyond its inputs, with its outputs; if known."""
+
+    def kernels(self) -> list[Kernel]:
+        """The CUDA kernels of an untimed call, as far as they can be seen."""
 
     def discard(self) -> None:
         """Spoil and free what the last call returned, so that no one finds an answer there."""

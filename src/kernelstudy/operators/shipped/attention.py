@@ -3,13 +3,14 @@
 import importlib
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from kernelstudy.model.dtypes import EPS, Array, spacing_at_one
-from kernelstudy.model.problem import Shape
+from kernelstudy.model.problem import Problem, Shape
 from kernelstudy.operators.definition import Bounded, Operator, Rows
 from kernelstudy.operators.shipped import hard, shapes
 from kernelstudy.operators.shipped.attention_gradients import head_gradients
@@ -31,6 +32,14 @@ def fit(shape: Shape) -> Shape:
     if heads % key_heads or queries > keys:
         raise ValueError("Hkv must divide Hq, and Q cannot exceed K")
     return shape
+
+
+def with_flops(problem: Problem) -> Problem:
+    """Of the forward pass: two products over the keys that each query sees."""
+    batch, heads, _, queries, keys, depth, value_depth = problem.dims
+    pairs = queries * keys - queries * (queries - 1) // 2
+    flops = 2 * batch * heads * pairs * (depth + value_depth)
+    return replace(problem, flops=flops) if problem.pass_ == "forward" else problem
 
 
 def with_few_heads(shape: Shape, rows: int) -> Shape:
@@ -164,4 +173,5 @@ OPERATOR = Operator(
     shared=("k", "v"),
     fit=fit,
     resize=with_few_heads,
+    refine=with_flops,
 )

@@ -1,0 +1,51 @@
+"""Which GPU kernels each variant launches, and their shares of its time."""
+
+import re
+from collections.abc import Sequence
+
+from kernelstudy.model.records import Kernel
+from kernelstudy.report.document import Table, names, numbers, prose, table
+from kernelstudy.report.results import Results
+from kernelstudy.report.wording import clipped
+
+_NAMED, _NAME_CHARACTERS = 5, 48
+_NOTE = (
+    "From one untimed call under a profiler, with copies and fills. A share is of the time that "
+    "the GPU spent in these kernels, so it leaves out the gaps between them."
+)
+
+
+def kernels_table(results: Results) -> list[Table]:
+    rows = [
+        [results.label(history.case), o.variant, str(_launches(o.kernels)), _shares(o.kernels)]
+        for history in results.histories
+        for o in history.pilot.outcomes
+        if o.kernels and o.variant not in (*history.faults(), *results.copies(history.case))
+    ]
+    columns = [*names("case", "variant"), *numbers("launches"), *prose("kernels")]
+    return table("GPU kernels of a call", columns, rows, _NOTE)
+
+
+def _launches(kernels: Sequence[Kernel]) -> int:
+    return sum(kernel.launches for kernel in kernels)
+
+
+def _shares(kernels: Sequence[Kernel]) -> str:
+    total_us = sum(kernel.time_us for kernel in kernels)
+
+    def share(label: str, some: Sequence[Kernel]) -> str:
+        return f"{label} {sum(k.time_us for k in some) / total_us:.0%}" if total_us > 0 else label
+
+    parts = [share(_label(kernel), [kernel]) for kernel in kernels[:_NAMED]]
+    if rest := kernels[_NAMED:]:
+        parts.append(share(f"{len(rest)} more", rest))
+    return ", ".join(parts)
+
+
+def _label(kernel: Kernel) -> str:
+    """A C++ name loses its type, namespaces and arguments. The run keeps those."""
+    name = kernel.name.replace("(anonymous namespace)", "")
+    if name.startswith("void ") or "::" in name:
+        name = re.split("[<(]", name)[0].rpartition("::")[2].removeprefix("void ")
+    name = clipped(name or kernel.name, _NAME_CHARACTERS)
+    return f"{name} ×{kernel.launches}" if kernel.launches > 1 else name

@@ -1,0 +1,52 @@
+"""Each variant's TFLOP/s against the operator's intensity, under the ceilings of that run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from kernelstudy.model.records import Ceilings
+from kernelstudy.report.document import Plot
+from kernelstudy.report.results import Results, grouped
+from kernelstudy.report.wording import significant
+
+_PLOTS, _SERIES = 4, 8
+
+
+@dataclass(frozen=True)
+class Roofline:
+    plot: Plot
+    title: str
+    ceilings: Ceilings
+    series: Mapping[str, Sequence[tuple[float, float]]]  # operations for a byte, and TFLOP/s
+
+
+def rooflines(results: Results) -> Iterator[Roofline]:
+    measured = {h.case.id: h.pilot.ceilings for h in results.histories if h.pilot.ceilings}
+    cases = [
+        (case, summary)
+        for case, summary in results.cases
+        if case.id in measured and case.problem.flops and case.problem.moved_bytes
+    ]
+    groups = grouped(cases, lambda item: (item[0].dtype, item[0].boundary, item[0].threads))
+    for number, ((dtype, boundary, threads), group) in enumerate(list(groups.items())[:_PLOTS], 1):
+        series: dict[str, list[tuple[float, float]]] = {}
+        for name in dict.fromkeys([*results.subjects, *(v.name for v in results.plan.variants)]):
+            for case, summary in group:
+                if name in summary.times_us and name not in results.copies(case):
+                    flops, moved_bytes = case.problem.flops, case.problem.moved_bytes
+                    point = flops / moved_bytes, flops / summary.times_us[name] / 1e6
+                    series.setdefault(name, []).append(point)
+        found = [measured[case.id] for case, _ in group]
+        roof = Ceilings(
+            found[0].dtype, max(c.tflop_per_s for c in found), max(c.gb_per_s for c in found)
+        )
+        title = f"Roofline, {dtype} {boundary}"
+        if "threads" in results.varying:
+            title += f", t{threads}"
+        caption = (
+            f"{title}. The ceilings were measured in this run: {significant(roof.tflop_per_s)} "
+            f"TFLOP/s in a large {roof.dtype} matrix product, and {significant(roof.gb_per_s)} "
+            "GB/s in main memory. Data that stays in a cache, or other arithmetic, can exceed them."
+        )
+        if series:
+            shown = dict(list(series.items())[:_SERIES])
+            yield Roofline(Plot(f"roofline-{number}", caption), title, roof, shown)
