@@ -6,6 +6,7 @@ rule build:
         touch(JOB.receipt("build/{variant}/{slice}")),
     log:
         JOB.rule_log("build/{variant}/{slice}"),
+    threads: kernelstudy.build_threads(JOB)
     params:
         stage=STAGE,
     shell:

@@ -42,6 +42,11 @@ def allocations_bytes(profile: Any) -> list[int]:
         return [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
 
 
+def is_unwritten(tensor: Any) -> bool:
+    with reading("torch:Tensor._version"):
+        return not tensor._version
+
+
 def pytree(*names: str) -> list[Any]:
     return [find(f"torch.utils._pytree:{name}") for name in names]
 

@@ -35,7 +35,7 @@ def execute(arguments: Namespace) -> None:
     fields = {key: node(text) for key, text in (given | {"boundaries": arguments.boundary}).items()}
     try:
         op = node(arguments.op).choice("operator", MODELLED)
-        (case,) = expand(fields, {op: OPERATORS[op]}, "e2e", None)
+        (case,) = expand(fields, {op: OPERATORS[op]}, "e2e", "cpu", None)
     except InputError as error:  # a study's own checks, less its file and line
         raise InputError(str(error).removeprefix("arguments:1: ")) from None
     calibration = store.find(describe_machine("cpu"), compiler_version())

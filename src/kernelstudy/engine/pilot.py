@@ -30,9 +30,8 @@ def pilot_case(trial: Trial) -> None:
     if not trial.request.stand_in:
         trial.record.blocks = schedule.blocks_for(trial.protocol, trial.record)
     if trial.problem.flops and trial.request.phase == "pilot" and trial.live():
-        trial.worker.threads.begin(trial.case.threads, None)
-        trial.record.ceilings = trial.device.ceilings(trial.case.dtype, trial.case.threads)
-        trial.worker.threads.end()
+        with trial.threads(trial.case.threads):
+            trial.record.ceilings = trial.device.ceilings(trial.case.dtype, trial.case.threads)
 
 
 def _on_timed_buffers(trial: Trial, oracle: Oracle) -> dict[str, Bind]:

@@ -199,6 +199,13 @@ class Trial:
         board.clear()
 
     @contextmanager
+    def threads(self, count: int) -> Iterator[None]:
+        """For the worker's own work."""
+        self.worker.threads.begin(count, None)
+        yield
+        self.worker.threads.end()
+
+    @contextmanager
     def _declining(self, outcome: Outcome, input_class: str) -> Iterator[None]:
         """Until the rounds begin, a variant may say that it does not serve the case."""
         try:

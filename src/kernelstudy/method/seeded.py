@@ -27,6 +27,8 @@ def values(dtype: str, span: range, *key: object) -> Array:
 
 def uniform(dtype: str, low: float, high: float, span: range, *key: object) -> Array:
     """Likewise, spread evenly from `low` up to `high`, which an integer never reaches."""
+    if len(span) > PERIOD:
+        return np.resize(uniform(dtype, low, high, span[:PERIOD], *key), len(span))
     shares = _stretch(_shares_twice(), span, key)
     if is_float(dtype):
         return narrowed(low + shares * (high - low), dtype)

@@ -1,5 +1,6 @@
 """The types in which tensors are stored."""
 
+import sys
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -20,7 +21,7 @@ DTYPES = ("float32", "float16", "bfloat16")  # those that a case can have
 INTEGERS = tuple(f"{sign}int{width}" for sign in ("", "u") for width in (8, 16, 32, 64))
 TENSOR_DTYPES = (*_GAPS, *INTEGERS, "bool")
 EPS = 2.0**-23
-_EXPONENT = np.uint64(0x7FF << 52)
+_EXPONENT = 0x7FF << 52
 
 
 @cache
@@ -38,10 +39,17 @@ def spacing_at_one(dtype: str) -> float:
     return _GAPS[dtype][0]
 
 
+def library_of(values: object) -> Any:
+    """NumPy or torch, for code that uses only what both spell alike."""
+    return np if isinstance(values, np.ndarray | np.generic) else sys.modules["torch"]
+
+
 def ulp(exact: Array, dtype: str) -> Array:
     """The gap between neighbouring values of `dtype` at each float64 value of `exact`."""
-    gap: Array = (exact.view(np.uint64) & _EXPONENT).view(np.float64) * spacing_at_one(dtype)
-    return np.maximum(gap, _GAPS[dtype][1], out=gap)
+    xp = library_of(exact)
+    gap: Array = (exact.view(xp.int64) & _EXPONENT).view(xp.float64) * spacing_at_one(dtype)
+    xp.clip(gap, _GAPS[dtype][1], None, out=gap)
+    return gap
 
 
 def bits(values: Array) -> Array:

@@ -10,6 +10,8 @@ import numpy as np
 from kernelstudy.model.dtypes import Array, numpy_dtype
 
 MAX_ELEMENTS = 1 << 40  # in all of a problem's tensors
+LARGE_ELEMENTS = 1 << 22  # in one tensor, beyond which a GPU's study has its oracle on the GPU
+END_ELEMENTS = 1 << 19
 Shape: TypeAlias = tuple[int, ...]
 Pass: TypeAlias = Literal["forward", "backward", "both"]
 PASSES: tuple[Pass, ...] = get_args(Pass)
@@ -80,6 +82,7 @@ class Foreign:
     notes: tuple[str, ...] = ()  # on what the checks leave out
     workload: str = ""  # its JSON, which a trace repeats
     repeat: int = 1  # among the workloads that have the same axes
+    device: str = "cpu"  # on which a large problem may be tried
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,9 @@ class Problem:
     flops: int = 0  # zero where they are not known
     accepts: bool = False  # that file's accept(...) judges the results, and no limits do
     foreign: Foreign | None = None
+    # Of a file's problem: the GPU that it is studied on, where convolutions may round to TF32.
+    device: str = "cpu"
+    oracle_device: str = "cpu"  # that GPU too, if the problem is large
 
     @property
     def forward_inputs(self) -> tuple[Operand, ...]:
@@ -145,6 +151,17 @@ class Problem:
         """The elements in one row of the widest tensor that splits by rows."""
         sizes = (operand.size for operand in (*self.inputs, *self.outputs) if not operand.shared)
         return max(1, max(sizes, default=0) // self.rows)
+
+    @property
+    def has_wide_rows(self) -> bool:
+        """Whether a round can afford to change and to check only the two ends of a row."""
+        return self.oracle_device != "cpu" and self.row_width > 2 * END_ELEMENTS
+
+    def ends(self, operand: Operand, rows: range) -> list[range]:
+        """The span of `rows` in a tensor: whole, or its ends where rows are wide."""
+        span = self.span(operand, rows)
+        wide = self.has_wide_rows and len(span) > 2 * END_ELEMENTS
+        return [span[:END_ELEMENTS], span[-END_ELEMENTS:]] if wide else [span]
 
     def with_sources(self, sources: Mapping[str, Source]) -> "Problem":
         """By the inputs' names."""

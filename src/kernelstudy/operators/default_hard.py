@@ -17,6 +17,7 @@ from kernelstudy.model.dtypes import Array, narrowed, widened
 from kernelstudy.model.problem import Problem
 from kernelstudy.operators.definition import HardClass, LeftOut, Rows
 from kernelstudy.operators.file_oracle import FileOracle, call_of
+from kernelstudy.operators.hard import windows
 from kernelstudy.operators.inputs import seeded_inputs
 from kernelstudy.operators.measured.rounding import is_whole, overflows, underflow
 from kernelstudy.operators.measured.spread import Measured
@@ -52,6 +53,14 @@ _CLASSES: Mapping[str, Sequence[Edit]] = {
 }
 
 
+def has_room_for_hard_inputs(problem: Problem) -> bool:
+    return all(_is_small(problem.cut(len(rows))) for rows in windows(problem, 1))
+
+
+def _is_small(problem: Problem) -> bool:
+    return sum(operand.size for operand in (*problem.inputs, *problem.outputs)) <= MOST_ELEMENTS
+
+
 @dataclass(frozen=True)
 class DefaultHard:
     oracle: FileOracle
@@ -63,8 +72,7 @@ class DefaultHard:
 
     def _edit(self, name: str, rows: Rows, patterns: Sequence[int]) -> None:
         problem, place = rows.problem.cut(len(rows.index)), self.free_input(rows.problem)
-        size = sum(operand.size for operand in (*problem.inputs, *problem.outputs))
-        if place is None or size > MOST_ELEMENTS:
+        if place is None or not _is_small(problem):
             raise LeftOut
         normal = seeded_inputs(problem, name)
         timed = self.oracle.evaluate(problem, call_of(problem, rows.inputs))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from kernelstudy.model.dtypes import Array
-from kernelstudy.model.problem import Pass, Problem, Scalar, Shape
+from kernelstudy.model.problem import LARGE_ELEMENTS, Pass, Problem, Scalar, Shape
 from kernelstudy.operators.passes import differentiated
 from kernelstudy.operators.tensors import Tensor, input_operands, output_operands
 
@@ -83,11 +83,15 @@ class Operator:
     own_shapes: Callable[[], list[Shape]] = list
     own_dtype: str = ""
     tried: Callable[[Problem, Sequence[Array]], Problem] | None = None
+    # Whether the reference can run on a GPU; and its exact values from the CPU, to confirm that.
+    moves_to_a_gpu: Callable[[Problem], bool] = lambda problem: False
+    on_the_cpu: Callable[[Rows], Sequence[Array]] | None = None
     # Positive scalars that follow the inputs, but only where a study sets them; with defaults.
     optional: Mapping[str, float] = field(default_factory=dict)
     # What a study chooses, for every problem that this states.
     pass_: Pass = "forward"
     scalars: Mapping[str, bool | int | float] = field(default_factory=dict)
+    device: str = "cpu"  # a GPU that is really here, or else the CPU
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -126,9 +130,15 @@ class Operator:
             wanted = [name for name, x in declared.items() if isinstance(x, Tensor) and x.grad]
             problem = differentiated(problem, self.pass_, wanted)
         problem = self.refine(replace(problem, rows=self.rows(problem)))
+        problem = self._placed(problem) if self.file else problem
         read_bytes = sum((x.size - x.unread) * x.itemsize for x in problem.inputs)
         written_bytes = sum(result.size_bytes for result in problem.results)
         return replace(problem, moved_bytes=problem.moved_bytes or read_bytes + written_bytes)
+
+    def _placed(self, problem: Problem) -> Problem:
+        large = max(x.size for x in (*problem.inputs, *problem.outputs)) > LARGE_ELEMENTS
+        moved = large and self.moves_to_a_gpu(problem)
+        return replace(problem, device=self.device, oracle_device=self.device if moved else "cpu")
 
 
 def _layout(problem: Problem) -> object:

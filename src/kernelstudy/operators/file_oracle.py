@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -21,7 +22,7 @@ from kernelstudy.operators.shipped.bounds import bounded
 from kernelstudy.operators.user_file import UserFile, blamed
 
 _ULPS, _EPSILONS = 2, 4  # of a bound from `scale`
-_ONE_AT_A_TIME = threading.Lock()  # measuring sets flags of torch that all threads share
+_ONE_AT_A_TIME = threading.Lock()  # on a CPU, where measuring takes much memory
 _NO_FLOAT64 = "torch_form must run on a CPU, and in float64. Fix it, or define reference(...) too."
 _FOREIGN_FLOAT64 = "The oracle runs this problem's reference on a CPU, and in float64."
 
@@ -73,7 +74,7 @@ class FileOracle:
                 return of_numpy.evaluate(self.file.get(name), call)
             from kernelstudy.operators.measured import of_torch
 
-            return of_torch.evaluate(self._torch_function(problem), call)
+            return of_torch.evaluate(self._torch_function(problem), call, problem.oracle_device)
 
     def accept(self, rows: Rows, got: Sequence[Array], exact: Sequence[Array]) -> bool:
         """Its arguments are in float64, and of the library that the oracle's function uses."""
@@ -99,8 +100,18 @@ class FileOracle:
                 bool(function(given[1], *given[1:]))
             return False
 
+    def moves_to_a_gpu(self, problem: Problem) -> bool:
+        return self.name(problem) == "torch_form" and not problem.accepts
+
+    def on_the_cpu(self, rows: Rows) -> list[Array]:
+        from kernelstudy.operators.measured import of_torch
+
+        problem = replace(rows.problem.cut(len(rows.index)), oracle_device="cpu")
+        with blamed(self.file.path, self.file.get("torch_form"), self._remedy):
+            return of_torch.exact(self._torch_function(problem), call_of(problem, rows.inputs))
+
     def reference(self, rows: Rows) -> list[Bounded]:
-        with _ONE_AT_A_TIME:
+        with _ONE_AT_A_TIME if rows.problem.oracle_device == "cpu" else nullcontext():
             return self._reference(rows.problem.cut(len(rows.index)), rows.inputs)
 
     def _reference(self, problem: Problem, inputs: Sequence[Array]) -> list[Bounded]:
@@ -129,10 +140,10 @@ class FileOracle:
     def measure(self, problem: Problem, call: Call) -> list[Measured]:
         arrays = (x for x in call.arguments if isinstance(x, np.ndarray))
         key = problem, array_hash(*arrays)
-        if key not in self._last:
+        if not (found := self._last.get(key)):
             self._last.clear()
-            self._last[key] = self._measure(problem, call)
-        return self._last[key]
+            found = self._last[key] = self._measure(problem, call)
+        return found
 
     def bounds(self, problem: Problem, call: Call, found: Sequence[Measured]) -> list[Array]:
         """What the file states replaces what was measured, for the floats."""
@@ -150,6 +161,10 @@ class FileOracle:
         return [b if is_float(o.dtype) else o.bound for b, o in zip(stated, found, strict=True)]
 
     def _measure(self, problem: Problem, call: Call) -> list[Measured]:
+        if problem.oracle_device != "cpu":
+            found = self._of_torch(problem, call)
+            self._require_sizes(problem, [output.exact for output in found])
+            return found
         dtypes = [result.dtype for result in problem.results]
         exact = self._checked(problem, call)
         if self.name(problem) == "torch_form":
@@ -167,11 +182,15 @@ class FileOracle:
 
     def _of_torch(self, problem: Problem, call: Call) -> list[Measured]:
         dtypes = [result.dtype for result in problem.results]
-        remedy = _FOREIGN_FLOAT64 if self.form_of else _NO_FLOAT64
-        with blamed(self.file.path, self.file.get("torch_form"), remedy):
+        with blamed(self.file.path, self.file.get("torch_form"), self._remedy):
             from kernelstudy.operators.measured import of_torch
 
-            return of_torch.measure(self._torch_function(problem), call, dtypes)
+            function, tf32 = self._torch_function(problem), problem.device == "cuda"
+            return of_torch.measure(function, call, dtypes, problem.oracle_device, tf32)
+
+    @property
+    def _remedy(self) -> str:
+        return _FOREIGN_FLOAT64 if self.form_of else _NO_FLOAT64
 
     def _beside_the_reference(
         self, problem: Problem, call: Call, exact: Sequence[Array]
@@ -186,7 +205,11 @@ class FileOracle:
         return [replace(output, exact=part) for output, part in zip(found, exact, strict=True)]
 
     def _checked(self, problem: Problem, call: Call) -> list[Array]:
-        name, results = self.name(problem), self.evaluate(problem, call)
+        self._require_sizes(problem, results := self.evaluate(problem, call))
+        return results
+
+    def _require_sizes(self, problem: Problem, results: Sequence[Array]) -> None:
+        name = self.name(problem)
         if [part.size for part in results] != [result.size for result in problem.results]:
             given = [part.shape for part in results]
             wanted = [result.shape for result in problem.results]
@@ -195,7 +218,6 @@ class FileOracle:
                 f"{name} gives the shapes {given}, and not {wanted}. They must not depend on "
                 "the inputs' values, and must be those of outputs(...).",
             )
-        return results
 
     def _from_scale(self, call: Call, found: Sequence[Measured]) -> list[Array]:
         with blamed(self.file.path, self.file.get("scale")):

@@ -3,24 +3,27 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
 from kernelstudy.base.hashing import array_hash, document_hash
+from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.method.judging import Expected, Finding
 from kernelstudy.model.dtypes import Array, ulp, widened
 from kernelstudy.model.problem import Problem, Read
 from kernelstudy.model.records import Fault
 from kernelstudy.operators.definition import Bounded, Operator, Rows
 
-_CHUNK_ELEMENTS = 1 << 18
+_CHUNK_ELEMENTS, _GPU_CHUNK_ELEMENTS = 1 << 18, 1 << 24
+_MOST_THREADS, _THREAD_BYTES = 16, 256  # for each element of its chunk, with room to spare
 _Sums: TypeAlias = dict[int, Bounded]  # of the shared outputs, by their places
 
 
 class Oracle:
-    """The reference for one problem and one set of inputs. Shared inputs are read once, here.
+    """The reference for one problem and one set of inputs. Shared inputs are read once.
 
     `cache` keeps whatever takes every row to compute: a sum over them, or all results where the
     rows are not independent.
@@ -31,13 +34,16 @@ class Oracle:
     ) -> None:
         self.problem, self.read = problem, read
         self._operator, self._cache = operator, cache
-        self._shared = {
-            index: widened(read(index, operand.whole)).reshape(operand.shape)
-            for index, operand in enumerate(problem.inputs)
-            if operand.shared
-        }
         self._summed = [place for place, result in enumerate(problem.results) if result.shared]
         self._sums: _Sums = {}
+
+    @cached_property
+    def _shared(self) -> dict[int, Array]:
+        return {
+            index: widened(self.read(index, operand.whole)).reshape(operand.shape)
+            for index, operand in enumerate(self.problem.inputs)
+            if operand.shared
+        }
 
     def rows(self, index: range, read: Read | None = None) -> Rows:
         """The inputs of some rows; `read` gives other values for those that split by rows."""
@@ -53,6 +59,30 @@ class Oracle:
     def expect(self, rows: Rows) -> list[Expected]:
         """Of each result. Nothing is expected of a sum over all rows, unless these are all."""
         return self._expected(rows.index, self._bounded(rows))
+
+    def expect_ends(self, index: range, name: str, read: Read | None = None) -> list[Expected]:
+        """Of each of `Problem.ends`, result by result. They are kept under the inputs' `name`."""
+        problem = self.problem
+        places = [
+            (at, span) for at, x in enumerate(problem.results) for span in problem.ends(x, index)
+        ]
+
+        def compute() -> list[Bounded]:
+            rows = self.rows(index, read)
+            whole = self._expected(index, self._computed(rows) if read else self._bounded(rows))
+            return [(one.exact, one.bound) for at, span in places for one in [whole[at].part(span)]]
+
+        found = zip(
+            places, self._kept("ends", [name, index.start, index.stop], compute), strict=True
+        )
+        return [Expected(problem.results[at], span.start, *pair) for (at, span), pair in found]
+
+    def is_confirmed(self, expected: Sequence[Expected]) -> bool:
+        """Whether the CPU agrees on the first row, of which `expected` must hold all."""
+        assert self._operator.on_the_cpu
+        exact = self._operator.on_the_cpu(self.rows(range(1)))
+        first = [one.part(self.problem.span(one.operand, range(1))) for one in expected]
+        return judge(first, [np.ravel(part) for part in exact]).ok
 
     def expect_at(self, place: int, span: range) -> Expected:
         """Of some flat elements of one result, on the oracle's own inputs."""
@@ -96,7 +126,8 @@ class Oracle:
             return found, {place: bounded[place] for place in self._summed}
 
         findings, sums, chunks = [Finding()] * len(candidates), _Sums(), list(self.chunks())
-        with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+        fitting = usable_memory_bytes() // (_THREAD_BYTES * len(chunks[0]) * self.problem.row_width)
+        with ThreadPoolExecutor(max(1, min(_MOST_THREADS, os.cpu_count() or 1, fitting))) as pool:
             for later, parts in pool.map(chunk, chunks if candidates or limits else ()):
                 findings = [a.then(b) for a, b in zip(findings, later, strict=True)]
                 sums = _added(sums, parts)
@@ -111,7 +142,8 @@ class Oracle:
         return findings
 
     def chunks(self) -> Iterator[range]:
-        count, step = self.problem.rows, max(1, _CHUNK_ELEMENTS // self.problem.row_width)
+        elements = _CHUNK_ELEMENTS if self.problem.oracle_device == "cpu" else _GPU_CHUNK_ELEMENTS
+        count, step = self.problem.rows, max(1, elements // self.problem.row_width)
         return (range(start, min(start + step, count)) for start in range(0, count, step))
 
     def _expected(self, index: range, bounded: Sequence[Bounded]) -> list[Expected]:
@@ -138,21 +170,21 @@ class Oracle:
             return list((sums or self._sums).values())
 
         # Inputs that have a sum come from a seed or a file, and the first rows tell which.
-        found = self._kept("sums", self.rows(next(self.chunks())), compute)
+        found = self._kept("sums", array_hash(*self.rows(next(self.chunks())).inputs), compute)
         self._sums = dict(zip(self._summed, found, strict=True))
         return self._sums
 
     def _bounded(self, rows: Rows) -> Sequence[Bounded]:
-        if self.problem.rows > 1:
+        if self.problem.rows > 1 or not self._cache:
             return self._computed(rows)
-        return self._kept("reference", rows, lambda: self._computed(rows))
+        return self._kept("reference", array_hash(*rows.inputs), lambda: self._computed(rows))
 
     def _kept(
-        self, what: str, rows: Rows, compute: Callable[[], Sequence[Bounded]]
+        self, what: str, inputs: object, compute: Callable[[], Sequence[Bounded]]
     ) -> Sequence[Bounded]:
         if not self._cache:
             return compute()
-        kept = self._cache / f"{what}-{document_hash([self.problem, array_hash(*rows.inputs)])}.npz"
+        kept = self._cache / f"{what}-{document_hash([self.problem, inputs])}.npz"
         if kept.exists():
             with np.load(kept) as stored:
                 arrays = list(stored.values())

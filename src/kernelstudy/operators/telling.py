@@ -1,7 +1,11 @@
 """Whether a check can tell a right kernel from one that computes nothing."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from kernelstudy.base.errors import InputError
+from kernelstudy.method.judging import Expected
 from kernelstudy.model.dtypes import Array, widened
 from kernelstudy.operators.oracle import Oracle
 
@@ -18,7 +22,10 @@ def doubts(oracle: Oracle) -> list[str]:
     if problem.tolerance:
         rtol, atol = problem.tolerance
         found.append(f"TOLERANCE replaces the measured bound, with rtol {rtol:g} and atol {atol:g}")
-    for expected in oracle.expect(oracle.rows(next(oracle.chunks()))) if problem.file else ():
+    first = oracle.expect(oracle.rows(next(oracle.chunks()))) if problem.file else []
+    if problem.oracle_device != "cpu":
+        found.append(_confirmation(oracle, first))
+    for expected in first:
         name = expected.operand.name
         if answer := trivial_answer(*expected.limits()):
             found.append(
@@ -31,6 +38,17 @@ def doubts(oracle: Oracle) -> list[str]:
                 f"The exact {name} holds NaN on the timed inputs{'' if problem.foreign else remedy}"
             )
     return found
+
+
+def _confirmation(oracle: Oracle, first: Sequence[Expected]) -> str:
+    rows = oracle.problem.rows
+    part = f"the first of its {rows:,} rows" if rows > 1 else "all of it"
+    if not oracle.is_confirmed(first):
+        raise InputError(
+            f"{oracle.problem.operator}: in float64, its reference gives other results on the GPU "
+            "than on the CPU, so neither can be trusted. Use a smaller size."
+        )
+    return f"The float64 oracle of this large case ran on the GPU, and the CPU confirmed {part}"
 
 
 def _doubts_of_accept(oracle: Oracle) -> list[str]:

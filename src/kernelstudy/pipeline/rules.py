@@ -25,6 +25,7 @@ from kernelstudy.store.run import timed_steps
 from kernelstudy.study.freeze import take_snapshot
 
 DEFAULT_STUDY = "ragged-rmsnorm"
+_THREAD_BYTES = 1 << 29
 _held = ExitStack()  # until Snakemake ends
 atexit.register(_held.close)
 
@@ -69,6 +70,12 @@ def stage_command(job: Job) -> str:
 
 def builds(job: Job) -> list[str]:
     return [job.receipt(f"build/{variant}/{slice}") for variant, slice in job.build_steps()]
+
+
+def build_threads(job: Job) -> int:
+    """A build holds its case's tensors, so few builds of a large case may share the GPU."""
+    large = (case.problem for case in job.study.cases if case.problem.oracle_device != "cpu")
+    return 1 + max((problem.moved_bytes for problem in large), default=0) // _THREAD_BYTES
 
 
 def before(job: Job, phase: Phase, shard: str, round: str = "0") -> list[str]:

@@ -49,9 +49,9 @@ def passes_of(fields: dict[str, Node], ops: Operators, name: str) -> list[Pass]:
 
 
 def expand(
-    fields: dict[str, Node], ops: Operators, boundary: str, host_outputs: int | None
+    fields: dict[str, Node], ops: Operators, boundary: str, device: str, variants: int | None
 ) -> tuple[Case, ...]:
-    """`boundary` is the default. `host_outputs` counts the outputs that host memory must hold."""
+    """`boundary` is the default. Memory must hold the results of `variants`, unless none run."""
 
     def listed(key: str) -> list[Node]:
         return fields[key].some(f"`{key}`") if key in fields else []
@@ -87,7 +87,7 @@ def expand(
         for dtype, pass_, where, count in settings[name]:
             if (dtype, pass_) not in problems:
                 op = replace(ops[name], pass_=pass_)
-                problems[dtype, pass_] = _problem(size, op, dtype, host_outputs)
+                problems[dtype, pass_] = _problem(size, op, dtype, device, variants)
             case = case_of(problems[dtype, pass_], where, count, size.control)
             cases[case.id] = case
     return tuple(cases.values())
@@ -126,13 +126,13 @@ def _sizes(fields: dict[str, Node], ops: Operators, op: Operator) -> Iterator[_S
         yield from (_Size(node, shape, control=True) for shape in read_shapes(node, op))
 
 
-def _problem(size: _Size, op: Operator, dtype: str, host_outputs: int | None) -> Problem:
+def _problem(size: _Size, op: Operator, dtype: str, device: str, variants: int | None) -> Problem:
     if size.line:
         op = replace(op, scalars=size.line.scalars | {**op.scalars})
     with _about(size.node, f"{Path(op.file).name or op.name} at {shape_text(size.shape)}"):
         problem = op.problem(size.shape, dtype)
         problem = size.line.applied(problem) if size.line else problem
-        _check_memory(size.node, problem, host_outputs)
+        _check_memory(size.node, problem, device, variants)
         if op.tried:
             return op.tried(problem, Inputs(problem, operator=op).arrays("shapes"))
         return problem
@@ -146,18 +146,20 @@ def _about(node: Node, what: str) -> Iterator[None]:
         raise node.error(f"{what}: {error}.") from None
 
 
-def _check_memory(node: Node, problem: Problem, variants: int | None) -> None:
+def _check_memory(node: Node, problem: Problem, device: str, variants: int | None) -> None:
     text = shape_text(problem.dims)
     if sum(operand.size for operand in (*problem.inputs, *problem.outputs)) > MAX_ELEMENTS:
         raise node.error(f"'{text}' cannot fit in memory: over 2^40 elements. Use a smaller shape.")
-    if variants is None:
+    if variants is None or (device == "cuda" and problem.oracle_device == "cpu"):
         return
     # Checks hold the buffers with a copy of their inputs, new inputs, every variant's results,
     # and a row of the oracle, which takes more where its bound is measured.
-    need_bytes = 4 * sum(operand.size_bytes for operand in problem.inputs)
+    need_bytes = (1 if device == "cuda" else 4) * sum(
+        operand.size_bytes for operand in problem.inputs
+    )
     need_bytes += (variants + 2) * sum(result.size_bytes for result in problem.results)
     passes = 1 if problem.pass_ == "forward" else 2
-    need_bytes += passes * (144 if problem.file else 64) * problem.row_width
+    need_bytes += passes * (144 if problem.file and device != "cuda" else 64) * problem.row_width
     if any(operand.source.kind == "operator" for operand in problem.inputs):
         need_bytes += 48 * sum(operand.size for operand in problem.inputs)  # made whole, in float64
     if need_bytes > (memory_bytes := _memory_bytes()):

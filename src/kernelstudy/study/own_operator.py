@@ -3,10 +3,12 @@
 import ast
 import re
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
 from kernelstudy.base import kernelbench
+from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.problem import MAX_ELEMENTS, Foreign
 from kernelstudy.operators import OPERATORS, read_foreign
 from kernelstudy.operators.definition import Operator
@@ -23,7 +25,7 @@ _ALSO_OWN = {"cross_entropy", "cross_entropy_grad", "add_rmsnorm"}
 _NAME_CHARACTERS = 64
 
 
-def read_operators(node: Node, constants: Node | None = None) -> Operators:
+def read_operators(node: Node, constants: Node | None, device: str) -> Operators:
     """Each of `constants` serves every problem that has one of its name."""
     entries = [(entry, _file(entry)) for entry in node.some("`ops`")]
     known = {file: _constants_of(file) for _, file in entries if file}
@@ -35,16 +37,23 @@ def read_operators(node: Node, constants: Node | None = None) -> Operators:
         )
     given = constants.fields("`set`", names) if constants else {}
     found: Operators = {}
+    device = gpu_of(device) if known else "cpu"
     for entry, file in entries:
         if not file:
             operator = OPERATORS[entry.choice("operator", OPERATORS)]
         elif (own := known[file]) is None:
-            operator = _read_own(entry, file)
+            operator = replace(_read_own(entry, file), device=device)
         else:
-            operator = _read_foreign(file, {name: given[name] for name in own if name in given})
+            own_given = {name: given[name] for name in own if name in given}
+            operator = replace(_read_foreign(file, own_given, device), device=device)
         if found.setdefault(operator.name, operator) is not operator:
             raise entry.error(f"two operators are named '{operator.name}'. Rename one's file.")
     return found
+
+
+def gpu_of(device: str) -> str:
+    """As torch names it, if the study's device is a GPU that torch can use here."""
+    return device if device == "cuda" and not DEVICES[device].missing() else "cpu"
 
 
 def _file(node: Node) -> Path | None:
@@ -76,7 +85,7 @@ def _read_own(node: Node, file: Path) -> Operator:
         raise node.error(f"{error}.") from None
 
 
-def _read_foreign(file: Path, given: dict[str, Node]) -> Operator:
+def _read_foreign(file: Path, given: dict[str, Node], device: str) -> Operator:
     """Nobody will rename such a problem, so whatever name it has is made fit."""
     if file.suffix == ".json":
         name = read_definition(file).name
@@ -87,6 +96,7 @@ def _read_foreign(file: Path, given: dict[str, Node]) -> Operator:
         foreign = Foreign("kernelbench", tuple((n, repr(_value(n, v))) for n, v in given.items()))
     name = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:_NAME_CHARACTERS]
     fit = name and name.lower() not in OPERATORS
+    foreign = replace(foreign, device=device)
     return read_foreign(name if fit else f"{name}_problem".lstrip("_"), file, foreign)
 
 

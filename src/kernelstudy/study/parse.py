@@ -27,7 +27,7 @@ def read_study(file: Path, text: str | None = None) -> Study:
             raise root.error(f"the study has no `{key}`. It needs: {', '.join(STUDY.required)}.")
     name = safe_name(fields["name"], "a study's name")
     device = read_value(fields["device"], "device", DEVICE) if "device" in fields else "cpu"
-    ops = read_operators(fields["ops"], fields.get("set"))
+    ops = read_operators(fields["ops"], fields.get("set"), device)
     variants = _variants(fields["variants"], ops, device)
     names = [variant.name for variant in variants]
     native = all(device in kind_of(v, op).native_on for v in variants for op in v.source)
@@ -35,8 +35,8 @@ def read_study(file: Path, text: str | None = None) -> Study:
     native &= device != "cpu" or passes == {"forward"}  # autograd is Python's
     # Their solutions may launch on any stream, which a graph cannot capture.
     native &= not any(op.is_foreign for op in ops.values())
-    outputs = None if device == "cuda" else sum(len(settings_of(v)) for v in variants)
-    cases = expand(fields, ops, "native" if native else "e2e", outputs)
+    count = sum(len(settings_of(v)) for v in variants)
+    cases = expand(fields, ops, "native" if native else "e2e", device, count)
     entries = zip(variants, fields["variants"].pairs("`variants`"), strict=True)
     variants = tuple(with_known_inputs(variant, entry, cases) for variant, (_, entry) in entries)
     if any(kind.compiled or kind.program for kind in (capabilities(v.kind) for v in variants)):

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from kernelstudy.base.system import usable_cores
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.engine.checks import keeping
 from kernelstudy.engine.checks.results import (
@@ -42,7 +43,8 @@ def check_first_calls(
     digests = judge_whole(trial, oracle, answers, limits)
     expected = keeping.expected_stretches(oracle)
     keeping.keep_limits(trial, expected, limits)
-    trial.record.doubts = doubts(oracle)
+    with trial.threads(1 if problem.oracle_device == "cpu" else usable_cores()):
+        trial.record.doubts = doubts(oracle)
     if problem.foreign and problem.foreign.format == "definition":
         _keep_distances(oracle, answers)
     for answer, digest in zip(answers, digests, strict=True):

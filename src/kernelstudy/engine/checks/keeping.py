@@ -10,16 +10,18 @@ from kernelstudy.base.hashing import array_hash, array_key
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method.judging import Expected
 from kernelstudy.model.dtypes import Array
-from kernelstudy.model.problem import Problem, Read
+from kernelstudy.model.problem import Operand, Problem, Read
 from kernelstudy.model.records import OUTPUTS, Excerpt, Limits, Outcome, Stretch
 from kernelstudy.operators.oracle import Oracle
 
+SEEDED = "seed"  # names the inputs of the protocol's seed
 _WHOLE_ELEMENTS = 1 << 23  # beyond this, a round's last block checks the edge rows
 _EDGE_ELEMENTS, _INPUT_ELEMENTS, _RESULT_ELEMENTS = 256, 1024, 512
 
 
 def is_whole_in_rounds(problem: Problem) -> bool:
-    return problem.rows == 1 or sum(result.size for result in problem.results) <= _WHOLE_ELEMENTS
+    is_small = sum(result.size for result in problem.results) <= _WHOLE_ELEMENTS
+    return is_small or (problem.rows == 1 and not problem.has_wide_rows)
 
 
 def edge_rows(problem: Problem) -> tuple[range, range]:
@@ -42,11 +44,21 @@ def stretches(problem: Problem) -> list[tuple[int, range]]:
 
 
 def expected_stretches(oracle: Oracle) -> list[Expected]:
-    ends = [oracle.expect(oracle.rows(rows)) for rows in edge_rows(oracle.problem)]
+    """`oracle` has the inputs of the protocol's seed."""
+    problem = oracle.problem
+    if problem.has_wide_rows:
+        kept = [one for rows in edge_rows(problem) for one in oracle.expect_ends(rows, SEEDED)]
+        return [_within(kept, problem.results[at], span) for at, span in stretches(problem)]
+    ends = [oracle.expect(oracle.rows(rows)) for rows in edge_rows(problem)]
     return [
         end.part(span) if (end := ends[place % 2][index]).span else oracle.expect_at(index, span)
         for place, (index, span) in enumerate(stretches(oracle.problem))
     ]
+
+
+def _within(ends: Sequence[Expected], result: Operand, span: range) -> Expected:
+    own = (one for one in ends if one.operand == result and one.start <= span.start)
+    return next(one for one in own if span.stop <= one.span.stop).part(span)
 
 
 def keep_inputs(trial: Trial, read: Read) -> None:

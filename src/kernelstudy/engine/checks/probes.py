@@ -3,10 +3,16 @@
 Before each visit's timed calls, a seeded row of the inputs gets new values, and afterwards that
 row of the results is read. The last block has new inputs throughout, and its whole results are
 read. All of it meets the oracle when the round's timing is over.
+
+Of a wide row, only the ends are changed and read. Every round then has the same inputs, so that
+the oracle's work on them is done once.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+
+import numpy as np
 
 from kernelstudy.base.hashing import array_hash
 from kernelstudy.devices.definition import Buffers
@@ -21,9 +27,11 @@ from kernelstudy.engine.checks.results import (
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method import seeded
 from kernelstudy.method.copying import judge_copy
+from kernelstudy.method.judging import Finding
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Read
 from kernelstudy.model.records import Outcome
+from kernelstudy.operators.oracle import Oracle, judge
 from kernelstudy.variants.sampling import Sampler
 
 _LONE_CALLS, _DEAR_SETS = 2, 3
@@ -36,12 +44,13 @@ class _Probe:
     outcome: Outcome
     rows: range
     values: str | None  # their key
-    read: Read
+    read: Read | None  # or the oracle's own
     results: list[Array]
 
 
 class Probes:
     def __init__(self, trial: Trial, buffers: Buffers, key: str) -> None:
+        key = f"{trial.protocol.seed}/wide" if trial.problem.has_wide_rows else key
         self._trial, self._buffers, self._key = trial, buffers, key
         self._row_count = len(keeping.edge_rows(trial.problem)[0])
         self._changes, self._last_block = 0, False
@@ -68,11 +77,31 @@ class Probes:
         if trial.inputs.are_dear:  # so the same few take turns, in the same rows
             self._values = f"{trial.protocol.seed}/{self._changes % _DEAR_SETS}"
         read = trial.inputs.probe_reader(self._values)
-        for index, operand in enumerate(problem.inputs):
-            if not operand.shared:
-                span = problem.span(operand, self._rows)
+        for index in range(len(problem.inputs)):
+            for span in self._changed(index, self._rows):
                 self._buffers.write(index, span.start, read(index, span))
         return None
+
+    def _changed(self, index: int, rows: range) -> list[range]:
+        """Of one input. Values with a structure, such as a symmetric matrix, change as a whole."""
+        problem = self._trial.problem
+        if (operand := problem.inputs[index]).shared:
+            return []
+        whole = operand.source.kind == "operator"
+        return [problem.span(operand, rows)] if whole else problem.ends(operand, rows)
+
+    def _reader(self, rows: range, key: str) -> Read:
+        """Of the inputs in `rows`, once they have been given the values of `key`."""
+        inputs = self._trial.inputs
+        new, old = inputs.probe_reader(key), inputs.reader(self._key)
+
+        def read(index: int, span: range) -> Array:
+            values = np.array(old(index, span))
+            for part in self._changed(index, rows):
+                values[part.start - span.start : part.stop - span.start] = new(index, part)
+            return values
+
+        return read if self._trial.problem.has_wide_rows else new
 
     def after(self, outcome: Outcome, sampler: Sampler) -> None:
         trial = self._trial
@@ -102,16 +131,16 @@ class Probes:
 
     def _read_rows(self, outcome: Outcome, sampler: Sampler, rows: range, key: str | None) -> None:
         """Without a `key`, the rows hold the inputs of the protocol's seed."""
-        trial, inputs = self._trial, self._trial.inputs
-        results = trial.read(sampler, rows)
+        trial, problem = self._trial, self._trial.problem
+        places = [(at, s) for at, x in enumerate(problem.results) for s in problem.ends(x, rows)]
+        results = [sampler.result(*place) for place in places]
         if trial.is_copy(outcome):  # its sources are not only this row's
-            for at, got in enumerate(results):
-                span = trial.problem.span(trial.problem.results[at], rows)
-                trial.judge(outcome, judge_copy(trial.problem, self._buffers.read, at, span, got))
+            for (at, span), got in zip(places, results, strict=True):
+                trial.judge(outcome, judge_copy(problem, self._buffers.read, at, span, got))
         # Whole results are not all held: a variant's answer to one probe is judged once.
         elif (known := (outcome.variant, key, rows, array_hash(*results))) not in self._seen:
             self._seen.add(known)
-            read = inputs.probe_reader(key) if key else inputs.reader(trial.protocol.seed)
+            read = self._reader(rows, key) if key else None
             self._current.append(_Probe(outcome, rows, key, read, results))
 
     def judge(self) -> None:
@@ -123,9 +152,9 @@ class Probes:
             for probe in probes:
                 alike.setdefault((probe.values, probe.rows), []).append(probe)
             for group in alike.values():
-                expected = oracle.expect(rows := oracle.rows(group[0].rows, group[0].read))
+                judged = _judge_of(oracle, group[0])
                 for probe in group:
-                    trial.judge(probe.outcome, oracle.judge(rows, expected, probe.results))
+                    trial.judge(probe.outcome, judged(probe.results))
         expected = keeping.expected_stretches(oracle)
         for answer, digest in zip(
             self._whole, judge_whole(trial, oracle, self._whole), strict=True
@@ -135,6 +164,14 @@ class Probes:
             outcome.output = ""
             keep_stretches(trial, expected, outcome, partial(_at, found))
         check_identical(trial, {outcome.variant: results for outcome, results in self._whole})
+
+
+def _judge_of(oracle: Oracle, probe: _Probe) -> Callable[[Sequence[Array]], Finding]:
+    if oracle.problem.has_wide_rows:
+        name = probe.values or keeping.SEEDED
+        return partial(judge, oracle.expect_ends(probe.rows, name, probe.read))
+    rows = oracle.rows(probe.rows, probe.read)
+    return partial(oracle.judge, rows, oracle.expect(rows))
 
 
 def _at(found: dict[tuple[int, range], Array], index: int, span: range) -> Array:

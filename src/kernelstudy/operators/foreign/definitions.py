@@ -52,6 +52,8 @@ def operator_of(name: str, path: Path, foreign: Foreign) -> Operator:
         name=name,
         inputs=source.inputs,
         reference=oracle.reference,
+        moves_to_a_gpu=oracle.moves_to_a_gpu,
+        on_the_cpu=oracle.on_the_cpu,
         outputs=source.outputs,
         hard=DefaultHard(oracle, free_input, source.harden).classes(),
         forms={"torch": lambda library, shape, dtype: source.function("run")},

@@ -15,11 +15,17 @@ from typing import Any
 from kernelstudy.base import kernelbench
 from kernelstudy.base.errors import InputError
 from kernelstudy.model.dtypes import Array
-from kernelstudy.model.problem import Foreign, Problem, Shape, Source
-from kernelstudy.operators.default_hard import DefaultHard
+from kernelstudy.model.problem import LARGE_ELEMENTS, Foreign, Problem, Shape, Source
+from kernelstudy.operators.default_hard import DefaultHard, has_room_for_hard_inputs
 from kernelstudy.operators.definition import Operator
 from kernelstudy.operators.file_oracle import FileOracle
 from kernelstudy.operators.foreign.drawing import arrays_of, free_input, with_hard_draw
+from kernelstudy.operators.foreign.large import (
+    Sketch,
+    independent_split,
+    require_gpu_room,
+    sketch_of,
+)
 from kernelstudy.operators.foreign.trying import (
     Behaviour,
     behaviour_of,
@@ -32,6 +38,8 @@ from kernelstudy.operators.user_file import UserFile, blamed
 
 _REMEDY = "Check the problem, its dtype and `set`."
 _NAMED_BUFFERS = 3
+_SEEDED = "At this size the inputs are seeded values from the distributions that get_inputs draws"
+_NOT_HARD = "No hard inputs were tried at this size, so judge a smaller one too"
 
 
 def read_problem(name: str, path: Path, foreign: Foreign, root: Path | None = None) -> Operator:
@@ -45,6 +53,8 @@ def read_problem(name: str, path: Path, foreign: Foreign, root: Path | None = No
         name=name,
         inputs=source.inputs,
         reference=oracle.reference,
+        moves_to_a_gpu=oracle.moves_to_a_gpu,
+        on_the_cpu=oracle.on_the_cpu,
         outputs=source.outputs,
         hard=DefaultHard(oracle, free_input, source.harden).classes(),
         forms={"torch": lambda library, shape, dtype: source.model(dtype, foreign.training)},
@@ -60,6 +70,7 @@ def read_problem(name: str, path: Path, foreign: Foreign, root: Path | None = No
 class _Tried:
     behaviour: Behaviour
     foreign: Foreign
+    split: list[int]  # the places of the arguments whose rows are independent
 
 
 @dataclass(frozen=True)
@@ -67,7 +78,7 @@ class _Source:
     file: UserFile
     foreign: Foreign
     _tried: dict[str, _Tried] = field(default_factory=dict)
-    _references: dict[str, Any] = field(default_factory=dict)
+    _references: dict[tuple[str, str], Any] = field(default_factory=dict)
 
     def model(self, dtype: str, training: bool) -> Any:
         with blamed(self.file.path, remedy=_REMEDY):
@@ -76,21 +87,35 @@ class _Source:
 
     def reference(self, problem: Problem) -> Any:
         assert problem.foreign
-        if problem.dtype not in self._references:
-            self._references[problem.dtype] = self.model(problem.dtype, problem.foreign.training)
-        return self._references[problem.dtype]
+        if (key := (problem.dtype, problem.oracle_device)) not in self._references:
+            model = self.model(problem.dtype, problem.foreign.training)
+            self._references[key] = model.to(problem.oracle_device)
+        return self._references[key]
 
     def _draw(self, dtype: str, seed: int) -> list[Any]:
         with blamed(self.file.path, self.file.get("get_inputs"), _REMEDY):
             return kernelbench.drawn(self.file.module, dtype, seed)
 
+    def _sketched(self, dtype: str) -> Sketch:
+        return sketch_of(partial(self._draw, dtype, 0), partial(self.model, dtype, True))
+
+    @cached_property
+    def _large(self) -> Sketch | None:
+        """If the problem is to get seeded values, and to be tried on the GPU."""
+        sketch = self._sketched("float32") if self.foreign.device != "cpu" else None
+        fits = sketch and sketch.is_seedable and max(sketch.sizes) > LARGE_ELEMENTS
+        return sketch if fits else None
+
     @cached_property
     def _declared(self) -> dict[str, Any]:
         import torch
 
-        sizes: list[int] = []
-        with suppress(Exception), torch.device("meta"):  # which holds no values to ask about
-            sizes += [x.numel() for x in self._draw("float32", 0) if torch.is_tensor(x)]
+        if self._large:
+            given = self._large.declared()
+            declared = (x if isinstance(x, Tensor) else self._declare(x) for x in given)
+            return dict(zip(self._names(len(given)), declared, strict=True))
+        sizes = self._sketched("float32").sizes
+        with suppress(Exception), torch.device("meta"):
             sizes += [x.numel() for x in self.model("float32", True).parameters()]
         require_room(sizes)
         given = self._draw("float32", 0)
@@ -131,19 +156,26 @@ class _Source:
             return [Tensor(tuple(x.shape), dtype_of(x)) for x in found]
 
     def refine(self, problem: Problem) -> Problem:
-        foreign = self._try(problem.dtype).foreign
-        tensors = (*problem.inputs, *problem.outputs)
-        return replace(
-            problem,
-            inputs=tuple(replace(x, source=Source("operator")) for x in problem.inputs),
-            foreign=foreign,
-            moved_bytes=foreign.weights_bytes + sum(x.size_bytes for x in tensors),
-        )
+        tried, tensors = self._try(problem.dtype), (*problem.inputs, *problem.outputs)
+        moved_bytes = tried.foreign.weights_bytes + sum(x.size_bytes for x in tensors)
+        problem = replace(problem, foreign=tried.foreign, moved_bytes=moved_bytes)
+        if not self._large:
+            return problem.with_sources({x.name: Source("operator") for x in problem.inputs})
+        names = [list(self._declared)[place] for place in tried.split]
+        if names:
+            inputs = tuple(replace(x, shared=x.name not in names) for x in problem.inputs)
+            problem = replace(problem, inputs=inputs, rows=problem.outputs[0].shape[0])
+        if has_room_for_hard_inputs(problem):
+            return problem
+        notes = (*tried.foreign.notes, _NOT_HARD)
+        return replace(problem, hard=(), foreign=replace(tried.foreign, notes=notes))
 
     def generate(self, problem: Problem, normal: Sequence[Array], seed: int) -> list[Array]:
         return arrays_of(self._draw(problem.dtype, seed))
 
     def harden(self, problem: Problem, normal: Sequence[Array], seed: int) -> list[Array]:
+        if self._large:
+            return list(normal)
         draw = partial(self._draw, problem.dtype, seed)
         return with_hard_draw(draw, normal[free_input(problem) or 0])
 
@@ -167,10 +199,17 @@ class _Source:
     def _in_mode(self, dtype: str, training: bool) -> _Tried:
         from kernelstudy.operators.measured.lending import Lending
 
-        model = self.model(dtype, training)
+        model, split = self.model(dtype, training), list[int]()
+        if self._large:
+            model, (split, given) = model.to(self.foreign.device), self._cut(dtype, training)
+        else:
+            given = self._draw(dtype, 0)
         before = {name: x.clone() for name, x in model.named_buffers()}
         with blamed(self.file.path, model.forward, _REMEDY), Lending():
-            behaviour = behaviour_of(model, self._draw(dtype, 0))
+            behaviour = behaviour_of(model, given)
+        if self._large:
+            pairs = zip(self._large.outputs, behaviour.outputs, strict=True)
+            behaviour = replace(behaviour, outputs=[whole.to(x.dtype) for whole, x in pairs])
         state = [name for name, x in model.named_buffers() if not same(x, before.get(name, x))]
         named = ", ".join(state[:_NAMED_BUFFERS]) + (" and more" if state[_NAMED_BUFFERS:] else "")
         note = f"Model updates {named}. No output depends on that, and it is not judged"
@@ -179,6 +218,18 @@ class _Source:
             training=training,
             weights_bytes=sum(x.nbytes for x in (*model.parameters(), *model.buffers())),
             overwritten=behaviour.overwritten,
-            notes=(note,) if state else (),
+            notes=(*([note] if state else []), *([_SEEDED] if self._large else [])),
         )
-        return _Tried(behaviour, foreign)
+        return _Tried(behaviour, foreign, split)
+
+    def _cut(self, dtype: str, training: bool) -> tuple[list[int], list[Any]]:
+        """The arguments that split into independent rows, and all with only a few of those."""
+        import torch
+
+        assert self._large
+        device = self.foreign.device
+        split = independent_split(self._large, self.model("float64", training).to(device), device)
+        rows = self._large.outputs[0].shape[0] if split else 1
+        tensors = [self._large.given[at] for at in split] if split else self._large.tensors
+        require_gpu_room(max(x.numel() for x in (*tensors, *self._large.outputs)) // rows, device)
+        return split, self._large.drawn(split, getattr(torch, dtype), device)

@@ -9,6 +9,7 @@ from kernelstudy.operators.measured.call import Call
 
 # Measuring a bound holds many float64 copies of the largest tensor, and a few of all others.
 _LARGEST_BYTES, _OTHER_BYTES = 144, 48
+_ORDER = 1e-2  # the most that the order of sums changes a result
 RANDOM, REMEMBERS = "draws random numbers", "gives other outputs in a second call"
 
 
@@ -33,8 +34,15 @@ def behaviour_of(function: Callable[..., Any], given: Sequence[Any]) -> Behaviou
         draws = not torch.equal(before, torch.get_rng_state())
     pairs = [pair for pair in zip(given, after, strict=True) if torch.is_tensor(pair[0])]
     overwritten = tuple(place for place, pair in enumerate(pairs) if not same(*pair))
-    repeats = all(map(same, first, second))
+    repeats = all(map(_repeats, first, second))
     return Behaviour(first, overwritten, RANDOM if draws else "" if repeats else REMEMBERS)
+
+
+def _repeats(one: Any, other: Any) -> bool:
+    """A GPU's atomics may add in another order each time."""
+    if one.device.type == "cpu" or not one.is_floating_point():
+        return same(one, other)
+    return same(one, other) or bool((one - other).float().norm() <= _ORDER * one.float().norm())
 
 
 def same(one: Any, other: Any) -> bool:

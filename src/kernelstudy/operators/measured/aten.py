@@ -24,6 +24,8 @@ THROUGH_ONE = frozenset(
 )
 # Batch normalization changes these, though its schema does not say so.
 WRITTEN_UNDECLARED = frozenset({"running_mean", "running_var"})
+# Flags that are allowed only on 16-bit operands.
+NARROW_ONLY = ("half_to_float",)
 
 _LEFT_FACTOR = {
     **dict.fromkeys(("mm", "bmm", "mv", "dot", "vdot", "_scaled_mm"), "self"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from kernelstudy.model.dtypes import Array, is_float, widened
 from kernelstudy.operators.measured.rounding import is_whole
 
-_HAIR = 2.0**-44
+_HAIR, _FEW_ELEMENTS = 2.0**-44, 1024
 
 
 @dataclass(frozen=True)
@@ -26,20 +27,22 @@ class Call:
             if isinstance(argument, np.ndarray) and is_float(argument.dtype.name)
         ]
 
-    def movable(
-        self, evaluate: Callable[[dict[int, Array]], Sequence[Array]], exact: Sequence[Array]
-    ) -> list[int]:
+    def movable(self, evaluate: Callable[[dict[int, Array]], Sequence[Array]]) -> list[int]:
         """The float arguments that can be rounded: all but labels that are stored as floats.
 
         Those are whole numbers on which a result jumps. `evaluate` takes other values, by place.
         """
 
+        exact = cache(lambda: evaluate({}))
+
         def is_label(place: int) -> bool:
+            if not is_whole(widened(self.arguments[place].reshape(-1)[:_FEW_ELEMENTS])):
+                return False
             wide = widened(self.arguments[place])
             if not wide.any() or not is_whole(wide):
                 return False
             results = evaluate({place: wide * (1 - _HAIR)})
-            return not results or any(map(_jumps, results, exact))
+            return not results or any(map(_jumps, results, exact()))
 
         return [place for place in self.floats() if not is_label(place)]
 

@@ -36,7 +36,7 @@ def measure(
     reference: Callable[..., Any], call: Call, dtypes: Sequence[str], exact: Sequence[Array]
 ) -> list[Measured]:
     """`exact` is what `evaluate` gave: each output, and then each mutated argument."""
-    movable = call.movable(partial(_attempt, reference, call), exact)
+    movable = call.movable(partial(_attempt, reference, call))
 
     def nudged(nudge: Nudge, setting: tuple[float, float]) -> Sequence[Array]:
         floats = {i: nudge.argument(call.arguments[i], i, *setting) for i in movable}

@@ -1,12 +1,17 @@
 """Exact outputs and bounds from a torch function. Importing this module imports torch."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import math
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from kernelstudy.method.seeded import PERIOD
 from kernelstudy.model.dtypes import EPS, Array, numpy_dtype, widened
 from kernelstudy.model.problem import Problem, arguments
 from kernelstudy.operators.measured.call import Call
@@ -15,45 +20,122 @@ from kernelstudy.operators.measured.rounding import Nudge, level
 from kernelstudy.operators.measured.spread import Measured, spreads
 from kernelstudy.operators.measured.widening import Widening
 
+_IDLE_BYTES = 4 << 30
+_TURN = threading.RLock()  # a run sets flags of torch that all threads share
 
-def evaluate(function: Callable[..., Any], call: Call) -> list[Array]:
-    """The results as torch gives them on a CPU, in their own types."""
-    with _repeatable(), Lending():
-        return [array_of(part) for part in call.results(function, tensors(call))]
+
+def evaluate(function: Callable[..., Any], call: Call, device: str = "cpu") -> list[Array]:
+    """The results as torch gives them, in their own types."""
+    with _TURN:
+        return list(map(_on_the_host, _Runs(function, call, device).plain()))
+
+
+def exact(function: Callable[..., Any], call: Call) -> list[Array]:
+    """On the CPU, without a bound."""
+    with _TURN:
+        return _Runs(function, call, "cpu").in_float64({})
 
 
 @np.errstate(all="ignore")
 def measure(
-    function: Callable[..., Any], call: Call, dtypes: Sequence[str] | None = None
+    function: Callable[..., Any],
+    call: Call,
+    dtypes: Sequence[str] | None = None,
+    device: str = "cpu",
+    tf32: bool = False,
 ) -> list[Measured]:
-    """`dtypes` has one for each output, and then for each mutated argument; or else eager's."""
-    plain, known = evaluate(function, call), dict[str, list[Any]]()
-    dtypes = dtypes or [part.dtype.name for part in plain]
+    """`dtypes` has one for each output, and then for each mutated argument; or else eager's.
 
-    def in_float64(floats: dict[int, Array], nudge: Nudge | None = None) -> list[Array]:
-        mode, given = Widening(known, nudge), tensors(call)
+    With `tf32`, float32 convolutions may round as cuDNN's do.
+    """
+    runs = _Runs(function, call, device, tf32)
+    with _TURN:
+        found = runs.measured(dtypes)
+        if (
+            device == "cuda"
+            and torch.cuda.memory_reserved() > torch.cuda.memory_allocated() + _IDLE_BYTES
+        ):
+            torch.cuda.empty_cache()  # the variants' processes need it
+    return [replace(x, exact=_on_the_host(x.exact), bound=_on_the_host(x.bound)) for x in found]
+
+
+class _Runs:
+    """Of one call. On the CPU their values are NumPy's, and elsewhere they stay torch's."""
+
+    def __init__(
+        self, function: Callable[..., Any], call: Call, device: str, tf32: bool = False
+    ) -> None:
+        self._function, self._call, self._device, self._tf32 = function, call, device, tf32
+        self._known: dict[str, list[Any]] = {}
+        self._stored = list(call.arguments)
+        if device != "cpu":
+            self._stored = [x.to(device) if torch.is_tensor(x) else x for x in tensors(call)]
+
+    def _given(self) -> list[Any]:
+        if self._device == "cpu":
+            return tensors(self._call)
+        return [x.clone() if torch.is_tensor(x) else x for x in self._stored]
+
+    def plain(self) -> list[Any]:
+        with _repeatable(), Lending():
+            return list(map(self._tensor_of, self._call.results(self._function, self._given())))
+
+    def _tensor_of(self, result: Any) -> Any:
+        return result if torch.is_tensor(result) else _tensor(array_of(result))
+
+    def _values(self, result: Any) -> Array:
+        if self._device == "cpu":
+            return widened(array_of(result))
+        dtype = torch.float64 if result.is_floating_point() else result.dtype
+        values: Array = result.detach().to(self._device, dtype).contiguous()
+        return values
+
+    def in_float64(self, floats: Mapping[int, Array], nudge: Nudge | None = None) -> list[Array]:
+        mode, given = Widening(self._known, nudge, self._tf32), self._given()
         for place, values in floats.items():
             mode.keep(given[place], torch.as_tensor(values))
-        with _repeatable(), _unfused(), Lending(), mode:
-            results = call.results(function, given)
-        return [widened(array_of(mode.wide(part))) for part in results]
+        with _repeatable(), _unfused(self._device), Lending(), mode:
+            results = self._call.results(self._function, given)
+        return [self._values(mode.wide(self._tensor_of(part))) for part in results]
 
-    def attempt(floats: dict[int, Array], nudge: Nudge | None = None) -> list[Array]:
+    def _attempt(self, floats: Mapping[int, Array], nudge: Nudge | None = None) -> list[Array]:
         try:
-            return in_float64(floats, nudge)
+            return self.in_float64(floats, nudge)
+        except torch.OutOfMemoryError:
+            raise
         except (RuntimeError, AssertionError, IndexError, ValueError):
             return []  # these values are outside the function's domain
 
-    def nudged(nudge: Nudge, spacing: float) -> list[Array]:
-        floats = {i: nudge.argument(call.arguments[i], i, spacing) for i in movable}
-        return attempt(floats, nudge) or exact
+    def measured(self, dtypes: Sequence[str] | None) -> list[Measured]:
+        def nudged(nudge: Nudge, spacing: float) -> list[Array]:
+            if self._device != "cpu":
+                nudge = _DeviceNudge(nudge.turn, nudge.sign, self._device)
+            floats = {i: nudge.argument(self._stored[i], i, spacing) for i in movable}
+            return self._attempt(floats, nudge) or exact
 
-    exact = in_float64({})
-    movable = call.movable(attempt, exact)
-    # What an integer or a float8 was rounded from is in the function, and is nudged there.
-    levels = [level(dtype) or EPS for dtype in dtypes]
-    found = spreads(exact, dtypes, levels, nudged)
-    return [s.measured(widened(part)) for s, part in zip(found, plain, strict=True)]
+        plain, exact = self.plain(), self.in_float64({})
+        dtypes = dtypes or [str(part.dtype).removeprefix("torch.") for part in plain]
+        movable = self._call.movable(lambda floats: list(map(_on_the_host, self._attempt(floats))))
+        # What an integer or a float8 was rounded from is in the function, and is nudged there.
+        found = spreads(exact, dtypes, [level(dtype) or EPS for dtype in dtypes], nudged)
+        return [s.measured(self._values(part)) for s, part in zip(found, plain, strict=True)]
+
+
+@dataclass(frozen=True)
+class _DeviceNudge(Nudge):
+    """The same errors. Only one period of them travels to the device."""
+
+    device: str
+
+    def errors(self, shape: Sequence[int], size: float, *key: object) -> Array:
+        count = math.prod(shape)
+        once = torch.from_numpy(super().errors([min(count, PERIOD)], size, *key)).to(self.device)
+        errors: Array = once.repeat(-(-count // PERIOD))[:count].reshape(shape)
+        return errors
+
+
+def _on_the_host(values: Any) -> Array:
+    return array_of(values.cpu()) if torch.is_tensor(values) else values
 
 
 def differentiated(function: Callable[..., Any], problem: Problem) -> Callable[..., Any]:
@@ -108,13 +190,14 @@ def _repeatable() -> Iterator[None]:
 
 
 @contextmanager
-def _unfused() -> Iterator[None]:
-    """oneDNN has no float64, and a fused transformer layer would hide its roundings."""
+def _unfused(device: str) -> Iterator[None]:
+    """oneDNN and a GPU's attention have no float64, and a fused layer would hide its roundings."""
     onednn, fused = torch.backends.mkldnn.enabled, torch.backends.mha.get_fastpath_enabled()
     torch.backends.mkldnn.enabled = False
     torch.backends.mha.set_fastpath_enabled(False)
     try:
-        yield
+        with nullcontext() if device == "cpu" else sdpa_kernel(SDPBackend.MATH):
+            yield
     finally:
         torch.backends.mkldnn.enabled = onednn
         torch.backends.mha.set_fastpath_enabled(fused)

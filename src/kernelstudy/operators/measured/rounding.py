@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelstudy.method.seeded import values
-from kernelstudy.model.dtypes import EPS, Array, is_float, narrowed, spacing_at_one, ulp
+from kernelstudy.model.dtypes import EPS, Array, is_float, library_of, narrowed, spacing_at_one, ulp
 
 # A rounding's relative error has a deviation of 0.21 spacings. A nudge has seven times that, so
 # that it reaches the worst of many errors, and crosses every step that a rounding could.
@@ -39,7 +39,9 @@ def summed(terms: float) -> float:
 
 
 def is_whole(array: Array) -> bool:
-    return array.dtype.kind != "f" or bool(((array == np.rint(array)) | np.isnan(array)).all())
+    if "float" not in str(array.dtype):
+        return True
+    return bool(((array == array.round()) | library_of(array).isnan(array)).all())
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ class Nudge:
         `spacing` is that of the output. Where that is 16 bits wide, a kernel may keep what it
         derives from a narrow argument in 16 bits too.
         """
-        wide = stored.astype(np.float64)
+        xp = library_of(stored)
+        wide: Array = xp.asarray(stored, dtype=xp.float64, copy=True)
         if not wide.any():  # zeros tie with each other, and no factor parts them
             return self.errors(wide.shape, _FAR_BELOW_FLOAT32, "argument", place)
         arithmetic = min(spacing, EPS)

@@ -21,17 +21,19 @@ tree_flatten, tree_leaves, tree_map, tree_unflatten = torch_private.pytree(
     "tree_flatten", "tree_leaves", "tree_map", "tree_unflatten"
 )
 _DispatchMode: Any = torch_private.dispatch_mode()
+_TF32_EPS = 2.0**-10
 
 
 class Widening(_DispatchMode):  # type: ignore[misc]
     """With a `nudge`, each result is moved by a rounding of its type, and a sum's terms too.
 
     `known` keeps each operation's result types between runs, since finding them takes a run.
+    With `tf32`, a convolution's operands are moved by a rounding to TF32.
     """
 
-    def __init__(self, known: dict[str, list[Any]], nudge: Nudge | None = None) -> None:
+    def __init__(self, known: dict[str, list[Any]], nudge: Nudge | None, tf32: bool) -> None:
         super().__init__()
-        self._known, self._nudge, self._draws = known, nudge, 0
+        self._known, self._nudge, self._tf32, self._draws = known, nudge, tf32, 0
         self._doubles: WeakKeyDictionary[Any, tuple[Any, Any]] = WeakKeyDictionary()
 
     def wide(self, tensor: Any) -> Any:
@@ -41,7 +43,7 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         dtype, storage = self._doubles.get(tensor.untyped_storage(), (None, None))
         if dtype != tensor.dtype.to_real():
             return tensor.detach().to(_widened(tensor.dtype))
-        double = torch.empty(0, dtype=_widened(tensor.dtype))
+        double = torch.empty(0, dtype=_widened(tensor.dtype), device=tensor.device)
         double.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
         return double.conj() if tensor.is_conj() else double
 
@@ -56,7 +58,8 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         else:
             real = tensor.dtype.to_real()
             if self._doubles.get(storage, (None,))[0] != real:
-                whole = torch.empty(0, dtype=real).set_(storage).to(torch.float64, copy=True)
+                whole = torch.empty(0, dtype=real, device=tensor.device).set_(storage)
+                whole = whole.to(torch.float64, copy=True)
                 self._doubles[storage] = real, whole.untyped_storage()
             self.wide(tensor).copy_(wide)
         tensor.copy_(wide)
@@ -76,6 +79,8 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         written = _written(func, given)
         wide = {name: tree_map(self._operand, value) for name, value in given.items()}
         wide |= {name: tree_map(torch.clone, wide[name]) for name in written}
+
+        wide |= {name: False for name in aten.NARROW_ONLY if name in wide}
 
         def run(values: dict[str, Any]) -> Any:
             return func(*(values[n] for n in names[: len(args)]), **{n: values[n] for n in kwargs})
@@ -135,6 +140,8 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         if terms > 1 and any(dtype is not None for dtype, _ in results):
             for argument, tensor in floats.items():
                 size = min(torch.finfo(tensor.dtype).eps, EPS) * summed(terms)
+                if self._tf32 and name.startswith("convolution") and tensor.dtype == torch.float32:
+                    size = max(size, _TF32_EPS)
                 wide[argument] = wide[argument] * self._errors(tensor, size).add_(1)
         return terms
 
@@ -155,7 +162,8 @@ class Widening(_DispatchMode):  # type: ignore[misc]
     def _errors(self, like: Any, size: float) -> Any:
         assert self._nudge is not None
         self._draws += 1
-        return torch.from_numpy(self._nudge.errors(tuple(like.shape), size, self._draws))
+        errors = self._nudge.errors(tuple(like.shape), size, self._draws)
+        return torch.as_tensor(errors, device=like.device)
 
 
 def _is_float(value: Any) -> bool:

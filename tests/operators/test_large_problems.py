@@ -1,0 +1,148 @@
+"""Problems whose oracle runs on the GPU. Without one, torch's "cpu:0" takes the same paths."""
+
+import catalogue as kit
+import numpy as np
+import pytest
+from foreignkit import candidate, problem, write
+
+import kernelstudy
+from kernelstudy import operators
+from kernelstudy.base.errors import InputError
+from kernelstudy.operators.inputs import Inputs
+from kernelstudy.operators.measured import of_torch
+from kernelstudy.operators.measured.call import Call
+from kernelstudy.operators.oracle import Oracle
+from kernelstudy.operators.telling import doubts
+from kernelstudy.study import own_operator
+from kernelstudy.study.parse import read_study
+
+torch = pytest.importorskip("torch")
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu:0"
+STUDY = (
+    "name: s\nops: [p.py]\nvariants: {a: {baseline: torch}, b: {baseline: torch}}\ncompare: a/b\n"
+)
+LARGE = "torch.rand(5000, 1000)"
+
+
+@pytest.fixture
+def stated(tmp_path, monkeypatch):
+    monkeypatch.setattr(own_operator, "gpu_of", lambda device: DEVICE)
+
+    def stated(*arguments, **options):
+        write(tmp_path, {"p.py": problem(*arguments, **options), "study.yaml": STUDY})
+        return read_study(tmp_path / "study.yaml").cases[0].problem
+
+    return stated
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("name", kit.CATALOGUE)
+def test_tensors_give_the_bound_that_arrays_do(name, dtype):
+    entry = kit.CATALOGUE[name]
+    call = entry.call(dtype)
+    here, there = (of_torch.measure(entry.function, call, device=d) for d in ("cpu", "cpu:0"))
+    for ours, theirs in zip(here, there, strict=True):
+        np.testing.assert_allclose(ours.exact, theirs.exact, 1e-9)
+        if name == "attention":  # which is written out there, and so is nudged in other places
+            assert 1 / 3 < np.median(ours.bound / theirs.bound) < 3
+        else:
+            np.testing.assert_allclose(ours.bound, theirs.bound, 1e-9)
+
+
+def test_on_a_gpu_only_a_convolution_may_round_to_tf32():
+    draw = np.random.default_rng(0).standard_normal
+    for function, shapes, allowed in (
+        (torch.conv2d, [(2, 8, 12, 12), (4, 8, 3, 3)], True),
+        (torch.matmul, [(20, 72), (72, 30)], False),
+    ):
+        call = Call([draw(shape, np.float32) for shape in shapes])
+        rounded = of_torch.evaluate(function, kit.degraded(call, kit.as_tf32))
+        assert not kit.passes(of_torch.measure(function, call), rounded)
+        assert kit.passes(of_torch.measure(function, call, tf32=True), rounded) == allowed
+
+
+@pytest.mark.parametrize(
+    ("forward", "rows"),
+    [
+        ("return x.softmax(1)", 5000),
+        ("return x.argmax(1)", 5000),
+        ("return x.softmax(0)", 1),
+        ("return x.tril()", 1),
+        ("return x / len(x)", 1),
+        ("return x.view(5000, 10, 100).sum(2)", 1),
+        ("return x.mean()", 1),
+    ],
+)
+def test_rows_are_taken_apart_only_where_they_are_independent(stated, forward, rows):
+    found = stated(forward, inputs=LARGE)
+    assert (found.rows, found.oracle_device) == (rows, DEVICE)
+    assert (found.inputs[0].source.kind, found.inputs[0].source.high) == ("uniform", 1)
+
+
+def test_every_row_of_a_product_reads_its_second_factor(stated):
+    square = "torch.randn(2100, 2100)"
+    found = stated("return x @ y", inputs=f"{square}, {square}", arguments="x, y")
+    assert [(x.shared, x.source.kind) for x in found.inputs] == [
+        (False, "normal"),
+        (True, "normal"),
+    ]
+    assert not found.hard and "No hard inputs" in found.foreign.notes[-1]
+
+
+@pytest.mark.parametrize("inputs", [f"{LARGE}.tril()", f"{LARGE}.mul_(3)", f"*[{LARGE}] * 2"])
+def test_inputs_with_a_structure_are_still_the_problems_own(stated, inputs):
+    found = stated("return x + 1", inputs=inputs, arguments="x, y=None")
+    assert {x.source.kind for x in found.inputs} == {"operator"}
+    assert (found.rows, found.oracle_device) == (1, DEVICE)
+
+
+def test_a_small_problem_keeps_its_oracle_on_the_cpu(stated):
+    assert stated("return x + 1").oracle_device == "cpu"
+
+
+def test_what_the_gpu_cannot_hold_is_refused_at_once(stated):
+    with pytest.raises(InputError, match=r"GiB on the GPU.*`set`"):
+        stated("return x.mean()", inputs="torch.rand(1 << 20, 1 << 18)")
+
+
+def test_a_reference_that_the_cpu_contradicts_is_refused(stated, tmp_path, monkeypatch):
+    found = stated("return x.softmax(1)", inputs="torch.rand(5, 900_000)")
+    oracle = Oracle(operators.load(found, tmp_path), found, Inputs(found).reader(1))
+    assert "the CPU confirmed the first of its 5 rows" in doubts(oracle)[-1]
+    exact = of_torch.exact
+    monkeypatch.setattr(of_torch, "exact", lambda *given: [1.01 * x for x in exact(*given)])
+    with pytest.raises(InputError, match="other results on the GPU"):
+        doubts(oracle)
+
+
+@pytest.mark.long
+def test_wide_rows_are_checked_whole_once_and_at_their_ends_in_rounds(tmp_path, monkeypatch):
+    monkeypatch.setattr(own_operator, "gpu_of", lambda device: DEVICE)
+    right = "y = 2 * x\n"
+    # It computes afresh until its checks are over, and then only if the middle has changed.
+    stale = (
+        "if glob.glob(DONE) and seen.get('middle') == x[0, 550_000]:\n"
+        "    return seen['y'].clone()\n"
+        "seen.update(middle=x[0, 550_000].item(), y=2 * x)\nreturn 2 * x"
+    )
+    before = f"import glob\nseen = {{}}\nDONE = {str(tmp_path / 'provenance/*/*/raw/pilot*')!r}"
+    files = {
+        "p.py": problem(right + "return y", inputs="torch.rand(8, 1_100_000)"),
+        "honest.py": candidate("return x + x"),
+        "middle.py": candidate(right + "y[4, 550_000] += 0.01\nreturn y"),
+        "stale.py": candidate(stale, before=before),
+    }
+    write(tmp_path, files)
+    names = "honest", "middle", "stale"
+    study = {
+        "name": "wide",
+        "device": "cuda" if DEVICE == "cuda" else "cpu",
+        "ops": [str(tmp_path / "p.py")],
+        "variants": {name: {"python": f"{tmp_path / name}.py:ModelNew"} for name in names},
+        "compare": ["middle/honest", "stale/honest"],
+        "protocol": {"rounds": 2, "blocks": 2},
+    }
+    run = kernelstudy.run_study(study, out=tmp_path)
+    middle, stale = sorted(run.failures)
+    assert "middle" in middle and "[4, 550000]" in middle
+    assert "stale" in stale and "wrong output" in stale
