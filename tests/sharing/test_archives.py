@@ -178,3 +178,40 @@ def test_an_archive_loads_in_python_with_the_true_names(tmp_path):
     results = kernelstudy.load_run(packed(run, tmp_path / "a.tar.xz"))
     assert results.summary == kernelstudy.load_run(run).summary
     assert {sample.case for sample in results.samples()} == {"=1+1"}
+
+
+@needs_git
+def test_git_takes_just_the_plots_that_a_marker_shows(project, tmp_path, command):
+    root = shutil.copytree(project, tmp_path / "project")
+    git(root, "init")
+
+    def taken():
+        files = git(root, "ls-files", "--others", "--exclude-standard").split()
+        return [file.rpartition("/")[2] for file in files if file.endswith(".svg")]
+
+    assert taken() == ["ratios-1.svg"]
+    (root / "README.md").write_text("<!-- plot: sweep errors -->\n<!-- /plot -->\n")
+    status, said = command("publish", "--check", "--out", root)
+    assert status == 1 and "other plots than the docs show" in said
+    assert command("publish", "--out", root)[0] == 0 and taken() == ["errors.svg"]
+    assert "/plots/errors.svg)" in (root / "README.md").read_text()
+    (root / "README.md").write_text("<!-- plot: sweep eror -->\n<!-- /plot -->\n")
+    status, said = command("publish", "--out", root)
+    assert status == 2 and "README.md:1: that study has no plot eror" in said and not taken()
+
+
+@needs_git
+def test_a_report_without_plots_is_two_files_that_a_clone_can_check(released, tmp_path, command):
+    root, clone = tmp_path / "root", tmp_path / "clone"
+    root.mkdir()
+    assert command("publish", "--archive", released["shipped"], "--out", root)[0] == 0
+    for step in (["init"], ["add", "."], ["commit", "-m", "Publish"], ["clone", ".", clone]):
+        git(root, *step)
+    (report,), (archive,) = clone.glob("reports/*/*/"), clone.glob("provenance/*/*.xz")
+    assert {file.name for file in report.iterdir()} == {"summary.csv", "tables.md"}
+    assert command("publish", "--check", "--out", clone)[0] == 0
+    tables = (report / "tables.md").read_text()
+    (report / "tables.md").write_text(re.sub(r"takes \d", "takes 99", tables))
+    assert command("publish", "--check", "--out", clone)[0] == 1
+    assert command("report", archive, "--out", clone)[0] == 0
+    assert (report / "index.html").exists() and not git(clone, "status", "--porcelain")

@@ -18,9 +18,10 @@ from kernelstudy.report.render import (
     BRIEF_FILES,
     MANIFEST,
     PLOTS,
+    Manifest,
     is_brief,
+    manifest_of,
     plot_files,
-    read_manifest,
     report_texts,
 )
 from kernelstudy.report.results import Results
@@ -39,12 +40,12 @@ def check_report(audited: Audited, folder: Path, remedy: str = _RENDER_AGAIN) ->
     """
     if not folder.is_dir():
         raise InputError(f"{folder}: is not a report. Name a folder reports/<study>/<run>.")
-    manifest, results = read_manifest(folder), Results(audited.run, audited.summary)
+    manifest, results = manifest_of(audited, folder), Results(audited.run, audited.summary)
     if (manifest.audit.run, manifest.audit.digest) != (audited.audit.run, audited.audit.digest):
         raise EvidenceError(f"{folder}: is the report of another run, or of other evidence.")
     brief, differences = is_brief(folder), []
-    plots = _checked_plots(folder, manifest.plots, remedy)
-    if set(plot_files(results)) != set(manifest.plots):
+    plots = _checked_plots(folder, manifest, remedy)
+    if (folder / MANIFEST).exists() and set(plot_files(results)) != set(manifest.plots):
         differences.append(f"{folder / MANIFEST}: lists other plots than are drawn today.")
     for name, today in report_texts(results, manifest, plots, brief).items():
         file, kept = folder / name, not brief or name in BRIEF_FILES
@@ -65,10 +66,11 @@ def first_difference(stored: str, wanted: str) -> str:
     return f"{line}: is not what this release writes.\n  it has:    {has}\n  should be: {gives}"
 
 
-def _checked_plots(folder: Path, hashes: dict[str, str], remedy: str) -> dict[str, bytes]:
+def _checked_plots(folder: Path, manifest: Manifest, remedy: str) -> dict[str, bytes]:
     """Only names found in the folder are opened, so no stored name can lead out of it."""
+    hashes = manifest.plots
     found = {file.name: file for file in (folder / PLOTS).glob("*") if file.name in hashes}
-    kept = (n for n in hashes if not is_brief(folder) or f"{PLOTS}/{n}" in BRIEF_FILES)
+    kept = (n for n in hashes if not is_brief(folder) or f"{PLOTS}/{n}" in manifest.brief_files)
     if missing := [name for name in kept if name not in found]:
         raise EvidenceError(f"{folder / PLOTS / _quoted(missing[0])}: is missing. {remedy}")
     plots = {name: _read(file) for name, file in found.items()}

@@ -59,7 +59,11 @@ def _memory_table(results: Results) -> list[Table]:
 
 def _arithmetic_table(results: Results) -> list[Table]:
     found = {
-        case.id: {name: case.problem.flops / us / 1e6 for name, us in summary.times_us.items()}
+        case.id: {
+            name: case.problem.flops / time_us / 1e6
+            for name, time_us in summary.times_us.items()
+            if name not in results.copies(case)
+        }
         for case, summary in results.cases
         if case.problem.flops
     }

@@ -1,6 +1,6 @@
 """Write a run's report."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,8 +31,8 @@ from kernelstudy.store.folder import IGNORE, IGNORE_ALL, PROVENANCE
 
 MANIFEST, PLOTS = "report.json", "plots"
 # Of a brief report, git takes only what a reader opens on a forge. The rest is rendered on demand.
-BRIEF_FILES = (MANIFEST, "summary.csv", "tables.md", f"{PLOTS}/ratios-1.svg")
-IGNORE_BRIEF = "".join(["*\n", *(f"!/{n}\n" for n in (PLOTS, *BRIEF_FILES))]).encode()
+TABLES = "tables.md"
+BRIEF_FILES = ("summary.csv", TABLES)
 _MAX_REPEATS = 1000
 
 
@@ -48,25 +48,51 @@ class Manifest:
     repeats: tuple[str, ...]
     plots: dict[str, str]  # each file's hash
     brief: bool = False  # git holds only BRIEF_FILES
+    linked: tuple[str, ...] = ()  # and these plots, which the README or the docs show
+
+    @property
+    def brief_files(self) -> tuple[str, ...]:
+        """Only a plot needs this manifest, for its hash."""
+        plots = [f"{PLOTS}/{name}.svg" for name in self.linked]
+        return (*BRIEF_FILES, *plots, *([MANIFEST] if plots else []))
+
+
+def _ignore_all_but(files: Sequence[str]) -> bytes:
+    return "".join(["*\n", *(f"!/{name}\n" for name in (PLOTS, *files))]).encode()
 
 
 def write_report(audited: Audited, folder: Path, earlier: Manifest | None = None) -> None:
     """With the `earlier` manifest of this run's report, keeps the audit and repeats it names."""
-    from kernelstudy.report.drawing import draw
-
-    results, brief = Results(audited.run, audited.summary), is_brief(folder)
-    if brief:  # its readers render it in their clones, which must stay clean
-        earlier = earlier_manifest(audited, folder)
-    plots = {name: data for chart in _all_charts(results) for name, data in draw(chart).items()}
+    if is_brief(folder):  # its readers render it in their clones, which must stay clean
+        _write(audited, folder, earlier_manifest(audited, folder) or brief_manifest(audited))
+        return
+    repeats = _repeats(Results(audited.run, audited.summary))
     manifest = Manifest(
         FORMAT,
         earlier.audit if earlier and earlier.audit.depth == "full" else audited.audit,
-        tuple(dict.fromkeys([*(earlier.repeats if earlier else ()), *_repeats(results)])),
-        {name: bytes_hash(data) for name, data in plots.items()},
-        brief,
+        tuple(dict.fromkeys([*(earlier.repeats if earlier else ()), *repeats])),
+        {},
     )
+    _write(audited, folder, manifest)
+
+
+def write_brief_report(audited: Audited, folder: Path, linked: Sequence[str]) -> None:
+    """`audited` must be the archive, so that any clone gives the same report."""
+    _write(audited, folder, replace(brief_manifest(audited), linked=tuple(linked)))
+
+
+def brief_manifest(audited: Audited) -> Manifest:
+    return Manifest(FORMAT, audited.audit, (), {}, brief=True)
+
+
+def _write(audited: Audited, folder: Path, manifest: Manifest) -> None:
+    from kernelstudy.report.drawing import draw
+
+    results, brief = Results(audited.run, audited.summary), manifest.brief
+    plots = {name: data for chart in _all_charts(results) for name, data in draw(chart).items()}
+    manifest = replace(manifest, plots={name: bytes_hash(data) for name, data in plots.items()})
     if brief:
-        write_bytes(folder / IGNORE, IGNORE_BRIEF)
+        write_bytes(folder / IGNORE, _ignore_all_but(manifest.brief_files))
     elif not (folder / IGNORE).exists() and not (folder / "summary.csv").exists():
         write_bytes(folder / IGNORE, IGNORE_ALL)
     for stale in (folder / PLOTS).glob("*"):
@@ -83,6 +109,13 @@ def read_manifest(folder: Path) -> Manifest:
     return read_json(folder / MANIFEST, Manifest, str(folder / MANIFEST))
 
 
+def manifest_of(audited: Audited, folder: Path) -> Manifest:
+    """Of a stored report. A brief one may have none."""
+    if is_brief(folder) and not (folder / MANIFEST).exists():
+        return brief_manifest(audited)
+    return read_manifest(folder)
+
+
 def earlier_manifest(audited: Audited, folder: Path) -> Manifest | None:
     """If the folder holds a report of this very evidence."""
     with suppress(EvidenceError):
@@ -92,12 +125,12 @@ def earlier_manifest(audited: Audited, folder: Path) -> Manifest | None:
 
 
 def is_brief(folder: Path) -> bool:
-    """The .gitignore ignores itself too, so a clone has only the manifest to go by."""
+    """The .gitignore ignores itself too, so a clone goes by the manifest, or by its absence."""
     if (folder / IGNORE).is_file():
-        return f"!/{MANIFEST}".encode() in (folder / IGNORE).read_bytes().split()
+        return f"!/{TABLES}".encode() in (folder / IGNORE).read_bytes().split()
     with suppress(EvidenceError):
         return read_manifest(folder).brief
-    return False
+    return {file.name for file in folder.glob("*")} == set(BRIEF_FILES)
 
 
 def plot_files(results: Results) -> list[str]:
@@ -141,19 +174,21 @@ def document_of(results: Results, manifest: Manifest) -> Document:
     return Document(results.plan.name, results.plan.question, [s for s in sections if s.blocks])
 
 
-def _briefly(document: Document, place: str) -> Document:
+def _briefly(document: Document, place: str, linked: Sequence[str]) -> Document:
     """It shows no plot that git does not take, and says how to get the rest."""
 
-    def kept(block: Block) -> Block:
-        if not isinstance(block, Plots):
-            return block
-        return Plots([p for p in block.plots if f"{PLOTS}/{p.name}.svg" in BRIEF_FILES])
+    def kept(section: Section) -> Iterator[Block]:
+        for block in section.blocks:
+            if not isinstance(block, Plots):
+                yield block
+            elif plots := [plot for plot in block.plots if plot.name in linked]:
+                yield Plots(plots)
 
     rest: list[Block] = [
-        "This command adds the other plots and files of this report, which are not kept in git:",
+        "This command adds the plots and other files of this report that are not kept in git:",
         Listing(f"kernelstudy report provenance/{place}"),
     ]
-    sections = [Section(s.title, list(map(kept, s.blocks))) for s in document.sections]
+    sections = [Section(s.title, blocks) for s in document.sections if (blocks := list(kept(s)))]
     return replace(document, sections=[*sections, Section("The whole report", rest)])
 
 
@@ -167,7 +202,9 @@ def report_texts(
     return {
         "summary.csv": summary_csv(results),
         **({"sweeps.csv": sweeps_csv(results)} if results.plan.swept else {}),
-        "tables.md": document_markdown(_briefly(document, place) if brief else document),
+        TABLES: document_markdown(
+            _briefly(document, place, manifest.linked) if brief else document
+        ),
         "tables.tex": document_latex(document),
         "index.html": document_html(document, svgs),
     }

@@ -3,19 +3,20 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
-from kernelstudy.base.errors import InputError
+from kernelstudy.base.errors import InputError, suggest
 from kernelstudy.report import headline, markdown, page
 from kernelstudy.report.charts import charts
-from kernelstudy.report.document import Table, names, numbers, prose, table
+from kernelstudy.report.document import Plot, Table, names, numbers, prose, table
 from kernelstudy.report.exact import compact_table
 from kernelstudy.report.results import Results
 from kernelstudy.report.wording import significant
 from kernelstudy.sharing.published import Published
 
 _ROWS_A_RUN = 4
-_OPENING = re.compile(r"<!-- (?:(headline)|(table|plot): (\S+)) -->")
+_OPENING = re.compile(r"<!-- (?:(headline)|(table|plot): (\S+)(?: (\S+))?) -->")
 _FENCE = re.compile(r"\s*(```|~~~)")
 _COLUMNS = [
     *names("variant", "against", "boundary"),
@@ -61,7 +62,8 @@ def _filled(file: Path, root: Path, runs: Sequence[Published]) -> Iterator[str]:
         if (last := next(markers, "")).rstrip() != closing:
             raise InputError(f"{file}:{number}: this marker is not closed. Add a line {closing}.")
         chosen = [run for run in runs if opening[3] in (None, run.results.plan.name)]
-        fill = {"headline": _headline, "table": _case_tables, "plot": _plots}[kind]
+        plots = partial(_plots, opening[4], f"{file}:{number}")
+        fill = {"headline": _headline, "table": _case_tables}.get(kind, plots)
         text = fill(chosen, reports) if chosen else "No run is published yet."
         yield f"\n{text}\n\n".replace("\n", "\r\n" if line.endswith("\r\n") else "\n") + last
 
@@ -117,12 +119,26 @@ def _case_tables(runs: Sequence[Published], reports: str) -> str:
     return "\n\n".join(parts)
 
 
-def _plots(runs: Sequence[Published], reports: str) -> str:
+def linked_plots(root: Path, run: Published) -> tuple[str, ...]:
+    """The names of those of the run's plots that a marker shows."""
+    markers = (found for file in marked_files(root) for found in _OPENING.finditer(read_text(file)))
+    own = [marker[4] for marker in markers if marker.group(2, 3) == ("plot", run.results.plan.name)]
+    return tuple(sorted({plot.name for name in own if (plot := _plot_of(run, name))}))
+
+
+def _plot_of(run: Published, name: str | None) -> Plot | None:
+    return next((c.plot for c in charts(run.results) if name in (None, c.plot.name)), None)
+
+
+def _plots(name: str | None, marker: str, runs: Sequence[Published], reports: str) -> str:
+    found = [(run, plot) for run in runs if (plot := _plot_of(run, name))]
+    if name and not found:
+        drawn = [chart.plot.name for chart in charts(runs[0].results)]
+        raise InputError(f"{marker}: that study has no plot {name}. {suggest(name, drawn)}")
     return "\n".join(
-        f"![{markdown.escape(f'{_machine(run.results)}: {chart.plot.caption}')}]"
-        f"({reports}/{run.place}/plots/{chart.plot.name}.svg)"
-        for run in runs
-        for chart in charts(run.results)[:1]
+        f"![{markdown.escape(f'{_machine(run.results)}: {plot.caption}')}]"
+        f"({reports}/{run.place}/plots/{plot.name}.svg)"
+        for run, plot in found
     )
 
 

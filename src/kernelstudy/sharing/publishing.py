@@ -10,17 +10,18 @@ from kernelstudy.base.files import write_bytes
 from kernelstudy.model.provenance import Provenance
 from kernelstudy.report.checking import check_report, first_difference
 from kernelstudy.report.render import (
-    IGNORE_BRIEF,
-    MANIFEST,
+    TABLES,
     earlier_manifest,
     is_brief,
+    manifest_of,
+    write_brief_report,
     write_report,
 )
 from kernelstudy.report.results import grouped
 from kernelstudy.sharing.archives import SUFFIX, archive_of, packed, place_of, shared_names
 from kernelstudy.sharing.bundles import open_run, unpacked
 from kernelstudy.sharing.history import is_tracked
-from kernelstudy.sharing.overview import overview_files, read_text
+from kernelstudy.sharing.overview import linked_plots, overview_files, read_text
 from kernelstudy.sharing.published import (
     Published,
     audit_published,
@@ -41,7 +42,7 @@ _ATTRIBUTES = b"* -text linguist-generated\n"
 def publish(audited: Audited, root: Path, archive: bool | None = None) -> list[Path]:
     """Returns what it replaces: other runs, which stay on disk, or its own other form."""
     run, source = audited.run, audited.run.folder.path
-    folder, report = (root / top / place_of(run.provenance) for top in ("provenance", "reports"))
+    folder = root / "provenance" / place_of(run.provenance)
     published = published_paths(root)
     if archive is None:
         archive = _is_custom_to_archive(published, folder.parent)
@@ -70,7 +71,7 @@ def publish(audited: Audited, root: Path, archive: bool | None = None) -> list[P
             write_bytes(top / ".gitattributes", _ATTRIBUTES)
     for other in replaced:
         _retire(other, root, current=folder)
-    _render(Published(audited, target), report)
+    _render(Published(audited, target), root)
     return replaced
 
 
@@ -78,7 +79,7 @@ def refresh(root: Path, reports: bool) -> list[Path]:
     """Write the index and the marked tables, and maybe every report. Returns those that changed."""
     with audit_published(root) as runs:
         for run in runs if reports else ():
-            _render(run, root / "reports" / run.place)
+            _render(run, root)
         stale = _stale(root, runs)
     for file, text in stale.items():
         write_bytes(file.resolve(), text.encode(errors="surrogateescape"))
@@ -109,10 +110,12 @@ def _check_reports(root: Path, runs: Sequence[Published]) -> None:
     reports = {root / "reports" / run.place: run for run in runs}
     for report, run in reports.items():
         # Where the run was made, a pull of its published report leaves the first .gitignore.
-        if not report.is_dir() or (is_ignored(report) and not is_tracked(report / MANIFEST)):
+        if not report.is_dir() or (is_ignored(report) and not is_tracked(report / TABLES)):
             raise EvidenceError(f"{report}: is missing, or git ignores it. {remedy}")
         if is_brief(report) and not run.archived:
             raise EvidenceError(f"{report}: git ignores its page. {remedy}")
+        if run.archived and manifest_of(run.audited, report).linked != linked_plots(root, run):
+            raise EvidenceError(f"{report}: git takes other plots than the docs show. {remedy}")
         if difference := check_report(run.audited, report, remedy):
             raise EvidenceError(f"{difference}\n{remedy}")
     for report in sorted(root.glob("reports/*/*/")):
@@ -157,11 +160,15 @@ def _retire(path: Path, root: Path, current: Path) -> None:
         write_bytes(root / "reports" / folder.parent.name / folder.name / IGNORE, IGNORE_ALL)
 
 
-def _render(run: Published, report: Path) -> None:
+def _render(run: Published, root: Path) -> None:
     """In a clone, this keeps what only the original could show: the full audit, and the repeats."""
-    write_bytes(report / IGNORE, IGNORE_BRIEF if run.archived else IGNORE_ALL)
-    write_report(run.audited, report, earlier_manifest(run.audited, report))
-    if not run.archived:
+    report = root / "reports" / run.place
+    if run.archived:
+        with open_run(run.path) as archive:
+            write_brief_report(archive.audited, report, linked_plots(root, run))
+    else:
+        write_bytes(report / IGNORE, IGNORE_ALL)
+        write_report(run.audited, report, earlier_manifest(run.audited, report))
         (report / IGNORE).unlink()
 
 
