@@ -96,8 +96,11 @@ constexpr bool kPrefersRowPerLane = false;
 constexpr int kDefaultWidth = kMachineLanes;
 #else
 constexpr bool kPrefersRowPerLane = kColumns < 4;
+// Where masked stores are cheap, a short half takes one masked vector, and not two that overlap.
+constexpr int64_t kFilledColumns =
+    KS_ROW_PARTS > 1 && kMachineLanes == 16 ? 2 * kColumns - 1 : kColumns;
 constexpr int kDefaultWidth =
-    kPrefersRowPerLane ? kMachineLanes : power_of_two(kColumns, 4, kMachineLanes);
+    kPrefersRowPerLane ? kMachineLanes : power_of_two(kFilledColumns, 4, kMachineLanes);
 #endif
 #endif
 
@@ -176,6 +179,12 @@ constexpr bool kStream =
 #else
 constexpr bool kStream = false;
 #endif
+
+// One half of a row after the other, so that each has aligned stores. That loads the inputs twice,
+// which pays on a long row whose second loads still come from the first cache, and need no
+// widening.
+constexpr bool kHalvesInTurn =
+    sizeof(Element) == 4 && !kRowPerLane && !kStream && kColumns >= 512 && kColumns <= 2048;
 
 #ifdef KS_CROWDS_CACHE
 constexpr bool kPrefetches = true;

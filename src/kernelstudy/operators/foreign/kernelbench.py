@@ -96,15 +96,13 @@ class _Source:
         with blamed(self.file.path, self.file.get("get_inputs"), _REMEDY):
             return kernelbench.drawn(self.file.module, dtype, seed)
 
-    def _sketched(self, dtype: str) -> Sketch:
-        return sketch_of(partial(self._draw, dtype, 0), partial(self.model, dtype, True))
-
     @cached_property
     def _large(self) -> Sketch | None:
         """If the problem is to get seeded values, and to be tried on the GPU."""
-        sketch = self._sketched("float32") if self.foreign.device != "cpu" else None
-        fits = sketch and sketch.is_seedable and max(sketch.sizes) > LARGE_ELEMENTS
-        return sketch if fits else None
+        if self.foreign.device == "cpu":
+            return None
+        sketch = sketch_of(partial(self._draw, "float32", 0), partial(self.model, "float32", True))
+        return sketch if sketch.is_seedable and max(sketch.sizes) > LARGE_ELEMENTS else None
 
     @cached_property
     def _declared(self) -> dict[str, Any]:
@@ -114,8 +112,9 @@ class _Source:
             given = self._large.declared()
             declared = (x if isinstance(x, Tensor) else self._declare(x) for x in given)
             return dict(zip(self._names(len(given)), declared, strict=True))
-        sizes = self._sketched("float32").sizes
-        with suppress(Exception), torch.device("meta"):
+        sizes: list[int] = []
+        with suppress(Exception), torch.device("meta"):  # which holds no values to ask about
+            sizes += [x.numel() for x in self._draw("float32", 0) if torch.is_tensor(x)]
             sizes += [x.numel() for x in self.model("float32", True).parameters()]
         require_room(sizes)
         given = self._draw("float32", 0)
