@@ -154,7 +154,7 @@ class Problem:
 
     @property
     def has_wide_rows(self) -> bool:
-        """Whether a round can afford to change and to check only the two ends of a row."""
+        """Whether rows are so costly that a round changes and checks only their two ends."""
         return self.oracle_device != "cpu" and self.row_width > 2 * END_ELEMENTS
 
     def ends(self, operand: Operand, rows: range) -> list[range]:

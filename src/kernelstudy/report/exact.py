@@ -59,11 +59,7 @@ def _memory_table(results: Results) -> list[Table]:
 
 def _arithmetic_table(results: Results) -> list[Table]:
     found = {
-        case.id: {
-            name: case.problem.flops / time_us / 1e6
-            for name, time_us in summary.times_us.items()
-            if name not in results.copies(case)
-        }
+        case.id: results.tflop_per_s(case, summary)
         for case, summary in results.cases
         if case.problem.flops
     }

@@ -28,6 +28,7 @@ from kernelstudy.report.results import Results
 from kernelstudy.report.spreadsheet import summary_csv
 from kernelstudy.report.sweeps import heat_maps, sweeps_csv, sweeps_section
 from kernelstudy.store.folder import IGNORE, IGNORE_ALL, PROVENANCE
+from kernelstudy.store.run import Run
 
 MANIFEST, PLOTS = "report.json", "plots"
 # Of a brief report, git takes only what a reader opens on a forge. The rest is rendered on demand.
@@ -66,7 +67,7 @@ def write_report(audited: Audited, folder: Path, earlier: Manifest | None = None
     if is_brief(folder):  # its readers render it in their clones, which must stay clean
         _write(audited, folder, earlier_manifest(audited, folder) or brief_manifest(audited))
         return
-    repeats = _repeats(Results(audited.run, audited.summary))
+    repeats = _repeats(audited.run)
     manifest = Manifest(
         FORMAT,
         earlier.audit if earlier and earlier.audit.depth == "full" else audited.audit,
@@ -141,9 +142,9 @@ def _all_charts(results: Results) -> list[Chart]:
     return [*charts(results), *heat_maps(results)]
 
 
-def _repeats(results: Results) -> list[str]:
+def _repeats(run: Run) -> list[str]:
     """The earlier ones, which its number shows, and any later ones that lie beside it."""
-    provenance, beside = results.run.provenance, results.run.folder.path.resolve().parent
+    provenance, beside = run.provenance, run.folder.path.resolve().parent
     found = []
     for repeat in range(1, _MAX_REPEATS):
         name = repeat_name(provenance.run, repeat)

@@ -74,6 +74,14 @@ class Results:
     def copies(self, case: Case) -> list[str]:
         return [name for name, is_copy in self._baselines(case) if is_copy]
 
+    def tflop_per_s(self, case: Case, summary: CaseSummary) -> dict[str, float]:
+        """By variant. A copy computes nothing, so it has none."""
+        return {
+            name: case.problem.flops / time_us / 1e6
+            for name, time_us in summary.times_us.items()
+            if name not in self.copies(case)
+        }
+
     def _baselines(self, case: Case) -> list[tuple[str, bool]]:
         return [
             (variant.name, variant.is_copy(case))

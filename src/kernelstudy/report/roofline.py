@@ -28,13 +28,12 @@ def rooflines(results: Results) -> Iterator[Roofline]:
     ]
     groups = grouped(cases, lambda item: (item[0].dtype, item[0].boundary, item[0].threads))
     for number, ((dtype, boundary, threads), group) in enumerate(list(groups.items())[:_PLOTS], 1):
-        series: dict[str, list[tuple[float, float]]] = {}
-        for name in dict.fromkeys([*results.subjects, *(v.name for v in results.plan.variants)]):
-            for case, summary in group:
-                if name in summary.times_us and name not in results.copies(case):
-                    flops, moved_bytes = case.problem.flops, case.problem.moved_bytes
-                    point = flops / moved_bytes, flops / summary.times_us[name] / 1e6
-                    series.setdefault(name, []).append(point)
+        rates = [(case.problem, results.tflop_per_s(case, summary)) for case, summary in group]
+        series = {
+            name: points
+            for name in [*results.subjects, *(v.name for v in results.plan.variants)]
+            if (points := [(p.flops / p.moved_bytes, by[name]) for p, by in rates if name in by])
+        }
         found = [measured[case.id] for case, _ in group]
         roof = Ceilings(
             found[0].dtype, max(c.tflop_per_s for c in found), max(c.gb_per_s for c in found)

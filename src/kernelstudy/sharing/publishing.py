@@ -71,7 +71,11 @@ def publish(audited: Audited, root: Path, archive: bool | None = None) -> list[P
             write_bytes(top / ".gitattributes", _ATTRIBUTES)
     for other in replaced:
         _retire(other, root, current=folder)
-    _render(Published(audited, target), root)
+    if archive:  # whose report must be the one that a clone would write
+        with open_run(target) as opened:
+            _render(Published(opened.audited, target), root)
+    else:
+        _render(Published(audited, target), root)
     return replaced
 
 
@@ -161,11 +165,10 @@ def _retire(path: Path, root: Path, current: Path) -> None:
 
 
 def _render(run: Published, root: Path) -> None:
-    """In a clone, this keeps what only the original could show: the full audit, and the repeats."""
+    """In a clone, a whole report keeps what only the original showed: full audit, and repeats."""
     report = root / "reports" / run.place
     if run.archived:
-        with open_run(run.path) as archive:
-            write_brief_report(archive.audited, report, linked_plots(root, run))
+        write_brief_report(run.audited, report, linked_plots(root, run))
     else:
         write_bytes(report / IGNORE, IGNORE_ALL)
         write_report(run.audited, report, earlier_manifest(run.audited, report))

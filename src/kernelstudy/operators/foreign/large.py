@@ -37,9 +37,8 @@ class Sketch:
     @property
     def is_seedable(self) -> bool:
         """Whether kernelstudy's own seeded values can stand for all of its tensors."""
-        return bool(self.outputs and self.tensors) and sum(map(bool, self.draws)) == len(
-            self.tensors
-        )
+        count = len(self.tensors)
+        return bool(self.outputs) and 0 < count == sum(map(bool, self.draws))
 
     def declared(self) -> list[Any]:
         import torch
