@@ -7,10 +7,12 @@
 static_assert(KS_DIM1 % 2 == 0, "rope needs an even width");
 
 extern "C" void rope(void *const *buffers, const int64_t *dims) {
-  const Matrix<> a = buffers[0], b(buffers[0], kColumns);
+  const Matrix<> x_left = buffers[0], x_right(buffers[0], kColumns);
+  const Matrix<> y_left = buffers[3], y_right(buffers[3], kColumns);
   const Matrix<kColumns> cosines = buffers[1], sines = buffers[2];
-  map_halves(
-      dims[0], /*work=*/1, buffers[3],
-      [=](auto at) KS_INLINED { return fma(at(a), at(cosines), -(at(b) * at(sines))); },
-      [=](auto at) KS_INLINED { return fma(at(a), at(sines), at(b) * at(cosines)); });
+  map_rows(dims[0], /*work=*/1, y_left, [=](auto at) KS_INLINED {
+    const Vec a = at(x_left), b = at(x_right), cos = at(cosines), sin = at(sines);
+    at.write(y_left, fma(a, cos, -(b * sin)));
+    at.write(y_right, fma(a, sin, b * cos));
+  });
 }

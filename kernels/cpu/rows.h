@@ -53,27 +53,6 @@ KS_INLINE void map_rows(int64_t rows, int work, Matrix<> y, Write write) {
   });
 }
 
-// The same for a row of two halves, whose values are left(at) and right(at).
-template <class Left, class Right>
-KS_INLINE void map_halves(int64_t rows, int work, Matrix<> y, Left left, Right right) {
-  const Matrix<> y_right(y.data, kColumns);
-  if constexpr (kHalvesInTurn) {
-    const int64_t grain = task_rows(rows, work * KS_DIM1, Tile<>::kRows);
-    for_tasks(rows, grain, [=](int64_t first, int64_t end, int) {
-      for (; first < end; first += Tile<>::kRows) {
-        const Tile<> tile = tile_at<false>(first, end, nullptr, nullptr);
-        tile.write(y, [=](auto at) KS_INLINED { at.write(y, left(at)); });
-        tile.write(y_right, [=](auto at) KS_INLINED { at.write(y_right, right(at)); });
-      }
-    });
-  } else {
-    map_rows(rows, work, y, [=](auto at) KS_INLINED {
-      const Vec first = left(at), second = right(at);
-      at.write(y, first), at.write(y_right, second);
-    });
-  }
-}
-
 // The same where rows do not matter: under shared_row, a task's rows are walked as one.
 template <class Write>
 KS_INLINE void map_elements(int64_t rows, int work, Matrix<> y, Write write) {

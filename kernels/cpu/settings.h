@@ -149,6 +149,10 @@ constexpr int64_t kGrain = 0, kShares = 0;
 #if KS_MOVED_BYTES(KS_DIM0) > KS_CACHE_BYTES / 4
 #define KS_CROWDS_CACHE
 #endif
+// A row that is written in parts alternates between cache lines, here beyond any first cache.
+#if KS_ROW_PARTS > 1 && KS_MOVED_BYTES(KS_DIM0) > (64 << 10)
+#define KS_ALTERNATING_STORES_MISS
+#endif
 #endif
 
 // One core of a Skylake-based Xeon, the only AVX-512 without VBMI, streams slower than it stores.
@@ -180,11 +184,11 @@ constexpr bool kStream =
 constexpr bool kStream = false;
 #endif
 
-// One half of a row after the other, so that each has aligned stores. That loads the inputs twice,
-// which pays on a long row whose second loads still come from the first cache, and need no
-// widening.
-constexpr bool kHalvesInTurn =
-    sizeof(Element) == 4 && !kRowPerLane && !kStream && kColumns >= 512 && kColumns <= 2048;
+#ifdef KS_ALTERNATING_STORES_MISS
+constexpr bool kClaimsOutput = true;
+#else
+constexpr bool kClaimsOutput = false;
+#endif
 
 #ifdef KS_CROWDS_CACHE
 constexpr bool kPrefetches = true;

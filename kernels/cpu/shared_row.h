@@ -35,7 +35,7 @@ struct SharedAt {
   KS_INLINE void write(Matrix<kStride> m, Vec v) const {
     Element *p = m.data + row * kStride + column;
     if constexpr (kStream) return store(stream->place(p), v, mask);
-    prefetch_next_page(p), store(p, v, mask);
+    prefetch_next_page(p), claim_ahead(p), store(p, v, mask);
   }
   // Overwrites an input, which is in cache already.
   KS_INLINE void update(Matrix<> m, Vec v) const {
@@ -98,8 +98,8 @@ struct SharedTile {
   static constexpr int64_t kLastColumn = greater<int64_t>(kColumns - kWidth, 0);
   static constexpr Mask kMask = first_lanes(lesser<int64_t>(kColumns, kWidth));
   // On a shorter row, aligning the stores costs more in extra edges than it saves, and one shift
-  // cannot align two halves that are written together.
-  static constexpr bool kAligns = kColumns >= 192 && (kColumns == KS_DIM1 || kHalvesInTurn);
+  // cannot align a row that is written in two parts.
+  static constexpr bool kAligns = kColumns >= 192 && kColumns == KS_DIM1;
   static constexpr bool kOverlaps = !kCausal;  // whether it has write_and_reduce
 
   int64_t first;

@@ -82,4 +82,9 @@ KS_INLINE void prefetch_next_page(const Element *p) {
   if constexpr (kPrefetches) __builtin_prefetch((const void *)((uintptr_t)p + 4096), 0, 2);
 }
 
+// Stores that alternate between two lines wait for each miss in turn, unless the lines are here.
+KS_INLINE void claim_ahead(const Element *p) {
+  if constexpr (kClaimsOutput) __builtin_prefetch((const void *)((uintptr_t)p + 256), 1, 3);
+}
+
 }  // namespace
