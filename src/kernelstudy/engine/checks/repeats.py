@@ -72,10 +72,12 @@ def _judged(
 
 
 def check_unseen_values(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:
-    """Both calls of a pair follow the same writes, so only a memory of the values can differ."""
+    """Both calls of a pair follow a call and the same writes: only a memory of values differs."""
     unseen_us: list[float] = []
     seen_us: list[float] = []
     for periods in _unseen_inputs(trial):
+        with trial.attend(outcome, timed=True):
+            sampler.sample(1)  # making the new values has pushed the outputs out of the caches
         for times_us in (unseen_us, seen_us):
             for index, period in enumerate(periods):
                 buffers.fill(index, period)
