@@ -107,6 +107,12 @@ def test_default_hard_inputs_fail_a_wrong_epsilon(tmp_path, oracle, dtype):
     assert "tiny" in case.failed(lambda x: rms(x, 1e-5))
 
 
+def test_default_hard_inputs_fail_float16_where_a_mean_hides_its_rounding(tmp_path, oracle):
+    case = Case(tmp_path, f"{ROWS}def {oracle}(x): return (x * x).mean()")
+    assert not case.failed(lambda x: (x * x).mean())
+    assert "spiked" in case.failed(lambda x: np.square(x.astype("float16"), dtype="f").mean())
+
+
 @every_dtype
 def test_the_usual_short_cuts_of_activations_pass_every_class(tmp_path, oracle, dtype):
     tanh = "np.tanh(x)" if oracle == "reference" else "x.tanh()"

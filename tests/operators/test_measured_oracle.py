@@ -110,3 +110,25 @@ def test_only_an_index_that_is_tied_may_differ():
     x = np.array([[0.5, 2.5, 2.5], [0.5, 2.5, 2.25]], np.float32)
     (index,) = of_torch.measure(lambda x: x.argmax(1), Call([x]))
     assert [wrong_elements(index, np.array(got)) for got in ([1, 1], [2, 1], [2, 2])] == [0, 0, 1]
+
+
+@pytest.mark.parametrize("terms", [100, 3000, 50_000])
+def test_a_plain_loop_over_equal_terms_passes(terms):
+    x = np.repeat(kit.normal((64, 1), "float32", "bias"), terms, 1)
+    (total,) = of_torch.measure(lambda x: x.sum(1), Call([x]))
+    assert not wrong_elements(total, x.cumsum(1)[:, -1])
+
+
+def test_a_sum_of_unequal_terms_gains_nothing_from_that():
+    x = np.abs(kit.normal((64, 3000), "float32", "x"))
+    (total,) = of_torch.measure(lambda x: x.sum(1), Call([x]))
+    assert wrong_elements(total, total.exact * (1 + 1e-4)) == 64
+
+
+def test_gelu_may_lose_its_tail_in_a_sum_with_one():
+    x = np.full((64, 64), -30, np.float32)
+    x[::9, ::7] = np.linspace(-5.6, -4.5, 80).reshape(8, 10)
+    (output,) = of_torch.measure(lambda x: torch.nn.functional.gelu(x), Call([x]))
+    tensor = torch.from_numpy(x)
+    assert not wrong_elements(output, (tensor * (1 + (tensor * 0.5**0.5).erf()) / 2).numpy())
+    assert wrong_elements(output, output.exact + 1e-5) == x.size

@@ -22,7 +22,7 @@ def draw(limit: int, *key: object) -> int:
 
 def values(dtype: str, span: range, *key: object) -> Array:
     """The flat elements `span` of the normal input named by `key`. Read-only."""
-    return _stretch(_pool_twice(dtype), span, key)
+    return _stretch(pool_twice(dtype), span, key)
 
 
 def uniform(dtype: str, low: float, high: float, span: range, *key: object) -> Array:
@@ -36,14 +36,19 @@ def uniform(dtype: str, low: float, high: float, span: range, *key: object) -> A
     return narrowed(steps + np.uint64(int(low) % 2**64), dtype)  # which wraps, as it should
 
 
-def _stretch(pool_twice: Array, span: range, key: tuple[object, ...]) -> Array:
+def period_of(twice: Array, span: range, key: tuple[object, ...]) -> Array:
+    """The start of a stretch, up to where it repeats. `twice` is a pool, laid end to end."""
     start = (draw(PERIOD, *key) + span.start) % PERIOD
-    once = pool_twice[start : start + min(len(span), PERIOD)]
+    return twice[start : start + min(len(span), PERIOD)]
+
+
+def _stretch(twice: Array, span: range, key: tuple[object, ...]) -> Array:
+    once = period_of(twice, span, key)
     return once if len(span) <= PERIOD else np.resize(once, len(span))
 
 
 @cache
-def _pool_twice(dtype: str) -> Array:
+def pool_twice(dtype: str) -> Array:
     pool = np.tile(_normals().astype(numpy_dtype(dtype)), 2)
     pool.flags.writeable = False
     return pool

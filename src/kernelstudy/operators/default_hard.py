@@ -42,14 +42,14 @@ def _partly_tiny(x: Array) -> Array:
     return np.where(np.arange(x.size).reshape(x.shape) % 3, x, x * 2e-3)
 
 
-# Each class from its hardest form down. 300 overflows float16's square, and 100 float32's exp.
+# Each class from its hardest form down. 1e5 overflows float16, 300 its square, and 100 any exp.
 _CLASSES: Mapping[str, Sequence[Edit]] = {
     "large": [partial(np.multiply, factor) for factor in (300, 30, 4)],
     "tiny": [partial(np.multiply, 2e-3), _partly_tiny],
     "offset": [partial(np.add, offset) for offset in (1000, 100, 8)],
     "negative": [partial(np.add, offset) for offset in (-1000, -100, -8)],
     "zero": [np.zeros_like],
-    "spiked": [partial(_spiked, height) for height in (100, 12)],
+    "spiked": [partial(_spiked, height) for height in (1e5, 100, 12)],
 }
 
 
@@ -77,7 +77,10 @@ class DefaultHard:
         normal = seeded_inputs(problem, name)
         timed = self.oracle.evaluate(problem, call_of(problem, rows.inputs))
         for edit in _CLASSES[name]:
-            edited = widened(narrowed(np.asarray(edit(normal[place])), problem.inputs[place].dtype))
+            edited, dtype = np.asarray(edit(normal[place])), problem.inputs[place].dtype
+            if overflows(edited, dtype):
+                continue
+            edited = widened(narrowed(edited, dtype))
             if edited.any() and is_whole(edited):  # the offset has swallowed the values
                 continue
             try:

@@ -22,6 +22,14 @@ EXACT = frozenset(
 THROUGH_ONE = frozenset(
     {"celu", "elu", "erf", "expm1", "log1p", "log_sigmoid_forward", "sinh", "softplus", "tanh"}
 )
+# And these are their input times such a difference from one.
+GATED_THROUGH_ONE = frozenset({"gelu", "mish"})
+# These add up the elements of their first argument as they are.
+PLAIN_SUMS = frozenset(
+    """
+    _adaptive_avg_pool2d _adaptive_avg_pool3d avg_pool2d avg_pool3d cumsum mean nansum sum
+    """.split()  # noqa: SIM905
+)
 # Batch normalization changes these, though its schema does not say so.
 WRITTEN_UNDECLARED = frozenset({"running_mean", "running_var"})
 # Flags that are allowed only on 16-bit operands.

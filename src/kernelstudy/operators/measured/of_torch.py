@@ -1,24 +1,24 @@
 """Exact outputs and bounds from a torch function. Importing this module imports torch."""
 
-import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from kernelstudy.method.seeded import PERIOD
+from kernelstudy.method import seeded
 from kernelstudy.model.dtypes import EPS, Array, numpy_dtype, widened
 from kernelstudy.model.problem import Problem, arguments
 from kernelstudy.operators.measured.call import Call
 from kernelstudy.operators.measured.lending import Lending
 from kernelstudy.operators.measured.rounding import Nudge, level
 from kernelstudy.operators.measured.spread import Measured, spreads
-from kernelstudy.operators.measured.widening import Widening
+from kernelstudy.operators.measured.widening import Known, Widening, onednn
 
 _IDLE_BYTES = 4 << 30
 _TURN = threading.RLock()  # a run sets flags of torch that all threads share
@@ -66,7 +66,7 @@ class _Runs:
         self, function: Callable[..., Any], call: Call, device: str, tf32: bool = False
     ) -> None:
         self._function, self._call, self._device, self._tf32 = function, call, device, tf32
-        self._known: dict[str, list[Any]] = {}
+        self._known: dict[str, Known] = {}
         self._stored = list(call.arguments)
         if device != "cpu":
             self._stored = [x.to(device) if torch.is_tensor(x) else x for x in tensors(call)]
@@ -123,15 +123,19 @@ class _Runs:
 
 @dataclass(frozen=True)
 class _DeviceNudge(Nudge):
-    """The same errors. Only one period of them travels to the device."""
+    """The same errors, from a pool that is on the device already."""
 
     device: str
 
-    def errors(self, shape: Sequence[int], size: float, *key: object) -> Array:
-        count = math.prod(shape)
-        once = torch.from_numpy(super().errors([min(count, PERIOD)], size, *key)).to(self.device)
-        errors: Array = once.repeat(-(-count // PERIOD))[:count].reshape(shape)
-        return errors
+    def normals(self, count: int, *key: object) -> Array:
+        once: Any = seeded.period_of(_pool_on(self.device), range(count), key)
+        normals: Array = once.repeat(-(-count // seeded.PERIOD))[:count]
+        return normals
+
+
+@cache
+def _pool_on(device: str) -> Any:
+    return torch.tensor(seeded.pool_twice("float32"), dtype=torch.float64, device=device)
 
 
 def _on_the_host(values: Any) -> Array:
@@ -192,12 +196,13 @@ def _repeatable() -> Iterator[None]:
 @contextmanager
 def _unfused(device: str) -> Iterator[None]:
     """oneDNN and a GPU's attention have no float64, and a fused layer would hide its roundings."""
-    onednn, fused = torch.backends.mkldnn.enabled, torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mkldnn.enabled = False
+    fused = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
-        with nullcontext() if device == "cpu" else sdpa_kernel(SDPBackend.MATH):
+        with (
+            onednn(enabled=False),
+            nullcontext() if device == "cpu" else sdpa_kernel(SDPBackend.MATH),
+        ):
             yield
     finally:
-        torch.backends.mkldnn.enabled = onednn
         torch.backends.mha.set_fastpath_enabled(fused)

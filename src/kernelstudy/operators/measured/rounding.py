@@ -33,9 +33,12 @@ def overflows(exact: Array, dtype: str) -> bool:
     return bool((np.isfinite(exact) > np.isfinite(narrowed(exact, dtype))).any())
 
 
-def summed(terms: float) -> float:
-    """How many roundings a sum is worth. A plain loop's errors add up as a random walk."""
-    return math.sqrt(terms) / 2
+def summed(terms: float, equal: bool = False) -> float:
+    """How many roundings a sum is worth. A plain loop's errors add up as a random walk.
+
+    Equal terms are all rounded the same way, which leaves up to a third of a spacing for each.
+    """
+    return max(math.sqrt(terms) / 2, terms / 4 if equal else 0)
 
 
 def is_whole(array: Array) -> bool:
@@ -53,9 +56,12 @@ class Nudge:
 
     def errors(self, shape: Sequence[int], size: float, *key: object) -> Array:
         """Relative errors, for a type whose values at one are `size` apart."""
-        normal = values("float32", range(math.prod(shape)), "nudge", self.turn, *key)
-        errors: Array = np.multiply(normal, self.sign * REACH * size, dtype=np.float64)
+        errors = self.normals(math.prod(shape), "nudge", self.turn, *key)
+        errors *= self.sign * REACH * size
         return errors.reshape(shape)
+
+    def normals(self, count: int, *key: object) -> Array:
+        return values("float32", range(count), *key).astype(np.float64)
 
     def argument(self, stored: Array, place: int, spacing: float, terms: float = 1) -> Array:
         """A float argument in float64, moved by one rounding.

@@ -7,6 +7,7 @@ The tensor itself holds the double's values rounded. So a cast loses nothing, `x
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -24,14 +25,23 @@ _DispatchMode: Any = torch_private.dispatch_mode()
 _TF32_EPS = 2.0**-10
 
 
+@dataclass
+class Known:
+    """What the plain run has shown of an operation on arguments of some types and shapes."""
+
+    dtypes: list[Any]  # of its results in eager torch; None for one that is no float
+    sizes: list[int]
+    sums_equal_terms: bool = False
+
+
 class Widening(_DispatchMode):  # type: ignore[misc]
     """With a `nudge`, each result is moved by a rounding of its type, and a sum's terms too.
 
-    `known` keeps each operation's result types between runs, since finding them takes a run.
+    `known` is kept between the runs of one call, of which the first has no `nudge`.
     With `tf32`, a convolution's operands are moved by a rounding to TF32.
     """
 
-    def __init__(self, known: dict[str, list[Any]], nudge: Nudge | None, tf32: bool) -> None:
+    def __init__(self, known: dict[str, Known], nudge: Nudge | None, tf32: bool) -> None:
         super().__init__()
         self._known, self._nudge, self._tf32, self._draws = known, nudge, tf32, 0
         self._doubles: WeakKeyDictionary[Any, tuple[Any, Any]] = WeakKeyDictionary()
@@ -87,27 +97,35 @@ class Widening(_DispatchMode):  # type: ignore[misc]
 
         key = repr((func, tree_map(_kind, given)))
         if key not in self._known:
-            eager = run(given | {name: tree_map(torch.clone, given[name]) for name in written})
-            self._known[key] = [_dtype_and_size(leaf) for leaf in tree_leaves(eager)]
-        name = func.overloadpacket.__name__.removesuffix("_")
-        dtypes = [dtype for dtype, _ in self._known[key]]
-        terms = self._nudge_terms(func, name, given, wide, self._known[key])
+            with onednn(enabled=True):  # without it, a CPU's 16-bit products take minutes
+                eager = run(given | {name: tree_map(torch.clone, given[name]) for name in written})
+            floats = [leaf if _is_float(leaf) else None for leaf in tree_leaves(eager)]
+            self._known[key] = Known(
+                [None if leaf is None else leaf.dtype for leaf in floats],
+                [0 if leaf is None else leaf.numel() for leaf in floats],
+            )
+        name, known = func.overloadpacket.__name__.removesuffix("_"), self._known[key]
+        roundings = self._nudge_terms(func, name, given, wide, known)
         with _default_float64():
             leaves, layout = tree_flatten(aten.WRITTEN_OUT.get(name, run)(wide))
 
         sources = [leaf.dtype for leaf in tree_leaves(given) if _is_float(leaf)]
+
+        def rounded(values: Any, dtype: Any) -> Any:
+            return self._rounded(values, dtype, name, roundings, sources, wide.get("self"))
+
         changed = {}
         for argument in written:
             for tensor, values in zip(
                 tree_leaves(given[argument]), tree_leaves(wide[argument]), strict=True
             ):
-                self.keep(tensor, self._rounded(values, tensor.dtype, name, terms, sources))
+                self.keep(tensor, rounded(values, tensor.dtype))
                 changed[id(values)] = tensor
         results = [
             changed[id(leaf)]
             if id(leaf) in changed
-            else self._narrowed(self._rounded(leaf, dtype, name, terms, sources), dtype)
-            for leaf, dtype in zip(leaves, dtypes, strict=True)
+            else self._narrowed(rounded(leaf, dtype), dtype)
+            for leaf, dtype in zip(leaves, known.dtypes, strict=True)
         ]
         return tree_unflatten(results, layout)
 
@@ -125,38 +143,46 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         return tensor
 
     def _nudge_terms(
-        self, func: Any, name: str, given: dict[str, Any], wide: dict[str, Any], results: list[Any]
+        self, func: Any, name: str, given: dict[str, Any], wide: dict[str, Any], known: Known
     ) -> float:
-        """Move the operands of a sum, in `wide`. Returns the number of its terms."""
-        if self._nudge is None:
-            return 1
+        """Move the operands of a sum, in `wide`. Returns how many roundings the sum is worth."""
         floats = {argument: value for argument, value in given.items() if _is_float(value)}
-        if all(dtype is None or dtype.itemsize > 1 for dtype, _ in results):
+        if self._nudge and all(dtype is None or dtype.itemsize > 1 for dtype in known.dtypes):
             # A float8 that is used again is rounded as it is: a nudge of its size would pass all.
             wide |= {n: t.to(torch.float64) for n, t in floats.items() if t.dtype.itemsize == 1}
         if name in aten.EXACT or torch.Tag.pointwise in func.tags:
-            return 1
-        terms = aten.terms(name, given, [size for _, size in results])
-        if terms > 1 and any(dtype is not None for dtype, _ in results):
-            for argument, tensor in floats.items():
-                size = min(torch.finfo(tensor.dtype).eps, EPS) * summed(terms)
-                if self._tf32 and name.startswith("convolution") and tensor.dtype == torch.float32:
-                    size = max(size, _TF32_EPS)
-                wide[argument] = wide[argument] * self._errors(tensor, size).add_(1)
-        return terms
+            return summed(1)
+        terms = aten.terms(name, given, known.sizes)
+        if terms == 1 or all(dtype is None for dtype in known.dtypes):
+            return summed(terms)
+        if self._nudge is None:
+            if name in aten.PLAIN_SUMS and "self" in floats:
+                known.sums_equal_terms |= _is_mostly_repeated(wide["self"])
+            return summed(terms)
+        for argument, tensor in floats.items():
+            size = min(torch.finfo(tensor.dtype).eps, EPS) * summed(terms)
+            if self._tf32 and name.startswith("convolution") and tensor.dtype == torch.float32:
+                size = max(size, _TF32_EPS)
+            wide[argument] = wide[argument] * self._errors(tensor, size).add_(1)
+        return summed(terms, known.sums_equal_terms)
 
-    def _rounded(self, wide: Any, dtype: Any, name: str, terms: float, sources: list[Any]) -> Any:
+    def _rounded(
+        self, wide: Any, dtype: Any, name: str, roundings: float, sources: list[Any], x: Any
+    ) -> Any:
+        """`x` is the operation's first argument."""
         if self._nudge is None or not _is_float(wide) or dtype is None or dtype.itemsize == 1:
             return wide
         spacing = torch.finfo(dtype).eps
         if name in aten.EXACT and all(torch.finfo(source).eps >= spacing for source in sources):
             return wide
-        errors = self._errors(wide, max(spacing, min(spacing, EPS) * summed(terms)))
+        errors = self._errors(wide, max(spacing, min(spacing, EPS) * roundings))
         if not wide.is_complex():  # a whole number that the type holds is not rounded
             errors.masked_fill_((wide == wide.round()) & (wide.abs() <= 2 / spacing), 0)
         moved = torch.empty_like(wide).copy_(wide).mul_(errors.add_(1))
         if name in aten.THROUGH_ONE:
             moved += self._errors(wide, min(spacing, EPS) / 2)
+        elif name in aten.GATED_THROUGH_ONE:
+            moved += self._errors(wide, 1) * wide.abs().minimum(x.abs() * min(spacing, EPS) / 2)
         return moved
 
     def _errors(self, like: Any, size: float) -> Any:
@@ -183,8 +209,11 @@ def _kind(value: Any) -> Any:
     return float if isinstance(value, float) else value
 
 
-def _dtype_and_size(result: Any) -> tuple[Any, int]:
-    return (result.dtype, result.numel()) if _is_float(result) else (None, 0)
+def _is_mostly_repeated(terms: Any) -> bool:
+    """As a convolution's bias is, on inputs of zero. Whole numbers add up exactly."""
+    flat = terms.reshape(-1)
+    repeated = (flat[1:] == flat[:-1]) & (flat[1:].real != flat[1:].real.round())
+    return bool(2 * repeated.sum() > len(flat))
 
 
 def _written(func: Any, given: dict[str, Any]) -> list[str]:
@@ -197,6 +226,15 @@ def _written(func: Any, given: dict[str, Any]) -> list[str]:
             or (argument.name in aten.WRITTEN_UNDECLARED and given.get("training"))
         )
     ]
+
+
+@contextmanager
+def onednn(enabled: bool) -> Iterator[None]:
+    before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, enabled
+    try:
+        yield
+    finally:
+        torch.backends.mkldnn.enabled = before
 
 
 @contextmanager
