@@ -1,5 +1,5 @@
 name: cpu-training
-question: Does RMSNorm's backward pass on a CPU beat the fastest peer, in each type?
+question: Does RMSNorm's backward pass on a CPU beat the fastest baseline, in each type?
 ops: [rmsnorm]
 shapes: [17x65, 257x1538, 1024x4097]
 dtypes: [float32, float16, bfloat16]

@@ -1,5 +1,5 @@
 name: triton-all-shapes-float32
-question: Do the row kernels keep up with the fastest peer at any shape, in float32?
+question: Do the row kernels keep up with the fastest baseline at any shape, in float32?
 device: cuda
 ops: [rmsnorm, layernorm, softmax]
 # Each has four shapes of short rows, five of few or very long rows, and its share of the 40 that

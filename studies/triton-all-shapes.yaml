@@ -1,5 +1,5 @@
 name: triton-all-shapes
-question: Do the row kernels keep up with the fastest peer at any shape?
+question: Do the row kernels keep up with the fastest baseline at any shape?
 device: cuda
 ops: [rmsnorm, layernorm, softmax]
 # Each has four shapes of short rows, five of few or very long rows, and its share of the 40 that

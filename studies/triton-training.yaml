@@ -1,5 +1,5 @@
 name: triton-training
-question: Do the Triton kernels train as fast as the fastest peer?
+question: Do the Triton kernels train as fast as the fastest baseline?
 device: cuda
 ops: [rmsnorm, layernorm, softmax, swiglu, add_rmsnorm, cross_entropy_grad, cross_entropy]
 shapes:

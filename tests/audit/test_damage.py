@@ -67,8 +67,8 @@ setting("switch", ROUND, "a", "a: its switches", params={"switch": False, "table
 setting("missing_samples", ROUND, "b", "b: has 1 samples", times_us=[1.0])
 setting("negative_time", ROUND, "b", "b: has an impossible time", times_us=[-1.0] * 6)
 setting("calls", ROUND, "b", "b: the pilot planned", calls=999_999)
-setting("binary", ROUND, "b", "b: timed another binary", build={"binary": "0" * 64})
-setting("unchecked_round", ROUND, "b", "b: has timed calls unchecked", errors={})
+setting("binary", ROUND, "b", "b: timed a different binary", build={"binary": "0" * 64})
+setting("unchecked_round", ROUND, "b", "b: has timed calls that were not checked", errors={})
 setting("unchecked_class", PILOT, "b", "b: was not checked", errors={"timed": 0.1})
 setting("hidden_error", ROUND, "b", "b: failed the oracle", errors={"timed": 7.0})
 setting("skipped_late", ROUND, "b", "b: was skipped", skipped="too slow")
@@ -181,7 +181,7 @@ def later_format(run):
         record["format"] = 3
 
 
-@damage(ROUND, CASE, "a: is passed, but fails the oracle at (0, 0)")
+@damage(ROUND, CASE, "a: is recorded as right, but fails the oracle at (0, 0)")
 def changed_output_row(run):
     with editing(run / ROUND) as record:
         excerpt = record["cases"][0]["outcomes"][0]["kept"][0]

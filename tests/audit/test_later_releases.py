@@ -107,5 +107,5 @@ def test_limits_that_were_moved_to_fit_a_wrong_output_are_found(run):
         stretch["low"] = stretch["high"] = excerpt["data"]
     write_document(run / PILOT, record)
     rehash(run)
-    with pytest.raises(EvidenceError, match="its limits leave out the exact value"):
+    with pytest.raises(EvidenceError, match="its limits exclude the exact value"):
         audit_run(run)

@@ -204,7 +204,7 @@ def test_the_audit_refuses_a_winner_that_the_selection_did_not_pick(run):
 def test_the_audit_refuses_a_round_of_another_setting(run):
     with editing(run / ROUNDS[1]) as record:
         outcome(record, "tuned").update(setting="tuned@2", params={"fixed": 1, "mode": 1})
-    refused(run, "timed another setting than the pilot froze")
+    refused(run, "timed a different setting from the one that was selected")
 
 
 @pytest.mark.long

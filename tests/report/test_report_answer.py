@@ -35,7 +35,10 @@ def test_headline_is_against_each_cases_fastest_peer_and_the_copy():
     audited = invent(TWO_PEERS, "on/off on/inductor on/torch on/copy")
     assert means(audited) == {("native", "on"): about(1, 4)}
     (sentence,) = headline.sentences(results_of(audited))
-    assert "fastest peer (1 faster, 1 slower)" in sentence and "off" not in sentence
+    assert (
+        "1.00 times as long as the fastest baseline (1 faster, 1 slower)" in sentence
+        and "off" not in sentence
+    )
 
 
 def test_leaving_a_peer_out_of_compare_does_not_hide_it():
@@ -65,20 +68,21 @@ def test_best_of_several_subjects_is_labelled_as_picked_afterwards():
     audited = invent(times, "a/torch b/torch")
     found = {subject: mean for (_, subject), (mean, _) in means(audited).items()}
     assert found == pytest.approx({"a": 1, "b": 1, headline.BEST: 0.5}, rel=0.005)
-    assert "picked afterwards, takes 0.50" in section(audited, "Answer")
+    assert "picked afterwards, is on average 2.00 times faster" in section(audited, "Answer")
 
 
 @pytest.mark.parametrize("peer", [{}, {"mlx": {"skipped": "mlx is not installed"}}])
 def test_without_a_peer_the_answer_is_the_studys_own_comparison(peer):
     audited = invent({SMALL: {"new": 3, "old": 6, **peer}}, "new/old" + " new/mlx" * bool(peer))
     first, second = headline.sentences(results_of(audited))
-    assert "'new' takes 0.50" in first and "'old' (1 faster; 95% interval 0." in first
-    assert second.startswith("No peer ran")
+    assert first.startswith("Kernel time (native): 'new' is 2.00 times faster than 'old' (time ")
+    assert "ratio 0.500; 1 faster; 95% interval 0." in first
+    assert second.startswith("No library was timed")
 
 
 def test_a_failed_case_is_counted_and_has_no_ratio():
     audited = invent({SMALL: {"on": 1, "torch": 2}, LARGE: {"on": WRONG, "torch": 2}}, "on/torch")
-    assert "(1 faster, 1 failed)" in section(audited, "Answer")
+    assert "; 1 faster, 1 failed)" in section(audited, "Answer")
     assert "Failed, and so without a ratio in some cases: on." in section(audited, "Answer")
 
 

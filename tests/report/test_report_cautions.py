@@ -25,13 +25,13 @@ def silence(_, record):
 
 def test_a_clean_run_has_nothing_against_it():
     audited = invent({ONE: PLAIN, CONTROL: PLAIN | {"off": 2}}, "on/off on/copy")
-    assert section(audited, "What goes against it").strip().startswith("Nothing was found")
+    assert section(audited, "What goes against it").strip().startswith("Nothing: no case failed")
 
 
 @pytest.mark.parametrize(
     ("times", "options", "words"),
     [
-        ({ONE: PLAIN | {"twin": 2.2}}, {}, "twin control moved"),
+        ({ONE: PLAIN | {"twin": 2.2}}, {}, "(the twin) differ"),
         ({CONTROL: PLAIN}, {}, "differ on a control shape"),
         ({ONE: PLAIN | {"on": 0.2}}, {}, "'on' takes 0.20 of it"),
         ({ONE: PLAIN | {"on": 0.93}}, {}, "beaten by more than 5"),
@@ -111,7 +111,7 @@ def test_code_is_described_as_static_and_equal_code_is_named():
     text = section(audited, "Variants")
     assert "'on' and 'off' have the same machine code in: 129x768 (control)." in text
     assert "Static inspection, not a profile" in text and "| off | 7 | 54 | 2 |" in text
-    assert "Ran unguarded: off." in text
+    assert "Ran without guard bytes: off." in text
 
 
 def test_the_report_names_its_commit_digest_and_ropes_width():

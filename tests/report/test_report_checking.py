@@ -31,7 +31,7 @@ WORDS = {
     "A (µs)": "time of A (us)",
     "measuring code": "engine",
     "the same sources and settings": "they are identical",
-    "times the copy's": "times the memory limit",
+    "times as long as the copy": "times the memory limit",
     " to ": " up to ",
 }
 
@@ -54,7 +54,7 @@ def later_block(block):
     return reworded(block) if isinstance(block, str) else block
 
 
-def later_answer(found):
+def later_answer(found, margin):
     standing = found.standing
     if standing.mean is None:
         return f"Nothing to say of '{standing.subject}' ({standing.verdicts})."

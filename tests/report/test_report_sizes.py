@@ -99,7 +99,7 @@ def test_a_map_holds_each_case_against_its_own_fastest_peer():
     (chart,) = charts_of(times).values()
     ratios = {place: cell.ratio for place, cell in chart.cells.items()}
     assert ratios == pytest.approx({(1, 1): 2, (1, 10): 0.5, (4, 1): 2, (4, 10): 0.2}, rel=0.01)
-    assert {"a / the fastest peer, MxN", "0.250 or less"} <= texts(chart)
+    assert {"a / the fastest baseline, MxN", "0.250 or less"} <= texts(chart)
 
 
 def test_a_map_marks_what_is_inconclusive():

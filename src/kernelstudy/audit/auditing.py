@@ -31,12 +31,12 @@ def audit_run(path: Path) -> Audited:
     derived.check_summary(run, summary := summarize(run))
     outputs = check_outputs(run)
     checked = (
-        f"{files} files have their hashes, and the sources are the frozen ones",
+        f"{files} files match their hashes, and the sources are the frozen ones",
         f"{samples} samples are there once, in the seed's order, with the planned inputs, "
         "switches and threads",
         *selected,
         "samples.csv and every statistic follow from the raw records",
-        f"{outputs.excerpts} distinct stretches of output pass the oracle again",
+        f"{outputs.excerpts} distinct excerpts of outputs pass the oracle again",
         f"{outputs.whole} of {outputs.whole + outputs.absent} distinct whole outputs are in this "
         "copy, and pass the oracle again",
     )

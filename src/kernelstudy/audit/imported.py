@@ -20,7 +20,7 @@ def audit_imported(folder: RunFolder) -> Audited:
     files = integrity.check_files(folder, provenance)
     name = f"{SAMPLES}.gz" if f"{SAMPLES}.gz" in provenance.files else SAMPLES
     if other := min(provenance.files.keys() - {name, SUMMARY}, default=""):
-        raise EvidenceError(f"{other}: is no part of an imported run")
+        raise EvidenceError(f"{other}: is not part of an imported run")
     data, plan = read_bytes(folder.path / name, MAX_CSV_BYTES), provenance.identity.plan
     try:
         samples = read_samples(open_sheet(name, data), mark=".")
@@ -39,7 +39,7 @@ def audit_imported(folder: RunFolder) -> Audited:
     derived.check_summary(run, summary)
     pairing = "unpaired" if plan.timed_by else "paired"
     checked = (
-        f"{files} files have their hashes",
+        f"{files} files match their hashes",
         f"{len(samples.line)} imported samples are {pairing}, and each is there once",
         "every statistic follows from them",
         "no output was checked, and the intervals assume that the rounds were independent",

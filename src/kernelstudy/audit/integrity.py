@@ -30,7 +30,7 @@ def check_seal(folder: RunFolder) -> Provenance:
     """Its digest and its name are its own, and its rules are known."""
     provenance = folder.provenance()
     if not provenance.digest:
-        raise EvidenceError(f"{PROVENANCE}: the run is unfinished. Give its command again.")
+        raise EvidenceError(f"{PROVENANCE}: the run is unfinished. Run its command again.")
     document = read_json(folder.path / PROVENANCE, dict)
     if digest_of(document) != provenance.digest:
         raise EvidenceError(f"{PROVENANCE}: does not match its own digest")
@@ -44,7 +44,9 @@ def check_files(folder: RunFolder, provenance: Provenance) -> int:
     """Only names found in the folder are opened, so no stored path can lead out of it."""
     present = folder.evidence_files()
     if odd := min(provenance.files.keys() ^ set(present), default=""):
-        raise EvidenceError(f"{odd}: {'is no part of the run' if odd in present else 'is missing'}")
+        raise EvidenceError(
+            f"{odd}: {'is not part of the run' if odd in present else 'is missing'}"
+        )
     for name in present:
         if (folder.path / name).stat().st_size > MAX_FILE_BYTES:
             raise EvidenceError(f"{name}: is larger than the {MAX_FILE_BYTES} bytes that it can be")

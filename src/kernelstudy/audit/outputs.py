@@ -60,7 +60,7 @@ def _require_pass(finding: Finding, leeway: Mapping[str, float]) -> None:
     if (fault := finding.first) and not finding.is_within(leeway):
         values = f"got {fault.got}, expected {fault.exact}"
         raise EvidenceError(
-            f"is passed, but fails the oracle at {fault.index} of {fault.tensor}: {values}"
+            f"is marked right, but fails the oracle at {fault.index} of {fault.tensor}: {values}"
         )
 
 
@@ -128,7 +128,7 @@ class _CaseChecker:
                 continue
             exact = narrowed(oracle.expect_at(index, span).exact, problem.results[index].dtype)
             if fault := self.limits.judge_stretch(at, exact).first:
-                raise EvidenceError(f"its limits leave out the exact value at {fault.index}")
+                raise EvidenceError(f"its limits exclude the exact value at {fault.index}")
 
     @property
     def _has_inputs(self) -> bool:

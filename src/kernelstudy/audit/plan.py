@@ -133,13 +133,21 @@ def check_round(
         _check_outcome(
             outcome, plan.variant(name), case, where, len(orders) * plan.protocol.samples
         )
-        require(outcome.fault or TIMED in outcome.errors, where, "has timed calls unchecked")
+        require(
+            outcome.fault or TIMED in outcome.errors, where, "has timed calls that were not checked"
+        )
         require(outcome.calls == first.calls, where, f"the pilot planned {first.calls} calls")
         require(
-            outcome.setting == first.setting, where, "timed another setting than the pilot froze"
+            outcome.setting == first.setting,
+            where,
+            "timed a different setting from the one that was selected",
         )
         binaries = {o.build.binary if o.build else "" for o in (outcome, first)}
-        require(len(binaries) == 1, where, "timed another binary than the pilot checked")
+        require(
+            len(binaries) == 1,
+            where,
+            "timed a different binary from the one that the pilot checked",
+        )
 
 
 def _check_outcome(
@@ -147,7 +155,7 @@ def _check_outcome(
 ) -> None:
     threads, times = variant.threads_in(case), outcome.times_us
     require(outcome.threads == threads, where, f"had {outcome.threads} threads, not {threads}")
-    require(outcome.setting in (variant.settings() or [""]), where, "is no setting of the plan")
+    require(outcome.setting in (variant.settings() or [""]), where, "is not a setting in the plan")
     params = variant.params_in(case, outcome.setting)
     require(outcome.params == params, where, f"its switches are not {params}")
     require(len(times) == samples, where, f"has {len(times)} samples, not {samples}")
@@ -158,4 +166,4 @@ def _check_outcome(
         noted.add(TIMED)
     for name, worst in outcome.errors.items():
         hidden = worst > 1 and not outcome.fault and name not in noted
-        require(not hidden, where, f"failed the oracle on {name} inputs, and is passed")
+        require(not hidden, where, f"failed the oracle on {name} inputs, but is recorded as right")

@@ -14,7 +14,7 @@ class Audit:
     format: int
     run: str
     digest: str
-    # Whether every whole output met the oracle again, or only its rows, or there are no outputs.
+    # Whether every whole output was checked again, or only its rows, or there are no outputs.
     depth: Literal["full", "rows", "samples"]
     checked: tuple[str, ...]
     failures: tuple[str, ...]  # of variants; damaged evidence raises EvidenceError instead

@@ -32,7 +32,7 @@ def check_selection(run: Run) -> list[str]:
     return [
         f"each winner follows from {samples} samples of selection, and was frozen before the "
         "reported rounds, which hold none of them",
-        f"{outputs.excerpts} distinct stretches of the selection's outputs pass the oracle again",
+        f"{outputs.excerpts} distinct excerpts of the selection's outputs pass the oracle again",
     ]
 
 

@@ -43,7 +43,7 @@ def _faults(plan: Study) -> Iterator[str]:
             yield f"`{key}` is outside its limits"
     rounds = {"auto": AUTO_LOOKS, "gate": range(planned_rounds(1), ROUNDS.high + 1)}
     if plan.stopping in rounds and plan.protocol.rounds not in rounds[plan.stopping]:
-        yield "its rounds do not end at a look"
+        yield "its rounds end where no case may stop"
     if len(names) != len(plan.variants) or len({case.id for case in plan.cases}) != len(plan.cases):
         yield "a variant or a case is there twice"
     if not VARIANTS.least <= len(names) <= VARIANTS.most:

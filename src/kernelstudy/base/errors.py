@@ -59,7 +59,7 @@ def storage_error(error: OSError) -> KernelstudyError:
         what = f"{error.filename}: {what}"
     if error.errno in _FULL:
         return InputError(
-            f"{what}. Free some space, and give the same command again: no finished round is lost."
+            f"{what}. Free some space, and run the same command again: no finished round is lost."
         )
     if error.errno in _FORBIDDEN and error.filename:
         return InputError(f"{what}. Change its permissions, or use another path.")

@@ -1,4 +1,4 @@
-"""Say which devices, compilers and peers are here, and what would disturb timing."""
+"""Say which devices, compilers and baselines are here, and what would disturb timing."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -14,8 +14,8 @@ def execute(arguments: Namespace) -> None:
     for title, lines in (
         ("Devices", doctor.devices()),
         ("Compilers", doctor.compilers()),
-        ("Peers and extras", doctor.peers()),
+        ("Baselines and extras", doctor.peers()),
     ):
         print_listing(title, lines.items())
-    disturbances = doctor.disturbances() or ["Nothing was seen to disturb it."]
+    disturbances = doctor.disturbances() or ["Found nothing that would disturb timing."]
     print_listing("Timing", ([line] for line in disturbances))

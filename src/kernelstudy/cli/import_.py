@@ -37,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="'.' or ',', where the file leaves it open",
     )
     parser.add_argument(
-        "--fail-on", choices=["slower"], help="exit 1 on a slowdown, after Holm's correction"
+        "--fail-on", choices=["slower"], help="exit 1 if a comparison is significantly slower"
     )
     parser.add_argument(
         "--summary", type=Path, metavar="FILE", help="append the gate's Markdown summary to FILE"

@@ -15,12 +15,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--again", action="store_true", help="add a repeat of a finished run")
     parser.add_argument("--quick", action="store_true", help="a first look, on fewer samples")
-    parser.add_argument("--rounds", type=int, metavar="N", help="in place of the study's own")
+    parser.add_argument(
+        "--rounds", type=int, metavar="N", help="run exactly N rounds, whatever the study says"
+    )
     parser.add_argument(
         "--dry-run", action="store_true", help="show the cases and the expected time, and stop"
     )
     parser.add_argument(
-        "--fail-on", choices=["slower"], help="exit 1 on a slowdown, after Holm's correction"
+        "--fail-on", choices=["slower"], help="exit 1 if a comparison is significantly slower"
     )
     parser.add_argument(
         "--summary", type=Path, metavar="FILE", help="append the gate's Markdown summary to FILE"
@@ -54,7 +56,7 @@ def execute(arguments: Namespace) -> None:
         snapshot, arguments.out, arguments.again, arguments.passed_on, arguments.describe_with
     )
     if isinstance(job, Preview) or not job.sealed:
-        message = "Snakemake's options stopped it short of a result."
+        message = "Snakemake's options ended the run before it had a result."
         if not isinstance(job, Preview):
             message += f" See {job.log('snakemake')}."
         if gated:

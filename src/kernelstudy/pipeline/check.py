@@ -24,7 +24,7 @@ def run(job: Job) -> None:
     print_checks(cases, job.study.described)
     if job.setup.stand_in and (stand_in := DEVICES[job.study.device].stand_in):
         where = f"in {stand_in.name}, on a few rows"
-        print(f"No {job.study.device} device is here: what could run ran {where}.")
+        print(f"No {job.study.device} device was found, so the checks ran {where}.")
     faults = [(o.variant, o.fault) for case in cases for o in case.outcomes if o.fault]
     if logs := logs_with_tracebacks(job, (fault for _, fault in faults)):
         print(f"Traceback: {kept_copy(logs)}")

@@ -93,7 +93,7 @@ def settings(sys: Path) -> Iterator[str]:
     if (governor := read(f"{cpu}/cpu0/cpufreq/scaling_governor")) not in ("", "performance"):
         yield f"The frequency governor is '{governor}'. 'performance' holds the clock steadier."
     if read(f"{cpu}/intel_pstate/no_turbo") == "0" or read(f"{cpu}/cpufreq/boost") == "1":
-        yield "Turbo is on, so the clock follows heat and load. Ratios bear that better than times."
+        yield "Turbo is on, so the clock follows heat and load. Ratios suffer less than times."
     if read(f"{cpu}/smt/active") == "1":
         yield "Hardware threads share cores, so other work can slow a kernel on a core of its own."
 
@@ -116,6 +116,6 @@ def _other_users() -> Iterator[str]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            yield "Another study is at work here. A new one would take turns with it."
+            yield "Another study is running here. A new one would take turns with it."
     if tool_output("nvidia-smi", "--query-compute-apps=pid", "--format=csv,noheader"):
         yield "Other processes use a GPU here. `nvidia-smi` lists them."

@@ -68,7 +68,7 @@ def _ask(study: Study, imported: Sequence[str], launcher: Sequence[str]) -> Host
             return msgspec.json.decode(line.partition(_REPLY)[2], type=Host)
     raise MissingError(
         f"`{shlex.join(launcher)}` reached no machine that has this installation of kernelstudy. "
-        f"Mend it in --describe-with. It said:\n{done.stderr.decode(errors='replace')[-1000:]}"
+        f"Fix --describe-with. It said:\n{done.stderr.decode(errors='replace')[-1000:]}"
     )
 
 

@@ -44,7 +44,7 @@ def by_checks(snapshot: Snapshot, files: Mapping[str, str]) -> Judgement:
         cases, study = checked_cases(job), job.study
         cautions = list(against.doubts({case.case: case for case in cases}))
         if job.setup.stand_in:
-            cautions.append(f"No {study.device} device is here, so what ran, ran on the CPU.")
+            cautions.append(f"No {study.device} device was found, so the checks ran on the CPU.")
     candidates = verdicts.checked(files, cases)
     print_lines("", *table_lines(verdicts.verdict_table(candidates, None)))
     return Judgement(study.cases[0].op, study.device, candidates, cautions)

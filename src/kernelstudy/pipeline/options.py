@@ -66,5 +66,5 @@ def _profile(name: str) -> str:
     if not importlib.util.find_spec("snakemake_executor_plugin_slurm"):
         raise MissingError("--profile slurm needs Snakemake's plugin: install kernelstudy[slurm].")
     if not shutil.which("sbatch"):
-        raise MissingError("--profile slurm needs sbatch. Give the command on a login node.")
+        raise MissingError("--profile slurm needs sbatch. Run the command on a login node.")
     return _SLURM

@@ -46,7 +46,7 @@ def prepare(
     named = name_run(snapshot, partial(_mark, state), check, launcher, plan)
     snapshot, identity = named.snapshot, named.identity
     require_space(state)
-    waiting = partial(print, "Waiting for another command that is at work on this run.", flush=True)
+    waiting = partial(print, "Waiting for another command that is working on this run.", flush=True)
     lock_file = state / snapshot.study.name / f"{named.first_run}.lock"
     lock = held.enter_context(holding(lock_file, on_wait=waiting))
     job, repeat = current_job(named, state, again)

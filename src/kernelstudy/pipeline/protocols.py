@@ -55,7 +55,7 @@ def _given_gate_rounds(snapshot: Snapshot, rounds: int | None) -> int | None:
     if not count:
         raise InputError(
             f"{snapshot.origin}: every comparison is with `copy`, which the gate leaves out. "
-            "Compare with an earlier version, or a peer."
+            "Compare with an earlier version, or a library."
         )
     if rounds is None and snapshot.study.stopping == "fixed":
         file = snapshot.origin

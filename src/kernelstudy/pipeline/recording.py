@@ -134,6 +134,6 @@ def _unchanged_identity(job: Job) -> Identity:
         if now_ != then:
             raise EvidenceError(
                 f"{job.run.path}: {what} changed during the run, so this round is left out. "
-                "Undo the change, or remove the run, and give the command again."
+                "Undo the change, or remove the run, and run the command again."
             )
     return identity

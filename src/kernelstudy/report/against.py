@@ -48,15 +48,17 @@ def against(results: Results) -> list[Block]:
             note + cut if len(lost) > _LISTED else note,
         ),
         *_remarks_table(results, "Waivers", "class of input, and reason", _waivers(results)),
-        *_remarks_table(results, "Findings beside a time", "finding", findings(results)),
+        *_remarks_table(
+            results, "Problems in variants that were still timed", "finding", findings(results)
+        ),
         *_remarks_table(results, "Skipped", "reason", skips(results)),
     ]
-    return blocks or ["Nothing was found: no verdict is slower, failed or skipped, the copy aside."]
+    return blocks or ["Nothing: no case failed, was skipped, or was slower (except than the copy)."]
 
 
 def slower(results: Results) -> list[CaseComparison]:
-    """Also against a fastest peer that the study does not ask about."""
-    peers = headline.against_baselines(results, headline.PEER)
+    """Also against a fastest baseline that the study does not ask about."""
+    peers = headline.against_baselines(results, headline.FASTEST)
     rows = {(r.case.id, r.pair): r for r in results.rows + [r for s in peers for r in s.rows]}
     lost = (
         row
@@ -171,10 +173,10 @@ def _uneven_calls(results: Results) -> Iterator[str]:
             if mean_us > _MEAN_FACTOR * median_us:
                 means.append(f"for '{name}' it is {mean_us / median_us:.1f} times as long {where}")
     if firsts:
-        yield f"A first call takes far longer than those that are timed: {some_of(firsts, 0)}."
+        yield f"The first call takes far longer than the timed ones: {some_of(firsts, 0)}."
     if means:
         yield (
-            "The mean time is well above the median, on which ratios rest, so some calls stall: "
+            "Some calls stall, so the mean time is well above the median that ratios use: "
             f"{some_of(means, 0)}."
         )
 
@@ -199,8 +201,8 @@ def _fresh_pages(results: Results) -> Iterator[str]:
             )
     if moved:
         yield (
-            "These times reuse freed memory. Where malloc gives it back to the system between "
-            "calls, as it often does with large arrays, each pays for new pages: "
+            "These times reuse freed memory. If malloc returns it to the system between calls, as "
+            "it often does with large arrays, every call pays for new pages: "
             f"{some_of(moved, 0)}."
         )
 
@@ -212,8 +214,9 @@ def _moved_twins(results: Results) -> Iterator[str]:
     if moved:
         listed = some_of([f"{results.label(case)} at {ratio:.3f}" for case, ratio in moved], 0)
         yield (
-            f"The twin control moved by more than the margin of {percent(margin)} in "
-            f"{counted(len(moved), 'case')}, where a verdict needs twice that movement: {listed}."
+            f"Two copies of one variant (the twin) differ by more than the {percent(margin)} "
+            f"margin in {counted(len(moved), 'case')}. A verdict there needs twice their "
+            f"difference: {listed}."
         )
 
 
@@ -247,8 +250,8 @@ def _below_copy(results: Results) -> Iterator[str]:
 
     if far := listed(0, _FAR_BELOW_COPY):
         yield (
-            "A time is implausibly far below the copy's, which only moves the bytes. Either work "
-            f"escapes the timer, or the copy is no limit there: {far}."
+            "A time is implausibly far below that of the copy, which only moves the bytes. Either "
+            f"some work is not being timed, or the copy is not the limit there: {far}."
         )
     # Under rule 1 the copy was the plainest way to move the bytes, not the fastest.
     if results.plan.rules.copy > 1 and (near := listed(_FAR_BELOW_COPY, _BELOW_COPY)):
@@ -268,7 +271,7 @@ def _over_grant(results: Results) -> Iterator[str]:
                 place = f"{busy:.1f} for {granted} at {results.label(history.case)}"
                 over.setdefault(name, []).append(place)
     for name, places in over.items():
-        yield f"'{name}' kept more cores busy than it was granted threads: {some_of(places, 0)}."
+        yield f"'{name}' kept more cores busy than it was given threads: {some_of(places, 0)}."
 
 
 def _under_grant(results: Results) -> Iterator[str]:

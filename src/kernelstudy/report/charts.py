@@ -98,7 +98,7 @@ def _bandwidth(results: Results) -> Iterator[Bandwidth]:
             own = [v.name for v in results.plan.variants if not v.is_baseline]
             shown = list(dict.fromkeys(results.subjects + own))[: _SERIES - 1]
             speeds = {name: times_us.get(name) for name in shown}
-            for name, time_us in (speeds | {"fastest peer": min(peers, default=None)}).items():
+            for name, time_us in (speeds | {"fastest baseline": min(peers, default=None)}).items():
                 if speed := gb_per_s(case, time_us):
                     series.setdefault(name, []).append((case.problem.moved_bytes, speed))
             copies = (gb_per_s(case, times_us.get(name)) for name in results.copies(case))

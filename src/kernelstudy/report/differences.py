@@ -107,8 +107,8 @@ def _unguarded(results: Results) -> Iterator[str]:
     bare = dict.fromkeys(o.variant for _, o in _timed(results) if not o.guarded)
     if bare:
         yield (
-            f"Ran unguarded: {', '.join(bare)}. A variant that allocates its own output has its "
-            "values checked, but a write beyond that output would go unseen."
+            f"Ran without guard bytes: {', '.join(bare)}. A variant that allocates its own output "
+            "has its values checked, but a write beyond that output would go unseen."
         )
 
 
@@ -171,7 +171,7 @@ def _registers_table(results: Results) -> list[Table]:
     groups = grouped(found, lambda item: item[:2])
     rows = [[*key, _extent(item[2] for item in group)] for key, group in groups.items()]
     columns = [*names("variant", "kernel"), *numbers("registers")]
-    return table("Registers of a thread", columns, rows)
+    return table("Registers per thread", columns, rows)
 
 
 def _accesses_table(results: Results) -> list[Table]:

@@ -155,7 +155,7 @@ def _bandwidth(chart: Bandwidth) -> Figure:
     size = 4 if len(every) < VECTOR_POINTS else 2
     for (name, points), style in zip(chart.series.items(), cycle(SERIES)):
         sizes, speeds = np.transpose(points)
-        colour, marker = ("ink", "x") if name == "fastest peer" else style
+        colour, marker = ("ink", "x") if name == "fastest baseline" else style
         look = {"markersize": size, "markeredgewidth": size / 5, "markerfacecolor": "none"}
         dots(axes, sizes / 1e6, speeds, colour, marker, label=clipped(one_line(name), 16), **look)
     if chart.limit:
@@ -172,7 +172,7 @@ def _roofline(chart: Roofline) -> Figure:
     ridge = peak / slope
     corners = [min(*intensities, ridge) / 2, ridge, max(*intensities, ridge) * 2]
     roof = [slope * corners[0], peak, peak]
-    log_axis(axes, "x", corners, "operations for each byte moved")
+    log_axis(axes, "x", corners, "operations per byte moved")
     log_axis(axes, "y", [*rates, *roof], "TFLOP/s")
     markers = ((*style, filled) for filled in (False, True) for style in SERIES)
     for (name, points), (colour, marker, filled) in zip(

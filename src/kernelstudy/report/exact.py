@@ -29,7 +29,7 @@ def exact_tables(results: Results) -> list[Block]:
     note = "A/B is A's median time over B's." if results.plan.timed_by else _NOTE
     if skipped:
         note += f" Skipped comparisons ({skipped}) are only in summary.csv."
-    peers = headline.against_baselines(results, headline.PEER)
+    peers = headline.against_baselines(results, headline.FASTEST)
     unasked = [
         row
         for standing in peers
@@ -42,7 +42,7 @@ def exact_tables(results: Results) -> list[Block]:
         *(made for field in ("boundary", *fields) for made in headline.means_table(results, field)),
         *([compact_table(results)] if peers else []),
         *rows_table(results, "Every comparison", shown, note),
-        *rows_table(results, "Fastest peers that the study does not ask about", unasked),
+        *rows_table(results, "Fastest baselines that the study leaves out", unasked),
         *_memory_table(results),
         *_arithmetic_table(results),
     ]
@@ -101,7 +101,7 @@ def marked_ratio(row: CaseComparison) -> str:
 
 
 def compact_table(results: Results) -> Table:
-    """One row a case: each subject against the fastest peer, and against the copy."""
+    """One row a case: each subject against the fastest baseline, and against the copy."""
     leading = [s for s in headline.leading(results) if s.subject != headline.BEST]
     copies = [
         standing
@@ -110,19 +110,19 @@ def compact_table(results: Results) -> Table:
     ]
     peers = {
         row.case.id: row.comparison.denominator
-        for row in (leading[0].rows if leading[0].against == headline.PEER else ())
+        for row in (leading[0].rows if leading[0].against == headline.FASTEST else ())
     }
     cells = [{row.case.id: marked_ratio(row) for row in s.rows} for s in leading] + [
         {row.case.id: ratio_text(row.comparison) for row in s.rows} for s in copies
     ]
-    short = {headline.PEER: "peer", headline.COPY: "copy"}
+    short = {headline.FASTEST: "baseline", headline.COPY: "copy"}
     titles = [f"{s.subject}/{short.get(s.against, s.against)}" for s in leading + copies]
     columns = [
-        *names("case", "fastest peer", *titles[: len(leading)]),
+        *names("case", "fastest baseline", *titles[: len(leading)]),
         *numbers(*titles[len(leading) :]),
     ]
     rows = [
         [results.label(case), peers.get(case.id, ""), *(by.get(case.id, "") for by in cells)]
         for case in results.plan.cases
     ]
-    return table("Each case against its fastest peer", columns, rows)[0]
+    return table("Each case against its fastest baseline", columns, rows)[0]

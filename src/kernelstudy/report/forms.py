@@ -11,7 +11,7 @@ def forms_table(results: Results) -> list[Table]:
         for variant, build in results.run.provenance.builds.get(case.id, {}).items()
         if build.forms_us
     ]
-    columns = [*names("case", "variant", "form"), *prose("the other forms' times over its time")]
+    columns = [*names("case", "variant", "form"), *prose("other forms' times, relative to it")]
     note = "The pilot timed each form that compiled, and kept the fastest for the reported rounds."
     return table("Forms of the baselines", columns, rows, note)
 

@@ -23,7 +23,7 @@ def kernels_table(results: Results) -> list[Table]:
         if o.kernels and o.variant not in (*history.faults(), *results.copies(history.case))
     ]
     columns = [*names("case", "variant"), *numbers("launches"), *prose("kernels")]
-    return table("GPU kernels of a call", columns, rows, _NOTE)
+    return table("GPU kernels in one call", columns, rows, _NOTE)
 
 
 def _launches(kernels: Sequence[Kernel]) -> int:

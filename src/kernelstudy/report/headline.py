@@ -1,4 +1,4 @@
-"""The answer: geometric means against the fastest peer of each case, and against the copy."""
+"""The answer: geometric means against the fastest baseline of each case, and against the copy."""
 
 import statistics
 from collections.abc import Callable, Iterator, Sequence
@@ -11,11 +11,12 @@ from kernelstudy.report.document import Block, Bullets, Table, names, numbers, p
 from kernelstudy.report.results import CaseComparison, Results, case_fields, grouped
 from kernelstudy.report.wording import counted, interval_text, significant, verdict_counts
 
-PEER, COPY, BEST = "the fastest peer", "the copy", "best (picked afterwards)"
+FASTEST, COPY, BEST = "the fastest baseline", "the copy", "best (picked afterwards)"
 ONE_PROCESS = (
     "These times come from one process, which the variants shared, and the checks used only the "
     "values that were given. A study keeps variants apart, and tries hard inputs."
 )
+_TIMES = {"native": "Kernel time", "e2e": "Whole call"}
 SMALL_TABLE_ROWS = 10  # a longer table must not come before the losses
 
 
@@ -54,7 +55,7 @@ class Standing:
 
 def against_baselines(results: Results, against: str) -> list[Standing]:
     """Of each subject and, if there are several, of whichever was fastest in each case."""
-    rivals: Callable[[Case], list[str]] = results.peers if against == PEER else results.copies
+    rivals: Callable[[Case], list[str]] = results.peers if against == FASTEST else results.copies
     rows: dict[str, list[CaseComparison]] = {subject: [] for subject in [*results.subjects, BEST]}
     for case, summary in results.cases:
         if rival := _fastest(rivals(case), summary.times_us):
@@ -72,11 +73,11 @@ def as_asked(results: Results) -> list[Standing]:
 
 
 def leading(results: Results) -> list[Standing]:
-    """Against the fastest peer; only where no peer ran at all, the study's own comparisons."""
+    """Against the fastest baseline; only where none ran at all, the study's own comparisons."""
     copies = results.copies(results.plan.cases[0])
     asked = as_asked(results)
     own = [standing for standing in asked if standing.against not in copies and standing.tried]
-    return against_baselines(results, PEER) or own or against_baselines(results, COPY) or asked
+    return against_baselines(results, FASTEST) or own or against_baselines(results, COPY) or asked
 
 
 @dataclass(frozen=True)
@@ -104,37 +105,47 @@ def headlines(results: Results, field: str = "boundary") -> Iterator[tuple[str, 
 
 def sentences(results: Results) -> list[str]:
     found = [headline for _, headline in headlines(results)]
-    lines = [_sentence(headline) for headline in found]
-    if any(headline.standing.against == PEER for headline in found):
+    lines = [_sentence(headline, results.plan.protocol.margin) for headline in found]
+    if any(headline.standing.against == FASTEST for headline in found):
         covered = {row.case.id for headline in found for row in headline.standing.rows}
         bare = [case for case in results.plan.cases if case.id not in covered]
         for boundary, cases in grouped(bare, lambda case: case.boundary).items():
-            lines.append(f"Left out: {counted(len(cases), 'case')} at {boundary}, with no peer.")
+            lines.append(f"No baseline ran in {counted(len(cases), 'case')} at {boundary}.")
     elif not results.imported:
-        lines.append("No peer ran, so this does not say how any variant stands against a library.")
+        lines.append("No library was timed, so this does not say how a variant compares with one.")
     return lines
 
 
-def _sentence(headline: Headline) -> str:
-    standing = headline.standing
-    who = _named(standing.subject)
+def _sentence(headline: Headline, margin: float) -> str:
+    standing, mean = headline.standing, headline.standing.mean
+    who, against = _named(standing.subject), _named(standing.against)
     if standing.boundary:
-        who = f"At {standing.boundary}, {who}"
-    against = _named(standing.against)
-    if standing.mean is None:
+        who = f"{_TIMES[standing.boundary]} ({standing.boundary}): {who}"
+    if mean is None:
         return f"{who} has no ratio to {against}: {standing.verdicts}."
-    copy = f", and {significant(headline.to_copy)} times the copy's" if headline.to_copy else ""
     verdicts = standing.verdicts
     if len(standing.rows) == 1 and (interval := interval_text(standing.rows[0].comparison)):
         verdicts += f"; 95% interval {interval}"
-    return (
-        f"{who} takes {significant(standing.mean)} times the time of {against} ({verdicts}){copy}."
-    )
+    word, factor = ("faster", 1 / mean) if mean < 1 else ("slower", mean)
+    claim = f"takes {significant(mean)} times as long as {against} ({verdicts})"
+    # The word is a claim, so some case must have earned it.
+    if factor > 1 + margin and any(row.comparison.verdict == word for row in standing.rows):
+        average = "on average " if len(standing.rows) > 1 else ""
+        claim = (
+            f"is {average}{significant(factor)} times {word} than {against} "
+            f"(time ratio {significant(mean)}; {verdicts})"
+        )
+    copy = f" It takes {significant(headline.to_copy)} times as long as the copy."
+    return f"{who} {claim}.{copy if headline.to_copy else ''}"
 
 
 def _named(side: str) -> str:
     """In quotes, since a variant may be called `on`."""
-    phrases = {PEER: PEER, COPY: COPY, BEST: "the best variant of each case, picked afterwards,"}
+    phrases = {
+        FASTEST: FASTEST,
+        COPY: COPY,
+        BEST: "the best variant of each case, picked afterwards,",
+    }
     return phrases.get(side, f"'{side}'")
 
 
@@ -206,7 +217,7 @@ def asked_table(results: Results) -> list[Table]:
 def means_table(results: Results, field: str) -> list[Table]:
     found = [] if results.imported else list(headlines(results, field))
     against = {headline.standing.against for _, headline in found}
-    shared = against.pop() if against <= {PEER, COPY} and len(against) == 1 else ""
+    shared = against.pop() if against <= {FASTEST, COPY} and len(against) == 1 else ""
     rows = [
         [
             *(h.standing.boundary, value if field != "boundary" else "", h.standing.subject),

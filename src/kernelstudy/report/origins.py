@@ -19,8 +19,8 @@ _BOUNDARIES = {
     "e2e": "e2e is the call as a user makes it, with dispatch, allocation and synchronization.",
 }
 _DEPTHS = {
-    "full": "every whole output met the oracle again",
-    "rows": "the stored rows of each output met the oracle again",
+    "full": "every whole output was checked again",
+    "rows": "the stored rows of each output were checked again",
     "samples": "the statistics follow from the samples, and there are no outputs to check",
 }
 
@@ -32,17 +32,16 @@ def method(results: Results) -> list[Block]:
     boundaries = dict.fromkeys(case.boundary for case in plan.cases)
     widths = dict.fromkeys(case.shape[-1] for case in plan.cases if case.op == "rope")
     blocks = _span(record.blocks for history in results.histories for record in history.rounds)
-    fresh, checks = "in new processes", "an FP64 oracle, as are untimed calls on hard inputs"
+    fresh, checks = "in new processes", "an FP64 oracle, and so are calls on hard inputs"
     if results.live:
         fresh, checks = "on new copies of the arguments", "the reference, or the last variant"
     measured = [
-        f"{rounds_text(plan)}, each {fresh}. In a round, a case is timed "
-        f"in {blocks} blocks, each of which visits every variant once, in a balanced random order "
-        f"(seed {protocol.seed}), for {counted(protocol.samples, 'sample')} of about "
-        f"{protocol.sample_ms:g} ms.",
-        f"What the timed calls wrote is held against {checks}. A wrong variant gets no ratio.",
+        f"The run had {rounds_text(plan)}, each {fresh}. In a round, a case is timed in {blocks} "
+        f"blocks. A block times every variant, in a balanced random order (seed {protocol.seed}), "
+        f"for {counted(protocol.samples, 'sample')} of about {protocol.sample_ms:g} ms.",
+        f"The outputs of timed calls are checked against {checks}. A wrong variant gets no ratio.",
     ]
-    cache = f"The protocol keeps the caches {protocol.cache}."
+    cache = f"Calls were timed with {protocol.cache} caches."
     items = [
         *(measured if results.histories else []),
         *(_BOUNDARIES[boundary] for boundary in boundaries if boundary in _BOUNDARIES),
@@ -67,8 +66,8 @@ def _looks(results: Results) -> Iterator[str]:
     if looks := looks_of(results.plan):
         decided = "had a verdict" if results.plan.stopping == "auto" else "was faster or the same"
         yield (
-            f"Each case was looked at after {', '.join(map(str, looks))} rounds, and stopped once "
-            f"every comparison {decided}, those with the copy aside. The intervals allow for that."
+            f"Each case was examined after {', '.join(map(str, looks))} rounds. It stopped once "
+            f"every comparison {decided}, not counting the copy. The intervals allow for that."
         )
 
 
@@ -77,11 +76,16 @@ def _lone_calls(results: Results) -> Iterator[str]:
     counts = [o.lone_calls for pilot in pilots for o in pilot.outcomes if o.live and o.lone_calls]
     if counts:
         # A fault of one call in n is missed by 3n calls one time in twenty.
-        rate = max(1, min(counts) // 3)
+        rate = min(counts) // 3
+        reach = (
+            f"That finds a fault which strikes one call in {rate:,} at least 95% of the time, and "
+            "may miss a rarer one."
+            if rate > 1
+            else "That is too few to find a fault which strikes only some calls."
+        )
         yield (
-            f"Each variant under study was also called alone at least {min(counts):,} times in "
-            f"each case, and every answer was compared. That catches a fault of one call in "
-            f"{rate:,} at least 95% of the time, and may miss a rarer one."
+            f"Each of your variants was also called at least {min(counts):,} times in each case, "
+            f"one call at a time, and every output was checked. {reach}"
         )
 
 
@@ -172,13 +176,13 @@ def checking(results: Results, audit: Audit) -> list[Block]:
         commands.append(f"kernelstudy reproduce provenance/{place}")
         purpose += " and to measure again"
     if audit.depth == "full":
-        clone = " A copy without outputs/, such as a clone, reaches 'rows'."
+        clone = " A copy without outputs/, such as a clone, is audited at depth 'rows'."
     return [
         f"The audit passed where this report was made, at depth '{audit.depth}': "
         f"{_DEPTHS[audit.depth]}.{clone}",
         Bullets(audit.checked),
         f"Digest: {audit.digest}",
-        "Hashes expose damage and inconsistent edits, not a forger who rebuilds everything. To "
+        "Hashes reveal damage and inconsistent edits, but not a run that was forged as a whole. To "
         f"{purpose}:",
         Listing("\n".join(commands)),
     ]

@@ -107,7 +107,7 @@ def _checked_place(file: Path, members: list[_Member], free_bytes: int) -> str:
         member.name for member in members if not (member.plain and _MEMBER.fullmatch(member.name))
     ]
     if odd:
-        raise EvidenceError(f"{file}: {odd[0][:200]!r} is no plain file of a run or its report")
+        raise EvidenceError(f"{file}: {odd[0][:200]!r} is not a plain file of a run or its report")
     size_bytes = sum(member.size_bytes for member in members)
     _require_modest(file, size_bytes, len(members))
     if size_bytes > free_bytes:

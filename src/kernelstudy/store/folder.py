@@ -49,7 +49,7 @@ class RunFolder:
     def whole(self, name: str, size_bytes: int) -> bytes | None:
         """A file under outputs/, which is named by its hash, if this copy of the run has it."""
         if not re.fullmatch(r"[0-9a-f]{64}\.[a-z]+", name):
-            raise EvidenceError("its output's hash is no hash")
+            raise EvidenceError("its output's hash is malformed")
         if not (file := self.path / OUTPUTS / name).exists():
             return None
         data = read_bytes(file, size_bytes, f"{OUTPUTS}/{name}")

@@ -47,7 +47,7 @@ def snapshot_of(asked: Asked, files: Mapping[str, str]) -> Snapshot:
     """`files` holds the candidates by name."""
     if asked.problem.suffix not in (".py", ".json"):
         raise InputError(
-            f"{asked.problem}: is no problem. Name a KernelBench problem.py, or a definition.json."
+            f"{asked.problem}: expected a KernelBench problem.py, or a definition.json."
         )
     function = "run" if asked.problem.suffix == ".json" else "ModelNew"
     variants = {name: _variant(candidate, function) for name, candidate in files.items()}
@@ -87,7 +87,7 @@ def _variant(candidate: str, function: str) -> dict[str, str]:
         return {kind: place}
     if not kind or not (symbol or kind == "python"):
         raise InputError(
-            f"{candidate}: is no candidate. Name new.py, new.py:function, solution.json, "
+            f"{candidate}: is not a candidate. Name new.py, new.py:function, solution.json, "
             "kernel.cu:symbol or kernel.cpp:symbol."
         )
     return {kind: f"{place}:{symbol or function}"}

@@ -95,7 +95,7 @@ def _shipped(nodes: dict[str, Node], device: str) -> Variant:
 def _packed(node: Node, op: Operator, tree: Disk) -> str:
     """An entry point with no symbol."""
     if not op.own_dtype:
-        raise node.error(f"a solution is for a definition, and {op.name} is none. Use `python`.")
+        raise node.error(f"a solution is for a definition, and {op.name} is not one. Use `python`.")
     return f"{existing_file(node, node.text('`solution`'), tree)}:"
 
 

@@ -44,7 +44,9 @@ def with_input_files(cases: tuple[Case, ...], node: Node) -> tuple[Case, ...]:
 def _read(name: str, entry: Node) -> tuple[Source, Array]:
     match = _FILE.fullmatch(entry.text(f"the input '{name}'"))
     if not match:
-        raise entry.error(f"'{entry.value}' is no input. Write x.npy, or file.safetensors:name.")
+        raise entry.error(
+            f"'{entry.value}' is not an input file. Write x.npy, or file.safetensors:name."
+        )
     file, tensor = existing_file(entry, match[1] or match[2]), match[3] or ""
     try:
         return Source("file", file=str(file), tensor=tensor), read_stored(file, tensor)

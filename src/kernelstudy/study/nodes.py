@@ -101,7 +101,7 @@ class Node:
             number = int(text, 10 if text.lstrip("+-").isdigit() else 0)
             if -(2**63) <= number < 2**64:
                 return number
-        raise self.error(f"{what} is no 64-bit integer. Quote it, to pass it as text.")
+        raise self.error(f"{what} is not a 64-bit integer. Quote it, to pass it as text.")
 
 
 _SPELLINGS = {word: str(value).lower() for word, value in _BOOLEANS.items()}

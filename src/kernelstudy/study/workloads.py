@@ -67,7 +67,9 @@ class Line:
 
 def read_workloads(node: Node, op: Operator) -> list[Line]:
     if not op.own_dtype:
-        raise node.error(f"`workloads` is for a definition, and {op.name} is none. Give `shapes`.")
+        raise node.error(
+            f"`workloads` is for a definition, and {op.name} is not one. Give `shapes`."
+        )
     file, seen = existing_file(node, node.text("`workloads`")), Counter[Shape]()
     lines, definition = [], read_definition(Path(op.file))
     for place, document in _documents(file, definition):

@@ -1,4 +1,4 @@
-"""`command: [...]`: an outside program that times itself. docs/programs.md gives the protocol."""
+"""`command: [...]`: an outside program that times itself. docs/study-file.md gives the protocol."""
 
 import math
 import os
@@ -139,13 +139,17 @@ class ProgramSampler:
         ):
             print(line, end="")  # into the log
         if not line:
-            raise Misbehaviour(Fault("crash", f"ended with status {process.wait()}, unanswered"))
+            raise Misbehaviour(
+                Fault("crash", f"ended with status {process.wait()}, without an answer")
+            )
         process.send_signal(signal.SIGSTOP)
         claimed_ns = math.nan
         with suppress(ValueError):
             claimed_ns = float(line.removeprefix(_ANSWER))
         if not 0 <= claimed_ns < math.inf:
-            raise Misbehaviour(Fault("error", f"answered '{line.strip()[:40]}', which is no time"))
+            raise Misbehaviour(
+                Fault("error", f"answered '{line.strip()[:40]}', which is not a time")
+            )
         return claimed_ns / 1000
 
     def call(self, layout: str = "") -> None:

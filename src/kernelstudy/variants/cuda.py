@@ -38,7 +38,7 @@ def build(task: Task) -> Build:
         made = with_ptx(task, Build(binary, shown, registers=built.registers), built.ptx)
     cpp.require_entry(task, made.binary, what)
     if task.stand_in:
-        raise Skip("it compiles, but nothing of it ran, since no GPU is here")
+        raise Skip("it compiles, but was not run, since there is no GPU")
     return made
 
 

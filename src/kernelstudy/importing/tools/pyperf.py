@@ -43,7 +43,7 @@ def _read(document: Any) -> Iterator[Benchmark]:
                 rounds.append(Round(run.values, own.loops and own.loops * own.inner_loops))
         if about.unit != "second":
             problem = (
-                f"has the unit {about.unit[:40]!r}, which is no time. Run it again without "
+                f"has the unit {about.unit[:40]!r}, which is not a time. Run it again without "
                 "--track-memory or --tracemalloc."
             )
         elif not rounds:

@@ -34,7 +34,7 @@ def read_definition(path: Path) -> Definition:
     definition = read_as(path, Definition)
     for name, declared in (definition.inputs | definition.outputs).items():
         if declared.dtype not in TENSOR_DTYPES:
-            raise InputError(f"{path.name}: {name} is {declared.dtype}, a dtype that we lack.")
+            raise InputError(f"{path.name}: {name} is {declared.dtype}, which is not supported.")
         for axis in declared.shape or ():
             if axis not in definition.axes and not axis.isdecimal():
                 raise InputError(f"{path.name}: {name} has the axis {axis}, which is not defined.")
@@ -177,7 +177,7 @@ class _Source:
             found = behaviour_of(self.in_order, given)
         if found.unrepeatable:
             raise ValueError(
-                f"its reference {found.unrepeatable}, so no solution can be held to its outputs"
+                f"its reference {found.unrepeatable}, so no solution can be checked against it"
             )
         shapes = [tuple(x.shape) for x in found.outputs]
         if shapes != (declared := [x.shape for x in problem.outputs]):

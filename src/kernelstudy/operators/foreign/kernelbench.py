@@ -132,7 +132,9 @@ class _Source:
         if isinstance(value, bool | int | float):
             return value
         if not torch.is_tensor(value):
-            message = f"get_inputs returns a {type(value).__name__}. Only tensors and numbers do."
+            message = (
+                f"get_inputs returns a {type(value).__name__}. It must return tensors and numbers."
+            )
             raise self.file.error("get_inputs", message)
         if value.is_floating_point():
             return Tensor(tuple(value.shape))
@@ -186,8 +188,8 @@ class _Source:
                 tried = self._in_mode(dtype, training=False)
                 if still := tried.behaviour.unrepeatable:
                     raise ValueError(
-                        f"Model {still}, even in eval mode, so no candidate can be held to its "
-                        "outputs. Let get_inputs() make what varies"
+                        f"Model {still}, even in eval mode, so no candidate can be checked "
+                        "against it. Draw the random values in get_inputs()"
                     )
                 note = f"In training mode Model {why}, so every side runs in eval mode"
                 notes = (note, *tried.foreign.notes)
