@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 import torch.nn.functional as F
-from boundkit import wrong_elements
+from operatorkit import wrong_elements
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelstudy.method.seeded import values

@@ -1,9 +1,11 @@
 """Whole inputs for an operator, and the oracle's finding on one output."""
 
+import numpy as np
+
 from kernelstudy.engine.checks.keeping import expected_stretches
-from kernelstudy.method.judging import leeway_of
+from kernelstudy.method.judging import Expected, leeway_of
 from kernelstudy.model.dtypes import narrowed
-from kernelstudy.model.problem import reader
+from kernelstudy.model.problem import Operand, reader
 from kernelstudy.operators.hard import hard_rows
 from kernelstudy.operators.inputs import Inputs
 from kernelstudy.operators.oracle import Oracle
@@ -49,3 +51,9 @@ def verify(op, shape, inputs, *results):
 
 def leeway_for(op, shape, inputs):
     return leeway_of(expected_stretches(oracle_of(op, shape, inputs)))
+
+
+def wrong_elements(output, got):
+    operand = Operand("output", output.exact.shape, output.dtype, "output")
+    expected = Expected(operand, 0, np.ravel(output.exact), np.ravel(output.bound))
+    return expected.judge(np.ravel(got)).wrong

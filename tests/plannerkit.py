@@ -2,7 +2,7 @@
 
 from reportkit import MACHINE
 
-from kernelstudy.base.formats import FORMAT
+from kernelstudy.base.files import FORMAT
 from kernelstudy.planner.counts import TERMS
 from kernelstudy.planner.hardware import Hardware
 from kernelstudy.planner.model import TASK_TERMS, Calibration

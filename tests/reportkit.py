@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelstudy.audit.result import Audit, Audited
-from kernelstudy.base.formats import FORMAT
+from kernelstudy.base.files import FORMAT
 from kernelstudy.base.git import GitState
 from kernelstudy.importing.importer import import_run
 from kernelstudy.model.provenance import Identity, Provenance

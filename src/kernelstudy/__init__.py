@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from kernelstudy.live.result import BenchResult
     from kernelstudy.operators.tensors import Tensor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "SNAKEFILE",
     "BenchResult",

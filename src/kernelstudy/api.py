@@ -21,7 +21,7 @@ from kernelstudy.pipeline.running import run_snapshot
 from kernelstudy.report.spreadsheet import Row, summary_rows
 from kernelstudy.sharing.bundles import open_run, unpacked
 from kernelstudy.store.folder import SAMPLES
-from kernelstudy.store.imported.names import true_name
+from kernelstudy.store.imported.samples import true_name
 from kernelstudy.study.freeze import Snapshot, take_snapshot
 
 __all__ = ["Results", "Row", "Sample", "load_run", "run_study"]

@@ -181,7 +181,7 @@ def later_format(run):
         record["format"] = 3
 
 
-@damage(ROUND, CASE, "a: is recorded as right, but fails the oracle at (0, 0)")
+@damage(ROUND, CASE, "a: is marked right, but fails the oracle at (0, 0)")
 def changed_output_row(run):
     with editing(run / ROUND) as record:
         excerpt = record["cases"][0]["outcomes"][0]["kept"][0]

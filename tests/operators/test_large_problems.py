@@ -105,6 +105,15 @@ def test_what_the_gpu_cannot_hold_is_refused_at_once(stated):
         stated("return x.mean()", inputs="torch.rand(1 << 20, 1 << 18)")
 
 
+def test_so_is_an_operators_file_whose_oracle_the_gpu_cannot_hold(tmp_path, monkeypatch):
+    monkeypatch.setattr(own_operator, "gpu_of", lambda device: DEVICE)
+    source = "def inputs(N): return {'x': (N,)}\ndef outputs(N): return [(N,)]\n"
+    study = f"{STUDY}shapes: {1 << 37}"
+    write(tmp_path, {"p.py": source + "def torch_form(x): return x.cumsum(0)", "s.yaml": study})
+    with pytest.raises(InputError, match=r"GiB on the GPU.*smaller shape"):
+        read_study(tmp_path / "s.yaml")
+
+
 def test_a_reference_that_the_cpu_contradicts_is_refused(stated, tmp_path, monkeypatch):
     found = stated("return x.softmax(1)", inputs="torch.rand(5, 900_000)")
     oracle = Oracle(operators.load(found, tmp_path), found, Inputs(found).reader(1))

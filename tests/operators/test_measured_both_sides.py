@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from boundkit import wrong_elements
+from operatorkit import wrong_elements
 
 torch = pytest.importorskip("torch")
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from boundkit import wrong_elements
+from operatorkit import wrong_elements
 
 torch = pytest.importorskip("torch")
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from boundkit import wrong_elements
+from operatorkit import wrong_elements
 
 from kernelstudy.method.seeded import values
 from kernelstudy.operators.measured import of_numpy

@@ -10,7 +10,7 @@ from kernelstudy.audit.plan import check_plan
 from kernelstudy.audit.result import Audit, Audited
 from kernelstudy.audit.selection import check_selection
 from kernelstudy.base.errors import InputError
-from kernelstudy.base.formats import FORMAT
+from kernelstudy.base.files import FORMAT
 from kernelstudy.store.folder import PROVENANCE, RAW, SOURCES, SUMMARY, RunFolder
 from kernelstudy.store.run import read_run, summarize
 

@@ -3,8 +3,7 @@
 from kernelstudy.audit import derived, integrity
 from kernelstudy.audit.result import Audit, Audited
 from kernelstudy.base.errors import EvidenceError, InputError
-from kernelstudy.base.files import read_bytes
-from kernelstudy.base.formats import FORMAT
+from kernelstudy.base.files import FORMAT, read_bytes
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.model.provenance import Identity, Provenance
 from kernelstudy.model.study import NAME

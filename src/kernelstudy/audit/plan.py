@@ -166,4 +166,4 @@ def _check_outcome(
         noted.add(TIMED)
     for name, worst in outcome.errors.items():
         hidden = worst > 1 and not outcome.fault and name not in noted
-        require(not hidden, where, f"failed the oracle on {name} inputs, but is recorded as right")
+        require(not hidden, where, f"failed the oracle on {name} inputs, but is marked right")

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from kernelstudy.base.errors import EvidenceError
-from kernelstudy.base.formats import FORMAT
 
 T = TypeVar("T")
+FORMAT = 2  # that this release writes. It reads every earlier one too
 MAX_JSON_BYTES = 128 << 20
 PARTIAL = ".partial"
 

@@ -10,8 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelstudy.base.errors import EvidenceError, InputError
-from kernelstudy.base.files import read_bytes, write_bytes, write_json
-from kernelstudy.base.formats import FORMAT
+from kernelstudy.base.files import FORMAT, read_bytes, write_bytes, write_json
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.importing.comparisons import pairs_of
 from kernelstudy.importing.decoding import as_utf8

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kernelstudy.base.formats import FORMAT
+from kernelstudy.base.files import FORMAT
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.base.scrub import scrub
 from kernelstudy.base.system import usable_cores

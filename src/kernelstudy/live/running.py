@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from kernelstudy.base.formats import FORMAT
+from kernelstudy.base.files import FORMAT
 from kernelstudy.engine.activity import ActivityBoard
 from kernelstudy.engine.conditions import ConditionsMeter
 from kernelstudy.engine.messages import Request

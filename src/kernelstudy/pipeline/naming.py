@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernelstudy.audit import integrity
 from kernelstudy.base.errors import EvidenceError, MissingError
-from kernelstudy.base.formats import FORMAT
+from kernelstudy.base.files import FORMAT
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.engine import environment

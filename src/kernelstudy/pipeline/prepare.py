@@ -10,8 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from kernelstudy.base.files import write_bytes, write_json
-from kernelstudy.base.formats import FORMAT
+from kernelstudy.base.files import FORMAT, write_bytes, write_json
 from kernelstudy.base.git import git_state
 from kernelstudy.base.locks import holding
 from kernelstudy.engine import preloader

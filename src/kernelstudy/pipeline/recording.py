@@ -8,8 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from kernelstudy.base.errors import EvidenceError
-from kernelstudy.base.files import write_json
-from kernelstudy.base.formats import FORMAT
+from kernelstudy.base.files import FORMAT, write_json
 from kernelstudy.base.hashing import file_hash
 from kernelstudy.base.locks import holding, machine_lock
 from kernelstudy.devices.machine import describe_machine

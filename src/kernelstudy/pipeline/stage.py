@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelstudy.base.errors import KernelstudyError, as_error
-from kernelstudy.base.files import write_json
-from kernelstudy.base.formats import FORMAT
+from kernelstudy.base.files import FORMAT, write_json
 from kernelstudy.model.provenance import now
 from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.job import Job

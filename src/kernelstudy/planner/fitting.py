@@ -9,7 +9,7 @@ from scipy.optimize import nnls
 
 from kernelstudy.audit.result import Audited
 from kernelstudy.base.errors import InputError
-from kernelstudy.base.formats import FORMAT
+from kernelstudy.base.files import FORMAT
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.study import Case
 from kernelstudy.planner.counts import TERMS

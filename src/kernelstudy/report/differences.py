@@ -195,3 +195,21 @@ def _accesses_table(results: Results) -> list[Table]:
 def _extent(counts: Iterable[int]) -> str:
     ordered = sorted(set(counts))
     return f"{ordered[0]} to {ordered[-1]}" if len(ordered) > 1 else str(ordered[0])
+
+
+def forms_table(results: Results) -> list[Table]:
+    """Which form of each operator a baseline was timed in, and what the others took."""
+    rows = [
+        [results.label(case), variant, build.form, _other_forms(build.form, build.forms_us)]
+        for case in results.plan.cases
+        for variant, build in results.run.provenance.builds.get(case.id, {}).items()
+        if build.forms_us
+    ]
+    columns = [*names("case", "variant", "form"), *prose("other forms' times, relative to it")]
+    note = "The pilot timed each form that compiled, and kept the fastest for the reported rounds."
+    return table("Forms of the baselines", columns, rows, note)
+
+
+def _other_forms(kept: str, times_us: dict[str, float]) -> str:
+    others = (form for form in times_us if form != kept)
+    return ", ".join(f"{form} {times_us[form] / times_us[kept]:.2f}" for form in others)

@@ -6,10 +6,11 @@ from kernelstudy.audit.result import Audit
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.files import read_bytes
 from kernelstudy.method.looks import looks_of
+from kernelstudy.method.unpaired import MAX_BATCHES
+from kernelstudy.model.study import Study
 from kernelstudy.report.document import Block, Bullets, Listing, names, prose, table
 from kernelstudy.report.results import Results, grouped
 from kernelstudy.report.sensitivity import typical_sensitivity
-from kernelstudy.report.unpaired import unpaired_method
 from kernelstudy.report.wording import counted, percent, rounds_text
 from kernelstudy.store.folder import CODE, SOURCES, STUDY_FILE
 
@@ -28,7 +29,7 @@ _DEPTHS = {
 def method(results: Results) -> list[Block]:
     plan, protocol = results.plan, results.plan.protocol
     if plan.timed_by:
-        return unpaired_method(plan)
+        return _unpaired_method(plan)
     boundaries = dict.fromkeys(case.boundary for case in plan.cases)
     widths = dict.fromkeys(case.shape[-1] for case in plan.cases if case.op == "rope")
     blocks = _span(record.blocks for history in results.histories for record in history.rounds)
@@ -59,6 +60,23 @@ def method(results: Results) -> list[Block]:
     if widths:
         used = ", ".join(map(str, widths))
         items.append(f"rope needs an even width, so an odd one is raised by 1. It used: {used}.")
+    return [Bullets(items)]
+
+
+def _unpaired_method(plan: Study) -> list[Block]:
+    items = [
+        f"A round is one process, repetition or round of {plan.timed_by}, and its time is the "
+        "median of its samples. The tool's warm-ups and summaries are not samples. Rounds that "
+        "shared a process do not show how another process would differ.",
+        "The ratio is A's median round over B's. Each median gets a 95% interval from order "
+        "statistics, and the ratio's interval spans every ratio that those two allow. It says "
+        "nothing of drift between one variant's rounds and the other's.",
+        f"Neighbouring rounds tend to be alike, so more than {MAX_BATCHES} are split into "
+        f"{MAX_BATCHES} batches in the order taken, and the interval rests on their medians.",
+        "Faster and slower need an interval that excludes 1, and a ratio further from 1 than the "
+        f"margin of {percent(plan.protocol.margin)}. Same needs the whole interval inside the "
+        "margin. Anything else is inconclusive.",
+    ]
     return [Bullets(items)]
 
 

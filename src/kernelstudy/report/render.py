@@ -7,17 +7,15 @@ from pathlib import Path
 
 from kernelstudy.audit.result import Audit, Audited
 from kernelstudy.base.errors import EvidenceError
-from kernelstudy.base.files import read_json, write_bytes, write_json
-from kernelstudy.base.formats import FORMAT
+from kernelstudy.base.files import FORMAT, read_json, write_bytes, write_json
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.model.provenance import repeat_name
 from kernelstudy.report import origins
 from kernelstudy.report.against import against
 from kernelstudy.report.charts import Chart, charts
-from kernelstudy.report.differences import variants_section
+from kernelstudy.report.differences import forms_table, variants_section
 from kernelstudy.report.document import Block, Document, Listing, Plots, Section
 from kernelstudy.report.exact import exact_tables
-from kernelstudy.report.forms import forms_table
 from kernelstudy.report.gpu_kernels import kernels_table
 from kernelstudy.report.headline import answer
 from kernelstudy.report.latex import document_latex

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from kernelstudy.base.formats import FORMAT
+from kernelstudy.base.files import FORMAT
 from kernelstudy.method.ratios import timings_of
 from kernelstudy.method.summary import Observed, Summary, summarize_case
 from kernelstudy.model.provenance import Provenance

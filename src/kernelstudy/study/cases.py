@@ -14,6 +14,7 @@ from kernelstudy.model.keys import BOUNDARIES
 from kernelstudy.model.problem import MAX_ELEMENTS, PASSES, Pass, Problem, Shape
 from kernelstudy.model.study import MAX_CASES, Case, case_of, shape_text
 from kernelstudy.operators.definition import Operator
+from kernelstudy.operators.foreign.large import require_gpu_room
 from kernelstudy.operators.inputs import Inputs
 from kernelstudy.study.fields import by_operator, thread_count
 from kernelstudy.study.nodes import Node
@@ -152,6 +153,9 @@ def _check_memory(node: Node, problem: Problem, device: str, variants: int | Non
         raise node.error(f"'{text}' cannot fit in memory: over 2^40 elements. Use a smaller shape.")
     if variants is None or (device == "cuda" and problem.oracle_device == "cpu"):
         return
+    if problem.oracle_device != "cpu" and not problem.foreign:
+        with _about(node, f"{problem.operator} at {text}"):
+            require_gpu_room(problem.row_width, problem.oracle_device, "Use a smaller shape")
     # Checks hold the buffers with a copy of their inputs, new inputs, every variant's results,
     # and a row of the oracle, which takes more where its bound is measured.
     need_bytes = (1 if device == "cuda" else 4) * sum(

@@ -232,5 +232,6 @@ class _Source:
         split = independent_split(self._large, self.model("float64", training).to(device), device)
         rows = self._large.outputs[0].shape[0] if split else 1
         tensors = [self._large.given[at] for at in split] if split else self._large.tensors
-        require_gpu_room(max(x.numel() for x in (*tensors, *self._large.outputs)) // rows, device)
+        row_elements = max(x.numel() for x in (*tensors, *self._large.outputs)) // rows
+        require_gpu_room(row_elements, device, "Give it smaller sizes with `set`")
         return split, self._large.drawn(split, getattr(torch, dtype), device)

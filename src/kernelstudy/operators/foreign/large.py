@@ -118,7 +118,7 @@ def _is_second_row(alone: Any, both: Any) -> bool:
     return bool((ours - theirs).norm() <= _AGREEMENT * theirs.norm())
 
 
-def require_gpu_room(row_elements: int, device: str) -> None:
+def require_gpu_room(row_elements: int, device: str, remedy: str) -> None:
     import torch
 
     total_bytes = torch.cuda.mem_get_info()[1] if device == "cuda" else usable_memory_bytes()
@@ -126,5 +126,5 @@ def require_gpu_room(row_elements: int, device: str) -> None:
         raise ValueError(
             f"its oracle needs about {need_bytes / 2**30:.0f} GiB on the GPU, which has "
             f"{total_bytes / 2**30:.0f}, since it must take {row_elements:,} elements at once. "
-            "Give it smaller sizes with `set`"
+            + remedy
         )

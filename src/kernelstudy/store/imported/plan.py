@@ -1,7 +1,7 @@
 """What follows from imported samples: the run's plan and its statistics."""
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.base.formats import FORMAT
+from kernelstudy.base.files import FORMAT
 from kernelstudy.method.summary import Summary, summarize_case
 from kernelstudy.method.unpaired import summarize_unpaired
 from kernelstudy.model.provenance import Identity

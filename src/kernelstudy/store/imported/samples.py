@@ -11,12 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelstudy.model.dtypes import Array
-from kernelstudy.store.imported.names import guarded_name, true_name
 from kernelstudy.store.imported.sheet import OPTIONAL, Sheet
 from kernelstudy.store.imported.times import read_times_us
 from kernelstudy.store.run import SAMPLES_HEADER
 
 MAX_ROWS, NAME_CHARACTERS, _ABSENT, _CHUNK = 5_000_000, 200, -1, 1 << 16
+# Some spreadsheets split cells at semicolons, whatever the file's name says. No name holds two
+# spaces in a row, so this guard cannot be mistaken for a name's own apostrophe.
+_GUARD = "'  "
+_FORMULA = r'(?="*[=+@-])'
 _COUNT = re.compile(r"([0-9]{1,18})(?:[.,]0{1,2})?")
 
 
@@ -120,3 +123,12 @@ def samples_csv(samples: Samples) -> bytes:
         writer.writerows(zip(*chunk.values(), strict=True))
     text.flush()
     return data.getvalue()
+
+
+def guarded_name(name: str) -> str:
+    """So that no spreadsheet opens it as a formula."""
+    return re.sub(f"(^|;){_FORMULA}", rf"\1{_GUARD}", name)
+
+
+def true_name(cell: str) -> str:
+    return re.sub(f"(^|;){_GUARD}{_FORMULA}", r"\1", cell) if _GUARD in cell else cell

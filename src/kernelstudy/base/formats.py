@@ -1,3 +1,0 @@
-"""The format that this release writes. It reads every earlier one too."""
-
-FORMAT = 2
