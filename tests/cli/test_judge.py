@@ -62,6 +62,11 @@ from torch.utils.cpp_extension import load_inline
 source = "at::Tensor f(at::Tensor x) { return x * %s; }"
 built = load_inline("same_name", source, functions=["f"])
 """
+BOUND = """
+#include <torch/extension.h>
+at::Tensor run(at::Tensor x, at::Tensor gain, double alpha) { return x * gain * alpha; }
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) { module.def("run", &run); }
+"""
 
 
 def judge(folder, files, *arguments, **options):
@@ -155,6 +160,26 @@ def test_extensions_of_one_name_stay_apart(tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.skipif(not shutil.which("ninja"), reason="torch builds extensions with ninja")
+def test_a_cpp_solution_is_built_with_the_torch_binding(tmp_path):
+    given = solution("c", BOUND, "main.cpp", language="cpp", binding="torch")
+    files = {"p.json": definition(), "c.json": given}
+    found = judge(tmp_path, files, *files, "--set", "rows=3", "--check", "--timeout", 30)[-1]
+    assert found["c"]["verdict"] == "right"
+
+
+@pytest.mark.long
+def test_a_judgement_is_reproduced_without_the_original_files(tmp_path):
+    files = {"p.py": problem(RIGHT, LAYERS), "new.py": candidate(RIGHT, SWAPPED)}
+    run = judge(tmp_path, files, *files, "--set", "rows=5", "--quick")[1]["run"]
+    for name in files:
+        (tmp_path / name).unlink()
+    done = kernelstudy("reproduce", run, "--out", "again", cwd=tmp_path)
+    assert done.returncode == 0 and "new/reference" in done.stdout, done.stdout + done.stderr
+    assert len(runs(tmp_path / "again")) == 1
+
+
+@pytest.mark.long
 def test_a_problem_that_zeros_solve_calls_no_candidate_right(tmp_path):
     files = {"p.py": problem("return (-x.abs()).relu()"), "new.py": candidate("return x * 0")}
     done, _, found = judge(tmp_path, files, "p.py", "new.py", "--check")
@@ -165,7 +190,7 @@ def test_a_problem_that_zeros_solve_calls_no_candidate_right(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["p.txt", "new.py"], "is no problem"),
+        (["p.txt", "new.py"], "expected a KernelBench problem"),
         (["p.py", "new.cu"], "kernel.cu:symbol"),
         (["p.py", "absent.py"], "absent.py"),
         (["p.py", "new.py", "--set", "rows"], "NAME=VALUE"),
