@@ -196,6 +196,13 @@ constexpr bool kPrefetches = true;
 constexpr bool kPrefetches = kStream;
 #endif
 
+// A Zen core with AVX-512 gains from prefetching into its first cache, and not only its second.
+#if defined(KS_AVX512) && defined(__SSE4A__)
+constexpr int kPrefetchLocality = 3;
+#else
+constexpr int kPrefetchLocality = 2;
+#endif
+
 #ifdef _OPENMP
 constexpr int kThreads = KS_THREADS;
 #else

@@ -79,7 +79,9 @@ KS_INLINE void with_stream(const Element *begin, const Element *end, Body body) 
 
 // The hardware's own prefetching stops at each page's end.
 KS_INLINE void prefetch_next_page(const Element *p) {
-  if constexpr (kPrefetches) __builtin_prefetch((const void *)((uintptr_t)p + 4096), 0, 2);
+  if constexpr (kPrefetches) {
+    __builtin_prefetch((const void *)((uintptr_t)p + 4096), 0, kPrefetchLocality);
+  }
 }
 
 // Stores that alternate between two lines wait for each miss in turn, unless the lines are here.

@@ -78,7 +78,8 @@ def test_failures_waivers_findings_and_skips_come_with_their_reasons():
         edit=setting("on", findings=[finding]),
     )
     text = section(audited, "What goes against it")
-    for words in "SIGSEGV", "large: activations are clipped", "got inf, exact 1.0", "no MLX":
+    found = "found inf, but expected 1.0"
+    for words in "SIGSEGV", "large: activations are clipped", found, "no MLX":
         assert words in text
 
 

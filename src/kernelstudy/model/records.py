@@ -72,7 +72,7 @@ class Fault:
             detail = f": {element} is {self.got}; expected {self.exact}{bound}"
         else:
             detail = f" at {list(self.index)}" if self.index is not None else ""
-            detail += f": got {self.got}, exact {self.exact}" if self.got else ""
+            detail += f": found {self.got}, but expected {self.exact}" if self.got else ""
         if self.count:
             detail += "; {:,} of {:,} checked elements are wrong".format(*self.count)
         return f"{self.message}{detail} (input class: {self.input_class})"

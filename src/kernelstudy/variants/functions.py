@@ -186,7 +186,7 @@ class CallSampler:
                 for kind, value in zip(found[:8], values, strict=False)
             )
             exact = ", ".join(f"{output.dtype}{list(output.shape)}" for output in outputs)
-            exact += f", a plain {self._function.arrays} array"
+            exact += f" as a plain {self._function.arrays} array"
             message = "returned the wrong type, dtype, shape or device"
             raise Misbehaviour(Fault("wrong", message, got=got or "nothing", exact=exact))
         return values

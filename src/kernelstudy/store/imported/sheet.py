@@ -46,7 +46,7 @@ class Sheet:
                         raise self.error(
                             line,
                             f"has {len(row)} fields, and the header has {width}. Remove a row that "
-                            f"is no sample, and quote a value that holds {self.delimiter!r}.",
+                            f"is not a sample, and quote a value that holds {self.delimiter!r}.",
                         )
                 yield line, row
         except csv.Error as error:

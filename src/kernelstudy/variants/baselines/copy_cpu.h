@@ -40,7 +40,11 @@ inline void stream(uint8_t *p, Part part) {
 }
 
 inline void prefetch_next_page(const uint8_t *p) {
+#if defined(__AVX512F__) && defined(__SSE4A__)  // Zen, where further and into the first cache wins
+  __builtin_prefetch((const void *)((uintptr_t)p + 2 * kPageBytes), 0, 3);
+#else
   __builtin_prefetch((const void *)((uintptr_t)p + kPageBytes), 0, 2);
+#endif
 }
 
 // Writes the XOR of `in` and `flip`. An input is either `out` itself or apart from it.
