@@ -107,7 +107,7 @@ def test_another_zlib_is_no_damage_and_writes_archives_that_open_anywhere(
     [
         (lambda data: re.sub(rb'"times_us":\[', rb'"times_us":[1', data), "has changed"),
         (lambda data: re.sub(rb'"times_us":\[[^]]*', rb'"times_us":[', data), "samples.csv"),
-        (lambda data: None, "no plain file"),
+        (lambda data: None, "not a plain file"),
     ],
 )
 def test_an_edit_inside_an_archive_fails_its_audit(project, tmp_path, command, edit, words):

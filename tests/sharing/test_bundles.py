@@ -45,9 +45,9 @@ def test_an_edit_inside_a_bundle_fails_its_audit(bundle, tmp_path, command, edit
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("{tmp}/outside", "no plain file"),
-        ("{run}/../../../../outside", "no plain file"),
-        ("{run}/link", "no plain file"),
+        ("{tmp}/outside", "not a plain file"),
+        ("{run}/../../../../outside", "not a plain file"),
+        ("{run}/link", "not a plain file"),
         ("{run}/summary.json/under", "one name twice"),
         ("provenance/other/run/file", "exactly one run"),
     ],
