@@ -18,12 +18,14 @@ from kernelstudy.audit import integrity
 from kernelstudy.cli.main import main
 from kernelstudy.pipeline import owners, stage
 from kernelstudy.pipeline.gating import hold_gate
+from kernelstudy.pipeline.host import describe_host
 from kernelstudy.pipeline.notices import notices
 from kernelstudy.pipeline.options import only_looks
 from kernelstudy.pipeline.prepare import prepare
 from kernelstudy.pipeline.study import show_results
 from kernelstudy.store.folder import RunFolder
 from kernelstudy.study.freeze import take_snapshot
+from kernelstudy.study.parse import read_study
 
 (SNAKEFILE,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/cluster.md").read_text(), re.DOTALL)
 STUDY = SMALL_STUDY.replace("rounds: 2", "rounds: 1")
@@ -250,3 +252,8 @@ def test_snakemake_plans_1000_cases_as_shards(tmp_path, capfd):
     assert main(["run", str(study), "--out", str(tmp_path), "--", "-n"]) == 0
     assert capfd.readouterr().out.count("rule measure:") == 5
     assert {path.name for path in tmp_path.iterdir()} == {"study.yaml", "kernel.cpp"}
+
+
+def test_a_slurm_node_has_the_cores_of_the_job_and_not_of_the_question(tmp_path):
+    launcher = ["env", "SLURM_JOB_CPUS_PER_NODE=4096(x2),8"]
+    assert describe_host(read_study(write_study(tmp_path)), [], launcher).machine.cores == 4096

@@ -113,7 +113,7 @@ def _throughput(times: Curve, cases: Sequence[Case], name: str, title: str) -> I
     if lines and all(amounts):
         yield replace(
             times,
-            plot=Plot(name, f"{title}: {counted}, over that time."),
+            plot=Plot(name, f"Throughput at {title}: {counted}, divided by the time."),
             title=f"Throughput, {title}",
             unit=unit,
             lines={variant: list(map(_rate, amounts, line)) for variant, line in lines.items()},
