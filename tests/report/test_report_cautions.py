@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from reportkit import case, invent, markdown, results_of, section, variant
 
@@ -61,6 +63,18 @@ def test_a_variant_that_never_uses_its_threads_gets_a_caution():
 
     (caution,) = serial_in(small, large)
     assert "'on' used at most 1 of 4" in caution and not serial_in(small)
+
+
+@pytest.mark.parametrize(
+    ("python", "time_us", "cautioned"),
+    [(["a"], 11.5, True), (["a"], 9, True), (["a"], 13, False), (["a"], 10, False)]
+    + [(["a", "b"], 11.5, False), ([], 11.5, False)],
+)
+def test_a_small_difference_between_two_kinds_of_process_is_doubted(python, time_us, cautioned):
+    variants = [replace(variant(name), kind="python") for name in python]
+    audited = invent({case(boundary="e2e"): {"a": time_us, "b": 10}}, "a/b", variants=variants)
+    found = cautions(results_of(audited))
+    assert any("a process of its own" in caution for caution in found) == cautioned
 
 
 def test_different_kernels_may_differ_on_a_control_shape():

@@ -19,6 +19,7 @@ _MESSAGE_CHARACTERS = 600
 _BUSY_CORES, _STEAL = 0.5, 0.02
 _LONG_FIRST_CALL_US, _FIRST_CALL_FACTOR, _MEAN_FACTOR = 100_000, 10, 1.5
 _FRESH_FACTOR, _FRESH_US = 1.25, 50
+_PROCESS_FACTOR = 1.2  # the most by which identical code has differed between two kinds of process
 _BELOW_COPY, _FAR_BELOW_COPY = 0.95, 0.5
 
 
@@ -144,6 +145,7 @@ def cautions(results: Results) -> list[str]:
         *doubts({results.label(h.case): h.pilot for h in results.histories}),
         *_uneven_calls(results),
         *_fresh_pages(results),
+        *_across_processes(results),
         *_moved_twins(results),
         *_moved_controls(results),
         *_below_copy(results),
@@ -204,6 +206,25 @@ def _fresh_pages(results: Results) -> Iterator[str]:
             "These times reuse freed memory. If malloc returns it to the system between calls, as "
             "it often does with large arrays, every call pays for new pages: "
             f"{some_of(moved, 0)}."
+        )
+
+
+def _across_processes(results: Results) -> Iterator[str]:
+    """The twin runs where its original does, so it cannot show this bias."""
+    apart = {v.name for v in results.plan.variants if v.kind in ("python", "solution")}
+    close = [
+        f"{row.pair} at {results.label(row.case)}"
+        for row in results.rows
+        if row.case.boundary == "e2e" and row.comparison.verdict in ("faster", "slower")
+        if len(apart & {row.comparison.numerator, row.comparison.denominator}) == 1
+        if 1 / _PROCESS_FACTOR < (row.comparison.ratio or 0) < _PROCESS_FACTOR
+    ]
+    if close and results.plan.device == "cpu" and not results.live:
+        yield (
+            "A Python variant has a process of its own, and a baseline or a C++ variant does not. "
+            "On a CPU that alone can change a short call's time by up to a fifth, which is more "
+            f"than these differences: {some_of(close, 0)}. To confirm one, give both sides as "
+            "Python variants."
         )
 
 

@@ -1,0 +1,242 @@
+// The mapping in which a vector's lanes hold neighbouring columns of one row.
+//
+// A row's last vector is moved back to end with the row, so it too is whole. A reduction masks
+// the lanes that it has already seen; a write stores the same values again. Only a row that is
+// shorter than one vector needs masked loads and stores.
+#pragma once
+
+#include "operands.h"
+#include "stream.h"
+
+namespace {
+
+// Short rows go in tiles that fit the first cache, and share one vector for their statistics.
+constexpr int kSharedTileRows = power_of_two(2048 / kColumns, 1, kPartLanes);
+
+constexpr int64_t kKeptColumns = round_up(kColumns, kWidth);
+
+// One vector of a row. An edge counts only its lanes from `from` up to `to`.
+template <bool kEdge = false>
+struct SharedAt {
+  Stream *stream;
+  int64_t row, column;
+  int slot = 0;  // the row's place in its tile
+  float *scratch = nullptr;
+  Mask mask = kAllLanes;
+  int from = 0, to = kWidth;
+
+  template <int64_t kStride>
+  KS_INLINE Vec operator()(Matrix<kStride> m) const {
+    const Element *p = m.data + row * kStride + column;
+    return prefetch_next_page(p), load(p, mask);
+  }
+  KS_INLINE Vec operator()(Weights w) const { return load(w.data + column, mask); }
+  template <int64_t kStride>
+  KS_INLINE void write(Matrix<kStride> m, Vec v) const {
+    Element *p = m.data + row * kStride + column;
+    if constexpr (kStream) return store(stream->place(p), v, mask);
+    prefetch_next_page(p), claim_ahead(p), store(p, v, mask);
+  }
+  // Overwrites an input, which is in cache already.
+  KS_INLINE void update(Matrix<> m, Vec v) const {
+    store(m.data + row * KS_DIM1 + column, v, mask);
+  }
+
+  // In a reduction: `before` in the lanes that an earlier vector has covered.
+  KS_INLINE Vec once(Vec after, Vec before) const {
+    return kEdge ? if_less(lane_numbers(), from, before, after) : after;
+  }
+
+  // This row's value of a statistic of the tile.
+  KS_INLINE Vec of(Vec per_row) const {
+    if constexpr (kSharedTileRows == 1) return per_row;
+    return spread(per_row, slot);
+  }
+  // Zero in the columns past the row's length.
+  KS_INLINE Vec visible(Vec v) const { return kEdge ? if_less(lane_numbers(), to, v, 0.0f) : v; }
+
+  // One float for each element, private to the tile.
+  KS_INLINE void keep(Vec v) const { store(scratch + slot * kKeptColumns + column, v); }
+  KS_INLINE Vec kept() const { return load(scratch + slot * kKeptColumns + column); }
+  // In a reduction, and in place of keep(): a sum over all rows of the thread.
+  KS_INLINE void add_to_column(Vec v) const {
+    store(scratch + column, load(scratch + column) + once(v, 0.0f));
+  }
+
+  // Asks for this place in a later tile, or in this one, while the core is busy with arithmetic.
+  KS_INLINE void prefetch(Matrix<> m, int tiles_ahead) const {
+    const int64_t offset = (row + tiles_ahead * kSharedTileRows) * KS_DIM1 + column;
+    __builtin_prefetch((const void *)((uintptr_t)m.data + offset * sizeof(Element)), 0, 2);
+  }
+};
+
+// Columns from p to the next boundary of a register's size.
+KS_INLINE int64_t columns_to_boundary(const Element *p) {
+  return -((uintptr_t)p / sizeof(Element)) % kPartLanes;
+}
+
+// Calls visit(column) for vectors that cover [begin, end), a run of at least kWidth. All but the
+// edges are aligned in `row`: a store across two cache lines costs as much as two.
+template <class Visit>
+KS_INLINE void cover(const Element *row, int64_t begin, int64_t end, Visit visit) {
+  int64_t column = begin + columns_to_boundary(row + begin);
+  if (column != begin) visit(begin);
+  KS_ROLLED for (; column + 2 * kWidth < end; column += 2 * kWidth) {
+    visit(column), visit(column + kWidth);
+  }
+  if (column + kWidth < end) visit(column);
+  visit(end - kWidth);
+}
+
+// Up to kRows rows. If kCausal, row r ends after column r % kColumns, and the rest is written as 0.
+template <bool kCausal>
+struct SharedTile {
+  static constexpr int kRows = kSharedTileRows;
+
+  static constexpr int64_t kScratchFloats = kRows * kKeptColumns, kColumnFloats = kKeptColumns;
+  static constexpr int64_t kWhole = kColumns / kWidth;
+  static constexpr int64_t kLastColumn = greater<int64_t>(kColumns - kWidth, 0);
+  static constexpr Mask kMask = first_lanes(lesser<int64_t>(kColumns, kWidth));
+  // On a shorter row, aligning the stores costs more in extra edges than it saves, and one shift
+  // cannot align a row that is written in two parts.
+  static constexpr bool kAligns = kColumns >= 192 && kColumns == KS_DIM1;
+  static constexpr bool kOverlaps = !kCausal;  // whether it has write_and_reduce
+
+  int64_t first;
+  int rows;
+  float *scratch;
+  Stream *stream;
+
+  KS_INLINE float &kept(int slot, int64_t column) const {
+    return scratch[slot * kKeptColumns + column];
+  }
+  static KS_INLINE Vec column_sums(const float *scratch, int64_t column, Mask mask) {
+    return load(scratch + column, mask);
+  }
+
+  // Lane l of each total belongs to row l of the tile.
+  template <class T, class Term>
+  KS_INLINE T reduce(Term term) const {
+    return fold_rows<T>([&](int slot) { return reduce_row<T>(slot, term, [](int64_t) {}); });
+  }
+
+  template <class Write>
+  KS_INLINE void write(Matrix<> y, Write write) const {
+    each_slot([&](int slot) KS_INLINED {
+      if constexpr (kStream && kStagesRows) stream->reach(row_of(y, slot));
+      write_row(slot, y, write);
+    });
+  }
+
+  // Writes this tile while it reduces the next, so that memory is read and written at once.
+  // Both are full.
+  template <class T, class Write, class Term>
+  KS_INLINE T write_and_reduce(Matrix<> y, Write write, SharedTile next, Term term) const {
+    next.rows = kRows;
+    return next.fold_rows<T>([&](int slot) {
+      const int64_t shift = kAligns ? columns_to_boundary(row_of(y, slot)) : 0;
+      if (shift) write(at(slot, 0));
+      // The writes trail by a vector, so that the shift cannot carry one past the row's end.
+      const T totals =
+          next.reduce_row<T>(slot, term, [&](int64_t column) { write(at(slot, column + shift)); });
+      const int64_t rest = (kWhole - 1) * kWidth + shift;
+      if (kWhole && rest < kLastColumn) write(at(slot, rest));
+      write(at(slot, kLastColumn));
+      return totals;
+    });
+  }
+
+ private:
+  KS_INLINE int64_t length(int slot) const {
+    return kCausal ? (uint64_t)(first + slot) % kColumns + 1 : kColumns;
+  }
+  KS_INLINE Element *row_of(Matrix<> m, int slot) const {
+    return m.data + (first + slot) * KS_DIM1;
+  }
+
+  KS_INLINE SharedAt<> at(int slot, int64_t column) const {
+    return {stream, first + slot, column, slot, scratch, kMask};
+  }
+  // The vector that ends a row of `length`.
+  KS_INLINE SharedAt<true> edge(int slot, int64_t length) const {
+    const int64_t seen = (uint64_t)(length - 1) / kWidth * kWidth;
+    const int64_t column = lesser(seen, kLastColumn);
+    return {stream,
+            first + slot,
+            column,
+            slot,
+            scratch,
+            kMask,
+            int(seen - column),
+            int(length - column)};
+  }
+
+  // Rows of a vector or two are unrolled, which keeps their totals in registers.
+  template <class Visit>
+  KS_INLINE void each_slot(Visit visit) const {
+    if constexpr (kRows == 1 || kColumns <= 2 * kWidth) {
+      KS_UNROLL for (int slot = 0; slot < kRows; ++slot) {
+        if (slot == 0 || __builtin_expect(slot < rows, 1)) visit(slot);
+      }
+    } else {
+      KS_ROLLED for (int slot = 0; slot < rows; ++slot) visit(slot);
+    }
+  }
+
+  template <class T, class Row>
+  KS_INLINE T fold_rows(Row row) const {
+    T totals[kRows], folded;
+    each_slot([&](int slot) { totals[slot] = row(slot); });
+    KS_UNROLL for (int i = 0; i < T::kSize; ++i) {
+      folded[i] = fold<typename T::Op, kRows>([&](int slot) { return totals[slot][i]; });
+    }
+    return folded;
+  }
+
+  // Calls beside(column) at each whole vector but the last.
+  template <class T, class Term, class Beside>
+  KS_INLINE T reduce_row(int slot, Term term, Beside beside) const {
+    const int64_t columns = length(slot);
+    const int64_t steps =
+        kCausal ? (uint64_t)(columns - 1) / kWidth : greater<int64_t>(kWhole - 1, 0);
+    T totals = accumulate<T, kWhole>(steps, [&](int64_t i, T &chain) {
+      term(at(slot, i * kWidth), chain);
+      beside(i * kWidth);
+    });
+    if (!kCausal && kWhole) term(at(slot, steps * kWidth), totals);
+    if (kCausal || kColumns % kWidth) {
+      const SharedAt<true> last = edge(slot, columns);
+      T with_edge = totals;
+      term(last, with_edge);
+      KS_UNROLL for (int i = 0; i < T::kSize; ++i) {
+        if (kCausal || !kWhole)
+          with_edge[i] = if_less(lane_numbers(), last.to, with_edge[i], totals[i]);
+        totals[i] = if_less(lane_numbers(), last.from, totals[i], with_edge[i]);
+      }
+    }
+    return totals;
+  }
+
+  template <class Write>
+  KS_INLINE void write_row(int slot, Matrix<> y, Write write) const {
+    const int64_t columns = length(slot);
+    const auto span = [&](int64_t begin, int64_t end, auto visit) KS_INLINED {
+      if (kAligns && end - begin >= kWidth) return cover(row_of(y, slot), begin, end, visit);
+      repeat<kWhole>(0, (uint64_t)(end - begin - 1) / kWidth,
+                     [&](int64_t i) KS_INLINED { visit(begin + i * kWidth); });
+      visit(greater<int64_t>(end - kWidth, 0));
+    };
+    if constexpr (kCausal) {
+      // Zeros come first, since their last vector may reach back over visible columns.
+      const SharedAt<true> last = edge(slot, columns);
+      const int64_t hidden = last.column + kWidth;
+      if (hidden < kColumns) span(hidden, kColumns, [&](int64_t c) { at(slot, c).write(y, 0.0f); });
+      if (last.column) span(0, last.column, [&](int64_t c) { write(at(slot, c)); });
+      write(last);
+    } else {
+      span(0, kColumns, [&](int64_t c) KS_INLINED { write(at(slot, c)); });
+    }
+  }
+};
+
+}  // namespace
