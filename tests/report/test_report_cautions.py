@@ -67,8 +67,14 @@ def test_a_variant_that_never_uses_its_threads_gets_a_caution():
 
 @pytest.mark.parametrize(
     ("python", "time_us", "cautioned"),
-    [(["a"], 11.5, True), (["a"], 9, True), (["a"], 13, False), (["a"], 10, False)]
-    + [(["a", "b"], 11.5, False), ([], 11.5, False)],
+    [
+        (["a"], 11.5, True),
+        (["a"], 9, True),
+        (["a"], 13, False),
+        (["a"], 10, False),
+        (["a", "b"], 11.5, False),
+        ([], 11.5, False),
+    ],
 )
 def test_a_small_difference_between_two_kinds_of_process_is_doubted(python, time_us, cautioned):
     variants = [replace(variant(name), kind="python") for name in python]

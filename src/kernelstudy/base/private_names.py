@@ -8,7 +8,7 @@ from typing import Any
 
 from kernelstudy.base.errors import MissingError
 
-_TESTED = "torch 2.11 with Triton 3.6, and torch 2.13 with Triton 3.7"
+_TESTED = "torch 2.11 with Triton 3.6, torch 2.13 with Triton 3.7, and torch 2.16 with Triton 3.9"
 
 
 def find(name: str) -> Any:
