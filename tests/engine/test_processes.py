@@ -5,8 +5,8 @@ import sys
 
 import numpy as np
 import pytest
-from studykit import runs, write_study
-from trustkit import RMSNORM_PY, read_document, try_study
+from studykit import RMSNORM_CPP, runs, write_study
+from trustkit import RMSNORM_PY, needs_compiler, read_document, try_study
 
 from kernelstudy.base.errors import MissingError
 
@@ -150,3 +150,26 @@ def test_two_versions_of_numpy_run_side_by_side(tmp_path, command):
     assert status == 0, printed
     versions = read_document(runs(tmp_path)[0] / "provenance.json")["identity"]["versions"]
     assert (versions["numpy of old"], versions["numpy"]) == ("1.26.4", np.__version__)
+
+
+@pytest.mark.parametrize("fork", ["true", "false"])
+def test_beside_a_python_variant_the_baselines_get_a_process_too(tmp_path, fork):
+    pytest.importorskip("torch")
+    text = f"""{{name: alike, ops: rmsnorm, shapes: 3x17, boundaries: e2e, compare: eager/mine,
+      variants: {{mine: {{python: "mine.py:rmsnorm", arrays: numpy}}, eager: {{baseline: torch}}}},
+      protocol: {{blocks: 2, sample_ms: 0.02, fork: {fork}}}}}"""
+    tried = try_study(write_study(tmp_path, text, mine_py=RMSNORM_PY), tmp_path)
+    assert tried.passed("eager") and tried.round[0].twin_of == "eager"
+    assert [outcome.own_process for outcome in tried.round[0].outcomes] == [True] * 3
+
+
+@needs_compiler
+def test_beside_a_cpp_variant_the_baselines_stay_in_the_worker(tmp_path):
+    pytest.importorskip("torch")
+    text = """{name: mixed, ops: rmsnorm, shapes: 3x17, boundaries: e2e, compare: a/eager,
+      variants: {a: {cpp: "a.cpp:rmsnorm"}, b: {python: "b.py:rmsnorm", arrays: numpy},
+        eager: {baseline: torch}},
+      protocol: {blocks: 2, sample_ms: 0.02}}"""
+    tried = try_study(write_study(tmp_path, text, a_cpp=RMSNORM_CPP, b_py=RMSNORM_PY), tmp_path)
+    assert all(map(tried.passed, ("a", "b", "eager")))
+    assert [o.variant for o in tried.round[0].outcomes if o.own_process] == ["b"]

@@ -146,6 +146,17 @@ def test_digits_follow_the_interval_which_is_rounded_outwards(ratio, low, high, 
     assert (wording.ratio_text(comparison), wording.interval_text(comparison)) == texts
 
 
+def test_a_slower_verdict_never_stands_beside_a_ratio_of_one():
+    comparison = Comparison("a", "b", "slower", "", 1.04, 1.02, 1.31)
+    assert wording.ratio_text(comparison) == "1.04"
+
+
+def test_no_best_variant_is_picked_when_only_one_has_times():
+    times = {"a": 1, "b": {"fault": Fault("crash", "SIGSEGV")}, "inductor": 2}
+    answer = section(invent({case(): times}, "a/inductor b/inductor"), "Answer")
+    assert "'a' is 2.00 times faster" in answer and "picked afterwards" not in answer
+
+
 @pytest.mark.parametrize(("spread", "rounds"), [(0.01, 10), (0.05, 10), (0.05, 30)])
 def test_the_change_said_to_be_findable_is_found_about_nine_times_in_ten(spread, rounds):
     change, noise = sensitivity.findable(spread, rounds, 0.02), random.Random(3)

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 from reportkit import case, invent, markdown, results_of, section, variant
 
@@ -77,8 +75,11 @@ def test_a_variant_that_never_uses_its_threads_gets_a_caution():
     ],
 )
 def test_a_small_difference_between_two_kinds_of_process_is_doubted(python, time_us, cautioned):
-    variants = [replace(variant(name), kind="python") for name in python]
-    audited = invent({case(boundary="e2e"): {"a": time_us, "b": 10}}, "a/b", variants=variants)
+    def edit(_, record):
+        for name in python:
+            record.outcome(name).own_process = True
+
+    audited = invent({case(boundary="e2e"): {"a": time_us, "b": 10}}, "a/b", edit=edit)
     found = cautions(results_of(audited))
     assert any("a process of its own" in caution for caution in found) == cautioned
 

@@ -1,4 +1,4 @@
-"""Start a process for each variant whose kind has its own, before the worker runs anything."""
+"""Start a process for each variant that runs in its own, before the worker runs anything."""
 
 import sys
 from collections.abc import Iterator
@@ -7,9 +7,21 @@ from kernelstudy.base.processes import can_fork
 from kernelstudy.engine.environment import most_threads
 from kernelstudy.engine.messages import Request
 from kernelstudy.method import schedule
-from kernelstudy.model.study import Variant, family_of
+from kernelstudy.model.study import Case, Study, Variant, family_of
 from kernelstudy.variants.process import VariantProcess
-from kernelstudy.variants.registry import kinds_of
+from kernelstudy.variants.registry import kind_of
+
+
+def runs_apart(study: Study, case: Case, variant: Variant) -> bool:
+    """On a CPU a short call costs more in a process of its own than in the worker.
+
+    So where the study's own variants all pay that, the baselines pay it too. If one of them stays
+    in the worker, the baselines do as well, or that variant would be flattered.
+    """
+    if not variant.is_baseline or (study.device, case.boundary) != ("cpu", "e2e"):
+        return case.op in variant.source and kind_of(variant, case.op).own_process
+    own = [one for one in study.variants if not one.is_baseline and case.op in one.source]
+    return bool(own) and all(runs_apart(study, case, one) for one in own)
 
 
 def process_name(variant: Variant, twin: bool) -> tuple[str, bool]:
@@ -35,13 +47,13 @@ def start_processes(request: Request) -> dict[tuple[str, bool], VariantProcess]:
 
 def _wanted(request: Request) -> Iterator[tuple[tuple[str, bool], Variant]]:
     study = request.study
-    own = {v.name: v for v in study.variants if any(kind.own_process for kind in kinds_of(v))}
+    cases = {case.id: case for case in study.cases}
     for record in request.cases:
         live = [outcome.variant for outcome in record.outcomes if outcome.live]
         twin = schedule.twin_of(study, request.phase, live)
         for name, is_twin in [*((name, False) for name in live), (twin, True)]:
-            if name in own:
-                yield process_name(own[name], is_twin), own[name]
+            if name and runs_apart(study, cases[record.case], variant := study.variant(name)):
+                yield process_name(variant, is_twin), variant
 
 
 def _can_share_libraries(variant: Variant) -> bool:

@@ -16,7 +16,7 @@ from kernelstudy.devices.threads import SETTLE_LIMIT_S, Threads, Turns
 from kernelstudy.engine.activity import ActivityBoard
 from kernelstudy.engine.clock import Clocked
 from kernelstudy.engine.messages import Request
-from kernelstudy.engine.processes import process_name
+from kernelstudy.engine.processes import process_name, runs_apart
 from kernelstudy.method.judging import Finding
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Problem, Read
@@ -27,7 +27,7 @@ from kernelstudy.operators.inputs import Inputs
 from kernelstudy.operators.oracle import Oracle
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.process import VariantProcess
-from kernelstudy.variants.registry import kind_of
+from kernelstudy.variants.registry import in_own_process, kind_of
 from kernelstudy.variants.sampling import (
     Bind,
     Misbehaviour,
@@ -103,7 +103,8 @@ class Trial:
         return self.request.study.variant(name)
 
     def kind(self, outcome: Outcome) -> Kind:
-        return kind_of(self.variant(outcome), self.case.op)
+        kind = kind_of(self.variant(outcome), self.case.op)
+        return in_own_process(kind) if self.process(outcome) else kind
 
     def may_change(self, outcome: Outcome) -> list[int]:
         own = self.variant(outcome).may_change(self.problem)
@@ -113,8 +114,10 @@ class Trial:
         return self.variant(outcome).is_copy(self.case)
 
     def process(self, outcome: Outcome) -> VariantProcess | None:
-        name = process_name(self.variant(outcome), outcome.variant == TWIN)
-        return self.worker.processes.get(name)
+        variant = self.variant(outcome)
+        if not runs_apart(self.request.study, self.case, variant):
+            return None
+        return self.worker.processes.get(process_name(variant, outcome.variant == TWIN))
 
     def turns(self, outcome: Outcome) -> Turns:
         return self.process(outcome) or self.worker.threads
@@ -156,6 +159,7 @@ class Trial:
             bind = kind.load(task, outcome.build or Build())
             self.turns(outcome).forget_pools()
             outcome.params, outcome.threads = scrub_params(task.variant.params), task.threads
+            outcome.own_process = kind.own_process
             if kind.own_process or kind.times_itself:
                 return lambda buffers: Clocked(bind(buffers))
             return bind

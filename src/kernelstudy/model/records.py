@@ -165,6 +165,7 @@ class Outcome:
     threads_used: int = 0  # zero where it cannot be observed
     busy_cores: float = 0.0
     guarded: bool = False
+    own_process: bool = False  # it ran outside the worker
     calls: int = 0
     times_us: list[float] = field(default_factory=list)  # per call, in the order taken
     output: str = ""  # a hash of the whole results end to end, where they were checked

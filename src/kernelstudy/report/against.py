@@ -211,17 +211,22 @@ def _fresh_pages(results: Results) -> Iterator[str]:
 
 def _across_processes(results: Results) -> Iterator[str]:
     """The twin runs where its original does, so it cannot show this bias."""
-    apart = {v.name for v in results.plan.variants if v.kind in ("python", "solution")}
+    if results.plan.device != "cpu" or results.imported:
+        return
+    apart = {
+        history.case.id: {o.variant for o in history.pilot.outcomes if o.own_process}
+        for history in results.histories
+    }
     close = [
         f"{row.pair} at {results.label(row.case)}"
         for row in results.rows
         if row.case.boundary == "e2e" and row.comparison.verdict in ("faster", "slower")
-        if len(apart & {row.comparison.numerator, row.comparison.denominator}) == 1
+        if len({row.comparison.numerator, row.comparison.denominator} & apart[row.case.id]) == 1
         if 1 / _PROCESS_FACTOR < (row.comparison.ratio or 0) < _PROCESS_FACTOR
     ]
-    if close and results.plan.device == "cpu" and not results.live:
+    if close:
         yield (
-            "A Python variant has a process of its own, and a baseline or a C++ variant does not. "
+            "One side had a process of its own, as Python variants do, and the other did not. "
             "On a CPU that alone can change a short call's time by up to a fifth, which is more "
             f"than these differences: {some_of(close, 0)}. To confirm one, give both sides as "
             "Python variants."

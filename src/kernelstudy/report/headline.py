@@ -54,15 +54,16 @@ class Standing:
 
 
 def against_baselines(results: Results, against: str) -> list[Standing]:
-    """Of each subject and, if there are several, of whichever was fastest in each case."""
+    """Of each subject and, if several have times, of whichever was fastest in each case."""
     rivals: Callable[[Case], list[str]] = results.peers if against == FASTEST else results.copies
     rows: dict[str, list[CaseComparison]] = {subject: [] for subject in [*results.subjects, BEST]}
+    timed = {name for _, s in results.cases for name in results.subjects if name in s.times_us}
     for case, summary in results.cases:
         if rival := _fastest(rivals(case), summary.times_us):
             for subject in results.subjects:
                 rows[subject].append(results.paired[case.id, subject, rival])
             best = _fastest(results.subjects, summary.times_us)
-            if best and len(results.subjects) > 1:
+            if best and len(timed) > 1:
                 rows[BEST].append(results.paired[case.id, best, rival])
     return [Standing(subject, against, found) for subject, found in rows.items() if found]
 

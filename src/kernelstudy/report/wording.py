@@ -80,7 +80,9 @@ def _decimals(comparison: Comparison) -> int:
     first = -_exponent(comparison.ratio or 1)
     wanted = -_exponent((high - low) / 2) if high > low else first + 2
     most = first + (3 if comparison.ci_low and 1 <= (comparison.ratio or 0) < 1.1 else 2)
-    return max(0, first + 1, min(wanted, most))
+    # A verdict of `slower` must not stand beside a ratio of 1.0.
+    least = first + (2 if comparison.verdict == "slower" and (comparison.ratio or 0) < 1.05 else 1)
+    return max(0, least, min(wanted, most))
 
 
 def _span(low: float | None, high: float | None, decimals: int) -> str:

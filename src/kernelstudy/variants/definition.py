@@ -88,10 +88,14 @@ class Task:
         return name
 
 
+def _nothing_to_build(task: Task) -> Build:
+    return Build()
+
+
 @dataclass(frozen=True)
 class Kind:
     load: Callable[[Task, Build], Bind]  # every call gives a separately loaded copy
-    build: Callable[[Task], Build] = lambda task: Build()
+    build: Callable[[Task], Build] = _nothing_to_build
     devices: tuple[str, ...] = ("cpu", "cuda", "metal")
     native_on: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()  # modules; a baseline that lacks one is skipped

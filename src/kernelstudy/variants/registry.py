@@ -1,5 +1,9 @@
 """The kinds of variant and the baselines, by name. Importing them imports no peer."""
 
+from dataclasses import replace
+from functools import partial
+
+from kernelstudy.model.records import Build
 from kernelstudy.model.study import Variant
 from kernelstudy.variants import command, cpp, cuda, python, solution
 from kernelstudy.variants.baselines import (
@@ -12,7 +16,8 @@ from kernelstudy.variants.baselines import (
     quack,
     sdpa,
 )
-from kernelstudy.variants.definition import Kind
+from kernelstudy.variants.definition import Kind, Task
+from kernelstudy.variants.sampling import Bind
 
 KINDS: dict[str, Kind] = {
     "cpp": cpp.KIND,
@@ -38,6 +43,20 @@ BASELINES: dict[str, Kind] = {
 
 def kind_of(variant: Variant, op: str) -> Kind:
     return BASELINES[variant.source[op]] if variant.is_baseline else KINDS[variant.kind]
+
+
+def in_own_process(kind: Kind) -> Kind:
+    """The same kind, but built and loaded in the process that the task names."""
+
+    def build(task: Task) -> Build:
+        assert task.process
+        return task.process.run(kind.build, replace(task, process=None))
+
+    def load(task: Task, made: Build) -> Bind:
+        assert task.process
+        return task.process.load(partial(kind.load, replace(task, process=None), made))
+
+    return kind if kind.own_process else replace(kind, build=build, load=load, own_process=True)
 
 
 def kinds_of(variant: Variant) -> list[Kind]:
