@@ -58,5 +58,5 @@ def test_the_audit_holds_it_to_the_stored_leeway(run, tmp_path):
     document["cases"][0]["leeway"] = {"output": 1e-9}
     write_document(pilot, document)
     rehash(copy)
-    with pytest.raises(EvidenceError, match="torch: is recorded as right, but fails the oracle"):
+    with pytest.raises(EvidenceError, match="torch: is marked right, but fails the oracle"):
         load_run(copy)

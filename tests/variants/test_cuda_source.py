@@ -94,7 +94,8 @@ def test_a_call_gets_its_buffers_dims_stream_and_a_guarded_scratch(library, rows
 def test_without_a_gpu_check_compiles_and_says_that_nothing_ran(tmp_path):
     assert kernelstudy("init", tmp_path, "--kind", "cuda").returncode == 0
     done = kernelstudy("check", tmp_path / "study.yaml")
-    assert done.returncode == 0 and "nothing of it ran" in " ".join(done.stdout.split())
+    assert done.returncode == 0 and "compiles, but was not run" in " ".join(done.stdout.split())
+    assert "the checks ran" not in done.stdout
 
 
 ON_A_GPU = """

@@ -16,13 +16,18 @@ def checked_cases(job: Job) -> list[CaseRecord]:
     return [case for shard in shards for case in read_json(job.checked(shard), Untimed).cases]
 
 
+def stood_in(job: Job, cases: list[CaseRecord]) -> bool:
+    """Whether any variant was tried on a stand-in for the study's device."""
+    return bool(job.setup.stand_in) and not all(o.skipped for c in cases for o in c.outcomes)
+
+
 def run(job: Job) -> None:
     from kernelstudy.report.terminal import print_checks
 
     cases = checked_cases(job)
     say("")
     print_checks(cases, job.study.described)
-    if job.setup.stand_in and (stand_in := DEVICES[job.study.device].stand_in):
+    if stood_in(job, cases) and (stand_in := DEVICES[job.study.device].stand_in):
         where = f"in {stand_in.name}, on a few rows"
         print(f"No {job.study.device} device was found, so the checks ran {where}.")
     faults = [(o.variant, o.fault) for case in cases for o in case.outcomes if o.fault]

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from kernelstudy.base.errors import EvidenceError, MissingError
-from kernelstudy.pipeline.check import checked_cases
+from kernelstudy.pipeline.check import checked_cases, stood_in
 from kernelstudy.pipeline.launch import launch
 from kernelstudy.pipeline.notices import notices
 from kernelstudy.pipeline.prepare import prepare
@@ -43,7 +43,7 @@ def by_checks(snapshot: Snapshot, files: Mapping[str, str]) -> Judgement:
                 raise
         cases, study = checked_cases(job), job.study
         cautions = list(against.doubts({case.case: case for case in cases}))
-        if job.setup.stand_in:
+        if stood_in(job, cases):
             cautions.append(f"No {study.device} device was found, so the checks ran on the CPU.")
     candidates = verdicts.checked(files, cases)
     print_lines("", *table_lines(verdicts.verdict_table(candidates, None)))
