@@ -33,8 +33,14 @@ def test_every_graph_meets_the_oracle(tmp_path):
     assert len(found.round) == len(BODIES) + 2 and found.passed("ort")
 
 
+def test_a_large_residual_is_updated_in_place_too(tmp_path):
+    text = STUDY.format(ops="add_rmsnorm", shapes="add_rmsnorm: 33x1025", dtypes="float32")
+    found = try_study(write_study(tmp_path, text), tmp_path, only=["ort"])
+    assert found.passed("ort") and found.round[0].outcome("ort").times_us
+
+
 def test_what_it_cannot_serve_is_skipped_with_the_reason(tmp_path):
-    found = tried(tmp_path, ["softmax", "add_rmsnorm"], "[float16, bfloat16]")
+    found = tried(tmp_path, ["softmax", "cross_entropy_grad"], "[float16, bfloat16]")
     half, brain, *in_place = (case.outcome("ort") for case in found.pilot)
     assert half.live and "bfloat16" in brain.skipped
     assert all("no adapter" in outcome.skipped for outcome in in_place)

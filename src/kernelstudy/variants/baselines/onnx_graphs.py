@@ -10,10 +10,15 @@ from kernelstudy.operators.shipped.rmsnorm import EPSILON
 
 _HEADER = '<ir_version: 11, opset_import: ["" : 23]>'
 _TYPES = {"float32": "float", "float16": "float16", "int64": "int64"}
+RESULTS = ("result", "updated")
 _GELU = 'Gelu<approximate = "tanh">'
-# The last statement gives `result`. ONNX Runtime fuses what it can.
+# The last statement gives `result`, and `updated` is a mutated input's new value.
+# ONNX Runtime fuses what it can.
 BODIES = {
     "rmsnorm": "result = RMSNormalization<epsilon = {eps:e}>(x, w)",
+    "add_rmsnorm": (
+        "updated = Add(x, residual)  result = RMSNormalization<epsilon = {eps:e}>(updated, w)"
+    ),
     "layernorm": "result = LayerNormalization<epsilon = {eps:e}>(x, w, b)",
     "softmax": "result = Softmax(x)",
     "masked_softmax": "masked = Add(x, mask)  result = Softmax(masked)",
@@ -47,8 +52,8 @@ def model(problem: Problem) -> bytes:
         masking=f"{causal}(q, k, v)" if mask is None else "(q, k, v, mask)",
     )
     inputs = ", ".join(declared(x.name, x) for x in problem.inputs)
-    text = f"{_HEADER} case ({inputs}) => ({declared('result', problem.outputs[0])}) {{ {body} }}"
-    parsed = onnx.parser.parse_model(text)
+    results = ", ".join(map(declared, RESULTS, problem.results))
+    parsed = onnx.parser.parse_model(f"{_HEADER} case ({inputs}) => ({results}) {{ {body} }}")
     if mask is not None:
         parsed.graph.initializer.append(onnx.numpy_helper.from_array(mask, "mask"))
     return bytes(parsed.SerializeToString())

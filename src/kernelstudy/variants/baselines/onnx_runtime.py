@@ -1,7 +1,10 @@
 """`baseline: onnxruntime`: a session on its CPU provider, for one static shape."""
 
 import os
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from kernelstudy.model.records import Build
 from kernelstudy.variants.baselines import onnx_graphs
@@ -9,6 +12,8 @@ from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.functions import Function
 from kernelstudy.variants.libraries import store_binary, stored_binary
 from kernelstudy.variants.sampling import Skip
+
+_BIND_FROM_BYTES = 1 << 16  # binding costs some 8 µs a call, which a smaller copy does not
 
 
 def build(task: Task) -> Build:
@@ -30,8 +35,11 @@ def load(task: Task, made: Build) -> Function:
     options = runtime.SessionOptions()
     options.intra_op_num_threads = task.threads
     file = stored_binary(task, made.binary, ".onnx")
-    run = runtime.InferenceSession(file, options, providers=["CPUExecutionProvider"]).run
-    names, wanted = [operand.name for operand in task.problem.inputs], ["result"]
+    session = runtime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    names = [operand.name for operand in task.problem.inputs]
+    if task.problem.mutated:
+        return Function(_in_place(session, names, *task.problem.mutated), "numpy", counted=False)
+    run, wanted = session.run, ["result"]
 
     def call(*inputs: Any) -> Any:
         return run(wanted, dict(zip(names, inputs, strict=True)))[0]
@@ -42,6 +50,26 @@ def load(task: Task, made: Build) -> Function:
     return Function(
         batched if onnx_graphs.leading_axes(task.problem) else call, "numpy", counted=False
     )
+
+
+def _in_place(session: Any, names: list[str], mutated: int) -> Callable[..., Any]:
+    """A graph changes no input, so its second result is copied there, or bound to that memory."""
+    binding, wanted = session.io_binding(), list(onnx_graphs.RESULTS)
+
+    def call(*inputs: Any) -> Any:
+        target, feed = inputs[mutated], dict(zip(names, inputs, strict=True))
+        if target.nbytes < _BIND_FROM_BYTES:
+            result, target[...] = session.run(wanted, feed)
+            return result
+        result = np.empty_like(target)
+        for name, x in feed.items():
+            binding.bind_cpu_input(name, x)
+        for name, x in zip(wanted, (result, target), strict=True):
+            binding.bind_output(name, "cpu", 0, x.dtype.type, x.shape, x.ctypes.data)
+        session.run_with_iobinding(binding)
+        return result
+
+    return call
 
 
 def _library() -> Any:
