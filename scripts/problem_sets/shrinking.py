@@ -23,7 +23,11 @@ def smaller_sizes(file: Path) -> Iterator[dict[str, Any]]:
 
     A definition's reference may fix its constant axes, so at last it is tried with its own.
     """
-    constants = _axes(file) if file.suffix == ".json" else _constants(file)
+    try:
+        constants = _axes(file) if file.suffix == ".json" else _constants(file)
+    except Exception:  # loading it in a study will name the cause
+        yield {}
+        return
     choices = {json.dumps(found := _capped(constants, cap)): found for cap in CAPS}.values()
     sized = [(_elements(file, constants | choice), choice) for choice in choices]
     yield from (choice for size, choice in reversed(sized) if size <= ELEMENTS)

@@ -1,10 +1,12 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 from foreignkit import candidate, definition, problem, solution, workload, write
-from studykit import kernelstudy, runs
+from studykit import ROOT, kernelstudy, runs
 
 pytest.importorskip("torch")
 
@@ -204,3 +206,13 @@ def test_bad_input_exits_2_and_names_no_study(tmp_path, monkeypatch, command, ar
     monkeypatch.chdir(tmp_path)
     status, said = command("judge", *arguments)
     assert status == 2 and message in said and "study" not in said.replace("kernelstudy", "")
+
+
+def test_the_evidence_script_goes_on_past_a_problem_that_does_not_import(tmp_path):
+    softmax = problem("return x.softmax(1)")
+    write(tmp_path, {"a.py": f"import no_such_package\n{softmax}", "b.py": softmax})
+    script, results = ROOT / "scripts/problem_sets/evidence.py", tmp_path / "results.jsonl"
+    command = [sys.executable, script, tmp_path, "--results", results, "--leave-out", "inductor"]
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "float32: 1 of 2 load" in said and "No module named 'no_such_package'" in said
+    assert "eager passes 1 of 1" in said and "zeros fails 1 of 1" in said
