@@ -1,6 +1,8 @@
 import pytest
+from kernels.triton.triton_devices import card, interpreter, on_device  # noqa: F401
 
 from kernelstudy.cli.main import main
+from kernelstudy.live import describing
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -28,3 +30,10 @@ def command(capsys):
         return status, "".join(capsys.readouterr())
 
     return call
+
+
+@pytest.fixture
+def short_protocol(monkeypatch):
+    """No test reads a small difference, so short samples and one look will do."""
+    monkeypatch.setattr(describing, "_SAMPLE_MS", 0.02)
+    monkeypatch.setattr(describing, "AUTO_LOOKS", [6])

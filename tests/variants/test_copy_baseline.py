@@ -1,11 +1,12 @@
 """The copy limit moves every byte that its operator must, and is checked as a copy."""
 
 import ctypes
+import re
 from unittest import mock
 
 import numpy as np
 import pytest
-from copykit import CASES, random_arrays
+from copykit import CASES, noticed, random_arrays, wrong_copies
 from operatorkit import timed_inputs
 from studykit import write_study
 from trustkit import needs_compiler, try_study
@@ -100,3 +101,36 @@ def test_a_copy_that_leaves_an_input_unread_fails():
 
     assert judged((x.view(np.int32) ^ u.view(np.int32)).view(np.float32)).ok
     assert judged(x).first.index == (0, 0)
+
+
+def test_the_triton_copy_writes_what_the_rule_says(interpreter):
+    pytest.importorskip("triton")
+    assert interpreter.submit(wrong_copies, "cpu").result() == []
+
+
+def test_an_input_that_is_only_read_is_read_from_end_to_end(interpreter):
+    pytest.importorskip("triton")
+    found = interpreter.submit(noticed, [None, 0, 1024, 2199], "cpu").result()
+    assert found == [False, True, True, True]
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "loads", "stores"),
+    [("swiglu", (1, 16777217), 2, 1), ("cross_entropy", (1, 2**31 + 1), 1, 0)],
+)
+def test_whole_blocks_move_as_vectors_at_an_odd_size(op, shape, loads, stores):
+    torch, triton = map(pytest.importorskip, ("torch", "triton"))
+    from kernels.triton.triton_offline import compile_for
+
+    from kernelstudy.variants.baselines.copy_triton import launcher, new_sink
+
+    problem, compiled = OPERATORS[op].problem(shape, "bfloat16"), []
+    *inputs, out = (
+        torch.empty(8, dtype=getattr(torch, x.dtype)) for x in (*problem.inputs, *problem.outputs)
+    )
+    with mock.patch.object(triton.JITFunction, "run", compile_for(compiled)):
+        launcher(problem, new_sink("cpu"))(*inputs, out=out)
+    (kernel,) = compiled
+    vectors = re.findall(r"^\s*(ld|st)\.global\.v4\.b32", kernel.asm["ptx"], re.MULTILINE)
+    assert (vectors.count("ld"), vectors.count("st")) == (loads, stores)
+    assert kernel.metadata.shared == 0

@@ -10,7 +10,7 @@ from trustkit import RMSNORM_PY, needs_compiler, try_study
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.modules import load_module
-from kernelstudy.variants.toolchain import compiler_command
+from kernelstudy.variants.toolchain import compile_library, compiler_command, require_compiler
 
 pytestmark = needs_compiler
 
@@ -190,3 +190,21 @@ def test_a_module_loads_afresh_whatever_its_name(tmp_path, name):
     first, second = load_module(tmp_path / name), load_module(tmp_path / name)
     assert first.STATE == ["1"] and first.STATE is not second.STATE
     assert "helper" not in sys.modules and not list(tmp_path.rglob("*.pyc"))
+
+
+@pytest.mark.parametrize(
+    ("source", "shared"),
+    [
+        ("int f() { return KS_DIM1; }", True),
+        ("int f() { return KS_DIM0; }", False),
+        ("#if KS_DIM0 > 5\nint f;\n#endif", False),
+        ("#define ROWS KS_DIM0\nvoid f() {\n#pragma unroll ROWS\nfor (;;); }", False),
+    ],
+)
+def test_shapes_share_a_build_unless_it_reads_their_dimension(tmp_path, source, shared):
+    (tmp_path / "k.cpp").write_text(source + "\n")
+    command = [require_compiler(), "-shared", "-fPIC", "-DKS_DIM1=3", "k.cpp"]
+    first, second = (
+        compile_library([*command, f"-DKS_DIM0={rows}"], tmp_path, tmp_path, "k") for rows in (4, 8)
+    )
+    assert (first == second) == shared
