@@ -14,4 +14,4 @@ variants:
   mlx: {baseline: mlx-compile}
   copy: {baseline: copy}
 compare: [ours/inductor, ours/autotuned, ours/torch, ours/liger, ours/mlx, ours/copy]
-protocol: {rounds: 6, blocks: 14}
+protocol: {rounds: 6, blocks: 8}
