@@ -5,6 +5,8 @@ import pytest
 from studykit import ROOT, SMALL_STUDY, runs, write_study
 
 from kernelstudy.cli.main import main
+from kernelstudy.pipeline.estimate import expected_s
+from kernelstudy.study.parse import read_study
 
 UNPLANNED = SMALL_STUDY.replace("rounds: 2, ", "")
 HUNDRED = UNPLANNED.replace("17x65", ", ".join(f"3x{n}" for n in range(1, 101)))
@@ -62,6 +64,11 @@ def test_a_dry_run_shows_cases_and_time_and_writes_nothing(run, tmp_path):
     status, said = run(SMALL_STUDY, "--dry-run")
     assert status == 0 and "rmsnorm-17x65-float32-native-t1" in said and "Expected time" in said
     assert {path.name for path in tmp_path.iterdir()} == {"study.yaml", "kernel.cpp"}
+
+
+def test_the_expected_time_counts_one_whole_check_of_a_large_case():
+    measured_s = 300  # docs/results.md
+    assert 1 / 2 < expected_s(read_study(ROOT / "studies/triton-training.yaml")) / measured_s < 2
 
 
 def test_a_gate_plans_its_rounds_from_the_number_of_comparisons(run):

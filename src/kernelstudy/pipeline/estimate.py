@@ -2,6 +2,7 @@
 
 import math
 
+from kernelstudy.engine.checks.keeping import is_whole_in_rounds
 from kernelstudy.method import schedule
 from kernelstudy.method.looks import job_ends, looks_of
 from kernelstudy.model.records import CaseRecord, Outcome
@@ -40,9 +41,9 @@ def expected_s(study: Study) -> float:
     start_s = _PROCESS_S + _TORCH_S * any(map(_imports_torch, study.variants))
     rounds = min(looks_of(study), default=study.protocol.rounds)  # as if each case is clear
     starts = 1 + (len(job_ends(rounds)) if study.protocol.fork else rounds)
-    round_s = sum(_case_s(study, case) for case in study.cases)
+    cases_s = sum(_case_s(study, case, rounds) for case in study.cases)
     builds_s = sum(_builds_s(study, variant) for variant in study.variants)
-    timed_s = len(study.shards) * starts * start_s + (rounds + 1) * round_s
+    timed_s = len(study.shards) * starts * start_s + cases_s
     return _FIXED_S + builds_s + timed_s + _selection_s(study)
 
 
@@ -67,7 +68,8 @@ def _imports_torch(variant: Variant) -> bool:
     return any("torch" in kind.libraries(variant, "cpu", "native") for kind in kinds_of(variant))
 
 
-def _case_s(study: Study, case: Case) -> float:
+def _case_s(study: Study, case: Case, rounds: int) -> float:
+    """In the pilot and all rounds."""
     protocol, visits = study.protocol, len(study.variants) + 1
     size_bytes = case.problem.moved_bytes
     call_us = size_bytes / (_CPU_BYTES_PER_US if study.device == "cpu" else _GPU_BYTES_PER_US)
@@ -76,4 +78,6 @@ def _case_s(study: Study, case: Case) -> float:
     square = len(schedule.williams(visits))
     blocks = math.ceil(schedule.blocks_for(protocol, pilot) / square) * square
     sampling_s = blocks * (calls * protocol.samples + 1) * call_us / 1e6
-    return float(visits * (sampling_s + size_bytes / _CHECKED_BYTES_PER_S))
+    whole_checks = 1 + rounds * is_whole_in_rounds(case.problem)
+    checks_s = whole_checks * size_bytes / _CHECKED_BYTES_PER_S
+    return float(visits * ((rounds + 1) * sampling_s + checks_s))
