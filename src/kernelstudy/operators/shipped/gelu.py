@@ -2,12 +2,15 @@
 
 import importlib
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from kernelstudy.model.dtypes import Array
-from kernelstudy.operators.definition import Bounded
+from kernelstudy.model.problem import Shape
+from kernelstudy.operators.definition import Bounded, Form
 from kernelstudy.operators.shipped.bounds import UNDERFLOW, bounded
 
 _SLOPE, _CUBIC = math.sqrt(2 / math.pi), 0.044715
@@ -29,6 +32,16 @@ def gelu_gradient(z: Array, dy: Array, dtype: str) -> Bounded:
     return bounded(dy * rising * (1 + steepness * falling), scale, dtype, 1, 4)
 
 
-def mlx_gelu() -> Any:
-    """MLX ships it compiled, as one kernel."""
-    return importlib.import_module("mlx.nn").gelu_approx
+def mlx_forms(around: Callable[..., Any]) -> dict[str, Form]:
+    """`around` takes a GELU and the operator's inputs.
+
+    MLX ships its own as one kernel. Under mx.compile on CUDA, plain products are faster than that.
+    """
+
+    def library(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+        return partial(around, importlib.import_module("mlx.nn").gelu_approx)
+
+    def written_out(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+        return partial(around, lambda z: 0.5 * z * (1 + mx.tanh(_SLOPE * (z + _CUBIC * z * z * z))))
+
+    return {"mlx": library, "mlx_written_out": written_out}

@@ -10,7 +10,7 @@ from kernelstudy.model.problem import Shape
 from kernelstudy.operators.definition import Bounded, Operator, Rows
 from kernelstudy.operators.shipped import hard, shapes
 from kernelstudy.operators.shipped.bounds import UNDERFLOW, one_output
-from kernelstudy.operators.shipped.gelu import gelu, gelu_gradient, mlx_gelu
+from kernelstudy.operators.shipped.gelu import gelu, gelu_gradient, mlx_forms
 from kernelstudy.operators.shipped.passes import with_gradients
 from kernelstudy.operators.tensors import Tensor
 
@@ -35,17 +35,12 @@ def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     return lambda x, u: activate(x, approximate="tanh").add_(u)
 
 
-def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
-    activate = mlx_gelu()
-    return lambda x, u: activate(x) + u
-
-
 OPERATOR = Operator(
     name="gelu_residual",
     inputs=inputs,
     reference=with_gradients(one_output(reference), gradients),
     hard=hard.ACTIVATION_CLASSES,
-    forms={"torch": torch_form, "mlx": mlx_form},
+    forms={"torch": torch_form, **mlx_forms(lambda activate, x, u: activate(x) + u)},
     rows=shapes.each_element,
     resize=shapes.with_few_elements,
 )

@@ -12,17 +12,27 @@ from kernelstudy.variants.functions import Function
 from kernelstudy.variants.gradients import for_its_pass
 from kernelstudy.variants.sampling import Skip
 
+_FORMS = {"library": "mlx", "written_out": "mlx_written_out"}  # by the operator's names for them
+
+
+def build(task: Task) -> Build:
+    """Nothing is compiled yet. Of two forms, the pilot keeps the faster."""
+    if _FORMS["written_out"] not in task.operator.forms:
+        return Build()
+    return Build(form="library", others=(Build(form="written_out"),))
+
 
 def load(task: Task, made: Build, compiled: bool = False) -> Function:
     import mlx.core as mx
 
     if task.device == "cuda" and not mx.cuda.is_available():
         raise Skip("mlx[cuda] is not installed")
-    form = task.operator.form("mlx")(mx, task.problem.dims, task.problem.dtype)
-    function = for_its_pass(Function(form, "mlx", scalars=task.problem.scalars), task.problem)
+    problem = task.problem
+    form = task.operator.form(_FORMS[made.form or "library"])(mx, problem.dims, problem.dtype)
+    function = for_its_pass(Function(form, "mlx", scalars=problem.scalars), problem)
     if compiled and function.staged:
         raise Skip("mx.compile takes a backward pass only with its forward pass: use `both`")
-    return replace(function, call=_compiled(function, task.problem)) if compiled else function
+    return replace(function, call=_compiled(function, problem)) if compiled else function
 
 
 def _compiled(function: Function, problem: Problem) -> Callable[..., Any]:
@@ -50,5 +60,5 @@ def _compiled(function: Function, problem: Problem) -> Callable[..., Any]:
     return updating
 
 
-KIND = Kind(load, needs=("mlx",), differentiates=True)
+KIND = Kind(load, build, needs=("mlx",), differentiates=True)
 COMPILED_KIND = replace(KIND, load=partial(load, compiled=True))

@@ -1,4 +1,4 @@
-"""Inductor is timed in the fastest of its forms, and each of them is the operator."""
+"""A baseline is timed in the fastest of its forms, and each of them is the operator."""
 
 from dataclasses import replace
 from types import SimpleNamespace
@@ -7,13 +7,14 @@ from unittest.mock import MagicMock
 import pytest
 from passkit import fault_of
 from studykit import kernelstudy, runs
+from trustkit import try_study
 
 from kernelstudy.engine import forms as choosing
 from kernelstudy.model.records import Build
 from kernelstudy.model.study import Variant
 from kernelstudy.operators.shipped import OPERATORS
 from kernelstudy.store.folder import RunFolder
-from kernelstudy.variants.baselines import inductor
+from kernelstudy.variants.baselines import inductor, mlx
 from kernelstudy.variants.baselines.inductor_forms import forms_of
 from kernelstudy.variants.definition import Task, Workspace
 from kernelstudy.variants.functions import Function
@@ -125,3 +126,20 @@ def test_attentions_mask_is_an_input_of_the_graph_and_is_not_made_in_it(tmp_path
     inputs = [torch.randn(x.shape) for x in task.problem.inputs]
     compiled = inductor.compile_operator(task, "library", inputs)
     assert not compiled.stands_alone and "cpp_fused" not in compiled.wrappers[0]
+
+
+@pytest.mark.parametrize("form", ["library", "written_out"])
+@pytest.mark.parametrize("op", ["add_gelu", "gelu_residual"])
+def test_each_of_mlxs_gelus_is_the_operator(tmp_path, op, form):
+    pytest.importorskip("mlx.core")
+    task = task_of(tmp_path, op, (17, 65))
+    assert fault_of(mlx.load(task, Build(form=form)), task.problem) is None
+
+
+def test_the_pilot_tries_mlxs_gelu_in_two_forms_and_its_norm_in_one(tmp_path):
+    pytest.importorskip("mlx.core")
+    study = STUDY.replace("[layernorm]", "[add_gelu, rmsnorm]").replace("native, ", "")
+    (tmp_path / "study.yaml").write_text(study.replace("inductor", "mlx-compile"))
+    gelu, norm, *_ = try_study(tmp_path / "study.yaml", tmp_path).outcomes("mlx-compile")
+    assert list(gelu.build.forms_us) == ["library", "written_out"] and gelu.live
+    assert not norm.build.forms_us and norm.live
