@@ -21,7 +21,7 @@ _UNCOUNTED = 4  # sizes to try of a problem whose elements cannot be counted
 def smaller_sizes(file: Path) -> Iterator[dict[str, Any]]:
     """Values for `set`: from the largest that fit downwards, and then from the others upwards.
 
-    A definition's reference may fix its constant axes, so at last it is tried with its own.
+    A definition may fix its constant axes, and a network its image's size, so those come last.
     """
     try:
         constants = _axes(file) if file.suffix == ".json" else _constants(file)
@@ -33,7 +33,7 @@ def smaller_sizes(file: Path) -> Iterator[dict[str, Any]]:
     yield from (choice for size, choice in reversed(sized) if size <= ELEMENTS)
     yield from (choice for size, choice in sized if ELEMENTS < size <= MOST_ELEMENTS)
     if all(size == math.inf for size, _ in sized):
-        yield from (choice for _, choice in sized[:_UNCOUNTED])
+        yield from (choice for _, choice in (*sized[:_UNCOUNTED], sized[-1]))
     if "batch_size" in constants and file.suffix == ".py":  # it may have to equal another size
         yield _capped(constants, CAPS[2], batch=CAPS[2])
     if file.suffix == ".json" or sized[0][0] > MOST_ELEMENTS:

@@ -10,6 +10,7 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.operators.hard import hard_rows
 from kernelstudy.operators.inputs import Inputs
 from kernelstudy.operators.oracle import Oracle
+from kernelstudy.operators.telling import UNABLE
 from kernelstudy.study.freeze import take_snapshot
 from kernelstudy.variants.solution_file import read_solution
 
@@ -76,6 +77,27 @@ def test_dropout_is_turned_off_for_every_side_and_named(read):
 def test_batch_norm_stays_in_training_and_its_state_is_named(read):
     (found,) = read(problem("return self.norm(x)", "self.norm = nn.BatchNorm1d(width)"))
     assert found.foreign.training and "norm.running_mean" in found.foreign.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("forward", "tells"),
+    [
+        ("return torch.cat([self.token, x]).softmax(1)[0]", False),
+        ("return torch.cat([self.token, x]).softmax(0)[0]", True),
+        ("return x.sum()", True),
+        ("return x.argmax(1)", True),
+        ("return x / x.norm()", True),
+    ],
+)
+def test_a_model_that_ignores_its_inputs_cannot_tell(read, forward, tells):
+    (found,) = read(problem(forward, "self.token = nn.Parameter(torch.randn(1, width))"))
+    assert [note.startswith(UNABLE) for note in found.foreign.notes] == ([] if tells else [True])
+
+
+def test_a_definition_that_ignores_its_inputs_cannot_tell(read):
+    ramp = "import torch\ndef run(x, gain, alpha):\n    return torch.ones_like(x).cumsum(1)\n"
+    (found,) = read(definition(reference=ramp), "shapes: [3]")
+    assert "same outputs on other inputs" in found.foreign.notes[0]
 
 
 @pytest.mark.parametrize(

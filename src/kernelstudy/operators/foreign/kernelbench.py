@@ -219,7 +219,7 @@ class _Source:
             training=training,
             weights_bytes=sum(x.nbytes for x in (*model.parameters(), *model.buffers())),
             overwritten=behaviour.overwritten,
-            notes=(*([note] if state else []), *([_SEEDED] if self._large else [])),
+            notes=(*[note] * bool(state), *[_SEEDED] * bool(self._large), *behaviour.notes),
         )
         return _Tried(behaviour, foreign, split)
 

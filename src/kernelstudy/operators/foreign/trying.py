@@ -1,16 +1,19 @@
 """Learn what a problem's reference does by running it, since its format does not say."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.operators.measured.call import Call
+from kernelstudy.operators.telling import UNABLE
 
 # Measuring a bound holds many float64 copies of the largest tensor, and a few of all others.
 _LARGEST_BYTES, _OTHER_BYTES = 144, 48
 _ORDER = 1e-2  # the most that the order of sums changes a result
 RANDOM, REMEMBERS = "draws random numbers", "gives other outputs in a second call"
+_IGNORES = f"{UNABLE}: the reference gives the same outputs on other inputs"
 
 
 @dataclass(frozen=True)
@@ -18,13 +21,14 @@ class Behaviour:
     outputs: list[Any]
     overwritten: tuple[int, ...]  # among the tensors that it takes
     unrepeatable: str  # why no candidate could be held to its outputs, if so
+    notes: tuple[str, ...]  # why a pass would say nothing
 
 
 def behaviour_of(function: Callable[..., Any], given: Sequence[Any]) -> Behaviour:
     import torch
 
-    def call() -> tuple[list[Any], list[Any]]:
-        copies = [x.clone() if torch.is_tensor(x) else x for x in given]
+    def call(copy: Callable[[Any], Any] = torch.clone) -> tuple[list[Any], list[Any]]:
+        copies = [copy(x) if torch.is_tensor(x) else x for x in given]
         results = Call(()).results(function, copies)
         return [torch.as_tensor(x).detach().clone() for x in results], copies
 
@@ -32,10 +36,21 @@ def behaviour_of(function: Callable[..., Any], given: Sequence[Any]) -> Behaviou
         before = torch.get_rng_state()
         (first, after), (second, _) = call(), call()
         draws = not torch.equal(before, torch.get_rng_state())
+        ignores = False
+        # Integers may be offsets, which cannot be changed at will. Other floats may be refused.
+        if all(x.is_floating_point() for x in given if torch.is_tensor(x)):
+            with suppress(RuntimeError, ValueError, IndexError, AssertionError):
+                ignores = all(map(same, first, call(_altered)[0]))
     pairs = [pair for pair in zip(given, after, strict=True) if torch.is_tensor(pair[0])]
     overwritten = tuple(place for place, pair in enumerate(pairs) if not same(*pair))
     repeats = all(map(_repeats, first, second))
-    return Behaviour(first, overwritten, RANDOM if draws else "" if repeats else REMEMBERS)
+    unrepeatable = RANDOM if draws else "" if repeats else REMEMBERS
+    return Behaviour(first, overwritten, unrepeatable, (_IGNORES,) if ignores else ())
+
+
+def _altered(x: Any) -> Any:
+    """Neither its order nor its sum stays, and it stays within a range that holds zero."""
+    return (x.float().roll(1) / 2).to(x.dtype)
 
 
 def _repeats(one: Any, other: Any) -> bool:
