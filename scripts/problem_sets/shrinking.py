@@ -34,8 +34,10 @@ def smaller_sizes(file: Path) -> Iterator[dict[str, Any]]:
     yield from (choice for size, choice in sized if ELEMENTS < size <= MOST_ELEMENTS)
     if all(size == math.inf for size, _ in sized):
         yield from (choice for _, choice in (*sized[:_UNCOUNTED], sized[-1]))
-    if "batch_size" in constants and file.suffix == ".py":  # it may have to equal another size
-        yield _capped(constants, CAPS[2], batch=CAPS[2])
+    if "batch_size" in constants and file.suffix == ".py":
+        if MOST_ELEMENTS < sized[0][0] < math.inf:  # a network, whose weights do not shrink
+            yield _capped(constants, CAPS[2])
+        yield _capped(constants, CAPS[2], batch=CAPS[2])  # it may have to equal another size
     if file.suffix == ".json" or sized[0][0] > MOST_ELEMENTS:
         yield sized[-1 if file.suffix == ".json" else 0][1]
 
