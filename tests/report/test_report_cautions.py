@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from reportkit import case, invent, markdown, results_of, section, variant
 
@@ -142,3 +144,13 @@ def test_the_report_names_its_commit_digest_and_ropes_width():
     assert f"{audited.run.provenance.git.commit}, with uncommitted changes" in text
     assert audited.audit.digest in text and "It used: 66." in text
     assert f"kernelstudy reproduce provenance/invented/{audited.audit.run}" in text
+
+
+def test_the_method_tells_what_ran():
+    def edit(_, record):
+        record.blocks, record.outcome("on").lone_calls = 1, 1
+
+    easy = replace(ONE, problem=replace(ONE.problem, hard=()))
+    hard, without = (markdown(invent({c: PLAIN}, "on/off", edit=edit)) for c in (ONE, easy))
+    assert "timed in 4 blocks: the planned 1," in hard and "at least 1 time in" in hard
+    assert "calls on hard inputs" in hard and "calls on hard inputs" not in without

@@ -32,14 +32,15 @@ def method(results: Results) -> list[Block]:
         return _unpaired_method(plan)
     boundaries = dict.fromkeys(case.boundary for case in plan.cases)
     widths = dict.fromkeys(case.shape[-1] for case in plan.cases if case.op == "rope")
-    blocks = _span(record.blocks for history in results.histories for record in history.rounds)
-    fresh, checks = "in new processes", "an FP64 oracle, and so are calls on hard inputs"
+    hard = ", and so are calls on hard inputs" * any(case.problem.hard for case in plan.cases)
+    fresh, checks = "in new processes", f"an FP64 oracle{hard}"
     if results.live:
         fresh, checks = "on new copies of the arguments", "the reference, or the last variant"
     measured = [
-        f"The run had {rounds_text(plan)}, each {fresh}. In a round, a case is timed in {blocks} "
-        f"blocks. A block times every variant, in a balanced random order (seed {protocol.seed}), "
-        f"for {counted(protocol.samples, 'sample')} of about {protocol.sample_ms:g} ms.",
+        f"The run had {rounds_text(plan)}, each {fresh}. In a round, a case is timed in "
+        f"{_blocks(results)}. A block times every variant, in a balanced random order (seed "
+        f"{protocol.seed}), for {counted(protocol.samples, 'sample')} of about "
+        f"{protocol.sample_ms:g} ms.",
         f"The outputs of timed calls are checked against {checks}. A wrong variant gets no ratio.",
     ]
     cache = f"Calls were timed with {protocol.cache} caches."
@@ -80,6 +81,16 @@ def _unpaired_method(plan: Study) -> list[Block]:
     return [Bullets(items)]
 
 
+def _blocks(results: Results) -> str:
+    records = [record for history in results.histories for record in history.rounds]
+    samples = (len(outcome.times_us) for record in records for outcome in record.outcomes)
+    timed = _span(count // results.plan.protocol.samples for count in samples if count)
+    planned = _span(record.blocks for record in records)
+    if timed in ("", planned):
+        return f"{planned} blocks"
+    return f"{timed} blocks: the planned {planned}, rounded up so that the order is balanced"
+
+
 def _looks(results: Results) -> Iterator[str]:
     if looks := looks_of(results.plan):
         decided = "had a verdict" if results.plan.stopping == "auto" else "was faster or the same"
@@ -101,8 +112,9 @@ def _lone_calls(results: Results) -> Iterator[str]:
             if rate > 1
             else "That is too few to find a fault which strikes only some calls."
         )
+        often = f"{min(counts):,} times" if min(counts) > 1 else "1 time"
         yield (
-            f"Each of your variants was also called at least {min(counts):,} times in each case, "
+            f"Each of your variants was also called at least {often} in each case, "
             f"one call at a time, and every output was checked. {reach}"
         )
 
