@@ -36,15 +36,15 @@ def behaviour_of(function: Callable[..., Any], given: Sequence[Any]) -> Behaviou
         before = torch.get_rng_state()
         (first, after), (second, _) = call(), call()
         draws = not torch.equal(before, torch.get_rng_state())
+        repeats = all(map(_repeats, first, second))
+        unrepeatable = RANDOM if draws else "" if repeats else REMEMBERS
         ignores = False
         # Integers may be offsets, which cannot be changed at will. Other floats may be refused.
-        if all(x.is_floating_point() for x in given if torch.is_tensor(x)):
+        if not unrepeatable and all(x.is_floating_point() for x in given if torch.is_tensor(x)):
             with suppress(RuntimeError, ValueError, IndexError, AssertionError):
                 ignores = all(map(same, first, call(_altered)[0]))
     pairs = [pair for pair in zip(given, after, strict=True) if torch.is_tensor(pair[0])]
     overwritten = tuple(place for place, pair in enumerate(pairs) if not same(*pair))
-    repeats = all(map(_repeats, first, second))
-    unrepeatable = RANDOM if draws else "" if repeats else REMEMBERS
     return Behaviour(first, overwritten, unrepeatable, (_IGNORES,) if ignores else ())
 
 
