@@ -115,7 +115,7 @@ def check_round(
     stopped = {o.variant for o in timed.outcomes if o.fault and not o.times_us} - {TWIN}
     running = [name for name in live if name not in stopped]
     twin = schedule.twin_of(plan, record.phase, running)
-    _require_once([o.variant for o in timed.outcomes], live + [TWIN] * bool(twin), where)
+    _require_once([o.variant for o in timed.outcomes], [*live, TWIN] if twin else live, where)
     require(timed.twin_of == twin, where, f"its twin must be that of {twin}")
     require(timed.blocks == pilot.blocks, where, f"the pilot planned {pilot.blocks} blocks")
     visited = [index for index, o in enumerate(timed.outcomes) if o.variant not in stopped]

@@ -20,9 +20,9 @@ _CPU_BYTES_PER_US, _GPU_BYTES_PER_US, _CHECKED_BYTES_PER_S = 4e3, 5e5, 4e8
 def plan_text(study: Study) -> str:
     protocol, shards = study.protocol, len(study.shards)
     lines = [
-        f"{study.name}, on {study.device}{' (a quick look)' * study.quick}",
-        *(f"  {case.id}{' (control)' * case.control}" for case in study.cases),
-        f"Cases:       {len(study.cases)}{f', in {shards} shards' * (shards > 1)}",
+        f"{study.name}, on {study.device}{' (a quick look)' if study.quick else ''}",
+        *(f"  {case.id}{' (control)' if case.control else ''}" for case in study.cases),
+        f"Cases:       {len(study.cases)}{f', in {shards} shards' if shards > 1 else ''}",
         f"Variants:    {', '.join(variant.name for variant in study.variants)}, and the twin",
         *(
             f"Sweep:       {variant.name}, {len(variant.settings())} settings in "

@@ -55,7 +55,8 @@ def count_rows(
     item = numpy_dtype(case.dtype).itemsize
     rows, columns = case.shape[0], case.shape[1] // (2 if case.op == "rope" else 1)
     regions = REGIONS[case.op]
-    regions += (_MOMENTS,) * (case.op == "layernorm" and columns <= _SHORT_LAYERNORM)
+    if case.op == "layernorm" and columns <= _SHORT_LAYERNORM:
+        regions += (_MOMENTS,)
     each = Region(*map(sum, zip(*(vars(region).values() for region in regions), strict=True)))
     width, per_lane = settings.width, settings.per_lane
     shared, flat = ~per_lane, ~per_lane & (case.op in _WALKED_AS_ONE_ROW)

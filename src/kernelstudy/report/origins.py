@@ -32,8 +32,9 @@ def method(results: Results) -> list[Block]:
         return _unpaired_method(plan)
     boundaries = dict.fromkeys(case.boundary for case in plan.cases)
     widths = dict.fromkeys(case.shape[-1] for case in plan.cases if case.op == "rope")
-    hard = ", and so are calls on hard inputs" * any(case.problem.hard for case in plan.cases)
-    fresh, checks = "in new processes", f"an FP64 oracle{hard}"
+    fresh, checks = "in new processes", "an FP64 oracle"
+    if any(case.problem.hard for case in plan.cases):
+        checks += ", and so are calls on hard inputs"
     if results.live:
         fresh, checks = "on new copies of the arguments", "the reference, or the last variant"
     measured = [

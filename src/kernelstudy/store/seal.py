@@ -26,7 +26,8 @@ def inputs_of(run: Run) -> dict[str, list[str]]:
 def seal(folder: RunFolder) -> None:
     run = read_run(folder)
     samples = "".join(f"{line}\n" for line in sample_lines(run)).encode()
-    write_bytes(folder.path / (SAMPLES + ".gz" * (len(samples) > PLAIN_CSV_BYTES)), samples)
+    name = f"{SAMPLES}.gz" if len(samples) > PLAIN_CSV_BYTES else SAMPLES
+    write_bytes(folder.path / name, samples)
     write_json(folder.path / SUMMARY, summarize(run))
     write_provenance(folder, replace(run.provenance, builds=builds_of(run), inputs=inputs_of(run)))
 

@@ -213,13 +213,17 @@ class _Source:
             behaviour = replace(behaviour, outputs=[whole.to(x.dtype) for whole, x in pairs])
         state = [name for name, x in model.named_buffers() if not same(x, before.get(name, x))]
         named = ", ".join(state[:_NAMED_BUFFERS]) + (" and more" if state[_NAMED_BUFFERS:] else "")
-        note = f"Model updates {named}. No output depends on that, and it is not judged"
+        notes = []
+        if state:
+            notes.append(f"Model updates {named}. No output depends on that, and it is not judged")
+        if self._large:
+            notes.append(_SEEDED)
         foreign = replace(
             self.foreign,
             training=training,
             weights_bytes=sum(x.nbytes for x in (*model.parameters(), *model.buffers())),
             overwritten=behaviour.overwritten,
-            notes=(*[note] * bool(state), *[_SEEDED] * bool(self._large), *behaviour.notes),
+            notes=(*notes, *behaviour.notes),
         )
         return _Tried(behaviour, foreign, split)
 
