@@ -14,7 +14,7 @@ from kernelstudy.operators import oracle as oracles
 from kernelstudy.operators.files import read_operator
 from kernelstudy.operators.hard import hard_rows
 from kernelstudy.operators.inputs import Inputs
-from kernelstudy.operators.telling import doubts
+from kernelstudy.operators.telling import UNABLE, doubts
 from kernelstudy.study.parse import read_study
 from kernelstudy.variants.callee import Callee
 
@@ -90,6 +90,20 @@ def flops(M, N): return M * N
     assert "audit cannot repeat" in doubt and oracle.problem.flops == 7 * 33
     _, oracle, _ = stated(tmp_path, source.replace("return (x[", "return True or (x["))
     assert "passes zeros" in doubts(oracle)[-1]
+
+
+@pytest.mark.parametrize(("offset", "tells"), [(1e3, True), (4e6, False)])
+def test_a_bound_that_passes_a_large_mistake_cannot_tell(tmp_path, offset, tells):
+    pytest.importorskip("torch")
+    source = f"""
+def inputs(M, N): return {{"x": Tensor((M, N))}}
+def torch_form(x): return (x + {offset}) - {offset}
+"""
+    _, oracle, (x,) = stated(tmp_path, source)
+    assert fault(oracle, np.zeros_like(x)) is not None
+    assert (fault(oracle, x + 0.25 * x.std()) is not None) == tells
+    said = f"{UNABLE}: the error bound of output is typically"
+    assert [doubt.startswith(said) for doubt in doubts(oracle)] == ([] if tells else [True])
 
 
 @pytest.mark.parametrize(

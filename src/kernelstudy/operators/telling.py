@@ -10,6 +10,7 @@ from kernelstudy.model.dtypes import Array, widened
 from kernelstudy.operators.oracle import Oracle
 
 _CHUNK_ELEMENTS = 1 << 16
+_WIDE = 0.25  # of a result's size; an ordinary bound in bfloat16 is about a fifth of that
 UNABLE = "The check is unable to tell a right kernel from a wrong one"
 
 
@@ -37,7 +38,19 @@ def doubts(oracle: Oracle) -> list[str]:
             found.append(
                 f"The exact {name} holds NaN on the timed inputs{'' if problem.foreign else remedy}"
             )
+        elif (width := _width(expected)) > _WIDE:
+            found.append(
+                f"{UNABLE}: the error bound of {name} is typically {width:.0%} of that result's "
+                "size. Other sizes or a wider dtype may give a tighter bound"
+            )
     return found
+
+
+def _width(expected: Expected) -> float:
+    """The median bound over the root mean square, among the elements that are judged."""
+    judged = np.isfinite(expected.exact) & np.isfinite(expected.bound)
+    size = np.linalg.norm(expected.exact[judged])
+    return float(np.median(expected.bound[judged]) * np.sqrt(judged.sum()) / size) if size else 0
 
 
 def _confirmation(oracle: Oracle, first: Sequence[Expected]) -> str:
