@@ -70,8 +70,8 @@ class Yardstick:
                 f"'{self.variant}', which may itself be wrong"
             ]
         return [
-            "The reference does not run in float64 on a CPU, so outputs were checked against its "
-            "own, which may themselves be wrong"
+            "The reference does not run in float64 on a CPU, or gives quite other results there. "
+            "So outputs were checked against its own, which may themselves be wrong"
         ]
 
 
