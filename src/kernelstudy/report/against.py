@@ -190,22 +190,23 @@ def _fresh_pages(results: Results) -> Iterator[str]:
         for history in results.histories
         for outcome in history.pilot.outcomes
     }
-    moved = []
+    factors: dict[str, dict[str, float]] = {}  # by case, and then by variant
     for row in (row for row in results.rows if row.comparison.ratio):
         sides = row.comparison.numerator, row.comparison.denominator
         warm_us = [row.summary.times_us[name] for name in sides]
         extra_us = [added_us.get((row.case.id, name), 0) for name in sides]
         a, b = (1 + extra / warm for extra, warm in zip(extra_us, warm_us, strict=True))
         if max(a / b, b / a) > _FRESH_FACTOR and max(extra_us) > _FRESH_US:
-            moved.append(
-                f"at {results.label(row.case)}, '{sides[0]}' would take {a:.1f} times as long and "
-                f"'{sides[1]}' {b:.1f} times"
-            )
+            factors.setdefault(results.label(row.case), {}).update({sides[0]: a, sides[1]: b})
+    moved = [
+        f"at {label}, " + ", ".join(f"'{name}' {factor:.1f}" for name, factor in each.items())
+        for label, each in factors.items()
+    ]
     if moved:
         yield (
             "These times reuse freed memory. If malloc returns it to the system between calls, as "
-            "it often does with large arrays, every call pays for new pages: "
-            f"{some_of(moved, 0)}."
+            "it often does with large arrays, every call pays for new pages. The times would then "
+            f"grow by these factors: {some_of(moved, 0)}."
         )
 
 
