@@ -107,6 +107,24 @@ def torch_form(x): return (x + {offset}) - {offset}
 
 
 @pytest.mark.parametrize(
+    ("offset", "said"),
+    [(1e3, "The exact output holds NaN"), (4e6, f"{UNABLE}: the error bound of output")],
+)
+def test_a_nan_in_the_result_does_not_hide_a_wide_bound(tmp_path, offset, said):
+    pytest.importorskip("torch")
+    source = f"""
+def inputs(M, N): return {{"x": Tensor((M, N))}}
+def torch_form(x):
+    y = (x + {offset}) - {offset}
+    y[:, 0] = float("nan")
+    return y
+"""
+    _, oracle, _ = stated(tmp_path, source)
+    (doubt,) = doubts(oracle)
+    assert doubt.startswith(said)
+
+
+@pytest.mark.parametrize(
     ("source", "keys", "said"),
     [
         (

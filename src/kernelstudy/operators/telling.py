@@ -33,15 +33,15 @@ def doubts(oracle: Oracle) -> list[str]:
                 f"{UNABLE}: {answer} would pass as {name} on the timed inputs. Give the operator "
                 "other inputs"
             )
-        elif np.isnan(expected.exact).any():
-            remedy = ". If that is not meant, define domain(...) to move them where it is finite"
-            found.append(
-                f"The exact {name} holds NaN on the timed inputs{'' if problem.foreign else remedy}"
-            )
         elif (width := _width(expected)) > _WIDE:
             found.append(
                 f"{UNABLE}: the error bound of {name} is typically {width:.0%} of that result's "
                 "size. Other sizes or a wider dtype may give a tighter bound"
+            )
+        elif np.isnan(expected.exact).any():
+            remedy = ". If that is not meant, define domain(...) to move them where it is finite"
+            found.append(
+                f"The exact {name} holds NaN on the timed inputs{'' if problem.foreign else remedy}"
             )
     return found
 
