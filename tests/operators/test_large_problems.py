@@ -124,6 +124,19 @@ def test_a_reference_that_the_cpu_contradicts_is_refused(stated, tmp_path, monke
         doubts(oracle)
 
 
+def test_threads_that_judge_rows_at_once_see_the_same_weights(stated, tmp_path, monkeypatch):
+    monkeypatch.setattr("kernelstudy.operators.oracle._GPU_CHUNK_ELEMENTS", 1)
+    monkeypatch.setattr("os.cpu_count", lambda: 4)
+    slowly = "import time\nself.w = nn.Parameter(torch.tensor(\n"
+    slowly += "[time.sleep(0.02) or torch.rand(()) for _ in range(10)]))"
+    found = stated("return x * self.w", slowly, inputs="torch.rand(4, 110_000, 10)")
+    operator, read = operators.load(found, tmp_path), Inputs(found).reader(1)
+    x = torch.tensor(read(0, found.inputs[0].whole)).view(4, -1, 10)
+    right = operator.form("torch")(torch, found.dims, found.dtype)(x).numpy().ravel()
+    (finding,) = Oracle(operator, found, read).verify([[right]])
+    assert (found.rows, finding.checked, finding.wrong) == (4, x.numel(), 0)
+
+
 @pytest.mark.long
 def test_wide_rows_are_checked_whole_once_and_at_their_ends_in_rounds(tmp_path, monkeypatch):
     monkeypatch.setattr(own_operator, "gpu_of", lambda device: DEVICE)

@@ -1,17 +1,14 @@
 """Run a file in KernelBench's format, and build a module as its harness does."""
 
 import ast
-import random
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
 from kernelstudy.base.modules import load_module
+from kernelstudy.base.seeding import seeded
 
 PIECES = ("Model", "get_inputs", "get_init_inputs")
 _WEIGHTS_SEED = 42
@@ -56,23 +53,6 @@ def _replace(constants: Mapping[str, str], only: set[str] | None, tree: ast.Modu
 def _assigned(statement: ast.stmt) -> list[str]:
     nodes = ast.walk(statement) if isinstance(statement, ast.Assign | ast.AnnAssign) else ()
     return [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """The global generators of torch, NumPy and Python, which are put back afterwards."""
-    import torch
-
-    states = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            np.random.seed(seed % 2**32)
-            random.seed(seed)
-            yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
 
 
 def built(module_class: Any, problem: ModuleType) -> Any:

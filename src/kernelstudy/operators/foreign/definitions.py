@@ -9,10 +9,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from kernelstudy.base import kernelbench
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.hashing import document_hash
 from kernelstudy.base.json_files import read_as
+from kernelstudy.base.seeding import seeded
 from kernelstudy.method.seeded import draw
 from kernelstudy.model.dtypes import DTYPES, TENSOR_DTYPES, Array, is_float, narrowed, widened
 from kernelstudy.model.problem import Foreign, Problem, Shape, Source
@@ -151,7 +151,7 @@ class _Source:
         import torch
 
         function = self.function(str(self.definition.custom_inputs_entrypoint))
-        with blamed(self.path, remedy=_REMEDY), kernelbench.seeded(seed):
+        with blamed(self.path, remedy=_REMEDY), seeded(seed):
             made = function(self._sizes(dims), torch.device("cpu"))
             return [made[name] for name in self.definition.inputs]
 

@@ -1,6 +1,5 @@
 """Exact outputs and bounds from a torch function. Importing this module imports torch."""
 
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from kernelstudy.base.seeding import TURN
 from kernelstudy.method import seeded
 from kernelstudy.model.dtypes import EPS, Array, numpy_dtype, widened
 from kernelstudy.model.problem import Problem, arguments
@@ -21,18 +21,17 @@ from kernelstudy.operators.measured.spread import Measured, spreads
 from kernelstudy.operators.measured.widening import Known, Widening, onednn
 
 _IDLE_BYTES = 4 << 30
-_TURN = threading.RLock()  # a run sets flags of torch that all threads share
 
 
 def evaluate(function: Callable[..., Any], call: Call, device: str = "cpu") -> list[Array]:
     """The results as torch gives them, in their own types."""
-    with _TURN:
+    with TURN:
         return list(map(_on_the_host, _Runs(function, call, device).plain()))
 
 
 def exact(function: Callable[..., Any], call: Call) -> list[Array]:
     """On the CPU, without a bound."""
-    with _TURN:
+    with TURN:
         return _Runs(function, call, "cpu").in_float64({})
 
 
@@ -49,7 +48,7 @@ def measure(
     With `tf32`, float32 convolutions may round as cuDNN's do.
     """
     runs = _Runs(function, call, device, tf32)
-    with _TURN:
+    with TURN:
         found = runs.measured(dtypes)
         if (
             device == "cuda"

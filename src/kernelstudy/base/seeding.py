@@ -1,0 +1,28 @@
+"""Seed the generators that all threads of a process share."""
+
+import random
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+# Held by whatever sets those generators, or the flags of torch that threads share too.
+TURN = threading.RLock()
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """The global generators of torch, NumPy and Python, which are put back afterwards."""
+    import torch
+
+    with TURN, torch.random.fork_rng(devices=[]):
+        states = random.getstate(), np.random.get_state()
+        try:
+            torch.default_generator.manual_seed(seed)
+            np.random.seed(seed % 2**32)
+            random.seed(seed)
+            yield
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
