@@ -189,6 +189,26 @@ def test_a_problem_that_zeros_solve_calls_no_candidate_right(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["new.py", "out.json", "p.py"]
 
 
+@pytest.mark.long
+def test_a_candidate_is_not_blamed_for_what_the_reference_does_too(tmp_path):
+    # The oracle runs the reference under a dispatch mode, and so misses its offset.
+    offset = "0.01 * (not torch._C._len_torch_dispatch_stack())"
+    same = f"import torch\ndef run(x, g, a): return x * g * a + {offset}"
+    files = {
+        "d.json": definition(reference=same),
+        "w.jsonl": [workload(5)],
+        "same.json": solution("Same", same),
+        "far.json": solution("Far", "def run(x, g, a): return x * g * a + 1"),
+    }
+    arguments = "d.json", "same.json", "far.json", "--workloads", "w.jsonl", "--quick"
+    done, document, found = judge(tmp_path, files, *arguments)
+    assert done.returncode == 1
+    assert (found["same"]["verdict"], found["far"]["verdict"]) == ("cannot tell", "wrong")
+    assert "own reference misses the bound" in found["same"]["cautions"][0]
+    traces = (tmp_path / document["report"] / "traces.jsonl").read_text().splitlines()
+    assert [json.loads(line)["solution"] for line in traces] == ["Far"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -14,6 +14,7 @@ from kernelstudy.model.problem import Problem
 from kernelstudy.model.records import Fault, Outcome
 from kernelstudy.model.study import Variant
 from kernelstudy.operators.foreign.definitions import read_definition
+from kernelstudy.report.excuses import is_excused
 from kernelstudy.report.headline import machine_text
 from kernelstudy.report.results import Results
 from kernelstudy.store.folder import SOURCES
@@ -24,7 +25,7 @@ _NUMERICAL = "INCORRECT_NUMERICAL"
 
 
 def trace_lines(results: Results) -> Iterator[str]:
-    """For each case and each variant that is no baseline, unless it was skipped."""
+    """For each case and each variant that is no baseline, unless it was skipped or excused."""
     for history, summary in zip(results.histories, results.summary.cases, strict=False):
         problem = history.case.problem
         if not problem.foreign or problem.foreign.format != "definition":
@@ -70,6 +71,9 @@ def _evaluation(
     provenance, fault = results.run.provenance, history.faults().get(outcome.variant)
     if not fault and outcome.variant not in summary.times_us:
         return None
+    records, references = [history.pilot, *history.rounds], _references(results, history)
+    if fault and any(is_excused(outcome.variant, fault, name, records) for name in references):
+        return None  # the formats have no status for a doubt
     identity, status = provenance.identity, _status(fault, outcome)
     evaluation: dict[str, Any] = {
         "status": status,
@@ -108,9 +112,14 @@ def _performance(
 ) -> dict[str, float]:
     """The speedup is the paired ratio's inverse. It is left out without a `torch` baseline."""
     found = {"latency_ms": summary.times_us[name] / 1000}
-    for peer in results.plan.variants:
-        row = results.paired.get((history.case.id, name, peer.name))
-        if peer.source.get(history.case.op) == "torch" and row and row.comparison.ratio:
-            found["reference_latency_ms"] = summary.times_us[peer.name] / 1000
+    for peer in _references(results, history):
+        row = results.paired.get((history.case.id, name, peer))
+        if row and row.comparison.ratio:
+            found["reference_latency_ms"] = summary.times_us[peer] / 1000
             found["speedup_factor"] = 1 / row.comparison.ratio
     return found
+
+
+def _references(results: Results, history: History) -> list[str]:
+    """The variants that run the definition's own code."""
+    return [v.name for v in results.plan.variants if v.source.get(history.case.op) == "torch"]

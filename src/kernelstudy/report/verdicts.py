@@ -9,10 +9,13 @@ from kernelstudy.model.records import REPEATS, TIMED, CaseRecord, Fault
 from kernelstudy.operators.telling import UNABLE
 from kernelstudy.report import against, headline
 from kernelstudy.report.document import Table, names, prose, table
+from kernelstudy.report.excuses import is_excused
 from kernelstudy.report.results import CaseComparison, Results
 from kernelstudy.report.wording import interval_text, ratio_text, significant
+from kernelstudy.study.candidates import REFERENCE
 
 _WRONG = ("wrong", "differs", "guard", "input")
+_EXCUSED = "The problem's own reference misses the bound about as far, so the check is in doubt"
 
 
 @dataclass(frozen=True)
@@ -68,13 +71,15 @@ class Judgement:
 def checked(files: Mapping[str, str], pilots: Sequence[CaseRecord]) -> list[Candidate]:
     """`files` has each candidate's, by its name."""
     faults = [{o.variant: o.fault for o in pilot.outcomes if o.fault} for pilot in pilots]
-    return [_candidate(name, file, pilots, faults) for name, file in files.items()]
+    cases = [[pilot] for pilot in pilots]
+    return [_candidate(name, file, cases, faults) for name, file in files.items()]
 
 
 def timed(files: Mapping[str, str], results: Results) -> list[Candidate]:
-    pilots, faults = [h.pilot for h in results.histories], [h.faults() for h in results.histories]
+    cases = [[history.pilot, *history.rounds] for history in results.histories]
+    faults = [history.faults() for history in results.histories]
     return [
-        replace(_candidate(name, file, pilots, faults), cases=list(_times(name, results)))
+        replace(_candidate(name, file, cases, faults), cases=list(_times(name, results)))
         for name, file in files.items()
     ]
 
@@ -84,26 +89,32 @@ def cautions(results: Results) -> list[str]:
 
 
 def _candidate(
-    name: str, file: str, pilots: Sequence[CaseRecord], faults: Sequence[Mapping[str, Fault]]
+    name: str,
+    file: str,
+    cases: Sequence[Sequence[CaseRecord]],
+    faults: Sequence[Mapping[str, Fault]],
 ) -> Candidate:
-    own = [(pilot, outcome) for pilot in pilots if (outcome := pilot.outcome(name))]
+    """Each of `cases` is a pilot, and then its rounds."""
+    own = [(pilot, outcome) for pilot, *_ in cases if (outcome := pilot.outcome(name))]
+    met = [(c, found[name]) for c, found in zip(cases, faults, strict=True) if name in found]
     failures = [
-        Failure(pilot.case, f.cause, _text(f), f.input_class, f.tensor, f.index)
-        for pilot, found in zip(pilots, faults, strict=True)
-        if (f := found.get(name))
+        Failure(case[0].case, f.cause, _text(f), f.input_class, f.tensor, f.index)
+        for case, f in met
     ]
-    notes = [f"skipped: {o.skipped}" for _, o in own if o.skipped]
+    blamed = [fault for case, fault in met if not is_excused(name, fault, REFERENCE, case)]
+    notes = [_EXCUSED] if len(blamed) < len(met) else []
+    notes += [f"skipped: {o.skipped}" for _, o in own if o.skipped]
     notes += [_text(finding) for _, outcome in own for finding in outcome.findings]
     found = Candidate(name, file, "right", True, True, failures, list(dict.fromkeys(notes)), [])
     ran = [pilot for pilot, outcome in own if not outcome.skipped]
     if any(outcome.fault and not outcome.build for _, outcome in own):
         return replace(found, verdict="not built", built=False, right=False)
-    if failures:
-        wrong = any(failure.cause in _WRONG for failure in failures)
+    if blamed:
+        wrong = any(fault.cause in _WRONG for fault in blamed)
         return replace(found, verdict="wrong" if wrong else "failed", right=False)
     if not ran:
         return replace(found, verdict="skipped", built=None, right=None)
-    if all(any(doubt.startswith(UNABLE) for doubt in pilot.doubts) for pilot in ran):
+    if failures or all(any(doubt.startswith(UNABLE) for doubt in pilot.doubts) for pilot in ran):
         return replace(found, verdict="cannot tell", right=None)
     return found
 

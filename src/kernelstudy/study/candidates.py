@@ -14,7 +14,8 @@ from kernelstudy.model.keys import VARIANTS
 from kernelstudy.model.study import TWIN
 from kernelstudy.study.freeze import Snapshot, take_snapshot
 
-BASELINES = {"reference": "torch", "inductor": "inductor"}
+REFERENCE = "reference"
+BASELINES = {REFERENCE: "torch", "inductor": "inductor"}
 _KINDS = {".py": "python", ".json": "solution", ".cu": "cuda", ".cpp": "cpp", ".cc": "cpp"}
 _STUDY = "the study"  # as messages name it, since it is no file
 _NAME_CHARACTERS = 56

@@ -1,0 +1,18 @@
+"""Find the wrong values that are no candidate's fault, since the problem's own code gives them."""
+
+from collections.abc import Sequence
+
+from kernelstudy.model.records import CaseRecord, Fault
+
+_ALIKE = 2  # of two worst errors
+
+
+def is_excused(name: str, fault: Fault, reference: str, records: Sequence[CaseRecord]) -> bool:
+    """Whether the variant `reference` misses the bound on that class of input, and about as far."""
+
+    def worst(variant: str) -> float:
+        outcomes = filter(None, (record.outcome(variant) for record in records))
+        return max((outcome.errors.get(fault.input_class, 0) for outcome in outcomes), default=0)
+
+    own, theirs = worst(name), worst(reference)
+    return fault.cause == "wrong" and theirs > 1 and 1 < own <= _ALIKE * theirs
