@@ -39,7 +39,7 @@ def doubts(oracle: Oracle) -> list[str]:
                 "size. Other sizes or a wider dtype may give a tighter bound"
             )
         elif np.isnan(expected.exact).any():
-            remedy = ". If that is not meant, define domain(...) to move them where it is finite"
+            remedy = ". If that is not meant, change them: an operator's file has domain(...)"
             found.append(
                 f"The exact {name} holds NaN on the timed inputs{'' if problem.foreign else remedy}"
             )
