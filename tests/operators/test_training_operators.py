@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from operatorkit import hard_cases, oracle_of, timed_inputs
+from operatorkit import hard_cases, leeway_for, oracle_of, timed_inputs, verify
 
 from kernelstudy.model.dtypes import DTYPES, bits, narrowed, numpy_dtype, widened
 from kernelstudy.operators import OPERATORS
@@ -110,3 +110,17 @@ def test_a_residual_that_is_not_updated_and_a_wrong_epsilon_fail(dtype):
     assert not failed(op, shape, dtype, kernel)
     assert "timed" in failed(op, shape, dtype, lambda *x: kernel(*x, update=False))
     assert "tiny" in failed(op, shape, dtype, lambda *x: kernel(*x, epsilon=1e-6))
+
+
+@pytest.mark.parametrize(("roundings", "inexact"), [(3, True), (30, False)])
+def test_a_peer_may_miss_a_value_that_is_far_larger_than_those_at_the_ends(roundings, inexact):
+    op, shape = OPERATORS["cross_entropy_grad"], (3, 50257)
+    x, labels = inputs = timed_inputs(op, shape, "float32", 1)
+    labels[:] = 25_000
+    wide = np.exp(x.astype(float))
+    total = wide.sum(1, keepdims=True)
+    loss, dx = np.log(total[:, 0]) - x[:, 25_000], wide / total
+    dx[:, 25_000] += roundings * 2.0**-23 - 1
+    finding = verify(op, shape, inputs, loss.astype(np.float32), dx.astype(np.float32))
+    assert finding.wrong == 3
+    assert finding.is_within(leeway_for(op, shape, inputs)) == inexact

@@ -138,9 +138,13 @@ def judge_limits(operand: Operand, start: int, got: Array, low: Array, high: Arr
 
 
 def _excess(operand: Operand, got: Array, low: Array, high: Array) -> dict[str, float]:
+    """A few roundings of an element's own value count as none: a leeway comes from a sample."""
     got, low, high = (_numbers(values).astype(np.float64) for values in (got, low, high))
     with np.errstate(invalid="ignore"):
         outside = np.maximum(low - got, got - high)
+        if is_float(operand.dtype):
+            own = _LEEWAY_SPACINGS * spacing_at_one(operand.dtype) * np.minimum(abs(low), abs(high))
+            outside[outside < own] = 0
     return {operand.name: float(np.nan_to_num(outside, nan=np.inf, posinf=np.inf).max(initial=0))}
 
 
