@@ -54,7 +54,7 @@ def require_all_right(judgement: Judgement) -> None:
     if failed := [c.name for c in judgement.candidates if c.right is False]:
         raise EvidenceError(f"failed: {', '.join(failed)}.")
     if unknown := [c for c in judgement.candidates if c.verdict == "cannot tell"]:
-        why = f" {unknown[0].cautions[0]}." if unknown[0].failures else ""
+        why = f" {verdicts.EXCUSED}." if verdicts.EXCUSED in unknown[0].cautions else ""
         raise EvidenceError(f"the problem cannot tell whether {unknown[0].name} is right.{why}")
     if skipped := [c.name for c in judgement.candidates if c.verdict == "skipped"]:
         raise MissingError(f"not judged here: {', '.join(skipped)}.")

@@ -130,7 +130,7 @@ def worst_errors(results: Results) -> dict[str, dict[str, float]]:
     worst: dict[str, dict[str, float]] = {}
     for history in results.histories:
         passed_over = {TWIN, *history.faults(), *results.copies(history.case)}
-        for record in (history.pilot, *history.rounds):
+        for record in history.records:
             for outcome in record.outcomes:
                 if outcome.variant not in passed_over:
                     for input_class, error in outcome.errors.items():

@@ -71,8 +71,8 @@ def _evaluation(
     provenance, fault = results.run.provenance, history.faults().get(outcome.variant)
     if not fault and outcome.variant not in summary.times_us:
         return None
-    records, references = [history.pilot, *history.rounds], _references(results, history)
-    if fault and any(is_excused(outcome.variant, fault, name, records) for name in references):
+    peers = _references(results, history)
+    if fault and any(is_excused(outcome.variant, fault, peer, history.records) for peer in peers):
         return None  # the formats have no status for a doubt
     identity, status = provenance.identity, _status(fault, outcome)
     evaluation: dict[str, Any] = {

@@ -15,7 +15,7 @@ from kernelstudy.report.wording import interval_text, ratio_text, significant
 from kernelstudy.study.candidates import REFERENCE
 
 _WRONG = ("wrong", "differs", "guard", "input")
-_EXCUSED = "The problem's own reference misses the bound about as far, so the check is in doubt"
+EXCUSED = "The problem's own reference misses the bound about as far, so the check is in doubt"
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def checked(files: Mapping[str, str], pilots: Sequence[CaseRecord]) -> list[Cand
 
 
 def timed(files: Mapping[str, str], results: Results) -> list[Candidate]:
-    cases = [[history.pilot, *history.rounds] for history in results.histories]
+    cases = [history.records for history in results.histories]
     faults = [history.faults() for history in results.histories]
     return [
         replace(_candidate(name, file, cases, faults), cases=list(_times(name, results)))
@@ -102,7 +102,7 @@ def _candidate(
         for case, f in met
     ]
     blamed = [fault for case, fault in met if not is_excused(name, fault, REFERENCE, case)]
-    notes = [_EXCUSED] if len(blamed) < len(met) else []
+    notes = [EXCUSED] if len(blamed) < len(met) else []
     notes += [f"skipped: {o.skipped}" for _, o in own if o.skipped]
     notes += [_text(finding) for _, outcome in own for finding in outcome.findings]
     found = Candidate(name, file, "right", True, True, failures, list(dict.fromkeys(notes)), [])

@@ -24,9 +24,13 @@ class History:
     rounds: list[CaseRecord]
     selection: Selection | None = None
 
+    @property
+    def records(self) -> list[CaseRecord]:
+        return [self.pilot, *self.rounds]
+
     def faults(self) -> dict[str, Fault]:
         """The first of each variant that failed, and of each setting of a sweep."""
-        outcomes = (o for record in reversed([self.pilot, *self.rounds]) for o in record.outcomes)
+        outcomes = (o for record in reversed(self.records) for o in record.outcomes)
         faults = {o.variant: o.fault for o in outcomes if o.fault and o.variant != TWIN}
         return faults | (self.selection.wrong_settings() if self.selection else {})
 
