@@ -98,6 +98,30 @@ def test_without_a_gpu_check_compiles_and_says_that_nothing_ran(tmp_path):
     assert "the checks ran" not in done.stdout
 
 
+SWEPT = """
+name: swept
+device: cuda
+ops: [rmsnorm]
+shapes: [4x65]
+variants:
+  mine: {cuda: kernel.cu:rmsnorm, sweep: {STEP: [1, 2]}}
+  fixed: {cuda: kernel.cu:rmsnorm, params: {STEP: 0}}
+compare: [mine/fixed]
+"""
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not DEVICES["cuda"].missing(), reason="a GPU is here")
+@pytest.mark.parametrize(("below", "status"), [(2, 0), (1, 2)])
+def test_without_a_gpu_a_sweep_is_refused_only_if_no_setting_compiles(tmp_path, below, status):
+    assert kernelstudy("init", tmp_path / "mine", "--kind", "cuda").returncode == 0
+    text = (tmp_path / "mine" / "kernel.cu").read_text() + f"static_assert(STEP < {below});"
+    done = kernelstudy("check", write_study(tmp_path, SWEPT, kernel_cu=text))
+    assert done.returncode == status, done.stderr
+    assert "does not compile" in " ".join((done.stdout + done.stderr).split())
+    assert "the checks ran" not in done.stdout
+
+
 ON_A_GPU = """
 name: card
 device: cuda

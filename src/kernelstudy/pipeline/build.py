@@ -8,6 +8,7 @@ from kernelstudy.model.study import Variant
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import Progress
 from kernelstudy.pipeline.recording import Recorder, Untimed
+from kernelstudy.variants.cuda import NOT_RUN
 
 
 def run(job: Job, variant: str, slice_number: str) -> None:
@@ -38,5 +39,6 @@ def built_cases(job: Job, shard: int) -> list[CaseRecord]:
 
 def _require_a_build(variant: Variant, outcomes: list[Outcome]) -> None:
     faults = [o.fault for o in outcomes if o.fault and o.fault.cause == BUILD]
-    if faults and len(faults) == sum(not outcome.skipped for outcome in outcomes):
+    tried = [o for o in outcomes if not o.skipped or o.skipped == NOT_RUN]
+    if faults and len(faults) == len(tried):
         raise InputError(f"no setting of '{variant.name}' builds. The first: {faults[0].message}")

@@ -18,7 +18,8 @@ def checked_cases(job: Job) -> list[CaseRecord]:
 
 def stood_in(job: Job, cases: list[CaseRecord]) -> bool:
     """Whether any variant was tried on a stand-in for the study's device."""
-    return bool(job.setup.stand_in) and not all(o.skipped for c in cases for o in c.outcomes)
+    tried = (o.build and not o.skipped for case in cases for o in case.outcomes)
+    return bool(job.setup.stand_in) and any(tried)
 
 
 def run(job: Job) -> None:

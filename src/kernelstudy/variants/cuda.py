@@ -17,6 +17,7 @@ from kernelstudy.variants.ptx import with_ptx
 from kernelstudy.variants.sampling import Bind, Misbehaviour, Sampler, Skip
 
 _GUARD = 0xA5
+NOT_RUN = "it compiles, but was not run, since there is no GPU"
 
 
 def build(task: Task) -> Build:
@@ -38,7 +39,7 @@ def build(task: Task) -> Build:
         made = with_ptx(task, Build(binary, shown, registers=built.registers), built.ptx)
     cpp.require_entry(task, made.binary, what)
     if task.stand_in:
-        raise Skip("it compiles, but was not run, since there is no GPU")
+        raise Skip(NOT_RUN)
     return made
 
 
