@@ -1,14 +1,18 @@
 """`cuda:` without a GPU, by its build and its calls of host code; and a whole study on one."""
 
+import csv
 import ctypes
+import gzip
 import shutil
 
 import pytest
 from passkit import bound, problem_of
-from studykit import kernelstudy, summary_rows, write_study
+from studykit import git, kernelstudy, runs, summary_rows, write_study
 
+from kernelstudy.audit.auditing import audit_run
 from kernelstudy.base.errors import InputError
 from kernelstudy.devices.registry import DEVICES
+from kernelstudy.store.folder import RunFolder
 from kernelstudy.variants import nvcc
 from kernelstudy.variants.cuda import Launcher
 from kernelstudy.variants.sampling import Misbehaviour
@@ -156,3 +160,48 @@ def test_on_a_gpu_a_right_kernel_is_timed_and_wrong_ones_fail_alone(tmp_path):
     assert float(rows["mine", "native"]["ratio"]) > 0 < float(rows["mine", "e2e"]["ratio"])
     assert "past the end of the output" in rows["overrun", "native"]["note"]
     assert "a call of CUDA failed" in rows["oversized", "e2e"]["note"]
+
+
+AGAINST_A_COMMIT = """
+name: card
+device: cuda
+ops: [rmsnorm]
+shapes: [64x4097]
+boundaries: [native, e2e]
+variants:
+  mine: {cuda: kernel.cu:rmsnorm, sweep: {THREADS: [32, 96, 1024]}}
+  old: {cuda: kernel.cu:rmsnorm, rev: HEAD}
+compare: [mine/old]
+protocol: {rounds: 1, blocks: 6, selection_rounds: 1}
+"""
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(bool(DEVICES["cuda"].missing()), reason="no GPU")
+def test_on_a_gpu_a_sweep_is_timed_against_an_earlier_commit(tmp_path):
+    assert kernelstudy("init", tmp_path, "--kind", "cuda").returncode == 0
+    before = (tmp_path / "kernel.cu").read_text()
+    for words in (["init"], ["add", "kernel.cu"], ["commit", "--message", "Before"]):
+        git(tmp_path, *words)
+    after = before.replace("constexpr int THREADS = 256;", "").replace("rmsnorm_row", "tuned_row")
+    study = write_study(tmp_path, AGAINST_A_COMMIT, kernel_cu=after)
+    done = kernelstudy("run", study, "--out", tmp_path)
+    assert done.returncode == 1 and "failed: mine@2." in done.stderr, done.stdout + done.stderr
+    assert [float(row["ratio"]) > 0 for row in summary_rows(tmp_path)] == [True, True]
+
+    (file,) = tmp_path.glob("reports/*/*/sweeps.csv")
+    states = [
+        (row["params"], row["state"]) for row in csv.DictReader(file.read_text().splitlines())
+    ]
+    # The kernel's sum loses terms unless THREADS is a power of two.
+    assert [state for params, state in states if params == "THREADS=96"] == ["failed"] * 2
+
+    (run,) = runs(tmp_path)
+    audit_run(run)
+    native, e2e = RunFolder(run).provenance().builds.values()
+    for name, kernel in (("mine", "tuned_row"), ("old", "rmsnorm_row")):
+        for build in (native[name], e2e[name]):
+            (counted,), (ptx,) = build.registers, build.code
+            assert kernel in counted and kernel.encode() in gzip.decompress(
+                (run / ptx).read_bytes()
+            )
