@@ -1,5 +1,9 @@
-"""The most memory that one call holds at once, beyond what was there before it."""
+"""The most memory that one call holds at once, beyond what was there before it.
 
+Garbage is collected first. Freed during the call, it would hide what the call takes.
+"""
+
+import gc
 import re
 import sys
 import tracemalloc
@@ -14,6 +18,7 @@ _RESIDENT_NOISE_BYTES, _PYTHON_OBJECTS_BYTES = 1 << 20, 1 << 16
 
 def peak_bytes(arrays: str, device: str, call: Callable[[], None]) -> int | None:
     """As the libraries count it. None where one of them does not."""
+    gc.collect()
     if arrays == "mlx":
         return _of_mlx(call)
     if arrays == "jax":
@@ -32,6 +37,7 @@ def resident_growth_bytes(call: Callable[[], None]) -> int | None:
     def kib(field: str) -> int:
         return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
+    gc.collect()
     try:
         Path("/proc/self/clear_refs").write_text("5")  # which resets the high-water mark
         before = kib("VmRSS")

@@ -1,0 +1,52 @@
+"""Garbage that Python collects during a call is not taken off that call's peak memory."""
+
+import gc
+import mmap
+import sys
+
+import pytest
+
+from kernelstudy.devices import cuda
+from kernelstudy.variants.memory import peak_bytes, resident_growth_bytes
+
+MIB = 1 << 20
+needs_gpu = pytest.mark.skipif(bool(cuda.missing()), reason="no GPU")
+
+
+def beside_garbage(allocate):
+    """A call that holds 8 MiB, after a collection has freed 16 that were there before it."""
+    cycle = [allocate(16 * MIB)]
+    cycle.append(cycle)
+    gc.collect()  # which ages the cycle, so that only a full collection frees it
+
+    def call():
+        gc.collect()
+        allocate(8 * MIB)
+
+    return call
+
+
+def test_of_mlx():
+    mx = pytest.importorskip("mlx.core")
+
+    def allocate(size):
+        mx.eval(made := mx.ones(size, mx.uint8))
+        return made
+
+    assert peak_bytes("mlx", "cpu", beside_garbage(allocate)) / MIB == pytest.approx(8, abs=0.1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives the high-water mark")
+def test_of_compiled_code():
+    def allocate(size):
+        return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+
+    assert resident_growth_bytes(beside_garbage(allocate)) / MIB == pytest.approx(8, abs=2)
+
+
+@pytest.mark.cuda
+@needs_gpu
+def test_of_torch_on_a_gpu():
+    torch = pytest.importorskip("torch")
+    call = beside_garbage(lambda size: torch.empty(size, dtype=torch.uint8, device="cuda"))
+    assert peak_bytes("torch", "cuda", call) == 8 * MIB
