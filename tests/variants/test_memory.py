@@ -1,7 +1,6 @@
 """Garbage that Python collects during a call is not taken off that call's peak memory."""
 
 import gc
-import mmap
 import sys
 
 import pytest
@@ -9,7 +8,7 @@ import pytest
 from kernelstudy.devices import cuda
 from kernelstudy.variants.memory import peak_bytes, resident_growth_bytes
 
-MIB = 1 << 20
+MIB, PIECE = 1 << 20, 1 << 15
 needs_gpu = pytest.mark.skipif(bool(cuda.missing()), reason="no GPU")
 
 
@@ -38,8 +37,13 @@ def test_of_mlx():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives the high-water mark")
 def test_of_compiled_code():
+    kept = []
+
     def allocate(size):
-        return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+        """In pieces from malloc's heap. A few stay, so that it keeps the others' pages."""
+        pieces = [b"x" * PIECE for _ in range(size // PIECE)]
+        kept.extend(pieces[31::32])
+        return pieces
 
     assert resident_growth_bytes(beside_garbage(allocate)) / MIB == pytest.approx(8, abs=2)
 

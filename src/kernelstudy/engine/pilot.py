@@ -89,7 +89,6 @@ def _is_studied(variant: Variant) -> bool:
 
 def _profile(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:
     with trial.attend(outcome, slow=True):
-        trial.turns(outcome).release_free_pages()
         outcome.peak_bytes, outcome.kernels = sampler.peak_bytes(), sampler.kernels()
         trial.inspect(outcome, buffers)
 

@@ -12,6 +12,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from kernelstudy.base import torch_private
+from kernelstudy.devices.host_memory import release_free_pages
 
 _RESIDENT_NOISE_BYTES, _PYTHON_OBJECTS_BYTES = 1 << 20, 1 << 16
 
@@ -38,6 +39,7 @@ def resident_growth_bytes(call: Callable[[], None]) -> int | None:
         return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
     gc.collect()
+    release_free_pages()
     try:
         Path("/proc/self/clear_refs").write_text("5")  # which resets the high-water mark
         before = kib("VmRSS")
