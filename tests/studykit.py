@@ -68,7 +68,11 @@ def runs(out):
     return sorted(path.parent for path in out.glob("provenance/*/*/provenance.json"))
 
 
-def summary_rows(out):
-    (file,) = out.glob("reports/*/*/summary.csv")
+def report_rows(out, name):
+    (file,) = out.glob(f"reports/*/*/{name}")
     with file.open(newline="") as stream:
         return list(csv.DictReader(stream))
+
+
+def summary_rows(out):
+    return report_rows(out, "summary.csv")

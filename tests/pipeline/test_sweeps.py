@@ -5,7 +5,7 @@ import shutil
 from contextlib import contextmanager
 
 import pytest
-from studykit import RMSNORM_CPP, kernelstudy, runs, summary_rows, write_study
+from studykit import RMSNORM_CPP, kernelstudy, report_rows, runs, summary_rows, write_study
 from trustkit import RMSNORM_PY, needs_compiler, read_document, rehash, write_document
 
 from kernelstudy.audit.auditing import audit_run
@@ -47,9 +47,7 @@ def study(folder, modes):
 
 
 def swept_rows(out):
-    (file,) = out.glob("reports/*/*/sweeps.csv")
-    with file.open(newline="") as stream:
-        return {row["params"]: row for row in csv.DictReader(stream)}
+    return {row["params"]: row for row in report_rows(out, "sweeps.csv")}
 
 
 @pytest.fixture(scope="module")

@@ -1,13 +1,12 @@
 """`cuda:` without a GPU, by its build and its calls of host code; and a whole study on one."""
 
-import csv
 import ctypes
 import gzip
 import shutil
 
 import pytest
 from passkit import bound, problem_of
-from studykit import git, kernelstudy, runs, summary_rows, write_study
+from studykit import git, kernelstudy, report_rows, runs, summary_rows, write_study
 
 from kernelstudy.audit.auditing import audit_run
 from kernelstudy.base.errors import InputError
@@ -19,6 +18,8 @@ from kernelstudy.variants.sampling import Misbehaviour
 
 pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
+needs_gpu = pytest.mark.skipif(bool(DEVICES["cuda"].missing()), reason="no GPU")
+without_gpu = pytest.mark.skipif(not DEVICES["cuda"].missing(), reason="a GPU is here")
 
 KERNEL = """
 #include <cuda_runtime.h>
@@ -74,7 +75,7 @@ def sampler_of(library, symbol, rows):
     return bound(launcher, problem_of("softmax", (rows, 5), "forward"))
 
 
-@pytest.mark.skipif(not DEVICES["cuda"].missing(), reason="a GPU is here")
+@without_gpu
 def test_a_launch_that_fails_is_the_variants_fault(library):
     with pytest.raises(Misbehaviour, match="a call of CUDA failed"):
         sampler_of(library, "launch", 3)[0].call()
@@ -94,7 +95,7 @@ def test_a_call_gets_its_buffers_dims_stream_and_a_guarded_scratch(library, rows
 
 
 @pytest.mark.long
-@pytest.mark.skipif(not DEVICES["cuda"].missing(), reason="a GPU is here")
+@without_gpu
 def test_without_a_gpu_check_compiles_and_says_that_nothing_ran(tmp_path):
     assert kernelstudy("init", tmp_path, "--kind", "cuda").returncode == 0
     done = kernelstudy("check", tmp_path / "study.yaml")
@@ -115,7 +116,7 @@ compare: [mine/fixed]
 
 
 @pytest.mark.long
-@pytest.mark.skipif(not DEVICES["cuda"].missing(), reason="a GPU is here")
+@without_gpu
 @pytest.mark.parametrize(("below", "status"), [(2, 0), (1, 2)])
 def test_without_a_gpu_a_sweep_is_refused_only_if_no_setting_compiles(tmp_path, below, status):
     assert kernelstudy("init", tmp_path / "mine", "--kind", "cuda").returncode == 0
@@ -143,7 +144,7 @@ protocol: {rounds: 1, blocks: 2}
 
 
 @pytest.mark.cuda
-@pytest.mark.skipif(bool(DEVICES["cuda"].missing()), reason="no GPU")
+@needs_gpu
 def test_on_a_gpu_a_right_kernel_is_timed_and_wrong_ones_fail_alone(tmp_path):
     assert kernelstudy("init", tmp_path / "mine", "--kind", "cuda").returncode == 0
     right = (tmp_path / "mine" / "kernel.cu").read_text()
@@ -177,7 +178,7 @@ protocol: {rounds: 1, blocks: 6, selection_rounds: 1}
 
 
 @pytest.mark.cuda
-@pytest.mark.skipif(bool(DEVICES["cuda"].missing()), reason="no GPU")
+@needs_gpu
 def test_on_a_gpu_a_sweep_is_timed_against_an_earlier_commit(tmp_path):
     assert kernelstudy("init", tmp_path, "--kind", "cuda").returncode == 0
     before = (tmp_path / "kernel.cu").read_text()
@@ -189,12 +190,9 @@ def test_on_a_gpu_a_sweep_is_timed_against_an_earlier_commit(tmp_path):
     assert done.returncode == 1 and "failed: mine@2." in done.stderr, done.stdout + done.stderr
     assert [float(row["ratio"]) > 0 for row in summary_rows(tmp_path)] == [True, True]
 
-    (file,) = tmp_path.glob("reports/*/*/sweeps.csv")
-    states = [
-        (row["params"], row["state"]) for row in csv.DictReader(file.read_text().splitlines())
-    ]
+    settings = report_rows(tmp_path, "sweeps.csv")
     # The kernel's sum loses terms unless THREADS is a power of two.
-    assert [state for params, state in states if params == "THREADS=96"] == ["failed"] * 2
+    assert [row["state"] for row in settings if row["params"] == "THREADS=96"] == ["failed"] * 2
 
     (run,) = runs(tmp_path)
     audit_run(run)
@@ -202,6 +200,5 @@ def test_on_a_gpu_a_sweep_is_timed_against_an_earlier_commit(tmp_path):
     for name, kernel in (("mine", "tuned_row"), ("old", "rmsnorm_row")):
         for build in (native[name], e2e[name]):
             (counted,), (ptx,) = build.registers, build.code
-            assert kernel in counted and kernel.encode() in gzip.decompress(
-                (run / ptx).read_bytes()
-            )
+            assert kernel in counted
+            assert kernel.encode() in gzip.decompress((run / ptx).read_bytes())
