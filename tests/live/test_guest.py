@@ -81,3 +81,35 @@ def test_it_takes_turns_with_other_measurements():
 
     assert not bench({"a": probing, "b": lambda x: x + 1}, torch.ones(8).cumsum(0)).failures
     assert waited
+
+
+def table_of(library):
+    values = np.random.default_rng(0).standard_normal((32, 16), np.float32)
+    if library == "mlx":
+        return pytest.importorskip("mlx.core").array(values), values
+    if library == "parameter":
+        return torch.nn.Parameter(torch.tensor(values), requires_grad=False), values
+    return (torch.from_numpy if library == "torch" else np.asarray)(values.copy()), values
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch", "parameter", "mlx"])
+@pytest.mark.parametrize("with_reference", [True, False])
+def test_a_returned_view_of_the_callers_memory_is_never_written(library, with_reference):
+    table, values = table_of(library)
+    variants = {"view": lambda x: (table[:8], 2 * x), "copy": lambda x: (table[:8] + 0, x + x)}
+    result = bench(variants, table[8:], reference=variants["view"] if with_reference else None)
+    assert not result.failures
+    assert np.array_equal(np.array(table.tolist()), values)
+
+
+def test_an_unwritten_element_does_not_inherit_the_right_answer():
+    def misses_one(x):
+        out = np.empty_like(x)
+        np.multiply(x.ravel()[:-1], 2, out=out.ravel()[:-1])
+        return out
+
+    x = np.random.default_rng(0).standard_normal((8, 16), np.float32)
+    result = bench(
+        {"old": lambda x: 2 * x, "new": misses_one, "ref": lambda x: x + x}, x, vary=False
+    )
+    assert [row.verdict == "failed" for row in result.summary] == [True, False]

@@ -250,7 +250,6 @@ class Trial:
     ) -> None:
         self.inspect(outcome, buffers, input_class)
         sampler.discard()
-        buffers.repair()  # it may have returned one of its inputs, which is now spoiled
 
     def shrink(self) -> None:
         """Free the buffers that no one uses any more, and what malloc keeps, if that is much."""

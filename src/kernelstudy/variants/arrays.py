@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, Protocol
@@ -14,6 +15,9 @@ from kernelstudy.devices.definition import POISON, Buffers, breach, repeated
 from kernelstudy.model.dtypes import Array, bits, numpy_dtype
 from kernelstudy.model.problem import Operand, Read, Shape
 from kernelstudy.model.records import Fault
+
+# A call may allocate some temporaries of its output's size before the output itself.
+_POISONED_BLOCKS, _POISONED_BYTES = 4, 16 << 20
 
 
 class Arrays(Protocol):
@@ -35,7 +39,8 @@ class Arrays(Protocol):
 
     def download(self, value: Any, span: range) -> Array: ...
 
-    def spoil(self, value: Any) -> None: ...
+    def poison_free_memory(self, like: Operand) -> None:
+        """Fill with NaN the memory that the next allocations of that size would get."""
 
     def restore(self, indices: Collection[int]) -> None: ...
 
@@ -43,7 +48,7 @@ class Arrays(Protocol):
         """A change to an input that the buffers themselves cannot see."""
 
 
-class _InPlace:
+class _InPlace(ABC):
     """Of a library whose arrays are the buffers' own memory."""
 
     drain: Callable[[], object] | None = None
@@ -58,6 +63,18 @@ class _InPlace:
 
     def outputs(self, which_set: int) -> Sequence[Any]:
         return list(map(self._shared, self._buffers.outputs(which_set)))
+
+    @abstractmethod
+    def allocator(self, operand: Operand) -> Callable[[], Any]: ...
+
+    @abstractmethod
+    def poison(self, array: Any) -> None:
+        """Only for memory that is kernelstudy's own."""
+
+    def poison_free_memory(self, like: Operand) -> None:
+        count = max(1, min(_POISONED_BLOCKS, _POISONED_BYTES // max(1, like.size_bytes)))
+        for block in [self.allocator(like)() for _ in range(count)]:
+            self.poison(block)
 
     def restore(self, indices: Collection[int]) -> None:
         self._buffers.restore(indices)
@@ -83,9 +100,8 @@ class NumpyArrays(_InPlace):
     def download(self, value: Any, span: range) -> Array:
         return np.array(value.reshape(-1)[span.start : span.stop])
 
-    def spoil(self, value: Any) -> None:
-        if isinstance(value, np.ndarray) and value.flags.writeable:
-            bits(value)[...] = repeated(POISON, value.itemsize)
+    def poison(self, array: Any) -> None:
+        bits(array)[...] = repeated(POISON, array.itemsize)
 
 
 class TorchArrays(_InPlace):
@@ -123,9 +139,8 @@ class TorchArrays(_InPlace):
         values: Array = self._bits(part).numpy()
         return values.view(numpy_dtype(_name(value.dtype)))
 
-    def spoil(self, value: Any) -> None:
-        if value.is_contiguous() and not value.is_inference():
-            self._bits(value.detach()).fill_(repeated(POISON, value.itemsize))
+    def poison(self, array: Any) -> None:
+        self._bits(array.detach()).fill_(repeated(POISON, array.itemsize))
 
 
 class MlxArrays:
@@ -190,8 +205,8 @@ class MlxArrays:
         part = self._bits(value.reshape(-1)[span.start : span.stop]) | 0
         return np.array(part).view(numpy_dtype(_name(value.dtype)))
 
-    def spoil(self, value: Any) -> None:
-        """An evaluated array cannot be written."""
+    def poison_free_memory(self, like: Operand) -> None:
+        """MLX gives a function no array with uninitialized values."""
 
     def restore(self, indices: Collection[int]) -> None:
         self._mirror([(index, self._buffers.problem.inputs[index].whole) for index in indices])
@@ -240,8 +255,8 @@ class JaxArrays:
     def download(self, value: Any, span: range) -> Array:
         return np.asarray(value).reshape(-1)[span.start : span.stop].copy()
 
-    def spoil(self, value: Any) -> None:
-        """An array cannot be written."""
+    def poison_free_memory(self, like: Operand) -> None:
+        """JAX gives a function no array with uninitialized values."""
 
     def restore(self, indices: Collection[int]) -> None:
         """An input that a function donates is gone after its call."""

@@ -13,7 +13,7 @@ from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import INTEGERS, Array, is_float, narrowed, widened
 from kernelstudy.model.problem import Operand, Scalar, arguments
 from kernelstudy.model.records import Fault, Kernel
-from kernelstudy.variants.arrays import ARRAYS
+from kernelstudy.variants.arrays import ARRAYS, TorchArrays
 from kernelstudy.variants.gpu_kernels import kernels_of
 from kernelstudy.variants.layouts import laid_out
 from kernelstudy.variants.memory import peak_bytes
@@ -159,6 +159,9 @@ class CallSampler:
                 laid_out(self._arrays, self._buffers.read(i, x.whole).reshape(x.shape), layout)
                 for i, x in enumerate(self._problem.inputs)
             ]
+        if not self.guarded:
+            self._last = None
+            self._poison_free_memory()
         self._last = self._function.on(inputs, self._arrays.outputs(0) if self.guarded else ())
         self._last_inputs = inputs
         if self._arrays.finish:
@@ -208,11 +211,18 @@ class CallSampler:
         return found is not None and found[0] in allowed and found[1] == output.shape
 
     def discard(self) -> None:
-        for value in self._returned():
-            self._arrays.spoil(value)
         self._last = None
+        self._poison_free_memory()
         if fault := self._arrays.changed_input(self._changed):
             raise Misbehaviour(fault)
+
+    def _poison_free_memory(self) -> None:
+        """So that an output which is never written does not hold an earlier call's answer.
+
+        What a call returns is never written to, since it may be a view of its caller's weights.
+        """
+        for output in self._problem.outputs:
+            self._arrays.poison_free_memory(output)
 
 
 def _converted(values: Array, dtype: str) -> Array:
@@ -237,11 +247,17 @@ class GraphSampler(CallSampler):
         self._cuda, self._spin = torch.cuda, torch_private.gpu_spinner()
         self._graphs: dict[int, tuple[list[Any], Any]] = {}
         self._pool = torch.cuda.graph_pool_handle()
+        self._segments: list[range] = []  # the addresses of that pool
         self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
 
     def _timed(self, calls: int) -> float:
         if calls not in self._graphs:
             self._graphs[calls] = self._capture(calls)
+            self._segments = [
+                range(segment["address"], segment["address"] + segment["total_size"])
+                for segment in self._cuda.memory_snapshot()
+                if tuple(segment["segment_pool_id"]) == tuple(self._pool)
+            ]
         (*untimed, graph), self._last = self._graphs[calls]
         start, end = self._events
         for forward in untimed:
@@ -253,6 +269,15 @@ class GraphSampler(CallSampler):
         end.record()
         self._cuda.synchronize()
         return float(start.elapsed_time(end)) * 1000
+
+    def discard(self) -> None:
+        """A graph's outputs are never freed. Those in our own pool are poisoned where they are."""
+        assert isinstance(self._arrays, TorchArrays)
+        for value in self._returned():
+            is_ours = any(value.data_ptr() in segment for segment in self._segments)
+            if is_ours and value.is_contiguous() and not value.is_inference():
+                self._arrays.poison(value)
+        super().discard()
 
     def _capture(self, calls: int) -> tuple[list[Any], Any]:
         """The graphs, of which only the last is timed, and what the last call returns."""
