@@ -1,6 +1,4 @@
-"""What a CPU's caches and its allocator hold when a call is timed."""
-
-import platform
+"""What a CPU's caches hold when a call is timed."""
 
 import pytest
 from studykit import RMSNORM_CPP, SMALL_STUDY, write_study
@@ -55,14 +53,3 @@ def test_cold_calls_rotate_through_other_buffers_with_other_values(tmp_path):
         last = (tmp_path / "builds" / name).read_text().splitlines()[-calls:]
         addresses, values = zip(*map(str.split, last), strict=True)
         assert calls > 1 and len(set(addresses)) == calls and len(set(values)) > calls / 2
-
-
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs malloc_trim")
-def test_the_cost_of_new_pages_is_on_record(tmp_path):
-
-    wasteful = "def wasteful(x, w):\n    np.ones(1 << 23)\n    return rmsnorm(x, w)"
-    text = SMALL_STUDY.replace("cpp: kernel.cpp:rmsnorm", "python: k.py:wasteful, arrays: numpy")
-    study = write_study(
-        tmp_path, text.replace("blocks: 6", "blocks: 1"), k_py=RMSNORM_PY + wasteful
-    )
-    assert try_study(study, tmp_path, only=["a"]).pilot[0].outcome("a").fresh_pages_us > 0

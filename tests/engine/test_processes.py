@@ -152,24 +152,18 @@ def test_two_versions_of_numpy_run_side_by_side(tmp_path, command):
     assert (versions["numpy of old"], versions["numpy"]) == ("1.26.4", np.__version__)
 
 
-@pytest.mark.parametrize("fork", ["true", "false"])
-def test_beside_a_python_variant_the_baselines_get_a_process_too(tmp_path, fork):
-    pytest.importorskip("torch")
-    text = f"""{{name: alike, ops: rmsnorm, shapes: 3x17, boundaries: e2e, compare: eager/mine,
-      variants: {{mine: {{python: "mine.py:rmsnorm", arrays: numpy}}, eager: {{baseline: torch}}}},
-      protocol: {{blocks: 2, sample_ms: 0.02, fork: {fork}}}}}"""
-    tried = try_study(write_study(tmp_path, text, mine_py=RMSNORM_PY), tmp_path)
-    assert tried.passed("eager") and tried.round[0].twin_of == "eager"
-    assert [outcome.own_process for outcome in tried.round[0].outcomes] == [True] * 3
-
-
 @needs_compiler
-def test_beside_a_cpp_variant_the_baselines_stay_in_the_worker(tmp_path):
+@pytest.mark.parametrize("fork", ["true", "false"])
+def test_on_a_cpu_at_e2e_every_variant_has_a_process_of_its_own(tmp_path, fork):
     pytest.importorskip("torch")
-    text = """{name: mixed, ops: rmsnorm, shapes: 3x17, boundaries: e2e, compare: a/eager,
-      variants: {a: {cpp: "a.cpp:rmsnorm"}, b: {python: "b.py:rmsnorm", arrays: numpy},
-        eager: {baseline: torch}},
-      protocol: {blocks: 2, sample_ms: 0.02}}"""
+    text = f"""{{name: mixed, ops: rmsnorm, shapes: 3x17, boundaries: [e2e, native],
+      compare: a/eager,
+      variants: {{a: {{cpp: "a.cpp:rmsnorm"}}, b: {{python: "b.py:rmsnorm", arrays: numpy}},
+        eager: {{baseline: torch}}, copy: {{baseline: copy}}}},
+      protocol: {{blocks: 2, sample_ms: 0.02, fork: {fork}}}}}"""
     tried = try_study(write_study(tmp_path, text, a_cpp=RMSNORM_CPP, b_py=RMSNORM_PY), tmp_path)
-    assert all(map(tried.passed, ("a", "b", "eager")))
-    assert [o.variant for o in tried.round[0].outcomes if o.own_process] == ["b"]
+    apart = [{o.variant: o.own_process for o in case.outcomes if o.live} for case in tried.round]
+    assert apart == [
+        dict.fromkeys(["a", "b", "eager", "copy", "twin"], True),
+        dict.fromkeys(["a", "copy", "twin"], False),
+    ]

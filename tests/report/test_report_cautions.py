@@ -65,38 +65,6 @@ def test_a_variant_that_never_uses_its_threads_gets_a_caution():
     assert "'on' used at most 1 of 4" in caution and not serial_in(small)
 
 
-@pytest.mark.parametrize(
-    ("python", "time_us", "cautioned"),
-    [
-        (["a"], 11.5, True),
-        (["a"], 9, True),
-        (["a"], 13, False),
-        (["a"], 10, False),
-        (["a", "b"], 11.5, False),
-        ([], 11.5, False),
-    ],
-)
-def test_a_small_difference_between_two_kinds_of_process_is_doubted(python, time_us, cautioned):
-    def edit(_, record):
-        for name in python:
-            record.outcome(name).own_process = True
-
-    audited = invent({case(boundary="e2e"): {"a": time_us, "b": 10}}, "a/b", edit=edit)
-    found = cautions(results_of(audited))
-    assert any("a process of its own" in caution for caution in found) == cautioned
-
-
-def test_the_cost_of_new_pages_is_given_once_for_each_variant_whose_ratio_it_moves():
-    def edit(_, record):
-        for name, added_us in {"a": 300, "c": 100, "alike": 300}.items():
-            record.outcome(name).fresh_pages_us = added_us
-
-    times = {ONE: dict.fromkeys(["a", "b", "c", "alike"], 100)}
-    found = cautions(results_of(invent(times, "a/b a/c a/alike", edit=edit)))
-    (caution,) = (caution for caution in found if "new pages" in caution)
-    assert caution.endswith(", 'a' 4.0, 'b' 1.0, 'c' 2.0.")
-
-
 def test_different_kernels_may_differ_on_a_control_shape():
     audited = invent({CONTROL: PLAIN}, "on/off", sources={"variants/off/kernel.cpp": "other"})
     assert not cautions(results_of(audited))

@@ -107,7 +107,7 @@ class HostBuffers:
     def outputs(self, which_set: int) -> list[Array]:
         return [guarded.array for guarded in self._sets[which_set][1]]
 
-    def scratch(self, size_bytes: int) -> Array:
+    def scratch(self, size_bytes: int) -> Guarded:
         """Always on a cache line's edge; shared by the variants that ask for one size."""
         words = -(-size_bytes // _LINE_BYTES) * _LINE_BYTES // 4
         if words not in self._scratch:
@@ -116,7 +116,7 @@ class HostBuffers:
                 operand, self._placement, HostMemory(_mapped_bytes(operand))
             )
             self._scratch[words].poison()
-        return self._scratch[words].flat
+        return self._scratch[words]
 
     def fill(self, index: int, period: Array, which_set: int = 0) -> None:
         guarded = self._sets[which_set][0][index]
@@ -138,11 +138,11 @@ class HostBuffers:
             self._inputs[index].flat[:] = self._inputs[index].master
 
     def poison(self) -> None:
-        for guarded in (*self._outputs, *self._scratch.values()):
+        for guarded in self._outputs:
             guarded.poison()
 
     def repair(self) -> Fault | None:
-        faults = [g.repair() for g in (*self._outputs, *self._scratch.values(), *self._inputs)]
+        faults = [g.repair() for g in (*self._outputs, *self._inputs)]
         return next(filter(None, faults), None)
 
     def share(self) -> Shared:

@@ -47,11 +47,10 @@ def forbid(page: Array) -> None:
         raise MemoryError(f"no page can be protected: errno {ctypes.get_errno()}")
 
 
-def release_free_pages() -> bool:
-    """So that whatever is allocated next is faulted in again. False where malloc cannot."""
+def release_free_pages() -> None:
+    """Give malloc's free pages back to the system, where it can."""
     if trim := getattr(libc, "malloc_trim", None):
         trim(0)
-    return trim is not None
 
 
 def cache_bytes() -> tuple[int, int, int]:

@@ -13,7 +13,7 @@ from typing import Protocol
 
 from threadpoolctl import ThreadpoolController
 
-from kernelstudy.devices import floating_point, host_memory
+from kernelstudy.devices import floating_point
 
 SETTLE_LIMIT_S = 2.0
 _TASKS = Path("/proc/self/task")
@@ -35,8 +35,6 @@ class Turns(Protocol):
         """Since `watch`: how many threads took a real share, and how many cores they kept busy."""
 
     def forget_pools(self) -> None: ...
-
-    def release_free_pages(self) -> bool: ...
 
 
 class Threads:
@@ -88,9 +86,6 @@ class Threads:
         if torch and (count != self._granted or torch.get_num_threads() != count):
             torch.set_num_threads(count)
         self._granted = count
-
-    def release_free_pages(self) -> bool:
-        return host_memory.release_free_pages()
 
     def watch(self) -> None:
         self._watched = self._clocks(), perf_counter_ns()

@@ -1,5 +1,6 @@
 """The environment of a worker: the same terms for every variant, whatever the shell had set."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -7,9 +8,28 @@ from kernelstudy.model.study import Study
 
 # Any of these could weaken a peer, or put an interpreter in a GPU's place.
 _DROPPED = (
-    *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "GOTO_", "VECLIB_", "NUMEXPR_", "MALLOC_"),
+    *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "GOTO_", "VECLIB_", "NUMEXPR_"),
     *("TORCHINDUCTOR_", "TORCHDYNAMO_", "TORCH_COMPILE_", "TORCH_ALLOW_TF32", "ATEN_CPU_"),
-    *("TRITON_INTERPRET", "MLX_DISABLE_", "CUDA_LAUNCH_BLOCKING"),
+    *(
+        "ONEDNN_",
+        "DNNL_",
+        "MKLDNN_",
+        "TORCH_MKLDNN_",
+        "NVIDIA_TF32_OVERRIDE",
+        "CUDA_LAUNCH_BLOCKING",
+    ),
+    *("TRITON_INTERPRET", "TRITON_DEBUG", "TRITON_F32_DEFAULT", "MLX_DISABLE_"),
+)
+# The user's own choice of allocator applies to every variant, and goes on record.
+_ALLOCATOR = (
+    *("MALLOC_", "GLIBC_TUNABLES", "LD_PRELOAD", "PYTHONMALLOC", "NUMPY_MADVISE_HUGEPAGE"),
+    *(
+        "TCMALLOC_",
+        "MIMALLOC_",
+        "THP_MEM_ALLOC_ENABLE",
+        "PYTORCH_CUDA_ALLOC_CONF",
+        "PYTORCH_ALLOC_CONF",
+    ),
 )
 
 
@@ -27,16 +47,21 @@ def settings(study: Study) -> dict[str, str]:
         # A pool stays awake from one call to the next, and sleeps soon after the last.
         "GOMP_SPINCOUNT": "20000",
         "KMP_BLOCKTIME": "1",
-        # Every library's freed output is used again, as a caching allocator's is. Otherwise who
-        # pays for fresh pages depends on thresholds that earlier variants have moved.
-        "MALLOC_MMAP_MAX_": "0",
-        "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
-        "NUMPY_MADVISE_HUGEPAGE": "0",
         "MLX_ENABLE_TF32": "0",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # so that looking for a GPU does not start CUDA
         "PYTHONHASHSEED": "0",
     }
+
+
+def recorded(study: Study, environment: Mapping[str, str]) -> dict[str, str]:
+    """What a run stores. Of a path, such as a preloaded library's, that is only its last part."""
+    chosen = {
+        name: re.sub(r"/[^:;,\s]*/", "", value)
+        for name, value in sorted(environment.items())
+        if name.startswith(_ALLOCATOR)
+    }
+    return settings(study) | chosen
 
 
 def worker_environment(study: Study, environment: Mapping[str, str]) -> dict[str, str]:

@@ -17,8 +17,6 @@ from kernelstudy.model.study import Variant
 from kernelstudy.operators.oracle import Oracle
 from kernelstudy.variants.sampling import Bind, Sampler
 
-_SAMPLES = 3
-
 
 def pilot_case(trial: Trial) -> None:
     for outcome in trial.live():
@@ -44,9 +42,6 @@ def _on_timed_buffers(trial: Trial, oracle: Oracle) -> dict[str, Bind]:
     samplers = _check(trial, oracle, buffers, binds)
     if not trial.request.stand_in:
         fix_calls(trial, samplers, buffers)
-        if (trial.request.phase, trial.case.boundary, buffers.device) == ("pilot", "e2e", "cpu"):
-            for outcome in trial.live():
-                _time_fresh_pages(trial, outcome, samplers[outcome.variant], buffers)
         for outcome in trial.live() if trial.request.phase == "pilot" else ():
             if trial.kind(outcome).profiled:
                 _profile(trial, outcome, samplers[outcome.variant], buffers)
@@ -91,16 +86,3 @@ def _profile(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers)
     with trial.attend(outcome, slow=True):
         outcome.peak_bytes, outcome.kernels = sampler.peak_bytes(), sampler.kernels()
         trial.inspect(outcome, buffers)
-
-
-def _time_fresh_pages(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:
-    """In the rounds malloc keeps what is freed. Left to itself, it may give that back each time."""
-    lone_us: dict[bool, list[float]] = {True: [], False: []}
-    with trial.attend(outcome, slow=True, timed=True):
-        for fresh in (True, False) * _SAMPLES:
-            trial.release(outcome, sampler, buffers)
-            if fresh and not trial.turns(outcome).release_free_pages():
-                return
-            lone_us[fresh].append(sampler.sample(1))
-        trial.inspect(outcome, buffers)
-    outcome.fresh_pages_us = float(f"{max(0, min(lone_us[True]) - min(lone_us[False])):.6g}")

@@ -13,15 +13,19 @@ from kernelstudy.variants.registry import kind_of
 
 
 def runs_apart(study: Study, case: Case, variant: Variant) -> bool:
-    """On a CPU a short call costs more in a process of its own than in the worker.
+    """An outside program is a process of its own already."""
+    if case.op not in variant.source:
+        return False
+    kind = kind_of(variant, case.op)
+    return kind.own_process or (times_the_allocator(study, case) and not kind.times_itself)
 
-    So where the study's own variants all pay that, the baselines pay it too. If one of them stays
-    in the worker, the baselines do as well, or that variant would be flattered.
+
+def times_the_allocator(study: Study, case: Case) -> bool:
+    """Whether a call's time includes malloc's, which depends on all that its process has done.
+
+    Every variant of such a case is timed in a process that has run nothing else.
     """
-    if not variant.is_baseline or (study.device, case.boundary) != ("cpu", "e2e"):
-        return case.op in variant.source and kind_of(variant, case.op).own_process
-    own = [one for one in study.variants if not one.is_baseline and case.op in one.source]
-    return bool(own) and all(runs_apart(study, case, one) for one in own)
+    return (study.device, case.boundary) == ("cpu", "e2e")
 
 
 def process_name(variant: Variant, twin: bool) -> tuple[str, bool]:

@@ -16,6 +16,7 @@ from multiprocessing.reduction import recv_handle
 
 from kernelstudy.base import triton_private
 from kernelstudy.base.processes import be_expendable, can_fork, kill_group
+from kernelstudy.devices import allocator
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.devices.threads import Threads
 from kernelstudy.engine import worker
@@ -33,10 +34,11 @@ _POLL_S = 0.5
 def preload(study: Study, wanted: Iterable[tuple[Case, Variant]]) -> None:
     threads = Threads(most_threads(study))
     DEVICES[study.device].start()
+    dtypes: set[str] = set()
     libraries: dict[str, None] = {}
     warm_ups: dict[tuple[WarmUp, str], None] = {}
     for case, variant in wanted:
-        seeded.values(case.dtype, range(0))
+        dtypes.add(case.dtype)
         if case.op in variant.source:
             kind = kind_of(variant, case.op)
             libraries |= dict.fromkeys(kind.libraries(variant, study.device, case.boundary))
@@ -49,9 +51,12 @@ def preload(study: Study, wanted: Iterable[tuple[Case, Variant]]) -> None:
     if study.device == "cuda" and "triton" in sys.modules:
         with suppress(Exception):
             triton_private.warm_up_launcher()
-    for warm_up, boundary in warm_ups:
-        with suppress(Exception):
-            warm_up(study.device, boundary)
+    with allocator.off_the_heap():  # every variant's process inherits this one's heap
+        for dtype in dtypes:
+            seeded.values(dtype, range(0))
+        for warm_up, boundary in warm_ups:
+            with suppress(Exception):
+                warm_up(study.device, boundary)
     threads.pin(None)  # OpenMP binds the thread that loads it
     gc.freeze()
 

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
@@ -19,6 +20,7 @@ from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.engine import activity
 from kernelstudy.engine.messages import Reply, Request
 from kernelstudy.engine.preloader import forked_server
+from kernelstudy.engine.processes import times_the_allocator
 from kernelstudy.engine.workers import POLL_S, Server, fresh_server
 from kernelstudy.model.records import CaseRecord, Fault
 
@@ -52,7 +54,7 @@ class Supervisor:
     def run(self, request: Request) -> tuple[list[CaseRecord], dict[str, bytes]]:
         done: list[CaseRecord] = []
         arrays: dict[str, bytes] = {}
-        while pending := request.cases[len(done) :]:
+        while pending := _for_one_worker(request, request.cases[len(done) :]):
             self._workers_cpu_s.append(0)
             for reply in self._replies(replace(request, cases=pending)):
                 self._workers_cpu_s[-1] = max(self._workers_cpu_s[-1], reply.cpu_s)
@@ -120,6 +122,15 @@ class Supervisor:
             raise EvidenceError(f"a worker {what} while no variant was running. See {self.log}.")
         message = f"{what} while {now.doing or 'being checked'}"
         yield Reply(variant=now.variant, fault=Fault(cause, message, now.input_class or "timed"))
+
+
+def _for_one_worker(request: Request, pending: list[CaseRecord]) -> list[CaseRecord]:
+    """The next cases. One whose times depend on what ran before it is taken alone."""
+    if request.phase in ("build", "check"):
+        return pending
+    study = request.study
+    alone = {case.id for case in study.cases if times_the_allocator(study, case)}
+    return list(takewhile(lambda record: record.case not in alone, pending)) or pending[:1]
 
 
 def blame(record: CaseRecord, variant: str, fault: Fault) -> None:

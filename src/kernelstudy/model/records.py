@@ -172,7 +172,7 @@ class Outcome:
     kept: list[Excerpt] = field(default_factory=list)  # one for each of the pilot's stretches
     lone_calls: int = 0  # in a pilot: how many were compared, to find a rare wrong one
     stall_us: float = 0.0  # and what rare, very long calls among them added to each
-    fresh_pages_us: float = 0.0  # in a pilot: what a call adds if all that it allocates is new
+    fresh_pages_us: float = 0.0  # only in runs that set malloc to keep what was freed
     first_call_us: float = 0.0  # in a round at `e2e`, with a baseline's compiling
     peak_bytes: int | None = None  # in a pilot: the most that a call holds beyond its inputs
     kernels: list[Kernel] = field(default_factory=list)  # in a pilot on CUDA, the longest first

@@ -1,6 +1,7 @@
 """Name a run from its contents, and find which repeat of it a command means. It writes nothing."""
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -55,7 +56,7 @@ def name_run(
         measuring_code=measuring_code_hash(),
         versions=host.versions,
         machine=host.machine,
-        environment=environment.settings(study),
+        environment=environment.recorded(study, os.environ),
         mark=bytes_hash(mark())[:16],
     )
     setup = Setup(FORMAT, study, _slices(study, cores), stand_in, _sweep_slices(study, cores))

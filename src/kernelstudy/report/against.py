@@ -18,8 +18,6 @@ _LISTED = 40
 _MESSAGE_CHARACTERS = 600
 _BUSY_CORES, _STEAL = 0.5, 0.02
 _LONG_FIRST_CALL_US, _FIRST_CALL_FACTOR, _MEAN_FACTOR = 100_000, 10, 1.5
-_FRESH_FACTOR, _FRESH_US = 1.25, 50
-_PROCESS_FACTOR = 1.2  # the most by which identical code has differed between two kinds of process
 _BELOW_COPY, _FAR_BELOW_COPY = 0.95, 0.5
 
 
@@ -144,8 +142,6 @@ def cautions(results: Results) -> list[str]:
     return [
         *doubts({results.label(h.case): h.pilot for h in results.histories}),
         *_uneven_calls(results),
-        *_fresh_pages(results),
-        *_across_processes(results),
         *_moved_twins(results),
         *_moved_controls(results),
         *_below_copy(results),
@@ -180,57 +176,6 @@ def _uneven_calls(results: Results) -> Iterator[str]:
         yield (
             "Some calls stall, so the mean time is well above the median that ratios use: "
             f"{some_of(means, 0)}."
-        )
-
-
-def _fresh_pages(results: Results) -> Iterator[str]:
-    """Where that cost would move a ratio."""
-    added_us = {
-        (history.case.id, outcome.variant): outcome.fresh_pages_us
-        for history in results.histories
-        for outcome in history.pilot.outcomes
-    }
-    factors: dict[str, dict[str, float]] = {}  # by case, and then by variant
-    for row in (row for row in results.rows if row.comparison.ratio):
-        sides = row.comparison.numerator, row.comparison.denominator
-        warm_us = [row.summary.times_us[name] for name in sides]
-        extra_us = [added_us.get((row.case.id, name), 0) for name in sides]
-        a, b = (1 + extra / warm for extra, warm in zip(extra_us, warm_us, strict=True))
-        if max(a / b, b / a) > _FRESH_FACTOR and max(extra_us) > _FRESH_US:
-            factors.setdefault(results.label(row.case), {}).update({sides[0]: a, sides[1]: b})
-    moved = [
-        f"at {label}, " + ", ".join(f"'{name}' {factor:.1f}" for name, factor in each.items())
-        for label, each in factors.items()
-    ]
-    if moved:
-        yield (
-            "These times reuse freed memory. If malloc returns it to the system between calls, as "
-            "it often does with large arrays, every call pays for new pages. The times would then "
-            f"grow by these factors: {some_of(moved, 0)}."
-        )
-
-
-def _across_processes(results: Results) -> Iterator[str]:
-    """The twin runs where its original does, so it cannot show this bias."""
-    if results.plan.device != "cpu" or results.imported:
-        return
-    apart = {
-        history.case.id: {o.variant for o in history.pilot.outcomes if o.own_process}
-        for history in results.histories
-    }
-    close = [
-        f"{row.pair} at {results.label(row.case)}"
-        for row in results.rows
-        if row.case.boundary == "e2e" and row.comparison.verdict in ("faster", "slower")
-        if len({row.comparison.numerator, row.comparison.denominator} & apart[row.case.id]) == 1
-        if 1 / _PROCESS_FACTOR < (row.comparison.ratio or 0) < _PROCESS_FACTOR
-    ]
-    if close:
-        yield (
-            "One side had a process of its own, as Python variants do, and the other did not. "
-            "On a CPU that alone can change a short call's time by up to a fifth, which is more "
-            f"than these differences: {some_of(close, 0)}. To confirm one, give both sides as "
-            "Python variants."
         )
 
 

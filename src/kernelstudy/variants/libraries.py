@@ -13,14 +13,14 @@ from typing import Any
 from kernelstudy.base.errors import EvidenceError, MissingError
 from kernelstudy.base.files import write_bytes
 from kernelstudy.base.hashing import bytes_hash, file_hash
-from kernelstudy.devices.cpu import HostBuffers
+from kernelstudy.devices.cpu import Guarded, HostBuffers
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.records import Kernel
 from kernelstudy.variants.definition import Task
 from kernelstudy.variants.functions import CallSampler, Function
 from kernelstudy.variants.memory import resident_growth_bytes
-from kernelstudy.variants.sampling import Sampler, restored_calls
+from kernelstudy.variants.sampling import Misbehaviour, Sampler, restored_calls
 from kernelstudy.variants.toolchain import compile_text
 
 _serial = itertools.count()
@@ -73,13 +73,17 @@ class Entry:
         dims = (ctypes.c_int64 * len(shape))(*shape)
         scratch_bytes = scratch_bytes_of(self.library, self.symbol, dims)
         scratch = buffers.scratch(max(scratch_bytes, 1))
+        sampler = self._sampler(entry, dims, buffers, scratch.flat)
+        return _WithScratch(sampler, scratch, scratch_bytes + _output_bytes(buffers))
+
+    def _sampler(self, entry: Any, dims: Any, buffers: HostBuffers, scratch: Array) -> Sampler:
         sets = [
             _pointers(*buffers.inputs(s), *buffers.outputs(s), scratch) for s in range(buffers.sets)
         ]
         if self.task.boundary == "native":
             loop = timing_loop(self.task.builds, self.task.variant.compiler)
             table = (ctypes.POINTER(ctypes.c_void_p) * len(sets))(*sets)
-            return LoopSampler(partial(loop, entry, table, len(sets), dims), buffers, scratch_bytes)
+            return LoopSampler(partial(loop, entry, table, len(sets), dims), buffers)
         pointers, address, outputs = sets[0], _address_reader(scratch), len(buffers.outputs(0))
 
         def call(*inputs: Array, out: Any = ()) -> None:
@@ -88,7 +92,7 @@ class Entry:
                 pointers[place] = address(id(array) + _DATA_OFFSET)
             entry(pointers, dims)
 
-        return _WrappedSampler(Function(call, "numpy", takes_out=True), buffers, scratch_bytes)
+        return CallSampler(Function(call, "numpy", takes_out=True), buffers)
 
 
 def scratch_bytes_of(library: ctypes.CDLL, symbol: str, dims: Any) -> int:
@@ -98,20 +102,46 @@ def scratch_bytes_of(library: ctypes.CDLL, symbol: str, dims: Any) -> int:
     return int(sizer(dims))
 
 
-def _peak_bytes(sampler: Sampler, buffers: Buffers, scratch_bytes: int) -> int | None:
-    """Its outputs and scratch, and whatever it allocates for itself."""
-    given_bytes = scratch_bytes + sum(output.size_bytes for output in buffers.problem.outputs)
-    own_bytes = resident_growth_bytes(sampler.call)
-    return None if own_bytes is None else given_bytes + own_bytes
+def _output_bytes(buffers: Buffers) -> int:
+    return sum(output.size_bytes for output in buffers.problem.outputs)
 
 
-class _WrappedSampler(CallSampler):
-    def __init__(self, function: Function, buffers: Buffers, scratch_bytes: int) -> None:
-        super().__init__(function, buffers)
-        self._scratch_bytes = scratch_bytes
+class _WithScratch:
+    """Watches the guards of an entry's scratch, which exists only in the process that calls it."""
+
+    guarded = True
+
+    def __init__(self, sampler: Sampler, scratch: Guarded, given_bytes: int) -> None:
+        self._sampler, self._scratch, self._given_bytes = sampler, scratch, given_bytes
+
+    def sample(self, calls: int) -> float:
+        sample_us = self._sampler.sample(calls)
+        self._require_guards()
+        return sample_us
+
+    def call(self, layout: str = "") -> None:
+        self._scratch.poison()
+        self._sampler.call(layout)
+        self._require_guards()
+
+    def _require_guards(self) -> None:
+        if fault := self._scratch.repair():
+            raise Misbehaviour(fault)
+
+    def result(self, index: int, span: range) -> Array:
+        return self._sampler.result(index, span)
 
     def peak_bytes(self) -> int | None:
-        return _peak_bytes(self, self._buffers, self._scratch_bytes)
+        """Its outputs and scratch, and whatever it allocates for itself."""
+        own_bytes = resident_growth_bytes(self.call)
+        return None if own_bytes is None else self._given_bytes + own_bytes
+
+    def kernels(self) -> list[Kernel]:
+        return []
+
+    def discard(self) -> None:
+        self._sampler.discard()
+        self._scratch.poison()
 
 
 def _pointers(*arrays: Array) -> Any:
@@ -134,10 +164,8 @@ class LoopSampler:
 
     guarded = True
 
-    def __init__(
-        self, timed_calls: Callable[[int], int], buffers: HostBuffers, scratch_bytes: int
-    ) -> None:
-        self._timed_calls, self._buffers, self._scratch_bytes = timed_calls, buffers, scratch_bytes
+    def __init__(self, timed_calls: Callable[[int], int], buffers: HostBuffers) -> None:
+        self._timed_calls, self._buffers = timed_calls, buffers
 
     def sample(self, calls: int) -> float:
         if changed := self._buffers.problem.changeable:
@@ -156,7 +184,7 @@ class LoopSampler:
         return arrays[index].reshape(-1)[span.start : span.stop].copy()
 
     def peak_bytes(self) -> int | None:
-        return _peak_bytes(self, self._buffers, self._scratch_bytes)
+        return None
 
     def kernels(self) -> list[Kernel]:
         return []

@@ -162,9 +162,6 @@ class VariantProcess:
         usage: tuple[int, float] = self.ask("threads", "usage")
         return usage
 
-    def release_free_pages(self) -> bool:
-        return bool(self.ask("threads", "release_free_pages"))
-
     def forget_pools(self) -> None:
         self.ask("threads", "forget_pools")
 
@@ -198,7 +195,8 @@ class RemoteSampler:
         dtype = numpy_dtype(self._buffers.problem.results[index].dtype)
         values = np.empty(len(span), dtype)
         for start in range(0, max(1, len(span)), _SENT_ELEMENTS):
-            sent = self._ask("result", index, span[start : start + _SENT_ELEMENTS])
+            part = span[start : start + _SENT_ELEMENTS]
+            sent = self._process.ask("result", self._number, index, part)
             values[start : start + _SENT_ELEMENTS] = np.frombuffer(sent, dtype)
         return values
 

@@ -7,16 +7,17 @@ import itertools
 import os
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import Any, NoReturn
 
-import numpy as np
-
 from kernelstudy.base.errors import KernelstudyError
 from kernelstudy.base.processes import be_expendable, scatter_memory
+from kernelstudy.devices import allocator
 from kernelstudy.devices.definition import Buffers
+from kernelstudy.devices.host_memory import release_free_pages
 from kernelstudy.devices.registry import start_device
 from kernelstudy.devices.threads import Threads
 from kernelstudy.variants.arrays import free_caches
@@ -61,8 +62,11 @@ class Server:
         buffers.changes += changes
         answer = getattr(sampler, method)(*arguments)
         buffers.synchronize()
-        # As bytes, since two versions of NumPy cannot read each other's pickles.
-        return answer.tobytes() if isinstance(answer, np.ndarray) else answer
+        return answer
+
+    def result(self, number: int, index: int, span: range) -> bytes:
+        """As bytes, since two versions of NumPy cannot read each other's pickles."""
+        return self._samplers[number][0].result(index, span).tobytes()
 
     def forget(self, numbers: list[int], caches: bool) -> None:
         for number in numbers:
@@ -71,7 +75,7 @@ class Server:
         if caches:
             free_caches()
         else:
-            self._threads.release_free_pages()
+            release_free_pages()
 
 
 def serve(connection: Connection, threads: int) -> NoReturn:
@@ -83,7 +87,8 @@ def serve(connection: Connection, threads: int) -> NoReturn:
         server = Server(connection, threads)
         while True:
             method, arguments = connection.recv()
-            connection.send(_answer(getattr(server, method), arguments))
+            with allocator.off_the_heap() if method == "result" else nullcontext():
+                connection.send(_answer(getattr(server, method), arguments))
     finally:
         sys.stdout.flush()
         os._exit(0)  # a variant's threads must not keep the process alive

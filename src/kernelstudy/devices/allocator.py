@@ -1,0 +1,99 @@
+"""Keep kernelstudy's own allocations from changing what a variant pays for memory.
+
+glibc's malloc learns from a program. It maps each large block afresh, so its pages are faulted in
+on every use. Once it has freed such a block, it serves all smaller ones from its heap, and keeps
+twice as much free memory there. One large temporary of ours could therefore make a kernel several
+times as fast for the rest of the process.
+
+`mallopt` cannot read these two thresholds, and stops the learning for good. So this module reads
+and sets them in glibc's `struct malloc_par`. With any other allocator it does nothing.
+"""
+
+import ctypes
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from kernelstudy.devices.host_memory import libc
+
+_FIRST_THRESHOLD_BYTES = 128 << 10
+_LIBC_DATA = re.compile(r"^(\w+)-(\w+) rw-p .*/libc[.-][^/]*$", re.MULTILINE)
+# The struct is found by three fields that malloc never changes. It has started with these five
+# since glibc 2.10, and later versions add some for huge pages before n_mmaps_max.
+_MALLOC_PAR = re.compile(
+    b"(?P<trim_threshold>.{8})%b(?P<mmap_threshold>.{8})%b.{12,48}?%b.{4}(?P<no_dyn_threshold>%b)"
+    % (
+        re.escape(struct.pack("=Q", 128 << 10)),  # top_pad
+        re.escape(struct.pack("=Q", 8)),  # arena_test
+        re.escape(struct.pack("=i", 65536)),  # n_mmaps_max
+        re.escape(struct.pack("=i", 0)),  # unless the user has fixed the thresholds
+    ),
+    re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    trim_bytes: int  # free memory at the top of the heap goes back to the system beyond this
+    mmap_bytes: int  # a block of this size or more gets new pages
+    fixed: int  # 1 if malloc does not learn
+
+
+@cache
+def _fields() -> tuple[ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int] | None:
+    maps = Path("/proc/self/maps")
+    found = []
+    for mapping in _LIBC_DATA.finditer(maps.read_text(errors="replace") if maps.exists() else ""):
+        start, stop = (int(address, 16) for address in mapping.groups())
+        matches = _MALLOC_PAR.finditer(ctypes.string_at(start, stop - start))
+        found += [(start, match) for match in matches]
+    if len(found) != 1:
+        return None
+    start, match = found[0]
+    return (
+        ctypes.c_size_t.from_address(start + match.start("trim_threshold")),
+        ctypes.c_size_t.from_address(start + match.start("mmap_threshold")),
+        ctypes.c_int.from_address(start + match.start("no_dyn_threshold")),
+    )
+
+
+def thresholds() -> Thresholds | None:
+    fields = _fields()
+    return fields and Thresholds(*(field.value for field in fields))
+
+
+@contextmanager
+def using(wanted: Thresholds | None) -> Iterator[None]:
+    """Afterwards, malloc has forgotten whatever it learned meanwhile."""
+    before = thresholds()
+    try:
+        _set(wanted)
+        yield
+    finally:
+        _set(before)
+
+
+def _set(wanted: Thresholds | None) -> None:
+    if wanted and (fields := _fields()):
+        trim, mmap, fixed = fields
+        trim.value, mmap.value, fixed.value = wanted.trim_bytes, wanted.mmap_bytes, wanted.fixed
+
+
+@contextmanager
+def off_the_heap() -> Iterator[None]:
+    """For our own work. Large blocks are mapped, so they leave no free space for a variant."""
+    now = thresholds()
+    with using(now and replace(now, mmap_bytes=_FIRST_THRESHOLD_BYTES, fixed=1)):
+        yield
+
+
+def heap_top() -> int:
+    """The address at which the heap ends, which moves as malloc grows and trims it."""
+    if not _fields():
+        return 0
+    libc.sbrk.argtypes, libc.sbrk.restype = [ctypes.c_ssize_t], ctypes.c_size_t
+    return int(libc.sbrk(0))
