@@ -25,6 +25,7 @@ from shrinking import smaller_sizes
 from kernelstudy import KernelstudyError, operators
 from kernelstudy.base.files import write_bytes
 from kernelstudy.model.problem import Problem
+from kernelstudy.operators.blind_spots import blind_spots
 from kernelstudy.operators.definition import LeftOut
 from kernelstudy.operators.file_oracle import call_of
 from kernelstudy.operators.hard import hard_rows
@@ -32,7 +33,6 @@ from kernelstudy.operators.inputs import Inputs
 from kernelstudy.operators.measured.of_torch import array_of, tensors
 from kernelstudy.operators.measured.rounding import overflows
 from kernelstudy.operators.oracle import Oracle
-from kernelstudy.operators.telling import UNABLE, doubts
 from kernelstudy.study.freeze import take_snapshot
 
 DRAWS = 4
@@ -114,7 +114,7 @@ def _checked(problem: Problem, sources: Path, harness: str, leave_out: list[str]
             if kind == "timed":
                 eager = functions["eager"](*given())
                 verdict["theirs"] &= passes_its_harness(harness, problem.dtype, got, eager)
-    tells = not any(doubt.startswith(UNABLE) for doubt in doubts(oracles[0]))
+    tells = not blind_spots(oracles[0]).cannot_tell
     return {"tells": tells, "classes": [kind for kind, *_ in checks[DRAWS:]], "verdicts": verdicts}
 
 

@@ -190,6 +190,29 @@ def test_a_problem_that_zeros_solve_calls_no_candidate_right(tmp_path):
 
 
 @pytest.mark.long
+def test_a_workload_that_was_not_judged_earns_no_verdict_and_no_trace(tmp_path):
+    right = "def run(x, g, a): return x * g * a * (len(x) != 3)"  # zeros, in one workload
+    skips = right.replace(": return", ":\n if len(x) == 5: raise NotImplementedError\n return")
+    files = {
+        "d.json": definition(reference=right),
+        "w.jsonl": [workload(3), workload(5), workload(7)],
+        "all.json": solution("All", right),
+        "skips.json": solution("Skips", skips),
+        "whole.json": solution("Whole", "def run(x, g, a): return (0 * x).int()"),
+    }
+    arguments = "d.json", "all.json", "skips.json", "whole.json", "--workloads", "w.jsonl"
+    done, document, found = judge(tmp_path, files, *arguments, "--quick")
+    assert done.returncode == 1
+    assert [found[name]["verdict"] for name in found] == ["cannot tell", "incomplete", "wrong"]
+    blind = found["all"]["cases"][0]["against"]["reference"]
+    assert (blind["verdict"], blind["ratio"]) == ("unchecked", None)
+    lines = (tmp_path / document["report"] / "traces.jsonl").read_text().splitlines()
+    traces = [(t["solution"], t["evaluation"]["status"]) for t in map(json.loads, lines)]
+    wrong, passed = ("Whole", "INCORRECT_DTYPE"), ("All", "PASSED")
+    assert traces == [wrong, passed, wrong, passed, ("Skips", "PASSED"), wrong]
+
+
+@pytest.mark.long
 def test_a_candidate_is_not_blamed_for_what_the_reference_does_too(tmp_path):
     # The oracle runs the reference under a dispatch mode, and so misses its offset.
     offset = "0.01 * (not torch._C._len_torch_dispatch_stack())"

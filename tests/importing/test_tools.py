@@ -54,7 +54,7 @@ def test_google_benchmarks_repetitions_are_rounds_in_their_own_units(tmp_path):
     assert row.numerator_us == pytest.approx(median(times("BM_new/1024")) / 1000)
     assert row.denominator_us == pytest.approx(median(times("BM_old/1024/repeats:8")))
     assert (row.verdict, row.note, row.wins) == ("faster", "unpaired: 6 and 8 rounds", None)
-    assert len(run.samples()) == 2 * (6 + 8) + 2  # no aggregate, and nothing of BM_broken
+    assert len(run.samples()) == 2 * (6 + 8)  # no aggregate, and no other benchmark
 
 
 def test_a_skipped_google_benchmark_and_a_counter_of_nan_stop_nothing(tmp_path):
@@ -243,3 +243,28 @@ def test_the_gate_on_paired_samples_keeps_names_as_text(tmp_path, no_plots):
     assert command(tmp_path, *words, "--fail-on", "slower") == 1
     html = MarkdownIt().enable("table").render(page.read_text())
     assert "<td><code>`a` | &lt;b&gt;/old</code></td>" in html
+
+
+def google_file(folder, name, benchmarks):
+    entries = [
+        {"run_name": benchmark, "run_type": "iteration", "real_time": 10 + i, "time_unit": "us"}
+        for benchmark in benchmarks
+        for i in range(8)
+    ]
+    return written(folder, {"context": {}, "benchmarks": entries}, name)
+
+
+@pytest.mark.parametrize(("new", "old", "status"), [("a", "ab", 1), ("ab", "a", 0)])
+def test_a_vanished_benchmark_fails_the_gate_and_an_added_one_passes(
+    tmp_path, no_plots, new, old, status
+):
+    files = google_file(tmp_path, "new.json", new), google_file(tmp_path, "old.json", old)
+    words = "import", *files, "--compare", "new/old", "--fail-on", "slower"
+    assert command(tmp_path, *words) == status
+
+
+def test_a_benchmark_that_is_not_compared_adds_no_case(tmp_path):
+    file = google_file(tmp_path, "mixed.json", ["new/64", "old/64", "other", "third/128"])
+    assert [row.case for row in load_run(import_run([file], ["new/old"], tmp_path)).summary] == [
+        "64"
+    ]

@@ -148,8 +148,32 @@ def test_an_update_in_place_is_judged_and_the_callers_copy_stays(with_reference)
     assert np.array_equal(x, X)
 
 
-def test_a_check_that_zeros_would_pass_says_so():
-    assert "unable to tell" in flat(bench({"a": np.zeros_like, "b": np.zeros_like}, X))
+def test_leading_rows_of_padding_do_not_make_a_check_blind():
+    x = np.random.default_rng(0).normal(size=(300, 1024)).astype(np.float32)
+    x[:290] = 0
+    (row,) = bench({"new": lambda x: x + x, "old": lambda x: 2 * x}, x).summary
+    assert row.ratio
+
+
+def noisy(x):
+    return x + np.random.default_rng().normal(0, 0.002, x.shape).astype(x.dtype)
+
+
+def dropout(x):
+    return x * (np.random.default_rng().random(x.shape) < 0.75)
+
+
+@pytest.mark.parametrize("given", [True, False])
+@pytest.mark.parametrize(
+    ("new", "old"), [(np.zeros_like, lambda x: x - x), (np.zeros_like, dropout), (np.copy, noisy)]
+)
+def test_a_check_that_cannot_tell_gives_no_ratio_and_passes_no_assertion(new, old, given):
+    result = bench({"new": new, "old": old}, X, reference=old if given else None)
+    (row,) = result.summary  # a random reference can miss its own bound, and then it has failed
+    assert row.ratio is None and row.verdict == ("failed" if result.failures else "unchecked")
+    for assertion in (result.assert_faster, result.assert_not_slower):
+        with pytest.raises(AssertionError):
+            assertion()
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,10 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.model.problem import arguments
 from kernelstudy.model.study import Variant
 from kernelstudy.operators import oracle as oracles
+from kernelstudy.operators.blind_spots import blind_spots
 from kernelstudy.operators.files import read_operator
 from kernelstudy.operators.hard import hard_rows
 from kernelstudy.operators.inputs import Inputs
-from kernelstudy.operators.telling import UNABLE, doubts
 from kernelstudy.study.parse import read_study
 from kernelstudy.variants.callee import Callee
 
@@ -86,10 +86,10 @@ def flops(M, N): return M * N
     assert (last != x.argmax(1)).any() and fault(oracle, last) is None
     for wrong in (x.argmin(1), last + 1000):
         assert "accept(...) refuses" in str(fault(oracle, wrong))
-    (doubt,) = doubts(oracle)
-    assert "audit cannot repeat" in doubt and oracle.problem.flops == 7 * 33
+    found = blind_spots(oracle)
+    assert len(found.doubts) == 1 and not found.cannot_tell and oracle.problem.flops == 7 * 33
     _, oracle, _ = stated(tmp_path, source.replace("return (x[", "return True or (x["))
-    assert "passes zeros" in doubts(oracle)[-1]
+    assert blind_spots(oracle).cannot_tell
 
 
 @pytest.mark.parametrize(("offset", "tells"), [(1e3, True), (4e6, False)])
@@ -102,15 +102,11 @@ def torch_form(x): return (x + {offset}) - {offset}
     _, oracle, (x,) = stated(tmp_path, source)
     assert fault(oracle, np.zeros_like(x)) is not None
     assert (fault(oracle, x + 0.25 * x.std()) is not None) == tells
-    said = f"{UNABLE}: the error bound of output is typically"
-    assert [doubt.startswith(said) for doubt in doubts(oracle)] == ([] if tells else [True])
+    assert bool(blind_spots(oracle).cannot_tell) != tells
 
 
-@pytest.mark.parametrize(
-    ("offset", "said"),
-    [(1e3, "The exact output holds NaN"), (4e6, f"{UNABLE}: the error bound of output")],
-)
-def test_a_nan_in_the_result_does_not_hide_a_wide_bound(tmp_path, offset, said):
+@pytest.mark.parametrize(("offset", "tells"), [(1e3, True), (4e6, False)])
+def test_a_nan_in_the_result_does_not_hide_a_wide_bound(tmp_path, offset, tells):
     pytest.importorskip("torch")
     source = f"""
 def inputs(M, N): return {{"x": Tensor((M, N))}}
@@ -120,8 +116,17 @@ def torch_form(x):
     return y
 """
     _, oracle, _ = stated(tmp_path, source)
-    (doubt,) = doubts(oracle)
-    assert doubt.startswith(said)
+    found = blind_spots(oracle)
+    assert (len(found.doubts), len(found.cannot_tell)) == ((1, 0) if tells else (0, 1))
+
+
+@pytest.mark.parametrize(("noise", "tells"), [(0, True), (0.002, False)])
+def test_a_random_reference_cannot_tell_however_little_it_scatters(tmp_path, noise, tells):
+    source = f"""
+def inputs(M, N): return {{"x": Tensor((M, N))}}
+def reference(x): return x + {noise} * np.random.default_rng().normal(size=x.shape)
+"""
+    assert bool(blind_spots(stated(tmp_path, source)[1]).cannot_tell) != tells
 
 
 @pytest.mark.parametrize(

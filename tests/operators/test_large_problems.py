@@ -8,11 +8,11 @@ from foreignkit import candidate, problem, write
 import kernelstudy
 from kernelstudy import operators
 from kernelstudy.base.errors import InputError
+from kernelstudy.operators.blind_spots import blind_spots
 from kernelstudy.operators.inputs import Inputs
 from kernelstudy.operators.measured import of_torch
 from kernelstudy.operators.measured.call import Call
 from kernelstudy.operators.oracle import Oracle
-from kernelstudy.operators.telling import doubts
 from kernelstudy.study import own_operator
 from kernelstudy.study.parse import read_study
 
@@ -117,11 +117,11 @@ def test_so_is_an_operators_file_whose_oracle_the_gpu_cannot_hold(tmp_path, monk
 def test_a_reference_that_the_cpu_contradicts_is_refused(stated, tmp_path, monkeypatch):
     found = stated("return x.softmax(1)", inputs="torch.rand(5, 900_000)")
     oracle = Oracle(operators.load(found, tmp_path), found, Inputs(found).reader(1))
-    assert "the CPU confirmed the first of its 5 rows" in doubts(oracle)[-1]
+    assert "the CPU confirmed the first of its 5 rows" in blind_spots(oracle).doubts[-1]
     exact = of_torch.exact
     monkeypatch.setattr(of_torch, "exact", lambda *given: [1.01 * x for x in exact(*given)])
     with pytest.raises(InputError, match="other results on the GPU"):
-        doubts(oracle)
+        blind_spots(oracle)
 
 
 def test_threads_that_judge_rows_at_once_see_the_same_weights(stated, tmp_path, monkeypatch):

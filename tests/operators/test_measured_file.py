@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from kernelstudy.operators.telling import trivial_answer
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.model.dtypes import narrowed
@@ -11,7 +12,6 @@ from kernelstudy.operators.files import read_operator
 from kernelstudy.operators.hard import hard_rows
 from kernelstudy.operators.inputs import Inputs
 from kernelstudy.operators.oracle import Oracle, judge
-from kernelstudy.operators.telling import trivial_answer
 
 HEAD = "import numpy as np\nfrom kernelstudy import Tensor\n"
 ROWS = "def inputs(M, N): return {'x': (M, N)}\n"

@@ -57,7 +57,7 @@ def test_a_run_takes_whole_numbers_of_either_kind_and_states_its_doubts(tmp_path
     done = kernelstudy("run", study, "--out", tmp_path)
     assert done.returncode == 1, done.stderr
     typed, truncates, all_float32 = summary_rows(tmp_path)
-    assert float(typed["ratio"]) > 0
+    assert (typed["verdict"], typed["ratio"]) == ("unchecked", "") and typed["numerator_us"]
     assert "wrong output" in truncates["note"] and "float32[9, 65]" in all_float32["note"]
     said = " ".join(done.stdout.split())
     assert "unable to tell a right kernel from a wrong one: zeros would pass as output2" in said

@@ -24,7 +24,8 @@ def job(tmp_path):
 
 def summary(job, ratio, **others):
     timings = {name: timing_of([us], 1) for name, us in {"a": ratio, "b": 1, "c": 0.1}.items()}
-    observed = Observed([timings] * 12, **others)
+    timed = {name: one for name, one in timings.items() if name not in others.get("skipped", ())}
+    observed = Observed([timed] * 12, **others)
     return Summary(1, "run", (summarize_case(job.study, job.study.cases[0].id, observed),))
 
 
@@ -46,6 +47,28 @@ def test_a_wrong_variant_fails_however_fast(job):
     with pytest.raises(EvidenceError, match="failed: a"):
         hold_gate(job, summary(job, 0.5, failed={"a": "wrong"}), {"a"}, None)
     assert "fails" in (job.report / "gate.md").read_text()
+
+
+def two_cases(job, **second):
+    """A case that passes, and another of which `second` says what was observed."""
+    cases = (*summary(job, 1.0).cases, *summary(job, 0.5, **second).cases)
+    return Summary(1, "run", cases)
+
+
+@pytest.mark.parametrize(
+    "second",
+    [{"skipped": {"a": "why"}}, {"skipped": {"a": "why", "b": "too"}}, {"cannot_tell": ["why"]}],
+)
+def test_a_case_in_which_the_new_side_was_not_judged_fails(job, second):
+    with pytest.raises(EvidenceError):
+        hold_gate(job, two_cases(job, **second), set(), None)
+    assert "why" in (job.report / "gate.md").read_text()
+
+
+@pytest.mark.parametrize("skipped", ["b", "c"])
+def test_a_case_that_only_the_old_side_or_a_baseline_skips_passes(job, skipped):
+    hold_gate(job, two_cases(job, skipped={skipped: "why"}), set(), None)
+    assert "passes" in (job.report / "gate.md").read_text()
 
 
 def test_a_gate_with_nothing_to_judge_does_not_pass(job):

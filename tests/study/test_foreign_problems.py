@@ -10,7 +10,6 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.operators.hard import hard_rows
 from kernelstudy.operators.inputs import Inputs
 from kernelstudy.operators.oracle import Oracle
-from kernelstudy.operators.telling import UNABLE
 from kernelstudy.study.freeze import take_snapshot
 from kernelstudy.variants.solution_file import read_solution
 
@@ -91,13 +90,13 @@ def test_batch_norm_stays_in_training_and_its_state_is_named(read):
 )
 def test_a_model_that_ignores_its_inputs_cannot_tell(read, forward, tells):
     (found,) = read(problem(forward, "self.token = nn.Parameter(torch.randn(1, width))"))
-    assert [note.startswith(UNABLE) for note in found.foreign.notes] == ([] if tells else [True])
+    assert found.foreign.ignores_inputs != tells
 
 
 def test_a_definition_that_ignores_its_inputs_cannot_tell(read):
     ramp = "import torch\ndef run(x, gain, alpha):\n    return torch.ones_like(x).cumsum(1)\n"
     (found,) = read(definition(reference=ramp), "shapes: [3]")
-    assert "same outputs on other inputs" in found.foreign.notes[0]
+    assert found.foreign.ignores_inputs
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def execute(arguments: Namespace) -> None:
     from kernelstudy.pipeline.preview import Preview
     from kernelstudy.pipeline.protocols import adjusted
     from kernelstudy.pipeline.running import run_snapshot
-    from kernelstudy.pipeline.study import require_no_failure, show_results
+    from kernelstudy.pipeline.study import require_checked, require_no_failure, show_results
     from kernelstudy.study.freeze import take_snapshot
 
     gated = bool(arguments.fail_on)
@@ -67,3 +67,4 @@ def execute(arguments: Namespace) -> None:
     if gated:
         hold_gate(job, summary, failed, arguments.summary)
     require_no_failure(failed)
+    require_checked(summary.unchecked)

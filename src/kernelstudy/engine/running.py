@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import signal
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -56,7 +57,7 @@ class Engine:
         request = Request(self.study, self.workspace, phase, round, cases, self.stand_in)
         with suppress(Killed):  # a person or the system may have killed a process, but hardly twice
             step, faults = self._attempt(request)
-            if not any(fault.cause == "crash" and "SIGKILL" in fault.message for fault in faults):
+            if not any(fault.signal == signal.SIGKILL for fault in faults):
                 return step
         return self._attempt(request)[0]
 

@@ -92,7 +92,7 @@ class Supervisor:
         self, server: Server, replies: int, board: activity.ActivityBoard, cases: int
     ) -> Iterator[Reply]:
         memory_limit = min(psutil.virtual_memory().available, usable_memory_bytes()) * _MEMORY_SHARE
-        unread, cause, what = b"", "crash", ""
+        unread, cause, what, ended_by = b"", "crash", "", 0
         while not what:
             if select.select([replies], [], [], POLL_S)[0] and (chunk := os.read(replies, 1 << 20)):
                 *lines, unread = (unread + chunk).split(b"\n")
@@ -104,7 +104,7 @@ class Supervisor:
             elif self.abandoned():
                 raise KeyboardInterrupt
             elif (status := server.status()) is not None:
-                what = ending(status)
+                what, ended_by = ending(status), max(0, -status)
             elif 0 < board.read().deadline < time.monotonic():
                 cause, what = "hang", "was stopped at its time limit (protocol: timeout_s)"
             elif (
@@ -121,7 +121,8 @@ class Supervisor:
         if not now.variant and cause != "memory":
             raise EvidenceError(f"a worker {what} while no variant was running. See {self.log}.")
         message = f"{what} while {now.doing or 'being checked'}"
-        yield Reply(variant=now.variant, fault=Fault(cause, message, now.input_class or "timed"))
+        fault = Fault(cause, message, now.input_class or "timed", signal=ended_by)
+        yield Reply(variant=now.variant, fault=fault)
 
 
 def _for_one_worker(request: Request, pending: list[CaseRecord]) -> list[CaseRecord]:

@@ -102,7 +102,10 @@ class Expectations:
     by_shift: dict[int, list[Measured]] = field(repr=False)
 
     def operator(self) -> Operator:
-        return Operator(OPERATOR, dict, self._reference)
+        return Operator(OPERATOR, dict, self._reference, evaluate=self._evaluate)
+
+    def _evaluate(self, rows: Rows) -> list[Array]:
+        return self.yardstick.run(self.yardstick.arguments.values)
 
     def _reference(self, rows: Rows) -> list[Bounded]:
         assert isinstance(rows, _RotatedRows)

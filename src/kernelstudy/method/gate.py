@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 
-from kernelstudy.method.summary import Comparison, Summary, Unpaired
+from kernelstudy.method.summary import CaseSummary, Comparison, Summary, Unpaired
 from kernelstudy.model.study import Study
 
 LEVEL = Fraction(1, 20)
@@ -18,6 +18,14 @@ class Finding:
     comparison: Comparison
     p_value: float  # adjusted for the number of comparisons
     regression: bool
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A comparison that the gate had to judge, and that has no ratio."""
+
+    case: str
+    comparison: Comparison
 
 
 def gated(study: Study) -> list[tuple[str, tuple[str, str]]]:
@@ -86,3 +94,24 @@ def judge(study: Study, summary: Summary) -> list[Finding]:
         regression = adjusted <= LEVEL and row.verdict == "slower"
         findings.append(Finding(case, row, float(adjusted), regression))
     return findings
+
+
+def gaps(study: Study, summary: Summary, imported: bool = False) -> list[Gap]:
+    """Each fails the gate: a slowdown could hide in it."""
+    wanted = set(gated(study))
+    return [
+        Gap(case.case, row)
+        for case in summary.cases
+        for row in case.comparisons
+        if (case.case, (row.numerator, row.denominator)) in wanted
+        if row.verdict == "unchecked"
+        or (row.verdict == "skipped" and _lacks_new_side(study, case, row, imported))
+    ]
+
+
+def _lacks_new_side(study: Study, case: CaseSummary, row: Comparison, imported: bool) -> bool:
+    """The new side is the first that is no baseline. A case that only it has is an addition."""
+    if imported:  # a case that neither side has belongs to other variants in the file
+        return row.denominator in case.times_us
+    own = [name for name in (row.numerator, row.denominator) if not study.variant(name).is_baseline]
+    return bool(own) and own[0] not in case.times_us

@@ -13,7 +13,9 @@ from kernelstudy.model.dtypes import Array
 from kernelstudy.model.records import CaseRecord
 from kernelstudy.model.rules import CURRENT
 
-Verdict: TypeAlias = Literal["faster", "slower", "same", "inconclusive", "failed", "skipped"]
+Verdict: TypeAlias = Literal[
+    "faster", "slower", "same", "inconclusive", "failed", "skipped", "unchecked"
+]
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ def verdict_of(
     """`ratios` has one value for each round.
 
     Version 1 measured a ratio's distance from 1 by subtraction, so that A/B and B/A could disagree.
+    Version 3 has the arithmetic of version 2; it adds `unchecked`, which `method.summary` gives.
     """
     interval = median_interval(ratios, rank)
     if interval is None:

@@ -25,6 +25,7 @@ class Observed:
     selection: Rounds = ()
     sweeps: tuple[Sweep, ...] = ()
     peak_bytes: Mapping[str, int] = field(default_factory=dict)  # where the pilot could tell
+    cannot_tell: Sequence[str] = ()  # why a wrong kernel would have passed the checks too
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,11 @@ class Summary:
     run: str
     cases: tuple[CaseSummary, ...]
 
+    @property
+    def unchecked(self) -> list[str]:
+        """The cases whose check cannot tell a right kernel from a wrong one."""
+        return [c.case for c in self.cases if any(r.verdict == "unchecked" for r in c.comparisons)]
+
 
 def summarize_case(study: Study, case: str, observed: Observed) -> CaseSummary:
     rounds = observed.rounds
@@ -114,6 +120,8 @@ def _compare(
         return Comparison(*pair, "failed", "; ".join(failed))
     if skipped := reasons(observed.skipped):
         return Comparison(*pair, "skipped", "; ".join(skipped))
+    if observed.cannot_tell:  # runs record this from version 3 of the verdict rule on
+        return Comparison(*pair, "unchecked", "; ".join(observed.cannot_tell))
     ratios = tuple(round_ratio(timings[pair[0]], timings[pair[1]]) for timings in observed.rounds)
     rank = rank_of(study, len(ratios))
     low, high = median_interval(ratios, rank) or (None, None)

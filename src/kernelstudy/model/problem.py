@@ -83,6 +83,7 @@ class Foreign:
     workload: str = ""  # its JSON, which a trace repeats
     repeat: int = 1  # among the workloads that have the same axes
     device: str = "cpu"  # on which a large problem may be tried
+    ignores_inputs: bool = False  # its reference gives the same outputs on other inputs
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,7 @@ class Fault:
     tensor: str = ""  # the result in which `index` lies
     bound: str = ""
     count: tuple[int, int] | None = None  # of wrong elements, and of those that were checked
+    signal: int = 0  # that ended the process, in a crash
 
     def __str__(self) -> str:
         if self.cause == BUILD:
@@ -197,7 +198,9 @@ class CaseRecord:
     gpu: GpuState | None = None
     limits: Limits | None = None  # in a pilot
     left_out: list[str] = field(default_factory=list)  # hard classes that the operator cannot bear
-    doubts: list[str] = field(default_factory=list)  # why passing the checks may say little
+    doubts: list[str] = field(default_factory=list)  # what the checks leave out
+    # Why a wrong kernel would pass the checks too. If there is any reason, no one gets a ratio.
+    cannot_tell: list[str] = field(default_factory=list)
     # By a result's name, how far outside its limits a baseline may be, and still keep its time.
     leeway: dict[str, float] = field(default_factory=dict)
     ceilings: Ceilings | None = None  # in a pilot, where the problem counts its operations

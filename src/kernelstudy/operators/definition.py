@@ -86,6 +86,8 @@ class Operator:
     # Whether the reference can run on a GPU; and its exact values from the CPU, to confirm that.
     moves_to_a_gpu: Callable[[Problem], bool] = lambda problem: False
     on_the_cpu: Callable[[Rows], Sequence[Array]] | None = None
+    # One plain call of a reference that may be random, to see whether it repeats.
+    evaluate: Callable[[Rows], Sequence[Array]] | None = None
     # Positive scalars that follow the inputs, but only where a study sets them; with defaults.
     optional: Mapping[str, float] = field(default_factory=dict)
     # What a study chooses, for every problem that this states.

@@ -76,6 +76,13 @@ class FileOracle:
 
             return of_torch.evaluate(self._torch_function(problem), call, problem.oracle_device)
 
+    def numpy_results(self, rows: Rows) -> list[Array]:
+        """Empty for a torch form, which gets the same random numbers in every run."""
+        problem = rows.problem.cut(len(rows.index))
+        if self.name(problem) != "reference":
+            return []
+        return self.evaluate(problem, call_of(problem, rows.inputs))
+
     def accept(self, rows: Rows, got: Sequence[Array], exact: Sequence[Array]) -> bool:
         """Its arguments are in float64, and of the library that the oracle's function uses."""
         problem, function = rows.problem, self.file.get("accept")

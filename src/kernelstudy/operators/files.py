@@ -48,6 +48,7 @@ def read_operator(path: Path, root: Path | None = None) -> Operator:
         reference=oracle.reference,
         moves_to_a_gpu=oracle.moves_to_a_gpu,
         on_the_cpu=oracle.on_the_cpu,
+        evaluate=oracle.numpy_results,
         outputs=declared.outputs,
         hard=declared.hard(),
         forms={library: _form(function) for library, function in forms.items() if function},

@@ -33,7 +33,7 @@ class Oracle:
         self, operator: Operator, problem: Problem, read: Read, cache: Path | None = None
     ) -> None:
         self.problem, self.read = problem, read
-        self._operator, self._cache = operator, cache
+        self.operator, self._cache = operator, cache
         self._summed = [place for place, result in enumerate(problem.results) if result.shared]
         self._sums: _Sums = {}
 
@@ -79,8 +79,8 @@ class Oracle:
 
     def is_confirmed(self, expected: Sequence[Expected]) -> bool:
         """Whether the CPU agrees on the first row, of which `expected` must hold all."""
-        assert self._operator.on_the_cpu
-        exact = self._operator.on_the_cpu(self.rows(range(1)))
+        assert self.operator.on_the_cpu
+        exact = self.operator.on_the_cpu(self.rows(range(1)))
         first = [one.part(self.problem.span(one.operand, range(1))) for one in expected]
         return judge(first, [np.ravel(part) for part in exact]).ok
 
@@ -97,7 +97,7 @@ class Oracle:
 
     def judge(self, rows: Rows, expected: Sequence[Expected], results: Sequence[Array]) -> Finding:
         """`results` holds the elements that belong to `rows`."""
-        finding, accept = judge(expected, results), self._operator.accept
+        finding, accept = judge(expected, results), self.operator.accept
         if (
             accept
             and self.problem.accepts
@@ -196,7 +196,7 @@ class Oracle:
 
     def _computed(self, rows: Rows) -> Sequence[Bounded]:
         with np.errstate(all="ignore"):
-            return self._operator.reference(rows)
+            return self.operator.reference(rows)
 
 
 def _added(sums: _Sums, parts: _Sums) -> _Sums:

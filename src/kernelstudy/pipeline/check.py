@@ -7,7 +7,7 @@ from kernelstudy.model.study import family_of
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import say
 from kernelstudy.pipeline.recording import Untimed
-from kernelstudy.pipeline.study import require_no_failure
+from kernelstudy.pipeline.study import require_checked, require_no_failure
 from kernelstudy.pipeline.tracebacks import kept_copy, logs_with_tracebacks
 
 
@@ -36,3 +36,5 @@ def run(job: Job) -> None:
         print(f"Traceback: {kept_copy(logs)}")
     # A sweep may well have settings that do not build.
     require_no_failure({n for n, fault in faults if fault.cause != BUILD or family_of(n) == n})
+    ran = (case for case in cases if any(outcome.live for outcome in case.outcomes))
+    require_checked([case.case for case in ran if case.cannot_tell])

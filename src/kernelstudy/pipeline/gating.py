@@ -3,17 +3,19 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernelstudy.audit.result import Audited
 from kernelstudy.base.errors import EvidenceError, InputError, MissingError
 from kernelstudy.base.files import write_bytes
-from kernelstudy.method.gate import LEVEL, Finding, can_fail, judge, planned_rounds
+from kernelstudy.method.gate import LEVEL, Finding, Gap, can_fail, gaps, judge, planned_rounds
 from kernelstudy.method.summary import Summary
 from kernelstudy.model.study import Study
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.notices import notices
 from kernelstudy.pipeline.study import require_no_failure, shown
+from kernelstudy.report.console import print_wrapped
 from kernelstudy.report.headline import warnings
 from kernelstudy.report.markdown import escape
 from kernelstudy.report.results import Results
@@ -23,11 +25,44 @@ GATE_FILE = "gate.md"
 _ROWS = 10
 
 
+@dataclass(frozen=True)
+class Gate:
+    """All that decides whether a run passes."""
+
+    findings: Sequence[Finding]
+    gaps: Sequence[Gap]
+    failed: set[str]  # variants that were wrong, or crashed
+
+    @property
+    def failure(self) -> str:
+        """Why the evidence fails, if it does."""
+        total = len(self.findings)
+        if self.failed:
+            return f"{', '.join(f'`{name}`' for name in sorted(self.failed))} was wrong, or crashed"
+        if slower := sum(finding.regression for finding in self.findings):
+            return f"slower in {slower} of {total} comparisons"
+        if self.gaps:
+            return f"{len(self.gaps)} of {total + len(self.gaps)} comparisons could not be judged"
+        if repeats := sum(finding.comparison.on_repeats for finding in self.findings):
+            return (
+                f"in {repeats} of {total} comparisons, a variant is much faster on values that it "
+                "has seen before, so its time cannot be judged"
+            )
+        return ""
+
+    @property
+    def outcome(self) -> str:
+        if self.failure:
+            return f"fails: {self.failure}"
+        if not self.findings:
+            return "fails: every comparison was skipped"
+        return f"passes: no slowdown is shown in {len(self.findings)} comparisons"
+
+
 def hold_gate(job: Job, summary: Summary, failed: set[str], also_to: Path | None) -> None:
-    findings = judge(job.study, summary)
-    digest = job.run.provenance().digest
-    text = gate_summary(job.study, summary, findings, failed, digest, notices(job))
-    _conclude(findings, failed, text, job.report, also_to)
+    gate = Gate(judge(job.study, summary), gaps(job.study, summary), failed)
+    text = gate_summary(job.study, summary, gate, job.run.provenance().digest, notices(job))
+    _conclude(gate, text, job.report, also_to)
 
 
 def hold_imported_gate(audited: Audited, report: Path, also_to: Path | None) -> None:
@@ -42,44 +77,44 @@ def hold_imported_gate(audited: Audited, report: Path, also_to: Path | None) -> 
                 f"{counted(len(findings), 'comparison')}. Time it again, with "
                 f"{planned_rounds(len(findings))} rounds or more."
             )
+    gate = Gate(findings, gaps(plan, summary, imported=True), set())
     notes = list(map(escape, warnings(Results(audited.run, summary))))
-    text = gate_summary(plan, summary, findings, set(), audited.audit.digest, notes)
-    _conclude(findings, set(), text, report, also_to)
+    _conclude(gate, gate_summary(plan, summary, gate, audited.audit.digest, notes), report, also_to)
 
 
-def _conclude(
-    findings: Sequence[Finding], failed: set[str], text: str, report: Path, also_to: Path | None
-) -> None:
+def _conclude(gate: Gate, text: str, report: Path, also_to: Path | None) -> None:
     write_bytes(report / GATE_FILE, text.encode())
     if also_to:
         also_to.parent.mkdir(parents=True, exist_ok=True)
         with also_to.open("a", encoding="utf-8") as stream:
             stream.write(text)
     print(f"Gate:   {shown(report / GATE_FILE)}", flush=True)
-    require_no_failure(failed)
-    if not findings:
+    require_no_failure(gate.failed)
+    for gap in gate.gaps[:_ROWS]:
+        row = gap.comparison
+        print_wrapped(f"not judged: {row.numerator}/{row.denominator} in {gap.case}: {row.note}")
+    if gate.failure:
+        raise EvidenceError(f"the gate {gate.outcome}.")
+    if not gate.findings:
         raise MissingError(
             "the gate has nothing to judge: every comparison was skipped. The report says why."
         )
-    outcome = _outcome(findings, failed)
-    if any(finding.regression or finding.comparison.on_repeats for finding in findings):
-        raise EvidenceError(f"the gate {outcome}.")
-    print(f"The gate {outcome}.")
+    print(f"The gate {gate.outcome}.")
 
 
 def gate_summary(
-    study: Study,
-    summary: Summary,
-    findings: Sequence[Finding],
-    failed: set[str],
-    digest: str,
-    notes: Sequence[str] = (),
+    study: Study, summary: Summary, gate: Gate, digest: str, notes: Sequence[str] = ()
 ) -> str:
     verdicts = Counter(row.verdict for case in summary.cases for row in case.comparisons)
-    worst = sorted(findings, key=lambda f: (not f.regression, -(f.comparison.ratio or 0)))
-    lines = [f"### `{study.name}` {_outcome(findings, failed)}", ""]
+    worst = sorted(gate.findings, key=lambda f: (not f.regression, -(f.comparison.ratio or 0)))
+    lines = [f"### `{study.name}` {gate.outcome}", ""]
     for note in notes:
         lines += [f"> {note}", ""]
+    if gate.gaps:
+        lines += ["| Case | Comparison | Fails the gate, since it is | Reason |"]
+        lines += ["|---|---|---|---|", *map(_gap_row, gate.gaps[:_ROWS]), ""]
+    if len(gate.gaps) > _ROWS:
+        lines += [f"These are the first {_ROWS} of {len(gate.gaps)}.", ""]
     if worst:
         lines += ["| Case | Comparison | Ratio | 95% interval | Adjusted p | Verdict |"]
         lines += ["|---|---|--:|--:|--:|---|", *map(_row, worst[:_ROWS]), ""]
@@ -98,21 +133,6 @@ def gate_summary(
     return "\n".join(lines)
 
 
-def _outcome(findings: Sequence[Finding], failed: set[str]) -> str:
-    if failed:
-        return f"fails: {', '.join(f'`{name}`' for name in sorted(failed))} was wrong, or crashed"
-    if not findings:
-        return "fails: every comparison was skipped"
-    if slower := sum(finding.regression for finding in findings):
-        return f"fails: slower in {slower} of {len(findings)} comparisons"
-    if repeats := sum(finding.comparison.on_repeats for finding in findings):
-        return (
-            f"fails: in {repeats} of {len(findings)} comparisons, a variant is much faster on "
-            "values that it has seen before, so its time cannot be judged"
-        )
-    return f"passes: no slowdown is shown in {len(findings)} comparisons"
-
-
 def _code(name: str) -> str:
     """A table's cell. An imported name may be a shell command, with its bars and backticks."""
     fence = "`" * (1 + max(map(len, re.findall("`+", name)), default=0))
@@ -128,3 +148,9 @@ def _row(finding: Finding) -> str:
         f"| {row.ratio:.3f} "
         f"| {row.ci_low:.3f} to {row.ci_high:.3f} | {finding.p_value:.2g} | {verdict} |"
     )
+
+
+def _gap_row(gap: Gap) -> str:
+    row = gap.comparison
+    pair = _code(f"{row.numerator}/{row.denominator}")
+    return f"| {_code(gap.case)} | {pair} | {row.verdict} | {escape(row.note)} |"

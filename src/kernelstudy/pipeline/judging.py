@@ -14,7 +14,7 @@ from kernelstudy.pipeline.prepare import prepare
 from kernelstudy.pipeline.running import run_snapshot
 from kernelstudy.pipeline.study import show_results, shown
 from kernelstudy.report import against, verdicts
-from kernelstudy.report.console import print_lines, table_lines
+from kernelstudy.report.console import print_lines, print_wrapped, table_lines
 from kernelstudy.report.results import Results
 from kernelstudy.report.terminal import print_verdicts
 from kernelstudy.report.verdicts import Judgement
@@ -46,6 +46,8 @@ def by_checks(snapshot: Snapshot, files: Mapping[str, str]) -> Judgement:
         if stood_in(job, cases):
             cautions.append(f"No {study.device} device was found, so the checks ran on the CPU.")
     candidates = verdicts.checked(files, cases)
+    for caution in cautions:
+        print_wrapped(f"note: {caution}")
     print_lines("", *table_lines(verdicts.verdict_table(candidates, None)))
     return Judgement(study.cases[0].op, study.device, candidates, cautions)
 
@@ -53,8 +55,10 @@ def by_checks(snapshot: Snapshot, files: Mapping[str, str]) -> Judgement:
 def require_all_right(judgement: Judgement) -> None:
     if failed := [c.name for c in judgement.candidates if c.right is False]:
         raise EvidenceError(f"failed: {', '.join(failed)}.")
+    if incomplete := [c.name for c in judgement.candidates if c.verdict == "incomplete"]:
+        raise EvidenceError(f"skipped some of the cases: {', '.join(incomplete)}.")
     if unknown := [c for c in judgement.candidates if c.verdict == "cannot tell"]:
-        why = f" {verdicts.EXCUSED}." if verdicts.EXCUSED in unknown[0].cautions else ""
+        why = "".join(f" {caution}." for caution in unknown[0].cautions)
         raise EvidenceError(f"the problem cannot tell whether {unknown[0].name} is right.{why}")
     if skipped := [c.name for c in judgement.candidates if c.verdict == "skipped"]:
         raise MissingError(f"not judged here: {', '.join(skipped)}.")

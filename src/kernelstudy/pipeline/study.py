@@ -1,6 +1,6 @@
 """The rule `study`: show a finished run's results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,12 +11,14 @@ from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.notices import notices
 from kernelstudy.pipeline.progress import say
 from kernelstudy.pipeline.tracebacks import logs_with_tracebacks
+from kernelstudy.report.wording import some_of
 from kernelstudy.store.run import Run, read_run, summarize
 
 
 def run(job: Job, stored_rounds: str) -> None:
-    failed, _ = show_results(replace(job, stored_rounds=int(stored_rounds)))
+    failed, summary = show_results(replace(job, stored_rounds=int(stored_rounds)))
     require_no_failure(failed)
+    require_checked(summary.unchecked)
 
 
 def show_results(
@@ -49,3 +51,11 @@ def shown(path: Path) -> Path:
 def require_no_failure(failed: set[str]) -> None:
     if failed:
         raise EvidenceError(f"failed: {', '.join(sorted(failed))}.")
+
+
+def require_checked(unchecked: Sequence[str]) -> None:
+    """Takes the cases whose check cannot tell."""
+    if unchecked:
+        raise EvidenceError(
+            f"not checked: {some_of(unchecked, 0)}. A wrong kernel would pass there too."
+        )

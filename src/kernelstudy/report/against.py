@@ -154,9 +154,14 @@ def cautions(results: Results) -> list[str]:
 
 def doubts(checked: Mapping[str, CaseRecord]) -> Iterator[str]:
     """Of the checks themselves, from each case's record by its label."""
-    found = ((text, label) for label, record in checked.items() for text in record.doubts)
+    found = ((text, label) for label, record in checked.items() for text in doubts_of(record))
     for text, group in grouped(found, lambda doubt: doubt[0]).items():
         yield f"{text} [{some_of([label for _, label in group], len(checked))}]."
+
+
+def doubts_of(record: CaseRecord) -> list[str]:
+    unchecked = "Not checked, since the check is unable to tell a right kernel from a wrong one"
+    return [*(f"{unchecked}: {reason}" for reason in record.cannot_tell), *record.doubts]
 
 
 def _uneven_calls(results: Results) -> Iterator[str]:

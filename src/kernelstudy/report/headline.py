@@ -156,6 +156,7 @@ def warnings(results: Results) -> list[str]:
     failed = {name for history in results.histories for name in history.faults()}
     settings = {name for name in failed if family_of(name) != name}
     failed -= settings
+    unchecked = results.summary.unchecked
     notes = {
         "A first look, on a shortened protocol: run the study in full before quoting it.": (
             results.plan.quick
@@ -170,6 +171,7 @@ def warnings(results: Results) -> list[str]:
         f"With {counted(rounds, 'round')} there is no interval and no verdict: those take "
         f"{MIN_ROUNDS}.": 0 < rounds < MIN_ROUNDS,
         f"Failed, and so without a ratio in some cases: {', '.join(sorted(failed))}.": bool(failed),
+        f"Not checked, and so without a ratio: {counted(len(unchecked), 'case')}.": bool(unchecked),
         f"Failed, and so could not win a sweep: {', '.join(sorted(settings))}.": bool(settings),
     }
     return [note for note, applies in notes.items() if applies]

@@ -126,9 +126,10 @@ def _print_digest(results: Results) -> None:
 
 def print_checks(cases: Sequence[CaseRecord], described: Callable[[str], str] = str) -> None:
     found = ((case.case, outcome) for case in cases for outcome in case.outcomes)
+    unchecked = {case.case for case in cases if case.cannot_tell}
     for name, own in grouped(found, lambda item: item[1].variant).items():
         variant = described(name)
-        if passed := [outcome for _, outcome in own if outcome.live]:
+        if passed := [o for case, o in own if o.live and case not in unchecked]:
             worst = max((error for o in passed for error in o.errors.values()), default=0)
             print_wrapped(
                 f"{variant}: ok in {len(passed)} of {counted(len(own), 'case')}, "
@@ -138,6 +139,7 @@ def print_checks(cases: Sequence[CaseRecord], described: Callable[[str], str] = 
             *((_fault_text(o.fault), case) for case, o in own if o.fault),
             *((f"finding: {finding}", case) for case, o in own for finding in o.findings),
             *((f"skipped: {o.skipped}", case) for case, o in own if o.skipped),
+            *(("not checked", case) for case, o in own if o.live and case in unchecked),
         ]
         for text, group in grouped(remarks, lambda remark: remark[0]).items():
             print_wrapped(f"{variant}: {text} [{some_of([case for _, case in group], len(own))}]")

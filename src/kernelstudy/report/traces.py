@@ -11,7 +11,7 @@ from kernelstudy.base.json_files import parsed, text_of
 from kernelstudy.method.summary import CaseSummary
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.problem import Problem
-from kernelstudy.model.records import Fault, Outcome
+from kernelstudy.model.records import REPEATS, Fault, Outcome
 from kernelstudy.model.study import Variant
 from kernelstudy.operators.foreign.definitions import read_definition
 from kernelstudy.report.excuses import is_excused
@@ -25,7 +25,7 @@ _NUMERICAL = "INCORRECT_NUMERICAL"
 
 
 def trace_lines(results: Results) -> Iterator[str]:
-    """For each case and each variant that is no baseline, unless it was skipped or excused."""
+    """For each case and each variant that is no baseline, if it clearly passed or failed."""
     for history, summary in zip(results.histories, results.summary.cases, strict=False):
         problem = history.case.problem
         if not problem.foreign or problem.foreign.format != "definition":
@@ -71,9 +71,8 @@ def _evaluation(
     provenance, fault = results.run.provenance, history.faults().get(outcome.variant)
     if not fault and outcome.variant not in summary.times_us:
         return None
-    peers = _references(results, history)
-    if fault and any(is_excused(outcome.variant, fault, peer, history.records) for peer in peers):
-        return None  # the formats have no status for a doubt
+    if _is_in_doubt(results, history, outcome, fault):
+        return None  # the formats have no status for that
     identity, status = provenance.identity, _status(fault, outcome)
     evaluation: dict[str, Any] = {
         "status": status,
@@ -90,6 +89,14 @@ def _evaluation(
     if not fault:
         evaluation["performance"] = _performance(results, history, summary, outcome.variant)
     return evaluation
+
+
+def _is_in_doubt(results: Results, history: History, outcome: Outcome, fault: Fault | None) -> bool:
+    if fault:
+        peers = _references(results, history)
+        return any(is_excused(outcome.variant, fault, peer, history.records) for peer in peers)
+    remembers = any(finding.cause == REPEATS for finding in outcome.findings)
+    return remembers or bool(history.pilot.cannot_tell)
 
 
 def _status(fault: Fault | None, outcome: Outcome) -> str:

@@ -6,7 +6,6 @@ from typing import Literal
 
 from kernelstudy.method.ratios import Verdict
 from kernelstudy.model.records import REPEATS, TIMED, CaseRecord, Fault
-from kernelstudy.operators.telling import UNABLE
 from kernelstudy.report import against, headline
 from kernelstudy.report.document import Table, names, prose, table
 from kernelstudy.report.excuses import is_excused
@@ -15,7 +14,7 @@ from kernelstudy.report.wording import interval_text, ratio_text, significant
 from kernelstudy.study.candidates import REFERENCE
 
 _WRONG = ("wrong", "differs", "guard", "input")
-EXCUSED = "The problem's own reference misses the bound about as far, so the check is in doubt"
+_EXCUSED = "The problem's own reference misses the bound about as far, so the check is in doubt"
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,9 @@ class Timed:
 class Candidate:
     name: str
     file: str
-    verdict: Literal["right", "wrong", "failed", "not built", "skipped", "cannot tell"]
+    verdict: Literal[
+        "right", "wrong", "failed", "not built", "skipped", "incomplete", "cannot tell"
+    ]
     built: bool | None  # None where that was not tried, or cannot be told
     right: bool | None
     failures: list[Failure]
@@ -102,7 +103,7 @@ def _candidate(
         for case, f in met
     ]
     blamed = [fault for case, fault in met if not is_excused(name, fault, REFERENCE, case)]
-    notes = [EXCUSED] if len(blamed) < len(met) else []
+    notes = [_EXCUSED] if len(blamed) < len(met) else []
     notes += [f"skipped: {o.skipped}" for _, o in own if o.skipped]
     notes += [_text(finding) for _, outcome in own for finding in outcome.findings]
     found = Candidate(name, file, "right", True, True, failures, list(dict.fromkeys(notes)), [])
@@ -114,7 +115,9 @@ def _candidate(
         return replace(found, verdict="wrong" if wrong else "failed", right=False)
     if not ran:
         return replace(found, verdict="skipped", built=None, right=None)
-    if failures or all(any(doubt.startswith(UNABLE) for doubt in pilot.doubts) for pilot in ran):
+    if len(ran) < len(cases):
+        return replace(found, verdict="incomplete", right=None)
+    if failures or any(pilot.cannot_tell for pilot in ran):
         return replace(found, verdict="cannot tell", right=None)
     return found
 
@@ -153,9 +156,9 @@ def _standing(results: Results, name: str, peer: str) -> str:
     rows = [row for row in results.rows if row.pair == f"{name}/{peer}" and row.comparison.ratio]
     if any(row.comparison.on_repeats for row in rows):
         return "none: it remembers answers"
-    if len(rows) > 1:
-        low, high = (significant(pick(map(_ratio, rows))) for pick in (min, max))
-        return f"{low} to {high} in {len(rows)} cases"
+    if rows and (cases := len(results.cases)) > 1:
+        ends = dict.fromkeys(significant(pick(map(_ratio, rows))) for pick in (min, max))
+        return f"{' to '.join(ends)} in {len(rows)} of {cases} cases"
     found = (row.comparison for row in rows)
     return "".join(f"{ratio_text(c)} [{interval_text(c)}] {c.verdict}" for c in found) or "-"
 

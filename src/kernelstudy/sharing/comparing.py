@@ -27,7 +27,7 @@ _OUTCOMES = list(_MEANINGS)
 
 def outcome(before: str, after: str) -> str:
     """Of two verdicts."""
-    unsure = ("inconclusive", "skipped")
+    unsure = ("inconclusive", "skipped", "unchecked")
     if before in unsure:
         return "open" if after in unsure else "changed" if after == "failed" else "settled"
     if after in unsure:

@@ -118,6 +118,7 @@ def _observed(history: History, samples: int) -> Observed:
         on_repeats=[o.variant for o in pilot if any(f.cause == REPEATS for f in o.findings)],
         selection=selection.timings if selection else (),
         sweeps=tuple(map(selection.sweep, selection.study.swept)) if selection else (),
+        cannot_tell=history.pilot.cannot_tell,
     )
 
 

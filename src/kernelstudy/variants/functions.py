@@ -201,6 +201,8 @@ class CallSampler:
         beside quantized values, in float32.
         """
         problem = self._problem
+        if problem.foreign:  # these formats fix the dtype of each output
+            return found == (output.dtype, output.shape)
         allowed = {output.dtype}
         if not is_float(output.dtype):
             allowed.add(problem.dtype)

@@ -51,7 +51,7 @@ class VariantProcess:
     def __init__(self, pid: int, connection: Connection, keep: object = None) -> None:
         self.pid, self.connection, self._keep = pid, connection, keep
         self._dropped: list[int] = []
-        self._ended = ""
+        self._ended: Fault | None = None
 
     @classmethod
     def forked(cls, threads: int, others: Iterable[Connection]) -> "VariantProcess":
@@ -112,7 +112,8 @@ class VariantProcess:
             answer, error = self.connection.recv()
         except (EOFError, ConnectionError):
             self._has_ended(0)
-            raise Misbehaviour(Fault("crash", self._ended)) from None
+            assert self._ended
+            raise Misbehaviour(self._ended) from None
         if error:
             raise error
         return answer
@@ -120,7 +121,9 @@ class VariantProcess:
     def _has_ended(self, options: int) -> bool:
         if not self._ended:
             pid, status = os.waitpid(self.pid, options)
-            self._ended = ending(os.waitstatus_to_exitcode(status)) if pid else ""
+            if pid:
+                code = os.waitstatus_to_exitcode(status)
+                self._ended = Fault("crash", ending(code), signal=max(0, -code))
         return bool(self._ended)
 
     def run(self, function: Callable[..., T], *arguments: Any) -> T:

@@ -19,8 +19,8 @@ from kernelstudy.engine.trial import Trial
 from kernelstudy.method.judging import Expected
 from kernelstudy.model.dtypes import numpy_dtype
 from kernelstudy.model.records import Outcome
+from kernelstudy.operators.blind_spots import blind_spots
 from kernelstudy.operators.oracle import Oracle
-from kernelstudy.operators.telling import doubts
 from kernelstudy.variants.sampling import Bind, Sampler
 
 
@@ -44,7 +44,8 @@ def check_first_calls(
     expected = keeping.expected_stretches(oracle)
     keeping.keep_limits(trial, expected, limits)
     with trial.threads(1 if problem.oracle_device == "cpu" else usable_cores()):
-        trial.record.doubts = doubts(oracle)
+        blind = blind_spots(oracle)
+    trial.record.doubts, trial.record.cannot_tell = blind.doubts, blind.cannot_tell
     if problem.foreign and problem.foreign.format == "definition":
         _keep_distances(oracle, answers)
     for answer, digest in zip(answers, digests, strict=True):

@@ -40,7 +40,7 @@ def samples_table(label: str, benchmarks: Sequence[Benchmark], compare: Sequence
 def _placed(
     label: str, benchmarks: Sequence[Benchmark], compare: Sequence[str]
 ) -> Iterator[tuple[Place, Benchmark]]:
-    """A benchmark that cannot be used stops the import only if it is to be compared."""
+    """Only the benchmarks that are compared. No other can stop the import, or add a case."""
     benchmarks = [
         replace(b, places=[Place(*map(plain_name, place)) for place in b.places])
         for b in benchmarks
@@ -49,19 +49,14 @@ def _placed(
     offered = chain(usual, (place for b in benchmarks for place in b.places))
     pairs = pairs_of(compare, (place.variant for place in offered), label)
     cases: dict[str, set[str]] = {side.casefold(): set() for pair in pairs for side in pair}
-    placed = [
-        (place, b)
-        for b in benchmarks
-        for place in [p for p in b.places if p.variant.casefold() in cases] or b.places[:1]
-    ]
+    placed = [(p, b) for b in benchmarks for p in b.places if p.variant.casefold() in cases]
     counts = Counter(_key(place) for place, _ in placed)
     for place, benchmark in placed:
         variant, case = key = _key(place)
-        problem = benchmark.problem or _problem(place, benchmark, counts[key])
-        if problem and variant in cases:
+        if problem := benchmark.problem or _problem(place, benchmark, counts[key]):
             raise InputError(f"{label}: {benchmark.name[:NAME_CHARACTERS]!r} {problem}")
-        if benchmark.rounds and not problem:
-            cases.get(variant, set()).add(case)
+        if benchmark.rounds:
+            cases[variant].add(case)
             yield place, benchmark
     for a, b in pairs:
         if not cases[a.casefold()] & cases[b.casefold()]:

@@ -183,8 +183,9 @@ class _Source:
         if shapes != (declared := [x.shape for x in problem.outputs]):
             raise ValueError(f"its reference gives the shapes {shapes}, but it declares {declared}")
         assert problem.foreign
-        notes = (*problem.foreign.notes, *found.notes)
-        foreign = replace(problem.foreign, overwritten=found.overwritten, notes=notes)
+        foreign = replace(
+            problem.foreign, overwritten=found.overwritten, ignores_inputs=found.ignores_inputs
+        )
         return replace(problem, foreign=foreign)
 
     def _require_constraints(self, problem: Problem, given: Sequence[Any]) -> None:

@@ -223,7 +223,8 @@ class _Source:
             training=training,
             weights_bytes=sum(x.nbytes for x in (*model.parameters(), *model.buffers())),
             overwritten=behaviour.overwritten,
-            notes=(*notes, *behaviour.notes),
+            notes=tuple(notes),
+            ignores_inputs=behaviour.ignores_inputs,
         )
         return _Tried(behaviour, foreign, split)
 

@@ -7,13 +7,11 @@ from typing import Any
 
 from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.operators.measured.call import Call
-from kernelstudy.operators.telling import UNABLE
 
 # Measuring a bound holds many float64 copies of the largest tensor, and a few of all others.
 _LARGEST_BYTES, _OTHER_BYTES = 144, 48
 _ORDER = 1e-2  # the most that the order of sums changes a result
 RANDOM, REMEMBERS = "draws random numbers", "gives other outputs in a second call"
-_IGNORES = f"{UNABLE}: the reference gives the same outputs on other inputs"
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class Behaviour:
     outputs: list[Any]
     overwritten: tuple[int, ...]  # among the tensors that it takes
     unrepeatable: str  # why no candidate could be held to its outputs, if so
-    notes: tuple[str, ...]  # why a pass would say nothing
+    ignores_inputs: bool
 
 
 def behaviour_of(function: Callable[..., Any], given: Sequence[Any]) -> Behaviour:
@@ -45,7 +43,7 @@ def behaviour_of(function: Callable[..., Any], given: Sequence[Any]) -> Behaviou
                 ignores = all(map(same, first, call(_altered)[0]))
     pairs = [pair for pair in zip(given, after, strict=True) if torch.is_tensor(pair[0])]
     overwritten = tuple(place for place, pair in enumerate(pairs) if not same(*pair))
-    return Behaviour(first, overwritten, unrepeatable, (_IGNORES,) if ignores else ())
+    return Behaviour(first, overwritten, unrepeatable, ignores)
 
 
 def _altered(x: Any) -> Any:
