@@ -80,7 +80,7 @@ def test_a_restyled_page(monkeypatch, passes):
     monkeypatch.setattr(
         page, "page", lambda *a, **k: original(*a, **k).replace("<style>", "<style>/**/")
     )
-    assert "would write" in passes()
+    assert "is not what this release would write" in passes()
 
 
 @pytest.fixture

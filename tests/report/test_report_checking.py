@@ -1,4 +1,4 @@
-"""A report outlives a later release's style and words, and a forged figure in it does not."""
+"""A report outlives a later release's style and words, and a forged table in it does not."""
 
 import json
 import re
@@ -13,57 +13,22 @@ from reportkit import imported
 from kernelstudy.audit.auditing import audit_run
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.hashing import file_hash
-from kernelstudy.report import headline, latex, page, render
+from kernelstudy.report import latex, page, render
 from kernelstudy.report.checking import check_report
 from kernelstudy.report.document import Bullets, Column, Plot, Plots, Section, Table
-from kernelstudy.report.wording import interval_text, significant
 
 PAGES = ["tables.md", "tables.tex", "index.html"]
-WORDS = {
-    "Each figure is": "Every number here is",
-    "below 1 is faster": "lower is better",
-    "Rounds scatter in": "The rounds disagree in",
-    "each a fresh process. In a round,": "in new processes, where",
-    "FP64 oracle": "float64 reference",
-    "Every comparison": "All results",
-    "range of rounds": "extremes",
-    "95% interval": "interval",
-    "A (µs)": "time of A (us)",
-    "measuring code": "engine",
-    "the same sources and settings": "they are identical",
-    "times as long as the copy": "times the memory limit",
-    " to ": " up to ",
-}
-
-
-def reworded(text):
-    for old, new in WORDS.items():
-        text = text.replace(old, new)
-    return text
 
 
 def later_block(block):
     if isinstance(block, Table):
-        columns = [Column("rank"), *(replace(c, title=reworded(c.title)) for c in block.columns)]
-        rows = [[str(rank), *map(reworded, row)] for rank, row in enumerate(block.rows)]
-        return Table(reworded(block.title), columns, rows[::-1], reworded(block.note))
+        rows = [[str(rank), *row] for rank, row in enumerate(block.rows)]
+        return Table(block.title, [Column("rank"), *block.columns], rows[::-1], "Another note.")
     if isinstance(block, Bullets):
-        return Bullets([reworded(item) for item in block.items])
+        return Bullets(["In other words, with 3 figures of 1.5 kinds."])
     if isinstance(block, Plots):
         return Plots([Plot("memory", "Peak memory, from 3 calls."), *block.plots])
-    return reworded(block) if isinstance(block, str) else block
-
-
-def later_answer(found, margin):
-    standing = found.standing
-    if standing.mean is None:
-        return f"Nothing to say of '{standing.subject}' ({standing.verdicts})."
-    return (
-        f"{standing.verdicts}: '{standing.subject}' gains {1 / standing.mean:.2f}× on "
-        f"'{standing.against}' at {standing.boundary} (time ratio {significant(standing.mean)}, "
-        f"within {interval_text(standing.rows[0].comparison)}). "
-        f"Beside a copy: {significant(found.to_copy)}."
-    )
+    return block
 
 
 @pytest.fixture
@@ -88,7 +53,6 @@ def upgrade(monkeypatch):
         monkeypatch.setattr(render, "document_of", later_document)
         monkeypatch.setattr(render, "summary_csv", later_csv)
         monkeypatch.setattr(page, "page", later_page)
-        monkeypatch.setattr(headline, "_sentence", later_answer)
         monkeypatch.setattr(latex, "_PREAMBLE", latex._PREAMBLE.replace("15mm", "20mm"))
 
     return apply
@@ -142,17 +106,9 @@ def edited(old, new):
 
 CELL = r"(?: \| | & |<td[^>]*>)"
 FORGERIES = {
-    "a made-up mean": edited(r"takes [\d.]+ times", "takes 0.0123 times"),
-    "a mean of 1": edited(r"takes [\d.]+ times", "takes 1 times"),
-    "the mean to the copy as the mean": edited(
-        r"takes [\d.]+( times .*, and )([\d.]+)", r"takes \2\1\2"
-    ),
-    "two means swapped": edited(r"takes ([\d.]+)( times .*, and )([\d.]+)", r"takes \3\2\1"),
-    "the other boundary's answer": swapped("At native", "At e2e"),
-    "the two sides swapped": edited(r"(a)(\W+(?:x27;)? takes .*? of \W+(?:x27;)?)(b)", r"\3\2\1"),
-    "a verdict in the answer": edited(r"(takes .*?\(\d+) (?!faster)\w+", r"\1 faster"),
-    "a further claim": edited("Scope:", "It is 12 times as fast. Scope:"),
-    "a count": edited(r"\d+( cases on)", r"6\1"),
+    "a mean": edited(rf"(native{CELL})[\d.]+", r"\g<1>0.0123"),
+    "a count of verdicts": edited(rf"({CELL}1) slower", r"\1 faster"),
+    "a row left out": edited(r"\n.*9 to 14.*", ""),
     "a verdict in a table": edited(rf"({CELL})slower", r"\1faster"),
     "a verdict denied": edited(rf"({CELL})slower", r"\1not slower"),
     "an interval": edited(rf"({CELL})9 to 14", r"\g<1>9 to 10"),
@@ -199,10 +155,9 @@ def test_a_forged_page_fails(runs, upgrade, tmp_path, forgery, later):
         ("summary.csv", lambda text: ""),
         ("sweeps.csv", edited("winner(,.*\n)", r"beaten\1")),
         ("sweeps.csv", edited(r",1\.0\n", ",0.5\n")),
-        ("index.html", edited(r"(<text[^>]*>)1\.00", r"\g<1>0.50")),
     ],
 )
-def test_a_forged_csv_file_or_inlined_plot_fails(runs, upgrade, tmp_path, name, forge, later):
+def test_a_forged_csv_file_fails(runs, upgrade, tmp_path, name, forge, later):
     audited, report = runs["sweep"]
     if later:
         upgrade()
@@ -210,18 +165,14 @@ def test_a_forged_csv_file_or_inlined_plot_fails(runs, upgrade, tmp_path, name, 
         check_report(audited, forged(report, name, forge, tmp_path))
 
 
-@pytest.mark.parametrize(
-    ("name", "tag"),
-    [("index.html", "<svg>"), ("index.html", "<details><summary>"), ("tables.md", "<style>")],
-)
-def test_an_open_tag_hides_no_forgery_from_the_check(runs, tmp_path, name, tag):
-    def forge(text):
-        return re.sub(r"\n(?=.*Exact figures(</h2>)?\n)", f"\n{tag}\n", FORGERIES["a unit"](text))
-
-    audited, report = runs["shipped"]
-    assert tag in forge((report / name).read_text())
-    with pytest.raises(EvidenceError, match=name):
-        check_report(audited, forged(report, name, forge, tmp_path))
+@pytest.mark.parametrize("name", PAGES)
+def test_an_edited_sentence_makes_a_report_not_current(tmp_path, name):
+    audited, report = audit_run(imported(tmp_path, {"a": 0.5})), tmp_path / "report"
+    render.write_report(audited, report)
+    assert not check_report(audited, report)
+    assert name in check_report(
+        audited, forged(report, name, edited("1 case", "2 cases"), tmp_path)
+    )
 
 
 @pytest.mark.parametrize("name", ["summary.csv", "index.html", "plots/ratios-1.pdf"])

@@ -88,7 +88,7 @@ def test_the_page_refers_to_nothing_outside_itself(written):
 def test_an_edit_to_any_file_is_found(written, tmp_path, name):
     audited, folder = written[0], shutil.copytree(written[1], tmp_path / "copy")
     check_report(audited, folder)
-    edited = re.sub(r"(?<!\.)slower", "faster", (folder / name).read_text(), count=1)
+    edited = re.sub(r"(?<!\.)slower", "faster", (folder / name).read_text())
     (folder / name).write_text(edited)
     with pytest.raises(EvidenceError, match=name):
         check_report(audited, folder)

@@ -17,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--digest", help="fail unless the run has this digest, as a report gave it")
     parser.add_argument(
-        "--report", type=Path, metavar="DIR", help="fail unless this report follows from the run"
+        "--report", type=Path, metavar="DIR", help="fail unless this report's tables are the run's"
     )
 
 
@@ -53,12 +53,12 @@ def _audit(path: Path, digest: str | None, report: Path | None, require_full: bo
         )
     print(f"Audit passed, at depth '{audit.depth}'.", *audit.checked, sep="\n- ")
     if report:
-        print("- the report's tables and page follow from the run, and its plots are as drawn")
+        print("- the report's tables of figures follow from the run, and its plots are as drawn")
     if outdated:
         print(
             "The report is not what this release would write: another release rendered it, or its "
-            "words were edited.\nOnly its figures and verdicts were checked. "
-            "`kernelstudy report` renders it again."
+            "words were edited.\nOnly its tables of figures were checked, and none of its "
+            "sentences. `kernelstudy report` writes those again."
         )
     elif report:
         print("The report is what this release would write.")

@@ -1,8 +1,8 @@
 """Check a stored report: is it true to its run, and would today's release write it?"""
 
 import csv
-import difflib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
 
@@ -10,31 +10,31 @@ from kernelstudy.audit.result import Audited
 from kernelstudy.base.errors import EvidenceError, InputError
 from kernelstudy.base.files import read_bytes
 from kernelstudy.base.hashing import bytes_hash
-from kernelstudy.report.document import one_line
-from kernelstudy.report.facts import Vocabulary, vocabulary_of
-from kernelstudy.report.matching import Unfounded, unfounded, unfounded_in_csv
-from kernelstudy.report.reading import contents_of
+from kernelstudy.report.document import Table, one_line
 from kernelstudy.report.render import (
     BRIEF_FILES,
     MANIFEST,
     PLOTS,
     Manifest,
+    document_of,
     is_brief,
     manifest_of,
     plot_files,
     report_texts,
 )
 from kernelstudy.report.results import Results
+from kernelstudy.report.stored_tables import StoredTable, tables_of
 from kernelstudy.report.wording import clipped
 
-_MAX_FILE_BYTES, _QUOTED_CHARACTERS, _COMPARED = 256 << 20, 200, 100
+_MAX_FILE_BYTES, _QUOTED_CHARACTERS = 256 << 20, 200
+_FREE_TEXT = "note"  # the one column of a CSV file that a release may reword
 # What every release has written. A file that a later one adds may be missing from a report.
 _ALWAYS_WRITTEN = ("summary.csv", "sweeps.csv", "tables.md", "tables.tex", "index.html")
 _RENDER_AGAIN = "`kernelstudy report` renders it again."
 
 
 def check_report(audited: Audited, folder: Path, remedy: str = _RENDER_AGAIN) -> str:
-    """Raises unless every figure and verdict follows from the run.
+    """Raises unless its tables of figures are exactly those of the run. Prose is not checked.
 
     Returns where the report first differs from today's, or nothing if it does not.
     """
@@ -47,12 +47,18 @@ def check_report(audited: Audited, folder: Path, remedy: str = _RENDER_AGAIN) ->
     plots = _checked_plots(folder, manifest, remedy)
     if (folder / MANIFEST).exists() and set(plot_files(results)) != set(manifest.plots):
         differences.append(f"{folder / MANIFEST}: lists other plots than are drawn today.")
+    sections = document_of(results, manifest).sections
+    tables = [block for section in sections for block in section.blocks if isinstance(block, Table)]
     for name, today in report_texts(results, manifest, plots, brief).items():
         file, kept = folder / name, not brief or name in BRIEF_FILES
         if file.exists() or (kept and name in _ALWAYS_WRITTEN):
             stored = _read(file).decode(errors="replace").replace("\r\n", "\n")
             if stored != today:
-                _require_founded(file, stored, today, plots, audited, remedy)
+                _require_true_tables(file, stored, today, tables, remedy)
+                if file.suffix != ".csv" and audited.audit.digest not in stored:
+                    raise EvidenceError(
+                        f"{file}: lacks the run's digest, so it may be cut short. {remedy}"
+                    )
                 differences += [f"{file}:{first_difference(stored, today)}"] if kept else []
         elif kept:
             differences.append(f"{file}: is missing.")
@@ -62,8 +68,8 @@ def check_report(audited: Audited, folder: Path, remedy: str = _RENDER_AGAIN) ->
 def first_difference(stored: str, wanted: str) -> str:
     pairs = enumerate(zip_longest(stored.split("\n"), wanted.split("\n")), 1)
     line, texts = next((line, pair) for line, pair in pairs if pair[0] != pair[1])
-    has, gives = (_quoted(text or "(nothing)") for text in texts)
-    return f"{line}: is not what this release writes.\n  it has:    {has}\n  should be: {gives}"
+    has, gives = (text or "(nothing)" for text in texts)
+    return f"{line}: is not what this release writes.\n{_contrast(has, gives)}"
 
 
 def _checked_plots(folder: Path, manifest: Manifest, remedy: str) -> dict[str, bytes]:
@@ -80,42 +86,52 @@ def _checked_plots(folder: Path, manifest: Manifest, remedy: str) -> dict[str, b
     return plots
 
 
-def _require_founded(
-    file: Path, stored: str, today: str, plots: dict[str, bytes], audited: Audited, remedy: str
+def _require_true_tables(
+    file: Path, stored: str, today: str, tables: Sequence[Table], remedy: str
 ) -> None:
-    vocabulary = vocabulary_of(Results(audited.run, audited.summary))
+    """`today` is this release's text for the file, which shows `tables`."""
     try:
-        found = next(_unfounded(file.name, stored, today, plots, vocabulary), None)
+        found = tables_of(file.name, stored)
     except (csv.Error, AssertionError) as error:  # the latter is how HTMLParser gives up
         raise EvidenceError(f"{file}: cannot be read: {error}. {remedy}") from None
-    if found:
-        has, among = _quoted(found.has), list(map(_quoted, found.among[:_COMPARED]))
-        nearest = difflib.get_close_matches(has, among, n=1)
-        raise EvidenceError(
-            "\n".join(
-                [
-                    f"{file}: does not follow from the evidence.",
-                    f"  it has:    {has}",
-                    *(f"  should be: {text}" for text in nearest),
-                    remedy,
-                ]
+    wanted = tables_of(file.name, today)
+    if file.suffix != ".csv":
+        wanted = [text for text, table in zip(wanted, tables, strict=True) if _has_figures(table)]
+    for table in found:
+        mismatches = [_mismatch(table, other) for other in wanted if other.title == table.title]
+        if mismatches and all(mismatches):
+            raise EvidenceError(
+                f"{file}: does not follow from the evidence.\n{mismatches[0]}\n{remedy}"
             )
-        )
-    if file.suffix != ".csv" and audited.audit.digest not in stored:
-        raise EvidenceError(f"{file}: lacks the run's digest, so it may be cut short. {remedy}")
 
 
-def _unfounded(
-    name: str, stored: str, today: str, plots: dict[str, bytes], vocabulary: Vocabulary
-) -> Iterator[Unfounded]:
-    old, new = contents_of(name, stored), contents_of(name, today)
-    if name.endswith(".csv"):
-        yield from unfounded_in_csv(old.grids[0], new.grids[0], vocabulary)
-        return
-    yield from unfounded(old, new, vocabulary)
-    svgs = (data for file, data in plots.items() if old.plots and file.endswith(".svg"))
-    drawn = {text for svg in svgs for text in contents_of("", svg.decode(errors="replace")).plots}
-    yield from (Unfounded(f"a plot with {text}", []) for text in old.plots if text not in drawn)
+def _has_figures(table: Table) -> bool:
+    """The others list sentences, such as the causes of failures."""
+    kinds = {column.kind for column in table.columns}
+    return "number" in kinds or "prose" not in kinds
+
+
+def _mismatch(stored: StoredTable, today: StoredTable) -> str:
+    """Empty if both have the same rows, in the columns that are stored. Today's may have more."""
+    columns = [title for title in stored.header if title != _FREE_TEXT]
+    if not columns or Counter(stored.header) - Counter(today.header):
+        return _contrast(" | ".join(stored.header), " | ".join(today.header))
+    if ragged := [row for row in stored.rows if len(row) != len(stored.header)]:
+        return _contrast(" | ".join(ragged[0]), f"{len(stored.header)} cells")
+    old, new = _rows(stored, columns), _rows(today, columns)
+    if old == new:
+        return ""
+    has, gives = (next(iter(only), ("(nothing)",)) for only in (old - new, new - old))
+    return _contrast(" | ".join(has), " | ".join(gives))
+
+
+def _rows(table: StoredTable, columns: Sequence[str]) -> Counter[tuple[str, ...]]:
+    places = [table.header.index(title) for title in columns]
+    return Counter(tuple(row[place] for place in places) for row in table.rows)
+
+
+def _contrast(has: str, gives: str) -> str:
+    return f"  it has:    {_quoted(has)}\n  should be: {_quoted(gives)}"
 
 
 def _quoted(text: str) -> str:
