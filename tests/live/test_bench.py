@@ -112,7 +112,7 @@ def test_right_variants_pass_whether_or_not_rows_are_independent(function):
     assert not bench({"a": function, "b": function}, X, W, reference=function).failures
 
 
-def test_offsets_and_factorable_matrices_are_never_reordered():
+def test_offsets_are_never_rearranged():
     def segments(x, starts):
         seen.append(starts.copy())
         return np.add.reduceat(x, starts)
@@ -120,8 +120,6 @@ def test_offsets_and_factorable_matrices_are_never_reordered():
     seen, starts = [], np.arange(0, 64, 8)
     assert not bench({"a": segments, "b": segments}, X, starts).failures
     assert (np.array(seen) == starts).all()
-    factor = {"a": np.linalg.cholesky, "b": np.linalg.cholesky}
-    assert not bench(factor, (X.T @ X).astype(np.float64)).failures
 
 
 @pytest.mark.parametrize("x", [X.T, X[::2, 3:20], X[::-1, ::-2], np.broadcast_to(W, (9, 33))])

@@ -22,7 +22,7 @@ def planned_inputs(run: Run, case: Case) -> Read:
         raise EvidenceError("is too wide to audit")
     inputs = Inputs(problem, run.folder.path / SOURCES)
     try:
-        sizes = {index: values.size for index, values in inputs.files.items()}
+        sizes = {index: values.size for index, values in inputs.given.items()}
     except ValueError as error:
         raise EvidenceError(f"an input under {SOURCES}/ is unreadable: {error}") from None
     if any(problem.inputs[index].size != size for index, size in sizes.items()):

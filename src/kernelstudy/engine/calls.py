@@ -59,7 +59,7 @@ def _estimate(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers
         call_us = _call_time(sampler, trial.protocol, max_calls)
         outcome.calls = schedule.calls_for(trial.protocol, call_us, max_calls)
         outcome.times_us = [call_us]
-        trial.inspect(outcome, buffers)
+        trial.end_visit(outcome, sampler, buffers)
     return max_calls
 
 
@@ -67,7 +67,7 @@ def _visit(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -
     with trial.attend(outcome, timed=True):
         sampler.sample(1)
         call_us = per_call(sampler.sample(outcome.calls), outcome.calls)
-        trial.inspect(outcome, buffers)
+        trial.end_visit(outcome, sampler, buffers)
     return call_us
 
 

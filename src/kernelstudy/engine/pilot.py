@@ -7,13 +7,13 @@ from kernelstudy.engine.checks.addresses import check_addresses
 from kernelstudy.engine.checks.first import check_first_calls
 from kernelstudy.engine.checks.hard import check_hard_inputs
 from kernelstudy.engine.checks.repeats import check_lone_calls, check_unseen_values
+from kernelstudy.engine.checks.staleness import check_staleness
 from kernelstudy.engine.checks.strides import check_strides
 from kernelstudy.engine.forms import choose_form
 from kernelstudy.engine.timing import time_case
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method import schedule
 from kernelstudy.model.records import Outcome
-from kernelstudy.model.study import Variant
 from kernelstudy.operators.oracle import Oracle
 from kernelstudy.variants.sampling import Bind, Sampler
 
@@ -66,20 +66,13 @@ def _check(
         check_strides(trial, outcome)
     # A sweep's winner meets these in its own pilot.
     if trial.request.phase != "screening" and not trial.request.stand_in:
-        for outcome in _under_study(trial):
+        for outcome in trial.studied():
             check_lone_calls(trial, oracle, outcome, samplers[outcome.variant], buffers)
-        for outcome in _under_study(trial):
+        for outcome in trial.studied():
             check_unseen_values(trial, outcome, samplers[outcome.variant], buffers)
         trial.fill(buffers, trial.protocol.seed)
+        check_staleness(trial, samplers, buffers)
     return samplers
-
-
-def _under_study(trial: Trial) -> list[Outcome]:
-    return [outcome for outcome in trial.live() if _is_studied(trial.variant(outcome))]
-
-
-def _is_studied(variant: Variant) -> bool:
-    return not variant.is_baseline and not variant.is_setting
 
 
 def _profile(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:

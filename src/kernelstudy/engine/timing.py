@@ -4,9 +4,10 @@ import time
 from dataclasses import replace
 
 from kernelstudy.engine.checks.probes import Probes
+from kernelstudy.engine.checks.staleness import check_staleness
 from kernelstudy.engine.clock import Clocked
 from kernelstudy.engine.trial import Trial
-from kernelstudy.method import schedule
+from kernelstudy.method import schedule, seeded
 from kernelstudy.model.records import Build, GpuState, Outcome
 from kernelstudy.model.study import TWIN
 from kernelstudy.variants.sampling import Sampler
@@ -42,6 +43,7 @@ class _Round:
         self._buffers = trial.timed_buffers(key)
         self._probes = Probes(trial, self._buffers, key)
         self._samplers: dict[str, Sampler] = {}
+        self._shadows: dict[str, Sampler] = {}
         self._pilot_us = {outcome.variant: outcome.times_us[-1] for outcome in trial.live()}
 
     def run(self) -> None:
@@ -55,10 +57,40 @@ class _Round:
                 for outcome in outcomes:
                     self._probes.call_singly(outcome, self._samplers[outcome.variant])
                 self._probes.begin_last_block()
-            for outcome in outcomes:
-                self._visit(outcome, block)
+            for outcome, is_timed in self._with_shadows(outcomes, block):
+                if is_timed:
+                    self._visit(outcome, block)
+                else:
+                    self._visit_shadow(outcome)
             record.gpu = _worse_state(record.gpu, trial.device.state())
         self._probes.judge()
+        check_staleness(trial, self._samplers, self._buffers)
+
+    def _with_shadows(self, outcomes: list[Outcome], block: int) -> list[tuple[Outcome, bool]]:
+        """A block's visits, each with whether it is timed.
+
+        A twin that shares its original's data keeps that data in cache. Every other variant then
+        gets a second visit too, a *shadow*, at a random place.
+        """
+        visits = [(outcome, True) for outcome in outcomes]
+        if self._trial.shares_memory:
+            twins = (TWIN, self._trial.record.twin_of)
+            for outcome in outcomes:
+                if outcome.variant not in twins and not self._is_long(outcome):
+                    place = seeded.draw(len(visits) + 1, self._key, block, outcome.variant)
+                    visits.insert(place, (outcome, False))
+        return visits
+
+    def _visit_shadow(self, outcome: Outcome) -> None:
+        trial = self._trial
+        if outcome.variant not in self._shadows:
+            bind = trial.load(outcome)
+            assert bind
+            self._shadows[outcome.variant] = bind(self._buffers)
+        with trial.attend(outcome, timed=True):
+            sampler = self._shadows[outcome.variant]
+            sampler.sample(1 + trial.protocol.samples * outcome.calls)
+            trial.end_visit(outcome, sampler, self._buffers)
 
     def _is_long(self, outcome: Outcome) -> bool:
         return schedule.is_long(self._pilot_us[outcome.variant])
@@ -83,14 +115,14 @@ class _Round:
                 outcome.first_call_us = per_call(compiling_us + sample_us, 1)
             if not self._is_long(outcome):
                 sampler.sample(outcome.calls)
-            trial.inspect(outcome, self._buffers)
+            trial.end_visit(outcome, sampler, self._buffers)
         if not self._is_long(outcome):  # by now its threads exist
             with trial.attend(outcome, timed=True):
                 turns.watch()
                 sample_us, usage = sampler.sample(outcome.calls), turns.usage()
                 if kind.times_itself:
                     confirm_clock(trial, outcome, sampler, self._buffers.max_calls)
-                trial.inspect(outcome, self._buffers)
+                trial.end_visit(outcome, sampler, self._buffers)
         if not kind.times_itself:
             outcome.threads_used, outcome.busy_cores = usage
         return sample_us / (1 if self._is_long(outcome) else outcome.calls)
@@ -112,7 +144,7 @@ class _Round:
                 for _ in range(_SETTLING_SAMPLES):
                     if sampler.sample(outcome.calls) <= settled_us or time.monotonic() > deadline:
                         break
-                self._trial.inspect(outcome, self._buffers)
+                self._trial.end_visit(outcome, sampler, self._buffers)
 
     def _visit(self, outcome: Outcome, block: int) -> None:
         sampler = self._samplers[outcome.variant]

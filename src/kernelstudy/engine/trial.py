@@ -98,6 +98,16 @@ class Trial:
     def live(self) -> list[Outcome]:
         return [outcome for outcome in self.record.outcomes if outcome.live]
 
+    def studied(self) -> list[Outcome]:
+        """The live variants that are the user's own, without a twin or a sweep's settings."""
+        own = ((o, self.variant(o)) for o in self.live() if o.variant != TWIN)
+        return [o for o, variant in own if not variant.is_baseline and not variant.is_setting]
+
+    @property
+    def shares_memory(self) -> bool:
+        """Whether variants meet each other's free memory, and a twin uses its original's data."""
+        return False
+
     def variant(self, outcome: Outcome) -> Variant:
         name = self.record.twin_of if outcome.variant == TWIN else outcome.variant
         return self.request.study.variant(name)
@@ -145,7 +155,7 @@ class Trial:
         buffers = self.buffers(Placement(seed, rotate=cold))
         for which_set in range(1, buffers.sets if buffers.device == "cpu" else 0):
             for index in range(len(self.problem.inputs)):
-                period = self.inputs.period(f"set/{which_set}", index, varied=True)
+                period = self.inputs.period(f"set/{which_set}", index)
                 buffers.fill(index, period, which_set)
         return buffers
 
@@ -250,6 +260,13 @@ class Trial:
     ) -> None:
         self.inspect(outcome, buffers, input_class)
         sampler.discard()
+
+    def end_visit(self, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:
+        """A result that stayed alive would keep free memory below it for the next variant."""
+        if self.shares_memory:
+            self.release(outcome, sampler, buffers)
+        else:
+            self.inspect(outcome, buffers)
 
     def shrink(self) -> None:
         """Free the buffers that no one uses any more, and what malloc keeps, if that is much."""

@@ -1,7 +1,7 @@
 """`bench` itself."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,12 @@ from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.engine.running import Engine
 from kernelstudy.live.arguments import Arguments, home_of, read_arguments
+from kernelstudy.live.borrowing import Guest
 from kernelstudy.live.describing import provenance_of, sources_of, study_of
-from kernelstudy.live.given import Expectations, GivenInputs, problem_of
-from kernelstudy.live.guest import GuestThreads, as_guest
+from kernelstudy.live.given import Expectations, inputs_of, problem_of
+from kernelstudy.live.guest import Caller, as_guest
 from kernelstudy.live.result import BenchResult
 from kernelstudy.live.running import InProcess
-from kernelstudy.live.variation import Variation, find_variation
 from kernelstudy.live.yardstick import find_yardstick
 from kernelstudy.method.stopping import stopping_of
 from kernelstudy.model.keys import BOUNDARIES, VARIANTS
@@ -27,11 +27,9 @@ from kernelstudy.model.study import NAME, TWIN
 from kernelstudy.store.folder import RunFolder
 from kernelstudy.store.run import Run
 from kernelstudy.variants.definition import Kind, Workspace
-from kernelstudy.variants.functions import Function
 
 _NOWHERE = Path(os.devnull)
 _BYTES_TO_CHECK = 130  # for each element of the largest tensor, while its bound is measured
-_UNVARIED = "Every call had the same values, so a variant that remembers its answer would pass"
 
 
 def bench(
@@ -45,7 +43,7 @@ def bench(
 
     Each is called with copies of `args`. Outputs are checked against `reference` in float64, or
     else against the last variant's. On CUDA, `boundary="native"` times the kernels alone. With
-    `vary=False`, the checks never move the arguments' rows.
+    `vary=False`, no check rearranges an argument's values.
     """
     _require_variants(variants, reference)
     library, place = home_of(args)
@@ -57,40 +55,45 @@ def bench(
     if missing := DEVICES[device].missing():
         raise MissingError(f"bench: {missing}")
     waiting = partial(print, "bench: waiting for another measurement on this machine.", flush=True)
-    with holding(machine_lock(), on_wait=waiting), as_guest(place) as threads:
-        arguments = read_arguments(args, library, device)
-        _require_memory(arguments)
-        return _measure(dict(variants), arguments, reference, boundary, vary, threads)
+    called = [*variants.values(), reference]
+    with holding(machine_lock(), on_wait=waiting), as_guest(place, called) as caller:
+        return _measure(dict(variants), args, reference, boundary, vary, caller)
 
 
 def _measure(
     variants: Mapping[str, Callable[..., Any]],
-    arguments: Arguments,
+    args: Sequence[Any],
     reference: Callable[..., Any] | None,
     boundary: str,
     vary: bool,
-    threads: GuestThreads,
+    caller: Caller,
 ) -> BenchResult:
+    library, place = home_of(args)
+    arguments = read_arguments(args, library, place.partition(":")[0])
+    _require_memory(arguments)
+    guests = {
+        name: Guest(function, arguments.timed(function, boundary), caller.thresholds)
+        for name, function in variants.items()
+    }
     yardstick, measured = find_yardstick(variants, arguments, reference)
-    variation = find_variation(yardstick) if vary else Variation()
-    problem, sources = problem_of(yardstick, variation), sources_of(variants, yardstick.function)
+    problem, sources = problem_of(yardstick), sources_of(variants, yardstick.function)
+    inputs = inputs_of(problem, arguments.values, vary)
     study = study_of(list(variants), arguments, problem, boundary)
     host = InProcess(
         provenance_of(study, sources),
-        {name: _kind(arguments.timed(function, boundary)) for name, function in variants.items()},
-        Expectations(yardstick, variation, {0: measured}).operator(),
-        GivenInputs(problem, arguments.values, variation),
-        threads,
-        doubts=yardstick.doubts() + ([] if variation.moved else [_UNVARIED]),
-        reorders=bool(variation.moved),
+        {name: _kind(guest) for name, guest in guests.items()},
+        Expectations(yardstick, measured).operator(),
+        inputs,
+        caller.threads,
+        doubts=yardstick.doubts(),
     )
     DEVICES[study.device].warm_up()
     Engine(study, Workspace(_NOWHERE, _NOWHERE, _NOWHERE), host).measure(stopping_of(study))
     return BenchResult(Run(RunFolder(_NOWHERE), host.provenance, [host.records]), sources)
 
 
-def _kind(function: Function) -> Kind:
-    return Kind(load=lambda task, build: function, profiled=False)
+def _kind(guest: Guest) -> Kind:
+    return Kind(load=lambda task, build: guest, profiled=False)
 
 
 def _require_variants(variants: object, reference: object) -> None:

@@ -3,19 +3,19 @@
 import gc
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 
-from kernelstudy.devices import floating_point
+from kernelstudy.devices import allocator, floating_point
 from kernelstudy.devices.threads import Threads
-
-_KEPT_BLOCK_BYTES = (32 << 20) - (1 << 16)  # just under the most for which that holds
+from kernelstudy.live.borrowing import copies_of, replaced, tensors_of
 
 
 class GuestThreads(Threads):
-    """The caller's threads, cores and allocator are those on which variants are timed."""
+    """The caller's threads and cores are those on which variants are timed."""
 
     def __init__(self) -> None:
         super().__init__(0)
@@ -36,12 +36,25 @@ class GuestThreads(Threads):
         """A pool that starts while its caller is pinned would stay so."""
 
 
+@dataclass(frozen=True)
+class Caller:
+    """The caller's process, as it was found."""
+
+    threads: GuestThreads
+    thresholds: allocator.Thresholds | None
+
+
 @contextmanager
-def as_guest(device: str) -> Iterator[GuestThreads]:
-    """`device` is that of the arguments, with its number."""
-    threads = GuestThreads()
+def as_guest(device: str, functions: Iterable[object]) -> Iterator[Caller]:
+    """`device` is that of the arguments, with its number. `functions` are all that get called."""
+    caller = Caller(GuestThreads(), allocator.thresholds())
     with ExitStack() as stack:
-        stack.callback(threads.end)
+        stack.enter_context(allocator.off_the_heap())
+        stack.callback(gc.collect)  # malloc would learn from a block of ours that is freed later
+        # Such as a batch norm's running statistics, which each call moves.
+        buffers = [tensor for function in functions for tensor in tensors_of(function)]
+        stack.enter_context(replaced(buffers, copies_of(buffers)))
+        stack.callback(caller.threads.end)
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
         if torch := sys.modules.get("torch"):
@@ -52,7 +65,4 @@ def as_guest(device: str) -> Iterator[GuestThreads]:
         if mx := sys.modules.get("mlx.core"):
             high, low = mx.random.state[0].tolist()  # a seed becomes the key of its two halves
             stack.callback(mx.random.seed, high << 32 | low)
-        # Once glibc has freed a block, it serves all smaller ones from memory that it keeps.
-        # Until then, who pays for fresh pages would depend on who ran before.
-        np.empty(_KEPT_BLOCK_BYTES, np.uint8)
-        yield threads
+        yield caller

@@ -13,18 +13,18 @@ from kernelstudy.engine.messages import Request
 from kernelstudy.engine.supervisor import blame, scrub_records
 from kernelstudy.engine.trial import Trial, Worker
 from kernelstudy.engine.worker import attempt
-from kernelstudy.live.given import GivenInputs, GivenOracle
+from kernelstudy.live.given import GivenOracle
 from kernelstudy.live.guest import GuestThreads
 from kernelstudy.model.problem import Read
 from kernelstudy.model.provenance import Provenance, now
-from kernelstudy.model.records import CaseRecord, Outcome, Record
+from kernelstudy.model.records import REARRANGED, CaseRecord, Outcome, Record
 from kernelstudy.operators.definition import Operator
 from kernelstudy.operators.inputs import Inputs
 from kernelstudy.operators.oracle import Oracle
 from kernelstudy.variants.definition import Kind
 
 _ANONYMOUS = -1  # as a descriptor: memory that no other process sees
-_REORDERED = " in a round, where rows change places (if they must not, pass vary=False)"
+_MAY_IGNORE = " (if it may ignore that argument, pass vary=False)"
 
 
 @dataclass
@@ -34,10 +34,9 @@ class InProcess:
     provenance: Provenance
     kinds: Mapping[str, Kind]
     operator: Operator
-    inputs: GivenInputs
+    inputs: Inputs
     threads: GuestThreads
     doubts: list[str]
-    reorders: bool
     records: list[Record] = field(default_factory=list)
 
     def run(self, request: Request) -> tuple[list[CaseRecord], dict[str, bytes]]:
@@ -75,8 +74,8 @@ class InProcess:
         for outcome in record.outcomes:
             outcome.first_call_us = 0  # this process has called it before
             fault = outcome.fault
-            if fault and fault.cause == "wrong" and request.is_round and self.reorders:
-                outcome.fault = replace(fault, message=fault.message + _REORDERED)
+            if fault and fault.cause == "wrong" and fault.input_class == REARRANGED:
+                outcome.fault = replace(fault, message=fault.message + _MAY_IGNORE)
         return record
 
 
@@ -91,6 +90,10 @@ class _Trial(Trial):
     @cached_property
     def inputs(self) -> Inputs:
         return self.host.inputs
+
+    @property
+    def shares_memory(self) -> bool:
+        return self.request.study.device == "cpu"  # a GPU's cache is flushed before each sample
 
     def oracle(self, read: Read) -> Oracle:
         return GivenOracle(self.operator, self.problem, read)

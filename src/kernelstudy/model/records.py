@@ -8,6 +8,7 @@ from kernelstudy.model.study import Param
 
 CODE, OUTPUTS = "code", "outputs"  # the folders of generated code, and of whole outputs
 TIMED = "timed"  # the class of input that is not a hard one
+REARRANGED = "rearranged"  # the class of given values that an untimed check has moved about
 BUILD = "build"  # the cause of a fault, where a variant does not build and the run goes on
 REPEATS = "repeats"  # the cause of a finding, where a variant remembers its answers
 INEXACT = "inexact"  # and where a baseline misses its bound on the timed inputs, but not by far

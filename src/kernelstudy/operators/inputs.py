@@ -1,5 +1,6 @@
 """The values of a problem's inputs, from the source that each one names."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ from kernelstudy.method import seeded
 from kernelstudy.model.dtypes import Array, narrowed, widened
 from kernelstudy.model.problem import Operand, Problem, Read
 from kernelstudy.operators.definition import Operator
+from kernelstudy.operators.rearranging import movable, rearranged
 from kernelstudy.operators.stored import read_stored
 
 _KEPT_SETS = 6
@@ -28,8 +30,8 @@ class Inputs:
     _generated: dict[object, list[Array]] = field(default_factory=dict, init=False)
 
     @cached_property
-    def files(self) -> dict[int, Array]:
-        """Flat, in the storage type, by the input's place."""
+    def given(self) -> dict[int, Array]:
+        """The values that no key changes: flat, in the storage type, and by the input's place."""
         return {
             index: narrowed(read_stored(self.sources / x.source.file, x.source.tensor), x.dtype)
             .reshape(-1)
@@ -38,46 +40,54 @@ class Inputs:
             if x.source.kind == "file"
         }
 
+    @cached_property
+    def movable(self) -> list[int]:
+        """The places of the given inputs that a check may rearrange."""
+        inputs = self.problem.inputs
+        own = {index: values for index, values in self.given.items() if not inputs[index].shared}
+        return movable(own, any(not inputs[index].shared for index in self.drawn))
+
+    @property
+    def drawn(self) -> list[int]:
+        """The places of the inputs that each key draws anew."""
+        return [index for index in range(len(self.problem.inputs)) if index not in self.given]
+
+    @property
+    def have_structure(self) -> bool:
+        """Whether rows of two draws may not fit together, as with sorted keys."""
+        return any(self.problem.inputs[index].source.kind == "operator" for index in self.drawn)
+
     @property
     def are_dear(self) -> bool:
         """Whether new values in a few rows are slow to make, or to find the results of."""
-        kinds = {operand.source.kind for operand in self.problem.inputs}
-        return self.problem.rows == 1 or "operator" in kinds or bool(self.problem.file)
+        return self.problem.rows == 1 or self.have_structure or bool(self.problem.file)
 
     def arrays(self, key: object) -> list[Array]:
         """Each whole input, in its shape."""
         read = self.reader(key)
         return [read(i, x.whole).reshape(x.shape).copy() for i, x in enumerate(self.problem.inputs)]
 
-    def period(self, key: object, index: int, varied: bool = False) -> Array:
-        """Values to repeat through an input. If `varied`, even a file's differ with the key."""
-        operand, read = self.problem.inputs[index], self.probe_reader if varied else self.reader
+    def period(self, key: object, index: int) -> Array:
+        """Values to repeat through an input."""
+        operand = self.problem.inputs[index]
         repeats = operand.source.kind in ("normal", "uniform")
-        return read(key)(index, operand.whole[: seeded.PERIOD if repeats else None])
+        return self.reader(key)(index, operand.whole[: seeded.PERIOD if repeats else None])
 
     def reader(self, key: object) -> Read:
         def read(index: int, span: range) -> Array:
-            match self.problem.inputs[index].source.kind:
-                case "file":
-                    return self.files[index][span.start : span.stop]
-                case "operator":
-                    return self._from_operator(key)[index][span.start : span.stop]
+            if index in self.given:
+                return self.given[index][span.start : span.stop]
+            if self.problem.inputs[index].source.kind == "operator":
+                return self._from_operator(key)[index][span.start : span.stop]
             return _seeded(self.problem.inputs[index], key, index, span)
 
         return read
 
-    def probe_reader(self, key: object) -> Read:
-        """Values that differ with every key: a file's are its own, rotated by whole rows."""
-
-        def read(index: int, span: range) -> Array:
-            if index not in self.files:
-                return self.reader(key)(index, span)
-            values, (rows, *_) = self.files[index], self.problem.inputs[index].shape or (1,)
-            steps = max(1, rows if rows > 1 else values.size)
-            shift = seeded.draw(steps, key, index) * (values.size // steps)
-            return values.take(np.arange(span.start, span.stop) + shift, mode="wrap")
-
-        return read
+    def rearranged(self, key: object, places: Iterable[int], turn: int) -> Read:
+        """As `reader`, but the given inputs at `places` are in another order. Never timed."""
+        inputs, read = self.problem.inputs, self.reader(key)
+        moved = {at: rearranged(self.given[at], inputs[at].shape, turn) for at in places}
+        return lambda at, span: moved[at][span.start : span.stop] if at in moved else read(at, span)
 
     def _from_operator(self, key: object) -> list[Array]:
         if key not in self._generated:

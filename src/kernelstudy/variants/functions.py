@@ -214,15 +214,11 @@ class CallSampler:
 
     def discard(self) -> None:
         self._last = None
-        self._poison_free_memory()
         if fault := self._arrays.changed_input(self._changed):
             raise Misbehaviour(fault)
 
     def _poison_free_memory(self) -> None:
-        """So that an output which is never written does not hold an earlier call's answer.
-
-        What a call returns is never written to, since it may be a view of its caller's weights.
-        """
+        """So that an element which is never written does not hold an earlier call's answer."""
         for output in self._problem.outputs:
             self._arrays.poison_free_memory(output)
 

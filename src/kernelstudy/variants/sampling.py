@@ -38,7 +38,7 @@ class Sampler(Protocol):
         """The CUDA kernels of an untimed call, as far as they can be seen."""
 
     def discard(self) -> None:
-        """Free what the last call returned, so that no later call finds an answer there."""
+        """Free what the last call returned. It is never written to: it may not be ours."""
 
 
 Bind: TypeAlias = Callable[[Buffers], Sampler]

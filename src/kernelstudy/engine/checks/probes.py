@@ -4,6 +4,9 @@ Before each visit's timed calls, a seeded row of the inputs gets new values, and
 row of the results is read. The last block has new inputs throughout, and its whole results are
 read. All of it meets the oracle when the round's timing is over.
 
+Timed calls always see values as their source made them. So inputs that have a structure, such as
+sorted keys, change as a whole to another draw, and those that the user gave never change.
+
 Of a wide row, only the ends are changed and read. Every round then has the same inputs, so that
 the oracle's work on them is done once.
 """
@@ -59,6 +62,7 @@ class Probes:
         self._probes: dict[object, list[_Probe]] = {}  # by the key of the other rows' inputs
         self._whole: list[Answer] = []
         self._stretches: list[tuple[Outcome, dict[tuple[int, range], Array]]] = []
+        self._unchanged: list[tuple[Outcome, list[Array]]] = []  # stretches, where all is given
         self._fill(key)
 
     def _fill(self, key: object) -> None:
@@ -76,24 +80,25 @@ class Probes:
         self._rows, self._changes = range(start, start + self._row_count), self._changes + 1
         if trial.inputs.are_dear:  # so the same few take turns, in the same rows
             self._values = f"{trial.protocol.seed}/{self._changes % _DEAR_SETS}"
-        read = trial.inputs.probe_reader(self._values)
+        if trial.inputs.have_structure:
+            return self._fill(self._values)
+        read = trial.inputs.reader(self._values)
         for index in range(len(problem.inputs)):
             for span in self._changed(index, self._rows):
                 self._buffers.write(index, span.start, read(index, span))
         return None
 
     def _changed(self, index: int, rows: range) -> list[range]:
-        """Of one input. Values with a structure, such as a symmetric matrix, change as a whole."""
+        """The spans of one input that get new values."""
         problem = self._trial.problem
-        if (operand := problem.inputs[index]).shared:
+        if problem.inputs[index].shared or index in self._trial.inputs.given:
             return []
-        whole = operand.source.kind == "operator"
-        return [problem.span(operand, rows)] if whole else problem.ends(operand, rows)
+        return problem.ends(problem.inputs[index], rows)
 
     def _reader(self, rows: range, key: str) -> Read:
         """Of the inputs in `rows`, once they have been given the values of `key`."""
         inputs = self._trial.inputs
-        new, old = inputs.probe_reader(key), inputs.reader(self._key)
+        new, old = inputs.reader(key), inputs.reader(self._key)
 
         def read(index: int, span: range) -> Array:
             values = np.array(old(index, span))
@@ -101,13 +106,17 @@ class Probes:
                 values[part.start - span.start : part.stop - span.start] = new(index, part)
             return values
 
-        return read if self._trial.problem.has_wide_rows else new
+        return read if self._trial.problem.has_wide_rows and not inputs.have_structure else new
 
     def after(self, outcome: Outcome, sampler: Sampler) -> None:
         trial = self._trial
         if not self._last_block:
-            self._read_rows(outcome, sampler, self._rows, self._values)
-            return trial.inspect(outcome, self._buffers)
+            if trial.inputs.drawn or trial.is_copy(outcome):
+                self._read_rows(outcome, sampler, self._rows, self._values)
+            else:
+                places = keeping.stretches(trial.problem)
+                self._unchanged.append((outcome, [sampler.result(*place) for place in places]))
+            return trial.end_visit(outcome, sampler, self._buffers)
         if keeping.is_whole_in_rounds(trial.problem):
             self._whole.append((outcome, trial.read(sampler)))
         else:
@@ -156,6 +165,8 @@ class Probes:
                 for probe in group:
                     trial.judge(probe.outcome, judged(probe.results))
         expected = keeping.expected_stretches(oracle)
+        for outcome, results in self._unchanged:
+            trial.judge(outcome, judge(expected, results))
         for answer, digest in zip(
             self._whole, judge_whole(trial, oracle, self._whole), strict=True
         ):

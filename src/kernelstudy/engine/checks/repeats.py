@@ -9,10 +9,12 @@ import numpy as np
 
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.engine.checks.results import judge_whole
+from kernelstudy.engine.checks.staleness import tolerant_sample
 from kernelstudy.engine.trial import Trial
 from kernelstudy.model.dtypes import Array, bits
 from kernelstudy.model.records import REPEATS, Fault, Outcome
 from kernelstudy.operators.oracle import Oracle
+from kernelstudy.operators.rearranging import rearranged
 from kernelstudy.variants.sampling import Sampler
 
 _LONE_SAMPLES, _MOST_LONE_S = 400, 0.4
@@ -77,12 +79,11 @@ def check_unseen_values(trial: Trial, outcome: Outcome, sampler: Sampler, buffer
     seen_us: list[float] = []
     for periods in _unseen_inputs(trial):
         with trial.attend(outcome, timed=True):
-            sampler.sample(1)  # making the new values has pushed the outputs out of the caches
-        for times_us in (unseen_us, seen_us):
-            for index, period in enumerate(periods):
-                buffers.fill(index, period)
-            with trial.attend(outcome, timed=True):
-                times_us.append(sampler.sample(1))
+            tolerant_sample(sampler)  # making the new values has pushed the outputs out of cache
+        first_us, again_us = (_time_on(trial, outcome, sampler, buffers, periods) for _ in range(2))
+        if first_us is not None and again_us is not None:
+            unseen_us.append(first_us)
+            seen_us.append(again_us)
         if len(seen_us) >= _FEWEST_PAIRS and min(unseen_us) <= _SUSPECT * min(seen_us) + _TIMER_US:
             break
     if not seen_us:
@@ -98,16 +99,28 @@ def check_unseen_values(trial: Trial, outcome: Outcome, sampler: Sampler, buffer
         trial.release(outcome, sampler, buffers)
 
 
+def _time_on(
+    trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers, periods: list[Array]
+) -> float | None:
+    for index, period in enumerate(periods):
+        buffers.fill(index, period)
+    with trial.attend(outcome, timed=True):
+        time_us = tolerant_sample(sampler)
+    return time_us
+
+
 def _unseen_inputs(trial: Trial) -> Iterator[list[Array]]:
     """Given values only change places, so an order may come again. Each is told by its start."""
 
     def start(periods: list[Array]) -> bytes:
         return b"".join(period[:_TELLING_ELEMENTS].tobytes() for period in periods)
 
-    indices = range(len(trial.problem.inputs))
-    seen = {start([trial.inputs.period(trial.protocol.seed, index) for index in indices])}
+    inputs, indices = trial.inputs, range(len(trial.problem.inputs))
+    seen = {start([inputs.period(trial.protocol.seed, index) for index in indices])}
     for pair in range(_MOST_PAIRS):
-        periods = [trial.inputs.period(f"unseen/{pair}", index, varied=True) for index in indices]
+        periods = [inputs.period(f"unseen/{pair}", index) for index in indices]
+        for index in inputs.movable:
+            periods[index] = rearranged(periods[index], trial.problem.inputs[index].shape, pair)
         if start(periods) not in seen:
             seen.add(start(periods))
             yield periods

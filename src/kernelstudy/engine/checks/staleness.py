@@ -1,0 +1,106 @@
+"""Check that an answer follows the inputs that the user gave, which timed calls never change.
+
+Each such input in turn is rearranged for one untimed call. A variant may then raise, or be wrong,
+since it may rely on the order. It fails only if it keeps an answer that the reference changes.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from kernelstudy.base.errors import InputError
+from kernelstudy.devices.definition import Buffers
+from kernelstudy.engine.checks import keeping
+from kernelstudy.engine.trial import Trial
+from kernelstudy.method.judging import Expected, wrong_value
+from kernelstudy.model.dtypes import Array, bits, widened
+from kernelstudy.model.problem import Read
+from kernelstudy.model.records import REARRANGED, Fault, Outcome
+from kernelstudy.variants.sampling import Misbehaviour, Sampler
+
+_TURNS = 2
+_STALE_SHARE = 1 / 8  # of the elements that should change; fewer may stay by chance
+_FAR_BOUNDS = 2
+_UNVARIED = "Every call had the same values, so a variant that remembers its answer would pass"
+
+
+def check_staleness(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buffers) -> None:
+    """`buffers` holds the inputs of the protocol's seed. A round takes just one of the turns."""
+    turns = [(index, turn) for turn in range(_TURNS) for index in trial.inputs.movable]
+    if not (turns or trial.inputs.drawn or trial.request.is_round):
+        trial.record.doubts.append(_UNVARIED)
+    if turns and trial.request.is_round:
+        turns = [turns[trial.request.round % len(turns)]]
+    whole = keeping.is_whole_in_rounds(trial.problem)
+    rows = range(trial.problem.rows) if whole else keeping.edge_rows(trial.problem)[1]
+    seed = trial.protocol.seed
+    for outcome in trial.studied() if turns else ():
+        sampler = samplers[outcome.variant]
+        with trial.attend(outcome):
+            sampler.sample(1)
+            before = trial.read(sampler, rows)
+        for index, turn in turns:
+            read = trial.inputs.rearranged(seed, [index], turn)
+            buffers.fill(index, read(index, trial.problem.inputs[index].whole))
+            after = _answer(trial, outcome, sampler, rows)
+            buffers.fill(index, trial.inputs.period(seed, index))
+            if after and (fault := _stale_element(trial, rows, read, before, after)):
+                message = f"kept its answer when {trial.problem.inputs[index].name} changed"
+                trial.fail(outcome, replace(fault, message=message, input_class=REARRANGED))
+                break
+        with trial.attend(outcome):
+            trial.release(outcome, sampler, buffers)
+
+
+def tolerant_sample(sampler: Sampler) -> float | None:
+    """The time of one call on rearranged inputs, or None if the variant refuses them."""
+    try:
+        return sampler.sample(1)
+    except (Misbehaviour, MemoryError):
+        raise
+    except Exception:
+        return None
+
+
+def _answer(trial: Trial, outcome: Outcome, sampler: Sampler, rows: range) -> list[Array]:
+    """Empty if there is none, or if it has another shape, as a selection of values may."""
+    with trial.attend(outcome, REARRANGED):
+        if tolerant_sample(sampler) is not None:
+            with suppress(Misbehaviour):
+                return trial.read(sampler, rows)
+    return []
+
+
+def _stale_element(
+    trial: Trial, rows: range, read: Read, before: Sequence[Array], after: Sequence[Array]
+) -> Fault | None:
+    kept = list(map(_kept, before, after))
+    if not any(mask.sum() > _STALE_SHARE / 2 * mask.size for mask in kept):
+        return None
+    oracles = trial.oracle(trial.inputs.reader(trial.protocol.seed)), trial.oracle(read)
+    try:
+        old, new = (oracle.expect(oracle.rows(rows)) for oracle in oracles)
+    except InputError:  # the reference refuses these values, so they show nothing
+        return None
+    for mask, got, was, now in zip(kept, after, old, new, strict=True):
+        changed = _changed(was, now)
+        if (stale := mask & changed).sum() > _STALE_SHARE * changed.sum():
+            at = int(stale.argmax())
+            value = widened(got[at : at + 1])[0]
+            return wrong_value(now.operand, now.start + at, value, now.exact[at])
+    return None
+
+
+def _kept(before: Array, after: Array) -> Array:
+    """Zeros and infinities count only if all else stays too: they may fill a triangle."""
+    same: Array = bits(before) == bits(after)
+    return same if same.all() else same & (after != 0) & np.isfinite(after)
+
+
+def _changed(was: Expected, now: Expected) -> Array:
+    with np.errstate(invalid="ignore"):
+        distance = np.abs(np.subtract(now.exact, was.exact, dtype=np.float64))
+        changed: Array = distance > _FAR_BOUNDS * (was.bound + now.bound)
+    return changed
