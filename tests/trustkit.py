@@ -17,6 +17,7 @@ from kernelstudy.model.records import CaseRecord
 from kernelstudy.store.folder import RunFolder
 from kernelstudy.store.seal import write_provenance
 from kernelstudy.study.freeze import take_snapshot
+from kernelstudy.study.working_copy import write_tree
 from kernelstudy.variants.definition import Workspace
 from kernelstudy.variants.toolchain import compiler_command
 
@@ -54,10 +55,8 @@ def try_study(file, work, only=None):
     study = snapshot.study
     if only:
         study = replace(study, variants=tuple(map(study.variant, only)))
-    for name, data in snapshot.files.items():
-        (work / "run/sources" / name).parent.mkdir(parents=True, exist_ok=True)
-        (work / "run/sources" / name).write_bytes(data)
-
+    shutil.rmtree(work / "run/sources", ignore_errors=True)
+    write_tree(work / "run/sources", snapshot.files, snapshot.spares)
     workspace = Workspace(work / "run/sources", work / "builds", work / "run")
     pilot, round = Engine(study, workspace, Supervisor(work / "log")).measure(FixedRounds(1))
     return Tried(pilot.cases, round.cases)

@@ -199,8 +199,8 @@ def test_a_mistake_is_named(variants, args, options, message):
 
 def test_a_saved_result_audits_and_has_its_report(tmp_path, command):
     result = bench({"new": norm, "bad": in_float16, "old": norm}, X, W, reference=norm)
-    run = result.save(tmp_path)
-    assert result.save(tmp_path) == run
+    run = result.save(tmp_path, values=True)
+    assert result.save(tmp_path, values=True) == run
     for path in run, tmp_path:
         assert kernelstudy.load_run(path).summary == result.summary
     report = tmp_path / "reports" / "bench" / run.name

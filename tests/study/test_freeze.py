@@ -7,7 +7,6 @@ from studykit import RMSNORM_CPP, git
 from trustkit import RMSNORM_PY, needs_compiler, try_study
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.base.scrub import scrub
 from kernelstudy.study.freeze import take_snapshot
 
 FILES = {
@@ -50,7 +49,8 @@ def test_an_edit_that_keeps_the_size_and_mtime_changes_the_snapshot(study, name)
     stat = file.stat()
     file.write_text(f"{FILES[name]}#2\n")
     os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
-    assert take_snapshot(study).files != before.files
+    after = take_snapshot(study)
+    assert (after.files, after.spares) != (before.files, before.spares)
 
 
 def test_an_unrelated_file_does_not(study):
@@ -72,12 +72,10 @@ def test_sources_on_both_sides_of_home_do_not_name_the_user(study, monkeypatch):
     assert snapshot.study.variant("a").source["rmsnorm"].removesuffix(":f") in snapshot.files
 
 
-@pytest.mark.parametrize(
-    ("text", "kept"),
-    [("-I/a/b/include", "-Iinclude"), ("in '/a/b/c.py'", "in 'c.py'"), ("on/off a/b/c", None)],
-)
-def test_scrubbing_takes_out_only_absolute_folders(text, kept):
-    assert scrub(text) == (kept or text)
+def test_sources_that_share_no_folder_are_not_frozen_under_their_whole_paths(study):
+    text = FILES["study.yaml"].replace("by_macro.h", __file__)
+    names = take_snapshot(study, text).files
+    assert not any(str(place)[1:] in name for place in (study.parent, __file__) for name in names)
 
 
 ZEROS = "def rmsnorm(x, w):\n    return 0 * x\n"

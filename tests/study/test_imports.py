@@ -14,7 +14,7 @@ from kernelstudy.variants.versions import tool_versions
 OWN = "python: k.py:f, VENV"
 
 
-def test_an_editable_package_is_frozen_whole_with_those_that_it_imports(project):
+def test_of_an_editable_package_what_is_imported_is_frozen_and_the_rest_is_spare(project):
     project.install_editable("mine", "src")
     project.write(
         {
@@ -32,7 +32,9 @@ def test_an_editable_package_is_frozen_whole_with_those_that_it_imports(project)
     snapshot = project.snapshot(OWN)
     packages = snapshot.study.variant("a").packages
     inside = {n.removeprefix(packages["mine"]) for n in snapshot.files if packages["mine"] in n}
-    assert inside == {"/__init__.py", "/inner.py", "/data/table.txt", "/template.py"}
+    assert inside == {"/__init__.py", "/inner.py"}
+    spares = {name.removeprefix(packages["mine"]) for name in snapshot.spares}
+    assert spares == {"/data/table.txt", "/template.py"}
     assert set(packages) == {"mine", "further"} and snapshot.files[packages["further"]] == b"x = 1"
 
 

@@ -55,8 +55,8 @@ def test_a_library_behind_another_is_hashed(project, entry):
 
 def test_a_library_that_is_found_beside_a_frozen_one_is_frozen(project):
     inner = wrapped(project.root / "bench", rpath="$ORIGIN")
-    files = project.snapshot("cpp: libouter.so:f").files
-    assert files["variants/a/libinner.so"] == inner.read_bytes()
+    spares = project.snapshot("cpp: libouter.so:f").spares
+    assert spares["variants/a/libinner.so"].content == inner.read_bytes()
 
 
 def test_a_prebuilt_kernel_loads_the_frozen_library_beside_it(tmp_path):

@@ -12,7 +12,7 @@ from kernelstudy.audit.selection import check_selection
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.files import FORMAT
 from kernelstudy.store.folder import PROVENANCE, RAW, SOURCES, SUMMARY, RunFolder
-from kernelstudy.store.run import read_run, summarize
+from kernelstudy.store.run import Run, read_run, summarize
 
 
 def audit_run(path: Path) -> Audited:
@@ -29,13 +29,31 @@ def audit_run(path: Path) -> Audited:
     selected = check_selection(run)
     derived.check_samples(run, samples)
     derived.check_summary(run, summary := summarize(run))
-    outputs = check_outputs(run)
     checked = (
         f"{files} files match their hashes, and the sources are the frozen ones",
         f"{samples} samples are there once, in the seed's order, with the planned inputs, "
         "switches and threads",
         *selected,
         "samples.csv and every statistic follow from the raw records",
+    )
+    depth, of_outputs = _outputs(run)
+    failures = tuple(
+        f"{history.case.id}: {name}: {fault}"
+        for history in run.histories()
+        for name, fault in history.faults().items()
+    )
+    checked += of_outputs
+    return Audited(
+        run, summary, Audit(FORMAT, provenance.run, provenance.digest, depth, checked, failures)
+    )
+
+
+def _outputs(run: Run) -> tuple[Literal["full", "rows", "samples"], tuple[str, ...]]:
+    """The depth that they allow, and what was checked."""
+    if run.provenance.origin == "live" and not run.provenance.holds_values:
+        return "samples", ("no output is checked again, since the run was saved without values",)
+    outputs = check_outputs(run)
+    checked: tuple[str, ...] = (
         f"{outputs.excerpts} distinct excerpts of outputs pass the oracle again",
         f"{outputs.whole} of {outputs.whole + outputs.absent} distinct whole outputs are in this "
         "copy, and pass the oracle again",
@@ -45,12 +63,4 @@ def audit_run(path: Path) -> Audited:
             f"in {accepted} of {len(run.plan.cases)} cases no output is judged again, since that "
             "would run the operator's accept(...)",
         )
-    failures = tuple(
-        f"{history.case.id}: {name}: {fault}"
-        for history in run.histories()
-        for name, fault in history.faults().items()
-    )
-    depth: Literal["full", "rows"] = "rows" if outputs.absent else "full"
-    return Audited(
-        run, summary, Audit(FORMAT, provenance.run, provenance.digest, depth, checked, failures)
-    )
+    return "rows" if outputs.absent else "full", checked

@@ -52,7 +52,8 @@ def check_files(folder: RunFolder, provenance: Provenance) -> int:
             raise EvidenceError(f"{name}: is larger than the {MAX_FILE_BYTES} bytes that it can be")
         if file_hash(folder.path / name) != provenance.files[name]:
             raise EvidenceError(f"{name}: has changed since the run was sealed")
-    frozen = {f"{SOURCES}/{name}": digest for name, digest in provenance.identity.sources.items()}
+    sources = provenance.opened | provenance.identity.sources
+    frozen = {f"{SOURCES}/{name}": digest for name, digest in sources.items()}
     for name in sorted({*frozen, *(n for n in present if n.startswith(f"{SOURCES}/"))}):
         if frozen.get(name) != provenance.files.get(name):
             raise EvidenceError(f"{name}: is not the source that was frozen")

@@ -1,5 +1,7 @@
 """The state of the repository that holds a study."""
 
+import os
+import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +13,26 @@ from kernelstudy.base.system import tool_output
 class GitState:
     commit: str
     dirty: bool
+
+
+def ignored(files: Iterable[Path]) -> set[Path]:
+    """Those that their repositories ignore. Where git cannot be asked, that is all of them."""
+    by_top: dict[Path, list[Path]] = {}
+    for file in files:
+        if top := next((up for up in file.parents if (up / ".git").exists()), None):
+            by_top.setdefault(top, []).append(file)
+    return {file for top, inside in by_top.items() for file in _ignored_in(top, inside)}
+
+
+def _ignored_in(top: Path, files: list[Path]) -> list[Path]:
+    command = ["git", "-C", str(top), "check-ignore", "-z", "--stdin"]
+    try:
+        done = subprocess.run(command, input=b"\0".join(map(bytes, files)), capture_output=True)
+    except FileNotFoundError:
+        return files
+    if done.returncode not in (0, 1):  # 1 means that none is ignored
+        return files
+    return [Path(os.fsdecode(name)) for name in done.stdout.split(b"\0") if name]
 
 
 def git_state(folder: Path, used: Iterable[Path]) -> GitState | None:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from kernelstudy import __version__, cli
+from kernelstudy.base.credentials import redacted
 from kernelstudy.base.errors import KernelstudyError, as_error
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
@@ -59,6 +60,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
     except (KernelstudyError, OSError) as raised:
         error = as_error(raised)
-        print(f"kernelstudy: {error}", file=sys.stderr)
+        print(f"kernelstudy: {redacted(str(error))}", file=sys.stderr)
         return error.status
     return 0

@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
+from kernelstudy.base.credentials import mask_log, redacted
 from kernelstudy.base.errors import EvidenceError, error_of
 from kernelstudy.base.processes import ending
 from kernelstudy.base.scrub import scrub
@@ -41,6 +42,7 @@ class Supervisor:
     lock: int | None = None  # the machine's, which a worker holds too, for as long as it lives
     _server: Server | None = field(default=None, init=False)
     _workers_cpu_s: list[float] = field(default_factory=list, init=False)
+    _masked_bytes: int = field(default=0, init=False)  # of the log
 
     def use_the_preloader(self) -> None:
         """Not while holding the machine alone, since the preloader shares it while it imports."""
@@ -65,7 +67,7 @@ class Supervisor:
                 elif reply.fault:
                     blame(request.cases[len(done)], reply.variant, reply.fault)
                 else:
-                    raise error_of(reply.status, reply.error)
+                    raise error_of(reply.status, redacted(reply.error))
         scrub_records(done, (request.workspace.evidence, request.workspace.builds))
         return done, arrays
 
@@ -87,6 +89,7 @@ class Supervisor:
             finally:
                 server.stop_worker()
                 os.close(reading)
+                self._masked_bytes = mask_log(self.log, self._masked_bytes)
 
     def _watch(
         self, server: Server, replies: int, board: activity.ActivityBoard, cases: int
@@ -143,6 +146,8 @@ def blame(record: CaseRecord, variant: str, fault: Fault) -> None:
 
 
 def scrub_records(records: list[CaseRecord], roots: tuple[Path, ...]) -> None:
+    for record in records:
+        record.doubts = [scrub(doubt, roots) for doubt in record.doubts]
     for outcome in (outcome for record in records for outcome in record.outcomes):
         outcome.skipped = scrub(outcome.skipped, roots)
         outcome.fault = outcome.fault and _scrubbed(outcome.fault, roots)

@@ -14,6 +14,7 @@ from kernelstudy.base.files import FORMAT, read_bytes, write_bytes, write_json
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.importing.comparisons import pairs_of
 from kernelstudy.importing.decoding import as_utf8
+from kernelstudy.importing.public_names import public_names
 from kernelstudy.importing.tools.benchmarks import Benchmark, Place
 from kernelstudy.importing.tools.placing import samples_table
 from kernelstudy.importing.tools.reading import is_json, read_benchmarks
@@ -59,6 +60,9 @@ def import_run(
     sides = [side.strip() for text in compare for side in text.split("/")]
     samples = read_samples(open_sheet(label, table), sides, decimal_mark)
     pairs = pairs_of(compare, samples.variants, label)
+    variants, cases = public_names(samples.variants), public_names(samples.cases)
+    samples = replace(samples, variants=list(variants.values()), cases=list(cases.values()))
+    pairs = tuple((variants[a], variants[b]) for a, b in pairs)
     data = samples_csv(samples)
     if len(data) > MAX_CSV_BYTES:
         raise InputError(f"{label}: its samples take over {MAX_CSV_BYTES >> 20} MiB. Split it.")

@@ -129,7 +129,7 @@ def read_arguments(given: Sequence[Any], library: str, device: str) -> Arguments
 def _described(value: Any) -> str:
     if _library(value):
         return f"{str(value.dtype).rpartition('.')[2]}{list(value.shape)}"
-    return repr(value)[:40] if isinstance(value, str | int | float | None) else type(value).__name__
+    return type(value).__name__  # never its value, since a saved run has this text
 
 
 def _download(arrays: Arrays, tensor: Any) -> Array:

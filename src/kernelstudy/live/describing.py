@@ -1,5 +1,6 @@
 """The study and the provenance of a call of `bench`."""
 
+import ast
 import inspect
 import platform
 import secrets
@@ -53,7 +54,9 @@ def sources_of(
     """For a reader: a function's text says nothing of what it calls, or closes over."""
     functions = {_file(name): function for name, function in variants.items()}
     functions[REFERENCE_FILE] = yardstick
-    return {file: scrub(_text(function)).encode() for file, function in functions.items()}
+    return {
+        file: scrub(_text(function), code=True).encode() for file, function in functions.items()
+    }
 
 
 def provenance_of(study: Study, sources: Mapping[str, bytes]) -> Provenance:
@@ -80,6 +83,19 @@ def _file(name: str) -> str:
 
 def _text(function: Callable[..., Any]) -> str:
     try:
-        return inspect.getsource(function)
-    except (OSError, TypeError):
+        is_lambda = getattr(function, "__name__", "") == "<lambda>"
+        return _lambda_text(inspect.unwrap(function)) if is_lambda else inspect.getsource(function)
+    except (OSError, TypeError, SyntaxError):
         return f"{getattr(function, '__qualname__', type(function).__qualname__)}\n"
+
+
+def _lambda_text(function: Callable[..., Any]) -> str:
+    """Without the rest of its line, which may hold the arguments of `bench`."""
+    tree = ast.parse("".join(inspect.findsource(function)[0]))
+    steps = [(line, start) for line, _, start, stop in function.__code__.co_positions() if stop]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda) and node.lineno == function.__code__.co_firstlineno:
+            parts = (part for part in ast.walk(node.body) if isinstance(part, ast.expr))
+            if any((part.lineno, part.col_offset) in steps for part in parts):
+                return f"{ast.unparse(node)}\n"
+    return "<lambda>\n"

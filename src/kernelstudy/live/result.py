@@ -4,23 +4,12 @@ from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
 
-from kernelstudy.audit.auditing import audit_run
 from kernelstudy.base.errors import storage_error
-from kernelstudy.base.files import write_bytes, write_json
 from kernelstudy.method.summary import Comparison
 from kernelstudy.report import brief
 from kernelstudy.report.results import Results
 from kernelstudy.report.spreadsheet import Row, summary_rows
-from kernelstudy.store.folder import (
-    IGNORE,
-    IGNORE_ALL,
-    PROVENANCE,
-    SOURCES,
-    RunFolder,
-    record_name,
-)
 from kernelstudy.store.run import Run, summarize
-from kernelstudy.store.seal import seal
 
 
 class BenchResult:
@@ -60,22 +49,15 @@ class BenchResult:
                 continue
             raise AssertionError(f"{why}.\n{self}")
 
-    def save(self, folder: str | PathLike[str]) -> Path:
-        """Write the run and its report, as `kernelstudy run --out folder` does. Returns the run."""
-        from kernelstudy.report.render import write_report
+    def save(self, folder: str | PathLike[str], *, values: bool = False) -> Path:
+        """Write the run and its report, as `kernelstudy run --out folder` does. Returns the run.
 
-        run = self._results.run
-        place = Path(run.plan.name, run.provenance.run)
-        path = Path(folder, "provenance", place).absolute()
+        With `values`, it holds both ends of each argument and result, so that an audit can check
+        the outputs again.
+        """
+        from kernelstudy.live.saving import save_run
+
         try:
-            write_bytes(path / IGNORE, IGNORE_ALL)
-            write_json(path / PROVENANCE, run.provenance)
-            for name, data in self._sources.items():
-                write_bytes(path / SOURCES / name, data)
-            for record in run.records[0]:
-                write_json(path / record_name(record.phase, 0, record.round), record)
-            seal(RunFolder(path))
-            write_report(audit_run(path), Path(folder, "reports", place))
+            return save_run(self._results.run, self._sources, Path(folder), values)
         except OSError as error:
             raise storage_error(error) from None
-        return path

@@ -32,11 +32,20 @@ class Provenance:
     identity: Identity
     git: GitState | None  # of the repository that holds the study
     origin: Literal["measured", "imported", "live"] = "measured"
+    holds_values: bool = True  # of inputs and outputs; a live run may be saved without them
     # The rest is filled in when the last round is done.
     builds: dict[str, dict[str, Build]] = field(default_factory=dict)  # by case and variant
     inputs: dict[str, list[str]] = field(default_factory=dict)  # by case
     files: dict[str, str] = field(default_factory=dict)
+    # Hashes of further files that variants opened: those under sources/, and those that are not.
+    opened: dict[str, str] = field(default_factory=dict)
+    withheld: dict[str, str] = field(default_factory=dict)
     digest: str = ""
+
+    @property
+    def used_files(self) -> dict[str, str]:
+        """Their hashes, by their places under sources/."""
+        return self.identity.sources | self.opened | self.withheld
 
 
 def now() -> str:

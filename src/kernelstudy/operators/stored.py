@@ -1,7 +1,9 @@
 """Inputs that come from a .npy or .safetensors file. Neither reader runs or unpickles anything."""
 
 import json
+import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -56,8 +58,25 @@ def _tensor(file: Path, tensor: str) -> Array:
 
 
 def _bytes_of(file: Path, tensor: str) -> Array:
-    """safetensors gives NumPy no float8. It has checked the header that is read here."""
+    """safetensors gives NumPy no float8."""
+    _, entry, data = _entry(file, tensor)
+    return np.frombuffer(data, np.uint8).reshape(entry["shape"])
+
+
+def with_one_tensor(file: Path, tensor: str) -> bytes:
+    """A .safetensors file without the other tensors and the metadata of `file`."""
+    name, entry, data = _entry(file, tensor)
+    only = {"dtype": entry["dtype"], "shape": entry["shape"], "data_offsets": [0, len(data)]}
+    header = json.dumps({name: only}).encode()
+    header += b" " * (-len(header) % 8)
+    return len(header).to_bytes(8, "little") + header + data
+
+
+def _entry(file: Path, tensor: str) -> tuple[str, dict[str, Any], bytearray]:
+    """A tensor's name, description and bytes. safetensors has checked the header by now."""
     with file.open("rb") as stream:
-        entry = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))[tensor]
-        start, stop = entry["data_offsets"]
-        return np.fromfile(stream, np.uint8, stop - start, offset=start).reshape(entry["shape"])
+        header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
+        name = tensor or next(key for key in header if key != "__metadata__")
+        start, stop = header[name]["data_offsets"]
+        stream.seek(start, os.SEEK_CUR)
+        return name, header[name], bytearray(stream.read(stop - start))

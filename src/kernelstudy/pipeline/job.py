@@ -1,14 +1,14 @@
 """The working folder of one run: what its stages share, beside the evidence and outside git."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from kernelstudy.base.files import read_json
 from kernelstudy.method.schedule import shuffled
 from kernelstudy.model.study import Case, Study, Variant
-from kernelstudy.store.folder import AUDIT, PROVENANCE, RunFolder, record_name
+from kernelstudy.store.folder import AUDIT, PROVENANCE, SOURCES, RunFolder, record_name
 from kernelstudy.store.run import timed_steps
 
 STATE, SETUP, RECEIPTS = ".kernelstudy", "setup.json", "receipts"
@@ -22,6 +22,7 @@ class Setup:
     slices: int  # build jobs for each variant
     stand_in: bool
     sweep_slices: int = 1  # and for each sweep
+    spares: dict[str, str] = field(default_factory=dict)  # the hashes of files that may be opened
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,15 @@ class Job:
     @property
     def builds(self) -> Path:
         return self.work / "builds"
+
+    @property
+    def working_copy(self) -> Path:
+        return self.builds / SOURCES
+
+    @property
+    def sources(self) -> Path:
+        """What is built and run."""
+        return self.working_copy if self.setup.spares else self.run.path / SOURCES
 
     @property
     def error_file(self) -> Path:

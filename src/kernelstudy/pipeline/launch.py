@@ -36,7 +36,7 @@ def launch(prepared: Prepared, target: str, options: Sequence[str] = ()) -> None
     ]
     log = job.log("snakemake")
     log.parent.mkdir(parents=True, exist_ok=True)
-    environment = _environment(job)
+    environment = _environment(job) | dict(prepared.secrets)
     with preloaded(prepared, environment) as address, log.open("wb") as chatter:
         process = subprocess.Popen(
             command,

@@ -9,7 +9,7 @@ from pathlib import Path
 from kernelstudy.audit import integrity
 from kernelstudy.base.errors import EvidenceError, MissingError
 from kernelstudy.base.files import FORMAT
-from kernelstudy.base.hashing import bytes_hash
+from kernelstudy.base.hashing import bytes_hash, document_hash
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.engine import environment
 from kernelstudy.model.provenance import Identity, repeat_name, run_name
@@ -50,6 +50,9 @@ def name_run(
     if plan:
         snapshot = planned(snapshot, host.machine, host.versions)
     study, cores = snapshot.study, host.machine.cores
+    spares = {name: spare.sha256 for name, spare in snapshot.spares.items()}
+    # These name the run too. Behind the random mark, their hash gives nothing away.
+    private = document_hash([spares, snapshot.secrets]) if spares or snapshot.secrets else ""
     identity = Identity(
         plan=public_plan(study),
         sources={name: bytes_hash(data) for name, data in sorted(snapshot.files.items())},
@@ -57,9 +60,10 @@ def name_run(
         versions=host.versions,
         machine=host.machine,
         environment=environment.recorded(study, os.environ),
-        mark=bytes_hash(mark())[:16],
+        mark=bytes_hash(mark() + private.encode())[:16],
     )
-    setup = Setup(FORMAT, study, _slices(study, cores), stand_in, _sweep_slices(study, cores))
+    slices, sweep_slices = _slices(study, cores), _sweep_slices(study, cores)
+    setup = Setup(FORMAT, study, slices, stand_in, sweep_slices, spares)
     return Named(snapshot, identity, setup)
 
 

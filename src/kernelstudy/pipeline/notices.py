@@ -2,13 +2,13 @@
 
 from datetime import datetime
 
-from kernelstudy.model.provenance import Identity
+from kernelstudy.model.provenance import Provenance
 from kernelstudy.pipeline.job import Job
 
 
 def notices(job: Job) -> list[str]:
     """Sentences that serve both the terminal and Markdown."""
-    return [*_age(job), *_same_sources(job.run.provenance().identity)]
+    return [*_age(job), *_same_sources(job.run.provenance())]
 
 
 def _age(job: Job) -> list[str]:
@@ -25,18 +25,19 @@ def _age(job: Job) -> list[str]:
     return [f"Not measured now: this is the stored result of {date}. `--again` measures anew."]
 
 
-def _same_sources(identity: Identity) -> list[str]:
-    plan = identity.plan
+def _same_sources(provenance: Provenance) -> list[str]:
+    plan = provenance.identity.plan
     return [
         f"`{a}` and `{b}` have the same sources, so `{a}/{b}` shows no change between revisions."
         for a, b in plan.compare
         if plan.variant(a).rev != plan.variant(b).rev
-        and _made_from(identity, a) == _made_from(identity, b)
+        and _made_from(provenance, a) == _made_from(provenance, b)
     ]
 
 
-def _made_from(identity: Identity, variant: str) -> list[str]:
-    frozen = (h for name, h in identity.sources.items() if name.startswith(f"variants/{variant}/"))
+def _made_from(provenance: Provenance, variant: str) -> list[str]:
+    identity, used = provenance.identity, provenance.used_files
+    frozen = (h for name, h in used.items() if name.startswith(f"variants/{variant}/"))
     loaded = (
         version for key, version in identity.versions.items() if key.endswith(f" of {variant}")
     )

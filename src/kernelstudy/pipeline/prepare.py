@@ -6,7 +6,7 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -19,8 +19,10 @@ from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.disk import require_space
 from kernelstudy.pipeline.job import RECEIPTS, SETUP, STATE, Job
 from kernelstudy.pipeline.naming import MARK, current_job, name_run, stored_mark
+from kernelstudy.pipeline.opened_files import remove_working_copy
 from kernelstudy.store.folder import IGNORE, IGNORE_ALL, PROVENANCE, SOURCES
 from kernelstudy.study.freeze import Snapshot
+from kernelstudy.study.working_copy import write_tree
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Prepared:
     locks: tuple[int, ...]  # descriptors; whoever holds them is the only one at work on this run
     cores: int  # of the machine that times it
     times_here: bool = False  # its jobs will start workers on this machine
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # variables for stages
 
 
 def prepare(
@@ -56,10 +59,15 @@ def prepare(
         _stage(job, snapshot, Provenance(FORMAT, job.work.name, repeat, now(), identity, git))
     # Each time, since an interpreter or a library that has the same contents may have moved.
     write_json(job.work / SETUP, named.setup)
+    if snapshot.spares and not job.sealed:
+        remove_working_copy(job)
+        write_tree(job.working_copy, snapshot.files, snapshot.spares)
+        held.callback(remove_working_copy, job)
     job.error_file.unlink(missing_ok=True)
     issue_receipts(job, job.work / RECEIPTS)
     job = replace(job, stored_rounds=len(job.reported_rounds()))
-    return Prepared(job, (lock,), identity.machine.cores, not launcher and not job.sealed)
+    times_here = not launcher and not job.sealed
+    return Prepared(job, (lock,), identity.machine.cores, times_here, snapshot.secrets)
 
 
 def preloaded(
@@ -83,9 +91,7 @@ def _mark(state: Path) -> bytes:
 
 
 def _stage(job: Job, snapshot: Snapshot, provenance: Provenance) -> None:
-    for name, data in snapshot.files.items():
-        (job.staged / SOURCES / name).parent.mkdir(parents=True, exist_ok=True)
-        (job.staged / SOURCES / name).write_bytes(data)
+    write_tree(job.staged / SOURCES, snapshot.files)
     write_bytes(job.staged / IGNORE, IGNORE_ALL)
     write_json(job.staged / PROVENANCE, provenance)
 

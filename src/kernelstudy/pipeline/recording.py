@@ -21,8 +21,9 @@ from kernelstudy.model.records import CaseRecord, Phase, Record
 from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.disk import require_space
 from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.opened_files import noting_opened
 from kernelstudy.pipeline.progress import Progress, say
-from kernelstudy.store.folder import SOURCES, record_name
+from kernelstudy.store.folder import record_name
 from kernelstudy.store.selection import selection_hash
 from kernelstudy.variants.definition import Workspace
 from kernelstudy.variants.versions import measuring_code_hash, tool_versions
@@ -55,7 +56,7 @@ class Recorder:
             self._supervisor.use_the_preloader()
         self._engine = Engine(
             job.study if self._reported else selection_study(job.study),
-            Workspace(job.run.path / SOURCES, job.builds, job.run.path),
+            Workspace(job.sources, job.builds, job.run.path),
             self._supervisor,
             job.setup.stand_in,
             on_fault=partial(require_space, job.work),
@@ -111,15 +112,15 @@ class Recorder:
         self._supervisor.lock, self._supervisor.on_case = lock, advance
         progress.start = time.monotonic()
         progress.show()
-        return self._engine.step(self._phase, cases, round)
+        with noting_opened(self._job):
+            return self._engine.step(self._phase, cases, round)
 
 
 def _unchanged_identity(job: Job) -> Identity:
     """A round from other code, tools or hardware must not join this run."""
-    identity, sources = job.run.provenance().identity, job.run.path / SOURCES
-    frozen = {
-        p.relative_to(sources).as_posix(): file_hash(p) for p in sources.rglob("*") if p.is_file()
-    }
+    identity, sources = job.run.provenance().identity, job.sources
+    names = (path.relative_to(sources).as_posix() for path in sources.rglob("*") if path.is_file())
+    frozen = {name: file_hash(sources / name) for name in names if name not in job.setup.spares}
     for what, now_, then in (
         ("its frozen sources", frozen, identity.sources),
         ("kernelstudy's own code", measuring_code_hash(), identity.measuring_code),

@@ -53,6 +53,7 @@ def open_job(config: Mapping[str, Any], dry_run: bool = False) -> Job:
         print(f"kernelstudy: {as_error(raised)}", file=sys.stderr)
         sys.exit(as_error(raised).status)
     job = ready.job
+    os.environ.update(ready.secrets)
     os.environ.update(cache_settings(job) | {prepared: f"{job.stored_rounds} {job.work}"})
     os.environ.update(_held.enter_context(preloaded(ready, os.environ)))
     return job

@@ -1,6 +1,7 @@
 """The rule `summarize`: derive the samples and statistics, and seal the run."""
 
 from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.opened_files import keep_opened
 from kernelstudy.pipeline.recording import machine_held
 from kernelstudy.store.seal import seal
 
@@ -8,4 +9,5 @@ from kernelstudy.store.seal import seal
 def run(job: Job) -> None:
     if not job.sealed:
         with machine_held(alone=False):
+            keep_opened(job)
             seal(job.run)

@@ -35,7 +35,7 @@ def variants_section(results: Results) -> list[Block]:
 
 def source_hash(results: Results, variant: Variant) -> str:
     """Of all its frozen files, wherever they were put."""
-    prefix, sources = f"variants/{variant.name}/", results.run.provenance.identity.sources
+    prefix, sources = f"variants/{variant.name}/", results.run.provenance.used_files
     own = (digest for name, digest in sources.items() if name.startswith(prefix))
     versions = results.run.provenance.identity.versions.items()
     loaded = (version for key, version in versions if key.endswith(f" of {variant.name}"))

@@ -80,9 +80,8 @@ def _cells(results: Results, first: CaseComparison, second: CaseComparison) -> l
 
 def _differences(before: Results, after: Results) -> Iterator[str]:
     a, b = (side.run.provenance.identity for side in (before, after))
-    if sources := [
-        n for n in sorted(a.sources | b.sources) if a.sources.get(n) != b.sources.get(n)
-    ]:
+    then, now = (side.run.provenance.used_files for side in (before, after))
+    if sources := [name for name in sorted(then | now) if then.get(name) != now.get(name)]:
         yield f"sources: {some_of(sources, 0)}"
     later = {variant.name: variant for variant in after.plan.variants}
     for old in before.plan.variants:

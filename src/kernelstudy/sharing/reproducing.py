@@ -1,12 +1,16 @@
 """Measure again from a run's frozen sources."""
 
+import os
 import tempfile
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
 from kernelstudy import operators
+from kernelstudy.base.credentials import reference_in
 from kernelstudy.base.errors import InputError, MissingError
+from kernelstudy.base.hashing import file_hash
 from kernelstudy.base.system import usable_cores
 from kernelstudy.model.rules import CURRENT
 from kernelstudy.model.study import Study
@@ -15,6 +19,8 @@ from kernelstudy.pipeline.running import run_snapshot
 from kernelstudy.store.folder import SOURCES, STUDY_FILE
 from kernelstudy.store.run import Run
 from kernelstudy.study.freeze import Snapshot
+from kernelstudy.study.secrets import set_apart
+from kernelstudy.study.working_copy import Spare, write_tree
 
 
 def require_reproducible(run: Run) -> None:
@@ -31,24 +37,47 @@ def require_reproducible(run: Run) -> None:
         )
 
 
-def _restated(run: Run) -> Study:
+def spares_of(run: Run, supplied: Sequence[Path]) -> dict[str, Spare]:
+    """The further files that it opened. Those that it does not hold are known by their hashes."""
+    provenance, given = run.provenance, {file_hash(file): file.absolute() for file in supplied}
+    if lacking := {name: h for name, h in provenance.withheld.items() if h not in given}:
+        listed = "".join(f"\n  {name} (sha256 {digest})" for name, digest in lacking.items())
+        raise MissingError(
+            "The run lacks files that its code opened, since they were git-ignored or private:"
+            f"{listed}\nAsk its author for them, and add --supply FILE for each."
+        )
+    spares = {name: Spare(digest, given[digest]) for name, digest in provenance.withheld.items()}
+    for name, digest in provenance.opened.items():
+        spares[name] = Spare(digest, (run.folder.path / SOURCES / name).read_bytes())
+    return spares
+
+
+def unset_variables(run: Run) -> list[str]:
+    """Those from which its variants' `env` takes values, and that this shell lacks."""
+    names = {reference_in(value) for variant in run.plan.variants for value in variant.env.values()}
+    return sorted(names - {""} - os.environ.keys())
+
+
+def _restated(plan: Study, sources: Path) -> Study:
     """The plan under today's rules and checks, since the new run is today's."""
-    sources = (run.folder.path / SOURCES).resolve()
-    problem_of = cache(partial(operators.restated, sources=sources))
-    cases = tuple(replace(case, problem=problem_of(case.problem)) for case in run.plan.cases)
-    return replace(run.plan, cases=cases, rules=CURRENT)
+    problem_of = cache(partial(operators.restated, sources=sources.resolve()))
+    cases = tuple(replace(case, problem=problem_of(case.problem)) for case in plan.cases)
+    return replace(plan, cases=cases, rules=CURRENT)
 
 
-def reproduce(run: Run, out: Path) -> Job:
+def reproduce(run: Run, out: Path, spares: Mapping[str, Spare]) -> Job:
     """Of a run that has passed its audit. Where nothing has changed, the new run is its repeat."""
     identity = run.provenance.identity
     files = {name: (run.folder.path / SOURCES / name).read_bytes() for name in identity.sources}
     libraries = (n for n in identity.versions if n != "python" and not n.startswith("compiler"))
     # Outside any repository, since no commit of this one gave these sources.
     with tempfile.TemporaryDirectory(prefix="kernelstudy-") as scratch:
+        write_tree(Path(scratch), files, spares)
         origin = Path(scratch, STUDY_FILE)
-        origin.write_bytes(files.get(STUDY_FILE, b""))
-        snapshot = Snapshot(_restated(run), files, frozenset(libraries), origin)
+        study, secrets = set_apart(_restated(run.plan, Path(scratch)))
+        snapshot = Snapshot(
+            study, files, frozenset(libraries), origin, spares=spares, secrets=secrets
+        )
         try:
             return run_snapshot(
                 snapshot, out, again=True, snakemake=(), describe_with=None, plan=False

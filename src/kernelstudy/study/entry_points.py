@@ -13,7 +13,7 @@ from kernelstudy.study.fields import by_operator, existing_file, words_of
 from kernelstudy.study.locating import Found, Locator, in_folders, in_revision
 from kernelstudy.study.nodes import Node
 from kernelstudy.study.own_operator import Operators
-from kernelstudy.study.trees import Disk, Revision
+from kernelstudy.study.trees import Disk
 from kernelstudy.variants.registry import BASELINES
 
 # Each shipped family: its device, its files' suffix, and the variant that a user would write.
@@ -117,7 +117,7 @@ def _require_package(node: Node, name: str, tree: Disk, locator: Locator) -> Non
         or found.installed
         or name in sys.stdlib_module_names
         or in_folders(name, [*locator.path, node.file.parent], tree)
-        or (isinstance(tree, Revision) and in_revision(name, tree))
+        or in_revision(name, found, tree, is_entry=True)
     ):
         raise node.error(
             f"no package '{name}' is installed, on PYTHONPATH or beside the study. "

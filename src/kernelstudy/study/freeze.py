@@ -1,23 +1,28 @@
 """Take a snapshot of a study and its sources. Everything is built from the snapshot."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from kernelstudy.base.credentials import HOW_TO_PASS, credentials_in
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.hashing import bytes_hash, file_hash
-from kernelstudy.base.scrub import scrub, scrub_param, scrub_params
+from kernelstudy.base.scrub import USER, scrub, scrub_param, scrub_params, user_names, without_paths
 from kernelstudy.model.kinds import capabilities
+from kernelstudy.model.problem import Source
 from kernelstudy.model.study import Case, Protocol, Study, Variant
+from kernelstudy.operators.stored import with_one_tensor
 from kernelstudy.store.folder import STUDY_FILE
-from kernelstudy.study.closure import Closure
 from kernelstudy.study.entry_points import entry_files
-from kernelstudy.study.imports import Code, Package, read_imports
 from kernelstudy.study.locating import COMPILED, Locator
-from kernelstudy.study.needs import Needs, needs_of
-from kernelstudy.study.nodes import read_text
+from kernelstudy.study.needs import needs_of
+from kernelstudy.study.nodes import compose, read_text
 from kernelstudy.study.parse import read_study
+from kernelstudy.study.secrets import public_env, public_text, set_apart
+from kernelstudy.study.trees import MAX_FILE_BYTES, Disk
+from kernelstudy.study.walk import Group, Walk
+from kernelstudy.study.working_copy import Spare, staying_in_place
 from kernelstudy.variants.interpreters import Interpreter, interpreter_of
 from kernelstudy.variants.versions import version_key
 
@@ -31,22 +36,27 @@ class Snapshot:
     files: dict[str, bytes]
     imported: frozenset[str]  # the libraries whose versions name the run, by their keys there
     origin: Path  # the study file
-    paths: frozenset[Path] = frozenset()  # of all that was read from the disk
+    paths: frozenset[Path] = frozenset()  # of `files`, on the disk
+    spares: Mapping[str, Spare] = field(default_factory=dict)  # named as `files` are
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # what `env` refers to
 
 
 def take_snapshot(file: Path, text: str | None = None) -> Snapshot:
     """With `text`, the file need not exist, and only says where relative paths start."""
     text = read_text(file) if text is None else text
     study, folder = read_study(file, text), Path(os.path.abspath(file.parent))
-    files = {STUDY_FILE: scrub(text, [folder]).encode()}
+    files = {STUDY_FILE: without_paths(public_text(text, compose(file, text)), (folder,)).encode()}
     freezer = _Freezer(folder / file.name, study.protocol, files, {folder / file.name})
     study = replace(
         study,
         variants=tuple(map(freezer.variant, study.variants)),
         cases=tuple(map(freezer.case, study.cases)),
     )
-    _require_distinct_libraries(study, files, file)
-    return Snapshot(study, files, frozenset(freezer.imported), file, frozenset(freezer.paths))
+    study, secrets = set_apart(study)
+    imported, paths = frozenset(freezer.imported), frozenset(freezer.paths)
+    snapshot = Snapshot(study, files, imported, file, paths, freezer.spares, secrets)
+    _require_distinct_libraries(snapshot)
+    return snapshot
 
 
 def public_plan(study: Study) -> Study:
@@ -60,7 +70,7 @@ def public_plan(study: Study) -> Study:
             packages={name: at for name, at in variant.packages.items() if not os.path.isabs(at)},
             flags=tuple(map(scrub, variant.flags)),
             command=tuple(map(scrub, variant.command)),
-            env={name: scrub(value) for name, value in variant.env.items()},
+            env={name: without_paths(value) for name, value in public_env(variant.env).items()},
             params=scrub_params(variant.params),
             sweep={name: tuple(map(scrub_param, values)) for name, values in variant.sweep.items()},
             waive={name: scrub(reason) for name, reason in variant.waive.items()},
@@ -70,20 +80,23 @@ def public_plan(study: Study) -> Study:
     return replace(study, question=scrub(study.question), variants=tuple(variants))
 
 
-def _require_distinct_libraries(study: Study, frozen: dict[str, bytes], file: Path) -> None:
+def _require_distinct_libraries(snapshot: Snapshot) -> None:
     """Compiled variants share a process, whose loader keeps one library of each name."""
+    frozen = {n: bytes_hash(data) for n, data in snapshot.files.items() if COMPILED.search(n)}
+    frozen |= {name: spare.sha256 for name, spare in snapshot.spares.items()}
     first: dict[str, tuple[str, str]] = {}
-    for variant in (v for v in study.variants if capabilities(v.kind).compiled):
+    for variant in (v for v in snapshot.study.variants if capabilities(v.kind).compiled):
         entries = {source.rpartition(":")[0] for source in variant.source.values()}
         own = [name for name in frozen if name.startswith(f"variants/{variant.name}/")]
         needed = [*filter(os.path.isabs, variant.files), *(n for n in own if n not in entries)]
         for library in filter(COMPILED.search, needed):
-            digest = bytes_hash(frozen[library]) if library in frozen else file_hash(Path(library))
+            digest = frozen.get(library) or file_hash(Path(library))
             other, loaded = first.setdefault(name := Path(library).name, (variant.name, digest))
             if other != variant.name and loaded != digest:
                 raise InputError(
-                    f"{file}: '{other}' and '{variant.name}' each load another {name}, but both "
-                    "would get the same one. Give them different names, or link statically."
+                    f"{snapshot.origin}: '{other}' and '{variant.name}' each load another {name}, "
+                    "but both would get the same one. Give them different names, or link "
+                    "statically."
                 )
 
 
@@ -93,8 +106,9 @@ class _Freezer:
     protocol: Protocol
     files: dict[str, bytes]
     paths: set[Path]
+    spares: dict[str, Spare] = field(default_factory=dict)
     imported: set[str] = field(default_factory=set)
-    _places: dict[str, str] = field(default_factory=dict)
+    _places: dict[object, str] = field(default_factory=dict)  # of operators and of inputs
     _locators: dict[Interpreter, Locator] = field(default_factory=dict)
 
     def variant(self, variant: Variant) -> Variant:
@@ -104,8 +118,8 @@ class _Freezer:
         locator, under = self._locator(interpreter_of(variant)), Path("variants", variant.name)
         timeout_s = _IMPORT_FACTOR * self.protocol.timeout_s
         needs = needs_of(variant, self.study_file, locator, timeout_s, self.protocol.keep_going)
-        self.imported |= {version_key(name, variant) for name in needs.imports.distributions}
-        frozen = self._keep(needs.closure, under)
+        self.imported |= {version_key(name, variant) for name in needs.walk.distributions}
+        frozen = self._keep(needs.walk, needs.walk.own, under)
         places = {str(file): frozen(file) for file in entry_files(variant)}
         entries = {op: source.rpartition(":") for op, source in variant.source.items()}
         return replace(
@@ -113,71 +127,103 @@ class _Freezer:
             source={op: places.get(at, at) + "".join(rest) for op, (at, *rest) in entries.items()},
             units=tuple(map(frozen, variant.units)),
             files=(*map(frozen, variant.files), *sorted(map(str, needs.in_place))),
-            packages=self._packages(variant, needs, under / _PACKAGES),
+            packages=self._packages(variant, needs.walk, under / _PACKAGES),
             flags=tuple(flag + frozen(path) if path else flag for flag, path in needs.flags),
             command=tuple(frozen(w) if w in variant.files else w for w in variant.command),
         )
 
-    def _packages(self, variant: Variant, needs: Needs, under: Path) -> dict[str, str]:
+    def _packages(self, variant: Variant, walk: Walk, under: Path) -> dict[str, str]:
         if not capabilities(variant.kind).imported:
             return {}
-        imports, packages = needs.imports, {}
-        for name, package in imports.frozen.items():
-            packages[name] = self._package(name, package, variant.files, under / name)
-        for name in imports.off_path & imports.hashed.keys():
-            packages[name] = str(imports.hashed[name][0])
+        packages = {name: str(walk.hashed[name][0]) for name in walk.off_path & walk.hashed.keys()}
+        for name, group in walk.packages.items():
+            assert group.package
+            # Those of `files` that its code may reach from __file__ keep their places around it.
+            for file in map(Path, variant.files):
+                if file.is_relative_to(group.package.parent.parent):
+                    walk.add(group, file, needed=True)
+            packages[name] = self._keep(walk, group, under / name)(group.package)
         return dict(sorted(packages.items()))
-
-    def _package(self, name: str, package: Package, files: Iterable[str], under: Path) -> str:
-        """Those of `files` that its code may reach from __file__ keep their places around it."""
-        for file in map(Path, files):
-            if file.is_relative_to(package.place.parent.parent):
-                package.closure.add(file)
-        place = package.place
-        self.paths |= package.closure.files.keys()
-        # A project may install its folder under another name, by which it must be found.
-        named = place if place in package.closure.files else place.with_name(name)
-        renamed = {
-            named / path.relative_to(place) if path.is_relative_to(place) else path: data
-            for path, data in package.closure.files.items()
-        }
-        return self._keep(Closure(files=renamed), under, place.parent)(named)
 
     def _locator(self, interpreter: Interpreter) -> Locator:
         return self._locators.setdefault(interpreter, Locator(interpreter))
 
     def case(self, case: Case) -> Case:
         problem = case.problem
-        sources = {
-            x.name: replace(x.source, file=self._once(x.source.file, Path("inputs", x.name)))
-            for x in problem.inputs
-            if x.source.file
-        }
-        file = problem.file and self._once(problem.file, Path("operators", case.op))
+        sources = {x.name: self._input(x.name, x.source) for x in problem.inputs if x.source.file}
+        file = problem.file and self._operator(case.op, Path(problem.file))
         return replace(case, problem=replace(problem.with_sources(sources), file=file))
 
-    def _once(self, file: str, under: Path) -> str:
+    def _input(self, name: str, source: Source) -> Source:
+        file = Path(source.file)
+        if source not in self._places:
+            place = f"inputs/{name}/{file.name}"
+            if place in self.files:  # as two workloads' files may have one name
+                place = f"inputs/{name}/{len(self._places)}/{file.name}"
+            is_whole = file.suffix == ".npy"
+            data = Disk().read(file) if is_whole else with_one_tensor(file, source.tensor)
+            if len(data) > MAX_FILE_BYTES:
+                raise InputError(f"{file}: an input is at most {MAX_FILE_BYTES >> 20} MiB.")
+            self.files[place], self._places[source] = data, place
+            self.paths.add(file)
+        return replace(source, file=self._places[source])
+
+    def _operator(self, name: str, file: Path) -> str:
         if file not in self._places:
-            closure = Closure()
-            closure.add(Path(file))
-            locator = self._locator(Interpreter())
-            imports = read_imports(Code(closure, locator, self.study_file.parent))
-            self.imported.update(imports.distributions, imports.frozen, imports.hashed)
-            if (under / Path(file).name).as_posix() in self.files:
-                under /= str(len(self._places))  # as two workloads' files may have one name
-            self._places[file] = self._keep(closure, under)(file)
+            walk = Walk(Disk(), self._locator(Interpreter()), self.study_file.parent).run([file])
+            self.imported.update(walk.distributions, walk.packages, walk.hashed)
+            self._places[file] = self._keep(walk, walk.own, Path("operators", name))(file)
         return self._places[file]
 
-    def _keep(self, closure: Closure, under: Path, *around: Path) -> Callable[[Path | str], str]:
+    def _keep(self, walk: Walk, group: Group, under: Path) -> Callable[[Path | str], str]:
         """Freeze a tree in which files keep their relative places. Returns where each went."""
-        folders = [*(path.parent for path in closure.files), *closure.include_dirs, *around]
-        root, home = Path(os.path.commonpath(folders or [self.study_file.parent])), Path.home()
+        around = [group.package.parent] if group.package else walk.include_dirs
+        folders = [*(path.parent for path in group.files), *around] or [self.study_file.parent]
+        relative = _places_among(folders, self.study_file.parent)
 
         def frozen(path: Path | str) -> str:
-            if root in home.parents and Path(path).is_relative_to(home):
-                path = home.with_name("~user") / Path(path).relative_to(home)  # it would name them
-            return (under / os.path.relpath(path, root)).as_posix()
+            path, package = Path(path), group.package
+            if package and package not in group.files and path.is_relative_to(package):
+                # A project may install its folder under another name, by which it must be found.
+                path = package.with_name(under.name) / path.relative_to(package)
+            return (under / relative(path)).as_posix()
 
-        self.files |= {frozen(path): data for path, data in closure.files.items()}
-        self.paths |= closure.files.keys()
+        spare = [path for path, needed in group.files.items() if not needed]
+        private = staying_in_place([path for path in spare if not walk.tree.holds(path)])
+        for path, needed in group.files.items():
+            if needed:
+                self.files[frozen(path)] = _without_credentials(path, walk.read(path))
+                self.paths.add(path)
+            elif path in private:
+                self.spares[frozen(path)] = Spare(file_hash(path), path)
+            else:
+                self.spares[frozen(path)] = Spare(bytes_hash(walk.read(path)), walk.read(path))
         return frozen
+
+
+def _places_among(folders: list[Path], study_folder: Path) -> Callable[[Path], Path]:
+    """Relative to the folder that holds them all, and naming neither a user nor a whole path."""
+    root = Path(os.path.commonpath(folders))
+    tops = {"": root}
+    if root == root.parent:  # as with /home/... and /data/..., each of which then gets a number
+        firsts = enumerate(sorted({folder.parts[:2] for folder in folders}, reverse=True), 1)
+        trees = {str(n): [f for f in folders if f.parts[:2] == first] for n, first in firsts}
+        tops = {number: Path(os.path.commonpath(tree)) for number, tree in trees.items()}
+    users = [Path.home(), *(up for up in study_folder.parents if up.name in user_names())]
+
+    def relative(path: Path) -> Path:
+        number = next(number for number, top in tops.items() if path.is_relative_to(top))
+        for user in users:
+            if path.is_relative_to(user) and tops[number] in user.parents:
+                path = user.with_name(USER) / path.relative_to(user)
+        return number / path.relative_to(tops[number])
+
+    return relative
+
+
+def _without_credentials(path: Path, data: bytes) -> bytes:
+    text = "" if b"\0" in data else data.decode(errors="replace")
+    if found := credentials_in(text, code=True):
+        line = text.count("\n", 0, found[0][0]) + 1
+        raise InputError(f"{path}:{line}: this looks like a credential. {HOW_TO_PASS}")
+    return data

@@ -8,9 +8,10 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from kernelstudy.base.credentials import resolved
 from kernelstudy.base.system import tool_output
-from kernelstudy.study.closure import Closure
 from kernelstudy.study.locating import COMPILED
+from kernelstudy.study.walk import Walk
 from kernelstudy.variants.toolchain import compiler_command
 
 _BINARY = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
@@ -25,24 +26,24 @@ _RUNTIME = re.compile(
 )
 
 
-def behind_frozen(closure: Closure, env: Mapping[str, str]) -> set[Path]:
-    """A library that a frozen binary needs from beside it is added to the closure."""
+def behind_frozen(walk: Walk, env: Mapping[str, str]) -> set[Path]:
+    """A library that a frozen binary needs from beside it is added to the walk."""
     found: set[Path] = set()
     listed: set[Path] = set()
-    while binaries := [
-        path for path, data in closure.files.items() if data[:4] in _BINARY and path not in listed
-    ]:
-        for path in binaries:
-            listed.add(path)
+    while unlisted := sorted(walk.own.files.keys() - listed):
+        listed.update(unlisted)
+        for path in unlisted:
+            may_be_code = walk.own.files[path] or COMPILED.search(path.name)
+            if not may_be_code or walk.read(path)[:4] not in _BINARY:
+                continue
             # A copy, as in the run. A revision's file is not on the disk at all.
             with tempfile.TemporaryDirectory() as folder:
-                Path(folder, path.name).write_bytes(closure.files[path])
+                Path(folder, path.name).write_bytes(walk.read(path))
                 listing = _listing(Path(folder, path.name), env)
             found |= _libraries(listing)
-            for beside in filter(
-                closure.tree.is_file, map(path.with_name, _NOT_FOUND.findall(listing))
-            ):
-                closure.add(beside)
+            for beside in map(path.with_name, _NOT_FOUND.findall(listing)):
+                if walk.tree.is_file(beside):
+                    walk.add(walk.own, beside, needed=False)
     return found
 
 
@@ -79,7 +80,8 @@ def _first(names: Sequence[str], search_paths: Iterable[str]) -> list[Path]:
 
 def _listing(binary: Path, env: Mapping[str, str]) -> str:
     try:
-        done = subprocess.run([*_LISTER, binary], env=os.environ | env, capture_output=True)
+        environment = os.environ | resolved(env)
+        done = subprocess.run([*_LISTER, binary], env=environment, capture_output=True)
     except FileNotFoundError:
         return ""
     return os.fsdecode(done.stdout)

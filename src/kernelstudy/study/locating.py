@@ -64,7 +64,32 @@ def has_code(place: Path, tree: Disk) -> bool:
     return place in files or any(f.suffix == ".py" or COMPILED.search(f.name) for f in files)
 
 
-def in_revision(name: str, revision: Revision) -> Path | None:
+def in_revision(name: str, found: Found, tree: Disk, is_entry: bool = False) -> Path | None:
+    """None unless `tree` is a revision, and the package is its repository's.
+
+    Raises LookupError, with the reason, where that revision cannot give it.
+    """
+    if not isinstance(tree, Revision):
+        return None
+    places = [Path(place) for place in (*found.places, *found.installed)]
+    same = next((place for place in places if tree.holds(place) and tree.files_under(place)), None)
+    place = same or _anywhere_in(tree, name)
+    if not (
+        same
+        or any(tree.holds(Path(p)) for p in (*found.places, found.project) if p)
+        or (place and _is_built_from(found, place, tree))
+        or (is_entry and not places)
+    ):
+        return None
+    built = (file for p in places for file in Disk().files_under(p) if COMPILED.search(file.name))
+    if unbuilt := next((f for f in built if not (tree.holds(f) and tree.is_file(f))), None):
+        raise LookupError(f"its compiled {unbuilt.name} is not in that revision")
+    if not place and any(has_code(p, Disk()) for p in places):
+        raise LookupError("that revision does not have it")
+    return place
+
+
+def _anywhere_in(revision: Revision, name: str) -> Path | None:
     """The top-level package of that name, wherever the revision keeps it, if that is clear."""
     files = revision.files
     packages = (f.parent for f in files if f.parts[-2:] == (name, "__init__.py"))
@@ -75,7 +100,7 @@ def in_revision(name: str, revision: Revision) -> Path | None:
     return highest[0] if len(highest) == 1 else None
 
 
-def is_built_from(found: Found, place: Path, revision: Revision) -> bool:
+def _is_built_from(found: Found, place: Path, revision: Revision) -> bool:
     """Whether an installed distribution is the project to which the revision's `place` belongs."""
     names = "|".join(re.sub(r"[-_.]+", "[-_.]+", name) for name in found.distributions)
     named = re.compile(rf"""\bname\s*=\s*["']?({names})["'\s]""".encode(), re.IGNORECASE)

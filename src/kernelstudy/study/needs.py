@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,14 +12,15 @@ from kernelstudy.base.errors import InputError, MissingError
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.study import Variant
 from kernelstudy.study import linking
-from kernelstudy.study.closure import Closure
 from kernelstudy.study.entry_points import entry_files, entry_modules, revision_anchor
-from kernelstudy.study.imports import Code, Imports, read_imports, trace_imports
 from kernelstudy.study.locating import COMPILED, Locator
+from kernelstudy.study.tracing import Attempt, Trace, traced
 from kernelstudy.study.trees import Disk, open_revision
+from kernelstudy.study.walk import Walk
 from kernelstudy.variants.command import installed_program
 from kernelstudy.variants.solution_file import read_solution
 
+_MAX_TRACES = 4
 _PATH_FLAG = re.compile(r"(-I|-L|-isystem|-iquote|-include|(?!-))(.+)")
 _TOOLCHAIN = ("/usr/", "/opt/", "/Library/", "/Applications/")
 _CHECK_OUT = (
@@ -30,9 +31,8 @@ _CHECK_OUT = (
 
 @dataclass(frozen=True)
 class Needs:
-    closure: Closure
+    walk: Walk
     flags: list[tuple[str, Path | None]]  # each as its prefix, and the user's path that it names
-    imports: Imports
     in_place: set[Path]  # files and folders that are hashed, and not frozen
 
 
@@ -45,15 +45,24 @@ def needs_of(
         first = "" if variant.command else next(iter(variant.source.values()))
         tree = open_revision(revision_anchor(first, study_file, locator), variant.commit)
     flags = [_split_flag(flag, folder, tree) for flag in variant.flags]
-    closure = _closure(variant, [path for _, path in flags if path], tree, lenient)
-    if capabilities(variant.kind).imported:
-        code = Code(closure, locator, folder, entry_files(variant), entry_modules(variant))
-        moves_libraries = any(name.startswith(("LD_", "DYLD_")) for name in variant.env)
-        imports = trace_imports(code, timeout_s, always=moves_libraries)
-    else:
-        modules = [module for flag, module in pairwise(variant.command) if flag == "-m"]
-        imports = read_imports(Code(closure, locator, folder, modules=modules))
-    needs = Needs(closure, flags, imports, _in_place(variant, closure, imports))
+    named = [path for _, path in flags if path]
+    include_dirs = list(filter(tree.is_dir, named))
+    files = [*entry_files(variant), *map(Path, (*variant.units, *variant.files))]
+    files += filter(tree.is_file, (*named, *_libraries_in(include_dirs, variant.flags)))
+    modules = [module for flag, module in pairwise(variant.command) if flag == "-m"]
+
+    def walk_with(trace: Trace) -> Walk:
+        walk = Walk(tree, locator, folder, include_dirs, lenient, trace)
+        for file in entry_files(variant) if capabilities(variant.kind).packed else ():
+            with suppress(InputError):  # which its build reports
+                walk.add_packed(read_solution(file).python_files())
+        return walk.run(files, [*entry_modules(variant), *modules])
+
+    walk = walk_with(Trace())
+    moves_libraries = any(name.startswith(("LD_", "DYLD_")) for name in variant.env)
+    if capabilities(variant.kind).imported and (walk.loads or moves_libraries):
+        walk = _traced(variant, walk, walk_with, timeout_s)
+    needs = Needs(walk, flags, _in_place(variant, walk))
     if variant.commit and (problem := next(_beyond_revision(variant, needs, tree), None)):
         raise InputError(
             f"{study_file}: variant '{variant.name}' has `rev: {variant.rev}`, but {problem}. "
@@ -62,22 +71,27 @@ def needs_of(
     return needs
 
 
-def _closure(variant: Variant, named: list[Path], tree: Disk, lenient: bool) -> Closure:
-    closure = Closure([path for path in named if tree.is_dir(path)], tree, lenient=lenient)
-    libraries = (
-        folder / f"lib{flag[2:]}{suffix}"
-        for folder in closure.include_dirs
-        for flag in variant.flags
-        if flag.startswith("-l")
-        for suffix in (".a", ".so", ".dylib")
-    )
-    listed = map(Path, (*variant.units, *variant.files))
-    for file in (*entry_files(variant), *listed, *filter(tree.is_file, (*named, *libraries))):
-        closure.add(file)
-    for file in entry_files(variant) if capabilities(variant.kind).packed else ():
-        with suppress(InputError):  # which its build reports
-            closure.name_imports(read_solution(file).python_files())
-    return closure
+def _traced(
+    variant: Variant, walk: Walk, walk_with: Callable[[Trace], Walk], timeout_s: float
+) -> Walk:
+    """Import it to see what it loads. What the walk then finds may let an import get further."""
+    entries, earlier = [*map(str, entry_files(variant)), *entry_modules(variant)], None
+    for _ in range(_MAX_TRACES):
+        known = {name: g.package.parent for name, g in walk.packages.items() if g.package}
+        sources = (path for group in walk.groups for path in group.files if path.suffix == ".py")
+        texts = {path: walk.read(path) for path in sources if walk.tree.holds(path)}
+        attempt = Attempt(entries, walk.beside, known, texts)
+        if attempt == earlier or (walk.trace.complete and not texts):
+            break
+        earlier, walk = attempt, walk_with(traced(attempt, walk.locator.interpreter, timeout_s))
+    return walk
+
+
+def _libraries_in(folders: Sequence[Path], flags: Sequence[str]) -> list[Path]:
+    names = [f"lib{flag[2:]}" for flag in flags if flag.startswith("-l")]
+    return [
+        f / f"{name}{end}" for f in folders for name in names for end in (".a", ".so", ".dylib")
+    ]
 
 
 def _split_flag(flag: str, folder: Path, tree: Disk) -> tuple[str, Path | None]:
@@ -91,19 +105,19 @@ def _split_flag(flag: str, folder: Path, tree: Disk) -> tuple[str, Path | None]:
     return flag, None
 
 
-def _in_place(variant: Variant, closure: Closure, imports: Imports) -> set[Path]:
-    packages = {place for places in imports.hashed.values() for place in places}
+def _in_place(variant: Variant, walk: Walk) -> set[Path]:
+    packages = {place for places in walk.hashed.values() for place in places}
     if not capabilities(variant.kind).imported:  # nothing can make it import a frozen copy
-        packages |= {package.place for package in imports.frozen.values()}
+        packages |= {group.package for group in walk.groups if group.package}
     scripts = (Path(w) for w in variant.command[1:] if os.path.isabs(w) and w not in variant.files)
     files = {
-        *imports.files,
+        *walk.loaded_by_path(),
         *(script for script in scripts if script.suffix == ".py" and script.is_file()),
-        *linking.linked_by(variant.flags, variant.compiler, closure.files),
+        *linking.linked_by(variant.flags, variant.compiler, walk.own.files),
     }
     held = (file for place in (*packages, *files) for file in Disk().files_under(place))
     binaries = [*(file for file in held if COMPILED.search(file.name)), *_programs(variant)]
-    libraries = linking.behind(binaries, variant.env) | linking.behind_frozen(closure, variant.env)
+    libraries = linking.behind(binaries, variant.env) | linking.behind_frozen(walk, variant.env)
     outside = {path for path in libraries if not any(map(path.is_relative_to, packages))}
     return packages | files | outside
 
@@ -117,11 +131,11 @@ def _programs(variant: Variant) -> list[Path]:
 
 def _beyond_revision(variant: Variant, needs: Needs, tree: Disk) -> Iterator[str]:
     """Each way in which the working tree would stand in for the revision."""
-    for name, reason in needs.imports.unreachable.items():
+    for name, reason in needs.walk.unreachable.items():
         yield f"it imports {name} from that repository, and {reason}"
     if not capabilities(variant.kind).imported:
-        for name, package in needs.imports.frozen.items():
-            if tree.holds(package.place):
+        for name, group in needs.walk.packages.items():
+            if group.package and tree.holds(group.package):
                 yield f"its program would import {name} as it is installed, not from that revision"
     for path in sorted({*needs.in_place, *_programs(variant)}):
         if tree.holds(path) and not (tree.is_file(path) and tree.read(path) == Disk().read(path)):
@@ -130,6 +144,5 @@ def _beyond_revision(variant: Variant, needs: Needs, tree: Disk) -> Iterator[str
         match = _PATH_FLAG.fullmatch(flag)
         if not named and match and os.path.isabs(match[2]) and tree.holds(Path(match[2])):
             yield f"its flags name {match[2]}, which is not in that revision"
-    closures = [needs.closure, *(package.closure for package in needs.imports.frozen.values())]
-    if not any(tree.holds(path) for closure in closures for path in closure.files):
+    if not any(tree.holds(path) for group in needs.walk.groups for path in group.files):
         yield "nothing that it runs comes from that repository"

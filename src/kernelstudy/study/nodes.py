@@ -25,6 +25,7 @@ class Node:
     line: int
     value: "str | list[Node] | list[tuple[Node, Node]]"
     tag: str  # YAML 1.2's: map, seq, str, int, float, bool or null
+    span: tuple[int, int] = (0, 0)  # of a single value, in the file's text
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self.file}:{self.line}: {message}")
@@ -177,7 +178,8 @@ def _convert(file: Path, raw: Any, depth: int, budget: Iterator[int]) -> Node:
             tag = "bool"  # as text, a param `off` would be true in Python, and `on` 0 in an #if
         elif tag in ("map", "seq"):
             tag = "str"
-        return Node(file, line, "" if tag == "null" else raw.value, tag)
+        span = raw.start_mark.index, raw.end_mark.index
+        return Node(file, line, "" if tag == "null" else raw.value, tag, span)
     if not isinstance(raw, MappingNode):
         return Node(file, line, [_convert(file, v, depth + 1, budget) for v in raw.value], "seq")
     merged: dict[str, tuple[Node, Node]] = {}

@@ -14,6 +14,7 @@ from kernelstudy.study.fields import read_value, safe_name
 from kernelstudy.study.input_files import with_input_files
 from kernelstudy.study.nodes import Node, compose, read_text
 from kernelstudy.study.own_operator import Operators, read_operators
+from kernelstudy.study.secrets import refuse_credentials
 from kernelstudy.study.variant_entry import read_variant, with_known_inputs
 from kernelstudy.variants.registry import kind_of
 
@@ -22,6 +23,7 @@ def read_study(file: Path, text: str | None = None) -> Study:
     """Validate `file`, whose `text` may be at hand. Sources come back as absolute paths."""
     root = compose(file, read_text(file) if text is None else text)
     fields = root.fields("the study", STUDY.values)
+    refuse_credentials(root)
     for key in STUDY.required:
         if key not in fields:
             raise root.error(f"the study has no `{key}`. It needs: {', '.join(STUDY.required)}.")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from kernelstudy.base.credentials import reference_in
 from kernelstudy.base.errors import MissingError
 from kernelstudy.model.keys import IDENTIFIER, VARIANT_KEYS
 from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES
@@ -148,7 +149,10 @@ def _environment(node: Node, paths_from_study: bool) -> dict[str, str]:
         if not allows(IDENTIFIER, name) or name.startswith("KS_"):
             raise key.error(f"'{name}' cannot be set. Use an identifier; KS_ is reserved.")
         found[name] = "" if value.value == "" else value.text("a variable's value")
-        if paths_from_study and name in _SEARCH_PATHS:
+        if source := reference_in(found[name]):
+            if source not in os.environ:
+                raise value.error(f"${source} is not set. Export it in your shell, or remove it.")
+        elif paths_from_study and name in _SEARCH_PATHS:
             folders = filter(None, found[name].split(os.pathsep))
             found[name] = os.pathsep.join(os.path.abspath(node.file.parent / f) for f in folders)
     return found

@@ -4,6 +4,7 @@ import math
 import os
 import shutil
 import signal
+import stat
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kernelstudy.base.credentials import resolved
 from kernelstudy.base.errors import EvidenceError, InputError, MissingError
 from kernelstudy.base.hashing import file_hash
 from kernelstudy.devices.definition import POISON, Buffers, repeated
@@ -179,7 +181,7 @@ def _start(task: Task, folder: Path) -> "subprocess.Popen[bytes]":
     # A copy of the frozen files, where the program is executable and may write what it likes.
     tree = Path("variants", variant.name)
     if (task.sources / tree).exists():
-        shutil.copytree(task.sources / tree, folder / tree)
+        shutil.copytree(task.sources / tree, folder / tree, symlinks=True, copy_function=_copy)
     command = [str(folder / word) if word in variant.files else word for word in variant.command]
     if variant.command[0] in variant.files:
         Path(command[0]).chmod(0o700)
@@ -194,7 +196,7 @@ def _start(task: Task, folder: Path) -> "subprocess.Popen[bytes]":
         **dict.fromkeys(
             ("KS_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(task.threads)
         ),
-        **variant.env,
+        **resolved(variant.env),
     }
     pipe = subprocess.PIPE
     try:
@@ -204,6 +206,14 @@ def _start(task: Task, folder: Path) -> "subprocess.Popen[bytes]":
             f"variant '{variant.name}': {Path(command[0]).name} cannot be started: "
             f"{error.strerror}. Build it for this machine, or put its interpreter before it."
         ) from None
+
+
+def _copy(source: str, target: str) -> None:
+    """A read-only file is linked. Reading a spare one would make the run keep it."""
+    if os.stat(source).st_mode & stat.S_IWUSR:
+        shutil.copy2(source, target)
+    else:
+        os.symlink(os.path.abspath(source), target)
 
 
 def _end(process: "subprocess.Popen[bytes]", folder: Path) -> None:

@@ -81,7 +81,7 @@ class Task:
 
     def keep_code(self, text: str, suffix: str) -> str:
         """Store generated code as evidence, once for each content, and return its name there."""
-        data = scrub(text, [self.sources, self.builds]).encode()
+        data = scrub(text, [self.sources, self.builds], code=True).encode()
         name = f"{CODE}/{self.problem.operator}-{bytes_hash(data)[:12]}{suffix}"
         if self.keeps_code and not (self.workspace.evidence / name).exists():
             write_bytes(self.workspace.evidence / name, data)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from kernelstudy.base.credentials import redacted, resolved
 from kernelstudy.base.errors import MissingError
 from kernelstudy.model.study import Variant
 
@@ -50,7 +51,7 @@ class Interpreter:
             done = subprocess.run(
                 [self.program, "-B", "-c", _ASKING, folder],
                 input=msgspec.json.encode(question),
-                env=os.environ | dict(self.env),
+                env=os.environ | resolved(dict(self.env)),
                 capture_output=True,
                 timeout=timeout_s,
             )
@@ -60,7 +61,7 @@ class Interpreter:
             if reply := done.stdout.partition(_REPLY.encode())[2]:
                 return msgspec.json.decode(reply, type=answer)
             said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            problem = said or f"it ended with status {done.returncode}"
+            problem = redacted(said) or f"it ended with status {done.returncode}"
         raise MissingError(
             f"{self.program}: does not answer as a Python: {problem}. "
             "Check the variant's `interpreter` and `env`."

@@ -21,6 +21,7 @@ import numpy as np
 import threadpoolctl
 
 from kernelstudy.base import shipped
+from kernelstudy.base.credentials import resolved
 from kernelstudy.base.errors import InputError, MissingError
 from kernelstudy.base.processes import ending
 from kernelstudy.devices.definition import Buffers
@@ -73,7 +74,10 @@ class VariantProcess:
         command += map(str, (theirs.fileno(), threads, *files))
         try:
             child = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, env=os.environ | env, pass_fds=[theirs.fileno()]
+                command,
+                stdin=subprocess.DEVNULL,
+                env=os.environ | resolved(env),
+                pass_fds=[theirs.fileno()],
             )
         except OSError as error:
             raise InputError(f"{interpreter}: cannot be started: {error.strerror}.") from None

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kernelstudy.base.hashing import document_hash
+from kernelstudy.base.scrub import without_paths
 from kernelstudy.model.records import Accesses, Build
 from kernelstudy.variants.definition import Task
 from kernelstudy.variants.functions import Function
@@ -32,7 +33,7 @@ def with_ptx(task: Task, build: Build, kernels: Sequence[str]) -> Build:
         return build
     # The debug sections come last, and spell out this machine's paths.
     text = "\n".join(_DEBUG.sub("", ptx).partition("\t.section\t.debug")[0] for ptx in kernels)
-    text = re.sub(r"[ \t]*//.*", "", text)
+    text = without_paths(re.sub(r"[ \t]*//.*", "", text))  # an assertion names its file
     wide = Counter(".v" in suffix for suffix in _ACCESS.findall(text))
     return replace(
         build,

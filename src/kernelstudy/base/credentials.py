@@ -1,0 +1,155 @@
+"""Recognize credentials, hide them in text, and pass them to variants without storing them.
+
+A credential is known by its form, as `hf_...` is, or by the name that it is given, as in
+`--password=...`. Once it is in the environment, it is also known by its value.
+"""
+
+import base64
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from itertools import takewhile
+from pathlib import Path
+from typing import TypeAlias
+from urllib.parse import quote
+
+Span: TypeAlias = tuple[int, int]
+
+HIDDEN = "[hidden]"
+PASSED = "KS_SECRET_"  # starts the variables in which a command hands values on to its stages
+HOW_TO_PASS = (
+    "A run is made to be shared, so it holds no credential. Export it in your shell, give the "
+    "variant `env: {NAME: $NAME}`, and have the code read that variable."
+)
+
+_REFERENCE = re.compile(r"\$([A-Za-z_]\w*)|\$\{([A-Za-z_]\w*)\}", re.ASCII)
+_FORMS = re.compile(
+    r"""
+    (?<![A-Za-z0-9])(?:
+        ( hf_[A-Za-z0-9]{20,} | gh[pousr]_[A-Za-z0-9]{20,} | github_pat_\w{20,}
+        | glpat-[\w-]{20,} | xox[abprs]-[\w-]{10,} | pypi-AgE[\w-]{20,} | AIza[\w-]{35}
+        | A[KS]IA[A-Z0-9]{16}\b | sk-(?=[\w-]{0,80}\d)[\w-]{20,}
+        | eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]+ )
+      | [Bb]earer[ ]+((?=[\w.~+/-]{0,80}\d)[\w.~+/=-]{8,})
+    )
+    | Authorization:[ ]*[A-Za-z]+[ ]+([\w.~+/=-]{6,})
+    | ://[^\s/:@'"]{0,99}:([^\s/@'"${<%][^\s/@'"]{0,999})@
+    | https?://([\w.-]{12,999})@
+    | -----BEGIN[ A-Z]*PRIVATE[ ]KEY-----([\w\s+/=\\]{20,})
+    """,
+    re.VERBOSE | re.ASCII,
+)
+_USER_OPTION = re.compile(r"""(?<!\S)(?:-u|--user)[ =]['"]?[^\s:]{1,99}:([^\s'"]+)""")
+# Looks ahead, so that one assignment may lie inside another, as in `--url=host?token=...`.
+_ASSIGNMENT = re.compile(
+    r"""(?<![\w-])(?=([\w-]{3,80})['"]?([ \t]*[=:][ \t]*|[ \t]+is[ \t]+|[ \t]+)"""
+    r"""(?:"([^"\n]{1,999})"|'([^'\n]{1,999})'|([^\s'",;&}\])]{1,9999})))"""
+)
+# The last word of a name decides, so MAX_TOKENS and PAD_TOKEN_ID are ordinary settings.
+_SURE_NAME = re.compile(
+    r"(password|passwd|passphrase|secret|credentials?|(api|access|secret|private|license)_?key"
+    r"|(^|_)(api|access|auth|hf|hub|gh|github|session|refresh)_?token)(_?\d+)?$"
+)
+_LIKELY_NAME = re.compile(r"(token|(^|_)(key|pass|pwd?|pat|auth|cookie|creds|sig))(_?\d+)?$")
+_SETTING = re.compile(r"(?i)[-+]?[\d.]{1,5}|true|false|yes|no|on|off|none|null|[\dx]+x\d+|\W*")
+_WORDS = re.compile(r"[A-Za-z_.]{1,15}\d{0,2}")  # such as `forward` or `bfloat16`
+_SHORTEST, _RECOGNIZABLE = 6, 12  # characters of a value that is looked for, and of its start
+
+
+def reference_in(value: str) -> str:
+    """The variable that `$NAME` or `${NAME}` stands for. Empty for any other value."""
+    match = _REFERENCE.fullmatch(value)
+    return match[1] or match[2] if match else ""
+
+
+def resolved(env: Mapping[str, str]) -> dict[str, str]:
+    """A variant's `env` as its process gets it. A reference to an unset variable sets nothing."""
+    values = {
+        name: os.environ.get(reference_in(value)) if reference_in(value) else value
+        for name, value in env.items()
+    }
+    return {name: value for name, value in values.items() if value is not None}
+
+
+@cache
+def is_credential(name: str, value: str) -> bool:
+    """Of a variable in an environment, where a mistake costs little: it is still passed on."""
+    return _is_named(name, value, words_too=name.lower().endswith("token")) or bool(
+        credentials_in(value)
+    )
+
+
+def _is_named(name: str, value: str, words_too: bool = False) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).lower()
+    is_sure = bool(_SURE_NAME.search(words))
+    if not (is_sure or _LIKELY_NAME.search(words)) or _SETTING.fullmatch(value):
+        return False
+    if reference_in(value) or value.startswith(HIDDEN[:-1]) or os.path.isfile(value):
+        return False
+    return is_sure or words_too or (len(value) >= _SHORTEST and not _WORDS.fullmatch(value))
+
+
+def credentials_in(text: str, known: Iterable[str] = (), code: bool = False) -> list[Span]:
+    """In `code`, names say little, since `key = x[0]` is common there. Only forms count."""
+    spans = [match.span(match.lastindex or 0) for match in _FORMS.finditer(text)]
+    for value in known:
+        spans += _occurrences(value, text)
+    if not code:
+        spans += [match.span(1) for match in _USER_OPTION.finditer(text)]
+        spans += _assigned(text)
+    return sorted(spans)
+
+
+def _assigned(text: str) -> Iterator[Span]:
+    for match in _ASSIGNMENT.finditer(text):
+        group = match.lastindex or 0
+        name, sign, value = match[1], match[2].strip(), match[group]
+        is_prose = sign in ("", "is") and not name.startswith("-")
+        if is_prose and not re.search(r"\d", value):  # "the password was wrong"
+            continue
+        if not value.startswith("--") and _is_named(name, value):
+            yield match.span(group)
+
+
+def _occurrences(value: str, text: str) -> Iterator[Span]:
+    """Also escaped, in base64, or cut short, as a long message is."""
+    if len(value) < _SHORTEST:
+        return
+    data = os.fsencode(value)
+    for form in {value, quote(data, safe=""), base64.b64encode(data).decode().rstrip("=")}:
+        for match in re.finditer(re.escape(form[:_RECOGNIZABLE]), text):
+            pairs = zip(form, text[match.start() : match.start() + len(form)], strict=False)
+            yield match.start(), match.start() + len(list(takewhile(lambda p: p[0] == p[1], pairs)))
+
+
+def known_credentials() -> list[str]:
+    """Those in this process's environment. Of a URL, only the part that is secret."""
+    found = []
+    for name, value in os.environ.items():
+        if name.startswith(PASSED) or is_credential(name, value):
+            found += [value[start:stop] for start, stop in credentials_in(value)] or [value]
+    return found
+
+
+def redacted(text: str, also: Iterable[str] = (), code: bool = False) -> str:
+    parts, done = [], 0
+    for start, stop in credentials_in(text, [*known_credentials(), *also], code):
+        if start >= done:
+            parts += [text[done:start], HIDDEN]
+        done = max(done, stop)
+    return "".join([*parts, text[done:]])
+
+
+def mask_log(log: Path, offset: int = 0) -> int:
+    """Overwrites in place, since other processes still append to it. Returns the next offset."""
+    if not log.exists():
+        return offset
+    known = [os.fsencode(value).decode("latin-1") for value in known_credentials()]
+    with log.open("r+b") as stream:
+        stream.seek(offset)
+        text = stream.read().decode("latin-1")  # so that a character is a byte
+        for start, stop in credentials_in(text, known):
+            stream.seek(offset + start)
+            stream.write(b"*" * (stop - start))
+    return offset + text.rfind("\n") + 1

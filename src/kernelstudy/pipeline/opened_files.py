@@ -1,0 +1,54 @@
+"""Add to a run the files that its variants turn out to open. See study/working_copy.py."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from kernelstudy.base.errors import EvidenceError
+from kernelstudy.base.files import write_json
+from kernelstudy.base.hashing import bytes_hash, file_hash
+from kernelstudy.base.opened import watching
+from kernelstudy.pipeline.job import Job
+from kernelstudy.store.folder import PROVENANCE, SOURCES
+from kernelstudy.study.working_copy import may_be_kept, write_tree
+
+
+@contextmanager
+def noting_opened(job: Job) -> Iterator[None]:
+    """Each opened file gets an empty mark, since several stages may be at work at once."""
+    unseen = {job.sources / name: name for name in job.setup.spares if not _was_opened(job, name)}
+    if not unseen:
+        yield
+        return
+    with watching(list(unseen)) as opened:
+        yield
+    write_tree(job.work / "opened", {_mark(unseen[file]): b"" for file in opened})
+
+
+def keep_opened(job: Job) -> None:
+    """Just before the run is sealed."""
+    opened = {name: digest for name, digest in job.setup.spares.items() if _was_opened(job, name)}
+    for name, digest in opened.items():
+        if file_hash(job.sources / name) != digest:
+            raise EvidenceError(
+                f"{(job.sources / name).resolve()}: changed during the run. "
+                "Run the command again, and leave the file as it is meanwhile."
+            )
+    kept = {name: digest for name, digest in opened.items() if may_be_kept(job.sources, name)}
+    withheld = {name: digest for name, digest in opened.items() if name not in kept}
+    write_tree(job.run.path / SOURCES, {name: (job.sources / name).read_bytes() for name in kept})
+    provenance = replace(job.run.provenance(), opened=kept, withheld=withheld)
+    write_json(job.run.path / PROVENANCE, provenance)
+
+
+def remove_working_copy(job: Job) -> None:
+    shutil.rmtree(job.working_copy, ignore_errors=True)
+
+
+def _was_opened(job: Job, name: str) -> bool:
+    return (job.work / "opened" / _mark(name)).exists()
+
+
+def _mark(name: str) -> str:
+    return bytes_hash(name.encode(errors="surrogateescape"))

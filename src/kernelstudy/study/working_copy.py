@@ -1,0 +1,68 @@
+"""Spare files: a variant may need them, but neither the study nor an import statement names them.
+
+They are the other files of its packages, and those that a string in its code could name. It runs
+in a working copy that has them all, and the run keeps only those that were really opened there.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelstudy.base.credentials import credentials_in
+from kernelstudy.base.git import ignored
+from kernelstudy.study.trees import MAX_FILE_BYTES
+
+SOURCE_CODE = re.compile(r"\.(pyi?|[ch](c|h|pp|xx)?|cuh?|in[cl]|ptx|metal|mm?|cl|hip|[sS])$")
+# These hold many tensors, and nothing tells which of them a variant uses.
+_WEIGHTS = (".safetensors", ".pt", ".pth", ".ckpt", ".npz", ".gguf", ".onnx", ".h5")
+
+
+@dataclass(frozen=True)
+class Spare:
+    sha256: str
+    content: bytes | Path  # a path where it stays in place, and a run gets only its hash
+
+
+def staying_in_place(files: Iterable[Path]) -> set[Path]:
+    """Of spare files on the disk: those that are too private or too large even to be copied."""
+    # A link is as private as what it leads to.
+    data = {
+        file: (file.parent.resolve() / file.name, file.resolve())
+        for file in files
+        if not SOURCE_CODE.search(file.name)
+    }
+    hidden = ignored({path for paths in data.values() for path in paths})
+    return {
+        file
+        for file, (link, real) in data.items()
+        if hidden & {link, real}
+        or any(map(_is_private_name, {file.name, *real.parts} - set(link.parent.parts)))
+        or real.stat().st_size > MAX_FILE_BYTES
+    }
+
+
+def _is_private_name(name: str) -> bool:
+    return name.startswith(".") or name.endswith(_WEIGHTS)
+
+
+def may_be_kept(working_copy: Path, name: str) -> bool:
+    """Of a spare file that was opened."""
+    file = working_copy / name
+    if file.is_symlink() or any(map(_is_private_name, Path(name).parts)):
+        return False
+    data, is_code = file.read_bytes(), bool(SOURCE_CODE.search(file.name))
+    return b"\0" in data or not credentials_in(data.decode(errors="replace"), code=is_code)
+
+
+def write_tree(folder: Path, files: Mapping[str, bytes], spares: Mapping[str, Spare] = {}) -> None:
+    for name in (*files, *spares):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    for name, spare in spares.items():
+        if isinstance(spare.content, Path):
+            (folder / name).symlink_to(spare.content)
+        else:
+            (folder / name).write_bytes(spare.content)
+            (folder / name).chmod(0o400)

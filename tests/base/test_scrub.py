@@ -1,0 +1,112 @@
+"""What goes into a run names no path, user or credential."""
+
+import base64
+import getpass
+
+import pytest
+
+from kernelstudy.base import opened
+from kernelstudy.base.credentials import HIDDEN, is_credential, mask_log
+from kernelstudy.base.scrub import scrub
+
+SECRET = "made-up-0a1b2c3d"
+
+
+@pytest.fixture(autouse=True)
+def ada(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/ada")
+    monkeypatch.setattr(getpass, "getuser", lambda: "ada")
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("-I/a/b/include -isystem/a/b", "-Iinclude -isystemb"),
+        ("in '/a/b/c.py'", "in 'c.py'"),
+        ("/home/ada/k/x.py, /home/bob, /Users/bob/x.py", "k/x.py, , x.py"),
+        ("../../home/ada/k.py ../ada/k.py", "k.py ../~user/k.py"),
+        ("/tmp/torchinductor_ada", "torchinductor_~user"),
+        ("file:///data/ada/k.py", "file://k.py"),
+        ("p=%2Fdata%2Fada%2Fk.py", "p=k.py"),
+        (r"C:\Users\bob\bin\k.exe", "k.exe"),
+    ],
+)
+def test_a_path_keeps_only_its_end(text, kept):
+    assert scrub(text) == kept
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "on/off a/b/c ada/old https://example.org/a/b",
+        "max_tokens=4096 pad_token_id: 50256 --per-token 128 two_pass: true",
+        "pass: backward, key: bfloat16, token 1024x4096, the password was wrong",
+        "HF_TOKEN: $HF_TOKEN",
+        ".global .b8 table[4] = {47, 200, 47, 255};",
+    ],
+)
+def test_ordinary_text_stays(text):
+    assert scrub(text) == text
+
+
+def test_a_path_that_ptx_spells_in_bytes_keeps_only_its_end():
+    def declared(text):
+        data = text.encode() + b"\0"
+        return f".global .align 1 .b8 assertFile_0[{len(data)}] = {{{', '.join(map(str, data))}}};"
+
+    assert scrub(declared("/data/ada/kernels/k.py"), code=True) == declared("k.py")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "HF_TOKEN={} ./prog",
+        "prog --api-key {} -n 3",
+        "prog --password='{}'",
+        '{{"clientSecret": "{}"}}',
+        "# my token is {}",
+        "curl -u bob:{} host",
+        "curl -H 'Authorization: Bearer {}'",
+        "git clone https://bob:{}@example.org/r.git",
+        "git clone https://{}@example.org/r.git",
+        "get --url=https://example.org/x?n=1&access_token={}&m=2",
+    ],
+)
+def test_a_credential_is_hidden_by_what_is_around_it(form):
+    assert scrub(form.format(SECRET)) == form.format(HIDDEN)
+
+
+def test_one_in_the_environment_is_hidden_in_any_form(monkeypatch, tmp_path):
+    monkeypatch.setenv("SERVICE_TOKEN", SECRET)
+    for form in (SECRET, SECRET[:14], base64.b64encode(SECRET.encode()).decode().rstrip("=")):
+        assert scrub(f"got {form}.", code=True) == f"got {HIDDEN}."
+    (log := tmp_path / "log").write_bytes(b"\xff got " + SECRET.encode() + b"\nmore")
+    mask_log(log)
+    assert log.read_bytes() == b"\xff got " + b"*" * len(SECRET) + b"\nmore"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_one"),
+    [
+        ("PGPASSWORD", "letmein", True),
+        ("MY_TOKEN", "letmein", True),
+        ("WANDB_KEY", SECRET, True),
+        ("DATABASE", f"postgres://bob:{SECRET}@db/x", True),
+        ("ANYTHING", "hf_" + "a" * 34, True),
+        ("TOKENIZERS_PARALLELISM", "false", False),
+        ("PER_TOKEN", "1", False),
+        ("SORT_KEY", "column", False),
+    ],
+)
+def test_a_variable_is_known_by_its_name_or_its_value(name, value, is_one):
+    assert is_credential(name, value) == is_one
+
+
+def test_only_the_files_that_are_opened_are_noted(tmp_path):
+    files = [tmp_path / name for name in "ab"]
+    for file in files:
+        file.write_text("1")
+    with opened.watching(files) as found:
+        files[0].read_text()
+        files[1].stat()
+    assert found == {files[0]}
