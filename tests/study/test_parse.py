@@ -77,9 +77,8 @@ def test_any_encoding_of_yaml_gives_the_same_study(read, encoding, ending):
     assert read(text).question == "Plus rapide,\ndéjà?"
 
 
-def test_another_encoding_is_refused_by_line(read):
-    with pytest.raises(InputError, match=r"study\.yaml:3: this is not UTF-8"):
-        read(CLEAN.replace("17x65", "17×65"), "cp1252")
+def test_a_study_in_windows_1252_is_read(read):
+    assert read(f"question: déjà?\n{CLEAN}", "cp1252").question == "déjà?"
 
 
 def test_a_quoted_param_stays_text(read):

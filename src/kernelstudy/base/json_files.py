@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from kernelstudy.base.decoding import decoded
 from kernelstudy.base.errors import InputError
 
 T = TypeVar("T")
@@ -17,10 +18,7 @@ def text_of(file: Path) -> str:
         data = stream.read(_MAX_BYTES + 1)
     if len(data) > _MAX_BYTES:
         raise InputError(f"{file.name}: is larger than {_MAX_BYTES >> 20} MiB. Split it.")
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        raise InputError(f"{file.name}: this is not UTF-8. Save the file as UTF-8.") from None
+    return decoded(data, file.name)
 
 
 def parsed(text: str, name: str, first_line: int = 1) -> Any:

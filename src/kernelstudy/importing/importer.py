@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from kernelstudy.base.decoding import decoded
 from kernelstudy.base.errors import EvidenceError, InputError
 from kernelstudy.base.files import FORMAT, read_bytes, write_bytes, write_json
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.importing.comparisons import pairs_of
-from kernelstudy.importing.decoding import as_utf8
 from kernelstudy.importing.public_names import public_names
 from kernelstudy.importing.tools.benchmarks import Benchmark, Place
 from kernelstudy.importing.tools.placing import samples_table
@@ -33,6 +33,8 @@ from kernelstudy.store.imported.samples import read_samples, samples_csv
 from kernelstudy.store.imported.sheet import open_sheet
 from kernelstudy.store.seal import write_provenance
 
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # how .xlsx and .xls files start
+
 
 def import_run(
     files: Sequence[Path],
@@ -51,7 +53,7 @@ def import_run(
     if not 0 <= margin < 1:
         raise InputError(f"--margin {margin}: give a fraction below 1, such as 0.02.")
     label = ", ".join(map(str, files))
-    texts = [as_utf8(str(file), _read(file)) for file in files]
+    texts = [decoded(_read(file), str(file)).encode() for file in files]
     if len(files) == 1 and not is_json(files[0], texts[0]):
         timed_by, table = "", texts[0]
     else:
@@ -117,9 +119,12 @@ def _read(file: Path) -> bytes:
     if not file.is_file():
         raise InputError(f"{file}: no such file. Name a CSV or JSON file of samples.")
     try:
-        return read_bytes(file.resolve(), MAX_CSV_BYTES, str(file))
+        data = read_bytes(file.resolve(), MAX_CSV_BYTES, str(file))
     except EvidenceError as error:
         raise InputError(f"{error}.") from None
+    if data.startswith(_WORKBOOKS):
+        raise InputError(f"{file}: is a workbook. Save it as CSV.")
+    return data
 
 
 def _stem(file: Path) -> str:

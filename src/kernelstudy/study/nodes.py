@@ -10,8 +10,8 @@ from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, ScalarNode
 from ruamel.yaml.error import YAMLError
-from ruamel.yaml.reader import Reader, ReaderError
 
+from kernelstudy.base.decoding import decoded
 from kernelstudy.base.errors import InputError, suggest
 from kernelstudy.model.study import Param
 
@@ -112,11 +112,6 @@ def _plain(word: str) -> str:
     return "".join(c for c in word.lower() if c not in "-_ ")
 
 
-class _Decoder(Reader):
-    def check_printable(self, data: Any) -> None:
-        """Left to `compose`, which can tell the line of a character."""
-
-
 def read_text(file: Path) -> str:
     """As it is parsed and frozen. Text pasted from a web page may have no-break spaces."""
     try:
@@ -126,12 +121,7 @@ def read_text(file: Path) -> str:
         raise InputError(f"{file}: cannot be read: {error.strerror}.") from error
     if len(data) > MAX_BYTES:
         raise InputError(f"{file}:1: a study is at most {MAX_BYTES // 1024} KiB. Split it.")
-    try:
-        text: str = _Decoder(data).prefix(len(data) + 1)
-    except ReaderError as error:
-        line = data.count(b"\n", 0, error.position) + 1
-        raise InputError(f"{file}:{line}: this is not UTF-8. Save the file as UTF-8.") from error
-    text = text.removeprefix("\ufeff").removesuffix("\0")  # the reader marks the end with it
+    text = decoded(data, str(file))
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
 
 
