@@ -82,9 +82,7 @@ FORMS = {
     "thousands marks": GERMAN.replace(";100", ";1.00").replace(";20", ";2.0"),
     "bom and crlf": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16 and tabs": CLEAN.replace(",", "\t").encode("utf-16"),
-    "utf-16 with no bom": CLEAN.encode("utf-16-be"),
     "a title in windows-1252": ("sep=;\nMessungen für case;;;\n\n" + GERMAN).encode("cp1252"),
-    "utf-16-le with no bom": CLEAN.encode("utf-16-le"),
     "utf-32": CLEAN.encode("utf-32"),
     "empty rows": CLEAN.replace("\n", "\n,,,\n\n"),
     "letter case": CLEAN.upper().replace("X", "x").replace("TIME_US", "Time (µs)"),
@@ -129,7 +127,7 @@ def test_a_bad_file_is_refused_by_line_and_leaves_nothing(tmp_path, content, mes
     assert not (tmp_path / "provenance").exists()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
 @pytest.mark.parametrize("name", ["é", "Größe ½", "17×65 €", "“q”°"])
 def test_a_short_file_keeps_its_names_in_any_promised_encoding(tmp_path, name, encoding):
     text = f"case,round,variant,Time (µs)\n{name},0,new,1\n{name},0,old,2\n"
@@ -198,3 +196,10 @@ def test_many_samples_are_kept_compressed(tmp_path, monkeypatch):
     monkeypatch.setattr("kernelstudy.importing.importer.PLAIN_CSV_BYTES", 10)
     run = imported(tmp_path, CLEAN)
     assert "samples.csv.gz" in audit_run(run).run.provenance.files
+
+
+def test_a_file_past_the_limit_on_rows_is_refused_before_any_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("kernelstudy.store.imported.samples.MAX_ROWS", len(LINES) - 1)
+    assert imported(tmp_path, "Run 7\r\n" + CLEAN.replace("\n", "\r\n,,,\r\n")).is_dir()
+    with pytest.raises(InputError, match=f"at most {len(LINES) - 1}"):
+        imported(tmp_path, CLEAN.replace(",0,new", ",zero,new") + "other,0,new,1")

@@ -268,3 +268,30 @@ def test_a_benchmark_that_is_not_compared_adds_no_case(tmp_path):
     assert [row.case for row in load_run(import_run([file], ["new/old"], tmp_path)).summary] == [
         "64"
     ]
+
+
+def test_hyperfine_2_gives_wall_clock_times_by_name_and_parameter(tmp_path):
+    found, _ = rows("hyperfine-2.json", "fast {n}/slow {n}", tmp_path)
+    assert list(found) == ["n=1", "n=2"]
+    runs = document("hyperfine-2.json")["results"][0]["measurements"]
+    wanted_us = 1e6 * median(run["time_wall_clock"]["value"] for run in runs)
+    assert found["n=1"].numerator_us == pytest.approx(wanted_us)
+
+
+@pytest.mark.parametrize("exit_code", [1, None])
+def test_a_failed_run_of_hyperfine_2_is_refused(tmp_path, exit_code):
+    content = document("hyperfine-2.json")
+    content["results"][0]["measurements"][3]["exit_code"] = exit_code
+    with pytest.raises(InputError, match="1 of 6"):
+        import_run([written(tmp_path, content)], ["fast {n}/slow {n}"], tmp_path)
+
+
+@pytest.mark.parametrize("version", [5, 6])
+def test_an_older_pyperf_format_gives_the_same_rows(tmp_path, version):
+    content = document("pyperf.json") | {"version": version}
+    for benchmark in content["benchmarks"] if version == 5 else ():
+        benchmark["common_metadata"] = content["metadata"] | benchmark.pop("metadata")
+        for run in benchmark["runs"]:
+            run["samples"] = run.pop("values", [])
+    older, today = written(tmp_path, content), "pyperf.json"
+    assert rows(older, "new/old", tmp_path)[0] == rows(today, "new/old", tmp_path)[0] != {}

@@ -167,6 +167,13 @@ def test_workloads_are_read_as_windows_saves_them(read, tmp_path, encoding):
     assert [x.dims for x in read(definition(), "workloads: saved.jsonl")] == [(3,), (5,)]
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+def test_workloads_may_be_one_json_array(read, tmp_path, indent):
+    entries = [workload(3), {"workload": workload(5)}]
+    (tmp_path / "saved.json").write_text(json.dumps(entries, indent=indent))
+    assert [x.dims for x in read(definition(), "workloads: saved.json")] == [(3,), (5,)]
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -83,14 +83,23 @@ def read_workloads(node: Node, op: Operator) -> list[Line]:
 
 
 def _documents(file: Path, definition: Definition) -> Iterator[tuple[Node, object]]:
-    """A line is a workload, or a trace that holds one."""
-    for number, text in enumerate(text_of(file).split("\n"), 1):
-        if text.strip():
-            document = parsed(text, str(file), number)
-            if not isinstance(document, dict) or "workload" not in document:
-                yield Node(file, number, "", "null"), document
-            elif document.get("definition", definition.name) == definition.name:
-                yield Node(file, number, "", "null"), document["workload"]
+    """Each entry is a workload, or a trace that holds one."""
+    for number, document in _entries(file):
+        if not isinstance(document, dict) or "workload" not in document:
+            yield Node(file, number, "", "null"), document
+        elif document.get("definition", definition.name) == definition.name:
+            yield Node(file, number, "", "null"), document["workload"]
+
+
+def _entries(file: Path) -> Iterator[tuple[int, object]]:
+    """Of JSON Lines, with their lines' numbers; or of one JSON array, numbered from 1."""
+    text = text_of(file)
+    if text.lstrip().startswith("["):
+        yield from enumerate(parsed(text, str(file)), 1)
+        return
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            yield number, parsed(line, str(file), number)
 
 
 def _dims(place: Node, workload: Workload, definition: Definition, op: Operator) -> Shape:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import product
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -24,8 +24,50 @@ class _File(msgspec.Struct):
     results: list[_Result]
 
 
+class _Seconds(msgspec.Struct):
+    value: float
+    unit: Literal["second"]
+
+
+class _Measurement(msgspec.Struct):
+    time_wall_clock: _Seconds
+    exit_code: int | None = None
+
+
+class _Parameter(msgspec.Struct):
+    value: str
+
+
+class _Result2(msgspec.Struct):
+    """As hyperfine 2 writes it. Version 1 put a benchmark's name in place of its command."""
+
+    command: str
+    name: str | None = None
+    measurements: list[_Measurement] = []
+    parameters: dict[str, _Parameter] = {}
+
+
+class _File2(msgspec.Struct):
+    schema_version: Literal[2]
+    results: list[_Result2]
+
+
+def _results(document: Any) -> list[_Result]:
+    if "schema_version" not in document:
+        return msgspec.convert(document, _File).results
+    return [
+        _Result(
+            result.name or result.command,
+            [run.time_wall_clock.value for run in result.measurements],
+            [run.exit_code for run in result.measurements],
+            {name: parameter.value for name, parameter in result.parameters.items()},
+        )
+        for result in msgspec.convert(document, _File2).results
+    ]
+
+
 def _read(document: Any) -> Iterator[Benchmark]:
-    results = msgspec.convert(document, _File).results
+    results = _results(document)
     counts = Counter(result.command for result in results)
     for result in results:
         case = " ".join(f"{name}={value}" for name, value in result.parameters.items())
@@ -59,7 +101,9 @@ def _problem(result: _Result) -> str:
             "command whose exit status means nothing."
         )
     if not result.times:
-        return "holds only summaries, and no `times`. Import the file that --export-json wrote."
+        return (
+            "holds only summaries, and no run's own time. Import the file that --export-json wrote."
+        )
     if 0 in result.times:
         return (
             "has a time of 0, since hyperfine subtracts the time that a shell takes to start. "

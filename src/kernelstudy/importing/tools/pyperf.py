@@ -1,11 +1,13 @@
 """pyperf's --output. A worker process is a round, and its values are that round's samples."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from kernelstudy.importing.tools.benchmarks import Benchmark, Round, Tool, places_at_slashes
+
+_VERSIONS = (5, 6, "1.0")  # as in pyperf itself
 
 
 class _Metadata(msgspec.Struct):
@@ -17,30 +19,34 @@ class _Metadata(msgspec.Struct):
 
 class _Run(msgspec.Struct):
     values: list[float] = []  # none in a run that calibrates; warm-ups have a key of their own
+    samples: list[float] = []  # what format 5 calls the values
     metadata: dict[str, Any] = {}
 
 
 class _Benchmark(msgspec.Struct):
     runs: list[_Run]
     metadata: dict[str, Any] = {}
+    common_metadata: dict[str, Any] = {}  # what format 5 calls it
 
 
 class _File(msgspec.Struct):
-    version: Literal["1.0"]
+    version: str | int
     benchmarks: list[_Benchmark]
     metadata: dict[str, Any] = {}
 
 
 def _read(document: Any) -> Iterator[Benchmark]:
     file = msgspec.convert(document, _File)
+    if file.version not in _VERSIONS:
+        raise msgspec.ValidationError(f"its format is {file.version}, and not one of {_VERSIONS}")
     for benchmark in file.benchmarks:
         # pyperf writes each key once, at the highest level at which it has one value.
-        shared = file.metadata | benchmark.metadata
+        shared = file.metadata | benchmark.common_metadata | benchmark.metadata
         about, rounds, problem = msgspec.convert(shared, _Metadata), [], ""
         for run in benchmark.runs:
             own = msgspec.convert(shared | run.metadata, _Metadata)
-            if run.values:
-                rounds.append(Round(run.values, own.loops and own.loops * own.inner_loops))
+            if values := run.values or run.samples:
+                rounds.append(Round(values, own.loops and own.loops * own.inner_loops))
         if about.unit != "second":
             problem = (
                 f"has the unit {about.unit[:40]!r}, which is not a time. Run it again without "

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernelstudy.base.errors import InputError
 from kernelstudy.model.dtypes import Array
 from kernelstudy.store.imported.sheet import OPTIONAL, Sheet
 from kernelstudy.store.imported.times import read_times_us
@@ -78,6 +79,8 @@ def _count_if_any(cell: str) -> int:
 
 def read_samples(sheet: Sheet, spellings: Iterable[str] = (), mark: str | None = None) -> Samples:
     """A variant named in `spellings` is spelt as it is there."""
+    if sheet.count_rows() > MAX_ROWS:
+        raise InputError(f"{sheet.label}: a file has at most {MAX_ROWS:,} rows. Split it by case.")
     cases, variants = _Names(), _Names(spellings)
     readers = {"case": cases, "variant": variants, "round": _count}
     readers |= {name: _count_if_any for name in OPTIONAL if name in sheet.header}
@@ -95,8 +98,6 @@ def read_samples(sheet: Sheet, spellings: Iterable[str] = (), mark: str | None =
             column.append(value)
         lines.append(line)
         times.append(row[time].strip())
-        if len(lines) > MAX_ROWS:
-            raise sheet.error(line, f"a file has at most {MAX_ROWS:,} samples. Split it by case.")
     if not lines:
         raise sheet.error(sheet.header_line, "there is no sample under the header. Add some.")
     found = dict.fromkeys(OPTIONAL, np.full(len(lines), _ABSENT))
