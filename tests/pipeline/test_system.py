@@ -1,12 +1,14 @@
 import errno
 import os
+import signal
 
 import psutil
 import pytest
 
 from kernelstudy.base import cgroups
 from kernelstudy.base.errors import storage_error
-from kernelstudy.base.system import usable_cores, usable_memory_bytes
+from kernelstudy.base.processes import ending
+from kernelstudy.base.system import suspect_memory_cap_bytes, usable_cores, usable_memory_bytes
 
 V2 = "30 20 0:26 / {top} rw shared:4 - cgroup2 cgroup2 rw"
 V1 = (
@@ -82,3 +84,16 @@ def test_each_refusal_by_the_system_gets_its_own_remedy(number, status, remedy):
     error = storage_error(OSError(number, os.strerror(number), "out"))
     assert error.status == status and f"out: {os.strerror(number)}" in str(error)
     assert remedy in str(error)
+
+
+@pytest.mark.parametrize("kills", [0, 2])
+def test_a_kill_is_put_down_to_memory_only_if_the_group_has_had_one(limits, kills):
+    limits("0::/job", V2, {"job/memory.max": 5000, "job/memory.events": f"oom 1\noom_kill {kills}"})
+    assert suspect_memory_cap_bytes() == (5000 if kills else None)
+    assert ("memory" in ending(-signal.SIGKILL)) == bool(kills)
+
+
+def test_running_out_of_memory_is_an_error_of_the_system(monkeypatch, command, tmp_path):
+    monkeypatch.setattr("kernelstudy.cli.audit._audit", lambda *_, **__: bytearray(1 << 60))
+    status, said = command("audit", tmp_path)
+    assert status == 3 and "memory" in said

@@ -35,6 +35,15 @@ def test_check_does_not_pass_it(study):
     assert done.returncode == 1 and "ok in 1 of 2" in done.stdout, done.stdout + done.stderr
 
 
+def test_check_shows_a_traceback_and_leaves_no_file(study, tmp_path, monkeypatch):
+    (tmp_path / "kernels.py").write_text(KERNELS.replace("x.dtype.type", "x.no_such_method"))
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    before = set(tmp_path.rglob("*"))
+    assert "line 3, in old" in kernelstudy("check", study, cwd=tmp_path).stdout
+    assert set(tmp_path.rglob("*")) == before
+
+
 @pytest.mark.long
 def test_a_run_gives_that_case_no_ratio_and_still_audits(study, tmp_path):
     assert kernelstudy("run", study, "--out", tmp_path).returncode == 1

@@ -122,7 +122,7 @@ def test_an_imported_run_says_what_was_not_checked(awkward):
     for name in "tables.md", "tables.tex", "index.html":
         text = (awkward / name).read_text()
         assert "Outputs were not checked" in text and "assumes independent rounds" in text
-        assert "kernelstudy reproduce" not in text and "fresh process" not in text
+        assert "kernelstudy reproduce" not in text and "in new processes" not in text
 
 
 def test_a_users_text_stays_text_in_the_page_and_its_plots(awkward):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 _SELF = Path("/proc/self")
@@ -22,6 +23,14 @@ def memory_limit_bytes() -> int | None:
         g / name for g in _groups("memory") for name in ("memory.max", "memory.limit_in_bytes")
     )
     return min((int(word) for f in files for word in _words(f) if word.isdigit()), default=None)
+
+
+def has_killed_for_memory() -> bool:
+    """Whether this process's own group has lost a process to a limit on memory."""
+    for group in islice(_groups("memory"), 1):
+        words = _words(group / "memory.events") or _words(group / "memory.oom_control")
+        return dict(zip(words[::2], words[1::2], strict=False)).get("oom_kill", "0") != "0"
+    return False
 
 
 def _groups(controller: str) -> Iterator[Path]:

@@ -70,5 +70,9 @@ def storage_error(error: OSError) -> KernelstudyError:
     return MissingError(f"the system reported an error: {what}.")
 
 
-def as_error(raised: KernelstudyError | OSError) -> KernelstudyError:
+def as_error(raised: KernelstudyError | OSError | MemoryError) -> KernelstudyError:
+    if isinstance(raised, MemoryError):
+        return MissingError(
+            "ran out of memory. Raise the limit of this user or container, or use smaller sizes."
+        )
     return storage_error(raised) if isinstance(raised, OSError) else raised

@@ -1,6 +1,7 @@
 """Write files so that a crash leaves them whole or absent; read them without trusting them."""
 
 import gzip
+import io
 import json
 import os
 import zlib
@@ -15,6 +16,7 @@ T = TypeVar("T")
 FORMAT = 2  # that this release writes. It reads every earlier one too
 MAX_JSON_BYTES = 128 << 20
 PARTIAL = ".partial"
+_PIECE_BYTES = 1 << 20
 
 
 def write_bytes(path: Path, data: bytes) -> None:
@@ -47,16 +49,18 @@ def read_bytes(path: Path, limit_bytes: int, label: str = "") -> bytes:
     label = label or path.name
     if path.is_symlink() or not path.is_file():
         raise EvidenceError(f"{label}: is missing, or is not a plain file")
-    data = b""
+    data = io.BytesIO()
     try:
         if path.stat().st_size <= limit_bytes:
             with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
-                data = stream.read(limit_bytes + 1)
+                # In pieces, since one read would reserve memory for the whole limit.
+                while data.tell() <= limit_bytes and (piece := stream.read(_PIECE_BYTES)):
+                    data.write(piece)
     except (OSError, EOFError, zlib.error) as error:
         raise EvidenceError(f"{label}: is truncated or unreadable: {error}") from None
-    if max(len(data), path.stat().st_size) > limit_bytes:
+    if max(data.tell(), path.stat().st_size) > limit_bytes:
         raise EvidenceError(f"{label}: is larger than the {limit_bytes} bytes that it can be")
-    return data
+    return data.getvalue()
 
 
 def read_json(path: Path, kind: type[T], label: str = "") -> T:

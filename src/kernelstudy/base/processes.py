@@ -10,6 +10,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from kernelstudy.base import cgroups
+
 _PR_SET_PDEATHSIG, _CUDA_NOT_INITIALIZED = 1, 3
 _padding: list[object] = []
 
@@ -32,6 +34,8 @@ def ending(status: int) -> str:
     """Of a return code as `subprocess` gives it."""
     if status >= 0:
         return f"ended the process with status {status}"
+    if -status == signal.SIGKILL and cgroups.has_killed_for_memory():
+        return "got SIGKILL, probably since its container ran out of memory"
     with suppress(ValueError):
         return f"crashed with {signal.Signals(-status).name}"
     return f"crashed with signal {-status}"

@@ -1,6 +1,7 @@
 """Ask the system: for its cores and memory, and for what one of its tools prints."""
 
 import os
+import resource
 import subprocess
 
 from kernelstudy.base import cgroups
@@ -18,6 +19,14 @@ def usable_memory_bytes() -> int:
     """The machine's memory, or a container's share of it."""
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min(installed, cgroups.memory_limit_bytes() or installed)
+
+
+def suspect_memory_cap_bytes() -> int | None:
+    """A cap that may explain why a process died without a word: `ulimit -v`, or a container's."""
+    address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if address_space != resource.RLIM_INFINITY:
+        return address_space
+    return cgroups.memory_limit_bytes() if cgroups.has_killed_for_memory() else None
 
 
 def tool_output(*command: str) -> str:

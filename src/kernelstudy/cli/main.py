@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("\nkernelstudy: interrupted. The same command resumes.", file=sys.stderr)
         return _INTERRUPTED
-    except (KernelstudyError, OSError) as raised:
+    except (KernelstudyError, OSError, MemoryError) as raised:
         error = as_error(raised)
         print(f"kernelstudy: {redacted(str(error))}", file=sys.stderr)
         return error.status

@@ -89,7 +89,7 @@ def main(request: Request, replies: int, board: int, *locks: int) -> NoReturn:
         os.set_inheritable(replies, False)
         work(request, ActivityBoard(board), reply)
         status = 0
-    except (KernelstudyError, OSError) as raised:
+    except (KernelstudyError, OSError, MemoryError) as raised:
         error = as_error(raised)
         reply(Reply(error=str(error), status=error.status))
     except BaseException:

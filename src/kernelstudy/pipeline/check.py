@@ -8,7 +8,7 @@ from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.progress import say
 from kernelstudy.pipeline.recording import Untimed
 from kernelstudy.pipeline.study import require_checked, require_no_failure
-from kernelstudy.pipeline.tracebacks import kept_copy, logs_with_tracebacks
+from kernelstudy.pipeline.tracebacks import first_traceback, logs_with_tracebacks
 
 
 def checked_cases(job: Job) -> list[CaseRecord]:
@@ -23,6 +23,8 @@ def stood_in(job: Job, cases: list[CaseRecord]) -> bool:
 
 
 def run(job: Job) -> None:
+    from kernelstudy.report.console import print_lines
+    from kernelstudy.report.document import printable
     from kernelstudy.report.terminal import print_checks
 
     cases = checked_cases(job)
@@ -32,8 +34,9 @@ def run(job: Job) -> None:
         where = f"in {stand_in.name}, on a few rows"
         print(f"No {job.study.device} device was found, so the checks ran {where}.")
     faults = [(o.variant, o.fault) for case in cases for o in case.outcomes if o.fault]
-    if logs := logs_with_tracebacks(job, (fault for _, fault in faults)):
-        print(f"Traceback: {kept_copy(logs)}")
+    logs = logs_with_tracebacks(job, (fault for _, fault in faults))
+    for traceback in dict.fromkeys(map(first_traceback, logs)):
+        print_lines(printable(traceback))
     # A sweep may well have settings that do not build.
     require_no_failure({n for n, fault in faults if fault.cause != BUILD or family_of(n) == n})
     ran = (case for case in cases if any(outcome.live for outcome in case.outcomes))

@@ -11,9 +11,10 @@ from contextlib import suppress
 import psutil
 
 from kernelstudy.base import shipped
-from kernelstudy.base.errors import EvidenceError, InputError, error_of
+from kernelstudy.base.errors import EvidenceError, InputError, MissingError, error_of
 from kernelstudy.base.files import read_json
 from kernelstudy.base.locks import holding
+from kernelstudy.base.system import suspect_memory_cap_bytes
 from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.caches import cache_settings
 from kernelstudy.pipeline.disk import require_space
@@ -92,6 +93,11 @@ def _error(job: Job, status: int) -> Exception:
         return InputError(f"{problem}. See `kernelstudy run --help` and `snakemake --help`.")
     if not job.error_file.exists():
         tail = "\n".join(lines[-_LOG_LINES:])
+        if cap_bytes := suspect_memory_cap_bytes():
+            return MissingError(
+                f"a stage probably ran out of memory, which is capped at {cap_bytes / 2**30:.2g} "
+                f"GiB here. Raise the cap; the same command resumes. The end of {log}:\n{tail}"
+            )
         return EvidenceError(
             f"Snakemake stopped; the same command resumes. The end of {log}:\n{tail}"
         )

@@ -40,7 +40,7 @@ def main(work: str, log: str, rule: str, *arguments: str) -> int:
     except KeyboardInterrupt:
         note("Interrupted.")
         return INTERRUPTED
-    except (KernelstudyError, OSError) as raised:
+    except (KernelstudyError, OSError, MemoryError) as raised:
         error = as_error(raised)
         note(f"Failed: {error}")
         say("")

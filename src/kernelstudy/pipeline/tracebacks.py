@@ -1,7 +1,7 @@
 """Say where the tracebacks of variants' exceptions are."""
 
-import tempfile
 from collections.abc import Iterable
+from itertools import takewhile
 from pathlib import Path
 
 from kernelstudy.model.records import Fault
@@ -16,8 +16,8 @@ def logs_with_tracebacks(job: Job, faults: Iterable[Fault]) -> list[Path]:
     return [log for log in sorted((job.work / "logs").rglob("*.log")) if _START in log.read_bytes()]
 
 
-def kept_copy(logs: Iterable[Path]) -> Path:
-    """For a command that removes its folder as it ends."""
-    with tempfile.NamedTemporaryFile(prefix="kernelstudy-", suffix=".log", delete=False) as copy:
-        copy.writelines(log.read_bytes() for log in logs)
-    return Path(copy.name)
+def first_traceback(log: Path) -> str:
+    """For a command that removes its logs as it ends. The frames are indented, unlike the error."""
+    start, *rest = log.read_bytes().partition(_START)[2].decode(errors="replace").splitlines()
+    frames = list(takewhile(lambda line: line.startswith(" "), rest))
+    return "\n".join([_START.decode() + start, *rest[: len(frames) + 1]])
