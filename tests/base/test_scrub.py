@@ -38,10 +38,12 @@ def test_a_path_keeps_only_its_end(text, kept):
 @pytest.mark.parametrize(
     "text",
     [
-        "on/off a/b/c ada/old https://example.org/a/b",
+        "on/off a/b/c ada/old https://example.org/a/b https://user:password@host",
         "max_tokens=4096 pad_token_id: 50256 --per-token 128 two_pass: true",
         "pass: backward, key: bfloat16, token 1024x4096, the password was wrong",
         "HF_TOKEN: $HF_TOKEN",
+        "two_pass: {python: k.py:f, params: {eos_token: 128001, key: row-major}}",
+        "--two-pass input123.bin; key = lookup(x); token = tokens[0]",
         ".global .b8 table[4] = {47, 200, 47, 255};",
     ],
 )
@@ -94,7 +96,7 @@ def test_one_in_the_environment_is_hidden_in_any_form(monkeypatch, tmp_path):
         ("DATABASE", f"postgres://bob:{SECRET}@db/x", True),
         ("ANYTHING", "hf_" + "a" * 34, True),
         ("TOKENIZERS_PARALLELISM", "false", False),
-        ("PER_TOKEN", "1", False),
+        ("EOS_TOKEN", "128001", False),
         ("SORT_KEY", "column", False),
     ],
 )

@@ -34,7 +34,7 @@ _FORMS = re.compile(
       | [Bb]earer[ ]+((?=[\w.~+/-]{0,80}\d)[\w.~+/=-]{8,})
     )
     | Authorization:[ ]*[A-Za-z]+[ ]+([\w.~+/=-]{6,})
-    | ://[^\s/:@'"]{0,99}:([^\s/@'"${<%][^\s/@'"]{0,999})@
+    | ://[^\s/:@'"]{0,99}:(?!pass(?:word)?@)([^\s/@'"${<%][^\s/@'"]{0,999})@
     | https?://([\w.-]{12,999})@
     | -----BEGIN[ A-Z]*PRIVATE[ ]KEY-----([\w\s+/=\\]{20,})
     """,
@@ -44,7 +44,7 @@ _USER_OPTION = re.compile(r"""(?<!\S)(?:-u|--user)[ =]['"]?[^\s:]{1,99}:([^\s'"]
 # Looks ahead, so that one assignment may lie inside another, as in `--url=host?token=...`.
 _ASSIGNMENT = re.compile(
     r"""(?<![\w-])(?=([\w-]{3,80})['"]?([ \t]*[=:][ \t]*|[ \t]+is[ \t]+|[ \t]+)"""
-    r"""(?:"([^"\n]{1,999})"|'([^'\n]{1,999})'|([^\s'",;&}\])]{1,9999})))"""
+    r"""(?:"([^"\n]{1,999})"|'([^'\n]{1,999})'|([^\s'",;&(){}\[\]]{1,9999}+)(?![(\[])))"""
 )
 # The last word of a name decides, so MAX_TOKENS and PAD_TOKEN_ID are ordinary settings.
 _SURE_NAME = re.compile(
@@ -53,7 +53,8 @@ _SURE_NAME = re.compile(
 )
 _LIKELY_NAME = re.compile(r"(token|(^|_)(key|pass|pwd?|pat|auth|cookie|creds|sig))(_?\d+)?$")
 _SETTING = re.compile(r"(?i)[-+]?[\d.]{1,5}|true|false|yes|no|on|off|none|null|[\dx]+x\d+|\W*")
-_WORDS = re.compile(r"[A-Za-z_.]{1,15}\d{0,2}")  # such as `forward` or `bfloat16`
+# Such as `row-major`, `bfloat16`, a token's number or a file's name.
+_ORDINARY = re.compile(r"[a-z_.-]{1,15}\d{0,2}|[A-Z_]{1,15}|-?[\d.]{1,10}|[\w./-]+\.[a-z]{2,5}")
 _SHORTEST, _RECOGNIZABLE = 6, 12  # characters of a value that is looked for, and of its start
 
 
@@ -75,19 +76,18 @@ def resolved(env: Mapping[str, str]) -> dict[str, str]:
 @cache
 def is_credential(name: str, value: str) -> bool:
     """Of a variable in an environment, where a mistake costs little: it is still passed on."""
-    return _is_named(name, value, words_too=name.lower().endswith("token")) or bool(
-        credentials_in(value)
-    )
+    is_token = name.lower().endswith("token") and not value.lstrip("-").isdigit()
+    return _is_named("TOKEN" if is_token else name, value) or bool(credentials_in(value))
 
 
-def _is_named(name: str, value: str, words_too: bool = False) -> bool:
+def _is_named(name: str, value: str) -> bool:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).lower()
-    is_sure = bool(_SURE_NAME.search(words))
+    is_sure = name in ("--token", "TOKEN") or bool(_SURE_NAME.search(words))
     if not (is_sure or _LIKELY_NAME.search(words)) or _SETTING.fullmatch(value):
         return False
-    if reference_in(value) or value.startswith(HIDDEN[:-1]) or os.path.isfile(value):
+    if reference_in(value) or value == HIDDEN or os.path.isfile(value):
         return False
-    return is_sure or words_too or (len(value) >= _SHORTEST and not _WORDS.fullmatch(value))
+    return is_sure or (len(value) >= _SHORTEST and not _ORDINARY.fullmatch(value))
 
 
 def credentials_in(text: str, known: Iterable[str] = (), code: bool = False) -> list[Span]:
@@ -106,7 +106,8 @@ def _assigned(text: str) -> Iterator[Span]:
         group = match.lastindex or 0
         name, sign, value = match[1], match[2].strip(), match[group]
         is_prose = sign in ("", "is") and not name.startswith("-")
-        if is_prose and not re.search(r"\d", value):  # "the password was wrong"
+        # As in "the password was wrong", or "one pass 2x-faster".
+        if is_prose and (name.lower().endswith("pass") or not re.search(r"\d", value)):
             continue
         if not value.startswith("--") and _is_named(name, value):
             yield match.span(group)

@@ -77,7 +77,17 @@ def public_plan(study: Study) -> Study:
         )
         for variant in study.variants
     )
-    return replace(study, question=scrub(study.question), variants=tuple(variants))
+    cases = tuple(map(_public_case, study.cases))
+    return replace(study, question=scrub(study.question), variants=tuple(variants), cases=cases)
+
+
+def _public_case(case: Case) -> Case:
+    """A constant that `set` gives may be a path, and a note may quote an exception."""
+    if not (foreign := case.problem.foreign):
+        return case
+    constants = tuple((name, without_paths(value)) for name, value in foreign.constants)
+    foreign = replace(foreign, constants=constants, notes=tuple(map(scrub, foreign.notes)))
+    return replace(case, problem=replace(case.problem, foreign=foreign))
 
 
 def _require_distinct_libraries(snapshot: Snapshot) -> None:
