@@ -1,9 +1,7 @@
 """Imports a variant inside its own interpreter, and notes all that this loads.
 
-That interpreter may be older, and may lack kernelstudy, so this uses the standard library alone.
+That interpreter may lack kernelstudy, so this uses the standard library alone.
 """
-
-from __future__ import annotations
 
 import base64
 import importlib

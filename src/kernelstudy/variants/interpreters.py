@@ -15,11 +15,8 @@ from kernelstudy.model.study import Variant
 
 T = TypeVar("T")
 _REPLY = "kernelstudy replies: "
-# As a worker does, it leaves the current folder off its path. Older Pythons have no -P.
 _ASKING = f"""
-import sys
-sys.path[:] = filter(None, sys.path)
-import json, os, runpy
+import json, os, runpy, sys
 reply = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
 file, function, arguments = json.loads(sys.stdin.buffer.read())
@@ -49,7 +46,7 @@ class Interpreter:
         question = [function.__code__.co_filename, function.__name__, arguments]
         try:
             done = subprocess.run(
-                [self.program, "-B", "-c", _ASKING, folder],
+                [self.program, "-B", "-P", "-c", _ASKING, folder],
                 input=msgspec.json.encode(question),
                 env=os.environ | resolved(dict(self.env)),
                 capture_output=True,
@@ -64,7 +61,7 @@ class Interpreter:
             problem = redacted(said) or f"it ended with status {done.returncode}"
         raise MissingError(
             f"{self.program}: does not answer as a Python: {problem}. "
-            "Check the variant's `interpreter` and `env`."
+            "The variant's `interpreter` and `env` must give Python 3.11 or later."
         )
 
 

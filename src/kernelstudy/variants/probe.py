@@ -1,9 +1,7 @@
 """Answers questions inside a variant's own interpreter: where imports lead, and their versions.
 
-That interpreter may be older, and may lack kernelstudy, so this uses the standard library alone.
+That interpreter may lack kernelstudy, so this uses the standard library alone.
 """
-
-from __future__ import annotations
 
 import base64
 import csv
@@ -15,9 +13,10 @@ import platform
 import re
 import site
 import sys
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
+from functools import cache
 from importlib import metadata
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlparse
@@ -53,11 +52,8 @@ def content_hash(places: list[Path]) -> str:
 
 
 def _sha256(file: Path) -> bytes:
-    digest = hashlib.sha256()
     with file.open("rb") as stream:
-        for block in iter(lambda: stream.read(1 << 20), b""):
-            digest.update(block)
-    return digest.digest()
+        return hashlib.file_digest(stream, "sha256").digest()
 
 
 def locate(names: list[str]) -> dict[str, Any]:
@@ -104,40 +100,34 @@ def _real(place: Path) -> str:
     return str(first.resolve().parent if first.is_file() else place.resolve())
 
 
-@lru_cache(maxsize=None)  # noqa: UP033 (`cache` needs Python 3.9)
-def _records(folder: Path) -> list[tuple[metadata.Distribution, str]]:
-    found = metadata.distributions(path=[str(folder)])
-    return [(each, "\n" + (each.read_text("RECORD") or "")) for each in found]
+_distributions_by_import = cache(metadata.packages_distributions)
 
 
 def _owners(place: Path) -> list[metadata.Distribution]:
     """The distributions that installed it."""
-    entry = f"\n{place.name}/" if place.is_dir() else f"\n{place.name},"
-    # A system's packages have no record. Nor has a working tree's egg-info, which owns nothing.
+    name = place.name.partition(".")[0]
+    # Most bear its name, which saves reading every distribution's files in each round.
+    return _installed(place, [name]) or _installed(place, _distributions_by_import().get(name, ()))
+
+
+def _installed(place: Path, names: Iterable[str]) -> list[metadata.Distribution]:
+    """A system's packages have no record. Nor has a working tree's egg-info, which owns nothing."""
     in_site = str(place.parent) in [*site.getsitepackages(), site.getusersitepackages()]
-    return [
-        each
-        for each, record in _records(place.parent)
-        if entry in record
-        or (in_site and not record.strip() and place.name.partition(".")[0] in _imports(each))
-    ]
-
-
-def _imports(distribution: metadata.Distribution) -> list[str]:
-    if listed := (distribution.read_text("top_level.txt") or "").split():
-        return listed
-    lines = (distribution.read_text("RECORD") or "").splitlines()
-    names = {re.split(r"/|\.py,", line)[0] for line in lines if ".py," in line}
-    own = re.sub(r"\W", "_", distribution.metadata["Name"] or "").lower()
-    return [name for name in names if name.isidentifier() and not name.startswith("_")] or [own]
+    found = (metadata.distributions(name=name, path=[str(place.parent)]) for name in set(names))
+    return [each for each in chain(*found) if in_site or each.read_text("RECORD")]
 
 
 def _required_imports(distribution: metadata.Distribution) -> Iterator[str]:
-    for requirement in distribution.requires or ():
-        if not re.search(r"\bextra\s*==", requirement):
-            name = re.split(r"[^\w.-]", requirement)[0]
-            for required in metadata.distributions(name=name):
-                yield from _imports(required)
+    always = (r for r in distribution.requires or () if not re.search(r"\bextra\s*==", r))
+    for required in {_plain(re.split(r"[^\w.-]", requirement)[0]) for requirement in always}:
+        by_import = _distributions_by_import().items()
+        names = [name for name, owners in by_import if required in map(_plain, owners)]
+        # An editable install lists no files but its hook, and is mostly imported by its own name.
+        yield from [n for n in names if n.isidentifier() and not n.startswith("_")] or [required]
+
+
+def _plain(distribution: str | None) -> str:
+    return re.sub(r"[-_.]+", "_", distribution or "").lower()
 
 
 def _project(distribution: metadata.Distribution) -> str:
