@@ -1,19 +1,20 @@
 """The parser, the schema and the audit agree on a study's keys, since they share one definition."""
 
 from dataclasses import fields, replace
+from typing import Annotated
 
 import pytest
 from jsonschema import Draft202012Validator
+from msgspec import Meta
 from ruamel.yaml import YAML
 from studykit import SMALL_STUDY, write_study
 
 from kernelstudy.audit.study import check_study
 from kernelstudy.base.errors import EvidenceError, InputError
 from kernelstudy.devices.registry import DEVICES
-from kernelstudy.model.keys import DEVICE, PROTOCOL
-from kernelstudy.model.kinds import CAPABILITIES
+from kernelstudy.model.keys import PROTOCOL_KEYS
+from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES
 from kernelstudy.model.study import Protocol
-from kernelstudy.model.values import Whole
 from kernelstudy.study.freeze import public_plan, take_snapshot
 from kernelstudy.study.parse import read_study
 from kernelstudy.study.schema import study_schema
@@ -67,13 +68,13 @@ def test_all_three_take_the_released_limits_and_nothing_beyond(tmp_path, key):
 
 
 def test_a_limit_changed_in_one_place_reaches_all_three(tmp_path, monkeypatch):
-    monkeypatch.setitem(PROTOCOL.values, "samples", Whole(1, 2000))
+    monkeypatch.setitem(PROTOCOL_KEYS, "samples", Annotated[int, Meta(ge=1, le=2000)])
     assert accepted(tmp_path, "samples", 2000) == [True] * 3
 
 
 def test_the_definition_covers_the_protocol_the_devices_and_the_kinds():
-    assert set(PROTOCOL.values) == {field.name for field in fields(Protocol)}
-    assert set(DEVICE.options) == set(DEVICES)
+    assert set(PROTOCOL_KEYS) == {field.name for field in fields(Protocol)}
+    assert set(ARRAYS_ON) == set(DEVICES)
     own = {name for name, kind in CAPABILITIES.items() if not (kind.shorthand or kind.peer)}
     assert own == set(KINDS)
 
@@ -110,6 +111,7 @@ def test_the_audit_takes_what_the_parser_gives(tmp_path, device, entry):
         {"kind": "kernel"},
         {"threads": 0},
         {"name": "../a"},
+        {"params": {"a\n": 1}},
         {"sweep": {"a": ()}},
     ],
 )

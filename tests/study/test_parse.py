@@ -182,7 +182,7 @@ def test_any_edit_gives_a_study_or_a_message_with_a_line(read, at, cut, pieces):
 
 
 def test_each_operator_may_have_passes_of_its_own(read):
-    ops = "ops: [rmsnorm, softmax, swiglu]\npasses: {rmsnorm: [bwd, both], softmax: both}"
+    ops = "ops: [rmsnorm, softmax, swiglu]\npasses: {rmsnorm: [backward, both], softmax: both}"
     study = read(CLEAN.replace("ops: [rmsnorm]", ops))
     assert {(case.op, case.problem.pass_, case.boundary) for case in study.cases} == {
         ("rmsnorm", "backward", "e2e"),

@@ -7,17 +7,17 @@ from kernelstudy.base.errors import EvidenceError
 from kernelstudy.method.gate import planned_rounds
 from kernelstudy.method.looks import AUTO_LOOKS
 from kernelstudy.model.keys import (
-    DEVICE,
-    PROTOCOL,
-    ROUNDS,
+    MAX_ROUNDS,
+    MAX_VARIANTS,
+    MIN_VARIANTS,
+    PROTOCOL_KEYS,
     STORED_AS,
-    STUDY,
     VARIANT_KEYS,
-    VARIANTS,
+    Name,
+    allows,
 )
-from kernelstudy.model.kinds import CAPABILITIES
+from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES
 from kernelstudy.model.study import MAX_SETTINGS, Study, Variant
-from kernelstudy.model.values import allows
 from kernelstudy.store.folder import PROVENANCE
 from kernelstudy.store.run import timed_steps
 
@@ -32,23 +32,23 @@ def check_study(plan: Study) -> None:
 def _faults(plan: Study) -> Iterator[str]:
     """In an order in which each check is safe to make once the earlier ones have passed."""
     names = {variant.name for variant in plan.variants}
-    if not allows(STUDY.values["name"], plan.name):  # reports put names in paths
+    if not allows(Name, plan.name):  # reports put names in paths
         yield "its name cannot be a study's"
-    if not allows(DEVICE, plan.device):
+    if plan.device not in ARRAYS_ON:
         yield "its device is unknown"
     if plan.timed_by:
         yield "it names another tool as its timer"
-    for key, value in PROTOCOL.values.items():
+    for key, value in PROTOCOL_KEYS.items():
         if not allows(value, getattr(plan.protocol, key)):
             yield f"`{key}` is outside its limits"
-    rounds = {"auto": AUTO_LOOKS, "gate": range(planned_rounds(1), ROUNDS.high + 1)}
+    rounds = {"auto": AUTO_LOOKS, "gate": range(planned_rounds(1), MAX_ROUNDS + 1)}
     if plan.stopping in rounds and plan.protocol.rounds not in rounds[plan.stopping]:
         yield "its rounds end where no case may stop"
     if len(names) != len(plan.variants) or len({case.id for case in plan.cases}) != len(plan.cases):
         yield "a variant or a case is there twice"
-    if not VARIANTS.least <= len(names) <= VARIANTS.most:
+    if not MIN_VARIANTS <= len(names) <= MAX_VARIANTS:
         yield f"it has {len(names)} variants"
-    if not all(allows(VARIANTS.key, name) for name in names):
+    if not all(allows(Name, name) for name in names):
         yield "a variant's name cannot be one"
     if not names.issuperset(name for group in plan.compare + plan.identical for name in group):
         yield "it compares a variant that it lacks"

@@ -22,7 +22,7 @@ from kernelstudy.live.result import BenchResult
 from kernelstudy.live.running import InProcess
 from kernelstudy.live.yardstick import find_yardstick
 from kernelstudy.method.stopping import stopping_of
-from kernelstudy.model.keys import BOUNDARIES, VARIANTS
+from kernelstudy.model.keys import BOUNDARIES, MAX_VARIANTS, MIN_VARIANTS
 from kernelstudy.model.study import NAME, TWIN
 from kernelstudy.store.folder import RunFolder
 from kernelstudy.store.run import Run
@@ -97,9 +97,9 @@ def _kind(guest: Guest) -> Kind:
 
 
 def _require_variants(variants: object, reference: object) -> None:
-    if not isinstance(variants, Mapping) or not VARIANTS.least <= len(variants) <= VARIANTS.most:
+    if not isinstance(variants, Mapping) or not MIN_VARIANTS <= len(variants) <= MAX_VARIANTS:
         raise InputError(
-            f"bench: give a dict of {VARIANTS.least} to {VARIANTS.most} callables first, as in "
+            f"bench: give a dict of {MIN_VARIANTS} to {MAX_VARIANTS} callables first, as in "
             "bench({'new': new, 'old': old}, x)."
         )
     for name in variants:

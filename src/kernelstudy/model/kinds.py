@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kernelstudy.model.values import Listed, Registered, Scalar, Text, Value, per_operator
-
 ARRAYS_ON: Mapping[str, tuple[str, ...]] = {  # a device's default comes first
     "cpu": ("torch", "numpy", "mlx", "jax"),
     "cuda": ("torch", "mlx", "jax"),
@@ -14,8 +12,7 @@ ARRAYS_ON: Mapping[str, tuple[str, ...]] = {  # a device's default comes first
 
 @dataclass(frozen=True)
 class Capabilities:
-    source: Value  # what a study writes under the kind's own name
-    keys: tuple[str, ...] = ()  # the others that it takes
+    keys: tuple[str, ...] = ()  # those that it takes beside its own name
     devices: tuple[str, ...] = tuple(ARRAYS_ON)
     examples: tuple[str, ...] = ()  # of its entry point, if it has one
     shorthand: bool = False  # it stands for a variant of another kind, and no run holds it
@@ -26,45 +23,38 @@ class Capabilities:
     packed: bool = False  # its source is a JSON file, which holds its code and names its entry
 
 
-_ENTRY_POINT = per_operator(Text(r".+: *\w+"))
 _ALWAYS = ("threads", "waive")
 _TUNABLE = ("params", "sweep", *_ALWAYS)
 
 CAPABILITIES: Mapping[str, Capabilities] = {
-    "kernel": Capabilities(
-        per_operator(Registered("kernel")), (*_TUNABLE, "compiler", "flags"), shorthand=True
-    ),
-    "baseline": Capabilities(per_operator(Registered("baseline")), _TUNABLE, peer=True),
+    "kernel": Capabilities((*_TUNABLE, "compiler", "flags"), shorthand=True),
+    "baseline": Capabilities(_TUNABLE, peer=True),
     "cpp": Capabilities(
-        _ENTRY_POINT,
         (*_TUNABLE, "compiler", "flags", "sources", "files", "rev"),
         devices=("cpu",),
         examples=("kernel.cpp:symbol",),
         compiled=True,
     ),
     "python": Capabilities(
-        _ENTRY_POINT,
         (*_TUNABLE, "arrays", "strided", "inplace", "files", "rev", "env", "interpreter"),
         examples=("kernel.py:function", "package.module:function"),
         imported=True,
     ),
     "cuda": Capabilities(
-        _ENTRY_POINT,
         (*_TUNABLE, "compiler", "flags", "sources", "files", "rev"),
         devices=("cuda",),
         examples=("kernel.cu:symbol",),
         compiled=True,
     ),
     "solution": Capabilities(
-        per_operator(Text(r".+\.json")),
         (*_ALWAYS, "inplace", "rev"),
         devices=("cpu", "cuda"),
         examples=("solution.json",),
         packed=True,
     ),
-    "command": Capabilities(Listed(Scalar()), (*_ALWAYS, "env", "files", "rev"), program=True),
+    "command": Capabilities((*_ALWAYS, "env", "files", "rev"), program=True),
 }
-_TIMED_ELSEWHERE = Capabilities(Text())
+_TIMED_ELSEWHERE = Capabilities()
 
 
 def capabilities(kind: str) -> Capabilities:

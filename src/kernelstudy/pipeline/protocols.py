@@ -6,9 +6,8 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.method import gate
 from kernelstudy.method.interval import MIN_ROUNDS
 from kernelstudy.method.sweeps import planned_samples
-from kernelstudy.model.keys import MAX_SAMPLES, PROTOCOL, ROUNDS, STUDY
+from kernelstudy.model.keys import MAX_ROUNDS, MAX_SAMPLES, PROTOCOL_KEYS, STUDY_KEYS
 from kernelstudy.model.study import Study
-from kernelstudy.model.values import allows
 from kernelstudy.study.freeze import Snapshot
 from kernelstudy.study.nodes import compose, read_text
 
@@ -20,8 +19,8 @@ def adjusted(
     snapshot: Snapshot, quick: bool = False, rounds: int | None = None, gated: bool = False
 ) -> Snapshot:
     study = _quick(snapshot.study) if quick else snapshot.study
-    if rounds is not None and not allows(ROUNDS, rounds):
-        raise InputError(f"--rounds must be from {ROUNDS.low} to {ROUNDS.high}, not {rounds}.")
+    if rounds is not None and not 1 <= rounds <= MAX_ROUNDS:
+        raise InputError(f"--rounds must be from 1 to {MAX_ROUNDS}, not {rounds}.")
     if gated:
         rounds = _given_gate_rounds(snapshot, rounds)
     if rounds:
@@ -59,8 +58,8 @@ def _given_gate_rounds(snapshot: Snapshot, rounds: int | None) -> int | None:
         )
     if rounds is None and snapshot.study.stopping == "fixed":
         file = snapshot.origin
-        protocol = compose(file, read_text(file)).fields("the study", STUDY.values).get("protocol")
-        if protocol and (given := protocol.fields("`protocol`", PROTOCOL.values).get("rounds")):
+        protocol = compose(file, read_text(file)).fields("the study", STUDY_KEYS).get("protocol")
+        if protocol and (given := protocol.fields("`protocol`", PROTOCOL_KEYS).get("rounds")):
             rounds, place = snapshot.study.protocol.rounds, f"{file}:{given.line}"
     if rounds is not None and rounds < gate.least_rounds(count):
         comparisons = f"{count} comparisons" if count > 1 else "1 comparison"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.model.keys import VARIANTS
+from kernelstudy.model.keys import MAX_VARIANTS
 from kernelstudy.model.study import TWIN
 from kernelstudy.study.freeze import Snapshot, take_snapshot
 
@@ -34,7 +34,7 @@ class Asked:
 
 def named(candidates: Sequence[str]) -> dict[str, str]:
     """After its file; where two files have one name, after their folders too."""
-    if len(candidates) > (most := VARIANTS.most - len(BASELINES)):
+    if len(candidates) > (most := MAX_VARIANTS - len(BASELINES)):
         raise InputError(f"judge takes at most {most} candidates at once. Split them.")
     paths = [Path(os.path.abspath(_split(candidate)[0])) for candidate in candidates]
     stems, found = [path.stem for path in paths], dict[str, str]()

@@ -23,13 +23,7 @@ from kernelstudy.study.scalars import read_scalars
 from kernelstudy.study.shapes import read_shapes
 from kernelstudy.study.workloads import Line, read_workloads
 
-_DTYPE_ALIASES = {
-    **dict.fromkeys(("fp32", "f32", "float", "single"), "float32"),
-    **dict.fromkeys(("fp16", "f16", "half"), "float16"),
-    "bf16": "bfloat16",
-}
-_BOUNDARY_ALIASES = {"end-to-end": "e2e"}
-_PASS_ALIASES = {"fwd": "forward", "bwd": "backward", "full": "both"}
+_DTYPE_ALIASES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +40,7 @@ def passes_of(fields: dict[str, Node], ops: Operators, name: str) -> list[Pass]:
     """Of one operator."""
     given = by_operator(fields["passes"], ops).get(name) if "passes" in fields else None
     nodes = given.some("`passes`") if given else []
-    return [cast(Pass, n.choice("pass", PASSES, _PASS_ALIASES)) for n in nodes] or ["forward"]
+    return [cast(Pass, n.choice("pass", PASSES)) for n in nodes] or ["forward"]
 
 
 def expand(
@@ -59,9 +53,7 @@ def expand(
 
     dtypes = {name: _dtypes(listed("dtypes"), op) for name, op in ops.items()}
     passes = {name: passes_of(fields, ops, name) for name in ops}
-    boundaries = [
-        n.choice("boundary", BOUNDARIES, _BOUNDARY_ALIASES) for n in listed("boundaries")
-    ] or [boundary]
+    boundaries = [n.choice("boundary", BOUNDARIES) for n in listed("boundaries")] or [boundary]
     threads = [thread_count(n) for n in listed("threads")] or [1]
     settings = {
         name: dict.fromkeys(itertools.product(dtypes[name], passes[name], boundaries, threads))

@@ -7,41 +7,39 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from msgspec import inspect
+
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.system import usable_cores
-from kernelstudy.model import values
-from kernelstudy.model.keys import THREADS
+from kernelstudy.model.keys import MAX_THREADS
 from kernelstudy.model.study import NAME
 from kernelstudy.operators import OPERATORS
 from kernelstudy.study.nodes import Node
 from kernelstudy.study.trees import Disk, Revision
 
 
-def read_value(node: Node, key: str, value: values.Value) -> Any:
-    """For a key whose definition says all there is to know of it."""
-    what = f"`{key}`"
-    match value:
-        case values.Whole(low, high):
-            return node.integer(what, low, high)
-        case values.Number(low, high):
-            return node.number(what, low, high)
-        case values.Choice(options):
-            return node.choice(key, options)
-        case values.Flag():
-            return node.boolean(what)
-        case values.Text() if values.allows(value, node.text(what)):
-            return node.text(what)
-        case values.Listed(item):
-            return tuple(read_value(each, key, item) for each in node.items())
-        case values.Keys(known):
-            given = node.fields(what, known)
-            return {name: read_value(each, name, known[name]) for name, each in given.items()}
-        case values.Either((*others, last)):
-            for form in others:
-                with suppress(InputError):
-                    return read_value(node, key, form)
-            return read_value(node, key, last)
-    raise node.error(f"this is not a value of {what}.")
+def read_value(node: Node, key: str, kind: Any) -> Any:
+    """For a key whose type says all there is to know of it."""
+    info = inspect.type_info(kind)
+    *others, last = info.types if isinstance(info, inspect.UnionType) else [info]
+    for form in others:
+        with suppress(InputError):
+            return _read_as(node, key, form)
+    return _read_as(node, key, last)
+
+
+def _read_as(node: Node, key: str, form: inspect.Type) -> Any:
+    """From the text, and not by msgspec, so that an error has its line and says what is allowed."""
+    match form:
+        case inspect.IntType(ge=int(low), le=int(high)):
+            return node.integer(f"`{key}`", low, high)
+        case inspect.FloatType(ge=int() | float() as least, le=int() | float() as most):
+            return node.number(f"`{key}`", least, most)
+        case inspect.LiteralType(values=options):
+            return node.choice(key, list(map(str, options)))
+        case inspect.BoolType():
+            return node.boolean(f"`{key}`")
+    raise NotImplementedError(f"`{key}` needs a reader of its own")
 
 
 def words_of(node: Node) -> list[str]:
@@ -66,7 +64,7 @@ def thread_count(node: Node) -> int:
     cores = usable_cores()
     if node.text("threads").lower() == "all":
         return cores
-    count = node.integer("threads", THREADS.low, THREADS.high)
+    count = node.integer("threads", 1, MAX_THREADS)
     if count > cores:
         raise node.error(
             f"{count} threads, but this machine has {cores} cores. Use fewer, or 'all'."

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Collection
 
-from kernelstudy.model.keys import IDENTIFIER
+from kernelstudy.model.keys import Identifier, allows
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.study import MAX_SETTINGS, Param, Variant
-from kernelstudy.model.values import allows
 from kernelstudy.study.nodes import Node
 from kernelstudy.variants.registry import BASELINES
 
@@ -36,7 +35,7 @@ def read_sweep(variant: Variant, node: Node) -> dict[str, tuple[Param, ...]]:
 
 def _param_name(variant: Variant, key: Node, taken: Collection[str]) -> str:
     name = key.text("a param")
-    if not allows(IDENTIFIER, name) or name.upper().startswith("KS_"):
+    if not allows(Identifier, name) or name.upper().startswith("KS_"):
         raise key.error(f"'{name}' cannot be a param. Use an identifier; KS_ is reserved.")
     if name in taken:
         raise key.error(f"'{name}' is in both `params` and `sweep`. Keep one.")

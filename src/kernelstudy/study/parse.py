@@ -6,8 +6,15 @@ from pathlib import Path
 from kernelstudy.base.errors import suggest
 from kernelstudy.method.looks import AUTO_LOOKS
 from kernelstudy.method.sweeps import planned_samples, settings_of
-from kernelstudy.model.keys import DEVICE, MAX_SAMPLES, PROTOCOL, STUDY, VARIANTS
-from kernelstudy.model.kinds import capabilities
+from kernelstudy.model.keys import (
+    MAX_SAMPLES,
+    MAX_VARIANTS,
+    MIN_VARIANTS,
+    PROTOCOL_KEYS,
+    REQUIRED,
+    STUDY_KEYS,
+)
+from kernelstudy.model.kinds import ARRAYS_ON, capabilities
 from kernelstudy.model.study import Protocol, Study, Variant
 from kernelstudy.study.cases import expand, passes_of
 from kernelstudy.study.fields import read_value, safe_name
@@ -22,13 +29,13 @@ from kernelstudy.variants.registry import kind_of
 def read_study(file: Path, text: str | None = None) -> Study:
     """Validate `file`, whose `text` may be at hand. Sources come back as absolute paths."""
     root = compose(file, read_text(file) if text is None else text)
-    fields = root.fields("the study", STUDY.values)
+    fields = root.fields("the study", STUDY_KEYS)
     refuse_credentials(root)
-    for key in STUDY.required:
+    for key in REQUIRED:
         if key not in fields:
-            raise root.error(f"the study has no `{key}`. It needs: {', '.join(STUDY.required)}.")
+            raise root.error(f"the study has no `{key}`. It needs: {', '.join(REQUIRED)}.")
     name = safe_name(fields["name"], "a study's name")
-    device = read_value(fields["device"], "device", DEVICE) if "device" in fields else "cpu"
+    device = fields["device"].choice("device", ARRAYS_ON) if "device" in fields else "cpu"
     ops = read_operators(fields["ops"], fields.get("set"), device)
     variants = _variants(fields["variants"], ops, device)
     names = [variant.name for variant in variants]
@@ -45,7 +52,8 @@ def read_study(file: Path, text: str | None = None) -> Study:
         cases = tuple(replace(c, problem=ops[c.op].for_raw_outputs(c.problem)) for c in cases)
     if "inputs" in fields:
         cases = with_input_files(cases, fields["inputs"])
-    protocol = read_value(fields["protocol"], "protocol", PROTOCOL) if "protocol" in fields else {}
+    given = fields["protocol"].fields("`protocol`", PROTOCOL_KEYS) if "protocol" in fields else {}
+    protocol = {key: read_value(node, key, PROTOCOL_KEYS[key]) for key, node in given.items()}
     auto = protocol.get("rounds", "auto") == "auto"
     question = fields.get("question")
     study = Study(
@@ -79,7 +87,7 @@ def _with_looks(study: Study) -> Study:
 
 def _variants(node: Node, ops: Operators, device: str) -> tuple[Variant, ...]:
     entries = node.pairs("`variants`")
-    least, most = VARIANTS.least, VARIANTS.most
+    least, most = MIN_VARIANTS, MAX_VARIANTS
     if not least <= len(entries) <= most:
         raise node.error(f"a study compares {least} to {most} variants, not {len(entries)}.")
     variants: dict[str, Variant] = {}

@@ -1,65 +1,101 @@
 """The JSON Schema of a study file, for editors. The parser also takes other spellings."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, TypeAlias
 
-from kernelstudy.model import values
+import msgspec
+from msgspec import Meta
+
+from kernelstudy.model import keys
 from kernelstudy.model.dtypes import DTYPES
-from kernelstudy.model.keys import STUDY
-from kernelstudy.model.study import TWIN
+from kernelstudy.model.keys import Identifier, Name, Threads, matching, one_of
+from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES
+from kernelstudy.model.problem import MAX_ELEMENTS, PASSES
+from kernelstudy.model.study import TWIN, Param
 from kernelstudy.operators import OPERATORS
 from kernelstudy.study.entry_points import FAMILIES
 from kernelstudy.variants.registry import BASELINES
 
-Schema = dict[str, Any]
-_TABLES: Mapping[str, Collection[str]] = {
-    "operator": OPERATORS,
-    "dtype": DTYPES,
-    "kernel": FAMILIES,
-    "baseline": BASELINES,
-}
+Schema: TypeAlias = dict[str, Any]
+_SIZE = r"[0-9_]+( *\.\. *[0-9_]+( *: *[0-9_]+)?)?"  # a range's factor matches as one more size
+_Size: TypeAlias = Annotated[int, Meta(ge=1, le=MAX_ELEMENTS)]
+_ShapeText: TypeAlias = Annotated[str, matching(f"{_SIZE}( *[xX×*] *{_SIZE})*")]
+_Shape: TypeAlias = _ShapeText | _Size | list[_Size] | dict[str, _Size | _ShapeText]
+_of = msgspec.json.schema
 
 
 def study_schema() -> Schema:
-    schema = {"title": "Study", **_schema(STUDY)}
-    schema["properties"]["variants"]["propertyNames"]["not"] = {"const": TWIN}
-    return schema
+    operator = _either(_of(one_of(*OPERATORS)), _text(r".+\.(py|json)"))
+    shapes = _per_operator(_listed(_of(_Shape)))
+    properties = {
+        "name": _of(Name),
+        "ops": _listed(operator),
+        "variants": _variants(),
+        "compare": _listed(_text("[^/]+/[^/]+")),
+        "question": _of(Param | None),
+        "device": _of(one_of(*ARRAYS_ON)),
+        "shapes": shapes,
+        "controls": shapes,
+        "workloads": _per_operator(_of(str)),
+        "set": _of(dict[str, Param | list[Param]]),
+        "dtypes": _listed(_of(one_of(*DTYPES))),
+        "passes": _per_operator(_listed(_of(one_of(*PASSES)))),
+        "scalars": _of(dict[Identifier, Param]),
+        "boundaries": _listed(_of(one_of(*keys.BOUNDARIES))),
+        "threads": _listed(_of(Threads)),
+        "inputs": _of(dict[str, str]),
+        "identical": _listed(_listed(_of(Name))),
+        "protocol": _object({key: _of(kind) for key, kind in keys.PROTOCOL_KEYS.items()}),
+    }
+    known = {key: properties[key] for key in keys.STUDY_KEYS}
+    return {"title": "Study", **_object(known, keys.REQUIRED)}
 
 
-def _schema(value: values.Value) -> Schema:
-    match value:
-        case values.Whole(low, high):
-            return {"type": "integer", "minimum": low, "maximum": high}
-        case values.Number(low, high):
-            return {"type": "number", "minimum": low, "maximum": high}
-        case values.Choice(options):
-            return {"enum": list(options)}
-        case values.Registered(table):
-            return {"enum": list(_TABLES[table])}
-        case values.Flag():
-            return {"type": "boolean"}
-        case values.Text(""):
-            return {"type": "string", "minLength": 1}
-        case values.Text(pattern):
-            return {"type": "string", "pattern": f"^{pattern}$"}
-        case values.Scalar():
-            return {"type": ["boolean", "number", "string"]}
-        case values.Listed(item):
-            return {"anyOf": [_schema(item), {"type": "array", "items": _schema(item)}]}
-        case values.Table(item, key, least, most):
-            return {
-                "type": "object",
-                "minProperties": least,
-                "maxProperties": most,
-                "propertyNames": _schema(key),
-                "additionalProperties": _schema(item),
-            }
-        case values.Keys(known, required):
-            return {
-                "type": "object",
-                "properties": {name: _schema(each) for name, each in known.items()},
-                "required": list(required),
-                "additionalProperties": False,
-            }
-        case values.Either(forms):
-            return {"anyOf": list(map(_schema, forms))}
+def _variants() -> Schema:
+    forms = (
+        _object({name: _source(name)} | {k: _of(keys.VARIANT_KEYS[k]) for k in kind.keys}, [name])
+        for name, kind in CAPABILITIES.items()
+    )
+    return {
+        "type": "object",
+        "minProperties": keys.MIN_VARIANTS,
+        "maxProperties": keys.MAX_VARIANTS,
+        "propertyNames": _of(Name) | {"not": {"const": TWIN}},
+        "additionalProperties": _either(*forms),
+    }
+
+
+def _source(name: str) -> Schema:
+    """What a study writes under a kind's own name."""
+    kind = CAPABILITIES[name]
+    if kind.program:
+        return _listed(_of(Param))
+    if kind.shorthand or kind.peer:
+        return _per_operator(_of(one_of(*(BASELINES if kind.peer else FAMILIES))))
+    return _per_operator(_text(r".+\.json" if kind.packed else r".+: *\w+"))
+
+
+def _object(properties: Mapping[str, Schema], required: Iterable[str] = ()) -> Schema:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(required),
+        "additionalProperties": False,
+    }
+
+
+def _text(pattern: str) -> Schema:
+    return _of(Annotated[str, matching(pattern)])
+
+
+def _either(*forms: Schema) -> Schema:
+    """A msgspec union cannot hold two kinds of text, of list or of map."""
+    return {"anyOf": list(forms)}
+
+
+def _listed(item: Schema) -> Schema:
+    return _either(item, {"type": "array", "items": item})
+
+
+def _per_operator(value: Schema) -> Schema:
+    return _either(value, {"type": "object", "additionalProperties": value})

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from kernelstudy.base.credentials import reference_in
 from kernelstudy.base.errors import MissingError
-from kernelstudy.model.keys import IDENTIFIER, VARIANT_KEYS
+from kernelstudy.model.keys import VARIANT_KEYS, Identifier, allows
 from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES
 from kernelstudy.model.study import TWIN, Auto, Case, Variant
-from kernelstudy.model.values import allows
 from kernelstudy.study.entry_points import entry_files, read_source, revision_anchor
 from kernelstudy.study.fields import (
     by_operator,
@@ -146,7 +145,7 @@ def _environment(node: Node, paths_from_study: bool) -> dict[str, str]:
     found = {}
     for key, value in node.pairs("`env`"):
         name = key.text("a variable")
-        if not allows(IDENTIFIER, name) or name.startswith("KS_"):
+        if not allows(Identifier, name) or name.startswith("KS_"):
             raise key.error(f"'{name}' cannot be set. Use an identifier; KS_ is reserved.")
         found[name] = "" if value.value == "" else value.text("a variable's value")
         if source := reference_in(found[name]):
