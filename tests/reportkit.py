@@ -12,7 +12,7 @@ from kernelstudy.model.provenance import Identity, Provenance
 from kernelstudy.model.records import CaseRecord, Conditions, Machine, Outcome, Record
 from kernelstudy.model.study import TWIN, Protocol, Study, Variant, case_of
 from kernelstudy.operators import OPERATORS
-from kernelstudy.report.markdown import document_markdown
+from kernelstudy.report.formats.markdown import document_markdown
 from kernelstudy.report.render import Manifest, document_of
 from kernelstudy.report.results import Results
 from kernelstudy.store.folder import RunFolder

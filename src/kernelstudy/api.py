@@ -18,7 +18,7 @@ from kernelstudy.pipeline.notices import notices
 from kernelstudy.pipeline.progress import say
 from kernelstudy.pipeline.protocols import adjusted
 from kernelstudy.pipeline.running import run_snapshot
-from kernelstudy.report.spreadsheet import Row, summary_rows
+from kernelstudy.report.formats.spreadsheet import Row, summary_rows
 from kernelstudy.sharing.bundles import open_run, unpacked
 from kernelstudy.store.folder import SAMPLES
 from kernelstudy.store.imported.samples import true_name

@@ -15,7 +15,7 @@ from kernelstudy.method import summary
 from kernelstudy.model.provenance import digest_of, run_name
 from kernelstudy.operators import OPERATORS
 from kernelstudy.operators.shipped import hard
-from kernelstudy.report import page
+from kernelstudy.report.formats import page
 
 pytestmark = needs_compiler
 PILOT = "raw/pilot-s000-r000.json.gz"

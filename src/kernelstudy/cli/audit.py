@@ -22,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from kernelstudy.report.console import encodable
+    from kernelstudy.report.formats.plain_text import encodable
 
     paths, digest = arguments.runs, arguments.digest
     if digest is not None and len(digest) < _DIGEST_DIGITS:
@@ -37,8 +37,8 @@ def execute(arguments: Namespace) -> None:
 
 def _audit(path: Path, digest: str | None, report: Path | None, require_full: bool) -> None:
     from kernelstudy.report.checking import check_report
-    from kernelstudy.report.console import encodable
     from kernelstudy.report.document import one_line
+    from kernelstudy.report.formats.plain_text import encodable
     from kernelstudy.sharing.bundles import open_run
 
     with open_run(path) as opened:

@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from kernelstudy.report.console import print_lines
+    from kernelstudy.report.formats.plain_text import print_lines
     from kernelstudy.sharing.bundles import open_run, write_bundle
 
     with open_run(arguments.run) as opened:

@@ -9,7 +9,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from kernelstudy.pipeline import doctor
-    from kernelstudy.report.console import print_listing
+    from kernelstudy.report.formats.plain_text import print_listing
 
     for title, lines in (
         ("Devices", doctor.devices()),

@@ -49,9 +49,9 @@ def execute(arguments: Namespace) -> None:
     from kernelstudy.base.files import write_json
     from kernelstudy.importing.importer import import_run
     from kernelstudy.pipeline.gating import hold_imported_gate
-    from kernelstudy.report.console import print_lines
+    from kernelstudy.report.command_output import print_results
+    from kernelstudy.report.formats.plain_text import print_lines
     from kernelstudy.report.render import write_report
-    from kernelstudy.report.terminal import print_results
     from kernelstudy.sharing.archives import place_of
     from kernelstudy.store.folder import AUDIT
 

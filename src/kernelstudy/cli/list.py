@@ -12,7 +12,7 @@ def execute(arguments: Namespace) -> None:
 
     from kernelstudy.base import shipped
     from kernelstudy.operators import OPERATORS
-    from kernelstudy.report.console import print_listing
+    from kernelstudy.report.formats.plain_text import print_listing
     from kernelstudy.variants.registry import BASELINES
 
     calls = (

@@ -47,8 +47,8 @@ def execute(arguments: Namespace) -> None:
 
 
 def _print_explanation(found: "Explanation") -> None:
-    from kernelstudy.report.console import print_lines, table_lines
     from kernelstudy.report.document import names, numbers, table
+    from kernelstudy.report.formats.plain_text import print_lines, table_lines
     from kernelstudy.report.wording import significant
 
     costs = table(

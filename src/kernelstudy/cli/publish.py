@@ -69,7 +69,7 @@ def _check(root: Path, require_commit: bool) -> None:
 
 
 def _publish(paths: Sequence[Path], root: Path, archive: bool | None) -> None:
-    from kernelstudy.report.console import print_lines
+    from kernelstudy.report.formats.plain_text import print_lines
     from kernelstudy.sharing.archives import SUFFIX, place_of
     from kernelstudy.sharing.bundles import open_run, require_outside
     from kernelstudy.sharing.history import commit_problem

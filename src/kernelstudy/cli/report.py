@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from kernelstudy.report.console import print_lines
+    from kernelstudy.report.formats.plain_text import print_lines
     from kernelstudy.report.render import write_report
     from kernelstudy.sharing.archives import place_of
     from kernelstudy.sharing.bundles import open_run, require_outside

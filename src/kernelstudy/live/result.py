@@ -6,9 +6,9 @@ from pathlib import Path
 
 from kernelstudy.base.errors import storage_error
 from kernelstudy.method.summary import Comparison
-from kernelstudy.report import brief
+from kernelstudy.report import bench_output
+from kernelstudy.report.formats.spreadsheet import Row, summary_rows
 from kernelstudy.report.results import Results
-from kernelstudy.report.spreadsheet import Row, summary_rows
 from kernelstudy.store.run import Run, summarize
 
 
@@ -23,10 +23,10 @@ class BenchResult:
         self.failures = tuple(f"{name}: {fault}" for name, fault in faults.items())
 
     def __repr__(self) -> str:
-        return brief.text(self._results)
+        return bench_output.text(self._results)
 
     def _repr_html_(self) -> str:
-        return brief.html(self._results)
+        return bench_output.html(self._results)
 
     def assert_faster(self) -> None:
         """Raise AssertionError unless the first variant is right, and faster than each other."""

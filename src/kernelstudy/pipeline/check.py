@@ -23,9 +23,9 @@ def stood_in(job: Job, cases: list[CaseRecord]) -> bool:
 
 
 def run(job: Job) -> None:
-    from kernelstudy.report.console import print_lines
+    from kernelstudy.report.command_output import print_checks
     from kernelstudy.report.document import printable
-    from kernelstudy.report.terminal import print_checks
+    from kernelstudy.report.formats.plain_text import print_lines
 
     cases = checked_cases(job)
     say("")

@@ -15,10 +15,10 @@ from kernelstudy.model.study import Study
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.notices import notices
 from kernelstudy.pipeline.study import require_no_failure, shown
-from kernelstudy.report.console import print_wrapped
-from kernelstudy.report.headline import warnings
-from kernelstudy.report.markdown import escape
+from kernelstudy.report.formats.markdown import escape
+from kernelstudy.report.formats.plain_text import print_wrapped
 from kernelstudy.report.results import Results
+from kernelstudy.report.tables.headline import warnings
 from kernelstudy.report.wording import counted, rounds_text
 
 GATE_FILE = "gate.md"

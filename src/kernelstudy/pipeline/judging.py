@@ -13,11 +13,11 @@ from kernelstudy.pipeline.notices import notices
 from kernelstudy.pipeline.prepare import prepare
 from kernelstudy.pipeline.running import run_snapshot
 from kernelstudy.pipeline.study import show_results, shown
-from kernelstudy.report import against, verdicts
-from kernelstudy.report.console import print_lines, print_wrapped, table_lines
+from kernelstudy.report import cautions, judgement
+from kernelstudy.report.command_output import print_verdicts
+from kernelstudy.report.formats.plain_text import print_lines, print_wrapped, table_lines
+from kernelstudy.report.judgement import Judgement
 from kernelstudy.report.results import Results
-from kernelstudy.report.terminal import print_verdicts
-from kernelstudy.report.verdicts import Judgement
 from kernelstudy.store.run import read_run
 from kernelstudy.study.freeze import Snapshot
 
@@ -25,10 +25,10 @@ from kernelstudy.study.freeze import Snapshot
 def by_run(snapshot: Snapshot, files: Mapping[str, str], out: Path, again: bool) -> Judgement:
     job = run_snapshot(snapshot, out, again, (), None)
     results = Results(read_run(job.run), show_results(job, partial(print_verdicts, files))[1])
-    candidates = verdicts.timed(files, results)
-    cautions = verdicts.cautions(results) + notices(job)
+    candidates = judgement.timed(files, results)
+    notes = judgement.notes(results) + notices(job)
     places = str(shown(job.run.path)), str(shown(job.report))
-    return Judgement(job.study.cases[0].op, job.study.device, candidates, cautions, *places)
+    return Judgement(job.study.cases[0].op, job.study.device, candidates, notes, *places)
 
 
 def by_checks(snapshot: Snapshot, files: Mapping[str, str]) -> Judgement:
@@ -42,23 +42,23 @@ def by_checks(snapshot: Snapshot, files: Mapping[str, str]) -> Judgement:
             if not all(job.checked(shard).exists() for shard in range(len(job.study.shards))):
                 raise
         cases, study = checked_cases(job), job.study
-        cautions = list(against.doubts({case.case: case for case in cases}))
+        notes = list(cautions.doubts({case.case: case for case in cases}))
         if stood_in(job, cases):
-            cautions.append(f"No {study.device} device was found, so the checks ran on the CPU.")
-    candidates = verdicts.checked(files, cases)
-    for caution in cautions:
-        print_wrapped(f"note: {caution}")
-    print_lines("", *table_lines(verdicts.verdict_table(candidates, None)))
-    return Judgement(study.cases[0].op, study.device, candidates, cautions)
+            notes.append(f"No {study.device} device was found, so the checks ran on the CPU.")
+    candidates = judgement.checked(files, cases)
+    for note in notes:
+        print_wrapped(f"note: {note}")
+    print_lines("", *table_lines(judgement.verdict_table(candidates, None)))
+    return Judgement(study.cases[0].op, study.device, candidates, notes)
 
 
-def require_all_right(judgement: Judgement) -> None:
-    if failed := [c.name for c in judgement.candidates if c.right is False]:
+def require_all_right(judged: Judgement) -> None:
+    if failed := [c.name for c in judged.candidates if c.right is False]:
         raise EvidenceError(f"failed: {', '.join(failed)}.")
-    if incomplete := [c.name for c in judgement.candidates if c.verdict == "incomplete"]:
+    if incomplete := [c.name for c in judged.candidates if c.verdict == "incomplete"]:
         raise EvidenceError(f"skipped some of the cases: {', '.join(incomplete)}.")
-    if unknown := [c for c in judgement.candidates if c.verdict == "cannot tell"]:
+    if unknown := [c for c in judged.candidates if c.verdict == "cannot tell"]:
         why = "".join(f" {caution}." for caution in unknown[0].cautions)
         raise EvidenceError(f"the problem cannot tell whether {unknown[0].name} is right.{why}")
-    if skipped := [c.name for c in judgement.candidates if c.verdict == "skipped"]:
+    if skipped := [c.name for c in judged.candidates if c.verdict == "skipped"]:
         raise MissingError(f"not judged here: {', '.join(skipped)}.")

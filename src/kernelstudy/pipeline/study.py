@@ -25,9 +25,9 @@ def show_results(
     job: Job, show: Callable[[Run, Summary], None] | None = None
 ) -> tuple[set[str], Summary]:
     """Of a run that this command has audited, or found undamaged. Returns who failed, too."""
+    from kernelstudy.report.command_output import print_results
+    from kernelstudy.report.formats.traces import TRACES, trace_lines
     from kernelstudy.report.results import Results
-    from kernelstudy.report.terminal import print_results
-    from kernelstudy.report.traces import TRACES, trace_lines
 
     run = read_run(job.run)
     say("")

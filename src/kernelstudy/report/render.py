@@ -10,21 +10,21 @@ from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.files import FORMAT, read_json, write_bytes, write_json
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.model.provenance import repeat_name
-from kernelstudy.report import origins
-from kernelstudy.report.against import against
-from kernelstudy.report.charts import Chart, charts
-from kernelstudy.report.differences import forms_table, variants_section
 from kernelstudy.report.document import Block, Document, Listing, Plots, Section
-from kernelstudy.report.exact import exact_tables
-from kernelstudy.report.gpu_kernels import kernels_table
-from kernelstudy.report.headline import answer
-from kernelstudy.report.latex import document_latex
-from kernelstudy.report.markdown import document_markdown
-from kernelstudy.report.page import document_html
-from kernelstudy.report.planning import planner_section
+from kernelstudy.report.formats.latex import document_latex
+from kernelstudy.report.formats.markdown import document_markdown
+from kernelstudy.report.formats.page import document_html
+from kernelstudy.report.formats.spreadsheet import summary_csv
+from kernelstudy.report.plots.charts import Chart, charts
 from kernelstudy.report.results import Results
-from kernelstudy.report.spreadsheet import summary_csv
-from kernelstudy.report.sweeps import heat_maps, sweeps_csv, sweeps_section
+from kernelstudy.report.tables import provenance
+from kernelstudy.report.tables.comparisons import exact_tables
+from kernelstudy.report.tables.gpu_kernels import kernels_table
+from kernelstudy.report.tables.headline import answer
+from kernelstudy.report.tables.losses import against
+from kernelstudy.report.tables.planner import planner_section
+from kernelstudy.report.tables.sweeps import heat_maps, sweeps_csv, sweeps_section
+from kernelstudy.report.tables.variants import forms_table, variants_section
 from kernelstudy.store.folder import IGNORE, IGNORE_ALL, PROVENANCE
 from kernelstudy.store.run import Run
 
@@ -85,7 +85,7 @@ def brief_manifest(audited: Audited) -> Manifest:
 
 
 def _write(audited: Audited, folder: Path, manifest: Manifest) -> None:
-    from kernelstudy.report.drawing import draw
+    from kernelstudy.report.plots.drawing import draw
 
     results, brief = Results(audited.run, audited.summary), manifest.brief
     plots = {name: data for chart in _all_charts(results) for name, data in draw(chart).items()}
@@ -142,13 +142,13 @@ def _all_charts(results: Results) -> list[Chart]:
 
 def _repeats(run: Run) -> list[str]:
     """The earlier ones, which its number shows, and any later ones that lie beside it."""
-    provenance, beside = run.provenance, run.folder.path.resolve().parent
+    own, beside = run.provenance, run.folder.path.resolve().parent
     found = []
     for repeat in range(1, _MAX_REPEATS):
-        name = repeat_name(provenance.run, repeat)
-        if repeat > provenance.repeat and not (beside / name / PROVENANCE).exists():
+        name = repeat_name(own.run, repeat)
+        if repeat > own.repeat and not (beside / name / PROVENANCE).exists():
             break
-        if repeat != provenance.repeat:
+        if repeat != own.repeat:
             found.append(name)
     return found
 
@@ -165,10 +165,10 @@ def document_of(results: Results, manifest: Manifest) -> Document:
         Section(
             "Variants", [*variants_section(results), *forms_table(results), *kernels_table(results)]
         ),
-        Section("Method", origins.method(results)),
-        Section("Provenance", origins.provenance(results, manifest.repeats)),
-        Section("Captured code", [] if results.imported else origins.captured_code(results)),
-        Section("Audit", origins.checking(results, manifest.audit)),
+        Section("Method", provenance.method(results)),
+        Section("Provenance", provenance.provenance(results, manifest.repeats)),
+        Section("Captured code", [] if results.imported else provenance.captured_code(results)),
+        Section("Audit", provenance.checking(results, manifest.audit)),
     ]
     return Document(results.plan.name, results.plan.question, [s for s in sections if s.blocks])
 

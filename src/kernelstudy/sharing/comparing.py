@@ -6,11 +6,11 @@ from dataclasses import asdict
 
 from kernelstudy.audit.result import Audited
 from kernelstudy.base.errors import InputError
-from kernelstudy.report.console import print_lines, print_wrapped, table_lines
-from kernelstudy.report.differences import traits
 from kernelstudy.report.document import names, numbers, table
-from kernelstudy.report.headline import warnings
+from kernelstudy.report.formats.plain_text import print_lines, print_wrapped, table_lines
 from kernelstudy.report.results import CaseComparison, Results
+from kernelstudy.report.tables.headline import warnings
+from kernelstudy.report.tables.variants import traits
 from kernelstudy.report.wording import counted, ratio_text, some_of
 
 _LISTED = 60

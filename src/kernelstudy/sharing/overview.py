@@ -7,11 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from kernelstudy.base.errors import InputError, suggest
-from kernelstudy.report import headline, markdown, page
-from kernelstudy.report.charts import charts
 from kernelstudy.report.document import Plot, Table, names, numbers, prose, table
-from kernelstudy.report.exact import compact_table
+from kernelstudy.report.formats import markdown, page
+from kernelstudy.report.plots.charts import charts
 from kernelstudy.report.results import Results
+from kernelstudy.report.tables import headline
+from kernelstudy.report.tables.comparisons import compact_table
 from kernelstudy.report.wording import significant
 from kernelstudy.sharing.published import Published
 

@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 from kernelstudy.method.summary import Summary
 from kernelstudy.model.records import BUILD, TIMED, CaseRecord, Fault
-from kernelstudy.report import against, headline, verdicts
-from kernelstudy.report.console import print_lines, print_wrapped, table_lines
+from kernelstudy.report import cautions, judgement
 from kernelstudy.report.document import Table, names, numbers, table
-from kernelstudy.report.planning import regret_table
+from kernelstudy.report.formats.plain_text import print_lines, print_wrapped, table_lines
 from kernelstudy.report.results import CaseComparison, Results, grouped
-from kernelstudy.report.sweeps import all_swept
+from kernelstudy.report.tables import headline, losses
+from kernelstudy.report.tables.planner import regret_table
+from kernelstudy.report.tables.sweeps import all_swept
 from kernelstudy.report.wording import (
     counted,
     interval_text,
@@ -45,21 +46,21 @@ def print_verdicts(files: Mapping[str, str], run: Run, summary: Summary) -> None
     results = Results(run, summary)
     print_wrapped(headline.scope(results))
     _print_remarks(results)
-    shown = verdicts.verdict_table(verdicts.timed(files, results), results)
+    shown = judgement.verdict_table(judgement.timed(files, results), results)
     print_lines("", *table_lines(shown), "Below 1 is faster. In brackets: the 95% interval.", "")
 
 
 def _print_remarks(results: Results) -> None:
     for kind, remarks in (
-        ("failed", against.failures(results)),
-        ("finding", against.findings(results)),
-        ("skipped", against.skips(results)),
+        ("failed", losses.failures(results)),
+        ("finding", losses.findings(results)),
+        ("skipped", losses.skips(results)),
     ):
-        for variant, cases, text in against.gathered(results, remarks, _REMARKS):
+        for variant, cases, text in losses.gathered(results, remarks, _REMARKS):
             where = "" if kind == "skipped" else f" [{cases}]"
             print_wrapped(f"{kind}: {variant}: {text}{where}")
     _print_choices(results)
-    for caution in verdicts.cautions(results):
+    for caution in judgement.notes(results):
         print_wrapped(f"note: {caution}")
 
 
@@ -116,8 +117,8 @@ def _print_digest(results: Results) -> None:
     """Of a study too large to list."""
     for means in headline.means_table(results, "operator"):
         print_lines("", f"{means.title} (the report has every case):", *table_lines(means))
-    lost = against.slower(results)
-    shown = against.worst_of_each(lost, _WORST)
+    lost = losses.slower(results)
+    shown = losses.worst_of_each(lost, _WORST)
     rows = [[results.label(row.case), row.pair, ratio_text(row.comparison)] for row in shown]
     for worst in table("", [*names("case", "A/B"), *numbers("ratio")], rows):
         title = f"Slower in {counted(len(lost), 'comparison')}; the worst:"
@@ -146,7 +147,7 @@ def print_checks(cases: Sequence[CaseRecord], described: Callable[[str], str] = 
     for text, alike in grouped(cases, _classes_text).items():
         if text:
             print_wrapped(f"{text} [{some_of([case.case for case in alike], len(cases))}]")
-    for doubt in against.doubts({case.case: case for case in cases}):
+    for doubt in cautions.doubts({case.case: case for case in cases}):
         print_wrapped(f"note: {doubt}")
 
 

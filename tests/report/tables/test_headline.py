@@ -9,8 +9,9 @@ from reportkit import case, invent, many_cases, markdown, results_of, section
 from kernelstudy.method.ratios import verdict_of
 from kernelstudy.method.summary import Comparison
 from kernelstudy.model.records import Fault
-from kernelstudy.report import headline, sensitivity, wording
-from kernelstudy.report.spreadsheet import summary_csv
+from kernelstudy.report import sensitivity, wording
+from kernelstudy.report.formats.spreadsheet import summary_csv
+from kernelstudy.report.tables import headline
 
 SMALL, LARGE = case((17, 65)), case((257, 1538))
 WRONG = {"fault": Fault("wrong", "is beyond the bound")}

@@ -6,10 +6,11 @@ from typing import Literal
 
 from kernelstudy.method.ratios import Verdict
 from kernelstudy.model.records import REPEATS, TIMED, CaseRecord, Fault
-from kernelstudy.report import against, headline
+from kernelstudy.report import cautions
 from kernelstudy.report.document import Table, names, prose, table
-from kernelstudy.report.excuses import is_excused
+from kernelstudy.report.reference_errors import is_excused
 from kernelstudy.report.results import CaseComparison, Results
+from kernelstudy.report.tables import headline
 from kernelstudy.report.wording import interval_text, ratio_text, significant
 from kernelstudy.study.candidates import REFERENCE
 
@@ -85,8 +86,8 @@ def timed(files: Mapping[str, str], results: Results) -> list[Candidate]:
     ]
 
 
-def cautions(results: Results) -> list[str]:
-    return against.cautions(results) + headline.warnings(results)
+def notes(results: Results) -> list[str]:
+    return cautions.cautions(results) + headline.warnings(results)
 
 
 def _candidate(

@@ -13,9 +13,10 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from kernelstudy.report.charts import LABELLED_CASES, Bandwidth, Chart, Drift, Errors, Ratios
 from kernelstudy.report.document import one_line
-from kernelstudy.report.figures import (
+from kernelstudy.report.formats.page import PALETTE
+from kernelstudy.report.plots.charts import LABELLED_CASES, Bandwidth, Chart, Drift, Errors, Ratios
+from kernelstudy.report.plots.frames import (
     CHARACTER_IN,
     SERIES,
     VECTOR_POINTS,
@@ -27,11 +28,10 @@ from kernelstudy.report.figures import (
     legend,
     log_axis,
 )
-from kernelstudy.report.page import PALETTE
-from kernelstudy.report.roofline import Roofline
-from kernelstudy.report.size_charts import Curve, RatioMap
-from kernelstudy.report.size_drawing import curve, ratio_map
-from kernelstudy.report.sweeps import COLUMN_CHARACTERS, HeatMap
+from kernelstudy.report.plots.roofline import Roofline
+from kernelstudy.report.plots.size_charts import Curve, RatioMap
+from kernelstudy.report.plots.size_drawing import curve, ratio_map
+from kernelstudy.report.tables.sweeps import COLUMN_CHARACTERS, HeatMap
 from kernelstudy.report.wording import clipped
 
 _INK, _FAINT, _RULE = PALETTE["ink"], PALETTE["faint"], PALETTE["rule"]

@@ -8,13 +8,13 @@ from typing import TypeAlias
 from kernelstudy.method.summary import Comparison
 from kernelstudy.model.records import TIMED
 from kernelstudy.model.study import Case
-from kernelstudy.report import headline
-from kernelstudy.report.differences import worst_errors
 from kernelstudy.report.document import Plot
+from kernelstudy.report.plots.roofline import Roofline, rooflines
+from kernelstudy.report.plots.size_charts import Curve, RatioMap, size_charts
 from kernelstudy.report.results import Results, gb_per_s, grouped
-from kernelstudy.report.roofline import Roofline, rooflines
-from kernelstudy.report.size_charts import Curve, RatioMap, size_charts
-from kernelstudy.report.sweeps import HeatMap
+from kernelstudy.report.tables import headline
+from kernelstudy.report.tables.sweeps import HeatMap
+from kernelstudy.report.tables.variants import worst_errors
 
 LABELLED_CASES = 36
 _RATIO_PLOTS, _BANDWIDTH_PLOTS, _SERIES = 8, 4, 6

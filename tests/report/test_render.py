@@ -16,7 +16,7 @@ from kernelstudy.base.errors import EvidenceError
 from kernelstudy.model.records import Fault
 from kernelstudy.report.checking import check_report
 from kernelstudy.report.document import Document
-from kernelstudy.report.markdown import document_markdown
+from kernelstudy.report.formats.markdown import document_markdown
 from kernelstudy.report.render import write_report
 
 AWKWARD = [

@@ -7,9 +7,9 @@ import pytest
 from reportkit import case, invent, markdown, results_of
 
 from kernelstudy.model.records import Ceilings, Fault, Kernel
-from kernelstudy.report.drawing import draw
-from kernelstudy.report.roofline import rooflines
-from kernelstudy.report.size_charts import size_charts
+from kernelstudy.report.plots.drawing import draw
+from kernelstudy.report.plots.roofline import rooflines
+from kernelstudy.report.plots.size_charts import size_charts
 from kernelstudy.variants.gpu_kernels import tallied
 
 

@@ -14,9 +14,9 @@ from kernelstudy.model.problem import Problem
 from kernelstudy.model.records import REPEATS, Fault, Outcome
 from kernelstudy.model.study import Variant
 from kernelstudy.operators.foreign.definitions import read_definition
-from kernelstudy.report.excuses import is_excused
-from kernelstudy.report.headline import machine_text
+from kernelstudy.report.reference_errors import is_excused
 from kernelstudy.report.results import Results
+from kernelstudy.report.tables.headline import machine_text
 from kernelstudy.store.folder import SOURCES
 from kernelstudy.store.run import History
 

@@ -1,10 +1,11 @@
 """The result of one case in a few lines: as text, and as HTML for a notebook."""
 
-from kernelstudy.report import against, headline
-from kernelstudy.report.console import encodable, table_lines, wrapped
+from kernelstudy.report import cautions
 from kernelstudy.report.document import Table, names, numbers, table
-from kernelstudy.report.page import escape, table_html
+from kernelstudy.report.formats.page import escape, table_html
+from kernelstudy.report.formats.plain_text import encodable, table_lines, wrapped
 from kernelstudy.report.results import Results
+from kernelstudy.report.tables import headline, losses
 from kernelstudy.report.wording import counted, interval_text, ratio_text, significant
 
 
@@ -41,11 +42,11 @@ def _table(results: Results) -> Table:
 
 def _notes(results: Results) -> list[str]:
     remarks = {
-        "failed": against.failures(results),
-        "finding": against.findings(results),
-        "skipped": against.skips(results),
+        "failed": losses.failures(results),
+        "finding": losses.findings(results),
+        "skipped": losses.skips(results),
     }
     return [
         *(f"{kind}: {r.variant}: {r.text}" for kind, found in remarks.items() for r in found),
-        *(f"note: {note}" for note in [*against.cautions(results), headline.ONE_PROCESS]),
+        *(f"note: {note}" for note in [*cautions.cautions(results), headline.ONE_PROCESS]),
     ]

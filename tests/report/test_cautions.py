@@ -4,7 +4,7 @@ import pytest
 from reportkit import case, invent, markdown, results_of, section, variant
 
 from kernelstudy.model.records import Accesses, Build, Conditions, Fault, GpuState
-from kernelstudy.report.against import cautions
+from kernelstudy.report.cautions import cautions
 
 ONE, CONTROL = case(), case((129, 768), control=True)
 PLAIN = {"on": 2, "off": 4, "copy": 1}

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from kernelstudy.report import headline
 from kernelstudy.report.document import Block, Column, Table, names, numbers, table
 from kernelstudy.report.results import CaseComparison, Results, gb_per_s
+from kernelstudy.report.tables import headline
 from kernelstudy.report.wording import interval_text, range_text, ratio_text, significant
 
 _COLUMNS = [

@@ -13,9 +13,10 @@ from reportkit import imported
 from kernelstudy.audit.auditing import audit_run
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.hashing import file_hash
-from kernelstudy.report import latex, page, render
+from kernelstudy.report import render
 from kernelstudy.report.checking import check_report
 from kernelstudy.report.document import Bullets, Column, Plot, Plots, Section, Table
+from kernelstudy.report.formats import latex, page
 
 PAGES = ["tables.md", "tables.tex", "index.html"]
 

@@ -10,8 +10,8 @@ from kernelstudy.method.selection import Sweep
 from kernelstudy.model.records import BUILD
 from kernelstudy.model.study import Case, Variant, family_of, param_text, params_text
 from kernelstudy.report.document import Block, Plot, Plots, Table, names, numbers, prose, table
+from kernelstudy.report.formats.spreadsheet import cell
 from kernelstudy.report.results import Results, grouped
-from kernelstudy.report.spreadsheet import cell
 from kernelstudy.report.wording import clipped, counted, interval_text, ratio_text, some_of
 from kernelstudy.store.selection import Selection
 

@@ -10,9 +10,9 @@ from kernelstudy.method.looks import rank_of
 from kernelstudy.method.summary import CaseSummary, Comparison
 from kernelstudy.model.problem import Shape
 from kernelstudy.model.study import Case, shape_text
-from kernelstudy.report import headline
 from kernelstudy.report.document import Plot
 from kernelstudy.report.results import CaseComparison, Results, case_fields, grouped
+from kernelstudy.report.tables import headline
 from kernelstudy.store.run import History
 
 _CURVES, _MAPS, _LINES = 4, 4, 8

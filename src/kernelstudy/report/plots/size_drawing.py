@@ -8,10 +8,10 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from kernelstudy.report import figures
 from kernelstudy.report.document import one_line
-from kernelstudy.report.page import PALETTE
-from kernelstudy.report.size_charts import Curve, RatioMap
+from kernelstudy.report.formats.page import PALETTE
+from kernelstudy.report.plots import frames
+from kernelstudy.report.plots.size_charts import Curve, RatioMap
 from kernelstudy.report.wording import clipped, significant
 
 _MARKED_POINTS, _LINEAR_SPAN = 40, 16
@@ -21,30 +21,30 @@ _DARK = 0.4  # so far from the middle of the scale, black text cannot be read
 
 
 def curve(chart: Curve) -> Figure:
-    figure, axes = figures.frame(chart.title, 0.7, 1.9, math.ceil(len(chart.lines) / 3))
+    figure, axes = frames.frame(chart.title, 0.7, 1.9, math.ceil(len(chart.lines) / 3))
     sizes, shown = chart.sizes, []
-    styles = ((*style, dashes) for dashes in cycle(("-", ":")) for style in figures.SERIES)
+    styles = ((*style, dashes) for dashes in cycle(("-", ":")) for style in frames.SERIES)
     for name, line in chart.lines.items():
         colour, marker, dashes = ("ink", "", "--") if name in chart.copies else next(styles)
         values = [point.value if point else math.nan for point in line]
         ends = np.array([(point and point.interval) or (math.nan, math.nan) for point in line])
         look: dict[str, Any] = {
             "color": PALETTE[colour],
-            "rasterized": len(sizes) > figures.VECTOR_POINTS,
+            "rasterized": len(sizes) > frames.VECTOR_POINTS,
         }
         axes.fill_between(sizes, ends[:, 0], ends[:, 1], alpha=0.2, linewidth=0, **look)
         look |= {"marker": marker, "markersize": 3 if len(sizes) <= _MARKED_POINTS else 1}
         label = clipped(one_line(name), 16)
         axes.plot(sizes, values, linestyle=dashes, linewidth=0.9, label=label, **look)
         shown += [value for value in (*values, *ends.ravel()) if not math.isnan(value)]
-    figures.log_axis(axes, "y", shown, chart.unit)
+    frames.log_axis(axes, "y", shown, chart.unit)
     if sizes[-1] > _LINEAR_SPAN * sizes[0] and np.median(sizes) < sizes[-1] / 4:
-        figures.log_axis(axes, "x", sizes, "N")
+        frames.log_axis(axes, "x", sizes, "N")
     else:
         axes.set_xlabel("N")
         axes.locator_params("x", nbins=5, integer=True)
         axes.ticklabel_format(axis="x", style="plain", useOffset=False)
-    figures.legend(figure, axes, 3)
+    frames.legend(figure, axes, 3)
     return figure
 
 
@@ -59,9 +59,9 @@ def ratio_map(chart: RatioMap) -> Figure:
     furthest = float(np.exp(np.nanmax(np.abs(np.log(ratios)))))
     limit = min(max(furthest, _LEAST_SCALE), _MOST_SCALE)
     scale = LogNorm(1 / limit, limit, clip=True)
-    figure, axes = figures.frame(chart.title, 0.8, min(0.25 * len(down) + 0.3, 2.4), 1)
+    figure, axes = frames.frame(chart.title, 0.8, min(0.25 * len(down) + 0.3, 2.4), 1)
     edges = np.arange(len(across) + 1) - 0.5, np.arange(len(down) + 1) - 0.5
-    many = ratios.size > figures.VECTOR_POINTS
+    many = ratios.size > frames.VECTOR_POINTS
     mesh = axes.pcolormesh(*edges, ratios, cmap="coolwarm", norm=scale, rasterized=many)
     axes.set(xlabel="N", ylabel="M")
     for axis, sizes, most in (
@@ -70,7 +70,7 @@ def ratio_map(chart: RatioMap) -> Figure:
     ):
         marked = range(0, len(sizes), math.ceil(len(sizes) / most))
         axis.set_ticks(marked, [str(sizes[at]) for at in marked])
-    cell_in = axes.get_position().width * figures.WIDTH_IN / len(across)
+    cell_in = axes.get_position().width * frames.WIDTH_IN / len(across)
     unsure = [place for place, cell in places.items() if cell.verdict == "inconclusive"]
     if cell_in >= _FIGURE_IN and len(down) <= _LABELLED_ROWS:
         for (row, column), cell in places.items():
@@ -85,5 +85,5 @@ def ratio_map(chart: RatioMap) -> Figure:
     beyond = furthest > limit
     low = significant(1 / limit) + (" or less" if beyond else "")
     high = significant(limit) + (" or more" if beyond else "")
-    figures.colour_key(figure, axes, mesh, low, high)
+    frames.colour_key(figure, axes, mesh, low, high)
     return figure

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import blended_transform_factory as blended
 
 from kernelstudy.report.document import one_line
-from kernelstudy.report.page import PALETTE
+from kernelstudy.report.formats.page import PALETTE
 from kernelstudy.report.wording import clipped
 
 WIDTH_IN, _ROW_IN, CHARACTER_IN = 3.8, 0.17, 0.062

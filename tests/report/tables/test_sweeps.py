@@ -8,9 +8,9 @@ from reportkit import case, invent, results_of, section, variant
 from kernelstudy.method.selection import Sweep
 from kernelstudy.model.study import Auto
 from kernelstudy.report.document import Plot
-from kernelstudy.report.drawing import draw
-from kernelstudy.report.planning import regret_table
-from kernelstudy.report.sweeps import HeatMap, Swept, _grid
+from kernelstudy.report.plots.drawing import draw
+from kernelstudy.report.tables.planner import regret_table
+from kernelstudy.report.tables.sweeps import HeatMap, Swept, _grid
 from kernelstudy.sharing.comparing import print_comparison
 
 CASE = case()

@@ -1,0 +1,1 @@
+"""What each plot shows, and its drawing with matplotlib."""
