@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from kernelstudy.operators.telling import trivial_answer
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.model.dtypes import narrowed
 from kernelstudy.model.problem import arguments
+from kernelstudy.operators.blind_spots import trivial_answer
 from kernelstudy.operators.definition import LeftOut
 from kernelstudy.operators.files import read_operator
 from kernelstudy.operators.hard import hard_rows
