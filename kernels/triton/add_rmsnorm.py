@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from arguments import check_eps, check_leading, check_like, operand, output, with_dense_rows
 from gradients import Backward, Forward, is_tracked
-from launches import launch_rows
+from launches import prepare_rows
 from norm_backward import rmsnorm_backward
 from plans import describe_rows, plan_rows
 from reductions import lane_sum, meet, row_sum
@@ -89,7 +89,7 @@ def add_rmsnorm(
     dense = residual.contiguous()
     rows = describe_rows(count, width, x.stride(0), contiguous, x, dense, w, out)
     plan = plan_rows(holding(rows, inputs=2, weights=1), rows)
-    launch_rows(add_rmsnorm_kernel, plan, count, (x, dense, w, out), x.stride(0), check_eps(eps))
+    prepare_rows(add_rmsnorm_kernel, plan, count, x.stride(0), check_eps(eps))(x, dense, w, out)
     if dense is not residual:
         residual.copy_(dense)
     torch.autograd.graph.increment_version(residual)  # autograd may have saved its old values

@@ -48,6 +48,15 @@ def with_dense_rows(x: Tensor) -> Tensor:
     return x if x.stride(-1) == 1 else x.contiguous()
 
 
+def rows_of(name: str, x: Tensor) -> tuple[int, int, int]:
+    """The count, width and stride of the rows of a matrix, or of any contiguous tensor."""
+    check_leading(name, x, max(1, x.ndim))
+    if x.ndim == 2:
+        return *x.shape, x.stride(0)
+    width = x.shape[-1]
+    return x.numel() // width, width, width
+
+
 def output(
     out: Tensor | None, shape: tuple[int, ...], leading: Tensor, dtype: torch.dtype | None = None
 ) -> Tensor:
@@ -70,3 +79,8 @@ def check_eps(eps: object) -> float:
     if not isinstance(eps, int | float) or isinstance(eps, bool) or not eps >= 0:
         raise ValueError(f"eps must be a number that is not negative, not {eps!r}")
     return float(eps)
+
+
+def check_ignore_index(ignore_index: object) -> None:
+    if type(ignore_index) is not int:
+        raise ValueError(f"ignore_index must be an integer, not {ignore_index!r}")

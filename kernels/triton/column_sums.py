@@ -3,8 +3,7 @@
 import triton
 import triton.language as tl
 from gpus import Gpu
-from launches import launch
-from torch import Tensor
+from launches import Launch
 from triton.language.extra.cuda import gdc_wait
 
 BLOCK = 16384  # elements in flight in a program
@@ -42,17 +41,16 @@ def column_sums_kernel(
         _sum(second_ptr, second_total_ptr, block - blocks, count, width, ROWS, COLUMNS)
 
 
-def sum_columns(matrices: list[Tensor], totals: list[Tensor], gpu: Gpu) -> None:
-    count, width = matrices[0].shape
+def prepare_column_sums(matrices: int, count: int, width: int, gpu: Gpu) -> Launch:
+    """It takes a matrix and its total, and then the second pair, or the first again."""
     # A program for each multiprocessor, and a 32-byte sector of each row if one block holds them.
     height = triton.next_power_of_2(count)
     least = max(2, min(8, BLOCK // height))
     columns = min(1024, triton.next_power_of_2(max(least, width // (2 * gpu.multiprocessors))))
     rows = min(height, BLOCK // columns)
-    launch(
+    return Launch(
         column_sums_kernel,
-        len(matrices) * -(-width // columns),
-        (matrices[0], totals[0], matrices[-1], totals[-1]),
+        matrices * -(-width // columns),
         (count, width, rows, columns, gpu.hopper),
         num_warps=16 if rows * columns == BLOCK else 8,
         launch_pdl=gpu.hopper,

@@ -9,10 +9,18 @@ from functools import partial
 import torch
 import triton
 import triton.language as tl
-from arguments import check_leading, operand, output, with_dense_rows
+from arguments import (
+    check_ignore_index,
+    check_leading,
+    check_like,
+    operand,
+    output,
+    rows_of,
+    with_dense_rows,
+)
 from exponentials import exp
 from gradients import is_tracked, track
-from launches import launch_rows
+from launches import Prepared, prepare_rows
 from plans import describe_rows, plan_rows
 from reductions import meet
 from rows import beside, hold, locate, past, store, store_scalar
@@ -23,7 +31,19 @@ from torch import Tensor
 IGNORED = -100
 
 
-@triton.jit(do_not_specialize=["count", "ignore_index"])
+@triton.jit
+def store_gradient(xs, target, sums, label, ignored, dloss, plan: tl.constexpr):
+    """`sums` is what `normalizer` gave for the row `xs`."""
+    tops, top, total = sums
+    dloss = tl.where(ignored, 0.0, dloss)
+    scale = tl.where(ignored, 0.0, exp(tops - top) / total * dloss)
+    for piece in tl.static_range(plan.first, plan.tiles):
+        dx = terms(xs, target, piece, plan, tops, total) * scale
+        is_label = past(label.to(tl.int32), target, piece, plan) == 0
+        store(target, piece, plan, tl.where(is_label, dx - dloss, dx))
+
+
+@triton.jit(do_not_specialize=["count", "width", "stride", "ignore_index"])
 def cross_entropy_kernel(
     x_ptr,
     labels_ptr,
@@ -32,17 +52,18 @@ def cross_entropy_kernel(
     dx_ptr,
     partials_ptr,
     count,
+    width,
     stride,
     ignore_index,
     plan: tl.constexpr,
 ):
-    target = locate(x_ptr if dx_ptr is None else dx_ptr, count, plan)
+    target = locate(x_ptr if dx_ptr is None else dx_ptr, count, plan, width)
     source = beside(target, x_ptr, stride)
     label = tl.load(labels_ptr + target.index, target.live, 0)
     dloss = 1.0 if dloss_ptr is None else tl.load(dloss_ptr + target.index, target.live, 0.0)
     xs = hold(source, plan)
     meeting = meet(partials_ptr, plan)
-    ignored, known = label == ignore_index, (label >= 0) & (label < plan.width)
+    ignored, known = label == ignore_index, (label >= 0) & (label < target.width)
     if loss_ptr is not None:
         chosen = tl.load(x_ptr + source.offset + label, known & target.live, float("nan"))
 
@@ -51,12 +72,37 @@ def cross_entropy_kernel(
         loss = top - chosen.to(tl.float32) + tl.log(total)
         store_scalar(loss_ptr, target, plan, tl.where(ignored, 0.0, loss))
     if dx_ptr is not None:
-        dloss = tl.where(ignored, 0.0, tl.where(known, dloss, float("nan")))
-        scale = tl.where(ignored, 0.0, exp(tops - top) / total * dloss)
-        for piece in tl.static_range(plan.first, plan.tiles):
-            dx = terms(xs, source, piece, plan, tops, total) * scale
-            is_label = past(label.to(tl.int32), target, piece, plan) == 0
-            store(target, piece, plan, tl.where(is_label, dx - dloss, dx))
+        dloss = tl.where(known, dloss, float("nan"))
+        store_gradient(xs, target, (tops, top, total), label, ignored, dloss, plan)
+
+
+def _prepare(
+    x: Tensor, labels: Tensor, dx: Tensor | None, ignore_index: int, contiguous: bool, exact: bool
+) -> Prepared:
+    count, width, stride = rows_of("x", x)
+    check_like("labels", labels, (count,), x, torch.int64)
+    if count and not width:
+        raise ValueError("x must have at least one column")
+    check_ignore_index(ignore_index)
+    rows = describe_rows(count, width, stride, contiguous, x, x if dx is None else dx, exact=exact)
+    plan = plan_rows(holding(rows), rows)
+    return prepare_rows(cross_entropy_kernel, plan, count, width, stride, ignore_index)
+
+
+def prepare_cross_entropy(
+    x: Tensor, labels: Tensor, loss: Tensor, ignore_index: int, exact: bool
+) -> Prepared:
+    check_leading("x", x, 2)
+    run = _prepare(x, labels, None, ignore_index, True, exact)
+    return lambda x, labels, loss: run(x, labels, None, loss, None)
+
+
+def prepare_cross_entropy_backward(
+    dloss: Tensor, x: Tensor, labels: Tensor, dx: Tensor, ignore_index: int, exact: bool
+) -> Prepared:
+    check_like("dloss", dloss, labels.shape, x, torch.float32)
+    run = _prepare(x, labels, dx, ignore_index, True, exact)
+    return lambda dloss, x, labels, dx: run(x, labels, dloss, None, dx)
 
 
 def launch_cross_entropy(
@@ -69,15 +115,8 @@ def launch_cross_entropy(
     contiguous: bool,
 ) -> None:
     """Fills `loss` and `dx`, where they are given. Without a `dloss`, it is 1."""
-    count, width = x.shape
-    if count and not width:
-        raise ValueError("x must have at least one column")
-    if type(ignore_index) is not int:
-        raise ValueError(f"ignore_index must be an integer, not {ignore_index!r}")
-    x, labels = with_dense_rows(x), operand("labels", labels, (count,), x, torch.int64)
-    rows = describe_rows(count, width, x.stride(0), contiguous, x, x if dx is None else dx)
-    plan, tensors = plan_rows(holding(rows), rows), (x, labels, dloss, loss, dx)
-    launch_rows(cross_entropy_kernel, plan, count, tensors, x.stride(0), ignore_index)
+    x, labels = with_dense_rows(x), labels.contiguous()
+    _prepare(x, labels, dx, ignore_index, contiguous, exact=True)(x, labels, dloss, loss, dx)
 
 
 def cross_entropy_backward(

@@ -1,6 +1,7 @@
 """Launch a kernel, and skip Triton's search for its compiled form when the call is a repeat."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 
 import torch
 import triton
@@ -10,6 +11,70 @@ from triton.compiler import CompiledKernel
 
 REMEMBERED_CALLS = 4096
 _compiled: dict[Hashable, CompiledKernel] = {}
+_knobs = triton.knobs.runtime
+
+# Takes tensors like those it was prepared for: in shape, strides, type, alignment and device.
+Prepared = Callable[..., None]
+
+
+class Launch:
+    """A kernel with everything but its tensors, which come first among its arguments.
+
+    Only the first call looks at the tensors. Later ones must have the same types, the same
+    alignment to 16 bytes and the same device, and go straight to Triton's launcher.
+    Each run of `cluster` programs starts together, and shares its shared memory.
+    """
+
+    def __init__(
+        self,
+        kernel: triton.JITFunction,
+        programs: int,
+        others: tuple[Hashable, ...],
+        cluster: int = 1,
+        **options: int | None,
+    ) -> None:
+        self._kernel, self._others, self._options = kernel, others, options
+        self._programs, self._cluster = programs, cluster
+        self._start: Callable[..., None] | None = None
+
+    def __call__(self, *tensors: Tensor | None) -> None:
+        addresses = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
+        # A profiler hears of launches through these hooks. Each is a function, or a chain of them.
+        enter, leave = _knobs.launch_enter_hook, _knobs.launch_exit_hook
+        is_hooked = getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
+        if self._start and not is_hooked:
+            self._start(self._stream(), *self._handles, *addresses, *self._others)
+        elif self._programs:
+            self._find_and_launch(tensors, addresses)
+
+    def _find_and_launch(
+        self, tensors: tuple[Tensor | None, ...], addresses: list[int | None]
+    ) -> None:
+        kernel, others, cluster = self._kernel, self._others, self._cluster
+        device = tensors[0].get_device()
+        # Triton specializes on no more than this: types, 16-byte alignment, and the other values.
+        types = tuple([a and (t.dtype, a % 16) for t, a in zip(tensors, addresses, strict=True)])
+        key = (kernel.fn, device, types, others, *self._options.values())
+        if (compiled := _compiled.get(key)) is None:
+            grid = (self._programs,)
+            compiled = kernel.run(*tensors, *others, grid=grid, warmup=cluster > 1, **self._options)
+            if not isinstance(compiled, CompiledKernel):  # the interpreter compiles nothing
+                return
+            if len(_compiled) >= REMEMBERED_CALLS:
+                _compiled.clear()
+            _compiled[key] = compiled
+            if cluster > 1:
+                # Compiled with `num_ctas`, a cluster would be one program that cannot reduce
+                # across its parts. So only the launcher is told of it.
+                warps, _, shared_bytes = compiled.packed_metadata
+                compiled.packed_metadata = (warps, cluster, shared_bytes)
+                compiled[self._programs // cluster, 1, 1](*addresses, *others)
+        else:
+            compiled[self._programs // cluster, 1, 1](*addresses, *others)
+        self._stream = partial(triton.runtime.driver.active.get_current_stream, device)
+        # The last three are what the hooks are told, and the two hooks.
+        self._handles = (compiled.function, compiled.packed_metadata, None, None, None)
+        self._start = partial(compiled.run, self._programs // cluster, 1, 1)
 
 
 def launch(
@@ -20,53 +85,29 @@ def launch(
     cluster: int = 1,
     **options: int | None,
 ) -> None:
-    """The kernel's arguments are `tensors`, all on one device, and then `others`.
-
-    Each run of `cluster` programs starts together, and shares its shared memory.
-    """
-    if not programs:
-        return
-    addresses = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
-    # Triton specializes on no more than this: types, 16-byte alignment, and the other values.
-    types = tuple([a and (t.dtype, a % 16) for t, a in zip(tensors, addresses, strict=True)])
-    key = (kernel.fn, tensors[0].get_device(), types, others, *options.values())
-    if (compiled := _compiled.get(key)) is None:
-        compiled = kernel.run(*tensors, *others, grid=(programs,), warmup=cluster > 1, **options)
-        if not isinstance(compiled, CompiledKernel):  # the interpreter compiles nothing
-            return
-        if len(_compiled) >= REMEMBERED_CALLS:
-            _compiled.clear()
-        _compiled[key] = compiled
-        if cluster == 1:
-            return
-        # Compiled with `num_ctas`, a cluster would be one program that cannot reduce across its
-        # parts. So only the launcher is told of it.
-        warps, _, shared_bytes = compiled.packed_metadata
-        compiled.packed_metadata = (warps, cluster, shared_bytes)
-    compiled[programs // cluster, 1, 1](*addresses, *others)
+    """The kernel's arguments are `tensors`, all on one device, and then `others`."""
+    Launch(kernel, programs, others, cluster, **options)(*tensors)
 
 
-def launch_rows(
+def prepare_rows(
     kernel: triton.JITFunction,
     plan: Plan,
     count: int,
-    tensors: tuple[Tensor | None, ...],
     *others: Hashable,
     programs: int | None = None,
-) -> None:
-    """The kernel takes `tensors`, room for its parts' results, `count`, `others` and the plan."""
+) -> Prepared:
+    """The kernel takes its tensors, room for its parts' results, `count`, `others` and the plan."""
     if programs is None:
         programs = plan.programs(count)
-    partials = None
-    if len(plan.launches) > 1:
+    options = {"num_warps": plan.warps, "maxnreg": plan.registers}
+    if len(plan.launches) == 1:
+        cluster = plan.parts if plan.clustered else 1
+        return Launch(kernel, programs, (None, count, *others, *plan.launches), cluster, **options)
+    launches = [Launch(kernel, programs, (count, *others, one), **options) for one in plan.launches]
+
+    def in_turn(*tensors: Tensor | None) -> None:
         partials = tensors[0].new_empty((count, 4, plan.parts), dtype=torch.float32)
-    for constants in plan.launches:
-        launch(
-            kernel,
-            programs,
-            (*tensors, partials),
-            (count, *others, constants),
-            plan.parts if plan.clustered else 1,
-            num_warps=plan.warps,
-            maxnreg=plan.registers,
-        )
+        for one in launches:
+            one(*tensors, partials)
+
+    return in_turn

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from arguments import check_leading, output, with_dense_rows
 from gradients import OUTPUT, is_tracked, track
-from launches import launch_rows
+from launches import prepare_rows
 from plans import describe_rows, plan_rows
 from rows import beside, locate, row_at, store
 from schedules import MOSTLY_HIDDEN, causal, is_mostly_hidden
@@ -46,7 +46,7 @@ def _softmax(source, target, plan: tl.constexpr, held: tl.constexpr, clear: tl.c
     # One branch for each number of visible tiles, so that hidden tiles cost only their stores.
     for tiles in tl.static_range(1, held + 1):
         if visible == tiles:
-            in_registers(hold_visible(source, tiles, plan, end), target, None, plan, end)
+            in_registers(hold_visible(source, tiles, plan, end), source, target, None, plan, end)
             if clear:
                 _clear(target, tiles, plan.tiles, plan)
     if held < plan.tiles and visible > held:
@@ -63,7 +63,7 @@ def masked_softmax_kernel(x_ptr, out_ptr, partials_ptr, count, stride, plan: tl.
         _softmax(source, target, plan, 0 if plan.looped else plan.tiles, True)
     else:
         end = _end(target, plan)
-        in_registers(hold_visible(source, plan.tiles, plan, end), target, None, plan, end)
+        in_registers(hold_visible(source, plan.tiles, plan, end), source, target, None, plan, end)
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -100,7 +100,7 @@ def masked_softmax(
         plan = plan_rows(MOSTLY_HIDDEN, rows)
         spans = -(-(plan.tiles - 1) // SPAN.value)
         programs = count * (1 + spans)
-        launch_rows(mostly_hidden_kernel, plan, count, (x, out), stride, spans, programs=programs)
+        prepare_rows(mostly_hidden_kernel, plan, count, stride, spans, programs=programs)(x, out)
     else:
-        launch_rows(masked_softmax_kernel, plan_rows(causal(rows), rows), count, (x, out), stride)
+        prepare_rows(masked_softmax_kernel, plan_rows(causal(rows), rows), count, stride)(x, out)
     return out

@@ -12,11 +12,11 @@ it meets the same columns in each.
 import torch
 import triton
 import triton.language as tl
-from arguments import check_eps, check_leading, operand
-from column_sums import sum_columns
+from arguments import check_eps, check_leading, check_like, rows_of
+from column_sums import prepare_column_sums
 from gpus import Gpu
-from launches import launch_rows
-from moments import deviation, merge, part_mean
+from launches import Prepared, prepare_rows
+from moments import deviation, lane_total, load_ends, merge, origin_of, part_mean
 from plans import Plan, describe_rows, plan_rows
 from reductions import from_parts, lane_sum, meet, part_sums
 from rows import Row, beside, choose_rows, held, hold, hold_weights, rank_of, row_at, store
@@ -27,26 +27,26 @@ from torch import Tensor
 @triton.jit
 def _later(first, base, rows, count, plan: tl.constexpr):
     """The row so many after `first`. Only its base moves, which all the lanes have in common."""
-    elements = rows * plan.width
+    elements = rows * first.width
     if plan.vectorized:  # the rounding changes nothing, but proves the alignment to the compiler
         elements = elements >> plan.vector_bits << plan.vector_bits
     live = first.index < count - rows
-    return Row(base + elements, first.offset, first.index + rows, first.head, live)
+    return Row(base + elements, first.offset, first.index + rows, first.head, live, first.width)
 
 
 @triton.jit
 def _statistics(row, meeting, turn, eps, plan: tl.constexpr, CENTRED: tl.constexpr):
     """The mean, the scale, mean(g) and mean(g · z)."""
-    target, xs, dys, ws = row
+    target, xs, ends, dys, ws = row
     zeros = tl.zeros((plan.block, 1), tl.float32)
     mean, g_sum = 0.0, 0.0
     if CENTRED:
-        lane_xs, lane_gs = zeros, zeros
+        origin, lane_xs, lane_gs = origin_of(ends), zeros, zeros
         for piece in tl.static_range(plan.first, plan.tiles):
-            lane_xs += lane_sum(held(xs, target, piece, plan))
+            lane_xs += lane_total(xs, target, piece, plan, origin)
             lane_gs += lane_sum(held(dys, target, piece, plan) * held(ws, target, piece, plan))
         x_sum, g_sum = part_sums(lane_xs, lane_gs, plan)
-        mean = part_mean(x_sum, plan)
+        mean = part_mean(target, origin, x_sum, plan)
     lane_squares, lane_products = zeros, zeros
     for piece in tl.static_range(plan.first, plan.tiles):
         x = deviation(xs, target, piece, plan, mean) if CENTRED else held(xs, target, piece, plan)
@@ -57,22 +57,22 @@ def _statistics(row, meeting, turn, eps, plan: tl.constexpr, CENTRED: tl.constex
     if plan.parts > 1:
         if CENTRED:
             parts = from_parts(meeting, (mean, squares, products, g_sum), target, plan, turn)
-            mean, squares = merge(parts[0], parts[1], plan)
+            mean, squares = merge(target, origin, parts[0], parts[1], plan)
             products, g_sum = tl.sum(parts[2] + (parts[0] - mean) * parts[3]), tl.sum(parts[3])
         else:
             parts = from_parts(meeting, (squares, products), target, plan, turn)
             squares, products = tl.sum(parts[0]), tl.sum(parts[1])
-    scale = tl.where(target.live, tl.rsqrt(squares / plan.width + eps), 0.0)
-    return mean, scale, g_sum / plan.width, products / plan.width * scale
+    scale = tl.where(target.live, tl.rsqrt(squares / target.width + eps), 0.0)
+    return mean, scale, g_sum / target.width, products / target.width * scale
 
 
 @triton.jit
-def _store_share(base, group, count, sums, plan: tl.constexpr):
+def _store_share(base, group, count, width, sums, plan: tl.constexpr):
     """The program's rows are added up, but for those that differ in their heads."""
     kinds: tl.constexpr = min(plan.rows, plan.period)
     rank = 0 if plan.rows == 1 else rank_of(plan)
     live = (rank < kinds) & (group * plan.rows + rank < count)
-    row = row_at(base, group * kinds + rank, live, plan)
+    row = row_at(base, group * kinds + rank, live, plan, width)
     for piece in tl.static_range(plan.first, plan.tiles):
         share = sums[piece - plan.first]
         if plan.rows > kinds:
@@ -82,16 +82,27 @@ def _store_share(base, group, count, sums, plan: tl.constexpr):
         store(row, piece, plan, share)
 
 
-@triton.jit(do_not_specialize=["count"])
+@triton.jit(do_not_specialize=["count", "width"])
 def norm_backward_kernel(
-    dy_ptr, x_ptr, w_ptr, dx_ptr, dw_ptr, db_ptr, partials_ptr, count, eps, plan: tl.constexpr
+    dy_ptr,
+    x_ptr,
+    w_ptr,
+    dx_ptr,
+    dw_ptr,
+    db_ptr,
+    partials_ptr,
+    count,
+    width,
+    eps,
+    plan: tl.constexpr,
 ):
     CENTRED: tl.constexpr = db_ptr is not None
     group = (tl.program_id(0) // plan.parts).to(tl.int64)
     groups = tl.num_programs(0) // plan.parts
     index, _ = choose_rows(group, count, plan)
-    first = row_at(dx_ptr, index, index < count, plan)
-    xs = hold(_later(first, x_ptr, 0, count, plan), plan)
+    first = row_at(dx_ptr, index, index < count, plan, width)
+    source = _later(first, x_ptr, 0, count, plan)
+    xs, ends = hold(source, plan), load_ends(source)
     dys = hold(_later(first, dy_ptr, 0, count, plan), plan)
     ws = hold_weights((), beside(first, w_ptr, 0), plan.tiles, plan)
     meeting = meet(partials_ptr, plan)
@@ -103,10 +114,11 @@ def norm_backward_kernel(
     step = groups.to(tl.int64) * plan.rows
     for turn in range(tl.cdiv(count, step).to(tl.int32)):
         target = _later(first, dx_ptr, turn * step, count, plan)
-        next_xs = hold(_later(first, x_ptr, (turn + 1) * step, count, plan), plan)
+        following = _later(first, x_ptr, (turn + 1) * step, count, plan)
+        next_xs, next_ends = hold(following, plan), load_ends(following)
         next_dys = hold(_later(first, dy_ptr, (turn + 1) * step, count, plan), plan)
 
-        row = (target, xs, dys, ws)
+        row = (target, xs, ends, dys, ws)
         mean, scale, g_mean, gz_mean = _statistics(row, meeting, turn, eps, plan, CENTRED)
         new_dws, new_dbs = (), ()
         for piece in tl.static_range(plan.first, plan.tiles):
@@ -116,11 +128,11 @@ def norm_backward_kernel(
             store(target, piece, plan, (g - g_mean - z * gz_mean) * scale)
             new_dws += (dws[piece - plan.first] + dy * z,)
             new_dbs += (dbs[piece - plan.first] + dy,)
-        xs, dys, dws, dbs = next_xs, next_dys, new_dws, new_dbs
+        xs, ends, dys, dws, dbs = next_xs, next_ends, next_dys, new_dws, new_dbs
 
-    _store_share(dw_ptr, group, count, dws, plan)
+    _store_share(dw_ptr, group, count, width, dws, plan)
     if CENTRED:
-        _store_share(db_ptr, group, count, dbs, plan)
+        _store_share(db_ptr, group, count, width, dbs, plan)
 
 
 def _groups(plan: Plan, count: int, gpu: Gpu) -> int:
@@ -137,32 +149,58 @@ def _groups(plan: Plan, count: int, gpu: Gpu) -> int:
     return min(groups, -(-count // plan.rows))
 
 
+def prepare_norm_backward(
+    dy: Tensor,
+    x: Tensor,
+    w: Tensor,
+    dx: Tensor,
+    *totals: Tensor,
+    eps: float,
+    contiguous: bool = True,
+    exact: bool = True,
+) -> Prepared:
+    """The `totals` are dw for rmsnorm, and dw and db for layernorm."""
+    count, width, _ = rows_of("x", x)
+    check_like("dy", dy, x.shape, x)
+    check_like("w", w, (width,), x)
+    rows = describe_rows(count, width, width, contiguous, dy, x, w, dx, exact=exact)
+    plan = plan_rows(accumulating(rows), rows)
+    groups = _groups(plan, count, rows.gpu)
+    find_shares = prepare_rows(
+        norm_backward_kernel, plan, count, width, check_eps(eps), programs=groups * plan.parts
+    )
+    kinds = min(plan.rows, plan.period)
+    # Each group leaves a share for every length of head among its rows.
+    height = (groups - 1) * kinds + min(kinds, count - (groups - 1) * plan.rows)
+    if height == 1:
+        return lambda dy, x, w, dx, dw, db=None: find_shares(dy, x, w, dx, dw, db)
+    add_shares = prepare_column_sums(len(totals), height, width, rows.gpu)
+
+    def run(dy: Tensor, x: Tensor, w: Tensor, dx: Tensor, dw: Tensor, db: Tensor | None = None):
+        of_dw = x.new_empty((height, width), dtype=torch.float32)
+        if db is None:
+            find_shares(dy, x, w, dx, of_dw, None)
+            add_shares(of_dw, dw, of_dw, dw)
+        else:
+            of_db = torch.empty_like(of_dw)
+            find_shares(dy, x, w, dx, of_dw, of_db)
+            add_shares(of_dw, dw, of_db, db)
+
+    return run
+
+
 def _gradients(
     dy: Tensor, x: Tensor, w: Tensor, sums: int, eps: float, contiguous: bool
 ) -> tuple[Tensor, ...]:
     """dx, dw and, with two `sums`, db."""
     check_leading("x", x, 2)
-    count, width = x.shape
-    dy, w, x = operand("dy", dy, x.shape, x), operand("w", w, (width,), x), x.contiguous()
+    dy, w, x = dy.contiguous(), w.contiguous(), x.contiguous()
     dx = torch.empty_like(x)
     if not x.numel():
         return dx, *(torch.zeros_like(w) for _ in range(sums))
-    rows = describe_rows(count, width, width, contiguous, dy, x, w, dx)
-    plan = plan_rows(accumulating(rows), rows)
-    groups = _groups(plan, count, rows.gpu)
-    totals = [torch.empty_like(w) for _ in range(sums)]
-    shares = totals
-    kinds = min(plan.rows, plan.period)
-    # Each group leaves a share for every length of head among its rows.
-    height = (groups - 1) * kinds + min(kinds, count - (groups - 1) * plan.rows)
-    if height > 1:
-        shares = [x.new_empty((height, width), dtype=torch.float32) for _ in totals]
-    tensors = (dy, x, w, dx, shares[0], shares[1] if sums == 2 else None)
-    programs = groups * plan.parts
-    launch_rows(norm_backward_kernel, plan, count, tensors, check_eps(eps), programs=programs)
-    if height > 1:
-        sum_columns(shares, totals, rows.gpu)
-    return dx, *totals
+    tensors = (dy, x, w, dx, *[torch.empty_like(w) for _ in range(sums)])
+    prepare_norm_backward(*tensors, eps=eps, contiguous=contiguous)(*tensors)
+    return tensors[3:]
 
 
 def rmsnorm_backward(

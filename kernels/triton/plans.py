@@ -13,6 +13,9 @@ from triton import next_power_of_2
 
 WIDEST_ROW = 2**30  # rows start at 64-bit offsets, but columns are 32-bit
 SHORTEST_PEELED = 6  # vectors: a shorter row would be mostly edge
+# A call of so few elements takes a GPU less time than its launch takes the host. So its rows may
+# share the kernel of much wider ones, up to what one program holds.
+SMALL_CALL, WIDEST_SHARED = 2**22, 8192
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,7 @@ class Plan:
     """A row is `tiles` tiles that cover its `body`, and, if it is peeled, one edge."""
 
     width: int
+    exact: bool  # otherwise it serves narrower rows too, and `body` is that of the widest
     vector_bits: int  # 128 bits hold 2 ** vector_bits elements
     vectorized: bool  # the body is whole vectors, aligned in the output
     peeled: bool  # a head before the body and a tail after it make up the edge
@@ -71,8 +75,13 @@ class _Constants:
         return self._text  # the key of Triton's cache on disk
 
 
-def describe_rows(count: int, width: int, stride: int, contiguous: bool, *tensors: Tensor) -> Rows:
-    """`stride` is the input's, and `tensors` are all that the kernel may move in vectors."""
+def describe_rows(
+    count: int, width: int, stride: int, contiguous: bool, *tensors: Tensor, exact: bool = True
+) -> Rows:
+    """`stride` is the input's, and `tensors` are all that the kernel may move in vectors.
+
+    Unless `exact`, the description is shared by all widths up to a power of two.
+    """
     if type(contiguous) is not bool:
         raise ValueError(f"contiguous must be true or false, not {contiguous!r}")
     if width > WIDEST_ROW:
@@ -81,14 +90,19 @@ def describe_rows(count: int, width: int, stride: int, contiguous: bool, *tensor
     for tensor in tensors:
         addresses |= tensor.data_ptr()
     itemsize = tensors[0].itemsize
-    ragged = bool((width | stride) * itemsize % VECTOR_BYTES)
+    count = 1 << (count - 1).bit_length()
+    ragged = not exact or bool((width | stride) * itemsize % VECTOR_BYTES)
+    in_step = not (stride - width) * itemsize % VECTOR_BYTES
+    if not exact:
+        width = max(1 << (width - 1).bit_length(), min(SMALL_CALL // count, WIDEST_SHARED))
     peels = contiguous and width * itemsize >= SHORTEST_PEELED * VECTOR_BYTES
     return Rows(
-        1 << (count - 1).bit_length(),
+        count,
         width,
+        exact,
         itemsize,
         ragged,
-        not (stride - width) * itemsize % VECTOR_BYTES,
+        in_step,
         not addresses % VECTOR_BYTES and (peels or not ragged),
         gpus.describe(tensors[0].get_device()),
     )
@@ -106,19 +120,21 @@ def plan_rows(schedule: Schedule, rows: Rows) -> Plan:
     peeled, vectorized = rows.vectorized and rows.ragged, rows.vectorized
     body = middle if peeled else width
     run = vector if vectorized else min(vector, next_power_of_2(max(1, -(-width // lanes))))
+    edge = width - body if rows.exact else boundary + 2 * vector - 2
     tiles = -(-body // (lanes * run))
     kept = schedule.kept // max(1, lanes // (schedule.warps * WARP))
     return Plan(
         width=width,
+        exact=rows.exact,
         vector_bits=vector.bit_length() - 1,
         vectorized=vectorized,
         peeled=peeled,
         boundary=boundary,
-        period=boundary // math.gcd(width, boundary) if peeled else 1,
+        period=boundary // math.gcd(width if rows.exact else 1, boundary) if peeled else 1,
         in_step=rows.in_step,
         body=body,
         run=run,
-        edge_run=next_power_of_2(max(1, -(-(width - body) // own_lanes))),
+        edge_run=next_power_of_2(max(1, -(-edge // own_lanes))),
         tile=lanes * run,
         tiles=tiles,
         first=-1 if peeled else 0,

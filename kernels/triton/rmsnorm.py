@@ -5,9 +5,9 @@ from functools import partial
 import torch
 import triton
 import triton.language as tl
-from arguments import check_eps, check_leading, operand, output, with_dense_rows
+from arguments import check_eps, check_leading, check_like, output, rows_of, with_dense_rows
 from gradients import is_tracked, track
-from launches import launch_rows
+from launches import Prepared, prepare_rows
 from norm_backward import rmsnorm_backward
 from plans import describe_rows, plan_rows
 from reductions import lane_sum, meet, row_sum
@@ -15,9 +15,11 @@ from rows import beside, held, hold, hold_weights, locate, store
 from schedules import holding
 
 
-@triton.jit(do_not_specialize=["count"])
-def rmsnorm_kernel(x_ptr, w_ptr, out_ptr, partials_ptr, count, stride, eps, plan: tl.constexpr):
-    target = locate(out_ptr, count, plan)
+@triton.jit(do_not_specialize=["count", "width", "stride"])
+def rmsnorm_kernel(
+    x_ptr, w_ptr, out_ptr, partials_ptr, count, width, stride, eps, plan: tl.constexpr
+):
+    target = locate(out_ptr, count, plan, width)
     source, weights = beside(target, x_ptr, stride), beside(target, w_ptr, 0)
     xs = hold(source, plan)
     ws = hold_weights((), weights, plan.ahead, plan)
@@ -27,12 +29,27 @@ def rmsnorm_kernel(x_ptr, w_ptr, out_ptr, partials_ptr, count, stride, eps, plan
     for piece in tl.static_range(plan.first, plan.tiles):
         x = held(xs, source, piece, plan)
         squares += lane_sum(x * x)
-    scale = tl.rsqrt(row_sum(meeting, squares, target, plan) / plan.width + eps)
+    scale = tl.rsqrt(row_sum(meeting, squares, target, plan) / target.width + eps)
 
     for piece in tl.static_range(plan.first, plan.tiles):
         ws = hold_weights(ws, weights, piece + 1 + plan.ahead, plan)
         x = held(xs, source, piece, plan, scale)
         store(target, piece, plan, x * scale * held(ws, weights, piece, plan))
+
+
+def prepare_rmsnorm(
+    x: torch.Tensor,
+    w: torch.Tensor,
+    out: torch.Tensor,
+    eps: float,
+    contiguous: bool = True,
+    exact: bool = True,
+) -> Prepared:
+    count, width, stride = rows_of("x", x)
+    check_like("w", w, (width,), x)
+    rows = describe_rows(count, width, stride, contiguous, x, w, out, exact=exact)
+    plan = plan_rows(holding(rows, weights=1), rows)
+    return prepare_rows(rmsnorm_kernel, plan, count, width, stride, check_eps(eps))
 
 
 def rmsnorm(
@@ -48,9 +65,6 @@ def rmsnorm(
         forward = partial(rmsnorm, out=out, **params)
         return track(forward, partial(rmsnorm_backward, **params), (x, w), saved=(0, 1))
     check_leading("x", x, 2)
-    count, width = x.shape
-    x, w, out = with_dense_rows(x), operand("w", w, (width,), x), output(out, x.shape, x)
-    rows = describe_rows(count, width, x.stride(0), contiguous, x, w, out)
-    plan = plan_rows(holding(rows, weights=1), rows)
-    launch_rows(rmsnorm_kernel, plan, count, (x, w, out), x.stride(0), check_eps(eps))
+    x, w, out = with_dense_rows(x), w.contiguous(), output(out, x.shape, x)
+    prepare_rmsnorm(x, w, out, eps, contiguous)(x, w, out)
     return out

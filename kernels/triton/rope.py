@@ -4,7 +4,7 @@ import torch
 import triton
 import triton.language as tl
 from arguments import check_leading, operand, output, with_dense_rows
-from launches import launch_rows
+from launches import prepare_rows
 from plans import describe_rows, plan_rows
 from rows import EDGE, Row, choose_rows, load, load_beside, row_at, store
 from schedules import tiled
@@ -12,7 +12,7 @@ from schedules import tiled
 
 @triton.jit
 def _at(base, offset, target):
-    return Row(base, offset, target.index, target.head, target.live)
+    return Row(base, offset, target.index, target.head, target.live, target.width)
 
 
 @triton.jit
@@ -68,5 +68,5 @@ def rope(
     rows = describe_rows(count, half, stride - half, contiguous, x, cos, sin, out)
     plan = plan_rows(tiled(rows), rows)
     programs = plan.programs(count) * plan.tiles
-    launch_rows(rope_kernel, plan, count, (x, cos, sin, out), stride, programs=programs)
+    prepare_rows(rope_kernel, plan, count, stride, programs=programs)(x, cos, sin, out)
     return out

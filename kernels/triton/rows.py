@@ -26,6 +26,7 @@ class Row(NamedTuple):
     index: tl.tensor
     head: tl.tensor  # how many elements come before the body
     live: tl.tensor  # false past the last row
+    width: tl.tensor  # a constant, if the plan is exact
 
 
 @triton.constexpr_function
@@ -35,22 +36,39 @@ def is_edge(piece):
 
 
 @triton.constexpr_function
-def _is_whole(piece, tile, body):
-    return isinstance(piece, int) and 0 < (piece + 1) * tile <= body
+def _is_whole(piece, tile, body, exact):
+    return exact and isinstance(piece, int) and 0 < (piece + 1) * tile <= body
 
 
 @triton.jit
-def row_at(out_ptr, index, live, plan: tl.constexpr):
-    """A row of the output, which is contiguous and decides where the body starts."""
+def row_at(out_ptr, index, live, plan: tl.constexpr, width=None):
+    """A row of the output, which is contiguous and decides where the body starts.
+
+    Only a plan that is not exact needs the `width`.
+    """
+    if plan.exact:
+        width = tl.full((), plan.width, tl.int32)
     if plan.peeled:
-        head = (-index * plan.width & (plan.boundary - 1)).to(tl.int32)
+        head = (-index * width & (plan.boundary - 1)).to(tl.int32)
     elif plan.vectorized:
         head = tl.full((), 0, tl.int32)
     else:
         # Zero, but not to the compiler: it would lay aligned weights out for vectors that the
         # mask forbids, and move the whole row through shared memory to match them.
         head = (index < 0).to(tl.int32)
-    return Row(out_ptr, index * plan.width, index, head, live)
+    return Row(out_ptr, index * width, index, head, live, width)
+
+
+@triton.jit
+def _body(row, plan: tl.constexpr):
+    """How many elements it has: in any row, what `plans.plan_rows` finds for the widest."""
+    if plan.exact:
+        return plan.body
+    elif plan.peeled:
+        spare: tl.constexpr = plan.boundary - 1 + plan.run
+        return tl.maximum(row.width - spare, 0) >> plan.vector_bits << plan.vector_bits
+    else:
+        return row.width
 
 
 @triton.jit
@@ -70,16 +88,16 @@ def choose_rows(group, count, plan: tl.constexpr):
 
 
 @triton.jit
-def locate(out_ptr, count, plan: tl.constexpr):
+def locate(out_ptr, count, plan: tl.constexpr, width=None):
     """This program's rows of the output, which has `count` of them."""
     index, live = choose_rows(tl.program_id(0) // plan.parts, count, plan)
-    return row_at(out_ptr, index, live, plan)
+    return row_at(out_ptr, index, live, plan, width)
 
 
 @triton.jit
 def beside(row, base, stride):
     """The same row of another tensor. Weights have a stride of 0."""
-    return Row(base, row.index * stride, row.index, row.head, row.live)
+    return Row(base, row.index * stride, row.index, row.head, row.live, row.width)
 
 
 @triton.jit
@@ -121,29 +139,31 @@ def past(column, row, piece, plan: tl.constexpr):
     """How far each element lies past a column: negative for those before it."""
     start, steps = _places(piece, plan)
     if is_edge(piece):
-        return tl.where(start + steps < row.head, start + steps, start + steps + plan.body) - column
+        position = start + steps
+        return tl.where(position < row.head, position, position + _body(row, plan)) - column
     else:
         return steps - (column - row.head - start)
 
 
 @triton.jit
-def inside(piece, plan: tl.constexpr):
+def inside(row, piece, plan: tl.constexpr):
     """Which of a piece's elements belong to the row."""
     if is_edge(piece):
-        return _positions(piece, plan) < plan.width - plan.body
-    elif _is_whole(piece, plan.tile, plan.body):
+        return _positions(piece, plan) < row.width - _body(row, plan)
+    elif _is_whole(piece, plan.tile, plan.body, plan.exact):
         return tl.full((plan.block, plan.run), True, tl.int1)
     else:
-        return _positions(piece, plan) < plan.body
+        return _positions(piece, plan) < _body(row, plan)
 
 
 @triton.jit
-def part_size(part, plan: tl.constexpr):
+def part_size(row, part, plan: tl.constexpr):
     """How many of the row's elements a part holds."""
     stretch: tl.constexpr = plan.tile // plan.parts
-    of_last_tile = tl.minimum(tl.maximum(plan.body % plan.tile - part * stretch, 0), stretch)
-    of_edge = tl.where(part == 0, plan.width - plan.body, 0)
-    return (plan.body // plan.tile * stretch + of_last_tile + of_edge).to(tl.float32)
+    body = _body(row, plan)
+    of_last_tile = tl.minimum(tl.maximum(body % plan.tile - part * stretch, 0), stretch)
+    of_edge = tl.where(part == 0, row.width - body, 0)
+    return (body // plan.tile * stretch + of_last_tile + of_edge).to(tl.float32)
 
 
 @triton.jit
@@ -174,8 +194,8 @@ def fetch(
         addresses = row.base.to(tl.pointer_type(tl.uint32)) + (start >> plan.vector_bits) * 4
         addresses += vectors * 4 + tl.arange(0, 4)[None, :]
         wanted = row.live
-        if not _is_whole(piece, plan.tile, plan.body):
-            wanted &= vectors < plan.body // plan.run
+        if not _is_whole(piece, plan.tile, plan.body, plan.exact):
+            wanted &= vectors < _body(row, plan) // plan.run
         if end is not None:
             wanted &= vectors * plan.run < end - row.head
         raw = tl.load(addresses, wanted, 0, eviction_policy=eviction)
@@ -183,7 +203,7 @@ def fetch(
             following = tl.load(addresses + 4, wanted, 0, eviction_policy=eviction)
             raw = shift(raw, following, (start & (plan.run - 1)).to(tl.int32), plan.run)
     else:
-        wanted = inside(piece, plan) & row.live
+        wanted = inside(row, piece, plan) & row.live
         if end is not None:
             wanted &= past(end, row, piece, plan) < 0
         raw = tl.load(_addresses(row, piece, plan), wanted, 0.0, eviction_policy=eviction)
@@ -203,7 +223,7 @@ def unpack(raw, row, piece, plan: tl.constexpr, fill: tl.constexpr = 0.0, after=
     else:
         x = widen(raw, row.base.dtype.element_ty)
     if fill != 0.0:
-        x = tl.where(inside(piece, plan), x, fill)
+        x = tl.where(inside(row, piece, plan), x, fill)
     if end is not None:
         x = tl.where(past(end, row, piece, plan) < 0, x, fill)
     return x
@@ -258,7 +278,7 @@ def held(pieces, row, piece, plan: tl.constexpr, after=None):
 @triton.jit
 def store(row, piece, plan: tl.constexpr, y):
     if not plan.publishes:
-        wanted = inside(piece, plan) & row.live
+        wanted = inside(row, piece, plan) & row.live
         tl.store(
             _addresses(row, piece, plan),
             y,

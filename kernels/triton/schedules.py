@@ -26,6 +26,7 @@ class Rows(NamedTuple):
 
     count: int  # rounded up to a power of two, so that few counts cost a compile
     width: int
+    exact: bool  # otherwise the rows have any width up to that
     itemsize: int
     ragged: bool  # the width or the input's stride is not whole vectors
     in_step: bool  # the input's rows are aligned as the output's are

@@ -5,9 +5,9 @@ from functools import partial
 import torch
 import triton
 import triton.language as tl
-from arguments import check_leading, check_power_of_two, output, with_dense_rows
+from arguments import check_leading, check_power_of_two, output, rows_of, with_dense_rows
 from gradients import OUTPUT, is_tracked, track
-from launches import launch_rows
+from launches import Prepared, prepare_rows
 from plans import describe_rows, plan_rows
 from reductions import meet
 from rows import beside, hold, locate
@@ -22,14 +22,14 @@ ROW_REGISTERS = 57344
 THREAD_REGISTERS = 112
 
 
-@triton.jit(do_not_specialize=["count"])
+@triton.jit(do_not_specialize=["count", "width", "stride"])
 def softmax_kernel(
-    x_ptr, out_ptr, partials_ptr, count, stride, online: tl.constexpr, plan: tl.constexpr
+    x_ptr, out_ptr, partials_ptr, count, width, stride, online: tl.constexpr, plan: tl.constexpr
 ):
-    target = locate(out_ptr, count, plan)
+    target = locate(out_ptr, count, plan, width)
     source = beside(target, x_ptr, stride)
     if not plan.looped:
-        in_registers(hold(source, plan), target, meet(partials_ptr, plan), plan)
+        in_registers(hold(source, plan), source, target, meet(partials_ptr, plan), plan)
     elif online:
         in_two_loops(source, target, plan, plan.tiles)
     else:
@@ -62,6 +62,21 @@ def _schedule(rows: Rows, form: str | None, tile: int | None) -> Schedule:
     return schedule
 
 
+def prepare_softmax(
+    x: torch.Tensor,
+    out: torch.Tensor,
+    contiguous: bool = True,
+    form: str | None = None,
+    tile: int | None = None,
+    exact: bool = True,
+) -> Prepared:
+    """`out` may be float32, whatever x is."""
+    count, width, stride = rows_of("x", x)
+    rows = describe_rows(count, width, stride, contiguous, x, out, exact=exact)
+    plan = plan_rows(_schedule(rows, form, tile), rows)
+    return prepare_rows(softmax_kernel, plan, count, width, stride, form != "three_loops")
+
+
 def softmax(
     x: torch.Tensor,
     *,
@@ -74,9 +89,6 @@ def softmax(
         forward = partial(softmax, out=out, contiguous=contiguous, form=form, tile=tile)
         return track(forward, partial(softmax_backward, contiguous=contiguous), (x,), (OUTPUT,))
     check_leading("x", x, 2)
-    count, width = x.shape
     x, out = with_dense_rows(x), output(out, x.shape, x)
-    rows = describe_rows(count, width, x.stride(0), contiguous, x, out)
-    plan = plan_rows(_schedule(rows, form, tile), rows)
-    launch_rows(softmax_kernel, plan, count, (x, out), x.stride(0), form != "three_loops")
+    prepare_softmax(x, out, contiguous, form, tile)(x, out)
     return out

@@ -71,10 +71,10 @@ def terms(xs, row, piece, plan: tl.constexpr, tops, total, end=None):
 
 
 @triton.jit
-def in_registers(xs, target, meeting, plan: tl.constexpr, end=None):
+def in_registers(xs, source, target, meeting, plan: tl.constexpr, end=None):
     tiles: tl.constexpr = plan.first + len(xs)
-    tops, top, total = normalizer(xs, target, meeting, plan, end)
+    tops, top, total = normalizer(xs, source, meeting, plan, end)
     scale = exp(tops - top) / total
     for piece in tl.static_range(plan.first, tiles):
-        y = terms(xs, target, piece, plan, tops, total, end) * scale
+        y = terms(xs, source, piece, plan, tops, total, end) * scale
         store_visible(target, piece, plan, y, end if _may_hide(piece, tiles, plan.rows) else None)

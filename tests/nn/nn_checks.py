@@ -1,7 +1,7 @@
 """Call a function of kernelstudy.nn and its namesake in torch, and compare what they give."""
 
 import copy
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 from unittest import mock
 
@@ -10,7 +10,9 @@ import torch
 from torch.nn import functional
 
 from kernelstudy import nn
-from kernelstudy.nn import library
+from kernelstudy.nn import library, linear_loss, operators
+
+ROW_OPERATORS = [o for o in vars(library).values() if isinstance(o, operators.RowOperator)]
 
 
 class Normal(NamedTuple):
@@ -35,14 +37,25 @@ def make(arguments, device):
 
 @contextmanager
 def launched():
-    """The names of the launchers that are called."""
-    names, find = [], library.launcher
+    """The names of the operators that launch their kernels."""
+    names, find = [], linear_loss.launcher
 
-    def record(name):
-        names.append(name)
-        return find(name)
+    def noting(name, function):
+        return lambda *arguments: (names.append(name), function(*arguments))[1]
 
-    with mock.patch.object(library, "launcher", record), np.errstate(all="ignore"):
+    def plans_of(operator):
+        make_plan = operator._new_plan
+        return lambda *arguments: noting(operator.name, make_plan(*arguments))
+
+    with ExitStack() as stack, np.errstate(all="ignore"):
+        for operator in ROW_OPERATORS:
+            fresh = {"_plans": {}, "_new_plan": plans_of(operator)}
+            stack.enter_context(mock.patch.multiple(operator, **fresh))
+        stack.enter_context(
+            mock.patch.object(
+                linear_loss, "launcher", lambda name: noting(name.partition(":")[2], find(name))
+            )
+        )
         yield names
 
 
@@ -50,21 +63,26 @@ def _leaves(arguments):
     return [a for a in arguments if isinstance(a, torch.Tensor) and a.requires_grad]
 
 
-def _results(function, arguments, keywords, order=1):
-    results = [function(*arguments, **keywords)]
+def _uneven(tensor):
+    """A softmax's gradient is all cancellation if its rows are weighed evenly."""
+    places = torch.arange(tensor.numel(), device=tensor.device)
+    return (places % 1009).cos().view(tensor.shape).to(tensor.dtype)
+
+
+def results(function, arguments, keywords, order=1):
+    found = [function(*arguments, **keywords)]
     for remaining in reversed(range(order)):
-        total = sum((r * r.detach().cos() + r * r).sum() for r in results[-len(arguments) :])
-        results += torch.autograd.grad(
+        total = sum((r * _uneven(r) + r * r).sum() for r in found[-len(arguments) :])
+        found += torch.autograd.grad(
             total, _leaves(arguments), create_graph=remaining > 0, materialize_grads=True
         )
-    return results
+    return found
 
 
-def _assert_alike(ours, theirs):
+def assert_alike(ours, theirs, computed_in=None):
     # The kernels' own tests bound each element. These tell a wrong argument or formula.
-    tolerance = 32 * max(
-        torch.finfo(tensor.dtype).eps / (8 if tensor.itemsize == 2 else 1) for tensor in theirs
-    )
+    dtypes = [computed_in] if computed_in else [tensor.dtype for tensor in theirs]
+    tolerance = 32 * max(torch.finfo(t).eps / (8 if t.itemsize == 2 else 1) for t in dtypes)
     for got, wanted in zip(ours, theirs, strict=True):
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
         assert (got - wanted).double().norm() <= tolerance * wanted.double().norm()
@@ -78,8 +96,8 @@ def compare(name, arguments, keywords, mode, device):
         torch.compiler.reset()
         ours = torch.compile(ours, backend=mode, fullgraph=True, dynamic=True)
     with torch.autocast(device, torch.bfloat16, enabled=mode == "autocast"), launched() as names:
-        got = _results(ours, arguments, keywords, order)
-        _assert_alike(got, _results(getattr(functional, name), arguments, keywords, order))
+        got = results(ours, arguments, keywords, order)
+        assert_alike(got, results(getattr(functional, name), arguments, keywords, order))
     return names
 
 
@@ -117,5 +135,5 @@ def check_training_step(device):
         return loss, *torch.autograd.grad(loss, list(own.parameters()))
 
     with launched() as names:
-        _assert_alike(step(nn), step(functional))
+        assert_alike(step(nn), step(functional))
     assert len(set(names)) == 8

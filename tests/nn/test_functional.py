@@ -45,6 +45,8 @@ def test_the_signature_is_torchs(name):
         ("layer_norm", (Normal((2, 3, 8)), (3, 8), Normal((3, 8))), {}),
         ("layer_norm", (W, (24,)), {"bias": None, "eps": 0.5}),
         ("softmax", (HALF_X,), {"dim": 1, "dtype": torch.bfloat16}),
+        ("softmax", (HALF_X, -1), {"dtype": torch.float32}),
+        ("softmax", (Normal((3, 301), "float16"), -1), {"dtype": torch.float32}),
         ("cross_entropy", (HALF_X, LABELS), {"reduction": "none"}),
         ("cross_entropy", (X, LABELS), {"reduction": "sum"}),
         ("cross_entropy", (X, LABELS.abs() % 24), {"ignore_index": 1}),
@@ -60,7 +62,7 @@ def test_the_kernels_serve_both_passes(on_device, name, arguments, keywords):
         ("rms_norm", (Normal((3, 24), "float64"), (24,), Normal((24,), "float64")), {}),
         ("layer_norm", (Normal((0, 24)), (24,), W), {}),
         ("softmax", (X, 0), {}),
-        ("softmax", (HALF_X, -1), {"dtype": torch.float32}),
+        ("softmax", (X, -1), {"dtype": torch.bfloat16}),
         ("cross_entropy", (X, LABELS), {"label_smoothing": 0.1}),
         ("cross_entropy", (X, LABELS, torch.arange(24.0)), {}),
         ("cross_entropy", (X, torch.full((3, 24), 1 / 24)), {}),
@@ -82,17 +84,22 @@ def test_a_wrong_shape_gets_torchs_own_error(on_device):
 
 
 @pytest.mark.parametrize(
-    ("name", "arguments", "served"),
+    ("name", "arguments"),
     [
-        ("layer_norm", (X, (24,), W, W), True),
-        ("layer_norm", (HALF_X, (24,), W, W), False),
-        ("rms_norm", (X, (24,), W), True),
-        ("softmax", (HALF_X, -1), False),
-        ("cross_entropy", (HALF_X, LABELS), True),
+        ("layer_norm", (X, (24,), W, W)),
+        ("layer_norm", (HALF_X, (24,), W, W)),
+        ("layer_norm", (HALF_X, (24,), HALF_W, HALF_W)),
+        ("rms_norm", (X, (24,), W)),
+        ("rms_norm", (HALF_X, (24,), W, 1e-5)),
+        ("rms_norm", (HALF_X, (24,), HALF_W)),
+        ("softmax", (HALF_X, -1)),
+        ("softmax", (HALF_X, -1, 3, torch.bfloat16)),
+        ("cross_entropy", (HALF_X, LABELS)),
     ],
 )
-def test_autocast_gives_torchs_types(on_device, name, arguments, served):
-    assert bool(on_device(compare, name, arguments, {}, "autocast")) == served
+@pytest.mark.filterwarnings("ignore:Mismatch dtype between input and weight")
+def test_the_kernels_serve_autocast_with_torchs_types(on_device, name, arguments):
+    assert on_device(compare, name, arguments, {}, "autocast") == both_passes(name)
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -115,11 +122,11 @@ def test_a_call_compiles_to_one_graph_that_keeps_the_kernels(on_device, name, ba
     [
         ("rmsnorm", (X, W, 1e-5)),
         ("layernorm", (X, W, W, 1e-5)),
-        ("softmax", (X,)),
+        ("softmax", (HALF_X, torch.float32)),
         ("cross_entropy", (HALF_X, LABELS, -100)),
         ("rmsnorm_backward", (X, X, W, 1e-5)),
         ("layernorm_backward", (X, X, W, 1e-5)),
-        ("softmax_backward", (X, X)),
+        ("softmax_backward", (X, X, torch.bfloat16)),
         ("cross_entropy_backward", (Normal((3,)), HALF_X, LABELS, -100)),
     ],
 )

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from kernelstudy.base.private_names import find, reading, replaced
 
@@ -15,6 +15,7 @@ _HEURISTICS = "torch._inductor.runtime.triton_heuristics"
 _TUNER = f"{_HEURISTICS}:CachingAutotuner"
 
 Config: TypeAlias = tuple[dict[str, int], int, int]  # block sizes, warps and stages
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def gpu_spinner() -> Callable[[int], None]:
@@ -57,6 +58,42 @@ def transform_detector() -> Callable[[], bool]:
     find("torch.autograd.forward_ad:_current_level")
     forward_ad = find("torch.autograd:forward_ad")
     return lambda: in_functorch() or forward_ad._current_level >= 0
+
+
+def watch_detector() -> Callable[[], bool]:
+    """It says whether a dispatch mode, torch.jit.trace or a transform watches the operators."""
+    modes, is_tracing = find("torch._C:_len_torch_dispatch_stack"), find("torch._C:_is_tracing")
+    find("torch.utils._python_dispatch:_is_in_torch_dispatch_mode")  # export's are on no stack
+    dispatch, is_transformed = find("torch.utils:_python_dispatch"), transform_detector()
+    return lambda: (
+        dispatch._is_in_torch_dispatch_mode or modes() > 0 or is_tracing() or is_transformed()
+    )
+
+
+def current_gpu_reader() -> Callable[[], int]:
+    """`torch.cuda.current_device`, without its check that CUDA has started."""
+    is_built = find("torch.backends.cuda:is_built")()
+    read: Callable[[], int] = find(
+        "torch._C:_cuda_getDevice" if is_built else "torch.cuda:current_device"
+    )
+    return read
+
+
+def bare_apply(function: Any) -> Callable[..., Any]:
+    """An autograd function's `apply`, without the Python that prepares it for torch.func."""
+    apply: Callable[..., Any] = super(find("torch.autograd:Function"), function).apply
+    return apply
+
+
+def has_autocast_rule(operator: str, device: str) -> bool:
+    has_kernel = find("torch._C:_dispatch_has_kernel_for_dispatch_key")
+    return bool(has_kernel(f"aten::{operator}", f"Autocast{device.upper()}"))
+
+
+def constant_when_compiled(function: _Function) -> _Function:
+    """`torch.compiler.assume_constant_result`, without its import of the compiler."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
 
 
 def warm_up_compiler(on_cpu: bool) -> None:

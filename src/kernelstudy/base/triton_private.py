@@ -1,7 +1,7 @@
 """Every use of a private part of Triton. Importing this does not import Triton."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -17,9 +17,11 @@ def warm_up_launcher() -> None:
     find("triton.experimental.gluon.nvidia.hopper:TensorDescriptor")
 
 
-def watching_launches(watch: Callable[[str], None]) -> AbstractContextManager[Any]:
+@contextmanager
+def watching_launches(watch: Callable[[str], None]) -> Iterator[None]:
     """`watch` gets the PTX of each kernel that is launched."""
-    announce = find(f"{_KERNEL}.launch_metadata")  # called for every launch
+    announce = find(f"{_KERNEL}.launch_metadata")  # called for every launch that has a hook
+    hooks = find("triton.knobs:runtime.launch_enter_hook")
 
     def watched(kernel: Any, *arguments: Any, **options: Any) -> Any:
         with reading(f"{_KERNEL}.asm"):
@@ -27,7 +29,15 @@ def watching_launches(watch: Callable[[str], None]) -> AbstractContextManager[An
         watch(ptx)
         return announce(kernel, *arguments, **options)
 
-    return replaced(f"{_KERNEL}.launch_metadata", watched)
+    def listen(metadata: Any) -> None:
+        """While no hook listens, the shipped kernels' repeated launches announce nothing."""
+
+    hooks.add(listen)
+    try:
+        with replaced(f"{_KERNEL}.launch_metadata", watched):
+            yield
+    finally:
+        hooks.remove(listen)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Find and load the kernels' launchers, on first use."""
+"""Find and load the kernels' functions, on first use."""
 
 from collections.abc import Callable
 from functools import cache
@@ -10,11 +10,12 @@ from kernelstudy.base.shipped import KERNELS
 
 
 @cache
-def _file(operator: str) -> ModuleType:
-    return load_module(KERNELS / "triton" / f"{operator}.py")
+def _file(stem: str) -> ModuleType:
+    return load_module(KERNELS / "triton" / f"{stem}.py")
 
 
 def launcher(name: str) -> Callable[..., Any]:
-    """An operator's file also has its `<operator>_backward`."""
-    function: Callable[..., Any] = getattr(_file(name.removesuffix("_backward")), name)
-    return function
+    """`name` is written file:function, as in rmsnorm:prepare_rmsnorm."""
+    stem, _, function = name.partition(":")
+    found: Callable[..., Any] = getattr(_file(stem), function)
+    return found

@@ -1,123 +1,131 @@
-"""The kernels as `torch.ops.kernelstudy`: operators on matrices, for autograd and torch.compile.
+"""The row kernels as operators, with their gradients.
 
 The backward kernels have no derivatives of their own, so torch finds a gradient that is to be
 differentiated again, as with `create_graph=True`.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from kernelstudy.nn.launchers import launcher
-
-_LIBRARY = torch.library.Library("kernelstudy", "DEF")
-OPS = torch.ops.kernelstudy
+from kernelstudy.nn.operators import RowOperator, like
 
 
-def _define(schema: str, outputs: Callable[..., Any], keyword: str | None = None) -> None:
-    """`outputs` allocates them. The launcher takes the schema's last argument as `keyword`."""
-    name = schema.partition("(")[0]
-
-    def run(*arguments: Any) -> Any:
-        params = {keyword: arguments[-1]} if keyword else {}
-        tensors = arguments[: len(arguments) - len(params)]
-        with torch.cuda.device(tensors[0].get_device()):
-            return launcher(name)(*tensors, **params)
-
-    _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"kernelstudy::{name}", outputs, lib=_LIBRARY)
+def _like_as(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return like(x) if dtype == x.dtype else x.new_empty(x.shape, dtype=dtype)
 
 
-def _like(x: Tensor, *_: object) -> Tensor:
-    return x.new_empty(x.shape)
-
-
-_define("rmsnorm(Tensor x, Tensor w, float eps) -> Tensor", _like, "eps")
-_define("layernorm(Tensor x, Tensor w, Tensor b, float eps) -> Tensor", _like, "eps")
-_define("softmax(Tensor x) -> Tensor", _like)
-_define(
+RMSNORM = RowOperator(
+    "rmsnorm(Tensor x, Tensor w, float eps) -> Tensor",
+    "rmsnorm:prepare_rmsnorm",
+    like,
+    keywords=["eps"],
+    takes_strided_rows=True,
+)
+LAYERNORM = RowOperator(
+    "layernorm(Tensor x, Tensor w, Tensor b, float eps) -> Tensor",
+    "layernorm:prepare_layernorm",
+    like,
+    keywords=["eps"],
+    takes_strided_rows=True,
+)
+# Weights fix the other operators' widths, but a softmax's often grows with the sequence.
+SOFTMAX = RowOperator(
+    "softmax(Tensor x, ScalarType? dtype=None) -> Tensor",
+    "softmax:prepare_softmax",
+    _like_as,
+    exact_widths=1,
+    takes_strided_rows=True,
+)
+CROSS_ENTROPY = RowOperator(
     "cross_entropy(Tensor x, Tensor labels, int ignore_index) -> Tensor",
+    "cross_entropy:prepare_cross_entropy",
     lambda x, *_: x.new_empty(x.shape[:1], dtype=torch.float32),
-    "ignore_index",
+    keywords=["ignore_index"],
+    takes_strided_rows=True,
 )
-_define(
+_RMSNORM_BACKWARD = RowOperator(
     "rmsnorm_backward(Tensor dy, Tensor x, Tensor w, float eps) -> (Tensor, Tensor)",
-    lambda dy, x, w, eps: (_like(x), _like(w)),
-    "eps",
+    "norm_backward:prepare_norm_backward",
+    lambda dy, x, w, eps: (like(x), like(w)),
+    keywords=["eps"],
 )
-_define(
+_LAYERNORM_BACKWARD = RowOperator(
     "layernorm_backward(Tensor dy, Tensor x, Tensor w, float eps) -> (Tensor, Tensor, Tensor)",
-    lambda dy, x, w, eps: (_like(x), _like(w), _like(w)),
-    "eps",
+    "norm_backward:prepare_norm_backward",
+    lambda dy, x, w, eps: (like(x), like(w), like(w)),
+    keywords=["eps"],
 )
-_define("softmax_backward(Tensor dy, Tensor y) -> Tensor", _like)
-_define(
+_SOFTMAX_BACKWARD = RowOperator(
+    "softmax_backward(Tensor dy, Tensor y, ScalarType? dtype=None) -> Tensor",
+    "softmax_backward:prepare_softmax_backward",
+    lambda dy, y, dtype=None: _like_as(y, dtype),
+    exact_widths=1,
+)
+_CROSS_ENTROPY_BACKWARD = RowOperator(
     "cross_entropy_backward(Tensor dloss, Tensor x, Tensor labels, int ignore_index) -> Tensor",
-    lambda dloss, x, *_: _like(x),
-    "ignore_index",
+    "cross_entropy:prepare_cross_entropy_backward",
+    lambda dloss, x, *_: like(x),
+    keywords=["ignore_index"],
 )
 
 
 def _save_two_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2])
+    ctx.save_for_backward(inputs[0], inputs[1])
     ctx.scalar = inputs[-1]
 
 
 def _save_output(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(output)
+    ctx.dtype = inputs[0].dtype
 
 
-def _by_torch(output: Tensor, gradient: Tensor, *inputs: Tensor) -> list[Tensor | None]:
-    wanted = [tensor for tensor in inputs if tensor.requires_grad]
+def by_torch(output: Tensor, gradient: Tensor, *inputs: Tensor | None) -> list[Tensor | None]:
+    """The gradients of those `inputs` that ask for one, with a history of their own."""
+    asks = [tensor is not None and tensor.requires_grad for tensor in inputs]
+    wanted = [tensor for tensor, asked in zip(inputs, asks, strict=True) if asked]
     found = iter(torch.autograd.grad(output, wanted, gradient, create_graph=True) if wanted else ())
-    return [next(found) if tensor.requires_grad else None for tensor in inputs]
+    return [next(found) if asked else None for asked in asks]
 
 
-def _aliases(ctx: Any) -> list[Tensor]:
+def aliases(ctx: Any) -> list[Any]:
     """If w was computed from x, a derivative by x itself would count that path as well."""
-    return [tensor.view_as(tensor) for tensor in ctx.saved_tensors]
+    return [tensor if tensor is None else tensor.view_as(tensor) for tensor in ctx.saved_tensors]
 
 
 def _rmsnorm_gradients(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
     if not torch.is_grad_enabled():
-        return *OPS.rmsnorm_backward(dy, *ctx.saved_tensors, ctx.scalar), None
-    x, w = _aliases(ctx)
-    return *_by_torch(functional.rms_norm(x, w.shape, w, ctx.scalar), dy, x, w), None
+        return *_RMSNORM_BACKWARD(dy, *ctx.saved_tensors, ctx.scalar), None
+    x, w = aliases(ctx)
+    return *by_torch(functional.rms_norm(x, w.shape, w, ctx.scalar), dy, x, w), None
 
 
 def _layernorm_gradients(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
     if not torch.is_grad_enabled():
-        return *OPS.layernorm_backward(dy, *ctx.saved_tensors, ctx.scalar), None
-    x, w = _aliases(ctx)
+        return *_LAYERNORM_BACKWARD(dy, *ctx.saved_tensors, ctx.scalar), None
+    x, w = aliases(ctx)
     y = functional.layer_norm(x, w.shape, w, None, ctx.scalar)
-    return *_by_torch(y, dy, x, w), dy.sum(0), None
+    return *by_torch(y, dy, x, w), dy.sum_to_size(w.shape), None
 
 
-def _softmax_gradient(ctx: Any, dy: Tensor) -> Tensor:
+def _softmax_gradient(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
     (y,) = ctx.saved_tensors
     if not torch.is_grad_enabled():
-        return OPS.softmax_backward(dy, y)
-    return y * (dy - (y * dy).sum(1, keepdim=True))
+        return _SOFTMAX_BACKWARD(dy, y, ctx.dtype), None
+    return (y * (dy - (y * dy).sum(-1, keepdim=True))).to(ctx.dtype), None
 
 
 def _cross_entropy_gradient(ctx: Any, dloss: Tensor) -> tuple[Tensor | None, ...]:
     x, labels = ctx.saved_tensors
     if not torch.is_grad_enabled():
-        return OPS.cross_entropy_backward(dloss, x, labels, ctx.scalar), None, None
+        return _CROSS_ENTROPY_BACKWARD(dloss, x, labels, ctx.scalar), None, None
     loss = functional.cross_entropy(x.float(), labels, ignore_index=ctx.scalar, reduction="none")
-    return *_by_torch(loss, dloss, x), None, None
+    return *by_torch(loss, dloss, x), None, None
 
 
-for _name, _gradients, _save in (
-    ("rmsnorm", _rmsnorm_gradients, _save_two_inputs),
-    ("layernorm", _layernorm_gradients, _save_two_inputs),
-    ("softmax", _softmax_gradient, _save_output),
-    ("cross_entropy", _cross_entropy_gradient, _save_two_inputs),
-):
-    torch.library.register_autograd(
-        f"kernelstudy::{_name}", _gradients, setup_context=_save, lib=_LIBRARY
-    )
+RMSNORM.differentiate(_save_two_inputs, _rmsnorm_gradients)
+LAYERNORM.differentiate(_save_two_inputs, _layernorm_gradients)
+SOFTMAX.differentiate(_save_output, _softmax_gradient)
+CROSS_ENTROPY.differentiate(_save_two_inputs, _cross_entropy_gradient)

@@ -1,0 +1,185 @@
+"""An operator on rows, with two ways in: straight to its kernel, or through torch's dispatcher.
+
+The dispatcher and a search for the compiled kernel each take longer than a small kernel runs. So an
+eager call skips the first, and keeps what the second found. Whatever records operators, as
+torch.compile does, sees one of `torch.ops.kernelstudy` instead.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from kernelstudy.base import torch_private
+from kernelstudy.nn.launchers import launcher
+from kernelstudy.nn.serving import PLAIN
+
+Plan: TypeAlias = Callable[..., Any]  # from an operator's tensors to its result
+Save: TypeAlias = Callable[[Any, tuple[Any, ...], Tensor], None]
+Gradients: TypeAlias = Callable[[Any, Tensor], tuple[Tensor | None, ...]]
+
+REMEMBERED_CALLS = 1024
+_LIBRARY = torch.library.Library("kernelstudy", "DEF")
+_is_compiling = torch.compiler.is_dynamo_compiling
+_is_watched = torch_private.watch_detector()
+_current_gpu = torch_private.current_gpu_reader()
+
+
+def is_traced() -> bool:
+    """Whether something records or transforms torch's operators, and would miss a bare launch."""
+    return bool(_is_compiling() or _is_watched())
+
+
+def _describe(tensors: Sequence[Any], scalars: tuple[Any, ...] = ()) -> Hashable:
+    """All that a plan depends on; or None, if a tensor is no plain block of memory."""
+    key: tuple[Any, ...] = scalars
+    try:
+        for x in tensors:
+            if type(x) not in PLAIN or not (address := x.data_ptr()):
+                return None  # autograd's zeros may have no memory
+            key += (x.shape, x.stride(), x.dtype, x.device, address % 16)
+    except RuntimeError:  # it is sparse, nested, or one of a batch
+        return None
+    return key
+
+
+def is_bare(gradient: Tensor) -> bool:
+    """Whether a gradient may go straight to a kernel. It can be a subclass, or a batch."""
+    return not is_traced() and _describe([gradient]) is not None
+
+
+def define(schema: str, run: Callable[..., Any], allocate: Callable[..., Any]) -> Any:
+    """Adds an operator to `torch.ops.kernelstudy`. `allocate` gives its outputs, unfilled."""
+    name = schema.partition("(")[0]
+    _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"kernelstudy::{name}", allocate, lib=_LIBRARY)
+    return getattr(torch.ops.kernelstudy, name).default
+
+
+def like(x: Tensor, *_: object) -> Tensor:
+    """A contiguous tensor of that shape and type."""
+    return torch.empty_like(x) if x.is_contiguous() else x.new_empty(x.shape)
+
+
+class RowOperator:
+    """Its schema has the tensors first, and its rows lie along the last axis of the first one.
+
+    `prepare` names a function of the kernels. That takes the inputs and outputs, the scalars that
+    are named in `keywords`, and `exact`. It returns a function that launches on tensors like those.
+
+    The first `exact_widths` widths that it meets get kernels of their own, and keep them. Later
+    ones share a kernel for each power of two, so that widths which keep changing stop compiling.
+    """
+
+    def __init__(
+        self,
+        schema: str,
+        prepare: str,
+        allocate: Callable[..., Any],
+        *,
+        keywords: Sequence[str] = (),
+        exact_widths: int = 8,
+        takes_strided_rows: bool = False,
+    ) -> None:
+        self.name = schema.partition("(")[0]
+        self._prepare, self._allocate, self._keywords = prepare, allocate, keywords
+        self._exact_widths, self._takes_strided_rows = exact_widths, takes_strided_rows
+        self._inputs = schema.partition(")")[0].count("Tensor")
+        self._widths: set[int] = set()
+        self._plans: dict[Hashable, Plan] = {}
+        self._tracked: Callable[..., Tensor] | None = None
+        self.dispatched = define(schema, self._run_dispatched, allocate)
+
+    def differentiate(self, save: Save, gradients: Gradients) -> None:
+        """Both ways in get this rule. `gradients` returns one for each argument."""
+        torch.library.register_autograd(
+            f"kernelstudy::{self.name}", gradients, setup_context=save, lib=_LIBRARY
+        )
+
+        def forward(ctx: Any, plan: Plan, *arguments: Any) -> Any:
+            output = plan(*arguments[: self._inputs])
+            save(ctx, arguments, output)
+            return output
+
+        def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+            return None, *gradients(ctx, gradient)
+
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        function = type(f"kernelstudy_{self.name}", (torch.autograd.Function,), methods)
+        self._tracked = torch_private.bare_apply(function)
+
+    def __call__(self, *arguments: Any) -> Any:
+        tensors, scalars = arguments[: self._inputs], arguments[self._inputs :]
+        if is_traced() or not (key := _describe(tensors, scalars)):
+            return self.dispatched(*arguments)
+        return self._run(self._plan(key, tensors, scalars), tensors, scalars)
+
+    def repeat(self, tensors: tuple[Any, ...], *scalars: Any) -> Any:
+        """The result, if the kernel has served just such arguments before; or else None.
+
+        It takes anything as a tensor, so a caller can leave its own checks until this has failed.
+        """
+        if _is_compiling() or _is_watched():
+            return None
+        plan = self._plans.get(_describe(tensors, scalars))
+        return plan and self._run(plan, tensors, scalars)
+
+    def _run(self, plan: Plan, tensors: tuple[Tensor, ...], scalars: tuple[Any, ...]) -> Any:
+        if self._tracked and torch.is_grad_enabled():
+            for tensor in tensors:
+                if tensor.requires_grad:
+                    return self._tracked(plan, *tensors, *scalars)
+        return plan(*tensors)
+
+    def _run_dispatched(self, *arguments: Any) -> Any:
+        tensors, scalars = arguments[: self._inputs], arguments[self._inputs :]
+        return self._plan(_describe(tensors, scalars), tensors, scalars)(*tensors)
+
+    def _plan(self, key: Hashable, tensors: tuple[Tensor, ...], scalars: tuple[Any, ...]) -> Plan:
+        if (plan := self._plans.get(key)) is None:
+            if len(self._plans) >= REMEMBERED_CALLS:
+                self._plans.clear()
+            with torch.no_grad():
+                plan = self._new_plan(tensors, scalars)
+            if key:
+                self._plans[key] = plan
+        return plan
+
+    def _new_plan(self, tensors: tuple[Tensor, ...], scalars: tuple[Any, ...]) -> Plan:
+        allocate, gpu = self._allocate, tensors[0].get_device()
+        is_dense = all(tensor.is_contiguous() for tensor in tensors)
+        example = allocate(*tensors, *scalars)
+        has_many = isinstance(example, tuple)
+        examples = [*self._as_rows(tensors), *(example if has_many else [example])]
+        if not all(tensor.numel() for tensor in tensors):
+            raise ValueError(f"{self.name} takes no empty tensor")
+        width = max(examples, key=Tensor.dim).shape[-1]
+        exact = width in self._widths or len(self._widths) < self._exact_widths
+        keywords = dict(zip(self._keywords, scalars, strict=False))
+        launch = launcher(self._prepare)(*examples, **keywords, exact=exact)
+        if exact:
+            self._widths.add(width)
+
+        def plan(*tensors: Tensor) -> Any:
+            if gpu >= 0 and gpu != _current_gpu():
+                with torch.cuda.device(gpu):
+                    return plan(*tensors)
+            result = allocate(*tensors, *scalars)
+            inputs = tensors if is_dense else self._as_rows(tensors)
+            if has_many:
+                launch(*inputs, *result)
+            else:
+                launch(*inputs, result)
+            return result
+
+        return plan
+
+    def _as_rows(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        x, *others = tensors
+        if self._takes_strided_rows and not x.is_contiguous() and x.stride(-1) == 1:
+            x = x.reshape(-1, x.shape[-1])
+        else:
+            x = x.contiguous()
+        return [x, *(tensor.contiguous() for tensor in others)]
