@@ -113,3 +113,36 @@ def test_an_unwritten_element_does_not_inherit_the_right_answer():
         {"old": lambda x: 2 * x, "new": misses_one, "ref": lambda x: x + x}, x, vary=False
     )
     assert [row.verdict == "failed" for row in result.summary] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda: torch.set_num_threads(3),
+        lambda: torch.set_grad_enabled(False),
+        lambda: torch.set_float32_matmul_precision("high"),
+        lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", True),
+        lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32"),
+        lambda: setattr(torch.backends.cudnn, "allow_tf32", False),
+        lambda: setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee"),
+    ],
+)
+def test_a_setting_stays_with_the_variant_that_changes_it(change):
+    def flags():
+        backends = torch.backends
+        precisions = backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision
+        return torch.get_num_threads(), torch.is_grad_enabled(), *precisions
+
+    def changes(x):
+        change()
+        changed.add(flags())
+        return x + 1
+
+    def watches(x):
+        seen.add(flags())
+        return x + 1
+
+    before, changed, seen = flags(), set(), set()
+    assert not bench({"a": changes, "b": watches}, torch.randn(8, 8)).failures
+    assert seen == {before} != changed and flags() == before
+    assert torch.get_float32_matmul_precision() == "highest" and torch.backends.cudnn.allow_tf32

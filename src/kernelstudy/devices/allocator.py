@@ -66,18 +66,7 @@ def thresholds() -> Thresholds | None:
     return fields and Thresholds(*(field.value for field in fields))
 
 
-@contextmanager
-def using(wanted: Thresholds | None) -> Iterator[None]:
-    """Afterwards, malloc has forgotten whatever it learned meanwhile."""
-    before = thresholds()
-    try:
-        _set(wanted)
-        yield
-    finally:
-        _set(before)
-
-
-def _set(wanted: Thresholds | None) -> None:
+def set_thresholds(wanted: Thresholds | None) -> None:
     if wanted and (fields := _fields()):
         trim, mmap, fixed = fields
         trim.value, mmap.value, fixed.value = wanted.trim_bytes, wanted.mmap_bytes, wanted.fixed
@@ -86,9 +75,12 @@ def _set(wanted: Thresholds | None) -> None:
 @contextmanager
 def off_the_heap() -> Iterator[None]:
     """For our own work. Large blocks are mapped, so they leave no free space for a variant."""
-    now = thresholds()
-    with using(now and replace(now, mmap_bytes=_FIRST_THRESHOLD_BYTES, fixed=1)):
+    before = thresholds()
+    try:
+        set_thresholds(before and replace(before, mmap_bytes=_FIRST_THRESHOLD_BYTES, fixed=1))
         yield
+    finally:
+        set_thresholds(before)
 
 
 def heap_top() -> int:

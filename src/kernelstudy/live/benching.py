@@ -72,7 +72,7 @@ def _measure(
     arguments = read_arguments(args, library, place.partition(":")[0])
     _require_memory(arguments)
     guests = {
-        name: Guest(function, arguments.timed(function, boundary), caller.thresholds)
+        name: Guest(function, arguments.timed(function, boundary), caller.settings)
         for name, function in variants.items()
     }
     yardstick, measured = find_yardstick(variants, arguments, reference)

@@ -9,6 +9,7 @@ from typing import Any
 
 from kernelstudy.devices import allocator
 from kernelstudy.devices.definition import Buffers
+from kernelstudy.live import settings
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.records import Kernel
 from kernelstudy.variants.sampling import Bind, Sampler
@@ -23,7 +24,7 @@ class Guest:
 
     function: Callable[..., Any]
     bind: Bind
-    thresholds: allocator.Thresholds | None  # the caller's, as this callable alone has moved them
+    settings: settings.Settings  # the caller's, as this callable alone has changed them
 
     def __call__(self, buffers: Buffers) -> Sampler:
         return _GuestSampler(self, self.bind(buffers))
@@ -45,9 +46,9 @@ class _GuestSampler:
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        with allocator.using(self._guest.thresholds), replaced(self._weights, self._copies):
+        with settings.applied(self._guest.settings), replaced(self._weights, self._copies):
             yield
-            self._guest.thresholds, self._heap_top = allocator.thresholds(), allocator.heap_top()
+            self._guest.settings, self._heap_top = settings.current(), allocator.heap_top()
 
     def sample(self, calls: int) -> float:
         is_moved = self._heap_top and abs(allocator.heap_top() - self._heap_top) > _MOVED_BYTES

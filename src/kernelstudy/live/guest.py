@@ -11,6 +11,7 @@ import numpy as np
 
 from kernelstudy.devices import allocator, floating_point
 from kernelstudy.devices.threads import Threads
+from kernelstudy.live import settings
 from kernelstudy.live.borrowing import copies_of, replaced, tensors_of
 
 
@@ -41,14 +42,15 @@ class Caller:
     """The caller's process, as it was found."""
 
     threads: GuestThreads
-    thresholds: allocator.Thresholds | None
+    settings: settings.Settings
 
 
 @contextmanager
 def as_guest(device: str, functions: Iterable[object]) -> Iterator[Caller]:
     """`device` is that of the arguments, with its number. `functions` are all that get called."""
-    caller = Caller(GuestThreads(), allocator.thresholds())
+    caller = Caller(GuestThreads(), settings.current())
     with ExitStack() as stack:
+        stack.enter_context(settings.applied(caller.settings))
         stack.enter_context(allocator.off_the_heap())
         stack.callback(gc.collect)  # malloc would learn from a block of ours that is freed later
         # Such as a batch norm's running statistics, which each call moves.

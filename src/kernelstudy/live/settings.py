@@ -1,0 +1,67 @@
+"""The settings of a process that decide a call's time or its result, and that a call can change."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from typing import Any, TypeAlias
+
+from kernelstudy.devices import allocator
+
+Settings: TypeAlias = Mapping[str, object]
+_Access: TypeAlias = tuple[Callable[[], Any], Callable[[Any], object]]  # how to read and to set one
+
+
+def current() -> Settings:
+    found = {}
+    for name, (read, _) in _accesses(sys.modules.get("torch")).items():
+        with suppress(RuntimeError):  # torch hides an old flag for TF32 that a newer one overrules
+            found[name] = read()
+    return found
+
+
+@contextmanager
+def applied(settings: Settings) -> Iterator[None]:
+    """Afterwards, all are as they were before, whoever has changed them."""
+    before = current()
+    try:
+        _apply(settings)
+        yield
+    finally:
+        _apply(before)
+
+
+def _apply(settings: Settings) -> None:
+    accesses = _accesses(sys.modules.get("torch"))
+    for name, value in settings.items():
+        read, write = accesses[name]
+        with suppress(RuntimeError):
+            if read() == value:
+                continue
+        write(value)
+
+
+@cache
+def _accesses(torch: Any) -> dict[str, _Access]:
+    found: dict[str, _Access] = {"malloc": (allocator.thresholds, allocator.set_thresholds)}
+    if not torch:
+        return found
+    found |= {
+        "threads": (torch.get_num_threads, torch.set_num_threads),
+        "dtype": (torch.get_default_dtype, torch.set_default_dtype),
+        "grad": (torch.is_grad_enabled, torch.set_grad_enabled),
+        "precision": (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
+    }
+    backends = torch.backends
+    flags = {  # each of the older flags for TF32 also sets the newer ones, which come after it
+        "cudnn": (backends.cudnn, ("enabled", "benchmark", "deterministic", "allow_tf32")),
+        "cudnn.conv": (backends.cudnn.conv, ("fp32_precision",)),
+        "cudnn.rnn": (backends.cudnn.rnn, ("fp32_precision",)),
+        "cuda.matmul": (backends.cuda.matmul, ("fp32_precision",)),
+        "mkldnn": (backends.mkldnn, ("enabled",)),
+        "mkldnn.matmul": (backends.mkldnn.matmul, ("fp32_precision",)),
+    }
+    for place, (owner, names) in flags.items():
+        for name in names:
+            found[f"{place}.{name}"] = partial(getattr, owner, name), partial(setattr, owner, name)
+    return found
