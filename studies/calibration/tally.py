@@ -42,10 +42,9 @@ class Judged:
 
 
 def extra_percent(plan: Study, pair: tuple[str, str]) -> int:
-    try:
-        a, b = (int(plan.variant(name).params["extra_percent"]) for name in pair)
-    except KeyError:
-        raise InputError(f"{plan.name}: is not a calibration study.") from None
+    if not plan.name.startswith("calibration"):
+        raise InputError(f"{plan.name}: is not a calibration study.")
+    a, b = (int(plan.variant(name).params.get("extra_percent", 0)) for name in pair)
     return a - b
 
 

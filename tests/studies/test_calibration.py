@@ -34,6 +34,14 @@ def test_the_studies_across_processes_make_enough_comparisons(name):
     assert counts[0] >= 200 and counts[3] >= 100
 
 
+@pytest.mark.parametrize("name", ["languages", "modules"])
+def test_the_studies_of_equal_pairs_make_enough_comparisons_on_the_default_protocol(name):
+    study = read_study(ROOT / f"studies/calibration-{name}.yaml")
+    assert len(study.cases) * len(study.compare) >= 100
+    assert {tally.extra_percent(study, pair) for pair in study.compare} == {0}
+    assert (study.protocol, study.stopping) == (Protocol(rounds=30), "auto")
+
+
 def test_the_busy_study_differs_only_in_name():
     assert replace(BUSY, name=QUIET.name, question=QUIET.question) == QUIET
 
