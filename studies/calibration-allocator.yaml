@@ -9,5 +9,8 @@ variants:
   widened: {python: calibration/allocating.py:widened, arrays: numpy}
   joined: {python: calibration/allocating.py:joined, arrays: numpy}
   by_rows: {python: calibration/allocating.py:by_rows, arrays: numpy}
-compare: [temporaries/by_rows, temporaries/widened, joined/by_rows, joined/widened, in_place/temporaries]
-protocol: {rounds: 6, blocks: 6}
+compare: [
+  temporaries/by_rows, temporaries/widened, in_place/temporaries, in_place/widened, widened/by_rows,
+  joined/by_rows, joined/widened,
+]
+protocol: {rounds: 18, blocks: 6}

@@ -9,17 +9,18 @@ from pathlib import Path
 
 from kernelstudy import load_run
 
-_PROCESSES = 5
+_PROCESSES = 3
+_FIRST_IMPORTS = {"A short script": "sys", "After importing SciPy": "scipy.stats"}
 _LOOP = """
-import statistics, timeit, numpy as np, allocating
+import {first}, statistics, timeit, numpy as np, allocating
 x = np.random.default_rng(0).standard_normal({shape}, np.float32)
 print(statistics.median(timeit.repeat(lambda: allocating.{variant}(x), number=1, repeat=30)))
 """
 
 
 @cache
-def plain_time_s(variant: str, shape: tuple[int, ...]) -> float:
-    command = [sys.executable, "-c", _LOOP.format(variant=variant, shape=shape)]
+def plain_time_s(variant: str, shape: tuple[int, ...], first: str) -> float:
+    command = [sys.executable, "-c", _LOOP.format(variant=variant, shape=shape, first=first)]
     outputs = (
         subprocess.check_output(command, cwd=Path(__file__).parent) for _ in range(_PROCESSES)
     )
@@ -31,11 +32,16 @@ def main() -> None:
     parser.add_argument(
         "run", type=Path, metavar="RUN", help="provenance/calibration-allocator/<run>"
     )
-    print("| Shape | Pair | Study | Plain loops |\n|---|---|--:|--:|")
+    print(f"| Shape | Pair | Study | {' | '.join(_FIRST_IMPORTS)} |\n|---|---|--:|--:|--:|")
     for row in load_run(parser.parse_args().run).summary:
-        plain = plain_time_s(row.numerator, row.shape) / plain_time_s(row.denominator, row.shape)
-        pair = f"{row.numerator}/{row.denominator}"
-        print(f"| {row.shape} | {pair} | {row.ratio:.2f} {row.verdict} | {plain:.2f} |")
+        cells = ["x".join(map(str, row.shape)), f"{row.numerator}/{row.denominator}"]
+        cells.append(f"{row.ratio:.2f} {row.verdict}")
+        for first in _FIRST_IMPORTS.values():
+            a, b = (
+                plain_time_s(name, row.shape, first) for name in (row.numerator, row.denominator)
+            )
+            cells.append(f"{a / b:.2f}")
+        print(f"| {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

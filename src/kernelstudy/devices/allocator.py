@@ -21,6 +21,7 @@ from pathlib import Path
 from kernelstudy.devices.host_memory import libc
 
 _FIRST_THRESHOLD_BYTES = 128 << 10
+_FILLING_BLOCKS = {8192: 256, 1024: 512, 128: 2048, 24: 4096}  # how many of each size in bytes
 _LIBC_DATA = re.compile(r"^(\w+)-(\w+) rw-p .*/libc[.-][^/]*$", re.MULTILINE)
 # The struct is found by three fields that malloc never changes. It has started with these five
 # since glibc 2.10, and later versions add some for huge pages before n_mmaps_max.
@@ -81,6 +82,17 @@ def off_the_heap() -> Iterator[None]:
         yield
     finally:
         set_thresholds(before)
+
+
+def fill_free_chunks() -> None:
+    """Use up the small gaps in the heap, for good.
+
+    A process without such gaps, as a short script is, puts small long-lived blocks among a call's
+    temporaries. That can keep malloc from returning their pages.
+    """
+    for size_bytes, count in _FILLING_BLOCKS.items():
+        for _ in range(count):
+            libc.malloc(size_bytes)
 
 
 def heap_top() -> int:

@@ -5,6 +5,7 @@ The process may be another interpreter's, so all that this imports needs only Nu
 
 import itertools
 import os
+import random
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -30,6 +31,8 @@ class Server:
     def __init__(self, connection: Connection, threads: int) -> None:
         self._connection, self._threads = connection, Threads(threads)
         self._numbers = itertools.count()
+        # Real processes have heaps of both kinds. If that decides a time, the rounds must show it.
+        self._fills_its_heap = random.SystemRandom().random() < 0.5
         self._binds: dict[int, Bind] = {}
         self._samplers: dict[int, tuple[Sampler, Buffers]] = {}
 
@@ -52,6 +55,9 @@ class Server:
         buffers = attach([recv_handle(self._connection) for _ in range(descriptors)])
         buffers.changes += [(i, x.whole) for i, x in enumerate(buffers.problem.inputs)]
         sampler = self._binds[loaded](buffers)
+        if self._fills_its_heap and buffers.device == "cpu":
+            allocator.fill_free_chunks()
+            self._fills_its_heap = False
         self._samplers[number := next(self._numbers)] = sampler, buffers
         return number, sampler.guarded
 
