@@ -18,7 +18,8 @@ NAMES = [name for name in OPERATORS if name != "cross_entropy_grad"]
 
 
 def case(name, pass_="both", **scalars):
-    shape = (1, 4, 2, 9, 21, 16, 8) if name == "attention" else (19, 130)
+    shapes = {"attention": (1, 4, 2, 9, 21, 16, 8), "linear_cross_entropy": (19, 24, 130)}
+    shape = shapes.get(name, (19, 130))
     return replace(OPERATORS[name], pass_=pass_, scalars=scalars), shape
 
 

@@ -15,7 +15,9 @@ from kernelstudy.operators import OPERATORS, oracle
 
 # test_training_operators.py has those with labels, or with several results.
 PLAIN_FLOATS = {
-    name: op for name, op in OPERATORS.items() if not name.startswith(("cross_entropy", "add_rms"))
+    name: op
+    for name, op in OPERATORS.items()
+    if not name.startswith(("cross_entropy", "linear", "add_rms"))
 }
 every_operator = pytest.mark.parametrize("op", PLAIN_FLOATS.values(), ids=PLAIN_FLOATS)
 every_dtype = pytest.mark.parametrize("dtype", DTYPES)

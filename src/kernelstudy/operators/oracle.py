@@ -150,10 +150,12 @@ class Oracle:
         found = []
         for place, (result, pair) in enumerate(zip(self.problem.results, bounded, strict=True)):
             span = self.problem.span(result, index)
-            if result.shared:
-                found.append(self._of_sum(place, pair).part(span))
-            else:
+            if not result.shared:
                 found.append(Expected(result, span.start, *map(np.ravel, pair)))
+            elif span:
+                found.append(self._of_sum(place, pair))
+            else:
+                found.append(Expected(result, 0, np.empty(0), np.empty(0)))
         return found
 
     def _of_sum(self, place: int, total: Bounded) -> Expected:

@@ -21,7 +21,7 @@ from kernelstudy.study.nodes import Node
 Operators: TypeAlias = dict[str, Operator]
 
 # Users' files had these names before any shipped operator did.
-_ALSO_OWN = {"cross_entropy", "cross_entropy_grad", "add_rmsnorm"}
+_ALSO_OWN = {"cross_entropy", "cross_entropy_grad", "linear_cross_entropy", "add_rmsnorm"}
 _NAME_CHARACTERS = 64
 
 

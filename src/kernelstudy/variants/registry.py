@@ -15,6 +15,7 @@ from kernelstudy.variants.baselines import (
     onnx_runtime,
     quack,
     sdpa,
+    torch_chunked,
 )
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.sampling import Bind
@@ -29,6 +30,7 @@ KINDS: dict[str, Kind] = {
 BASELINES: dict[str, Kind] = {
     "inductor": inductor.KIND,
     "torch": eager.KIND,
+    "torch-chunked": torch_chunked.KIND,
     "mlx": mlx.KIND,
     "mlx-compile": mlx.COMPILED_KIND,
     "liger": liger.KIND,

@@ -9,6 +9,7 @@ from kernelstudy.operators.shipped import (
     cross_entropy_grad,
     gelu_residual,
     layernorm,
+    linear_cross_entropy,
     masked_softmax,
     rmsnorm,
     rope,
@@ -30,6 +31,7 @@ OPERATORS: dict[str, Operator] = {
         attention,
         cross_entropy,
         cross_entropy_grad,
+        linear_cross_entropy,
         add_rmsnorm,
     )
 }

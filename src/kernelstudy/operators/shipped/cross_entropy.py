@@ -31,12 +31,16 @@ def logsumexp(x: Array) -> Array:
     return total
 
 
+def check_labels(labels: Array, classes: int) -> None:
+    if ((labels != IGNORED) & ((labels < 0) | (labels >= classes))).any():
+        raise ValueError(f"a label must be from 0 to {classes - 1}, or {IGNORED}")
+
+
 def loss(rows: Rows) -> Bounded:
     """The logarithm makes the sum's relative error absolute, and the two terms may cancel."""
     x, labels = rows.inputs
     counted, total = labels != IGNORED, logsumexp(x)
-    if (counted & ((labels < 0) | (labels >= x.shape[1]))).any():
-        raise ValueError(f"a label must be from 0 to {x.shape[1] - 1}, or {IGNORED}")
+    check_labels(labels, x.shape[1])
     chosen = np.take_along_axis(x, np.where(counted, labels, 0), axis=1)
     scale = growth(x.shape[1]) + np.abs(total) + np.abs(chosen)
     return bounded(

@@ -7,6 +7,7 @@ from typing import Any
 
 from kernelstudy.model.problem import Problem
 from kernelstudy.model.records import Build
+from kernelstudy.operators.shipped.cross_entropy import IGNORED
 from kernelstudy.operators.shipped.rmsnorm import EPSILON
 from kernelstudy.variants.baselines import liger_loss
 from kernelstudy.variants.baselines.first_call import built_or_skipped
@@ -39,6 +40,9 @@ def load(task: Task, made: Build) -> Function:
     if problem.operator in liger_loss.OPERATORS:
         return for_its_pass(liger_loss.function(cross_entropy, problem, task.boundary), problem)
 
+    if problem.operator == "linear_cross_entropy" and not problem.file:
+        return for_its_pass(_linear_loss(task.boundary), problem)
+
     kernels: dict[str, Callable[..., Any]] = {
         "rmsnorm": lambda x, w, e=EPSILON: rms_norm.rms_norm_forward(x, w, e, 0.0, "llama", None)[
             0
@@ -58,6 +62,17 @@ def load(task: Task, made: Build) -> Function:
     changes = overwrites(problem)
     forward = Function(form, "torch", task.boundary, scalars=problem.scalars, changes=changes)
     return for_its_pass(forward, problem)
+
+
+def _linear_loss(boundary: str) -> Function:
+    if boundary == "native":
+        raise Skip("Liger-Kernel waits for the GPU to count the labels, so it has only `e2e`")
+    with _as_if_missing("peft", "transformers"):
+        from liger_kernel.ops import fused_linear_cross_entropy
+
+    apply = fused_linear_cross_entropy.LigerFusedLinearCrossEntropyFunction.apply
+    options = None, None, IGNORED, 0.0, 0.0, "sum"
+    return Function(lambda x, w, labels: apply(x, w, labels, *options)[0], "torch", boundary)
 
 
 def overwrites(problem: Problem) -> tuple[int, ...]:
