@@ -16,8 +16,8 @@ from kernelstudy.method.stopping import FixedRounds
 from kernelstudy.model.records import CaseRecord
 from kernelstudy.store.folder import RunFolder
 from kernelstudy.store.seal import write_provenance
-from kernelstudy.study.freeze import take_snapshot
-from kernelstudy.study.working_copy import write_tree
+from kernelstudy.study.freezing.snapshot import take_snapshot
+from kernelstudy.study.freezing.working_copy import write_tree
 from kernelstudy.variants.definition import Workspace
 from kernelstudy.variants.toolchain import compiler_command
 

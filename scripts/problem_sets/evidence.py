@@ -33,7 +33,7 @@ from kernelstudy.operators.inputs import Inputs
 from kernelstudy.operators.measured.of_torch import array_of, tensors
 from kernelstudy.operators.measured.rounding import overflows
 from kernelstudy.operators.oracle import Oracle
-from kernelstudy.study.freeze import take_snapshot
+from kernelstudy.study.freezing.snapshot import take_snapshot
 
 DRAWS = 4
 Result = dict[str, Any]

@@ -22,7 +22,7 @@ from kernelstudy.report.formats.spreadsheet import Row, summary_rows
 from kernelstudy.sharing.bundles import open_run, unpacked
 from kernelstudy.store.folder import SAMPLES
 from kernelstudy.store.imported.samples import true_name
-from kernelstudy.study.freeze import Snapshot, take_snapshot
+from kernelstudy.study.freezing.snapshot import Snapshot, take_snapshot
 
 __all__ = ["Results", "Row", "Sample", "load_run", "run_study"]
 _DICT = "the study"  # as messages name one that is no file

@@ -17,7 +17,7 @@ from kernelstudy import bench
 from kernelstudy.base.locks import holding, machine_lock
 from kernelstudy.base.modules import load_module
 from kernelstudy.model.study import Protocol
-from kernelstudy.study.parse import read_study
+from kernelstudy.study.parsing.study_file import read_study
 
 HERE = Path(__file__).parent
 STUDIES = {"cpu": ("e2e", "numpy"), "cuda": ("gpu", "triton")}

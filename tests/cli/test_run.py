@@ -6,7 +6,7 @@ from studykit import ROOT, SMALL_STUDY, runs, write_study
 
 from kernelstudy.cli.main import main
 from kernelstudy.pipeline.estimate import expected_s
-from kernelstudy.study.parse import read_study
+from kernelstudy.study.parsing.study_file import read_study
 
 UNPLANNED = SMALL_STUDY.replace("rounds: 2, ", "")
 HUNDRED = UNPLANNED.replace("17x65", ", ".join(f"3x{n}" for n in range(1, 101)))

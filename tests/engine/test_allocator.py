@@ -10,7 +10,7 @@ from studykit import RMSNORM_CPP, write_study
 from trustkit import RMSNORM_PY, needs_compiler, try_study
 
 from kernelstudy.engine import environment
-from kernelstudy.study.parse import read_study
+from kernelstudy.study.parsing.study_file import read_study
 
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="is about glibc")
 # Each call notes how many pages it faulted in. Its temporaries have 64 KiB for each row of x.

@@ -4,7 +4,7 @@ import pytest
 from studykit import RMSNORM_CPP, SMALL_STUDY, write_study
 from trustkit import RMSNORM_PY, needs_compiler, try_study
 
-from kernelstudy.study.parse import read_study
+from kernelstudy.study.parsing.study_file import read_study
 
 NOTES_ITS_INPUTS_CPP = """
 #include <stdio.h>

@@ -7,7 +7,7 @@ import pytest
 from studykit import ROOT
 from trustkit import needs_compiler, try_study
 
-from kernelstudy.study.parse import read_study
+from kernelstudy.study.parsing.study_file import read_study
 
 pytestmark = needs_compiler
 GALLERY = ROOT / "examples/gallery"

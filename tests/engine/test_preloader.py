@@ -9,7 +9,7 @@ import pytest
 from studykit import write_study
 
 from kernelstudy.engine import preloader
-from kernelstudy.study.freeze import take_snapshot
+from kernelstudy.study.freezing.snapshot import take_snapshot
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 

@@ -8,7 +8,7 @@ from studykit import write_study
 from kernelstudy.base.errors import InputError
 from kernelstudy.model.dtypes import numpy_dtype
 from kernelstudy.operators.stored import read_stored
-from kernelstudy.study.freeze import take_snapshot
+from kernelstudy.study.freezing.snapshot import take_snapshot
 
 STUDY = """
 name: files

@@ -13,8 +13,8 @@ from kernelstudy.operators.inputs import Inputs
 from kernelstudy.operators.measured import of_torch
 from kernelstudy.operators.measured.call import Call
 from kernelstudy.operators.oracle import Oracle
-from kernelstudy.study import own_operator
-from kernelstudy.study.parse import read_study
+from kernelstudy.study.parsing import operators as own_operator
+from kernelstudy.study.parsing.study_file import read_study
 
 torch = pytest.importorskip("torch")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu:0"

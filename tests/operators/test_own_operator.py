@@ -13,7 +13,7 @@ from kernelstudy.model.dtypes import numpy_dtype
 from kernelstudy.operators.stored import read_stored
 from kernelstudy.store.folder import RunFolder
 from kernelstudy.store.seal import seal
-from kernelstudy.study.freeze import take_snapshot
+from kernelstudy.study.freezing.snapshot import take_snapshot
 
 MOMENTS = """
 import os

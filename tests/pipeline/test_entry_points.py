@@ -24,8 +24,8 @@ from kernelstudy.pipeline.options import only_looks
 from kernelstudy.pipeline.prepare import prepare
 from kernelstudy.pipeline.study import show_results
 from kernelstudy.store.folder import RunFolder
-from kernelstudy.study.freeze import take_snapshot
-from kernelstudy.study.parse import read_study
+from kernelstudy.study.freezing.snapshot import take_snapshot
+from kernelstudy.study.parsing.study_file import read_study
 
 (SNAKEFILE,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/cluster.md").read_text(), re.DOTALL)
 STUDY = SMALL_STUDY.replace("rounds: 2", "rounds: 1")

@@ -9,7 +9,7 @@ from kernelstudy.method.summary import Observed, Summary, summarize_case
 from kernelstudy.pipeline import freeze
 from kernelstudy.pipeline.gating import hold_gate
 from kernelstudy.pipeline.prepare import prepare
-from kernelstudy.study.freeze import take_snapshot
+from kernelstudy.study.freezing.snapshot import take_snapshot
 
 WITH_COPY = SMALL_STUDY.replace("compare: [a/b]", "  c: {baseline: copy}\ncompare: [a/b, a/c]")
 

@@ -17,7 +17,7 @@ from kernelstudy.audit.auditing import audit_run
 from kernelstudy.base.locks import holding, machine_lock
 from kernelstudy.pipeline import disk, owners, stage
 from kernelstudy.pipeline.prepare import prepare
-from kernelstudy.study.freeze import take_snapshot
+from kernelstudy.study.freezing.snapshot import take_snapshot
 
 STUDY = """\
 name: mishaps

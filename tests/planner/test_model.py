@@ -11,7 +11,7 @@ from kernelstudy.planner import fitting
 from kernelstudy.planner.counts import TERMS, spread
 from kernelstudy.planner.model import MODELLED, choose, native_counts, predict_us
 from kernelstudy.planner.settings import candidates, settings_of
-from kernelstudy.study.parse import read_study
+from kernelstudy.study.parsing.study_file import read_study
 
 COSTS = calibration()
 

@@ -14,7 +14,7 @@ from kernelstudy.base.credentials import HOW_TO_PASS
 from kernelstudy.base.errors import InputError
 from kernelstudy.importing.importer import import_run
 from kernelstudy.store.folder import RunFolder
-from kernelstudy.study.freeze import take_snapshot
+from kernelstudy.study.freezing.snapshot import take_snapshot
 
 STUDY = """\
 name: private

@@ -10,7 +10,7 @@ from studykit import ROOT, kernelstudy, runs
 
 from kernelstudy.base.modules import load_module
 from kernelstudy.model.study import Protocol
-from kernelstudy.study.parse import read_study
+from kernelstudy.study.parsing.study_file import read_study
 
 tally = load_module(ROOT / "studies/calibration/tally.py")
 QUIET, BUSY = (read_study(ROOT / f"studies/calibration{end}.yaml") for end in ("", "-busy"))

@@ -11,7 +11,7 @@ from studykit import ROOT
 
 from kernelstudy.model.records import Build
 from kernelstudy.operators import OPERATORS
-from kernelstudy.study.parse import read_study
+from kernelstudy.study.parsing.study_file import read_study
 from kernelstudy.variants.baselines import first_call, liger_loss, quack, sdpa
 from kernelstudy.variants.sampling import Skip
 

@@ -12,7 +12,7 @@ from trustkit import needs_compiler
 
 from kernelstudy.engine.environment import worker_environment
 from kernelstudy.model.records import Build
-from kernelstudy.study.parse import read_study
+from kernelstudy.study.parsing.study_file import read_study
 from kernelstudy.variants import toolchain
 from kernelstudy.variants.disassembly import with_disassembly
 

@@ -13,7 +13,7 @@ from studykit import ROOT
 from kernelstudy.base import torch_private, triton_private
 from kernelstudy.base.errors import MissingError
 from kernelstudy.base.modules import load_module
-from kernelstudy.study.parse import read_study
+from kernelstudy.study.parsing.study_file import read_study
 from kernelstudy.variants.launches import autotuning
 
 torch = pytest.importorskip("torch")

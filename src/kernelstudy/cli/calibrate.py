@@ -31,7 +31,7 @@ def execute(arguments: Namespace) -> None:
     from kernelstudy.planner.fitting import fit
     from kernelstudy.planner.hardware import hardware_of
     from kernelstudy.sharing.bundles import open_run
-    from kernelstudy.study.freeze import take_snapshot
+    from kernelstudy.study.freezing.snapshot import take_snapshot
     from kernelstudy.variants.versions import compiler_key
 
     snapshots = (take_snapshot(shipped.STUDIES / f"{name}.yaml") for name in STUDIES)

@@ -14,7 +14,7 @@ def execute(arguments: Namespace) -> None:
     from kernelstudy.base.shipped import find_study
     from kernelstudy.pipeline.launch import launch
     from kernelstudy.pipeline.prepare import prepare
-    from kernelstudy.study.freeze import take_snapshot
+    from kernelstudy.study.freezing.snapshot import take_snapshot
 
     snapshot = take_snapshot(find_study(arguments.study))
     with ExitStack() as held:

@@ -24,8 +24,8 @@ def execute(arguments: Namespace) -> None:
     from kernelstudy.planner import store
     from kernelstudy.planner.explaining import explanation
     from kernelstudy.planner.model import MODELLED
-    from kernelstudy.study.cases import expand
-    from kernelstudy.study.nodes import Node
+    from kernelstudy.study.parsing.cases import expand
+    from kernelstudy.study.parsing.yaml_nodes import Node
     from kernelstudy.variants.versions import compiler_version
 
     def node(text: str) -> Node:

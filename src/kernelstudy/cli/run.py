@@ -42,7 +42,7 @@ def execute(arguments: Namespace) -> None:
     from kernelstudy.pipeline.protocols import adjusted
     from kernelstudy.pipeline.running import run_snapshot
     from kernelstudy.pipeline.study import require_checked, require_no_failure, show_results
-    from kernelstudy.study.freeze import take_snapshot
+    from kernelstudy.study.freezing.snapshot import take_snapshot
 
     gated = bool(arguments.fail_on)
     if arguments.summary and not gated:

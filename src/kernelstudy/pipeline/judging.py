@@ -19,7 +19,7 @@ from kernelstudy.report.formats.plain_text import print_lines, print_wrapped, ta
 from kernelstudy.report.judgement import Judgement
 from kernelstudy.report.results import Results
 from kernelstudy.store.run import read_run
-from kernelstudy.study.freeze import Snapshot
+from kernelstudy.study.freezing.snapshot import Snapshot
 
 
 def by_run(snapshot: Snapshot, files: Mapping[str, str], out: Path, again: bool) -> Judgement:

@@ -18,7 +18,8 @@ from kernelstudy.pipeline.host import Host, describe_host
 from kernelstudy.pipeline.job import Job, Setup
 from kernelstudy.pipeline.stand_in import shrunk
 from kernelstudy.planner.auto import planned
-from kernelstudy.study.freeze import Snapshot, public_plan
+from kernelstudy.study.freezing.public_plan import public_plan
+from kernelstudy.study.freezing.snapshot import Snapshot
 from kernelstudy.variants.versions import measuring_code_hash
 
 MARK = ".mark"  # beside the studies' folders, so it is no name that a study can have

@@ -1,4 +1,4 @@
-"""Add to a run the files that its variants turn out to open. See study/working_copy.py."""
+"""Add to a run the files that its variants turn out to open. See study/freezing/working_copy.py."""
 
 import shutil
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from kernelstudy.base.hashing import bytes_hash, file_hash
 from kernelstudy.base.opened import watching
 from kernelstudy.pipeline.job import Job
 from kernelstudy.store.folder import PROVENANCE, SOURCES
-from kernelstudy.study.working_copy import may_be_kept, write_tree
+from kernelstudy.study.freezing.working_copy import may_be_kept, write_tree
 
 
 @contextmanager

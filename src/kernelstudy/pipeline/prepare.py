@@ -21,8 +21,8 @@ from kernelstudy.pipeline.job import RECEIPTS, SETUP, STATE, Job
 from kernelstudy.pipeline.naming import MARK, current_job, name_run, stored_mark
 from kernelstudy.pipeline.opened_files import remove_working_copy
 from kernelstudy.store.folder import IGNORE, IGNORE_ALL, PROVENANCE, SOURCES
-from kernelstudy.study.freeze import Snapshot
-from kernelstudy.study.working_copy import write_tree
+from kernelstudy.study.freezing.snapshot import Snapshot
+from kernelstudy.study.freezing.working_copy import write_tree
 
 
 @dataclass(frozen=True)

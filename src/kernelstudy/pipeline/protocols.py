@@ -8,8 +8,8 @@ from kernelstudy.method.interval import MIN_ROUNDS
 from kernelstudy.method.sweeps import planned_samples
 from kernelstudy.model.keys import MAX_ROUNDS, MAX_SAMPLES, PROTOCOL_KEYS, STUDY_KEYS
 from kernelstudy.model.study import Study
-from kernelstudy.study.freeze import Snapshot
-from kernelstudy.study.nodes import compose, read_text
+from kernelstudy.study.freezing.snapshot import Snapshot
+from kernelstudy.study.parsing.yaml_nodes import compose, read_text
 
 _QUICK_BLOCKS, _QUICK_SAMPLE_MS = 12, 0.5
 _QUICK_SELECTION_ROUNDS = 2

@@ -22,7 +22,7 @@ from kernelstudy.pipeline.prepare import preloaded, prepare
 from kernelstudy.pipeline.preview import preview
 from kernelstudy.pipeline.protocols import adjusted
 from kernelstudy.store.run import timed_steps
-from kernelstudy.study.freeze import take_snapshot
+from kernelstudy.study.freezing.snapshot import take_snapshot
 
 DEFAULT_STUDY = "ragged-rmsnorm"
 _THREAD_BYTES = 1 << 29

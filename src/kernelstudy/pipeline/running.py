@@ -9,7 +9,7 @@ from kernelstudy.pipeline.launch import launch
 from kernelstudy.pipeline.options import launcher_of, only_looks, snakemake_options
 from kernelstudy.pipeline.prepare import Prepared, prepare
 from kernelstudy.pipeline.preview import preview
-from kernelstudy.study.freeze import Snapshot
+from kernelstudy.study.freezing.snapshot import Snapshot
 
 
 def run_snapshot(

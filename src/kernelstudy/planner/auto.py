@@ -10,7 +10,7 @@ from kernelstudy.model.study import Auto, Case, Study, Variant
 from kernelstudy.planner import store
 from kernelstudy.planner.model import Calibration, choose, predict_us
 from kernelstudy.planner.settings import is_modelled, settings_of
-from kernelstudy.study.freeze import Snapshot
+from kernelstudy.study.freezing.snapshot import Snapshot
 from kernelstudy.variants.versions import compiler_key
 
 

@@ -18,9 +18,9 @@ from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.running import run_snapshot
 from kernelstudy.store.folder import SOURCES, STUDY_FILE
 from kernelstudy.store.run import Run
-from kernelstudy.study.freeze import Snapshot
-from kernelstudy.study.secrets import set_apart
-from kernelstudy.study.working_copy import Spare, write_tree
+from kernelstudy.study.freezing.public_plan import set_apart
+from kernelstudy.study.freezing.snapshot import Snapshot
+from kernelstudy.study.freezing.working_copy import Spare, write_tree
 
 
 def require_reproducible(run: Run) -> None:

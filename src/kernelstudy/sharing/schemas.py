@@ -12,7 +12,7 @@ from kernelstudy.model.provenance import Provenance
 from kernelstudy.model.records import Record
 from kernelstudy.planner.model import Calibration
 from kernelstudy.report.render import Manifest
-from kernelstudy.study.schema import study_schema
+from kernelstudy.study.parsing.schema import study_schema
 
 FOLDER = shipped.PACKAGE / "store" / "schemas"
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}

@@ -12,7 +12,7 @@ from typing import Any
 from kernelstudy.base.errors import InputError
 from kernelstudy.model.keys import MAX_VARIANTS
 from kernelstudy.model.study import TWIN
-from kernelstudy.study.freeze import Snapshot, take_snapshot
+from kernelstudy.study.freezing.snapshot import Snapshot, take_snapshot
 
 REFERENCE = "reference"
 BASELINES = {REFERENCE: "torch", "inductor": "inductor"}

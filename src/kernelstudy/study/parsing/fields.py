@@ -14,8 +14,8 @@ from kernelstudy.base.system import usable_cores
 from kernelstudy.model.keys import MAX_THREADS
 from kernelstudy.model.study import NAME
 from kernelstudy.operators import OPERATORS
-from kernelstudy.study.nodes import Node
-from kernelstudy.study.trees import Disk, Revision
+from kernelstudy.study.file_trees import Disk, Revision
+from kernelstudy.study.parsing.yaml_nodes import Node
 
 
 def read_value(node: Node, key: str, kind: Any) -> Any:

@@ -11,8 +11,10 @@ from kernelstudy.base.errors import MissingError
 from kernelstudy.model.keys import VARIANT_KEYS, Identifier, allows
 from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES
 from kernelstudy.model.study import TWIN, Auto, Case, Variant
-from kernelstudy.study.entry_points import entry_files, read_source, revision_anchor
-from kernelstudy.study.fields import (
+from kernelstudy.study.file_trees import Disk, Revision, open_revision
+from kernelstudy.study.package_lookup import COMPILED, Locator
+from kernelstudy.study.parsing.entry_points import entry_files, read_source, revision_anchor
+from kernelstudy.study.parsing.fields import (
     by_operator,
     existing_file,
     read_value,
@@ -20,11 +22,9 @@ from kernelstudy.study.fields import (
     thread_count,
     words_of,
 )
-from kernelstudy.study.locating import COMPILED, Locator
-from kernelstudy.study.nodes import Node
-from kernelstudy.study.own_operator import Operators
-from kernelstudy.study.params import read_params, read_sweep
-from kernelstudy.study.trees import Disk, Revision, open_revision
+from kernelstudy.study.parsing.operators import Operators
+from kernelstudy.study.parsing.params import read_params, read_sweep
+from kernelstudy.study.parsing.yaml_nodes import Node
 from kernelstudy.variants.interpreters import interpreter_of
 
 _SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")

@@ -7,7 +7,7 @@ from studykit import RMSNORM_CPP, git
 from trustkit import RMSNORM_PY, needs_compiler, try_study
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.study.freeze import take_snapshot
+from kernelstudy.study.freezing.snapshot import take_snapshot
 
 FILES = {
     "study.yaml": """\

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from kernelstudy.model.keys import Identifier, allows
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.study import MAX_SETTINGS, Param, Variant
-from kernelstudy.study.nodes import Node
+from kernelstudy.study.parsing.yaml_nodes import Node
 from kernelstudy.variants.registry import BASELINES
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kernelstudy.base.credentials import credentials_in
 from kernelstudy.base.git import ignored
-from kernelstudy.study.trees import MAX_FILE_BYTES
+from kernelstudy.study.file_trees import MAX_FILE_BYTES
 
 SOURCE_CODE = re.compile(r"\.(pyi?|[ch](c|h|pp|xx)?|cuh?|in[cl]|ptx|metal|mm?|cl|hip|[sS])$")
 # These hold many tensors, and nothing tells which of them a variant uses.

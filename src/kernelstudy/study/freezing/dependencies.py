@@ -11,12 +11,12 @@ from pathlib import Path
 from kernelstudy.base.errors import InputError, MissingError
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.study import Variant
-from kernelstudy.study import linking
-from kernelstudy.study.entry_points import entry_files, entry_modules, revision_anchor
-from kernelstudy.study.locating import COMPILED, Locator
-from kernelstudy.study.tracing import Attempt, Trace, traced
-from kernelstudy.study.trees import Disk, open_revision
-from kernelstudy.study.walk import Walk
+from kernelstudy.study.file_trees import Disk, open_revision
+from kernelstudy.study.freezing import shared_libraries
+from kernelstudy.study.freezing.import_trace import Attempt, Trace, traced
+from kernelstudy.study.freezing.walk import Walk
+from kernelstudy.study.package_lookup import COMPILED, Locator
+from kernelstudy.study.parsing.entry_points import entry_files, entry_modules, revision_anchor
 from kernelstudy.variants.command import installed_program
 from kernelstudy.variants.solution_file import read_solution
 
@@ -30,15 +30,15 @@ _CHECK_OUT = (
 
 
 @dataclass(frozen=True)
-class Needs:
+class Dependencies:
     walk: Walk
     flags: list[tuple[str, Path | None]]  # each as its prefix, and the user's path that it names
     in_place: set[Path]  # files and folders that are hashed, and not frozen
 
 
-def needs_of(
+def dependencies_of(
     variant: Variant, study_file: Path, locator: Locator, timeout_s: float, lenient: bool = False
-) -> Needs:
+) -> Dependencies:
     """If `lenient`, a file that does not compile is frozen as it is, and its build says so."""
     folder, tree = study_file.parent, Disk()
     if variant.commit:
@@ -62,13 +62,13 @@ def needs_of(
     moves_libraries = any(name.startswith(("LD_", "DYLD_")) for name in variant.env)
     if capabilities(variant.kind).imported and (walk.loads or moves_libraries):
         walk = _traced(variant, walk, walk_with, timeout_s)
-    needs = Needs(walk, flags, _in_place(variant, walk))
-    if variant.commit and (problem := next(_beyond_revision(variant, needs, tree), None)):
+    found = Dependencies(walk, flags, _in_place(variant, walk))
+    if variant.commit and (problem := next(_beyond_revision(variant, found, tree), None)):
         raise InputError(
             f"{study_file}: variant '{variant.name}' has `rev: {variant.rev}`, but {problem}. "
             + _CHECK_OUT
         )
-    return needs
+    return found
 
 
 def _traced(
@@ -113,11 +113,13 @@ def _in_place(variant: Variant, walk: Walk) -> set[Path]:
     files = {
         *walk.loaded_by_path(),
         *(script for script in scripts if script.suffix == ".py" and script.is_file()),
-        *linking.linked_by(variant.flags, variant.compiler, walk.own.files),
+        *shared_libraries.linked_by(variant.flags, variant.compiler, walk.own.files),
     }
     held = (file for place in (*packages, *files) for file in Disk().files_under(place))
     binaries = [*(file for file in held if COMPILED.search(file.name)), *_programs(variant)]
-    libraries = linking.behind(binaries, variant.env) | linking.behind_frozen(walk, variant.env)
+    libraries = shared_libraries.behind(binaries, variant.env) | shared_libraries.behind_frozen(
+        walk, variant.env
+    )
     outside = {path for path in libraries if not any(map(path.is_relative_to, packages))}
     return packages | files | outside
 
@@ -129,20 +131,20 @@ def _programs(variant: Variant) -> list[Path]:
     return []
 
 
-def _beyond_revision(variant: Variant, needs: Needs, tree: Disk) -> Iterator[str]:
+def _beyond_revision(variant: Variant, found: Dependencies, tree: Disk) -> Iterator[str]:
     """Each way in which the working tree would stand in for the revision."""
-    for name, reason in needs.walk.unreachable.items():
+    for name, reason in found.walk.unreachable.items():
         yield f"it imports {name} from that repository, and {reason}"
     if not capabilities(variant.kind).imported:
-        for name, group in needs.walk.packages.items():
+        for name, group in found.walk.packages.items():
             if group.package and tree.holds(group.package):
                 yield f"its program would import {name} as it is installed, not from that revision"
-    for path in sorted({*needs.in_place, *_programs(variant)}):
+    for path in sorted({*found.in_place, *_programs(variant)}):
         if tree.holds(path) and not (tree.is_file(path) and tree.read(path) == Disk().read(path)):
             yield f"it loads {path} from the working tree"
-    for flag, named in needs.flags:
+    for flag, named in found.flags:
         match = _PATH_FLAG.fullmatch(flag)
         if not named and match and os.path.isabs(match[2]) and tree.holds(Path(match[2])):
             yield f"its flags name {match[2]}, which is not in that revision"
-    if not any(tree.holds(path) for group in needs.walk.groups for path in group.files):
+    if not any(tree.holds(path) for group in found.walk.groups for path in group.files):
         yield "nothing that it runs comes from that repository"

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from kernelstudy.model.problem import Shape
 from kernelstudy.operators.tensors import input_operands
-from kernelstudy.study.nodes import Node
-from kernelstudy.study.own_operator import Operators
+from kernelstudy.study.parsing.operators import Operators
+from kernelstudy.study.parsing.yaml_nodes import Node
 
 _LEAST_NORMAL, _MOST = 1.2e-38, 3e38  # of float32, in which kernels take them
 

@@ -8,7 +8,7 @@ import pytest
 
 from kernelstudy.base.errors import InputError, MissingError
 from kernelstudy.base.hashing import bytes_hash
-from kernelstudy.study.freeze import public_plan
+from kernelstudy.study.freezing.public_plan import public_plan
 from kernelstudy.variants.versions import tool_versions
 
 OWN = "python: k.py:f, VENV"

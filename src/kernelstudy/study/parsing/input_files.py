@@ -14,8 +14,8 @@ from kernelstudy.operators.inputs import Inputs
 from kernelstudy.operators.oracle import Oracle
 from kernelstudy.operators.shipped.domain import outside_domain
 from kernelstudy.operators.stored import read_stored
-from kernelstudy.study.fields import existing_file
-from kernelstudy.study.nodes import Node
+from kernelstudy.study.parsing.fields import existing_file
+from kernelstudy.study.parsing.yaml_nodes import Node
 
 _FILE = re.compile(r"(.+\.npy)|(.+\.safetensors)(?::(.+))?")
 _HARMLESS = 32  # floats up to this size take no shipped operator out of its domain

@@ -16,13 +16,13 @@ from kernelstudy.model.keys import (
 )
 from kernelstudy.model.kinds import ARRAYS_ON, capabilities
 from kernelstudy.model.study import Protocol, Study, Variant
-from kernelstudy.study.cases import expand, passes_of
-from kernelstudy.study.fields import read_value, safe_name
-from kernelstudy.study.input_files import with_input_files
-from kernelstudy.study.nodes import Node, compose, read_text
-from kernelstudy.study.own_operator import Operators, read_operators
-from kernelstudy.study.secrets import refuse_credentials
-from kernelstudy.study.variant_entry import read_variant, with_known_inputs
+from kernelstudy.study.parsing.cases import expand, passes_of
+from kernelstudy.study.parsing.credentials import refuse_credentials
+from kernelstudy.study.parsing.fields import read_value, safe_name
+from kernelstudy.study.parsing.input_files import with_input_files
+from kernelstudy.study.parsing.operators import Operators, read_operators
+from kernelstudy.study.parsing.variants import read_variant, with_known_inputs
+from kernelstudy.study.parsing.yaml_nodes import Node, compose, read_text
 from kernelstudy.variants.registry import kind_of
 
 

@@ -15,8 +15,8 @@ from kernelstudy.operators.definition import Operator
 from kernelstudy.operators.files import is_name, read_operator
 from kernelstudy.operators.foreign.definitions import read_definition
 from kernelstudy.operators.user_file import blamed
-from kernelstudy.study.fields import existing_file
-from kernelstudy.study.nodes import Node
+from kernelstudy.study.parsing.fields import existing_file
+from kernelstudy.study.parsing.yaml_nodes import Node
 
 Operators: TypeAlias = dict[str, Operator]
 

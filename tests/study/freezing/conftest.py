@@ -6,7 +6,7 @@ import venv
 
 import pytest
 
-from kernelstudy.study.freeze import take_snapshot
+from kernelstudy.study.freezing.snapshot import take_snapshot
 from kernelstudy.variants.versions import tool_versions
 
 

@@ -9,11 +9,11 @@ from kernelstudy.base import shipped
 from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES, Capabilities, capabilities
 from kernelstudy.model.study import Variant
 from kernelstudy.operators.definition import Operator
-from kernelstudy.study.fields import by_operator, existing_file, words_of
-from kernelstudy.study.locating import Found, Locator, in_folders, in_revision
-from kernelstudy.study.nodes import Node
-from kernelstudy.study.own_operator import Operators
-from kernelstudy.study.trees import Disk
+from kernelstudy.study.file_trees import Disk
+from kernelstudy.study.package_lookup import Found, Locator, in_folders, in_revision
+from kernelstudy.study.parsing.fields import by_operator, existing_file, words_of
+from kernelstudy.study.parsing.operators import Operators
+from kernelstudy.study.parsing.yaml_nodes import Node
 from kernelstudy.variants.registry import BASELINES
 
 # Each shipped family: its device, its files' suffix, and the variant that a user would write.

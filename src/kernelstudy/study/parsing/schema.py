@@ -13,7 +13,7 @@ from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES
 from kernelstudy.model.problem import MAX_ELEMENTS, PASSES
 from kernelstudy.model.study import TWIN, Param
 from kernelstudy.operators import OPERATORS
-from kernelstudy.study.entry_points import FAMILIES
+from kernelstudy.study.parsing.entry_points import FAMILIES
 from kernelstudy.variants.registry import BASELINES
 
 Schema: TypeAlias = dict[str, Any]

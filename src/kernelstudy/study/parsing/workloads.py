@@ -14,8 +14,8 @@ from kernelstudy.operators.definition import Operator
 from kernelstudy.operators.foreign.definitions import read_definition
 from kernelstudy.operators.foreign.schema import Definition, Given, Workload
 from kernelstudy.operators.stored import read_stored
-from kernelstudy.study.fields import existing_file
-from kernelstudy.study.nodes import Node
+from kernelstudy.study.parsing.fields import existing_file
+from kernelstudy.study.parsing.yaml_nodes import Node
 
 _LFS_POINTER = b"version https://git-lfs"
 

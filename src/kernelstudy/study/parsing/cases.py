@@ -16,12 +16,12 @@ from kernelstudy.model.study import MAX_CASES, Case, case_of, shape_text
 from kernelstudy.operators.definition import Operator
 from kernelstudy.operators.foreign.large import require_gpu_room
 from kernelstudy.operators.inputs import Inputs
-from kernelstudy.study.fields import by_operator, thread_count
-from kernelstudy.study.nodes import Node
-from kernelstudy.study.own_operator import Operators
-from kernelstudy.study.scalars import read_scalars
-from kernelstudy.study.shapes import read_shapes
-from kernelstudy.study.workloads import Line, read_workloads
+from kernelstudy.study.parsing.fields import by_operator, thread_count
+from kernelstudy.study.parsing.operators import Operators
+from kernelstudy.study.parsing.scalars import read_scalars
+from kernelstudy.study.parsing.shapes import read_shapes
+from kernelstudy.study.parsing.workloads import Line, read_workloads
+from kernelstudy.study.parsing.yaml_nodes import Node
 
 _DTYPE_ALIASES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 

@@ -14,11 +14,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.study.locating import COMPILED, Found, Locator, has_code, in_folders, in_revision
-from kernelstudy.study.references import References, includes, python_references
-from kernelstudy.study.tracing import Trace
-from kernelstudy.study.trees import Disk
-from kernelstudy.study.working_copy import SOURCE_CODE
+from kernelstudy.study.file_trees import Disk
+from kernelstudy.study.freezing.import_trace import Trace
+from kernelstudy.study.freezing.references import References, includes, python_references
+from kernelstudy.study.freezing.working_copy import SOURCE_CODE
+from kernelstudy.study.package_lookup import (
+    COMPILED,
+    Found,
+    Locator,
+    has_code,
+    in_folders,
+    in_revision,
+)
 from kernelstudy.variants.versions import is_known_library
 
 _MAX_FILES, _MAX_BYTES = 5000, 64 << 20  # of a package that is frozen from the disk

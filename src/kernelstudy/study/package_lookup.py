@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernelstudy.study.trees import Disk, Revision
+from kernelstudy.study.file_trees import Disk, Revision
 from kernelstudy.variants import probe
 from kernelstudy.variants.interpreters import Interpreter
 

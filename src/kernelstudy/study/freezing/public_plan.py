@@ -1,39 +1,54 @@
-"""Keep credentials out of a study's plan and of its frozen text."""
+"""A study's plan and text as a run shows them: without credentials, or this machine's paths."""
 
 import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from kernelstudy.base.credentials import (
-    HOW_TO_PASS,
     PASSED,
-    credentials_in,
     is_credential,
     redacted,
     reference_in,
 )
-from kernelstudy.model.study import Study
-from kernelstudy.study.nodes import Node
+from kernelstudy.base.scrub import scrub, scrub_param, scrub_params, without_paths
+from kernelstudy.model.study import Case, Study
+from kernelstudy.study.parsing.yaml_nodes import Node
 
 _PASSED_AS = re.compile(rf"^\${PASSED}\d+_")
-_PROSE = ("question", "waive")  # which nothing runs, so a credential there is only hidden
 _ANCHOR = re.compile(r"&\S+\s+")
 
 
-def refuse_credentials(node: Node, key: str = "") -> None:
-    """Outside `env`, a value has to be stored for the study to run at all."""
-    if node.tag == "map":
-        for name, value in node.pairs("this"):
-            if _plain(name) not in ("env", *_PROSE):
-                refuse_credentials(value, str(name.value))
-        return
-    words = [item.value for item in node.items() if isinstance(item.value, str)]
-    if credentials_in(f"{key}={' '.join(words)}"):
-        raise node.error(f"`{key}` holds what looks like a credential. {HOW_TO_PASS}")
-    for item in node.items():
-        if not isinstance(item.value, str):
-            refuse_credentials(item, key)
+def public_plan(study: Study) -> Study:
+    """The study as a run shows it: a compiler's place, and the like, is this machine's business."""
+    variants = (
+        replace(
+            variant,
+            compiler=Path(variant.compiler).name,
+            interpreter=Path(variant.interpreter).name,
+            files=tuple(file for file in variant.files if not os.path.isabs(file)),
+            packages={name: at for name, at in variant.packages.items() if not os.path.isabs(at)},
+            flags=tuple(map(scrub, variant.flags)),
+            command=tuple(map(scrub, variant.command)),
+            env={name: without_paths(value) for name, value in _public_env(variant.env).items()},
+            params=scrub_params(variant.params),
+            sweep={name: tuple(map(scrub_param, values)) for name, values in variant.sweep.items()},
+            waive={name: scrub(reason) for name, reason in variant.waive.items()},
+        )
+        for variant in study.variants
+    )
+    cases = tuple(map(_public_case, study.cases))
+    return replace(study, question=scrub(study.question), variants=tuple(variants), cases=cases)
+
+
+def _public_case(case: Case) -> Case:
+    """A constant that `set` gives may be a path, and a note may quote an exception."""
+    if not (foreign := case.problem.foreign):
+        return case
+    constants = tuple((name, without_paths(value)) for name, value in foreign.constants)
+    foreign = replace(foreign, constants=constants, notes=tuple(map(scrub, foreign.notes)))
+    return replace(case, problem=replace(case.problem, foreign=foreign))
 
 
 def public_text(text: str, root: Node) -> str:
@@ -49,13 +64,9 @@ def public_text(text: str, root: Node) -> str:
 def _credentials_in_env(node: Node, in_env: bool = False) -> Iterator[tuple[str, Node]]:
     for key, value in node.pairs("this") if node.tag == "map" else ():
         if not isinstance(value.value, str):
-            yield from _credentials_in_env(value, _plain(key) == "env")
+            yield from _credentials_in_env(value, str(key.value).lower() == "env")
         elif in_env and is_credential(str(key.value), value.value.strip()):
             yield str(key.value), value
-
-
-def _plain(key: Node) -> str:
-    return str(key.value).lower()
 
 
 def set_apart(study: Study) -> tuple[Study, dict[str, str]]:
@@ -73,6 +84,6 @@ def set_apart(study: Study) -> tuple[Study, dict[str, str]]:
     return replace(study, variants=tuple(variants)), secrets
 
 
-def public_env(env: Mapping[str, str]) -> dict[str, str]:
+def _public_env(env: Mapping[str, str]) -> dict[str, str]:
     """With references as a user writes them."""
     return {name: _PASSED_AS.sub("$", value) for name, value in env.items()}

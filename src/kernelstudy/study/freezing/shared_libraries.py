@@ -10,8 +10,8 @@ from pathlib import Path
 
 from kernelstudy.base.credentials import resolved
 from kernelstudy.base.system import tool_output
-from kernelstudy.study.locating import COMPILED
-from kernelstudy.study.walk import Walk
+from kernelstudy.study.freezing.walk import Walk
+from kernelstudy.study.package_lookup import COMPILED
 from kernelstudy.variants.toolchain import compiler_command
 
 _BINARY = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")

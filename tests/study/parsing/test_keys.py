@@ -15,9 +15,10 @@ from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.keys import PROTOCOL_KEYS
 from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES
 from kernelstudy.model.study import Protocol
-from kernelstudy.study.freeze import public_plan, take_snapshot
-from kernelstudy.study.parse import read_study
-from kernelstudy.study.schema import study_schema
+from kernelstudy.study.freezing.public_plan import public_plan
+from kernelstudy.study.freezing.snapshot import take_snapshot
+from kernelstudy.study.parsing.schema import study_schema
+from kernelstudy.study.parsing.study_file import read_study
 from kernelstudy.variants.registry import KINDS
 
 UNPLANNED = SMALL_STUDY.partition("protocol")[0]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from studykit import write_study
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.study.parse import read_study
+from kernelstudy.study.parsing.study_file import read_study
 
 CLEAN = """\
 name: typed

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernelstudy.base.errors import MissingError
 from kernelstudy.base.locks import holding, machine_lock
-from kernelstudy.study import tracer
+from kernelstudy.study.freezing import child_script
 from kernelstudy.variants.interpreters import Interpreter
 
 
@@ -38,7 +38,7 @@ def traced(attempt: Attempt, interpreter: Interpreter, timeout_s: float) -> Trac
     with holding(machine_lock(), shared=True), tempfile.TemporaryDirectory() as scratch:
         try:
             return interpreter.ask(
-                tracer.trace,
+                child_script.trace,
                 *(attempt.entries, beside, known, texts),
                 answer=Trace,
                 folder=scratch,

@@ -5,7 +5,7 @@ from studykit import SMALL_STUDY, git, write_study
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.git import git_state
-from kernelstudy.study.freeze import take_snapshot
+from kernelstudy.study.freezing.snapshot import take_snapshot
 
 STUDY = SMALL_STUDY.replace(
     "b: {cpp: kernel.cpp:rmsnorm}", "b: {cpp: kernel.cpp:rmsnorm, rev: main}"

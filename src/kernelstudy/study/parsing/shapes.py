@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from kernelstudy.model.problem import Shape
 from kernelstudy.model.study import MAX_CASES, shape_text
 from kernelstudy.operators.definition import Operator
-from kernelstudy.study.nodes import Node
+from kernelstudy.study.parsing.yaml_nodes import Node
 
 _NUMBER = r"\s*([0-9]{1,18})\s*"
 # A `*` right after a range is its factor. Anywhere else it separates two sizes.

@@ -8,21 +8,21 @@ from pathlib import Path
 from kernelstudy.base.credentials import HOW_TO_PASS, credentials_in
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.hashing import bytes_hash, file_hash
-from kernelstudy.base.scrub import USER, scrub, scrub_param, scrub_params, user_names, without_paths
+from kernelstudy.base.scrub import USER, user_names, without_paths
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.problem import Source
 from kernelstudy.model.study import Case, Protocol, Study, Variant
 from kernelstudy.operators.stored import with_one_tensor
 from kernelstudy.store.folder import STUDY_FILE
-from kernelstudy.study.entry_points import entry_files
-from kernelstudy.study.locating import COMPILED, Locator
-from kernelstudy.study.needs import needs_of
-from kernelstudy.study.nodes import compose, read_text
-from kernelstudy.study.parse import read_study
-from kernelstudy.study.secrets import public_env, public_text, set_apart
-from kernelstudy.study.trees import MAX_FILE_BYTES, Disk
-from kernelstudy.study.walk import Group, Walk
-from kernelstudy.study.working_copy import Spare, staying_in_place
+from kernelstudy.study.file_trees import MAX_FILE_BYTES, Disk
+from kernelstudy.study.freezing.dependencies import dependencies_of
+from kernelstudy.study.freezing.public_plan import public_text, set_apart
+from kernelstudy.study.freezing.walk import Group, Walk
+from kernelstudy.study.freezing.working_copy import Spare, staying_in_place
+from kernelstudy.study.package_lookup import COMPILED, Locator
+from kernelstudy.study.parsing.entry_points import entry_files
+from kernelstudy.study.parsing.study_file import read_study
+from kernelstudy.study.parsing.yaml_nodes import compose, read_text
 from kernelstudy.variants.interpreters import Interpreter, interpreter_of
 from kernelstudy.variants.versions import version_key
 
@@ -57,37 +57,6 @@ def take_snapshot(file: Path, text: str | None = None) -> Snapshot:
     snapshot = Snapshot(study, files, imported, file, paths, freezer.spares, secrets)
     _require_distinct_libraries(snapshot)
     return snapshot
-
-
-def public_plan(study: Study) -> Study:
-    """The study as a run shows it: a compiler's place, and the like, is this machine's business."""
-    variants = (
-        replace(
-            variant,
-            compiler=Path(variant.compiler).name,
-            interpreter=Path(variant.interpreter).name,
-            files=tuple(file for file in variant.files if not os.path.isabs(file)),
-            packages={name: at for name, at in variant.packages.items() if not os.path.isabs(at)},
-            flags=tuple(map(scrub, variant.flags)),
-            command=tuple(map(scrub, variant.command)),
-            env={name: without_paths(value) for name, value in public_env(variant.env).items()},
-            params=scrub_params(variant.params),
-            sweep={name: tuple(map(scrub_param, values)) for name, values in variant.sweep.items()},
-            waive={name: scrub(reason) for name, reason in variant.waive.items()},
-        )
-        for variant in study.variants
-    )
-    cases = tuple(map(_public_case, study.cases))
-    return replace(study, question=scrub(study.question), variants=tuple(variants), cases=cases)
-
-
-def _public_case(case: Case) -> Case:
-    """A constant that `set` gives may be a path, and a note may quote an exception."""
-    if not (foreign := case.problem.foreign):
-        return case
-    constants = tuple((name, without_paths(value)) for name, value in foreign.constants)
-    foreign = replace(foreign, constants=constants, notes=tuple(map(scrub, foreign.notes)))
-    return replace(case, problem=replace(case.problem, foreign=foreign))
 
 
 def _require_distinct_libraries(snapshot: Snapshot) -> None:
@@ -127,18 +96,20 @@ class _Freezer:
             return variant
         locator, under = self._locator(interpreter_of(variant)), Path("variants", variant.name)
         timeout_s = _IMPORT_FACTOR * self.protocol.timeout_s
-        needs = needs_of(variant, self.study_file, locator, timeout_s, self.protocol.keep_going)
-        self.imported |= {version_key(name, variant) for name in needs.walk.distributions}
-        frozen = self._keep(needs.walk, needs.walk.own, under)
+        found = dependencies_of(
+            variant, self.study_file, locator, timeout_s, self.protocol.keep_going
+        )
+        self.imported |= {version_key(name, variant) for name in found.walk.distributions}
+        frozen = self._keep(found.walk, found.walk.own, under)
         places = {str(file): frozen(file) for file in entry_files(variant)}
         entries = {op: source.rpartition(":") for op, source in variant.source.items()}
         return replace(
             variant,
             source={op: places.get(at, at) + "".join(rest) for op, (at, *rest) in entries.items()},
             units=tuple(map(frozen, variant.units)),
-            files=(*map(frozen, variant.files), *sorted(map(str, needs.in_place))),
-            packages=self._packages(variant, needs.walk, under / _PACKAGES),
-            flags=tuple(flag + frozen(path) if path else flag for flag, path in needs.flags),
+            files=(*map(frozen, variant.files), *sorted(map(str, found.in_place))),
+            packages=self._packages(variant, found.walk, under / _PACKAGES),
+            flags=tuple(flag + frozen(path) if path else flag for flag, path in found.flags),
             command=tuple(frozen(w) if w in variant.files else w for w in variant.command),
         )
 

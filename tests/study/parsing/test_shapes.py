@@ -3,8 +3,8 @@ import pytest
 from studykit import write_study
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.study.parse import read_study
-from kernelstudy.study.schema import study_schema
+from kernelstudy.study.parsing.schema import study_schema
+from kernelstudy.study.parsing.study_file import read_study
 
 STUDY = """\
 name: ranged
@@ -77,6 +77,6 @@ def test_a_bad_range_is_refused_by_line(read, written, words):
 
 
 def test_too_many_cases_are_refused_before_any_is_built(read, monkeypatch):
-    monkeypatch.delattr("kernelstudy.study.cases._problem")
+    monkeypatch.delattr("kernelstudy.study.parsing.cases._problem")
     with pytest.raises(InputError, match=r"study\.yaml:7: a study has at most 10000 cases"):
         read("shapes: 1x1..5001\ndtypes: [float32, float16]")

@@ -1,0 +1,1 @@
+"""Read a study file into a `Study`. Every error names its line."""
