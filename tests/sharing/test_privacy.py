@@ -7,7 +7,7 @@ import zipfile
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from studykit import git, kernelstudy, runs
+from studykit import ROOT, git, kernelstudy, runs
 from trustkit import RMSNORM_PY
 
 from kernelstudy.base.credentials import HOW_TO_PASS
@@ -130,6 +130,29 @@ def test_reproduce_names_what_it_lacks_and_runs_once_it_has_it(made, tmp_path, m
     assert "$API_KEY" in done.stdout and "failed: chatty." in done.stderr
     before, after = (RunFolder(*runs(folder)).provenance() for folder in (out, tmp_path))
     assert (after.opened, after.withheld) == (before.opened, before.withheld)
+
+
+def test_a_source_that_names_the_home_folder_runs_and_reproduces_without_it(tmp_path, monkeypatch):
+    home, program = tmp_path / "PRIVATE-ada", (ROOT / "examples/program/rmsnorm.py").read_text()
+    opening = f"open({str(home / 'there')!r}).close()  # or /scratch/{home.name}/there\n"
+    study = (
+        "{name: s, ops: rmsnorm, shapes: 4x8, boundaries: e2e, compare: a/b, "
+        "protocol: {rounds: 1, blocks: 2, sample_ms: 0.05}, variants: "
+        "{a: {python: k.py:rmsnorm, arrays: numpy}, "
+        "b: {command: [python, p.py], env: {EINSUM: 0}}}}"
+    )
+    naming = "import os\nopen(os.path.join(os.path.dirname(__file__), 't.txt')), 'notes.txt'\n"
+    files = {"there": "", "s.yaml": study, "t.txt": str(home), "notes.txt": "PRIVATE-named"}
+    write(home, files | {"k.py": opening + RMSNORM_PY, "p.py": naming + program})
+    monkeypatch.setenv("HOME", str(home))
+    done = kernelstudy("run", home / "s.yaml", "--out", tmp_path / "out")
+    assert done.returncode == 0, done.stdout + done.stderr
+    (run,) = runs(tmp_path / "out")
+    assert list(RunFolder(run).provenance().opened) == ["variants/b/t.txt"]
+    shared = contents(run) | contents(tmp_path / "out/reports")
+    assert [file for file, data in shared.items() if b"PRIVATE-" in data] == []
+    done = kernelstudy("reproduce", run, "--out", tmp_path / "again")
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def snapshot(folder, entry, **files):

@@ -11,6 +11,7 @@ from kernelstudy.base.hashing import bytes_hash, file_hash
 from kernelstudy.base.opened import watching
 from kernelstudy.pipeline.job import Job
 from kernelstudy.store.folder import PROVENANCE, SOURCES
+from kernelstudy.study.freezing.home_paths import marked
 from kernelstudy.study.freezing.working_copy import may_be_kept, write_tree
 
 
@@ -35,10 +36,15 @@ def keep_opened(job: Job) -> None:
                 f"{(job.sources / name).resolve()}: changed during the run. "
                 "Run the command again, and leave the file as it is meanwhile."
             )
-    kept = {name: digest for name, digest in opened.items() if may_be_kept(job.sources, name)}
-    withheld = {name: digest for name, digest in opened.items() if name not in kept}
-    write_tree(job.run.path / SOURCES, {name: (job.sources / name).read_bytes() for name in kept})
-    provenance = replace(job.run.provenance(), opened=kept, withheld=withheld)
+    provenance = job.run.provenance()
+    new = [name for name in opened if name not in provenance.identity.sources]
+    kept = {n: marked((job.sources / n).read_bytes()) for n in new if may_be_kept(job.sources, n)}
+    write_tree(job.run.path / SOURCES, kept)
+    provenance = replace(
+        provenance,
+        opened={name: bytes_hash(data) for name, data in kept.items()},
+        withheld={name: opened[name] for name in new if name not in kept},
+    )
     write_json(job.run.path / PROVENANCE, provenance)
 
 

@@ -121,8 +121,9 @@ def _unchanged_identity(job: Job) -> Identity:
     identity, sources = job.run.provenance().identity, job.sources
     names = (path.relative_to(sources).as_posix() for path in sources.rglob("*") if path.is_file())
     frozen = {name: file_hash(sources / name) for name in names if name not in job.setup.spares}
+    planned = {name: h for name, h in identity.sources.items() if name not in job.setup.spares}
     for what, now_, then in (
-        ("its frozen sources", frozen, identity.sources),
+        ("its frozen sources", frozen, planned),
         ("kernelstudy's own code", measuring_code_hash(), identity.measuring_code),
         (
             "a tool's version",

@@ -18,9 +18,10 @@ from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.running import run_snapshot
 from kernelstudy.store.folder import SOURCES, STUDY_FILE
 from kernelstudy.store.run import Run
+from kernelstudy.study.freezing.home_paths import unmarked
 from kernelstudy.study.freezing.public_plan import set_apart
 from kernelstudy.study.freezing.snapshot import Snapshot
-from kernelstudy.study.freezing.working_copy import Spare, write_tree
+from kernelstudy.study.freezing.working_copy import Spare, spare_of, write_tree
 
 
 def require_reproducible(run: Run) -> None:
@@ -38,7 +39,7 @@ def require_reproducible(run: Run) -> None:
 
 
 def spares_of(run: Run, supplied: Sequence[Path]) -> dict[str, Spare]:
-    """The further files that it opened. Those that it does not hold are known by their hashes."""
+    """What its working copy had beyond its frozen files. A supplied file is known by its hash."""
     provenance, given = run.provenance, {file_hash(file): file.absolute() for file in supplied}
     if lacking := {name: h for name, h in provenance.withheld.items() if h not in given}:
         listed = "".join(f"\n  {name} (sha256 {digest})" for name, digest in lacking.items())
@@ -47,8 +48,10 @@ def spares_of(run: Run, supplied: Sequence[Path]) -> dict[str, Spare]:
             f"{listed}\nAsk its author for them, and add --supply FILE for each."
         )
     spares = {name: Spare(digest, given[digest]) for name, digest in provenance.withheld.items()}
-    for name, digest in provenance.opened.items():
-        spares[name] = Spare(digest, (run.folder.path / SOURCES / name).read_bytes())
+    for name in (*provenance.identity.sources, *provenance.opened):
+        stored = (run.folder.path / SOURCES / name).read_bytes()
+        if (data := unmarked(stored)) != stored or name in provenance.opened:
+            spares[name] = spare_of(data)
     return spares
 
 

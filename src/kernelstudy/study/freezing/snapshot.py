@@ -16,9 +16,10 @@ from kernelstudy.operators.stored import with_one_tensor
 from kernelstudy.store.folder import STUDY_FILE
 from kernelstudy.study.file_trees import MAX_FILE_BYTES, Disk
 from kernelstudy.study.freezing.dependencies import dependencies_of
+from kernelstudy.study.freezing.home_paths import marked
 from kernelstudy.study.freezing.public_plan import public_text, set_apart
 from kernelstudy.study.freezing.walk import Group, Walk
-from kernelstudy.study.freezing.working_copy import Spare, staying_in_place
+from kernelstudy.study.freezing.working_copy import Spare, spare_of, staying_in_place
 from kernelstudy.study.package_lookup import COMPILED, Locator
 from kernelstudy.study.parsing.entry_points import entry_files
 from kernelstudy.study.parsing.study_file import read_study
@@ -173,12 +174,15 @@ class _Freezer:
         private = staying_in_place([path for path in spare if not walk.tree.holds(path)])
         for path, needed in group.files.items():
             if needed:
-                self.files[frozen(path)] = _without_credentials(path, walk.read(path))
+                data = _without_credentials(path, walk.read(path))
+                self.files[frozen(path)] = stored = marked(data)
+                if stored != data:
+                    self.spares[frozen(path)] = spare_of(data)
                 self.paths.add(path)
             elif path in private:
                 self.spares[frozen(path)] = Spare(file_hash(path), path)
             else:
-                self.spares[frozen(path)] = Spare(bytes_hash(walk.read(path)), walk.read(path))
+                self.spares[frozen(path)] = spare_of(walk.read(path))
         return frozen
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from kernelstudy.base.credentials import credentials_in
 from kernelstudy.base.git import ignored
+from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.study.file_trees import MAX_FILE_BYTES
 
 SOURCE_CODE = re.compile(r"\.(pyi?|[ch](c|h|pp|xx)?|cuh?|in[cl]|ptx|metal|mm?|cl|hip|[sS])$")
@@ -22,6 +23,10 @@ _WEIGHTS = (".safetensors", ".pt", ".pth", ".ckpt", ".npz", ".gguf", ".onnx", ".
 class Spare:
     sha256: str
     content: bytes | Path  # a path where it stays in place, and a run gets only its hash
+
+
+def spare_of(data: bytes) -> Spare:
+    return Spare(bytes_hash(data), data)
 
 
 def staying_in_place(files: Iterable[Path]) -> set[Path]:
@@ -58,8 +63,8 @@ def may_be_kept(working_copy: Path, name: str) -> bool:
 def write_tree(folder: Path, files: Mapping[str, bytes], spares: Mapping[str, Spare] = {}) -> None:
     for name in (*files, *spares):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-    for name, data in files.items():
-        (folder / name).write_bytes(data)
+    for name in files.keys() - spares.keys():  # a spare one may be the original of a marked file
+        (folder / name).write_bytes(files[name])
     for name, spare in spares.items():
         if isinstance(spare.content, Path):
             (folder / name).symlink_to(spare.content)

@@ -1,0 +1,32 @@
+"""Keep the user's name out of the paths in a frozen source, in a way that `reproduce` can undo.
+
+The run stores the text with marks, and the working copy has the original.
+"""
+
+import os
+import re
+from pathlib import Path
+
+_HOME, _NAME = b"<your-home>", b"<your-name>"
+_ABSOLUTE = re.compile(rb"(?:(?<![\w.)\]>*/~-])|(?<=-[IL])|(?<=file://))(?:/[\w.+@%~\x80-\xff-]+)+")
+
+
+def marked(data: bytes) -> bytes:
+    """A binary stays as it is, since its offsets would move."""
+    home = Path.home()
+    name = os.fsencode(home.name)
+    if b"\0" in data or not name or name not in data:
+        return data
+    data = re.sub(rb"(?<![\w.])%s(?![\w.-])" % re.escape(bytes(home)), _HOME, data)
+
+    def without_name(path: re.Match[bytes]) -> bytes:
+        return b"/".join(_NAME if part == name else part for part in path[0].split(b"/"))
+
+    return _ABSOLUTE.sub(without_name, data)
+
+
+def unmarked(data: bytes) -> bytes:
+    """For whoever runs it now. Its author gets the original back."""
+    if b"\0" in data:
+        return data
+    return data.replace(_HOME, bytes(Path.home())).replace(_NAME, os.fsencode(Path.home().name))
