@@ -8,6 +8,12 @@ import pytest
 from foreignkit import candidate, definition, problem, solution, workload, write
 from studykit import ROOT, kernelstudy, runs
 
+from kernelstudy.model.records import REPEATS, Fault
+from kernelstudy.report.formats.traces import trace_lines
+from kernelstudy.report.results import Results
+from kernelstudy.store.folder import RunFolder
+from kernelstudy.store.run import read_run, summarize
+
 pytest.importorskip("torch")
 
 LAYERS = "self.a = nn.Linear(width, width)\nself.b = nn.Linear(width, width)"
@@ -210,6 +216,12 @@ def test_a_workload_that_was_not_judged_earns_no_verdict_and_no_trace(tmp_path):
     traces = [(t["solution"], t["evaluation"]["status"]) for t in map(json.loads, lines)]
     wrong, passed = ("Whole", "INCORRECT_DTYPE"), ("All", "PASSED")
     assert traces == [wrong, passed, wrong, passed, ("Skips", "PASSED"), wrong]
+
+    run = read_run(RunFolder(tmp_path / document["run"]))
+    for history in run.histories():
+        history.pilot.outcome("all").findings.append(Fault(REPEATS, "remembers its answers"))
+    left = {json.loads(line)["solution"] for line in trace_lines(Results(run, summarize(run)))}
+    assert left == {"Skips", "Whole"}
 
 
 @pytest.mark.long
