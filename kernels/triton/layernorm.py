@@ -10,7 +10,7 @@ from gradients import is_tracked, track
 from launches import Prepared, prepare_rows
 from moments import deviation, lane_total, load_ends, merge, origin_of, part_mean
 from norm_backward import layernorm_backward
-from plans import describe_rows, plan_rows
+from plans import describe_rows, is_tiny, plan_rows
 from reductions import from_parts, lane_sum, meet, part_sum
 from rows import beside, held, hold, hold_weights, locate, store
 from schedules import holding
@@ -61,6 +61,8 @@ def prepare_layernorm(
     count, width, stride = rows_of("x", x)
     check_like("w", w, (width,), x)
     check_like("b", b, (width,), x)
+    if contiguous is True and exact and is_tiny(count, width, x):
+        contiguous = False
     rows = describe_rows(count, width, stride, contiguous, x, w, b, out, exact=exact)
     plan = plan_rows(holding(rows, weights=2), rows)
     return prepare_rows(layernorm_kernel, plan, count, width, stride, check_eps(eps))

@@ -16,6 +16,7 @@ SHORTEST_PEELED = 6  # vectors: a shorter row would be mostly edge
 # A call of so few elements takes a GPU less time than its launch takes the host. So its rows may
 # share the kernel of much wider ones, up to what one program holds.
 SMALL_CALL, WIDEST_SHARED = 2**22, 8192
+TINY_WIDTH, TINY_SHARE = 1024, 256  # elements: in a row, and for each multiprocessor
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,15 @@ class _Constants:
 
     def __repr__(self) -> str:
         return self._text  # the key of Triton's cache on disk
+
+
+def is_tiny(count: int, width: int, x: Tensor) -> bool:
+    """Whether a norm's call is all latency, to which peeling and shifted weights only add.
+
+    That was measured on Hopper, where it saves up to a quarter of a call of 2 µs.
+    """
+    gpu = gpus.describe(x.get_device())
+    return gpu.hopper and width <= TINY_WIDTH and count * width <= TINY_SHARE * gpu.multiprocessors
 
 
 def describe_rows(

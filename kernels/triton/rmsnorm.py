@@ -9,7 +9,7 @@ from arguments import check_eps, check_leading, check_like, output, rows_of, wit
 from gradients import is_tracked, track
 from launches import Prepared, prepare_rows
 from norm_backward import rmsnorm_backward
-from plans import describe_rows, plan_rows
+from plans import describe_rows, is_tiny, plan_rows
 from reductions import lane_sum, meet, row_sum
 from rows import beside, held, hold, hold_weights, locate, store
 from schedules import holding
@@ -47,6 +47,8 @@ def prepare_rmsnorm(
 ) -> Prepared:
     count, width, stride = rows_of("x", x)
     check_like("w", w, (width,), x)
+    if contiguous is True and exact and is_tiny(count, width, x):
+        contiguous = False
     rows = describe_rows(count, width, stride, contiguous, x, w, out, exact=exact)
     plan = plan_rows(holding(rows, weights=1), rows)
     return prepare_rows(rmsnorm_kernel, plan, count, width, stride, check_eps(eps))

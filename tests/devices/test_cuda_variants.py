@@ -86,7 +86,8 @@ def test_our_kernels_are_right(op, pass_, boundary):
     from kernelstudy.nn.launchers import launcher
 
     problem = problem_of(op, SHAPE, pass_, "bfloat16")
-    assert fault_of(of_function(launcher(op), problem, boundary=boundary), problem, "cuda") is None
+    ours = of_function(launcher(f"{op}:{op}"), problem, boundary=boundary)
+    assert fault_of(ours, problem, "cuda") is None
 
 
 @pytest.mark.parametrize(
@@ -118,6 +119,12 @@ def test_a_baselines_gradients_are_right(name, op, pass_, boundary, tmp_path, mo
     shape = (1, 4, 2, 128, 128, 64, 64) if op == "attention" else SHAPE
     problem = problem_of(op, shape, pass_, "bfloat16", eps=1e-6)
     assert fault_of(of_baseline(name, problem, tmp_path, "cuda", boundary), problem, "cuda") is None
+
+
+def test_ligers_linear_loss_is_right(tmp_path):
+    pytest.importorskip("liger_kernel")
+    problem = problem_of("linear_cross_entropy", (64, 256, 1001), "both", "bfloat16")
+    assert fault_of(of_baseline("liger", problem, tmp_path, "cuda", "e2e"), problem, "cuda") is None
 
 
 @pytest.mark.parametrize("pass_", ["forward", "backward", "both"])

@@ -7,6 +7,7 @@ import pytest
 pytest.importorskip("torch")
 pytest.importorskip("triton")
 
+import numpy as np
 import torch
 from nn.nn_checks import Normal, check_operator, check_training_step, check_transforms, compare
 from torch.nn import functional
@@ -41,7 +42,7 @@ def test_the_signature_is_torchs(name):
     [
         *[(name, arguments, {}) for name, arguments in CALLS.items()],
         ("rms_norm", (Normal((3, 24), "bfloat16", 3e-4), [24], HALF_W), {}),  # the default eps
-        ("rms_norm", (X, (24,)), {"eps": 0.5}),
+        ("rms_norm", (X, (24,)), {"eps": np.float32(0.5)}),
         ("layer_norm", (Normal((2, 3, 8)), (3, 8), Normal((3, 8))), {}),
         ("layer_norm", (W, (24,)), {"bias": None, "eps": 0.5}),
         ("softmax", (HALF_X,), {"dim": 1, "dtype": torch.bfloat16}),
@@ -49,7 +50,7 @@ def test_the_signature_is_torchs(name):
         ("softmax", (Normal((3, 301), "float16"), -1), {"dtype": torch.float32}),
         ("cross_entropy", (HALF_X, LABELS), {"reduction": "none"}),
         ("cross_entropy", (X, LABELS), {"reduction": "sum"}),
-        ("cross_entropy", (X, LABELS.abs() % 24), {"ignore_index": 1}),
+        ("cross_entropy", (X, LABELS.abs() % 24), {"ignore_index": np.int64(1)}),
     ],
 )
 def test_the_kernels_serve_both_passes(on_device, name, arguments, keywords):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from operator import index
 from typing import Any
 
 import torch
@@ -35,7 +36,7 @@ def _norm(
             return y
     if not (isinstance(shape, tuple | list) and shape and is_served(x) and eps >= 0):
         return None
-    shape, dtype = tuple(shape), x.dtype
+    shape, dtype, eps = tuple(shape), x.dtype, float(eps)
     width = math.prod(shape)
     if x.shape[-len(shape) :] != shape or width > _WIDEST_ROW:
         return None
@@ -125,7 +126,7 @@ def cross_entropy(
         return functional.cross_entropy(
             input, target, weight, size_average, ignore_index, reduce, reduction, label_smoothing
         )
-    loss = CROSS_ENTROPY(input, target, ignore_index)
+    loss = CROSS_ENTROPY(input, target, index(ignore_index))
     if reduction != "none":
         loss = loss.sum()
     if reduction == "mean":

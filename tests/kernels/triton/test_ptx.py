@@ -22,7 +22,7 @@ def accesses(kernel, instruction):
 
 @pytest.mark.parametrize("op", ["rmsnorm", "softmax", *map(slow, OTHER_ROW_OPS)])
 def test_only_a_peeled_odd_row_moves_in_vectors(op):
-    on, off = (compile_for_h100(op, (2, 1021), contiguous=switch) for switch in (True, False))
+    on, off = (compile_for_h100(op, (64, 1021), contiguous=switch) for switch in (True, False))
     for instruction in ("ld", "st"):
         wide, narrow = accesses(on, instruction)
         assert wide >= narrow > 0  # the edge is narrow
@@ -37,6 +37,11 @@ def test_a_long_row_never_passes_through_shared_memory(op, contiguous):
     assert (accesses(kernel, "ld")[0] > 0) == contiguous
     assert kernel.metadata.shared <= 4 * kernel.metadata.num_warps  # a reduction's partial results
     assert "st.async.weak.shared::cluster" in kernel.asm["ptx"]
+
+
+@pytest.mark.parametrize("op", ["rmsnorm", "layernorm"])
+def test_a_tiny_norm_is_not_peeled(op):
+    assert accesses(compile_for_h100(op, (2, 1021)), "ld")[0] == 0
 
 
 def test_a_long_row_takes_two_launches_without_clusters_and_the_first_writes_no_output():
