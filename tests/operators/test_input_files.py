@@ -48,15 +48,11 @@ def test_a_file_of_any_dtype_loads(tmp_path, dtype):
     assert all(array.dtype == values.dtype and (array == values).all() for array in found)
 
 
-@pytest.mark.parametrize(("dtype", "kept_as"), [("float32", "float32"), ("bfloat16", "int64")])
-def test_an_own_operators_integers_are_never_rounded(tmp_path, dtype, kept_as):
-    assert problem_with(tmp_path, rows_with(31999), "own.py", dtype).inputs[0].dtype == kept_as
-
-
 @pytest.mark.parametrize(
     ("op", "dtype", "name", "values", "message"),
     [
         ("rmsnorm", "float16", "x", rows_with(7e4), r"x\[1, 1\] is 70000.0, which float16 cannot"),
+        ("own.py", "bfloat16", "x", rows_with(31999), "31999, which bfloat16 cannot hold"),
         ("rmsnorm", "float32", "x", rows_with(np.nan), "would hold NaN or infinity"),
         ("rmsnorm", "float32", "x", rows_with(1e25), "would overflow float32"),
         ("swiglu", "float16", "x", np.full((2, 3), 65000.0), "would overflow float16"),

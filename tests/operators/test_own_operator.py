@@ -147,11 +147,12 @@ def test_an_output_that_the_stored_values_refute_fails_the_audit(out, tmp_path):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("def inputs(N): return {'x': N}", r"study.yaml:2: op.py defines no reference"),
+        ("def inputs(N): return {'x': (N,)}", r"study.yaml:2: op.py defines no reference"),
+        ("def inputs(N): return {'x': N}\ndef reference(x): return x", "every input is a scalar"),
         ("def inputs(N): return [N]\ndef reference(x): return x", "must return a dict"),
-        ("def inputs(N): return {'x': 0}\ndef reference(x): return x", "0 is not a shape"),
-        ("def inputs(N): return {'x': N}\ndef reference(x): return y", r"op.py:2: NameError"),
-        ("def inputs(M, N): return {'x': N}\ndef reference(", "SyntaxError"),
+        ("def inputs(N): return {'x': (0,)}\ndef reference(x): return x", r"\(0,\) is not a shape"),
+        ("def inputs(N): return {'x': (N,)}\ndef reference(x): return y", r"op.py:2: NameError"),
+        ("def inputs(M, N): return {'x': (N,)}\ndef reference(", "SyntaxError"),
         ("def inputs(A, B, C): pass\ndef reference(x): pass", "Write AxBxC"),
     ],
 )

@@ -17,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--kind",
-        type=lambda text: text.lower().replace("c++", "cpp"),
+        type=str.lower,
         choices=KINDS,
         default="cpp",
         help="the kernel's language (default: cpp)",

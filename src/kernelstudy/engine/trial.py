@@ -51,6 +51,14 @@ class Stopped(Exception):
 
 
 @dataclass(frozen=True)
+class Live:
+    """An operator and variants that exist in this process already, as a caller of `bench` has."""
+
+    operator: Operator
+    kinds: Mapping[str, Kind]  # by the variants' names
+
+
+@dataclass(frozen=True)
 class Worker:
     """What the trials of one process share."""
 
@@ -59,6 +67,7 @@ class Worker:
     threads: Threads
     processes: Mapping[tuple[str, bool], VariantProcess]
     core: int  # of all timed calls
+    live: Live | None = None  # or else all is loaded from the workspace
 
 
 @dataclass
@@ -82,6 +91,8 @@ class Trial:
 
     @cached_property
     def operator(self) -> Operator:
+        if self.worker.live:
+            return self.worker.live.operator
         return operators.load(self.problem, self.request.workspace.sources)
 
     @cached_property
@@ -93,7 +104,8 @@ class Trial:
         return DEVICES["cpu" if self.request.stand_in else self.request.study.device]
 
     def oracle(self, read: Read) -> Oracle:
-        return Oracle(self.operator, self.problem, read, self.request.workspace.builds)
+        cache = None if self.worker.live else self.request.workspace.builds
+        return Oracle(self.operator, self.problem, read, cache)
 
     def live(self) -> list[Outcome]:
         return [outcome for outcome in self.record.outcomes if outcome.live]
@@ -106,13 +118,15 @@ class Trial:
     @property
     def shares_memory(self) -> bool:
         """Whether variants meet each other's free memory, and a twin uses its original's data."""
-        return False
+        return bool(self.worker.live) and self.request.study.device == "cpu"
 
     def variant(self, outcome: Outcome) -> Variant:
         name = self.record.twin_of if outcome.variant == TWIN else outcome.variant
         return self.request.study.variant(name)
 
     def kind(self, outcome: Outcome) -> Kind:
+        if self.worker.live:
+            return self.worker.live.kinds[self.variant(outcome).name]
         kind = kind_of(self.variant(outcome), self.case.op)
         return in_own_process(kind) if self.process(outcome) else kind
 

@@ -13,10 +13,11 @@ from kernelstudy.base.locks import holding, machine_lock
 from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.engine.running import Engine
+from kernelstudy.engine.trial import Live
 from kernelstudy.live.arguments import Arguments, home_of, read_arguments
 from kernelstudy.live.borrowing import Guest
 from kernelstudy.live.describing import provenance_of, sources_of, study_of
-from kernelstudy.live.given import Expectations, inputs_of, problem_of
+from kernelstudy.live.given import Expectations, problem_of
 from kernelstudy.live.guest import Caller, as_guest
 from kernelstudy.live.result import BenchResult
 from kernelstudy.live.running import InProcess
@@ -77,13 +78,11 @@ def _measure(
     }
     yardstick, measured = find_yardstick(variants, arguments, reference)
     problem, sources = problem_of(yardstick), sources_of(variants, yardstick.function)
-    inputs = inputs_of(problem, arguments.values, vary)
     study = study_of(list(variants), arguments, problem, boundary)
+    kinds = {name: _kind(guest) for name, guest in guests.items()}
     host = InProcess(
         provenance_of(study, sources),
-        {name: _kind(guest) for name, guest in guests.items()},
-        Expectations(yardstick, measured).operator(),
-        inputs,
+        Live(Expectations(yardstick, measured).operator(vary), kinds),
         caller.threads,
         doubts=yardstick.doubts(),
     )

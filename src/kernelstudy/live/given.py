@@ -1,18 +1,16 @@
 """The problem that a call of `bench` states, with its inputs and its oracle."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.live.yardstick import Yardstick
 from kernelstudy.model.dtypes import Array, widened
-from kernelstudy.model.problem import Operand, Problem, Read, Source
+from kernelstudy.model.problem import Operand, Problem, Source
 from kernelstudy.operators.definition import Bounded, Operator, Rows
-from kernelstudy.operators.inputs import Inputs
 from kernelstudy.operators.measured.spread import Measured
-from kernelstudy.operators.oracle import Oracle
 from kernelstudy.operators.tensors import Tensor, output_operands
 
 OPERATOR, REFERENCE_FILE = "bench", "operators/bench/reference.txt"
@@ -43,29 +41,15 @@ def problem_of(yardstick: Yardstick) -> Problem:
     )
 
 
-def inputs_of(problem: Problem, values: Sequence[Array], vary: bool) -> Inputs:
-    inputs = Inputs(problem)
-    inputs.given = {index: array.reshape(-1) for index, array in enumerate(values)}
-    if not vary:
-        inputs.movable = []
-    return inputs
-
-
-class GivenOracle(Oracle):
-    def rows(self, index: range, read: Read | None = None) -> Rows:
-        """In their own types and shapes, as the yardstick takes them."""
-        read, inputs = read or self.read, enumerate(self.problem.inputs)
-        values = (read(place, x.whole).reshape(x.shape) for place, x in inputs)
-        return Rows(self.problem, index, tuple(values))
-
-
 @dataclass(frozen=True)
 class Expectations:
     yardstick: Yardstick
     measured: Sequence[Measured] = field(repr=False)  # on the caller's own values
 
-    def operator(self) -> Operator:
-        return Operator(OPERATOR, dict, self._reference, evaluate=self._evaluate)
+    def operator(self, vary: bool) -> Operator:
+        given = dict(enumerate(self.yardstick.arguments.values))
+        operator = Operator(OPERATOR, dict, self._reference, evaluate=self._evaluate)
+        return replace(operator, given=given, may_rearrange=vary)
 
     def _evaluate(self, rows: Rows) -> list[Array]:
         return self.yardstick.run(rows.inputs)

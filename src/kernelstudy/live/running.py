@@ -2,26 +2,18 @@
 
 import copy
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from kernelstudy.base.files import FORMAT
 from kernelstudy.engine.activity import ActivityBoard
 from kernelstudy.engine.conditions import ConditionsMeter
 from kernelstudy.engine.messages import Request
 from kernelstudy.engine.supervisor import blame, scrub_records
-from kernelstudy.engine.trial import Trial, Worker
+from kernelstudy.engine.trial import Live, Trial, Worker
 from kernelstudy.engine.worker import attempt
-from kernelstudy.live.given import GivenOracle
 from kernelstudy.live.guest import GuestThreads
-from kernelstudy.model.problem import Read
 from kernelstudy.model.provenance import Provenance, now
-from kernelstudy.model.records import REARRANGED, CaseRecord, Outcome, Record
-from kernelstudy.operators.definition import Operator
-from kernelstudy.operators.inputs import Inputs
-from kernelstudy.operators.oracle import Oracle
-from kernelstudy.variants.definition import Kind
+from kernelstudy.model.records import REARRANGED, CaseRecord, Record
 
 _ANONYMOUS = -1  # as a descriptor: memory that no other process sees
 _MAY_IGNORE = " (if it may ignore that argument, pass vary=False)"
@@ -32,18 +24,16 @@ class InProcess:
     """Stands where a study has its supervisor. A variant that crashes takes the caller along."""
 
     provenance: Provenance
-    kinds: Mapping[str, Kind]
-    operator: Operator
-    inputs: Inputs
+    live: Live
     threads: GuestThreads
     doubts: list[str]
     records: list[Record] = field(default_factory=list)
 
     def run(self, request: Request) -> tuple[list[CaseRecord], dict[str, bytes]]:
         started, start, meter = now(), time.monotonic(), ConditionsMeter()
-        worker = Worker(request, ActivityBoard(_ANONYMOUS), self.threads, {}, core=0)
+        worker = Worker(request, ActivityBoard(_ANONYMOUS), self.threads, {}, 0, self.live)
         (case,), (record,) = request.study.cases, request.cases
-        while not (reply := attempt(_Trial(worker, case, copy.deepcopy(record), host=self))).done:
+        while not (reply := attempt(Trial(worker, case, copy.deepcopy(record)))).done:
             assert reply.fault
             blame(record, reply.variant, reply.fault)
         done, arrays = [self._finished(request, reply.done)], reply.arrays or {}
@@ -77,26 +67,3 @@ class InProcess:
             if fault and fault.cause == "wrong" and fault.input_class == REARRANGED:
                 outcome.fault = replace(fault, message=fault.message + _MAY_IGNORE)
         return record
-
-
-@dataclass
-class _Trial(Trial):
-    host: InProcess = field(kw_only=True)
-
-    @cached_property
-    def operator(self) -> Operator:
-        return self.host.operator
-
-    @cached_property
-    def inputs(self) -> Inputs:
-        return self.host.inputs
-
-    @property
-    def shares_memory(self) -> bool:
-        return self.request.study.device == "cpu"  # a GPU's cache is flushed before each sample
-
-    def oracle(self, read: Read) -> Oracle:
-        return GivenOracle(self.operator, self.problem, read)
-
-    def kind(self, outcome: Outcome) -> Kind:
-        return self.host.kinds[self.variant(outcome).name]

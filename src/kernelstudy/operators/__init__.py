@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
+from kernelstudy.base.errors import InputError
 from kernelstudy.model.problem import Foreign, Operand, Problem
 from kernelstudy.operators.definition import Operator
 from kernelstudy.operators.files import read_operator
@@ -43,13 +44,22 @@ def _as_chosen(operator: Operator, problem: Problem) -> Operator:
 
 
 def restated(problem: Problem, sources: Path) -> Problem:
-    """A stored problem as this release states it, with today's hard classes and its own files."""
-    operator = load(problem, sources)
-    fresh = operator.problem(problem.dims, problem.dtype)
-    if all(output.dtype == problem.dtype for output in problem.outputs):
-        fresh = operator.for_raw_outputs(fresh)
-    files = {x.name: x for x in problem.inputs if x.source.kind == "file"}
-    return replace(with_inputs(fresh, files), file=problem.file, foreign=problem.foreign)
+    """A stored problem with today's hard classes. Its tensors keep their dtypes and their files."""
+    fresh = load(problem, sources).problem(problem.dims, problem.dtype)
+    if [x.shape for x in fresh.inputs] != [x.shape for x in problem.inputs]:
+        raise InputError(
+            f"{problem.operator}: its file gives other inputs than the run has. See the changelog "
+            "for what has changed, and run the study from the run's sources/."
+        )
+    fresh = with_inputs(fresh, {x.name: x for x in problem.inputs if x.source.kind == "file"})
+    pairs = list(zip(fresh.outputs, problem.outputs, strict=True))
+    return replace(
+        fresh,
+        outputs=tuple(replace(new, dtype=stored.dtype) for new, stored in pairs),
+        moved_bytes=fresh.moved_bytes + sum(old.size_bytes - new.size_bytes for new, old in pairs),
+        file=problem.file,
+        foreign=problem.foreign,
+    )
 
 
 def with_inputs(problem: Problem, given: Mapping[str, Operand]) -> Problem:

@@ -72,8 +72,6 @@ class Operator:
     refine: Callable[[Problem], Problem] = lambda problem: problem
     # For inputs whose source is the operator: all inputs, from seeded ones and a seed.
     generate: Callable[[Problem, Sequence[Array], int], Sequence[Array]] | None = None
-    # The problem for variants that fill raw memory, and so cannot say what dtype they wrote.
-    for_raw_outputs: Callable[[Problem], Problem] = lambda problem: problem
     # Whether whole results are right, given their rows and exact values; in place of any bound.
     accept: Callable[[Rows, Sequence[Array], Sequence[Array]], bool] | None = None
     file: str = ""
@@ -88,6 +86,9 @@ class Operator:
     on_the_cpu: Callable[[Rows], Sequence[Array]] | None = None
     # One plain call of a reference that may be random, to see whether it repeats.
     evaluate: Callable[[Rows], Sequence[Array]] | None = None
+    # Inputs that exist already, by their places. The reference then gets them unwidened.
+    given: Mapping[int, Array] = field(default_factory=dict)
+    may_rearrange: bool = True  # a check may put given values in another order
     # Positive scalars that follow the inputs, but only where a study sets them; with defaults.
     optional: Mapping[str, float] = field(default_factory=dict)
     # What a study chooses, for every problem that this states.

@@ -54,7 +54,6 @@ def read_operator(path: Path, root: Path | None = None) -> Operator:
         forms={library: _form(function) for library, function in forms.items() if function},
         refine=declared.refine,
         generate=declared.generate,
-        for_raw_outputs=declared.for_raw_outputs,
         accept=oracle.accept,
         file=str(path),
     )
@@ -105,17 +104,6 @@ class _Declared:
             for shape in [(whole.rows, *part.shape[1:]) if has_rows else part.shape]
             for dtype in [part.dtype.name]
         ]
-
-    def for_raw_outputs(self, problem: Problem) -> Problem:
-        """If the file names no dtype, every output has the case's, as kernels for 0.1.0 assume."""
-        named = any(isinstance(given, Tensor) for given in self.inputs(*problem.dims).values())
-        if named or problem.rows > 1 or self.file.get("outputs") or not self.file.get("reference"):
-            return problem
-        outputs = tuple(replace(output, dtype=problem.dtype) for output in problem.outputs)
-        more_bytes = sum(x.size_bytes for x in outputs) - sum(x.size_bytes for x in problem.outputs)
-        counted = not self.file.get("bytes_moved")
-        moved_bytes = problem.moved_bytes + (more_bytes if counted else 0)
-        return replace(problem, outputs=outputs, moved_bytes=moved_bytes)
 
     def hard(self) -> tuple[HardClass, ...]:
         given = self.file.get("HARD")

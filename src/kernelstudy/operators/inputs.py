@@ -32,6 +32,8 @@ class Inputs:
     @cached_property
     def given(self) -> dict[int, Array]:
         """The values that no key changes: flat, in the storage type, and by the input's place."""
+        if self.operator and self.operator.given:
+            return {index: array.reshape(-1) for index, array in self.operator.given.items()}
         return {
             index: narrowed(read_stored(self.sources / x.source.file, x.source.tensor), x.dtype)
             .reshape(-1)
@@ -43,6 +45,8 @@ class Inputs:
     @cached_property
     def movable(self) -> list[int]:
         """The places of the given inputs that a check may rearrange."""
+        if self.operator and not self.operator.may_rearrange:
+            return []
         inputs = self.problem.inputs
         own = {index: values for index, values in self.given.items() if not inputs[index].shared}
         return movable(own, any(not inputs[index].shared for index in self.drawn))

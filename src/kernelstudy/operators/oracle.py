@@ -48,6 +48,9 @@ class Oracle:
     def rows(self, index: range, read: Read | None = None) -> Rows:
         """The inputs of some rows; `read` gives other values for those that split by rows."""
         problem, read = self.problem, read or self.read
+        if self.operator.given:
+            whole = (read(at, x.whole).reshape(x.shape) for at, x in enumerate(problem.inputs))
+            return Rows(problem, index, tuple(whole))
         inputs = tuple(
             self._shared[place]
             if operand.shared

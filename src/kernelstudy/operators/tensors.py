@@ -67,13 +67,10 @@ def tensor_of(declared: Any) -> Tensor:
 def input_operands(
     declared: Mapping[str, Any], dtype: str
 ) -> tuple[list[Operand], tuple[Scalar, ...]]:
-    """A bare integer is a scalar beside a `Tensor`, and otherwise the length of a vector."""
-    numbers: tuple[type, ...] = (bool, float, np.floating, np.bool_)
-    if any(isinstance(value, Tensor) for value in declared.values()):
-        numbers += (int, np.integer)
+    """A number is a scalar, and anything else a tensor."""
     operands, scalars = [], []
     for place, (name, value) in enumerate(declared.items()):
-        if isinstance(value, numbers):
+        if isinstance(value, int | float | np.number | np.bool_):
             if not np.isfinite(number := np.asarray(value).item()):
                 raise ValueError(f"the scalar {name} is {number}. Use a finite number")
             scalars.append(Scalar(name, number, place))
@@ -82,6 +79,8 @@ def input_operands(
             role: Literal["input", "mutated"] = "mutated" if tensor.mutated else "input"
             shape, source = shape_of(tensor.shape, 0), _source(name, tensor)
             operands.append(Operand(name, shape, tensor.dtype or dtype, role, source))
+    if not operands:
+        raise ValueError("every input is a scalar. Write the shape of a vector as (N,)")
     return operands, tuple(scalars)
 
 

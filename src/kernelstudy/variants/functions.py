@@ -10,8 +10,8 @@ from typing import Any
 
 from kernelstudy.base import torch_private
 from kernelstudy.devices.definition import Buffers
-from kernelstudy.model.dtypes import INTEGERS, Array, is_float, narrowed, widened
-from kernelstudy.model.problem import Operand, Scalar, arguments
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.problem import Scalar, arguments
 from kernelstudy.model.records import Fault, Kernel
 from kernelstudy.variants.arrays import ARRAYS, TorchArrays
 from kernelstudy.variants.gpu_kernels import kernels_of
@@ -169,11 +169,7 @@ class CallSampler:
 
     def result(self, index: int, span: range) -> Array:
         values = [*self._returned(), *(self._last_inputs[i] for i in self._problem.mutated)]
-        found, dtype = (
-            self._arrays.download(values[index], span),
-            self._problem.results[index].dtype,
-        )
-        return found if found.dtype.name == dtype else _converted(found, dtype)
+        return self._arrays.download(values[index], span)
 
     def _returned(self) -> Sequence[Any]:
         outputs, last = self._problem.outputs, self._last
@@ -183,7 +179,7 @@ class CallSampler:
             last = [last[output.name] for output in outputs]
         values = last if isinstance(last, tuple | list) else [last]
         found = [self._arrays.describe(value) for value in values]
-        if len(found) != len(outputs) or not all(map(self._fits, found, outputs)):
+        if found != [(output.dtype, output.shape) for output in outputs]:
             got = ", ".join(
                 f"{kind[0]}{list(kind[1])}" if kind else f"a {type(value).__name__}"
                 for kind, value in zip(found[:8], values, strict=False)
@@ -194,24 +190,6 @@ class CallSampler:
             raise Misbehaviour(Fault("wrong", message, got=got or "nothing", exact=exact))
         return values
 
-    def _fits(self, found: tuple[str, tuple[int, ...]] | None, output: Operand) -> bool:
-        """An operator's file need not name its outputs' dtypes, so some others will do.
-
-        Whole numbers may come as integers or as floats, and the lesser outputs, such as the scales
-        beside quantized values, in float32.
-        """
-        problem = self._problem
-        if problem.foreign:  # these formats fix the dtype of each output
-            return found == (output.dtype, output.shape)
-        allowed = {output.dtype}
-        if not is_float(output.dtype):
-            allowed.add(problem.dtype)
-        elif output.dtype == problem.dtype:
-            allowed.update(INTEGERS)
-            if output.size < max(other.size for other in problem.outputs):
-                allowed.add("float32")
-        return found is not None and found[0] in allowed and found[1] == output.shape
-
     def discard(self) -> None:
         self._last = None
         if fault := self._arrays.changed_input(self._changed):
@@ -221,15 +199,6 @@ class CallSampler:
         """So that an element which is never written does not hold an earlier call's answer."""
         for output in self._problem.outputs:
             self._arrays.poison_free_memory(output)
-
-
-def _converted(values: Array, dtype: str) -> Array:
-    wide = widened(values)
-    converted = narrowed(wide, dtype)
-    if not is_float(dtype) and (differs := converted != wide).any():
-        message = f"returned {wide[differs][0]} where {dtype} is expected"
-        raise Misbehaviour(Fault("wrong", message))
-    return converted
 
 
 class GraphSampler(CallSampler):

@@ -64,26 +64,23 @@ def _with(problem: Problem, name: str, source: Source, values: Array, entry: Nod
             f"{shape_text(problem.dims)} needs {name} of {shape_text(operand.shape)}. "
             "Change the file, or `shapes`."
         )
-    dtype = _dtype(problem, operand, values, entry)
-    return operators.with_inputs(problem, {name: replace(operand, source=source, dtype=dtype)})
+    _require_fit(operand, values, entry)
+    return problem.with_sources({name: source})
 
 
-def _dtype(problem: Problem, operand: Operand, values: Array, entry: Node) -> str:
-    """The input's own, unless that would round integers which a user's operator may index by."""
-    stored, integers = widened(narrowed(values, operand.dtype)), values.dtype.kind in "iu"
-    if not is_float(operand.dtype):
-        lost = stored != values
-    elif integers and problem.file and operand.role == "input" and (stored != values).any():
-        return str(values.dtype.name)
-    else:
+def _require_fit(operand: Operand, values: Array, entry: Node) -> None:
+    """Floats may be rounded, but integers may not: they may be indices."""
+    stored = widened(narrowed(values, operand.dtype))
+    if is_float(operand.dtype) and is_float(values.dtype.name):
         lost = (np.isfinite(values) & ~np.isfinite(stored)) | (np.isnan(stored) > np.isnan(values))
+    else:
+        lost = stored != values
     if lost.any():
         at = int(lost.argmax())
         raise entry.error(
             f"{operand.name}{list(operand.index(at))} is {values.reshape(-1)[at]}, which "
             f"{operand.dtype} cannot hold. Change the file, or the dtype."
         )
-    return operand.dtype
 
 
 def _outside_domain(problem: Problem) -> str:

@@ -14,7 +14,7 @@ from kernelstudy.model.keys import (
     REQUIRED,
     STUDY_KEYS,
 )
-from kernelstudy.model.kinds import ARRAYS_ON, capabilities
+from kernelstudy.model.kinds import ARRAYS_ON
 from kernelstudy.model.study import Protocol, Study, Variant
 from kernelstudy.study.parsing.cases import expand, passes_of
 from kernelstudy.study.parsing.credentials import refuse_credentials
@@ -48,8 +48,6 @@ def read_study(file: Path, text: str | None = None) -> Study:
     cases = expand(fields, ops, "native" if native else "e2e", device, count)
     entries = zip(variants, fields["variants"].pairs("`variants`"), strict=True)
     variants = tuple(with_known_inputs(variant, entry, cases) for variant, (_, entry) in entries)
-    if any(kind.compiled or kind.program for kind in (capabilities(v.kind) for v in variants)):
-        cases = tuple(replace(c, problem=ops[c.op].for_raw_outputs(c.problem)) for c in cases)
     if "inputs" in fields:
         cases = with_input_files(cases, fields["inputs"])
     given = fields["protocol"].fields("`protocol`", PROTOCOL_KEYS) if "protocol" in fields else {}
