@@ -41,7 +41,7 @@ NAMES = ["typed", "truncates", "all_float32"]
 ENTRY = "  {0}: {{python: kernels.py:{0}, arrays: numpy}}\n"
 STUDY = f"""
 name: quantized
-ops: [cross_entropy.py]
+ops: [token_loss.py]
 shapes: [9x65]
 dtypes: [float16]
 variants:
@@ -53,7 +53,7 @@ protocol: {{rounds: 2, blocks: 1, sample_ms: 0.05}}
 
 @pytest.mark.long
 def test_a_run_takes_whole_numbers_of_either_kind_and_states_its_doubts(tmp_path):
-    study = write_study(tmp_path, STUDY, cross_entropy_py=OPERATOR, kernels_py=KERNELS)
+    study = write_study(tmp_path, STUDY, token_loss_py=OPERATOR, kernels_py=KERNELS)
     done = kernelstudy("run", study, "--out", tmp_path)
     assert done.returncode == 1, done.stderr
     typed, truncates, all_float32 = summary_rows(tmp_path)

@@ -115,6 +115,11 @@ class Problem:
     oracle_device: str = "cpu"  # that GPU too, if the problem is large
 
     @property
+    def shipped_name(self) -> str:
+        """Empty for an operator that is not shipped. A peer's kernel is picked by this."""
+        return "" if self.file else self.operator
+
+    @property
     def forward_inputs(self) -> tuple[Operand, ...]:
         return tuple(operand for operand in self.inputs if operand.gradient_of is None)
 

@@ -138,7 +138,7 @@ class Callee:
         ways: list[tuple[Sequence[Scalar], dict[str, Param]]] = [(problem.scalars, {})]
         if last and last.keys() <= signature.parameters.keys():
             ways.insert(0, (leading, last))
-        if not problem.file:
+        if problem.shipped_name:
             ways.append((leading, {}))
         errors = []
         for scalars, named in ways:

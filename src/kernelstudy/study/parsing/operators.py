@@ -20,8 +20,6 @@ from kernelstudy.study.parsing.yaml_nodes import Node
 
 Operators: TypeAlias = dict[str, Operator]
 
-# Users' files had these names before any shipped operator did.
-_ALSO_OWN = {"cross_entropy", "cross_entropy_grad", "linear_cross_entropy", "add_rmsnorm"}
 _NAME_CHARACTERS = 64
 
 
@@ -74,7 +72,7 @@ def _constants_of(file: Path) -> list[str] | None:
 
 def _read_own(node: Node, file: Path) -> Operator:
     """The operator is named after its file."""
-    if not is_name(file.stem) or file.stem.lower() in OPERATORS.keys() - _ALSO_OWN:
+    if not is_name(file.stem) or file.stem.lower() in OPERATORS:
         raise node.error(
             f"'{file.stem}' cannot name an operator. Give the file the name of an identifier of "
             "up to 30 letters, which no shipped operator has."

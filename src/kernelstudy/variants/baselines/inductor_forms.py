@@ -17,7 +17,7 @@ def forms_of(task: Task) -> dict[str, Callable[[], Any]]:
     import torch
 
     problem, operator = task.problem, task.operator
-    if problem.operator == "attention" and not problem.file:
+    if problem.shipped_name == "attention":
         forms = _of_attention(problem, task.device)
     else:
         own = {LIBRARY: operator.form("torch")}

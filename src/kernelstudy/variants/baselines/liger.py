@@ -37,10 +37,10 @@ def load(task: Task, made: Build) -> Function:
         from liger_kernel.ops import cross_entropy, layer_norm, rms_norm, softmax, swiglu
 
     problem = task.problem
-    if problem.operator in liger_loss.OPERATORS:
+    if problem.shipped_name in liger_loss.OPERATORS:
         return for_its_pass(liger_loss.function(cross_entropy, problem, task.boundary), problem)
 
-    if problem.operator == "linear_cross_entropy" and not problem.file:
+    if problem.shipped_name == "linear_cross_entropy":
         return for_its_pass(_linear_loss(task.boundary), problem)
 
     kernels: dict[str, Callable[..., Any]] = {
@@ -57,7 +57,9 @@ def load(task: Task, made: Build) -> Function:
         "softmax": lambda x: softmax.LigerSoftmaxFunction.apply(x),
         "swiglu": lambda x, u: swiglu.LigerSiLUMulFunction.apply(x, u),
     }
-    if not (form := (kernels if problem.pass_ == "forward" else functions).get(problem.operator)):
+    if not (
+        form := (kernels if problem.pass_ == "forward" else functions).get(problem.shipped_name)
+    ):
         raise Skip(f"kernelstudy has no adapter to Liger-Kernel for {problem.operator}")
     changes = overwrites(problem)
     forward = Function(form, "torch", task.boundary, scalars=problem.scalars, changes=changes)
@@ -77,7 +79,7 @@ def _linear_loss(boundary: str) -> Function:
 
 def overwrites(problem: Problem) -> tuple[int, ...]:
     """To save memory, it writes gradients over these inputs."""
-    names = _OVERWRITTEN.get(problem.operator, ()) if problem.pass_ != "forward" else ()
+    names = _OVERWRITTEN.get(problem.shipped_name, ()) if problem.pass_ != "forward" else ()
     own = (index for index, operand in enumerate(problem.inputs) if operand.name in names)
     return (*own, *liger_loss.overwrites(problem))
 

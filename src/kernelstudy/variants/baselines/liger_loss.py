@@ -14,7 +14,7 @@ OPERATORS = ("cross_entropy", "cross_entropy_grad")
 
 def overwrites(problem: Problem) -> tuple[int, ...]:
     has_gradient = problem.operator == "cross_entropy_grad" or problem.pass_ != "forward"
-    return (0,) if problem.operator in OPERATORS and has_gradient else ()
+    return (0,) if problem.shipped_name in OPERATORS and has_gradient else ()
 
 
 def function(ops: Any, problem: Problem, boundary: str) -> Function:

@@ -18,7 +18,7 @@ _BIND_FROM_BYTES = 1 << 16  # binding costs some 8 µs a call, which a smaller c
 
 def build(task: Task) -> Build:
     problem = task.problem
-    if problem.file or problem.operator not in onnx_graphs.BODIES:
+    if problem.shipped_name not in onnx_graphs.BODIES:
         raise Skip(f"kernelstudy has no adapter to ONNX Runtime for {problem.operator}")
     if problem.dtype == "bfloat16":
         raise Skip("an ONNX Runtime session takes no NumPy arrays of bfloat16")

@@ -72,7 +72,7 @@ def _add_rmsnorm(norms: Any, x: Any, residual: Any, w: Any, eps: float = EPSILON
 
 def load(task: Task, made: Build) -> Function:
     problem = task.problem
-    if problem.file or not (form := forms().get(problem.operator)):
+    if not (form := forms().get(problem.shipped_name)):
         raise Skip(f"kernelstudy has no adapter to QuACK for {problem.operator}")
     return for_its_pass(Function(form, "torch", task.boundary, scalars=problem.scalars), problem)
 

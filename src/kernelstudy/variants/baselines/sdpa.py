@@ -59,7 +59,7 @@ def masking(problem: Problem, device: str, as_bias: bool) -> dict[str, Any]:
 
 
 def load(backend: str, task: Task, made: Build) -> Function:
-    if task.problem.file or task.problem.operator != "attention":
+    if task.problem.shipped_name != "attention":
         raise Skip(f"{_NAMES[backend]} serves only the shipped attention")
     forward = Function(attention(task.problem, backend, task.device), "torch", task.boundary)
     return for_its_pass(forward, task.problem)
