@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
 # Something of every layer, within a minute.
 FAST := method/test_schedule.py method/test_selection.py store importing \
 	operators/test_oracle.py operators/test_measured_oracle.py devices/simulator/test_simulator_faults.py \
-	variants/test_user_variants.py engine/test_running.py engine/test_tensors.py \
+	variants/kinds/test_user_variants.py engine/test_steps.py engine/test_tensors.py \
 	study/parsing/test_study_file.py study/parsing/test_keys.py study/freezing/test_snapshot.py \
 	audit/test_stopping.py report/tables/test_headline.py report/test_command_output.py \
 	planner/test_model.py \

@@ -2,7 +2,7 @@ import pytest
 from kernels.triton.triton_devices import card, interpreter, on_device  # noqa: F401
 
 from kernelstudy.cli.main import main
-from kernelstudy.live import describing
+from kernelstudy.live import provenance
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -35,5 +35,5 @@ def command(capsys):
 @pytest.fixture
 def short_protocol(monkeypatch):
     """No test reads a small difference, so short samples and one look will do."""
-    monkeypatch.setattr(describing, "_SAMPLE_MS", 0.02)
-    monkeypatch.setattr(describing, "AUTO_LOOKS", [6])
+    monkeypatch.setattr(provenance, "_SAMPLE_MS", 0.02)
+    monkeypatch.setattr(provenance, "AUTO_LOOKS", [6])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernelstudy.engine.checks.keeping import expected_stretches
+from kernelstudy.engine.checks.evidence import expected_stretches
 from kernelstudy.method.judging import Expected, leeway_of
 from kernelstudy.model.dtypes import narrowed
 from kernelstudy.model.problem import Operand, reader

@@ -8,9 +8,9 @@ from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.study import Variant
 from kernelstudy.operators.inputs import Inputs
 from kernelstudy.operators.oracle import Oracle
+from kernelstudy.variants.calls.functions import Function
+from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.definition import Task, Workspace
-from kernelstudy.variants.functions import Function
-from kernelstudy.variants.gradients import for_its_pass
 from kernelstudy.variants.registry import BASELINES
 
 

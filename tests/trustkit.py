@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from studykit import kernelstudy, runs, write_study
 
-from kernelstudy.engine.running import Engine
-from kernelstudy.engine.supervisor import Supervisor
+from kernelstudy.engine.processes.supervisor import Supervisor
+from kernelstudy.engine.steps import Engine
 from kernelstudy.method.stopping import FixedRounds
 from kernelstudy.model.records import CaseRecord
 from kernelstudy.store.folder import RunFolder
@@ -19,7 +19,7 @@ from kernelstudy.store.seal import write_provenance
 from kernelstudy.study.freezing.snapshot import take_snapshot
 from kernelstudy.study.freezing.working_copy import write_tree
 from kernelstudy.variants.definition import Workspace
-from kernelstudy.variants.toolchain import compiler_command
+from kernelstudy.variants.toolchains.cxx import compiler_command
 
 needs_compiler = pytest.mark.skipif(not shutil.which(compiler_command()), reason="no C++ compiler")
 

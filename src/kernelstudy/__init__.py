@@ -8,7 +8,7 @@ from kernelstudy.base.shipped import SNAKEFILE
 
 if TYPE_CHECKING:
     from kernelstudy.api import Results, Row, Sample, load_run, run_study
-    from kernelstudy.live.benching import bench
+    from kernelstudy.live.bench import bench
     from kernelstudy.live.result import BenchResult
     from kernelstudy.operators.tensors import Tensor
 
@@ -30,7 +30,7 @@ __all__ = [
 ]
 _HOMES = {  # these need no pipeline
     "Tensor": "kernelstudy.operators.tensors",
-    "bench": "kernelstudy.live.benching",
+    "bench": "kernelstudy.live.bench",
     "BenchResult": "kernelstudy.live.result",
 }
 

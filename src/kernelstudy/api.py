@@ -14,10 +14,10 @@ import numpy as np
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.shipped import find_study
-from kernelstudy.pipeline.notices import notices
-from kernelstudy.pipeline.progress import say
 from kernelstudy.pipeline.protocols import adjusted
 from kernelstudy.pipeline.running import run_snapshot
+from kernelstudy.pipeline.terminal.notices import notices
+from kernelstudy.pipeline.terminal.progress import say
 from kernelstudy.report.formats.spreadsheet import Row, summary_rows
 from kernelstudy.sharing.bundles import open_run, unpacked
 from kernelstudy.store.folder import SAMPLES

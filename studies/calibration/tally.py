@@ -18,14 +18,14 @@ from kernelstudy.base.errors import InputError, KernelstudyError
 from kernelstudy.base.locks import holding, machine_lock
 from kernelstudy.devices.cpu import HostBuffers, warm_up
 from kernelstudy.devices.definition import Placement
-from kernelstudy.engine.conditions import ConditionsMeter
+from kernelstudy.engine.timing.machine_load import ConditionsMeter
 from kernelstudy.model.study import Study
 from kernelstudy.operators.inputs import Inputs
 from kernelstudy.sharing.bundles import open_run
 from kernelstudy.store.folder import SOURCES
 from kernelstudy.store.run import Run
-from kernelstudy.variants import cpp
 from kernelstudy.variants.definition import Task, Workspace
+from kernelstudy.variants.kinds import cpp
 
 HEADER = (
     "| Method | Extra work | Comparisons | `slower` | `faster` | Median ratio | Worst error |\n"

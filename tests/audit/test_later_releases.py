@@ -10,7 +10,7 @@ from trustkit import needs_compiler, read_document, real_run, rehash, write_docu
 
 from kernelstudy.audit.auditing import audit_run
 from kernelstudy.base.errors import EvidenceError
-from kernelstudy.engine.checks import keeping
+from kernelstudy.engine.checks import evidence
 from kernelstudy.method import summary
 from kernelstudy.model.provenance import digest_of, run_name
 from kernelstudy.operators import OPERATORS
@@ -61,7 +61,7 @@ def test_a_bound_that_no_kernel_could_meet(monkeypatch, passes):
 
 def test_other_sizes_of_excerpt(monkeypatch, passes):
     for name in ("_EDGE_ELEMENTS", "_INPUT_ELEMENTS", "_RESULT_ELEMENTS", "_WHOLE_ELEMENTS"):
-        monkeypatch.setattr(keeping, name, 7)
+        monkeypatch.setattr(evidence, name, 7)
     passes()
 
 

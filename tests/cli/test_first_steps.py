@@ -6,7 +6,7 @@ from reportkit import imported
 from kernelstudy.base import shipped
 from kernelstudy.cli.main import main
 from kernelstudy.operators import OPERATORS
-from kernelstudy.pipeline import doctor
+from kernelstudy.pipeline.terminal import doctor
 
 
 # The tutorial's test runs the C++ one.

@@ -5,7 +5,7 @@ import pytest
 from studykit import ROOT, SMALL_STUDY, runs, write_study
 
 from kernelstudy.cli.main import main
-from kernelstudy.pipeline.estimate import expected_s
+from kernelstudy.pipeline.terminal.estimate import expected_s
 from kernelstudy.study.parsing.study_file import read_study
 
 UNPLANNED = SMALL_STUDY.replace("rounds: 2, ", "")

@@ -15,7 +15,7 @@ from kernelstudy.operators.inputs import Inputs
 from kernelstudy.operators.oracle import Oracle
 from kernelstudy.variants.definition import Task, Workspace
 from kernelstudy.variants.registry import BASELINES
-from kernelstudy.variants.sampling import Skip
+from kernelstudy.variants.sampler import Skip
 
 MISSING = cuda.missing()
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(bool(MISSING), reason=MISSING)]

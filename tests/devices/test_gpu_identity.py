@@ -8,7 +8,7 @@ from trustkit import needs_compiler
 
 from kernelstudy.devices import cuda, nvml
 from kernelstudy.model.records import GpuState
-from kernelstudy.variants.toolchain import compiler_command
+from kernelstudy.variants.toolchains.cxx import compiler_command
 
 pynvml = pytest.importorskip("pynvml")
 UNSUPPORTED = pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)

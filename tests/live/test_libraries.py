@@ -115,7 +115,7 @@ def test_without_a_reference_other_orders_of_summation_pass_and_zeros_fail(dtype
     import catalogue as kit
 
     from kernelstudy.live.arguments import read_arguments
-    from kernelstudy.live.yardstick import find_yardstick
+    from kernelstudy.live.reference import find_yardstick
     from kernelstudy.operators.measured import of_torch
 
     wrong = []

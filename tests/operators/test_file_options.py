@@ -16,7 +16,7 @@ from kernelstudy.operators.files import read_operator
 from kernelstudy.operators.hard import hard_rows
 from kernelstudy.operators.inputs import Inputs
 from kernelstudy.study.parsing.study_file import read_study
-from kernelstudy.variants.callee import Callee
+from kernelstudy.variants.kinds.python_loader import Callee
 
 HEAD = "import numpy as np\nfrom kernelstudy import Tensor\n"
 WEIGHED = """

@@ -16,13 +16,13 @@ from trustkit import read_document, write_document
 from kernelstudy import MissingError, run_study
 from kernelstudy.audit import integrity
 from kernelstudy.cli.main import main
-from kernelstudy.pipeline import owners, stage
 from kernelstudy.pipeline.gating import hold_gate
 from kernelstudy.pipeline.host import describe_host
-from kernelstudy.pipeline.notices import notices
-from kernelstudy.pipeline.options import only_looks
 from kernelstudy.pipeline.prepare import prepare
-from kernelstudy.pipeline.study import show_results
+from kernelstudy.pipeline.rules.study import show_results
+from kernelstudy.pipeline.snakemake import owners, stage
+from kernelstudy.pipeline.snakemake.options import only_looks
+from kernelstudy.pipeline.terminal.notices import notices
 from kernelstudy.store.folder import RunFolder
 from kernelstudy.study.freezing.snapshot import take_snapshot
 from kernelstudy.study.parsing.study_file import read_study

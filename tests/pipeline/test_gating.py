@@ -6,9 +6,9 @@ from studykit import SMALL_STUDY, git, write_study
 from kernelstudy.base.errors import EvidenceError, MissingError
 from kernelstudy.method.ratios import timing_of
 from kernelstudy.method.summary import Observed, Summary, summarize_case
-from kernelstudy.pipeline import freeze
 from kernelstudy.pipeline.gating import hold_gate
 from kernelstudy.pipeline.prepare import prepare
+from kernelstudy.pipeline.rules import freeze
 from kernelstudy.study.freezing.snapshot import take_snapshot
 
 WITH_COPY = SMALL_STUDY.replace("compare: [a/b]", "  c: {baseline: copy}\ncompare: [a/b, a/c]")

@@ -15,8 +15,9 @@ from studykit import COMMAND, runs, write_study
 
 from kernelstudy.audit.auditing import audit_run
 from kernelstudy.base.locks import holding, machine_lock
-from kernelstudy.pipeline import disk, owners, stage
+from kernelstudy.pipeline import disk
 from kernelstudy.pipeline.prepare import prepare
+from kernelstudy.pipeline.snakemake import owners, stage
 from kernelstudy.study.freezing.snapshot import take_snapshot
 
 STUDY = """\
@@ -105,7 +106,8 @@ class Scene:
         (stage,) = (
             process
             for process in snakemake.children(recursive=True)
-            if "kernelstudy.pipeline.stage" in words_of(process) and "b" not in words_of(process)
+            if "kernelstudy.pipeline.snakemake.stage" in words_of(process)
+            and "b" not in words_of(process)
         )
         return SimpleNamespace(worker=self.worker(), stage=stage, snakemake=snakemake)
 

@@ -11,7 +11,7 @@ from rich.cells import cell_len
 
 from kernelstudy.cli.main import main
 from kernelstudy.model.records import CaseRecord, Fault, Outcome
-from kernelstudy.pipeline.progress import Progress, say
+from kernelstudy.pipeline.terminal.progress import Progress, say
 from kernelstudy.report.command_output import print_checks, print_results
 from kernelstudy.report.document import Table, names, numbers, prose
 from kernelstudy.report.formats.plain_text import WIDTH, table_lines

@@ -10,11 +10,11 @@ import pytest
 from studykit import write_study
 from trustkit import needs_compiler
 
-from kernelstudy.engine.environment import worker_environment
+from kernelstudy.engine.processes.environment import worker_environment
 from kernelstudy.model.records import Build
 from kernelstudy.study.parsing.study_file import read_study
-from kernelstudy.variants import toolchain
-from kernelstudy.variants.disassembly import with_disassembly
+from kernelstudy.variants.toolchains import cxx
+from kernelstudy.variants.toolchains.disassembly import with_disassembly
 
 MLX_WITH_A_GPU = """
 cpu, default = "cpu", "gpu"
@@ -57,14 +57,14 @@ case " $* " in
   *" -Xpreprocessor -fopenmp "*) [[ $* == *"-L{tmp_path}/omp/lib "*-lomp* ]]; exit ;;
   *" -fopenmp "*) echo "clang: error: unsupported option '-fopenmp'" >&2; exit 1 ;;
 esac
-exec {toolchain.compiler_command()} "$@"
+exec {cxx.compiler_command()} "$@"
 """
     return script(tmp_path / "c++", text)
 
 
 @needs_compiler
 def test_apples_clang_gets_the_simd_pragmas_without_libomp(apple_clang):
-    flags = toolchain.default_flags(apple_clang)
+    flags = cxx.default_flags(apple_clang)
     assert "-fopenmp-simd" in flags and "-fopenmp" not in flags
 
 
@@ -74,7 +74,7 @@ def test_apples_clang_gets_the_libomp_that_omp_prefix_names(apple_clang, tmp_pat
     (tmp_path / "omp/include/omp.h").touch()
     monkeypatch.setenv("OMP_PREFIX", str(tmp_path / "omp"))
     monkeypatch.setenv("OMP_DYNAMIC", "true")
-    assert f"-Wl,-rpath,{tmp_path}/omp/lib" in toolchain.default_flags(apple_clang)
+    assert f"-Wl,-rpath,{tmp_path}/omp/lib" in cxx.default_flags(apple_clang)
     environment = worker_environment(read_study(write_study(tmp_path)), os.environ)
     assert "OMP_PREFIX" in environment and "OMP_DYNAMIC" not in environment
 

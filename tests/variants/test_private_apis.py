@@ -14,7 +14,7 @@ from kernelstudy.base import torch_private, triton_private
 from kernelstudy.base.errors import MissingError
 from kernelstudy.base.modules import load_module
 from kernelstudy.study.parsing.study_file import read_study
-from kernelstudy.variants.launches import autotuning
+from kernelstudy.variants.toolchains.triton_launches import autotuning
 
 torch = pytest.importorskip("torch")
 triton = pytest.importorskip("triton")

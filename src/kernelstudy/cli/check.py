@@ -12,8 +12,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from kernelstudy.base.shipped import find_study
-    from kernelstudy.pipeline.launch import launch
     from kernelstudy.pipeline.prepare import prepare
+    from kernelstudy.pipeline.snakemake.launch import launch
     from kernelstudy.study.freezing.snapshot import take_snapshot
 
     snapshot = take_snapshot(find_study(arguments.study))

@@ -8,7 +8,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from kernelstudy.pipeline import doctor
+    from kernelstudy.pipeline.terminal import doctor
     from kernelstudy.report.formats.plain_text import print_listing
 
     for title, lines in (

@@ -48,9 +48,9 @@ def execute(arguments: Namespace) -> None:
     from kernelstudy.base.errors import InputError
     from kernelstudy.base.files import write_json
     from kernelstudy.devices.registry import DEVICES
-    from kernelstudy.pipeline import judging
+    from kernelstudy.judge import judging
+    from kernelstudy.judge.candidates import Asked, named, snapshot_of
     from kernelstudy.pipeline.protocols import adjusted
-    from kernelstudy.study.candidates import Asked, named, snapshot_of
 
     if arguments.json and arguments.json.is_dir():
         raise InputError(f"--json {arguments.json}: is a folder. Name a file.")

@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from kernelstudy.audit.auditing import audit_run
-    from kernelstudy.pipeline.study import require_no_failure, show_results
+    from kernelstudy.pipeline.rules.study import require_no_failure, show_results
     from kernelstudy.sharing.bundles import open_run, require_outside
     from kernelstudy.sharing.comparing import print_comparison
     from kernelstudy.sharing.reproducing import (

@@ -36,12 +36,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from kernelstudy.base.shipped import find_study
-    from kernelstudy.pipeline.estimate import plan_text
     from kernelstudy.pipeline.gating import hold_gate
-    from kernelstudy.pipeline.preview import Preview
     from kernelstudy.pipeline.protocols import adjusted
+    from kernelstudy.pipeline.rules.study import require_checked, require_no_failure, show_results
     from kernelstudy.pipeline.running import run_snapshot
-    from kernelstudy.pipeline.study import require_checked, require_no_failure, show_results
+    from kernelstudy.pipeline.snakemake.preview import Preview
+    from kernelstudy.pipeline.terminal.estimate import plan_text
     from kernelstudy.study.freezing.snapshot import take_snapshot
 
     gated = bool(arguments.fail_on)

@@ -1,21 +1,21 @@
 """The pilot of one case: check every variant, then fix its calls in a sample and the blocks."""
 
 from kernelstudy.devices.definition import Buffers
-from kernelstudy.engine.building import build
-from kernelstudy.engine.calls import fix_calls
+from kernelstudy.engine.build import build
 from kernelstudy.engine.checks.addresses import check_addresses
-from kernelstudy.engine.checks.first import check_first_calls
-from kernelstudy.engine.checks.hard import check_hard_inputs
-from kernelstudy.engine.checks.repeats import check_lone_calls, check_unseen_values
+from kernelstudy.engine.checks.first_call import check_first_calls
+from kernelstudy.engine.checks.hard_inputs import check_hard_inputs
+from kernelstudy.engine.checks.repeated_calls import check_lone_calls, check_unseen_values
 from kernelstudy.engine.checks.staleness import check_staleness
 from kernelstudy.engine.checks.strides import check_strides
-from kernelstudy.engine.forms import choose_form
-from kernelstudy.engine.timing import time_case
+from kernelstudy.engine.timing.calls_per_sample import fix_calls
+from kernelstudy.engine.timing.fastest_form import choose_form
+from kernelstudy.engine.timing.rounds import time_case
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method import schedule
 from kernelstudy.model.records import Outcome
 from kernelstudy.operators.oracle import Oracle
-from kernelstudy.variants.sampling import Bind, Sampler
+from kernelstudy.variants.sampler import Bind, Sampler
 
 
 def pilot_case(trial: Trial) -> None:

@@ -13,10 +13,10 @@ from kernelstudy.devices.definition import Buffers, Device, Placement
 from kernelstudy.devices.host_memory import release_free_pages
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.devices.threads import SETTLE_LIMIT_S, Threads, Turns
-from kernelstudy.engine.activity import ActivityBoard
-from kernelstudy.engine.clock import Clocked
 from kernelstudy.engine.messages import Request
-from kernelstudy.engine.processes import process_name, runs_apart
+from kernelstudy.engine.processes.activity_board import ActivityBoard
+from kernelstudy.engine.processes.variant_processes import process_name, runs_apart
+from kernelstudy.engine.timing.claimed_times import Clocked
 from kernelstudy.method.judging import Finding
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Problem, Read
@@ -26,9 +26,9 @@ from kernelstudy.operators.definition import Operator
 from kernelstudy.operators.inputs import Inputs
 from kernelstudy.operators.oracle import Oracle
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.process import VariantProcess
+from kernelstudy.variants.own_process.client import VariantProcess
 from kernelstudy.variants.registry import in_own_process, kind_of
-from kernelstudy.variants.sampling import (
+from kernelstudy.variants.sampler import (
     Bind,
     Misbehaviour,
     Sampler,

@@ -14,8 +14,8 @@ from kernelstudy.devices.registry import DEVICES
 from kernelstudy.live.layouts import stored_form
 from kernelstudy.model.dtypes import TENSOR_DTYPES, Array, is_float
 from kernelstudy.model.problem import Operand, Problem, Scalar, arguments
-from kernelstudy.variants.arrays import ARRAYS, Arrays
-from kernelstudy.variants.functions import Function
+from kernelstudy.variants.calls.arrays import ARRAYS, Arrays
+from kernelstudy.variants.calls.functions import Function
 
 _TENSOR_TYPES = {
     "numpy": ("numpy", "ndarray"),

@@ -13,8 +13,8 @@ from kernelstudy.method.gate import LEVEL, Finding, Gap, can_fail, gaps, judge, 
 from kernelstudy.method.summary import Summary
 from kernelstudy.model.study import Study
 from kernelstudy.pipeline.job import Job
-from kernelstudy.pipeline.notices import notices
-from kernelstudy.pipeline.study import require_no_failure, shown
+from kernelstudy.pipeline.rules.study import require_no_failure, shown
+from kernelstudy.pipeline.terminal.notices import notices
 from kernelstudy.report.formats.markdown import escape
 from kernelstudy.report.formats.plain_text import print_wrapped
 from kernelstudy.report.results import Results

@@ -16,7 +16,7 @@ from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.records import Machine
 from kernelstudy.model.study import Study
 from kernelstudy.variants.registry import kinds_of
-from kernelstudy.variants.toolchain import require_compiler
+from kernelstudy.variants.toolchains.cxx import require_compiler
 from kernelstudy.variants.versions import tool_versions
 
 _REPLY = b"kernelstudy host: "  # a launcher may print lines of its own

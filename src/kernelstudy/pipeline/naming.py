@@ -11,7 +11,7 @@ from kernelstudy.base.errors import EvidenceError, MissingError
 from kernelstudy.base.files import FORMAT
 from kernelstudy.base.hashing import bytes_hash, document_hash
 from kernelstudy.devices.registry import DEVICES
-from kernelstudy.engine import environment
+from kernelstudy.engine.processes import environment
 from kernelstudy.model.provenance import Identity, repeat_name, run_name
 from kernelstudy.model.study import Study
 from kernelstudy.pipeline.host import Host, describe_host

@@ -13,13 +13,13 @@ from pathlib import Path
 from kernelstudy.base.files import FORMAT, write_bytes, write_json
 from kernelstudy.base.git import git_state
 from kernelstudy.base.locks import holding
-from kernelstudy.engine import preloader
+from kernelstudy.engine.processes import preloader_client
 from kernelstudy.model.provenance import Provenance, now
-from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.disk import require_space
 from kernelstudy.pipeline.job import RECEIPTS, SETUP, STATE, Job
 from kernelstudy.pipeline.naming import MARK, current_job, name_run, stored_mark
 from kernelstudy.pipeline.opened_files import remove_working_copy
+from kernelstudy.pipeline.snakemake import owners
 from kernelstudy.store.folder import IGNORE, IGNORE_ALL, PROVENANCE, SOURCES
 from kernelstudy.study.freezing.snapshot import Snapshot
 from kernelstudy.study.freezing.working_copy import write_tree
@@ -77,7 +77,7 @@ def preloaded(
     job = prepared.job
     forks = job.study.protocol.fork and not job.setup.stand_in and sys.platform == "linux"
     if prepared.times_here and forks:
-        return preloader.started(job.study, environment, job.builds, job.log("preloader"))
+        return preloader_client.started(job.study, environment, job.builds, job.log("preloader"))
     return nullcontext({})
 
 

@@ -12,17 +12,17 @@ from kernelstudy.base.files import FORMAT, write_json
 from kernelstudy.base.hashing import file_hash
 from kernelstudy.base.locks import holding, machine_lock
 from kernelstudy.devices.machine import describe_machine
-from kernelstudy.engine.conditions import ConditionsMeter
-from kernelstudy.engine.running import Engine, Step
-from kernelstudy.engine.supervisor import Supervisor
+from kernelstudy.engine.processes.supervisor import Supervisor
+from kernelstudy.engine.steps import Engine, Step
+from kernelstudy.engine.timing.machine_load import ConditionsMeter
 from kernelstudy.method.sweeps import selection_study
 from kernelstudy.model.provenance import Identity, now
 from kernelstudy.model.records import CaseRecord, Phase, Record
-from kernelstudy.pipeline import owners
 from kernelstudy.pipeline.disk import require_space
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.opened_files import noting_opened
-from kernelstudy.pipeline.progress import Progress, say
+from kernelstudy.pipeline.snakemake import owners
+from kernelstudy.pipeline.terminal.progress import Progress, say
 from kernelstudy.store.folder import record_name
 from kernelstudy.store.selection import selection_hash
 from kernelstudy.variants.definition import Workspace

@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from kernelstudy.pipeline.job import Job
-from kernelstudy.pipeline.launch import launch
-from kernelstudy.pipeline.options import launcher_of, only_looks, snakemake_options
 from kernelstudy.pipeline.prepare import Prepared, prepare
-from kernelstudy.pipeline.preview import preview
+from kernelstudy.pipeline.snakemake.launch import launch
+from kernelstudy.pipeline.snakemake.options import launcher_of, only_looks, snakemake_options
+from kernelstudy.pipeline.snakemake.preview import preview
 from kernelstudy.study.freezing.snapshot import Snapshot
 
 

@@ -1,10 +1,10 @@
 """Results as a terminal shows them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from kernelstudy.method.summary import Summary
 from kernelstudy.model.records import BUILD, TIMED, CaseRecord, Fault
-from kernelstudy.report import cautions, judgement
+from kernelstudy.report import cautions
 from kernelstudy.report.document import Table, names, numbers, table
 from kernelstudy.report.formats.plain_text import print_lines, print_wrapped, table_lines
 from kernelstudy.report.results import CaseComparison, Results, grouped
@@ -34,23 +34,14 @@ def print_results(run: Run, summary: Summary) -> None:
     else:
         _print_digest(results)
     print()
-    _print_remarks(results)
+    print_remarks(results)
     print("Geometric means over the cases:")
     for sentence in headline.sentences(results):
         print_wrapped(sentence, "  ")
     print()
 
 
-def print_verdicts(files: Mapping[str, str], run: Run, summary: Summary) -> None:
-    """Of the candidates that `judge` was given."""
-    results = Results(run, summary)
-    print_wrapped(headline.scope(results))
-    _print_remarks(results)
-    shown = judgement.verdict_table(judgement.timed(files, results), results)
-    print_lines("", *table_lines(shown), "Below 1 is faster. In brackets: the 95% interval.", "")
-
-
-def _print_remarks(results: Results) -> None:
+def print_remarks(results: Results) -> None:
     for kind, remarks in (
         ("failed", losses.failures(results)),
         ("finding", losses.findings(results)),
@@ -60,8 +51,12 @@ def _print_remarks(results: Results) -> None:
             where = "" if kind == "skipped" else f" [{cases}]"
             print_wrapped(f"{kind}: {variant}: {text}{where}")
     _print_choices(results)
-    for caution in judgement.notes(results):
+    for caution in all_cautions(results):
         print_wrapped(f"note: {caution}")
+
+
+def all_cautions(results: Results) -> list[str]:
+    return cautions.cautions(results) + headline.warnings(results)
 
 
 def _print_choices(results: Results) -> None:

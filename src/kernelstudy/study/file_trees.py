@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kernelstudy.base.errors import InputError, MissingError
-from kernelstudy.variants import probe
+from kernelstudy.variants import installed_packages
 
 MAX_FILE_BYTES = 256 << 20
 _SUBMODULE = b"160000"
@@ -23,7 +23,7 @@ class Disk:
         return os.path.isdir(path)
 
     def files_under(self, place: Path) -> list[Path]:
-        return list(probe.files_under(place))
+        return list(installed_packages.files_under(place))
 
     def read(self, path: Path) -> bytes:
         try:
@@ -71,7 +71,9 @@ class Revision(Disk):
             if submodule.is_relative_to(inside):
                 raise self._unfetched(submodule)
         below = (file.relative_to(inside) for file in self.files if file.is_relative_to(inside))
-        return sorted(place / file for file in below if all(map(probe.is_own, file.parts)))
+        return sorted(
+            place / file for file in below if all(map(installed_packages.is_own, file.parts))
+        )
 
     def read(self, path: Path) -> bytes:
         if not (inside := self._inside(path)):

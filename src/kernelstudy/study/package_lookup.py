@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelstudy.study.file_trees import Disk, Revision
-from kernelstudy.variants import probe
+from kernelstudy.variants import installed_packages
 from kernelstudy.variants.interpreters import Interpreter
 
 COMPILED = re.compile(r"\.(so(\.\d+)*|dylib)$")
@@ -38,7 +38,7 @@ class Locator:
 
     def locate(self, names: Collection[str]) -> dict[str, Found]:
         if new := sorted(set(names) - self._found.keys()):
-            answer = self.interpreter.ask(probe.locate, new, answer=_Answer)
+            answer = self.interpreter.ask(installed_packages.locate, new, answer=_Answer)
             self.path = list(map(Path, answer.path))
             self._found |= answer.found
         return {name: self._found[name] for name in sorted(names)}

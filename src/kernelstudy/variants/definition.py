@@ -14,8 +14,8 @@ from kernelstudy.model.problem import Problem
 from kernelstudy.model.records import CODE, Build
 from kernelstudy.model.study import Variant
 from kernelstudy.operators.definition import Operator
-from kernelstudy.variants.process import VariantProcess
-from kernelstudy.variants.sampling import Bind
+from kernelstudy.variants.own_process.client import VariantProcess
+from kernelstudy.variants.sampler import Bind
 
 WarmUp: TypeAlias = Callable[[str, str], None]  # given the device and the boundary
 

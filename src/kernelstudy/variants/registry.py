@@ -5,7 +5,6 @@ from functools import partial
 
 from kernelstudy.model.records import Build
 from kernelstudy.model.study import Variant
-from kernelstudy.variants import command, cpp, cuda, python, solution
 from kernelstudy.variants.baselines import (
     copy,
     eager,
@@ -18,7 +17,8 @@ from kernelstudy.variants.baselines import (
     torch_chunked,
 )
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.sampling import Bind
+from kernelstudy.variants.kinds import command, cpp, cuda, python, solution
+from kernelstudy.variants.sampler import Bind
 
 KINDS: dict[str, Kind] = {
     "cpp": cpp.KIND,

@@ -12,10 +12,11 @@ from kernelstudy.base.hashing import document_hash, file_hash
 from kernelstudy.base.system import tool_output
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.study import Study, Variant
-from kernelstudy.variants import probe, toolchain
-from kernelstudy.variants.command import installed_program
+from kernelstudy.variants import installed_packages
 from kernelstudy.variants.interpreters import Interpreter, interpreter_of
+from kernelstudy.variants.kinds.command import installed_program
 from kernelstudy.variants.registry import KINDS
+from kernelstudy.variants.toolchains import cxx
 
 _LIBRARIES = (
     "numpy",
@@ -40,7 +41,9 @@ def tool_versions(study: Study, imported: Iterable[str]) -> dict[str, str]:
 
     def asked(interpreter: Interpreter, owner: str) -> dict[str, str]:
         names = {name for name, _, of in keys if of == owner and not _TOOL.fullmatch(name)}
-        return interpreter.ask(probe.versions, sorted({*_LIBRARIES, *names}), answer=dict[str, str])
+        return interpreter.ask(
+            installed_packages.versions, sorted({*_LIBRARIES, *names}), answer=dict[str, str]
+        )
 
     versions = asked(Interpreter(), "")
     for variant in filter(_has_own_python, study.variants):
@@ -81,7 +84,9 @@ def _hashes_in_place(variant: Variant) -> dict[str, str]:
     places: dict[str, list[Path]] = {}
     for place in map(Path, filter(os.path.isabs, variant.files)):
         places.setdefault(f"{place.name} of {variant.name}", []).append(place)
-    return {key: f"sha256 {probe.content_hash(paths)}" for key, paths in places.items()}
+    return {
+        key: f"sha256 {installed_packages.content_hash(paths)}" for key, paths in places.items()
+    }
 
 
 def _compiler_of(variant: Variant) -> str:
@@ -96,7 +101,7 @@ def compiler_key(compiler: str = "") -> str:
 
 
 def compiler_version(compiler: str = "") -> str:
-    lines = tool_output(toolchain.compiler_command(compiler), "--version").split("\n")
+    lines = tool_output(cxx.compiler_command(compiler), "--version").split("\n")
     return next((line for line in lines if re.search(r"\d\.\d", line)), lines[0])
 
 

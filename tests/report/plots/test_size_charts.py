@@ -10,7 +10,7 @@ from kernelstudy.model.records import Ceilings, Fault, Kernel
 from kernelstudy.report.plots.drawing import draw
 from kernelstudy.report.plots.roofline import rooflines
 from kernelstudy.report.plots.size_charts import size_charts
-from kernelstudy.variants.gpu_kernels import tallied
+from kernelstudy.variants.calls.gpu_kernels import tallied
 
 
 def charts_of(times, compare="a/torch", **options):

@@ -9,7 +9,7 @@ from trustkit import needs_compiler, try_study
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.hashing import file_hash
-from kernelstudy.variants.toolchain import compiler_command
+from kernelstudy.variants.toolchains.cxx import compiler_command
 
 pytestmark = [needs_compiler, pytest.mark.skipif(sys.platform != "linux", reason="needs ldd")]
 

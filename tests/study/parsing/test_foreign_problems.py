@@ -11,7 +11,7 @@ from kernelstudy.operators.hard import hard_rows
 from kernelstudy.operators.inputs import Inputs
 from kernelstudy.operators.oracle import Oracle
 from kernelstudy.study.freezing.snapshot import take_snapshot
-from kernelstudy.variants.solution_file import read_solution
+from kernelstudy.variants.kinds.solution_file import read_solution
 
 torch = pytest.importorskip("torch")
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 
 from kernelstudy.devices.definition import Placement, label
-from kernelstudy.engine.checks.results import judge_whole
+from kernelstudy.engine.checks.whole_results import judge_whole
 from kernelstudy.engine.trial import Trial
 from kernelstudy.model.problem import Problem
 from kernelstudy.operators.oracle import Oracle
-from kernelstudy.variants.sampling import Bind
+from kernelstudy.variants.sampler import Bind
 
 
 def check_addresses(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> None:

@@ -12,13 +12,13 @@ import numpy as np
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.devices.definition import Buffers
-from kernelstudy.engine.checks import keeping
+from kernelstudy.engine.checks import evidence
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method.judging import Expected, wrong_value
 from kernelstudy.model.dtypes import Array, bits, widened
 from kernelstudy.model.problem import Read
 from kernelstudy.model.records import REARRANGED, Fault, Outcome
-from kernelstudy.variants.sampling import Misbehaviour, Sampler
+from kernelstudy.variants.sampler import Misbehaviour, Sampler
 
 _TURNS = 2
 _STALE_SHARE = 1 / 8  # of the elements that should change; fewer may stay by chance
@@ -33,8 +33,8 @@ def check_staleness(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buff
         trial.record.doubts.append(_UNVARIED)
     if turns and trial.request.is_round:
         turns = [turns[trial.request.round % len(turns)]]
-    whole = keeping.is_whole_in_rounds(trial.problem)
-    rows = range(trial.problem.rows) if whole else keeping.edge_rows(trial.problem)[1]
+    whole = evidence.is_whole_in_rounds(trial.problem)
+    rows = range(trial.problem.rows) if whole else evidence.edge_rows(trial.problem)[1]
     seed = trial.protocol.seed
     for outcome in trial.studied() if turns else ():
         sampler = samplers[outcome.variant]

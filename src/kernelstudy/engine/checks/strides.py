@@ -10,7 +10,7 @@ from kernelstudy.model.problem import Problem
 from kernelstudy.model.records import Outcome
 from kernelstudy.operators.inputs import Inputs
 from kernelstudy.operators.oracle import Oracle
-from kernelstudy.variants.layouts import LAYOUTS
+from kernelstudy.variants.calls.layouts import LAYOUTS
 
 STRIDED = "strided"
 _ROWS, _WIDE_ROWS, _WIDE = 10, 2, 1 << 16

@@ -10,12 +10,12 @@ from kernelstudy.method.copying import Piece, pieces
 from kernelstudy.model.problem import Operand
 from kernelstudy.model.records import Build
 from kernelstudy.variants.baselines.copy_cpu import cpp_source
+from kernelstudy.variants.calls.c_entries import Entry, load_library, store_binary, stored_binary
+from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.functions import Function
-from kernelstudy.variants.libraries import Entry, load_library, store_binary, stored_binary
-from kernelstudy.variants.ptx import launched_ptx
-from kernelstudy.variants.sampling import Bind, Skip
-from kernelstudy.variants.toolchain import compile_text
+from kernelstudy.variants.sampler import Bind, Skip
+from kernelstudy.variants.toolchains.cxx import compile_text
+from kernelstudy.variants.toolchains.ptx import launched_ptx
 
 
 def build(task: Task) -> Build:

@@ -1,9 +1,9 @@
 """`baseline: torch`: eager PyTorch."""
 
 from kernelstudy.model.records import Build
+from kernelstudy.variants.calls.functions import Function
+from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.functions import Function
-from kernelstudy.variants.gradients import for_its_pass
 
 
 def load(task: Task, made: Build) -> Function:

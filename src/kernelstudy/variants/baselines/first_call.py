@@ -6,10 +6,10 @@ import warnings
 from kernelstudy.base.errors import MissingError
 from kernelstudy.base.scrub import scrub
 from kernelstudy.model.records import Build
+from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.definition import Task
-from kernelstudy.variants.functions import Function
-from kernelstudy.variants.ptx import launched_ptx
-from kernelstudy.variants.sampling import Skip, is_full_disk, is_out_of_memory
+from kernelstudy.variants.sampler import Skip, is_full_disk, is_out_of_memory
+from kernelstudy.variants.toolchains.ptx import launched_ptx
 
 _REASON_CHARACTERS = 300
 _NOISE = re.compile(r"\x1b\[[0-9;]*m|\(Triggered internally at .*")

@@ -14,12 +14,12 @@ from kernelstudy.model.records import Build, Fault
 from kernelstudy.model.study import Variant
 from kernelstudy.variants.baselines import inductor_entry, inductor_triton
 from kernelstudy.variants.baselines.inductor_forms import NAMES, forms_of
+from kernelstudy.variants.calls.c_entries import store_binary, stored_binary
+from kernelstudy.variants.calls.functions import Function
+from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.functions import Function
-from kernelstudy.variants.gradients import for_its_pass
-from kernelstudy.variants.launches import example_inputs
-from kernelstudy.variants.libraries import store_binary, stored_binary
-from kernelstudy.variants.sampling import Bind, Misbehaviour, Skip, is_full_disk, is_out_of_memory
+from kernelstudy.variants.sampler import Bind, Misbehaviour, Skip, is_full_disk, is_out_of_memory
+from kernelstudy.variants.toolchains.triton_launches import example_inputs
 
 # Its CUDA graphs would copy every input, and `native` captures a graph of its own.
 _MODES = {"default": None, "max-autotune": "max-autotune-no-cudagraphs"}

@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from kernelstudy.model.records import Build
+from kernelstudy.variants.calls.c_entries import Entry, load_library, store_binary, stored_binary
 from kernelstudy.variants.definition import Task
-from kernelstudy.variants.disassembly import with_disassembly
-from kernelstudy.variants.libraries import Entry, load_library, store_binary, stored_binary
-from kernelstudy.variants.sampling import Bind, Skip
-from kernelstudy.variants.toolchain import compile_text
+from kernelstudy.variants.sampler import Bind, Skip
+from kernelstudy.variants.toolchains.cxx import compile_text
+from kernelstudy.variants.toolchains.disassembly import with_disassembly
 
 _OUTSIDE_CALL = re.compile(r"^\s+(?:\w+ = )?((?:extern_kernels|torch\.ops|aten)\.[\w.]+)\(", re.M)
 _SOURCE = """\

@@ -13,10 +13,10 @@ from kernelstudy.base import torch_private
 from kernelstudy.base.locks import holding
 from kernelstudy.base.modules import load_module
 from kernelstudy.model.records import Build
+from kernelstudy.variants.calls.c_entries import store_binary, stored_binary
+from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.definition import Task
-from kernelstudy.variants.functions import Function
-from kernelstudy.variants.libraries import store_binary, stored_binary
-from kernelstudy.variants.ptx import with_ptx
+from kernelstudy.variants.toolchains.ptx import with_ptx
 
 _CHOSEN = "# The configs that Inductor's tuning chose: "
 

@@ -11,10 +11,10 @@ from kernelstudy.operators.shipped.cross_entropy import IGNORED
 from kernelstudy.operators.shipped.rmsnorm import EPSILON
 from kernelstudy.variants.baselines import liger_loss
 from kernelstudy.variants.baselines.first_call import built_or_skipped
+from kernelstudy.variants.calls.functions import Function
+from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.functions import Function
-from kernelstudy.variants.gradients import for_its_pass
-from kernelstudy.variants.sampling import Skip
+from kernelstudy.variants.sampler import Skip
 
 _OVERWRITTEN = {"rmsnorm": ("grad_output",), "swiglu": ("x", "u")}
 

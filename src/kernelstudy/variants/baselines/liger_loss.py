@@ -7,7 +7,7 @@ from unittest import mock
 
 from kernelstudy.model.problem import Problem
 from kernelstudy.operators.shipped.cross_entropy import IGNORED
-from kernelstudy.variants.functions import Function
+from kernelstudy.variants.calls.functions import Function
 
 OPERATORS = ("cross_entropy", "cross_entropy_grad")
 

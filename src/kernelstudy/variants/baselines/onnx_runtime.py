@@ -8,10 +8,10 @@ import numpy as np
 
 from kernelstudy.model.records import Build
 from kernelstudy.variants.baselines import onnx_graphs
+from kernelstudy.variants.calls.c_entries import store_binary, stored_binary
+from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.functions import Function
-from kernelstudy.variants.libraries import store_binary, stored_binary
-from kernelstudy.variants.sampling import Skip
+from kernelstudy.variants.sampler import Skip
 
 _BIND_FROM_BYTES = 1 << 16  # binding costs some 8 µs a call, which a smaller copy does not
 

@@ -9,10 +9,10 @@ from kernelstudy.base import torch_private
 from kernelstudy.model.records import Build
 from kernelstudy.operators.shipped.rmsnorm import EPSILON
 from kernelstudy.variants.baselines.first_call import built_or_skipped
+from kernelstudy.variants.calls.functions import Function
+from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.functions import Function
-from kernelstudy.variants.gradients import for_its_pass
-from kernelstudy.variants.sampling import Skip
+from kernelstudy.variants.sampler import Skip
 
 
 def forms() -> dict[str, Callable[..., Any]]:

@@ -7,10 +7,10 @@ from typing import Any
 from kernelstudy.model.problem import Problem
 from kernelstudy.model.records import Build
 from kernelstudy.variants.baselines.first_call import built_or_skipped
+from kernelstudy.variants.calls.functions import Function
+from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.functions import Function
-from kernelstudy.variants.gradients import for_its_pass
-from kernelstudy.variants.sampling import Skip
+from kernelstudy.variants.sampler import Skip
 
 CUDNN, FLASH, EFFICIENT = "CUDNN_ATTENTION", "FLASH_ATTENTION", "EFFICIENT_ATTENTION"
 _NAMES = {CUDNN: "cuDNN", FLASH: "FlashAttention", EFFICIENT: "memory-efficient attention"}

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from kernelstudy.model.records import Build
 from kernelstudy.variants.baselines import eager
+from kernelstudy.variants.calls.functions import Function
+from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.definition import Task
-from kernelstudy.variants.functions import Function
-from kernelstudy.variants.gradients import for_its_pass
-from kernelstudy.variants.sampling import Skip
+from kernelstudy.variants.sampler import Skip
 
 
 def load(task: Task, made: Build) -> Function:

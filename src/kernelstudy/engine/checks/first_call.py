@@ -1,0 +1,78 @@
+"""The first check of a case: each variant's whole results on the timed inputs."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+
+from kernelstudy.base.system import usable_cores
+from kernelstudy.devices.definition import Buffers
+from kernelstudy.engine.checks import evidence
+from kernelstudy.engine.checks.whole_results import (
+    Answer,
+    check_identical,
+    hashes,
+    judge_whole,
+    keep_answer,
+)
+from kernelstudy.engine.trial import Trial
+from kernelstudy.method.judging import Expected
+from kernelstudy.model.dtypes import numpy_dtype
+from kernelstudy.model.records import Outcome
+from kernelstudy.operators.blind_spots import blind_spots
+from kernelstudy.operators.oracle import Oracle
+from kernelstudy.variants.sampler import Bind, Sampler
+
+
+def check_first_calls(
+    trial: Trial, oracle: Oracle, buffers: Buffers, binds: Mapping[str, Bind]
+) -> dict[str, Sampler]:
+    """Returns the variants, bound to `buffers`."""
+    problem = trial.problem
+    trial.record.inputs = hashes([[buffers.read(i, x.whole)] for i, x in enumerate(problem.inputs)])
+    evidence.keep_inputs(trial, buffers.read)
+    samplers, answers = {}, []
+    for outcome in trial.live():
+        with trial.attend(outcome, slow=trial.kind(outcome).compiles_late):
+            sampler = samplers[outcome.variant] = binds[outcome.variant](buffers)
+            outcome.guarded = sampler.guarded
+            answers += _answers(trial, outcome, sampler, buffers)
+        trial.shrink()
+    results = problem.results if evidence.has_room(trial) else ()
+    limits = [np.empty((2, result.size), numpy_dtype(result.dtype)) for result in results]
+    digests = judge_whole(trial, oracle, answers, limits)
+    expected = evidence.expected_stretches(oracle)
+    evidence.keep_limits(trial, expected, limits)
+    with trial.threads(1 if problem.oracle_device == "cpu" else usable_cores()):
+        blind = blind_spots(oracle)
+    trial.record.doubts, trial.record.cannot_tell = blind.doubts, blind.cannot_tell
+    if problem.foreign and problem.foreign.format == "definition":
+        _keep_distances(oracle, answers)
+    for answer, digest in zip(answers, digests, strict=True):
+        if not answer[0].output:
+            keep_answer(trial, expected, answer, digest)
+    check_identical(trial, {outcome.variant: results for outcome, results in answers})
+    return samplers
+
+
+def _keep_distances(oracle: Oracle, answers: list[Answer]) -> None:
+    expected = oracle.expect(oracle.rows(range(oracle.problem.rows)))
+    for outcome, results in answers:
+        absolute, relative = zip(*map(Expected.distances, expected, results), strict=True)
+        outcome.distances = max(absolute), max(relative)
+
+
+def _answers(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> list[Answer]:
+    """Of a call into guarded buffers and, if timed calls allocate instead, of one of those."""
+    steps: list[Callable[[], object]] = [sampler.call]
+    if sampler.guarded and trial.case.boundary == "e2e":
+        steps.append(partial(sampler.sample, 1))
+    answers = []
+    for step in steps:
+        buffers.poison()
+        step()
+        answers.append((outcome, trial.read(sampler)))
+        trial.release(outcome, sampler, buffers)
+        if not outcome.live:  # without guards, its stray write would damage the heap
+            break
+    return answers

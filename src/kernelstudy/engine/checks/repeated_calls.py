@@ -1,0 +1,126 @@
+"""What shows only when a call is repeated: a rare wrong answer, and a remembered one."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from kernelstudy.devices.definition import Buffers
+from kernelstudy.engine.checks.staleness import tolerant_sample
+from kernelstudy.engine.checks.whole_results import judge_whole
+from kernelstudy.engine.trial import Trial
+from kernelstudy.model.dtypes import Array, bits
+from kernelstudy.model.records import REPEATS, Fault, Outcome
+from kernelstudy.operators.oracle import Oracle
+from kernelstudy.operators.rearranging import rearranged
+from kernelstudy.variants.sampler import Sampler
+
+_LONE_SAMPLES, _MOST_LONE_S = 400, 0.4
+_FEWEST_PAIRS, _MOST_PAIRS = 2, 12
+_TELLING_ELEMENTS = 1 << 16
+_STALL_US, _STALL_FACTOR = 5000, 10  # longer than a scheduler's slice, and than other calls
+_WAITING_FACTOR = 2
+_SUSPECT, _TIMER_US = 1.5, 1
+
+
+def check_lone_calls(
+    trial: Trial, oracle: Oracle, outcome: Outcome, sampler: Sampler, buffers: Buffers
+) -> None:
+    """For a fixed time. An answer meets the oracle unless it has the last right one's bits."""
+    length_s = min(_MOST_LONE_S, _LONE_SAMPLES * trial.protocol.sample_ms / 1000)
+    right: list[Array] = []
+    times_us: list[float] = []
+    trial.shrink()
+    with trial.attend(outcome, doing="running again and again", slow=True):
+        deadline = time.monotonic() + length_s
+        while outcome.live and (not times_us or _goes_on(times_us, deadline, length_s)):
+            buffers.poison()
+            times_us.append(sampler.sample(1))
+            outcome.lone_calls += 1
+            right = _judged(trial, oracle, outcome, trial.read(sampler), right)
+        trial.release(outcome, sampler, buffers)
+    outcome.stall_us = _stall_us(times_us)
+
+
+def _goes_on(times_us: list[float], deadline: float, length_s: float) -> bool:
+    """After a single stall, it waits a while longer for a second."""
+    late_s = time.monotonic() - deadline
+    return late_s < 0 or (late_s < _WAITING_FACTOR * length_s and len(_stalls_us(times_us)) == 1)
+
+
+def _stalls_us(times_us: list[float]) -> list[float]:
+    least_us = max(_STALL_US, _STALL_FACTOR * statistics.median(times_us or [0]))
+    return [time_us for time_us in times_us if time_us > least_us]
+
+
+def _stall_us(times_us: list[float]) -> float:
+    """A round may be too short to meet a stall at all. A single one may be the machine's."""
+    stalls_us = _stalls_us(times_us)
+    return float(f"{sum(stalls_us) / len(times_us):.6g}") if len(stalls_us) > 1 else 0.0
+
+
+def _judged(
+    trial: Trial, oracle: Oracle, outcome: Outcome, results: list[Array], right: list[Array]
+) -> list[Array]:
+    if right and all(map(np.array_equal, map(bits, results), map(bits, right))):
+        return right
+    judge_whole(trial, oracle, [(outcome, results)])
+    if outcome.fault and outcome.lone_calls > 1:
+        message = f"{outcome.fault.message} in call {outcome.lone_calls:,} on the same inputs"
+        outcome.fault = replace(outcome.fault, message=message)
+    return results
+
+
+def check_unseen_values(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:
+    """Both calls of a pair follow a call and the same writes: only a memory of values differs."""
+    unseen_us: list[float] = []
+    seen_us: list[float] = []
+    for periods in _unseen_inputs(trial):
+        with trial.attend(outcome, timed=True):
+            tolerant_sample(sampler)  # making the new values has pushed the outputs out of cache
+        first_us, again_us = (_time_on(trial, outcome, sampler, buffers, periods) for _ in range(2))
+        if first_us is not None and again_us is not None:
+            unseen_us.append(first_us)
+            seen_us.append(again_us)
+        if len(seen_us) >= _FEWEST_PAIRS and min(unseen_us) <= _SUSPECT * min(seen_us) + _TIMER_US:
+            break
+    if not seen_us:
+        return
+    repeat_us = statistics.median(seen_us)
+    if len(seen_us) >= _FEWEST_PAIRS and min(unseen_us) > _SUSPECT * repeat_us + _TIMER_US:
+        message = (
+            f"takes {statistics.median(unseen_us):.3g} us on values that it has not seen, and "
+            f"{repeat_us:.3g} us on the same values again, which is what the rounds time"
+        )
+        outcome.findings.append(Fault(REPEATS, message, "unseen"))
+    with trial.attend(outcome):
+        trial.release(outcome, sampler, buffers)
+
+
+def _time_on(
+    trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers, periods: list[Array]
+) -> float | None:
+    for index, period in enumerate(periods):
+        buffers.fill(index, period)
+    with trial.attend(outcome, timed=True):
+        time_us = tolerant_sample(sampler)
+    return time_us
+
+
+def _unseen_inputs(trial: Trial) -> Iterator[list[Array]]:
+    """Given values only change places, so an order may come again. Each is told by its start."""
+
+    def start(periods: list[Array]) -> bytes:
+        return b"".join(period[:_TELLING_ELEMENTS].tobytes() for period in periods)
+
+    inputs, indices = trial.inputs, range(len(trial.problem.inputs))
+    seen = {start([inputs.period(trial.protocol.seed, index) for index in indices])}
+    for pair in range(_MOST_PAIRS):
+        periods = [inputs.period(f"unseen/{pair}", index) for index in indices]
+        for index in inputs.movable:
+            periods[index] = rearranged(periods[index], trial.problem.inputs[index].shape, pair)
+        if start(periods) not in seen:
+            seen.add(start(periods))
+            yield periods

@@ -1,0 +1,88 @@
+"""Hold whole results against the oracle, against the copy's rule, and against each other."""
+
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import TypeAlias
+
+from kernelstudy.base.hashing import array_hash
+from kernelstudy.engine.checks import evidence
+from kernelstudy.engine.trial import Trial
+from kernelstudy.method.copying import judge_whole_copy
+from kernelstudy.method.judging import Expected, leeway_of, wrong_value
+from kernelstudy.model.dtypes import Array, bits, widened
+from kernelstudy.model.problem import Read, reader
+from kernelstudy.model.records import TIMED, Outcome
+from kernelstudy.operators.oracle import Oracle, judge
+
+Answer: TypeAlias = tuple[Outcome, list[Array]]  # with each of its flat results
+
+
+def hashes(groups: Sequence[Sequence[Array]]) -> list[str]:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(lambda arrays: array_hash(*arrays), groups))
+
+
+def judge_whole(
+    trial: Trial, oracle: Oracle, answers: Sequence[Answer], limits: Sequence[Array] = ()
+) -> list[str]:
+    """Each distinct answer meets the oracle once. Returns their hashes."""
+    digests = hashes([results for _, results in answers])
+    # An outcome's own hash is that of results which have passed already.
+    new = [
+        (o, results, d) for (o, results), d in zip(answers, digests, strict=True) if d != o.output
+    ]
+    computed = {digest: results for o, results, digest in new if not trial.is_copy(o)}
+    findings = dict(zip(computed, oracle.verify(list(computed.values()), limits), strict=True))
+    peers = any(trial.variant(outcome).is_baseline for outcome, _ in answers)
+    if peers and not trial.record.limits and not trial.request.is_round:  # the first check
+        trial.record.leeway = leeway_of(evidence.expected_stretches(oracle))
+    for outcome, results, digest in new:
+        if trial.is_copy(outcome):
+            trial.judge(outcome, judge_whole_copy(trial.problem, oracle.read, results))
+        else:
+            trial.judge(outcome, findings[digest])
+    return digests
+
+
+def keep_answer(trial: Trial, expected: Sequence[Expected], answer: Answer, digest: str) -> None:
+    outcome, results = answer
+    outcome.output = digest
+    keep_stretches(trial, expected, outcome, reader(results))
+    evidence.keep_whole(trial, results, digest)
+
+
+def keep_stretches(
+    trial: Trial, expected: Sequence[Expected], outcome: Outcome, read: Read
+) -> None:
+    """They are judged as the audit will judge them, by the limits of those rows alone."""
+    kept = evidence.keep_stretches(trial, outcome, read)
+    if not trial.is_copy(outcome):
+        trial.judge(outcome, judge(expected, kept))
+
+
+def check_identical(
+    trial: Trial,
+    answers: Mapping[str, Sequence[Array]],
+    rows: range = range(0),
+    input_class: str = TIMED,
+) -> None:
+    """Within each group, a right variant that differs from the first right one fails."""
+    problem = trial.problem
+    for group in trial.request.study.identical:
+        live = {outcome.variant: outcome for outcome in trial.live()}
+        members = [name for name in group if name in live and name in answers]
+        for name in members[1:]:
+            pairs = zip(problem.results, answers[name], answers[members[0]], strict=True)
+            for result, other, first in pairs:
+                if (differs := bits(first) != bits(other)).any():
+                    at = int(differs.argmax())
+                    values = (widened(array[at : at + 1])[0] for array in (other, first))
+                    fault = replace(
+                        wrong_value(result, problem.span(result, rows).start + at, *values),
+                        cause="differs",
+                        message=f"is not bit-for-bit identical to {members[0]}",
+                        input_class=input_class,
+                    )
+                    trial.wrong(live[name], fault)

@@ -1,0 +1,98 @@
+"""The preloader imports a study's libraries once for a command. Each stage's server is its fork.
+
+It starts beside Snakemake, and ends with the command. A stage that cannot reach it, as on a
+cluster, starts a server of its own.
+"""
+
+import os
+import pickle
+import secrets
+import signal
+import socket
+import struct
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import psutil
+
+from kernelstudy.base.processes import kill_group
+from kernelstudy.engine.processes.environment import worker_environment
+from kernelstudy.engine.processes.spawn import start_module
+from kernelstudy.model.study import Study
+
+_VARIABLE = "KERNELSTUDY_PRELOADER"
+_CREDENTIALS = struct.Struct("iII")  # process, user and group
+_POLL_S, _GONE_S = 0.5, 0.01
+
+
+@contextmanager
+def started(
+    study: Study, environment: Mapping[str, str], folder: Path, log: Path
+) -> Iterator[dict[str, str]]:
+    """Yields the variable by which stages find it."""
+    name = f"kernelstudy-{secrets.token_hex(16)}"
+    with socket.socket(socket.AF_UNIX) as listener, tempfile.TemporaryFile() as given:
+        listener.bind(f"\0{name}")  # it has no file, so that a killed command leaves none
+        listener.listen()
+        pickle.dump(study, given)
+        given.seek(0)
+        process = start_module(
+            "kernelstudy.engine.processes.preloader",
+            listener.fileno(),
+            str(os.getpid()),
+            environment=worker_environment(study, environment),
+            folder=folder,
+            log=log,
+            stdin=given,
+        )
+    try:
+        yield {_VARIABLE: f"{os.getpid()} {name}"}
+    finally:
+        kill_group(process.pid)
+        process.wait()
+
+
+def is_own_user(peer: socket.socket) -> bool:
+    """A socket without a file has no permissions, so both ends ask."""
+    answer = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    return bool(_CREDENTIALS.unpack(answer)[1] == os.geteuid())
+
+
+class ForkedServer:
+    """As much of a `Popen` as can be had of another process's child."""
+
+    def __init__(self, connection: Connection, pid: int) -> None:
+        self.connection, self.pid, self._process = connection, pid, psutil.Process(pid)
+
+    def poll(self) -> int | None:
+        """Only a signal ends a server whose stage is still there."""
+        with suppress(psutil.Error):
+            if self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE:
+                return None
+        return -signal.SIGKILL
+
+    def wait(self) -> int:
+        while (status := self.poll()) is None:
+            time.sleep(_GONE_S)
+        return status
+
+
+def forked_server(log: Path, abandoned: Callable[[], bool]) -> ForkedServer | None:
+    """It waits for the imports. A job that a cluster started must keep to its own allocation."""
+    command, _, name = os.environ.get(_VARIABLE, "").partition(" ")
+    if command not in (str(parent.pid) for parent in psutil.Process().parents()):
+        return None
+    with suppress(EOFError, ConnectionError, psutil.Error), socket.socket(socket.AF_UNIX) as peer:
+        peer.connect(f"\0{name}")
+        if is_own_user(peer):
+            connection = Connection(peer.detach())
+            connection.send(log)
+            while not connection.poll(_POLL_S):
+                if abandoned():
+                    raise KeyboardInterrupt
+            return ForkedServer(connection, connection.recv())
+    return None

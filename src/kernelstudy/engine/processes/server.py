@@ -1,0 +1,111 @@
+"""The process from which workers are forked: python -m kernelstudy.engine.processes.server.
+
+It imports the libraries once, but no variant, and starts neither CUDA nor a thread pool. Where a
+fork is unsafe or unwanted, it becomes the worker itself, and the next one starts afresh.
+"""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from importlib import import_module
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
+
+from kernelstudy.base import triton_private
+from kernelstudy.base.processes import be_expendable, can_fork, kill_group
+from kernelstudy.devices import allocator
+from kernelstudy.devices.registry import DEVICES
+from kernelstudy.devices.threads import Threads
+from kernelstudy.engine.messages import Request
+from kernelstudy.engine.processes import worker
+from kernelstudy.engine.processes.environment import most_threads
+from kernelstudy.method import seeded
+from kernelstudy.model.study import Case, Study, Variant
+from kernelstudy.variants.calls.gradients import TORCH_AUTOGRAD
+from kernelstudy.variants.definition import WarmUp
+from kernelstudy.variants.registry import kind_of
+
+_POLL_S = 0.5
+
+
+def preload(study: Study, wanted: Iterable[tuple[Case, Variant]]) -> None:
+    threads = Threads(most_threads(study))
+    DEVICES[study.device].start()
+    dtypes: set[str] = set()
+    libraries: dict[str, None] = {}
+    warm_ups: dict[tuple[WarmUp, str], None] = {}
+    for case, variant in wanted:
+        dtypes.add(case.dtype)
+        if case.op in variant.source:
+            kind = kind_of(variant, case.op)
+            libraries |= dict.fromkeys(kind.libraries(variant, study.device, case.boundary))
+            warm_ups[kind.warm_up, case.boundary] = None
+        if case.problem.pass_ != "forward" and "torch" in libraries:
+            libraries[TORCH_AUTOGRAD] = None
+    for library in libraries:
+        with suppress(Exception):  # whoever needs it meets the error, and says what to do
+            import_module(library)
+    if study.device == "cuda" and "triton" in sys.modules:
+        with suppress(Exception):
+            triton_private.warm_up_launcher()
+    with allocator.off_the_heap():  # every variant's process inherits this one's heap
+        for dtype in dtypes:
+            seeded.values(dtype, range(0))
+        for warm_up, boundary in warm_ups:
+            with suppress(Exception):
+                warm_up(study.device, boundary)
+    threads.pin(None)  # OpenMP binds the thread that loads it
+    gc.freeze()
+
+
+def _live(request: Request) -> Iterator[tuple[Case, Variant]]:
+    cases = {case.id: case for case in request.study.cases}
+    for record in request.cases:
+        for outcome in record.outcomes:
+            if outcome.live:
+                yield cases[record.case], request.study.variant(outcome.variant)
+
+
+def serve(supervisor: Connection) -> None:
+    """For each request, it sends the worker's process id, and later its exit status."""
+    be_expendable()
+    while True:
+        request, count = supervisor.recv()
+        descriptors = [recv_handle(supervisor) for _ in range(count)]
+        forks = request.study.protocol.fork and not request.stand_in and can_fork()
+        if forks:
+            preload(request.study, _live(request))
+        if not forks or not can_fork():
+            supervisor.send(os.getpid())
+            worker.main(request, *descriptors)
+        sys.stdout.flush()
+        if not (pid := os.fork()):
+            os.setpgid(0, 0)
+            supervisor.close()
+            worker.main(request, *descriptors)
+        with suppress(OSError):  # whichever comes first, its group exists before anyone kills it
+            os.setpgid(pid, pid)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        supervisor.send(pid)
+        supervisor.send(_exit_status(pid, supervisor))
+
+
+def _exit_status(worker: int, supervisor: Connection) -> int:
+    """A supervisor says nothing meanwhile. If it is gone, its worker must free the machine."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+    while not (ended := os.waitpid(worker, os.WNOHANG))[0]:
+        signal.sigtimedwait([signal.SIGCHLD], _POLL_S)
+        if supervisor.poll():
+            kill_group(worker)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+    return os.waitstatus_to_exitcode(ended[1])
+
+
+if __name__ == "__main__":
+    os.set_inheritable(int(sys.argv[1]), False)
+    with suppress(EOFError, ConnectionError):
+        serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,92 @@
+"""Start workers through a warm server, and learn how each one ends."""
+
+import os
+import subprocess
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from multiprocessing.reduction import send_handle
+from pathlib import Path
+from typing import TypeAlias
+
+import psutil
+
+from kernelstudy.base.processes import kill_group
+from kernelstudy.engine.messages import Request
+from kernelstudy.engine.processes.environment import worker_environment
+from kernelstudy.engine.processes.preloader_client import ForkedServer
+from kernelstudy.engine.processes.spawn import start_module
+
+POLL_S = 0.5
+Process: TypeAlias = "subprocess.Popen[bytes] | ForkedServer"
+
+
+class Server:
+    """It serves requests of one study, one worker at a time, and ends with its owner."""
+
+    def __init__(self, connection: Connection, process: Process) -> None:
+        self._connection, self._process = connection, process
+        weakref.finalize(self, _end, process)
+        self.worker = self._process.pid
+        self._status: int | None = None
+
+    @property
+    def is_up(self) -> bool:
+        return self._process.poll() is None
+
+    def cpu_s(self) -> float:
+        """Its own, while it is up. A worker tells its time itself."""
+        with suppress(psutil.Error):
+            if self.is_up:
+                return float(sum(psutil.Process(self._process.pid).cpu_times()[:2]))
+        return 0.0
+
+    def start_worker(
+        self, request: Request, descriptors: Sequence[int], abandoned: Callable[[], bool]
+    ) -> None:
+        """If the server is gone instead, `status` says how it ended."""
+        self.worker, self._status = self._process.pid, None
+        with suppress(EOFError, ConnectionError):
+            self._connection.send((request, len(descriptors)))
+            for descriptor in descriptors:
+                send_handle(self._connection, descriptor, self._process.pid)
+            while not self._connection.poll(POLL_S):
+                if abandoned():
+                    raise KeyboardInterrupt
+            self.worker = self._connection.recv()
+
+    def status(self, wait: bool = False) -> int | None:
+        """The worker's exit status, once it has one."""
+        if self._status is None and self.worker == self._process.pid:
+            self._status = self._process.wait() if wait else self._process.poll()
+        elif self._status is None and self._connection.poll(None if wait else 0):
+            try:
+                self._status = self._connection.recv()
+            except (EOFError, ConnectionError):
+                self._status = self._process.wait()
+        return self._status
+
+    def stop_worker(self) -> None:
+        """With all that it started."""
+        kill_group(self.worker)
+        self.status(wait=True)
+
+
+def fresh_server(request: Request, log: Path) -> Server:
+    connection, theirs = Pipe()
+    with theirs:
+        process = start_module(
+            "kernelstudy.engine.processes.server",
+            theirs.fileno(),
+            environment=worker_environment(request.study, os.environ),
+            folder=request.workspace.builds,
+            log=log,
+        )
+    return Server(connection, process)
+
+
+def _end(server: Process) -> None:
+    if server.poll() is None:
+        kill_group(server.pid)
+    server.wait()

@@ -1,0 +1,165 @@
+"""Run workers until every case is done, and survive whatever a variant does to one."""
+
+import os
+import select
+import signal
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from kernelstudy.base.credentials import mask_log, redacted
+from kernelstudy.base.errors import EvidenceError, error_of
+from kernelstudy.base.processes import ending
+from kernelstudy.base.scrub import scrub
+from kernelstudy.base.system import usable_memory_bytes
+from kernelstudy.engine.messages import Reply, Request
+from kernelstudy.engine.processes import activity_board
+from kernelstudy.engine.processes.preloader_client import forked_server
+from kernelstudy.engine.processes.server_client import POLL_S, Server, fresh_server
+from kernelstudy.engine.processes.variant_processes import times_the_allocator
+from kernelstudy.model.records import CaseRecord, Fault
+
+_MEMORY_SHARE = 0.8  # of what is free when a worker starts
+
+
+class Killed(EvidenceError):
+    """Someone else ended a worker, and no variant is to blame."""
+
+
+@dataclass
+class Supervisor:
+    """For the requests of one study."""
+
+    log: Path  # takes whatever workers and variants print
+    on_case: Callable[[int], object] = lambda done: None
+    abandoned: Callable[[], bool] = lambda: False  # whether whoever asked for this is gone
+    lock: int | None = None  # the machine's, which a worker holds too, for as long as it lives
+    _server: Server | None = field(default=None, init=False)
+    _workers_cpu_s: list[float] = field(default_factory=list, init=False)
+    _masked_bytes: int = field(default=0, init=False)  # of the log
+
+    def use_the_preloader(self) -> None:
+        """Not while holding the machine alone, since the preloader shares it while it imports."""
+        if forked := forked_server(self.log, self.abandoned):
+            self._server = Server(forked.connection, forked)
+
+    def cpu_s(self) -> float:
+        """The processor time that its workers and their server have taken."""
+        return sum(self._workers_cpu_s) + (self._server.cpu_s() if self._server else 0)
+
+    def run(self, request: Request) -> tuple[list[CaseRecord], dict[str, bytes]]:
+        done: list[CaseRecord] = []
+        arrays: dict[str, bytes] = {}
+        while pending := _for_one_worker(request, request.cases[len(done) :]):
+            self._workers_cpu_s.append(0)
+            for reply in self._replies(replace(request, cases=pending)):
+                self._workers_cpu_s[-1] = max(self._workers_cpu_s[-1], reply.cpu_s)
+                if reply.done:
+                    done.append(reply.done)
+                    arrays |= reply.arrays or {}
+                    self.on_case(len(done))
+                elif reply.fault:
+                    blame(request.cases[len(done)], reply.variant, reply.fault)
+                else:
+                    raise error_of(reply.status, redacted(reply.error))
+        scrub_records(done, (request.workspace.evidence, request.workspace.builds))
+        return done, arrays
+
+    def _replies(self, request: Request) -> Iterator[Reply]:
+        """One worker's: its finished cases, and then what stopped it, if anything did."""
+        if not self._server or not self._server.is_up:
+            self._server = fresh_server(request, self.log)
+        server, (reading, writing) = self._server, os.pipe()
+        with tempfile.TemporaryFile() as shared:
+            shared.truncate(activity_board.SIZE_BYTES)
+            board = activity_board.ActivityBoard(shared.fileno())
+            descriptors = [writing, shared.fileno(), *([] if self.lock is None else [self.lock])]
+            try:
+                try:
+                    server.start_worker(request, descriptors, self.abandoned)
+                finally:
+                    os.close(writing)
+                yield from self._watch(server, reading, board, len(request.cases))
+            finally:
+                server.stop_worker()
+                os.close(reading)
+                self._masked_bytes = mask_log(self.log, self._masked_bytes)
+
+    def _watch(
+        self, server: Server, replies: int, board: activity_board.ActivityBoard, cases: int
+    ) -> Iterator[Reply]:
+        memory_limit = min(psutil.virtual_memory().available, usable_memory_bytes()) * _MEMORY_SHARE
+        unread, cause, what, ended_by = b"", "crash", "", 0
+        while not what:
+            if select.select([replies], [], [], POLL_S)[0] and (chunk := os.read(replies, 1 << 20)):
+                *lines, unread = (unread + chunk).split(b"\n")
+                for line in lines:
+                    yield (reply := msgspec.json.decode(line, type=Reply))
+                    cases -= 1
+                    if not cases or not reply.done:
+                        return
+            elif self.abandoned():
+                raise KeyboardInterrupt
+            elif (status := server.status()) is not None:
+                what, ended_by = ending(status), max(0, -status)
+            elif 0 < board.read().deadline < time.monotonic():
+                cause, what = "hang", "was stopped at its time limit (protocol: timeout_s)"
+            elif (
+                max(map(_resident_bytes, {server.worker, board.read().pid or server.worker}))
+                > memory_limit
+            ):
+                cause, what = (
+                    "memory",
+                    f"was stopped for taking over {memory_limit / 2**30:.1f} GiB",
+                )
+        now = board.read()
+        if not now.variant and server.status() == -signal.SIGKILL:
+            raise Killed(f"a worker was killed while no variant was running. See {self.log}.")
+        if not now.variant and cause != "memory":
+            raise EvidenceError(f"a worker {what} while no variant was running. See {self.log}.")
+        message = f"{what} while {now.doing or 'being checked'}"
+        fault = Fault(cause, message, now.input_class or "timed", signal=ended_by)
+        yield Reply(variant=now.variant, fault=fault)
+
+
+def _for_one_worker(request: Request, pending: list[CaseRecord]) -> list[CaseRecord]:
+    """The next cases. One whose times depend on what ran before it is taken alone."""
+    if request.phase in ("build", "check"):
+        return pending
+    study = request.study
+    alone = {case.id for case in study.cases if times_the_allocator(study, case)}
+    return list(takewhile(lambda record: record.case not in alone, pending)) or pending[:1]
+
+
+def blame(record: CaseRecord, variant: str, fault: Fault) -> None:
+    blamed = [o for o in record.outcomes if o.live and variant in ("", o.variant)]
+    if not blamed:
+        raise EvidenceError(f"{record.case}: {fault}")
+    for outcome in blamed:
+        outcome.fault = fault
+
+
+def scrub_records(records: list[CaseRecord], roots: tuple[Path, ...]) -> None:
+    for record in records:
+        record.doubts = [scrub(doubt, roots) for doubt in record.doubts]
+    for outcome in (outcome for record in records for outcome in record.outcomes):
+        outcome.skipped = scrub(outcome.skipped, roots)
+        outcome.fault = outcome.fault and _scrubbed(outcome.fault, roots)
+        outcome.findings = [_scrubbed(finding, roots) for finding in outcome.findings]
+
+
+def _scrubbed(fault: Fault, roots: tuple[Path, ...]) -> Fault:
+    return replace(fault, message=scrub(fault.message, roots))
+
+
+def _resident_bytes(pid: int) -> int:
+    try:
+        return psutil.Process(pid).memory_info().rss
+    except psutil.Error:
+        return 0

@@ -1,0 +1,65 @@
+"""Start a process for each variant that runs in its own, before the worker runs anything."""
+
+import sys
+from collections.abc import Iterator
+
+from kernelstudy.base.processes import can_fork
+from kernelstudy.engine.messages import Request
+from kernelstudy.engine.processes.environment import most_threads
+from kernelstudy.method import schedule
+from kernelstudy.model.study import Case, Study, Variant, family_of
+from kernelstudy.variants.own_process.client import VariantProcess
+from kernelstudy.variants.registry import kind_of
+
+
+def runs_apart(study: Study, case: Case, variant: Variant) -> bool:
+    """An outside program is a process of its own already."""
+    if case.op not in variant.source:
+        return False
+    kind = kind_of(variant, case.op)
+    return kind.own_process or (times_the_allocator(study, case) and not kind.times_itself)
+
+
+def times_the_allocator(study: Study, case: Case) -> bool:
+    """Whether a call's time includes malloc's, which depends on all that its process has done.
+
+    Every variant of such a case is timed in a process that has run nothing else.
+    """
+    return (study.device, case.boundary) == ("cpu", "e2e")
+
+
+def process_name(variant: Variant, twin: bool) -> tuple[str, bool]:
+    """A sweep's settings share one process, as they share their code. A twin never does."""
+    return family_of(variant.name), twin
+
+
+def start_processes(request: Request) -> dict[tuple[str, bool], VariantProcess]:
+    """A fork shares the server's libraries, which saves seconds and hundreds of megabytes each."""
+    count, forks = most_threads(request.study), request.study.protocol.fork and can_fork()
+    processes: dict[tuple[str, bool], VariantProcess] = {}
+    for name, variant in dict(_wanted(request)).items():
+        if forks and _can_share_libraries(variant):
+            others = [process.connection for process in processes.values()]
+            processes[name] = VariantProcess.forked(count, others)
+        else:
+            processes[name] = VariantProcess.fresh(count, variant.interpreter, variant.env)
+    stand_in_cache = request.workspace.builds if request.stand_in else None
+    for process in processes.values():
+        process.start(request.study.device, stand_in_cache)
+    return processes
+
+
+def _wanted(request: Request) -> Iterator[tuple[tuple[str, bool], Variant]]:
+    study = request.study
+    cases = {case.id: case for case in study.cases}
+    for record in request.cases:
+        live = [outcome.variant for outcome in record.outcomes if outcome.live]
+        twin = schedule.twin_of(study, request.phase, live)
+        for name, is_twin in [*((name, False) for name in live), (twin, True)]:
+            if name and runs_apart(study, cases[record.case], variant := study.variant(name)):
+                yield process_name(variant, is_twin), variant
+
+
+def _can_share_libraries(variant: Variant) -> bool:
+    replaces = any(name in sys.modules for name in variant.packages)
+    return not (variant.env or variant.interpreter or replaces)

@@ -1,0 +1,104 @@
+"""The engine: it takes cases, their variants and a stopping rule, and returns records."""
+
+import copy
+import itertools
+import signal
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from kernelstudy.engine.messages import Request
+from kernelstudy.engine.processes.supervisor import Killed
+from kernelstudy.method.stopping import Stopping
+from kernelstudy.model.records import INEXACT, CaseRecord, Fault, Outcome, Phase
+from kernelstudy.model.study import Study
+from kernelstudy.variants.definition import Workspace
+
+
+@dataclass(frozen=True)
+class Step:
+    """What one phase, or one round, gives."""
+
+    cases: list[CaseRecord]
+    arrays: dict[str, bytes]  # to which the cases' excerpts refer
+
+
+class Host(Protocol):
+    """Where the steps run: in supervised workers, or in the process that calls `bench`."""
+
+    def run(self, request: Request) -> tuple[list[CaseRecord], dict[str, bytes]]: ...
+
+
+@dataclass(frozen=True)
+class Engine:
+    """`study` gives the cases with their problems, the variants and the protocol."""
+
+    study: Study
+    workspace: Workspace
+    host: Host
+    stand_in: bool = False
+    # Raises where new faults are the machine's doing, and no variant's.
+    on_fault: Callable[[], object] = lambda: None
+
+    def measure(self, stopping: Stopping) -> list[Step]:
+        """From the build on. Returns the pilot, and then each round."""
+        names = [variant.name for variant in self.study.variants]
+        blank = [CaseRecord(case.id, list(map(Outcome, names))) for case in self.study.cases]
+        steps = [self.step("pilot", self.step("build", blank).cases)]
+        for round in itertools.count():
+            if not (cases := going_on([step.cases for step in steps], stopping)):
+                break
+            steps.append(self.step("reported", cases, round))
+        return steps
+
+    def step(self, phase: Phase, cases: list[CaseRecord], round: int = 0) -> Step:
+        """A fault goes on record for good, so it must be the variant's own."""
+        request = Request(self.study, self.workspace, phase, round, cases, self.stand_in)
+        with suppress(Killed):  # a person or the system may have killed a process, but hardly twice
+            step, faults = self._attempt(request)
+            if not any(fault.signal == signal.SIGKILL for fault in faults):
+                return step
+        return self._attempt(request)[0]
+
+    def _attempt(self, request: Request) -> tuple[Step, set[Fault]]:
+        """With the faults that are new."""
+        step = Step(*self.host.run(replace(request, cases=copy.deepcopy(request.cases))))
+        if faults := _faults(step.cases) - _faults(request.cases):
+            self.on_fault()
+        return step, faults
+
+
+def going_on(steps: Sequence[Sequence[CaseRecord]], stopping: Stopping) -> list[CaseRecord]:
+    """What the next round starts from, given the pilot's cases and then each earlier round's."""
+    pilots, *rounds = ({record.case: record for record in step} for step in steps)
+    found = []
+    for case, pilot in pilots.items():
+        earlier = [records[case] for records in rounds if case in records]
+        if len(earlier) == len(rounds) and stopping.goes_on(earlier):
+            last = [pilot, *earlier][-1]
+            found.append(next_round(pilot, [o.variant for o in last.outcomes if o.live]))
+    return found
+
+
+def next_round(pilot: CaseRecord, variants: Collection[str]) -> CaseRecord:
+    """What a round takes over from the pilot, or from the screening."""
+    outcomes = [
+        Outcome(
+            o.variant,
+            build=o.build,
+            calls=o.calls,
+            times_us=o.times_us,
+            output=o.output,
+            # An answer with the pilot's hash is not judged again.
+            findings=[finding for finding in o.findings if finding.cause == INEXACT],
+            setting=o.setting,
+        )
+        for o in pilot.outcomes
+        if o.variant in variants
+    ]
+    return CaseRecord(pilot.case, outcomes, pilot.blocks, leeway=pilot.leeway)
+
+
+def _faults(cases: list[CaseRecord]) -> set[Fault]:
+    return {outcome.fault for case in cases for outcome in case.outcomes if outcome.fault}

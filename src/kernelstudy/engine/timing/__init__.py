@@ -1,0 +1,1 @@
+"""How long a variant takes: the pilot's choices, and the rounds."""

@@ -1,0 +1,75 @@
+"""Take the study that `judge` wrote to a verdict for each candidate."""
+
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from kernelstudy.base.errors import EvidenceError, MissingError
+from kernelstudy.judge import verdicts
+from kernelstudy.judge.verdicts import Judgement
+from kernelstudy.method.summary import Summary
+from kernelstudy.pipeline.prepare import prepare
+from kernelstudy.pipeline.rules.check import checked_cases, stood_in
+from kernelstudy.pipeline.rules.study import show_results, shown
+from kernelstudy.pipeline.running import run_snapshot
+from kernelstudy.pipeline.snakemake.launch import launch
+from kernelstudy.pipeline.terminal.notices import notices
+from kernelstudy.report import cautions
+from kernelstudy.report.command_output import all_cautions, print_remarks
+from kernelstudy.report.formats.plain_text import print_lines, print_wrapped, table_lines
+from kernelstudy.report.results import Results
+from kernelstudy.report.tables import headline
+from kernelstudy.store.run import Run, read_run
+from kernelstudy.study.freezing.snapshot import Snapshot
+
+
+def by_run(snapshot: Snapshot, files: Mapping[str, str], out: Path, again: bool) -> Judgement:
+    job = run_snapshot(snapshot, out, again, (), None)
+    results = Results(read_run(job.run), show_results(job, partial(_print_verdicts, files))[1])
+    candidates = verdicts.timed(files, results)
+    notes = all_cautions(results) + notices(job)
+    places = str(shown(job.run.path)), str(shown(job.report))
+    return Judgement(job.study.cases[0].op, job.study.device, candidates, notes, *places)
+
+
+def _print_verdicts(files: Mapping[str, str], run: Run, summary: Summary) -> None:
+    results = Results(run, summary)
+    print_wrapped(headline.scope(results))
+    print_remarks(results)
+    table = verdicts.verdict_table(verdicts.timed(files, results), results)
+    print_lines("", *table_lines(table), "Below 1 is faster. In brackets: the 95% interval.", "")
+
+
+def by_checks(snapshot: Snapshot, files: Mapping[str, str]) -> Judgement:
+    with ExitStack() as held:
+        out = held.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        prepared = prepare(snapshot, Path(out), held, check=True)
+        job = prepared.job
+        try:
+            launch(prepared, "check")
+        except EvidenceError:  # a candidate's failure is a result here
+            if not all(job.checked(shard).exists() for shard in range(len(job.study.shards))):
+                raise
+        cases, study = checked_cases(job), job.study
+        notes = list(cautions.doubts({case.case: case for case in cases}))
+        if stood_in(job, cases):
+            notes.append(f"No {study.device} device was found, so the checks ran on the CPU.")
+    candidates = verdicts.checked(files, cases)
+    for note in notes:
+        print_wrapped(f"note: {note}")
+    print_lines("", *table_lines(verdicts.verdict_table(candidates, None)))
+    return Judgement(study.cases[0].op, study.device, candidates, notes)
+
+
+def require_all_right(judged: Judgement) -> None:
+    if failed := [c.name for c in judged.candidates if c.right is False]:
+        raise EvidenceError(f"failed: {', '.join(failed)}.")
+    if incomplete := [c.name for c in judged.candidates if c.verdict == "incomplete"]:
+        raise EvidenceError(f"skipped some of the cases: {', '.join(incomplete)}.")
+    if unknown := [c for c in judged.candidates if c.verdict == "cannot tell"]:
+        why = "".join(f" {caution}." for caution in unknown[0].cautions)
+        raise EvidenceError(f"the problem cannot tell whether {unknown[0].name} is right.{why}")
+    if skipped := [c.name for c in judged.candidates if c.verdict == "skipped"]:
+        raise MissingError(f"not judged here: {', '.join(skipped)}.")

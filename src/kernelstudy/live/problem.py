@@ -1,0 +1,66 @@
+"""The problem that a call of `bench` states, with its inputs and its oracle."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from kernelstudy.base.errors import InputError
+from kernelstudy.live.reference import Yardstick
+from kernelstudy.model.dtypes import Array, widened
+from kernelstudy.model.problem import Operand, Problem, Source
+from kernelstudy.operators.definition import Bounded, Operator, Rows
+from kernelstudy.operators.measured.spread import Measured
+from kernelstudy.operators.tensors import Tensor, output_operands
+
+OPERATOR, REFERENCE_FILE = "bench", "operators/bench/reference.txt"
+
+
+def problem_of(yardstick: Yardstick) -> Problem:
+    arguments = yardstick.arguments
+    inputs = tuple(
+        Operand(
+            name,
+            array.shape,
+            array.dtype.name,
+            "mutated" if index in yardstick.mutated else "input",
+            Source("operator"),
+        )
+        for index, (name, array) in enumerate(zip(arguments.names, arguments.values, strict=True))
+    )
+    results = [Tensor(r.shape, d) for r, d in zip(yardstick.results, yardstick.dtypes, strict=True)]
+    outputs = output_operands(results[: len(results) - len(yardstick.mutated)], arguments.dtype)
+    return Problem(
+        OPERATOR,
+        next((x.shape for x in inputs if x.size and x.shape), (1,)),
+        arguments.dtype,
+        inputs,
+        tuple(outputs),
+        moved_bytes=sum(array.nbytes for array in (*arguments.values, *yardstick.results)),
+        file=REFERENCE_FILE,
+    )
+
+
+@dataclass(frozen=True)
+class Expectations:
+    yardstick: Yardstick
+    measured: Sequence[Measured] = field(repr=False)  # on the caller's own values
+
+    def operator(self, vary: bool) -> Operator:
+        given = dict(enumerate(self.yardstick.arguments.values))
+        operator = Operator(OPERATOR, dict, self._reference, evaluate=self._evaluate)
+        return replace(operator, given=given, may_rearrange=vary)
+
+    def _evaluate(self, rows: Rows) -> list[Array]:
+        return self.yardstick.run(rows.inputs)
+
+    def _reference(self, rows: Rows) -> list[Bounded]:
+        """Rearranged values need no bound of their own: they only show which results change."""
+        pairs = zip(rows.inputs, self.yardstick.arguments.values, strict=True)
+        if all(np.may_share_memory(found, own) or not own.size for found, own in pairs):
+            return [(output.exact, output.bound) for output in self.measured]
+        try:
+            results = zip(self._evaluate(rows), self.measured, strict=True)
+            return [(widened(got).reshape(own.bound.shape), own.bound) for got, own in results]
+        except Exception as error:
+            raise InputError("bench: the reference refuses these values.") from error

@@ -1,0 +1,101 @@
+"""The study and the provenance of a call of `bench`."""
+
+import ast
+import inspect
+import platform
+import secrets
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from kernelstudy.base.files import FORMAT
+from kernelstudy.base.hashing import bytes_hash
+from kernelstudy.base.scrub import scrub
+from kernelstudy.base.system import usable_cores
+from kernelstudy.devices.machine import describe_machine
+from kernelstudy.live.arguments import Arguments
+from kernelstudy.live.problem import OPERATOR, REFERENCE_FILE
+from kernelstudy.method.looks import AUTO_LOOKS
+from kernelstudy.model.problem import Problem
+from kernelstudy.model.provenance import Identity, Provenance, now, run_name
+from kernelstudy.model.study import Protocol, Study, Variant, case_of
+from kernelstudy.variants.versions import measuring_code_hash
+
+_SAMPLE_MS = 0.5
+_LIBRARIES = ("numpy", "torch", "triton", "mlx.core")
+
+
+def study_of(names: list[str], arguments: Arguments, problem: Problem, boundary: str) -> Study:
+    torch = sys.modules["torch"] if arguments.library == "torch" else None
+    return Study(
+        name=OPERATOR,
+        question=scrub(f"Is '{names[0]}' faster on ({arguments.text})?"),
+        device=arguments.device,
+        cases=(case_of(problem, boundary, torch.get_num_threads() if torch else usable_cores()),),
+        variants=tuple(
+            Variant(name, "python", {OPERATOR: f"{_file(name)}:{name}"}, arrays=arguments.library)
+            for name in names
+        ),
+        compare=tuple((names[0], other) for other in names[1:]),
+        protocol=Protocol(
+            rounds=max(AUTO_LOOKS),
+            sample_ms=_SAMPLE_MS,
+            cache="cold" if arguments.device == "cuda" else "warm",
+            keep_mb=0,
+            fork=False,
+        ),
+        stopping="auto",
+    )
+
+
+def sources_of(
+    variants: Mapping[str, Callable[..., Any]], yardstick: Callable[..., Any]
+) -> dict[str, bytes]:
+    """For a reader: a function's text says nothing of what it calls, or closes over."""
+    functions = {_file(name): function for name, function in variants.items()}
+    functions[REFERENCE_FILE] = yardstick
+    return {
+        file: scrub(_text(function), code=True).encode() for file, function in functions.items()
+    }
+
+
+def provenance_of(study: Study, sources: Mapping[str, bytes]) -> Provenance:
+    loaded = {
+        name.partition(".")[0]: str(sys.modules[name].__version__)
+        for name in _LIBRARIES
+        if name in sys.modules
+    }
+    identity = Identity(
+        plan=study,
+        sources={name: bytes_hash(data) for name, data in sorted(sources.items())},
+        measuring_code=measuring_code_hash(),
+        versions={"python": platform.python_version(), **loaded},
+        machine=describe_machine(study.device),
+        environment={},
+        mark=secrets.token_hex(8),
+    )
+    return Provenance(FORMAT, run_name(identity, 1), 1, now(), identity, None, origin="live")
+
+
+def _file(name: str) -> str:
+    return f"variants/{name}/{name}.txt"
+
+
+def _text(function: Callable[..., Any]) -> str:
+    try:
+        is_lambda = getattr(function, "__name__", "") == "<lambda>"
+        return _lambda_text(inspect.unwrap(function)) if is_lambda else inspect.getsource(function)
+    except (OSError, TypeError, SyntaxError):
+        return f"{getattr(function, '__qualname__', type(function).__qualname__)}\n"
+
+
+def _lambda_text(function: Callable[..., Any]) -> str:
+    """Without the rest of its line, which may hold the arguments of `bench`."""
+    tree = ast.parse("".join(inspect.findsource(function)[0]))
+    steps = [(line, start) for line, _, start, stop in function.__code__.co_positions() if stop]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda) and node.lineno == function.__code__.co_firstlineno:
+            parts = (part for part in ast.walk(node.body) if isinstance(part, ast.expr))
+            if any((part.lineno, part.col_offset) in steps for part in parts):
+                return f"{ast.unparse(node)}\n"
+    return "<lambda>\n"

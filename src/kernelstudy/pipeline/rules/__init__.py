@@ -1,0 +1,1 @@
+"""One module for each Snakemake rule, named after it."""

@@ -1,0 +1,25 @@
+"""The rule `audit`, which is the only audit that the pipeline makes of a run."""
+
+from kernelstudy.audit.auditing import audit_run
+from kernelstudy.audit.result import Audit, Audited
+from kernelstudy.base.files import read_json, write_json
+from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.recording import machine_held
+from kernelstudy.pipeline.terminal.progress import say
+from kernelstudy.store.folder import AUDIT
+from kernelstudy.store.run import read_run, summarize
+
+
+def run(job: Job) -> None:
+    with machine_held(alone=False):
+        say("Auditing")
+        audit = audit_run(job.run.path).audit
+    write_json(job.work / AUDIT, audit)
+    if not (job.run.path / AUDIT).exists():  # asking again for a finished run changes nothing in it
+        write_json(job.run.path / AUDIT, audit)
+
+
+def audited(job: Job) -> Audited:
+    """For the rules that follow this one in the same command."""
+    passed = read_run(job.run)
+    return Audited(passed, summarize(passed), read_json(job.work / AUDIT, Audit))

@@ -1,0 +1,46 @@
+"""The rule `measure`: the rounds whose times are reported."""
+
+from kernelstudy.engine.steps import going_on
+from kernelstudy.method.looks import looks_of
+from kernelstudy.method.stopping import stopping_of
+from kernelstudy.model.records import Record
+from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.recording import Recorder
+from kernelstudy.pipeline.terminal.progress import Progress
+
+_START_UP_S = 1  # of a round, until one has been seen
+
+
+def run(job: Job, shard_number: str, last_round: str) -> None:
+    """Every round of the shard up to this one that has no record yet, while any case goes on."""
+    shard, recorder = int(shard_number), Recorder(job, "reported")
+    records = [job.run.record("pilot", shard)]
+    for round in range(int(last_round) + 1):
+        cases = going_on([record.cases for record in records], stopping_of(job.study))
+        if not cases:
+            return
+        progress = _progress(job, shard, records, len(cases))
+        recorder.timed(shard, round, cases, progress, records[0].arrays)
+        records.append(job.run.record("reported", shard, round))
+
+
+def _progress(job: Job, shard: int, records: list[Record], cases: int) -> Progress:
+    """`records` are the pilot and the rounds so far."""
+    study, shards = job.study, len(job.study.shards)
+    rounds = min((n for n in looks_of(study) if n >= len(records)), default=study.protocol.rounds)
+    label = f"Round {len(records)}/{rounds}"
+    if shards > 1:
+        label += f" of shard {shard + 1}/{shards}"
+    round_s = records[-1].seconds if records[1:] else _START_UP_S + _sampling_s(job, records[0])
+    round_s *= cases / len(records[-1].cases)
+    return Progress(label, cases, max(1, rounds * shards - len(job.reported_rounds())) * round_s)
+
+
+def _sampling_s(job: Job, pilot: Record) -> float:
+    visits = (
+        case.blocks * (o.calls * job.study.protocol.samples + 1) * o.times_us[-1]
+        for case in pilot.cases
+        for o in case.outcomes
+        if o.live
+    )
+    return sum(visits) / 1e6

@@ -1,0 +1,29 @@
+"""The rule `selection`: the rounds that choose each sweep's winner."""
+
+from kernelstudy.engine.steps import next_round
+from kernelstudy.model.records import Record
+from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.recording import Recorder
+from kernelstudy.pipeline.terminal.progress import Progress
+from kernelstudy.store.run import selections_of
+from kernelstudy.store.selection import Selection, selection_steps
+
+
+def run(job: Job, shard_number: str, last_round: str) -> None:
+    """Every round of the shard up to this one that has no record yet."""
+    shard, recorder = int(shard_number), Recorder(job, "selection")
+    for round in range(int(last_round) + 1):
+        records = _records(job, shard, 1 + round)
+        selections = selections_of(job.study, records).values()
+        cases = [next_round(selection.screening, selection.going_on()) for selection in selections]
+        label = f"Selection {round + 1}/{job.study.protocol.selection_rounds}"
+        recorder.timed(shard, round, cases, Progress(label, len(cases)), records[0].arrays)
+
+
+def finished(job: Job, shard: int) -> dict[str, Selection]:
+    return selections_of(job.study, _records(job, shard, None))
+
+
+def _records(job: Job, shard: int, count: int | None) -> list[Record]:
+    steps = selection_steps(job.study)[:count]
+    return [job.run.record(phase, shard, round) for phase, round in steps]

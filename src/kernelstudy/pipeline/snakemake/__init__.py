@@ -1,0 +1,1 @@
+"""Start Snakemake, and answer what its Snakefile and its jobs ask."""

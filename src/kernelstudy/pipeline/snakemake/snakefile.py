@@ -1,0 +1,98 @@
+"""What the Snakefile asks for."""
+
+import atexit
+import os
+import shlex
+import sys
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from kernelstudy.base import shipped
+from kernelstudy.base.errors import KernelstudyError, as_error
+from kernelstudy.base.hashing import document_hash
+from kernelstudy.method.looks import job_ends
+from kernelstudy.model.records import Phase
+from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.prepare import preloaded, prepare
+from kernelstudy.pipeline.protocols import adjusted
+from kernelstudy.pipeline.snakemake import owners
+from kernelstudy.pipeline.snakemake.cache_folders import cache_settings
+from kernelstudy.pipeline.snakemake.options import launcher_of, only_looks
+from kernelstudy.pipeline.snakemake.preview import preview
+from kernelstudy.store.run import timed_steps
+from kernelstudy.study.freezing.snapshot import take_snapshot
+
+DEFAULT_STUDY = "ragged-rmsnorm"
+_THREAD_BYTES = 1 << 29
+_held = ExitStack()  # until Snakemake ends
+atexit.register(_held.close)
+
+
+def open_job(config: Mapping[str, Any], dry_run: bool = False) -> Job:
+    """`kernelstudy run` has prepared its job, and gives `work`; bare Snakemake gives `study`."""
+    os.environ.update(owners.claimed(os.environ))
+    if "work" in config:
+        return Job(Path(config["work"]).absolute())
+    study = str(config.get("study", DEFAULT_STUDY))
+    out = os.path.abspath(str(config.get("out", ".")))
+    again, quick = (str(config.get(key)).lower() in ("true", "1") for key in ("again", "quick"))
+    # A cluster's job reads the Snakefile again. It must join this run, whatever was edited since.
+    prepared = f"KERNELSTUDY_WORK_{document_hash([study, out, again, quick])[:16]}"
+    if prepared in os.environ:
+        stored_rounds, _, work = os.environ[prepared].partition(" ")
+        return Job(Path(work), int(stored_rounds))
+    try:
+        snapshot = adjusted(take_snapshot(shipped.find_study(study)), quick)
+        launcher = launcher_of((), config.get("describe_with"))
+        if dry_run or only_looks(_command_line()):
+            return preview(snapshot, Path(out), _held, again, launcher)
+        ready = prepare(snapshot, Path(out), _held, again, launcher=launcher)
+    except (KernelstudyError, OSError) as raised:
+        print(f"kernelstudy: {as_error(raised)}", file=sys.stderr)
+        sys.exit(as_error(raised).status)
+    job = ready.job
+    os.environ.update(ready.secrets)
+    os.environ.update(cache_settings(job) | {prepared: f"{job.stored_rounds} {job.work}"})
+    os.environ.update(_held.enter_context(preloaded(ready, os.environ)))
+    return job
+
+
+def _command_line() -> list[str]:
+    """Snakemake's. It has none where another program calls its API."""
+    return sys.argv[1:] if "snakemake" in Path(sys.argv[0]).parts[-2:] else []
+
+
+def stage_command(job: Job) -> str:
+    words = [
+        sys.executable,
+        "-P",
+        "-m",
+        "kernelstudy.pipeline.snakemake.stage",
+        os.path.relpath(job.work),
+    ]
+    return shlex.join(words)
+
+
+def builds(job: Job) -> list[str]:
+    return [job.receipt(f"build/{variant}/{slice}") for variant, slice in job.build_steps()]
+
+
+def build_threads(job: Job) -> int:
+    """A build holds its case's tensors, so few builds of a large case may share the GPU."""
+    large = (case.problem for case in job.study.cases if case.problem.oracle_device != "cpu")
+    return 1 + max((problem.moved_bytes for problem in large), default=0) // _THREAD_BYTES
+
+
+def before(job: Job, phase: Phase, shard: str, round: str = "0") -> list[str]:
+    """A shard's timed jobs go in order, since each decides who is in the next.
+
+    A job of rounds is named after its last, and takes all that follow the look before it.
+    """
+    protocol, steps = job.study.protocol, timed_steps(job.study)
+    counts = {"reported": protocol.rounds, "selection": protocol.selection_rounds}
+    for earlier, number in reversed(steps[: steps.index((phase, int(round)))]):
+        if number + 1 in job_ends(counts.get(earlier, 1)):
+            return [job.receipt(f"{earlier}/{shard}/{number}")]
+    return builds(job)

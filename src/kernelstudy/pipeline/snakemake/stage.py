@@ -1,0 +1,60 @@
+"""The program that every rule runs. It takes WORK LOG RULE [ARGUMENT ...]."""
+
+import importlib
+import sys
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelstudy.base.errors import KernelstudyError, as_error
+from kernelstudy.base.files import FORMAT, write_json
+from kernelstudy.model.provenance import now
+from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.snakemake import owners
+from kernelstudy.pipeline.terminal.progress import say
+
+INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class StageError:
+    """Left for `kernelstudy run`, since Snakemake passes on neither a message nor a status."""
+
+    format: int
+    status: int
+    message: str
+
+
+def main(work: str, log: str, rule: str, *arguments: str) -> int:
+    job = Job(Path(work).absolute(), stage_log=Path(log).absolute())
+
+    def note(text: str) -> None:
+        with suppress(OSError), job.log(rule).open("a", errors="backslashreplace") as stream:
+            stream.write(f"{now()} {text}\n")
+
+    try:
+        with owners.at_work(job):
+            note(f"Started: {' '.join([rule, *arguments])}")
+            importlib.import_module(f"kernelstudy.pipeline.rules.{rule}").run(job, *arguments)
+    except KeyboardInterrupt:
+        note("Interrupted.")
+        return INTERRUPTED
+    except (KernelstudyError, OSError, MemoryError) as raised:
+        error = as_error(raised)
+        note(f"Failed: {error}")
+        say("")
+        print(f"kernelstudy: {error}", file=sys.stderr)
+        with suppress(OSError):
+            if not job.error_file.exists():
+                write_json(job.error_file, StageError(FORMAT, error.status, str(error)))
+        return error.status
+    except Exception:
+        note(traceback.format_exc())
+        raise
+    note("Finished.")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,193 @@
+"""Load a shared library privately, and sample its C entry point."""
+
+import ctypes
+import itertools
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from kernelstudy.base.errors import EvidenceError, MissingError
+from kernelstudy.base.files import write_bytes
+from kernelstudy.base.hashing import bytes_hash, file_hash
+from kernelstudy.devices.cpu import Guarded, HostBuffers
+from kernelstudy.devices.definition import Buffers
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.records import Kernel
+from kernelstudy.variants.calls.functions import CallSampler, Function
+from kernelstudy.variants.calls.peak_memory import resident_growth_bytes
+from kernelstudy.variants.definition import Task
+from kernelstudy.variants.sampler import Misbehaviour, Sampler, restored_calls
+from kernelstudy.variants.toolchains.cxx import compile_text
+
+_serial = itertools.count()
+_DATA_OFFSET = object.__basicsize__
+
+
+def store_binary(task: Task, data: bytes, suffix: str = ".so") -> str:
+    """Keep a binary under its hash, by which rounds find it again."""
+    write_bytes(task.builds / f"{bytes_hash(data)}{suffix}", data)
+    return bytes_hash(data)
+
+
+def stored_binary(task: Task, binary: str, suffix: str = ".so") -> Path:
+    path = task.builds / f"{binary}{suffix}"
+    if not path.exists() or file_hash(path) != binary:
+        raise EvidenceError(f"{path}: is not what the pilot checked. Start a new run with --again.")
+    return path
+
+
+def load_library(path: Path, folder: Path | None = None) -> ctypes.CDLL:
+    """Through a copy in `folder`, since the loader would hand out one library for one file."""
+    copy = (folder or path.parent) / f"{os.getpid()}-{next(_serial)}.loaded.so"
+    try:
+        return ctypes.CDLL(str(shutil.copy(path, copy)))
+    finally:
+        copy.unlink(missing_ok=True)
+
+
+@cache
+def timing_loop(builds: Path, compiler: str) -> Any:
+    source = Path(__file__).with_name("loop.cpp").read_text()
+    loop = ctypes.CDLL(str(compile_text(source, builds, compiler)[0])).timed_calls
+    loop.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64]
+    loop.restype = ctypes.c_int64
+    return loop
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`void symbol(void *const *buffers, const int64_t *dims)` of a loaded library."""
+
+    task: Task
+    library: ctypes.CDLL
+    symbol: str
+
+    def __call__(self, buffers: Buffers) -> Sampler:
+        assert isinstance(buffers, HostBuffers)
+        shape, entry = buffers.problem.dims, self.library[self.symbol]
+        entry.restype = None
+        dims = (ctypes.c_int64 * len(shape))(*shape)
+        scratch_bytes = scratch_bytes_of(self.library, self.symbol, dims)
+        scratch = buffers.scratch(max(scratch_bytes, 1))
+        sampler = self._sampler(entry, dims, buffers, scratch.flat)
+        return _WithScratch(sampler, scratch, scratch_bytes + _output_bytes(buffers))
+
+    def _sampler(self, entry: Any, dims: Any, buffers: HostBuffers, scratch: Array) -> Sampler:
+        sets = [
+            _pointers(*buffers.inputs(s), *buffers.outputs(s), scratch) for s in range(buffers.sets)
+        ]
+        if self.task.boundary == "native":
+            loop = timing_loop(self.task.builds, self.task.variant.compiler)
+            table = (ctypes.POINTER(ctypes.c_void_p) * len(sets))(*sets)
+            return LoopSampler(partial(loop, entry, table, len(sets), dims), buffers)
+        pointers, address, outputs = sets[0], _address_reader(scratch), len(buffers.outputs(0))
+
+        def call(*inputs: Array, out: Any = ()) -> None:
+            """What any Python wrapper must do: find each array's address, and call."""
+            for place, array in enumerate(inputs + ((out,) if outputs == 1 else out)):
+                pointers[place] = address(id(array) + _DATA_OFFSET)
+            entry(pointers, dims)
+
+        return CallSampler(Function(call, "numpy", takes_out=True), buffers)
+
+
+def scratch_bytes_of(library: ctypes.CDLL, symbol: str, dims: Any) -> int:
+    if not (sizer := getattr(library, f"{symbol}_scratch_bytes", None)):
+        return 0
+    sizer.restype = ctypes.c_int64
+    return int(sizer(dims))
+
+
+def _output_bytes(buffers: Buffers) -> int:
+    return sum(output.size_bytes for output in buffers.problem.outputs)
+
+
+class _WithScratch:
+    """Watches the guards of an entry's scratch, which exists only in the process that calls it."""
+
+    guarded = True
+
+    def __init__(self, sampler: Sampler, scratch: Guarded, given_bytes: int) -> None:
+        self._sampler, self._scratch, self._given_bytes = sampler, scratch, given_bytes
+
+    def sample(self, calls: int) -> float:
+        sample_us = self._sampler.sample(calls)
+        self._require_guards()
+        return sample_us
+
+    def call(self, layout: str = "") -> None:
+        self._scratch.poison()
+        self._sampler.call(layout)
+        self._require_guards()
+
+    def _require_guards(self) -> None:
+        if fault := self._scratch.repair():
+            raise Misbehaviour(fault)
+
+    def result(self, index: int, span: range) -> Array:
+        return self._sampler.result(index, span)
+
+    def peak_bytes(self) -> int | None:
+        """Its outputs and scratch, and whatever it allocates for itself."""
+        own_bytes = resident_growth_bytes(self.call)
+        return None if own_bytes is None else self._given_bytes + own_bytes
+
+    def kernels(self) -> list[Kernel]:
+        return []
+
+    def discard(self) -> None:
+        self._sampler.discard()
+        self._scratch.poison()
+
+
+def _pointers(*arrays: Array) -> Any:
+    return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+
+
+def _address_reader(example: Array) -> Callable[[int], ctypes.c_void_p]:
+    """NumPy's C API keeps an array's data pointer first, and PyArray_DATA reads it from there.
+
+    Every way to it from Python costs more than a small kernel does.
+    """
+    read = ctypes.c_void_p.from_address
+    if read(id(example) + _DATA_OFFSET).value != example.ctypes.data:
+        raise MissingError("a `cpp` variant at `e2e` needs CPython, with NumPy's usual layout.")
+    return read
+
+
+class LoopSampler:
+    """The `native` boundary on a CPU."""
+
+    guarded = True
+
+    def __init__(self, timed_calls: Callable[[int], int], buffers: HostBuffers) -> None:
+        self._timed_calls, self._buffers = timed_calls, buffers
+
+    def sample(self, calls: int) -> float:
+        if changed := self._buffers.problem.changeable:
+            return restored_calls(calls, partial(self._buffers.restore, changed), self._timed)
+        return self._timed(calls)
+
+    def _timed(self, calls: int) -> float:
+        return self._timed_calls(calls) / 1000
+
+    def call(self, layout: str = "") -> None:
+        self.sample(1)
+
+    def result(self, index: int, span: range) -> Array:
+        inputs, mutated = self._buffers.inputs(0), self._buffers.problem.mutated
+        arrays = [*self._buffers.outputs(0), *(inputs[place] for place in mutated)]
+        return arrays[index].reshape(-1)[span.start : span.stop].copy()
+
+    def peak_bytes(self) -> int | None:
+        return None
+
+    def kernels(self) -> list[Kernel]:
+        return []
+
+    def discard(self) -> None:
+        """It returns nothing: the output is the buffers' own."""

@@ -1,0 +1,288 @@
+"""Sample a Python function: as a user calls it, or as a replayed CUDA graph."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from time import perf_counter_ns
+from typing import Any
+
+from kernelstudy.base import torch_private
+from kernelstudy.devices.definition import Buffers
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.problem import Scalar, arguments
+from kernelstudy.model.records import Fault, Kernel
+from kernelstudy.variants.calls.arrays import ARRAYS, TorchArrays
+from kernelstudy.variants.calls.gpu_kernels import kernels_of
+from kernelstudy.variants.calls.layouts import laid_out
+from kernelstudy.variants.calls.peak_memory import peak_bytes
+from kernelstudy.variants.sampler import Misbehaviour, restored_calls
+
+# The GPU spins this long before a sample, while the host queues the events and the graph.
+_HEAD_START_CYCLES = 200_000
+
+
+@dataclass(frozen=True)
+class Backward:
+    """A backward pass whose forward pass has run."""
+
+    run: Callable[[], Any]
+    spent_ns: int = 0  # on it already
+
+
+@dataclass(frozen=True)
+class Function:
+    call: Callable[..., Any]
+    arrays: str
+    boundary: str = "e2e"
+    takes_out: bool = False
+    scalars: Sequence[Scalar] = ()  # that it takes among its tensors
+    changes: Sequence[int] = ()  # the inputs that it may overwrite, beside the mutated ones
+    staged: bool = False  # `call` is left out of the timer, and returns the `Backward` to time
+    counted: bool = True  # it allocates through its arrays' library, which can give its peak
+
+    def on(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
+        given = arguments(inputs, self.scalars)
+        if self.staged:
+            return self.call(*given).run()
+        if not self.takes_out:
+            return self.call(*given)
+        out = outputs[0] if len(outputs) == 1 else tuple(outputs)
+        self.call(*given, out=out)
+        return out
+
+    def __call__(self, buffers: Buffers) -> "CallSampler":
+        graph = self.boundary == "native" and buffers.device == "cuda"
+        return (GraphSampler if graph else CallSampler)(self, buffers)
+
+
+class CallSampler:
+    """The `e2e` boundary: every call allocates its output, and is waited for."""
+
+    def __init__(self, function: Function, buffers: Buffers) -> None:
+        self.guarded = function.takes_out
+        self._arrays = ARRAYS[function.arrays](buffers)
+        self._function, self._buffers, self._problem = function, buffers, buffers.problem
+        self._changed = sorted({*function.changes, *self._problem.changeable})
+        self._restore = partial(self._arrays.restore, self._changed)
+        self._last: Any = None
+        self._last_inputs: Sequence[Any] = ()
+        self._call = function.call
+        if function.takes_out:
+            each, call = list(map(self._arrays.allocator, self._problem.outputs)), function.call
+            allocate = each[0] if len(each) == 1 else lambda: tuple(one() for one in each)
+
+            def allocating(*inputs: Any) -> Any:
+                out = allocate()
+                call(*inputs, out=out)
+                return out
+
+            self._call = allocating
+
+    def sample(self, calls: int) -> float:
+        self._last_inputs = self._arrays.inputs()[0]
+        if self._changed:
+            return restored_calls(calls, self._restore, self._timed)
+        return self._timed(calls)
+
+    def _timed(self, calls: int) -> float:
+        self._last = None
+        if self._function.staged:
+            return sum(self._timed_backward() for _ in range(calls))
+        call, finish, drain = self._call, self._arrays.finish, self._arrays.drain
+        sets = [arguments(inputs, self._function.scalars) for inputs in self._arrays.inputs()]
+        final, *earlier = itertools.islice(itertools.cycle(sets), calls)
+        earlier.reverse()
+        self._buffers.before_sample()
+        self._buffers.synchronize()
+        start = perf_counter_ns()
+        if finish:
+            for inputs in earlier:
+                finish(call(*inputs))
+            finish(last := call(*final))
+            if drain:
+                drain()
+        else:
+            for inputs in earlier:
+                call(*inputs)
+            last = call(*final)
+        elapsed_ns = perf_counter_ns() - start
+        self._last = last
+        return elapsed_ns / 1000
+
+    def _timed_backward(self) -> float:
+        self._last = None
+        finish, drain = self._arrays.finish, self._arrays.drain
+        backward = self._call(*self._arrays.inputs()[0])
+        self._buffers.before_sample()
+        self._buffers.synchronize()
+        start = perf_counter_ns()
+        last = backward.run()
+        if finish:
+            finish(last)
+        if drain:
+            drain()
+        elapsed_ns = perf_counter_ns() - start
+        self._last = last
+        return float(elapsed_ns + backward.spent_ns) / 1000
+
+    def peak_bytes(self) -> int | None:
+        if not self._function.counted:
+            return None
+        given = arguments(self._arrays.inputs()[0], self._function.scalars)
+
+        def call() -> None:
+            last = self._call(*given).run() if self._function.staged else self._call(*given)
+            if self._arrays.finish:
+                self._arrays.finish(last)
+
+        self._restore()
+        return peak_bytes(self._function.arrays, self._buffers.device, call)
+
+    def kernels(self) -> list[Kernel]:
+        if self._buffers.device != "cuda":
+            return []
+        self._restore()
+        call = partial(self._call, *arguments(self._arrays.inputs()[0], self._function.scalars))
+        timed = call().run if self._function.staged else call
+        finish = self._arrays.finish or id
+        self._buffers.before_sample()
+        self._buffers.synchronize()
+        return kernels_of(lambda: finish(timed()))
+
+    def call(self, layout: str = "") -> None:
+        inputs = self._arrays.inputs()[0]
+        self._restore()
+        if layout:
+            inputs = [
+                laid_out(self._arrays, self._buffers.read(i, x.whole).reshape(x.shape), layout)
+                for i, x in enumerate(self._problem.inputs)
+            ]
+        if not self.guarded:
+            self._last = None
+            self._poison_free_memory()
+        self._last = self._function.on(inputs, self._arrays.outputs(0) if self.guarded else ())
+        self._last_inputs = inputs
+        if self._arrays.finish:
+            self._arrays.finish(self._last)
+
+    def result(self, index: int, span: range) -> Array:
+        values = [*self._returned(), *(self._last_inputs[i] for i in self._problem.mutated)]
+        return self._arrays.download(values[index], span)
+
+    def _returned(self) -> Sequence[Any]:
+        outputs, last = self._problem.outputs, self._last
+        if not outputs:  # an update in place may return its target, or nothing
+            return ()
+        if isinstance(last, dict) and last.keys() >= {output.name for output in outputs}:
+            last = [last[output.name] for output in outputs]
+        values = last if isinstance(last, tuple | list) else [last]
+        found = [self._arrays.describe(value) for value in values]
+        if found != [(output.dtype, output.shape) for output in outputs]:
+            got = ", ".join(
+                f"{kind[0]}{list(kind[1])}" if kind else f"a {type(value).__name__}"
+                for kind, value in zip(found[:8], values, strict=False)
+            )
+            exact = ", ".join(f"{output.dtype}{list(output.shape)}" for output in outputs)
+            exact += f" as a plain {self._function.arrays} array"
+            message = "returned the wrong type, dtype, shape or device"
+            raise Misbehaviour(Fault("wrong", message, got=got or "nothing", exact=exact))
+        return values
+
+    def discard(self) -> None:
+        self._last = None
+        if fault := self._arrays.changed_input(self._changed):
+            raise Misbehaviour(fault)
+
+    def _poison_free_memory(self) -> None:
+        """So that an element which is never written does not hold an earlier call's answer."""
+        for output in self._problem.outputs:
+            self._arrays.poison_free_memory(output)
+
+
+class GraphSampler(CallSampler):
+    """The `native` boundary on CUDA: a graph of all the sample's calls, between two events.
+
+    Work on a stream that the capture never joined is not in the graph, so its output goes stale.
+    """
+
+    def __init__(self, function: Function, buffers: Buffers) -> None:
+        import torch
+
+        super().__init__(function, buffers)
+        self._cuda, self._spin = torch.cuda, torch_private.gpu_spinner()
+        self._graphs: dict[int, tuple[list[Any], Any]] = {}
+        self._pool = torch.cuda.graph_pool_handle()
+        self._segments: list[range] = []  # the addresses of that pool
+        self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
+
+    def _timed(self, calls: int) -> float:
+        if calls not in self._graphs:
+            self._graphs[calls] = self._capture(calls)
+            self._segments = [
+                range(segment["address"], segment["address"] + segment["total_size"])
+                for segment in self._cuda.memory_snapshot()
+                if tuple(segment["segment_pool_id"]) == tuple(self._pool)
+            ]
+        (*untimed, graph), self._last = self._graphs[calls]
+        start, end = self._events
+        for forward in untimed:
+            forward.replay()
+        self._buffers.before_sample()
+        self._spin(_HEAD_START_CYCLES)
+        start.record()
+        graph.replay()
+        end.record()
+        self._cuda.synchronize()
+        return float(start.elapsed_time(end)) * 1000
+
+    def discard(self) -> None:
+        """A graph's outputs are never freed. Those in our own pool are poisoned where they are."""
+        assert isinstance(self._arrays, TorchArrays)
+        for value in self._returned():
+            is_ours = any(value.data_ptr() in segment for segment in self._segments)
+            if is_ours and value.is_contiguous() and not value.is_inference():
+                self._arrays.poison(value)
+        super().discard()
+
+    def _capture(self, calls: int) -> tuple[list[Any], Any]:
+        """The graphs, of which only the last is timed, and what the last call returns."""
+        if not self._graphs:
+            self.call()  # compiling and tuning cannot happen in a capture
+            self._restore()
+        function, sets, graphs = self._function, self._arrays.inputs(), list[Any]()
+        turns = [call % len(sets) for call in range(calls)]
+        # Returned outputs are held for one turn, so that they rotate as the buffers' own do.
+        outputs: dict[int, Any] = {}
+        if function.staged:
+            with self._capturing(graphs):
+                backwards = [function.call(*sets[which]) for which in turns]
+        with self._capturing(graphs):
+            for call, which in enumerate(turns):
+                outputs[which] = None
+                given = self._arrays.outputs(which) if self.guarded else ()
+                outputs[which] = (
+                    backwards[call].run() if function.staged else function.on(sets[which], given)
+                )
+        for graph in graphs:
+            graph.replay()  # the first replay also uploads it
+        self._restore()
+        return graphs, outputs[which]
+
+    @contextmanager
+    def _capturing(self, graphs: list[Any]) -> Iterator[None]:
+        """Always on one stream, since autograd runs a backward pass where its forward pass ran."""
+        graphs.append(graph := self._cuda.CUDAGraph())
+        self._cuda.synchronize()
+        with self._cuda.stream(_capture_stream()):
+            graph.capture_begin(self._pool)
+            yield
+            graph.capture_end()
+
+
+@cache
+def _capture_stream() -> Any:
+    import torch
+
+    return torch.cuda.Stream()

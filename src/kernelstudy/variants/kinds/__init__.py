@@ -1,0 +1,1 @@
+"""The kinds of a study's own variants, such as `cpp` and `python`."""

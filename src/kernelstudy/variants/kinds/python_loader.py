@@ -1,0 +1,201 @@
+"""Load a user's Python function. This runs in the variant's own process."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+import traceback
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+
+from kernelstudy.base.errors import InputError, MissingError
+from kernelstudy.base.modules import load_module
+from kernelstudy.model.problem import Problem, Scalar, arguments
+from kernelstudy.model.study import Param, Variant, family_of
+from kernelstudy.variants.calls.functions import Function
+from kernelstudy.variants.calls.gradients import for_its_pass
+from kernelstudy.variants.kinds.module_classes import model_problem
+from kernelstudy.variants.sampler import Skip
+from kernelstudy.variants.toolchains.torch_extensions import compiler_lines, own_extensions
+from kernelstudy.variants.toolchains.triton_launches import Launches, launches_of
+
+_EXTRAS = ("torch", "triton", "mlx")
+_IMMUTABLE = ("mlx", "jax")
+
+
+@dataclass(frozen=True)
+class Callee:
+    variant: Variant
+    problem: Problem
+    boundary: str
+    sources: Path
+    builds: Path
+    device: str  # where its tensors are
+
+    @property
+    def _entry_point(self) -> tuple[str, str]:
+        """A file or a module, and the function's name."""
+        place, _, name = self.variant.source[self.problem.operator].rpartition(":")
+        return place, name
+
+    @property
+    def _what(self) -> str:
+        return f"variant '{self.variant.name}' ({Path(self._entry_point[0]).name})"
+
+    def load(self) -> Function:
+        with own_extensions(self.builds / "extensions" / family_of(self.variant.name)):
+            return self._load()
+
+    def _load(self) -> Function:
+        variant, (place, name) = self.variant, self._entry_point
+        if variant.packages and not any(isinstance(f, _Frozen) for f in sys.meta_path):
+            folders = {top: (self.sources / path).parent for top, path in variant.packages.items()}
+            sys.meta_path.insert(0, _Frozen(folders))
+        if not importlib.util.find_spec(variant.arrays):
+            raise self._missing(variant.arrays)
+        model = model_problem(self.problem, self.sources)
+        if place.endswith(".py"):
+            root = self.sources / "variants" / family_of(variant.name)
+            module = (model.load if model else load_module)(self.sources / place, root)
+        else:
+            module = importlib.import_module(place)
+        function = getattr(module, name, None)
+        if not callable(function):
+            raise InputError(f"{self._what} has no function {name}. Name one that it defines.")
+        if isinstance(function, type) and hasattr(function, "forward"):
+            if not model:
+                raise InputError(
+                    f"{self._what} is a module class, which only a KernelBench problem can "
+                    "build. Name a function."
+                )
+            function = model.instance(function, self.device)
+        elif model and model.foreign.weights_bytes:
+            raise Skip("a function cannot get the weights of Model; a module class can")
+        scalars, named, takes_out = self._arguments(function)
+        keywords = named | variant.params
+        forward = Function(
+            partial(function, **keywords) if keywords else function,
+            variant.arrays,
+            self.boundary,
+            takes_out,
+            scalars,
+            changes=variant.may_change(self.problem),
+        )
+        return for_its_pass(forward, self.problem)
+
+    def build(self, device: str, stand_in: bool, gpu_lock: Path) -> Launches:
+        """Import it now, so that a mistake stops the run before any timing."""
+        try:
+            function = self.load()
+        except ModuleNotFoundError as error:
+            raise self._missing(str(error.name).partition(".")[0]) from None
+        except (InputError, MissingError, Skip, MemoryError):
+            raise
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            own = [f for f in frames if self._is_own(Path(f.filename))] or frames
+            place = f"{Path(own[-1].filename).name}:{own[-1].lineno}"
+            if isinstance(error, SyntaxError):
+                place = f"{Path(error.filename or '').name}:{error.lineno}"
+            problem = f"{type(error).__name__}: {compiler_lines(str(error))}"
+            raise InputError(
+                f"{place}: {self._what} cannot be imported: {problem}. Fix it."
+            ) from None
+        if self.variant.arrays == "mlx":
+            _require_mlx(device, stand_in, self.boundary)
+        if self.variant.arrays == "jax":
+            _require_jax(self.problem, stand_in, self.boundary)
+        if self.variant.arrays == "torch" and device == "cuda" and not stand_in:
+            return launches_of(function, self.problem, gpu_lock, self.variant.name)
+        return Launches()
+
+    def _is_own(self, file: Path) -> bool:
+        return file.is_relative_to(self.sources) or file.is_relative_to(self.builds)
+
+    def _arguments(self, function: object) -> tuple[Sequence[Scalar], dict[str, Param], bool]:
+        """The scalars that it takes in order, those that it takes by name, and whether `out`."""
+        problem, params = self.problem, self.variant.params
+        try:
+            signature = inspect.signature(getattr(function, "forward", function))  # type: ignore[arg-type]
+        except (TypeError, ValueError):  # a built-in
+            return problem.scalars, {}, False
+        out = signature.parameters.get("out")
+        takes_out = bool(out and problem.outputs) and self.variant.arrays not in _IMMUTABLE
+        if out and problem.pass_ != "forward":
+            if out.default is out.empty:
+                raise Skip("autograd needs it to return its output, and it only fills `out`")
+            takes_out = False
+        names = [operand.name for operand in problem.forward_inputs]
+        # Scalars that follow all tensors go by name where they can: there may be params between.
+        # A kernel may have those of a shipped operator built in.
+        leading = [s for count, s in enumerate(problem.scalars) if s.place - count < len(names)]
+        last: dict[str, Param] = {s.name: s.value for s in problem.scalars[len(leading) :]}
+        ways: list[tuple[Sequence[Scalar], dict[str, Param]]] = [(problem.scalars, {})]
+        if last and last.keys() <= signature.parameters.keys():
+            ways.insert(0, (leading, last))
+        if problem.shipped_name:
+            ways.append((leading, {}))
+        errors = []
+        for scalars, named in ways:
+            keywords = named | params | ({"out": ""} if takes_out else {})
+            try:
+                signature.bind(*arguments(names, scalars), **keywords)
+                return scalars, named, takes_out
+            except TypeError as error:
+                errors.append(error)
+        given = arguments(names, problem.scalars)
+        written = ", ".join([*map(str, given), *(f"{param}=..." for param in params)])
+        raise InputError(
+            f"{self._what} cannot be called as ({written}): {errors[0]}. "
+            "Fix its arguments, or its params."
+        )
+
+    def _missing(self, module: str) -> MissingError:
+        remedy = f"kernelstudy[{module}]" if module in _EXTRAS else "it, or put it beside the file"
+        if module == "jax":
+            remedy = "it"
+        if self.variant.interpreter:
+            remedy = "it for the variant's own interpreter"
+        return MissingError(
+            f"{self._what} needs {module}, which is not installed. Install {remedy}."
+        )
+
+
+def _require_mlx(device: str, stand_in: bool, boundary: str) -> None:
+    import mlx.core as mx
+
+    if device == "cuda" and not mx.cuda.is_available():
+        raise (Skip if stand_in else MissingError)("MLX finds no CUDA: install mlx[cuda].")
+    if boundary == "native":
+        raise Skip("MLX has no native boundary")
+
+
+def _require_jax(problem: Problem, stand_in: bool, boundary: str) -> None:
+    if stand_in:
+        raise Skip("JAX is checked only on the real device")
+    if boundary == "native":
+        raise Skip("JAX has no native boundary")
+    if problem.mutated:
+        raise Skip("JAX cannot update an input in place")
+
+
+@dataclass(frozen=True)
+class _Frozen(MetaPathFinder):
+    """Finds a variant's packages in their frozen copies, whatever it does to sys.path."""
+
+    folders: Mapping[str, Path]
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if fullname not in self.folders:
+            return None
+        spec = PathFinder.find_spec(fullname, [str(self.folders[fullname])])
+        if spec and spec.submodule_search_locations:  # a namespace would look at sys.path again
+            spec.submodule_search_locations = [str(self.folders[fullname] / fullname)]
+        return spec

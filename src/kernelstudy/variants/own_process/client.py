@@ -1,0 +1,218 @@
+"""A variant's own process, as the engine sees it: flags, patches and imports stay in there.
+
+The two take turns over shared buffers. Between its turns the process is stopped, so nothing that
+a variant left behind can run while another is timed.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection, Pipe
+from multiprocessing.reduction import send_handle
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import threadpoolctl
+
+from kernelstudy.base import shipped
+from kernelstudy.base.credentials import resolved
+from kernelstudy.base.errors import InputError, MissingError
+from kernelstudy.base.processes import ending
+from kernelstudy.devices.definition import Buffers
+from kernelstudy.model.dtypes import Array, numpy_dtype
+from kernelstudy.model.records import Fault, Kernel
+from kernelstudy.variants.own_process.server import serve
+from kernelstudy.variants.sampler import Bind, Misbehaviour
+
+T = TypeVar("T")
+_POLL_S = 0.5
+_SENT_ELEMENTS = 1 << 23  # at once, since sending copies them several times
+# Another interpreter gets these two from this installation, and nothing else of it.
+_BOOTSTRAP = """\
+import importlib.util, sys
+for name, file in zip(("threadpoolctl", "kernelstudy"), sys.argv[3:]):
+    spec = importlib.util.spec_from_file_location(name, file)
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[name])
+from multiprocessing.connection import Connection
+from kernelstudy.variants.own_process.server import serve
+serve(Connection(int(sys.argv[1])), int(sys.argv[2]))
+"""
+
+
+class VariantProcess:
+    """It has the methods of `Threads` that a turn needs, and applies them over there."""
+
+    def __init__(self, pid: int, connection: Connection, keep: object = None) -> None:
+        self.pid, self.connection, self._keep = pid, connection, keep
+        self._dropped: list[int] = []
+        self._ended: Fault | None = None
+
+    @classmethod
+    def forked(cls, threads: int, others: Iterable[Connection]) -> "VariantProcess":
+        """It shares the libraries that are imported. Neither CUDA nor OpenMP may have started."""
+        ours, theirs = Pipe()
+        sys.stdout.flush()
+        if not (pid := os.fork()):
+            for connection in (ours, *others):
+                connection.close()
+            serve(theirs, threads)
+        theirs.close()
+        return cls(pid, ours)
+
+    @classmethod
+    def fresh(cls, threads: int, interpreter: str, env: Mapping[str, str]) -> "VariantProcess":
+        ours, theirs = Pipe()
+        files = threadpoolctl.__file__, shipped.PACKAGE / "__init__.py"
+        command = [interpreter or sys.executable, "-P", "-c", _BOOTSTRAP]
+        command += map(str, (theirs.fileno(), threads, *files))
+        try:
+            child = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                env=os.environ | resolved(env),
+                pass_fds=[theirs.fileno()],
+            )
+        except OSError as error:
+            raise InputError(f"{interpreter}: cannot be started: {error.strerror}.") from None
+        theirs.close()
+        return cls(child.pid, ours, child)
+
+    def start(self, device: str, stand_in_cache: Path | None) -> None:
+        """Without waiting, so that all processes start their device side by side."""
+        self._send("start", (device, stand_in_cache))
+
+    def await_start(self, variant: str) -> None:
+        try:
+            self._receive()
+        except Misbehaviour as error:
+            raise MissingError(
+                f"variant '{variant}': its Python {error.fault.message} before the variant was "
+                "loaded. Its `interpreter` and `env` must give Python 3.11 or later, with NumPy."
+            ) from None
+
+    def ask(self, method: str, *arguments: Any, descriptors: Iterable[int] = ()) -> Any:
+        """Call a method of the `Server` over there."""
+        self._send(method, arguments, descriptors)
+        return self._receive()
+
+    def _send(self, method: str, arguments: object, descriptors: Iterable[int] = ()) -> None:
+        with suppress(ConnectionError):  # it has ended, which its answer will show
+            self.connection.send((method, arguments))
+            for descriptor in descriptors:
+                send_handle(self.connection, descriptor, self.pid)
+
+    def _receive(self) -> Any:
+        try:
+            while not self.connection.poll(_POLL_S):  # a child of its own may keep the pipe open
+                if self._has_ended(os.WNOHANG):
+                    raise EOFError
+            answer, error = self.connection.recv()
+        except (EOFError, ConnectionError):
+            self._has_ended(0)
+            assert self._ended
+            raise Misbehaviour(self._ended) from None
+        if error:
+            raise error
+        return answer
+
+    def _has_ended(self, options: int) -> bool:
+        if not self._ended:
+            pid, status = os.waitpid(self.pid, options)
+            if pid:
+                code = os.waitstatus_to_exitcode(status)
+                self._ended = Fault("crash", ending(code), signal=max(0, -code))
+        return bool(self._ended)
+
+    def run(self, function: Callable[..., T], *arguments: Any) -> T:
+        answer: T = self.ask("run", function, *arguments)
+        return answer
+
+    def load(self, load: Callable[[], Bind]) -> Bind:
+        number = self.ask("load", load)
+        bind = partial(RemoteSampler, self, number)
+        self.own(bind, number)
+        return bind
+
+    def own(self, holder: object, number: int) -> None:
+        """What `number` names over there is freed once `holder` is gone."""
+        weakref.finalize(holder, self._dropped.append, number)
+
+    def tidy(self, caches: bool = True) -> None:
+        """Without `caches`, what it has compiled stays, and malloc gives up its free pages."""
+        dropped = [self._dropped.pop() for _ in range(len(self._dropped))]
+        if dropped or not caches:
+            self._signal(signal.SIGCONT)
+            with suppress(Misbehaviour):  # its next turn finds it gone
+                self.ask("forget", dropped, caches)
+            self._signal(signal.SIGSTOP)
+
+    def begin(self, count: int, core: int | None) -> None:
+        self._signal(signal.SIGCONT)
+        self.ask("threads", "begin", count, core)
+
+    def end(self) -> bool:
+        settled: bool = self.ask("threads", "end")
+        self._signal(signal.SIGSTOP)
+        return settled
+
+    def watch(self) -> None:
+        self.ask("threads", "watch")
+
+    def usage(self) -> tuple[int, float]:
+        usage: tuple[int, float] = self.ask("threads", "usage")
+        return usage
+
+    def forget_pools(self) -> None:
+        self.ask("threads", "forget_pools")
+
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            if not self._ended:
+                os.kill(self.pid, number)
+
+
+class RemoteSampler:
+    def __init__(self, process: VariantProcess, loaded: int, buffers: Buffers) -> None:
+        shared = buffers.share()
+        self._process, self._buffers, self._seen = process, buffers, len(buffers.changes)
+        self._number, self.guarded = process.ask(
+            "bind", loaded, shared.attach, len(shared.descriptors), descriptors=shared.descriptors
+        )
+        process.own(self, self._number)
+
+    def _ask(self, method: str, *arguments: Any) -> Any:
+        changes, self._seen = self._buffers.changes[self._seen :], len(self._buffers.changes)
+        self._buffers.synchronize()
+        return self._process.ask("sampler", self._number, changes, method, *arguments)
+
+    def sample(self, calls: int) -> float:
+        return float(self._ask("sample", calls))
+
+    def call(self, layout: str = "") -> None:
+        self._ask("call", layout)
+
+    def result(self, index: int, span: range) -> Array:
+        dtype = numpy_dtype(self._buffers.problem.results[index].dtype)
+        values = np.empty(len(span), dtype)
+        for start in range(0, max(1, len(span)), _SENT_ELEMENTS):
+            part = span[start : start + _SENT_ELEMENTS]
+            sent = self._process.ask("result", self._number, index, part)
+            values[start : start + _SENT_ELEMENTS] = np.frombuffer(sent, dtype)
+        return values
+
+    def peak_bytes(self) -> int | None:
+        found: int | None = self._ask("peak_bytes")
+        return found
+
+    def kernels(self) -> list[Kernel]:
+        return list(self._ask("kernels"))
+
+    def discard(self) -> None:
+        self._ask("discard")

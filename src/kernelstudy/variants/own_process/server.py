@@ -1,0 +1,111 @@
+"""What runs in a variant's own process: it carries out the engine's requests, one at a time.
+
+The process may be another interpreter's, so all that this imports needs only NumPy.
+"""
+
+import itertools
+import os
+import random
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
+from pathlib import Path
+from typing import Any, NoReturn
+
+from kernelstudy.base.errors import KernelstudyError
+from kernelstudy.base.processes import be_expendable, scatter_memory
+from kernelstudy.devices import allocator
+from kernelstudy.devices.definition import Buffers
+from kernelstudy.devices.host_memory import release_free_pages
+from kernelstudy.devices.registry import start_device
+from kernelstudy.devices.threads import Threads
+from kernelstudy.variants.calls.arrays import free_caches
+from kernelstudy.variants.sampler import Bind, Misbehaviour, Sampler, is_full_disk, raised_of
+
+
+class Server:
+    """The engine names what lives here by numbers."""
+
+    def __init__(self, connection: Connection, threads: int) -> None:
+        self._connection, self._threads = connection, Threads(threads)
+        self._numbers = itertools.count()
+        # Real processes have heaps of both kinds. If that decides a time, the rounds must show it.
+        self._fills_its_heap = random.SystemRandom().random() < 0.5
+        self._binds: dict[int, Bind] = {}
+        self._samplers: dict[int, tuple[Sampler, Buffers]] = {}
+
+    def start(self, device: str, stand_in: Path | None) -> None:
+        start_device(device, stand_in)
+
+    def threads(self, method: str, *arguments: Any) -> Any:
+        return getattr(self._threads, method)(*arguments)
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(*arguments)
+
+    def load(self, load: Callable[[], Bind]) -> int:
+        self._binds[number := next(self._numbers)] = load()
+        return number
+
+    def bind(
+        self, loaded: int, attach: Callable[[list[int]], Buffers], descriptors: int
+    ) -> tuple[int, bool]:
+        buffers = attach([recv_handle(self._connection) for _ in range(descriptors)])
+        buffers.changes += [(i, x.whole) for i, x in enumerate(buffers.problem.inputs)]
+        sampler = self._binds[loaded](buffers)
+        if self._fills_its_heap and buffers.device == "cpu":
+            allocator.fill_free_chunks()
+            self._fills_its_heap = False
+        self._samplers[number := next(self._numbers)] = sampler, buffers
+        return number, sampler.guarded
+
+    def sampler(
+        self, number: int, changes: list[tuple[int, range]], method: str, *arguments: Any
+    ) -> Any:
+        sampler, buffers = self._samplers[number]
+        buffers.changes += changes
+        answer = getattr(sampler, method)(*arguments)
+        buffers.synchronize()
+        return answer
+
+    def result(self, number: int, index: int, span: range) -> bytes:
+        """As bytes, since two versions of NumPy cannot read each other's pickles."""
+        return self._samplers[number][0].result(index, span).tobytes()
+
+    def forget(self, numbers: list[int], caches: bool) -> None:
+        for number in numbers:
+            self._binds.pop(number, None)
+            self._samplers.pop(number, None)
+        if caches:
+            free_caches()
+        else:
+            release_free_pages()
+
+
+def serve(connection: Connection, threads: int) -> NoReturn:
+    try:
+        be_expendable()
+        scatter_memory()
+        sys.dont_write_bytecode = True  # which would change the frozen sources
+        os.set_inheritable(connection.fileno(), False)
+        server = Server(connection, threads)
+        while True:
+            method, arguments = connection.recv()
+            with allocator.off_the_heap() if method == "result" else nullcontext():
+                connection.send(_answer(getattr(server, method), arguments))
+    finally:
+        sys.stdout.flush()
+        os._exit(0)  # a variant's threads must not keep the process alive
+
+
+def _answer(method: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, Exception | None]:
+    try:
+        return method(*arguments), None
+    except (KernelstudyError, Misbehaviour) as error:
+        return None, error
+    except BaseException as error:
+        return None, error if isinstance(error, OSError) and is_full_disk(error) else raised_of(
+            error
+        )

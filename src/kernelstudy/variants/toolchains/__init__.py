@@ -1,0 +1,1 @@
+"""Run the compilers, and keep the code that they generate."""

@@ -1,0 +1,69 @@
+"""Find and run nvcc, and keep the PTX and the registers of what it builds."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from kernelstudy.base.errors import MissingError
+from kernelstudy.base.files import write_bytes
+from kernelstudy.base.hashing import document_hash
+from kernelstudy.variants.toolchains.cxx import run_compiler
+
+_ARCHITECTURE = re.compile(r"--?(arch|gencode|gpu-architecture|generate-code)\b")
+_REGISTERS = re.compile(r"entry function '([^']+)'.*?Used (\d+) registers", re.DOTALL)
+_FIRST_SPECIFIC = 9  # from here on, `a` adds the instructions of that one GPU, such as wgmma
+WITHOUT_A_GPU = (9, 0)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    library: bytes
+    ptx: list[str]
+    registers: dict[str, int]
+
+
+def require_nvcc(compiler: str = "") -> str:
+    homes = (os.environ.get("CUDA_HOME"), "/usr/local/cuda")
+    places = ("nvcc", *(f"{home}/bin/nvcc" for home in homes if home))
+    if not shutil.which(command := compiler or next(filter(shutil.which, places), "nvcc")):
+        raise MissingError(
+            f"no CUDA compiler: '{command}' is not found. Install the CUDA toolkit, or set "
+            "CUDA_HOME."
+        )
+    return command
+
+
+def default_flags(capability: tuple[int, int], own: Sequence[str]) -> list[str]:
+    """A variant's `own` flags may name another architecture."""
+    major, minor = capability
+    number = f"{major}{minor}{'a' if major >= _FIRST_SPECIFIC else ''}"
+    # -arch=sm_90a would also compile for plain sm_90, which lacks those instructions.
+    architecture = f"-gencode=arch=compute_{number},code=sm_{number}"
+    flags = ["-std=c++17", "-O3", "-shared", "-Xcompiler=-fPIC", "-Xlinker=-Bsymbolic"]
+    return flags if any(map(_ARCHITECTURE.match, own)) else [*flags, architecture]
+
+
+def compile_cuda(command: Sequence[str], folder: Path, builds: Path, what: str) -> Compiled:
+    """Run `command` in `folder`, once."""
+    kept = builds / f"{document_hash(command)[:16]}.nvcc"
+    if not kept.exists():
+        builds.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=builds) as scratch:
+            library, own = Path(scratch, "library.so"), Path(__file__).with_name("launch_error.cu")
+            more = [str(own), "-Xptxas=-v", "--keep", f"--keep-dir={scratch}", "-o", str(library)]
+            said = run_compiler([*command, *more], folder, builds, what)
+            texts = (
+                file.read_text(errors="replace") for file in sorted(Path(scratch).glob("*.ptx"))
+            )
+            registers = {kernel: int(count) for kernel, count in _REGISTERS.findall(said)}
+            ptx = [text for text in texts if ".entry" in text]
+            write_bytes(
+                kept, msgspec.msgpack.encode(Compiled(library.read_bytes(), ptx, registers))
+            )
+    return msgspec.msgpack.decode(kept.read_bytes(), type=Compiled)

@@ -1,0 +1,84 @@
+"""Compile a function's Triton kernels by calling it once, and see which ones it launches."""
+
+import importlib.util
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kernelstudy.base import triton_private
+from kernelstudy.base.errors import InputError
+from kernelstudy.base.locks import holding
+from kernelstudy.base.scrub import scrub
+from kernelstudy.model.dtypes import is_float
+from kernelstudy.model.problem import Problem
+from kernelstudy.model.study import Param
+from kernelstudy.variants.calls.functions import Function
+
+
+@dataclass(frozen=True)
+class Launches:
+    ptx: list[str] = field(default_factory=list)  # of each kernel
+    autotuned: dict[str, Param] = field(default_factory=dict)
+
+
+def example_inputs(problem: Problem, gpu_lock: Path | None) -> list[Any]:
+    """With `gpu_lock` they are on the GPU, and random, since a peer may tune itself on them."""
+    import torch
+
+    def example(shape: tuple[int, ...], dtype: str, low: float | None) -> Any:
+        if gpu_lock and is_float(dtype):
+            return torch.randn(shape, device="cuda").to(getattr(torch, dtype))
+        value, device = 0.5 if is_float(dtype) else low or 0, "cuda" if gpu_lock else "cpu"
+        return torch.full(shape, value, dtype=getattr(torch, dtype), device=device)
+
+    if not gpu_lock:
+        return [example(x.shape, x.dtype, x.source.low) for x in problem.inputs]
+    torch.cuda.empty_cache()  # other builds share the card
+    with holding(gpu_lock):
+        inputs = [example(x.shape, x.dtype, x.source.low) for x in problem.inputs]
+        torch.cuda.synchronize()
+    return inputs
+
+
+def launches_of(function: Function, problem: Problem, gpu_lock: Path, name: str) -> Launches:
+    """`name` is the variant's."""
+    if not importlib.util.find_spec("triton"):
+        return Launches()
+    import torch
+    from triton import CompilationError
+
+    inputs, launched = example_inputs(problem, gpu_lock), list[str]()
+    outputs = [
+        torch.empty(x.shape, dtype=getattr(torch, x.dtype), device="cuda") for x in problem.outputs
+    ]
+    try:
+        with (
+            triton_private.watching_launches(launched.append),
+            autotuning(gpu_lock) as chosen,
+        ):
+            for _ in range(2):  # the first call may try many configurations
+                launched.clear()
+                function.on(inputs, outputs)
+    except CompilationError as error:
+        raise InputError(f"variant '{name}' does not compile. Fix it:\n{error}") from None
+    torch.cuda.synchronize()
+    return Launches(launched, chosen)
+
+
+@contextmanager
+def autotuning(gpu_lock: Path) -> Iterator[dict[str, Param]]:
+    """Gives triton.autotune the card while it times a config, and gathers what it chooses."""
+    chosen: dict[str, Param] = {}
+
+    def time_alone(timer: Any, call: Callable[[], object], **options: Any) -> Any:
+        call()  # which compiles, and need keep no other build waiting
+        with holding(gpu_lock):
+            return timer(call, **options)
+
+    def keep(values: dict[str, Any]) -> None:
+        chosen.update({k: v if isinstance(v, int) else scrub(str(v)) for k, v in values.items()})
+
+    with triton_private.watching_autotune(time_alone, keep):
+        yield chosen
