@@ -26,6 +26,7 @@ class Timing:
     median_us: float  # of all its samples
     mean_us: float = 0.0  # zero where it is not known
     first_call_us: float = 0.0
+    extra_cores: float = 0.0  # that it kept busy beyond its threads, as a share of those
 
 
 def timing_of(times_us: Sequence[float], samples: int) -> Timing:
@@ -37,7 +38,11 @@ def timing_of(times_us: Sequence[float], samples: int) -> Timing:
 
 def timings_of(record: CaseRecord, samples: int) -> dict[str, Timing]:
     return {
-        o.variant: replace(timing_of(o.times_us, samples), first_call_us=o.first_call_us)
+        o.variant: replace(
+            timing_of(o.times_us, samples),
+            first_call_us=o.first_call_us,
+            extra_cores=max(0, o.busy_cores / max(1, o.threads) - 1),
+        )
         for o in record.outcomes
         if o.times_us
     }

@@ -2,13 +2,15 @@
 
 import statistics
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kernelstudy.method.interval import MIN_ROUNDS, median_interval
 from kernelstudy.method.looks import rank_of
 from kernelstudy.method.ratios import Timing, Verdict, round_ratio, verdict_of
 from kernelstudy.method.selection import Rounds, Sweep, estimate
 from kernelstudy.model.study import TWIN, Study
+
+_STALL_FACTOR, _EXTRA_CORES = 1.5, 0.5
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,6 @@ def summarize_case(study: Study, case: str, observed: Observed) -> CaseSummary:
         if original
     ]
     control = statistics.median(controls) if controls else None
-    comparisons = tuple(_compare(study, pair, observed, control) for pair in study.compare)
     means, firsts = {}, {}
     for name, median_us in times.items():
         own = [timings[name] for timings in rounds if name in timings]
@@ -106,8 +107,33 @@ def summarize_case(study: Study, case: str, observed: Observed) -> CaseSummary:
             means[name] = max(mean_us, median_us + stall_us) if stall_us else mean_us
         if first_us := statistics.median(timing.first_call_us for timing in own):
             firsts[name] = first_us
+    comparisons = tuple(_compare(study, pair, observed, control) for pair in study.compare)
+    if study.rules.verdict >= 3:
+        comparisons = tuple(_if_earned(study, row, rounds, times, means) for row in comparisons)
     peaks = {name: size / 2**20 for name, size in observed.peak_bytes.items() if name in times}
     return CaseSummary(case, times, control, comparisons, observed.sweeps, means, firsts, peaks)
+
+
+def _if_earned(
+    study: Study,
+    row: Comparison,
+    rounds: Sequence[Mapping[str, Timing]],
+    medians_us: Mapping[str, float],
+    means_us: Mapping[str, float],
+) -> Comparison:
+    """A lead is no `faster` if stalls undo it, or if it comes from cores that were not granted."""
+    if row.verdict != "faster":
+        return row
+    a, b = sides = row.numerator, row.denominator
+    extra_a, extra_b = (statistics.median(t[name].extra_cores for t in rounds) for name in sides)
+    mean_ratio = means_us[a] / means_us[b] if means_us.keys() >= {a, b} else 0
+    if mean_ratio > max(1, _STALL_FACTOR * medians_us[a] / medians_us[b]):
+        why = f"{a}: some calls stall, so its mean time is {mean_ratio:.2f} of {b}'s"
+    elif study.device == "cpu" and extra_a > extra_b + _EXTRA_CORES:
+        why = f"{a}: kept more cores busy than it was given. Give it `threads`, if that is meant"
+    else:
+        return row
+    return replace(row, verdict="inconclusive", note="; ".join(filter(None, [row.note, why])))
 
 
 def _compare(
