@@ -8,10 +8,12 @@ from studykit import kernelstudy, summary_rows, write_study
 
 from kernelstudy.base.errors import MissingError
 from kernelstudy.devices import cuda
+from kernelstudy.devices.definition import Placement
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.records import Build
 from kernelstudy.operators import OPERATORS
 from kernelstudy.variants.baselines import liger
+from kernelstudy.variants.calls.functions import Function
 
 pytest.importorskip("triton")
 MISSING = DEVICES["cuda"].missing()
@@ -146,3 +148,22 @@ def test_liger_loads_without_the_model_libraries_and_leaves_them_importable(pack
     liger.load(mock.Mock(problem=OPERATORS["softmax"].problem((1, 1), "float32")), Build())
     assert "peft" not in sys.modules
     assert __import__("peft")
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(bool(MISSING), reason=MISSING)
+def test_a_graphs_own_output_is_poisoned_and_a_view_of_weights_is_not():
+    import torch
+
+    problem = OPERATORS["softmax"].problem((8, 64), "float32")
+    buffers, weights = DEVICES["cuda"].buffers(problem, Placement()), torch.ones(9, 64).cuda()
+    for call, is_ours in (
+        (lambda x: torch.ones_like(x), True),
+        (lambda x: (-x, weights[:8])[1], False),
+    ):
+        sampler = Function(call, "torch", "native")(buffers)
+        sampler.sample(2)
+        returned = sampler._last
+        sampler.discard()
+        assert bool(returned.isnan().all()) == is_ours
+    assert bool((weights == 1).all())
