@@ -13,12 +13,10 @@ from kernelstudy.method.seeded import PERIOD, values
 from kernelstudy.model.dtypes import DTYPES, bits, numpy_dtype, ulp
 from kernelstudy.operators import OPERATORS, oracle
 
-# test_training_operators.py has those with labels, or with several results.
-PLAIN_FLOATS = {
-    name: op
-    for name, op in OPERATORS.items()
-    if not name.startswith(("cross_entropy", "linear", "add_rms"))
-}
+# test_training_operators.py has those with labels, or with several results. The ragged ones
+# are in test_ragged.py.
+ELSEWHERE = ("cross_entropy", "linear", "add_rms", "ragged")
+PLAIN_FLOATS = {name: op for name, op in OPERATORS.items() if not name.startswith(ELSEWHERE)}
 every_operator = pytest.mark.parametrize("op", PLAIN_FLOATS.values(), ids=PLAIN_FLOATS)
 every_dtype = pytest.mark.parametrize("dtype", DTYPES)
 

@@ -80,6 +80,15 @@ def test_without_a_calibration_the_general_rules_apply_and_it_says_so(tmp_path, 
     assert "this machine had no calibration" in tables(tmp_path / "again")
 
 
+def test_an_operator_that_the_model_lacks_keeps_the_general_rules(tmp_path, calibrated):
+    text = re.sub(r"  best:\n(    .*\n)+", "  best: {kernel: cpu}\n", STUDY)
+    study = write_study(tmp_path, text.replace("rmsnorm, swiglu", "ragged_rmsnorm"))
+    done = kernelstudy("run", study, "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    auto = audit_run(runs(tmp_path)[0]).run.plan.variant("planner").auto
+    assert auto.calibration and not auto.chosen
+
+
 def test_calibrate_refuses_the_times_of_a_variants_own_compiler(monkeypatch, capsys):
     swept = variant("a", shipped=True, compiler="clang++", sweep={"width": (2, 4)})
     audited = invent({case(): {"a": 1, "b": 2}}, "a/b", variants=[swept])

@@ -113,6 +113,7 @@ class Problem:
     # Of a file's problem: the GPU that it is studied on, where convolutions may round to TF32.
     device: str = "cpu"
     oracle_device: str = "cpu"  # that GPU too, if the problem is large
+    choices: tuple[tuple[str, str], ...] = ()  # names and words, of a study's `scalars`
 
     @property
     def shipped_name(self) -> str:

@@ -40,7 +40,8 @@ def read_foreign(name: str, path: Path, foreign: Foreign, root: Path | None = No
 
 def _as_chosen(operator: Operator, problem: Problem) -> Operator:
     scalars = {scalar.name: scalar.value for scalar in problem.scalars}
-    return replace(operator, pass_=problem.pass_, scalars=scalars, device=problem.device)
+    operator = replace(operator, scalars=scalars, chosen=dict(problem.choices))
+    return replace(operator, pass_=problem.pass_, device=problem.device)
 
 
 def restated(problem: Problem, sources: Path) -> Problem:

@@ -91,14 +91,19 @@ class Operator:
     may_rearrange: bool = True  # a check may put given values in another order
     # Positive scalars that follow the inputs, but only where a study sets them; with defaults.
     optional: Mapping[str, float] = field(default_factory=dict)
+    # Words that `inputs` takes by keyword, and no variant sees. The first of each is its default.
+    choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # What a study chooses, for every problem that this states.
     pass_: Pass = "forward"
     scalars: Mapping[str, bool | int | float] = field(default_factory=dict)
+    chosen: Mapping[str, str] = field(default_factory=dict)
     device: str = "cpu"  # a GPU that is really here, or else the CPU
 
     @property
     def dims(self) -> tuple[str, ...]:
-        return tuple(inspect.signature(self.inputs).parameters) if self.axes is None else self.axes
+        if self.axes is not None:
+            return self.axes
+        return tuple(x for x in inspect.signature(self.inputs).parameters if x not in self.choices)
 
     @property
     def is_foreign(self) -> bool:
@@ -120,7 +125,8 @@ class Operator:
 
     def problem(self, dims: Shape, dtype: str) -> Problem:
         """Raises ValueError, with the remedy, where the operator declares the impossible."""
-        declared = self.inputs(*dims)
+        choices = {name: self.chosen.get(name, words[0]) for name, words in self.choices.items()}
+        declared = self.inputs(*dims, **choices)
         operands, own = input_operands(declared, dtype)
         scalars = tuple(replace(s, value=self.scalars.get(s.name, s.value)) for s in own)
         further = enumerate((name for name in self.optional if name in self.scalars), len(declared))
@@ -128,6 +134,7 @@ class Operator:
         inputs = tuple(replace(x, shared=x.name in self.shared) for x in operands)
         hard = tuple(dict.fromkeys(hard.name for hard in self.hard))
         problem = Problem(self.name, dims, dtype, inputs, (), scalars, hard=hard, file=self.file)
+        problem = replace(problem, choices=tuple(choices.items()))
         problem = replace(problem, outputs=tuple(output_operands(self.outputs(problem), dtype)))
         if self.pass_ != "forward":
             wanted = [name for name, x in declared.items() if isinstance(x, Tensor) and x.grad]

@@ -8,7 +8,7 @@ from kernelstudy.method.sweeps import selection_study
 from kernelstudy.model.records import Machine
 from kernelstudy.model.study import Auto, Case, Study, Variant
 from kernelstudy.planner import store
-from kernelstudy.planner.model import Calibration, choose, predict_us
+from kernelstudy.planner.model import MODELLED, Calibration, choose, predict_us
 from kernelstudy.planner.settings import is_modelled, settings_of
 from kernelstudy.study.freezing.snapshot import Snapshot
 from kernelstudy.variants.versions import compiler_key
@@ -35,7 +35,7 @@ def _auto(calibration: Calibration, study: Study, variant: Variant) -> Auto:
         for other in selection_study(study).variants
         if other.is_setting and other.is_shipped_cpu and is_modelled(other.params)
     ]
-    for case in (case for case in study.cases if case.op in variant.source):
+    for case in (c for c in study.cases if c.op in variant.source and c.op in MODELLED):
         chosen[case.id], time_us = choose(calibration, case, variant.threads_in(case))
         times_us = {variant.name: time_us, **_predictions(calibration, case, variant, rivals)}
         predicted[case.id] = {name: float(f"{us:.4g}") for name, us in times_us.items()}

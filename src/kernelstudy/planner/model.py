@@ -19,7 +19,7 @@ from kernelstudy.planner.hardware import Hardware
 from kernelstudy.planner.rows import REGIONS, count_rows
 from kernelstudy.planner.settings import Settings, candidates
 
-MODELLED = (*REGIONS, "attention")  # the operators that have shipped CPU kernels
+MODELLED = (*REGIONS, "attention")  # any other CPU kernel keeps to the general rules
 # The last two count nanoseconds of native work, which other threads slow down.
 TASK_TERMS = (
     "activation",

@@ -173,7 +173,10 @@ class Kernel:
     def run(self, cases):
         """The results of each (shape, inputs). The shapes may differ in all but their widths."""
         problems = [self.op.problem(shape, inputs[0].dtype.name) for shape, inputs in cases]
-        stream = (a for p, (_, xs) in zip(problems, cases, strict=True) for a in (_head(p), *xs))
+        return self.solve(problems, [inputs for _, inputs in cases])
+
+    def solve(self, problems, inputs):
+        stream = (a for p, xs in zip(problems, inputs, strict=True) for a in (_head(p), *xs))
         symbol = self.op.name if self.op.pass_ == "forward" else f"{self.op.name}_{self.op.pass_}"
         command = [*self.toolchain.emulator, _runner(self.toolchain), self.library, symbol]
         written = io.BytesIO(succeed(command, b"".join(array.tobytes() for array in stream)))

@@ -53,6 +53,11 @@ def test_every_form_is_the_operator(tmp_path, op, shape, names):
         assert fault_of(Function(make(), "torch"), task.problem) is None
 
 
+def test_inductor_is_traced_with_real_offsets(tmp_path):
+    values, offsets = inductor._example_inputs(task_of(tmp_path, "ragged_softmax", (5, 33)))
+    assert offsets[0] == 0 and offsets[-1] == len(values) and offsets.diff().max() == 33
+
+
 @pytest.mark.parametrize(("op", "form"), [("layernorm", "written_out"), ("softmax", "library")])
 def test_a_study_may_ask_for_one_form(tmp_path, op, form):
     assert list(forms_of(task_of(tmp_path, op, (5, 33), form="written_out"))) == [form]

@@ -11,6 +11,8 @@ from kernelstudy.operators.shipped import (
     layernorm,
     linear_cross_entropy,
     masked_softmax,
+    ragged_rmsnorm,
+    ragged_softmax,
     rmsnorm,
     rope,
     softmax,
@@ -33,5 +35,7 @@ OPERATORS: dict[str, Operator] = {
         cross_entropy_grad,
         linear_cross_entropy,
         add_rmsnorm,
+        ragged_softmax,
+        ragged_rmsnorm,
     )
 }

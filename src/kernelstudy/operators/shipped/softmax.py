@@ -27,11 +27,16 @@ def softmax(x: Array) -> tuple[Array, Array]:
     return exact, exact * (growth(x.shape[1]) - np.maximum(shifted, -1e3)) + UNDERFLOW
 
 
-def softmax_gradient(p: Array, scale: Array, dy: Array, dtype: str) -> Bounded:
+def softmax_gradient(
+    p: Array,
+    scale: Array,
+    dy: Array,
+    dtype: str,
+    row_sum: Callable[[Array], Array] = lambda terms: terms.sum(axis=1, keepdims=True),
+) -> Bounded:
     """p * (dy - sum(p * dy)), from a p that was stored. Libraries store p * dy too."""
     error = np.where(scale > 0, scale + 2 * ulp(p, dtype) / (4 * EPS), 0)
-    total = (p * dy).sum(axis=1, keepdims=True)
-    of_total = (error * np.abs(dy)).sum(axis=1, keepdims=True)
+    total, of_total = row_sum(p * dy), row_sum(error * np.abs(dy))
     return bounded(
         p * (dy - total), error * (np.abs(dy) + np.abs(total)) + p * of_total, dtype, 1, 4
     )

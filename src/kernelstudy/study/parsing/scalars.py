@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from kernelstudy.model.problem import Shape
+from kernelstudy.operators.definition import Operator
 from kernelstudy.operators.tensors import input_operands
 from kernelstudy.study.parsing.operators import Operators
 from kernelstudy.study.parsing.yaml_nodes import Node
@@ -13,11 +14,10 @@ _LEAST_NORMAL, _MOST = 1.2e-38, 3e38  # of float32, in which kernels take them
 
 def read_scalars(node: Node, ops: Operators, shapes: Mapping[str, Shape]) -> Operators:
     """Each serves every operator that has a scalar of its name, at its shape in `shapes`."""
-    own = {
-        name: {s.name: s.value for s in input_operands(op.inputs(*shapes[name]), "float32")[1]}
-        for name, op in ops.items()
-    }
-    known = dict.fromkeys(key for name, op in ops.items() for key in (*own[name], *op.optional))
+    own = {name: _declared(op, shapes[name]) for name, op in ops.items()}
+    known = dict.fromkeys(
+        key for name, op in ops.items() for key in (*own[name], *op.optional, *op.choices)
+    )
     if not known:
         raise node.error("no operator of this study has a scalar. Remove `scalars`.")
     given = node.fields("`scalars`", known)
@@ -31,9 +31,21 @@ def read_scalars(node: Node, ops: Operators, shapes: Mapping[str, Shape]) -> Ope
                 for key, value in given.items()
                 if key in own[name] or key in op.optional
             },
+            chosen={
+                key: given[key].choice(f"value of `{key}`", words)
+                for key, words in op.choices.items()
+                if key in given
+            },
         )
         for name, op in ops.items()
     }
+
+
+def _declared(op: Operator, shape: Shape) -> dict[str, bool | int | float]:
+    """An operator with choices declares none, and may lack this shape until they are made."""
+    if op.choices:
+        return {}
+    return {scalar.name: scalar.value for scalar in input_operands(op.inputs(*shape), "float32")[1]}
 
 
 def _like(default: bool | int | float, key: str, node: Node) -> bool | int | float:

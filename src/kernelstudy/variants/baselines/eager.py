@@ -5,17 +5,27 @@ from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.definition import Kind, Task
 
+LIBRARY = "library"
+OTHER_FORMS = ("scatter", "nested")
+
+
+def build(task: Task) -> Build:
+    """Where torch has no one function for an operator, the pilot keeps the fastest way."""
+    others = tuple(Build(form=name) for name in OTHER_FORMS if name in task.operator.forms)
+    return Build(form=LIBRARY, others=others) if others else Build()
+
 
 def load(task: Task, made: Build) -> Function:
     import torch
 
-    problem = task.problem
-    form = task.placed(task.operator.form("torch")(torch, problem.dims, problem.dtype))
+    problem, name = task.problem, made.form if made.form in OTHER_FORMS else "torch"
+    form = task.placed(task.operator.form(name)(torch, problem.dims, problem.dtype))
     return for_its_pass(Function(form, "torch", task.boundary, scalars=problem.scalars), problem)
 
 
 KIND = Kind(
     load,
+    build,
     devices=("cpu", "cuda"),
     native_on=("cuda",),
     differentiates=True,

@@ -9,9 +9,11 @@ from typing import Any
 from kernelstudy.base import torch_private
 from kernelstudy.base.errors import KernelstudyError
 from kernelstudy.base.modules import load_module
+from kernelstudy.model.dtypes import is_float
 from kernelstudy.model.problem import Scalar, arguments
 from kernelstudy.model.records import Build, Fault
 from kernelstudy.model.study import Variant
+from kernelstudy.operators.inputs import Inputs
 from kernelstudy.variants.baselines import inductor_entry, inductor_triton
 from kernelstudy.variants.baselines.inductor_forms import NAMES, forms_of
 from kernelstudy.variants.calls.c_entries import store_binary, stored_binary
@@ -74,7 +76,15 @@ def _of_tensors(form: Callable[..., Any], scalars: Sequence[Scalar]) -> Callable
 
 
 def _example_inputs(task: Task) -> list[Any]:
-    return example_inputs(task.problem, task.gpu_lock if task.on_cuda else None)
+    """Integers that have a structure, such as offsets, are real: a form may check them."""
+    import torch
+
+    inputs = example_inputs(task.problem, task.gpu_lock if task.on_cuda else None)
+    read = Inputs(task.problem, task.sources, task.operator).reader("example")
+    for index, x in enumerate(task.problem.inputs):
+        if x.source.kind in ("operator", "file") and not is_float(x.dtype):
+            inputs[index].copy_(torch.tensor(read(index, x.whole)).reshape(x.shape))
+    return inputs
 
 
 def build(task: Task) -> Build:

@@ -6,10 +6,10 @@ from typing import Any
 
 from kernelstudy.model.problem import Problem
 from kernelstudy.variants.baselines import sdpa
+from kernelstudy.variants.baselines.eager import LIBRARY, OTHER_FORMS
 from kernelstudy.variants.definition import Task
 
-LIBRARY = "library"
-NAMES = (LIBRARY, "written_out", "rotate_half", "causal_bias", "flex")
+NAMES = (LIBRARY, "written_out", "rotate_half", "causal_bias", "flex", *OTHER_FORMS)
 
 
 def forms_of(task: Task) -> dict[str, Callable[[], Any]]:

@@ -35,6 +35,7 @@ def macros(task: Task) -> list[str]:
         **({"KS_CACHE_BYTES": cache_bytes()[-1]} if task.device == "cpu" else {}),
         **({"KS_BACKWARD": 1} if task.problem.pass_ != "forward" else {}),
         **{f"KS_DIM{axis}": size for axis, size in enumerate(task.problem.dims)},
+        **{f"KS_SIZE{place}": x.size for place, x in enumerate(task.problem.forward_inputs)},
         **{f"KS_ARG_{scalar.name.upper()}": scalar.value for scalar in task.problem.scalars},
         **{name.upper(): value for name, value in task.variant.params.items()},
     }

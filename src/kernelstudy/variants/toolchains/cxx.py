@@ -16,7 +16,7 @@ from kernelstudy.base.hashing import bytes_hash, document_hash
 from kernelstudy.variants.toolchains.torch_extensions import compiler_lines
 
 _LIBOMP_PREFIXES = ("/opt/homebrew/opt/libomp", "/usr/local/opt/libomp")  # Homebrew's
-_DIMENSION = re.compile(r"-DKS_DIM\d+=")
+_DIMENSION = re.compile(r"-DKS_(DIM|SIZE)\d+=")
 
 
 def compiler_command(compiler: str = "") -> str:
@@ -71,7 +71,7 @@ def _program_hash(command: tuple[str, ...], folder: Path) -> str:
     done = subprocess.run([*command, "-E", "-P", "-dD"], cwd=folder, capture_output=True)
     if done.returncode or not done.stdout:
         return document_hash(command)
-    text = re.sub(rb"(?m)^#define KS_DIM\d+ \d+\n", b"", done.stdout)
+    text = re.sub(rb"(?m)^#define KS_(DIM|SIZE)\d+ \d+\n", b"", done.stdout)
     unread = {word for name, word in dimensions.items() if name.encode() not in text}
     return document_hash([[word for word in command if word not in unread], bytes_hash(text)])
 
