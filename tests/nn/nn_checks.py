@@ -10,9 +10,13 @@ import torch
 from torch.nn import functional
 
 from kernelstudy import nn
-from kernelstudy.nn import library, linear_loss, operators
+from kernelstudy.nn import library, linear_loss, operators, ragged
 
-ROW_OPERATORS = [o for o in vars(library).values() if isinstance(o, operators.RowOperator)]
+ROW_OPERATORS = [
+    o
+    for o in (*vars(library).values(), *vars(ragged).values())
+    if isinstance(o, operators.RowOperator)
+]
 
 
 class Normal(NamedTuple):
@@ -88,6 +92,24 @@ def assert_alike(ours, theirs, computed_in=None):
         assert (got - wanted).double().norm() <= tolerance * wanted.double().norm()
 
 
+def _row_by_row(function):
+    def ragged_function(values, offsets, *scalars):
+        before, *rows, after = values.tensor_split(offsets.tolist())
+        with torch.autocast(values.device.type, enabled=False):
+            rows = [function(row, *scalars) for row in rows if len(row)]
+        return torch.cat([before * 0, *rows, after * 0])
+
+    return ragged_function
+
+
+_RAGGED = {
+    "ragged_softmax": _row_by_row(lambda row: row.softmax(0)),
+    "ragged_rmsnorm": _row_by_row(
+        lambda row, eps=1e-5: functional.rms_norm(row, row.shape, eps=eps)
+    ),
+}
+
+
 def compare(name, arguments, keywords, mode, device):
     """Gives the launchers that served the call."""
     arguments, ours = make(arguments, device), getattr(nn, name)
@@ -97,7 +119,8 @@ def compare(name, arguments, keywords, mode, device):
         ours = torch.compile(ours, backend=mode, fullgraph=True, dynamic=True)
     with torch.autocast(device, torch.bfloat16, enabled=mode == "autocast"), launched() as names:
         got = results(ours, arguments, keywords, order)
-        assert_alike(got, results(getattr(functional, name), arguments, keywords, order))
+        theirs = _RAGGED.get(name) or getattr(functional, name)
+        assert_alike(got, results(theirs, arguments, keywords, order))
     return names
 
 

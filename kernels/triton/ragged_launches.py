@@ -1,0 +1,123 @@
+"""Check the arguments of a pass over ragged rows, and launch it without reading an offset."""
+
+from functools import cache
+
+import gpus
+import torch
+import triton.language as tl
+from arguments import check_eps, check_leading, check_like
+from launches import Launch, Prepared
+from ragged_formulas import RMSNORM_BACKWARD, SOFTMAX_BACKWARD
+from ragged_long_rows import TEAM, TEAM_TILES, long_rows_kernel
+from ragged_rows import ragged_rows_kernel
+from ragged_spans import WARP, Plan
+from ragged_tiles import RECORD, ROW_COST
+from schedules import VECTOR_BYTES
+from torch import Tensor
+
+MOST_ELEMENTS = 2**31 - 1
+MOST_ROWS = 2**31 - 1 - WARP.value  # a warp looks that far past its row
+# A multiprocessor holds 32 programs, and should get about twice that many tiles. Past TILE_BITS
+# they become more instead of larger, up to a count at which a long row's parts are dear to merge.
+TILES_EACH, LEAST_TILE_BITS, TILE_BITS, MOST_TILES = 48, 9, 12, 2**16
+LEAST_LONG_ROW, LONG_ROW_TILES = 4096, 2
+LONG_ROW_PROGRAMS_EACH = 8
+FINISH = {1: (6, 128), 2: (3, 256)}
+
+
+@cache
+def _plans(pass_: int, itemsize: int, early: bool) -> tuple[Plan, Plan, int]:
+    """For each launch, and the registers that a thread of the first may have."""
+    inputs = 2 if pass_ in (SOFTMAX_BACKWARD.value, RMSNORM_BACKWARD.value) else 1
+    run = VECTOR_BYTES // itemsize
+    first, second = (
+        Plan(*map(tl.constexpr, (pass_, run, run.bit_length() - 1, vectors, threads, early)))
+        for vectors, threads in ((4, WARP.value), FINISH[inputs])
+    )
+    return first, second, 96 if inputs == 2 and itemsize == 2 else 64
+
+
+def _tile_bits(positions: int, gpu: gpus.Gpu) -> int:
+    filling = (positions // (TILES_EACH * gpu.multiprocessors)).bit_length() - 1
+    return max(LEAST_TILE_BITS, min(filling, TILE_BITS), (positions // MOST_TILES).bit_length())
+
+
+def _check(values: Tensor, offsets: Tensor) -> None:
+    check_leading("values", values, 1)
+    if offsets.ndim != 1 or not len(offsets):
+        raise ValueError(f"offsets must have the shape (rows + 1,), not {tuple(offsets.shape)}")
+    check_like("offsets", offsets, offsets.shape, values, torch.int32)
+    if len(values) > MOST_ELEMENTS or len(offsets) > MOST_ROWS:
+        raise ValueError(f"there may be at most {MOST_ELEMENTS} values, and {MOST_ROWS} offsets")
+
+
+def _aligned(x: Tensor) -> Tensor:
+    if x.is_contiguous() and not x.data_ptr() % VECTOR_BYTES:
+        return x
+    return x.clone(memory_format=torch.contiguous_format)
+
+
+def _prepare(pass_: tl.constexpr, x: Tensor, offsets: Tensor, eps: float) -> Prepared:
+    """The launch takes x and dy, both aligned, then the offsets and the output."""
+    _check(x, offsets)
+    rows, elements, gpu = len(offsets) - 1, len(x), gpus.describe(x.get_device())
+    first, second, registers = _plans(pass_.value, x.itemsize, gpu.hopper)
+    positions, eps = elements + rows * ROW_COST.value, check_eps(eps)
+    tile_bits = _tile_bits(positions, gpu)
+    tiles = (positions >> tile_bits) + 1 if elements else 0
+    longest = max(LEAST_LONG_ROW, LONG_ROW_TILES << tile_bits)
+    stride = 1 << max(0, rows.bit_length() - 1) // 5 * 5  # the largest power of 32 within `rows`
+    programs = min(tiles, LONG_ROW_PROGRAMS_EACH * gpu.multiprocessors)
+    teams = max(programs // TEAM.value, -(-tiles // TEAM_TILES.value))
+    whole_rows = Launch(
+        ragged_rows_kernel,
+        tiles,
+        (rows, elements, tile_bits, longest, stride, eps, first),
+        num_warps=1,
+        maxnreg=registers,
+    )
+    long_rows = Launch(
+        long_rows_kernel,
+        teams * TEAM.value,
+        (rows, elements, tiles, eps, second),
+        num_warps=second.threads.value // WARP.value,
+        launch_pdl=gpu.hopper,
+    )
+    words = RECORD.value * tiles
+
+    def both(x: Tensor, dy: Tensor, offsets: Tensor, out: Tensor) -> None:
+        target = torch.empty_like(out) if out.data_ptr() % VECTOR_BYTES else out
+        tensors = x, dy, target, offsets.contiguous(), offsets.new_empty(words)
+        whole_rows(*tensors)
+        long_rows(*tensors)
+        if target is not out:
+            out.copy_(target)
+
+    return both
+
+
+def prepare_forward(
+    pass_: tl.constexpr,
+    values: Tensor,
+    offsets: Tensor,
+    out: Tensor,
+    eps: float = 0.0,
+    exact: bool = True,
+) -> Prepared:
+    """`exact` changes nothing, here or in a backward pass: one kernel serves all sizes."""
+    both = _prepare(pass_, values, offsets, eps)
+    return lambda values, offsets, out: both(x := _aligned(values), x, offsets, out)
+
+
+def prepare_backward(
+    pass_: tl.constexpr,
+    dy: Tensor,
+    x: Tensor,
+    offsets: Tensor,
+    dx: Tensor,
+    eps: float = 0.0,
+    exact: bool = True,
+) -> Prepared:
+    both = _prepare(pass_, x, offsets, eps)
+    check_like("dy", dy, x.shape, x)
+    return lambda dy, x, offsets, dx: both(_aligned(x), _aligned(dy), offsets, dx)
