@@ -112,7 +112,7 @@ def test_a_compiled_kernel_and_a_program_pass_at_both_boundaries(tried, name):
     assert tried.passed(name)
 
 
-@pytest.mark.parametrize("name", ["right", "as_floats", "both_excused"])
+@pytest.mark.parametrize("name", ["right", "both_excused"])
 def test_a_function_passes(tried, name):
     assert not tried.fault(name) and tried.round[1].outcome(name).times_us
 
@@ -121,6 +121,7 @@ def test_a_function_passes(tried, name):
     ("name", "words"),
     [
         ("overrun", "wrote past the end of the odd, of 7 elements"),
+        ("as_floats", "expected float32[7], int8[7]"),
         ("forgets", "total[0, 0] is"),
         ("one_integer_off", "odd[6] is"),
         ("one_integer_off", "; 1 of 245 checked elements are wrong"),

@@ -136,5 +136,6 @@ def test_a_large_result_leaves_its_process_in_parts(monkeypatch):
     monkeypatch.setattr(client, "_SENT_ELEMENTS", 7)
     values, sampler = np.arange(40, dtype=np.float32), object.__new__(client.RemoteSampler)
     sampler._buffers = SimpleNamespace(problem=problem_of("softmax", (4, 10), "forward"))
-    sampler._ask = lambda method, index, span: values[span.start : span.stop].tobytes()
+    sampler._number = 0
+    sampler._process = SimpleNamespace(ask=lambda *words: values[words[-1]].tobytes())
     np.testing.assert_array_equal(sampler.result(0, range(3, 39)), values[3:39])
