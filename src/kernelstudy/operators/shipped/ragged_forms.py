@@ -33,7 +33,8 @@ def _segment_reduce(torch: Any, x: Any, offsets: Any) -> Reductions:
 def _scatter(torch: Any, x: Any, offsets: Any) -> Reductions:
     """Each element finds its row by a search, which Inductor can fuse."""
     places = torch.arange(len(x), dtype=offsets.dtype, device=x.device)
-    row, count = torch.bucketize(places, offsets[1:-1], right=True), len(offsets) - 1
+    # Not in offsets[1:]: on CUDA, Inductor of torch 2.11 searches a slice from its base's start.
+    row, count = torch.bucketize(places, offsets, right=True) - 1, len(offsets) - 1
     return Reductions(
         offsets.diff(),
         lambda terms: x.new_zeros(count).index_add(0, row, terms),
