@@ -140,9 +140,9 @@ constexpr int64_t kGrain = 0, kShares = 0;
 
 // An operator gives in KS_MATRICES how many it reads and writes. The preprocessor weighs them, so
 // that shapes on one side of each threshold still share a build.
-#if defined(KS_MATRICES) && defined(KS_CACHE_BYTES)
+#if defined(KS_MATRICES) && defined(KS_CACHE_BYTES) && defined(KS_OWN_CACHE_BYTES)
 #define KS_MOVED_BYTES(rows) (KS_MATRICES * rows * KS_DIM1 * (KS_DTYPE == KS_FLOAT32 ? 4 : 2))
-#if KS_MOVED_BYTES(KS_DIM0) > KS_CACHE_BYTES
+#if KS_MOVED_BYTES(KS_DIM0) > KS_OWN_CACHE_BYTES
 #define KS_OUTGROWS_CACHE
 #endif
 // Others share the last cache, so part of far less than it holds may come from memory.

@@ -18,6 +18,9 @@ libc.memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 _SYSCTLS = ("hw.perflevel0.l1dcachesize", "hw.perflevel0.l2cachesize", "hw.l3cachesize")
 _USUAL_BYTES = (32 << 10, 1 << 20, 16 << 20)
+_CPU_INFO = Path("/proc/cpuinfo")
+# On a guest that reports 300 MiB, one thread's streaming stores paid from 12 MiB on.
+_GUEST_THREAD_BYTES = 16 << 20
 
 
 class HostMemory:
@@ -57,6 +60,16 @@ def cache_bytes() -> tuple[int, int, int]:
     """Of the three levels. The first two are a core's own, and the last is never the smaller."""
     first, second, third = (_level_bytes(level) or _USUAL_BYTES[level - 1] for level in (1, 2, 3))
     return first, second, max(second, third)
+
+
+def own_cache_bytes(threads: int) -> int:
+    """How much of the last cache so many threads can count on.
+
+    A virtual machine reports its host's whole cache, which it shares with other guests.
+    """
+    last = cache_bytes()[-1]
+    is_guest = _CPU_INFO.exists() and "hypervisor" in _CPU_INFO.read_text().split()
+    return min(last, threads * _GUEST_THREAD_BYTES) if is_guest else last
 
 
 def _nameless_file() -> int:

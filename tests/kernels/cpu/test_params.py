@@ -26,7 +26,7 @@ def test_the_switch_changes_the_code_only_on_a_ragged_width(name):
 def test_the_output_is_streamed_once_the_matrices_outgrow_the_cache():
     def streams(rows, arch="haswell", **params):
         toolchain = tools.Toolchain(arch, "g++", (f"-march={arch}", "-O1"), "__AVX2__")
-        cache = {"ks_cache_bytes": 8 << 20, "toolchain": toolchain}
+        cache = {"ks_cache_bytes": 300 << 20, "ks_own_cache_bytes": 8 << 20, "toolchain": toolchain}
         return b"movnt" in assembly("rmsnorm", (rows, 1024), **cache, **params)
 
     assert streams(1025) and streams(3, stream=1)

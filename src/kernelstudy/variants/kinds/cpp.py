@@ -8,7 +8,7 @@ from pathlib import Path
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.files import write_bytes
 from kernelstudy.base.scrub import scrub
-from kernelstudy.devices.host_memory import cache_bytes
+from kernelstudy.devices.host_memory import cache_bytes, own_cache_bytes
 from kernelstudy.model.dtypes import DTYPES
 from kernelstudy.model.records import Build
 from kernelstudy.model.study import family_of
@@ -32,7 +32,7 @@ def macros(task: Task) -> list[str]:
         **{f"KS_{dtype.upper()}": code for code, dtype in enumerate(DTYPES)},
         "KS_DTYPE": f"KS_{task.problem.dtype.upper()}",
         "KS_THREADS": task.threads,
-        **({"KS_CACHE_BYTES": cache_bytes()[-1]} if task.device == "cpu" else {}),
+        **(_cache_macros(task.threads) if task.device == "cpu" else {}),
         **({"KS_BACKWARD": 1} if task.problem.pass_ != "forward" else {}),
         **{f"KS_DIM{axis}": size for axis, size in enumerate(task.problem.dims)},
         **{f"KS_SIZE{place}": x.size for place, x in enumerate(task.problem.forward_inputs)},
@@ -40,6 +40,10 @@ def macros(task: Task) -> list[str]:
         **{name.upper(): value for name, value in task.variant.params.items()},
     }
     return [f"-D{name}={int(v) if isinstance(v, bool) else v}" for name, v in values.items()]
+
+
+def _cache_macros(threads: int) -> dict[str, int]:
+    return {"KS_CACHE_BYTES": cache_bytes()[-1], "KS_OWN_CACHE_BYTES": own_cache_bytes(threads)}
 
 
 def symbol_of(task: Task) -> str:
