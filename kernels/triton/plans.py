@@ -79,7 +79,7 @@ class _Constants:
 def is_tiny(count: int, width: int, x: Tensor) -> bool:
     """Whether a norm's call is all latency, to which peeling and shifted weights only add.
 
-    That was measured on Hopper, where it saves up to a quarter of a call of 2 µs.
+    On Hopper, masking such rows saves up to a quarter of a call of 2 µs.
     """
     gpu = gpus.describe(x.get_device())
     return gpu.hopper and width <= TINY_WIDTH and count * width <= TINY_SHARE * gpu.multiprocessors

@@ -85,6 +85,12 @@ def bare_apply(function: Any) -> Callable[..., Any]:
     return apply
 
 
+def autocast_detector() -> Callable[[], bool]:
+    """It says whether autocast is on for any device, sooner than torch says it of one."""
+    is_enabled: Callable[[], bool] = find("torch._C:_is_any_autocast_enabled")
+    return is_enabled
+
+
 def has_autocast_rule(operator: str, device: str) -> bool:
     has_kernel = find("torch._C:_dispatch_has_kernel_for_dispatch_key")
     return bool(has_kernel(f"aten::{operator}", f"Autocast{device.upper()}"))

@@ -12,7 +12,14 @@ from torch.nn import functional
 from kernelstudy.nn.library import CROSS_ENTROPY, LAYERNORM, RMSNORM, SOFTMAX
 from kernelstudy.nn.linear_loss import linear_loss
 from kernelstudy.nn.operators import RowOperator
-from kernelstudy.nn.serving import DTYPES, is_autocast, is_beside, is_served, result_type
+from kernelstudy.nn.serving import (
+    DTYPES,
+    is_autocast,
+    is_beside,
+    is_served,
+    keeps_type,
+    result_type,
+)
 
 _WIDEST_ROW = 2**30
 _FLOAT32_EPS = torch.finfo(torch.float32).eps
@@ -30,10 +37,6 @@ def _norm(
     *weights: Tensor | None,
 ) -> Tensor | None:
     """None if the kernel cannot serve the call. `name` is that of torch's operator."""
-    if weights[0] is not None and weights[0].shape == shape and result_type(name, x) == x.dtype:
-        y = operator.repeat((x, *weights), eps)
-        if y is not None:
-            return y
     if not (isinstance(shape, tuple | list) and shape and is_served(x) and eps >= 0):
         return None
     shape, dtype, eps = tuple(shape), x.dtype, float(eps)
@@ -72,7 +75,11 @@ def rms_norm(
 ) -> Tensor:
     """As `torch.nn.functional.rms_norm`."""
     epsilon = _FLOAT32_EPS if eps is None else eps
-    y = _norm(RMSNORM, "rms_norm", input, normalized_shape, epsilon, weight)
+    y = None
+    if weight is not None and weight.shape == normalized_shape and keeps_type("rms_norm", input):
+        y = RMSNORM.repeat((input, weight), epsilon)
+    if y is None:
+        y = _norm(RMSNORM, "rms_norm", input, normalized_shape, epsilon, weight)
     return functional.rms_norm(input, normalized_shape, weight, eps) if y is None else y
 
 
@@ -84,7 +91,11 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """As `torch.nn.functional.layer_norm`."""
-    y = _norm(LAYERNORM, "layer_norm", input, normalized_shape, eps, weight, bias)
+    y = None
+    if weight is not None and weight.shape == normalized_shape and keeps_type("layer_norm", input):
+        y = LAYERNORM.repeat((input, weight, bias), eps)
+    if y is None:
+        y = _norm(LAYERNORM, "layer_norm", input, normalized_shape, eps, weight, bias)
     return functional.layer_norm(input, normalized_shape, weight, bias, eps) if y is None else y
 
 

@@ -112,9 +112,11 @@ class RowOperator:
 
     def __call__(self, *arguments: Any) -> Any:
         tensors, scalars = arguments[: self._inputs], arguments[self._inputs :]
-        if is_traced() or not (key := _describe(tensors, scalars)):
-            return self.dispatched(*arguments)
-        return self._run(self._plan(key, tensors, scalars), tensors, scalars)
+        result = self.repeat(tensors, *scalars)
+        if result is None and not is_traced() and (key := _describe(tensors, scalars)):
+            self._plan(key, tensors, scalars)
+            result = self.repeat(tensors, *scalars)
+        return self.dispatched(*arguments) if result is None else result
 
     def repeat(self, tensors: tuple[Any, ...], *scalars: Any) -> Any:
         """The result, if the kernel has served just such arguments before; or else None.
@@ -123,14 +125,11 @@ class RowOperator:
         """
         if _is_compiling() or _is_watched():
             return None
-        plan = self._plans.get(_describe(tensors, scalars))
-        return plan and self._run(plan, tensors, scalars)
-
-    def _run(self, plan: Plan, tensors: tuple[Tensor, ...], scalars: tuple[Any, ...]) -> Any:
-        if self._tracked and torch.is_grad_enabled():
-            for tensor in tensors:
-                if tensor.requires_grad:
-                    return self._tracked(plan, *tensors, *scalars)
+        if (plan := self._plans.get(_describe(tensors, scalars))) is None:
+            return None
+        for tensor in tensors:
+            if tensor.requires_grad and self._tracked and torch.is_grad_enabled():
+                return self._tracked(plan, *tensors, *scalars)
         return plan(*tensors)
 
     def _run_dispatched(self, *arguments: Any) -> Any:

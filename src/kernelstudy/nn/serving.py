@@ -14,6 +14,7 @@ PLAIN = (Tensor, torch.nn.Parameter)
 _HAS_TRITON = importlib.util.find_spec("triton") is not None and torch.version.hip is None
 _INTERPRETED = _HAS_TRITON and os.environ.get("TRITON_INTERPRET") == "1"
 _is_transformed = torch_private.transform_detector()
+_is_any_autocast = torch_private.autocast_detector()
 _supported: dict[int, bool] = {}
 # Each release of torch has its own list: rms_norm joined it late.
 _WIDENED = {
@@ -54,9 +55,12 @@ def is_autocast(x: Tensor) -> bool:
     return bool(torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu"))
 
 
+def keeps_type(name: str, x: Tensor) -> bool:
+    """Whether torch's operator `name` gives the type of `x`. Autocast runs some in float32."""
+    if not _is_any_autocast() or x.dtype == torch.float32:
+        return True
+    return not (is_autocast(x) and _WIDENED[name, "cuda" if x.is_cuda else "cpu"])
+
+
 def result_type(name: str, x: Tensor) -> torch.dtype:
-    """That of torch's operator `name`, which autocast may run in float32."""
-    device = "cuda" if x.is_cuda else "cpu"
-    if torch.is_autocast_enabled(device) and _WIDENED[name, device]:
-        return torch.float32
-    return x.dtype
+    return x.dtype if keeps_type(name, x) else torch.float32
