@@ -9,6 +9,7 @@ from passkit import bound, fault_of, of_baseline, of_function, problem_of
 from kernelstudy.devices import cuda
 from kernelstudy.devices.definition import Placement
 from kernelstudy.method.copying import judge_whole_copy
+from kernelstudy.model.dtypes import on_the_host
 from kernelstudy.model.study import Variant
 from kernelstudy.operators import OPERATORS
 from kernelstudy.operators.inputs import Inputs
@@ -39,6 +40,7 @@ def finding_of(baseline, op, shape, folder, dtype="bfloat16"):
     sampler = kind.load(task, made)(buffers)
     assert sampler.sample(2) > 0
     results = [sampler.result(at, result.whole) for at, result in enumerate(problem.results)]
+    results = list(map(on_the_host, results))
     buffers.restore([*problem.mutated, *kind.overwrites(problem)])
     assert not buffers.repair()
     if baseline == "copy":

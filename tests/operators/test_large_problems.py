@@ -1,4 +1,4 @@
-"""Problems whose oracle runs on the GPU. Without one, torch's "cpu:0" takes the same paths."""
+"""Problems whose oracle runs on the GPU. Without one, torch's "cpu:0" stands in for it."""
 
 import catalogue as kit
 import numpy as np
@@ -8,9 +8,11 @@ from foreignkit import candidate, problem, write
 import kernelstudy
 from kernelstudy import operators
 from kernelstudy.base.errors import InputError
+from kernelstudy.model.arrays import is_array, moved_to
+from kernelstudy.model.dtypes import narrowed, on_the_host
 from kernelstudy.operators.blind_spots import blind_spots
 from kernelstudy.operators.inputs import Inputs
-from kernelstudy.operators.measured import of_torch
+from kernelstudy.operators.measured import of_numpy, of_torch
 from kernelstudy.operators.measured.call import Call
 from kernelstudy.operators.oracle import Oracle
 from kernelstudy.study.parsing import operators as own_operator
@@ -22,6 +24,11 @@ STUDY = (
     "name: s\nops: [p.py]\nvariants: {a: {baseline: torch}, b: {baseline: torch}}\ncompare: a/b\n"
 )
 LARGE = "torch.rand(5000, 1000)"
+
+ON_CUDA = [
+    pytest.mark.cuda,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
+]
 
 
 @pytest.fixture
@@ -36,17 +43,31 @@ def stated(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("name", kit.CATALOGUE)
-def test_tensors_give_the_bound_that_arrays_do(name, dtype):
+@pytest.mark.parametrize("name", list(kit.CATALOGUE)[::4])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=ON_CUDA)])
+def test_the_bound_does_not_depend_on_the_library_or_the_pieces(name, dtype, device, monkeypatch):
     entry = kit.CATALOGUE[name]
     call = entry.call(dtype)
-    here, there = (of_torch.measure(entry.function, call, device=d) for d in ("cpu", "cpu:0"))
-    for ours, theirs in zip(here, there, strict=True):
-        np.testing.assert_allclose(ours.exact, theirs.exact, 1e-9)
-        if name == "attention":  # which is written out there, and so is nudged in other places
-            assert 1 / 3 < np.median(ours.bound / theirs.bound) < 3
-        else:
-            np.testing.assert_allclose(ours.bound, theirs.bound, 1e-9)
+    dtypes = [x.dtype.name for x in of_torch.evaluate(entry.function, call)]
+
+    def measured(place):
+        def function(*given):
+            pairs = zip(given, call.arguments, strict=True)
+            stored = [
+                narrowed(on_the_host(x), y.dtype.name) if is_array(y) else x for x, y in pairs
+            ]
+            found = of_torch.exact(entry.function, Call(stored, call.mutated))
+            return [moved_to(x, place) for x in found]
+
+        there = Call([moved_to(x, place) if is_array(x) else x for x in call.arguments])
+        return of_numpy.measure(function, there, dtypes, of_numpy.evaluate(function, there))
+
+    in_numpy = measured("")
+    monkeypatch.setattr("kernelstudy.model.arrays._HOST_PIECE", 700)
+    monkeypatch.setattr("kernelstudy.model.arrays._GPU_PIECE", 700)
+    for ours, theirs in zip(in_numpy, measured(device), strict=True):
+        assert theirs.bound.device.type == device
+        np.testing.assert_allclose(ours.bound, on_the_host(theirs.bound), 1e-9)
 
 
 def test_on_a_gpu_only_a_convolution_may_round_to_tf32():

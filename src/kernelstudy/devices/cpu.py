@@ -22,7 +22,7 @@ from kernelstudy.devices.definition import (
 from kernelstudy.devices.host_memory import HostMemory, cache_bytes, forbid, libc
 from kernelstudy.devices.mlx_default import keep_mlx_on_the_cpu
 from kernelstudy.method.seeded import draw
-from kernelstudy.model.dtypes import Array, bits, numpy_dtype
+from kernelstudy.model.dtypes import Array, bits, numpy_dtype, on_the_host
 from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.model.records import Fault
 
@@ -119,19 +119,22 @@ class HostBuffers:
         return self._scratch[words]
 
     def fill(self, index: int, period: Array, which_set: int = 0) -> None:
-        guarded = self._sets[which_set][0][index]
+        guarded, period = self._sets[which_set][0][index], on_the_host(period)
         for target in (guarded.flat, guarded.master):
             for start in range(0, target.size, max(1, period.size)):
                 target[start : start + period.size] = period[: target.size - start]
         self.changes.append((index, range(guarded.flat.size)))
 
     def write(self, index: int, start: int, values: Array) -> None:
-        guarded, stop = self._inputs[index], start + values.size
-        guarded.flat[start:stop] = guarded.master[start:stop] = values
+        guarded, stop = self._inputs[index], start + len(values)
+        guarded.flat[start:stop] = guarded.master[start:stop] = on_the_host(values)
         self.changes.append((index, range(start, stop)))
 
+    def held(self, index: int) -> Array:
+        return self._inputs[index].master
+
     def read(self, index: int, span: range) -> Array:
-        return self._inputs[index].master[span.start : span.stop]
+        return self.held(index)[span.start : span.stop]
 
     def restore(self, indices: Iterable[int]) -> None:
         for index in indices:

@@ -21,7 +21,7 @@ from kernelstudy.devices.definition import (
     repeated,
 )
 from kernelstudy.method.seeded import draw
-from kernelstudy.model.dtypes import Array, bits, numpy_dtype
+from kernelstudy.model.dtypes import Array, bits, numpy_dtype, on_the_host
 from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.model.records import Fault
 
@@ -68,14 +68,11 @@ class Guarded:
             where = (part != copy).view(-1).view(torch.uint8)
             which_set, at = divmod(int(where.argmax()), part.shape[1])
             if where.any() and not fault:
-                pair = self.download(torch.stack([part[which_set, at], copy[0, at]]))
+                pair = on_the_host(torch.stack([part[which_set, at], copy[0, at]]))
+                pair = pair.view(numpy_dtype(self.operand.dtype))
                 fault = breach(self.operand, first + at - self.start, pair[:1], pair[1:])
             part.copy_(copy)
         return fault
-
-    def download(self, words: Any) -> Array:
-        values: Array = words.cpu().numpy()
-        return values.view(numpy_dtype(self.operand.dtype))
 
 
 class CudaBuffers:
@@ -124,13 +121,17 @@ class CudaBuffers:
         self.changes.append((index, range(len(master))))
 
     def write(self, index: int, start: int, values: Array) -> None:
-        guarded, stop = self._inputs[index], start + values.size
+        guarded, stop = self._inputs[index], start + len(values)
         guarded.flat[:, start:stop] = guarded.master[start:stop] = _upload(values)
         self.changes.append((index, range(start, stop)))
 
-    def read(self, index: int, span: range) -> Array:
+    def held(self, index: int) -> Array:
         guarded = self._inputs[index]
-        return guarded.download(guarded.master[span.start : span.stop])
+        values: Array = guarded.master.view(getattr(torch, guarded.operand.dtype))
+        return values
+
+    def read(self, index: int, span: range) -> Array:
+        return on_the_host(self.held(index)[span.start : span.stop])
 
     def restore(self, indices: Iterable[int]) -> None:
         for index in indices:
@@ -166,4 +167,6 @@ def _attach(
 
 
 def _upload(values: Array) -> Any:
-    return torch.from_numpy(np.array(bits(values))).cuda()
+    """As words. What is on the GPU already stays there."""
+    words: Any = bits(values)
+    return (words if torch.is_tensor(words) else torch.from_numpy(np.array(words))).cuda()

@@ -61,8 +61,11 @@ class Buffers(Protocol):
 
     def write(self, index: int, start: int, values: Array) -> None: ...
 
+    def held(self, index: int) -> Array:
+        """What an input should hold, whatever a variant did to it: flat, and on the device."""
+
     def read(self, index: int, span: range) -> Array:
-        """What an input should hold, whatever a variant did to it."""
+        """Part of that, on the host."""
 
     def restore(self, indices: Iterable[int]) -> None:
         """Put these inputs back, in the first set, which is the one that lone calls use."""

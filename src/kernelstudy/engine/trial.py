@@ -1,13 +1,14 @@
 """One case in a worker: its variants, and the blame for whatever goes wrong while one runs."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from kernelstudy import operators
 from kernelstudy.base.errors import KernelstudyError
+from kernelstudy.base.hashing import array_hash
 from kernelstudy.base.scrub import scrub_params
 from kernelstudy.devices.definition import Buffers, Device, Placement
 from kernelstudy.devices.host_memory import release_free_pages
@@ -17,7 +18,9 @@ from kernelstudy.engine.messages import Request
 from kernelstudy.engine.processes.activity_board import ActivityBoard
 from kernelstudy.engine.processes.variant_processes import process_name, runs_apart
 from kernelstudy.engine.timing.claimed_times import Clocked
+from kernelstudy.method.checksum import checksum
 from kernelstudy.method.judging import Finding
+from kernelstudy.model.arrays import moved_to
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Problem, Read
 from kernelstudy.model.records import INEXACT, TIMED, Build, CaseRecord, Fault, Outcome
@@ -256,12 +259,22 @@ class Trial:
         return replace(fault, input_class=input_class)
 
     def read(self, sampler: Sampler, rows: range | None = None) -> list[Array]:
-        """Each result's elements in some rows, or in all."""
+        """Each result's elements in some rows, or in all, where the inputs' values are."""
         problem = self.problem
         return [
-            sampler.result(index, problem.span(result, rows or range(problem.rows)))
+            self.placed(sampler.result(index, problem.span(result, rows or range(problem.rows))))
             for index, result in enumerate(problem.results)
         ]
+
+    def placed(self, values: Array) -> Array:
+        return moved_to(values, self.inputs.device)
+
+    def digest(self, arrays: Sequence[Array]) -> str:
+        """SHA-256, for whatever a run may keep whole or make again, so that an audit checks it.
+
+        A run does neither with values that exist already, or with their results.
+        """
+        return checksum(*arrays) if self.operator.given else array_hash(*arrays)
 
     def inspect(self, outcome: Outcome, buffers: Buffers, input_class: str = TIMED) -> None:
         """Blame the variant that has just run for any change to a guard or an input."""

@@ -1,7 +1,7 @@
 """The arguments of `bench`: a copy of each tensor's values, and how to call with other copies."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.devices.definition import Placement
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.live.layouts import stored_form
-from kernelstudy.model.dtypes import TENSOR_DTYPES, Array, is_float
+from kernelstudy.model.dtypes import TENSOR_DTYPES, Array, dtype_of, is_float
 from kernelstudy.model.problem import Operand, Problem, Scalar, arguments
 from kernelstudy.variants.calls.arrays import ARRAYS, Arrays
 from kernelstudy.variants.calls.functions import Function
@@ -33,7 +33,7 @@ class Arguments:
     arrays: Arrays
     text: str  # all of them, for a reader
     names: Sequence[str]  # of the tensors, by their places
-    values: Sequence[Array]  # as each is stored
+    values: Sequence[Array]  # as each is stored; torch's are tensors, on their own device
     others: Sequence[Scalar]  # whatever is no tensor, which is passed as it is
     # For each place that takes a tensor: which one, and what makes the caller's view of it.
     places: Sequence[tuple[int, Callable[[Any], Any] | None]]
@@ -41,7 +41,7 @@ class Arguments:
     @cached_property
     def dtype(self) -> str:
         """The case's."""
-        names: list[str] = [array.dtype.name for array in self.values]
+        names: list[str] = list(map(dtype_of, self.values))
         return next(filter(is_float, names), names[0])
 
     def call(self, function: Callable[..., Any], *tensors: Any) -> Any:
@@ -67,23 +67,23 @@ class Arguments:
         return Function(on_views, self.library, boundary)
 
     def run(
-        self, function: Callable[..., Any], values: Sequence[Array]
+        self, function: Callable[..., Any], values: Sequence[Array], kept: Iterable[int]
     ) -> tuple[list[Array], list[Array]]:
-        """One call on copies of `values`: what it returns, and the copies as it leaves them."""
+        """One call on copies of `values`: what it returns, and the `kept` copies afterwards."""
         tensors = [self.arrays.upload(array) for array in values]
         returned = self.call(function, *tensors)
         if self.arrays.finish:
             self.arrays.finish(returned)
         parts = returned if isinstance(returned, tuple | list) else [returned]
-        outputs = [] if returned is None else [_download(self.arrays, x) for x in parts]
-        return outputs, [_download(self.arrays, tensor) for tensor in tensors]
+        outputs = [] if returned is None else [_copy_of(self.arrays, x) for x in parts]
+        return outputs, [_copy_of(self.arrays, tensors[index]) for index in kept]
 
 
 def home_of(given: Sequence[Any]) -> tuple[str, str]:
     """The one library, and the one device, of all the tensors."""
-    homes = {place: _home(value) for place, value in enumerate(given, 1) if _library(value)}
+    homes = {place: _home(value) for place, value in enumerate(given, 1) if library_of(value)}
     for place, value in enumerate(given, 1):
-        if place not in homes and any(map(_library, _inside(value))):
+        if place not in homes and any(map(library_of, _inside(value))):
             raise InputError(
                 f"bench: argument {place} is a {type(value).__name__} that holds tensors. Pass "
                 "each tensor as an argument of its own, so that it can be copied."
@@ -110,13 +110,13 @@ def read_arguments(given: Sequence[Any], library: str, device: str) -> Arguments
     names, values, others, places = [], list[Array](), [], []
     seen: dict[int, tuple[int, Callable[[Any], Any] | None]] = {}
     for place, value in enumerate(given):
-        if not _library(value):
+        if not library_of(value):
             others.append(Scalar(f"argument{place + 1}", value, place))
             continue
         if id(value) not in seen:  # a tensor that is passed twice stays one tensor
             try:
                 stored, view = stored_form(value, library)
-                values.append(_download(arrays, stored))
+                values.append(_copy_of(arrays, stored))
             except TypeError as error:
                 raise InputError(f"bench: argument {place + 1}: {error}.") from None
             names.append(f"argument{place + 1}")
@@ -127,21 +127,21 @@ def read_arguments(given: Sequence[Any], library: str, device: str) -> Arguments
 
 
 def _described(value: Any) -> str:
-    if _library(value):
+    if library_of(value):
         return f"{str(value.dtype).rpartition('.')[2]}{list(value.shape)}"
     return type(value).__name__  # never its value, since a saved run has this text
 
 
-def _download(arrays: Arrays, tensor: Any) -> Array:
+def _copy_of(arrays: Arrays, tensor: Any) -> Array:
     if not (found := arrays.describe(tensor)):
         raise TypeError(f"expected a plain array, but got a {type(tensor).__name__}")
     dtype, shape = found
     if dtype not in TENSOR_DTYPES:
         raise TypeError(f"expected one of {', '.join(TENSOR_DTYPES)}, but got {dtype}")
-    return arrays.download(tensor, range(int(np.prod(shape)))).reshape(shape)
+    return arrays.read(tensor, range(int(np.prod(shape)))).reshape(shape)
 
 
-def _library(value: object) -> str:
+def library_of(value: object) -> str:
     for library, (module, name) in _TENSOR_TYPES.items():
         if module in sys.modules and isinstance(value, getattr(sys.modules[module], name)):
             return library
@@ -149,7 +149,7 @@ def _library(value: object) -> str:
 
 
 def _home(tensor: Any) -> tuple[str, str]:
-    library = _library(tensor)
+    library = library_of(tensor)
     if library == "torch":
         return library, str(tensor.device)
     mx = sys.modules.get("mlx.core")

@@ -1,6 +1,8 @@
 """`bench` itself."""
 
+import math
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,7 +16,7 @@ from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.engine.steps import Engine
 from kernelstudy.engine.trial import Live
-from kernelstudy.live.arguments import Arguments, home_of, read_arguments
+from kernelstudy.live.arguments import home_of, library_of, read_arguments
 from kernelstudy.live.callers_process import Caller, as_guest
 from kernelstudy.live.in_process import InProcess
 from kernelstudy.live.problem import Expectations, problem_of
@@ -28,9 +30,10 @@ from kernelstudy.model.study import NAME, TWIN
 from kernelstudy.store.folder import RunFolder
 from kernelstudy.store.run import Run
 from kernelstudy.variants.definition import Kind, Workspace
+from kernelstudy.variants.sampler import is_out_of_memory
 
 _NOWHERE = Path(os.devnull)
-_BYTES_TO_CHECK = 130  # for each element of the largest tensor, while its bound is measured
+_BYTES_TO_CHECK = 80  # for each element of the largest tensor, while its bound is measured
 
 
 def bench(
@@ -58,7 +61,15 @@ def bench(
     waiting = partial(print, "bench: waiting for another measurement on this machine.", flush=True)
     called = [*variants.values(), reference]
     with holding(machine_lock(), on_wait=waiting), as_guest(place, called) as caller:
-        return _measure(dict(variants), args, reference, boundary, vary, caller)
+        try:
+            return _measure(dict(variants), args, reference, boundary, vary, caller)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise MissingError(
+                f"bench: the checks ran out of memory on {place}. They need about "
+                f"{_BYTES_TO_CHECK} bytes for each element of the largest result. Pass fewer rows."
+            ) from None
 
 
 def _measure(
@@ -70,8 +81,8 @@ def _measure(
     caller: Caller,
 ) -> BenchResult:
     library, place = home_of(args)
+    _require_memory(args, library, place)
     arguments = read_arguments(args, library, place.partition(":")[0])
-    _require_memory(arguments)
     guests = {
         name: Guest(function, arguments.timed(function, boundary), caller.settings)
         for name, function in variants.items()
@@ -117,10 +128,16 @@ def _require_variants(variants: object, reference: object) -> None:
             )
 
 
-def _require_memory(arguments: Arguments) -> None:
-    needed = _BYTES_TO_CHECK * max(array.size for array in arguments.values)
-    if needed > (free := min(psutil.virtual_memory().available, usable_memory_bytes())):
+def _require_memory(args: Sequence[Any], library: str, place: str) -> None:
+    """Where the values are checked."""
+    needed = _BYTES_TO_CHECK * max(math.prod(x.shape) for x in args if library_of(x))
+    if library == "torch" and place != "cpu":
+        cuda = sys.modules["torch"].cuda
+        free = cuda.mem_get_info()[0] + cuda.memory_reserved() - cuda.memory_allocated()
+    else:
+        place, free = "the host", min(psutil.virtual_memory().available, usable_memory_bytes())
+    if needed > free:
         raise MissingError(
-            f"bench: checking these arguments takes about {needed / 2**30:.0f} GiB, and "
+            f"bench: checking these arguments takes about {needed / 2**30:.0f} GiB on {place}, and "
             f"{free / 2**30:.0f} GiB are free. Pass fewer rows, or write a study."
         )

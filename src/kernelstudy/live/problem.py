@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from kernelstudy.base.errors import InputError
 from kernelstudy.live.reference import Yardstick
-from kernelstudy.model.dtypes import Array, widened
+from kernelstudy.model.arrays import address, size_of
+from kernelstudy.model.dtypes import Array, dtype_of, widened
 from kernelstudy.model.problem import Operand, Problem, Source
 from kernelstudy.operators.definition import Bounded, Operator, Rows
 from kernelstudy.operators.measured.spread import Measured
@@ -21,22 +20,23 @@ def problem_of(yardstick: Yardstick) -> Problem:
     inputs = tuple(
         Operand(
             name,
-            array.shape,
-            array.dtype.name,
+            tuple(array.shape),
+            dtype_of(array),
             "mutated" if index in yardstick.mutated else "input",
             Source("operator"),
         )
         for index, (name, array) in enumerate(zip(arguments.names, arguments.values, strict=True))
     )
-    results = [Tensor(r.shape, d) for r, d in zip(yardstick.results, yardstick.dtypes, strict=True)]
+    results = list(map(Tensor, yardstick.shapes, yardstick.dtypes))
     outputs = output_operands(results[: len(results) - len(yardstick.mutated)], arguments.dtype)
+    changed = [inputs[index] for index in yardstick.mutated]
     return Problem(
         OPERATOR,
         next((x.shape for x in inputs if x.size and x.shape), (1,)),
         arguments.dtype,
         inputs,
         tuple(outputs),
-        moved_bytes=sum(array.nbytes for array in (*arguments.values, *yardstick.results)),
+        moved_bytes=sum(x.size_bytes for x in (*inputs, *outputs, *changed)),
         file=REFERENCE_FILE,
     )
 
@@ -57,7 +57,7 @@ class Expectations:
     def _reference(self, rows: Rows) -> list[Bounded]:
         """Rearranged values need no bound of their own: they only show which results change."""
         pairs = zip(rows.inputs, self.yardstick.arguments.values, strict=True)
-        if all(np.may_share_memory(found, own) or not own.size for found, own in pairs):
+        if all(address(found) == address(own) or not size_of(own) for found, own in pairs):
             return [(output.exact, output.bound) for output in self.measured]
         try:
             results = zip(self._evaluate(rows), self.measured, strict=True)

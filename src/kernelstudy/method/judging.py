@@ -1,11 +1,32 @@
 """Hold values against what is expected of them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from kernelstudy.model.dtypes import Array, is_float, narrowed, spacing_at_one, widened
+from kernelstudy.model.arrays import (
+    count,
+    device_of,
+    element,
+    finite_part,
+    first_true,
+    in_float64,
+    largest,
+    moved_to,
+    namespace,
+    pieces,
+)
+from kernelstudy.model.dtypes import (
+    Array,
+    dtype_of,
+    is_float,
+    narrowed,
+    on_the_host,
+    spacing_at_one,
+    widened,
+)
 from kernelstudy.model.problem import Operand
 from kernelstudy.model.records import TIMED, Fault
 
@@ -32,8 +53,8 @@ class Finding:
     def then(self, later: "Finding") -> "Finding":
         counts = self.checked + later.checked, self.wrong + later.wrong
         earlier = {name: max(far, later.excess.get(name, 0)) for name, far in self.excess.items()}
-        first, excess = self.first or later.first, {**later.excess, **earlier}
-        return Finding(max(self.worst, later.worst), *counts, first, excess)
+        fault, excess = self.first or later.first, {**later.excess, **earlier}
+        return Finding(max(self.worst, later.worst), *counts, fault, excess)
 
     def is_within(self, leeway: Mapping[str, float]) -> bool:
         """Whether all that is wrong is no further outside its limits than that."""
@@ -41,8 +62,8 @@ class Finding:
         return self.ok or (bool(self.excess) and all(near))
 
     def fault(self, input_class: str = TIMED) -> Fault | None:
-        count = (self.wrong, self.checked) if self.wrong else None
-        return self.first and replace(self.first, input_class=input_class, count=count)
+        counts = (self.wrong, self.checked) if self.wrong else None
+        return self.first and replace(self.first, input_class=input_class, count=counts)
 
 
 @dataclass(frozen=True)
@@ -66,28 +87,46 @@ class Expected:
         within = slice(span.start - self.start, span.stop - self.start)
         return Expected(self.operand, span.start, self.exact[within], self.bound[within])
 
+    def on_the_host(self) -> "Expected":
+        """A copy, of a few elements."""
+        exact, bound = (on_the_host(values).copy() for values in (self.exact, self.bound))
+        return Expected(self.operand, self.start, exact, bound)
+
     def judge(self, got: Array) -> Finding:
-        got = _numbers(got)
-        with np.errstate(all="ignore"):
-            fraction = np.subtract(got, self.exact, dtype=np.float64)
-            np.abs(fraction, out=fraction)
-            if got.dtype.kind != "f":  # beyond 2^53, float64 cannot tell neighbours apart
-                np.maximum(fraction, got != self.exact, out=fraction)
-            fraction /= np.maximum(self.bound, _TINY)
-        worst = float(fraction.max(initial=0))
-        if np.isnan(worst):
-            matched = (got == self.exact) | (np.isnan(got) & np.isnan(self.exact))
-            matched |= self.bound == np.inf
-            fraction = np.where(matched, 0, np.where(np.isnan(fraction), np.inf, fraction))
-            worst = float(fraction.max())
+        """The work is done where the exact values are, in pieces."""
+        if len(got) != len(self.exact):
+            raise ValueError(f"{len(got)} values cannot be judged by {len(self.exact)}")
+        finding, device = Finding(), device_of(self.exact)
+        for at in pieces(self.exact):
+            with np.errstate(all="ignore"):
+                later = self.part(self.span[at])._judge_piece(moved_to(got[at], device))
+            finding = finding.then(later)
+        return finding
+
+    def _judge_piece(self, got: Array) -> Finding:
+        xp, got, exact = namespace(got), _numbers(got), in_float64(self.exact)
+        fraction = in_float64(got) - exact
+        xp.abs(fraction, out=fraction)
+        if not is_float(dtype_of(got)):  # beyond 2^53, float64 cannot tell neighbours apart
+            xp.maximum(fraction, in_float64(got != self.exact), out=fraction)
+        fraction /= in_float64(self.bound).clip(_TINY, None)
+        worst = largest(fraction)
+        if math.isnan(worst):
+            matched = (got == self.exact) | (xp.isnan(got) & xp.isnan(exact))
+            matched |= self.bound == math.inf
+            fraction = xp.where(matched, 0.0, xp.where(xp.isnan(fraction), math.inf, fraction))
+            worst = largest(fraction)
         if worst <= 1:
             return Finding(worst, len(got))
         beyond = fraction > 1
-        at = int(beyond.argmax())
-        bound = f"{self.bound[at]:.2g}" if 0 < self.bound[at] < np.inf else ""
-        fault = wrong_value(self.operand, self.start + at, got[at], self.exact[at], bound)
-        excess = _excess(self.operand, got[beyond], *(end[beyond] for end in self.limits()))
-        return Finding(worst, len(got), int(beyond.sum()), fault, excess)
+        at = first_true(beyond)
+        found, wanted, allowed = (element(x, at)[0] for x in (got, self.exact, self.bound))
+        bound = f"{allowed:.2g}" if 0 < allowed < math.inf else ""
+        fault = wrong_value(self.operand, self.start + at, found, wanted, bound)
+        excess = {self.operand.name: math.inf}  # only floats have any leeway
+        if is_float(self.operand.dtype):
+            excess = _excess(self.operand, beyond, got, *self.limits())
+        return Finding(worst, len(got), count(beyond), fault, excess)
 
     def distances(self, got: Array) -> tuple[float, float]:
         """The largest absolute and relative error. A NaN that is not asked for counts as 1e30."""
@@ -100,15 +139,18 @@ class Expected:
         return float(min(next(far), _FARTHEST)), float(min(next(far), _FARTHEST))
 
     def limits(self) -> tuple[Array, Array]:
-        """The lowest and highest values that pass, in the result's dtype. Rounding keeps order."""
-        dtype = self.operand.dtype
+        """The lowest and highest values that pass, in the result's dtype. Rounding keeps order.
+
+        Those of integers are worked out on the host.
+        """
+        dtype, xp = self.operand.dtype, namespace(self.exact)
         if not is_float(dtype):
-            return _integer_limits(self.exact, self.bound, dtype)
-        exact = np.where(self.bound == np.inf, 0, self.exact)
-        bound = np.where(np.isfinite(exact), self.bound, 0)
+            return _integer_limits(on_the_host(self.exact), on_the_host(self.bound), dtype)
+        exact = xp.where(self.bound == math.inf, 0.0, in_float64(self.exact))
+        bound = xp.where(xp.isfinite(exact), self.bound, 0.0)
         ends = exact - bound, exact + bound
         if dtype == "float8_e4m3fn":  # which has no infinity, and would make a NaN of more
-            ends = np.clip(ends[0], -448, 448), np.clip(ends[1], -448, 448)
+            ends = ends[0].clip(-448, 448), ends[1].clip(-448, 448)
         return narrowed(ends[0], dtype), narrowed(ends[1], dtype)
 
 
@@ -133,19 +175,23 @@ def judge_limits(operand: Operand, start: int, got: Array, low: Array, high: Arr
         return Finding(0.0, len(got))
     at = int(beyond.argmax())
     fault = wrong_value(operand, start + at, got[at], f"{low[at]} to {high[at]}")
-    excess = _excess(operand, got[beyond], low[beyond], high[beyond])
+    excess = _excess(operand, beyond, got, low, high)
     return Finding(np.inf, len(got), int(beyond.sum()), fault, excess)
 
 
-def _excess(operand: Operand, got: Array, low: Array, high: Array) -> dict[str, float]:
+def _excess(
+    operand: Operand, beyond: Array, got: Array, low: Array, high: Array
+) -> dict[str, float]:
     """A few roundings of an element's own value count as none: a leeway comes from a sample."""
-    got, low, high = (_numbers(values).astype(np.float64) for values in (got, low, high))
+    xp = namespace(got)
+    got, low, high = (in_float64(_numbers(values)) for values in (got, low, high))
     with np.errstate(invalid="ignore"):
-        outside = np.maximum(low - got, got - high)
+        outside = xp.maximum(low - got, got - high)
         if is_float(operand.dtype):
-            own = _LEEWAY_SPACINGS * spacing_at_one(operand.dtype) * np.minimum(abs(low), abs(high))
-            outside[outside < own] = 0
-    return {operand.name: float(np.nan_to_num(outside, nan=np.inf, posinf=np.inf).max(initial=0))}
+            own = _LEEWAY_SPACINGS * spacing_at_one(operand.dtype) * xp.minimum(abs(low), abs(high))
+            beyond = beyond & ~(outside < own)
+        farthest = largest(xp.where(beyond, outside, 0.0))
+    return {operand.name: math.inf if math.isnan(farthest) else max(farthest, 0.0)}
 
 
 def leeway_of(expected: Sequence[Expected]) -> dict[str, float]:
@@ -157,8 +203,8 @@ def leeway_of(expected: Sequence[Expected]) -> dict[str, float]:
     for one in expected:
         name, dtype = one.operand.name, one.operand.dtype
         if is_float(dtype) and one.operand.itemsize > 1:
-            largest = float(np.abs(one.exact[np.isfinite(one.exact)]).max(initial=0))
-            leeway = float(f"{_LEEWAY_SPACINGS * spacing_at_one(dtype) * largest:.3g}")
+            size = largest(abs(finite_part(one.exact)))
+            leeway = float(f"{_LEEWAY_SPACINGS * spacing_at_one(dtype) * size:.3g}")
             found[name] = max(leeway, found.get(name, 0))
     return found
 
@@ -175,6 +221,7 @@ def wrong_value(operand: Operand, flat: int, got: object, exact: object, bound: 
 
 def _numbers(values: Array) -> Array:
     """A bool is taken as its byte, so that poison does not pass for true."""
-    if values.dtype.kind == "b":
-        return values.view(np.uint8)
-    return values if values.dtype.name in ("float32", "float64") else widened(values)
+    if (dtype := dtype_of(values)) == "bool":
+        as_bytes: Array = values.view(namespace(values).uint8)
+        return as_bytes
+    return values if dtype in ("float32", "float64") else widened(values)

@@ -1,4 +1,4 @@
-"""The types in which tensors are stored."""
+"""The types in which tensors are stored, and the casts between them that the array API lacks."""
 
 import sys
 from functools import cache
@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+# Values that are checked. They may be a torch tensor instead: see `model.arrays`.
 Array: TypeAlias = np.ndarray[Any, Any]
 
 # For each float: the gap between its values at one, and its least positive value.
@@ -39,14 +40,36 @@ def spacing_at_one(dtype: str) -> float:
     return _GAPS[dtype][0]
 
 
-def library_of(values: object) -> Any:
-    """NumPy or torch, for code that uses only what both spell alike."""
-    return np if isinstance(values, np.ndarray | np.generic) else sys.modules["torch"]
+def dtype_of(values: Any) -> str:
+    return str(values.dtype).removeprefix("torch.") if _is_tensor(values) else values.dtype.name
+
+
+def _is_tensor(values: object) -> bool:
+    return not isinstance(values, np.ndarray | np.generic)
+
+
+def _library(values: object) -> Any:
+    return sys.modules["torch"] if _is_tensor(values) else np
+
+
+def on_the_host(values: Any) -> Array:
+    """As a NumPy array, which shares the memory of a tensor on a CPU."""
+    if _is_tensor(values):
+        words: Any = bits(values.detach())
+        values = words.cpu().numpy().view(numpy_dtype(dtype_of(values)))
+    found: Array = values
+    return found
+
+
+def as_tensor(values: Array) -> Any:
+    """The same memory, for a process that has imported torch."""
+    torch = sys.modules["torch"]
+    return torch.from_numpy(bits(values)).view(getattr(torch, values.dtype.name))
 
 
 def ulp(exact: Array, dtype: str) -> Array:
     """The gap between neighbouring values of `dtype` at each float64 value of `exact`."""
-    xp = library_of(exact)
+    xp = _library(exact)
     gap: Array = (exact.view(xp.int64) & _EXPONENT).view(xp.float64) * spacing_at_one(dtype)
     xp.clip(gap, _GAPS[dtype][1], None, out=gap)
     return gap
@@ -54,19 +77,30 @@ def ulp(exact: Array, dtype: str) -> Array:
 
 def bits(values: Array) -> Array:
     """The same memory as signed integers: they compare exactly, and every library takes them."""
-    return values.view(f"i{values.itemsize}")
+    words: Array = values.view(getattr(_library(values), f"int{8 * values.itemsize}"))
+    return words
 
 
 def widened(values: Array) -> Array:
     """A copy with floats in float64. bfloat16 is shifted by hand, since its cast holds the GIL."""
-    if values.dtype.name == "bfloat16":
+    dtype = dtype_of(values)
+    if dtype == "bfloat16" and not _is_tensor(values):
         values = np.left_shift(values.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
-    return values.astype(np.float64 if is_float(values.dtype.name) else values.dtype)
+    return _cast(values, "float64" if is_float(dtype) else dtype)
 
 
 def narrowed(values: Array, dtype: str) -> Array:
     """A copy in `dtype`. The small floats go through float32, as they do in a kernel."""
     with np.errstate(over="ignore", invalid="ignore"):
-        if is_float(dtype) and dtype != "float64":
-            values = values.astype(np.float32, copy=False)
-        return values.astype(numpy_dtype(dtype))
+        if is_float(dtype) and dtype not in ("float32", "float64"):
+            values = _cast(values, "float32", copy=False)
+        return _cast(values, dtype)
+
+
+def _cast(values: Any, dtype: str, copy: bool = True) -> Array:
+    cast: Array = (
+        values.to(getattr(sys.modules["torch"], dtype), copy=copy)
+        if _is_tensor(values)
+        else values.astype(numpy_dtype(dtype), copy=copy)
+    )
+    return cast

@@ -1,5 +1,6 @@
 """Where the check of a case is blind: what it leaves out, and whether a wrong kernel would pass."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -8,11 +9,21 @@ import numpy as np
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.method.judging import Expected
+from kernelstudy.model.arrays import (
+    count,
+    element,
+    first_true,
+    in_float64,
+    is_near,
+    namespace,
+    pieces,
+    sum_of_squares,
+)
 from kernelstudy.model.dtypes import Array, widened
 from kernelstudy.operators.definition import Rows
 from kernelstudy.operators.oracle import Oracle
 
-_CHUNK_ELEMENTS = 1 << 16
+_FEW_ELEMENTS = 1 << 10
 _WIDE = 0.25  # of a result's size; an ordinary bound in bfloat16 is about a fifth of that
 # Two calls of a function that is not random can still add in different orders, as atomics do.
 # That moves a result by less than these shares of its norm.
@@ -54,7 +65,7 @@ def blind_spots(oracle: Oracle) -> BlindSpots:
     blind = _blind_results(oracle, first)
     found.cannot_tell.extend(blind.values())
     for place, expected in enumerate(first):
-        if place not in blind and np.isnan(expected.exact).any():
+        if place not in blind and namespace(expected.exact).isnan(expected.exact).any():
             remedy = ". If that is not meant, change them: an operator's file has domain(...)"
             found.doubts.append(
                 f"The exact {expected.operand.name} holds NaN on the timed inputs"
@@ -76,14 +87,35 @@ def _blind_results(oracle: Oracle, first: Sequence[Expected]) -> dict[int, str]:
 
 def _why_blind(expected: Expected) -> str:
     name = expected.operand.name
-    if answer := trivial_answer(*expected.limits()):
+    if answer := trivial_answer(*_deciding(expected).limits()):
         return f"{answer} would pass as {name} on the timed inputs. Use other inputs"
-    if (width := _width(expected)) > _WIDE:
+    if width := _too_wide(expected):
         return (
             f"the error bound of {name} is typically {width:.0%} of that result's size. "
             "Other sizes or a wider dtype may give a tighter bound"
         )
     return ""
+
+
+def _deciding(expected: Expected) -> Expected:
+    """The elements that decide whether one value passes everywhere, on the host.
+
+    Of each piece: the highest lower limit, the lowest upper one, a NaN and a number.
+    """
+    if len(expected.exact) <= _FEW_ELEMENTS:
+        return expected.on_the_host()
+    xp, places = namespace(expected.exact), []
+    for at in pieces(expected.exact):
+        exact, bound = in_float64(expected.exact[at]), expected.bound[at]
+        exact = xp.where(bound == math.inf, 0.0, exact)
+        nans = xp.isnan(exact)
+        found = xp.argmax(exact - bound), xp.argmin(exact + bound), *map(first_true, (nans, ~nans))
+        places += [at.start + int(place) for place in found]
+    exact, bound = (
+        np.concatenate([element(values, place) for place in places])
+        for values in (expected.exact, expected.bound)
+    )
+    return Expected(expected.operand, 0, exact, bound)
 
 
 def _is_random(oracle: Oracle, rows: Rows) -> bool:
@@ -92,19 +124,23 @@ def _is_random(oracle: Oracle, rows: Rows) -> bool:
     return evaluate is not None and any(map(_differ, evaluate(rows), evaluate(rows)))
 
 
-def _differ(first: Array, second: Array) -> bool:
-    share = _ORDER_IN_16_BITS if first.dtype.itemsize <= 2 else _ORDER
-    a, b = (
-        np.nan_to_num(widened(x).astype(float).ravel(), posinf=0, neginf=0) for x in (first, second)
-    )
-    return a.shape != b.shape or bool(np.linalg.norm(a - b) > share * np.linalg.norm(a))
+def _differ(one: Array, other: Array) -> bool:
+    return not is_near(one, other, _ORDER_IN_16_BITS if one.itemsize <= 2 else _ORDER)
 
 
-def _width(expected: Expected) -> float:
-    """The median bound over the root mean square, among the elements that are judged."""
-    judged = np.isfinite(expected.exact) & np.isfinite(expected.bound)
-    size = np.linalg.norm(expected.exact[judged])
-    return float(np.median(expected.bound[judged]) * np.sqrt(judged.sum()) / size) if size else 0
+def _too_wide(expected: Expected) -> float:
+    """The median bound over the root mean square of the judged elements, or zero if it is small."""
+    xp, squares, total = namespace(expected.exact), 0.0, 0
+    judged = xp.empty_like(expected.bound, dtype=xp.bool)
+    for at in pieces(judged):
+        judged[at] = xp.isfinite(expected.exact[at]) & xp.isfinite(expected.bound[at])
+        exact = xp.where(judged[at], in_float64(expected.exact[at]), 0.0)
+        squares, total = squares + sum_of_squares(exact), total + count(judged[at])
+    size = math.sqrt(squares / max(1, total))
+    if not size or 2 * count(judged & (expected.bound > _WIDE * size)) < total:
+        return 0
+    width = float(xp.median(expected.bound[judged])) / size
+    return width if width > _WIDE else 0
 
 
 def _confirmation(oracle: Oracle, first: Sequence[Expected]) -> str:
@@ -128,16 +164,10 @@ def _blind_spots_of_accept(oracle: Oracle) -> BlindSpots:
 
 def trivial_answer(low: Array, high: Array) -> str:
     """What would pass between a result's flat limits: zeros, a constant, or else nothing."""
-    floor, ceiling, nans = -np.inf, np.inf, 0
-    for start in range(0, len(low), _CHUNK_ELEMENTS):
-        lows, highs = (widened(end[start : start + _CHUNK_ELEMENTS]) for end in (low, high))
-        if asked := int(np.isnan(lows).sum()):
-            nans += asked
-            continue
-        floor, ceiling = max(floor, lows.max()), min(ceiling, highs.min())
-        if floor > ceiling:
-            return ""
-    if not len(low) or 0 < nans < len(low):
+    low, high = widened(low), widened(high)
+    if not len(low) or 0 < (nans := count(np.isnan(low))) < len(low):
+        return ""
+    if (floor := low.max()) > (ceiling := high.min()):
         return ""
     if not nans and floor <= 0 <= ceiling:
         return "zeros"

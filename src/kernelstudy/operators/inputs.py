@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from kernelstudy.method import seeded
+from kernelstudy.model.arrays import device_of
 from kernelstudy.model.dtypes import Array, narrowed, widened
 from kernelstudy.model.problem import Operand, Problem, Read
 from kernelstudy.operators.definition import Operator
@@ -41,6 +42,11 @@ class Inputs:
             for index, x in enumerate(self.problem.inputs)
             if x.source.kind == "file"
         }
+
+    @cached_property
+    def device(self) -> str:
+        """Where the values are, and so where they are checked. See `device_of`."""
+        return next(map(device_of, self.operator.given.values()), "") if self.operator else ""
 
     @cached_property
     def movable(self) -> list[int]:

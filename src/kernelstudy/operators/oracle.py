@@ -12,6 +12,7 @@ import numpy as np
 from kernelstudy.base.hashing import array_hash, document_hash
 from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.method.judging import Expected, Finding
+from kernelstudy.model.arrays import flat
 from kernelstudy.model.dtypes import Array, ulp, widened
 from kernelstudy.model.problem import Problem, Read
 from kernelstudy.model.records import Fault
@@ -131,7 +132,8 @@ class Oracle:
         findings, sums, chunks = [Finding()] * len(candidates), _Sums(), list(self.chunks())
         fitting = usable_memory_bytes() // (_THREAD_BYTES * len(chunks[0]) * self.problem.row_width)
         with ThreadPoolExecutor(max(1, min(_MOST_THREADS, os.cpu_count() or 1, fitting))) as pool:
-            for later, parts in pool.map(chunk, chunks if candidates or limits else ()):
+            each = pool.map if len(chunks) > 1 else map  # torch's device and stream are a thread's
+            for later, parts in each(chunk, chunks if candidates or limits else ()):
                 findings = [a.then(b) for a, b in zip(findings, later, strict=True)]
                 sums = _added(sums, parts)
         self._sums = sums or self._sums
@@ -154,7 +156,7 @@ class Oracle:
         for place, (result, pair) in enumerate(zip(self.problem.results, bounded, strict=True)):
             span = self.problem.span(result, index)
             if not result.shared:
-                found.append(Expected(result, span.start, *map(np.ravel, pair)))
+                found.append(Expected(result, span.start, *map(flat, pair)))
             elif span:
                 found.append(self._of_sum(place, pair))
             else:

@@ -4,12 +4,14 @@ They are its own values in other places. A kernel may rely on the order that thi
 are never timed, and show only whether an answer follows its inputs.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from kernelstudy.method.seeded import draw
-from kernelstudy.model.dtypes import Array, is_float
+from kernelstudy.model.arrays import in_float64, namespace, pieces
+from kernelstudy.model.dtypes import Array, bits, dtype_of, is_float
 from kernelstudy.model.problem import Shape
 
 _FEW_ROWS = 3
@@ -21,13 +23,15 @@ def movable(given: Mapping[int, Array], others_change: bool) -> list[int]:
     Sorted integers come last, since they may be offsets that a kernel cannot take otherwise.
     Those that only count, as positions do, never move: a kernel may take them for granted.
     """
-    varied = {at: x for at, x in given.items() if x.size and np.isfinite(x).all()}
-    varied = {at: x for at, x in varied.items() if x.min() < x.max()}
-    data = [at for at, x in varied.items() if is_float(x.dtype.name) and not _is_mask(x)]
+    ends = {at: _ends(x) for at, x in given.items() if len(x)}
+    varied = {
+        at: given[at] for at, (low, high) in ends.items() if -math.inf < low < high < math.inf
+    }
+    data = [at for at, x in varied.items() if is_float(dtype_of(x)) and not _is_mask(x, *ends[at])]
     if data or others_change:
         return data
     unsorted = [at for at, x in varied.items() if not _is_sorted(x)]
-    return unsorted or [at for at, x in varied.items() if np.diff(x, 2).any()]
+    return unsorted or [at for at, x in varied.items() if not _only_counts(x)]
 
 
 def rearranged(flat: Array, shape: Shape, turn: int) -> Array:
@@ -35,17 +39,34 @@ def rearranged(flat: Array, shape: Shape, turn: int) -> Array:
 
     Sorted values are never rotated, so they stay sorted.
     """
-    count = shape[0] if shape and shape[0] > _FEW_ROWS else flat.size
-    shift, places = 1 + draw(count // 2, "rearranged", turn), np.arange(count)
+    count = shape[0] if shape and shape[0] > _FEW_ROWS else len(flat)
+    shift = 1 + draw(count // 2, "rearranged", turn)
+    places = namespace(flat).arange(count, device=flat.device)
     order = shift + places // 2 if turn % 2 or _is_sorted(flat) else (shift + places) % count
-    moved: Array = flat.reshape(count, -1)[order].reshape(-1)
+    moved: Array = bits(flat).reshape(count, -1)[order].reshape(-1).view(flat.dtype)
     return moved
 
 
-def _is_mask(flat: Array) -> bool:
+def _numbers(flat: Array, overlap: int = 0) -> Iterator[Array]:
+    """In pieces of float64, since torch cannot compare in every dtype."""
+    return (in_float64(flat[at.start : at.stop + overlap]) for at in pieces(flat))
+
+
+def _ends(flat: Array) -> tuple[float, float]:
+    """The least and the largest value, or NaN."""
+    ends = np.array([(float(part.min()), float(part.max())) for part in _numbers(flat)])
+    return ends.min(), ends.max()
+
+
+def _is_mask(flat: Array, low: float, high: float) -> bool:
     """A kernel may take a mask for granted, as causal attention does."""
-    return bool(((flat == flat.min()) | (flat == flat.max())).all())
+    return all(((part == low) | (part == high)).all() for part in _numbers(flat))
 
 
 def _is_sorted(flat: Array) -> bool:
-    return bool((flat[1:] >= flat[:-1]).all() or (flat[1:] <= flat[:-1]).all())
+    rises = all((part[1:] >= part[:-1]).all() for part in _numbers(flat, 1))
+    return rises or all((part[1:] <= part[:-1]).all() for part in _numbers(flat, 1))
+
+
+def _only_counts(flat: Array) -> bool:
+    return not any(namespace(flat).diff(part, n=2).any() for part in _numbers(flat, 2))

@@ -29,7 +29,10 @@ class Sampler(Protocol):
         """
 
     def result(self, index: int, span: range) -> Array:
-        """A copy of flat elements of one of the problem's results, as the last call left it."""
+        """A copy of flat elements of one of the problem's results, as the last call left it.
+
+        It may be a torch tensor, on the device.
+        """
 
     def peak_bytes(self) -> int | None:
         """The most that an untimed call holds beyond its inputs, with its outputs; if known."""

@@ -9,7 +9,7 @@ from kernelstudy.base.files import write_bytes
 from kernelstudy.base.hashing import array_hash, array_key
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method.judging import Expected
-from kernelstudy.model.dtypes import Array
+from kernelstudy.model.dtypes import Array, on_the_host
 from kernelstudy.model.problem import Operand, Problem, Read
 from kernelstudy.model.records import OUTPUTS, Excerpt, Limits, Outcome, Stretch
 from kernelstudy.operators.oracle import Oracle
@@ -44,14 +44,16 @@ def stretches(problem: Problem) -> list[tuple[int, range]]:
 
 
 def expected_stretches(oracle: Oracle) -> list[Expected]:
-    """`oracle` has the inputs of the protocol's seed."""
+    """`oracle` has the inputs of the protocol's seed. These few values come to the host."""
     problem = oracle.problem
     if problem.has_wide_rows:
         kept = [one for rows in edge_rows(problem) for one in oracle.expect_ends(rows, SEEDED)]
         return [_within(kept, problem.results[at], span) for at, span in stretches(problem)]
     ends = [oracle.expect(oracle.rows(rows)) for rows in edge_rows(problem)]
     return [
-        end.part(span) if (end := ends[place % 2][index]).span else oracle.expect_at(index, span)
+        end.part(span).on_the_host()
+        if (end := ends[place % 2][index]).span
+        else oracle.expect_at(index, span)
         for place, (index, span) in enumerate(stretches(oracle.problem))
     ]
 
@@ -73,7 +75,7 @@ def keep_inputs(trial: Trial, read: Read) -> None:
 
 def keep_stretches(trial: Trial, outcome: Outcome, read: Read) -> list[Array]:
     places = stretches(trial.problem)
-    found = [read(index, span) for index, span in places]
+    found = [on_the_host(read(index, span)) for index, span in places]
     pairs = zip(places, found, strict=True)
     outcome.kept = [Excerpt(span.start, _keep(trial, values)) for (_, span), values in pairs]
     return found

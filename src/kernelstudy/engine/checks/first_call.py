@@ -29,7 +29,8 @@ def check_first_calls(
 ) -> dict[str, Sampler]:
     """Returns the variants, bound to `buffers`."""
     problem = trial.problem
-    trial.record.inputs = hashes([[buffers.read(i, x.whole)] for i, x in enumerate(problem.inputs)])
+    held = map(buffers.held, range(len(problem.inputs)))
+    trial.record.inputs = hashes(trial, [[trial.placed(values)] for values in held])
     evidence.keep_inputs(trial, buffers.read)
     samplers, answers = {}, []
     for outcome in trial.live():

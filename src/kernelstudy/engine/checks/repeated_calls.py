@@ -5,13 +5,13 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.engine.checks.staleness import tolerant_sample
 from kernelstudy.engine.checks.whole_results import judge_whole
 from kernelstudy.engine.trial import Trial
-from kernelstudy.model.dtypes import Array, bits
+from kernelstudy.method.checksum import checksum
+from kernelstudy.model.arrays import is_identical
+from kernelstudy.model.dtypes import Array
 from kernelstudy.model.records import REPEATS, Fault, Outcome
 from kernelstudy.operators.oracle import Oracle
 from kernelstudy.operators.rearranging import rearranged
@@ -64,7 +64,7 @@ def _stall_us(times_us: list[float]) -> float:
 def _judged(
     trial: Trial, oracle: Oracle, outcome: Outcome, results: list[Array], right: list[Array]
 ) -> list[Array]:
-    if right and all(map(np.array_equal, map(bits, results), map(bits, right))):
+    if right and all(map(is_identical, results, right)):
         return right
     judge_whole(trial, oracle, [(outcome, results)])
     if outcome.fault and outcome.lone_calls > 1:
@@ -112,8 +112,8 @@ def _time_on(
 def _unseen_inputs(trial: Trial) -> Iterator[list[Array]]:
     """Given values only change places, so an order may come again. Each is told by its start."""
 
-    def start(periods: list[Array]) -> bytes:
-        return b"".join(period[:_TELLING_ELEMENTS].tobytes() for period in periods)
+    def start(periods: list[Array]) -> str:
+        return checksum(*(period[:_TELLING_ELEMENTS] for period in periods))
 
     inputs, indices = trial.inputs, range(len(trial.problem.inputs))
     seen = {start([inputs.period(trial.protocol.seed, index) for index in indices])}

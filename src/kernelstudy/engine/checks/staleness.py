@@ -15,6 +15,15 @@ from kernelstudy.devices.definition import Buffers
 from kernelstudy.engine.checks import evidence
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method.judging import Expected, wrong_value
+from kernelstudy.model.arrays import (
+    count,
+    element,
+    finite_part,
+    first_true,
+    in_float64,
+    namespace,
+    pieces,
+)
 from kernelstudy.model.dtypes import Array, bits, widened
 from kernelstudy.model.problem import Read
 from kernelstudy.model.records import REARRANGED, Fault, Outcome
@@ -50,6 +59,7 @@ def check_staleness(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buff
                 message = f"kept its answer when {trial.problem.inputs[index].name} changed"
                 trial.fail(outcome, replace(fault, message=message, input_class=REARRANGED))
                 break
+            del read, after  # before the next are made
         with trial.attend(outcome):
             trial.release(outcome, sampler, buffers)
 
@@ -77,7 +87,7 @@ def _stale_element(
     trial: Trial, rows: range, read: Read, before: Sequence[Array], after: Sequence[Array]
 ) -> Fault | None:
     kept = list(map(_kept, before, after))
-    if not any(mask.sum() > _STALE_SHARE / 2 * mask.size for mask in kept):
+    if not any(count(mask) > _STALE_SHARE / 2 * len(mask) for mask in kept):
         return None
     oracles = trial.oracle(trial.inputs.reader(trial.protocol.seed)), trial.oracle(read)
     try:
@@ -86,21 +96,28 @@ def _stale_element(
         return None
     for mask, got, was, now in zip(kept, after, old, new, strict=True):
         changed = _changed(was, now)
-        if (stale := mask & changed).sum() > _STALE_SHARE * changed.sum():
-            at = int(stale.argmax())
-            value = widened(got[at : at + 1])[0]
-            return wrong_value(now.operand, now.start + at, value, now.exact[at])
+        if count(stale := mask & changed) > _STALE_SHARE * count(changed):
+            at = first_true(stale)
+            value, exact = (widened(element(values, at))[0] for values in (got, now.exact))
+            return wrong_value(now.operand, now.start + at, value, exact)
     return None
 
 
 def _kept(before: Array, after: Array) -> Array:
     """Zeros and infinities count only if all else stays too: they may fill a triangle."""
     same: Array = bits(before) == bits(after)
-    return same if same.all() else same & (after != 0) & np.isfinite(after)
+    if 0 < count(same) < len(same):
+        for at in pieces(same):
+            if same[at].any():
+                same[at] &= finite_part(after[at]) != 0
+    return same
 
 
 def _changed(was: Expected, now: Expected) -> Array:
+    xp = namespace(now.bound)
+    changed: Array = xp.empty_like(now.bound, dtype=xp.bool)
     with np.errstate(invalid="ignore"):
-        distance = np.abs(np.subtract(now.exact, was.exact, dtype=np.float64))
-        changed: Array = distance > _FAR_BOUNDS * (was.bound + now.bound)
+        for at in pieces(changed):
+            distance = abs(in_float64(now.exact[at]) - in_float64(was.exact[at]))
+            changed[at] = distance > _FAR_BOUNDS * (was.bound[at] + now.bound[at])
     return changed

@@ -35,7 +35,8 @@ def check_strides(trial: Trial, outcome: Outcome) -> None:
             for layout in layouts:
                 buffers.poison()
                 sampler.call(layout)
-                answers.append([sampler.result(i, x.whole) for i, x in enumerate(problem.results)])
+                found = (sampler.result(i, x.whole) for i, x in enumerate(problem.results))
+                answers.append(list(map(trial.placed, found)))
             trial.inspect(outcome, buffers, STRIDED)
 
     call("running", Placement(), LAYOUTS)

@@ -31,7 +31,7 @@ from kernelstudy.engine.trial import Trial
 from kernelstudy.method import seeded
 from kernelstudy.method.copying import judge_copy
 from kernelstudy.method.judging import Finding
-from kernelstudy.model.dtypes import Array
+from kernelstudy.model.dtypes import Array, on_the_host
 from kernelstudy.model.problem import Read
 from kernelstudy.model.records import Outcome
 from kernelstudy.operators.oracle import Oracle, judge
@@ -62,7 +62,7 @@ class Probes:
         self._probes: dict[object, list[_Probe]] = {}  # by the key of the other rows' inputs
         self._whole: list[Answer] = []
         self._stretches: list[tuple[Outcome, dict[tuple[int, range], Array]]] = []
-        self._unchanged: list[tuple[Outcome, list[Array]]] = []  # stretches, where all is given
+        self._unchanged: dict[object, Answer] = {}  # the distinct stretches, where all is given
         self._fill(key)
 
     def _fill(self, key: object) -> None:
@@ -115,7 +115,8 @@ class Probes:
                 self._read_rows(outcome, sampler, self._rows, self._values)
             else:
                 places = evidence.stretches(trial.problem)
-                self._unchanged.append((outcome, [sampler.result(*place) for place in places]))
+                found = _read(sampler, places)
+                self._unchanged[outcome.variant, array_hash(*found)] = outcome, found
             return trial.end_visit(outcome, sampler, self._buffers)
         if evidence.is_whole_in_rounds(trial.problem):
             self._whole.append((outcome, trial.read(sampler)))
@@ -123,7 +124,9 @@ class Probes:
             for rows in evidence.edge_rows(trial.problem):
                 self._read_rows(outcome, sampler, rows, None)
             places = evidence.stretches(trial.problem)
-            self._stretches.append((outcome, {place: sampler.result(*place) for place in places}))
+            self._stretches.append(
+                (outcome, dict(zip(places, _read(sampler, places), strict=True)))
+            )
         return trial.release(outcome, sampler, self._buffers)
 
     def call_singly(self, outcome: Outcome, sampler: Sampler) -> None:
@@ -142,7 +145,7 @@ class Probes:
         """Without a `key`, the rows hold the inputs of the protocol's seed."""
         trial, problem = self._trial, self._trial.problem
         places = [(at, s) for at, x in enumerate(problem.results) for s in problem.ends(x, rows)]
-        results = [sampler.result(*place) for place in places]
+        results = _read(sampler, places)
         if trial.is_copy(outcome):  # its sources are not only this row's
             for (at, span), got in zip(places, results, strict=True):
                 trial.judge(outcome, judge_copy(problem, self._buffers.read, at, span, got))
@@ -165,7 +168,7 @@ class Probes:
                 for probe in group:
                     trial.judge(probe.outcome, judged(probe.results))
         expected = evidence.expected_stretches(oracle)
-        for outcome, results in self._unchanged:
+        for outcome, results in self._unchanged.values():
             trial.judge(outcome, judge(expected, results))
         for answer, digest in zip(
             self._whole, judge_whole(trial, oracle, self._whole), strict=True
@@ -175,6 +178,11 @@ class Probes:
             outcome.output = ""
             keep_stretches(trial, expected, outcome, partial(_at, found))
         check_identical(trial, {outcome.variant: results for outcome, results in self._whole})
+        self._whole.clear()
+
+
+def _read(sampler: Sampler, places: Sequence[tuple[int, range]]) -> list[Array]:
+    return [on_the_host(sampler.result(*place)) for place in places]
 
 
 def _judge_of(oracle: Oracle, probe: _Probe) -> Callable[[Sequence[Array]], Finding]:

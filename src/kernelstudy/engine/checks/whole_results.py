@@ -6,29 +6,31 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TypeAlias
 
-from kernelstudy.base.hashing import array_hash
 from kernelstudy.engine.checks import evidence
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method.copying import judge_whole_copy
 from kernelstudy.method.judging import Expected, leeway_of, wrong_value
+from kernelstudy.model.arrays import element, first_true
 from kernelstudy.model.dtypes import Array, bits, widened
-from kernelstudy.model.problem import Read, reader
+from kernelstudy.model.problem import Read
 from kernelstudy.model.records import TIMED, Outcome
 from kernelstudy.operators.oracle import Oracle, judge
 
 Answer: TypeAlias = tuple[Outcome, list[Array]]  # with each of its flat results
 
 
-def hashes(groups: Sequence[Sequence[Array]]) -> list[str]:
+def hashes(trial: Trial, groups: Sequence[Sequence[Array]]) -> list[str]:
+    if trial.inputs.device:  # torch has threads of its own
+        return list(map(trial.digest, groups))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(lambda arrays: array_hash(*arrays), groups))
+        return list(pool.map(trial.digest, groups))
 
 
 def judge_whole(
     trial: Trial, oracle: Oracle, answers: Sequence[Answer], limits: Sequence[Array] = ()
 ) -> list[str]:
     """Each distinct answer meets the oracle once. Returns their hashes."""
-    digests = hashes([results for _, results in answers])
+    digests = hashes(trial, [results for _, results in answers])
     # An outcome's own hash is that of results which have passed already.
     new = [
         (o, results, d) for (o, results), d in zip(answers, digests, strict=True) if d != o.output
@@ -49,7 +51,7 @@ def judge_whole(
 def keep_answer(trial: Trial, expected: Sequence[Expected], answer: Answer, digest: str) -> None:
     outcome, results = answer
     outcome.output = digest
-    keep_stretches(trial, expected, outcome, reader(results))
+    keep_stretches(trial, expected, outcome, lambda at, span: results[at][span.start : span.stop])
     evidence.keep_whole(trial, results, digest)
 
 
@@ -77,8 +79,8 @@ def check_identical(
             pairs = zip(problem.results, answers[name], answers[members[0]], strict=True)
             for result, other, first in pairs:
                 if (differs := bits(first) != bits(other)).any():
-                    at = int(differs.argmax())
-                    values = (widened(array[at : at + 1])[0] for array in (other, first))
+                    at = first_true(differs)
+                    values = (widened(element(array, at))[0] for array in (other, first))
                     fault = replace(
                         wrong_value(result, problem.span(result, rows).start + at, *values),
                         cause="differs",

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import numpy as np
-
-from kernelstudy.model.dtypes import Array, is_float, widened
+from kernelstudy.model.arrays import count_apart, finite_part, is_array, largest
+from kernelstudy.model.dtypes import Array, dtype_of, is_float, widened
 from kernelstudy.operators.measured.rounding import is_whole
 
 _HAIR, _FEW_ELEMENTS = 2.0**-44, 1024
@@ -24,7 +23,7 @@ class Call:
         return [
             place
             for place, argument in enumerate(self.arguments)
-            if isinstance(argument, np.ndarray) and is_float(argument.dtype.name)
+            if is_array(argument) and is_float(dtype_of(argument))
         ]
 
     def movable(self, evaluate: Callable[[dict[int, Array]], Sequence[Array]]) -> list[int]:
@@ -54,5 +53,6 @@ class Call:
 
 
 def _jumps(moved: Array, exact: Array) -> bool:
-    largest = np.abs(exact[np.isfinite(exact)].astype(np.float64)).max(initial=0)
-    return moved.shape != exact.shape or not np.allclose(moved, exact, 0, 2.0**-20 * largest, True)
+    if moved.shape != exact.shape:
+        return True
+    return bool(count_apart(moved, exact, 0, 2.0**-20 * largest(abs(finite_part(exact)))))

@@ -1,4 +1,7 @@
-"""Exact outputs and bounds from a NumPy reference, of which only the arguments can be moved."""
+"""Exact outputs and bounds from a function of which only the arguments can be moved.
+
+That is a NumPy reference, or any function whose steps cannot be seen, on a GPU too.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from kernelstudy.method.seeded import values
-from kernelstudy.model.dtypes import EPS, Array, widened
+from kernelstudy.method.seeded import PERIOD
+from kernelstudy.model.arrays import count_apart, device_of, flat, is_array, size_of
+from kernelstudy.model.dtypes import EPS, Array, dtype_of, narrowed, widened
 from kernelstudy.operators.measured.call import Call
-from kernelstudy.operators.measured.rounding import REACH, Nudge, level, summed
+from kernelstudy.operators.measured.rounding import REACH, Nudge, level, normals, summed
 from kernelstudy.operators.measured.spread import Measured, spreads
 
 _THINNING = 8
@@ -24,11 +28,12 @@ def evaluate(
     """The results, with floats in float64. `floats` stands in for arguments, by their places."""
     floats = floats or {}
     given = [
-        floats[i] if i in floats else widened(x) if isinstance(x, np.ndarray) else x
+        floats[i] if i in floats else widened(x) if is_array(x) else x
         for i, x in enumerate(call.arguments)
     ]
     with np.errstate(all="ignore"):
-        return [widened(np.asarray(part)) for part in call.results(reference, given)]
+        parts = call.results(reference, given)
+    return [widened(part if device_of(part) else np.asarray(part)) for part in parts]
 
 
 @np.errstate(all="ignore")
@@ -45,7 +50,7 @@ def measure(
     levels = [_level(dtype, call) for dtype in dtypes]
     terms = _terms(reference, call, movable, exact) if min(levels) <= EPS else [1.0] * len(exact)
     found = spreads(exact, dtypes, list(zip(levels, terms, strict=True)), nudged)
-    single = {i: call.arguments[i].astype(np.float32) for i in call.floats()}
+    single = {i: narrowed(call.arguments[i], "float32") for i in call.floats()}
     plain = _attempt(reference, call, single)
     return [
         spread.measured(
@@ -77,7 +82,7 @@ def _attempt(reference: Callable[..., Any], call: Call, floats: dict[int, Array]
 
 def _level(dtype: str, call: Call) -> float:
     """An integer or a float8 may have been rounded from any type that the arguments have."""
-    given = (level(call.arguments[place].dtype.name) or EPS for place in call.floats())
+    given = (level(dtype_of(call.arguments[place])) or EPS for place in call.floats())
     return level(dtype) or max(given, default=EPS)
 
 
@@ -88,13 +93,13 @@ def _terms(
 
     Ever fewer of the arguments' elements are moved, until most of the output stays where it is.
     """
-    total = sum(call.arguments[place].size for place in places)
+    total = sum(size_of(call.arguments[place]) for place in places)
 
     def moved(share: float) -> list[int]:
         floats = {i: _probed(call.arguments[i], share, i) for i in places}
         results = _attempt(reference, call, floats) or exact
         return [
-            int((~np.isclose(a, b, 2.0**-46, 0, True)).sum()) if a.shape == b.shape else 0
+            count_apart(a, b, 2.0**-46, 0) if a.shape == b.shape else 0
             for a, b in zip(results, exact, strict=True)
         ]
 
@@ -113,8 +118,10 @@ def _terms(
 
 def _probed(stored: Array, share: float, place: int) -> Array:
     """With about `share` of its elements moved."""
-    wide = widened(stored)
-    normal = values("float32", range(wide.size), "probe", share, place).reshape(wide.shape)
-    chosen = normal <= (NormalDist().inv_cdf(share) if share < 1 else math.inf)
-    wide *= 1 + chosen * Nudge(-1, 1).errors(wide.shape, _PROBE, place)
-    return wide
+    wide, below = widened(flat(stored)), NormalDist().inv_cdf(share) if share < 1 else math.inf
+    period = wide[:PERIOD]  # after which all seeded values repeat
+    chosen = normals(period, len(period), "probe", share, place) <= below
+    factors = 1 + chosen * Nudge(-1, 1).errors(period, _PROBE, place)
+    for start in range(0, len(wide), PERIOD):
+        wide[start : start + PERIOD] *= factors[: len(wide) - start]
+    return wide.reshape(stored.shape)

@@ -1,18 +1,24 @@
 """Exact outputs and bounds from a torch function. Importing this module imports torch."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kernelstudy.base.seeding import TURN
-from kernelstudy.method import seeded
-from kernelstudy.model.dtypes import EPS, Array, numpy_dtype, widened
+from kernelstudy.model.arrays import is_array, moved_to
+from kernelstudy.model.dtypes import (
+    EPS,
+    Array,
+    as_tensor,
+    dtype_of,
+    on_the_host,
+)
 from kernelstudy.model.problem import Problem, arguments
 from kernelstudy.operators.measured.call import Call
 from kernelstudy.operators.measured.lending import Lending
@@ -21,18 +27,19 @@ from kernelstudy.operators.measured.spread import Measured, spreads
 from kernelstudy.operators.measured.widening import Known, Widening, onednn
 
 _IDLE_BYTES = 4 << 30
+_Floats: TypeAlias = Iterable[tuple[int, Array]]  # other values for arguments, by their places
 
 
 def evaluate(function: Callable[..., Any], call: Call, device: str = "cpu") -> list[Array]:
     """The results as torch gives them, in their own types."""
     with TURN:
-        return list(map(_on_the_host, _Runs(function, call, device).plain()))
+        return [_like_the_arguments(x, call) for x in _Runs(function, call, device).plain()]
 
 
-def exact(function: Callable[..., Any], call: Call) -> list[Array]:
-    """On the CPU, without a bound."""
+def exact(function: Callable[..., Any], call: Call, device: str = "cpu") -> list[Array]:
+    """Without a bound."""
     with TURN:
-        return _Runs(function, call, "cpu").in_float64({})
+        return [_like_the_arguments(x, call) for x in _Runs(function, call, device).in_float64()]
 
 
 @np.errstate(all="ignore")
@@ -45,59 +52,65 @@ def measure(
 ) -> list[Measured]:
     """`dtypes` has one for each output, and then for each mutated argument; or else eager's.
 
-    With `tf32`, float32 convolutions may round as cuDNN's do.
+    With `tf32`, float32 convolutions may round as cuDNN's do. Results are NumPy's if the
+    arguments are, and otherwise stay on `device`.
     """
-    runs = _Runs(function, call, device, tf32)
-    with TURN:
+    with TURN, torch.inference_mode(False):
+        runs = _Runs(function, call, device, tf32)
         found = runs.measured(dtypes)
         if (
             device == "cuda"
             and torch.cuda.memory_reserved() > torch.cuda.memory_allocated() + _IDLE_BYTES
         ):
             torch.cuda.empty_cache()  # the variants' processes need it
-    return [replace(x, exact=_on_the_host(x.exact), bound=_on_the_host(x.bound)) for x in found]
+    like = partial(_like_the_arguments, call=call)
+    return [replace(x, exact=like(x.exact), bound=like(x.bound)) for x in found]
+
+
+def _like_the_arguments(values: Any, call: Call) -> Array:
+    return values if any(map(torch.is_tensor, call.arguments)) else array_of(values)
 
 
 class _Runs:
-    """Of one call. On the CPU their values are NumPy's, and elsewhere they stay torch's."""
+    """Of one call, whose values stay on the device."""
 
     def __init__(
         self, function: Callable[..., Any], call: Call, device: str, tf32: bool = False
     ) -> None:
-        self._function, self._call, self._device, self._tf32 = function, call, device, tf32
+        stored = [moved_to(x, device) if is_array(x) else x for x in call.arguments]
+        self._function, self._call = function, Call(stored, call.mutated)
+        self._device, self._tf32 = device, tf32
         self._known: dict[str, Known] = {}
-        self._stored = list(call.arguments)
-        if device != "cpu":
-            self._stored = [x.to(device) if torch.is_tensor(x) else x for x in tensors(call)]
 
     def _given(self) -> list[Any]:
-        if self._device == "cpu":
-            return tensors(self._call)
-        return [x.clone() if torch.is_tensor(x) else x for x in self._stored]
+        with torch.inference_mode(False):
+            return [
+                x.clone(memory_format=torch.contiguous_format) if torch.is_tensor(x) else x
+                for x in self._call.arguments
+            ]
 
     def plain(self) -> list[Any]:
+        given = self._given()
         with _repeatable(), Lending():
-            return list(map(self._tensor_of, self._call.results(self._function, self._given())))
+            return list(map(self._tensor_of, self._call.results(self._function, given)))
 
     def _tensor_of(self, result: Any) -> Any:
-        return result if torch.is_tensor(result) else _tensor(array_of(result))
+        tensor: Any = (
+            result if torch.is_tensor(result) else moved_to(array_of(result), self._device)
+        )
+        return tensor.detach().to(self._device)
 
-    def _values(self, result: Any) -> Array:
-        if self._device == "cpu":
-            return widened(array_of(result))
-        dtype = torch.float64 if result.is_floating_point() else result.dtype
-        values: Array = result.detach().to(self._device, dtype).contiguous()
-        return values
-
-    def in_float64(self, floats: Mapping[int, Array], nudge: Nudge | None = None) -> list[Array]:
+    def in_float64(self, floats: _Floats = (), nudge: Nudge | None = None) -> list[Array]:
         mode, given = Widening(self._known, nudge, self._tf32), self._given()
-        for place, values in floats.items():
-            mode.keep(given[place], torch.as_tensor(values))
+        for place, values in floats:
+            given[place] = mode.narrowed(values, given[place].dtype)
         with _repeatable(), _unfused(self._device), Lending(), mode:
             results = self._call.results(self._function, given)
-        return [self._values(mode.wide(self._tensor_of(part))) for part in results]
+        found = [self._tensor_of(mode.wide(x)) for x in results]
+        # Floats are our own doubles, but integers may be a buffer that the function uses again.
+        return [(x if x.is_floating_point() else x.clone()).contiguous() for x in found]
 
-    def _attempt(self, floats: Mapping[int, Array], nudge: Nudge | None = None) -> list[Array]:
+    def _attempt(self, floats: _Floats, nudge: Nudge | None = None) -> list[Array]:
         try:
             return self.in_float64(floats, nudge)
         except torch.OutOfMemoryError:
@@ -107,38 +120,14 @@ class _Runs:
 
     def measured(self, dtypes: Sequence[str] | None) -> list[Measured]:
         def nudged(nudge: Nudge, spacing: float) -> list[Array]:
-            if self._device != "cpu":
-                nudge = _DeviceNudge(nudge.turn, nudge.sign, self._device)
-            floats = {i: nudge.argument(self._stored[i], i, spacing) for i in movable}
+            floats = ((i, nudge.argument(self._call.arguments[i], i, spacing)) for i in movable)
             return self._attempt(floats, nudge) or exact
 
-        plain, exact = self.plain(), self.in_float64({})
-        dtypes = dtypes or [str(part.dtype).removeprefix("torch.") for part in plain]
-        movable = self._call.movable(lambda floats: list(map(_on_the_host, self._attempt(floats))))
+        dtypes, exact = dtypes or list(map(dtype_of, self.plain())), self.in_float64()
+        movable = self._call.movable(lambda floats: self._attempt(floats.items()))
         # What an integer or a float8 was rounded from is in the function, and is nudged there.
         found = spreads(exact, dtypes, [level(dtype) or EPS for dtype in dtypes], nudged)
-        return [s.measured(self._values(part)) for s, part in zip(found, plain, strict=True)]
-
-
-@dataclass(frozen=True)
-class _DeviceNudge(Nudge):
-    """The same errors, from a pool that is on the device already."""
-
-    device: str
-
-    def normals(self, count: int, *key: object) -> Array:
-        once: Any = seeded.period_of(_pool_on(self.device), range(count), key)
-        normals: Array = once.repeat(-(-count // seeded.PERIOD))[:count]
-        return normals
-
-
-@cache
-def _pool_on(device: str) -> Any:
-    return torch.tensor(seeded.pool_twice("float32"), dtype=torch.float64, device=device)
-
-
-def _on_the_host(values: Any) -> Array:
-    return array_of(values.cpu()) if torch.is_tensor(values) else values
+        return [spread.measured(part) for spread, part in zip(found, self.plain(), strict=True)]
 
 
 def differentiated(function: Callable[..., Any], problem: Problem) -> Callable[..., Any]:
@@ -165,12 +154,7 @@ def differentiated(function: Callable[..., Any], problem: Problem) -> Callable[.
 
 
 def tensors(call: Call) -> list[Any]:
-    return [_tensor(a) if isinstance(a, np.ndarray) else a for a in call.arguments]
-
-
-def _tensor(array: Array) -> Any:
-    bits = torch.from_numpy(array.view(f"i{array.itemsize}").copy())
-    return bits.view(getattr(torch, array.dtype.name))
+    return [as_tensor(a.copy()) if isinstance(a, np.ndarray) else a for a in call.arguments]
 
 
 def array_of(result: Any) -> Array:
@@ -178,10 +162,7 @@ def array_of(result: Any) -> Array:
         if not isinstance(result, int | float):
             raise TypeError(f"expected tensors, one or a tuple, but got a {type(result).__name__}")
         return np.asarray(result)
-    tensor = result.detach().contiguous()
-    bits = tensor.view(getattr(torch, f"int{8 * tensor.itemsize}"))
-    array: Array = bits.numpy().view(numpy_dtype(str(tensor.dtype).removeprefix("torch.")))
-    return array
+    return on_the_host(result.contiguous())
 
 
 @contextmanager

@@ -1,13 +1,33 @@
 """Seeded stand-ins for rounding errors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
-from kernelstudy.method.seeded import values
-from kernelstudy.model.dtypes import EPS, Array, is_float, library_of, narrowed, spacing_at_one, ulp
+from kernelstudy.method import seeded
+from kernelstudy.model.arrays import (
+    device_of,
+    flat,
+    in_float64,
+    moved_to,
+    namespace,
+    piece_elements,
+    pieces,
+    size_of,
+)
+from kernelstudy.model.dtypes import (
+    EPS,
+    Array,
+    dtype_of,
+    is_float,
+    narrowed,
+    spacing_at_one,
+    ulp,
+    widened,
+)
 
 # A rounding's relative error has a deviation of 0.21 spacings. A nudge has seven times that, so
 # that it reaches the worst of many errors, and crosses every step that a rounding could.
@@ -42,9 +62,29 @@ def summed(terms: float, equal: bool = False) -> float:
 
 
 def is_whole(array: Array) -> bool:
-    if "float" not in str(array.dtype):
+    if not is_float(dtype_of(array)):
         return True
-    return bool(((array == array.round()) | library_of(array).isnan(array)).all())
+    xp, values = namespace(array), flat(array)
+    parts = (values[at] for at in pieces(values))
+    return all(bool(((part == part.round()) | xp.isnan(part)).all()) for part in parts)
+
+
+def normals(like: Array, count: int, *key: object) -> Array:
+    """A new array of seeded values in float64, where `like` is. They are the same everywhere."""
+    return _repeated(in_float64(seeded.period_of(_pool(device_of(like)), range(count), key)), count)
+
+
+def _repeated(once: Array, count: int) -> Array:
+    if count <= len(once):
+        return once
+    whole, rest = divmod(count, len(once))
+    repeated: Array = namespace(once).concat([once] * whole + [once[:rest]])
+    return repeated
+
+
+@cache
+def _pool(device: str) -> Array:
+    return moved_to(seeded.pool_twice("float32"), device)
 
 
 @dataclass(frozen=True)
@@ -54,14 +94,21 @@ class Nudge:
     turn: int
     sign: int
 
-    def errors(self, shape: Sequence[int], size: float, *key: object) -> Array:
-        """Relative errors, for a type whose values at one are `size` apart."""
-        errors = self.normals(math.prod(shape), "nudge", self.turn, *key)
+    def errors(self, like: Array, size: float, *key: object) -> Array:
+        """A relative error for each element, in a type whose values at one are `size` apart."""
+        errors = normals(like, size_of(like), "nudge", self.turn, *key)
         errors *= self.sign * REACH * size
-        return errors.reshape(shape)
+        return errors.reshape(like.shape)
 
-    def normals(self, count: int, *key: object) -> Array:
-        return values("float32", range(count), *key).astype(np.float64)
+    def factors(self, like: Array, size: float, *key: object) -> Iterator[tuple[slice, Array]]:
+        """One plus `errors`, for each piece of flat values. They repeat, so they are made once."""
+        count = min(len(like), seeded.PERIOD + piece_elements(like))
+        factors = self.errors(like[: seeded.PERIOD], size, *key)
+        factors += 1
+        factors = _repeated(factors, count)
+        for at in pieces(like):
+            start = at.start % seeded.PERIOD
+            yield at, factors[start : start + at.stop - at.start]
 
     def argument(self, stored: Array, place: int, spacing: float, terms: float = 1) -> Array:
         """A float argument in float64, moved by one rounding.
@@ -69,11 +116,12 @@ class Nudge:
         `spacing` is that of the output. Where that is 16 bits wide, a kernel may keep what it
         derives from a narrow argument in 16 bits too.
         """
-        xp = library_of(stored)
-        wide: Array = xp.asarray(stored, dtype=xp.float64, copy=True)
-        if not wide.any():  # zeros tie with each other, and no factor parts them
-            return self.errors(wide.shape, _FAR_BELOW_FLOAT32, "argument", place)
+        wide = widened(flat(stored))
+        if not any(wide[at].any() for at in pieces(wide)):
+            # Zeros tie with each other, and no factor parts them.
+            return self.errors(stored, _FAR_BELOW_FLOAT32, "argument", place)
         arithmetic = min(spacing, EPS)
         size = max(spacing if stored.itemsize <= 2 else arithmetic, arithmetic * summed(terms))
-        wide *= 1 + self.errors(wide.shape, size, "argument", place)
-        return wide
+        for at, factors in self.factors(wide, size, "argument", place):
+            wide[at] *= factors
+        return wide.reshape(stored.shape)

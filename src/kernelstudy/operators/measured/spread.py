@@ -1,18 +1,24 @@
-"""From an output's nudged values to its bound.
-
-The values are NumPy's arrays, or torch's tensors on a GPU. So this uses only what both spell alike.
-"""
+"""From an output's nudged values to its bound. The work is done in pieces, where the values are."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
-from kernelstudy.model.dtypes import EPS, Array, is_float, library_of, ulp
+from kernelstudy.model.arrays import (
+    finite_part,
+    in_float64,
+    largest,
+    namespace,
+    pieces,
+    sum_of_squares,
+)
+from kernelstudy.model.dtypes import EPS, Array, is_float, ulp
 from kernelstudy.operators.measured.rounding import FLUSHED, Nudge, is_whole, level
 
 Setting = TypeVar("Setting", bound=Hashable)
+_ByPiece: TypeAlias = Callable[[slice], Array]  # gives a value for each element of a piece
 
 # Pairs of evaluations. A few do where elements can borrow from their neighbours.
 _FEW_TURNS, _MANY_TURNS = 3, 8
@@ -20,7 +26,7 @@ _ENOUGH_NEIGHBOURS = 16
 _OUTLIER = 6
 _STEPS = 4
 _GIANT = 2.0**12
-_SORTED_ELEMENTS = 1 << 22  # torch finds no quantile of many more
+_SORTED_ELEMENTS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -37,101 +43,170 @@ class Spread:
     """How far each element of one output has been seen to move."""
 
     def __init__(self, exact: Array, dtype: str) -> None:
-        self.exact, self.dtype, self._xp = exact, dtype, library_of(exact)
-        self._sizes = abs(_finite(exact))
-        self._giants = _giants(self._sizes)
-        self._whole = is_whole(exact)
-        self._farthest, self._squares = self._zeros(), self._zeros()
+        self.exact, self.dtype, self._xp = exact, dtype, namespace(exact)
+        self._shape = tuple(n for n in exact.shape if n != 1) or (1,)  # the axes that have lines
+        self._exact = exact.reshape(self._shape)
+        self._pieces = list(pieces(self._exact))
+        self._giant, self._whole = self._least_giant(), is_whole(exact)
+        self._total = sum(sum_of_squares(self._sizes(at)) for at in self._pieces)
+        self._farthest, self._squares = self._zeros(self._exact), self._zeros(self._exact)
         self._turns = 0
 
-    def _zeros(self) -> Array:
-        zeros: Array = self._xp.zeros_like(self.exact, dtype=self._xp.float64)
+    def _zeros(self, like: Array) -> Array:
+        zeros: Array = self._xp.zeros(like.shape, dtype=self._xp.float64, device=like.device)
         return zeros
+
+    def _sizes(self, at: slice) -> Array:
+        sizes = finite_part(self._exact[at])
+        self._xp.abs(sizes, out=sizes)
+        return sizes
 
     def add(self, one: Array, mirrored: Array) -> None:
         """A slope moves both alike. A step is crossed by one alone, and stays its own element's."""
         xp = self._xp
         self._whole = self._whole and is_whole(one) and is_whole(mirrored)
-        one, mirrored = self._distance(one), self._distance(mirrored)
-        xp.maximum(self._farthest, xp.maximum(one, mirrored), out=self._farthest)
-        self._squares += xp.minimum(one, mirrored) ** 2
+        distances = self._distance(one), self._distance(mirrored)
+        for at in self._pieces:
+            near, far = (distance(at) for distance in distances)
+            for moved in (near, far):
+                xp.maximum(self._farthest[at], moved, out=self._farthest[at])
+            xp.minimum(near, far, out=near)
+            near *= near
+            self._squares[at] += near
         self._turns += 1
 
     def settled(self) -> bool:
-        if self._whole or math.prod(self.exact.shape) < _ENOUGH_NEIGHBOURS:
+        if self._whole or math.prod(self._shape) < _ENOUGH_NEIGHBOURS:
             return False
-        return bool((self._farthest <= _OUTLIER * self._usual() + FLUSHED).all())
+        usual = self._usual()
+        return all(
+            bool((self._farthest[at] <= _OUTLIER * usual(at) + FLUSHED).all())
+            for at in self._pieces
+        )
 
     def measured(self, plain: Array | None, relative: float = 0) -> Measured:
         """`plain` is the function's result in its own precision, which is honest by definition."""
-        xp = self._xp
-        missed = self._zeros() if plain is None else self._distance(plain)
-        if is_float(self.dtype):  # its last rounding is allowed for below
-            missed[missed <= self._ulp(self._sizes) / 2] = 0
-        bound = self._of_steps(missed) if self._whole else self._of_slopes(missed, relative)
-        del missed
-        if is_float(self.dtype):
-            bound += self._storing(bound) + FLUSHED
-        finite = xp.isfinite(self.exact)
-        lost = plain is not None and plain.shape == finite.shape
-        lost = lost and bool((finite & ~xp.isfinite(plain)).any())
-        bound = xp.where(finite & xp.isfinite(bound), bound, 0.0)
-        return Measured(self.exact, bound, self.dtype, lost)
+        xp, bounds, lost = self._xp, self._missed(plain), False
+        if plain is not None and plain.shape == self.exact.shape:
+            own = plain.reshape(self._shape)
+            lost = any(
+                bool((xp.isfinite(self._exact[at]) & ~xp.isfinite(in_float64(own[at]))).any())
+                for at in self._pieces
+            )
+        # Each piece of what `plain` missed is read for the last time as its bound replaces it.
+        of_piece = self._of_steps(bounds) if self._whole else self._of_slopes(bounds, relative)
+        for at in self._pieces:
+            bound = of_piece(at)
+            if is_float(self.dtype):
+                bound += self._storing(self._sizes(at) + bound) + FLUSHED
+            bounds[at] = xp.where(xp.isfinite(self._exact[at]), finite_part(bound), 0.0)
+        return Measured(self.exact, bounds.reshape(self.exact.shape), self.dtype, lost)
 
-    def _of_steps(self, missed: Array) -> Array:
+    def _missed(self, plain: Array | None) -> Array:
+        missed = self._zeros(self._exact)
+        if plain is None:
+            return missed
+        distance = self._distance(plain)
+        for at in self._pieces:
+            far = distance(at)
+            if is_float(self.dtype):  # its last rounding is allowed for by `_storing`
+                far *= far > ulp(self._sizes(at), self.dtype) / 2
+            missed[at] = far
+        return missed
+
+    def _of_steps(self, missed: Array) -> _ByPiece:
         """Where several values tie, the nudges need not have met each of them."""
-        flips = self._xp.maximum(self._farthest, missed)
-        bound: Array = self._xp.where(flips > 0, _largest(flips), flips)
-        return bound
+        widest = max(largest(self._farthest), largest(missed))
+        return lambda at: widest * in_float64((self._farthest[at] > 0) | (missed[at] > 0))
 
-    def _of_slopes(self, missed: Array, relative: float) -> Array:
+    def _of_slopes(self, missed: Array, relative: float) -> _ByPiece:
         xp = self._xp
-        stepped = self._farthest > _OUTLIER * xp.sqrt(self._squares)
-        usual = xp.maximum(self._usual(relative), self._other_steps())
-        usual = xp.maximum(usual, _OUTLIER * self._pooled(xp.where(stepped, 0, missed) ** 2))
-        missed += xp.where(stepped, 0, missed)
-        farthest = xp.maximum(self._farthest, missed, out=missed)
-        bound: Array = xp.where(stepped, usual + farthest, xp.hypot(usual, farthest))
+
+        def stepped(at: slice) -> Array:
+            found: Array = self._farthest[at] ** 2 > _OUTLIER**2 * self._squares[at]
+            return found
+
+        nudged, other_steps = self._usual(relative), self._other_steps()
+        usually_missed = self._pooled(lambda at: xp.where(stepped(at), 0.0, missed[at]) ** 2)
+
+        def bound(at: slice) -> Array:
+            usual = reduce(xp.maximum, (nudged(at), other_steps(at), _OUTLIER * usually_missed(at)))
+            steps, own = stepped(at), missed[at]
+            farthest = xp.maximum(self._farthest[at], xp.where(steps, own, 2 * own))
+            found: Array = xp.where(steps, usual + farthest, xp.hypot(usual, farthest))
+            return found
+
         return bound
 
-    def _distance(self, other: Array) -> Array:
+    def _distance(self, other: Array) -> _ByPiece:
         """A nudge that leaves the function's domain, or changes a shape, says nothing."""
         if other.shape != self.exact.shape:
-            return self._zeros()
-        return _finite(abs(_in_float64(other) - _in_float64(self.exact)))
+            return lambda at: self._zeros(self._exact[at])
+        other = other.reshape(self._shape)
 
-    def _usual(self, relative: float = 0) -> Array:
-        """A few draws can all be small by chance, so each element gets what its like have shown."""
-        squares, total = self._squares / self._turns, float(self._xp.square(self._sizes).sum())
-        relative = max(relative, math.sqrt(float(squares.sum()) / total) if total else 0.0)
-        usual: Array = self._xp.maximum(self._pooled(squares), relative * self._sizes)
-        return usual
+        def distance(at: slice) -> Array:
+            far = finite_part(in_float64(other[at]) - in_float64(self._exact[at]))
+            self._xp.abs(far, out=far)
+            return far
 
-    def _other_steps(self) -> Array:
+        return distance
+
+    def _usual(self, relative: float = 0) -> _ByPiece:
+        """A few draws can all be small by chance, so an element gets the typical move of others."""
+        if self._total:
+            overall = math.sqrt(float(self._squares.sum()) / self._turns / self._total)
+            relative = max(relative, overall)
+        pooled = self._pooled(lambda at: self._squares[at] / self._turns)
+        return lambda at: self._xp.maximum(pooled(at), relative * self._sizes(at))
+
+    def _other_steps(self) -> _ByPiece:
         """A kernel may take other steps, on values of the output's size: 2 / (1 + e) - 1 for tanh.
 
         Constants, such as a mask's, have no part in that size.
         """
-        computed = self._xp.where(self._squares > 0, self._sizes, 0)
-        return _STEPS * min(level(self.dtype) or EPS, EPS) * self._pooled(computed**2)
+        pooled = self._pooled(lambda at: (self._sizes(at) * (self._squares[at] > 0)) ** 2)
+        return lambda at: _STEPS * min(level(self.dtype) or EPS, EPS) * pooled(at)
 
-    def _pooled(self, squares: Array) -> Array:
+    def _pooled(self, squares: _ByPiece) -> _ByPiece:
         """Values to which a mask has added -1e9 lend nothing to the others."""
-        if self._giants is None:
-            return _along_lines(squares)
-        others = _along_lines(self._xp.where(self._giants, 0, squares))
-        pooled: Array = self._xp.where(self._giants, _along_lines(squares), others)
-        return pooled
+        of_all, xp, giant = self._along_lines(squares), self._xp, self._giant
+        if giant == math.inf:
+            return of_all
+        others = self._along_lines(lambda at: xp.where(self._sizes(at) > giant, 0.0, squares(at)))
+        return lambda at: xp.where(self._sizes(at) > giant, of_all(at), others(at))
 
-    def _storing(self, bound: Array) -> Array:
+    def _along_lines(self, squares: _ByPiece) -> _ByPiece:
+        """The largest root mean square of the lines through each element. It may broadcast."""
+        xp, axes = self._xp, range(len(self._shape))
+        # Made beforehand, since a small block kept from each piece would scatter the heap.
+        down, *across = (self._zeros(self._exact[(slice(None),) * a + (slice(1),)]) for a in axes)
+        for at in self._pieces:
+            piece = squares(at)
+            down += xp.sum(piece, axis=0, keepdims=True)
+            for axis, means in enumerate(across, 1):
+                means[at] = xp.mean(piece, axis=axis, keepdims=True)
+        down /= max(1, self._shape[0])
+        for means in (down, *across):
+            xp.sqrt(means, out=means)
+        return lambda at: reduce(xp.maximum, (means[at] for means in across), down)
+
+    def _storing(self, sizes: Array) -> Array:
         """The last rounding. A float8, like a whole number, must be the nearest one."""
-        gap = self._ulp(self._sizes + bound)
+        gap = ulp(sizes, self.dtype)
         if level(self.dtype) is None:
             return gap / 2
         return self._xp.maximum(gap.clip(None, 0.25), gap / 2) if self._whole else gap
 
-    def _ulp(self, sizes: Array) -> Array:
-        return ulp(sizes.reshape(-1), self.dtype).reshape(self.exact.shape)
+    def _least_giant(self) -> float:
+        """A giant is far larger than one, and than the small twentieth of all."""
+        if all(largest(self._sizes(at)) <= _GIANT for at in self._pieces):
+            return math.inf
+        sizes = self._sizes(slice(None))
+        sizes = sizes[sizes > 0]
+        some = self._xp.sort(sizes[:: len(sizes) // _SORTED_ELEMENTS | 1])
+        below, share = divmod(0.05 * (len(some) - 1), 1)
+        low, high = (float(some[min(int(below) + i, len(some) - 1)]) for i in (0, 1))
+        return _GIANT * max(1, low + share * (high - low))
 
 
 def spreads(
@@ -150,38 +225,5 @@ def spreads(
             one, mirrored = (evaluate(Nudge(turn, sign), setting) for sign in (1, -1))
             for place in places:
                 found[place].add(one[place], mirrored[place])
+            del one, mirrored  # before the next pair is made
     return found
-
-
-def _giants(sizes: Array) -> Array | None:
-    """Which are far larger than one, and than the small twentieth of all."""
-    if _largest(sizes) <= _GIANT:
-        return None
-    positive = sizes[sizes > 0]
-    some = positive[:: len(positive) // _SORTED_ELEMENTS | 1]
-    giants: Array = sizes > _GIANT * max(1, float(library_of(sizes).quantile(some, 0.05)))
-    return giants
-
-
-def _largest(sizes: Array) -> float:
-    return float(sizes.max()) if math.prod(sizes.shape) else 0.0
-
-
-def _in_float64(values: Array) -> Array:
-    xp = library_of(values)
-    wide: Array = xp.asarray(values, dtype=xp.float64)
-    return wide
-
-
-def _finite(values: Array) -> Array:
-    xp = library_of(values)
-    finite: Array = xp.where(xp.isfinite(values), _in_float64(values), 0.0)
-    return finite
-
-
-def _along_lines(squares: Array) -> Array:
-    """The largest root mean square of the lines through each element."""
-    xp = library_of(squares)
-    means = [squares.mean(axis, keepdims=True) for axis, n in enumerate(squares.shape) if n > 1]
-    root: Array = xp.sqrt(reduce(xp.maximum, means) if math.prod(squares.shape) > 1 else squares)
-    return root

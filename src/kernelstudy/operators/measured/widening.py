@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from kernelstudy.base import torch_private
+from kernelstudy.model.arrays import namespace
 from kernelstudy.model.dtypes import EPS
 from kernelstudy.operators.measured import aten
 from kernelstudy.operators.measured.rounding import Nudge, summed
@@ -55,6 +56,8 @@ class Widening(_DispatchMode):  # type: ignore[misc]
             return tensor.detach().to(_widened(tensor.dtype))
         double = torch.empty(0, dtype=_widened(tensor.dtype), device=tensor.device)
         double.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+        if tensor.is_cuda and self._nudge is None and _was_overwritten(tensor, double):
+            raise RuntimeError("a kernel that is not torch's wrote to a tensor")
         return double.conj() if tensor.is_conj() else double
 
     def keep(self, tensor: Any, wide: Any) -> None:
@@ -111,6 +114,10 @@ class Widening(_DispatchMode):  # type: ignore[misc]
 
         sources = [leaf.dtype for leaf in tree_leaves(given) if _is_float(leaf)]
 
+        if self._nudge and name not in aten.EXACT:  # its results are moved in place
+            leaves = _apart_from(leaves, [x for n, x in wide.items() if n not in written])
+        wide = {n: x for n, x in wide.items() if n in written or name in aten.GATED_THROUGH_ONE}
+
         def rounded(values: Any, dtype: Any) -> Any:
             return self._rounded(values, dtype, name, roundings, sources, wide.get("self"))
 
@@ -122,9 +129,7 @@ class Widening(_DispatchMode):  # type: ignore[misc]
                 self.keep(tensor, rounded(values, tensor.dtype))
                 changed[id(values)] = tensor
         results = [
-            changed[id(leaf)]
-            if id(leaf) in changed
-            else self._narrowed(rounded(leaf, dtype), dtype)
+            changed[id(leaf)] if id(leaf) in changed else self.narrowed(rounded(leaf, dtype), dtype)
             for leaf, dtype in zip(leaves, known.dtypes, strict=True)
         ]
         return tree_unflatten(results, layout)
@@ -132,7 +137,8 @@ class Widening(_DispatchMode):  # type: ignore[misc]
     def _operand(self, value: Any) -> Any:
         return _widened(value) if isinstance(value, torch.dtype) else self.wide(value)
 
-    def _narrowed(self, wide: Any, dtype: Any) -> Any:
+    def narrowed(self, wide: Any, dtype: Any) -> Any:
+        """A new tensor that stands for the values `wide`, whose memory it takes over."""
         if not _is_float(wide) or dtype is None:
             return wide
         tensor = wide.to(dtype)
@@ -163,7 +169,7 @@ class Widening(_DispatchMode):  # type: ignore[misc]
             size = min(torch.finfo(tensor.dtype).eps, EPS) * summed(terms)
             if self._tf32 and name.startswith("convolution") and tensor.dtype == torch.float32:
                 size = max(size, _TF32_EPS)
-            wide[argument] = wide[argument] * self._errors(tensor, size).add_(1)
+            wide[argument] = self._move(wide[argument].clone(), size)
         return summed(terms, known.sums_equal_terms)
 
     def _rounded(
@@ -175,25 +181,54 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         spacing = torch.finfo(dtype).eps
         if name in aten.EXACT and all(torch.finfo(source).eps >= spacing for source in sources):
             return wide
-        errors = self._errors(wide, max(spacing, min(spacing, EPS) * roundings))
-        if not wide.is_complex():  # a whole number that the type holds is not rounded
-            errors.masked_fill_((wide == wide.round()) & (wide.abs() <= 2 / spacing), 0)
-        moved = torch.empty_like(wide).copy_(wide).mul_(errors.add_(1))
+        # A whole number that the type holds is not rounded.
+        held = 0 if wide.is_complex() else 2 / spacing
+        gate = None
+        if name in aten.GATED_THROUGH_ONE:
+            gate = wide.abs().minimum(x.abs() * min(spacing, EPS) / 2)
+        moved = self._move(wide, max(spacing, min(spacing, EPS) * roundings), held)
         if name in aten.THROUGH_ONE:
             moved += self._errors(wide, min(spacing, EPS) / 2)
-        elif name in aten.GATED_THROUGH_ONE:
-            moved += self._errors(wide, 1) * wide.abs().minimum(x.abs() * min(spacing, EPS) / 2)
+        elif gate is not None:
+            moved += self._errors(wide, 1) * gate
         return moved
+
+    def _move(self, wide: Any, size: float, held: float = 0) -> Any:
+        """By relative errors, in place if it is contiguous. Whole numbers up to `held` stay."""
+        assert self._nudge is not None
+        self._draws += 1
+        dense = wide.resolve_conj().contiguous()
+        # NumPy's steps on each piece do not pass through the dispatch modes.
+        values = dense.view(-1).numpy() if dense.is_cpu else dense.view(-1)
+        for at, factors in self._nudge.factors(values, size, self._draws):
+            part = values[at]
+            if held:
+                is_held = part.round().clip(-held, held) == part
+                factors = namespace(part).where(is_held, 1.0, factors)
+            part *= factors
+        return wide if dense is wide else torch.empty_like(wide).copy_(dense)
 
     def _errors(self, like: Any, size: float) -> Any:
         assert self._nudge is not None
         self._draws += 1
-        errors = self._nudge.errors(tuple(like.shape), size, self._draws)
-        return torch.as_tensor(errors, device=like.device)
+        return self._nudge.errors(like, size, self._draws)
 
 
 def _is_float(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def _apart_from(results: list[Any], operands: list[Any]) -> list[Any]:
+    """A few operations return an operand's memory, though they are not declared as views."""
+    read = {leaf.untyped_storage() for leaf in tree_leaves(operands) if _is_float(leaf)}
+    return [x.clone() if _is_float(x) and x.untyped_storage() in read else x for x in results]
+
+
+def _was_overwritten(tensor: Any, double: Any) -> bool:
+    """As by a Triton kernel, which knows nothing of the double."""
+    if tensor.is_complex() or tensor.itemsize == 1:
+        return False
+    return bool(((double.to(tensor.dtype) != tensor) & ~tensor.isnan()).any())
 
 
 def _widened(dtype: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 
 from kernelstudy.base import torch_private
 from kernelstudy.devices.definition import POISON, Buffers, breach, repeated
-from kernelstudy.model.dtypes import Array, bits, numpy_dtype
+from kernelstudy.model.dtypes import Array, as_tensor, bits, numpy_dtype
 from kernelstudy.model.problem import Operand, Read, Shape
 from kernelstudy.model.records import Fault
 
@@ -37,7 +37,8 @@ class Arrays(Protocol):
     def describe(self, value: Any) -> tuple[str, Shape] | None:
         """The dtype and shape, if it is a plain array of this library in the right place."""
 
-    def download(self, value: Any, span: range) -> Array: ...
+    def read(self, value: Any, span: range) -> Array:
+        """A copy of flat elements. torch's stay where they are, and all others become NumPy's."""
 
     def poison_free_memory(self, like: Operand) -> None:
         """Fill with NaN the memory that the next allocations of that size would get."""
@@ -97,7 +98,7 @@ class NumpyArrays(_InPlace):
         plain = type(value) is np.ndarray or isinstance(value, np.generic)
         return (value.dtype.name, value.shape) if plain else None
 
-    def download(self, value: Any, span: range) -> Array:
+    def read(self, value: Any, span: range) -> Array:
         return np.array(value.reshape(-1)[span.start : span.stop])
 
     def poison(self, array: Any) -> None:
@@ -109,24 +110,21 @@ class TorchArrays(_InPlace):
         import torch
 
         self._torch = torch
-        super().__init__(buffers, self._tensor)
+        super().__init__(buffers, _tensor)
         if buffers.device == "cuda":  # the whole device, so that no other stream escapes
             self.finish = lambda value: torch.cuda.synchronize()
-
-    def _tensor(self, array: Any) -> Any:
-        if isinstance(array, np.ndarray):
-            return self._torch.from_numpy(bits(array)).view(getattr(self._torch, array.dtype.name))
-        return array.detach()  # not a view, for whose base a compiler would add guards
-
-    def _bits(self, tensor: Any) -> Any:
-        return tensor.view(getattr(self._torch, f"int{8 * tensor.itemsize}"))
 
     def allocator(self, operand: Operand) -> Callable[[], Any]:
         dtype = getattr(self._torch, operand.dtype)
         return partial(self._torch.empty, operand.shape, dtype=dtype, device=self._buffers.device)
 
     def upload(self, values: Array) -> Any:
-        return self._tensor(values.copy()).to(self._buffers.device)
+        tensor = as_tensor(values.copy()) if isinstance(values, np.ndarray) else self._copy(values)
+        return tensor.to(self._buffers.device)
+
+    def _copy(self, tensor: Any) -> Array:
+        copy: Array = tensor.clone(memory_format=self._torch.contiguous_format)
+        return copy
 
     def describe(self, value: Any) -> tuple[str, Shape] | None:
         # A subclass could put off its work until it is read.
@@ -134,13 +132,11 @@ class TorchArrays(_InPlace):
             return None
         return _name(value.dtype), tuple(value.shape)
 
-    def download(self, value: Any, span: range) -> Array:
-        part = value.detach().reshape(-1)[span.start : span.stop].to("cpu", copy=True)
-        values: Array = self._bits(part).numpy()
-        return values.view(numpy_dtype(_name(value.dtype)))
+    def read(self, value: Any, span: range) -> Array:
+        return self._copy(value.detach().reshape(-1)[span.start : span.stop])
 
     def poison(self, array: Any) -> None:
-        self._bits(array.detach()).fill_(repeated(POISON, array.itemsize))
+        bits(array.detach())[...] = repeated(POISON, array.itemsize)
 
 
 class MlxArrays:
@@ -201,7 +197,7 @@ class MlxArrays:
     def describe(self, value: Any) -> tuple[str, Shape] | None:
         return (_name(value.dtype), tuple(value.shape)) if type(value) is self._mx.array else None
 
-    def download(self, value: Any, span: range) -> Array:
+    def read(self, value: Any, span: range) -> Array:
         part = self._bits(value.reshape(-1)[span.start : span.stop]) | 0
         return np.array(part).view(numpy_dtype(_name(value.dtype)))
 
@@ -213,7 +209,7 @@ class MlxArrays:
 
     def changed_input(self, excused: Collection[int]) -> Fault | None:
         mirror = self.inputs()[0]
-        return changed_mirror(self._buffers, lambda i, s: self.download(mirror[i], s), excused)
+        return changed_mirror(self._buffers, lambda i, s: self.read(mirror[i], s), excused)
 
 
 class JaxArrays:
@@ -252,7 +248,7 @@ class JaxArrays:
         plain = isinstance(value, self._jax.Array) and value.devices() == {self._device}
         return (value.dtype.name, value.shape) if plain else None
 
-    def download(self, value: Any, span: range) -> Array:
+    def read(self, value: Any, span: range) -> Array:
         return np.asarray(value).reshape(-1)[span.start : span.stop].copy()
 
     def poison_free_memory(self, like: Operand) -> None:
@@ -268,6 +264,11 @@ class JaxArrays:
 
     def changed_input(self, excused: Collection[int]) -> Fault | None:
         return None
+
+
+def _tensor(array: Any) -> Any:
+    """A tensor is detached: it is then no view, for whose base a compiler would add guards."""
+    return as_tensor(array) if isinstance(array, np.ndarray) else array.detach()
 
 
 def _name(dtype: object) -> str:

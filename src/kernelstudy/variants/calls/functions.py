@@ -169,7 +169,7 @@ class CallSampler:
 
     def result(self, index: int, span: range) -> Array:
         values = [*self._returned(), *(self._last_inputs[i] for i in self._problem.mutated)]
-        return self._arrays.download(values[index], span)
+        return self._arrays.read(values[index], span)
 
     def _returned(self) -> Sequence[Any]:
         outputs, last = self._problem.outputs, self._last

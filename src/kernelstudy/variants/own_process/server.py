@@ -21,6 +21,7 @@ from kernelstudy.devices.definition import Buffers
 from kernelstudy.devices.host_memory import release_free_pages
 from kernelstudy.devices.registry import start_device
 from kernelstudy.devices.threads import Threads
+from kernelstudy.model.dtypes import on_the_host
 from kernelstudy.variants.calls.arrays import free_caches
 from kernelstudy.variants.sampler import Bind, Misbehaviour, Sampler, is_full_disk, raised_of
 
@@ -72,7 +73,7 @@ class Server:
 
     def result(self, number: int, index: int, span: range) -> bytes:
         """As bytes, since two versions of NumPy cannot read each other's pickles."""
-        return self._samplers[number][0].result(index, span).tobytes()
+        return on_the_host(self._samplers[number][0].result(index, span)).tobytes()
 
     def forget(self, numbers: list[int], caches: bool) -> None:
         for number in numbers:

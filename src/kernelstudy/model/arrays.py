@@ -1,0 +1,139 @@
+"""Work on values where they are: in NumPy, or in torch on a CPU or a GPU.
+
+Checks are written once, against the array API. Of what it lacks, they use only `nan_to_num`,
+`isclose`, `median` and `out=`, which both libraries have.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from array_api_compat import is_torch_array
+
+from kernelstudy.model.dtypes import Array, as_tensor, bits, on_the_host
+
+# On the host, a piece of float64 stays below the 128 KiB at which malloc maps new pages for it.
+# On a GPU, a piece outlasts its kernel's launch.
+_HOST_PIECE, _GPU_PIECE = 16_000, 1 << 24
+
+
+def namespace(values: object) -> Any:
+    """NumPy follows the standard by itself, and its wrapper is slow to import."""
+    return _wrapped_torch() if is_torch_array(values) else np
+
+
+@cache
+def _wrapped_torch() -> Any:
+    return import_module("array_api_compat.torch")
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray) or is_torch_array(value)
+
+
+def device_of(values: Any) -> str:
+    """torch's name for it, or nothing for NumPy's arrays."""
+    return str(values.device) if is_torch_array(values) else ""
+
+
+def moved_to(values: Array, device: str) -> Array:
+    """`device` is as `device_of` gives it. Values that are there already are not copied."""
+    if not device:
+        return on_the_host(values)
+    if isinstance(values, np.ndarray | np.generic):
+        values = as_tensor(np.array(values))
+    tensor: Any = values
+    moved: Array = tensor.to(device)
+    return moved
+
+
+def address(values: Any) -> int:
+    return int(values.data_ptr() if is_torch_array(values) else values.ctypes.data)
+
+
+def size_of(values: Array) -> int:
+    return math.prod(values.shape)
+
+
+def flat(values: Array) -> Array:
+    found: Array = namespace(values).reshape(values, (-1,))
+    return found
+
+
+def piece_elements(values: Array) -> int:
+    return _GPU_PIECE if device_of(values).startswith("cuda") else _HOST_PIECE
+
+
+def pieces(values: Array) -> Iterator[slice]:
+    """Along the first axis, so that temporaries stay small whatever the size."""
+    step = max(1, piece_elements(values) // max(1, math.prod(values.shape[1:])))
+    count = len(values) if size_of(values) else 0
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def in_float64(values: Array) -> Array:
+    """Integers too. It is no copy of what is float64 already."""
+    xp = namespace(values)
+    wide: Array = values if values.dtype == xp.float64 else xp.asarray(values, dtype=xp.float64)
+    return wide
+
+
+def finite_part(values: Array) -> Array:
+    """A copy in float64, with zero for each NaN and infinity."""
+    finite: Array = namespace(values).nan_to_num(in_float64(values), nan=0, posinf=0, neginf=0)
+    return finite
+
+
+def largest(sizes: Array) -> float:
+    """Zero if there are none, and NaN if one is."""
+    return float(sizes.max()) if size_of(sizes) else 0.0
+
+
+def sum_of_squares(values: Array) -> float:
+    """Not by BLAS, whose threads wait long for each other on a busy machine."""
+    return float((values * values).sum())
+
+
+def count(mask: Array) -> int:
+    return int(namespace(mask).count_nonzero(mask))
+
+
+def first_true(mask: Array) -> int:
+    """The flat place of the first true element."""
+    xp = namespace(mask)
+    return int(xp.argmax(mask.view(xp.uint8)))
+
+
+def element(values: Array, place: int) -> Array:
+    """Of flat values, as an array of one on the host."""
+    return on_the_host(values[place : place + 1])
+
+
+def is_identical(values: Array, other: Array) -> bool:
+    """Bit for bit."""
+    words, others = bits(flat(values)), bits(flat(other))
+    return values.shape == other.shape and not (words != others).any()
+
+
+def count_apart(values: Array, other: Array, relative: float, absolute: float) -> int:
+    """How many elements differ by more than that. A NaN equals a NaN."""
+    xp, values, other, found = namespace(values), flat(values), flat(other), 0
+    for at in pieces(values):
+        pair = in_float64(values[at]), in_float64(other[at])
+        found += count(~xp.isclose(*pair, rtol=relative, atol=absolute, equal_nan=True))
+    return found
+
+
+def is_near(values: Array, other: Array, share: float) -> bool:
+    """Whether their distance is within that share of the norm of `values`, where finite."""
+    values, other, apart, norm = flat(values), flat(other), 0.0, 0.0
+    if values.shape != other.shape:
+        return False
+    for piece in pieces(values):
+        own, difference = finite_part(values[piece]), finite_part(other[piece])
+        difference -= own
+        apart, norm = apart + sum_of_squares(difference), norm + sum_of_squares(own)
+    return math.sqrt(apart) <= share * math.sqrt(norm)
