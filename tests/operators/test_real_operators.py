@@ -5,7 +5,7 @@ from studykit import ROOT, kernelstudy, runs, summary_rows, write_study
 
 from kernelstudy.audit.auditing import audit_run
 
-# It has the name of a shipped operator, and its third output tells nothing.
+# Its third output tells nothing.
 OPERATOR = """
 import numpy as np
 
@@ -23,12 +23,11 @@ import numpy as np
 
 def as_floats(x, rounding=np.rint):
     scale = np.abs(x).max(1, keepdims=True).astype(np.float64) / 127
-    parts = rounding(x / scale), scale, scale * 0, x.argmax(1)
-    return tuple(part.astype(x.dtype) for part in parts)
+    parts = rounding(x / scale), scale, scale * 0
+    return *(part.astype(x.dtype) for part in parts), x.argmax(1)
 
-def typed(x):
-    q, scale, zeros, index = as_floats(x)
-    return q.astype(np.int8), scale.astype(np.float32), zeros, index.astype(np.int64)
+def same(x):
+    return as_floats(x)
 
 def truncates(x):
     return as_floats(x, np.trunc)
@@ -37,7 +36,7 @@ def all_float32(x):
     q, *rest = as_floats(x)
     return q.astype(np.float32), *rest
 """
-NAMES = ["typed", "truncates", "all_float32"]
+NAMES = ["same", "truncates", "all_float32"]
 ENTRY = "  {0}: {{python: kernels.py:{0}, arrays: numpy}}\n"
 STUDY = f"""
 name: quantized
@@ -52,12 +51,12 @@ protocol: {{rounds: 2, blocks: 1, sample_ms: 0.05}}
 
 
 @pytest.mark.long
-def test_a_run_takes_whole_numbers_of_either_kind_and_states_its_doubts(tmp_path):
+def test_a_run_judges_whole_numbers_and_dtypes_and_states_its_doubts(tmp_path):
     study = write_study(tmp_path, STUDY, token_loss_py=OPERATOR, kernels_py=KERNELS)
     done = kernelstudy("run", study, "--out", tmp_path)
     assert done.returncode == 1, done.stderr
-    typed, truncates, all_float32 = summary_rows(tmp_path)
-    assert (typed["verdict"], typed["ratio"]) == ("unchecked", "") and typed["numerator_us"]
+    same, truncates, all_float32 = summary_rows(tmp_path)
+    assert (same["verdict"], same["ratio"]) == ("unchecked", "") and same["numerator_us"]
     assert "wrong output" in truncates["note"] and "float32[9, 65]" in all_float32["note"]
     said = " ".join(done.stdout.split())
     assert "unable to tell a right kernel from a wrong one: zeros would pass as output2" in said

@@ -4,6 +4,7 @@ A shipped operator, a user's file and another tool's problem all become an `Oper
 module tells them apart.
 """
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
@@ -53,11 +54,14 @@ def restated(problem: Problem, sources: Path) -> Problem:
             "for what has changed, and run the study from the run's sources/."
         )
     fresh = with_inputs(fresh, {x.name: x for x in problem.inputs if x.source.kind == "file"})
-    pairs = list(zip(fresh.outputs, problem.outputs, strict=True))
+    # Format 1 stored several outputs as one, so they all take its dtype.
+    pairs = zip(fresh.outputs, itertools.cycle(problem.outputs), strict=False)
+    outputs = tuple(replace(new, dtype=stored.dtype) for new, stored in pairs)
+    more_bytes = sum(x.size_bytes for x in outputs) - sum(x.size_bytes for x in fresh.outputs)
     return replace(
         fresh,
-        outputs=tuple(replace(new, dtype=stored.dtype) for new, stored in pairs),
-        moved_bytes=fresh.moved_bytes + sum(old.size_bytes - new.size_bytes for new, old in pairs),
+        outputs=outputs,
+        moved_bytes=fresh.moved_bytes + more_bytes,
         file=problem.file,
         foreign=problem.foreign,
     )
