@@ -1,6 +1,7 @@
 """`bench` treats equal callables alike, and leaves the caller's allocator and modules alone."""
 
 import copy
+import functools
 import platform
 import subprocess
 import sys
@@ -71,15 +72,30 @@ def test_every_callable_is_called_equally_often_in_the_blocks(monkeypatch):
     assert calls["a"] > 0 and max(calls.values()) < 1.1 * min(calls[name] for name in "abc")
 
 
-def test_a_module_is_timed_on_copies_of_its_weights_and_keeps_its_own():
+@pytest.mark.parametrize("wrap", [lambda m: m, functools.partial, lambda m: lambda x: m(x)])
+def test_a_module_is_timed_on_copies_of_its_weights_and_keeps_its_own(wrap):
     torch = pytest.importorskip("torch")
     torch.manual_seed(0)
     first = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.BatchNorm1d(8))
     second, state, addresses = copy.deepcopy(first), copy.deepcopy(first.state_dict()), Counter()
     weight, own = first[0].weight, first[0].weight.data_ptr()
     first.register_forward_hook(lambda *_: addresses.update([weight.data_ptr()]))
-    assert not bench({"first": first, "second": second.forward}, torch.randn(32, 8)).failures
+    assert not bench({"first": wrap(first), "second": second.forward}, torch.randn(32, 8)).failures
     assert len(addresses) > 1 and own not in addresses
     assert first[0].weight is weight and weight.data_ptr() == own
     for module in first, second:
         assert all(torch.equal(value, state[name]) for name, value in module.state_dict().items())
+
+
+def test_a_module_may_return_a_buffer_that_it_fills():
+    torch = pytest.importorskip("torch")
+
+    class Doubles(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("out", torch.zeros(8, 8))
+
+        def forward(self, x):
+            return torch.add(x, x, out=self.out)
+
+    assert not bench({"new": Doubles(), "old": lambda x: 2 * x}, torch.randn(8, 8)).failures

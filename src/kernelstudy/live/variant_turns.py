@@ -1,10 +1,12 @@
 """Give each variant of `bench` the conditions that it would have alone in the caller's process."""
 
 import copy
+import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from kernelstudy.devices import allocator
@@ -66,7 +68,8 @@ class _GuestSampler:
             self._sampler.discard()
 
     def result(self, index: int, span: range) -> Array:
-        return self._sampler.result(index, span)
+        with replaced(self._weights, self._copies):  # it may have returned one of its buffers
+            return self._sampler.result(index, span)
 
     def peak_bytes(self) -> int | None:
         """Measuring it would reset the caller's counters."""
@@ -77,17 +80,34 @@ class _GuestSampler:
 
 
 def tensors_of(function: object, with_parameters: bool = False) -> list[Any]:
-    """The plain, dense buffers of a torch module, or of the module whose method this is."""
-    module, torch = getattr(function, "__self__", function), sys.modules.get("torch")
-    if not torch or not isinstance(module, torch.nn.Module):
+    """The plain, dense buffers of the torch modules that a callable is, or names."""
+    if not (torch := sys.modules.get("torch")):
         return []
-    return [
-        tensor
+    found = {
+        id(tensor): tensor
+        for module in _named_by(function)
+        if isinstance(module, torch.nn.Module)
         for tensor in (*module.buffers(), *(module.parameters() if with_parameters else ()))
         if type(tensor) in (torch.Tensor, torch.nn.Parameter)
         and tensor.layout == torch.strided
         and not tensor.is_nested
-    ]
+    }
+    return list(found.values())
+
+
+def _named_by(function: object) -> list[object]:
+    """Itself or its `self`, and what its own code or a `partial` refers to."""
+    if isinstance(function, partial):
+        return [*_named_by(function.func), *function.args, *function.keywords.values()]
+    if inspect.isfunction(function):
+        with suppress(ValueError):  # a variable that it closes over has no value yet
+            names = inspect.getclosurevars(function)
+            return [
+                *names.nonlocals.values(),
+                *names.globals.values(),
+                *(function.__defaults__ or ()),
+            ]
+    return [getattr(function, "__self__", function)]
 
 
 def copies_of(tensors: Iterable[Any]) -> list[Any]:
