@@ -101,14 +101,15 @@ def _chunk_rows(count: int, features: int, row_bytes: int) -> int:
     return min(count, -(-count // (chunks * PRODUCT_ROWS)) * PRODUCT_ROWS)
 
 
-def _spans(classes: int) -> list[slice]:
+def _spans(classes: int, itemsize: int) -> list[slice]:
     """cuBLAS takes four times as long over an odd number of classes, so the last few go apart.
 
-    They come first, so that dx is rounded only once at its full size.
+    In 16 bits they come first, so that dx is rounded only once at its full size. In float32 they
+    come last: a BLAS may add each term to dx itself, and a label's large term would swamp the rest.
     """
     whole = classes // PADDING * PADDING
     spans = (slice(whole, classes), slice(0, whole))
-    return [span for span in spans if span.start < span.stop]
+    return [span for span in (spans if itemsize == 2 else spans[::-1]) if span.start < span.stop]
 
 
 def _replace_logits(
@@ -186,7 +187,7 @@ def linear_losses(
     dw = w.new_empty(w.shape, dtype=sum_type) if wanted[1] else None
     db = w.new_zeros(width, dtype=torch.float32) if wanted[2] else None
     padded = x.new_empty((chunk, width))
-    spans = _spans(classes)
+    spans = _spans(classes, x.itemsize)
     weights = [w[span] for span in spans]
     for start in range(0, count, chunk):
         rows = slice(start, start + chunk)
