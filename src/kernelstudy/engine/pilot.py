@@ -43,8 +43,7 @@ def _on_timed_buffers(trial: Trial, oracle: Oracle) -> dict[str, Bind]:
     if not trial.request.stand_in:
         fix_calls(trial, samplers, buffers)
         for outcome in trial.live() if trial.request.phase == "pilot" else ():
-            if trial.kind(outcome).profiled:
-                _profile(trial, outcome, samplers[outcome.variant], buffers)
+            _profile(trial, outcome, samplers[outcome.variant], buffers)
     return binds
 
 

@@ -103,7 +103,7 @@ def _measure(
 
 
 def _kind(guest: Guest) -> Kind:
-    return Kind(load=lambda task, build: guest, profiled=False)
+    return Kind(load=lambda task, build: guest)
 
 
 def _require_variants(variants: object, reference: object) -> None:

@@ -112,5 +112,4 @@ class Kind:
     takes_any_address: bool = False  # so it is checked on fenced and misaligned buffers
     builds_modules: bool = False  # so it can have the weights of a KernelBench problem
     differentiates: bool = False  # so it has a backward pass
-    profiled: bool = True  # which resets its library's peak, or starts its profiler
     build_s: float = 0.0  # roughly, for one problem on a CPU
