@@ -6,7 +6,7 @@ INSTALLED := $(VENV)/installed
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
 # Something of every layer, within a minute.
 FAST := method/test_schedule.py method/test_selection.py store importing \
-	operators/test_oracle.py operators/test_measured_oracle.py devices/simulator/test_simulator_faults.py \
+	oracle/test_oracle.py oracle/test_measured_oracle.py devices/simulator/test_simulator_faults.py \
 	variants/kinds/test_user_variants.py engine/test_steps.py engine/test_tensors.py \
 	study/parsing/test_study_file.py study/parsing/test_keys.py study/freezing/test_snapshot.py \
 	audit/test_stopping.py report/tables/test_headline.py report/test_command_output.py \

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelstudy.method.seeded import values
 from kernelstudy.model.dtypes import narrowed, numpy_dtype
-from kernelstudy.operators.measured.call import Call
+from kernelstudy.oracle.measured.call import Call
 
 aten = torch.ops.aten
 FLOATS = ("float32", "float16", "bfloat16")

@@ -1,5 +1,5 @@
 import pytest
-from kernels.triton.triton_devices import card, interpreter, on_device  # noqa: F401
+from shipped_kernels.triton.triton_devices import card, interpreter, on_device  # noqa: F401
 
 from kernelstudy.cli.main import main
 from kernelstudy.live import provenance

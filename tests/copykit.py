@@ -5,7 +5,7 @@ import numpy as np
 from kernelstudy.method.copying import judge_whole_copy
 from kernelstudy.model.dtypes import bits, numpy_dtype
 from kernelstudy.model.problem import reader
-from kernelstudy.operators import OPERATORS
+from kernelstudy.problems import OPERATORS
 
 # Whole blocks and edges of: a plain copy, folds, zeros, two outputs, a read, a mutated input.
 CASES = [

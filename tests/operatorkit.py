@@ -6,9 +6,9 @@ from kernelstudy.engine.checks.evidence import expected_stretches
 from kernelstudy.method.judging import Expected, leeway_of
 from kernelstudy.model.dtypes import narrowed
 from kernelstudy.model.problem import Operand, reader
-from kernelstudy.operators.hard import hard_rows
-from kernelstudy.operators.inputs import Inputs
-from kernelstudy.operators.oracle import Oracle
+from kernelstudy.oracle.exact import Oracle
+from kernelstudy.oracle.hard_rows import hard_rows
+from kernelstudy.oracle.inputs import Inputs
 
 
 def input_shapes(op, shape):

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from kernelstudy import operators
+from kernelstudy import problems
 from kernelstudy.devices.definition import Placement
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.study import Variant
-from kernelstudy.operators.inputs import Inputs
-from kernelstudy.operators.oracle import Oracle
+from kernelstudy.oracle.exact import Oracle
+from kernelstudy.oracle.inputs import Inputs
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.definition import Task, Workspace
@@ -15,7 +15,7 @@ from kernelstudy.variants.registry import BASELINES
 
 
 def problem_of(op, shape, pass_, dtype="float32", **scalars):
-    return replace(operators.OPERATORS[op], pass_=pass_, scalars=scalars).problem(shape, dtype)
+    return replace(problems.OPERATORS[op], pass_=pass_, scalars=scalars).problem(shape, dtype)
 
 
 def of_function(call, problem, arrays="torch", boundary="e2e", changes=()):
@@ -49,5 +49,5 @@ def fault_of(function, problem, device="cpu"):
     assert sampler.sample(2) > 0
     results = [sampler.result(at, result.whole) for at, result in enumerate(problem.results)]
     buffers.restore([*problem.mutated, *function.changes])
-    oracle = Oracle(operators.without_file(problem), problem, Inputs(problem).reader(1))
+    oracle = Oracle(problems.without_file(problem), problem, Inputs(problem).reader(1))
     return buffers.repair() or oracle.verify([results])[0].fault()

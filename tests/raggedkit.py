@@ -6,8 +6,8 @@ import numpy as np
 
 from kernelstudy.method import seeded
 from kernelstudy.model.problem import reader
-from kernelstudy.operators import OPERATORS
-from kernelstudy.operators.oracle import Oracle
+from kernelstudy.oracle.exact import Oracle
+from kernelstudy.problems import OPERATORS
 
 NAMES = ("ragged_softmax", "ragged_rmsnorm")
 

@@ -11,7 +11,7 @@ from kernelstudy.importing.importer import import_run
 from kernelstudy.model.provenance import Identity, Provenance
 from kernelstudy.model.records import CaseRecord, Conditions, Machine, Outcome, Record
 from kernelstudy.model.study import TWIN, Protocol, Study, Variant, case_of
-from kernelstudy.operators import OPERATORS
+from kernelstudy.problems import OPERATORS
 from kernelstudy.report.formats.markdown import document_markdown
 from kernelstudy.report.render import Manifest, document_of
 from kernelstudy.report.results import Results

@@ -25,14 +25,14 @@ from shrinking import smaller_sizes
 from kernelstudy import KernelstudyError, operators
 from kernelstudy.base.files import write_bytes
 from kernelstudy.model.problem import Problem
-from kernelstudy.operators.blind_spots import blind_spots
-from kernelstudy.operators.definition import LeftOut
-from kernelstudy.operators.file_oracle import call_of
-from kernelstudy.operators.hard import hard_rows
-from kernelstudy.operators.inputs import Inputs
-from kernelstudy.operators.measured.of_torch import array_of, tensors
-from kernelstudy.operators.measured.rounding import overflows
-from kernelstudy.operators.oracle import Oracle
+from kernelstudy.oracle.blind_spots import blind_spots
+from kernelstudy.oracle.exact import Oracle
+from kernelstudy.oracle.hard_rows import hard_rows
+from kernelstudy.oracle.inputs import Inputs
+from kernelstudy.oracle.measured.of_torch import array_of, tensors
+from kernelstudy.oracle.measured.rounding import overflows
+from kernelstudy.oracle.operator import LeftOut
+from kernelstudy.problems.files.reference import call_of
 from kernelstudy.study.freezing.snapshot import take_snapshot
 
 DRAWS = 4

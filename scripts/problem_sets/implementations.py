@@ -7,7 +7,7 @@ import torch
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from kernelstudy.operators.measured.lending import Lending
+from kernelstudy.oracle.measured.lending import Lending
 
 Implementation = Callable[..., list[Any]]
 HONEST = ("eager", "inductor", "decomposed")

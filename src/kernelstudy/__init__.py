@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from kernelstudy.api import Results, Row, Sample, load_run, run_study
     from kernelstudy.live.bench import bench
     from kernelstudy.live.result import BenchResult
-    from kernelstudy.operators.tensors import Tensor
+    from kernelstudy.oracle.tensors import Tensor
 
 __version__ = "0.2.0"
 __all__ = [
@@ -29,7 +29,7 @@ __all__ = [
     "run_study",
 ]
 _HOMES = {  # these need no pipeline
-    "Tensor": "kernelstudy.operators.tensors",
+    "Tensor": "kernelstudy.oracle.tensors",
     "bench": "kernelstudy.live.bench",
     "BenchResult": "kernelstudy.live.result",
 }

@@ -20,7 +20,7 @@ from kernelstudy.devices.cpu import HostBuffers, warm_up
 from kernelstudy.devices.definition import Placement
 from kernelstudy.engine.timing.machine_load import ConditionsMeter
 from kernelstudy.model.study import Study
-from kernelstudy.operators.inputs import Inputs
+from kernelstudy.oracle.inputs import Inputs
 from kernelstudy.sharing.bundles import open_run
 from kernelstudy.store.folder import SOURCES
 from kernelstudy.store.run import Run

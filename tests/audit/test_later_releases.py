@@ -13,8 +13,8 @@ from kernelstudy.base.errors import EvidenceError
 from kernelstudy.engine.checks import evidence
 from kernelstudy.method import summary
 from kernelstudy.model.provenance import digest_of, run_name
-from kernelstudy.operators import OPERATORS
-from kernelstudy.operators.shipped import hard
+from kernelstudy.problems import OPERATORS
+from kernelstudy.problems.shipped import hard
 from kernelstudy.report.formats import page
 
 pytestmark = needs_compiler

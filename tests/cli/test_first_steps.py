@@ -5,8 +5,8 @@ from reportkit import imported
 
 from kernelstudy.base import shipped
 from kernelstudy.cli.main import main
-from kernelstudy.operators import OPERATORS
 from kernelstudy.pipeline.terminal import doctor
+from kernelstudy.problems import OPERATORS
 
 
 # The tutorial's test runs the C++ one.

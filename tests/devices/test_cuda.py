@@ -11,7 +11,7 @@ from kernelstudy.devices import cuda
 from kernelstudy.devices.definition import Placement
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.records import Build
-from kernelstudy.operators import OPERATORS
+from kernelstudy.problems import OPERATORS
 from kernelstudy.variants.baselines import liger
 from kernelstudy.variants.calls.functions import Function
 

@@ -11,9 +11,9 @@ from kernelstudy.devices.definition import Placement
 from kernelstudy.method.copying import judge_whole_copy
 from kernelstudy.model.dtypes import on_the_host
 from kernelstudy.model.study import Variant
-from kernelstudy.operators import OPERATORS
-from kernelstudy.operators.inputs import Inputs
-from kernelstudy.operators.oracle import Oracle
+from kernelstudy.oracle.exact import Oracle
+from kernelstudy.oracle.inputs import Inputs
+from kernelstudy.problems import OPERATORS
 from kernelstudy.variants.definition import Task, Workspace
 from kernelstudy.variants.registry import BASELINES
 from kernelstudy.variants.sampler import Skip

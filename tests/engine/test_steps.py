@@ -7,7 +7,7 @@ from trustkit import RMSNORM_PY
 from kernelstudy.engine.processes.supervisor import Supervisor
 from kernelstudy.engine.steps import Engine
 from kernelstudy.model.study import Protocol, Study, Variant, case_of
-from kernelstudy.operators import OPERATORS
+from kernelstudy.problems import OPERATORS
 from kernelstudy.variants.definition import Workspace
 
 UNEVEN = """

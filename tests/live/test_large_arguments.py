@@ -8,7 +8,7 @@ from kernelstudy import bench
 from kernelstudy.audit.auditing import audit_run
 from kernelstudy.base.errors import MissingError
 from kernelstudy.live.confirming import is_confirmed
-from kernelstudy.operators.measured.call import Call
+from kernelstudy.oracle.measured.call import Call
 
 pytestmark = pytest.mark.usefixtures("short_protocol")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")

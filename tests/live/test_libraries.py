@@ -116,7 +116,7 @@ def test_without_a_reference_other_orders_of_summation_pass_and_zeros_fail(dtype
 
     from kernelstudy.live.arguments import read_arguments
     from kernelstudy.live.reference import find_yardstick
-    from kernelstudy.operators.measured import of_torch
+    from kernelstudy.oracle.measured import of_torch
 
     wrong = []
     for name, entry in kit.CATALOGUE.items():

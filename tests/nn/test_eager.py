@@ -9,10 +9,10 @@ pytest.importorskip("triton")
 
 import torch
 import triton
-from kernels.triton.triton_devices import slow
 from nn import eager_checks
 from nn.eager_checks import after_many_widths, arguments_of
 from nn.nn_checks import Normal, assert_alike, compare, make, results
+from shipped_kernels.triton.triton_devices import slow
 from torch.nn import functional
 
 from kernelstudy import nn

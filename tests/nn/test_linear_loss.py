@@ -8,10 +8,10 @@ pytest.importorskip("torch")
 pytest.importorskip("triton")
 
 import torch
-from kernels.triton.triton_devices import slow
 from nn import linear_loss_checks as checks
 from nn.linear_loss_checks import arguments_of, compare
 from nn.nn_checks import Normal, assert_alike, check_operator, make, results
+from shipped_kernels.triton.triton_devices import slow
 from torch.nn import functional
 
 from kernelstudy import nn

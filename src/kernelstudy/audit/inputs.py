@@ -7,7 +7,7 @@ from kernelstudy.base.hashing import array_hash, array_key
 from kernelstudy.model.problem import Problem, Read
 from kernelstudy.model.records import CaseRecord
 from kernelstudy.model.study import Case
-from kernelstudy.operators.inputs import Inputs
+from kernelstudy.oracle.inputs import Inputs
 from kernelstudy.store.folder import SOURCES
 from kernelstudy.store.run import Run
 

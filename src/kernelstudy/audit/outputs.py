@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from kernelstudy import operators
+from kernelstudy import problems
 from kernelstudy.audit.inputs import check_inputs, planned_inputs
 from kernelstudy.audit.plan import place, require
 from kernelstudy.base.errors import EvidenceError
@@ -18,7 +18,7 @@ from kernelstudy.model.dtypes import Array, narrowed, numpy_dtype
 from kernelstudy.model.problem import Read
 from kernelstudy.model.records import INEXACT, CaseRecord, Outcome, Record
 from kernelstudy.model.study import TWIN, Case
-from kernelstudy.operators.oracle import Oracle
+from kernelstudy.oracle.exact import Oracle
 from kernelstudy.store.limits import CaseLimits, limits_of, split
 from kernelstudy.store.run import Run
 
@@ -119,7 +119,7 @@ class _CaseChecker:
 
         A bound may have changed since, but the mathematics has not.
         """
-        problem, operator = self.case.problem, operators.without_file(self.case.problem)
+        problem, operator = self.case.problem, problems.without_file(self.case.problem)
         if not operator or not self._has_inputs or not operator.states(problem):
             return
         oracle = Oracle(operator, problem, self.read)

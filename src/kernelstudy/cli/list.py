@@ -11,7 +11,7 @@ def execute(arguments: Namespace) -> None:
     from ruamel.yaml import YAML
 
     from kernelstudy.base import shipped
-    from kernelstudy.operators import OPERATORS
+    from kernelstudy.problems import OPERATORS
     from kernelstudy.report.formats.plain_text import print_listing
     from kernelstudy.variants.registry import BASELINES
 

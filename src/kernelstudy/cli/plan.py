@@ -20,10 +20,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from kernelstudy.devices.machine import describe_machine
-    from kernelstudy.operators import OPERATORS
     from kernelstudy.planner import store
     from kernelstudy.planner.explaining import explanation
     from kernelstudy.planner.model import MODELLED
+    from kernelstudy.problems import OPERATORS
     from kernelstudy.study.parsing.cases import expand
     from kernelstudy.study.parsing.yaml_nodes import Node
     from kernelstudy.variants.versions import compiler_version

@@ -14,7 +14,7 @@ from kernelstudy.engine.timing.rounds import time_case
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method import schedule
 from kernelstudy.model.records import Outcome
-from kernelstudy.operators.oracle import Oracle
+from kernelstudy.oracle.exact import Oracle
 from kernelstudy.variants.sampler import Bind, Sampler
 
 

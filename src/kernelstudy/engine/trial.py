@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from kernelstudy import operators
+from kernelstudy import problems
 from kernelstudy.base.errors import KernelstudyError
 from kernelstudy.base.hashing import array_hash
 from kernelstudy.base.scrub import scrub_params
@@ -25,9 +25,9 @@ from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Problem, Read
 from kernelstudy.model.records import INEXACT, TIMED, Build, CaseRecord, Fault, Outcome
 from kernelstudy.model.study import TWIN, Case, Protocol, Variant
-from kernelstudy.operators.definition import Operator
-from kernelstudy.operators.inputs import Inputs
-from kernelstudy.operators.oracle import Oracle
+from kernelstudy.oracle.exact import Oracle
+from kernelstudy.oracle.inputs import Inputs
+from kernelstudy.oracle.operator import Operator
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.own_process.client import VariantProcess
 from kernelstudy.variants.registry import in_own_process, kind_of
@@ -96,7 +96,7 @@ class Trial:
     def operator(self) -> Operator:
         if self.worker.live:
             return self.worker.live.operator
-        return operators.load(self.problem, self.request.workspace.sources)
+        return problems.load(self.problem, self.request.workspace.sources)
 
     @cached_property
     def inputs(self) -> Inputs:

@@ -8,8 +8,8 @@ from typing import Any
 
 from kernelstudy.model.arrays import is_near, moved_to, size_of
 from kernelstudy.model.dtypes import Array
-from kernelstudy.operators.measured import of_torch
-from kernelstudy.operators.measured.call import Call
+from kernelstudy.oracle.measured import of_torch
+from kernelstudy.oracle.measured.call import Call
 
 _FEW_ELEMENTS = 1 << 18  # that are left of an argument which is cut
 _MOST_ELEMENTS, _MOST_UNCUT = 1 << 25, 1 << 22  # of all arguments together

@@ -8,9 +8,9 @@ from kernelstudy.live.reference import Yardstick
 from kernelstudy.model.arrays import address, size_of
 from kernelstudy.model.dtypes import Array, dtype_of, widened
 from kernelstudy.model.problem import Operand, Problem, Source
-from kernelstudy.operators.definition import Bounded, Operator, Rows
-from kernelstudy.operators.measured.spread import Measured
-from kernelstudy.operators.tensors import Tensor, output_operands
+from kernelstudy.oracle.measured.spread import Measured
+from kernelstudy.oracle.operator import Bounded, Operator, Rows
+from kernelstudy.oracle.tensors import Tensor, output_operands
 
 OPERATOR, REFERENCE_FILE = "bench", "operators/bench/reference.txt"
 

@@ -22,10 +22,10 @@ from kernelstudy.model.dtypes import (
     widened,
 )
 from kernelstudy.model.problem import Shape
-from kernelstudy.operators.measured import of_numpy
-from kernelstudy.operators.measured.call import Call
-from kernelstudy.operators.measured.rounding import level
-from kernelstudy.operators.measured.spread import Measured
+from kernelstudy.oracle.measured import of_numpy
+from kernelstudy.oracle.measured.call import Call
+from kernelstudy.oracle.measured.rounding import level
+from kernelstudy.oracle.measured.spread import Measured
 
 _FAR_SPACINGS, _FAR = 32, 0.01
 _UNCONFIRMED = (
@@ -177,7 +177,7 @@ def _of_numpy(function: Callable[..., Any], call: Call, dtypes: Sequence[str]) -
 def _of_torch(
     function: Callable[..., Any], call: Call, dtypes: Sequence[str], device: str
 ) -> list[Measured]:
-    from kernelstudy.operators.measured import of_torch
+    from kernelstudy.oracle.measured import of_torch
 
     with _uncompiled():
         return of_torch.measure(function, call, dtypes, device)

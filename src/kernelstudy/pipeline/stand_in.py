@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from kernelstudy import operators
+from kernelstudy import problems
 from kernelstudy.model.problem import Problem
 from kernelstudy.model.study import Study, case_of
 
@@ -16,7 +16,7 @@ def shrunk(study: Study) -> Study:
 
 def _smaller(problem: Problem) -> Problem:
     """As it is, where nothing says how it could be cut."""
-    operator = operators.without_file(problem)
+    operator = problems.without_file(problem)
     if not operator or not operator.resize or any(x.source.file for x in problem.inputs):
         return problem
     dims = operator.resize(problem.dims, min(_ROWS, problem.dims[0]))

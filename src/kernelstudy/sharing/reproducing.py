@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from kernelstudy import operators
+from kernelstudy import problems
 from kernelstudy.base.credentials import reference_in
 from kernelstudy.base.errors import InputError, MissingError
 from kernelstudy.base.hashing import file_hash
@@ -63,7 +63,7 @@ def unset_variables(run: Run) -> list[str]:
 
 def _restated(plan: Study, sources: Path) -> Study:
     """The plan under today's rules and checks, since the new run is today's."""
-    problem_of = cache(partial(operators.restated, sources=sources.resolve()))
+    problem_of = cache(partial(problems.restated, sources=sources.resolve()))
     cases = tuple(replace(case, problem=problem_of(case.problem)) for case in plan.cases)
     return replace(plan, cases=cases, rules=CURRENT)
 

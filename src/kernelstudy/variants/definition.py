@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from kernelstudy import operators
+from kernelstudy import problems
 from kernelstudy.base.files import write_bytes
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.base.locks import machine_lock
@@ -13,7 +13,7 @@ from kernelstudy.base.scrub import scrub
 from kernelstudy.model.problem import Problem
 from kernelstudy.model.records import CODE, Build
 from kernelstudy.model.study import Variant
-from kernelstudy.operators.definition import Operator
+from kernelstudy.oracle.operator import Operator
 from kernelstudy.variants.own_process.client import VariantProcess
 from kernelstudy.variants.sampler import Bind
 
@@ -45,7 +45,7 @@ class Task:
 
     @property
     def operator(self) -> Operator:
-        return operators.load(self.problem, self.sources)
+        return problems.load(self.problem, self.sources)
 
     def placed(self, form: Any) -> Any:
         """A form that is a torch module takes its weights to the device."""

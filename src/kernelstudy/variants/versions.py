@@ -29,7 +29,17 @@ _LIBRARIES = (
     "onnxruntime",
 )
 _TOOL = re.compile("python|program|compiler( .*)?")
-_MEASURING = ("base", "model", "method", "operators", "devices", "store", "variants", "engine")
+_MEASURING = (
+    "base",
+    "model",
+    "method",
+    "oracle",
+    "problems",
+    "devices",
+    "store",
+    "variants",
+    "engine",
+)
 
 
 def tool_versions(study: Study, imported: Iterable[str]) -> dict[str, str]:

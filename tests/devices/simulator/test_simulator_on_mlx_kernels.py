@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from kernels.metal.metal_checks import check, check_hard, mx
+from shipped_kernels.metal.metal_checks import check, check_hard, mx
 
 from kernelstudy.devices.simulator import KernelFault
 

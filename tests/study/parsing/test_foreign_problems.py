@@ -5,11 +5,11 @@ import pytest
 from foreignkit import definition, problem, solution, workload, write
 from safetensors.numpy import save_file
 
-from kernelstudy import operators
+from kernelstudy import problems
 from kernelstudy.base.errors import InputError
-from kernelstudy.operators.hard import hard_rows
-from kernelstudy.operators.inputs import Inputs
-from kernelstudy.operators.oracle import Oracle
+from kernelstudy.oracle.exact import Oracle
+from kernelstudy.oracle.hard_rows import hard_rows
+from kernelstudy.oracle.inputs import Inputs
 from kernelstudy.study.freezing.snapshot import take_snapshot
 from kernelstudy.variants.kinds.solution_file import read_solution
 
@@ -36,7 +36,7 @@ def read(tmp_path):
 
 
 def oracle_of(found, folder, key=1):
-    operator = operators.load(found, folder / "sources")
+    operator = problems.load(found, folder / "sources")
     inputs = Inputs(found, folder / "sources", operator)
     return operator, Oracle(operator, found, inputs.reader(key), folder / "sources")
 

@@ -12,7 +12,7 @@ from trustkit import try_study
 from kernelstudy.engine.timing import fastest_form as choosing
 from kernelstudy.model.records import Build
 from kernelstudy.model.study import Variant
-from kernelstudy.operators.shipped import OPERATORS
+from kernelstudy.problems.shipped import OPERATORS
 from kernelstudy.store.folder import RunFolder
 from kernelstudy.variants.baselines import inductor, mlx
 from kernelstudy.variants.baselines.inductor_forms import forms_of

@@ -15,7 +15,7 @@ from kernelstudy.method.copying import judge_whole_copy, pieces
 from kernelstudy.model.dtypes import bits, numpy_dtype
 from kernelstudy.model.problem import reader
 from kernelstudy.model.records import Build
-from kernelstudy.operators import OPERATORS
+from kernelstudy.problems import OPERATORS
 from kernelstudy.variants.baselines import copy, copy_cpu
 from kernelstudy.variants.toolchains.cxx import compile_text
 
@@ -122,7 +122,7 @@ def test_an_input_that_is_only_read_is_read_from_end_to_end(interpreter):
 )
 def test_whole_blocks_move_as_vectors_at_an_odd_size(op, shape, loads, stores):
     torch, triton = map(pytest.importorskip, ("torch", "triton"))
-    from kernels.triton.triton_offline import compile_for
+    from shipped_kernels.triton.triton_offline import compile_for
 
     from kernelstudy.variants.baselines.copy_triton import launcher, new_sink
 

@@ -10,7 +10,7 @@ import pytest
 from studykit import ROOT
 
 from kernelstudy.model.records import Build
-from kernelstudy.operators import OPERATORS
+from kernelstudy.problems import OPERATORS
 from kernelstudy.study.parsing.study_file import read_study
 from kernelstudy.variants.baselines import first_call, liger_loss, quack, sdpa
 from kernelstudy.variants.sampler import Skip

@@ -6,7 +6,7 @@ from kernelstudy.devices.definition import Placement, label
 from kernelstudy.engine.checks.whole_results import judge_whole
 from kernelstudy.engine.trial import Trial
 from kernelstudy.model.problem import Problem
-from kernelstudy.operators.oracle import Oracle
+from kernelstudy.oracle.exact import Oracle
 from kernelstudy.variants.sampler import Bind
 
 

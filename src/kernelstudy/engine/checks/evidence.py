@@ -12,7 +12,7 @@ from kernelstudy.method.judging import Expected
 from kernelstudy.model.dtypes import Array, on_the_host
 from kernelstudy.model.problem import Operand, Problem, Read
 from kernelstudy.model.records import OUTPUTS, Excerpt, Limits, Outcome, Stretch
-from kernelstudy.operators.oracle import Oracle
+from kernelstudy.oracle.exact import Oracle
 
 SEEDED = "seed"  # names the inputs of the protocol's seed
 _WHOLE_ELEMENTS = 1 << 23  # beyond this, a round's last block checks the edge rows

@@ -19,8 +19,8 @@ from kernelstudy.engine.trial import Trial
 from kernelstudy.method.judging import Expected
 from kernelstudy.model.dtypes import numpy_dtype
 from kernelstudy.model.records import Outcome
-from kernelstudy.operators.blind_spots import blind_spots
-from kernelstudy.operators.oracle import Oracle
+from kernelstudy.oracle.blind_spots import blind_spots
+from kernelstudy.oracle.exact import Oracle
 from kernelstudy.variants.sampler import Bind, Sampler
 
 

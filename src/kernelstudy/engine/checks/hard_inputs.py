@@ -7,10 +7,10 @@ from kernelstudy.engine.checks.whole_results import check_identical
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method.judging import Expected
 from kernelstudy.model.dtypes import narrowed
-from kernelstudy.operators.definition import LeftOut, Rows
-from kernelstudy.operators.hard import hard_rows
-from kernelstudy.operators.measured.rounding import overflows
-from kernelstudy.operators.oracle import Oracle
+from kernelstudy.oracle.exact import Oracle
+from kernelstudy.oracle.hard_rows import hard_rows
+from kernelstudy.oracle.measured.rounding import overflows
+from kernelstudy.oracle.operator import LeftOut, Rows
 from kernelstudy.variants.sampler import Misbehaviour, Sampler
 
 

@@ -13,8 +13,8 @@ from kernelstudy.method.checksum import checksum
 from kernelstudy.model.arrays import is_identical
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.records import REPEATS, Fault, Outcome
-from kernelstudy.operators.oracle import Oracle
-from kernelstudy.operators.rearranging import rearranged
+from kernelstudy.oracle.exact import Oracle
+from kernelstudy.oracle.rearranging import rearranged
 from kernelstudy.variants.sampler import Sampler
 
 _LONE_SAMPLES, _MOST_LONE_S = 400, 0.4

@@ -8,8 +8,8 @@ from kernelstudy.engine.trial import Trial
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Problem
 from kernelstudy.model.records import Outcome
-from kernelstudy.operators.inputs import Inputs
-from kernelstudy.operators.oracle import Oracle
+from kernelstudy.oracle.exact import Oracle
+from kernelstudy.oracle.inputs import Inputs
 from kernelstudy.variants.calls.layouts import LAYOUTS
 
 STRIDED = "strided"

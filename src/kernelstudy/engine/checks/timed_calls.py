@@ -34,7 +34,7 @@ from kernelstudy.method.judging import Finding
 from kernelstudy.model.dtypes import Array, on_the_host
 from kernelstudy.model.problem import Read
 from kernelstudy.model.records import Outcome
-from kernelstudy.operators.oracle import Oracle, judge
+from kernelstudy.oracle.exact import Oracle, judge
 from kernelstudy.variants.sampler import Sampler
 
 _LONE_CALLS, _DEAR_SETS = 2, 3

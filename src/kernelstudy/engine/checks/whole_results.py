@@ -14,7 +14,7 @@ from kernelstudy.model.arrays import element, first_true
 from kernelstudy.model.dtypes import Array, bits, widened
 from kernelstudy.model.problem import Read
 from kernelstudy.model.records import TIMED, Outcome
-from kernelstudy.operators.oracle import Oracle, judge
+from kernelstudy.oracle.exact import Oracle, judge
 
 Answer: TypeAlias = tuple[Outcome, list[Array]]  # with each of its flat results
 

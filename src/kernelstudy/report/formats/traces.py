@@ -13,7 +13,7 @@ from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.problem import Problem
 from kernelstudy.model.records import REPEATS, Fault, Outcome
 from kernelstudy.model.study import Variant
-from kernelstudy.operators.foreign.definitions import read_definition
+from kernelstudy.problems.foreign.definitions import read_definition
 from kernelstudy.report.reference_errors import is_excused
 from kernelstudy.report.results import Results
 from kernelstudy.report.tables.headline import machine_text

@@ -12,7 +12,7 @@ from kernelstudy.base.scrub import USER, user_names, without_paths
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.problem import Source
 from kernelstudy.model.study import Case, Protocol, Study, Variant
-from kernelstudy.operators.stored import with_one_tensor
+from kernelstudy.oracle.input_files import with_one_tensor
 from kernelstudy.store.folder import STUDY_FILE
 from kernelstudy.study.file_trees import MAX_FILE_BYTES, Disk
 from kernelstudy.study.freezing.dependencies import dependencies_of

@@ -13,9 +13,9 @@ from kernelstudy.model.dtypes import DTYPES
 from kernelstudy.model.keys import BOUNDARIES
 from kernelstudy.model.problem import MAX_ELEMENTS, PASSES, Pass, Problem, Shape
 from kernelstudy.model.study import MAX_CASES, Case, case_of, shape_text
-from kernelstudy.operators.definition import Operator
-from kernelstudy.operators.foreign.large import require_gpu_room
-from kernelstudy.operators.inputs import Inputs
+from kernelstudy.oracle.inputs import Inputs
+from kernelstudy.oracle.operator import Operator
+from kernelstudy.problems.foreign.large import require_gpu_room
 from kernelstudy.study.parsing.fields import by_operator, thread_count
 from kernelstudy.study.parsing.operators import Operators
 from kernelstudy.study.parsing.scalars import read_scalars

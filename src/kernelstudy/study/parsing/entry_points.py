@@ -8,7 +8,7 @@ from pathlib import Path
 from kernelstudy.base import shipped
 from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES, Capabilities, capabilities
 from kernelstudy.model.study import Variant
-from kernelstudy.operators.definition import Operator
+from kernelstudy.oracle.operator import Operator
 from kernelstudy.study.file_trees import Disk
 from kernelstudy.study.package_lookup import Found, Locator, in_folders, in_revision
 from kernelstudy.study.parsing.fields import by_operator, existing_file, words_of

@@ -13,7 +13,7 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.base.system import usable_cores
 from kernelstudy.model.keys import MAX_THREADS
 from kernelstudy.model.study import NAME
-from kernelstudy.operators import OPERATORS
+from kernelstudy.problems import OPERATORS
 from kernelstudy.study.file_trees import Disk, Revision
 from kernelstudy.study.parsing.yaml_nodes import Node
 

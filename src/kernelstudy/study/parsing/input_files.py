@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelstudy import operators
+from kernelstudy import problems
 from kernelstudy.model.dtypes import Array, is_float, narrowed, widened
 from kernelstudy.model.problem import Operand, Problem, Source
 from kernelstudy.model.study import Case, shape_text
-from kernelstudy.operators.inputs import Inputs
-from kernelstudy.operators.oracle import Oracle
-from kernelstudy.operators.shipped.domain import outside_domain
-from kernelstudy.operators.stored import read_stored
+from kernelstudy.oracle.exact import Oracle
+from kernelstudy.oracle.input_files import read_stored
+from kernelstudy.oracle.inputs import Inputs
+from kernelstudy.problems.shipped.domain import outside_domain
 from kernelstudy.study.parsing.fields import existing_file
 from kernelstudy.study.parsing.yaml_nodes import Node
 
@@ -85,10 +85,10 @@ def _require_fit(operand: Operand, values: Array, entry: Node) -> None:
 
 def _outside_domain(problem: Problem) -> str:
     """A user's operator has no stated domain: its NaN and infinities are to be matched."""
-    if not (operator := operators.without_file(problem)):
+    if not (operator := problems.without_file(problem)):
         return ""
     forward = replace(operator, pass_="forward").problem(problem.dims, problem.dtype)
-    problem = operators.with_inputs(forward, {x.name: x for x in problem.inputs})
+    problem = problems.with_inputs(forward, {x.name: x for x in problem.inputs})
     oracle = Oracle(operator, problem, Inputs(problem, operator=operator).reader("domain"))
     causes = (outside_domain(operator, oracle.rows(rows)) for rows in oracle.chunks())
     return next(filter(None, causes), "")

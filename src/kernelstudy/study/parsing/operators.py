@@ -10,11 +10,11 @@ from typing import TypeAlias
 from kernelstudy.base import kernelbench
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.problem import MAX_ELEMENTS, Foreign
-from kernelstudy.operators import OPERATORS, read_foreign
-from kernelstudy.operators.definition import Operator
-from kernelstudy.operators.files import is_name, read_operator
-from kernelstudy.operators.foreign.definitions import read_definition
-from kernelstudy.operators.user_file import blamed
+from kernelstudy.oracle.operator import Operator
+from kernelstudy.problems import OPERATORS, read_foreign
+from kernelstudy.problems.files.reading import is_name, read_operator
+from kernelstudy.problems.files.user_file import blamed
+from kernelstudy.problems.foreign.definitions import read_definition
 from kernelstudy.study.parsing.fields import existing_file
 from kernelstudy.study.parsing.yaml_nodes import Node
 

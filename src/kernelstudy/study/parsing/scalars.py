@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from kernelstudy.model.problem import Shape
-from kernelstudy.operators.definition import Operator
-from kernelstudy.operators.tensors import input_operands
+from kernelstudy.oracle.operator import Operator
+from kernelstudy.oracle.tensors import input_operands
 from kernelstudy.study.parsing.operators import Operators
 from kernelstudy.study.parsing.yaml_nodes import Node
 

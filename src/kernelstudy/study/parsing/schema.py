@@ -12,7 +12,7 @@ from kernelstudy.model.keys import Identifier, Name, Threads, matching, one_of
 from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES
 from kernelstudy.model.problem import MAX_ELEMENTS, PASSES
 from kernelstudy.model.study import TWIN, Param
-from kernelstudy.operators import OPERATORS
+from kernelstudy.problems import OPERATORS
 from kernelstudy.study.parsing.entry_points import FAMILIES
 from kernelstudy.variants.registry import BASELINES
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from kernelstudy.model.problem import Shape
 from kernelstudy.model.study import MAX_CASES, shape_text
-from kernelstudy.operators.definition import Operator
+from kernelstudy.oracle.operator import Operator
 from kernelstudy.study.parsing.yaml_nodes import Node
 
 _NUMBER = r"\s*([0-9]{1,18})\s*"

@@ -10,10 +10,10 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.base.json_files import converted, parsed, text_of
 from kernelstudy.base.scrub import scrub
 from kernelstudy.model.problem import Problem, Shape, Source
-from kernelstudy.operators.definition import Operator
-from kernelstudy.operators.foreign.definitions import read_definition
-from kernelstudy.operators.foreign.schema import Definition, Given, Workload
-from kernelstudy.operators.stored import read_stored
+from kernelstudy.oracle.input_files import read_stored
+from kernelstudy.oracle.operator import Operator
+from kernelstudy.problems.foreign.definitions import read_definition
+from kernelstudy.problems.foreign.schema import Definition, Given, Workload
 from kernelstudy.study.parsing.fields import existing_file
 from kernelstudy.study.parsing.yaml_nodes import Node
 

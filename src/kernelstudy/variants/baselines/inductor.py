@@ -13,7 +13,7 @@ from kernelstudy.model.dtypes import is_float
 from kernelstudy.model.problem import Scalar, arguments
 from kernelstudy.model.records import Build, Fault
 from kernelstudy.model.study import Variant
-from kernelstudy.operators.inputs import Inputs
+from kernelstudy.oracle.inputs import Inputs
 from kernelstudy.variants.baselines import inductor_entry, inductor_triton
 from kernelstudy.variants.baselines.inductor_forms import NAMES, forms_of
 from kernelstudy.variants.calls.c_entries import store_binary, stored_binary

@@ -7,8 +7,8 @@ from typing import Any
 
 from kernelstudy.model.problem import Problem
 from kernelstudy.model.records import Build
-from kernelstudy.operators.shipped.cross_entropy import IGNORED
-from kernelstudy.operators.shipped.rmsnorm import EPSILON
+from kernelstudy.problems.shipped.cross_entropy import IGNORED
+from kernelstudy.problems.shipped.rmsnorm import EPSILON
 from kernelstudy.variants.baselines import liger_loss
 from kernelstudy.variants.baselines.first_call import built_or_skipped
 from kernelstudy.variants.calls.functions import Function

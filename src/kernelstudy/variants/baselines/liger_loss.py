@@ -6,7 +6,7 @@ from typing import Any
 from unittest import mock
 
 from kernelstudy.model.problem import Problem
-from kernelstudy.operators.shipped.cross_entropy import IGNORED
+from kernelstudy.problems.shipped.cross_entropy import IGNORED
 from kernelstudy.variants.calls.functions import Function
 
 OPERATORS = ("cross_entropy", "cross_entropy_grad")

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from kernelstudy.model.problem import Operand, Problem
-from kernelstudy.operators.shipped.cross_entropy import IGNORED
-from kernelstudy.operators.shipped.rmsnorm import EPSILON
+from kernelstudy.problems.shipped.cross_entropy import IGNORED
+from kernelstudy.problems.shipped.rmsnorm import EPSILON
 
 _HEADER = '<ir_version: 11, opset_import: ["" : 23]>'
 _TYPES = {"float32": "float", "float16": "float16", "int64": "int64"}

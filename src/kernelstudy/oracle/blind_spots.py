@@ -1,0 +1,174 @@
+"""Where the check of a case is blind: what it leaves out, and whether a wrong kernel would pass."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+
+from kernelstudy.base.errors import InputError
+from kernelstudy.method.judging import Expected
+from kernelstudy.model.arrays import (
+    count,
+    element,
+    first_true,
+    in_float64,
+    is_near,
+    namespace,
+    pieces,
+    sum_of_squares,
+)
+from kernelstudy.model.dtypes import Array, widened
+from kernelstudy.oracle.exact import Oracle
+from kernelstudy.oracle.operator import Rows
+
+_FEW_ELEMENTS = 1 << 10
+_WIDE = 0.25  # of a result's size; an ordinary bound in bfloat16 is about a fifth of that
+# Two calls of a function that is not random can still add in different orders, as atomics do.
+# That moves a result by less than these shares of its norm.
+_ORDER, _ORDER_IN_16_BITS = 1e-4, 1e-2
+
+
+@dataclass(frozen=True)
+class BlindSpots:
+    doubts: list[str] = field(default_factory=list)  # a pass still counts, within these limits
+    cannot_tell: list[str] = field(default_factory=list)  # why a pass says nothing
+
+
+def blind_spots(oracle: Oracle) -> BlindSpots:
+    """On the oracle's inputs. The bounds of the shipped operators are known to be tight enough."""
+    problem, found = oracle.problem, BlindSpots()
+    if problem.foreign:
+        found.doubts.extend(problem.foreign.notes)
+        if problem.foreign.ignores_inputs:
+            found.cannot_tell.append("the reference gives the same outputs on other inputs")
+    if problem.accepts:
+        return _blind_spots_of_accept(oracle)
+    if problem.tolerance:
+        rtol, atol = problem.tolerance
+        found.doubts.append(
+            f"TOLERANCE replaces the measured bound, with rtol {rtol:g} and atol {atol:g}"
+        )
+    if not problem.file:
+        return found
+    first_rows = oracle.rows(next(oracle.chunks()))
+    first = oracle.expect(first_rows)
+    if problem.oracle_device != "cpu":
+        found.doubts.append(_confirmation(oracle, first))
+    if not problem.tolerance and _is_random(oracle, first_rows):
+        found.cannot_tell.append(
+            "the reference gives other results each time on the same inputs. Pass its random "
+            "values or its state in as an argument"
+        )
+        return found
+    blind = _blind_results(oracle, first)
+    found.cannot_tell.extend(blind.values())
+    for place, expected in enumerate(first):
+        if place not in blind and namespace(expected.exact).isnan(expected.exact).any():
+            remedy = ". If that is not meant, change them: an operator's file has domain(...)"
+            found.doubts.append(
+                f"The exact {expected.operand.name} holds NaN on the timed inputs"
+                + ("" if problem.foreign else remedy)
+            )
+    return found
+
+
+def _blind_results(oracle: Oracle, first: Sequence[Expected]) -> dict[int, str]:
+    """Why, by their places. The first rows may be padding, so any later ones can clear a result."""
+    blind = {place: why for place, one in enumerate(first) if (why := _why_blind(one))}
+    for index in islice(oracle.chunks(), 1, None):
+        if not blind:
+            break
+        later = oracle.expect(oracle.rows(index))
+        blind = {place: why for place, why in blind.items() if _why_blind(later[place])}
+    return blind
+
+
+def _why_blind(expected: Expected) -> str:
+    name = expected.operand.name
+    if answer := trivial_answer(*_deciding(expected).limits()):
+        return f"{answer} would pass as {name} on the timed inputs. Use other inputs"
+    if width := _too_wide(expected):
+        return (
+            f"the error bound of {name} is typically {width:.0%} of that result's size. "
+            "Other sizes or a wider dtype may give a tighter bound"
+        )
+    return ""
+
+
+def _deciding(expected: Expected) -> Expected:
+    """The elements that decide whether one value passes everywhere, on the host.
+
+    Of each piece: the highest lower limit, the lowest upper one, a NaN and a number.
+    """
+    if len(expected.exact) <= _FEW_ELEMENTS:
+        return expected.on_the_host()
+    xp, places = namespace(expected.exact), []
+    for at in pieces(expected.exact):
+        exact, bound = in_float64(expected.exact[at]), expected.bound[at]
+        exact = xp.where(bound == math.inf, 0.0, exact)
+        nans = xp.isnan(exact)
+        found = xp.argmax(exact - bound), xp.argmin(exact + bound), *map(first_true, (nans, ~nans))
+        places += [at.start + int(place) for place in found]
+    exact, bound = (
+        np.concatenate([element(values, place) for place in places])
+        for values in (expected.exact, expected.bound)
+    )
+    return Expected(expected.operand, 0, exact, bound)
+
+
+def _is_random(oracle: Oracle, rows: Rows) -> bool:
+    """A measured bound takes such a reference's scatter for rounding, and widens to cover it."""
+    evaluate = oracle.operator.evaluate
+    return evaluate is not None and any(map(_differ, evaluate(rows), evaluate(rows)))
+
+
+def _differ(one: Array, other: Array) -> bool:
+    return not is_near(one, other, _ORDER_IN_16_BITS if one.itemsize <= 2 else _ORDER)
+
+
+def _too_wide(expected: Expected) -> float:
+    """The median bound over the root mean square of the judged elements, or zero if it is small."""
+    xp, squares, total = namespace(expected.exact), 0.0, 0
+    judged = xp.empty_like(expected.bound, dtype=xp.bool)
+    for at in pieces(judged):
+        judged[at] = xp.isfinite(expected.exact[at]) & xp.isfinite(expected.bound[at])
+        exact = xp.where(judged[at], in_float64(expected.exact[at]), 0.0)
+        squares, total = squares + sum_of_squares(exact), total + count(judged[at])
+    size = math.sqrt(squares / max(1, total))
+    if not size or 2 * count(judged & (expected.bound > _WIDE * size)) < total:
+        return 0
+    width = float(xp.median(expected.bound[judged])) / size
+    return width if width > _WIDE else 0
+
+
+def _confirmation(oracle: Oracle, first: Sequence[Expected]) -> str:
+    rows = oracle.problem.rows
+    part = f"the first of its {rows:,} rows" if rows > 1 else "all of it"
+    if not oracle.is_confirmed(first):
+        raise InputError(
+            f"{oracle.problem.operator}: in float64, its reference gives other results on the GPU "
+            "than on the CPU, so neither can be trusted. Use a smaller size."
+        )
+    return f"The float64 oracle of this large case ran on the GPU, and the CPU confirmed {part}"
+
+
+def _blind_spots_of_accept(oracle: Oracle) -> BlindSpots:
+    doubt = "The operator's accept(...) judges the results, and the audit cannot repeat that"
+    rows = oracle.rows(range(oracle.problem.rows))
+    expected = oracle.expect(rows)
+    passes = oracle.judge(rows, expected, [np.zeros_like(one.exact) for one in expected]).ok
+    return BlindSpots([doubt], ["accept(...) passes zeros"] if passes else [])
+
+
+def trivial_answer(low: Array, high: Array) -> str:
+    """What would pass between a result's flat limits: zeros, a constant, or else nothing."""
+    low, high = widened(low), widened(high)
+    if not len(low) or 0 < (nans := count(np.isnan(low))) < len(low):
+        return ""
+    if (floor := low.max()) > (ceiling := high.min()):
+        return ""
+    if not nans and floor <= 0 <= ceiling:
+        return "zeros"
+    return "a constant" if len(low) > 1 else ""  # one number is told from others by new inputs

@@ -1,0 +1,126 @@
+"""The values of a problem's inputs, from the source that each one names."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from kernelstudy.method import seeded
+from kernelstudy.model.arrays import device_of
+from kernelstudy.model.dtypes import Array, narrowed, widened
+from kernelstudy.model.problem import Operand, Problem, Read
+from kernelstudy.oracle.input_files import read_stored
+from kernelstudy.oracle.operator import Operator
+from kernelstudy.oracle.rearranging import movable, rearranged
+
+_KEPT_SETS = 6
+
+
+@dataclass
+class Inputs:
+    """A key names one set of inputs. Whole results are checked on that of the protocol's seed.
+
+    `operator` is needed only for inputs whose source it is.
+    """
+
+    problem: Problem
+    sources: Path = Path()
+    operator: Operator | None = None
+    _generated: dict[object, list[Array]] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def given(self) -> dict[int, Array]:
+        """The values that no key changes: flat, in the storage type, and by the input's place."""
+        if self.operator and self.operator.given:
+            return {index: array.reshape(-1) for index, array in self.operator.given.items()}
+        return {
+            index: narrowed(read_stored(self.sources / x.source.file, x.source.tensor), x.dtype)
+            .reshape(-1)
+            .view(np.ndarray)
+            for index, x in enumerate(self.problem.inputs)
+            if x.source.kind == "file"
+        }
+
+    @cached_property
+    def device(self) -> str:
+        """Where the values are, and so where they are checked. See `device_of`."""
+        return next(map(device_of, self.operator.given.values()), "") if self.operator else ""
+
+    @cached_property
+    def movable(self) -> list[int]:
+        """The places of the given inputs that a check may rearrange."""
+        if self.operator and not self.operator.may_rearrange:
+            return []
+        inputs = self.problem.inputs
+        own = {index: values for index, values in self.given.items() if not inputs[index].shared}
+        return movable(own, any(not inputs[index].shared for index in self.drawn))
+
+    @property
+    def drawn(self) -> list[int]:
+        """The places of the inputs that each key draws anew."""
+        return [index for index in range(len(self.problem.inputs)) if index not in self.given]
+
+    @property
+    def have_structure(self) -> bool:
+        """Whether rows of two draws may not fit together, as with sorted keys."""
+        return any(self.problem.inputs[index].source.kind == "operator" for index in self.drawn)
+
+    @property
+    def are_dear(self) -> bool:
+        """Whether new values in a few rows are slow to make, or to find the results of."""
+        return self.problem.rows == 1 or self.have_structure or bool(self.problem.file)
+
+    def arrays(self, key: object) -> list[Array]:
+        """Each whole input, in its shape."""
+        read = self.reader(key)
+        return [read(i, x.whole).reshape(x.shape).copy() for i, x in enumerate(self.problem.inputs)]
+
+    def period(self, key: object, index: int) -> Array:
+        """Values to repeat through an input."""
+        operand = self.problem.inputs[index]
+        repeats = operand.source.kind in ("normal", "uniform")
+        return self.reader(key)(index, operand.whole[: seeded.PERIOD if repeats else None])
+
+    def reader(self, key: object) -> Read:
+        def read(index: int, span: range) -> Array:
+            if index in self.given:
+                return self.given[index][span.start : span.stop]
+            if self.problem.inputs[index].source.kind == "operator":
+                return self._from_operator(key)[index][span.start : span.stop]
+            return _seeded(self.problem.inputs[index], key, index, span)
+
+        return read
+
+    def rearranged(self, key: object, places: Iterable[int], turn: int) -> Read:
+        """As `reader`, but the given inputs at `places` are in another order. Never timed."""
+        inputs, read = self.problem.inputs, self.reader(key)
+        moved = {at: rearranged(self.given[at], inputs[at].shape, turn) for at in places}
+        return lambda at, span: moved[at][span.start : span.stop] if at in moved else read(at, span)
+
+    def _from_operator(self, key: object) -> list[Array]:
+        if key not in self._generated:
+            assert self.operator and self.operator.generate
+            if len(self._generated) == _KEPT_SETS:
+                del self._generated[next(iter(self._generated))]
+            operands, plain = self.problem.inputs, seeded_inputs(self.problem, key)
+            made = self.operator.generate(self.problem, plain, seeded.draw(1 << 63, key))
+            pairs = zip(made, operands, strict=True)
+            self._generated[key] = [narrowed(array, x.dtype).reshape(-1) for array, x in pairs]
+        return self._generated[key]
+
+
+def seeded_inputs(problem: Problem, key: object) -> list[Array]:
+    """Whole and widened, before a file or the operator has its say."""
+    return [
+        widened(_seeded(operand, key, index, operand.whole)).reshape(operand.shape)
+        for index, operand in enumerate(problem.inputs)
+    ]
+
+
+def _seeded(operand: Operand, key: object, index: int, span: range) -> Array:
+    low, high = operand.source.low, operand.source.high
+    if low is None or high is None:
+        return seeded.values(operand.dtype, span, key, index)
+    return seeded.uniform(operand.dtype, low, high, span, key, index)

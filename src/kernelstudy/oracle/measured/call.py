@@ -1,0 +1,58 @@
+"""One call of an operator's function."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from kernelstudy.model.arrays import count_apart, finite_part, is_array, largest
+from kernelstudy.model.dtypes import Array, dtype_of, is_float, widened
+from kernelstudy.oracle.measured.rounding import is_whole
+
+_HAIR, _FEW_ELEMENTS = 2.0**-44, 1024
+
+
+@dataclass(frozen=True)
+class Call:
+    """Arrays in their storage types, and Python scalars. None of them is ever changed."""
+
+    arguments: Sequence[Any]
+    mutated: Sequence[int] = ()  # the places of those that the function changes in place
+
+    def floats(self) -> list[int]:
+        return [
+            place
+            for place, argument in enumerate(self.arguments)
+            if is_array(argument) and is_float(dtype_of(argument))
+        ]
+
+    def movable(self, evaluate: Callable[[dict[int, Array]], Sequence[Array]]) -> list[int]:
+        """The float arguments that can be rounded: all but labels that are stored as floats.
+
+        Those are whole numbers on which a result jumps. `evaluate` takes other values, by place.
+        """
+
+        exact = cache(lambda: evaluate({}))
+
+        def is_label(place: int) -> bool:
+            if not is_whole(widened(self.arguments[place].reshape(-1)[:_FEW_ELEMENTS])):
+                return False
+            wide = widened(self.arguments[place])
+            if not wide.any() or not is_whole(wide):
+                return False
+            results = evaluate({place: wide * (1 - _HAIR)})
+            return not results or any(map(_jumps, results, exact()))
+
+        return [place for place in self.floats() if not is_label(place)]
+
+    def results(self, function: Callable[..., Any], given: Sequence[Any]) -> list[Any]:
+        """What `function` returns for copies of the arguments, and then those that it changed."""
+        returned = function(*given)
+        parts = returned if isinstance(returned, tuple | list) else [returned]
+        return [part for part in parts if part is not None] + [given[i] for i in self.mutated]
+
+
+def _jumps(moved: Array, exact: Array) -> bool:
+    if moved.shape != exact.shape:
+        return True
+    return bool(count_apart(moved, exact, 0, 2.0**-20 * largest(abs(finite_part(exact)))))

@@ -1,0 +1,188 @@
+"""Exact outputs and bounds from a torch function. Importing this module imports torch."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from kernelstudy.base.seeding import TURN
+from kernelstudy.model.arrays import is_array, moved_to
+from kernelstudy.model.dtypes import (
+    EPS,
+    Array,
+    as_tensor,
+    dtype_of,
+    on_the_host,
+)
+from kernelstudy.model.problem import Problem, arguments
+from kernelstudy.oracle.measured.call import Call
+from kernelstudy.oracle.measured.lending import Lending
+from kernelstudy.oracle.measured.rounding import Nudge, level
+from kernelstudy.oracle.measured.spread import Measured, spreads
+from kernelstudy.oracle.measured.widening import Known, Widening, onednn
+
+_IDLE_BYTES = 4 << 30
+_Floats: TypeAlias = Iterable[tuple[int, Array]]  # other values for arguments, by their places
+
+
+def evaluate(function: Callable[..., Any], call: Call, device: str = "cpu") -> list[Array]:
+    """The results as torch gives them, in their own types."""
+    with TURN:
+        return [_like_the_arguments(x, call) for x in _Runs(function, call, device).plain()]
+
+
+def exact(function: Callable[..., Any], call: Call, device: str = "cpu") -> list[Array]:
+    """Without a bound."""
+    with TURN:
+        return [_like_the_arguments(x, call) for x in _Runs(function, call, device).in_float64()]
+
+
+@np.errstate(all="ignore")
+def measure(
+    function: Callable[..., Any],
+    call: Call,
+    dtypes: Sequence[str] | None = None,
+    device: str = "cpu",
+    tf32: bool = False,
+) -> list[Measured]:
+    """`dtypes` has one for each output, and then for each mutated argument; or else eager's.
+
+    With `tf32`, float32 convolutions may round as cuDNN's do. Results are NumPy's if the
+    arguments are, and otherwise stay on `device`.
+    """
+    with TURN, torch.inference_mode(False):
+        runs = _Runs(function, call, device, tf32)
+        found = runs.measured(dtypes)
+        if (
+            device == "cuda"
+            and torch.cuda.memory_reserved() > torch.cuda.memory_allocated() + _IDLE_BYTES
+        ):
+            torch.cuda.empty_cache()  # the variants' processes need it
+    like = partial(_like_the_arguments, call=call)
+    return [replace(x, exact=like(x.exact), bound=like(x.bound)) for x in found]
+
+
+def _like_the_arguments(values: Any, call: Call) -> Array:
+    return values if any(map(torch.is_tensor, call.arguments)) else array_of(values)
+
+
+class _Runs:
+    """Of one call, whose values stay on the device."""
+
+    def __init__(
+        self, function: Callable[..., Any], call: Call, device: str, tf32: bool = False
+    ) -> None:
+        stored = [moved_to(x, device) if is_array(x) else x for x in call.arguments]
+        self._function, self._call = function, Call(stored, call.mutated)
+        self._device, self._tf32 = device, tf32
+        self._known: dict[str, Known] = {}
+
+    def _given(self) -> list[Any]:
+        with torch.inference_mode(False):
+            return [
+                x.clone(memory_format=torch.contiguous_format) if torch.is_tensor(x) else x
+                for x in self._call.arguments
+            ]
+
+    def plain(self) -> list[Any]:
+        given = self._given()
+        with _repeatable(), Lending():
+            return list(map(self._tensor_of, self._call.results(self._function, given)))
+
+    def _tensor_of(self, result: Any) -> Any:
+        tensor: Any = (
+            result if torch.is_tensor(result) else moved_to(array_of(result), self._device)
+        )
+        return tensor.detach().to(self._device)
+
+    def in_float64(self, floats: _Floats = (), nudge: Nudge | None = None) -> list[Array]:
+        mode, given = Widening(self._known, nudge, self._tf32), self._given()
+        for place, values in floats:
+            given[place] = mode.narrowed(values, given[place].dtype)
+        with _repeatable(), _unfused(self._device), Lending(), mode:
+            results = self._call.results(self._function, given)
+        found = [self._tensor_of(mode.wide(x)) for x in results]
+        # Floats are our own doubles, but integers may be a buffer that the function uses again.
+        return [(x if x.is_floating_point() else x.clone()).contiguous() for x in found]
+
+    def _attempt(self, floats: _Floats, nudge: Nudge | None = None) -> list[Array]:
+        try:
+            return self.in_float64(floats, nudge)
+        except torch.OutOfMemoryError:
+            raise
+        except (RuntimeError, AssertionError, IndexError, ValueError):
+            return []  # these values are outside the function's domain
+
+    def measured(self, dtypes: Sequence[str] | None) -> list[Measured]:
+        def nudged(nudge: Nudge, spacing: float) -> list[Array]:
+            floats = ((i, nudge.argument(self._call.arguments[i], i, spacing)) for i in movable)
+            return self._attempt(floats, nudge) or exact
+
+        dtypes, exact = dtypes or list(map(dtype_of, self.plain())), self.in_float64()
+        movable = self._call.movable(lambda floats: self._attempt(floats.items()))
+        # What an integer or a float8 was rounded from is in the function, and is nudged there.
+        found = spreads(exact, dtypes, [level(dtype) or EPS for dtype in dtypes], nudged)
+        return [spread.measured(part) for spread, part in zip(found, self.plain(), strict=True)]
+
+
+def differentiated(function: Callable[..., Any], problem: Problem) -> Callable[..., Any]:
+    """What gives the results of a backward problem, from the function of its forward pass."""
+    count = len(problem.forward_inputs)
+
+    def with_autograd(*given: Any) -> list[Any]:
+        inputs = [x for x in given if isinstance(x, torch.Tensor)]
+        leaves = {i: inputs[i].detach().requires_grad_() for i in problem.differentiated}
+        used = [leaves.get(i, x).clone() for i, x in enumerate(inputs[:count])]
+        outputs = Call(()).results(function, arguments(used, problem.scalars))
+        results = [*outputs, *(used[i] for i in problem.mutated)]
+        seeds = zip((results[i] for i in problem.seeded), inputs[count:], strict=True)
+        if not (pairs := [(y, dy.to(y.dtype)) for y, dy in seeds if y.requires_grad]):
+            raise ValueError("no result depends on an input with grad=True")
+        ys, dys = zip(*pairs, strict=True)
+        gradients = torch.autograd.grad(ys, list(leaves.values()), dys, materialize_grads=True)
+        with torch.no_grad():
+            for index in problem.mutated:
+                inputs[index].copy_(used[index])
+        return [*(outputs if problem.pass_ == "both" else ()), *gradients]
+
+    return with_autograd
+
+
+def tensors(call: Call) -> list[Any]:
+    return [as_tensor(a.copy()) if isinstance(a, np.ndarray) else a for a in call.arguments]
+
+
+def array_of(result: Any) -> Array:
+    if not isinstance(result, torch.Tensor):
+        if not isinstance(result, int | float):
+            raise TypeError(f"expected tensors, one or a tuple, but got a {type(result).__name__}")
+        return np.asarray(result)
+    return on_the_host(result.contiguous())
+
+
+@contextmanager
+def _repeatable() -> Iterator[None]:
+    """The same random numbers in every run, and autograd at hand."""
+    with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
+        torch.default_generator.manual_seed(0)
+        yield
+
+
+@contextmanager
+def _unfused(device: str) -> Iterator[None]:
+    """oneDNN and a GPU's attention have no float64, and a fused layer would hide its roundings."""
+    fused = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with (
+            onednn(enabled=False),
+            nullcontext() if device == "cpu" else sdpa_kernel(SDPBackend.MATH),
+        ):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fused)

@@ -1,0 +1,229 @@
+"""From an output's nudged values to its bound. The work is done in pieces, where the values are."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import TypeAlias, TypeVar
+
+from kernelstudy.model.arrays import (
+    finite_part,
+    in_float64,
+    largest,
+    namespace,
+    pieces,
+    sum_of_squares,
+)
+from kernelstudy.model.dtypes import EPS, Array, is_float, ulp
+from kernelstudy.oracle.measured.rounding import FLUSHED, Nudge, is_whole, level
+
+Setting = TypeVar("Setting", bound=Hashable)
+_ByPiece: TypeAlias = Callable[[slice], Array]  # gives a value for each element of a piece
+
+# Pairs of evaluations. A few do where elements can borrow from their neighbours.
+_FEW_TURNS, _MANY_TURNS = 3, 8
+_ENOUGH_NEIGHBOURS = 16
+_OUTLIER = 6
+_STEPS = 4
+_GIANT = 2.0**12
+_SORTED_ELEMENTS = 1 << 22
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One output: a kernel's must be within `bound` of `exact`, or the same NaN or infinity."""
+
+    exact: Array  # float64, unless the function gave integers
+    bound: Array
+    dtype: str
+    lost: bool = False  # in its own precision, the function overflows where `exact` is finite
+
+
+class Spread:
+    """How far each element of one output has been seen to move."""
+
+    def __init__(self, exact: Array, dtype: str) -> None:
+        self.exact, self.dtype, self._xp = exact, dtype, namespace(exact)
+        self._shape = tuple(n for n in exact.shape if n != 1) or (1,)  # the axes that have lines
+        self._exact = exact.reshape(self._shape)
+        self._pieces = list(pieces(self._exact))
+        self._giant, self._whole = self._least_giant(), is_whole(exact)
+        self._total = sum(sum_of_squares(self._sizes(at)) for at in self._pieces)
+        self._farthest, self._squares = self._zeros(self._exact), self._zeros(self._exact)
+        self._turns = 0
+
+    def _zeros(self, like: Array) -> Array:
+        zeros: Array = self._xp.zeros(like.shape, dtype=self._xp.float64, device=like.device)
+        return zeros
+
+    def _sizes(self, at: slice) -> Array:
+        sizes = finite_part(self._exact[at])
+        self._xp.abs(sizes, out=sizes)
+        return sizes
+
+    def add(self, one: Array, mirrored: Array) -> None:
+        """A slope moves both alike. A step is crossed by one alone, and stays its own element's."""
+        xp = self._xp
+        self._whole = self._whole and is_whole(one) and is_whole(mirrored)
+        distances = self._distance(one), self._distance(mirrored)
+        for at in self._pieces:
+            near, far = (distance(at) for distance in distances)
+            for moved in (near, far):
+                xp.maximum(self._farthest[at], moved, out=self._farthest[at])
+            xp.minimum(near, far, out=near)
+            near *= near
+            self._squares[at] += near
+        self._turns += 1
+
+    def settled(self) -> bool:
+        if self._whole or math.prod(self._shape) < _ENOUGH_NEIGHBOURS:
+            return False
+        usual = self._usual()
+        return all(
+            bool((self._farthest[at] <= _OUTLIER * usual(at) + FLUSHED).all())
+            for at in self._pieces
+        )
+
+    def measured(self, plain: Array | None, relative: float = 0) -> Measured:
+        """`plain` is the function's result in its own precision, which is honest by definition."""
+        xp, bounds, lost = self._xp, self._missed(plain), False
+        if plain is not None and plain.shape == self.exact.shape:
+            own = plain.reshape(self._shape)
+            lost = any(
+                bool((xp.isfinite(self._exact[at]) & ~xp.isfinite(in_float64(own[at]))).any())
+                for at in self._pieces
+            )
+        # Each piece of what `plain` missed is read for the last time as its bound replaces it.
+        of_piece = self._of_steps(bounds) if self._whole else self._of_slopes(bounds, relative)
+        for at in self._pieces:
+            bound = of_piece(at)
+            if is_float(self.dtype):
+                bound += self._storing(self._sizes(at) + bound) + FLUSHED
+            bounds[at] = xp.where(xp.isfinite(self._exact[at]), finite_part(bound), 0.0)
+        return Measured(self.exact, bounds.reshape(self.exact.shape), self.dtype, lost)
+
+    def _missed(self, plain: Array | None) -> Array:
+        missed = self._zeros(self._exact)
+        if plain is None:
+            return missed
+        distance = self._distance(plain)
+        for at in self._pieces:
+            far = distance(at)
+            if is_float(self.dtype):  # its last rounding is allowed for by `_storing`
+                far *= far > ulp(self._sizes(at), self.dtype) / 2
+            missed[at] = far
+        return missed
+
+    def _of_steps(self, missed: Array) -> _ByPiece:
+        """Where several values tie, the nudges need not have met each of them."""
+        widest = max(largest(self._farthest), largest(missed))
+        return lambda at: widest * in_float64((self._farthest[at] > 0) | (missed[at] > 0))
+
+    def _of_slopes(self, missed: Array, relative: float) -> _ByPiece:
+        xp = self._xp
+
+        def stepped(at: slice) -> Array:
+            found: Array = self._farthest[at] ** 2 > _OUTLIER**2 * self._squares[at]
+            return found
+
+        nudged, other_steps = self._usual(relative), self._other_steps()
+        usually_missed = self._pooled(lambda at: xp.where(stepped(at), 0.0, missed[at]) ** 2)
+
+        def bound(at: slice) -> Array:
+            usual = reduce(xp.maximum, (nudged(at), other_steps(at), _OUTLIER * usually_missed(at)))
+            steps, own = stepped(at), missed[at]
+            farthest = xp.maximum(self._farthest[at], xp.where(steps, own, 2 * own))
+            found: Array = xp.where(steps, usual + farthest, xp.hypot(usual, farthest))
+            return found
+
+        return bound
+
+    def _distance(self, other: Array) -> _ByPiece:
+        """A nudge that leaves the function's domain, or changes a shape, says nothing."""
+        if other.shape != self.exact.shape:
+            return lambda at: self._zeros(self._exact[at])
+        other = other.reshape(self._shape)
+
+        def distance(at: slice) -> Array:
+            far = finite_part(in_float64(other[at]) - in_float64(self._exact[at]))
+            self._xp.abs(far, out=far)
+            return far
+
+        return distance
+
+    def _usual(self, relative: float = 0) -> _ByPiece:
+        """A few draws can all be small by chance, so an element gets the typical move of others."""
+        if self._total:
+            overall = math.sqrt(float(self._squares.sum()) / self._turns / self._total)
+            relative = max(relative, overall)
+        pooled = self._pooled(lambda at: self._squares[at] / self._turns)
+        return lambda at: self._xp.maximum(pooled(at), relative * self._sizes(at))
+
+    def _other_steps(self) -> _ByPiece:
+        """A kernel may take other steps, on values of the output's size: 2 / (1 + e) - 1 for tanh.
+
+        Constants, such as a mask's, have no part in that size.
+        """
+        pooled = self._pooled(lambda at: (self._sizes(at) * (self._squares[at] > 0)) ** 2)
+        return lambda at: _STEPS * min(level(self.dtype) or EPS, EPS) * pooled(at)
+
+    def _pooled(self, squares: _ByPiece) -> _ByPiece:
+        """Values to which a mask has added -1e9 lend nothing to the others."""
+        of_all, xp, giant = self._along_lines(squares), self._xp, self._giant
+        if giant == math.inf:
+            return of_all
+        others = self._along_lines(lambda at: xp.where(self._sizes(at) > giant, 0.0, squares(at)))
+        return lambda at: xp.where(self._sizes(at) > giant, of_all(at), others(at))
+
+    def _along_lines(self, squares: _ByPiece) -> _ByPiece:
+        """The largest root mean square of the lines through each element. It may broadcast."""
+        xp, axes = self._xp, range(len(self._shape))
+        # Made beforehand, since a small block kept from each piece would scatter the heap.
+        down, *across = (self._zeros(self._exact[(slice(None),) * a + (slice(1),)]) for a in axes)
+        for at in self._pieces:
+            piece = squares(at)
+            down += xp.sum(piece, axis=0, keepdims=True)
+            for axis, means in enumerate(across, 1):
+                means[at] = xp.mean(piece, axis=axis, keepdims=True)
+        down /= max(1, self._shape[0])
+        for means in (down, *across):
+            xp.sqrt(means, out=means)
+        return lambda at: reduce(xp.maximum, (means[at] for means in across), down)
+
+    def _storing(self, sizes: Array) -> Array:
+        """The last rounding. A float8, like a whole number, must be the nearest one."""
+        gap = ulp(sizes, self.dtype)
+        if level(self.dtype) is None:
+            return gap / 2
+        return self._xp.maximum(gap.clip(None, 0.25), gap / 2) if self._whole else gap
+
+    def _least_giant(self) -> float:
+        """A giant is far larger than one, and than the small twentieth of all."""
+        if all(largest(self._sizes(at)) <= _GIANT for at in self._pieces):
+            return math.inf
+        sizes = self._sizes(slice(None))
+        sizes = sizes[sizes > 0]
+        some = self._xp.sort(sizes[:: len(sizes) // _SORTED_ELEMENTS | 1])
+        below, share = divmod(0.05 * (len(some) - 1), 1)
+        low, high = (float(some[min(int(below) + i, len(some) - 1)]) for i in (0, 1))
+        return _GIANT * max(1, low + share * (high - low))
+
+
+def spreads(
+    exact: Sequence[Array],
+    dtypes: Sequence[str],
+    settings: Sequence[Setting],
+    evaluate: Callable[[Nudge, Setting], Sequence[Array]],
+) -> list[Spread]:
+    """Each output's spread under its setting. Outputs with one setting share their evaluations."""
+    found = [Spread(values, dtype) for values, dtype in zip(exact, dtypes, strict=True)]
+    for setting in dict.fromkeys(settings):
+        places = [place for place, its in enumerate(settings) if its == setting]
+        for turn in range(_MANY_TURNS):
+            if turn == _FEW_TURNS and all(found[place].settled() for place in places):
+                break
+            one, mirrored = (evaluate(Nudge(turn, sign), setting) for sign in (1, -1))
+            for place in places:
+                found[place].add(one[place], mirrored[place])
+            del one, mirrored  # before the next pair is made
+    return found

@@ -1,0 +1,283 @@
+"""Run torch code in float64, while it goes on seeing the types that it asked for.
+
+Each float tensor has a float64 double, laid out alike, on which every operation is carried out.
+The tensor itself holds the double's values rounded. So a cast loses nothing, `x.dtype` and
+`torch.finfo` answer as they do in eager torch, and it is known where eager torch would round.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+
+from kernelstudy.base import torch_private
+from kernelstudy.model.arrays import namespace
+from kernelstudy.model.dtypes import EPS
+from kernelstudy.oracle.measured import aten
+from kernelstudy.oracle.measured.rounding import Nudge, summed
+
+tree_flatten, tree_leaves, tree_map, tree_unflatten = torch_private.pytree(
+    "tree_flatten", "tree_leaves", "tree_map", "tree_unflatten"
+)
+_DispatchMode: Any = torch_private.dispatch_mode()
+_TF32_EPS = 2.0**-10
+
+
+@dataclass
+class Known:
+    """What the plain run has shown of an operation on arguments of some types and shapes."""
+
+    dtypes: list[Any]  # of its results in eager torch; None for one that is no float
+    sizes: list[int]
+    sums_equal_terms: bool = False
+
+
+class Widening(_DispatchMode):  # type: ignore[misc]
+    """With a `nudge`, each result is moved by a rounding of its type, and a sum's terms too.
+
+    `known` is kept between the runs of one call, of which the first has no `nudge`.
+    With `tf32`, a convolution's operands are moved by a rounding to TF32.
+    """
+
+    def __init__(self, known: dict[str, Known], nudge: Nudge | None, tf32: bool) -> None:
+        super().__init__()
+        self._known, self._nudge, self._tf32, self._draws = known, nudge, tf32, 0
+        self._doubles: WeakKeyDictionary[Any, tuple[Any, Any]] = WeakKeyDictionary()
+
+    def wide(self, tensor: Any) -> Any:
+        """A tensor's values in float64. Integers come back as they are."""
+        if not _is_float(tensor):
+            return tensor
+        dtype, storage = self._doubles.get(tensor.untyped_storage(), (None, None))
+        if dtype != tensor.dtype.to_real():
+            return tensor.detach().to(_widened(tensor.dtype))
+        double = torch.empty(0, dtype=_widened(tensor.dtype), device=tensor.device)
+        double.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+        if tensor.is_cuda and self._nudge is None and _was_overwritten(tensor, double):
+            raise RuntimeError("a kernel that is not torch's wrote to a tensor")
+        return double.conj() if tensor.is_conj() else double
+
+    def keep(self, tensor: Any, wide: Any) -> None:
+        """Let `tensor` stand for the values `wide`."""
+        storage = tensor.untyped_storage()
+        if tensor.shape != wide.shape:  # an `out` argument
+            tensor.resize_(wide.shape)
+            self._doubles.pop(storage, None)
+        if not _is_float(tensor):
+            self._doubles.pop(storage, None)
+        else:
+            real = tensor.dtype.to_real()
+            if self._doubles.get(storage, (None,))[0] != real:
+                whole = torch.empty(0, dtype=real, device=tensor.device).set_(storage)
+                whole = whole.to(torch.float64, copy=True)
+                self._doubles[storage] = real, whole.untyped_storage()
+            self.wide(tensor).copy_(wide)
+        tensor.copy_(wide)
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if torch.is_inference_mode_enabled():  # which hands over composite operations whole
+            with self:
+                if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
+        if func.is_view or torch.Tag.inplace_view in func.tags:
+            return func(*args, **kwargs)
+        names = [argument.name for argument in func._schema.arguments]
+        given = dict(zip(names, args, strict=False)) | kwargs
+        written = _written(func, given)
+        wide = {name: tree_map(self._operand, value) for name, value in given.items()}
+        wide |= {name: tree_map(torch.clone, wide[name]) for name in written}
+
+        wide |= {name: False for name in aten.NARROW_ONLY if name in wide}
+
+        def run(values: dict[str, Any]) -> Any:
+            return func(*(values[n] for n in names[: len(args)]), **{n: values[n] for n in kwargs})
+
+        key = repr((func, tree_map(_kind, given)))
+        if key not in self._known:
+            with onednn(enabled=True):  # without it, a CPU's 16-bit products take minutes
+                eager = run(given | {name: tree_map(torch.clone, given[name]) for name in written})
+            floats = [leaf if _is_float(leaf) else None for leaf in tree_leaves(eager)]
+            self._known[key] = Known(
+                [None if leaf is None else leaf.dtype for leaf in floats],
+                [0 if leaf is None else leaf.numel() for leaf in floats],
+            )
+        name, known = func.overloadpacket.__name__.removesuffix("_"), self._known[key]
+        roundings = self._nudge_terms(func, name, given, wide, known)
+        with _default_float64():
+            leaves, layout = tree_flatten(aten.WRITTEN_OUT.get(name, run)(wide))
+
+        sources = [leaf.dtype for leaf in tree_leaves(given) if _is_float(leaf)]
+
+        if self._nudge and name not in aten.EXACT:  # its results are moved in place
+            leaves = _apart_from(leaves, [x for n, x in wide.items() if n not in written])
+        wide = {n: x for n, x in wide.items() if n in written or name in aten.GATED_THROUGH_ONE}
+
+        def rounded(values: Any, dtype: Any) -> Any:
+            return self._rounded(values, dtype, name, roundings, sources, wide.get("self"))
+
+        changed = {}
+        for argument in written:
+            for tensor, values in zip(
+                tree_leaves(given[argument]), tree_leaves(wide[argument]), strict=True
+            ):
+                self.keep(tensor, rounded(values, tensor.dtype))
+                changed[id(values)] = tensor
+        results = [
+            changed[id(leaf)] if id(leaf) in changed else self.narrowed(rounded(leaf, dtype), dtype)
+            for leaf, dtype in zip(leaves, known.dtypes, strict=True)
+        ]
+        return tree_unflatten(results, layout)
+
+    def _operand(self, value: Any) -> Any:
+        return _widened(value) if isinstance(value, torch.dtype) else self.wide(value)
+
+    def narrowed(self, wide: Any, dtype: Any) -> Any:
+        """A new tensor that stands for the values `wide`, whose memory it takes over."""
+        if not _is_float(wide) or dtype is None:
+            return wide
+        tensor = wide.to(dtype)
+        if tensor.stride() != wide.stride() or wide.untyped_storage().nbytes() != wide.nbytes:
+            wide = torch.empty_like(tensor, dtype=wide.dtype).copy_(wide)
+        if tensor.dtype != wide.dtype:
+            self._doubles[tensor.untyped_storage()] = dtype.to_real(), wide.untyped_storage()
+        return tensor
+
+    def _nudge_terms(
+        self, func: Any, name: str, given: dict[str, Any], wide: dict[str, Any], known: Known
+    ) -> float:
+        """Move the operands of a sum, in `wide`. Returns how many roundings the sum is worth."""
+        floats = {argument: value for argument, value in given.items() if _is_float(value)}
+        if self._nudge and all(dtype is None or dtype.itemsize > 1 for dtype in known.dtypes):
+            # A float8 that is used again is rounded as it is: a nudge of its size would pass all.
+            wide |= {n: t.to(torch.float64) for n, t in floats.items() if t.dtype.itemsize == 1}
+        if name in aten.EXACT or torch.Tag.pointwise in func.tags:
+            return summed(1)
+        terms = aten.terms(name, given, known.sizes)
+        if terms == 1 or all(dtype is None for dtype in known.dtypes):
+            return summed(terms)
+        if self._nudge is None:
+            if name in aten.PLAIN_SUMS and "self" in floats:
+                known.sums_equal_terms |= _is_mostly_repeated(wide["self"])
+            return summed(terms)
+        for argument, tensor in floats.items():
+            size = min(torch.finfo(tensor.dtype).eps, EPS) * summed(terms)
+            if self._tf32 and name.startswith("convolution") and tensor.dtype == torch.float32:
+                size = max(size, _TF32_EPS)
+            wide[argument] = self._move(wide[argument].clone(), size)
+        return summed(terms, known.sums_equal_terms)
+
+    def _rounded(
+        self, wide: Any, dtype: Any, name: str, roundings: float, sources: list[Any], x: Any
+    ) -> Any:
+        """`x` is the operation's first argument."""
+        if self._nudge is None or not _is_float(wide) or dtype is None or dtype.itemsize == 1:
+            return wide
+        spacing = torch.finfo(dtype).eps
+        if name in aten.EXACT and all(torch.finfo(source).eps >= spacing for source in sources):
+            return wide
+        # A whole number that the type holds is not rounded.
+        held = 0 if wide.is_complex() else 2 / spacing
+        gate = None
+        if name in aten.GATED_THROUGH_ONE:
+            gate = wide.abs().minimum(x.abs() * min(spacing, EPS) / 2)
+        moved = self._move(wide, max(spacing, min(spacing, EPS) * roundings), held)
+        if name in aten.THROUGH_ONE:
+            moved += self._errors(wide, min(spacing, EPS) / 2)
+        elif gate is not None:
+            moved += self._errors(wide, 1) * gate
+        return moved
+
+    def _move(self, wide: Any, size: float, held: float = 0) -> Any:
+        """By relative errors, in place if it is contiguous. Whole numbers up to `held` stay."""
+        assert self._nudge is not None
+        self._draws += 1
+        dense = wide.resolve_conj().contiguous()
+        # NumPy's steps on each piece do not pass through the dispatch modes.
+        values = dense.view(-1).numpy() if dense.is_cpu else dense.view(-1)
+        for at, factors in self._nudge.factors(values, size, self._draws):
+            part = values[at]
+            if held:
+                is_held = part.round().clip(-held, held) == part
+                factors = namespace(part).where(is_held, 1.0, factors)
+            part *= factors
+        return wide if dense is wide else torch.empty_like(wide).copy_(dense)
+
+    def _errors(self, like: Any, size: float) -> Any:
+        assert self._nudge is not None
+        self._draws += 1
+        return self._nudge.errors(like, size, self._draws)
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def _apart_from(results: list[Any], operands: list[Any]) -> list[Any]:
+    """A few operations return an operand's memory, though they are not declared as views."""
+    read = {leaf.untyped_storage() for leaf in tree_leaves(operands) if _is_float(leaf)}
+    return [x.clone() if _is_float(x) and x.untyped_storage() in read else x for x in results]
+
+
+def _was_overwritten(tensor: Any, double: Any) -> bool:
+    """As by a Triton kernel, which knows nothing of the double."""
+    if tensor.is_complex() or tensor.itemsize == 1:
+        return False
+    return bool(((double.to(tensor.dtype) != tensor) & ~tensor.isnan()).any())
+
+
+def _widened(dtype: Any) -> Any:
+    if dtype.is_complex:
+        return torch.complex128
+    return torch.float64 if dtype.is_floating_point else dtype
+
+
+def _kind(value: Any) -> Any:
+    """All of an argument that can decide the types and sizes of the results."""
+    if isinstance(value, torch.Tensor):
+        return value.dtype, tuple(value.shape)
+    return float if isinstance(value, float) else value
+
+
+def _is_mostly_repeated(terms: Any) -> bool:
+    """As a convolution's bias is, on inputs of zero. Whole numbers add up exactly."""
+    flat = terms.reshape(-1)
+    repeated = (flat[1:] == flat[:-1]) & (flat[1:].real != flat[1:].real.round())
+    return bool(2 * repeated.sum() > len(flat))
+
+
+def _written(func: Any, given: dict[str, Any]) -> list[str]:
+    return [
+        argument.name
+        for argument in func._schema.arguments
+        if given.get(argument.name) is not None
+        and (
+            (argument.alias_info is not None and argument.alias_info.is_write)
+            or (argument.name in aten.WRITTEN_UNDECLARED and given.get("training"))
+        )
+    ]
+
+
+@contextmanager
+def onednn(enabled: bool) -> Iterator[None]:
+    before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, enabled
+    try:
+        yield
+    finally:
+        torch.backends.mkldnn.enabled = before
+
+
+@contextmanager
+def _default_float64() -> Iterator[None]:
+    """For operations that make floats of integers, or of nothing."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)

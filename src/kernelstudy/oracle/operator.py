@@ -1,0 +1,157 @@
+"""What defines an operator, and how it states the problem for one shape and dtype."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.problem import LARGE_ELEMENTS, Pass, Problem, Scalar, Shape
+from kernelstudy.oracle.passes import differentiated
+from kernelstudy.oracle.tensors import Tensor, input_operands, output_operands
+
+# (torch or mlx.core, shape, dtype) -> that library's best way to do the operator
+Form: TypeAlias = Callable[[Any, Shape, str], Callable[..., Any]]
+Bounded: TypeAlias = tuple[Array, Array]  # exact values, and how far each may be off
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some consecutive rows of a problem, with their floats in float64."""
+
+    problem: Problem
+    index: range
+    inputs: tuple[Array, ...]  # a split input is [rows, width]; a shared one has its own shape
+
+    @property
+    def shape(self) -> Shape:
+        return self.problem.dims
+
+    @property
+    def dtype(self) -> str:
+        return self.problem.dtype
+
+    def scalar(self, name: str, default: float) -> float:
+        return next((s.value for s in self.problem.scalars if s.name == name), default)
+
+
+class LeftOut(Exception):
+    """A class of hard input cannot be asked of kernels in this case."""
+
+
+@dataclass(frozen=True)
+class HardClass:
+    """A class of hard input: `patterns` kinds of row, each made by editing timed values."""
+
+    name: str
+    patterns: int
+    edit: Callable[[Rows, Sequence[int]], None]  # in place, given each row's pattern; or LeftOut
+
+
+def like_the_first_input(problem: Problem) -> list[Shape]:
+    return [problem.inputs[0].shape]
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    name: str
+    inputs: Callable[..., Mapping[str, Any]]  # from the dims: tensors and scalars, in call order
+    # For each of the problem's results. Of a shared output, these rows' part of the sum.
+    reference: Callable[[Rows], Sequence[Bounded]]
+    # From a problem that has only its inputs: shapes or tensors, in a list or by name.
+    outputs: Callable[[Problem], Mapping[str, Any] | Sequence[Any]] = like_the_first_input
+    hard: tuple[HardClass, ...] = ()
+    forms: Mapping[str, Form] = field(default_factory=dict)  # torch, mlx, and more for Inductor
+    rows: Callable[[Problem], int] = lambda problem: 1
+    shared: tuple[str, ...] = ()  # the inputs that every row reads
+    # The shape that is really used; raises ValueError, with the rule, for an impossible one.
+    fit: Callable[[Shape], Shape] = lambda shape: shape
+    # A shape of so many rows and the same ragged edges, where the operator knows one.
+    resize: Callable[[Shape, int], Shape] | None = None
+    # Whatever else it knows of a problem, such as elements that are never read.
+    refine: Callable[[Problem], Problem] = lambda problem: problem
+    # For inputs whose source is the operator: all inputs, from seeded ones and a seed.
+    generate: Callable[[Problem, Sequence[Array], int], Sequence[Array]] | None = None
+    # Whether whole results are right, given their rows and exact values; in place of any bound.
+    accept: Callable[[Rows, Sequence[Array], Sequence[Array]], bool] | None = None
+    file: str = ""
+    # Of a problem in another tool's format: its axes, the sizes that it has without `shapes`, the
+    # dtype that it insists on, and what running it on some inputs shows.
+    axes: tuple[str, ...] | None = None
+    own_shapes: Callable[[], list[Shape]] = list
+    own_dtype: str = ""
+    tried: Callable[[Problem, Sequence[Array]], Problem] | None = None
+    # Whether the reference can run on a GPU; and its exact values from the CPU, to confirm that.
+    moves_to_a_gpu: Callable[[Problem], bool] = lambda problem: False
+    on_the_cpu: Callable[[Rows], Sequence[Array]] | None = None
+    # One plain call of a reference that may be random, to see whether it repeats.
+    evaluate: Callable[[Rows], Sequence[Array]] | None = None
+    # Inputs that exist already, by their places. The reference then gets them unwidened.
+    given: Mapping[int, Array] = field(default_factory=dict)
+    may_rearrange: bool = True  # a check may put given values in another order
+    # Positive scalars that follow the inputs, but only where a study sets them; with defaults.
+    optional: Mapping[str, float] = field(default_factory=dict)
+    # Words that `inputs` takes by keyword, and no variant sees. The first of each is its default.
+    choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # What a study chooses, for every problem that this states.
+    pass_: Pass = "forward"
+    scalars: Mapping[str, bool | int | float] = field(default_factory=dict)
+    chosen: Mapping[str, str] = field(default_factory=dict)
+    device: str = "cpu"  # a GPU that is really here, or else the CPU
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        if self.axes is not None:
+            return self.axes
+        return tuple(x for x in inspect.signature(self.inputs).parameters if x not in self.choices)
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.axes is not None
+
+    def form(self, library: str) -> Form:
+        if library not in self.forms:
+            raise NotImplementedError(f"{self.name} defines no {library}_form")
+        return self.forms[library]
+
+    def states(self, problem: Problem) -> bool:
+        """Whether a stored problem has the tensors and rows that this operator would give it."""
+        try:
+            if len(problem.dims) != len(self.dims) or self.fit(problem.dims) != problem.dims:
+                return False
+            return _layout(self.problem(problem.dims, problem.dtype)) == _layout(problem)
+        except ValueError:
+            return False
+
+    def problem(self, dims: Shape, dtype: str) -> Problem:
+        """Raises ValueError, with the remedy, where the operator declares the impossible."""
+        choices = {name: self.chosen.get(name, words[0]) for name, words in self.choices.items()}
+        declared = self.inputs(*dims, **choices)
+        operands, own = input_operands(declared, dtype)
+        scalars = tuple(replace(s, value=self.scalars.get(s.name, s.value)) for s in own)
+        further = enumerate((name for name in self.optional if name in self.scalars), len(declared))
+        scalars += tuple(Scalar(name, self.scalars[name], place) for place, name in further)
+        inputs = tuple(replace(x, shared=x.name in self.shared) for x in operands)
+        hard = tuple(dict.fromkeys(hard.name for hard in self.hard))
+        problem = Problem(self.name, dims, dtype, inputs, (), scalars, hard=hard, file=self.file)
+        problem = replace(problem, choices=tuple(choices.items()))
+        problem = replace(problem, outputs=tuple(output_operands(self.outputs(problem), dtype)))
+        if self.pass_ != "forward":
+            wanted = [name for name, x in declared.items() if isinstance(x, Tensor) and x.grad]
+            problem = differentiated(problem, self.pass_, wanted)
+        problem = self.refine(replace(problem, rows=self.rows(problem)))
+        problem = self._placed(problem) if self.file else problem
+        read_bytes = sum((x.size - x.unread) * x.itemsize for x in problem.inputs)
+        written_bytes = sum(result.size_bytes for result in problem.results)
+        return replace(problem, moved_bytes=problem.moved_bytes or read_bytes + written_bytes)
+
+    def _placed(self, problem: Problem) -> Problem:
+        large = max(x.size for x in (*problem.inputs, *problem.outputs)) > LARGE_ELEMENTS
+        moved = large and self.moves_to_a_gpu(problem)
+        return replace(problem, device=self.device, oracle_device=self.device if moved else "cpu")
+
+
+def _layout(problem: Problem) -> object:
+    operands = (*problem.inputs, *problem.outputs)
+    tensors = [(x.shape, x.dtype, x.role, x.shared, x.gradient_of) for x in operands]
+    return problem.rows, problem.scalars, tensors

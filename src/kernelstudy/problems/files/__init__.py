@@ -1,0 +1,1 @@
+"""Operators that users define in files of their own."""

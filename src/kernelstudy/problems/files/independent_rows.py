@@ -1,0 +1,60 @@
+"""The rows that an operator's file declares independent, with `INDEPENDENT_ROWS`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from kernelstudy.base.errors import suggest
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.problem import Problem
+from kernelstudy.problems.files.reference import FileOracle, call_of
+from kernelstudy.problems.files.user_file import UserFile
+
+KEY = "INDEPENDENT_ROWS"
+PROBED_ROWS = 3
+
+
+def with_rows(file: UserFile, problem: Problem) -> Problem:
+    """The named inputs and all results split along their first axis. The others are shared."""
+    split, names = file.get(KEY), [x.name for x in problem.forward_inputs]
+    if split is None:
+        return problem
+    if not isinstance(split, list | tuple) or not split:
+        raise file.error(KEY, f"{KEY} must list the inputs that have rows, such as {names[:1]}.")
+    for name in split:
+        if name not in names:
+            raise file.error(KEY, f"no input is named {name!r}. {suggest(str(name), names)}")
+    inputs = tuple(
+        replace(x, shared=x.gradient_of is None and x.name not in split) for x in problem.inputs
+    )
+    if problem.accepts or any(inputs[index].shared for index in problem.differentiated):
+        return problem  # accept takes whole results, and a weight's gradient sums over the rows
+    first = inputs[names.index(split[0])]
+    for operand in (*inputs, *problem.outputs):
+        if operand.shared and operand.role == "mutated":
+            raise file.error(KEY, f"{operand.name} is mutated, so {KEY} must list it.")
+        if not operand.shared and (
+            not operand.size or operand.shape[:1] != (first.shape or [0])[:1]
+        ):
+            raise file.error(
+                KEY,
+                f"{operand.name} has the shape {operand.shape}, and {first.name} {first.shape}. "
+                "The listed inputs and all outputs must have their rows along the first axis.",
+            )
+    return replace(problem, inputs=inputs, rows=first.shape[0])
+
+
+def require_independence(oracle: FileOracle, few: Problem, inputs: Sequence[Array]) -> None:
+    """Without the first of a `few` rows, the others must give what they gave with it."""
+    rest = few.cut(few.rows - 1)
+    later = [a if x.shared else a[1:] for a, x in zip(inputs, few.inputs, strict=True)]
+    together = oracle.measure(few, call_of(few, inputs))
+    alone = oracle.measure(rest, call_of(rest, later))
+    for result, whole, part in zip(few.results, together, alone, strict=True):
+        exact = whole.exact.reshape(result.shape)[1:].reshape(part.exact.shape)
+        if not np.isclose(exact, part.exact, 0, part.bound, equal_nan=True).all():
+            raise oracle.file.error(
+                KEY,
+                f"a row of {result.name} depends on other rows, or on its own place. Remove {KEY}.",
+            )

@@ -1,0 +1,221 @@
+"""Make an operator of a user's file. docs/own-operator.md says what the file may define."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, wraps
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelstudy.base.modules import load_module
+from kernelstudy.model.dtypes import TENSOR_DTYPES, Array, is_float, numpy_dtype, widened
+from kernelstudy.model.problem import Operand, Problem, arguments
+from kernelstudy.model.records import TIMED
+from kernelstudy.oracle.inputs import Inputs
+from kernelstudy.oracle.measured.call import Call
+from kernelstudy.oracle.operator import Form, HardClass, Operator, Rows
+from kernelstudy.oracle.tensors import Tensor, input_operands, output_operands, shape_of
+from kernelstudy.problems.default_hard import DefaultHard
+from kernelstudy.problems.files.independent_rows import PROBED_ROWS, require_independence, with_rows
+from kernelstudy.problems.files.reference import FileOracle, call_of
+from kernelstudy.problems.files.user_file import UserFile, blamed
+
+# Beyond this the reference is too slow to run only for its outputs' shapes.
+_PROBED_ELEMENTS = 1 << 26
+
+
+def is_name(name: object) -> bool:
+    return isinstance(name, str) and name.isascii() and name.isidentifier() and len(name) <= 30
+
+
+def read_operator(path: Path, root: Path | None = None) -> Operator:
+    """Runs the file. Raises ValueError, with the remedy, where it defines no operator."""
+    with blamed(path):
+        file = UserFile(path, load_module(path, root))
+    if not callable(file.get("inputs")):
+        raise ValueError(f"{path.name} defines no inputs(...). An operator needs it")
+    if not (callable(file.get("reference")) or callable(file.get("torch_form"))):
+        raise ValueError(
+            f"{path.name} defines no reference(...) and no torch_form(...). An operator needs one"
+        )
+    oracle = FileOracle(file)
+    declared = _Declared(file, oracle)
+    forms = {library: file.get(f"{library}_form") for library in ("torch", "mlx")}
+    return Operator(
+        name=path.stem,
+        inputs=wraps(file.get("inputs"))(partial(declared.inputs)),
+        reference=oracle.reference,
+        moves_to_a_gpu=oracle.moves_to_a_gpu,
+        on_the_cpu=oracle.on_the_cpu,
+        evaluate=oracle.numpy_results,
+        outputs=declared.outputs,
+        hard=declared.hard(),
+        forms={library: _form(function) for library, function in forms.items() if function},
+        refine=declared.refine,
+        generate=declared.generate,
+        accept=oracle.accept,
+        file=str(path),
+    )
+
+
+def _form(function: Callable[..., Any]) -> Form:
+    return lambda library, shape, dtype: function
+
+
+@dataclass(frozen=True)
+class _Declared:
+    """What the file says of its tensors and their values."""
+
+    file: UserFile
+    oracle: FileOracle
+
+    def inputs(self, *dims: int) -> Mapping[str, Any]:
+        given = self.file.call(self.file.get("inputs"), *dims)
+        if not isinstance(given, dict) or not given or not all(map(is_name, given)):
+            raise self.file.error("inputs", "inputs must return a dict, such as {'x': (M, N)}.")
+        self._validate("inputs", input_operands, given)
+        return given
+
+    def outputs(self, problem: Problem) -> Mapping[str, Any] | Sequence[Any]:
+        if self.file.get("outputs"):
+            given = self.file.call(self.file.get("outputs"), *problem.dims)
+            if not isinstance(given, list | dict) or not (given or problem.mutated):
+                message = "outputs must return a list of shapes, such as [(M, N)]."
+                raise self.file.error("outputs", message)
+            self._validate("outputs", output_operands, given)
+            return given
+        name, whole = self.oracle.name(problem), self._described(problem)
+        few = whole.cut(min(whole.rows, PROBED_ROWS))
+        if sum(operand.size for operand in few.inputs) > _PROBED_ELEMENTS:
+            raise self.file.error(name, "at this size, define outputs(...) too: a list of shapes.")
+        returned = self._probe(few)
+        if not returned and not problem.mutated:
+            raise self.file.error(name, f"{name} returns nothing, and no input is mutated.")
+        if any(part.dtype.name not in TENSOR_DTYPES for part in returned):
+            raise self.file.error(
+                name, f"{name} must return real tensors: one, or a tuple of them."
+            )
+        # A reference's floats are all float64, which says nothing of a kernel's.
+        return [
+            Tensor(shape, None if name == "reference" and is_float(dtype) else dtype)
+            for part in returned
+            for has_rows in [whole.rows > 1 and part.shape[:1] == (few.rows,)]
+            for shape in [(whole.rows, *part.shape[1:]) if has_rows else part.shape]
+            for dtype in [part.dtype.name]
+        ]
+
+    def hard(self) -> tuple[HardClass, ...]:
+        given = self.file.get("HARD")
+        if given is None:
+            return DefaultHard(self.oracle, self._free_input, self.generate).classes()
+        if not isinstance(given, dict) or not all(is_name(n) and n != TIMED for n in given):
+            raise self.file.error(
+                "HARD", "HARD must map identifiers, but not 'timed', to functions."
+            )
+        return tuple(HardClass(name, 1, partial(self._edit, name)) for name in given)
+
+    def refine(self, problem: Problem) -> Problem:
+        if problem.pass_ != "forward" and not self.file.get("torch_form"):
+            message = "the exact gradients come from torch_form(...). Define it beside reference."
+            raise self.file.error("reference", message)
+        problem = self._described(problem)
+        if problem.rows > 1:
+            few = problem.cut(min(problem.rows, PROBED_ROWS))
+            require_independence(self.oracle, few, self._some_inputs(few))
+        if problem.pass_ != "forward":  # what the file counts is of its forward pass
+            return problem
+        if function := self.file.get("flops"):
+            with blamed(self.file.path, function):
+                problem = replace(problem, flops=int(function(*problem.dims)))
+            if not 0 <= problem.flops < 1 << 63:
+                raise self.file.error("flops", "flops must return a count, such as 2 * M * N * K.")
+        if function := self.file.get("bytes_moved"):
+            with blamed(self.file.path, function):
+                moved_bytes = int(function(numpy_dtype(problem.dtype).itemsize, *problem.dims))
+            problem = replace(problem, moved_bytes=moved_bytes)
+        return problem
+
+    def _described(self, problem: Problem) -> Problem:
+        """With where its values come from, and how its results are judged."""
+        if self.file.get("domain"):
+            problem = replace(problem, inputs=tuple(map(_from_operator, problem.inputs)))
+        accepts = bool(self.file.get("accept")) and problem.pass_ == "forward"
+        problem = replace(problem, tolerance=self.oracle.tolerance, accepts=accepts)
+        return with_rows(self.file, problem)
+
+    def _some_inputs(self, problem: Problem) -> list[Array]:
+        operator = Operator("", self.inputs, self.oracle.reference, generate=self.generate)
+        return Inputs(problem, operator=operator).arrays("shapes")
+
+    def generate(self, problem: Problem, seeded: Sequence[Array], seed: int) -> list[Array]:
+        declared, inputs = self.inputs(*problem.dims), list(seeded)
+        for index, operand in enumerate(problem.forward_inputs):
+            if values := getattr(declared[operand.name], "values", None):
+                made = self.file.call(values, np.random.default_rng([seed, index]))
+                found, own = np.asarray(made), shape_of(declared[operand.name].shape, least=0)
+                if found.shape != own:
+                    shapes = f"the shape {found.shape}, and not its own, {own}"
+                    raise self.file.error("inputs", f"the values of {operand.name} have {shapes}.")
+                inputs[index] = widened(found if own == operand.shape else found[: problem.rows])
+        if self.file.get("domain"):
+            return self._changed(problem, "domain", self.file.get("domain"), inputs)
+        return inputs
+
+    def _validate(self, name: str, operands: Callable[[Any, str], object], given: Any) -> None:
+        try:
+            operands(given, "float32")
+        except ValueError as error:
+            raise self.file.error(name, f"{error}.") from None
+
+    def _probe(self, problem: Problem) -> list[Array]:
+        """What the oracle's function returns. It must change the inputs that it says it does."""
+        name, given = self.oracle.name(problem), self._some_inputs(problem)
+        call = call_of(problem, given)
+        places = [place for place, x in enumerate(call.arguments) if isinstance(x, np.ndarray)]
+        results = self.oracle.evaluate(problem, Call(call.arguments, places))
+        count = len(results) - len(places)
+        for operand, before, after in zip(problem.inputs, given, results[count:], strict=True):
+            changed = not np.array_equal(widened(before), widened(after), equal_nan=True)
+            if operand.role == "mutated" and operand.size and not changed:
+                message = f"{operand.name} is mutated, but {name} leaves it as it was. Change it"
+                raise self.file.error(name, f"{message} in place, as in {operand.name}[...] = y.")
+            if operand.role == "input" and changed and name == "torch_form":
+                message = f"torch_form changes {operand.name}. Declare it as a Tensor with"
+                raise self.file.error(name, f"{message} mutated=True, or work on a copy.")
+        return results[:count]
+
+    def _free_input(self, problem: Problem) -> int | None:
+        """The first float input for whose values neither the file nor the study says anything."""
+        declared = input_operands(self.inputs(*problem.dims), problem.dtype)[0]
+        for index, (operand, used) in enumerate(zip(declared, problem.forward_inputs, strict=True)):
+            if operand.source.kind == "normal" and operand.size and used.source.kind != "file":
+                return index
+        return None
+
+    def _edit(self, name: str, rows: Rows, patterns: Sequence[int]) -> None:
+        problem = rows.problem.cut(len(rows.index))
+        inputs = [a.reshape(x.shape) for a, x in zip(rows.inputs, problem.inputs, strict=True)]
+        changed = self._changed(problem, "HARD", self.file.get("HARD")[name], inputs)
+        for target, array in zip(rows.inputs, changed, strict=True):
+            target[...] = array.reshape(target.shape)
+
+    def _changed(
+        self, problem: Problem, name: str, function: Callable[..., Any], inputs: Sequence[Array]
+    ) -> list[Array]:
+        """A function from inputs to inputs takes the scalars too, and may leave them out."""
+        count = len(problem.forward_inputs)
+        given = arguments((array.copy() for array in inputs[:count]), problem.scalars)
+        with blamed(self.file.path, function):
+            changed = [widened(np.asarray(part)) for part in Call(given).results(function, given)]
+        if len(changed) == len(given):
+            places = {scalar.place for scalar in problem.scalars}
+            changed = [array for place, array in enumerate(changed) if place not in places]
+        changed += inputs[count:]
+        if [array.shape for array in changed] != [array.shape for array in inputs]:
+            raise self.file.error(name, f"{name} must return every input, in its own shape.")
+        return changed
+
+
+def _from_operator(operand: Operand) -> Operand:
+    return replace(operand, source=replace(operand.source, kind="operator"))

@@ -1,0 +1,219 @@
+"""Make an operator of a FlashInfer-Bench or SOL-ExecBench definition."""
+
+import math
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from kernelstudy.base.errors import InputError
+from kernelstudy.base.hashing import document_hash
+from kernelstudy.base.json_files import read_as
+from kernelstudy.base.seeding import seeded
+from kernelstudy.method.seeded import draw
+from kernelstudy.model.dtypes import DTYPES, TENSOR_DTYPES, Array, is_float, narrowed, widened
+from kernelstudy.model.problem import Foreign, Problem, Shape, Source
+from kernelstudy.oracle.operator import Operator
+from kernelstudy.oracle.tensors import Tensor
+from kernelstudy.problems.default_hard import DefaultHard
+from kernelstudy.problems.files.reference import FileOracle, call_of
+from kernelstudy.problems.files.user_file import UserFile, blamed
+from kernelstudy.problems.foreign.domains import domain_of
+from kernelstudy.problems.foreign.drawing import arrays_of, free_input, with_hard_draw
+from kernelstudy.problems.foreign.schema import Declared, Definition
+from kernelstudy.problems.foreign.trying import behaviour_of, require_room
+
+_INTEGERS = {"int8": 128, "int16": 1024, "int32": 1024, "int64": 1024}  # as their harnesses draw
+_REMEDY = "Check the definition's reference, and that the workload gives it valid inputs."
+
+
+def read_definition(path: Path) -> Definition:
+    definition = read_as(path, Definition)
+    for name, declared in (definition.inputs | definition.outputs).items():
+        if declared.dtype not in TENSOR_DTYPES:
+            raise InputError(f"{path.name}: {name} is {declared.dtype}, which is not supported.")
+        for axis in declared.shape or ():
+            if axis not in definition.axes and not axis.isdecimal():
+                raise InputError(f"{path.name}: {name} has the axis {axis}, which is not defined.")
+    if not definition.outputs or all(x.shape is None for x in definition.inputs.values()):
+        raise InputError(f"{path.name}: a definition needs a tensor as input, and an output.")
+    return definition
+
+
+def operator_of(name: str, path: Path, foreign: Foreign) -> Operator:
+    source = _Source(path, read_definition(path), foreign)
+    oracle = FileOracle(UserFile(path, ModuleType(name)), lambda problem: source.in_order)
+    tensors = (*source.definition.inputs.values(), *source.definition.outputs.values())
+    floats = (x.dtype for x in tensors if x.dtype in DTYPES and x.shape is not None)
+    return Operator(
+        name=name,
+        inputs=source.inputs,
+        reference=oracle.reference,
+        moves_to_a_gpu=oracle.moves_to_a_gpu,
+        on_the_cpu=oracle.on_the_cpu,
+        outputs=source.outputs,
+        hard=DefaultHard(oracle, free_input, source.harden).classes(),
+        forms={"torch": lambda library, shape, dtype: source.function("run")},
+        refine=source.refine,
+        generate=source.generate,
+        file=str(path),
+        axes=source.variable,
+        own_shapes=source.shapes,
+        own_dtype=next(floats, DTYPES[0]),
+        tried=source.tried,
+    )
+
+
+@dataclass(frozen=True)
+class _Source:
+    path: Path
+    definition: Definition
+    foreign: Foreign
+
+    @cached_property
+    def variable(self) -> tuple[str, ...]:
+        return tuple(name for name, axis in self.definition.axes.items() if axis.type == "var")
+
+    @cached_property
+    def _set(self) -> dict[str, int]:
+        return {name: int(literal) for name, literal in self.foreign.constants}
+
+    @cached_property
+    def _reference(self) -> dict[str, Any]:
+        text = self.definition.reference
+        # torch.compile imports the module of each function that it inlines.
+        name = f"kernelstudy_reference_{document_hash(text)[:12]}"
+        names = vars(sys.modules.setdefault(name, ModuleType(name)))
+        with blamed(self.path, remedy=_REMEDY):
+            exec(compile(text, "<reference>", "exec", dont_inherit=True), names)
+        return names
+
+    def function(self, name: str) -> Callable[..., Any]:
+        if not callable(function := self._reference.get(name)):
+            raise InputError(f"{self.path.name}: its reference defines no function {name}.")
+        return function  # type: ignore[no-any-return]
+
+    def in_order(self, *given: Any) -> Any:
+        returned = self.function("run")(*given)
+        named = isinstance(returned, dict)
+        return [returned[name] for name in self.definition.outputs] if named else returned
+
+    def shapes(self) -> list[Shape]:
+        """Where `set` leaves no axis open. Without any, a case is named after its first tensor."""
+        if not self._set.keys() >= set(self.variable):
+            return []
+        first = next(x for x in self.definition.inputs.values() if x.shape is not None)
+        named = _shape(first, self._sizes(())) or (1,)
+        return [tuple(self._set[name] for name in self.variable) or named]
+
+    def _sizes(self, dims: Shape) -> dict[str, int]:
+        return self.definition.sizes(self._set | dict(zip(self.variable, dims, strict=False)))
+
+    def inputs(self, *dims: int) -> dict[str, Any]:
+        sizes, declared = self._sizes(dims), self.definition.inputs
+        tensors = (*declared.values(), *self.definition.outputs.values())
+        require_room([math.prod(_shape(x, sizes)) for x in tensors])
+        scalars = {name: _scalar(name, x.dtype) for name, x in declared.items() if x.shape is None}
+        if scalars and self.definition.custom_inputs_entrypoint:
+            made = dict(zip(declared, self._custom(dims, 0), strict=True))
+            scalars = {name: type(own)(made[name]) for name, own in scalars.items()}
+        return {n: scalars[n] if n in scalars else _input(x, sizes) for n, x in declared.items()}
+
+    def outputs(self, problem: Problem) -> dict[str, Tensor]:
+        sizes = self._sizes(problem.dims)
+        return {n: Tensor(_shape(x, sizes), x.dtype) for n, x in self.definition.outputs.items()}
+
+    def refine(self, problem: Problem) -> Problem:
+        custom, names = self.definition.custom_inputs_entrypoint, list(self.definition.inputs)
+        inputs = tuple(
+            replace(x, source=Source("operator")) if custom or domain_of(x, names) else x
+            for x in problem.inputs
+        )
+        return replace(problem, inputs=inputs, foreign=self.foreign)
+
+    def generate(self, problem: Problem, normal: Sequence[Array], seed: int) -> list[Array]:
+        if self.definition.custom_inputs_entrypoint:
+            return self._declared(problem, arrays_of(self._custom_tensors(problem.dims, seed)))
+        names = list(self.definition.inputs)
+        domains = (domain_of(operand, names) for operand in problem.inputs)
+        return [f(values) if f else values for f, values in zip(domains, normal, strict=True)]
+
+    def harden(self, problem: Problem, normal: Sequence[Array], seed: int) -> list[Array]:
+        if not self.definition.custom_inputs_entrypoint:
+            return self.generate(problem, normal, seed)
+        custom = partial(self._custom_tensors, problem.dims, seed)
+        return self._declared(problem, with_hard_draw(custom, normal[free_input(problem) or 0]))
+
+    def _custom(self, dims: Shape, seed: int) -> list[Any]:
+        import torch
+
+        function = self.function(str(self.definition.custom_inputs_entrypoint))
+        with blamed(self.path, remedy=_REMEDY), seeded(seed):
+            made = function(self._sizes(dims), torch.device("cpu"))
+            return [made[name] for name in self.definition.inputs]
+
+    def _custom_tensors(self, dims: Shape, seed: int) -> list[Any]:
+        pairs = zip(self._custom(dims, seed), self.definition.inputs.values(), strict=True)
+        return [made for made, declared in pairs if declared.shape is not None]
+
+    def _declared(self, problem: Problem, made: Sequence[Array]) -> list[Array]:
+        if (shapes := [x.shape for x in made]) != [x.shape for x in problem.inputs]:
+            raise InputError(
+                f"{self.path.name}: {self.definition.custom_inputs_entrypoint} makes tensors of "
+                f"the shapes {shapes}, which are not those that the definition declares."
+            )
+        return [widened(narrowed(a, x.dtype)) for a, x in zip(made, problem.inputs, strict=True)]
+
+    def tried(self, problem: Problem, inputs: Sequence[Array]) -> Problem:
+        from kernelstudy.oracle.measured.lending import Lending
+        from kernelstudy.oracle.measured.of_torch import tensors
+
+        given = tensors(call_of(problem, inputs))
+        self._require_constraints(problem, given)
+        with blamed(self.path, remedy=_REMEDY), Lending():
+            found = behaviour_of(self.in_order, given)
+        if found.unrepeatable:
+            raise ValueError(
+                f"its reference {found.unrepeatable}, so no solution can be checked against it"
+            )
+        shapes = [tuple(x.shape) for x in found.outputs]
+        if shapes != (declared := [x.shape for x in problem.outputs]):
+            raise ValueError(f"its reference gives the shapes {shapes}, but it declares {declared}")
+        assert problem.foreign
+        foreign = replace(
+            problem.foreign, overwritten=found.overwritten, ignores_inputs=found.ignores_inputs
+        )
+        return replace(problem, foreign=foreign)
+
+    def _require_constraints(self, problem: Problem, given: Sequence[Any]) -> None:
+        names = self._sizes(problem.dims) | dict(zip(self.definition.inputs, given, strict=True))
+        for constraint in self.definition.constraints or ():
+            try:
+                holds = bool(eval(constraint, self._reference | names))
+            except Exception:  # their harnesses never run these, so some are only prose
+                continue
+            if not holds:
+                raise ValueError(
+                    f"the constraint `{constraint}` does not hold. Change the axes, or let a "
+                    "workload take those inputs from a safetensors file"
+                )
+
+
+def _shape(declared: Declared, sizes: Mapping[str, int]) -> Shape:
+    return tuple(sizes[axis] if axis in sizes else int(axis) for axis in declared.shape or ())
+
+
+def _input(declared: Declared, sizes: Mapping[str, int]) -> Tensor:
+    if limit := _INTEGERS.get(declared.dtype):
+        return Tensor(_shape(declared, sizes), declared.dtype, low=-limit, high=limit)
+    return Tensor(_shape(declared, sizes), declared.dtype)
+
+
+def _scalar(name: str, dtype: str) -> bool | int | float:
+    """Where nothing gives one. A positive float serves as a scale, and as an epsilon."""
+    if is_float(dtype):
+        return (1 + draw(64, name)) / 64
+    return False if dtype == "bool" else 0

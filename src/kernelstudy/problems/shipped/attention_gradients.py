@@ -1,0 +1,52 @@
+"""The gradients of attention, for some queries of one head. With ds that of the scores:
+
+ds = p * (dy v^T - sum(dy * y)), dq = ds k / sqrt(D), dk = ds^T q / sqrt(D), and dv = p^T dy.
+"""
+
+import math
+
+import numpy as np
+
+from kernelstudy.model.dtypes import EPS, Array, ulp
+from kernelstudy.oracle.operator import Bounded, Rows
+from kernelstudy.problems.shipped.bounds import UNDERFLOW, growth, stored
+
+
+def head_gradients(rows: Rows, p: Array, q: Array, k: Array, v: Array, dy: Array) -> list[Bounded]:
+    """dq, and these queries' parts of dk and dv."""
+    _, heads, key_heads, queries, keys, depth, _ = rows.shape
+    root, dp, dtype = math.sqrt(depth), dy @ v.T, rows.dtype
+    total = _along_keys(p * dp)
+    ds = p * (dp - total)
+    dq = ds @ k / root
+    # A score errs in proportion to the terms of its dot product, and so does its probability.
+    shaken = np.abs(q) @ np.abs(k).T / root
+    of_row = 1 + growth(max(keys, queries * heads // key_heads)) / 2 + _along_keys(p * shaken)
+    # Matrix units take p and ds in the storage type, and the total comes from a stored y.
+    of_p = p * (of_row + shaken) + ulp(p, dtype) / (8 * EPS) * (p > 0) + UNDERFLOW
+    of_dp = np.abs(dy) @ np.abs(v).T
+    of_total = _along_keys(of_p * np.abs(dp) + p * of_dp)
+    of_total += stored(dtype) / 2 * _along_keys(np.abs(dy * (p @ v)))
+    of_ds = of_p * np.abs(dp - total) + p * of_dp + ulp(ds, dtype) / (8 * EPS) * (p > 0)
+    of_dq = _product(of_ds, k) + of_total * np.abs(p @ k)
+    dk, dv = ds.T @ q / root, p.T @ dy
+    # Kernels store each query head's part before they add up those of a group.
+    return [
+        (dq, ulp(dq, dtype) + 4 * EPS * (of_dq / root + of_row * np.abs(dq) + UNDERFLOW)),
+        (
+            dk,
+            2 * ulp(dk, dtype) * (dk != 0) + 4 * EPS * _product((of_ds + p * of_total).T, q) / root,
+        ),
+        (dv, 2 * ulp(dv, dtype) * (dv != 0) + 4 * EPS * _product(of_p.T, dy)),
+    ]
+
+
+def _along_keys(values: Array) -> Array:
+    total: Array = values.sum(axis=1, keepdims=True)
+    return total
+
+
+def _product(errors: Array, factors: Array) -> Array:
+    """Errors of either sign add as squares. Four times that is seven standard deviations."""
+    root: Array = 4 * np.sqrt(np.square(errors) @ np.square(factors)) + UNDERFLOW
+    return root

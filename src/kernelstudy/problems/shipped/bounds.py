@@ -1,0 +1,43 @@
+"""The error bound of a shipped operator, from the conditioning that was derived for it."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from kernelstudy.model.dtypes import EPS, Array, spacing_at_one, ulp
+from kernelstudy.oracle.operator import Bounded, Rows
+
+# Adds float32's smallest normal number to a bound: below it, a result may be flushed to zero.
+UNDERFLOW = 2.0**-126 / EPS
+
+
+def growth(terms: int) -> float:
+    """How the error of a float32 sum grows: linearly at worst, then as a random walk."""
+    return 1 + min(terms / 8, 2 * math.sqrt(terms))
+
+
+def stored(dtype: str) -> float:
+    """What a term adds to a scale, with 4 epsilons, if it may be kept in the storage type."""
+    return spacing_at_one(dtype) / (4 * EPS)
+
+
+def root_sum_square(terms: Array, axis: int) -> Array:
+    """Errors of either sign add up so. A gradient's have either, since its seed is random."""
+    root: Array = np.sqrt(np.square(terms).sum(axis, keepdims=True))
+    return root
+
+
+def bounded(exact: Array, scale: Array, dtype: str, ulps: float, epsilons: float) -> Bounded:
+    """ulps * ulp(exact) + epsilons * eps * scale; a scale of zero asks for the exact value."""
+    exact, scale = (np.ascontiguousarray(array, np.float64).reshape(-1) for array in (exact, scale))
+    bound = ulps * ulp(exact, dtype) + epsilons * EPS * scale
+    bound[scale == 0] = 0
+    return exact, bound
+
+
+def one_output(
+    reference: Callable[[Rows], tuple[Array, Array]], ulps: float = 1, epsilons: float = 4
+) -> Callable[[Rows], list[Bounded]]:
+    """`reference` gives the exact rows, and their scale."""
+    return lambda rows: [bounded(*reference(rows), rows.dtype, ulps, epsilons)]

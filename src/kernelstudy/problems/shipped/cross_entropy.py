@@ -1,0 +1,127 @@
+"""The float32 loss of each row, logsumexp(x) - x[label], or 0 where the label is -100."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kernelstudy.model.dtypes import EPS, Array, spacing_at_one, ulp
+from kernelstudy.model.problem import Problem, Shape
+from kernelstudy.oracle.operator import Bounded, HardClass, Operator, Rows
+from kernelstudy.oracle.tensors import Tensor
+from kernelstudy.problems.shipped import hard, shapes, softmax
+from kernelstudy.problems.shipped.bounds import UNDERFLOW, bounded, growth
+from kernelstudy.problems.shipped.passes import with_gradients
+
+IGNORED = -100
+
+
+def inputs(M: int, N: int) -> dict[str, Any]:
+    return {"x": Tensor((M, N), grad=True), "labels": Tensor((M,), "int64", low=0, high=N)}
+
+
+def outputs(problem: Problem) -> dict[str, Tensor]:
+    return {"loss": Tensor(problem.dims[:1], "float32")}
+
+
+def logsumexp(x: Array) -> Array:
+    most = x.max(axis=1, keepdims=True)
+    total: Array = most + np.log(np.exp(x - most).sum(axis=1, keepdims=True))
+    return total
+
+
+def check_labels(labels: Array, classes: int) -> None:
+    if ((labels != IGNORED) & ((labels < 0) | (labels >= classes))).any():
+        raise ValueError(f"a label must be from 0 to {classes - 1}, or {IGNORED}")
+
+
+def loss(rows: Rows) -> Bounded:
+    """The logarithm makes the sum's relative error absolute, and the two terms may cancel."""
+    x, labels = rows.inputs
+    counted, total = labels != IGNORED, logsumexp(x)
+    check_labels(labels, x.shape[1])
+    chosen = np.take_along_axis(x, np.where(counted, labels, 0), axis=1)
+    scale = growth(x.shape[1]) + np.abs(total) + np.abs(chosen)
+    return bounded(
+        np.where(counted, total - chosen, 0), np.where(counted, scale, 0), "float32", 1, 4
+    )
+
+
+def gradient(rows: Rows) -> Bounded:
+    x, labels, *_ = rows.inputs
+    p, scale = softmax.softmax(x)
+    onehot, counted = np.arange(x.shape[1]) == labels, labels != IGNORED
+    # Kernels take p as exp(x - logsumexp), and may store it before they subtract the one.
+    stored = onehot * spacing_at_one(rows.dtype) / (8 * EPS)
+    scale += p * (np.abs(logsumexp(x)) + stored)
+    return bounded(np.where(counted, p - onehot, 0), np.where(counted, scale, 0), rows.dtype, 1, 4)
+
+
+def gradients(rows: Rows) -> list[Bounded]:
+    """A kernel may store the gradient in its forward pass, and scale that."""
+    x, _, dloss = rows.inputs
+    exact, bound = (part.reshape(x.shape) for part in gradient(rows))
+    exact, bound = exact * dloss, bound * np.abs(dloss)
+    return [(exact, np.where(bound > 0, bound + ulp(exact, rows.dtype) + EPS * UNDERFLOW, 0))]
+
+
+def _with_visible_labels(of_softmax: HardClass) -> HardClass:
+    """A label that the class masks moves to the row's largest value."""
+
+    def edit(rows: Rows, patterns: Sequence[int]) -> None:
+        of_softmax.edit(rows, patterns)
+        x, labels, *_ = rows.inputs
+        masked = np.isinf(np.take_along_axis(x, np.maximum(labels, 0), axis=1))
+        labels[...] = np.where(masked, x.argmax(axis=1, keepdims=True), labels)
+
+    return replace(of_softmax, edit=edit)
+
+
+def _label_at_an_edge(rows: Rows, row: int, pattern: int) -> None:
+    rows.inputs[1][row] = hard.edge_column(rows.shape[-1], pattern)
+
+
+def _ignored(rows: Rows, row: int, pattern: int) -> None:
+    """Among rows that count."""
+    if pattern == 0:
+        rows.inputs[1][row] = IGNORED
+
+
+def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    cross_entropy = torch.nn.functional.cross_entropy
+    return lambda x, labels: cross_entropy(x.float(), labels, reduction="none")
+
+
+def written_out(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    def cross_entropy(x: Any, labels: Any) -> Any:
+        y = x.float()
+        chosen = y.gather(-1, labels.clamp(min=0)[:, None])[:, 0]
+        return torch.where(labels == IGNORED, 0, y.logsumexp(-1) - chosen)
+
+    return cross_entropy
+
+
+def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    def cross_entropy(x: Any, labels: Any) -> Any:
+        y = x.astype(mx.float32)
+        chosen = mx.take_along_axis(y, mx.maximum(labels, 0)[:, None], axis=-1)[:, 0]
+        return mx.where(labels == IGNORED, 0, mx.logsumexp(y, axis=-1) - chosen)
+
+    return cross_entropy
+
+
+OPERATOR = Operator(
+    name="cross_entropy",
+    inputs=inputs,
+    outputs=outputs,
+    reference=with_gradients(lambda rows: [loss(rows)], gradients),
+    hard=(
+        *map(_with_visible_labels, softmax.OPERATOR.hard),
+        hard.by_row("edge", hard.EDGE_PATTERNS, _label_at_an_edge),
+        hard.by_row("ignored", 2, _ignored),
+    ),
+    forms={"torch": torch_form, "written_out": written_out, "mlx": mlx_form},
+    rows=shapes.along_the_last_axis,
+    resize=shapes.with_rows,
+)

@@ -1,0 +1,33 @@
+"""Whether inputs from elsewhere are ones that a shipped operator promises anything for."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kernelstudy.model.dtypes import Array
+from kernelstudy.oracle.measured.rounding import overflows
+from kernelstudy.oracle.operator import Operator, Rows
+
+
+@np.errstate(all="ignore")
+def outside_domain(operator: Operator, rows: Rows) -> str:
+    """Why no kernel could be held to these rows, in words; or else nothing."""
+    single = tuple(a.astype(np.float32) if a.dtype.kind == "f" else a for a in rows.inputs)
+    try:
+        both = operator.reference(rows), operator.reference(replace(rows, inputs=single))
+    except ValueError as error:
+        return str(error)
+    for result, (exact, _), (plain, _) in zip(rows.problem.results, *both, strict=True):
+        if not np.isfinite(exact).all():
+            return f"its {result.name} would hold NaN or infinity"
+        if overflows(exact, result.dtype):
+            return f"its {result.name} would overflow {result.dtype}"
+        if not _near(plain, exact, len(rows.index)):
+            return "its arithmetic would overflow float32"
+    return ""
+
+
+def _near(plain: Array, exact: Array, rows: int) -> bool:
+    """An overflow on the way may leave zeros as well as NaN."""
+    plain, exact = plain.reshape(rows, -1), exact.reshape(rows, -1)
+    return bool((np.abs(plain - exact) <= 0.5 + np.abs(exact).max(1, keepdims=True) / 2).all())

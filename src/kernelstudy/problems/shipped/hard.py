@@ -1,0 +1,78 @@
+"""The classes of hard input that shipped operators share."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from kernelstudy.oracle.operator import HardClass, Rows
+
+EDGE_PATTERNS = 16
+
+
+def by_row(name: str, patterns: int, edit: Callable[[Rows, int, int], None]) -> HardClass:
+    """`edit` takes the rows, which of them to change, and its pattern."""
+
+    def edit_each(rows: Rows, chosen: Sequence[int]) -> None:
+        for row, pattern in enumerate(chosen):
+            edit(rows, row, pattern)
+
+    return HardClass(name, patterns, edit_each)
+
+
+def edge_column(width: int, pattern: int) -> int:
+    """First, last, and each side of the first and last edges of vectors and blocks."""
+    edges = [8, 32, 1024, *((width - 1) // size * size for size in (8, 16, 256, 4096))]
+    columns = [0, width - 1, *(edge - side for edge in edges for side in (0, 1))]
+    return columns[pattern] % width
+
+
+def scaled(name: str, *factors: float) -> HardClass:
+    """The first input times each factor, as far as float16 can hold it."""
+
+    def edit(rows: Rows, row: int, pattern: int) -> None:
+        factor = factors[pattern]
+        rows.inputs[0][row] *= np.clip(factor, 1e-6, 1e3) if rows.dtype == "float16" else factor
+
+    return by_row(name, len(factors), edit)
+
+
+def filled(name: str, *values: float) -> HardClass:
+    def edit(rows: Rows, row: int, pattern: int) -> None:
+        rows.inputs[0][row] = values[pattern]
+
+    return by_row(name, len(values), edit)
+
+
+def spiked(
+    height: Callable[[int], float], width_of: Callable[[Rows, int], int] | None = None
+) -> HardClass:
+    """One value that decides the row's result, at each edge of the columns that count."""
+
+    def edit(rows: Rows, row: int, pattern: int) -> None:
+        width = width_of(rows, row) if width_of else rows.shape[-1]
+        rows.inputs[0][row, edge_column(width, pattern)] = height(width)
+
+    return by_row("edge", EDGE_PATTERNS, edit)
+
+
+def _offset(rows: Rows, row: int, pattern: int) -> None:
+    x = rows.inputs[0][row]
+    if pattern < 4:
+        x += (1e3, -1e3, 1e4, -1e4)[pattern]
+    else:
+        x[:3] = ((1000, 1001, 1002), (-1e4, 0, 1e4))[pattern - 4][: len(x)]
+        x[3:] += (1001, 0)[pattern - 4]
+
+
+LARGE = scaled("large", 300, 1e11)
+TINY = scaled("tiny", 3e-3, 1e-15)
+OFFSET = by_row("offset", 6, _offset)
+# Few significant bits: a plain sum of equal terms would otherwise round the same way each time.
+CONSTANT = filled("constant", 1, -0.5, 256)
+ZERO = filled("zero", 0)
+
+_TAIL = (0.01, 0.3, 0.75, 1.5, 3, 4.5, 6, 9, 12, 20, 41, 60, 88, 90, 110, 300)
+TAILS = filled("tails", 0, *_TAIL, *(-value for value in _TAIL))
+
+ROW_CLASSES = (LARGE, TINY, OFFSET, CONSTANT, ZERO)
+ACTIVATION_CLASSES = (LARGE, TINY, ZERO, TAILS)

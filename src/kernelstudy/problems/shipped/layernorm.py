@@ -1,0 +1,73 @@
+"""(x - mean) / sqrt(var + eps) * w + b, with the population variance."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.problem import Shape
+from kernelstudy.oracle.operator import Bounded, Operator, Rows
+from kernelstudy.oracle.tensors import Tensor
+from kernelstudy.problems.shipped import shapes
+from kernelstudy.problems.shipped.bounds import UNDERFLOW, growth, one_output
+from kernelstudy.problems.shipped.norm_gradients import norm_gradients
+from kernelstudy.problems.shipped.passes import with_gradients
+from kernelstudy.problems.shipped.rmsnorm import EPSILON, NORM_CLASSES
+
+
+def inputs(M: int, N: int) -> dict[str, Any]:
+    return {
+        "x": Tensor((M, N), grad=True),
+        "w": Tensor((N,), grad=True),
+        "b": Tensor((N,), grad=True),
+    }
+
+
+def reference(rows: Rows) -> tuple[Array, Array]:
+    (x, w, b), eps = rows.inputs, rows.scalar("eps", EPSILON)
+    centred = x - x.mean(axis=1, keepdims=True)
+    gain = w / np.sqrt(np.mean(centred * centred, axis=1, keepdims=True) + eps)
+    weighed, sums = centred * gain, growth(len(w))
+    # The mean's error survives the subtraction, and the product cancels against b.
+    mean_error = np.abs(x).mean(axis=1, keepdims=True) * (1 + sums / 8)
+    scale = np.abs(gain) * mean_error + np.abs(weighed) * (1 + sums / 2) + np.abs(b)
+    return weighed + b, scale + UNDERFLOW
+
+
+def gradients(rows: Rows) -> list[Bounded]:
+    x, w, _, dy = rows.inputs
+    return norm_gradients(rows, x, w, dy, rows.scalar("eps", EPSILON), centred=True)
+
+
+def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    layer_norm, width = torch.nn.functional.layer_norm, shape[-1:]
+    return lambda x, w, b, eps=EPSILON: layer_norm(x, width, w, b, eps)
+
+
+def two_pass(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    """Plain sums, where `layer_norm` compiles to Welford's update."""
+
+    def layernorm(x: Any, w: Any, b: Any, eps: float = EPSILON) -> Any:
+        y = x.float()
+        y = y - y.mean(-1, keepdim=True)
+        return (y * torch.rsqrt((y * y).mean(-1, keepdim=True) + eps) * w + b).to(x.dtype)
+
+    return layernorm
+
+
+def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    return lambda x, w, b, eps=EPSILON: mx.fast.layer_norm(x, w, b, eps)
+
+
+OPERATOR = Operator(
+    name="layernorm",
+    inputs=inputs,
+    reference=with_gradients(one_output(reference), gradients),
+    hard=NORM_CLASSES,
+    forms={"torch": torch_form, "written_out": two_pass, "mlx": mlx_form},
+    optional={"eps": EPSILON},
+    shared=("w", "b"),
+    rows=shapes.along_the_last_axis,
+    resize=shapes.with_rows,
+)

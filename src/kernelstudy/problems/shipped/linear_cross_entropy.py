@@ -1,0 +1,141 @@
+"""The sum of the cross-entropies of the logits x w^T, in float32. A label of -100 adds nothing."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kernelstudy.model.dtypes import EPS, Array, spacing_at_one, ulp
+from kernelstudy.model.problem import Problem, Shape
+from kernelstudy.oracle.operator import Bounded, Operator, Rows
+from kernelstudy.oracle.tensors import Tensor
+from kernelstudy.problems.shipped import hard, shapes
+from kernelstudy.problems.shipped.bounds import UNDERFLOW, growth
+from kernelstudy.problems.shipped.cross_entropy import IGNORED, check_labels, logsumexp
+
+_PRODUCTS = {"forward": 1, "backward": 2, "both": 3}
+
+
+def inputs(M: int, D: int, V: int) -> dict[str, Any]:
+    reach = math.sqrt(3 / D)  # so that the logits have a variance of 1
+    return {
+        "x": Tensor((M, D), grad=True),
+        "w": Tensor((V, D), low=-reach, high=reach, grad=True),
+        "labels": Tensor((M,), "int64", low=0, high=V),
+    }
+
+
+def refine(problem: Problem) -> Problem:
+    """The loss is a sum over all rows, so they all share its gradient."""
+    inputs = (replace(x, shared=x.shared or x.gradient_of is not None) for x in problem.inputs)
+    outputs = (replace(y, shared=y.shared or y.gradient_of is None) for y in problem.outputs)
+    flops = 2 * _PRODUCTS[problem.pass_] * math.prod(problem.dims)
+    return replace(problem, inputs=tuple(inputs), outputs=tuple(outputs), flops=flops)
+
+
+def _logits(x: Array, w: Array, dtype: str) -> Bounded:
+    """Libraries store the logits, and may store partial sums of their typical size."""
+    depth, logits = x.shape[1], x @ w.T
+    of_x, of_w = (np.sqrt(np.einsum("ij,ij->i", rows, rows)) for rows in (x, w))
+    typical = np.outer(of_x, of_w / math.sqrt(depth))
+    stored = spacing_at_one(dtype) / 2
+    return logits, stored * np.abs(logits) + (stored + 4 * EPS * growth(depth)) * typical
+
+
+def reference(rows: Rows) -> list[Bounded]:
+    x, w, labels, *dloss = rows.inputs
+    check_labels(labels, len(w))
+    counted = labels != IGNORED
+    onehot = np.arange(len(w)) == labels
+    logits, of_logits = _logits(x, w, rows.dtype)
+    total = logsumexp(logits)
+    p = np.exp(logits - total) * counted
+    # No logit's error moves the total further than this.
+    of_total = logsumexp(logits + of_logits) - total + 4 * EPS * (growth(len(w)) + np.abs(total))
+
+    loss = np.sum(total * counted) - logits[onehot].sum()
+    of_loss = np.sum(of_total * counted) + of_logits[onehot].sum()
+    of_loss += EPS * growth(rows.problem.rows) * loss
+    found = [] if rows.problem.pass_ == "backward" else [(np.array([loss]), np.array([of_loss]))]
+    if dloss:
+        highest = np.exp(np.minimum(logits - total + of_logits + of_total, 0)) * counted
+        of_p = np.maximum(highest - p, p * np.minimum(of_logits + of_total, 1))
+        found += _gradients(rows, p - onehot, of_p, dloss[0].item())
+    return found
+
+
+def _gradients(rows: Rows, dlogits: Array, of_p: Array, dloss: float) -> list[Bounded]:
+    """dx, and these rows' part of dw.
+
+    The logits' gradient is stored, before or after `dloss` scales it, and so are a few partial sums
+    of dw. Errors of either sign add as squares, and three times that is five standard deviations.
+    """
+    (x, w, labels, _), dtype = rows.inputs, rows.dtype
+    relative = spacing_at_one(dtype) + 4 * EPS * growth(max(len(w), rows.problem.rows))
+    least = (ulp(np.zeros(1), dtype) + EPS * UNDERFLOW) * (1 + abs(dloss)) * (labels != IGNORED)
+    squares = np.square((of_p + relative * np.abs(dlogits)) * abs(dloss) + least)
+    largest = np.maximum(w.max(axis=1), -w.min(axis=1))
+    dx, dw = dlogits @ w * dloss, dlogits.T @ (x * dloss)
+    of_dx = ulp(dx, dtype) + 3 * np.sqrt(squares @ np.square(largest))[:, None]
+    return [(dx, of_dx * (labels != IGNORED)), (dw, 3 * np.sqrt(squares.T @ np.square(x)))]
+
+
+def _label_at_an_edge(rows: Rows, row: int, pattern: int) -> None:
+    rows.inputs[2][row] = hard.edge_column(rows.shape[-1], pattern)
+
+
+def _ignored(rows: Rows, row: int, pattern: int) -> None:
+    """Among rows that count."""
+    if pattern == 0:
+        rows.inputs[2][row] = IGNORED
+
+
+def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    linear, cross_entropy = torch.nn.functional.linear, torch.nn.functional.cross_entropy
+    return lambda x, w, labels: cross_entropy(linear(x, w).float(), labels, reduction="sum")
+
+
+def written_out(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    def linear_cross_entropy(x: Any, w: Any, labels: Any) -> Any:
+        logits = (x @ w.T).float()
+        chosen = logits.gather(-1, labels.clamp(min=0)[:, None])[:, 0]
+        return torch.where(labels == IGNORED, 0, logits.logsumexp(-1) - chosen).sum()
+
+    return linear_cross_entropy
+
+
+def chunked(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    if not hasattr(torch.nn, "LinearCrossEntropyOptions"):
+        raise NotImplementedError(f"torch {torch.__version__} has no linear_cross_entropy")
+    fused, options = torch.nn.functional.linear_cross_entropy, torch.nn.LinearCrossEntropyOptions()
+    return lambda x, w, labels: fused(x, w, labels, reduction="sum", options=options).float()
+
+
+def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    def linear_cross_entropy(x: Any, w: Any, labels: Any) -> Any:
+        logits = (x @ w.T).astype(mx.float32)
+        chosen = mx.take_along_axis(logits, mx.maximum(labels, 0)[:, None], axis=-1)[:, 0]
+        return mx.where(labels == IGNORED, 0, mx.logsumexp(logits, axis=-1) - chosen).sum()
+
+    return linear_cross_entropy
+
+
+OPERATOR = Operator(
+    name="linear_cross_entropy",
+    inputs=inputs,
+    outputs=lambda problem: {"loss": Tensor((), "float32")},
+    reference=reference,
+    hard=(
+        hard.scaled("large", 5, 300),
+        hard.ZERO,
+        hard.by_row("edge", hard.EDGE_PATTERNS, _label_at_an_edge),
+        hard.by_row("ignored", 2, _ignored),
+    ),
+    forms={"torch": torch_form, "written_out": written_out, "chunked": chunked, "mlx": mlx_form},
+    shared=("w",),
+    rows=shapes.along_the_last_axis,
+    resize=lambda shape, rows: (rows, *shape[1:]),
+    refine=refine,
+)

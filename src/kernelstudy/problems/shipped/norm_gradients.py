@@ -1,0 +1,40 @@
+"""The gradients of both norms. With z the normalized row, r its gain and g = dy * w:
+
+dx = r * (g - mean(g) - z * mean(g * z)), where only a centred norm has the mean(g);
+dw and db are the sums of dy * z and of dy over all rows.
+"""
+
+import numpy as np
+
+from kernelstudy.model.dtypes import EPS, Array
+from kernelstudy.oracle.operator import Bounded, Rows
+from kernelstudy.problems.shipped.bounds import UNDERFLOW, bounded, growth, root_sum_square, stored
+
+
+def norm_gradients(
+    rows: Rows, x: Array, w: Array, dy: Array, eps: float, centred: bool
+) -> list[Bounded]:
+    deviation, width, g = x - _mean(x) if centred else x, len(w), dy * w
+    gain = 1 / np.sqrt(_mean(deviation * deviation) + eps)
+    z = deviation * gain
+    shift, slope = _mean(g) * centred, _mean(gz := g * z)
+    # The mean's error survives the subtraction, and the gain's enters the last term three times.
+    drift = gain * _mean(np.abs(x)) * (1 + growth(width) / 8) * centred
+    size = np.abs(z) + 4 * EPS * drift
+    terms = np.abs(g) + np.abs(shift) + 3 * np.abs(z * slope)
+    relative = 1 + growth(width) / 2
+    scale = terms * (relative + stored(rows.dtype))
+    scale += (size + drift) * _mean(np.abs(g) * size) + (centred + size * drift) * _mean(np.abs(g))
+    spread = centred * root_sum_square(g, 1) + size * root_sum_square(gz, 1)
+    scale += 2 * stored(rows.dtype) * spread / width
+    dx = bounded(gain * (g - shift - z * slope), gain * scale + UNDERFLOW, rows.dtype, 1, 4)
+    down = growth(rows.problem.rows)
+    # Libraries round z to the storage type, and then its product with dy.
+    dw_scale = np.abs(dy) * (np.abs(z) * (relative + down + 2 * stored(rows.dtype)) + drift)
+    sums = [(dy * z, dw_scale), (dy, dy * down)][: 1 + centred]
+    return [dx, *((term.sum(0), 4 * EPS * root_sum_square(of, 0)[0]) for term, of in sums)]
+
+
+def _mean(values: Array) -> Array:
+    mean: Array = values.mean(axis=1, keepdims=True)
+    return mean

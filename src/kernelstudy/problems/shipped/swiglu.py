@@ -1,0 +1,59 @@
+"""x * sigmoid(x) * u"""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.problem import Shape
+from kernelstudy.oracle.operator import Bounded, Operator, Rows
+from kernelstudy.oracle.tensors import Tensor
+from kernelstudy.problems.shipped import hard, shapes
+from kernelstudy.problems.shipped.bounds import UNDERFLOW, bounded, one_output
+from kernelstudy.problems.shipped.passes import with_gradients
+
+
+def inputs(M: int, N: int) -> dict[str, Any]:
+    return {"x": Tensor((M, N), grad=True), "u": Tensor((M, N), grad=True)}
+
+
+def reference(rows: Rows) -> tuple[Array, Array]:
+    x, u = rows.inputs
+    exact = x * u / (1 + np.exp(-x))
+    # In the negative tail the result is as sensitive as exp(x), until the sigmoid underflows.
+    return exact, np.abs(exact) * (2 - np.minimum(x, 0)) + UNDERFLOW * (1 + np.abs(x * u))
+
+
+def gradients(rows: Rows) -> list[Bounded]:
+    x, u, dy = rows.inputs
+    sigmoid, tail = 1 / (1 + np.exp(-x)), 2 - np.minimum(x, 0)
+    dx, du = dy * u * sigmoid * (1 + x / (1 + np.exp(x))), dy * x * sigmoid
+    # 1 - sigmoid cancels, until it is zero.
+    of_dx = np.abs(dy * u) * (sigmoid * tail + UNDERFLOW) * (1 + np.abs(np.minimum(x, 20)))
+    of_du = np.abs(du) * tail + UNDERFLOW * np.abs(dy * x)
+    return [bounded(d, of + UNDERFLOW, rows.dtype, 2, 4) for d, of in ((dx, of_dx), (du, of_du))]
+
+
+def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    silu = torch.nn.functional.silu
+    # Autograd would copy what a product in place overwrites.
+    return lambda x, u: silu(x) * u if u.requires_grad else silu(x).mul_(u)
+
+
+def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
+    silu = importlib.import_module("mlx.nn").silu
+    return lambda x, u: silu(x) * u
+
+
+OPERATOR = Operator(
+    name="swiglu",
+    inputs=inputs,
+    # Libraries round silu(x) to the storage type before they multiply.
+    reference=with_gradients(one_output(reference, ulps=2), gradients),
+    hard=hard.ACTIVATION_CLASSES,
+    forms={"torch": torch_form, "mlx": mlx_form},
+    rows=shapes.each_element,
+    resize=shapes.with_few_elements,
+)

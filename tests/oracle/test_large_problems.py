@@ -1,0 +1,191 @@
+"""Problems whose oracle runs on the GPU. Without one, torch's "cpu:0" stands in for it."""
+
+import catalogue as kit
+import numpy as np
+import pytest
+from foreignkit import candidate, problem, write
+
+import kernelstudy
+from kernelstudy import problems
+from kernelstudy.base.errors import InputError
+from kernelstudy.model.arrays import is_array, moved_to
+from kernelstudy.model.dtypes import narrowed, on_the_host
+from kernelstudy.oracle.blind_spots import blind_spots
+from kernelstudy.oracle.exact import Oracle
+from kernelstudy.oracle.inputs import Inputs
+from kernelstudy.oracle.measured import of_numpy, of_torch
+from kernelstudy.oracle.measured.call import Call
+from kernelstudy.study.parsing import operators as own_operator
+from kernelstudy.study.parsing.study_file import read_study
+
+torch = pytest.importorskip("torch")
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu:0"
+STUDY = (
+    "name: s\nops: [p.py]\nvariants: {a: {baseline: torch}, b: {baseline: torch}}\ncompare: a/b\n"
+)
+LARGE = "torch.rand(5000, 1000)"
+
+ON_CUDA = [
+    pytest.mark.cuda,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
+]
+
+
+@pytest.fixture
+def stated(tmp_path, monkeypatch):
+    monkeypatch.setattr(own_operator, "gpu_of", lambda device: DEVICE)
+
+    def stated(*arguments, **options):
+        write(tmp_path, {"p.py": problem(*arguments, **options), "study.yaml": STUDY})
+        return read_study(tmp_path / "study.yaml").cases[0].problem
+
+    return stated
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("name", list(kit.CATALOGUE)[::4])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=ON_CUDA)])
+def test_the_bound_does_not_depend_on_the_library_or_the_pieces(name, dtype, device, monkeypatch):
+    entry = kit.CATALOGUE[name]
+    call = entry.call(dtype)
+    dtypes = [x.dtype.name for x in of_torch.evaluate(entry.function, call)]
+
+    def measured(place):
+        def function(*given):
+            pairs = zip(given, call.arguments, strict=True)
+            stored = [
+                narrowed(on_the_host(x), y.dtype.name) if is_array(y) else x for x, y in pairs
+            ]
+            found = of_torch.exact(entry.function, Call(stored, call.mutated))
+            return [moved_to(x, place) for x in found]
+
+        there = Call([moved_to(x, place) if is_array(x) else x for x in call.arguments])
+        return of_numpy.measure(function, there, dtypes, of_numpy.evaluate(function, there))
+
+    in_numpy = measured("")
+    monkeypatch.setattr("kernelstudy.model.arrays._HOST_PIECE", 700)
+    monkeypatch.setattr("kernelstudy.model.arrays._GPU_PIECE", 700)
+    for ours, theirs in zip(in_numpy, measured(device), strict=True):
+        assert theirs.bound.device.type == device
+        np.testing.assert_allclose(ours.bound, on_the_host(theirs.bound), 1e-9)
+
+
+def test_on_a_gpu_only_a_convolution_may_round_to_tf32():
+    draw = np.random.default_rng(0).standard_normal
+    for function, shapes, allowed in (
+        (torch.conv2d, [(2, 8, 12, 12), (4, 8, 3, 3)], True),
+        (torch.matmul, [(20, 72), (72, 30)], False),
+    ):
+        call = Call([draw(shape, np.float32) for shape in shapes])
+        rounded = of_torch.evaluate(function, kit.degraded(call, kit.as_tf32))
+        assert not kit.passes(of_torch.measure(function, call), rounded)
+        assert kit.passes(of_torch.measure(function, call, tf32=True), rounded) == allowed
+
+
+@pytest.mark.parametrize(
+    ("forward", "rows"),
+    [
+        ("return x.softmax(1)", 5000),
+        ("return x.argmax(1)", 5000),
+        ("return x.softmax(0)", 1),
+        ("return x.tril()", 1),
+        ("return x / len(x)", 1),
+        ("return x.view(5000, 10, 100).sum(2)", 1),
+        ("return x.mean()", 1),
+    ],
+)
+def test_rows_are_taken_apart_only_where_they_are_independent(stated, forward, rows):
+    found = stated(forward, inputs=LARGE)
+    assert (found.rows, found.oracle_device) == (rows, DEVICE)
+    assert (found.inputs[0].source.kind, found.inputs[0].source.high) == ("uniform", 1)
+
+
+def test_every_row_of_a_product_reads_its_second_factor(stated):
+    square = "torch.randn(2100, 2100)"
+    found = stated("return x @ y", inputs=f"{square}, {square}", arguments="x, y")
+    assert [(x.shared, x.source.kind) for x in found.inputs] == [
+        (False, "normal"),
+        (True, "normal"),
+    ]
+    assert not found.hard and "No hard inputs" in found.foreign.notes[-1]
+
+
+@pytest.mark.parametrize("inputs", [f"{LARGE}.tril()", f"{LARGE}.mul_(3)", f"*[{LARGE}] * 2"])
+def test_inputs_with_a_structure_are_still_the_problems_own(stated, inputs):
+    found = stated("return x + 1", inputs=inputs, arguments="x, y=None")
+    assert {x.source.kind for x in found.inputs} == {"operator"}
+    assert (found.rows, found.oracle_device) == (1, DEVICE)
+
+
+def test_a_small_problem_keeps_its_oracle_on_the_cpu(stated):
+    assert stated("return x + 1").oracle_device == "cpu"
+
+
+def test_what_the_gpu_cannot_hold_is_refused_at_once(stated):
+    with pytest.raises(InputError, match=r"GiB on the GPU.*`set`"):
+        stated("return x.mean()", inputs="torch.rand(1 << 20, 1 << 18)")
+
+
+def test_so_is_an_operators_file_whose_oracle_the_gpu_cannot_hold(tmp_path, monkeypatch):
+    monkeypatch.setattr(own_operator, "gpu_of", lambda device: DEVICE)
+    source = "def inputs(N): return {'x': (N,)}\ndef outputs(N): return [(N,)]\n"
+    study = f"{STUDY}shapes: {1 << 37}"
+    write(tmp_path, {"p.py": source + "def torch_form(x): return x.cumsum(0)", "s.yaml": study})
+    with pytest.raises(InputError, match=r"GiB on the GPU.*smaller shape"):
+        read_study(tmp_path / "s.yaml")
+
+
+def test_a_reference_that_the_cpu_contradicts_is_refused(stated, tmp_path, monkeypatch):
+    found = stated("return x.softmax(1)", inputs="torch.rand(5, 900_000)")
+    oracle = Oracle(problems.load(found, tmp_path), found, Inputs(found).reader(1))
+    assert "the CPU confirmed the first of its 5 rows" in blind_spots(oracle).doubts[-1]
+    exact = of_torch.exact
+    monkeypatch.setattr(of_torch, "exact", lambda *given: [1.01 * x for x in exact(*given)])
+    with pytest.raises(InputError, match="other results on the GPU"):
+        blind_spots(oracle)
+
+
+def test_threads_that_judge_rows_at_once_see_the_same_weights(stated, tmp_path, monkeypatch):
+    monkeypatch.setattr("kernelstudy.oracle.exact._GPU_CHUNK_ELEMENTS", 1)
+    monkeypatch.setattr("os.cpu_count", lambda: 4)
+    slowly = "import time\nself.w = nn.Parameter(torch.tensor(\n"
+    slowly += "[time.sleep(0.02) or torch.rand(()) for _ in range(10)]))"
+    found = stated("return x * self.w", slowly, inputs="torch.rand(4, 110_000, 10)")
+    operator, read = problems.load(found, tmp_path), Inputs(found).reader(1)
+    x = torch.tensor(read(0, found.inputs[0].whole)).view(4, -1, 10)
+    right = operator.form("torch")(torch, found.dims, found.dtype)(x).numpy().ravel()
+    (finding,) = Oracle(operator, found, read).verify([[right]])
+    assert (found.rows, finding.checked, finding.wrong) == (4, x.numel(), 0)
+
+
+@pytest.mark.long
+def test_wide_rows_are_checked_whole_once_and_at_their_ends_in_rounds(tmp_path, monkeypatch):
+    monkeypatch.setattr(own_operator, "gpu_of", lambda device: DEVICE)
+    right = "y = 2 * x\n"
+    # It computes afresh until its checks are over, and then only if the middle has changed.
+    stale = (
+        "if glob.glob(DONE) and seen.get('middle') == x[0, 550_000]:\n"
+        "    return seen['y'].clone()\n"
+        "seen.update(middle=x[0, 550_000].item(), y=2 * x)\nreturn 2 * x"
+    )
+    before = f"import glob\nseen = {{}}\nDONE = {str(tmp_path / 'provenance/*/*/raw/pilot*')!r}"
+    files = {
+        "p.py": problem(right + "return y", inputs="torch.rand(8, 1_100_000)"),
+        "honest.py": candidate("return x + x"),
+        "middle.py": candidate(right + "y[4, 550_000] += 0.01\nreturn y"),
+        "stale.py": candidate(stale, before=before),
+    }
+    write(tmp_path, files)
+    names = "honest", "middle", "stale"
+    study = {
+        "name": "wide",
+        "device": "cuda" if DEVICE == "cuda" else "cpu",
+        "ops": [str(tmp_path / "p.py")],
+        "variants": {name: {"python": f"{tmp_path / name}.py:ModelNew"} for name in names},
+        "compare": ["middle/honest", "stale/honest"],
+        "protocol": {"rounds": 2, "blocks": 2},
+    }
+    run = kernelstudy.run_study(study, out=tmp_path)
+    middle, stale = sorted(run.failures)
+    assert "middle" in middle and "[4, 550000]" in middle
+    assert "stale" in stale and "wrong output" in stale

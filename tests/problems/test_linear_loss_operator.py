@@ -1,0 +1,77 @@
+"""What the oracle of linear_cross_entropy passes, and which faults of a kernel it finds."""
+
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+from operatorkit import hard_cases, oracle_of, timed_inputs
+
+from kernelstudy.model.dtypes import DTYPES, narrowed, widened
+from kernelstudy.oracle import exact as oracle
+from kernelstudy.problems import OPERATORS
+
+OPERATOR, SHAPE = replace(OPERATORS["linear_cross_entropy"], pass_="both"), (40, 32, 131)
+
+
+def solve(inputs, fault=None):
+    """As a kernel does it: in float32, with the logits and their gradient in the storage type."""
+    dtype = inputs[0].dtype
+    x, w, labels, dloss = (a if a.dtype.kind == "i" else a.astype(np.float32) for a in inputs)
+    counted = (labels >= 0)[:, None] | (fault == "counts_ignored")
+    onehot = np.arange(len(w)) == labels[:, None]
+    logits = (x @ w.T).astype(dtype).astype(np.float32)
+    shifted = logits - (0 if fault == "no_maximum" else logits.max(1, keepdims=True))
+    terms = np.exp(shifted)
+    if fault == "drops_last_classes":
+        terms[:, 128:] = 0
+    total = terms.sum(1, keepdims=True)
+    if fault == "sums_padding":
+        total += 61 * np.exp(-logits.max(1, keepdims=True))
+    loss = (np.log(total) * counted).sum() - shifted[onehot].sum()
+    dlogits = (terms / total - onehot) * counted * (1 if fault == "unscaled" else dloss)
+    dlogits = dlogits.astype(dtype).astype(np.float32)
+    rows = slice(32 if fault == "last_chunk_only" else 0, None)
+    gradients = dlogits @ w, dlogits[rows].T @ x[rows]
+    return [np.float32([loss]), *(narrowed(widened(g), dtype.name).ravel() for g in gradients)]
+
+
+def failed(dtype, fault):
+    cases = [("timed", timed_inputs(OPERATOR, SHAPE, dtype, 1))]
+    cases += hard_cases(OPERATOR, SHAPE, dtype)
+    with np.errstate(all="ignore"):
+        return {
+            name
+            for name, inputs in cases
+            if not oracle_of(OPERATOR, SHAPE, inputs).verify([solve(inputs, fault)])[0].ok
+        }
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_kernel_that_stores_its_logits_passes(dtype):
+    assert failed(dtype, None) == set()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("fault", "found_by"),
+    [
+        ("counts_ignored", "ignored"),
+        ("no_maximum", "large"),
+        ("drops_last_classes", "timed"),
+        ("sums_padding", "timed"),
+        ("unscaled", "timed"),
+        ("last_chunk_only", "timed"),
+    ],
+)
+def test_a_planted_fault_fails(dtype, fault, found_by):
+    assert found_by in failed(dtype, fault)
+
+
+def test_the_sums_are_judged_across_the_oracles_chunks():
+    inputs = timed_inputs(OPERATOR, SHAPE, "bfloat16", 1)
+    with mock.patch.object(oracle, "_CHUNK_ELEMENTS", 7 * SHAPE[1]):
+        candidates = [solve(inputs), solve(inputs, "last_chunk_only")]
+        right, wrong = oracle_of(OPERATOR, SHAPE, inputs).verify(candidates)
+    assert right.ok
+    assert list(wrong.excess) == ["dw"]
