@@ -37,7 +37,7 @@ def _on_timed_buffers(trial: Trial, oracle: Oracle) -> dict[str, Bind]:
     buffers = trial.timed_buffers()
     trial.fill(buffers, trial.protocol.seed)
     for outcome in trial.live():
-        choose_form(trial, outcome, buffers)
+        choose_form(trial, oracle, outcome, buffers)
     binds = {outcome.variant: bind for outcome in trial.live() if (bind := trial.load(outcome))}
     samplers = _check(trial, oracle, buffers, binds)
     if not trial.request.stand_in:

@@ -10,7 +10,8 @@ from studykit import kernelstudy, runs
 from trustkit import try_study
 
 from kernelstudy.engine.timing import fastest_form as choosing
-from kernelstudy.model.records import Build
+from kernelstudy.method.judging import Finding
+from kernelstudy.model.records import Build, Fault
 from kernelstudy.model.study import Variant
 from kernelstudy.problems.shipped import OPERATORS
 from kernelstudy.store.folder import RunFolder
@@ -86,14 +87,33 @@ def test_only_a_form_that_does_not_compile_is_left_out(tmp_path, monkeypatch, ra
             inductor.build(task)
 
 
-@pytest.mark.parametrize("fastest", ["a", "b", "c"])
-def test_the_pilot_keeps_the_build_that_took_least(monkeypatch, fastest):
+def _off_by(distance):
+    return Finding(2.0, 1, 1, Fault("wrong", "wrong output"), {"y": distance})
+
+
+@pytest.mark.parametrize(
+    ("findings", "kept", "timed"),
+    [
+        ([Finding(), Finding(), Finding()], "b", "abc"),
+        ([Finding(), _off_by(0.5), Finding()], "b", "abc"),
+        ([Finding(), _off_by(2.0), Finding()], "c", "ac"),
+        ([_off_by(2.0)] * 3, "a", ""),
+    ],
+    ids=["all right", "the fastest is inexact", "the fastest is wrong", "all wrong"],
+)
+def test_the_pilot_keeps_the_fastest_right_form(monkeypatch, findings, kept, timed):
     a, b, c = (Build(binary=f"of {name}", form=name) for name in "abc")
-    times_us = dict.fromkeys("abc", 2.0) | {fastest: 1.0}
-    monkeypatch.setattr(choosing, "times_in_turns", lambda *_: times_us)
+    times_us = {"a": 3.0, "b": 1.0, "c": 2.0}
+    monkeypatch.setattr(
+        choosing, "times_in_turns", lambda _, forms, __: {name: times_us[name] for name in forms}
+    )
+    monkeypatch.setattr(choosing, "expected_stretches", lambda _: [])
+    monkeypatch.setattr(choosing, "leeway_of", lambda _: {"y": 1.0})
     outcome = SimpleNamespace(variant="peer", build=replace(a, others=(b, c)), live=True)
-    choosing.choose_form(MagicMock(), outcome, None)
-    assert outcome.build == Build(binary=f"of {fastest}", form=fastest, forms_us=times_us)
+    oracle = SimpleNamespace(verify=lambda _: findings)
+    choosing.choose_form(MagicMock(), oracle, outcome, MagicMock())
+    forms_us = {name: times_us[name] for name in timed}
+    assert outcome.build == Build(binary=f"of {kept}", form=kept, forms_us=forms_us)
 
 
 STUDY = """

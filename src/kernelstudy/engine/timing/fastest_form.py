@@ -1,26 +1,48 @@
-"""Where a baseline was built in several forms, keep the fastest, before any reported round."""
+"""Where a baseline was built in several forms, keep the fastest right one, before any round."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from kernelstudy.devices.definition import Buffers
+from kernelstudy.engine.checks.evidence import expected_stretches
 from kernelstudy.engine.timing.calls_per_sample import times_in_turns
 from kernelstudy.engine.trial import Trial
+from kernelstudy.method.judging import leeway_of
+from kernelstudy.model.dtypes import Array
 from kernelstudy.model.records import Outcome
+from kernelstudy.oracle.exact import Oracle
 from kernelstudy.variants.sampler import Sampler
 
 
-def choose_form(trial: Trial, outcome: Outcome, buffers: Buffers) -> None:
+def choose_form(trial: Trial, oracle: Oracle, outcome: Outcome, buffers: Buffers) -> None:
+    """If no form is right, the first stays, and fails its check as any variant would."""
     if not outcome.build or not outcome.build.others:
         return
     builds = {b.form: replace(b, others=()) for b in (outcome.build, *outcome.build.others)}
     outcome.build = builds[outcome.build.form]
     loaded: dict[str, tuple[Outcome, Sampler]] = {}
+    answers: dict[str, list[Array]] = {}
     for form, made in builds.items():
         if bind := trial.load(contender := Outcome(outcome.variant, build=made)):
             with trial.attend(contender, slow=True):
                 (sampler := bind(buffers)).sample(1)
-                trial.inspect(contender, buffers)
-                loaded[form] = contender, sampler
-    if loaded and outcome.live:
-        times_us = times_in_turns(trial, loaded, buffers)
+                trial.release(contender, sampler, buffers)
+                buffers.poison()
+                sampler.call()
+                answers[form], loaded[form] = trial.read(sampler), (contender, sampler)
+                trial.release(contender, sampler, buffers)
+    right = {form: loaded[form] for form in _right_forms(oracle, outcome, answers)}
+    if right and outcome.live:
+        times_us = times_in_turns(trial, right, buffers)
         outcome.build = replace(builds[min(times_us, key=times_us.__getitem__)], forms_us=times_us)
+
+
+def _right_forms(oracle: Oracle, outcome: Outcome, answers: Mapping[str, list[Array]]) -> list[str]:
+    """By the rule that the baseline will meet: it may be inexact, within its leeway."""
+    findings = dict(zip(answers, oracle.verify(list(answers.values())), strict=True))
+    all_pass = all(finding.ok for finding in findings.values())
+    leeway = {} if all_pass else leeway_of(expected_stretches(oracle))
+    right = [form for form, finding in findings.items() if finding.is_within(leeway)]
+    for form in findings.keys() - right:
+        print(f"{outcome.variant}'s form {form} is left out: {findings[form].fault()}")
+    return right
