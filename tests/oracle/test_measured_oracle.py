@@ -10,6 +10,8 @@ import catalogue as kit  # noqa: E402
 
 from kernelstudy.oracle.measured import of_torch  # noqa: E402
 from kernelstudy.oracle.measured.call import Call  # noqa: E402
+from kernelstudy.oracle.measured.memory import measuring_bytes  # noqa: E402
+from kernelstudy.oracle.measured.packing import Packing  # noqa: E402
 
 STORED = kit.normal((6, 10), "bfloat16", "x")
 X = STORED.astype(np.float64)
@@ -132,3 +134,25 @@ def test_gelu_may_lose_its_tail_in_a_sum_with_one():
     tensor = torch.from_numpy(x)
     assert not wrong_elements(output, (tensor * (1 + (tensor * 0.5**0.5).erf()) / 2).numpy())
     assert wrong_elements(output, output.exact + 1e-5) == x.size
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("library", [np.asarray, torch.from_numpy])
+def test_a_packed_distance_keeps_its_order_and_is_never_less(library, dtype):
+    exponents = np.linspace(*((-120, 127) if dtype == "float32" else (-1000, 1000)), 5001)
+    distances = library(np.concatenate([[0], 2**exponents]))
+    packing = Packing(distances, dtype)
+    packed = packing.rounded_up(distances)
+    found = packing.unpacked(packed)
+    assert (packed[1:] > packed[:-1]).all() and packed[0] == 0
+    assert (distances <= found).all() and (found <= distances * 1.008).all()
+
+
+def test_measuring_holds_what_its_estimate_says(monkeypatch):
+    monkeypatch.setattr("kernelstudy.model.arrays._HOST_PIECE", 1 << 16)
+    x = torch.rand(1 << 11, 1 << 11)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        of_torch.measure(lambda x: x / x.norm(), Call([x]))
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    held = np.cumsum([event.nbytes() for event in sorted(events, key=lambda e: e.start_ns())])
+    assert held.max() == pytest.approx(measuring_bytes([x.numel()], [x.numel()]), rel=0.1)

@@ -1,5 +1,6 @@
 """What torch's operations do to precision, by their names."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -30,6 +31,8 @@ PLAIN_SUMS = frozenset(
     _adaptive_avg_pool2d _adaptive_avg_pool3d avg_pool2d avg_pool3d cumsum mean nansum sum
     """.split()  # noqa: SIM905
 )
+# These pick elements of their first argument, which may be a far larger table.
+LOOKUPS = frozenset({"embedding", "gather", "index", "index_select"})
 # Batch normalization changes these, though its schema does not say so.
 WRITTEN_UNDECLARED = frozenset({"running_mean", "running_var"})
 # Flags that are allowed only on 16-bit operands.
@@ -64,7 +67,7 @@ def terms(name: str, given: Mapping[str, Any], result_sizes: Sequence[int]) -> f
             taps = max(taps, weight.numel() / weight.shape[1])
         uses = given["grad_output"].numel() / weight.shape[0] if "backward" in name else 1
         return float(max(taps, uses))
-    if "attention" in name and "key" in given:
+    if is_fused_attention(name, given):
         return float(max(given["key"].shape[-2:]))
     if name.startswith("nll_loss"):
         return float(given["target"].numel() if given["reduction"] else 1)
@@ -74,3 +77,36 @@ def terms(name: str, given: Mapping[str, Any], result_sizes: Sequence[int]) -> f
     if ("softmax" in name or "cum" in name) and tensors[0].ndim:
         count = tensors[0].shape[given["dim"]]
     return float(max(count, math.prod(given.get("normalized_shape", ())), 1))
+
+
+def overlaps(name: str, given: Mapping[str, Any]) -> int:
+    """How many products a transposed convolution adds into one element, in the element's type.
+
+    It is a matrix product for each tap of its kernel, and torch's own code adds those to the
+    output one by one. The gradient of a plain convolution's input is a transposed one.
+    """
+    if not name.startswith("convolution") or given["transposed"] == ("backward" in name):
+        return 1
+    taps, strides = given["weight"].shape[2:], itertools.cycle(given["stride"])
+    return math.prod(-(-count // next(strides)) for count in taps)
+
+
+def is_fused_attention(name: str, given: Mapping[str, Any]) -> bool:
+    return "attention" in name and "key" in given
+
+
+def along_output(name: str, given: Mapping[str, Any], statistic: Any, output: Any) -> Any:
+    """A norm's value for each of its groups, times its weight, to broadcast against its output."""
+    weight = 1 if given.get("weight") is None else given["weight"]
+    if "layer_norm" in name:
+        return statistic * weight
+    if "group_norm" in name:
+        statistic = statistic.repeat_interleave(given["C"] // given["group"], 1)
+    return (statistic * weight)[(..., *[None] * (output.ndim - 2))]
+
+
+def takes_a_mean(name: str, given: Mapping[str, Any]) -> bool:
+    """Whether it is a norm that returns its output, its means and its inverse deviations."""
+    if name in ("native_batch_norm", "_native_batch_norm_legit", "cudnn_batch_norm"):
+        return bool(given["training"])
+    return name in ("native_layer_norm", "native_group_norm")

@@ -1,6 +1,6 @@
 """Exact outputs and bounds from a torch function. Importing this module imports torch."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -82,15 +82,17 @@ class _Runs:
         self._device, self._tf32 = device, tf32
         self._known: dict[str, Known] = {}
 
-    def _given(self) -> list[Any]:
+    def _given(self, made: Mapping[int, Any]) -> list[Any]:
+        """The arguments that are `made` already, by their places, and copies of the others."""
+
+        def copy(x: Any) -> Any:
+            return x.clone(memory_format=torch.contiguous_format) if torch.is_tensor(x) else x
+
         with torch.inference_mode(False):
-            return [
-                x.clone(memory_format=torch.contiguous_format) if torch.is_tensor(x) else x
-                for x in self._call.arguments
-            ]
+            return [made[i] if i in made else copy(x) for i, x in enumerate(self._call.arguments)]
 
     def plain(self) -> list[Any]:
-        given = self._given()
+        given = self._given({})
         with _repeatable(), Lending():
             return list(map(self._tensor_of, self._call.results(self._function, given)))
 
@@ -101,11 +103,11 @@ class _Runs:
         return tensor.detach().to(self._device)
 
     def in_float64(self, floats: _Floats = (), nudge: Nudge | None = None) -> list[Array]:
-        mode, given = Widening(self._known, nudge, self._tf32), self._given()
-        for place, values in floats:
-            given[place] = mode.narrowed(values, given[place].dtype)
+        mode, stored = Widening(self._known, nudge, self._tf32), self._call.arguments
+        given = self._given({i: mode.narrowed(values, stored[i].dtype) for i, values in floats})
         with _repeatable(), _unfused(self._device), Lending(), mode:
             results = self._call.results(self._function, given)
+        del given  # a result may need a copy
         found = [self._tensor_of(mode.wide(x)) for x in results]
         # Floats are our own doubles, but integers may be a buffer that the function uses again.
         return [(x if x.is_floating_point() else x.clone()).contiguous() for x in found]
@@ -175,9 +177,14 @@ def _repeatable() -> Iterator[None]:
 
 @contextmanager
 def _unfused(device: str) -> Iterator[None]:
-    """oneDNN and a GPU's attention have no float64, and a fused layer would hide its roundings."""
-    fused = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
+    """oneDNN and a GPU's attention have no float64, and a fused layer would hide its roundings.
+
+    torch's written-out attention would hide them too, by taking 16-bit operands to float32.
+    """
+    mha, cuda = torch.backends.mha, torch.backends.cuda
+    fused, narrow = mha.get_fastpath_enabled(), cuda.fp16_bf16_reduction_math_sdp_allowed()
+    mha.set_fastpath_enabled(False)
+    cuda.allow_fp16_bf16_reduction_math_sdp(True)  # on a CPU as well
     try:
         with (
             onednn(enabled=False),
@@ -185,4 +192,5 @@ def _unfused(device: str) -> Iterator[None]:
         ):
             yield
     finally:
-        torch.backends.mha.set_fastpath_enabled(fused)
+        mha.set_fastpath_enabled(fused)
+        cuda.allow_fp16_bf16_reduction_math_sdp(narrow)

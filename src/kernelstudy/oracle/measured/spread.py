@@ -12,9 +12,11 @@ from kernelstudy.model.arrays import (
     largest,
     namespace,
     pieces,
+    size_of,
     sum_of_squares,
 )
 from kernelstudy.model.dtypes import EPS, Array, is_float, ulp
+from kernelstudy.oracle.measured.packing import ROUNDED_UP, Packing, range_of
 from kernelstudy.oracle.measured.rounding import FLUSHED, Nudge, is_whole, level
 
 Setting = TypeVar("Setting", bound=Hashable)
@@ -34,7 +36,7 @@ class Measured:
     """One output: a kernel's must be within `bound` of `exact`, or the same NaN or infinity."""
 
     exact: Array  # float64, unless the function gave integers
-    bound: Array
+    bound: Array  # float32, unless `dtype` is float64
     dtype: str
     lost: bool = False  # in its own precision, the function overflows where `exact` is finite
 
@@ -49,11 +51,14 @@ class Spread:
         self._pieces = list(pieces(self._exact))
         self._giant, self._whole = self._least_giant(), is_whole(exact)
         self._total = sum(sum_of_squares(self._sizes(at)) for at in self._pieces)
-        self._farthest, self._squares = self._zeros(self._exact), self._zeros(self._exact)
+        self._packing = packing = Packing(self._exact, dtype)
+        self._packed_farthest, self._packed_norms = packing.zeros(), packing.zeros()
+        self._unpaired: Array | None = None  # the move whose mirror image comes next, packed
         self._turns = 0
 
-    def _zeros(self, like: Array) -> Array:
-        zeros: Array = self._xp.zeros(like.shape, dtype=self._xp.float64, device=like.device)
+    def _zeros(self, like: Array, dtype: str = "float64") -> Array:
+        xp = self._xp
+        zeros: Array = xp.zeros(like.shape, dtype=getattr(xp, dtype), device=like.device)
         return zeros
 
     def _sizes(self, at: slice) -> Array:
@@ -61,26 +66,39 @@ class Spread:
         self._xp.abs(sizes, out=sizes)
         return sizes
 
-    def add(self, one: Array, mirrored: Array) -> None:
-        """A slope moves both alike. A step is crossed by one alone, and stays its own element's."""
-        xp = self._xp
-        self._whole = self._whole and is_whole(one) and is_whole(mirrored)
-        distances = self._distance(one), self._distance(mirrored)
+    def add(self, moved: Array) -> None:
+        """The results of a nudge, and at the next call those of its mirror image.
+
+        A slope moves both alike. A step is crossed by one alone, and stays its own element's.
+        """
+        xp, packing, distance = self._xp, self._packing, self._distance(moved)
+        self._whole = self._whole and is_whole(moved)
+        is_mirrored = self._unpaired is not None
+        first = packing.zeros() if self._unpaired is None else self._unpaired
         for at in self._pieces:
-            near, far = (distance(at) for distance in distances)
-            for moved in (near, far):
-                xp.maximum(self._farthest[at], moved, out=self._farthest[at])
-            xp.minimum(near, far, out=near)
-            near *= near
-            self._squares[at] += near
-        self._turns += 1
+            far, farthest = packing.rounded_up(distance(at)), self._packed_farthest[at]
+            xp.maximum(farthest, far, out=farthest)
+            if is_mirrored:
+                near = packing.unpacked(xp.minimum(first[at], far))
+                self._packed_norms[at] = packing.nearest(xp.sqrt(self._norms(at) ** 2 + near**2))
+            else:
+                first[at] = far
+        self._unpaired = None if is_mirrored else first
+        self._turns += is_mirrored
+
+    def _farthest(self, at: slice) -> Array:
+        return self._packing.unpacked(self._packed_farthest[at])
+
+    def _norms(self, at: slice) -> Array:
+        """The root of the sum of squares, over the turns, of each turn's nearer move."""
+        return self._packing.unpacked(self._packed_norms[at])
 
     def settled(self) -> bool:
         if self._whole or math.prod(self._shape) < _ENOUGH_NEIGHBOURS:
             return False
         usual = self._usual()
         return all(
-            bool((self._farthest[at] <= _OUTLIER * usual(at) + FLUSHED).all())
+            bool((self._farthest(at) <= _OUTLIER * usual(at) + FLUSHED).all())
             for at in self._pieces
         )
 
@@ -95,15 +113,17 @@ class Spread:
             )
         # Each piece of what `plain` missed is read for the last time as its bound replaces it.
         of_piece = self._of_steps(bounds) if self._whole else self._of_slopes(bounds, relative)
+        most = float(xp.finfo(bounds.dtype).max)
         for at in self._pieces:
             bound = of_piece(at)
             if is_float(self.dtype):
                 bound += self._storing(self._sizes(at) + bound) + FLUSHED
-            bounds[at] = xp.where(xp.isfinite(self._exact[at]), finite_part(bound), 0.0)
+            bound = finite_part(bound * ROUNDED_UP).clip(None, most)
+            bounds[at] = xp.where(xp.isfinite(self._exact[at]), bound, 0.0)
         return Measured(self.exact, bounds.reshape(self.exact.shape), self.dtype, lost)
 
     def _missed(self, plain: Array | None) -> Array:
-        missed = self._zeros(self._exact)
+        missed = self._zeros(self._exact, range_of(self.dtype))
         if plain is None:
             return missed
         distance = self._distance(plain)
@@ -111,28 +131,30 @@ class Spread:
             far = distance(at)
             if is_float(self.dtype):  # its last rounding is allowed for by `_storing`
                 far *= far > ulp(self._sizes(at), self.dtype) / 2
-            missed[at] = far
+            missed[at] = far * ROUNDED_UP
         return missed
 
     def _of_steps(self, missed: Array) -> _ByPiece:
         """Where several values tie, the nudges need not have met each of them."""
-        widest = max(largest(self._farthest), largest(missed))
-        return lambda at: widest * in_float64((self._farthest[at] > 0) | (missed[at] > 0))
+        widest = max([largest(missed), *(largest(self._farthest(at)) for at in self._pieces)])
+        return lambda at: widest * in_float64((self._farthest(at) > 0) | (missed[at] > 0))
 
     def _of_slopes(self, missed: Array, relative: float) -> _ByPiece:
         xp = self._xp
 
         def stepped(at: slice) -> Array:
-            found: Array = self._farthest[at] ** 2 > _OUTLIER**2 * self._squares[at]
+            found: Array = self._farthest(at) > _OUTLIER * self._norms(at)
             return found
 
         nudged, other_steps = self._usual(relative), self._other_steps()
-        usually_missed = self._pooled(lambda at: xp.where(stepped(at), 0.0, missed[at]) ** 2)
+        usually_missed = self._pooled(
+            lambda at: xp.where(stepped(at), 0.0, in_float64(missed[at])) ** 2
+        )
 
         def bound(at: slice) -> Array:
             usual = reduce(xp.maximum, (nudged(at), other_steps(at), _OUTLIER * usually_missed(at)))
-            steps, own = stepped(at), missed[at]
-            farthest = xp.maximum(self._farthest[at], xp.where(steps, own, 2 * own))
+            steps, own = stepped(at), in_float64(missed[at])
+            farthest = xp.maximum(self._farthest(at), xp.where(steps, own, 2 * own))
             found: Array = xp.where(steps, usual + farthest, xp.hypot(usual, farthest))
             return found
 
@@ -154,9 +176,10 @@ class Spread:
     def _usual(self, relative: float = 0) -> _ByPiece:
         """A few draws can all be small by chance, so an element gets the typical move of others."""
         if self._total:
-            overall = math.sqrt(float(self._squares.sum()) / self._turns / self._total)
+            squares = sum(sum_of_squares(self._norms(at)) for at in self._pieces)
+            overall = math.sqrt(squares / self._turns / self._total)
             relative = max(relative, overall)
-        pooled = self._pooled(lambda at: self._squares[at] / self._turns)
+        pooled = self._pooled(lambda at: self._norms(at) ** 2 / self._turns)
         return lambda at: self._xp.maximum(pooled(at), relative * self._sizes(at))
 
     def _other_steps(self) -> _ByPiece:
@@ -164,7 +187,7 @@ class Spread:
 
         Constants, such as a mask's, have no part in that size.
         """
-        pooled = self._pooled(lambda at: (self._sizes(at) * (self._squares[at] > 0)) ** 2)
+        pooled = self._pooled(lambda at: (self._sizes(at) * (self._packed_norms[at] > 0)) ** 2)
         return lambda at: _STEPS * min(level(self.dtype) or EPS, EPS) * pooled(at)
 
     def _pooled(self, squares: _ByPiece) -> _ByPiece:
@@ -201,9 +224,9 @@ class Spread:
         """A giant is far larger than one, and than the small twentieth of all."""
         if all(largest(self._sizes(at)) <= _GIANT for at in self._pieces):
             return math.inf
-        sizes = self._sizes(slice(None))
-        sizes = sizes[sizes > 0]
-        some = self._xp.sort(sizes[:: len(sizes) // _SORTED_ELEMENTS | 1])
+        xp, step = self._xp, size_of(self._exact) // _SORTED_ELEMENTS | 1
+        parts = (sizes[sizes > 0][::step] for sizes in map(self._sizes, self._pieces))
+        some = xp.sort(xp.concat([xp.asarray(part, copy=True) for part in parts]))
         below, share = divmod(0.05 * (len(some) - 1), 1)
         low, high = (float(some[min(int(below) + i, len(some) - 1)]) for i in (0, 1))
         return _GIANT * max(1, low + share * (high - low))
@@ -222,8 +245,9 @@ def spreads(
         for turn in range(_MANY_TURNS):
             if turn == _FEW_TURNS and all(found[place].settled() for place in places):
                 break
-            one, mirrored = (evaluate(Nudge(turn, sign), setting) for sign in (1, -1))
-            for place in places:
-                found[place].add(one[place], mirrored[place])
-            del one, mirrored  # before the next pair is made
+            for sign in (1, -1):
+                moved = evaluate(Nudge(turn, sign), setting)
+                for place in places:
+                    found[place].add(moved[place])
+                del moved  # before the next run
     return found

@@ -5,6 +5,7 @@ The tensor itself holds the double's values rounded. So a cast loses nothing, `x
 `torch.finfo` answer as they do in eager torch, and it is known where eager torch would round.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -51,14 +52,18 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         """A tensor's values in float64. Integers come back as they are."""
         if not _is_float(tensor):
             return tensor
-        dtype, storage = self._doubles.get(tensor.untyped_storage(), (None, None))
-        if dtype != tensor.dtype.to_real():
+        if (storage := self._double_of(tensor)) is None:
             return tensor.detach().to(_widened(tensor.dtype))
         double = torch.empty(0, dtype=_widened(tensor.dtype), device=tensor.device)
         double.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
         if tensor.is_cuda and self._nudge is None and _was_overwritten(tensor, double):
             raise RuntimeError("a kernel that is not torch's wrote to a tensor")
         return double.conj() if tensor.is_conj() else double
+
+    def _double_of(self, tensor: Any) -> Any:
+        """Its storage. A tensor from outside, such as a weight, has none until it is written."""
+        dtype, storage = self._doubles.get(tensor.untyped_storage(), (None, None))
+        return storage if dtype == tensor.dtype.to_real() else None
 
     def keep(self, tensor: Any, wide: Any) -> None:
         """Let `tensor` stand for the values `wide`."""
@@ -87,6 +92,9 @@ class Widening(_DispatchMode):  # type: ignore[misc]
                     return result
         if func.is_view or torch.Tag.inplace_view in func.tags:
             return func(*args, **kwargs)
+        name = func.overloadpacket.__name__.removesuffix("_")
+        if name in aten.LOOKUPS and not func._schema.is_mutable and self._is_exact(args[0]):
+            return func(*args, **kwargs)
         names = [argument.name for argument in func._schema.arguments]
         given = dict(zip(names, args, strict=False)) | kwargs
         written = _written(func, given)
@@ -107,7 +115,8 @@ class Widening(_DispatchMode):  # type: ignore[misc]
                 [None if leaf is None else leaf.dtype for leaf in floats],
                 [0 if leaf is None else leaf.numel() for leaf in floats],
             )
-        name, known = func.overloadpacket.__name__.removesuffix("_"), self._known[key]
+            del eager, floats
+        known = self._known[key]
         roundings = self._nudge_terms(func, name, given, wide, known)
         with _default_float64():
             leaves, layout = tree_flatten(aten.WRITTEN_OUT.get(name, run)(wide))
@@ -116,7 +125,10 @@ class Widening(_DispatchMode):  # type: ignore[misc]
 
         if self._nudge and name not in aten.EXACT:  # its results are moved in place
             leaves = _apart_from(leaves, [x for n, x in wide.items() if n not in written])
-        wide = {n: x for n, x in wide.items() if n in written or name in aten.GATED_THROUGH_ONE}
+        needed = (*written, "self") if name in aten.GATED_THROUGH_ONE else written
+        wide = {n: x for n, x in wide.items() if n in needed}
+        if self._nudge and aten.takes_a_mean(name, given):
+            self._nudge_mean(name, given, leaves, known)
 
         def rounded(values: Any, dtype: Any) -> Any:
             return self._rounded(values, dtype, name, roundings, sources, wide.get("self"))
@@ -133,6 +145,9 @@ class Widening(_DispatchMode):  # type: ignore[misc]
             for leaf, dtype in zip(leaves, known.dtypes, strict=True)
         ]
         return tree_unflatten(results, layout)
+
+    def _is_exact(self, tensor: Any) -> bool:
+        return _is_float(tensor) and self._double_of(tensor) is None
 
     def _operand(self, value: Any) -> Any:
         return _widened(value) if isinstance(value, torch.dtype) else self.wide(value)
@@ -158,7 +173,7 @@ class Widening(_DispatchMode):  # type: ignore[misc]
             wide |= {n: t.to(torch.float64) for n, t in floats.items() if t.dtype.itemsize == 1}
         if name in aten.EXACT or torch.Tag.pointwise in func.tags:
             return summed(1)
-        terms = aten.terms(name, given, known.sizes)
+        terms, overlaps = aten.terms(name, given, known.sizes), aten.overlaps(name, given)
         if terms == 1 or all(dtype is None for dtype in known.dtypes):
             return summed(terms)
         if self._nudge is None:
@@ -166,11 +181,43 @@ class Widening(_DispatchMode):  # type: ignore[misc]
                 known.sums_equal_terms |= _is_mostly_repeated(wide["self"])
             return summed(terms)
         for argument, tensor in floats.items():
-            size = min(torch.finfo(tensor.dtype).eps, EPS) * summed(terms)
+            spacing = torch.finfo(tensor.dtype).eps
+            size = min(spacing, EPS) * summed(terms)
+            if overlaps > 1 and argument in ("input", "grad_output"):
+                size = max(size, spacing * summed(overlaps))
             if self._tf32 and name.startswith("convolution") and tensor.dtype == torch.float32:
                 size = max(size, _TF32_EPS)
-            wide[argument] = self._move(wide[argument].clone(), size)
+            is_a_copy = self._is_exact(tensor) and tensor.dtype != wide[argument].dtype
+            wide[argument] = self._move(
+                wide[argument] if is_a_copy else wide[argument].clone(), size
+            )
+        if aten.is_fused_attention(name, given):
+            self._nudge_scores(wide["key"], torch.finfo(given["key"].dtype).eps)
         return summed(terms, known.sums_equal_terms)
+
+    def _nudge_scores(self, keys: Any, spacing: float) -> None:
+        """Written out, attention rounds each score twice: as a product, and when it is scaled.
+
+        One factor for a whole key does that to its scores, which factors for its elements would
+        not: they average out. The backward pass gets the same factors, to find the same scores.
+        """
+        assert self._nudge is not None
+        keys *= 1 + self._nudge.errors(keys[..., :1], math.sqrt(2) * spacing, "scores")
+
+    def _nudge_mean(
+        self, name: str, given: dict[str, Any], leaves: list[Any], known: Known
+    ) -> None:
+        """Move a norm's output by two errors that no move of its input shows.
+
+        That of its mean is common to a whole group, so a later mean does not average it out. And
+        kernels compute x * scale - mean * scale, which cancels even where the output ignores x.
+        """
+        output, mean, inverse_deviation = leaves[:3]
+        spacing, shift = min(torch.finfo(known.dtypes[0]).eps, EPS), mean * inverse_deviation
+        roundings = summed(output.numel() / max(1, mean.numel()))
+        output += aten.along_output(name, given, shift, output)
+        output.copy_(self._move(output, spacing))
+        output -= aten.along_output(name, given, self._move(shift, spacing * roundings), output)
 
     def _rounded(
         self, wide: Any, dtype: Any, name: str, roundings: float, sources: list[Any], x: Any
@@ -194,10 +241,12 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         return moved
 
     def _move(self, wide: Any, size: float, held: float = 0) -> Any:
-        """By relative errors, in place if it is contiguous. Whole numbers up to `held` stay."""
+        """By relative errors, in place if it is dense. Whole numbers up to `held` stay."""
         assert self._nudge is not None
         self._draws += 1
-        dense = wide.resolve_conj().contiguous()
+        order = sorted(range(wide.ndim), key=wide.stride, reverse=True)
+        in_memory_order = wide.permute(order)
+        dense = in_memory_order.resolve_conj().contiguous()
         # NumPy's steps on each piece do not pass through the dispatch modes.
         values = dense.view(-1).numpy() if dense.is_cpu else dense.view(-1)
         for at, factors in self._nudge.factors(values, size, self._draws):
@@ -206,7 +255,10 @@ class Widening(_DispatchMode):  # type: ignore[misc]
                 is_held = part.round().clip(-held, held) == part
                 factors = namespace(part).where(is_held, 1.0, factors)
             part *= factors
-        return wide if dense is wide else torch.empty_like(wide).copy_(dense)
+        if dense is not in_memory_order:
+            wide = torch.empty_like(wide)
+            wide.permute(order).copy_(dense)
+        return wide
 
     def _errors(self, like: Any, size: float) -> Any:
         assert self._nudge is not None
