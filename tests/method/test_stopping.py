@@ -11,7 +11,7 @@ from reportkit import case, variant
 from kernelstudy.method import gate
 from kernelstudy.method.looks import looks_of
 from kernelstudy.method.ratios import timings_of
-from kernelstudy.method.stopping import stopping_of
+from kernelstudy.method.stopping import open_cases, stopping_of
 from kernelstudy.method.summary import Observed, Summary, summarize_case
 from kernelstudy.model.records import CaseRecord, Fault, Outcome
 from kernelstudy.model.study import Protocol, Study
@@ -83,6 +83,30 @@ def test_a_case_stops_at_the_first_look_that_decides_it(contrary, rounds):
 def test_a_failure_decides_its_comparisons():
     outcomes = [Outcome("a", fault=Fault("crash", "")), Outcome("b", times_us=[1.0])]
     assert not stopping_of(AUTO).goes_on([CaseRecord(CASE.id, outcomes)] * 6)
+
+
+def test_a_control_stops_with_the_last_other_case():
+    control = replace(CASE, id="control", control=True)
+    study = replace(AUTO, cases=(CASE, control))
+    open_ratios, decided_ratios = [0.5, 2.0] * 3, [0.5] * 6
+
+    def going_on(study, **ratios):
+        rounds = {
+            name: [
+                CaseRecord(name, [Outcome("a", times_us=[ratio]), Outcome("b", times_us=[1.0])])
+                for ratio in ratios[role]
+            ]
+            for role, name in (("other", CASE.id), ("control", control.id))
+            if role in ratios
+        }
+        return open_cases(study, stopping_of(study), rounds)
+
+    assert going_on(study, other=decided_ratios, control=open_ratios) == []
+    assert going_on(study, other=open_ratios, control=open_ratios) == [CASE.id, control.id]
+    assert going_on(study, other=open_ratios, control=decided_ratios) == [CASE.id]
+    assert going_on(study, control=open_ratios) == [control.id]
+    stored = replace(study, rules=replace(study.rules, stopping=1))
+    assert going_on(stored, other=decided_ratios, control=open_ratios) == [control.id]
 
 
 def test_the_gate_stops_a_passing_case_early_and_a_slower_one_never():

@@ -4,7 +4,7 @@ from collections import Counter
 
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.method import schedule
-from kernelstudy.method.stopping import stopping_of
+from kernelstudy.method.stopping import open_cases, stopping_of
 from kernelstudy.model.records import INEXACT, TIMED, CaseRecord, Outcome, Phase, Record
 from kernelstudy.model.study import TWIN, Case, Study, Variant
 from kernelstudy.store.folder import PROVENANCE, record_name
@@ -63,7 +63,8 @@ def _check_rounds(
                 earlier = seen.setdefault((case.id, times), place(record))
                 require(earlier == place(record), place(record, case.id), f"repeats {earlier}")
             samples += len(times)
-        cases = tuple(case for case in cases if stopping.goes_on(steps[case.id][1:]))
+        still_open = set(open_cases(run.plan, stopping, {c: had[1:] for c, had in steps.items()}))
+        cases = tuple(case for case in cases if case.id in still_open)
     require(not cases, record_name("reported", shard, len(rounds)), "is missing")
     return samples
 

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from kernelstudy.engine.messages import Request
 from kernelstudy.engine.processes.supervisor import Killed
-from kernelstudy.method.stopping import Stopping
+from kernelstudy.method.stopping import Stopping, open_cases
 from kernelstudy.model.records import INEXACT, CaseRecord, Fault, Outcome, Phase
 from kernelstudy.model.study import Study
 from kernelstudy.variants.definition import Workspace
@@ -47,7 +47,7 @@ class Engine:
         blank = [CaseRecord(case.id, list(map(Outcome, names))) for case in self.study.cases]
         steps = [self.step("pilot", self.step("build", blank).cases)]
         for round in itertools.count():
-            if not (cases := going_on([step.cases for step in steps], stopping)):
+            if not (cases := going_on(self.study, [step.cases for step in steps], stopping)):
                 break
             steps.append(self.step("reported", cases, round))
         return steps
@@ -69,15 +69,16 @@ class Engine:
         return step, faults
 
 
-def going_on(steps: Sequence[Sequence[CaseRecord]], stopping: Stopping) -> list[CaseRecord]:
+def going_on(
+    study: Study, steps: Sequence[Sequence[CaseRecord]], stopping: Stopping
+) -> list[CaseRecord]:
     """What the next round starts from, given the pilot's cases and then each earlier round's."""
     pilots, *rounds = ({record.case: record for record in step} for step in steps)
+    earlier = {case: [records[case] for records in rounds if case in records] for case in pilots}
     found = []
-    for case, pilot in pilots.items():
-        earlier = [records[case] for records in rounds if case in records]
-        if len(earlier) == len(rounds) and stopping.goes_on(earlier):
-            last = [pilot, *earlier][-1]
-            found.append(next_round(pilot, [o.variant for o in last.outcomes if o.live]))
+    for case in open_cases(study, stopping, earlier):
+        last = [pilots[case], *earlier[case]][-1]
+        found.append(next_round(pilots[case], [o.variant for o in last.outcomes if o.live]))
     return found
 
 

@@ -1,6 +1,6 @@
 """When a case has had enough rounds. The engine asks after each, and the audit asks again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -47,6 +47,22 @@ class AtLooks:
             and not any(study.variant(n).is_copy(case) for n in (row.numerator, row.denominator))
             for row in summarize_case(study, case.id, observed).comparisons
         )
+
+
+def open_cases(
+    study: Study, stopping: Stopping, rounds: Mapping[str, Sequence[CaseRecord]]
+) -> list[str]:
+    """Which cases get another round. `rounds` holds those of every case of one shard.
+
+    A control is there to check the other cases, so from rule 2 on it stops when the last of them
+    does. That does not depend on its own ratios, and its interval holds at every look.
+    """
+    done = max(map(len, rounds.values()), default=0)
+    found = [case for case, had in rounds.items() if len(had) == done and stopping.goes_on(had)]
+    others = rounds.keys() - {case.id for case in study.cases if case.control}
+    if study.stopping == "auto" and study.rules.stopping >= 2 and others:
+        return found if others.intersection(found) else []
+    return found
 
 
 def stopping_of(study: Study) -> Stopping:

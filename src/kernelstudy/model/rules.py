@@ -20,4 +20,4 @@ class Rules:
     unpaired: int = 1  # the ratio and interval of another tool's rounds
 
 
-CURRENT = Rules(verdict=3, copy=2)
+CURRENT = Rules(stopping=2, verdict=3, copy=2)

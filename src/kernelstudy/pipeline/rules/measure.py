@@ -16,7 +16,7 @@ def run(job: Job, shard_number: str, last_round: str) -> None:
     shard, recorder = int(shard_number), Recorder(job, "reported")
     records = [job.run.record("pilot", shard)]
     for round in range(int(last_round) + 1):
-        cases = going_on([record.cases for record in records], stopping_of(job.study))
+        cases = going_on(job.study, [record.cases for record in records], stopping_of(job.study))
         if not cases:
             return
         progress = _progress(job, shard, records, len(cases))
