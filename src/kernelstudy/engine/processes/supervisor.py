@@ -7,7 +7,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
 from pathlib import Path
 
 import msgspec
@@ -54,22 +53,25 @@ class Supervisor:
         return sum(self._workers_cpu_s) + (self._server.cpu_s() if self._server else 0)
 
     def run(self, request: Request) -> tuple[list[CaseRecord], dict[str, bytes]]:
-        done: list[CaseRecord] = []
+        done: dict[str, CaseRecord] = {}
         arrays: dict[str, bytes] = {}
-        while pending := _for_one_worker(request, request.cases[len(done) :]):
+        while pending := _for_one_worker(request, [r for r in request.cases if r.case not in done]):
             self._workers_cpu_s.append(0)
             for reply in self._replies(replace(request, cases=pending)):
                 self._workers_cpu_s[-1] = max(self._workers_cpu_s[-1], reply.cpu_s)
                 if reply.done:
-                    done.append(reply.done)
+                    done[reply.done.case] = reply.done
                     arrays |= reply.arrays or {}
                     self.on_case(len(done))
                 elif reply.fault:
-                    blame(request.cases[len(done)], reply.variant, reply.fault)
+                    blame(
+                        next(r for r in pending if r.case not in done), reply.variant, reply.fault
+                    )
                 else:
                     raise error_of(reply.status, redacted(reply.error))
-        scrub_records(done, (request.workspace.evidence, request.workspace.builds))
-        return done, arrays
+        records = [done[record.case] for record in request.cases]
+        scrub_records(records, (request.workspace.evidence, request.workspace.builds))
+        return records, arrays
 
     def _replies(self, request: Request) -> Iterator[Reply]:
         """One worker's: its finished cases, and then what stopped it, if anything did."""
@@ -129,12 +131,12 @@ class Supervisor:
 
 
 def _for_one_worker(request: Request, pending: list[CaseRecord]) -> list[CaseRecord]:
-    """The next cases. One whose times depend on what ran before it is taken alone."""
+    """All cases that can share a process. Then, one by one, those that need a new one."""
     if request.phase in ("build", "check"):
         return pending
     study = request.study
     alone = {case.id for case in study.cases if times_the_allocator(study, case)}
-    return list(takewhile(lambda record: record.case not in alone, pending)) or pending[:1]
+    return [record for record in pending if record.case not in alone] or pending[:1]
 
 
 def blame(record: CaseRecord, variant: str, fault: Fault) -> None:

@@ -108,11 +108,17 @@ def load(task: Task, made: Build) -> Bind:
     return Entry(task, library_of(task, made.binary), symbol_of(task))
 
 
+def _warm_up(device: str, boundary: str) -> None:
+    """Finding the compiler's flags takes three runs of it, which every worker would repeat."""
+    cxx.default_flags(cxx.require_compiler())
+
+
 KIND = Kind(
     load,
     build,
     devices=("cpu",),
     native_on=("cpu",),
+    warm_up=_warm_up,
     needs_compiler=True,
     compiles_late=False,
     takes_any_address=True,
