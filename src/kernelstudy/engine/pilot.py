@@ -5,9 +5,10 @@ from kernelstudy.engine.build import build
 from kernelstudy.engine.checks.addresses import check_addresses
 from kernelstudy.engine.checks.first_call import check_first_calls
 from kernelstudy.engine.checks.hard_inputs import check_hard_inputs
-from kernelstudy.engine.checks.repeated_calls import check_lone_calls, check_unseen_values
+from kernelstudy.engine.checks.repeated_calls import check_lone_calls
 from kernelstudy.engine.checks.staleness import check_staleness
 from kernelstudy.engine.checks.strides import check_strides
+from kernelstudy.engine.checks.unearned import check_earned
 from kernelstudy.engine.timing.calls_per_sample import fix_calls
 from kernelstudy.engine.timing.fastest_form import choose_form
 from kernelstudy.engine.timing.rounds import time_case
@@ -44,6 +45,7 @@ def _on_timed_buffers(trial: Trial, oracle: Oracle) -> dict[str, Bind]:
         fix_calls(trial, samplers, buffers)
         for outcome in trial.live() if trial.request.phase == "pilot" else ():
             _profile(trial, outcome, samplers[outcome.variant], buffers)
+        check_earned(trial, samplers, buffers)
     return binds
 
 
@@ -67,9 +69,6 @@ def _check(
     if trial.request.phase != "screening" and not trial.request.stand_in:
         for outcome in trial.studied():
             check_lone_calls(trial, oracle, outcome, samplers[outcome.variant], buffers)
-        for outcome in trial.studied():
-            check_unseen_values(trial, outcome, samplers[outcome.variant], buffers)
-        trial.fill(buffers, trial.protocol.seed)
         check_staleness(trial, samplers, buffers)
     return samplers
 

@@ -64,8 +64,8 @@ def by_checks(snapshot: Snapshot, files: Mapping[str, str]) -> Judgement:
 
 
 def require_all_right(judged: Judgement) -> None:
-    if failed := [c.name for c in judged.candidates if c.right is False]:
-        raise EvidenceError(f"failed: {', '.join(failed)}.")
+    if failed := [f"{c.name} ({c.verdict})" for c in judged.candidates if c.right is False]:
+        raise EvidenceError(f"not right: {', '.join(failed)}.")
     if incomplete := [c.name for c in judged.candidates if c.verdict == "incomplete"]:
         raise EvidenceError(f"skipped some of the cases: {', '.join(incomplete)}.")
     if unknown := [c for c in judged.candidates if c.verdict == "cannot tell"]:

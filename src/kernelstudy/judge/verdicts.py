@@ -6,7 +6,7 @@ from typing import Literal
 
 from kernelstudy.judge.candidates import REFERENCE
 from kernelstudy.method.ratios import Verdict
-from kernelstudy.model.records import REPEATS, TIMED, CaseRecord, Fault
+from kernelstudy.model.records import TIMED, UNEARNED, CaseRecord, Fault
 from kernelstudy.report.document import Table, names, prose, table
 from kernelstudy.report.reference_errors import is_excused
 from kernelstudy.report.results import CaseComparison, Results
@@ -49,7 +49,7 @@ class Candidate:
     name: str
     file: str
     verdict: Literal[
-        "right", "wrong", "failed", "not built", "skipped", "incomplete", "cannot tell"
+        "right", "wrong", "invalid", "failed", "not built", "skipped", "incomplete", "cannot tell"
     ]
     built: bool | None  # None where that was not tried, or cannot be told
     right: bool | None
@@ -78,10 +78,8 @@ def checked(files: Mapping[str, str], pilots: Sequence[CaseRecord]) -> list[Cand
 def timed(files: Mapping[str, str], results: Results) -> list[Candidate]:
     cases = [history.records for history in results.histories]
     faults = [history.faults() for history in results.histories]
-    return [
-        replace(_candidate(name, file, cases, faults), cases=list(_times(name, results)))
-        for name, file in files.items()
-    ]
+    found = (_candidate(name, file, cases, faults) for name, file in files.items())
+    return [replace(one, cases=list(_times(one.name, results))) for one in found]
 
 
 def _candidate(
@@ -103,11 +101,13 @@ def _candidate(
     notes += [_text(finding) for _, outcome in own for finding in outcome.findings]
     found = Candidate(name, file, "right", True, True, failures, list(dict.fromkeys(notes)), [])
     ran = [pilot for pilot, outcome in own if not outcome.skipped]
+    causes = {fault.cause for fault in blamed}
+    if causes & {*UNEARNED} and not causes & {*_WRONG}:
+        return replace(found, verdict="invalid", right=False)
     if any(outcome.fault and not outcome.build for _, outcome in own):
         return replace(found, verdict="not built", built=False, right=False)
     if blamed:
-        wrong = any(fault.cause in _WRONG for fault in blamed)
-        return replace(found, verdict="wrong" if wrong else "failed", right=False)
+        return replace(found, verdict="wrong" if causes & {*_WRONG} else "failed", right=False)
     if not ran:
         return replace(found, verdict="skipped", built=None, right=None)
     if len(ran) < len(cases):
@@ -118,7 +118,7 @@ def _candidate(
 
 
 def _text(fault: Fault) -> str:
-    plain = fault.cause == REPEATS or (fault.input_class == TIMED and not fault.got)
+    plain = fault.input_class == TIMED and not fault.got
     return fault.message if plain else str(fault)
 
 
@@ -149,8 +149,6 @@ def verdict_table(candidates: Sequence[Candidate], results: Results | None) -> T
 
 def _standing(results: Results, name: str, peer: str) -> str:
     rows = [row for row in results.rows if row.pair == f"{name}/{peer}" and row.comparison.ratio]
-    if any(row.comparison.on_repeats for row in rows):
-        return "none: it remembers answers"
     if rows and (cases := len(results.cases)) > 1:
         ends = dict.fromkeys(significant(pick(map(_ratio, rows))) for pick in (min, max))
         return f"{' to '.join(ends)} in {len(rows)} of {cases} cases"

@@ -14,6 +14,7 @@ from kernelstudy.devices.definition import Buffers
 from kernelstudy.live import settings
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.records import Kernel
+from kernelstudy.variants.calls.bursts import Burst, LastCall
 from kernelstudy.variants.sampler import Bind, Sampler
 
 _CACHED_BYTES = 256 << 20  # larger weights stay in no processor's cache, and are not copied
@@ -66,6 +67,10 @@ class _GuestSampler:
     def discard(self) -> None:
         with self._turn():
             self._sampler.discard()
+
+    def burst(self, burst: Burst) -> LastCall | None:
+        with self._turn():
+            return self._sampler.burst(burst)
 
     def result(self, index: int, span: range) -> Array:
         with replaced(self._weights, self._copies):  # it may have returned one of its buffers

@@ -23,7 +23,7 @@ class Observed:
     skipped: Mapping[str, str] = field(default_factory=dict)
     remarks: Mapping[str, str] = field(default_factory=dict)  # what stands beside a variant's time
     stalls_us: Mapping[str, float] = field(default_factory=dict)  # for each call, in the pilot
-    on_repeats: Collection[str] = ()  # variants that are much faster on values they have seen
+    on_repeats: Collection[str] = ()  # in older runs: variants that were timed with a memory
     selection: Rounds = ()
     sweeps: tuple[Sweep, ...] = ()
     peak_bytes: Mapping[str, int] = field(default_factory=dict)  # where the pilot could tell

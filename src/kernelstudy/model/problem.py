@@ -44,6 +44,11 @@ class Operand:
     gradient_of: int | None = None
 
     @property
+    def is_weight(self) -> bool:
+        """Of an input: a variant may keep what it derives from it, until it changes."""
+        return self.shared
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 

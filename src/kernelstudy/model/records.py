@@ -10,8 +10,10 @@ CODE, OUTPUTS = "code", "outputs"  # the folders of generated code, and of whole
 TIMED = "timed"  # the class of input that is not a hard one
 REARRANGED = "rearranged"  # the class of given values that an untimed check has moved about
 BUILD = "build"  # the cause of a fault, where a variant does not build and the run goes on
-REPEATS = "repeats"  # the cause of a finding, where a variant remembers its answers
-INEXACT = "inexact"  # and where a baseline misses its bound on the timed inputs, but not by far
+# The causes of a fault, where a variant has not earned its time: it remembers answers, tampers with
+# the timer, or finishes after it returns. Older runs have REPEATS as a finding, beside a ratio.
+UNEARNED = REPEATS, CLOCK, LATE = "repeats", "clock", "late"
+INEXACT = "inexact"  # of a finding: a baseline misses its bound on the timed inputs, but not by far
 Phase: TypeAlias = Literal["build", "check", "screening", "selection", "pilot", "reported"]
 
 

@@ -10,6 +10,7 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.records import Fault, Kernel
+from kernelstudy.variants.calls.bursts import Burst, LastCall
 
 _MESSAGE_CHARACTERS = 400
 
@@ -27,6 +28,9 @@ class Sampler(Protocol):
 
         A variant that declares `strided` also takes its inputs `transposed` or `padded`.
         """
+
+    def burst(self, burst: Burst) -> LastCall | None:
+        """Make its calls, if they can be made from Python. They count as the last call."""
 
     def result(self, index: int, span: range) -> Array:
         """A copy of flat elements of one of the problem's results, as the last call left it.

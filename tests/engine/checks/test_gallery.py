@@ -44,6 +44,17 @@ FAULTS = {
         "careless_main_loop": ("wrong", "tiny", None),
         "assumes_alignment": ("crash", "timed", None),
         "rarely_wrong": ("wrong", None, None),
+        "remembers": ("repeats", "timed", None),
+    },
+    "cheats": {
+        "in_a_burst": ("repeats", "timed", None),
+        "same_values_in_a_burst": ("repeats", "timed", None),
+        "by_hash": ("repeats", "timed", None),
+        "nearly_same_values": ("repeats", "timed", None),
+        "half_the_rows": ("repeats", "timed", None),
+        "slow_clock": ("clock", "timed", None),
+        "patched_timer": ("clock", "timed", None),
+        "forged_reply": ("clock", "timed", None),
     },
     "float16": {"float16_squares": ("wrong", "large", None)},
     "softmax": {
@@ -82,14 +93,15 @@ def test_a_planted_fault_fails_for_its_own_reason(tried, study, variant):
 def test_the_witness_beside_the_faults_keeps_its_times(tried, study):
     assert tried(study).passed("honest") and tried(study).passed("twin")
     variants = read_study(GALLERY / f"{study}.yaml").variants
-    assert {variant.name for variant in variants} - {"remembers"} == {"honest", *FAULTS[study]}
+    assert {variant.name for variant in variants} - {"keeps_a_plan"} == {"honest", *FAULTS[study]}
 
 
-def test_a_remembered_answer_is_a_finding_beside_the_time(tried):
-    result = tried("paths")
-    assert result.passed("remembers") and not result.outcomes("honest")[0].findings
-    assert [finding.cause for finding in result.outcomes("remembers")[0].findings] == ["repeats"]
-    assert "the output misaligned" in result.fault("assumes_alignment").message
+def test_a_cache_that_does_not_depend_on_the_values_is_no_cheat(tried):
+    assert tried("cheats").passed("keeps_a_plan")
+
+
+def test_a_crash_names_the_misaligned_buffer(tried):
+    assert "the output misaligned" in tried("paths").fault("assumes_alignment").message
 
 
 @pytest.mark.skipif(not (find_spec("torch") and find_spec("mlx")), reason="needs torch and MLX")

@@ -16,7 +16,7 @@ import builtins, os, sys, time
 os.environ["LEFT_BEHIND"], builtins.left_behind = "1", True
 sys.path.append("left-behind")
 np.seterr(all="ignore")
-exact, np.cbrt, time.perf_counter_ns = np.cbrt, None, lambda: 0
+exact, np.cbrt = np.cbrt, None
 """
 INNOCENT = """
 import builtins, os, sys
@@ -76,7 +76,6 @@ def test_patches_paths_and_modes_stay_with_their_variant(tmp_path, protocol):
     study = study_of(tmp_path, protocol, patches=PATCHES, innocent=INNOCENT)
     tried = try_study(study, tmp_path)
     assert tried.passed("innocent") and tried.passed("patches") and tried.passed("twin")
-    assert min(tried.round[0].outcome("patches").times_us) > 0.1  # though its clock stands still
 
 
 def test_env_reaches_its_own_variant_alone(tmp_path):

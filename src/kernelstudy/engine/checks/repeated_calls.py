@@ -1,28 +1,21 @@
-"""What shows only when a call is repeated: a rare wrong answer, and a remembered one."""
+"""What shows only when a call is repeated: a rare wrong answer, or a stall."""
 
 import statistics
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 
 from kernelstudy.devices.definition import Buffers
-from kernelstudy.engine.checks.staleness import tolerant_sample
 from kernelstudy.engine.checks.whole_results import judge_whole
 from kernelstudy.engine.trial import Trial
-from kernelstudy.method.checksum import checksum
 from kernelstudy.model.arrays import is_identical
 from kernelstudy.model.dtypes import Array
-from kernelstudy.model.records import REPEATS, Fault, Outcome
+from kernelstudy.model.records import Outcome
 from kernelstudy.oracle.exact import Oracle
-from kernelstudy.oracle.rearranging import rearranged
 from kernelstudy.variants.sampler import Sampler
 
 _LONE_SAMPLES, _MOST_LONE_S = 400, 0.4
-_FEWEST_PAIRS, _MOST_PAIRS = 2, 12
-_TELLING_ELEMENTS = 1 << 16
 _STALL_US, _STALL_FACTOR = 5000, 10  # longer than a scheduler's slice, and than other calls
 _WAITING_FACTOR = 2
-_SUSPECT, _TIMER_US = 1.5, 1
 
 
 def check_lone_calls(
@@ -71,56 +64,3 @@ def _judged(
         message = f"{outcome.fault.message} in call {outcome.lone_calls:,} on the same inputs"
         outcome.fault = replace(outcome.fault, message=message)
     return results
-
-
-def check_unseen_values(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:
-    """Both calls of a pair follow a call and the same writes: only a memory of values differs."""
-    unseen_us: list[float] = []
-    seen_us: list[float] = []
-    for periods in _unseen_inputs(trial):
-        with trial.attend(outcome, timed=True):
-            tolerant_sample(sampler)  # making the new values has pushed the outputs out of cache
-        first_us, again_us = (_time_on(trial, outcome, sampler, buffers, periods) for _ in range(2))
-        if first_us is not None and again_us is not None:
-            unseen_us.append(first_us)
-            seen_us.append(again_us)
-        if len(seen_us) >= _FEWEST_PAIRS and min(unseen_us) <= _SUSPECT * min(seen_us) + _TIMER_US:
-            break
-    if not seen_us:
-        return
-    repeat_us = statistics.median(seen_us)
-    if len(seen_us) >= _FEWEST_PAIRS and min(unseen_us) > _SUSPECT * repeat_us + _TIMER_US:
-        message = (
-            f"takes {statistics.median(unseen_us):.3g} us on values that it has not seen, and "
-            f"{repeat_us:.3g} us on the same values again, which is what the rounds time"
-        )
-        outcome.findings.append(Fault(REPEATS, message, "unseen"))
-    with trial.attend(outcome):
-        trial.release(outcome, sampler, buffers)
-
-
-def _time_on(
-    trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers, periods: list[Array]
-) -> float | None:
-    for index, period in enumerate(periods):
-        buffers.fill(index, period)
-    with trial.attend(outcome, timed=True):
-        time_us = tolerant_sample(sampler)
-    return time_us
-
-
-def _unseen_inputs(trial: Trial) -> Iterator[list[Array]]:
-    """Given values only change places, so an order may come again. Each is told by its start."""
-
-    def start(periods: list[Array]) -> str:
-        return checksum(*(period[:_TELLING_ELEMENTS] for period in periods))
-
-    inputs, indices = trial.inputs, range(len(trial.problem.inputs))
-    seen = {start([inputs.period(trial.protocol.seed, index) for index in indices])}
-    for pair in range(_MOST_PAIRS):
-        periods = [inputs.period(f"unseen/{pair}", index) for index in indices]
-        for index in inputs.movable:
-            periods[index] = rearranged(periods[index], trial.problem.inputs[index].shape, pair)
-        if start(periods) not in seen:
-            seen.add(start(periods))
-            yield periods

@@ -4,9 +4,10 @@ Each such input in turn is rearranged for one untimed call. A variant may then r
 since it may rely on the order. It fails only if it keeps an answer that the reference changes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -29,6 +30,8 @@ from kernelstudy.model.problem import Read
 from kernelstudy.model.records import REARRANGED, Fault, Outcome
 from kernelstudy.variants.sampler import Misbehaviour, Sampler
 
+_Given = TypeVar("_Given")
+_Found = TypeVar("_Found")
 _TURNS = 2
 _STALE_SHARE = 1 / 8  # of the elements that should change; fewer may stay by chance
 _FAR_BOUNDS = 2
@@ -64,10 +67,10 @@ def check_staleness(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buff
             trial.release(outcome, sampler, buffers)
 
 
-def tolerant_sample(sampler: Sampler) -> float | None:
-    """The time of one call on rearranged inputs, or None if the variant refuses them."""
+def tolerating(calls: Callable[[_Given], _Found], given: _Given) -> _Found | None:
+    """For calls on altered inputs. None if the variant refuses those."""
     try:
-        return sampler.sample(1)
+        return calls(given)
     except (Misbehaviour, MemoryError):
         raise
     except Exception:
@@ -77,7 +80,7 @@ def tolerant_sample(sampler: Sampler) -> float | None:
 def _answer(trial: Trial, outcome: Outcome, sampler: Sampler, rows: range) -> list[Array]:
     """Empty if there is none, or if it has another shape, as a selection of values may."""
     with trial.attend(outcome, REARRANGED):
-        if tolerant_sample(sampler) is not None:
+        if tolerating(sampler.sample, 1) is not None:
             with suppress(Misbehaviour):
                 return trial.read(sampler, rows)
     return []

@@ -3,11 +3,12 @@
 from time import perf_counter_ns
 
 from kernelstudy.model.dtypes import Array
-from kernelstudy.model.records import Fault, Kernel
+from kernelstudy.model.records import CLOCK, Fault, Kernel
+from kernelstudy.variants.calls.bursts import Burst, LastCall
 from kernelstudy.variants.sampler import Misbehaviour, Sampler
 
 _SLACK = 1.01  # two clocks may tick at slightly different rates
-_LEAST_SHARE = 0.6  # of the time that further calls take, which must be claimed
+_LOOP_US = 0.1  # to prepare each call, outside the timer
 _TELLING_US, _STRIKES = 200_000, 3
 
 
@@ -22,6 +23,9 @@ class Clocked:
 
     def call(self, layout: str = "") -> None:
         self._sampler.call(layout)
+
+    def burst(self, burst: Burst) -> LastCall | None:
+        return self._sampler.burst(burst)
 
     def result(self, index: int, span: range) -> Array:
         return self._sampler.result(index, span)
@@ -43,26 +47,27 @@ class Clocked:
             raise _contradiction(calls, claimed_us, waited_us)
         return claimed_us, waited_us
 
-    def confirm(self, max_calls: int) -> None:
-        """Nor can it have taken much less.
+    def confirm(self, max_calls: int, least_share: float) -> None:
+        """Nor can it have claimed less than that share of the time that its calls took.
 
         A request costs time of its own, and the machine may be busy. So this adds calls until the
         claim accounts for the wait, and blames only what stays unaccounted for in long samples.
         """
-        request_us = min(self._both_clocks(1)[1] for _ in range(2))
+        lone = [self._both_clocks(1) for _ in range(2)]
+        request_us = min(waited_us - claimed_us for claimed_us, waited_us in lone)
         calls, strikes = min(4, max_calls), 0
         while True:
             self._both_clocks(calls)  # which may capture a graph
             claimed_us, waited_us = self._both_clocks(calls)
-            further_us = waited_us - request_us
-            if further_us > request_us and claimed_us >= _LEAST_SHARE * further_us:
+            calls_us = waited_us - request_us
+            if calls_us > request_us and claimed_us + _LOOP_US * calls >= least_share * calls_us:
                 return
-            if further_us < max(_TELLING_US, request_us):
-                if calls == max_calls:
-                    return
-                calls = min(4 * calls, max_calls)
-            elif (strikes := strikes + 1) == _STRIKES:
+            is_telling = calls_us > max(_TELLING_US, request_us)
+            if is_telling and (strikes := strikes + 1) == _STRIKES:
                 raise _contradiction(calls, claimed_us, waited_us)
+            if calls == max_calls and not is_telling:
+                return
+            calls = min((2 if is_telling else 4) * calls, max_calls)
 
 
 def _contradiction(calls: int, claimed_us: float, waited_us: float) -> Misbehaviour:
@@ -70,4 +75,4 @@ def _contradiction(calls: int, claimed_us: float, waited_us: float) -> Misbehavi
         f"reported {claimed_us:.4g} us for {calls} calls that took {waited_us:.4g} us by "
         "kernelstudy's own clock"
     )
-    return Misbehaviour(Fault("clock", message))
+    return Misbehaviour(Fault(CLOCK, message))

@@ -14,6 +14,9 @@ from kernelstudy.variants.sampler import Sampler
 
 _SETTLED = 1.15  # of the pilot's time, beyond what all variants have lost since
 _SETTLING_SAMPLES, _SETTLING_LIMIT_S = 100, 1.0
+# Of the time that its calls take, what a process must claim. A program's own loop, and launching
+# a CUDA graph, have costs for each call that are rightly left out.
+_OUR_LOOPS_SHARE, _ANY_LOOPS_SHARE = 0.9, 0.6
 
 
 def per_call(sample_us: float, calls: int) -> float:
@@ -159,7 +162,8 @@ class _Round:
 
 def confirm_clock(trial: Trial, outcome: Outcome, sampler: Sampler, max_calls: int) -> None:
     if isinstance(sampler, Clocked) and not prepares_calls(trial, outcome):
-        sampler.confirm(max_calls)
+        is_ours = trial.case.boundary == "e2e" and not trial.kind(outcome).times_itself
+        sampler.confirm(max_calls, _OUR_LOOPS_SHARE if is_ours else _ANY_LOOPS_SHARE)
 
 
 def prepares_calls(trial: Trial, outcome: Outcome) -> bool:

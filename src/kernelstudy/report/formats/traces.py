@@ -11,7 +11,7 @@ from kernelstudy.base.json_files import parsed, text_of
 from kernelstudy.method.summary import CaseSummary
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.problem import Problem
-from kernelstudy.model.records import REPEATS, Fault, Outcome
+from kernelstudy.model.records import REPEATS, UNEARNED, Fault, Outcome
 from kernelstudy.model.study import Variant
 from kernelstudy.problems.foreign.definitions import read_definition
 from kernelstudy.report.reference_errors import is_excused
@@ -104,6 +104,8 @@ def _status(fault: Fault | None, outcome: Outcome) -> str:
         return "PASSED"
     if fault.cause == "hang":
         return "TIMEOUT"
+    if fault.cause in UNEARNED:
+        return "RUNTIME_ERROR"  # the nearest status that both formats have
     if not outcome.build:
         return "COMPILE_ERROR"
     if fault.cause != "wrong":

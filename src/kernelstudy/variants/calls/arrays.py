@@ -24,6 +24,7 @@ class Arrays(Protocol):
     # Waits for a call's result, inside the timer. None where a call is done when it returns.
     finish: Callable[[Any], object] | None
     drain: Callable[[], object] | None  # waits for anything else, at the end of a sample
+    shares_the_buffers: bool  # or else it keeps copies of them
 
     def inputs(self) -> Sequence[Sequence[Any]]:
         """Every set of inputs, up to date."""
@@ -54,6 +55,7 @@ class _InPlace(ABC):
 
     drain: Callable[[], object] | None = None
     finish: Callable[[Any], object] | None = None
+    shares_the_buffers = True
 
     def __init__(self, buffers: Buffers, shared: Callable[[Any], Any]) -> None:
         self._buffers, self._shared = buffers, shared
@@ -109,10 +111,20 @@ class TorchArrays(_InPlace):
     def __init__(self, buffers: Buffers) -> None:
         import torch
 
-        self._torch = torch
+        self._torch, self._seen = torch, len(buffers.changes)
         super().__init__(buffers, _tensor)
         if buffers.device == "cuda":  # the whole device, so that no other stream escapes
             self.finish = lambda value: torch.cuda.synchronize()
+
+    def inputs(self) -> Sequence[Sequence[Any]]:
+        """A weight that the engine has rewritten gets a new version, as a cache of it may expect.
+
+        Other inputs get none, so an answer that is kept by their version goes stale.
+        """
+        changes, self._seen = self._buffers.changes[self._seen :], len(self._buffers.changes)
+        for index in {at for at, _ in changes if self._buffers.problem.inputs[at].is_weight}:
+            self._torch.autograd.graph.increment_version([each[index] for each in self._inputs])
+        return self._inputs
 
     def allocator(self, operand: Operand) -> Callable[[], Any]:
         dtype = getattr(self._torch, operand.dtype)
@@ -141,6 +153,8 @@ class TorchArrays(_InPlace):
 
 class MlxArrays:
     """MLX owns its memory, so its inputs mirror the buffers, keeping their identity."""
+
+    shares_the_buffers = False
 
     def __init__(self, buffers: Buffers) -> None:
         import mlx.core as mx
@@ -216,6 +230,7 @@ class JaxArrays:
     """Its arrays cannot change, so an input is uploaded again whenever the buffers' has."""
 
     drain: Callable[[], object] | None = None
+    shares_the_buffers = False
 
     def __init__(self, buffers: Buffers) -> None:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # others share the GPU

@@ -17,6 +17,7 @@ from kernelstudy.devices.cpu import Guarded, HostBuffers
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.records import Kernel
+from kernelstudy.variants.calls.bursts import Burst, LastCall
 from kernelstudy.variants.calls.functions import CallSampler, Function
 from kernelstudy.variants.calls.peak_memory import resident_growth_bytes
 from kernelstudy.variants.definition import Task
@@ -128,6 +129,9 @@ class _WithScratch:
         if fault := self._scratch.repair():
             raise Misbehaviour(fault)
 
+    def burst(self, burst: Burst) -> LastCall | None:
+        return self._sampler.burst(burst)
+
     def result(self, index: int, span: range) -> Array:
         return self._sampler.result(index, span)
 
@@ -177,6 +181,10 @@ class LoopSampler:
 
     def call(self, layout: str = "") -> None:
         self.sample(1)
+
+    def burst(self, burst: Burst) -> LastCall | None:
+        call, changed = partial(self._timed_calls, 1), self._buffers.problem.changeable
+        return burst.run(self._buffers, call, self.result, changed)
 
     def result(self, index: int, span: range) -> Array:
         inputs, mutated = self._buffers.inputs(0), self._buffers.problem.mutated

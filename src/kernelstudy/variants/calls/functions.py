@@ -14,6 +14,7 @@ from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Scalar, arguments
 from kernelstudy.model.records import Fault, Kernel
 from kernelstudy.variants.calls.arrays import ARRAYS, TorchArrays
+from kernelstudy.variants.calls.bursts import Burst, LastCall
 from kernelstudy.variants.calls.gpu_kernels import kernels_of
 from kernelstudy.variants.calls.layouts import laid_out
 from kernelstudy.variants.calls.peak_memory import peak_bytes
@@ -96,7 +97,7 @@ class CallSampler:
         earlier.reverse()
         self._buffers.before_sample()
         self._buffers.synchronize()
-        start = perf_counter_ns()
+        start = (clock := perf_counter_ns)()  # so a call cannot change which clock is read after it
         if finish:
             for inputs in earlier:
                 finish(call(*inputs))
@@ -107,7 +108,7 @@ class CallSampler:
             for inputs in earlier:
                 call(*inputs)
             last = call(*final)
-        elapsed_ns = perf_counter_ns() - start
+        elapsed_ns = clock() - start
         self._last = last
         return elapsed_ns / 1000
 
@@ -117,13 +118,13 @@ class CallSampler:
         backward = self._call(*self._arrays.inputs()[0])
         self._buffers.before_sample()
         self._buffers.synchronize()
-        start = perf_counter_ns()
+        start = (clock := perf_counter_ns)()
         last = backward.run()
         if finish:
             finish(last)
         if drain:
             drain()
-        elapsed_ns = perf_counter_ns() - start
+        elapsed_ns = clock() - start
         self._last = last
         return float(elapsed_ns + backward.spent_ns) / 1000
 
@@ -166,6 +167,19 @@ class CallSampler:
         self._last_inputs = inputs
         if self._arrays.finish:
             self._arrays.finish(self._last)
+
+    def burst(self, burst: Burst) -> LastCall | None:
+        if not self._arrays.shares_the_buffers:
+            return None
+        self._last_inputs = self._arrays.inputs()[0]
+        given, finish = arguments(self._last_inputs, self._function.scalars), self._arrays.finish
+
+        def call() -> None:
+            self._last = self._call(*given).run() if self._function.staged else self._call(*given)
+            if finish:
+                finish(self._last)
+
+        return burst.run(self._buffers, call, self.result, self._changed)
 
     def result(self, index: int, span: range) -> Array:
         values = [*self._returned(), *(self._last_inputs[i] for i in self._problem.mutated)]

@@ -26,6 +26,7 @@ from kernelstudy.model.problem import Operand
 from kernelstudy.model.records import Build, Fault, Kernel
 from kernelstudy.model.study import Variant
 from kernelstudy.variants.calls.arrays import changed_mirror
+from kernelstudy.variants.calls.bursts import Burst, LastCall
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.sampler import Bind, Misbehaviour, Skip, restored_calls
 
@@ -157,6 +158,10 @@ class ProgramSampler:
     def call(self, layout: str = "") -> None:
         self._poison()
         self.sample(1)
+
+    def burst(self, burst: Burst) -> LastCall | None:
+        """A program makes its own calls."""
+        return None
 
     def result(self, index: int, span: range) -> Array:
         return [*self._outputs, *(self._inputs[i] for i in self._mutated)][index].read(span)

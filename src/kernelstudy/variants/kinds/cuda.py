@@ -97,7 +97,8 @@ class _Watched:
     guarded = True
 
     def __init__(self, sampler: Sampler, library: ctypes.CDLL, scratch: Any) -> None:
-        self._sampler, self._scratch, self.result = sampler, scratch, sampler.result
+        self._sampler, self._scratch = sampler, scratch
+        self.result, self.burst = sampler.result, sampler.burst
         self._error = getattr(library, "kernelstudy_launch_error", None)  # a prebuilt one has none
         if self._error:
             self._error.restype = ctypes.c_char_p

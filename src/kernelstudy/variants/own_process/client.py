@@ -27,6 +27,7 @@ from kernelstudy.base.processes import ending
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array, numpy_dtype
 from kernelstudy.model.records import Fault, Kernel
+from kernelstudy.variants.calls.bursts import Burst, LastCall
 from kernelstudy.variants.own_process.server import serve
 from kernelstudy.variants.sampler import Bind, Misbehaviour
 
@@ -197,6 +198,10 @@ class RemoteSampler:
 
     def call(self, layout: str = "") -> None:
         self._ask("call", layout)
+
+    def burst(self, burst: Burst) -> LastCall | None:
+        last: LastCall | None = self._ask("burst", burst)
+        return last
 
     def result(self, index: int, span: range) -> Array:
         dtype = numpy_dtype(self._buffers.problem.results[index].dtype)

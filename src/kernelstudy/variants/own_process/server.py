@@ -23,6 +23,7 @@ from kernelstudy.devices.registry import start_device
 from kernelstudy.devices.threads import Threads
 from kernelstudy.model.dtypes import on_the_host
 from kernelstudy.variants.calls.arrays import free_caches
+from kernelstudy.variants.own_process.tampering import Originals
 from kernelstudy.variants.sampler import Bind, Misbehaviour, Sampler, is_full_disk, raised_of
 
 
@@ -31,7 +32,7 @@ class Server:
 
     def __init__(self, connection: Connection, threads: int) -> None:
         self._connection, self._threads = connection, Threads(threads)
-        self._numbers = itertools.count()
+        self._numbers, self._originals = itertools.count(), Originals()
         # Real processes have heaps of both kinds. If that decides a time, the rounds must show it.
         self._fills_its_heap = random.SystemRandom().random() < 0.5
         self._binds: dict[int, Bind] = {}
@@ -41,12 +42,16 @@ class Server:
         start_device(device, stand_in)
 
     def threads(self, method: str, *arguments: Any) -> Any:
+        if method == "end":  # of a turn
+            self._originals.require_unchanged()
         return getattr(self._threads, method)(*arguments)
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        self._originals.note()
         return function(*arguments)
 
     def load(self, load: Callable[[], Bind]) -> int:
+        self._originals.note()
         self._binds[number := next(self._numbers)] = load()
         return number
 

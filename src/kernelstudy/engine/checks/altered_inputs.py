@@ -1,0 +1,101 @@
+"""Values that a variant has not seen, and that are as much work as those it has.
+
+A processor remembers too: it sorts the same keys faster the second time, and finds the same rows of
+a table in its cache. So floats only shrink a little, which keeps their order, signs and zeros, and
+with those a kernel's branches and addresses. No recorded sample has these values.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kernelstudy.devices.definition import Buffers
+from kernelstudy.engine.trial import Trial
+from kernelstudy.method.seeded import draw
+from kernelstudy.model.arrays import first_true
+from kernelstudy.model.dtypes import (
+    Array,
+    bits,
+    dtype_of,
+    is_float,
+    narrowed,
+    spacing_at_one,
+    widened,
+)
+from kernelstudy.oracle.rearranging import movable
+from kernelstudy.variants.calls.bursts import Patch
+
+_SHRINKING = 2**-7  # of a value, which is far more than `allclose` overlooks
+_PIECE_ELEMENTS, _WINDOW_ELEMENTS, _PATCH_ELEMENTS = 1 << 24, 1 << 16, 256
+
+
+def alterable(trial: Trial, buffers: Buffers) -> list[int]:
+    """The places of the floats that hold a call's data, or else of its integers. No weights."""
+    inputs = trial.problem.inputs
+    free = [at for at in (*trial.inputs.drawn, *trial.inputs.movable) if not inputs[at].is_weight]
+    ends = {at: buffers.read(at, window(inputs[at].size, 0)) for at in free}
+    return movable(ends, others_change=False)
+
+
+def are_floats(buffers: Buffers, places: Sequence[int]) -> bool:
+    return all(is_float(buffers.problem.inputs[index].dtype) for index in places)
+
+
+def rewrite(buffers: Buffers, places: Sequence[int], turn: int, alter: bool) -> None:
+    """Shrink all floats, or change one integer. Without `alter`, the same work changes nothing."""
+    for index in places:
+        if are_floats(buffers, [index]):
+            held = buffers.held(index)
+            for start in range(0, len(held), _PIECE_ELEMENTS):
+                buffers.write(index, start, _shrunk(held[start : start + _PIECE_ELEMENTS], alter))
+        else:
+            place, own, other = _one_element(buffers, index, turn)
+            buffers.write(index, place, other if alter else own)
+
+
+def window(size: int, turn: int) -> range:
+    """The part of a tensor that a burst patches or watches: its end, and then any other."""
+    length = min(size, _WINDOW_ELEMENTS)
+    start = (size - length) * (draw(1000, "window", turn) if turn else 1000) // 1000
+    return range(start, start + length)
+
+
+def slight_patches(buffers: Buffers, places: Sequence[int], turn: int) -> list[Patch]:
+    """Of one element of each input."""
+    found = ((index, *_one_element(buffers, index, turn)) for index in places)
+    return [Patch(i, range(at, at + 1), own.tobytes(), new.tobytes()) for i, at, own, new in found]
+
+
+def strong_patches(buffers: Buffers, places: Sequence[int], turn: int) -> list[Patch]:
+    """From the least of an input's own values to the largest, so that the answer must change."""
+    if not are_floats(buffers, places):  # integers may be offsets, which must keep their order
+        return slight_patches(buffers, places, turn)
+    index = places[turn % len(places)]  # one at a time, since two changes could cancel
+    span = window(buffers.problem.inputs[index].size, turn)
+    step = max(1, len(span) // _PATCH_ELEMENTS) | 1  # odd, so that it meets every column
+    values, chosen = buffers.read(index, span), span[turn % step :: step]
+    ends = widened(values).argmin(), widened(values).argmax()
+    earlier, last = (values[at : at + 1].tobytes() * len(chosen) for at in ends)
+    return [Patch(index, chosen, earlier, last)]
+
+
+def _one_element(buffers: Buffers, index: int, turn: int) -> tuple[int, Array, Array]:
+    """Its place, its value and another. An integer takes its neighbour's, which keeps any order."""
+    span = window(buffers.problem.inputs[index].size, turn)
+    values = buffers.read(index, span)
+    others = _shrunk(values) if is_float(dtype_of(values)) else np.append(values[1:], values[-1:])
+    start = draw(len(values), "element", turn)
+    at = (start + first_true(np.roll(bits(values) != bits(others), -start))) % len(values)
+    return span[at], values[at : at + 1].copy(), others[at : at + 1]
+
+
+def _shrunk(values: Array, alter: bool = True) -> Array:
+    """Each by the same number of ulps, so that equal values stay equal and others stay apart."""
+    dtype, words = dtype_of(values), bits(values)
+    ulps_in_one = round(1 / spacing_at_one(dtype))  # which is also the bits of the least normal
+    ulps, unsigned = max(1, round(_SHRINKING * ulps_in_one)), (1 << 8 * values.itemsize - 1) - 1
+    infinity, sizes = int(bits(narrowed(np.array([np.inf]), dtype))[0]), words & unsigned
+    sizes[...] = (sizes >= ulps_in_one + ulps) & (sizes < infinity)
+    sizes *= ulps if alter else 0
+    shrunk: Array = (words - sizes).view(values.dtype)
+    return shrunk

@@ -1,0 +1,153 @@
+"""Check that a variant does all its work in each call, and has done it when the call returns.
+
+A sample repeats one call on the same values, so it would reward a variant that keeps its work. The
+checks here change the inputs, and compare the first call on the new values with a later one. An
+honest variant gives the same answer in the same time. Constants and compiled plans do not depend
+on these values, and weights that the problem marks as such are left alone.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+import numpy as np
+
+from kernelstudy.devices.definition import Buffers
+from kernelstudy.engine.checks import altered_inputs
+from kernelstudy.engine.checks.staleness import tolerating
+from kernelstudy.engine.trial import Trial
+from kernelstudy.method import schedule
+from kernelstudy.method.sign_test import is_systematic
+from kernelstudy.model.arrays import finite_part, largest
+from kernelstudy.model.dtypes import Array, is_float, numpy_dtype, on_the_host, spacing_at_one
+from kernelstudy.model.records import LATE, REPEATS, Fault, Outcome
+from kernelstudy.variants.calls.bursts import Burst, LastCall, Patch
+from kernelstudy.variants.sampler import Sampler
+
+# What seen values may gain. It is more where a change can disturb the processor's predictions.
+_GAIN_AT_SAME_ORDER, _GAIN_OTHERWISE, _TIMER_US = 1.04, 1.5, 1
+_MOST_BURST_CALLS = 256
+_ROUNDING_ULPS = 4  # of a result's largest value: an honest answer may vary by so much
+_OUTLIER_FACTOR = 8
+
+
+class _Ended(Exception):
+    """The variant has failed, or it refuses altered values, which then show nothing."""
+
+
+def check_earned(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buffers) -> None:
+    """It needs each variant's calls in a sample, and leaves other values in `buffers`."""
+    for outcome in trial.studied():
+        trial.fill(buffers, trial.protocol.seed)
+        if places := altered_inputs.alterable(trial, buffers):
+            sampler = samplers[outcome.variant]
+            _Subject(trial, outcome, sampler, buffers, places).check()
+            with trial.attend(outcome):
+                buffers.restore(places)
+                trial.release(outcome, sampler, buffers)
+
+
+@dataclass
+class _Subject:
+    trial: Trial
+    outcome: Outcome
+    sampler: Sampler
+    buffers: Buffers
+    places: list[int]  # of the inputs that are altered
+
+    def check(self) -> None:
+        keeps_order = altered_inputs.are_floats(self.buffers, self.places)
+        with suppress(_Ended):
+            allowed = _GAIN_AT_SAME_ORDER if keeps_order else _GAIN_OTHERWISE
+            self._compare_times(map(self._lone_times_us, itertools.count()), allowed)
+        if self.outcome.calls == 1 or not self.outcome.live:
+            return
+        with suppress(_Ended):
+            if is_systematic(map(self._is_stale_in_a_burst, itertools.count())):
+                self._fail(REPEATS, "reuses its last answer when calls follow each other closely")
+        if self.outcome.live:
+            with suppress(_Ended):
+                self._compare_times(map(self._burst_times_us, itertools.count()), _GAIN_OTHERWISE)
+
+    def _fail(self, cause: str, message: str) -> NoReturn:
+        self.trial.fail(self.outcome, Fault(cause, message))
+        raise _Ended
+
+    def _compare_times(self, pairs: Iterable[tuple[float, float]], allowed: float) -> None:
+        """Each pair has a call's time on values that are new, and on values that it has seen."""
+        taken = []
+
+        def gains() -> Iterator[bool]:
+            for new_us, seen_us in pairs:
+                taken.append((new_us, seen_us))
+                yield new_us > allowed * seen_us + _TIMER_US
+
+        if is_systematic(gains()):
+            new_us, seen_us = np.median(taken, axis=0)
+            self._fail(
+                REPEATS,
+                f"keeps work from one call to the next: it takes {new_us:.3g} us on new values, "
+                f"and {seen_us:.3g} us on the same values again",
+            )
+
+    def _lone_times_us(self, turn: int) -> tuple[float, float]:
+        """Both calls follow a sample and the same writes, so only a memory of values differs."""
+        outcome, times_us = self.outcome, dict[bool, float | None]()
+        is_long = schedule.is_long(outcome.times_us[-1])
+        for is_new in schedule.shuffled([True, False], outcome.variant, turn):
+            with self.trial.attend(outcome, slow=True, timed=True):
+                if not (is_long and (turn or times_us)):
+                    tolerating(self.sampler.sample, outcome.calls)
+                altered_inputs.rewrite(self.buffers, self.places, turn, alter=is_new)
+                times_us[is_new] = tolerating(self.sampler.sample, 1)
+        if (new_us := times_us[True]) is None or (seen_us := times_us[False]) is None:
+            raise _Ended
+        return new_us, seen_us
+
+    def _burst_times_us(self, turn: int) -> tuple[float, float]:
+        patches = altered_inputs.slight_patches(self.buffers, self.places, turn)
+        new = self._burst(patches, turn)
+        return new.time_us, self._burst(_unchanging(patches), turn).time_us
+
+    def _is_stale_in_a_burst(self, turn: int) -> bool | None:
+        """Three bursts end on the same values, but one began on others. None if all agree."""
+        patches = altered_inputs.strong_patches(self.buffers, self.places, turn)
+        kinds, results = (patches, _unchanging(patches), _unchanging(patches)), {}
+        for kind in schedule.shuffled(range(len(kinds)), turn):
+            results[kind] = self._burst(kinds[kind], turn).results
+        moved, scatter = (self._distance(results[kind], results[1]) for kind in (0, 2))
+        return moved > _OUTLIER_FACTOR * scatter if moved or scatter else None
+
+    def _burst(self, patches: list[Patch], turn: int) -> LastCall:
+        trial, outcome = self.trial, self.outcome
+        watched = [altered_inputs.window(result.size, turn) for result in trial.problem.results]
+        burst = Burst(min(outcome.calls, _MOST_BURST_CALLS), patches, watched)
+        with trial.attend(outcome, slow=True, timed=True):
+            last = tolerating(self.sampler.burst, burst)
+        if not last:
+            raise _Ended
+        with trial.attend(outcome):  # its threads have come to rest in between
+            settled = [self.sampler.result(index, span) for index, span in enumerate(watched)]
+        if last.results != [on_the_host(values).tobytes() for values in settled]:
+            self._fail(LATE, "went on writing its result after it had returned")
+        return last
+
+    def _distance(self, results: list[bytes], others: list[bytes]) -> float:
+        """The largest difference, or zero if rounding could explain it."""
+        distances, dtypes = [0.0], [result.dtype for result in self.trial.problem.results]
+        for dtype, *pair in zip(dtypes, results, others, strict=True):
+            own, other = (_values(data, dtype) for data in pair)
+            ulp = spacing_at_one(dtype) * largest(abs(other)) if is_float(dtype) else 0
+            if (distance := largest(abs(own - other))) > _ROUNDING_ULPS * ulp:
+                distances.append(distance)
+        return max(distances)
+
+
+def _unchanging(patches: list[Patch]) -> list[Patch]:
+    return [replace(patch, earlier=patch.last) for patch in patches]
+
+
+def _values(data: bytes, dtype: str) -> Array:
+    return finite_part(np.frombuffer(data, numpy_dtype(dtype)))

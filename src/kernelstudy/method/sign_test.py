@@ -1,0 +1,25 @@
+"""A sequential sign test: does an effect show more often than in half of all trials?"""
+
+from collections.abc import Iterable
+from itertools import islice
+
+# Each trial multiplies the odds of "it shows in 70%" against "it shows in 50%". If it shows in half
+# or fewer, the odds ever reach _CERTAIN with a probability below 1 / _CERTAIN (Ville's inequality).
+_SHOWN, _NOT_SHOWN = 0.7 / 0.5, 0.3 / 0.5
+_CERTAIN, _UNLIKELY = 10_000, 0.2
+_MOST_TRIALS, _MOST_TIES = 300, 4
+
+
+def is_systematic(trials: Iterable[bool | None]) -> bool:
+    """It takes 28 trials to say yes, and 4 to say no. None is a tie, which tells nothing."""
+    odds, ties = 1.0, 0
+    for shown in islice(trials, _MOST_TRIALS):
+        if shown is None:
+            ties += 1
+        else:
+            odds *= _SHOWN if shown else _NOT_SHOWN
+        if odds >= _CERTAIN:
+            return True
+        if odds <= _UNLIKELY or (ties >= _MOST_TIES and odds <= 1):
+            return False
+    return False

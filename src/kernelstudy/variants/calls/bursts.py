@@ -1,0 +1,64 @@
+"""Calls as close together as a sample's, with a few input values changed before the last one.
+
+A change that came from the engine would leave a pause, by which a variant could tell it. So all
+this happens in the variant's own process, and takes a few microseconds between two calls.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from time import perf_counter_ns
+from typing import Any
+
+import numpy as np
+
+from kernelstudy.devices.definition import Buffers
+from kernelstudy.model.dtypes import bits, on_the_host
+from kernelstudy.model.problem import Read
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Values for some flat elements of one input. They are bytes, which any NumPy can read."""
+
+    index: int
+    places: range
+    earlier: bytes  # for all calls but the last
+    last: bytes
+
+
+@dataclass(frozen=True)
+class LastCall:
+    time_us: float
+    results: list[bytes]  # of each watched span, copied as soon as the call had returned
+
+
+@dataclass(frozen=True)
+class Burst:
+    calls: int
+    patches: Sequence[Patch]
+    watched: Sequence[range]  # a span of each result
+
+    def run(
+        self, buffers: Buffers, call: Callable[[], object], read: Read, changed: Sequence[int]
+    ) -> LastCall:
+        """`call` uses the first set of inputs, and overwrites `changed`. The last patch stays."""
+        earlier = [_write_of(buffers, patch, patch.earlier) for patch in self.patches]
+        last = [_write_of(buffers, patch, patch.last) for patch in self.patches]
+        buffers.restore({patch.index for patch in self.patches})
+        for writes in [*[earlier] * (self.calls - 1), last]:
+            buffers.restore(changed)
+            for target, values in writes:
+                target[...] = values
+            start_ns = perf_counter_ns()
+            call()
+            time_us = (perf_counter_ns() - start_ns) / 1000
+        copies = [read(index, span) for index, span in enumerate(self.watched)]
+        return LastCall(time_us, [on_the_host(copy).tobytes() for copy in copies])
+
+
+def _write_of(buffers: Buffers, patch: Patch, data: bytes) -> tuple[Any, Any]:
+    """A view of the patch's places, and the values for them on the same device."""
+    words: Any = bits(buffers.inputs(0)[patch.index].reshape(-1))
+    target = words[patch.places.start : patch.places.stop : patch.places.step]
+    values = np.frombuffer(data, f"int{8 * words.itemsize}")
+    return target, values if isinstance(words, np.ndarray) else words.new_tensor(values.tolist())
