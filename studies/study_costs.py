@@ -2,10 +2,11 @@
 
 It times a small study of two torch variants, in imports of torch. With --gpu it times a study of
 one case of rmsnorm at 16384x4096 in bfloat16 instead. Each is run once before it is timed, which
-fills the compilers' caches. Every run has a new output folder, so none reuses another's builds.
+fills the caches of Python and of the compilers. Every run has a new output folder.
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -94,4 +95,5 @@ if __name__ == "__main__":
     parser.add_argument("--gpu", action="store_true", help="time the large case on a CUDA GPU")
     parser.add_argument("--repeats", type=int, default=2, help="timed runs (default: 2)")
     options = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     measure(LARGE if options.gpu else SMALL, options.repeats)

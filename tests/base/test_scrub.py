@@ -5,7 +5,7 @@ import getpass
 
 import pytest
 
-from kernelstudy.base import opened
+from kernelstudy.base import file_watch
 from kernelstudy.base.credentials import HIDDEN, is_credential, mask_log
 from kernelstudy.base.scrub import scrub
 
@@ -108,7 +108,7 @@ def test_only_the_files_that_are_opened_are_noted(tmp_path):
     files = [tmp_path / name for name in "ab"]
     for file in files:
         file.write_text("1")
-    with opened.watching(files) as found:
+    with file_watch.watching(files) as found:
         files[0].read_text()
         files[1].stat()
     assert found == {files[0]}

@@ -52,7 +52,7 @@ def execute(arguments: Namespace) -> None:
 
 def _check(root: Path, require_commit: bool) -> None:
     from kernelstudy.report.wording import counted
-    from kernelstudy.sharing.history import commit_problem
+    from kernelstudy.sharing.git_history import commit_problem
     from kernelstudy.sharing.publishing import check_published
 
     runs = check_published(root)
@@ -72,7 +72,7 @@ def _publish(paths: Sequence[Path], root: Path, archive: bool | None) -> None:
     from kernelstudy.report.formats.plain_text import print_lines
     from kernelstudy.sharing.archives import SUFFIX, place_of
     from kernelstudy.sharing.bundles import open_run, require_outside
-    from kernelstudy.sharing.history import commit_problem
+    from kernelstudy.sharing.git_history import commit_problem
     from kernelstudy.sharing.publishing import publish, refresh
 
     try:

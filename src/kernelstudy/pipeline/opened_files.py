@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from kernelstudy.base.errors import EvidenceError
+from kernelstudy.base.file_watch import watching
 from kernelstudy.base.files import write_json
 from kernelstudy.base.hashing import bytes_hash, file_hash
-from kernelstudy.base.opened import watching
 from kernelstudy.pipeline.job import Job
 from kernelstudy.store.folder import PROVENANCE, SOURCES
 from kernelstudy.study.freezing.home_paths import marked

@@ -15,10 +15,10 @@ from kernelstudy.base.git import git_state
 from kernelstudy.base.locks import holding
 from kernelstudy.engine.processes import preloader_client
 from kernelstudy.model.provenance import Provenance, now
-from kernelstudy.pipeline.disk import require_space
+from kernelstudy.pipeline.disk_space import require_space
 from kernelstudy.pipeline.job import RECEIPTS, SETUP, STATE, Job
-from kernelstudy.pipeline.naming import MARK, current_job, name_run, stored_mark
 from kernelstudy.pipeline.opened_files import remove_working_copy
+from kernelstudy.pipeline.run_names import MARK, current_job, name_run, stored_mark
 from kernelstudy.pipeline.snakemake import owners
 from kernelstudy.store.folder import IGNORE, IGNORE_ALL, PROVENANCE, SOURCES
 from kernelstudy.study.freezing.snapshot import Snapshot

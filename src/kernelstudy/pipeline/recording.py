@@ -18,7 +18,7 @@ from kernelstudy.engine.timing.machine_load import ConditionsMeter
 from kernelstudy.method.sweeps import selection_study
 from kernelstudy.model.provenance import Identity, now
 from kernelstudy.model.records import CaseRecord, Phase, Record
-from kernelstudy.pipeline.disk import require_space
+from kernelstudy.pipeline.disk_space import require_space
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.opened_files import noting_opened
 from kernelstudy.pipeline.snakemake import owners

@@ -26,9 +26,10 @@ _MATRIX_LINES, _WORST, _REMARKS = 60, 10, 3
 def print_results(run: Run, summary: Summary) -> None:
     results = Results(run, summary)
     print_wrapped(f"{run.plan.name}: {headline.scope(results)}")
-    if matrix := _matrix_lines(results):
+    matrix, with_intervals = _matrix_lines(results)
+    if matrix:
         legend = "A/B is A's time over B's; ? is inconclusive, - is skipped."
-        if any(" to " in line for line in matrix):
+        if with_intervals:
             legend += " In brackets: the 95% interval."
         print_lines("", *matrix, legend)
     else:
@@ -81,14 +82,16 @@ def _cell(row: CaseComparison, intervals: bool) -> str:
     return " ".join(filter(None, [ratio_text(row.comparison), interval and f"[{interval}]", mark]))
 
 
-def _matrix_lines(results: Results) -> list[str]:
-    """With intervals if one table holds them, and none at all if they would be too many."""
+def _matrix_lines(results: Results) -> tuple[list[str], bool]:
+    """The lines, or none if they would be too many; and whether they show intervals."""
     if len(results.cases) >= _MATRIX_LINES:
-        return []
-    lines = list(table_lines(_matrix(results, intervals=True)))
-    if "" in lines:
-        lines = list(table_lines(_matrix(results, intervals=False)))
-    return lines if len(lines) <= _MATRIX_LINES else []
+        return [], False
+    intervals = any(row.comparison.ci_low is not None for row in results.rows)
+    lines = list(table_lines(_matrix(results, intervals)))
+    if "" in lines:  # the table was too wide, and was split
+        intervals = False
+        lines = list(table_lines(_matrix(results, intervals)))
+    return lines if len(lines) <= _MATRIX_LINES else [], intervals
 
 
 def _matrix(results: Results, intervals: bool) -> Table:

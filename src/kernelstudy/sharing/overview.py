@@ -14,7 +14,7 @@ from kernelstudy.report.results import Results
 from kernelstudy.report.tables import headline
 from kernelstudy.report.tables.comparisons import compact_table
 from kernelstudy.report.wording import significant
-from kernelstudy.sharing.published import Published
+from kernelstudy.sharing.published_runs import Published
 
 _ROWS_A_RUN = 4
 _OPENING = re.compile(r"<!-- (?:(headline)|(table|plot): (\S+)(?: (\S+))?) -->")

@@ -20,9 +20,9 @@ from kernelstudy.report.render import (
 from kernelstudy.report.results import grouped
 from kernelstudy.sharing.archives import SUFFIX, archive_of, packed, place_of, shared_names
 from kernelstudy.sharing.bundles import open_run, unpacked
-from kernelstudy.sharing.history import is_tracked
+from kernelstudy.sharing.git_history import is_tracked
 from kernelstudy.sharing.overview import linked_plots, overview_files, read_text
-from kernelstudy.sharing.published import (
+from kernelstudy.sharing.published_runs import (
     Published,
     audit_published,
     is_husk,

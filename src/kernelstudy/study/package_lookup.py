@@ -15,8 +15,8 @@ _PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
 @dataclass(frozen=True)
 class Found:
-    places: tuple[str, ...] = ()  # files or folders of which no version tells the contents
-    installed: tuple[str, ...] = ()  # those of ordinary distributions
+    places: tuple[str, ...] = ()  # files or folders whose contents no version number fixes
+    installed: tuple[str, ...] = ()  # those installed from an index, whose version is enough
     distributions: tuple[str, ...] = ()
     requires: tuple[str, ...] = ()  # the import names of what they depend on
     project: str = ""  # the folder from which it was installed

@@ -15,7 +15,7 @@ from kernelstudy.base.errors import EvidenceError, InputError, MissingError, err
 from kernelstudy.base.files import read_json
 from kernelstudy.base.locks import holding
 from kernelstudy.base.system import suspect_memory_cap_bytes
-from kernelstudy.pipeline.disk import require_space
+from kernelstudy.pipeline.disk_space import require_space
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.prepare import Prepared, preloaded
 from kernelstudy.pipeline.snakemake import owners

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from kernelstudy.base.files import write_json
 from kernelstudy.pipeline.job import RECEIPTS, SETUP, STATE, Job, Setup
-from kernelstudy.pipeline.naming import current_job, name_run, stored_mark
 from kernelstudy.pipeline.prepare import issue_receipts
+from kernelstudy.pipeline.run_names import current_job, name_run, stored_mark
 from kernelstudy.study.freezing.snapshot import Snapshot
 
 _BEFORE_SEALING = ("freeze", "build", "screening", "selection", "pilot", "reported")

@@ -74,7 +74,10 @@ def dependencies_of(
 def _traced(
     variant: Variant, walk: Walk, walk_with: Callable[[Trace], Walk], timeout_s: float
 ) -> Walk:
-    """Import it to see what it loads. What the walk then finds may let an import get further."""
+    """Import the variant to see what it loads, and walk again with that knowledge.
+
+    An import may fail for lack of a package that only the next walk finds, so the two take turns.
+    """
     entries, earlier = [*map(str, entry_files(variant)), *entry_modules(variant)], None
     for _ in range(_MAX_TRACES):
         known = {name: g.package.parent for name, g in walk.packages.items() if g.package}
@@ -125,14 +128,14 @@ def _in_place(variant: Variant, walk: Walk) -> set[Path]:
 
 
 def _programs(variant: Variant) -> list[Path]:
-    with suppress(MissingError):  # which is for the machine that times it to say
+    with suppress(MissingError):  # the machine that times it reports a missing program
         if variant.command and (program := installed_program(variant)):
             return [program]
     return []
 
 
 def _beyond_revision(variant: Variant, found: Dependencies, tree: Disk) -> Iterator[str]:
-    """Each way in which the working tree would stand in for the revision."""
+    """Each reason why the variant would use the working tree, and not its revision."""
     for name, reason in found.walk.unreachable.items():
         yield f"it imports {name} from that repository, and {reason}"
     if not capabilities(variant.kind).imported:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernelstudy.base.errors import MissingError
 from kernelstudy.base.locks import holding, machine_lock
-from kernelstudy.study.freezing import child_script
+from kernelstudy.study.freezing import import_trace_script
 from kernelstudy.variants.interpreters import Interpreter
 
 
@@ -24,7 +24,7 @@ class Trace:
 class Attempt:
     entries: list[str]  # files, or modules
     beside: dict[str, Path]  # by import name, the folder that is tried first
-    known: dict[str, Path]  # and last
+    known: dict[str, Path]  # by import name, the folder that is tried last
     texts: dict[Path, bytes]  # a revision's, in place of the working tree's
 
 
@@ -38,11 +38,11 @@ def traced(attempt: Attempt, interpreter: Interpreter, timeout_s: float) -> Trac
     with holding(machine_lock(), shared=True), tempfile.TemporaryDirectory() as scratch:
         try:
             return interpreter.ask(
-                child_script.trace,
+                import_trace_script.trace,
                 *(attempt.entries, beside, known, texts),
                 answer=Trace,
                 folder=scratch,
                 timeout_s=timeout_s,
             )
-        except MissingError:  # it crashed or hung, as it will again where that is put on record
+        except MissingError:  # it crashed or hung; the build will meet that too, and record it
             return Trace()

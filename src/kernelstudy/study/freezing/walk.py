@@ -16,7 +16,7 @@ from pathlib import Path
 from kernelstudy.base.errors import InputError
 from kernelstudy.study.file_trees import Disk
 from kernelstudy.study.freezing.import_trace import Trace
-from kernelstudy.study.freezing.references import References, includes, python_references
+from kernelstudy.study.freezing.source_references import References, includes, python_references
 from kernelstudy.study.freezing.working_copy import SOURCE_CODE
 from kernelstudy.study.package_lookup import (
     COMPILED,
@@ -56,15 +56,15 @@ class Walk:
     packages: dict[str, Group] = field(default_factory=dict)
     distributions: set[str] = field(default_factory=set)
     hashed: dict[str, list[Path]] = field(default_factory=dict)  # packages that stay in place
-    by_full_path: set[Path] = field(default_factory=set)  # code that a string names so
+    by_full_path: set[Path] = field(default_factory=set)  # code files named by absolute path
     beside: dict[str, Path] = field(default_factory=dict)  # imports from an entry point's folder
     off_path: set[str] = field(default_factory=set)  # names that the interpreter alone would miss
     unreachable: dict[str, str] = field(default_factory=dict)  # why a revision cannot give each
-    loads: bool = False  # so that a trace would tell more
+    loads: bool = False  # some code loads by other means than `import`, so it needs a trace
 
     _texts: dict[Path, bytes] = field(default_factory=dict)
-    _pending: list[tuple[str, bool]] = field(default_factory=list)  # imports, and if needed
-    _located: set[str] = field(default_factory=lambda: {"kernelstudy"})  # part of any run's name
+    _pending: list[tuple[str, bool]] = field(default_factory=list)  # imports, each with `needed`
+    _located: set[str] = field(default_factory=lambda: {"kernelstudy"})  # every run hashes it
     _last_resorts: dict[str, list[Path]] = field(default_factory=dict)  # folders, by import name
 
     @property
@@ -72,7 +72,7 @@ class Walk:
         return [self.own, *self.packages.values()]
 
     def read(self, path: Path) -> bytes:
-        """Once, so that a later edit cannot get in."""
+        """Each file is read once, so that an edit during the walk changes nothing."""
         if path not in self._texts:
             self._texts[path] = self.tree.read(path)
         return self._texts[path]
@@ -207,7 +207,10 @@ class Walk:
                 self._import(dotted, True)
 
     def _off_path(self, name: str, found: Found) -> tuple[str, ...]:
-        """Where the code's own changes to sys.path, or the study's folder, give it."""
+        """Where `name` is found through the code's changes to sys.path, or beside the study.
+
+        Empty if the interpreter finds the same package unaided.
+        """
         usual = (*found.places, *found.installed)
         if loaded := self.trace.modules.get(name):
             return () if set(loaded) <= set(usual) else loaded
@@ -215,7 +218,7 @@ class Walk:
         after = [self.folder / folder for folder in self.trace.after]
         others = [] if usual else [*self.locator.path, *after, *self._last_resorts.get(name, ())]
         place = in_folders(name, dict.fromkeys([*before, *others]), self.tree)
-        if not (place or usual):  # what a revision lacks, the working tree would give it
+        if not (place or usual):  # found only on the disk, which `in_revision` then refuses
             place = in_folders(name, [*before, *after], Disk())
         return (os.path.abspath(place),) if place and os.path.realpath(place) not in usual else ()
 

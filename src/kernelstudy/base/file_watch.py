@@ -44,8 +44,10 @@ def _checked(result: int) -> int:
 
 @contextmanager
 def _by_access_time(files: Sequence[Path]) -> Iterator[set[Path]]:
-    """macOS renews an access time that is older than the last change. A link's file is not ours
-    to touch, so it counts as opened."""
+    """macOS updates a file's access time only if it is older than its mtime, so each is set to 0.
+
+    A link leads to a user's file, which must not be touched, so it counts as opened.
+    """
     opened = {file for file in files if file.is_symlink()}
     for file in set(files) - opened:
         os.utime(file, ns=(0, file.stat().st_mtime_ns))

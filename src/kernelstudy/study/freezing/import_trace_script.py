@@ -19,7 +19,7 @@ from typing import Any
 
 _ROOT = "_kernelstudy_traced"
 _SYSTEM = ("/usr/lib", "/lib/", "/lib64/", "/System/")
-# What a variant compiles for itself follows from its sources.
+# Compilers' caches. Their files follow from the sources, so they need no hash.
 _CACHES = re.compile(r"/(\.cache|\.triton|torch_extensions|torchinductor_[^/]*)/")
 
 
@@ -101,7 +101,7 @@ def _execute(file: Path) -> None:
 
 
 def _places(module: object) -> list[str]:
-    """Of a module that an import of its name found."""
+    """A top-level module's file or folders. Empty if it was loaded under another name."""
     spec = getattr(module, "__dict__", {}).get("__spec__")
     if not isinstance(spec, ModuleSpec) or "." in spec.name:
         return []

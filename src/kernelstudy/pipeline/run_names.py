@@ -22,7 +22,7 @@ from kernelstudy.study.freezing.public_plan import public_plan
 from kernelstudy.study.freezing.snapshot import Snapshot
 from kernelstudy.variants.versions import measuring_code_hash
 
-MARK = ".mark"  # beside the studies' folders, so it is no name that a study can have
+MARK = ".mark"  # it lies beside the studies' folders, and no study's name starts with a dot
 
 
 @dataclass(frozen=True)
@@ -107,12 +107,12 @@ def _require_tools(study: Study, host: Host, file: Path, check: bool) -> bool:
 
 
 def _slices(study: Study, cores: int) -> int:
-    """Each build job pays for its own imports, so they are few."""
+    """Build jobs for each variant. Each starts its own processes, so they are few."""
     problems = {(case.problem, case.threads) for case in study.cases}
     return max(1, min(math.ceil(len(problems) / 2), cores // 3))
 
 
 def _sweep_slices(study: Study, cores: int) -> int:
-    """Sweeps are most of a study's building, so they get every core. On a GPU a job is dear."""
+    """Sweeps are most of a study's building, so they get every core. On a GPU they get half."""
     most = max((len(variant.settings()) for variant in study.swept), default=1)
     return max(1, min(most // 2, cores if study.device == "cpu" else cores // 2))
