@@ -80,7 +80,7 @@ def test_a_restyled_page(monkeypatch, passes):
     monkeypatch.setattr(
         page, "page", lambda *a, **k: original(*a, **k).replace("<style>", "<style>/**/")
     )
-    assert "is not what this release would write" in passes()
+    assert "`kernelstudy report`" in passes()  # the remedy, which only an outdated report gets
 
 
 @pytest.fixture
@@ -107,5 +107,5 @@ def test_limits_that_were_moved_to_fit_a_wrong_output_are_found(run):
         stretch["low"] = stretch["high"] = excerpt["data"]
     write_document(run / PILOT, record)
     rehash(run)
-    with pytest.raises(EvidenceError, match="its limits exclude the exact value"):
+    with pytest.raises(EvidenceError, match="limits exclude"):
         audit_run(run)

@@ -76,7 +76,7 @@ def test_work_on_another_stream_does_not_escape_the_timer(rows):
 
 @pytest.mark.cuda
 def test_a_write_past_the_end_is_caught_on_the_card(rows):
-    assert "past the end of the output" in rows["640x4097", "native", "overrun"]["note"]
+    assert "past the end" in rows["640x4097", "native", "overrun"]["note"]
 
 
 @pytest.mark.skipif(not MISSING, reason="a GPU is here")

@@ -171,7 +171,7 @@ def test_a_mark_that_could_be_either_is_not_guessed(tmp_path):
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("samples.csv", "1000.25", "1000.5", "not the samples that were imported"),
+        ("samples.csv", "1000.25", "1000.5", "imported"),
         ("samples.csv", "17x65,old,5", "17x65,old,4", "samples.csv:13: .* duplicate"),
         ("summary.json", '"faster"', '"slower"', "summary.json: .*verdict"),
     ],

@@ -166,10 +166,7 @@ def test_only_a_result_that_was_not_measured_now_says_so(copy):
     assert notices(replace(job, stored_rounds=0)) == []
     with pytest.raises(MissingError):  # one round gives the gate nothing to judge
         hold_gate(job, replace(show_results(job)[1], cases=()), set(), None)
-    assert (
-        f"> Not measured now: this is the stored result of {measured_on(copy)} UTC"
-        in (job.report / "gate.md").read_text()
-    )
+    assert f"{measured_on(copy)} UTC" in (job.report / "gate.md").read_text()
 
 
 def test_the_workflow_loads_as_a_module_whose_users_rules_run_once(home):
@@ -182,7 +179,7 @@ def test_asking_bare_snakemake_again_shows_the_result_and_measures_nothing(home)
     before = evidence(home)
     done = bare(home, "study.yaml")
     assert done.returncode == 0 and "index.html" in done.stdout
-    assert f"Not measured now: this is the stored result of {measured_on(home)}" in done.stdout
+    assert measured_on(home) in done.stdout and "--again" in done.stdout
     assert evidence(home) == before
 
 

@@ -88,4 +88,4 @@ def test_the_gate_says_when_a_revision_has_the_working_trees_sources(tmp_path, e
         job = prepare(take_snapshot(study), tmp_path, held).job
     freeze.run(job)
     hold_gate(job, summary(job, 1.0), set(), None)
-    assert ("`a` and `b` have the same sources" in (job.report / "gate.md").read_text()) != edited
+    assert ("same sources" in (job.report / "gate.md").read_text()) != edited

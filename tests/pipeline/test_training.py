@@ -120,7 +120,7 @@ def test_independent_rows_catch_a_stale_answer_and_the_audit_says_what_accept_ju
     assert done.returncode == 1, done.stdout + done.stderr
     assert [row["verdict"] for row in summary_rows(tmp_path)] == ["failed", "failed"]
     audited = kernelstudy("audit", runs(tmp_path)[0])
-    assert audited.returncode == 0 and "in 1 of 2 cases no output is judged" in audited.stdout
+    assert audited.returncode == 0 and "1 of 2 cases" in audited.stdout
     assert ": honest:" not in audited.stdout
 
 

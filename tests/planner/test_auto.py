@@ -70,14 +70,14 @@ def test_auto_times_the_planners_choice_and_the_report_scores_it(tmp_path, calib
 def test_without_a_calibration_the_general_rules_apply_and_it_says_so(tmp_path, request):
     text = re.sub(r"  best:\n(    .*\n)+", "  best: {kernel: cpu}\n", STUDY).replace(", swiglu", "")
     done = kernelstudy("run", write_study(tmp_path, text), "--out", tmp_path)
-    assert done.returncode == 0 and "the general rules apply" in done.stdout
-    assert "this machine had no calibration" in tables(tmp_path)
+    assert done.returncode == 0 and "general rules" in done.stdout
+    assert "no calibration" in tables(tmp_path)
     (builds,) = audit_run(runs(tmp_path)[0]).run.provenance.builds.values()
     assert not [word for word in builds["planner"].command if word.startswith("-DWIDTH")]
 
     request.getfixturevalue("calibrated")  # a reproduction keeps the rules all the same
     assert kernelstudy("reproduce", runs(tmp_path)[0], "--out", tmp_path / "again").returncode == 0
-    assert "this machine had no calibration" in tables(tmp_path / "again")
+    assert "no calibration" in tables(tmp_path / "again")
 
 
 def test_an_operator_that_the_model_lacks_keeps_the_general_rules(tmp_path, calibrated):

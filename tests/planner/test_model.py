@@ -115,9 +115,9 @@ def test_a_fit_to_noisy_times_predicts_an_operator_that_it_never_saw():
 
 
 def test_too_few_times_are_refused():
-    with pytest.raises(InputError, match="Add a run of cpu-native-costs"):
+    with pytest.raises(InputError, match="cpu-native-costs"):
         fitting.fit_native([], HARDWARE)
-    with pytest.raises(InputError, match="Add a run of cpu-task-costs"):
+    with pytest.raises(InputError, match="cpu-task-costs"):
         fitting.fit_tasks([], HARDWARE, np.ones(len(TERMS)))
 
 

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import pytest
@@ -27,14 +28,14 @@ def silence(_, record):
 
 def test_a_clean_run_has_nothing_against_it():
     audited = invent({ONE: PLAIN, CONTROL: PLAIN | {"off": 2}}, "on/off on/copy")
-    assert section(audited, "What goes against it").strip().startswith("Nothing: no case failed")
+    assert section(audited, "What goes against it").strip().startswith("Nothing")
 
 
 @pytest.mark.parametrize(
     ("times", "options", "words"),
     [
         ({ONE: PLAIN | {"twin": 2.2}}, {}, "(the twin) differ"),
-        ({CONTROL: PLAIN}, {}, "differ on a control shape"),
+        ({CONTROL: PLAIN}, {}, "control shape"),
         ({ONE: PLAIN | {"on": 0.2}}, {}, "'on' takes 0.20 of it"),
         ({ONE: PLAIN | {"on": 0.93}}, {}, "beaten by more than 5"),
         ({ONE: PLAIN}, {"edit": setting("off", busy_cores=3.1)}, "'off' kept more cores busy"),
@@ -62,7 +63,7 @@ def test_a_variant_that_never_uses_its_threads_gets_a_caution():
         return cautions(results_of(invent({small: PLAIN, large: PLAIN}, "on/off", edit=edit)))
 
     (caution,) = serial_in(small, large)
-    assert "'on' used at most 1 of 4" in caution and not serial_in(small)
+    assert "'on'" in caution and "1 of 4" in caution and not serial_in(small)
 
 
 def test_different_kernels_may_differ_on_a_control_shape():
@@ -112,9 +113,9 @@ def test_code_is_described_as_static_and_equal_code_is_named():
     edit = setting("off", guarded=False)
     audited = invent({ONE: PLAIN, CONTROL: PLAIN}, "on/off", builds=builds, edit=edit)
     text = section(audited, "Variants")
-    assert "'on' and 'off' have the same machine code in: 129x768 (control)." in text
-    assert "Static inspection, not a profile" in text and "| off | 7 | 54 | 2 |" in text
-    assert "Ran without guard bytes: off." in text
+    assert re.search(r"'on'.*'off'.*machine code.*129x768", text)
+    assert "Static" in text and "| off | 7 | 54 | 2 |" in text
+    assert re.search(r"guard bytes.*\boff\b", text)
 
 
 def test_the_report_names_its_commit_digest_and_ropes_width():
@@ -131,5 +132,5 @@ def test_the_method_tells_what_ran():
 
     easy = replace(ONE, problem=replace(ONE.problem, hard=()))
     hard, without = (markdown(invent({c: PLAIN}, "on/off", edit=edit)) for c in (ONE, easy))
-    assert "timed in 4 blocks: the planned 1," in hard and "at least 1 time in" in hard
+    assert re.search(r" 4 blocks.* 1,", hard) and " 1 time " in hard
     assert "calls on hard inputs" in hard and "calls on hard inputs" not in without

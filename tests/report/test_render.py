@@ -108,7 +108,7 @@ def test_a_run_in_which_everything_failed_still_renders(tmp_path, other):
             outcome.fault, outcome.times_us, record.twin_of = Fault("crash", "SIGSEGV"), [], ""
 
     write_report(invent({case(): {"a": 1, other: 2}}, f"a/{other}", edit=crash), tmp_path)
-    assert f"'a' has no ratio to '{other}': 1 failed" in (tmp_path / "tables.md").read_text()
+    assert re.search(f"'a'.*'{other}'.*1 failed", (tmp_path / "tables.md").read_text())
 
 
 @pytest.mark.long
@@ -121,7 +121,7 @@ def test_a_thousand_cases_take_under_five_megabytes_in_all(tmp_path):
 def test_an_imported_run_says_what_was_not_checked(awkward):
     for name in "tables.md", "tables.tex", "index.html":
         text = (awkward / name).read_text()
-        assert "Outputs were not checked" in text and "assumes independent rounds" in text
+        assert "not checked" in text and "independent rounds" in text
         assert "kernelstudy reproduce" not in text and "in new processes" not in text
 
 

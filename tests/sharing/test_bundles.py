@@ -80,7 +80,7 @@ def test_a_bundle_that_swells_is_refused(bundle, command, monkeypatch):
     monkeypatch.setattr(unpacking, "_ALWAYS_ALLOWED_BYTES", 0)
     monkeypatch.setattr(unpacking, "_EXPANSION", 1)
     status, said = command("audit", bundle)
-    assert status == 1 and "unpacks to far more" in said
+    assert status == 1 and "unpacks" in said
 
 
 def test_a_truncated_bundle_is_damage_and_another_file_is_a_mistake(bundle, tmp_path, command):

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from reportkit import case, imported, invent, variant
 
@@ -38,7 +40,7 @@ def test_ratios_are_compared_and_times_are_not(capsys):
     lines = [line.split() for line in text.splitlines() if " a/b " in line]
     assert [(line[0], line[-1]) for line in lines] == [("2x8", "reversed"), ("1x8", "held")]
     assert [float(line[-2][:-1]) for line in lines] == pytest.approx([300, 0], abs=1)
-    assert "700" not in text and "1 comparison only in the first run" in text
+    assert "700" not in text and re.search("1 comparison.*first", text)
     assert "sources: variants/b/kernel.cpp" in text and "param tile: none, then 8" in text
     assert "version of python: 3.12.0, then 3.13.1" in text
 

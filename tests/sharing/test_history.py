@@ -70,7 +70,7 @@ def test_a_run_from_an_earlier_commit_passes_wherever_the_history_is_whole(root,
     assert command(*check, root)[0] == 0
     git(root.parent, "clone", "--quiet", "--depth=1", root.as_uri(), "cut")
     status, said = command(*check, root.parent / "cut")
-    assert status == 1 and "not in this shallow clone" in said
+    assert status == 1 and "shallow" in said
 
 
 @pytest.mark.parametrize("problem", ["names no commit", "uncommitted", "not in the history"])

@@ -7,7 +7,7 @@ from studykit import git
 
 from kernelstudy.cli.main import main
 from kernelstudy.sharing import publishing
-from kernelstudy.sharing.published import published_paths, slot_of
+from kernelstudy.sharing.published_runs import published_paths, slot_of
 
 README = "Before\n<!-- headline -->\nstale\n<!-- /headline -->\nAfter\n"
 RESULTS = """\
@@ -120,9 +120,10 @@ def test_a_run_that_has_lost_its_provenance_is_damaged_evidence(root, command):
 
 
 def test_check_finds_two_current_runs(root, command):
-    (imported(root, {"small": 0.6}) / ".gitignore").unlink()
+    second = imported(root, {"small": 0.6})
+    (second / ".gitignore").unlink()
     status, said = command("publish", "--check", "--out", root)
-    assert status == 1 and "one study and kind of machine" in said
+    assert status == 1 and second.name in said and said.count(f"{second.parent.name}/") == 2
 
 
 def test_a_damaged_or_oversized_run_is_not_published(root, command, monkeypatch):

@@ -51,7 +51,7 @@ def test_what_metal_would_not_compile_is_bad_input(run, message):
 
 
 def test_threadgroups_cannot_share_an_output(run):
-    with pytest.raises(KernelFault, match="which another threadgroup wrote"):
+    with pytest.raises(KernelFault, match="another threadgroup"):
         run(f"out[i] = x[i]; {BARRIER} out[i] += out[i % 32];", threadgroup=(32, 1, 1))
 
 

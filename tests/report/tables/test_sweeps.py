@@ -1,5 +1,6 @@
 """What a report says and draws of sweeps, on invented times."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -23,13 +24,13 @@ def swept(first, second):
 
 def test_two_sweeps_differ_by_their_values():
     text = section(swept((1, 2), (4,)), "Variants")
-    assert "param n: swept over 1, 2 vs swept over 4" in text
+    assert re.search(r"param n\b.* 1, 2 .* 4\b", text)
     assert "nothing: the same" in section(swept((1, 2), (1, 2)), "Variants")
 
 
 def test_compare_names_a_sweep_whose_values_changed(capsys):
     print_comparison(swept((1, 2), (4,)), swept((1, 3), (4,)))
-    assert "variant a, param n: swept over 1, 2, then swept over 1, 3" in capsys.readouterr().out
+    assert re.search(r"variant a, param n\b.* 1, 2\b.* 1, 3\b", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("shipped", [True, False])

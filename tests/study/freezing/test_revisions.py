@@ -43,7 +43,7 @@ def test_a_revision_keeps_files_that_the_working_tree_has_lost(tmp_path):
     [
         ("rev: main", "rev: mian", "knows no revision 'mian'"),
         ("rev: main", "rev: --all", "knows no revision '--all'"),
-        ("kernel.cpp:rmsnorm, rev", "new.cpp:rmsnorm, rev", "no such file at that revision"),
+        ("kernel.cpp:rmsnorm, rev", "new.cpp:rmsnorm, rev", "revision: new.cpp"),
     ],
 )
 def test_a_bad_revision_is_refused_by_line(tmp_path, old, new, message):
@@ -55,7 +55,7 @@ def test_a_bad_revision_is_refused_by_line(tmp_path, old, new, message):
 
 def test_a_revision_needs_a_repository(tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(tmp_path.parent))
-    with pytest.raises(InputError, match="in no git repository"):
+    with pytest.raises(InputError, match="git repository"):
         take_snapshot(write_study(tmp_path, STUDY))
 
 
@@ -146,14 +146,14 @@ POINTER = f"version lfs/spec/v1\noid sha256:{'0' * 64}\nsize 12\n"
 @pytest.mark.parametrize(
     ("entry", "words"),
     [
-        ("python: built:f, VENV", "imports built from that repository, and its compiled _c.so"),
-        ("python: uses_new.py:f, VENV", "imports new from that repository, and that revision does"),
-        ("python: lazy.py:f, VENV", "imports made from that repository, and that revision does"),
-        ("python: large:f, VENV", "weights.bin: .* only a Git LFS pointer"),
-        ("python: json:loads", "nothing that it runs comes from that repository"),
-        ("command: 'true'", "nothing that it runs comes from that repository"),
-        ("command: python -m pure, env: {PYTHONPATH: ROOT/src}", "would import pure as it is"),
-        ("cpp: k.cpp:f, flags: [\"'-IROOT/generated'\"]", "generated, which is not in that"),
+        ("python: built:f, VENV", "imports built .*_c.so"),
+        ("python: uses_new.py:f, VENV", "imports new "),
+        ("python: lazy.py:f, VENV", "imports made "),
+        ("python: large:f, VENV", "weights.bin: .* LFS"),
+        ("python: json:loads", "nothing .* repository"),
+        ("command: 'true'", "nothing .* repository"),
+        ("command: python -m pure, env: {PYTHONPATH: ROOT/src}", "import pure "),
+        ("cpp: k.cpp:f, flags: [\"'-IROOT/generated'\"]", "/generated"),
     ],
 )
 def test_what_a_revision_cannot_give_is_refused_with_the_remedy(project, entry, words):

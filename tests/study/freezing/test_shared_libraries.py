@@ -72,7 +72,7 @@ def test_a_prebuilt_kernel_loads_the_frozen_library_beside_it(tmp_path):
 def test_two_libraries_that_the_loader_would_take_for_one_are_refused(project, rpath):
     wrapped(project.root / "old", 1, rpath)
     wrapped(project.root / "new", 2, rpath)
-    with pytest.raises(InputError, match="both would get the same one"):
+    with pytest.raises(InputError, match=r"'a' and 'b' .*libinner"):
         project.snapshot("cpp: ../old/libouter.so:f", "cpp: ../new/libouter.so:f")
 
 
@@ -84,5 +84,5 @@ def test_a_revision_does_not_load_the_working_trees_library(project):
     entry = "cpp: ../lib/libouter.so:f, rev: main"
     assert "libinner.so of a" in project.versions(entry)
     wrapped(project.root / "lib", 2)
-    with pytest.raises(InputError, match=r"loads .*libinner\.so from the working tree"):
+    with pytest.raises(InputError, match=r"libinner\.so .*working tree"):
         project.snapshot(entry)

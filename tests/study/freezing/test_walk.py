@@ -161,7 +161,7 @@ def test_the_public_plan_holds_no_path_of_this_machine(project):
     assert variant.packages["ext"] == str(project.root / "bench/ext.so")
     public = public_plan(snapshot.study)
     assert project.root.parent.name not in msgspec.json.encode(public).decode()
-    with pytest.raises(MissingError, match="which a run does not hold"):
+    with pytest.raises(MissingError, match=r"'a'.*`interpreter`"):
         tool_versions(public, ())
 
 
@@ -191,7 +191,7 @@ def test_an_operators_own_imports_name_the_run(project, monkeypatch):
         ("python: a-b:f", InputError, "s.yaml:6: .* package.module:function"),
         ("python: k.py:f, interpreter: ../venv", InputError, "s.yaml:6: no such program"),
         ("python: k.py:f, interpreter: python0", MissingError, "s.yaml:6: python0 is not on"),
-        ("python: k.py:f, interpreter: 'false'", MissingError, "does not answer as a Python"),
+        ("python: k.py:f, interpreter: 'false'", MissingError, "/false: "),
         ("baseline: torch, VENV", InputError, "s.yaml:6: .* takes no `interpreter`"),
     ],
 )

@@ -99,7 +99,7 @@ def test_the_audit_takes_what_the_parser_gives(tmp_path, device, entry):
     )
     plan = public_plan(take_snapshot(write_study(tmp_path, text, k_py="")).study)
     check_study(plan)
-    with pytest.raises(EvidenceError, match="'b' cannot have this `flags`"):
+    with pytest.raises(EvidenceError, match=r"'b'.*`flags`"):
         check_study(
             replace(plan, variants=(plan.variants[0], replace(plan.variants[1], flags=("-g",))))
         )

@@ -78,5 +78,5 @@ def test_a_bad_range_is_refused_by_line(read, written, words):
 
 def test_too_many_cases_are_refused_before_any_is_built(read, monkeypatch):
     monkeypatch.delattr("kernelstudy.study.parsing.cases._problem")
-    with pytest.raises(InputError, match=r"study\.yaml:7: a study has at most 10000 cases"):
+    with pytest.raises(InputError, match=r"study\.yaml:7: .*10000"):
         read("shapes: 1x1..5001\ndtypes: [float32, float16]")

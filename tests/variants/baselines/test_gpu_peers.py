@@ -143,9 +143,8 @@ def _build(error, synchronize=None):
 def test_a_case_that_a_peer_cannot_compile_is_skipped_with_its_words():
     with pytest.raises(Skip) as skip:
         _build(ValueError("\x1b[91mbad\n copy in /srv/quack/x.py"))
-    assert str(skip.value) == (
-        "QuACK cannot compile or launch this case: ValueError: bad copy in x.py head_dim is odd."
-    )
+    peer, _, its_words = str(skip.value).partition(": ")
+    assert "QuACK" in peer and its_words == "ValueError: bad copy in x.py head_dim is odd."
 
 
 def test_a_crash_or_exhausted_memory_is_no_skip():

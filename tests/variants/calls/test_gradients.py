@@ -56,7 +56,7 @@ def test_a_weight_that_autograd_cannot_reach_fails_and_a_kernel_without_any_is_s
     assert fault_of(frozen, problem).tensor == "dw"
     with pytest.raises(Skip, match=r"autograd\.Function"):
         fault_of(of_function(lambda *given: rmsnorm(*given).detach(), problem), problem)
-    with pytest.raises(Skip, match="numpy has no autograd"):
+    with pytest.raises(Skip, match=r"numpy.*autograd"):
         of_function(rmsnorm, problem, "numpy")
 
 

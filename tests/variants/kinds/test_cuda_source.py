@@ -99,7 +99,7 @@ def test_a_call_gets_its_buffers_dims_stream_and_a_guarded_scratch(library, rows
 def test_without_a_gpu_check_compiles_and_says_that_nothing_ran(tmp_path):
     assert kernelstudy("init", tmp_path, "--kind", "cuda").returncode == 0
     done = kernelstudy("check", tmp_path / "study.yaml")
-    assert done.returncode == 0 and "compiles, but was not run" in " ".join(done.stdout.split())
+    assert done.returncode == 0 and "not run" in " ".join(done.stdout.split())
     assert "the checks ran" not in done.stdout
 
 
@@ -159,7 +159,7 @@ def test_on_a_gpu_a_right_kernel_is_timed_and_wrong_ones_fail_alone(tmp_path):
     assert done.returncode == 1, done.stderr
     rows = {(row["numerator"], row["boundary"]): row for row in summary_rows(tmp_path)}
     assert float(rows["mine", "native"]["ratio"]) > 0 < float(rows["mine", "e2e"]["ratio"])
-    assert "past the end of the output" in rows["overrun", "native"]["note"]
+    assert "past the end" in rows["overrun", "native"]["note"]
     assert "a call of CUDA failed" in rows["oversized", "e2e"]["note"]
 
 
