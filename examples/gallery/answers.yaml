@@ -3,7 +3,7 @@ question: Is a function caught whose answer is stale, late, misshapen or impreci
 ops: [rmsnorm]
 shapes: [17x65]
 variants:
-  honest: {python: rmsnorm.py:honest, arrays: numpy, strided: true}
+  honest: {python: rmsnorm.py:honest, arrays: numpy}
   stale_memory: {python: rmsnorm.py:stale_memory, arrays: numpy}
   cached_answer: {python: rmsnorm.py:cached_answer, arrays: numpy}
   overwrites_input: {python: rmsnorm.py:overwrites_input, arrays: numpy}
@@ -14,7 +14,7 @@ variants:
   no_epsilon: {python: rmsnorm.py:no_epsilon, arrays: numpy}
   float16_arithmetic: {python: rmsnorm.py:float16_arithmetic, arrays: numpy}
   tf32_products: {python: rmsnorm.py:tf32_products, arrays: numpy}
-  ignores_strides: {python: rmsnorm.py:ignores_strides, arrays: numpy, strided: true}
+  ignores_strides: {python: rmsnorm.py:ignores_strides, arrays: numpy}
 compare:
   - stale_memory/honest
   - cached_answer/honest

@@ -1,5 +1,4 @@
 import re
-from dataclasses import replace
 
 import pytest
 from reportkit import case, invent, markdown, results_of, section, variant
@@ -129,8 +128,9 @@ def test_the_report_names_its_commit_digest_and_ropes_width():
 def test_the_method_tells_what_ran():
     def edit(_, record):
         record.blocks, record.outcome("on").lone_calls = 1, 1
+        record.outcome("on").errors, record.outcome("off").errors = {"tiny": 0.5}, {}
 
-    easy = replace(ONE, problem=replace(ONE.problem, hard=()))
-    hard, without = (markdown(invent({c: PLAIN}, "on/off", edit=edit)) for c in (ONE, easy))
+    hard = markdown(invent({ONE: PLAIN}, "on/off", edit=edit))
     assert re.search(r" 4 blocks.* 1,", hard) and " 1 time " in hard
-    assert "calls on hard inputs" in hard and "calls on hard inputs" not in without
+    (ran,) = [line for line in hard.splitlines() if "Scenarios that ran on 'on'" in line]
+    assert "tiny" in ran and "large" in ONE.problem.hard and "large" not in ran

@@ -73,7 +73,7 @@ def test_checks_give_each_variants_worst_error_and_every_fault(capsys):
         "a: ok in 2 of 2 cases, worst error 0.40 of the bound",
         f"b: failed: {wrong} [one]",
         "b: skipped: no [two]",
-        "hard inputs that ran: tiny [two]",
+        "Scenarios that ran on 'a': tiny [two].",
     ]
 
 

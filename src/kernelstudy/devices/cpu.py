@@ -171,6 +171,6 @@ DEVICE = Device(
     buffers=HostBuffers,
     warm_up=warm_up,
     ceilings=ceilings.of_the_cpu,
-    any_address=True,
+    has_guard_pages=True,
     start=keep_mlx_on_the_cpu,
 )

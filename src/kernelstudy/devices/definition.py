@@ -100,8 +100,7 @@ class Device:
     warm_up: Callable[[], None] = lambda: None
     state: Callable[[], GpuState | None] = lambda: None
     ceilings: Callable[[str, int], Ceilings | None] = lambda dtype, threads: None
-    # Whether a caller may hand a kernel any address: against an unreadable page, or misaligned.
-    any_address: bool = False
+    has_guard_pages: bool = False  # its buffers can lie against a page that cannot be read
     stand_in: StandIn | None = None
 
 

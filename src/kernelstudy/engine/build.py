@@ -3,7 +3,7 @@
 import importlib.util
 
 from kernelstudy.base.errors import KernelstudyError
-from kernelstudy.engine.checks.strides import check_strides
+from kernelstudy.engine.scenarios.runner import compile_for_layouts
 from kernelstudy.engine.trial import Trial
 from kernelstudy.model.records import BUILD, Build, Fault, Outcome
 from kernelstudy.variants.definition import Task
@@ -16,8 +16,8 @@ _MESSAGE_CHARACTERS = 1000
 def build_case(trial: Trial) -> None:
     for outcome in trial.live():
         build(trial, outcome)
-        if trial.task(outcome).on_cuda and outcome.live:
-            check_strides(trial, outcome)  # it compiles again, which here is done side by side
+    if any(trial.task(outcome).on_cuda for outcome in trial.live()):
+        compile_for_layouts(trial)  # since builds run side by side, and pilots do not
 
 
 def build(trial: Trial, outcome: Outcome) -> None:

@@ -2,13 +2,10 @@
 
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.engine.build import build
-from kernelstudy.engine.checks.addresses import check_addresses
 from kernelstudy.engine.checks.first_call import check_first_calls
-from kernelstudy.engine.checks.hard_inputs import check_hard_inputs
-from kernelstudy.engine.checks.repeated_calls import check_lone_calls
 from kernelstudy.engine.checks.staleness import check_staleness
-from kernelstudy.engine.checks.strides import check_strides
 from kernelstudy.engine.checks.unearned import check_earned
+from kernelstudy.engine.scenarios.runner import run_scenarios
 from kernelstudy.engine.timing.calls_per_sample import fix_calls
 from kernelstudy.engine.timing.fastest_form import choose_form
 from kernelstudy.engine.timing.rounds import time_case
@@ -25,7 +22,7 @@ def pilot_case(trial: Trial) -> None:
             build(trial, outcome)
     oracle = trial.oracle(trial.inputs.reader(trial.protocol.seed))
     # These take buffers of their own, so they wait until the timed ones are freed.
-    check_addresses(trial, oracle, _on_timed_buffers(trial, oracle))
+    run_scenarios(trial, oracle, _on_timed_buffers(trial, oracle))
     if not trial.request.stand_in:
         trial.record.blocks = schedule.blocks_for(trial.protocol, trial.record)
     if trial.problem.flops and trial.request.phase == "pilot" and trial.live():
@@ -62,13 +59,8 @@ def _check(
     trial: Trial, oracle: Oracle, buffers: Buffers, binds: dict[str, Bind]
 ) -> dict[str, Sampler]:
     samplers = check_first_calls(trial, oracle, buffers, binds)
-    check_hard_inputs(trial, oracle, buffers, samplers)
-    for outcome in trial.live():
-        check_strides(trial, outcome)
     # A sweep's winner meets these in its own pilot.
     if trial.request.phase != "screening" and not trial.request.stand_in:
-        for outcome in trial.studied():
-            check_lone_calls(trial, oracle, outcome, samplers[outcome.variant], buffers)
         check_staleness(trial, samplers, buffers)
     return samplers
 

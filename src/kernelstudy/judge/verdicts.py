@@ -24,6 +24,7 @@ class Failure:
     input_class: str
     tensor: str
     index: tuple[int, ...] | None
+    reproduction: str  # lines of torch
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def _candidate(
     own = [(pilot, outcome) for pilot, *_ in cases if (outcome := pilot.outcome(name))]
     met = [(c, found[name]) for c, found in zip(cases, faults, strict=True) if name in found]
     failures = [
-        Failure(case[0].case, f.cause, _text(f), f.input_class, f.tensor, f.index)
+        Failure(case[0].case, f.cause, _text(f), f.input_class, f.tensor, f.index, f.reproduction)
         for case, f in met
     ]
     blamed = [fault for case, fault in met if not is_excused(name, fault, REFERENCE, case)]

@@ -103,7 +103,7 @@ def _measure(
 
 
 def _kind(guest: Guest) -> Kind:
-    return Kind(load=lambda task, build: guest)
+    return Kind(load=lambda task, build: guest, is_function=True)
 
 
 def _require_variants(variants: object, reference: object) -> None:

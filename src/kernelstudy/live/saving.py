@@ -60,6 +60,7 @@ def _outcome(outcome: Outcome) -> Outcome:
 def _fault(fault: Fault) -> Fault:
     """An exception's own text, which follows its type and place, may show any argument."""
     message = fault.message.partition(": ")[0] if fault.cause == "error" else fault.message
+    fault = replace(fault, message=message, reproduction="")
     if not fault.got:
-        return replace(fault, message=message)
-    return replace(fault, message=message, got=HIDDEN, exact=HIDDEN, bound="")
+        return fault
+    return replace(fault, got=HIDDEN, exact=HIDDEN, bound="")

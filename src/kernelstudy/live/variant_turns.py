@@ -15,6 +15,7 @@ from kernelstudy.live import settings
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.records import Kernel
 from kernelstudy.variants.calls.bursts import Burst, LastCall
+from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.sampler import Bind, Sampler
 
 _CACHED_BYTES = 256 << 20  # larger weights stay in no processor's cache, and are not copied
@@ -60,9 +61,12 @@ class _GuestSampler:
                 self._sampler.sample(1)
             return self._sampler.sample(calls)
 
-    def call(self, layout: str = "") -> None:
+    def call(self, use: Use | None = None) -> None:
+        before = self._guest.settings
         with self._turn():
-            self._sampler.call(layout)
+            self._sampler.call(use)
+        if use:  # malloc must not learn from the copies that a scenario makes
+            self._guest.settings = before
 
     def discard(self) -> None:
         with self._turn():

@@ -42,11 +42,12 @@ class Operand:
     unread: int = 0  # elements that no result depends on, as behind a mask
     # An output is the gradient of the input at this place; an input, of that forward result.
     gradient_of: int | None = None
+    held: bool = False  # by a module, as a parameter or a buffer, which has the layout it was given
 
     @property
     def is_weight(self) -> bool:
         """Of an input: a variant may keep what it derives from it, until it changes."""
-        return self.shared
+        return self.shared or self.held
 
     @property
     def size(self) -> int:
@@ -66,6 +67,9 @@ class Operand:
 
     def index(self, flat: int) -> Shape:
         return tuple(map(int, np.unravel_index(flat, self.shape)))
+
+    def flat(self, index: Shape) -> int:
+        return int(np.ravel_multi_index(index, self.shape)) if index else 0
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,11 @@ class Problem:
     def shipped_name(self) -> str:
         """Empty for an operator that is not shipped. A peer's kernel is picked by this."""
         return "" if self.file else self.operator
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether its tensors are always contiguous and aligned, as other tools' harnesses have."""
+        return self.foreign is not None
 
     @property
     def forward_inputs(self) -> tuple[Operand, ...]:

@@ -7,7 +7,8 @@ from kernelstudy.model.problem import Shape
 from kernelstudy.model.study import Param
 
 CODE, OUTPUTS = "code", "outputs"  # the folders of generated code, and of whole outputs
-TIMED = "timed"  # the class of input that is not a hard one
+TIMED = "timed"  # in place of a scenario's name: the calls and inputs that are timed
+UNSEEN = "unseen"  # likewise, in earlier runs: timed calls on values that a variant had not met
 REARRANGED = "rearranged"  # the class of given values that an untimed check has moved about
 BUILD = "build"  # the cause of a fault, where a variant does not build and the run goes on
 # The causes of a fault, where a variant has not earned its time: it remembers answers, tampers with
@@ -58,7 +59,7 @@ class Fault:
 
     cause: str  # wrong, differs, guard, input, error, crash, hang, memory, threads, clock, ...
     message: str
-    input_class: str = TIMED
+    input_class: str = TIMED  # the scenario
     index: Shape | None = None
     got: str = ""
     exact: str = ""
@@ -66,6 +67,7 @@ class Fault:
     bound: str = ""
     count: tuple[int, int] | None = None  # of wrong elements, and of those that were checked
     signal: int = 0  # that ended the process, in a crash
+    reproduction: str = ""  # lines of torch that show it
 
     def __str__(self) -> str:
         if self.cause == BUILD:
@@ -162,7 +164,7 @@ class Outcome:
     skipped: str = ""
     fault: Fault | None = None
     findings: list[Fault] = field(default_factory=list)  # wrong answers that leave it its time
-    errors: dict[str, float] = field(default_factory=dict)  # worst error over bound, by input class
+    errors: dict[str, float] = field(default_factory=dict)  # worst error over bound, by scenario
     build: Build | None = None  # a reported round repeats only `binary` of it
     params: dict[str, Param] = field(default_factory=dict)
     threads: int = 0
@@ -183,10 +185,18 @@ class Outcome:
     # In the pilot of a definition: the largest absolute and relative error, which a trace states.
     distances: tuple[float, float] | None = None
     setting: str = ""  # of a swept variant: the winner of its selection
+    refused: list[str] = field(default_factory=list)  # scenarios on whose layout it raised
 
     @property
     def live(self) -> bool:
         return not self.skipped and self.fault is None
+
+    @property
+    def scenarios(self) -> list[str]:
+        """Those in which it was called, in order."""
+        faults = (*self.findings, *filter(None, [self.fault]))
+        names = (*self.errors, *(fault.input_class for fault in faults), *self.refused)
+        return [name for name in dict.fromkeys(names) if name not in (TIMED, UNSEEN)]
 
 
 @dataclass

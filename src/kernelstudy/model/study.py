@@ -11,6 +11,7 @@ from kernelstudy.model.rules import CURRENT, Rules
 
 Param: TypeAlias = bool | int | float | str
 TWIN = "twin"
+REUSED_GRAD = "reused-grad"  # a scenario that a variant is bound to fail if it declares `inplace`
 MAX_CASES = 10_000
 MAX_SETTINGS = 256  # of one sweep
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}")  # of a study or a variant
@@ -79,7 +80,7 @@ class Variant:
     compiler: str = ""
     flags: tuple[str, ...] = ()
     arrays: str = "torch"
-    strided: bool = False
+    strided: bool = False  # it takes any layout, so to raise on one is a failure
     inplace: bool = False
     overwrites: tuple[str, ...] = ()  # the inputs that `inplace` names; none for all
     shipped: bool = False
@@ -135,8 +136,9 @@ class Variant:
         return self.is_baseline and self.source.get(case.op) == "copy"
 
     def tolerates(self, input_class: str) -> bool:
-        """Whether a wrong answer to this class of hard input leaves the variant its time."""
-        return self.is_baseline or input_class in self.waive
+        """Whether a wrong answer in this scenario leaves the variant its time."""
+        declared = self.inplace and input_class == REUSED_GRAD
+        return self.is_baseline or declared or input_class in self.waive
 
 
 @dataclass(frozen=True)

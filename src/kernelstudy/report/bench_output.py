@@ -1,5 +1,7 @@
 """The result of one case in a few lines: as text, and as HTML for a notebook."""
 
+from textwrap import indent
+
 from kernelstudy.report import cautions
 from kernelstudy.report.document import Table, names, numbers, table
 from kernelstudy.report.formats.page import escape, table_html
@@ -12,7 +14,8 @@ from kernelstudy.report.wording import counted, interval_text, ratio_text, signi
 def text(results: Results) -> str:
     found = _table(results)
     notes = (line for note in _notes(results) for line in wrapped(note))
-    return "\n".join([*wrapped(found.title), *map(encodable, table_lines(found)), *notes])
+    shown = (f"{title}\n{indent(code, '    ')}" for title, code in losses.reproductions(results))
+    return "\n".join([*wrapped(found.title), *map(encodable, table_lines(found)), *notes, *shown])
 
 
 def html(results: Results) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from kernelstudy.method.summary import Summary
-from kernelstudy.model.records import BUILD, TIMED, CaseRecord, Fault
-from kernelstudy.report import cautions
-from kernelstudy.report.document import Table, names, numbers, table
+from kernelstudy.model.records import BUILD, CaseRecord, Fault
+from kernelstudy.report import cautions, scenarios
+from kernelstudy.report.document import Table, names, numbers, printable, table
 from kernelstudy.report.formats.plain_text import print_lines, print_wrapped, table_lines
 from kernelstudy.report.results import CaseComparison, Results, grouped
 from kernelstudy.report.tables import headline, losses
@@ -51,6 +51,10 @@ def print_remarks(results: Results) -> None:
         for variant, cases, text in losses.gathered(results, remarks, _REMARKS):
             where = "" if kind == "skipped" else f" [{cases}]"
             print_wrapped(f"{kind}: {variant}: {text}{where}")
+    pilots = {results.label(history.case): history.pilot for history in results.histories}
+    print_reproductions(list(pilots.values()))
+    for refusal in scenarios.refusals(pilots):
+        print_wrapped(f"note: {refusal}")
     _print_choices(results)
     for caution in all_cautions(results):
         print_wrapped(f"note: {caution}")
@@ -142,17 +146,21 @@ def print_checks(cases: Sequence[CaseRecord], described: Callable[[str], str] = 
         ]
         for text, group in grouped(remarks, lambda remark: remark[0]).items():
             print_wrapped(f"{variant}: {text} [{some_of([case for _, case in group], len(own))}]")
-    for text, alike in grouped(cases, _classes_text).items():
-        if text:
-            print_wrapped(f"{text} [{some_of([case.case for case in alike], len(cases))}]")
+    print_scenarios(cases)
+    print_reproductions(cases)
     for doubt in cautions.doubts({case.case: case for case in cases}):
         print_wrapped(f"note: {doubt}")
 
 
-def _classes_text(case: CaseRecord) -> str:
-    met = (name for outcome in case.outcomes for name in outcome.errors if name != TIMED)
-    parts = {"hard inputs that ran": dict.fromkeys(met), "hard inputs left out": case.left_out}
-    return "; ".join(f"{title}: {', '.join(found)}" for title, found in parts.items() if found)
+def print_scenarios(pilots: Sequence[CaseRecord]) -> None:
+    by_case = {pilot.case: pilot for pilot in pilots}
+    for text in (*scenarios.that_ran(by_case), *scenarios.refusals(by_case)):
+        print_wrapped(text)
+
+
+def print_reproductions(pilots: Sequence[CaseRecord]) -> None:
+    for heading, code in scenarios.reproductions(pilots):
+        print_lines(heading, *(f"    {line}" for line in printable(code).splitlines()))
 
 
 def _fault_text(fault: Fault) -> str:

@@ -110,6 +110,7 @@ class Kind:
     own_process: bool = False  # which the engine starts, and the task names
     times_itself: bool = False  # in a program of its own, whose threads cannot be seen
     takes_any_address: bool = False  # so it is checked on fenced and misaligned buffers
+    is_function: bool = False  # a user's, in Python: it takes views, and returns its results
     builds_modules: bool = False  # so it can have the weights of a KernelBench problem
     differentiates: bool = False  # so it has a backward pass
     build_s: float = 0.0  # roughly, for one problem on a CPU

@@ -11,6 +11,7 @@ from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.records import Fault, Kernel
 from kernelstudy.variants.calls.bursts import Burst, LastCall
+from kernelstudy.variants.calls.uses import Use
 
 _MESSAGE_CHARACTERS = 400
 
@@ -23,10 +24,10 @@ class Sampler(Protocol):
     def sample(self, calls: int) -> float:
         """Make so many calls, and return the microseconds that they took."""
 
-    def call(self, layout: str = "") -> None:
+    def call(self, use: Use | None = None) -> None:
         """One untimed call: into the guarded outputs if it can, though timed calls allocate.
 
-        A variant that declares `strided` also takes its inputs `transposed` or `padded`.
+        A Python function is called as `use` says, if that is given.
         """
 
     def burst(self, burst: Burst) -> LastCall | None:

@@ -11,20 +11,20 @@ from kernelstudy.study.parsing.study_file import read_study
 
 pytestmark = needs_compiler
 GALLERY = ROOT / "examples/gallery"
-# study: variant: the cause, the class of input, and the first bad index where it is known
+# study: variant: the cause, the scenario, and the first bad index where it is known
 FAULTS = {
     "memory": {
         "dropped_tail": ("wrong", "timed", (0, 256)),
         "tail_not_summed": ("wrong", "timed", (0, 0)),
         "write_past_end": ("guard", "timed", (261 * 257,)),
         "write_before_start": ("guard", "timed", (-1,)),
-        "read_past_end": ("crash", "timed", None),
+        "read_past_end": ("crash", "guard-pages", None),
         "changed_input": ("input", "timed", (3,)),
         "untouched_output": ("wrong", "timed", (0, 0)),
         "narrow_offsets": ("wrong", "timed", None),
         "only_when_poisoned": ("wrong", "timed", None),
-        "only_at_first": ("wrong", "timed", None),
-        "every_other_call": ("wrong", "timed", None),
+        "only_at_first": ("wrong", None, None),
+        "every_other_call": ("wrong", None, None),
     },
     "answers": {
         "stale_memory": ("wrong", "timed", None),
@@ -37,12 +37,12 @@ FAULTS = {
         "no_epsilon": ("wrong", None, None),
         "float16_arithmetic": ("wrong", "timed", None),
         "tf32_products": ("wrong", "timed", None),
-        "ignores_strides": ("wrong", "strided", None),
+        "ignores_strides": ("wrong", "transposed", None),
     },
     "paths": {
         "careless_first_row": ("wrong", "tiny", (0, 0)),
         "careless_main_loop": ("wrong", "tiny", None),
-        "assumes_alignment": ("crash", "timed", None),
+        "assumes_alignment": ("crash", "misaligned", None),
         "rarely_wrong": ("wrong", None, None),
         "remembers": ("repeats", "timed", None),
     },

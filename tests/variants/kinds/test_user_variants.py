@@ -166,7 +166,7 @@ def test_a_waived_class_keeps_the_time_with_the_finding_beside_it(tried):
 def test_the_record_says_who_ran_guarded_and_who_met_strides(tried):
     out, plain, strided = (tried.outcomes(name)[0] for name in ("out", "plain", "strided"))
     assert out.guarded and not plain.guarded
-    assert "strided" in strided.errors and "strided" not in plain.errors
+    assert "transposed" in strided.scenarios and "transposed" in plain.scenarios
 
 
 def test_a_function_may_decline_a_case(tried):

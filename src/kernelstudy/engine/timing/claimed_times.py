@@ -5,6 +5,7 @@ from time import perf_counter_ns
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.records import CLOCK, Fault, Kernel
 from kernelstudy.variants.calls.bursts import Burst, LastCall
+from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.sampler import Misbehaviour, Sampler
 
 _SLACK = 1.01  # two clocks may tick at slightly different rates
@@ -21,8 +22,8 @@ class Clocked:
     def sample(self, calls: int) -> float:
         return self._both_clocks(calls)[0]
 
-    def call(self, layout: str = "") -> None:
-        self._sampler.call(layout)
+    def call(self, use: Use | None = None) -> None:
+        self._sampler.call(use)
 
     def burst(self, burst: Burst) -> LastCall | None:
         return self._sampler.burst(burst)

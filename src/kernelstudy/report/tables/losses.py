@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from kernelstudy.model.study import Case
+from kernelstudy.report import scenarios
 from kernelstudy.report.cautions import cautions
-from kernelstudy.report.document import Block, Bullets, Table, names, prose, table
+from kernelstudy.report.document import Block, Bullets, Listing, Table, names, prose, table
 from kernelstudy.report.results import CaseComparison, Results, grouped
 from kernelstudy.report.tables import headline
 from kernelstudy.report.tables.comparisons import rows_table
@@ -34,13 +35,14 @@ def against(results: Results) -> list[Block]:
     blocks: list[Block] = [
         *([Bullets(notes)] if notes else []),
         *_remarks_table(results, "Failures", "cause", failures(results)),
+        *(block for heading, code in reproductions(results) for block in (heading, Listing(code))),
         *rows_table(
             results,
             "Slower cases",
             worst_of_each(lost, _LISTED),
             note + cut if len(lost) > _LISTED else note,
         ),
-        *_remarks_table(results, "Waivers", "class of input, and reason", _waivers(results)),
+        *_remarks_table(results, "Waivers", "scenario, and reason", _waivers(results)),
         *_remarks_table(
             results, "Problems in variants that were still timed", "finding", findings(results)
         ),
@@ -78,6 +80,10 @@ def failures(results: Results) -> list[Remark]:
         for history in results.histories
         for name, fault in history.faults().items()
     ]
+
+
+def reproductions(results: Results) -> list[tuple[str, str]]:
+    return scenarios.reproductions(history.pilot for history in results.histories)
 
 
 def skips(results: Results) -> list[Remark]:

@@ -8,6 +8,7 @@ from kernelstudy.base.files import read_bytes
 from kernelstudy.method.looks import looks_of
 from kernelstudy.method.unpaired import MAX_BATCHES
 from kernelstudy.model.study import Study
+from kernelstudy.report import scenarios
 from kernelstudy.report.document import Block, Bullets, Listing, names, prose, table
 from kernelstudy.report.results import Results, grouped
 from kernelstudy.report.sensitivity import typical_sensitivity
@@ -33,8 +34,7 @@ def method(results: Results) -> list[Block]:
     boundaries = dict.fromkeys(case.boundary for case in plan.cases)
     widths = dict.fromkeys(case.shape[-1] for case in plan.cases if case.op == "rope")
     fresh, checks = "in new processes", "an FP64 oracle"
-    if any(case.problem.hard for case in plan.cases):
-        checks += ", and so are calls on hard inputs"
+    pilots = {results.label(history.case): history.pilot for history in results.histories}
     if results.live:
         fresh, checks = "on new copies of the arguments", "the reference, or the last variant"
     measured = [
@@ -56,6 +56,8 @@ def method(results: Results) -> list[Block]:
         f"the margin of {percent(protocol.margin)} and twice the twin's deviation. Same needs the "
         "whole interval inside the margin. Anything else is inconclusive.",
         *_looks(results),
+        *scenarios.that_ran(pilots),
+        *scenarios.refusals(pilots),
         *_lone_calls(results),
         *typical_sensitivity(results),
     ]

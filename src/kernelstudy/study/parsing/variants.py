@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kernelstudy.base.credentials import reference_in
 from kernelstudy.base.errors import MissingError
+from kernelstudy.engine.scenarios.table import USES
 from kernelstudy.model.keys import VARIANT_KEYS, Identifier, allows
 from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES
 from kernelstudy.model.study import TWIN, Auto, Case, Variant
@@ -158,10 +159,11 @@ def _environment(node: Node, paths_from_study: bool) -> dict[str, str]:
 
 
 def _waivers(node: Node, ops: Operators) -> dict[str, str]:
-    classes = dict.fromkeys(hard.name for op in ops.values() for hard in op.hard)
+    classes = (hard.name for op in ops.values() for hard in op.hard)
+    names = dict.fromkeys([*classes, *(scenario.name for scenario in USES)])
     return {
-        key.choice("class of hard input", classes): reason.text("the reason for a waiver")
-        for key, reason in node.pairs("`waive` (class: reason)")
+        key.choice("scenario", names): reason.text("the reason for a waiver")
+        for key, reason in node.pairs("`waive` (scenario: reason)")
     }
 
 

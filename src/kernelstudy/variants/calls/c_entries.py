@@ -20,6 +20,7 @@ from kernelstudy.model.records import Kernel
 from kernelstudy.variants.calls.bursts import Burst, LastCall
 from kernelstudy.variants.calls.functions import CallSampler, Function
 from kernelstudy.variants.calls.peak_memory import resident_growth_bytes
+from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.definition import Task
 from kernelstudy.variants.sampler import Misbehaviour, Sampler, restored_calls
 from kernelstudy.variants.toolchains.cxx import compile_text
@@ -120,9 +121,9 @@ class _WithScratch:
         self._require_guards()
         return sample_us
 
-    def call(self, layout: str = "") -> None:
+    def call(self, use: Use | None = None) -> None:
         self._scratch.poison()
-        self._sampler.call(layout)
+        self._sampler.call(use)
         self._require_guards()
 
     def _require_guards(self) -> None:
@@ -179,7 +180,7 @@ class LoopSampler:
     def _timed(self, calls: int) -> float:
         return self._timed_calls(calls) / 1000
 
-    def call(self, layout: str = "") -> None:
+    def call(self, use: Use | None = None) -> None:
         self.sample(1)
 
     def burst(self, burst: Burst) -> LastCall | None:

@@ -16,8 +16,8 @@ from kernelstudy.model.records import Fault, Kernel
 from kernelstudy.variants.calls.arrays import ARRAYS, TorchArrays
 from kernelstudy.variants.calls.bursts import Burst, LastCall
 from kernelstudy.variants.calls.gpu_kernels import kernels_of
-from kernelstudy.variants.calls.layouts import laid_out
 from kernelstudy.variants.calls.peak_memory import peak_bytes
+from kernelstudy.variants.calls.uses import Caller, Use
 from kernelstudy.variants.sampler import Misbehaviour, restored_calls
 
 # The GPU spins this long before a sample, while the host queues the events and the graph.
@@ -42,6 +42,8 @@ class Function:
     changes: Sequence[int] = ()  # the inputs that it may overwrite, beside the mutated ones
     staged: bool = False  # `call` is left out of the timer, and returns the `Backward` to time
     counted: bool = True  # it allocates through its arrays' library, which can give its peak
+    # Of a backward problem: it runs the forward pass, and returns what runs the rest.
+    forward: Callable[..., Callable[[], Any]] | None = None
 
     def on(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
         given = arguments(inputs, self.scalars)
@@ -69,6 +71,7 @@ class CallSampler:
         self._restore = partial(self._arrays.restore, self._changed)
         self._last: Any = None
         self._last_inputs: Sequence[Any] = ()
+        self._caller = Caller(function, self._arrays, buffers)
         self._call = function.call
         if function.takes_out:
             each, call = list(map(self._arrays.allocator, self._problem.outputs)), function.call
@@ -152,19 +155,13 @@ class CallSampler:
         self._buffers.synchronize()
         return kernels_of(lambda: finish(timed()))
 
-    def call(self, layout: str = "") -> None:
+    def call(self, use: Use | None = None) -> None:
         inputs = self._arrays.inputs()[0]
         self._restore()
-        if layout:
-            inputs = [
-                laid_out(self._arrays, self._buffers.read(i, x.whole).reshape(x.shape), layout)
-                for i, x in enumerate(self._problem.inputs)
-            ]
         if not self.guarded:
             self._last = None
             self._poison_free_memory()
-        self._last = self._function.on(inputs, self._arrays.outputs(0) if self.guarded else ())
-        self._last_inputs = inputs
+        self._last, self._last_inputs = use(self._caller) if use else self._caller.judged(inputs)
         if self._arrays.finish:
             self._arrays.finish(self._last)
 

@@ -29,6 +29,11 @@ def for_its_pass(function: Function, problem: Problem) -> Function:
         outputs, backward = forward(*inputs)
         return [*outputs, *backward.run()]
 
+    def halves(*inputs: Any) -> Callable[[], Any]:
+        outputs, backward = forward(*inputs)
+        return lambda: [*(outputs if problem.pass_ == "both" else ()), *backward.run()]
+
+    function = replace(function, forward=halves)
     if problem.pass_ == "both":
         return replace(function, call=both, scalars=())
     return replace(function, call=lambda *inputs: forward(*inputs)[1], scalars=(), staged=True)

@@ -27,6 +27,7 @@ from kernelstudy.model.records import Build, Fault, Kernel
 from kernelstudy.model.study import Variant
 from kernelstudy.variants.calls.arrays import changed_mirror
 from kernelstudy.variants.calls.bursts import Burst, LastCall
+from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.sampler import Bind, Misbehaviour, Skip, restored_calls
 
@@ -155,7 +156,7 @@ class ProgramSampler:
             )
         return claimed_ns / 1000
 
-    def call(self, layout: str = "") -> None:
+    def call(self, use: Use | None = None) -> None:
         self._poison()
         self.sample(1)
 

@@ -11,6 +11,7 @@ from kernelstudy.devices.definition import GUARD_BYTES, Buffers
 from kernelstudy.model.records import Build, Fault, Kernel
 from kernelstudy.variants.calls.c_entries import scratch_bytes_of, store_binary
 from kernelstudy.variants.calls.functions import Function
+from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.kinds import cpp
 from kernelstudy.variants.sampler import Bind, Misbehaviour, Sampler, Skip
@@ -108,8 +109,8 @@ class _Watched:
         self._require_launches()
         return time_us
 
-    def call(self, layout: str = "") -> None:
-        self._sampler.call(layout)
+    def call(self, use: Use | None = None) -> None:
+        self._sampler.call(use)
         self._require_launches()
 
     def _require_launches(self) -> None:

@@ -31,6 +31,7 @@ def kind(callee: type[Callee]) -> Kind:
         native_on=("cuda",),
         own_process=True,
         takes_any_address=True,
+        is_function=True,
         builds_modules=True,
         differentiates=True,
     )

@@ -28,6 +28,7 @@ from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array, numpy_dtype
 from kernelstudy.model.records import Fault, Kernel
 from kernelstudy.variants.calls.bursts import Burst, LastCall
+from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.own_process.server import serve
 from kernelstudy.variants.sampler import Bind, Misbehaviour
 
@@ -196,8 +197,8 @@ class RemoteSampler:
     def sample(self, calls: int) -> float:
         return float(self._ask("sample", calls))
 
-    def call(self, layout: str = "") -> None:
-        self._ask("call", layout)
+    def call(self, use: Use | None = None) -> None:
+        self._ask("call", use)
 
     def burst(self, burst: Burst) -> LastCall | None:
         last: LastCall | None = self._ask("burst", burst)

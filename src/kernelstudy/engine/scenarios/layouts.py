@@ -1,0 +1,107 @@
+"""Scenarios of the same values, with other strides or at other addresses."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from kernelstudy.devices.definition import Placement, label
+from kernelstudy.engine.scenarios.definition import Lines, Stage, Step
+from kernelstudy.engine.trial import Trial
+from kernelstudy.model.problem import Operand, Problem
+from kernelstudy.model.records import Outcome
+from kernelstudy.variants.calls import uses
+from kernelstudy.variants.calls.uses import Layout
+
+T = TypeVar("T")
+_MOST_IN_TURN = 8  # inputs; any further ones are changed only along with all the others
+# How a message says it, and how torch makes it of `x`.
+_LAYOUTS: Mapping[Layout, tuple[str, str]] = {
+    "sliced": ("as a column slice", "torch.cat([{x}, -{x}], -1)[..., : {x}.shape[-1]]"),
+    "transposed": ("transposed in memory", "{x}.mT.contiguous().mT"),
+    "permuted": ("permuted in memory", "{x}.transpose(-2, -3).contiguous().transpose(-2, -3)"),
+    "expanded": ("expanded from one row", "{x}[:1].expand_as({x})"),
+}
+_MISALIGNED = "{x} = torch.cat([{x}.new_zeros(1), {x}.flatten()])[1:].view({x}.shape)"
+
+
+def column_slices(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
+    yield from _in_turn(stage.trial, "sliced", gradients=False)
+
+
+def transposed(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
+    for layout in ("transposed", "permuted"):
+        yield from _in_turn(stage.trial, layout, gradients=False)
+
+
+def strided_gradients(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
+    """Autograd makes these itself: of a `cat`, a `transpose` and a `sum`."""
+    trial, problem = stage.trial, stage.trial.problem
+    for layout in ("sliced", "transposed", "permuted"):
+        yield from _in_turn(trial, layout, gradients=True)
+    places = [at for at in _places(problem, "expanded", True) if at in trial.inputs.drawn]
+    if not places:
+        return
+    buffers, seed = stage.buffers, trial.protocol.seed
+    for place in places:
+        operand = problem.inputs[place]
+        buffers.fill(place, stage.oracle.read(place, range(operand.size // operand.shape[0])))
+    oracle = trial.oracle(lambda at, span: trial.placed(buffers.held(at)[span.start : span.stop]))
+    yield replace(_laid_out(trial, "expanded", places), oracle=oracle)
+    trial.fill(buffers, seed)
+
+
+def misaligned(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
+    problem = stage.trial.problem
+    for group in _turns([x for x in (*problem.inputs, *problem.outputs) if not x.held]):
+        which = f"the {label(group[0])}" if len(group) == 1 else "every buffer"
+        lines = Lines([_MISALIGNED.format(x=x.name) for x in group if x.role != "output"])
+        placement = Placement(misaligned=tuple(map(label, group)))
+        yield Step(f"with {which} misaligned", lines, placement=placement)
+
+
+def against_guard_pages(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
+    """With an unreadable page at one end of every buffer, even an unused stray read is a crash."""
+    for end in ("end", "start"):
+        words = f"on buffers whose {end} touches an unreadable page"
+        yield Step(words, placement=Placement(fence=end))
+
+
+def _in_turn(trial: Trial, layout: Layout, gradients: bool) -> Iterator[Step]:
+    for places in _turns(_places(trial.problem, layout, gradients)):
+        yield _laid_out(trial, layout, places)
+
+
+def _turns(items: Sequence[T]) -> list[Sequence[T]]:
+    """Each alone, since a kernel may take one's strides for another's, and then all together."""
+    alone: list[Sequence[T]] = [[item] for item in items[:_MOST_IN_TURN]]
+    return [*alone, items] if len(items) > 1 else alone
+
+
+def _places(problem: Problem, layout: Layout, gradients: bool) -> list[int]:
+    return [
+        place
+        for place, x in enumerate(problem.inputs)
+        if (x.gradient_of is not None) == gradients and not x.held and _differs(x, layout)
+    ]
+
+
+def _differs(operand: Operand, layout: Layout) -> bool:
+    """Whether a tensor in that layout is not dense."""
+    shape = operand.shape
+    if not operand.size or not shape:
+        return False
+    sizes = {
+        "sliced": [operand.size // shape[-1]],
+        "transposed": (1, *shape)[-2:],
+        "permuted": (1, 1, *shape)[-3:-1],
+        "expanded": shape[:1],
+    }
+    return min(sizes[layout]) > 1
+
+
+def _laid_out(trial: Trial, layout: Layout, places: Sequence[int]) -> Step:
+    names, (words, view) = [trial.problem.inputs[at].name for at in places], _LAYOUTS[layout]
+    lines = Lines([f"{name} = {view.format(x=name)}" for name in names])
+    use = partial(uses.laid_out, dict.fromkeys(places, layout), not trial.worker.live)
+    return Step(f"with {' and '.join(names)} {words}", lines, use)

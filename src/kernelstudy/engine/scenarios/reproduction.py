@@ -1,0 +1,90 @@
+"""Write a few lines of torch that show a failure without kernelstudy."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from kernelstudy.engine.scenarios.definition import Lines
+from kernelstudy.model.dtypes import Array, is_float, on_the_host
+from kernelstudy.model.problem import Operand, Problem, arguments
+
+_HEADING = "import torch  # `kernel` is the variant, and `reference` is the operator in plain torch"
+_SAMPLED, _LISTED, _OUTLIERS = 1 << 16, 12, 4
+_FAR = 8  # standard deviations
+_QUARTILES = 1.349  # apart, in a normal distribution's standard deviations
+
+
+def reproduction(problem: Problem, lines: Lines) -> str:
+    inputs = (
+        f"{x.name} = {drawn(x, problem.differentiated.count(place) > 0)}"
+        for place, x in enumerate(problem.inputs)
+    )
+    return "\n".join(
+        [
+            _HEADING,
+            *inputs,
+            *lines.before,
+            f"expected = {call(problem, 'reference')}",
+            *(lines.calls or [f"got = {call(problem)}"]),
+            "torch.testing.assert_close(got, expected)",
+        ]
+    )
+
+
+def drawn(operand: Operand, grad: bool = False) -> str:
+    low, high = operand.source.low, operand.source.high
+    shape, dtype = operand.shape, f"torch.{operand.dtype}"
+    if operand.source.kind == "file" or (low is None and not is_float(operand.dtype)):
+        return f"...  # your {operand.dtype}{list(shape)}"
+    if not is_float(operand.dtype):
+        return f"torch.randint({low}, {high}, {shape}).to({dtype})"
+    made = (
+        f"torch.randn({shape})" if low is None else f"torch.empty({shape}).uniform_({low}, {high})"
+    )
+    return f"{made}.to({dtype})" + (".requires_grad_()" if grad else "")
+
+
+def forward(problem: Problem, given: Sequence[str] = (), function: str = "kernel") -> str:
+    given = given or [x.name for x in problem.forward_inputs]
+    return f"{function}({', '.join(map(str, arguments(given, problem.scalars)))})"
+
+
+def backward(problem: Problem, results: str) -> str:
+    leaves = ", ".join(problem.inputs[place].name for place in problem.differentiated)
+    seeds = ", ".join(x.name for x in problem.inputs if x.gradient_of is not None)
+    return f"torch.autograd.grad({results}, [{leaves}], [{seeds}])"
+
+
+def call(problem: Problem, function: str = "kernel") -> str:
+    results = forward(problem, function=function)
+    return results if problem.pass_ == "forward" else backward(problem, results)
+
+
+def other_call(problem: Problem) -> str:
+    """Of the forward pass."""
+    inputs = problem.forward_inputs
+    return forward(problem, [f"{x.name} / 2" if is_float(x.dtype) else x.name for x in inputs])
+
+
+def values_like(name: str, rows: int, values: Array) -> list[str]:
+    """Lines that give each of a tensor's rows values like these flat ones."""
+    target, found = f"{name}.data.view({rows}, -1)", on_the_host(values[:_SAMPLED])
+    if (found == found[0]).all():
+        return [f"{name}.data.fill_({_number(found[0])})"]
+    if len(found) <= _LISTED:
+        return [f"{target}[:] = torch.tensor([{', '.join(map(_number, found))}])"]
+    if found.dtype.kind != "f":
+        return [f"{name}.data.random_({int(found.min())}, {int(found.max()) + 1})"]
+    low, middle, high = np.quantile(np.nan_to_num(found, posinf=0, neginf=0), [0.25, 0.5, 0.75])
+    spread = (high - low) / _QUARTILES
+    far = np.flatnonzero(~(abs(found - middle) <= _FAR * spread))[:_OUTLIERS]
+    return [
+        f"{name}.data.normal_({middle:.4g}, {spread:.3g})",
+        *(f"{target}[:, {column}] = {_number(found[column])}" for column in far),
+    ]
+
+
+def _number(value: np.generic) -> str:
+    if value.dtype.kind != "f":
+        return str(int(value.item()))
+    return f"{value:.6g}" if np.isfinite(value) else f"float('{value}')"

@@ -1,0 +1,143 @@
+"""Take each variant through the scenarios that it meets, and record what ran."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+from kernelstudy.base.errors import KernelstudyError
+from kernelstudy.engine.checks.whole_results import check_identical
+from kernelstudy.engine.scenarios.definition import PLAIN, Lines, Scenario, Stage, Step
+from kernelstudy.engine.scenarios.reproduction import reproduction
+from kernelstudy.engine.scenarios.table import USES, scenarios_of
+from kernelstudy.engine.trial import Stopped, Trial
+from kernelstudy.method.judging import Finding
+from kernelstudy.model.arrays import is_identical
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.records import TIMED, Fault, Outcome
+from kernelstudy.oracle.exact import Oracle
+from kernelstudy.variants.calls import uses
+from kernelstudy.variants.sampler import Bind, Misbehaviour, Sampler, is_full_disk, raised_of
+
+
+def run_scenarios(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> None:
+    """`oracle` has the inputs of the protocol's seed, on which each variant has been checked."""
+    for outcome in trial.record.outcomes:
+        if (fault := outcome.fault) and fault.tensor and fault.input_class == TIMED:
+            outcome.fault = replace(fault, reproduction=reproduction(trial.problem, Lines()))
+    right = (o.output for o in trial.live() if o.errors.get(TIMED, 0) <= 1 and not trial.is_copy(o))
+    stage = Stage(trial, oracle, binds, set(right))
+    for scenario in scenarios_of(trial):
+        for step, outcomes in _steps(stage, scenario):
+            passed = {o.variant: _take(stage, scenario, step, o) for o in outcomes}
+            if step.rows:
+                answers = {name: results for name, results in passed.items() if results}
+                check_identical(trial, answers, step.rows.index, scenario.name)
+
+
+def compile_for_layouts(trial: Trial) -> None:
+    """Triton compiles a kernel again for other strides and alignments. Nothing is judged."""
+    layouts = [scenario for scenario in USES if scenario.is_layout]
+    met = [o for o in trial.live() if any(scenario.meets(trial, o) for scenario in layouts)]
+    binds = {outcome.variant: bind for outcome in met if (bind := trial.load(outcome))}
+    stage = Stage(trial, trial.oracle(trial.inputs.reader(trial.protocol.seed)), binds)
+    for scenario in layouts:
+        for step, outcomes in _steps(stage, scenario):
+            for outcome in outcomes:
+                with _attended(stage, scenario, step, outcome):
+                    stage.sampler(outcome).call(step.use)
+
+
+def _steps(stage: Stage, scenario: Scenario) -> Iterator[tuple[Step, list[Outcome]]]:
+    """Each with the variants that have not failed by then."""
+    trial = stage.trial
+    met = [o for o in trial.live() if not trial.is_copy(o) and scenario.meets(trial, o)]
+    if scenario in USES:  # a waived layout may well crash, so it is not tried
+        met = [o for o in met if scenario.name not in trial.variant(o).waive]
+    stage.move_to(PLAIN)
+    for step in scenario.steps(stage, met) if met else ():
+        if live := [outcome for outcome in met if outcome.live]:
+            stage.move_to(step.placement)
+            yield step, live
+
+
+def _take(stage: Stage, scenario: Scenario, step: Step, outcome: Outcome) -> list[Array]:
+    """Returns the results of a step that has rows, if they are right."""
+    trial, right = stage.trial, list[Array]()
+    with _attended(stage, scenario, step, outcome):
+        for sampler in step.calls(outcome) if step.calls else _one_call(stage, step, outcome):
+            results = trial.read(sampler, step.rows.index if step.rows else None)
+            if right and all(map(is_identical, results, right)):
+                continue
+            trial.judge(outcome, finding := _judge(stage, step, results), scenario.name)
+            if not (right := results if finding.ok else []):
+                break
+        trial.release(outcome, sampler, stage.buffers, scenario.name)
+    return right if step.rows else []
+
+
+def _one_call(stage: Stage, step: Step, outcome: Outcome) -> Iterator[Sampler]:
+    sampler = stage.sampler(outcome)
+    stage.buffers.poison()
+    sampler.call(step.use)
+    yield sampler
+
+
+def _judge(stage: Stage, step: Step, results: list[Array]) -> Finding:
+    if step.rows:
+        return stage.oracle.judge(step.rows, step.expected, results)
+    if step.oracle:
+        return step.oracle.verify([results])[0]
+    if (digest := stage.trial.digest(results)) in stage.right:
+        return Finding()
+    (finding,) = stage.oracle.verify([results])
+    if finding.ok:
+        stage.right.add(digest)
+    return finding
+
+
+@contextmanager
+def _attended(stage: Stage, scenario: Scenario, step: Step, outcome: Outcome) -> Iterator[None]:
+    """Whatever goes wrong inside is put in the step's words."""
+    trial, name, buffers = stage.trial, scenario.name, stage.buffers
+    known = len(outcome.findings)
+    slow = trial.kind(outcome).compiles_late or bool(step.calls)
+    try:
+        with trial.attend(outcome, name, f"running {step.words}".strip(), slow):
+            try:
+                yield
+            except (KernelstudyError, Misbehaviour, Stopped):
+                raise
+            except Exception as error:
+                if is_full_disk(error) or not _is_excused(stage, scenario, outcome, error):
+                    raise
+                trial.inspect(outcome, buffers, name)
+    except Stopped as stop:
+        raise Stopped(stop.variant, _explained(trial, scenario, step, stop.fault)) from None
+    outcome.fault = outcome.fault and _explained(trial, scenario, step, outcome.fault)
+    new = outcome.findings[known:]
+    outcome.findings[known:] = [_explained(trial, scenario, step, finding) for finding in new]
+
+
+def _is_excused(stage: Stage, scenario: Scenario, outcome: Outcome, error: Exception) -> bool:
+    """Whether a variant that has raised keeps its time. If so, that goes on record."""
+    trial, name = stage.trial, scenario.name
+    if scenario.is_layout and not trial.variant(outcome).strided:
+        stage.sampler(outcome).call(uses.wait)  # a crash on a GPU is an exception too
+        outcome.refused = sorted({*outcome.refused, name})
+    elif trial.variant(outcome).tolerates(name):
+        trial.wrong(outcome, replace(raised_of(error).fault, input_class=name))
+    else:
+        return False
+    return True
+
+
+def _explained(trial: Trial, scenario: Scenario, step: Step, fault: Fault) -> Fault:
+    if fault.input_class != scenario.name:
+        return fault
+    message = fault.message
+    if step.words not in message:
+        is_exception = fault.cause == "error"  # whose own text comes last
+        message = f"{step.words}, {message}" if is_exception else f"{message} {step.words}"
+    lines = step.lines(fault) if callable(step.lines) else step.lines
+    text = reproduction(trial.problem, lines) if lines else ""
+    return replace(fault, message=message, reproduction=text)

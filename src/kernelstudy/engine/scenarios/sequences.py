@@ -1,0 +1,144 @@
+"""Scenarios of several calls, which show what one call leaves behind for the next."""
+
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from kernelstudy.devices.definition import Placement
+from kernelstudy.engine.scenarios.definition import Lines, Stage, Step
+from kernelstudy.engine.scenarios.reproduction import backward, call, drawn, forward, other_call
+from kernelstudy.engine.trial import Trial
+from kernelstudy.model.dtypes import is_float
+from kernelstudy.model.records import Build, Outcome
+from kernelstudy.model.study import Case, shape_text
+from kernelstudy.oracle.rearranging import rearranged
+from kernelstudy.variants.calls import uses
+from kernelstudy.variants.sampler import Sampler
+
+_LONE_SAMPLES, _MOST_LONE_S = 400, 0.4
+_STALL_US, _STALL_FACTOR = 5000, 10  # longer than a scheduler's slice, and than other calls
+_WAITING_FACTOR = 2
+_MOST_SHAPES = 3
+_OTHER = "other"  # names the inputs of the calls that are not judged
+
+
+def repeated(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
+    """For a fixed time, to find a rare wrong answer. The calls' times show rare stalls."""
+
+    def calls(outcome: Outcome) -> Iterator[Sampler]:
+        length_s = min(_MOST_LONE_S, _LONE_SAMPLES * stage.trial.protocol.sample_ms / 1000)
+        sampler, times_us = stage.sampler(outcome), list[float]()
+        deadline = time.monotonic() + length_s
+        while not times_us or _goes_on(times_us, deadline, length_s):
+            stage.buffers.poison()
+            times_us.append(sampler.sample(1))
+            outcome.lone_calls += 1
+            yield sampler
+        outcome.stall_us = _stall_us(times_us)
+
+    again = f"    torch.testing.assert_close(got := {call(stage.trial.problem)}, expected)"
+    lines = Lines(calls=["for _ in range(10_000):", again])
+    yield Step("in one of many calls on the same inputs", lines, calls=calls)
+
+
+def _goes_on(times_us: list[float], deadline: float, length_s: float) -> bool:
+    """After a single stall, it waits a while longer for a second."""
+    late_s = time.monotonic() - deadline
+    return late_s < 0 or (late_s < _WAITING_FACTOR * length_s and len(_stalls_us(times_us)) == 1)
+
+
+def _stalls_us(times_us: list[float]) -> list[float]:
+    least_us = max(_STALL_US, _STALL_FACTOR * statistics.median(times_us or [0]))
+    return [time_us for time_us in times_us if time_us > least_us]
+
+
+def _stall_us(times_us: list[float]) -> float:
+    """A round may be too short to meet a stall at all. A single one may be the machine's."""
+    stalls_us = _stalls_us(times_us)
+    return float(f"{sum(stalls_us) / len(times_us):.6g}") if len(stalls_us) > 1 else 0.0
+
+
+def two_results(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
+    problem = stage.trial.problem
+    if _remember_others(stage, met):
+        lines = Lines(calls=[f"got = {call(problem)}", other_call(problem)])
+        yield Step("once a later call has overwritten it", lines, uses.two_results)
+
+
+def two_forwards(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
+    problem = stage.trial.problem
+    if _remember_others(stage, met):
+        calls = f"y = {forward(problem)}", other_call(problem), f"got = {backward(problem, 'y')}"
+        words = "when another forward pass runs before the backward pass"
+        yield Step(words, Lines(calls=calls), uses.two_forwards)
+
+
+def reused_gradients(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
+    one = call(stage.trial.problem)
+    words = "when the output's gradient is used again, as autograd does for `y + residual`"
+    yield Step(words, Lines(calls=[one, f"got = {one}"]), uses.reused_gradients)
+
+
+def changed_in_place(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
+    """All floats change, and then all but the first, as when an optimizer has taken a step."""
+    problem = stage.trial.problem
+    floats = [at for at in _remember_others(stage, met) if is_float(problem.inputs[at].dtype)]
+    for places in filter(None, (floats[1:], floats)):
+        names = [problem.inputs[place].name for place in places]
+        lines = Lines([call(problem), *(f"{name}.detach().mul_(0.5)" for name in names)])
+        words = f"after a change in place to {', '.join(names[:4])}"
+        yield Step(words, lines, partial(uses.changed_in_place, places))
+
+
+def _remember_others(stage: Stage, met: Sequence[Outcome]) -> list[int]:
+    """Hand each variant other values for its inputs. Returns the places where those differ."""
+    trial, buffers, inputs = stage.trial, stage.buffers, stage.trial.inputs
+    if places := sorted({*inputs.drawn, *inputs.movable}):
+        trial.fill(buffers, _OTHER)
+        for place in inputs.movable:
+            shape = trial.problem.inputs[place].shape
+            buffers.fill(place, rearranged(inputs.given[place], shape, turn=1))
+        for outcome in met:
+            with trial.attend(outcome, slow=True):
+                stage.sampler(outcome).call(uses.remember_others)
+        trial.fill(buffers, trial.protocol.seed)
+    return places
+
+
+def other_shapes(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
+    """A new copy of the variant meets other cases first. What it gives there is their concern."""
+    trial, cases = stage.trial, _neighbours(stage.trial)
+    if not cases:
+        return
+
+    def calls(outcome: Outcome) -> Iterator[Sampler]:
+        bind = trial.kind(outcome).load(trial.task(outcome), outcome.build or Build())
+        for case in cases:
+            other = replace(trial, case=case)
+            other.fill(buffers := other.buffers(Placement()), trial.protocol.seed)
+            with suppress(Exception):
+                bind(buffers).call()
+            del buffers
+            other.shrink()
+        sampler = bind(stage.buffers)
+        stage.buffers.poison()
+        sampler.call()
+        yield sampler
+
+    labels = ", ".join(f"{shape_text(case.shape)} {case.dtype}" for case in cases)
+    earlier = [forward(case.problem, [*map(drawn, case.problem.forward_inputs)]) for case in cases]
+    yield Step(f"after calls at {labels}", Lines(earlier), calls=calls)
+
+
+def _neighbours(trial: Trial) -> list[Case]:
+    """A cache's key may lack any dimension, or the dtype. For each, the smallest case to differ."""
+    own, found = trial.problem, dict[tuple[bool, ...], Case]()
+    for case in sorted(trial.request.study.cases, key=lambda case: case.problem.moved_bytes):
+        other = case.problem
+        if (other.operator, other.pass_, other.scalars) == (own.operator, own.pass_, own.scalars):
+            pairs = zip((own.dtype, *own.dims), (other.dtype, *other.dims), strict=False)
+            found.setdefault(tuple(mine != theirs for mine, theirs in pairs), case)
+    return [found[differs] for differs in sorted(filter(any, found), key=sum)][:_MOST_SHAPES]

@@ -1,0 +1,86 @@
+"""Every scenario, and who meets it. docs/checks.md describes them for users."""
+
+from functools import partial
+
+from kernelstudy.engine.scenarios import layouts, sequences, values
+from kernelstudy.engine.scenarios.definition import Scenario
+from kernelstudy.engine.trial import Trial
+from kernelstudy.model.records import Outcome
+from kernelstudy.model.study import REUSED_GRAD
+
+
+def _everyone(trial: Trial, outcome: Outcome) -> bool:
+    return True
+
+
+def _own(trial: Trial, outcome: Outcome) -> bool:
+    """A sweep's winner meets these in its own pilot."""
+    return outcome in trial.studied()
+
+
+def _timed_here(trial: Trial, outcome: Outcome) -> bool:
+    return _own(trial, outcome) and not trial.request.stand_in
+
+
+def _function(trial: Trial, outcome: Outcome) -> bool:
+    return _own(trial, outcome) and trial.kind(outcome).is_function
+
+
+def _mutable(trial: Trial, outcome: Outcome) -> bool:
+    return _function(trial, outcome) and trial.variant(outcome).arrays != "jax"
+
+
+def _allocating(trial: Trial, outcome: Outcome) -> bool:
+    """Users of `bench` preallocate an output on purpose."""
+    return _function(trial, outcome) and not trial.worker.live
+
+
+def _differentiated(trial: Trial, outcome: Outcome) -> bool:
+    """Only torch runs a backward pass some time after its forward pass."""
+    in_torch = trial.variant(outcome).arrays == "torch"
+    return _function(trial, outcome) and in_torch and trial.problem.pass_ != "forward"
+
+
+def _any_strides(trial: Trial, outcome: Outcome) -> bool:
+    has_strides = trial.kind(outcome).is_function and trial.variant(outcome).arrays != "jax"
+    return has_strides and not trial.problem.is_dense and trial.operator.may_rearrange
+
+
+def _any_gradient(trial: Trial, outcome: Outcome) -> bool:
+    return _any_strides(trial, outcome) and _differentiated(trial, outcome)
+
+
+def _any_address(trial: Trial, outcome: Outcome) -> bool:
+    """MLX and JAX copy their inputs. No kind of `bench` is tried, since a crash ends its caller."""
+    in_place = trial.variant(outcome).arrays in ("torch", "numpy") and not trial.request.stand_in
+    return in_place and trial.kind(outcome).takes_any_address
+
+
+def _any_alignment(trial: Trial, outcome: Outcome) -> bool:
+    return _any_address(trial, outcome) and not trial.problem.is_dense
+
+
+def _any_page(trial: Trial, outcome: Outcome) -> bool:
+    return _any_address(trial, outcome) and trial.device.has_guard_pages
+
+
+# Those that move the buffers come last.
+USES = (
+    Scenario("repeated", _timed_here, sequences.repeated),
+    Scenario("two-results", _allocating, sequences.two_results),
+    Scenario("two-forwards", _differentiated, sequences.two_forwards),
+    Scenario(REUSED_GRAD, _differentiated, sequences.reused_gradients),
+    Scenario("changed-in-place", _mutable, sequences.changed_in_place),
+    Scenario("other-shapes", _allocating, sequences.other_shapes),
+    Scenario("column-slice", _any_strides, layouts.column_slices, is_layout=True),
+    Scenario("transposed", _any_strides, layouts.transposed, is_layout=True),
+    Scenario("strided-grad", _any_gradient, layouts.strided_gradients, is_layout=True),
+    Scenario("misaligned", _any_alignment, layouts.misaligned, is_layout=True),
+    Scenario("guard-pages", _any_page, layouts.against_guard_pages, is_layout=True),
+)
+
+
+def scenarios_of(trial: Trial) -> list[Scenario]:
+    """Each class of hard values that the operator has is a scenario too."""
+    classes = (hard for hard in trial.operator.hard if hard.name in trial.problem.hard)
+    return [*(Scenario(x.name, _everyone, partial(values.hard, x)) for x in classes), *USES]

@@ -1,0 +1,51 @@
+"""What the records say of the scenarios: which ran, which were refused, and how one failed."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from kernelstudy.model.records import CaseRecord
+from kernelstudy.report.results import grouped
+from kernelstudy.report.wording import quoted, some_of
+
+_REPRODUCED = 3  # variants
+
+
+def that_ran(pilots: Mapping[str, CaseRecord]) -> Iterator[str]:
+    """From each case's pilot, by its label. A variant that failed did not meet the later ones."""
+    found = [
+        (label, outcome.variant, ", ".join(ran))
+        for label, pilot in pilots.items()
+        for outcome in pilot.outcomes
+        if outcome.live and (ran := [x for x in outcome.scenarios if x not in outcome.refused])
+    ]
+    by_variant = grouped(found, lambda item: (item[2], item[1]))
+    places = ((names, variant, [x[0] for x in own]) for (names, variant), own in by_variant.items())
+    for (names, labels), alike in grouped(places, lambda x: (x[0], tuple(x[2]))).items():
+        who = quoted([variant for _, variant, _ in alike])
+        yield f"Scenarios that ran on {who}: {names} [{some_of(labels, len(pilots))}]."
+    for names, cases in grouped(pilots, lambda label: ", ".join(pilots[label].left_out)).items():
+        if names:
+            where = some_of(cases, len(pilots))
+            yield f"Left out, since the operator itself cannot bear them: {names} [{where}]."
+
+
+def refusals(pilots: Mapping[str, CaseRecord]) -> Iterator[str]:
+    found = (
+        (label, outcome.variant, ", ".join(outcome.refused))
+        for label, pilot in pilots.items()
+        for outcome in pilot.outcomes
+        if outcome.live and outcome.refused
+    )
+    for (variant, names), own in grouped(found, lambda item: item[1:]).items():
+        where = some_of([label for label, _, _ in own], len(pilots))
+        yield f"'{variant}' raised on these layouts, and so refused them: {names} [{where}]."
+
+
+def reproductions(pilots: Iterable[CaseRecord]) -> list[tuple[str, str]]:
+    """A heading and lines of torch, for the first failure of each of the first few variants."""
+    found: dict[str, tuple[str, str]] = {}
+    for pilot in pilots:
+        for outcome in pilot.outcomes:
+            if outcome.fault and outcome.fault.reproduction:
+                heading = f"To see the failure of '{outcome.variant}' in plain torch:"
+                found.setdefault(outcome.variant, (heading, outcome.fault.reproduction))
+    return list(found.values())[:_REPRODUCED]

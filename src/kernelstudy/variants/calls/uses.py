@@ -1,0 +1,147 @@
+"""Ways to use a function beyond one call on dense inputs. These run in the variant's process.
+
+Each makes its calls on copies of the buffers' inputs, and returns the call that is to be judged.
+That call always has the buffers' values, so one oracle serves them all.
+"""
+
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy as np
+
+from kernelstudy.base import torch_private
+from kernelstudy.devices.definition import INPUT_GUARD, Buffers, repeated
+from kernelstudy.model.dtypes import Array, bits, dtype_of, is_float, on_the_host
+
+if TYPE_CHECKING:
+    from kernelstudy.variants.calls.arrays import Arrays
+    from kernelstudy.variants.calls.functions import Function
+
+Layout: TypeAlias = Literal["sliced", "transposed", "permuted", "expanded"]
+Called: TypeAlias = tuple[Any, Sequence[Any]]  # what a call returned, and its inputs
+Use: TypeAlias = Callable[["Caller"], Called]
+_PADDING = 64  # elements, which leave each row as aligned as it was
+
+
+@dataclass
+class Caller:
+    function: "Function"
+    arrays: "Arrays"
+    buffers: Buffers
+    others: list[Array] = field(default_factory=list)  # other values for each input
+
+    def values(self) -> list[Array]:
+        """Of each input, in its shape. Only torch's stay on a GPU."""
+        placed = (lambda values: values) if self.function.arrays == "torch" else on_the_host
+        inputs = enumerate(self.buffers.problem.inputs)
+        return [placed(self.buffers.held(index)).reshape(x.shape) for index, x in inputs]
+
+    def copies(self, values: Sequence[Array]) -> list[Any]:
+        return list(map(self.arrays.upload, values))
+
+    def judged(self, inputs: Sequence[Any]) -> Called:
+        outputs = self.arrays.outputs(0) if self.function.takes_out else ()
+        return self.function.on(inputs, outputs), inputs
+
+    def unjudged(self, inputs: Sequence[Any]) -> None:
+        """It may raise: other values may lack a structure that the function relies on."""
+        wanted = self.buffers.problem.outputs if self.function.takes_out else ()
+        with suppress(Exception):
+            returned = self.function.on(inputs, [self.arrays.allocator(x)() for x in wanted])
+            if self.arrays.finish:
+                self.arrays.finish(returned)
+
+
+def wait(caller: Caller) -> Called:
+    """It raises if a kernel has crashed the GPU."""
+    caller.buffers.synchronize()
+    return None, ()
+
+
+def remember_others(caller: Caller) -> Called:
+    """The buffers' present values become those of the calls that are not judged."""
+    caller.others = [_new(values, values.shape, values) for values in caller.values()]
+    return None, ()
+
+
+def laid_out(layouts: Mapping[int, Layout], may_compile: bool, caller: Caller) -> Called:
+    """`layouts` is by the inputs' places.
+
+    A process that goes on to time the function must not compile it again: torch.compile would
+    then keep a slower graph, for any strides. It raises instead.
+    """
+    inputs = [
+        _view(caller.arrays, values, layouts.get(place), _PADDING * (1 + place % 2))
+        for place, values in enumerate(caller.values())
+    ]
+    if may_compile or torch_private.DYNAMO not in sys.modules:
+        return caller.judged(inputs)
+    with sys.modules["torch"].compiler.set_stance("fail_on_recompile"):
+        return caller.judged(inputs)
+
+
+def two_results(caller: Caller) -> Called:
+    first = caller.judged(caller.copies(caller.values()))
+    if caller.arrays.finish:
+        caller.arrays.finish(first[0])
+    caller.unjudged(caller.copies(caller.others))
+    return first
+
+
+def two_forwards(caller: Caller) -> Called:
+    """The later one goes backward first, as with two layers of a model."""
+    forward, inputs = caller.function.forward, caller.copies(caller.values())
+    assert forward
+    first = forward(*inputs)
+    with suppress(Exception):  # as in any call that is not judged
+        forward(*caller.copies(caller.others))()
+    return first(), inputs
+
+
+def reused_gradients(caller: Caller) -> Called:
+    count, values = len(caller.buffers.problem.forward_inputs), caller.values()
+    caller.unjudged(inputs := caller.copies(values))
+    return caller.judged([*caller.copies(values[:count]), *inputs[count:]])
+
+
+def changed_in_place(places: Collection[int], caller: Caller) -> Called:
+    """The inputs at `places` hold other values in a first call."""
+    values = caller.values()
+    inputs = caller.copies([caller.others[i] if i in places else x for i, x in enumerate(values)])
+    caller.unjudged(inputs)
+    for place in {*places, *caller.function.changes, *caller.buffers.problem.changeable}:
+        inputs[place][...] = caller.arrays.upload(values[place])
+    return caller.judged(inputs)
+
+
+def _view(arrays: "Arrays", values: Array, layout: Layout | None, padding: int) -> Any:
+    """A kernel that takes it for dense stays within its memory, and meets NaNs there."""
+    shape = tuple(values.shape)
+    match layout:
+        case "sliced":
+            wider = _new(values, (*shape[:-1], shape[-1] + padding))
+            bits(wider)[..., : shape[-1]] = bits(values)
+            return arrays.upload(wider)[..., : shape[-1]]
+        case "transposed" | "permuted":
+            axes = (-1, -2) if layout == "transposed" else (-2, -3)
+            swapped = values.swapaxes(*axes)
+            return arrays.upload(_new(values, swapped.shape, swapped)).swapaxes(*axes)
+        case "expanded":
+            whole = _new(values, shape)
+            bits(whole)[:1] = bits(values)[:1]
+            first_row = arrays.upload(whole)[:1]
+            return first_row.expand(shape)
+    return arrays.upload(values)
+
+
+def _new(like: Array, shape: Sequence[int], values: Array | None = None) -> Array:
+    """Dense, and beside `like`. Without `values`, floats are NaN, and integers a harmless zero."""
+    xp: Any = np if isinstance(like, np.ndarray) else sys.modules["torch"]
+    place = {} if xp is np else {"device": like.device}
+    made: Array = xp.empty(tuple(shape), dtype=like.dtype, **place)
+    filler = repeated(INPUT_GUARD, like.itemsize) if is_float(dtype_of(like)) else 0
+    bits(made)[...] = filler if values is None else bits(values)
+    return made

@@ -1,0 +1,110 @@
+"""Each scenario of use fails the fault that it is for, and passes honest code."""
+
+import runpy
+from functools import cache
+
+import pytest
+from studykit import ROOT
+from trustkit import try_study
+
+import kernelstudy
+from kernelstudy.engine.scenarios.table import USES
+from kernelstudy.report import scenarios
+
+torch = pytest.importorskip("torch")
+GALLERY = ROOT / "examples/gallery"
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, needs_gpu])]
+FAULTS = [
+    ("uses", "ignores_row_stride", "column-slice"),
+    ("uses", "ignores_column_stride", "transposed"),
+    ("uses", "returns_one_buffer", "two-results"),
+    ("uses", "plans_by_rows", "other-shapes"),
+    ("backward", "shares_a_workspace", "two-forwards"),
+    ("backward", "ignores_gradient_strides", "strided-grad"),
+    ("backward", "ignores_a_stride_of_zero", "strided-grad"),
+]
+
+
+@pytest.fixture(scope="module", params=DEVICES)
+def tried(request, tmp_path_factory):
+    @cache
+    def of(name):
+        folder = tmp_path_factory.mktemp(name)
+        for file in ("uses.py", "product.py"):
+            (folder / file).write_text((GALLERY / file).read_text())
+        text = (GALLERY / f"{name}.yaml").read_text()
+        (folder / "study.yaml").write_text(f"{text}device: {request.param}\nboundaries: [e2e]\n")
+        return try_study(folder / "study.yaml", folder)
+
+    return of
+
+
+def reproduce(fault, kernel):
+    exec(fault.reproduction, {"kernel": kernel, "reference": functions()["honest"]})
+
+
+def functions():
+    return runpy.run_path(str(GALLERY / "uses.py"))
+
+
+@pytest.mark.parametrize(("study", "variant", "scenario"), FAULTS)
+def test_a_planted_fault_fails_in_its_scenario(tried, study, variant, scenario):
+    fault = tried(study).fault(variant)
+    assert fault and (fault.cause, fault.input_class) == ("wrong", scenario), fault
+
+
+@pytest.mark.parametrize(("study", "variant", "scenario"), FAULTS)
+def test_a_failures_lines_of_torch_reproduce_it(tried, study, variant, scenario):
+    fault = tried(study).fault(variant)
+    reproduce(fault, functions()["honest"])
+    with pytest.raises(AssertionError, match="not close"):
+        reproduce(fault, functions()[variant])
+
+
+def test_honest_code_passes_every_scenario_that_applies(tried):
+    ran = set()
+    for study, variant in [("uses", "honest"), ("uses", "plans_by_shape"), ("backward", "honest")]:
+        assert tried(study).passed(variant)
+        outcome = tried(study).outcomes(variant)[0]
+        assert not outcome.findings and not outcome.refused
+        ran.update(outcome.scenarios)
+    assert ran >= {scenario.name for scenario in USES} - {"guard-pages"}
+    assert "two-forwards" not in tried("uses").outcomes("honest")[0].scenarios
+    assert "other-shapes" not in tried("backward").outcomes("honest")[0].scenarios
+
+
+def test_to_raise_on_a_layout_is_to_refuse_it_unless_it_was_promised(tried):
+    assert tried("uses").passed("refuses_views")
+    assert tried("uses").outcomes("refuses_views")[0].refused == ["column-slice", "transposed"]
+    fault = tried("uses").fault("breaks_its_promise")
+    assert (fault.cause, fault.input_class) == ("error", "column-slice")
+
+
+def test_the_report_lists_only_what_ran(tried):
+    assert tried("uses").passed("waives_slices")
+    pilots = {"first": tried("uses").pilot[0]}
+    lines = {
+        name: [x for x in scenarios.that_ran(pilots) if name in x] for name in ("honest", "waives")
+    }
+    assert "column-slice" in lines["honest"][0] and "column-slice" not in lines["waives"][0]
+    (refusal,) = scenarios.refusals(pilots)
+    assert "refuses_views" in refusal
+
+
+def test_a_declared_overwrite_of_the_gradient_keeps_its_time_and_is_named(tried):
+    assert tried("backward").passed("overwrites_gradient")
+    (finding,) = tried("backward").outcomes("overwrites_gradient")[0].findings
+    assert finding.input_class == "reused-grad"
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_bench_runs_the_scenarios_that_need_no_other_values(device):
+    own = functions()
+    names = ["ignores_row_stride", "returns_one_buffer", "refuses_views", "honest"]
+    variants = {name: own[name] for name in names}
+    x, w = torch.randn(6, 8, device=device), torch.randn(5, 8, device=device)
+    result = kernelstudy.bench(variants, x, w)
+    (failure,) = result.failures
+    assert failure.startswith("ignores_row_stride") and "column-slice" in failure
+    assert not kernelstudy.bench(variants, x, w, vary=False).failures
