@@ -25,6 +25,7 @@ tree_flatten, tree_leaves, tree_map, tree_unflatten = torch_private.pytree(
 )
 _DispatchMode: Any = torch_private.dispatch_mode()
 _TF32_EPS = 2.0**-10
+_OVERLAPPED = ("input", "grad_output")  # of a convolution: a weight's errors would not average out
 
 
 @dataclass
@@ -173,18 +174,17 @@ class Widening(_DispatchMode):  # type: ignore[misc]
             wide |= {n: t.to(torch.float64) for n, t in floats.items() if t.dtype.itemsize == 1}
         if name in aten.EXACT or torch.Tag.pointwise in func.tags:
             return summed(1)
-        terms, overlaps = aten.terms(name, given, known.sizes), aten.overlaps(name, given)
+        terms = aten.terms(name, given, known.sizes)
         if terms == 1 or all(dtype is None for dtype in known.dtypes):
             return summed(terms)
         if self._nudge is None:
             if name in aten.PLAIN_SUMS and "self" in floats:
                 known.sums_equal_terms |= _is_mostly_repeated(wide["self"])
             return summed(terms)
+        overlapping = _overlapping(name, given)
         for argument, tensor in floats.items():
-            spacing = torch.finfo(tensor.dtype).eps
-            size = min(spacing, EPS) * summed(terms)
-            if overlaps > 1 and argument in ("input", "grad_output"):
-                size = max(size, spacing * summed(overlaps))
+            roundings = max(summed(terms), overlapping if argument in _OVERLAPPED else 0)
+            size = min(torch.finfo(tensor.dtype).eps, EPS) * roundings
             if self._tf32 and name.startswith("convolution") and tensor.dtype == torch.float32:
                 size = max(size, _TF32_EPS)
             is_a_copy = self._is_exact(tensor) and tensor.dtype != wide[argument].dtype
@@ -193,7 +193,7 @@ class Widening(_DispatchMode):  # type: ignore[misc]
             )
         if aten.is_fused_attention(name, given):
             self._nudge_scores(wide["key"], torch.finfo(given["key"].dtype).eps)
-        return summed(terms, known.sums_equal_terms)
+        return max(summed(terms, known.sums_equal_terms), overlapping)
 
     def _nudge_scores(self, keys: Any, spacing: float) -> None:
         """Written out, attention rounds each score twice: as a product, and when it is scaled.
@@ -268,6 +268,13 @@ class Widening(_DispatchMode):  # type: ignore[misc]
 
 def _is_float(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def _overlapping(name: str, given: dict[str, Any]) -> float:
+    """How many roundings of float32 it is worth to add a convolution's overlaps in its own type."""
+    if (overlaps := aten.overlaps(name, given)) == 1:
+        return 0
+    return summed(overlaps) * float(torch.finfo(given["weight"].dtype).eps) / EPS
 
 
 def _apart_from(results: list[Any], operands: list[Any]) -> list[Any]:

@@ -1,0 +1,195 @@
+"""Other honest ways to write a fused operation pass its measured bound, on hard values too."""
+
+import numpy as np
+import pytest
+from operatorkit import wrong_elements
+
+torch = pytest.importorskip("torch")
+
+import catalogue as kit  # noqa: E402
+import torch.nn.functional as F  # noqa: E402
+
+from kernelstudy.model.dtypes import narrowed  # noqa: E402
+from kernelstudy.oracle.measured import of_torch  # noqa: E402
+from kernelstudy.oracle.measured.call import Call  # noqa: E402
+
+sdpa = F.scaled_dot_product_attention
+
+
+def written_attention(q, k, v):
+    return (q @ k.mT * q.shape[-1] ** -0.5).softmax(-1) @ v
+
+
+def online_attention(q, k, v):
+    """As FlashAttention: statistics in float32, and probabilities in the operands' type."""
+    top, total, out = torch.tensor(-torch.inf), 0, 0
+    for keys, values in zip(k.split(16, -2), v.split(16, -2), strict=True):
+        scores = q.float() @ keys.float().mT * q.shape[-1] ** -0.5
+        before, top = top, scores.amax(-1, keepdim=True).maximum(top)
+        p, kept = (scores - top).exp(), (before - top).exp()
+        total = total * kept + p.sum(-1, keepdim=True)
+        out = out * kept + p.to(v.dtype).float() @ values.float()
+    return out / total
+
+
+def gradients(attention):
+    def of_the_first_three(q, k, v, dy):
+        leaves = [x.requires_grad_() for x in (q, k, v)]
+        return torch.autograd.grad(attention(*leaves).to(dy.dtype), leaves, dy)
+
+    return of_the_first_three
+
+
+def written_norm(x, dims):
+    centred = x - x.mean(dims, keepdim=True)
+    return centred * (centred.square().mean(dims, keepdim=True) + 1e-5).rsqrt()
+
+
+def scale_and_shift(x, dims):
+    variance, mean = torch.var_mean(x.float(), dims, correction=0, keepdim=True)
+    scale = (variance + 1e-5).rsqrt()
+    return x.float() * scale - mean * scale
+
+
+def without_onednn(function):
+    def variant(*given):
+        with torch.backends.mkldnn.flags(enabled=False):
+            return function(*given)
+
+    return variant
+
+
+def split_product(x, w, b):
+    pairs = zip(x.chunk(4, 1), w.chunk(4, 1), strict=True)
+    return sum(part @ weights.T for part, weights in pairs) + b
+
+
+def written_gelu(x):
+    return x / 2 * (1 + (x.float() * 0.5**0.5).erf())
+
+
+def pooled(norm):
+    return lambda x: norm(x).mean((2, 3))
+
+
+HEADS, ROWS = (1, 2, 64, 128), (48, 256)
+# For each: a reference, the shapes of its arguments, and its other forms.
+FORMS = {
+    "attention": (sdpa, [HEADS] * 3, [written_attention, online_attention]),
+    "attention, which torch writes out": (
+        sdpa,
+        [HEADS, HEADS, (1, 2, 64, 32)],
+        [written_attention, online_attention],
+    ),
+    "attention's gradients": (gradients(sdpa), [HEADS] * 4, [gradients(written_attention)]),
+    "written-out attention": (written_attention, [HEADS] * 3, [sdpa, online_attention]),
+    "groups of two": (
+        lambda x: F.group_norm(x, 128),
+        [ROWS],
+        [lambda x: scale_and_shift(x.view(48, 128, 2), 2).view(ROWS)],
+    ),
+    "layer norm": (
+        lambda x: F.layer_norm(x, (256,)),
+        [ROWS],
+        [lambda x: written_norm(x, 1), lambda x: scale_and_shift(x, 1)],
+    ),
+    "pooled batch norm": (
+        pooled(lambda x: F.batch_norm(x, None, None, training=True)),
+        [(3, 16, 32, 32)],
+        [pooled(lambda x: scale_and_shift(x, (0, 2, 3)))],
+    ),
+    "transposed convolution": (
+        F.conv_transpose3d,
+        [(2, 4, 6, 6, 6), (4, 4, 3, 5, 5)],
+        [without_onednn(F.conv_transpose3d)],
+    ),
+    "linear": (F.linear, [ROWS, (64, 256), (64,)], [lambda x, w, b: x @ w.T + b, split_product]),
+    "softmax": (lambda x: x.softmax(-1), [ROWS], [kit.written_softmax]),
+    "gelu": (F.gelu, [ROWS], [written_gelu]),
+    "silu": (F.silu, [ROWS], [lambda x: x * x.sigmoid(), lambda x: x / (1 + (-x).exp())]),
+    "variance": (
+        lambda x: x.var(1),
+        [ROWS],
+        [lambda x: (x - x.mean(1, keepdim=True)).square().sum(1) / 255],
+    ),
+    "sum": (lambda x: x.sum(1), [ROWS], [lambda x: x.view(48, 8, 32).sum(2).sum(1)]),
+}
+# Of the first argument and of the others.
+VALUES = {
+    "normal": (lambda x: x, lambda x: x),
+    "positive": (np.abs, np.abs),
+    "large and positive": (lambda x: 30 * np.abs(x), np.abs),
+    "offset": (lambda x: x + 8, lambda x: x),
+    "negative": (lambda x: x - 8, lambda x: x),
+}
+
+
+def call_of(shapes, values, dtype):
+    drawn = [kit.normal(shape, "float32", place) for place, shape in enumerate(shapes)]
+    return Call([narrowed(VALUES[values][at > 0](x), dtype) for at, x in enumerate(drawn)])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("values", VALUES)
+@pytest.mark.parametrize("name", FORMS)
+def test_other_forms_pass(name, values, dtype):
+    reference, shapes, forms = FORMS[name]
+    call = call_of(shapes, values, dtype)
+    measured = of_torch.measure(reference, call)
+    assert [kit.passes(measured, of_torch.evaluate(f, call)) for f in forms] == [True] * len(forms)
+
+
+def without_the_last_tap(x, w):
+    return F.conv_transpose3d(x, w * (torch.arange(75) < 74).view(3, 5, 5))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [
+        ("attention", lambda q, k, v: sdpa(q, k[..., :-1, :], v[..., :-1, :])),
+        ("attention", lambda q, k, v: sdpa(q, k, v, scale=1.1 * 128**-0.5)),
+        ("groups of two", lambda x: F.group_norm(x, 64)),
+        ("layer norm", lambda x: F.rms_norm(x, (256,))),
+        ("transposed convolution", without_the_last_tap),
+    ],
+)
+def test_small_faults_still_fail(name, fault, dtype):
+    reference, shapes, _ = FORMS[name]
+    call = call_of(shapes, "normal", dtype)
+    (measured,), (got,) = of_torch.measure(reference, call), of_torch.evaluate(fault, call)
+    assert wrong_elements(measured, got)
+
+
+def test_a_table_is_looked_up_as_it_was_last_written():
+    def function(x, index):
+        table = torch.zeros(6, 10, dtype=x.dtype)
+        table += x / 3
+        return table[index], x[index]
+
+    x, index = kit.normal((6, 10), "bfloat16", "x"), np.array([4, 1])
+    written, given = of_torch.measure(function, Call([x, index]))
+    np.testing.assert_allclose(written.exact, x.astype(float)[index] / 3, rtol=1e-14)
+    assert (given.exact == x.astype(float)[index]).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("family", ["llama", "gpt2", "bert"])
+def test_a_models_two_attentions_pass_against_each_other(family, dtype):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 64, "num_attention_heads": 4, "num_hidden_layers": 2}
+    sizes |= {"intermediate_size": 128, "initializer_range": 0.1, "vocab_size": 100}
+
+    def function_of(attention):
+        torch.manual_seed(0)
+        config = transformers.AutoConfig.for_model(family, **sizes)
+        model = transformers.AutoModel.from_config(config, attn_implementation=attention)
+        model = model.to(dtype).eval().requires_grad_(False)
+        return lambda ids: model(ids).last_hidden_state
+
+    call = Call([np.arange(64).reshape(2, 32) * 37 % 100])
+    functions = [function_of("sdpa"), function_of("eager")]
+    for reference, other in (functions, reversed(functions)):
+        measured = of_torch.measure(reference, call)
+        assert kit.passes(measured, of_torch.evaluate(other, call))
+        assert not kit.passes(measured, of_torch.evaluate(other, Call([call.arguments[0] // 2])))
