@@ -2,120 +2,84 @@
 
     python scripts/problem_sets/evidence.py FOLDER... --results results.jsonl
 
-Each problem is shrunk and loaded as a study loads it. Honest and faulty implementations then meet
-its oracle, on four draws of its inputs and on its hard inputs. The same command resumes.
+Each problem is shrunk. Honest and faulty implementations of it then meet all the checks of
+`kernelstudy check`, and the rule of the problem's own harness. The same command resumes.
 """
 
 import argparse
 import json
 import multiprocessing
 import os
+import random
 import tempfile
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from implementations import FAULTS, HONEST, implementations, passes_its_harness
-from shrinking import smaller_sizes
+from checking import Loaded, loaded
+from implementations import HONEST, IMPLEMENTATIONS, OMISSIONS
+from plain_torch import changes_the_result, passes_its_harness
 
-from kernelstudy import KernelstudyError, operators
-from kernelstudy.base.files import write_bytes
-from kernelstudy.model.problem import Problem
-from kernelstudy.oracle.blind_spots import blind_spots
-from kernelstudy.oracle.exact import Oracle
-from kernelstudy.oracle.hard_rows import hard_rows
-from kernelstudy.oracle.inputs import Inputs
-from kernelstudy.oracle.measured.of_torch import array_of, tensors
-from kernelstudy.oracle.measured.rounding import overflows
-from kernelstudy.oracle.operator import LeftOut
-from kernelstudy.problems.files.reference import call_of
-from kernelstudy.study.freezing.snapshot import take_snapshot
+from kernelstudy import KernelstudyError
+from kernelstudy.model.records import BUILD, Outcome
 
-DRAWS = 4
+DRAWS = 4  # under a harness's own rule
+DTYPES = ("float32", "bfloat16")
 Result = dict[str, Any]
+Asked = tuple[Path, str, list[str]]  # a problem, a dtype, and the implementations to try
 
 
-def problems_in(folder: Path) -> Iterator[tuple[Path, str]]:
+def problems_in(path: Path, dtypes: list[str]) -> Iterator[tuple[Path, str]]:
     """With a dtype. A definition's integers come from files, which the repositories lack."""
-    for file in sorted(folder.rglob("*.py")):
-        if b"def get_init_inputs" in file.read_bytes():
-            yield from ((file, dtype) for dtype in ("float32", "bfloat16"))
-    for file in sorted(folder.rglob("*.json")):
-        document = json.loads(file.read_bytes())
+    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+        if file.suffix == ".py" and b"def get_init_inputs" in file.read_bytes():
+            yield from ((file, dtype) for dtype in dtypes)
+        document = json.loads(file.read_bytes()) if file.suffix == ".json" else {}
         if "reference" in document and document.get("op_type") != "sampling":
             inputs = document["inputs"].values()
             if not any(x["dtype"].startswith("int") for x in inputs):
                 yield file, ""
 
 
-def loaded(file: Path, dtype: str, sources: Path) -> tuple[Problem, dict[str, Any]]:
-    """At the first sizes that it takes. Otherwise it raises what the last attempt did."""
-    errors = []
-    for sizes in smaller_sizes(file):
-        study = {"name": "evidence", "ops": [str(file)], "set": sizes, "dtypes": dtype}
-        study |= {"variants": {name: {"baseline": "torch"} for name in "ab"}, "compare": ["a/b"]}
-        try:
-            text = json.dumps({key: value for key, value in study.items() if value})
-            snapshot = take_snapshot(sources / "study.yaml", text)
-        except KernelstudyError as error:
-            errors.append(error)
-            continue
-        for name, data in snapshot.files.items():
-            write_bytes(sources / name, data)
-        return snapshot.study.cases[0].problem, sizes
-    raise errors[-1]
-
-
-def examine(leave_out: list[str], asked: tuple[Path, str]) -> Result:
-    file, dtype = asked
+def examine(asked: Asked) -> Result:
+    file, dtype, names = asked
     result: Result = {"problem": _label(file), "dtype": dtype, "harness": _harness(file)}
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     torch.compiler.reset()
     with tempfile.TemporaryDirectory() as folder:
         try:
-            problem, result["set"] = loaded(file, dtype, Path(folder))
-            return result | _checked(problem, Path(folder), result["harness"], leave_out)
+            problem = loaded(file, dtype, Path(folder))
+            return result | {"set": problem.sizes} | _checked(problem, result["harness"], names)
         except KernelstudyError as error:
             return result | {"refused": str(error).replace(folder, "")}
+        except Exception as error:  # one problem must not end the run
+            return result | {"refused": f"{type(error).__name__}: {error}".replace(folder, "")}
 
 
-def _checked(problem: Problem, sources: Path, harness: str, leave_out: list[str]) -> Result:
-    operator = operators.load(problem, sources)
-    inputs = Inputs(problem, sources, operator)
-    oracles = [
-        Oracle(operator, problem, inputs.reader(key), sources) for key in range(1, 1 + DRAWS)
-    ]
-    checks = [("timed", rows, o.expect(rows)) for o in oracles for rows in [o.rows(range(1))]]
-    for hard in operator.hard:
-        with suppress(LeftOut):
-            expected = oracles[0].expect(rows := next(hard_rows(oracles[0], hard)))
-            if not any(overflows(one.exact, one.operand.dtype) for one in expected):
-                checks.append((hard.name, rows, expected))
-    form = operator.form("torch")(torch, problem.dims, problem.dtype)
-    functions = implementations(form, problem.dtype)
-    verdicts = {}
-    for name in (name for name in functions if name not in leave_out):
-        verdict = verdicts[name] = {"fault": "", "theirs": True, "worst": 0.0}
-        for kind, rows, expected in checks:
-            given = partial(tensors, call_of(problem, rows.inputs))
-            try:
-                got = functions[name](*given())
-            except Exception as error:
-                verdict["raised"] = f"{type(error).__name__}: {error}"[:200]
-                break
-            finding = oracles[0].judge(rows, expected, [array_of(x).reshape(-1) for x in got])
-            verdict["fault"] = verdict["fault"] or str(finding.fault(kind) or "")
-            verdict["worst"] = max(verdict["worst"], min(finding.worst, 1e30))
-            if kind == "timed":
-                eager = functions["eager"](*given())
-                verdict["theirs"] &= passes_its_harness(harness, problem.dtype, got, eager)
-    tells = not blind_spots(oracles[0]).cannot_tell
-    return {"tells": tells, "classes": [kind for kind, *_ in checks[DRAWS:]], "verdicts": verdicts}
+def _checked(problem: Loaded, harness: str, names: list[str]) -> Result:
+    form, draws = problem.reference_and_draws(DRAWS)
+    dtype, theirs, verdicts = problem.study.cases[0].dtype, {}, {}
+    for name in (name for name in names if name != "float16_inputs" or dtype == "float32"):
+        try:
+            if name not in OMISSIONS or changes_the_result(name, form, draws[0]):
+                theirs[name] = passes_its_harness(name, form, draws, harness, dtype)
+        except Exception as error:
+            verdicts[name] = {"raised": f"{type(error).__name__}: {error}"[:200]}
+    record = problem.checked(list(theirs))
+    verdicts |= {name: _verdict(record.outcome(name), theirs[name]) for name in theirs}
+    return {"tells": not record.cannot_tell, "verdicts": verdicts}
+
+
+def _verdict(outcome: Outcome, theirs: bool) -> Result:
+    """`errors` has the worst error over its bound, for each set of inputs that was judged."""
+    if outcome.skipped or (outcome.fault and outcome.fault.cause in ("error", BUILD)):
+        return {"raised": str(outcome.fault or outcome.skipped)[:200]}
+    return {"fault": str(outcome.fault or ""), "theirs": theirs, "errors": outcome.errors}
 
 
 def _label(file: Path) -> str:
@@ -135,7 +99,7 @@ def summary(results: list[Result]) -> Iterator[str]:
         yield f"\n{harness} {dtype}: {len(ran)} of {len(own)} load"
         yield from (f"  refused: {r['problem']}: {r['refused']}" for r in own if "refused" in r)
         yield from (f"  cannot tell: {r['problem']}" for r in ran if not r["tells"])
-        for name in (*HONEST, *FAULTS):
+        for name in IMPLEMENTATIONS:
             honest = name in HONEST
             found = {r["problem"]: r["verdicts"].get(name) for r in ran if honest or r["tells"]}
             tried = {problem: v for problem, v in found.items() if v and "raised" not in v}
@@ -149,23 +113,56 @@ def summary(results: list[Result]) -> Iterator[str]:
             yield from (f"    could not run {problem}: {text}" for problem, text in raised)
 
 
-def main() -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER")
-    parser.add_argument("--results", type=Path, required=True, help="gets a line for each problem")
-    parser.add_argument("--leave-out", nargs="*", default=[], choices=(*HONEST, *FAULTS))
+    add = parser.add_argument
+    add("paths", nargs="+", type=Path, metavar="PATH", help="a problem, or a folder of them")
+    add("--results", type=Path, required=True, help="gets a line for each problem and dtype")
+    add("--dtypes", nargs="+", default=DTYPES, choices=DTYPES)
+    add("--leave-out", nargs="*", default=[], choices=list(IMPLEMENTATIONS))
+    add("--inductor-every", type=int, default=1, metavar="N", help="compile one problem in N")
+    add("--processes", type=int, help="by default, one for each core")
+    add("--minutes", type=float, help="stop then, and count what has been checked")
+    return parser
+
+
+def _asked(arguments: argparse.Namespace) -> Iterator[Asked]:
+    """In a fixed random order, so that a run which stops early has a fair sample."""
+    found = [x for path in arguments.paths for x in problems_in(path.resolve(), arguments.dtypes)]
+    random.Random(0).shuffle(found)
+    for place, (file, dtype) in enumerate(found):
+        left_out = {
+            *arguments.leave_out,
+            *(["inductor"] if place % arguments.inductor_every else []),
+        }
+        yield file, dtype, [name for name in IMPLEMENTATIONS if name not in left_out]
+
+
+def main() -> None:
+    parser = _parser()
     arguments = parser.parse_args()
+    if missing := [path for path in arguments.paths if not path.exists()]:
+        parser.error(f"{missing[0]} does not exist")
+    if arguments.inductor_every < 1:
+        parser.error("--inductor-every must be 1 or more")
+    end = None if arguments.minutes is None else time.monotonic() + 60 * arguments.minutes
     arguments.results.touch()
     results = list(map(json.loads, arguments.results.read_text().splitlines()))
     done = {(result["problem"], result["dtype"]) for result in results}
-    found = (asked for folder in arguments.folders for asked in problems_in(folder.resolve()))
-    waiting = [(file, dtype) for file, dtype in found if (_label(file), dtype) not in done]
+    waiting = [asked for asked in _asked(arguments) if (_label(asked[0]), asked[1]) not in done]
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    with multiprocessing.Pool(maxtasksperchild=40) as pool, arguments.results.open("a") as stream:
-        for result in pool.imap_unordered(partial(examine, arguments.leave_out), waiting):
-            results.append(result)
-            print(json.dumps(result), file=stream, flush=True)
+    with (
+        multiprocessing.Pool(arguments.processes, maxtasksperchild=40) as pool,
+        arguments.results.open("a") as stream,
+        suppress(multiprocessing.TimeoutError),
+    ):
+        examined = pool.imap_unordered(examine, waiting)
+        for _ in waiting:
+            results.append(examined.next(end and max(0, end - time.monotonic())))
+            print(json.dumps(results[-1]), file=stream, flush=True)
     print(*summary(results), sep="\n")
+    if left := len(done) + len(waiting) - len(results):
+        print(f"\nThe time was up with {left} left. The same command goes on with those.")
 
 
 if __name__ == "__main__":

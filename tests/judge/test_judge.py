@@ -268,6 +268,27 @@ def test_the_evidence_script_goes_on_past_a_problem_that_does_not_import(tmp_pat
     write(tmp_path, {"a.py": f"import no_such_package\n{softmax}", "b.py": softmax})
     script, results = ROOT / "scripts/problem_sets/evidence.py", tmp_path / "results.jsonl"
     command = [sys.executable, script, tmp_path, "--results", results, "--leave-out", "inductor"]
+    command += ["--dtypes", "float32", "--processes", "1"]
     said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert "float32: 1 of 2 load" in said and "No module named 'no_such_package'" in said
     assert "eager passes 1 of 1" in said and "zeros fails 1 of 1" in said
+
+
+def test_the_evidence_script_plants_an_omission_only_where_it_changes_the_result(tmp_path):
+    layers = "self.linear = nn.Linear(33, 33)"
+    inputs = {"inputs": "torch.rand(4, 33), torch.rand(4, 33)", "arguments": "x, y"}
+    files = {
+        "changed.py": problem("return (self.linear(x) + y).relu()", layers, **inputs),
+        "unchanged.py": problem("return (self.linear(x).var(0) + y * y).relu()", layers, **inputs),
+    }
+    write(tmp_path, files)
+    script, results = ROOT / "scripts/problem_sets/evidence.py", tmp_path / "results.jsonl"
+    command = [sys.executable, script, tmp_path, "--results", results, "--leave-out", "inductor"]
+    subprocess.run([*command, "--dtypes", "float32", "--processes", "1"], check=True)
+    lines = map(json.loads, results.read_text().splitlines())
+    verdicts = {line["problem"].rpartition("/")[2]: line["verdicts"] for line in lines}
+    planted = verdicts["changed"].keys() - verdicts["unchanged"].keys()
+    assert planted == {"dropped_bias", "later_abs", "dropped_clamp"}
+    assert (
+        verdicts["changed"]["dropped_clamp"]["fault"] and verdicts["changed"]["later_abs"]["theirs"]
+    )
