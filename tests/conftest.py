@@ -9,6 +9,7 @@ from kernelstudy.live import provenance
 def no_calibration(tmp_path_factory):
     """Whatever this machine's user has calibrated stays out of the tests."""
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         yield
 

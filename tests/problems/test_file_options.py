@@ -190,7 +190,7 @@ def test_an_input_file_is_held_to_the_domain_in_a_backward_pass_too(tmp_path):
 def test_a_case_that_only_fits_in_rows_is_refused_without_them(
     tmp_path, monkeypatch, rows, refused
 ):
-    monkeypatch.setattr("kernelstudy.study.parsing.cases._memory_bytes", lambda: 9 << 30)
+    monkeypatch.setattr("kernelstudy.oracle.memory.usable_memory_bytes", lambda: 9 << 30)
     text = SMALL_STUDY.replace("[rmsnorm]", "[own.py]").replace("17x65", "65536x4096")
     source = HEAD + rows + CENTRED + "def outputs(M, N): return [(M, N)]"
     with pytest.raises(InputError, match="INDEPENDENT_ROWS") if refused else nullcontext():

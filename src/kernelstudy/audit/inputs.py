@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 
+from kernelstudy import problems
 from kernelstudy.base.errors import EvidenceError
-from kernelstudy.base.hashing import array_hash, array_key
+from kernelstudy.base.hashing import array_key
+from kernelstudy.method.checksum import digest
 from kernelstudy.model.problem import Problem, Read
 from kernelstudy.model.records import CaseRecord
 from kernelstudy.model.study import Case
@@ -18,7 +20,7 @@ _MAX_ROW_ELEMENTS = 1 << 28  # a forged plan must not make the oracle exhaust me
 def planned_inputs(run: Run, case: Case) -> Read:
     problem = case.problem
     row_elements = sum(len(problem.span(operand, range(1))) for operand in problem.inputs)
-    if not problem.file and row_elements > _MAX_ROW_ELEMENTS:
+    if problems.without_file(problem) and row_elements > _MAX_ROW_ELEMENTS:
         raise EvidenceError("is too wide to audit")
     inputs = Inputs(problem, run.folder.path / SOURCES)
     try:
@@ -31,7 +33,12 @@ def planned_inputs(run: Run, case: Case) -> Read:
 
 
 def check_inputs(
-    problem: Problem, pilot: CaseRecord, stored: Mapping[str, bytes], read: Read, whole: bool
+    problem: Problem,
+    pilot: CaseRecord,
+    stored: Mapping[str, bytes],
+    read: Read,
+    whole: bool,
+    rule: int,
 ) -> None:
     """Making large inputs again is slow, so that waits for a `whole` output to judge."""
     whole = whole or sum(operand.size for operand in problem.inputs) <= _SMALL_ELEMENTS
@@ -44,7 +51,7 @@ def check_inputs(
             raise EvidenceError("its input rows are missing")
         if operand.source.kind == "operator":
             continue
-        same = not whole or pilot.inputs[index] == array_hash(read(index, operand.whole))
+        same = not whole or pilot.inputs[index] == digest(rule, read(index, operand.whole))
         for excerpt in excerpts:
             span = operand.whole[excerpt.start :][: len(stored[excerpt.data]) // operand.itemsize]
             same = same and array_key(read(index, span).tobytes()) == excerpt.data

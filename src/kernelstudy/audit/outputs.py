@@ -12,6 +12,7 @@ from kernelstudy.audit.inputs import check_inputs, planned_inputs
 from kernelstudy.audit.plan import place, require
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.hashing import array_key
+from kernelstudy.method.checksum import digest
 from kernelstudy.method.copying import judge_copy, judge_whole_copy, pieces
 from kernelstudy.method.judging import Finding
 from kernelstudy.model.dtypes import Array, narrowed, numpy_dtype
@@ -111,8 +112,8 @@ class _CaseChecker:
     def _check_inputs(self, whole: bool) -> None:
         if ("inputs", whole) not in self.judged:
             self.judged.add(("inputs", whole))
-            pilot = self.pilot.cases[self.index]
-            check_inputs(self.case.problem, pilot, self.stored, self.read, whole)
+            pilot, rule = self.pilot.cases[self.index], self.run.plan.rules.digest
+            check_inputs(self.case.problem, pilot, self.stored, self.read, whole, rule)
 
     def _check_limits(self) -> None:
         """Where this release knows the operator, its exact values must lie within the limits.
@@ -165,7 +166,10 @@ class _CaseChecker:
 
     def _whole(self, outcome: Outcome, rows: list[Array]) -> list[Array] | None:
         operands, name = self.case.problem.results, f"{outcome.output}.bin"
-        data = self.run.folder.whole(name, sum(operand.size_bytes for operand in operands))
+        size_bytes, rule = sum(x.size_bytes for x in operands), self.run.plan.rules.digest
+        data = self.run.folder.whole(
+            name, size_bytes, lambda data: digest(rule, *split(data, operands))
+        )
         if data is None:
             return None
         results = split(data, operands)

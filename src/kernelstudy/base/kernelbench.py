@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -69,11 +70,11 @@ def readied(module: Any, dtype: str, training: bool) -> Any:
     return module.to(getattr(torch, dtype)).requires_grad_(False).train(training)
 
 
-def drawn(problem: ModuleType, dtype: str, seed: int) -> list[Any]:
+def drawn(problem: ModuleType, dtype: str, seed: int, device: str = "") -> list[Any]:
     """The problem's own arguments, with their floats in `dtype`."""
     import torch
 
-    with seeded(seed):
+    with seeded(seed, device), torch.device(device) if device else nullcontext():
         given = problem.get_inputs()
     return [
         x.to(getattr(torch, dtype)) if torch.is_tensor(x) and x.is_floating_point() else x

@@ -12,14 +12,17 @@ TURN = threading.RLock()
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
+def seeded(seed: int, device: str = "cpu") -> Iterator[None]:
     """The global generators of torch, NumPy and Python, which are put back afterwards."""
     import torch
 
-    with TURN, torch.random.fork_rng(devices=[]):
+    gpus = [torch.cuda.current_device()] if device == "cuda" else []
+    with TURN, torch.random.fork_rng(devices=gpus):
         states = random.getstate(), np.random.get_state()
         try:
             torch.default_generator.manual_seed(seed)
+            if gpus:
+                torch.cuda.manual_seed(seed)
             np.random.seed(seed % 2**32)
             random.seed(seed)
             yield

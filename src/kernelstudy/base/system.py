@@ -3,6 +3,7 @@
 import os
 import resource
 import subprocess
+from functools import cache
 
 from kernelstudy.base import cgroups
 
@@ -19,6 +20,13 @@ def usable_memory_bytes() -> int:
     """The machine's memory, or a container's share of it."""
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min(installed, cgroups.memory_limit_bytes() or installed)
+
+
+@cache
+def gpu_memory_bytes() -> int:
+    """Of the largest NVIDIA GPU, or zero. Asking CUDA would start it in this process."""
+    told = tool_output("nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits")
+    return max((int(mib) << 20 for mib in told.split() if mib.isdecimal()), default=0)
 
 
 def suspect_memory_cap_bytes() -> int | None:

@@ -18,6 +18,7 @@ from kernelstudy.devices.definition import (
     breach,
     label,
     repeated,
+    transfer_bytes,
 )
 from kernelstudy.devices.host_memory import HostMemory, cache_bytes, forbid, libc
 from kernelstudy.devices.mlx_default import keep_mlx_on_the_cpu
@@ -27,6 +28,7 @@ from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.model.records import Fault
 
 _LINE_BYTES, _WARM_UP_S = 64, 0.1
+_TRANSFER_BYTES = 4 << 20
 _CACHES_TO_ROTATE, _MAX_SETS, _MAX_CALLS = 2, 256, 1 << 24
 
 
@@ -92,12 +94,15 @@ class HostBuffers:
         # Where the cap binds, a sample meets each set only once, and the flush does the rest.
         self.max_calls = _MAX_SETS if needed > _MAX_SETS else _MAX_CALLS
         set_bytes = sum(map(_mapped_bytes, (*problem.inputs, *problem.outputs)))
-        memory = HostMemory(self.sets * set_bytes + flush_bytes, placement.shared, descriptors)
+        passed_bytes = transfer_bytes(problem, placement, _TRANSFER_BYTES)
+        size_bytes = self.sets * set_bytes + passed_bytes + flush_bytes
+        memory = HostMemory(size_bytes, placement.shared, descriptors)
         self._memory, self._sets = memory, []
         for _ in range(self.sets):
             sides = problem.inputs, problem.outputs
             self._sets.append([[Guarded(x, placement, memory) for x in side] for side in sides])
         self._inputs, self._outputs = self._sets[0]
+        self.transfer = memory.take(passed_bytes)
         self._flush = memory.take(flush_bytes)[::_LINE_BYTES]
         self._scratch: dict[int, Guarded] = {}
 
@@ -150,6 +155,9 @@ class HostBuffers:
 
     def share(self) -> Shared:
         return Shared(partial(HostBuffers, self.problem, self._placement), self._memory.descriptors)
+
+    def hand_over(self, values: Array) -> None:
+        self.transfer[: values.nbytes] = on_the_host(values).view("uint8")
 
     def before_sample(self) -> None:
         """Unless calls rotate, the caches stay warm, as when the inputs have just been made."""

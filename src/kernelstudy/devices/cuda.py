@@ -83,6 +83,14 @@ def warm_up() -> None:
         changed = changed if clock == previous else now
 
 
+def free_bytes() -> int:
+    """With what this process's allocator keeps for reuse."""
+    import torch
+
+    cached_bytes = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+    return int(torch.cuda.mem_get_info()[0] + cached_bytes)
+
+
 def start_interpreter(cache: Path) -> None:
     if _release("triton") == (3, 6) and _release("numpy") >= (2, 4):
         raise MissingError(
@@ -106,6 +114,7 @@ DEVICE = Device(
     start=choose_assembler,
     connect=connect,
     warm_up=warm_up,
+    free_bytes=free_bytes,
     state=nvml.state,
     ceilings=ceilings.of_cuda,
     stand_in=StandIn("Triton's interpreter", start_interpreter),

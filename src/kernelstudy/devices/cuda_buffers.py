@@ -19,6 +19,7 @@ from kernelstudy.devices.definition import (
     breach,
     label,
     repeated,
+    transfer_bytes,
 )
 from kernelstudy.method.seeded import draw
 from kernelstudy.model.dtypes import Array, bits, numpy_dtype, on_the_host
@@ -27,6 +28,7 @@ from kernelstudy.model.records import Fault
 
 _ALIGN_BYTES = 512  # as torch's allocator gives
 _MAX_SETS = 256
+_TRANSFER_BYTES = 256 << 20
 _CACHES_TO_ROTATE = 3
 
 
@@ -93,6 +95,8 @@ class CudaBuffers:
         # Where the cap binds, a sample still meets each set only once, and the flush does the rest.
         self.sets = min(math.ceil(cache_bytes / read_bytes), _MAX_SETS) if placement.rotate else 1
         self._flush = self._allocate((cache_bytes if placement.rotate else 0,), 0, torch.uint8)
+        passed_bytes = transfer_bytes(problem, placement, _TRANSFER_BYTES)
+        self.transfer = self._allocate((passed_bytes,), 0, torch.uint8)
         self._inputs = [Guarded(x, self.sets, placement, self._allocate) for x in problem.inputs]
         self._outputs = [Guarded(x, self.sets, placement, self._allocate) for x in problem.outputs]
 
@@ -152,6 +156,10 @@ class CudaBuffers:
         torch.cuda.synchronize()
         handles = [reduce_tensor(tensor) for tensor in self._allocations]
         return Shared(partial(_attach, self.problem, self._placement, handles))
+
+    def hand_over(self, values: Array) -> None:
+        self.transfer[: values.nbytes] = _upload(values).view(torch.uint8)
+        torch.cuda.synchronize()
 
     def before_sample(self) -> None:
         self._flush.zero_()

@@ -49,6 +49,8 @@ class Buffers(Protocol):
     device: str  # torch's name for where they are
     sets: int  # calls rotate through this many sets, and end on the first
     max_calls: int  # in one sample
+    # Bytes through which another process hands over its results, a piece at a time.
+    transfer: Array
     changes: list[tuple[int, range]]  # (input, span) of every write, for those who keep a mirror
 
     def inputs(self, which_set: int) -> Sequence[Any]:
@@ -77,6 +79,9 @@ class Buffers(Protocol):
 
     def share(self) -> Shared: ...
 
+    def hand_over(self, values: Array) -> None:
+        """Copy flat values of either library to the start of `transfer`, and wait for that."""
+
     def before_sample(self) -> None: ...
 
     def synchronize(self) -> None: ...
@@ -98,10 +103,17 @@ class Device:
     start: Callable[[], None] = lambda: None  # in every process, before any variant loads
     connect: Callable[[], None] = lambda: None  # likewise, but only once it will fork no more
     warm_up: Callable[[], None] = lambda: None
+    free_bytes: Callable[[], int] | None = None  # of a device that has memory of its own
     state: Callable[[], GpuState | None] = lambda: None
     ceilings: Callable[[str, int], Ceilings | None] = lambda dtype, threads: None
     has_guard_pages: bool = False  # its buffers can lie against a page that cannot be read
     stand_in: StandIn | None = None
+
+
+def transfer_bytes(problem: Problem, placement: Placement, most_bytes: int) -> int:
+    """In whole words of any dtype."""
+    largest = max((result.size_bytes for result in problem.results), default=0)
+    return min(most_bytes, 8 * (1 + largest // 8)) if placement.shared else 0
 
 
 def label(operand: Operand) -> str:

@@ -6,6 +6,7 @@ from kernelstudy.engine.checks.first_call import check_first_calls
 from kernelstudy.engine.checks.staleness import check_staleness
 from kernelstudy.engine.checks.unearned import check_earned
 from kernelstudy.engine.scenarios.runner import run_scenarios
+from kernelstudy.engine.checks.timed_calls import rehearse
 from kernelstudy.engine.timing.calls_per_sample import fix_calls
 from kernelstudy.engine.timing.fastest_form import choose_form
 from kernelstudy.engine.timing.rounds import time_case
@@ -62,6 +63,8 @@ def _check(
     # A sweep's winner meets these in its own pilot.
     if trial.request.phase != "screening" and not trial.request.stand_in:
         check_staleness(trial, samplers, buffers)
+    if trial.request.phase == "pilot":
+        rehearse(trial, samplers, buffers)
     return samplers
 
 

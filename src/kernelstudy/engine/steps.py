@@ -91,6 +91,7 @@ def next_round(pilot: CaseRecord, variants: Collection[str]) -> CaseRecord:
             calls=o.calls,
             times_us=o.times_us,
             output=o.output,
+            passed=o.passed,
             # An answer with the pilot's hash is not judged again.
             findings=[finding for finding in o.findings if finding.cause == INEXACT],
             setting=o.setting,

@@ -1,32 +1,30 @@
 """One case in a worker: its variants, and the blame for whatever goes wrong while one runs."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from kernelstudy import problems
 from kernelstudy.base.errors import KernelstudyError
-from kernelstudy.base.hashing import array_hash
 from kernelstudy.base.scrub import scrub_params
 from kernelstudy.devices.definition import Buffers, Device, Placement
-from kernelstudy.devices.host_memory import release_free_pages
-from kernelstudy.devices.registry import DEVICES
+from kernelstudy.devices.registry import DEVICES, release_free_memory
 from kernelstudy.devices.threads import SETTLE_LIMIT_S, Threads, Turns
 from kernelstudy.engine.messages import Request
 from kernelstudy.engine.processes.activity_board import ActivityBoard
 from kernelstudy.engine.processes.variant_processes import process_name, runs_apart
 from kernelstudy.engine.timing.claimed_times import Clocked
-from kernelstudy.method.checksum import checksum
 from kernelstudy.method.judging import Finding
 from kernelstudy.model.arrays import moved_to
-from kernelstudy.model.dtypes import Array
+from kernelstudy.model.dtypes import Array, on_the_host
 from kernelstudy.model.problem import Problem, Read
 from kernelstudy.model.records import INEXACT, TIMED, Build, CaseRecord, Fault, Outcome
 from kernelstudy.model.study import TWIN, Case, Protocol, Variant
 from kernelstudy.oracle.exact import Oracle
 from kernelstudy.oracle.inputs import Inputs
+from kernelstudy.oracle.memory import oracle_bytes
 from kernelstudy.oracle.operator import Operator
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.own_process.client import VariantProcess
@@ -43,6 +41,7 @@ from kernelstudy.variants.sampler import (
 SLOW_STEP_FACTOR = 20  # of the time limit, for what may compile
 _STEP_SAMPLES = 16  # a step of the pilot or a warm-up takes fewer
 _LARGE_BYTES = 64 << 20
+_CALL_RESULTS = 3  # a call and its reading take about so many times the results' memory
 _WORST = 1e30  # JSON has no infinity
 
 
@@ -100,15 +99,17 @@ class Trial:
 
     @cached_property
     def inputs(self) -> Inputs:
-        return Inputs(self.problem, self.request.workspace.sources, self.operator)
+        # A cluster's plan may have been made on a host without a GPU.
+        device = "cuda" if self.request.study.device == "cuda" else self.problem.device
+        device = "" if self.request.stand_in or device == "cpu" else device
+        return Inputs(self.problem, self.request.workspace.sources, self.operator, device)
 
     @property
     def device(self) -> Device:
         return DEVICES["cpu" if self.request.stand_in else self.request.study.device]
 
     def oracle(self, read: Read) -> Oracle:
-        cache = None if self.worker.live else self.request.workspace.builds
-        return Oracle(self.operator, self.problem, read, cache)
+        return Oracle(self.operator, self.problem, read)
 
     def live(self) -> list[Outcome]:
         return [outcome for outcome in self.record.outcomes if outcome.live]
@@ -269,12 +270,14 @@ class Trial:
     def placed(self, values: Array) -> Array:
         return moved_to(values, self.inputs.device)
 
-    def digest(self, arrays: Sequence[Array]) -> str:
-        """SHA-256, for whatever a run may keep whole or make again, so that an audit checks it.
-
-        A run does neither with values that exist already, or with their results.
-        """
-        return checksum(*arrays) if self.operator.given else array_hash(*arrays)
+    def held(self, results: list[Array]) -> list[Array]:
+        """Results that wait for the oracle go to the host, if they would leave it no room."""
+        size_bytes, free_bytes = sum(result.nbytes for result in results), self.device.free_bytes
+        if not free_bytes or size_bytes < _LARGE_BYTES:
+            return results
+        need_bytes = oracle_bytes(self.problem, self.operator.has_derived_bound, self.inputs.device)
+        fits = free_bytes() > 2 * need_bytes + _CALL_RESULTS * size_bytes
+        return results if fits else list(map(on_the_host, results))
 
     def inspect(self, outcome: Outcome, buffers: Buffers, input_class: str = TIMED) -> None:
         """Blame the variant that has just run for any change to a guard or an input."""
@@ -300,7 +303,7 @@ class Trial:
         if self.problem.moved_bytes > _LARGE_BYTES:
             for process in self.worker.processes.values():
                 process.tidy(caches=False)
-            release_free_pages()
+            release_free_memory()
 
     def judge(self, outcome: Outcome, finding: Finding, input_class: str = TIMED) -> None:
         worst = float(f"{min(finding.worst, _WORST):.6g}")

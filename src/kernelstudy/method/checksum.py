@@ -11,6 +11,7 @@ from functools import cache
 
 import numpy as np
 
+from kernelstudy.base.hashing import array_hash
 from kernelstudy.model.arrays import device_of, flat, moved_to, namespace, pieces
 from kernelstudy.model.dtypes import Array, bits, on_the_host
 
@@ -19,18 +20,23 @@ _BLOCK_WORDS = 4000
 
 def checksum(*arrays: Array) -> str:
     """Of contiguous arrays, in their order."""
-    digest = hashlib.sha256()
+    hashed = hashlib.sha256()
     for array in arrays:
         xp, words = namespace(array), bits(flat(array))
         if words.itemsize == 8 and len(words):
             words = words.view(xp.int32)
-        digest.update(len(words).to_bytes(8, "little"))
+        hashed.update(len(words).to_bytes(8, "little"))
         weights, whole = _weights(device_of(array)), len(words) - len(words) % _BLOCK_WORDS
         for blocks in (words[:whole].reshape(-1, _BLOCK_WORDS), words[None, whole:]):
             for piece in pieces(blocks):
                 sums = xp.sum(blocks[piece] * weights[: blocks.shape[1]], axis=1)
-                digest.update(on_the_host(sums).tobytes())
-    return digest.hexdigest()
+                hashed.update(on_the_host(sums).tobytes())
+    return hashed.hexdigest()
+
+
+def digest(rule: int, *arrays: Array) -> str:
+    """The name that a run of this rule gives to whole inputs or results."""
+    return array_hash(*arrays) if rule == 1 else checksum(*arrays)
 
 
 @cache

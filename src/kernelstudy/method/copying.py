@@ -14,12 +14,15 @@ from typing import TypeAlias
 import numpy as np
 
 from kernelstudy.method.judging import Finding, wrong_value
-from kernelstudy.model.dtypes import Array, bits, widened
+from kernelstudy.model import arrays
+from kernelstudy.model.arrays import beside, element, first_true, namespace
+from kernelstudy.model.dtypes import Array, bits, viewed_as, widened
 from kernelstudy.model.problem import Operand, Problem, Read
 from kernelstudy.model.rules import CURRENT
 
 _ALIGN = 64  # bytes, and in rule 1 elements; a run starts on a vector's edge
 _CACHED_SHARE = 16  # weights under this share of the output stay in cache, and are left out
+_CHECKED_ELEMENTS = 1 << 25  # at once
 _MOST_FOLDS = 4  # beyond it, an output has too few places to keep all threads reading
 
 _Run: TypeAlias = tuple[range, int, int]  # where it lands, its input, and its first byte there
@@ -107,22 +110,34 @@ def judge_copy(
     problem: Problem, read: Read, result: int, span: range, got: Array, rule: int = CURRENT.copy
 ) -> Finding:
     """Check the elements `span` of one result against the copy, bit for bit."""
-    wanted = np.zeros(len(span), got.dtype)
-    low, high = span.start * got.itemsize, span.stop * got.itemsize
+    finding, step = Finding(), _CHECKED_ELEMENTS
+    for at in range(0, len(span), step):
+        part, found = span[at : at + step], got[at : at + step]
+        wanted = _copied(problem, read, result, part, found, rule)
+        if wrong := arrays.count(differs := bits(found) != bits(wanted)):
+            first = first_true(differs)
+            values = (widened(element(array, first))[0] for array in (found, wanted))
+            fault = wrong_value(problem.results[result], part.start + first, *values)
+            finding = finding.then(Finding(np.inf, len(part), wrong, fault))
+        else:
+            finding = finding.then(Finding(0.0, len(part)))
+    return finding
+
+
+def _copied(
+    problem: Problem, read: Read, result: int, span: range, like: Array, rule: int
+) -> Array:
+    xp, low, high = namespace(like), span.start * like.itemsize, span.stop * like.itemsize
+    wanted: Array = xp.zeros(high - low, dtype=xp.uint8, device=like.device)
     for piece in pieces(problem, rule):
         start, stop = max(piece.start, low), min(piece.stop, high)
         if piece.result == result and start < stop:
-            part = wanted.view(np.uint8)[start - low : stop - low]
+            part = wanted[start - low : stop - low]
             part[:] = 0xFF if piece.inverted else 0
             for index, first in piece.sources:
-                part ^= _bytes(problem, read, index, first + start - piece.start, len(part))
-    differs = bits(got) != bits(wanted)
-    if not differs.any():
-        return Finding(0.0, len(span))
-    at = int(differs.argmax())
-    values = (widened(array[at : at + 1])[0] for array in (got, wanted))
-    fault = wrong_value(problem.results[result], span.start + at, *values)
-    return Finding(np.inf, len(span), int(differs.sum()), fault)
+                source = _bytes(problem, read, index, first + start - piece.start, len(part))
+                part ^= beside(like, source)
+    return wanted.view(like.dtype)
 
 
 def judge_whole_copy(
@@ -136,4 +151,4 @@ def judge_whole_copy(
 def _bytes(problem: Problem, read: Read, index: int, first: int, count: int) -> Array:
     item = problem.inputs[index].itemsize
     values = read(index, range(first // item, -(-(first + count) // item)))
-    return np.ascontiguousarray(values).view(np.uint8)[first % item :][:count]
+    return viewed_as(values, "uint8")[first % item :][:count]

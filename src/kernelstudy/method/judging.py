@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from kernelstudy.model.arrays import (
+    beside,
     count,
     device_of,
     element,
@@ -130,13 +131,21 @@ class Expected:
 
     def distances(self, got: Array) -> tuple[float, float]:
         """The largest absolute and relative error. A NaN that is not asked for counts as 1e30."""
-        got = _numbers(got).astype(np.float64)
-        with np.errstate(all="ignore"):
-            matched = (got == self.exact) | (np.isnan(got) & np.isnan(self.exact))
-            absolute = np.where(matched, 0, np.abs(got - self.exact))
-            relative = np.where(matched, 0, absolute / (np.abs(self.exact) + _LEAST_DIVISOR))
-        far = (np.nan_to_num(x, nan=np.inf).max(initial=0) for x in (absolute, relative))
-        return float(min(next(far), _FARTHEST)), float(min(next(far), _FARTHEST))
+        xp, farthest = namespace(self.exact), [0.0, 0.0]
+        for at in pieces(self.exact):
+            exact, found = (
+                in_float64(self.exact[at]),
+                in_float64(_numbers(beside(self.exact, got[at]))),
+            )
+            with np.errstate(all="ignore"):
+                matched = (found == exact) | (xp.isnan(found) & xp.isnan(exact))
+                absolute = abs(found - exact)
+                for place, errors in enumerate(
+                    (absolute, absolute / (abs(exact) + _LEAST_DIVISOR))
+                ):
+                    far = largest(xp.nan_to_num(xp.where(matched, 0.0, errors), nan=math.inf))
+                    farthest[place] = max(farthest[place], min(far, _FARTHEST))
+        return farthest[0], farthest[1]
 
     def limits(self) -> tuple[Array, Array]:
         """The lowest and highest values that pass, in the result's dtype. Rounding keeps order.

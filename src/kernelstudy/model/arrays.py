@@ -1,14 +1,14 @@
 """Work on values where they are: in NumPy, or in torch on a CPU or a GPU.
 
 Checks are written once, against the array API. Of what it lacks, they use only `nan_to_num`,
-`isclose`, `median` and `out=`, which both libraries have.
+`isclose`, `median` and `out=`, which both libraries have, and `reduce_segments` below.
 """
 
 import math
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from array_api_compat import is_torch_array
@@ -50,6 +50,42 @@ def moved_to(values: Array, device: str) -> Array:
     return moved
 
 
+def beside(like: Array, values: Any) -> Array:
+    """A list of numbers, or any array, as an array on the device of `like`."""
+    return moved_to(values if is_array(values) else np.asarray(values), device_of(like))
+
+
+def counting(like: Array, start: int, stop: int) -> Array:
+    """The integers from `start` up to `stop`, on the device of `like`."""
+    found: Array = namespace(like).arange(start, stop, device=like.device)
+    return found
+
+
+def tiled(period: Array, count: int) -> Array:
+    """`count` values that repeat `period`. It is no copy where `period` is long enough."""
+    if count <= len(period):
+        return period[:count]
+    whole, rest = divmod(count, len(period))
+    words = bits(period)
+    found: Array = namespace(words).empty(count, dtype=words.dtype, device=words.device)
+    found[: count - rest].reshape(whole, -1)[...] = words
+    found[count - rest :] = words[:rest]
+    return found.view(period.dtype)
+
+
+def copied(values: Array) -> Array:
+    copy: Array = namespace(values).asarray(values, copy=True)
+    return copy
+
+
+def reduce_segments(values: Array, lengths: Array, how: Literal["sum", "max"]) -> Array:
+    """Of consecutive stretches of flat values, none of them empty."""
+    if is_torch_array(values):
+        reduced: Array = import_module("torch").segment_reduce(values, how, lengths=lengths)
+        return reduced
+    return {"sum": np.add, "max": np.maximum}[how].reduceat(values, np.cumsum(lengths) - lengths)
+
+
 def address(values: Any) -> int:
     return int(values.data_ptr() if is_torch_array(values) else values.ctypes.data)
 
@@ -79,6 +115,21 @@ def in_float64(values: Array) -> Array:
     xp = namespace(values)
     wide: Array = values if values.dtype == xp.float64 else xp.asarray(values, dtype=xp.float64)
     return wide
+
+
+def sqrt(values: Array) -> Array:
+    root: Array = namespace(values).sqrt(values)
+    return root
+
+
+def exp(values: Array) -> Array:
+    power: Array = namespace(values).exp(values)
+    return power
+
+
+def where(condition: Array, values: Array | float, others: Array | float) -> Array:
+    chosen: Array = namespace(condition).where(condition, values, others)
+    return chosen
 
 
 def finite_part(values: Array) -> Array:

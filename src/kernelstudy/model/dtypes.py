@@ -81,6 +81,13 @@ def bits(values: Array) -> Array:
     return words
 
 
+def viewed_as(values: Array, dtype: str) -> Array:
+    """The same flat memory."""
+    is_torch = _is_tensor(values)
+    found: Array = values.view(getattr(_library(values), dtype) if is_torch else numpy_dtype(dtype))
+    return found
+
+
 def widened(values: Array) -> Array:
     """A copy with floats in float64. bfloat16 is shifted by hand, since its cast holds the GIL."""
     dtype = dtype_of(values)
@@ -89,12 +96,22 @@ def widened(values: Array) -> Array:
     return _cast(values, "float64" if is_float(dtype) else dtype)
 
 
+def for_numpy_code(values: Array) -> Array:
+    """A copy on the host with floats in float64, as the functions of a user's file take them."""
+    return widened(on_the_host(values))
+
+
 def narrowed(values: Array, dtype: str) -> Array:
     """A copy in `dtype`. The small floats go through float32, as they do in a kernel."""
     with np.errstate(over="ignore", invalid="ignore"):
         if is_float(dtype) and dtype not in ("float32", "float64"):
             values = _cast(values, "float32", copy=False)
         return _cast(values, dtype)
+
+
+def stored_as(values: Array, dtype: str) -> Array:
+    """As `narrowed`, but no copy of what has that dtype already."""
+    return values if dtype_of(values) == dtype else narrowed(values, dtype)
 
 
 def _cast(values: Any, dtype: str, copy: bool = True) -> Array:

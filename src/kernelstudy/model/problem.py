@@ -10,8 +10,6 @@ import numpy as np
 from kernelstudy.model.dtypes import Array, numpy_dtype
 
 MAX_ELEMENTS = 1 << 40  # in all of a problem's tensors
-LARGE_ELEMENTS = 1 << 22  # in one tensor, beyond which a GPU's study has its oracle on the GPU
-END_ELEMENTS = 1 << 19
 Shape: TypeAlias = tuple[int, ...]
 Pass: TypeAlias = Literal["forward", "backward", "both"]
 PASSES: tuple[Pass, ...] = get_args(Pass)
@@ -119,9 +117,8 @@ class Problem:
     flops: int = 0  # zero where they are not known
     accepts: bool = False  # that file's accept(...) judges the results, and no limits do
     foreign: Foreign | None = None
-    # Of a file's problem: the GPU that it is studied on, where convolutions may round to TF32.
+    # The GPU that it is studied on, if any. Its values are made and checked there.
     device: str = "cpu"
-    oracle_device: str = "cpu"  # that GPU too, if the problem is large
     choices: tuple[tuple[str, str], ...] = ()  # names and words, of a study's `scalars`
 
     @property
@@ -158,6 +155,25 @@ class Problem:
         return sorted({*self.mutated, *(self.foreign.overwritten if self.foreign else ())})
 
     @property
+    def weights_bytes(self) -> int:
+        """Of the weights that are no inputs, since each side's module holds its own copy."""
+        return self.foreign.weights_bytes if self.foreign else 0
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """On what its checks leave out."""
+        return self.foreign.notes if self.foreign else ()
+
+    @property
+    def ignores_inputs(self) -> bool:
+        return bool(self.foreign and self.foreign.ignores_inputs)
+
+    @property
+    def has_traces(self) -> bool:
+        """Whether its results are also written as FlashInfer-Bench traces."""
+        return bool(self.foreign and self.foreign.format == "definition")
+
+    @property
     def repeat_text(self) -> str:
         """What tells it from an earlier workload that has the same axes."""
         return f".{self.foreign.repeat}" if self.foreign and self.foreign.repeat > 1 else ""
@@ -173,24 +189,13 @@ class Problem:
         sizes = (operand.size for operand in (*self.inputs, *self.outputs) if not operand.shared)
         return max(1, max(sizes, default=0) // self.rows)
 
-    @property
-    def has_wide_rows(self) -> bool:
-        """Whether rows are so costly that a round changes and checks only their two ends."""
-        return self.oracle_device != "cpu" and self.row_width > 2 * END_ELEMENTS
-
-    def ends(self, operand: Operand, rows: range) -> list[range]:
-        """The span of `rows` in a tensor: whole, or its ends where rows are wide."""
-        span = self.span(operand, rows)
-        wide = self.has_wide_rows and len(span) > 2 * END_ELEMENTS
-        return [span[:END_ELEMENTS], span[-END_ELEMENTS:]] if wide else [span]
-
     def with_sources(self, sources: Mapping[str, Source]) -> "Problem":
         """By the inputs' names."""
         inputs = tuple(replace(x, source=sources.get(x.name, x.source)) for x in self.inputs)
         return replace(self, inputs=inputs)
 
     def cut(self, rows: int) -> "Problem":
-        """A problem of so many rows alone, where those lie along every tensor's first axis."""
+        """A problem of so many rows, where those lie along every tensor's first axis."""
         if rows == self.rows:
             return self
         inputs, outputs = (
@@ -220,5 +225,5 @@ def arguments(tensors: Iterable[Any], scalars: Sequence[Scalar]) -> list[Any]:
 
 
 def reader(arrays: Sequence[Array]) -> Read:
-    flat = [np.ascontiguousarray(array).reshape(-1) for array in arrays]
+    flat = [array.reshape(-1) for array in arrays]
     return lambda index, span: flat[index][span.start : span.stop]

@@ -153,7 +153,7 @@ class Limits:
 
     stretches: list[Stretch]
     whole: str  # a file under outputs/: the low limits of all results, then the high ones
-    whole_in_rounds: bool  # whether rounds check whole results too, or only the stretches
+    whole_in_rounds: bool  # older runs checked only the stretches of large results in a round
 
 
 @dataclass
@@ -175,6 +175,8 @@ class Outcome:
     calls: int = 0
     times_us: list[float] = field(default_factory=list)  # per call, in the order taken
     output: str = ""  # a hash of the whole results end to end, where they were checked
+    # In a pilot: its answers to the inputs that take turns in the rounds, with their worst errors.
+    passed: dict[str, float] = field(default_factory=dict)
     kept: list[Excerpt] = field(default_factory=list)  # one for each of the pilot's stretches
     lone_calls: int = 0  # in a pilot: how many were compared, to find a rare wrong one
     stall_us: float = 0.0  # and what rare, very long calls among them added to each

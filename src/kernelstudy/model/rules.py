@@ -18,6 +18,7 @@ class Rules:
     selection: int = 1  # of a sweep's winner
     copy: int = 1  # what the `copy` baseline must write
     unpaired: int = 1  # the ratio and interval of another tool's rounds
+    digest: int = 1  # of whole inputs and results: SHA-256, and from 2 on a checksum
 
 
-CURRENT = Rules(stopping=2, verdict=3, copy=2)
+CURRENT = Rules(stopping=2, verdict=3, copy=2, digest=2)

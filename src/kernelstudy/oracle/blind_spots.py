@@ -7,7 +7,6 @@ from itertools import islice
 
 import numpy as np
 
-from kernelstudy.base.errors import InputError
 from kernelstudy.method.judging import Expected
 from kernelstudy.model.arrays import (
     count,
@@ -37,12 +36,10 @@ class BlindSpots:
 
 
 def blind_spots(oracle: Oracle) -> BlindSpots:
-    """On the oracle's inputs. The bounds of the shipped operators are known to be tight enough."""
-    problem, found = oracle.problem, BlindSpots()
-    if problem.foreign:
-        found.doubts.extend(problem.foreign.notes)
-        if problem.foreign.ignores_inputs:
-            found.cannot_tell.append("the reference gives the same outputs on other inputs")
+    """On the oracle's inputs."""
+    problem, found = oracle.problem, BlindSpots(list(oracle.problem.notes))
+    if problem.ignores_inputs:
+        found.cannot_tell.append("the reference gives the same outputs on other inputs")
     if problem.accepts:
         return _blind_spots_of_accept(oracle)
     if problem.tolerance:
@@ -50,12 +47,10 @@ def blind_spots(oracle: Oracle) -> BlindSpots:
         found.doubts.append(
             f"TOLERANCE replaces the measured bound, with rtol {rtol:g} and atol {atol:g}"
         )
-    if not problem.file:
+    if oracle.operator.has_derived_bound:
         return found
     first_rows = oracle.rows(next(oracle.chunks()))
     first = oracle.expect(first_rows)
-    if problem.oracle_device != "cpu":
-        found.doubts.append(_confirmation(oracle, first))
     if not problem.tolerance and _is_random(oracle, first_rows):
         found.cannot_tell.append(
             "the reference gives other results each time on the same inputs. Pass its random "
@@ -66,10 +61,9 @@ def blind_spots(oracle: Oracle) -> BlindSpots:
     found.cannot_tell.extend(blind.values())
     for place, expected in enumerate(first):
         if place not in blind and namespace(expected.exact).isnan(expected.exact).any():
-            remedy = ". If that is not meant, change them: an operator's file has domain(...)"
             found.doubts.append(
-                f"The exact {expected.operand.name} holds NaN on the timed inputs"
-                + ("" if problem.foreign else remedy)
+                f"The exact {expected.operand.name} holds NaN on the timed inputs. If that is "
+                "not meant, give the problem other inputs"
             )
     return found
 
@@ -143,22 +137,12 @@ def _too_wide(expected: Expected) -> float:
     return width if width > _WIDE else 0
 
 
-def _confirmation(oracle: Oracle, first: Sequence[Expected]) -> str:
-    rows = oracle.problem.rows
-    part = f"the first of its {rows:,} rows" if rows > 1 else "all of it"
-    if not oracle.is_confirmed(first):
-        raise InputError(
-            f"{oracle.problem.operator}: in float64, its reference gives other results on the GPU "
-            "than on the CPU, so neither can be trusted. Use a smaller size."
-        )
-    return f"The float64 oracle of this large case ran on the GPU, and the CPU confirmed {part}"
-
-
 def _blind_spots_of_accept(oracle: Oracle) -> BlindSpots:
     doubt = "The operator's accept(...) judges the results, and the audit cannot repeat that"
     rows = oracle.rows(range(oracle.problem.rows))
     expected = oracle.expect(rows)
-    passes = oracle.judge(rows, expected, [np.zeros_like(one.exact) for one in expected]).ok
+    zeros = [namespace(one.exact).zeros_like(one.exact) for one in expected]
+    passes = oracle.judge(rows, expected, zeros).ok
     return BlindSpots([doubt], ["accept(...) passes zeros"] if passes else [])
 
 

@@ -1,92 +1,81 @@
-"""Hold results against an operator's float64 reference, within its error bound."""
+"""Check results against an operator's float64 reference, on the device that holds the inputs."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
-from kernelstudy.base.hashing import array_hash, document_hash
 from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.method.judging import Expected, Finding
-from kernelstudy.model.arrays import flat
-from kernelstudy.model.dtypes import Array, ulp, widened
+from kernelstudy.model.arrays import device_of, flat, moved_to, namespace
+from kernelstudy.model.dtypes import Array, on_the_host, ulp, widened
 from kernelstudy.model.problem import Problem, Read
 from kernelstudy.model.records import Fault
+from kernelstudy.oracle.memory import chunk_rows, oracle_bytes
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
 
-_CHUNK_ELEMENTS, _GPU_CHUNK_ELEMENTS = 1 << 18, 1 << 24
-_MOST_THREADS, _THREAD_BYTES = 16, 256  # for each element of its chunk, with room to spare
+_MOST_THREADS = 16
 _Sums: TypeAlias = dict[int, Bounded]  # of the shared outputs, by their places
 
 
 class Oracle:
-    """The reference for one problem and one set of inputs. Shared inputs are read once.
+    """The reference for one problem and one set of inputs, taken a chunk of rows at a time."""
 
-    `cache` keeps whatever takes every row to compute: a sum over them, or all results where the
-    rows are not independent.
-    """
-
-    def __init__(
-        self, operator: Operator, problem: Problem, read: Read, cache: Path | None = None
-    ) -> None:
-        self.problem, self.read = problem, read
-        self.operator, self._cache = operator, cache
+    def __init__(self, operator: Operator, problem: Problem, read: Read) -> None:
+        self.operator, self.problem, self.read = operator, problem, read
         self._summed = [place for place, result in enumerate(problem.results) if result.shared]
         self._sums: _Sums = {}
 
     @cached_property
+    def device(self) -> str:
+        """Where the reference runs, as `device_of` names it."""
+        return device_of(self.read(0, range(0))) if self.operator.takes_tensors else ""
+
+    @cached_property
     def _shared(self) -> dict[int, Array]:
         return {
-            index: widened(self.read(index, operand.whole)).reshape(operand.shape)
-            for index, operand in enumerate(self.problem.inputs)
+            place: self._input(self.read(place, operand.whole)).reshape(operand.shape)
+            for place, operand in enumerate(self.problem.inputs)
             if operand.shared
         }
 
+    def _input(self, stored: Array) -> Array:
+        values = moved_to(stored, self.device)
+        return widened(values) if self.operator.has_derived_bound else values
+
     def rows(self, index: range, read: Read | None = None) -> Rows:
         """The inputs of some rows; `read` gives other values for those that split by rows."""
-        problem, read = self.problem, read or self.read
-        if self.operator.given:
-            whole = (read(at, x.whole).reshape(x.shape) for at, x in enumerate(problem.inputs))
-            return Rows(problem, index, tuple(whole))
-        inputs = tuple(
-            self._shared[place]
-            if operand.shared
-            else widened(read(place, problem.span(operand, index))).reshape(len(index), -1)
-            for place, operand in enumerate(problem.inputs)
-        )
-        return Rows(problem, index, inputs)
+        problem, read, inputs = self.problem, read or self.read, []
+        for place, operand in enumerate(problem.inputs):
+            if operand.shared:
+                inputs.append(self._shared[place])
+                continue
+            values = self._input(read(place, problem.span(operand, index)))
+            if self.operator.has_derived_bound:
+                inputs.append(values.reshape(len(index), -1))
+            else:
+                inputs.append(values.reshape(problem.cut(len(index)).inputs[place].shape))
+        return Rows(problem, index, tuple(inputs))
 
     def expect(self, rows: Rows) -> list[Expected]:
         """Of each result. Nothing is expected of a sum over all rows, unless these are all."""
         return self._expected(rows.index, self._bounded(rows))
 
-    def expect_ends(self, index: range, name: str, read: Read | None = None) -> list[Expected]:
-        """Of each of `Problem.ends`, result by result. They are kept under the inputs' `name`."""
-        problem = self.problem
-        places = [
-            (at, span) for at, x in enumerate(problem.results) for span in problem.ends(x, index)
-        ]
-
-        def compute() -> list[Bounded]:
-            rows = self.rows(index, read)
-            whole = self._expected(index, self._computed(rows) if read else self._bounded(rows))
-            return [(one.exact, one.bound) for at, span in places for one in [whole[at].part(span)]]
-
-        found = zip(
-            places, self._kept("ends", [name, index.start, index.stop], compute), strict=True
-        )
-        return [Expected(problem.results[at], span.start, *pair) for (at, span), pair in found]
-
-    def is_confirmed(self, expected: Sequence[Expected]) -> bool:
-        """Whether the CPU agrees on the first row, of which `expected` must hold all."""
-        assert self.operator.on_the_cpu
-        exact = self.operator.on_the_cpu(self.rows(range(1)))
-        first = [one.part(self.problem.span(one.operand, range(1))) for one in expected]
-        return judge(first, [np.ravel(part) for part in exact]).ok
+    def is_contradicted_by_the_host(self) -> bool:
+        """Whether the host's exact values of the first row lie outside the device's bounds."""
+        if not self.device or not self.operator.exact:
+            return False
+        first = self.rows(range(1))
+        with np.errstate(all="ignore"):
+            exact = self.operator.exact(
+                replace(first, inputs=tuple(map(on_the_host, first.inputs)))
+            )
+        pairs = zip(self.expect(first), exact, strict=True)
+        return not all(one.judge(flat(values)).ok for one, values in pairs if one.span)
 
     def expect_at(self, place: int, span: range) -> Expected:
         """Of some flat elements of one result, on the oracle's own inputs."""
@@ -116,40 +105,49 @@ class Oracle:
     ) -> list[Finding]:
         """Judge each candidate's whole flat results, computing the reference once for all.
 
-        `limits` has an array of [2, size] for each result, which gets its low and high limits.
+        `limits` has a host array of [2, size] for each result, which gets its low and high limits.
         """
+
+        def keep_limits(place: int, one: Expected) -> None:
+            for side, ends in enumerate(one.limits() if limits else ()):
+                limits[place][side, one.start : one.span.stop] = on_the_host(ends)
 
         def chunk(index: range) -> tuple[list[Finding], _Sums]:
             rows = self.rows(index)
             expected = self._expected(index, bounded := self._bounded(rows))
-            for one, ends in zip(expected, limits, strict=False):
-                ends[:, one.span.start : one.span.stop] = one.limits()
+            for place, one in enumerate(expected):
+                keep_limits(place, one)
             spans = [slice(one.start, one.span.stop) for one in expected]
             parts = ([a[span] for a, span in zip(c, spans, strict=True)] for c in candidates)
             found = [self.judge(rows, expected, part) for part in parts]
             return found, {place: bounded[place] for place in self._summed}
 
+        if not candidates and not limits:
+            return []
         findings, sums, chunks = [Finding()] * len(candidates), _Sums(), list(self.chunks())
-        fitting = usable_memory_bytes() // (_THREAD_BYTES * len(chunks[0]) * self.problem.row_width)
-        with ThreadPoolExecutor(max(1, min(_MOST_THREADS, os.cpu_count() or 1, fitting))) as pool:
-            each = pool.map if len(chunks) > 1 else map  # torch's device and stream are a thread's
-            for later, parts in each(chunk, chunks if candidates or limits else ()):
+        with ThreadPoolExecutor(self._threads()) as pool:
+            # torch has threads of its own, and its device and stream belong to the calling one.
+            each = map if self.device or len(chunks) == 1 else pool.map
+            for later, parts in each(chunk, chunks):
                 findings = [a.then(b) for a, b in zip(findings, later, strict=True)]
                 sums = _added(sums, parts)
-        self._sums = sums or self._sums
+        self._sums = sums
         for place in sums if len(chunks) > 1 else ():
-            one = self._of_sum(place, sums[place])
-            if limits:
-                limits[place][:] = one.limits()
+            keep_limits(place, one := self._of_sum(place, sums[place]))
             findings = [
                 f.then(one.judge(c[place])) for f, c in zip(findings, candidates, strict=True)
             ]
         return findings
 
     def chunks(self) -> Iterator[range]:
-        elements = _CHUNK_ELEMENTS if self.problem.oracle_device == "cpu" else _GPU_CHUNK_ELEMENTS
-        count, step = self.problem.rows, max(1, elements // self.problem.row_width)
+        count, step = self.problem.rows, chunk_rows(self.problem, self.device)
         return (range(start, min(start + step, count)) for start in range(0, count, step))
+
+    def _threads(self) -> int:
+        """Together they take about half of the memory at most."""
+        each_bytes = oracle_bytes(self.problem, self.operator.has_derived_bound, "")
+        fitting = usable_memory_bytes() // (4 * max(1, each_bytes))
+        return max(1, min(_MOST_THREADS, os.cpu_count() or 1, fitting))
 
     def _expected(self, index: range, bounded: Sequence[Bounded]) -> list[Expected]:
         found = []
@@ -165,43 +163,19 @@ class Oracle:
 
     def _of_sum(self, place: int, total: Bounded) -> Expected:
         """Only the whole sum is rounded to its dtype."""
-        result, (exact, bound) = self.problem.results[place], map(np.ravel, total)
+        result, (exact, bound) = self.problem.results[place], map(flat, total)
         return Expected(result, 0, exact, bound + ulp(exact, result.dtype))
 
     def _all_sums(self) -> _Sums:
-        def compute() -> list[Bounded]:
+        if not self._sums:
             sums = _Sums()
-            for index in () if self._sums else self.chunks():
-                bounded = self._computed(self.rows(index))
+            for index in self.chunks():
+                bounded = self._bounded(self.rows(index))
                 sums = _added(sums, {place: bounded[place] for place in self._summed})
-            return list((sums or self._sums).values())
-
-        # Inputs that have a sum come from a seed or a file, and the first rows tell which.
-        found = self._kept("sums", array_hash(*self.rows(next(self.chunks())).inputs), compute)
-        self._sums = dict(zip(self._summed, found, strict=True))
+            self._sums = sums
         return self._sums
 
     def _bounded(self, rows: Rows) -> Sequence[Bounded]:
-        if self.problem.rows > 1 or not self._cache:
-            return self._computed(rows)
-        return self._kept("reference", array_hash(*rows.inputs), lambda: self._computed(rows))
-
-    def _kept(
-        self, what: str, inputs: object, compute: Callable[[], Sequence[Bounded]]
-    ) -> Sequence[Bounded]:
-        if not self._cache:
-            return compute()
-        kept = self._cache / f"{what}-{document_hash([self.problem, inputs])}.npz"
-        if kept.exists():
-            with np.load(kept) as stored:
-                arrays = list(stored.values())
-            return list(zip(arrays[::2], arrays[1::2], strict=True))
-        found, partial = compute(), kept.with_suffix(f".{os.getpid()}.npz")
-        np.savez(partial, *(array for pair in found for array in pair))
-        partial.replace(kept)
-        return found
-
-    def _computed(self, rows: Rows) -> Sequence[Bounded]:
         with np.errstate(all="ignore"):
             return self.operator.reference(rows)
 
@@ -209,7 +183,7 @@ class Oracle:
 def _added(sums: _Sums, parts: _Sums) -> _Sums:
     """The errors of different rows are independent, so their bounds add as squares."""
     return parts | {
-        place: (exact + parts[place][0], np.hypot(bound, parts[place][1]))
+        place: (exact + parts[place][0], namespace(bound).hypot(bound, parts[place][1]))
         for place, (exact, bound) in sums.items()
     }
 

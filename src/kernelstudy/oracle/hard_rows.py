@@ -1,24 +1,25 @@
 """Put a class of hard input into the rows that reach each path of a kernel."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from kernelstudy.model.arrays import copied
 from kernelstudy.model.dtypes import narrowed, widened
 from kernelstudy.model.problem import Problem
 from kernelstudy.oracle.exact import Oracle
+from kernelstudy.oracle.memory import most_rows
 from kernelstudy.oracle.operator import HardClass, Rows
 
 _END_ELEMENTS, _END_ROWS = 1024, 4
 _TILE_ROWS, _MIDDLE_ROWS = 33, 1057  # one more than a tile, and than 33 tiles
-_MIDDLE_ELEMENTS, _MOST_ELEMENTS = 1 << 18, 1 << 21
+_MIDDLE_ELEMENTS = 1 << 18
 
 
 def windows(problem: Problem, patterns: int) -> list[range]:
     """The first rows, whole tiles of the main loop, and the remainder; or else every row."""
     total, width = problem.rows, problem.row_width
     end = max(patterns, _END_ROWS, _END_ELEMENTS // width)
-    tile = min(_TILE_ROWS, _MOST_ELEMENTS // width)
-    middle = max(end, tile, min(_MIDDLE_ROWS, _MIDDLE_ELEMENTS // width))
+    middle = max(end, _TILE_ROWS, min(_MIDDLE_ROWS, _MIDDLE_ELEMENTS // width))
     if total <= middle + 2 * end:
         return [range(total)]
     start = (total - middle) // 2
@@ -26,13 +27,22 @@ def windows(problem: Problem, patterns: int) -> list[range]:
 
 
 def hard_rows(oracle: Oracle, hard: HardClass) -> Iterator[Rows]:
-    """One for each call that the class takes, with values that the inputs' dtypes can hold."""
-    problem = oracle.problem
+    """One for each call that the class takes. A window of wide rows takes several."""
     period = hard.patterns | 1  # odd, so that a pattern moves through the places in a tile
-    for window in windows(problem, hard.patterns):
+    step = most_rows(oracle.problem, oracle.device)
+    for window in windows(oracle.problem, hard.patterns):
         for first in range(0, hard.patterns, len(window)):
-            rows = oracle.rows(window)
-            rows = replace(rows, inputs=tuple(array.copy() for array in rows.inputs))
-            hard.edit(rows, [(first + row) % period % hard.patterns for row in range(len(window))])
-            pairs = zip(rows.inputs, problem.inputs, strict=True)
-            yield replace(rows, inputs=tuple(widened(narrowed(a, x.dtype)) for a, x in pairs))
+            patterns = [(first + row) % period % hard.patterns for row in range(len(window))]
+            for start in range(0, len(window), step):
+                part = slice(start, start + step)
+                yield _edited(oracle, hard, window[part], patterns[part])
+
+
+def _edited(oracle: Oracle, hard: HardClass, index: range, patterns: Sequence[int]) -> Rows:
+    """With values that the inputs' dtypes can hold."""
+    rows = Rows(oracle.problem, index, tuple(map(copied, oracle.rows(index).inputs)))
+    hard.edit(rows, patterns)
+    if not oracle.operator.has_derived_bound:  # its rows are in those dtypes already
+        return rows
+    pairs = zip(rows.inputs, oracle.problem.inputs, strict=True)
+    return replace(rows, inputs=tuple(widened(narrowed(a, x.dtype)) for a, x in pairs))

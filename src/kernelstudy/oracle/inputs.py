@@ -2,20 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
 from kernelstudy.method import seeded
-from kernelstudy.model.arrays import device_of
-from kernelstudy.model.dtypes import Array, narrowed, widened
+from kernelstudy.model.arrays import copied, device_of, flat, moved_to, tiled
+from kernelstudy.model.dtypes import Array, stored_as
 from kernelstudy.model.problem import Operand, Problem, Read
 from kernelstudy.oracle.input_files import read_stored
 from kernelstudy.oracle.operator import Operator
 from kernelstudy.oracle.rearranging import movable, rearranged
 
-_KEPT_SETS = 6
+_KEPT_SETS, _KEPT_BYTES = 6, 1 << 30  # of inputs that an operator has made, beside the newest
 
 
 @dataclass
@@ -28,7 +28,12 @@ class Inputs:
     problem: Problem
     sources: Path = Path()
     operator: Operator | None = None
-    _generated: dict[object, list[Array]] = field(default_factory=dict, init=False)
+    device: str = ""  # where the values are made, and so checked; as `device_of` names it
+    _generated: dict[object, dict[int, Array]] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        for values in self.operator.given.values() if self.operator else ():
+            self.device = device_of(values)
 
     @cached_property
     def given(self) -> dict[int, Array]:
@@ -36,17 +41,14 @@ class Inputs:
         if self.operator and self.operator.given:
             return {index: array.reshape(-1) for index, array in self.operator.given.items()}
         return {
-            index: narrowed(read_stored(self.sources / x.source.file, x.source.tensor), x.dtype)
-            .reshape(-1)
-            .view(np.ndarray)
+            index: self._placed(index, np.array(read_stored(file, x.source.tensor)))
             for index, x in enumerate(self.problem.inputs)
             if x.source.kind == "file"
+            for file in [self.sources / x.source.file]
         }
 
-    @cached_property
-    def device(self) -> str:
-        """Where the values are, and so where they are checked. See `device_of`."""
-        return next(map(device_of, self.operator.given.values()), "") if self.operator else ""
+    def _placed(self, index: int, values: Array) -> Array:
+        return moved_to(stored_as(flat(values), self.problem.inputs[index].dtype), self.device)
 
     @cached_property
     def movable(self) -> list[int]:
@@ -70,12 +72,15 @@ class Inputs:
     @property
     def are_dear(self) -> bool:
         """Whether new values in a few rows are slow to make, or to find the results of."""
-        return self.problem.rows == 1 or self.have_structure or bool(self.problem.file)
+        is_derived = self.operator is not None and self.operator.has_derived_bound
+        return self.problem.rows == 1 or self.have_structure or not is_derived
 
     def arrays(self, key: object) -> list[Array]:
         """Each whole input, in its shape."""
         read = self.reader(key)
-        return [read(i, x.whole).reshape(x.shape).copy() for i, x in enumerate(self.problem.inputs)]
+        return [
+            copied(read(i, x.whole)).reshape(x.shape) for i, x in enumerate(self.problem.inputs)
+        ]
 
     def period(self, key: object, index: int) -> Array:
         """Values to repeat through an input."""
@@ -89,7 +94,8 @@ class Inputs:
                 return self.given[index][span.start : span.stop]
             if self.problem.inputs[index].source.kind == "operator":
                 return self._from_operator(key)[index][span.start : span.stop]
-            return _seeded(self.problem.inputs[index], key, index, span)
+            period = _seeded(self.problem.inputs[index], key, index, span[: seeded.PERIOD])
+            return tiled(moved_to(period, self.device), len(span))
 
         return read
 
@@ -99,24 +105,24 @@ class Inputs:
         moved = {at: rearranged(self.given[at], inputs[at].shape, turn) for at in places}
         return lambda at, span: moved[at][span.start : span.stop] if at in moved else read(at, span)
 
-    def _from_operator(self, key: object) -> list[Array]:
+    def _from_operator(self, key: object) -> dict[int, Array]:
         if key not in self._generated:
             assert self.operator and self.operator.generate
-            if len(self._generated) == _KEPT_SETS:
+            set_bytes = sum(
+                x.size_bytes for x in self.problem.inputs if x.source.kind == "operator"
+            )
+            while len(self._generated) > min(_KEPT_SETS, _KEPT_BYTES // max(1, set_bytes)):
                 del self._generated[next(iter(self._generated))]
-            operands, plain = self.problem.inputs, seeded_inputs(self.problem, key)
+            plain = partial(seeded_input, self.problem, key)
             made = self.operator.generate(self.problem, plain, seeded.draw(1 << 63, key))
-            pairs = zip(made, operands, strict=True)
-            self._generated[key] = [narrowed(array, x.dtype).reshape(-1) for array, x in pairs]
+            self._generated[key] = {at: self._placed(at, values) for at, values in made.items()}
         return self._generated[key]
 
 
-def seeded_inputs(problem: Problem, key: object) -> list[Array]:
-    """Whole and widened, before a file or the operator has its say."""
-    return [
-        widened(_seeded(operand, key, index, operand.whole)).reshape(operand.shape)
-        for index, operand in enumerate(problem.inputs)
-    ]
+def seeded_input(problem: Problem, key: object, index: int) -> Array:
+    """Whole, before a file or the operator has its say."""
+    operand = problem.inputs[index]
+    return _seeded(operand, key, index, operand.whole).reshape(operand.shape)
 
 
 def _seeded(operand: Operand, key: object, index: int, span: range) -> Array:

@@ -5,23 +5,30 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from kernelstudy.model.dtypes import Array
-from kernelstudy.model.problem import LARGE_ELEMENTS, Pass, Problem, Scalar, Shape
+from kernelstudy.model.arrays import beside
+from kernelstudy.model.dtypes import Array, dtype_of, stored_as
+from kernelstudy.model.problem import Pass, Problem, Scalar, Shape
+from kernelstudy.oracle.memory import shortage
 from kernelstudy.oracle.passes import differentiated
 from kernelstudy.oracle.tensors import Tensor, input_operands, output_operands
 
 # (torch or mlx.core, shape, dtype) -> that library's best way to do the operator
 Form: TypeAlias = Callable[[Any, Shape, str], Callable[..., Any]]
 Bounded: TypeAlias = tuple[Array, Array]  # exact values, and how far each may be off
+Seeded: TypeAlias = Callable[[int], Array]  # an input's seeded values, whole, by its place
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Some consecutive rows of a problem, with their floats in float64."""
+    """The inputs of some consecutive rows of a problem, in NumPy or in torch.
+
+    For a derived bound, floats are in float64 and a split input is [rows, width]. Any other
+    reference gets them as a variant of so many rows would.
+    """
 
     problem: Problem
     index: range
-    inputs: tuple[Array, ...]  # a split input is [rows, width]; a shared one has its own shape
+    inputs: tuple[Array, ...]
 
     @property
     def shape(self) -> Shape:
@@ -33,6 +40,11 @@ class Rows:
 
     def scalar(self, name: str, default: float) -> float:
         return next((s.value for s in self.problem.scalars if s.name == name), default)
+
+    def overwrite(self, inputs: Sequence[Array]) -> None:
+        """With values of any dtype, from any device."""
+        for target, values in zip(self.inputs, inputs, strict=True):
+            target[...] = beside(target, stored_as(values, dtype_of(target))).reshape(target.shape)
 
 
 class LeftOut(Exception):
@@ -58,6 +70,9 @@ class Operator:
     inputs: Callable[..., Mapping[str, Any]]  # from the dims: tensors and scalars, in call order
     # For each of the problem's results. Of a shared output, these rows' part of the sum.
     reference: Callable[[Rows], Sequence[Bounded]]
+    # Whether that is a formula whose bound is known to be tight. Any other bound is measured.
+    has_derived_bound: bool = False
+    takes_tensors: bool = True  # or else its reference takes only NumPy's arrays
     # From a problem that has only its inputs: shapes or tensors, in a list or by name.
     outputs: Callable[[Problem], Mapping[str, Any] | Sequence[Any]] = like_the_first_input
     hard: tuple[HardClass, ...] = ()
@@ -70,8 +85,8 @@ class Operator:
     resize: Callable[[Shape, int], Shape] | None = None
     # Whatever else it knows of a problem, such as elements that are never read.
     refine: Callable[[Problem], Problem] = lambda problem: problem
-    # For inputs whose source is the operator: all inputs, from seeded ones and a seed.
-    generate: Callable[[Problem, Sequence[Array], int], Sequence[Array]] | None = None
+    # The inputs whose source is the operator, by their places, from seeded ones and a seed.
+    generate: Callable[[Problem, Seeded, int], Mapping[int, Array]] | None = None
     # Whether whole results are right, given their rows and exact values; in place of any bound.
     accept: Callable[[Rows, Sequence[Array], Sequence[Array]], bool] | None = None
     file: str = ""
@@ -81,12 +96,12 @@ class Operator:
     own_shapes: Callable[[], list[Shape]] = list
     own_dtype: str = ""
     tried: Callable[[Problem, Sequence[Array]], Problem] | None = None
-    # Whether the reference can run on a GPU; and its exact values from the CPU, to confirm that.
-    moves_to_a_gpu: Callable[[Problem], bool] = lambda problem: False
-    on_the_cpu: Callable[[Rows], Sequence[Array]] | None = None
+    how_to_shrink: str = "Use a smaller shape"  # for a case that does not fit in memory
+    # The reference's exact values alone, with which the host confirms a GPU's.
+    exact: Callable[[Rows], Sequence[Array]] | None = None
     # One plain call of a reference that may be random, to see whether it repeats.
     evaluate: Callable[[Rows], Sequence[Array]] | None = None
-    # Inputs that exist already, by their places. The reference then gets them unwidened.
+    # Inputs that exist already, by their places.
     given: Mapping[int, Array] = field(default_factory=dict)
     may_rearrange: bool = True  # a check may put given values in another order
     # Positive scalars that follow the inputs, but only where a study sets them; with defaults.
@@ -123,6 +138,12 @@ class Operator:
         except ValueError:
             return False
 
+    def require_room(self, problem: Problem, variants: int = 1) -> None:
+        """Raises ValueError, with the remedy, where a case cannot fit in memory."""
+        device = problem.device if self.takes_tensors else ""
+        if lack := shortage(problem, self.has_derived_bound, device, variants):
+            raise ValueError(f"{lack}. {self.how_to_shrink}")
+
     def problem(self, dims: Shape, dtype: str) -> Problem:
         """Raises ValueError, with the remedy, where the operator declares the impossible."""
         choices = {name: self.chosen.get(name, words[0]) for name, words in self.choices.items()}
@@ -134,21 +155,15 @@ class Operator:
         inputs = tuple(replace(x, shared=x.name in self.shared) for x in operands)
         hard = tuple(dict.fromkeys(hard.name for hard in self.hard))
         problem = Problem(self.name, dims, dtype, inputs, (), scalars, hard=hard, file=self.file)
-        problem = replace(problem, choices=tuple(choices.items()))
+        problem = replace(problem, choices=tuple(choices.items()), device=self.device)
         problem = replace(problem, outputs=tuple(output_operands(self.outputs(problem), dtype)))
         if self.pass_ != "forward":
             wanted = [name for name, x in declared.items() if isinstance(x, Tensor) and x.grad]
             problem = differentiated(problem, self.pass_, wanted)
         problem = self.refine(replace(problem, rows=self.rows(problem)))
-        problem = self._placed(problem) if self.file else problem
         read_bytes = sum((x.size - x.unread) * x.itemsize for x in problem.inputs)
         written_bytes = sum(result.size_bytes for result in problem.results)
         return replace(problem, moved_bytes=problem.moved_bytes or read_bytes + written_bytes)
-
-    def _placed(self, problem: Problem) -> Problem:
-        large = max(x.size for x in (*problem.inputs, *problem.outputs)) > LARGE_ELEMENTS
-        moved = large and self.moves_to_a_gpu(problem)
-        return replace(problem, device=self.device, oracle_device=self.device if moved else "cpu")
 
 
 def _layout(problem: Problem) -> object:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,14 +47,16 @@ class RunFolder:
         name = record_name(phase, shard, round)
         return read_json(self.path / name, Record, name)
 
-    def whole(self, name: str, size_bytes: int) -> bytes | None:
+    def whole(
+        self, name: str, size_bytes: int, hashed: Callable[[bytes], str] = bytes_hash
+    ) -> bytes | None:
         """A file under outputs/, which is named by its hash, if this copy of the run has it."""
         if not re.fullmatch(r"[0-9a-f]{64}\.[a-z]+", name):
             raise EvidenceError("its output's hash is malformed")
         if not (file := self.path / OUTPUTS / name).exists():
             return None
         data = read_bytes(file, size_bytes, f"{OUTPUTS}/{name}")
-        if bytes_hash(data) != file.stem or len(data) != size_bytes:
+        if len(data) != size_bytes or hashed(data) != file.stem:
             raise EvidenceError(f"{OUTPUTS}/{name}: has changed since it was recorded")
         return data
 

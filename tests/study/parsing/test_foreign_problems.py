@@ -38,7 +38,7 @@ def read(tmp_path):
 def oracle_of(found, folder, key=1):
     operator = problems.load(found, folder / "sources")
     inputs = Inputs(found, folder / "sources", operator)
-    return operator, Oracle(operator, found, inputs.reader(key), folder / "sources")
+    return operator, Oracle(operator, found, inputs.reader(key))
 
 
 def test_set_replaces_a_constant_and_those_derived_from_it(read):

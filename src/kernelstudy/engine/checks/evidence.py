@@ -10,18 +10,11 @@ from kernelstudy.base.hashing import array_hash, array_key
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method.judging import Expected
 from kernelstudy.model.dtypes import Array, on_the_host
-from kernelstudy.model.problem import Operand, Problem, Read
+from kernelstudy.model.problem import Problem, Read
 from kernelstudy.model.records import OUTPUTS, Excerpt, Limits, Outcome, Stretch
 from kernelstudy.oracle.exact import Oracle
 
-SEEDED = "seed"  # names the inputs of the protocol's seed
-_WHOLE_ELEMENTS = 1 << 23  # beyond this, a round's last block checks the edge rows
 _EDGE_ELEMENTS, _INPUT_ELEMENTS, _RESULT_ELEMENTS = 256, 1024, 512
-
-
-def is_whole_in_rounds(problem: Problem) -> bool:
-    is_small = sum(result.size for result in problem.results) <= _WHOLE_ELEMENTS
-    return is_small or (problem.rows == 1 and not problem.has_wide_rows)
 
 
 def edge_rows(problem: Problem) -> tuple[range, range]:
@@ -46,21 +39,14 @@ def stretches(problem: Problem) -> list[tuple[int, range]]:
 def expected_stretches(oracle: Oracle) -> list[Expected]:
     """`oracle` has the inputs of the protocol's seed. These few values come to the host."""
     problem = oracle.problem
-    if problem.has_wide_rows:
-        kept = [one for rows in edge_rows(problem) for one in oracle.expect_ends(rows, SEEDED)]
-        return [_within(kept, problem.results[at], span) for at, span in stretches(problem)]
-    ends = [oracle.expect(oracle.rows(rows)) for rows in edge_rows(problem)]
+    head, tail = edge_rows(problem)
+    ends = [oracle.expect(oracle.rows(rows)) for rows in dict.fromkeys((head, tail))]
     return [
         end.part(span).on_the_host()
-        if (end := ends[place % 2][index]).span
-        else oracle.expect_at(index, span)
+        if (end := ends[place % 2 % len(ends)][index]).span
+        else oracle.expect_at(index, span).on_the_host()
         for place, (index, span) in enumerate(stretches(oracle.problem))
     ]
-
-
-def _within(ends: Sequence[Expected], result: Operand, span: range) -> Expected:
-    own = (one for one in ends if one.operand == result and one.start <= span.start)
-    return next(one for one in own if span.stop <= one.span.stop).part(span)
 
 
 def keep_inputs(trial: Trial, read: Read) -> None:
@@ -89,7 +75,7 @@ def keep_limits(trial: Trial, expected: Sequence[Expected], whole: Sequence[Arra
     ]
     ends = [limits[side] for side in (0, 1) for limits in whole]
     digest = array_hash(*ends) if ends else ""
-    trial.record.limits = Limits(kept, digest, is_whole_in_rounds(trial.problem))
+    trial.record.limits = Limits(kept, digest, whole_in_rounds=True)
     if ends:
         _write(trial, ends, f"{digest}.limits")
 
@@ -117,4 +103,4 @@ def _keep(trial: Trial, values: Array) -> str:
 def _write(trial: Trial, arrays: Sequence[Array], name: str) -> None:
     file = trial.request.workspace.evidence / OUTPUTS / name
     if not file.exists():
-        write_bytes(file, b"".join(array.tobytes() for array in arrays))
+        write_bytes(file, b"".join(on_the_host(array).tobytes() for array in arrays))

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from kernelstudy.base.errors import InputError
 from kernelstudy.base.system import usable_cores
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.engine.checks import evidence
@@ -30,7 +31,7 @@ def check_first_calls(
     """Returns the variants, bound to `buffers`."""
     problem = trial.problem
     held = map(buffers.held, range(len(problem.inputs)))
-    trial.record.inputs = hashes(trial, [[trial.placed(values)] for values in held])
+    trial.record.inputs = hashes([[values] for values in held])
     evidence.keep_inputs(trial, buffers.read)
     samplers, answers = {}, []
     for outcome in trial.live():
@@ -39,21 +40,32 @@ def check_first_calls(
             outcome.guarded = sampler.guarded
             answers += _answers(trial, outcome, sampler, buffers)
         trial.shrink()
+    _require_confirmation(trial, oracle)
     results = problem.results if evidence.has_room(trial) else ()
     limits = [np.empty((2, result.size), numpy_dtype(result.dtype)) for result in results]
     digests = judge_whole(trial, oracle, answers, limits)
     expected = evidence.expected_stretches(oracle)
     evidence.keep_limits(trial, expected, limits)
-    with trial.threads(1 if problem.oracle_device == "cpu" else usable_cores()):
+    with trial.threads(1):
         blind = blind_spots(oracle)
     trial.record.doubts, trial.record.cannot_tell = blind.doubts, blind.cannot_tell
-    if problem.foreign and problem.foreign.format == "definition":
+    if problem.has_traces:
         _keep_distances(oracle, answers)
     for answer, digest in zip(answers, digests, strict=True):
         if not answer[0].output:
             keep_answer(trial, expected, answer, digest)
     check_identical(trial, {outcome.variant: results for outcome, results in answers})
     return samplers
+
+
+def _require_confirmation(trial: Trial, oracle: Oracle) -> None:
+    with trial.threads(usable_cores()):
+        is_contradicted = oracle.is_contradicted_by_the_host()
+    if is_contradicted:
+        raise InputError(
+            f"{trial.problem.operator}: in float64, its reference gives other results on the GPU "
+            "than on the CPU, so neither can be trusted. Try another size, or another torch."
+        )
 
 
 def _keep_distances(oracle: Oracle, answers: list[Answer]) -> None:
@@ -72,8 +84,9 @@ def _answers(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers)
     for step in steps:
         buffers.poison()
         step()
-        answers.append((outcome, trial.read(sampler)))
+        results = trial.read(sampler)
         trial.release(outcome, sampler, buffers)
+        answers.append((outcome, trial.held(results)))
         if not outcome.live:  # without guards, its stray write would damage the heap
             break
     return answers

@@ -13,7 +13,6 @@ import numpy as np
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.devices.definition import Buffers
-from kernelstudy.engine.checks import evidence
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method.judging import Expected, wrong_value
 from kernelstudy.model.arrays import (
@@ -45,8 +44,7 @@ def check_staleness(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buff
         trial.record.doubts.append(_UNVARIED)
     if turns and trial.request.is_round:
         turns = [turns[trial.request.round % len(turns)]]
-    whole = evidence.is_whole_in_rounds(trial.problem)
-    rows = range(trial.problem.rows) if whole else evidence.edge_rows(trial.problem)[1]
+    rows = range(trial.problem.rows)
     seed = trial.protocol.seed
     for outcome in trial.studied() if turns else ():
         sampler = samplers[outcome.variant]

@@ -1,16 +1,15 @@
 """Hold whole results against the oracle, against the copy's rule, and against each other."""
 
-import os
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TypeAlias
 
 from kernelstudy.engine.checks import evidence
 from kernelstudy.engine.trial import Trial
+from kernelstudy.method.checksum import checksum
 from kernelstudy.method.copying import judge_whole_copy
 from kernelstudy.method.judging import Expected, leeway_of, wrong_value
-from kernelstudy.model.arrays import element, first_true
+from kernelstudy.model.arrays import beside, element, first_true
 from kernelstudy.model.dtypes import Array, bits, widened
 from kernelstudy.model.problem import Read
 from kernelstudy.model.records import TIMED, Outcome
@@ -19,18 +18,15 @@ from kernelstudy.oracle.exact import Oracle, judge
 Answer: TypeAlias = tuple[Outcome, list[Array]]  # with each of its flat results
 
 
-def hashes(trial: Trial, groups: Sequence[Sequence[Array]]) -> list[str]:
-    if trial.inputs.device:  # torch has threads of its own
-        return list(map(trial.digest, groups))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(trial.digest, groups))
+def hashes(groups: Sequence[Sequence[Array]]) -> list[str]:
+    return [checksum(*arrays) for arrays in groups]
 
 
 def judge_whole(
     trial: Trial, oracle: Oracle, answers: Sequence[Answer], limits: Sequence[Array] = ()
 ) -> list[str]:
     """Each distinct answer meets the oracle once. Returns their hashes."""
-    digests = hashes(trial, [results for _, results in answers])
+    digests = hashes([results for _, results in answers])
     # An outcome's own hash is that of results which have passed already.
     new = [
         (o, results, d) for (o, results), d in zip(answers, digests, strict=True) if d != o.output
@@ -78,7 +74,7 @@ def check_identical(
         for name in members[1:]:
             pairs = zip(problem.results, answers[name], answers[members[0]], strict=True)
             for result, other, first in pairs:
-                if (differs := bits(first) != bits(other)).any():
+                if (differs := bits(first) != bits(beside(first, other))).any():
                     at = first_true(differs)
                     values = (widened(element(array, at))[0] for array in (other, first))
                     fault = replace(

@@ -35,7 +35,7 @@ def time_case(trial: Trial) -> None:
         key = schedule.round_key(request.study, request.phase, request.round, record.case)
         _Round(trial, key).run()
     for index, outcome in enumerate(record.outcomes):
-        outcome.build = Build(outcome.build.binary if outcome.build else "")
+        outcome.build, outcome.passed = Build(outcome.build.binary if outcome.build else ""), {}
         if not record.orders or index not in record.orders[0]:  # these were the pilot's
             outcome.times_us, outcome.output = [], ""
 
@@ -66,6 +66,7 @@ class _Round:
                 else:
                     self._visit_shadow(outcome)
             record.gpu = _worse_state(record.gpu, trial.device.state())
+            self._probes.end_block()
         self._probes.judge()
         check_staleness(trial, self._samplers, self._buffers)
 

@@ -48,9 +48,14 @@ def underflow(dtype: str) -> float:
 
 def overflows(exact: Array, dtype: str) -> bool:
     """Whether `dtype` cannot hold one of these finite values."""
+    xp, values = namespace(exact), flat(exact)
+    parts = (values[at] for at in pieces(values))
     if not is_float(dtype):
-        return bool((narrowed(exact, dtype) != exact).any())
-    return bool((np.isfinite(exact) > np.isfinite(narrowed(exact, dtype))).any())
+        return any((in_float64(narrowed(part, dtype)) != in_float64(part)).any() for part in parts)
+    return any(
+        (xp.isfinite(part) & ~xp.isfinite(in_float64(narrowed(part, dtype)))).any()
+        for part in parts
+    )
 
 
 def summed(terms: float, equal: bool = False) -> float:
@@ -65,7 +70,7 @@ def is_whole(array: Array) -> bool:
     if not is_float(dtype_of(array)):
         return True
     xp, values = namespace(array), flat(array)
-    parts = (values[at] for at in pieces(values))
+    parts = (values[at] if values.itemsize > 2 else widened(values[at]) for at in pieces(values))
     return all(bool(((part == part.round()) | xp.isnan(part)).all()) for part in parts)
 
 

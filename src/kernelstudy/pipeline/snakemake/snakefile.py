@@ -81,8 +81,8 @@ def builds(job: Job) -> list[str]:
 
 def build_threads(job: Job) -> int:
     """A build holds its case's tensors, so few builds of a large case may share the GPU."""
-    large = (case.problem for case in job.study.cases if case.problem.oracle_device != "cpu")
-    return 1 + max((problem.moved_bytes for problem in large), default=0) // _THREAD_BYTES
+    on_a_gpu = (case.problem for case in job.study.cases if case.problem.device != "cpu")
+    return 1 + max((problem.moved_bytes for problem in on_a_gpu), default=0) // _THREAD_BYTES
 
 
 def before(job: Job, phase: Phase, shard: str, round: str = "0") -> list[str]:

@@ -2,7 +2,6 @@
 
 import math
 
-from kernelstudy.engine.checks.evidence import is_whole_in_rounds
 from kernelstudy.method import schedule
 from kernelstudy.method.looks import job_ends, looks_of
 from kernelstudy.model.records import CaseRecord, Outcome
@@ -78,6 +77,6 @@ def _case_s(study: Study, case: Case, rounds: int) -> float:
     square = len(schedule.williams(visits))
     blocks = math.ceil(schedule.blocks_for(protocol, pilot) / square) * square
     sampling_s = blocks * (calls * protocol.samples + 1) * call_us / 1e6
-    whole_checks = 1 + rounds * is_whole_in_rounds(case.problem)
+    whole_checks = 1 + rounds
     checks_s = whole_checks * size_bytes / _CHECKED_BYTES_PER_S
     return float(visits * ((rounds + 1) * sampling_s + checks_s))

@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from kernelstudy.base.errors import suggest
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Problem
-from kernelstudy.problems.files.reference import FileOracle, call_of
+from kernelstudy.problems.behaviour import dependent_result
+from kernelstudy.problems.files.reference import FileOracle
 from kernelstudy.problems.files.user_file import UserFile
 
 KEY = "INDEPENDENT_ROWS"
-PROBED_ROWS = 3
 
 
 def with_rows(file: UserFile, problem: Problem) -> Problem:
@@ -46,15 +44,7 @@ def with_rows(file: UserFile, problem: Problem) -> Problem:
 
 
 def require_independence(oracle: FileOracle, few: Problem, inputs: Sequence[Array]) -> None:
-    """Without the first of a `few` rows, the others must give what they gave with it."""
-    rest = few.cut(few.rows - 1)
-    later = [a if x.shared else a[1:] for a, x in zip(inputs, few.inputs, strict=True)]
-    together = oracle.measure(few, call_of(few, inputs))
-    alone = oracle.measure(rest, call_of(rest, later))
-    for result, whole, part in zip(few.results, together, alone, strict=True):
-        exact = whole.exact.reshape(result.shape)[1:].reshape(part.exact.shape)
-        if not np.isclose(exact, part.exact, 0, part.bound, equal_nan=True).all():
-            raise oracle.file.error(
-                KEY,
-                f"a row of {result.name} depends on other rows, or on its own place. Remove {KEY}.",
-            )
+    if result := dependent_result(oracle.exact, few, inputs):
+        raise oracle.file.error(
+            KEY, f"a row of {result.name} depends on other rows, or on its own place. Remove {KEY}."
+        )

@@ -9,20 +9,27 @@ from typing import Any
 import numpy as np
 
 from kernelstudy.base.modules import load_module
-from kernelstudy.model.dtypes import TENSOR_DTYPES, Array, is_float, numpy_dtype, widened
+from kernelstudy.model.dtypes import (
+    TENSOR_DTYPES,
+    Array,
+    for_numpy_code,
+    is_float,
+    numpy_dtype,
+    widened,
+)
 from kernelstudy.model.problem import Operand, Problem, arguments
 from kernelstudy.model.records import TIMED
 from kernelstudy.oracle.inputs import Inputs
 from kernelstudy.oracle.measured.call import Call
-from kernelstudy.oracle.operator import Form, HardClass, Operator, Rows
+from kernelstudy.oracle.memory import shortage
+from kernelstudy.oracle.operator import Form, HardClass, Operator, Rows, Seeded
 from kernelstudy.oracle.tensors import Tensor, input_operands, output_operands, shape_of
+from kernelstudy.problems.behaviour import PROBED_ROWS
 from kernelstudy.problems.default_hard import DefaultHard
-from kernelstudy.problems.files.independent_rows import PROBED_ROWS, require_independence, with_rows
+from kernelstudy.problems.files.independent_rows import KEY as ROWS_KEY
+from kernelstudy.problems.files.independent_rows import require_independence, with_rows
 from kernelstudy.problems.files.reference import FileOracle, call_of
 from kernelstudy.problems.files.user_file import UserFile, blamed
-
-# Beyond this the reference is too slow to run only for its outputs' shapes.
-_PROBED_ELEMENTS = 1 << 26
 
 
 def is_name(name: object) -> bool:
@@ -46,8 +53,8 @@ def read_operator(path: Path, root: Path | None = None) -> Operator:
         name=path.stem,
         inputs=wraps(file.get("inputs"))(partial(declared.inputs)),
         reference=oracle.reference,
-        moves_to_a_gpu=oracle.moves_to_a_gpu,
-        on_the_cpu=oracle.on_the_cpu,
+        takes_tensors=oracle.takes_tensors,
+        exact=oracle.exact_rows,
         evaluate=oracle.numpy_results,
         outputs=declared.outputs,
         hard=declared.hard(),
@@ -56,6 +63,8 @@ def read_operator(path: Path, root: Path | None = None) -> Operator:
         generate=declared.generate,
         accept=oracle.accept,
         file=str(path),
+        how_to_shrink="Use a smaller shape"
+        + ("" if file.get(ROWS_KEY) else f", or list {ROWS_KEY} in the operator's file"),
     )
 
 
@@ -87,8 +96,8 @@ class _Declared:
             return given
         name, whole = self.oracle.name(problem), self._described(problem)
         few = whole.cut(min(whole.rows, PROBED_ROWS))
-        if sum(operand.size for operand in few.inputs) > _PROBED_ELEMENTS:
-            raise self.file.error(name, "at this size, define outputs(...) too: a list of shapes.")
+        if lack := shortage(replace(few, device="cpu"), False, "", variants=0):
+            raise self.file.error(name, f"{lack}. Use a smaller shape, or list {ROWS_KEY}.")
         returned = self._probe(few)
         if not returned and not problem.mutated:
             raise self.file.error(name, f"{name} returns nothing, and no input is mutated.")
@@ -148,8 +157,8 @@ class _Declared:
         operator = Operator("", self.inputs, self.oracle.reference, generate=self.generate)
         return Inputs(problem, operator=operator).arrays("shapes")
 
-    def generate(self, problem: Problem, seeded: Sequence[Array], seed: int) -> list[Array]:
-        declared, inputs = self.inputs(*problem.dims), list(seeded)
+    def generate(self, problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
+        declared, inputs = self.inputs(*problem.dims), dict[int, Array]()
         for index, operand in enumerate(problem.forward_inputs):
             if values := getattr(declared[operand.name], "values", None):
                 made = self.file.call(values, np.random.default_rng([seed, index]))
@@ -159,7 +168,11 @@ class _Declared:
                     raise self.file.error("inputs", f"the values of {operand.name} have {shapes}.")
                 inputs[index] = widened(found if own == operand.shape else found[: problem.rows])
         if self.file.get("domain"):
-            return self._changed(problem, "domain", self.file.get("domain"), inputs)
+            whole = [
+                inputs[i] if i in inputs else for_numpy_code(seeded(i))
+                for i in range(len(problem.inputs))
+            ]
+            return dict(enumerate(self._changed(problem, "domain", self.file.get("domain"), whole)))
         return inputs
 
     def _validate(self, name: str, operands: Callable[[Any, str], object], given: Any) -> None:
@@ -195,10 +208,8 @@ class _Declared:
 
     def _edit(self, name: str, rows: Rows, patterns: Sequence[int]) -> None:
         problem = rows.problem.cut(len(rows.index))
-        inputs = [a.reshape(x.shape) for a, x in zip(rows.inputs, problem.inputs, strict=True)]
-        changed = self._changed(problem, "HARD", self.file.get("HARD")[name], inputs)
-        for target, array in zip(rows.inputs, changed, strict=True):
-            target[...] = array.reshape(target.shape)
+        inputs = list(map(for_numpy_code, rows.inputs))
+        rows.overwrite(self._changed(problem, "HARD", self.file.get("HARD")[name], inputs))
 
     def _changed(
         self, problem: Problem, name: str, function: Callable[..., Any], inputs: Sequence[Array]

@@ -2,17 +2,26 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.base.hashing import array_hash
-from kernelstudy.model.dtypes import Array, is_float, narrowed, widened
+from kernelstudy.base.hashing import file_hash
+from kernelstudy.method.checksum import checksum
+from kernelstudy.model.arrays import beside, device_of, finite_part, is_array, size_of
+from kernelstudy.model.dtypes import (
+    Array,
+    for_numpy_code,
+    is_float,
+    on_the_host,
+    stored_as,
+)
 from kernelstudy.model.problem import Operand, Problem, arguments
+from kernelstudy.oracle.cache import cached
 from kernelstudy.oracle.measured import of_numpy
 from kernelstudy.oracle.measured.call import Call
 from kernelstudy.oracle.measured.rounding import overflows
@@ -30,7 +39,7 @@ _FOREIGN_FLOAT64 = "The oracle runs this problem's reference on a CPU, and in fl
 def call_of(problem: Problem, inputs: Sequence[Array]) -> Call:
     """The inputs in their own shapes and types, among the scalars."""
     pairs = zip(inputs, problem.inputs, strict=True)
-    stored = [narrowed(array, x.dtype).reshape(x.shape) for array, x in pairs]
+    stored = [stored_as(array, x.dtype).reshape(x.shape) for array, x in pairs]
     scalars = {scalar.place for scalar in problem.scalars}
     places = [place for place in range(len(stored) + len(scalars)) if place not in scalars]
     return Call(arguments(stored, problem.scalars), [places[index] for index in problem.mutated])
@@ -39,7 +48,9 @@ def call_of(problem: Problem, inputs: Sequence[Array]) -> Call:
 @dataclass(frozen=True)
 class FileOracle:
     file: UserFile
-    form_of: Callable[[Problem], Callable[..., Any]] | None = None  # in place of its torch_form
+    # In place of its torch_form: the function for a problem, with its weights on a device.
+    form_of: Callable[[Problem, str], Callable[..., Any]] | None = None
+    _runs_on: dict[str, bool] = field(default_factory=dict, init=False)  # by the device
     # The last measurement, by its inputs: a hard class is tried before it is checked.
     _last: dict[tuple[Problem, str], list[Measured]] = field(default_factory=dict, init=False)
 
@@ -74,7 +85,7 @@ class FileOracle:
                 return of_numpy.evaluate(self.file.get(name), call)
             from kernelstudy.oracle.measured import of_torch
 
-            return of_torch.evaluate(self._torch_function(problem), call, problem.oracle_device)
+            return of_torch.evaluate(self._torch_function(problem, call), call, _device(call))
 
     def numpy_results(self, rows: Rows) -> list[Array]:
         """Empty for a torch form, which gets the same random numbers in every run."""
@@ -88,7 +99,8 @@ class FileOracle:
         problem, function = rows.problem, self.file.get("accept")
 
         def shaped(arrays: Sequence[Array], operands: Sequence[Operand]) -> list[Any]:
-            found = [widened(a).reshape(x.shape) for a, x in zip(arrays, operands, strict=True)]
+            pairs = zip(arrays, operands, strict=True)
+            found = [for_numpy_code(a).reshape(x.shape) for a, x in pairs]
             if self.name(problem) == "reference":
                 return found
             import torch
@@ -107,19 +119,41 @@ class FileOracle:
                 bool(function(given[1], *given[1:]))
             return False
 
-    def moves_to_a_gpu(self, problem: Problem) -> bool:
-        return self.name(problem) == "torch_form" and not problem.accepts
+    @property
+    def takes_tensors(self) -> bool:
+        return not self.file.get("reference") and not self.file.get("accept")
 
-    def on_the_cpu(self, rows: Rows) -> list[Array]:
-        from kernelstudy.oracle.measured import of_torch
+    def exact(self, problem: Problem, inputs: Sequence[Array]) -> list[Array]:
+        """Without the cost of a bound."""
+        call = call_of(problem, inputs)
+        if self.name(problem) == "reference":
+            found = self.evaluate(problem, call)
+        else:
+            from kernelstudy.oracle.measured import of_torch
 
-        problem = replace(rows.problem.cut(len(rows.index)), oracle_device="cpu")
-        with blamed(self.file.path, self.file.get("torch_form"), self._remedy):
-            return of_torch.exact(self._torch_function(problem), call_of(problem, rows.inputs))
+            with blamed(self.file.path, self.file.get("torch_form"), self._remedy):
+                found = of_torch.exact(self._torch_function(problem, call), call, _device(call))
+        self._require_sizes(problem, found)
+        return found
+
+    def exact_rows(self, rows: Rows) -> list[Array]:
+        return self.exact(rows.problem.cut(len(rows.index)), rows.inputs)
 
     def reference(self, rows: Rows) -> list[Bounded]:
-        with _ONE_AT_A_TIME if rows.problem.oracle_device == "cpu" else nullcontext():
-            return self._reference(rows.problem.cut(len(rows.index)), rows.inputs)
+        problem = rows.problem.cut(len(rows.index))
+        inputs = self.runnable(problem, rows.inputs)
+        with nullcontext() if device_of(inputs[0]) else _ONE_AT_A_TIME:
+            return self._reference(problem, inputs)
+
+    def runnable(self, problem: Problem, inputs: Sequence[Array]) -> Sequence[Array]:
+        """On the host, for a form that makes or holds tensors of the CPU, such as a table."""
+        device = device_of(inputs[0])
+        if device and device not in self._runs_on:
+            self._runs_on[device] = False
+            with suppress(InputError):
+                self.evaluate(problem, call_of(problem, inputs))
+                self._runs_on[device] = True
+        return inputs if self._runs_on.get(device, True) else list(map(on_the_host, inputs))
 
     def _reference(self, problem: Problem, inputs: Sequence[Array]) -> list[Bounded]:
         call = call_of(problem, inputs)
@@ -145,12 +179,21 @@ class FileOracle:
         return [(output.exact, bound) for output, bound in zip(found, bounds, strict=True)]
 
     def measure(self, problem: Problem, call: Call) -> list[Measured]:
-        arrays = (x for x in call.arguments if isinstance(x, np.ndarray))
-        key = problem, array_hash(*arrays)
+        key = problem, checksum(*filter(is_array, call.arguments))
         if not (found := self._last.get(key)):
             self._last.clear()
-            found = self._last[key] = self._measure(problem, call)
+            plain = self._checked(problem, call)
+            # Its results stand for whatever the file imports or reads, such as weights.
+            content = [*key, _device(call), self._file_hash, checksum(*plain)]
+            exact = plain if self.name(problem) == "reference" else []
+            del plain  # which may be large
+            measure = partial(self._measure, problem, call, exact)
+            found = self._last[key] = cached(content, _place(call), measure)
         return found
+
+    @cached_property
+    def _file_hash(self) -> str:
+        return file_hash(self.file.path)
 
     def bounds(self, problem: Problem, call: Call, found: Sequence[Measured]) -> list[Array]:
         """What the file states replaces what was measured, for the floats."""
@@ -158,33 +201,27 @@ class FileOracle:
             return [np.full(output.exact.shape, np.inf) for output in found]
         if self.tolerance:
             rtol, atol = self.tolerance
-            stated = [
-                atol + rtol * np.abs(np.nan_to_num(o.exact, posinf=0, neginf=0)) for o in found
-            ]
+            stated = [atol + rtol * abs(finite_part(output.exact)) for output in found]
         elif self.file.get("scale") and problem.pass_ == "forward":
             stated = self._from_scale(call, found)
         else:
             stated = [output.bound for output in found]
         return [b if is_float(o.dtype) else o.bound for b, o in zip(stated, found, strict=True)]
 
-    def _measure(self, problem: Problem, call: Call) -> list[Measured]:
-        if problem.oracle_device != "cpu":
-            found = self._of_torch(problem, call)
-            self._require_sizes(problem, [output.exact for output in found])
-            return found
-        dtypes = [result.dtype for result in problem.results]
-        exact = self._checked(problem, call)
-        if self.name(problem) == "torch_form":
+    def _measure(self, problem: Problem, call: Call, exact: Sequence[Array]) -> list[Measured]:
+        """`exact` is what the file's `reference` gave, if that is what says what is right."""
+        if not exact:
             return self._of_torch(problem, call)
+        dtypes = [result.dtype for result in problem.results]
         if found := self._beside_the_reference(problem, call, exact):
             return found
         with blamed(self.file.path):
             return of_numpy.measure(self.file.get("reference"), call, dtypes, exact)
 
-    def _torch_function(self, problem: Problem) -> Callable[..., Any]:
+    def _torch_function(self, problem: Problem, call: Call) -> Callable[..., Any]:
         from kernelstudy.oracle.measured import of_torch
 
-        form = self.form_of(problem) if self.form_of else self.file.get("torch_form")
+        form = self.form_of(problem, _device(call)) if self.form_of else self.file.get("torch_form")
         return form if problem.pass_ == "forward" else of_torch.differentiated(form, problem)
 
     def _of_torch(self, problem: Problem, call: Call) -> list[Measured]:
@@ -192,8 +229,11 @@ class FileOracle:
         with blamed(self.file.path, self.file.get("torch_form"), self._remedy):
             from kernelstudy.oracle.measured import of_torch
 
-            function, tf32 = self._torch_function(problem), problem.device == "cuda"
-            return of_torch.measure(function, call, dtypes, problem.oracle_device, tf32)
+            function, tf32 = (
+                self._torch_function(problem, call),
+                "cuda" in (problem.device, _device(call)),
+            )
+            return of_torch.measure(function, call, dtypes, _device(call), tf32)
 
     @property
     def _remedy(self) -> str:
@@ -217,8 +257,8 @@ class FileOracle:
 
     def _require_sizes(self, problem: Problem, results: Sequence[Array]) -> None:
         name = self.name(problem)
-        if [part.size for part in results] != [result.size for result in problem.results]:
-            given = [part.shape for part in results]
+        if list(map(size_of, results)) != [result.size for result in problem.results]:
+            given = [tuple(part.shape) for part in results]
             wanted = [result.shape for result in problem.results]
             raise self.file.error(
                 name,
@@ -228,20 +268,31 @@ class FileOracle:
 
     def _from_scale(self, call: Call, found: Sequence[Measured]) -> list[Array]:
         with blamed(self.file.path, self.file.get("scale")):
-            given = of_numpy.evaluate(self.file.get("scale"), Call(call.arguments))
+            on_host = [on_the_host(x) if is_array(x) else x for x in call.arguments]
+            given = of_numpy.evaluate(self.file.get("scale"), Call(on_host))
         try:
             scales = [np.broadcast_to(s, o.exact.shape) for s, o in zip(given, found, strict=True)]
         except ValueError:
             raise self.file.error("scale", "scale must give an array for each result.") from None
         bounds = []
         for scale, output in zip(scales, found, strict=True):
-            finite = np.isfinite(output.exact)
+            finite = np.isfinite(exact := on_the_host(output.exact))
             if not (np.isfinite(scale) & (scale >= 0))[finite].all():
                 raise self.file.error("scale", "scale must be finite, and not negative.")
-            exact, scale = (np.where(finite, part, 0.0) for part in (output.exact, scale))
+            exact, scale = (np.where(finite, part, 0.0) for part in (exact, scale))
             dtype = output.dtype if is_float(output.dtype) else "float32"
-            bounds.append(bounded(exact, scale, dtype, _ULPS, _EPSILONS)[1].reshape(exact.shape))
+            bound = bounded(exact, scale, dtype, _ULPS, _EPSILONS)[1].reshape(exact.shape)
+            bounds.append(beside(output.exact, bound))
         return bounds
+
+
+def _place(call: Call) -> str:
+    return next(map(device_of, filter(is_array, call.arguments)))
+
+
+def _device(call: Call) -> str:
+    """As torch names it, and without a GPU's number."""
+    return _place(call).partition(":")[0] or "cpu"
 
 
 def _agrees(output: Measured, exact: Array) -> bool:

@@ -44,6 +44,8 @@ def blamed(
     except (MemoryError, InputError):
         raise
     except Exception as error:
+        if type(error).__name__ == "OutOfMemoryError":  # torch's, which is no MemoryError
+            raise MemoryError(str(error)) from None
         code = getattr(function, "__code__", None)
         places = [(code.co_filename, code.co_firstlineno)] if code else []
         places += [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]

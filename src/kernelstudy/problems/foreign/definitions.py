@@ -1,6 +1,5 @@
 """Make an operator of a FlashInfer-Bench or SOL-ExecBench definition."""
 
-import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,17 +13,18 @@ from kernelstudy.base.hashing import document_hash
 from kernelstudy.base.json_files import read_as
 from kernelstudy.base.seeding import seeded
 from kernelstudy.method.seeded import draw
-from kernelstudy.model.dtypes import DTYPES, TENSOR_DTYPES, Array, is_float, narrowed, widened
+from kernelstudy.model.dtypes import DTYPES, TENSOR_DTYPES, Array, for_numpy_code, is_float
 from kernelstudy.model.problem import Foreign, Problem, Shape, Source
-from kernelstudy.oracle.operator import Operator
-from kernelstudy.oracle.tensors import Tensor
+from kernelstudy.oracle.memory import shortage
+from kernelstudy.oracle.operator import Operator, Seeded
+from kernelstudy.oracle.tensors import Tensor, input_operands
+from kernelstudy.problems.behaviour import behaviour_of
 from kernelstudy.problems.default_hard import DefaultHard
 from kernelstudy.problems.files.reference import FileOracle, call_of
 from kernelstudy.problems.files.user_file import UserFile, blamed
 from kernelstudy.problems.foreign.domains import domain_of
-from kernelstudy.problems.foreign.drawing import arrays_of, free_input, with_hard_draw
+from kernelstudy.problems.foreign.drawing import free_input, tensors_of, with_hard_draw
 from kernelstudy.problems.foreign.schema import Declared, Definition
-from kernelstudy.problems.foreign.trying import behaviour_of, require_room
 
 _INTEGERS = {"int8": 128, "int16": 1024, "int32": 1024, "int64": 1024}  # as their harnesses draw
 _REMEDY = "Check the definition's reference, and that the workload gives it valid inputs."
@@ -45,15 +45,14 @@ def read_definition(path: Path) -> Definition:
 
 def operator_of(name: str, path: Path, foreign: Foreign) -> Operator:
     source = _Source(path, read_definition(path), foreign)
-    oracle = FileOracle(UserFile(path, ModuleType(name)), lambda problem: source.in_order)
+    oracle = FileOracle(UserFile(path, ModuleType(name)), lambda problem, device: source.in_order)
     tensors = (*source.definition.inputs.values(), *source.definition.outputs.values())
     floats = (x.dtype for x in tensors if x.dtype in DTYPES and x.shape is not None)
     return Operator(
         name=name,
         inputs=source.inputs,
         reference=oracle.reference,
-        moves_to_a_gpu=oracle.moves_to_a_gpu,
-        on_the_cpu=oracle.on_the_cpu,
+        exact=oracle.exact_rows,
         outputs=source.outputs,
         hard=DefaultHard(oracle, free_input, source.harden).classes(),
         forms={"torch": lambda library, shape, dtype: source.function("run")},
@@ -64,6 +63,7 @@ def operator_of(name: str, path: Path, foreign: Foreign) -> Operator:
         own_shapes=source.shapes,
         own_dtype=next(floats, DTYPES[0]),
         tried=source.tried,
+        how_to_shrink="Give it smaller axes",
     )
 
 
@@ -114,10 +114,12 @@ class _Source:
 
     def inputs(self, *dims: int) -> dict[str, Any]:
         sizes, declared = self._sizes(dims), self.definition.inputs
-        tensors = (*declared.values(), *self.definition.outputs.values())
-        require_room([math.prod(_shape(x, sizes)) for x in tensors])
         scalars = {name: _scalar(name, x.dtype) for name, x in declared.items() if x.shape is None}
-        if scalars and self.definition.custom_inputs_entrypoint:
+        if scalars and self.definition.custom_inputs_entrypoint:  # which makes the tensors too
+            tensors = {n: _input(x, sizes) for n, x in declared.items() if n not in scalars}
+            operands = tuple(input_operands(tensors, DTYPES[0])[0])
+            if lack := shortage(Problem("", dims, "", operands, ()), False, "", variants=0):
+                raise ValueError(f"{lack}. Give it smaller axes")
             made = dict(zip(declared, self._custom(dims, 0), strict=True))
             scalars = {name: type(own)(made[name]) for name, own in scalars.items()}
         return {n: scalars[n] if n in scalars else _input(x, sizes) for n, x in declared.items()}
@@ -134,18 +136,18 @@ class _Source:
         )
         return replace(problem, inputs=inputs, foreign=self.foreign)
 
-    def generate(self, problem: Problem, normal: Sequence[Array], seed: int) -> list[Array]:
+    def generate(self, problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
         if self.definition.custom_inputs_entrypoint:
-            return self._declared(problem, arrays_of(self._custom_tensors(problem.dims, seed)))
+            return self._declared(problem, tensors_of(self._custom_tensors(problem.dims, seed)))
         names = list(self.definition.inputs)
-        domains = (domain_of(operand, names) for operand in problem.inputs)
-        return [f(values) if f else values for f, values in zip(domains, normal, strict=True)]
+        domains = enumerate(domain_of(operand, names) for operand in problem.inputs)
+        return {place: domain(for_numpy_code(seeded(place))) for place, domain in domains if domain}
 
-    def harden(self, problem: Problem, normal: Sequence[Array], seed: int) -> list[Array]:
+    def harden(self, problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
         if not self.definition.custom_inputs_entrypoint:
-            return self.generate(problem, normal, seed)
+            return self.generate(problem, seeded, seed)
         custom = partial(self._custom_tensors, problem.dims, seed)
-        return self._declared(problem, with_hard_draw(custom, normal[free_input(problem) or 0]))
+        return self._declared(problem, with_hard_draw(custom, seeded(free_input(problem) or 0)))
 
     def _custom(self, dims: Shape, seed: int) -> list[Any]:
         import torch
@@ -159,21 +161,20 @@ class _Source:
         pairs = zip(self._custom(dims, seed), self.definition.inputs.values(), strict=True)
         return [made for made, declared in pairs if declared.shape is not None]
 
-    def _declared(self, problem: Problem, made: Sequence[Array]) -> list[Array]:
-        if (shapes := [x.shape for x in made]) != [x.shape for x in problem.inputs]:
+    def _declared(self, problem: Problem, made: dict[int, Array]) -> dict[int, Array]:
+        if (shapes := [tuple(x.shape) for x in made.values()]) != [x.shape for x in problem.inputs]:
             raise InputError(
                 f"{self.path.name}: {self.definition.custom_inputs_entrypoint} makes tensors of "
                 f"the shapes {shapes}, which are not those that the definition declares."
             )
-        return [widened(narrowed(a, x.dtype)) for a, x in zip(made, problem.inputs, strict=True)]
+        return made
 
     def tried(self, problem: Problem, inputs: Sequence[Array]) -> Problem:
-        from kernelstudy.oracle.measured.lending import Lending
         from kernelstudy.oracle.measured.of_torch import tensors
 
         given = tensors(call_of(problem, inputs))
         self._require_constraints(problem, given)
-        with blamed(self.path, remedy=_REMEDY), Lending():
+        with blamed(self.path, remedy=_REMEDY):
             found = behaviour_of(self.in_order, given)
         if found.unrepeatable:
             raise ValueError(

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.model.dtypes import Array, is_float, widened
+from kernelstudy.model.arrays import beside, is_array
+from kernelstudy.model.dtypes import Array, is_float
 from kernelstudy.model.problem import Problem
 
 
@@ -14,16 +15,12 @@ def free_input(problem: Problem) -> int | None:
     return next((place for place, fits in enumerate(fit) if fits), None)
 
 
-def arrays_of(given: Sequence[Any]) -> list[Array]:
-    """The tensors among a call's arguments."""
-    import torch
-
-    from kernelstudy.oracle.measured.of_torch import array_of
-
-    return [widened(array_of(x.cpu())) for x in given if torch.is_tensor(x)]
+def tensors_of(given: Sequence[Any]) -> dict[int, Array]:
+    """Among a call's arguments, by their places among the tensors."""
+    return dict(enumerate(filter(is_array, given)))
 
 
-def with_hard_draw(draw: Callable[[], Sequence[Any]], values: Array) -> list[Array]:
+def with_hard_draw(draw: Callable[[], Sequence[Any]], values: Array) -> dict[int, Array]:
     """`values` takes the place of the first random tensor of its shape that `draw` asks for.
 
     All that `draw` then does to it stays, so a triangular matrix is still triangular.
@@ -38,11 +35,11 @@ def with_hard_draw(draw: Callable[[], Sequence[Any]], values: Array) -> list[Arr
         ) -> Any:
             made = func(*args, **(kwargs or {}))
             if waiting and func in (torch.rand, torch.randn) and made.shape == values.shape:
-                made.copy_(torch.as_tensor(waiting.pop()))
+                made.copy_(beside(made, waiting.pop()))
             return made
 
     with Substitute():
         given = draw()
     if waiting:
         raise InputError("no input is drawn by torch.rand or torch.randn")
-    return arrays_of(given)
+    return tensors_of(given)

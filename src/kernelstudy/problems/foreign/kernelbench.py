@@ -4,42 +4,34 @@ Its weights are no inputs: every side builds a module that holds its own copy of
 """
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from kernelstudy.base import kernelbench
 from kernelstudy.base.errors import InputError
-from kernelstudy.model.dtypes import Array
-from kernelstudy.model.problem import LARGE_ELEMENTS, Foreign, Problem, Shape, Source
-from kernelstudy.oracle.operator import Operator
-from kernelstudy.oracle.tensors import Tensor
-from kernelstudy.problems.default_hard import DefaultHard, has_room_for_hard_inputs
-from kernelstudy.problems.files.reference import FileOracle
+from kernelstudy.model.arrays import is_identical, moved_to
+from kernelstudy.model.dtypes import Array, dtype_of
+from kernelstudy.model.problem import Foreign, Operand, Problem, Shape, Source
+from kernelstudy.oracle.inputs import Inputs
+from kernelstudy.oracle.memory import chunk_rows, is_quick_on_the_host, shortage
+from kernelstudy.oracle.operator import Operator, Seeded
+from kernelstudy.oracle.tensors import Tensor, output_operands
+from kernelstudy.problems.behaviour import PROBED_ROWS, Behaviour, behaviour_of, dependent_result
+from kernelstudy.problems.default_hard import DefaultHard
+from kernelstudy.problems.files.reference import FileOracle, call_of
 from kernelstudy.problems.files.user_file import UserFile, blamed
-from kernelstudy.problems.foreign.drawing import arrays_of, free_input, with_hard_draw
-from kernelstudy.problems.foreign.large import (
-    Sketch,
-    independent_split,
-    require_gpu_room,
-    sketch_of,
-)
-from kernelstudy.problems.foreign.trying import (
-    Behaviour,
-    behaviour_of,
-    dtype_of,
-    require_room,
-    same,
-)
+from kernelstudy.problems.foreign.drawing import free_input, tensors_of, with_hard_draw
+from kernelstudy.problems.foreign.sketch import Sketch, sketch_of
 
 _REMEDY = "Check the problem, its dtype and `set`."
+_SMALLER = "Give it smaller sizes with `set`"
 _NAMED_BUFFERS = 3
-_SEEDED = "At this size the inputs are seeded values from the distributions that get_inputs draws"
-_NOT_HARD = "No hard inputs were tried at this size, so judge a smaller one too"
 
 
 def read_problem(name: str, path: Path, foreign: Foreign, root: Path | None = None) -> Operator:
@@ -48,79 +40,65 @@ def read_problem(name: str, path: Path, foreign: Foreign, root: Path | None = No
     if missing := [piece for piece in kernelbench.PIECES if not hasattr(module, piece)]:
         raise InputError(f"{path.name}: defines no {missing[0]}. A KernelBench problem needs it.")
     source = _Source(UserFile(path, module), foreign)
-    oracle = FileOracle(UserFile(path, ModuleType(name)), source.reference)
     return Operator(
         name=name,
         inputs=source.inputs,
-        reference=oracle.reference,
-        moves_to_a_gpu=oracle.moves_to_a_gpu,
-        on_the_cpu=oracle.on_the_cpu,
+        reference=source.oracle.reference,
+        exact=source.oracle.exact_rows,
         outputs=source.outputs,
-        hard=DefaultHard(oracle, free_input, source.harden).classes(),
+        hard=DefaultHard(source.oracle, free_input, source.harden).classes(),
         forms={"torch": lambda library, shape, dtype: source.model(dtype, foreign.training)},
         refine=source.refine,
         generate=source.generate,
         file=str(path),
         axes=(),
         own_shapes=source.shapes,
+        how_to_shrink=_SMALLER,
     )
-
-
-@dataclass(frozen=True)
-class _Tried:
-    behaviour: Behaviour
-    foreign: Foreign
-    split: list[int]  # the places of the arguments whose rows are independent
 
 
 @dataclass(frozen=True)
 class _Source:
     file: UserFile
     foreign: Foreign
-    _tried: dict[str, _Tried] = field(default_factory=dict)
-    _references: dict[tuple[str, str], Any] = field(default_factory=dict)
+    _tried: dict[str, Problem] = field(default_factory=dict)
+    _references: dict[tuple[str, bool, str], Any] = field(default_factory=dict)
+
+    @cached_property
+    def oracle(self) -> FileOracle:
+        return FileOracle(UserFile(self.file.path, ModuleType("reference")), self._reference)
 
     def model(self, dtype: str, training: bool) -> Any:
         with blamed(self.file.path, remedy=_REMEDY):
             built = kernelbench.built(self.file.get("Model"), self.file.module)
             return kernelbench.readied(built, dtype, training)
 
-    def reference(self, problem: Problem) -> Any:
+    def _reference(self, problem: Problem, device: str) -> Any:
         assert problem.foreign
-        if (key := (problem.dtype, problem.oracle_device)) not in self._references:
-            model = self.model(problem.dtype, problem.foreign.training)
-            self._references[key] = model.to(problem.oracle_device)
+        if (key := (problem.dtype, problem.foreign.training, device)) not in self._references:
+            self._references[key] = self.model(problem.dtype, problem.foreign.training).to(device)
         return self._references[key]
 
-    def _draw(self, dtype: str, seed: int) -> list[Any]:
+    def _draw(self, dtype: str, seed: int, device: str = "") -> list[Any]:
         with blamed(self.file.path, self.file.get("get_inputs"), _REMEDY):
-            return kernelbench.drawn(self.file.module, dtype, seed)
+            return kernelbench.drawn(self.file.module, dtype, seed, device)
+
+    def _device(self, problem: Problem) -> str:
+        """On which its inputs are drawn, and Model is tried."""
+        return "cpu" if is_quick_on_the_host(problem) else self.foreign.device
 
     @cached_property
-    def _large(self) -> Sketch | None:
-        """If the problem is to get seeded values, and to be tried on the GPU."""
-        if self.foreign.device == "cpu":
-            return None
-        sketch = sketch_of(partial(self._draw, "float32", 0), partial(self.model, "float32", True))
-        return sketch if sketch.is_seedable and max(sketch.sizes) > LARGE_ELEMENTS else None
+    def _sketch(self) -> Sketch:
+        return sketch_of(partial(self._draw, "float32", 0), partial(self.model, "float32", True))
 
     @cached_property
     def _declared(self) -> dict[str, Any]:
-        import torch
-
-        if self._large:
-            given = self._large.declared()
-            declared = (x if isinstance(x, Tensor) else self._declare(x) for x in given)
-            return dict(zip(self._names(len(given)), declared, strict=True))
-        sizes: list[int] = []
-        with suppress(Exception), torch.device("meta"):  # which holds no values to ask about
-            sizes += [x.numel() for x in self._draw("float32", 0) if torch.is_tensor(x)]
-            sizes += [x.numel() for x in self.model("float32", True).parameters()]
-        require_room(sizes)
-        given = self._draw("float32", 0)
-        if not any(map(torch.is_tensor, given)):
+        given = self._sketch.given or self._draw("float32", 0)
+        if not tensors_of(given):
             raise self.file.error("get_inputs", "get_inputs must return a list with a tensor.")
-        return dict(zip(self._names(len(given)), map(self._declare, given), strict=True))
+        draws = self._sketch.draws if self._sketch.is_seedable else [None] * len(given)
+        declared = (draw or self._declare(x) for x, draw in zip(given, draws, strict=True))
+        return dict(zip(self._names(len(given)), declared, strict=True))
 
     def _names(self, count: int) -> list[str]:
         _, *named = inspect.signature(self.file.get("Model").forward).parameters
@@ -150,74 +128,89 @@ class _Source:
         return self._declared
 
     def outputs(self, problem: Problem) -> list[Tensor]:
-        found = self._try(problem.dtype).behaviour.outputs
-        if not found:
-            raise ValueError("Model returns nothing, so there is nothing to judge")
-        with blamed(self.file.path, remedy="Model must return real tensors."):
-            return [Tensor(tuple(x.shape), dtype_of(x)) for x in found]
+        return [Tensor(x.shape, x.dtype) for x in self._try(problem).outputs]
 
     def refine(self, problem: Problem) -> Problem:
-        tried, tensors = self._try(problem.dtype), (*problem.inputs, *problem.outputs)
-        moved_bytes = tried.foreign.weights_bytes + sum(x.size_bytes for x in tensors)
-        problem = replace(problem, foreign=tried.foreign, moved_bytes=moved_bytes)
-        if not self._large:
-            return problem.with_sources({x.name: Source("operator") for x in problem.inputs})
-        names = [list(self._declared)[place] for place in tried.split]
-        if names:
-            inputs = tuple(replace(x, shared=x.name not in names) for x in problem.inputs)
-            problem = replace(problem, inputs=inputs, rows=problem.outputs[0].shape[0])
-        if has_room_for_hard_inputs(problem):
-            return problem
-        notes = (*tried.foreign.notes, _NOT_HARD)
-        return replace(problem, hard=(), foreign=replace(tried.foreign, notes=notes))
+        tried = self._try(problem)
+        moved_bytes = sum(x.size_bytes for x in (*tried.inputs, *tried.outputs))
+        problem = replace(problem, inputs=tried.inputs, rows=tried.rows, foreign=tried.foreign)
+        return replace(problem, moved_bytes=moved_bytes + tried.weights_bytes)
 
-    def generate(self, problem: Problem, normal: Sequence[Array], seed: int) -> list[Array]:
-        return arrays_of(self._draw(problem.dtype, seed))
+    def generate(self, problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
+        return tensors_of(self._draw(problem.dtype, seed, self._device(problem)))
 
-    def harden(self, problem: Problem, normal: Sequence[Array], seed: int) -> list[Array]:
-        if self._large:
-            return list(normal)
-        draw = partial(self._draw, problem.dtype, seed)
-        return with_hard_draw(draw, normal[free_input(problem) or 0])
+    def harden(self, problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
+        draw = partial(self._draw, problem.dtype, seed, self._device(problem))
+        return with_hard_draw(draw, seeded(free_input(problem) or 0))
 
-    def _try(self, dtype: str) -> _Tried:
+    def _try(self, problem: Problem) -> Problem:
+        """With its outputs, its rows, and all else that running Model shows."""
+        if problem.dtype not in self._tried:
+            if not self._sketch.is_seedable:
+                problem = problem.with_sources({x.name: Source("operator") for x in problem.inputs})
+            outputs = _operands([x for x in self._sketch.outputs if hasattr(x, "shape")], problem)
+            sketched = replace(problem, outputs=outputs, foreign=self.foreign)
+            self._tried[problem.dtype] = self._in_rows(sketched) or self._whole(sketched)
+            if self._device(sketched) == "cuda":
+                self._references.clear()
+                import_module("torch").cuda.empty_cache()  # the study's workers need that memory
+        return self._tried[problem.dtype]
+
+    def _whole(self, problem: Problem) -> Problem:
+        if lack := shortage(problem, False, problem.device, variants=1):
+            raise ValueError(f"{lack}. {_SMALLER}")
+        return self._behaving(problem)
+
+    def _in_rows(self, problem: Problem) -> Problem | None:
+        """If it is too large for one chunk of the oracle, and its rows are independent."""
+        for split in _splits(problem) if self._sketch.is_seedable else ():
+            few = split.cut(min(split.rows, PROBED_ROWS))
+            with suppress(InputError):  # Model knows its batch size
+                found = self._behaving(few)
+                if [x.shape for x in found.outputs] != [x.shape for x in few.outputs]:
+                    continue
+                if not dependent_result(self.oracle.exact, found, self._some_inputs(found)):
+                    return found.cut(split.rows)
+        return None
+
+    def _some_inputs(self, problem: Problem) -> Sequence[Array]:
+        device = self._device(problem)
+        if self._sketch.is_seedable:
+            return Inputs(problem, device=device).arrays("shapes")
+        return [
+            moved_to(x, device) for x in tensors_of(self._draw(problem.dtype, 0, device)).values()
+        ]
+
+    def _behaving(self, problem: Problem) -> Problem:
         """In training mode, as its own harness runs it, unless that cannot be repeated."""
-        if dtype not in self._tried:
-            tried = self._in_mode(dtype, training=True)
-            if why := tried.behaviour.unrepeatable:
-                tried = self._in_mode(dtype, training=False)
-                if still := tried.behaviour.unrepeatable:
-                    raise ValueError(
-                        f"Model {still}, even in eval mode, so no candidate can be checked "
-                        "against it. Draw the random values in get_inputs()"
-                    )
-                note = f"In training mode Model {why}, so every side runs in eval mode"
-                notes = (note, *tried.foreign.notes)
-                tried = replace(tried, foreign=replace(tried.foreign, notes=notes))
-            self._tried[dtype] = tried
-        return self._tried[dtype]
+        found, behaviour = self._in_mode(problem, training=True, notes=[])
+        if why := behaviour.unrepeatable:
+            note = f"In training mode Model {why}, so every side runs in eval mode"
+            found, behaviour = self._in_mode(problem, training=False, notes=[note])
+        if still := behaviour.unrepeatable:
+            raise ValueError(
+                f"Model {still}, even in eval mode, so no candidate can be checked "
+                "against it. Draw the random values in get_inputs()"
+            )
+        if not behaviour.outputs:
+            raise ValueError("Model returns nothing, so there is nothing to judge")
+        with blamed(self.file.path, remedy="Model must return real tensors."):
+            return replace(found, outputs=_operands(behaviour.outputs, problem))
 
-    def _in_mode(self, dtype: str, training: bool) -> _Tried:
-        from kernelstudy.oracle.measured.lending import Lending
-
-        model, split = self.model(dtype, training), list[int]()
-        if self._large:
-            model, (split, given) = model.to(self.foreign.device), self._cut(dtype, training)
-        else:
-            given = self._draw(dtype, 0)
+    def _in_mode(
+        self, problem: Problem, training: bool, notes: list[str]
+    ) -> tuple[Problem, Behaviour]:
+        model = self.model(problem.dtype, training).to(self._device(problem))
+        given = call_of(problem, self._some_inputs(problem)).arguments
         before = {name: x.clone() for name, x in model.named_buffers()}
-        with blamed(self.file.path, model.forward, _REMEDY), Lending():
+        with blamed(self.file.path, model.forward, _REMEDY):
             behaviour = behaviour_of(model, given)
-        if self._large:
-            pairs = zip(self._large.outputs, behaviour.outputs, strict=True)
-            behaviour = replace(behaviour, outputs=[whole.to(x.dtype) for whole, x in pairs])
-        state = [name for name, x in model.named_buffers() if not same(x, before.get(name, x))]
+        state = [
+            name for name, x in model.named_buffers() if not is_identical(x, before.get(name, x))
+        ]
         named = ", ".join(state[:_NAMED_BUFFERS]) + (" and more" if state[_NAMED_BUFFERS:] else "")
-        notes = []
         if state:
             notes.append(f"Model updates {named}. No output depends on that, and it is not judged")
-        if self._large:
-            notes.append(_SEEDED)
         foreign = replace(
             self.foreign,
             training=training,
@@ -226,17 +219,22 @@ class _Source:
             notes=tuple(notes),
             ignores_inputs=behaviour.ignores_inputs,
         )
-        return _Tried(behaviour, foreign, split)
+        return replace(problem, foreign=foreign), behaviour
 
-    def _cut(self, dtype: str, training: bool) -> tuple[list[int], list[Any]]:
-        """The arguments that split into independent rows, and all with only a few of those."""
-        import torch
 
-        assert self._large
-        device = self.foreign.device
-        split = independent_split(self._large, self.model("float64", training).to(device), device)
-        rows = self._large.outputs[0].shape[0] if split else 1
-        tensors = [self._large.given[at] for at in split] if split else self._large.tensors
-        row_elements = max(x.numel() for x in (*tensors, *self._large.outputs)) // rows
-        require_gpu_room(row_elements, device, "Give it smaller sizes with `set`")
-        return split, self._large.drawn(split, getattr(torch, dtype), device)
+def _operands(outputs: Sequence[Any], problem: Problem) -> tuple[Operand, ...]:
+    declared = [Tensor(tuple(x.shape), dtype_of(x)) for x in outputs]
+    return tuple(output_operands(declared, problem.dtype))
+
+
+def _splits(problem: Problem) -> Iterator[Problem]:
+    """With the rows of its outputs in all the inputs that have as many, and then in the first."""
+    counts = {x.shape[0] if x.shape else 0 for x in problem.outputs}
+    if len(counts) != 1 or not (rows := counts.pop()):
+        return
+    names = [x.name for x in problem.inputs if x.shape[:1] == (rows,)]
+    for split in dict.fromkeys(map(tuple, (names, names[:1])) if names else ()):
+        inputs = tuple(replace(x, shared=x.name not in split) for x in problem.inputs)
+        found = replace(problem, inputs=inputs, rows=rows)
+        if chunk_rows(found, problem.device) < rows:
+            yield found

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
@@ -22,7 +20,7 @@ def inputs(M: int, N: int) -> dict[str, Any]:
 def reference(rows: Rows) -> tuple[Array, Array]:
     x, y = rows.inputs
     # 1 + tanh cancels in the negative tail, which leaves an error in proportion to the sum.
-    return gelu(x + y), np.abs(x + y) + UNDERFLOW
+    return gelu(x + y), abs(x + y) + UNDERFLOW
 
 
 def gradients(rows: Rows) -> list[Bounded]:

@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, Form, HardClass, Operator, Rows
 from kernelstudy.oracle.tensors import Tensor
@@ -29,14 +27,14 @@ def reference(rows: Rows) -> list[Bounded]:
     return [
         # One ulp more than rmsnorm, since a kernel may normalize the sum as it was stored.
         bounded(exact, scale, rows.dtype, 3, 4),
-        bounded(total, np.abs(total) + UNDERFLOW, rows.dtype, 1, 1),
+        bounded(total, abs(total) + UNDERFLOW, rows.dtype, 1, 1),
     ]
 
 
 def gradients(rows: Rows) -> list[Bounded]:
     x, residual, w, dy, dsum = rows.inputs
     (dx, bound), dw = rmsnorm.gradients(replace(rows, inputs=(x + residual, w, dy)))
-    total, rounding = bounded(dx + dsum.ravel(), np.abs(dsum) + UNDERFLOW, rows.dtype, 1, 1)
+    total, rounding = bounded(dx + dsum.ravel(), abs(dsum) + UNDERFLOW, rows.dtype, 1, 1)
     return [(total, bound + rounding), (total, bound + rounding), dw]
 
 

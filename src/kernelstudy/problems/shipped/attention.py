@@ -7,8 +7,12 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import numpy as np
-
+from kernelstudy.model.arrays import (
+    counting,
+    exp,
+    namespace,
+    where,
+)
 from kernelstudy.model.dtypes import EPS, Array, spacing_at_one
 from kernelstudy.model.problem import Problem, Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
@@ -70,13 +74,14 @@ def reference(rows: Rows) -> tuple[Array, Array]:
     q, k, v = rows.inputs
     parts = (_head(q[run], k[head], v[head], last, rows.dtype) for run, head, last in _blocks(rows))
     exact, scale = zip(*parts, strict=True)
-    return np.vstack(exact), np.vstack(scale)
+    return namespace(q).concat(exact), namespace(q).concat(scale)
 
 
 def _probabilities(q: Array, k: Array, last: int) -> Array:
     scores = q @ k.T / math.sqrt(q.shape[1])
-    scores[np.arange(len(k)) > last + np.arange(len(q))[:, None]] = -np.inf
-    p: Array = np.exp(scores - scores.max(axis=1, keepdims=True))
+    hidden = counting(q, 0, len(k)) > counting(q, last, last + len(q))[:, None]
+    scores = where(hidden, -math.inf, scores)
+    p = exp(scores - namespace(q).max(scores, axis=1, keepdims=True))
     p /= p.sum(axis=1, keepdims=True)
     return p
 
@@ -85,23 +90,24 @@ def _head(q: Array, k: Array, v: Array, last: int, dtype: str) -> tuple[Array, A
     p, q = _probabilities(q, k, last), q / math.sqrt(q.shape[1])
     exact = p @ v
     # A score errs in proportion to the terms of its dot product, and so does its probability.
-    shaken = p * (np.abs(q) @ np.abs(k).T)
+    shaken = p * (abs(q) @ abs(k).T)
     # Matrix units take the probabilities in the storage type, which costs half an ulp of each.
     sums = 1 + growth(len(k)) / 2 + spacing_at_one(dtype) / 2 / (_EPSILONS * EPS)
-    scale = (p * sums + shaken) @ np.abs(v) + shaken.sum(axis=1, keepdims=True) * np.abs(exact)
+    scale = (p * sums + shaken) @ abs(v) + shaken.sum(axis=1, keepdims=True) * abs(exact)
     return exact, scale + UNDERFLOW
 
 
 def gradients(rows: Rows) -> list[Bounded]:
     q, k, v, dy = rows.inputs
-    totals = [(np.zeros(x.shape), np.zeros(x.shape)) for x in (q, k, v)]
+    xp = namespace(q)
+    totals = [(xp.zeros_like(x), xp.zeros_like(x)) for x in (q, k, v)]
     for run, head, last in _blocks(rows):
         p = _probabilities(q[run], k[head], last)
         parts = head_gradients(rows, p, q[run], k[head], v[head], dy[run])
         places: list[Any] = [run, head, head]
         for (exact, bound), (part, error), at in zip(totals, parts, places, strict=True):
             exact[at] += part
-            bound[at] = np.hypot(bound[at], error)
+            bound[at] = xp.hypot(bound[at], error)
     return totals
 
 

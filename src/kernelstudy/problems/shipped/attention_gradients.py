@@ -5,8 +5,9 @@ ds = p * (dy v^T - sum(dy * y)), dq = ds k / sqrt(D), dk = ds^T q / sqrt(D), and
 
 import math
 
-import numpy as np
-
+from kernelstudy.model.arrays import (
+    sqrt,
+)
 from kernelstudy.model.dtypes import EPS, Array, ulp
 from kernelstudy.oracle.operator import Bounded, Rows
 from kernelstudy.problems.shipped.bounds import UNDERFLOW, growth, stored
@@ -20,19 +21,19 @@ def head_gradients(rows: Rows, p: Array, q: Array, k: Array, v: Array, dy: Array
     ds = p * (dp - total)
     dq = ds @ k / root
     # A score errs in proportion to the terms of its dot product, and so does its probability.
-    shaken = np.abs(q) @ np.abs(k).T / root
+    shaken = abs(q) @ abs(k).T / root
     of_row = 1 + growth(max(keys, queries * heads // key_heads)) / 2 + _along_keys(p * shaken)
     # Matrix units take p and ds in the storage type, and the total comes from a stored y.
     of_p = p * (of_row + shaken) + ulp(p, dtype) / (8 * EPS) * (p > 0) + UNDERFLOW
-    of_dp = np.abs(dy) @ np.abs(v).T
-    of_total = _along_keys(of_p * np.abs(dp) + p * of_dp)
-    of_total += stored(dtype) / 2 * _along_keys(np.abs(dy * (p @ v)))
-    of_ds = of_p * np.abs(dp - total) + p * of_dp + ulp(ds, dtype) / (8 * EPS) * (p > 0)
-    of_dq = _product(of_ds, k) + of_total * np.abs(p @ k)
+    of_dp = abs(dy) @ abs(v).T
+    of_total = _along_keys(of_p * abs(dp) + p * of_dp)
+    of_total += stored(dtype) / 2 * _along_keys(abs(dy * (p @ v)))
+    of_ds = of_p * abs(dp - total) + p * of_dp + ulp(ds, dtype) / (8 * EPS) * (p > 0)
+    of_dq = _product(of_ds, k) + of_total * abs(p @ k)
     dk, dv = ds.T @ q / root, p.T @ dy
     # Kernels store each query head's part before they add up those of a group.
     return [
-        (dq, ulp(dq, dtype) + 4 * EPS * (of_dq / root + of_row * np.abs(dq) + UNDERFLOW)),
+        (dq, ulp(dq, dtype) + 4 * EPS * (of_dq / root + of_row * abs(dq) + UNDERFLOW)),
         (
             dk,
             2 * ulp(dk, dtype) * (dk != 0) + 4 * EPS * _product((of_ds + p * of_total).T, q) / root,
@@ -48,5 +49,5 @@ def _along_keys(values: Array) -> Array:
 
 def _product(errors: Array, factors: Array) -> Array:
     """Errors of either sign add as squares. Four times that is seven standard deviations."""
-    root: Array = 4 * np.sqrt(np.square(errors) @ np.square(factors)) + UNDERFLOW
+    root: Array = 4 * sqrt(errors**2 @ factors**2) + UNDERFLOW
     return root

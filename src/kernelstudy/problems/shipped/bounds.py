@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable
 
-import numpy as np
-
+from kernelstudy.model.arrays import flat, in_float64, sqrt, where
 from kernelstudy.model.dtypes import EPS, Array, spacing_at_one, ulp
 from kernelstudy.oracle.operator import Bounded, Rows
 
@@ -24,16 +23,13 @@ def stored(dtype: str) -> float:
 
 def root_sum_square(terms: Array, axis: int) -> Array:
     """Errors of either sign add up so. A gradient's have either, since its seed is random."""
-    root: Array = np.sqrt(np.square(terms).sum(axis, keepdims=True))
-    return root
+    return sqrt((terms * terms).sum(axis=axis, keepdims=True))
 
 
 def bounded(exact: Array, scale: Array, dtype: str, ulps: float, epsilons: float) -> Bounded:
     """ulps * ulp(exact) + epsilons * eps * scale; a scale of zero asks for the exact value."""
-    exact, scale = (np.ascontiguousarray(array, np.float64).reshape(-1) for array in (exact, scale))
-    bound = ulps * ulp(exact, dtype) + epsilons * EPS * scale
-    bound[scale == 0] = 0
-    return exact, bound
+    exact, scale = (flat(in_float64(array)) for array in (exact, scale))
+    return exact, where(scale == 0, 0.0, ulps * ulp(exact, dtype) + epsilons * EPS * scale)
 
 
 def one_output(

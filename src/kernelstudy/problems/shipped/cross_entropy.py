@@ -1,11 +1,17 @@
 """The float32 loss of each row, logsumexp(x) - x[label], or 0 where the label is -100."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
+from kernelstudy.model.arrays import (
+    counting,
+    exp,
+    in_float64,
+    namespace,
+    where,
+)
 from kernelstudy.model.dtypes import EPS, Array, spacing_at_one, ulp
 from kernelstudy.model.problem import Problem, Shape
 from kernelstudy.oracle.operator import Bounded, HardClass, Operator, Rows
@@ -26,8 +32,9 @@ def outputs(problem: Problem) -> dict[str, Tensor]:
 
 
 def logsumexp(x: Array) -> Array:
-    most = x.max(axis=1, keepdims=True)
-    total: Array = most + np.log(np.exp(x - most).sum(axis=1, keepdims=True))
+    xp = namespace(x)
+    most = xp.max(x, axis=1, keepdims=True)
+    total: Array = most + xp.log(exp(x - most).sum(axis=1, keepdims=True))
     return total
 
 
@@ -36,34 +43,38 @@ def check_labels(labels: Array, classes: int) -> None:
         raise ValueError(f"a label must be from 0 to {classes - 1}, or {IGNORED}")
 
 
+def _at_labels(x: Array, labels: Array) -> Array:
+    """An ignored label picks the first class."""
+    chosen: Array = namespace(x).take_along_axis(x, labels.clip(0, None), axis=1)
+    return chosen
+
+
 def loss(rows: Rows) -> Bounded:
     """The logarithm makes the sum's relative error absolute, and the two terms may cancel."""
     x, labels = rows.inputs
     counted, total = labels != IGNORED, logsumexp(x)
     check_labels(labels, x.shape[1])
-    chosen = np.take_along_axis(x, np.where(counted, labels, 0), axis=1)
-    scale = growth(x.shape[1]) + np.abs(total) + np.abs(chosen)
-    return bounded(
-        np.where(counted, total - chosen, 0), np.where(counted, scale, 0), "float32", 1, 4
-    )
+    chosen = _at_labels(x, labels)
+    scale = growth(x.shape[1]) + abs(total) + abs(chosen)
+    return bounded(where(counted, total - chosen, 0), where(counted, scale, 0), "float32", 1, 4)
 
 
 def gradient(rows: Rows) -> Bounded:
     x, labels, *_ = rows.inputs
     p, scale = softmax.softmax(x)
-    onehot, counted = np.arange(x.shape[1]) == labels, labels != IGNORED
+    onehot, counted = in_float64(counting(x, 0, x.shape[1]) == labels), labels != IGNORED
     # Kernels take p as exp(x - logsumexp), and may store it before they subtract the one.
     stored = onehot * spacing_at_one(rows.dtype) / (8 * EPS)
-    scale += p * (np.abs(logsumexp(x)) + stored)
-    return bounded(np.where(counted, p - onehot, 0), np.where(counted, scale, 0), rows.dtype, 1, 4)
+    scale += p * (abs(logsumexp(x)) + stored)
+    return bounded(where(counted, p - onehot, 0), where(counted, scale, 0), rows.dtype, 1, 4)
 
 
 def gradients(rows: Rows) -> list[Bounded]:
     """A kernel may store the gradient in its forward pass, and scale that."""
     x, _, dloss = rows.inputs
     exact, bound = (part.reshape(x.shape) for part in gradient(rows))
-    exact, bound = exact * dloss, bound * np.abs(dloss)
-    return [(exact, np.where(bound > 0, bound + ulp(exact, rows.dtype) + EPS * UNDERFLOW, 0))]
+    exact, bound = exact * dloss, bound * abs(dloss)
+    return [(exact, where(bound > 0, bound + ulp(exact, rows.dtype) + EPS * UNDERFLOW, 0))]
 
 
 def _with_visible_labels(of_softmax: HardClass) -> HardClass:
@@ -72,8 +83,8 @@ def _with_visible_labels(of_softmax: HardClass) -> HardClass:
     def edit(rows: Rows, patterns: Sequence[int]) -> None:
         of_softmax.edit(rows, patterns)
         x, labels, *_ = rows.inputs
-        masked = np.isinf(np.take_along_axis(x, np.maximum(labels, 0), axis=1))
-        labels[...] = np.where(masked, x.argmax(axis=1, keepdims=True), labels)
+        masked = abs(_at_labels(x, labels)) == math.inf
+        labels[...] = where(masked, namespace(x).argmax(x, axis=1, keepdims=True), labels)
 
     return replace(of_softmax, edit=edit)
 

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
+from kernelstudy.model.arrays import (
+    exp,
+)
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, Form
@@ -19,16 +20,16 @@ _SATURATED = 56  # the steepness at z = 6, where tanh is one in float32
 
 def gelu(z: Array) -> Array:
     """z/2 * (1 + tanh(t)) is z / (1 + exp(-2t)), in which nothing cancels."""
-    exact: Array = z / (1 + np.exp(-2 * _SLOPE * (z + _CUBIC * z * z * z)))
+    exact: Array = z / (1 + exp(-2 * _SLOPE * (z + _CUBIC * z * z * z)))
     return exact
 
 
 def gelu_gradient(z: Array, dy: Array, dtype: str) -> Bounded:
     twice = 2 * _SLOPE * (z + _CUBIC * z * z * z)
-    rising, falling = 1 / (1 + np.exp(-twice)), 1 / (1 + np.exp(twice))
+    rising, falling = 1 / (1 + exp(-twice)), 1 / (1 + exp(twice))
     steepness = 2 * _SLOPE * z * (1 + 3 * _CUBIC * z * z)
     # Both 1 + tanh and 1 - tanh^2 cancel, until tanh is one.
-    scale = np.abs(dy) * (1 + np.minimum(np.abs(steepness), _SATURATED) / 4) + UNDERFLOW
+    scale = abs(dy) * (1 + abs(steepness).clip(None, _SATURATED) / 4) + UNDERFLOW
     return bounded(dy * rising * (1 + steepness * falling), scale, dtype, 1, 4)
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from kernelstudy.model.arrays import (
+    namespace,
+)
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
@@ -22,12 +23,12 @@ def inputs(M: int, N: int) -> dict[str, Any]:
 def reference(rows: Rows) -> tuple[Array, Array]:
     x, u = rows.inputs
     # 1 + tanh cancels in the negative tail, which leaves an error in proportion to x.
-    return gelu(x) + u, np.abs(x) + np.abs(u) + UNDERFLOW
+    return gelu(x) + u, abs(x) + abs(u) + UNDERFLOW
 
 
 def gradients(rows: Rows) -> list[Bounded]:
     x, _, dy = rows.inputs
-    return [gelu_gradient(x, dy, rows.dtype), (dy, np.zeros_like(dy))]
+    return [gelu_gradient(x, dy, rows.dtype), (dy, namespace(dy).zeros_like(dy))]
 
 
 def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:

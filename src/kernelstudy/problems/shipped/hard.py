@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
+from kernelstudy.model.arrays import (
+    beside,
+)
 from kernelstudy.oracle.operator import HardClass, Rows
 
 EDGE_PATTERNS = 16
@@ -31,7 +32,7 @@ def scaled(name: str, *factors: float) -> HardClass:
 
     def edit(rows: Rows, row: int, pattern: int) -> None:
         factor = factors[pattern]
-        rows.inputs[0][row] *= np.clip(factor, 1e-6, 1e3) if rows.dtype == "float16" else factor
+        rows.inputs[0][row] *= min(max(factor, 1e-6), 1e3) if rows.dtype == "float16" else factor
 
     return by_row(name, len(factors), edit)
 
@@ -60,7 +61,7 @@ def _offset(rows: Rows, row: int, pattern: int) -> None:
     if pattern < 4:
         x += (1e3, -1e3, 1e4, -1e4)[pattern]
     else:
-        x[:3] = ((1000, 1001, 1002), (-1e4, 0, 1e4))[pattern - 4][: len(x)]
+        x[:3] = beside(x, ((1000.0, 1001.0, 1002.0), (-1e4, 0, 1e4))[pattern - 4][: len(x)])
         x[3:] += (1001, 0)[pattern - 4]
 
 

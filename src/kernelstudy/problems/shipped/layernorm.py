@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from kernelstudy.model.arrays import (
+    sqrt,
+)
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
@@ -27,11 +28,11 @@ def inputs(M: int, N: int) -> dict[str, Any]:
 def reference(rows: Rows) -> tuple[Array, Array]:
     (x, w, b), eps = rows.inputs, rows.scalar("eps", EPSILON)
     centred = x - x.mean(axis=1, keepdims=True)
-    gain = w / np.sqrt(np.mean(centred * centred, axis=1, keepdims=True) + eps)
+    gain = w / sqrt((centred * centred).mean(axis=1, keepdims=True) + eps)
     weighed, sums = centred * gain, growth(len(w))
     # The mean's error survives the subtraction, and the product cancels against b.
-    mean_error = np.abs(x).mean(axis=1, keepdims=True) * (1 + sums / 8)
-    scale = np.abs(gain) * mean_error + np.abs(weighed) * (1 + sums / 2) + np.abs(b)
+    mean_error = abs(x).mean(axis=1, keepdims=True) * (1 + sums / 8)
+    scale = abs(gain) * mean_error + abs(weighed) * (1 + sums / 2) + abs(b)
     return weighed + b, scale + UNDERFLOW
 
 

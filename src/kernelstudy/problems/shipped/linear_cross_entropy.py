@@ -5,8 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
+from kernelstudy.model.arrays import (
+    counting,
+    exp,
+    in_float64,
+    namespace,
+    sqrt,
+)
 from kernelstudy.model.dtypes import EPS, Array, spacing_at_one, ulp
 from kernelstudy.model.problem import Problem, Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
@@ -38,31 +43,31 @@ def refine(problem: Problem) -> Problem:
 def _logits(x: Array, w: Array, dtype: str) -> Bounded:
     """Libraries store the logits, and may store partial sums of their typical size."""
     depth, logits = x.shape[1], x @ w.T
-    of_x, of_w = (np.sqrt(np.einsum("ij,ij->i", rows, rows)) for rows in (x, w))
-    typical = np.outer(of_x, of_w / math.sqrt(depth))
+    of_x, of_w = (namespace(x).sqrt(namespace(x).einsum("ij,ij->i", a, a)) for a in (x, w))
+    typical = of_x[:, None] * (of_w / math.sqrt(depth))
     stored = spacing_at_one(dtype) / 2
-    return logits, stored * np.abs(logits) + (stored + 4 * EPS * growth(depth)) * typical
+    return logits, stored * abs(logits) + (stored + 4 * EPS * growth(depth)) * typical
 
 
 def reference(rows: Rows) -> list[Bounded]:
     x, w, labels, *dloss = rows.inputs
     check_labels(labels, len(w))
     counted = labels != IGNORED
-    onehot = np.arange(len(w)) == labels
+    onehot = counting(x, 0, len(w)) == labels
     logits, of_logits = _logits(x, w, rows.dtype)
     total = logsumexp(logits)
-    p = np.exp(logits - total) * counted
+    p = exp(logits - total) * counted
     # No logit's error moves the total further than this.
-    of_total = logsumexp(logits + of_logits) - total + 4 * EPS * (growth(len(w)) + np.abs(total))
+    of_total = logsumexp(logits + of_logits) - total + 4 * EPS * (growth(len(w)) + abs(total))
 
-    loss = np.sum(total * counted) - logits[onehot].sum()
-    of_loss = np.sum(of_total * counted) + of_logits[onehot].sum()
+    loss = (total * counted).sum() - logits[onehot].sum()
+    of_loss = (of_total * counted).sum() + of_logits[onehot].sum()
     of_loss += EPS * growth(rows.problem.rows) * loss
-    found = [] if rows.problem.pass_ == "backward" else [(np.array([loss]), np.array([of_loss]))]
+    found = [] if rows.problem.pass_ == "backward" else [(loss.reshape(1), of_loss.reshape(1))]
     if dloss:
-        highest = np.exp(np.minimum(logits - total + of_logits + of_total, 0)) * counted
-        of_p = np.maximum(highest - p, p * np.minimum(of_logits + of_total, 1))
-        found += _gradients(rows, p - onehot, of_p, dloss[0].item())
+        highest = exp((logits - total + of_logits + of_total).clip(None, 0)) * counted
+        of_p = namespace(p).maximum(highest - p, p * (of_logits + of_total).clip(None, 1))
+        found += _gradients(rows, p - in_float64(onehot), of_p, dloss[0].item())
     return found
 
 
@@ -73,13 +78,14 @@ def _gradients(rows: Rows, dlogits: Array, of_p: Array, dloss: float) -> list[Bo
     of dw. Errors of either sign add as squares, and three times that is five standard deviations.
     """
     (x, w, labels, _), dtype = rows.inputs, rows.dtype
+    xp, counted = namespace(x), in_float64(labels != IGNORED)
     relative = spacing_at_one(dtype) + 4 * EPS * growth(max(len(w), rows.problem.rows))
-    least = (ulp(np.zeros(1), dtype) + EPS * UNDERFLOW) * (1 + abs(dloss)) * (labels != IGNORED)
-    squares = np.square((of_p + relative * np.abs(dlogits)) * abs(dloss) + least)
-    largest = np.maximum(w.max(axis=1), -w.min(axis=1))
+    least = (ulp(0 * counted, dtype) + EPS * UNDERFLOW) * (1 + abs(dloss)) * counted
+    squares = ((of_p + relative * abs(dlogits)) * abs(dloss) + least) ** 2
+    largest = xp.maximum(xp.max(w, axis=1), -xp.min(w, axis=1))
     dx, dw = dlogits @ w * dloss, dlogits.T @ (x * dloss)
-    of_dx = ulp(dx, dtype) + 3 * np.sqrt(squares @ np.square(largest))[:, None]
-    return [(dx, of_dx * (labels != IGNORED)), (dw, 3 * np.sqrt(squares.T @ np.square(x)))]
+    of_dx = ulp(dx, dtype) + 3 * sqrt(squares @ largest**2)[:, None]
+    return [(dx, of_dx * counted), (dw, 3 * sqrt(squares.T @ x**2))]
 
 
 def _label_at_an_edge(rows: Rows, row: int, pattern: int) -> None:

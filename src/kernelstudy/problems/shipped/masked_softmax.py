@@ -1,12 +1,15 @@
 """Row r is the softmax of columns 0 to r mod N; the rest is exactly 0."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import numpy as np
-
+from kernelstudy.model.arrays import (
+    counting,
+    where,
+)
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Problem, Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
@@ -27,11 +30,10 @@ def visible(rows: Rows, row: int) -> int:
 
 def reference(rows: Rows) -> tuple[Array, Array]:
     x = rows.inputs[0]
-    last = np.arange(rows.index.start, rows.index.stop)[:, None] % x.shape[1]
-    hidden = np.arange(x.shape[1]) > last
-    exact, scale = softmax(np.where(hidden, -np.inf, x))
-    scale[hidden] = 0
-    return exact, scale
+    last = counting(x, rows.index.start, rows.index.stop)[:, None] % x.shape[1]
+    hidden = counting(x, 0, x.shape[1]) > last
+    exact, scale = softmax(where(hidden, -math.inf, x))
+    return exact, where(hidden, 0.0, scale)
 
 
 def gradients(rows: Rows) -> list[Bounded]:

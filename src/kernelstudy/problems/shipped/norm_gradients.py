@@ -4,8 +4,7 @@ dx = r * (g - mean(g) - z * mean(g * z)), where only a centred norm has the mean
 dw and db are the sums of dy * z and of dy over all rows.
 """
 
-import numpy as np
-
+from kernelstudy.model.arrays import sqrt
 from kernelstudy.model.dtypes import EPS, Array
 from kernelstudy.oracle.operator import Bounded, Rows
 from kernelstudy.problems.shipped.bounds import UNDERFLOW, bounded, growth, root_sum_square, stored
@@ -15,22 +14,22 @@ def norm_gradients(
     rows: Rows, x: Array, w: Array, dy: Array, eps: float, centred: bool
 ) -> list[Bounded]:
     deviation, width, g = x - _mean(x) if centred else x, len(w), dy * w
-    gain = 1 / np.sqrt(_mean(deviation * deviation) + eps)
+    gain = 1 / sqrt(_mean(deviation * deviation) + eps)
     z = deviation * gain
     shift, slope = _mean(g) * centred, _mean(gz := g * z)
     # The mean's error survives the subtraction, and the gain's enters the last term three times.
-    drift = gain * _mean(np.abs(x)) * (1 + growth(width) / 8) * centred
-    size = np.abs(z) + 4 * EPS * drift
-    terms = np.abs(g) + np.abs(shift) + 3 * np.abs(z * slope)
+    drift = gain * _mean(abs(x)) * (1 + growth(width) / 8) * centred
+    size = abs(z) + 4 * EPS * drift
+    terms = abs(g) + abs(shift) + 3 * abs(z * slope)
     relative = 1 + growth(width) / 2
     scale = terms * (relative + stored(rows.dtype))
-    scale += (size + drift) * _mean(np.abs(g) * size) + (centred + size * drift) * _mean(np.abs(g))
+    scale += (size + drift) * _mean(abs(g) * size) + (centred + size * drift) * _mean(abs(g))
     spread = centred * root_sum_square(g, 1) + size * root_sum_square(gz, 1)
     scale += 2 * stored(rows.dtype) * spread / width
     dx = bounded(gain * (g - shift - z * slope), gain * scale + UNDERFLOW, rows.dtype, 1, 4)
     down = growth(rows.problem.rows)
     # Libraries round z to the storage type, and then its product with dy.
-    dw_scale = np.abs(dy) * (np.abs(z) * (relative + down + 2 * stored(rows.dtype)) + drift)
+    dw_scale = abs(dy) * (abs(z) * (relative + down + 2 * stored(rows.dtype)) + drift)
     sums = [(dy * z, dw_scale), (dy, dy * down)][: 1 + centred]
     return [dx, *((term.sum(0), 4 * EPS * root_sum_square(of, 0)[0]) for term, of in sums)]
 

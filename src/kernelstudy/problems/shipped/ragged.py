@@ -9,9 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from kernelstudy.model.dtypes import Array
+from kernelstudy.model.arrays import (
+    beside,
+    namespace,
+    reduce_segments,
+)
+from kernelstudy.model.dtypes import Array, on_the_host
 from kernelstudy.model.problem import Problem, Source
-from kernelstudy.oracle.operator import HardClass, Operator, Rows
+from kernelstudy.oracle.operator import HardClass, Operator, Rows, Seeded
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.shipped import shapes
 from kernelstudy.problems.shipped.ragged_lengths import (
@@ -25,42 +30,49 @@ _PATTERNS, _EDITED_ROWS = 4, 256
 
 
 class Segments:
-    """The ragged rows of some groups. Each result has one value for every element."""
+    """The ragged rows of some groups. Each result has one value for every element.
+
+    Their starts and lengths are on the host, and their values may be anywhere.
+    """
 
     def __init__(self, rows: Rows) -> None:
-        offsets, span = rows.inputs[1], _span(rows)
+        offsets, span = on_the_host(rows.inputs[1]), _span(rows)
         width = len(span) // len(rows.index)
         if offsets[0] != 0 or offsets[-1] != rows.problem.inputs[0].size:
             raise ValueError(f"offsets must run from 0 to {rows.problem.inputs[0].size}")
         if (offsets[1:] < offsets[:-1]).any():
             raise ValueError("offsets must never fall")
-        edges = np.unique(_own_offsets(rows)) - span.start
+        edges = np.unique(offsets[_own_offsets(offsets, span)]) - span.start
         if not len(edges) or edges[0] != 0 or edges[-1] != len(span):
             raise ValueError(f"a row must start at each multiple of {width}")
         self.starts, self.lengths = edges[:-1], np.diff(edges)  # of those that are not empty
+        self._lengths = beside(rows.inputs[0], self.lengths.astype(np.int64))
 
-    def each(self, of_rows: Array) -> Array:
-        return np.repeat(of_rows, self.lengths)[None]
+    def _each(self, of_rows: Array) -> Array:
+        repeated: Array = namespace(of_rows).repeat(of_rows, self._lengths)
+        return repeated[None]
 
     def sum(self, values: Array) -> Array:
-        return self.each(np.add.reduceat(values.ravel(), self.starts))
+        return self._each(reduce_segments(values.ravel(), self._lengths, "sum"))
 
     def max(self, values: Array) -> Array:
-        return self.each(np.maximum.reduceat(values.ravel(), self.starts))
+        return self._each(reduce_segments(values.ravel(), self._lengths, "max"))
 
     def of_length(self, function: Callable[[int], float]) -> Array:
         distinct, which = np.unique(self.lengths, return_inverse=True)
-        return self.each(np.array([function(length) for length in distinct.tolist()])[which])
+        of_rows = np.array([function(length) for length in distinct.tolist()], np.float64)[which]
+        return self._each(beside(self._lengths, of_rows))
 
 
 def _span(rows: Rows) -> range:
     return rows.problem.span(rows.problem.inputs[0], rows.index)
 
 
-def _own_offsets(rows: Rows) -> Array:
-    """A view of those that lie within the groups, or at their ends."""
-    offsets, span = rows.inputs[1], _span(rows)
-    return offsets[offsets.searchsorted(span.start) : offsets.searchsorted(span.stop, "right")]
+def _own_offsets(offsets: Array, span: range) -> slice:
+    """The places of those that lie within some groups, or at their ends."""
+    return slice(
+        int(offsets.searchsorted(span.start)), int(offsets.searchsorted(span.stop, "right"))
+    )
 
 
 def _packing(problem: Problem) -> Packing:
@@ -76,8 +88,8 @@ def _inputs(ROWS: int, LONGEST: int, *, lengths: str = DISTRIBUTIONS[0]) -> dict
     }
 
 
-def _generate(problem: Problem, seeded: Sequence[Array], seed: int) -> list[Array]:
-    return [seeded[0], _packing(problem).offsets(seed), *seeded[2:]]
+def _generate(problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
+    return {1: _packing(problem).offsets(seed)}
 
 
 def _in_ragged_rows(dense: HardClass) -> HardClass:
@@ -88,7 +100,7 @@ def _in_ragged_rows(dense: HardClass) -> HardClass:
         spread = np.linspace(0, len(segments.starts) - 1, _EDITED_ROWS).astype(int)
         first = chosen[0] * -(-dense.patterns // _PATTERNS)
         for pattern, row in enumerate(np.union1d(spread, segments.lengths.argmax()), first):
-            start, length = segments.starts[row], int(segments.lengths[row])
+            start, length = int(segments.starts[row]), int(segments.lengths[row])
             alone = replace(rows.problem, dims=(1, length))
             part = values[:, start : start + length]
             dense.edit(Rows(alone, range(1), (part,)), [pattern % dense.patterns])
@@ -100,8 +112,9 @@ def _cut_anew(name: str, cut: Callable[[Array], Array]) -> HardClass:
     """`cut` gives other lengths with the same sum, from the timed ones."""
 
     def edit(rows: Rows, chosen: Sequence[int]) -> None:
-        own = _own_offsets(rows)
-        own[:] = own[0] + offsets_of(cut(np.diff(own)))
+        offsets = on_the_host(rows.inputs[1])
+        own = offsets[places := _own_offsets(offsets, _span(rows))]
+        rows.inputs[1][places] = beside(rows.inputs[1], own[0] + offsets_of(cut(np.diff(own))))
 
     return HardClass(name, 1, edit)
 

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
+from kernelstudy.model.arrays import (
+    sqrt,
+)
 from kernelstudy.model.dtypes import Array
 from kernelstudy.oracle.operator import Bounded, Rows
 from kernelstudy.problems.shipped import ragged_forms, rmsnorm
@@ -15,26 +16,26 @@ from kernelstudy.problems.shipped.rmsnorm import EPSILON
 
 def _normalized(rows: Rows, segments: Segments) -> tuple[Array, Array]:
     """The exact rows, and the gain that makes them."""
-    x, lengths = rows.inputs[0].reshape(1, -1), segments.each(segments.lengths)
-    gain = 1 / np.sqrt(segments.sum(x * x) / lengths + rows.scalar("eps", EPSILON))
+    x, lengths = rows.inputs[0].reshape(1, -1), segments.of_length(float)
+    gain = 1 / sqrt(segments.sum(x * x) / lengths + rows.scalar("eps", EPSILON))
     return x * gain, gain
 
 
 def reference(rows: Rows) -> tuple[Array, Array]:
     segments = Segments(rows)
     z, _ = _normalized(rows, segments)
-    return z, np.abs(z) * (1 + segments.of_length(growth) / 2) + UNDERFLOW
+    return z, abs(z) * (1 + segments.of_length(growth) / 2) + UNDERFLOW
 
 
 def gradients(rows: Rows) -> list[Bounded]:
     """gain * (dy - z * mean(dy * z)), bounded as in norm_gradients.py with weights of 1."""
     segments, dy, rounding = Segments(rows), rows.inputs[2].reshape(1, -1), stored(rows.dtype)
-    (z, gain), lengths = _normalized(rows, segments), segments.each(segments.lengths)
+    (z, gain), lengths = _normalized(rows, segments), segments.of_length(float)
     products = dy * z
     along = z * segments.sum(products) / lengths
-    scale = (np.abs(dy) + 3 * np.abs(along)) * (1 + segments.of_length(growth) / 2 + rounding)
-    of_sum = segments.sum(np.abs(products)) + 2 * rounding * np.sqrt(segments.sum(products**2))
-    scale += np.abs(z) * of_sum / lengths
+    scale = (abs(dy) + 3 * abs(along)) * (1 + segments.of_length(growth) / 2 + rounding)
+    of_sum = segments.sum(abs(products)) + 2 * rounding * sqrt(segments.sum(products**2))
+    scale += abs(z) * of_sum / lengths
     return [bounded(gain * (dy - along), gain * scale + UNDERFLOW, rows.dtype, 1, 4)]
 
 

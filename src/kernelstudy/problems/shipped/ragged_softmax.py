@@ -2,8 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
+from kernelstudy.model.arrays import (
+    exp,
+)
 from kernelstudy.model.dtypes import Array
 from kernelstudy.oracle.operator import Bounded, Rows
 from kernelstudy.problems.shipped import ragged_forms, softmax
@@ -16,9 +17,9 @@ def reference(rows: Rows) -> tuple[Array, Array]:
     """With the scale of the dense softmax, at each row's own length."""
     segments, x = Segments(rows), rows.inputs[0].reshape(1, -1)
     shifted = x - segments.max(x)
-    exact = np.exp(shifted)
+    exact = exp(shifted)
     exact /= segments.sum(exact)
-    return exact, exact * (segments.of_length(growth) - np.maximum(shifted, -1e3)) + UNDERFLOW
+    return exact, exact * (segments.of_length(growth) - shifted.clip(-1e3, None)) + UNDERFLOW
 
 
 def gradients(rows: Rows) -> list[Bounded]:

@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from kernelstudy.model.arrays import (
+    sqrt,
+)
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
@@ -26,9 +27,9 @@ def inputs(M: int, N: int) -> dict[str, Any]:
 
 def reference(rows: Rows) -> tuple[Array, Array]:
     x, w = rows.inputs
-    exact = x / np.sqrt(np.mean(x * x, axis=1, keepdims=True) + rows.scalar("eps", EPSILON)) * w
+    exact = x / sqrt((x * x).mean(axis=1, keepdims=True) + rows.scalar("eps", EPSILON)) * w
     # Nothing cancels, and the square root halves the sum's relative error.
-    return exact, np.abs(exact) * (1 + growth(len(w)) / 2) + UNDERFLOW
+    return exact, abs(exact) * (1 + growth(len(w)) / 2) + UNDERFLOW
 
 
 def gradients(rows: Rows) -> list[Bounded]:

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
+from kernelstudy.model.arrays import (
+    namespace,
+)
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
@@ -21,9 +22,9 @@ def inputs(M: int, N: int) -> dict[str, Any]:
 
 def reference(rows: Rows) -> tuple[Array, Array]:
     x, cos, sin = rows.inputs
-    a, b = np.split(x, 2, axis=1)
-    first, second = np.hstack([a * cos, a * sin]), np.hstack([-b * sin, b * cos])
-    return first + second, np.abs(first) + np.abs(second) + UNDERFLOW
+    xp, a, b = namespace(x), x[:, : cos.shape[1]], x[:, cos.shape[1] :]
+    first, second = xp.concat([a * cos, a * sin], axis=1), xp.concat([-b * sin, b * cos], axis=1)
+    return first + second, abs(first) + abs(second) + UNDERFLOW
 
 
 def gradients(rows: Rows) -> list[Bounded]:

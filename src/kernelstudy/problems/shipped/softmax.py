@@ -4,8 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from kernelstudy.model.arrays import (
+    counting,
+    exp,
+    namespace,
+    where,
+)
 from kernelstudy.model.dtypes import EPS, Array, ulp
 from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, HardClass, Operator, Rows
@@ -21,10 +25,10 @@ def inputs(M: int, N: int) -> dict[str, Any]:
 
 def softmax(x: Array) -> tuple[Array, Array]:
     """The exact rows and their scale: exp turns its argument's rounding into relative error."""
-    shifted = x - x.max(axis=1, keepdims=True)
-    exact = np.exp(shifted)
+    shifted = x - namespace(x).max(x, axis=1, keepdims=True)
+    exact = exp(shifted)
     exact /= exact.sum(axis=1, keepdims=True)
-    return exact, exact * (growth(x.shape[1]) - np.maximum(shifted, -1e3)) + UNDERFLOW
+    return exact, exact * (growth(x.shape[1]) - shifted.clip(-1e3, None)) + UNDERFLOW
 
 
 def softmax_gradient(
@@ -35,11 +39,9 @@ def softmax_gradient(
     row_sum: Callable[[Array], Array] = lambda terms: terms.sum(axis=1, keepdims=True),
 ) -> Bounded:
     """p * (dy - sum(p * dy)), from a p that was stored. Libraries store p * dy too."""
-    error = np.where(scale > 0, scale + 2 * ulp(p, dtype) / (4 * EPS), 0)
-    total, of_total = row_sum(p * dy), row_sum(error * np.abs(dy))
-    return bounded(
-        p * (dy - total), error * (np.abs(dy) + np.abs(total)) + p * of_total, dtype, 1, 4
-    )
+    error = where(scale > 0, scale + 2 * ulp(p, dtype) / (4 * EPS), 0.0)
+    total, of_total = row_sum(p * dy), row_sum(error * abs(dy))
+    return bounded(p * (dy - total), error * (abs(dy) + abs(total)) + p * of_total, dtype, 1, 4)
 
 
 def gradients(rows: Rows) -> list[Bounded]:
@@ -52,9 +54,9 @@ def classes(width_of: Callable[[Rows, int], int]) -> tuple[HardClass, ...]:
 
     def masked(rows: Rows, row: int, pattern: int) -> None:
         x, width = rows.inputs[0][row], width_of(rows, row)
-        columns = np.arange(width)
+        columns = counting(x, 0, width)
         kept = (columns % 2 == 0, columns <= width // 3, columns >= 2 * width // 3, columns == 0)
-        x[:width][~(kept[pattern] if pattern < len(kept) else columns == width - 1)] = -np.inf
+        x[:width][~(kept[pattern] if pattern < len(kept) else columns == width - 1)] = -math.inf
 
     return (
         hard.scaled("large", 30, 1e4),

@@ -4,8 +4,9 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from kernelstudy.model.arrays import (
+    exp,
+)
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
@@ -21,18 +22,18 @@ def inputs(M: int, N: int) -> dict[str, Any]:
 
 def reference(rows: Rows) -> tuple[Array, Array]:
     x, u = rows.inputs
-    exact = x * u / (1 + np.exp(-x))
+    exact = x * u / (1 + exp(-x))
     # In the negative tail the result is as sensitive as exp(x), until the sigmoid underflows.
-    return exact, np.abs(exact) * (2 - np.minimum(x, 0)) + UNDERFLOW * (1 + np.abs(x * u))
+    return exact, abs(exact) * (2 - x.clip(None, 0)) + UNDERFLOW * (1 + abs(x * u))
 
 
 def gradients(rows: Rows) -> list[Bounded]:
     x, u, dy = rows.inputs
-    sigmoid, tail = 1 / (1 + np.exp(-x)), 2 - np.minimum(x, 0)
-    dx, du = dy * u * sigmoid * (1 + x / (1 + np.exp(x))), dy * x * sigmoid
+    sigmoid, tail = 1 / (1 + exp(-x)), 2 - x.clip(None, 0)
+    dx, du = dy * u * sigmoid * (1 + x / (1 + exp(x))), dy * x * sigmoid
     # 1 - sigmoid cancels, until it is zero.
-    of_dx = np.abs(dy * u) * (sigmoid * tail + UNDERFLOW) * (1 + np.abs(np.minimum(x, 20)))
-    of_du = np.abs(du) * tail + UNDERFLOW * np.abs(dy * x)
+    of_dx = abs(dy * u) * (sigmoid * tail + UNDERFLOW) * (1 + abs(x.clip(None, 20)))
+    of_du = abs(du) * tail + UNDERFLOW * abs(dy * x)
     return [bounded(d, of + UNDERFLOW, rows.dtype, 2, 4) for d, of in ((dx, of_dx), (du, of_du))]
 
 

@@ -4,18 +4,15 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import cast
 
-from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.model.dtypes import DTYPES
 from kernelstudy.model.keys import BOUNDARIES
 from kernelstudy.model.problem import MAX_ELEMENTS, PASSES, Pass, Problem, Shape
 from kernelstudy.model.study import MAX_CASES, Case, case_of, shape_text
 from kernelstudy.oracle.inputs import Inputs
 from kernelstudy.oracle.operator import Operator
-from kernelstudy.problems.foreign.large import require_gpu_room
 from kernelstudy.study.parsing.fields import by_operator, thread_count
 from kernelstudy.study.parsing.operators import Operators
 from kernelstudy.study.parsing.scalars import read_scalars
@@ -80,7 +77,9 @@ def expand(
         for dtype, pass_, where, count in settings[name]:
             if (dtype, pass_) not in problems:
                 op = replace(ops[name], pass_=pass_)
-                problems[dtype, pass_] = _problem(size, op, dtype, device, variants)
+                # A GPU that is not here holds nothing: a cluster runs the study, or a stand-in.
+                counted = None if device == "cuda" and op.device == "cpu" else variants
+                problems[dtype, pass_] = _problem(size, op, dtype, counted)
             case = case_of(problems[dtype, pass_], where, count, size.control)
             cases[case.id] = case
     return tuple(cases.values())
@@ -119,13 +118,13 @@ def _sizes(fields: dict[str, Node], ops: Operators, op: Operator) -> Iterator[_S
         yield from (_Size(node, shape, control=True) for shape in read_shapes(node, op))
 
 
-def _problem(size: _Size, op: Operator, dtype: str, device: str, variants: int | None) -> Problem:
+def _problem(size: _Size, op: Operator, dtype: str, variants: int | None) -> Problem:
     if size.line:
         op = replace(op, scalars=size.line.scalars | {**op.scalars})
     with _about(size.node, f"{Path(op.file).name or op.name} at {shape_text(size.shape)}"):
         problem = op.problem(size.shape, dtype)
         problem = size.line.applied(problem) if size.line else problem
-        _check_memory(size.node, problem, device, variants)
+        _check_memory(size.node, op, problem, variants)
         if op.tried:
             return op.tried(problem, Inputs(problem, operator=op).arrays("shapes"))
         return problem
@@ -139,32 +138,9 @@ def _about(node: Node, what: str) -> Iterator[None]:
         raise node.error(f"{what}: {error}.") from None
 
 
-def _check_memory(node: Node, problem: Problem, device: str, variants: int | None) -> None:
-    text = shape_text(problem.dims)
+def _check_memory(node: Node, op: Operator, problem: Problem, variants: int | None) -> None:
     if sum(operand.size for operand in (*problem.inputs, *problem.outputs)) > MAX_ELEMENTS:
+        text = shape_text(problem.dims)
         raise node.error(f"'{text}' cannot fit in memory: over 2^40 elements. Use a smaller shape.")
-    if variants is None or (device == "cuda" and problem.oracle_device == "cpu"):
-        return
-    if problem.oracle_device != "cpu" and not problem.foreign:
-        with _about(node, f"{problem.operator} at {text}"):
-            require_gpu_room(problem.row_width, problem.oracle_device, "Use a smaller shape")
-    # Checks hold the buffers with a copy of their inputs, new inputs, every variant's results,
-    # and a row of the oracle, which takes more where its bound is measured.
-    need_bytes = (1 if device == "cuda" else 4) * sum(
-        operand.size_bytes for operand in problem.inputs
-    )
-    need_bytes += (variants + 2) * sum(result.size_bytes for result in problem.results)
-    passes = 1 if problem.pass_ == "forward" else 2
-    need_bytes += passes * (144 if problem.file and device != "cuda" else 64) * problem.row_width
-    if any(operand.source.kind == "operator" for operand in problem.inputs):
-        need_bytes += 48 * sum(operand.size for operand in problem.inputs)  # made whole, in float64
-    if need_bytes > (memory_bytes := _memory_bytes()):
-        whole = problem.file and problem.rows == 1 and not problem.foreign
-        raise node.error(
-            f"{problem.operator} at {text} needs about {need_bytes / 2**30:.1f} GiB of memory, and "
-            f"this machine has {memory_bytes / 2**30:.1f}. Use a smaller shape"
-            + (", or list INDEPENDENT_ROWS in the operator's file." if whole else ".")
-        )
-
-
-_memory_bytes = cache(usable_memory_bytes)
+    if variants is not None:
+        op.require_room(problem, variants)

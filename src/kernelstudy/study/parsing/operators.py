@@ -35,10 +35,11 @@ def read_operators(node: Node, constants: Node | None, device: str) -> Operators
         )
     given = constants.fields("`set`", names) if constants else {}
     found: Operators = {}
-    device = gpu_of(device) if known else "cpu"
+    device = gpu_of(device)
     for entry, file in entries:
         if not file:
-            operator = OPERATORS[entry.choice("operator", OPERATORS)]
+            name = entry.choice("operator", OPERATORS)
+            operator = found.get(name) or replace(OPERATORS[name], device=device)
         elif (own := known[file]) is None:
             operator = replace(_read_own(entry, file), device=device)
         else:

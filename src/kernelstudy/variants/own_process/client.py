@@ -17,7 +17,6 @@ from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 import threadpoolctl
 
 from kernelstudy.base import shipped
@@ -25,7 +24,8 @@ from kernelstudy.base.credentials import resolved
 from kernelstudy.base.errors import InputError, MissingError
 from kernelstudy.base.processes import ending
 from kernelstudy.devices.definition import Buffers
-from kernelstudy.model.dtypes import Array, numpy_dtype
+from kernelstudy.model.arrays import namespace
+from kernelstudy.model.dtypes import Array, numpy_dtype, viewed_as
 from kernelstudy.model.records import Fault, Kernel
 from kernelstudy.variants.calls.bursts import Burst, LastCall
 from kernelstudy.variants.calls.uses import Use
@@ -34,7 +34,6 @@ from kernelstudy.variants.sampler import Bind, Misbehaviour
 
 T = TypeVar("T")
 _POLL_S = 0.5
-_SENT_ELEMENTS = 1 << 23  # at once, since sending copies them several times
 # Another interpreter gets these two from this installation, and nothing else of it.
 _BOOTSTRAP = """\
 import importlib.util, sys
@@ -205,13 +204,16 @@ class RemoteSampler:
         return last
 
     def result(self, index: int, span: range) -> Array:
-        dtype = numpy_dtype(self._buffers.problem.results[index].dtype)
-        values = np.empty(len(span), dtype)
-        for start in range(0, max(1, len(span)), _SENT_ELEMENTS):
-            part = span[start : start + _SENT_ELEMENTS]
-            sent = self._process.ask("result", self._number, index, part)
-            values[start : start + _SENT_ELEMENTS] = np.frombuffer(sent, dtype)
-        return values
+        dtype, transfer = self._buffers.problem.results[index].dtype, self._buffers.transfer
+        xp, itemsize = namespace(transfer), numpy_dtype(dtype).itemsize
+        found = xp.empty(len(span) * itemsize, dtype=xp.uint8, device=transfer.device)
+        for start in range(0, max(1, len(found)), len(transfer)):
+            part = found[start : start + len(transfer)]
+            self._buffers.synchronize()
+            elements = span[start // itemsize :][: len(part) // itemsize]
+            self._process.ask("result", self._number, index, elements)
+            part[:] = transfer[: len(part)]
+        return viewed_as(found, dtype)
 
     def peak_bytes(self) -> int | None:
         found: int | None = self._ask("peak_bytes")

@@ -18,10 +18,8 @@ from kernelstudy.base.errors import KernelstudyError
 from kernelstudy.base.processes import be_expendable, scatter_memory
 from kernelstudy.devices import allocator
 from kernelstudy.devices.definition import Buffers
-from kernelstudy.devices.host_memory import release_free_pages
-from kernelstudy.devices.registry import start_device
+from kernelstudy.devices.registry import release_free_memory, start_device
 from kernelstudy.devices.threads import Threads
-from kernelstudy.model.dtypes import on_the_host
 from kernelstudy.variants.calls.arrays import free_caches
 from kernelstudy.variants.own_process.tampering import Originals
 from kernelstudy.variants.sampler import Bind, Misbehaviour, Sampler, is_full_disk, raised_of
@@ -76,9 +74,10 @@ class Server:
         buffers.synchronize()
         return answer
 
-    def result(self, number: int, index: int, span: range) -> bytes:
-        """As bytes, since two versions of NumPy cannot read each other's pickles."""
-        return on_the_host(self._samplers[number][0].result(index, span)).tobytes()
+    def result(self, number: int, index: int, span: range) -> None:
+        """Into the buffers' shared bytes, so that a GPU's results never leave it."""
+        sampler, buffers = self._samplers[number]
+        buffers.hand_over(sampler.result(index, span))
 
     def forget(self, numbers: list[int], caches: bool) -> None:
         for number in numbers:
@@ -87,7 +86,7 @@ class Server:
         if caches:
             free_caches()
         else:
-            release_free_pages()
+            release_free_memory()
 
 
 def serve(connection: Connection, threads: int) -> NoReturn:

@@ -1,0 +1,82 @@
+"""Keep measured bounds on disk, outside any run, under a hash of all that decides them."""
+
+import os
+import time
+import zipfile
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from kernelstudy.base.hashing import document_hash, file_hash
+from kernelstudy.model.arrays import moved_to
+from kernelstudy.model.dtypes import on_the_host
+from kernelstudy.oracle.measured.spread import Measured
+
+MOST_BYTES = 2 << 30  # of all entries; the one that was used longest ago goes first
+_LARGEST_SHARE = 1 / 8  # of that, for one entry
+# An entry is kept only if measuring took longer than this, and than reading it will.
+_LEAST_S, _READ_BYTES_PER_S = 0.2, 200e6
+
+
+def folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(home, "kernelstudy", "oracles")
+
+
+def cached(content: object, device: str, measure: Callable[[], list[Measured]]) -> list[Measured]:
+    """`content` is plain data. A cache that cannot be read or written only costs time."""
+    file = folder() / f"{document_hash([content, _code_hash()])}.npz"
+    with suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+        return _read(file, device)
+    start = time.monotonic()
+    found = measure()
+    size_bytes = sum(x.exact.nbytes + x.bound.nbytes for x in found)
+    is_dear = time.monotonic() - start > max(_LEAST_S, size_bytes / _READ_BYTES_PER_S)
+    if is_dear and size_bytes <= _LARGEST_SHARE * MOST_BYTES:
+        with suppress(OSError):
+            _make_room(size_bytes)
+            _write(file, found)
+    return found
+
+
+def _read(file: Path, device: str) -> list[Measured]:
+    with np.load(file) as stored:
+        os.utime(file)
+        return [
+            Measured(
+                moved_to(stored[f"exact{at}"], device),
+                moved_to(stored[f"bound{at}"], device),
+                str(dtype),
+                bool(stored["lost"][at]),
+            )
+            for at, dtype in enumerate(stored["dtypes"])
+        ]
+
+
+def _write(file: Path, found: list[Measured]) -> None:
+    arrays = {
+        "dtypes": np.array([x.dtype for x in found]),
+        "lost": np.array([x.lost for x in found]),
+        **{f"exact{at}": on_the_host(x.exact) for at, x in enumerate(found)},
+        **{f"bound{at}": on_the_host(x.bound) for at, x in enumerate(found)},
+    }
+    partial = file.with_suffix(f".{os.getpid()}.npz")
+    np.savez(partial, allow_pickle=False, **arrays)
+    partial.replace(file)
+
+
+def _make_room(size_bytes: int) -> None:
+    folder().mkdir(0o700, parents=True, exist_ok=True)  # results may come from private inputs
+    entries = [(file.stat(), file) for file in folder().glob("*.npz")]
+    for status, file in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+        size_bytes += status.st_size
+        if size_bytes > MOST_BYTES:
+            file.unlink(missing_ok=True)
+
+
+@cache
+def _code_hash() -> str:
+    return document_hash(list(map(file_hash, sorted(Path(__file__).parent.rglob("*.py")))))

@@ -1,0 +1,78 @@
+"""How much memory a case takes, and how many of its rows the oracle takes at once.
+
+A `device` is named as torch does. The host is "cpu", or nothing.
+"""
+
+from kernelstudy.base.system import gpu_memory_bytes, usable_memory_bytes
+from kernelstudy.model.problem import Problem
+from kernelstudy.oracle.measured.memory import measuring_bytes
+
+# Elements of the widest tensor. On the host, a chunk's arrays stay in the last cache. On a GPU,
+# each step on a chunk outlasts its kernel's launch.
+_HOST_CHUNK, _GPU_CHUNK = 1 << 18, 1 << 25
+_LARGEST_HOST_CHUNK = 1 << 22
+_INPUT_BYTES, _RESULT_BYTES = 16, 48  # for each element, while a derived bound is computed
+
+
+def chunk_rows(problem: Problem, device: str) -> int:
+    """Every chunk reads all the weights, so large weights call for larger chunks."""
+    weights = problem.weights_bytes // 4 + sum(x.size for x in problem.inputs if x.shared)
+    elements = max(_HOST_CHUNK, weights)
+    if _is_gpu(device) or elements > _LARGEST_HOST_CHUNK:
+        return most_rows(problem, device)
+    return max(1, elements // problem.row_width)
+
+
+def most_rows(problem: Problem, device: str) -> int:
+    """That the oracle is ever given at once."""
+    return max(1, (_GPU_CHUNK if _is_gpu(device) else _LARGEST_HOST_CHUNK) // problem.row_width)
+
+
+def is_quick_on_the_host(problem: Problem) -> bool:
+    """Whether one call costs less there than starting a GPU would."""
+    return all(x.size <= _LARGEST_HOST_CHUNK for x in (*problem.inputs, *problem.outputs))
+
+
+def oracle_bytes(problem: Problem, has_derived_bound: bool, device: str) -> int:
+    """The least that one chunk takes."""
+    rows = min(problem.rows, chunk_rows(problem, device))
+    inputs, results = (
+        [x.size if x.shared else x.size // problem.rows * rows for x in side]
+        for side in (problem.inputs, problem.results)
+    )
+    if has_derived_bound:
+        return _INPUT_BYTES * sum(inputs) + _RESULT_BYTES * sum(results)
+    return 4 * sum(inputs) + 3 * problem.weights_bytes + measuring_bytes(inputs, results)
+
+
+def shortage(problem: Problem, has_derived_bound: bool, oracle_device: str, variants: int) -> str:
+    """What a case needs and does not have, in words; or else nothing.
+
+    The problem's device holds its buffers with a copy of the inputs, and the results that are
+    being read. Every variant's results wait for the oracle there, or else on the host.
+    """
+    input_bytes = sum(x.size_bytes for x in problem.inputs)
+    result_bytes = sum(x.size_bytes for x in problem.results)
+    made_bytes = sum(x.size_bytes for x in problem.inputs if x.source.kind in ("operator", "file"))
+    needs = {False: variants * result_bytes, True: 0}  # by whether it is on a GPU
+    needs[_is_gpu(problem.device)] += (
+        2 * (input_bytes + result_bytes) + made_bytes + variants * problem.weights_bytes
+    )
+    needs[_is_gpu(oracle_device)] += oracle_bytes(problem, has_derived_bound, oracle_device)
+    for on_gpu, need_bytes in needs.items():
+        if need_bytes and need_bytes > (has_bytes := _capacity_bytes(on_gpu)):
+            memory, holder = ("GPU memory", "the GPU") if on_gpu else ("memory", "this machine")
+            return (
+                f"it needs about {need_bytes / 2**30:.1f} GiB of {memory}, and {holder} has "
+                f"{has_bytes / 2**30:.1f}"
+            )
+    return ""
+
+
+def _capacity_bytes(on_gpu: bool) -> int:
+    """A GPU that tells no size of its own shares the host's memory."""
+    return (on_gpu and gpu_memory_bytes()) or usable_memory_bytes()
+
+
+def _is_gpu(device: str) -> bool:
+    return device.startswith("cuda")

@@ -1,0 +1,76 @@
+"""Learn what a problem's reference does, by running it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from kernelstudy.model.arrays import is_identical, is_near
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.problem import Operand, Problem
+from kernelstudy.oracle.measured.call import Call
+
+PROBED_ROWS = 3
+_ORDER = 1e-2  # the most that the order of sums changes a result
+_SAME = 1e-6  # of the norm of an exact result, which may have had steps in float32
+RANDOM, REMEMBERS = "draws random numbers", "gives other outputs in a second call"
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    outputs: list[Any]  # on torch's meta device
+    overwritten: tuple[int, ...]  # among the tensors that it takes
+    unrepeatable: str  # why no candidate could be held to its outputs, if so
+    ignores_inputs: bool
+
+
+def behaviour_of(function: Callable[..., Any], given: Sequence[Any]) -> Behaviour:
+    """Of a torch function, whose format does not say what it changes or whether it is random."""
+    import torch
+
+    from kernelstudy.oracle.measured.lending import Lending
+
+    def call(copy: Callable[[Any], Any] = torch.clone) -> tuple[list[Any], tuple[int, ...]]:
+        copies = [copy(x) if torch.is_tensor(x) else x for x in given]
+        results = [torch.as_tensor(x).clone() for x in Call(()).results(function, copies)]
+        pairs = (pair for pair in zip(given, copies, strict=True) if torch.is_tensor(pair[0]))
+        return results, tuple(at for at, pair in enumerate(pairs) if not is_identical(*pair))
+
+    tensors = [x for x in given if torch.is_tensor(x)]
+    with torch.random.fork_rng(devices=[]), torch.no_grad(), Lending():
+        before = torch.get_rng_state()
+        first, overwritten = call()
+        repeats = all(map(_repeats, first, call()[0]))
+        draws = not torch.equal(before, torch.get_rng_state())
+        unrepeatable = RANDOM if draws else "" if repeats else REMEMBERS
+        ignores = False
+        # Integers may be offsets, which cannot be changed at will. Other floats may be refused.
+        if not unrepeatable and all(x.is_floating_point() for x in tensors):
+            with suppress(RuntimeError, ValueError, IndexError, AssertionError):
+                ignores = all(map(is_identical, first, call(_altered)[0]))
+    return Behaviour([x.to("meta") for x in first], overwritten, unrepeatable, ignores)
+
+
+def _altered(x: Any) -> Any:
+    """Neither its order nor its sum stays, and it stays within a range that holds zero."""
+    return (x.float().roll(1) / 2).to(x.dtype)
+
+
+def _repeats(one: Any, other: Any) -> bool:
+    """A GPU's atomics may add in another order each time."""
+    may_differ = one.device.type != "cpu" and one.is_floating_point()
+    return is_identical(one, other) or (may_differ and is_near(one, other, _ORDER))
+
+
+def dependent_result(
+    exact: Callable[[Problem, Sequence[Array]], Sequence[Array]],
+    few: Problem,
+    inputs: Sequence[Array],
+) -> Operand | None:
+    """The first result whose later rows change when the first of a `few` rows is left out."""
+    later = [a if x.shared else a[1:] for a, x in zip(inputs, few.inputs, strict=True)]
+    together, alone = exact(few, inputs), exact(few.cut(few.rows - 1), later)
+    for result, whole, part in zip(few.results, together, alone, strict=True):
+        if not is_near(whole.reshape(few.rows, -1)[1:], part, _SAME):
+            return result
+    return None

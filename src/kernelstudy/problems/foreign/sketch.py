@@ -1,0 +1,75 @@
+"""Look at a KernelBench problem without making its values, which may take many gigabytes."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from kernelstudy.base import torch_private
+from kernelstudy.model.dtypes import dtype_of
+from kernelstudy.oracle.measured.call import Call
+from kernelstudy.oracle.tensors import Tensor
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """Tensors on torch's meta device. What needs values to run is left empty."""
+
+    given: list[Any]
+    # For each of those, its declaration if it is a plain draw, which seeded values can stand for.
+    draws: list[Tensor | None]
+    outputs: list[Any]
+
+    @property
+    def is_seedable(self) -> bool:
+        """One input may be made from another, so either all are seeded or none."""
+        count = sum(hasattr(x, "shape") for x in self.given)
+        return 0 < count == sum(map(bool, self.draws))
+
+
+def sketch_of(draw: Callable[[], list[Any]], model: Callable[[], Any]) -> Sketch:
+    import torch
+
+    drawn: dict[int, tuple[Any, Tensor]] = {}  # by identity, so each tensor is kept alive
+
+    class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+        def __torch_function__(
+            self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+        ) -> Any:
+            made = func(*args, **(kwargs or {}))
+            if func in (torch.rand, torch.randn):
+                drawn[id(made)] = made, _floats(made, is_normal=func is torch.randn)
+            elif func is torch.randint and not (kwargs or {}).keys() & {"low", "high", "size"}:
+                low, high, _ = (0, *args)[-3:]
+                if not made.is_floating_point():
+                    drawn[id(made)] = made, _integers(made, low, high)
+            elif func in (torch.Tensor.to, torch.Tensor.bool) and (was := own_draw(args[0])):
+                if made.is_floating_point() and was.dtype is None:
+                    drawn[id(made)] = made, was
+                elif made.dtype == torch.bool and (was.low, was.high) == (0, 2):
+                    drawn[id(made)] = made, _integers(made, 0, 2)
+            return made
+
+    def own_draw(x: Any) -> Tensor | None:
+        """A draw that was changed in place is more than its distribution."""
+        is_plain = id(x) in drawn and torch_private.is_unwritten(x)
+        return drawn[id(x)][1] if is_plain else None
+
+    given, draws, outputs = list[Any](), list[Tensor | None](), list[Any]()
+    with suppress(Exception), torch.device("meta"), torch.no_grad():
+        with Watch():
+            given = draw()
+        found = list(map(own_draw, given))
+        # A draw that is given twice is more than its distribution too.
+        draws = [x if sum(x is other for other in found) == 1 else None for x in found]
+        outputs = Call(()).results(model(), given)
+    return Sketch(given, draws, outputs)
+
+
+def _floats(like: Any, is_normal: bool) -> Tensor:
+    shape = tuple(like.shape)
+    return Tensor(shape) if is_normal else Tensor(shape, low=0, high=1)
+
+
+def _integers(like: Any, low: int, high: int) -> Tensor:
+    return Tensor(tuple(like.shape), dtype_of(like), low=low, high=high)
