@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.model.dtypes import narrowed
+from kernelstudy.model.dtypes import is_float, narrowed
 from kernelstudy.model.problem import arguments
 from kernelstudy.oracle.blind_spots import trivial_answer
 from kernelstudy.oracle.exact import Oracle, judge
@@ -39,9 +39,7 @@ class Case:
         found, problem = {}, self.problem
         for name, rows in self.classes():
             given = [
-                array.astype(np.float32 if array.dtype.kind == "f" else array.dtype).reshape(
-                    x.shape
-                )
+                array.astype(np.float32 if is_float(x.dtype) else array.dtype)
                 for array, x in zip(rows.inputs, problem.inputs, strict=True)
             ]
             with np.errstate(all="ignore"):

@@ -63,7 +63,7 @@ def torch_form(x): return x.mul_(2) * 5
 
 
 def test_independent_rows_are_checked_in_chunks_and_meet_hard_inputs(tmp_path, monkeypatch):
-    monkeypatch.setattr(oracles, "_CHUNK_ELEMENTS", 1 << 12)
+    monkeypatch.setattr("kernelstudy.oracle.memory._HOST_CHUNK", 1 << 12)
     operator, oracle, (x, w) = stated(tmp_path, ROWS + CENTRED, (2001, 33))
     assert (oracle.problem.rows, oracle.problem.outputs[0].shape) == (2001, (2001, 33))
     y = (x - x.mean(1, keepdims=True)) * w

@@ -104,7 +104,7 @@ def test_a_definition_that_ignores_its_inputs_cannot_tell(read):
     [
         (SOFTMAX, "set: {head: 2}", "head"),
         (SOFTMAX, "shapes: [3x4]", "`set`"),
-        (SOFTMAX, "set: {rows: 100000000000}", "GiB"),
+        (SOFTMAX, "set: {rows: 10000000000}", "GiB"),
         (SOFTMAX.replace("get_init_inputs", "other"), "", "get_init_inputs"),
         (problem("return x + torch.rand_like(x)"), "", "even in eval mode"),
         (problem("return x.view(7, 7)"), "", "p.py:8"),

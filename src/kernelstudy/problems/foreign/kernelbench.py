@@ -157,13 +157,13 @@ class _Source:
         return self._tried[problem.dtype]
 
     def _whole(self, problem: Problem) -> Problem:
-        if lack := shortage(problem, False, problem.device, variants=1):
-            raise ValueError(f"{lack}. {_SMALLER}")
+        _require_room(problem)
         return self._behaving(problem)
 
     def _in_rows(self, problem: Problem) -> Problem | None:
         """If it is too large for one chunk of the oracle, and its rows are independent."""
         for split in _splits(problem) if self._sketch.is_seedable else ():
+            _require_room(split)
             few = split.cut(min(split.rows, PROBED_ROWS))
             with suppress(InputError):  # Model knows its batch size
                 found = self._behaving(few)
@@ -220,6 +220,11 @@ class _Source:
             ignores_inputs=behaviour.ignores_inputs,
         )
         return replace(problem, foreign=foreign), behaviour
+
+
+def _require_room(problem: Problem) -> None:
+    if lack := shortage(problem, False, problem.device, variants=1):
+        raise ValueError(f"{lack}. {_SMALLER}")
 
 
 def _operands(outputs: Sequence[Any], problem: Problem) -> tuple[Operand, ...]:
