@@ -4,9 +4,9 @@ from kernelstudy.devices.definition import Buffers
 from kernelstudy.engine.build import build
 from kernelstudy.engine.checks.first_call import check_first_calls
 from kernelstudy.engine.checks.staleness import check_staleness
+from kernelstudy.engine.checks.timed_calls import rehearse
 from kernelstudy.engine.checks.unearned import check_earned
 from kernelstudy.engine.scenarios.runner import run_scenarios
-from kernelstudy.engine.checks.timed_calls import rehearse
 from kernelstudy.engine.timing.calls_per_sample import fix_calls
 from kernelstudy.engine.timing.fastest_form import choose_form
 from kernelstudy.engine.timing.rounds import time_case

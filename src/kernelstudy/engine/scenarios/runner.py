@@ -10,6 +10,7 @@ from kernelstudy.engine.scenarios.definition import PLAIN, Lines, Scenario, Stag
 from kernelstudy.engine.scenarios.reproduction import reproduction
 from kernelstudy.engine.scenarios.table import USES, scenarios_of
 from kernelstudy.engine.trial import Stopped, Trial
+from kernelstudy.method.checksum import checksum
 from kernelstudy.method.judging import Finding
 from kernelstudy.model.arrays import is_identical
 from kernelstudy.model.dtypes import Array
@@ -87,7 +88,7 @@ def _judge(stage: Stage, step: Step, results: list[Array]) -> Finding:
         return stage.oracle.judge(step.rows, step.expected, results)
     if step.oracle:
         return step.oracle.verify([results])[0]
-    if (digest := stage.trial.digest(results)) in stage.right:
+    if (digest := checksum(*results)) in stage.right:
         return Finding()
     (finding,) = stage.oracle.verify([results])
     if finding.ok:
