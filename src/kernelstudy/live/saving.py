@@ -63,4 +63,4 @@ def _fault(fault: Fault) -> Fault:
     fault = replace(fault, message=message, reproduction="")
     if not fault.got:
         return fault
-    return replace(fault, got=HIDDEN, exact=HIDDEN, bound="")
+    return replace(fault, got=HIDDEN, exact=HIDDEN, bound="", tolerance=None)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from kernelstudy.method.accuracy import Accuracy, accuracy_of
 from kernelstudy.model.arrays import (
     beside,
     count,
@@ -46,6 +47,7 @@ class Finding:
     first: Fault | None = None
     # By a result's name, the farthest that an element lies outside its limits, where that is known.
     excess: Mapping[str, float] = field(default_factory=dict)
+    accuracy: Accuracy = field(default_factory=Accuracy)  # only of whole results
 
     @property
     def ok(self) -> bool:
@@ -55,7 +57,14 @@ class Finding:
         counts = self.checked + later.checked, self.wrong + later.wrong
         earlier = {name: max(far, later.excess.get(name, 0)) for name, far in self.excess.items()}
         fault, excess = self.first or later.first, {**later.excess, **earlier}
-        return Finding(max(self.worst, later.worst), *counts, fault, excess)
+        accuracy = self.accuracy.then(later.accuracy)
+        return Finding(max(self.worst, later.worst), *counts, fault, excess, accuracy)
+
+    def with_accuracy(self, expected: Sequence["Expected"], results: Sequence[Array]) -> "Finding":
+        accuracy = self.accuracy
+        for one, got in zip(expected, results, strict=True):
+            accuracy = accuracy.then(accuracy_of(one.operand, one.exact, got))
+        return replace(self, accuracy=accuracy)
 
     def is_within(self, leeway: Mapping[str, float]) -> bool:
         """Whether all that is wrong is no further outside its limits than that."""
@@ -64,7 +73,8 @@ class Finding:
 
     def fault(self, input_class: str = TIMED) -> Fault | None:
         counts = (self.wrong, self.checked) if self.wrong else None
-        return self.first and replace(self.first, input_class=input_class, count=counts)
+        fault = self.first and replace(self.first, input_class=input_class, count=counts)
+        return fault and self.accuracy.explaining(fault)
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ class Observed:
     sweeps: tuple[Sweep, ...] = ()
     peak_bytes: Mapping[str, int] = field(default_factory=dict)  # where the pilot could tell
     cannot_tell: Sequence[str] = ()  # why a wrong kernel would have passed the checks too
+    errors: Mapping[str, float] = field(default_factory=dict)  # as `Outcome.rms_error`
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class CaseSummary:
     mean_us: dict[str, float] = field(default_factory=dict)
     first_call_us: dict[str, float] = field(default_factory=dict)
     peak_mb: dict[str, float] = field(default_factory=dict)  # of 2^20 bytes
+    errors: dict[str, float] = field(default_factory=dict)  # relative RMS, of failed variants too
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,8 @@ def summarize_case(study: Study, case: str, observed: Observed) -> CaseSummary:
     if study.rules.verdict >= 3:
         comparisons = tuple(_if_earned(study, row, rounds, times, means) for row in comparisons)
     peaks = {name: size / 2**20 for name, size in observed.peak_bytes.items() if name in times}
-    return CaseSummary(case, times, control, comparisons, observed.sweeps, means, firsts, peaks)
+    figures = means, firsts, peaks, dict(observed.errors)
+    return CaseSummary(case, times, control, comparisons, observed.sweeps, *figures)
 
 
 def _if_earned(

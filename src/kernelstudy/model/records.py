@@ -65,6 +65,8 @@ class Fault:
     exact: str = ""
     tensor: str = ""  # the result in which `index` lies
     bound: str = ""
+    error: float | None = None  # of wrong whole results, as `Outcome.rms_error` is
+    tolerance: tuple[float, float] | None = None  # an rtol and an atol that they would meet
     count: tuple[int, int] | None = None  # of wrong elements, and of those that were checked
     signal: int = 0  # that ended the process, in a crash
     reproduction: str = ""  # lines of torch that show it
@@ -81,6 +83,12 @@ class Fault:
             detail += f": found {self.got}, but expected {self.exact}" if self.got else ""
         if self.count:
             detail += "; {:,} of {:,} checked elements are wrong".format(*self.count)
+        if self.error:
+            detail += f"; its relative error is {self.error:.2g}"
+        if self.tolerance:
+            detail += ', which the tolerance {{"rtol": {:g}, "atol": {:g}}} would pass'.format(
+                *self.tolerance
+            )
         return f"{self.message}{detail} (input class: {self.input_class})"
 
 
@@ -178,6 +186,8 @@ class Outcome:
     # In a pilot: its answers to the inputs that take turns in the rounds, with their worst errors.
     passed: dict[str, float] = field(default_factory=dict)
     kept: list[Excerpt] = field(default_factory=list)  # one for each of the pilot's stretches
+    # In a pilot, on the timed inputs: the error's RMS over the exact RMS, for the worst result.
+    rms_error: float | None = None
     lone_calls: int = 0  # in a pilot: how many were compared, to find a rare wrong one
     stall_us: float = 0.0  # and what rare, very long calls among them added to each
     fresh_pages_us: float = 0.0  # only in runs that set malloc to keep what was freed

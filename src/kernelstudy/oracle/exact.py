@@ -119,7 +119,9 @@ class Oracle:
                 keep_limits(place, one)
             spans = [slice(one.start, one.span.stop) for one in expected]
             parts = ([a[span] for a, span in zip(c, spans, strict=True)] for c in candidates)
-            found = [self.judge(rows, expected, part) for part in parts]
+            found = [
+                self.judge(rows, expected, part).with_accuracy(expected, part) for part in parts
+            ]
             return found, {place: bounded[place] for place in self._summed}
 
         if not candidates and not limits:
@@ -135,7 +137,8 @@ class Oracle:
         for place in sums if len(chunks) > 1 else ():
             keep_limits(place, one := self._of_sum(place, sums[place]))
             findings = [
-                f.then(one.judge(c[place])) for f, c in zip(findings, candidates, strict=True)
+                f.then(one.judge(c[place]).with_accuracy([one], [c[place]]))
+                for f, c in zip(findings, candidates, strict=True)
             ]
         return findings
 

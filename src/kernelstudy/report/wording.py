@@ -20,6 +20,10 @@ def significant(value: float | None, digits: int = 3) -> str:
     return f"{rounded:.{max(0, digits - 1 - _exponent(rounded))}f}"
 
 
+def error_text(error: float | None) -> str:
+    return "" if error is None else f"{error:.1e}" if error else "0"
+
+
 def percent(share: float) -> str:
     return f"{significant(100 * share, 2)}%"
 

@@ -41,6 +41,8 @@ def judge_whole(
             trial.judge(outcome, judge_whole_copy(trial.problem, oracle.read, results))
         else:
             trial.judge(outcome, findings[digest])
+            if not trial.record.limits and not trial.request.is_round:  # the first check
+                outcome.rms_error = findings[digest].accuracy.error
     return digests
 
 

@@ -47,6 +47,8 @@ class Row:
     pass_: str = "forward"  # the column `pass`
     numerator_peak_mb: float | None = None
     denominator_peak_mb: float | None = None
+    numerator_error: float | None = None
+    denominator_error: float | None = None
 
 
 def summary_rows(plan: Study, summary: Summary) -> Iterator[Row]:
@@ -80,6 +82,8 @@ def summary_rows(plan: Study, summary: Summary) -> Iterator[Row]:
                 pass_=case.problem.pass_ if case.op else "",
                 numerator_peak_mb=found.peak_mb.get(row.numerator),
                 denominator_peak_mb=found.peak_mb.get(row.denominator),
+                numerator_error=found.errors.get(row.numerator),
+                denominator_error=found.errors.get(row.denominator),
             )
 
 

@@ -18,6 +18,7 @@ from kernelstudy.report.tables.variants import worst_errors
 
 LABELLED_CASES = 36
 _RATIO_PLOTS, _BANDWIDTH_PLOTS, _SERIES = 8, 4, 6
+_OTHER_ACCURACY, _LEAST_ERROR = 10, 1e-8  # a factor; and an error that float32 cannot beat
 Points: TypeAlias = Sequence[tuple[float, float]]
 
 
@@ -44,17 +45,25 @@ class Errors:
 
 
 @dataclass(frozen=True)
+class TradeOff:
+    plot: Plot
+    series: Mapping[str, Points]  # by variant, for each case: its error, and its share of the time
+
+
+@dataclass(frozen=True)
 class Drift:
     plot: Plot
     title: str
     points: Points  # a place in the run, in rounds, and a value over its case's median
 
 
-Chart: TypeAlias = Ratios | Bandwidth | Errors | Drift | HeatMap | Curve | RatioMap | Roofline
+Chart: TypeAlias = (
+    Ratios | Bandwidth | Errors | TradeOff | Drift | HeatMap | Curve | RatioMap | Roofline
+)
 
 
 def charts(results: Results) -> list[Chart]:
-    kinds = _ratios, size_charts, rooflines, _bandwidth, _errors, _drift
+    kinds = _ratios, size_charts, rooflines, _bandwidth, _errors, trade_offs, _drift
     return [chart for kind in kinds for chart in kind(results)]
 
 
@@ -122,6 +131,24 @@ def _errors(results: Results) -> Iterator[Errors]:
     )
     if worst:
         yield Errors(Plot("errors", caption), worst)
+
+
+def trade_offs(results: Results) -> Iterator[TradeOff]:
+    """Of the cases whose timed variants differ in accuracy."""
+    series: dict[str, list[tuple[float, float]]] = {}
+    for _, summary in results.cases:
+        timed = [name for name in summary.times_us if name in summary.errors]
+        errors = {name: max(summary.errors[name], _LEAST_ERROR) for name in timed}
+        if timed and max(errors.values()) > _OTHER_ACCURACY * min(errors.values()):
+            slowest_us = max(summary.times_us[name] for name in timed)
+            for name, error in errors.items():
+                series.setdefault(name, []).append((error, summary.times_us[name] / slowest_us))
+    caption = (
+        "Time against error, with a point for each case in which variants differ in accuracy. An "
+        f"error below {_LEAST_ERROR:g} is drawn as that."
+    )
+    if series:
+        yield TradeOff(Plot("time-and-error", caption), dict(list(series.items())[:_SERIES]))
 
 
 def _drift(results: Results) -> Iterator[Drift]:

@@ -15,7 +15,15 @@ from matplotlib.patches import Rectangle
 
 from kernelstudy.report.document import one_line
 from kernelstudy.report.formats.page import PALETTE
-from kernelstudy.report.plots.charts import LABELLED_CASES, Bandwidth, Chart, Drift, Errors, Ratios
+from kernelstudy.report.plots.charts import (
+    LABELLED_CASES,
+    Bandwidth,
+    Chart,
+    Drift,
+    Errors,
+    Ratios,
+    TradeOff,
+)
 from kernelstudy.report.plots.frames import (
     CHARACTER_IN,
     SERIES,
@@ -82,6 +90,8 @@ def draw(chart: Chart) -> dict[str, bytes]:
                 figure = _roofline(chart)
             case Errors():
                 figure = _errors(chart)
+            case TradeOff():
+                figure = _trade_off(chart)
             case Drift():
                 figure = _drift(chart)
             case HeatMap():
@@ -197,6 +207,18 @@ def _errors(chart: Errors) -> Figure:
     axes.set(xlim=(0, edge), xlabel="fraction of the bound")
     axes.set_xticks([0, 0.5, 1, edge], ["0", "0.5", "1", "more"])
     legend(figure, axes, 2)
+    return figure
+
+
+def _trade_off(chart: TradeOff) -> Figure:
+    figure, axes = frame("Time against error", 0.7, 1.9, math.ceil(len(chart.series) / 3))
+    errors, shares = np.transpose([point for points in chart.series.values() for point in points])
+    log_axis(axes, "x", errors.tolist(), "relative error (RMS)", 5)
+    log_axis(axes, "y", shares.tolist(), "time over the slowest")
+    for (name, points), (colour, marker) in zip(chart.series.items(), cycle(SERIES)):
+        across, up = np.transpose(points)
+        dots(axes, across, up, colour, marker, label=clipped(one_line(name), 16))
+    legend(figure, axes, 3)
     return figure
 
 

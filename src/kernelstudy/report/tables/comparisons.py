@@ -5,18 +5,27 @@ from collections.abc import Mapping, Sequence
 from kernelstudy.report.document import Block, Column, Table, names, numbers, table
 from kernelstudy.report.results import CaseComparison, Results, gb_per_s
 from kernelstudy.report.tables import headline
-from kernelstudy.report.wording import interval_text, range_text, ratio_text, significant
+from kernelstudy.report.wording import (
+    error_text,
+    interval_text,
+    range_text,
+    ratio_text,
+    significant,
+)
 
 _COLUMNS = [
     *names("case", "A/B"),
     *numbers("ratio", "95% interval"),
     Column("verdict", "verdict"),
-    *numbers("A (µs)", "B (µs)", "range of rounds", "wins", "A (GB/s)", "twin"),
+    *numbers(
+        "A (µs)", "B (µs)", "A error", "B error", "range of rounds", "wins", "A (GB/s)", "twin"
+    ),
 ]
 _NOTE = (
     "A/B is A's time over B's, from paired samples, so it need not equal the ratio of the two "
     "median times. Wins are rounds below 1. GB/s counts the bytes that the operator must move. "
-    "The twin is one variant timed against itself."
+    "The twin is one variant timed against itself. An error is the RMS of a side's error over the "
+    "RMS of the exact result, for its worst tensor."
 )
 
 
@@ -86,10 +95,15 @@ def rows_table(
 
 def _cells(results: Results, row: CaseComparison) -> list[str]:
     comparison, control = row.comparison, row.summary.control_ratio
-    times_us = [row.summary.times_us.get(n) for n in (comparison.numerator, comparison.denominator)]
+    sides = comparison.numerator, comparison.denominator
+    times_us, errors = (
+        list(map(row.summary.times_us.get, sides)),
+        map(row.summary.errors.get, sides),
+    )
     return [
         *(results.label(row.case), row.pair, ratio_text(comparison), interval_text(comparison)),
-        *(comparison.verdict, *map(significant, times_us), range_text(comparison)),
+        *(comparison.verdict, *map(significant, times_us), *map(error_text, errors)),
+        range_text(comparison),
         "" if comparison.wins is None else f"{comparison.wins}/{len(comparison.round_ratios)}",
         significant(gb_per_s(row.case, times_us[0])),
         "" if control is None else f"{control:.3f}",

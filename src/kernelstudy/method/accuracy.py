@@ -1,0 +1,94 @@
+"""How far whole results are from the exact ones, whether or not they are within their bound."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from kernelstudy.model.arrays import (
+    device_of,
+    in_float64,
+    largest,
+    moved_to,
+    namespace,
+    pieces,
+    sum_of_squares,
+)
+from kernelstudy.model.dtypes import Array, is_float
+from kernelstudy.model.problem import Operand
+from kernelstudy.model.records import Fault
+
+_WORST = 1e30  # JSON has no infinity
+_APPROXIMATE = 0.25  # a larger error is a mistake, for which no tolerance is suggested
+_TINY = 1e-300
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    # By a result's name: the sums of squares of its error, and of its exact values.
+    squares: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    rtol: float = 0.0  # with `atol`, a tolerance that every element meets
+    atol: float = 0.0
+
+    def then(self, later: "Accuracy") -> "Accuracy":
+        squares = dict(self.squares)
+        for name, (apart, norm) in later.squares.items():
+            earlier = squares.get(name, (0.0, 0.0))
+            squares[name] = earlier[0] + apart, earlier[1] + norm
+        return Accuracy(squares, max(self.rtol, later.rtol), max(self.atol, later.atol))
+
+    @property
+    def error(self) -> float | None:
+        """The RMS of the error over the RMS of the exact values, for the worst result.
+
+        A result that should be all zeros has no such figure, unless it is.
+        """
+        ratios = [
+            apart and apart / norm for apart, norm in self.squares.values() if norm or not apart
+        ]
+        return float(f"{min(math.sqrt(max(ratios)), _WORST):.6g}") if ratios else None
+
+    def explaining(self, fault: Fault) -> Fault:
+        """With the error, and the tolerance that would pass it."""
+        if not self.error or self.error == _WORST:
+            return fault
+        is_near = self.error <= _APPROXIMATE and self.rtol < math.inf
+        tolerance = (_rounded_up(self.rtol), _rounded_up(self.atol)) if is_near else None
+        return replace(fault, error=self.error, tolerance=tolerance)
+
+
+@np.errstate(all="ignore")
+def accuracy_of(operand: Operand, exact: Array, got: Array) -> Accuracy:
+    """Of flat values, where the exact ones are."""
+    found = Accuracy()
+    for at in pieces(exact):
+        own = in_float64(moved_to(got[at], device_of(exact)))
+        found = found.then(_of_piece(operand, in_float64(exact[at]), own))
+    return found
+
+
+def _of_piece(operand: Operand, exact: Array, got: Array) -> Accuracy:
+    xp, error = namespace(exact), got - exact
+    apart, norm = sum_of_squares(error), sum_of_squares(exact)
+    if not math.isfinite(apart + norm):  # a NaN or an infinity is right if it is the same one
+        is_same = (got == exact) | (xp.isnan(got) & xp.isnan(exact))
+        error = xp.where(is_same, 0.0, xp.where(xp.isnan(error), math.inf, error))
+        exact = xp.where(xp.isfinite(exact), exact, 0.0)
+        apart, norm = sum_of_squares(error), min(sum_of_squares(exact), 1 / _TINY)
+    squares = {operand.name: (apart, norm)}
+    if not apart or not is_float(operand.dtype):
+        return Accuracy(squares, math.inf if apart else 0.0)
+    if not norm:
+        return Accuracy(squares, 0.0, largest(abs(error)))
+    # Small elements get the room of a typical one, so that |error| <= rtol * (|exact| + typical).
+    typical, sizes = math.sqrt(norm / len(exact)), abs(exact)
+    sizes += typical
+    error /= sizes
+    rtol = max(largest(error), -float(error.min()))
+    return Accuracy(squares, rtol, rtol * typical)
+
+
+def _rounded_up(value: float) -> float:
+    """To two digits, with a little room for a result that varies from call to call."""
+    return float(f"{1.2 * value:.2g}")

@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+
+from kernelstudy.method.accuracy import accuracy_of
+from kernelstudy.model.problem import Operand
+from kernelstudy.model.records import Fault
+
+EXACT = np.random.default_rng(0).standard_normal(50_000) * np.geomspace(1, 100, 50_000)
+Y, Z = (Operand(name, EXACT.shape, "float32", "output") for name in "yz")
+
+
+def test_the_error_is_that_of_the_worst_result():
+    accuracy = accuracy_of(Y, EXACT, EXACT * 1.001).then(accuracy_of(Z, EXACT / 99, EXACT / 100))
+    assert accuracy.error == pytest.approx(0.01)
+
+
+def test_the_suggested_tolerance_passes_with_little_to_spare():
+    got = EXACT + np.random.default_rng(1).normal(0, 0.01, EXACT.shape)
+    rtol, atol = accuracy_of(Y, EXACT, got).explaining(Fault("wrong", "")).tolerance
+    assert np.allclose(got, EXACT, rtol, atol) and not np.allclose(got, EXACT, rtol / 5, atol / 5)
+
+
+def test_no_tolerance_is_suggested_for_zeros():
+    fault = accuracy_of(Y, EXACT, 0 * EXACT).explaining(Fault("wrong", ""))
+    assert (fault.error, fault.tolerance) == (1, None)
+
+
+@pytest.mark.parametrize(("got", "error"), [([1, np.nan, np.inf], 0), ([1, 2, np.inf], 1e30)])
+def test_a_nan_counts_only_where_it_differs(got, error):
+    assert accuracy_of(Y, np.array([1, np.nan, np.inf]), np.array(got)).error == error
