@@ -39,7 +39,7 @@ STUDY = """
 name: card
 device: cuda
 ops: rmsnorm
-shapes: [1000000x500001, 640x4097]
+shapes: [640x4097]
 boundaries: [native, e2e]
 variants:
   torch: {baseline: torch}
@@ -62,9 +62,11 @@ def rows(tmp_path_factory):
 
 
 @pytest.mark.cuda
-def test_a_case_too_large_for_the_card_fails_with_its_size_and_the_others_go_on(rows):
-    assert "3,814,707 MiB" in rows["1000000x500001", "native", "copy"]["note"]
-    assert float(rows["640x4097", "native", "copy"]["ratio"]) > 0
+@pytest.mark.skipif(bool(MISSING), reason="needs a GPU")
+def test_a_case_too_large_for_the_gpu_is_refused_with_what_it_needs(tmp_path):
+    study = write_study(tmp_path, STUDY.replace("640x4097", "1000000x500001"), variants_py=VARIANTS)
+    done = kernelstudy("run", study, "--out", tmp_path)
+    assert done.returncode == 2 and "GiB of GPU memory" in done.stderr
 
 
 @pytest.mark.cuda

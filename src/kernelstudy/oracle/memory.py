@@ -54,7 +54,7 @@ def shortage(problem: Problem, has_derived_bound: bool, oracle_device: str, vari
     input_bytes = sum(x.size_bytes for x in problem.inputs)
     result_bytes = sum(x.size_bytes for x in problem.results)
     made_bytes = sum(x.size_bytes for x in problem.inputs if x.source.kind in ("operator", "file"))
-    needs = {False: variants * result_bytes, True: 0}  # by whether it is on a GPU
+    needs = {True: 0, False: variants * result_bytes}  # by whether it is on a GPU
     needs[_is_gpu(problem.device)] += (
         2 * (input_bytes + result_bytes) + made_bytes + variants * problem.weights_bytes
     )
