@@ -96,20 +96,21 @@ class _Host:
         return [reply.done], {}
 
 
-def loaded(file: Path, dtype: str, folder: Path) -> Loaded:
-    """At the first sizes that it takes. Otherwise it raises what the last attempt did."""
+def loaded(file: Path, dtype: str, folder: Path, full_size: bool = False) -> Loaded:
+    """At the first smaller sizes that it takes, or with `full_size` on a GPU. Or it raises."""
     (folder / "candidates.py").write_text(_candidates(file))
-    names, errors = implementations.IMPLEMENTATIONS, []
+    names, errors = ["eager", "decomposed"] if full_size else implementations.IMPLEMENTATIONS, []
     study = {
         "name": "evidence",
         "ops": [str(file)],
         "dtypes": dtype,
+        "device": "cuda" if full_size else "cpu",
         "variants": {name: {"python": f"candidates.py:as_{name}"} for name in names},
         "boundaries": "e2e",
         "compare": ["decomposed/eager"],
         "protocol": {"keep_going": True, "sample_ms": 0.05},
     }
-    for sizes in smaller_sizes(file):
+    for sizes in [{}] if full_size else smaller_sizes(file):
         text = json.dumps({key: x for key, x in (study | {"set": sizes}).items() if x})
         try:
             snapshot = take_snapshot(folder / "study.yaml", text)
