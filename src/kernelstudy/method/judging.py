@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from kernelstudy.method.accuracy import Accuracy, accuracy_of
+from kernelstudy.method.ties import Ties
 from kernelstudy.model.arrays import (
     beside,
     count,
@@ -89,6 +90,12 @@ class Expected:
     start: int
     exact: Array
     bound: Array
+    # Of indices. Their bound leaves each tied one open, and all of them together meet this too.
+    ties: Ties | None = None
+
+    def with_ties(self, ties: Ties) -> "Expected":
+        is_open = ties.tied() | (self.bound > 0) if ties.selection.slack else ties.tied()
+        return replace(self, bound=ties.width * in_float64(is_open), ties=ties)
 
     @property
     def span(self) -> range:
@@ -112,7 +119,15 @@ class Expected:
             with np.errstate(all="ignore"):
                 later = self.part(self.span[at])._judge_piece(moved_to(got[at], device))
             finding = finding.then(later)
-        return finding
+        if not (self.ties and finding.ok and finding.worst):
+            return finding
+        if not (wrong := self.ties.wrong(moved_to(got, device))).any():
+            return replace(finding, worst=0.0)
+        found, wanted = (element(x, first_true(wrong))[0] for x in (got, self.exact))
+        fault = wrong_value(self.operand, self.start + first_true(wrong), found, wanted)
+        fault = replace(fault, exact=f"{wanted}, or an unused index of an equal value")
+        excess = {self.operand.name: math.inf}
+        return replace(finding, worst=math.inf, wrong=count(wrong), first=fault, excess=excess)
 
     def _judge_piece(self, got: Array) -> Finding:
         xp, got, exact = namespace(got), _numbers(got), in_float64(self.exact)

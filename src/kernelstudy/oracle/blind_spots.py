@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import numpy as np
@@ -81,6 +81,8 @@ def _blind_results(oracle: Oracle, first: Sequence[Expected]) -> dict[int, str]:
 
 def _why_blind(expected: Expected) -> str:
     name = expected.operand.name
+    if expected.ties:  # its bound is wide only because the ties are judged apart
+        expected = replace(expected, bound=0 * expected.bound)
     if answer := trivial_answer(*_deciding(expected).limits()):
         return f"{answer} would pass as {name} on the timed inputs. Use other inputs"
     if width := _too_wide(expected):

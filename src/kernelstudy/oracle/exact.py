@@ -11,8 +11,9 @@ import numpy as np
 
 from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.method.judging import Expected, Finding
-from kernelstudy.model.arrays import device_of, flat, moved_to, namespace
-from kernelstudy.model.dtypes import Array, on_the_host, ulp, widened
+from kernelstudy.method.ties import ties_of
+from kernelstudy.model.arrays import beside, device_of, flat, moved_to, namespace
+from kernelstudy.model.dtypes import Array, is_float, on_the_host, ulp, widened
 from kernelstudy.model.problem import Problem, Read
 from kernelstudy.model.records import Fault
 from kernelstudy.oracle.memory import chunk_rows, oracle_bytes
@@ -63,7 +64,7 @@ class Oracle:
 
     def expect(self, rows: Rows) -> list[Expected]:
         """Of each result. Nothing is expected of a sum over all rows, unless these are all."""
-        return self._expected(rows.index, self._bounded(rows))
+        return self._expected(rows, self._bounded(rows))
 
     def is_contradicted_by_the_host(self) -> bool:
         """Whether the host's exact values of the first row lie outside the device's bounds."""
@@ -114,7 +115,7 @@ class Oracle:
 
         def chunk(index: range) -> tuple[list[Finding], _Sums]:
             rows = self.rows(index)
-            expected = self._expected(index, bounded := self._bounded(rows))
+            expected = self._expected(rows, bounded := self._bounded(rows))
             for place, one in enumerate(expected):
                 keep_limits(place, one)
             spans = [slice(one.start, one.span.stop) for one in expected]
@@ -152,17 +153,36 @@ class Oracle:
         fitting = usable_memory_bytes() // (4 * max(1, each_bytes))
         return max(1, min(_MOST_THREADS, os.cpu_count() or 1, fitting))
 
-    def _expected(self, index: range, bounded: Sequence[Bounded]) -> list[Expected]:
+    def _expected(self, rows: Rows, bounded: Sequence[Bounded]) -> list[Expected]:
         found = []
         for place, (result, pair) in enumerate(zip(self.problem.results, bounded, strict=True)):
-            span = self.problem.span(result, index)
+            span = self.problem.span(result, rows.index)
             if not result.shared:
-                found.append(Expected(result, span.start, *map(flat, pair)))
+                found.append(Expected(result, span.start, flat(pair[0]), flat(pair[1])))
             elif span:
                 found.append(self._of_sum(place, pair))
             else:
                 found.append(Expected(result, 0, np.empty(0), np.empty(0)))
-        return found
+        return self._with_ties(rows, found)
+
+    def _with_ties(self, rows: Rows, expected: list[Expected]) -> list[Expected]:
+        """Integers of a byte are left as they are: they are far likelier to be quantized values."""
+        places = [
+            place
+            for place, one in enumerate(expected)
+            if one.span and one.operand.itemsize > 1 and not is_float(one.operand.dtype)
+        ]
+        if not places or self.problem.accepts or self.operator.has_derived_bound:
+            return expected
+        for selection in self.operator.selections(rows):
+            for place in (place for place in places if not expected[place].ties):
+                exact = beside(selection.scores, expected[place].exact)
+                if ties := ties_of(selection, exact):
+                    bound = beside(exact, expected[place].bound)
+                    expected[place] = replace(expected[place], exact=exact, bound=bound).with_ties(
+                        ties
+                    )
+        return expected
 
     def _of_sum(self, place: int, total: Bounded) -> Expected:
         """Only the whole sum is rounded to its dtype."""

@@ -1,10 +1,11 @@
 """What defines an operator, and how it states the problem for one shape and dtype."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+from kernelstudy.method.ties import Selection, of_inputs
 from kernelstudy.model.arrays import beside
 from kernelstudy.model.dtypes import Array, dtype_of, stored_as
 from kernelstudy.model.problem import Pass, Problem, Scalar, Shape
@@ -99,6 +100,8 @@ class Operator:
     how_to_shrink: str = "Use a smaller shape"  # for a case that does not fit in memory
     # The reference's exact values alone, with which the host confirms a GPU's.
     exact: Callable[[Rows], Sequence[Array]] | None = None
+    # From what it may pick indices, in the library and on the device of its exact values.
+    selections: Callable[[Rows], Iterable[Selection]] = lambda rows: of_inputs(rows.inputs)
     # One plain call of a reference that may be random, to see whether it repeats.
     evaluate: Callable[[Rows], Sequence[Array]] | None = None
     # Inputs that exist already, by their places.

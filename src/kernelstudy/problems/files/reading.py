@@ -55,6 +55,7 @@ def read_operator(path: Path, root: Path | None = None) -> Operator:
         reference=oracle.reference,
         takes_tensors=oracle.takes_tensors,
         exact=oracle.exact_rows,
+        selections=oracle.selections,
         evaluate=oracle.numpy_results,
         outputs=declared.outputs,
         hard=declared.hard(),

@@ -1,7 +1,7 @@
 """The exact results of a user's operator, and their bounds: measured, or as its file states."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -12,6 +12,7 @@ import numpy as np
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.hashing import file_hash
 from kernelstudy.method.checksum import checksum
+from kernelstudy.method.ties import Selection, of_inputs
 from kernelstudy.model.arrays import beside, device_of, finite_part, is_array, size_of
 from kernelstudy.model.dtypes import (
     Array,
@@ -144,6 +145,25 @@ class FileOracle:
         inputs = self.runnable(problem, rows.inputs)
         with nullcontext() if device_of(inputs[0]) else _ONE_AT_A_TIME:
             return self._reference(problem, inputs)
+
+    def selections(self, rows: Rows) -> Iterable[Selection]:
+        problem = rows.problem.cut(len(rows.index))
+        if self.name(problem) == "reference":
+            return of_inputs(rows.inputs)
+        from kernelstudy.oracle.measured.selections import selections
+
+        call = call_of(problem, self.runnable(problem, rows.inputs))
+        with blamed(self.file.path, self.file.get("torch_form"), self._remedy):
+            return selections(self._torch_function(problem, call), call, _device(call))
+
+    def overwrites_by_index(self, problem: Problem, call: Call) -> bool:
+        """NumPy says that the last of several writes stays, but torch does not."""
+        if self.name(problem) == "reference":
+            return False
+        from kernelstudy.oracle.measured.selections import overwrites_by_index
+
+        with blamed(self.file.path, self.file.get("torch_form")):
+            return overwrites_by_index(self._torch_function(problem, call), call, _device(call))
 
     def runnable(self, problem: Problem, inputs: Sequence[Array]) -> Sequence[Array]:
         """On the host, for a form that makes or holds tensors of the CPU, such as a table."""

@@ -53,6 +53,7 @@ def operator_of(name: str, path: Path, foreign: Foreign) -> Operator:
         inputs=source.inputs,
         reference=oracle.reference,
         exact=oracle.exact_rows,
+        selections=oracle.selections,
         outputs=source.outputs,
         hard=DefaultHard(oracle, free_input, source.harden).classes(),
         forms={"torch": lambda library, shape, dtype: source.function("run")},

@@ -45,6 +45,7 @@ def read_problem(name: str, path: Path, foreign: Foreign, root: Path | None = No
         inputs=source.inputs,
         reference=source.oracle.reference,
         exact=source.oracle.exact_rows,
+        selections=source.oracle.selections,
         outputs=source.outputs,
         hard=DefaultHard(source.oracle, free_input, source.harden).classes(),
         forms={"torch": lambda library, shape, dtype: source.model(dtype, foreign.training)},

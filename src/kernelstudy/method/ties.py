@@ -1,0 +1,125 @@
+"""Judge indices by the values that they point at, since several may be right at a tie."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from kernelstudy.model.arrays import flat, in_float64, namespace, size_of
+from kernelstudy.model.dtypes import Array, dtype_of, is_float
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Scores from which a top-k, a sort or an argmax picks along one axis."""
+
+    scores: Array  # in float64 or int64
+    axis: int
+    picked: Array | None = None  # the scores that it picks, in order; by default all, sorted
+    # How far rounding may move each score. None for scores that are given, and not computed.
+    slack: Callable[[], Array] | None = None
+
+
+@dataclass(frozen=True)
+class Ties:
+    """A result that holds indices into a selection's scores."""
+
+    selection: Selection
+    exact: Array  # with the scores' axes
+
+    def _at(self, values: Array, indices: Array) -> Array:
+        taken: Array = namespace(values).take_along_axis(values, indices, axis=self.selection.axis)
+        return taken
+
+    @cached_property
+    def _wanted(self) -> Array:
+        return self._at(self.selection.scores, self.exact)
+
+    @property
+    def width(self) -> int:
+        return int(self.selection.scores.shape[self.selection.axis])
+
+    def fits(self) -> bool:
+        """Whether the indices pick what the selection does, or either end of that."""
+        if not ((self.exact >= 0) & (self.exact < self.width)).all():
+            return False
+        picked, axis = self.selection.picked, self.selection.axis
+        if picked is None:
+            picked = namespace(self.exact).sort(self.selection.scores, axis=axis)
+        if self.exact.shape[axis] > picked.shape[axis] or self._repeated(self.exact).any():
+            return False
+        ends = _ends(picked, axis, self.exact.shape[axis])
+        return any(_equal(end, self._wanted).all() for end in ends)
+
+    def tied(self) -> Array:
+        """Flat: the indices whose score comes more than once."""
+        scores, axis, xp = self.selection.scores, self.selection.axis, namespace(self.exact)
+        order = xp.argsort(scores, axis=axis)
+        ordered = self._at(scores, order)
+        tied = _equals_a_neighbour(ordered, axis, 1) | _equals_a_neighbour(ordered, axis, -1)
+        return flat(self._at(self._at(tied, xp.argsort(order, axis=axis)), self.exact))
+
+    def wrong(self, got: Array) -> Array:
+        """Flat: the indices that point at another value, or that an earlier one repeats."""
+        xp = namespace(self.exact)
+        got = xp.reshape(xp.asarray(got, dtype=xp.int64), self.exact.shape)
+        inside = got.clip(0, self.width - 1)
+        found = self._at(self.selection.scores, inside)
+        is_right = _equal(found, self._wanted)
+        if self.selection.slack and not is_right.all():
+            slack = self.selection.slack()
+            apart = abs(in_float64(found) - in_float64(self._wanted))
+            is_right |= apart <= self._at(slack, inside) + self._at(slack, self.exact)
+        return flat(~is_right | (got != inside) | self._repeated(got))
+
+    def _repeated(self, indices: Array) -> Array:
+        xp, axis = namespace(indices), self.selection.axis
+        order = xp.argsort(indices, axis=axis, stable=True)
+        again = _equals_a_neighbour(self._at(indices, order), axis, 1)
+        return self._at(again, xp.argsort(order, axis=axis))
+
+
+def of_inputs(inputs: Sequence[Array]) -> Iterator[Selection]:
+    """What a function that cannot be watched may pick from: any input, along any axis."""
+    for values in filter(size_of, inputs):
+        scores = comparable(values)
+        yield from (Selection(scores, axis) for axis in reversed(range(scores.ndim)))
+
+
+def comparable(values: Array) -> Array:
+    """In a type that every library can sort."""
+    xp = namespace(values)
+    wide: Array = xp.asarray(values, dtype=xp.float64 if is_float(dtype_of(values)) else xp.int64)
+    return wide
+
+
+def ties_of(selection: Selection, exact: Array) -> Ties | None:
+    """If a flat result of integers holds that selection's indices."""
+    shape, xp = list(selection.scores.shape), namespace(exact)
+    shape[selection.axis] = 1
+    count, rest = divmod(len(exact), max(1, math.prod(shape)))
+    if rest or not count:
+        return None
+    shape[selection.axis] = count
+    ties = Ties(selection, xp.reshape(xp.asarray(exact, dtype=xp.int64), tuple(shape)))
+    return ties if ties.fits() else None
+
+
+def _ends(values: Array, axis: int, count: int) -> Iterator[Array]:
+    before = (slice(None),) * axis
+    for end in (values[(*before, slice(count))], values[(*before, slice(-count, None))]):
+        yield end
+        yield namespace(end).flip(end, axis=axis)
+
+
+def _equal(values: Array, others: Array) -> Array:
+    """A NaN equals a NaN."""
+    same: Array = (values == others) | ((values != values) & (others != others))
+    return same
+
+
+def _equals_a_neighbour(values: Array, axis: int, shift: int) -> Array:
+    """The one before it along the axis, or with a negative `shift` the one after it."""
+    same = _equal(values, namespace(values).roll(values, shift, axis=axis))
+    same[(*(slice(None),) * axis, 0 if shift > 0 else -1)] = False
+    return same
