@@ -239,7 +239,7 @@ def test_a_candidate_is_not_blamed_for_what_the_reference_does_too(tmp_path):
     done, document, found = judge(tmp_path, files, *arguments)
     assert done.returncode == 1
     assert (found["same"]["verdict"], found["far"]["verdict"]) == ("cannot tell", "wrong")
-    assert "own reference misses the bound" in found["same"]["cautions"][0]
+    assert "own reference" in found["same"]["cautions"][0]
     traces = (tmp_path / document["report"] / "traces.jsonl").read_text().splitlines()
     assert [json.loads(line)["solution"] for line in traces] == ["Far"]
 

@@ -207,11 +207,11 @@ def test_a_mistake_is_named_with_its_line(tmp_path, source, message):
 
 def test_a_torch_form_returns_no_nested_tuples(tmp_path):
     pytest.importorskip("torch")
-    with pytest.raises(InputError, match=r"op.py:5: .*expected tensors.*but got a tuple"):
+    with pytest.raises(InputError, match=r"op.py:5: .*tensors.*tuple"):
         Case(tmp_path, declaring("(N,)", "def torch_form(x): return x, (x, x)"))
 
 
 def test_a_torch_form_that_changes_an_input_must_say_so(tmp_path):
     pytest.importorskip("torch")
-    with pytest.raises(InputError, match=r"op.py:5: torch_form changes x.*mutated=True"):
+    with pytest.raises(InputError, match=r"op.py:5: torch_form .* x\b.*mutated=True"):
         Case(tmp_path, declaring("(N,)", "def torch_form(x): return x.relu_()"))

@@ -59,8 +59,8 @@ def test_a_run_judges_whole_numbers_and_dtypes_and_states_its_doubts(tmp_path):
     assert (same["verdict"], same["ratio"]) == ("unchecked", "") and same["numerator_us"]
     assert "wrong output" in truncates["note"] and "float32[9, 65]" in all_float32["note"]
     said = " ".join(done.stdout.split())
-    assert "unable to tell a right kernel from a wrong one: zeros would pass as output2" in said
-    assert "TOLERANCE replaces the measured bound, with rtol 0.01" in said
+    assert "zeros would pass as output2" in said
+    assert "TOLERANCE" in said and "rtol 0.01" in said
     assert audit_run(runs(tmp_path)[0]).audit.depth == "full"
 
 

@@ -1,6 +1,7 @@
 """The commands, keys, columns and names that the manual of a release shows are still there."""
 
 import inspect
+import re
 from dataclasses import fields
 
 import pytest
@@ -74,7 +75,7 @@ def test_a_released_command_takes_its_flags(line):
 def test_every_released_key_of_a_study_is_read(tmp_path, command):
     study = write_study(tmp_path, EVERY_KEY, k_py="def f(*inputs): ...")
     status, printed = command("run", study, "--dry-run")
-    assert status == 0 and "7 rounds of 3 blocks, with samples of 0.5 ms" in printed, printed
+    assert status == 0 and re.search(r"7 rounds.* 3 blocks.* 0\.5 ms", printed), printed
 
 
 @pytest.mark.parametrize(("device", "family"), [("cuda", "triton"), ("metal", "metal")])

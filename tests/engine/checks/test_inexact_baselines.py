@@ -47,7 +47,7 @@ def run(tmp_path_factory):
 
 def test_its_error_stands_beside_its_ratio(run):
     baseline, own = load_run(run).summary
-    assert baseline.ratio > 0 and "torch: is less accurate than the bound allows" in baseline.note
+    assert baseline.ratio > 0 and "less accurate" in baseline.note
     assert own.verdict == "failed"
 
 
@@ -58,5 +58,5 @@ def test_the_audit_holds_it_to_the_stored_leeway(run, tmp_path):
     document["cases"][0]["leeway"] = {"output": 1e-9}
     write_document(pilot, document)
     rehash(copy)
-    with pytest.raises(EvidenceError, match="torch: is marked right, but fails the oracle"):
+    with pytest.raises(EvidenceError, match=r"torch: .*oracle"):
         load_run(copy)

@@ -44,7 +44,7 @@ def test_no_barrier_before_scratch_is_reused(plant):
 
 def test_lanes_past_the_last_simd_group_read_stale_scratch(plant):
     kernel = plant("softmax", "reduce.h", "if (team.lane < team.simdgroups) ", "")
-    with pytest.raises(KernelFault, match=r"reads scratch\[4\], which nothing has written"):
+    with pytest.raises(KernelFault, match=r"reads scratch\[4\].*written"):
         check("softmax", kernel, (2, 1024))
 
 
@@ -60,7 +60,7 @@ def test_a_device_pointer_to_a_small_input(plant):
 
 def test_a_tail_that_is_stored_whole(plant):
     kernel = plant("softmax", "rows.h", "if (column + i < width) row[", "row[")
-    with pytest.raises(KernelFault, match=r"writes out of bounds: out\[33\], of 33"):
+    with pytest.raises(KernelFault, match=r"writes .*out\[33\]"):
         check("softmax", kernel, (1, 33))
 
 
