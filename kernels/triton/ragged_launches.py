@@ -20,19 +20,20 @@ MOST_ROWS = 2**31 - 1 - WARP.value  # a warp looks that far past its row
 # A multiprocessor holds 32 programs, and gets at least TILES_EACH tiles. Past TILE_BITS the tiles
 # become more instead of larger, up to a count at which a long row's parts are slow to merge.
 TILES_EACH, LEAST_TILE_BITS, TILE_BITS, MOST_TILES = 48, 9, 12, 2**16
-LEAST_LONG_ROW, LONG_ROW_TILES = 4096, 2
+LEAST_LONG_ROW, LONG_ROW_TILES = 4096, 4
 LONG_ROW_PROGRAMS_EACH = 8  # for each multiprocessor
 # Vectors and threads, by the number of inputs. One step holds a 16-bit part of 1.5 tiles.
 LONG_ROW_STEP = {1: (6, 128), 2: (3, 256)}
 
 
 @cache
-def _plans(pass_: int, itemsize: int, early: bool) -> tuple[Plan, Plan, int]:
+def _plans(pass_: int, itemsize: int, hopper: bool) -> tuple[Plan, Plan, int]:
     """For each launch, and the registers that a thread of the first may have."""
     inputs = 2 if pass_ in (SOFTMAX_BACKWARD.value, RMSNORM_BACKWARD.value) else 1
     run = VECTOR_BYTES // itemsize
+    run_bits = run.bit_length() - 1
     first, second = (
-        Plan(*map(tl.constexpr, (pass_, run, run.bit_length() - 1, vectors, threads, early)))
+        Plan(*map(tl.constexpr, (pass_, run, run_bits, vectors, threads, inputs, hopper)))
         for vectors, threads in ((4, WARP.value), LONG_ROW_STEP[inputs])
     )
     return first, second, 96 if inputs == 2 and itemsize == 2 else 64

@@ -63,7 +63,7 @@ def long_rows_kernel(
     tensors = Tensors(x_ptr, dy_ptr, out_ptr)
     layout = Layout(offsets_ptr, rows, elements, 0, 0)
     start, end = offset(layout, 0), offset(layout, rows)
-    if plan.early:
+    if plan.hopper:
         gdc_wait()
     _clear(out_ptr, 0, start, threads)  # values outside every row, as in a padded buffer
     _clear(out_ptr, end, elements, threads)

@@ -15,6 +15,7 @@ from ragged_spans import (
     edge_places,
     last_step,
     load,
+    prefetch_later_steps,
     read_steps,
     span_of,
     store,
@@ -61,6 +62,7 @@ def _one_row(tensors, layout, row, eps, plan: tl.constexpr):
     start, end = bounds(layout, row)
     if end - start <= layout.longest:
         span = span_of(start, end, WARP, WARP, plan)
+        prefetch_later_steps(tensors, span, WARP, plan)
         steps = last_step(span, WARP, plan)
         a, b = read_steps(tensors, span, steps, WARP, plan)
         places = body_places(span, steps, WARP, plan) + edge_places(span, WARP, plan)
@@ -98,7 +100,7 @@ def ragged_rows_kernel(
     eps,
     plan: tl.constexpr,
 ):
-    if plan.early:
+    if plan.hopper:
         gdc_launch_dependents()
     tensors = Tensors(x_ptr, dy_ptr, out_ptr)
     layout = Layout(offsets_ptr, rows, elements, tile_bits, longest)

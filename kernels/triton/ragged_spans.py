@@ -16,6 +16,10 @@ from words import widen
 
 WARP = tl.constexpr(32)
 TINY_ROW = tl.constexpr(16)  # elements that one thread takes alone, and one by one
+_PREFETCH = tl.constexpr(
+    "{ .reg .pred one; elect.sync _|one, -1;"
+    " @one cp.async.bulk.prefetch.L2.global [$1], $2; mov.u32 $0, 0; }"
+)
 
 
 class Plan(NamedTuple):
@@ -26,7 +30,8 @@ class Plan(NamedTuple):
     run_bits: tl.constexpr  # its logarithm
     vectors: tl.constexpr  # that a thread holds of each input
     threads: tl.constexpr
-    early: tl.constexpr  # whether the second launch may start while the first one ends
+    inputs: tl.constexpr  # 2 in a backward pass
+    hopper: tl.constexpr  # as in gpus.Gpu
 
 
 class Tensors(NamedTuple):
@@ -152,6 +157,18 @@ def store(tensors, places, pieces, factors, plan: tl.constexpr):
         tl.store(
             _addresses(tensors.out, first, further, within), y, wanted, eviction_policy=LAST_READ
         )
+
+
+@triton.jit
+def prefetch_later_steps(tensors, span, lanes: tl.constexpr, plan: tl.constexpr):
+    """The copy engine brings all but the body's first step into L2, so their waits overlap."""
+    if plan.hopper:
+        step: tl.constexpr = lanes * plan.vectors
+        if span.vectors > step:
+            for i in tl.static_range(plan.inputs):
+                address = tensors[i] + (span.start + span.head + step * plan.run)
+                operands = [address, (span.vectors - step) * 16]
+                tl.inline_asm_elementwise(_PREFETCH, "=r,l,r", operands, tl.int32, False, 1)
 
 
 @triton.jit
