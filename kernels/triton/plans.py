@@ -25,7 +25,7 @@ class Plan:
 
     width: int
     exact: bool  # otherwise it serves narrower rows too, and `body` is that of the widest
-    vector_bits: int  # 128 bits hold 2 ** vector_bits elements
+    vector_bits: int  # 128 bits, or else a grain, hold 2 ** vector_bits elements
     vectorized: bool  # the body is whole vectors, aligned in the output
     peeled: bool  # a head before the body and a tail after it make up the edge
     boundary: int  # the head ends on a multiple of so many elements of the output
@@ -50,6 +50,7 @@ class Plan:
     looped: bool
     kept: int
     unroll: int
+    grain: int
     registers: int | None
 
     @cached_property
@@ -106,6 +107,9 @@ def describe_rows(
     if not exact:
         width = max(1 << (width - 1).bit_length(), min(SMALL_CALL // count, WIDEST_SHARED))
     peels = contiguous and width * itemsize >= SHORTEST_PEELED * VECTOR_BYTES
+    aligned = not addresses % VECTOR_BYTES
+    vectorized = aligned and (peels or not ragged)
+    has_grain = aligned and contiguous and exact and not vectorized
     return Rows(
         count,
         width,
@@ -113,7 +117,8 @@ def describe_rows(
         itemsize,
         ragged,
         in_step,
-        not addresses % VECTOR_BYTES and (peels or not ragged),
+        vectorized,
+        math.gcd(width, stride, VECTOR_BYTES // itemsize) if has_grain else 1,
         gpus.describe(tensors[0].get_device()),
     )
 
@@ -130,13 +135,15 @@ def plan_rows(schedule: Schedule, rows: Rows) -> Plan:
     peeled, vectorized = rows.vectorized and rows.ragged, rows.vectorized
     body = middle if peeled else width
     run = vector if vectorized else min(vector, next_power_of_2(max(1, -(-width // lanes))))
+    if schedule.grain > 1:
+        run = schedule.grain
     edge = width - body if rows.exact else boundary + 2 * vector - 2
     tiles = -(-body // (lanes * run))
     kept = schedule.kept // max(1, lanes // (schedule.warps * WARP))
     return Plan(
         width=width,
         exact=rows.exact,
-        vector_bits=vector.bit_length() - 1,
+        vector_bits=(vector if schedule.grain == 1 else run).bit_length() - 1,
         vectorized=vectorized,
         peeled=peeled,
         boundary=boundary,
@@ -160,5 +167,6 @@ def plan_rows(schedule: Schedule, rows: Rows) -> Plan:
         looped=schedule.looped,
         kept=min(tiles, kept),
         unroll=schedule.unroll,
+        grain=schedule.grain,
         registers=schedule.registers,
     )

@@ -50,7 +50,7 @@ def row_at(out_ptr, index, live, plan: tl.constexpr, width=None):
         width = tl.full((), plan.width, tl.int32)
     if plan.peeled:
         head = (-index * width & (plan.boundary - 1)).to(tl.int32)
-    elif plan.vectorized:
+    elif plan.vectorized or plan.grain > 1:
         head = tl.full((), 0, tl.int32)
     else:
         # Zero, but not to the compiler: it would lay aligned weights out for vectors that the
@@ -122,7 +122,7 @@ def _places(piece, plan: tl.constexpr):
         return start, tl.arange(0, plan.edge_run)[None, :] * lanes
     else:
         start, elements = part_of(plan) * (lanes * plan.run), tl.arange(0, plan.run)[None, :]
-        if plan.vectorized:
+        if plan.vectorized or plan.grain > 1:
             return start + _lanes(plan) * plan.run, piece * plan.tile + elements
         else:
             return start + _lanes(plan), piece * plan.tile + elements * lanes
@@ -170,7 +170,7 @@ def part_size(row, part, plan: tl.constexpr):
 def _addresses(row, piece, plan: tl.constexpr):
     if is_edge(piece):
         return row.base + row.offset + past(0, row, piece, plan)
-    elif plan.vectorized:
+    elif plan.vectorized or plan.grain > 1:
         # The rounding changes nothing, but proves the alignment to the compiler.
         start = (row.offset + row.head) >> plan.vector_bits << plan.vector_bits
         return row.base + start + _positions(piece, plan)

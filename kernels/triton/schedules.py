@@ -31,6 +31,7 @@ class Rows(NamedTuple):
     ragged: bool  # the width or the input's stride is not whole vectors
     in_step: bool  # the input's rows are aligned as the output's are
     vectorized: bool  # their bodies move in vectors
+    grain: int  # above 1, rows too short to peel start and end on multiples of so many elements
     gpu: Gpu
 
 
@@ -45,6 +46,7 @@ class Schedule(NamedTuple):
     looped: bool = False  # the row does not wait in registers, and each pass reads it again
     kept: int = 0  # but for so many vectors a thread
     unroll: int = 1
+    grain: int = 1  # a row that is not vectorized moves in accesses of so many elements
 
 
 def _vectors(rows: Rows) -> int:
@@ -66,9 +68,21 @@ def _short_row_lanes(rows: Rows) -> int:
     return min(16, (2 * _vectors(rows) + 2) // 3)
 
 
+def _in_grains(rows: Rows) -> Schedule:
+    """Short rows and their weights, in accesses of 4 or 8 bytes. A lane takes up to three.
+
+    One lane alone would write a small part of each 32-byte sector at a time.
+    """
+    grains = rows.width // rows.grain
+    lanes = next_power_of_2(max(1, min(2, grains), -(-grains // 3)))
+    return Schedule(4, lanes, 4 * WARP, ahead=4, grain=rows.grain)
+
+
 @cache
 def holding(rows: Rows, inputs: int = 1, weights: int = 0) -> Schedule:
     """Rows of so many inputs wait in registers: several in a program, or one in several."""
+    if rows.grain > 1 and weights and inputs == 1:
+        return _in_grains(rows)
     gpu = rows.gpu
     lanes = _lanes(rows, 4, _short_row_lanes(rows))
     if lanes > PART:

@@ -57,6 +57,12 @@ def test_short_rows_move_in_vectors_and_wait_at_no_barrier(op, width):
     assert kernel.metadata.shared == 0
 
 
+def test_a_norm_moves_a_short_row_in_the_widest_accesses_that_divide_it():
+    kernel = compile_for_h100("layernorm", (4096, 20))
+    assert set(re.findall(r"\b(?:ld|st)\.global(\S*)", kernel.asm["ptx"])) == {".v2.b32"}
+    assert kernel.metadata.shared == 0
+
+
 def test_an_odd_vocabulary_is_read_once_and_its_gradient_written_in_vectors():
     kernel = compile_for_h100("cross_entropy_grad", (4096, 50257))
     assert accesses(kernel, "ld")[0] == accesses(kernel, "st")[0] > 0

@@ -102,6 +102,23 @@ def test_hard_inputs_on_a_row_in_several_parts_are_within_the_bound(on_device, o
     on_device(check, Trial(op, (3, 33001), "float32", hard=True))
 
 
+@pytest.mark.parametrize(
+    ("width", "dtype", "layout"),
+    [
+        (2, "float16", "dense"),
+        (20, "bfloat16", "dense"),
+        (46, "float16", "dense"),
+        (10, "float32", "dense"),
+        (20, "bfloat16", "stride+2"),
+        (20, "bfloat16", "stride+3"),
+        (20, "bfloat16", "offset+2"),
+    ],
+)
+@pytest.mark.parametrize("op", ["rmsnorm", "layernorm"])
+def test_short_rows_of_even_width_are_right(on_device, op, width, dtype, layout):
+    on_device(check, Trial(op, (131, width), dtype, layout=layout))
+
+
 def test_masked_softmax_wraps_after_as_many_rows_as_columns(on_device):
     on_device(check, Trial("masked_softmax", (40, 17)))
 
