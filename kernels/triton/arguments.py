@@ -1,5 +1,9 @@
 """Check a launcher's tensors and params, and give it an output. All of it runs on every call."""
 
+import math
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -68,6 +72,13 @@ def output(
     if not out.is_contiguous():
         raise ValueError(f"out must be contiguous, but its strides are {out.stride()}")
     return out
+
+
+def allocator(shape: tuple[int, ...], dtype: torch.dtype, leading: Tensor) -> Callable[[], Tensor]:
+    """It allocates on the current GPU as Inductor does, in under half the time of `new_empty`."""
+    allocate = getattr(torch._C._dynamo.guards, f"_empty_strided_{leading.device.type}")
+    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return partial(allocate, tuple(shape), strides, dtype)
 
 
 def check_power_of_two(name: str, value: object, low: int, high: int) -> None:

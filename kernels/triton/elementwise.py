@@ -3,9 +3,16 @@
 import torch
 import triton
 import triton.language as tl
-from arguments import check_leading, check_like, check_power_of_two, output, with_dense_rows
+from arguments import (
+    check_leading,
+    check_like,
+    check_power_of_two,
+    output,
+    rows_of,
+    with_dense_rows,
+)
 from exponentials import LOG2_E
-from launches import launch
+from launches import Launch, Prepared
 
 SQRT_2_OVER_PI = tl.constexpr(0.7978845608028654)
 BLOCK_BYTES = 4096
@@ -43,6 +50,16 @@ def _apply(operands, offsets, mask):
 
 
 @triton.jit
+def row_and_block(width, FLAT: tl.constexpr, BLOCK_SIZE: tl.constexpr):
+    """This program's. FLAT inputs are one long row."""
+    if FLAT:
+        return 0, tl.program_id(0)
+    else:
+        blocks = tl.cdiv(width, BLOCK_SIZE)
+        return (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(0) % blocks
+
+
+@triton.jit
 def apply(
     formula: tl.constexpr,
     x_ptr,
@@ -54,18 +71,38 @@ def apply(
     FLAT: tl.constexpr,
     BLOCK_SIZE: tl.constexpr,
 ):
-    """One block of `formula(x, y)`. FLAT inputs are one long row."""
-    block = tl.program_id(0)
-    if not FLAT:
-        blocks = tl.cdiv(width, BLOCK_SIZE)
-        row = (block // blocks).to(tl.int64)
-        block %= blocks
-        x_ptr, y_ptr, out_ptr = (
-            x_ptr + row * x_stride,
-            y_ptr + row * y_stride,
-            out_ptr + row * width,
-        )
+    """One block of `formula(x, y)`."""
+    row, block = row_and_block(width, FLAT, BLOCK_SIZE)
+    x_ptr, y_ptr, out_ptr = x_ptr + row * x_stride, y_ptr + row * y_stride, out_ptr + row * width
     over_block(_apply, (formula, x_ptr, y_ptr, out_ptr), block, width, BLOCK_SIZE)
+
+
+def prepare_blocks(
+    kernel: triton.JITFunction,
+    inputs: dict[str, torch.Tensor],
+    block_size: int | None = None,
+    num_warps: int | None = None,
+) -> Prepared:
+    """The kernel takes its tensors, the width, each input's stride, FLAT and BLOCK_SIZE."""
+    x = next(iter(inputs.values()))
+    layouts = [rows_of(name, tensor) for name, tensor in inputs.items()]
+    count, width, _ = layouts[0]
+    for (name, tensor), layout in zip(inputs.items(), layouts, strict=True):
+        check_like(name, tensor, tensor.shape if layout[:2] == (count, width) else x.shape, x)
+    if block_size is None:
+        block_size = BLOCK_BYTES // x.itemsize
+    else:
+        check_power_of_two("BLOCK_SIZE", block_size, 1, 65536)
+    if num_warps is None:
+        num_warps = WARPS
+    else:
+        check_power_of_two("num_warps", num_warps, 1, 32)
+    flat = all(tensor.is_contiguous() for tensor in inputs.values())
+    if flat:
+        count, width = 1, count * width
+    strides = [0 if flat else stride for _, _, stride in layouts]
+    programs = count * -(-width // block_size)
+    return Launch(kernel, programs, (width, *strides, flat, block_size), num_warps=num_warps)
 
 
 def launch_pair(
@@ -78,18 +115,6 @@ def launch_pair(
 ) -> torch.Tensor:
     check_leading("x", x, 2)
     check_like("the second input", y, x.shape, x)
-    if block_size is None:
-        block_size = BLOCK_BYTES // x.itemsize
-    else:
-        check_power_of_two("BLOCK_SIZE", block_size, 1, 65536)
-    if num_warps is None:
-        num_warps = WARPS
-    else:
-        check_power_of_two("num_warps", num_warps, 1, 32)
     x, y, out = with_dense_rows(x), with_dense_rows(y), output(out, x.shape, x)
-    flat = x.is_contiguous() and y.is_contiguous()
-    rows, width = (1, x.numel()) if flat else x.shape
-    strides = (0, 0) if flat else (x.stride(0), y.stride(0))
-    programs = rows * -(-width // block_size)
-    launch(kernel, programs, (x, y, out), (width, *strides, flat, block_size), num_warps=num_warps)
+    prepare_blocks(kernel, {"x": x, "y": y}, block_size, num_warps)(x, y, out)
     return out

@@ -7,8 +7,8 @@ import torch
 import triton
 
 WIDEST_CLUSTER = 16
-# launches.py starts clusters through a detail of Triton's launcher, which these releases share.
-CLUSTER_RELEASES = ("3.6.", "3.7.")
+# launches.py relies on details of these releases' launcher, to start clusters and to save time.
+KNOWN_LAUNCHERS = ("3.6.", "3.7.")
 
 
 class Gpu(NamedTuple):
@@ -30,7 +30,7 @@ def describe(device: int) -> Gpu:
     found = torch.cuda.get_device_properties(device)
     # Only 8 is promised everywhere: a slice of a GPU may have no room for more.
     whole = found.major in (9, 10) and found.multi_processor_count > 100
-    clusters = found.major >= 9 and triton.__version__.startswith(CLUSTER_RELEASES)
+    clusters = found.major >= 9 and triton.__version__.startswith(KNOWN_LAUNCHERS)
     return Gpu(
         multiprocessors=found.multi_processor_count,
         cache_bytes=found.L2_cache_size,

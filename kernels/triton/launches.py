@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 import triton
+from gpus import KNOWN_LAUNCHERS
 from plans import Plan
 from torch import Tensor
 from triton.compiler import CompiledKernel
@@ -42,10 +43,13 @@ class Launch:
         # A profiler hears of launches through these hooks. Each is a function, or a chain of them.
         enter, leave = _knobs.launch_enter_hook, _knobs.launch_exit_hook
         is_hooked = getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
-        if self._start and not is_hooked:
+        if is_hooked or not self._start:
+            if self._programs:
+                self._find_and_launch(tensors, addresses)
+        elif self._packs_arguments:
+            self._start(self._stream(), *self._handles, (*addresses, *self._others))
+        else:
             self._start(self._stream(), *self._handles, *addresses, *self._others)
-        elif self._programs:
-            self._find_and_launch(tensors, addresses)
 
     def _find_and_launch(
         self, tensors: tuple[Tensor | None, ...], addresses: list[int | None]
@@ -72,9 +76,26 @@ class Launch:
         else:
             compiled[self._programs // cluster, 1, 1](*addresses, *others)
         self._stream = partial(triton.runtime.driver.active.get_current_stream, device)
-        # The last three are what the hooks are told, and the two hooks.
-        self._handles = (compiled.function, compiled.packed_metadata, None, None, None)
-        self._start = partial(compiled.run, self._programs // cluster, 1, 1)
+        start, self._handles, self._packs_arguments = _entry_of(compiled)
+        self._start = partial(start, self._programs // cluster, 1, 1)
+
+
+def _entry_of(compiled: CompiledKernel) -> tuple[Callable[..., None], tuple[object, ...], bool]:
+    """What launches a kernel, what it takes after the stream, and if a tuple holds the arguments.
+
+    The Python around Triton's C launcher takes half as long as the launch. It only finds scratch,
+    so it is skipped for a kernel without any, in the releases whose C launcher is known.
+    """
+    run, no_scratch = compiled.run, (None, None)
+    metadata = (compiled.packed_metadata, None, None, None)  # what hooks are told, and two hooks
+    is_known = triton.__version__.startswith(KNOWN_LAUNCHERS)
+    if not is_known or run.global_scratch_size or run.profile_scratch_size:
+        return run, (compiled.function, *metadata), False
+    function = (compiled.function, run.launch_cooperative_grid, run.launch_pdl)
+    if triton.__version__.startswith("3.6."):
+        return run.launch, (*function, *no_scratch, *metadata), False
+    types = (run.arg_annotations, run.kernel_signature)
+    return run.launch, (*function, *metadata, *no_scratch, *types), True
 
 
 def launch(

@@ -12,7 +12,7 @@ it meets the same columns in each.
 import torch
 import triton
 import triton.language as tl
-from arguments import check_eps, check_leading, check_like, rows_of
+from arguments import allocator, check_eps, check_leading, check_like, rows_of
 from column_sums import prepare_column_sums
 from gpus import Gpu
 from launches import Prepared, prepare_rows
@@ -175,14 +175,15 @@ def prepare_norm_backward(
     if height == 1:
         return lambda dy, x, w, dx, dw, db=None: find_shares(dy, x, w, dx, dw, db)
     add_shares = prepare_column_sums(len(totals), height, width, rows.gpu)
+    new_shares = allocator((height, width), torch.float32, x)
 
     def run(dy: Tensor, x: Tensor, w: Tensor, dx: Tensor, dw: Tensor, db: Tensor | None = None):
-        of_dw = x.new_empty((height, width), dtype=torch.float32)
+        of_dw = new_shares()
         if db is None:
             find_shares(dy, x, w, dx, of_dw, None)
             add_shares(of_dw, dw, of_dw, dw)
         else:
-            of_db = torch.empty_like(of_dw)
+            of_db = new_shares()
             find_shares(dy, x, w, dx, of_dw, of_db)
             add_shares(of_dw, dw, of_db, db)
 

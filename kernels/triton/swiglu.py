@@ -2,14 +2,14 @@
 
 from functools import partial
 
-import torch
 import triton
 import triton.language as tl
-from arguments import check_leading, operand
-from elementwise import BLOCK_BYTES, WARPS, apply, launch_pair, over_block, times_sigmoid
+from arguments import check_leading, check_like, output, with_dense_rows
+from elementwise import apply, launch_pair, over_block, prepare_blocks, row_and_block, times_sigmoid
 from exponentials import exp
 from gradients import is_tracked, track
-from launches import launch
+from launches import Prepared
+from torch import Tensor
 
 
 @triton.jit
@@ -39,32 +39,60 @@ def _differentiate(pointers, offsets, mask):
 
 
 @triton.jit
-def swiglu_backward_kernel(dy_ptr, x_ptr, u_ptr, dx_ptr, du_ptr, size, BLOCK_SIZE: tl.constexpr):
-    pointers = (dy_ptr, x_ptr, u_ptr, dx_ptr, du_ptr)
-    over_block(_differentiate, pointers, tl.program_id(0), size, BLOCK_SIZE)
+def swiglu_backward_kernel(
+    dy,
+    x,
+    u,
+    dx,
+    du,
+    width,
+    dy_stride,
+    x_stride,
+    u_stride,
+    FLAT: tl.constexpr,
+    BLOCK_SIZE: tl.constexpr,
+):
+    row, block = row_and_block(width, FLAT, BLOCK_SIZE)
+    pointers = (
+        dy + row * dy_stride,
+        x + row * x_stride,
+        u + row * u_stride,
+        dx + row * width,
+        du + row * width,
+    )
+    over_block(_differentiate, pointers, block, width, BLOCK_SIZE)
 
 
-def swiglu_backward(
-    dy: torch.Tensor, x: torch.Tensor, u: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
+def prepare_swiglu(x: Tensor, u: Tensor, out: Tensor, exact: bool = True) -> Prepared:
+    """`exact` changes nothing, here or in the backward pass: one kernel serves all sizes."""
+    return prepare_blocks(swiglu_kernel, {"x": x, "u": u})
+
+
+def prepare_swiglu_backward(
+    dy: Tensor, x: Tensor, u: Tensor, dx: Tensor, du: Tensor, exact: bool = True
+) -> Prepared:
+    return prepare_blocks(swiglu_backward_kernel, {"dy": dy, "x": x, "u": u})
+
+
+def swiglu_backward(dy: Tensor, x: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
     """dx and du."""
     check_leading("x", x, 2)
-    dy, u, x = operand("dy", dy, x.shape, x), operand("u", u, x.shape, x), x.contiguous()
-    dx, du = torch.empty_like(x), torch.empty_like(x)
-    size, block_size = x.numel(), BLOCK_BYTES // x.itemsize
-    tensors, programs = (dy, x, u, dx, du), -(-size // block_size)
-    launch(swiglu_backward_kernel, programs, tensors, (size, block_size), num_warps=WARPS)
+    check_like("dy", dy, x.shape, x)
+    check_like("u", u, x.shape, x)
+    dx, du = output(None, x.shape, x), output(None, x.shape, x)
+    tensors = *map(with_dense_rows, (dy, x, u)), dx, du
+    prepare_swiglu_backward(*tensors)(*tensors)
     return dx, du
 
 
 def swiglu(
-    x: torch.Tensor,
-    u: torch.Tensor,
+    x: Tensor,
+    u: Tensor,
     *,
-    out: torch.Tensor | None = None,
+    out: Tensor | None = None,
     BLOCK_SIZE: int | None = None,
     num_warps: int | None = None,
-) -> torch.Tensor:
+) -> Tensor:
     if is_tracked(x, u):
         forward = partial(swiglu, out=out, BLOCK_SIZE=BLOCK_SIZE, num_warps=num_warps)
         return track(forward, swiglu_backward, (x, u), saved=(0, 1))

@@ -13,6 +13,7 @@ from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelstudy import nn
+from kernelstudy.nn.operators import NOTHING_KEPT
 
 
 def arguments_of(name, count, width, dtype):
@@ -30,7 +31,7 @@ def after_many_widths():
     """No further width gets a kernel of its own."""
     with ExitStack() as stack:
         for operator in ROW_OPERATORS:
-            fresh = {"_exact_widths": 0, "_widths": set(), "_plans": {}}
+            fresh = {"_exact_widths": 0, "_widths": set(), "_plans": {}, "_last": NOTHING_KEPT}
             stack.enter_context(mock.patch.multiple(operator, **fresh))
         yield
 
@@ -63,7 +64,35 @@ def check_layouts(name, device):
         wide[:200].expand(6, 200),
     ]
     for layout in layouts * 2:
+        _assert_torchs(name, [x, *others], {})  # the last call is compared first
         _assert_torchs(name, [layout.detach().requires_grad_(), *others], {})
+
+
+def check_swiglu_layouts(device):
+    """The halves of one projection among them, and as the output's gradient too."""
+    (wide,) = make([Normal((2, 3, 402))], device)
+    flat = wide.flatten()
+    layouts = [
+        *wide.chunk(2, -1),
+        flat[1:1207].view(2, 3, 201),
+        wide[..., ::2],
+        flat[:1206].view(3, 2, 201).transpose(0, 1),
+        flat[:201].expand(2, 3, 201),
+    ]
+    for place in range(len(layouts)):
+        gate, up, dy = (layouts[place - back] for back in range(3))
+        ours, theirs = (
+            [y, *torch.autograd.grad(y, (gate, up), dy.detach())]
+            for y in (nn.swiglu(gate, up), functional.silu(gate) * up)
+        )
+        assert_alike(ours, theirs)
+
+
+def check_swiglu_saves_its_inputs(device):
+    inputs, saved = make([Normal((3, 24))] * 2, device), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x.data_ptr()), id):
+        nn.swiglu(*inputs)
+    assert saved == [x.data_ptr() for x in inputs]
 
 
 def check_scalars(device):

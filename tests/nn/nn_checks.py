@@ -53,7 +53,7 @@ def launched():
 
     with ExitStack() as stack, np.errstate(all="ignore"):
         for operator in ROW_OPERATORS:
-            fresh = {"_plans": {}, "_new_plan": plans_of(operator)}
+            fresh = {"_plans": {}, "_last": operators.NOTHING_KEPT, "_new_plan": plans_of(operator)}
             stack.enter_context(mock.patch.multiple(operator, **fresh))
         stack.enter_context(
             mock.patch.object(
@@ -102,7 +102,8 @@ def _row_by_row(function):
     return ragged_function
 
 
-_RAGGED = {
+_NOT_IN_TORCH = {
+    "swiglu": lambda gate, up: functional.silu(gate) * up,
     "ragged_softmax": _row_by_row(lambda row: row.softmax(0)),
     "ragged_rmsnorm": _row_by_row(
         lambda row, eps=1e-5: functional.rms_norm(row, row.shape, eps=eps)
@@ -119,7 +120,7 @@ def compare(name, arguments, keywords, mode, device):
         ours = torch.compile(ours, backend=mode, fullgraph=True, dynamic=True)
     with torch.autocast(device, torch.bfloat16, enabled=mode == "autocast"), launched() as names:
         got = results(ours, arguments, keywords, order)
-        theirs = _RAGGED.get(name) or getattr(functional, name)
+        theirs = _NOT_IN_TORCH.get(name) or getattr(functional, name)
         assert_alike(got, results(theirs, arguments, keywords, order))
     return names
 

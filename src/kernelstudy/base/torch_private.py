@@ -3,7 +3,7 @@
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -77,6 +77,18 @@ def current_gpu_reader() -> Callable[[], int]:
         "torch._C:_cuda_getDevice" if is_built else "torch.cuda:current_device"
     )
     return read
+
+
+def layout_guard(tensors: Sequence[Any]) -> Callable[..., bool]:
+    """It says whether its arguments are tensors just like these, in all but their memory.
+
+    It also refuses one tensor that is given twice, and a change of autocast.
+    """
+    guards = find("torch._C:_dynamo.guards.TensorGuards")
+    check: Callable[..., bool] = guards(
+        *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+    ).check
+    return check
 
 
 def bare_apply(function: Any) -> Callable[..., Any]:

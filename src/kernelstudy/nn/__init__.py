@@ -6,6 +6,7 @@ from kernelstudy.nn.functional import (
     linear_cross_entropy,
     rms_norm,
     softmax,
+    swiglu,
 )
 from kernelstudy.nn.ragged import ragged_rmsnorm, ragged_softmax
 
@@ -17,4 +18,5 @@ __all__ = [
     "ragged_softmax",
     "rms_norm",
     "softmax",
+    "swiglu",
 ]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from kernelstudy.nn.library import CROSS_ENTROPY, LAYERNORM, RMSNORM, SOFTMAX
+from kernelstudy.nn.library import CROSS_ENTROPY, LAYERNORM, RMSNORM, SOFTMAX, SWIGLU
 from kernelstudy.nn.linear_loss import linear_loss
 from kernelstudy.nn.operators import RowOperator
 from kernelstudy.nn.serving import (
@@ -111,6 +111,16 @@ def softmax(
         if has_rows and result in (input.dtype, torch.float32):
             return SOFTMAX(input, result)
     return functional.softmax(input, dim, _stacklevel + 1, dtype)
+
+
+def swiglu(gate: Tensor, up: Tensor) -> Tensor:
+    """`silu(gate) * up`, which keeps only its two inputs for the backward pass."""
+    if (y := SWIGLU.repeat((gate, up))) is not None:
+        return y
+    has_rows = is_served(gate) and gate.ndim > 0
+    if has_rows and is_beside(up, gate) and (up.shape, up.dtype) == (gate.shape, gate.dtype):
+        return SWIGLU(gate, up)
+    return functional.silu(gate) * up
 
 
 def _are_labels(target: Tensor, x: Tensor) -> bool:

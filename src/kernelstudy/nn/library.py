@@ -22,14 +22,14 @@ RMSNORM = RowOperator(
     "rmsnorm:prepare_rmsnorm",
     like,
     keywords=["eps"],
-    takes_strided_rows=True,
+    strided_inputs=1,
 )
 LAYERNORM = RowOperator(
     "layernorm(Tensor x, Tensor w, Tensor b, float eps) -> Tensor",
     "layernorm:prepare_layernorm",
     like,
     keywords=["eps"],
-    takes_strided_rows=True,
+    strided_inputs=1,
 )
 # Weights fix the other operators' widths, but a softmax's often grows with the sequence.
 SOFTMAX = RowOperator(
@@ -37,14 +37,17 @@ SOFTMAX = RowOperator(
     "softmax:prepare_softmax",
     _like_as,
     exact_widths=1,
-    takes_strided_rows=True,
+    strided_inputs=1,
 )
 CROSS_ENTROPY = RowOperator(
     "cross_entropy(Tensor x, Tensor labels, int ignore_index) -> Tensor",
     "cross_entropy:prepare_cross_entropy",
     lambda x, *_: x.new_empty(x.shape[:1], dtype=torch.float32),
     keywords=["ignore_index"],
-    takes_strided_rows=True,
+    strided_inputs=1,
+)
+SWIGLU = RowOperator(
+    "swiglu(Tensor x, Tensor u) -> Tensor", "swiglu:prepare_swiglu", like, strided_inputs=2
 )
 _RMSNORM_BACKWARD = RowOperator(
     "rmsnorm_backward(Tensor dy, Tensor x, Tensor w, float eps) -> (Tensor, Tensor)",
@@ -70,6 +73,16 @@ _CROSS_ENTROPY_BACKWARD = RowOperator(
     lambda dloss, x, *_: like(x),
     keywords=["ignore_index"],
 )
+_SWIGLU_BACKWARD = RowOperator(
+    "swiglu_backward(Tensor dy, Tensor x, Tensor u) -> (Tensor, Tensor)",
+    "swiglu:prepare_swiglu_backward",
+    lambda dy, x, u: (like(x), like(u)),
+    strided_inputs=3,
+)
+
+
+def _save_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs)
 
 
 def _save_two_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -125,7 +138,15 @@ def _cross_entropy_gradient(ctx: Any, dloss: Tensor) -> tuple[Tensor | None, ...
     return *by_torch(loss, dloss, x), None, None
 
 
+def _swiglu_gradients(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+    if not torch.is_grad_enabled():
+        return tuple(_SWIGLU_BACKWARD(dy, *ctx.saved_tensors))
+    x, u = aliases(ctx)
+    return tuple(by_torch(functional.silu(x) * u, dy, x, u))
+
+
 RMSNORM.differentiate(_save_two_inputs, _rmsnorm_gradients)
 LAYERNORM.differentiate(_save_two_inputs, _layernorm_gradients)
 SOFTMAX.differentiate(_save_output, _softmax_gradient)
 CROSS_ENTROPY.differentiate(_save_two_inputs, _cross_entropy_gradient)
+SWIGLU.differentiate(_save_inputs, _swiglu_gradients)

@@ -6,7 +6,8 @@ torch.compile does, sees one of `torch.ops.kernelstudy` instead.
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeAlias
+from operator import call
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -22,6 +23,7 @@ Gradients: TypeAlias = Callable[[Any, Tensor], tuple[Tensor | None, ...]]
 REMEMBERED_CALLS = 1024
 _LIBRARY = torch.library.Library("kernelstudy", "DEF")
 _is_compiling = torch.compiler.is_dynamo_compiling
+_is_grad_enabled = torch.is_grad_enabled
 _is_watched = torch_private.watch_detector()
 _current_gpu = torch_private.current_gpu_reader()
 
@@ -38,10 +40,32 @@ def _describe(tensors: Sequence[Any], scalars: tuple[Any, ...] = ()) -> Hashable
         for x in tensors:
             if type(x) not in PLAIN or not (address := x.data_ptr()):
                 return None  # autograd's zeros may have no memory
-            key += (x.shape, x.stride(), x.dtype, x.device, address % 16)
+            key += (x.shape, x.stride(), x.dtype, x.device, x.requires_grad, address % 16)
     except RuntimeError:  # it is sparse, nested, or one of a batch
         return None
     return key
+
+
+def _are_aligned(tensors: Sequence[Tensor]) -> bool:
+    for tensor in tensors:  # noqa: SIM110, since a generator would take twice as long
+        if (address := tensor.data_ptr()) % 16 or not address:
+            return False
+    return True
+
+
+def _never(*_: object) -> bool:
+    return False
+
+
+class _Kept(NamedTuple):
+    """A plan, and a test that is quicker than `_describe`, but misses some calls that it serves."""
+
+    is_alike: Callable[..., bool]
+    scalars: tuple[Any, ...]
+    plan: Plan
+
+
+NOTHING_KEPT = _Kept(_never, (), _never)
 
 
 def is_bare(gradient: Tensor) -> bool:
@@ -68,6 +92,7 @@ class RowOperator:
 
     `prepare` names a function of the kernels. That takes the inputs and outputs, the scalars that
     are named in `keywords`, and `exact`. It returns a function that launches on tensors like those.
+    The rows of the first `strided_inputs` may lie at any stride, and all else is contiguous.
 
     The first `exact_widths` widths that it meets get kernels of their own, and keep them. Later
     ones share a kernel for each power of two, so that widths which keep changing stop compiling.
@@ -81,14 +106,15 @@ class RowOperator:
         *,
         keywords: Sequence[str] = (),
         exact_widths: int = 8,
-        takes_strided_rows: bool = False,
+        strided_inputs: int = 0,
     ) -> None:
         self.name = schema.partition("(")[0]
         self._prepare, self._allocate, self._keywords = prepare, allocate, keywords
-        self._exact_widths, self._takes_strided_rows = exact_widths, takes_strided_rows
+        self._exact_widths, self._strided_inputs = exact_widths, strided_inputs
         self._inputs = schema.partition(")")[0].count("Tensor")
         self._widths: set[int] = set()
-        self._plans: dict[Hashable, Plan] = {}
+        self._plans: dict[Hashable, _Kept] = {}
+        self._last = NOTHING_KEPT
         self._tracked: Callable[..., Tensor] | None = None
         self.dispatched = define(schema, self._run_dispatched, allocate)
 
@@ -125,11 +151,15 @@ class RowOperator:
         """
         if _is_compiling() or _is_watched():
             return None
-        if (plan := self._plans.get(_describe(tensors, scalars))) is None:
-            return None
-        for tensor in tensors:
-            if tensor.requires_grad and self._tracked and torch.is_grad_enabled():
-                return self._tracked(plan, *tensors, *scalars)
+        is_alike, last_scalars, plan = self._last
+        if not (is_alike(*tensors) and scalars == last_scalars and _are_aligned(tensors)):
+            if (kept := self._plans.get(_describe(tensors, scalars))) is None:
+                return None
+            self._last, plan = kept, kept.plan
+        if self._tracked and _is_grad_enabled():
+            for tensor in tensors:
+                if tensor.requires_grad:
+                    return self._tracked(plan, *tensors, *scalars)
         return plan(*tensors)
 
     def _run_dispatched(self, *arguments: Any) -> Any:
@@ -137,21 +167,22 @@ class RowOperator:
         return self._plan(_describe(tensors, scalars), tensors, scalars)(*tensors)
 
     def _plan(self, key: Hashable, tensors: tuple[Tensor, ...], scalars: tuple[Any, ...]) -> Plan:
-        if (plan := self._plans.get(key)) is None:
-            if len(self._plans) >= REMEMBERED_CALLS:
-                self._plans.clear()
-            with torch.no_grad():
-                plan = self._new_plan(tensors, scalars)
-            if key:
-                self._plans[key] = plan
+        if kept := self._plans.get(key):
+            return kept.plan
+        if len(self._plans) >= REMEMBERED_CALLS:
+            self._plans.clear()
+        with torch.no_grad():
+            plan = self._new_plan(tensors, scalars)
+        if key:
+            is_alike = torch_private.layout_guard(tensors) if _are_aligned(tensors) else _never
+            self._plans[key] = _Kept(is_alike, scalars, plan)
         return plan
 
     def _new_plan(self, tensors: tuple[Tensor, ...], scalars: tuple[Any, ...]) -> Plan:
-        allocate, gpu = self._allocate, tensors[0].get_device()
-        is_dense = all(tensor.is_contiguous() for tensor in tensors)
-        example = allocate(*tensors, *scalars)
-        has_many = isinstance(example, tuple)
-        examples = [*self._as_rows(tensors), *(example if has_many else [example])]
+        gpu, is_dense = tensors[0].get_device(), all(tensor.is_contiguous() for tensor in tensors)
+        example = self._allocate(*tensors, *scalars)
+        outputs = example if isinstance(example, tuple) else (example,)
+        examples = [*self._as_rows(tensors), *outputs]
         if not all(tensor.numel() for tensor in tensors):
             raise ValueError(f"{self.name} takes no empty tensor")
         width = max(examples, key=Tensor.dim).shape[-1]
@@ -160,25 +191,27 @@ class RowOperator:
         launch = launcher(self._prepare)(*examples, **keywords, exact=exact)
         if exact:
             self._widths.add(width)
+        allocator = launcher("arguments:allocator")
+        allocate, *allocate_others = (allocator(y.shape, y.dtype, y) for y in outputs)
 
         def plan(*tensors: Tensor) -> Any:
             if gpu >= 0 and gpu != _current_gpu():
                 with torch.cuda.device(gpu):
                     return plan(*tensors)
-            result = allocate(*tensors, *scalars)
             inputs = tensors if is_dense else self._as_rows(tensors)
-            if has_many:
-                launch(*inputs, *result)
-            else:
-                launch(*inputs, result)
+            if allocate_others:
+                results = allocate(), *map(call, allocate_others)
+                launch(*inputs, *results)
+                return results
+            launch(*inputs, result := allocate())
             return result
 
         return plan
 
     def _as_rows(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        x, *others = tensors
-        if self._takes_strided_rows and not x.is_contiguous() and x.stride(-1) == 1:
-            x = x.reshape(-1, x.shape[-1])
-        else:
-            x = x.contiguous()
-        return [x, *(tensor.contiguous() for tensor in others)]
+        return [
+            x.reshape(-1, x.shape[-1])
+            if place < self._strided_inputs and not x.is_contiguous() and x.stride(-1) == 1
+            else x.contiguous()
+            for place, x in enumerate(tensors)
+        ]
