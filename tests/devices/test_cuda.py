@@ -169,3 +169,22 @@ def test_a_graphs_own_output_is_poisoned_and_a_view_of_weights_is_not():
         sampler.discard()
         assert bool(returned.isnan().all()) == is_ours
     assert bool((weights == 1).all())
+
+
+@pytest.mark.parametrize(
+    ("modes", "has_mps", "is_refused"),
+    [
+        ("Exclusive_Process", False, True),
+        ("Exclusive_Process", True, False),
+        ("Exclusive_Process\nDefault", False, False),
+        ("", False, False),
+    ],
+)
+def test_a_gpu_that_admits_one_process_is_refused(
+    tmp_path, monkeypatch, modes, has_mps, is_refused
+):
+    monkeypatch.setattr("kernelstudy.devices.cuda.tool_output", lambda *command: modes)
+    monkeypatch.setenv("CUDA_MPS_PIPE_DIRECTORY", str(tmp_path))
+    if has_mps:
+        (tmp_path / "control").touch()
+    assert bool(DEVICES["cuda"].unshareable()) == is_refused

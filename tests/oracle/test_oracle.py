@@ -11,7 +11,6 @@ from operatorkit import hard_cases, leeway_for, oracle_of, output_shape, timed_i
 
 from kernelstudy.method.seeded import PERIOD, values
 from kernelstudy.model.dtypes import DTYPES, bits, numpy_dtype, ulp
-from kernelstudy.oracle import exact as oracle
 from kernelstudy.problems import OPERATORS
 
 # test_training_operators.py has those with labels, or with several results. The ragged ones
@@ -120,7 +119,7 @@ def test_the_oracle_agrees_with_plain_python_on_hard_inputs(op):
 
 @every_operator
 def test_chunks_find_the_first_bad_element(op, monkeypatch):
-    monkeypatch.setattr(oracle, "_CHUNK_ELEMENTS", 30)
+    monkeypatch.setattr("kernelstudy.oracle.memory._HOST_CHUNK", 30)
     shape = shape_of(op, 11, 7)
     inputs = timed_inputs(op, shape, "float32", 1)
     output = exact(op, shape, inputs).astype(np.float32)

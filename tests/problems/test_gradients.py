@@ -8,7 +8,6 @@ from operatorkit import hard_cases, leeway_for, oracle_of, timed_inputs
 
 from kernelstudy.model.dtypes import DTYPES, narrowed, widened
 from kernelstudy.model.problem import arguments
-from kernelstudy.oracle import exact as oracle
 from kernelstudy.oracle.measured.call import Call
 from kernelstudy.problems import OPERATORS
 
@@ -82,7 +81,7 @@ def test_float16_passed_off_as_float32_fails(name):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_a_weights_gradient_is_summed_over_chunks_and_misses_no_row(monkeypatch, dtype):
-    monkeypatch.setattr(oracle, "_CHUNK_ELEMENTS", 1 << 14)
+    monkeypatch.setattr("kernelstudy.oracle.memory._HOST_CHUNK", 1 << 14)
     op, shape = case("rmsnorm", "backward")[0], (1001, 257)
     x, w, dy = inputs = timed_inputs(op, shape, dtype, 1)
     dx, dw = by_autograd(op, shape, inputs)

@@ -8,7 +8,6 @@ import pytest
 from operatorkit import hard_cases, oracle_of, timed_inputs
 
 from kernelstudy.model.dtypes import DTYPES, narrowed, widened
-from kernelstudy.oracle import exact as oracle
 from kernelstudy.problems import OPERATORS
 
 OPERATOR, SHAPE = replace(OPERATORS["linear_cross_entropy"], pass_="both"), (40, 32, 131)
@@ -70,7 +69,7 @@ def test_a_planted_fault_fails(dtype, fault, found_by):
 
 def test_the_sums_are_judged_across_the_oracles_chunks():
     inputs = timed_inputs(OPERATOR, SHAPE, "bfloat16", 1)
-    with mock.patch.object(oracle, "_CHUNK_ELEMENTS", 7 * SHAPE[1]):
+    with mock.patch("kernelstudy.oracle.exact.chunk_rows", lambda problem, device: 7):
         candidates = [solve(inputs), solve(inputs, "last_chunk_only")]
         right, wrong = oracle_of(OPERATOR, SHAPE, inputs).verify(candidates)
     assert right.ok

@@ -38,6 +38,18 @@ def missing() -> str:
     return ""
 
 
+def unshareable() -> str:
+    """An exclusive GPU admits one process. Under MPS, that is a server for any number."""
+    modes = tool_output("nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader").split()
+    mps = Path(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"), "control")
+    if set(modes) != {"Exclusive_Process"} or mps.exists():
+        return ""
+    return (
+        "The GPU admits one process at a time, and each variant has its own. Let it admit "
+        "several with `nvidia-smi --compute-mode=DEFAULT`, or use kernelstudy.bench."
+    )
+
+
 def buffers(problem: Problem, placement: Placement) -> Buffers:
     from kernelstudy.devices.cuda_buffers import CudaBuffers
 
@@ -110,6 +122,7 @@ def _release(package: str) -> tuple[int, ...]:
 DEVICE = Device(
     buffers=buffers,
     missing=missing,
+    unshareable=unshareable,
     describe=describe,
     start=choose_assembler,
     connect=connect,

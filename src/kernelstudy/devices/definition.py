@@ -99,6 +99,7 @@ class StandIn:
 class Device:
     buffers: Callable[[Problem, Placement], Buffers]
     missing: Callable[[], str] = lambda: ""  # why it cannot be used here, with the remedy
+    unshareable: Callable[[], str] = lambda: ""  # likewise, for several processes at once
     describe: Callable[[], tuple[str, str]] = lambda: ("", "")  # its GPU and driver
     start: Callable[[], None] = lambda: None  # in every process, before any variant loads
     connect: Callable[[], None] = lambda: None  # likewise, but only once it will fork no more

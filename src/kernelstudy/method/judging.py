@@ -35,6 +35,7 @@ from kernelstudy.model.records import TIMED, Fault
 
 _TINY = np.finfo(np.float64).tiny
 _LEEWAY_SPACINGS = 8
+_LIMITS_PIECE = 16_000  # elements, whose float64 copies stay in cache
 _LEAST_DIVISOR, _FARTHEST = 1e-8, 1e30  # JSON has no infinity
 
 
@@ -202,8 +203,18 @@ def _integer_limits(exact: Array, bound: Array, dtype: str) -> tuple[Array, Arra
 
 def judge_limits(operand: Operand, start: int, got: Array, low: Array, high: Array) -> Finding:
     """Hold flat elements against stored limits. A NaN there asks for a NaN."""
+    finding = Finding()
+    for first in range(0, len(got), _LIMITS_PIECE):
+        parts = (values[first : first + _LIMITS_PIECE] for values in (got, low, high))
+        finding = finding.then(_judge_by_limits(operand, start + first, *parts))
+    return finding
+
+
+def _judge_by_limits(operand: Operand, start: int, got: Array, low: Array, high: Array) -> Finding:
     got, low, high = map(_numbers, (got, low, high))
-    beyond = ~(((low <= got) & (got <= high)) | (np.isnan(got) & np.isnan(low)))
+    if (within := (low <= got) & (got <= high)).all():
+        return Finding(0.0, len(got))
+    beyond = ~(within | (np.isnan(got) & np.isnan(low)))
     beyond &= ~((low == -np.inf) & (high == np.inf))
     if not beyond.any():
         return Finding(0.0, len(got))

@@ -37,7 +37,7 @@ def describe_host(study: Study, imported: Sequence[str], launcher: Sequence[str]
     return Host(
         describe_machine(study.device),
         tool_versions(study, imported),
-        DEVICES[study.device].missing(),
+        DEVICES[study.device].missing() or DEVICES[study.device].unshareable(),
         _no_compiler(study),
     )
 

@@ -76,6 +76,13 @@ def test_the_users_own_settings_apply_and_go_on_record(tmp_path, monkeypatch):
     }
 
 
+def test_a_cuda_allocator_that_cannot_share_memory_gives_way_to_torchs_own(tmp_path):
+    study = read_study(write_study(tmp_path, STUDY, k_py=RMSNORM_PY + COUNTS_FAULTS))
+    shell = {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync,max_split_size_mb:64"}
+    for found in (environment.recorded(study, shell), environment.worker_environment(study, shell)):
+        assert found["PYTORCH_CUDA_ALLOC_CONF"] == "backend:native,max_split_size_mb:64"
+
+
 OVERRUNS_ITS_SCRATCH = """
 extern "C" int64_t overruns_scratch_bytes(const int64_t *) { return 64; }
 extern "C" void overruns(void *const *buffers, const int64_t *dims) {

@@ -103,4 +103,4 @@ def _keep(trial: Trial, values: Array) -> str:
 def _write(trial: Trial, arrays: Sequence[Array], name: str) -> None:
     file = trial.request.workspace.evidence / OUTPUTS / name
     if not file.exists():
-        write_bytes(file, b"".join(on_the_host(array).tobytes() for array in arrays))
+        write_bytes(file, b"".join(on_the_host(array).view("uint8").data for array in arrays))

@@ -20,16 +20,11 @@ _DROPPED = (
     ),
     *("TRITON_INTERPRET", "TRITON_DEBUG", "TRITON_F32_DEFAULT", "MLX_DISABLE_"),
 )
+_OF_TORCH = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 # The user's own choice of allocator applies to every variant, and goes on record.
 _ALLOCATOR = (
     *("MALLOC_", "GLIBC_TUNABLES", "LD_PRELOAD", "PYTHONMALLOC", "NUMPY_MADVISE_HUGEPAGE"),
-    *(
-        "TCMALLOC_",
-        "MIMALLOC_",
-        "THP_MEM_ALLOC_ENABLE",
-        "PYTORCH_CUDA_ALLOC_CONF",
-        "PYTORCH_ALLOC_CONF",
-    ),
+    *("TCMALLOC_", "MIMALLOC_", "THP_MEM_ALLOC_ENABLE", *_OF_TORCH),
 )
 
 
@@ -58,7 +53,7 @@ def recorded(study: Study, environment: Mapping[str, str]) -> dict[str, str]:
     """What a run stores. Of a path, such as a preloaded library's, that is only its last part."""
     chosen = {
         name: re.sub(r"/[^:;,\s]*/", "", value)
-        for name, value in sorted(environment.items())
+        for name, value in sorted(_with_shareable_memory(environment).items())
         if name.startswith(_ALLOCATOR)
     }
     return settings(study) | chosen
@@ -67,9 +62,19 @@ def recorded(study: Study, environment: Mapping[str, str]) -> dict[str, str]:
 def worker_environment(study: Study, environment: Mapping[str, str]) -> dict[str, str]:
     kept = {
         name: value
-        for name, value in environment.items()
+        for name, value in _with_shareable_memory(environment).items()
         if not name.startswith(_DROPPED) or name.endswith("_CACHE_DIR") or name == "OMP_PREFIX"
     }
     # Inductor would otherwise move Triton's cache on being imported, away from what was built.
     kept.setdefault("TRITON_CACHE_DIR", str(Path.home() / ".triton" / "cache"))
     return kept | settings(study)
+
+
+def _with_shareable_memory(environment: Mapping[str, str]) -> dict[str, str]:
+    """Variants' processes share their buffers, which only torch's own CUDA allocator can do."""
+    return {
+        name: re.sub(r"(backend\s*:\s*)cudaMallocAsync", r"\1native", value)
+        if name in _OF_TORCH
+        else value
+        for name, value in environment.items()
+    }
