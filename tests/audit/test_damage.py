@@ -14,7 +14,8 @@ from trustkit import needs_compiler, read_document, real_run, rehash, write_docu
 from kernelstudy.audit.auditing import audit_run
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.files import MAX_JSON_BYTES
-from kernelstudy.base.hashing import array_key, bytes_hash, file_hash
+from kernelstudy.base.hashing import array_key, file_hash
+from kernelstudy.method.checksum import checksum
 from kernelstudy.model.provenance import digest_of
 from kernelstudy.store.folder import RunFolder, record_name
 from kernelstudy.store.seal import seal
@@ -247,7 +248,7 @@ def test_a_whole_output_changed_between_the_kept_rows_fails(run):
     values[8 * 65 + 3] += 0.01
     values.tofile(run / f"outputs/{old}.bin")
     assert "has changed" in refusal(run)
-    new = bytes_hash(values.tobytes())
+    new = checksum(values)
     (run / f"outputs/{old}.bin").rename(run / f"outputs/{new}.bin")
     for file in (run / "raw").iterdir():
         text = gzip.decompress(file.read_bytes()).replace(old.encode(), new.encode())

@@ -60,7 +60,7 @@ def test_a_bound_that_no_kernel_could_meet(monkeypatch, passes):
 
 
 def test_other_sizes_of_excerpt(monkeypatch, passes):
-    for name in ("_EDGE_ELEMENTS", "_INPUT_ELEMENTS", "_RESULT_ELEMENTS", "_WHOLE_ELEMENTS"):
+    for name in ("_EDGE_ELEMENTS", "_INPUT_ELEMENTS", "_RESULT_ELEMENTS"):
         monkeypatch.setattr(evidence, name, 7)
     passes()
 
