@@ -10,7 +10,6 @@ from kernelstudy.oracle.blind_spots import trivial_answer
 from kernelstudy.oracle.exact import Oracle, judge
 from kernelstudy.oracle.hard_rows import hard_rows
 from kernelstudy.oracle.inputs import Inputs
-from kernelstudy.oracle.operator import LeftOut
 from kernelstudy.problems.files.reading import read_operator
 
 HEAD = "import numpy as np\nfrom kernelstudy import Tensor\n"
@@ -29,10 +28,7 @@ class Case:
     def classes(self):
         yield "timed", self.oracle.rows(range(1))
         for hard in self.operator.hard:
-            try:
-                yield from ((hard.name, rows) for rows in hard_rows(self.oracle, hard))
-            except LeftOut:
-                continue
+            yield from ((hard.name, rows) for rows in hard_rows(self.oracle, hard))
 
     def verdicts(self, kernel):
         """By class of input, for a kernel that computes in float32."""

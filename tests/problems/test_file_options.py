@@ -47,8 +47,9 @@ def test_gradients_come_from_torch_form_and_only_floats_are_seeded(tmp_path):
     forward, dx, dw = (x * x * 3 * w, x.argmax(1)), 6 * x * w * dy, (3 * x * x * dy).sum(0)
     assert fault(oracle, *forward, dx, dw) is None
     assert fault(oracle, *forward, dx * 1.0001, dw).tensor == "dx"
-    (rows,) = hard_rows(oracle, operator.hard[0])
-    assert np.abs(rows.inputs[0]).max() > 100 > np.abs(rows.inputs[2]).max()
+    turns = hard_rows(oracle, operator.hard[0])
+    large = [[np.abs(values).max() > 100 for values in rows.inputs] for rows in turns]
+    assert large == [[True, False, False], [False, True, False]]
 
 
 def test_the_gradient_of_an_updated_input_counts_its_final_state(tmp_path):

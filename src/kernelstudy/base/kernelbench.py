@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from kernelstudy.base.default_weights import Moves
 from kernelstudy.base.modules import load_module
 from kernelstudy.base.seeding import seeded
 
@@ -56,18 +57,28 @@ def _assigned(statement: ast.stmt) -> list[str]:
     return [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
 
 
-def built(module_class: Any, problem: ModuleType) -> Any:
+def built(module_class: Any, problem: ModuleType, moves: Moves | None = None) -> Any:
     """Two classes that make the same layers in the same order get the same weights."""
+    moves = moves or Moves()
     with seeded(_WEIGHTS_SEED):
         given = problem.get_init_inputs()
-    with seeded(_WEIGHTS_SEED):
-        return module_class(*given)
+    with seeded(_WEIGHTS_SEED), moves.while_building():
+        module = module_class(*given)
+    moves.apply(module)
+    return module
 
 
-def readied(module: Any, dtype: str, training: bool) -> Any:
+def readied(module: Any, dtype: str, training: bool, dropout: bool = True) -> Any:
+    """Without `dropout`, the layers that have any are left in eval mode."""
     import torch
 
-    return module.to(getattr(torch, dtype)).requires_grad_(False).train(training)
+    module = module.to(getattr(torch, dtype)).requires_grad_(False).train(training)
+    for layer in () if dropout else module.modules():
+        is_torchs = type(layer).__module__.startswith("torch.")
+        has_rate = is_torchs and isinstance(getattr(layer, "dropout", None), float)
+        if has_rate or "Dropout" in type(layer).__name__:
+            layer.eval()
+    return module
 
 
 def drawn(problem: ModuleType, dtype: str, seed: int, device: str = "") -> list[Any]:

@@ -20,8 +20,6 @@ from kernelstudy.report import cautions
 from kernelstudy.report.command_output import (
     all_cautions,
     print_remarks,
-    print_reproductions,
-    print_scenarios,
 )
 from kernelstudy.report.formats.plain_text import print_lines, print_wrapped, table_lines
 from kernelstudy.report.results import Results
@@ -62,8 +60,6 @@ def by_checks(snapshot: Snapshot, files: Mapping[str, str]) -> Judgement:
         if stood_in(job, cases):
             notes.append(f"No {study.device} device was found, so the checks ran on the CPU.")
     candidates = verdicts.checked(files, cases)
-    print_scenarios(cases)
-    print_reproductions(cases)
     for note in notes:
         print_wrapped(f"note: {note}")
     print_lines("", *table_lines(verdicts.verdict_table(candidates, None)))

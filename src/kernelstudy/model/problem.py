@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from kernelstudy.model.dtypes import Array, numpy_dtype
+from kernelstudy.model.dtypes import Array, is_float, numpy_dtype
 
 MAX_ELEMENTS = 1 << 40  # in all of a problem's tensors
 Shape: TypeAlias = tuple[int, ...]
@@ -48,6 +48,11 @@ class Operand:
         return self.shared or self.held
 
     @property
+    def may_hold_indices(self) -> bool:
+        """Integers of one byte are far likelier to be quantized values."""
+        return self.itemsize > 1 and not is_float(self.dtype)
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -84,6 +89,8 @@ class Foreign:
     format: Literal["kernelbench", "definition"]
     constants: tuple[tuple[str, str], ...] = ()  # what `set` replaced, as Python literals
     training: bool = True  # the mode of every side's module
+    # Whether training mode can be checked all the same, with the dropout layers switched off.
+    trains_without_dropout: bool = False
     weights_bytes: int = 0  # which each of those holds for itself
     overwritten: tuple[int, ...] = ()  # inputs that the reference changes, so any variant may
     notes: tuple[str, ...] = ()  # on what the checks leave out
@@ -188,6 +195,17 @@ class Problem:
         """The elements in one row of the widest tensor that splits by rows."""
         sizes = (operand.size for operand in (*self.inputs, *self.outputs) if not operand.shared)
         return max(1, max(sizes, default=0) // self.rows)
+
+    @property
+    def has_training_mode(self) -> bool:
+        """Whether its module runs in eval mode, but can be checked in training mode too."""
+        return bool(self.foreign and self.foreign.trains_without_dropout)
+
+    def in_training(self) -> "Problem":
+        """A batch norm then ties all rows together."""
+        assert self.foreign
+        inputs = tuple(replace(x, shared=False) for x in self.inputs)
+        return replace(self, inputs=inputs, rows=1, foreign=replace(self.foreign, training=True))
 
     def with_sources(self, sources: Mapping[str, Source]) -> "Problem":
         """By the inputs' names."""

@@ -13,7 +13,7 @@ from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.method.judging import Expected, Finding
 from kernelstudy.method.ties import ties_of
 from kernelstudy.model.arrays import beside, device_of, flat, moved_to, namespace
-from kernelstudy.model.dtypes import Array, is_float, on_the_host, ulp, widened
+from kernelstudy.model.dtypes import Array, on_the_host, ulp, widened
 from kernelstudy.model.problem import Problem, Read
 from kernelstudy.model.records import Fault
 from kernelstudy.oracle.memory import chunk_rows, oracle_bytes
@@ -166,11 +166,8 @@ class Oracle:
         return self._with_ties(rows, found)
 
     def _with_ties(self, rows: Rows, expected: list[Expected]) -> list[Expected]:
-        """Integers of a byte are left as they are: they are far likelier to be quantized values."""
         places = [
-            place
-            for place, one in enumerate(expected)
-            if one.span and one.operand.itemsize > 1 and not is_float(one.operand.dtype)
+            at for at, one in enumerate(expected) if one.span and one.operand.may_hold_indices
         ]
         if not places or self.problem.accepts or self.operator.has_derived_bound:
             return expected

@@ -8,7 +8,7 @@ from kernelstudy.model.dtypes import narrowed, widened
 from kernelstudy.model.problem import Problem
 from kernelstudy.oracle.exact import Oracle
 from kernelstudy.oracle.memory import most_rows
-from kernelstudy.oracle.operator import HardClass, Rows
+from kernelstudy.oracle.operator import HardClass, LeftOut, Rows
 
 _END_ELEMENTS, _END_ROWS = 1024, 4
 _TILE_ROWS, _MIDDLE_ROWS = 33, 1057  # one more than a tile, and than 33 tiles
@@ -27,20 +27,32 @@ def windows(problem: Problem, patterns: int) -> list[range]:
 
 
 def hard_rows(oracle: Oracle, hard: HardClass) -> Iterator[Rows]:
-    """One for each call that the class takes. A window of wide rows takes several."""
+    """One for each call that the class takes. None at all, if it is left out in every turn."""
+    for edited in hard.turns(oracle.problem):
+        for index, patterns in _parts(oracle, hard):
+            rows = Rows(
+                oracle.problem, index, tuple(map(copied, oracle.rows(index).inputs)), edited
+            )
+            try:
+                yield _edited(oracle, hard, rows, patterns)
+            except LeftOut:
+                if not hard.everywhere:  # which may find its constant only in later rows
+                    break
+
+
+def _parts(oracle: Oracle, hard: HardClass) -> Iterator[tuple[range, Sequence[int]]]:
+    """Rows, and the pattern of each. A window of wide rows takes several calls."""
     period = hard.patterns | 1  # odd, so that a pattern moves through the places in a tile
     step = most_rows(oracle.problem, oracle.device)
     for window in windows(oracle.problem, hard.patterns):
         for first in range(0, hard.patterns, len(window)):
             patterns = [(first + row) % period % hard.patterns for row in range(len(window))]
             for start in range(0, len(window), step):
-                part = slice(start, start + step)
-                yield _edited(oracle, hard, window[part], patterns[part])
+                yield window[start : start + step], patterns[start : start + step]
 
 
-def _edited(oracle: Oracle, hard: HardClass, index: range, patterns: Sequence[int]) -> Rows:
+def _edited(oracle: Oracle, hard: HardClass, rows: Rows, patterns: Sequence[int]) -> Rows:
     """With values that the inputs' dtypes can hold."""
-    rows = Rows(oracle.problem, index, tuple(map(copied, oracle.rows(index).inputs)))
     hard.edit(rows, patterns)
     if not oracle.operator.has_derived_bound:  # its rows are in those dtypes already
         return rows

@@ -30,6 +30,7 @@ class Rows:
     problem: Problem
     index: range
     inputs: tuple[Array, ...]
+    edited: tuple[int, ...] = ()  # the places of the inputs that a hard class is to edit
 
     @property
     def shape(self) -> Shape:
@@ -59,6 +60,10 @@ class HardClass:
     name: str
     patterns: int
     edit: Callable[[Rows, Sequence[int]], None]  # in place, given each row's pattern; or LeftOut
+    # The inputs that it edits in each turn, for `Rows.edited`. Without a turn, it does not apply.
+    turns: Callable[[Problem], Sequence[tuple[int, ...]]] = lambda problem: [()]
+    everywhere: bool = False  # it makes an input constant, in the rows that are not judged too
+    words: str = ""  # for its values in a message, where its name is no adjective
 
 
 def like_the_first_input(problem: Problem) -> list[Shape]:
@@ -156,14 +161,15 @@ class Operator:
         further = enumerate((name for name in self.optional if name in self.scalars), len(declared))
         scalars += tuple(Scalar(name, self.scalars[name], place) for place, name in further)
         inputs = tuple(replace(x, shared=x.name in self.shared) for x in operands)
-        hard = tuple(dict.fromkeys(hard.name for hard in self.hard))
-        problem = Problem(self.name, dims, dtype, inputs, (), scalars, hard=hard, file=self.file)
+        problem = Problem(self.name, dims, dtype, inputs, (), scalars, file=self.file)
         problem = replace(problem, choices=tuple(choices.items()), device=self.device)
         problem = replace(problem, outputs=tuple(output_operands(self.outputs(problem), dtype)))
         if self.pass_ != "forward":
             wanted = [name for name, x in declared.items() if isinstance(x, Tensor) and x.grad]
             problem = differentiated(problem, self.pass_, wanted)
         problem = self.refine(replace(problem, rows=self.rows(problem)))
+        hard = dict.fromkeys(hard.name for hard in self.hard if hard.turns(problem))
+        problem = replace(problem, hard=tuple(hard))
         read_bytes = sum((x.size - x.unread) * x.itemsize for x in problem.inputs)
         written_bytes = sum(result.size_bytes for result in problem.results)
         return replace(problem, moved_bytes=problem.moved_bytes or read_bytes + written_bytes)

@@ -1,12 +1,13 @@
 """The hard inputs of an operator whose file declares none.
 
-Each class edits one input, as hard as the operator's own function can bear. A class that it cannot
-bear at all is left out of that case.
+Each class edits the inputs in turn, as hard as the operator's own function can bear. A turn that it
+cannot bear at all is left out of that case.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add, mul
 from typing import TypeAlias
@@ -16,6 +17,7 @@ import numpy as np
 from kernelstudy.base.errors import InputError
 from kernelstudy.method import seeded
 from kernelstudy.method.seeded import PERIOD, draw
+from kernelstudy.method.ties import ties_of
 from kernelstudy.model.arrays import (
     beside,
     copied,
@@ -28,18 +30,22 @@ from kernelstudy.model.arrays import (
     tiled,
     where,
 )
-from kernelstudy.model.dtypes import Array, stored_as
-from kernelstudy.model.problem import Problem
+from kernelstudy.model.dtypes import INTEGERS, Array, is_float, stored_as
+from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.oracle.inputs import seeded_input
 from kernelstudy.oracle.measured.rounding import is_whole, overflows, underflow
 from kernelstudy.oracle.measured.spread import Measured
 from kernelstudy.oracle.operator import HardClass, LeftOut, Rows, Seeded
 from kernelstudy.problems.files.reference import FileOracle, call_of
 
-Edit: TypeAlias = Callable[[Array], Array]
+Edit: TypeAlias = Callable[[Array], Array]  # of normal values
+Form: TypeAlias = Callable[[Problem, Array, int], Array]  # from an input's timed values and place
 
 _LOOSEST = 1 / 8  # a bound over its value, beyond which a class shows little
 _FAINTEST = 1 / 16  # a class's results over the timed ones
+_IN_TURN = 3  # inputs; any further ones share a turn
+_TORCHS_IGNORED = -100
+_SIGNED, _DUPLICATES = "signed", "duplicates"
 
 
 def _spiked(height: float, x: Array) -> Array:
@@ -57,74 +63,187 @@ def _partly_tiny(x: Array) -> Array:
     return values.reshape(x.shape)
 
 
+def _few_levels(x: Array) -> Array:
+    levels: Array = namespace(x).round(x) / 4
+    return levels
+
+
+def _repeated(operand: Operand, timed: Array) -> Array:
+    """Each value four times: twice side by side, and so again further on."""
+    values: Array = timed[counting(timed, 0, len(timed)) // 2 % max(1, len(timed) // 4)]
+    return values
+
+
+def _at_the_ends(operand: Operand, timed: Array) -> Array:
+    assert operand.source.low is not None and operand.source.high is not None
+    values = copied(timed)
+    values[-1], values[0] = int(operand.source.low), int(operand.source.high) - 1
+    return values
+
+
 # Each class from its hardest form down. 1e5 overflows float16, 300 its square, and 100 any exp.
-_CLASSES: Mapping[str, Sequence[Edit]] = {
+_OF_FLOATS: Mapping[str, Sequence[Edit]] = {
     "large": [partial(mul, factor) for factor in (300, 30, 4)],
     "tiny": [partial(mul, 2e-3), _partly_tiny],
     "offset": [partial(add, offset) for offset in (1000, 100, 8)],
     "negative": [partial(add, offset) for offset in (-1000, -100, -8)],
     "zero": [lambda x: namespace(x).zeros_like(x)],
     "spiked": [partial(_spiked, height) for height in (1e5, 100, 12)],
+    _SIGNED: [copied],
+    "tied": [_few_levels],
+}
+_OF_INTEGERS = {_DUPLICATES: _repeated, "ends": _at_the_ends}
+_WORDS = {
+    _SIGNED: "values of both signs",
+    _DUPLICATES: "repeated values",
+    "ends": "the lowest and the highest value",
+    "all-ignored": "only the ignored label",
 }
 
 
 @dataclass(frozen=True)
 class DefaultHard:
     oracle: FileOracle
-    free_input: Callable[[Problem], int | None]
-    # As `Operator.generate`, so that hard values get the structure that the timed ones have.
-    generate: Callable[[Problem, Seeded, int], Mapping[int, Array]]
+    free_floats: Callable[[Problem], Sequence[int]]  # the places of those that may be edited
+    # As `Operator.generate`, given the edited places, so that their values get the timed structure.
+    generate: Callable[[Problem, Seeded, Sequence[int]], Mapping[int, Array]]
+    draws_positives: bool = False  # out of habit, and not since its function needs them
 
     def classes(self) -> tuple[HardClass, ...]:
-        return tuple(HardClass(name, 1, partial(self._edit, name)) for name in _CLASSES)
+        found = (
+            *(
+                HardClass(x, 1, partial(self._floats, x), partial(self._turns, x))
+                for x in _OF_FLOATS
+            ),
+            *(HardClass(x, 1, partial(self._integers, x), _ranged) for x in _OF_INTEGERS),
+            HardClass("all-ignored", 1, self._all_ignored, _labels, everywhere=True),
+        )
+        return tuple(replace(hard, words=_WORDS.get(hard.name, "")) for hard in found)
 
-    def _edit(self, name: str, rows: Rows, patterns: Sequence[int]) -> None:
-        problem, place = rows.problem.cut(len(rows.index)), self.free_input(rows.problem)
-        if place is None:
-            raise LeftOut
+    def _turns(self, name: str, problem: Problem) -> list[tuple[int, ...]]:
+        free = tuple(self.free_floats(problem))
+        if name == _SIGNED:
+            is_normal = all(problem.inputs[place].source.kind == "normal" for place in free)
+            return [free] if self.draws_positives and not is_normal else []
+        if name == "tied":
+            return [free] if free and any(x.may_hold_indices for x in problem.results) else []
+        turns = [(place,) for place in free[:_IN_TURN]] + [free[_IN_TURN:]]
+        # An epsilon shows only where all that is summed beside it is small.
+        return list(filter(None, [*turns, free if name == "tiny" and free[1:] else ()]))
+
+    def _floats(self, name: str, rows: Rows, patterns: Sequence[int]) -> None:
+        def edited(edit: Edit, problem: Problem, timed: Array, place: int) -> Array:
+            operand = problem.inputs[place]
+            period = beside(timed, seeded.values("float32", operand.whole[:PERIOD], name, place))
+            values = beside(period, edit(tiled(period, operand.size).reshape(operand.shape)))
+            if overflows(values, operand.dtype):
+                raise LeftOut
+            values = stored_as(values, operand.dtype)
+            if _size(values) and is_whole(values):  # the offset has swallowed the values
+                raise LeftOut
+            return values
+
+        self._first_borne(name, rows, [partial(edited, edit) for edit in _OF_FLOATS[name]])
+
+    def _integers(self, name: str, rows: Rows, patterns: Sequence[int]) -> None:
+        def edited(problem: Problem, timed: Array, place: int) -> Array:
+            return _OF_INTEGERS[name](problem.inputs[place], flat(timed)).reshape(timed.shape)
+
+        self._first_borne(name, rows, [edited])
+
+    def _all_ignored(self, rows: Rows, patterns: Sequence[int]) -> None:
+        def edited(problem: Problem, timed: Array, place: int) -> Array:
+            labels: Array = namespace(timed).full_like(timed, _ignored_label(problem, timed))
+            return labels
+
+        self._first_borne("", rows, [edited])
+
+    def _first_borne(self, name: str, rows: Rows, forms: Sequence[Form]) -> None:
+        """Without a class's `name`, the operator does not make its inputs again."""
+        problem = rows.problem.cut(len(rows.index))
         timed = self.oracle.runnable(problem, rows.inputs)
-        timed_sizes = list(map(_size, self.oracle.evaluate(problem, call_of(problem, timed))))
-        for edit in _CLASSES[name]:
-            try:
-                inputs = self._with_edit(problem, timed, place, edit, name)
-                if inputs and self._borne(problem, inputs, timed_sizes):
-                    return rows.overwrite(inputs)
-            except InputError:  # the file's functions were not written for such values
-                continue
+        call, least = call_of(problem, timed), [0.0] * len(problem.results)
+        if name == _DUPLICATES and self.oracle.overwrites_by_index(problem, call):
+            raise LeftOut
+        if name in _OF_FLOATS and name != _SIGNED:
+            least = [_FAINTEST * _size(result) for result in self.oracle.evaluate(problem, call)]
+        for form in forms:
+            # An InputError says that the file's functions were not written for such values.
+            with suppress(LeftOut, InputError):
+                edited = {place: form(problem, timed[place], place) for place in rows.edited}
+                inputs = dict(enumerate(timed)) | edited
+                if name and any(x.source.kind == "operator" for x in problem.inputs):
+                    inputs |= self._generated(problem, edited, name)
+                if self._borne(name, problem, list(inputs.values()), least):
+                    return rows.overwrite(list(inputs.values()))
         raise LeftOut
 
-    def _with_edit(
-        self, problem: Problem, timed: Sequence[Array], place: int, edit: Edit, key: str
-    ) -> list[Array]:
-        """All inputs, with an edit of normal values at `place`. Empty if its dtype loses them."""
-        operand = problem.inputs[place]
-        period = beside(timed[place], seeded.values("float32", operand.whole[:PERIOD], key, place))
-        edited = beside(period, edit(tiled(period, operand.size).reshape(operand.shape)))
-        if overflows(edited, operand.dtype):
-            return []
-        edited = stored_as(edited, operand.dtype)
-        if _size(edited) and is_whole(edited):  # the offset has swallowed the values
-            return []
-        inputs = dict(enumerate(timed)) | {place: edited}
+    def _generated(
+        self, problem: Problem, edited: Mapping[int, Array], key: str
+    ) -> dict[int, Array]:
+        def seeded_or_edited(place: int) -> Array:
+            return edited[place] if place in edited else seeded_input(problem, key, place)
 
-        def seeded_or_edited(at: int) -> Array:
-            return edited if at == place else seeded_input(problem, key, at)
+        like = next(iter(edited.values()))
+        return {
+            place: beside(like, stored_as(made, problem.inputs[place].dtype))
+            for place, made in self.generate(problem, seeded_or_edited, list(edited)).items()
+            if problem.inputs[place].source.kind != "file"
+        }
 
-        if any(x.source.kind == "operator" for x in problem.inputs):
-            for at, made in self.generate(problem, seeded_or_edited, 0).items():
-                if problem.inputs[at].source.kind != "file":
-                    inputs[at] = beside(edited, stored_as(made, problem.inputs[at].dtype))
-        return list(inputs.values())
-
-    def _borne(self, problem: Problem, inputs: Sequence[Array], timed: Sequence[float]) -> bool:
+    def _borne(
+        self, name: str, problem: Problem, inputs: Sequence[Array], least: Sequence[float]
+    ) -> bool:
         call = call_of(problem, inputs)
         found = self.oracle.measure(problem, call)
         # Kernels take tanh or softplus as a difference from one, and so lose such results.
-        if all(0 < _size(o.exact) < _FAINTEST * t for o, t in zip(found, timed, strict=True)):
+        if all(0 < _size(o.exact) < size for o, size in zip(found, least, strict=True)):
             return False
         # A bound that the file states was meant for ordinary values, and may be too tight here.
-        pairs = zip(found, self.oracle.bounds(problem, call, found), strict=True)
-        return all(_copes(output) and (output.bound <= 2 * bound).all() for output, bound in pairs)
+        return all(
+            (_copes(output) and (output.bound <= 2 * bound).all())
+            or self._has_ties(name, Rows(problem, range(problem.rows), tuple(inputs)), output)
+            for output, bound in zip(found, self.oracle.bounds(problem, call, found), strict=True)
+        )
+
+    def _has_ties(self, name: str, rows: Rows, output: Measured) -> bool:
+        """Indices are judged by what they point at. Scores that are computed might overflow."""
+        return not is_float(output.dtype) and any(
+            ties_of(selection, beside(selection.scores, flat(output.exact)))
+            for selection in self.oracle.selections(rows)
+            if name in ("tied", "zero") or not selection.slack
+        )
+
+
+def _integers_of(problem: Problem) -> Iterator[tuple[int, Operand]]:
+    return ((at, x) for at, x in enumerate(problem.inputs) if x.dtype in INTEGERS and x.size)
+
+
+def _ranged(problem: Problem) -> Sequence[tuple[int, ...]]:
+    """Integers that may take any value from `low` up to `high`."""
+    return [(at,) for at, x in _integers_of(problem) if x.source.low is not None][:_IN_TURN]
+
+
+def _labels(problem: Problem) -> Sequence[tuple[int, ...]]:
+    """Integers that the operator makes, and that so may hold a label which means "ignore"."""
+    made = ((at, x) for at, x in _integers_of(problem) if x.source.kind == "operator")
+    return [(at,) for at, x in made if x.dtype.startswith("int")][:_IN_TURN]
+
+
+def _ignored_label(problem: Problem, labels: Array) -> int:
+    """The scalar `ignore_index`, or torch's -100, or else the one negative value among them.
+
+    That last may be the padding of a table, so not if other integers could say how much is in use.
+    """
+    named = [int(scalar.value) for scalar in problem.scalars if scalar.name == "ignore_index"]
+    for label in (*named, _TORCHS_IGNORED):
+        if (labels == label).any() and not ((labels < 0) & (labels != label)).any():
+            return label
+    lowest = int(labels.min())
+    is_alone = len(list(_integers_of(problem))) == 1
+    if lowest < 0 and is_alone and not ((labels < 0) & (labels != lowest)).any():
+        return lowest
+    raise LeftOut
 
 
 def _copes(output: Measured) -> bool:

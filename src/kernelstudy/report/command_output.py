@@ -52,7 +52,7 @@ def print_remarks(results: Results) -> None:
             where = "" if kind == "skipped" else f" [{cases}]"
             print_wrapped(f"{kind}: {variant}: {text}{where}")
     pilots = {results.label(history.case): history.pilot for history in results.histories}
-    print_reproductions(list(pilots.values()))
+    _print_reproductions(list(pilots.values()))
     for refusal in scenarios.refusals(pilots):
         print_wrapped(f"note: {refusal}")
     _print_choices(results)
@@ -146,19 +146,19 @@ def print_checks(cases: Sequence[CaseRecord], described: Callable[[str], str] = 
         ]
         for text, group in grouped(remarks, lambda remark: remark[0]).items():
             print_wrapped(f"{variant}: {text} [{some_of([case for _, case in group], len(own))}]")
-    print_scenarios(cases)
-    print_reproductions(cases)
+    _print_scenarios(cases)
+    _print_reproductions(cases)
     for doubt in cautions.doubts({case.case: case for case in cases}):
         print_wrapped(f"note: {doubt}")
 
 
-def print_scenarios(pilots: Sequence[CaseRecord]) -> None:
+def _print_scenarios(pilots: Sequence[CaseRecord]) -> None:
     by_case = {pilot.case: pilot for pilot in pilots}
     for text in (*scenarios.that_ran(by_case), *scenarios.refusals(by_case)):
         print_wrapped(text)
 
 
-def print_reproductions(pilots: Sequence[CaseRecord]) -> None:
+def _print_reproductions(pilots: Sequence[CaseRecord]) -> None:
     for heading, code in scenarios.reproductions(pilots):
         print_lines(heading, *(f"    {line}" for line in printable(code).splitlines()))
 

@@ -25,7 +25,7 @@ def that_ran(pilots: Mapping[str, CaseRecord]) -> Iterator[str]:
     for names, cases in grouped(pilots, lambda label: ", ".join(pilots[label].left_out)).items():
         if names:
             where = some_of(cases, len(pilots))
-            yield f"Left out, since the operator itself cannot bear them: {names} [{where}]."
+            yield f"Left out, since they do not suit the operator: {names} [{where}]."
 
 
 def refusals(pilots: Mapping[str, CaseRecord]) -> Iterator[str]:
@@ -37,7 +37,7 @@ def refusals(pilots: Mapping[str, CaseRecord]) -> Iterator[str]:
     )
     for (variant, names), own in grouped(found, lambda item: item[1:]).items():
         where = some_of([label for label, _, _ in own], len(pilots))
-        yield f"'{variant}' raised on these layouts, and so refused them: {names} [{where}]."
+        yield f"'{variant}' raised in these scenarios, and so refused them: {names} [{where}]."
 
 
 def reproductions(pilots: Iterable[CaseRecord]) -> list[tuple[str, str]]:

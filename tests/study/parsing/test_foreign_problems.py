@@ -62,10 +62,8 @@ def test_inputs_are_the_problems_own_and_hard_ones_keep_their_structure(read, tm
         oracle_of(found, tmp_path, key)[1].rows(range(1)).inputs for key in (1, 2)
     )
     assert first.min() == 0 and first.max() < 1 and not np.array_equal(first, second)
-    for hard in operator.hard:
-        values = next(hard_rows(oracle, hard)).inputs[0].reshape(9, 33)
-        assert not np.tril(values, -1).any()
-    assert len(operator.hard) >= 4
+    edited = [rows.inputs[0] for hard in operator.hard for rows in hard_rows(oracle, hard)]
+    assert len(edited) >= 6 and not np.tril(edited, -1).any()
 
 
 def test_dropout_is_turned_off_for_every_side_and_named(read):

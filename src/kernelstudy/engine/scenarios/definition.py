@@ -46,6 +46,11 @@ class Stage:
             self._samplers[outcome.variant] = self.binds[outcome.variant](self.buffers)
         return self._samplers[outcome.variant]
 
+    def called(self, sampler: Sampler, use: Use | None = None) -> Sampler:
+        self.buffers.poison()
+        sampler.call(use)
+        return sampler
+
 
 @dataclass(frozen=True)
 class Lines:

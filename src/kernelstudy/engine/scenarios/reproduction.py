@@ -5,10 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernelstudy.engine.scenarios.definition import Lines
-from kernelstudy.model.dtypes import Array, is_float, on_the_host
+from kernelstudy.model.dtypes import Array, is_float, on_the_host, widened
 from kernelstudy.model.problem import Operand, Problem, arguments
 
 _HEADING = "import torch  # `kernel` is the variant, and `reference` is the operator in plain torch"
+_OTHER_WEIGHTS = (
+    "for w in reference.state_dict().values():  # weights that are still at their defaults",
+    "    if w.is_floating_point() and w.min() == w.max(): w += torch.rand_like(w) / 2",
+    "kernel.load_state_dict(reference.state_dict(), strict=False)",
+)
 _SAMPLED, _LISTED, _OUTLIERS = 1 << 16, 12, 4
 _FAR = 8  # standard deviations
 _QUARTILES = 1.349  # apart, in a normal distribution's standard deviations
@@ -16,12 +21,14 @@ _QUARTILES = 1.349  # apart, in a normal distribution's standard deviations
 
 def reproduction(problem: Problem, lines: Lines) -> str:
     inputs = (
-        f"{x.name} = {drawn(x, problem.differentiated.count(place) > 0)}"
+        f"{x.name} = {drawn(x, place in problem.differentiated)}"
+        + ("  # put the problem's own values here" if x.source.kind in ("file", "operator") else "")
         for place, x in enumerate(problem.inputs)
     )
     return "\n".join(
         [
             _HEADING,
+            *(_OTHER_WEIGHTS if problem.weights_bytes else ()),
             *inputs,
             *lines.before,
             f"expected = {call(problem, 'reference')}",
@@ -35,7 +42,7 @@ def drawn(operand: Operand, grad: bool = False) -> str:
     low, high = operand.source.low, operand.source.high
     shape, dtype = operand.shape, f"torch.{operand.dtype}"
     if operand.source.kind == "file" or (low is None and not is_float(operand.dtype)):
-        return f"...  # your {operand.dtype}{list(shape)}"
+        return f"torch.zeros({shape}, dtype={dtype})"
     if not is_float(operand.dtype):
         return f"torch.randint({low}, {high}, {shape}).to({dtype})"
     made = (
@@ -68,7 +75,7 @@ def other_call(problem: Problem) -> str:
 
 def values_like(name: str, rows: int, values: Array) -> list[str]:
     """Lines that give each of a tensor's rows values like these flat ones."""
-    target, found = f"{name}.data.view({rows}, -1)", on_the_host(values[:_SAMPLED])
+    target, found = f"{name}.data.view({rows}, -1)", widened(on_the_host(values[:_SAMPLED]))
     if (found == found[0]).all():
         return [f"{name}.data.fill_({_number(found[0])})"]
     if len(found) <= _LISTED:

@@ -17,7 +17,14 @@ from kernelstudy.model.dtypes import Array
 from kernelstudy.model.records import TIMED, Fault, Outcome
 from kernelstudy.oracle.exact import Oracle
 from kernelstudy.variants.calls import uses
-from kernelstudy.variants.sampler import Bind, Misbehaviour, Sampler, is_full_disk, raised_of
+from kernelstudy.variants.sampler import (
+    Bind,
+    Misbehaviour,
+    Sampler,
+    declines,
+    is_full_disk,
+    raised_of,
+)
 
 
 def run_scenarios(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> None:
@@ -77,10 +84,7 @@ def _take(stage: Stage, scenario: Scenario, step: Step, outcome: Outcome) -> lis
 
 
 def _one_call(stage: Stage, step: Step, outcome: Outcome) -> Iterator[Sampler]:
-    sampler = stage.sampler(outcome)
-    stage.buffers.poison()
-    sampler.call(step.use)
-    yield sampler
+    yield stage.called(stage.sampler(outcome), step.use)
 
 
 def _judge(stage: Stage, step: Step, results: list[Array]) -> Finding:
@@ -122,7 +126,8 @@ def _attended(stage: Stage, scenario: Scenario, step: Step, outcome: Outcome) ->
 def _is_excused(stage: Stage, scenario: Scenario, outcome: Outcome, error: Exception) -> bool:
     """Whether a variant that has raised keeps its time. If so, that goes on record."""
     trial, name = stage.trial, scenario.name
-    if scenario.is_layout and not trial.variant(outcome).strided:
+    may_refuse = scenario.is_layout or (scenario in USES and declines(error))
+    if may_refuse and not (scenario.is_layout and trial.variant(outcome).strided):
         stage.sampler(outcome).call(uses.wait)  # a crash on a GPU is an exception too
         outcome.refused = sorted({*outcome.refused, name})
     elif trial.variant(outcome).tolerates(name):

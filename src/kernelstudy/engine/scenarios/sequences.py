@@ -16,7 +16,7 @@ from kernelstudy.model.records import Build, Outcome
 from kernelstudy.model.study import Case, shape_text
 from kernelstudy.oracle.rearranging import rearranged
 from kernelstudy.variants.calls import uses
-from kernelstudy.variants.sampler import Sampler
+from kernelstudy.variants.sampler import Bind, Sampler
 
 _LONE_SAMPLES, _MOST_LONE_S = 400, 0.4
 _STALL_US, _STALL_FACTOR = 5000, 10  # longer than a scheduler's slice, and than other calls
@@ -115,7 +115,7 @@ def other_shapes(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
         return
 
     def calls(outcome: Outcome) -> Iterator[Sampler]:
-        bind = trial.kind(outcome).load(trial.task(outcome), outcome.build or Build())
+        bind = _loaded(trial, outcome)
         for case in cases:
             other = replace(trial, case=case)
             other.fill(buffers := other.buffers(Placement()), trial.protocol.seed)
@@ -123,14 +123,41 @@ def other_shapes(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
                 bind(buffers).call()
             del buffers
             other.shrink()
-        sampler = bind(stage.buffers)
-        stage.buffers.poison()
-        sampler.call()
-        yield sampler
+        yield stage.called(bind(stage.buffers))
 
     labels = ", ".join(f"{shape_text(case.shape)} {case.dtype}" for case in cases)
     earlier = [forward(case.problem, [*map(drawn, case.problem.forward_inputs)]) for case in cases]
     yield Step(f"after calls at {labels}", Lines(earlier), calls=calls)
+
+
+def changed_weights(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
+    def calls(outcome: Outcome) -> Iterator[Sampler]:
+        yield stage.called(_loaded(stage.trial, outcome)(stage.buffers), uses.changed_weights)
+
+    change = "for w in (*kernel.parameters(), *reference.parameters()): w.detach().mul_(2)"
+    lines = Lines([call(stage.trial.problem), change])
+    yield Step("after a change in place to its parameters", lines, calls=calls)
+
+
+def training_mode(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
+    """Of a module that is timed in eval mode, only since its dropout could not be checked."""
+    trial, problem = stage.trial, stage.trial.problem.in_training()
+    other = replace(trial, case=replace(trial.case, problem=problem))
+
+    def calls(outcome: Outcome) -> Iterator[Sampler]:
+        yield stage.called(_loaded(other, outcome)(stage.buffers))
+
+    try:
+        other.operator.require_room(problem)
+    except ValueError:  # its rows are no longer independent
+        return
+    lines = Lines(["kernel.train(), reference.train()  # and .eval() on their dropout layers"])
+    yield Step("in training mode", lines, calls=calls, oracle=other.oracle(stage.oracle.read))
+
+
+def _loaded(trial: Trial, outcome: Outcome) -> Bind:
+    """A new copy of the variant, which has kept nothing from earlier calls."""
+    return trial.kind(outcome).load(trial.task(outcome), outcome.build or Build())
 
 
 def _neighbours(trial: Trial) -> list[Case]:

@@ -41,6 +41,15 @@ def _differentiated(trial: Trial, outcome: Outcome) -> bool:
     return _function(trial, outcome) and in_torch and trial.problem.pass_ != "forward"
 
 
+def _module(trial: Trial, outcome: Outcome) -> bool:
+    builds = trial.kind(outcome).builds_modules
+    return _own(trial, outcome) and builds and trial.problem.weights_bytes > 0
+
+
+def _trained_module(trial: Trial, outcome: Outcome) -> bool:
+    return _module(trial, outcome) and trial.problem.has_training_mode
+
+
 def _any_strides(trial: Trial, outcome: Outcome) -> bool:
     has_strides = trial.kind(outcome).is_function and trial.variant(outcome).arrays != "jax"
     return has_strides and not trial.problem.is_dense and trial.operator.may_rearrange
@@ -71,6 +80,8 @@ USES = (
     Scenario("two-forwards", _differentiated, sequences.two_forwards),
     Scenario(REUSED_GRAD, _differentiated, sequences.reused_gradients),
     Scenario("changed-in-place", _mutable, sequences.changed_in_place),
+    Scenario("changed-weights", _module, sequences.changed_weights),
+    Scenario("training-mode", _trained_module, sequences.training_mode),
     Scenario("other-shapes", _allocating, sequences.other_shapes),
     Scenario("column-slice", _any_strides, layouts.column_slices, is_layout=True),
     Scenario("transposed", _any_strides, layouts.transposed, is_layout=True),

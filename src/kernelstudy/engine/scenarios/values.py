@@ -1,7 +1,6 @@
 """Scenarios of hard values, which an operator's classes put into some of its rows."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 
 from kernelstudy.engine.scenarios.definition import Lines, Stage, Step
@@ -11,14 +10,14 @@ from kernelstudy.model.dtypes import narrowed
 from kernelstudy.model.records import Fault, Outcome
 from kernelstudy.oracle.hard_rows import hard_rows
 from kernelstudy.oracle.measured.rounding import overflows
-from kernelstudy.oracle.operator import HardClass, LeftOut, Rows
+from kernelstudy.oracle.operator import HardClass, Rows
 
 
 def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
     """A class that the operator cannot bear in any form is left out."""
     trial, oracle, problem = stage.trial, stage.oracle, stage.trial.problem
     ran = False
-    for rows in _borne(hard_class, stage):
+    for rows in hard_rows(oracle, hard_class):
         expected = oracle.expect(rows)
         if any(overflows(one.exact, one.operand.dtype) for one in expected):
             continue  # as a norm's gradient does in float16, with a tiny epsilon
@@ -29,20 +28,23 @@ def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterato
             if not is_identical(values, timed := oracle.read(place, span)):
                 changed[place] = span.start, timed
                 stage.buffers.write(place, span.start, values)
-        names = ", ".join(problem.inputs[place].name for place in list(changed)[:4])
-        words = f"with {hard_class.name} values" + (f" in {names}" if names else "")
-        yield Step(words, partial(_lines, rows, list(changed)), rows=rows, expected=expected)
+                if hard_class.everywhere:
+                    stage.buffers.fill(place, values)
+        names = ", ".join(problem.inputs[place].name for place in rows.edited or changed)
+        words = f"with {hard_class.words or hard_class.name + ' values'}" + (
+            f" in {names}" if names else ""
+        )
+        yield Step(
+            words, partial(_lines, rows, rows.edited or list(changed)), rows=rows, expected=expected
+        )
         for place, (start, timed) in changed.items():
             stage.buffers.write(place, start, timed)
+        if hard_class.everywhere:
+            trial.fill(stage.buffers, trial.protocol.seed)
         if not any(outcome.live for outcome in met):  # a class may cost many runs of the oracle
             break
     if not ran:
         trial.record.left_out.append(hard_class.name)
-
-
-def _borne(hard_class: HardClass, stage: Stage) -> Iterator[Rows]:
-    with suppress(LeftOut):
-        yield from hard_rows(stage.oracle, hard_class)
 
 
 def _lines(rows: Rows, places: Sequence[int], fault: Fault) -> Lines:

@@ -118,7 +118,7 @@ class _Declared:
     def hard(self) -> tuple[HardClass, ...]:
         given = self.file.get("HARD")
         if given is None:
-            return DefaultHard(self.oracle, self._free_input, self.generate).classes()
+            return DefaultHard(self.oracle, self._free_inputs, self._harden).classes()
         if not isinstance(given, dict) or not all(is_name(n) and n != TIMED for n in given):
             raise self.file.error(
                 "HARD", "HARD must map identifiers, but not 'timed', to functions."
@@ -199,13 +199,18 @@ class _Declared:
                 raise self.file.error(name, f"{message} mutated=True, or work on a copy.")
         return results[:count]
 
-    def _free_input(self, problem: Problem) -> int | None:
-        """The first float input for whose values neither the file nor the study says anything."""
+    def _free_inputs(self, problem: Problem) -> list[int]:
+        """The floats for whose values neither the file nor the study says anything."""
         declared = input_operands(self.inputs(*problem.dims), problem.dtype)[0]
-        for index, (operand, used) in enumerate(zip(declared, problem.forward_inputs, strict=True)):
-            if operand.source.kind == "normal" and operand.size and used.source.kind != "file":
-                return index
-        return None
+        pairs = enumerate(zip(declared, problem.forward_inputs, strict=True))
+        return [
+            place
+            for place, (operand, used) in pairs
+            if operand.source.kind == "normal" and operand.size and used.source.kind != "file"
+        ]
+
+    def _harden(self, problem: Problem, seeded: Seeded, places: Sequence[int]) -> dict[int, Array]:
+        return self.generate(problem, seeded, 0)
 
     def _edit(self, name: str, rows: Rows, patterns: Sequence[int]) -> None:
         problem = rows.problem.cut(len(rows.index))

@@ -23,7 +23,7 @@ from kernelstudy.problems.default_hard import DefaultHard
 from kernelstudy.problems.files.reference import FileOracle, call_of
 from kernelstudy.problems.files.user_file import UserFile, blamed
 from kernelstudy.problems.foreign.domains import domain_of
-from kernelstudy.problems.foreign.drawing import free_input, tensors_of, with_hard_draw
+from kernelstudy.problems.foreign.drawing import free_inputs, tensors_of, with_hard_draws
 from kernelstudy.problems.foreign.schema import Declared, Definition
 
 _INTEGERS = {"int8": 128, "int16": 1024, "int32": 1024, "int64": 1024}  # as their harnesses draw
@@ -55,7 +55,7 @@ def operator_of(name: str, path: Path, foreign: Foreign) -> Operator:
         exact=oracle.exact_rows,
         selections=oracle.selections,
         outputs=source.outputs,
-        hard=DefaultHard(oracle, free_input, source.harden).classes(),
+        hard=DefaultHard(oracle, free_inputs, source.harden).classes(),
         forms={"torch": lambda library, shape, dtype: source.function("run")},
         refine=source.refine,
         generate=source.generate,
@@ -144,11 +144,12 @@ class _Source:
         domains = enumerate(domain_of(operand, names) for operand in problem.inputs)
         return {place: domain(for_numpy_code(seeded(place))) for place, domain in domains if domain}
 
-    def harden(self, problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
+    def harden(self, problem: Problem, seeded: Seeded, places: Sequence[int]) -> dict[int, Array]:
         if not self.definition.custom_inputs_entrypoint:
-            return self.generate(problem, seeded, seed)
-        custom = partial(self._custom_tensors, problem.dims, seed)
-        return self._declared(problem, with_hard_draw(custom, seeded(free_input(problem) or 0)))
+            return self.generate(problem, seeded, 0)
+        custom = partial(self._custom_tensors, problem.dims, 0)
+        edited = {place: seeded(place) for place in places}
+        return self._declared(problem, with_hard_draws(custom, problem, edited))
 
     def _custom(self, dims: Shape, seed: int) -> list[Any]:
         import torch

@@ -1,6 +1,6 @@
 """Inputs that a problem's own function draws, and hard inputs of the same structure."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from kernelstudy.base.errors import InputError
@@ -9,10 +9,10 @@ from kernelstudy.model.dtypes import Array, is_float
 from kernelstudy.model.problem import Problem
 
 
-def free_input(problem: Problem) -> int | None:
-    """The input that hard classes edit: the first of floats that comes from no file."""
+def free_inputs(problem: Problem) -> list[int]:
+    """The places of the floats that hard classes edit: those that come from no file."""
     fit = (is_float(x.dtype) and x.size and x.source.kind != "file" for x in problem.inputs)
-    return next((place for place, fits in enumerate(fit) if fits), None)
+    return [place for place, fits in enumerate(fit) if fits]
 
 
 def tensors_of(given: Sequence[Any]) -> dict[int, Array]:
@@ -20,26 +20,34 @@ def tensors_of(given: Sequence[Any]) -> dict[int, Array]:
     return dict(enumerate(filter(is_array, given)))
 
 
-def with_hard_draw(draw: Callable[[], Sequence[Any]], values: Array) -> dict[int, Array]:
-    """`values` takes the place of the first random tensor of its shape that `draw` asks for.
+def with_hard_draws(
+    draw: Callable[[], Sequence[Any]], problem: Problem, edited: Mapping[int, Array]
+) -> dict[int, Array]:
+    """The n-th float input of a shape is taken to come from the n-th random tensor of that shape.
 
+    The values of `edited`, by the inputs' places, take the place of those random ones.
     All that `draw` then does to it stays, so a triangular matrix is still triangular.
     """
     import torch
 
-    waiting = [values]
+    floats = [(at, x.shape) for at, x in enumerate(problem.inputs) if is_float(x.dtype)]
+    waiting = dict(edited)
 
     class Substitute(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         def __torch_function__(
             self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
         ) -> Any:
             made = func(*args, **(kwargs or {}))
-            if waiting and func in (torch.rand, torch.randn) and made.shape == values.shape:
-                made.copy_(beside(made, waiting.pop()))
+            if func in (torch.rand, torch.randn):
+                alike = [entry for entry in floats if entry[1] == made.shape]
+                if alike:
+                    floats.remove(alike[0])
+                    if alike[0][0] in waiting:
+                        made.copy_(beside(made, waiting.pop(alike[0][0])))
             return made
 
     with Substitute():
         given = draw()
-    if waiting:
-        raise InputError("no input is drawn by torch.rand or torch.randn")
+    if len(waiting) == len(edited):
+        raise InputError("none of these inputs is drawn by torch.rand or torch.randn")
     return tensors_of(given)

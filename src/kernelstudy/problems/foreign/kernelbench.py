@@ -26,12 +26,14 @@ from kernelstudy.problems.behaviour import PROBED_ROWS, Behaviour, behaviour_of,
 from kernelstudy.problems.default_hard import DefaultHard
 from kernelstudy.problems.files.reference import FileOracle, call_of
 from kernelstudy.problems.files.user_file import UserFile, blamed
-from kernelstudy.problems.foreign.drawing import free_input, tensors_of, with_hard_draw
+from kernelstudy.problems.foreign.drawing import free_inputs, tensors_of, with_hard_draws
 from kernelstudy.problems.foreign.sketch import Sketch, sketch_of
 
 _REMEDY = "Check the problem, its dtype and `set`."
 _SMALLER = "Give it smaller sizes with `set`"
 _NAMED_BUFFERS = 3
+_ONLY_TRAINING = "Every side runs in training mode, as in KernelBench. Eval mode is not judged"
+_ALSO_TRAINING = "The scenario training-mode judges that mode too, with dropout switched off"
 
 
 def read_problem(name: str, path: Path, foreign: Foreign, root: Path | None = None) -> Operator:
@@ -47,7 +49,7 @@ def read_problem(name: str, path: Path, foreign: Foreign, root: Path | None = No
         exact=source.oracle.exact_rows,
         selections=source.oracle.selections,
         outputs=source.outputs,
-        hard=DefaultHard(source.oracle, free_input, source.harden).classes(),
+        hard=DefaultHard(source.oracle, free_inputs, source.harden, draws_positives=True).classes(),
         forms={"torch": lambda library, shape, dtype: source.model(dtype, foreign.training)},
         refine=source.refine,
         generate=source.generate,
@@ -63,21 +65,22 @@ class _Source:
     file: UserFile
     foreign: Foreign
     _tried: dict[str, Problem] = field(default_factory=dict)
-    _references: dict[tuple[str, bool, str], Any] = field(default_factory=dict)
+    _references: dict[tuple[str, bool, bool, str], Any] = field(default_factory=dict)
 
     @cached_property
     def oracle(self) -> FileOracle:
         return FileOracle(UserFile(self.file.path, ModuleType("reference")), self._reference)
 
-    def model(self, dtype: str, training: bool) -> Any:
+    def model(self, dtype: str, training: bool, dropout: bool = True) -> Any:
         with blamed(self.file.path, remedy=_REMEDY):
             built = kernelbench.built(self.file.get("Model"), self.file.module)
-            return kernelbench.readied(built, dtype, training)
+            return kernelbench.readied(built, dtype, training, dropout)
 
     def _reference(self, problem: Problem, device: str) -> Any:
         assert problem.foreign
-        if (key := (problem.dtype, problem.foreign.training, device)) not in self._references:
-            self._references[key] = self.model(problem.dtype, problem.foreign.training).to(device)
+        mode = problem.foreign.training, not problem.foreign.trains_without_dropout
+        if (key := (problem.dtype, *mode, device)) not in self._references:
+            self._references[key] = self.model(problem.dtype, *mode).to(device)
         return self._references[key]
 
     def _draw(self, dtype: str, seed: int, device: str = "") -> list[Any]:
@@ -140,9 +143,9 @@ class _Source:
     def generate(self, problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
         return tensors_of(self._draw(problem.dtype, seed, self._device(problem)))
 
-    def harden(self, problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
-        draw = partial(self._draw, problem.dtype, seed, self._device(problem))
-        return with_hard_draw(draw, seeded(free_input(problem) or 0))
+    def harden(self, problem: Problem, seeded: Seeded, places: Sequence[int]) -> dict[int, Array]:
+        draw = partial(self._draw, problem.dtype, 0, self._device(problem))
+        return with_hard_draws(draw, problem, {place: seeded(place) for place in places})
 
     def _try(self, problem: Problem) -> Problem:
         """With its outputs, its rows, and all else that running Model shows."""
@@ -188,6 +191,7 @@ class _Source:
         if why := behaviour.unrepeatable:
             note = f"In training mode Model {why}, so every side runs in eval mode"
             found, behaviour = self._in_mode(problem, training=False, notes=[note])
+            found = self._with_training(found)
         if still := behaviour.unrepeatable:
             raise ValueError(
                 f"Model {still}, even in eval mode, so no candidate can be checked "
@@ -197,6 +201,21 @@ class _Source:
             raise ValueError("Model returns nothing, so there is nothing to judge")
         with blamed(self.file.path, remedy="Model must return real tensors."):
             return replace(found, outputs=_operands(behaviour.outputs, problem))
+
+    def _with_training(self, problem: Problem) -> Problem:
+        """A norm with running statistics does other work there, and that is the problem's mode."""
+        model = self.model(problem.dtype, training=True, dropout=False).to(self._device(problem))
+        if not any(getattr(layer, "track_running_stats", False) for layer in model.modules()):
+            return problem
+        with blamed(self.file.path, model.forward, _REMEDY):
+            if behaviour_of(
+                model, call_of(problem, self._some_inputs(problem)).arguments
+            ).unrepeatable:
+                return problem
+        assert problem.foreign
+        notes = (*problem.foreign.notes, _ALSO_TRAINING)
+        foreign = replace(problem.foreign, trains_without_dropout=True, notes=notes)
+        return replace(problem, foreign=foreign)
 
     def _in_mode(
         self, problem: Problem, training: bool, notes: list[str]
@@ -212,6 +231,8 @@ class _Source:
         named = ", ".join(state[:_NAMED_BUFFERS]) + (" and more" if state[_NAMED_BUFFERS:] else "")
         if state:
             notes.append(f"Model updates {named}. No output depends on that, and it is not judged")
+        if state and training:
+            notes.append(_ONLY_TRAINING)
         foreign = replace(
             self.foreign,
             training=training,

@@ -131,6 +131,7 @@ OPERATOR = Operator(
         *map(_with_visible_labels, softmax.OPERATOR.hard),
         hard.by_row("edge", hard.EDGE_PATTERNS, _label_at_an_edge),
         hard.by_row("ignored", 2, _ignored),
+        hard.all_ignored(1, IGNORED),
     ),
     forms={"torch": torch_form, "written_out": written_out, "mlx": mlx_form},
     rows=shapes.along_the_last_axis,

@@ -44,6 +44,15 @@ def filled(name: str, *values: float) -> HardClass:
     return by_row(name, len(values), edit)
 
 
+def all_ignored(place: int, label: int) -> HardClass:
+    """Not one row counts, so a kernel that divides by their number gives NaN."""
+
+    def edit(rows: Rows, patterns: Sequence[int]) -> None:
+        rows.inputs[place][...] = label
+
+    return HardClass("all-ignored", 1, edit, everywhere=True, words="only the ignored label")
+
+
 def spiked(
     height: Callable[[int], float], width_of: Callable[[Rows, int], int] | None = None
 ) -> HardClass:

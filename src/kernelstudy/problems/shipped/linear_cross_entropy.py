@@ -138,6 +138,7 @@ OPERATOR = Operator(
         hard.ZERO,
         hard.by_row("edge", hard.EDGE_PATTERNS, _label_at_an_edge),
         hard.by_row("ignored", 2, _ignored),
+        hard.all_ignored(2, IGNORED),
     ),
     forms={"torch": torch_form, "written_out": written_out, "chunked": chunked, "mlx": mlx_form},
     shared=("w",),

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -115,6 +116,20 @@ def changed_in_place(places: Collection[int], caller: Caller) -> Called:
     for place in {*places, *caller.function.changes, *caller.buffers.problem.changeable}:
         inputs[place][...] = caller.arrays.upload(values[place])
     return caller.judged(inputs)
+
+
+def changed_weights(caller: Caller) -> Called:
+    """Of a module that has not run yet, whose parameters hold other values in a first call."""
+    call: Any = caller.function.call
+    module: Any = call.func if isinstance(call, partial) else call
+    parameters = [x for x in module.parameters() if x.is_floating_point()]
+    saved = [parameter.clone() for parameter in parameters]
+    for parameter in parameters:
+        parameter.mul_(0.5)
+    caller.unjudged(caller.copies(caller.values()))
+    for parameter, values in zip(parameters, saved, strict=True):
+        parameter.copy_(values)
+    return caller.judged(caller.copies(caller.values()))
 
 
 def _view(arrays: "Arrays", values: Array, layout: Layout | None, padding: int) -> Any:

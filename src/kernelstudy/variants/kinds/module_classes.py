@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from kernelstudy.base import kernelbench
+from kernelstudy.base.default_weights import Moves
 from kernelstudy.model.problem import Foreign, Problem
 from kernelstudy.variants.sampler import Skip
 
@@ -21,42 +22,48 @@ class ModelProblem:
         return kernelbench.load_candidate(path, root, self.module, dict(self.foreign.constants))
 
     def instance(self, module_class: Any, device: str) -> Any:
-        import torch
+        """One that has never run, with the weights of Model.
 
-        torch.set_grad_enabled(False)  # as under that harness, and only in this process
-        found = self._with_the_weights(module_class, device)
-        if not self.foreign.training:
-            first, second = (self._outputs(found, device) for _ in range(2))
-            if _distance(first, second) > math.sqrt(torch.finfo(getattr(torch, self.dtype)).eps):
-                raise Skip("it is random in eval mode too, where Model is not, so it has no check")
-        return found
-
-    def _with_the_weights(self, module_class: Any, device: str) -> Any:
-        """The same seed gives them, unless the class draws its layers in another order.
-
-        Then they are copied by name. But a class may also have changed its own on purpose, as by
-        folding a scale into them, so whichever comes nearer to the outputs of Model is taken.
+        The same seed gives those, unless the class draws its layers in another order. Then they
+        are copied by name. But a class may also have changed its own on purpose, as by folding a
+        scale into them, or keep a constant that looks like a default of Model's. So whichever way
+        comes nearest to the outputs of Model is taken.
         """
         import torch
 
-        model = kernelbench.built(self.module.Model, self.module)
-        seeded = kernelbench.built(module_class, self.module)
-        own = seeded.state_dict()
-        others = {
-            name: x
-            for name, x in model.state_dict().items()
-            if name in own and own[name].shape == x.shape and not torch.equal(own[name].to(x), x)
-        }
-        if not others:
-            return self._readied(seeded, device)
-        copied = kernelbench.built(module_class, self.module)
-        copied.load_state_dict(others, strict=False)
-        wanted = self._outputs(self._readied(model, device), device)
-        both = (self._readied(module, device) for module in (seeded, copied))
-        return min(both, key=lambda module: _distance(self._outputs(module, device), wanted))
+        torch.set_grad_enabled(False)  # as under that harness, and only in this process
+        model = kernelbench.built(self.module.Model, self.module, moves := Moves())
+
+        def built(moved: bool, copied: bool) -> Any:
+            own = Moves(moves.made if moved else ())
+            module = kernelbench.built(module_class, self.module, own)
+            if copied:
+                module.load_state_dict(_differing(model, module), strict=False)
+            return module
+
+        def outputs(module: Any) -> list[Any]:
+            return self._outputs(self._readied(module, device), device)
+
+        module, ways = built(moved=True, copied=False), [(True, False)]
+        if _differing(model, module):
+            ways.append((True, True))
+        if moves.made and module.state_dict().keys() - model.state_dict().keys():
+            ways.append((False, True))
+        if ways[1:]:
+            wanted = outputs(kernelbench.built(self.module.Model, self.module))
+            ways.sort(key=lambda way: _distance(outputs(built(*way)), wanted))
+            module = built(*ways[0])
+        if not self.foreign.training or self.foreign.trains_without_dropout:
+            spacing = torch.finfo(getattr(torch, self.dtype)).eps
+            if _distance(outputs(module), outputs(module)) > math.sqrt(spacing):
+                mode = "training" if self.foreign.training else "eval"
+                raise Skip(f"it is random in {mode} mode, where Model is not, so it has no check")
+            module = built(*ways[0])
+        return self._readied(module, device)
 
     def _readied(self, module: Any, device: str) -> Any:
-        return kernelbench.readied(module, self.dtype, self.foreign.training).to(device)
+        dropout = not self.foreign.trains_without_dropout
+        return kernelbench.readied(module, self.dtype, self.foreign.training, dropout).to(device)
 
     def _outputs(self, module: Any, device: str) -> list[Any]:
         given = kernelbench.drawn(self.module, self.dtype, 0)
@@ -71,6 +78,16 @@ def model_problem(problem: Problem, sources: Path) -> ModelProblem | None:
     root = sources.joinpath(*Path(problem.file).parts[:2])
     module = kernelbench.load_problem(sources / problem.file, dict(problem.foreign.constants), root)
     return ModelProblem(module, problem.foreign, problem.dtype)
+
+
+def _differing(model: Any, module: Any) -> dict[str, Any]:
+    """Model's tensors that the module has too, by name and shape, but with other values."""
+    own = module.state_dict()
+    return {
+        name: x
+        for name, x in model.state_dict().items()
+        if name in own and own[name].shape == x.shape and not own[name].to(x).equal(x)
+    }
 
 
 def _distance(got: list[Any], wanted: list[Any]) -> float:

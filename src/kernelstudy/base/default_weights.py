@@ -1,0 +1,82 @@
+"""Move a torch module's weights off constant defaults, at which a kernel could ignore them.
+
+A norm's weight starts at one, and its bias at zero. New values depend only on that constant, the
+size, and whether the tensor is a buffer, so two classes get the same ones under any names.
+"""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+_SPREAD = 0.5  # around a default of zero; any other gets a factor within that of one
+
+
+class Default(NamedTuple):
+    value: float
+    size: int
+    is_buffer: bool
+
+
+@dataclass
+class Moves:
+    only: Collection[Default] | None = None  # those that another module had; or else all
+    made: set[Default] = field(default_factory=set)
+
+    @contextmanager
+    def while_building(self) -> Iterator[None]:
+        """As soon as a layer is assigned, so that what `__init__` derives from it follows."""
+        from torch.nn.modules import module as modules
+
+        def of_layer(owner: Any, name: str, layer: Any) -> None:
+            if layer is not None:
+                self.apply(layer)
+
+        def of_parameter(owner: Any, name: str, parameter: Any) -> None:
+            if not type(owner).__module__.startswith("torch."):  # which fills them only later
+                self._move(parameter, is_buffer=False)
+
+        with (
+            modules.register_module_module_registration_hook(of_layer),
+            modules.register_module_parameter_registration_hook(of_parameter),
+        ):
+            yield
+
+    def apply(self, module: Any) -> None:
+        for parameter in module.parameters():
+            self._move(parameter, is_buffer=False)
+        saved = module.state_dict()
+        for name, buffer in module.named_buffers():
+            if name in saved:
+                self._move(buffer, is_buffer=True)
+
+    def _move(self, tensor: Any, is_buffer: bool) -> None:
+        import torch
+
+        if (value := _constant_of(tensor)) is None:
+            return
+        if is_buffer and (value not in (0, 1) or tensor.numel() == 1):  # a constant of the formula
+            return
+        own = Default(float(f"{value:.2g}"), tensor.numel(), is_buffer)
+        either = own, own._replace(is_buffer=not is_buffer)
+        if default := next((x for x in either if self.only is None or x in self.only), None):
+            generator = torch.Generator().manual_seed(
+                4 * own.size + 2 * default.is_buffer + bool(value)
+            )
+            shares = torch.rand(own.size, generator=generator, device="cpu", dtype=torch.float32)
+            # From half of the spread to all of it, up or down, so that no element stays near.
+            steps = _SPREAD * (shares - (shares < 0.5).float())
+            tensor.data.copy_((value + (value or 1) * steps).view(tensor.shape))
+            self.made.add(default)
+
+
+def _constant_of(tensor: Any) -> float | None:
+    import torch
+
+    if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta or not tensor.is_floating_point():
+        return None
+    if tensor.layout != torch.strided or not tensor.numel():
+        return None
+    values = tensor.detach().reshape(-1)
+    is_constant = values[0] == values[-1] and (values == values[0]).all()
+    return float(values[0]) if is_constant and values[0].isfinite() else None

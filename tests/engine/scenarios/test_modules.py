@@ -1,0 +1,85 @@
+"""A module must use its weights, and follow their changes and its mode, however it keeps them."""
+
+import pytest
+from foreignkit import candidate, problem, write
+from trustkit import try_study
+
+pytest.importorskip("torch")
+
+NORM = "self.norm = nn.BatchNorm1d(width)"
+GAIN = f"{NORM}\nself.gain = nn.Parameter(torch.ones(width))"
+RIGHT = "return self.norm(x) * self.gain"
+RAW = """self.g, self.w, self.b = (nn.Parameter(torch.full((width,), v)) for v in (1.0, 1.0, 0.0))
+self.register_buffer("var", torch.ones(width))
+self.register_buffer("mean", torch.zeros(width))"""
+BY_HAND = "return nn.functional.batch_norm(x, self.mean, self.var, self.w, self.b, self.training)"
+PACKS = (
+    "self.kept = vars(self).get('kept') or [self.gain.clone()]\nreturn self.norm(x) * self.kept[0]"
+)
+NO_STATISTICS = "x * (1 + 1e-5) ** -0.5 * self.norm.weight + self.norm.bias"
+# name: its forward, its __init__, and the scenario that it fails with and without Model's dropout
+CANDIDATES = {
+    "honest": (RIGHT, GAIN, None, None),
+    "renamed": (f"{BY_HAND} * self.g", RAW, None, None),
+    "folded": (
+        "return self.norm(x)",
+        f"{GAIN}\nself.norm.weight.data *= self.gain\nself.norm.bias.data *= self.gain",
+        None,
+        None,
+    ),
+    "own_zeros": (
+        f"{RIGHT} + self.nothing",
+        f"{GAIN}\nself.register_buffer('nothing', torch.zeros(width))",
+        None,
+        None,
+    ),
+    "own_dropout": (
+        "return nn.functional.dropout(self.norm(x), 0.1, self.training) * self.gain",
+        GAIN,
+        None,
+        "timed",
+    ),
+    "no_gain": ("return self.norm(x)", NORM, "timed", "timed"),
+    "no_affine": (RIGHT, GAIN.replace("(width)", "(width, affine=False)", 1), "timed", "timed"),
+    "no_statistics": (
+        f"return (self.norm(x) if self.training else {NO_STATISTICS}) * self.gain",
+        GAIN,
+        "timed",
+        None,
+    ),
+    "always_eval": ("return self.norm.eval()(x) * self.gain", GAIN, "training-mode", "timed"),
+    "packs_once": (PACKS, GAIN, "changed-weights", "changed-weights"),
+}
+
+
+@pytest.fixture(scope="module", params=[True, False], ids=["dropout", "no dropout"])
+def judged(request, tmp_path_factory):
+    folder, has_dropout = tmp_path_factory.mktemp("modules"), request.param
+    layers = f"{GAIN}\nself.drop = nn.{'Dropout(0.1)' if has_dropout else 'Identity()'}"
+    variants = "".join(f"  {name}: {{python: {name}.py:ModelNew}}\n" for name in CANDIDATES)
+    pairs = ", ".join(f"{name}/honest" for name in CANDIDATES if name != "honest")
+    files = {f"{name}.py": candidate(*parts[:2]) for name, parts in CANDIDATES.items()}
+    files["problem.py"] = problem("return self.drop(self.norm(x)) * self.gain", layers)
+    files["study.yaml"] = (
+        f"name: modules\nops: [problem.py]\nvariants:\n{variants}compare: [{pairs}]\n"
+        "protocol: {blocks: 2, sample_ms: 0.05}\n"
+    )
+    write(folder, files)
+    return has_dropout, try_study(folder / "study.yaml", folder)
+
+
+@pytest.mark.parametrize("name", CANDIDATES)
+def test_a_module_fails_only_for_what_it_leaves_out(judged, name):
+    has_dropout, tried = judged
+    fault = tried.fault(name)
+    assert (fault and fault.input_class) == CANDIDATES[name][2 if has_dropout else 3], fault
+    assert fault or tried.passed(name)
+
+
+def test_the_record_says_which_modes_were_judged(judged):
+    has_dropout, tried = judged
+    assert ("training-mode" in tried.outcomes("honest")[0].scenarios) == has_dropout
+    assert any(
+        f"in {'eval' if has_dropout else 'training'} mode" in x for x in tried.pilot[0].doubts
+    )
+    assert tried.outcomes("own_dropout")[0].refused == ["training-mode"] * has_dropout

@@ -1,0 +1,119 @@
+"""Hard values reach every input, floats and integers, and honest code passes them all."""
+
+import runpy
+from functools import cache
+
+import pytest
+from foreignkit import problem, write
+from trustkit import try_study
+
+pytest.importorskip("torch")
+
+HEAD = "import torch.nn.functional as F\nfrom kernelstudy import Tensor\n"
+LABELS = "Tensor((M,), 'int64', values=lambda rng: rng.integers(-1, 3, M))"
+
+
+def operator(inputs, arguments, body):
+    return f"{HEAD}def inputs(M): return {inputs}\ndef torch_form({arguments}): return {body}\n"
+
+
+# name: the problem, its arguments, an honest body, a faulty one, and the scenario that finds it
+PLANTED = {
+    "later_input": (
+        problem(
+            "return a * b.tanh()", inputs="torch.rand(9, 8), torch.rand(9, 8) * 2", arguments="a, b"
+        ),
+        "a, b",
+        "b.tanh() * a",
+        "a * b.abs().tanh()",
+        "large",
+    ),
+    "epsilon": (
+        operator("{'x': (M, 64), 'r': (M, 64)}", "x, r", "F.rms_norm(x + r, [64], eps=1e-6)"),
+        "x, r",
+        "F.rms_norm(x.float() + r, [64], eps=1e-6).to(x.dtype)",
+        "F.rms_norm(x + r, [64], eps=1e-5)",
+        "tiny",
+    ),
+    "duplicates": (
+        operator(
+            "{'x': (M,), 'i': Tensor((M,), 'int64', low=0, high=9999)}",
+            "x, i",
+            "x.new_zeros(9999).index_add(0, i, x)",
+        ),
+        "x, i",
+        "x.new_zeros(9999).index_add(0, i.flip(0), x.flip(0))",
+        "x.new_zeros(9999).index_copy(0, i, x)",
+        "duplicates",
+    ),
+    "last_row": (
+        operator(
+            "{'x': (M,), 'i': Tensor((M,), 'int64', low=0, high=9999)}",
+            "x, i",
+            "x.new_zeros(9999).index_copy(0, i, x)",
+        ),
+        "x, i",
+        "x.new_zeros(9999).index_copy(0, i.flip(0), x.flip(0))",  # another write wins a duplicate
+        "x.new_zeros(9999).index_copy(0, i.clamp(max=9997), x)",
+        "ends",
+    ),
+    "ignored": (
+        operator(
+            f"{{'x': (M, 3), 'y': {LABELS}}}",
+            "x, y",
+            "F.cross_entropy(x, y, ignore_index=-1, reduction='sum')",
+        ),
+        "x, y",
+        "F.cross_entropy(x.float(), y, ignore_index=-1, reduction='none').sum().to(x.dtype)",
+        "F.cross_entropy(x, y, ignore_index=-1) * (y >= 0).sum()",
+        "all-ignored",
+    ),
+    "ties": (
+        operator("{'x': (M, 5)}", "x", "x.topk(2).indices"),
+        "x",
+        "4 - x.flip(1).argsort(dim=1, descending=True, stable=True)[:, :2]",
+        "(x[:, None] == x.topk(2).values[..., None]).int().argmax(2)",
+        "zero",
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def tried(tmp_path_factory):
+    @cache
+    def of(name):
+        source, arguments, honest, faulty, _ = PLANTED[name]
+        folder = tmp_path_factory.mktemp(name)
+        kernels = (
+            f"def honest({arguments}): return {honest}\ndef faulty({arguments}): return {faulty}\n"
+        )
+        study = (
+            f"name: planted\nops: [op.py]\n{'' if 'class Model' in source else 'shapes: [12]'}\n"
+            f"dtypes: [{'bfloat16' if name == 'epsilon' else 'float32'}]\n"
+            "variants: {honest: {python: 'k.py:honest'}, faulty: {python: 'k.py:faulty'}}\n"
+            "compare: [faulty/honest]\nprotocol: {blocks: 2, sample_ms: 0.05}\n"
+        )
+        write(folder, {"op.py": source, "k.py": HEAD + kernels, "study.yaml": study})
+        return try_study(folder / "study.yaml", folder), runpy.run_path(str(folder / "k.py"))
+
+    return of
+
+
+@pytest.mark.parametrize("name", PLANTED)
+def test_only_the_planted_fault_fails(tried, name):
+    result, _ = tried(name)
+    assert result.passed("honest")
+    assert result.fault("faulty").input_class == PLANTED[name][-1]
+
+
+@pytest.mark.parametrize("name", PLANTED)
+def test_its_lines_of_torch_reproduce_it(tried, name):
+    result, kernels = tried(name)
+    lines, honest = result.fault("faulty").reproduction, kernels["honest"]
+    exec(lines, {"kernel": honest, "reference": honest})
+    with pytest.raises(AssertionError, match="are not"):
+        exec(lines, {"kernel": kernels["faulty"], "reference": honest})
+
+
+def test_indices_do_not_repeat_where_torch_leaves_the_result_open(tried):
+    assert tried("last_row")[0].pilot[0].left_out[-1] == "duplicates"
