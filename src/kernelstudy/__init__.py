@@ -35,6 +35,10 @@ _HOMES = {  # these need no pipeline
 }
 
 
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
 def __getattr__(name: str) -> object:
     """The API brings NumPy with it, for which `kernelstudy --help` should not wait."""
     if name not in __all__:

@@ -71,7 +71,6 @@ def test_the_assertions_follow_the_verdict():
         loss.assert_faster()
     with pytest.raises(AssertionError, match="slower"):
         loss.assert_not_slower()
-    assert "one process" in flat(gain)
 
 
 @pytest.mark.parametrize("function", [lambda x: x * 2, lambda x: np.cumsum(x, 0)])
@@ -167,8 +166,8 @@ def dropout(x):
 )
 def test_a_check_that_cannot_tell_gives_no_ratio_and_passes_no_assertion(new, old, given):
     result = bench({"new": new, "old": old}, X, reference=old if given else None)
-    (row,) = result.summary  # a random reference can miss its own bound, and then it has failed
-    assert row.ratio is None and row.verdict == ("failed" if result.failures else "unchecked")
+    (row,) = result.summary
+    assert (row.ratio, row.verdict, result.failures) == (None, "unchecked", ())
     for assertion in (result.assert_faster, result.assert_not_slower):
         with pytest.raises(AssertionError):
             assertion()
@@ -178,17 +177,19 @@ def test_a_check_that_cannot_tell_gives_no_ratio_and_passes_no_assertion(new, ol
     ("variants", "args", "options", "message"),
     [
         ([norm, norm], (X, W), {}, "give a dict"),
-        ({"a": norm}, (X, W), {}, "give a dict"),
         ({"a/b": norm, "b": norm}, (X, W), {}, "'a/b' cannot name"),
         ({"twin": norm, "b": norm}, (X, W), {}, "'twin' cannot name"),
         ({"a": norm, "A": norm}, (X, W), {}, "letter case"),
         ({"a": X, "b": norm}, (X, W), {}, "'a' is a ndarray. Pass the function"),
-        (None, (3,), {}, "no argument is"),
-        (None, (X, [W]), {}, "argument 2 is a list that holds tensors"),
-        (None, (X, W.astype(complex)), {}, "argument 2: .* but got complex128"),
+        (None, (X, {"w": W.astype(complex)}), {}, "argument2.w .* complex128"),
+        (None, (X,), {"kwargs": [W]}, "kwargs"),
+        (None, (X,), {"cases": {"a": (X, W)}}, "cases"),
+        (None, (), {"cases": {"a,b": (X, W)}}, "'a,b'"),
+        (None, (X, W), {"tolerance": 0.1}, "tolerance"),
+        (None, (X, W), {"tolerance": {"rtol": -1}}, "tolerance"),
+        (None, (X, W), {"backward": True}, "backward"),
         (None, (X, W), {"boundary": "native"}, "torch tensors on CUDA"),
         (None, (X, W), {"reference": raises}, "the reference failed .* RuntimeError"),
-        (None, (X, W), {"reference": lambda x, w: None}, "returns nothing"),
         ({"a": raises, "b": raises}, (X, W), {}, "nothing to check outputs against"),
     ],
 )

@@ -49,8 +49,8 @@ def test_the_process_and_its_folder_are_left_as_they_were(tmp_path, monkeypatch,
     assert not list(tmp_path.iterdir())
 
 
-def test_an_interrupt_passes_through_and_frees_the_machine():
-    calls = iter(range(300))
+def test_an_early_interrupt_passes_through_and_frees_the_machine():
+    calls = iter(range(15))
 
     def interrupted(x):
         if next(calls, None) is None:

@@ -76,7 +76,7 @@ def test_a_reference_that_writes_behind_torchs_back_is_taken_as_it_is():
 
 
 def test_tensors_of_two_libraries_are_refused():
-    with pytest.raises(kernelstudy.InputError, match="torch on cpu, but argument 2 is numpy"):
+    with pytest.raises(kernelstudy.InputError, match="argument2 is numpy"):
         bench({"a": torch.add, "b": torch.add}, randn(4), np.ones(4))
 
 
@@ -111,18 +111,25 @@ def test_mlx(with_reference):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_without_a_reference_other_orders_of_summation_pass_and_zeros_fail(dtype):
+def test_without_a_reference_other_orders_of_summation_pass_and_zeros_fail(dtype, monkeypatch):
     import catalogue as kit
 
-    from kernelstudy.live.arguments import read_arguments
-    from kernelstudy.live.reference import find_yardstick
+    from kernelstudy.live import bounds
     from kernelstudy.oracle.measured import of_torch
 
+    class Measured(Exception):
+        pass
+
+    def stop_at_the_bounds(*arguments):
+        raise Measured(bounds.bounds_of(*arguments).results)
+
+    monkeypatch.setattr("kernelstudy.live.case.bounds_of", stop_at_the_bounds)
     wrong = []
     for name, entry in kit.CATALOGUE.items():
         call = entry.call(dtype)
-        arguments = read_arguments(of_torch.tensors(call), "torch", "cpu")
-        _, measured = find_yardstick({"old": entry.function}, arguments, None)
+        with pytest.raises(Measured) as raised:
+            bench(dict.fromkeys("ab", entry.function), *of_torch.tensors(call))
+        (measured,) = raised.value.args
         for honest in kit.in_float32(entry), kit.looped(entry.function, "float32"):
             if not kit.passes(measured, of_torch.evaluate(honest, call)):
                 wrong.append(name)

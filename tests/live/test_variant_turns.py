@@ -72,7 +72,12 @@ def test_every_callable_is_called_equally_often_in_the_blocks(monkeypatch):
     assert calls["a"] > 0 and max(calls.values()) < 1.1 * min(calls[name] for name in "abc")
 
 
-@pytest.mark.parametrize("wrap", [lambda m: m, functools.partial, lambda m: lambda x: m(x)])
+def in_a_list(module):
+    held = [{"module": module}]
+    return lambda x: held[0]["module"](x)
+
+
+@pytest.mark.parametrize("wrap", [lambda m: m, functools.partial, in_a_list])
 def test_a_module_is_timed_on_copies_of_its_weights_and_keeps_its_own(wrap):
     torch = pytest.importorskip("torch")
     torch.manual_seed(0)
@@ -81,7 +86,7 @@ def test_a_module_is_timed_on_copies_of_its_weights_and_keeps_its_own(wrap):
     weight, own = first[0].weight, first[0].weight.data_ptr()
     first.register_forward_hook(lambda *_: addresses.update([weight.data_ptr()]))
     assert not bench({"first": wrap(first), "second": second.forward}, torch.randn(32, 8)).failures
-    assert len(addresses) > 1 and own not in addresses
+    assert len(addresses) > 2 and addresses[own] < addresses.total() / 4
     assert first[0].weight is weight and weight.data_ptr() == own
     for module in first, second:
         assert all(torch.equal(value, state[name]) for name, value in module.state_dict().items())
@@ -99,3 +104,24 @@ def test_a_module_may_return_a_buffer_that_it_fills():
             return torch.add(x, x, out=self.out)
 
     assert not bench({"new": Doubles(), "old": lambda x: 2 * x}, torch.randn(8, 8)).failures
+
+
+def test_a_closures_tensor_moves_too_and_keeps_its_values():
+    torch = pytest.importorskip("torch")
+    x, seen = torch.randn(64, 64), set()
+    own, values = x.data_ptr(), x.clone()
+
+    def watched():
+        seen.add(x.data_ptr())
+        return x + x
+
+    assert not bench({"a": watched, "b": lambda: 2 * x}).failures
+    assert len(seen) > 2 and x.data_ptr() == own and torch.equal(x, values)
+
+
+@pytest.mark.parametrize(("is_shared", "margin"), [(True, 0.02), (False, 0.1)])
+def test_arrays_that_cannot_move_widen_the_margin_unless_they_are_shared(is_shared, margin):
+    w = np.random.default_rng(0).random((300, 300))
+    other = w if is_shared else w.copy()
+    result = bench({"a": lambda x: w @ x, "b": lambda x: other @ x}, w[0].copy())
+    assert result._results.plan.protocol.margin == margin

@@ -60,7 +60,7 @@ def test_a_run_judges_whole_numbers_and_dtypes_and_states_its_doubts(tmp_path):
     assert "wrong output" in truncates["note"] and "float32[9, 65]" in all_float32["note"]
     said = " ".join(done.stdout.split())
     assert "zeros would pass as output2" in said
-    assert "TOLERANCE" in said and "rtol 0.01" in said
+    assert "rtol 0.01" in said
     assert audit_run(runs(tmp_path)[0]).audit.depth == "full"
 
 

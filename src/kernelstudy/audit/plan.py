@@ -122,7 +122,7 @@ def check_round(
     visited = [index for index, o in enumerate(timed.outcomes) if o.variant not in stopped]
     key = schedule.round_key(plan, record.phase, record.round, case.id)
     require(not running or len(timed.orders) >= pilot.blocks, where, "has blocks missing")
-    orders = schedule.orders_in(record.phase, visited, pilot.blocks, key) if running else []
+    orders = schedule.orders_in(plan, record.phase, visited, pilot.blocks, key) if running else []
     require(timed.orders == orders, where, "has an order that the seed does not give")
     for outcome in (timed.outcomes[index] for index in visited):
         name = twin if outcome.variant == TWIN else outcome.variant

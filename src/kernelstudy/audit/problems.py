@@ -7,7 +7,7 @@ from kernelstudy.base.errors import EvidenceError
 from kernelstudy.model.dtypes import TENSOR_DTYPES, is_float
 from kernelstudy.model.problem import MAX_ELEMENTS, Operand, Problem
 from kernelstudy.model.rules import CURRENT
-from kernelstudy.model.study import NAME, Study, case_of
+from kernelstudy.model.study import CASE_NAME, NAME, Study, case_of
 from kernelstudy.store.folder import PROVENANCE
 
 _MAX_AXES = 32
@@ -34,6 +34,7 @@ def _is_possible(problem: Problem, sources: Collection[str]) -> bool:
     operands = (*problem.inputs, *problem.outputs)
     return bool(
         NAME.fullmatch(problem.operator)
+        and (not problem.name or CASE_NAME.fullmatch(problem.name))
         and problem.dtype in TENSOR_DTYPES
         and min(problem.dims, default=1) > 0
         and (not problem.file or problem.file in sources)

@@ -17,7 +17,7 @@ from kernelstudy.model.keys import (
     allows,
 )
 from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES
-from kernelstudy.model.study import MAX_SETTINGS, Study, Variant
+from kernelstudy.model.study import ALONE, MAX_SETTINGS, Study, Variant
 from kernelstudy.store.folder import PROVENANCE
 from kernelstudy.store.run import timed_steps
 
@@ -46,11 +46,13 @@ def _faults(plan: Study) -> Iterator[str]:
         yield "its rounds end where no case may stop"
     if len(names) != len(plan.variants) or len({case.id for case in plan.cases}) != len(plan.cases):
         yield "a variant or a case is there twice"
-    if not MIN_VARIANTS <= len(names) <= MAX_VARIANTS:
+    is_alone = len(names) == 1 and plan.compare == ((*names, ALONE),)
+    if not is_alone and not MIN_VARIANTS <= len(names) <= MAX_VARIANTS:
         yield f"it has {len(names)} variants"
     if not all(allows(Name, name) for name in names):
         yield "a variant's name cannot be one"
-    if not names.issuperset(name for group in plan.compare + plan.identical for name in group):
+    groups = plan.identical if is_alone else plan.compare + plan.identical
+    if not names.issuperset(name for group in groups for name in group):
         yield "it compares a variant that it lacks"
     for variant in plan.variants:
         yield from (f"'{variant.name}' {fault}" for fault in _variant_faults(variant, plan.device))

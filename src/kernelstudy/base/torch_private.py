@@ -36,11 +36,43 @@ def dispatch_mode() -> Any:
     return DispatchMode
 
 
-def allocations_bytes(profile: Any) -> list[int]:
+def allocations_bytes(profile: Any, device: str = "CPU") -> list[int]:
     """In order, from a finished profile of memory. What is freed is negative."""
     with reading("torch.autograd.profiler:profile.kineto_results"):
         events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+        events = [event for event in events if event.device_type().name == device]
         return [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+
+
+def is_profiling() -> bool:
+    return bool(find("torch.autograd:_profiler_enabled")())
+
+
+def version_of(tensor: Any) -> int:
+    """It counts the writes of torch's operations. An inference tensor has none."""
+    with reading("torch:Tensor._version"):
+        return 0 if tensor.is_inference() else int(tensor._version)
+
+
+def tensors_by_name(module: Any) -> list[dict[str, Any]]:
+    """The dicts in which a module keeps its own parameters and buffers."""
+    with reading("torch.nn:Module._parameters"):
+        return [x for x in (module._parameters, module._buffers) if isinstance(x, dict)]
+
+
+def nested_like(nested: Any) -> Callable[[Any], Any]:
+    """What makes a nested tensor of the same structure, as a view of other values."""
+    torch = sys.modules["torch"]
+    with reading("torch:Tensor._nested_tensor_size"):
+        if nested.layout == torch.jagged:
+            known = nested._ragged_idx, nested._maybe_min_seqlen, nested._maybe_max_seqlen
+            structure: tuple[Any, ...] = nested.offsets(), nested.lengths(), *known
+            make = torch.nested.nested_tensor_from_jagged
+        else:
+            sizes, strides = nested._nested_tensor_size(), nested._nested_tensor_strides()
+            structure = sizes, strides, nested._nested_tensor_storage_offsets()
+            make = find("torch:_nested_view_from_buffer")
+    return lambda values: make(values, *structure)
 
 
 def is_unwritten(tensor: Any) -> bool:

@@ -93,13 +93,13 @@ class HostBuffers:
         self.sets = max(1, min(needed, _MAX_SETS))
         # Where the cap binds, a sample meets each set only once, and the flush does the rest.
         self.max_calls = _MAX_SETS if needed > _MAX_SETS else _MAX_CALLS
-        set_bytes = sum(map(_mapped_bytes, (*problem.inputs, *problem.outputs)))
+        sides = problem.inputs, problem.outputs if placement.outputs else ()
+        set_bytes = sum(_mapped_bytes(x) for side in sides for x in side)
         passed_bytes = transfer_bytes(problem, placement, _TRANSFER_BYTES)
         size_bytes = self.sets * set_bytes + passed_bytes + flush_bytes
         memory = HostMemory(size_bytes, placement.shared, descriptors)
         self._memory, self._sets = memory, []
         for _ in range(self.sets):
-            sides = problem.inputs, problem.outputs
             self._sets.append([[Guarded(x, placement, memory) for x in side] for side in sides])
         self._inputs, self._outputs = self._sets[0]
         self.transfer = memory.take(passed_bytes)

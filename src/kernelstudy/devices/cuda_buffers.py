@@ -98,7 +98,8 @@ class CudaBuffers:
         passed_bytes = transfer_bytes(problem, placement, _TRANSFER_BYTES)
         self.transfer = self._allocate((passed_bytes,), 0, torch.uint8)
         self._inputs = [Guarded(x, self.sets, placement, self._allocate) for x in problem.inputs]
-        self._outputs = [Guarded(x, self.sets, placement, self._allocate) for x in problem.outputs]
+        outputs = problem.outputs if placement.outputs else ()
+        self._outputs = [Guarded(x, self.sets, placement, self._allocate) for x in outputs]
 
     def _allocate(self, shape: tuple[int, ...], value: int, dtype: Any) -> Any:
         tensor = next(self._given, None)

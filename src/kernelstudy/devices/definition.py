@@ -26,6 +26,7 @@ class Placement:
     misaligned: tuple[str, ...] = ()  # labels of buffers that start off a vector's edge
     rotate: bool = False  # through more memory than the last cache holds
     shared: bool = False  # with other processes
+    outputs: bool = True  # or else no variant writes into them, and they take no memory
 
     def misalignment(self, operand: Operand) -> int:
         """In bytes. Each such buffer is off by another number of elements."""

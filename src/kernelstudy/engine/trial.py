@@ -166,7 +166,8 @@ class Trial:
 
     def buffers(self, placement: Placement, problem: Problem | None = None) -> Buffers:
         shared = any(map(self.process, self.live()))
-        return self.device.buffers(problem or self.problem, replace(placement, shared=shared))
+        placement = replace(placement, shared=shared, outputs=not self.worker.live)
+        return self.device.buffers(problem or self.problem, placement)
 
     def timed_buffers(self, seed: str = "") -> Buffers:
         cold = self.protocol.cache == "cold" and not self.request.stand_in

@@ -1,165 +1,182 @@
 """The arguments of `bench`: a copy of each tensor's values, and how to call with other copies."""
 
+import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.devices.definition import Placement
 from kernelstudy.devices.registry import DEVICES
+from kernelstudy.live import nestings
 from kernelstudy.live.layouts import stored_form
-from kernelstudy.model.dtypes import TENSOR_DTYPES, Array, dtype_of, is_float
-from kernelstudy.model.problem import Operand, Problem, Scalar, arguments
+from kernelstudy.live.tensors import described, home_of, library_of
+from kernelstudy.model.dtypes import TENSOR_DTYPES, Array
+from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.variants.calls.arrays import ARRAYS, Arrays
-from kernelstudy.variants.calls.functions import Function
 
-_TENSOR_TYPES = {
-    "numpy": ("numpy", "ndarray"),
-    "torch": ("torch", "Tensor"),
-    "mlx": ("mlx.core", "array"),
-}
+Home: TypeAlias = tuple[str, str]  # a library, and a device with any number
 _ONE_VALUE = Problem("", (), "float32", (Operand("x", (1,), "float32"),), ())
-_KEPT_CALLS = 1024
+NO_ARGUMENT = "(none)"  # names the one value of a call without tensors
+_DESCRIBED = 8
+
+
+@dataclass(frozen=True)
+class Passed:
+    """What the caller passed for one case, taken apart."""
+
+    paths: Sequence[nestings.Path]  # each starts with a position or a keyword
+    leaves: Sequence[Any]
+    nestings: Mapping[int | str, nestings.Nesting]
+
+    @classmethod
+    def of(cls, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Passed":
+        whole = dict[int | str, Any]([*enumerate(args), *kwargs.items()])
+        parts = {key: nestings.flatten(value) for key, value in whole.items()}
+        return cls(
+            [(key, *path) for key, (paths, _, _) in parts.items() for path in paths],
+            [leaf for _, leaves, _ in parts.values() for leaf in leaves],
+            {key: nesting for key, (_, _, nesting) in parts.items()},
+        )
+
+    def name(self, place: int) -> str:
+        key, *steps = self.paths[place]
+        first = f"argument{key + 1}" if isinstance(key, int) else key
+        return ".".join(map(str, [first, *steps]))
+
+    def put_together(self, leaves: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+        args, kwargs, start = [], {}, 0
+        for key, nesting in self.nestings.items():
+            value = nesting.unflatten(leaves[start : start + nesting.num_leaves])
+            start += nesting.num_leaves
+            if isinstance(key, int):
+                args.append(value)
+            else:
+                kwargs[key] = value
+        return args, kwargs
+
+    @property
+    def text(self) -> str:
+        """Never a value, since a saved run has this text."""
+        words = [described(x) if library_of(x) else type(x).__name__ for x in self.leaves]
+        more = [f"and {len(words) - _DESCRIBED} more"] if words[_DESCRIBED:] else []
+        return ", ".join(words[:_DESCRIBED] + more)
+
+
+@dataclass(frozen=True)
+class Given:
+    """The arguments of one call."""
+
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    views: Sequence[Any]  # each tensor among them, once
+
+    def to(self, function: Callable[..., Any]) -> Any:
+        return function(*self.args, **self.kwargs)
 
 
 @dataclass(frozen=True)
 class Arguments:
+    """A closure gets one value that it is never passed, which tells the engine its device."""
+
     library: str
     device: str
     arrays: Arrays
-    text: str  # all of them, for a reader
-    names: Sequence[str]  # of the tensors, by their places
+    passed: Passed
+    names: Sequence[str]  # of the tensors that are copied
     values: Sequence[Array]  # as each is stored; torch's are tensors, on their own device
-    others: Sequence[Scalar]  # whatever is no tensor, which is passed as it is
-    # For each place that takes a tensor: which one, and what makes the caller's view of it.
-    places: Sequence[tuple[int, Callable[[Any], Any] | None]]
+    views: Sequence[Callable[[Any], Any] | None]  # what makes the caller's view of a copy of each
+    places: Mapping[int, int]  # which of them a leaf is
 
     @cached_property
-    def dtype(self) -> str:
-        """The case's."""
-        names: list[str] = list(map(dtype_of, self.values))
-        return next(filter(is_float, names), names[0])
+    def are_plain(self) -> bool:
+        """Whether a call takes the copies as they are, and nothing else."""
+        plain = [(place,) for place in range(len(self.values))]
+        is_all = len(self.places) == len(self.values) and not any(self.views)
+        return is_all and list(self.passed.paths) == plain
 
-    def call(self, function: Callable[..., Any], *tensors: Any) -> Any:
-        return function(*self._given(tensors))
+    def given(self, tensors: Sequence[Any]) -> Given:
+        views = [view(x) if view else x for x, view in zip(tensors, self.views, strict=True)]
+        leaves = list(self.passed.leaves)
+        for leaf, index in self.places.items():
+            leaves[leaf] = views[index]
+        return Given(*self.passed.put_together(leaves), views)
 
-    def _given(self, tensors: Sequence[Any]) -> list[Any]:
-        views = (view(tensors[at]) if view else tensors[at] for at, view in self.places)
-        return arguments(views, self.others)
-
-    def timed(self, function: Callable[..., Any], boundary: str) -> Function:
-        """Views are made once for each copy of the tensors, and not in every call."""
-        if self.places == [(index, None) for index in range(len(self.values))]:
-            return Function(function, self.library, boundary, scalars=self.others)
-        made: dict[int, tuple[Any, list[Any]]] = {}
-
-        def on_views(*tensors: Any) -> Any:
-            if id(tensors[0]) not in made:
-                if len(made) == _KEPT_CALLS:
-                    made.clear()
-                made[id(tensors[0])] = tensors, self._given(tensors)
-            return function(*made[id(tensors[0])][1])
-
-        return Function(on_views, self.library, boundary)
-
-    def run(
-        self, function: Callable[..., Any], values: Sequence[Array], kept: Iterable[int]
-    ) -> tuple[list[Array], list[Array]]:
-        """One call on copies of `values`: what it returns, and the `kept` copies afterwards."""
-        tensors = [self.arrays.upload(array) for array in values]
-        returned = self.call(function, *tensors)
-        if self.arrays.finish:
-            self.arrays.finish(returned)
-        parts = returned if isinstance(returned, tuple | list) else [returned]
-        outputs = [] if returned is None else [_copy_of(self.arrays, x) for x in parts]
-        return outputs, [_copy_of(self.arrays, tensors[index]) for index in kept]
+    def copies(self, values: Sequence[Array] | None = None) -> list[Any]:
+        return list(map(self.arrays.upload, self.values if values is None else values))
 
 
-def home_of(given: Sequence[Any]) -> tuple[str, str]:
-    """The one library, and the one device, of all the tensors."""
-    homes = {place: _home(value) for place, value in enumerate(given, 1) if library_of(value)}
-    for place, value in enumerate(given, 1):
-        if place not in homes and any(map(library_of, _inside(value))):
-            raise InputError(
-                f"bench: argument {place} is a {type(value).__name__} that holds tensors. Pass "
-                "each tensor as an argument of its own, so that it can be copied."
-            )
+def home_among(passed: Passed, held: Sequence[Any]) -> Home:
+    """That of the arguments' tensors, or else of those that the callables hold."""
+    homes = {at: home_of(leaf) for at, leaf in enumerate(passed.leaves) if library_of(leaf)}
     if not homes:
+        torch = sys.modules.get("torch")
+        on_a_gpu = not held and torch and torch.cuda.is_initialized()
+        default = ("torch", "cuda") if on_a_gpu else ("numpy", "cpu")
+        usable = (home for home in map(home_of, held) if home[1].partition(":")[0] in DEVICES)
+        return max(usable, key=_rank, default=default)
+    first = max(homes, key=lambda at: _rank(homes[at]))
+    library, device = home = homes[first]
+    if device.partition(":")[0] not in DEVICES:
         raise InputError(
-            "bench: no argument is a torch, NumPy or MLX array. Pass the tensors after the "
-            "variants, as in bench({'new': new, 'old': old}, x, w)."
+            f"bench: {passed.name(first)} is on {device}, where nothing can be timed. Move it to "
+            "a CPU or to CUDA."
         )
-    first, home = next(iter(homes.items()))
-    for place, other in homes.items():
-        if other != home:
+    for at, other in homes.items():
+        if other != home and (other[1] != "cpu" or device == "cpu"):
             raise InputError(
-                f"bench: argument {first} is {' on '.join(home)}, but argument {place} is "
-                f"{' on '.join(other)}. Convert one, or let the variants hold it themselves."
+                f"bench: {passed.name(first)} is {library} on {device}, but {passed.name(at)} is "
+                f"{' on '.join(other)}. Convert one, or let the variants close over it."
             )
-    if home[1].partition(":")[0] not in DEVICES:
-        raise InputError(f"bench: cannot time on {home[1]}. Move the tensors to a CPU or to CUDA.")
     return home
 
 
-def read_arguments(given: Sequence[Any], library: str, device: str) -> Arguments:
+def _rank(home: Home) -> tuple[bool, bool]:
+    return home[1] != "cpu", home[0] != "numpy"
+
+
+def uncopied(passed: Passed) -> list[Any]:
+    """The leaves that are passed as they are. So is a tensor on the host, beside a GPU's."""
+    homes = [home_of(leaf) if library_of(leaf) else None for leaf in passed.leaves]
+    main = max(filter(None, homes), key=_rank, default=None)
+    return [x for x, home in zip(passed.leaves, homes, strict=True) if not home or home != main]
+
+
+def read_arguments(passed: Passed, home: Home) -> Arguments:
+    library, device = home[0], home[1].partition(":")[0]
     arrays = ARRAYS[library](DEVICES[device].buffers(_ONE_VALUE, Placement()))
-    names, values, others, places = [], list[Array](), [], []
-    seen: dict[int, tuple[int, Callable[[Any], Any] | None]] = {}
-    for place, value in enumerate(given):
-        if not library_of(value):
-            others.append(Scalar(f"argument{place + 1}", value, place))
+    names, values, views, places = list[str](), list[Array](), [], {}
+    seen: dict[int, int] = {}
+    for at, leaf in enumerate(passed.leaves):
+        if not library_of(leaf) or home_of(leaf) != home:
             continue
-        if id(value) not in seen:  # a tensor that is passed twice stays one tensor
+        if id(leaf) not in seen:  # a tensor that is passed twice stays one tensor
             try:
-                stored, view = stored_form(value, library)
-                values.append(_copy_of(arrays, stored))
+                stored, view = stored_form(leaf, library)
+                values.append(copy_of(arrays, stored))
             except TypeError as error:
-                raise InputError(f"bench: argument {place + 1}: {error}.") from None
-            names.append(f"argument{place + 1}")
-            seen[id(value)] = len(names) - 1, view
-        places.append(seen[id(value)])
-    text = ", ".join(map(_described, given))
-    return Arguments(library, device, arrays, text, names, values, others, places)
+                raise InputError(
+                    f"bench: {passed.name(at)} cannot be copied: {error}. Let the variants close "
+                    "over it instead."
+                ) from None
+            seen[id(leaf)] = len(names)
+            names.append(passed.name(at))
+            views.append(view)
+        places[at] = seen[id(leaf)]
+    if not values:
+        names, views = [NO_ARGUMENT], [None]
+        values = [copy_of(arrays, arrays.upload(np.zeros(1, np.int32)))]
+    return Arguments(library, device, arrays, passed, names, values, views, places)
 
 
-def _described(value: Any) -> str:
-    if library_of(value):
-        return f"{str(value.dtype).rpartition('.')[2]}{list(value.shape)}"
-    return type(value).__name__  # never its value, since a saved run has this text
-
-
-def _copy_of(arrays: Arrays, tensor: Any) -> Array:
+def copy_of(arrays: Arrays, tensor: Any) -> Array:
     if not (found := arrays.describe(tensor)):
         raise TypeError(f"expected a plain array, but got a {type(tensor).__name__}")
     dtype, shape = found
     if dtype not in TENSOR_DTYPES:
         raise TypeError(f"expected one of {', '.join(TENSOR_DTYPES)}, but got {dtype}")
-    return arrays.read(tensor, range(int(np.prod(shape)))).reshape(shape)
-
-
-def library_of(value: object) -> str:
-    for library, (module, name) in _TENSOR_TYPES.items():
-        if module in sys.modules and isinstance(value, getattr(sys.modules[module], name)):
-            return library
-    return ""
-
-
-def _home(tensor: Any) -> tuple[str, str]:
-    library = library_of(tensor)
-    if library == "torch":
-        return library, str(tensor.device)
-    mx = sys.modules.get("mlx.core")
-    if library == "mlx" and mx and mx.default_device() == mx.gpu:
-        return library, "metal" if mx.metal.is_available() else "cuda"
-    return library, "cpu"
-
-
-def _inside(value: object) -> Iterator[object]:
-    if isinstance(value, dict | list | tuple):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield part
-            yield from _inside(part)
+    return arrays.read(tensor, range(math.prod(shape))).reshape(shape)

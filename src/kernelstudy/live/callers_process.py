@@ -1,18 +1,14 @@
 """Run in the caller's process, and leave it as it was found."""
 
 import gc
-import random
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-import numpy as np
-
 from kernelstudy.devices import allocator, floating_point
 from kernelstudy.devices.threads import Threads
-from kernelstudy.live import settings
-from kernelstudy.live.variant_turns import copies_of, replaced, tensors_of
+from kernelstudy.live import gpu_memory, settings
 
 
 class GuestThreads(Threads):
@@ -46,25 +42,15 @@ class Caller:
 
 
 @contextmanager
-def as_guest(device: str, functions: Iterable[object]) -> Iterator[Caller]:
-    """`device` is that of the arguments, with its number. `functions` are all that get called."""
+def as_guest(device: str) -> Iterator[Caller]:
+    """`device` is that of the arguments, with its number."""
     caller = Caller(GuestThreads(), settings.current())
     with ExitStack() as stack:
         stack.enter_context(settings.applied(caller.settings))
         stack.enter_context(allocator.off_the_heap())
+        if device.startswith("cuda") and (torch := sys.modules.get("torch")):
+            stack.enter_context(torch.cuda.device(torch.device(device)))
+            stack.enter_context(gpu_memory.peak_kept())
         stack.callback(gc.collect)  # malloc would learn from a block of ours that is freed later
-        # Such as a batch norm's running statistics, which each call moves.
-        buffers = [tensor for function in functions for tensor in tensors_of(function)]
-        stack.enter_context(replaced(buffers, copies_of(buffers)))
         stack.callback(caller.threads.end)
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
-        if torch := sys.modules.get("torch"):
-            gpus = [torch.device(device)] if device.startswith("cuda") else []
-            for gpu in gpus:
-                stack.enter_context(torch.cuda.device(gpu))
-            stack.enter_context(torch.random.fork_rng(gpus))
-        if mx := sys.modules.get("mlx.core"):
-            high, low = mx.random.state[0].tolist()  # a seed becomes the key of its two halves
-            stack.callback(mx.random.seed, high << 32 | low)
         yield caller

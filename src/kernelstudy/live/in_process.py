@@ -1,37 +1,64 @@
-"""Take the engine's steps in this process, and keep their records."""
+"""Take the engine's steps for one case in this process, and keep their records."""
 
 import copy
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from kernelstudy.base.files import FORMAT
+from kernelstudy.engine.checks.staleness import UNVARIED
 from kernelstudy.engine.messages import Request
 from kernelstudy.engine.processes.activity_board import ActivityBoard
 from kernelstudy.engine.processes.supervisor import blame, scrub_records
 from kernelstudy.engine.processes.worker import attempt
 from kernelstudy.engine.timing.machine_load import ConditionsMeter
-from kernelstudy.engine.trial import Live, Trial, Worker
+from kernelstudy.engine.trial import Trial, Worker
+from kernelstudy.live.arguments import NO_ARGUMENT
 from kernelstudy.live.callers_process import GuestThreads
-from kernelstudy.model.provenance import Provenance, now
-from kernelstudy.model.records import REARRANGED, CaseRecord, Record
+from kernelstudy.live.case import Prepared
+from kernelstudy.live.progress import Progress
+from kernelstudy.method import schedule
+from kernelstudy.method.looks import looks_of
+from kernelstudy.model.provenance import now
+from kernelstudy.model.records import REARRANGED, CaseRecord, Machine, Record
+from kernelstudy.model.study import Study
 
 _ANONYMOUS = -1  # as a descriptor: memory that no other process sees
-_MAY_IGNORE = " (if it may ignore that argument, pass vary=False)"
+_MAY_IGNORE = " (if it may ignore that change, pass vary=False)"
+_MAY_DRAW = " (if it draws its random numbers in another way, pass check=False)"
+_CLOSURE = (
+    "A closure's tensors were not varied, so a variant that remembers its answer would pass. "
+    "Pass them as arguments to have that checked"
+)
+_SOME_MACHINE = Machine("", "", "", 0, 0, ())
+
+
+@dataclass(frozen=True)
+class Timed:
+    """One case. Its records do not yet name their run."""
+
+    study: Study
+    records: Sequence[Record]
+    against: Callable[..., Any] | None  # that it was checked against
+    against_name: str  # if that is a variant
 
 
 @dataclass
 class InProcess:
     """Stands where a study has its supervisor. A variant that crashes takes the caller along."""
 
-    provenance: Provenance
-    live: Live
+    study: Study
+    prepared: Prepared
     threads: GuestThreads
-    doubts: list[str]
-    records: list[Record] = field(default_factory=list)
+    progress: Progress
+    _records: list[Record] = field(default_factory=list)
 
     def run(self, request: Request) -> tuple[list[CaseRecord], dict[str, bytes]]:
+        if request.is_round:
+            self.progress.doing = f"timing round {request.round + 1}"
         started, start, meter = now(), time.monotonic(), ConditionsMeter()
-        worker = Worker(request, ActivityBoard(_ANONYMOUS), self.threads, {}, 0, self.live)
+        worker = Worker(request, ActivityBoard(_ANONYMOUS), self.threads, {}, 0, self.prepared.live)
         (case,), (record,) = request.study.cases, request.cases
         while not (reply := attempt(Trial(worker, case, copy.deepcopy(record)))).done:
             assert reply.fault
@@ -39,18 +66,18 @@ class InProcess:
         done, arrays = [self._finished(request, reply.done)], reply.arrays or {}
         scrub_records(done, ())
         if request.phase != "build":
-            identity, stored = self.provenance.identity, self.records and self.records[0].arrays
-            self.records.append(
+            stored = self._records[0].arrays if self._records else {}
+            self._records.append(
                 Record(
                     format=FORMAT,
-                    run=self.provenance.run,
+                    run="",
                     phase=request.phase,
                     shard=0,
                     round=request.round,
                     started=started,
                     seconds=round(time.monotonic() - start, 3),
-                    machine=identity.machine,
-                    versions=identity.versions,
+                    machine=_SOME_MACHINE,
+                    versions={},
                     conditions=meter.finish(),
                     cases=done,
                     arrays={key: data for key, data in arrays.items() if key not in stored},
@@ -58,12 +85,38 @@ class InProcess:
             )
         return done, arrays
 
+    def timed(self) -> list[Timed]:
+        """Nothing before the first round's end. After an interrupt, the rounds to the last look."""
+        rounds, against = len(self._records) - 1, self.prepared.checks.against
+        if rounds < 1:
+            return []
+        rounds = max((look for look in looks_of(self.study) if look <= rounds), default=rounds)
+        yardstick = (against.source, against.name) if against else (None, "")
+        return [Timed(self.study, self._records[: 1 + rounds], *yardstick)]
+
     def _finished(self, request: Request, record: CaseRecord) -> CaseRecord:
         if request.phase == "pilot":
-            record.doubts += self.doubts
+            self._add_what_was_known(record)
+        against = self.prepared.checks.against
         for outcome in record.outcomes:
             outcome.first_call_us = 0  # this process has called it before
-            fault = outcome.fault
-            if fault and fault.cause == "wrong" and fault.input_class == REARRANGED:
-                outcome.fault = replace(fault, message=fault.message + _MAY_IGNORE)
+            if (fault := outcome.fault) and fault.cause == "wrong":
+                if fault.input_class == REARRANGED:
+                    outcome.fault = replace(fault, message=fault.message + _MAY_IGNORE)
+                elif fault.tensor and against and against.is_random:
+                    outcome.fault = replace(fault, message=fault.message + _MAY_DRAW)
         return record
+
+    def _add_what_was_known(self, pilot: CaseRecord) -> None:
+        checks = self.prepared.checks
+        if not checks.against:
+            pilot.doubts, pilot.cannot_tell = [], list(checks.cannot_tell)
+        elif checks.problem.inputs[0].name == NO_ARGUMENT:
+            pilot.doubts = [_CLOSURE if doubt == UNVARIED else doubt for doubt in pilot.doubts]
+        pilot.doubts += checks.doubts
+        for outcome in pilot.outcomes:
+            if outcome.live:
+                outcome.fault = checks.faults.get(outcome.variant)
+            if not checks.against:
+                outcome.rms_error = None
+        pilot.blocks = schedule.blocks_for(self.study.protocol, pilot)

@@ -1,11 +1,13 @@
 """A copy of an argument keeps its strides, since they decide how long a kernel takes."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from kernelstudy.base import torch_private
 from kernelstudy.model.dtypes import Array
 
 # A contiguous tensor of the memory that it spans, and what makes the argument of a copy of that.
@@ -24,7 +26,7 @@ def _of_numpy(array: Array) -> Stored:
         return array, None
     shape, steps = array.shape, [stride // array.itemsize for stride in array.strides]
     if any(stride % array.itemsize for stride in array.strides):
-        raise TypeError("its strides are not whole elements. Pass a copy of it")
+        raise TypeError("its strides are not whole elements")
     reaches = [(size - 1) * step for size, step in zip(shape, steps, strict=True)]
     start = -sum(min(0, reach) for reach in reaches)
     forwards = np.flip(array, tuple(axis for axis, step in enumerate(steps) if step < 0))
@@ -37,8 +39,10 @@ def _of_numpy(array: Array) -> Stored:
 
 
 def _of_torch(tensor: Any) -> Stored:
-    if str(tensor.layout) != "torch.strided" or tensor.is_nested:
-        raise TypeError("it is not a dense tensor. Pass its parts")
+    if tensor.is_nested:
+        return _of_nested(tensor)
+    if str(tensor.layout) != "torch.strided":
+        raise TypeError("it is not a dense tensor")
     plain, needs_grad = tensor.detach(), tensor.requires_grad
     if plain.is_contiguous():
         return plain, (lambda copy: copy.detach().requires_grad_()) if needs_grad else None
@@ -49,3 +53,21 @@ def _of_torch(tensor: Any) -> Stored:
         return flat.as_strided(shape, steps).detach().requires_grad_(needs_grad)
 
     return plain.as_strided((length,), (1,)), view
+
+
+def _of_nested(tensor: Any) -> Stored:
+    """Only its values are copied. Copies share its offsets, so torch knows their lengths match."""
+    plain, needs_grad = tensor.detach(), tensor.requires_grad
+    like = torch_private.nested_like(tensor)
+    return (
+        plain.values().contiguous(),
+        lambda values: like(values).detach().requires_grad_(needs_grad),
+    )
+
+
+def packed_values(nested: Any) -> Any:
+    """The rows of a nested tensor, end to end."""
+    torch = sys.modules["torch"]
+    if nested.layout == torch.jagged and nested.lengths() is None:
+        return nested.values()
+    return torch.cat([row.reshape(-1) for row in nested.unbind()])

@@ -1,44 +1,65 @@
-"""The problem that a call of `bench` states, with its inputs and its oracle."""
+"""The problem that a case of `bench` states, with its inputs and its oracle."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.live.reference import Yardstick
-from kernelstudy.model.arrays import address, size_of
-from kernelstudy.model.dtypes import Array, dtype_of, widened
+from kernelstudy.live.arguments import Arguments
+from kernelstudy.live.bounds import Tolerance
+from kernelstudy.live.yardstick import Yardstick
+from kernelstudy.model.arrays import address, beside, size_of
+from kernelstudy.model.dtypes import dtype_of, is_float
 from kernelstudy.model.problem import Operand, Problem, Source
 from kernelstudy.oracle.measured.spread import Measured
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
-from kernelstudy.oracle.tensors import Tensor, output_operands
 
 OPERATOR, REFERENCE_FILE = "bench", "operators/bench/reference.txt"
+# The one result of a case that is not checked. No variant computes it, and any value passes.
+NOTHING = Operand("nothing", (1,), "int32", "output")
 
 
-def problem_of(yardstick: Yardstick) -> Problem:
-    arguments = yardstick.arguments
+def problem_of(
+    name: str,
+    arguments: Arguments,
+    outputs: Sequence[Operand],
+    mutated: Sequence[int],
+    tolerance: Tolerance | None,
+    is_random: bool = False,
+) -> Problem:
+    """Which element gets which random number depends on the layout, so that then stays as given."""
     inputs = tuple(
         Operand(
-            name,
+            arguments.names[index],
             tuple(array.shape),
             dtype_of(array),
-            "mutated" if index in yardstick.mutated else "input",
+            "mutated" if index in mutated else "input",
             Source("operator"),
+            held=is_random,
         )
-        for index, (name, array) in enumerate(zip(arguments.names, arguments.values, strict=True))
+        for index, array in enumerate(arguments.values)
     )
-    results = list(map(Tensor, yardstick.shapes, yardstick.dtypes))
-    outputs = output_operands(results[: len(results) - len(yardstick.mutated)], arguments.dtype)
-    changed = [inputs[index] for index in yardstick.mutated]
+    telling = [*(inputs if arguments.places else ()), *outputs]
     return Problem(
         OPERATOR,
-        next((x.shape for x in inputs if x.size and x.shape), (1,)),
-        arguments.dtype,
+        next((x.shape for x in telling if x.size and x.shape), (1,)),
+        next(filter(is_float, (x.dtype for x in telling)), telling[0].dtype),
         inputs,
         tuple(outputs),
-        moved_bytes=sum(x.size_bytes for x in (*inputs, *outputs, *changed)),
+        moved_bytes=sum(x.size_bytes for x in (*telling, *(inputs[at] for at in mutated))),
         file=REFERENCE_FILE,
+        tolerance=tolerance,
+        name=name,
     )
+
+
+def unchecked_operator(arguments: Arguments) -> Operator:
+    like = arguments.values[0]
+    anything = beside(like, np.zeros(1)), beside(like, np.full(1, math.inf))
+    given = dict(enumerate(arguments.values))
+    return Operator(OPERATOR, dict, lambda rows: [anything], given=given, may_rearrange=False)
 
 
 @dataclass(frozen=True)
@@ -47,12 +68,14 @@ class Expectations:
     measured: Sequence[Measured] = field(repr=False)  # on the caller's own values
 
     def operator(self, vary: bool) -> Operator:
-        given = dict(enumerate(self.yardstick.arguments.values))
-        operator = Operator(OPERATOR, dict, self._reference, evaluate=self._evaluate)
-        return replace(operator, given=given, may_rearrange=vary)
-
-    def _evaluate(self, rows: Rows) -> list[Array]:
-        return self.yardstick.run(rows.inputs)
+        return Operator(
+            OPERATOR,
+            dict,
+            self._reference,
+            given=dict(enumerate(self.yardstick.arguments.values)),
+            may_rearrange=vary,
+            incidental=[at for at, x in enumerate(self.yardstick.outputs) if x.is_incidental],
+        )
 
     def _reference(self, rows: Rows) -> list[Bounded]:
         """Rearranged values need no bound of their own: they only show which results change."""
@@ -60,7 +83,7 @@ class Expectations:
         if all(address(found) == address(own) or not size_of(own) for found, own in pairs):
             return [(output.exact, output.bound) for output in self.measured]
         try:
-            results = zip(self._evaluate(rows), self.measured, strict=True)
-            return [(widened(got).reshape(own.bound.shape), own.bound) for got, own in results]
+            results = zip(self.yardstick.run(rows.inputs), self.measured, strict=True)
+            return [(got.reshape(own.bound.shape), own.bound) for got, own in results]
         except Exception as error:
             raise InputError("bench: the reference refuses these values.") from error

@@ -2,10 +2,14 @@
 
 import ast
 import inspect
+import os
 import platform
+import re
 import secrets
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from kernelstudy.base.files import FORMAT
@@ -14,38 +18,69 @@ from kernelstudy.base.scrub import scrub
 from kernelstudy.base.system import usable_cores
 from kernelstudy.devices.machine import describe_machine
 from kernelstudy.live.arguments import Arguments
+from kernelstudy.live.case import Prepared
+from kernelstudy.live.in_process import Timed
+from kernelstudy.live.options import Options
 from kernelstudy.live.problem import OPERATOR, REFERENCE_FILE
 from kernelstudy.method.looks import AUTO_LOOKS
-from kernelstudy.model.problem import Problem
 from kernelstudy.model.provenance import Identity, Provenance, now, run_name
-from kernelstudy.model.study import Protocol, Study, Variant, case_of
+from kernelstudy.model.study import ALONE, Protocol, Study, Variant, case_of
+from kernelstudy.store.folder import RunFolder
+from kernelstudy.store.run import Run
 from kernelstudy.variants.versions import measuring_code_hash
 
 _SAMPLE_MS = 0.5
+# Equal weights that stayed at different places in memory have differed by up to 6% in time.
+_UNMOVED_MARGIN = 0.1
 _LIBRARIES = ("numpy", "torch", "triton", "mlx.core")
 
 
-def study_of(names: list[str], arguments: Arguments, problem: Problem, boundary: str) -> Study:
+def study_of(options: Options, arguments: Arguments, prepared: Prepared) -> Study:
+    """Of one case."""
     torch = sys.modules["torch"] if arguments.library == "torch" else None
+    first, *others = names = list(options.variants)
+    threads = torch.get_num_threads() if torch else usable_cores()
+    question = f"Is '{first}' faster" if others else f"How long does '{first}' take"
+    question += f" on ({arguments.passed.text})" if arguments.passed.leaves else ""
     return Study(
         name=OPERATOR,
-        question=scrub(f"Is '{names[0]}' faster on ({arguments.text})?"),
+        question=scrub(question + (", forward and backward?" if options.backward else "?")),
         device=arguments.device,
-        cases=(case_of(problem, boundary, torch.get_num_threads() if torch else usable_cores()),),
+        cases=(case_of(prepared.checks.problem, options.boundary, threads),),
         variants=tuple(
             Variant(name, "python", {OPERATOR: f"{_file(name)}:{name}"}, arrays=arguments.library)
             for name in names
         ),
-        compare=tuple((names[0], other) for other in names[1:]),
+        compare=tuple((first, other) for other in others or [ALONE]),
         protocol=Protocol(
             rounds=max(AUTO_LOOKS),
             sample_ms=_SAMPLE_MS,
+            margin=_UNMOVED_MARGIN if prepared.lie_apart else Protocol.margin,
             cache="cold" if arguments.device == "cuda" else "warm",
             keep_mb=0,
+            shard_cases=1,
             fork=False,
         ),
         stopping="auto",
+        checked=options.check,
+        short_rounds=True,
     )
+
+
+def run_of(timed: Sequence[Timed], sources: Mapping[str, bytes]) -> Run:
+    """All cases as one run, with a shard for each. Their verdicts need the widest margin."""
+    studies = [one.study for one in timed]
+    study = max(studies, key=lambda study: study.protocol.margin)
+    question = study.question if len(studies) == 1 else re.sub(r" on \(.*\)", "", study.question)
+    study = replace(study, question=question, cases=tuple(one.cases[0] for one in studies))
+    provenance = _provenance_of(study, sources)
+    identity = provenance.identity
+    names: dict[str, Any] = {"machine": identity.machine, "versions": identity.versions}
+    records = [
+        [replace(record, run=provenance.run, shard=shard, **names) for record in one.records]
+        for shard, one in enumerate(timed)
+    ]
+    return Run(RunFolder(Path(os.devnull)), provenance, records)
 
 
 def sources_of(
@@ -59,7 +94,7 @@ def sources_of(
     }
 
 
-def provenance_of(study: Study, sources: Mapping[str, bytes]) -> Provenance:
+def _provenance_of(study: Study, sources: Mapping[str, bytes]) -> Provenance:
     loaded = {
         name.partition(".")[0]: str(sys.modules[name].__version__)
         for name in _LIBRARIES

@@ -1,10 +1,10 @@
 """What `bench` returns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
-from kernelstudy.base.errors import storage_error
+from kernelstudy.base.errors import InputError, storage_error
 from kernelstudy.method.summary import Comparison
 from kernelstudy.report import bench_output
 from kernelstudy.report.formats.spreadsheet import Row, summary_rows
@@ -15,18 +15,27 @@ from kernelstudy.store.run import Run, summarize
 class BenchResult:
     summary: list[Row]  # the first variant over each of the others
     failures: tuple[str, ...]  # of variants that were wrong, or raised
+    interrupted: bool  # by Ctrl-C, so it holds only what was known by then
 
-    def __init__(self, run: Run, sources: Mapping[str, bytes]) -> None:
+    def __init__(
+        self, run: Run, sources: Mapping[str, bytes], against: Sequence[str], interrupted: bool
+    ) -> None:
+        """`against` names the variant that each case was checked against, if any."""
         self._results, self._sources = Results(run, summarize(run)), sources
+        self.interrupted = interrupted
+        self._shown = bench_output.Shown(self._results, against, interrupted)
         self.summary = list(summary_rows(run.plan, self._results.summary))
-        faults = self._results.histories[0].faults()
-        self.failures = tuple(f"{name}: {fault}" for name, fault in faults.items())
+        self.failures = tuple(
+            ": ".join(filter(None, [history.case.problem.name, name, str(fault)]))
+            for history in self._results.histories
+            for name, fault in history.faults().items()
+        )
 
     def __repr__(self) -> str:
-        return bench_output.text(self._results)
+        return bench_output.text(self._shown)
 
     def _repr_html_(self) -> str:
-        return bench_output.html(self._results)
+        return bench_output.html(self._shown)
 
     def assert_faster(self) -> None:
         """Raise AssertionError unless the first variant is right, and faster than each other."""
@@ -41,7 +50,11 @@ class BenchResult:
     def _assert(self, wanted: str, holds: Callable[[Comparison], bool]) -> None:
         __tracebackhide__ = True  # pytest then shows the caller's line
         for row in (found.comparison for found in self._results.rows):
-            if row.ratio is None or row.on_repeats:
+            if self.interrupted:
+                why = "the measurement was interrupted"
+            elif row.verdict == "timed":
+                why = f"'{row.numerator}' was timed alone, and so is not compared with anything"
+            elif row.ratio is None or row.on_repeats:
                 why = f"{row.numerator}/{row.denominator} cannot be judged"
             elif not holds(row):
                 why = f"'{row.numerator}' is not shown to be {wanted} '{row.denominator}'"
@@ -57,7 +70,10 @@ class BenchResult:
         """
         from kernelstudy.live.saving import save_run
 
+        if self.interrupted:
+            raise InputError("bench: an interrupted result cannot pass an audit. Run it again.")
         try:
+            values = values and self._results.plan.checked
             return save_run(self._results.run, self._sources, Path(folder), values)
         except OSError as error:
             raise storage_error(error) from None

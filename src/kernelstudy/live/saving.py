@@ -28,9 +28,9 @@ def save_run(run: Run, sources: Mapping[str, bytes], folder: Path, values: bool)
     write_json(path / PROVENANCE, replace(run.provenance, holds_values=values))
     for name, data in sources.items():
         write_bytes(path / SOURCES / name, data)
-    for record in run.records[0]:
+    for record in (record for shard in run.records for record in shard):
         kept = record if values else _without_values(record)
-        write_json(path / record_name(record.phase, 0, record.round), kept)
+        write_json(path / record_name(record.phase, record.shard, record.round), kept)
     seal(RunFolder(path))
     write_report(audit_run(path), Path(folder, "reports", place))
     return path

@@ -21,14 +21,17 @@ def current() -> Settings:
 
 
 @contextmanager
-def applied(settings: Settings) -> Iterator[None]:
-    """Afterwards, all are as they were before, whoever has changed them."""
-    before = current()
+def applied(settings: Settings) -> Iterator[Settings]:
+    """Afterwards, all are as they were before. What it gives then holds them as they were left."""
+    before, left = current(), dict[str, object]()
     try:
-        _apply(settings)
-        yield
+        if any(before.get(name) != value for name, value in settings.items()):
+            _apply(settings)
+        yield left
     finally:
-        _apply(before)
+        left |= current()
+        if left != before:
+            _apply(before)
 
 
 def _apply(settings: Settings) -> None:

@@ -1,24 +1,30 @@
 """Give each variant of `bench` the conditions that it would have alone in the caller's process."""
 
-import copy
-import inspect
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from kernelstudy.devices import allocator
 from kernelstudy.devices.definition import Buffers
-from kernelstudy.live import settings
-from kernelstudy.model.dtypes import Array
-from kernelstudy.model.records import Kernel
+from kernelstudy.live import gpu_memory, outputs, settings
+from kernelstudy.live.arguments import Arguments, Given
+from kernelstudy.live.callees import Callee
+from kernelstudy.live.outputs import Output
+from kernelstudy.live.problem import NOTHING
+from kernelstudy.live.state import State
+from kernelstudy.live.tensors import cast
+from kernelstudy.live.weights import copies_of, replaced
+from kernelstudy.model.dtypes import Array, is_float
+from kernelstudy.model.problem import Operand
+from kernelstudy.model.records import Fault, Kernel
 from kernelstudy.variants.calls.bursts import Burst, LastCall
+from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.uses import Use
-from kernelstudy.variants.sampler import Bind, Sampler
+from kernelstudy.variants.sampler import Misbehaviour, Sampler
 
-_CACHED_BYTES = 256 << 20  # larger weights stay in no processor's cache, and are not copied
 _MOVED_BYTES = 1 << 20
 
 
@@ -26,112 +32,178 @@ _MOVED_BYTES = 1 << 20
 class Guest:
     """One callable, through all rounds."""
 
-    function: Callable[..., Any]
-    bind: Bind
+    callee: Callee
+    outputs: Sequence[Output] | None  # or else it is not checked
+    arguments: Arguments
+    state: State
+    boundary: str
     settings: settings.Settings  # the caller's, as this callable alone has changed them
+    weights: Sequence[Any]  # that move each round
+    overwrites: Sequence[int]  # the arguments that it may change, beside the mutated ones
+    singly: bool  # some variant must be undone after each call, so all are timed a call at a time
 
     def __call__(self, buffers: Buffers) -> Sampler:
-        return _GuestSampler(self, self.bind(buffers))
+        return _GuestSampler(self, buffers)
+
+
+@dataclass
+class _Calls:
+    """Between the engine's flat tensors, and the callable's own arguments and results."""
+
+    guest: Guest
+    wanted: Sequence[Operand]
+    begins_itself: bool = False  # for a check that makes several calls
+    _given: dict[int, tuple[Sequence[Any], Given]] = field(default_factory=dict)
+    _results: list[Any] | None = None
+
+    def call(self, *tensors: Any) -> Any:
+        """Views are made once for each copy of the tensors, and not in every call."""
+        callee = self.guest.callee
+        if self.begins_itself:
+            self.begin()
+        if callee.takes_apart or not (known := self._given.get(id(tensors[0]))):
+            known = self._given[id(tensors[0])] = tensors, self.guest.arguments.given(tensors)
+        return callee.function(*known[1].args, **known[1].kwargs)
+
+    def begin(self) -> None:
+        self.guest.state.begin(self.guest.callee.changes, id(self))
+        for _, given in self._given.values() if self.guest.callee.differentiates else ():
+            for index in self.guest.callee.differentiates:
+                given.views[index].grad = None
+
+    @property
+    def has_results(self) -> bool:
+        return self._results is not None
+
+    def forget(self, views: bool = False) -> None:
+        self._results = None
+        if views:
+            self._given.clear()
+
+    def unpack(self, returned: Any, tensors: Sequence[Any]) -> Sequence[Any]:
+        guest = self.guest
+        if guest.outputs is None:
+            return [guest.arguments.arrays.upload(np.zeros(NOTHING.shape, NOTHING.dtype))]
+        if self._results is None:
+            given = self._given.get(id(tensors[0]), ((), Given((), {}, tensors)))[1]
+            found = outputs.read(guest.outputs, returned, given, guest.arguments)
+            self._results = list(map(self._as_wanted, found, self.wanted))
+        return self._results
+
+    def _as_wanted(self, tensor: Any, operand: Operand) -> Any:
+        """Floats of another dtype are judged too, so that their error is known."""
+        arguments = self.guest.arguments
+        dtype, shape = arguments.arrays.describe(tensor) or (f"a {type(tensor).__name__}", None)
+        are_floats = is_float(dtype) and is_float(operand.dtype)
+        if shape != operand.shape or not (are_floats or dtype == operand.dtype):
+            raise Misbehaviour(
+                Fault(
+                    "wrong",
+                    f"returned {operand.name} with the wrong type, dtype or shape",
+                    got=dtype if shape is None else f"{dtype}{list(shape)}",
+                    exact=f"{operand.dtype}{list(operand.shape)}",
+                )
+            )
+        return tensor if dtype == operand.dtype else cast(tensor, operand.dtype)
 
 
 class _GuestSampler:
-    """On a CPU, it has its own copy of a module's weights.
+    """On a CPU, it has its own copy of the callable's weights.
 
     Where weights happen to lie changes a call's time by percents. So they move each round, as the
     arguments do, and a twin has weights of its own, as any other equal module would.
     """
 
-    def __init__(self, guest: Guest, sampler: Sampler) -> None:
-        self._guest, self._sampler, self.guarded = guest, sampler, sampler.guarded
-        on_the_cpu = [x for x in tensors_of(guest.function, with_parameters=True) if x.is_cpu]
-        self._weights = on_the_cpu if sum(x.nbytes for x in on_the_cpu) <= _CACHED_BYTES else []
-        self._copies = copies_of(self._weights)
+    guarded = False
+
+    def __init__(self, guest: Guest, buffers: Buffers) -> None:
+        self._guest, self._buffers, callee = guest, buffers, guest.callee
+        self._calls = calls = _Calls(guest, buffers.problem.outputs)
+        is_direct = guest.arguments.are_plain and not callee.is_stateful
+        self._sampler = Function(
+            callee.function if is_direct else calls.call,
+            guest.arguments.library,
+            guest.boundary,
+            changes=guest.overwrites,
+            unpack=calls.unpack,
+        )(buffers)
+        self._copies = copies_of(guest.weights)
         self._heap_top = 0  # as its last turn left it
+        self._writes = -1  # to the buffers, when it last began
+        self._is_captured = guest.boundary != "native"
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        with settings.applied(self._guest.settings), replaced(self._weights, self._copies):
+        guest = self._guest
+        self._calls.forget()
+        with settings.applied(guest.settings) as left, replaced(guest.weights, self._copies):
             yield
-            self._guest.settings, self._heap_top = settings.current(), allocator.heap_top()
+        guest.settings, self._heap_top = left, allocator.heap_top()
+
+    def _begin(self) -> None:
+        """Calls that all leave the same state may follow each other, on the same inputs."""
+        guest, writes = self._guest, len(self._buffers.changes)
+        is_next = guest.state.last == id(self._calls) and writes == self._writes
+        if guest.callee.is_stateful or not is_next:
+            self._calls.begin()
+        self._writes = writes
 
     def sample(self, calls: int) -> float:
         is_moved = self._heap_top and abs(allocator.heap_top() - self._heap_top) > _MOVED_BYTES
         with self._turn():
-            if is_moved:  # another variant has grown or trimmed the heap, and a call undoes that
-                self._sampler.sample(1)
-            return self._sampler.sample(calls)
+            # Another variant may have grown or trimmed the heap, and a call undoes that.
+            if is_moved or (self._guest.singly and not self._is_captured):
+                self._one_sample(1)
+                self._is_captured = True
+            if self._guest.singly:
+                return sum(self._one_sample(1) for _ in range(calls))
+            return self._one_sample(calls)
+
+    def _one_sample(self, calls: int) -> float:
+        self._begin()
+        return self._sampler.sample(calls)
 
     def call(self, use: Use | None = None) -> None:
         before = self._guest.settings
+        self._calls.forget(views=True)
         with self._turn():
-            self._sampler.call(use)
+            self._calls.begin()
+            self._calls.begins_itself = bool(use)
+            try:
+                self._sampler.call(use)
+            finally:
+                self._calls.begins_itself = False
         if use:  # malloc must not learn from the copies that a scenario makes
             self._guest.settings = before
 
     def discard(self) -> None:
         with self._turn():
             self._sampler.discard()
+        self._calls.forget()
 
     def burst(self, burst: Burst) -> LastCall | None:
+        """None if its state would have to be put back in between."""
+        if self._guest.callee.is_stateful or self._guest.callee.changes:
+            return None
         with self._turn():
+            self._begin()
             return self._sampler.burst(burst)
 
     def result(self, index: int, span: range) -> Array:
-        with replaced(self._weights, self._copies):  # it may have returned one of its buffers
+        if self._calls.has_results:
+            return self._sampler.result(index, span)
+        with replaced(self._guest.weights, self._copies):  # it may have returned one of them
             return self._sampler.result(index, span)
 
     def peak_bytes(self) -> int | None:
-        """Measuring it would reset the caller's counters."""
-        return None
+        if (self._guest.arguments.library, self._buffers.device) != ("torch", "cuda"):
+            return None
+        self.discard()
+        tensors = [tensor.detach() for tensor in self._buffers.inputs(0)]
+        with self._turn():
+            self._calls.begin()
+            self._buffers.restore([*self._guest.overwrites, *self._buffers.problem.mutated])
+            return gpu_memory.peak_bytes(lambda: self._calls.call(*tensors))
 
     def kernels(self) -> list[Kernel]:
         return []
-
-
-def tensors_of(function: object, with_parameters: bool = False) -> list[Any]:
-    """The plain, dense buffers of the torch modules that a callable is, or names."""
-    if not (torch := sys.modules.get("torch")):
-        return []
-    found = {
-        id(tensor): tensor
-        for module in _named_by(function)
-        if isinstance(module, torch.nn.Module)
-        for tensor in (*module.buffers(), *(module.parameters() if with_parameters else ()))
-        if type(tensor) in (torch.Tensor, torch.nn.Parameter)
-        and tensor.layout == torch.strided
-        and not tensor.is_nested
-    }
-    return list(found.values())
-
-
-def _named_by(function: object) -> list[object]:
-    """Itself or its `self`, and what its own code or a `partial` refers to."""
-    if isinstance(function, partial):
-        return [*_named_by(function.func), *function.args, *function.keywords.values()]
-    if inspect.isfunction(function):
-        with suppress(ValueError):  # a variable that it closes over has no value yet
-            names = inspect.getclosurevars(function)
-            return [
-                *names.nonlocals.values(),
-                *names.globals.values(),
-                *(function.__defaults__ or ()),
-            ]
-    return [getattr(function, "__self__", function)]
-
-
-def copies_of(tensors: Iterable[Any]) -> list[Any]:
-    """Views of one storage stay views of one storage."""
-    return copy.deepcopy([tensor.detach() for tensor in tensors])
-
-
-@contextmanager
-def replaced(tensors: Sequence[Any], copies: Sequence[Any]) -> Iterator[None]:
-    """Meanwhile each tensor stands for its copy, and its own memory is not touched."""
-    originals = [tensor.data for tensor in tensors]
-    try:
-        for tensor, other in zip(tensors, copies, strict=True):
-            tensor.data = other
-        yield
-    finally:
-        for tensor, original in zip(tensors, originals, strict=True):
-            tensor.data = original

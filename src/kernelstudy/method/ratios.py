@@ -14,7 +14,7 @@ from kernelstudy.model.records import CaseRecord
 from kernelstudy.model.rules import CURRENT
 
 Verdict: TypeAlias = Literal[
-    "faster", "slower", "same", "inconclusive", "failed", "skipped", "unchecked"
+    "faster", "slower", "same", "inconclusive", "failed", "skipped", "unchecked", "timed"
 ]
 
 

@@ -42,10 +42,14 @@ def orders(items: Sequence[T], blocks: int, *key: object) -> list[list[T]]:
     return result
 
 
-def orders_in(phase: str, items: Sequence[T], blocks: int, key: str) -> list[list[T]]:
+def orders_in(study: Study, phase: str, items: Sequence[T], blocks: int, key: str) -> list[list[T]]:
     """Selection only shuffles, since a design for many settings would take as many blocks."""
     if phase != "reported":
         return [shuffled(items, key, block) for block in range(max(blocks, _FEWEST_BLOCKS))]
+    if study.short_rounds and blocks == 1:
+        # Each takes another place in each block. Labels are drawn, so no order favours a side.
+        labels = shuffled(items, key, "labels")
+        return [[labels[i] for i in row] for row in williams(len(items))[:_FEWEST_BLOCKS]]
     return orders(items, blocks, key)
 
 

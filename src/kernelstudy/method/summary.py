@@ -8,7 +8,7 @@ from kernelstudy.method.interval import MIN_ROUNDS, median_interval
 from kernelstudy.method.looks import rank_of
 from kernelstudy.method.ratios import Timing, Verdict, round_ratio, verdict_of
 from kernelstudy.method.selection import Rounds, Sweep, estimate
-from kernelstudy.model.study import TWIN, Study
+from kernelstudy.model.study import ALONE, TWIN, Study
 
 _STALL_FACTOR, _EXTRA_CORES = 1.5, 0.5
 
@@ -55,11 +55,14 @@ class Comparison:
     selection_ratio: float | None = None  # what picking a swept side's winner made it seem
     on_repeats: bool = False  # a side remembers its answers, so this ratio is not one of new inputs
     unpaired: Unpaired | None = None
+    timed_rounds: int = 0  # of a variant that was timed alone, and so has no ratios
 
     @property
     def rounds(self) -> int:
         """If unpaired, of the side that has fewer."""
-        return min(self.unpaired.rounds) if self.unpaired else len(self.round_ratios)
+        if self.unpaired:
+            return min(self.unpaired.rounds)
+        return len(self.round_ratios) or self.timed_rounds
 
 
 @dataclass(frozen=True)
@@ -151,10 +154,12 @@ def _compare(
         return Comparison(*pair, "skipped", "; ".join(skipped))
     if observed.cannot_tell:  # runs record this from version 3 of the verdict rule on
         return Comparison(*pair, "unchecked", "; ".join(observed.cannot_tell))
+    notes = reasons(observed.remarks) + ([] if study.checked else ["not checked"])
+    if pair[1] == ALONE:
+        return Comparison(*pair, "timed", "; ".join(notes), timed_rounds=len(observed.rounds))
     ratios = tuple(round_ratio(timings[pair[0]], timings[pair[1]]) for timings in observed.rounds)
     rank = rank_of(study, len(ratios))
     low, high = median_interval(ratios, rank) or (None, None)
-    notes = reasons(observed.remarks)
     if low is None:
         notes.append(f"an interval takes at least {MIN_ROUNDS} rounds")
     winners = {sweep.variant: sweep.winner for sweep in observed.sweeps if sweep.variant in pair}

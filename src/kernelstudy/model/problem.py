@@ -127,6 +127,7 @@ class Problem:
     # The GPU that it is studied on, if any. Its values are made and checked there.
     device: str = "cpu"
     choices: tuple[tuple[str, str], ...] = ()  # names and words, of a study's `scalars`
+    name: str = ""  # of its case, where a caller of `bench` has given one
 
     @property
     def shipped_name(self) -> str:

@@ -12,9 +12,11 @@ from kernelstudy.model.rules import CURRENT, Rules
 Param: TypeAlias = bool | int | float | str
 TWIN = "twin"
 REUSED_GRAD = "reused-grad"  # a scenario that a variant is bound to fail if it declares `inplace`
+ALONE = ""  # in place of a denominator, for a variant that `bench` times by itself
 MAX_CASES = 10_000
 MAX_SETTINGS = 256  # of one sweep
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}")  # of a study or a variant
+CASE_NAME = re.compile(r"\w[\w .+=()×-]{0,63}")  # that a caller of `bench` gives
 
 
 def family_of(name: str) -> str:
@@ -53,7 +55,8 @@ class Case:
 def case_of(problem: Problem, boundary: str, threads: int, control: bool = False) -> Case:
     labels = problem.operator, problem.dims, problem.dtype, boundary, threads
     suffix = "" if problem.pass_ == "forward" else f"-{problem.pass_}"
-    return Case(case_id(*labels) + suffix + problem.repeat_text, *labels, control, problem)
+    name = problem.name or case_id(*labels) + suffix + problem.repeat_text
+    return Case(name, *labels, control, problem)
 
 
 @dataclass(frozen=True)
@@ -174,6 +177,8 @@ class Study:
     # But for "fixed", a case may stop at an earlier look than after the protocol's rounds.
     stopping: Literal["fixed", "auto", "gate"] = "fixed"
     timed_by: str = ""  # of an import: the tool that took its rounds, which are then unpaired
+    checked: bool = True  # `bench` can time without checking
+    short_rounds: bool = False  # where calls are very long, a round has three blocks
 
     def variant(self, name: str) -> Variant:
         return next(variant for variant in self.variants if variant.name == name)

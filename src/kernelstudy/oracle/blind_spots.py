@@ -45,7 +45,7 @@ def blind_spots(oracle: Oracle) -> BlindSpots:
     if problem.tolerance:
         rtol, atol = problem.tolerance
         found.doubts.append(
-            f"TOLERANCE replaces the measured bound, with rtol {rtol:g} and atol {atol:g}"
+            f"A tolerance replaces the measured bound, with rtol {rtol:g} and atol {atol:g}"
         )
     if oracle.operator.has_derived_bound:
         return found
@@ -58,7 +58,13 @@ def blind_spots(oracle: Oracle) -> BlindSpots:
         )
         return found
     blind = _blind_results(oracle, first)
-    found.cannot_tell.extend(blind.values())
+    excused = blind.keys() & oracle.operator.incidental if len(blind) < len(first) else set()
+    found.cannot_tell.extend(why for place, why in blind.items() if place not in excused)
+    if excused:
+        found.doubts.append(
+            f"A wrong value could pass in {len(excused)} of the {len(first)} checked tensors, such "
+            f"as {first[min(excused)].operand.name}, which are constant or mostly rounding error"
+        )
     for place, expected in enumerate(first):
         if place not in blind and namespace(expected.exact).isnan(expected.exact).any():
             found.doubts.append(
@@ -117,10 +123,10 @@ def _deciding(expected: Expected) -> Expected:
 def _is_random(oracle: Oracle, rows: Rows) -> bool:
     """A measured bound takes such a reference's scatter for rounding, and widens to cover it."""
     evaluate = oracle.operator.evaluate
-    return evaluate is not None and any(map(_differ, evaluate(rows), evaluate(rows)))
+    return evaluate is not None and any(map(differ_at_random, evaluate(rows), evaluate(rows)))
 
 
-def _differ(one: Array, other: Array) -> bool:
+def differ_at_random(one: Array, other: Array) -> bool:
     return not is_near(one, other, _ORDER_IN_16_BITS if one.itemsize <= 2 else _ORDER)
 
 

@@ -111,6 +111,8 @@ class Operator:
     evaluate: Callable[[Rows], Sequence[Array]] | None = None
     # Inputs that exist already, by their places.
     given: Mapping[int, Array] = field(default_factory=dict)
+    # Results of which some may tell nothing, as a few of a model's gradients are always zero.
+    incidental: Sequence[int] = ()
     may_rearrange: bool = True  # a check may put given values in another order
     # Positive scalars that follow the inputs, but only where a study sets them; with defaults.
     optional: Mapping[str, float] = field(default_factory=dict)

@@ -29,6 +29,11 @@ def cautions(results: Results) -> list[str]:
     ]
 
 
+def reasons_for_no_verdict(results: Results) -> list[str]:
+    """The likeliest first."""
+    return [*_disturbance(results), *_moved_twins(results), *scatter_caution(results)]
+
+
 def doubts(checked: Mapping[str, CaseRecord]) -> Iterator[str]:
     """Of the checks themselves, from each case's record by its label."""
     found = ((text, label) for label, record in checked.items() for text in doubts_of(record))

@@ -23,7 +23,7 @@ class CaseComparison:
 
     @property
     def pair(self) -> str:
-        return f"{self.comparison.numerator}/{self.comparison.denominator}"
+        return "/".join(filter(None, [self.comparison.numerator, self.comparison.denominator]))
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class Results:
 
     def label(self, case: Case) -> str:
         """A case's name, less what all cases share."""
-        if not case.op:
+        if not case.op or case.problem.name:
             return case.id
         fields = case_fields(case) | {"threads": f"t{case.threads}"}
         words = [text for key, text in fields.items() if key in self.varying or key == "shape"]

@@ -111,6 +111,7 @@ class Kind:
     times_itself: bool = False  # in a program of its own, whose threads cannot be seen
     takes_any_address: bool = False  # so it is checked on fenced and misaligned buffers
     is_function: bool = False  # a user's, in Python: it takes views, and returns its results
+    undoes_calls: bool = False  # its sampler puts some state back before each, outside the timer
     builds_modules: bool = False  # so it can have the weights of a KernelBench problem
     differentiates: bool = False  # so it has a backward pass
     build_s: float = 0.0  # roughly, for one problem on a CPU

@@ -34,14 +34,14 @@ _Found = TypeVar("_Found")
 _TURNS = 2
 _STALE_SHARE = 1 / 8  # of the elements that should change; fewer may stay by chance
 _FAR_BOUNDS = 2
-_UNVARIED = "Every call had the same values, so a variant that remembers its answer would pass"
+UNVARIED = "Every call had the same values, so a variant that remembers its answer would pass"
 
 
 def check_staleness(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buffers) -> None:
     """`buffers` holds the inputs of the protocol's seed. A round takes just one of the turns."""
     turns = [(index, turn) for turn in range(_TURNS) for index in trial.inputs.movable]
     if not (turns or trial.inputs.drawn or trial.request.is_round):
-        trial.record.doubts.append(_UNVARIED)
+        trial.record.doubts.append(UNVARIED)
     if turns and trial.request.is_round:
         turns = [turns[trial.request.round % len(turns)]]
     rows = range(trial.problem.rows)

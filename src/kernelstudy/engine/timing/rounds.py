@@ -48,11 +48,14 @@ class _Round:
         self._samplers: dict[str, Sampler] = {}
         self._shadows: dict[str, Sampler] = {}
         self._pilot_us = {outcome.variant: outcome.times_us[-1] for outcome in trial.live()}
+        self._is_short = trial.request.study.short_rounds and trial.record.blocks == 1
 
     def run(self) -> None:
-        trial, record = self._trial, self._trial.record
+        trial, record, request = self._trial, self._trial.record, self._trial.request
         live = [index for index, outcome in enumerate(record.outcomes) if outcome.live]
-        record.orders = schedule.orders_in(trial.request.phase, live, record.blocks, self._key)
+        record.orders = schedule.orders_in(
+            request.study, request.phase, live, record.blocks, self._key
+        )
         blocks = [[record.outcomes[index] for index in order] for order in record.orders]
         self._settle(blocks[-1], [self._load(outcome) for outcome in blocks[-1]])
         for block, outcomes in enumerate(blocks):
@@ -68,7 +71,8 @@ class _Round:
             record.gpu = _worse_state(record.gpu, trial.device.state())
             self._probes.end_block()
         self._probes.judge()
-        check_staleness(trial, self._samplers, self._buffers)
+        if not self._is_short:  # the pilot has tried every turn of this, in the same process
+            check_staleness(trial, self._samplers, self._buffers)
 
     def _with_shadows(self, outcomes: list[Outcome], block: int) -> list[tuple[Outcome, bool]]:
         """A block's visits, each with whether it is timed.
@@ -112,6 +116,8 @@ class _Round:
         with trial.attend(outcome, slow=kind.compiles_late):
             sampler = self._samplers[outcome.variant] = bind(self._buffers)
             outcome.guarded = sampler.guarded
+            if self._is_short and self._is_long(outcome):  # the pilot has warmed it up
+                return self._pilot_us[outcome.variant]
             turns.watch()
             sample_us = sampler.sample(1)
             usage = turns.usage()
@@ -169,7 +175,8 @@ def confirm_clock(trial: Trial, outcome: Outcome, sampler: Sampler, max_calls: i
 
 def prepares_calls(trial: Trial, outcome: Outcome) -> bool:
     """Whether each call takes time that no one claims: to put inputs back, or to run forward."""
-    return bool(trial.may_change(outcome)) or trial.problem.pass_ == "backward"
+    undoes = bool(trial.may_change(outcome)) or trial.kind(outcome).undoes_calls
+    return undoes or trial.problem.pass_ == "backward"
 
 
 def _worse_state(earlier: GpuState | None, now: GpuState | None) -> GpuState | None:

@@ -27,7 +27,7 @@ class Row:
     boundary: str
     threads: int
     numerator: str
-    denominator: str
+    denominator: str | None
     numerator_us: float | None
     denominator_us: float | None
     ratio: float | None
@@ -62,7 +62,7 @@ def summary_rows(plan: Study, summary: Summary) -> Iterator[Row]:
                 boundary=case.boundary,
                 threads=case.threads,
                 numerator=row.numerator,
-                denominator=row.denominator,
+                denominator=row.denominator or None,
                 numerator_us=found.times_us.get(row.numerator),
                 denominator_us=found.times_us.get(row.denominator),
                 ratio=row.ratio,

@@ -33,6 +33,7 @@ class Curve:
     sizes: Sequence[int]
     lines: Mapping[str, Sequence[Estimate | None]]  # by variant and size; None where it has no time
     copies: Sequence[str]
+    names: Sequence[str] = ()  # of cases, which then stand in place of the sizes
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class RatioMap:
 
 
 def size_charts(results: Results) -> list[Curve | RatioMap]:
+    if results.plan.cases[0].problem.name:
+        return list(named_curve(results))
     return [] if results.imported else [*_curves(results), *_maps(results)]
 
 
@@ -87,6 +90,23 @@ def _curves(results: Results) -> Iterator[Curve]:
         )
         yield curve
         yield from _throughput(curve, cases, f"throughput-{number}", title)
+
+
+def named_curve(results: Results) -> Iterator[Curve]:
+    """Over the cases that a caller of `bench` has named, in their order."""
+    summaries = (summary for _, summary in results.cases)
+    times = [_times_us(results, *pair) for pair in zip(results.histories, summaries, strict=True)]
+    names = [v.name for v in results.plan.variants if any(v.name in found for found in times)]
+    if names and len(times) > 1:
+        yield Curve(
+            Plot("time-1", "The median time of a call in each case. Bands are 95% intervals."),
+            "Time",
+            "µs",
+            range(len(times)),
+            {name: [found.get(name) for found in times] for name in names[:_LINES]},
+            (),
+            [case.id for case in results.plan.cases],
+        )
 
 
 def _times_us(

@@ -16,6 +16,7 @@ from kernelstudy.report.wording import clipped, significant
 
 _MARKED_POINTS, _LINEAR_SPAN = 40, 16
 _LABELLED_ROWS, _LABELLED_COLUMNS, _FIGURE_IN = 12, 7, 0.33
+_NAME_CHARACTERS = 49  # that fit under the axis
 _LEAST_SCALE, _MOST_SCALE = 1.25, 4
 _DARK = 0.4  # so far from the middle of the scale, black text cannot be read
 
@@ -38,7 +39,11 @@ def curve(chart: Curve) -> Figure:
         axes.plot(sizes, values, linestyle=dashes, linewidth=0.9, label=label, **look)
         shown += [value for value in (*values, *ends.ravel()) if not math.isnan(value)]
     frames.log_axis(axes, "y", shown, chart.unit)
-    if sizes[-1] > _LINEAR_SPAN * sizes[0] and np.median(sizes) < sizes[-1] / 4:
+    if chart.names:
+        marked = range(0, len(sizes), math.ceil(len(sizes) / _LABELLED_COLUMNS))
+        length = _NAME_CHARACTERS // len(marked)
+        axes.set_xticks(marked, [clipped(one_line(chart.names[at]), length) for at in marked])
+    elif sizes[-1] > _LINEAR_SPAN * sizes[0] and np.median(sizes) < sizes[-1] / 4:
         frames.log_axis(axes, "x", sizes, "N")
     else:
         axes.set_xlabel("N")

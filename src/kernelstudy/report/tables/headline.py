@@ -16,6 +16,7 @@ ONE_PROCESS = (
     "These times come from one process, which the variants shared, and the checks used only the "
     "values that were given. A study keeps variants apart, and tries hard inputs."
 )
+NOT_CHECKED = "Outputs were not checked, so a wrong variant would be timed too."
 _TIMES = {"native": "Kernel time", "e2e": "Whole call"}
 SMALL_TABLE_ROWS = 10  # a longer table must not come before the losses
 
@@ -122,6 +123,8 @@ def _sentence(headline: Headline, margin: float) -> str:
     who, against = _named(standing.subject), _named(standing.against)
     if standing.boundary:
         who = f"{_TIMES[standing.boundary]} ({standing.boundary}): {who}"
+    if not standing.against:
+        return f"{who} was timed alone: {standing.verdicts}."
     if mean is None:
         return f"{who} has no ratio to {against}: {standing.verdicts}."
     verdicts = standing.verdicts
@@ -167,6 +170,7 @@ def warnings(results: Results) -> list[str]:
         "is not controlled: a change in the machine's speed reads as a difference between them.": (
             bool(results.plan.timed_by)
         ),
+        NOT_CHECKED: not results.plan.checked,
         ONE_PROCESS: results.live,
         f"With {counted(rounds, 'round')} there is no interval and no verdict: those take "
         f"{MIN_ROUNDS}.": 0 < rounds < MIN_ROUNDS,

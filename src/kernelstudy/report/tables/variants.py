@@ -21,7 +21,7 @@ def variants_section(results: Results) -> list[Block]:
     if results.imported:
         return ["An imported run holds only times: what its variants are is not recorded."]
     differing = [
-        [f"{a}/{b}", "; ".join(differences(results, a, b))] for a, b in results.plan.compare
+        [f"{a}/{b}", "; ".join(differences(results, a, b))] for a, b in results.plan.compare if b
     ]
     notes = [*_same_machine_code(results), *_unguarded(results), *_identical(results)]
     return [

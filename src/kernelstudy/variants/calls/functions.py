@@ -44,6 +44,8 @@ class Function:
     counted: bool = True  # it allocates through its arrays' library, which can give its peak
     # Of a backward problem: it runs the forward pass, and returns what runs the rest.
     forward: Callable[..., Callable[[], Any]] | None = None
+    # What finds and checks the outputs, given what a call returned and its inputs.
+    unpack: Callable[[Any, Sequence[Any]], Sequence[Any]] | None = None
 
     def on(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
         given = arguments(inputs, self.scalars)
@@ -186,6 +188,8 @@ class CallSampler:
         outputs, last = self._problem.outputs, self._last
         if not outputs:  # an update in place may return its target, or nothing
             return ()
+        if self._function.unpack:
+            return self._function.unpack(last, self._last_inputs)
         if isinstance(last, dict) and last.keys() >= {output.name for output in outputs}:
             last = [last[output.name] for output in outputs]
         values = last if isinstance(last, tuple | list) else [last]

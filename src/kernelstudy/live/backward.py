@@ -1,0 +1,63 @@
+"""Make a callable run its backward pass too, as a step of training does."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from kernelstudy.live import nestings
+from kernelstudy.live.tensors import library_of
+from kernelstudy.oracle.measured.rounding import normals
+
+
+class NoGradient(ValueError):
+    """No result of a call can be differentiated."""
+
+
+class Seeds:
+    """The gradients of results, which all variants share. A scalar's is one, as for a loss."""
+
+    def __init__(self) -> None:
+        self._made: dict[object, Any] = {}
+
+    def like(self, result: Any, number: int) -> Any:
+        """For the result of that `number` among those of its shape."""
+        key = result.shape, number, result.dtype, result.device
+        if key not in self._made:
+            torch, count = sys.modules["torch"], result.numel()
+            drawn: Any = normals(result, count, "gradient", number)
+            # Every float type holds these values, so a wider reference gets the same ones.
+            values = drawn.to(torch.bfloat16) if result.ndim else torch.ones_like(drawn)
+            self._made[key] = values.to(result.dtype).reshape(result.shape)
+        return self._made[key]
+
+
+def with_backward(function: Callable[..., Any], seeds: Seeds) -> Callable[..., Any]:
+    """The gradients go to `grad`, as with `loss.backward()`."""
+    torch = sys.modules["torch"]
+
+    def both_passes(*args: Any, **kwargs: Any) -> Any:
+        with torch.enable_grad():
+            returned = function(*args, **kwargs)
+            results, counts = _differentiable(returned), Counter[Any]()
+            gradients = []
+            for result in results:
+                gradients.append(seeds.like(result, counts[result.shape]))
+                counts[result.shape] += 1
+            torch.autograd.backward(results, gradients)
+        return returned
+
+    return both_passes
+
+
+def _differentiable(returned: Any) -> list[Any]:
+    """Only the one named `loss`, if there is one."""
+    leaves = {(): returned} if library_of(returned) else nestings.leaves(returned)
+    found = {path: x for path, x in leaves.items() if getattr(x, "requires_grad", False)}
+    if not found:
+        raise NoGradient(
+            "no result requires a gradient. For backward=True, call requires_grad_() on an "
+            "argument or a parameter"
+        )
+    paths = [("loss",)] if ("loss",) in found else sorted(found, key=str)
+    return [found[path].values() if found[path].is_nested else found[path] for path in paths]

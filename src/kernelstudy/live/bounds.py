@@ -1,0 +1,178 @@
+"""The exact results of a case of `bench`, and how far from them a variant may be."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from kernelstudy.base.torch_private import DYNAMO
+from kernelstudy.live import nudged_weights
+from kernelstudy.live.yardstick import Yardstick
+from kernelstudy.model.arrays import finite_part, is_near, namespace
+from kernelstudy.model.dtypes import Array, dtype_of, is_float, narrowed, spacing_at_one, widened
+from kernelstudy.oracle.measured import of_numpy
+from kernelstudy.oracle.measured.call import Call
+from kernelstudy.oracle.measured.rounding import level
+from kernelstudy.oracle.measured.spread import Measured
+
+Tolerance: TypeAlias = tuple[float, float]  # rtol and atol
+_FAR_SPACINGS, _FAR = 32, 0.01
+_BOTH_SIDES = 2  # a yardstick in the variants' own precision is as far off as they are
+_UNCONFIRMED = "The CPU could not run the reference, to confirm its float64 on the GPU"
+_NOT_WIDE = (
+    "The reference does not run in float64, or gives quite other results there, so outputs were "
+    "checked against its own"
+)
+
+
+@dataclass(frozen=True)
+class Bounds:
+    results: Sequence[Measured]
+    doubts: Sequence[str] = ()
+
+
+def bounds_of(
+    yardstick: Yardstick, own: Sequence[Array], dtypes: Sequence[str], tolerance: Tolerance | None
+) -> Bounds:
+    """`own` has the yardstick's results in its own precision. `dtypes` are the variants'."""
+    is_reference = not yardstick.callee.name
+    if is_reference and _can_widen(yardstick):
+        with suppress(Exception):  # a Triton kernel, say, or one whose float64 does not fit
+            doubts = _confirm(yardstick)
+            found = _in_float64(yardstick, dtypes, tolerance)
+            if yardstick.arguments.library == "numpy" or not _is_far(yardstick, found, own):
+                return Bounds(found, doubts)
+    doubts = [_NOT_WIDE] if is_reference and _can_widen(yardstick) else []
+    if tolerance:
+        return Bounds(list(map(partial(_tolerated, tolerance), own, dtypes)), doubts)
+    found = _as_it_is(yardstick, own, dtypes)
+    for output in found:
+        output.bound[...] *= _BOTH_SIDES
+    return Bounds(found, doubts)
+
+
+def _can_widen(yardstick: Yardstick) -> bool:
+    """torch draws other random numbers in float64. Only torch's held tensors can be widened."""
+    arguments = yardstick.arguments
+    if arguments.library == "torch":
+        return not yardstick.callee.is_random
+    return any(is_float(dtype_of(values)) for values in arguments.values)
+
+
+def _call(yardstick: Yardstick) -> Call:
+    return Call(yardstick.arguments.values, yardstick.mutated)
+
+
+def _precisions(yardstick: Yardstick) -> list[str]:
+    """Of all that it is given or holds, from the finest."""
+    held = (str(x.dtype).rpartition(".")[2] for x in yardstick.held_floats)
+    floats = filter(level, (*map(dtype_of, yardstick.arguments.values), *held))
+    return sorted(floats, key=spacing_at_one) or ["float32"]
+
+
+def _no_finer_than(finest: str, dtypes: Sequence[str]) -> list[str]:
+    return [max(d, finest, key=spacing_at_one) if level(d) else d for d in dtypes]
+
+
+def _in_float64(
+    yardstick: Yardstick, dtypes: Sequence[str], tolerance: Tolerance | None
+) -> list[Measured]:
+    arguments, call = yardstick.arguments, _call(yardstick)
+    doubles = _precisions(yardstick)[0] == "float64"
+    levels = _no_finer_than("float64" if doubles else "float32", dtypes)
+    if arguments.library == "torch":
+        from kernelstudy.oracle.measured import of_torch
+
+        with _uncompiled():
+            if not tolerance:
+                return of_torch.measure(yardstick.call, call, levels, arguments.device)
+            exact = of_torch.exact(yardstick.call, call, arguments.device)
+    else:
+        function = partial(_in_mlx, yardstick) if arguments.library == "mlx" else yardstick.call
+        exact = of_numpy.evaluate(function, call)
+        if not tolerance:
+            return of_numpy.measure(function, call, levels, exact)
+    return list(map(partial(_tolerated, tolerance), exact, dtypes))
+
+
+def _as_it_is(yardstick: Yardstick, own: Sequence[Array], dtypes: Sequence[str]) -> list[Measured]:
+    """Its steps cannot be seen, so any of them may round as its coarsest tensor does."""
+    levels = _no_finer_than(_precisions(yardstick)[-1], dtypes)
+    if yardstick.held_floats:
+        return nudged_weights.measure(yardstick, own, levels)
+
+    def on_wide(*wide: Array) -> list[Array]:
+        pairs = zip(wide, yardstick.arguments.values, strict=True)
+        stored = [narrowed(array, dtype_of(like)) for array, like in pairs]
+        return _written_back(yardstick.run(stored), wide, yardstick.mutated)
+
+    return of_numpy.measure(on_wide, _call(yardstick), levels, list(map(widened, own)))
+
+
+def _tolerated(tolerance: Tolerance, exact: Array, dtype: str) -> Measured:
+    """Integers must be equal."""
+    (rtol, atol), xp = tolerance, namespace(exact)
+    bound = rtol * abs(finite_part(exact)) + atol
+    bound *= xp.isfinite(widened(exact)) if is_float(dtype) else 0
+    return Measured(widened(exact), xp.asarray(bound), dtype)
+
+
+def _confirm(yardstick: Yardstick) -> list[str]:
+    """Returns its doubts. Raises ValueError if the CPU's float64 differs from the GPU's."""
+    arguments = yardstick.arguments
+    if (arguments.library, arguments.device) != ("torch", "cuda"):
+        return []
+    if any(getattr(x, "is_cuda", False) for x in yardstick.held_floats) or not arguments.places:
+        return [_UNCONFIRMED]
+    from kernelstudy.live.confirming import is_confirmed
+
+    with _uncompiled():
+        agrees = is_confirmed(yardstick.call, _call(yardstick), arguments.device)
+    if agrees is False:
+        raise ValueError("its float64 differs between the CPU and the GPU")
+    return [] if agrees else [_UNCONFIRMED]
+
+
+def _is_far(yardstick: Yardstick, found: Sequence[Measured], own: Sequence[Array]) -> bool:
+    """As it is where the function reaches its tensors' memory behind its library's back.
+
+    A gradient that should be zero is all rounding, so those count only if most are far.
+    """
+    incidental = [x.is_incidental for x in yardstick.outputs] + [False] * len(yardstick.mutated)
+    coarsest, far = _precisions(yardstick)[-1], dict[bool, list[bool]]()
+    for measured, values, is_incidental in zip(found, own, incidental, strict=True):
+        dtype = _no_finer_than(coarsest, [dtype_of(values)])[0]
+        spacing = spacing_at_one(dtype) if is_float(dtype) else 1 / _FAR_SPACINGS
+        share = min(0.5, max(_FAR, _FAR_SPACINGS * spacing))
+        far.setdefault(is_incidental, []).append(not is_near(values, measured.exact, share))
+    return any(far.get(False, ())) or 2 * sum(far.get(True, ())) > sum(incidental)
+
+
+def _uncompiled() -> Any:
+    import torch
+
+    return torch.compiler.set_stance("force_eager") if DYNAMO in sys.modules else nullcontext()
+
+
+def _in_mlx(yardstick: Yardstick, *wide: Array) -> list[Array]:
+    import mlx.core as mx
+
+    with mx.stream(mx.cpu):  # its GPU has no float64
+        given = [mx.array(a, mx.float64) if a.dtype == np.float64 else mx.array(a) for a in wide]
+        results = Call(given, yardstick.mutated).results(yardstick.call, given)
+        found = (r.astype(mx.float64) if r.dtype == mx.bfloat16 else r for r in results)
+        return _written_back(list(map(np.array, found)), wide, yardstick.mutated)
+
+
+def _written_back(
+    results: list[Array], wide: Sequence[Array], mutated: Sequence[int]
+) -> list[Array]:
+    """Returns the outputs, and changes the arguments as the function changed its copies."""
+    count = len(results) - len(mutated)
+    for index, after in zip(mutated, results[count:], strict=True):
+        wide[index][...] = widened(after)
+    return results[:count]

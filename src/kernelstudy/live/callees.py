@@ -1,0 +1,135 @@
+"""Try each callable before anything is timed, to learn what it returns and what it changes."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelstudy.live import nestings, settings
+from kernelstudy.live.answers import tensors_in
+from kernelstudy.live.arguments import Arguments, Given, Passed, copy_of, uncopied
+from kernelstudy.live.holdings import Holdings, holdings_of
+from kernelstudy.live.state import Kept, Key, State, Values, pieces_of
+from kernelstudy.live.tensors import library_of, type_name
+from kernelstudy.model.arrays import is_identical
+from kernelstudy.model.problem import Shape
+
+
+@dataclass
+class Callee:
+    """A variant, or the reference."""
+
+    name: str  # empty for the reference
+    source: Callable[..., Any]  # as the caller gave it
+    function: Callable[..., Any]  # with its backward pass, and whatever waits for its results
+    holdings: Holdings
+    error: Exception | None = None  # that it raised
+    returned: Mapping[nestings.Path, tuple[str, Shape]] = field(default_factory=dict)
+    overwrites: Sequence[int] = ()  # the arguments whose values it changes
+    differentiates: Sequence[int] = ()  # and those to which it gives a gradient
+    changes: Sequence[Key] = ()  # all else
+    is_stateful: bool = False  # a second call starts where the first has ended, unless undone
+    takes_apart: bool = False  # it changes a list or a dict among its arguments
+
+    @property
+    def is_random(self) -> bool:
+        return any(aspect == "generator" for aspect, _ in self.changes)
+
+
+def try_out(callee: Callee, arguments: Arguments, state: State) -> None:
+    """Fills in `callee`. A callable that holds no state is called once."""
+    pieces = [key for key in pieces_of(callee.holdings) if key in state.start]
+    tensors = arguments.copies()
+    given = arguments.given(tensors)
+
+    def again() -> None:
+        """On the same tensors if it can, since a callable may keep something for each."""
+        is_spent = callee.overwrites or callee.takes_apart
+        (arguments.given(arguments.copies()) if is_spent else given).to(callee.function)
+
+    state.begin(())
+    try:
+        with settings.applied(settings.current()):
+            _first_call(callee, arguments, tensors, given)
+            _learn_changes(callee, arguments, state, _changed(state.start, pieces), again)
+    except Exception as error:
+        callee.error, callee.changes = error, _changed(state.start, pieces)
+    state.begin(callee.changes)
+
+
+def _first_call(callee: Callee, arguments: Arguments, tensors: list[Any], given: Given) -> None:
+    returned = given.to(callee.function)
+    callee.function = _waiting(callee, returned, arguments)
+    found = tensors_in(returned, arguments)
+    callee.returned = {path: (type_name(x), tuple(x.shape)) for path, x in found.items()}
+    after = (x if arguments.library != "mlx" else copy_of(arguments.arrays, x) for x in tensors)
+    pairs = enumerate(zip(arguments.values, after, strict=True))
+    callee.overwrites = [at for at, (was, now) in pairs if not is_identical(was, now)]
+    views = enumerate(given.views)
+    callee.differentiates = [at for at, x in views if getattr(x, "grad", None) is not None]
+    callee.takes_apart = Passed.of(given.args, given.kwargs).paths != arguments.passed.paths
+
+
+def _learn_changes(
+    callee: Callee,
+    arguments: Arguments,
+    state: State,
+    changed: list[Key],
+    call: Callable[[], object],
+) -> None:
+    """What the first call has made, such as an optimizer's moments, is part of the start."""
+    callee.holdings = holdings_of(callee.source, *uncopied(arguments.passed))
+    makers = pieces_of(callee.holdings)
+    made = [key for key in makers if key not in state.start and key[0] != "gradient"]
+    gradients = [key for key in changed if key[0] == "gradient"]
+    watched = [key for key in (*changed, *made) if key in makers and key not in gradients]
+    after = {key: makers[key]() for key in watched}
+    if after:
+        call()
+    moving = [key for key, kept in after.items() if kept.differs()]
+    callee.is_stateful = bool(moving or gradients or callee.differentiates)
+    if callee.is_stateful:
+        state.start |= {key: after[key] for key in moving if key not in state.start}
+        callee.changes = list(dict.fromkeys([*changed, *moving]))
+        return
+    # Each call leaves the same state. It either writes that each time, or has set it up for good.
+    undone = [key for key in changed if key[0] in ("values", "mode", "generator")]
+    for key in undone:
+        state.start[key].put_back()
+    if any(aspect != "generator" for aspect, _ in undone):
+        call()
+    callee.changes = _changed(state.start, undone)
+    for key in (key for key in changed if key in after and key not in callee.changes):
+        if key[0] != "generator":
+            after[key].put_back()
+            state.start[key] = after[key]
+        if key[0] == "values" and callee.holdings.tensors[key[1]].role == "tensor":
+            state.callers.pop(key, None)  # its owner would take the old values for the new ones
+
+
+def _changed(kept: Mapping[Key, Kept], keys: Sequence[Key]) -> list[Key]:
+    pieces = ((key, kept[key]) for key in keys)
+    return [k for k, x in pieces if (isinstance(x, Values) and x.is_written()) or x.differs()]
+
+
+def _waiting(callee: Callee, returned: Any, arguments: Arguments) -> Callable[..., Any]:
+    """The timer waits only for the arguments' device, and in MLX for plain containers."""
+    function, leaves = callee.function, list(nestings.leaves(returned).values())
+    tensors = (*filter(library_of, leaves), *(x.tensor for x in callee.holdings.tensors.values()))
+    gpus = {str(x.device) for x in tensors if library_of(x) == "torch" and x.is_cuda}
+    if (arguments.library, arguments.device) == ("torch", "cuda") and len(gpus) < 2:
+        gpus = set()
+    is_lazy = "mlx" in map(library_of, leaves)
+    is_lazy &= not (arguments.library == "mlx" and library_of(returned))
+    if not gpus and not is_lazy:
+        return function
+
+    def waited(*args: Any, **kwargs: Any) -> Any:
+        returned = function(*args, **kwargs)
+        if is_lazy:
+            sys.modules["mlx.core"].eval(list(nestings.leaves(returned).values()))
+        for gpu in gpus:
+            sys.modules["torch"].cuda.synchronize(gpu)
+        return returned
+
+    return waited

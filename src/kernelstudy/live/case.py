@@ -1,0 +1,241 @@
+"""Make one case of `bench` ready for the engine: its problem, its oracle and its variants."""
+
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import psutil
+
+from kernelstudy.base.errors import InputError, MissingError
+from kernelstudy.base.system import usable_memory_bytes
+from kernelstudy.engine.trial import Live
+from kernelstudy.live import misuse, settings, weights
+from kernelstudy.live.arguments import Arguments, Home, Passed
+from kernelstudy.live.backward import NoGradient
+from kernelstudy.live.bounds import bounds_of
+from kernelstudy.live.callees import Callee, try_out
+from kernelstudy.live.options import Options
+from kernelstudy.live.outputs import Output, paired
+from kernelstudy.live.problem import NOTHING, Expectations, problem_of, unchecked_operator
+from kernelstudy.live.progress import Progress
+from kernelstudy.live.state import State, idle_gpu_bytes
+from kernelstudy.live.tensors import library_of, type_name
+from kernelstudy.live.variant_turns import Guest
+from kernelstudy.live.yardstick import Yardstick
+from kernelstudy.model.dtypes import Array, dtype_of, is_float
+from kernelstudy.model.problem import Operand, Problem
+from kernelstudy.model.records import Fault
+from kernelstudy.oracle.blind_spots import differ_at_random
+from kernelstudy.oracle.measured.memory import measuring_bytes
+from kernelstudy.oracle.operator import Operator
+from kernelstudy.report.wording import some_of
+from kernelstudy.variants.definition import Kind
+
+_NOTHING_TO_CHECK = (
+    "{who} returns no tensor, and changes none that can be seen. Return what it computes, or pass "
+    "check=False"
+)
+_UNREPEATABLE = (
+    "{who} gives other results each time, even from the same state. Let it draw from a generator "
+    "that it holds, or pass check=False"
+)
+
+
+@dataclass
+class Checks:
+    """What is checked in one case, and what is known before the engine begins."""
+
+    problem: Problem
+    operator: Operator
+    against: Callee | None = None  # or else nothing is checked
+    outputs: Mapping[str, Sequence[Output]] = field(default_factory=dict)  # by variant
+    faults: Mapping[str, Fault] = field(default_factory=dict)
+    doubts: Sequence[str] = ()
+    cannot_tell: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Prepared:
+    checks: Checks
+    live: Live
+    lie_apart: bool  # see `weights.lie_apart`
+
+
+def prepare(
+    name: str,
+    callees: Sequence[Callee],
+    arguments: Arguments,
+    state: State,
+    options: Options,
+    callers: settings.Settings,
+    progress: Progress,
+) -> Prepared:
+    """`callees` ends with the reference, if there is one."""
+    for callee in callees:
+        progress.doing = f"first call of {_who(callee)}"
+        try_out(callee, arguments, state)
+    variants, last = [x for x in callees if x.name], _last_that_runs(callees, arguments)
+    progress.doing = "checking"
+    if options.check:
+        checks = _checks(name, last, variants, arguments, state, options)
+    else:
+        checks = _no_checks(name, last, arguments)
+    written = {place for x in callees for aspect, place in x.changes if aspect == "values"}
+    singly, on_a_cpu = any(x.is_stateful for x in variants), arguments.device == "cpu"
+    guests = {
+        x.name: Guest(
+            x,
+            checks.outputs.get(x.name),
+            arguments,
+            state,
+            options.boundary,
+            callers,
+            weights.movable(x, written) if on_a_cpu else [],
+            () if checks.against else x.overwrites,
+            singly,
+        )
+        for x in variants
+    }
+    live = Live(checks.operator, {name: _kind(guest) for name, guest in guests.items()})
+    return Prepared(checks, live, on_a_cpu and weights.lie_apart(variants, written))
+
+
+def _kind(guest: Guest) -> Kind:
+    return Kind(
+        load=lambda task, build: guest,
+        overwrites=lambda problem: tuple(guest.overwrites),
+        is_function=guest.outputs is not None,
+        undoes_calls=guest.singly,
+    )
+
+
+def _who(callee: Callee) -> str:
+    return f"'{callee.name}'" if callee.name else "the reference"
+
+
+def _last_that_runs(callees: Sequence[Callee], arguments: Arguments) -> Callee:
+    """A reference must run."""
+    last = callees[-1]
+    candidates = reversed(callees) if last.name else [last]
+    if found := next((callee for callee in candidates if not callee.error), None):
+        return found
+    if isinstance(last.error, NoGradient):
+        raise InputError(f"bench: in {_who(last)}, {last.error}.")
+    raise InputError(
+        f"bench: there is nothing to check outputs against, since {_who(last)} failed on the "
+        f"arguments ({arguments.passed.text}): {type(last.error).__name__}: {last.error}"
+        if len(callees) > 1
+        else f"bench: {_who(last)} failed on the arguments ({arguments.passed.text}): "
+        f"{type(last.error).__name__}: {last.error}"
+    ) from last.error
+
+
+def _no_checks(name: str, last: Callee, arguments: Arguments, why: str = "") -> Checks:
+    problem = problem_of(name, arguments, [NOTHING], (), None)
+    reasons = [why.format(who=_who(last))] if why else []
+    return Checks(problem, unchecked_operator(arguments), cannot_tell=reasons)
+
+
+def _checks(
+    name: str,
+    last: Callee,
+    variants: Sequence[Callee],
+    arguments: Arguments,
+    state: State,
+    options: Options,
+) -> Checks:
+    pairing = paired(last, variants, arguments, state)
+    if not pairing.wanted and not last.overwrites:
+        return _no_checks(name, last, arguments, _NOTHING_TO_CHECK)
+    grad_mode = {key: value for key, value in settings.current().items() if key == "grad"}
+    yardstick = Yardstick(last, pairing.wanted, arguments, state, grad_mode)
+    try:
+        own = yardstick.run(arguments.values)
+    except TypeError as error:
+        raise InputError(f"bench: a result of {_who(last)} cannot be checked: {error}.") from error
+    if not options.tolerance and _is_unrepeatable(yardstick, own):
+        return _no_checks(name, last, arguments, _UNREPEATABLE)
+    dtypes = _agreed_dtypes(yardstick, own, variants, pairing.by_variant)
+    outputs = [
+        Operand(output.name, tuple(values.shape), dtype, "output")
+        for output, values, dtype in zip(pairing.wanted, own, dtypes, strict=False)
+    ]
+    bounds = bounds_of(yardstick, own, dtypes, options.tolerance)
+    faults = {
+        x.name: fault
+        for x in variants
+        if (fault := _misuse(x, yardstick, pairing.by_variant[x.name], dtypes, options))
+    }
+    doubts = list(bounds.doubts)
+    if pairing.left_out:
+        doubts.append(
+            "These were not checked, since some variant has no tensor that starts with the same "
+            f"values: {some_of(pairing.left_out, 0)}"
+        )
+    return Checks(
+        problem_of(name, arguments, outputs, last.overwrites, options.tolerance, last.is_random),
+        Expectations(yardstick, bounds.results).operator(options.vary),
+        last,
+        pairing.by_variant,
+        faults,
+        doubts,
+    )
+
+
+def _is_unrepeatable(yardstick: Yardstick, own: Sequence[Array]) -> bool:
+    """A gradient that should be zero is all rounding, so those count only if there is no other."""
+    incidental = {at for at, output in enumerate(yardstick.outputs) if output.is_incidental}
+    differs = list(map(differ_at_random, own, yardstick.run(yardstick.arguments.values)))
+    others = [found for at, found in enumerate(differs) if at not in incidental]
+    return any(others) if others else all(differs)
+
+
+def _misuse(
+    variant: Callee,
+    yardstick: Yardstick,
+    outputs: Sequence[Output],
+    dtypes: Sequence[str],
+    options: Options,
+) -> Fault | None:
+    return (
+        misuse.changed_parameter(variant, yardstick)
+        or (None if options.tolerance else misuse.other_dtype(variant, outputs, dtypes))
+        or (misuse.stale_parameters(variant, yardstick) if options.vary else None)
+    )
+
+
+def _agreed_dtypes(
+    yardstick: Yardstick,
+    own: Sequence[Array],
+    variants: Sequence[Callee],
+    outputs: Mapping[str, Sequence[Output]],
+) -> list[str]:
+    """A reference may leave its floats wide, where all the variants return an argument's type."""
+    dtypes = list(map(dtype_of, own))
+    given = {*map(dtype_of, yardstick.arguments.values), *map(type_name, yardstick.held_floats)}
+    for place in range(len(yardstick.outputs)) if not yardstick.callee.name else ():
+        returned = ((x.returned, outputs[x.name][place]) for x in variants)
+        found = {r[x.path][0] for r, x in returned if x.place == "returned" and x.path in r}
+        if len(found) == 1 and found <= {*given, "float32"} and is_float(dtypes[place]):
+            dtypes[place] = next(filter(is_float, found), dtypes[place])
+    return dtypes
+
+
+def require_memory(passed: Passed, home: Home) -> None:
+    """Where the values are checked. A result is taken to be as large as the largest argument."""
+    dense = (x for x in passed.leaves if library_of(x) and not getattr(x, "is_nested", False))
+    sizes = [math.prod(x.shape) for x in dense] or [0]
+    needed_bytes, (library, place) = measuring_bytes(sizes, [max(sizes)]), home
+    if library == "torch" and place != "cpu":
+        free_bytes = sys.modules["torch"].cuda.mem_get_info()[0] + idle_gpu_bytes()
+    else:
+        place, free_bytes = (
+            "the host",
+            min(psutil.virtual_memory().available, usable_memory_bytes()),
+        )
+    if needed_bytes > free_bytes:
+        raise MissingError(
+            f"bench: checking these arguments takes at least {needed_bytes / 2**30:.0f} GiB on "
+            f"{place}, and {free_bytes / 2**30:.0f} GiB are free. Pass fewer rows, or check=False."
+        )

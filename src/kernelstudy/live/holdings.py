@@ -1,0 +1,158 @@
+"""Find the tensors that a callable holds: in modules, closures, globals, objects and containers."""
+
+import gc
+import inspect
+import logging
+import random
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from kernelstudy.live.tensors import is_module, library_of
+
+Role: TypeAlias = Literal["parameter", "buffer", "optimizer", "tensor"]
+_EMPTY = (str, bytes, int, float, type(None), type, ModuleType, CodeType, FrameType, logging.Logger)
+# Their objects lead to caches and to the whole process, and not to what a call reads.
+_MACHINERY = ("torch._dynamo", "torch._inductor", "triton", "_pytest", "IPython", "ipykernel")
+_MOST_OBJECTS = 1_000_000
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+
+@dataclass(frozen=True)
+class Held:
+    tensor: Any
+    name: str
+    role: Role = "tensor"
+
+
+@dataclass
+class Holdings:
+    tensors: dict[int, Held] = field(default_factory=dict)  # by id, in the order of finding
+    modules: list[Any] = field(default_factory=list)
+    optimizers: list[Any] = field(default_factory=list)
+    schedulers: list[Any] = field(default_factory=list)  # of learning rates
+    generators: list[Any] = field(default_factory=list)  # of random numbers
+    containers: list[Any] = field(default_factory=list)  # lists and dicts with a tensor in them
+    variables: list[Any] = field(default_factory=list)  # cells, and pairs of globals and a name
+
+
+def holdings_of(*roots: object) -> Holdings:
+    """Only reads. It runs none of the objects' own code, but for that of torch's classes."""
+    found, seen = Holdings(), dict[int, object]()
+    stack: list[tuple[str, Any]] = [("tensor", root) for root in reversed(roots)]
+    while stack and len(seen) < _MOST_OBJECTS:
+        name, value = stack.pop()
+        if issubclass(type(value), _EMPTY) or id(value) in seen:
+            continue
+        seen[id(value)] = value
+        with suppress(ReferenceError):  # a weak proxy, whose object has gone
+            if library_of(value):
+                found.tensors.setdefault(id(value), Held(value, name))
+                stack += ((f"a leaf of {name}", leaf) for leaf in _graph_leaves(value))
+            else:
+                _note(value, found)
+                stack += reversed(list(_parts(name, value, found)))
+    return found
+
+
+def _note(value: Any, found: Holdings) -> None:
+    torch = sys.modules.get("torch")
+    generators = random.Random, np.random.Generator, np.random.RandomState
+    if isinstance(value, (*generators, *([torch.Generator] if torch else []))):
+        if not isinstance(value, random.SystemRandom):
+            found.generators.append(value)
+    elif isinstance(value, dict | list):
+        if any(map(library_of, dict.values(value) if isinstance(value, dict) else value)):
+            found.containers.append(value)
+    elif is_module(value):
+        found.modules.append(value)
+        _note_named(value.named_parameters(), "parameter", found)
+        _note_named(value.named_buffers(), "buffer", found)
+    elif torch and isinstance(value, torch.optim.Optimizer):
+        found.optimizers.append(value)
+        stepped = (x for group in value.param_groups for x in group["params"])
+        _note_named(((f"parameter{at}", x) for at, x in enumerate(stepped)), "tensor", found)
+        own = ((key, x) for state in value.state.values() for key, x in state.items())
+        _note_named(((key, x) for key, x in own if library_of(x)), "optimizer", found)
+    elif torch and isinstance(value, torch.optim.lr_scheduler.LRScheduler):
+        found.schedulers.append(value)
+
+
+def _note_named(named: Iterable[tuple[str, Any]], role: Role, found: Holdings) -> None:
+    """A tensor keeps the name that its outermost module gives it, compiled or not."""
+    for name, tensor in named:
+        if id(tensor) not in found.tensors or found.tensors[id(tensor)].role == "tensor":
+            found.tensors[id(tensor)] = Held(tensor, name.replace("_orig_mod.", ""), role)
+
+
+def _parts(name: str, value: Any, found: Holdings) -> Iterator[tuple[str, Any]]:
+    kind = type(value)
+    if kind is FunctionType:
+        yield from _named_by(value, found)
+    elif kind is MethodType:
+        yield from ((name, value.__self__), (name, value.__func__))
+    elif kind in (list, tuple):
+        yield from ((name, part) for part in value)
+    elif kind is dict:
+        yield from ((key if isinstance(key, str) else name, part) for key, part in value.items())
+    elif is_module(value) or not str(kind.__module__).startswith(_MACHINERY):
+        with suppress(AttributeError):
+            yield name, object.__getattribute__(value, "__dict__")
+        yield from ((name, part) for part in gc.get_referents(value))
+        for base in kind.__mro__:
+            if not _is_installed(sys.modules.get(base.__module__)):
+                yield from vars(base).items()
+
+
+def _named_by(function: FunctionType, found: Holdings) -> Iterator[tuple[str, Any]]:
+    """What it closes over; and in the caller's own code, the globals that it names."""
+    code = function.__code__
+    named: list[tuple[str, Any]] = []
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # it has no value yet
+            named.append((name, cell.cell_contents))
+            if library_of(cell.cell_contents):
+                found.variables.append(cell)
+    names = dict.fromkeys(_names_in(code))
+    if not _is_installed(sys.modules.get(function.__globals__.get("__name__", ""))):
+        used = [name for name in names if name in function.__globals__]
+        named += [(name, function.__globals__[name]) for name in used]
+        scope = function.__globals__
+        found.variables += [(scope, name) for name in used if library_of(scope[name])]
+    for name, value in named:
+        yield name, value
+        if inspect.isclass(value) or (inspect.ismodule(value) and not _is_installed(value)):
+            yield from ((key, vars(value)[key]) for key in names if key in vars(value))
+    yield from (("a default", function.__defaults__), ("a default", function.__kwdefaults__))
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+def _is_installed(module: ModuleType | None) -> bool:
+    """A notebook's cells are not, and nor is a file that was loaded by its path."""
+    if not module or module.__name__ == "__main__":
+        return False
+    file = vars(module).get("__file__")
+    return not file or "-packages" in file or file.startswith(_STANDARD_LIBRARY)
+
+
+def _graph_leaves(tensor: Any) -> Iterator[Any]:
+    """Those whose gradients `tensor.backward()` would change."""
+    nodes, seen = [getattr(tensor, "grad_fn", None)], set()
+    while nodes:
+        if (node := nodes.pop()) is not None and node not in seen:
+            seen.add(node)
+            nodes += [earlier for earlier, _ in node.next_functions]
+            if hasattr(node, "variable"):
+                yield node.variable

@@ -1,0 +1,83 @@
+"""Faults that a variant's results do not show: of its parameters, and of their dtypes."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from kernelstudy.live.callees import Callee
+from kernelstudy.live.outputs import Output, own_outputs
+from kernelstudy.live.state import State
+from kernelstudy.live.tensors import is_module, type_name
+from kernelstudy.live.yardstick import Yardstick
+from kernelstudy.model.arrays import is_identical
+from kernelstudy.model.dtypes import is_float
+from kernelstudy.model.records import REARRANGED, Fault
+
+_FACTOR = -0.75  # no norm undoes a change of sign
+
+
+def other_dtype(variant: Callee, outputs: Sequence[Output], dtypes: Sequence[str]) -> Fault | None:
+    for output, wanted in zip(outputs, dtypes, strict=False):
+        got, _ = variant.returned.get(output.path, (wanted, ()))
+        if output.place == "returned" and got != wanted:
+            message = f"returned {output.name} in the wrong dtype"
+            return Fault("wrong", message, got=got, exact=wanted)
+    return None
+
+
+def changed_parameter(variant: Callee, yardstick: Yardstick) -> Fault | None:
+    """A module's parameters are inputs, so they may change only if the yardstick's do."""
+    if _stepped(yardstick.callee, yardstick) or not (stepped := _stepped(variant, yardstick)):
+        return None
+    return Fault("input", f"changed the parameter {stepped[0]}")
+
+
+def _stepped(callee: Callee, yardstick: Yardstick) -> list[str]:
+    written = (x for x in own_outputs(callee, yardstick.arguments) if x.place == "written")
+    return [x.name for x in written if x.held and x.held.role == "parameter"]
+
+
+def stale_parameters(variant: Callee, yardstick: Yardstick) -> Fault | None:
+    """A module must follow a change in place to its matrices, as after an optimizer's step.
+
+    A closure's tensors are not ours to change, so this is only for a variant that is a module.
+    """
+    if _ignores_its_matrices(variant, yardstick):
+        message = "kept its answer when its weights were changed in place"
+        return Fault("wrong", message, REARRANGED)
+    return None
+
+
+def _ignores_its_matrices(callee: Callee, yardstick: Yardstick) -> bool:
+    module: Any = getattr(callee.source, "__self__", callee.source)
+    if not is_module(module) or callee.error or _stepped(callee, yardstick):
+        return False
+    matrices = [
+        x
+        for x in module.parameters()
+        if x.ndim > 1 and is_float(type_name(x)) and ("values", id(x)) in yardstick.state.start
+    ]
+    returned = [x for x in own_outputs(callee, yardstick.arguments) if x.place == "returned"]
+    if not matrices or not returned:
+        return False
+    itself, values = replace(yardstick, callee=callee, outputs=returned), yardstick.arguments.values
+    with suppress(Exception):
+        before = itself.run(values)
+        after = itself.run(values, within=partial(_scaled, matrices, yardstick.state))
+        return all(map(is_identical, before, after)) and any(bool(x.any()) for x in matrices)
+    return False
+
+
+@contextmanager
+def _scaled(matrices: Sequence[Any], state: State) -> Iterator[None]:
+    try:
+        for matrix in matrices:
+            with sys.modules["torch"].inference_mode(matrix.is_inference()):
+                matrix.detach().mul_(_FACTOR)
+        yield
+    finally:
+        for matrix in matrices:
+            state.start["values", id(matrix)].put_back()

@@ -1,0 +1,79 @@
+"""Take apart tuples, lists, dicts and dataclasses in any nesting, and put them together again."""
+
+import copy
+import dataclasses
+from collections import OrderedDict, UserDict, defaultdict
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import optree
+
+from kernelstudy.live.tensors import is_module, library_of
+
+Path: TypeAlias = tuple[Any, ...]  # the indices, keys and fields that lead to a leaf
+Nesting: TypeAlias = optree.PyTreeSpec
+_NAMESPACE = "kernelstudy"
+_known: set[type] = {dict, OrderedDict, defaultdict}
+
+
+def flatten(value: Any) -> tuple[list[Path], list[Any], Nesting]:
+    """A part that holds no tensor is one leaf, so it is passed on as the object that it is."""
+    return optree.tree_flatten_with_path(
+        value, _has_no_tensor, none_is_leaf=True, namespace=_NAMESPACE
+    )
+
+
+def leaves(value: Any) -> dict[Path, Any]:
+    """Each number too, and no None."""
+    paths, found, _ = optree.tree_flatten_with_path(value, _is_leaf, namespace=_NAMESPACE)
+    return dict(zip(paths, found, strict=True))
+
+
+def name_of(first: str, path: Path) -> str:
+    """Such as output0, or output.logits."""
+    steps = "".join(f".{step}" for step in path)
+    return first + (steps[1:] if path and isinstance(path[0], int) else steps)
+
+
+def _has_no_tensor(value: Any) -> bool:
+    return not any(map(library_of, optree.tree_iter(value, _is_leaf, namespace=_NAMESPACE)))
+
+
+def _is_leaf(value: Any) -> bool:
+    """optree asks this of each part first, so it can be taught the caller's classes here."""
+    kind: Any = type(value)
+    if kind not in _known:
+        _known.add(kind)
+        if isinstance(value, dict | UserDict):  # such as Hugging Face's ModelOutput
+            optree.register_pytree_node(kind, _items, _with_items, namespace=_NAMESPACE)
+        elif dataclasses.is_dataclass(type(value)) and not is_module(value):
+            optree.register_pytree_node(kind, _fields, _with_fields, namespace=_NAMESPACE)
+    return False
+
+
+def _items(mapping: Any) -> Any:
+    return list(mapping.values()), mapping, tuple(mapping)
+
+
+def _with_items(like: Any, values: Iterable[Any]) -> Any:
+    made = copy.copy(like)
+    for key, value in zip(like, values, strict=True):
+        made[key] = value
+    return made
+
+
+def _field_names(instance: Any) -> tuple[str, ...]:
+    return tuple(f.name for f in dataclasses.fields(instance) if hasattr(instance, f.name))
+
+
+def _fields(instance: Any) -> Any:
+    names = _field_names(instance)
+    return [getattr(instance, name) for name in names], instance, names
+
+
+def _with_fields(like: Any, values: Iterable[Any]) -> Any:
+    """Without its constructor, which may refuse a field or change it. It may be frozen."""
+    made = copy.copy(like)
+    for name, value in zip(_field_names(like), values, strict=True):
+        object.__setattr__(made, name, value)
+    return made

@@ -1,0 +1,87 @@
+"""Measure a bound from a callable that holds its weights, and runs only in its own precision.
+
+Its arguments, and copies of its weights, are moved by one rounding. That takes six calls, and
+little more memory than their results, so it serves a whole model.
+"""
+
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from kernelstudy.live.tensors import is_dense_torch, type_name
+from kernelstudy.live.weights import replaced
+from kernelstudy.live.yardstick import Yardstick
+from kernelstudy.model.arrays import finite_part, flat, is_identical, size_of, sum_of_squares
+from kernelstudy.model.dtypes import EPS, Array, dtype_of, is_float, narrowed, widened
+from kernelstudy.oracle.measured.rounding import REACH, Nudge, is_whole, level, summed
+from kernelstudy.oracle.measured.spread import Measured, Spread
+from kernelstudy.variants.sampler import is_out_of_memory
+
+_TURNS, _FEW_ELEMENTS = 3, 1024
+
+
+def measure(yardstick: Yardstick, own: Sequence[Array], dtypes: Sequence[str]) -> list[Measured]:
+    """`own` has its results on the true values."""
+    tensors = [*yardstick.arguments.values, *yardstick.held_floats]
+    dense = (x for x in tensors if not getattr(x, "is_nested", False))
+    terms = max((length for x in dense for length in x.shape), default=1)  # of its longest sum
+    nudges = (Nudge(turn, sign) for turn in range(_TURNS) for sign in (1, -1))
+    runs = [_run(yardstick, nudge, terms) or list(own) for nudge in nudges]
+    # Each result's runs are freed as its bound is made.
+    return [
+        _measured(values, dtype, [run.pop(0) for run in runs], terms)
+        for values, dtype in zip(own, dtypes, strict=True)
+    ]
+
+
+def _run(yardstick: Yardstick, nudge: Nudge, terms: int) -> list[Array]:
+    """Nothing, if it refuses these values. A buffer stays, since it may hold exact constants."""
+    arguments = yardstick.arguments
+    held = yardstick.callee.holdings.tensors.values()
+    weights = [
+        x.tensor
+        for x in held
+        if x.role in ("parameter", "tensor") and is_dense_torch(x.tensor) and x.tensor.is_leaf
+        if level(type_name(x.tensor)) and x.tensor.ndim
+    ]
+    yardstick.state.begin(yardstick.callee.changes)  # the last call may have stepped them
+    values = [_nudged(x, nudge, at, terms) for at, x in enumerate(arguments.values)]
+    copies = [_nudged_like(x, nudge, at, terms) for at, x in enumerate(weights, len(values))]
+    try:
+        return yardstick.run(values, within=partial(replaced, weights, copies))
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        return []
+
+
+def _nudged(values: Array, nudge: Nudge, place: int, terms: int) -> Array:
+    """Whole numbers may be labels or a mask, and so stay."""
+    dtype = dtype_of(values)
+    if not (spacing := level(dtype)):
+        return values
+    if is_whole(widened(flat(values)[:_FEW_ELEMENTS])) and is_whole(values):
+        return values
+    return narrowed(nudge.argument(values, place, spacing, terms), dtype)
+
+
+def _nudged_like(weight: Any, nudge: Nudge, place: int, terms: int) -> Any:
+    """In its own layout, which a compiled module relies on."""
+    torch = sys.modules["torch"]
+    with torch.inference_mode(weight.is_inference()), torch.no_grad():
+        return torch.empty_like(weight).copy_(_nudged(weight.detach(), nudge, place, terms))
+
+
+def _measured(own: Array, dtype: str, moved: Sequence[Array], terms: int) -> Measured:
+    spread, spacing = Spread(widened(own), dtype), level(dtype) or EPS
+    for values in moved:
+        spread.add(values)
+    of_a_sum = REACH * min(spacing, EPS) * summed(terms)
+    found = spread.measured(None, max(REACH * spacing, of_a_sum))
+    if is_float(dtype) and size_of(own) and all(is_identical(own, x) for x in moved):
+        # No nudge reaches it, as with NumPy's arrays. So it gets the room of a sum of its size.
+        found.bound[...] += of_a_sum * math.sqrt(sum_of_squares(finite_part(own)) / size_of(own))
+    return replace(found, exact=own)

@@ -1,0 +1,49 @@
+"""One line that says what a long call of `bench` is doing, for someone who is watching."""
+
+import sys
+import threading
+import time
+from types import TracebackType
+from typing import TextIO
+
+_QUIET_S, _EVERY_S = 2.0, 1.0
+
+
+class Progress:
+    """A thread draws it, since one step, such as compiling, may take a minute."""
+
+    def __init__(self) -> None:
+        self.case = self.doing = ""
+        self._stream, self._width = _watched_stream(), 0
+        self._start, self._done = time.monotonic(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_drawing, daemon=True)
+
+    def __enter__(self) -> "Progress":
+        if self._stream:
+            self._thread.start()
+        return self
+
+    def __exit__(self, *raised: type[BaseException] | BaseException | TracebackType | None) -> None:
+        self._done.set()
+        if self._stream:
+            self._thread.join()
+        if self._width:
+            self._draw("")
+
+    def _keep_drawing(self) -> None:
+        while not self._done.wait(_EVERY_S if self._width else _QUIET_S):
+            words = ": ".join(filter(None, ["bench", self.case, self.doing]))
+            self._draw(f"{words} ({time.monotonic() - self._start:.0f} s)")
+
+    def _draw(self, line: str) -> None:
+        assert self._stream
+        self._width = max(self._width, len(line))
+        self._stream.write(f"\r{line:{self._width}}" + ("" if line else "\r"))
+        self._stream.flush()
+
+
+def _watched_stream() -> TextIO | None:
+    """A notebook's output, or a terminal. A log gets nothing."""
+    if type(sys.stdout).__module__.startswith("ipykernel"):
+        return sys.stdout
+    return sys.stderr if sys.stderr and sys.stderr.isatty() else None

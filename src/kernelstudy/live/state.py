@@ -1,0 +1,267 @@
+"""What a call can change beside its arguments, kept so that it can be put back.
+
+That is the values and gradients of held tensors, which tensor a variable names, a module's mode,
+an optimizer's state, and the generators of random numbers.
+"""
+
+import operator
+import pickle
+import random
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import nullcontext
+from functools import partial
+from types import CellType
+from typing import Any, Literal, Protocol, TypeAlias
+
+import numpy as np
+
+from kernelstudy.base import torch_private
+from kernelstudy.live.holdings import Holdings
+from kernelstudy.live.layouts import stored_form
+from kernelstudy.live.tensors import is_dense_torch, library_of
+
+Aspect: TypeAlias = Literal["values", "gradient", "entries", "variable", "mode", "generator"]
+Key: TypeAlias = tuple[Aspect, Any]  # with the id of whatever has it
+_SPARE_SHARE = 0.4  # of a GPU's memory
+
+
+class Kept(Protocol):
+    """One piece of state, as it was at some moment."""
+
+    def differs(self) -> bool: ...
+
+    def put_back(self) -> None: ...
+
+
+class Values:
+    """Of a dense torch tensor or a NumPy array. They are put back in its own memory."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor, self._is_torch = tensor, library_of(tensor) == "torch"
+        self._data = tensor.data if self._is_torch else tensor
+        self._memory = stored_form(tensor, library_of(tensor))[0]
+        self.copy = _spare_copy(self._memory) if self._is_torch else self._memory.copy()
+        self._version = self._writes()
+
+    def _writes(self) -> int:
+        return torch_private.version_of(self._tensor) if self._is_torch else 0
+
+    def is_written(self) -> bool:
+        """Perhaps with the values that it had. Only torch's own operations are counted."""
+        return self._writes() != self._version
+
+    def _is_elsewhere(self) -> bool:
+        if not self._is_torch:
+            return False
+        now, then = self._tensor, self._data
+        return bool((now.data_ptr(), now.shape) != (then.data_ptr(), then.shape))
+
+    def differs(self) -> bool:
+        return self._is_elsewhere() or not same_bytes(self._memory, self.copy)
+
+    def put_back(self) -> None:
+        if not self._is_torch:
+            self._memory[...] = self.copy
+            return
+        is_inference = self._memory.is_inference()
+        with sys.modules["torch"].inference_mode() if is_inference else nullcontext():
+            if self._is_elsewhere():
+                self._tensor.data = self._data
+            self._memory.copy_(self.copy)
+        self._version = self._writes()
+
+
+class Gradient:
+    def __init__(self, tensor: Any) -> None:
+        self._tensor, self._gradient = tensor, tensor.grad
+        self._values = Values(tensor.grad) if is_dense_torch(tensor.grad) else None
+
+    def differs(self) -> bool:
+        values = self._values
+        return self._tensor.grad is not self._gradient or bool(values and values.differs())
+
+    def put_back(self) -> None:
+        if self._values:
+            self._values.put_back()
+        self._tensor.grad = self._gradient
+
+    def cleared(self) -> "Gradient":
+        self._tensor.grad = None
+        return Gradient(self._tensor)
+
+
+class Entries:
+    """Lists and dicts that belong together. If a tensor in one is replaced, all go back whole.
+
+    So a cache gets its key back with its tensor, and a list that only grows is left alone. With
+    `every`, any other change counts too.
+    """
+
+    def __init__(self, *containers: Any, every: bool = False) -> None:
+        self._pairs, self._every = [(own, _entries(own)) for own in containers], every
+
+    def differs(self) -> bool:
+        for container, kept in self._pairs:
+            now = _entries(container)
+            watched = (key for key, value in kept.items() if self._every or library_of(value))
+            if any(now.get(key) is not kept[key] for key in watched):
+                return True
+            if self._every and len(now) != len(kept):
+                return True
+        return False
+
+    def put_back(self) -> None:
+        for container, kept in self._pairs:
+            if isinstance(container, list):
+                container[:] = kept.values()
+                continue
+            for key in container.keys() - kept.keys():
+                del container[key]
+            container.update(kept)
+
+
+class Setting:
+    def __init__(
+        self,
+        read: Callable[[], Any],
+        write: Callable[[Any], object],
+        same: Callable[[Any, Any], bool] = operator.is_,
+    ) -> None:
+        self._read, self._write, self._same, self._value = read, write, same, read()
+
+    def differs(self) -> bool:
+        return not self._same(self._read(), self._value)
+
+    def put_back(self) -> None:
+        self._write(self._value)
+
+
+class State:
+    """Of all the callables of one case. Each call starts from the same one."""
+
+    def __init__(self, holdings: Sequence[Holdings]) -> None:
+        makers = {key: make for own in holdings for key, make in pieces_of(own).items()}
+        self.start: dict[Key, Kept] = {key: make() for key, make in makers.items()}
+        self.callers = dict(self.start)  # `start` may gain what a first call has made
+        optimizers = (optimizer for own in holdings for optimizer in own.optimizers)
+        self._unstepped = [Entries(optimizer.state, every=True) for optimizer in optimizers]
+        self._changed: Collection[Key] = ()
+        self.last: object = None  # whoever began last
+
+    def begin(self, changes: Collection[Key], who: object = None) -> None:
+        """Undo the last call, before one that makes these `changes`."""
+        for key in dict.fromkeys([*self._changed, *changes]):
+            self.start[key].put_back()
+        self._changed, self.last = changes, who
+
+    def forget_gradients(self) -> None:
+        """As `zero_grad` does. The caller's own come back in the end."""
+        for key, kept in self.start.items():
+            if isinstance(kept, Gradient):
+                self.start[key] = kept.cleared()
+
+    def give_back(self) -> None:
+        for kept in (*self.callers.values(), *self._unstepped):
+            if kept.differs():
+                kept.put_back()
+
+
+def pieces_of(holdings: Holdings) -> dict[Key, Callable[[], Kept]]:
+    """How to keep each piece, as it is when that is called."""
+    found: dict[Key, Callable[[], Kept]] = {}
+    for place, held in holdings.tensors.items():
+        if _is_writable(held.tensor):
+            found["values", place] = partial(Values, held.tensor)
+        if getattr(held.tensor, "requires_grad", False) and held.tensor.is_leaf:
+            found["gradient", place] = partial(Gradient, held.tensor)
+    for container in holdings.containers:
+        found["entries", id(container)] = partial(Entries, container)
+    for module in holdings.modules:
+        found["mode", id(module)] = partial(_attribute, module, "training")
+        own = [vars(module), *torch_private.tensors_by_name(module)]
+        for container in own:
+            found.pop(("entries", id(container)), None)
+        found["entries", id(module)] = partial(Entries, *own)
+    stepped = [x for o in holdings.optimizers for x in (*o.param_groups, *o.state.values())]
+    for container in (*stepped, *map(vars, holdings.schedulers)):
+        found["entries", id(container)] = partial(Entries, container, every=True)
+    for variable in holdings.variables:
+        if isinstance(variable, CellType):
+            found["variable", id(variable)] = partial(_attribute, variable, "cell_contents")
+        else:
+            scope, name = variable
+            access = partial(scope.get, name), partial(scope.__setitem__, name)
+            found["variable", (id(scope), name)] = partial(Setting, *access)
+    for owner, read, write in _generators(holdings):
+        found["generator", id(owner)] = partial(Setting, read, write, _same_state)
+    return found
+
+
+def same_bytes(one: Any, other: Any) -> bool:
+    """Of two contiguous tensors of one library."""
+    if library_of(one) == "numpy":
+        return np.array_equal(*(x.reshape(-1).view(np.uint8) for x in (one, other)))
+    torch = sys.modules["torch"]
+    word = getattr(torch, f"int{8 * min(one.itemsize, 8)}")
+    return bool(torch.equal(one.reshape(-1).view(word), other.to(one.device).view(-1).view(word)))
+
+
+def _is_writable(tensor: Any) -> bool:
+    if type(tensor) is not np.ndarray:
+        return is_dense_torch(tensor)
+    if tensor.dtype.hasobject or not tensor.nbytes or not tensor.flags.writeable:
+        return False
+    return not any(stride % tensor.itemsize for stride in tensor.strides)
+
+
+def _spare_copy(tensor: Any) -> Any:
+    """On the host, if it would leave a GPU's calls too little room."""
+    if tensor.is_cuda:
+        free_bytes, total_bytes = sys.modules["torch"].cuda.mem_get_info(tensor.device)
+        idle_bytes = idle_gpu_bytes(tensor.device) if free_bytes < total_bytes / 2 else 0
+        if free_bytes + idle_bytes - tensor.nbytes < total_bytes * _SPARE_SHARE:
+            return tensor.cpu()
+    return tensor.clone()
+
+
+def idle_gpu_bytes(device: Any = None) -> int:
+    """That torch has reserved, and does not use."""
+    cuda = sys.modules["torch"].cuda
+    return int(cuda.memory_reserved(device) - cuda.memory_allocated(device))
+
+
+def _entries(container: Any) -> dict[Any, Any]:
+    return dict(enumerate(container) if isinstance(container, list) else container.items())
+
+
+def _attribute(owner: object, name: str) -> Setting:
+    return Setting(partial(getattr, owner, name), partial(setattr, owner, name))
+
+
+def _generators(
+    holdings: Holdings,
+) -> Iterator[tuple[object, Callable[[], Any], Callable[[Any], object]]]:
+    """Each with how to read and to set its state. The libraries' own come first."""
+    yield random, random.getstate, random.setstate
+    yield np.random, np.random.get_state, np.random.set_state
+    if torch := sys.modules.get("torch"):
+        yield torch, torch.get_rng_state, torch.set_rng_state
+        if torch.cuda.is_initialized():
+            yield torch.cuda, torch.cuda.get_rng_state, torch.cuda.set_rng_state
+    if mx := sys.modules.get("mlx.core"):  # a seed becomes the key of its two halves
+        yield mx, lambda: mx.random.state[0].tolist(), lambda k: mx.random.seed(k[0] << 32 | k[1])
+    for own in holdings.generators:
+        if isinstance(own, np.random.Generator):
+            bits = own.bit_generator
+            yield own, partial(getattr, bits, "state"), partial(setattr, bits, "state")
+        elif isinstance(own, random.Random):
+            yield own, own.getstate, own.setstate
+        else:
+            yield own, own.get_state, own.set_state
+
+
+def _same_state(one: Any, other: Any) -> bool:
+    if library_of(one):
+        return same_bytes(one, other)
+    return pickle.dumps(one) == pickle.dumps(other)

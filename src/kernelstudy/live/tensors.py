@@ -1,0 +1,57 @@
+"""Tell the tensors of torch, NumPy and MLX, without importing a library that the caller has not."""
+
+import sys
+from typing import Any
+
+from kernelstudy.model.dtypes import numpy_dtype
+
+_TYPES = {"numpy": ("numpy", "ndarray"), "torch": ("torch", "Tensor"), "mlx": ("mlx.core", "array")}
+
+
+def library_of(value: object) -> str:
+    """Empty for anything but a tensor."""
+    for library, (module, name) in _TYPES.items():
+        if module in sys.modules and isinstance(value, getattr(sys.modules[module], name)):
+            return library
+    return ""
+
+
+def home_of(tensor: Any) -> tuple[str, str]:
+    """Its library, and its device with any number."""
+    library = library_of(tensor)
+    if library == "torch":
+        return library, str(tensor.device)
+    mx = sys.modules.get("mlx.core")
+    if library == "mlx" and mx and mx.default_device() == mx.gpu:
+        return library, "metal" if mx.metal.is_available() else "cuda"
+    return library, "cpu"
+
+
+def type_name(tensor: Any) -> str:
+    return str(tensor.dtype).rpartition(".")[2]
+
+
+def cast(tensor: Any, dtype: str) -> Any:
+    library = library_of(tensor)
+    if library == "torch":
+        return tensor.to(getattr(sys.modules["torch"], dtype))
+    is_mlx = library == "mlx"
+    return tensor.astype(getattr(sys.modules["mlx.core"], dtype) if is_mlx else numpy_dtype(dtype))
+
+
+def described(tensor: Any) -> str:
+    is_nested = getattr(tensor, "is_nested", False)
+    return f"nested {type_name(tensor)}" if is_nested else type_name(tensor) + str([*tensor.shape])
+
+
+def is_module(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
+
+
+def is_dense_torch(value: Any) -> bool:
+    """Whether it is a torch tensor that is simply its memory, as a subclass need not be."""
+    torch = sys.modules.get("torch")
+    if not torch or type(value) not in (torch.Tensor, torch.nn.Parameter):
+        return False
+    is_special = value.is_nested or value.is_meta or value.is_quantized or value.is_conj()
+    return value.layout == torch.strided and not is_special

@@ -1,0 +1,61 @@
+"""What the variants of `bench` are checked against: the reference, or else the last variant."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from kernelstudy.live import outputs, settings
+from kernelstudy.live.arguments import Arguments, copy_of
+from kernelstudy.live.callees import Callee
+from kernelstudy.live.outputs import Output
+from kernelstudy.live.state import State
+from kernelstudy.live.tensors import type_name
+from kernelstudy.model.dtypes import Array, is_float
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    callee: Callee
+    outputs: Sequence[Output]
+    arguments: Arguments
+    state: State
+    settings: settings.Settings  # those of the caller's that the oracle would overrule
+
+    @property
+    def mutated(self) -> Sequence[int]:
+        return self.callee.overwrites
+
+    @property
+    def held_floats(self) -> list[Any]:
+        """What its results depend on, beside the arguments."""
+        held = self.callee.holdings.tensors.values()
+        return [x.tensor for x in held if x.role != "optimizer" and is_float(type_name(x.tensor))]
+
+    def call(
+        self, *tensors: Any, within: Callable[[], AbstractContextManager[Any]] = nullcontext
+    ) -> list[Any]:
+        """Its outputs, from the state in which every call starts. `within` may alter that state."""
+        given = self.arguments.given(tensors)
+        self.state.begin(self.callee.changes)
+        with settings.applied(self.settings), within():
+            returned = given.to(self.callee.function)
+            found = outputs.read(self.outputs, returned, given, self.arguments)
+            # A later call would overwrite what it holds.
+            is_held = any(aspect == "values" for aspect, _ in self.callee.changes)
+            return [self._own_copy(x) for x in found] if is_held else found
+
+    def _own_copy(self, tensor: Any) -> Any:
+        if self.arguments.library == "mlx":
+            return tensor
+        return tensor.clone() if self.arguments.library == "torch" else tensor.copy()
+
+    def run(
+        self,
+        values: Sequence[Array],
+        within: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    ) -> list[Array]:
+        """One call on copies of `values`: its outputs, and then the arguments that it changes."""
+        tensors = self.arguments.copies(values)
+        found = [*self.call(*tensors, within=within), *(tensors[at] for at in self.mutated)]
+        return [copy_of(self.arguments.arrays, x) for x in found]

@@ -1,0 +1,236 @@
+"""Modules, backward passes, dropout and optimizers."""
+
+import copy
+
+import pytest
+
+import kernelstudy
+from kernelstudy import bench
+
+torch = pytest.importorskip("torch")
+nn, F = torch.nn, torch.nn.functional
+pytestmark = pytest.mark.usefixtures("short_protocol")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
+ON_CUDA = [pytest.mark.cuda, needs_gpu]
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=ON_CUDA)])
+def device(request):
+    torch.manual_seed(0)
+    return request.param
+
+
+def failed(result):
+    return [failure.partition(":")[0] for failure in result.failures]
+
+
+def network(device, *middle):
+    layers = nn.Linear(16, 32), nn.BatchNorm1d(32), nn.GELU(), *middle, nn.Linear(32, 8)
+    return nn.Sequential(*layers).to(device)
+
+
+def seen(model):
+    gradients = [p.grad if p.grad is None else p.grad.tolist() for p in model.parameters()]
+    tensors = [(x.data_ptr(), x.tolist()) for x in model.state_dict().values()]
+    return tensors, gradients, [module.training for module in model.modules()]
+
+
+class HalfGradient(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x.clone())
+    backward = staticmethod(lambda context, gradient: gradient / 2)
+
+
+@pytest.mark.parametrize("with_reference", [True, False])
+def test_backward_checks_the_gradients_of_arguments(device, with_reference):
+    variants = {
+        "a": lambda x, w: x * x.sigmoid() * w,
+        "half": lambda x, w: F.silu(x) * HalfGradient.apply(w),
+        "none": lambda x, w: F.silu(x.detach()) * w,
+        "b": lambda x, w: F.silu(x) * w,
+    }
+    x, w = (torch.randn(shape, device=device, requires_grad=True) for shape in ((9, 40), (40,)))
+    with torch.no_grad():
+        result = bench(
+            variants, x, w, backward=True, reference=variants["b"] if with_reference else None
+        )
+    assert failed(result) == ["half", "none"] and result.summary[-1].ratio
+    assert "argument2.grad" in result.failures[0] and x.grad is None
+
+
+@pytest.mark.parametrize("with_reference", [True, False])
+def test_backward_checks_each_modules_own_parameters_and_leaves_them(device, with_reference):
+    old, x = network(device), torch.randn(24, 16, device=device)
+    new, wrong = copy.deepcopy(old), copy.deepcopy(old)
+    wrong[0].register_forward_hook(lambda module, given, y: HalfGradient.apply(y))
+    old(x).square().sum().backward()
+    before = list(map(seen, (new, wrong, old)))
+    variants = {"new": new, "wrong": wrong, "old": old}
+    result = bench(variants, x, backward=True, reference=old if with_reference else None)
+    assert failed(result) == ["wrong"] and result.summary[-1].ratio
+    assert "0.weight.grad" in result.failures[0] and "does not run in float64" not in str(result)
+    assert list(map(seen, (new, wrong, old))) == before
+
+
+def test_backward_needs_something_to_differentiate():
+    with pytest.raises(kernelstudy.InputError, match="requires_grad_"):
+        bench({"a": torch.exp, "b": torch.exp}, torch.randn(8), backward=True)
+
+
+def test_dropout_is_checked_from_the_same_state(device):
+    def dropout(x):
+        return F.dropout(x, 0.25)
+
+    variants = {"a": nn.Dropout(0.25), "zeros": lambda x: 0 * x, "none": torch.clone, "b": dropout}
+    x, state = torch.randn(16, 65, device=device, requires_grad=True), torch.get_rng_state()
+    result = bench(variants, x, reference=dropout, backward=True)
+    assert failed(result) == ["zeros", "none"] and result.summary[-1].ratio
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+@pytest.mark.parametrize("is_warm", [True, False])
+def test_a_step_is_checked_on_the_weights_that_it_leaves(device, is_shared, is_warm):
+    first = nn.Sequential(nn.Linear(16, 32), nn.Dropout(0.1), nn.Linear(32, 8)).to(device)
+    x, made = torch.randn(24, 16, device=device), []
+
+    def stepping(**options):
+        model = first if is_shared else copy.deepcopy(first)
+        optimizer = torch.optim.AdamW(model.parameters(), **options)
+        if is_warm:
+            weights = copy.deepcopy(model.state_dict())
+            for p in model.parameters():
+                p.grad = torch.ones_like(p)
+            optimizer.step()
+            model.load_state_dict(weights)
+        made.append((model, optimizer))
+
+        def step(x):
+            optimizer.zero_grad()
+            (loss := model(x).square().mean()).backward()
+            optimizer.step()
+            return loss.item()
+
+        return step
+
+    def everything():
+        return [(seen(model), repr(optimizer.state_dict())) for model, optimizer in made]
+
+    variants = {
+        "foreach": stepping(foreach=True),
+        "rate": stepping(lr=2e-3),
+        "loop": stepping(foreach=False),
+    }
+    before = everything()
+    result = bench(variants, x)
+    assert failed(result) == ["rate"] and result.summary[-1].ratio
+    assert everything() == before
+
+
+def test_optimizers_alone_are_compared(device):
+    def stepping(**options):
+        weights = nn.Parameter(start.clone())
+        weights.grad = gradient.clone()
+        return torch.optim.SGD([weights], momentum=0.9, **options).step
+
+    start, gradient = torch.randn(2, 40, 9, device=device)
+    variants = {"a": stepping(foreach=True), "nesterov": stepping(nesterov=True), "b": stepping()}
+    assert failed(bench(variants)) == ["nesterov"]
+
+
+def test_a_retained_graph_is_checked_on_its_leaves(device):
+    x, dy = torch.randn(2, 8, 40, device=device)
+    x = x.clone().requires_grad_()
+
+    def backward_of(y):
+        return lambda: y.backward(dy, retain_graph=True)
+
+    ys = {"a": x * x.sigmoid(), "wrong": F.gelu(x), "b": F.silu(x)}
+    assert failed(bench({name: backward_of(y) for name, y in ys.items()})) == ["wrong"]
+    assert x.grad is None
+
+
+def test_a_module_must_follow_its_weights_and_leave_them(device):
+    class Packs(nn.Linear):
+        packed = None
+
+        def forward(self, x):
+            if self.packed is None:
+                self.packed = self.weight.detach().T.contiguous()
+            return x @ self.packed + self.bias
+
+    class Decays(nn.Linear):
+        def forward(self, x):
+            y = super().forward(x)
+            self.weight.data.mul_(0.5)
+            return y
+
+    plain, packs, decays = (kind(16, 8, device=device) for kind in (nn.Linear, Packs, Decays))
+    for module in packs, decays:
+        module.load_state_dict(plain.state_dict())
+    variants, before = {"packs": packs, "decays": decays, "plain": plain}, seen(decays)
+    assert failed(bench(variants, torch.randn(4, 16, device=device))) == ["packs", "decays"]
+    assert seen(decays) == before and torch.equal(packs.weight, plain.weight)
+
+
+@pytest.mark.parametrize("calls", [1, 2, 5, 40])
+def test_a_module_is_as_it_was_after_an_interrupt(calls):
+    model, left = network("cpu").eval(), iter(range(calls))
+    optimizer = torch.optim.Adam(model.parameters())
+
+    def step(x):
+        model.train()(x).sum().backward()
+        optimizer.step()
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+
+    before = seen(model)
+    with pytest.raises(KeyboardInterrupt):
+        bench({"a": step, "b": step}, torch.randn(24, 16))
+    assert seen(model) == before and not optimizer.state
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_compiled_module_is_compared_with_its_own_original(device, mode):
+    model = network(device).eval()
+    compiled = torch.compile(model, backend="eager")
+    with mode():
+        x = torch.randn(24, 16, device=device)
+        result = bench({"compiled": compiled, "eager": model}, x, reference=model)
+    assert result.summary[0].ratio and result.summary[0].numerator_error < 1e-6
+
+
+@pytest.mark.parametrize("layout", [torch.jagged, torch.strided])
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+def test_nested_tensors(device, layout):
+    rows = [torch.randn(length, 8, device=device) for length in (3, 9, 1)]
+    x = torch.nested.nested_tensor(rows, layout=layout)
+    result = bench({"a": lambda x: x * 2, "wrong": F.relu, "b": lambda x: x + x}, x)
+    assert failed(result) == ["wrong"] and result.summary[-1].ratio
+
+
+@pytest.mark.cuda
+@needs_gpu
+def test_peak_memory_leaves_the_callers_counter():
+    x = torch.randn(1 << 20, device="cuda")
+    torch.cuda.reset_peak_memory_stats()
+    torch.empty(2 << 20, device="cuda")
+    before = torch.cuda.max_memory_allocated()
+    (row,) = bench({"one": lambda x: 2 * x, "two": lambda x: x.clone() + x}, x).summary
+    assert (row.numerator_peak_mb, row.denominator_peak_mb) == (4, 8)
+    assert torch.cuda.max_memory_allocated() == pytest.approx(before, abs=1 << 20)
+
+
+@pytest.mark.cuda
+@needs_gpu
+def test_a_callers_cuda_graph_keeps_its_tensors():
+    x, graph = torch.randn(64, 64, device="cuda"), torch.cuda.CUDAGraph()
+    static = torch.zeros_like(x)
+    with torch.cuda.graph(graph):
+        y = static.exp()
+
+    def replayed(x):
+        static.copy_(x)
+        graph.replay()
+        return y
+
+    assert bench({"graph": replayed, "eager": torch.exp}, x).summary[0].ratio
