@@ -86,12 +86,13 @@ def test_a_memoizer_cannot_be_asserted_faster():
     known = {}
 
     def memoized(x, w):
-        if (key := x.tobytes()) not in known:
+        if (key := x.tobytes() + w.tobytes()) not in known:
             known[key] = sleepy(x, w)
         return known[key].copy()
 
     result = bench({"new": memoized, "old": sleepy}, X, W, reference=norm)
-    with pytest.raises(AssertionError, match="values that it has not seen"):
+    assert result.summary[0].verdict == "failed"
+    with pytest.raises(AssertionError):
         result.assert_faster()
 
 

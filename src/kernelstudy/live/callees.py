@@ -38,6 +38,8 @@ class Callee:
 
 def try_out(callee: Callee, arguments: Arguments, state: State) -> None:
     """Fills in `callee`. A callable that holds no state is called once."""
+    # An earlier callable may have filled what they share, such as an optimizer.
+    callee.holdings = holdings_of(callee.source, *uncopied(arguments.passed))
     pieces = [key for key in pieces_of(callee.holdings) if key in state.start]
     tensors = arguments.copies()
     given = arguments.given(tensors)
