@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from studykit import SMALL_STUDY, write_study
+from trustkit import try_study
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.model.problem import arguments
@@ -196,3 +197,30 @@ def test_a_case_that_only_fits_in_rows_is_refused_without_them(
     source = HEAD + rows + CENTRED + "def outputs(M, N): return [(M, N)]"
     with pytest.raises(InputError, match="INDEPENDENT_ROWS") if refused else nullcontext():
         assert read_study(write_study(tmp_path, text, own_py=source)).cases[0].problem.rows == 65536
+
+
+@pytest.mark.parametrize("rows", [2, 5, 41, 67, 2001])
+@pytest.mark.parametrize("most_elements", [1, 1 << 12, 1 << 22])
+def test_hard_rows_repeat_from_the_first_row_to_the_last(
+    tmp_path, monkeypatch, rows, most_elements
+):
+    monkeypatch.setattr("kernelstudy.oracle.memory._LARGEST_HOST_CHUNK", most_elements)
+    operator, oracle, _ = stated(tmp_path, ROWS + CENTRED, (rows, 300))
+    hard = next(hard_rows(oracle, operator.hard[0]))
+    met = [row for index in (hard.index, *hard.repeats) for row in index]
+    assert met == sorted(set(met)) and (met[0], met[-1]) == (0, rows - 1)
+    assert len(met) >= min(33, rows // 2) and {len(x) for x in hard.repeats} <= {len(hard.index)}
+
+
+def test_a_kernel_that_is_careless_only_in_its_last_row_fails_on_hard_values(tmp_path):
+    kernel = (
+        "def f(x, gain, w):\n    y = (x - x.mean(1, keepdims=True)) * w\n"
+        "    y[-1] = y[-1].clip(-50, 50)\n    return y"
+    )
+    study = "name: s\nops: [own.py]\nshapes: [2001x300]\ncompare: a/b\nvariants:\n" + "".join(
+        f"  {name}: {{python: k.py:f, arrays: numpy}}\n" for name in "ab"
+    )
+    stated(tmp_path, ROWS + CENTRED, (2, 2))
+    file = write_study(tmp_path, study, k_py=kernel)
+    fault = try_study(file, tmp_path / "work", only=["a"]).fault("a")
+    assert (fault.input_class, fault.index[0]) == ("large", 2000) and fault.reproduction

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 from kernelstudy.model.arrays import copied
 from kernelstudy.model.dtypes import narrowed, widened
@@ -9,6 +10,8 @@ from kernelstudy.model.problem import Problem
 from kernelstudy.oracle.exact import Oracle
 from kernelstudy.oracle.memory import most_rows
 from kernelstudy.oracle.operator import HardClass, LeftOut, Rows
+
+_Call: TypeAlias = tuple[list[range], Sequence[int]]  # its rows, and the pattern of each
 
 _END_ELEMENTS, _END_ROWS = 1024, 4
 _TILE_ROWS, _MIDDLE_ROWS = 33, 1057  # one more than a tile, and than 33 tiles
@@ -28,27 +31,40 @@ def windows(problem: Problem, patterns: int) -> list[range]:
 
 def hard_rows(oracle: Oracle, hard: HardClass) -> Iterator[Rows]:
     """One for each call that the class takes. None at all, if it is left out in every turn."""
+    # A formula may depend on a row's place, as a causal mask does. Other rows were shown not to.
+    may_repeat = not (oracle.operator.has_derived_bound or hard.everywhere)
     for edited in hard.turns(oracle.problem):
-        for index, patterns in _parts(oracle, hard):
-            rows = Rows(
-                oracle.problem, index, tuple(map(copied, oracle.rows(index).inputs)), edited
-            )
+        for (index, *repeats), patterns in (_repeated if may_repeat else _parts)(oracle, hard):
+            inputs = tuple(map(copied, oracle.rows(index).inputs))
+            rows = Rows(oracle.problem, index, inputs, edited, tuple(repeats))
             try:
                 yield _edited(oracle, hard, rows, patterns)
             except LeftOut:
                 if not hard.everywhere:  # which may find its constant only in later rows
                     break
+            del rows, inputs  # before the next are made
 
 
-def _parts(oracle: Oracle, hard: HardClass) -> Iterator[tuple[range, Sequence[int]]]:
-    """Rows, and the pattern of each. A window of wide rows takes several calls."""
+def _parts(oracle: Oracle, hard: HardClass) -> Iterator[_Call]:
+    """A window of wide rows takes several calls."""
     period = hard.patterns | 1  # odd, so that a pattern moves through the places in a tile
     step = most_rows(oracle.problem, oracle.device)
     for window in windows(oracle.problem, hard.patterns):
         for first in range(0, hard.patterns, len(window)):
             patterns = [(first + row) % period % hard.patterns for row in range(len(window))]
             for start in range(0, len(window), step):
-                yield window[start : start + step], patterns[start : start + step]
+                yield [window[start : start + step]], patterns[start : start + step]
+
+
+def _repeated(oracle: Oracle, hard: HardClass) -> Iterator[_Call]:
+    """One block of rows is repeated through all windows, so its bound is measured only once."""
+    total, found = oracle.problem.rows, windows(oracle.problem, hard.patterns)
+    length = min(most_rows(oracle.problem, oracle.device), max(map(len, found)))
+    length = total if length == total else min(length, total // 2)
+    starts = {row - row % length for window in found for row in window}
+    starts = {start for start in starts if start + 2 * length <= total} | {total - length}
+    for pattern in range(hard.patterns):
+        yield [range(start, start + length) for start in sorted(starts)], [pattern] * length
 
 
 def _edited(oracle: Oracle, hard: HardClass, rows: Rows, patterns: Sequence[int]) -> Rows:

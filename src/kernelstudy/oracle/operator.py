@@ -31,6 +31,7 @@ class Rows:
     index: range
     inputs: tuple[Array, ...]
     edited: tuple[int, ...] = ()  # the places of the inputs that a hard class is to edit
+    repeats: tuple[range, ...] = ()  # further rows that get the same hard values, in the same call
 
     @property
     def shape(self) -> Shape:

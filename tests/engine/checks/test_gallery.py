@@ -24,7 +24,7 @@ FAULTS = {
         "narrow_offsets": ("wrong", "timed", None),
         "only_when_poisoned": ("wrong", "timed", None),
         "only_at_first": ("wrong", None, None),
-        "every_other_call": ("wrong", None, None),
+        "every_other_call": ("wrong or repeats", None, None),
     },
     "answers": {
         "stale_memory": ("wrong", "timed", None),
@@ -81,7 +81,7 @@ def tried(tmp_path_factory):
 def test_a_planted_fault_fails_for_its_own_reason(tried, study, variant):
     cause, input_class, index = FAULTS[study][variant]
     fault = tried(study).fault(variant)
-    assert fault and fault.cause == cause, fault
+    assert fault and fault.cause in cause.split(" or "), fault
     assert input_class in (None, fault.input_class), fault
     assert index in (None, fault.index), fault
     if cause in ("wrong", "guard", "input"):

@@ -16,6 +16,7 @@ from kernelstudy.model.arrays import is_identical
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.records import TIMED, Fault, Outcome
 from kernelstudy.oracle.exact import Oracle
+from kernelstudy.oracle.operator import Rows
 from kernelstudy.variants.calls import uses
 from kernelstudy.variants.sampler import (
     Bind,
@@ -40,6 +41,8 @@ def run_scenarios(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> No
             if step.rows:
                 answers = {name: results for name, results in passed.items() if results}
                 check_identical(trial, answers, step.rows.index, scenario.name)
+                del answers
+            del step, passed  # whose values may take much of the device's memory
 
 
 def compile_for_layouts(trial: Trial) -> None:
@@ -66,30 +69,42 @@ def _steps(stage: Stage, scenario: Scenario) -> Iterator[tuple[Step, list[Outcom
         if live := [outcome for outcome in met if outcome.live]:
             stage.move_to(step.placement)
             yield step, live
+        del step
 
 
 def _take(stage: Stage, scenario: Scenario, step: Step, outcome: Outcome) -> list[Array]:
     """Returns the results of a step that has rows, if they are right."""
     trial, right = stage.trial, list[Array]()
     with _attended(stage, scenario, step, outcome):
-        for sampler in step.calls(outcome) if step.calls else _one_call(stage, step, outcome):
-            results = trial.read(sampler, step.rows.index if step.rows else None)
+        for sampler, rows in _answers(stage, step, outcome):
+            results = trial.read(sampler, rows.index if rows else None)
             if right and all(map(is_identical, results, right)):
                 continue
-            trial.judge(outcome, finding := _judge(stage, step, results), scenario.name)
-            if not (right := results if finding.ok else []):
+            trial.judge(outcome, finding := _judge(stage, step, rows, results), scenario.name)
+            if not finding.ok:
+                right = []
                 break
+            right = right or results
         trial.release(outcome, sampler, stage.buffers, scenario.name)
     return right if step.rows else []
+
+
+def _answers(stage: Stage, step: Step, outcome: Outcome) -> Iterator[tuple[Sampler, Rows | None]]:
+    """After each call, the rows of its results that are to be judged; or None, for all."""
+    for sampler in step.calls(outcome) if step.calls else _one_call(stage, step, outcome):
+        yield sampler, step.rows
+        if step.rows:
+            yield from ((sampler, replace(step.rows, index=index)) for index in step.rows.repeats)
 
 
 def _one_call(stage: Stage, step: Step, outcome: Outcome) -> Iterator[Sampler]:
     yield stage.called(stage.sampler(outcome), step.use)
 
 
-def _judge(stage: Stage, step: Step, results: list[Array]) -> Finding:
-    if step.rows:
-        return stage.oracle.judge(step.rows, step.expected, results)
+def _judge(stage: Stage, step: Step, rows: Rows | None, results: list[Array]) -> Finding:
+    if rows:
+        expected = step.expected if rows is step.rows else stage.oracle.expect(rows)
+        return stage.oracle.judge(rows, expected, results)
     if step.oracle:
         return step.oracle.verify([results])[0]
     if (digest := checksum(*results)) in stage.right:

@@ -6,7 +6,7 @@ from functools import partial
 from kernelstudy.engine.scenarios.definition import Lines, Stage, Step
 from kernelstudy.engine.scenarios.reproduction import values_like
 from kernelstudy.model.arrays import flat, is_identical
-from kernelstudy.model.dtypes import narrowed
+from kernelstudy.model.dtypes import stored_as
 from kernelstudy.model.records import Fault, Outcome
 from kernelstudy.oracle.hard_rows import hard_rows
 from kernelstudy.oracle.measured.rounding import overflows
@@ -21,13 +21,13 @@ def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterato
         expected = oracle.expect(rows)
         if any(overflows(one.exact, one.operand.dtype) for one in expected):
             continue  # as a norm's gradient does in float16, with a tiny epsilon
-        ran, changed = True, {}
+        ran, changed = True, []
         for place, operand in enumerate(problem.inputs):
-            span = problem.span(operand, rows.index)
-            values = narrowed(flat(rows.inputs[place]), operand.dtype)
-            if not is_identical(values, timed := oracle.read(place, span)):
-                changed[place] = span.start, timed
-                stage.buffers.write(place, span.start, values)
+            values = stored_as(flat(rows.inputs[place]), operand.dtype)
+            if not is_identical(values, oracle.read(place, problem.span(operand, rows.index))):
+                changed.append(place)
+                for span in _spans(rows, place):
+                    stage.buffers.write(place, span.start, values)
                 if hard_class.everywhere:
                     stage.buffers.fill(place, values)
         names = ", ".join(problem.inputs[place].name for place in rows.edited or changed)
@@ -35,10 +35,13 @@ def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterato
             f" in {names}" if names else ""
         )
         yield Step(
-            words, partial(_lines, rows, rows.edited or list(changed)), rows=rows, expected=expected
+            words, partial(_lines, rows, rows.edited or changed), rows=rows, expected=expected
         )
-        for place, (start, timed) in changed.items():
-            stage.buffers.write(place, start, timed)
+        del expected, values  # which may take much of the device's memory
+        for place in changed:
+            for span in _spans(rows, place):
+                stage.buffers.write(place, span.start, oracle.read(place, span))
+        del rows
         if hard_class.everywhere:
             trial.fill(stage.buffers, trial.protocol.seed)
         if not any(outcome.live for outcome in met):  # a class may cost many runs of the oracle
@@ -47,11 +50,17 @@ def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterato
         trial.record.left_out.append(hard_class.name)
 
 
+def _spans(rows: Rows, place: int) -> set[range]:
+    operand = rows.problem.inputs[place]
+    return {rows.problem.span(operand, index) for index in (rows.index, *rows.repeats)}
+
+
 def _lines(rows: Rows, places: Sequence[int], fault: Fault) -> Lines:
     """With the values of the first wrong row, in every row."""
     problem, row = rows.problem, 0
     for result in (x for x in problem.results if x.name == fault.tensor and not x.shared):
-        row = result.flat(fault.index or ()) * problem.rows // result.size - rows.index.start
+        wrong = result.flat(fault.index or ()) * problem.rows // result.size
+        row = next(index.index(wrong) for index in (rows.index, *rows.repeats) if wrong in index)
     lines: list[str] = []
     for place in places:
         operand, values = problem.inputs[place], rows.inputs[place]
