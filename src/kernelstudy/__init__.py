@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from kernelstudy.live.bench import bench
     from kernelstudy.live.result import BenchResult
     from kernelstudy.oracle.tensors import Tensor
+    from kernelstudy.profiling.capturing import capture
+    from kernelstudy.profiling.profile import Profile
 
 __version__ = "0.2.0"
 __all__ = [
@@ -20,15 +22,19 @@ __all__ = [
     "InputError",
     "KernelstudyError",
     "MissingError",
+    "Profile",
     "Results",
     "Row",
     "Sample",
     "Tensor",
     "bench",
+    "capture",
     "load_run",
     "run_study",
 ]
 _HOMES = {  # these need no pipeline
+    "capture": "kernelstudy.profiling.capturing",
+    "Profile": "kernelstudy.profiling.profile",
     "Tensor": "kernelstudy.oracle.tensors",
     "bench": "kernelstudy.live.bench",
     "BenchResult": "kernelstudy.live.result",

@@ -19,6 +19,7 @@ from kernelstudy.pipeline.running import run_snapshot
 from kernelstudy.pipeline.terminal.notices import notices
 from kernelstudy.pipeline.terminal.progress import say
 from kernelstudy.report.formats.spreadsheet import Row, summary_rows
+from kernelstudy.report.tables.whole_step import Prediction, predictions
 from kernelstudy.sharing.bundles import open_run, unpacked
 from kernelstudy.store.folder import SAMPLES
 from kernelstudy.store.imported.samples import true_name
@@ -51,6 +52,7 @@ class Results:
     quick: bool
     failures: tuple[str, ...]  # of variants that were wrong or crashed
     summary: list[Row] = field(repr=False)
+    predictions: list[Prediction] = field(repr=False)  # where the study has `shares`
 
     def samples(self) -> list[Sample]:
         with unpacked(self.path) as (folder, _):
@@ -109,7 +111,8 @@ def load_run(path: str | PathLike[str]) -> Results:
         audited = opened.audited
     audit, plan = audited.audit, audited.run.plan
     rows = list(summary_rows(plan, audited.summary))
-    return Results(Path(path).absolute(), audit.digest, plan.quick, audit.failures, rows)
+    figures = rows, predictions(plan, audited.summary)
+    return Results(Path(path).absolute(), audit.digest, plan.quick, audit.failures, *figures)
 
 
 def _sample(row: dict[str, str]) -> Sample:

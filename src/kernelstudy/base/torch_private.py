@@ -36,6 +36,44 @@ def dispatch_mode() -> Any:
     return DispatchMode
 
 
+def schema_of(operator: Any) -> Any:
+    """None for a higher-order operator, such as `cond`."""
+    return getattr(operator, "_schema", None)
+
+
+def is_composite(operator: Any, device: str) -> bool:
+    """Whether torch runs it by calling other operators, as `linear` calls `addmm`."""
+    has_kernel, name = find("torch._C:_dispatch_has_kernel_for_dispatch_key"), operator.name()
+    return bool(
+        find("torch._C:_dispatch_has_kernel")(name)
+        and has_kernel(name, "CompositeImplicitAutograd")
+        and not has_kernel(name, device.upper())
+    )
+
+
+def is_profiling() -> bool:
+    return bool(find("torch.autograd:_profiler_enabled")())
+
+
+@contextmanager
+def hooking_all_modules(before: Callable[..., None], after: Callable[..., None]) -> Iterator[None]:
+    """`after` gets keyword arguments too. torch never forgets that, and would warn ever after."""
+    modules = find("torch.nn.modules:module")
+    with_kwargs = find("torch.nn.modules.module:_global_forward_hooks_with_kwargs")
+    hook = modules.register_module_forward_hook(after, with_kwargs=True, always_call=True)
+    try:
+        with hook, modules.register_module_forward_pre_hook(before):
+            yield
+    finally:
+        with_kwargs.pop(hook.id, None)
+
+
+def buffers_of(module: Any) -> dict[str, Any]:
+    """The module's own dict, which also has the buffers that are None."""
+    found: dict[str, Any] = vars(module).get("_buffers", {})
+    return found
+
+
 def allocations_bytes(profile: Any, device: str = "CPU") -> list[int]:
     """In order, from a finished profile of memory. What is freed is negative."""
     with reading("torch.autograd.profiler:profile.kineto_results"):

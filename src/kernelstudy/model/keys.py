@@ -22,7 +22,7 @@ REQUIRED = ("name", "ops", "variants", "compare")
 STUDY_KEYS = (
     *REQUIRED,
     *("question", "device", "shapes", "controls", "workloads", "set", "dtypes", "passes"),
-    *("scalars", "boundaries", "threads", "inputs", "identical", "protocol"),
+    *("scalars", "boundaries", "threads", "inputs", "identical", "protocol", "shares"),
 )
 
 

@@ -50,6 +50,7 @@ class Case:
     threads: int
     control: bool = False
     problem: Problem = UNKNOWN
+    share: float = 0.0  # of the time of a model's step, where the study says
 
 
 def case_of(problem: Problem, boundary: str, threads: int, control: bool = False) -> Case:

@@ -11,6 +11,7 @@ from kernelstudy.report.results import CaseComparison, Results, grouped
 from kernelstudy.report.tables import headline, losses
 from kernelstudy.report.tables.planner import regret_table
 from kernelstudy.report.tables.sweeps import all_swept
+from kernelstudy.report.tables.whole_step import step_sentences
 from kernelstudy.report.wording import (
     counted,
     interval_text,
@@ -39,6 +40,10 @@ def print_results(run: Run, summary: Summary) -> None:
     print("Geometric means over the cases:")
     for sentence in headline.sentences(results):
         print_wrapped(sentence, "  ")
+    if predicted := step_sentences(results):
+        print("Predicted for the whole step:")
+        for sentence in predicted:
+            print_wrapped(sentence, "  ")
     print()
 
 

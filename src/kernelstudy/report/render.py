@@ -25,6 +25,7 @@ from kernelstudy.report.tables.losses import against
 from kernelstudy.report.tables.planner import planner_section
 from kernelstudy.report.tables.sweeps import heat_maps, sweeps_csv, sweeps_section
 from kernelstudy.report.tables.variants import forms_table, variants_section
+from kernelstudy.report.tables.whole_step import step_section
 from kernelstudy.store.folder import IGNORE, IGNORE_ALL, PROVENANCE
 from kernelstudy.store.run import Run
 
@@ -158,6 +159,7 @@ def document_of(results: Results, manifest: Manifest) -> Document:
     sections = [
         Section("Answer", answer(results)),
         Section("What goes against it", against(results)),
+        Section("The whole step", step_section(results)),
         Section("Plots", [Plots(drawn)] if drawn else []),
         Section("Planner", planner_section(results)),
         Section("Sweeps", sweeps_section(results) if results.plan.swept else []),

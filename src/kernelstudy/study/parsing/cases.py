@@ -85,6 +85,15 @@ def expand(
     return tuple(cases.values())
 
 
+def with_shares(cases: tuple[Case, ...], node: Node, ops: Operators) -> tuple[Case, ...]:
+    """An operator's share of a model's step goes to its first case, so that none counts twice."""
+    node.pairs("`shares` (operator: share)")
+    shares = {op: given.number("a share", 0, 1) for op, given in by_operator(node, ops).items()}
+    if (total := sum(shares.values())) > 1 + 1e-9:
+        raise node.error(f"the shares add up to {total:g}. Together they are at most 1.")
+    return tuple(replace(case, share=shares.pop(case.op, 0.0)) for case in cases)
+
+
 def _dtypes(nodes: list[Node], op: Operator) -> list[str]:
     dtypes = [node.choice("dtype", DTYPES, _DTYPE_ALIASES) for node in nodes]
     if op.own_dtype and set(dtypes) - {op.own_dtype}:

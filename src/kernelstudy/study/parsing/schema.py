@@ -43,6 +43,7 @@ def study_schema() -> Schema:
         "scalars": _of(dict[Identifier, Param]),
         "boundaries": _listed(_of(one_of(*keys.BOUNDARIES))),
         "threads": _listed(_of(Threads)),
+        "shares": _of(dict[str, Annotated[float, Meta(ge=0, le=1)]]),
         "inputs": _of(dict[str, str]),
         "identical": _listed(_listed(_of(Name))),
         "protocol": _object({key: _of(kind) for key, kind in keys.PROTOCOL_KEYS.items()}),

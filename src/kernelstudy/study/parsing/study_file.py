@@ -16,7 +16,7 @@ from kernelstudy.model.keys import (
 )
 from kernelstudy.model.kinds import ARRAYS_ON
 from kernelstudy.model.study import Protocol, Study, Variant
-from kernelstudy.study.parsing.cases import expand, passes_of
+from kernelstudy.study.parsing.cases import expand, passes_of, with_shares
 from kernelstudy.study.parsing.credentials import refuse_credentials
 from kernelstudy.study.parsing.fields import read_value, safe_name
 from kernelstudy.study.parsing.input_files import with_input_files
@@ -50,6 +50,8 @@ def read_study(file: Path, text: str | None = None) -> Study:
     variants = tuple(with_known_inputs(variant, entry, cases) for variant, (_, entry) in entries)
     if "inputs" in fields:
         cases = with_input_files(cases, fields["inputs"])
+    if "shares" in fields:
+        cases = with_shares(cases, fields["shares"], ops)
     given = fields["protocol"].fields("`protocol`", PROTOCOL_KEYS) if "protocol" in fields else {}
     protocol = {key: read_value(node, key, PROTOCOL_KEYS[key]) for key, node in given.items()}
     auto = protocol.get("rounds", "auto") == "auto"

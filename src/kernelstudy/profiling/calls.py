@@ -1,0 +1,85 @@
+"""Calls of torch's operators, described without any of their tensors' values."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from kernelstudy.base.torch_private import schema_of
+from kernelstudy.model.problem import Shape
+
+# The calls of one entry share a name, and the shapes and dtypes of their tensors.
+Key: TypeAlias = tuple[str, tuple[Shape, ...], tuple[str, ...]]
+# torch passes a Python number to an operator as a tensor of one of these, with no axes.
+NUMBER_DTYPES = ("float64", "int64", "bool")
+_FREE = ("aten::_unsafe_view", "aten::empty", "aten::new_empty")
+
+
+class NotReplayable(Exception):
+    """Its text says why an entry cannot be part of a study."""
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor. Two calls that hold the same `Value` used the same tensor."""
+
+    shape: Shape = ()
+    dtype: str = ""
+    strides: Shape = ()
+    name: str = ""  # of a module's parameter or buffer
+
+
+@dataclass(frozen=True)
+class Call:
+    operator: Any  # an overload, such as torch.ops.aten.add.Tensor
+    arguments: dict[str, Any]  # by their names in its schema; those left out have their defaults
+    results: tuple[Value | None, ...]
+
+    @property
+    def name(self) -> str:
+        return str(schema_of(self.operator).name)
+
+    @property
+    def short_name(self) -> str:
+        return self.name.removeprefix("aten::")
+
+    @property
+    def computes(self) -> bool:
+        """Whether it does more than make a view, or allocate."""
+        is_view = self.operator.is_view or self.has_tag("inplace_view")
+        return not is_view and not self.name.startswith(_FREE)
+
+    @property
+    def written(self) -> list[Value]:
+        names = written_names(self.operator)
+        return list(values_in(self.arguments.get(name) for name in names))
+
+    def has_tag(self, name: str) -> bool:
+        return any(tag.name == name for tag in self.operator.tags)
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What one call of an entry did: one operator, or all those of a module."""
+
+    calls: tuple[Call, ...] = ()
+    outputs: tuple[Value, ...] = ()
+    obstacle: str = ""  # to a replay, if one was seen while it was recorded
+    assumed: tuple[str, ...] = ()  # the arguments that a trace does not hold
+
+
+def written_names(operator: Any) -> list[str]:
+    arguments = schema_of(operator).arguments
+    return [a.name for a in arguments if a.alias_info and a.alias_info.is_write]
+
+
+def values_in(arguments: Iterable[Any]) -> Iterator[Value]:
+    for argument in arguments:
+        if isinstance(argument, Value):
+            yield argument
+        elif isinstance(argument, list):
+            yield from values_in(argument)
+
+
+def key_of(name: str, tensors: Iterable[Value]) -> Key:
+    kept = [value for value in tensors if value.shape or value.dtype not in NUMBER_DTYPES]
+    return name, tuple(value.shape for value in kept), tuple(value.dtype for value in kept)

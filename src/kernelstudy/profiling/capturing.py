@@ -1,0 +1,153 @@
+"""Profile a step that runs here, or read a trace of one."""
+
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kernelstudy.base.errors import InputError
+from kernelstudy.base.torch_private import is_profiling
+from kernelstudy.model.dtypes import DTYPES
+from kernelstudy.profiling.calls import Key, Recording, values_in
+from kernelstudy.profiling.entry import Entry
+from kernelstudy.profiling.profile import Profile
+from kernelstudy.profiling.recorder import Recorder, module_key
+from kernelstudy.profiling.replay.obstacles import obstacle_to
+from kernelstudy.profiling.saved_state import SavedState
+from kernelstudy.profiling.timing.attribution import Tally, Timeline, read_timeline
+from kernelstudy.profiling.timing.event_arguments import recording_of
+from kernelstudy.profiling.timing.trace_file import HOW_TO_RECORD
+
+_PLAIN_RUNS, _PROFILED_RUNS = 3, 3  # the first plain one is also the warm-up
+
+
+def capture(step: Callable[..., object], /, *args: Any, **kwargs: Any) -> Profile:
+    """Where `step(*args, **kwargs)` spends its time. It is called seven times."""
+    if not callable(step):
+        raise InputError(f"capture takes a model or a function, and not a {type(step).__name__}.")
+    if is_profiling():
+        raise InputError("torch's profiler is running already. Call capture outside it.")
+    with SavedState() as state, tempfile.TemporaryDirectory() as folder:
+
+        def prepared() -> Callable[[], object]:
+            own_args, own_kwargs = state.copied((args, kwargs))
+            return partial(step, *own_args, **own_kwargs)
+
+        recorder = Recorder(state)
+        recorder.record(prepared())
+        plain_us = min(_time_us(prepared()) for _ in range(_PLAIN_RUNS))
+        with _marking(recorder.modules.values()) as marks:
+            runs = [_profiled(prepared()) for _ in range(_PROFILED_RUNS)]
+        timeline = _least([_timeline(profiler, Path(folder), marks) for _, profiler in runs])
+    profiled_us = min(time_us for time_us, _ in runs)
+    # The profiler's cost lies mostly between operators, so the shares are of a step without it.
+    step_us = min(plain_us, profiled_us)
+    return replace(
+        _profile(timeline, step_us, recorder.recordings), overhead=profiled_us / step_us - 1
+    )
+
+
+def read_trace(file: Path) -> Profile:
+    timeline = read_timeline(file, {})
+    described = [tally.arguments for tally in timeline.tallies.values() if tally.arguments]
+    if not described:
+        raise InputError(f"{file}: has no call of a torch operator. {HOW_TO_RECORD}")
+    if not any(arguments.shapes for arguments in described):
+        raise InputError(f"{file}: has no shapes. {HOW_TO_RECORD}")
+    return _profile(timeline, timeline.span_us, {})
+
+
+def _time_us(step: Callable[[], object]) -> float:
+    wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
+    wait()
+    start = time.perf_counter()
+    step()
+    wait()
+    return (time.perf_counter() - start) * 1e6
+
+
+def _profiled(step: Callable[[], object]) -> tuple[float, Any]:
+    """`torch.profiler` wraps this profiler, and imports torch's compiler, which takes seconds."""
+    device = "cuda" if torch.cuda.is_initialized() else None
+    profiler = torch.autograd.profiler.profile(
+        use_device=device, use_kineto=True, record_shapes=True
+    )
+    with profiler:
+        return _time_us(step), profiler
+
+
+def _timeline(profiler: Any, folder: Path, marks: dict[str, Key]) -> Timeline:
+    profiler.export_chrome_trace(str(file := folder / "trace.json"))
+    return read_timeline(file, marks)
+
+
+def _least(timelines: list[Timeline]) -> Timeline:
+    """The last, with each entry's least time in any. One preemption would reorder a single run."""
+    *earlier, last = timelines
+    for key, tally in last.tallies.items():
+        others = filter(None, (timeline.tallies.get(key) for timeline in earlier))
+        alike = [other.time_us for other in others if other.calls == tally.calls]
+        tally.time_us = min([tally.time_us, *alike])
+    return last
+
+
+@contextmanager
+def _marking(modules: Iterable[Any]) -> Iterator[dict[str, Key]]:
+    """Each call of these modules gets an annotation, whose name gives its entry."""
+    marks: dict[str, Key] = {}
+    open_spans: list[Any] = []
+
+    def enter(module: Any, args: Any, kwargs: Any) -> None:
+        if not torch.compiler.is_compiling():
+            marks[name := f"kernelstudy module {len(marks)}"] = module_key(module, (args, kwargs))
+            open_spans.append(torch.autograd.profiler.record_function(name).__enter__())
+
+    def leave(*_: object) -> None:
+        if not torch.compiler.is_compiling() and open_spans:
+            open_spans.pop().__exit__(None, None, None)
+
+    with ExitStack() as hooks:
+        for module in modules:
+            hooks.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
+            hooks.enter_context(module.register_forward_hook(leave, always_call=True))
+        yield marks
+
+
+def _profile(timeline: Timeline, step_us: float, recordings: dict[Key, Recording]) -> Profile:
+    tallies = {key: tally for key, tally in timeline.tallies.items() if tally.time_us}
+    # Streams and threads may overlap, and the shares must not add up to more than the whole.
+    step_us = max(step_us, sum(tally.time_us for tally in tallies.values()))
+    by_dtype = Counter({DTYPES[0]: 0})
+    for (_, _, dtypes), tally in tallies.items():
+        by_dtype.update(dict.fromkeys(set(dtypes) & set(DTYPES), round(tally.time_us)))
+    ((dtype, _),) = by_dtype.most_common(1)
+    entries = [
+        _entry(key, tally, step_us, recordings.get(key) or _from_the_trace(key, tally, dtype))
+        for key, tally in sorted(tallies.items(), key=lambda item: -item[1].time_us)
+    ]
+    return Profile(entries, step_us, timeline.device, dtype, torch.get_num_threads())
+
+
+def _from_the_trace(key: Key, tally: Tally, list_dtype: str) -> Recording:
+    if tally.crosses_devices:
+        return Recording(obstacle="it copies between devices")
+    if not tally.arguments or not key[0].startswith("aten::"):
+        return Recording(obstacle="it runs code that is not torch's own")
+    return recording_of(key[0], tally.arguments, list_dtype)
+
+
+def _entry(key: Key, tally: Tally, step_us: float, recording: Recording) -> Entry:
+    name, shapes, dtypes = key
+    if "" in dtypes and recording.calls:  # a trace has none within a list
+        given = values_in(recording.calls[0].arguments.values())
+        by_shape = {value.shape: value.dtype for value in given}
+        dtypes = tuple(own or by_shape.get(s, "") for s, own in zip(shapes, dtypes, strict=True))
+    figures = tally.calls, tally.time_us, tally.time_us / step_us
+    return Entry(name, shapes, dtypes, *figures, obstacle_to(recording), recording)

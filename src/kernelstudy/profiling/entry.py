@@ -1,0 +1,25 @@
+"""One line of a profile."""
+
+from dataclasses import dataclass, field
+
+from kernelstudy.model.problem import Shape
+from kernelstudy.model.study import shape_text
+from kernelstudy.profiling.calls import Recording
+
+
+@dataclass(frozen=True)
+class Entry:
+    """All the calls of one operator or module, on tensors of the same shapes and dtypes."""
+
+    name: str
+    shapes: tuple[Shape, ...]
+    dtypes: tuple[str, ...]
+    calls: int
+    time_us: float  # of all its calls
+    share: float  # of the step
+    obstacle: str  # why it cannot be replayed; blank if it can
+    recording: Recording = field(repr=False, compare=False)
+
+    @property
+    def shapes_text(self) -> str:
+        return ", ".join(shape_text(shape) or "1" for shape in self.shapes)

@@ -1,0 +1,90 @@
+"""What `capture` returns."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from kernelstudy.base.errors import InputError, suggest
+from kernelstudy.profiling.entry import Entry
+from kernelstudy.profiling.replay.study_folder import Setting, write_folder
+from kernelstudy.report.document import Table, names, numbers, prose, table
+from kernelstudy.report.formats.page import escape, table_html
+from kernelstudy.report.formats.plain_text import table_lines, wrapped
+from kernelstudy.report.wording import clipped, counted, percent, significant
+
+_SHOWN = 20
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """Where one step spends its time."""
+
+    operators: list[Entry]  # by falling time
+    step_us: float
+    device: str
+    dtype: str  # in which most of the time is spent
+    threads: int
+    overhead: float | None = None  # how much longer the step took under the profiler, as a share
+
+    def write_study(self, folder: str | PathLike[str], top: int = 5, only: str = "") -> Path:
+        """A study of the `top` largest entries that can be replayed. Returns its file's path.
+
+        With `only`, it takes just the entries whose names contain that text.
+        """
+        entries = [entry for entry in self.operators if only in entry.name]
+        if only and not entries:
+            remedy = suggest(only, (entry.name for entry in self.operators))
+            raise InputError(f"no entry has '{only}' in its name. {remedy}")
+        return write_folder(
+            Path(folder), entries, Setting(self.device, self.dtype, self.threads), top
+        )
+
+    def __repr__(self) -> str:
+        lines = (line for found in self._table() for line in table_lines(found))
+        notes = (line for note in self._notes() for line in wrapped(note))
+        return "\n".join([*wrapped(self._title()), *lines, *notes])
+
+    def _repr_html_(self) -> str:
+        notes = "".join(f"<li>{escape(note)}</li>" for note in self._notes())
+        return f"{''.join(map(table_html, self._table()))}\n<ul>{notes}</ul>"
+
+    def _title(self) -> str:
+        where = "the GPU" if self.device == "cuda" else "the CPU"
+        return f"The step takes {significant(self.step_us / 1e3)} ms on {where}, in {self.dtype}."
+
+    def _table(self) -> list[Table]:
+        rows = [
+            [
+                clipped(entry.name, 56),
+                *(percent(entry.share), significant(entry.time_us), str(entry.calls)),
+                " ".join([clipped(entry.shapes_text, 80), *self._other_dtypes(entry)]),
+            ]
+            for entry in self.operators[:_SHOWN]
+        ]
+        columns = [*names("entry"), *numbers("share", "time (us)", "calls"), *prose("shapes")]
+        return table(self._title(), columns, rows)
+
+    def _other_dtypes(self, entry: Entry) -> list[str]:
+        others = dict.fromkeys(dtype for dtype in entry.dtypes if dtype not in (self.dtype, ""))
+        return [f"({', '.join(others)})"] if others else []
+
+    def _notes(self) -> list[str]:
+        shown, rest = self.operators[:_SHOWN], self.operators[_SHOWN:]
+        busy = sum(entry.share for entry in self.operators)
+        replayable = sum(entry.share for entry in self.operators if not entry.obstacle)
+        outside = "The GPU is idle" if self.device == "cuda" else "No torch operator runs"
+        notes = [
+            f"{outside} for {percent(max(0, 1 - busy))} of the step. "
+            f"Entries that can be replayed cover {percent(replayable)} of it."
+        ]
+        if rest:
+            share = percent(sum(entry.share for entry in rest))
+            notes.insert(0, f"Not shown: {counted(len(rest), 'more line')}, with {share} in all.")
+        if self.overhead is None:
+            notes.append("The step is the whole trace, with the profiler's own overhead.")
+        else:
+            notes.append(
+                f"The profiler added {percent(self.overhead)}, which the step's time leaves out."
+            )
+        blocked = {clipped(e.name, 60): e.obstacle for e in shown if e.obstacle}
+        return notes + [f"{name} cannot be replayed: {why}." for name, why in blocked.items()]

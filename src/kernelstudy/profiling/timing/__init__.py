@@ -1,0 +1,1 @@
+"""From the events of torch's profiler to the time of each entry."""

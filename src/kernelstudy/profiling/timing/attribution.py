@@ -1,0 +1,122 @@
+"""Give each microsecond of a trace to at most one entry.
+
+An entry is the outermost operator that has a kernel of its own, or a marked module around it.
+On a CPU its time is its event's. On CUDA it is that of the kernels that it launched.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from kernelstudy.base.errors import InputError
+from kernelstudy.base.torch_private import is_composite
+from kernelstudy.profiling.calls import Key, key_of
+from kernelstudy.profiling.timing.event_arguments import Arguments, overload_of
+from kernelstudy.profiling.timing.trace_file import HOW_TO_RECORD, Event, read_events
+
+_ON_THE_GPU = ("kernel", "gpu_memcpy", "gpu_memset")
+_OPERATOR = re.compile(r"\w+::\w+")  # which autograd's nodes are not
+
+
+class _Link(msgspec.Struct):
+    """A kernel has the id of the innermost operator or annotation that launched it."""
+
+    id: int = msgspec.field(default=0, name="External id")
+
+
+@dataclass
+class Tally:
+    arguments: Arguments | None = None  # of the first call, if it is an operator
+    calls: int = 0
+    time_us: float = 0.0
+    crosses_devices: bool = False
+
+
+@dataclass(frozen=True)
+class Timeline:
+    device: str
+    span_us: float  # from the first operator's start to the last one's end, or the last kernel's
+    tallies: dict[Key, Tally] = field(default_factory=dict)
+
+
+def read_timeline(file: Path, marks: dict[str, Key]) -> Timeline:
+    """`marks` has the entry of each annotation that stands for a module's call."""
+    try:
+        return _timeline(read_events(file), marks)
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+        raise InputError(
+            f"{file}: is damaged, or is no trace of torch's profiler: {error}. {HOW_TO_RECORD}"
+        ) from None
+
+
+def _timeline(events: Sequence[Event], marks: dict[str, Key]) -> Timeline:
+    kernels = [event for event in events if event.cat in _ON_THE_GPU]
+    on_host = [
+        event
+        for event in events
+        if event.cat == "cpu_op" or (event.cat == "user_annotation" and event.name in marks)
+    ]
+    start = min((event.ts for event in (*on_host, *kernels)), default=0)
+    end = max((event.end for event in (*on_host, *kernels)), default=0)
+    timeline = Timeline("cuda" if kernels else "cpu", end - start)
+    threads = defaultdict(list)
+    for event in on_host:
+        threads[event.pid, event.tid].append(event)
+    owners: dict[int, Tally] = {}
+    for thread in threads.values():
+        for event, tally, is_outermost in _owned(thread, marks, timeline):
+            if kernels:
+                owners[_link(event)] = tally
+            elif is_outermost:
+                tally.time_us += event.dur
+    owners.pop(0, None)
+    for kernel in kernels:
+        owner = owners.get(_link(kernel))
+        if owner is None:  # such as a Triton kernel, or one of a CUDA graph
+            owner = timeline.tallies.setdefault((kernel.name, (), ()), Tally())
+            owner.calls += 1
+        owner.time_us += kernel.dur
+        owner.crosses_devices |= kernel.name.startswith(("Memcpy HtoD", "Memcpy DtoH"))
+    return timeline
+
+
+def _link(event: Event) -> int:
+    return msgspec.json.decode(event.args, type=_Link).id
+
+
+def _owned(
+    thread: list[Event], marks: dict[str, Key], timeline: Timeline
+) -> Iterator[tuple[Event, Tally, bool]]:
+    """Each event within an entry, with its tally, and whether it is an outermost operator."""
+    module_end = operator_end = float("-inf")
+    tally = Tally()
+    for event in sorted(thread, key=lambda event: (event.ts, -event.dur)):
+        middle = event.ts + event.dur / 2  # its ends are rounded, and may touch a neighbour's
+        if middle < operator_end:
+            yield event, tally, False
+        elif event.name in marks and middle >= module_end:
+            module_end, tally = event.end, timeline.tallies.setdefault(marks[event.name], Tally())
+            tally.calls += 1
+            yield event, tally, False
+        elif arguments := _own_arguments(event, timeline.device):
+            operator_end = event.end
+            if middle >= module_end:
+                key = key_of(event.name, arguments.tensors())
+                tally = timeline.tallies.setdefault(key, Tally(arguments))
+                tally.calls += 1
+            yield event, tally, True
+        elif middle < module_end:
+            yield event, tally, False
+
+
+def _own_arguments(event: Event, device: str) -> Arguments | None:
+    """None unless it is an operator with a kernel of its own."""
+    if not _OPERATOR.fullmatch(event.name):
+        return None
+    arguments = msgspec.json.decode(event.args, type=Arguments)
+    operator = overload_of(event.name, arguments.types or ())
+    return None if operator and is_composite(operator, device) else arguments

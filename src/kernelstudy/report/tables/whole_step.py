@@ -1,0 +1,85 @@
+"""What a study's ratios are worth to the step of a model, given each case's share of that step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kernelstudy.method.summary import Comparison, Summary
+from kernelstudy.model.study import Case, Study
+from kernelstudy.report.document import Block, Bullets, names, numbers, table
+from kernelstudy.report.results import Results, grouped
+from kernelstudy.report.wording import percent, ratio_text
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The step's time with one variant's kernels, over its time with torch's own."""
+
+    variant: str
+    share: float  # of the step, in the cases where the variant has a ratio
+    ratio: float
+    ci_low: float | None
+    ci_high: float | None
+
+
+def _against_torch(plan: Study, summary: Summary) -> dict[str, list[tuple[Case, Comparison]]]:
+    """By variant. The shares are of a step that ran torch's kernels, so no other ratio applies."""
+    rows = (
+        (case, row)
+        for case, found in zip(plan.cases, summary.cases, strict=True)
+        for row in found.comparisons
+        if case.share and row.ratio is not None
+        for denominator in [plan.variant(row.denominator)]
+        if denominator.is_baseline and denominator.source.get(case.op) == "torch"
+    )
+    return grouped(rows, lambda item: item[1].numerator)
+
+
+def predictions(plan: Study, summary: Summary) -> list[Prediction]:
+    """The interval has every case at the same end of its own, so it holds if their errors agree."""
+    found = []
+    for variant, rows in _against_torch(plan, summary).items():
+        shares = [case.share for case, _ in rows]
+        ratio = _weighed(shares, [row.ratio for _, row in rows])
+        low = _weighed(shares, [row.ci_low for _, row in rows])
+        high = _weighed(shares, [row.ci_high for _, row in rows])
+        assert ratio is not None
+        found.append(Prediction(variant, sum(shares), ratio, low, high))
+    return found
+
+
+def _weighed(shares: Sequence[float], ratios: Sequence[float | None]) -> float | None:
+    """Amdahl's law: the rest of the step keeps its time."""
+    if None in ratios:
+        return None
+    return 1 + sum(share * ((r or 0) - 1) for share, r in zip(shares, ratios, strict=True))
+
+
+def step_sentences(results: Results) -> list[str]:
+    return [
+        f"With '{found.variant}' in {percent(found.share)} of it, the step would take "
+        f"{found.ratio:.3f} times as long"
+        + (f" ({found.ci_low:.3f} to {found.ci_high:.3f})." if found.ci_high else ".")
+        for found in predictions(results.plan, results.summary)
+    ]
+
+
+def step_section(results: Results) -> list[Block]:
+    rows = [
+        [
+            *(results.label(case), variant, percent(case.share), ratio_text(row)),
+            f"{case.share * ((row.ratio or 0) - 1):+.1%}",
+        ]
+        for variant, own in _against_torch(results.plan, results.summary).items()
+        for case, row in own
+    ]
+    if not rows:
+        return []
+    columns = [*names("case", "variant"), *numbers("share", "ratio to torch", "change of the step")]
+    note = (
+        "The intervals cover the ratios, and take the shares as exact. A kernel may run at another "
+        "speed inside the model, so measure the two models with bench."
+    )
+    return [
+        Bullets(step_sentences(results)),
+        *table("What each case is worth", columns, rows, note),
+    ]
