@@ -10,6 +10,7 @@ from kernelstudy.profiling.replay.study_folder import Setting, write_folder
 from kernelstudy.report.document import Table, names, numbers, prose, table
 from kernelstudy.report.formats.page import escape, table_html
 from kernelstudy.report.formats.plain_text import table_lines, wrapped
+from kernelstudy.report.results import grouped
 from kernelstudy.report.wording import clipped, counted, percent, significant
 
 _SHOWN = 20
@@ -74,8 +75,8 @@ class Profile:
         replayable = sum(entry.share for entry in self.operators if not entry.obstacle)
         outside = "The GPU is idle" if self.device == "cuda" else "No torch operator runs"
         notes = [
-            f"{outside} for {percent(max(0, 1 - busy))} of the step. "
-            f"Entries that can be replayed cover {percent(replayable)} of it."
+            f"{outside} for {max(0, 1 - busy):.0%} of the step. "
+            f"Entries that can be replayed cover {replayable:.0%} of it."
         ]
         if rest:
             share = percent(sum(entry.share for entry in rest))
@@ -83,8 +84,9 @@ class Profile:
         if self.overhead is None:
             notes.append("The step is the whole trace, with the profiler's own overhead.")
         else:
-            notes.append(
-                f"The profiler added {percent(self.overhead)}, which the step's time leaves out."
-            )
-        blocked = {clipped(e.name, 60): e.obstacle for e in shown if e.obstacle}
-        return notes + [f"{name} cannot be replayed: {why}." for name, why in blocked.items()]
+            notes.append(f"The step took {self.overhead:.0%} longer under the profiler.")
+        blocked = grouped((entry for entry in shown if entry.obstacle), lambda e: e.obstacle)
+        for obstacle, entries in blocked.items():
+            listed = ", ".join(dict.fromkeys(clipped(entry.name, 56) for entry in entries))
+            notes.append(f"Cannot be replayed, since {obstacle}: {listed}.")
+        return notes
