@@ -51,10 +51,6 @@ def is_composite(operator: Any, device: str) -> bool:
     )
 
 
-def is_profiling() -> bool:
-    return bool(find("torch.autograd:_profiler_enabled")())
-
-
 @contextmanager
 def hooking_all_modules(before: Callable[..., None], after: Callable[..., None]) -> Iterator[None]:
     """`after` gets keyword arguments too. torch never forgets that, and would warn ever after."""
