@@ -8,6 +8,7 @@ from kernelstudy.base.shipped import SNAKEFILE
 
 if TYPE_CHECKING:
     from kernelstudy.api import Results, Row, Sample, load_run, run_study
+    from kernelstudy.judge.client import Judge
     from kernelstudy.live.bench import bench
     from kernelstudy.live.result import BenchResult
     from kernelstudy.oracle.tensors import Tensor
@@ -20,6 +21,7 @@ __all__ = [
     "BenchResult",
     "EvidenceError",
     "InputError",
+    "Judge",
     "KernelstudyError",
     "MissingError",
     "Profile",
@@ -35,6 +37,7 @@ __all__ = [
 _HOMES = {  # these need no pipeline
     "capture": "kernelstudy.profiling.capturing",
     "Profile": "kernelstudy.profiling.profile",
+    "Judge": "kernelstudy.judge.client",
     "Tensor": "kernelstudy.oracle.tensors",
     "bench": "kernelstudy.live.bench",
     "BenchResult": "kernelstudy.live.result",

@@ -42,7 +42,9 @@ def test_the_name_is_cudas_and_only_the_drivers_version_is_nvidia_smis(tmp_path,
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=":")
+    monkeypatch.setattr(cuda, "_identity", cuda._identity.__wrapped__)
     assert cuda.describe.__wrapped__() == ("NVIDIA A100 MIG 1g.5gb", "580.1")
+    assert cuda.DEVICE.unit() == "01010101-0101-0101-0101-010101010101"
     monkeypatch.setenv("NO_GPU", "1")
     assert cuda.describe.__wrapped__() == ("", "")
 

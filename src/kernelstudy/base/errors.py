@@ -23,6 +23,14 @@ class InputError(KernelstudyError):
     status = 2
 
 
+class CompileError(InputError):
+    """Its text shows the first error, and `output` holds all that the compiler said."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
+
+
 class MissingError(KernelstudyError):
     """The device or a required tool is missing, or the system refuses what a run needs."""
 

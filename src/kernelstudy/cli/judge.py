@@ -47,27 +47,25 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     from kernelstudy.base.errors import InputError
     from kernelstudy.base.files import write_json
-    from kernelstudy.devices.registry import DEVICES
     from kernelstudy.judge import judging
-    from kernelstudy.judge.candidates import Asked, named, snapshot_of
+    from kernelstudy.judge.candidates import Asked, constant_of, default_device, named, snapshot_of
     from kernelstudy.pipeline.protocols import adjusted
 
     if arguments.json and arguments.json.is_dir():
         raise InputError(f"--json {arguments.json}: is a folder. Name a file.")
     asked = Asked(
         arguments.problem,
-        arguments.candidates,
-        arguments.device or ("cpu" if DEVICES["cuda"].missing() else "cuda"),
+        arguments.device or default_device(),
         arguments.timeout,
-        arguments.set,
+        dict(map(constant_of, arguments.set)),
         arguments.workloads,
         arguments.dtype,
     )
-    snapshot = snapshot_of(asked, files := named(asked.candidates))
+    files = named(arguments.candidates)
     if arguments.check:
-        judgement = judging.by_checks(snapshot, files)
+        judgement = judging.by_checks(asked, files)
     else:
-        snapshot = adjusted(snapshot, arguments.quick)
+        snapshot = adjusted(snapshot_of(asked, files), arguments.quick)
         judgement = judging.by_run(snapshot, files, arguments.out, arguments.again)
     if arguments.json:
         write_json(arguments.json, judgement)

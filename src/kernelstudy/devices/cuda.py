@@ -21,8 +21,16 @@ _SETTLED_S, _WARM_UP_LIMIT_S = 0.3, 3.0
 
 
 @cache
+def _identity() -> tuple[str, str]:
+    """The name and the UUID. Another process asks, since this one may yet have to fork."""
+    said = tool_output(sys.executable, "-I", "-S", cuda_identity.__file__)
+    uuid, _, name = said.partition(" ")
+    return name, uuid
+
+
+@cache
 def describe() -> tuple[str, str]:
-    name = tool_output(sys.executable, "-I", "-S", cuda_identity.__file__)
+    name = _identity()[0]
     query = "nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"
     return name, name and tool_output(*query).partition("\n")[0]
 
@@ -124,6 +132,7 @@ DEVICE = Device(
     missing=missing,
     unshareable=unshareable,
     describe=describe,
+    unit=lambda: _identity()[1],
     start=choose_assembler,
     connect=connect,
     warm_up=warm_up,

@@ -1,6 +1,6 @@
 """Which GPU CUDA numbers 0. nvidia-smi numbers them in another order, and lists no MIG slices.
 
-Run as a script, it prints that GPU's name, for a process that must not start CUDA itself.
+Run as a script, it prints that GPU's UUID and name, for a process that must not start CUDA itself.
 """
 
 import ctypes
@@ -25,4 +25,4 @@ def identify() -> tuple[str, str]:
 
 
 if __name__ == "__main__":
-    print(identify()[0])
+    print(*reversed(identify()))

@@ -102,6 +102,7 @@ class Device:
     missing: Callable[[], str] = lambda: ""  # why it cannot be used here, with the remedy
     unshareable: Callable[[], str] = lambda: ""  # likewise, for several processes at once
     describe: Callable[[], tuple[str, str]] = lambda: ("", "")  # its GPU and driver
+    unit: Callable[[], str] = lambda: ""  # which one it is, where a machine can have several
     start: Callable[[], None] = lambda: None  # in every process, before any variant loads
     connect: Callable[[], None] = lambda: None  # likewise, but only once it will fork no more
     warm_up: Callable[[], None] = lambda: None

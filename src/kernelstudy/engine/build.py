@@ -2,7 +2,7 @@
 
 import importlib.util
 
-from kernelstudy.base.errors import KernelstudyError
+from kernelstudy.base.errors import CompileError, KernelstudyError
 from kernelstudy.engine.scenarios.runner import compile_for_layouts
 from kernelstudy.engine.trial import Trial
 from kernelstudy.model.records import BUILD, Build, Fault, Outcome
@@ -30,7 +30,10 @@ def build(trial: Trial, outcome: Outcome) -> None:
         except Exception as error:
             if not _fails_alone(trial, task, error):
                 raise
-            outcome.fault = Fault(BUILD, str(error)[:_MESSAGE_CHARACTERS])
+            output = error.output if isinstance(error, CompileError) else ""
+            if task.variant.is_setting:  # a sweep may have hundreds of them
+                output = ""
+            outcome.fault = Fault(BUILD, str(error)[:_MESSAGE_CHARACTERS], output=output)
 
 
 def _fails_alone(trial: Trial, task: Task, error: Exception) -> bool:

@@ -1,13 +1,14 @@
 """One case in a worker: its variants, and the blame for whatever goes wrong while one runs."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from kernelstudy import problems
 from kernelstudy.base.errors import KernelstudyError
+from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.base.scrub import scrub_params
 from kernelstudy.devices.definition import Buffers, Device, Placement
 from kernelstudy.devices.registry import DEVICES, release_free_memory
@@ -70,6 +71,7 @@ class Worker:
     processes: Mapping[tuple[str, bool], VariantProcess]
     core: int  # of all timed calls
     live: Live | None = None  # or else all is loaded from the workspace
+    load: Callable[[Kind, Task, Build], Bind] = lambda kind, task, made: kind.load(task, made)
 
 
 @dataclass
@@ -170,8 +172,9 @@ class Trial:
         return self.device.buffers(problem or self.problem, placement)
 
     def timed_buffers(self, seed: str = "") -> Buffers:
+        """A variant's process learns the placement, so that holds only a hash of the seed."""
         cold = self.protocol.cache == "cold" and not self.request.stand_in
-        buffers = self.buffers(Placement(seed, rotate=cold))
+        buffers = self.buffers(Placement(seed and bytes_hash(seed.encode()), rotate=cold))
         for which_set in range(1, buffers.sets if buffers.device == "cpu" else 0):
             for index in range(len(self.problem.inputs)):
                 period = self.inputs.period(f"set/{which_set}", index)
@@ -185,7 +188,7 @@ class Trial:
     def load(self, outcome: Outcome) -> Bind | None:
         task, kind = self.task(outcome), self.kind(outcome)
         with self.attend(outcome, doing="loading", slow=True):
-            bind = kind.load(task, outcome.build or Build())
+            bind = self.worker.load(kind, task, outcome.build or Build())
             self.turns(outcome).forget_pools()
             outcome.params, outcome.threads = scrub_params(task.variant.params), task.threads
             outcome.own_process = kind.own_process

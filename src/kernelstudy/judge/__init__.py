@@ -1,1 +1,1 @@
-"""`judge`: write a study of some candidates for a problem, run it, and give each a verdict."""
+"""Give each candidate for a problem a verdict: as a study, or through a warm `Judge`."""

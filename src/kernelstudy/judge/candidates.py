@@ -4,30 +4,35 @@ import ast
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from kernelstudy.base.errors import InputError
+from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.keys import MAX_VARIANTS
-from kernelstudy.model.study import TWIN
+from kernelstudy.model.study import TWIN, Variant
 from kernelstudy.study.freezing.snapshot import Snapshot, take_snapshot
+from kernelstudy.study.parsing.operators import Operators
+from kernelstudy.study.parsing.variants import read_variant
+from kernelstudy.study.parsing.yaml_nodes import compose
 
-REFERENCE = "reference"
-BASELINES = {REFERENCE: "torch", "inductor": "inductor"}
+REFERENCE, INDUCTOR = "reference", "inductor"
+BASELINES = {REFERENCE: "torch", INDUCTOR: "inductor"}
+THREADS = 1  # of every variant, as in any study that names none
 _KINDS = {".py": "python", ".json": "solution", ".cu": "cuda", ".cpp": "cpp", ".cc": "cpp"}
-_STUDY = "the study"  # as messages name it, since it is no file
+STUDY = "the study"  # as messages name it, since it is no file
 _NAME_CHARACTERS = 56
 
 
 @dataclass(frozen=True)
 class Asked:
     problem: Path
-    candidates: Sequence[str]
     device: str
     timeout_s: float
-    constants: Sequence[str] = ()  # as NAME=VALUE
+    constants: Mapping[str, Any]
     workloads: Path | None = None
     dtype: str | None = None
 
@@ -46,29 +51,61 @@ def named(candidates: Sequence[str]) -> dict[str, str]:
 
 def snapshot_of(asked: Asked, files: Mapping[str, str]) -> Snapshot:
     """`files` holds the candidates by name."""
-    if asked.problem.suffix not in (".py", ".json"):
-        raise InputError(
-            f"{asked.problem}: expected a KernelBench problem.py, or a definition.json."
-        )
-    function = "run" if asked.problem.suffix == ".json" else "ModelNew"
-    variants = {name: _variant(candidate, function) for name, candidate in files.items()}
+    _require_a_problem(asked)
+    variants = {name: _variant(asked, candidate) for name, candidate in files.items()}
     given = {
         "name": _unused(f"judge-{asked.problem.stem}", ()),
         "question": f"Are these candidates for {asked.problem.name} right, and faster?",
         "device": asked.device,
         "ops": [os.path.relpath(asked.problem)],
-        "set": dict(map(_constant, asked.constants)),
+        "set": dict(asked.constants),
         "workloads": asked.workloads and os.path.relpath(asked.workloads),
         "dtypes": asked.dtype and [asked.dtype],
         "variants": variants | {name: {"baseline": peer} for name, peer in BASELINES.items()},
-        "compare": [f"{name}/{peer}" for name in files for peer in BASELINES],
+        "compare": [f"{name}/{peer}" for name in files for peer in BASELINES]
+        or [f"{INDUCTOR}/{REFERENCE}"],
         "protocol": {"keep_going": True, "timeout_s": asked.timeout_s},
     }
     lines = (f"{key}: {_json(value)}\n" for key, value in given.items() if value)
+    with _in_flags():
+        return take_snapshot(Path(STUDY), "".join(lines))
+
+
+def variant_of(asked: Asked, name: str, candidate: str, ops: Operators) -> Variant:
+    """One more candidate for that study."""
+    with _in_flags():
+        root = compose(Path(STUDY), _json({name: _variant(asked, candidate)}))
+        ((key, entry),) = root.pairs("a candidate")
+        return read_variant(key, entry, ops, asked.device)
+
+
+def require_candidates(asked: Asked, files: Mapping[str, str]) -> None:
+    """Refuse a mistyped one before any work is done."""
+    _require_a_problem(asked)
+    for candidate in files.values():
+        _variant(asked, candidate)
+        if not Path(file := _split(candidate)[0]).is_file():
+            raise InputError(f"no such file: {file}.")
+
+
+def _require_a_problem(asked: Asked) -> None:
+    if asked.problem.suffix not in (".py", ".json"):
+        raise InputError(
+            f"{asked.problem}: expected a KernelBench problem.py, or a definition.json."
+        )
+
+
+def default_device() -> str:
+    return "cpu" if DEVICES["cuda"].missing() else "cuda"
+
+
+@contextmanager
+def _in_flags() -> Iterator[None]:
+    """The user wrote flags, and no lines of a study."""
     try:
-        return take_snapshot(Path(_STUDY), "".join(lines))
-    except InputError as error:  # the user wrote flags, and no lines
-        message = re.sub(rf"{_STUDY}:\d+: | Paths are relative to the study file\.", "", str(error))
+        yield
+    except InputError as error:
+        message = re.sub(rf"{STUDY}:\d+: | Paths are relative to the study file\.", "", str(error))
         raise InputError(re.sub(r"`(set|workloads)`", r"--\1", message)) from None
 
 
@@ -81,7 +118,8 @@ def _split(candidate: str) -> tuple[str, str]:
     return (file, symbol) if file and symbol.isidentifier() else (candidate, "")
 
 
-def _variant(candidate: str, function: str) -> dict[str, str]:
+def _variant(asked: Asked, candidate: str) -> dict[str, str]:
+    function = "run" if asked.problem.suffix == ".json" else "ModelNew"
     file, symbol = _split(candidate)
     kind, place = _KINDS.get(Path(file).suffix), os.path.relpath(file)
     if kind == "solution":
@@ -100,7 +138,7 @@ def _unused(wanted: str, taken: Sequence[str]) -> str:
     return next(name for name in choices if name.lower() not in map(str.lower, taken))
 
 
-def _constant(text: str) -> tuple[str, Any]:
+def constant_of(text: str) -> tuple[str, Any]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not (name and equals and value):
         raise InputError(f"--set {text}: write NAME=VALUE, such as --set batch_size=16.")

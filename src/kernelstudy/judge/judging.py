@@ -1,24 +1,24 @@
 """Take the study that `judge` wrote to a verdict for each candidate."""
 
-import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 from kernelstudy.base.errors import EvidenceError, MissingError
 from kernelstudy.judge import verdicts
+from kernelstudy.judge.candidates import Asked, require_candidates
+from kernelstudy.judge.connection import Server
+from kernelstudy.judge.messages import Answer, Question, joined
 from kernelstudy.judge.verdicts import Judgement
 from kernelstudy.method.summary import Summary
-from kernelstudy.pipeline.prepare import prepare
-from kernelstudy.pipeline.rules.check import checked_cases, stood_in
 from kernelstudy.pipeline.rules.study import show_results, shown
 from kernelstudy.pipeline.running import run_snapshot
-from kernelstudy.pipeline.snakemake.launch import launch
 from kernelstudy.pipeline.terminal.notices import notices
 from kernelstudy.report import cautions
 from kernelstudy.report.command_output import (
     all_cautions,
+    print_checks,
     print_remarks,
 )
 from kernelstudy.report.formats.plain_text import print_lines, print_wrapped, table_lines
@@ -45,25 +45,23 @@ def _print_verdicts(files: Mapping[str, str], run: Run, summary: Summary) -> Non
     print_lines("", *table_lines(table), "Below 1 is faster. In brackets: the 95% interval.", "")
 
 
-def by_checks(snapshot: Snapshot, files: Mapping[str, str]) -> Judgement:
-    with ExitStack() as held:
-        out = held.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        prepared = prepare(snapshot, Path(out), held, check=True)
-        job = prepared.job
-        try:
-            launch(prepared, "check")
-        except EvidenceError:  # a candidate's failure is a result here
-            if not all(job.checked(shard).exists() for shard in range(len(job.study.shards))):
-                raise
-        cases, study = checked_cases(job), job.study
-        notes = list(cautions.doubts({case.case: case for case in cases}))
-        if stood_in(job, cases):
-            notes.append(f"No {study.device} device was found, so the checks ran on the CPU.")
-    candidates = verdicts.checked(files, cases)
-    for note in notes:
-        print_wrapped(f"note: {note}")
+def by_checks(asked: Asked, files: Mapping[str, str]) -> Judgement:
+    require_candidates(asked, files)
+    server, answers = Server(asked, Path.cwd(), quick=False), list[Answer]()
+    with closing(server):
+        for name, file in files.items():
+            answers.append(server.answer(Question(name, file, file, Path.cwd(), check=True)))
+            print_wrapped(f"Checked {name}: {answers[-1].result.verdict}")
+    ready, candidates = server.ready, [answer.result for answer in answers]
+    cases = joined(ready.reference, *(answer.pilots for answer in answers))
+    print_lines("")
+    print_checks(cases)
+    notes = list(cautions.doubts({case.case: case for case in cases}))
+    if ready.stands_in:
+        notes.append(f"No {ready.device} device was found, so the checks ran on the CPU.")
+        print_wrapped(f"note: {notes[-1]}")
     print_lines("", *table_lines(verdicts.verdict_table(candidates, None)))
-    return Judgement(study.cases[0].op, study.device, candidates, notes)
+    return Judgement(ready.problem, ready.device, candidates, notes)
 
 
 def require_all_right(judged: Judgement) -> None:

@@ -1,17 +1,24 @@
 """What `judge` says of each candidate. docs/judge.md describes these classes as JSON."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
 
-from kernelstudy.judge.candidates import REFERENCE
+from kernelstudy.judge.candidates import BASELINES, REFERENCE
 from kernelstudy.method.ratios import Verdict
-from kernelstudy.model.records import TIMED, UNEARNED, CaseRecord, Fault
+from kernelstudy.method.summary import CaseSummary, Comparison
+from kernelstudy.model.records import BUILD, TIMED, UNEARNED, Fault, Kernel, Outcome
 from kernelstudy.report.document import Table, names, prose, table
 from kernelstudy.report.reference_errors import is_excused
 from kernelstudy.report.results import CaseComparison, Results
 from kernelstudy.report.wording import interval_text, ratio_text, significant
+from kernelstudy.store.run import History
 
+Standing: TypeAlias = Literal[
+    "right", "wrong", "invalid", "failed", "not built", "skipped", "incomplete", "cannot tell"
+]
+_UNDECIDED = ("skipped", "incomplete", "cannot tell")
 _WRONG = ("wrong", "differs", "guard", "input")
 _EXCUSED = "The problem's own reference misses the bound about as far, so the check is in doubt"
 
@@ -25,6 +32,11 @@ class Failure:
     tensor: str
     index: tuple[int, ...] | None
     reproduction: str  # lines of torch
+    scenario: str
+    got: str  # the values are text, since JSON has no NaN
+    expected: str
+    bound: str
+    output: str  # all that a compiler said
 
 
 @dataclass(frozen=True)
@@ -36,6 +48,7 @@ class Ratio:
     ci_high: float | None
     verdict: Verdict
     note: str
+    time_us: float | None  # the baseline's
 
 
 @dataclass(frozen=True)
@@ -49,14 +62,14 @@ class Timed:
 class Candidate:
     name: str
     file: str
-    verdict: Literal[
-        "right", "wrong", "invalid", "failed", "not built", "skipped", "incomplete", "cannot tell"
-    ]
+    verdict: Standing
     built: bool | None  # None where that was not tried, or cannot be told
     right: bool | None
     failures: list[Failure]
     cautions: list[str]
     cases: list[Timed]
+    own_share: float | None = None  # None where it failed first, or that cannot be seen
+    kernels: list[Kernel] = field(default_factory=list)  # on CUDA, of its longest case
 
 
 @dataclass(frozen=True)
@@ -69,53 +82,77 @@ class Judgement:
     report: str | None = None
 
 
-def checked(files: Mapping[str, str], pilots: Sequence[CaseRecord]) -> list[Candidate]:
-    """`files` has each candidate's, by its name."""
-    faults = [{o.variant: o.fault for o in pilot.outcomes if o.fault} for pilot in pilots]
-    cases = [[pilot] for pilot in pilots]
-    return [_candidate(name, file, cases, faults) for name, file in files.items()]
-
-
 def timed(files: Mapping[str, str], results: Results) -> list[Candidate]:
-    cases = [history.records for history in results.histories]
-    faults = [history.faults() for history in results.histories]
-    found = (_candidate(name, file, cases, faults) for name, file in files.items())
-    return [replace(one, cases=list(_times(one.name, results))) for one in found]
+    """`files` has each candidate's, by its name."""
+    histories, summaries = results.histories, results.summary.cases
+    return [candidate(name, file, histories, summaries) for name, file in files.items()]
 
 
-def _candidate(
-    name: str,
-    file: str,
-    cases: Sequence[Sequence[CaseRecord]],
-    faults: Sequence[Mapping[str, Fault]],
+def candidate(
+    name: str, file: str, histories: Sequence[History], summaries: Sequence[CaseSummary]
 ) -> Candidate:
-    """Each of `cases` is a pilot, and then its rounds."""
-    own = [(pilot, outcome) for pilot, *_ in cases if (outcome := pilot.outcome(name))]
-    met = [(c, found[name]) for c, found in zip(cases, faults, strict=True) if name in found]
-    failures = [
-        Failure(case[0].case, f.cause, _text(f), f.input_class, f.tensor, f.index, f.reproduction)
-        for case, f in met
-    ]
-    blamed = [fault for case, fault in met if not is_excused(name, fault, REFERENCE, case)]
+    """Without `summaries`, it was only checked."""
+    own = [outcome for history in histories if (outcome := history.pilot.outcome(name))]
+    met = [(history, fault) for history in histories if (fault := history.faults().get(name))]
+    blamed = [f for history, f in met if not is_excused(name, f, REFERENCE, history.records)]
     notes = [_EXCUSED] if len(blamed) < len(met) else []
-    notes += [f"skipped: {o.skipped}" for _, o in own if o.skipped]
-    notes += [_text(finding) for _, outcome in own for finding in outcome.findings]
-    found = Candidate(name, file, "right", True, True, failures, list(dict.fromkeys(notes)), [])
-    ran = [pilot for pilot, outcome in own if not outcome.skipped]
+    notes += [f"skipped: {outcome.skipped}" for outcome in own if outcome.skipped]
+    notes += [_text(finding) for outcome in own for finding in outcome.findings]
+    verdict = _verdict(own, blamed)
+    if verdict == "right" and (met or any(history.pilot.cannot_tell for history in histories)):
+        verdict = "cannot tell"
+    profiled = [outcome for outcome in own if outcome.times_us]
+    return Candidate(
+        name,
+        file,
+        verdict,
+        built=None if verdict == "skipped" else verdict != "not built",
+        right=None if verdict in _UNDECIDED else verdict == "right",
+        failures=[_failure(history.case.id, fault) for history, fault in met],
+        cautions=list(dict.fromkeys(notes)),
+        cases=[_timed(name, summary, verdict) for summary in summaries],
+        own_share=_own_share(profiled),
+        kernels=max(profiled, key=lambda o: o.times_us[-1]).kernels if profiled else [],
+    )
+
+
+def lost(name: str, file: str, cases: Sequence[str], fault: Fault, check: bool) -> Candidate:
+    """Of one that took the judge's process with it, and so left no record."""
+    against = dict.fromkeys(BASELINES, Ratio(None, None, None, "failed", fault.message, None))
+    times = [] if check else [Timed(case, None, against) for case in cases]
+    return Candidate(name, file, "failed", None, False, [_failure(cases[0], fault)], [], times)
+
+
+def _verdict(own: Sequence[Outcome], blamed: Sequence[Fault]) -> Standing:
+    """`own` has its outcome in each pilot."""
     causes = {fault.cause for fault in blamed}
-    if causes & {*UNEARNED} and not causes & {*_WRONG}:
-        return replace(found, verdict="invalid", right=False)
-    if any(outcome.fault and not outcome.build for _, outcome in own):
-        return replace(found, verdict="not built", built=False, right=False)
-    if blamed:
-        return replace(found, verdict="wrong" if causes & {*_WRONG} else "failed", right=False)
-    if not ran:
-        return replace(found, verdict="skipped", built=None, right=None)
-    if len(ran) < len(cases):
-        return replace(found, verdict="incomplete", right=None)
-    if failures or any(pilot.cannot_tell for pilot in ran):
-        return replace(found, verdict="cannot tell", right=None)
-    return found
+    if causes.intersection(UNEARNED) and causes.isdisjoint(_WRONG):
+        return "invalid"
+    if BUILD in causes or any(outcome.fault and not outcome.build for outcome in own):
+        return "not built"
+    if causes:
+        return "failed" if causes.isdisjoint(_WRONG) else "wrong"
+    skipped = [bool(outcome.skipped) for outcome in own]
+    if any(skipped):
+        return "skipped" if all(skipped) else "incomplete"
+    return "right"
+
+
+def _failure(case: str, fault: Fault) -> Failure:
+    return Failure(
+        case,
+        fault.cause,
+        _text(fault),
+        fault.input_class,
+        fault.tensor,
+        fault.index,
+        fault.reproduction,
+        scenario=fault.input_class,
+        got=fault.got,
+        expected=fault.exact,
+        bound=fault.bound,
+        output=fault.output,
+    )
 
 
 def _text(fault: Fault) -> str:
@@ -123,14 +160,21 @@ def _text(fault: Fault) -> str:
     return fault.message if plain else str(fault)
 
 
-def _times(name: str, results: Results) -> Iterator[Timed]:
-    for case, summary in results.cases:
-        ratios = {
-            row.denominator: Ratio(row.ratio, row.ci_low, row.ci_high, row.verdict, row.note)
-            for row in summary.comparisons
-            if row.numerator == name
-        }
-        yield Timed(case.id, summary.times_us.get(name), ratios)
+def _own_share(outcomes: Sequence[Outcome]) -> float | None:
+    """Of its time in all cases."""
+    known = [(o.own_share, o.times_us[-1]) for o in outcomes if o.own_share is not None]
+    return round(statistics.fmean(*zip(*known, strict=True)), 3) if known else None
+
+
+def _timed(name: str, summary: CaseSummary, verdict: Standing) -> Timed:
+    """One that has cheated in any case has a ratio in none."""
+    times_us, against = summary.times_us, dict[str, Ratio]()
+    for row in (row for row in summary.comparisons if row.numerator == name):
+        if verdict == "invalid":
+            row = Comparison(name, row.denominator, "failed", row.note)
+        figures = row.ratio, row.ci_low, row.ci_high, row.verdict, row.note
+        against[row.denominator] = Ratio(*figures, times_us.get(row.denominator))
+    return Timed(summary.case, None if verdict == "invalid" else times_us.get(name), against)
 
 
 def verdict_table(candidates: Sequence[Candidate], results: Results | None) -> Table:
@@ -140,7 +184,7 @@ def verdict_table(candidates: Sequence[Candidate], results: Results | None) -> T
             candidate.name,
             candidate.verdict
             + (", with a caution" if candidate.right and candidate.cautions else ""),
-            *(_standing(results, candidate.name, peer) for peer in peers if results),
+            *(_standing(results, candidate, peer) for peer in peers if results),
         ]
         for candidate in candidates
     ]
@@ -148,8 +192,11 @@ def verdict_table(candidates: Sequence[Candidate], results: Results | None) -> T
     return table("", columns, rows)[0]
 
 
-def _standing(results: Results, name: str, peer: str) -> str:
-    rows = [row for row in results.rows if row.pair == f"{name}/{peer}" and row.comparison.ratio]
+def _standing(results: Results, one: Candidate, peer: str) -> str:
+    if one.verdict == "invalid":
+        return "-"
+    pair = f"{one.name}/{peer}"
+    rows = [row for row in results.rows if row.pair == pair and row.comparison.ratio]
     if rows and (cases := len(results.cases)) > 1:
         ends = dict.fromkeys(significant(pick(map(_ratio, rows))) for pick in (min, max))
         return f"{' to '.join(ends)} in {len(rows)} of {cases} cases"

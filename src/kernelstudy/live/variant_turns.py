@@ -20,10 +20,9 @@ from kernelstudy.live.weights import copies_of, replaced
 from kernelstudy.model.dtypes import Array, is_float
 from kernelstudy.model.problem import Operand
 from kernelstudy.model.records import Fault, Kernel
-from kernelstudy.variants.calls.bursts import Burst, LastCall
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.uses import Use
-from kernelstudy.variants.sampler import Misbehaviour, Sampler
+from kernelstudy.variants.sampler import Misbehaviour, Probe, Sampler, T
 
 _MOVED_BYTES = 1 << 20
 
@@ -181,13 +180,13 @@ class _GuestSampler:
             self._sampler.discard()
         self._calls.forget()
 
-    def burst(self, burst: Burst) -> LastCall | None:
+    def probe(self, probe: Probe[T]) -> T | None:
         """None if its state would have to be put back in between."""
         if self._guest.callee.is_stateful or self._guest.callee.changes:
             return None
         with self._turn():
             self._begin()
-            return self._sampler.burst(burst)
+            return self._sampler.probe(probe)
 
     def result(self, index: int, span: range) -> Array:
         if self._calls.has_results:

@@ -69,6 +69,7 @@ class Fault:
     tolerance: tuple[float, float] | None = None  # an rtol and an atol that they would meet
     count: tuple[int, int] | None = None  # of wrong elements, and of those that were checked
     signal: int = 0  # that ended the process, in a crash
+    output: str = ""  # all that a compiler said
     reproduction: str = ""  # lines of torch that show it
 
     def __str__(self) -> str:
@@ -194,6 +195,7 @@ class Outcome:
     first_call_us: float = 0.0  # in a round at `e2e`, with a baseline's compiling
     peak_bytes: int | None = None  # in a pilot: the most that a call holds beyond its inputs
     kernels: list[Kernel] = field(default_factory=list)  # in a pilot on CUDA, the longest first
+    own_share: float | None = None  # in a pilot: of its time, that in kernels which it defines
     # In the pilot of a definition: the largest absolute and relative error, which a trace states.
     distances: tuple[float, float] | None = None
     setting: str = ""  # of a swept variant: the winner of its selection

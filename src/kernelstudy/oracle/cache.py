@@ -26,20 +26,46 @@ def folder() -> Path:
     return Path(home, "kernelstudy", "oracles")
 
 
+_held: dict[str, list[Measured]] | None = None
+
+
+def hold_in_memory() -> None:
+    """From now on, in place of the disk: for a process whose inputs no other will ever have."""
+    global _held
+    _held = {}
+
+
 def cached(content: object, device: str, measure: Callable[[], list[Measured]]) -> list[Measured]:
     """`content` is plain data. A cache that cannot be read or written only costs time."""
+    if _held is not None:
+        return _from_memory(_held, document_hash(content), measure)
     file = folder() / f"{document_hash([content, _code_hash()])}.npz"
     with suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
         return _read(file, device)
     start = time.monotonic()
     found = measure()
-    size_bytes = sum(x.exact.nbytes + x.bound.nbytes for x in found)
+    size_bytes = _size_bytes(found)
     is_dear = time.monotonic() - start > max(_LEAST_S, size_bytes / _READ_BYTES_PER_S)
     if is_dear and size_bytes <= _LARGEST_SHARE * MOST_BYTES:
         with suppress(OSError):
             _make_room(size_bytes)
             _write(file, found)
     return found
+
+
+def _from_memory(
+    held: dict[str, list[Measured]], key: str, measure: Callable[[], list[Measured]]
+) -> list[Measured]:
+    """Entries are asked for in a cycle, so dropping old ones for new would keep none in time."""
+    if not (found := held.get(key)):
+        found = measure()
+        if sum(map(_size_bytes, (found, *held.values()))) <= MOST_BYTES:
+            held[key] = found
+    return found
+
+
+def _size_bytes(found: list[Measured]) -> int:
+    return sum(x.exact.nbytes + x.bound.nbytes for x in found)
 
 
 def _read(file: Path, device: str) -> list[Measured]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.files import FORMAT, write_json
 from kernelstudy.base.hashing import file_hash
-from kernelstudy.base.locks import holding, machine_lock
+from kernelstudy.devices.locks import holding_device
 from kernelstudy.devices.machine import describe_machine
 from kernelstudy.engine.processes.supervisor import Supervisor
 from kernelstudy.engine.steps import Engine, Step
@@ -38,9 +38,9 @@ class Untimed:
 
 
 @contextmanager
-def machine_held(alone: bool) -> Iterator[int]:
+def machine_held(device: str, alone: bool) -> Iterator[int]:
     waiting = partial(say, "Waiting for another study on this machine.")
-    with holding(machine_lock(), shared=not alone, on_wait=waiting) as lock:
+    with holding_device(device, alone, on_wait=waiting) as lock:
         if owners.abandoned():
             raise KeyboardInterrupt
         yield lock
@@ -52,7 +52,7 @@ class Recorder:
     def __init__(self, job: Job, phase: Phase) -> None:
         self._job, self._phase, self._reported = job, phase, phase in ("pilot", "reported")
         self._supervisor = Supervisor(job.log(phase), abandoned=owners.abandoned)
-        with machine_held(alone=False):
+        with machine_held("cpu", alone=False):
             self._supervisor.use_the_preloader()
         self._engine = Engine(
             job.study if self._reported else selection_study(job.study),
@@ -64,7 +64,7 @@ class Recorder:
 
     def untimed(self, cases: list[CaseRecord], progress: Progress, file: Path) -> None:
         if not file.exists():
-            with machine_held(alone=False) as lock:
+            with machine_held(self._job.study.device, alone=False) as lock:
                 write_json(file, Untimed(FORMAT, self._step(cases, 0, progress, lock).cases))
 
     def timed(
@@ -80,7 +80,7 @@ class Recorder:
         file = job.run.path / record_name(self._phase, shard, round)
         if file.exists():
             return
-        with machine_held(alone=True) as lock:
+        with machine_held(job.study.device, alone=True) as lock:
             started, start, meter = now(), time.monotonic(), ConditionsMeter(self._supervisor.cpu_s)
             step = self._step(cases, round, progress, lock)
             seconds, conditions = float(f"{time.monotonic() - start:.3f}"), meter.finish()

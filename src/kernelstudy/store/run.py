@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from kernelstudy.base.files import FORMAT
 from kernelstudy.method.ratios import timings_of
-from kernelstudy.method.summary import Observed, Summary, summarize_case
+from kernelstudy.method.summary import CaseSummary, Observed, Summary, summarize_case
 from kernelstudy.model.provenance import Provenance
 from kernelstudy.model.records import REPEATS, CaseRecord, Fault, Phase, Record
 from kernelstudy.model.study import TWIN, Case, Study
@@ -100,9 +100,12 @@ def read_run(folder: RunFolder) -> Run:
 
 
 def summarize(run: Run) -> Summary:
-    samples = run.plan.protocol.samples
-    cases = (summarize_case(run.plan, h.case.id, _observed(h, samples)) for h in run.histories())
+    cases = (summarize_history(run.plan, history) for history in run.histories())
     return Summary(FORMAT, run.provenance.run, tuple(cases))
+
+
+def summarize_history(plan: Study, history: History) -> CaseSummary:
+    return summarize_case(plan, history.case.id, _observed(history, plan.protocol.samples))
 
 
 def _observed(history: History, samples: int) -> Observed:

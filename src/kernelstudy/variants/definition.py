@@ -27,6 +27,7 @@ class Workspace:
     sources: Path  # to which the files of variants and operators are relative
     builds: Path  # for binaries and the like, which are no evidence
     evidence: Path  # gets generated code and whole outputs
+    gpu_lock: Path | None = None  # for builds that hold no lock against another's timing
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Task:
     @property
     def gpu_lock(self) -> Path:
         """Held by a build while it keeps the GPU busy, so that another can tune undisturbed."""
-        return machine_lock().with_suffix(".gpu")
+        return self.workspace.gpu_lock or machine_lock().with_suffix(".gpu")
 
     @property
     def entry_point(self) -> tuple[str, str]:

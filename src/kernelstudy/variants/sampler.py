@@ -1,19 +1,31 @@
 """What the engine asks of a loaded variant, and the ways in which that can go wrong."""
 
 import errno
+import subprocess
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol, TypeAlias, TypeVar
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array
-from kernelstudy.model.records import Fault, Kernel
-from kernelstudy.variants.calls.bursts import Burst, LastCall
+from kernelstudy.model.problem import Read
+from kernelstudy.model.records import BUILD, Fault, Kernel
 from kernelstudy.variants.calls.uses import Use
 
+Found = TypeVar("Found", covariant=True)
+T = TypeVar("T")
 _MESSAGE_CHARACTERS = 400
+
+
+class Probe(Protocol[Found]):
+    """Calls that cannot wait for the engine, or that are watched from inside their process."""
+
+    def run(
+        self, buffers: Buffers, call: Callable[[], object], read: Read, changed: Sequence[int]
+    ) -> Found:
+        """`call` uses the first set of inputs, and overwrites `changed`. `read` has results."""
 
 
 class Sampler(Protocol):
@@ -30,8 +42,8 @@ class Sampler(Protocol):
         A Python function is called as `use` says, if that is given.
         """
 
-    def burst(self, burst: Burst) -> LastCall | None:
-        """Make its calls, if they can be made from Python. They count as the last call."""
+    def probe(self, probe: Probe[T]) -> T | None:
+        """Let it make calls in the variant's own process. None if those cannot come from Python."""
 
     def result(self, index: int, span: range) -> Array:
         """A copy of flat elements of one of the problem's results, as the last call left it.
@@ -101,7 +113,18 @@ def raised_of(error: BaseException) -> Raised:
         traceback.print_exception(error)  # into the log
     text = " ".join(str(error).split())[:_MESSAGE_CHARACTERS]
     fault = Fault("error", f"raised {type(error).__name__}{_place(error)}: {text}")
+    if is_compilers(error):  # of code that is compiled only when it is called
+        fault = replace(fault, cause=BUILD, output=str(error))
     return Raised(fault, str(error), declined, refused)
+
+
+def is_compilers(error: BaseException) -> bool:
+    """Whether it says that a torch extension or a Triton kernel did not compile."""
+    if type(error).__module__.startswith("triton.compiler"):
+        return True
+    files = (frame.filename for frame in traceback.extract_tb(error.__traceback__))
+    in_torch = any(file.endswith("utils/cpp_extension.py") for file in files)
+    return in_torch and isinstance(error.__cause__, subprocess.CalledProcessError)
 
 
 def declines(error: BaseException) -> bool:

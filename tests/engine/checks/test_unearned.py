@@ -99,8 +99,8 @@ def test_a_result_that_changes_after_the_return_is_late(monkeypatch):
         self._last[-1] += 1
         return last
 
-    plain = CallSampler.burst
-    monkeypatch.setattr(CallSampler, "burst", burst)
+    plain = CallSampler.probe
+    monkeypatch.setattr(CallSampler, "probe", burst)
     result = bench({"new": np.negative, "old": np.negative}, RNG.standard_normal(100))
     assert result.failures and all("after it had returned" in text for text in result.failures)
 

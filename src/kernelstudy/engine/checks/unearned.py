@@ -125,7 +125,7 @@ class _Subject:
         watched = [altered_inputs.window(result.size, turn) for result in trial.problem.results]
         burst = Burst(min(outcome.calls, _MOST_BURST_CALLS), patches, watched)
         with trial.attend(outcome, slow=True, timed=True):
-            last = tolerating(self.sampler.burst, burst)
+            last = tolerating(self.sampler.probe, burst)
         if not last:
             raise _Ended
         with trial.attend(outcome):  # its threads have come to rest in between

@@ -29,6 +29,9 @@ class ActivityBoard:
     def clear(self) -> None:
         self._memory[:] = bytes(SIZE_BYTES)
 
+    def close(self) -> None:
+        self._memory.close()
+
     def read(self) -> Activity:
         deadline, pid, *texts = _LAYOUT.unpack_from(self._memory)
         return Activity(deadline, pid, *(text.decode(errors="replace") for text in texts))

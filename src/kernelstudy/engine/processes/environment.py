@@ -33,12 +33,12 @@ def most_threads(study: Study) -> int:
     return max(variant.threads or max(counts) for variant in study.variants)
 
 
-def settings(study: Study) -> dict[str, str]:
+def _settings(threads: int) -> dict[str, str]:
     pools = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
     return {
-        **dict.fromkeys(pools, str(most_threads(study))),
+        **dict.fromkeys(pools, str(threads)),
         # Unbound, a worker may wake on its caller's core, and wait there for a millisecond.
-        "OMP_PROC_BIND": str(most_threads(study) > 1).lower(),
+        "OMP_PROC_BIND": str(threads > 1).lower(),
         # A pool stays awake from one call to the next, and sleeps soon after the last.
         "GOMP_SPINCOUNT": "20000",
         "KMP_BLOCKTIME": "1",
@@ -56,10 +56,14 @@ def recorded(study: Study, environment: Mapping[str, str]) -> dict[str, str]:
         for name, value in sorted(_with_shareable_memory(environment).items())
         if name.startswith(_ALLOCATOR)
     }
-    return settings(study) | chosen
+    return _settings(most_threads(study)) | chosen
 
 
 def worker_environment(study: Study, environment: Mapping[str, str]) -> dict[str, str]:
+    return environment_for(most_threads(study), environment)
+
+
+def environment_for(threads: int, environment: Mapping[str, str]) -> dict[str, str]:
     kept = {
         name: value
         for name, value in _with_shareable_memory(environment).items()
@@ -67,7 +71,7 @@ def worker_environment(study: Study, environment: Mapping[str, str]) -> dict[str
     }
     # Inductor would otherwise move Triton's cache on being imported, away from what was built.
     kept.setdefault("TRITON_CACHE_DIR", str(Path.home() / ".triton" / "cache"))
-    return kept | settings(study)
+    return kept | _settings(threads)
 
 
 def _with_shareable_memory(environment: Mapping[str, str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ import select
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -22,8 +22,10 @@ from kernelstudy.engine.processes import activity_board
 from kernelstudy.engine.processes.preloader_client import forked_server
 from kernelstudy.engine.processes.server_client import POLL_S, Server, fresh_server
 from kernelstudy.engine.processes.variant_processes import times_the_allocator
-from kernelstudy.model.records import CaseRecord, Fault
+from kernelstudy.model.records import TIMED, CaseRecord, Fault
 
+_CHECKED = "being checked"
+_OUTPUT_CHARACTERS = 1 << 20
 _MEMORY_SHARE = 0.8  # of what is free when a worker starts
 
 
@@ -96,9 +98,8 @@ class Supervisor:
     def _watch(
         self, server: Server, replies: int, board: activity_board.ActivityBoard, cases: int
     ) -> Iterator[Reply]:
-        memory_limit = min(psutil.virtual_memory().available, usable_memory_bytes()) * _MEMORY_SHARE
-        unread, cause, what, ended_by = b"", "crash", "", 0
-        while not what:
+        limit_bytes, unread, fault = memory_limit_bytes(), b"", None
+        while not fault:
             if select.select([replies], [], [], POLL_S)[0] and (chunk := os.read(replies, 1 << 20)):
                 *lines, unread = (unread + chunk).split(b"\n")
                 for line in lines:
@@ -109,25 +110,34 @@ class Supervisor:
             elif self.abandoned():
                 raise KeyboardInterrupt
             elif (status := server.status()) is not None:
-                what, ended_by = ending(status), max(0, -status)
-            elif 0 < board.read().deadline < time.monotonic():
-                cause, what = "hang", "was stopped at its time limit (protocol: timeout_s)"
-            elif (
-                max(map(_resident_bytes, {server.worker, board.read().pid or server.worker}))
-                > memory_limit
-            ):
-                cause, what = (
-                    "memory",
-                    f"was stopped for taking over {memory_limit / 2**30:.1f} GiB",
-                )
-        now = board.read()
+                fault = _fault(now := board.read(), "crash", ending(status), max(0, -status))
+            else:
+                now = board.read()
+                fault = overrun(now, {server.worker, now.pid or server.worker}, limit_bytes)
         if not now.variant and server.status() == -signal.SIGKILL:
             raise Killed(f"a worker was killed while no variant was running. See {self.log}.")
-        if not now.variant and cause != "memory":
+        if not now.variant and fault.cause != "memory":
+            what = fault.message.removesuffix(f" while {_CHECKED}")
             raise EvidenceError(f"a worker {what} while no variant was running. See {self.log}.")
-        message = f"{what} while {now.doing or 'being checked'}"
-        fault = Fault(cause, message, now.input_class or "timed", signal=ended_by)
         yield Reply(variant=now.variant, fault=fault)
+
+
+def memory_limit_bytes() -> float:
+    return float(min(psutil.virtual_memory().available, usable_memory_bytes()) * _MEMORY_SHARE)
+
+
+def overrun(now: activity_board.Activity, pids: Iterable[int], limit_bytes: float) -> Fault | None:
+    """Why those processes must be stopped, if they must."""
+    if 0 < now.deadline < time.monotonic():
+        return _fault(now, "hang", "was stopped at its time limit (protocol: timeout_s)")
+    if max(map(_resident_bytes, pids)) > limit_bytes:
+        return _fault(now, "memory", f"was stopped for taking over {limit_bytes / 2**30:.1f} GiB")
+    return None
+
+
+def _fault(now: activity_board.Activity, cause: str, what: str, ended_by: int = 0) -> Fault:
+    message = f"{what} while {now.doing or _CHECKED}"
+    return Fault(cause, message, now.input_class or TIMED, signal=ended_by)
 
 
 def _for_one_worker(request: Request, pending: list[CaseRecord]) -> list[CaseRecord]:
@@ -157,7 +167,8 @@ def scrub_records(records: list[CaseRecord], roots: tuple[Path, ...]) -> None:
 
 
 def _scrubbed(fault: Fault, roots: tuple[Path, ...]) -> Fault:
-    return replace(fault, message=scrub(fault.message, roots))
+    output = scrub(fault.output[:_OUTPUT_CHARACTERS], roots)
+    return replace(fault, message=scrub(fault.message, roots), output=output)
 
 
 def _resident_bytes(pid: int) -> int:

@@ -17,7 +17,9 @@ def runs_apart(study: Study, case: Case, variant: Variant) -> bool:
     if case.op not in variant.source:
         return False
     kind = kind_of(variant, case.op)
-    return kind.own_process or (times_the_allocator(study, case) and not kind.times_itself)
+    is_candidate = study.protocol.keep_going and case.boundary == "e2e" and not variant.is_baseline
+    needs_one = is_candidate or times_the_allocator(study, case)
+    return kind.own_process or (needs_one and not kind.times_itself)
 
 
 def times_the_allocator(study: Study, case: Case) -> bool:
@@ -37,7 +39,7 @@ def start_processes(request: Request) -> dict[tuple[str, bool], VariantProcess]:
     """A fork shares the server's libraries, which saves seconds and hundreds of megabytes each."""
     count, forks = most_threads(request.study), request.study.protocol.fork and can_fork()
     processes: dict[tuple[str, bool], VariantProcess] = {}
-    for name, variant in dict(_wanted(request)).items():
+    for name, variant in dict(wanted_processes(request)).items():
         if forks and _can_share_libraries(variant):
             others = [process.connection for process in processes.values()]
             processes[name] = VariantProcess.forked(count, others)
@@ -49,7 +51,7 @@ def start_processes(request: Request) -> dict[tuple[str, bool], VariantProcess]:
     return processes
 
 
-def _wanted(request: Request) -> Iterator[tuple[tuple[str, bool], Variant]]:
+def wanted_processes(request: Request) -> Iterator[tuple[tuple[str, bool], Variant]]:
     study = request.study
     cases = {case.id: case for case in study.cases}
     for record in request.cases:

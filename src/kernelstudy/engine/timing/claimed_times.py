@@ -4,9 +4,8 @@ from time import perf_counter_ns
 
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.records import CLOCK, Fault, Kernel
-from kernelstudy.variants.calls.bursts import Burst, LastCall
 from kernelstudy.variants.calls.uses import Use
-from kernelstudy.variants.sampler import Misbehaviour, Sampler
+from kernelstudy.variants.sampler import Misbehaviour, Probe, Sampler, T
 
 _SLACK = 1.01  # two clocks may tick at slightly different rates
 _LOOP_US = 0.1  # to prepare each call, outside the timer
@@ -25,8 +24,8 @@ class Clocked:
     def call(self, use: Use | None = None) -> None:
         self._sampler.call(use)
 
-    def burst(self, burst: Burst) -> LastCall | None:
-        return self._sampler.burst(burst)
+    def probe(self, probe: Probe[T]) -> T | None:
+        return self._sampler.probe(probe)
 
     def result(self, index: int, span: range) -> Array:
         return self._sampler.result(index, span)

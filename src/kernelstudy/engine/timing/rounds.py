@@ -35,7 +35,7 @@ def time_case(trial: Trial) -> None:
         key = schedule.round_key(request.study, request.phase, request.round, record.case)
         _Round(trial, key).run()
     for index, outcome in enumerate(record.outcomes):
-        outcome.build, outcome.passed = Build(outcome.build.binary if outcome.build else ""), {}
+        outcome.build, outcome.passed = outcome.build and Build(outcome.build.binary), {}
         if not record.orders or index not in record.orders[0]:  # these were the pilot's
             outcome.times_us, outcome.output = [], ""
 

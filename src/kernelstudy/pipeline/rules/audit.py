@@ -11,7 +11,7 @@ from kernelstudy.store.run import read_run, summarize
 
 
 def run(job: Job) -> None:
-    with machine_held(alone=False):
+    with machine_held("cpu", alone=False):
         say("Auditing")
         audit = audit_run(job.run.path).audit
     write_json(job.work / AUDIT, audit)

@@ -9,6 +9,6 @@ from kernelstudy.pipeline.terminal.progress import say
 def run(job: Job) -> None:
     from kernelstudy.report.render import write_report
 
-    with machine_held(alone=False):
+    with machine_held("cpu", alone=False):
         say("Writing the report")
         write_report(audited(job), job.report)

@@ -8,6 +8,6 @@ from kernelstudy.store.seal import seal
 
 def run(job: Job) -> None:
     if not job.sealed:
-        with machine_held(alone=False):
+        with machine_held("cpu", alone=False):
             keep_opened(job)
             seal(job.run)

@@ -60,6 +60,14 @@ def take_snapshot(file: Path, text: str | None = None) -> Snapshot:
     return snapshot
 
 
+def frozen_variant(
+    variant: Variant, study_file: Path, protocol: Protocol, locator: Locator
+) -> tuple[Variant, dict[str, bytes], dict[str, Spare]]:
+    """One more for a snapshot, with its files and its spare ones. `locator` keeps what it finds."""
+    freezer = _Freezer(study_file, protocol, {}, set(), _locators={locator.interpreter: locator})
+    return freezer.variant(variant), freezer.files, freezer.spares
+
+
 def _require_distinct_libraries(snapshot: Snapshot) -> None:
     """Compiled variants share a process, whose loader keeps one library of each name."""
     frozen = {n: bytes_hash(data) for n, data in snapshot.files.items() if COMPILED.search(n)}

@@ -41,7 +41,7 @@ class Burst:
     def run(
         self, buffers: Buffers, call: Callable[[], object], read: Read, changed: Sequence[int]
     ) -> LastCall:
-        """`call` uses the first set of inputs, and overwrites `changed`. The last patch stays."""
+        """The last values stay in the inputs."""
         earlier = [_write_of(buffers, patch, patch.earlier) for patch in self.patches]
         last = [_write_of(buffers, patch, patch.last) for patch in self.patches]
         buffers.restore({patch.index for patch in self.patches})

@@ -17,12 +17,11 @@ from kernelstudy.devices.cpu import Guarded, HostBuffers
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.records import Kernel
-from kernelstudy.variants.calls.bursts import Burst, LastCall
 from kernelstudy.variants.calls.functions import CallSampler, Function
 from kernelstudy.variants.calls.peak_memory import resident_growth_bytes
 from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.definition import Task
-from kernelstudy.variants.sampler import Misbehaviour, Sampler, restored_calls
+from kernelstudy.variants.sampler import Misbehaviour, Probe, Sampler, T, restored_calls
 from kernelstudy.variants.toolchains.cxx import compile_text
 
 _serial = itertools.count()
@@ -130,8 +129,8 @@ class _WithScratch:
         if fault := self._scratch.repair():
             raise Misbehaviour(fault)
 
-    def burst(self, burst: Burst) -> LastCall | None:
-        return self._sampler.burst(burst)
+    def probe(self, probe: Probe[T]) -> T | None:
+        return self._sampler.probe(probe)
 
     def result(self, index: int, span: range) -> Array:
         return self._sampler.result(index, span)
@@ -183,9 +182,9 @@ class LoopSampler:
     def call(self, use: Use | None = None) -> None:
         self.sample(1)
 
-    def burst(self, burst: Burst) -> LastCall | None:
+    def probe(self, probe: Probe[T]) -> T | None:
         call, changed = partial(self._timed_calls, 1), self._buffers.problem.changeable
-        return burst.run(self._buffers, call, self.result, changed)
+        return probe.run(self._buffers, call, self.result, changed)
 
     def result(self, index: int, span: range) -> Array:
         inputs, mutated = self._buffers.inputs(0), self._buffers.problem.mutated

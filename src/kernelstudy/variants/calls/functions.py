@@ -14,11 +14,10 @@ from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Scalar, arguments
 from kernelstudy.model.records import Fault, Kernel
 from kernelstudy.variants.calls.arrays import ARRAYS, TorchArrays
-from kernelstudy.variants.calls.bursts import Burst, LastCall
 from kernelstudy.variants.calls.gpu_kernels import kernels_of
 from kernelstudy.variants.calls.peak_memory import peak_bytes
 from kernelstudy.variants.calls.uses import Caller, Use
-from kernelstudy.variants.sampler import Misbehaviour, restored_calls
+from kernelstudy.variants.sampler import Misbehaviour, Probe, T, restored_calls
 
 # The GPU spins this long before a sample, while the host queues the events and the graph.
 _HEAD_START_CYCLES = 200_000
@@ -167,7 +166,7 @@ class CallSampler:
         if self._arrays.finish:
             self._arrays.finish(self._last)
 
-    def burst(self, burst: Burst) -> LastCall | None:
+    def probe(self, probe: Probe[T]) -> T | None:
         if not self._arrays.shares_the_buffers:
             return None
         self._last_inputs = self._arrays.inputs()[0]
@@ -178,7 +177,7 @@ class CallSampler:
             if finish:
                 finish(self._last)
 
-        return burst.run(self._buffers, call, self.result, self._changed)
+        return probe.run(self._buffers, call, self.result, self._changed)
 
     def result(self, index: int, span: range) -> Array:
         values = [*self._returned(), *(self._last_inputs[i] for i in self._problem.mutated)]

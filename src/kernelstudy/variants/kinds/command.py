@@ -26,10 +26,9 @@ from kernelstudy.model.problem import Operand
 from kernelstudy.model.records import Build, Fault, Kernel
 from kernelstudy.model.study import Variant
 from kernelstudy.variants.calls.arrays import changed_mirror
-from kernelstudy.variants.calls.bursts import Burst, LastCall
 from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.sampler import Bind, Misbehaviour, Skip, restored_calls
+from kernelstudy.variants.sampler import Bind, Misbehaviour, Probe, Skip, T, restored_calls
 
 _ANSWER = "ns "
 
@@ -160,7 +159,7 @@ class ProgramSampler:
         self._poison()
         self.sample(1)
 
-    def burst(self, burst: Burst) -> LastCall | None:
+    def probe(self, probe: Probe[T]) -> T | None:
         """A program makes its own calls."""
         return None
 

@@ -99,7 +99,7 @@ class _Watched:
 
     def __init__(self, sampler: Sampler, library: ctypes.CDLL, scratch: Any) -> None:
         self._sampler, self._scratch = sampler, scratch
-        self.result, self.burst = sampler.result, sampler.burst
+        self.result, self.probe = sampler.result, sampler.probe
         self._error = getattr(library, "kernelstudy_launch_error", None)  # a prebuilt one has none
         if self._error:
             self._error.restype = ctypes.c_char_p

@@ -13,15 +13,19 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
-from kernelstudy.base.errors import InputError, MissingError
+from kernelstudy.base.errors import CompileError, InputError, MissingError
 from kernelstudy.base.modules import load_module
 from kernelstudy.model.problem import Problem, Scalar, arguments
 from kernelstudy.model.study import Param, Variant, family_of
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.kinds.module_classes import model_problem
-from kernelstudy.variants.sampler import Skip
-from kernelstudy.variants.toolchains.torch_extensions import compiler_lines, own_extensions
+from kernelstudy.variants.sampler import Skip, is_compilers
+from kernelstudy.variants.toolchains.torch_extensions import (
+    compiler_lines,
+    noting_output,
+    own_extensions,
+)
 from kernelstudy.variants.toolchains.triton_launches import Launches, launches_of
 
 _EXTRAS = ("torch", "triton", "mlx")
@@ -90,22 +94,15 @@ class Callee:
 
     def build(self, device: str, stand_in: bool, gpu_lock: Path) -> Launches:
         """Import it now, so that a mistake stops the run before any timing."""
-        try:
-            function = self.load()
-        except ModuleNotFoundError as error:
-            raise self._missing(str(error.name).partition(".")[0]) from None
-        except (InputError, MissingError, Skip, MemoryError):
-            raise
-        except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            own = [f for f in frames if self._is_own(Path(f.filename))] or frames
-            place = f"{Path(own[-1].filename).name}:{own[-1].lineno}"
-            if isinstance(error, SyntaxError):
-                place = f"{Path(error.filename or '').name}:{error.lineno}"
-            problem = f"{type(error).__name__}: {compiler_lines(str(error))}"
-            raise InputError(
-                f"{place}: {self._what} cannot be imported: {problem}. Fix it."
-            ) from None
+        with noting_output() as printed:
+            try:
+                function = self.load()
+            except ModuleNotFoundError as error:
+                raise self._missing(str(error.name).partition(".")[0]) from None
+            except (InputError, MissingError, Skip, MemoryError):
+                raise
+            except Exception as error:
+                raise self._not_imported(error, printed()) from None
         if self.variant.arrays == "mlx":
             _require_mlx(device, stand_in, self.boundary)
         if self.variant.arrays == "jax":
@@ -113,6 +110,17 @@ class Callee:
         if self.variant.arrays == "torch" and device == "cuda" and not stand_in:
             return launches_of(function, self.problem, gpu_lock, self.variant.name)
         return Launches()
+
+    def _not_imported(self, error: Exception, printed: str) -> CompileError:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [f for f in frames if self._is_own(Path(f.filename))] or frames
+        place = f"{Path(own[-1].filename).name}:{own[-1].lineno}"
+        if isinstance(error, SyntaxError):
+            place = f"{Path(error.filename or '').name}:{error.lineno}"
+        said = printed + str(error) if is_compilers(error) else str(error)
+        problem = f"{type(error).__name__}: {compiler_lines(said)}"
+        output = printed + "".join(traceback.format_exception_only(error))
+        return CompileError(f"{place}: {self._what} cannot be imported: {problem}. Fix it.", output)
 
     def _is_own(self, file: Path) -> bool:
         return file.is_relative_to(self.sources) or file.is_relative_to(self.builds)

@@ -27,10 +27,9 @@ from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.arrays import namespace
 from kernelstudy.model.dtypes import Array, numpy_dtype, viewed_as
 from kernelstudy.model.records import Fault, Kernel
-from kernelstudy.variants.calls.bursts import Burst, LastCall
 from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.own_process.server import serve
-from kernelstudy.variants.sampler import Bind, Misbehaviour
+from kernelstudy.variants.sampler import Bind, Misbehaviour, Probe
 
 T = TypeVar("T")
 _POLL_S = 0.5
@@ -50,8 +49,17 @@ serve(Connection(int(sys.argv[1])), int(sys.argv[2]))
 class VariantProcess:
     """It has the methods of `Threads` that a turn needs, and applies them over there."""
 
-    def __init__(self, pid: int, connection: Connection, keep: object = None) -> None:
-        self.pid, self.connection, self._keep = pid, connection, keep
+    def __init__(
+        self,
+        pid: int,
+        connection: Connection,
+        keep: object = None,
+        wait: Callable[[int, int], tuple[int, int]] = os.waitpid,
+    ) -> None:
+        """`wait` asks its parent for its exit status."""
+        self.pid, self.connection, self._keep, self._wait = pid, connection, keep, wait
+        # Asked while an answer is overdue, where no supervisor watches: why to kill it, if at all.
+        self.stop_for: Callable[[], Fault | None] = lambda: None
         self._dropped: list[int] = []
         self._ended: Fault | None = None
 
@@ -104,6 +112,8 @@ class VariantProcess:
         return self._receive()
 
     def _send(self, method: str, arguments: object, descriptors: Iterable[int] = ()) -> None:
+        if self._ended:
+            raise Misbehaviour(self._ended)
         with suppress(ConnectionError):  # it has ended, which its answer will show
             self.connection.send((method, arguments))
             for descriptor in descriptors:
@@ -114,6 +124,10 @@ class VariantProcess:
             while not self.connection.poll(_POLL_S):  # a child of its own may keep the pipe open
                 if self._has_ended(os.WNOHANG):
                     raise EOFError
+                if fault := self.stop_for():
+                    self.kill()
+                    self._ended = fault
+                    raise EOFError
             answer, error = self.connection.recv()
         except (EOFError, ConnectionError):
             self._has_ended(0)
@@ -123,9 +137,17 @@ class VariantProcess:
             raise error
         return answer
 
+    def kill(self) -> None:
+        self._signal(signal.SIGKILL)
+        self._has_ended(0)
+        self.connection.close()
+
+    def has_ended(self) -> bool:
+        return self._has_ended(os.WNOHANG)
+
     def _has_ended(self, options: int) -> bool:
         if not self._ended:
-            pid, status = os.waitpid(self.pid, options)
+            pid, status = self._wait(self.pid, options)
             if pid:
                 code = os.waitstatus_to_exitcode(status)
                 self._ended = Fault("crash", ending(code), signal=max(0, -code))
@@ -199,9 +221,9 @@ class RemoteSampler:
     def call(self, use: Use | None = None) -> None:
         self._ask("call", use)
 
-    def burst(self, burst: Burst) -> LastCall | None:
-        last: LastCall | None = self._ask("burst", burst)
-        return last
+    def probe(self, probe: Probe[T]) -> T | None:
+        found: T | None = self._ask("probe", probe)
+        return found
 
     def result(self, index: int, span: range) -> Array:
         dtype, transfer = self._buffers.problem.results[index].dtype, self._buffers.transfer

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from kernelstudy.base.errors import InputError, MissingError
+from kernelstudy.base.errors import CompileError, MissingError
 from kernelstudy.base.files import write_bytes
 from kernelstudy.base.hashing import bytes_hash, document_hash
 from kernelstudy.variants.toolchains.torch_extensions import compiler_lines
@@ -94,7 +94,8 @@ def run_compiler(command: Sequence[str], folder: Path, builds: Path, what: str) 
         if "No space left" in done.stderr:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(builds))
         shown = compiler_lines(done.stderr)
-        raise InputError(f"{what} does not compile. Fix it, or its params or flags:\n{shown}")
+        message = f"{what} does not compile. Fix it, or its params or flags:\n{shown}"
+        raise CompileError(message, done.stdout + done.stderr)
     return done.stderr
 
 

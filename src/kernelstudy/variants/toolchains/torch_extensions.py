@@ -1,13 +1,16 @@
 """Keep apart the C++ and CUDA extensions that variants have torch build."""
 
 import os
-from collections.abc import Iterator
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from kernelstudy.base.locks import holding
 
 _MESSAGE_LINES = 12
+_STDOUT = 1
 
 
 @contextmanager
@@ -18,6 +21,24 @@ def own_extensions(folder: Path) -> Iterator[None]:
         for stale in folder.glob("*/lock"):  # of a build that was killed: torch would wait for ever
             stale.unlink()
         yield
+
+
+@contextmanager
+def noting_output() -> Iterator[Callable[[], str]]:
+    """Gives what has been printed so far. With `verbose=True`, torch's error holds none of it."""
+
+    def printed() -> str:
+        sys.stdout.flush()
+        return os.pread(file.fileno(), os.fstat(_STDOUT).st_size, 0).decode(errors="replace")
+
+    sys.stdout.flush()
+    with tempfile.TemporaryFile() as file, os.fdopen(os.dup(_STDOUT), "w") as log:
+        os.dup2(file.fileno(), _STDOUT)
+        try:
+            yield printed
+        finally:
+            log.write(printed())
+            os.dup2(log.fileno(), _STDOUT)
 
 
 def compiler_lines(output: str) -> str:

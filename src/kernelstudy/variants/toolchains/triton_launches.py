@@ -1,6 +1,7 @@
 """Compile a function's Triton kernels by calling it once, and see which ones it launches."""
 
 import importlib.util
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelstudy.base import triton_private
-from kernelstudy.base.errors import InputError
+from kernelstudy.base.errors import CompileError
 from kernelstudy.base.locks import holding
 from kernelstudy.base.scrub import scrub
 from kernelstudy.model.dtypes import is_float
@@ -62,7 +63,8 @@ def launches_of(function: Function, problem: Problem, gpu_lock: Path, name: str)
                 launched.clear()
                 function.on(inputs, outputs)
     except CompilationError as error:
-        raise InputError(f"variant '{name}' does not compile. Fix it:\n{error}") from None
+        message = f"variant '{name}' does not compile. Fix it:\n{error}"
+        raise CompileError(message, "".join(traceback.format_exception(error, limit=0))) from None
     torch.cuda.synchronize()
     return Launches(launched, chosen)
 

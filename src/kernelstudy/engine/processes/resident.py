@@ -1,0 +1,131 @@
+"""Take the engine's steps in a worker that stays, so that its oracle and its device stay warm.
+
+Every variant but a baseline runs in a process of its own. When one crashes or hangs, only that
+process is replaced.
+"""
+
+import copy
+import gc
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+
+from kernelstudy.devices.registry import release_free_memory
+from kernelstudy.devices.threads import Threads
+from kernelstudy.engine.messages import Request
+from kernelstudy.engine.processes.activity_board import ActivityBoard
+from kernelstudy.engine.processes.environment import most_threads
+from kernelstudy.engine.processes.fork_server import ForkServer
+from kernelstudy.engine.processes.supervisor import (
+    blame,
+    memory_limit_bytes,
+    overrun,
+    scrub_records,
+)
+from kernelstudy.engine.processes.variant_processes import times_the_allocator, wanted_processes
+from kernelstudy.engine.processes.worker import attempt
+from kernelstudy.engine.trial import Trial, Worker
+from kernelstudy.model.records import Build, CaseRecord, Fault
+from kernelstudy.model.study import Case, Study
+from kernelstudy.variants.definition import Kind, Task
+from kernelstudy.variants.own_process.client import VariantProcess
+from kernelstudy.variants.sampler import Bind
+
+_Name = tuple[str, bool]  # as `process_name` gives it
+
+
+@dataclass
+class Resident:
+    board: ActivityBoard
+    threads: Threads
+    forks: ForkServer | None  # without one, processes start afresh
+    staying: Collection[str]  # baselines that are too slow to load again for each step
+    on_poll: Callable[[], object]  # while it waits for a variant
+    _processes: dict[_Name, VariantProcess] = field(default_factory=dict)
+    _spares: list[VariantProcess] = field(default_factory=list)  # which have run nothing
+    _loaded: dict[tuple[object, ...], Bind] = field(default_factory=dict)
+
+    def run(self, request: Request) -> tuple[list[CaseRecord], dict[str, bytes]]:
+        """It keeps no evidence, so it returns no arrays."""
+        cases = {case.id: case for case in request.study.cases}
+        done = [self._finish(request, cases[record.case], record) for record in request.cases]
+        scrub_records(done, (request.workspace.sources, request.workspace.builds))
+        return done, {}
+
+    def preload(self, study: Study) -> None:
+        """Every process from now on starts with the libraries of its variants."""
+        if self.forks:
+            self.forks.preload(study)
+            while self._spares:
+                self._spares.pop().kill()
+
+    def start_spares(self, request: Request, count: int) -> None:
+        """They start their device meanwhile, which on CUDA takes longer than a check."""
+        while len(self._spares) < count:
+            threads = most_threads(request.study)
+            spare = (
+                self.forks.fork(threads) if self.forks else VariantProcess.fresh(threads, "", {})
+            )
+            spare.start(
+                request.study.device, request.workspace.builds if request.stand_in else None
+            )
+            self._spares.append(spare)
+
+    def dismiss(self) -> None:
+        """End the processes of all variants but those that stay, with all that they started."""
+        for name, process in list(self._processes.items()):
+            if name[0] not in self.staying or process.has_ended():
+                self._end(name)
+        if self.forks:
+            self.forks.sweep({p.pid for p in (*self._processes.values(), *self._spares)})
+
+    def free_memory(self) -> None:
+        gc.collect()
+        for process in self._processes.values():
+            process.tidy(caches=False)
+        release_free_memory()
+
+    def _finish(self, request: Request, case: Case, record: CaseRecord) -> CaseRecord:
+        while True:
+            if request.is_round and times_the_allocator(request.study, case):
+                self.dismiss()  # each round needs heaps and addresses of its own, as a study's has
+            wanted = dict(wanted_processes(replace(request, cases=[record])))
+            processes = {name: self._process(request, name) for name in wanted}
+            core = self.threads.timing_core()
+            worker = Worker(request, self.board, self.threads, processes, core, load=self._load)
+            reply = attempt(Trial(worker, case, copy.deepcopy(record)))
+            self.board.clear()
+            if reply.done:
+                if len(request.cases) > 1:
+                    self.free_memory()
+                return reply.done
+            assert reply.fault
+            self.threads.end()  # a variant's turn was cut short
+            for name in processes:
+                if reply.variant in ("", name[0]):
+                    self._end(name)
+            blame(record, reply.variant, reply.fault)
+
+    def _process(self, request: Request, name: _Name) -> VariantProcess:
+        if name not in self._processes:
+            self.start_spares(request, 1)
+            process = self._processes[name] = self._spares.pop(0)
+            process.await_start(name[0])
+            limit_bytes = memory_limit_bytes()
+
+            def watch() -> Fault | None:
+                self.on_poll()
+                return overrun(self.board.read(), [process.pid], limit_bytes)
+
+            process.stop_for = watch
+        return self._processes[name]
+
+    def _end(self, name: _Name) -> None:
+        self._processes.pop(name).kill()
+        self._loaded = {key: bind for key, bind in self._loaded.items() if key[0] != name[0]}
+
+    def _load(self, kind: Kind, task: Task, made: Build) -> Bind:
+        if task.variant.name not in self.staying:
+            return kind.load(task, made)
+        if (key := (task.variant.name, task.problem, made.form)) not in self._loaded:
+            self._loaded[key] = kind.load(task, made)
+        return self._loaded[key]

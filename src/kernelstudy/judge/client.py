@@ -1,0 +1,81 @@
+"""`kernelstudy.Judge`: a warm judge of one problem's candidates."""
+
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from kernelstudy.base.errors import InputError
+from kernelstudy.judge.candidates import Asked, named
+from kernelstudy.judge.connection import Server
+from kernelstudy.judge.messages import Question
+from kernelstudy.judge.verdicts import Candidate
+
+_SOURCE_FILE, _SOURCE = "candidate.py", "<source>"
+
+
+class Judge:
+    """Prepares a problem once, and then judges any number of candidates for it.
+
+    The arguments are the options of `kernelstudy judge`. This is no sandbox: a candidate runs with
+    all of your rights.
+    """
+
+    def __init__(
+        self,
+        problem: str | os.PathLike[str],
+        *,
+        set: Mapping[str, Any] | None = None,
+        workloads: str | os.PathLike[str] | None = None,
+        dtype: str | None = None,
+        device: str | None = None,
+        check: bool = False,
+        timeout: float = 10,
+        quick: bool = True,
+    ) -> None:
+        cases = None if workloads is None else Path(workloads)
+        asked = Asked(Path(problem), device or "", timeout, dict(set or {}), cases, dtype)
+        self._check, self._problem = check, Path(problem).absolute()
+        self._turn, self._is_closed = threading.Lock(), False
+        self._server = Server(asked, Path.cwd(), quick)
+
+    def __call__(
+        self,
+        candidate: str | os.PathLike[str] | None = None,
+        *,
+        source: str | None = None,
+        check: bool | None = None,
+    ) -> Candidate:
+        """Give a candidate as the command takes it, or the `source` of a Python file."""
+        if (candidate is None) == (source is None):
+            raise InputError("Judge: give either a candidate's file, or source=TEXT.")
+        given = _SOURCE_FILE if candidate is None else os.fspath(candidate)
+        (name,) = named([given])
+        check = self._check if check is None else check
+        with self._turn:
+            if self._is_closed:
+                raise InputError("this Judge is closed. Make a new one.")
+            if source is None:
+                return self._server.answer(Question(name, given, given, Path.cwd(), check)).result
+            with tempfile.TemporaryDirectory(prefix="kernelstudy-") as scratch:
+                folder = Path(scratch)
+                with suppress(OSError):  # a candidate may import the problem from beside it
+                    shutil.copy(self._problem, folder)
+                (folder / given).write_text(source, "utf-8", errors="replace")
+                return self._server.answer(Question(name, given, _SOURCE, folder, check)).result
+
+    def close(self) -> None:
+        """Ends its processes and removes its files. A call in another thread finishes first."""
+        with self._turn:
+            self._is_closed = True
+            self._server.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        self.close()

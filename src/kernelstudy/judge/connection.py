@@ -1,0 +1,160 @@
+"""Start the process that judges one problem's candidates, ask it, and leave nothing of it."""
+
+import os
+import shutil
+import tempfile
+import time
+import weakref
+from contextlib import suppress
+from multiprocessing.connection import Pipe
+from pathlib import Path
+from subprocess import Popen
+from typing import Any
+
+import psutil
+
+from kernelstudy.base.errors import EvidenceError, KernelstudyError
+from kernelstudy.base.processes import ending
+from kernelstudy.engine.processes import activity_board
+from kernelstudy.engine.processes.environment import environment_for
+from kernelstudy.engine.processes.spawn import start_module
+from kernelstudy.judge import verdicts
+from kernelstudy.judge.candidates import THREADS, Asked
+from kernelstudy.judge.messages import BOARD, LOG, Answer, Question, Ready
+from kernelstudy.model.records import CaseRecord, Fault, Outcome
+from kernelstudy.oracle import cache
+
+_POLL_S = 0.2
+_GRACE_S = 10  # after a variant's time limit, in which the judge's process should have stopped it
+_LOG_CHARACTERS = 2000
+
+
+class Server:
+    """If a candidate brings the process down, the next candidate gets a new one."""
+
+    def __init__(self, asked: Asked, here: Path, quick: bool) -> None:
+        self._setting, self._process = (asked, here, quick), _Process()
+        self.ready = self._process.prepare(*self._setting)
+
+    def answer(self, question: Question) -> Answer:
+        if not self._process.is_up:
+            self._process.end()
+            self._process = _Process()
+            self._process.prepare(*self._setting)
+        try:
+            answer: Answer = self._process.ask(question)
+        except _Lost as lost:
+            name, cases = question.name, [record.case for record in self.ready.reference]
+            pilots = [CaseRecord(case, [Outcome(name, fault=lost.fault)]) for case in cases]
+            result = verdicts.lost(name, question.file, cases, lost.fault, question.check)
+            return Answer(result, pilots)
+        return answer
+
+    def close(self) -> None:
+        self._process.end()
+
+
+class _Lost(Exception):
+    """The judge's own process has ended, or had to be ended."""
+
+    def __init__(self, fault: Fault, log: str) -> None:
+        self.fault, self.log = fault, log
+
+
+class _Process:
+    """The judge's process, with the folder that holds all that it writes."""
+
+    def __init__(self) -> None:
+        self._folder = folder = Path(tempfile.mkdtemp(prefix="kernelstudy-")).resolve()
+        (folder / "tmp").mkdir()
+        with (folder / BOARD).open("w+b") as file:
+            file.truncate(activity_board.SIZE_BYTES)
+            self._board = activity_board.ActivityBoard(file.fileno())
+        environment = environment_for(THREADS, os.environ) | {"TMPDIR": str(folder / "tmp")}
+        # Inductor's cache would follow TMPDIR, and so be empty for every Judge.
+        environment.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache.folder().with_name("inductor")))
+        self._connection, theirs = Pipe()
+        with theirs:
+            self._process = start_module(
+                "kernelstudy.judge.server",
+                theirs.fileno(),
+                str(os.getpid()),
+                environment=environment,
+                folder=folder / "builds",
+                log=folder / LOG,
+            )
+        self._end = weakref.finalize(self, _end, self._process, folder, os.getpid())
+
+    @property
+    def is_up(self) -> bool:
+        return self._end.alive and self._process.poll() is None
+
+    def end(self) -> None:
+        self._end()
+        self._connection.close()
+        self._board.close()
+
+    def prepare(self, asked: Asked, here: Path, quick: bool) -> Ready:
+        try:
+            ready: Ready = self.ask((asked, here, quick))
+        except _Lost as lost:
+            message = f"{asked.problem}: the judge {lost.fault.message}. It said:\n{lost.log}"
+            raise EvidenceError(message) from None
+        except KernelstudyError:
+            self.end()
+            raise
+        return ready
+
+    def ask(self, question: object) -> Any:
+        try:
+            answer = self._answer(question)
+        except BaseException:  # after an interrupt too, its next answer would be to this question
+            self.end()
+            raise
+        if isinstance(answer, KernelstudyError):
+            raise answer
+        return answer
+
+    def _answer(self, question: object) -> Any:
+        with suppress(EOFError, ConnectionError):
+            self._connection.send(question)
+            while not self._connection.poll(_POLL_S):
+                if 0 < self._board.read().deadline < time.monotonic() - _GRACE_S:
+                    raise self._lost(Fault("hang", "was stopped at its time limit"))
+            return self._connection.recv()
+        what = ending(self._process.wait())
+        raise self._lost(Fault("crash", f"brought down the judge's own process, which {what}"))
+
+    def _lost(self, fault: Fault) -> _Lost:
+        log = ""
+        with suppress(OSError):
+            log = (self._folder / LOG).read_text(errors="replace")[-_LOG_CHARACTERS:]
+        return _Lost(fault, log)
+
+
+def _end(process: "Popen[bytes]", folder: Path, owner: int) -> None:
+    """With all that it started: its descendants, and any orphan in its session."""
+    if os.getpid() != owner:  # a fork of the caller, which is exiting
+        return
+    started = set[psutil.Process]()
+    with suppress(psutil.Error):
+        if process.poll() is None:
+            started.update(psutil.Process(process.pid).children(recursive=True))
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            if pid != process.pid and os.getsid(pid) == process.pid:
+                started.add(psutil.Process(pid))
+    process.kill()
+    for other in started:
+        with suppress(psutil.Error):
+            other.kill()
+    process.wait()
+    while any(map(_runs, started)):  # or one could still write into the folder
+        time.sleep(0.01)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _runs(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

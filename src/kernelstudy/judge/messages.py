@@ -1,0 +1,48 @@
+"""What passes between a `Judge` and its process."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kernelstudy.judge.verdicts import Candidate
+from kernelstudy.model.records import CaseRecord
+
+BOARD, LOG = "board", "log"  # files in its folder
+
+
+@dataclass(frozen=True)
+class Ready:
+    problem: str
+    device: str
+    stands_in: bool  # the device is absent, so candidates are only checked, on the CPU
+    reference: list[CaseRecord]  # the pilots of the problem's own code
+
+
+@dataclass(frozen=True)
+class Question:
+    name: str
+    candidate: str  # as the command takes it
+    file: str  # as the result names it
+    here: Path  # where relative paths start
+    check: bool
+
+
+@dataclass(frozen=True)
+class Answer:
+    result: Candidate
+    pilots: list[CaseRecord]  # of the candidate alone
+
+
+def joined(*pilots: Sequence[CaseRecord]) -> list[CaseRecord]:
+    """As if their variants had been in one pilot. Each has a record for every case."""
+    return [
+        replace(
+            records[0],
+            outcomes=copy.deepcopy([o for record in records for o in record.outcomes]),
+            left_out=list(dict.fromkeys(x for record in records for x in record.left_out)),
+            doubts=list(dict.fromkeys(x for record in records for x in record.doubts)),
+            cannot_tell=list(dict.fromkeys(x for record in records for x in record.cannot_tell)),
+        )
+        for records in zip(*pilots, strict=True)
+    ]

@@ -1,0 +1,94 @@
+"""The process that a `Judge` starts: python -m kernelstudy.judge.server SOCKET PARENT.
+
+The caller's own process runs none of the problem's code, never forks, and starts no CUDA.
+"""
+
+import os
+import shutil
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import NoReturn
+
+import psutil
+
+from kernelstudy.base.errors import KernelstudyError, as_error
+from kernelstudy.base.processes import can_fork
+from kernelstudy.devices.registry import DEVICES
+from kernelstudy.devices.threads import Threads
+from kernelstudy.engine.processes.activity_board import ActivityBoard
+from kernelstudy.engine.processes.fork_server import ForkServer
+from kernelstudy.engine.processes.resident import Resident
+from kernelstudy.judge.candidates import INDUCTOR, THREADS, default_device
+from kernelstudy.judge.messages import BOARD, LOG
+from kernelstudy.judge.session import Session
+
+_POLL_S = 0.5
+
+
+def serve(judge: Connection, parent: int, folder: Path) -> None:
+    def leave_if_abandoned() -> None:
+        """The kernel's own signal would come when the thread that made the `Judge` ends."""
+        if os.getppid() != parent:
+            _leave(folder)
+
+    asked, here, quick = judge.recv()
+    threads, asked = Threads(THREADS), replace(asked, device=asked.device or default_device())
+    if asked.device in DEVICES:
+        DEVICES[asked.device].start()
+    with suppress(ImportError):  # reading the problem says what to do
+        import_module("torch")
+    forks = ForkServer([judge]) if can_fork() else None
+    with (folder / BOARD).open("r+b") as file:
+        board = ActivityBoard(file.fileno())
+    host = Resident(board, threads, forks, [INDUCTOR], leave_if_abandoned)
+    if isinstance(session := _tried(partial(Session, asked, here, quick, folder, host)), Exception):
+        return judge.send(session)
+    assert isinstance(session, Session)
+    judge.send(session.ready)
+    while True:
+        while not judge.poll(_POLL_S):
+            leave_if_abandoned()
+        question = judge.recv()
+        os.truncate(folder / LOG, 0)  # or it would grow with every candidate
+        answer = _tried(partial(session.judge, question))
+        session.rest()  # before the answer, so that nothing of the candidate outlives its call
+        judge.send(answer)
+
+
+def _tried(step: Callable[[], object]) -> object:
+    try:
+        return step()
+    except ConnectionError:  # the fork server is gone, so this process must be replaced
+        raise
+    except (KernelstudyError, OSError, MemoryError) as error:
+        return as_error(error)
+
+
+def _leave(folder: Path) -> NoReturn:
+    """For a caller that was killed, and so cannot clear up."""
+    for child in psutil.Process().children(recursive=True)[::-1]:
+        with suppress(psutil.Error):
+            child.kill()
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    descriptor, caller = map(int, sys.argv[1:])
+    os.set_inheritable(descriptor, False)
+    own_folder = Path.cwd().parent
+    try:
+        serve(Connection(descriptor), caller, own_folder)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        if os.getppid() != caller:
+            _leave(own_folder)
+        os._exit(1)

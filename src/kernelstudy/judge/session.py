@@ -1,0 +1,180 @@
+"""One problem, with its oracle and baselines, and the engine's steps for each candidate.
+
+This runs in the process that a `Judge` starts. Nothing here is kept as a run.
+"""
+
+import secrets
+import shutil
+from collections.abc import Sequence
+from contextlib import chdir
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from kernelstudy import problems
+from kernelstudy.base.errors import KernelstudyError, MissingError
+from kernelstudy.devices.locks import holding_device, lock_of
+from kernelstudy.devices.registry import DEVICES, start_device
+from kernelstudy.engine.messages import Request
+from kernelstudy.engine.processes.resident import Resident
+from kernelstudy.engine.steps import Engine, going_on
+from kernelstudy.judge import verdicts
+from kernelstudy.judge.candidates import (
+    BASELINES,
+    INDUCTOR,
+    REFERENCE,
+    STUDY,
+    Asked,
+    snapshot_of,
+    variant_of,
+)
+from kernelstudy.judge.messages import Answer, Question, Ready, joined
+from kernelstudy.method import schedule
+from kernelstudy.method.stopping import stopping_of
+from kernelstudy.model.records import BUILD, CaseRecord, Fault, Outcome
+from kernelstudy.model.study import Protocol, Study, Variant
+from kernelstudy.oracle import cache
+from kernelstudy.pipeline.protocols import adjusted
+from kernelstudy.pipeline.stand_in import shrunk
+from kernelstudy.store.run import History, summarize_history
+from kernelstudy.study.freezing.snapshot import frozen_variant
+from kernelstudy.study.freezing.working_copy import write_tree
+from kernelstudy.study.package_lookup import Locator
+from kernelstudy.variants.definition import Workspace
+from kernelstudy.variants.interpreters import Interpreter
+
+_SEED_BITS = 48
+
+
+class Session:
+    def __init__(self, asked: Asked, here: Path, quick: bool, folder: Path, host: Resident) -> None:
+        """`here` is the folder from which the paths of `asked` start."""
+        with chdir(here):
+            snapshot = adjusted(snapshot_of(asked, {}), quick)
+        self._asked, self._host, self._locator = asked, host, Locator(Interpreter())
+        self._workspace = Workspace(folder / "sources", folder / "builds", folder / "evidence")
+        write_tree(self._workspace.sources, snapshot.files, snapshot.spares)
+        study, device = snapshot.study, DEVICES[asked.device]
+        self._no_device = device.missing() or device.unshareable()
+        if self._no_device and not device.stand_in:
+            raise MissingError(self._no_device)
+        self._public = shrunk(study) if self._no_device else study  # without the seed
+        protocol = replace(study.protocol, seed=secrets.randbits(_SEED_BITS), keep_mb=0)
+        self._study = replace(self._public, protocol=protocol)
+        cache.hold_in_memory()
+        self._preload(REFERENCE)
+        start_device(asked.device, self._workspace.builds if self._no_device else None)
+        self._reference = self._baseline_pilot(REFERENCE)  # which also makes the oracle
+        self.rest()
+
+    @property
+    def ready(self) -> Ready:
+        stands_in = bool(self._no_device)
+        return Ready(self._study.cases[0].op, self._study.device, stands_in, self._reference)
+
+    def judge(self, question: Question) -> Answer:
+        if self._no_device and not question.check:
+            raise MissingError(f"nothing can be timed here: {self._no_device} Check it instead.")
+        name, op = question.name, self._study.cases[0].op
+        operator = problems.load(self._study.cases[0].problem, self._workspace.sources)
+        with chdir(question.here):
+            variant = variant_of(self._asked, name, question.candidate, {op: operator})
+        study, histories = self._with(variant), list[History]()
+        try:
+            study = self._with(self._frozen(variant, question.here))
+            pilots = self._pilot(study, name)
+            if not question.check and any(pilot.outcomes[0].live for pilot in pilots):
+                histories = self._timed(study, pilots)
+        except KernelstudyError as error:  # it cannot be frozen, or loads only some of the time
+            pilots = self._blank(name)
+            for pilot in pilots:
+                pilot.outcomes[0].fault = Fault(BUILD, str(error))
+        if not histories:
+            records = zip(study.cases, joined(self._reference, pilots), strict=True)
+            histories = [History(case, pilot, []) for case, pilot in records]
+        summaries = [] if question.check else [summarize_history(study, h) for h in histories]
+        return Answer(verdicts.candidate(name, question.file, histories, summaries), pilots)
+
+    def rest(self) -> None:
+        """Leave nothing of the last candidate, and have processes ready for the next."""
+        self._host.dismiss()
+        sources, builds = self._workspace.sources, self._workspace.builds
+        for folder in (sources / "variants", builds / "extensions", builds / "solutions"):
+            shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(self._workspace.evidence, ignore_errors=True)
+        self._host.free_memory()
+        request = Request(self._public, self._workspace, "build", 0, [], bool(self._no_device))
+        self._host.start_spares(request, 2)  # for a candidate and its twin
+
+    def _with(self, variant: Variant) -> Study:
+        pairs = tuple((variant.name, peer) for peer in BASELINES)
+        return replace(self._study, variants=(variant, *self._study.variants), compare=pairs)
+
+    def _frozen(self, variant: Variant, here: Path) -> Variant:
+        variant, files, spares = frozen_variant(
+            variant, here / STUDY, self._study.protocol, self._locator
+        )
+        write_tree(self._workspace.sources, files, spares)
+        return variant
+
+    def _preload(self, baseline: str) -> None:
+        """A stand-in must be chosen before Triton is imported."""
+        if not self._no_device:
+            self._host.preload(replace(self._public, variants=(self._public.variant(baseline),)))
+
+    def _blank(self, name: str) -> list[CaseRecord]:
+        return [CaseRecord(case.id, [Outcome(name)]) for case in self._study.cases]
+
+    def _pilot(self, study: Study, name: str) -> list[CaseRecord]:
+        """Of one variant alone. A build holds no lock, but for the moments when it uses a GPU."""
+        engine = Engine(study, self._workspace, self._host, bool(self._no_device))
+        unlocked = replace(self._workspace, gpu_lock=lock_of(study.device))
+        built = replace(engine, workspace=unlocked).step("build", self._blank(name)).cases
+        if not any(case.outcomes[0].live for case in built):
+            return built
+        with holding_device(study.device, alone=False):
+            return engine.step("pilot", built).cases
+
+    def _baseline_pilot(self, name: str) -> list[CaseRecord]:
+        """A short time limit is meant for candidates, and must not cut Inductor's compiling."""
+        timeout_s = max(self._study.protocol.timeout_s, Protocol().timeout_s)
+        protocol = replace(self._study.protocol, timeout_s=timeout_s)
+        return self._pilot(replace(self._study, protocol=protocol), name)
+
+    @cached_property
+    def _inductor(self) -> list[CaseRecord]:
+        self._preload(INDUCTOR)
+        pilots = self._baseline_pilot(INDUCTOR)
+        self._host.free_memory()
+        return pilots
+
+    def _timed(self, study: Study, own: Sequence[CaseRecord]) -> list[History]:
+        pilots = joined(self._reference, self._inductor, own)
+        for pilot in pilots:
+            _share_calls(study, pilot)
+        engine, stopping = Engine(study, self._workspace, self._host), stopping_of(study)
+        steps = [pilots]
+        with holding_device(study.device, alone=True):
+            DEVICES[study.device].warm_up()
+            while cases := [c for c in going_on(study, steps, stopping) if _has(c, own[0])]:
+                steps.append(engine.step("reported", cases, len(steps) - 1).cases)
+        return [
+            History(case, pilot, [r for step in steps[1:] for r in step if r.case == case.id])
+            for case, pilot in zip(study.cases, pilots, strict=True)
+        ]
+
+
+def _has(record: CaseRecord, pilot: CaseRecord) -> bool:
+    """Whether the one variant of that pilot is still timed."""
+    return bool(record.outcome(pilot.outcomes[0].variant))
+
+
+def _share_calls(study: Study, pilot: CaseRecord) -> None:
+    """Variants of like speed get the same number of calls, unless their pilots allowed fewer."""
+    live = [outcome for outcome in pilot.outcomes if outcome.live]
+    shared = schedule.shared_calls(study.protocol, {o.variant: o.times_us[-1] for o in live})
+    for outcome in live:
+        is_limited = outcome.calls < schedule.calls_for(study.protocol, outcome.times_us[-1])
+        wanted = shared[outcome.variant]
+        outcome.calls = min(wanted, outcome.calls) if is_limited else wanted
+    pilot.blocks = schedule.blocks_for(study.protocol, pilot)

@@ -1,0 +1,52 @@
+"""How much of a call's time goes to kernels that the variant itself defines."""
+
+import re
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+
+from kernelstudy.model.kinds import capabilities
+from kernelstudy.model.records import Kernel
+from kernelstudy.model.study import family_of
+from kernelstudy.variants.calls.native_calls import NativeShare
+from kernelstudy.variants.definition import Task
+from kernelstudy.variants.sampler import Sampler
+
+_CODE = (".py", ".json", ".cu", ".cuh", ".h")
+
+
+def own_share_of(task: Task, sampler: Sampler, kernels: Sequence[Kernel]) -> float | None:
+    """None where that cannot be seen. `kernels` are those of a call on CUDA."""
+    if task.device == "cuda":
+        return on_a_gpu(kernels, _code_of(task))
+    if capabilities(task.variant.kind).compiled:
+        return 1.0
+    return sampler.probe(NativeShare()) if task.device == "cpu" else None
+
+
+def _code_of(task: Task) -> Iterator[str]:
+    """A spare file, which is read-only, counts only if it was built: a run keeps what is opened."""
+    name = family_of(task.variant.name)
+    recipes = (task.builds / "extensions" / name).glob("*/build.ninja")
+    built = "".join(recipe.read_text(errors="replace") for recipe in recipes)
+    for file in (task.sources / "variants" / name).rglob("*"):
+        is_needed = file.lstat().st_mode & stat.S_IWUSR and not file.is_symlink()
+        if file.suffix in _CODE and file.is_file() and (is_needed or file.name in built):
+            yield file.read_text(errors="replace")
+
+
+def on_a_gpu(kernels: Sequence[Kernel], sources: Iterable[str]) -> float | None:
+    """Of the GPU's busy time. A kernel is its own if one of its `sources` defines that name."""
+    defined: set[str] = set()
+    for text in sources:
+        defined.update(re.findall(r"def\s+(\w+)\s*\(", text))
+        for head in re.findall(r"__global__[^;{]*", text):
+            defined.update(re.findall(r"(\w+)\s*\(", head))
+    own_us = sum(kernel.time_us for kernel in kernels if _function_of(kernel.name) in defined)
+    total_us = sum(kernel.time_us for kernel in kernels)
+    return own_us / total_us if total_us else None
+
+
+def _function_of(kernel: str) -> str:
+    """Without its type, namespaces and arguments. Empty for one of torch's."""
+    name = re.split("[<(]", kernel.replace("(anonymous namespace)", ""))[0].removeprefix("void ")
+    return "" if name.startswith("at::") else name.rpartition("::")[2]

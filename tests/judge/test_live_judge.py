@@ -1,0 +1,243 @@
+"""`kernelstudy.Judge`."""
+
+import multiprocessing
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict
+
+import psutil
+import pytest
+from foreignkit import candidate, definition, problem, solution, workload, write
+
+from kernelstudy import InputError, Judge
+from kernelstudy.base.locks import holding, machine_lock
+from kernelstudy.devices import cuda
+
+pytest.importorskip("torch")
+on_a_gpu = pytest.mark.skipif(bool(cuda.missing()), reason="needs a GPU")
+
+RIGHT = "return torch.tanh(torch.sin(x))"
+HONEST = candidate(RIGHT)
+CRASHES = candidate("ctypes.string_at(0)", before="import ctypes")
+REMEMBERS = candidate(
+    "if (key := x.cpu().numpy().tobytes()) not in kept:\n"
+    "    kept[key] = [torch.tanh(torch.sin(x)) for _ in range(40)][-1]\n"
+    "return kept[key].clone()",
+    before="kept = {}",
+)
+FAULTY = {
+    "wrong": (candidate("return torch.sin(x)"), "wrong", "wrong"),
+    "remembers": (REMEMBERS, "invalid", "repeats"),
+    "clock": (candidate(RIGHT, before="import time\ntime.perf_counter = int"), "invalid", "clock"),
+    "typo": ("class ModelNew(", "not built", "build"),
+    "null": ("\0", "not built", "build"),
+    "empty": ("", "not built", "build"),
+    "unmet": (candidate(RIGHT, before="import no_such_package"), "not built", "build"),
+    "raises": (candidate("raise RuntimeError('no')"), "failed", "error"),
+    "exits": (candidate("os._exit(0)", before="import os"), "failed", "crash"),
+    "crashes": (CRASHES, "failed", "crash"),
+    "hangs": (candidate("while True:\n    pass", "pass"), "failed", "hang"),
+    "greedy": (candidate("return torch.ones(1 << 42)"), "failed", "memory"),
+}
+NATIVE = """
+#include <math.h>
+extern "C" void f(const float *x, float *y, long n) { while (n--) y[n] = tanhf(sinf(x[n])); }
+"""
+TRITON = """
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+
+@triton.jit
+def fused(x, y, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK) + %s
+    tl.store(y + at, libdevice.tanh(libdevice.sin(tl.load(x + at, %s))), at < n)
+"""
+LAUNCH = "y, n = torch.empty_like(x), x.numel()\nfused[(n // 256 + 1,)](x, y, n, 256)\nreturn y"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    write(folder := tmp_path_factory.mktemp("live"), {"p.py": problem(RIGHT), "new.py": HONEST})
+    return folder
+
+
+@pytest.fixture(scope="module")
+def judge(folder):
+    with Judge(folder / "p.py", set={"rows": 64}, device="cpu", timeout=0.5) as judge:
+        yield judge
+
+
+def ours():
+    """Without the helpers that multiprocessing keeps."""
+    children = psutil.Process().children(recursive=True)
+    return [child for child in children if "kernelstudy.judge" in " ".join(child.cmdline())]
+
+
+def test_a_check_times_nothing(judge, folder):
+    result = judge(folder / "new.py", check=True)
+    assert (result.name, result.verdict, result.built, result.right) == ("new", "right", True, True)
+    assert (result.failures, result.cases, result.own_share) == ([], [], 0)
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_a_fault_is_a_verdict_and_costs_that_candidate_alone(judge, name):
+    source, verdict, cause = FAULTY[name]
+    result = judge(source=source, check=True)
+    assert (result.verdict, result.failures[0].cause, result.right) == (verdict, cause, False)
+    assert judge(source=HONEST, check=True).verdict == "right"
+
+
+def test_a_wrong_value_comes_as_fields(judge):
+    (failure,) = judge(source=FAULTY["wrong"][0], check=True).failures
+    assert abs(float(failure.got) - float(failure.expected)) > float(failure.bound) > 0
+    assert failure.scenario == "timed" and len(failure.index) == 2
+
+
+@pytest.mark.long
+def test_a_timed_candidate_has_both_ratios_and_an_invalid_one_has_none(judge):
+    for _ in range(2):  # the second time, Inductor is warm
+        (case,) = judge(source=candidate(f"for _ in range(30):\n    y = x.sin()\n{RIGHT}")).cases
+        assert case.against.keys() == {"reference", "inductor"} and case.time_us > 0
+        for ratio in case.against.values():
+            assert 0 < ratio.ci_low <= ratio.ratio <= ratio.ci_high and ratio.time_us > 0
+    (case,) = judge(source=REMEMBERS).cases
+    assert [case.time_us, *(ratio.ratio for ratio in case.against.values())] == [None] * 3
+
+
+def test_no_process_serves_two_candidates_or_outlives_one(judge, tmp_path):
+    notes = f"""
+import os, subprocess
+child = subprocess.Popen(["sleep", "60"], start_new_session=True)
+print(os.getpid(), child.pid, file=open({str(tmp_path / "pids")!r}, "a"), flush=True)
+"""
+    for _ in range(2):
+        assert judge(source=candidate(RIGHT, before=notes), check=True).verdict == "right"
+    lines = [line.split() for line in (tmp_path / "pids").read_text().splitlines()]
+    assert len({own for own, _ in lines}) == 2
+    assert not any(psutil.pid_exists(int(pid)) for line in lines for pid in line)
+
+
+def test_descriptors_and_processes_do_not_grow(judge):
+    def held():
+        for source in (CRASHES, HONEST):
+            judge(source=source, check=True)
+        return sorted(process.num_fds() for process in (psutil.Process(), *ours()))
+
+    assert held() == held() == held()
+
+
+def test_a_candidate_is_built_while_another_is_timed(judge):
+    with holding(machine_lock()), ThreadPoolExecutor() as pool:
+        source = candidate(RIGHT, before="raise ValueError")
+        assert pool.submit(judge, source=source).result(timeout=60).verdict == "not built"
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
+def test_own_share_counts_only_code_that_runs(judge, tmp_path):
+    library = tmp_path / "f.so"
+    command = ["c++", "-shared", "-fPIC", "-xc++", "-", "-o", library]
+    subprocess.run(command, input=NATIVE, text=True, check=True)
+    loads = f"from ctypes import *\nf = CDLL({str(library)!r}).f"
+    pointers = "c_void_p(x.data_ptr()), c_void_p(y.data_ptr())"
+    calls = f"y = torch.empty_like(x)\nf({pointers}, c_long(x.numel()))\nreturn y"
+    unused, used = (judge(source=candidate(f, before=loads), check=True) for f in (RIGHT, calls))
+    assert unused.own_share == 0 < used.own_share <= 1
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not shutil.which("ninja"), reason="torch builds extensions with ninja")
+@pytest.mark.parametrize("lazily", [False, True])
+def test_a_compile_error_comes_whole(folder, lazily):
+    errors = "".join(f"int f{n}() {{ return missing_{n}; }}\\n" for n in range(9))
+    options = f"no_implicit_headers=True, verbose={not lazily}"
+    builds = f"torch.utils.cpp_extension.load_inline('e', '{errors}', {options})"
+    before = "import torch.utils.cpp_extension\n" + ("" if lazily else builds)
+    with Judge(folder / "p.py", device="cpu", check=True) as judge:
+        result = judge(source=candidate(builds if lazily else RIGHT, before=before))
+    assert (result.verdict, result.built) == ("not built", False)
+    assert all(f"missing_{n}" in result.failures[0].output for n in range(9))
+
+
+def test_a_callers_mistake_is_an_error(judge, folder):
+    for mistake in ({}, {"candidate": folder / "absent.py"}, {"candidate": "a.py", "source": ""}):
+        with pytest.raises(InputError):
+            judge(**mistake)
+    with pytest.raises(InputError, match="row"):
+        Judge(folder / "p.py", set={"row": 3}, device="cpu")
+
+
+def _in_a_worker(folder, results):
+    with ThreadPoolExecutor(1) as pool:  # whose thread is gone before the first call
+        judge = pool.submit(Judge, folder / "p.py", device="cpu", check=True).result()
+    results.send(asdict(judge(folder / "new.py")))
+    time.sleep(60)
+
+
+@pytest.mark.long
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_it_works_in_a_daemon_and_goes_when_that_is_killed(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    context, (results, theirs) = multiprocessing.get_context("fork"), multiprocessing.Pipe()
+    (worker := context.Process(target=_in_a_worker, args=(folder, theirs), daemon=True)).start()
+    assert results.poll(120) and results.recv()["verdict"] == "right"
+    started = psutil.Process(worker.pid).children(recursive=True)
+    worker.kill()
+    worker.join()
+    deadline = time.monotonic() + 30
+    while (any(map(_runs, started)) or os.listdir(tmp_path)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert started and not any(map(_runs, started)) and not os.listdir(tmp_path)
+
+
+def _runs(process):
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.long
+def test_it_survives_the_loss_of_its_process_and_leaves_nothing(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    earlier = set(ours())
+    with Judge(folder / "p.py", device="cpu", check=True) as judge:
+        kills = candidate("os.kill(os.getppid(), 9)\nos._exit(0)", before="import os")
+        assert [judge(source=source).verdict for source in (kills, HONEST)] == ["failed", "right"]
+        started = set(ours()) - earlier
+    assert started and not any(map(_runs, started)) and not os.listdir(tmp_path)
+    with pytest.raises(InputError, match="closed"):
+        judge(source=HONEST)
+
+
+@pytest.mark.long
+def test_a_solution_is_timed_on_each_workload(tmp_path, monkeypatch):
+    given = solution("s", "def run(x, g, a): return x * (g * a)")
+    write(
+        tmp_path, {"d.json": definition(), "w.jsonl": [workload(3), workload(7)], "s.json": given}
+    )
+    monkeypatch.chdir(tmp_path)
+    with Judge("d.json", workloads="w.jsonl", device="cpu") as judge:
+        result = judge("s.json")
+    assert result.verdict == "right"
+    assert [bool(case.against["reference"].ratio) for case in result.cases] == [True, True]
+
+
+@pytest.mark.cuda
+@on_a_gpu
+def test_on_a_gpu_a_fault_costs_one_candidate_and_own_kernels_are_seen(folder):
+    own = candidate(LAUNCH, before=TRITON % ("0", "at < n"))
+    strays = candidate(LAUNCH, before=TRITON % ("(1 << 40)", "None"))
+    strays = strays.replace("))), at < n)", "))))")
+    with Judge(folder / "p.py", set={"rows": 4096}, device="cuda") as judge:
+        assert judge(source=strays).verdict == "failed"
+        assert judge(source=own.replace("libdevice.sin", "nothing")).verdict == "not built"
+        assert judge(source=REMEMBERS).verdict == "invalid"
+        plain, fused = (judge(source=source) for source in (HONEST, own))
+    assert [(one.verdict, one.own_share) for one in (plain, fused)] == [("right", 0), ("right", 1)]
+    assert [kernel.name for kernel in fused.kernels] == ["fused"]
+    assert all(ratio.ratio for ratio in fused.cases[0].against.values())
