@@ -1,5 +1,9 @@
 """Arguments of several pieces, which are checked where they are."""
 
+import math
+from functools import partial
+
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,8 +11,7 @@ import torch.nn.functional as F
 from kernelstudy import bench
 from kernelstudy.audit.auditing import audit_run
 from kernelstudy.base.errors import MissingError
-from kernelstudy.live.confirming import is_confirmed
-from kernelstudy.oracle.measured.call import Call
+from kernelstudy.oracle.confirming import is_confirmed
 
 pytestmark = pytest.mark.usefixtures("short_protocol")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
@@ -105,21 +108,22 @@ def test_a_case_that_cannot_fit_is_refused_before_any_call(device):
     ],
 )
 def test_the_cpu_confirms_a_part_and_notices_another_result(function, shapes):
-    call, sizes = Call([torch.randn(shape) for shape in shapes]), []
+    arguments, sizes = [torch.randn(shape, dtype=torch.float64) for shape in shapes], []
 
-    def drifting(*given):
-        sizes.append(given[0].numel())
-        return function(*given) * (1 + 1e-4 * len(sizes))
+    def exact(given, drift=0.0):
+        result = function(*map(torch.as_tensor, given))
+        sizes.append(math.prod(given[0].shape))
+        return [np.asarray(result) * (1 + drift * len(sizes))]
 
-    assert is_confirmed(function, call, "cpu") is True
-    assert is_confirmed(drifting, call, "cpu") is False
-    assert max(sizes) <= call.arguments[0].numel() // 4
+    assert is_confirmed(exact, arguments, may_cut=True) is True
+    assert is_confirmed(partial(exact, drift=1e-4), arguments, may_cut=True) is False
+    assert max(sizes) <= arguments[0].numel() // 4
 
 
-@pytest.mark.parametrize(("length", "confirmed"), [(1 << 20, True), (1 << 23, None)])
-def test_a_function_of_fixed_shapes_is_confirmed_only_if_they_are_small(length, confirmed):
-    call = Call([torch.ones(length)])
-    assert is_confirmed(lambda x: x.view(length), call, "cpu") is confirmed
+def test_a_function_of_fixed_shapes_is_confirmed_whole_at_any_size():
+    arguments = [torch.ones(1 << 23)]
+    assert is_confirmed(lambda given: [given[0].reshape(1 << 23)], arguments, may_cut=True) is True
+    assert is_confirmed(lambda given: [given[0].reshape(3)], arguments, may_cut=True) is None
 
 
 def test_a_reference_may_return_the_same_buffer_each_time():

@@ -209,7 +209,11 @@ def test_the_host_confirms_the_devices_float64(stated, tmp_path, monkeypatch):
     oracle = Oracle(problems.load(found, tmp_path), found, Inputs(found, device=DEVICE).reader(1))
     assert not oracle.is_contradicted_by_the_host()
     exact = of_torch.exact
-    monkeypatch.setattr(of_torch, "exact", lambda *given: [1.01 * x for x in exact(*given)])
+
+    def off_on_the_host(values):
+        return values if torch.is_tensor(values) else 1.0001 * values
+
+    monkeypatch.setattr(of_torch, "exact", lambda *given: list(map(off_on_the_host, exact(*given))))
     assert oracle.is_contradicted_by_the_host()
 
 

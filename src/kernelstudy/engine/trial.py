@@ -274,14 +274,18 @@ class Trial:
     def placed(self, values: Array) -> Array:
         return moved_to(values, self.inputs.device)
 
+    def is_short_of_memory(self, further_bytes: int = 0) -> bool:
+        """Whether the device may not hold the oracle's work, and so many further bytes."""
+        if not self.device.free_bytes or self.problem.moved_bytes < _LARGE_BYTES:
+            return False
+        need_bytes = oracle_bytes(self.problem, self.operator.has_derived_bound, self.inputs.device)
+        return self.device.free_bytes() < 2 * need_bytes + further_bytes
+
     def held(self, results: list[Array]) -> list[Array]:
         """Results that wait for the oracle go to the host, if they would leave it no room."""
-        size_bytes, free_bytes = sum(result.nbytes for result in results), self.device.free_bytes
-        if not free_bytes or size_bytes < _LARGE_BYTES:
-            return results
-        need_bytes = oracle_bytes(self.problem, self.operator.has_derived_bound, self.inputs.device)
-        fits = free_bytes() > 2 * need_bytes + _CALL_RESULTS * size_bytes
-        return results if fits else list(map(on_the_host, results))
+        call_bytes = _CALL_RESULTS * sum(result.nbytes for result in results)
+        is_short = call_bytes > _LARGE_BYTES and self.is_short_of_memory(call_bytes)
+        return list(map(on_the_host, results)) if is_short else results
 
     def inspect(self, outcome: Outcome, buffers: Buffers, input_class: str = TIMED) -> None:
         """Blame the variant that has just run for any change to a guard or an input."""

@@ -12,8 +12,9 @@ import numpy as np
 from kernelstudy.base.torch_private import DYNAMO
 from kernelstudy.live import nudged_weights
 from kernelstudy.live.yardstick import Yardstick
-from kernelstudy.model.arrays import finite_part, is_near, namespace
+from kernelstudy.model.arrays import device_of, finite_part, is_near, namespace
 from kernelstudy.model.dtypes import Array, dtype_of, is_float, narrowed, spacing_at_one, widened
+from kernelstudy.oracle.confirming import is_confirmed
 from kernelstudy.oracle.measured import of_numpy
 from kernelstudy.oracle.measured.call import Call
 from kernelstudy.oracle.measured.rounding import level
@@ -128,10 +129,14 @@ def _confirm(yardstick: Yardstick) -> list[str]:
         return []
     if any(getattr(x, "is_cuda", False) for x in yardstick.held_floats) or not arguments.places:
         return [_UNCONFIRMED]
-    from kernelstudy.live.confirming import is_confirmed
+    from kernelstudy.oracle.measured import of_torch
+
+    def exact(values: Sequence[Array]) -> list[Array]:
+        device = arguments.device if device_of(values[0]) else "cpu"
+        return of_torch.exact(yardstick.call, Call(values, call.mutated), device)
 
     with _uncompiled():
-        agrees = is_confirmed(yardstick.call, _call(yardstick), arguments.device)
+        agrees = is_confirmed(exact, (call := _call(yardstick)).arguments, may_cut=True)
     if agrees is False:
         raise ValueError("its float64 differs between the CPU and the GPU")
     return [] if agrees else [_UNCONFIRMED]

@@ -16,6 +16,7 @@ from kernelstudy.model.arrays import beside, device_of, flat, moved_to, namespac
 from kernelstudy.model.dtypes import Array, on_the_host, ulp, widened
 from kernelstudy.model.problem import Problem, Read
 from kernelstudy.model.records import Fault
+from kernelstudy.oracle.confirming import is_confirmed
 from kernelstudy.oracle.memory import chunk_rows, oracle_bytes
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
 
@@ -67,16 +68,15 @@ class Oracle:
         return self._expected(rows, self._bounded(rows))
 
     def is_contradicted_by_the_host(self) -> bool:
-        """Whether the host's exact values of the first row lie outside the device's bounds."""
-        if not self.device or not self.operator.exact:
+        """On the first row, or on a part of that where the bound is measured."""
+        if not self.device or not (exact := self.operator.exact):
             return False
-        first = self.rows(range(1))
+        first, may_cut = self.rows(range(1)), not self.operator.has_derived_bound
         with np.errstate(all="ignore"):
-            exact = self.operator.exact(
-                replace(first, inputs=tuple(map(on_the_host, first.inputs)))
+            agrees = is_confirmed(
+                lambda inputs: exact(replace(first, inputs=tuple(inputs))), first.inputs, may_cut
             )
-        pairs = zip(self.expect(first), exact, strict=True)
-        return not all(one.judge(flat(values)).ok for one, values in pairs if one.span)
+        return agrees is False
 
     def expect_at(self, place: int, span: range) -> Expected:
         """Of some flat elements of one result, on the oracle's own inputs."""

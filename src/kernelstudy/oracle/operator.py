@@ -104,7 +104,8 @@ class Operator:
     own_dtype: str = ""
     tried: Callable[[Problem, Sequence[Array]], Problem] | None = None
     how_to_shrink: str = "Use a smaller shape"  # for a case that does not fit in memory
-    # The reference's exact values alone, with which the host confirms a GPU's.
+    # The reference's exact values alone, with which the host confirms a GPU's. Unless its bound is
+    # derived, it may be given inputs of other shapes than the problem's.
     exact: Callable[[Rows], Sequence[Array]] | None = None
     # From what it may pick indices, in the library and on the device of its exact values.
     selections: Callable[[Rows], Iterable[Selection]] = lambda rows: of_inputs(rows.inputs)

@@ -170,10 +170,12 @@ class DefaultHard:
         for form in forms:
             # An InputError says that the file's functions were not written for such values.
             with suppress(LeftOut, InputError):
+                inputs = {}  # those of the last form go first
                 edited = {place: form(problem, timed[place], place) for place in rows.edited}
                 inputs = dict(enumerate(timed)) | edited
                 if name and any(x.source.kind == "operator" for x in problem.inputs):
                     inputs |= self._generated(problem, edited, name)
+                del edited  # which may take much of the device's memory
                 if self._borne(name, problem, list(inputs.values()), least):
                     return rows.overwrite(list(inputs.values()))
         raise LeftOut

@@ -40,6 +40,12 @@ class Stage:
         if placement != self._placement:
             self._placement, self._buffers, self._samplers = placement, None, {}
 
+    def make_room(self) -> None:
+        """For the oracle, where memory is short. The buffers come back when they are needed."""
+        if self.trial.is_short_of_memory():
+            self._buffers, self._samplers = None, {}
+            self.trial.shrink()
+
     def sampler(self, outcome: Outcome) -> Sampler:
         """Only while the trial attends to that variant."""
         if outcome.variant not in self._samplers:

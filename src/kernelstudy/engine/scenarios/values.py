@@ -17,6 +17,7 @@ def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterato
     """A class that the operator cannot bear in any form is left out."""
     trial, oracle, problem = stage.trial, stage.oracle, stage.trial.problem
     ran = False
+    stage.make_room()
     for rows in hard_rows(oracle, hard_class):
         expected = oracle.expect(rows)
         if any(overflows(one.exact, one.operand.dtype) for one in expected):
@@ -44,6 +45,7 @@ def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterato
         del rows
         if hard_class.everywhere:
             trial.fill(stage.buffers, trial.protocol.seed)
+        stage.make_room()
         if not any(outcome.live for outcome in met):  # a class may cost many runs of the oracle
             break
     if not ran:

@@ -126,19 +126,25 @@ class FileOracle:
 
     def exact(self, problem: Problem, inputs: Sequence[Array]) -> list[Array]:
         """Without the cost of a bound."""
-        call = call_of(problem, inputs)
-        if self.name(problem) == "reference":
-            found = self.evaluate(problem, call)
-        else:
-            from kernelstudy.oracle.measured import of_torch
-
-            with blamed(self.file.path, self.file.get("torch_form"), self._remedy):
-                found = of_torch.exact(self._torch_function(problem, call), call, _device(call))
+        found = self._exact(problem, inputs)
         self._require_sizes(problem, found)
         return found
 
     def exact_rows(self, rows: Rows) -> list[Array]:
-        return self.exact(rows.problem.cut(len(rows.index)), rows.inputs)
+        """Of inputs of any shapes."""
+        problem = rows.problem.cut(len(rows.index))
+        pairs = zip(problem.inputs, rows.inputs, strict=True)
+        problem = replace(problem, inputs=tuple(replace(x, shape=tuple(a.shape)) for x, a in pairs))
+        return self._exact(problem, self.runnable(problem, rows.inputs))
+
+    def _exact(self, problem: Problem, inputs: Sequence[Array]) -> list[Array]:
+        call = call_of(problem, inputs)
+        if self.name(problem) == "reference":
+            return self.evaluate(problem, call)
+        from kernelstudy.oracle.measured import of_torch
+
+        with blamed(self.file.path, self.file.get("torch_form"), self._remedy):
+            return of_torch.exact(self._torch_function(problem, call), call, _device(call))
 
     def reference(self, rows: Rows) -> list[Bounded]:
         problem = rows.problem.cut(len(rows.index))
