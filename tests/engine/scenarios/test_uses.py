@@ -8,8 +8,18 @@ from studykit import ROOT
 from trustkit import try_study
 
 import kernelstudy
+from kernelstudy.engine.messages import Request
+from kernelstudy.engine.processes.activity_board import ActivityBoard
+from kernelstudy.engine.scenarios.runner import compile_for_layouts
 from kernelstudy.engine.scenarios.table import USES
+from kernelstudy.engine.trial import Live, Trial, Worker
+from kernelstudy.live.callers_process import GuestThreads
+from kernelstudy.model.records import CaseRecord, Outcome
+from kernelstudy.model.study import Study, Variant, case_of
+from kernelstudy.problems import OPERATORS
 from kernelstudy.report import scenarios
+from kernelstudy.variants.calls.functions import Function
+from kernelstudy.variants.definition import Kind, Workspace
 
 torch = pytest.importorskip("torch")
 GALLERY = ROOT / "examples/gallery"
@@ -108,3 +118,24 @@ def test_bench_runs_the_scenarios_that_need_no_other_values(device):
     (failure,) = result.failures
     assert failure.startswith("ignores_row_stride") and "column-slice" in failure
     assert not kernelstudy.bench(variants, x, w, vary=False).failures
+
+
+def test_a_build_on_a_gpu_meets_each_layout_on_a_few_rows(tmp_path):
+    """Here the variant is NumPy's, and the build is asked for directly."""
+    seen = set()
+
+    def rmsnorm(x, w):
+        seen.add((len(x), x.flags.c_contiguous, x.flags.f_contiguous))
+        return x
+
+    case = case_of(OPERATORS["rmsnorm"].problem((5000, 33), "float32"), "e2e", 1)
+    variant = Variant("a", "python", {"rmsnorm": "a.py:a"}, arrays="numpy")
+    record = CaseRecord(case.id, [Outcome("a")])
+    study = Study("few", "", "cpu", (case,), (variant,), ())
+    request = Request(study, Workspace(tmp_path, tmp_path, tmp_path), "build", 0, [record])
+    kind = Kind(lambda task, build: Function(rmsnorm, "numpy"), is_function=True)
+    live = Live(OPERATORS["rmsnorm"], {"a": kind})
+    worker = Worker(request, ActivityBoard(-1), GuestThreads(), {}, 0, live)
+    compile_for_layouts(Trial(worker, case, record))
+    assert seen == {(10, False, False), (10, False, True)}
+    assert record.outcomes[0].live and not record.outcomes[0].scenarios

@@ -27,6 +27,8 @@ from kernelstudy.variants.sampler import (
     raised_of,
 )
 
+_FEW_ROWS, _MOST_BUILD_BYTES = 10, 256 << 20
+
 
 def run_scenarios(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> None:
     """`oracle` has the inputs of the protocol's seed, on which each variant has been checked."""
@@ -46,16 +48,26 @@ def run_scenarios(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> No
 
 
 def compile_for_layouts(trial: Trial) -> None:
-    """Triton compiles a kernel again for other strides and alignments. Nothing is judged."""
+    """Triton compiles a kernel again for other strides and alignments. Nothing is judged.
+
+    Builds share the GPU, so this takes only a few rows, or else leaves a large case to its pilot.
+    """
     layouts = [scenario for scenario in USES if scenario.is_layout]
     met = [o for o in trial.live() if any(scenario.meets(trial, o) for scenario in layouts)]
+    problem, operator = trial.problem, trial.operator
+    if operator.resize:
+        problem = operator.problem(operator.resize(problem.dims, _FEW_ROWS), problem.dtype)
+    if not met or problem.moved_bytes > _MOST_BUILD_BYTES:
+        return
     binds = {outcome.variant: bind for outcome in met if (bind := trial.load(outcome))}
-    stage = Stage(trial, trial.oracle(trial.inputs.reader(trial.protocol.seed)), binds)
+    few = replace(trial, case=replace(trial.case, problem=problem))
+    stage = Stage(few, few.oracle(few.inputs.reader(trial.protocol.seed)), binds)
     for scenario in layouts:
         for step, outcomes in _steps(stage, scenario):
             for outcome in outcomes:
                 with _attended(stage, scenario, step, outcome):
                     stage.sampler(outcome).call(step.use)
+                outcome.refused = []
 
 
 def _steps(stage: Stage, scenario: Scenario) -> Iterator[tuple[Step, list[Outcome]]]:
@@ -120,7 +132,7 @@ def _attended(stage: Stage, scenario: Scenario, step: Step, outcome: Outcome) ->
     """Whatever goes wrong inside is put in the step's words."""
     trial, name, buffers = stage.trial, scenario.name, stage.buffers
     known = len(outcome.findings)
-    slow = trial.kind(outcome).compiles_late or bool(step.calls)
+    slow = trial.kind(outcome).compiles_late or not step.rows  # or the oracle may have to run
     try:
         with trial.attend(outcome, name, f"running {step.words}".strip(), slow):
             try:
@@ -128,21 +140,29 @@ def _attended(stage: Stage, scenario: Scenario, step: Step, outcome: Outcome) ->
             except (KernelstudyError, Misbehaviour, Stopped):
                 raise
             except Exception as error:
-                if is_full_disk(error) or not _is_excused(stage, scenario, outcome, error):
+                if is_full_disk(error) or not _is_excused(stage, scenario, step, outcome, error):
                     raise
                 trial.inspect(outcome, buffers, name)
     except Stopped as stop:
         raise Stopped(stop.variant, _explained(trial, scenario, step, stop.fault)) from None
+    if step.use:
+        trial.shrink()
     outcome.fault = outcome.fault and _explained(trial, scenario, step, outcome.fault)
     new = outcome.findings[known:]
     outcome.findings[known:] = [_explained(trial, scenario, step, finding) for finding in new]
 
 
-def _is_excused(stage: Stage, scenario: Scenario, outcome: Outcome, error: Exception) -> bool:
+def _is_excused(
+    stage: Stage, scenario: Scenario, step: Step, outcome: Outcome, error: Exception
+) -> bool:
     """Whether a variant that has raised keeps its time. If so, that goes on record."""
     trial, name = stage.trial, scenario.name
-    may_refuse = scenario.is_layout or (scenario in USES and declines(error))
-    if may_refuse and not (scenario.is_layout and trial.variant(outcome).strided):
+    if scenario.is_layout:
+        refuses = not trial.variant(outcome).strided
+    else:
+        refuses = scenario in USES and declines(error)
+    # The copies of the inputs that a use makes are not the variant's doing.
+    if refuses or (step.use and raised_of(error).fault.cause == "memory"):
         stage.sampler(outcome).call(uses.wait)  # a crash on a GPU is an exception too
         outcome.refused = sorted({*outcome.refused, name})
     elif trial.variant(outcome).tolerates(name):

@@ -5,7 +5,7 @@ from functools import partial
 
 from kernelstudy.engine.scenarios.definition import Lines, Stage, Step
 from kernelstudy.engine.scenarios.reproduction import values_like
-from kernelstudy.model.arrays import flat, is_identical
+from kernelstudy.model.arrays import beside, flat, is_identical
 from kernelstudy.model.dtypes import stored_as
 from kernelstudy.model.records import Fault, Outcome
 from kernelstudy.oracle.hard_rows import hard_rows
@@ -25,20 +25,19 @@ def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterato
         ran, changed = True, []
         for place, operand in enumerate(problem.inputs):
             values = stored_as(flat(rows.inputs[place]), operand.dtype)
-            if not is_identical(values, oracle.read(place, problem.span(operand, rows.index))):
+            timed = oracle.read(place, problem.span(operand, rows.index))
+            if not is_identical(values, beside(values, timed)):
                 changed.append(place)
                 for span in _spans(rows, place):
                     stage.buffers.write(place, span.start, values)
                 if hard_class.everywhere:
                     stage.buffers.fill(place, values)
         names = ", ".join(problem.inputs[place].name for place in rows.edited or changed)
-        words = f"with {hard_class.words or hard_class.name + ' values'}" + (
-            f" in {names}" if names else ""
-        )
-        yield Step(
-            words, partial(_lines, rows, rows.edited or changed), rows=rows, expected=expected
-        )
-        del expected, values  # which may take much of the device's memory
+        what = hard_class.words or f"{hard_class.name} values"
+        words = f"with {what} in {names}" if names else f"with {what}"
+        lines = partial(_lines, rows, rows.edited or changed)
+        yield Step(words, lines, rows=rows, expected=expected)
+        del expected, values, timed, lines  # which may take much of the device's memory
         for place in changed:
             for span in _spans(rows, place):
                 stage.buffers.write(place, span.start, oracle.read(place, span))

@@ -64,7 +64,8 @@ def wait(caller: Caller) -> Called:
 
 def remember_others(caller: Caller) -> Called:
     """The buffers' present values become those of the calls that are not judged."""
-    caller.others = [_new(values, values.shape, values) for values in caller.values()]
+    caller.others.clear()
+    caller.others += [_new(values, values.shape, values) for values in caller.values()]
     return None, ()
 
 
