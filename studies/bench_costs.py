@@ -91,7 +91,7 @@ def distilgpt2() -> Case:
 
 
 def llama() -> Case:
-    """A step at the sizes of Llama 3.2 1B. The old one saves memory by computing ten MLPs twice."""
+    """A step at the sizes of Llama 3.2 1B. The old one computes five MLPs twice, for memory."""
     from transformers import AutoModelForCausalLM, LlamaConfig
 
     sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
@@ -114,7 +114,7 @@ def llama() -> Case:
         return loss
 
     ids = torch.randint(config.vocab_size, (4, 2048), device="cuda")
-    return Case(partial(step, 0), partial(step, 10), [ids], ("no reference",))
+    return Case(partial(step, 0), partial(step, 5), [ids], ("no reference",))
 
 
 ON_A_CPU = (small, layernorm, distilgpt2)

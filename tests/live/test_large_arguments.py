@@ -166,7 +166,7 @@ def test_a_module_with_weights_on_the_gpu_is_a_reference_in_float64():
         "a": lambda x: x @ layer.weight.T + layer.bias,
         "no_bias": lambda x: x @ layer.weight.T,
     }
-    result = bench(variants, x, reference=layer)
+    result = bench(variants | {"b": layer}, x, reference=layer)
     assert failed(result) == ["no_bias"] and "float64 on the GPU" in " ".join(str(result).split())
 
 

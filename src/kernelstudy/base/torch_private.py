@@ -105,7 +105,14 @@ def nested_like(nested: Any) -> Callable[[Any], Any]:
         else:
             sizes, strides = nested._nested_tensor_size(), nested._nested_tensor_strides()
             structure = sizes, strides, nested._nested_tensor_storage_offsets()
-            make = find("torch:_nested_view_from_buffer")
+            view = find("torch:_nested_view_from_buffer")
+
+            def make(values: Any, *structure: Any) -> Any:
+                """Its offsets count from the start of a storage, so the values get their own."""
+                return view(
+                    torch.from_dlpack(values) if values.storage_offset() else values, *structure
+                )
+
     return lambda values: make(values, *structure)
 
 

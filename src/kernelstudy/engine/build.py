@@ -16,7 +16,7 @@ _MESSAGE_CHARACTERS = 1000
 def build_case(trial: Trial) -> None:
     for outcome in trial.live():
         build(trial, outcome)
-    if any(trial.task(outcome).on_cuda for outcome in trial.live()):
+    if not trial.worker.live and any(trial.task(outcome).on_cuda for outcome in trial.live()):
         compile_for_layouts(trial)  # since builds run side by side, and pilots do not
 
 

@@ -10,6 +10,8 @@ from kernelstudy.devices import allocator, floating_point
 from kernelstudy.devices.threads import Threads
 from kernelstudy.live import gpu_memory, settings
 
+_FROZEN_BY_PYTHON = 1000  # objects; 3.12 freezes a few hundred by itself
+
 
 class GuestThreads(Threads):
     """The caller's threads and cores are those on which variants are timed."""
@@ -42,6 +44,23 @@ class Caller:
 
 
 @contextmanager
+def _collected() -> Iterator[None]:
+    """malloc would learn from a block of ours that is freed later.
+
+    The caller's objects are set aside, since walking those of torch takes tenths of a second.
+    """
+    may_freeze = gc.get_freeze_count() < _FROZEN_BY_PYTHON  # or thawing would undo the caller's
+    if may_freeze:
+        gc.freeze()
+    try:
+        yield
+    finally:
+        gc.collect()
+        if may_freeze:
+            gc.unfreeze()
+
+
+@contextmanager
 def as_guest(device: str) -> Iterator[Caller]:
     """`device` is that of the arguments, with its number."""
     caller = Caller(GuestThreads(), settings.current())
@@ -51,6 +70,6 @@ def as_guest(device: str) -> Iterator[Caller]:
         if device.startswith("cuda") and (torch := sys.modules.get("torch")):
             stack.enter_context(torch.cuda.device(torch.device(device)))
             stack.enter_context(gpu_memory.peak_kept())
-        stack.callback(gc.collect)  # malloc would learn from a block of ours that is freed later
+        stack.enter_context(_collected())
         stack.callback(caller.threads.end)
         yield caller

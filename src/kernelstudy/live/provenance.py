@@ -9,6 +9,7 @@ import secrets
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ from kernelstudy.variants.versions import measuring_code_hash
 _SAMPLE_MS = 0.5
 # Equal weights that stayed at different places in memory have differed by up to 6% in time.
 _UNMOVED_MARGIN = 0.1
+_code_hash = cache(measuring_code_hash)  # this process has the code that it first imported
 _LIBRARIES = ("numpy", "torch", "triton", "mlx.core")
 
 
@@ -103,7 +105,7 @@ def _provenance_of(study: Study, sources: Mapping[str, bytes]) -> Provenance:
     identity = Identity(
         plan=study,
         sources={name: bytes_hash(data) for name, data in sorted(sources.items())},
-        measuring_code=measuring_code_hash(),
+        measuring_code=_code_hash(),
         versions={"python": platform.python_version(), **loaded},
         machine=describe_machine(study.device),
         environment={},

@@ -10,28 +10,40 @@ from kernelstudy.devices import allocator
 
 Settings: TypeAlias = Mapping[str, object]
 _Access: TypeAlias = tuple[Callable[[], Any], Callable[[Any], object]]  # how to read and to set one
+_MALLOC = "malloc"
 
 
 def current() -> Settings:
     found = {}
     for name, (read, _) in _accesses(sys.modules.get("torch")).items():
-        with suppress(RuntimeError):  # torch hides an old flag for TF32 that a newer one overrules
+        try:
             found[name] = read()
+        except RuntimeError:  # torch hides an old flag for TF32 that a newer one overrules
+            continue
     return found
 
 
 @contextmanager
-def applied(settings: Settings) -> Iterator[Settings]:
-    """Afterwards, all are as they were before. What it gives then holds them as they were left."""
-    before, left = current(), dict[str, object]()
+def applied(settings: Settings) -> Iterator[None]:
+    """Afterwards, all are as they were before, whoever has changed them."""
+    before = current()
     try:
-        if any(before.get(name) != value for name, value in settings.items()):
-            _apply(settings)
-        yield left
+        _apply(settings)
+        yield
     finally:
-        left |= current()
-        if left != before:
-            _apply(before)
+        _apply(before)
+
+
+def switch(present: Settings, wanted: Settings) -> None:
+    """For thousands of turns, of which most differ only in what malloc has learned."""
+    if {**present, _MALLOC: wanted[_MALLOC]} == wanted:
+        _apply({_MALLOC: wanted[_MALLOC]})
+    else:
+        _apply(wanted)
+
+
+def with_present_malloc(settings: Settings) -> Settings:
+    return {**settings, _MALLOC: allocator.thresholds()}
 
 
 def _apply(settings: Settings) -> None:
@@ -46,7 +58,7 @@ def _apply(settings: Settings) -> None:
 
 @cache
 def _accesses(torch: Any) -> dict[str, _Access]:
-    found: dict[str, _Access] = {"malloc": (allocator.thresholds, allocator.set_thresholds)}
+    found: dict[str, _Access] = {_MALLOC: (allocator.thresholds, allocator.set_thresholds)}
     if not torch:
         return found
     found |= {

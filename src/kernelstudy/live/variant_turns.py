@@ -127,6 +127,7 @@ class _GuestSampler:
             unpack=calls.unpack,
         )(buffers)
         self._copies = copies_of(guest.weights)
+        self._engines = settings.current()  # between turns
         self._heap_top = 0  # as its last turn left it
         self._writes = -1  # to the buffers, when it last began
         self._is_captured = guest.boundary != "native"
@@ -134,10 +135,14 @@ class _GuestSampler:
     @contextmanager
     def _turn(self) -> Iterator[None]:
         guest = self._guest
-        self._calls.forget()
-        with settings.applied(guest.settings) as left, replaced(guest.weights, self._copies):
-            yield
-        guest.settings, self._heap_top = left, allocator.heap_top()
+        settings.switch(self._engines, guest.settings)
+        try:
+            self._calls.forget()
+            with replaced(guest.weights, self._copies):
+                yield
+        finally:
+            guest.settings, self._heap_top = settings.current(), allocator.heap_top()
+            settings.switch(guest.settings, self._engines)
 
     def _begin(self) -> None:
         """Calls that all leave the same state may follow each other, on the same inputs."""
@@ -148,7 +153,8 @@ class _GuestSampler:
         self._writes = writes
 
     def sample(self, calls: int) -> float:
-        is_moved = self._heap_top and abs(allocator.heap_top() - self._heap_top) > _MOVED_BYTES
+        has_heap = self._heap_top and self._buffers.device == "cpu"
+        is_moved = has_heap and abs(allocator.heap_top() - self._heap_top) > _MOVED_BYTES
         with self._turn():
             # Another variant may have grown or trimmed the heap, and a call undoes that.
             if is_moved or (self._guest.singly and not self._is_captured):
@@ -176,9 +182,17 @@ class _GuestSampler:
             self._guest.settings = before
 
     def discard(self) -> None:
-        with self._turn():
+        """malloc learns from the freeing of its result, and no other setting can change."""
+        guest = self._guest
+        settings.switch(self._engines, guest.settings)
+        try:
+            self._calls.forget()
             self._sampler.discard()
-        self._calls.forget()
+        finally:
+            self._calls.forget()
+            guest.settings = settings.with_present_malloc(guest.settings)
+            self._heap_top = allocator.heap_top()
+            settings.switch(guest.settings, self._engines)
 
     def probe(self, probe: Probe[T]) -> T | None:
         """None if its state would have to be put back in between."""

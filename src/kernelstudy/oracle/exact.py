@@ -102,12 +102,18 @@ class Oracle:
         return finding
 
     def verify(
-        self, candidates: Sequence[Sequence[Array]], limits: Sequence[Array] = ()
+        self,
+        candidates: Sequence[Sequence[Array]],
+        limits: Sequence[Array] = (),
+        with_accuracy: bool = False,
     ) -> list[Finding]:
         """Judge each candidate's whole flat results, computing the reference once for all.
 
         `limits` has a host array of [2, size] for each result, which gets its low and high limits.
         """
+
+        def measured(found: Finding, expected: list[Expected], results: list[Array]) -> Finding:
+            return found.with_accuracy(expected, results) if with_accuracy else found
 
         def keep_limits(place: int, one: Expected) -> None:
             for side, ends in enumerate(one.limits() if limits else ()):
@@ -120,9 +126,7 @@ class Oracle:
                 keep_limits(place, one)
             spans = [slice(one.start, one.span.stop) for one in expected]
             parts = ([a[span] for a, span in zip(c, spans, strict=True)] for c in candidates)
-            found = [
-                self.judge(rows, expected, part).with_accuracy(expected, part) for part in parts
-            ]
+            found = [measured(self.judge(rows, expected, part), expected, part) for part in parts]
             return found, {place: bounded[place] for place in self._summed}
 
         if not candidates and not limits:
@@ -138,7 +142,7 @@ class Oracle:
         for place in sums if len(chunks) > 1 else ():
             keep_limits(place, one := self._of_sum(place, sums[place]))
             findings = [
-                f.then(one.judge(c[place]).with_accuracy([one], [c[place]]))
+                f.then(measured(one.judge(c[place]), [one], [c[place]]))
                 for f, c in zip(findings, candidates, strict=True)
             ]
         return findings

@@ -82,7 +82,11 @@ class _Subject:
         def gains() -> Iterator[bool]:
             for new_us, seen_us in pairs:
                 taken.append((new_us, seen_us))
-                yield new_us > allowed * seen_us + _TIMER_US
+                yield (has_gained := new_us > allowed * seen_us + _TIMER_US)
+                # A long call's time scatters little, so one that keeps its work gains at once.
+                is_hurried = self.trial.request.study.short_rounds and schedule.is_long(seen_us)
+                if is_hurried and len(taken) == 1 and not has_gained:
+                    return
 
         if is_systematic(gains()):
             new_us, seen_us = np.median(taken, axis=0)

@@ -32,16 +32,18 @@ def judge_whole(
         (o, results, d) for (o, results), d in zip(answers, digests, strict=True) if d != o.output
     ]
     computed = {digest: results for o, results, digest in new if not trial.is_copy(o)}
-    findings = dict(zip(computed, oracle.verify(list(computed.values()), limits), strict=True))
+    is_first = not trial.record.limits and not trial.request.is_round
+    found = oracle.verify(list(computed.values()), limits, with_accuracy=is_first)
+    findings = dict(zip(computed, found, strict=True))
     peers = any(trial.variant(outcome).is_baseline for outcome, _ in answers)
-    if peers and not trial.record.limits and not trial.request.is_round:  # the first check
+    if peers and is_first:
         trial.record.leeway = leeway_of(evidence.expected_stretches(oracle))
     for outcome, results, digest in new:
         if trial.is_copy(outcome):
             trial.judge(outcome, judge_whole_copy(trial.problem, oracle.read, results))
         else:
             trial.judge(outcome, findings[digest])
-            if not trial.record.limits and not trial.request.is_round:  # the first check
+            if is_first:
                 outcome.rms_error = findings[digest].accuracy.error
     return digests
 

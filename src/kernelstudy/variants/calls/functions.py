@@ -96,7 +96,8 @@ class CallSampler:
         if self._function.staged:
             return sum(self._timed_backward() for _ in range(calls))
         call, finish, drain = self._call, self._arrays.finish, self._arrays.drain
-        sets = [arguments(inputs, self._function.scalars) for inputs in self._arrays.inputs()]
+        used = self._arrays.inputs()[:calls]
+        sets = [arguments(inputs, self._function.scalars) for inputs in used]
         final, *earlier = itertools.islice(itertools.cycle(sets), calls)
         earlier.reverse()
         self._buffers.before_sample()
