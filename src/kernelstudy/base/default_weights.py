@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-_SPREAD = 0.5  # around a default of zero; any other gets a factor within that of one
+_FALLING = 0.25  # of the elements; with half, a later mean would hide a missing bias
 
 
 class Default(NamedTuple):
@@ -51,8 +51,6 @@ class Moves:
                 self._move(buffer, is_buffer=True)
 
     def _move(self, tensor: Any, is_buffer: bool) -> None:
-        import torch
-
         if (value := _constant_of(tensor)) is None:
             return
         if is_buffer and (value not in (0, 1) or tensor.numel() == 1):  # a constant of the formula
@@ -60,14 +58,20 @@ class Moves:
         own = Default(float(f"{value:.2g}"), tensor.numel(), is_buffer)
         either = own, own._replace(is_buffer=not is_buffer)
         if default := next((x for x in either if self.only is None or x in self.only), None):
-            generator = torch.Generator().manual_seed(
-                4 * own.size + 2 * default.is_buffer + bool(value)
-            )
-            shares = torch.rand(own.size, generator=generator, device="cpu", dtype=torch.float32)
-            # From half of the spread to all of it, up or down, so that no element stays near.
-            steps = _SPREAD * (shares - (shares < 0.5).float())
-            tensor.data.copy_((value + (value or 1) * steps).view(tensor.shape))
+            step = value / 2 if value else 1
+            tensor.data.copy_((value + step * _shares(default)).view(tensor.shape))
             self.made.add(default)
+
+
+def _shares(default: Default) -> Any:
+    """Between a half and one, up or down, so that no element stays near its default."""
+    import torch
+
+    seed = 4 * default.size + 2 * default.is_buffer + bool(default.value)
+    generator = torch.Generator().manual_seed(seed)
+    shape = 2, default.size
+    sizes, signs = torch.rand(shape, generator=generator, device="cpu", dtype=torch.float32)
+    return (1 + sizes) / 2 * (1 - 2 * (signs < _FALLING))
 
 
 def _constant_of(tensor: Any) -> float | None:
