@@ -70,3 +70,87 @@ def write(folder, files):
         text = content if isinstance(content, str) else "\n".join(map(json.dumps, lines))
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
+
+
+TASK = """
+files:
+  - {name: submission.py, source: "@SUBMISSION@"}
+  - {name: task.py, source: task.py}
+  - {name: utils.py, source: ../common.py}
+  - {name: reference.py, source: reference.py}
+tests:
+  - {rows: 3, width: 17, seed: 1}
+  - {rows: 3, width: 17, seed: 2}
+benchmarks:
+  - {rows: 5, width: 40, seed: 3}
+"""
+TASK_REFERENCE = """
+import torch
+from utils import GAIN
+
+def generate_input(rows, width, seed):
+    generator = torch.Generator(device="cuda").manual_seed(seed)
+    x = torch.randn(rows, width, device="cuda", generator=generator)
+    shift = torch.empty(width, device="cuda").uniform_(1, 2, generator=generator)
+    return x, {"shift": shift, "power": 2}, torch.empty(rows, width).cuda()
+
+def ref_kernel(data):
+    x, given, out = data
+    return (x.double() * GAIN + given["shift"]) ** given["power"]
+"""
+
+
+def task(text=TASK, reference=TASK_REFERENCE):
+    """Its task.yml is in shifted/."""
+    own = {"task.yml": text, "task.py": "input_t = tuple", "reference.py": reference}
+    return {f"shifted/{name}": x for name, x in own.items()} | {"common.py": "GAIN = 3"}
+
+
+def submission(body):
+    return (
+        "from task import input_t\ndef custom_kernel(data: input_t):\n"
+        f"    from utils import GAIN\n    x, given, out = data\n    {body}\n"
+    )
+
+
+PAGED = """
+import torch
+def run(q, cache, qo_indptr, kv_indptr, kv_indices, kv_last_page_len, sm_scale):
+    out = torch.zeros_like(q)
+    for b in range(len(qo_indptr) - 1):
+        own = slice(int(qo_indptr[b]), int(qo_indptr[b + 1]))
+        keys = cache[kv_indices[kv_indptr[b] : kv_indptr[b + 1]].long()].flatten(0, 1)
+        keys = keys[: len(keys) - cache.shape[1] + int(kv_last_page_len[b])]
+        scores = q[own] @ keys.T * sm_scale
+        seen = torch.ones_like(scores, dtype=torch.bool).tril(len(keys) - len(scores))
+        out[own] = scores.masked_fill(~seen, -torch.inf).softmax(-1) @ keys
+    return out
+"""
+
+
+def paged_attention():
+    def tensor(dtype, *shape):
+        return {"shape": list(shape), "dtype": dtype}
+
+    variable = "batch", "ends", "queries", "used", "pages"
+    constant = {"page_size": 4, "width": 16}
+    return definition(
+        axes={name: {"type": "var"} for name in variable}
+        | {name: {"type": "const", "value": size} for name, size in constant.items()},
+        inputs={
+            "q": tensor("float32", "queries", "width"),
+            "cache": tensor("float32", "pages", "page_size", "width"),
+            "qo_indptr": tensor("int32", "ends"),
+            "kv_indptr": tensor("int32", "ends"),
+            "kv_indices": tensor("int32", "used"),
+            "kv_last_page_len": tensor("int32", "batch"),
+            "sm_scale": {"shape": None, "dtype": "float32"},
+        },
+        outputs={"out": tensor("float32", "queries", "width")},
+        constraints=[
+            "ends == batch + 1",
+            "queries == qo_indptr[-1].item()",
+            "kv_indptr[-1] == used",
+        ],
+        reference=PAGED,
+    )

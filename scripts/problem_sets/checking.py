@@ -61,6 +61,10 @@ class Loaded:
             draws.append(arguments(tensors, problem.scalars))
         return operator.form("torch")(torch, problem.dims, problem.dtype), draws
 
+    def without_hard_inputs(self) -> "Loaded":
+        cases = (replace(x, problem=replace(x.problem, hard=())) for x in self.study.cases)
+        return replace(self, study=replace(self.study, cases=tuple(cases)))
+
     def checked(self, names: Sequence[str]) -> CaseRecord:
         study = replace(self.study, variants=tuple(map(self.study.variant, names)))
         engine = Engine(study, self.workspace, _Host())

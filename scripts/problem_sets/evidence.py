@@ -16,6 +16,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,18 +35,16 @@ Asked = tuple[Path, str, list[str]]  # a problem, a dtype, and the implementatio
 
 
 def problems_in(path: Path, dtypes: list[str]) -> Iterator[tuple[Path, str]]:
-    """With a dtype. A definition's integers come from files, which the repositories lack."""
+    """With a dtype, unless it is a definition, which has its own."""
     for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
         if file.suffix == ".py" and b"def get_init_inputs" in file.read_bytes():
             yield from ((file, dtype) for dtype in dtypes)
         document = json.loads(file.read_bytes()) if file.suffix == ".json" else {}
-        if "reference" in document and document.get("op_type") != "sampling":
-            inputs = document["inputs"].values()
-            if not any(x["dtype"].startswith("int") for x in inputs):
-                yield file, ""
+        if "reference" in document:
+            yield file, ""
 
 
-def examine(asked: Asked) -> Result:
+def examine(asked: Asked, hard: bool) -> Result:
     file, dtype, names = asked
     result: Result = {"problem": _label(file), "dtype": dtype, "harness": _harness(file)}
     warnings.simplefilter("ignore")
@@ -54,6 +53,7 @@ def examine(asked: Asked) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         try:
             problem = loaded(file, dtype, Path(folder))
+            problem = problem if hard else problem.without_hard_inputs()
             return result | {"set": problem.sizes} | _checked(problem, result["harness"], names)
         except KernelstudyError as error:
             return result | {"refused": str(error).replace(folder, "")}
@@ -121,6 +121,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--dtypes", nargs="+", default=DTYPES, choices=DTYPES)
     add("--leave-out", nargs="*", default=[], choices=list(IMPLEMENTATIONS))
     add("--inductor-every", type=int, default=1, metavar="N", help="compile one problem in N")
+    add("--no-hard-inputs", dest="hard", action="store_false", help="which take most of the time")
     add("--processes", type=int, help="by default, one for each core")
     add("--minutes", type=float, help="stop then, and count what has been checked")
     return parser
@@ -156,7 +157,7 @@ def main() -> None:
         arguments.results.open("a") as stream,
         suppress(multiprocessing.TimeoutError),
     ):
-        examined = pool.imap_unordered(examine, waiting)
+        examined = pool.imap_unordered(partial(examine, hard=arguments.hard), waiting)
         for _ in waiting:
             results.append(examined.next(end and max(0, end - time.monotonic())))
             print(json.dumps(results[-1]), file=stream, flush=True)

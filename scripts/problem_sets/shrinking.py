@@ -3,6 +3,7 @@
 import ast
 import json
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -69,8 +70,21 @@ def _capped(constants: dict[str, Any], cap: int, batch: int = BATCH) -> dict[str
         return value
 
     found = {name: capped(x) for name, x in constants.items() if "kernel" not in name}
-    found |= {name: batch for name, x in constants.items() if name == "batch_size" or x is ...}
+    found |= {name: batch for name in constants if name == "batch_size"}
+    found |= {name: _variable(name, batch) for name, x in constants.items() if x is ...}
     return {name: x for name, x in found.items() if x != _listed(constants[name])}
+
+
+def _variable(axis: str, batch: int) -> int:
+    """So that sequences have uneven lengths, more keys than queries, and pages to spare."""
+    sizes = {
+        "len_.*": batch + 1,
+        "total_kv|.*_indices": 11,
+        "total_.*": 7,
+        ".*_pages": 13,
+        "pool_size|.*_cache_size|max_seq_len": batch + 2,
+    }
+    return next((size for names, size in sizes.items() if re.fullmatch(names, axis)), batch)
 
 
 def _listed(value: Any) -> Any:

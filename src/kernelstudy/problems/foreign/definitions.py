@@ -1,5 +1,6 @@
 """Make an operator of a FlashInfer-Bench or SOL-ExecBench definition."""
 
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from kernelstudy.problems.files.reference import FileOracle, call_of
 from kernelstudy.problems.files.user_file import UserFile, blamed
 from kernelstudy.problems.foreign.domains import domain_of
 from kernelstudy.problems.foreign.drawing import free_inputs, tensors_of, with_hard_draws
+from kernelstudy.problems.foreign.indices import Indices
 from kernelstudy.problems.foreign.schema import Declared, Definition
 
 _INTEGERS = {"int8": 128, "int16": 1024, "int32": 1024, "int64": 1024}  # as their harnesses draw
@@ -106,16 +108,19 @@ class _Source:
         """Where `set` leaves no axis open. Without any, a case is named after its first tensor."""
         if not self._set.keys() >= set(self.variable):
             return []
+        return [tuple(self._set[name] for name in self.variable) or self._first_shape(())]
+
+    def _first_shape(self, dims: Shape) -> Shape:
         first = next(x for x in self.definition.inputs.values() if x.shape is not None)
-        named = _shape(first, self._sizes(())) or (1,)
-        return [tuple(self._set[name] for name in self.variable) or named]
+        return first.sized(self._sizes(dims)) or (1,)
 
     def _sizes(self, dims: Shape) -> dict[str, int]:
         return self.definition.sizes(self._set | dict(zip(self.variable, dims, strict=False)))
 
     def inputs(self, *dims: int) -> dict[str, Any]:
         sizes, declared = self._sizes(dims), self.definition.inputs
-        scalars = {name: _scalar(name, x.dtype) for name, x in declared.items() if x.shape is None}
+        width = self._first_shape(dims)[-1]
+        scalars = {n: _scalar(n, x.dtype, width) for n, x in declared.items() if x.shape is None}
         if scalars and self.definition.custom_inputs_entrypoint:  # which makes the tensors too
             tensors = {n: _input(x, sizes) for n, x in declared.items() if n not in scalars}
             operands = tuple(input_operands(tensors, DTYPES[0])[0])
@@ -127,22 +132,30 @@ class _Source:
 
     def outputs(self, problem: Problem) -> dict[str, Tensor]:
         sizes = self._sizes(problem.dims)
-        return {n: Tensor(_shape(x, sizes), x.dtype) for n, x in self.definition.outputs.items()}
+        return {n: Tensor(x.sized(sizes), x.dtype) for n, x in self.definition.outputs.items()}
 
     def refine(self, problem: Problem) -> Problem:
-        custom, names = self.definition.custom_inputs_entrypoint, list(self.definition.inputs)
-        inputs = tuple(
-            replace(x, source=Source("operator")) if custom or domain_of(x, names) else x
-            for x in problem.inputs
-        )
-        return replace(problem, inputs=inputs, foreign=self.foreign)
+        declared = self.definition.inputs
+        made = list(declared)
+        if not self.definition.custom_inputs_entrypoint:
+            made = [x.name for x in problem.inputs if domain_of(x, declared)]
+            made += self._indices(problem, 0)
+        sources = dict.fromkeys(made, Source("operator"))
+        return replace(problem.with_sources(sources), foreign=self.foreign)
+
+    def _indices(self, problem: Problem, seed: int) -> dict[str, Array]:
+        return Indices(self.definition, self._sizes(problem.dims)).draw(seed)
 
     def generate(self, problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
         if self.definition.custom_inputs_entrypoint:
             return self._declared(problem, tensors_of(self._custom_tensors(problem.dims, seed)))
-        names = list(self.definition.inputs)
-        domains = enumerate(domain_of(operand, names) for operand in problem.inputs)
-        return {place: domain(for_numpy_code(seeded(place))) for place, domain in domains if domain}
+        indices, made = self._indices(problem, seed), {}
+        for place, operand in enumerate(problem.inputs):
+            if operand.name in indices:
+                made[place] = indices[operand.name]
+            elif domain := domain_of(operand, self.definition.inputs):
+                made[place] = domain(for_numpy_code(seeded(place)))
+        return made
 
     def harden(self, problem: Problem, seeded: Seeded, places: Sequence[int]) -> dict[int, Array]:
         if not self.definition.custom_inputs_entrypoint:
@@ -205,18 +218,16 @@ class _Source:
                 )
 
 
-def _shape(declared: Declared, sizes: Mapping[str, int]) -> Shape:
-    return tuple(sizes[axis] if axis in sizes else int(axis) for axis in declared.shape or ())
-
-
 def _input(declared: Declared, sizes: Mapping[str, int]) -> Tensor:
     if limit := _INTEGERS.get(declared.dtype):
-        return Tensor(_shape(declared, sizes), declared.dtype, low=-limit, high=limit)
-    return Tensor(_shape(declared, sizes), declared.dtype)
+        return Tensor(declared.sized(sizes), declared.dtype, low=-limit, high=limit)
+    return Tensor(declared.sized(sizes), declared.dtype)
 
 
-def _scalar(name: str, dtype: str) -> bool | int | float:
+def _scalar(name: str, dtype: str, width: int) -> bool | int | float:
     """Where nothing gives one. A positive float serves as a scale, and as an epsilon."""
+    if is_float(dtype) and name in ("sm_scale", "softmax_scale"):
+        return 1 / math.sqrt(max(1, width))
     if is_float(dtype):
         return (1 + draw(64, name)) / 64
     return False if dtype == "bool" else 0

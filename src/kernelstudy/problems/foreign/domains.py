@@ -1,18 +1,20 @@
-"""What an input's name says of its values, in a definition that makes no inputs of its own.
+"""What a float input's name and description say of its values, where a definition makes none.
 
-These formats cannot state a range. Their harnesses go by names, and their problems rely on that.
+These formats cannot state a range. Their harnesses go by words, and their problems rely on that.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 import numpy as np
 
-from kernelstudy.model.dtypes import Array
+from kernelstudy.model.dtypes import Array, is_float
 from kernelstudy.model.problem import Operand
+from kernelstudy.problems.foreign.schema import Declared
 
 Domain: TypeAlias = Callable[[Array], Array]  # from normal values
+_BINARY = ("binary", "{0, 1}", "0 or 1", "1.0 for valid", "0.0 for masked")  # in a description
 
 
 def _probabilities(x: Array) -> Array:
@@ -25,6 +27,10 @@ def _causal(x: Array) -> Array:
     return np.triu(np.full(x.shape, -65504.0), 1)
 
 
+def _binary(x: Array) -> Array:
+    return np.asarray(np.greater(x, 0) * 1.0)
+
+
 def _decay(x: Array) -> Array:
     return np.asarray(-np.minimum(np.abs(x), 5) - 0.001)
 
@@ -33,7 +39,7 @@ def _decay(x: Array) -> Array:
 _RULES: tuple[tuple[str, int, Domain], ...] = (
     (r"(.*_)?(rstd|std|var|variance)\d*", 0, lambda x: np.abs(x) + 0.1),
     (r"probs|(attn|attention|routing)_weights", 1, _probabilities),
-    (r"(x|text|aspect_ratio|drop|attention)_mask", 0, lambda x: np.greater(x, 0) * 1.0),
+    (r"(x|text|aspect_ratio|drop|attention)_mask", 0, _binary),
     (r"(rope_)?cos|cos_cached", 0, np.cos),
     (r"(rope_)?sin|sin_cached", 0, np.sin),
     (r"A_log|g", 0, _decay),
@@ -42,14 +48,21 @@ _RULES: tuple[tuple[str, int, Domain], ...] = (
 )
 
 
-def domain_of(operand: Operand, others: list[str]) -> Domain | None:
-    """`others` names all inputs: `A` is a decay in a state-space model, and else a matrix."""
+def domain_of(operand: Operand, inputs: Mapping[str, Declared]) -> Domain | None:
     name, shape = operand.name, operand.shape
-    if operand.source.kind == "uniform" or operand.itemsize == 1 or not operand.size:
+    said = (inputs[name].description or "").lower()
+    if not is_float(operand.dtype) or operand.itemsize == 1 or not operand.size:
         return None
-    if name in ("attention_mask", "causal_mask") and shape[1:] and shape[-1] == shape[-2]:
+    is_causal = "attention mask" in said and "causal" in said
+    is_square = len(shape) > 1 and shape[-1] == shape[-2]
+    if is_square and (is_causal or name in ("attention_mask", "causal_mask")):
         return _causal
-    if name == "A" and any(other.startswith(("dt", "delta")) for other in others):
+    if name.endswith("_mask") and any(words in said for words in _BINARY):
+        return _binary
+    # `A` is a decay in a state-space model, and else a matrix.
+    if name == "A" and any(other.startswith(("dt", "delta")) for other in inputs):
         return _decay
+    if shape and "softmax" in said and "output" in said:
+        return _probabilities
     fitting = (f for names, axes, f in _RULES if re.fullmatch(names, name) and len(shape) >= axes)
     return next(fitting, None)

@@ -32,6 +32,9 @@ class Declared:
     dtype: str
     description: str | None = None
 
+    def sized(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        return tuple(sizes[axis] if axis in sizes else int(axis) for axis in self.shape or ())
+
 
 @dataclass(frozen=True)
 class Definition:

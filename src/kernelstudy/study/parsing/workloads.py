@@ -47,7 +47,8 @@ class Line:
         places = (folder / given.path for folder in self.node.file.parents)
         if not (file := next(filter(Path.is_file, places), None)):
             raise self.node.error(
-                f"{name} comes from {given.path}, which is missing. Download the data set's blobs."
+                f"{name} comes from {given.path}, which is missing. Download the data set's "
+                "blobs, or give only the axes, with `set`, to have such inputs drawn."
             )
         with file.open("rb") as stream:
             if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
