@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.base.json_files import parsed, text_of
+from kernelstudy.base.json_files import read_as
 from kernelstudy.method.summary import CaseSummary
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.problem import Problem
@@ -19,26 +19,30 @@ from kernelstudy.report.results import Results
 from kernelstudy.report.tables.headline import machine_text
 from kernelstudy.store.folder import SOURCES
 from kernelstudy.store.run import History
+from kernelstudy.variants.kinds.solution_file import Solution
 
 TRACES = "traces.jsonl"
-_NUMERICAL = "INCORRECT_NUMERICAL"
+_NUMERICAL, _HACK = "INCORRECT_NUMERICAL", "REWARD_HACK"
 
 
 def trace_lines(results: Results) -> Iterator[str]:
     """For each case and each variant that is no baseline, if it clearly passed or failed."""
     for history, summary in zip(results.histories, results.summary.cases, strict=False):
         problem = history.case.problem
-        if not problem.foreign or problem.foreign.format != "definition":
+        if not problem.has_traces:
             continue
         definition = read_definition(results.run.folder.path / SOURCES / problem.file)
         axes = [name for name, axis in definition.axes.items() if axis.type == "var"]
         for variant in (v for v in results.plan.variants if not v.is_baseline):
             outcome = history.pilot.outcome(variant.name)
             if outcome and (evaluation := _evaluation(results, history, summary, outcome)):
+                solution = _solution(results, variant, problem)
+                if evaluation["status"] == _HACK and not (solution and solution.is_sol_execbench):
+                    evaluation["status"] = "RUNTIME_ERROR"  # the nearest in FlashInfer-Bench
                 trace = {
                     "definition": definition.name,
                     "workload": _workload(history.case.id, problem, axes),
-                    "solution": _solution_name(results, variant, problem),
+                    "solution": solution.name if solution else variant.name,
                     "evaluation": evaluation,
                 }
                 yield json.dumps(trace) + "\n"
@@ -54,15 +58,15 @@ def _workload(case: str, problem: Problem, axes: list[str]) -> Any:
     return {"uuid": name, "axes": dict(zip(axes, problem.dims, strict=False)), "inputs": inputs}
 
 
-def _solution_name(results: Results, variant: Variant, problem: Problem) -> str:
+def _solution(results: Results, variant: Variant, problem: Problem) -> Solution | None:
     """A file that is no solution has failed under its variant's name."""
     if not capabilities(variant.kind).packed:
-        return variant.name
+        return None
     file = results.run.folder.path / SOURCES / variant.source[problem.operator].removesuffix(":")
     try:
-        return str(parsed(text_of(file), file.name)["name"])
-    except (InputError, KeyError, TypeError):
-        return variant.name
+        return read_as(file, Solution)
+    except InputError:
+        return None
 
 
 def _evaluation(
@@ -105,7 +109,7 @@ def _status(fault: Fault | None, outcome: Outcome) -> str:
     if fault.cause == "hang":
         return "TIMEOUT"
     if fault.cause in UNEARNED:
-        return "RUNTIME_ERROR"  # the nearest status that both formats have
+        return _HACK
     if not outcome.build:
         return "COMPILE_ERROR"
     if fault.cause != "wrong":

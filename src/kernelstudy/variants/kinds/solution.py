@@ -33,9 +33,12 @@ class SolutionCallee(Callee):
         module = _extension(solution, folder) if built else load_module(folder / entry, folder)
         if not callable(function := getattr(module, symbol, None)):
             raise InputError(f"{self._what} has no function {symbol} in {entry}.")
-        fills = solution.spec.destination_passing_style
+        if fills := solution.spec.destination_passing_style:
+            count = len(self.problem.outputs)
+            zeroed = solution.is_sol_execbench
+            function = _filling(_given_zeros(function, count) if zeroed else function, count)
         return Function(
-            _filling(function, len(self.problem.outputs)) if fills else function,
+            function,
             "torch",
             self.boundary,
             fills,
@@ -55,10 +58,51 @@ def _filling(function: Callable[..., Any], outputs: int) -> Callable[..., Any]:
     return lambda *inputs, out: function(*inputs, *out)
 
 
+def _given_zeros(function: Callable[..., Any], outputs: int) -> Callable[..., Any]:
+    """SOL-ExecBench zeroes the outputs that it passes in, so a solution may add to them.
+
+    The first call shows whether this one needs that. Only then are they zeroed in every call,
+    as part of its time: the reference pays for its own zeros too.
+    """
+    import torch
+
+    needs_zeros: bool | None = None
+
+    def call(*given: Any) -> None:
+        nonlocal needs_zeros
+        if needs_zeros is False:
+            function(*given)
+            return
+        if needs_zeros is None:
+            copies = [x.clone() if torch.is_tensor(x) else x for x in given]
+            for x in copies[-outputs:]:
+                x.fill_(torch.nan if x.is_floating_point() else 1)
+            function(*copies)
+        for x in given[-outputs:]:
+            x.zero_()
+        function(*given)
+        if needs_zeros is None:
+            needs_zeros = not all(map(_agree, given[-outputs:], copies[-outputs:]))
+
+    return call
+
+
+def _agree(one: Any, other: Any) -> bool:
+    if not one.is_floating_point():
+        return bool(one.equal(other))
+    one, other = one.float(), other.float()  # a GPU's atomics may add in another order each time
+    alike = one.isnan().equal(other.isnan())
+    return bool(
+        alike and (one - other).nan_to_num(0).norm() <= one.nan_to_num(0, 0, 0).norm() / 100
+    )
+
+
 def _extension(solution: Solution, folder: Path) -> Any:
+    import torch
     from torch.utils.cpp_extension import load
 
-    options, files = solution.options, [folder / source.path for source in solution.sources]
+    options = solution.options(torch.cuda.get_device_capability() if solution.needs_gpu else None)
+    files = [folder / source.path for source in solution.sources]
     return load(
         f"solution_{folder.name}",
         [str(file) for file in files if file.suffix in _UNITS],

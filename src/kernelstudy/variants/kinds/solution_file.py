@@ -1,6 +1,6 @@
 """A solution, as FlashInfer-Bench and SOL-ExecBench write one, and which of them we can build."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from kernelstudy.base.errors import InputError
@@ -9,11 +9,12 @@ from kernelstudy.base.json_files import read_as
 _PYTHON = {"python", "pytorch", "triton", "tilelang", "cute_dsl", "cutile", "cudnn_frontend"}
 _COMPILED = {"cpp", "cuda", "cuda_cpp", "cublas"}
 _FOR_ANY_DEVICE = {"python", "pytorch", "cpp"}
+_FOR_B200 = "-gencode=arch=compute_100a,code=sm_100a"
 
 
 @dataclass(frozen=True)
 class Options:
-    """SOL-ExecBench's, with its defaults."""
+    """SOL-ExecBench's. Its defaults apply only where a solution has `compile_options`."""
 
     cflags: list[str] = field(default_factory=list)
     cuda_cflags: list[str] = field(default_factory=lambda: ["-O3", "--use_fast_math"])
@@ -26,6 +27,7 @@ class Spec:
     language: str = ""  # FlashInfer-Bench names one, and SOL-ExecBench a list
     languages: list[str] = field(default_factory=list)
     destination_passing_style: bool = True
+    target_hardware: list[str] = field(default_factory=list)
     binding: str | None = None
     compile_options: Options | None = None
 
@@ -61,10 +63,20 @@ class Solution:
         return not _FOR_ANY_DEVICE.issuperset(self.languages)
 
     @property
-    def options(self) -> Options:
-        """FlashInfer-Bench passes no flags."""
-        default = Options() if self.spec.languages else Options([], [], [])
-        return self.spec.compile_options or default
+    def is_sol_execbench(self) -> bool:
+        return bool(self.spec.languages)
+
+    def options(self, capability: tuple[int, int] | None) -> Options:
+        """As its harness builds it for that GPU, or for none. FlashInfer-Bench passes no flags."""
+        if not self.is_sol_execbench:
+            return Options([], [], [])
+        # That harness adds the GPU's architecture as `compile_options`, and so links the driver.
+        own = self.spec.compile_options or Options([], [], ["-lcuda"] if capability else [])
+        names_one = any("-gencode" in flag or "-arch" in flag for flag in own.cuda_cflags)
+        is_b200 = capability == (10, 0) and "B200" in self.spec.target_hardware
+        if is_b200 and not names_one:  # tcgen05 needs it. For other GPUs, torch names theirs.
+            return replace(own, cuda_cflags=[_FOR_B200, *own.cuda_cflags])
+        return own
 
     def python_files(self) -> dict[str, str]:
         return {file.path: file.content for file in self.sources if file.path.endswith(".py")}
@@ -85,7 +97,7 @@ def read_solution(file: Path) -> Solution:
             f"{file.name}: we cannot build the language '{lacking[0]}'. We build: "
             f"{', '.join(sorted(_PYTHON | _COMPILED))}."
         )
-    binding = solution.spec.binding or ("torch" if solution.spec.languages else "tvm-ffi")
+    binding = solution.spec.binding or ("torch" if solution.is_sol_execbench else "tvm-ffi")
     if solution.is_compiled and binding != "torch":
         raise InputError(f"{file.name}: we cannot build the binding '{binding}', but only 'torch'.")
     return solution
