@@ -4,8 +4,10 @@ import ast
 import builtins
 import importlib
 import itertools
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec
@@ -22,11 +24,13 @@ def load_module(
     root: Path | None = None,
     edit: Callable[[ast.Module], None] | None = None,
     given: Mapping[str, Any] = {},
+    imports: Mapping[str, Path] = {},
 ) -> ModuleType:
     """Import `path` afresh. `import helper` in it finds a private copy of the helper beside it.
 
     `root` is the highest folder that its relative imports reach: by default, its own. `edit`
-    changes its code before it runs, and `given` holds names that it starts with.
+    changes its code before it runs, and `given` holds names that it starts with. `imports` has
+    files that it imports by those names, wherever they are.
     """
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Finder())
@@ -36,6 +40,9 @@ def load_module(
     sys.modules[spec.name] = module_from_spec(spec)
     parts = path.relative_to(root).with_suffix("").parts
     _homes[spec.name] = (".".join([spec.name, *parts[:-1]]), path.parent)
+    _named[spec.name] = {
+        name: cache(partial(load_module, file, imports=imports)) for name, file in imports.items()
+    }
     package = importlib.import_module(_homes[spec.name][0])
     # By its path: kernel.v2.py has no name to be imported by, and kernel/ would come first.
     name = f"{package.__name__}.{path.stem.replace('.', '_')}"
@@ -49,8 +56,13 @@ def load_module(
     return module
 
 
+def paths_beside(file: Path, relative: Mapping[str, str]) -> dict[str, Path]:
+    return {name: Path(os.path.normpath(file.parent / path)) for name, path in relative.items()}
+
+
 # For each load: the package, and the folder, in which its absolute imports are tried first.
 _homes: dict[str, tuple[str, Path]] = {}
+_named: dict[str, dict[str, Callable[[], ModuleType]]] = {}  # and what loads each of its `imports`
 
 
 class _Finder(MetaPathFinder):
@@ -77,6 +89,7 @@ class _Loader(SourceFileLoader):
 
     def exec_module(self, module: ModuleType) -> None:
         package, folder = _homes[module.__name__.partition(".")[0]]
+        named = _named[module.__name__.partition(".")[0]]
         local = {p.stem for p in folder.iterdir() if p.suffix == ".py" or any(p.glob("*.py"))}
         local.discard(Path(self.path).stem)  # a kernel in triton.py still means the library
 
@@ -87,6 +100,8 @@ class _Loader(SourceFileLoader):
             fromlist: Sequence[str] = (),
             level: int = 0,
         ) -> ModuleType:
+            if not level and name in named:
+                return named[name]()
             top = name.partition(".")[0]
             if level or top not in local:
                 return builtins.__import__(name, globals, locals, fromlist, level)

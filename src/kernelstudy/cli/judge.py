@@ -10,13 +10,15 @@ def add_arguments(parser: ArgumentParser) -> None:
         "problem",
         type=Path,
         metavar="PROBLEM",
-        help="a KernelBench problem.py, or a FlashInfer-Bench or SOL-ExecBench definition.json",
+        help="a KernelBench problem.py, a FlashInfer-Bench or SOL-ExecBench definition.json, "
+        "or a GPU MODE task.yml",
     )
     parser.add_argument(
         "candidates",
         nargs="+",
         metavar="CANDIDATE",
-        help="a file with ModelNew, a solution.json, or FILE:FUNCTION in Python, C++ or CUDA",
+        help="a file with ModelNew or custom_kernel, a solution.json, or FILE:FUNCTION in "
+        "Python, C++ or CUDA",
     )
     parser.add_argument(
         "--set",

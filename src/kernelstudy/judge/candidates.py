@@ -22,6 +22,7 @@ from kernelstudy.study.parsing.yaml_nodes import compose
 REFERENCE, INDUCTOR = "reference", "inductor"
 BASELINES = {REFERENCE: "torch", INDUCTOR: "inductor"}
 THREADS = 1  # of every variant, as in any study that names none
+_FUNCTIONS = {".py": "ModelNew", ".json": "run", ".yml": "custom_kernel"}  # by the problem's suffix
 _KINDS = {".py": "python", ".json": "solution", ".cu": "cuda", ".cpp": "cpp", ".cc": "cpp"}
 STUDY = "the study"  # as messages name it, since it is no file
 _NAME_CHARACTERS = 56
@@ -89,9 +90,9 @@ def require_candidates(asked: Asked, files: Mapping[str, str]) -> None:
 
 
 def _require_a_problem(asked: Asked) -> None:
-    if asked.problem.suffix not in (".py", ".json"):
+    if asked.problem.suffix not in _FUNCTIONS:
         raise InputError(
-            f"{asked.problem}: expected a KernelBench problem.py, or a definition.json."
+            f"{asked.problem}: expected a KernelBench problem.py, a definition.json or a task.yml."
         )
 
 
@@ -119,7 +120,7 @@ def _split(candidate: str) -> tuple[str, str]:
 
 
 def _variant(asked: Asked, candidate: str) -> dict[str, str]:
-    function = "run" if asked.problem.suffix == ".json" else "ModelNew"
+    function = _FUNCTIONS[asked.problem.suffix]
     file, symbol = _split(candidate)
     kind, place = _KINDS.get(Path(file).suffix), os.path.relpath(file)
     if kind == "solution":

@@ -86,7 +86,7 @@ class Scalar:
 class Foreign:
     """What is known of a problem in another tool's format, beyond its tensors."""
 
-    format: Literal["kernelbench", "definition"]
+    format: Literal["kernelbench", "definition", "task"]
     constants: tuple[tuple[str, str], ...] = ()  # what `set` replaced, as Python literals
     training: bool = True  # the mode of every side's module
     # Whether training mode can be checked all the same, with the dropout layers switched off.
@@ -98,6 +98,8 @@ class Foreign:
     repeat: int = 1  # among the workloads that have the same axes
     device: str = "cpu"  # on which a large problem may be tried
     ignores_inputs: bool = False  # its reference gives the same outputs on other inputs
+    packing: str = ""
+    modules: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -175,6 +177,16 @@ class Problem:
     @property
     def ignores_inputs(self) -> bool:
         return bool(self.foreign and self.foreign.ignores_inputs)
+
+    @property
+    def packing(self) -> str:
+        """If a Python variant takes one argument: that, as an expression of the inputs `x`."""
+        return self.foreign.packing if self.foreign else ""
+
+    @property
+    def modules(self) -> dict[str, str]:
+        """What a Python variant may import: by name, each as a path from the operator's folder."""
+        return dict(self.foreign.modules) if self.foreign else {}
 
     @property
     def has_traces(self) -> bool:

@@ -14,7 +14,7 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.model.problem import Foreign, Operand, Problem
 from kernelstudy.oracle.operator import Operator
 from kernelstudy.problems.files.reading import read_operator
-from kernelstudy.problems.foreign import definitions, kernelbench
+from kernelstudy.problems.foreign import definitions, kernelbench, tasks
 from kernelstudy.problems.shipped import OPERATORS
 
 __all__ = ["OPERATORS", "load", "read_foreign", "restated", "with_inputs", "without_file"]
@@ -29,13 +29,15 @@ def without_file(problem: Problem) -> Operator | None:
 def load(problem: Problem, sources: Path) -> Operator:
     if shipped := without_file(problem):
         return shipped
-    own = problem.foreign and replace(problem.foreign, workload="", repeat=1)
+    own = problem.foreign and replace(problem.foreign, workload="", repeat=1, packing="")
     return _as_chosen(_frozen(problem.operator, sources, problem.file, own), problem)
 
 
 def read_foreign(name: str, path: Path, foreign: Foreign, root: Path | None = None) -> Operator:
     if foreign.format == "kernelbench":
         return kernelbench.read_problem(name, path, foreign, root)
+    if foreign.format == "task":
+        return tasks.operator_of(name, path, foreign)
     return definitions.operator_of(name, path, foreign)
 
 

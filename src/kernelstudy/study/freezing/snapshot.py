@@ -8,6 +8,7 @@ from pathlib import Path
 from kernelstudy.base.credentials import HOW_TO_PASS, credentials_in
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.hashing import bytes_hash, file_hash
+from kernelstudy.base.modules import paths_beside
 from kernelstudy.base.scrub import USER, user_names, without_paths
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.problem import Source
@@ -141,7 +142,7 @@ class _Freezer:
     def case(self, case: Case) -> Case:
         problem = case.problem
         sources = {x.name: self._input(x.name, x.source) for x in problem.inputs if x.source.file}
-        file = problem.file and self._operator(case.op, Path(problem.file))
+        file = problem.file and self._operator(case.op, Path(problem.file), problem.modules)
         return replace(case, problem=replace(problem.with_sources(sources), file=file))
 
     def _input(self, name: str, source: Source) -> Source:
@@ -158,9 +159,10 @@ class _Freezer:
             self.paths.add(file)
         return replace(source, file=self._places[source])
 
-    def _operator(self, name: str, file: Path) -> str:
+    def _operator(self, name: str, file: Path, modules: Mapping[str, str]) -> str:
         if file not in self._places:
-            walk = Walk(Disk(), self._locator(Interpreter()), self.study_file.parent).run([file])
+            walk = Walk(Disk(), self._locator(Interpreter()), self.study_file.parent)
+            walk.run([file, *paths_beside(file, modules).values()])
             self.imported.update(walk.distributions, walk.packages, walk.hashed)
             self._places[file] = self._keep(walk, walk.own, Path("operators", name))(file)
         return self._places[file]

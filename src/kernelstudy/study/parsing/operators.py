@@ -15,6 +15,7 @@ from kernelstudy.problems import OPERATORS, read_foreign
 from kernelstudy.problems.files.reading import is_name, read_operator
 from kernelstudy.problems.files.user_file import blamed
 from kernelstudy.problems.foreign.definitions import read_definition
+from kernelstudy.problems.foreign.task_file import read_task
 from kernelstudy.study.parsing.fields import existing_file
 from kernelstudy.study.parsing.yaml_nodes import Node
 
@@ -30,8 +31,8 @@ def read_operators(node: Node, constants: Node | None, device: str) -> Operators
     names = dict.fromkeys(name for found in known.values() for name in found or ())
     if constants and not names:
         raise constants.error(
-            "`set` is for the constants of a KernelBench problem, or the axes of a definition. "
-            "Remove it, and give `shapes`."
+            "`set` is for the constants of a KernelBench problem, the axes of a definition or the "
+            "arguments of a task. Remove it, and give `shapes`."
         )
     given = constants.fields("`set`", names) if constants else {}
     found: Operators = {}
@@ -57,13 +58,15 @@ def gpu_of(device: str) -> str:
 
 def _file(node: Node) -> Path | None:
     text = node.text("an operator")
-    return existing_file(node, text) if text.endswith((".py", ".json")) else None
+    return existing_file(node, text) if text.endswith((".py", ".json", ".yml")) else None
 
 
 def _constants_of(file: Path) -> list[str] | None:
     """What `set` can replace in a problem of another tool's format. None for any other file."""
     if file.suffix == ".json":
         return list(read_definition(file).axes)
+    if file.suffix == ".yml":
+        return read_task(file).settable
     with blamed(file), warnings.catch_warnings(action="ignore"):
         tree = ast.parse(file.read_bytes(), str(file))
     names = kernelbench.top_level_names(tree)
@@ -91,8 +94,11 @@ def _read_foreign(file: Path, given: dict[str, Node], device: str) -> Operator:
         sizes = ((axis, node.integer(f"`{axis}`", 1, MAX_ELEMENTS)) for axis, node in given.items())
         foreign = Foreign("definition", tuple((axis, str(size)) for axis, size in sizes))
     else:
-        name = file.stem
-        foreign = Foreign("kernelbench", tuple((n, repr(_value(n, v))) for n, v in given.items()))
+        constants = tuple((n, repr(_value(n, v))) for n, v in given.items())
+        if file.suffix == ".yml":  # they are all task.yml
+            name, foreign = file.parent.name, Foreign("task", constants)
+        else:
+            name, foreign = file.stem, Foreign("kernelbench", constants)
     name = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")[:_NAME_CHARACTERS]
     fit = name and name.lower() not in OPERATORS
     foreign = replace(foreign, device=device)

@@ -25,7 +25,7 @@ _of = msgspec.json.schema
 
 
 def study_schema() -> Schema:
-    operator = _either(_of(one_of(*OPERATORS)), _text(r".+\.(py|json)"))
+    operator = _either(_of(one_of(*OPERATORS)), _text(r".+\.(py|json|yml)"))
     shapes = _per_operator(_listed(_of(_Shape)))
     properties = {
         "name": _of(Name),

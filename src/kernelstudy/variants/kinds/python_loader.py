@@ -14,7 +14,8 @@ from pathlib import Path
 from types import ModuleType
 
 from kernelstudy.base.errors import CompileError, InputError, MissingError
-from kernelstudy.base.modules import load_module
+from kernelstudy.base.modules import load_module, paths_beside
+from kernelstudy.model.one_argument import packed
 from kernelstudy.model.problem import Problem, Scalar, arguments
 from kernelstudy.model.study import Param, Variant, family_of
 from kernelstudy.variants.calls.functions import Function
@@ -65,7 +66,9 @@ class Callee:
         model = model_problem(self.problem, self.sources)
         if place.endswith(".py"):
             root = self.sources / "variants" / family_of(variant.name)
-            module = (model.load if model else load_module)(self.sources / place, root)
+            imports = paths_beside(self.sources / self.problem.file, self.problem.modules)
+            load = model.load if model else partial(load_module, imports=imports)
+            module = load(self.sources / place, root)
         else:
             module = importlib.import_module(place)
         function = getattr(module, name, None)
@@ -80,8 +83,12 @@ class Callee:
             function = model.instance(function, self.device)
         elif model and model.foreign.weights_bytes:
             raise Skip("a function cannot get the weights of Model; a module class can")
-        scalars, named, takes_out = self._arguments(function)
-        keywords = named | variant.params
+        params = variant.params
+        if self.problem.packing:
+            dtypes = [output.dtype for output in self.problem.outputs]
+            function, params = packed(partial(function, **params), self.problem.packing, dtypes), {}
+        scalars, named, takes_out = self._arguments(function, params)
+        keywords = named | params
         forward = Function(
             partial(function, **keywords) if keywords else function,
             variant.arrays,
@@ -125,9 +132,11 @@ class Callee:
     def _is_own(self, file: Path) -> bool:
         return file.is_relative_to(self.sources) or file.is_relative_to(self.builds)
 
-    def _arguments(self, function: object) -> tuple[Sequence[Scalar], dict[str, Param], bool]:
+    def _arguments(
+        self, function: object, params: dict[str, Param]
+    ) -> tuple[Sequence[Scalar], dict[str, Param], bool]:
         """The scalars that it takes in order, those that it takes by name, and whether `out`."""
-        problem, params = self.problem, self.variant.params
+        problem = self.problem
         try:
             signature = inspect.signature(getattr(function, "forward", function))  # type: ignore[arg-type]
         except (TypeError, ValueError):  # a built-in

@@ -1,0 +1,73 @@
+"""Take apart the one argument of a GPU MODE kernel: inputs, output buffers and plain values."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from kernelstudy.base import torch_private
+from kernelstudy.model.dtypes import TENSOR_DTYPES, dtype_of
+from kernelstudy.model.problem import Shape
+
+
+@dataclass(frozen=True)
+class Data:
+    tensors: list[Any]  # the inputs
+    buffers: list[tuple[Shape, str]]  # shapes and dtypes of what is handed over to be filled
+    packing: str  # as `Problem.packing`
+
+    def dtype_for(self, result: Any) -> str:
+        """A reference may return float64, where a kernel is given float32 to fill."""
+        fitting = [dtype for shape, dtype in self.buffers if shape == tuple(result.shape)]
+        return fitting[0] if fitting and dtype_of(result) == "float64" else dtype_of(result)
+
+
+def data_of(generate: Callable[[], Any]) -> Data:
+    """A buffer is a tensor that was made empty and never written."""
+    import torch
+
+    empty, tensors, buffers = list[Any](), list[Any](), list[tuple[Shape, str]]()
+
+    class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+        def __torch_function__(
+            self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+        ) -> Any:
+            made = func(*args, **(kwargs or {}))
+            if func in (torch.empty, torch.empty_like, torch.Tensor.new_empty):
+                empty.append(made)
+            return made
+
+    def tensor(value: Any) -> str:
+        shape, dtype = tuple(value.shape), dtype_of(value)
+        if dtype not in TENSOR_DTYPES:
+            raise ValueError(f"it makes a tensor of {dtype}, which is not supported")
+        if not value.is_contiguous():  # a kernel may rely on its strides, which would be lost
+            raise ValueError("it makes a tensor that is not contiguous, which is not supported")
+        if any(value is x for x in empty) and torch_private.is_unwritten(value):
+            buffers.append((shape, dtype))
+            return f"x[0].new_empty({shape}, dtype=torch.{dtype})"
+        tensors.append(value.detach())
+        return f"x[{len(tensors) - 1}]"
+
+    def written(value: Any) -> str:
+        if torch.is_tensor(value):
+            return tensor(value)
+        if type(value) in (tuple, list):
+            items = "".join(f"{written(item)}, " for item in value)
+            return f"({items})" if type(value) is tuple else f"[{items}]"
+        if type(value) is dict:
+            return "{" + ", ".join(f"{written(k)}: {written(v)}" for k, v in value.items()) + "}"
+        if type(value) is float and not math.isfinite(value):
+            return f"float('{value}')"
+        if value is None or type(value) in (bool, int, float, str):
+            return repr(value)
+        raise ValueError(
+            f"it makes a {type(value).__name__}, which is no tensor and no plain value"
+        )
+
+    with Watch():
+        made = generate()
+    packing = written(made)
+    if not tensors:
+        raise ValueError("it makes no tensor")
+    return Data(tensors, buffers, packing)

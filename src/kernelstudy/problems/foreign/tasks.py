@@ -1,0 +1,185 @@
+"""Make an operator of a GPU MODE task."""
+
+import ast
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from kernelstudy.base.errors import InputError
+from kernelstudy.base.modules import load_module, paths_beside
+from kernelstudy.base.seeding import seeded
+from kernelstudy.model.dtypes import DTYPES, Array, dtype_of
+from kernelstudy.model.one_argument import packed
+from kernelstudy.model.problem import Foreign, Problem, Shape, Source
+from kernelstudy.oracle.operator import Operator, Seeded
+from kernelstudy.oracle.tensors import Tensor
+from kernelstudy.problems.behaviour import behaviour_of
+from kernelstudy.problems.default_hard import DefaultHard
+from kernelstudy.problems.files.reference import FileOracle
+from kernelstudy.problems.files.user_file import UserFile, blamed
+from kernelstudy.problems.foreign.drawing import free_inputs, with_hard_draws
+from kernelstudy.problems.foreign.task_data import Data, data_of
+from kernelstudy.problems.foreign.task_file import SEED, Arguments, Task, read_task
+
+_REMEDY = "Check the task, and `set`."
+_SEEDS = 1 << 16  # as large as the tasks' own, since some add the seed to their values
+
+
+def operator_of(name: str, path: Path, foreign: Foreign) -> Operator:
+    source = _Source(path, read_task(path), foreign)
+    return Operator(
+        name=name,
+        inputs=source.inputs,
+        reference=source.oracle.reference,
+        exact=source.oracle.exact_rows,
+        selections=source.oracle.selections,
+        outputs=source.outputs,
+        hard=DefaultHard(source.oracle, free_inputs, source.harden).classes(),
+        forms={"torch": lambda library, shape, dtype: source.function(shape)},
+        refine=source.refine,
+        generate=source.generate,
+        file=str(path),
+        axes=(),
+        own_shapes=lambda: list(source.cases),
+        own_dtype=source.dtype(),
+        how_to_shrink="Give it smaller sizes with `set`, or set cases=tests",
+    )
+
+
+@dataclass(frozen=True)
+class _Case:
+    """What one draw of a case's inputs, and the reference's call on them, have shown."""
+
+    inputs: dict[str, Tensor]
+    outputs: list[Tensor]
+    foreign: Foreign
+
+
+@dataclass(frozen=True)
+class _Source:
+    path: Path
+    task: Task
+    foreign: Foreign
+    _tried: dict[Shape, _Case] = field(default_factory=dict)
+
+    @cached_property
+    def cases(self) -> dict[Shape, Arguments]:
+        return self.task.cases({name: ast.literal_eval(x) for name, x in self.foreign.constants})
+
+    @cached_property
+    def _file(self) -> Path:
+        return self.path.parent / self.task.modules["reference"]
+
+    @cached_property
+    def oracle(self) -> FileOracle:
+        file = UserFile(self._file, ModuleType("reference"))
+        return FileOracle(file, lambda problem, device: self.function(problem.dims))
+
+    @cached_property
+    def _modules(self) -> dict[str, ModuleType]:
+        """By the device. The tasks name CUDA outright, so a CPU gets a copy that names it."""
+        load = partial(load_module, self._file, imports=paths_beside(self.path, self.task.modules))
+        with blamed(self._file, remedy=_REMEDY):
+            found = {"cuda": load(), "cpu": load(edit=_onto_the_cpu)}
+        for name in ("generate_input", "ref_kernel"):
+            if not hasattr(found["cpu"], name):
+                raise InputError(f"{self._file.name}: defines no {name}. A task needs it.")
+        if _checks_properties(ast.parse(self._file.read_bytes())):
+            raise InputError(
+                f"{self._file.name}: check_implementation does not compare with ref_kernel, so "
+                "several answers may be right. Write an operator with accept(...) for this task."
+            )
+        return found
+
+    def _draw(self, dims: Shape, seed: int, device: str = "") -> Data:
+        given, device = self.cases[dims], device or self.foreign.device
+        given = given | ({SEED: seed % _SEEDS} if SEED in given else {})
+        generate = self._modules[device].generate_input
+        with blamed(self._file, generate, _REMEDY), seeded(seed, device):
+            return data_of(partial(generate, **given))
+
+    def dtype(self) -> str:
+        """Of the first case's first float, which names the cases. Each tensor has its own."""
+        dtypes = map(dtype_of, self._draw(next(iter(self.cases)), 0).tensors)
+        return next((dtype for dtype in dtypes if dtype in DTYPES), DTYPES[0])
+
+    def _kernel(self, packing: str, dtypes: Sequence[str]) -> Callable[..., Any]:
+        kernels = {d: packed(x.ref_kernel, packing, dtypes) for d, x in self._modules.items()}
+        return lambda *tensors: kernels[tensors[0].device.type](*tensors)
+
+    def function(self, dims: Shape) -> Callable[..., Any]:
+        case = self._try(dims)
+        return self._kernel(case.foreign.packing, [str(x.dtype) for x in case.outputs])
+
+    def _try(self, dims: Shape) -> _Case:
+        if dims not in self._tried:
+            data = self._draw(dims, 0)
+            with blamed(self._file, remedy=_REMEDY):
+                found = behaviour_of(self._kernel(data.packing, ()), data.tensors)
+            if found.unrepeatable:
+                raise ValueError(f"ref_kernel {found.unrepeatable}, so nothing can be checked")
+            foreign = replace(
+                self.foreign,
+                packing=data.packing,
+                modules=tuple(self.task.modules.items()),
+                overwritten=found.overwritten,
+                ignores_inputs=found.ignores_inputs,
+            )
+            inputs = {f"input{at}": _declared(x) for at, x in enumerate(data.tensors)}
+            outputs = [Tensor(tuple(x.shape), data.dtype_for(x)) for x in found.outputs]
+            self._tried[dims] = _Case(inputs, outputs, foreign)
+        return self._tried[dims]
+
+    def inputs(self, *dims: int) -> dict[str, Tensor]:
+        return self._try(dims).inputs
+
+    def outputs(self, problem: Problem) -> list[Tensor]:
+        return self._try(problem.dims).outputs
+
+    def refine(self, problem: Problem) -> Problem:
+        problem = problem.with_sources({x.name: Source("operator") for x in problem.inputs})
+        return replace(problem, foreign=self._try(problem.dims).foreign)
+
+    def generate(self, problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
+        return dict(enumerate(self._tensors(problem, seed)))
+
+    def harden(self, problem: Problem, seeded: Seeded, places: Sequence[int]) -> dict[int, Array]:
+        edited = {place: seeded(place) for place in places}
+        return with_hard_draws(partial(self._tensors, problem, 0), problem, edited)
+
+    def _tensors(self, problem: Problem, seed: int) -> list[Any]:
+        data = self._draw(problem.dims, seed)
+        shapes = [tuple(x.shape) for x in data.tensors]
+        if (data.packing, shapes) != (problem.packing, [x.shape for x in problem.inputs]):
+            raise InputError(
+                f"{self._file.name}: generate_input gives other shapes or numbers for another "
+                "seed. Only its tensors' values may depend on the seed."
+            )
+        return data.tensors
+
+
+def _declared(tensor: Any) -> Tensor:
+    """The range stands in for generate_input's, which nobody needs to know."""
+    return Tensor(tuple(tensor.shape), dtype_of(tensor), low=0, high=1)
+
+
+def _onto_the_cpu(tree: ast.Module) -> None:
+    for node in ast.walk(tree):
+        match node:
+            case ast.Constant(value="cuda" | "cuda:0"):
+                node.value = "cpu"
+            case ast.Call(func=ast.Attribute(attr="cuda") as method):
+                method.attr = "cpu"
+
+
+def _checks_properties(tree: ast.Module) -> bool:
+    """As for a QR decomposition, whose signs are free."""
+    return any(
+        isinstance(x, ast.FunctionDef)
+        and x.name == "check_implementation"
+        and not any(isinstance(n, ast.Name) and n.id == "ref_kernel" for n in ast.walk(x))
+        for x in tree.body
+    )
