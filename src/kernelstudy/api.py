@@ -52,7 +52,7 @@ class Results:
     quick: bool
     failures: tuple[str, ...]  # of variants that were wrong or crashed
     summary: list[Row] = field(repr=False)
-    predictions: list[Prediction] = field(repr=False)  # where the study has `shares`
+    predictions: list[Prediction] = field(repr=False)  # where the study has `step_shares`
 
     def samples(self) -> list[Sample]:
         with unpacked(self.path) as (folder, _):

@@ -1,7 +1,7 @@
 """A stored plan's problems are possible ones, under rules that this release knows."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.model.dtypes import TENSOR_DTYPES, is_float
@@ -25,7 +25,8 @@ def check_rules(stored: Mapping[str, int]) -> None:
 
 def check_problems(plan: Study, sources: Collection[str]) -> None:
     for case in plan.cases:
-        labelled = case == case_of(case.problem, case.boundary, case.threads, case.control)
+        plain = case_of(case.problem, case.boundary, case.threads, case.control)
+        labelled = case == replace(plain, share=case.share) and 0 <= case.share <= 1
         if not labelled or not _is_possible(case.problem, sources):
             raise EvidenceError(f"{PROVENANCE}: the case {case.id} is not a valid one")
 

@@ -18,11 +18,11 @@ MAX_ROUNDS, MAX_THREADS = 1000, 1 << 20
 MIN_VARIANTS, MAX_VARIANTS = 2, 100
 BOUNDARIES = ("native", "e2e")
 
-REQUIRED = ("name", "ops", "variants", "compare")
+REQUIRED = ("name", "ops", "variants")  # and `compare`, unless a variant has a range of commits
 STUDY_KEYS = (
-    *REQUIRED,
+    *(*REQUIRED, "compare"),
     *("question", "device", "shapes", "controls", "workloads", "set", "dtypes", "passes"),
-    *("scalars", "boundaries", "threads", "inputs", "identical", "protocol", "shares"),
+    *("scalars", "boundaries", "threads", "inputs", "identical", "protocol", "step_shares"),
 )
 
 

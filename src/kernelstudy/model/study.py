@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -143,6 +144,15 @@ class Variant:
         """Whether a wrong answer in this scenario leaves the variant its time."""
         declared = self.inplace and input_class == REUSED_GRAD
         return self.is_baseline or declared or input_class in self.waive
+
+
+def commit_ranges(variants: Iterable[Variant]) -> dict[str, list[str]]:
+    """By the name of each variant that had `rev: A..B`: its commits' names, earliest first."""
+    ranges: dict[str, list[str]] = {}
+    for variant in variants:
+        if ".." in variant.rev:
+            ranges.setdefault(variant.name.rpartition(".")[0], []).append(variant.name)
+    return ranges
 
 
 @dataclass(frozen=True)

@@ -139,6 +139,22 @@ def open_revision(file: Path, rev: str) -> Revision:
     return revision
 
 
+def commits_between(file: Path, span: str, most: int) -> dict[str, str]:
+    """Of `A..B`: A, and each first parent up to B, with its short hash. Raises ValueError."""
+    first, _, last = span.partition("..")
+    if last.startswith("."):
+        raise ValueError(f"'{span}' has three dots. Write a range as A..B")
+    start, end = (open_revision(file, rev or "HEAD") for rev in (first, last))
+    log = *_in(start.root), "rev-list", "--no-commit-header", "--format=%H %h", "--first-parent"
+    later = _git(*log, f"--max-count={most}", f"{start.commit}..{end.commit}").stdout.splitlines()
+    if not later:
+        raise ValueError(f"'{span}' has no commits. Name the earlier one first")
+    if len(later) >= most:
+        raise ValueError(f"a range has at most {most} commits, and '{span}' has more. Split it")
+    lines = [_git(*log, "--max-count=1", start.commit).stdout, *reversed(later)]
+    return {words[0]: words[1] for words in (line.decode().split() for line in lines)}
+
+
 def _list(revision: Revision, checkout: _Checkout) -> bool:
     """Add its files, and its submodules'. Returns whether its commit is there."""
     listing = _git(*checkout.git, "ls-tree", "-r", "-z", "--full-tree", checkout.commit)

@@ -170,7 +170,7 @@ def _study(
         *(f"  - {one.name}.py" for one in chosen),
         "shapes:",
         *(f"  {one.name}: [{one.shape}]" for one in chosen),
-        "shares:",
+        "step_shares:",
         *(f"  {one.name}: {int(one.entry.share * 1e6) / 1e6:f}" for one in chosen),
     ]
     if backward := [one.name for one in chosen if one.replay.pass_ == "backward"]:

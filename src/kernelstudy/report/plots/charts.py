@@ -2,12 +2,12 @@
 
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from kernelstudy.method.summary import Comparison
-from kernelstudy.model.records import TIMED
-from kernelstudy.model.study import Case
+from kernelstudy.model.records import BUILD, TIMED, Fault
+from kernelstudy.model.study import Case, commit_ranges
 from kernelstudy.report.document import Plot
 from kernelstudy.report.plots.roofline import Roofline, rooflines
 from kernelstudy.report.plots.size_charts import Curve, RatioMap, size_charts
@@ -15,6 +15,7 @@ from kernelstudy.report.results import Results, gb_per_s, grouped
 from kernelstudy.report.tables import headline
 from kernelstudy.report.tables.sweeps import HeatMap
 from kernelstudy.report.tables.variants import worst_errors
+from kernelstudy.store.run import summarize
 
 LABELLED_CASES = 36
 _RATIO_PLOTS, _BANDWIDTH_PLOTS, _SERIES = 8, 4, 6
@@ -63,8 +64,34 @@ Chart: TypeAlias = (
 
 
 def charts(results: Results) -> list[Chart]:
-    kinds = _ratios, size_charts, rooflines, _bandwidth, _errors, trade_offs, _drift
+    kinds = _commits, _ratios, size_charts, rooflines, _bandwidth, _errors, trade_offs, _drift
     return [chart for kind in kinds for chart in kind(results)]
+
+
+def _commits(results: Results) -> Iterator[Ratios]:
+    """Each against the first that has a time, so that a change shows across a broken commit."""
+    ranges = commit_ranges(results.plan.variants).items()
+    plotted = [
+        (name, commits, place) for name, commits in ranges for place in range(len(results.cases))
+    ]
+    for number, (name, commits, place) in enumerate(plotted[:_RATIO_PLOTS], 1):
+        case, summary = results.cases[place]
+        if not (first := next((c for c in commits if c in summary.times_us), None)):
+            continue
+        pairs = tuple((commit, first) for commit in commits if commit != first)
+        found = summarize(results.run.with_plan(replace(results.plan, compare=pairs)))
+        faults = results.histories[place].faults()
+        rows = [
+            (row.numerator.rpartition(".")[2] + _state(faults.get(row.numerator)), row)
+            for row in found.cases[place].comparisons
+        ]
+        title = f"Commits of {name}, {_short_label(results, case)}"
+        caption = f"{title}: each one's time over that of {first}, with the earliest at the top."
+        yield Ratios(Plot(f"commits-{number}", caption), title, rows, results.plan.protocol.margin)
+
+
+def _state(fault: Fault | None) -> str:
+    return "" if not fault else " (not built)" if fault.cause == BUILD else " (failed)"
 
 
 def _ratios(results: Results) -> Iterator[Ratios]:

@@ -87,7 +87,7 @@ def expand(
 
 def with_shares(cases: tuple[Case, ...], node: Node, ops: Operators) -> tuple[Case, ...]:
     """An operator's share of a model's step goes to its first case, so that none counts twice."""
-    node.pairs("`shares` (operator: share)")
+    node.pairs("`step_shares` (operator: share)")
     shares = {op: given.number("a share", 0, 1) for op, given in by_operator(node, ops).items()}
     if (total := sum(shares.values())) > 1 + 1e-9:
         raise node.error(f"the shares add up to {total:g}. Together they are at most 1.")

@@ -43,13 +43,21 @@ def study_schema() -> Schema:
         "scalars": _of(dict[Identifier, Param]),
         "boundaries": _listed(_of(one_of(*keys.BOUNDARIES))),
         "threads": _listed(_of(Threads)),
-        "shares": _of(dict[str, Annotated[float, Meta(ge=0, le=1)]]),
+        "step_shares": _of(dict[str, Annotated[float, Meta(ge=0, le=1)]]),
         "inputs": _of(dict[str, str]),
         "identical": _listed(_listed(_of(Name))),
         "protocol": _object({key: _of(kind) for key, kind in keys.PROTOCOL_KEYS.items()}),
     }
     known = {key: properties[key] for key in keys.STUDY_KEYS}
-    return {"title": "Study", **_object(known, keys.REQUIRED)}
+    # One variant with a range of commits makes a study, and brings its own comparisons.
+    no_range = {"additionalProperties": {"properties": {"rev": {"not": _text(r".*\.\..*")}}}}
+    several = {"minProperties": keys.MIN_VARIANTS}
+    return {
+        "title": "Study",
+        **_object(known, keys.REQUIRED),
+        "if": {"properties": {"variants": no_range}},
+        "then": {"required": ["compare"], "properties": {"variants": several}},
+    }
 
 
 def _variants() -> Schema:
@@ -59,7 +67,6 @@ def _variants() -> Schema:
     )
     return {
         "type": "object",
-        "minProperties": keys.MIN_VARIANTS,
         "maxProperties": keys.MAX_VARIANTS,
         "propertyNames": _of(Name) | {"not": {"const": TWIN}},
         "additionalProperties": _either(*forms),

@@ -15,13 +15,14 @@ from kernelstudy.model.keys import (
     STUDY_KEYS,
 )
 from kernelstudy.model.kinds import ARRAYS_ON
-from kernelstudy.model.study import Protocol, Study, Variant
+from kernelstudy.model.study import Protocol, Study, Variant, commit_ranges
 from kernelstudy.study.parsing.cases import expand, passes_of, with_shares
+from kernelstudy.study.parsing.commit_ranges import neighbours, read_variants
 from kernelstudy.study.parsing.credentials import refuse_credentials
 from kernelstudy.study.parsing.fields import read_value, safe_name
 from kernelstudy.study.parsing.input_files import with_input_files
 from kernelstudy.study.parsing.operators import Operators, read_operators
-from kernelstudy.study.parsing.variants import read_variant, with_known_inputs
+from kernelstudy.study.parsing.variants import with_known_inputs
 from kernelstudy.study.parsing.yaml_nodes import Node, compose, read_text
 from kernelstudy.variants.registry import kind_of
 
@@ -37,8 +38,13 @@ def read_study(file: Path, text: str | None = None) -> Study:
     name = safe_name(fields["name"], "a study's name")
     device = fields["device"].choice("device", ARRAYS_ON) if "device" in fields else "cpu"
     ops = read_operators(fields["ops"], fields.get("set"), device)
-    variants = _variants(fields["variants"], ops, device)
-    names = [variant.name for variant in variants]
+    entries = _variants(fields["variants"], ops, device)
+    variants = tuple(variant for variant, _ in entries)
+    names, ranges = [variant.name for variant in variants], commit_ranges(variants)
+    if "compare" not in fields and not ranges:
+        raise root.error("the study has no `compare`. Add one, such as `compare: [A/B]`.")
+    asked = fields["compare"].some("`compare`") if "compare" in fields else []
+    compare = [*neighbours(ranges), *(_pair(node, names, ranges) for node in asked)]
     native = all(device in kind_of(v, op).native_on for v in variants for op in v.source)
     passes = {pass_ for name in ops for pass_ in passes_of(fields, ops, name)}
     native &= device != "cpu" or passes == {"forward"}  # autograd is Python's
@@ -46,15 +52,15 @@ def read_study(file: Path, text: str | None = None) -> Study:
     native &= not any(op.is_foreign for op in ops.values())
     count = sum(len(settings_of(v)) for v in variants)
     cases = expand(fields, ops, "native" if native else "e2e", device, count)
-    entries = zip(variants, fields["variants"].pairs("`variants`"), strict=True)
-    variants = tuple(with_known_inputs(variant, entry, cases) for variant, (_, entry) in entries)
+    variants = tuple(with_known_inputs(variant, entry, cases) for variant, entry in entries)
     if "inputs" in fields:
         cases = with_input_files(cases, fields["inputs"])
-    if "shares" in fields:
-        cases = with_shares(cases, fields["shares"], ops)
+    if "step_shares" in fields:
+        cases = with_shares(cases, fields["step_shares"], ops)
     given = fields["protocol"].fields("`protocol`", PROTOCOL_KEYS) if "protocol" in fields else {}
     protocol = {key: read_value(node, key, PROTOCOL_KEYS[key]) for key, node in given.items()}
     auto = protocol.get("rounds", "auto") == "auto"
+    protocol.setdefault("keep_going", bool(ranges))
     question = fields.get("question")
     study = Study(
         name=name,
@@ -62,7 +68,7 @@ def read_study(file: Path, text: str | None = None) -> Study:
         device=device,
         cases=cases,
         variants=variants,
-        compare=tuple(dict.fromkeys(_pair(n, names) for n in fields["compare"].some("`compare`"))),
+        compare=tuple(dict.fromkeys(compare)),
         identical=_groups(fields["identical"], names) if "identical" in fields else (),
         protocol=replace(Protocol(cache="cold" if device == "cuda" else "warm"), **protocol),
     )
@@ -85,19 +91,21 @@ def _with_looks(study: Study) -> Study:
     return next((one for one in planned[::-1] if planned_samples(one) <= MAX_SAMPLES), planned[0])
 
 
-def _variants(node: Node, ops: Operators, device: str) -> tuple[Variant, ...]:
+def _variants(node: Node, ops: Operators, device: str) -> list[tuple[Variant, Node]]:
+    """Each with the entry that it comes from."""
     entries = node.pairs("`variants`")
-    least, most = MIN_VARIANTS, MAX_VARIANTS
-    if not least <= len(entries) <= most:
-        raise node.error(f"a study compares {least} to {most} variants, not {len(entries)}.")
-    variants: dict[str, Variant] = {}
-    for key, entry in entries:
-        variant = read_variant(key, entry, ops, device)
-        if variants.setdefault(variant.name.lower(), variant) is not variant:
-            raise key.error(
-                f"'{variant.name}' differs from another only in letter case. Rename it."
-            )
-    return tuple(variants.values())
+    variants: dict[str, tuple[Variant, Node]] = {}
+    for key, entry in entries if len(entries) <= MAX_VARIANTS else ():
+        for variant in read_variants(key, entry, ops, device):
+            if variants.setdefault(variant.name.lower(), (variant, entry))[0] is not variant:
+                raise key.error(
+                    f"'{variant.name}' differs from another only in letter case. Rename it."
+                )
+    if not MIN_VARIANTS <= (count := max(len(entries), len(variants))) <= MAX_VARIANTS:
+        raise node.error(
+            f"a study compares {MIN_VARIANTS} to {MAX_VARIANTS} variants, not {count}."
+        )
+    return list(variants.values())
 
 
 def _member(node: Node, given: str, names: list[str]) -> str:
@@ -107,13 +115,15 @@ def _member(node: Node, given: str, names: list[str]) -> str:
     raise node.error(f"unknown variant: '{given.strip()[:80]}'. {suggest(given, names)}")
 
 
-def _pair(node: Node, names: list[str]) -> tuple[str, str]:
+def _pair(node: Node, names: list[str], ranges: dict[str, list[str]]) -> tuple[str, str]:
+    """The name of a range of commits stands for its last."""
     sides = node.text("a comparison").split("/")
     if len(sides) != 2:
         raise node.error(
             f"'{node.value[:80]}' is not a comparison. Write A/B, for A's time over B's."
         )
-    numerator, denominator = (_member(node, side, names) for side in sides)
+    members = (_member(node, side, [*names, *ranges]) for side in sides)
+    numerator, denominator = (ranges.get(name, [name])[-1] for name in members)
     if numerator == denominator:
         raise node.error(f"'{node.value}' has one side twice. The twin already gives that ratio.")
     return numerator, denominator

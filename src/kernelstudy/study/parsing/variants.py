@@ -35,27 +35,42 @@ def read_variant(key: Node, entry: Node, ops: Operators, device: str) -> Variant
     name = safe_name(key, "a variant's name")
     if name.lower() == TWIN:
         raise key.error(f"the name '{TWIN}' is reserved for the control. Choose another.")
-    fields = entry.fields(f"variant '{name}'", [*CAPABILITIES, *VARIANT_KEYS])
-    kinds = [kind for kind in CAPABILITIES if kind in fields]
-    if len(kinds) != 1:
-        raise key.error(f"variant '{name}' needs exactly one of: {', '.join(CAPABILITIES)}.")
-    (kind,) = kinds
+    kind, fields = _kind_and_fields(key, entry)
     source = fields.pop(kind)
     _require_taken(kind, fields)
-    imported = CAPABILITIES[kind].imported
-    # These two come first, since they decide where a package is found.
-    env = _environment(fields.pop("env"), imported) if "env" in fields else {}
-    interpreter = _interpreter(fields.pop("interpreter")) if "interpreter" in fields else ""
-    locator = Locator(interpreter_of(Variant(name, kind, {}, env=env, interpreter=interpreter)))
+    env, interpreter, locator = _surroundings(kind, fields)
     tree = Disk()
     if "rev" in fields:
-        tree = _revision(fields["rev"], source, ops, locator if imported else None)
+        tree = _revision(fields["rev"], _anchor(kind, source, ops, locator))
     variant = read_source(kind, source, ops, device, tree, locator)
     variant = replace(variant, name=name, env=env, interpreter=interpreter)
     _require_taken(variant.kind, fields)  # a shipped kernel's is known only now
     for field in (field for field in VARIANT_KEYS if field in fields):  # `sweep` needs `params`
         variant = _with(variant, field, fields[field], ops, device, tree)
     return variant
+
+
+def anchor_of(key: Node, entry: Node, ops: Operators) -> Path:
+    """A path in the repository that this variant's `rev` means."""
+    kind, fields = _kind_and_fields(key, entry)
+    return _anchor(kind, fields[kind], ops, _surroundings(kind, fields)[2])
+
+
+def _kind_and_fields(key: Node, entry: Node) -> tuple[str, dict[str, Node]]:
+    what = f"variant '{key.text('a name')}'"
+    fields = entry.fields(what, [*CAPABILITIES, *VARIANT_KEYS])
+    kinds = [kind for kind in CAPABILITIES if kind in fields]
+    if len(kinds) != 1:
+        raise key.error(f"{what} needs exactly one of: {', '.join(CAPABILITIES)}.")
+    return kinds[0], fields
+
+
+def _surroundings(kind: str, fields: dict[str, Node]) -> tuple[dict[str, str], str, Locator]:
+    """Takes `env` and `interpreter` out of `fields`. They decide where a package is found."""
+    env = _environment(fields.pop("env"), CAPABILITIES[kind].imported) if "env" in fields else {}
+    interpreter = _interpreter(fields.pop("interpreter")) if "interpreter" in fields else ""
+    variant = Variant("", kind, {}, env=env, interpreter=interpreter)
+    return env, interpreter, Locator(interpreter_of(variant))
 
 
 def _require_taken(kind: str, fields: dict[str, Node]) -> None:
@@ -66,9 +81,13 @@ def _require_taken(kind: str, fields: dict[str, Node]) -> None:
             )
 
 
-def _revision(node: Node, source: Node, ops: Operators, locator: Locator | None) -> Revision:
+def _anchor(kind: str, source: Node, ops: Operators, locator: Locator) -> Path:
     first = next(iter(by_operator(source, ops).values()), source).value
-    anchor = revision_anchor(first if isinstance(first, str) else "", node.file, locator)
+    place = first if isinstance(first, str) else ""
+    return revision_anchor(place, source.file, locator if CAPABILITIES[kind].imported else None)
+
+
+def _revision(node: Node, anchor: Path) -> Revision:
     try:
         return open_revision(anchor, node.text("`rev`"))
     except ValueError as error:

@@ -1,0 +1,36 @@
+"""Expand a variant with `rev: A..B` into one variant for each commit."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+from kernelstudy.model.study import Variant
+from kernelstudy.study.file_trees import commits_between
+from kernelstudy.study.parsing.operators import Operators
+from kernelstudy.study.parsing.variants import anchor_of, read_variant
+from kernelstudy.study.parsing.yaml_nodes import Node
+
+MAX_COMMITS = 32
+
+
+def read_variants(key: Node, entry: Node, ops: Operators, device: str) -> list[Variant]:
+    """Of one entry. Those of a range are named `NAME.HASH`, and have the range as their `rev`."""
+    pairs = entry.pairs(f"variant '{key.text('a name')[:80]}'")
+    rev = next((value for name, value in pairs if str(name.value).lower() == "rev"), None)
+    if not rev or ".." not in (text := rev.text("`rev`")):
+        return [read_variant(key, entry, ops, device)]
+    try:
+        commits = commits_between(anchor_of(key, entry, ops), text, MAX_COMMITS)
+    except ValueError as error:
+        raise rev.error(f"{error}.") from None
+    variants = []
+    for commit, short in commits.items():
+        own = [(name, replace(v, value=commit) if v is rev else v) for name, v in pairs]
+        name = replace(key, value=f"{key.text('a name')}.{short}")
+        variant = read_variant(name, replace(entry, value=own), ops, device)
+        variants.append(replace(variant, rev=text))
+    return variants
+
+
+def neighbours(ranges: dict[str, list[str]]) -> list[tuple[str, str]]:
+    """Each commit against the one before it."""
+    return [(later, earlier) for names in ranges.values() for earlier, later in pairwise(names)]
