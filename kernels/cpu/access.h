@@ -162,6 +162,21 @@ KS_INLINE Vec load(const T *p, Mask mask = kAllLanes) {
   return v;
 }
 
+// As load(p), but no access crosses a cache line. `alike` is a whole number of vectors from p:
+// a loop passes the same one at each step, so that the masks are made only once.
+template <class T>
+KS_INLINE Vec load_by_lines(const T *p, [[maybe_unused]] const T *alike) {
+#ifdef KS_AVX512
+  if constexpr (kWidth * sizeof(T) == 64) {
+    const uintptr_t past_line = (uintptr_t)alike % 64;
+    Vec v;
+    v.part[0] = join_lines((const T *)((uintptr_t)p - past_line), past_line / sizeof(T));
+    return v;
+  }
+#endif
+  return load(p);
+}
+
 template <class T>
 KS_INLINE void store(T *p, Vec v, Mask mask = kAllLanes) {
   if constexpr (kLaneByLane) return scatter(p, 1, v, mask);

@@ -6,7 +6,7 @@ extern "C" void add_rmsnorm(void *const *buffers, const int64_t *dims) {
   const Matrix<> x = buffers[0], residual = buffers[1], y = buffers[3];
   const Weights w = buffers[2];
   const auto add = [=](auto at, Sum &squares) KS_INLINED {
-    const Vec before = at(residual), v = at.once(before + at(x), before);
+    const Vec before = at.before_update(residual), v = at.once(before + at(x), before);
     at.update(residual, v);
     squares[0] = fma(v, v, squares[0]);
   };

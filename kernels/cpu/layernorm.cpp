@@ -1,5 +1,6 @@
 // y = (x - mean) / sqrt(var + eps) * w + b
 #define KS_MATRICES 2
+#define KS_TWO_WEIGHTS
 #include "rows.h"
 
 namespace {

@@ -106,6 +106,15 @@ KS_INLINE void masked_store(Half *p, H h, Mask mask) {
   if constexpr (sizeof(H) == 16) _mm_mask_storeu_epi16(p, mask, (__m128i)h);
 }
 
+// The 16 floats from lane `phase` of a cache line on. The masks keep all others unread.
+KS_INLINE __m512 join_lines(const float *line, int phase) {
+  const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+  const __mmask16 wrapped = first_lanes(phase);
+  const __m512 first = _mm512_maskz_loadu_ps(~wrapped, line);
+  const __m512 both = _mm512_mask_loadu_ps(first, wrapped, line + 16);
+  return _mm512_permutexvar_ps(_mm512_add_epi32(lanes, _mm512_set1_epi32(phase)), both);
+}
+
 template <class I>
 KS_INLINE auto masked_gather(const float *p, I index, Mask mask) {
   if constexpr (sizeof(I) == 16)

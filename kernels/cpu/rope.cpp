@@ -8,11 +8,10 @@ static_assert(KS_DIM1 % 2 == 0, "rope needs an even width");
 
 extern "C" void rope(void *const *buffers, const int64_t *dims) {
   const Matrix<> x_left = buffers[0], x_right(buffers[0], kColumns);
-  const Matrix<> y_left = buffers[3], y_right(buffers[3], kColumns);
+  const Matrix<> y = buffers[3];
   const Matrix<kColumns> cosines = buffers[1], sines = buffers[2];
-  map_rows(dims[0], /*work=*/1, y_left, [=](auto at) KS_INLINED {
+  map_rows(dims[0], /*work=*/1, y, [=](auto at) KS_INLINED {
     const Vec a = at(x_left), b = at(x_right), cos = at(cosines), sin = at(sines);
-    at.write(y_left, fma(a, cos, -(b * sin)));
-    at.write(y_right, fma(a, sin, b * cos));
+    at.write(y, fma(a, cos, -(b * sin)), fma(a, sin, b * cos));
   });
 }

@@ -36,7 +36,11 @@ struct LaneAt {
     if constexpr (!kFull) return store_some(p, kStride, v, mask);
     kStride == 1 ? store(p, v) : store_strided(p, kStride, v, kAllLanes);
   }
+  KS_INLINE void write(Matrix<> m, Vec left, Vec right) const {
+    write(m, left), write(Matrix<>(m.data, kColumns), right);
+  }
 
+  KS_INLINE Vec before_update(Matrix<> m) const { return (*this)(m); }
   KS_INLINE void update(Matrix<> m, Vec v) const { write(m, v); }
   KS_INLINE Vec once(Vec after, Vec before) const {
     return kFull ? after : if_less(lane_numbers(), __builtin_popcount(mask), after, before);

@@ -149,9 +149,8 @@ constexpr int64_t kGrain = 0, kShares = 0;
 #if KS_MOVED_BYTES(KS_DIM0) > KS_CACHE_BYTES / 4
 #define KS_CROWDS_CACHE
 #endif
-// A row that is written in parts alternates between cache lines, here beyond any first cache.
-#if KS_ROW_PARTS > 1 && KS_MOVED_BYTES(KS_DIM0) > (64 << 10)
-#define KS_ALTERNATING_STORES_MISS
+#if KS_MOVED_BYTES(KS_DIM0) > (64 << 10)
+#define KS_OUTGROWS_FIRST_CACHE
 #endif
 #endif
 
@@ -169,26 +168,58 @@ constexpr bool kAsksToStream = true;
 constexpr bool kAsksToStream = false;
 #endif
 
-// An operator that does not write a row from left to right says so, and its stage holds a row.
-#ifdef KS_STAGES_ROWS
-constexpr bool kStagesRows = true;
+// Only a ragged row needs masks, so only there can a compiler lose track of the lanes' one index.
+constexpr bool kLaneByLane = !kContiguous && (kColumns % kWidth + kOutputColumns % kWidth > 0);
+
+// On a shorter row, aligning the stores costs more in extra edges than it saves.
+constexpr bool kIsLongRow = kColumns >= 192;
+
+// Where a vector is one cache line, nearly every load of a ragged row would cross two. A Zen core
+// is slow at that once they miss its first cache, so it walks long rows a line at a time.
+#if defined(KS_AVX512) && defined(__SSE4A__)
+constexpr bool kIsWideZen = true;
 #else
-constexpr bool kStagesRows = false;
+constexpr bool kIsWideZen = false;
+#endif
+constexpr bool kWalksLines =
+    kIsWideZen && kWidth * sizeof(Element) == 64 && kIsLongRow && !kLaneByLane;
+
+// An operator that does not write a row from left to right says so.
+#ifdef KS_STAGES_ROWS
+constexpr bool kWritesOutOfOrder = true;
+#else
+constexpr bool kWritesOutOfOrder = false;
 #endif
 constexpr int64_t kRowBytes = KS_DIM1 * sizeof(Element), kMostStagedBytes = 256 << 10;
 
 #ifdef KS_MATRICES
 constexpr bool kStream =
-    kAsksToStream && !kRowPerLane && (!kStagesRows || kRowBytes <= kMostStagedBytes);
+    kAsksToStream && !kRowPerLane && (!kWritesOutOfOrder || kRowBytes <= kMostStagedBytes);
 #else
 constexpr bool kStream = false;
 #endif
 
-#ifdef KS_ALTERNATING_STORES_MISS
-constexpr bool kClaimsOutput = true;
+// A row in parts may be streamed in one pass for each. Otherwise the stage holds all of it.
+constexpr bool kStreamsParts = kStream && kWalksLines && kColumns < KS_DIM1;
+constexpr bool kStagesRows = kWritesOutOfOrder && !kStreamsParts;
+
+// Whether a streamed row is written in a pass of its own, which prefetches the next row. Two rows
+// of over 12 KiB and two weights overflow the first cache; past 64 KiB, so would that prefetch.
+#ifdef KS_TWO_WEIGHTS
+constexpr bool kWritesApart =
+    kStream && kWalksLines && kRowBytes > (12 << 10) && kRowBytes <= (64 << 10);
 #else
-constexpr bool kClaimsOutput = false;
+constexpr bool kWritesApart = kStreamsParts;
 #endif
+
+#ifdef KS_OUTGROWS_FIRST_CACHE
+constexpr bool kMissesFirstCache = true;
+#else
+constexpr bool kMissesFirstCache = kStream;
+#endif
+
+// A row that is written in parts alternates between cache lines.
+constexpr bool kClaimsOutput = kMissesFirstCache && kColumns < KS_DIM1;
 
 #ifdef KS_CROWDS_CACHE
 constexpr bool kPrefetches = true;
@@ -197,10 +228,12 @@ constexpr bool kPrefetches = kStream;
 #endif
 
 // A Zen core with AVX-512 gains from prefetching into its first cache, and not only its second.
-#if defined(KS_AVX512) && defined(__SSE4A__)
-constexpr int kPrefetchLocality = 3;
+// With one matrix to read and one to stream, that has room for two pages.
+constexpr int kPrefetchLocality = kIsWideZen ? 3 : 2;
+#if defined(KS_MATRICES) && KS_MATRICES == 2
+constexpr int64_t kPrefetchBytes = kIsWideZen && kStream ? 8192 : 4096;
 #else
-constexpr int kPrefetchLocality = 2;
+constexpr int64_t kPrefetchBytes = 4096;
 #endif
 
 #ifdef _OPENMP
@@ -209,8 +242,5 @@ constexpr int kThreads = KS_THREADS;
 constexpr int kThreads = 1;
 #endif
 static_assert(kThreads >= 1, "threads must be at least 1");
-
-// Only a ragged row needs masks, so only there can a compiler lose track of the lanes' one index.
-constexpr bool kLaneByLane = !kContiguous && (kColumns % kWidth + kOutputColumns % kWidth > 0);
 
 }  // namespace

@@ -15,6 +15,13 @@ constexpr int kSharedTileRows = power_of_two(2048 / kColumns, 1, kPartLanes);
 
 constexpr int64_t kKeptColumns = round_up(kColumns, kWidth);
 
+// A vector's place in a loop along a row, which only matters if kWalksLines.
+enum class Walk {
+  kNone,
+  kReading,  // from the row's first column
+  kWriting,  // along the lines of the output
+};
+
 // One vector of a row. An edge counts only its lanes from `from` up to `to`.
 template <bool kEdge = false>
 struct SharedAt {
@@ -24,18 +31,45 @@ struct SharedAt {
   float *scratch = nullptr;
   Mask mask = kAllLanes;
   int from = 0, to = kWidth;
+  Walk walk = Walk::kNone;
+  int64_t origin = 0;     // the loop's first column
+  int part = 0;           // that this pass writes, if kStreamsParts
+  mutable int reads = 0;  // of matrices, so far
 
   template <int64_t kStride>
   KS_INLINE Vec operator()(Matrix<kStride> m) const {
-    const Element *p = m.data + row * kStride + column;
-    return prefetch_next_page(p), load(p, mask);
+    const Element *start = m.data + row * kStride;
+    constexpr int64_t kNextRowBytes =
+        ceil_div(kPrefetchBytes, kRowBytes) * kStride * sizeof(Element);
+    if constexpr (kStreamsParts) {
+      // The passes share out the matrices, so that both keep memory busy.
+      if (reads++ % 2 == part) prefetch_ahead(start + column, kNextRowBytes);
+      return read(start);
+    }
+    if (walk != Walk::kWriting) return prefetch_ahead(start + column), read(start);
+    if constexpr (kWritesApart) prefetch_ahead(start + column, kNextRowBytes);
+    return load(start + column);  // an input is usually aligned as the output is
   }
-  KS_INLINE Vec operator()(Weights w) const { return load(w.data + column, mask); }
+  // Unless the rows are streamed, weights mostly stay in the first cache.
+  KS_INLINE Vec operator()(Weights w) const {
+    return kStream ? read(w.data) : load(w.data + column, mask);
+  }
   template <int64_t kStride>
   KS_INLINE void write(Matrix<kStride> m, Vec v) const {
     Element *p = m.data + row * kStride + column;
+    if (kStream && walk == Walk::kWriting) return stream_vector(p, v);
     if constexpr (kStream) return store(stream->place(p), v, mask);
-    prefetch_next_page(p), claim_ahead(p), store(p, v, mask);
+    prefetch_ahead(p), claim_ahead(p), store(p, v, mask);
+  }
+  // Of a row in two parts.
+  KS_INLINE void write(Matrix<> m, Vec left, Vec right) const {
+    if (part == 0) write(m, left);
+    if (part == 1 || !kStreamsParts) write(Matrix<>(m.data, kColumns), right);
+  }
+  // Reads an input that update() overwrites. Its lines hold stores that would stall read().
+  KS_INLINE Vec before_update(Matrix<> m) const {
+    const Element *p = m.data + row * KS_DIM1 + column;
+    return prefetch_ahead(p), load(p, mask);
   }
   // Overwrites an input, which is in cache already.
   KS_INLINE void update(Matrix<> m, Vec v) const {
@@ -68,6 +102,13 @@ struct SharedAt {
     const int64_t offset = (row + tiles_ahead * kSharedTileRows) * KS_DIM1 + column;
     __builtin_prefetch((const void *)((uintptr_t)m.data + offset * sizeof(Element)), 0, 2);
   }
+
+ private:
+  KS_INLINE Vec read(const Element *start) const {
+    constexpr bool kPays = kMissesFirstCache && kColumns % kWidth != 0;
+    if (!kPays || walk == Walk::kNone) return load(start + column, mask);
+    return load_by_lines(start + column, start + origin);
+  }
 };
 
 // Columns from p to the next boundary of a register's size.
@@ -97,10 +138,9 @@ struct SharedTile {
   static constexpr int64_t kWhole = kColumns / kWidth;
   static constexpr int64_t kLastColumn = greater<int64_t>(kColumns - kWidth, 0);
   static constexpr Mask kMask = first_lanes(lesser<int64_t>(kColumns, kWidth));
-  // On a shorter row, aligning the stores costs more in extra edges than it saves, and one shift
-  // cannot align a row that is written in two parts.
-  static constexpr bool kAligns = kColumns >= 192 && kColumns == KS_DIM1;
-  static constexpr bool kOverlaps = !kCausal;  // whether it has write_and_reduce
+  // One shift cannot align a row whose two parts are written together.
+  static constexpr bool kAligns = kIsLongRow && (kColumns == KS_DIM1 || kStreamsParts);
+  static constexpr bool kOverlaps = !kCausal && !kWritesApart;  // whether it has write_and_reduce
 
   int64_t first;
   int rows;
@@ -117,14 +157,23 @@ struct SharedTile {
   // Lane l of each total belongs to row l of the tile.
   template <class T, class Term>
   KS_INLINE T reduce(Term term) const {
-    return fold_rows<T>([&](int slot) { return reduce_row<T>(slot, term, [](int64_t) {}); });
+    constexpr Walk kWalk = kWritesApart ? Walk::kReading : Walk::kNone;
+    return fold_rows<T>([&](int slot) { return reduce_row<T>(slot, term, kWalk, [](int64_t) {}); });
   }
 
   template <class Write>
   KS_INLINE void write(Matrix<> y, Write write) const {
     each_slot([&](int slot) KS_INLINED {
       if constexpr (kStream && kStagesRows) stream->reach(row_of(y, slot));
-      write_row(slot, y, write);
+      if constexpr (kWritesApart) {
+        KS_UNROLL for (int part = 0; part < KS_DIM1 / kColumns; ++part) {
+          write_along(slot, part, y, write, [&](auto step) KS_INLINED {
+            KS_ROLLED for (int64_t i = 0; i < kWhole - 1; ++i) step(i * kWidth);
+          });
+        }
+      } else {
+        write_row(slot, y, write);
+      }
     });
   }
 
@@ -134,14 +183,10 @@ struct SharedTile {
   KS_INLINE T write_and_reduce(Matrix<> y, Write write, SharedTile next, Term term) const {
     next.rows = kRows;
     return next.fold_rows<T>([&](int slot) {
-      const int64_t shift = kAligns ? columns_to_boundary(row_of(y, slot)) : 0;
-      if (shift) write(at(slot, 0));
-      // The writes trail by a vector, so that the shift cannot carry one past the row's end.
-      const T totals =
-          next.reduce_row<T>(slot, term, [&](int64_t column) { write(at(slot, column + shift)); });
-      const int64_t rest = (kWhole - 1) * kWidth + shift;
-      if (kWhole && rest < kLastColumn) write(at(slot, rest));
-      write(at(slot, kLastColumn));
+      T totals;
+      write_along(slot, /*part=*/0, y, write, [&](auto step) KS_INLINED {
+        totals = next.reduce_row<T>(slot, term, Walk::kReading, step);
+      });
       return totals;
     });
   }
@@ -154,8 +199,10 @@ struct SharedTile {
     return m.data + (first + slot) * KS_DIM1;
   }
 
-  KS_INLINE SharedAt<> at(int slot, int64_t column) const {
-    return {stream, first + slot, column, slot, scratch, kMask};
+  KS_INLINE SharedAt<> at(int slot, int64_t column, Walk walk = Walk::kNone, int64_t origin = 0,
+                          int part = 0) const {
+    if (!kWalksLines) walk = Walk::kNone;
+    return {stream, first + slot, column, slot, scratch, kMask, 0, kWidth, walk, origin, part};
   }
   // The vector that ends a row of `length`.
   KS_INLINE SharedAt<true> edge(int slot, int64_t length) const {
@@ -195,12 +242,12 @@ struct SharedTile {
 
   // Calls beside(column) at each whole vector but the last.
   template <class T, class Term, class Beside>
-  KS_INLINE T reduce_row(int slot, Term term, Beside beside) const {
+  KS_INLINE T reduce_row(int slot, Term term, Walk walk, Beside beside) const {
     const int64_t columns = length(slot);
     const int64_t steps =
         kCausal ? (uint64_t)(columns - 1) / kWidth : greater<int64_t>(kWhole - 1, 0);
     T totals = accumulate<T, kWhole>(steps, [&](int64_t i, T &chain) {
-      term(at(slot, i * kWidth), chain);
+      term(at(slot, i * kWidth, walk), chain);
       beside(i * kWidth);
     });
     if (!kCausal && kWhole) term(at(slot, steps * kWidth), totals);
@@ -215,6 +262,21 @@ struct SharedTile {
       }
     }
     return totals;
+  }
+
+  // Writes a row, or one part of it. loop(step) must call step(column) at each whole vector but the
+  // last: the writes trail by a vector, so that aligning them cannot carry one past the row's end.
+  template <class Write, class Loop>
+  KS_INLINE void write_along(int slot, int part, Matrix<> y, Write write, Loop loop) const {
+    const Element *row = row_of(y, slot) + part * kColumns;
+    const int64_t shift = kAligns ? columns_to_boundary(row) : 0;
+    const int64_t rest = (kWhole - 1) * kWidth + shift;
+    if (shift) write(at(slot, 0, Walk::kNone, 0, part));
+    if constexpr (kStream && kWalksLines) stream->bypass(row + shift, row + rest);
+    loop([&](int64_t column)
+             KS_INLINED { write(at(slot, column + shift, Walk::kWriting, shift, part)); });
+    if (kWhole && rest < kLastColumn) write(at(slot, rest, Walk::kNone, 0, part));
+    write(at(slot, kLastColumn, Walk::kNone, 0, part));
   }
 
   template <class Write>

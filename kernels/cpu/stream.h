@@ -2,6 +2,7 @@
 //
 // Only whole, aligned lines can be written so, and ragged rows have no such edges. So a task's
 // stores go to a small stage, which is laid out as the output is, and leave it a line at a time.
+// Vectors that are whole lines themselves may bypass it.
 #pragma once
 
 #include "access.h"
@@ -21,13 +22,20 @@ class Stream {
 
   // All before `p` is final, and what has been written after it will be written again.
   KS_INLINE void reach(const Element *p) {
-    if (__builtin_expect((uintptr_t)p - line_ >= kBurstBytes, 0)) drain((uintptr_t)p);
+    if (__builtin_expect(past_line(p) >= kBurstBytes, 0)) drain((uintptr_t)p);
   }
 
   // Where to store what belongs at `p`.
   KS_INLINE Element *place(const Element *p) {
     if constexpr (!kStagesRows) reach(p);
-    return (Element *)(stage_ + ((uintptr_t)p - line_));
+    return (Element *)(stage_ + past_line(p));
+  }
+
+  // All before `begin` is final, and the caller streams the whole lines from there to `end`.
+  // A later vector may start in the last of them: that part of it is dropped.
+  KS_INLINE void bypass(const Element *begin, const Element *end) {
+    drain((uintptr_t)begin);
+    line_ = (uintptr_t)end;
   }
 
   KS_INLINE void finish(const Element *end) {
@@ -37,6 +45,8 @@ class Stream {
   }
 
  private:
+  KS_INLINE intptr_t past_line(const Element *p) const { return (uintptr_t)p - line_; }
+
   KS_INLINE void copy(uintptr_t from, uintptr_t to) const {
     __builtin_memcpy((void *)from, stage_ + (from - line_), to - from);
   }
@@ -64,12 +74,18 @@ class Stream {
   uintptr_t begin_, line_;  // the stage starts with the line at line_
 };
 
+template <class T>
+KS_INLINE void stream_vector(T *line, Vec v) {
+  if constexpr (kWidth * sizeof(T) == kLineBytes) stream_line(line, (const T *)v.part);
+}
+
 // Calls body(stream) for the run of output from `begin` to `end`.
 template <class Body>
 KS_INLINE void with_stream(const Element *begin, const Element *end, Body body) {
   if constexpr (kStream) {
-    alignas(kLineBytes) char stage[kStageBytes];
-    Stream stream(stage, begin);
+    // Its first line takes what is dropped after a bypass.
+    alignas(kLineBytes) char stage[kLineBytes + kStageBytes];
+    Stream stream(stage + kLineBytes, begin);
     body(&stream);
     stream.finish(end);
   } else {
@@ -78,9 +94,9 @@ KS_INLINE void with_stream(const Element *begin, const Element *end, Body body) 
 }
 
 // The hardware's own prefetching stops at each page's end.
-KS_INLINE void prefetch_next_page(const Element *p) {
+KS_INLINE void prefetch_ahead(const Element *p, int64_t bytes = kPrefetchBytes) {
   if constexpr (kPrefetches) {
-    __builtin_prefetch((const void *)((uintptr_t)p + 4096), 0, kPrefetchLocality);
+    __builtin_prefetch((const void *)((uintptr_t)p + bytes), 0, kPrefetchLocality);
   }
 }
 

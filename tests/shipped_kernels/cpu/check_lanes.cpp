@@ -77,6 +77,18 @@ void check_masks() {
   }
 }
 
+// A vector at each place in a cache line, and against both guards. Its neighbours are NaN.
+void check_load_by_lines() {
+  for (long offset = Guarded::kFlushWithEnd; offset < 64; ++offset) {
+    if (offset > 0 && offset % sizeof(Element)) continue;
+    Guarded source(kWidth * sizeof(Element), offset);
+    Element *p = (Element *)source.data;
+    for (int l = 0; l < kWidth; ++l) p[l] = sample(l);
+    const Vec v = load_by_lines(p, p + kWidth);
+    for (int l = 0; l < kWidth; ++l) REQUIRE(lane_of(v, l) == value_of(p[l]));
+  }
+}
+
 // Every finite value decodes exactly, and every tie between two of them rounds to the even one.
 template <class T>
 void check_rounding() {
@@ -112,6 +124,7 @@ void check_fold() {
 
 int main() {
   check_masks();
+  check_load_by_lines();
   check_rounding<Element>();
   check_fold<1>();
 }

@@ -36,7 +36,7 @@ class Toolchain:
     name: str
     compiler: str
     flags: tuple[str, ...]
-    needs: str = ""  # the macro that -march=native defines on a host that can run this
+    needs: str = ""  # the macros that -march=native defines on a host that can run this
     emulator: tuple[str, ...] = ()
 
     def __str__(self):
@@ -49,6 +49,10 @@ GCC_AVX2 = Toolchain("gcc-avx2-asan", "g++", (_AVX2, *SANITIZED), "__AVX2__")
 CLANG_AVX2 = Toolchain("clang-avx2-asan", "clang++", (_AVX2, *SANITIZED), "__AVX2__")
 GCC_AVX512 = Toolchain("gcc-avx512-asan", "g++", (_AVX512, *SANITIZED), "__AVX512BW__")
 CLANG_AVX512 = Toolchain("clang-avx512", "clang++", (_AVX512, "-O3"), "__AVX512BW__")
+# The kernels take SSE4a as the sign of an AMD core, so these run only on one.
+_ZEN = (_AVX512, "-mavx512vbmi", "-msse4a")
+GCC_ZEN = Toolchain("gcc-zen", "g++", (*_ZEN, "-O2"), "__AVX512BW__ __SSE4A__")
+CLANG_ZEN = Toolchain("clang-zen-asan", "clang++", (*_ZEN, *SANITIZED), GCC_ZEN.needs)
 PLAIN = Toolchain("gcc-sse2", "g++", ("-march=x86-64", "-O2"), "__SSE2__")
 NEON = Toolchain(
     "gcc-neon",
@@ -99,8 +103,9 @@ def require(toolchain):
     require_compiler(toolchain)
     if toolchain.emulator and not shutil.which(toolchain.emulator[0]):
         pytest.skip(f"{toolchain.emulator[0]} is not installed")
-    if toolchain.needs not in _macros(toolchain.compiler, "-march=native"):
-        pytest.skip(f"this processor lacks {toolchain.needs.strip('_')}")
+    for macro in toolchain.needs.split():
+        if macro not in _macros(toolchain.compiler, "-march=native"):
+            pytest.skip(f"this processor lacks {macro.strip('_')}")
     if not _links(toolchain.compiler, *toolchain.flags):
         pytest.skip(f"{toolchain.compiler} cannot link with {' '.join(toolchain.flags)}")
 

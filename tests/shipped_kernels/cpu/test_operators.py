@@ -96,6 +96,29 @@ def test_streaming_changes_no_bit(name, columns, dtype):
     assert on == off
 
 
+CACHES = {"ks_cache_bytes": 1 << 25, "ks_own_cache_bytes": 1 << 24}
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "params"),
+    [
+        *[(name, 403, {"stream": 1}) for name in ("rmsnorm", "softmax", *TRAINING[1:])],
+        ("rmsnorm", 192, {"stream": 1, "grain": 2}),
+        ("rmsnorm", 1539, CACHES),
+        ("layernorm", 3073, {"stream": 1, "grain": 3}),
+        ("rope", 386, {"stream": 1, "grain": 3}),
+        ("rope", 416, {"stream": 1}),
+    ],
+)
+@pytest.mark.parametrize(
+    "toolchain", [tools.GCC_ZEN, pytest.param(tools.CLANG_ZEN, marks=pytest.mark.long)], ids=str
+)
+def test_walking_a_row_by_cache_lines_changes_no_bit(toolchain, name, columns, params):
+    plain = {key: value for key, value in params.items() if key == "grain"}
+    on, off = (check(toolchain, name, (21, columns), "float32", **p) for p in (params, plain))
+    assert on == off
+
+
 @pytest.mark.parametrize("mapping", MAPPINGS)
 def test_both_passes_in_one_call_are_right_on_several_threads(mapping):
     check(tools.HOST, "rmsnorm both", (203, 37), "float32", threads=3, grain=20, mapping=mapping)
