@@ -274,7 +274,9 @@ def _overlapping(name: str, given: dict[str, Any]) -> float:
     """How many roundings of float32 it is worth to add a convolution's overlaps in its own type."""
     if (overlaps := aten.overlaps(name, given)) == 1:
         return 0
-    return summed(overlaps) * float(torch.finfo(given["weight"].dtype).eps) / EPS
+    # The products are rounded once, and then a running sum, which on average holds half of them.
+    roundings = math.hypot(1, summed(overlaps / 2))
+    return roundings * float(torch.finfo(given["weight"].dtype).eps) / EPS
 
 
 def _apart_from(results: list[Any], operands: list[Any]) -> list[Any]:
