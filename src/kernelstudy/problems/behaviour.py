@@ -22,6 +22,7 @@ class Behaviour:
     overwritten: tuple[int, ...]  # among the tensors that it takes
     unrepeatable: str  # why no candidate could be held to its outputs, if so
     ignores_inputs: bool
+    repeats: bool  # two calls gave the same outputs, even if they drew random numbers
 
 
 def behaviour_of(function: Callable[..., Any], given: Sequence[Any]) -> Behaviour:
@@ -48,7 +49,7 @@ def behaviour_of(function: Callable[..., Any], given: Sequence[Any]) -> Behaviou
         if not unrepeatable and all(x.is_floating_point() for x in tensors):
             with suppress(RuntimeError, ValueError, IndexError, AssertionError):
                 ignores = all(map(is_identical, first, call(_altered)[0]))
-    return Behaviour([x.to("meta") for x in first], overwritten, unrepeatable, ignores)
+    return Behaviour([x.to("meta") for x in first], overwritten, unrepeatable, ignores, repeats)
 
 
 def _altered(x: Any) -> Any:

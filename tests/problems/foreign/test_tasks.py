@@ -5,6 +5,7 @@ from kernelstudy import problems
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.files import write_bytes
 from kernelstudy.oracle.inputs import Inputs
+from kernelstudy.oracle.operator import Rows
 from kernelstudy.study.freezing.snapshot import take_snapshot
 
 torch = pytest.importorskip("torch")
@@ -39,7 +40,7 @@ def test_cases_of_equal_sizes_are_numbered(tmp_path):
     assert [one.dims for one in found] == [(3, 17, 1), (3, 17, 2)]
 
 
-def test_a_buffer_is_no_input_and_gives_the_output_its_dtype(tmp_path):
+def test_a_buffer_is_no_input_and_float64_is_not_asked_for(tmp_path):
     found = read(tmp_path)[0]
     assert [x.shape for x in found.inputs] == [(3, 17), (17,)]
     assert [(x.shape, x.dtype) for x in found.outputs] == [((3, 17), "float32")]
@@ -57,6 +58,17 @@ def test_the_frozen_task_draws_fresh_inputs_without_the_original_files(tmp_path)
     torch.testing.assert_close(got, (3 * x + shift) ** 2)
 
 
+def test_a_sum_in_float32_passes_where_the_reference_sums_in_float64(tmp_path):
+    head = TASK_REFERENCE.partition("    x, given, out")[0].replace("randn", "rand")
+    reference = head + "    torch.nn.Linear(1, 1)\n    return data[0].to(torch.float64).sum(1)\n"
+    found = read(tmp_path, "set: {cases: tests, rows: 50, width: 20000}", reference=reference)[0]
+    operator = problems.load(found, tmp_path / "sources")
+    inputs = Inputs(found, tmp_path / "sources", operator).arrays(1)
+    ((exact, bound),) = operator.reference(Rows(found, range(1), tuple(inputs)))
+    in_order = inputs[0].cumsum(1, dtype="float32")[:, -1]
+    assert (abs(in_order - exact) <= bound).all() and (bound < exact / 1000).all()
+
+
 @pytest.mark.parametrize(
     ("changes", "fact"),
     [
@@ -68,6 +80,7 @@ def test_the_frozen_task_draws_fresh_inputs_without_the_original_files(tmp_path)
         ({"reference": TASK_REFERENCE.replace("ref_kernel", "other")}, "ref_kernel"),
         ({"reference": TASK_REFERENCE.replace("return x,", "return x.T,")}, "contiguous"),
         ({"reference": TASK_REFERENCE.replace(": 2}", ": 2, 0: object()}")}, "object"),
+        ({"reference": TASK_REFERENCE.replace("* GAIN", "* torch.rand(1)")}, "random"),
         ({"reference": TASK_REFERENCE + "def check_implementation(d, o): pass"}, "accept"),
     ],
 )

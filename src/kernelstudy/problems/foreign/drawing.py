@@ -38,7 +38,7 @@ def with_hard_draws(
             self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
         ) -> Any:
             made = func(*args, **(kwargs or {}))
-            if func in (torch.rand, torch.randn):
+            if func in (torch.rand, torch.randn, torch.Tensor.uniform_, torch.Tensor.normal_):
                 alike = [entry for entry in floats if entry[1] == made.shape]
                 if alike:
                     floats.remove(alike[0])
@@ -49,5 +49,5 @@ def with_hard_draws(
     with Substitute():
         given = draw()
     if len(waiting) == len(edited):
-        raise InputError("none of these inputs is drawn by torch.rand or torch.randn")
+        raise InputError("none of these inputs is drawn by rand, randn, uniform_ or normal_")
     return tensors_of(given)

@@ -7,26 +7,19 @@ from typing import Any
 
 from kernelstudy.base import torch_private
 from kernelstudy.model.dtypes import TENSOR_DTYPES, dtype_of
-from kernelstudy.model.problem import Shape
 
 
 @dataclass(frozen=True)
 class Data:
     tensors: list[Any]  # the inputs
-    buffers: list[tuple[Shape, str]]  # shapes and dtypes of what is handed over to be filled
     packing: str  # as `Problem.packing`
-
-    def dtype_for(self, result: Any) -> str:
-        """A reference may return float64, where a kernel is given float32 to fill."""
-        fitting = [dtype for shape, dtype in self.buffers if shape == tuple(result.shape)]
-        return fitting[0] if fitting and dtype_of(result) == "float64" else dtype_of(result)
 
 
 def data_of(generate: Callable[[], Any]) -> Data:
-    """A buffer is a tensor that was made empty and never written."""
+    """A tensor that was made empty and never written is a buffer, which each call allocates."""
     import torch
 
-    empty, tensors, buffers = list[Any](), list[Any](), list[tuple[Shape, str]]()
+    empty, tensors = list[Any](), list[Any]()
 
     class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         def __torch_function__(
@@ -44,7 +37,6 @@ def data_of(generate: Callable[[], Any]) -> Data:
         if not value.is_contiguous():  # a kernel may rely on its strides, which would be lost
             raise ValueError("it makes a tensor that is not contiguous, which is not supported")
         if any(value is x for x in empty) and torch_private.is_unwritten(value):
-            buffers.append((shape, dtype))
             return f"x[0].new_empty({shape}, dtype=torch.{dtype})"
         tensors.append(value.detach())
         return f"x[{len(tensors) - 1}]"
@@ -70,4 +62,4 @@ def data_of(generate: Callable[[], Any]) -> Data:
     packing = written(made)
     if not tensors:
         raise ValueError("it makes no tensor")
-    return Data(tensors, buffers, packing)
+    return Data(tensors, packing)

@@ -1,7 +1,7 @@
 """Make an operator of a GPU MODE task."""
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -64,6 +64,7 @@ class _Source:
     task: Task
     foreign: Foreign
     _tried: dict[Shape, _Case] = field(default_factory=dict)
+    _modules: dict[tuple[str, bool], ModuleType] = field(default_factory=dict)
 
     @cached_property
     def cases(self) -> dict[Shape, Arguments]:
@@ -76,28 +77,25 @@ class _Source:
     @cached_property
     def oracle(self) -> FileOracle:
         file = UserFile(self._file, ModuleType("reference"))
-        return FileOracle(file, lambda problem, device: self.function(problem.dims))
 
-    @cached_property
-    def _modules(self) -> dict[str, ModuleType]:
-        """By the device. The tasks name CUDA outright, so a CPU gets a copy that names it."""
-        load = partial(load_module, self._file, imports=paths_beside(self.path, self.task.modules))
-        with blamed(self._file, remedy=_REMEDY):
-            found = {"cuda": load(), "cpu": load(edit=_onto_the_cpu)}
-        for name in ("generate_input", "ref_kernel"):
-            if not hasattr(found["cpu"], name):
-                raise InputError(f"{self._file.name}: defines no {name}. A task needs it.")
-        if _checks_properties(ast.parse(self._file.read_bytes())):
-            raise InputError(
-                f"{self._file.name}: check_implementation does not compare with ref_kernel, so "
-                "several answers may be right. Write an operator with accept(...) for this task."
-            )
-        return found
+        def form_of(problem: Problem, device: str) -> Callable[..., Any]:
+            return self._judging(device, problem.packing, (x.dtype for x in problem.inputs))
+
+        return FileOracle(file, form_of)
+
+    def _module(self, device: str, narrowed: bool = False) -> ModuleType:
+        if (key := (device, narrowed)) not in self._modules:
+            imports = paths_beside(self.path, self.task.modules)
+            with blamed(self._file, remedy=_REMEDY):
+                module = load_module(self._file, edit=partial(_edit, *key), imports=imports)
+            _require_a_reference(self._file, module)
+            self._modules[key] = module
+        return self._modules[key]
 
     def _draw(self, dims: Shape, seed: int, device: str = "") -> Data:
         given, device = self.cases[dims], device or self.foreign.device
         given = given | ({SEED: seed % _SEEDS} if SEED in given else {})
-        generate = self._modules[device].generate_input
+        generate = self._module(device).generate_input
         with blamed(self._file, generate, _REMEDY), seeded(seed, device):
             return data_of(partial(generate, **given))
 
@@ -106,20 +104,27 @@ class _Source:
         dtypes = map(dtype_of, self._draw(next(iter(self.cases)), 0).tensors)
         return next((dtype for dtype in dtypes if dtype in DTYPES), DTYPES[0])
 
-    def _kernel(self, packing: str, dtypes: Sequence[str]) -> Callable[..., Any]:
-        kernels = {d: packed(x.ref_kernel, packing, dtypes) for d, x in self._modules.items()}
+    def function(self, dims: Shape) -> Callable[..., Any]:
+        """`ref_kernel` as it is written, on whichever device its inputs are."""
+        case = self._try(dims)
+        call = case.foreign.packing, [str(x.dtype) for x in case.outputs]
+        kernels = {on: packed(self._module(on).ref_kernel, *call) for on in ("cpu", "cuda")}
         return lambda *tensors: kernels[tensors[0].device.type](*tensors)
 
-    def function(self, dims: Shape) -> Callable[..., Any]:
-        case = self._try(dims)
-        return self._kernel(case.foreign.packing, [str(x.dtype) for x in case.outputs])
+    def _judging(self, device: str, packing: str, dtypes: Iterable[str]) -> Callable[..., Any]:
+        """A reference may sum in float64 to be exact, which is not asked of a kernel.
+
+        The oracle is exact anyway. So it gets float32 there, and its bound allows for that.
+        """
+        return packed(self._module(device, "float64" not in dtypes).ref_kernel, packing, ())
 
     def _try(self, dims: Shape) -> _Case:
         if dims not in self._tried:
             data = self._draw(dims, 0)
+            function = self._judging(self.foreign.device, data.packing, map(dtype_of, data.tensors))
             with blamed(self._file, remedy=_REMEDY):
-                found = behaviour_of(self._kernel(data.packing, ()), data.tensors)
-            if found.unrepeatable:
+                found = behaviour_of(function, data.tensors)
+            if not found.repeats:  # it may well draw numbers, for layers whose weights it replaces
                 raise ValueError(f"ref_kernel {found.unrepeatable}, so nothing can be checked")
             foreign = replace(
                 self.foreign,
@@ -129,7 +134,7 @@ class _Source:
                 ignores_inputs=found.ignores_inputs,
             )
             inputs = {f"input{at}": _declared(x) for at, x in enumerate(data.tensors)}
-            outputs = [Tensor(tuple(x.shape), data.dtype_for(x)) for x in found.outputs]
+            outputs = [Tensor(tuple(x.shape), dtype_of(x)) for x in found.outputs]
             self._tried[dims] = _Case(inputs, outputs, foreign)
         return self._tried[dims]
 
@@ -166,13 +171,28 @@ def _declared(tensor: Any) -> Tensor:
     return Tensor(tuple(tensor.shape), dtype_of(tensor), low=0, high=1)
 
 
-def _onto_the_cpu(tree: ast.Module) -> None:
+def _edit(device: str, narrowed: bool, tree: ast.Module) -> None:
+    """The tasks name CUDA outright, so a CPU gets a copy that names it."""
+    names = {"float64": "float32", "double": "float"} if narrowed else {}
     for node in ast.walk(tree):
         match node:
-            case ast.Constant(value="cuda" | "cuda:0"):
-                node.value = "cpu"
+            case ast.Constant(value="cuda" | "cuda:0") if device == "cpu":
+                node.value = device
             case ast.Call(func=ast.Attribute(attr="cuda") as method):
-                method.attr = "cpu"
+                method.attr = device
+            case ast.Attribute(attr=name) if name in names:
+                node.attr = names[name]
+
+
+def _require_a_reference(file: Path, module: ModuleType) -> None:
+    for name in ("generate_input", "ref_kernel"):
+        if not hasattr(module, name):
+            raise InputError(f"{file.name}: defines no {name}. A task needs it.")
+    if _checks_properties(ast.parse(file.read_bytes())):
+        raise InputError(
+            f"{file.name}: check_implementation does not compare with ref_kernel, so several "
+            "answers may be right. Write an operator with accept(...) for this task."
+        )
 
 
 def _checks_properties(tree: ast.Module) -> bool:
