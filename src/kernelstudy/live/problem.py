@@ -29,7 +29,10 @@ def problem_of(
     tolerance: Tolerance | None,
     is_random: bool = False,
 ) -> Problem:
-    """Which element gets which random number depends on the layout, so that then stays as given."""
+    """Which element gets which random number depends on the layout, so that then stays as given.
+
+    Any argument after the first may be a weight, which a variant may pack until it changes.
+    """
     inputs = tuple(
         Operand(
             arguments.names[index],
@@ -37,7 +40,8 @@ def problem_of(
             dtype_of(array),
             "mutated" if index in mutated else "input",
             Source("operator"),
-            held=is_random,
+            keeps_layout=is_random,
+            may_be_weight=index > 0,
         )
         for index, array in enumerate(arguments.values)
     )

@@ -40,12 +40,13 @@ class Operand:
     unread: int = 0  # elements that no result depends on, as behind a mask
     # An output is the gradient of the input at this place; an input, of that forward result.
     gradient_of: int | None = None
-    held: bool = False  # by a module, as a parameter or a buffer, which has the layout it was given
+    keeps_layout: bool = False  # no scenario gives it other strides
+    may_be_weight: bool = False  # though nothing says that all rows share it
 
     @property
     def is_weight(self) -> bool:
         """Of an input: a variant may keep what it derives from it, until it changes."""
-        return self.shared or self.held
+        return self.shared or self.may_be_weight
 
     @property
     def may_hold_indices(self) -> bool:

@@ -139,3 +139,21 @@ def test_a_build_on_a_gpu_meets_each_layout_on_a_few_rows(tmp_path):
     compile_for_layouts(Trial(worker, case, record))
     assert seen == {(10, False, False), (10, False, True)}
     assert record.outcomes[0].live and not record.outcomes[0].scenarios
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_bench_passes_a_packed_weight_only_if_it_follows_changes(device):
+    def packing(key):
+        packed = {}
+
+        def kernel(x, w):
+            if key(w) not in packed:
+                packed[key(w)] = w, w.T.clone()
+            return x @ packed[key(w)][1]
+
+        return kernel
+
+    variants = {"once": packing(id), "by_version": packing(lambda w: (id(w), w._version))}
+    x, w = torch.randn(4, 64, device=device), torch.randn(64, 64, device=device)
+    (failure,) = kernelstudy.bench(variants | {"plain": lambda x, w: x @ w.T}, x, w).failures
+    assert failure.startswith("once")

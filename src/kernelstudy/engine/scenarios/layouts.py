@@ -53,7 +53,7 @@ def strided_gradients(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
 
 def misaligned(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
     problem = stage.trial.problem
-    for group in _turns([x for x in (*problem.inputs, *problem.outputs) if not x.held]):
+    for group in _turns([x for x in (*problem.inputs, *problem.outputs) if not x.keeps_layout]):
         which = f"the {label(group[0])}" if len(group) == 1 else "every buffer"
         lines = Lines([_MISALIGNED.format(x=x.name) for x in group if x.role != "output"])
         placement = Placement(misaligned=tuple(map(label, group)))
@@ -82,7 +82,7 @@ def _places(problem: Problem, layout: Layout, gradients: bool) -> list[int]:
     return [
         place
         for place, x in enumerate(problem.inputs)
-        if (x.gradient_of is not None) == gradients and not x.held and _differs(x, layout)
+        if (x.gradient_of is not None) == gradients and not x.keeps_layout and _differs(x, layout)
     ]
 
 
