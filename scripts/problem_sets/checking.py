@@ -29,8 +29,10 @@ from kernelstudy.model.study import Study
 from kernelstudy.oracle.inputs import Inputs
 from kernelstudy.study.freezing.snapshot import take_snapshot
 from kernelstudy.variants.definition import Workspace
+from kernelstudy.variants.kinds.module_classes import model_problem
 
 _ANONYMOUS = -1  # as a descriptor: memory that no other process sees
+_HARNESS_SEED = 42
 _MODULE = """
 class as_{name}(Model):
     def forward(self, *given):
@@ -51,7 +53,7 @@ class Loaded:
     sizes: dict[str, Any]
 
     def reference_and_draws(self, count: int) -> tuple[Any, list[list[Any]]]:
-        """The problem's own function, and so many lists of its arguments."""
+        """The problem's own function, with its default weights, and so many lists of arguments."""
         problem, sources = self.study.cases[0].problem, self.workspace.sources
         operator = problems.load(problem, sources)
         inputs, draws = Inputs(problem, sources, operator), []
@@ -59,7 +61,11 @@ class Loaded:
             flat = ((read(at, x.whole), x.shape) for at, x in enumerate(problem.inputs))
             tensors = [moved_to(values, "cpu").reshape(shape).clone() for values, shape in flat]
             draws.append(arguments(tensors, problem.scalars))
-        return operator.form("torch")(torch, problem.dims, problem.dtype), draws
+        form = operator.form("torch")(torch, problem.dims, problem.dtype)
+        if model := model_problem(problem, sources):
+            torch.manual_seed(_HARNESS_SEED)
+            form.load_state_dict(model.module.Model(*model.module.get_init_inputs()).state_dict())
+        return form, draws
 
     def without_hard_inputs(self) -> "Loaded":
         cases = (replace(x, problem=replace(x.problem, hard=())) for x in self.study.cases)

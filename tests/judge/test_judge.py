@@ -275,10 +275,10 @@ def test_the_evidence_script_goes_on_past_a_problem_that_does_not_import(tmp_pat
 
 
 def test_the_evidence_script_plants_an_omission_only_where_it_changes_the_result(tmp_path):
-    layers = "self.linear = nn.Linear(33, 33)"
+    layers = "self.linear, self.norm = nn.Linear(33, 33), nn.LayerNorm(33)"
     inputs = {"inputs": "torch.rand(4, 33), torch.rand(4, 33)", "arguments": "x, y"}
     files = {
-        "changed.py": problem("return (self.linear(x) + y).relu()", layers, **inputs),
+        "changed.py": problem("return (self.norm(self.linear(x)) + y).relu()", layers, **inputs),
         "unchanged.py": problem("return (self.linear(x).var(0) + y * y).relu()", layers, **inputs),
     }
     write(tmp_path, files)
@@ -288,7 +288,9 @@ def test_the_evidence_script_plants_an_omission_only_where_it_changes_the_result
     lines = map(json.loads, results.read_text().splitlines())
     verdicts = {line["problem"].rpartition("/")[2]: line["verdicts"] for line in lines}
     planted = verdicts["changed"].keys() - verdicts["unchanged"].keys()
-    assert planted == {"dropped_bias", "later_abs", "dropped_clamp"}
+    assert planted == {"dropped_bias", "dropped_affine", "later_abs", "dropped_clamp"}
+    affine = verdicts["changed"]["dropped_affine"]  # which default weights hide from allclose
+    assert affine["fault"] and affine["theirs"]
     assert (
         verdicts["changed"]["dropped_clamp"]["fault"] and verdicts["changed"]["later_abs"]["theirs"]
     )
