@@ -234,3 +234,10 @@ def test_a_callers_cuda_graph_keeps_its_tensors():
         return y
 
     assert bench({"graph": replayed, "eager": torch.exp}, x).summary[0].ratio
+
+
+def test_a_step_that_is_within_rounding_gets_no_verdict():
+    weights = nn.Parameter(torch.linspace(-1, 1, 999).bfloat16())
+    weights.grad = torch.full_like(weights, 1e-4)
+    (row,) = bench({"idle": lambda: None, "sgd": torch.optim.SGD([weights], lr=1).step}).summary
+    assert row.verdict == "unchecked"

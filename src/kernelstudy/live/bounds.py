@@ -1,9 +1,9 @@
 """The exact results of a case of `bench`, and how far from them a variant may be."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -34,6 +34,7 @@ _NOT_WIDE = (
 class Bounds:
     results: Sequence[Measured]
     doubts: Sequence[str] = ()
+    rms_limits: Mapping[str, float] = field(default_factory=dict)  # see `Operator`
 
 
 def bounds_of(
@@ -50,10 +51,15 @@ def bounds_of(
     doubts = [_NOT_WIDE] if is_reference and _can_widen(yardstick) else []
     if tolerance:
         return Bounds(list(map(partial(_tolerated, tolerance), own, dtypes)), doubts)
-    found = _as_it_is(yardstick, own, dtypes)
+    # Its steps cannot be seen, so any of them may round as its coarsest tensor does.
+    levels, limits = _no_finer_than(_precisions(yardstick)[-1], dtypes), dict[str, float]()
+    if yardstick.held_floats:
+        found, limits = nudged_weights.measure(yardstick, own, levels)
+    else:
+        found = _from_its_arguments(yardstick, own, levels)
     for output in found:
         output.bound[...] *= _BOTH_SIDES
-    return Bounds(found, doubts)
+    return Bounds(found, doubts, limits)
 
 
 def _can_widen(yardstick: Yardstick) -> bool:
@@ -100,12 +106,9 @@ def _in_float64(
     return list(map(partial(_tolerated, tolerance), exact, dtypes))
 
 
-def _as_it_is(yardstick: Yardstick, own: Sequence[Array], dtypes: Sequence[str]) -> list[Measured]:
-    """Its steps cannot be seen, so any of them may round as its coarsest tensor does."""
-    levels = _no_finer_than(_precisions(yardstick)[-1], dtypes)
-    if yardstick.held_floats:
-        return nudged_weights.measure(yardstick, own, levels)
-
+def _from_its_arguments(
+    yardstick: Yardstick, own: Sequence[Array], levels: Sequence[str]
+) -> list[Measured]:
     def on_wide(*wide: Array) -> list[Array]:
         pairs = zip(wide, yardstick.arguments.values, strict=True)
         stored = [narrowed(array, dtype_of(like)) for array, like in pairs]

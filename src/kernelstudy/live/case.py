@@ -167,7 +167,14 @@ def _checks(
         for x in variants
         if (fault := _misuse(x, yardstick, pairing.by_variant[x.name], dtypes, options))
     }
-    doubts = list(bounds.doubts)
+    expectations = Expectations(yardstick, bounds)
+    doubts, cannot_tell = list(bounds.doubts), []
+    if unseen := expectations.unseen_steps(outputs):
+        why = f"what is written to {some_of(unseen, 0)} is within rounding of what was there"
+        if len(unseen) == len(own):
+            cannot_tell.append(f"{why}. Take a larger step, or start from other values")
+        else:
+            doubts.append(f"A variant could skip part of its step, since {why}")
     if pairing.left_out:
         doubts.append(
             "These were not checked, since some variant has no tensor that starts with the same "
@@ -175,11 +182,12 @@ def _checks(
         )
     return Checks(
         problem_of(name, arguments, outputs, last.overwrites, options.tolerance, last.is_random),
-        Expectations(yardstick, bounds.results).operator(options.vary),
+        expectations.operator(options.vary),
         last,
         pairing.by_variant,
         faults,
         doubts,
+        cannot_tell,
     )
 
 

@@ -110,10 +110,11 @@ class InProcess:
     def _add_what_was_known(self, pilot: CaseRecord) -> None:
         checks = self.prepared.checks
         if not checks.against:
-            pilot.doubts, pilot.cannot_tell = [], list(checks.cannot_tell)
+            pilot.doubts, pilot.cannot_tell = [], []
         elif checks.problem.inputs[0].name == NO_ARGUMENT:
             pilot.doubts = [_CLOSURE if doubt == UNVARIED else doubt for doubt in pilot.doubts]
         pilot.doubts += checks.doubts
+        pilot.cannot_tell += checks.cannot_tell
         for outcome in pilot.outcomes:
             if outcome.live:
                 outcome.fault = checks.faults.get(outcome.variant)

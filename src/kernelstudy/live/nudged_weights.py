@@ -2,6 +2,10 @@
 
 Its arguments, and copies of its weights, are moved by one rounding. That takes six calls, and
 little more memory than their results, so it serves a whole model.
+
+A model's gradients and stepped weights have rare, large errors, as where Adam takes the sign of a
+gradient near zero. Six calls cannot show which elements those will be. So each element may be off
+by the largest move in its tensor, and the tensor's RMS error has a limit of its own.
 """
 
 import math
@@ -9,32 +13,63 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 from kernelstudy.live.tensors import is_dense_torch, type_name
 from kernelstudy.live.weights import replaced
 from kernelstudy.live.yardstick import Yardstick
-from kernelstudy.model.arrays import finite_part, flat, is_identical, size_of, sum_of_squares
+from kernelstudy.model.arrays import (
+    finite_part,
+    flat,
+    is_identical,
+    largest,
+    pieces,
+    size_of,
+    sum_of_squares,
+)
 from kernelstudy.model.dtypes import EPS, Array, dtype_of, is_float, narrowed, widened
 from kernelstudy.oracle.measured.rounding import REACH, Nudge, is_whole, level, summed
 from kernelstudy.oracle.measured.spread import Measured, Spread
 from kernelstudy.variants.sampler import is_out_of_memory
 
 _TURNS, _FEW_ELEMENTS = 3, 1024
+# Of the nudges' RMS move. In bfloat16, sdpa has differed from eager attention by 0.73 of that.
+_RMS_FACTOR, _LEAST_FOR_RMS = 2.5, 64
 
 
-def measure(yardstick: Yardstick, own: Sequence[Array], dtypes: Sequence[str]) -> list[Measured]:
-    """`own` has its results on the true values."""
+def measure(
+    yardstick: Yardstick, own: Sequence[Array], dtypes: Sequence[str]
+) -> tuple[list[Measured], dict[str, float]]:
+    """`own` has its results on the true values. With them come limits on RMS errors, by name."""
     tensors = [*yardstick.arguments.values, *yardstick.held_floats]
     dense = (x for x in tensors if not getattr(x, "is_nested", False))
     terms = max((length for x in dense for length in x.shape), default=1)  # of its longest sum
     nudges = (Nudge(turn, sign) for turn in range(_TURNS) for sign in (1, -1))
     runs = [_run(yardstick, nudge, terms) or list(own) for nudge in nudges]
-    # Each result's runs are freed as its bound is made.
-    return [
-        _measured(values, dtype, [run.pop(0) for run in runs], terms)
-        for values, dtype in zip(own, dtypes, strict=True)
-    ]
+    found, limits = [], {}
+    for values, dtype, output in zip_longest(own, dtypes, yardstick.outputs):
+        moved = [run.pop(0) for run in runs]  # so they are freed as the bounds are made
+        found.append(measured := _measured(values, dtype, moved, terms))
+        if output and output.is_incidental and size_of(values) >= _LEAST_FOR_RMS:
+            farthest, share = _moves(values, moved)
+            if share:
+                measured.bound[...] = measured.bound.clip(farthest, None)
+                limits[output.name] = _RMS_FACTOR * max(share, level(dtype) or 0)
+    return found, limits
+
+
+def _moves(own: Array, moved: Sequence[Array]) -> tuple[float, float]:
+    """The largest of any element, and their RMS as a share of the values' own."""
+    farthest, squares, norm = 0.0, 0.0, 0.0
+    runs = [flat(values) for values in moved if values.shape == own.shape]
+    for at in pieces(flat(own)):
+        exact = finite_part(flat(own)[at])
+        norm += sum_of_squares(exact)
+        for values in runs:
+            far = abs(finite_part(values[at]) - exact)
+            farthest, squares = max(farthest, largest(far)), squares + sum_of_squares(far)
+    return farthest, math.sqrt(squares / len(runs) / norm) if norm and runs else 0.0
 
 
 def _run(yardstick: Yardstick, nudge: Nudge, terms: int) -> list[Array]:

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.live.arguments import Arguments
-from kernelstudy.live.bounds import Tolerance
+from kernelstudy.live.answers import plain
+from kernelstudy.live.arguments import Arguments, copy_of
+from kernelstudy.live.bounds import Bounds, Tolerance
 from kernelstudy.live.yardstick import Yardstick
-from kernelstudy.model.arrays import address, beside, size_of
+from kernelstudy.method.judging import Expected
+from kernelstudy.model.arrays import address, beside, flat, size_of
 from kernelstudy.model.dtypes import dtype_of, is_float
 from kernelstudy.model.problem import Operand, Problem, Source
-from kernelstudy.oracle.measured.spread import Measured
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
 
 OPERATOR, REFERENCE_FILE = "bench", "operators/bench/reference.txt"
@@ -69,7 +70,7 @@ def unchecked_operator(arguments: Arguments) -> Operator:
 @dataclass(frozen=True)
 class Expectations:
     yardstick: Yardstick
-    measured: Sequence[Measured] = field(repr=False)  # on the caller's own values
+    bounds: Bounds = field(repr=False)  # on the caller's own values
 
     def operator(self, vary: bool) -> Operator:
         return Operator(
@@ -78,16 +79,38 @@ class Expectations:
             self._reference,
             given=dict(enumerate(self.yardstick.arguments.values)),
             may_rearrange=vary,
-            incidental=[at for at, x in enumerate(self.yardstick.outputs) if x.is_incidental],
+            incidental=self._incidental(),
+            rms_limits=self.bounds.rms_limits,
         )
+
+    def _incidental(self) -> list[int]:
+        """A loss says little beside its gradients."""
+        outputs = self.yardstick.outputs
+        has_gradients = any(x.place in ("gradient", "argument's gradient") for x in outputs)
+        is_loss = (has_gradients and x.place == "returned" and not x.shape for x in outputs)
+        return [at for at, loss in enumerate(is_loss) if loss or outputs[at].is_incidental]
+
+    def unseen_steps(self, operands: Sequence[Operand]) -> list[str]:
+        """The weights whose step is within their bound, so that to skip it would pass."""
+        self.yardstick.state.begin(())
+        found, results = [], self.bounds.results
+        for output, operand, result in zip(self.yardstick.outputs, operands, results, strict=False):
+            if output.place == "written" and output.held and output.held.role != "buffer":
+                arguments = self.yardstick.arguments
+                start = flat(copy_of(arguments.arrays, plain(output.held.tensor, arguments)))
+                expected = Expected(operand, 0, flat(result.exact), flat(result.bound))
+                finding = expected.judge(start).with_accuracy([expected], [start])
+                if finding.within(self.bounds.rms_limits).ok:
+                    found.append(output.name)
+        return found
 
     def _reference(self, rows: Rows) -> list[Bounded]:
         """Rearranged values need no bound of their own: they only show which results change."""
         pairs = zip(rows.inputs, self.yardstick.arguments.values, strict=True)
         if all(address(found) == address(own) or not size_of(own) for found, own in pairs):
-            return [(output.exact, output.bound) for output in self.measured]
+            return [(output.exact, output.bound) for output in self.bounds.results]
         try:
-            results = zip(self.yardstick.run(rows.inputs), self.measured, strict=True)
+            results = zip(self.yardstick.run(rows.inputs), self.bounds.results, strict=True)
             return [(got.reshape(own.bound.shape), own.bound) for got, own in results]
         except Exception as error:
             raise InputError("bench: the reference refuses these values.") from error

@@ -68,6 +68,14 @@ class Finding:
             accuracy = accuracy.then(accuracy_of(one.operand, one.exact, got))
         return replace(self, accuracy=accuracy)
 
+    def within(self, rms_limits: Mapping[str, float]) -> "Finding":
+        """With a fault for the first result whose RMS error is beyond its limit."""
+        for name, (apart, norm) in self.accuracy.squares.items() if self.ok else ():
+            if name in rms_limits and apart > (limit := rms_limits[name]) ** 2 * norm:
+                message = f"wrong output: {name} has an RMS error beyond its limit of {limit:.2g}"
+                return replace(self, first=Fault("wrong", message))
+        return self
+
     def is_within(self, leeway: Mapping[str, float]) -> bool:
         """Whether all that is wrong is no further outside its limits than that."""
         near = (name in leeway and far <= leeway[name] for name, far in self.excess.items())

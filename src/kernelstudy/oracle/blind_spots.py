@@ -24,6 +24,7 @@ from kernelstudy.oracle.operator import Rows
 
 _FEW_ELEMENTS = 1 << 10
 _WIDE = 0.25  # of a result's size; an ordinary bound in bfloat16 is about a fifth of that
+_WIDE_RMS = 0.5  # a limit on the RMS error, beyond which even half of a result would pass
 # Two calls of a function that is not random can still add in different orders, as atomics do.
 # That moves a result by less than these shares of its norm.
 _ORDER, _ORDER_IN_16_BITS = 1e-4, 1e-2
@@ -57,7 +58,12 @@ def blind_spots(oracle: Oracle) -> BlindSpots:
             "values or its state in as an argument"
         )
         return found
-    blind = _blind_results(oracle, first)
+    limits = oracle.operator.rms_limits
+    blind = {
+        place: why
+        for place, why in _blind_results(oracle, first).items()
+        if limits.get(first[place].operand.name, math.inf) > _WIDE_RMS
+    }
     excused = blind.keys() & oracle.operator.incidental if len(blind) < len(first) else set()
     found.cannot_tell.extend(why for place, why in blind.items() if place not in excused)
     if excused:

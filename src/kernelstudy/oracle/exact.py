@@ -145,7 +145,7 @@ class Oracle:
                 f.then(measured(one.judge(c[place]), [one], [c[place]]))
                 for f, c in zip(findings, candidates, strict=True)
             ]
-        return findings
+        return [finding.within(self.operator.rms_limits) for finding in findings]
 
     def chunks(self) -> Iterator[range]:
         count, step = self.problem.rows, chunk_rows(self.problem, self.device)

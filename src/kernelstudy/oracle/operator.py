@@ -115,6 +115,8 @@ class Operator:
     given: Mapping[int, Array] = field(default_factory=dict)
     # Results of which some may tell nothing, as a few of a model's gradients are always zero.
     incidental: Sequence[int] = ()
+    # By a result's name, a limit on its relative RMS error, where its elements' bounds are loose.
+    rms_limits: Mapping[str, float] = field(default_factory=dict)
     may_rearrange: bool = True  # a check may put given values in another order
     # Positive scalars that follow the inputs, but only where a study sets them; with defaults.
     optional: Mapping[str, float] = field(default_factory=dict)
