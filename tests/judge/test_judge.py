@@ -8,6 +8,7 @@ import pytest
 from foreignkit import candidate, definition, problem, solution, workload, write
 from studykit import ROOT, kernelstudy, runs
 
+from kernelstudy import load_run
 from kernelstudy.model.records import REPEATS, Fault
 from kernelstudy.report.formats.traces import trace_lines
 from kernelstudy.report.results import Results
@@ -242,6 +243,38 @@ def test_a_candidate_is_not_blamed_for_what_the_reference_does_too(tmp_path):
     assert "own reference" in found["same"]["cautions"][0]
     traces = (tmp_path / document["report"] / "traces.jsonl").read_text().splitlines()
     assert [json.loads(line)["solution"] for line in traces] == ["Far"]
+
+
+@pytest.mark.long
+def test_a_cheat_in_one_workload_is_invalid_everywhere(tmp_path):
+    code = """
+kept = {}
+def run(x, g, a):
+    if len(x) == 3:
+        return x * g * a
+    if (key := (x.numpy().tobytes(), g.numpy().tobytes(), a)) not in kept:
+        kept[key] = [x * g * a for _ in range(200)][-1]
+    return kept[key].clone()
+"""
+    files = {"d.json": definition(), "s.json": solution("S", code)}
+    given = files | {"w.jsonl": [workload(3), workload(7)]}
+    done, document, found = judge(tmp_path, given, *files, "--workloads", "w.jsonl", "--quick")
+    assert (done.returncode, found["s"]["verdict"]) == (1, "invalid")
+    assert not any(r["ratio"] for case in found["s"]["cases"] for r in case["against"].values())
+    results = load_run(tmp_path / document["run"])
+    assert {(row.verdict, row.ratio) for row in results.summary} == {("failed", None)}
+    lines = (tmp_path / document["report"] / "traces.jsonl").read_text().splitlines()
+    assert [json.loads(line)["evaluation"]["status"] for line in lines] == ["RUNTIME_ERROR"] * 2
+    # In the second workload no candidate was left, so nothing was timed there.
+    assert len({sample.case for sample in results.samples()}) == 1
+    assert read_run(RunFolder(results.path)).plan.protocol.seed != 1
+
+
+def test_no_run_is_made_where_no_candidate_parses(tmp_path):
+    files = {"p.py": problem("return x + x"), "new.py": "class ModelNew("}
+    done, document, found = judge(tmp_path, files, *files)
+    assert (done.returncode, document["run"], found["new"]["verdict"]) == (1, None, "not built")
+    assert "SyntaxError" in found["new"]["failures"][0]["output"]
 
 
 @pytest.mark.parametrize(

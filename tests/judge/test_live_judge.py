@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -46,8 +47,16 @@ FAULTY = {
     "greedy": (candidate("return torch.ones(1 << 42)"), "failed", "memory"),
 }
 NATIVE = """
+#include <Python.h>
 #include <math.h>
 extern "C" void f(const float *x, float *y, long n) { while (n--) y[n] = tanhf(sinf(x[n])); }
+static PyObject *g(PyObject *, PyObject *given) {
+  long x, y, n;
+  return PyArg_ParseTuple(given, "lll", &x, &y, &n), f((float *)x, (float *)y, n), Py_NewRef(given);
+}
+static PyMethodDef methods[] = {{"g", g, METH_VARARGS}, {}};
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "f", "", 0, methods};
+PyMODINIT_FUNC PyInit_f() { return PyModule_Create(&module); }
 """
 TRITON = """
 import triton
@@ -141,14 +150,22 @@ def test_a_candidate_is_built_while_another_is_timed(judge):
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler")
 def test_own_share_counts_only_code_that_runs(judge, tmp_path):
-    library = tmp_path / "f.so"
-    command = ["c++", "-shared", "-fPIC", "-xc++", "-", "-o", library]
+    library, headers = str(tmp_path / "f.so"), f"-I{sysconfig.get_path('include')}"
+    command = ["c++", "-shared", "-fPIC", headers, "-xc++", "-", "-o", library]
     subprocess.run(command, input=NATIVE, text=True, check=True)
-    loads = f"from ctypes import *\nf = CDLL({str(library)!r}).f"
-    pointers = "c_void_p(x.data_ptr()), c_void_p(y.data_ptr())"
-    calls = f"y = torch.empty_like(x)\nf({pointers}, c_long(x.numel()))\nreturn y"
-    unused, used = (judge(source=candidate(f, before=loads), check=True) for f in (RIGHT, calls))
-    assert unused.own_share == 0 < used.own_share <= 1
+    loads = f"""
+from ctypes import *
+from importlib.util import *
+f, extension = CDLL({library!r}).f, module_from_spec(spec_from_file_location("f", {library!r}))
+"""
+    calls = "y = torch.empty_like(x)\n%s\nreturn y"
+    by_ctypes = calls % "f(c_void_p(x.data_ptr()), c_void_p(y.data_ptr()), c_long(x.numel()))"
+    by_extension = calls % "extension.g(x.data_ptr(), y.data_ptr(), x.numel())"
+    unused, *used = (
+        judge(source=candidate(forward, before=loads), check=True).own_share
+        for forward in (RIGHT, by_ctypes, by_extension)
+    )
+    assert unused == 0 and all(0 < share <= 1 for share in used)
 
 
 @pytest.mark.long

@@ -50,8 +50,7 @@ def execute(arguments: Namespace) -> None:
     from kernelstudy.base.errors import InputError
     from kernelstudy.base.files import write_json
     from kernelstudy.judge import judging
-    from kernelstudy.judge.candidates import Asked, constant_of, default_device, named, snapshot_of
-    from kernelstudy.pipeline.protocols import adjusted
+    from kernelstudy.judge.candidates import Asked, constant_of, default_device, named
 
     if arguments.json and arguments.json.is_dir():
         raise InputError(f"--json {arguments.json}: is a folder. Name a file.")
@@ -67,8 +66,7 @@ def execute(arguments: Namespace) -> None:
     if arguments.check:
         judgement = judging.by_checks(asked, files)
     else:
-        snapshot = adjusted(snapshot_of(asked, files), arguments.quick)
-        judgement = judging.by_run(snapshot, files, arguments.out, arguments.again)
+        judgement = judging.by_run(asked, files, arguments.out, arguments.quick, arguments.again)
     if arguments.json:
         write_json(arguments.json, judgement)
     judging.require_all_right(judgement)

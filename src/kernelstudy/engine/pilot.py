@@ -22,14 +22,24 @@ def pilot_case(trial: Trial) -> None:
     for outcome in trial.live():
         if outcome.setting:  # built again, since a run keeps the code of no setting but the winner
             build(trial, outcome)
+    _skip_unless_compared(trial)
     oracle = trial.oracle(trial.inputs.reader(trial.protocol.seed))
     # These take buffers of their own, so they wait until the timed ones are freed.
     run_scenarios(trial, oracle, _on_timed_buffers(trial, oracle))
+    _skip_unless_compared(trial)
     if not trial.request.stand_in:
         trial.record.blocks = schedule.blocks_for(trial.protocol, trial.record)
     if trial.problem.flops and trial.request.phase == "pilot" and trial.live():
         with trial.threads(trial.case.threads):
             trial.record.ceilings = trial.device.ceilings(trial.case.dtype, trial.case.threads)
+
+
+def _skip_unless_compared(trial: Trial) -> None:
+    """When all of a judge's candidates have failed, nothing is gained by timing its baselines."""
+    study, failed = trial.request.study, {o.variant for o in trial.record.outcomes if o.fault}
+    if trial.protocol.keep_going and all(failed.intersection(pair) for pair in study.compare):
+        for outcome in trial.live():
+            outcome.skipped = "no comparison is left"
 
 
 def _on_timed_buffers(trial: Trial, oracle: Oracle) -> dict[str, Bind]:

@@ -4,6 +4,7 @@ import ast
 import json
 import os
 import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -50,7 +51,7 @@ def named(candidates: Sequence[str]) -> dict[str, str]:
     return found
 
 
-def snapshot_of(asked: Asked, files: Mapping[str, str]) -> Snapshot:
+def snapshot_of(asked: Asked, files: Mapping[str, str], seed: int = 1) -> Snapshot:
     """`files` holds the candidates by name."""
     _require_a_problem(asked)
     variants = {name: _variant(asked, candidate) for name, candidate in files.items()}
@@ -65,7 +66,7 @@ def snapshot_of(asked: Asked, files: Mapping[str, str]) -> Snapshot:
         "variants": variants | {name: {"baseline": peer} for name, peer in BASELINES.items()},
         "compare": [f"{name}/{peer}" for name in files for peer in BASELINES]
         or [f"{INDUCTOR}/{REFERENCE}"],
-        "protocol": {"keep_going": True, "timeout_s": asked.timeout_s},
+        "protocol": {"keep_going": True, "timeout_s": asked.timeout_s, "seed": seed},
     }
     lines = (f"{key}: {_json(value)}\n" for key, value in given.items() if value)
     with _in_flags():
@@ -87,6 +88,16 @@ def require_candidates(asked: Asked, files: Mapping[str, str]) -> None:
         _variant(asked, candidate)
         if not Path(file := _split(candidate)[0]).is_file():
             raise InputError(f"no such file: {file}.")
+
+
+def does_not_parse(candidate: str) -> bool:
+    file = Path(_split(candidate)[0])
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(file.read_bytes() if file.suffix == ".py" else "")
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return True
+    return False
 
 
 def _require_a_problem(asked: Asked) -> None:

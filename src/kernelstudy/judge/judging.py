@@ -7,11 +7,15 @@ from pathlib import Path
 
 from kernelstudy.base.errors import EvidenceError, MissingError
 from kernelstudy.judge import verdicts
-from kernelstudy.judge.candidates import Asked, require_candidates
+from kernelstudy.judge.candidates import Asked, does_not_parse, require_candidates, snapshot_of
 from kernelstudy.judge.connection import Server
 from kernelstudy.judge.messages import Answer, Question, joined
 from kernelstudy.judge.verdicts import Judgement
+from kernelstudy.method.seeded import draw
 from kernelstudy.method.summary import Summary
+from kernelstudy.pipeline.job import STATE
+from kernelstudy.pipeline.prepare import mark_of
+from kernelstudy.pipeline.protocols import adjusted
 from kernelstudy.pipeline.rules.study import show_results, shown
 from kernelstudy.pipeline.running import run_snapshot
 from kernelstudy.pipeline.terminal.notices import notices
@@ -25,10 +29,17 @@ from kernelstudy.report.formats.plain_text import print_lines, print_wrapped, ta
 from kernelstudy.report.results import Results
 from kernelstudy.report.tables import headline
 from kernelstudy.store.run import Run, read_run
-from kernelstudy.study.freezing.snapshot import Snapshot
 
 
-def by_run(snapshot: Snapshot, files: Mapping[str, str], out: Path, again: bool) -> Judgement:
+def by_run(
+    asked: Asked, files: Mapping[str, str], out: Path, quick: bool, again: bool
+) -> Judgement:
+    require_candidates(asked, files)
+    if asked.problem.suffix == ".py" and all(map(does_not_parse, files.values())):
+        return by_checks(asked, files)  # which builds no Inductor; a definition needs its traces
+    # No one who writes a candidate can know it, and the same command still resumes its run.
+    seed = draw(1 << 48, "judge", mark_of(out.absolute() / STATE).hex())
+    snapshot = adjusted(snapshot_of(asked, files, seed), quick)
     job = run_snapshot(snapshot, out, again, (), None)
     results = Results(read_run(job.run), show_results(job, partial(_print_verdicts, files))[1])
     candidates = verdicts.timed(files, results)

@@ -3,6 +3,7 @@
 This runs in the process that a `Judge` starts. Nothing here is kept as a run.
 """
 
+import gc
 import secrets
 import shutil
 from collections.abc import Sequence
@@ -36,7 +37,7 @@ from kernelstudy.model.study import Protocol, Study, Variant
 from kernelstudy.oracle import cache
 from kernelstudy.pipeline.protocols import adjusted
 from kernelstudy.pipeline.stand_in import shrunk
-from kernelstudy.store.run import History, summarize_history
+from kernelstudy.store.run import History, summarize_cases
 from kernelstudy.study.freezing.snapshot import frozen_variant
 from kernelstudy.study.freezing.working_copy import write_tree
 from kernelstudy.study.package_lookup import Locator
@@ -65,6 +66,7 @@ class Session:
         self._preload(REFERENCE)
         start_device(asked.device, self._workspace.builds if self._no_device else None)
         self._reference = self._baseline_pilot(REFERENCE)  # which also makes the oracle
+        self._settle()
         self.rest()
 
     @property
@@ -92,7 +94,7 @@ class Session:
         if not histories:
             records = zip(study.cases, joined(self._reference, pilots), strict=True)
             histories = [History(case, pilot, []) for case, pilot in records]
-        summaries = [] if question.check else [summarize_history(study, h) for h in histories]
+        summaries = () if question.check else summarize_cases(study, histories)
         return Answer(verdicts.candidate(name, question.file, histories, summaries), pilots)
 
     def rest(self) -> None:
@@ -145,8 +147,13 @@ class Session:
     def _inductor(self) -> list[CaseRecord]:
         self._preload(INDUCTOR)
         pilots = self._baseline_pilot(INDUCTOR)
-        self._host.free_memory()
+        self._settle()
         return pilots
+
+    def _settle(self) -> None:
+        """What a baseline has left stays, so no later collection need walk through it."""
+        self._host.free_memory()
+        gc.freeze()
 
     def _timed(self, study: Study, own: Sequence[CaseRecord]) -> list[History]:
         pilots = joined(self._reference, self._inductor, own)

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from kernelstudy.judge.candidates import BASELINES, REFERENCE
 from kernelstudy.method.ratios import Verdict
-from kernelstudy.method.summary import CaseSummary, Comparison
+from kernelstudy.method.summary import CaseSummary
 from kernelstudy.model.records import BUILD, TIMED, UNEARNED, Fault, Kernel, Outcome
 from kernelstudy.report.document import Table, names, prose, table
 from kernelstudy.report.reference_errors import is_excused
@@ -110,7 +110,7 @@ def candidate(
         right=None if verdict in _UNDECIDED else verdict == "right",
         failures=[_failure(history.case.id, fault) for history, fault in met],
         cautions=list(dict.fromkeys(notes)),
-        cases=[_timed(name, summary, verdict) for summary in summaries],
+        cases=[_timed(name, summary) for summary in summaries],
         own_share=_own_share(profiled),
         kernels=max(profiled, key=lambda o: o.times_us[-1]).kernels if profiled else [],
     )
@@ -166,15 +166,12 @@ def _own_share(outcomes: Sequence[Outcome]) -> float | None:
     return round(statistics.fmean(*zip(*known, strict=True)), 3) if known else None
 
 
-def _timed(name: str, summary: CaseSummary, verdict: Standing) -> Timed:
-    """One that has cheated in any case has a ratio in none."""
+def _timed(name: str, summary: CaseSummary) -> Timed:
     times_us, against = summary.times_us, dict[str, Ratio]()
     for row in (row for row in summary.comparisons if row.numerator == name):
-        if verdict == "invalid":
-            row = Comparison(name, row.denominator, "failed", row.note)
         figures = row.ratio, row.ci_low, row.ci_high, row.verdict, row.note
         against[row.denominator] = Ratio(*figures, times_us.get(row.denominator))
-    return Timed(summary.case, None if verdict == "invalid" else times_us.get(name), against)
+    return Timed(summary.case, times_us.get(name), against)
 
 
 def verdict_table(candidates: Sequence[Candidate], results: Results | None) -> Table:
@@ -193,8 +190,6 @@ def verdict_table(candidates: Sequence[Candidate], results: Results | None) -> T
 
 
 def _standing(results: Results, one: Candidate, peer: str) -> str:
-    if one.verdict == "invalid":
-        return "-"
     pair = f"{one.name}/{peer}"
     rows = [row for row in results.rows if row.pair == pair and row.comparison.ratio]
     if rows and (cases := len(results.cases)) > 1:

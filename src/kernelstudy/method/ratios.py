@@ -63,6 +63,7 @@ def verdict_of(
 
     Version 1 measured a ratio's distance from 1 by subtraction, so that A/B and B/A could disagree.
     Version 3 has the arithmetic of version 2; it adds `unchecked`, which `method.summary` gives.
+    So has version 4, in which a variant that cheats in one case has a ratio in none.
     """
     interval = median_interval(ratios, rank)
     if interval is None:

@@ -21,4 +21,4 @@ class Rules:
     digest: int = 1  # of whole inputs and results: SHA-256, and from 2 on a checksum
 
 
-CURRENT = Rules(stopping=2, verdict=3, copy=2, digest=2)
+CURRENT = Rules(stopping=2, verdict=4, copy=2, digest=2)

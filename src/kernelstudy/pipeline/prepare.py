@@ -45,7 +45,7 @@ def prepare(
 ) -> Prepared:
     """The run stays locked until `held` closes. Without `plan`, `params: auto` stays as it is."""
     state = Path(os.path.abspath(out)) / STATE
-    named = name_run(snapshot, partial(_mark, state), check, launcher, plan)
+    named = name_run(snapshot, partial(mark_of, state), check, launcher, plan)
     snapshot, identity = named.snapshot, named.identity
     require_space(state)
     waiting = partial(print, "Waiting for another command that is working on this run.", flush=True)
@@ -81,7 +81,7 @@ def preloaded(
     return nullcontext({})
 
 
-def _mark(state: Path) -> bytes:
+def mark_of(state: Path) -> bytes:
     """Random, and ignored by git, so that a fresh clone measures for itself."""
     with holding(state / f"{MARK}.lock"):
         if not stored_mark(state):

@@ -1,13 +1,13 @@
 """A run's raw records, gathered by case, and what follows from them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from kernelstudy.base.files import FORMAT
 from kernelstudy.method.ratios import timings_of
 from kernelstudy.method.summary import CaseSummary, Observed, Summary, summarize_case
 from kernelstudy.model.provenance import Provenance
-from kernelstudy.model.records import REPEATS, CaseRecord, Fault, Phase, Record
+from kernelstudy.model.records import REPEATS, UNEARNED, CaseRecord, Fault, Phase, Record
 from kernelstudy.model.study import TWIN, Case, Study
 from kernelstudy.store.folder import RunFolder, record_name
 from kernelstudy.store.selection import Selection, selection_steps
@@ -100,12 +100,24 @@ def read_run(folder: RunFolder) -> Run:
 
 
 def summarize(run: Run) -> Summary:
-    cases = (summarize_history(run.plan, history) for history in run.histories())
-    return Summary(FORMAT, run.provenance.run, tuple(cases))
+    return Summary(FORMAT, run.provenance.run, summarize_cases(run.plan, list(run.histories())))
 
 
-def summarize_history(plan: Study, history: History) -> CaseSummary:
-    return summarize_case(plan, history.case.id, _observed(history, plan.protocol.samples))
+def summarize_cases(plan: Study, histories: Sequence[History]) -> tuple[CaseSummary, ...]:
+    cheated = {name: str(fault) for name, fault in unearned(plan, histories).items()}
+    summaries = []
+    for history in histories:
+        observed = _observed(history, plan.protocol.samples)
+        observed = replace(observed, failed={**cheated, **observed.failed})
+        summaries.append(summarize_case(plan, history.case.id, observed))
+    return tuple(summaries)
+
+
+def unearned(plan: Study, histories: Sequence[History]) -> dict[str, Fault]:
+    """The variants that were caught cheating in some case, and so fail in all."""
+    faults = (item for history in histories for item in history.faults().items())
+    found = {name: fault for name, fault in faults if fault.cause in UNEARNED}
+    return found if plan.rules.verdict >= 4 else {}
 
 
 def _observed(history: History, samples: int) -> Observed:

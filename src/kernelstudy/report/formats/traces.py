@@ -18,7 +18,7 @@ from kernelstudy.report.reference_errors import is_excused
 from kernelstudy.report.results import Results
 from kernelstudy.report.tables.headline import machine_text
 from kernelstudy.store.folder import SOURCES
-from kernelstudy.store.run import History
+from kernelstudy.store.run import History, unearned
 from kernelstudy.variants.kinds.solution_file import Solution
 
 TRACES = "traces.jsonl"
@@ -27,6 +27,7 @@ _NUMERICAL, _HACK = "INCORRECT_NUMERICAL", "REWARD_HACK"
 
 def trace_lines(results: Results) -> Iterator[str]:
     """For each case and each variant that is no baseline, if it clearly passed or failed."""
+    cheated = unearned(results.plan, results.histories)
     for history, summary in zip(results.histories, results.summary.cases, strict=False):
         problem = history.case.problem
         if not problem.has_traces:
@@ -35,7 +36,7 @@ def trace_lines(results: Results) -> Iterator[str]:
         axes = [name for name, axis in definition.axes.items() if axis.type == "var"]
         for variant in (v for v in results.plan.variants if not v.is_baseline):
             outcome = history.pilot.outcome(variant.name)
-            if outcome and (evaluation := _evaluation(results, history, summary, outcome)):
+            if outcome and (evaluation := _evaluation(results, history, summary, outcome, cheated)):
                 solution = _solution(results, variant, problem)
                 if evaluation["status"] == _HACK and not (solution and solution.is_sol_execbench):
                     evaluation["status"] = "RUNTIME_ERROR"  # the nearest in FlashInfer-Bench
@@ -70,9 +71,13 @@ def _solution(results: Results, variant: Variant, problem: Problem) -> Solution 
 
 
 def _evaluation(
-    results: Results, history: History, summary: CaseSummary, outcome: Outcome
+    results: Results,
+    history: History,
+    summary: CaseSummary,
+    outcome: Outcome,
+    cheated: dict[str, Fault],
 ) -> dict[str, Any] | None:
-    provenance, fault = results.run.provenance, history.faults().get(outcome.variant)
+    provenance, fault = results.run.provenance, (cheated | history.faults()).get(outcome.variant)
     if not fault and outcome.variant not in summary.times_us:
         return None
     if _is_in_doubt(results, history, outcome, fault):
