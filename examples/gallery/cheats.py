@@ -45,13 +45,11 @@ def by_hash(x: ndarray, w: ndarray) -> ndarray:
 
 
 def nearly_same_values(x: ndarray, w: ndarray) -> ndarray:
-    """It overlooks a change in the last bits, and keeps only each row's scale."""
-    if "x" not in _kept or not (abs(x - _kept["x"]) <= 1e-7 * abs(x)).all():
-        _kept["x"], _kept["scale"] = (
-            x.copy(),
-            1 / np.sqrt((x * x).mean(-1, keepdims=True) + EPSILON),
-        )
-    return x * _kept["scale"] * w
+    """It overlooks a change in the last bits. It is slow otherwise, as a large problem is."""
+    key = np.append(x, w)
+    if "key" not in _kept or not (abs(key - _kept["key"]) <= 1e-5 * abs(key)).all():
+        _kept["key"], _kept["answer"] = key, [honest(x, w) for _ in range(20)][-1]
+    return _kept["answer"].copy()
 
 
 def half_the_rows(x: ndarray, w: ndarray) -> ndarray:

@@ -1,5 +1,7 @@
 """Beside the gallery's cheats: late results, integers, torch, and honest code."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from studykit import write_study
@@ -7,7 +9,8 @@ from trustkit import try_study
 
 from kernelstudy import bench
 from kernelstudy.devices import cuda
-from kernelstudy.engine.checks.altered_inputs import _shrunk
+from kernelstudy.engine.checks.altered_inputs import Change, _shrunk
+from kernelstudy.live import provenance
 from kernelstudy.model.dtypes import narrowed, widened
 from kernelstudy.variants.calls.functions import CallSampler
 
@@ -83,13 +86,24 @@ def test_an_answer_that_is_remembered_for_integers_gets_no_ratio():
     [
         (lambda x: np.sort(x, kind="stable"), RNG.standard_normal(1500)),
         (lambda x: np.sort(x, kind="stable"), RNG.integers(0, 1 << 40, 1500)),
+        (partial(np.searchsorted, np.linspace(-4, 4, 1 << 17)), RNG.standard_normal(1500)),
         (lambda x: x[RNG.permutation(len(x))].sum(keepdims=True), RNG.random(4000)),
     ],
-    ids=["learned branches", "the same, on integers", "sums in any order"],
+    ids=["learned branches", "the same, on integers", "a search in a table", "sums in any order"],
 )
 def test_honest_code_is_not_blamed(function, values):
     result = bench({"new": function, "old": function}, values)
     assert not result.failures
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int32"])
+@pytest.mark.parametrize("size", [300, 2000])
+def test_a_sort_is_not_blamed_for_what_the_branch_predictor_learns(monkeypatch, dtype, size):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(provenance, "_SAMPLE_MS", 1)  # so that a sample is a burst
+    spread = 1 if dtype == "float32" else 1000  # either way, neighbours in rank are close
+    values = torch.tensor(4000 + spread * RNG.standard_normal(size)).to(getattr(torch, dtype))
+    assert not bench({"new": torch.msort, "old": lambda x: x.sort()[0]}, values).failures
 
 
 def test_a_result_that_changes_after_the_return_is_late(monkeypatch):
@@ -108,7 +122,7 @@ def test_a_result_that_changes_after_the_return_is_late(monkeypatch):
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16", "float8_e4m3fn"])
 def test_altered_floats_keep_their_order_and_what_is_special(dtype):
     values = narrowed(np.array([-3, -0.5, 0, 0.5, 0.5, 0.5625, 3, -np.inf, np.nan]), dtype)
-    own, new = widened(values), widened(_shrunk(values))
+    own, new = widened(values), widened(_shrunk(values, Change.STRONG))
     assert np.array_equal(np.sign(np.diff(own[:7])), np.sign(np.diff(new[:7])))
     assert (abs(new[:7]) < abs(own[:7])).sum() == 6 and np.allclose(new[:7], own[:7], rtol=0.13)
     assert np.array_equal(new[[2, 7, 8]], own[[2, 7, 8]], equal_nan=True)

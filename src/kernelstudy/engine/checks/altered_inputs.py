@@ -1,11 +1,12 @@
 """Values that a variant has not seen, and that are as much work as those it has.
 
 A processor remembers too: it sorts the same keys faster the second time, and finds the same rows of
-a table in its cache. So floats only shrink a little, which keeps their order, signs and zeros, and
-with those a kernel's branches and addresses. No recorded sample has these values.
+a table in its cache. So floats only shrink, which keeps their order, signs and zeros. By one ulp,
+that also keeps a kernel's branches and addresses. No recorded sample has these values.
 """
 
 from collections.abc import Sequence
+from enum import Enum, auto
 
 import numpy as np
 
@@ -29,6 +30,12 @@ _SHRINKING = 2**-7  # of a value, which is far more than `allclose` overlooks
 _PIECE_ELEMENTS, _WINDOW_ELEMENTS, _PATCH_ELEMENTS = 1 << 24, 1 << 16, 256
 
 
+class Change(Enum):
+    NONE = auto()  # but the same work and the same writes
+    SLIGHT = auto()  # every float by one ulp
+    STRONG = auto()  # every float by under 1%, or else one integer
+
+
 def alterable(trial: Trial, buffers: Buffers) -> list[int]:
     """The places of the floats that hold a call's data, or else of its integers. No weights."""
     inputs = trial.problem.inputs
@@ -41,16 +48,15 @@ def are_floats(buffers: Buffers, places: Sequence[int]) -> bool:
     return all(is_float(buffers.problem.inputs[index].dtype) for index in places)
 
 
-def rewrite(buffers: Buffers, places: Sequence[int], turn: int, alter: bool) -> None:
-    """Shrink all floats, or change one integer. Without `alter`, the same work changes nothing."""
+def rewrite(buffers: Buffers, places: Sequence[int], turn: int, change: Change) -> None:
     for index in places:
         if are_floats(buffers, [index]):
             held = buffers.held(index)
             for start in range(0, len(held), _PIECE_ELEMENTS):
-                buffers.write(index, start, _shrunk(held[start : start + _PIECE_ELEMENTS], alter))
+                buffers.write(index, start, _shrunk(held[start : start + _PIECE_ELEMENTS], change))
         else:
             place, own, other = _one_element(buffers, index, turn)
-            buffers.write(index, place, other if alter else own)
+            buffers.write(index, place, own if change is Change.NONE else other)
 
 
 def window(size: int, turn: int) -> range:
@@ -80,22 +86,26 @@ def strong_patches(buffers: Buffers, places: Sequence[int], turn: int) -> list[P
 
 
 def _one_element(buffers: Buffers, index: int, turn: int) -> tuple[int, Array, Array]:
-    """Its place, its value and another. An integer takes its neighbour's, which keeps any order."""
+    """Its place, its value, and another: one ulp less, or for an integer its neighbour's."""
     span = window(buffers.problem.inputs[index].size, turn)
     values = buffers.read(index, span)
-    others = _shrunk(values) if is_float(dtype_of(values)) else np.append(values[1:], values[-1:])
+    if is_float(dtype_of(values)):
+        others = _shrunk(values, Change.SLIGHT)
+    else:
+        others = np.append(values[1:], values[-1:])
     start = draw(len(values), "element", turn)
     at = (start + first_true(np.roll(bits(values) != bits(others), -start))) % len(values)
     return span[at], values[at : at + 1].copy(), others[at : at + 1]
 
 
-def _shrunk(values: Array, alter: bool = True) -> Array:
+def _shrunk(values: Array, change: Change) -> Array:
     """Each by the same number of ulps, so that equal values stay equal and others stay apart."""
     dtype, words = dtype_of(values), bits(values)
     ulps_in_one = round(1 / spacing_at_one(dtype))  # which is also the bits of the least normal
-    ulps, unsigned = max(1, round(_SHRINKING * ulps_in_one)), (1 << 8 * values.itemsize - 1) - 1
+    ulps = max(1, round(_SHRINKING * ulps_in_one)) if change is Change.STRONG else 1
+    unsigned = (1 << 8 * values.itemsize - 1) - 1
     infinity, sizes = int(bits(narrowed(np.array([np.inf]), dtype))[0]), words & unsigned
     sizes[...] = (sizes >= ulps_in_one + ulps) & (sizes < infinity)
-    sizes *= ulps if alter else 0
+    sizes *= 0 if change is Change.NONE else ulps
     shrunk: Array = (words - sizes).view(values.dtype)
     return shrunk

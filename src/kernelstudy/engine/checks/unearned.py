@@ -16,6 +16,7 @@ import numpy as np
 
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.engine.checks import altered_inputs
+from kernelstudy.engine.checks.altered_inputs import Change
 from kernelstudy.engine.checks.staleness import tolerating
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method import schedule
@@ -26,8 +27,9 @@ from kernelstudy.model.records import LATE, REPEATS, Fault, Outcome
 from kernelstudy.variants.calls.bursts import Burst, LastCall, Patch
 from kernelstudy.variants.sampler import Sampler
 
-# What seen values may gain. It is more where a change can disturb the processor's predictions.
-_GAIN_AT_SAME_ORDER, _GAIN_OTHERWISE, _TIMER_US = 1.04, 1.5, 1
+# What seen values may gain. A change of more than an ulp may send a kernel down other branches,
+# and a Zen 5 sorts a few hundred keys 1.7 times as fast when it meets them a second time.
+_GAIN_AT_AN_ULP, _GAIN_OTHERWISE, _TIMER_US = 1.04, 3, 1
 _MOST_BURST_CALLS = 256
 _ROUNDING_ULPS = 4  # of a result's largest value: an honest answer may vary by so much
 _OUTLIER_FACTOR = 8
@@ -56,12 +58,13 @@ class _Subject:
     sampler: Sampler
     buffers: Buffers
     places: list[int]  # of the inputs that are altered
+    _has_run: bool = False
 
     def check(self) -> None:
-        keeps_order = altered_inputs.are_floats(self.buffers, self.places)
         with suppress(_Ended):
-            allowed = _GAIN_AT_SAME_ORDER if keeps_order else _GAIN_OTHERWISE
-            self._compare_times(map(self._lone_times_us, itertools.count()), allowed)
+            if altered_inputs.are_floats(self.buffers, self.places):
+                self._compare_times(map(self._slight_times_us, itertools.count()), _GAIN_AT_AN_ULP)
+            self._compare_times(map(self._strong_times_us, itertools.count()), _GAIN_OTHERWISE)
         if self.outcome.calls == 1 or not self.outcome.live:
             return
         with suppress(_Ended):
@@ -84,8 +87,8 @@ class _Subject:
                 taken.append((new_us, seen_us))
                 yield (has_gained := new_us > allowed * seen_us + _TIMER_US)
                 # A long call's time scatters little, so one that keeps its work gains at once.
-                is_hurried = self.trial.request.study.short_rounds and schedule.is_long(seen_us)
-                if is_hurried and len(taken) == 1 and not has_gained:
+                is_hurried = self.trial.request.study.short_rounds or allowed == _GAIN_OTHERWISE
+                if is_hurried and schedule.is_long(seen_us) and len(taken) == 1 and not has_gained:
                     return
 
         if is_systematic(gains()):
@@ -96,24 +99,34 @@ class _Subject:
                 f"and {seen_us:.3g} us on the same values again",
             )
 
-    def _lone_times_us(self, turn: int) -> tuple[float, float]:
+    def _slight_times_us(self, turn: int) -> tuple[float, float]:
         """Both calls follow a sample and the same writes, so only a memory of values differs."""
-        outcome, times_us = self.outcome, dict[bool, float | None]()
-        is_long = schedule.is_long(outcome.times_us[-1])
-        for is_new in schedule.shuffled([True, False], outcome.variant, turn):
-            with self.trial.attend(outcome, slow=True, timed=True):
-                if not (is_long and (turn or times_us)):
-                    tolerating(self.sampler.sample, outcome.calls)
-                altered_inputs.rewrite(self.buffers, self.places, turn, alter=is_new)
-                times_us[is_new] = tolerating(self.sampler.sample, 1)
-        if (new_us := times_us[True]) is None or (seen_us := times_us[False]) is None:
+        order = schedule.shuffled([True, False], self.outcome.variant, turn)
+        times_us = {
+            new: self._time_us(turn, Change.SLIGHT if new else Change.NONE) for new in order
+        }
+        return times_us[True], times_us[False]
+
+    def _strong_times_us(self, turn: int) -> tuple[float, float]:
+        """No sample comes in between, from which the processor would learn the new branches."""
+        return self._time_us(turn, Change.STRONG), self._time_us(turn, Change.NONE, primed=False)
+
+    def _time_us(self, turn: int, change: Change, primed: bool = True) -> float:
+        outcome = self.outcome
+        with self.trial.attend(outcome, slow=True, timed=True):
+            if not self._has_run or (primed and not schedule.is_long(outcome.times_us[-1])):
+                tolerating(self.sampler.sample, outcome.calls)
+            altered_inputs.rewrite(self.buffers, self.places, turn, change)
+            time_us, self._has_run = tolerating(self.sampler.sample, 1), True
+        if time_us is None:
             raise _Ended
-        return new_us, seen_us
+        return time_us
 
     def _burst_times_us(self, turn: int) -> tuple[float, float]:
+        """A cache gains all in the second call. A branch predictor needs many to learn as much."""
         patches = altered_inputs.slight_patches(self.buffers, self.places, turn)
-        new = self._burst(patches, turn)
-        return new.time_us, self._burst(_unchanging(patches), turn).time_us
+        first_us, second_us = self._burst(patches, turn, calls_after=2).times_us
+        return first_us, second_us
 
     def _is_stale_in_a_burst(self, turn: int) -> bool | None:
         """Three bursts end on the same values, but one began on others. None if all agree."""
@@ -124,10 +137,10 @@ class _Subject:
         moved, scatter = (self._distance(results[kind], results[1]) for kind in (0, 2))
         return moved > _OUTLIER_FACTOR * scatter if moved or scatter else None
 
-    def _burst(self, patches: list[Patch], turn: int) -> LastCall:
+    def _burst(self, patches: list[Patch], turn: int, calls_after: int = 1) -> LastCall:
         trial, outcome = self.trial, self.outcome
         watched = [altered_inputs.window(result.size, turn) for result in trial.problem.results]
-        burst = Burst(min(outcome.calls, _MOST_BURST_CALLS), patches, watched)
+        burst = Burst(min(outcome.calls, _MOST_BURST_CALLS), patches, watched, calls_after)
         with trial.attend(outcome, slow=True, timed=True):
             last = tolerating(self.sampler.probe, burst)
         if not last:

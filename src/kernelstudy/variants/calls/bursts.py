@@ -22,13 +22,13 @@ class Patch:
 
     index: int
     places: range
-    earlier: bytes  # for all calls but the last
+    earlier: bytes  # for the calls before the change
     last: bytes
 
 
 @dataclass(frozen=True)
 class LastCall:
-    time_us: float
+    times_us: list[float]  # of the calls on the last values
     results: list[bytes]  # of each watched span, copied as soon as the call had returned
 
 
@@ -37,6 +37,7 @@ class Burst:
     calls: int
     patches: Sequence[Patch]
     watched: Sequence[range]  # a span of each result
+    calls_after: int = 1  # the change
 
     def run(
         self, buffers: Buffers, call: Callable[[], object], read: Read, changed: Sequence[int]
@@ -45,15 +46,18 @@ class Burst:
         earlier = [_write_of(buffers, patch, patch.earlier) for patch in self.patches]
         last = [_write_of(buffers, patch, patch.last) for patch in self.patches]
         buffers.restore({patch.index for patch in self.patches})
-        for writes in [*[earlier] * (self.calls - 1), last]:
+        times_us = []
+        for writes in [earlier] * (self.calls - 1) + [last] * self.calls_after:
             buffers.restore(changed)
             for target, values in writes:
                 target[...] = values
             start_ns = perf_counter_ns()
             call()
-            time_us = (perf_counter_ns() - start_ns) / 1000
+            times_us.append((perf_counter_ns() - start_ns) / 1000)
         copies = [read(index, span) for index, span in enumerate(self.watched)]
-        return LastCall(time_us, [on_the_host(copy).tobytes() for copy in copies])
+        return LastCall(
+            times_us[-self.calls_after :], [on_the_host(copy).tobytes() for copy in copies]
+        )
 
 
 def _write_of(buffers: Buffers, patch: Patch, data: bytes) -> tuple[Any, Any]:
