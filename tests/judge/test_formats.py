@@ -39,6 +39,13 @@ def test_a_submission_gets_its_tasks_data_and_modules(tmp_path):
 
 
 @pytest.mark.long
+def test_a_submission_that_meets_other_cases_gets_their_buffers(tmp_path):
+    right = "assert out.shape == x.shape or __import__('os').abort(); "
+    files = {"new.py": submission(right + "return (x * GAIN + given['shift']).square()")}
+    assert judge(tmp_path, task() | files, "shifted/task.yml", *files, "--check")[1] == ["right"]
+
+
+@pytest.mark.long
 def test_drawn_page_tables_tell_a_right_attention_from_careless_ones(tmp_path):
     pages = "kv_indices[kv_indptr[b] : kv_indptr[b + 1]].long()"
     files = {

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from time import perf_counter_ns
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from kernelstudy.base import torch_private
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array
-from kernelstudy.model.problem import Scalar, arguments
+from kernelstudy.model.problem import Problem, Scalar, arguments
 from kernelstudy.model.records import Fault, Kernel
 from kernelstudy.variants.calls.arrays import ARRAYS, TorchArrays
 from kernelstudy.variants.calls.gpu_kernels import kernels_of
@@ -45,6 +45,8 @@ class Function:
     forward: Callable[..., Callable[[], Any]] | None = None
     # What finds and checks the outputs, given what a call returned and its inputs.
     unpack: Callable[[Any, Sequence[Any]], Sequence[Any]] | None = None
+    # Where `call` depends on the case: what takes its place for the buffers of any case.
+    call_for: Callable[[Problem], Callable[..., Any]] | None = None
 
     def on(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
         given = arguments(inputs, self.scalars)
@@ -58,7 +60,8 @@ class Function:
 
     def __call__(self, buffers: Buffers) -> "CallSampler":
         graph = self.boundary == "native" and buffers.device == "cuda"
-        return (GraphSampler if graph else CallSampler)(self, buffers)
+        own = replace(self, call=self.call_for(buffers.problem)) if self.call_for else self
+        return (GraphSampler if graph else CallSampler)(own, buffers)
 
 
 class CallSampler:

@@ -5,13 +5,14 @@ import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from kernelstudy.base.errors import CompileError, InputError, MissingError
 from kernelstudy.base.modules import load_module, paths_beside
@@ -83,19 +84,20 @@ class Callee:
             function = model.instance(function, self.device)
         elif model and model.foreign.weights_bytes:
             raise Skip("a function cannot get the weights of Model; a module class can")
-        params = variant.params
+        changes = variant.may_change(self.problem)
         if self.problem.packing:
-            dtypes = [output.dtype for output in self.problem.outputs]
-            function, params = packed(partial(function, **params), self.problem.packing, dtypes), {}
-        scalars, named, takes_out = self._arguments(function, params)
-        keywords = named | params
+            call_for = partial(_with_one_argument, partial(function, **variant.params))
+            call = call_for(self.problem)
+            return Function(call, "torch", self.boundary, changes=changes, call_for=call_for)
+        scalars, named, takes_out = self._arguments(function)
+        keywords = named | variant.params
         forward = Function(
             partial(function, **keywords) if keywords else function,
             variant.arrays,
             self.boundary,
             takes_out,
             scalars,
-            changes=variant.may_change(self.problem),
+            changes=changes,
         )
         return for_its_pass(forward, self.problem)
 
@@ -132,11 +134,9 @@ class Callee:
     def _is_own(self, file: Path) -> bool:
         return file.is_relative_to(self.sources) or file.is_relative_to(self.builds)
 
-    def _arguments(
-        self, function: object, params: dict[str, Param]
-    ) -> tuple[Sequence[Scalar], dict[str, Param], bool]:
+    def _arguments(self, function: object) -> tuple[Sequence[Scalar], dict[str, Param], bool]:
         """The scalars that it takes in order, those that it takes by name, and whether `out`."""
-        problem = self.problem
+        problem, params = self.problem, self.variant.params
         try:
             signature = inspect.signature(getattr(function, "forward", function))  # type: ignore[arg-type]
         except (TypeError, ValueError):  # a built-in
@@ -181,6 +181,10 @@ class Callee:
         return MissingError(
             f"{self._what} needs {module}, which is not installed. Install {remedy}."
         )
+
+
+def _with_one_argument(function: Callable[[Any], Any], problem: Problem) -> Callable[..., Any]:
+    return packed(function, problem.packing, [output.dtype for output in problem.outputs])
 
 
 def _require_mlx(device: str, stand_in: bool, boundary: str) -> None:
