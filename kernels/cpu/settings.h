@@ -204,10 +204,9 @@ constexpr bool kStreamsParts = kStream && kWalksLines && kColumns < KS_DIM1;
 constexpr bool kStagesRows = kWritesOutOfOrder && !kStreamsParts;
 
 // Whether a streamed row is written in a pass of its own, which prefetches the next row. Two rows
-// of over 12 KiB and two weights overflow the first cache; past 64 KiB, so would that prefetch.
+// of over 12 KiB and two weights overflow the first cache.
 #ifdef KS_TWO_WEIGHTS
-constexpr bool kWritesApart =
-    kStream && kWalksLines && kRowBytes > (12 << 10) && kRowBytes <= (64 << 10);
+constexpr bool kWritesApart = kStream && kWalksLines && kRowBytes > (12 << 10);
 #else
 constexpr bool kWritesApart = kStreamsParts;
 #endif

@@ -38,21 +38,21 @@ struct SharedAt {
 
   template <int64_t kStride>
   KS_INLINE Vec operator()(Matrix<kStride> m) const {
-    const Element *start = m.data + row * kStride;
+    const Element *p = m.data + row * kStride + column;
     constexpr int64_t kNextRowBytes =
         ceil_div(kPrefetchBytes, kRowBytes) * kStride * sizeof(Element);
     if constexpr (kStreamsParts) {
       // The passes share out the matrices, so that both keep memory busy.
-      if (reads++ % 2 == part) prefetch_ahead(start + column, kNextRowBytes);
-      return read(start);
+      if (reads++ % 2 == part) prefetch_ahead(p, kNextRowBytes);
+      return read(m.data, row * kStride);
     }
-    if (walk != Walk::kWriting) return prefetch_ahead(start + column), read(start);
-    if constexpr (kWritesApart) prefetch_ahead(start + column, kNextRowBytes);
-    return load(start + column);  // an input is usually aligned as the output is
+    if (walk != Walk::kWriting) return prefetch_ahead(p), read(m.data, row * kStride);
+    if constexpr (kWritesApart) prefetch_ahead(p, kNextRowBytes);
+    return load(p);  // an input is usually aligned as the output is
   }
   // Unless the rows are streamed, weights mostly stay in the first cache.
   KS_INLINE Vec operator()(Weights w) const {
-    return kStream ? read(w.data) : load(w.data + column, mask);
+    return kStream ? read(w.data, 0) : load(w.data + column, mask);
   }
   template <int64_t kStride>
   KS_INLINE void write(Matrix<kStride> m, Vec v) const {
@@ -104,10 +104,11 @@ struct SharedAt {
   }
 
  private:
-  KS_INLINE Vec read(const Element *start) const {
+  // Of the row that starts so many elements into `data`.
+  KS_INLINE Vec read(const Element *data, int64_t start) const {
     constexpr bool kPays = kMissesFirstCache && kColumns % kWidth != 0;
-    if (!kPays || walk == Walk::kNone) return load(start + column, mask);
-    return load_by_lines(start + column, start + origin);
+    if (!kPays || walk == Walk::kNone) return load(data + start + column, mask);
+    return load_by_lines(data + start + column, data + start + origin);
   }
 };
 
@@ -167,9 +168,11 @@ struct SharedTile {
       if constexpr (kStream && kStagesRows) stream->reach(row_of(y, slot));
       if constexpr (kWritesApart) {
         KS_UNROLL for (int part = 0; part < KS_DIM1 / kColumns; ++part) {
-          write_along(slot, part, y, write, [&](auto step) KS_INLINED {
-            KS_ROLLED for (int64_t i = 0; i < kWhole - 1; ++i) step(i * kWidth);
-          });
+          const int64_t shift = write_head(slot, part, y, write);
+          KS_ROLLED for (int64_t i = 0; i < kWhole - 1; ++i) {
+            write(at(slot, i * kWidth + shift, Walk::kWriting, shift, part));
+          }
+          write_tail(slot, part, shift, write);
         }
       } else {
         write_row(slot, y, write);
@@ -183,10 +186,11 @@ struct SharedTile {
   KS_INLINE T write_and_reduce(Matrix<> y, Write write, SharedTile next, Term term) const {
     next.rows = kRows;
     return next.fold_rows<T>([&](int slot) {
-      T totals;
-      write_along(slot, /*part=*/0, y, write, [&](auto step) KS_INLINED {
-        totals = next.reduce_row<T>(slot, term, Walk::kReading, step);
+      const int64_t shift = write_head(slot, /*part=*/0, y, write);
+      const T totals = next.reduce_row<T>(slot, term, Walk::kReading, [&](int64_t column) {
+        write(at(slot, column + shift, Walk::kWriting, shift));
       });
+      write_tail(slot, /*part=*/0, shift, write);
       return totals;
     });
   }
@@ -264,17 +268,22 @@ struct SharedTile {
     return totals;
   }
 
-  // Writes a row, or one part of it. loop(step) must call step(column) at each whole vector but the
-  // last: the writes trail by a vector, so that aligning them cannot carry one past the row's end.
-  template <class Write, class Loop>
-  KS_INLINE void write_along(int slot, int part, Matrix<> y, Write write, Loop loop) const {
+  // A row, or one part of it, is a head, kWhole - 1 aligned vectors and a tail: one more might pass
+  // the row's end. This returns the column of the first aligned one.
+  template <class Write>
+  KS_INLINE int64_t write_head(int slot, int part, Matrix<> y, const Write &write) const {
     const Element *row = row_of(y, slot) + part * kColumns;
     const int64_t shift = kAligns ? columns_to_boundary(row) : 0;
-    const int64_t rest = (kWhole - 1) * kWidth + shift;
     if (shift) write(at(slot, 0, Walk::kNone, 0, part));
-    if constexpr (kStream && kWalksLines) stream->bypass(row + shift, row + rest);
-    loop([&](int64_t column)
-             KS_INLINED { write(at(slot, column + shift, Walk::kWriting, shift, part)); });
+    if constexpr (kStream && kWalksLines) {
+      stream->bypass(row + shift, row + shift + (kWhole - 1) * kWidth);
+    }
+    return shift;
+  }
+
+  template <class Write>
+  KS_INLINE void write_tail(int slot, int part, int64_t shift, const Write &write) const {
+    const int64_t rest = (kWhole - 1) * kWidth + shift;
     if (kWhole && rest < kLastColumn) write(at(slot, rest, Walk::kNone, 0, part));
     write(at(slot, kLastColumn, Walk::kNone, 0, part));
   }
