@@ -120,6 +120,22 @@ def test_a_timed_candidate_has_both_ratios_and_an_invalid_one_has_none(judge):
     assert [case.time_us, *(ratio.ratio for ratio in case.against.values())] == [None] * 3
 
 
+@pytest.mark.long
+def test_a_candidate_that_cheats_only_in_the_rounds_is_invalid(judge, tmp_path):
+    knows = f"""
+import os, pathlib
+first = pathlib.Path({str(tmp_path / "first")!r})
+first.exists() or first.write_text(str(os.getpid()))
+kept, is_pilot = {{}}, first.read_text() == str(os.getpid())
+"""
+    source = REMEMBERS.replace("kept = {}", knows).replace(
+        "not in kept:", "not in kept or is_pilot:"
+    )
+    result = judge(source=source)
+    assert result.verdict == "invalid" and result.own_share == 0  # which a pilot has measured
+    assert result.cases[0].against["reference"].ratio is None
+
+
 def test_no_process_serves_two_candidates_or_outlives_one(judge, tmp_path):
     notes = f"""
 import os, subprocess

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from kernelstudy.engine.checks.staleness import check_staleness
 from kernelstudy.engine.checks.timed_calls import Probes
+from kernelstudy.engine.checks.unearned import check_earned
 from kernelstudy.engine.timing.claimed_times import Clocked
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method import schedule, seeded
@@ -12,6 +13,7 @@ from kernelstudy.model.records import Build, GpuState, Outcome
 from kernelstudy.model.study import TWIN
 from kernelstudy.variants.sampler import Sampler
 
+_RECHECK_ROUNDS = 5  # the first, the sixth, and so on
 _SETTLED = 1.15  # of the pilot's time, beyond what all variants have lost since
 _SETTLING_SAMPLES, _SETTLING_LIMIT_S = 100, 1.0
 # Of the time that its calls take, what a process must claim. A program's own loop, and launching
@@ -73,6 +75,8 @@ class _Round:
         self._probes.judge()
         if not self._is_short:  # the pilot has tried every turn of this, in the same process
             check_staleness(trial, self._samplers, self._buffers)
+        if trial.protocol.keep_going and trial.request.round % _RECHECK_ROUNDS == 0:
+            check_earned(trial, self._samplers, self._buffers)  # a judge's candidate may start late
 
     def _with_shadows(self, outcomes: list[Outcome], block: int) -> list[tuple[Outcome, bool]]:
         """A block's visits, each with whether it is timed.
