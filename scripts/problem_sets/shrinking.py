@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from kernelstudy.base import kernelbench
+from kernelstudy.model.problem import MAX_ELEMENTS
 
 CAPS = tuple(2**power for power in range(3, 18))
 ELEMENTS = 1 << 16  # in the inputs and the weights, where the problem allows it
@@ -39,8 +40,10 @@ def smaller_sizes(file: Path) -> Iterator[dict[str, Any]]:
         if MOST_ELEMENTS < sized[0][0] < math.inf:  # a network, whose weights do not shrink
             yield _capped(constants, CAPS[2])
         yield _capped(constants, CAPS[2], batch=CAPS[2])  # it may have to equal another size
-    if file.suffix == ".json" or sized[0][0] > MOST_ELEMENTS:
-        yield sized[-1 if file.suffix == ".json" else 0][1]
+    if file.suffix == ".json":
+        yield _capped(constants, MAX_ELEMENTS)
+    elif sized[0][0] > MOST_ELEMENTS:
+        yield sized[0][1]
 
 
 def _constants(file: Path) -> dict[str, Any]:

@@ -198,3 +198,9 @@ def test_a_solution_that_we_cannot_build_is_refused_by_name(tmp_path, given, mes
     write(tmp_path, {"s.json": given})
     with pytest.raises(InputError, match=message):
         read_solution(tmp_path / "s.json")
+
+
+def test_indices_that_are_packed_with_other_values_need_a_file(read):
+    ids = {"shape": ["rows"], "dtype": "int32", "description": "The high 16 bits are the expert."}
+    with pytest.raises(InputError, match="expert_ids packs"):
+        read(definition(inputs=definition()["inputs"] | {"expert_ids": ids}), "set: {rows: 3}")

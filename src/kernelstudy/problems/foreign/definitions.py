@@ -187,6 +187,13 @@ class _Source:
     def tried(self, problem: Problem, inputs: Sequence[Array]) -> Problem:
         from kernelstudy.oracle.measured.of_torch import tensors
 
+        packed = Indices(self.definition, {}).packed
+        for x in () if self.definition.custom_inputs_entrypoint else problem.inputs:
+            if x.name in packed and x.source.kind != "file":
+                raise ValueError(
+                    f"{x.name} packs several values into each element, so it cannot be drawn. "
+                    "Let a workload take it from a safetensors file"
+                )
         given = tensors(call_of(problem, inputs))
         self._require_constraints(problem, given)
         with blamed(self.path, remedy=_REMEDY):

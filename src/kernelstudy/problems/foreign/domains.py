@@ -40,6 +40,7 @@ _RULES: tuple[tuple[str, int, Domain], ...] = (
     (r"(.*_)?(rstd|std|var|variance)\d*", 0, lambda x: np.abs(x) + 0.1),
     (r"probs|(attn|attention|routing)_weights", 1, _probabilities),
     (r"(x|text|aspect_ratio|drop|attention)_mask", 0, _binary),
+    (r"top_p", 0, lambda x: 1 / (1 + np.exp(-x))),
     (r"(rope_)?cos|cos_cached", 0, np.cos),
     (r"(rope_)?sin|sin_cached", 0, np.sin),
     (r"A_log|g", 0, _decay),

@@ -44,6 +44,12 @@ class Indices:
             found |= {name: self._into_pool(name, rng) for name in self._named(_INDICES)}
         return found
 
+    @property
+    def packed(self) -> list[str]:
+        """Indices that share their bits with other values. No rule can draw those."""
+        said = {x: self.definition.inputs[x].description or "" for x in self._named(_INDICES)}
+        return [name for name, text in said.items() if re.search(r"(?i)\bbits\b", text)]
+
     def _named(self, pattern: str) -> list[str]:
         return [
             name
