@@ -240,3 +240,9 @@ assert kernelstudy.bench(variants, {"x": x}).summary[0].ratio
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_plain_python_is_checked_too():
+    variants = {"a": sorted, "unsorted": list, "b": lambda keys: sorted(keys, reverse=True)[::-1]}
+    result = bench(variants, [key * 7 % 100 for key in range(100)])
+    assert failed(result) == ["unsorted"] and result.summary[1].ratio

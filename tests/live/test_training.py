@@ -241,3 +241,27 @@ def test_a_step_that_is_within_rounding_gets_no_verdict():
     weights.grad = torch.full_like(weights, 1e-4)
     (row,) = bench({"idle": lambda: None, "sgd": torch.optim.SGD([weights], lr=1).step}).summary
     assert row.verdict == "unchecked"
+
+
+def test_autocast_gets_the_bound_of_the_type_that_it_computes_in(device):
+    def casting(function):
+        return torch.autocast(device, torch.bfloat16)(lambda x: function(x).float())
+
+    layer = nn.Linear(64, 32, device=device)
+    variants = {
+        "apart": casting(lambda x: x @ layer.weight.T + layer.bias),
+        "no_bias": casting(lambda x: x @ layer.weight.T),
+        "module": casting(layer),
+    }
+    result = bench(variants, torch.randn(16, 64, device=device))
+    assert failed(result) == ["no_bias"] and result.summary[-1].ratio
+
+
+def test_a_closures_reference_may_be_written_in_float64(device):
+    x, w = torch.randn(2, 128, 128, device=device)
+    variants = {
+        "a": lambda: x @ w,
+        "half": lambda: x.half().float() @ w,
+        "b": lambda: (w.T @ x.T).T,
+    }
+    assert failed(bench(variants, reference=lambda: x.double() @ w.double())) == ["half"]

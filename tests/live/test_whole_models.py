@@ -56,6 +56,18 @@ def test_a_step_in_bfloat16_passes_with_either_attention_and_fails_if_scaled(ear
     assert failed(result) == ["scaled"] and result.summary[1].ratio
 
 
+def test_backward_starts_from_the_loss_and_dropout_is_checked():
+    sizes = {"n_layer": 2, "n_embd": 32, "n_head": 2, "vocab_size": 99}
+    torch.manual_seed(0)
+    old = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes))
+    ids = torch.randint(99, (2, 16))
+    variants = {"new": copy.deepcopy(old), "eval": copy.deepcopy(old).eval(), "old": old}
+    batch = transformers.BatchEncoding({"input_ids": ids, "labels": ids})
+    result = bench(variants, kwargs=batch, backward=True)
+    assert failed(result) == ["eval"] and result.summary[1].ratio
+    assert all(parameter.grad is None for parameter in old.parameters())
+
+
 def test_the_notebook_runs_and_draws_its_curve():
     nbclient, nbformat = map(pytest.importorskip, ("nbclient", "nbformat"))
     notebook = nbformat.read(NOTEBOOK, as_version=4)

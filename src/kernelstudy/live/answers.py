@@ -12,17 +12,37 @@ from kernelstudy.live.layouts import packed_values
 from kernelstudy.live.tensors import library_of, type_name
 from kernelstudy.model.dtypes import TENSOR_DTYPES, dtype_of, on_the_host
 
+_NUMBERS, _FEW_NUMBERS = (int, float, np.number, np.bool_), 16
+
 
 def tensors_in(returned: Any, arguments: Arguments) -> dict[nestings.Path, Any]:
     """With its numbers, and the tensors inside any other object, such as a cache of keys."""
     found = {}
-    for path, leaf in nestings.leaves(returned).items():
-        if library_of(leaf) or isinstance(leaf, int | float | np.number | np.bool_):
+    for path, leaf in _with_numbers_joined(nestings.leaves(returned), arguments).items():
+        if library_of(leaf) or isinstance(leaf, _NUMBERS):
             found[path] = plain(leaf, arguments)
         else:
-            inside = enumerate(holdings_of(leaf).tensors.values())
+            inside = enumerate(holdings_of(leaf, through_graphs=False).tensors.values())
             found |= {(*path, at): plain(held.tensor, arguments) for at, held in inside}
     return {path: x for path, x in found.items() if type_name(x) in TENSOR_DTYPES}
+
+
+def _with_numbers_joined(
+    leaves: dict[nestings.Path, Any], arguments: Arguments
+) -> dict[nestings.Path, Any]:
+    """A long list of numbers is checked as one array."""
+    numbers = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, _NUMBERS)}
+    if len(numbers) <= _FEW_NUMBERS:
+        return leaves
+    joined = np.array(list(numbers.values()))
+    if joined.dtype == np.float64:
+        joined = joined.astype(_type_of_floats(arguments))
+    return {path: leaf for path, leaf in leaves.items() if path not in numbers} | {(): joined}
+
+
+def _type_of_floats(arguments: Arguments) -> str:
+    """A float, as from `item()`, does not tell what it was computed in."""
+    return "float64" if "float64" in map(dtype_of, arguments.values) else "float32"
 
 
 def plain(value: Any, arguments: Arguments) -> Any:
@@ -38,9 +58,8 @@ def plain(value: Any, arguments: Arguments) -> Any:
             return value
         mx = sys.modules["mlx.core"]
         value = np.array(value.astype(mx.float32) if value.dtype == mx.bfloat16 else value)
-    elif type(value) is float:  # as from `item()`, which does not tell what it was computed in
-        has_doubles = "float64" in map(dtype_of, arguments.values)
-        value = np.array(value, np.float64 if has_doubles else np.float32)
+    elif type(value) is float:
+        value = np.array(value, _type_of_floats(arguments))
     value = np.asanyarray(value)
     if value.dtype.kind == "c":
         value = np.stack([value.real, value.imag], -1)

@@ -47,19 +47,47 @@ def bounds_of(
             doubts = _confirm(yardstick)
             found = _in_float64(yardstick, dtypes, tolerance)
             if yardstick.arguments.library == "numpy" or not _is_far(yardstick, found, own):
+                if not tolerance:
+                    _widen_for_doubles(yardstick, own, dtypes, found)
                 return Bounds(found, doubts)
     doubts = [_NOT_WIDE] if is_reference and _can_widen(yardstick) else []
     if tolerance:
         return Bounds(list(map(partial(_tolerated, tolerance), own, dtypes)), doubts)
     # Its steps cannot be seen, so any of them may round as its coarsest tensor does.
-    levels, limits = _no_finer_than(_precisions(yardstick)[-1], dtypes), dict[str, float]()
-    if yardstick.held_floats:
-        found, limits = nudged_weights.measure(yardstick, own, levels)
+    given = _precisions(yardstick)[-1]
+    coarsest = max([given, *_computed_in(yardstick)], key=spacing_at_one)
+    levels, limits = _no_finer_than(coarsest, dtypes), dict[str, float]()
+    if yardstick.held_floats or coarsest != given:
+        rounded_to = "" if coarsest == given else coarsest
+        found, limits = nudged_weights.measure(yardstick, own, levels, rounded_to)
     else:
         found = _from_its_arguments(yardstick, own, levels)
     for output in found:
         output.bound[...] *= _BOTH_SIDES
     return Bounds(found, doubts, limits)
+
+
+def _computed_in(yardstick: Yardstick) -> set[str]:
+    """As far as torch shows it."""
+    if yardstick.arguments.library != "torch":
+        return set()
+    from kernelstudy.live.precisions import computed_in
+
+    with suppress(Exception), _uncompiled():
+        return computed_in(lambda: yardstick.call(*yardstick.arguments.copies()))
+    return set()
+
+
+def _widen_for_doubles(
+    yardstick: Yardstick, own: Sequence[Array], dtypes: Sequence[str], found: Sequence[Measured]
+) -> None:
+    """A reference that works in float64 by itself shows no rounding of the tensors it holds."""
+    narrow = [dtype for dtype in dtypes if level(dtype) and dtype != "float64"]
+    if narrow and yardstick.held_floats and "float64" in _computed_in(yardstick):
+        coarsest = max(narrow, key=spacing_at_one)
+        nudged, _ = nudged_weights.measure(yardstick, own, dtypes, coarsest)
+        for output, other in zip(found, nudged, strict=True):
+            output.bound[...] = namespace(output.bound).maximum(output.bound, other.bound)
 
 
 def _can_widen(yardstick: Yardstick) -> bool:

@@ -42,7 +42,7 @@ class Holdings:
     variables: list[Any] = field(default_factory=list)  # cells, and pairs of globals and a name
 
 
-def holdings_of(*roots: object) -> Holdings:
+def holdings_of(*roots: object, through_graphs: bool = True) -> Holdings:
     """Only reads. It runs none of the objects' own code, but for that of torch's classes."""
     found, seen = Holdings(), dict[int, object]()
     stack: list[tuple[str, Any]] = [("tensor", root) for root in reversed(roots)]
@@ -54,7 +54,8 @@ def holdings_of(*roots: object) -> Holdings:
         with suppress(ReferenceError):  # a weak proxy, whose object has gone
             if library_of(value):
                 found.tensors.setdefault(id(value), Held(value, name))
-                stack += ((f"a leaf of {name}", leaf) for leaf in _graph_leaves(value))
+                leaves = _graph_leaves(value) if through_graphs else ()
+                stack += ((f"a leaf of {name}", leaf) for leaf in leaves)
             else:
                 _note(value, found)
                 stack += reversed(list(_parts(name, value, found)))

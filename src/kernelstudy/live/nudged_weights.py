@@ -10,7 +10,7 @@ by the largest move in its tensor, and the tensor's RMS error has a limit of its
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
@@ -28,7 +28,15 @@ from kernelstudy.model.arrays import (
     size_of,
     sum_of_squares,
 )
-from kernelstudy.model.dtypes import EPS, Array, dtype_of, is_float, narrowed, widened
+from kernelstudy.model.dtypes import (
+    EPS,
+    Array,
+    dtype_of,
+    is_float,
+    narrowed,
+    spacing_at_one,
+    widened,
+)
 from kernelstudy.oracle.measured.rounding import REACH, Nudge, is_whole, level, summed
 from kernelstudy.oracle.measured.spread import Measured, Spread
 from kernelstudy.variants.sampler import is_out_of_memory
@@ -39,14 +47,19 @@ _RMS_FACTOR, _LEAST_FOR_RMS = 2.5, 64
 
 
 def measure(
-    yardstick: Yardstick, own: Sequence[Array], dtypes: Sequence[str]
+    yardstick: Yardstick, own: Sequence[Array], dtypes: Sequence[str], rounded_to: str = ""
 ) -> tuple[list[Measured], dict[str, float]]:
-    """`own` has its results on the true values. With them come limits on RMS errors, by name."""
+    """`own` has its results on the true values. With them come limits on RMS errors, by name.
+
+    Each tensor moves by a rounding to its own type, or else by one to `rounded_to`.
+    """
     tensors = [*yardstick.arguments.values, *yardstick.held_floats]
     dense = (x for x in tensors if not getattr(x, "is_nested", False))
     terms = max((length for x in dense for length in x.shape), default=1)  # of its longest sum
     nudges = (Nudge(turn, sign) for turn in range(_TURNS) for sign in (1, -1))
-    runs = [_run(yardstick, nudge, terms) or list(own) for nudge in nudges]
+    runs = [
+        _run(yardstick, partial(_nudged, nudge, terms, rounded_to)) or list(own) for nudge in nudges
+    ]
     found, limits = [], {}
     for values, dtype, output in zip_longest(own, dtypes, yardstick.outputs):
         moved = [run.pop(0) for run in runs]  # so they are freed as the bounds are made
@@ -72,7 +85,7 @@ def _moves(own: Array, moved: Sequence[Array]) -> tuple[float, float]:
     return farthest, math.sqrt(squares / len(runs) / norm) if norm and runs else 0.0
 
 
-def _run(yardstick: Yardstick, nudge: Nudge, terms: int) -> list[Array]:
+def _run(yardstick: Yardstick, nudged: Callable[[Array, int], Array]) -> list[Array]:
     """Nothing, if it refuses these values. A buffer stays, since it may hold exact constants."""
     arguments = yardstick.arguments
     held = yardstick.callee.holdings.tensors.values()
@@ -83,8 +96,10 @@ def _run(yardstick: Yardstick, nudge: Nudge, terms: int) -> list[Array]:
         if level(type_name(x.tensor)) and x.tensor.ndim
     ]
     yardstick.state.begin(yardstick.callee.changes)  # the last call may have stepped them
-    values = [_nudged(x, nudge, at, terms) for at, x in enumerate(arguments.values)]
-    copies = [_nudged_like(x, nudge, at, terms) for at, x in enumerate(weights, len(values))]
+    values = [nudged(x, at) for at, x in enumerate(arguments.values)]
+    copies = [
+        _laid_out_like(x, nudged(x.detach(), at)) for at, x in enumerate(weights, len(values))
+    ]
     try:
         return yardstick.run(values, within=partial(replaced, weights, copies))
     except Exception as error:
@@ -93,21 +108,23 @@ def _run(yardstick: Yardstick, nudge: Nudge, terms: int) -> list[Array]:
         return []
 
 
-def _nudged(values: Array, nudge: Nudge, place: int, terms: int) -> Array:
+def _nudged(nudge: Nudge, terms: int, rounded_to: str, values: Array, place: int) -> Array:
     """Whole numbers may be labels or a mask, and so stay."""
     dtype = dtype_of(values)
     if not (spacing := level(dtype)):
         return values
     if is_whole(widened(flat(values)[:_FEW_ELEMENTS])) and is_whole(values):
         return values
+    if rounded_to:
+        values, spacing = narrowed(values, rounded_to), spacing_at_one(rounded_to)
     return narrowed(nudge.argument(values, place, spacing, terms), dtype)
 
 
-def _nudged_like(weight: Any, nudge: Nudge, place: int, terms: int) -> Any:
-    """In its own layout, which a compiled module relies on."""
+def _laid_out_like(weight: Any, values: Array) -> Any:
+    """A compiled module relies on its weights' strides."""
     torch = sys.modules["torch"]
     with torch.inference_mode(weight.is_inference()), torch.no_grad():
-        return torch.empty_like(weight).copy_(_nudged(weight.detach(), nudge, place, terms))
+        return torch.empty_like(weight).copy_(values)
 
 
 def _measured(own: Array, dtype: str, moved: Sequence[Array], terms: int) -> Measured:

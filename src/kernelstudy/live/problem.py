@@ -84,11 +84,9 @@ class Expectations:
         )
 
     def _incidental(self) -> list[int]:
-        """A loss says little beside its gradients."""
-        outputs = self.yardstick.outputs
-        has_gradients = any(x.place in ("gradient", "argument's gradient") for x in outputs)
-        is_loss = (has_gradients and x.place == "returned" and not x.shape for x in outputs)
-        return [at for at, loss in enumerate(is_loss) if loss or outputs[at].is_incidental]
+        """One number, such as a loss or a status, says little beside other results."""
+        outputs = enumerate(self.yardstick.outputs)
+        return [at for at, x in outputs if x.is_incidental or not x.shape]
 
     def unseen_steps(self, operands: Sequence[Operand]) -> list[str]:
         """The weights whose step is within their bound, so that to skip it would pass."""

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernelstudy.model.study import Protocol
 from kernelstudy.report import cautions
@@ -154,7 +154,8 @@ def _cautions(shown: Shown) -> list[str]:
     verdicts = {row.comparison.verdict for row in results.rows}
     if verdicts <= {"failed", "skipped"}:
         return []
-    doubts = (text for history in results.histories for text in cautions.doubts_of(history.pilot))
+    pilots = (replace(h.pilot, cannot_tell=h.pilot.cannot_tell[:1]) for h in results.histories)
+    doubts = (text for pilot in pilots for text in cautions.doubts_of(pilot))
     found = [f"{doubt}." for doubt in dict.fromkeys(doubts)]
     margin = results.plan.protocol.margin
     if margin > Protocol.margin and verdicts & {"same", "inconclusive"}:

@@ -1,0 +1,33 @@
+"""The float types in which a torch callable computes. Importing this module imports torch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from kernelstudy.base import torch_private
+from kernelstudy.live.tensors import type_name
+from kernelstudy.oracle.measured.rounding import level
+
+(tree_leaves,) = torch_private.pytree("tree_leaves")
+_DispatchMode: Any = torch_private.dispatch_mode()
+
+
+class _Watching(_DispatchMode):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.dtypes: set[str] = set()
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        found = func(*args, **(kwargs or {}))
+        self.dtypes |= {type_name(x) for x in tree_leaves(found) if torch.is_tensor(x) and x.ndim}
+        return found
+
+
+def computed_in(call: Callable[[], object]) -> set[str]:
+    """They may be neither its arguments' nor its results', as under autocast."""
+    with _Watching() as watching:
+        call()
+    return set(filter(level, watching.dtypes))
