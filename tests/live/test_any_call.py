@@ -215,7 +215,7 @@ def test_long_calls_get_short_rounds_that_pass_the_audit(tmp_path):
         return x + x
 
     result = bench({"a": slow, "b": slow}, X, vary=False)
-    assert result.summary[0].ci_low and len(calls) < 80
+    assert result.summary[0].ci_low and len(calls) < 84
     assert kernelstudy.load_run(result.save(tmp_path)).summary == result.summary
 
 

@@ -42,8 +42,8 @@ def _compare(found: Any, wanted: Any, what: str) -> None:
     if isinstance(wanted, Comparison):
         what = f"{wanted.numerator}/{wanted.denominator}".join(what.rsplit("comparisons", 1))
     if is_dataclass(wanted) and found is not None:
-        # A note's wording may change between releases; reports print the recomputed one.
-        for name in (field.name for field in fields(wanted) if field.name != "note"):
+        # The wording of a note or a `why` may change between releases. Reports recompute both.
+        for name in (field.name for field in fields(wanted) if field.name not in ("note", "why")):
             if name in found:
                 _compare(found[name], getattr(wanted, name), f"{what}: {name}")
     elif isinstance(wanted, dict):

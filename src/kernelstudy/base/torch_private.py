@@ -70,6 +70,13 @@ def buffers_of(module: Any) -> dict[str, Any]:
     return found
 
 
+def operator_spans(profile: Any) -> list[tuple[int, int, str]]:
+    """The start and end in nanoseconds, and the name, of each event of a finished profile."""
+    with reading("torch.autograd.profiler:profile.kineto_results"):
+        events = profile.kineto_results.events()
+        return [(e.start_ns(), e.start_ns() + e.duration_ns(), e.name()) for e in events]
+
+
 def allocations_bytes(profile: Any, device: str = "CPU") -> list[int]:
     """In order, from a finished profile of memory. What is freed is negative."""
     with reading("torch.autograd.profiler:profile.kineto_results"):

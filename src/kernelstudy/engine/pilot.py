@@ -14,6 +14,7 @@ from kernelstudy.engine.trial import Trial
 from kernelstudy.method import schedule
 from kernelstudy.model.records import Outcome
 from kernelstudy.oracle.exact import Oracle
+from kernelstudy.variants.calls.breakdown import BreakdownProbe
 from kernelstudy.variants.own_share import own_share_of
 from kernelstudy.variants.sampler import Bind, Sampler
 
@@ -82,6 +83,10 @@ def _check(
 def _profile(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:
     with trial.attend(outcome, slow=True):
         outcome.peak_bytes, outcome.kernels = sampler.peak_bytes(), sampler.kernels()
+        if (
+            buffers.device == "cpu" and trial.problem.pass_ != "backward"
+        ):  # a probe runs both passes
+            outcome.breakdown = sampler.probe(BreakdownProbe())
         if outcome in trial.studied() and not trial.worker.live:
             share = own_share_of(trial.task(outcome), sampler, outcome.kernels)
             outcome.own_share = share and float(f"{share:.3g}")

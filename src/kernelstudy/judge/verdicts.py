@@ -49,6 +49,7 @@ class Ratio:
     verdict: Verdict
     note: str
     time_us: float | None  # the baseline's
+    why: str = ""
 
 
 @dataclass(frozen=True)
@@ -170,7 +171,7 @@ def _timed(name: str, summary: CaseSummary) -> Timed:
     times_us, against = summary.times_us, dict[str, Ratio]()
     for row in (row for row in summary.comparisons if row.numerator == name):
         figures = row.ratio, row.ci_low, row.ci_high, row.verdict, row.note
-        against[row.denominator] = Ratio(*figures, times_us.get(row.denominator))
+        against[row.denominator] = Ratio(*figures, times_us.get(row.denominator), row.why)
     return Timed(summary.case, times_us.get(name), against)
 
 

@@ -4,10 +4,12 @@ import statistics
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from kernelstudy.method.causes import Side, why
 from kernelstudy.method.interval import MIN_ROUNDS, median_interval
 from kernelstudy.method.looks import rank_of
 from kernelstudy.method.ratios import Timing, Verdict, round_ratio, verdict_of
 from kernelstudy.method.selection import Rounds, Sweep, estimate
+from kernelstudy.model.records import Breakdown, Kernel
 from kernelstudy.model.study import ALONE, TWIN, Study
 
 _STALL_FACTOR, _EXTRA_CORES = 1.5, 0.5
@@ -29,6 +31,8 @@ class Observed:
     peak_bytes: Mapping[str, int] = field(default_factory=dict)  # where the pilot could tell
     cannot_tell: Sequence[str] = ()  # why a wrong kernel would have passed the checks too
     errors: Mapping[str, float] = field(default_factory=dict)  # as `Outcome.rms_error`
+    breakdowns: Mapping[str, Breakdown | None] = field(default_factory=dict)
+    kernels: Mapping[str, Sequence[Kernel]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,7 @@ class Comparison:
     selection_ratio: float | None = None  # what picking a swept side's winner made it seem
     on_repeats: bool = False  # a side remembers its answers, so this ratio is not one of new inputs
     unpaired: Unpaired | None = None
+    why: str = ""  # of `faster` or `slower`, where something that was measured explains it
     timed_rounds: int = 0  # of a variant that was timed alone, and so has no ratios
 
     @property
@@ -115,9 +120,20 @@ def summarize_case(study: Study, case: str, observed: Observed) -> CaseSummary:
     comparisons = tuple(_compare(study, pair, observed, control) for pair in study.compare)
     if study.rules.verdict >= 3:
         comparisons = tuple(_if_earned(study, row, rounds, times, means) for row in comparisons)
+    comparisons = tuple(_explained(row, times, observed) for row in comparisons)
     peaks = {name: size / 2**20 for name, size in observed.peak_bytes.items() if name in times}
     figures = means, firsts, peaks, dict(observed.errors)
     return CaseSummary(case, times, control, comparisons, observed.sweeps, *figures)
+
+
+def _explained(row: Comparison, times_us: Mapping[str, float], observed: Observed) -> Comparison:
+    if row.verdict not in ("faster", "slower"):
+        return row
+    a, b = (
+        Side(name, times_us[name], observed.breakdowns.get(name), observed.kernels.get(name, ()))
+        for name in (row.numerator, row.denominator)
+    )
+    return replace(row, why=why(a, b) if row.verdict == "slower" else why(b, a))
 
 
 def _if_earned(

@@ -118,11 +118,23 @@ class Build:
 
 @dataclass(frozen=True)
 class Kernel:
-    """All launches of one GPU kernel in a call."""
+    """All launches of one GPU kernel in a call; or on a CPU, all calls of one torch operator."""
 
     name: str
     launches: int
     time_us: float
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """One untimed call on a CPU. Its operators' times come from another call, under a profiler."""
+
+    time_us: float
+    fresh_bytes: int  # in the pages that it touched for the first time
+    faults_us: float  # what that many page faults cost on this machine
+    copies_us: float = 0.0  # in torch's copies, also those within other operators
+    outside_us: float = 0.0  # in none of the operators, in both of those calls
+    operators: tuple[Kernel, ...] = ()  # torch's outermost, but for views; the longest first
 
 
 @dataclass(frozen=True)
@@ -196,6 +208,7 @@ class Outcome:
     peak_bytes: int | None = None  # in a pilot: the most that a call holds beyond its inputs
     kernels: list[Kernel] = field(default_factory=list)  # in a pilot on CUDA, the longest first
     own_share: float | None = None  # in a pilot: of its time, that in kernels which it defines
+    breakdown: Breakdown | None = None  # in a pilot on a CPU
     # In the pilot of a definition: the largest absolute and relative error, which a trace states.
     distances: tuple[float, float] | None = None
     setting: str = ""  # of a swept variant: the winner of its selection

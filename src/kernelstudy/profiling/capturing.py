@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from kernelstudy.base.errors import InputError
+from kernelstudy.base.quiet_profiler import profiling
 from kernelstudy.base.torch_private import is_profiling
 from kernelstudy.model.dtypes import DTYPES
 from kernelstudy.profiling.calls import Key, Recording, values_in
@@ -74,12 +75,8 @@ def _time_us(step: Callable[[], object]) -> float:
 
 
 def _profiled(step: Callable[[], object]) -> tuple[float, Any]:
-    """`torch.profiler` wraps this profiler, and imports torch's compiler, which takes seconds."""
     device = "cuda" if torch.cuda.is_initialized() else None
-    profiler = torch.autograd.profiler.profile(
-        use_device=device, use_kineto=True, record_shapes=True
-    )
-    with profiler:
+    with profiling(use_device=device, record_shapes=True) as profiler:
         return _time_us(step), profiler
 
 

@@ -13,6 +13,7 @@ from kernelstudy.report.plots.charts import Chart, trade_offs
 from kernelstudy.report.plots.size_charts import named_curve
 from kernelstudy.report.results import CaseComparison, Results, grouped
 from kernelstudy.report.tables import headline, losses
+from kernelstudy.report.tables.causes import explained
 from kernelstudy.report.wording import (
     error_text,
     interval_text,
@@ -143,6 +144,10 @@ def notes_of(shown: Shown) -> list[str]:
             ": ".join(filter(None, [kind, remark.case.problem.name, remark.variant, remark.text]))
             for kind, found in remarks.items()
             for remark in found
+        ),
+        *(
+            ": ".join(filter(None, ["why", row.case.problem.name, row.comparison.why]))
+            for row in explained(results)
         ),
         *(f"note: {note}" for note in _cautions(shown)),
     ]

@@ -9,6 +9,7 @@ from kernelstudy.report.document import Table, names, numbers, printable, table
 from kernelstudy.report.formats.plain_text import print_lines, print_wrapped, table_lines
 from kernelstudy.report.results import CaseComparison, Results, grouped
 from kernelstudy.report.tables import headline, losses
+from kernelstudy.report.tables.causes import explained
 from kernelstudy.report.tables.planner import regret_table
 from kernelstudy.report.tables.sweeps import all_swept
 from kernelstudy.report.tables.whole_step import step_sentences
@@ -56,6 +57,10 @@ def print_remarks(results: Results) -> None:
         for variant, cases, text in losses.gathered(results, remarks, _REMARKS):
             where = "" if kind == "skipped" else f" [{cases}]"
             print_wrapped(f"{kind}: {variant}: {text}{where}")
+    for row in (rows := explained(results))[:_REMARKS]:
+        print_wrapped(f"why: {row.pair}: {row.comparison.why} [{results.label(row.case)}]")
+    if len(rows) > _REMARKS:
+        print(f"why: the report has {len(rows) - _REMARKS} more")
     pilots = {results.label(history.case): history.pilot for history in results.histories}
     _print_reproductions(list(pilots.values()))
     for refusal in scenarios.refusals(pilots):

@@ -18,6 +18,7 @@ from kernelstudy.report.formats.spreadsheet import summary_csv
 from kernelstudy.report.plots.charts import Chart, charts
 from kernelstudy.report.results import Results
 from kernelstudy.report.tables import provenance
+from kernelstudy.report.tables.causes import why_section
 from kernelstudy.report.tables.comparisons import exact_tables
 from kernelstudy.report.tables.gpu_kernels import kernels_table
 from kernelstudy.report.tables.headline import answer
@@ -159,6 +160,7 @@ def document_of(results: Results, manifest: Manifest) -> Document:
     sections = [
         Section("Answer", answer(results)),
         Section("What goes against it", against(results)),
+        Section("Why", why_section(results)),
         Section("The whole step", step_section(results)),
         Section("Plots", [Plots(drawn)] if drawn else []),
         Section("Planner", planner_section(results)),

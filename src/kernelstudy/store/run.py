@@ -131,6 +131,8 @@ def _observed(history: History, samples: int) -> Observed:
         stalls_us={o.variant: o.stall_us for o in pilot},
         peak_bytes={o.variant: o.peak_bytes for o in pilot if o.peak_bytes is not None},
         errors={o.variant: o.rms_error for o in pilot if o.rms_error is not None},
+        breakdowns={o.variant: o.breakdown for o in pilot},
+        kernels={o.variant: o.kernels for o in pilot},
         on_repeats=[o.variant for o in pilot if any(f.cause == REPEATS for f in o.findings)],
         selection=selection.timings if selection else (),
         sweeps=tuple(map(selection.sweep, selection.study.swept)) if selection else (),

@@ -49,6 +49,7 @@ class Row:
     denominator_peak_mb: float | None = None
     numerator_error: float | None = None
     denominator_error: float | None = None
+    why: str = ""
 
 
 def summary_rows(plan: Study, summary: Summary) -> Iterator[Row]:
@@ -84,6 +85,7 @@ def summary_rows(plan: Study, summary: Summary) -> Iterator[Row]:
                 denominator_peak_mb=found.peak_mb.get(row.denominator),
                 numerator_error=found.errors.get(row.numerator),
                 denominator_error=found.errors.get(row.denominator),
+                why=row.why,
             )
 
 

@@ -17,7 +17,7 @@ _NOTE = (
 
 def kernels_table(results: Results) -> list[Table]:
     rows = [
-        [results.label(history.case), o.variant, str(_launches(o.kernels)), _shares(o.kernels)]
+        [results.label(history.case), o.variant, str(_launches(o.kernels)), shares_text(o.kernels)]
         for history in results.histories
         for o in history.pilot.outcomes
         if o.kernels and o.variant not in (*history.faults(), *results.copies(history.case))
@@ -30,7 +30,7 @@ def _launches(kernels: Sequence[Kernel]) -> int:
     return sum(kernel.launches for kernel in kernels)
 
 
-def _shares(kernels: Sequence[Kernel]) -> str:
+def shares_text(kernels: Sequence[Kernel]) -> str:
     total_us = sum(kernel.time_us for kernel in kernels)
 
     def share(label: str, some: Sequence[Kernel]) -> str:

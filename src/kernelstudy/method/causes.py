@@ -1,0 +1,134 @@
+"""`why`: the measured difference between two variants that accounts for their gap in time.
+
+A cause is named only if its own measured time is at least half of that gap. The more specific
+causes are tried first: a copy is also one more operator, and a page fault lies within one.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from kernelstudy.model.records import Breakdown, Kernel
+
+# Two times of one thing differ by chance too, so the larger must be this many times the other.
+_CLEAR_FACTOR = 1.5
+_LEAST_SHARE = 0.2  # of a call, for a time that is known only as a remainder
+_GPU_COPIES = ("Memcpy", "direct_copy_kernel", "CatArrayBatchedCopy")
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    time_us: float  # as the rounds measured it
+    breakdown: Breakdown | None = None
+    kernels: Sequence[Kernel] = ()
+
+
+def why(slow: Side, fast: Side) -> str:
+    """Blank where nothing that was measured explains the gap."""
+    gap_us = slow.time_us - fast.time_us
+    if gap_us <= 0:
+        return ""
+    if slow.kernels and fast.kernels:
+        causes = _on_a_gpu(slow, fast, gap_us)
+    elif slow.breakdown and fast.breakdown:
+        causes = _on_a_cpu(slow.breakdown, fast.breakdown, gap_us)
+    else:
+        return ""
+    return next((f"'{slow.name}' {cause}" for cause in causes), "")
+
+
+def _on_a_cpu(slow: Breakdown, fast: Breakdown, gap_us: float) -> Iterator[str]:
+    own_gap_us = slow.time_us - fast.time_us
+    if not gap_us / 2 <= own_gap_us <= 2 * gap_us:  # these calls were not like the timed ones
+        return
+    needed_us = max(gap_us, own_gap_us) / 2
+    if _explains(slow.faults_us, fast.faults_us, needed_us):
+        sizes = _size(slow.fresh_bytes), _size(fast.fresh_bytes)
+        yield "touches {} of fresh pages in each call, against {}".format(*sizes)
+    slow_us, fast_us = _total_us(slow.operators), _total_us(fast.operators)
+    # The profiler lengthens short operators, so they must outweigh what it added.
+    added_us = max(0, slow_us - slow.time_us)
+    if not slow_us:
+        return
+    scale = min(1, slow.time_us / slow_us)
+    is_seen = fast_us >= fast.time_us / 2  # a kernel of its own may do the same work unseen
+    if is_seen and _explains(slow.copies_us - added_us, fast.copies_us, needed_us):
+        yield _spends(slow.copies_us, "on copies", fast.copies_us)
+    if (fast.operators or fast.outside_us) and _further_us(
+        slow.operators, fast.operators
+    ) * scale >= needed_us:
+        yield _runs(slow.operators, fast.operators, "torch operator")
+    if is_seen and slow_us * scale - fast_us >= needed_us:
+        yield from _longer(slow.operators, fast.operators, needed_us / scale)
+    outside_us, other_us = slow.outside_us, max(0, fast.time_us - fast_us)
+    if _explains(outside_us, other_us, needed_us) and outside_us > _LEAST_SHARE * slow.time_us:
+        yield f"spends {outside_us / slow.time_us:.0%} of the call outside torch's operators"
+
+
+def _on_a_gpu(slow: Side, fast: Side, gap_us: float) -> Iterator[str]:
+    slow_us, fast_us, needed_us = _total_us(slow.kernels), _total_us(fast.kernels), gap_us / 2
+    idle_us, other_us = slow.time_us - slow_us, max(0, fast.time_us - fast_us)
+    if _explains(idle_us, other_us, needed_us) and idle_us > _LEAST_SHARE * slow.time_us:
+        yield f"leaves the GPU idle for {idle_us / slow.time_us:.0%} of the call"
+    if not needed_us <= slow_us - fast_us <= 2 * gap_us:
+        return
+    copies_us, other_us = (
+        _total_us([k for k in side.kernels if any(word in k.name for word in _GPU_COPIES)])
+        for side in (slow, fast)
+    )
+    if _explains(copies_us, other_us, needed_us):
+        yield _spends(copies_us, "on copies", other_us)
+    if _further_us(slow.kernels, fast.kernels) >= needed_us:
+        yield _runs(slow.kernels, fast.kernels, "kernel")
+    # That one kernel takes longer than a wholly different one is the verdict, and no cause.
+    shared = [k for k in slow.kernels if any(k.name == other.name for other in fast.kernels)]
+    if _launches(slow.kernels) > 1:
+        yield from _longer(shared, fast.kernels, needed_us)
+
+
+def _explains(slow_us: float, fast_us: float, needed_us: float) -> bool:
+    return slow_us - fast_us >= needed_us and slow_us >= _CLEAR_FACTOR * fast_us
+
+
+def _further_us(slow: Sequence[Kernel], fast: Sequence[Kernel]) -> float:
+    """What remains of the slow side without its longest launches, as many as the other side has."""
+    matched, left_us = max(1, _launches(fast)), 0.0
+    for kernel in sorted(slow, key=lambda kernel: -kernel.time_us / max(1, kernel.launches)):
+        further = max(0, kernel.launches - matched)
+        left_us += kernel.time_us * further / max(1, kernel.launches)
+        matched = max(0, matched - kernel.launches)
+    return left_us
+
+
+def _longer(slow: Sequence[Kernel], fast: Sequence[Kernel], needed_us: float) -> Iterator[str]:
+    others = {kernel.name: kernel for kernel in fast}
+    for kernel in slow:
+        other = others.get(kernel.name, Kernel(kernel.name, 0, 0))
+        if not _explains(kernel.time_us, other.time_us, needed_us):
+            continue
+        if kernel.launches > other.launches > 0:
+            yield f"calls {kernel.name[:60]} {kernel.launches} times, against {other.launches}"
+        yield _spends(kernel.time_us, f"in {kernel.name[:60]}", other.time_us)
+
+
+def _total_us(kernels: Sequence[Kernel]) -> float:
+    return sum(kernel.time_us for kernel in kernels)
+
+
+def _launches(kernels: Sequence[Kernel]) -> int:
+    return sum(kernel.launches for kernel in kernels)
+
+
+def _runs(slow: Sequence[Kernel], fast: Sequence[Kernel], noun: str) -> str:
+    return f"runs {_launches(slow)} {noun}s against {_launches(fast) or 'none'}"
+
+
+def _spends(slow_us: float, where: str, fast_us: float) -> str:
+    other = f"{fast_us:,.0f} us" if fast_us else "none"
+    return f"spends {slow_us:,.0f} us {where}, against {other}"
+
+
+def _size(size_bytes: int) -> str:
+    if size_bytes < 1 << 20:
+        return f"{size_bytes >> 10} KiB" if size_bytes else "none"
+    return f"{size_bytes / 2**20:.0f} MiB"

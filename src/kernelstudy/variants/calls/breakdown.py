@@ -1,0 +1,101 @@
+"""Take a call on a CPU apart: its torch operators, its copies and its page faults."""
+
+import mmap
+import re
+import resource
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from time import perf_counter_ns
+from typing import Any
+
+from kernelstudy.base import torch_private
+from kernelstudy.base.quiet_profiler import profiling
+from kernelstudy.devices.definition import Buffers
+from kernelstudy.model.problem import Read
+from kernelstudy.model.records import Breakdown
+from kernelstudy.variants.calls.gpu_kernels import tallied
+
+_MOST_CALLS, _BUDGET_US, _PAGES = 3, 20_000, 64
+_MOST_SLOWDOWN, _EVENT_US = 1.5, 10  # under the profiler: a factor, and a time for each event
+_OPERATOR = re.compile(r"\w+::\w+")  # which autograd's nodes are not
+_ALLOCATES = ("aten::empty", "aten::new_empty", "aten::_unsafe_view", "aten::result_type")
+_COPIES = ("aten::copy_", "aten::cat")
+
+
+class BreakdownProbe:
+    """A short call is made three times for each figure, since a preemption would spoil one."""
+
+    def run(
+        self, buffers: Buffers, call: Callable[[], object], read: Read, changed: Sequence[int]
+    ) -> Breakdown:
+        def plain() -> tuple[float, int]:
+            buffers.restore(changed)
+            return _time_and_faults(call)
+
+        runs = [plain()]
+        calls = _MOST_CALLS if runs[0][0] * _MOST_CALLS < _BUDGET_US else 1
+        runs += [plain() for _ in range(calls - 1)]
+        time_us, faults = sorted(runs)[len(runs) // 2]
+        faults_us = round(faults * _fault_us(), 3) if faults else 0.0
+        found = Breakdown(time_us, faults * mmap.PAGESIZE, faults_us)
+        if "torch" not in sys.modules or torch_private.is_profiling():
+            return found
+        profiled = []
+        for _ in range(calls):
+            buffers.restore(changed)
+            with profiling() as profile:
+                profiled.append((_time_and_faults(call)[0], profile))
+        return _with_operators(found, *min(profiled, key=lambda run: run[0]))
+
+
+def _time_and_faults(call: Callable[[], object]) -> tuple[float, int]:
+    before, start_ns = resource.getrusage(resource.RUSAGE_SELF).ru_minflt, perf_counter_ns()
+    call()
+    time_us = (perf_counter_ns() - start_ns) / 1000
+    return time_us, resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+
+@cache
+def _fault_us() -> float:
+    """What it costs this machine to map, touch and give back one page."""
+
+    def touch() -> None:
+        with mmap.mmap(-1, _PAGES * mmap.PAGESIZE, mmap.MAP_PRIVATE) as pages:
+            pages[:: mmap.PAGESIZE] = bytes(_PAGES)
+
+    return min(_time_and_faults(touch)[0] for _ in range(_MOST_CALLS)) / _PAGES
+
+
+def _with_operators(plain: Breakdown, profiled_us: float, profile: Any) -> Breakdown:
+    spans = [span for span in torch_private.operator_spans(profile) if _OPERATOR.fullmatch(span[2])]
+    if profiled_us > _MOST_SLOWDOWN * plain.time_us + _EVENT_US * (len(spans) + 1):
+        return plain  # something else held it up, and its time would go to the wrong operator
+    copies = _outermost([span for span in spans if span[2] in _COPIES])
+    # `reshape` and `contiguous` count as views, so what remains of them is the copy that they make.
+    operators = tallied(_outermost([span for span in spans if _computes(span[2])]))
+    within_us = sum(operator.time_us for operator in operators)
+    return replace(
+        plain,
+        copies_us=round(sum(time_us for _, time_us in copies), 3),
+        outside_us=round(max(0, min(plain.time_us, profiled_us) - within_us), 3),
+        operators=tuple(operators),
+    )
+
+
+def _outermost(spans: Sequence[tuple[int, int, str]]) -> Iterator[tuple[str, float]]:
+    covered_ns = 0
+    for start_ns, end_ns, name in sorted(spans, key=lambda span: (span[0], -span[1])):
+        if start_ns >= covered_ns:
+            covered_ns = end_ns
+            yield name, (end_ns - start_ns) / 1000
+
+
+@cache
+def _computes(name: str) -> bool:
+    if not name.startswith("aten::"):
+        return True
+    packet = getattr(sys.modules["torch"].ops.aten, name.removeprefix("aten::"), None)
+    overloads = (getattr(packet, overload) for overload in packet.overloads()) if packet else ()
+    return not name.startswith(_ALLOCATES) and not any(one.is_view for one in overloads)
