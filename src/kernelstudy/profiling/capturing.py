@@ -46,13 +46,15 @@ def capture(step: Callable[..., object], /, *args: Any, **kwargs: Any) -> Profil
         plain_us = min(_time_us(prepared()) for _ in range(_PLAIN_RUNS))
         with _marking(recorder.modules.values()) as marks:
             runs = [_profiled(prepared()) for _ in range(_PROFILED_RUNS)]
-        timeline = _least([_timeline(profiler, Path(folder), marks) for _, profiler in runs])
-    profiled_us = min(time_us for time_us, _ in runs)
+        timelines = [_timeline(profiler, Path(folder), marks) for _, profiler in runs]
+    whole_us = [time_us for time_us, _ in runs]
+    between_us = min(whole - one.busy_us for whole, one in zip(whole_us, timelines, strict=True))
+    timeline = _least(timelines)
     # The profiler's cost lies mostly between operators, so the shares are of a step without it.
-    step_us = min(plain_us, profiled_us)
-    return replace(
-        _profile(timeline, step_us, recorder.recordings), overhead=profiled_us / step_us - 1
-    )
+    # A plain run may have been preempted, though, and that is no time between operators.
+    step_us = min(plain_us, timeline.busy_us + between_us)
+    profile = _profile(timeline, step_us, recorder.recordings)
+    return replace(profile, overhead=max(0.0, min(whole_us) / plain_us - 1))
 
 
 def read_trace(file: Path) -> Profile:
@@ -120,7 +122,7 @@ def _marking(modules: Iterable[Any]) -> Iterator[dict[str, Key]]:
 def _profile(timeline: Timeline, step_us: float, recordings: dict[Key, Recording]) -> Profile:
     tallies = {key: tally for key, tally in timeline.tallies.items() if tally.time_us}
     # Streams and threads may overlap, and the shares must not add up to more than the whole.
-    step_us = max(step_us, sum(tally.time_us for tally in tallies.values()))
+    step_us = max(step_us, timeline.busy_us)
     by_dtype = Counter({DTYPES[0]: 0})
     for (_, _, dtypes), tally in tallies.items():
         by_dtype.update(dict.fromkeys(set(dtypes) & set(DTYPES), round(tally.time_us)))

@@ -42,6 +42,10 @@ class Timeline:
     span_us: float  # from the first operator's start to the last one's end, or the last kernel's
     tallies: dict[Key, Tally] = field(default_factory=dict)
 
+    @property
+    def busy_us(self) -> float:
+        return sum(tally.time_us for tally in self.tallies.values())
+
 
 def read_timeline(file: Path, marks: dict[str, Key]) -> Timeline:
     """`marks` has the entry of each annotation that stands for a module's call."""
