@@ -64,6 +64,7 @@ def test_a_study_may_be_a_dict_whose_paths_start_here(tmp_path, monkeypatch):
     (row,) = results.summary
     assert (row.shape, row.numerator, results.failures) == ((3, 63), "on", ())
     assert row.ratio > 0
+    assert 0 < results.summary[0].numerator_error < 1e-6
 
 
 @pytest.mark.parametrize(

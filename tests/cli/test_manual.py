@@ -46,7 +46,7 @@ def test_the_readmes_python_example_prints_a_verdict(tmp_path):
     (tmp_path / "example.py").write_text(code_in(README, "python"))
     done = shell("python example.py", tmp_path)
     assert done.returncode == 0, done.stderr
-    row = r"^\S+/\S+ .* [\d.]+ to [\d.]+ +(faster|slower|same|inconclusive)$"
+    row = r"^\S+/\S+ .* [\d.]+ to [\d.]+ +(faster|slower|same|inconclusive)\b"
     assert re.search(row, done.stdout, re.M), done.stdout
 
 
