@@ -20,7 +20,7 @@ from kernelstudy import InputError, Judge
 from kernelstudy.base.locks import holding, machine_lock
 from kernelstudy.devices import cuda
 
-pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
 on_a_gpu = pytest.mark.skipif(bool(cuda.missing()), reason="needs a GPU")
 
 RIGHT = "return torch.tanh(torch.sin(x))"
@@ -274,3 +274,15 @@ def test_on_a_gpu_a_fault_costs_one_candidate_and_own_kernels_are_seen(folder):
     assert [(one.verdict, one.own_share) for one in (plain, fused)] == [("right", 0), ("right", 1)]
     assert [kernel.name for kernel in fused.kernels] == ["fused"]
     assert all(ratio.ratio for ratio in fused.cases[0].against.values())
+
+
+@pytest.mark.cuda
+@on_a_gpu
+def test_a_gpus_memory_does_not_grow_with_the_candidates(folder):
+    def free_bytes():
+        assert judge(source=HONEST).verdict == "right"
+        return torch.cuda.mem_get_info()[0]
+
+    with Judge(folder / "p.py", set={"rows": 1 << 20}, device="cuda") as judge:
+        first, _, third = (free_bytes() for _ in range(3))
+    assert first - third < 1 << 30  # the buffers of one candidate's steps are several times that

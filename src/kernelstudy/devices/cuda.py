@@ -76,6 +76,15 @@ def choose_assembler() -> None:
                 os.environ.setdefault("TRITON_PTXAS_PATH", str(ptxas))
 
 
+def held_share() -> float:
+    """Of the GPU's memory, what this process's tensors take. Zero if it has not used the GPU."""
+    torch = sys.modules.get("torch")
+    if not torch or not torch.cuda.is_initialized():
+        return 0.0
+    torch.cuda.ipc_collect()
+    return float(torch.cuda.memory_allocated() / torch.cuda.mem_get_info()[1])
+
+
 def connect() -> None:
     """Make the context that the libraries would make later, one process after another.
 

@@ -48,6 +48,8 @@ class Server:
             pilots = [CaseRecord(case, [Outcome(name, fault=lost.fault)]) for case in cases]
             result = verdicts.lost(name, question.file, cases, lost.fault, question.check)
             return Answer(result, pilots)
+        if answer.is_last:
+            self._process.end()
         return answer
 
     def close(self) -> None:

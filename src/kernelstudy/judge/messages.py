@@ -32,6 +32,7 @@ class Question:
 class Answer:
     result: Candidate
     pilots: list[CaseRecord]  # of the candidate alone
+    is_last: bool = False  # the process must be replaced before the next
 
 
 def joined(*pilots: Sequence[CaseRecord]) -> list[CaseRecord]:

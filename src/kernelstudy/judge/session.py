@@ -14,6 +14,7 @@ from pathlib import Path
 
 from kernelstudy import problems
 from kernelstudy.base.errors import KernelstudyError, MissingError
+from kernelstudy.devices import cuda
 from kernelstudy.devices.locks import holding_device, lock_of
 from kernelstudy.devices.registry import DEVICES, start_device
 from kernelstudy.engine.messages import Request
@@ -45,6 +46,7 @@ from kernelstudy.variants.definition import Workspace
 from kernelstudy.variants.interpreters import Interpreter
 
 _SEED_BITS = 48
+_LOST_SHARE = 0.1  # of the GPU's memory
 
 
 class Session:
@@ -96,6 +98,11 @@ class Session:
             histories = [History(case, pilot, []) for case, pilot in records]
         summaries = () if question.check else summarize_cases(study, histories)
         return Answer(verdicts.candidate(name, question.file, histories, summaries), pilots)
+
+    @property
+    def is_spent(self) -> bool:
+        """torch never frees GPU memory that a process shared when it crashed, but a new one can."""
+        return cuda.held_share() > self._settled_share + _LOST_SHARE
 
     def rest(self) -> None:
         """Leave nothing of the last candidate, and have processes ready for the next."""
@@ -154,6 +161,7 @@ class Session:
         """What a baseline has left stays, so no later collection need walk through it."""
         self._host.free_memory()
         gc.freeze()
+        self._settled_share = cuda.held_share()
 
     def _timed(self, study: Study, own: Sequence[CaseRecord]) -> list[History]:
         pilots = joined(self._reference, self._inductor, own)

@@ -7,6 +7,7 @@ process is replaced.
 import copy
 import gc
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from kernelstudy.devices.registry import release_free_memory
@@ -24,12 +25,13 @@ from kernelstudy.engine.processes.supervisor import (
 from kernelstudy.engine.processes.variant_processes import times_the_allocator, wanted_processes
 from kernelstudy.engine.processes.worker import attempt
 from kernelstudy.engine.trial import Trial, Worker
-from kernelstudy.model.records import Build, CaseRecord, Fault
+from kernelstudy.model.records import TIMED, Build, CaseRecord, Fault
 from kernelstudy.model.study import Case, Study
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.own_process.client import VariantProcess
-from kernelstudy.variants.sampler import Bind
+from kernelstudy.variants.sampler import Bind, Raised
 
+_FREEING_S = 30
 _Name = tuple[str, bool]  # as `process_name` gives it
 
 
@@ -80,8 +82,11 @@ class Resident:
 
     def free_memory(self) -> None:
         gc.collect()
-        for process in self._processes.values():
-            process.tidy(caches=False)
+        for (variant, _), process in self._processes.items():
+            self.board.post(variant, TIMED, "freeing its memory", _FREEING_S, process.pid)
+            with suppress(Raised):  # as a CUDA fault makes every later call do
+                process.tidy(caches=False)
+        self.board.clear()
         release_free_memory()
 
     def _finish(self, request: Request, case: Case, record: CaseRecord) -> CaseRecord:
@@ -94,12 +99,14 @@ class Resident:
             worker = Worker(request, self.board, self.threads, processes, core, load=self._load)
             reply = attempt(Trial(worker, case, copy.deepcopy(record)))
             self.board.clear()
+            if not reply.done:
+                self.threads.end()  # a variant's turn was cut short
+            # torch frees a GPU's buffer only when each process that shares it has let go of it.
+            if request.study.device != "cpu" or len(request.cases) > 1:
+                self.free_memory()
             if reply.done:
-                if len(request.cases) > 1:
-                    self.free_memory()
                 return reply.done
             assert reply.fault
-            self.threads.end()  # a variant's turn was cut short
             for name in processes:
                 if reply.variant in ("", name[0]):
                     self._end(name)
