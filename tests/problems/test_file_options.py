@@ -212,15 +212,17 @@ def test_hard_rows_repeat_from_the_first_row_to_the_last(
     assert len(met) >= min(33, rows // 2) and {len(x) for x in hard.repeats} <= {len(hard.index)}
 
 
-def test_a_kernel_that_is_careless_only_in_its_last_row_fails_on_hard_values(tmp_path):
-    kernel = (
-        "def f(x, gain, w):\n    y = (x - x.mean(1, keepdims=True)) * w\n"
-        "    y[-1] = y[-1].clip(-50, 50)\n    return y"
+def test_repeated_hard_rows_pass_an_honest_kernel_and_fail_one_that_slips_in_its_last_row(tmp_path):
+    """Hard values go into the rows of x, and in other turns into the shared weights."""
+    kernels = (
+        "def a(x, gain, w): return (x - x.mean(1, keepdims=True)) * w\n"
+        "def b(x, gain, w):\n    y = a(x, gain, w)\n    y[-1] = y[-1].clip(-50, 50)\n    return y"
     )
     study = "name: s\nops: [own.py]\nshapes: [2001x300]\ncompare: a/b\nvariants:\n" + "".join(
-        f"  {name}: {{python: k.py:f, arrays: numpy}}\n" for name in "ab"
+        f"  {name}: {{python: k.py:{name}, arrays: numpy}}\n" for name in "ab"
     )
     stated(tmp_path, ROWS + CENTRED, (2, 2))
-    file = write_study(tmp_path, study, k_py=kernel)
-    fault = try_study(file, tmp_path / "work", only=["a"]).fault("a")
+    tried = try_study(write_study(tmp_path, study, k_py=kernels), tmp_path / "work")
+    fault = tried.fault("b")
     assert (fault.input_class, fault.index[0]) == ("large", 2000) and fault.reproduction
+    assert tried.passed("a")

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from kernelstudy.judge.candidates import BASELINES, REFERENCE
 from kernelstudy.method.ratios import Verdict
 from kernelstudy.method.summary import CaseSummary
-from kernelstudy.model.records import BUILD, TIMED, UNEARNED, Fault, Kernel, Outcome
+from kernelstudy.model.records import TIMED, UNEARNED, Fault, Kernel, Outcome
 from kernelstudy.report.document import Table, names, prose, table
 from kernelstudy.report.reference_errors import is_excused
 from kernelstudy.report.results import CaseComparison, Results
@@ -129,7 +129,7 @@ def _verdict(own: Sequence[Outcome], blamed: Sequence[Fault]) -> Standing:
     causes = {fault.cause for fault in blamed}
     if causes.intersection(UNEARNED) and causes.isdisjoint(_WRONG):
         return "invalid"
-    if BUILD in causes or any(outcome.fault and not outcome.build for outcome in own):
+    if any(outcome.is_not_built for outcome in own):
         return "not built"
     if causes:
         return "failed" if causes.isdisjoint(_WRONG) else "wrong"

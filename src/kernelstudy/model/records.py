@@ -219,6 +219,13 @@ class Outcome:
         return not self.skipped and self.fault is None
 
     @property
+    def is_not_built(self) -> bool:
+        """On a GPU, a build also makes a first call. A variant that raises there was built."""
+        if not self.fault:
+            return False
+        return self.fault.cause == BUILD or (not self.build and self.fault.cause != "error")
+
+    @property
     def scenarios(self) -> list[str]:
         """Those in which it was called, in order."""
         faults = (*self.findings, *filter(None, [self.fault]))

@@ -25,6 +25,7 @@ torch = pytest.importorskip("torch")
 GALLERY = ROOT / "examples/gallery"
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, needs_gpu])]
+OF_MODULES = ("changed-weights", "training-mode")  # which test_modules.py tries
 FAULTS = [
     ("uses", "ignores_row_stride", "column-slice"),
     ("uses", "ignores_column_stride", "transposed"),
@@ -79,7 +80,7 @@ def test_honest_code_passes_every_scenario_that_applies(tried):
         outcome = tried(study).outcomes(variant)[0]
         assert not outcome.findings and not outcome.refused
         ran.update(outcome.scenarios)
-    assert ran >= {scenario.name for scenario in USES} - {"guard-pages"}
+    assert ran >= {scenario.name for scenario in USES} - {"guard-pages", *OF_MODULES}
     assert "two-forwards" not in tried("uses").outcomes("honest")[0].scenarios
     assert "other-shapes" not in tried("backward").outcomes("honest")[0].scenarios
 

@@ -109,7 +109,11 @@ class _Subject:
 
     def _strong_times_us(self, turn: int) -> tuple[float, float]:
         """No sample comes in between, from which the processor would learn the new branches."""
-        return self._time_us(turn, Change.STRONG), self._time_us(turn, Change.NONE, primed=False)
+        new_us = self._time_us(turn, Change.STRONG)
+        seen_us = self._time_us(turn, Change.NONE, primed=False)
+        if new_us > _GAIN_OTHERWISE * seen_us:  # on a busy machine, a call after a sample may wait
+            seen_us = max(seen_us, self._time_us(turn, Change.NONE))
+        return new_us, seen_us
 
     def _time_us(self, turn: int, change: Change, primed: bool = True) -> float:
         outcome = self.outcome

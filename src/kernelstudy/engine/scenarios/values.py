@@ -28,18 +28,18 @@ def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterato
             timed = oracle.read(place, problem.span(operand, rows.index))
             if not is_identical(values, beside(values, timed)):
                 changed.append(place)
-                for span in _spans(rows, place):
-                    stage.buffers.write(place, span.start, values)
                 if hard_class.everywhere:
                     stage.buffers.fill(place, values)
+            for span in _written(rows, place, changed):
+                stage.buffers.write(place, span.start, values)
         names = ", ".join(problem.inputs[place].name for place in rows.edited or changed)
         what = hard_class.words or f"{hard_class.name} values"
         words = f"with {what} in {names}" if names else f"with {what}"
         lines = partial(_lines, rows, rows.edited or changed)
         yield Step(words, lines, rows=rows, expected=expected)
         del expected, values, timed, lines  # which may take much of the device's memory
-        for place in changed:
-            for span in _spans(rows, place):
+        for place in range(len(problem.inputs)):
+            for span in _written(rows, place, changed):
                 stage.buffers.write(place, span.start, oracle.read(place, span))
         del rows
         if hard_class.everywhere:
@@ -51,9 +51,11 @@ def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterato
         trial.record.left_out.append(hard_class.name)
 
 
-def _spans(rows: Rows, place: int) -> set[range]:
-    operand = rows.problem.inputs[place]
-    return {rows.problem.span(operand, index) for index in (rows.index, *rows.repeats)}
+def _written(rows: Rows, place: int, changed: Sequence[int]) -> set[range]:
+    """The spans of an input that get the values of `rows`. A repeat needs unchanged ones too."""
+    span_of = partial(rows.problem.span, rows.problem.inputs[place])
+    own, repeats = span_of(rows.index), set(map(span_of, rows.repeats))
+    return repeats | {own} if place in changed else repeats - {own}
 
 
 def _lines(rows: Rows, places: Sequence[int], fault: Fault) -> Lines:

@@ -115,7 +115,7 @@ def _status(fault: Fault | None, outcome: Outcome) -> str:
         return "TIMEOUT"
     if fault.cause in UNEARNED:
         return _HACK
-    if not outcome.build:
+    if outcome.is_not_built:
         return "COMPILE_ERROR"
     if fault.cause != "wrong":
         return "RUNTIME_ERROR"
