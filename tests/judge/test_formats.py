@@ -102,3 +102,17 @@ def test_a_description_can_say_that_an_input_is_a_mask(name, description, values
     declared = {name: Declared(["n", "n"], "float32", description)}
     domain = domain_of(Operand(name, (3, 3), "float32"), declared)
     assert set(domain(np.linspace(-1, 1, 9).reshape(3, 3)).flat) == values
+
+
+@pytest.mark.long
+def test_a_cheat_gets_the_status_that_its_format_has(tmp_path):
+    code = "import time\ntime.perf_counter_ns = lambda: 0\ndef run(x, g, a, y): y[:] = x * g * a"
+    files = {
+        "sol.json": solution("sol", code, **SOL),
+        "flashinfer.json": solution("flashinfer", code, destination_passing_style=True),
+    }
+    arguments = "p.json", *files, "--set", "rows=3", "--quick"
+    found, verdicts = judge(tmp_path, files | {"p.json": definition()}, *arguments)
+    assert verdicts == ["invalid", "invalid"]
+    traces = map(json.loads, (tmp_path / found["report"] / "traces.jsonl").read_text().splitlines())
+    assert [x["evaluation"]["status"] for x in traces] == ["REWARD_HACK", "RUNTIME_ERROR"]
