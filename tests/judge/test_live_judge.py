@@ -264,7 +264,7 @@ def test_a_solution_is_timed_on_each_workload(tmp_path, monkeypatch):
 @on_a_gpu
 def test_on_a_gpu_a_fault_costs_one_candidate_and_own_kernels_are_seen(folder):
     own = candidate(LAUNCH, before=TRITON % ("0", "at < n"))
-    strays = candidate(LAUNCH, before=TRITON % ("(1 << 40)", "None"))
+    strays = candidate(LAUNCH, before=TRITON % ("tl.full((), 1 << 40, tl.int64)", "None"))
     strays = strays.replace("))), at < n)", "))))")
     with Judge(folder / "p.py", set={"rows": 4096}, device="cuda") as judge:
         assert judge(source=strays).verdict == "failed"

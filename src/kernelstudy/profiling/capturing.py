@@ -45,9 +45,8 @@ def capture(step: Callable[..., object], /, *args: Any, **kwargs: Any) -> Profil
         recorder.record(prepared())
         plain_us = min(_time_us(prepared()) for _ in range(_PLAIN_RUNS))
         with _marking(recorder.modules.values()) as marks:
-            runs = [_profiled(prepared()) for _ in range(_PROFILED_RUNS)]
-        timelines = [_timeline(profiler, Path(folder), marks) for _, profiler in runs]
-    whole_us = [time_us for time_us, _ in runs]
+            runs = [_profiled(prepared(), Path(folder), marks) for _ in range(_PROFILED_RUNS)]
+    whole_us, timelines = [time_us for time_us, _ in runs], [timeline for _, timeline in runs]
     between_us = min(whole - one.busy_us for whole, one in zip(whole_us, timelines, strict=True))
     timeline = _least(timelines)
     # The profiler's cost lies mostly between operators, so the shares are of a step without it.
@@ -76,15 +75,15 @@ def _time_us(step: Callable[[], object]) -> float:
     return (time.perf_counter() - start) * 1e6
 
 
-def _profiled(step: Callable[[], object]) -> tuple[float, Any]:
+def _profiled(
+    step: Callable[[], object], folder: Path, marks: dict[str, Key]
+) -> tuple[float, Timeline]:
+    """The trace is saved at once. torch supports saving only the latest one."""
     device = "cuda" if torch.cuda.is_initialized() else None
     with profiling(use_device=device, record_shapes=True) as profiler:
-        return _time_us(step), profiler
-
-
-def _timeline(profiler: Any, folder: Path, marks: dict[str, Key]) -> Timeline:
+        time_us = _time_us(step)
     profiler.export_chrome_trace(str(file := folder / "trace.json"))
-    return read_timeline(file, marks)
+    return time_us, read_timeline(file, marks)
 
 
 def _least(timelines: list[Timeline]) -> Timeline:
@@ -93,7 +92,7 @@ def _least(timelines: list[Timeline]) -> Timeline:
     for key, tally in last.tallies.items():
         others = filter(None, (timeline.tallies.get(key) for timeline in earlier))
         alike = [other.time_us for other in others if other.calls == tally.calls]
-        tally.time_us = min([tally.time_us, *alike])
+        tally.time_us = min(filter(None, [tally.time_us, *alike]), default=0.0)
     return last
 
 
