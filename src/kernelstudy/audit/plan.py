@@ -95,7 +95,9 @@ def _require_once(found: list[str], planned: list[str], where: str) -> None:
 def check_pilot(plan: Study, case: Case, record: Record, pilot: CaseRecord) -> None:
     names = [variant.name for variant in plan.variants]
     _require_once([o.variant for o in pilot.outcomes], names, place(record, case.id))
-    left_out = set(pilot.left_out if case.problem.file else ())  # a shipped class always runs
+    left_out = set(
+        () if case.problem.shipped_name else pilot.left_out
+    )  # a shipped class always runs
     for outcome, variant in zip(pilot.outcomes, plan.variants, strict=True):
         where = place(record, case.id, variant.name)
         if not outcome.live:

@@ -278,7 +278,9 @@ class Trial:
         """Whether the device may not hold the oracle's work, and so many further bytes."""
         if not self.device.free_bytes or self.problem.moved_bytes < _LARGE_BYTES:
             return False
-        need_bytes = oracle_bytes(self.problem, self.operator.has_derived_bound, self.inputs.device)
+        need_bytes = oracle_bytes(
+            self.problem, self.operator.reference.is_derived, self.inputs.device
+        )
         return self.device.free_bytes() < 2 * need_bytes + further_bytes
 
     def held(self, results: list[Array]) -> list[Array]:

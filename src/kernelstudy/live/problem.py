@@ -15,7 +15,7 @@ from kernelstudy.method.judging import Expected
 from kernelstudy.model.arrays import address, beside, flat, size_of
 from kernelstudy.model.dtypes import dtype_of, is_float
 from kernelstudy.model.problem import Operand, Problem, Source
-from kernelstudy.oracle.operator import Bounded, Operator, Rows
+from kernelstudy.oracle.operator import Bounded, Operator, Reference, Rows
 
 OPERATOR, REFERENCE_FILE = "bench", "operators/bench/reference.txt"
 # The one result of a case that is not checked. No variant computes it, and any value passes.
@@ -64,7 +64,9 @@ def unchecked_operator(arguments: Arguments) -> Operator:
     like = arguments.values[0]
     anything = beside(like, np.zeros(1)), beside(like, np.full(1, math.inf))
     given = dict(enumerate(arguments.values))
-    return Operator(OPERATOR, dict, lambda rows: [anything], given=given, may_rearrange=False)
+    return Operator(
+        OPERATOR, dict, Reference(lambda rows: [anything]), given=given, may_rearrange=False
+    )
 
 
 @dataclass(frozen=True)
@@ -76,11 +78,11 @@ class Expectations:
         return Operator(
             OPERATOR,
             dict,
-            self._reference,
+            Reference(
+                self._reference, incidental=self._incidental(), rms_limits=self.bounds.rms_limits
+            ),
             given=dict(enumerate(self.yardstick.arguments.values)),
             may_rearrange=vary,
-            incidental=self._incidental(),
-            rms_limits=self.bounds.rms_limits,
         )
 
     def _incidental(self) -> list[int]:

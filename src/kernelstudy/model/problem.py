@@ -190,6 +190,11 @@ class Problem:
         return dict(self.foreign.modules) if self.foreign else {}
 
     @property
+    def model(self) -> Foreign | None:
+        """How to build its `Model`, if its candidates are module classes that hold weights."""
+        return self.foreign if self.foreign and self.foreign.format == "kernelbench" else None
+
+    @property
     def has_traces(self) -> bool:
         """Whether its results are also written as FlashInfer-Bench traces."""
         return bool(self.foreign and self.foreign.format == "definition")

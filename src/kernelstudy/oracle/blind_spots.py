@@ -48,7 +48,7 @@ def blind_spots(oracle: Oracle) -> BlindSpots:
         found.doubts.append(
             f"A tolerance replaces the measured bound, with rtol {rtol:g} and atol {atol:g}"
         )
-    if oracle.operator.has_derived_bound:
+    if oracle.operator.reference.is_derived:
         return found
     first_rows = oracle.rows(next(oracle.chunks()))
     first = oracle.expect(first_rows)
@@ -58,13 +58,15 @@ def blind_spots(oracle: Oracle) -> BlindSpots:
             "values or its state in as an argument"
         )
         return found
-    limits = oracle.operator.rms_limits
+    limits = oracle.operator.reference.rms_limits
     blind = {
         place: why
         for place, why in _blind_results(oracle, first).items()
         if limits.get(first[place].operand.name, math.inf) > _WIDE_RMS
     }
-    excused = blind.keys() & oracle.operator.incidental if len(blind) < len(first) else set()
+    excused = (
+        blind.keys() & oracle.operator.reference.incidental if len(blind) < len(first) else set()
+    )
     found.cannot_tell.extend(why for place, why in blind.items() if place not in excused)
     if excused:
         found.doubts.append(
@@ -128,7 +130,7 @@ def _deciding(expected: Expected) -> Expected:
 
 def _is_random(oracle: Oracle, rows: Rows) -> bool:
     """A measured bound takes such a reference's scatter for rounding, and widens to cover it."""
-    evaluate = oracle.operator.evaluate
+    evaluate = oracle.operator.reference.evaluate
     return evaluate is not None and any(map(differ_at_random, evaluate(rows), evaluate(rows)))
 
 

@@ -35,7 +35,7 @@ class Oracle:
     @cached_property
     def device(self) -> str:
         """Where the reference runs, as `device_of` names it."""
-        return device_of(self.read(0, range(0))) if self.operator.takes_tensors else ""
+        return device_of(self.read(0, range(0))) if self.operator.reference.takes_tensors else ""
 
     @cached_property
     def _shared(self) -> dict[int, Array]:
@@ -47,7 +47,7 @@ class Oracle:
 
     def _input(self, stored: Array) -> Array:
         values = moved_to(stored, self.device)
-        return widened(values) if self.operator.has_derived_bound else values
+        return widened(values) if self.operator.reference.is_derived else values
 
     def rows(self, index: range, read: Read | None = None) -> Rows:
         """The inputs of some rows; `read` gives other values for those that split by rows."""
@@ -57,7 +57,7 @@ class Oracle:
                 inputs.append(self._shared[place])
                 continue
             values = self._input(read(place, problem.span(operand, index)))
-            if self.operator.has_derived_bound:
+            if self.operator.reference.is_derived:
                 inputs.append(values.reshape(len(index), -1))
             else:
                 inputs.append(values.reshape(problem.cut(len(index)).inputs[place].shape))
@@ -69,9 +69,9 @@ class Oracle:
 
     def is_contradicted_by_the_host(self) -> bool:
         """On the first row, or on a part of that where the bound is measured."""
-        if not self.device or not (exact := self.operator.exact):
+        if not self.device or not (exact := self.operator.reference.exact):
             return False
-        first, may_cut = self.rows(range(1)), not self.operator.has_derived_bound
+        first, may_cut = self.rows(range(1)), not self.operator.reference.is_derived
         with np.errstate(all="ignore"):
             agrees = is_confirmed(
                 lambda inputs: exact(replace(first, inputs=tuple(inputs))), first.inputs, may_cut
@@ -91,7 +91,7 @@ class Oracle:
 
     def judge(self, rows: Rows, expected: Sequence[Expected], results: Sequence[Array]) -> Finding:
         """`results` holds the elements that belong to `rows`."""
-        finding, accept = judge(expected, results), self.operator.accept
+        finding, accept = judge(expected, results), self.operator.reference.accept
         if (
             accept
             and self.problem.accepts
@@ -145,7 +145,7 @@ class Oracle:
                 f.then(measured(one.judge(c[place]), [one], [c[place]]))
                 for f, c in zip(findings, candidates, strict=True)
             ]
-        return [finding.within(self.operator.rms_limits) for finding in findings]
+        return [finding.within(self.operator.reference.rms_limits) for finding in findings]
 
     def chunks(self) -> Iterator[range]:
         count, step = self.problem.rows, chunk_rows(self.problem, self.device)
@@ -153,7 +153,7 @@ class Oracle:
 
     def _threads(self) -> int:
         """Together they take about half of the memory at most."""
-        each_bytes = oracle_bytes(self.problem, self.operator.has_derived_bound, "")
+        each_bytes = oracle_bytes(self.problem, self.operator.reference.is_derived, "")
         fitting = usable_memory_bytes() // (4 * max(1, each_bytes))
         return max(1, min(_MOST_THREADS, os.cpu_count() or 1, fitting))
 
@@ -173,9 +173,9 @@ class Oracle:
         places = [
             at for at, one in enumerate(expected) if one.span and one.operand.may_hold_indices
         ]
-        if not places or self.problem.accepts or self.operator.has_derived_bound:
+        if not places or self.problem.accepts or self.operator.reference.is_derived:
             return expected
-        for selection in self.operator.selections(rows):
+        for selection in self.operator.reference.selections(rows):
             for place in (place for place in places if not expected[place].ties):
                 exact = beside(selection.scores, expected[place].exact)
                 if ties := ties_of(selection, exact):
@@ -201,7 +201,7 @@ class Oracle:
 
     def _bounded(self, rows: Rows) -> Sequence[Bounded]:
         with np.errstate(all="ignore"):
-            return self.operator.reference(rows)
+            return self.operator.reference.bounded(rows)
 
 
 def _added(sums: _Sums, parts: _Sums) -> _Sums:

@@ -32,7 +32,7 @@ def windows(problem: Problem, patterns: int) -> list[range]:
 def hard_rows(oracle: Oracle, hard: HardClass) -> Iterator[Rows]:
     """One for each call that the class takes. None at all, if it is left out in every turn."""
     # A formula may depend on a row's place, as a causal mask does. Other rows were shown not to.
-    may_repeat = not (oracle.operator.has_derived_bound or hard.everywhere)
+    may_repeat = not (oracle.operator.reference.is_derived or hard.everywhere)
     for edited in hard.turns(oracle.problem):
         for (index, *repeats), patterns in (_repeated if may_repeat else _parts)(oracle, hard):
             inputs = tuple(map(copied, oracle.rows(index).inputs))
@@ -70,7 +70,7 @@ def _repeated(oracle: Oracle, hard: HardClass) -> Iterator[_Call]:
 def _edited(oracle: Oracle, hard: HardClass, rows: Rows, patterns: Sequence[int]) -> Rows:
     """With values that the inputs' dtypes can hold."""
     hard.edit(rows, patterns)
-    if not oracle.operator.has_derived_bound:  # its rows are in those dtypes already
+    if not oracle.operator.reference.is_derived:  # its rows are in those dtypes already
         return rows
     pairs = zip(rows.inputs, oracle.problem.inputs, strict=True)
     return replace(rows, inputs=tuple(widened(narrowed(a, x.dtype)) for a, x in pairs))

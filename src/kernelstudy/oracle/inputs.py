@@ -72,7 +72,7 @@ class Inputs:
     @property
     def are_dear(self) -> bool:
         """Whether new values in a few rows are slow to make, or to find the results of."""
-        is_derived = self.operator is not None and self.operator.has_derived_bound
+        is_derived = self.operator is not None and self.operator.reference.is_derived
         return self.problem.rows == 1 or self.have_structure or not is_derived
 
     def arrays(self, key: object) -> list[Array]:

@@ -33,19 +33,19 @@ def is_quick_on_the_host(problem: Problem) -> bool:
     return all(x.size <= _LARGEST_HOST_CHUNK for x in (*problem.inputs, *problem.outputs))
 
 
-def oracle_bytes(problem: Problem, has_derived_bound: bool, device: str) -> int:
+def oracle_bytes(problem: Problem, is_derived: bool, device: str) -> int:
     """The least that one chunk takes."""
     rows = min(problem.rows, chunk_rows(problem, device))
     inputs, results = (
         [x.size if x.shared else x.size // problem.rows * rows for x in side]
         for side in (problem.inputs, problem.results)
     )
-    if has_derived_bound:
+    if is_derived:
         return _INPUT_BYTES * sum(inputs) + _RESULT_BYTES * sum(results)
     return 4 * sum(inputs) + 3 * problem.weights_bytes + measuring_bytes(inputs, results)
 
 
-def shortage(problem: Problem, has_derived_bound: bool, oracle_device: str, variants: int) -> str:
+def shortage(problem: Problem, is_derived: bool, oracle_device: str, variants: int) -> str:
     """What a case needs and does not have, in words; or else nothing.
 
     The problem's device holds its buffers with a copy of the inputs, and the results that are
@@ -58,7 +58,7 @@ def shortage(problem: Problem, has_derived_bound: bool, oracle_device: str, vari
     needs[_is_gpu(problem.device)] += (
         2 * (input_bytes + result_bytes) + made_bytes + variants * problem.weights_bytes
     )
-    needs[_is_gpu(oracle_device)] += oracle_bytes(problem, has_derived_bound, oracle_device)
+    needs[_is_gpu(oracle_device)] += oracle_bytes(problem, is_derived, oracle_device)
     for on_gpu, need_bytes in needs.items():
         if need_bytes and need_bytes > (has_bytes := _capacity_bytes(on_gpu)):
             memory, holder = ("GPU memory", "the GPU") if on_gpu else ("memory", "this machine")

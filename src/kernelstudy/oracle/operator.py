@@ -71,58 +71,77 @@ def like_the_first_input(problem: Problem) -> list[Shape]:
     return [problem.inputs[0].shape]
 
 
+@dataclass(frozen=True)
+class Reference:
+    """What says whether a problem's results are right."""
+
+    # Each result's exact values and bounds. For a sum over all rows, these rows' part of it.
+    bounded: Callable[[Rows], Sequence[Bounded]]
+    # Whether `bounded` is a formula whose bound is known to be tight. Any other bound is measured.
+    is_derived: bool = False
+    takes_tensors: bool = True  # or else only NumPy's arrays, so that it runs on the host
+    # The exact values alone, with which the host confirms a GPU's. Unless the bound is derived,
+    # this may be given inputs of other shapes than the problem's.
+    exact: Callable[[Rows], Sequence[Array]] | None = None
+    # One plain call of a reference that may be random, to see whether it repeats.
+    evaluate: Callable[[Rows], Sequence[Array]] | None = None
+    # Judges whole results in place of any bound, given their rows and their exact values.
+    accept: Callable[[Rows, Sequence[Array], Sequence[Array]], bool] | None = None
+    # The scores from which it may pick indices, on the device of its exact values. See `ties`.
+    selections: Callable[[Rows], Iterable[Selection]] = lambda rows: of_inputs(rows.inputs)
+    # The results that may tell nothing, as a few of a model's gradients are always zero.
+    incidental: Sequence[int] = ()
+    # By a result's name, a limit on its relative RMS error, where its elements' bounds are loose.
+    rms_limits: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class OwnCases:
+    """What a benchmark's problem brings with it, where a study would otherwise choose."""
+
+    shapes: Callable[[], list[Shape]]  # its sizes, for a study without `shapes`
+    axes: tuple[str, ...] = ()  # the names of the sizes that a study may choose
+    dtype: str = ""  # if it insists on one
+    # Adds to a problem what running the reference on some of its inputs shows.
+    tried: Callable[[Problem, Sequence[Array]], Problem] | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Operator:
+    """The one front door: every source of problems fills this in, and nothing else asks which."""
+
     name: str
     inputs: Callable[..., Mapping[str, Any]]  # from the dims: tensors and scalars, in call order
-    # For each of the problem's results. Of a shared output, these rows' part of the sum.
-    reference: Callable[[Rows], Sequence[Bounded]]
-    # Whether that is a formula whose bound is known to be tight. Any other bound is measured.
-    has_derived_bound: bool = False
-    takes_tensors: bool = True  # or else its reference takes only NumPy's arrays
+    reference: Reference
     # From a problem that has only its inputs: shapes or tensors, in a list or by name.
     outputs: Callable[[Problem], Mapping[str, Any] | Sequence[Any]] = like_the_first_input
-    hard: tuple[HardClass, ...] = ()
     forms: Mapping[str, Form] = field(default_factory=dict)  # torch, mlx, and more for Inductor
+    file: str = ""
+
+    # Sizes
     rows: Callable[[Problem], int] = lambda problem: 1
     shared: tuple[str, ...] = ()  # the inputs that every row reads
     # The shape that is really used; raises ValueError, with the rule, for an impossible one.
     fit: Callable[[Shape], Shape] = lambda shape: shape
     # A shape of so many rows and the same ragged edges, where the operator knows one.
     resize: Callable[[Shape, int], Shape] | None = None
-    # Whatever else it knows of a problem, such as elements that are never read.
+    # Adds whatever else it knows to a problem, such as elements that are never read.
     refine: Callable[[Problem], Problem] = lambda problem: problem
+    own_cases: OwnCases | None = None
+    how_to_shrink: str = "Use a smaller shape"  # for a case that does not fit in memory
+
+    # Values
+    hard: tuple[HardClass, ...] = ()
     # The inputs whose source is the operator, by their places, from seeded ones and a seed.
     generate: Callable[[Problem, Seeded, int], Mapping[int, Array]] | None = None
-    # Whether whole results are right, given their rows and exact values; in place of any bound.
-    accept: Callable[[Rows, Sequence[Array], Sequence[Array]], bool] | None = None
-    file: str = ""
-    # Of a problem in another tool's format: its axes, the sizes that it has without `shapes`, the
-    # dtype that it insists on, and what running it on some inputs shows.
-    axes: tuple[str, ...] | None = None
-    own_shapes: Callable[[], list[Shape]] = list
-    own_dtype: str = ""
-    tried: Callable[[Problem, Sequence[Array]], Problem] | None = None
-    how_to_shrink: str = "Use a smaller shape"  # for a case that does not fit in memory
-    # The reference's exact values alone, with which the host confirms a GPU's. Unless its bound is
-    # derived, it may be given inputs of other shapes than the problem's.
-    exact: Callable[[Rows], Sequence[Array]] | None = None
-    # From what it may pick indices, in the library and on the device of its exact values.
-    selections: Callable[[Rows], Iterable[Selection]] = lambda rows: of_inputs(rows.inputs)
-    # One plain call of a reference that may be random, to see whether it repeats.
-    evaluate: Callable[[Rows], Sequence[Array]] | None = None
-    # Inputs that exist already, by their places.
-    given: Mapping[int, Array] = field(default_factory=dict)
-    # Results of which some may tell nothing, as a few of a model's gradients are always zero.
-    incidental: Sequence[int] = ()
-    # By a result's name, a limit on its relative RMS error, where its elements' bounds are loose.
-    rms_limits: Mapping[str, float] = field(default_factory=dict)
+    given: Mapping[int, Array] = field(default_factory=dict)  # inputs that exist already
     may_rearrange: bool = True  # a check may put given values in another order
     # Positive scalars that follow the inputs, but only where a study sets them; with defaults.
     optional: Mapping[str, float] = field(default_factory=dict)
     # Words that `inputs` takes by keyword, and no variant sees. The first of each is its default.
     choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    # What a study chooses, for every problem that this states.
+
+    # What a study chooses, for every problem that this states
     pass_: Pass = "forward"
     scalars: Mapping[str, bool | int | float] = field(default_factory=dict)
     chosen: Mapping[str, str] = field(default_factory=dict)
@@ -130,13 +149,16 @@ class Operator:
 
     @property
     def dims(self) -> tuple[str, ...]:
-        if self.axes is not None:
-            return self.axes
+        if self.own_cases:
+            return self.own_cases.axes
         return tuple(x for x in inspect.signature(self.inputs).parameters if x not in self.choices)
 
     @property
-    def is_foreign(self) -> bool:
-        return self.axes is not None
+    def own_dtype(self) -> str:
+        return self.own_cases.dtype if self.own_cases else ""
+
+    def own_shapes(self) -> list[Shape]:
+        return self.own_cases.shapes() if self.own_cases else []
 
     def form(self, library: str) -> Form:
         if library not in self.forms:
@@ -154,8 +176,8 @@ class Operator:
 
     def require_room(self, problem: Problem, variants: int = 1) -> None:
         """Raises ValueError, with the remedy, where a case cannot fit in memory."""
-        device = problem.device if self.takes_tensors else ""
-        if lack := shortage(problem, self.has_derived_bound, device, variants):
+        device = problem.device if self.reference.takes_tensors else ""
+        if lack := shortage(problem, self.reference.is_derived, device, variants):
             raise ValueError(f"{lack}. {self.how_to_shrink}")
 
     def problem(self, dims: Shape, dtype: str) -> Problem:

@@ -64,7 +64,7 @@ def test_a_sum_in_float32_passes_where_the_reference_sums_in_float64(tmp_path):
     found = read(tmp_path, "set: {cases: tests, rows: 50, width: 20000}", reference=reference)[0]
     operator = problems.load(found, tmp_path / "sources")
     inputs = Inputs(found, tmp_path / "sources", operator).arrays(1)
-    ((exact, bound),) = operator.reference(Rows(found, range(1), tuple(inputs)))
+    ((exact, bound),) = operator.reference.bounded(Rows(found, range(1), tuple(inputs)))
     in_order = inputs[0].cumsum(1, dtype="float32")[:, -1]
     assert (abs(in_order - exact) <= bound).all() and (bound < exact / 1000).all()
 

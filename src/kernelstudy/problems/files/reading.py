@@ -52,17 +52,12 @@ def read_operator(path: Path, root: Path | None = None) -> Operator:
     return Operator(
         name=path.stem,
         inputs=wraps(file.get("inputs"))(partial(declared.inputs)),
-        reference=oracle.reference,
-        takes_tensors=oracle.takes_tensors,
-        exact=oracle.exact_rows,
-        selections=oracle.selections,
-        evaluate=oracle.numpy_results,
+        reference=oracle.as_reference(),
         outputs=declared.outputs,
         hard=declared.hard(),
         forms={library: _form(function) for library, function in forms.items() if function},
         refine=declared.refine,
         generate=declared.generate,
-        accept=oracle.accept,
         file=str(path),
         how_to_shrink="Use a smaller shape"
         + ("" if file.get(ROWS_KEY) else f", or list {ROWS_KEY} in the operator's file"),
@@ -155,7 +150,7 @@ class _Declared:
         return with_rows(self.file, problem)
 
     def _some_inputs(self, problem: Problem) -> list[Array]:
-        operator = Operator("", self.inputs, self.oracle.reference, generate=self.generate)
+        operator = Operator("", self.inputs, self.oracle.as_reference(), generate=self.generate)
         return Inputs(problem, operator=operator).arrays("shapes")
 
     def generate(self, problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:

@@ -27,7 +27,7 @@ from kernelstudy.oracle.measured import of_numpy
 from kernelstudy.oracle.measured.call import Call
 from kernelstudy.oracle.measured.rounding import overflows
 from kernelstudy.oracle.measured.spread import Measured
-from kernelstudy.oracle.operator import Bounded, Rows
+from kernelstudy.oracle.operator import Bounded, Reference, Rows
 from kernelstudy.problems.files.user_file import UserFile, blamed
 from kernelstudy.problems.shipped.bounds import bounded
 
@@ -120,9 +120,15 @@ class FileOracle:
                 bool(function(given[1], *given[1:]))
             return False
 
-    @property
-    def takes_tensors(self) -> bool:
-        return not self.file.get("reference") and not self.file.get("accept")
+    def as_reference(self) -> Reference:
+        return Reference(
+            self.bounded,
+            takes_tensors=not self.file.get("reference") and not self.file.get("accept"),
+            exact=self.exact_rows,
+            evaluate=self.numpy_results,
+            accept=self.accept,
+            selections=self.selections,
+        )
 
     def exact(self, problem: Problem, inputs: Sequence[Array]) -> list[Array]:
         """Without the cost of a bound."""
@@ -146,7 +152,7 @@ class FileOracle:
         with blamed(self.file.path, self.file.get("torch_form"), self._remedy):
             return of_torch.exact(self._torch_function(problem, call), call, _device(call))
 
-    def reference(self, rows: Rows) -> list[Bounded]:
+    def bounded(self, rows: Rows) -> list[Bounded]:
         problem = rows.problem.cut(len(rows.index))
         inputs = self.runnable(problem, rows.inputs)
         with nullcontext() if device_of(inputs[0]) else _ONE_AT_A_TIME:

@@ -17,7 +17,7 @@ from kernelstudy.method.seeded import draw
 from kernelstudy.model.dtypes import DTYPES, TENSOR_DTYPES, Array, for_numpy_code, is_float
 from kernelstudy.model.problem import Foreign, Problem, Shape, Source
 from kernelstudy.oracle.memory import shortage
-from kernelstudy.oracle.operator import Operator, Seeded
+from kernelstudy.oracle.operator import Operator, OwnCases, Seeded
 from kernelstudy.oracle.tensors import Tensor, input_operands
 from kernelstudy.problems.behaviour import behaviour_of
 from kernelstudy.problems.default_hard import DefaultHard
@@ -53,19 +53,16 @@ def operator_of(name: str, path: Path, foreign: Foreign) -> Operator:
     return Operator(
         name=name,
         inputs=source.inputs,
-        reference=oracle.reference,
-        exact=oracle.exact_rows,
-        selections=oracle.selections,
+        reference=oracle.as_reference(),
         outputs=source.outputs,
         hard=DefaultHard(oracle, free_inputs, source.harden).classes(),
         forms={"torch": lambda library, shape, dtype: source.function("run")},
         refine=source.refine,
         generate=source.generate,
         file=str(path),
-        axes=source.variable,
-        own_shapes=source.shapes,
-        own_dtype=next(floats, DTYPES[0]),
-        tried=source.tried,
+        own_cases=OwnCases(
+            source.shapes, axes=source.variable, dtype=next(floats, DTYPES[0]), tried=source.tried
+        ),
         how_to_shrink="Give it smaller axes",
     )
 

@@ -20,7 +20,7 @@ from kernelstudy.model.dtypes import Array, dtype_of
 from kernelstudy.model.problem import Foreign, Operand, Problem, Shape, Source
 from kernelstudy.oracle.inputs import Inputs
 from kernelstudy.oracle.memory import chunk_rows, is_quick_on_the_host, shortage
-from kernelstudy.oracle.operator import Operator, Seeded
+from kernelstudy.oracle.operator import Operator, OwnCases, Seeded
 from kernelstudy.oracle.tensors import Tensor, output_operands
 from kernelstudy.problems.behaviour import PROBED_ROWS, Behaviour, behaviour_of, dependent_result
 from kernelstudy.problems.default_hard import DefaultHard
@@ -45,17 +45,14 @@ def read_problem(name: str, path: Path, foreign: Foreign, root: Path | None = No
     return Operator(
         name=name,
         inputs=source.inputs,
-        reference=source.oracle.reference,
-        exact=source.oracle.exact_rows,
-        selections=source.oracle.selections,
+        reference=source.oracle.as_reference(),
         outputs=source.outputs,
         hard=DefaultHard(source.oracle, free_inputs, source.harden, draws_positives=True).classes(),
         forms={"torch": lambda library, shape, dtype: source.model(dtype, foreign.training)},
         refine=source.refine,
         generate=source.generate,
         file=str(path),
-        axes=(),
-        own_shapes=source.shapes,
+        own_cases=OwnCases(source.shapes),
         how_to_shrink=_SMALLER,
     )
 

@@ -14,7 +14,7 @@ from kernelstudy.base.seeding import seeded
 from kernelstudy.model.dtypes import DTYPES, Array, dtype_of
 from kernelstudy.model.one_argument import packed
 from kernelstudy.model.problem import Foreign, Problem, Shape, Source
-from kernelstudy.oracle.operator import Operator, Seeded
+from kernelstudy.oracle.operator import Operator, OwnCases, Seeded
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.behaviour import behaviour_of
 from kernelstudy.problems.default_hard import DefaultHard
@@ -33,18 +33,14 @@ def operator_of(name: str, path: Path, foreign: Foreign) -> Operator:
     return Operator(
         name=name,
         inputs=source.inputs,
-        reference=source.oracle.reference,
-        exact=source.oracle.exact_rows,
-        selections=source.oracle.selections,
+        reference=source.oracle.as_reference(),
         outputs=source.outputs,
         hard=DefaultHard(source.oracle, free_inputs, source.harden).classes(),
         forms={"torch": lambda library, shape, dtype: source.function(shape)},
         refine=source.refine,
         generate=source.generate,
         file=str(path),
-        axes=(),
-        own_shapes=lambda: list(source.cases),
-        own_dtype=source.dtype(),
+        own_cases=OwnCases(lambda: list(source.cases), dtype=source.dtype()),
         how_to_shrink="Give it smaller sizes with `set`, or set cases=tests",
     )
 

@@ -1,9 +1,6 @@
 """The shipped operators, by name."""
 
-from dataclasses import replace
-
-from kernelstudy.model.dtypes import Array
-from kernelstudy.oracle.operator import Operator, Rows
+from kernelstudy.oracle.operator import Operator
 from kernelstudy.problems.shipped import (
     add_gelu,
     add_rmsnorm,
@@ -22,16 +19,8 @@ from kernelstudy.problems.shipped import (
     swiglu,
 )
 
-
-def _derived(operator: Operator) -> Operator:
-    def exact(rows: Rows) -> list[Array]:
-        return [values for values, _ in operator.reference(rows)]
-
-    return replace(operator, has_derived_bound=True, exact=exact)
-
-
 OPERATORS: dict[str, Operator] = {
-    module.OPERATOR.name: _derived(module.OPERATOR)
+    module.OPERATOR.name: module.OPERATOR
     for module in (
         rmsnorm,
         layernorm,

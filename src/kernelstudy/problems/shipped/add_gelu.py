@@ -8,7 +8,7 @@ from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.shipped import hard, shapes
-from kernelstudy.problems.shipped.bounds import UNDERFLOW, one_output
+from kernelstudy.problems.shipped.bounds import UNDERFLOW, derived, one_output
 from kernelstudy.problems.shipped.gelu import gelu, gelu_gradient, mlx_forms
 from kernelstudy.problems.shipped.passes import with_gradients
 
@@ -36,7 +36,7 @@ def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 OPERATOR = Operator(
     name="add_gelu",
     inputs=inputs,
-    reference=with_gradients(one_output(reference), gradients),
+    reference=derived(with_gradients(one_output(reference), gradients)),
     hard=hard.ACTIVATION_CLASSES,
     forms={"torch": torch_form, **mlx_forms(lambda activate, x, y: activate(x + y))},
     rows=shapes.each_element,

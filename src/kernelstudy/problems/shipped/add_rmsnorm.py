@@ -8,7 +8,7 @@ from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, Form, HardClass, Operator, Rows
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.shipped import rmsnorm, shapes
-from kernelstudy.problems.shipped.bounds import UNDERFLOW, bounded
+from kernelstudy.problems.shipped.bounds import UNDERFLOW, bounded, derived
 from kernelstudy.problems.shipped.passes import with_gradients
 
 
@@ -64,7 +64,7 @@ def _after_adding(form: Form) -> Form:
 OPERATOR = Operator(
     name="add_rmsnorm",
     inputs=inputs,
-    reference=with_gradients(reference, gradients),
+    reference=derived(with_gradients(reference, gradients)),
     hard=tuple(map(_of_the_sum, rmsnorm.NORM_CLASSES)),
     forms={library: _after_adding(form) for library, form in rmsnorm.OPERATOR.forms.items()},
     optional=rmsnorm.OPERATOR.optional,

@@ -19,7 +19,7 @@ from kernelstudy.oracle.operator import Bounded, Operator, Rows
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.shipped import hard, shapes
 from kernelstudy.problems.shipped.attention_gradients import head_gradients
-from kernelstudy.problems.shipped.bounds import UNDERFLOW, growth, one_output
+from kernelstudy.problems.shipped.bounds import UNDERFLOW, derived, growth, one_output
 from kernelstudy.problems.shipped.passes import with_gradients
 
 _EPSILONS = 4
@@ -164,7 +164,7 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 OPERATOR = Operator(
     name="attention",
     inputs=inputs,
-    reference=with_gradients(one_output(reference, epsilons=_EPSILONS), gradients),
+    reference=derived(with_gradients(one_output(reference, epsilons=_EPSILONS), gradients)),
     outputs=lambda problem: [(*problem.inputs[0].shape[:-1], problem.dims[-1])],
     hard=(
         hard.scaled("large", 30, 300),

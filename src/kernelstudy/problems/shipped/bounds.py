@@ -1,11 +1,11 @@
 """The error bound of a shipped operator, from the conditioning that was derived for it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from kernelstudy.model.arrays import flat, in_float64, sqrt, where
 from kernelstudy.model.dtypes import EPS, Array, spacing_at_one, ulp
-from kernelstudy.oracle.operator import Bounded, Rows
+from kernelstudy.oracle.operator import Bounded, Reference, Rows
 
 # Adds float32's smallest normal number to a bound: below it, a result may be flushed to zero.
 UNDERFLOW = 2.0**-126 / EPS
@@ -30,6 +30,11 @@ def bounded(exact: Array, scale: Array, dtype: str, ulps: float, epsilons: float
     """ulps * ulp(exact) + epsilons * eps * scale; a scale of zero asks for the exact value."""
     exact, scale = (flat(in_float64(array)) for array in (exact, scale))
     return exact, where(scale == 0, 0.0, ulps * ulp(exact, dtype) + epsilons * EPS * scale)
+
+
+def derived(formula: Callable[[Rows], Sequence[Bounded]]) -> Reference:
+    """The reference whose exact values and bounds both come from `formula`."""
+    return Reference(formula, is_derived=True, exact=lambda rows: [x for x, _ in formula(rows)])
 
 
 def one_output(

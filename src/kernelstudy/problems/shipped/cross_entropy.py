@@ -17,7 +17,7 @@ from kernelstudy.model.problem import Problem, Shape
 from kernelstudy.oracle.operator import Bounded, HardClass, Operator, Rows
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.shipped import hard, shapes, softmax
-from kernelstudy.problems.shipped.bounds import UNDERFLOW, bounded, growth
+from kernelstudy.problems.shipped.bounds import UNDERFLOW, bounded, derived, growth
 from kernelstudy.problems.shipped.passes import with_gradients
 
 IGNORED = -100
@@ -126,7 +126,7 @@ OPERATOR = Operator(
     name="cross_entropy",
     inputs=inputs,
     outputs=outputs,
-    reference=with_gradients(lambda rows: [loss(rows)], gradients),
+    reference=derived(with_gradients(lambda rows: [loss(rows)], gradients)),
     hard=(
         *map(_with_visible_labels, softmax.OPERATOR.hard),
         hard.by_row("edge", hard.EDGE_PATTERNS, _label_at_an_edge),

@@ -7,6 +7,7 @@ from typing import Any
 from kernelstudy.model.problem import Problem, Shape
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.shipped import cross_entropy
+from kernelstudy.problems.shipped.bounds import derived
 from kernelstudy.problems.shipped.cross_entropy import IGNORED
 
 
@@ -57,6 +58,6 @@ OPERATOR = replace(
     name="cross_entropy_grad",
     inputs=inputs,
     outputs=outputs,
-    reference=lambda rows: [cross_entropy.loss(rows), cross_entropy.gradient(rows)],
+    reference=derived(lambda rows: [cross_entropy.loss(rows), cross_entropy.gradient(rows)]),
     forms={"torch": torch_form, "written_out": written_out, "mlx": mlx_form},
 )

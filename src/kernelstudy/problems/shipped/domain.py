@@ -14,7 +14,10 @@ def outside_domain(operator: Operator, rows: Rows) -> str:
     """Why no kernel could be held to these rows, in words; or else nothing."""
     single = tuple(a.astype(np.float32) if a.dtype.kind == "f" else a for a in rows.inputs)
     try:
-        both = operator.reference(rows), operator.reference(replace(rows, inputs=single))
+        both = (
+            operator.reference.bounded(rows),
+            operator.reference.bounded(replace(rows, inputs=single)),
+        )
     except ValueError as error:
         return str(error)
     for result, (exact, _), (plain, _) in zip(rows.problem.results, *both, strict=True):

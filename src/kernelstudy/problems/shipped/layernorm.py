@@ -11,7 +11,7 @@ from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.shipped import shapes
-from kernelstudy.problems.shipped.bounds import UNDERFLOW, growth, one_output
+from kernelstudy.problems.shipped.bounds import UNDERFLOW, derived, growth, one_output
 from kernelstudy.problems.shipped.norm_gradients import norm_gradients
 from kernelstudy.problems.shipped.passes import with_gradients
 from kernelstudy.problems.shipped.rmsnorm import EPSILON, NORM_CLASSES
@@ -64,7 +64,7 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 OPERATOR = Operator(
     name="layernorm",
     inputs=inputs,
-    reference=with_gradients(one_output(reference), gradients),
+    reference=derived(with_gradients(one_output(reference), gradients)),
     hard=NORM_CLASSES,
     forms={"torch": torch_form, "written_out": two_pass, "mlx": mlx_form},
     optional={"eps": EPSILON},

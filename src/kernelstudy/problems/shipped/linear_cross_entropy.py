@@ -17,7 +17,7 @@ from kernelstudy.model.problem import Problem, Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.shipped import hard, shapes
-from kernelstudy.problems.shipped.bounds import UNDERFLOW, growth
+from kernelstudy.problems.shipped.bounds import UNDERFLOW, derived, growth
 from kernelstudy.problems.shipped.cross_entropy import IGNORED, check_labels, logsumexp
 
 _PRODUCTS = {"forward": 1, "backward": 2, "both": 3}
@@ -132,7 +132,7 @@ OPERATOR = Operator(
     name="linear_cross_entropy",
     inputs=inputs,
     outputs=lambda problem: {"loss": Tensor((), "float32")},
-    reference=reference,
+    reference=derived(reference),
     hard=(
         hard.scaled("large", 5, 300),
         hard.ZERO,

@@ -15,7 +15,7 @@ from kernelstudy.model.problem import Problem, Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.shipped import hard, shapes
-from kernelstudy.problems.shipped.bounds import one_output
+from kernelstudy.problems.shipped.bounds import derived, one_output
 from kernelstudy.problems.shipped.passes import with_gradients
 from kernelstudy.problems.shipped.softmax import classes, softmax, softmax_gradient
 
@@ -78,7 +78,7 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 OPERATOR = Operator(
     name="masked_softmax",
     inputs=inputs,
-    reference=with_gradients(one_output(reference), gradients),
+    reference=derived(with_gradients(one_output(reference), gradients)),
     hard=(*classes(visible), hard.by_row("masked", 2, loud_behind_the_mask)),
     forms={"torch": torch_form, "mlx": mlx_form},
     rows=shapes.along_the_last_axis,

@@ -6,10 +6,10 @@ from typing import TypeAlias
 
 from kernelstudy.oracle.operator import Bounded, Rows
 
-Reference: TypeAlias = Callable[[Rows], Sequence[Bounded]]
+Formula: TypeAlias = Callable[[Rows], Sequence[Bounded]]
 
 
-def with_gradients(forward: Reference, gradients: Reference) -> Reference:
+def with_gradients(forward: Formula, gradients: Formula) -> Formula:
     """The rows of `gradients` also hold the results' gradients, after the other inputs."""
 
     def reference(rows: Rows) -> Sequence[Bounded]:

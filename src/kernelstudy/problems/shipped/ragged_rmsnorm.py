@@ -8,7 +8,14 @@ from kernelstudy.model.arrays import (
 from kernelstudy.model.dtypes import Array
 from kernelstudy.oracle.operator import Bounded, Rows
 from kernelstudy.problems.shipped import ragged_forms, rmsnorm
-from kernelstudy.problems.shipped.bounds import UNDERFLOW, bounded, growth, one_output, stored
+from kernelstudy.problems.shipped.bounds import (
+    UNDERFLOW,
+    bounded,
+    derived,
+    growth,
+    one_output,
+    stored,
+)
 from kernelstudy.problems.shipped.passes import with_gradients
 from kernelstudy.problems.shipped.ragged import Segments, ragged_operator
 from kernelstudy.problems.shipped.rmsnorm import EPSILON
@@ -52,6 +59,6 @@ def nested(rows: Any, eps: float = EPSILON) -> Any:
 
 OPERATOR = ragged_operator(
     rmsnorm.OPERATOR,
-    reference=with_gradients(one_output(reference), gradients),
+    reference=derived(with_gradients(one_output(reference), gradients)),
     forms=ragged_forms.forms(by_reductions, nested),
 )

@@ -8,7 +8,7 @@ from kernelstudy.model.arrays import (
 from kernelstudy.model.dtypes import Array
 from kernelstudy.oracle.operator import Bounded, Rows
 from kernelstudy.problems.shipped import ragged_forms, softmax
-from kernelstudy.problems.shipped.bounds import UNDERFLOW, growth, one_output
+from kernelstudy.problems.shipped.bounds import UNDERFLOW, derived, growth, one_output
 from kernelstudy.problems.shipped.passes import with_gradients
 from kernelstudy.problems.shipped.ragged import Segments, ragged_operator
 
@@ -38,6 +38,6 @@ def nested(rows: Any) -> Any:
 
 OPERATOR = ragged_operator(
     softmax.OPERATOR,
-    reference=with_gradients(one_output(reference), gradients),
+    reference=derived(with_gradients(one_output(reference), gradients)),
     forms=ragged_forms.forms(by_reductions, nested),
 )

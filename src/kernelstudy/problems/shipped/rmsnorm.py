@@ -12,7 +12,7 @@ from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.shipped import hard, shapes
-from kernelstudy.problems.shipped.bounds import UNDERFLOW, growth, one_output
+from kernelstudy.problems.shipped.bounds import UNDERFLOW, derived, growth, one_output
 from kernelstudy.problems.shipped.norm_gradients import norm_gradients
 from kernelstudy.problems.shipped.passes import with_gradients
 
@@ -58,7 +58,7 @@ OPERATOR = Operator(
     name="rmsnorm",
     inputs=inputs,
     # Libraries round the normalized value to the storage type before they weigh it.
-    reference=with_gradients(one_output(reference, ulps=2), gradients),
+    reference=derived(with_gradients(one_output(reference, ulps=2), gradients)),
     hard=NORM_CLASSES,
     forms={"torch": torch_form, "written_out": written_out, "mlx": mlx_form},
     optional={"eps": EPSILON},

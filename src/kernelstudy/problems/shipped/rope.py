@@ -12,7 +12,7 @@ from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.shipped import hard, shapes
-from kernelstudy.problems.shipped.bounds import UNDERFLOW, bounded, one_output
+from kernelstudy.problems.shipped.bounds import UNDERFLOW, bounded, derived, one_output
 from kernelstudy.problems.shipped.passes import with_gradients
 
 
@@ -64,7 +64,7 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 OPERATOR = Operator(
     name="rope",
     inputs=inputs,
-    reference=with_gradients(one_output(reference, epsilons=2), gradients),
+    reference=derived(with_gradients(one_output(reference, epsilons=2), gradients)),
     hard=(hard.LARGE, hard.TINY, hard.CONSTANT, hard.ZERO, hard.spiked(lambda width: 1000)),
     forms={"torch": torch_form, "rotate_half": rotate_half, "mlx": mlx_form},
     rows=shapes.along_the_last_axis,

@@ -15,7 +15,7 @@ from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, HardClass, Operator, Rows
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.shipped import hard, shapes
-from kernelstudy.problems.shipped.bounds import UNDERFLOW, bounded, growth, one_output
+from kernelstudy.problems.shipped.bounds import UNDERFLOW, bounded, derived, growth, one_output
 from kernelstudy.problems.shipped.passes import with_gradients
 
 
@@ -81,7 +81,7 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 OPERATOR = Operator(
     name="softmax",
     inputs=inputs,
-    reference=with_gradients(one_output(lambda rows: softmax(rows.inputs[0])), gradients),
+    reference=derived(with_gradients(one_output(lambda rows: softmax(rows.inputs[0])), gradients)),
     hard=classes(lambda rows, row: rows.shape[-1]),
     forms={"torch": torch_form, "mlx": mlx_form},
     rows=shapes.along_the_last_axis,

@@ -12,7 +12,7 @@ from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.shipped import hard, shapes
-from kernelstudy.problems.shipped.bounds import UNDERFLOW, bounded, one_output
+from kernelstudy.problems.shipped.bounds import UNDERFLOW, bounded, derived, one_output
 from kernelstudy.problems.shipped.passes import with_gradients
 
 
@@ -52,7 +52,7 @@ OPERATOR = Operator(
     name="swiglu",
     inputs=inputs,
     # Libraries round silu(x) to the storage type before they multiply.
-    reference=with_gradients(one_output(reference, ulps=2), gradients),
+    reference=derived(with_gradients(one_output(reference, ulps=2), gradients)),
     hard=hard.ACTIVATION_CLASSES,
     forms={"torch": torch_form, "mlx": mlx_form},
     rows=shapes.each_element,

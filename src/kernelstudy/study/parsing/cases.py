@@ -134,8 +134,8 @@ def _problem(size: _Size, op: Operator, dtype: str, variants: int | None) -> Pro
         problem = op.problem(size.shape, dtype)
         problem = size.line.applied(problem) if size.line else problem
         _check_memory(size.node, op, problem, variants)
-        if op.tried:
-            return op.tried(problem, Inputs(problem, operator=op).arrays("shapes"))
+        if op.own_cases and op.own_cases.tried:
+            return op.own_cases.tried(problem, Inputs(problem, operator=op).arrays("shapes"))
         return problem
 
 

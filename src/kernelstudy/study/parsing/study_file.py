@@ -49,7 +49,7 @@ def read_study(file: Path, text: str | None = None) -> Study:
     passes = {pass_ for name in ops for pass_ in passes_of(fields, ops, name)}
     native &= device != "cpu" or passes == {"forward"}  # autograd is Python's
     # Their solutions may launch on any stream, which a graph cannot capture.
-    native &= not any(op.is_foreign for op in ops.values())
+    native &= not any(op.own_cases for op in ops.values())
     count = sum(len(settings_of(v)) for v in variants)
     cases = expand(fields, ops, "native" if native else "e2e", device, count)
     variants = tuple(with_known_inputs(variant, entry, cases) for variant, entry in entries)

@@ -105,7 +105,7 @@ def build(task: Task) -> Build:
                     raise
                 print(f"Inductor's form {form} is left out: {type(error).__name__}: {error}")
                 errors.append(error)
-    if not builds and task.problem.foreign:  # nobody wrote that reference for a compiler
+    if not builds and task.operator.own_cases:  # a benchmark's reference may not suit a compiler
         cause = str(errors[0]).strip().partition("\n")[0]
         raise Skip(f"torch.compile cannot make one graph of the reference: {cause}")
     if not builds:

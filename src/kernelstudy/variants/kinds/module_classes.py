@@ -73,11 +73,11 @@ class ModelProblem:
 
 
 def model_problem(problem: Problem, sources: Path) -> ModelProblem | None:
-    if not problem.foreign or problem.foreign.format != "kernelbench":
+    if not (model := problem.model):
         return None
     root = sources.joinpath(*Path(problem.file).parts[:2])
-    module = kernelbench.load_problem(sources / problem.file, dict(problem.foreign.constants), root)
-    return ModelProblem(module, problem.foreign, problem.dtype)
+    module = kernelbench.load_problem(sources / problem.file, dict(model.constants), root)
+    return ModelProblem(module, model, problem.dtype)
 
 
 def _differing(model: Any, module: Any) -> dict[str, Any]:
