@@ -17,7 +17,7 @@ def build_case(trial: Trial) -> None:
     for outcome in trial.live():
         build(trial, outcome)
     if not trial.worker.live and any(trial.task(outcome).on_cuda for outcome in trial.live()):
-        compile_for_layouts(trial)  # since builds run side by side, and pilots do not
+        compile_for_layouts(trial)  # now, since builds run in parallel, and pilots do not
 
 
 def build(trial: Trial, outcome: Outcome) -> None:
@@ -37,6 +37,7 @@ def build(trial: Trial, outcome: Outcome) -> None:
 
 
 def _fails_alone(trial: Trial, task: Task, error: Exception) -> bool:
+    """Whether a build error fails only this variant, instead of stopping the whole study."""
     if task.variant.is_setting:
         return raised_of(error).refused
     own_mistake = isinstance(error, KernelstudyError) and not task.variant.is_baseline
@@ -44,6 +45,7 @@ def _fails_alone(trial: Trial, task: Task, error: Exception) -> bool:
 
 
 def _require_a_place(task: Task, is_copy: bool) -> None:
+    """Raise Skip, with the reason, if the variant cannot run in this case."""
     variant, op = task.variant, task.problem.operator
     if op not in variant.source:
         raise Skip(f"it has no source for {op}")

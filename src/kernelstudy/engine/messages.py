@@ -13,7 +13,7 @@ class Request:
     workspace: Workspace
     phase: Phase
     round: int
-    cases: list[CaseRecord]  # each as the phase before left it
+    cases: list[CaseRecord]  # each case's record, as the previous phase left it
     stand_in: bool = False
 
     @property
@@ -23,12 +23,12 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
-    """A finished case; or, as the worker's last words, a variant's fault or an error."""
+    """A finished case, or else the variant's fault or the error that ends the worker."""
 
     done: CaseRecord | None = None
     arrays: dict[str, bytes] | None = None
-    variant: str = ""  # empty, with a fault, for every variant of the case
+    variant: str = ""  # who is to blame for `fault`; "" blames every variant of the case
     fault: Fault | None = None
     error: str = ""
     status: int = 0
-    cpu_s: float = 0.0  # that the worker has taken so far, with its children
+    cpu_s: float = 0.0  # the CPU time of the worker and its children so far

@@ -1,4 +1,4 @@
-"""The pilot of one case: check every variant, then fix its calls in a sample and the blocks."""
+"""The pilot of one case: check every variant, and choose the calls per sample and the blocks."""
 
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.engine.build import build
@@ -21,11 +21,11 @@ from kernelstudy.variants.sampler import Bind, Sampler
 
 def pilot_case(trial: Trial) -> None:
     for outcome in trial.live():
-        if outcome.setting:  # built again, since a run keeps the code of no setting but the winner
+        if outcome.setting:  # a sweep's winner is built again: no setting's code was kept
             build(trial, outcome)
     _skip_unless_compared(trial)
     oracle = trial.oracle(trial.inputs.reader(trial.protocol.seed))
-    # These take buffers of their own, so they wait until the timed ones are freed.
+    # The scenarios allocate their own buffers, so they run after the timed ones are freed.
     run_scenarios(trial, oracle, _on_timed_buffers(trial, oracle))
     _skip_unless_compared(trial)
     if not trial.request.stand_in:
@@ -44,7 +44,7 @@ def _skip_unless_compared(trial: Trial) -> None:
 
 
 def _on_timed_buffers(trial: Trial, oracle: Oracle) -> dict[str, Bind]:
-    """Returns the loaded variants."""
+    """Load, check and calibrate each variant on the timed buffers. Return those that loaded."""
     buffers = trial.timed_buffers()
     trial.fill(buffers, trial.protocol.seed)
     for outcome in trial.live():
@@ -60,7 +60,7 @@ def _on_timed_buffers(trial: Trial, oracle: Oracle) -> dict[str, Bind]:
 
 
 def check_case(trial: Trial) -> None:
-    """A pilot, and the shortest round. Nobody reads their times: they find what a run would."""
+    """Run a pilot and a round of one block, to find any failure that a full run would."""
     pilot_case(trial)
     if not trial.request.stand_in:
         trial.record.blocks = 1
@@ -72,7 +72,7 @@ def _check(
     trial: Trial, oracle: Oracle, buffers: Buffers, binds: dict[str, Bind]
 ) -> dict[str, Sampler]:
     samplers = check_first_calls(trial, oracle, buffers, binds)
-    # A sweep's winner meets these in its own pilot.
+    # A screening skips these checks. The sweep's winner gets them in its own pilot.
     if trial.request.phase != "screening" and not trial.request.stand_in:
         check_staleness(trial, samplers, buffers)
     if trial.request.phase == "pilot":
@@ -85,7 +85,7 @@ def _profile(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers)
         outcome.peak_bytes, outcome.kernels = sampler.peak_bytes(), sampler.kernels()
         if (
             buffers.device == "cpu" and trial.problem.pass_ != "backward"
-        ):  # a probe runs both passes
+        ):  # a breakdown would include the forward pass
             outcome.breakdown = sampler.probe(BreakdownProbe())
         if outcome in trial.studied() and not trial.worker.live:
             share = own_share_of(trial.task(outcome), sampler, outcome.kernels)

@@ -18,10 +18,10 @@ from kernelstudy.variants.definition import Workspace
 
 @dataclass(frozen=True)
 class Step:
-    """What one phase, or one round, gives."""
+    """The records that one phase, or one round, produces."""
 
     cases: list[CaseRecord]
-    arrays: dict[str, bytes]  # to which the cases' excerpts refer
+    arrays: dict[str, bytes]  # the kept values, by the keys that the records' excerpts hold
 
 
 class Host(Protocol):
@@ -38,11 +38,11 @@ class Engine:
     workspace: Workspace
     host: Host
     stand_in: bool = False
-    # Raises where new faults are the machine's doing, and no variant's.
+    # Called when a step finds a new fault. It raises if the machine is to blame, and not a variant.
     on_fault: Callable[[], object] = lambda: None
 
     def measure(self, stopping: Stopping) -> list[Step]:
-        """From the build on. Returns the pilot, and then each round."""
+        """Build, pilot, and run rounds until all cases stop. Return the pilot, then each round."""
         names = [variant.name for variant in self.study.variants]
         blank = [CaseRecord(case.id, list(map(Outcome, names))) for case in self.study.cases]
         steps = [self.step("pilot", self.step("build", blank).cases)]
@@ -53,16 +53,19 @@ class Engine:
         return steps
 
     def step(self, phase: Phase, cases: list[CaseRecord], round: int = 0) -> Step:
-        """A fault goes on record for good, so it must be the variant's own."""
+        """Run one phase or round. Run it once more if a process died of SIGKILL.
+
+        A recorded fault is permanent, and a person or the system may have sent that signal.
+        """
         request = Request(self.study, self.workspace, phase, round, cases, self.stand_in)
-        with suppress(Killed):  # a person or the system may have killed a process, but hardly twice
+        with suppress(Killed):  # a second kill is raised or recorded
             step, faults = self._attempt(request)
             if not any(fault.signal == signal.SIGKILL for fault in faults):
                 return step
         return self._attempt(request)[0]
 
     def _attempt(self, request: Request) -> tuple[Step, set[Fault]]:
-        """With the faults that are new."""
+        """Run the request once. Return its step, and the faults that it added."""
         step = Step(*self.host.run(replace(request, cases=copy.deepcopy(request.cases))))
         if faults := _faults(step.cases) - _faults(request.cases):
             self.on_fault()
@@ -72,7 +75,10 @@ class Engine:
 def going_on(
     study: Study, steps: Sequence[Sequence[CaseRecord]], stopping: Stopping
 ) -> list[CaseRecord]:
-    """What the next round starts from, given the pilot's cases and then each earlier round's."""
+    """The records that start the next round: one for each case that has not stopped.
+
+    `steps` has the pilot's records, and then those of each earlier round.
+    """
     pilots, *rounds = ({record.case: record for record in step} for step in steps)
     earlier = {case: [records[case] for records in rounds if case in records] for case in pilots}
     found = []
@@ -83,7 +89,7 @@ def going_on(
 
 
 def next_round(pilot: CaseRecord, variants: Collection[str]) -> CaseRecord:
-    """What a round takes over from the pilot, or from the screening."""
+    """A new record for a round, with what it inherits from the pilot or the screening."""
     outcomes = [
         Outcome(
             o.variant,
@@ -92,7 +98,7 @@ def next_round(pilot: CaseRecord, variants: Collection[str]) -> CaseRecord:
             times_us=o.times_us,
             output=o.output,
             passed=o.passed,
-            # An answer with the pilot's hash is not judged again.
+            # Keep these findings, since an answer with the pilot's hash is not judged again.
             findings=[finding for finding in o.findings if finding.cause == INEXACT],
             setting=o.setting,
         )

@@ -39,15 +39,15 @@ from kernelstudy.variants.sampler import (
     raised_of,
 )
 
-SLOW_STEP_FACTOR = 20  # of the time limit, for what may compile
-_STEP_SAMPLES = 16  # a step of the pilot or a warm-up takes fewer
+SLOW_STEP_FACTOR = 20  # multiplies the time limit of a step that may compile
+_STEP_SAMPLES = 16  # the most samples in one step of the pilot, or in a warm-up
 _LARGE_BYTES = 64 << 20
-_CALL_RESULTS = 3  # a call and its reading take about so many times the results' memory
+_CALL_RESULTS = 3  # a call and reading its results take about 3 times the results' memory
 _WORST = 1e30  # JSON has no infinity
 
 
 class Stopped(Exception):
-    """A variant may have left the process unfit, so the case starts again, without it."""
+    """A variant failed and may have damaged the process, so the case restarts without it."""
 
     def __init__(self, variant: str, fault: Fault) -> None:
         self.variant, self.fault = variant, fault
@@ -55,7 +55,7 @@ class Stopped(Exception):
 
 @dataclass(frozen=True)
 class Live:
-    """An operator and variants that exist in this process already, as a caller of `bench` has."""
+    """The operator and variants of `bench`, which already exist in the calling process."""
 
     operator: Operator
     kinds: Mapping[str, Kind]  # by the variants' names
@@ -69,13 +69,15 @@ class Worker:
     board: ActivityBoard
     threads: Threads
     processes: Mapping[tuple[str, bool], VariantProcess]
-    core: int  # of all timed calls
-    live: Live | None = None  # or else all is loaded from the workspace
+    core: int  # the core to which every timed call is pinned
+    live: Live | None = None  # None where they are loaded from the workspace
     load: Callable[[Kind, Task, Build], Bind] = lambda kind, task, made: kind.load(task, made)
 
 
 @dataclass
 class Trial:
+    """One case in one phase or round: its inputs, its variants, and the record being filled in."""
+
     worker: Worker
     case: Case
     record: CaseRecord
@@ -123,7 +125,7 @@ class Trial:
 
     @property
     def shares_memory(self) -> bool:
-        """Whether variants meet each other's free memory, and a twin uses its original's data."""
+        """Whether all variants share one heap, and a twin its original's data: `bench` on a CPU."""
         return bool(self.worker.live) and self.request.study.device == "cpu"
 
     def variant(self, outcome: Outcome) -> Variant:
@@ -172,7 +174,10 @@ class Trial:
         return self.device.buffers(problem or self.problem, placement)
 
     def timed_buffers(self, seed: str = "") -> Buffers:
-        """A variant's process learns the placement, so that holds only a hash of the seed."""
+        """The buffers for timed calls. `seed` varies their addresses.
+
+        A variant's process can see the placement, so the placement holds only a hash of the seed.
+        """
         cold = self.protocol.cache == "cold" and not self.request.stand_in
         buffers = self.buffers(Placement(seed and bytes_hash(seed.encode()), rotate=cold))
         for which_set in range(1, buffers.sets if buffers.device == "cpu" else 0):
@@ -206,9 +211,10 @@ class Trial:
         slow: bool = False,
         timed: bool = False,
     ) -> Iterator[None]:
-        """Whatever happens inside is the variant's doing, under its time limit and its threads.
+        """Give the variant a turn: set its threads and time limit, and blame it for any error.
 
-        It leaves no running thread and no floating-point mode for the next variant to meet.
+        An error is raised again as `Stopped`. Afterwards, no running thread and no changed
+        floating-point mode is left for the next variant.
         """
         variant, process, turns = self.variant(outcome), self.process(outcome), self.turns(outcome)
         board, core = self.worker.board, self.worker.core if timed else None
@@ -236,14 +242,14 @@ class Trial:
 
     @contextmanager
     def threads(self, count: int) -> Iterator[None]:
-        """For the worker's own work."""
+        """Use `count` threads for the worker's own work, such as the oracle."""
         self.worker.threads.begin(count, None)
         yield
         self.worker.threads.end()
 
     @contextmanager
     def _declining(self, outcome: Outcome, input_class: str) -> Iterator[None]:
-        """Until the rounds begin, a variant may say that it does not serve the case."""
+        """Before the rounds begin, a variant that declines the case is skipped, and not failed."""
         try:
             yield
         except Exception as error:
@@ -264,7 +270,7 @@ class Trial:
         return replace(fault, input_class=input_class)
 
     def read(self, sampler: Sampler, rows: range | None = None) -> list[Array]:
-        """Each result's elements in some rows, or in all, where the inputs' values are."""
+        """Each result's flat elements in `rows`, or in all rows, on the oracle's device."""
         problem = self.problem
         return [
             self.placed(sampler.result(index, problem.span(result, rows or range(problem.rows))))
@@ -275,7 +281,7 @@ class Trial:
         return moved_to(values, self.inputs.device)
 
     def is_short_of_memory(self, further_bytes: int = 0) -> bool:
-        """Whether the device may not hold the oracle's work, and so many further bytes."""
+        """Whether the device may lack the memory for the oracle's work plus `further_bytes`."""
         if not self.device.free_bytes or self.problem.moved_bytes < _LARGE_BYTES:
             return False
         need_bytes = oracle_bytes(
@@ -284,7 +290,7 @@ class Trial:
         return self.device.free_bytes() < 2 * need_bytes + further_bytes
 
     def held(self, results: list[Array]) -> list[Array]:
-        """Results that wait for the oracle go to the host, if they would leave it no room."""
+        """Move results that wait for the oracle to the host, if the device is short of memory."""
         call_bytes = _CALL_RESULTS * sum(result.nbytes for result in results)
         is_short = call_bytes > _LARGE_BYTES and self.is_short_of_memory(call_bytes)
         return list(map(on_the_host, results)) if is_short else results
@@ -302,14 +308,18 @@ class Trial:
         sampler.discard()
 
     def end_visit(self, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:
-        """A result that stayed alive would keep free memory below it for the next variant."""
+        """Check the buffers after a variant's turn. On a shared heap, also free its results.
+
+        A live result would keep malloc from returning the free memory below it, and the next
+        variant would get that memory without page faults.
+        """
         if self.shares_memory:
             self.release(outcome, sampler, buffers)
         else:
             self.inspect(outcome, buffers)
 
     def shrink(self) -> None:
-        """Free the buffers that no one uses any more, and what malloc keeps, if that is much."""
+        """In a case of over 64 MiB, free unused buffers and return free memory to the system."""
         if self.problem.moved_bytes > _LARGE_BYTES:
             for process in self.worker.processes.values():
                 process.tidy(caches=False)
@@ -327,17 +337,25 @@ class Trial:
             outcome.findings.append(replace(fault, cause=INEXACT, message=message))
 
     def _leeway(self, outcome: Outcome) -> Mapping[str, float]:
-        """A baseline is timed as its users write it, though that rounds more than we would."""
+        """How far a result may exceed its bound and still be timed. Only baselines get any.
+
+        A baseline is timed as its users write it, even if that rounds more often than the bound
+        allows.
+        """
         return self.record.leeway if self.variant(outcome).is_baseline else {}
 
     def wrong(self, outcome: Outcome, fault: Fault) -> None:
+        """Fail the variant for a wrong answer, or only note it if that scenario is tolerated."""
         if fault.input_class == TIMED or not self.variant(outcome).tolerates(fault.input_class):
             self.fail(outcome, fault)
         elif all(found.input_class != fault.input_class for found in outcome.findings):
             outcome.findings.append(fault)
 
     def fail(self, outcome: Outcome, fault: Fault) -> None:
-        """The first fault stands. A twin's is its original's too."""
+        """Record the fault, unless there is an earlier one.
+
+        If a twin fails, so does its original.
+        """
         for failed in (outcome, self.record.outcome(self.variant(outcome).name)):
             if failed:
                 failed.fault = failed.fault or fault

@@ -1,4 +1,4 @@
-"""Where the check of a case is blind: what it leaves out, and whether a wrong kernel would pass."""
+"""Find what the check of a case leaves out, and whether a plainly wrong kernel would pass it."""
 
 import math
 from collections.abc import Sequence
@@ -23,8 +23,9 @@ from kernelstudy.oracle.exact import Oracle
 from kernelstudy.oracle.operator import Rows
 
 _FEW_ELEMENTS = 1 << 10
-_WIDE = 0.25  # of a result's size; an ordinary bound in bfloat16 is about a fifth of that
-_WIDE_RMS = 0.5  # a limit on the RMS error, beyond which even half of a result would pass
+# The widest useful bound, as a share of the result's RMS; bfloat16's is typically 0.05.
+_WIDE = 0.25
+_WIDE_RMS = 0.5  # a limit on the relative RMS error above this would pass 0.5 * exact
 # Two calls of a function that is not random can still add in different orders, as atomics do.
 # That moves a result by less than these shares of its norm.
 _ORDER, _ORDER_IN_16_BITS = 1e-4, 1e-2
@@ -37,7 +38,7 @@ class BlindSpots:
 
 
 def blind_spots(oracle: Oracle) -> BlindSpots:
-    """On the oracle's inputs."""
+    """The limits of the check on the inputs that `oracle` reads."""
     problem, found = oracle.problem, BlindSpots(list(oracle.problem.notes))
     if problem.ignores_inputs:
         found.cannot_tell.append("the reference gives the same outputs on other inputs")
@@ -83,7 +84,10 @@ def blind_spots(oracle: Oracle) -> BlindSpots:
 
 
 def _blind_results(oracle: Oracle, first: Sequence[Expected]) -> dict[int, str]:
-    """Why, by their places. The first rows may be padding, so any later ones can clear a result."""
+    """For each result whose check cannot tell, by position, the reason.
+
+    The first rows may be padding, so a result counts only if no chunk of rows can be checked.
+    """
     blind = {place: why for place, one in enumerate(first) if (why := _why_blind(one))}
     for index in islice(oracle.chunks(), 1, None):
         if not blind:
@@ -108,9 +112,9 @@ def _why_blind(expected: Expected) -> str:
 
 
 def _deciding(expected: Expected) -> Expected:
-    """The elements that decide whether one value passes everywhere, on the host.
+    """The few elements that decide whether one constant would pass everywhere, on the host.
 
-    Of each piece: the highest lower limit, the lowest upper one, a NaN and a number.
+    From each piece, they are the highest lower limit, the lowest upper limit, a NaN and a number.
     """
     if len(expected.exact) <= _FEW_ELEMENTS:
         return expected.on_the_host()
@@ -129,7 +133,7 @@ def _deciding(expected: Expected) -> Expected:
 
 
 def _is_random(oracle: Oracle, rows: Rows) -> bool:
-    """A measured bound takes such a reference's scatter for rounding, and widens to cover it."""
+    """Whether two calls differ. A measured bound would mistake that scatter for rounding error."""
     evaluate = oracle.operator.reference.evaluate
     return evaluate is not None and any(map(differ_at_random, evaluate(rows), evaluate(rows)))
 
@@ -139,7 +143,7 @@ def differ_at_random(one: Array, other: Array) -> bool:
 
 
 def _too_wide(expected: Expected) -> float:
-    """The median bound over the root mean square of the judged elements, or zero if it is small."""
+    """The median bound divided by the RMS of the exact values, or 0 if that is at most 0.25."""
     xp, squares, total = namespace(expected.exact), 0.0, 0
     judged = xp.empty_like(expected.bound, dtype=xp.bool)
     for at in pieces(judged):
@@ -163,7 +167,7 @@ def _blind_spots_of_accept(oracle: Oracle) -> BlindSpots:
 
 
 def trivial_answer(low: Array, high: Array) -> str:
-    """What would pass between a result's flat limits: zeros, a constant, or else nothing."""
+    """Which answer fits between all limits: "zeros", "a constant", or "" for neither."""
     low, high = widened(low), widened(high)
     if not len(low) or 0 < (nans := count(np.isnan(low))) < len(low):
         return ""
@@ -171,4 +175,4 @@ def trivial_answer(low: Array, high: Array) -> str:
         return ""
     if not nans and floor <= 0 <= ceiling:
         return "zeros"
-    return "a constant" if len(low) > 1 else ""  # one number is told from others by new inputs
+    return "a constant" if len(low) > 1 else ""  # any scalar result is a constant

@@ -30,13 +30,16 @@ _held: dict[str, list[Measured]] | None = None
 
 
 def hold_in_memory() -> None:
-    """From now on, in place of the disk: for a process whose inputs no other will ever have."""
+    """Cache in memory from now on, and not on disk: for a process whose inputs no other has."""
     global _held
     _held = {}
 
 
 def cached(content: object, device: str, measure: Callable[[], list[Measured]]) -> list[Measured]:
-    """`content` is plain data. A cache that cannot be read or written only costs time."""
+    """Look up the bounds for `content`, which is plain data, or else measure and store them.
+
+    A cache that cannot be read or written only costs time.
+    """
     if _held is not None:
         return _from_memory(_held, document_hash(content), measure)
     file = folder() / f"{document_hash([content, _code_hash()])}.npz"
@@ -56,7 +59,7 @@ def cached(content: object, device: str, measure: Callable[[], list[Measured]]) 
 def _from_memory(
     held: dict[str, list[Measured]], key: str, measure: Callable[[], list[Measured]]
 ) -> list[Measured]:
-    """Entries are asked for in a cycle, so dropping old ones for new would keep none in time."""
+    """When full, keep the old entries. They are used in a cycle, so LRU would never have a hit."""
     if not (found := held.get(key)):
         found = measure()
         if sum(map(_size_bytes, (found, *held.values()))) <= MOST_BYTES:

@@ -1,21 +1,21 @@
-"""Let the CPU confirm a reference's float64 on a GPU, which has been known to be wrong."""
+"""Check a GPU's float64 reference against the CPU, since a GPU's has been known to be wrong."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 from kernelstudy.model.arrays import is_near, size_of
 from kernelstudy.model.dtypes import Array, dtype_of, is_float, on_the_host
 
-_FEW_ELEMENTS = 1 << 18  # that are left of an argument which is cut
-_SAME = 1e-6  # of a result's norm, which is far above the rounding of float64
+_FEW_ELEMENTS = 1 << 18  # the size to which a large argument is cut
+_SAME = 1e-6  # the largest difference, relative to the result's norm; far above float64's error
 
 
 def is_confirmed(
     exact: Callable[[Sequence[Array]], Sequence[Array]], arguments: Sequence[Array], may_cut: bool
 ) -> bool | None:
-    """Whether `exact` gives the same floats on the host. None if it cannot run there at all.
+    """Whether `exact` gives the same floats on the host and on the GPU. None if the host raises.
 
-    With `may_cut`, it gets the smallest leading part of the arguments that it takes. The host goes
-    first, since an index out of range raises there, and ends a GPU's context.
+    With `may_cut`, it runs on the smallest leading part of the arguments that it accepts. The host
+    goes first: an index out of range only raises there, but it destroys a GPU's context.
     """
     for part in (*(_leading_parts(arguments) if may_cut else ()), arguments):
         try:
@@ -29,7 +29,11 @@ def is_confirmed(
 
 
 def _leading_parts(arguments: Sequence[Array]) -> Iterator[list[Array]]:
-    """The largest argument is cut along ever fewer axes: with others of its lengths, and alone."""
+    """Yield cut-down arguments to try, the smallest first.
+
+    The largest argument is cut along its leading axes, and then along ever fewer of them. Each cut
+    is tried on all arguments that share those axes' lengths, on those of its rank, and on it alone.
+    """
     place = max(range(len(arguments)), key=lambda at: size_of(arguments[at]))
     largest, cuts, size = arguments[place], list[slice](), size_of(arguments[place])
     for length in largest.shape[:-1] or largest.shape:

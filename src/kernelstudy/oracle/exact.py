@@ -21,7 +21,7 @@ from kernelstudy.oracle.memory import chunk_rows, oracle_bytes
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
 
 _MOST_THREADS = 16
-_Sums: TypeAlias = dict[int, Bounded]  # of the shared outputs, by their places
+_Sums: TypeAlias = dict[int, Bounded]  # the outputs that sum over all rows, by position
 
 
 class Oracle:
@@ -64,11 +64,17 @@ class Oracle:
         return Rows(problem, index, tuple(inputs))
 
     def expect(self, rows: Rows) -> list[Expected]:
-        """Of each result. Nothing is expected of a sum over all rows, unless these are all."""
+        """What each result must be in these rows.
+
+        A sum over all rows is empty unless these are all.
+        """
         return self._expected(rows, self._bounded(rows))
 
     def is_contradicted_by_the_host(self) -> bool:
-        """On the first row, or on a part of that where the bound is measured."""
+        """Whether the CPU's float64 reference disagrees with the GPU's on the first row.
+
+        An operator with a measured bound may have one huge row, so only a leading part is compared.
+        """
         if not self.device or not (exact := self.operator.reference.exact):
             return False
         first, may_cut = self.rows(range(1)), not self.operator.reference.is_derived
@@ -79,7 +85,7 @@ class Oracle:
         return agrees is False
 
     def expect_at(self, place: int, span: range) -> Expected:
-        """Of some flat elements of one result, on the oracle's own inputs."""
+        """What the flat elements `span` of result `place` must be, on the oracle's inputs."""
         result = self.problem.results[place]
         if not span:
             return Expected(result, span.start, np.empty(0), np.empty(0))
@@ -90,7 +96,7 @@ class Oracle:
         return self.expect(self.rows(rows))[place].part(span)
 
     def judge(self, rows: Rows, expected: Sequence[Expected], results: Sequence[Array]) -> Finding:
-        """`results` holds the elements that belong to `rows`."""
+        """Check one call's results. `results` holds only the elements that belong to `rows`."""
         finding, accept = judge(expected, results), self.operator.reference.accept
         if (
             accept
@@ -152,7 +158,7 @@ class Oracle:
         return (range(start, min(start + step, count)) for start in range(0, count, step))
 
     def _threads(self) -> int:
-        """Together they take about half of the memory at most."""
+        """How many chunks to check at once, so that they take about half of the memory at most."""
         each_bytes = oracle_bytes(self.problem, self.operator.reference.is_derived, "")
         fitting = usable_memory_bytes() // (4 * max(1, each_bytes))
         return max(1, min(_MOST_THREADS, os.cpu_count() or 1, fitting))
@@ -186,7 +192,10 @@ class Oracle:
         return expected
 
     def _of_sum(self, place: int, total: Bounded) -> Expected:
-        """Only the whole sum is rounded to its dtype."""
+        """What a sum over all rows must be.
+
+        It gets one ulp more, for its one rounding to its dtype.
+        """
         result, (exact, bound) = self.problem.results[place], map(flat, total)
         return Expected(result, 0, exact, bound + ulp(exact, result.dtype))
 
@@ -213,7 +222,7 @@ def _added(sums: _Sums, parts: _Sums) -> _Sums:
 
 
 def judge(expected: Sequence[Expected], results: Sequence[Array]) -> Finding:
-    """`results` holds the elements that each of `expected` is about."""
+    """Check each array of `results` against the `Expected` at the same position."""
     finding = Finding()
     for one, got in zip(expected, results, strict=True):
         finding = finding.then(one.judge(got))

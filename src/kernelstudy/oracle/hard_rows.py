@@ -19,7 +19,11 @@ _MIDDLE_ELEMENTS = 1 << 18
 
 
 def windows(problem: Problem, patterns: int) -> list[range]:
-    """The first rows, whole tiles of the main loop, and the remainder; or else every row."""
+    """The rows that get hard values: the first, the last, and whole tiles in the middle.
+
+    They reach a kernel's start, main loop and remainder. A small case gets hard values in every
+    row.
+    """
     total, width = problem.rows, problem.row_width
     end = max(patterns, _END_ROWS, _END_ELEMENTS // width)
     middle = max(end, _TILE_ROWS, min(_MIDDLE_ROWS, _MIDDLE_ELEMENTS // width))
@@ -30,8 +34,9 @@ def windows(problem: Problem, patterns: int) -> list[range]:
 
 
 def hard_rows(oracle: Oracle, hard: HardClass) -> Iterator[Rows]:
-    """One for each call that the class takes. None at all, if it is left out in every turn."""
-    # A formula may depend on a row's place, as a causal mask does. Other rows were shown not to.
+    """Yield the edited rows for each call that the class needs; none if it does not apply."""
+    # A shipped operator may depend on a row's position, as a causal mask does, so its rows cannot
+    # be repeated elsewhere. Other operators' rows have been tested not to.
     may_repeat = not (oracle.operator.reference.is_derived or hard.everywhere)
     for edited in hard.turns(oracle.problem):
         for (index, *repeats), patterns in (_repeated if may_repeat else _parts)(oracle, hard):
@@ -40,13 +45,13 @@ def hard_rows(oracle: Oracle, hard: HardClass) -> Iterator[Rows]:
             try:
                 yield _edited(oracle, hard, rows, patterns)
             except LeftOut:
-                if not hard.everywhere:  # which may find its constant only in later rows
+                if not hard.everywhere:  # such a class may still apply to later rows
                     break
             del rows, inputs  # before the next are made
 
 
 def _parts(oracle: Oracle, hard: HardClass) -> Iterator[_Call]:
-    """A window of wide rows takes several calls."""
+    """Split each window into calls of as many rows as the oracle takes, with all the patterns."""
     period = hard.patterns | 1  # odd, so that a pattern moves through the places in a tile
     step = most_rows(oracle.problem, oracle.device)
     for window in windows(oracle.problem, hard.patterns):
@@ -68,7 +73,7 @@ def _repeated(oracle: Oracle, hard: HardClass) -> Iterator[_Call]:
 
 
 def _edited(oracle: Oracle, hard: HardClass, rows: Rows, patterns: Sequence[int]) -> Rows:
-    """With values that the inputs' dtypes can hold."""
+    """Apply the class to the rows, and round the new values to the inputs' dtypes."""
     hard.edit(rows, patterns)
     if not oracle.operator.reference.is_derived:  # its rows are in those dtypes already
         return rows

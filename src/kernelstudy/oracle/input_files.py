@@ -16,7 +16,7 @@ _FLOAT8 = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
 
 
 def read_stored(file: Path, tensor: str = "") -> Array:
-    """Raises ValueError, with the cause. `tensor` may be left out of a file that holds one."""
+    """Read one array, or raise ValueError. `tensor` may be left out if the file holds only one."""
     try:
         values = _array(file) if file.suffix == ".npy" else _tensor(file, tensor)
     except (OSError, EOFError, TypeError, AttributeError, SafetensorError) as error:
@@ -58,7 +58,7 @@ def _tensor(file: Path, tensor: str) -> Array:
 
 
 def _bytes_of(file: Path, tensor: str) -> Array:
-    """safetensors gives NumPy no float8."""
+    """Read a tensor as raw bytes, since safetensors cannot give NumPy a float8."""
     _, entry, data = _entry(file, tensor)
     return np.frombuffer(data, np.uint8).reshape(entry["shape"])
 

@@ -15,14 +15,16 @@ from kernelstudy.oracle.input_files import read_stored
 from kernelstudy.oracle.operator import Operator
 from kernelstudy.oracle.rearranging import movable, rearranged
 
-_KEPT_SETS, _KEPT_BYTES = 6, 1 << 30  # of inputs that an operator has made, beside the newest
+# Limits on the generated sets that are cached, beside the newest.
+_KEPT_SETS, _KEPT_BYTES = 6, 1 << 30
 
 
 @dataclass
 class Inputs:
-    """A key names one set of inputs. Whole results are checked on that of the protocol's seed.
+    """Makes a problem's inputs. Each `key` gives another set of values, and always the same one.
 
-    `operator` is needed only for inputs whose source it is.
+    Whole results are checked on the set whose key is the protocol's seed. `operator` is needed only
+    for inputs that the operator makes or was given.
     """
 
     problem: Problem
@@ -61,17 +63,17 @@ class Inputs:
 
     @property
     def drawn(self) -> list[int]:
-        """The places of the inputs that each key draws anew."""
+        """The positions of the inputs whose values differ from key to key."""
         return [index for index in range(len(self.problem.inputs)) if index not in self.given]
 
     @property
     def have_structure(self) -> bool:
-        """Whether rows of two draws may not fit together, as with sorted keys."""
+        """Whether rows from two keys cannot be mixed, as when the operator makes sorted values."""
         return any(self.problem.inputs[index].source.kind == "operator" for index in self.drawn)
 
     @property
     def are_dear(self) -> bool:
-        """Whether new values in a few rows are slow to make, or to find the results of."""
+        """Whether it is slow to give a few rows new values, or to compute their exact results."""
         is_derived = self.operator is not None and self.operator.reference.is_derived
         return self.problem.rows == 1 or self.have_structure or not is_derived
 
@@ -83,7 +85,7 @@ class Inputs:
         ]
 
     def period(self, key: object, index: int) -> Array:
-        """Values to repeat through an input."""
+        """An input's values up to where they start to repeat, or all of them if they never do."""
         operand = self.problem.inputs[index]
         repeats = operand.source.kind in ("normal", "uniform")
         return self.reader(key)(index, operand.whole[: seeded.PERIOD if repeats else None])
@@ -120,7 +122,7 @@ class Inputs:
 
 
 def seeded_input(problem: Problem, key: object, index: int) -> Array:
-    """Whole, before a file or the operator has its say."""
+    """An input's whole seeded values, even if a file or the operator will replace them."""
     operand = problem.inputs[index]
     return _seeded(operand, key, index, operand.whole).reshape(operand.shape)
 

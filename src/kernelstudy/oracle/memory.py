@@ -1,21 +1,24 @@
 """How much memory a case takes, and how many of its rows the oracle takes at once.
 
-A `device` is named as torch does. The host is "cpu", or nothing.
+A `device` has torch's name, such as "cuda:0". The host is "cpu" or "".
 """
 
 from kernelstudy.base.system import gpu_memory_bytes, usable_memory_bytes
 from kernelstudy.model.problem import Problem
 from kernelstudy.oracle.measured.memory import measuring_bytes
 
-# Elements of the widest tensor. On the host, a chunk's arrays stay in the last cache. On a GPU,
-# each step on a chunk outlasts its kernel's launch.
+# A chunk's size, in elements of the widest tensor. On the host, its arrays fit in the last-level
+# cache. On a GPU, each kernel then runs for longer than its launch takes.
 _HOST_CHUNK, _GPU_CHUNK = 1 << 18, 1 << 25
 _LARGEST_HOST_CHUNK = 1 << 22
 _INPUT_BYTES, _RESULT_BYTES = 16, 48  # for each element, while a derived bound is computed
 
 
 def chunk_rows(problem: Problem, device: str) -> int:
-    """Every chunk reads all the weights, so large weights call for larger chunks."""
+    """The rows in one chunk.
+
+    Each chunk reads all the weights, so large weights get larger chunks.
+    """
     weights = problem.weights_bytes // 4 + sum(x.size for x in problem.inputs if x.shared)
     elements = max(_HOST_CHUNK, weights)
     if _is_gpu(device) or elements > _LARGEST_HOST_CHUNK:
@@ -24,17 +27,17 @@ def chunk_rows(problem: Problem, device: str) -> int:
 
 
 def most_rows(problem: Problem, device: str) -> int:
-    """That the oracle is ever given at once."""
+    """The most rows that the oracle is ever given at once."""
     return max(1, (_GPU_CHUNK if _is_gpu(device) else _LARGEST_HOST_CHUNK) // problem.row_width)
 
 
 def is_quick_on_the_host(problem: Problem) -> bool:
-    """Whether one call costs less there than starting a GPU would."""
+    """Whether one call of the reference costs less on the host than starting a GPU would."""
     return all(x.size <= _LARGEST_HOST_CHUNK for x in (*problem.inputs, *problem.outputs))
 
 
 def oracle_bytes(problem: Problem, is_derived: bool, device: str) -> int:
-    """The least that one chunk takes."""
+    """The least memory that the oracle needs for one chunk of rows."""
     rows = min(problem.rows, chunk_rows(problem, device))
     inputs, results = (
         [x.size if x.shared else x.size // problem.rows * rows for x in side]
@@ -46,10 +49,10 @@ def oracle_bytes(problem: Problem, is_derived: bool, device: str) -> int:
 
 
 def shortage(problem: Problem, is_derived: bool, oracle_device: str, variants: int) -> str:
-    """What a case needs and does not have, in words; or else nothing.
+    """Say which memory is too small for a case, or return "" if the case fits.
 
-    The problem's device holds its buffers with a copy of the inputs, and the results that are
-    being read. Every variant's results wait for the oracle there, or else on the host.
+    The problem's device holds the buffers, a copy of the inputs, and the results that are being
+    read. Every variant's results are counted on the host, where they may wait for the oracle.
     """
     input_bytes = sum(x.size_bytes for x in problem.inputs)
     result_bytes = sum(x.size_bytes for x in problem.results)

@@ -8,7 +8,10 @@ from kernelstudy.oracle.measured.rounding import level
 
 
 def differentiated(forward: Problem, pass_: Pass, wanted: Collection[str]) -> Problem:
-    """`wanted` names the inputs that get gradients. Each float result gets a seeded one."""
+    """State the backward problem. `wanted` names the inputs that get gradients.
+
+    Each float result of the forward pass adds an input: its gradient, with seeded values.
+    """
     seeds = tuple(
         Operand(_unused(f"grad_{x.name}", forward.inputs), x.shape, x.dtype, gradient_of=place)
         for place, x in enumerate(forward.results)

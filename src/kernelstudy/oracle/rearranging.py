@@ -1,7 +1,7 @@
-"""Other values for an input that the user gave, and that so cannot be drawn again.
+"""Make different values for an input that the user gave, which cannot be drawn again.
 
-They are its own values in other places. A kernel may rely on the order that this breaks, so they
-are never timed, and show only whether an answer follows its inputs.
+The new values are the input's own, in other positions. A kernel may rely on the order that this
+breaks, so they are never timed. They only show whether an answer changes with its inputs.
 """
 
 import math
@@ -18,10 +18,11 @@ _FEW_ROWS = 3
 
 
 def movable(given: Mapping[int, Array], others_change: bool) -> list[int]:
-    """The places of the floats that hold data. Other inputs move only if nothing else changes.
+    """The positions of the inputs to rearrange: the floats that are neither constant nor masks.
 
-    Sorted integers come last, since they may be offsets that a kernel cannot take otherwise.
-    Those that only count, as positions do, never move: a kernel may take them for granted.
+    If there are none, and no other input changes, unsorted integers and masks are used. Sorted ones
+    are the last resort, since they may be offsets. An arithmetic sequence, such as 0, 1, 2, is
+    never rearranged: a kernel may assume it.
     """
     ends = {at: _ends(x) for at, x in given.items() if len(x)}
     varied = {
@@ -59,7 +60,7 @@ def _ends(flat: Array) -> tuple[float, float]:
 
 
 def _is_mask(flat: Array, low: float, high: float) -> bool:
-    """A kernel may take a mask for granted, as causal attention does."""
+    """Whether there are only two values. A kernel may assume a mask, as causal attention does."""
     return all(((part == low) | (part == high)).all() for part in _numbers(flat))
 
 

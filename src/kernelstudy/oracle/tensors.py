@@ -19,7 +19,7 @@ class Tensor:
     dtype: str | None = None  # by default, the case's
     _: KW_ONLY
     low: float | None = None
-    high: float | None = None  # left out
+    high: float | None = None  # exclusive
     values: Callable[[np.random.Generator], Any] | None = None
     mutated: bool = False
     grad: bool = False

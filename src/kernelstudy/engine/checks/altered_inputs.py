@@ -1,8 +1,9 @@
-"""Values that a variant has not seen, and that are as much work as those it has.
+"""Make input values that a variant has not seen, but that cost it the same work.
 
-A processor remembers too: it sorts the same keys faster the second time, and finds the same rows of
-a table in its cache. So floats only shrink, which keeps their order, signs and zeros. By one ulp,
-that also keeps a kernel's branches and addresses. No recorded sample has these values.
+A processor learns too: it sorts the same keys faster the second time, and finds the same rows of a
+table in its cache. So floats are only made slightly smaller, which keeps their order, signs and
+zeros. A change of one ulp also keeps a kernel's branches and addresses. No recorded sample uses
+these values.
 """
 
 from collections.abc import Sequence
@@ -26,18 +27,18 @@ from kernelstudy.model.dtypes import (
 from kernelstudy.oracle.rearranging import movable
 from kernelstudy.variants.calls.bursts import Patch
 
-_SHRINKING = 2**-7  # of a value, which is far more than `allclose` overlooks
+_SHRINKING = 2**-7  # the relative size of a strong change, far more than `allclose` overlooks
 _PIECE_ELEMENTS, _WINDOW_ELEMENTS, _PATCH_ELEMENTS = 1 << 24, 1 << 16, 256
 
 
 class Change(Enum):
-    NONE = auto()  # but the same work and the same writes
+    NONE = auto()  # the same values are written again, as a control
     SLIGHT = auto()  # every float by one ulp
     STRONG = auto()  # every float by under 1%, or else one integer
 
 
 def alterable(trial: Trial, buffers: Buffers) -> list[int]:
-    """The places of the floats that hold a call's data, or else of its integers. No weights."""
+    """The positions of the inputs to alter: the float data, or else integers. Never weights."""
     inputs = trial.problem.inputs
     free = [at for at in (*trial.inputs.drawn, *trial.inputs.movable) if not inputs[at].is_weight]
     ends = {at: buffers.read(at, window(inputs[at].size, 0)) for at in free}
@@ -60,20 +61,23 @@ def rewrite(buffers: Buffers, places: Sequence[int], turn: int, change: Change) 
 
 
 def window(size: int, turn: int) -> range:
-    """The part of a tensor that a burst patches or watches: its end, and then any other."""
+    """The elements that a burst patches or watches: the end in turn 0, and then a seeded part."""
     length = min(size, _WINDOW_ELEMENTS)
     start = (size - length) * (draw(1000, "window", turn) if turn else 1000) // 1000
     return range(start, start + length)
 
 
 def slight_patches(buffers: Buffers, places: Sequence[int], turn: int) -> list[Patch]:
-    """Of one element of each input."""
+    """Patches that change one element of each input, by as little as possible."""
     found = ((index, *_one_element(buffers, index, turn)) for index in places)
     return [Patch(i, range(at, at + 1), own.tobytes(), new.tobytes()) for i, at, own, new in found]
 
 
 def strong_patches(buffers: Buffers, places: Sequence[int], turn: int) -> list[Patch]:
-    """From the least of an input's own values to the largest, so that the answer must change."""
+    """Patches that should change the answer: many elements go from a low value to a high one.
+
+    Both values are the input's own: the smallest and the largest in the window.
+    """
     if not are_floats(buffers, places):  # integers may be offsets, which must keep their order
         return slight_patches(buffers, places, turn)
     index = places[turn % len(places)]  # one at a time, since two changes could cancel
@@ -86,7 +90,10 @@ def strong_patches(buffers: Buffers, places: Sequence[int], turn: int) -> list[P
 
 
 def _one_element(buffers: Buffers, index: int, turn: int) -> tuple[int, Array, Array]:
-    """Its place, its value, and another: one ulp less, or for an integer its neighbour's."""
+    """Pick an element to change. Return its index, its value, and the new value.
+
+    A float becomes one ulp smaller. An integer takes the value of the next element.
+    """
     span = window(buffers.problem.inputs[index].size, turn)
     values = buffers.read(index, span)
     if is_float(dtype_of(values)):
@@ -99,9 +106,9 @@ def _one_element(buffers: Buffers, index: int, turn: int) -> tuple[int, Array, A
 
 
 def _shrunk(values: Array, change: Change) -> Array:
-    """Each by the same number of ulps, so that equal values stay equal and others stay apart."""
+    """Move each normal float towards zero by the same number of ulps, which keeps all ties."""
     dtype, words = dtype_of(values), bits(values)
-    ulps_in_one = round(1 / spacing_at_one(dtype))  # which is also the bits of the least normal
+    ulps_in_one = round(1 / spacing_at_one(dtype))  # also the bit pattern of the smallest normal
     ulps = max(1, round(_SHRINKING * ulps_in_one)) if change is Change.STRONG else 1
     unsigned = (1 << 8 * values.itemsize - 1) - 1
     infinity, sizes = int(bits(narrowed(np.array([np.inf]), dtype))[0]), words & unsigned

@@ -1,4 +1,4 @@
-"""Keep the evidence of a check: a few stretches of inputs and results, and whole ones by hash.
+"""Store what an audit needs: the ends of each input and result, and whole results by hash.
 
 A run says which elements it kept, so these sizes may change in any release.
 """
@@ -24,7 +24,7 @@ def edge_rows(problem: Problem) -> tuple[range, range]:
 
 
 def stretches(problem: Problem) -> list[tuple[int, range]]:
-    """Of each result, from the start of its first edge row, and up to the end of its last."""
+    """The (result, span) pairs that a run keeps: up to 512 elements at each end of each result."""
     head, tail = edge_rows(problem)
     return [
         (index, span)
@@ -37,7 +37,10 @@ def stretches(problem: Problem) -> list[tuple[int, range]]:
 
 
 def expected_stretches(oracle: Oracle) -> list[Expected]:
-    """`oracle` has the inputs of the protocol's seed. These few values come to the host."""
+    """What each of the `stretches` must hold, on the host.
+
+    `oracle` must read the inputs of the protocol's seed.
+    """
     problem = oracle.problem
     head, tail = edge_rows(problem)
     ends = [oracle.expect(oracle.rows(rows)) for rows in dict.fromkeys((head, tail))]
@@ -68,7 +71,10 @@ def keep_stretches(trial: Trial, outcome: Outcome, read: Read) -> list[Array]:
 
 
 def keep_limits(trial: Trial, expected: Sequence[Expected], whole: Sequence[Array]) -> None:
-    """`whole` has the limits of each whole result, or nothing where none of those will be kept."""
+    """Store the lowest and highest values that pass.
+
+    `whole` has those limits for each whole result, and is empty if no whole result will be kept.
+    """
     kept = [
         Stretch(index, span.start, span.stop, *(_keep(trial, end) for end in one.limits()))
         for (index, span), one in zip(stretches(trial.problem), expected, strict=True)
@@ -81,7 +87,7 @@ def keep_limits(trial: Trial, expected: Sequence[Expected], whole: Sequence[Arra
 
 
 def has_room(trial: Trial) -> bool:
-    """For one more set of whole results. Their limits do not count."""
+    """Whether `keep_mb` has room for one more set of whole results. Limits are not counted."""
     if trial.request.phase not in ("pilot", "reported"):
         return False
     folder, results = trial.request.workspace.evidence / OUTPUTS, trial.problem.results

@@ -28,7 +28,7 @@ from kernelstudy.variants.sampler import Bind, Sampler
 def check_first_calls(
     trial: Trial, oracle: Oracle, buffers: Buffers, binds: Mapping[str, Bind]
 ) -> dict[str, Sampler]:
-    """Returns the variants, bound to `buffers`."""
+    """Call and check each variant, and keep the evidence. Return their samplers on `buffers`."""
     problem = trial.problem
     held = map(buffers.held, range(len(problem.inputs)))
     trial.record.inputs = hashes([[values] for values in held])
@@ -76,7 +76,7 @@ def _keep_distances(oracle: Oracle, answers: list[Answer]) -> None:
 
 
 def _answers(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> list[Answer]:
-    """Of a call into guarded buffers and, if timed calls allocate instead, of one of those."""
+    """The results of a call into guarded buffers, and of a timed call if that allocates its own."""
     steps: list[Callable[[], object]] = [sampler.call]
     if sampler.guarded and trial.case.boundary == "e2e":
         steps.append(partial(sampler.sample, 1))

@@ -1,4 +1,4 @@
-"""Check that an answer follows the inputs that the user gave, which timed calls never change.
+"""Catch a variant that caches its answer, where the user gave inputs that timed calls never change.
 
 Each such input in turn is rearranged for one untimed call. A variant may then raise, or be wrong,
 since it may rely on the order. It fails only if it keeps an answer that the reference changes.
@@ -32,13 +32,17 @@ from kernelstudy.variants.sampler import Misbehaviour, Sampler
 _Given = TypeVar("_Given")
 _Found = TypeVar("_Found")
 _TURNS = 2
-_STALE_SHARE = 1 / 8  # of the elements that should change; fewer may stay by chance
+_STALE_SHARE = 1 / 8  # it fails if over this share of the elements that should change stay
 _FAR_BOUNDS = 2
 UNVARIED = "Every call had the same values, so a variant that remembers its answer would pass"
 
 
 def check_staleness(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buffers) -> None:
-    """`buffers` holds the inputs of the protocol's seed. A round takes just one of the turns."""
+    """Fail each variant whose answer ignores a rearranged input.
+
+    `buffers` must hold the inputs of the protocol's seed. The pilot tries every rearrangement, and
+    each round tries one.
+    """
     turns = [(index, turn) for turn in range(_TURNS) for index in trial.inputs.movable]
     if not (turns or trial.inputs.drawn or trial.request.is_round):
         trial.record.doubts.append(UNVARIED)
@@ -60,13 +64,13 @@ def check_staleness(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buff
                 message = f"kept its answer when {trial.problem.inputs[index].name} changed"
                 trial.fail(outcome, replace(fault, message=message, input_class=REARRANGED))
                 break
-            del read, after  # before the next are made
+            del read, after  # free them before the next turn's are made
         with trial.attend(outcome):
             trial.release(outcome, sampler, buffers)
 
 
 def tolerating(calls: Callable[[_Given], _Found], given: _Given) -> _Found | None:
-    """For calls on altered inputs. None if the variant refuses those."""
+    """Return `calls(given)`, or None if the variant raises, as it may on altered inputs."""
     try:
         return calls(given)
     except (Misbehaviour, MemoryError):
@@ -76,7 +80,7 @@ def tolerating(calls: Callable[[_Given], _Found], given: _Given) -> _Found | Non
 
 
 def _answer(trial: Trial, outcome: Outcome, sampler: Sampler, rows: range) -> list[Array]:
-    """Empty if there is none, or if it has another shape, as a selection of values may."""
+    """The results on rearranged inputs. Empty if the variant raises or gives another shape."""
     with trial.attend(outcome, REARRANGED):
         if tolerating(sampler.sample, 1) is not None:
             with suppress(Misbehaviour):
@@ -105,7 +109,11 @@ def _stale_element(
 
 
 def _kept(before: Array, after: Array) -> Array:
-    """Zeros and infinities count only if all else stays too: they may fill a triangle."""
+    """A mask of the elements whose bits did not change.
+
+    Zeros and non-finite values count only if nothing changed at all, since a result may always hold
+    them, as a triangular matrix does.
+    """
     same: Array = bits(before) == bits(after)
     if 0 < count(same) < len(same):
         for at in pieces(same):

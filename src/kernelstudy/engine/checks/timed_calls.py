@@ -1,14 +1,15 @@
-"""Check what a round's timed calls write, around its timer.
+"""Check what a round's timed calls write, outside the timer.
 
-Before each visit's timed calls, a seeded row of the inputs gets new values, and afterwards that
-row of the results is read. The last block has new inputs throughout, and its whole results are
-read. An answer that the pilot has passed is known by its checksum. Any other meets the oracle
-when the round's timing is over.
+Before each visit's timed calls, a seeded row of the inputs gets new values, and afterwards that row
+of the results is read. The last block has new inputs throughout, and its whole results are read. An
+answer that passed in the pilot is recognized by its checksum. The oracle checks any other answer
+once the round's timing is over.
 
-Timed calls always see values as their source made them. So inputs that have a structure, such as
-sorted keys, change as a whole to another draw, and those that the user gave never change.
+Timed calls only see values exactly as their source made them. So structured inputs, such as sorted
+keys, are replaced whole, and inputs that the user gave never change.
 
-Where new values are dear, the same few take turns in every round, and the pilot rehearses them.
+Where new values are "dear", or slow to make or to check, every round cycles through the same three
+sets. The pilot checks each variant on those beforehand.
 """
 
 from collections.abc import Mapping
@@ -32,7 +33,7 @@ from kernelstudy.oracle.exact import judge
 from kernelstudy.variants.sampler import Sampler
 
 _LONE_CALLS, _DEAR_SETS = 2, 3
-_HELD_BYTES = 1 << 30  # of answers; beyond it they are judged between two blocks
+_HELD_BYTES = 1 << 30  # once unchecked answers take more, they are checked between two blocks
 
 
 @dataclass(frozen=True)
@@ -40,20 +41,23 @@ class _Probe:
     """Some rows that timed calls wrote."""
 
     outcome: Outcome
-    name: str  # of their inputs and their results together
+    name: str  # the inputs' key and the results' checksum
     results: list[Array]
 
 
 class Probes:
+    """Changes the inputs before each visit of a round, and collects the results to be checked."""
+
     def __init__(self, trial: Trial, buffers: Buffers, key: str) -> None:
         self._trial, self._buffers = trial, buffers
         self._key = f"{trial.protocol.seed}/rounds" if trial.inputs.are_dear else key
         self._changes, self._last_block = 0, False
-        self._rows, self._values = range(0), ""  # that were changed last, and their key
+        self._rows, self._values = range(0), ""  # the last changed rows, and their values' key
         self._seen: set[tuple[str, str]] = set()
-        self._probes: dict[tuple[str, range], list[_Probe]] = {}  # by those two
+        self._probes: dict[tuple[str, range], list[_Probe]] = {}  # by the values' key and the rows
         self._whole: list[Answer] = []
-        self._unchanged: dict[object, Answer] = {}  # the distinct stretches, where all is given
+        # Where no input can change: each variant's distinct kept stretches.
+        self._unchanged: dict[object, Answer] = {}
         if not self._changes_all:
             trial.fill(buffers, self._key)
         else:
@@ -64,7 +68,7 @@ class Probes:
         return self._trial.inputs.have_structure or self._trial.problem.rows == 1
 
     def before(self, outcome: Outcome, step: object) -> None:
-        """Between a visit's untimed call and its timed ones."""
+        """Change the inputs. Call this after a visit's warm-up call, and before its timed calls."""
         trial = self._trial
         if self._last_block:
             self._buffers.poison()
@@ -100,7 +104,7 @@ class Probes:
         return trial.end_visit(outcome, sampler, self._buffers)
 
     def call_singly(self, outcome: Outcome, sampler: Sampler) -> None:
-        """One call that works would cover for all in its sample that do not."""
+        """Check two single calls. In a sample of many, one right call would hide the others."""
         with self._trial.attend(outcome):
             for call in range(_LONE_CALLS if outcome.calls > 1 else 0):
                 self.before(outcome, f"lone{call}")
@@ -117,7 +121,7 @@ class Probes:
         self._trial.fill(self._buffers, self._trial.protocol.seed)
 
     def rehearse(self, samplers: Mapping[str, Sampler]) -> None:
-        """Judge each variant on each of the dear values, so that no round needs the oracle."""
+        """Check each variant on each of the dear sets now, so that no round needs the oracle."""
         trial = self._trial
         for turn in range(_DEAR_SETS):
             self._change(f"{trial.protocol.seed}/{turn}")
@@ -132,7 +136,7 @@ class Probes:
     def _read_rows(self, outcome: Outcome, sampler: Sampler) -> None:
         trial, problem = self._trial, self._trial.problem
         results = trial.read(sampler, self._rows)
-        if trial.is_copy(outcome):  # its sources are not only this row's
+        if trial.is_copy(outcome):  # the copy baseline also reads other rows
             for at, (result, got) in enumerate(zip(problem.results, results, strict=True)):
                 span = problem.span(result, self._rows)
                 trial.judge(outcome, judge_copy(problem, self._held, at, span, got))
@@ -169,7 +173,7 @@ class Probes:
                 trial.judge(probe.outcome, oracle.judge(rows, expected, probe.results))
                 if remember:
                     probe.outcome.passed[probe.name] = probe.outcome.errors[TIMED]
-            del rows, expected  # before the next are made
+            del rows, expected  # free them before the next group's are made
 
     def judge(self) -> None:
         trial = self._trial
@@ -189,7 +193,10 @@ class Probes:
 
 
 def rehearse(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buffers) -> None:
-    """`buffers` holds the inputs of the protocol's seed, before and after."""
+    """If values are dear, check all their sets.
+
+    `buffers` starts and ends with the seed's inputs.
+    """
     if trial.inputs.are_dear and trial.inputs.drawn and trial.live():
         Probes(trial, buffers, "").rehearse(samplers)
         trial.fill(buffers, trial.protocol.seed)

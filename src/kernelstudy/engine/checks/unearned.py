@@ -27,20 +27,24 @@ from kernelstudy.model.records import LATE, REPEATS, Fault, Outcome
 from kernelstudy.variants.calls.bursts import Burst, LastCall, Patch
 from kernelstudy.variants.sampler import Sampler
 
-# What seen values may gain. A change of more than an ulp may send a kernel down other branches,
-# and a Zen 5 sorts a few hundred keys 1.7 times as fast when it meets them a second time.
+# How many times faster a call may be on values that it has seen. A change of more than an ulp may
+# alter a kernel's branches, so it gets more room: a Zen 5 sorts a few hundred keys 1.7 times as
+# fast the second time.
 _GAIN_AT_AN_ULP, _GAIN_OTHERWISE, _TIMER_US = 1.04, 3, 1
 _MOST_BURST_CALLS = 256
-_ROUNDING_ULPS = 4  # of a result's largest value: an honest answer may vary by so much
+_ROUNDING_ULPS = 4  # an honest answer may vary by this many ulps of its largest value
 _OUTLIER_FACTOR = 8
 
 
 class _Ended(Exception):
-    """The variant has failed, or it refuses altered values, which then show nothing."""
+    """Ends a check: the variant has failed, or it raised on altered values, which is allowed."""
 
 
 def check_earned(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buffers) -> None:
-    """It needs each variant's calls in a sample, and leaves other values in `buffers`."""
+    """Check each of the user's variants.
+
+    `outcome.calls` must be set already. `buffers` is left with other values than it had.
+    """
     for outcome in trial.studied():
         trial.fill(buffers, trial.protocol.seed)
         if places := altered_inputs.alterable(trial, buffers):
@@ -57,7 +61,7 @@ class _Subject:
     outcome: Outcome
     sampler: Sampler
     buffers: Buffers
-    places: list[int]  # of the inputs that are altered
+    places: list[int]  # the positions of the inputs that are altered
     _has_run: bool = False
 
     def check(self) -> None:
@@ -79,14 +83,17 @@ class _Subject:
         raise _Ended
 
     def _compare_times(self, pairs: Iterable[tuple[float, float]], allowed: float) -> None:
-        """Each pair has a call's time on values that are new, and on values that it has seen."""
+        """Fail the variant if it is consistently over `allowed` times faster on seen values.
+
+        Each pair has a call's time on new values, and its time on values that it has seen.
+        """
         taken = []
 
         def gains() -> Iterator[bool]:
             for new_us, seen_us in pairs:
                 taken.append((new_us, seen_us))
                 yield (has_gained := new_us > allowed * seen_us + _TIMER_US)
-                # A long call's time scatters little, so one that keeps its work gains at once.
+                # A long call's time varies little, so one pair without a gain is enough.
                 is_hurried = self.trial.request.study.short_rounds or allowed == _GAIN_OTHERWISE
                 if is_hurried and schedule.is_long(seen_us) and len(taken) == 1 and not has_gained:
                     return
@@ -100,7 +107,10 @@ class _Subject:
             )
 
     def _slight_times_us(self, turn: int) -> tuple[float, float]:
-        """Both calls follow a sample and the same writes, so only a memory of values differs."""
+        """Time a call after a change of one ulp, and one after rewriting the same values.
+
+        Both follow a sample and the same writes, so only a cache of values can tell them apart.
+        """
         order = schedule.shuffled([True, False], self.outcome.variant, turn)
         times_us = {
             new: self._time_us(turn, Change.SLIGHT if new else Change.NONE) for new in order
@@ -108,7 +118,10 @@ class _Subject:
         return times_us[True], times_us[False]
 
     def _strong_times_us(self, turn: int) -> tuple[float, float]:
-        """No sample comes in between, from which the processor would learn the new branches."""
+        """Time a call after a change of under 1%, and then the next call on the same values.
+
+        No sample runs between the two, since it would train the branch predictor on the new values.
+        """
         new_us = self._time_us(turn, Change.STRONG)
         seen_us = self._time_us(turn, Change.NONE, primed=False)
         if new_us > _GAIN_OTHERWISE * seen_us:  # on a busy machine, a call after a sample may wait
@@ -127,13 +140,21 @@ class _Subject:
         return time_us
 
     def _burst_times_us(self, turn: int) -> tuple[float, float]:
-        """A cache gains all in the second call. A branch predictor needs many to learn as much."""
+        """Time the first two calls after a change in the middle of a burst of calls.
+
+        A cached answer makes the second call fast at once. A branch predictor needs many more
+        calls.
+        """
         patches = altered_inputs.slight_patches(self.buffers, self.places, turn)
         first_us, second_us = self._burst(patches, turn, calls_after=2).times_us
         return first_us, second_us
 
     def _is_stale_in_a_burst(self, turn: int) -> bool | None:
-        """Three bursts end on the same values, but one began on others. None if all agree."""
+        """Whether a burst's last answer depends on the values that its earlier calls had.
+
+        Three bursts end on the same values, and one of them starts on others. The other two show
+        the usual scatter. Returns None if all three agree.
+        """
         patches = altered_inputs.strong_patches(self.buffers, self.places, turn)
         kinds, results = (patches, _unchanging(patches), _unchanging(patches)), {}
         for kind in schedule.shuffled(range(len(kinds)), turn):
@@ -149,7 +170,7 @@ class _Subject:
             last = tolerating(self.sampler.probe, burst)
         if not last:
             raise _Ended
-        with trial.attend(outcome):  # its threads have come to rest in between
+        with trial.attend(outcome):  # by now its threads have finished
             settled = [self.sampler.result(index, span) for index, span in enumerate(watched)]
         if last.results != [on_the_host(values).tobytes() for values in settled]:
             self._fail(LATE, "went on writing its result after it had returned")

@@ -1,4 +1,4 @@
-"""Hold whole results against the oracle, against the copy's rule, and against each other."""
+"""Check whole results against the oracle, the copy baseline's rule, and each other."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from kernelstudy.model.problem import Read
 from kernelstudy.model.records import TIMED, Outcome
 from kernelstudy.oracle.exact import Oracle, judge
 
-Answer: TypeAlias = tuple[Outcome, list[Array]]  # with each of its flat results
+Answer: TypeAlias = tuple[Outcome, list[Array]]  # a variant's outcome, and its flat results
 
 
 def hashes(groups: Sequence[Sequence[Array]]) -> list[str]:
@@ -25,9 +25,9 @@ def hashes(groups: Sequence[Sequence[Array]]) -> list[str]:
 def judge_whole(
     trial: Trial, oracle: Oracle, answers: Sequence[Answer], limits: Sequence[Array] = ()
 ) -> list[str]:
-    """Each distinct answer meets the oracle once. Returns their hashes."""
+    """Check the answers, each distinct one only once. Return their checksums."""
     digests = hashes([results for _, results in answers])
-    # An outcome's own hash is that of results which have passed already.
+    # `outcome.output` is the checksum of results that have been judged already.
     new = [
         (o, results, d) for (o, results), d in zip(answers, digests, strict=True) if d != o.output
     ]
@@ -58,7 +58,7 @@ def keep_answer(trial: Trial, expected: Sequence[Expected], answer: Answer, dige
 def keep_stretches(
     trial: Trial, expected: Sequence[Expected], outcome: Outcome, read: Read
 ) -> None:
-    """They are judged as the audit will judge them, by the limits of those rows alone."""
+    """Store the ends of a variant's results, and check them as the audit will."""
     kept = evidence.keep_stretches(trial, outcome, read)
     if not trial.is_copy(outcome):
         trial.judge(outcome, judge(expected, kept))
@@ -70,7 +70,7 @@ def check_identical(
     rows: range = range(0),
     input_class: str = TIMED,
 ) -> None:
-    """Within each group, a right variant that differs from the first right one fails."""
+    """In each `identical` group, fail any live variant whose bits differ from the first one's."""
     problem = trial.problem
     for group in trial.request.study.identical:
         live = {outcome.variant: outcome for outcome in trial.live()}

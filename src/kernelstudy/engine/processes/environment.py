@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernelstudy.model.study import Study
 
-# Any of these could weaken a peer, or put an interpreter in a GPU's place.
+# Any of these could slow a baseline down, or replace the GPU by an interpreter.
 _DROPPED = (
     *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "GOTO_", "VECLIB_", "NUMEXPR_"),
     *("TORCHINDUCTOR_", "TORCHDYNAMO_", "TORCH_COMPILE_", "TORCH_ALLOW_TF32", "ATEN_CPU_"),
@@ -37,7 +37,7 @@ def _settings(threads: int) -> dict[str, str]:
     pools = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
     return {
         **dict.fromkeys(pools, str(threads)),
-        # Unbound, a worker may wake on its caller's core, and wait there for a millisecond.
+        # An unbound pool thread may wake on its caller's core, and wait there for a millisecond.
         "OMP_PROC_BIND": str(threads > 1).lower(),
         # A pool stays awake from one call to the next, and sleeps soon after the last.
         "GOMP_SPINCOUNT": "20000",
@@ -50,7 +50,7 @@ def _settings(threads: int) -> dict[str, str]:
 
 
 def recorded(study: Study, environment: Mapping[str, str]) -> dict[str, str]:
-    """What a run stores. Of a path, such as a preloaded library's, that is only its last part."""
+    """The variables that a run stores. A path, as in LD_PRELOAD, is cut to its last part."""
     chosen = {
         name: re.sub(r"/[^:;,\s]*/", "", value)
         for name, value in sorted(_with_shareable_memory(environment).items())
@@ -75,7 +75,7 @@ def environment_for(threads: int, environment: Mapping[str, str]) -> dict[str, s
 
 
 def _with_shareable_memory(environment: Mapping[str, str]) -> dict[str, str]:
-    """Variants' processes share their buffers, which only torch's own CUDA allocator can do."""
+    """Replace cudaMallocAsync by torch's native allocator, whose buffers processes can share."""
     return {
         name: re.sub(r"(backend\s*:\s*)cudaMallocAsync", r"\1native", value)
         if name in _OF_TORCH

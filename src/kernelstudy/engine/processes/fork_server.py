@@ -52,7 +52,7 @@ class ForkServer:
         return VariantProcess(self._connection.recv(), ours, wait=self._wait)
 
     def sweep(self, kept: set[int]) -> None:
-        """End whatever variants have started and left behind, but for the processes in `kept`."""
+        """Kill every process that variants have left behind, except those in `kept`."""
         self._ask("sweep", kept)
 
     def _wait(self, pid: int, options: int) -> tuple[int, int]:
@@ -96,7 +96,7 @@ def _fork(worker: Connection, threads: int) -> int:
 
 
 def _sweep(kept: set[int]) -> None:
-    """Each that ends leaves its own children to this process."""
+    """Kill children until none is left: this process inherits each killed one's own children."""
     while strays := {child.pid for child in psutil.Process().children()} - kept:
         for pid in strays:
             with suppress(ProcessLookupError, ChildProcessError):

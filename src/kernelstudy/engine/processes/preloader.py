@@ -1,4 +1,7 @@
-"""The preloader's own program. It takes a socket and the command's process id."""
+"""The preloader: it imports a study's libraries once, and forks a server for each stage.
+
+Its arguments are a listening socket's descriptor and the command's process id.
+"""
 
 import itertools
 import os
@@ -20,7 +23,7 @@ from kernelstudy.model.study import Study
 
 def main(listener: socket.socket, study: Study, command: int) -> None:
     be_expendable()
-    if os.getppid() != command:  # which was killed before this process could be tied to it
+    if os.getppid() != command:  # the command died before this process was tied to it
         return
     with holding(machine_lock(), shared=True):  # another study may be timing
         server.preload(study, itertools.product(study.cases, study.variants))
@@ -36,7 +39,7 @@ def main(listener: socket.socket, study: Study, command: int) -> None:
 def _become_a_server(stage: Connection) -> NoReturn:
     try:
         os.setsid()
-        be_expendable()  # before the stage hears of it, or it could outlive a killed preloader
+        be_expendable()  # do this first, or it could outlive a killed preloader
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         with suppress(EOFError, ConnectionError):
             with open(stage.recv(), "ab") as log:

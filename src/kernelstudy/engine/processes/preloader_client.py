@@ -33,7 +33,7 @@ _POLL_S, _GONE_S = 0.5, 0.01
 def started(
     study: Study, environment: Mapping[str, str], folder: Path, log: Path
 ) -> Iterator[dict[str, str]]:
-    """Yields the variable by which stages find it."""
+    """Start the preloader, and yield the environment variable by which stages find it."""
     name = f"kernelstudy-{secrets.token_hex(16)}"
     with socket.socket(socket.AF_UNIX) as listener, tempfile.TemporaryFile() as given:
         listener.bind(f"\0{name}")  # it has no file, so that a killed command leaves none
@@ -57,19 +57,19 @@ def started(
 
 
 def is_own_user(peer: socket.socket) -> bool:
-    """A socket without a file has no permissions, so both ends ask."""
+    """Whether the peer runs as this user. An abstract socket has no file permissions."""
     answer = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     return bool(_CREDENTIALS.unpack(answer)[1] == os.geteuid())
 
 
 class ForkedServer:
-    """As much of a `Popen` as can be had of another process's child."""
+    """The part of `Popen` that works for a server which is the preloader's child, not ours."""
 
     def __init__(self, connection: Connection, pid: int) -> None:
         self.connection, self.pid, self._process = connection, pid, psutil.Process(pid)
 
     def poll(self) -> int | None:
-        """Only a signal ends a server whose stage is still there."""
+        """None while it runs. Otherwise assume SIGKILL: only a signal ends a server in use."""
         with suppress(psutil.Error):
             if self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE:
                 return None
@@ -82,7 +82,11 @@ class ForkedServer:
 
 
 def forked_server(log: Path, abandoned: Callable[[], bool]) -> ForkedServer | None:
-    """It waits for the imports. A job that a cluster started must keep to its own allocation."""
+    """Get a server from the preloader, once that has finished its imports.
+
+    Returns None unless this process descends from the command: a cluster's job must stay within its
+    own allocation.
+    """
     command, _, name = os.environ.get(_VARIABLE, "").partition(" ")
     if command not in (str(parent.pid) for parent in psutil.Process().parents()):
         return None

@@ -1,4 +1,4 @@
-"""Take the engine's steps in a worker that stays, so that its oracle and its device stay warm.
+"""Run the engine's steps in a long-lived worker, so that its oracle and its device stay warm.
 
 Every variant but a baseline runs in a process of its own. When one crashes or hangs, only that
 process is replaced.
@@ -41,13 +41,13 @@ class Resident:
     threads: Threads
     forks: ForkServer | None  # without one, processes start afresh
     staying: Collection[str]  # baselines that are too slow to load again for each step
-    on_poll: Callable[[], object]  # while it waits for a variant
+    on_poll: Callable[[], object]  # called regularly while waiting for a variant
     _processes: dict[_Name, VariantProcess] = field(default_factory=dict)
-    _spares: list[VariantProcess] = field(default_factory=list)  # which have run nothing
+    _spares: list[VariantProcess] = field(default_factory=list)  # started, but not yet used
     _loaded: dict[tuple[object, ...], Bind] = field(default_factory=dict)
 
     def run(self, request: Request) -> tuple[list[CaseRecord], dict[str, bytes]]:
-        """It keeps no evidence, so it returns no arrays."""
+        """Run one step. No evidence is kept, so the returned arrays are always empty."""
         cases = {case.id: case for case in request.study.cases}
         done = [self._finish(request, cases[record.case], record) for record in request.cases]
         scrub_records(done, (request.workspace.sources, request.workspace.builds))
@@ -61,7 +61,7 @@ class Resident:
                 self._spares.pop().kill()
 
     def start_spares(self, request: Request, count: int) -> None:
-        """They start their device meanwhile, which on CUDA takes longer than a check."""
+        """Start processes ahead of need, since starting CUDA takes longer than a check."""
         while len(self._spares) < count:
             threads = most_threads(request.study)
             spare = (
@@ -73,7 +73,7 @@ class Resident:
             self._spares.append(spare)
 
     def dismiss(self) -> None:
-        """End the processes of all variants but those that stay, with all that they started."""
+        """End each variant's process and its descendants, except for the `staying` baselines."""
         for name, process in list(self._processes.items()):
             if name[0] not in self.staying or process.has_ended():
                 self._end(name)
@@ -84,7 +84,7 @@ class Resident:
         gc.collect()
         for (variant, _), process in self._processes.items():
             self.board.post(variant, TIMED, "freeing its memory", _FREEING_S, process.pid)
-            with suppress(Raised):  # as a CUDA fault makes every later call do
+            with suppress(Raised):  # after a CUDA fault, every call raises
                 process.tidy(caches=False)
         self.board.clear()
         release_free_memory()
@@ -92,7 +92,7 @@ class Resident:
     def _finish(self, request: Request, case: Case, record: CaseRecord) -> CaseRecord:
         while True:
             if request.is_round and times_the_allocator(request.study, case):
-                self.dismiss()  # each round needs heaps and addresses of its own, as a study's has
+                self.dismiss()  # as in a study, each round gets new heaps and addresses
             wanted = dict(wanted_processes(replace(request, cases=[record])))
             processes = {name: self._process(request, name) for name in wanted}
             core = self.threads.timing_core()

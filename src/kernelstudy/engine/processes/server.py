@@ -46,7 +46,7 @@ def preload(study: Study, wanted: Iterable[tuple[Case, Variant]]) -> None:
         if case.problem.pass_ != "forward" and "torch" in libraries:
             libraries[TORCH_AUTOGRAD] = None
     for library in libraries:
-        with suppress(Exception):  # whoever needs it meets the error, and says what to do
+        with suppress(Exception):  # the variant that needs it will report the error
             import_module(library)
     if study.device == "cuda" and "triton" in sys.modules:
         with suppress(Exception):
@@ -86,7 +86,7 @@ def serve(supervisor: Connection) -> None:
             os.setpgid(0, 0)
             supervisor.close()
             worker.main(request, *descriptors)
-        with suppress(OSError):  # whichever comes first, its group exists before anyone kills it
+        with suppress(OSError):  # both sides set the group, so it exists before any kill
             os.setpgid(pid, pid)
         for descriptor in descriptors:
             os.close(descriptor)
@@ -95,7 +95,10 @@ def serve(supervisor: Connection) -> None:
 
 
 def _exit_status(worker: int, supervisor: Connection) -> int:
-    """A supervisor says nothing meanwhile. If it is gone, its worker must free the machine."""
+    """Wait for the worker. Kill it if the supervisor has gone, so that its lock is released.
+
+    The supervisor sends nothing meanwhile, so a readable connection means that it has closed.
+    """
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
     while not (ended := os.waitpid(worker, os.WNOHANG))[0]:
         signal.sigtimedwait([signal.SIGCHLD], _POLL_S)

@@ -36,7 +36,10 @@ class Server:
         return self._process.poll() is None
 
     def cpu_s(self) -> float:
-        """Its own, while it is up. A worker tells its time itself."""
+        """The server's own CPU time, or 0 once it has ended.
+
+        Workers report theirs in each reply.
+        """
         with suppress(psutil.Error):
             if self.is_up:
                 return float(sum(psutil.Process(self._process.pid).cpu_times()[:2]))
@@ -45,7 +48,7 @@ class Server:
     def start_worker(
         self, request: Request, descriptors: Sequence[int], abandoned: Callable[[], bool]
     ) -> None:
-        """If the server is gone instead, `status` says how it ended."""
+        """Ask the server for a worker. If the server has died, `status` says how it ended."""
         self.worker, self._status = self._process.pid, None
         with suppress(EOFError, ConnectionError):
             self._connection.send((request, len(descriptors)))
@@ -68,7 +71,7 @@ class Server:
         return self._status
 
     def stop_worker(self) -> None:
-        """With all that it started."""
+        """Kill the worker's whole process group, and wait for it."""
         kill_group(self.worker)
         self.status(wait=True)
 

@@ -16,7 +16,7 @@ def start_module(
     log: Path,
     stdin: IO[bytes] | int = subprocess.DEVNULL,
 ) -> "subprocess.Popen[bytes]":
-    """It inherits the descriptor `channel`, its first argument, and leads a group of its own."""
+    """Run `python -m module channel ...` in a new session. It inherits the descriptor `channel`."""
     folder.mkdir(parents=True, exist_ok=True)
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab") as output:

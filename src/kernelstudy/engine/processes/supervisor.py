@@ -35,18 +35,22 @@ class Killed(EvidenceError):
 
 @dataclass
 class Supervisor:
-    """For the requests of one study."""
+    """Runs one study's requests in workers, and replaces a worker that a variant has ended."""
 
     log: Path  # takes whatever workers and variants print
     on_case: Callable[[int], object] = lambda done: None
     abandoned: Callable[[], bool] = lambda: False  # whether whoever asked for this is gone
-    lock: int | None = None  # the machine's, which a worker holds too, for as long as it lives
+    lock: int | None = None  # the lock's descriptor, which each worker holds until it ends
     _server: Server | None = field(default=None, init=False)
     _workers_cpu_s: list[float] = field(default_factory=list, init=False)
-    _masked_bytes: int = field(default=0, init=False)  # of the log
+    _masked_bytes: int = field(default=0, init=False)  # of the log, already redacted
 
     def use_the_preloader(self) -> None:
-        """Not while holding the machine alone, since the preloader shares it while it imports."""
+        """Get a server from the preloader, if there is one.
+
+        Do not call this while holding the machine's lock exclusively: the preloader needs a share
+        of that lock while it imports.
+        """
         if forked := forked_server(self.log, self.abandoned):
             self._server = Server(forked.connection, forked)
 
@@ -76,7 +80,7 @@ class Supervisor:
         return records, arrays
 
     def _replies(self, request: Request) -> Iterator[Reply]:
-        """One worker's: its finished cases, and then what stopped it, if anything did."""
+        """Start one worker. Yield its finished cases, and then what stopped it, if anything did."""
         if not self._server or not self._server.is_up:
             self._server = fresh_server(request, self.log)
         server, (reading, writing) = self._server, os.pipe()
@@ -127,7 +131,7 @@ def memory_limit_bytes() -> float:
 
 
 def overrun(now: activity_board.Activity, pids: Iterable[int], limit_bytes: float) -> Fault | None:
-    """Why those processes must be stopped, if they must."""
+    """A fault if the activity is past its deadline, or one of `pids` is over the memory limit."""
     if 0 < now.deadline < time.monotonic():
         return _fault(now, "hang", "was stopped at its time limit (protocol: timeout_s)")
     if max(map(_resident_bytes, pids)) > limit_bytes:
@@ -141,7 +145,7 @@ def _fault(now: activity_board.Activity, cause: str, what: str, ended_by: int = 
 
 
 def _for_one_worker(request: Request, pending: list[CaseRecord]) -> list[CaseRecord]:
-    """All cases that can share a process. Then, one by one, those that need a new one."""
+    """The next worker's cases: all that can share a process, or else one that needs its own."""
     if request.phase in ("build", "check"):
         return pending
     study = request.study

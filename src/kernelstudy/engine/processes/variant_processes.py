@@ -13,7 +13,7 @@ from kernelstudy.variants.registry import kind_of
 
 
 def runs_apart(study: Study, case: Case, variant: Variant) -> bool:
-    """An outside program is a process of its own already."""
+    """Whether the variant needs a process of its own. A `command` variant already is one."""
     if case.op not in variant.source:
         return False
     kind = kind_of(variant, case.op)

@@ -76,7 +76,10 @@ def _free_the_case(worker: Worker) -> None:
 
 
 def main(request: Request, replies: int, board: int, *locks: int) -> NoReturn:
-    """The numbers are descriptors. It holds `locks` until it ends."""
+    """Do the request and exit. `replies`, `board` and `locks` are file descriptors.
+
+    The locks stay open, and so held, until the process ends.
+    """
 
     def reply(message: Reply) -> None:
         stream.write(msgspec.json.encode(replace(message, cpu_s=own_cpu_s())) + b"\n")

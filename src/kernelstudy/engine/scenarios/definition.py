@@ -36,18 +36,18 @@ class Stage:
         return self._buffers
 
     def move_to(self, placement: Placement) -> None:
-        """The old buffers go before the new ones come."""
+        """Switch to buffers with another placement. The old ones are freed first."""
         if placement != self._placement:
             self._placement, self._buffers, self._samplers = placement, None, {}
 
     def make_room(self) -> None:
-        """For the oracle, where memory is short. The buffers come back when they are needed."""
+        """If memory is short, free the buffers for the oracle. Their next use makes them again."""
         if self.trial.is_short_of_memory():
             self._buffers, self._samplers = None, {}
             self.trial.shrink()
 
     def sampler(self, outcome: Outcome) -> Sampler:
-        """Only while the trial attends to that variant."""
+        """The variant, bound to the buffers. Call this only inside `trial.attend`."""
         if outcome.variant not in self._samplers:
             self._samplers[outcome.variant] = self.binds[outcome.variant](self.buffers)
         return self._samplers[outcome.variant]
@@ -60,32 +60,33 @@ class Stage:
 
 @dataclass(frozen=True)
 class Lines:
-    """What a step adds to a plain call, in torch. See `reproduction`."""
+    """The lines of torch that a step adds to the script that `reproduction.py` writes."""
 
-    before: Sequence[str] = ()  # that change the inputs, or make earlier calls
-    calls: Sequence[str] = ()  # that set `got`, in place of one call
+    before: Sequence[str] = ()  # these change the inputs, or make earlier calls
+    calls: Sequence[str] = ()  # these set `got`, in place of the one plain call
 
 
 @dataclass(frozen=True)
 class Step:
     """One way to call each variant. Its whole results are judged, unless it has `rows`."""
 
-    words: str  # they follow "running", or "wrong output"
-    # None where torch cannot do the same. Hard values depend on the row that was wrong.
+    words: str  # for a message, after "running" or "wrong output": "with x misaligned"
+    # None if plain torch cannot reproduce the step. A function, if the lines depend on the fault.
     lines: Lines | Callable[[Fault], Lines] | None = None
     use: Use | None = None
     placement: Placement = PLAIN
     # In place of a single call: it yields the variant's sampler after each call to be judged.
     calls: Callable[[Outcome], Iterator[Sampler]] | None = None
-    oracle: Oracle | None = None  # of other values than the stage's
+    oracle: Oracle | None = None  # set if the step changes the inputs' values
     rows: Rows | None = None
-    expected: Sequence[Expected] = ()  # of `rows`
+    expected: Sequence[Expected] = ()  # what the results must be in `rows`
 
 
 @dataclass(frozen=True)
 class Scenario:
-    name: str  # which `waive` takes, and records store
+    name: str  # as users write it in `waive`, and as records store it
     meets: Callable[[Trial, Outcome], bool]
-    # Given the variants that meet it. It may change the stage's inputs, and then puts them back.
+    # Yields the steps, given the variants that get this scenario. If it changes the stage's inputs,
+    # it must put them back.
     steps: Callable[[Stage, Sequence[Outcome]], Iterator[Step]]
-    is_layout: bool = False  # so a variant may refuse it by raising
+    is_layout: bool = False  # if so, a variant may refuse it by raising

@@ -14,8 +14,8 @@ from kernelstudy.variants.calls import uses
 from kernelstudy.variants.calls.uses import Layout
 
 T = TypeVar("T")
-_MOST_IN_TURN = 8  # inputs; any further ones are changed only along with all the others
-# How a message says it, and how torch makes it of `x`.
+_MOST_IN_TURN = 8  # only the first 8 inputs are also changed one at a time
+# For each layout: its words in a message, and the torch code that gives `x` that layout.
 _LAYOUTS: Mapping[Layout, tuple[str, str]] = {
     "sliced": ("as a column slice", "torch.cat([{x}, -{x}], -1)[..., : {x}.shape[-1]]"),
     "transposed": ("transposed in memory", "{x}.mT.contiguous().mT"),
@@ -35,7 +35,7 @@ def transposed(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
 
 
 def strided_gradients(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
-    """Autograd makes these itself: of a `cat`, a `transpose` and a `sum`."""
+    """Output gradients as autograd really makes them for `cat`, `transpose` and `sum`."""
     trial, problem = stage.trial, stage.trial.problem
     for layout in ("sliced", "transposed", "permuted"):
         yield from _in_turn(trial, layout, gradients=True)
@@ -73,7 +73,7 @@ def _in_turn(trial: Trial, layout: Layout, gradients: bool) -> Iterator[Step]:
 
 
 def _turns(items: Sequence[T]) -> list[Sequence[T]]:
-    """Each alone, since a kernel may take one's strides for another's, and then all together."""
+    """Each tensor alone, since a kernel may use one's strides for another, and then all."""
     alone: list[Sequence[T]] = [[item] for item in items[:_MOST_IN_TURN]]
     return [*alone, items] if len(items) > 1 else alone
 

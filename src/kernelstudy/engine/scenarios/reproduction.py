@@ -16,7 +16,7 @@ _OTHER_WEIGHTS = (
 )
 _SAMPLED, _LISTED, _OUTLIERS = 1 << 16, 12, 4
 _FAR = 8  # standard deviations
-_QUARTILES = 1.349  # apart, in a normal distribution's standard deviations
+_QUARTILES = 1.349  # the interquartile range of a standard normal distribution
 
 
 def reproduction(problem: Problem, lines: Lines) -> str:
@@ -68,7 +68,7 @@ def call(problem: Problem, function: str = "kernel") -> str:
 
 
 def other_call(problem: Problem) -> str:
-    """Of the forward pass."""
+    """A forward call on other values: each float input is halved."""
     inputs = problem.forward_inputs
     return forward(problem, [f"{x.name} / 2" if is_float(x.dtype) else x.name for x in inputs])
 

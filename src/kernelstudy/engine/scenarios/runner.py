@@ -1,4 +1,4 @@
-"""Take each variant through the scenarios that it meets, and record what ran."""
+"""Run each variant through the scenarios that apply to it, and record what ran."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -44,13 +44,14 @@ def run_scenarios(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> No
                 answers = {name: results for name, results in passed.items() if results}
                 check_identical(trial, answers, step.rows.index, scenario.name)
                 del answers
-            del step, passed  # whose values may take much of the device's memory
+            del step, passed  # their values may take much of the device's memory
 
 
 def compile_for_layouts(trial: Trial) -> None:
-    """Triton compiles a kernel again for other strides and alignments. Nothing is judged.
+    """Call each variant on each layout, so that Triton compiles for it now. Nothing is judged.
 
-    Builds share the GPU, so this takes only a few rows, or else leaves a large case to its pilot.
+    Builds share the GPU, so this uses only 10 rows. A case that is still large is left to its
+    pilot.
     """
     layouts = [scenario for scenario in USES if scenario.is_layout]
     met = [o for o in trial.live() if any(scenario.meets(trial, o) for scenario in layouts)]
@@ -71,7 +72,7 @@ def compile_for_layouts(trial: Trial) -> None:
 
 
 def _steps(stage: Stage, scenario: Scenario) -> Iterator[tuple[Step, list[Outcome]]]:
-    """Each with the variants that have not failed by then."""
+    """Yield each of the scenario's steps, with the variants that have not failed so far."""
     trial = stage.trial
     met = [o for o in trial.live() if not trial.is_copy(o) and scenario.meets(trial, o)]
     if scenario in USES:  # a waived layout may well crash, so it is not tried
@@ -85,7 +86,7 @@ def _steps(stage: Stage, scenario: Scenario) -> Iterator[tuple[Step, list[Outcom
 
 
 def _take(stage: Stage, scenario: Scenario, step: Step, outcome: Outcome) -> list[Array]:
-    """Returns the results of a step that has rows, if they are right."""
+    """Run and judge one variant's step. If the step has rows and passes, return its results."""
     trial, right = stage.trial, list[Array]()
     with _attended(stage, scenario, step, outcome):
         for sampler, rows in _answers(stage, step, outcome):
@@ -155,13 +156,13 @@ def _attended(stage: Stage, scenario: Scenario, step: Step, outcome: Outcome) ->
 def _is_excused(
     stage: Stage, scenario: Scenario, step: Step, outcome: Outcome, error: Exception
 ) -> bool:
-    """Whether a variant that has raised keeps its time. If so, that goes on record."""
+    """Whether an exception leaves the variant its time. If so, record a refusal or a finding."""
     trial, name = stage.trial, scenario.name
     if scenario.is_layout:
         refuses = not trial.variant(outcome).strided
     else:
         refuses = scenario in USES and declines(error)
-    # The copies of the inputs that a use makes are not the variant's doing.
+    # If memory runs out, the step's own copies of the inputs may be to blame.
     if refuses or (step.use and raised_of(error).fault.cause == "memory"):
         stage.sampler(outcome).call(uses.wait)  # a crash on a GPU is an exception too
         outcome.refused = sorted({*outcome.refused, name})
@@ -177,7 +178,7 @@ def _explained(trial: Trial, scenario: Scenario, step: Step, fault: Fault) -> Fa
         return fault
     message = fault.message
     if step.words not in message:
-        is_exception = fault.cause == "error"  # whose own text comes last
+        is_exception = fault.cause == "error"  # then the exception's text goes last
         message = f"{step.words}, {message}" if is_exception else f"{message} {step.words}"
     lines = step.lines(fault) if callable(step.lines) else step.lines
     text = reproduction(trial.problem, lines) if lines else ""

@@ -19,14 +19,14 @@ from kernelstudy.variants.calls import uses
 from kernelstudy.variants.sampler import Bind, Sampler
 
 _LONE_SAMPLES, _MOST_LONE_S = 400, 0.4
-_STALL_US, _STALL_FACTOR = 5000, 10  # longer than a scheduler's slice, and than other calls
+_STALL_US, _STALL_FACTOR = 5000, 10  # a stall takes over 5 ms, and over 10 times the median call
 _WAITING_FACTOR = 2
 _MOST_SHAPES = 3
-_OTHER = "other"  # names the inputs of the calls that are not judged
+_OTHER = "other"  # the key of the inputs for calls that are not judged
 
 
 def repeated(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
-    """For a fixed time, to find a rare wrong answer. The calls' times show rare stalls."""
+    """Make single calls for a fixed time, to find a rare wrong answer or a rare stall."""
 
     def calls(outcome: Outcome) -> Iterator[Sampler]:
         length_s = min(_MOST_LONE_S, _LONE_SAMPLES * stage.trial.protocol.sample_ms / 1000)
@@ -45,7 +45,7 @@ def repeated(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
 
 
 def _goes_on(times_us: list[float], deadline: float, length_s: float) -> bool:
-    """After a single stall, it waits a while longer for a second."""
+    """Whether to call again: until the deadline, or longer if exactly one stall has been seen."""
     late_s = time.monotonic() - deadline
     return late_s < 0 or (late_s < _WAITING_FACTOR * length_s and len(_stalls_us(times_us)) == 1)
 
@@ -56,7 +56,10 @@ def _stalls_us(times_us: list[float]) -> list[float]:
 
 
 def _stall_us(times_us: list[float]) -> float:
-    """A round may be too short to meet a stall at all. A single one may be the machine's."""
+    """The time lost to stalls, averaged over all calls, since a short round may miss them.
+
+    It is zero for a single stall, which the machine may have caused.
+    """
     stalls_us = _stalls_us(times_us)
     return float(f"{sum(stalls_us) / len(times_us):.6g}") if len(stalls_us) > 1 else 0.0
 
@@ -83,7 +86,7 @@ def reused_gradients(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
 
 
 def changed_in_place(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
-    """All floats change, and then all but the first, as when an optimizer has taken a step."""
+    """Change all float inputs but the first, as an optimizer's step would, and then all."""
     problem = stage.trial.problem
     floats = [at for at in _remember_others(stage, met) if is_float(problem.inputs[at].dtype)]
     for places in filter(None, (floats[1:], floats)):
@@ -94,7 +97,7 @@ def changed_in_place(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
 
 
 def _remember_others(stage: Stage, met: Sequence[Outcome]) -> list[int]:
-    """Hand each variant other values for its inputs. Returns the places where those differ."""
+    """Let each variant copy a second set of inputs. Return the positions where the sets differ."""
     trial, buffers, inputs = stage.trial, stage.buffers, stage.trial.inputs
     if places := sorted({*inputs.drawn, *inputs.movable}):
         trial.fill(buffers, _OTHER)
@@ -109,7 +112,7 @@ def _remember_others(stage: Stage, met: Sequence[Outcome]) -> list[int]:
 
 
 def other_shapes(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
-    """A new copy of the variant meets other cases first. What it gives there is their concern."""
+    """Load the variant again, and call it on other cases first. Only this case is judged."""
     trial, cases = stage.trial, _neighbours(stage.trial)
     if not cases:
         return
@@ -140,7 +143,7 @@ def changed_weights(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
 
 
 def training_mode(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
-    """Of a module that is timed in eval mode, only since its dropout could not be checked."""
+    """Run a module in training mode. It is timed in eval mode only because dropout is random."""
     trial, problem = stage.trial, stage.trial.problem.in_training()
     other = replace(trial, case=replace(trial.case, problem=problem))
 
@@ -161,7 +164,10 @@ def _loaded(trial: Trial, outcome: Outcome) -> Bind:
 
 
 def _neighbours(trial: Trial) -> list[Case]:
-    """A cache's key may lack any dimension, or the dtype. For each, the smallest case to differ."""
+    """Up to 3 small cases that differ from this one, each in other dimensions or in dtype.
+
+    A cache whose key lacks one of those would mistake such a case for this one.
+    """
     own, found = trial.problem, dict[tuple[bool, ...], Case]()
     for case in sorted(trial.request.study.cases, key=lambda case: case.problem.moved_bytes):
         other = case.problem

@@ -1,4 +1,4 @@
-"""Every scenario, and who meets it. docs/checks.md describes them for users."""
+"""Every scenario, and the variants to which it applies. docs/checks.md describes them for users."""
 
 from functools import partial
 
@@ -14,7 +14,7 @@ def _everyone(trial: Trial, outcome: Outcome) -> bool:
 
 
 def _own(trial: Trial, outcome: Outcome) -> bool:
-    """A sweep's winner meets these in its own pilot."""
+    """The user's own variants. Of a sweep's settings, only the winner counts, in its own pilot."""
     return outcome in trial.studied()
 
 
@@ -31,12 +31,12 @@ def _mutable(trial: Trial, outcome: Outcome) -> bool:
 
 
 def _allocating(trial: Trial, outcome: Outcome) -> bool:
-    """Users of `bench` preallocate an output on purpose."""
+    """Functions outside `bench`, whose users may preallocate an output on purpose."""
     return _function(trial, outcome) and not trial.worker.live
 
 
 def _differentiated(trial: Trial, outcome: Outcome) -> bool:
-    """Only torch runs a backward pass some time after its forward pass."""
+    """Torch functions with a backward pass. Only torch can run that later than the forward pass."""
     in_torch = trial.variant(outcome).arrays == "torch"
     return _function(trial, outcome) and in_torch and trial.problem.pass_ != "forward"
 
@@ -60,7 +60,10 @@ def _any_gradient(trial: Trial, outcome: Outcome) -> bool:
 
 
 def _any_address(trial: Trial, outcome: Outcome) -> bool:
-    """MLX and JAX copy their inputs. No kind of `bench` is tried, since a crash ends its caller."""
+    """Variants that use our buffers directly; MLX and JAX copy their inputs.
+
+    No variant of `bench` counts, since a crash would end the caller's process.
+    """
     in_place = trial.variant(outcome).arrays in ("torch", "numpy") and not trial.request.stand_in
     return in_place and trial.kind(outcome).takes_any_address
 
@@ -73,7 +76,7 @@ def _any_page(trial: Trial, outcome: Outcome) -> bool:
     return _any_address(trial, outcome) and trial.device.has_guard_pages
 
 
-# Those that move the buffers come last.
+# Scenarios that allocate their buffers at other addresses come last.
 USES = (
     Scenario("repeated", _timed_here, sequences.repeated),
     Scenario("two-results", _allocating, sequences.two_results),

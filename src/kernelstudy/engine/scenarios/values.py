@@ -14,7 +14,7 @@ from kernelstudy.oracle.operator import HardClass, Rows
 
 
 def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
-    """A class that the operator cannot bear in any form is left out."""
+    """Yield a step for each set of hard rows. If there is none, record the class as left out."""
     trial, oracle, problem = stage.trial, stage.oracle, stage.trial.problem
     ran = False
     stage.make_room()
@@ -37,7 +37,7 @@ def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterato
         words = f"with {what} in {names}" if names else f"with {what}"
         lines = partial(_lines, rows, rows.edited or changed)
         yield Step(words, lines, rows=rows, expected=expected)
-        del expected, values, timed, lines  # which may take much of the device's memory
+        del expected, values, timed, lines  # they may take much of the device's memory
         for place in range(len(problem.inputs)):
             for span in _written(rows, place, changed):
                 stage.buffers.write(place, span.start, oracle.read(place, span))
@@ -52,14 +52,17 @@ def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterato
 
 
 def _written(rows: Rows, place: int, changed: Sequence[int]) -> set[range]:
-    """The spans of an input that get the values of `rows`. A repeat needs unchanged ones too."""
+    """The spans of an input to overwrite with the values of `rows`.
+
+    Rows that repeat `rows` must also get the inputs that the class did not change.
+    """
     span_of = partial(rows.problem.span, rows.problem.inputs[place])
     own, repeats = span_of(rows.index), set(map(span_of, rows.repeats))
     return repeats | {own} if place in changed else repeats - {own}
 
 
 def _lines(rows: Rows, places: Sequence[int], fault: Fault) -> Lines:
-    """With the values of the first wrong row, in every row."""
+    """Lines of torch that give every row values like those of the first wrong row."""
     problem, row = rows.problem, 0
     for result in (x for x in problem.results if x.name == fault.tensor and not x.shared):
         wrong = result.flat(fault.index or ()) * problem.rows // result.size

@@ -14,7 +14,7 @@ from kernelstudy.model.study import Protocol
 from kernelstudy.variants.sampler import Sampler
 
 _STEPS, _SAMPLES, _TURNS = 3, 3, 7
-_PREPARING_FACTOR = 4  # of a sample's length, that preparing its calls may take
+_PREPARING_FACTOR = 4  # untimed preparation of a sample's calls may take 4 times its length
 Contenders: TypeAlias = Mapping[str, tuple[Outcome, Sampler]]
 
 
@@ -31,7 +31,7 @@ def fix_calls(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buffers) -
 
 
 def times_in_turns(trial: Trial, contenders: Contenders, buffers: Buffers) -> dict[str, float]:
-    """For a call of each, in microseconds."""
+    """Each contender's time for one call, in microseconds, from interleaved samples."""
     for each in contenders.values():
         _estimate(trial, *each, buffers)
     return _in_turns(trial, contenders, buffers)
@@ -49,7 +49,7 @@ def _in_turns(trial: Trial, estimated: Contenders, buffers: Buffers) -> dict[str
 
 
 def _estimate(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> int:
-    """Returns the most calls that it may make in a sample."""
+    """Set a first estimate of the time and the calls. Return the most calls a sample may have."""
     with trial.attend(outcome, slow=True, timed=True):
         confirm_clock(trial, outcome, sampler, buffers.max_calls)
     with trial.attend(outcome, timed=True):
@@ -72,7 +72,10 @@ def _visit(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -
 
 
 def _affordable_calls(sampler: Sampler, protocol: Protocol) -> int:
-    """A call that updates one row of a large cache is far shorter than putting the cache back."""
+    """The most calls in a sample whose untimed preparation stays within its limit.
+
+    A call that updates one row of a large KV cache takes far less time than restoring that cache.
+    """
     unclaimed_us = []
     for _ in range(_SAMPLES):
         start_ns = time.perf_counter_ns()
@@ -84,7 +87,7 @@ def _affordable_calls(sampler: Sampler, protocol: Protocol) -> int:
 
 
 def _call_time(sampler: Sampler, protocol: Protocol, max_calls: int) -> float:
-    """A lone call is mostly the timer's own cost, so approach a whole sample in steps."""
+    """The time of one call. A single call mostly times the timer, so add calls in steps."""
     calls = 1
     for _ in range(_STEPS):
         call_us = per_call(sampler.sample(calls), calls)

@@ -1,4 +1,4 @@
-"""Hold the times that another process claims against the engine's own clock."""
+"""Check the times that another process reports against the engine's own clock."""
 
 from time import perf_counter_ns
 
@@ -8,12 +8,13 @@ from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.sampler import Misbehaviour, Probe, Sampler, T
 
 _SLACK = 1.01  # two clocks may tick at slightly different rates
-_LOOP_US = 0.1  # to prepare each call, outside the timer
+_LOOP_US = 0.1  # allowed for preparing each call, outside the timer
+# A variant fails once 3 samples, each of over 0.2 s, have reported too little time.
 _TELLING_US, _STRIKES = 200_000, 3
 
 
 class Clocked:
-    """No sample can have taken longer than the engine waited for it."""
+    """Wraps a sampler, and fails any sample that reports more time than the engine waited."""
 
     def __init__(self, sampler: Sampler) -> None:
         self._sampler, self.guarded = sampler, sampler.guarded
@@ -48,10 +49,10 @@ class Clocked:
         return claimed_us, waited_us
 
     def confirm(self, max_calls: int, least_share: float) -> None:
-        """Nor can it have claimed less than that share of the time that its calls took.
+        """Fail a sampler that reports less than `least_share` of the time that its calls took.
 
-        A request costs time of its own, and the machine may be busy. So this adds calls until the
-        claim accounts for the wait, and blames only what stays unaccounted for in long samples.
+        Each request has its own overhead, and the machine may be busy. So this adds calls until the
+        reported time explains the wait, and only long samples can count against the variant.
         """
         lone = [self._both_clocks(1) for _ in range(2)]
         request_us = min(waited_us - claimed_us for claimed_us, waited_us in lone)

@@ -38,7 +38,7 @@ def choose_form(trial: Trial, oracle: Oracle, outcome: Outcome, buffers: Buffers
 
 
 def _right_forms(oracle: Oracle, outcome: Outcome, answers: Mapping[str, list[Array]]) -> list[str]:
-    """By the rule that the baseline will meet: it may be inexact, within its leeway."""
+    """The forms that pass the baseline's own check, which lets it be inexact within a leeway."""
     findings = dict(zip(answers, oracle.verify(list(answers.values())), strict=True))
     all_pass = all(finding.ok for finding in findings.values())
     leeway = {} if all_pass else leeway_of(expected_stretches(oracle))

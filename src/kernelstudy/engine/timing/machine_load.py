@@ -12,12 +12,12 @@ from kernelstudy.model.records import Conditions
 
 class ConditionsMeter:
     def __init__(self, workers_cpu_s: Callable[[], float] = lambda: 0.0) -> None:
-        """`workers_cpu_s` gives the processor time so far of whatever works for this process."""
+        """`workers_cpu_s` returns the CPU time that this process's workers have used so far."""
         self._workers_cpu_s = workers_cpu_s
         self._start = self._reading()
 
     def _reading(self) -> tuple[float, float, float, float]:
-        """Seconds: on the wall, of all processes, of ours, and stolen."""
+        """In seconds: wall time, all processes' CPU time, ours, and what the hypervisor stole."""
         system = psutil.cpu_times()
         busy, own = system.user + system.nice + system.system, time.process_time()
         return time.monotonic(), busy, own + self._workers_cpu_s(), getattr(system, "steal", 0.0)
@@ -37,7 +37,7 @@ class ConditionsMeter:
 
 
 def own_cpu_s() -> float:
-    """Of this process and all that it has started."""
+    """The CPU time of this process and all its descendants."""
     total_s = sum(os.times()[:4])
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):

@@ -13,16 +13,16 @@ from kernelstudy.model.records import Build, GpuState, Outcome
 from kernelstudy.model.study import TWIN
 from kernelstudy.variants.sampler import Sampler
 
-_RECHECK_ROUNDS = 5  # the first, the sixth, and so on
-_SETTLED = 1.15  # of the pilot's time, beyond what all variants have lost since
+_RECHECK_ROUNDS = 5  # a judge repeats `check_earned` in rounds 0, 5, 10 and so on
+_SETTLED = 1.15  # a variant is warm within this factor of its pilot's time; see `_settle`
 _SETTLING_SAMPLES, _SETTLING_LIMIT_S = 100, 1.0
-# Of the time that its calls take, what a process must claim. A program's own loop, and launching
-# a CUDA graph, have costs for each call that are rightly left out.
+# The least share of the waiting time that a process must report. It is lower for a program's own
+# loop and for a CUDA graph, whose overhead for each call is rightly left out.
 _OUR_LOOPS_SHARE, _ANY_LOOPS_SHARE = 0.9, 0.6
 
 
 def per_call(sample_us: float, calls: int) -> float:
-    """To six digits, which is finer than any timer here, and keeps a run small."""
+    """The time of one call, to six digits: finer than any timer here, and small to store."""
     return max(float(f"{sample_us / calls:.6g}"), 1e-6)
 
 
@@ -38,7 +38,7 @@ def time_case(trial: Trial) -> None:
         _Round(trial, key).run()
     for index, outcome in enumerate(record.outcomes):
         outcome.build, outcome.passed = outcome.build and Build(outcome.build.binary), {}
-        if not record.orders or index not in record.orders[0]:  # these were the pilot's
+        if not record.orders or index not in record.orders[0]:  # not timed: drop the pilot's values
             outcome.times_us, outcome.output = [], ""
 
 
@@ -73,16 +73,17 @@ class _Round:
             record.gpu = _worse_state(record.gpu, trial.device.state())
             self._probes.end_block()
         self._probes.judge()
-        if not self._is_short:  # the pilot has tried every turn of this, in the same process
+        if not self._is_short:  # in a short round, the pilot's check in this process is enough
             check_staleness(trial, self._samplers, self._buffers)
         if trial.protocol.keep_going and trial.request.round % _RECHECK_ROUNDS == 0:
-            check_earned(trial, self._samplers, self._buffers)  # a judge's candidate may start late
+            check_earned(trial, self._samplers, self._buffers)  # a candidate may cheat only later
 
     def _with_shadows(self, outcomes: list[Outcome], block: int) -> list[tuple[Outcome, bool]]:
         """A block's visits, each with whether it is timed.
 
-        A twin that shares its original's data keeps that data in cache. Every other variant then
-        gets a second visit too, a *shadow*, at a random place.
+        A twin that shares its original's data visits that data a second time, and so keeps it in
+        cache. To be fair, every other variant gets an untimed second visit, a *shadow*, at a random
+        place.
         """
         visits = [(outcome, True) for outcome in outcomes]
         if self._trial.shares_memory:
@@ -108,7 +109,7 @@ class _Round:
         return schedule.is_long(self._pilot_us[outcome.variant])
 
     def _load(self, outcome: Outcome) -> float:
-        """Up to a first sample, whose time for a call it returns."""
+        """Load and warm up a variant. Return the time of one call in its latest sample."""
         trial, start_ns = self._trial, time.perf_counter_ns()
         bind = trial.load(outcome)
         # A baseline compiles as it loads, where a user's function does so when it is first called.
@@ -142,7 +143,10 @@ class _Round:
         return sample_us / (1 if self._is_long(outcome) else outcome.calls)
 
     def _settle(self, outcomes: list[Outcome], first_us: list[float]) -> None:
-        """Warm up whatever is still further behind its pilot's time than the others are."""
+        """Warm up each variant that is over 15% slower than in the pilot.
+
+        A slowdown that all variants share is the machine's, and does not count.
+        """
         behind = {
             outcome.variant: call_us / self._pilot_us[outcome.variant]
             for outcome, call_us in zip(outcomes, first_us, strict=True)
@@ -178,7 +182,7 @@ def confirm_clock(trial: Trial, outcome: Outcome, sampler: Sampler, max_calls: i
 
 
 def prepares_calls(trial: Trial, outcome: Outcome) -> bool:
-    """Whether each call takes time that no one claims: to put inputs back, or to run forward."""
+    """Whether each call needs untimed work first: restoring its inputs, or a forward pass."""
     undoes = bool(trial.may_change(outcome)) or trial.kind(outcome).undoes_calls
     return undoes or trial.problem.pass_ == "backward"
 

@@ -1,5 +1,6 @@
 """The exact outputs of any function, and error bounds that are measured from it.
 
-The function is evaluated in float64, and again with its values moved as roundings would move them.
-How far an output follows is how far an honest kernel may be from it.
+The function runs in float64, and again with its values nudged: multiplied by random factors near
+one, which stand in for roundings. A right kernel may be off by about as much as the nudges move an
+output. docs/oracle.md has the method and its formulas.
 """

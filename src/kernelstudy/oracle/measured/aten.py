@@ -1,4 +1,4 @@
-"""What torch's operations do to precision, by their names."""
+"""Where each of torch's ATen operations rounds, and how long its sums are, by its name."""
 
 import itertools
 import math
@@ -19,11 +19,11 @@ EXACT = frozenset(
     stack threshold threshold_backward topk tril triu trunc where zero zeros zeros_like
     """.split()  # noqa: SIM905
 )
-# Kernels compute these by way of a number near one, as in exp(x) - 1, and lose what is below it.
+# Kernels compute these through a number near 1, as in exp(x) - 1, so their error is absolute.
 THROUGH_ONE = frozenset(
     {"celu", "elu", "erf", "expm1", "log1p", "log_sigmoid_forward", "sinh", "softplus", "tanh"}
 )
-# And these are their input times such a difference from one.
+# These are x times such a function, so they have |x| times that absolute error.
 GATED_THROUGH_ONE = frozenset({"gelu", "mish"})
 # These add up the elements of their first argument as they are.
 PLAIN_SUMS = frozenset(
@@ -47,12 +47,12 @@ _LEFT_FACTOR = {
 
 
 def _scaled_mm(given: Mapping[str, Any]) -> Any:
-    """With one scale for each factor, or for each of their rows and columns."""
+    """torch._scaled_mm, with one scale for each matrix, or for each row and column."""
     product = (given["self"] * given["scale_a"]) @ (given["mat2"] * given["scale_b"])
     return product if given.get("bias") is None else product + given["bias"]
 
 
-# Operations that torch does not have in float64, from their arguments by name.
+# Replacements for operations that torch lacks in float64. Each takes the arguments by name.
 WRITTEN_OUT: Mapping[str, Callable[[dict[str, Any]], Any]] = {"_scaled_mm": _scaled_mm}
 
 
@@ -96,7 +96,7 @@ def is_fused_attention(name: str, given: Mapping[str, Any]) -> bool:
 
 
 def along_output(name: str, given: Mapping[str, Any], statistic: Any, output: Any) -> Any:
-    """A norm's value for each of its groups, times its weight, to broadcast against its output."""
+    """A norm's per-group `statistic` times its weight, shaped to broadcast against `output`."""
     weight = 1 if given.get("weight") is None else given["weight"]
     if "layer_norm" in name:
         return statistic * weight
@@ -106,7 +106,7 @@ def along_output(name: str, given: Mapping[str, Any], statistic: Any, output: An
 
 
 def takes_a_mean(name: str, given: Mapping[str, Any]) -> bool:
-    """Whether it is a norm that returns its output, its means and its inverse deviations."""
+    """Whether the operation is a norm that returns (output, means, inverse deviations)."""
     if name in ("native_batch_norm", "_native_batch_norm_legit", "cudnn_batch_norm"):
         return bool(given["training"])
     return name in ("native_layer_norm", "native_group_norm")

@@ -14,10 +14,13 @@ _HAIR, _FEW_ELEMENTS = 2.0**-44, 1024
 
 @dataclass(frozen=True)
 class Call:
-    """Arrays in their storage types, and Python scalars. None of them is ever changed."""
+    """A function's arguments: arrays in their storage types, and scalars.
+
+    They are never changed.
+    """
 
     arguments: Sequence[Any]
-    mutated: Sequence[int] = ()  # the places of those that the function changes in place
+    mutated: Sequence[int] = ()  # positions of the arguments that are updated in place
 
     def floats(self) -> list[int]:
         return [
@@ -27,9 +30,10 @@ class Call:
         ]
 
     def movable(self, evaluate: Callable[[dict[int, Array]], Sequence[Array]]) -> list[int]:
-        """The float arguments that can be rounded: all but labels that are stored as floats.
+        """The positions of the float arguments to nudge: all but labels that are stored as floats.
 
-        Those are whole numbers on which a result jumps. `evaluate` takes other values, by place.
+        An argument counts as labels if it holds whole numbers, and scaling it by 1 - 2^-44 makes a
+        result jump or the call fail. `evaluate` runs the function with some arguments replaced.
         """
 
         exact = cache(lambda: evaluate({}))
@@ -46,7 +50,10 @@ class Call:
         return [place for place in self.floats() if not is_label(place)]
 
     def results(self, function: Callable[..., Any], given: Sequence[Any]) -> list[Any]:
-        """What `function` returns for copies of the arguments, and then those that it changed."""
+        """Call `function` on `given`.
+
+        Return its outputs, and then the arguments that it updates.
+        """
         returned = function(*given)
         parts = returned if isinstance(returned, tuple | list) else [returned]
         return [part for part in parts if part is not None] + [given[i] for i in self.mutated]

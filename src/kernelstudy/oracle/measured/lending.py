@@ -12,7 +12,7 @@ _NARROW = (torch.float16, torch.bfloat16)
 
 
 class Lending(_DispatchMode):  # type: ignore[misc]
-    """Such an operation runs in float32, and its results are rounded, as a GPU's kernel does."""
+    """Where a 16-bit operation is not implemented, run it in float32 and round, as a GPU does."""
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None

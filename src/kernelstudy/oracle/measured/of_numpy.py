@@ -1,6 +1,6 @@
-"""Exact outputs and bounds from a function of which only the arguments can be moved.
+"""Exact outputs and bounds for a function of which only the arguments can be nudged.
 
-That is a NumPy reference, or any function whose steps cannot be seen, on a GPU too.
+That is a NumPy reference, or any other function whose steps cannot be seen, even on a GPU.
 """
 
 import math
@@ -25,7 +25,7 @@ _PROBE = 2.0**-8  # large enough to show in a sum of any length
 def evaluate(
     reference: Callable[..., Any], call: Call, floats: dict[int, Array] | None = None
 ) -> list[Array]:
-    """The results, with floats in float64. `floats` stands in for arguments, by their places."""
+    """The reference's results, with floats in float64. `floats` replaces arguments by position."""
     floats = floats or {}
     given = [
         floats[i] if i in floats else widened(x) if is_array(x) else x
@@ -40,7 +40,7 @@ def evaluate(
 def measure(
     reference: Callable[..., Any], call: Call, dtypes: Sequence[str], exact: Sequence[Array]
 ) -> list[Measured]:
-    """`exact` is what `evaluate` gave: each output, and then each mutated argument."""
+    """Bound each result. `exact` is what `evaluate` gave: outputs, then mutated arguments."""
     movable = call.movable(partial(_attempt, reference, call))
 
     def nudged(nudge: Nudge, setting: tuple[float, float]) -> Sequence[Array]:
@@ -62,16 +62,20 @@ def measure(
 
 
 def _unseen(dtype: str, terms: float) -> float:
-    """The relative error of the steps inside, which no nudge of an argument reaches.
+    """A floor on an output's relative error, for the roundings inside the function.
 
-    That of a sum of terms with one sign grows, while the nudges of its terms average out.
+    Nudging the arguments cannot show them: in a sum of positive terms the nudges average out, while
+    the rounding errors of the running sum grow.
     """
     spacing = level(dtype) or EPS
     return REACH * max(spacing, min(spacing, EPS) * summed(terms))
 
 
 def _attempt(reference: Callable[..., Any], call: Call, floats: dict[int, Array]) -> list[Array]:
-    """Nothing, if the reference refuses these values: it was only written for the real ones."""
+    """Evaluate on nudged values.
+
+    Return [] if the reference raises, as it may outside its domain.
+    """
     try:
         return evaluate(reference, call, floats)
     except MemoryError:
@@ -81,7 +85,7 @@ def _attempt(reference: Callable[..., Any], call: Call, floats: dict[int, Array]
 
 
 def _level(dtype: str, call: Call) -> float:
-    """An integer or a float8 may have been rounded from any type that the arguments have."""
+    """An output's spacing at 1. An integer or a float8 gets that of the coarsest float argument."""
     given = (level(dtype_of(call.arguments[place])) or EPS for place in call.floats())
     return level(dtype) or max(given, default=EPS)
 
@@ -89,9 +93,11 @@ def _level(dtype: str, call: Call) -> float:
 def _terms(
     reference: Callable[..., Any], call: Call, places: Sequence[int], exact: Sequence[Array]
 ) -> list[float]:
-    """How many values an element of each output depends on, as a power of four.
+    """Estimate how many input values an element of each output depends on, as a power of four.
 
-    Ever fewer of the arguments' elements are moved, until most of the output stays where it is.
+    If a share s of the inputs is nudged, an element that depends on n of them moves with the
+    probability 1 - exp(-n * s). So s is divided by 8 until at most 75% of the output moves, and
+    that equation is solved for n.
     """
     total = sum(size_of(call.arguments[place]) for place in places)
 
@@ -109,7 +115,7 @@ def _terms(
         share /= _THINNING
         for place, count in enumerate(moved(share)):
             if place not in terms and count <= 0.75 * movable[place]:
-                # Half an element more, so that an output of a few is not taken to have no sum.
+                # Add half an element, so that a tiny output with a count of 0 does not give n = 0.
                 part = (count + 0.5) / (movable[place] + 0.25)
                 terms[place] = -math.log1p(-part) / share
     counts = (max(1, min(terms.get(place, total), total)) for place in range(len(exact)))
@@ -117,7 +123,7 @@ def _terms(
 
 
 def _probed(stored: Array, share: float, place: int) -> Array:
-    """With about `share` of its elements moved."""
+    """The argument in float64, with about `share` of its elements nudged."""
     wide, below = widened(flat(stored)), NormalDist().inv_cdf(share) if share < 1 else math.inf
     period = wide[:PERIOD]  # after which all seeded values repeat
     chosen = normals(period, len(period), "probe", share, place) <= below

@@ -37,7 +37,7 @@ def evaluate(function: Callable[..., Any], call: Call, device: str = "cpu") -> l
 
 
 def exact(function: Callable[..., Any], call: Call, device: str = "cpu") -> list[Array]:
-    """Without a bound."""
+    """The results in float64, without the cost of measuring a bound."""
     with TURN:
         return [_like_the_arguments(x, call) for x in _Runs(function, call, device).in_float64()]
 
@@ -50,10 +50,11 @@ def measure(
     device: str = "cpu",
     tf32: bool = False,
 ) -> list[Measured]:
-    """`dtypes` has one for each output, and then for each mutated argument; or else eager's.
+    """The exact values and the bound of each output, and then of each mutated argument.
 
-    With `tf32`, float32 convolutions may round as cuDNN's do. Results are NumPy's if the
-    arguments are, and otherwise stay on `device`.
+    `dtypes` has their dtypes, which by default are eager torch's. With `tf32`, float32 convolutions
+    may round as cuDNN's do. Results are NumPy arrays if the arguments are, and otherwise stay on
+    `device`.
     """
     with TURN, torch.inference_mode(False):
         runs = _Runs(function, call, device, tf32)
@@ -62,7 +63,7 @@ def measure(
             device == "cuda"
             and torch.cuda.memory_reserved() > torch.cuda.memory_allocated() + _IDLE_BYTES
         ):
-            torch.cuda.empty_cache()  # the variants' processes need it
+            torch.cuda.empty_cache()  # the variants' processes need that memory
     like = partial(_like_the_arguments, call=call)
     return [replace(x, exact=like(x.exact), bound=like(x.bound)) for x in found]
 
@@ -72,7 +73,7 @@ def _like_the_arguments(values: Any, call: Call) -> Array:
 
 
 class _Runs:
-    """Of one call, whose values stay on the device."""
+    """Runs one call in its own precision, in float64, or nudged. Values stay on the device."""
 
     def __init__(
         self, function: Callable[..., Any], call: Call, device: str, tf32: bool = False
@@ -83,7 +84,7 @@ class _Runs:
         self._known: dict[str, Known] = {}
 
     def _given(self, made: Mapping[int, Any]) -> list[Any]:
-        """The arguments that are `made` already, by their places, and copies of the others."""
+        """The arguments for one run: those in `made`, by position, and copies of the others."""
 
         def copy(x: Any) -> Any:
             return x.clone(memory_format=torch.contiguous_format) if torch.is_tensor(x) else x
@@ -107,7 +108,7 @@ class _Runs:
         given = self._given({i: mode.narrowed(values, stored[i].dtype) for i, values in floats})
         with _repeatable(), _unfused(self._device), Lending(), mode:
             results = self._call.results(self._function, given)
-        del given  # a result may need a copy
+        del given  # free the arguments, since a result may need a copy
         found = [self._tensor_of(mode.wide(x)) for x in results]
         # Floats are our own doubles, but integers may be a buffer that the function uses again.
         return [(x if x.is_floating_point() else x.clone()).contiguous() for x in found]
@@ -127,13 +128,14 @@ class _Runs:
 
         dtypes, exact = dtypes or list(map(dtype_of, self.plain())), self.in_float64()
         movable = self._call.movable(lambda floats: self._attempt(floats.items()))
-        # What an integer or a float8 was rounded from is in the function, and is nudged there.
+        # An integer or float8 output gets float32 nudges of the arguments. Any coarser rounding on
+        # the way to it is an operation of the function, and is nudged there.
         found = spreads(exact, dtypes, [level(dtype) or EPS for dtype in dtypes], nudged)
         return [spread.measured(part) for spread, part in zip(found, self.plain(), strict=True)]
 
 
 def differentiated(function: Callable[..., Any], problem: Problem) -> Callable[..., Any]:
-    """What gives the results of a backward problem, from the function of its forward pass."""
+    """Wrap a forward function so that it returns the results of the backward `problem`."""
     count = len(problem.forward_inputs)
 
     def with_autograd(*given: Any) -> list[Any]:
@@ -169,7 +171,7 @@ def array_of(result: Any) -> Array:
 
 @contextmanager
 def _repeatable() -> Iterator[None]:
-    """The same random numbers in every run, and autograd at hand."""
+    """Give every run the same random numbers on the CPU, and enable autograd."""
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
         torch.default_generator.manual_seed(0)
         yield
@@ -177,9 +179,10 @@ def _repeatable() -> Iterator[None]:
 
 @contextmanager
 def _unfused(device: str) -> Iterator[None]:
-    """oneDNN and a GPU's attention have no float64, and a fused layer would hide its roundings.
+    """Turn off fused kernels: oneDNN and GPU attention lack float64, and fused layers hide steps.
 
-    torch's written-out attention would hide them too, by taking 16-bit operands to float32.
+    Also keep torch's written-out attention from taking 16-bit operands to float32, which would hide
+    their roundings.
     """
     mha, cuda = torch.backends.mha, torch.backends.cuda
     fused, narrow = mha.get_fastpath_enabled(), cuda.fp16_bf16_reduction_math_sdp_allowed()

@@ -1,4 +1,4 @@
-"""Keep a distance for each element of an output in a quarter of the memory that float64 takes."""
+"""Store a distance for each element of an output in 2 bytes, or in 4 for a float64 output."""
 
 import numpy as np
 
@@ -14,9 +14,9 @@ def range_of(dtype: str) -> str:
 
 
 class Packing:
-    """A distance becomes the upper half of a float's bits: all its range, and 8 bits of digits.
+    """Keeps the upper half of a float's bits, as bfloat16 does of a float32's.
 
-    Packed distances are integers in the same order, so their maximum needs no unpacking.
+    Packed distances are integers in the same order as the floats, so a maximum needs no unpacking.
     """
 
     def __init__(self, like: Array, dtype: str) -> None:
@@ -38,7 +38,7 @@ class Packing:
         return self._pack(distances, 1 << self._half - 1)
 
     def unpacked(self, packed: Array) -> Array:
-        """In float64."""
+        """The distances in float64."""
         words = self._xp.asarray(packed, dtype=self._word)
         words <<= self._half
         return in_float64(words.view(self._float))

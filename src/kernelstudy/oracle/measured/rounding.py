@@ -1,4 +1,4 @@
-"""Seeded stand-ins for rounding errors."""
+"""Nudges: seeded random errors that stand in for roundings."""
 
 import math
 from collections.abc import Iterator
@@ -29,20 +29,20 @@ from kernelstudy.model.dtypes import (
     widened,
 )
 
-# A rounding's relative error has a deviation of 0.21 spacings. A nudge has seven times that, so
-# that it reaches the worst of many errors, and crosses every step that a rounding could.
+# A rounding's relative error has a standard deviation of 0.21 spacings. A nudge's is 1.5, seven
+# times that, so that it covers the worst of many errors and crosses any jump that a rounding could.
 REACH = 1.5
 FLUSHED = 2.0**-126  # below float32's least normal number, a result may be flushed to zero
 _FAR_BELOW_FLOAT32 = 2.0**-200
 
 
 def level(dtype: str) -> float | None:
-    """The spacing of a type that kernels compute in. An integer or a float8 only stores."""
+    """The dtype's spacing at 1. None for an integer or a float8, in which no kernel computes."""
     return spacing_at_one(dtype) if is_float(dtype) and not dtype.startswith("float8") else None
 
 
 def underflow(dtype: str) -> float:
-    """The least value that is sure not to be lost."""
+    """The smallest positive value that survives both storing in `dtype` and flushing to zero."""
     return max(float(ulp(np.zeros(1), dtype)[0]), FLUSHED) if is_float(dtype) else 0
 
 
@@ -59,9 +59,9 @@ def overflows(exact: Array, dtype: str) -> bool:
 
 
 def summed(terms: float, equal: bool = False) -> float:
-    """How many roundings a sum is worth. A plain loop's errors add up as a random walk.
+    """The error of a sum, in roundings: sqrt(terms) / 2, since its errors form a random walk.
 
-    Equal terms are all rounded the same way, which leaves up to a third of a spacing for each.
+    If the terms are `equal`, they all round the same way, so the error is at least terms / 4.
     """
     return max(math.sqrt(terms) / 2, terms / 4 if equal else 0)
 
@@ -75,7 +75,7 @@ def is_whole(array: Array) -> bool:
 
 
 def normals(like: Array, count: int, *key: object) -> Array:
-    """A new array of seeded values in float64, where `like` is. They are the same everywhere."""
+    """`count` seeded normal values in float64, on `like`'s device. Every device gets the same."""
     return _repeated(in_float64(seeded.period_of(_pool(device_of(like)), range(count), key)), count)
 
 
@@ -94,19 +94,22 @@ def _pool(device: str) -> Array:
 
 @dataclass(frozen=True)
 class Nudge:
-    """One draw of every rounding. Its mirror image has the same `turn` and the other `sign`."""
+    """One random draw of all rounding errors. A pair has one `turn`, and the signs 1 and -1."""
 
     turn: int
     sign: int
 
     def errors(self, like: Array, size: float, *key: object) -> Array:
-        """A relative error for each element, in a type whose values at one are `size` apart."""
+        """A normal relative error for each element, with a standard deviation of 1.5 * `size`."""
         errors = normals(like, size_of(like), "nudge", self.turn, *key)
         errors *= self.sign * REACH * size
         return errors.reshape(like.shape)
 
     def factors(self, like: Array, size: float, *key: object) -> Iterator[tuple[slice, Array]]:
-        """One plus `errors`, for each piece of flat values. They repeat, so they are made once."""
+        """Yield each piece of the flat array `like`, with its factors 1 + error.
+
+        Seeded values repeat after `seeded.PERIOD` elements, so the factors are made only once.
+        """
         count = min(len(like), seeded.PERIOD + piece_elements(like))
         factors = self.errors(like[: seeded.PERIOD], size, *key)
         factors += 1
@@ -116,14 +119,15 @@ class Nudge:
             yield at, factors[start : start + at.stop - at.start]
 
     def argument(self, stored: Array, place: int, spacing: float, terms: float = 1) -> Array:
-        """A float argument in float64, moved by one rounding.
+        """A float argument in float64, nudged as a term of a sum of `terms` values.
 
-        `spacing` is that of the output. Where that is 16 bits wide, a kernel may keep what it
-        derives from a narrow argument in 16 bits too.
+        `spacing` is that of the output's dtype. If the argument and the output both have 16 bits,
+        the nudge is a 16-bit rounding, since a kernel may then keep its intermediates in 16 bits.
         """
         wide = widened(flat(stored))
         if not any(wide[at].any() for at in pieces(wide)):
-            # Zeros tie with each other, and no factor parts them.
+            # An argument of all zeros is one big tie, which no factor can break. So add tiny
+            # values.
             return self.errors(stored, _FAR_BELOW_FLOAT32, "argument", place)
         arithmetic = min(spacing, EPS)
         size = max(spacing if stored.itemsize <= 2 else arithmetic, arithmetic * summed(terms))

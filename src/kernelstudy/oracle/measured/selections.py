@@ -19,7 +19,7 @@ _OVERWRITING = frozenset({"index_copy", "index_put", "put", "scatter"})
 class _Watch(_DispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        self.tensors: list[Any] = []  # of each selection: its scores, and then those that it picks
+        self.tensors: list[Any] = []  # for each selection: all scores, then the picked ones
         self.axes: list[int] = []
         self.overwrites = False
 
@@ -35,7 +35,8 @@ class _Watch(_DispatchMode):  # type: ignore[misc]
                 self.overwrites |= not adds and "value" not in given
             elif name.startswith("arg"):
                 self._keep(given["self"], given.get("dim"), returned)
-            elif isinstance(returned, tuple) and not given.get("stable"):  # which settles a tie
+            # A stable sort has one answer.
+            elif isinstance(returned, tuple) and not given.get("stable"):
                 self._keep(given["self"], given.get("dim", -1), returned[1])
         return returned
 
@@ -50,7 +51,7 @@ class _Watch(_DispatchMode):  # type: ignore[misc]
 
 
 def selections(function: Callable[..., Any], call: Call, device: str) -> list[Selection]:
-    """The last comes first, since a result is most likely to be that one's."""
+    """Each top-k, sort or argmax in the function, last first: an output is most likely the last."""
     axes: list[int] = []
 
     def watched(*given: Any) -> list[Any]:
@@ -73,7 +74,7 @@ def selections(function: Callable[..., Any], call: Call, device: str) -> list[Se
 
 
 def overwrites_by_index(function: Callable[..., Any], call: Call, device: str) -> bool:
-    """If so, its result is not defined where an index repeats."""
+    """Whether the function writes through indices, whose result is undefined if one repeats."""
     watch = _Watch()
 
     def watched(*given: Any) -> None:
@@ -85,7 +86,7 @@ def overwrites_by_index(function: Callable[..., Any], call: Call, device: str) -
 
 
 def _is_given(scores: Array, call: Call) -> bool:
-    """Whether no rounding has touched them."""
+    """Whether the scores have no rounding error: they are integers, or equal to an argument."""
     alike = (x for x in call.arguments if is_array(x) and size_of(x) == size_of(scores))
     equal = (bool((in_float64(flat(x)) == flat(scores)).all()) for x in alike)
     return not is_float(dtype_of(scores)) or any(equal)

@@ -1,4 +1,8 @@
-"""From an output's nudged values to its bound. The work is done in pieces, where the values are."""
+"""Turn an output's nudged values into an error bound for each element.
+
+Nudged runs come in pairs, or turns: one with the errors +z, and one with -z. docs/oracle.md has the
+formulas. Arrays are handled in pieces, on their own device, to keep temporaries small.
+"""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -22,18 +26,24 @@ from kernelstudy.oracle.measured.rounding import FLUSHED, Nudge, is_whole, level
 Setting = TypeVar("Setting", bound=Hashable)
 _ByPiece: TypeAlias = Callable[[slice], Array]  # gives a value for each element of a piece
 
-# Pairs of evaluations. A few do where elements can borrow from their neighbours.
+# Pairs of nudged runs. 3 are enough if no element is then an outlier in its row and column.
 _FEW_TURNS, _MANY_TURNS = 3, 8
 _ENOUGH_NEIGHBOURS = 16
+# A move of more than this many typical moves is an outlier.
 _OUTLIER = 6
+# The extra float32 roundings of a kernel that computes the function by another formula.
 _STEPS = 4
+# A value this many times larger than the others, such as a mask's -1e9, is a giant.
 _GIANT = 2.0**12
 _SORTED_ELEMENTS = 1 << 22
 
 
 @dataclass(frozen=True)
 class Measured:
-    """One output: a kernel's must be within `bound` of `exact`, or the same NaN or infinity."""
+    """One output.
+
+    A kernel's values must be within `bound` of `exact`, or be the same NaN or inf.
+    """
 
     exact: Array  # float64, unless the function gave integers
     bound: Array  # float32, unless `dtype` is float64
@@ -42,18 +52,19 @@ class Measured:
 
 
 class Spread:
-    """How far each element of one output has been seen to move."""
+    """How far the nudges have moved each element of one output from its exact value."""
 
     def __init__(self, exact: Array, dtype: str) -> None:
         self.exact, self.dtype, self._xp = exact, dtype, namespace(exact)
-        self._shape = tuple(n for n in exact.shape if n != 1) or (1,)  # the axes that have lines
+        # Without the axes of length 1.
+        self._shape = tuple(n for n in exact.shape if n != 1) or (1,)
         self._exact = exact.reshape(self._shape)
         self._pieces = list(pieces(self._exact))
         self._giant, self._whole = self._least_giant(), is_whole(exact)
         self._total = sum(sum_of_squares(self._sizes(at)) for at in self._pieces)
         self._packing = packing = Packing(self._exact, dtype)
         self._packed_farthest, self._packed_norms = packing.zeros(), packing.zeros()
-        self._unpaired: Array | None = None  # the move whose mirror image comes next, packed
+        self._unpaired: Array | None = None  # the packed moves of a pair's first run
         self._turns = 0
 
     def _zeros(self, like: Array, dtype: str = "float64") -> Array:
@@ -67,9 +78,11 @@ class Spread:
         return sizes
 
     def add(self, moved: Array) -> None:
-        """The results of a nudge, and at the next call those of its mirror image.
+        """Record one nudged run. Call this twice in a row for each pair: with +z, and with -z.
 
-        A slope moves both alike. A step is crossed by one alone, and stays its own element's.
+        Where the function is smooth, both runs move an element equally far. A jump, as in `round`,
+        is crossed by only one of them. So only the smaller move is pooled with other elements'
+        moves, and the larger one widens this element's bound alone.
         """
         xp, packing, distance = self._xp, self._packing, self._distance(moved)
         self._whole = self._whole and is_whole(moved)
@@ -90,10 +103,11 @@ class Spread:
         return self._packing.unpacked(self._packed_farthest[at])
 
     def _norms(self, at: slice) -> Array:
-        """The root of the sum of squares, over the turns, of each turn's nearer move."""
+        """sqrt(sum of d^2) over the pairs, where d is the smaller of a pair's two moves."""
         return self._packing.unpacked(self._packed_norms[at])
 
     def settled(self) -> bool:
+        """Whether no element has moved over 6 times its typical move, so the runs can stop."""
         if self._whole or math.prod(self._shape) < _ENOUGH_NEIGHBOURS:
             return False
         usual = self._usual()
@@ -103,7 +117,10 @@ class Spread:
         )
 
     def measured(self, plain: Array | None, relative: float = 0) -> Measured:
-        """`plain` is the function's result in its own precision, which is honest by definition."""
+        """The bound. `plain` is the function's result in its own precision, which must pass.
+
+        `relative` is a floor on each element's typical move, as a fraction of its exact value.
+        """
         xp, bounds, lost = self._xp, self._missed(plain), False
         if plain is not None and plain.shape == self.exact.shape:
             own = plain.reshape(self._shape)
@@ -111,7 +128,7 @@ class Spread:
                 bool((xp.isfinite(self._exact[at]) & ~xp.isfinite(in_float64(own[at]))).any())
                 for at in self._pieces
             )
-        # Each piece of what `plain` missed is read for the last time as its bound replaces it.
+        # To save memory, each piece of `plain`'s errors is overwritten by its bound.
         of_piece = self._of_steps(bounds) if self._whole else self._of_slopes(bounds, relative)
         most = float(xp.finfo(bounds.dtype).max)
         for at in self._pieces:
@@ -123,6 +140,7 @@ class Spread:
         return Measured(self.exact, bounds.reshape(self.exact.shape), self.dtype, lost)
 
     def _missed(self, plain: Array | None) -> Array:
+        """Each element's |plain - exact|, or zero where that is at most half an ulp."""
         missed = self._zeros(self._exact, range_of(self.dtype))
         if plain is None:
             return missed
@@ -135,11 +153,16 @@ class Spread:
         return missed
 
     def _of_steps(self, missed: Array) -> _ByPiece:
-        """Where several values tie, the nudges need not have met each of them."""
+        """The bound of whole numbers: zero, or for an element that moved, the largest move of any.
+
+        Its own largest move is not enough: of several tied answers, the nudges may have met only
+        some.
+        """
         widest = max([largest(missed), *(largest(self._farthest(at)) for at in self._pieces)])
         return lambda at: widest * in_float64((self._farthest(at) > 0) | (missed[at] > 0))
 
     def _of_slopes(self, missed: Array, relative: float) -> _ByPiece:
+        """The bound of real values: the pooled typical error, combined with the element's own."""
         xp = self._xp
 
         def stepped(at: slice) -> Array:
@@ -161,7 +184,7 @@ class Spread:
         return bound
 
     def _distance(self, other: Array) -> _ByPiece:
-        """A nudge that leaves the function's domain, or changes a shape, says nothing."""
+        """|other - exact|. It is zero if the nudge changed the shape, or gave a NaN or an inf."""
         if other.shape != self.exact.shape:
             return lambda at: self._zeros(self._exact[at])
         other = other.reshape(self._shape)
@@ -174,7 +197,11 @@ class Spread:
         return distance
 
     def _usual(self, relative: float = 0) -> _ByPiece:
-        """A few draws can all be small by chance, so an element gets the typical move of others."""
+        """Each element's typical move: at least the RMS move of its row and of its column.
+
+        An element's own few draws can all be small by chance. The typical move is also at least
+        |exact| times the relative RMS move of the whole output.
+        """
         if self._total:
             squares = sum(sum_of_squares(self._norms(at)) for at in self._pieces)
             overall = math.sqrt(squares / self._turns / self._total)
@@ -183,15 +210,16 @@ class Spread:
         return lambda at: self._xp.maximum(pooled(at), relative * self._sizes(at))
 
     def _other_steps(self) -> _ByPiece:
-        """A kernel may take other steps, on values of the output's size: 2 / (1 + e) - 1 for tanh.
+        """Room for another formula, such as 2 / (1 + exp(-2x)) - 1 for tanh(x).
 
-        Constants, such as a mask's, have no part in that size.
+        That is 4 roundings of the RMS value of the element's row or column. Elements that no nudge
+        moves, such as a mask's constants, count as zero in that RMS.
         """
         pooled = self._pooled(lambda at: (self._sizes(at) * (self._packed_norms[at] > 0)) ** 2)
         return lambda at: _STEPS * min(level(self.dtype) or EPS, EPS) * pooled(at)
 
     def _pooled(self, squares: _ByPiece) -> _ByPiece:
-        """Values to which a mask has added -1e9 lend nothing to the others."""
+        """`_along_lines`, except that giants, such as -1e9, widen only other giants' bounds."""
         of_all, xp, giant = self._along_lines(squares), self._xp, self._giant
         if giant == math.inf:
             return of_all
@@ -199,7 +227,10 @@ class Spread:
         return lambda at: xp.where(self._sizes(at) > giant, of_all(at), others(at))
 
     def _along_lines(self, squares: _ByPiece) -> _ByPiece:
-        """The largest root mean square of the lines through each element. It may broadcast."""
+        """For each element, the RMS along each axis through it, and of those the largest.
+
+        The result may have axes of length 1, which broadcast against the piece.
+        """
         xp, axes = self._xp, range(len(self._shape))
         # Made beforehand, since a small block kept from each piece would scatter the heap.
         down, *across = (self._zeros(self._exact[(slice(None),) * a + (slice(1),)]) for a in axes)
@@ -214,14 +245,18 @@ class Spread:
         return lambda at: reduce(xp.maximum, (means[at] for means in across), down)
 
     def _storing(self, sizes: Array) -> Array:
-        """The last rounding. A float8, like a whole number, must be the nearest one."""
+        """Room for rounding the result to its dtype: one ulp.
+
+        A float8 gets half an ulp, so it must be the nearest one. Whole numbers get at most 0.25, or
+        half an ulp if that is more, so that the next whole number fails.
+        """
         gap = ulp(sizes, self.dtype)
         if level(self.dtype) is None:
             return gap / 2
         return self._xp.maximum(gap.clip(None, 0.25), gap / 2) if self._whole else gap
 
     def _least_giant(self) -> float:
-        """A giant is far larger than one, and than the small twentieth of all."""
+        """The size above which a value is a giant: 4096 * max(1, 5th percentile of sizes)."""
         if all(largest(self._sizes(at)) <= _GIANT for at in self._pieces):
             return math.inf
         xp, step = self._xp, size_of(self._exact) // _SORTED_ELEMENTS | 1
@@ -238,7 +273,11 @@ def spreads(
     settings: Sequence[Setting],
     evaluate: Callable[[Nudge, Setting], Sequence[Array]],
 ) -> list[Spread]:
-    """Each output's spread under its setting. Outputs with one setting share their evaluations."""
+    """Run the nudged pairs, and return each output's spread.
+
+    An output's setting, such as its dtype's spacing, tells `evaluate` how large the nudges are.
+    Outputs with the same setting share their runs.
+    """
     found = [Spread(values, dtype) for values, dtype in zip(exact, dtypes, strict=True)]
     for setting in dict.fromkeys(settings):
         places = [place for place, its in enumerate(settings) if its == setting]
@@ -249,5 +288,5 @@ def spreads(
                 moved = evaluate(Nudge(turn, sign), setting)
                 for place in places:
                     found[place].add(moved[place])
-                del moved  # before the next run
+                del moved  # free it before the next run
     return found

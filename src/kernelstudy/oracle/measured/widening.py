@@ -1,8 +1,9 @@
 """Run torch code in float64, while it goes on seeing the types that it asked for.
 
-Each float tensor has a float64 double, laid out alike, on which every operation is carried out.
-The tensor itself holds the double's values rounded. So a cast loses nothing, `x.dtype` and
-`torch.finfo` answer as they do in eager torch, and it is known where eager torch would round.
+Each float tensor has a "double": a float64 copy with the same strides, on which every operation is
+carried out. The tensor itself holds the double's values, rounded. So a cast loses nothing,
+`x.dtype` and `torch.finfo` answer as in eager torch, and each result's dtype shows where eager
+torch would round.
 """
 
 import math
@@ -25,12 +26,13 @@ tree_flatten, tree_leaves, tree_map, tree_unflatten = torch_private.pytree(
 )
 _DispatchMode: Any = torch_private.dispatch_mode()
 _TF32_EPS = 2.0**-10
-_OVERLAPPED = ("input", "grad_output")  # of a convolution: a weight's errors would not average out
+# The operands that are nudged for the overlapping taps of a transposed convolution.
+_OVERLAPPED = ("input", "grad_output")  # not the weight, whose errors would not average out
 
 
 @dataclass
 class Known:
-    """What the plain run has shown of an operation on arguments of some types and shapes."""
+    """What the run without nudges showed about an operation on given dtypes and shapes."""
 
     dtypes: list[Any]  # of its results in eager torch; None for one that is no float
     sizes: list[int]
@@ -38,10 +40,11 @@ class Known:
 
 
 class Widening(_DispatchMode):  # type: ignore[misc]
-    """With a `nudge`, each result is moved by a rounding of its type, and a sum's terms too.
+    """The dispatch mode that runs each operation on the doubles.
 
-    `known` is kept between the runs of one call, of which the first has no `nudge`.
-    With `tf32`, a convolution's operands are moved by a rounding to TF32.
+    With a `nudge`, each result is moved by a rounding of its type, and so are the terms of a sum.
+    With `tf32`, a float32 convolution's operands are moved by a rounding to TF32. `known` is shared
+    by all runs of one call, and the first of them must have no `nudge`.
     """
 
     def __init__(self, known: dict[str, Known], nudge: Nudge | None, tf32: bool) -> None:
@@ -62,12 +65,12 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         return double.conj() if tensor.is_conj() else double
 
     def _double_of(self, tensor: Any) -> Any:
-        """Its storage. A tensor from outside, such as a weight, has none until it is written."""
+        """The storage of the tensor's double. A weight, say, has none until it is written to."""
         dtype, storage = self._doubles.get(tensor.untyped_storage(), (None, None))
         return storage if dtype == tensor.dtype.to_real() else None
 
     def keep(self, tensor: Any, wide: Any) -> None:
-        """Let `tensor` stand for the values `wide`."""
+        """Write `wide` to the tensor's double, and its rounded values to the tensor."""
         storage = tensor.untyped_storage()
         if tensor.shape != wide.shape:  # an `out` argument
             tensor.resize_(wide.shape)
@@ -87,7 +90,7 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if torch.is_inference_mode_enabled():  # which hands over composite operations whole
+        if torch.is_inference_mode_enabled():  # then composite operations arrive undecomposed
             with self:
                 if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
@@ -124,7 +127,7 @@ class Widening(_DispatchMode):  # type: ignore[misc]
 
         sources = [leaf.dtype for leaf in tree_leaves(given) if _is_float(leaf)]
 
-        if self._nudge and name not in aten.EXACT:  # its results are moved in place
+        if self._nudge and name not in aten.EXACT:  # nudging in place must not touch an operand
             leaves = _apart_from(leaves, [x for n, x in wide.items() if n not in written])
         needed = (*written, "self") if name in aten.GATED_THROUGH_ONE else written
         wide = {n: x for n, x in wide.items() if n in needed}
@@ -154,7 +157,7 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         return _widened(value) if isinstance(value, torch.dtype) else self.wide(value)
 
     def narrowed(self, wide: Any, dtype: Any) -> Any:
-        """A new tensor that stands for the values `wide`, whose memory it takes over."""
+        """A new tensor of `dtype` whose double is `wide`. `wide` is not copied if it is dense."""
         if not _is_float(wide) or dtype is None:
             return wide
         tensor = wide.to(dtype)
@@ -167,10 +170,11 @@ class Widening(_DispatchMode):  # type: ignore[misc]
     def _nudge_terms(
         self, func: Any, name: str, given: dict[str, Any], wide: dict[str, Any], known: Known
     ) -> float:
-        """Move the operands of a sum, in `wide`. Returns how many roundings the sum is worth."""
+        """Nudge the operands of a sum, in `wide`. Return the sum's error, counted in roundings."""
         floats = {argument: value for argument, value in given.items() if _is_float(value)}
         if self._nudge and all(dtype is None or dtype.itemsize > 1 for dtype in known.dtypes):
-            # A float8 that is used again is rounded as it is: a nudge of its size would pass all.
+            # A float8 operand gets its really rounded values, and not its double. A nudge as large
+            # as a float8's rounding would let any result pass.
             wide |= {n: t.to(torch.float64) for n, t in floats.items() if t.dtype.itemsize == 1}
         if name in aten.EXACT or torch.Tag.pointwise in func.tags:
             return summed(1)
@@ -196,10 +200,10 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         return max(summed(terms, known.sums_equal_terms), overlapping)
 
     def _nudge_scores(self, keys: Any, spacing: float) -> None:
-        """Written out, attention rounds each score twice: as a product, and when it is scaled.
+        """Allow for written-out attention, which rounds each score twice: as q.k, and once scaled.
 
-        One factor for a whole key does that to its scores, which factors for its elements would
-        not: they average out. The backward pass gets the same factors, to find the same scores.
+        One factor for a whole key moves all its scores by that much, whereas a factor for each
+        element would average out. The backward pass gets the same factors, and so the same scores.
         """
         assert self._nudge is not None
         keys *= 1 + self._nudge.errors(keys[..., :1], math.sqrt(2) * spacing, "scores")
@@ -207,10 +211,10 @@ class Widening(_DispatchMode):  # type: ignore[misc]
     def _nudge_mean(
         self, name: str, given: dict[str, Any], leaves: list[Any], known: Known
     ) -> None:
-        """Move a norm's output by two errors that no move of its input shows.
+        """Add two errors to a norm's output that nudging its input does not cause.
 
-        That of its mean is common to a whole group, so a later mean does not average it out. And
-        kernels compute x * scale - mean * scale, which cancels even where the output ignores x.
+        The error of the mean is the same for a whole group, so a later mean does not average it
+        out. And kernels compute x * scale - mean * scale, whose two terms round before they cancel.
         """
         output, mean, inverse_deviation = leaves[:3]
         spacing, shift = min(torch.finfo(known.dtypes[0]).eps, EPS), mean * inverse_deviation
@@ -222,7 +226,7 @@ class Widening(_DispatchMode):  # type: ignore[misc]
     def _rounded(
         self, wide: Any, dtype: Any, name: str, roundings: float, sources: list[Any], x: Any
     ) -> Any:
-        """`x` is the operation's first argument."""
+        """Nudge an operation's result by its rounding error. `x` is the first argument."""
         if self._nudge is None or not _is_float(wide) or dtype is None or dtype.itemsize == 1:
             return wide
         spacing = torch.finfo(dtype).eps
@@ -241,13 +245,16 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         return moved
 
     def _move(self, wide: Any, size: float, held: float = 0) -> Any:
-        """By relative errors, in place if it is dense. Whole numbers up to `held` stay."""
+        """Multiply by the nudge's factors, in place if `wide` is dense.
+
+        Whole numbers of size up to `held` stay as they are.
+        """
         assert self._nudge is not None
         self._draws += 1
         order = sorted(range(wide.ndim), key=wide.stride, reverse=True)
         in_memory_order = wide.permute(order)
         dense = in_memory_order.resolve_conj().contiguous()
-        # NumPy's steps on each piece do not pass through the dispatch modes.
+        # On a CPU, use NumPy, whose operations skip torch's dispatch modes.
         values = dense.view(-1).numpy() if dense.is_cpu else dense.view(-1)
         for at, factors in self._nudge.factors(values, size, self._draws):
             part = values[at]
@@ -271,7 +278,7 @@ def _is_float(value: Any) -> bool:
 
 
 def _overlapping(name: str, given: dict[str, Any]) -> float:
-    """How many roundings of float32 it is worth to add a convolution's overlaps in its own type."""
+    """The error of adding a convolution's overlapping taps in its dtype, in float32 roundings."""
     if (overlaps := aten.overlaps(name, given)) == 1:
         return 0
     # The products are rounded once, and then a running sum, which on average holds half of them.
@@ -280,13 +287,13 @@ def _overlapping(name: str, given: dict[str, Any]) -> float:
 
 
 def _apart_from(results: list[Any], operands: list[Any]) -> list[Any]:
-    """A few operations return an operand's memory, though they are not declared as views."""
+    """Copy any result that shares an operand's memory, as a few do without being declared views."""
     read = {leaf.untyped_storage() for leaf in tree_leaves(operands) if _is_float(leaf)}
     return [x.clone() if _is_float(x) and x.untyped_storage() in read else x for x in results]
 
 
 def _was_overwritten(tensor: Any, double: Any) -> bool:
-    """As by a Triton kernel, which knows nothing of the double."""
+    """Whether the tensor changed without its double, as when a Triton kernel writes to it."""
     if tensor.is_complex() or tensor.itemsize == 1:
         return False
     return bool(((double.to(tensor.dtype) != tensor) & ~tensor.isnan()).any())
@@ -299,14 +306,17 @@ def _widened(dtype: Any) -> Any:
 
 
 def _kind(value: Any) -> Any:
-    """All of an argument that can decide the types and sizes of the results."""
+    """The part of an argument that can decide the dtypes and sizes of an operation's results."""
     if isinstance(value, torch.Tensor):
         return value.dtype, tuple(value.shape)
     return float if isinstance(value, float) else value
 
 
 def _is_mostly_repeated(terms: Any) -> bool:
-    """As a convolution's bias is, on inputs of zero. Whole numbers add up exactly."""
+    """Whether most terms equal the one before, as a convolution's do on an input of zeros.
+
+    Whole numbers do not count, since they add up exactly.
+    """
     flat = terms.reshape(-1)
     repeated = (flat[1:] == flat[:-1]) & (flat[1:].real != flat[1:].real.round())
     return bool(2 * repeated.sum() > len(flat))
@@ -335,7 +345,7 @@ def onednn(enabled: bool) -> Iterator[None]:
 
 @contextmanager
 def _default_float64() -> Iterator[None]:
-    """For operations that make floats of integers, or of nothing."""
+    """Make float64 the default dtype, for operations such as `rand` or an integer division."""
     before = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
     try:
