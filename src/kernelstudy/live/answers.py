@@ -16,7 +16,7 @@ _NUMBERS, _FEW_NUMBERS = (int, float, np.number, np.bool_), 16
 
 
 def tensors_in(returned: Any, arguments: Arguments) -> dict[nestings.Path, Any]:
-    """With its numbers, and the tensors inside any other object, such as a cache of keys."""
+    """The tensors and numbers in a return value, by path, even inside an object like a cache."""
     found = {}
     for path, leaf in _with_numbers_joined(nestings.leaves(returned), arguments).items():
         if library_of(leaf) or isinstance(leaf, _NUMBERS):
@@ -41,12 +41,15 @@ def _with_numbers_joined(
 
 
 def _type_of_floats(arguments: Arguments) -> str:
-    """A float, as from `item()`, does not tell what it was computed in."""
+    """Guess the dtype behind a Python float, as from `item()`, from the arguments' dtypes."""
     return "float64" if "float64" in map(dtype_of, arguments.values) else "float32"
 
 
 def plain(value: Any, arguments: Arguments) -> Any:
-    """A complex tensor gets a last axis of two. A tensor of a subclass stays one, and so fails."""
+    """Convert a tensor or a number to a dense, real tensor of the arguments' library.
+
+    A complex tensor gets a last axis of two. A tensor subclass is kept, and so fails its check.
+    """
     library = library_of(value)
     if library == "torch":
         value = _dense(value.detach())

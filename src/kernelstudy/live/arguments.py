@@ -19,9 +19,9 @@ from kernelstudy.model.dtypes import TENSOR_DTYPES, Array
 from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.variants.calls.arrays import ARRAYS, Arrays
 
-Home: TypeAlias = tuple[str, str]  # a library, and a device with any number
+Home: TypeAlias = tuple[str, str]  # a library and a device, such as ("torch", "cuda:1")
 _ONE_VALUE = Problem("", (), "float32", (Operand("x", (1,), "float32"),), ())
-NO_ARGUMENT = "(none)"  # names the one value of a call without tensors
+NO_ARGUMENT = "(none)"  # the name of the dummy input of a call that has no tensors
 _DESCRIBED = 8
 
 
@@ -61,7 +61,10 @@ class Passed:
 
     @property
     def text(self) -> str:
-        """Never a value, since a saved run has this text."""
+        """The arguments' dtypes and shapes.
+
+        It shows no value, since a saved run stores this text.
+        """
         words = [described(x) if library_of(x) else type(x).__name__ for x in self.leaves]
         more = [f"and {len(words) - _DESCRIBED} more"] if words[_DESCRIBED:] else []
         return ", ".join(words[:_DESCRIBED] + more)
@@ -81,16 +84,21 @@ class Given:
 
 @dataclass(frozen=True)
 class Arguments:
-    """A closure gets one value that it is never passed, which tells the engine its device."""
+    """A copy of each tensor argument, and how to build a call's arguments from such copies.
+
+    A call without tensors gets one dummy value, which tells the engine its device. It is never
+    passed to the callable.
+    """
 
     library: str
     device: str
     arrays: Arrays
     passed: Passed
     names: Sequence[str]  # of the tensors that are copied
-    values: Sequence[Array]  # as each is stored; torch's are tensors, on their own device
-    views: Sequence[Callable[[Any], Any] | None]  # what makes the caller's view of a copy of each
-    places: Mapping[int, int]  # which of them a leaf is
+    values: Sequence[Array]  # each one's underlying memory; torch's stay tensors, on their device
+    # For each: gives a copy the caller's strides and `requires_grad`.
+    views: Sequence[Callable[[Any], Any] | None]
+    places: Mapping[int, int]  # from a leaf's index in `passed` to its index in `values`
 
     @cached_property
     def are_plain(self) -> bool:
@@ -111,7 +119,7 @@ class Arguments:
 
 
 def home_among(passed: Passed, held: Sequence[Any]) -> Home:
-    """That of the arguments' tensors, or else of those that the callables hold."""
+    """The library and device of the tensor arguments, or else of the tensors in `held`."""
     homes = {at: home_of(leaf) for at, leaf in enumerate(passed.leaves) if library_of(leaf)}
     if not homes:
         torch = sys.modules.get("torch")
@@ -140,7 +148,7 @@ def _rank(home: Home) -> tuple[bool, bool]:
 
 
 def uncopied(passed: Passed) -> list[Any]:
-    """The leaves that are passed as they are. So is a tensor on the host, beside a GPU's."""
+    """The leaves that are passed as they are: non-tensors, and host tensors beside a GPU's."""
     homes = [home_of(leaf) if library_of(leaf) else None for leaf in passed.leaves]
     main = max(filter(None, homes), key=_rank, default=None)
     return [x for x, home in zip(passed.leaves, homes, strict=True) if not home or home != main]

@@ -11,17 +11,17 @@ from kernelstudy.oracle.measured.rounding import normals
 
 
 class NoGradient(ValueError):
-    """No result of a call can be differentiated."""
+    """No result of a call requires a gradient, so there is no backward pass to run."""
 
 
 class Seeds:
-    """The gradients of results, which all variants share. A scalar's is one, as for a loss."""
+    """The output gradients, which all variants share. A scalar gets 1, as a loss does."""
 
     def __init__(self) -> None:
         self._made: dict[object, Any] = {}
 
     def like(self, result: Any, number: int) -> Any:
-        """For the result of that `number` among those of its shape."""
+        """The gradient for `result`. `number` counts the call's earlier results of that shape."""
         key = result.shape, number, result.dtype, result.device
         if key not in self._made:
             torch, count = sys.modules["torch"], result.numel()
@@ -33,7 +33,7 @@ class Seeds:
 
 
 def with_backward(function: Callable[..., Any], seeds: Seeds) -> Callable[..., Any]:
-    """The gradients go to `grad`, as with `loss.backward()`."""
+    """Wrap `function` to also run backward. Gradients go to `.grad`, as with `loss.backward()`."""
     torch = sys.modules["torch"]
 
     def both_passes(*args: Any, **kwargs: Any) -> Any:
@@ -51,7 +51,7 @@ def with_backward(function: Callable[..., Any], seeds: Seeds) -> Callable[..., A
 
 
 def _differentiable(returned: Any) -> list[Any]:
-    """Only the one named `loss`, if there is one."""
+    """The results that require a gradient, or only the one named `loss` if there is one."""
     leaves = {(): returned} if library_of(returned) else nestings.leaves(returned)
     found = {path: x for path, x in leaves.items() if getattr(x, "requires_grad", False)}
     if not found:

@@ -1,4 +1,4 @@
-"""`bench` itself."""
+"""The entry point of `bench`: read its options, and time each case in the caller's process."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence

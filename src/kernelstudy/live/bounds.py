@@ -22,7 +22,7 @@ from kernelstudy.oracle.measured.spread import Measured
 
 Tolerance: TypeAlias = tuple[float, float]  # rtol and atol
 _FAR_SPACINGS, _FAR = 32, 0.01
-_BOTH_SIDES = 2  # a yardstick in the variants' own precision is as far off as they are
+_BOTH_SIDES = 2  # without float64, the yardstick has as much error as a variant
 _UNCONFIRMED = "The CPU could not run the reference, to confirm its float64 on the GPU"
 _NOT_WIDE = (
     "The reference does not run in float64, or gives quite other results there, so outputs were "
@@ -40,10 +40,13 @@ class Bounds:
 def bounds_of(
     yardstick: Yardstick, own: Sequence[Array], dtypes: Sequence[str], tolerance: Tolerance | None
 ) -> Bounds:
-    """`own` has the yardstick's results in its own precision. `dtypes` are the variants'."""
+    """The exact values and bounds: from a reference in float64, or else from `own`.
+
+    `own` has the yardstick's results in its own precision. `dtypes` are the variants'.
+    """
     is_reference = not yardstick.callee.name
     if is_reference and _can_widen(yardstick):
-        with suppress(Exception):  # a Triton kernel, say, or one whose float64 does not fit
+        with suppress(Exception):  # a Triton kernel has no float64, and memory may run out
             doubts = _confirm(yardstick)
             found = _in_float64(yardstick, dtypes, tolerance)
             if yardstick.arguments.library == "numpy" or not _is_far(yardstick, found, own):
@@ -68,7 +71,7 @@ def bounds_of(
 
 
 def _computed_in(yardstick: Yardstick) -> set[str]:
-    """As far as torch shows it."""
+    """The float dtypes of the yardstick's intermediates. Empty unless it uses torch."""
     if yardstick.arguments.library != "torch":
         return set()
     from kernelstudy.live.precisions import computed_in
@@ -81,7 +84,10 @@ def _computed_in(yardstick: Yardstick) -> set[str]:
 def _widen_for_doubles(
     yardstick: Yardstick, own: Sequence[Array], dtypes: Sequence[str], found: Sequence[Measured]
 ) -> None:
-    """A reference that works in float64 by itself shows no rounding of the tensors it holds."""
+    """Widen the bounds by a rounding of the weights, if the reference casts to float64 itself.
+
+    Its operations then get only float64's nudges, although a variant computes in a narrower type.
+    """
     narrow = [dtype for dtype in dtypes if level(dtype) and dtype != "float64"]
     if narrow and yardstick.held_floats and "float64" in _computed_in(yardstick):
         coarsest = max(narrow, key=spacing_at_one)
@@ -91,7 +97,11 @@ def _widen_for_doubles(
 
 
 def _can_widen(yardstick: Yardstick) -> bool:
-    """torch draws other random numbers in float64. Only torch's held tensors can be widened."""
+    """Whether the yardstick can run in float64 and still compute the same function.
+
+    A random torch function cannot, since torch draws other numbers in float64. In other libraries
+    only the arguments can be widened, so one of them must be a float.
+    """
     arguments = yardstick.arguments
     if arguments.library == "torch":
         return not yardstick.callee.is_random
@@ -103,7 +113,7 @@ def _call(yardstick: Yardstick) -> Call:
 
 
 def _precisions(yardstick: Yardstick) -> list[str]:
-    """Of all that it is given or holds, from the finest."""
+    """The float dtypes of the yardstick's arguments and held tensors, the finest first."""
     held = (str(x.dtype).rpartition(".")[2] for x in yardstick.held_floats)
     floats = filter(level, (*map(dtype_of, yardstick.arguments.values), *held))
     return sorted(floats, key=spacing_at_one) or ["float32"]
@@ -146,7 +156,7 @@ def _from_its_arguments(
 
 
 def _tolerated(tolerance: Tolerance, exact: Array, dtype: str) -> Measured:
-    """Integers must be equal."""
+    """The bound atol + rtol * |exact| for floats, and zero for integers."""
     (rtol, atol), xp = tolerance, namespace(exact)
     bound = rtol * abs(finite_part(exact)) + atol
     bound *= xp.isfinite(widened(exact)) if is_float(dtype) else 0
@@ -154,7 +164,10 @@ def _tolerated(tolerance: Tolerance, exact: Array, dtype: str) -> Measured:
 
 
 def _confirm(yardstick: Yardstick) -> list[str]:
-    """Returns its doubts. Raises ValueError if the CPU's float64 differs from the GPU's."""
+    """Check the GPU's float64 on the CPU. Return a doubt if that is impossible.
+
+    Raises ValueError if the two differ.
+    """
     arguments = yardstick.arguments
     if (arguments.library, arguments.device) != ("torch", "cuda"):
         return []
@@ -174,9 +187,10 @@ def _confirm(yardstick: Yardstick) -> list[str]:
 
 
 def _is_far(yardstick: Yardstick, found: Sequence[Measured], own: Sequence[Array]) -> bool:
-    """As it is where the function reaches its tensors' memory behind its library's back.
+    """Whether the float64 results are too far from `own` to be those of the same function.
 
-    A gradient that should be zero is all rounding, so those count only if most are far.
+    That happens if the function reads its tensors' memory directly, as a custom kernel does. A
+    gradient that should be zero is pure rounding error, so gradients count only if most are far.
     """
     incidental = [x.is_incidental for x in yardstick.outputs] + [False] * len(yardstick.mutated)
     coarsest, far = _precisions(yardstick)[-1], dict[bool, list[bool]]()

@@ -21,13 +21,13 @@ class Callee:
 
     name: str  # empty for the reference
     source: Callable[..., Any]  # as the caller gave it
-    function: Callable[..., Any]  # with its backward pass, and whatever waits for its results
+    function: Callable[..., Any]  # `source`, plus any backward pass and any wait for its results
     holdings: Holdings
-    error: Exception | None = None  # that it raised
+    error: Exception | None = None  # what its trial call raised
     returned: Mapping[nestings.Path, tuple[str, Shape]] = field(default_factory=dict)
     overwrites: Sequence[int] = ()  # the arguments whose values it changes
-    differentiates: Sequence[int] = ()  # and those to which it gives a gradient
-    changes: Sequence[Key] = ()  # all else
+    differentiates: Sequence[int] = ()  # the arguments that get a gradient
+    changes: Sequence[Key] = ()  # the other state that it changes: weights, generators and so on
     is_stateful: bool = False  # a second call starts where the first has ended, unless undone
     takes_apart: bool = False  # it changes a list or a dict among its arguments
 
@@ -37,7 +37,7 @@ class Callee:
 
 
 def try_out(callee: Callee, arguments: Arguments, state: State) -> None:
-    """Fills in `callee`. A callable that holds no state is called once."""
+    """Call it, and fill in `callee`. Only a callable that changes state is called again."""
     # An earlier callable may have filled what they share, such as an optimizer.
     callee.holdings = holdings_of(callee.source, *uncopied(arguments.passed))
     pieces = [key for key in pieces_of(callee.holdings) if key in state.start]
@@ -45,7 +45,7 @@ def try_out(callee: Callee, arguments: Arguments, state: State) -> None:
     given = arguments.given(tensors)
 
     def again() -> None:
-        """On the same tensors if it can, since a callable may keep something for each."""
+        """Call again, on the same tensors if they are intact: a callable may cache for each."""
         is_spent = callee.overwrites or callee.takes_apart
         (arguments.given(arguments.copies()) if is_spent else given).to(callee.function)
 
@@ -79,7 +79,11 @@ def _learn_changes(
     changed: list[Key],
     call: Callable[[], object],
 ) -> None:
-    """What the first call has made, such as an optimizer's moments, is part of the start."""
+    """Find out which state each call changes, and which only the first call sets up.
+
+    What the first call creates, such as an optimizer's moments, joins the state that calls start
+    in.
+    """
     callee.holdings = holdings_of(callee.source, *uncopied(arguments.passed))
     makers = pieces_of(callee.holdings)
     made = [key for key in makers if key not in state.start and key[0] != "gradient"]
@@ -94,7 +98,8 @@ def _learn_changes(
         state.start |= {key: after[key] for key in moving if key not in state.start}
         callee.changes = list(dict.fromkeys([*changed, *moving]))
         return
-    # Each call leaves the same state. It either writes that each time, or has set it up for good.
+    # A second call changed nothing more. Undo the changes and call again, to learn whether every
+    # call writes them, or only the first one did.
     undone = [key for key in changed if key[0] in ("values", "mode", "generator")]
     for key in undone:
         state.start[key].put_back()
@@ -106,7 +111,7 @@ def _learn_changes(
             after[key].put_back()
             state.start[key] = after[key]
         if key[0] == "values" and callee.holdings.tensors[key[1]].role == "tensor":
-            state.callers.pop(key, None)  # its owner would take the old values for the new ones
+            state.callers.pop(key, None)  # never restore it: the callable counts on what it set up
 
 
 def _changed(kept: Mapping[Key, Kept], keys: Sequence[Key]) -> list[Key]:
@@ -115,7 +120,10 @@ def _changed(kept: Mapping[Key, Kept], keys: Sequence[Key]) -> list[Key]:
 
 
 def _waiting(callee: Callee, returned: Any, arguments: Arguments) -> Callable[..., Any]:
-    """The timer waits only for the arguments' device, and in MLX for plain containers."""
+    """Wrap the function to wait for its results, where the timer would not.
+
+    The timer waits only for the arguments' device, and in MLX evaluates only plain containers.
+    """
     function, leaves = callee.function, list(nestings.leaves(returned).values())
     tensors = (*filter(library_of, leaves), *(x.tensor for x in callee.holdings.tensors.values()))
     gpus = {str(x.device) for x in tensors if library_of(x) == "torch" and x.is_cuda}

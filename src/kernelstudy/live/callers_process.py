@@ -10,11 +10,11 @@ from kernelstudy.devices import allocator, floating_point
 from kernelstudy.devices.threads import Threads
 from kernelstudy.live import gpu_memory, settings
 
-_FROZEN_BY_PYTHON = 1000  # objects; 3.12 freezes a few hundred by itself
+_FROZEN_BY_PYTHON = 1000  # Python 3.12 freezes a few hundred objects by itself
 
 
 class GuestThreads(Threads):
-    """The caller's threads and cores are those on which variants are timed."""
+    """Times variants with the caller's own threads and cores, and changes neither."""
 
     def __init__(self) -> None:
         super().__init__(0)
@@ -32,7 +32,7 @@ class GuestThreads(Threads):
         return True
 
     def pin(self, core: int | None) -> None:
-        """A pool that starts while its caller is pinned would stay so."""
+        """Pin nothing: a thread pool that started meanwhile would stay pinned for good."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,11 @@ class Caller:
 
 @contextmanager
 def _collected() -> Iterator[None]:
-    """malloc would learn from a block of ours that is freed later.
+    """Collect our garbage on leaving. Freeing a large block later would move malloc's thresholds.
 
-    The caller's objects are set aside, since walking those of torch takes tenths of a second.
+    The caller's objects are frozen meanwhile, since scanning torch's takes tenths of a second.
     """
-    may_freeze = gc.get_freeze_count() < _FROZEN_BY_PYTHON  # or thawing would undo the caller's
+    may_freeze = gc.get_freeze_count() < _FROZEN_BY_PYTHON  # else we would unfreeze the caller's
     if may_freeze:
         gc.freeze()
     try:
@@ -62,7 +62,7 @@ def _collected() -> Iterator[None]:
 
 @contextmanager
 def as_guest(device: str) -> Iterator[Caller]:
-    """`device` is that of the arguments, with its number."""
+    """Restore the caller's settings afterwards. `device` is the arguments', such as "cuda:1"."""
     caller = Caller(GuestThreads(), settings.current())
     with ExitStack() as stack:
         stack.enter_context(settings.applied(caller.settings))

@@ -48,7 +48,7 @@ class Checks:
 
     problem: Problem
     operator: Operator
-    against: Callee | None = None  # or else nothing is checked
+    against: Callee | None = None  # the yardstick, or None if nothing is checked
     outputs: Mapping[str, Sequence[Output]] = field(default_factory=dict)  # by variant
     faults: Mapping[str, Fault] = field(default_factory=dict)
     doubts: Sequence[str] = ()
@@ -71,7 +71,7 @@ def prepare(
     callers: settings.Settings,
     progress: Progress,
 ) -> Prepared:
-    """`callees` ends with the reference, if there is one."""
+    """Try each callable, and work out its checks. `callees` ends with the reference, if any."""
     for callee in callees:
         progress.doing = f"first call of {_who(callee)}"
         try_out(callee, arguments, state)
@@ -115,7 +115,7 @@ def _who(callee: Callee) -> str:
 
 
 def _last_that_runs(callees: Sequence[Callee], arguments: Arguments) -> Callee:
-    """A reference must run."""
+    """The yardstick: the reference, which must run, or else the last variant that did not raise."""
     last = callees[-1]
     candidates = reversed(callees) if last.name else [last]
     if found := next((callee for callee in candidates if not callee.error), None):
@@ -192,7 +192,11 @@ def _checks(
 
 
 def _is_unrepeatable(yardstick: Yardstick, own: Sequence[Array]) -> bool:
-    """A gradient that should be zero is all rounding, so those count only if there is no other."""
+    """Whether two calls from the same state differ by more than rounding.
+
+    A gradient that should be zero is pure rounding error. So gradients and stepped weights count
+    only if there is no other result, and then only if all of them differ.
+    """
     incidental = {at for at, output in enumerate(yardstick.outputs) if output.is_incidental}
     differs = list(map(differ_at_random, own, yardstick.run(yardstick.arguments.values)))
     others = [found for at, found in enumerate(differs) if at not in incidental]
@@ -219,7 +223,11 @@ def _agreed_dtypes(
     variants: Sequence[Callee],
     outputs: Mapping[str, Sequence[Output]],
 ) -> list[str]:
-    """A reference may leave its floats wide, where all the variants return an argument's type."""
+    """The dtype that each result must have. By default it is the yardstick's.
+
+    A reference may return wider floats. If all variants agree on float32 or on an input's dtype,
+    that one is used instead.
+    """
     dtypes = list(map(dtype_of, own))
     given = {*map(dtype_of, yardstick.arguments.values), *map(type_name, yardstick.held_floats)}
     for place in range(len(yardstick.outputs)) if not yardstick.callee.name else ():
@@ -231,7 +239,7 @@ def _agreed_dtypes(
 
 
 def require_memory(passed: Passed, home: Home) -> None:
-    """Where the values are checked. A result is taken to be as large as the largest argument."""
+    """Raise if the checks cannot fit. A result is assumed as large as the largest argument."""
     dense = (x for x in passed.leaves if library_of(x) and not getattr(x, "is_nested", False))
     sizes = [math.prod(x.shape) for x in dense] or [0]
     needed_bytes, (library, place) = measuring_bytes(sizes, [max(sizes)]), home

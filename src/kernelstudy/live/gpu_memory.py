@@ -9,7 +9,7 @@ from kernelstudy.base import torch_private
 
 
 def peak_bytes(call: Callable[[], object]) -> int | None:
-    """The most that it holds at once. None if the caller's own profiler is running."""
+    """The most GPU memory that `call` holds at once. None if the caller's profiler is running."""
     torch = sys.modules["torch"]
     if torch_private.is_profiling():
         return None
@@ -20,9 +20,10 @@ def peak_bytes(call: Callable[[], object]) -> int | None:
 
 @contextmanager
 def peak_kept() -> Iterator[None]:
-    """`max_memory_allocated` should not count the checks. It can be reset, but not set.
+    """Keep the checks' memory out of the caller's `max_memory_allocated`.
 
-    So if they have raised it, it is reset, and then reached again by one empty tensor.
+    That counter can be reset, but not set. So if the checks have raised it, it is reset, and one
+    empty tensor brings it back to its old value.
     """
     torch = sys.modules["torch"]
     before_bytes = torch.cuda.max_memory_allocated()

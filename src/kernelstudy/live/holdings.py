@@ -18,7 +18,7 @@ from kernelstudy.live.tensors import is_module, library_of
 
 Role: TypeAlias = Literal["parameter", "buffer", "optimizer", "tensor"]
 _EMPTY = (str, bytes, int, float, type(None), type, ModuleType, CodeType, FrameType, logging.Logger)
-# Their objects lead to caches and to the whole process, and not to what a call reads.
+# Objects of these packages are not searched: they lead to caches and to the whole process.
 _MACHINERY = ("torch._dynamo", "torch._inductor", "triton", "_pytest", "IPython", "ipykernel")
 _MOST_OBJECTS = 1_000_000
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
@@ -36,14 +36,15 @@ class Holdings:
     tensors: dict[int, Held] = field(default_factory=dict)  # by id, in the order of finding
     modules: list[Any] = field(default_factory=list)
     optimizers: list[Any] = field(default_factory=list)
-    schedulers: list[Any] = field(default_factory=list)  # of learning rates
-    generators: list[Any] = field(default_factory=list)  # of random numbers
+    schedulers: list[Any] = field(default_factory=list)  # learning-rate schedulers
+    generators: list[Any] = field(default_factory=list)  # random number generators
     containers: list[Any] = field(default_factory=list)  # lists and dicts with a tensor in them
-    variables: list[Any] = field(default_factory=list)  # cells, and pairs of globals and a name
+    # Closure cells and (globals, name) pairs that hold a tensor.
+    variables: list[Any] = field(default_factory=list)
 
 
 def holdings_of(*roots: object, through_graphs: bool = True) -> Holdings:
-    """Only reads. It runs none of the objects' own code, but for that of torch's classes."""
+    """Find all that `roots` can reach. No object's own code runs, except torch's classes'."""
     found, seen = Holdings(), dict[int, object]()
     stack: list[tuple[str, Any]] = [("tensor", root) for root in reversed(roots)]
     while stack and len(seen) < _MOST_OBJECTS:
@@ -112,7 +113,7 @@ def _parts(name: str, value: Any, found: Holdings) -> Iterator[tuple[str, Any]]:
 
 
 def _named_by(function: FunctionType, found: Holdings) -> Iterator[tuple[str, Any]]:
-    """What it closes over; and in the caller's own code, the globals that it names."""
+    """A function's closure and defaults, and in the user's code the globals that it names."""
     code = function.__code__
     named: list[tuple[str, Any]] = []
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -141,7 +142,7 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 
 def _is_installed(module: ModuleType | None) -> bool:
-    """A notebook's cells are not, and nor is a file that was loaded by its path."""
+    """Whether a module is a library. A notebook or a file loaded by path is the user's code."""
     if not module or module.__name__ == "__main__":
         return False
     file = vars(module).get("__file__")
@@ -149,7 +150,7 @@ def _is_installed(module: ModuleType | None) -> bool:
 
 
 def _graph_leaves(tensor: Any) -> Iterator[Any]:
-    """Those whose gradients `tensor.backward()` would change."""
+    """The leaf tensors whose gradients `tensor.backward()` would change."""
     nodes, seen = [getattr(tensor, "grad_fn", None)], set()
     while nodes:
         if (node := nodes.pop()) is not None and node not in seen:

@@ -24,7 +24,7 @@ from kernelstudy.model.provenance import now
 from kernelstudy.model.records import REARRANGED, CaseRecord, Machine, Record
 from kernelstudy.model.study import Study
 
-_ANONYMOUS = -1  # as a descriptor: memory that no other process sees
+_ANONYMOUS = -1  # mmap's descriptor for memory that has no file
 _MAY_IGNORE = " (if it may ignore that change, pass vary=False)"
 _MAY_DRAW = " (if it draws its random numbers in another way, pass check=False)"
 _CLOSURE = (
@@ -36,17 +36,17 @@ _SOME_MACHINE = Machine("", "", "", 0, 0, ())
 
 @dataclass(frozen=True)
 class Timed:
-    """One case. Its records do not yet name their run."""
+    """One timed case. Its records do not yet have their run's name."""
 
     study: Study
     records: Sequence[Record]
-    against: Callable[..., Any] | None  # that it was checked against
-    against_name: str  # if that is a variant
+    against: Callable[..., Any] | None  # the callable that the case was checked against
+    against_name: str  # its name, if it is a variant and not the reference
 
 
 @dataclass
 class InProcess:
-    """Stands where a study has its supervisor. A variant that crashes takes the caller along."""
+    """The engine's `Host` for `bench`. There is no worker, so a crash ends the caller too."""
 
     study: Study
     prepared: Prepared
@@ -86,7 +86,10 @@ class InProcess:
         return done, arrays
 
     def timed(self) -> list[Timed]:
-        """Nothing before the first round's end. After an interrupt, the rounds to the last look."""
+        """The case, or [] if no round has ended.
+
+        Rounds after the last stopping check are dropped.
+        """
         rounds, against = len(self._records) - 1, self.prepared.checks.against
         if rounds < 1:
             return []

@@ -10,12 +10,16 @@ from numpy.lib.stride_tricks import as_strided
 from kernelstudy.base import torch_private
 from kernelstudy.model.dtypes import Array
 
-# A contiguous tensor of the memory that it spans, and what makes the argument of a copy of that.
+# All the memory that an argument spans, as a contiguous tensor, and a function that turns a copy of
+# that memory into a view like the argument.
 Stored: TypeAlias = tuple[Any, Callable[[Any], Any] | None]
 
 
 def stored_form(tensor: Any, library: str) -> Stored:
-    """Raises TypeError for a tensor that has no strides. MLX does not show its own."""
+    """Split a tensor into its memory and its view. Raises TypeError if it has no strides.
+
+    MLX does not expose strides, so its arrays are returned as they are.
+    """
     if library == "mlx":
         return tensor, None
     return _of_numpy(tensor) if library == "numpy" else _of_torch(tensor)

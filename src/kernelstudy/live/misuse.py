@@ -1,4 +1,4 @@
-"""Faults that a variant's results do not show: of its parameters, and of their dtypes."""
+"""Faults that a variant's values do not show: a wrong dtype, or changed or cached parameters."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from kernelstudy.model.arrays import is_identical
 from kernelstudy.model.dtypes import is_float
 from kernelstudy.model.records import REARRANGED, Fault
 
-_FACTOR = -0.75  # no norm undoes a change of sign
+_FACTOR = -0.75  # negative, since a later norm would cancel a positive factor
 
 
 def other_dtype(variant: Callee, outputs: Sequence[Output], dtypes: Sequence[str]) -> Fault | None:

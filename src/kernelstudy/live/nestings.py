@@ -24,7 +24,7 @@ def flatten(value: Any) -> tuple[list[Path], list[Any], Nesting]:
 
 
 def leaves(value: Any) -> dict[Path, Any]:
-    """Each number too, and no None."""
+    """Every leaf by its path, numbers included. A None is left out."""
     paths, found, _ = optree.tree_flatten_with_path(value, _is_leaf, namespace=_NAMESPACE)
     return dict(zip(paths, found, strict=True))
 
@@ -40,7 +40,7 @@ def _has_no_tensor(value: Any) -> bool:
 
 
 def _is_leaf(value: Any) -> bool:
-    """optree asks this of each part first, so it can be taught the caller's classes here."""
+    """Always False. optree calls it on each part first, so it registers new classes here."""
     kind: Any = type(value)
     if kind not in _known:
         _known.add(kind)
@@ -72,7 +72,7 @@ def _fields(instance: Any) -> Any:
 
 
 def _with_fields(like: Any, values: Iterable[Any]) -> Any:
-    """Without its constructor, which may refuse a field or change it. It may be frozen."""
+    """Copy a dataclass, even a frozen one, without its constructor, which may alter fields."""
     made = copy.copy(like)
     for name, value in zip(_field_names(like), values, strict=True):
         object.__setattr__(made, name, value)

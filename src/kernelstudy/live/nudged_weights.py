@@ -42,20 +42,22 @@ from kernelstudy.oracle.measured.spread import Measured, Spread
 from kernelstudy.variants.sampler import is_out_of_memory
 
 _TURNS, _FEW_ELEMENTS = 3, 1024
-# Of the nudges' RMS move. In bfloat16, sdpa has differed from eager attention by 0.73 of that.
+# The limit on RMS error is 2.5 times the nudges' RMS move. For scale: in bfloat16, sdpa differs
+# from eager attention by 0.73 times that move.
 _RMS_FACTOR, _LEAST_FOR_RMS = 2.5, 64
 
 
 def measure(
     yardstick: Yardstick, own: Sequence[Array], dtypes: Sequence[str], rounded_to: str = ""
 ) -> tuple[list[Measured], dict[str, float]]:
-    """`own` has its results on the true values. With them come limits on RMS errors, by name.
+    """Each result's bound, and the limits on RMS errors by name. `own` has the unnudged results.
 
-    Each tensor moves by a rounding to its own type, or else by one to `rounded_to`.
+    Each tensor is nudged by a rounding to `rounded_to`, or by default to its own dtype.
     """
     tensors = [*yardstick.arguments.values, *yardstick.held_floats]
     dense = (x for x in tensors if not getattr(x, "is_nested", False))
-    terms = max((length for x in dense for length in x.shape), default=1)  # of its longest sum
+    # A guess at its longest sum.
+    terms = max((length for x in dense for length in x.shape), default=1)
     nudges = (Nudge(turn, sign) for turn in range(_TURNS) for sign in (1, -1))
     runs = [
         _run(yardstick, partial(_nudged, nudge, terms, rounded_to)) or list(own) for nudge in nudges
@@ -73,7 +75,7 @@ def measure(
 
 
 def _moves(own: Array, moved: Sequence[Array]) -> tuple[float, float]:
-    """The largest of any element, and their RMS as a share of the values' own."""
+    """The largest move of any element, and the RMS move divided by the values' RMS."""
     farthest, squares, norm = 0.0, 0.0, 0.0
     runs = [flat(values) for values in moved if values.shape == own.shape]
     for at in pieces(flat(own)):
@@ -86,7 +88,10 @@ def _moves(own: Array, moved: Sequence[Array]) -> tuple[float, float]:
 
 
 def _run(yardstick: Yardstick, nudged: Callable[[Array, int], Array]) -> list[Array]:
-    """Nothing, if it refuses these values. A buffer stays, since it may hold exact constants."""
+    """One call with nudged arguments and weights, or [] if it raises.
+
+    A module's buffers are not nudged, since they may hold exact constants.
+    """
     arguments = yardstick.arguments
     held = yardstick.callee.holdings.tensors.values()
     weights = [
@@ -109,7 +114,7 @@ def _run(yardstick: Yardstick, nudged: Callable[[Array, int], Array]) -> list[Ar
 
 
 def _nudged(nudge: Nudge, terms: int, rounded_to: str, values: Array, place: int) -> Array:
-    """Whole numbers may be labels or a mask, and so stay."""
+    """The values, nudged. Whole numbers stay as they are, since they may be labels or a mask."""
     dtype = dtype_of(values)
     if not (spacing := level(dtype)):
         return values
@@ -134,6 +139,7 @@ def _measured(own: Array, dtype: str, moved: Sequence[Array], terms: int) -> Mea
     of_a_sum = REACH * min(spacing, EPS) * summed(terms)
     found = spread.measured(None, max(REACH * spacing, of_a_sum))
     if is_float(dtype) and size_of(own) and all(is_identical(own, x) for x in moved):
-        # No nudge reaches it, as with NumPy's arrays. So it gets the room of a sum of its size.
+        # No nudge moved this result, as when the weights are NumPy's. Allow for the error of a sum
+        # of that size.
         found.bound[...] += of_a_sum * math.sqrt(sum_of_squares(finite_part(own)) / size_of(own))
     return replace(found, exact=own)

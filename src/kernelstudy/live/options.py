@@ -1,4 +1,4 @@
-"""Read what `bench` was called with, and name whatever it cannot serve."""
+"""Read and validate the options of `bench`."""
 
 import math
 import numbers
@@ -51,7 +51,7 @@ def named_variants(variants: Any, reference: object) -> dict[str, Callable[..., 
 
 
 def named_cases(args: Sequence[Any], kwargs: Any, cases: Any) -> dict[str, Passed]:
-    """Without `cases` there is one, which has no name."""
+    """Each case's arguments, by its name. Without `cases` there is one case, named ""."""
     kwargs = {} if kwargs is None else kwargs
     if not isinstance(kwargs, Mapping) or not all(isinstance(key, str) for key in kwargs):
         raise InputError("bench: `kwargs` must be a dict by keyword, as in kwargs={'dim': -1}.")

@@ -1,7 +1,8 @@
-"""Which tensors of a call are checked, and where each callable has its own of them.
+"""Which tensors of a call are checked, and where each callable keeps its version of them.
 
-They are the yardstick's: what it returns, the gradients that it leaves, and the parameters that it
-steps. If it returns nothing, they are all that it writes.
+The yardstick, which is the reference or else the last variant, decides. Checked are what it
+returns, the gradients that it leaves, and the parameters that it updates. If it returns nothing,
+every tensor that it writes is checked.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,12 +29,12 @@ class Output:
     name: str
     place: Literal["returned", "argument's gradient", "gradient", "written"]
     shape: Shape
-    path: nestings.Path = ()  # in what is returned; or else an argument's index
+    path: nestings.Path = ()  # the path in the return value, or the argument's index
     held: Held | None = None
 
     @property
     def is_incidental(self) -> bool:
-        """One of a step's many tensors, of which some may be zero whatever the step does."""
+        """Whether it is a gradient or a module's state, some of which may always be zero."""
         return self.place != "returned" and not (self.held and _is_bare(self.held))
 
 
@@ -60,11 +61,12 @@ def _of_held(held: Held, is_gradient: bool) -> Output:
 
 
 def _is_bare(held: Held) -> bool:
+    """Whether a held tensor is plain data: it belongs to no module, and needs no gradient."""
     return held.role == "tensor" and not getattr(held.tensor, "requires_grad", False)
 
 
 def read(outputs: Sequence[Output], returned: Any, given: Given, arguments: Arguments) -> list[Any]:
-    """After a call. These are the callable's own tensors, and no copies."""
+    """Collect `outputs` after a call. They are the callable's own tensors, and not copies."""
     found = tensors_in(returned, arguments)
     if any(x.place == "returned" and x.path not in found for x in outputs):
         wanted = (x.name for x in outputs if x.place == "returned")
@@ -95,7 +97,11 @@ class Pairing:
 def paired(
     yardstick: Callee, variants: Sequence[Callee], arguments: Arguments, state: State
 ) -> Pairing:
-    """A tensor that only some callables write beside their results is taken for a workspace."""
+    """Match each of the yardstick's outputs with each variant's.
+
+    A plain tensor that a callable writes beside its results is taken for a workspace, and not
+    checked.
+    """
     wanted = [
         x
         for x in own_outputs(yardstick, arguments)
@@ -114,7 +120,7 @@ def paired(
 
 
 def _named_apart(outputs: Sequence[Output]) -> list[Output]:
-    """Two modules may each have a `weight`."""
+    """Number any repeated names, since two modules may each have a `weight`."""
     names = [x.name for x in outputs]
     return [
         replace(x, name=f"{x.name}#{at}") if names.index(x.name) < at else x
@@ -147,7 +153,7 @@ def _counterparts(
 
 
 def _returned_alike(wanted: Sequence[Output], own: Sequence[Output]) -> dict[Any, Output]:
-    """By keys where both have them, and otherwise in order."""
+    """Match returned tensors by key if both callables use keys, and otherwise in order."""
     own = [x for x in own if x.place == "returned"]
 
     def has_keys(outputs: Sequence[Output]) -> bool:
@@ -157,11 +163,11 @@ def _returned_alike(wanted: Sequence[Output], own: Sequence[Output]) -> dict[Any
         return {x.path: x for x in own}
     if len(wanted) == len(own):
         return {x.path: mine for x, mine in zip(wanted, own, strict=True)}
-    return {x.path: replace(x, path=("?",)) for x in wanted if own}  # which no call returns
+    return {x.path: replace(x, path=("?",)) for x in wanted if own}  # a path that `read` rejects
 
 
 def _take(candidates: list[Output], output: Output) -> Output | None:
-    """The very tensor if it is among them, or else the first of its shape."""
+    """Remove and return the candidate that is the same tensor, or else the first of its shape."""
     alike = [x for x in candidates if x.shape == output.shape]
     same = (x for x in alike if x.held and output.held and x.held.tensor is output.held.tensor)
     if found := next(same, alike[0] if alike else None):
@@ -172,7 +178,7 @@ def _take(candidates: list[Output], output: Output) -> Output | None:
 def _of_the_same_weight(
     output: Output, variant: Callee, taken: set[Key], state: State
 ) -> Output | None:
-    """The variant's tensor that starts with the same values, by preference of the same name."""
+    """The variant's tensor that starts with the same values. One of the same name is preferred."""
     assert output.held
     theirs, is_gradient = output.held, output.place == "gradient"
     aspect: Literal["gradient", "values"] = "gradient" if is_gradient else "values"

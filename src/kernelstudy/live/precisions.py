@@ -27,7 +27,7 @@ class _Watching(_DispatchMode):  # type: ignore[misc]
 
 
 def computed_in(call: Callable[[], object]) -> set[str]:
-    """They may be neither its arguments' nor its results', as under autocast."""
+    """The float dtypes of all intermediates. Under autocast, no argument or result shows them."""
     with _Watching() as watching:
         call()
     return set(filter(level, watching.dtypes))

@@ -30,9 +30,11 @@ def problem_of(
     tolerance: Tolerance | None,
     is_random: bool = False,
 ) -> Problem:
-    """Which element gets which random number depends on the layout, so that then stays as given.
+    """State one case as a `Problem`.
 
-    Any argument after the first may be a weight, which a variant may pack until it changes.
+    A random function's arguments keep their layout, which decides the random number that each
+    element gets. Any argument after the first may be a weight, which a variant may pack until it
+    changes.
     """
     inputs = tuple(
         Operand(
@@ -72,7 +74,7 @@ def unchecked_operator(arguments: Arguments) -> Operator:
 @dataclass(frozen=True)
 class Expectations:
     yardstick: Yardstick
-    bounds: Bounds = field(repr=False)  # on the caller's own values
+    bounds: Bounds = field(repr=False)  # measured on the caller's own values
 
     def operator(self, vary: bool) -> Operator:
         return Operator(
@@ -86,12 +88,12 @@ class Expectations:
         )
 
     def _incidental(self) -> list[int]:
-        """One number, such as a loss or a status, says little beside other results."""
+        """The results whose check may be blind: gradients, weights, and scalars such as a loss."""
         outputs = enumerate(self.yardstick.outputs)
         return [at for at, x in outputs if x.is_incidental or not x.shape]
 
     def unseen_steps(self, operands: Sequence[Operand]) -> list[str]:
-        """The weights whose step is within their bound, so that to skip it would pass."""
+        """The weights whose update is within their bound, so that skipping it would pass."""
         self.yardstick.state.begin(())
         found, results = [], self.bounds.results
         for output, operand, result in zip(self.yardstick.outputs, operands, results, strict=False):

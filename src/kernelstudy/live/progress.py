@@ -10,7 +10,7 @@ _QUIET_S, _EVERY_S = 2.0, 1.0
 
 
 class Progress:
-    """A thread draws it, since one step, such as compiling, may take a minute."""
+    """A thread draws the line, since one step, such as compiling, may block for a minute."""
 
     def __init__(self) -> None:
         self.case = self.doing = ""

@@ -38,7 +38,7 @@ _LIBRARIES = ("numpy", "torch", "triton", "mlx.core")
 
 
 def study_of(options: Options, arguments: Arguments, prepared: Prepared) -> Study:
-    """Of one case."""
+    """The study that the engine runs for one case."""
     torch = sys.modules["torch"] if arguments.library == "torch" else None
     first, *others = names = list(options.variants)
     threads = torch.get_num_threads() if torch else usable_cores()
@@ -70,7 +70,7 @@ def study_of(options: Options, arguments: Arguments, prepared: Prepared) -> Stud
 
 
 def run_of(timed: Sequence[Timed], sources: Mapping[str, bytes]) -> Run:
-    """All cases as one run, with a shard for each. Their verdicts need the widest margin."""
+    """Join the cases into one run, with a shard for each. It gets the widest of their margins."""
     studies = [one.study for one in timed]
     study = max(studies, key=lambda study: study.protocol.margin)
     question = study.question if len(studies) == 1 else re.sub(r" on \(.*\)", "", study.question)
@@ -88,7 +88,7 @@ def run_of(timed: Sequence[Timed], sources: Mapping[str, bytes]) -> Run:
 def sources_of(
     variants: Mapping[str, Callable[..., Any]], yardstick: Callable[..., Any]
 ) -> dict[str, bytes]:
-    """For a reader: a function's text says nothing of what it calls, or closes over."""
+    """Each callable's source text, for a reader only: it omits what the function calls."""
     functions = {_file(name): function for name, function in variants.items()}
     functions[REFERENCE_FILE] = yardstick
     return {
@@ -127,7 +127,7 @@ def _text(function: Callable[..., Any]) -> str:
 
 
 def _lambda_text(function: Callable[..., Any]) -> str:
-    """Without the rest of its line, which may hold the arguments of `bench`."""
+    """A lambda's source without the rest of its line, which may hold the arguments of `bench`."""
     tree = ast.parse("".join(inspect.findsource(function)[0]))
     steps = [(line, start) for line, _, start, stop in function.__code__.co_positions() if stop]
     for node in ast.walk(tree):

@@ -13,8 +13,8 @@ from kernelstudy.store.run import Run, summarize
 
 
 class BenchResult:
-    summary: list[Row]  # the first variant over each of the others
-    failures: tuple[str, ...]  # of variants that were wrong, or raised
+    summary: list[Row]  # the first variant compared with each of the others
+    failures: tuple[str, ...]  # a message for each variant that was wrong, or raised
     interrupted: bool  # by Ctrl-C, so it holds only what was known by then
 
     def __init__(

@@ -25,7 +25,7 @@ def current() -> Settings:
 
 @contextmanager
 def applied(settings: Settings) -> Iterator[None]:
-    """Afterwards, all are as they were before, whoever has changed them."""
+    """Apply `settings`. On leaving, restore every setting, whoever has changed it."""
     before = current()
     try:
         _apply(settings)
@@ -35,7 +35,7 @@ def applied(settings: Settings) -> Iterator[None]:
 
 
 def switch(present: Settings, wanted: Settings) -> None:
-    """For thousands of turns, of which most differ only in what malloc has learned."""
+    """Go from `present` to `wanted`. It is fast in the usual case, where only malloc's differ."""
     if {**present, _MALLOC: wanted[_MALLOC]} == wanted:
         _apply({_MALLOC: wanted[_MALLOC]})
     else:

@@ -1,7 +1,7 @@
-"""What a call can change beside its arguments, kept so that it can be put back.
+"""Save and restore what a call can change beside its arguments.
 
-That is the values and gradients of held tensors, which tensor a variable names, a module's mode,
-an optimizer's state, and the generators of random numbers.
+That is the values and gradients of held tensors, which tensor a variable names, a module's mode, an
+optimizer's state, and the random number generators.
 """
 
 import operator
@@ -22,8 +22,8 @@ from kernelstudy.live.layouts import stored_form
 from kernelstudy.live.tensors import is_dense_torch, library_of
 
 Aspect: TypeAlias = Literal["values", "gradient", "entries", "variable", "mode", "generator"]
-Key: TypeAlias = tuple[Aspect, Any]  # with the id of whatever has it
-_SPARE_SHARE = 0.4  # of a GPU's memory
+Key: TypeAlias = tuple[Aspect, Any]  # the aspect, and the id of the object that has it
+_SPARE_SHARE = 0.4  # saved copies must leave this share of a GPU's memory free
 
 
 class Kept(Protocol):
@@ -35,7 +35,7 @@ class Kept(Protocol):
 
 
 class Values:
-    """Of a dense torch tensor or a NumPy array. They are put back in its own memory."""
+    """The saved values of a dense torch tensor or a NumPy array. They are restored in place."""
 
     def __init__(self, tensor: Any) -> None:
         self._tensor, self._is_torch = tensor, library_of(tensor) == "torch"
@@ -48,7 +48,7 @@ class Values:
         return torch_private.version_of(self._tensor) if self._is_torch else 0
 
     def is_written(self) -> bool:
-        """Perhaps with the values that it had. Only torch's own operations are counted."""
+        """Whether a torch operation has written to it, even if it wrote the same values."""
         return self._writes() != self._version
 
     def _is_elsewhere(self) -> bool:
@@ -92,10 +92,10 @@ class Gradient:
 
 
 class Entries:
-    """Lists and dicts that belong together. If a tensor in one is replaced, all go back whole.
+    """The saved entries of some lists and dicts. If a tensor in one is replaced, all are restored.
 
-    So a cache gets its key back with its tensor, and a list that only grows is left alone. With
-    `every`, any other change counts too.
+    So a cache gets its key back along with its tensor, and a list that only grows is left alone.
+    With `every`, any other change counts too.
     """
 
     def __init__(self, *containers: Any, every: bool = False) -> None:
@@ -138,25 +138,26 @@ class Setting:
 
 
 class State:
-    """Of all the callables of one case. Each call starts from the same one."""
+    """The state that all callables of a case hold, saved so that each call starts from it."""
 
     def __init__(self, holdings: Sequence[Holdings]) -> None:
         makers = {key: make for own in holdings for key, make in pieces_of(own).items()}
         self.start: dict[Key, Kept] = {key: make() for key, make in makers.items()}
-        self.callers = dict(self.start)  # `start` may gain what a first call has made
+        # The caller's state; `start` also gains what first calls create.
+        self.callers = dict(self.start)
         optimizers = (optimizer for own in holdings for optimizer in own.optimizers)
         self._unstepped = [Entries(optimizer.state, every=True) for optimizer in optimizers]
         self._changed: Collection[Key] = ()
-        self.last: object = None  # whoever began last
+        self.last: object = None  # the `who` of the last `begin`
 
     def begin(self, changes: Collection[Key], who: object = None) -> None:
-        """Undo the last call, before one that makes these `changes`."""
+        """Undo the last call's changes, before a call that will make these `changes`."""
         for key in dict.fromkeys([*self._changed, *changes]):
             self.start[key].put_back()
         self._changed, self.last = changes, who
 
     def forget_gradients(self) -> None:
-        """As `zero_grad` does. The caller's own come back in the end."""
+        """Let calls start without gradients, as after `zero_grad`. `give_back` restores them."""
         for key, kept in self.start.items():
             if isinstance(kept, Gradient):
                 self.start[key] = kept.cleared()
@@ -168,7 +169,7 @@ class State:
 
 
 def pieces_of(holdings: Holdings) -> dict[Key, Callable[[], Kept]]:
-    """How to keep each piece, as it is when that is called."""
+    """For each piece of state, a function that saves it as it is at that moment."""
     found: dict[Key, Callable[[], Kept]] = {}
     for place, held in holdings.tensors.items():
         if _is_writable(held.tensor):
@@ -199,7 +200,7 @@ def pieces_of(holdings: Holdings) -> dict[Key, Callable[[], Kept]]:
 
 
 def same_bytes(one: Any, other: Any) -> bool:
-    """Of two contiguous tensors of one library."""
+    """Whether two contiguous tensors of one library have the same bits."""
     if library_of(one) == "numpy":
         return np.array_equal(*(x.reshape(-1).view(np.uint8) for x in (one, other)))
     torch = sys.modules["torch"]
@@ -216,7 +217,7 @@ def _is_writable(tensor: Any) -> bool:
 
 
 def _spare_copy(tensor: Any) -> Any:
-    """On the host, if it would leave a GPU's calls too little room."""
+    """A copy, which goes to the host if it would leave under 40% of the GPU's memory free."""
     if tensor.is_cuda:
         free_bytes, total_bytes = sys.modules["torch"].cuda.mem_get_info(tensor.device)
         idle_bytes = idle_gpu_bytes(tensor.device) if free_bytes < total_bytes / 2 else 0
@@ -226,7 +227,7 @@ def _spare_copy(tensor: Any) -> Any:
 
 
 def idle_gpu_bytes(device: Any = None) -> int:
-    """That torch has reserved, and does not use."""
+    """The GPU memory that torch has reserved but not allocated."""
     cuda = sys.modules["torch"].cuda
     return int(cuda.memory_reserved(device) - cuda.memory_allocated(device))
 
@@ -242,14 +243,14 @@ def _attribute(owner: object, name: str) -> Setting:
 def _generators(
     holdings: Holdings,
 ) -> Iterator[tuple[object, Callable[[], Any], Callable[[Any], object]]]:
-    """Each with how to read and to set its state. The libraries' own come first."""
+    """Each random number generator, with its state's getter and setter. Global ones come first."""
     yield random, random.getstate, random.setstate
     yield np.random, np.random.get_state, np.random.set_state
     if torch := sys.modules.get("torch"):
         yield torch, torch.get_rng_state, torch.set_rng_state
         if torch.cuda.is_initialized():
             yield torch.cuda, torch.cuda.get_rng_state, torch.cuda.set_rng_state
-    if mx := sys.modules.get("mlx.core"):  # a seed becomes the key of its two halves
+    if mx := sys.modules.get("mlx.core"):  # MLX's key is the two 32-bit halves of its seed
         yield mx, lambda: mx.random.state[0].tolist(), lambda k: mx.random.seed(k[0] << 32 | k[1])
     for own in holdings.generators:
         if isinstance(own, np.random.Generator):

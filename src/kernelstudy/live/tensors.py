@@ -1,4 +1,4 @@
-"""Tell the tensors of torch, NumPy and MLX, without importing a library that the caller has not."""
+"""Recognize tensors of torch, NumPy and MLX, without importing any of those libraries anew."""
 
 import sys
 from typing import Any
@@ -9,7 +9,7 @@ _TYPES = {"numpy": ("numpy", "ndarray"), "torch": ("torch", "Tensor"), "mlx": ("
 
 
 def library_of(value: object) -> str:
-    """Empty for anything but a tensor."""
+    """The library of a tensor: "numpy", "torch" or "mlx". It is "" for any other value."""
     for library, (module, name) in _TYPES.items():
         if module in sys.modules and isinstance(value, getattr(sys.modules[module], name)):
             return library
@@ -17,7 +17,7 @@ def library_of(value: object) -> str:
 
 
 def home_of(tensor: Any) -> tuple[str, str]:
-    """Its library, and its device with any number."""
+    """A tensor's library and device, such as ("torch", "cuda:1")."""
     library = library_of(tensor)
     if library == "torch":
         return library, str(tensor.device)
@@ -49,7 +49,7 @@ def is_module(value: object) -> bool:
 
 
 def is_dense_torch(value: Any) -> bool:
-    """Whether it is a torch tensor that is simply its memory, as a subclass need not be."""
+    """Whether it is an ordinary strided torch tensor, whose memory holds all its values."""
     torch = sys.modules.get("torch")
     if not torch or type(value) not in (torch.Tensor, torch.nn.Parameter):
         return False

@@ -29,17 +29,17 @@ _MOVED_BYTES = 1 << 20
 
 @dataclass
 class Guest:
-    """One callable, through all rounds."""
+    """One variant of `bench`, with all that it keeps from round to round."""
 
     callee: Callee
-    outputs: Sequence[Output] | None  # or else it is not checked
+    outputs: Sequence[Output] | None  # None if it is not checked
     arguments: Arguments
     state: State
     boundary: str
     settings: settings.Settings  # the caller's, as this callable alone has changed them
-    weights: Sequence[Any]  # that move each round
+    weights: Sequence[Any]  # the held tensors that get a new address in each round
     overwrites: Sequence[int]  # the arguments that it may change, beside the mutated ones
-    singly: bool  # some variant must be undone after each call, so all are timed a call at a time
+    singly: bool  # some variant needs its state restored, so all are timed one call at a time
 
     def __call__(self, buffers: Buffers) -> Sampler:
         return _GuestSampler(self, buffers)
@@ -47,11 +47,12 @@ class Guest:
 
 @dataclass
 class _Calls:
-    """Between the engine's flat tensors, and the callable's own arguments and results."""
+    """Translates between the engine's flat tensors and the callable's own arguments and results."""
 
     guest: Guest
     wanted: Sequence[Operand]
-    begins_itself: bool = False  # for a check that makes several calls
+    # Restore the state before each call, for a scenario of several calls.
+    begins_itself: bool = False
     _given: dict[int, tuple[Sequence[Any], Given]] = field(default_factory=dict)
     _results: list[Any] | None = None
 
@@ -107,10 +108,10 @@ class _Calls:
 
 
 class _GuestSampler:
-    """On a CPU, it has its own copy of the callable's weights.
+    """Times one variant in one round. On a CPU, it has its own copy of the callable's weights.
 
-    Where weights happen to lie changes a call's time by percents. So they move each round, as the
-    arguments do, and a twin has weights of its own, as any other equal module would.
+    The weights' addresses can change a call's time by several percent. So they move each round, as
+    the arguments do, and a twin has weights of its own, as any other equal module would.
     """
 
     guarded = False
@@ -127,9 +128,9 @@ class _GuestSampler:
             unpack=calls.unpack,
         )(buffers)
         self._copies = copies_of(guest.weights)
-        self._engines = settings.current()  # between turns
+        self._engines = settings.current()  # the settings that apply between turns
         self._heap_top = 0  # as its last turn left it
-        self._writes = -1  # to the buffers, when it last began
+        self._writes = -1  # the count of writes to the buffers at its last `_begin`
         self._is_captured = guest.boundary != "native"
 
     @contextmanager
@@ -145,7 +146,7 @@ class _GuestSampler:
             settings.switch(guest.settings, self._engines)
 
     def _begin(self) -> None:
-        """Calls that all leave the same state may follow each other, on the same inputs."""
+        """Restore the state, unless this stateless callable has just run on the same inputs."""
         guest, writes = self._guest, len(self._buffers.changes)
         is_next = guest.state.last == id(self._calls) and writes == self._writes
         if guest.callee.is_stateful or not is_next:
@@ -156,7 +157,7 @@ class _GuestSampler:
         has_heap = self._heap_top and self._buffers.device == "cpu"
         is_moved = has_heap and abs(allocator.heap_top() - self._heap_top) > _MOVED_BYTES
         with self._turn():
-            # Another variant may have grown or trimmed the heap, and a call undoes that.
+            # If another variant has grown or trimmed the heap, an untimed call puts it back.
             if is_moved or (self._guest.singly and not self._is_captured):
                 self._one_sample(1)
                 self._is_captured = True
@@ -178,11 +179,11 @@ class _GuestSampler:
                 self._sampler.call(use)
             finally:
                 self._calls.begins_itself = False
-        if use:  # malloc must not learn from the copies that a scenario makes
+        if use:  # a scenario's copies must not move this variant's malloc thresholds
             self._guest.settings = before
 
     def discard(self) -> None:
-        """malloc learns from the freeing of its result, and no other setting can change."""
+        """Free the results. That can move malloc's thresholds, but no other setting."""
         guest = self._guest
         settings.switch(self._engines, guest.settings)
         try:
@@ -195,7 +196,7 @@ class _GuestSampler:
             settings.switch(guest.settings, self._engines)
 
     def probe(self, probe: Probe[T]) -> T | None:
-        """None if its state would have to be put back in between."""
+        """Run the probe, or return None if state would have to be restored between its calls."""
         if self._guest.callee.is_stateful or self._guest.callee.changes:
             return None
         with self._turn():

@@ -1,4 +1,4 @@
-"""Let held torch tensors stand for other memory for a while. Their own is not touched."""
+"""Point held torch tensors at other memory for a while, and leave their own memory untouched."""
 
 import copy
 import sys
@@ -9,14 +9,14 @@ from typing import Any
 from kernelstudy.live.callees import Callee
 from kernelstudy.live.tensors import is_dense_torch
 
-_CACHED_BYTES = 256 << 20  # more than this stays in no processor's cache, wherever it lies
-_OWN_CACHE_BYTES = 256 << 10  # and less than this fits in a core's own cache, wherever it lies
+_CACHED_BYTES = 256 << 20  # the address of more than this does not matter: no cache holds it
+_OWN_CACHE_BYTES = 256 << 10  # nor does that of less than this: a core's own cache holds it
 
 
 def movable(callee: Callee, written: Collection[int]) -> list[Any]:
-    """The smallest of its tensors on a CPU that no call writes, as long as a cache might hold them.
+    """The callable's CPU tensors that may get new addresses: the smallest, up to 256 MiB in all.
 
-    A written one stays, since a kernel may have been given its address.
+    A tensor that some call writes stays in place, since a kernel may have been given its address.
     """
     held = (x.tensor for place, x in callee.holdings.tensors.items() if place not in written)
     dense = (x for x in held if is_dense_torch(x) and x.is_cpu and x.is_leaf)
@@ -31,7 +31,7 @@ def movable(callee: Callee, written: Collection[int]) -> list[Any]:
 
 
 def lie_apart(variants: Sequence[Callee], written: Collection[int]) -> bool:
-    """Whether variants use different memory that cannot be moved, and whose place may matter."""
+    """Whether variants have separate, immovable tensors whose addresses may affect time."""
     fixed = [
         {
             place: held.tensor.nbytes
@@ -48,11 +48,11 @@ def lie_apart(variants: Sequence[Callee], written: Collection[int]) -> bool:
 def _stays_on_the_host(tensor: Any, is_written: bool) -> bool:
     if is_dense_torch(tensor):
         return bool(tensor.is_cpu and (is_written or not tensor.is_leaf))
-    return not hasattr(tensor, "is_cpu")  # NumPy's and MLX's cannot stand for other memory
+    return not hasattr(tensor, "is_cpu")  # NumPy's and MLX's arrays cannot be repointed
 
 
 def copies_of(tensors: Sequence[Any]) -> list[Any]:
-    """Views of one storage stay views of one storage."""
+    """Copy the tensors, so that views of one storage stay views of one storage."""
     found, memo = [], dict[Any, Any]()
     for tensor in tensors:
         with sys.modules["torch"].inference_mode(tensor.is_inference()):

@@ -20,7 +20,7 @@ class Yardstick:
     outputs: Sequence[Output]
     arguments: Arguments
     state: State
-    settings: settings.Settings  # those of the caller's that the oracle would overrule
+    settings: settings.Settings  # the caller's settings that the oracle would otherwise override
 
     @property
     def mutated(self) -> Sequence[int]:
@@ -28,20 +28,23 @@ class Yardstick:
 
     @property
     def held_floats(self) -> list[Any]:
-        """What its results depend on, beside the arguments."""
+        """The float tensors that the callable holds, such as weights, without optimizer state."""
         held = self.callee.holdings.tensors.values()
         return [x.tensor for x in held if x.role != "optimizer" and is_float(type_name(x.tensor))]
 
     def call(
         self, *tensors: Any, within: Callable[[], AbstractContextManager[Any]] = nullcontext
     ) -> list[Any]:
-        """Its outputs, from the state in which every call starts. `within` may alter that state."""
+        """Call it from the starting state, and return its outputs.
+
+        `within` may alter that state.
+        """
         given = self.arguments.given(tensors)
         self.state.begin(self.callee.changes)
         with settings.applied(self.settings), within():
             returned = given.to(self.callee.function)
             found = outputs.read(self.outputs, returned, given, self.arguments)
-            # A later call would overwrite what it holds.
+            # If it writes to held tensors, copy the outputs: a later call would overwrite them.
             is_held = any(aspect == "values" for aspect, _ in self.callee.changes)
             return [self._own_copy(x) for x in found] if is_held else found
 
