@@ -50,7 +50,7 @@ class Accuracy:
         return float(f"{min(math.sqrt(max(ratios)), _WORST):.6g}") if ratios else None
 
     def explaining(self, fault: Fault) -> Fault:
-        """With the error, and the tolerance that would pass it."""
+        """Add to a fault the RMS error and, if that is small, a tolerance that would pass."""
         if not self.error or self.error == _WORST:
             return fault
         is_near = self.error <= _APPROXIMATE and self.rtol < math.inf
@@ -60,7 +60,7 @@ class Accuracy:
 
 @np.errstate(all="ignore")
 def accuracy_of(operand: Operand, exact: Array, got: Array) -> Accuracy:
-    """Of flat values, where the exact ones are."""
+    """The accuracy of one flat result, computed in pieces on the device of `exact`."""
     found = Accuracy()
     for at in pieces(exact):
         own = in_float64(moved_to(got[at], device_of(exact)))
@@ -90,5 +90,5 @@ def _of_piece(operand: Operand, exact: Array, got: Array) -> Accuracy:
 
 
 def _rounded_up(value: float) -> float:
-    """To two digits, with a little room for a result that varies from call to call."""
+    """1.2 times the value, to two digits. The margin is for results that vary between calls."""
     return float(f"{1.2 * value:.2g}")

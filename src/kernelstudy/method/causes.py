@@ -11,7 +11,7 @@ from kernelstudy.model.records import Breakdown, Kernel
 
 # Two times of one thing differ by chance too, so the larger must be this many times the other.
 _CLEAR_FACTOR = 1.5
-_LEAST_SHARE = 0.2  # of a call, for a time that is known only as a remainder
+_LEAST_SHARE = 0.2  # a time that is known only by subtraction must be this share of a call
 _GPU_COPIES = ("Memcpy", "direct_copy_kernel", "CatArrayBatchedCopy")
 
 
@@ -24,7 +24,7 @@ class Side:
 
 
 def why(slow: Side, fast: Side) -> str:
-    """Blank where nothing that was measured explains the gap."""
+    """A sentence that names the cause of the gap, or "" if no measurement explains it."""
     gap_us = slow.time_us - fast.time_us
     if gap_us <= 0:
         return ""
@@ -51,7 +51,7 @@ def _on_a_cpu(slow: Breakdown, fast: Breakdown, gap_us: float) -> Iterator[str]:
     if not slow_us:
         return
     scale = min(1, slow.time_us / slow_us)
-    is_seen = fast_us >= fast.time_us / 2  # a kernel of its own may do the same work unseen
+    is_seen = fast_us >= fast.time_us / 2  # else its work is in a kernel that torch does not see
     if is_seen and _explains(slow.copies_us - added_us, fast.copies_us, needed_us):
         yield _spends(slow.copies_us, "on copies", fast.copies_us)
     if (fast.operators or fast.outside_us) and _further_us(
@@ -80,7 +80,7 @@ def _on_a_gpu(slow: Side, fast: Side, gap_us: float) -> Iterator[str]:
         yield _spends(copies_us, "on copies", other_us)
     if _further_us(slow.kernels, fast.kernels) >= needed_us:
         yield _runs(slow.kernels, fast.kernels, "kernel")
-    # That one kernel takes longer than a wholly different one is the verdict, and no cause.
+    # Only kernels that both sides run count. That two different kernels differ explains nothing.
     shared = [k for k in slow.kernels if any(k.name == other.name for other in fast.kernels)]
     if _launches(slow.kernels) > 1:
         yield from _longer(shared, fast.kernels, needed_us)
@@ -91,7 +91,7 @@ def _explains(slow_us: float, fast_us: float, needed_us: float) -> bool:
 
 
 def _further_us(slow: Sequence[Kernel], fast: Sequence[Kernel]) -> float:
-    """What remains of the slow side without its longest launches, as many as the other side has."""
+    """The time of the slow side's extra launches: all but its n longest, if `fast` has n."""
     matched, left_us = max(1, _launches(fast)), 0.0
     for kernel in sorted(slow, key=lambda kernel: -kernel.time_us / max(1, kernel.launches)):
         further = max(0, kernel.launches - matched)

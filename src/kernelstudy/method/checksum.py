@@ -19,7 +19,7 @@ _BLOCK_WORDS = 4000
 
 
 def checksum(*arrays: Array) -> str:
-    """Of contiguous arrays, in their order."""
+    """One digest of all these contiguous arrays, in this order."""
     hashed = hashlib.sha256()
     for array in arrays:
         xp, words = namespace(array), bits(flat(array))
@@ -35,12 +35,12 @@ def checksum(*arrays: Array) -> str:
 
 
 def digest(rule: int, *arrays: Array) -> str:
-    """The name that a run of this rule gives to whole inputs or results."""
+    """The hash of whole inputs or results, under a run's version `rule` of the hashing rule."""
     return array_hash(*arrays) if rule == 1 else checksum(*arrays)
 
 
 @cache
 def _weights(device: str) -> Array:
-    """Odd, so that a change to a single word always shows."""
+    """The fixed random weights. They are odd, so a change to one word always changes its sum."""
     drawn = hashlib.shake_128(b"kernelstudy checksum").digest(8 * _BLOCK_WORDS)
     return moved_to(np.frombuffer(drawn, "<i8") | 1, device)

@@ -20,12 +20,12 @@ from kernelstudy.model.dtypes import Array, bits, viewed_as, widened
 from kernelstudy.model.problem import Operand, Problem, Read
 from kernelstudy.model.rules import CURRENT
 
-_ALIGN = 64  # bytes, and in rule 1 elements; a run starts on a vector's edge
+_ALIGN = 64  # a run starts at a multiple of this many bytes, or in rule 1 elements
 _CACHED_SHARE = 16  # weights under this share of the output stay in cache, and are left out
-_CHECKED_ELEMENTS = 1 << 25  # at once
-_MOST_FOLDS = 4  # beyond it, an output has too few places to keep all threads reading
+_CHECKED_ELEMENTS = 1 << 25  # the most elements that are checked at once
+_MOST_FOLDS = 4  # the most times that an input may wrap; more would leave threads idle
 
-_Run: TypeAlias = tuple[range, int, int]  # where it lands, its input, and its first byte there
+_Run: TypeAlias = tuple[range, int, int]  # the output's bytes, the input, and its first byte
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Piece:
 
 
 def pieces(problem: Problem, rule: int = CURRENT.copy) -> list[Piece]:
-    """Empty where the problem can have no copy."""
+    """The pieces that the copy baseline moves. Empty if the problem has no copy baseline."""
     if rule == 1:
         return _end_to_end(problem)
     sizes = [output.size_bytes for output in problem.outputs]

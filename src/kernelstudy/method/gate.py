@@ -9,7 +9,7 @@ from kernelstudy.method.summary import CaseSummary, Comparison, Summary, Unpaire
 from kernelstudy.model.study import Study
 
 LEVEL = Fraction(1, 20)
-_CONTRARY_ROUNDS = 2  # so many disturbed rounds do not hide a regression from a planned gate
+_CONTRARY_ROUNDS = 2  # a planned gate finds a regression even if 2 rounds contradict it
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Gap:
 
 
 def gated(study: Study) -> list[tuple[str, tuple[str, str]]]:
-    """Cases and their comparisons, except with `copy`, than which every kernel is slower."""
+    """Each (case, comparison) to test. Those with `copy` are left out: any kernel is slower."""
     return [
         (case.id, pair)
         for case in study.cases
@@ -39,7 +39,10 @@ def gated(study: Study) -> list[tuple[str, tuple[str, str]]]:
 
 
 def sign_test(rounds: int, contrary: int) -> Fraction:
-    """Two-sided, as the interval is, so that the gate fails nothing that the report would pass."""
+    """The sign test's p-value, if `contrary` of the rounds go the other way.
+
+    It is two-sided, as the interval is, so the gate fails nothing that the report would pass.
+    """
     ways = sum(math.comb(rounds, count) for count in range(contrary + 1))
     return min(Fraction(2 * ways, 2**rounds), Fraction(1))
 
@@ -53,7 +56,7 @@ def planned_rounds(comparisons: int) -> int:
 
 
 def can_fail(comparison: Comparison, comparisons: int) -> bool:
-    """Whether it has rounds enough, were every one of them slower."""
+    """Whether the comparison has enough rounds to fail the gate, if all of them were slower."""
     least = sign_test(comparison.rounds, 0)
     if comparison.unpaired:
         a, b = map(len, comparison.unpaired.batches_us)
@@ -62,14 +65,14 @@ def can_fail(comparison: Comparison, comparisons: int) -> bool:
 
 
 def _rank_test(unpaired: Unpaired) -> Fraction:
-    """Mann and Whitney's, two-sided as the sign test is."""
+    """The p-value of the Mann-Whitney U test, two-sided as the sign test is."""
     from scipy.stats import mannwhitneyu
 
     return Fraction(float(mannwhitneyu(*unpaired.batches_us, method="exact").pvalue))
 
 
 def _p_value(study: Study, comparison: Comparison) -> Fraction:
-    """A case that stopped early has passed, so looking early adds no chance of a false alarm."""
+    """The p-value of a slowdown. It is 1 after an early stop, so that adds no false alarms."""
     if comparison.unpaired:
         return _rank_test(comparison.unpaired) if (comparison.ratio or 0) > 1 else Fraction(1)
     ratios = comparison.round_ratios
@@ -97,7 +100,10 @@ def judge(study: Study, summary: Summary) -> list[Finding]:
 
 
 def gaps(study: Study, summary: Summary, imported: bool = False) -> list[Gap]:
-    """Each fails the gate: a slowdown could hide in it."""
+    """The gated comparisons without a ratio.
+
+    Each fails the gate, since it could hide a slowdown.
+    """
     wanted = set(gated(study))
     return [
         Gap(case.case, row)

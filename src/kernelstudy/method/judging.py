@@ -1,4 +1,4 @@
-"""Hold values against what is expected of them."""
+"""Check a result's values against their exact values and bounds, or against stored limits."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -69,7 +69,7 @@ class Finding:
         return replace(self, accuracy=accuracy)
 
     def within(self, rms_limits: Mapping[str, float]) -> "Finding":
-        """With a fault for the first result whose RMS error is beyond its limit."""
+        """Add a fault for the first result whose relative RMS error is beyond its limit."""
         for name, (apart, norm) in self.accuracy.squares.items() if self.ok else ():
             if name in rms_limits and apart > (limit := rms_limits[name]) ** 2 * norm:
                 message = f"wrong output: {name} has an RMS error beyond its limit of {limit:.2g}"
@@ -77,7 +77,7 @@ class Finding:
         return self
 
     def is_within(self, leeway: Mapping[str, float]) -> bool:
-        """Whether all that is wrong is no further outside its limits than that."""
+        """Whether each result's wrong elements are outside their limits by at most its `leeway`."""
         near = (name in leeway and far <= leeway[name] for name, far in self.excess.items())
         return self.ok or (bool(self.excess) and all(near))
 
@@ -99,7 +99,8 @@ class Expected:
     start: int
     exact: Array
     bound: Array
-    # Of indices. Their bound leaves each tied one open, and all of them together meet this too.
+    # Set for indices. `bound` lets any tied index pass, so `ties` must also accept the whole
+    # result.
     ties: Ties | None = None
 
     def with_ties(self, ties: Ties) -> "Expected":
@@ -115,12 +116,12 @@ class Expected:
         return Expected(self.operand, span.start, self.exact[within], self.bound[within])
 
     def on_the_host(self) -> "Expected":
-        """A copy, of a few elements."""
+        """A copy in host memory. Use it only for a few elements."""
         exact, bound = (on_the_host(values).copy() for values in (self.exact, self.bound))
         return Expected(self.operand, self.start, exact, bound)
 
     def judge(self, got: Array) -> Finding:
-        """The work is done where the exact values are, in pieces."""
+        """Check `got`, in pieces, on the device that holds the exact values."""
         if len(got) != len(self.exact):
             raise ValueError(f"{len(got)} values cannot be judged by {len(self.exact)}")
         finding, device = Finding(), device_of(self.exact)
@@ -210,7 +211,7 @@ def _integer_limits(exact: Array, bound: Array, dtype: str) -> tuple[Array, Arra
 
 
 def judge_limits(operand: Operand, start: int, got: Array, low: Array, high: Array) -> Finding:
-    """Hold flat elements against stored limits. A NaN there asks for a NaN."""
+    """Check flat elements against stored limits. Where a limit is NaN, the value must be too."""
     finding = Finding()
     for first in range(0, len(got), _LIMITS_PIECE):
         parts = (values[first : first + _LIMITS_PIECE] for values in (got, low, high))
@@ -235,7 +236,11 @@ def _judge_by_limits(operand: Operand, start: int, got: Array, low: Array, high:
 def _excess(
     operand: Operand, beyond: Array, got: Array, low: Array, high: Array
 ) -> dict[str, float]:
-    """A few roundings of an element's own value count as none: a leeway comes from a sample."""
+    """How far the worst element lies outside its limits, by the result's name.
+
+    An excess of under 8 roundings of the element's own value counts as 0. The leeway that this is
+    compared with comes from only a sample of the result, which may lack its largest values.
+    """
     xp = namespace(got)
     got, low, high = (in_float64(_numbers(values)) for values in (got, low, high))
     with np.errstate(invalid="ignore"):
@@ -248,9 +253,10 @@ def _excess(
 
 
 def leeway_of(expected: Sequence[Expected]) -> dict[str, float]:
-    """How far outside its limits a result is only inexact: a few roundings of its largest value.
+    """How far outside its limits each result may be, and count as inexact instead of wrong.
 
-    That is what it costs to round each step to the result's own type, as plain library code does.
+    That is 8 roundings of its largest value: the cost of rounding each step to the result's own
+    type, as plain library code does.
     """
     found: dict[str, float] = {}
     for one in expected:
@@ -273,7 +279,7 @@ def wrong_value(operand: Operand, flat: int, got: object, exact: object, bound: 
 
 
 def _numbers(values: Array) -> Array:
-    """A bool is taken as its byte, so that poison does not pass for true."""
+    """The values in a dtype that compares. A bool becomes its byte, so poison is not `True`."""
     if (dtype := dtype_of(values)) == "bool":
         as_bytes: Array = values.view(namespace(values).uint8)
         return as_bytes

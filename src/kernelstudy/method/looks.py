@@ -1,13 +1,13 @@
-"""After which rounds a case is looked at, and how wide its interval must then be.
+"""The *looks*: the rounds after which a case may stop, and how wide its interval must then be.
 
-An interval for a fixed number of rounds misses too often if it is looked at again and again. These
-are wider, so that all of a study's hold together at least 95% of the time, wherever a case stops.
+An interval for a fixed number of rounds misses too often if it is tested again and again. These are
+wider, so that the intervals of all looks hold together at least 95% of the time.
 """
 
 from kernelstudy.method.interval import interval_rank
 from kernelstudy.model.study import Study
 
-# Rounds, and the rank from each end of the value that bounds the interval.
+# Rounds: k. After so many rounds, the interval runs from the k-th smallest to the k-th largest.
 AUTO_LOOKS = {6: 1, 12: 2, 18: 4, 30: 9}
 _GATE_FIRST, _GATE_LAST_MISS = 8, 0.05 - 2 / 2**8
 
@@ -22,7 +22,7 @@ def looks_of(study: Study) -> dict[int, int]:
 
 
 def rank_of(study: Study, rounds: int) -> int:
-    """For a case that has stopped after so many rounds. Zero where there is no interval."""
+    """The interval's rank k for a case that stopped after `rounds`, or 0 for no interval."""
     return interval_rank(rounds) if study.stopping == "fixed" else looks_of(study).get(rounds, 0)
 
 

@@ -26,11 +26,11 @@ class Timing:
     median_us: float  # of all its samples
     mean_us: float = 0.0  # zero where it is not known
     first_call_us: float = 0.0
-    extra_cores: float = 0.0  # that it kept busy beyond its threads, as a share of those
+    extra_cores: float = 0.0  # busy cores / allowed threads - 1, or 0 if that is negative
 
 
 def timing_of(times_us: Sequence[float], samples: int) -> Timing:
-    """`times_us` holds so many `samples` of each block, block after block."""
+    """Summarize `times_us`, which lists the blocks in order, each with `samples` values."""
     times = np.asarray(times_us, np.float64)
     blocks = times if samples == 1 else np.median(times.reshape(-1, samples), axis=1)
     return Timing(blocks, statistics.median(times_us), statistics.fmean(times_us))
@@ -59,11 +59,14 @@ def verdict_of(
     version: int = CURRENT.verdict,
     rank: int | None = None,
 ) -> Verdict:
-    """`ratios` has one value for each round.
+    """The verdict on a comparison, from its time ratio in each round.
 
-    Version 1 measured a ratio's distance from 1 by subtraction, so that A/B and B/A could disagree.
-    Version 3 has the arithmetic of version 2; it adds `unchecked`, which `method.summary` gives.
-    So has version 4, in which a variant that cheats in one case has a ratio in none.
+    `faster` or `slower` needs an interval that excludes 1, and a median beyond both the margin and
+    twice the control's distance from 1. `same` needs the whole interval within the margin.
+
+    Version 1 measures distances by subtraction, so A/B and B/A can disagree. Later versions use
+    logarithms, and differ from each other only outside this function: 3 adds `unchecked`, and in 4
+    a variant that cheats in one case has a ratio in none.
     """
     interval = median_interval(ratios, rank)
     if interval is None:

@@ -12,13 +12,13 @@ from kernelstudy.model.study import Protocol, Study
 T = TypeVar("T")
 MAX_CALLS = 1 << 24
 _LONG_CALL_US = 20_000  # a call this long gains nothing from an untimed one before it
-_LIKE_SPEED = 1.5  # the ratio of two times, up to which a bias of a few percent could decide
-_FEWEST_BLOCKS = 3  # for a median; and inputs change in every block but the last
+_LIKE_SPEED = 1.5  # variants within this ratio are close enough for a small bias to matter
+_FEWEST_BLOCKS = 3  # a median needs 3, and the last block does not change the inputs
 _SLOW_FACTOR = 5  # a case may take this many times what its blocks would at `sample_ms`
 
 
 def shuffled(items: Iterable[T], *key: object) -> list[T]:
-    """Fisher and Yates, drawing from SHA-256."""
+    """A Fisher-Yates shuffle whose random numbers are SHA-256 hashes of `key`."""
     result = list(items)
     for last in range(len(result) - 1, 0, -1):
         other = draw(last + 1, *key, last)
@@ -43,11 +43,14 @@ def orders(items: Sequence[T], blocks: int, *key: object) -> list[list[T]]:
 
 
 def orders_in(study: Study, phase: str, items: Sequence[T], blocks: int, key: str) -> list[list[T]]:
-    """Selection only shuffles, since a design for many settings would take as many blocks."""
+    """Each block's order of variants. Reported rounds use a Williams design.
+
+    Other phases only shuffle, since a design for a sweep's many settings would need as many blocks.
+    """
     if phase != "reported":
         return [shuffled(items, key, block) for block in range(max(blocks, _FEWEST_BLOCKS))]
     if study.short_rounds and blocks == 1:
-        # Each takes another place in each block. Labels are drawn, so no order favours a side.
+        # Use the design's first 3 orders. The labels are shuffled, so no variant is favoured.
         labels = shuffled(items, key, "labels")
         return [[labels[i] for i in row] for row in williams(len(items))[:_FEWEST_BLOCKS]]
     return orders(items, blocks, key)
@@ -62,9 +65,10 @@ def calls_for(protocol: Protocol, call_us: float, limit: int = MAX_CALLS) -> int
 
 
 def paired_times(turns: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    """From turns that each time every variant, as if all were as undisturbed as the best one.
+    """Each variant's time, scaled to the machine's speed in the fastest turn.
 
-    A machine may run at half its speed for a while. Only times within one turn can be compared.
+    Every turn times every variant. A machine may run at half its speed for a while, so only times
+    within one turn can be compared.
     """
     levels = [statistics.geometric_mean(turn.values()) for turn in turns]
     return {
@@ -75,7 +79,7 @@ def paired_times(turns: Sequence[Mapping[str, float]]) -> dict[str, float]:
 
 
 def shared_calls(protocol: Protocol, times_us: Mapping[str, float]) -> dict[str, int]:
-    """Variants of like speed get the same number.
+    """Each variant's calls in a sample. Variants of similar speed get the same number.
 
     A sample's first call costs a little more than the others. Spread over different numbers of
     calls, that would tell identical code apart in every round, and the twin would not show it.
@@ -94,7 +98,7 @@ def is_long(call_us: float) -> bool:
 
 
 def blocks_for(protocol: Protocol, pilot: CaseRecord) -> int:
-    """Fewer than the protocol's, where calls are slow."""
+    """The blocks in each round: the protocol's number, or fewer if calls are slow."""
     visits_us = [
         (outcome.calls * protocol.samples + (not is_long(call_us))) * call_us
         for outcome in pilot.outcomes
@@ -107,7 +111,10 @@ def blocks_for(protocol: Protocol, pilot: CaseRecord) -> int:
 
 
 def twin_of(study: Study, phase: str, live: Sequence[str]) -> str:
-    """The first compared variant that is still timed. Only rounds that give a verdict have one."""
+    """The variant to time twice, as a control: the first compared one that is still live.
+
+    Only reported rounds have a twin. For other phases this is "".
+    """
     if phase != "reported":
         return ""
     compared = (name for pair in study.compare for name in pair)

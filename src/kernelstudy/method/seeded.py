@@ -26,18 +26,19 @@ def values(dtype: str, span: range, *key: object) -> Array:
 
 
 def uniform(dtype: str, low: float, high: float, span: range, *key: object) -> Array:
-    """Likewise, spread evenly from `low` up to `high`, which an integer never reaches."""
+    """As `values`, but uniform from `low` up to `high`, which an integer never reaches."""
     if len(span) > PERIOD:
         return np.resize(uniform(dtype, low, high, span[:PERIOD], *key), len(span))
     shares = _stretch(_shares_twice(), span, key)
     if is_float(dtype):
         return narrowed(low + shares * (high - low), dtype)
     steps = (shares * (high - low)).astype(np.uint64)
-    return narrowed(steps + np.uint64(int(low) % 2**64), dtype)  # which wraps, as it should
+    # The sum wraps for a negative `low`.
+    return narrowed(steps + np.uint64(int(low) % 2**64), dtype)
 
 
 def period_of(twice: Array, span: range, key: tuple[object, ...]) -> Array:
-    """The start of a stretch, up to where it repeats. `twice` is a pool, laid end to end."""
+    """The values at `span`, cut off after one period. `twice` is a pool, repeated twice."""
     start = (draw(PERIOD, *key) + span.start) % PERIOD
     return twice[start : start + min(len(span), PERIOD)]
 

@@ -30,7 +30,10 @@ class Sweep:
 
 
 def leader(rounds: Rounds, settings: Sequence[str]) -> str:
-    """Of settings that every round timed: the lowest against the median one of each block."""
+    """The fastest setting, by its time relative to each block's median setting.
+
+    Every round must have timed all of `settings`.
+    """
     by_round = []
     for timings in rounds:
         blocks_us = np.array([timings[name].blocks_us for name in settings])
@@ -39,7 +42,7 @@ def leader(rounds: Rounds, settings: Sequence[str]) -> str:
 
 
 def survivors(rounds: Rounds, settings: Sequence[str], margin: float) -> list[str]:
-    """Less the clear losers: after n rounds, over FIRST_CUT / n behind the leader in all n."""
+    """Drop each setting that was over FIRST_CUT / n behind the leader in all n rounds."""
     if not rounds or not settings:
         return list(settings)
     first, cut = leader(rounds, settings), 1 + max(margin, FIRST_CUT / len(rounds))

@@ -11,7 +11,7 @@ _MOST_TRIALS, _MOST_TIES = 300, 4
 
 
 def is_systematic(trials: Iterable[bool | None]) -> bool:
-    """It takes 28 trials to say yes, and 4 to say no. None is a tie, which tells nothing."""
+    """Whether the effect is real. Yes takes at least 28 trials, and no 4. None is a tie."""
     odds, ties = 1.0, 0
     for shown in islice(trials, _MOST_TRIALS):
         if shown is None:

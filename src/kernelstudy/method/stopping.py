@@ -54,8 +54,8 @@ def open_cases(
 ) -> list[str]:
     """Which cases get another round. `rounds` holds those of every case of one shard.
 
-    A control is there to check the other cases, so from rule 2 on it stops when the last of them
-    does. That does not depend on its own ratios, and its interval holds at every look.
+    A control case only checks the other cases, so from version 2 of the stopping rule it stops when
+    the last of them does. That does not depend on its own ratios, so its interval stays valid.
     """
     done = max(map(len, rounds.values()), default=0)
     found = [case for case, had in rounds.items() if len(had) == done and stopping.goes_on(had)]
@@ -66,7 +66,7 @@ def open_cases(
 
 
 def stopping_of(study: Study) -> Stopping:
-    """For the gate, `slower` stays open: only all its planned rounds can show a slowdown."""
+    """The study's stopping rule. A gate goes on after `slower`, since its test needs all rounds."""
     if study.stopping == "auto":
         return AtLooks(study, ("inconclusive",))
     if study.stopping == "gate":

@@ -21,11 +21,14 @@ class Observed:
 
     rounds: Sequence[Mapping[str, Timing]]
     twins_of: Sequence[str] = ()  # by round
-    failed: Mapping[str, str] = field(default_factory=dict)  # variant: the reason
+    failed: Mapping[str, str] = field(default_factory=dict)  # by variant: the reason
     skipped: Mapping[str, str] = field(default_factory=dict)
-    remarks: Mapping[str, str] = field(default_factory=dict)  # what stands beside a variant's time
-    stalls_us: Mapping[str, float] = field(default_factory=dict)  # for each call, in the pilot
-    on_repeats: Collection[str] = ()  # in older runs: variants that were timed with a memory
+    # By variant: a note to show beside its time.
+    remarks: Mapping[str, str] = field(default_factory=dict)
+    # By variant: the pilot's stall time, averaged over its calls.
+    stalls_us: Mapping[str, float] = field(default_factory=dict)
+    # In older runs: variants that cached their answers while timed.
+    on_repeats: Collection[str] = ()
     selection: Rounds = ()
     sweeps: tuple[Sweep, ...] = ()
     peak_bytes: Mapping[str, int] = field(default_factory=dict)  # where the pilot could tell
@@ -56,15 +59,15 @@ class Comparison:
     round_max: float | None = None
     wins: int | None = None
     round_ratios: tuple[float, ...] = ()
-    selection_ratio: float | None = None  # what picking a swept side's winner made it seem
+    selection_ratio: float | None = None  # the ratio that a sweep's selection rounds showed
     on_repeats: bool = False  # a side remembers its answers, so this ratio is not one of new inputs
     unpaired: Unpaired | None = None
-    why: str = ""  # of `faster` or `slower`, where something that was measured explains it
-    timed_rounds: int = 0  # of a variant that was timed alone, and so has no ratios
+    why: str = ""  # the measured cause of `faster` or `slower`, if one was found
+    timed_rounds: int = 0  # the rounds of a variant that was timed alone, without ratios
 
     @property
     def rounds(self) -> int:
-        """If unpaired, of the side that has fewer."""
+        """The number of rounds. If they are unpaired, it is that of the side with fewer."""
         if self.unpaired:
             return min(self.unpaired.rounds)
         return len(self.round_ratios) or self.timed_rounds
@@ -79,7 +82,7 @@ class CaseSummary:
     sweeps: tuple[Sweep, ...] = ()
     mean_us: dict[str, float] = field(default_factory=dict)
     first_call_us: dict[str, float] = field(default_factory=dict)
-    peak_mb: dict[str, float] = field(default_factory=dict)  # of 2^20 bytes
+    peak_mb: dict[str, float] = field(default_factory=dict)  # in MiB
     errors: dict[str, float] = field(default_factory=dict)  # relative RMS, of failed variants too
 
 
@@ -143,7 +146,7 @@ def _if_earned(
     medians_us: Mapping[str, float],
     means_us: Mapping[str, float],
 ) -> Comparison:
-    """A lead is no `faster` if stalls undo it, or if it comes from cores that were not granted."""
+    """Turn `faster` into `inconclusive` if stalls undo the lead, or extra cores explain it."""
     if row.verdict != "faster":
         return row
     a, b = sides = row.numerator, row.denominator

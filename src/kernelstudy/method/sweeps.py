@@ -6,7 +6,7 @@ from kernelstudy.model.study import Study, Variant
 
 
 def settings_of(variant: Variant) -> list[Variant]:
-    """A variant without a sweep stands for itself."""
+    """A variant for each of a sweep's settings, or the variant itself if it has no sweep."""
     return [
         replace(variant, name=name, params=variant.params | setting, sweep={})
         for name, setting in variant.settings().items()
@@ -14,7 +14,10 @@ def settings_of(variant: Variant) -> list[Variant]:
 
 
 def selection_study(study: Study) -> Study:
-    """What selection times. The other variants are there, so that it has estimates to confirm."""
+    """The study that selection times: each setting as a variant.
+
+    The other variants stay in it, so that the reported ratios can be compared with selection's.
+    """
     if not study.swept:
         return study
     protocol, swept = study.protocol, {variant.name for variant in study.swept}
@@ -31,7 +34,7 @@ def selection_study(study: Study) -> Study:
 
 
 def planned_samples(study: Study) -> int:
-    """At most, and before blocks are rounded up."""
+    """The most samples that the study takes, before blocks are rounded up to whole designs."""
     parts = [study, selection_study(study)] if study.swept else [study]
     visits = sum((len(s.variants) + 1) * s.protocol.rounds * s.protocol.blocks for s in parts)
     return visits * len(study.cases) * study.protocol.samples

@@ -40,7 +40,7 @@ class Ties:
         return int(self.selection.scores.shape[self.selection.axis])
 
     def fits(self) -> bool:
-        """Whether the indices pick what the selection does, or either end of that."""
+        """Whether the exact indices pick the selection's scores, or its first or last few."""
         if not ((self.exact >= 0) & (self.exact < self.width)).all():
             return False
         picked, axis = self.selection.picked, self.selection.axis
@@ -52,7 +52,7 @@ class Ties:
         return any(_equal(end, self._wanted).all() for end in ends)
 
     def tied(self) -> Array:
-        """Flat: the indices whose score comes more than once."""
+        """A flat mask of the exact indices whose score occurs more than once along the axis."""
         scores, axis, xp = self.selection.scores, self.selection.axis, namespace(self.exact)
         order = xp.argsort(scores, axis=axis)
         ordered = self._at(scores, order)
@@ -60,7 +60,7 @@ class Ties:
         return flat(self._at(self._at(tied, xp.argsort(order, axis=axis)), self.exact))
 
     def wrong(self, got: Array) -> Array:
-        """Flat: the indices that point at another value, or that an earlier one repeats."""
+        """A flat mask of the indices that point at a wrong score, or repeat an earlier index."""
         xp = namespace(self.exact)
         got = xp.reshape(xp.asarray(got, dtype=xp.int64), self.exact.shape)
         inside = got.clip(0, self.width - 1)
@@ -80,21 +80,21 @@ class Ties:
 
 
 def of_inputs(inputs: Sequence[Array]) -> Iterator[Selection]:
-    """What a function that cannot be watched may pick from: any input, along any axis."""
+    """The selections to try for a function that cannot be watched: each input, on each axis."""
     for values in filter(size_of, inputs):
         scores = comparable(values)
         yield from (Selection(scores, axis) for axis in reversed(range(scores.ndim)))
 
 
 def comparable(values: Array) -> Array:
-    """In a type that every library can sort."""
+    """The values in float64 or int64, which every array library can sort."""
     xp = namespace(values)
     wide: Array = xp.asarray(values, dtype=xp.float64 if is_float(dtype_of(values)) else xp.int64)
     return wide
 
 
 def ties_of(selection: Selection, exact: Array) -> Ties | None:
-    """If a flat result of integers holds that selection's indices."""
+    """The `Ties` of a flat integer result, or None unless it holds this selection's indices."""
     shape, xp = list(selection.scores.shape), namespace(exact)
     shape[selection.axis] = 1
     count, rest = divmod(len(exact), max(1, math.prod(shape)))
@@ -113,13 +113,13 @@ def _ends(values: Array, axis: int, count: int) -> Iterator[Array]:
 
 
 def _equal(values: Array, others: Array) -> Array:
-    """A NaN equals a NaN."""
+    """Elementwise equality, in which a NaN equals a NaN."""
     same: Array = (values == others) | ((values != values) & (others != others))
     return same
 
 
 def _equals_a_neighbour(values: Array, axis: int, shift: int) -> Array:
-    """The one before it along the axis, or with a negative `shift` the one after it."""
+    """Whether each value equals the previous one along the axis, or for shift=-1 the next."""
     same = _equal(values, namespace(values).roll(values, shift, axis=axis))
     same[(*(slice(None),) * axis, 0 if shift > 0 else -1)] = False
     return same

@@ -28,7 +28,7 @@ class _Side:
     batches_us: tuple[float, ...]
 
     def interval_us(self) -> tuple[float, float]:
-        """The median of all rounds can lie outside that of the batches, so it is taken in."""
+        """The 95% interval of the batches' median, widened to include the median of all rounds."""
         rank, ordered = median_rank(len(self.batches_us)), sorted(self.batches_us)
         return min(ordered[rank - 1], self.median_us), max(ordered[-rank], self.median_us)
 

@@ -21,7 +21,7 @@ __all__ = ["OPERATORS", "load", "read_foreign", "restated", "with_inputs", "with
 
 
 def without_file(problem: Problem) -> Operator | None:
-    """The problem's operator, if it can be had without running anyone's file."""
+    """The problem's shipped operator, or None if loading it would run a user's file."""
     operator = None if problem.file else OPERATORS.get(problem.operator)
     return operator and _as_chosen(operator, problem)
 
@@ -70,7 +70,7 @@ def restated(problem: Problem, sources: Path) -> Problem:
 
 
 def with_inputs(problem: Problem, given: Mapping[str, Operand]) -> Problem:
-    """With other sources for some inputs, by name, and the dtypes that those need."""
+    """Replace the source and the dtype of each input that `given` names."""
     pairs = [(x, given.get(x.name, x)) for x in problem.inputs]
     inputs = tuple(replace(x, source=new.source, dtype=new.dtype) for x, new in pairs)
     more_bytes = sum(new.size_bytes - x.size_bytes for x, new in pairs)
@@ -79,6 +79,6 @@ def with_inputs(problem: Problem, given: Mapping[str, Operand]) -> Problem:
 
 @lru_cache(maxsize=8)
 def _frozen(name: str, sources: Path, file: str, foreign: Foreign | None) -> Operator:
-    """Its relative imports reach the top of the tree that was frozen for it."""
+    """Load a run's copy of an operator. Its relative imports stay in the tree frozen with it."""
     path, root = sources / file, sources.joinpath(*Path(file).parts[:2])
     return read_foreign(name, path, foreign, root) if foreign else read_operator(path, root)

@@ -11,22 +11,22 @@ from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.oracle.measured.call import Call
 
 PROBED_ROWS = 3
-_ORDER = 1e-2  # the most that the order of sums changes a result
-_SAME = 1e-6  # of the norm of an exact result, which may have had steps in float32
+_ORDER = 1e-2  # the largest relative change that another order of summation may cause
+_SAME = 1e-6  # relative to a result's norm; loose, since some steps may be in float32
 RANDOM, REMEMBERS = "draws random numbers", "gives other outputs in a second call"
 
 
 @dataclass(frozen=True)
 class Behaviour:
     outputs: list[Any]  # on torch's meta device
-    overwritten: tuple[int, ...]  # among the tensors that it takes
-    unrepeatable: str  # why no candidate could be held to its outputs, if so
+    overwritten: tuple[int, ...]  # the inputs that it changes, by position among its tensors
+    unrepeatable: str  # RANDOM, REMEMBERS, or "" if its outputs can be reproduced
     ignores_inputs: bool
     repeats: bool  # two calls gave the same outputs, even if they drew random numbers
 
 
 def behaviour_of(function: Callable[..., Any], given: Sequence[Any]) -> Behaviour:
-    """Of a torch function, whose format does not say what it changes or whether it is random."""
+    """Call a torch function up to three times, to learn what it changes and if it is random."""
     import torch
 
     from kernelstudy.oracle.measured.lending import Lending
@@ -53,7 +53,7 @@ def behaviour_of(function: Callable[..., Any], given: Sequence[Any]) -> Behaviou
 
 
 def _altered(x: Any) -> Any:
-    """Neither its order nor its sum stays, and it stays within a range that holds zero."""
+    """Other values, with another order and sum. They stay in any range that includes zero."""
     return (x.float().roll(1) / 2).to(x.dtype)
 
 
@@ -68,7 +68,10 @@ def dependent_result(
     few: Problem,
     inputs: Sequence[Array],
 ) -> Operand | None:
-    """The first result whose later rows change when the first of a `few` rows is left out."""
+    """The first result whose other rows change when row 0 is dropped, or None.
+
+    `few` is the problem cut to a few rows.
+    """
     later = [a if x.shared else a[1:] for a, x in zip(inputs, few.inputs, strict=True)]
     together, alone = exact(few, inputs), exact(few.cut(few.rows - 1), later)
     for result, whole, part in zip(few.results, together, alone, strict=True):

@@ -1,7 +1,7 @@
 """The hard inputs of an operator whose file declares none.
 
-Each class edits the inputs in turn, as hard as the operator's own function can bear. A turn that it
-cannot bear at all is left out of that case.
+Each class edits one input at a time, in a *turn*. A turn uses the hardest form of the class that
+the operator's own function handles well. If there is none, the turn is left out of that case.
 """
 
 import math
@@ -38,18 +38,19 @@ from kernelstudy.oracle.measured.spread import Measured
 from kernelstudy.oracle.operator import HardClass, LeftOut, Rows, Seeded
 from kernelstudy.problems.files.reference import FileOracle, call_of
 
-Edit: TypeAlias = Callable[[Array], Array]  # of normal values
-Form: TypeAlias = Callable[[Problem, Array, int], Array]  # from an input's timed values and place
+Edit: TypeAlias = Callable[[Array], Array]  # makes hard values from standard normal ones
+# Makes hard values from an input's timed values and its position.
+Form: TypeAlias = Callable[[Problem, Array, int], Array]
 
-_LOOSEST = 1 / 8  # a bound over its value, beyond which a class shows little
-_FAINTEST = 1 / 16  # a class's results over the timed ones
-_IN_TURN = 3  # inputs; any further ones share a turn
+_LOOSEST = 1 / 8  # a form is dropped if its bound exceeds this share of the results' norm
+_FAINTEST = 1 / 16  # or if its results shrink below this share of the timed ones
+_IN_TURN = 3  # the first 3 inputs get a turn each, and the rest share one
 _TORCHS_IGNORED = -100
 _SIGNED, _DUPLICATES = "signed", "duplicates"
 
 
 def _spiked(height: float, x: Array) -> Array:
-    """One large value in each row: last, first, and then anywhere."""
+    """Put one large value in each row: in the last column, the first, or a seeded one."""
     rows = copied(x).reshape(-1, x.shape[-1] if x.ndim else 1)
     index, width = counting(x, 0, len(rows)), rows.shape[1]
     anywhere = index * 7919 + draw(width, "spike")
@@ -104,10 +105,11 @@ _WORDS = {
 @dataclass(frozen=True)
 class DefaultHard:
     oracle: FileOracle
-    free_floats: Callable[[Problem], Sequence[int]]  # the places of those that may be edited
-    # As `Operator.generate`, given the edited places, so that their values get the timed structure.
+    free_floats: Callable[[Problem], Sequence[int]]  # the positions of the floats to edit
+    # Like `Operator.generate`, but given the edited positions. It applies the operator's own
+    # structure, such as `domain`, to the edited values.
     generate: Callable[[Problem, Seeded, Sequence[int]], Mapping[int, Array]]
-    draws_positives: bool = False  # out of habit, and not since its function needs them
+    draws_positives: bool = False  # the problem draws only positive values, though it need not
 
     def classes(self) -> tuple[HardClass, ...]:
         found = (
@@ -128,7 +130,8 @@ class DefaultHard:
         if name == "tied":
             return [free] if free and any(x.may_hold_indices for x in problem.results) else []
         turns = [(place,) for place in free[:_IN_TURN]] + [free[_IN_TURN:]]
-        # An epsilon shows only where all that is summed beside it is small.
+        # An epsilon matters only if all that is added to it is tiny, so `tiny` also edits all at
+        # once.
         return list(filter(None, [*turns, free if name == "tiny" and free[1:] else ()]))
 
     def _floats(self, name: str, rows: Rows, patterns: Sequence[int]) -> None:
@@ -139,7 +142,8 @@ class DefaultHard:
             if overflows(values, operand.dtype):
                 raise LeftOut
             values = stored_as(values, operand.dtype)
-            if _size(values) and is_whole(values):  # the offset has swallowed the values
+            # The dtype has rounded the values to whole numbers.
+            if _size(values) and is_whole(values):
                 raise LeftOut
             return values
 
@@ -159,7 +163,10 @@ class DefaultHard:
         self._first_borne("", rows, [edited])
 
     def _first_borne(self, name: str, rows: Rows, forms: Sequence[Form]) -> None:
-        """Without a class's `name`, the operator does not make its inputs again."""
+        """Write into `rows` the first form that the function handles well, or raise LeftOut.
+
+        Inputs that the operator makes are made again from the edited ones, unless `name` is empty.
+        """
         problem = rows.problem.cut(len(rows.index))
         timed = self.oracle.runnable(problem, rows.inputs)
         call, least = call_of(problem, timed), [0.0] * len(problem.results)
@@ -170,12 +177,12 @@ class DefaultHard:
         for form in forms:
             # An InputError says that the file's functions were not written for such values.
             with suppress(LeftOut, InputError):
-                inputs = {}  # those of the last form go first
+                inputs = {}  # free the last form's values first
                 edited = {place: form(problem, timed[place], place) for place in rows.edited}
                 inputs = dict(enumerate(timed)) | edited
                 if name and any(x.source.kind == "operator" for x in problem.inputs):
                     inputs |= self._generated(problem, edited, name)
-                del edited  # which may take much of the device's memory
+                del edited  # they may take much of the device's memory
                 if self._borne(name, problem, list(inputs.values()), least):
                     return rows.overwrite(list(inputs.values()))
         raise LeftOut
@@ -196,9 +203,10 @@ class DefaultHard:
     def _borne(
         self, name: str, problem: Problem, inputs: Sequence[Array], least: Sequence[float]
     ) -> bool:
+        """Whether the function handles these inputs well enough to ask the same of a kernel."""
         call = call_of(problem, inputs)
         found = self.oracle.measure(problem, call)
-        # Kernels take tanh or softplus as a difference from one, and so lose such results.
+        # Kernels compute tanh or softplus through a number near 1, and so lose tiny results.
         if all(0 < _size(o.exact) < size for o, size in zip(found, least, strict=True)):
             return False
         # A bound that the file states was meant for ordinary values, and may be too tight here.
@@ -209,7 +217,10 @@ class DefaultHard:
         )
 
     def _has_ties(self, name: str, rows: Rows, output: Measured) -> bool:
-        """Indices are judged by what they point at. Scores that are computed might overflow."""
+        """Whether the output holds indices that can be judged by the scores that they point at.
+
+        Computed scores count only for `tied` and `zero`, since other classes might overflow them.
+        """
         return not is_float(output.dtype) and any(
             ties_of(selection, beside(selection.scores, flat(output.exact)))
             for selection in self.oracle.selections(rows)
@@ -233,9 +244,10 @@ def _labels(problem: Problem) -> Sequence[tuple[int, ...]]:
 
 
 def _ignored_label(problem: Problem, labels: Array) -> int:
-    """The scalar `ignore_index`, or torch's -100, or else the one negative value among them.
+    """The ignored label: `ignore_index`, or torch's -100, or else the only negative value.
 
-    That last may be the padding of a table, so not if other integers could say how much is in use.
+    A negative value may be a table's padding instead. So it counts only if there is no other
+    integer input, which could hold the table's lengths.
     """
     named = [int(scalar.value) for scalar in problem.scalars if scalar.name == "ignore_index"]
     for label in (*named, _TORCHS_IGNORED):
@@ -249,7 +261,7 @@ def _ignored_label(problem: Problem, labels: Array) -> int:
 
 
 def _copes(output: Measured) -> bool:
-    """Whether the function itself gets this well enough to ask it of a kernel."""
+    """Whether an output has no NaN or overflow, and a bound of at most 1/8 of its norm."""
     # An infinity may stand for a mask, but a NaN is a failure.
     exact, bound, xp = flat(output.exact), flat(output.bound), namespace(output.exact)
     if output.lost or xp.isnan(exact).any() or overflows(exact, output.dtype):

@@ -128,7 +128,7 @@ class _Declared:
         if problem.rows > 1:
             few = problem.cut(min(problem.rows, PROBED_ROWS))
             require_independence(self.oracle, few, self._some_inputs(few))
-        if problem.pass_ != "forward":  # what the file counts is of its forward pass
+        if problem.pass_ != "forward":  # the file's flops and bytes describe only the forward pass
             return problem
         if function := self.file.get("flops"):
             with blamed(self.file.path, function):
@@ -142,7 +142,7 @@ class _Declared:
         return problem
 
     def _described(self, problem: Problem) -> Problem:
-        """With where its values come from, and how its results are judged."""
+        """Add to the problem where its values come from, how it is judged, and its rows."""
         if self.file.get("domain"):
             problem = replace(problem, inputs=tuple(map(_from_operator, problem.inputs)))
         accepts = bool(self.file.get("accept")) and problem.pass_ == "forward"
@@ -178,7 +178,10 @@ class _Declared:
             raise self.file.error(name, f"{error}.") from None
 
     def _probe(self, problem: Problem) -> list[Array]:
-        """What the oracle's function returns. It must change the inputs that it says it does."""
+        """Call the reference once, and check that it mutates the declared inputs.
+
+        Return outputs.
+        """
         name, given = self.oracle.name(problem), self._some_inputs(problem)
         call = call_of(problem, given)
         places = [place for place, x in enumerate(call.arguments) if isinstance(x, np.ndarray)]
@@ -195,7 +198,7 @@ class _Declared:
         return results[:count]
 
     def _free_inputs(self, problem: Problem) -> list[int]:
-        """The floats for whose values neither the file nor the study says anything."""
+        """The float inputs that hard classes may edit: those with no range, `values` or file."""
         declared = input_operands(self.inputs(*problem.dims), problem.dtype)[0]
         pairs = enumerate(zip(declared, problem.forward_inputs, strict=True))
         return [
@@ -215,7 +218,10 @@ class _Declared:
     def _changed(
         self, problem: Problem, name: str, function: Callable[..., Any], inputs: Sequence[Array]
     ) -> list[Array]:
-        """A function from inputs to inputs takes the scalars too, and may leave them out."""
+        """Apply the file's `domain`, or a function of `HARD`, to the inputs.
+
+        That function also gets the scalars, and need not return them.
+        """
         count = len(problem.forward_inputs)
         given = arguments((array.copy() for array in inputs[:count]), problem.scalars)
         with blamed(self.file.path, function):

@@ -31,14 +31,14 @@ from kernelstudy.oracle.operator import Bounded, Reference, Rows
 from kernelstudy.problems.files.user_file import UserFile, blamed
 from kernelstudy.problems.shipped.bounds import bounded
 
-_ULPS, _EPSILONS = 2, 4  # of a bound from `scale`
-_ONE_AT_A_TIME = threading.Lock()  # on a CPU, where measuring takes much memory
+_ULPS, _EPSILONS = 2, 4  # the factors a and b of a bound from `scale`
+_ONE_AT_A_TIME = threading.Lock()  # on a CPU, since measuring takes much memory
 _NO_FLOAT64 = "torch_form must run on a CPU, and in float64. Fix it, or define reference(...) too."
 _FOREIGN_FLOAT64 = "The oracle runs this problem's reference on a CPU, and in float64."
 
 
 def call_of(problem: Problem, inputs: Sequence[Array]) -> Call:
-    """The inputs in their own shapes and types, among the scalars."""
+    """The problem's call: its inputs in their own shapes and dtypes, with the scalars between."""
     pairs = zip(inputs, problem.inputs, strict=True)
     stored = [stored_as(array, x.dtype).reshape(x.shape) for array, x in pairs]
     scalars = {scalar.place for scalar in problem.scalars}
@@ -49,14 +49,15 @@ def call_of(problem: Problem, inputs: Sequence[Array]) -> Call:
 @dataclass(frozen=True)
 class FileOracle:
     file: UserFile
-    # In place of its torch_form: the function for a problem, with its weights on a device.
+    # Replaces the file's torch_form: it gives a problem's function, with its weights on a device.
     form_of: Callable[[Problem, str], Callable[..., Any]] | None = None
-    _runs_on: dict[str, bool] = field(default_factory=dict, init=False)  # by the device
-    # The last measurement, by its inputs: a hard class is tried before it is checked.
+    # By device: whether the function runs there.
+    _runs_on: dict[str, bool] = field(default_factory=dict, init=False)
+    # The last measurement, by its inputs. A hard class needs it twice: to be chosen, and to check.
     _last: dict[tuple[Problem, str], list[Measured]] = field(default_factory=dict, init=False)
 
     def name(self, problem: Problem) -> str:
-        """Of the function that says what is right."""
+        """The name of the file's function that gives the exact results."""
         in_numpy = self.file.get("reference") and problem.pass_ == "forward"
         return "reference" if in_numpy else "torch_form"
 
@@ -89,14 +90,17 @@ class FileOracle:
             return of_torch.evaluate(self._torch_function(problem, call), call, _device(call))
 
     def numpy_results(self, rows: Rows) -> list[Array]:
-        """Empty for a torch form, which gets the same random numbers in every run."""
+        """One call of `reference`, to test for randomness.
+
+        A torch form is seeded, so it gives [].
+        """
         problem = rows.problem.cut(len(rows.index))
         if self.name(problem) != "reference":
             return []
         return self.evaluate(problem, call_of(problem, rows.inputs))
 
     def accept(self, rows: Rows, got: Sequence[Array], exact: Sequence[Array]) -> bool:
-        """Its arguments are in float64, and of the library that the oracle's function uses."""
+        """Call the file's `accept`, with floats in float64, and in the reference's library."""
         problem, function = rows.problem, self.file.get("accept")
 
         def shaped(arrays: Sequence[Array], operands: Sequence[Operand]) -> list[Any]:
@@ -115,7 +119,7 @@ class FileOracle:
             with blamed(self.file.path, function):
                 return bool(function(*given))
         except InputError:
-            # If it can judge the exact results, it was the variant's that it could not use.
+            # If it also raises on the exact results, the file is at fault. If not, the variant is.
             with blamed(self.file.path, function):
                 bool(function(given[1], *given[1:]))
             return False
@@ -131,13 +135,13 @@ class FileOracle:
         )
 
     def exact(self, problem: Problem, inputs: Sequence[Array]) -> list[Array]:
-        """Without the cost of a bound."""
+        """The exact results, without the cost of measuring a bound."""
         found = self._exact(problem, inputs)
         self._require_sizes(problem, found)
         return found
 
     def exact_rows(self, rows: Rows) -> list[Array]:
-        """Of inputs of any shapes."""
+        """The exact results of these inputs, whose shapes may differ from the problem's."""
         problem = rows.problem.cut(len(rows.index))
         pairs = zip(problem.inputs, rows.inputs, strict=True)
         problem = replace(problem, inputs=tuple(replace(x, shape=tuple(a.shape)) for x, a in pairs))
@@ -169,7 +173,7 @@ class FileOracle:
             return selections(self._torch_function(problem, call), call, _device(call))
 
     def overwrites_by_index(self, problem: Problem, call: Call) -> bool:
-        """NumPy says that the last of several writes stays, but torch does not."""
+        """Whether repeated indices leave the result undefined. In NumPy, the last write wins."""
         if self.name(problem) == "reference":
             return False
         from kernelstudy.oracle.measured.selections import overwrites_by_index
@@ -178,7 +182,7 @@ class FileOracle:
             return overwrites_by_index(self._torch_function(problem, call), call, _device(call))
 
     def runnable(self, problem: Problem, inputs: Sequence[Array]) -> Sequence[Array]:
-        """On the host, for a form that makes or holds tensors of the CPU, such as a table."""
+        """The inputs, moved to the host if the form fails on their device, as with a CPU table."""
         device = device_of(inputs[0])
         if device and device not in self._runs_on:
             self._runs_on[device] = False
@@ -215,10 +219,10 @@ class FileOracle:
         if not (found := self._last.get(key)):
             self._last.clear()
             plain = self._checked(problem, call)
-            # Its results stand for whatever the file imports or reads, such as weights.
+            # The plain results are in the key, to cover whatever the file imports or reads.
             content = [*key, _device(call), self._file_hash, checksum(*plain)]
             exact = plain if self.name(problem) == "reference" else []
-            del plain  # which may be large
+            del plain  # it may be large
             measure = partial(self._measure, problem, call, exact)
             found = self._last[key] = cached(content, _place(call), measure)
         return found
@@ -274,7 +278,10 @@ class FileOracle:
     def _beside_the_reference(
         self, problem: Problem, call: Call, exact: Sequence[Array]
     ) -> list[Measured]:
-        """The steps of a torch form show more than a reference's arguments do, if they agree."""
+        """The bounds measured from `torch_form`, or [] unless it agrees with `reference`.
+
+        They are preferred, since each step of a torch function can be nudged.
+        """
         try:
             found = self._of_torch(problem, call) if self.file.get("torch_form") else []
         except InputError:  # torch is missing, or the form needs a GPU
@@ -323,7 +330,7 @@ def _place(call: Call) -> str:
 
 
 def _device(call: Call) -> str:
-    """As torch names it, and without a GPU's number."""
+    """The arguments' device, "cpu" or "cuda", without a GPU's number."""
     return _place(call).partition(":")[0] or "cpu"
 
 

@@ -22,7 +22,7 @@ class UserFile:
         return getattr(self.module, name, None)
 
     def error(self, name: str, message: str) -> InputError:
-        """About what the file defines as `name`, at the line that defines it."""
+        """An error about the file's definition of `name`, with that definition's line number."""
         lines = enumerate(self.path.read_text(errors="replace").splitlines(), 1)
         starts = f"def {name}(", f"{name} =", f"{name}=", f"{name}:"
         found = [f":{number}" for number, line in lines if line.startswith(starts)]
@@ -37,7 +37,10 @@ class UserFile:
 def blamed(
     path: Path, function: object = None, remedy: str = "Fix the operator."
 ) -> Iterator[None]:
-    """An exception names the file's last line in its traceback, or else that of `function`."""
+    """Turn an exception into an InputError that names a line of the user's file.
+
+    That is the file's last line in the traceback, or else the first line of `function`.
+    """
     try:
         with np.errstate(all="ignore"):
             yield

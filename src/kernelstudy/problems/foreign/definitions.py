@@ -28,7 +28,8 @@ from kernelstudy.problems.foreign.drawing import free_inputs, tensors_of, with_h
 from kernelstudy.problems.foreign.indices import Indices
 from kernelstudy.problems.foreign.schema import Declared, Definition
 
-_INTEGERS = {"int8": 128, "int16": 1024, "int32": 1024, "int64": 1024}  # as their harnesses draw
+# The ranges that their harnesses use.
+_INTEGERS = {"int8": 128, "int16": 1024, "int32": 1024, "int64": 1024}
 _REMEDY = "Check the definition's reference, and that the workload gives it valid inputs."
 
 
@@ -102,7 +103,10 @@ class _Source:
         return [returned[name] for name in self.definition.outputs] if named else returned
 
     def shapes(self) -> list[Shape]:
-        """Where `set` leaves no axis open. Without any, a case is named after its first tensor."""
+        """The one shape that `set` gives, or [] if it leaves a variable axis open.
+
+        If no axis is variable, the case is named after its first tensor.
+        """
         if not self._set.keys() >= set(self.variable):
             return []
         return [tuple(self._set[name] for name in self.variable) or self._first_shape(())]
@@ -118,7 +122,8 @@ class _Source:
         sizes, declared = self._sizes(dims), self.definition.inputs
         width = self._first_shape(dims)[-1]
         scalars = {n: _scalar(n, x.dtype, width) for n, x in declared.items() if x.shape is None}
-        if scalars and self.definition.custom_inputs_entrypoint:  # which makes the tensors too
+        # It makes the tensors too, so check their size.
+        if scalars and self.definition.custom_inputs_entrypoint:
             tensors = {n: _input(x, sizes) for n, x in declared.items() if n not in scalars}
             operands = tuple(input_operands(tensors, DTYPES[0])[0])
             if lack := shortage(Problem("", dims, "", operands, ()), False, "", variants=0):
@@ -229,7 +234,7 @@ def _input(declared: Declared, sizes: Mapping[str, int]) -> Tensor:
 
 
 def _scalar(name: str, dtype: str, width: int) -> bool | int | float:
-    """Where nothing gives one. A positive float serves as a scale, and as an epsilon."""
+    """A default for a scalar that nothing sets. A float in (0, 1] suits a scale or an epsilon."""
     if is_float(dtype) and name in ("sm_scale", "softmax_scale"):
         return 1 / math.sqrt(max(1, width))
     if is_float(dtype):

@@ -1,6 +1,7 @@
-"""What a float input's name and description say of its values, where a definition makes none.
+"""Guess a float input's valid values from its name and description in a definition.
 
-These formats cannot state a range. Their harnesses go by words, and their problems rely on that.
+These formats cannot state a range. Their own harnesses guess from words too, and their problems
+rely on that.
 """
 
 import re
@@ -13,7 +14,7 @@ from kernelstudy.model.dtypes import Array, is_float
 from kernelstudy.model.problem import Operand
 from kernelstudy.problems.foreign.schema import Declared
 
-Domain: TypeAlias = Callable[[Array], Array]  # from normal values
+Domain: TypeAlias = Callable[[Array], Array]  # makes valid values from standard normal ones
 _BINARY = ("binary", "{0, 1}", "0 or 1", "1.0 for valid", "0.0 for masked")  # in a description
 
 
@@ -23,7 +24,7 @@ def _probabilities(x: Array) -> Array:
 
 
 def _causal(x: Array) -> Array:
-    """The lowest float16, so that every type holds it."""
+    """An additive causal mask. It uses the lowest float16, which all the wider floats hold too."""
     return np.triu(np.full(x.shape, -65504.0), 1)
 
 
@@ -35,7 +36,7 @@ def _decay(x: Array) -> Array:
     return np.asarray(-np.minimum(np.abs(x), 5) - 0.001)
 
 
-# For each: the names, the fewest axes, and the domain. The first that fits applies.
+# Each rule has a regex of names, the fewest axes, and the domain. The first match applies.
 _RULES: tuple[tuple[str, int, Domain], ...] = (
     (r"(.*_)?(rstd|std|var|variance)\d*", 0, lambda x: np.abs(x) + 0.1),
     (r"probs|(attn|attention|routing)_weights", 1, _probabilities),

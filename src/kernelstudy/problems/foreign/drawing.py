@@ -16,17 +16,17 @@ def free_inputs(problem: Problem) -> list[int]:
 
 
 def tensors_of(given: Sequence[Any]) -> dict[int, Array]:
-    """Among a call's arguments, by their places among the tensors."""
+    """The tensors among a call's arguments, numbered from 0."""
     return dict(enumerate(filter(is_array, given)))
 
 
 def with_hard_draws(
     draw: Callable[[], Sequence[Any]], problem: Problem, edited: Mapping[int, Array]
 ) -> dict[int, Array]:
-    """The n-th float input of a shape is taken to come from the n-th random tensor of that shape.
+    """Run `draw`, with the values of `edited` in place of its random tensors.
 
-    The values of `edited`, by the inputs' places, take the place of those random ones.
-    All that `draw` then does to it stays, so a triangular matrix is still triangular.
+    The n-th float input of a shape is assumed to come from the n-th random tensor of that shape.
+    Whatever `draw` then does to it still happens, so a triangular matrix stays triangular.
     """
     import torch
 

@@ -25,12 +25,12 @@ _PADDING, _NAMES_PADDING = -1, r"(?i)(?<!\S)-1\b.*pad|pad.* -1\b"  # in an input
 @dataclass(frozen=True)
 class Indices:
     definition: Definition
-    sizes: Mapping[str, int]  # of every axis
+    sizes: Mapping[str, int]  # every axis's size
 
     def draw(self, seed: int) -> dict[str, Array]:
-        """By the inputs' names. The seed orders the sequences and picks their pages.
+        """Values for the index inputs, by name. The seed orders the sequences and picks pages.
 
-        Their lengths depend on the sizes alone, so that every draw is the same amount of work.
+        The sequences' lengths depend on the sizes alone, so every draw is the same amount of work.
         """
         rng, lengths = np.random.default_rng(seed), self._lengths()
         orders = {n: rng.permutation(n) for n in sorted(set(map(len, lengths.values())))}
@@ -46,7 +46,7 @@ class Indices:
 
     @property
     def packed(self) -> list[str]:
-        """Indices that share their bits with other values. No rule can draw those."""
+        """The index inputs that pack several fields into each element. No rule can draw those."""
         said = {x: self.definition.inputs[x].description or "" for x in self._named(_INDICES)}
         return [name for name, text in said.items() if re.search(r"(?i)\bbits\b", text)]
 
@@ -76,7 +76,11 @@ class Indices:
 
     @cached_property
     def _pool(self) -> int:
-        """What indices point into: a variable first axis that counts no work of the call."""
+        """The size of the cache that indices point into, or 0 if there is none.
+
+        It is the first variable leading axis of an input that is not an axis of an integer input or
+        of the first output, nor the total of some offsets.
+        """
         integers = [axis for name in self._named(".*") for axis in self._axes(name)]
         own = {*integers, *(next(iter(self.definition.outputs.values())).shape or ())}
         own |= set(self._totals.values())
@@ -89,7 +93,7 @@ class Indices:
         return self.sizes.get("page_size", self.sizes.get("block_size", 1))
 
     def _lengths(self) -> dict[str, Array]:
-        """Of each sequence. The first offsets are taken to be the queries', and later ones keys'.
+        """Each sequence's length. The first offsets are the queries', and later ones the keys'.
 
         Where the sizes allow it, a sequence has a key for each query, as a causal mask needs.
         """
@@ -116,7 +120,7 @@ class Indices:
         return found
 
     def _into_pool(self, name: str, rng: np.random.Generator) -> Array:
-        """Distinct as far as the pool allows: all pages, or else the tokens of each row."""
+        """Random indices into the cache. Pages, or one row's tokens, repeat only if they must."""
         shape, of_tokens = self._shape(name), re.fullmatch(_OF_TOKENS, name)
         pool = self._pool * (self._page_size if of_tokens else 1)
         width = shape[-1] if of_tokens else math.prod(shape)
@@ -129,7 +133,7 @@ class Indices:
 
 
 def _split(total: int, least: Array, rng: np.random.Generator) -> Array:
-    """Uneven parts of `total`. Each has its `least` if that can be, or else one if that can be."""
+    """Split `total` into random parts of at least `least`, or if that cannot be, of 1 or 0."""
     floor = next(x for x in (least, np.ones_like(least), 0 * least) if x.sum() <= total)
     parts: Array = floor + rng.multinomial(total - floor.sum(), rng.dirichlet(np.ones(len(least))))
     return parts

@@ -1,6 +1,6 @@
 """Make an operator of a problem in KernelBench's format.
 
-Its weights are no inputs: every side builds a module that holds its own copy of them.
+Its weights are not inputs: each variant, and the oracle, builds a module with its own copy of them.
 """
 
 import inspect
@@ -85,7 +85,7 @@ class _Source:
             return kernelbench.drawn(self.file.module, dtype, seed, device)
 
     def _device(self, problem: Problem) -> str:
-        """On which its inputs are drawn, and Model is tried."""
+        """Where to draw the inputs and try Model. That is the CPU, if the problem is small."""
         return "cpu" if is_quick_on_the_host(problem) else self.foreign.device
 
     @cached_property
@@ -145,7 +145,7 @@ class _Source:
         return with_hard_draws(draw, problem, {place: seeded(place) for place in places})
 
     def _try(self, problem: Problem) -> Problem:
-        """With its outputs, its rows, and all else that running Model shows."""
+        """Complete the problem by running Model: its outputs, rows, mode and weights."""
         if problem.dtype not in self._tried:
             if not self._sketch.is_seedable:
                 problem = problem.with_sources({x.name: Source("operator") for x in problem.inputs})
@@ -162,11 +162,14 @@ class _Source:
         return self._behaving(problem)
 
     def _in_rows(self, problem: Problem) -> Problem | None:
-        """If it is too large for one chunk of the oracle, and its rows are independent."""
+        """Split the problem into rows, if it exceeds one chunk and they are independent.
+
+        Else None.
+        """
         for split in _splits(problem) if self._sketch.is_seedable else ():
             _require_room(split)
             few = split.cut(min(split.rows, PROBED_ROWS))
-            with suppress(InputError):  # Model knows its batch size
+            with suppress(InputError):  # Model may insist on its own batch size
                 found = self._behaving(few)
                 if [x.shape for x in found.outputs] != [x.shape for x in few.outputs]:
                     continue
@@ -183,7 +186,7 @@ class _Source:
         ]
 
     def _behaving(self, problem: Problem) -> Problem:
-        """In training mode, as its own harness runs it, unless that cannot be repeated."""
+        """Try Model in training mode, as KernelBench does, or in eval mode if that is random."""
         found, behaviour = self._in_mode(problem, training=True, notes=[])
         if why := behaviour.unrepeatable:
             note = f"In training mode Model {why}, so every side runs in eval mode"
@@ -200,7 +203,11 @@ class _Source:
             return replace(found, outputs=_operands(behaviour.outputs, problem))
 
     def _with_training(self, problem: Problem) -> Problem:
-        """A norm with running statistics does other work there, and that is the problem's mode."""
+        """Add the training-mode scenario if Model, timed in eval mode, has running statistics.
+
+        Such a norm computes something else in training mode, which is the mode that KernelBench
+        uses.
+        """
         model = self.model(problem.dtype, training=True, dropout=False).to(self._device(problem))
         if not any(getattr(layer, "track_running_stats", False) for layer in model.modules()):
             return problem
@@ -252,7 +259,7 @@ def _operands(outputs: Sequence[Any], problem: Problem) -> tuple[Operand, ...]:
 
 
 def _splits(problem: Problem) -> Iterator[Problem]:
-    """With the rows of its outputs in all the inputs that have as many, and then in the first."""
+    """Ways to split into rows: all inputs as long as the outputs, or only the first of them."""
     counts = {x.shape[0] if x.shape else 0 for x in problem.outputs}
     if len(counts) != 1 or not (rows := counts.pop()):
         return

@@ -13,7 +13,7 @@ _OPERATIONS: Mapping[type, Callable[..., Any]] = {
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
-    ast.Pow: lambda base, exponent: float(base) ** exponent,  # which overflows, and ends
+    ast.Pow: lambda base, exponent: float(base) ** exponent,  # a float overflows; an int could hang
     ast.UAdd: operator.pos,
     ast.USub: operator.neg,
 }
@@ -47,7 +47,7 @@ class Definition:
     custom_inputs_entrypoint: str | None = None
 
     def sizes(self, given: Mapping[str, int]) -> dict[str, int]:
-        """Of every axis. `given` has the variable ones, and may replace others."""
+        """Every axis's size. `given` has the variable axes, and may override others."""
         found = {name: x.value for name, x in self.axes.items() if x.value is not None} | {**given}
         for name, axis in self.axes.items():
             if name not in found:

@@ -13,10 +13,10 @@ from kernelstudy.oracle.tensors import Tensor
 
 @dataclass(frozen=True)
 class Sketch:
-    """Tensors on torch's meta device. What needs values to run is left empty."""
+    """A problem's inputs and outputs on torch's meta device. They are [] if it needs values."""
 
     given: list[Any]
-    # For each of those, its declaration if it is a plain draw, which seeded values can stand for.
+    # For each input, its `Tensor` if it is a plain random draw, which seeded values can replace.
     draws: list[Tensor | None]
     outputs: list[Any]
 
@@ -51,7 +51,7 @@ def sketch_of(draw: Callable[[], list[Any]], model: Callable[[], Any]) -> Sketch
             return made
 
     def own_draw(x: Any) -> Tensor | None:
-        """A draw that was changed in place is more than its distribution."""
+        """The declaration of `x`, if it is a random draw that nothing has changed in place."""
         is_plain = id(x) in drawn and torch_private.is_unwritten(x)
         return drawn[id(x)][1] if is_plain else None
 
@@ -60,7 +60,7 @@ def sketch_of(draw: Callable[[], list[Any]], model: Callable[[], Any]) -> Sketch
         with Watch():
             given = draw()
         found = list(map(own_draw, given))
-        # A draw that is given twice is more than its distribution too.
+        # A tensor that is passed twice cannot be replaced by two independent draws.
         draws = [x if sum(x is other for other in found) == 1 else None for x in found]
         outputs = Call(()).results(model(), given)
     return Sketch(given, draws, outputs)

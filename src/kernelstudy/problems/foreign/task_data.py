@@ -16,7 +16,10 @@ class Data:
 
 
 def data_of(generate: Callable[[], Any]) -> Data:
-    """A tensor that was made empty and never written is a buffer, which each call allocates."""
+    """Call `generate`, and split what it returns into input tensors and the code to pack them.
+
+    A tensor that was made empty and never written is an output buffer, which each call allocates.
+    """
     import torch
 
     empty, tensors = list[Any](), list[Any]()

@@ -43,7 +43,7 @@ class Task:
         return [CASES, *(name for name in dict.fromkeys(names) if name != SEED)]
 
     def cases(self, given: Mapping[str, Any]) -> dict[tuple[int, ...], Arguments]:
-        """By their sizes. Every check draws its own seed, so cases that differ only in it are one.
+        """Each case's arguments, by its sizes. Cases that differ only in their seed count as one.
 
         `given` replaces arguments. Where sizes do not tell all cases apart, each gets a number too.
         """

@@ -25,7 +25,7 @@ from kernelstudy.problems.foreign.task_data import Data, data_of
 from kernelstudy.problems.foreign.task_file import SEED, Arguments, Task, read_task
 
 _REMEDY = "Check the task, and `set`."
-_SEEDS = 1 << 16  # as large as the tasks' own, since some add the seed to their values
+_SEEDS = 1 << 16  # no larger than the tasks' own: some add the seed to their values
 
 
 def operator_of(name: str, path: Path, foreign: Foreign) -> Operator:
@@ -96,7 +96,10 @@ class _Source:
             return data_of(partial(generate, **given))
 
     def dtype(self) -> str:
-        """Of the first case's first float, which names the cases. Each tensor has its own."""
+        """The dtype of the first case's first float.
+
+        It only names the cases; tensors may differ.
+        """
         dtypes = map(dtype_of, self._draw(next(iter(self.cases)), 0).tensors)
         return next((dtype for dtype in dtypes if dtype in DTYPES), DTYPES[0])
 
@@ -108,9 +111,10 @@ class _Source:
         return lambda *tensors: kernels[tensors[0].device.type](*tensors)
 
     def _judging(self, device: str, packing: str, dtypes: Iterable[str]) -> Callable[..., Any]:
-        """A reference may sum in float64 to be exact, which is not asked of a kernel.
+        """`ref_kernel` for the oracle, with float64 replaced by float32 unless an input has it.
 
-        The oracle is exact anyway. So it gets float32 there, and its bound allows for that.
+        A reference may sum in float64 to be exact, which is not asked of a kernel. The oracle runs
+        in float64 anyway, so the replacement only gives the bound room for float32's roundings.
         """
         return packed(self._module(device, "float64" not in dtypes).ref_kernel, packing, ())
 
@@ -120,7 +124,8 @@ class _Source:
             function = self._judging(self.foreign.device, data.packing, map(dtype_of, data.tensors))
             with blamed(self._file, remedy=_REMEDY):
                 found = behaviour_of(function, data.tensors)
-            if not found.repeats:  # it may well draw numbers, for layers whose weights it replaces
+            # Drawing is fine: it may initialize layers, then replace their weights.
+            if not found.repeats:
                 raise ValueError(f"ref_kernel {found.unrepeatable}, so nothing can be checked")
             foreign = replace(
                 self.foreign,
@@ -163,12 +168,12 @@ class _Source:
 
 
 def _declared(tensor: Any) -> Tensor:
-    """The range stands in for generate_input's, which nobody needs to know."""
+    """Declare an input. Its range is a placeholder, since generate_input makes the values."""
     return Tensor(tuple(tensor.shape), dtype_of(tensor), low=0, high=1)
 
 
 def _edit(device: str, narrowed: bool, tree: ast.Module) -> None:
-    """The tasks name CUDA outright, so a CPU gets a copy that names it."""
+    """Rewrite a task's source: "cuda" to "cpu" for a CPU, and float64 to float32 if `narrowed`."""
     names = {"float64": "float32", "double": "float"} if narrowed else {}
     for node in ast.walk(tree):
         match node:
@@ -192,7 +197,7 @@ def _require_a_reference(file: Path, module: ModuleType) -> None:
 
 
 def _checks_properties(tree: ast.Module) -> bool:
-    """As for a QR decomposition, whose signs are free."""
+    """Whether the task's check never calls `ref_kernel`, as for a QR, whose signs are free."""
     return any(
         isinstance(x, ast.FunctionDef)
         and x.name == "check_implementation"

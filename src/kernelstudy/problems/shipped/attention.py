@@ -39,7 +39,7 @@ def fit(shape: Shape) -> Shape:
 
 
 def with_flops(problem: Problem) -> Problem:
-    """Of the forward pass: two products over the keys that each query sees."""
+    """Set the forward pass's flops: two products over the keys that each query sees."""
     batch, heads, _, queries, keys, depth, value_depth = problem.dims
     pairs = queries * keys - queries * (queries - 1) // 2
     flops = 2 * batch * heads * pairs * (depth + value_depth)
@@ -47,7 +47,7 @@ def with_flops(problem: Problem) -> Problem:
 
 
 def with_few_heads(shape: Shape, rows: int) -> Shape:
-    """It keeps enough queries and keys for several blocks of each, whatever `rows` asks."""
+    """A small shape that still has several blocks of queries and keys. `rows` is ignored."""
     _, heads, key_heads, queries, keys, *depths = shape
     keys, group, key_heads = shapes.cut(keys, 256), min(heads // key_heads, 2), min(key_heads, 2)
     return 1, group * key_heads, key_heads, min(shapes.cut(queries, 64), keys), keys, *depths
@@ -112,7 +112,10 @@ def gradients(rows: Rows) -> list[Bounded]:
 
 
 def _aim(rows: Rows, row: int, key: Callable[[int], int]) -> None:
-    """Point a query at one key, chosen from the last that it sees."""
+    """Point a query at one key.
+
+    `key` gives its index, from that of the query's last visible key.
+    """
     q, k, *_ = rows.inputs
     batch, head, last = locate(rows.shape, rows.index[row])
     q[row] = 24 / math.sqrt(q.shape[1]) * k[batch, head, min(key(last), k.shape[2] - 1)]
@@ -142,7 +145,7 @@ def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     @cache
     def kept_mask(device: Any, kind: Any) -> Any:
         """`is_causal` would align the mask with the first key, not the last."""
-        if device.type == "cuda":  # this leaves the flash kernel open to it
+        if device.type == "cuda":  # with this mask, sdpa can still use the flash kernel
             return importlib.import_module("torch.nn.attention.bias").causal_lower_right(
                 queries, keys
             )

@@ -1,4 +1,4 @@
-"""The gradients of attention, for some queries of one head. With ds that of the scores:
+"""The gradients of attention, for some queries of one head. With ds the scores' gradient:
 
 ds = p * (dy v^T - sum(dy * y)), dq = ds k / sqrt(D), dk = ds^T q / sqrt(D), and dv = p^T dy.
 """
@@ -14,7 +14,7 @@ from kernelstudy.problems.shipped.bounds import UNDERFLOW, growth, stored
 
 
 def head_gradients(rows: Rows, p: Array, q: Array, k: Array, v: Array, dy: Array) -> list[Bounded]:
-    """dq, and these queries' parts of dk and dv."""
+    """dq, and these queries' parts of dk and dv. A variable `of_x` bounds the error of x."""
     _, heads, key_heads, queries, keys, depth, _ = rows.shape
     root, dp, dtype = math.sqrt(depth), dy @ v.T, rows.dtype
     total = _along_keys(p * dp)
@@ -48,6 +48,9 @@ def _along_keys(values: Array) -> Array:
 
 
 def _product(errors: Array, factors: Array) -> Array:
-    """Errors of either sign add as squares. Four times that is seven standard deviations."""
+    """The error of a matrix product: 4 * sqrt(sum((error * factor)^2)).
+
+    Errors of random sign add as squares, and the factor 4 gives seven standard deviations.
+    """
     root: Array = 4 * sqrt(errors**2 @ factors**2) + UNDERFLOW
     return root

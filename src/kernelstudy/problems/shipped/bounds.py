@@ -17,12 +17,15 @@ def growth(terms: int) -> float:
 
 
 def stored(dtype: str) -> float:
-    """What a term adds to a scale, with 4 epsilons, if it may be kept in the storage type."""
+    """The factor on a term of `scale` that allows for one rounding of it to `dtype`.
+
+    It assumes that `bounded` gets epsilons=4.
+    """
     return spacing_at_one(dtype) / (4 * EPS)
 
 
 def root_sum_square(terms: Array, axis: int) -> Array:
-    """Errors of either sign add up so. A gradient's have either, since its seed is random."""
+    """The total of errors of random sign, as in a gradient, whose dy is random."""
     return sqrt((terms * terms).sum(axis=axis, keepdims=True))
 
 

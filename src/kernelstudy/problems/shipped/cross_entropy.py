@@ -44,7 +44,7 @@ def check_labels(labels: Array, classes: int) -> None:
 
 
 def _at_labels(x: Array, labels: Array) -> Array:
-    """An ignored label picks the first class."""
+    """x[label] for each row. An ignored label picks column 0."""
     chosen: Array = namespace(x).take_along_axis(x, labels.clip(0, None), axis=1)
     return chosen
 
@@ -78,7 +78,7 @@ def gradients(rows: Rows) -> list[Bounded]:
 
 
 def _with_visible_labels(of_softmax: HardClass) -> HardClass:
-    """A label that the class masks moves to the row's largest value."""
+    """Adapt a class of softmax: a label that lands on -inf moves to the row's largest value."""
 
     def edit(rows: Rows, patterns: Sequence[int]) -> None:
         of_softmax.edit(rows, patterns)
@@ -94,7 +94,7 @@ def _label_at_an_edge(rows: Rows, row: int, pattern: int) -> None:
 
 
 def _ignored(rows: Rows, row: int, pattern: int) -> None:
-    """Among rows that count."""
+    """Ignore the label in some rows, and leave the others as they are."""
     if pattern == 0:
         rows.inputs[1][row] = IGNORED
 

@@ -12,7 +12,7 @@ from kernelstudy.problems.shipped.cross_entropy import IGNORED
 
 
 def inputs(M: int, N: int) -> dict[str, Any]:
-    """It has no backward pass of its own."""
+    """The inputs of cross_entropy, but x gets no gradient: this operator has no backward pass."""
     return cross_entropy.inputs(M, N) | {"x": (M, N)}
 
 

@@ -1,4 +1,4 @@
-"""Whether inputs from elsewhere are ones that a shipped operator promises anything for."""
+"""Check that inputs from files are within a shipped operator's domain."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from kernelstudy.oracle.operator import Operator, Rows
 
 @np.errstate(all="ignore")
 def outside_domain(operator: Operator, rows: Rows) -> str:
-    """Why no kernel could be held to these rows, in words; or else nothing."""
+    """Why no kernel could pass on these rows, or "" if one could."""
     single = tuple(a.astype(np.float32) if a.dtype.kind == "f" else a for a in rows.inputs)
     try:
         both = (
@@ -31,6 +31,6 @@ def outside_domain(operator: Operator, rows: Rows) -> str:
 
 
 def _near(plain: Array, exact: Array, rows: int) -> bool:
-    """An overflow on the way may leave zeros as well as NaN."""
+    """Whether float32 roughly agrees with float64. An overflow may give zeros, not only NaN."""
     plain, exact = plain.reshape(rows, -1), exact.reshape(rows, -1)
     return bool((np.abs(plain - exact) <= 0.5 + np.abs(exact).max(1, keepdims=True) / 2).all())

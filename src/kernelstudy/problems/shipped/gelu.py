@@ -28,15 +28,15 @@ def gelu_gradient(z: Array, dy: Array, dtype: str) -> Bounded:
     twice = 2 * _SLOPE * (z + _CUBIC * z * z * z)
     rising, falling = 1 / (1 + exp(-twice)), 1 / (1 + exp(twice))
     steepness = 2 * _SLOPE * z * (1 + 3 * _CUBIC * z * z)
-    # Both 1 + tanh and 1 - tanh^2 cancel, until tanh is one.
+    # Both 1 + tanh and 1 - tanh^2 cancel. Their error stops growing once tanh rounds to 1.
     scale = abs(dy) * (1 + abs(steepness).clip(None, _SATURATED) / 4) + UNDERFLOW
     return bounded(dy * rising * (1 + steepness * falling), scale, dtype, 1, 4)
 
 
 def mlx_forms(around: Callable[..., Any]) -> dict[str, Form]:
-    """`around` takes a GELU and the operator's inputs.
+    """An operator's two MLX forms. `around(gelu, *inputs)` computes it from a given GELU.
 
-    MLX ships its own as one kernel. Under mx.compile on CUDA, plain products are faster than that.
+    MLX ships a GELU as one kernel. Under mx.compile on CUDA, the written-out formula is faster.
     """
 
     def library(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:

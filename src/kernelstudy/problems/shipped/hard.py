@@ -11,7 +11,7 @@ EDGE_PATTERNS = 16
 
 
 def by_row(name: str, patterns: int, edit: Callable[[Rows, int, int], None]) -> HardClass:
-    """`edit` takes the rows, which of them to change, and its pattern."""
+    """A class that edits one row at a time, with `edit(rows, row, pattern)`."""
 
     def edit_each(rows: Rows, chosen: Sequence[int]) -> None:
         for row, pattern in enumerate(chosen):
@@ -21,7 +21,7 @@ def by_row(name: str, patterns: int, edit: Callable[[Rows, int, int], None]) -> 
 
 
 def edge_column(width: int, pattern: int) -> int:
-    """First, last, and each side of the first and last edges of vectors and blocks."""
+    """The column for a pattern: the first, the last, or one beside a vector's or block's edge."""
     edges = [8, 32, 1024, *((width - 1) // size * size for size in (8, 16, 256, 4096))]
     columns = [0, width - 1, *(edge - side for edge in edges for side in (0, 1))]
     return columns[pattern] % width

@@ -41,7 +41,7 @@ def refine(problem: Problem) -> Problem:
 
 
 def _logits(x: Array, w: Array, dtype: str) -> Bounded:
-    """Libraries store the logits, and may store partial sums of their typical size."""
+    """The logits and their error: one rounding to `dtype`, and one of a typical partial sum."""
     depth, logits = x.shape[1], x @ w.T
     of_x, of_w = (namespace(x).sqrt(namespace(x).einsum("ij,ij->i", a, a)) for a in (x, w))
     typical = of_x[:, None] * (of_w / math.sqrt(depth))
@@ -93,7 +93,7 @@ def _label_at_an_edge(rows: Rows, row: int, pattern: int) -> None:
 
 
 def _ignored(rows: Rows, row: int, pattern: int) -> None:
-    """Among rows that count."""
+    """Ignore the label in some rows, and leave the others as they are."""
     if pattern == 0:
         rows.inputs[2][row] = IGNORED
 

@@ -61,7 +61,7 @@ def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     kept_mask = cache(seen)
 
     def masked_softmax(x: Any) -> Any:
-        # A compiler computes the mask for nothing; eagerly, it is better made once.
+        # Compiled code computes the mask for free. In eager mode, a cached mask is faster.
         mask = seen(x.device) if torch.compiler.is_compiling() else kept_mask(x.device)
         return torch.softmax(torch.where(mask, x, float("-inf")), -1)
 

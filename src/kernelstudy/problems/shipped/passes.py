@@ -10,7 +10,7 @@ Formula: TypeAlias = Callable[[Rows], Sequence[Bounded]]
 
 
 def with_gradients(forward: Formula, gradients: Formula) -> Formula:
-    """The rows of `gradients` also hold the results' gradients, after the other inputs."""
+    """Combine two formulas. `gradients` gets the results' gradients after the other inputs."""
 
     def reference(rows: Rows) -> Sequence[Bounded]:
         problem = rows.problem

@@ -45,7 +45,7 @@ class Segments:
         edges = np.unique(offsets[_own_offsets(offsets, span)]) - span.start
         if not len(edges) or edges[0] != 0 or edges[-1] != len(span):
             raise ValueError(f"a row must start at each multiple of {width}")
-        self.starts, self.lengths = edges[:-1], np.diff(edges)  # of those that are not empty
+        self.starts, self.lengths = edges[:-1], np.diff(edges)  # of the non-empty rows
         self._lengths = beside(rows.inputs[0], self.lengths.astype(np.int64))
 
     def _each(self, of_rows: Array) -> Array:
@@ -69,7 +69,7 @@ def _span(rows: Rows) -> range:
 
 
 def _own_offsets(offsets: Array, span: range) -> slice:
-    """The places of those that lie within some groups, or at their ends."""
+    """The slice of `offsets` whose values lie in `span`, both ends included."""
     return slice(
         int(offsets.searchsorted(span.start)), int(offsets.searchsorted(span.stop, "right"))
     )

@@ -22,7 +22,7 @@ _GROUP_ELEMENTS, _LEAST_UNIFORM_ROWS, _LOGNORMAL_ROWS = 1 << 18, 64, 1024
 class Packing:
     rows: int
     groups: int
-    lengths: Array  # of each group's rows, but for one empty row in some
+    lengths: Array  # the rows of each group; some groups get one more, empty row
 
     @property
     def elements(self) -> int:
@@ -57,13 +57,13 @@ def packing(rows: int, longest: int, distribution: str) -> Packing:
 
 
 def _uniform(count: int, longest: int) -> Array:
-    """All but the longest: one from each of `count` equal stretches of 1 to `longest`."""
+    """`count - 1` lengths: one from each of `count` equal ranges up to `longest`, but the last."""
     within = seeded.uniform("int64", 0, longest, range(count - 1), "lengths")
     lengths: Array = 1 + (np.arange(count - 1) * longest + within) // count
     return lengths
 
 
 def _lognormal(count: int, longest: int) -> Array:
-    """All but the longest: the quantiles whose ends are 1 and `longest`."""
+    """`count - 1` lengths: log-normal quantiles from 1 up to, but without, `longest`."""
     scores = [NormalDist().inv_cdf((index + 0.5) / count) for index in range(count)]
     return np.array([round(longest ** (0.5 + z / scores[-1] / 2)) for z in scores[:-1]], np.int64)

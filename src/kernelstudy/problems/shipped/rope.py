@@ -28,7 +28,7 @@ def reference(rows: Rows) -> tuple[Array, Array]:
 
 
 def gradients(rows: Rows) -> list[Bounded]:
-    """The rotation back. The tables are constants."""
+    """dx is dy rotated by the opposite angle. cos and sin get no gradient."""
     _, cos, sin, dy = rows.inputs
     return [bounded(*reference(replace(rows, inputs=(dy, cos, -sin))), rows.dtype, 1, 2)]
 

@@ -15,7 +15,7 @@ def each_element(problem: Problem) -> int:
 
 
 def cut(size: int, limit: int) -> int:
-    """It keeps its remainder, and so its ragged edge."""
+    """Reduce `size` to below 2 * limit. It keeps size % limit, and so any partial last block."""
     return min(size, limit + size % limit)
 
 
