@@ -22,10 +22,10 @@ from kernelstudy.study.parsing.yaml_nodes import compose
 
 REFERENCE, INDUCTOR = "reference", "inductor"
 BASELINES = {REFERENCE: "torch", INDUCTOR: "inductor"}
-THREADS = 1  # of every variant, as in any study that names none
+THREADS = 1  # for every variant, as in a study that sets no `threads`
 _FUNCTIONS = {".py": "ModelNew", ".json": "run", ".yml": "custom_kernel"}  # by the problem's suffix
 _KINDS = {".py": "python", ".json": "solution", ".cu": "cuda", ".cpp": "cpp", ".cc": "cpp"}
-STUDY = "the study"  # as messages name it, since it is no file
+STUDY = "the study"  # stands for the study's file name, since it has no file
 _NAME_CHARACTERS = 56
 
 
@@ -40,7 +40,7 @@ class Asked:
 
 
 def named(candidates: Sequence[str]) -> dict[str, str]:
-    """After its file; where two files have one name, after their folders too."""
+    """Name each candidate after its file, and after its folder too if two files share a name."""
     if len(candidates) > (most := MAX_VARIANTS - len(BASELINES)):
         raise InputError(f"judge takes at most {most} candidates at once. Split them.")
     paths = [Path(os.path.abspath(_split(candidate)[0])) for candidate in candidates]
@@ -74,7 +74,7 @@ def snapshot_of(asked: Asked, files: Mapping[str, str], seed: int = 1) -> Snapsh
 
 
 def variant_of(asked: Asked, name: str, candidate: str, ops: Operators) -> Variant:
-    """One more candidate for that study."""
+    """Parse one more candidate as a variant of the study that `snapshot_of` writes."""
     with _in_flags():
         root = compose(Path(STUDY), _json({name: _variant(asked, candidate)}))
         ((key, entry),) = root.pairs("a candidate")
@@ -82,7 +82,7 @@ def variant_of(asked: Asked, name: str, candidate: str, ops: Operators) -> Varia
 
 
 def require_candidates(asked: Asked, files: Mapping[str, str]) -> None:
-    """Refuse a mistyped one before any work is done."""
+    """Refuse a mistyped or missing candidate before any work is done."""
     _require_a_problem(asked)
     for candidate in files.values():
         _variant(asked, candidate)
@@ -113,7 +113,7 @@ def default_device() -> str:
 
 @contextmanager
 def _in_flags() -> Iterator[None]:
-    """The user wrote flags, and no lines of a study."""
+    """Reword the study parser's errors in terms of flags, since the user wrote no study."""
     try:
         yield
     except InputError as error:
@@ -122,7 +122,7 @@ def _in_flags() -> Iterator[None]:
 
 
 def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)  # which is YAML too
+    return json.dumps(value, ensure_ascii=False, default=str)  # JSON is valid YAML
 
 
 def _split(candidate: str) -> tuple[str, str]:

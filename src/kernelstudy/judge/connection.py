@@ -1,4 +1,4 @@
-"""Start the process that judges one problem's candidates, ask it, and leave nothing of it."""
+"""Start the process that judges one problem's candidates, send it questions, and clean up."""
 
 import os
 import shutil
@@ -25,7 +25,7 @@ from kernelstudy.model.records import CaseRecord, Fault, Outcome
 from kernelstudy.oracle import cache
 
 _POLL_S = 0.2
-_GRACE_S = 10  # after a variant's time limit, in which the judge's process should have stopped it
+_GRACE_S = 10  # the judge's process gets this long to stop a variant that is overdue
 _LOG_CHARACTERS = 2000
 
 
@@ -110,7 +110,8 @@ class _Process:
     def ask(self, question: object) -> Any:
         try:
             answer = self._answer(question)
-        except BaseException:  # after an interrupt too, its next answer would be to this question
+        # Even on an interrupt: its late answer would be taken for the next one.
+        except BaseException:
             self.end()
             raise
         if isinstance(answer, KernelstudyError):
@@ -135,7 +136,7 @@ class _Process:
 
 
 def _end(process: "Popen[bytes]", folder: Path, owner: int) -> None:
-    """With all that it started: its descendants, and any orphan in its session."""
+    """Kill the process, its descendants and any orphan in its session, and remove its folder."""
     if os.getpid() != owner:  # a fork of the caller, which is exiting
         return
     started = set[psutil.Process]()
@@ -151,7 +152,7 @@ def _end(process: "Popen[bytes]", folder: Path, owner: int) -> None:
         with suppress(psutil.Error):
             other.kill()
     process.wait()
-    while any(map(_runs, started)):  # or one could still write into the folder
+    while any(map(_runs, started)):  # wait, or one could still write into the folder
         time.sleep(0.01)
     shutil.rmtree(folder, ignore_errors=True)
 

@@ -36,8 +36,9 @@ def by_run(
 ) -> Judgement:
     require_candidates(asked, files)
     if asked.problem.suffix == ".py" and all(map(does_not_parse, files.values())):
-        return by_checks(asked, files)  # which builds no Inductor; a definition needs its traces
-    # No one who writes a candidate can know it, and the same command still resumes its run.
+        return by_checks(asked, files)  # no need for Inductor, or for a definition's traces
+    # The seed comes from the output folder's random mark. So a candidate's author cannot know it,
+    # and the same command still resumes its run.
     seed = draw(1 << 48, "judge", mark_of(out.absolute() / STATE).hex())
     snapshot = adjusted(snapshot_of(asked, files, seed), quick)
     job = run_snapshot(snapshot, out, again, (), None)

@@ -22,8 +22,8 @@ class Ready:
 @dataclass(frozen=True)
 class Question:
     name: str
-    candidate: str  # as the command takes it
-    file: str  # as the result names it
+    candidate: str  # such as "new.py" or "kernel.cu:symbol"
+    file: str  # the file's name in the result
     here: Path  # where relative paths start
     check: bool
 
@@ -31,12 +31,12 @@ class Question:
 @dataclass(frozen=True)
 class Answer:
     result: Candidate
-    pilots: list[CaseRecord]  # of the candidate alone
-    is_last: bool = False  # the process must be replaced before the next
+    pilots: list[CaseRecord]  # for each case, with only the candidate's outcome
+    is_last: bool = False  # the process must be replaced before the next question
 
 
 def joined(*pilots: Sequence[CaseRecord]) -> list[CaseRecord]:
-    """As if their variants had been in one pilot. Each has a record for every case."""
+    """Merge separate pilots of different variants into one record for each case."""
     return [
         replace(
             records[0],

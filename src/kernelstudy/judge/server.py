@@ -34,7 +34,7 @@ _POLL_S = 0.5
 
 def serve(judge: Connection, parent: int, folder: Path) -> None:
     def leave_if_abandoned() -> None:
-        """The kernel's own signal would come when the thread that made the `Judge` ends."""
+        """Poll for the caller's end. PR_SET_PDEATHSIG would fire when only its thread ends."""
         if os.getppid() != parent:
             _leave(folder)
 
@@ -42,7 +42,7 @@ def serve(judge: Connection, parent: int, folder: Path) -> None:
     threads, asked = Threads(THREADS), replace(asked, device=asked.device or default_device())
     if asked.device in DEVICES:
         DEVICES[asked.device].start()
-    with suppress(ImportError):  # reading the problem says what to do
+    with suppress(ImportError):  # reading the problem will report it
         import_module("torch")
     forks = ForkServer([judge]) if can_fork() else None
     with (folder / BOARD).open("r+b") as file:
@@ -74,7 +74,7 @@ def _tried(step: Callable[[], object]) -> object:
 
 
 def _leave(folder: Path) -> NoReturn:
-    """For a caller that was killed, and so cannot clear up."""
+    """Kill all descendants, remove the folder and exit: the caller has died and cannot."""
     for child in psutil.Process().children(recursive=True)[::-1]:
         with suppress(psutil.Error):
             child.kill()

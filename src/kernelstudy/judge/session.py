@@ -46,7 +46,7 @@ from kernelstudy.variants.definition import Workspace
 from kernelstudy.variants.interpreters import Interpreter
 
 _SEED_BITS = 48
-_LOST_SHARE = 0.1  # of the GPU's memory
+_LOST_SHARE = 0.1  # the process is replaced once it has leaked this share of the GPU's memory
 
 
 class Session:
@@ -67,7 +67,7 @@ class Session:
         cache.hold_in_memory()
         self._preload(REFERENCE)
         start_device(asked.device, self._workspace.builds if self._no_device else None)
-        self._reference = self._baseline_pilot(REFERENCE)  # which also makes the oracle
+        self._reference = self._baseline_pilot(REFERENCE)  # this also measures the oracle's bounds
         self._settle()
         self.rest()
 
@@ -101,7 +101,10 @@ class Session:
 
     @property
     def is_spent(self) -> bool:
-        """torch never frees GPU memory that a process shared when it crashed, but a new one can."""
+        """Whether so much GPU memory has leaked that this process should be replaced.
+
+        torch never frees memory that was shared with a process when it crashed.
+        """
         return cuda.held_share() > self._settled_share + _LOST_SHARE
 
     def rest(self) -> None:
@@ -127,7 +130,7 @@ class Session:
         return variant
 
     def _preload(self, baseline: str) -> None:
-        """A stand-in must be chosen before Triton is imported."""
+        """Import a baseline's libraries. Not for a stand-in, which must be set up before Triton."""
         if not self._no_device:
             self._host.preload(replace(self._public, variants=(self._public.variant(baseline),)))
 
@@ -135,7 +138,7 @@ class Session:
         return [CaseRecord(case.id, [Outcome(name)]) for case in self._study.cases]
 
     def _pilot(self, study: Study, name: str) -> list[CaseRecord]:
-        """Of one variant alone. A build holds no lock, but for the moments when it uses a GPU."""
+        """Build and pilot one variant alone. The build takes a lock only while it uses the GPU."""
         engine = Engine(study, self._workspace, self._host, bool(self._no_device))
         unlocked = replace(self._workspace, gpu_lock=lock_of(study.device))
         built = replace(engine, workspace=unlocked).step("build", self._blank(name)).cases
@@ -158,7 +161,7 @@ class Session:
         return pilots
 
     def _settle(self) -> None:
-        """What a baseline has left stays, so no later collection need walk through it."""
+        """After a baseline's pilot: freeze its objects out of the GC, and note the GPU's memory."""
         self._host.free_memory()
         gc.freeze()
         self._settled_share = cuda.held_share()
@@ -180,7 +183,7 @@ class Session:
 
 
 def _has(record: CaseRecord, pilot: CaseRecord) -> bool:
-    """Whether the one variant of that pilot is still timed."""
+    """Whether the only variant of `pilot` is still in `record`."""
     return bool(record.outcome(pilot.outcomes[0].variant))
 
 

@@ -84,7 +84,7 @@ class Judgement:
 
 
 def timed(files: Mapping[str, str], results: Results) -> list[Candidate]:
-    """`files` has each candidate's, by its name."""
+    """The verdict on each candidate of a finished run. `files` maps their names to their files."""
     histories, summaries = results.histories, results.summary.cases
     return [candidate(name, file, histories, summaries) for name, file in files.items()]
 
@@ -92,7 +92,7 @@ def timed(files: Mapping[str, str], results: Results) -> list[Candidate]:
 def candidate(
     name: str, file: str, histories: Sequence[History], summaries: Sequence[CaseSummary]
 ) -> Candidate:
-    """Without `summaries`, it was only checked."""
+    """The verdict on one candidate. `summaries` is empty if it was checked, but not timed."""
     own = [outcome for history in histories if (outcome := history.pilot.outcome(name))]
     met = [(history, fault) for history in histories if (fault := history.faults().get(name))]
     blamed = [f for history, f in met if not is_excused(name, f, REFERENCE, history.records)]
@@ -118,7 +118,7 @@ def candidate(
 
 
 def lost(name: str, file: str, cases: Sequence[str], fault: Fault, check: bool) -> Candidate:
-    """Of one that took the judge's process with it, and so left no record."""
+    """The verdict on a candidate that crashed the judge's process, and so left no record."""
     against = dict.fromkeys(BASELINES, Ratio(None, None, None, "failed", fault.message, None))
     times = [] if check else [Timed(case, None, against) for case in cases]
     return Candidate(name, file, "failed", None, False, [_failure(cases[0], fault)], [], times)
@@ -162,7 +162,7 @@ def _text(fault: Fault) -> str:
 
 
 def _own_share(outcomes: Sequence[Outcome]) -> float | None:
-    """Of its time in all cases."""
+    """The candidate's `own_share`, averaged over the cases with their times as weights."""
     known = [(o.own_share, o.times_us[-1]) for o in outcomes if o.own_share is not None]
     return round(statistics.fmean(*zip(*known, strict=True)), 3) if known else None
 

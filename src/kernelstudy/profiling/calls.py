@@ -15,7 +15,7 @@ _FREE = ("aten::_unsafe_view", "aten::empty", "aten::new_empty")
 
 
 class NotReplayable(Exception):
-    """Its text says why an entry cannot be part of a study."""
+    """An entry cannot be part of a study. The message says why."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class Recording:
 
     calls: tuple[Call, ...] = ()
     outputs: tuple[Value, ...] = ()
-    obstacle: str = ""  # to a replay, if one was seen while it was recorded
+    obstacle: str = ""  # why it cannot be replayed, if recording has shown that already
     assumed: tuple[str, ...] = ()  # the arguments that a trace does not hold
 
 

@@ -49,8 +49,8 @@ def capture(step: Callable[..., object], /, *args: Any, **kwargs: Any) -> Profil
     whole_us, timelines = [time_us for time_us, _ in runs], [timeline for _, timeline in runs]
     between_us = min(whole - one.busy_us for whole, one in zip(whole_us, timelines, strict=True))
     timeline = _least(timelines)
-    # The profiler's cost lies mostly between operators, so the shares are of a step without it.
-    # A plain run may have been preempted, though, and that is no time between operators.
+    # Shares are of an unprofiled step, since the profiler's cost lies mostly between operators.
+    # That step may have been preempted, so it is capped at the profiled step's time.
     step_us = min(plain_us, timeline.busy_us + between_us)
     profile = _profile(timeline, step_us, recorder.recordings)
     return replace(profile, overhead=max(0.0, min(whole_us) / plain_us - 1))
@@ -78,7 +78,7 @@ def _time_us(step: Callable[[], object]) -> float:
 def _profiled(
     step: Callable[[], object], folder: Path, marks: dict[str, Key]
 ) -> tuple[float, Timeline]:
-    """The trace is saved at once. torch supports saving only the latest one."""
+    """Profile one step and read its trace at once, since torch can save only the latest trace."""
     device = "cuda" if torch.cuda.is_initialized() else None
     with profiling(use_device=device, record_shapes=True) as profiler:
         time_us = _time_us(step)
@@ -87,7 +87,7 @@ def _profiled(
 
 
 def _least(timelines: list[Timeline]) -> Timeline:
-    """The last, with each entry's least time in any. One preemption would reorder a single run."""
+    """The last timeline, with each entry's shortest time in any run, to filter out preemption."""
     *earlier, last = timelines
     for key, tally in last.tallies.items():
         others = filter(None, (timeline.tallies.get(key) for timeline in earlier))
@@ -143,7 +143,7 @@ def _from_the_trace(key: Key, tally: Tally, list_dtype: str) -> Recording:
 
 def _entry(key: Key, tally: Tally, step_us: float, recording: Recording) -> Entry:
     name, shapes, dtypes = key
-    if "" in dtypes and recording.calls:  # a trace has none within a list
+    if "" in dtypes and recording.calls:  # a trace omits the dtypes within a list
         given = values_in(recording.calls[0].arguments.values())
         by_shape = {value.shape: value.dtype for value in given}
         dtypes = tuple(own or by_shape.get(s, "") for s, own in zip(shapes, dtypes, strict=True))

@@ -34,13 +34,14 @@ def module_key(module: Any, args: Any) -> Key:
 
 @dataclass
 class _Scope:
-    """One call of an operator or of a module. It holds its tensors, so no address comes twice."""
+    """One call of an operator or a module. It keeps its tensors alive, so no address is reused."""
 
     calls: list[Call] = field(default_factory=list)
     known: dict[object, tuple[Value, Any]] = field(default_factory=dict)
     devices: set[Any] = field(default_factory=set)
     obstacle: str = ""
-    operators: dict[Key, Recording] = field(default_factory=dict)  # of a module, each on its own
+    # A module's operators, one by one.
+    operators: dict[Key, Recording] = field(default_factory=dict)
 
     def value(self, tensor: Any, name: str = "", is_new: bool = False) -> Value:
         found = value_of(tensor, name)
@@ -97,7 +98,7 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
             return operator(*args, **kwargs)
         tensors = tensors_in([args, kwargs])
         if is_composite(operator, "cuda" if any(t.is_cuda for t in tensors) else "cpu"):
-            with self:  # in inference mode, such an operator arrives whole
+            with self:  # in inference mode, it arrives undecomposed
                 return operator.decompose(*args, **kwargs)
         given = dict(zip((formal.name for formal in schema.arguments), args, strict=False)) | kwargs
         # Batch norms write to their running statistics, though their schemas do not say so.
@@ -136,7 +137,10 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
 
 
 def _key_in_a_trace(call: Call) -> Key:
-    """A trace lacks the dtypes within a list, and the whole of a list that may hold None."""
+    """The call's key as a trace would give it, so that the two can be matched.
+
+    A trace omits the dtypes within a list, and the whole of a list that may hold None.
+    """
     tensors = []
     for formal in schema_of(call.operator).arguments:
         argument = call.arguments.get(formal.name)

@@ -1,4 +1,4 @@
-"""Put back what a step changes, though nobody has said which model it runs."""
+"""Restore whatever a step changes, without being told which model it runs."""
 
 import copy
 import gc
@@ -21,13 +21,13 @@ def tensors_in(nest: Any) -> list[Any]:
 
 
 def is_plain(tensor: Any) -> bool:
-    """Whether it is a strided view of memory of its own, as a sparse tensor or a DTensor is not."""
+    """Whether it is an ordinary strided tensor, and not sparse, nested, meta or a wrapper."""
     is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     return tensor.layout == torch.strided and not (is_wrapper or tensor.is_nested or tensor.is_meta)
 
 
 class SavedState(ExitStack):
-    """Values are copied to the host only when they are about to be written."""
+    """Restores the state on exit. A tensor is copied to the host only just before a write."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -60,7 +60,7 @@ class SavedState(ExitStack):
         self._needs_no_copy |= _addresses(results) - _addresses(arguments)
 
     def copied(self, arguments: Any) -> Any:
-        """New copies of the objects among them, such as a KV cache, with the same tensors."""
+        """Deep copies of objects among the arguments, such as a KV cache. Tensors are shared."""
 
         def copied_leaf(leaf: Any) -> Any:
             if isinstance(leaf, torch.Tensor) or callable(leaf) or not hasattr(leaf, "__dict__"):
@@ -73,7 +73,7 @@ class SavedState(ExitStack):
         return _tree_map(copied_leaf, arguments)
 
     def _keep_optimizer(self, optimizer: Any, *_: object) -> None:
-        """It may step only in a later run, whose writes nothing watches."""
+        """Save an optimizer's state now: its first step may come in a run that is not watched."""
         if id(optimizer) not in self._optimizers:
             self._optimizers.add(id(optimizer))
             state = {parameter: dict(own) for parameter, own in optimizer.state.items()}

@@ -24,10 +24,11 @@ WarmUp: TypeAlias = Callable[[str, str], None]  # given the device and the bound
 class Workspace:
     """The folders in which variants are built and run."""
 
-    sources: Path  # to which the files of variants and operators are relative
+    sources: Path  # variants' and operators' paths are relative to this
     builds: Path  # for binaries and the like, which are no evidence
     evidence: Path  # gets generated code and whole outputs
-    gpu_lock: Path | None = None  # for builds that hold no lock against another's timing
+    # Replaces the usual one where builds run without the device's lock.
+    gpu_lock: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Task:
     device: str
     stand_in: bool  # the device is absent, and something else checks in its place
     workspace: Workspace
-    process: VariantProcess | None = None  # of a kind that has its own
+    process: VariantProcess | None = None  # set if the variant runs in its own process
     cold: bool = False  # calls must find their inputs in no cache
 
     @property
@@ -77,7 +78,7 @@ class Task:
 
     @property
     def keeps_code(self) -> bool:
-        """A sweep has too many settings to keep the code of each."""
+        """Whether to store generated code. Not for a sweep's settings, which are too many."""
         return not self.variant.is_setting
 
     def keep_code(self, text: str, suffix: str) -> str:
@@ -100,16 +101,21 @@ class Kind:
     devices: tuple[str, ...] = ("cpu", "cuda", "metal")
     native_on: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()  # modules; a baseline that lacks one is skipped
-    params: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # a baseline's choices
-    # From its variant, device and boundary: what is worth importing once, for all rounds.
+    # A baseline's params, with the allowed values.
+    params: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # Given the variant, device and boundary: the modules to import once, before workers are forked.
     libraries: Callable[[Variant, str, str], tuple[str, ...]] = lambda *_: ()
-    warm_up: WarmUp = lambda *_: None  # what else every round would repeat; it starts no thread
-    overwrites: Callable[[Problem], tuple[int, ...]] = lambda problem: ()  # inputs, as its scratch
+    # Other set-up to do once, before the fork; it must start no thread.
+    warm_up: WarmUp = lambda *_: None
+    # The inputs that it uses as scratch.
+    overwrites: Callable[[Problem], tuple[int, ...]] = lambda problem: ()
     needs_compiler: bool = False  # for C++, on a CPU
-    own_compiler: Callable[[str], str] | None = None  # finds another, given a variant's `compiler`
-    compiles_late: bool = True  # so that a first call gets more time than the others
-    own_process: bool = False  # which the engine starts, and the task names
-    times_itself: bool = False  # in a program of its own, whose threads cannot be seen
+    # Finds its own compiler, such as nvcc, given a variant's `compiler`.
+    own_compiler: Callable[[str], str] | None = None
+    # It may compile in its first call, which so gets a longer time limit.
+    compiles_late: bool = True
+    own_process: bool = False  # it always runs in its own process, `Task.process`
+    times_itself: bool = False  # it is an outside program, whose threads cannot be seen
     takes_any_address: bool = False  # so it is checked on fenced and misaligned buffers
     is_function: bool = False  # a user's, in Python: it takes views, and returns its results
     undoes_calls: bool = False  # its sampler puts some state back before each, outside the timer

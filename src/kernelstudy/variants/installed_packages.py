@@ -44,7 +44,7 @@ def is_own(name: str) -> bool:
 
 
 def content_hash(places: list[Path]) -> str:
-    """Of one file, its SHA-256. Of more, that of their names and hashes."""
+    """The SHA-256 of a single file, or for several files that of their names and hashes."""
     hashes = [(str(f.relative_to(p)), _sha256(f).hex()) for p in places for f in files_under(p)]
     if len(hashes) == 1:
         return hashes[0][1]
@@ -106,12 +106,16 @@ _distributions_by_import = cache(metadata.packages_distributions)
 def _owners(place: Path) -> list[metadata.Distribution]:
     """The distributions that installed it."""
     name = place.name.partition(".")[0]
-    # Most bear its name, which saves reading every distribution's files in each round.
+    # Try the distribution of the same name first, which saves reading every distribution's files.
     return _installed(place, [name]) or _installed(place, _distributions_by_import().get(name, ()))
 
 
 def _installed(place: Path, names: Iterable[str]) -> list[metadata.Distribution]:
-    """A system's packages have no record. Nor has a working tree's egg-info, which owns nothing."""
+    """The distributions of these `names` that really installed files beside `place`.
+
+    In site-packages all count, since a system's packages have no RECORD. Elsewhere a RECORD is
+    needed, which leaves out a working tree's egg-info.
+    """
     in_site = str(place.parent) in [*site.getsitepackages(), site.getusersitepackages()]
     found = (metadata.distributions(name=name, path=[str(place.parent)]) for name in set(names))
     return [each for each in chain(*found) if in_site or each.read_text("RECORD")]
@@ -138,7 +142,7 @@ def _project(distribution: metadata.Distribution) -> str:
 
 
 def _is_ordinary(place: Path) -> bool:
-    """Whether a version tells what it holds."""
+    """Whether a version identifies its contents: it was installed, and not from a local folder."""
     owners = _owners(place)
     return bool(owners) and not any(map(_project, owners))
 
@@ -157,7 +161,7 @@ def _version(name: str) -> str:
 
 
 def _unreleased_hash(distribution: metadata.Distribution) -> str:
-    """Of its files, if it came from a URL or a wheel's path, or was edited after installing."""
+    """A hash of its files, if it came from a URL or a path, or was edited since. Else ""."""
     rows = csv.reader((distribution.read_text("RECORD") or "").splitlines())
     recorded = {row[0]: row[1] for row in rows if len(row) > 1}
     root = str(distribution.locate_file(""))

@@ -29,7 +29,7 @@ os._exit(0)
 
 @dataclass(frozen=True)
 class Interpreter:
-    """By default, kernelstudy's own."""
+    """A Python and its environment variables. The default is the one that runs kernelstudy."""
 
     program: str = sys.executable
     env: tuple[tuple[str, str], ...] = ()
@@ -42,7 +42,7 @@ class Interpreter:
         folder: str = os.curdir,
         timeout_s: float = 600,
     ) -> T:
-        """Call `function` there, whose module must need nothing but the standard library."""
+        """Call `function` in that Python. Its module must need only the standard library."""
         question = [function.__code__.co_filename, function.__name__, arguments]
         try:
             done = subprocess.run(

@@ -15,7 +15,7 @@ _CODE = (".py", ".json", ".cu", ".cuh", ".h")
 
 
 def own_share_of(task: Task, sampler: Sampler, kernels: Sequence[Kernel]) -> float | None:
-    """None where that cannot be seen. `kernels` are those of a call on CUDA."""
+    """The share, or None if it cannot be measured. `kernels` are those of one call on CUDA."""
     if task.device == "cuda":
         return on_a_gpu(kernels, _code_of(task))
     if capabilities(task.variant.kind).compiled:
@@ -24,7 +24,11 @@ def own_share_of(task: Task, sampler: Sampler, kernels: Sequence[Kernel]) -> flo
 
 
 def _code_of(task: Task) -> Iterator[str]:
-    """A spare file, which is read-only, counts only if it was built: a run keeps what is opened."""
+    """The text of the variant's source files.
+
+    A spare file, which is read-only, is read only if a build used it: a run keeps all that is
+    opened.
+    """
     name = family_of(task.variant.name)
     recipes = (task.builds / "extensions" / name).glob("*/build.ninja")
     built = "".join(recipe.read_text(errors="replace") for recipe in recipes)
@@ -35,7 +39,7 @@ def _code_of(task: Task) -> Iterator[str]:
 
 
 def on_a_gpu(kernels: Sequence[Kernel], sources: Iterable[str]) -> float | None:
-    """Of the GPU's busy time. A kernel is its own if one of its `sources` defines that name."""
+    """The share of the GPU's busy time in kernels whose names one of `sources` defines."""
     defined: set[str] = set()
     for text in sources:
         defined.update(re.findall(r"def\s+(\w+)\s*\(", text))
@@ -47,6 +51,6 @@ def on_a_gpu(kernels: Sequence[Kernel], sources: Iterable[str]) -> float | None:
 
 
 def _function_of(kernel: str) -> str:
-    """Without its type, namespaces and arguments. Empty for one of torch's."""
+    """A kernel's bare name, without type, namespaces and arguments. "" for one of torch's."""
     name = re.split("[<(]", kernel.replace("(anonymous namespace)", ""))[0].removeprefix("void ")
     return "" if name.startswith("at::") else name.rpartition("::")[2]

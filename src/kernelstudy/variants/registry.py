@@ -1,4 +1,4 @@
-"""The kinds of variant and the baselines, by name. Importing them imports no peer."""
+"""The kinds of variant and the baselines, by name. Importing this imports no baseline's library."""
 
 from dataclasses import replace
 from functools import partial
@@ -62,5 +62,5 @@ def in_own_process(kind: Kind) -> Kind:
 
 
 def kinds_of(variant: Variant) -> list[Kind]:
-    """One for each of its operators."""
+    """The variant's kind for each of its operators."""
     return [kind_of(variant, op) for op in variant.source]

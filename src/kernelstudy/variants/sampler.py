@@ -20,12 +20,12 @@ _MESSAGE_CHARACTERS = 400
 
 
 class Probe(Protocol[Found]):
-    """Calls that cannot wait for the engine, or that are watched from inside their process."""
+    """Code that makes calls inside the variant's process, to watch them or to avoid pauses."""
 
     def run(
         self, buffers: Buffers, call: Callable[[], object], read: Read, changed: Sequence[int]
     ) -> Found:
-        """`call` uses the first set of inputs, and overwrites `changed`. `read` has results."""
+        """`call` uses the first set of inputs, and overwrites `changed`. `read` reads a result."""
 
 
 class Sampler(Protocol):
@@ -37,13 +37,13 @@ class Sampler(Protocol):
         """Make so many calls, and return the microseconds that they took."""
 
     def call(self, use: Use | None = None) -> None:
-        """One untimed call: into the guarded outputs if it can, though timed calls allocate.
+        """Make one untimed call, into the guarded outputs if the variant can take them.
 
-        A Python function is called as `use` says, if that is given.
+        Timed calls may allocate their outputs instead. `use` says how to call a Python function.
         """
 
     def probe(self, probe: Probe[T]) -> T | None:
-        """Let it make calls in the variant's own process. None if those cannot come from Python."""
+        """Run the probe in the variant's process. None if Python cannot make its calls."""
 
     def result(self, index: int, span: range) -> Array:
         """A copy of flat elements of one of the problem's results, as the last call left it.
@@ -52,13 +52,13 @@ class Sampler(Protocol):
         """
 
     def peak_bytes(self) -> int | None:
-        """The most that an untimed call holds beyond its inputs, with its outputs; if known."""
+        """The peak memory of an untimed call, with outputs but without inputs. None if unknown."""
 
     def kernels(self) -> list[Kernel]:
         """The CUDA kernels of an untimed call, as far as they can be seen."""
 
     def discard(self) -> None:
-        """Free what the last call returned. It is never written to: it may not be ours."""
+        """Free what the last call returned, without writing to it: the variant may still own it."""
 
 
 Bind: TypeAlias = Callable[[Buffers], Sampler]
@@ -87,12 +87,12 @@ class Misbehaviour(Exception):
 
 @dataclass
 class Raised(Exception):
-    """All that the engine needs of a variant's exception, in a form that leaves its process."""
+    """What the engine needs of a variant's exception, in a form that can be pickled."""
 
     fault: Fault
     text: str
     declined: bool  # it says that it does not serve this case
-    refused: bool  # by a compiler, or by a launcher's check of its params: the process is fit
+    refused: bool  # a compiler or a check of params raised, so the process is undamaged
 
     def __str__(self) -> str:
         return self.text
@@ -119,7 +119,7 @@ def raised_of(error: BaseException) -> Raised:
 
 
 def is_compilers(error: BaseException) -> bool:
-    """Whether it says that a torch extension or a Triton kernel did not compile."""
+    """Whether the error says that a torch extension or a Triton kernel did not compile."""
     if type(error).__module__.startswith("triton.compiler"):
         return True
     files = (frame.filename for frame in traceback.extract_tb(error.__traceback__))
@@ -141,7 +141,7 @@ def _place(error: BaseException) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    said = ("out of memory", "can't allocate memory")  # by torch, on CUDA and on a CPU
+    said = ("out of memory", "can't allocate memory")  # torch's words, on CUDA and on a CPU
     return isinstance(error, MemoryError) or any(words in str(error).lower() for words in said)
 
 

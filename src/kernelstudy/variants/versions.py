@@ -43,7 +43,7 @@ _MEASURING = (
 
 
 def tool_versions(study: Study, imported: Iterable[str]) -> dict[str, str]:
-    """Of Python, the compilers, the known libraries, and any others that variants import or load.
+    """The versions of Python, the compilers, the known libraries, and what variants import.
 
     `imported` holds keys, as `version_key` gives them. An earlier result's keys will do.
     """
@@ -90,7 +90,10 @@ def _has_own_python(variant: Variant) -> bool:
 
 
 def _hashes_in_place(variant: Variant) -> dict[str, str]:
-    """Of what it loads from outside the run. Two such files may have one name."""
+    """Hashes of the files that the variant loads from outside the run, by name.
+
+    Files of the same name share one hash.
+    """
     places: dict[str, list[Path]] = {}
     for place in map(Path, filter(os.path.isabs, variant.files)):
         places.setdefault(f"{place.name} of {variant.name}", []).append(place)
@@ -100,7 +103,7 @@ def _hashes_in_place(variant: Variant) -> dict[str, str]:
 
 
 def _compiler_of(variant: Variant) -> str:
-    with suppress(MissingError):  # which the host reports
+    with suppress(MissingError):  # a missing compiler is reported elsewhere
         if (kind := KINDS.get(variant.kind)) and kind.own_compiler:
             return kind.own_compiler(variant.compiler)
     return variant.compiler

@@ -28,14 +28,17 @@ _ANY_INTEGER = Rule(1, 100)  # zero is no divisor
 
 
 def inputs_of(recording: Recording) -> list[Value]:
-    """In the order of their first use."""
+    """The tensors that the recording uses but does not make, in the order of their first use."""
     made = {result for call in recording.calls for result in call.results}
     used = values_in([*(list(c.arguments.values()) for c in recording.calls), *recording.outputs])
     return [value for value in dict.fromkeys(used) if value not in made]
 
 
 def roots_of(recording: Recording, through: tuple[str, ...] = ()) -> dict[Value, Value]:
-    """For each input, and each view of one: that input. It also looks `through` these operators."""
+    """Map each input, and each view of one, to that input.
+
+    Operators in `through` count as views.
+    """
     roots = {value: value for value in inputs_of(recording)}
     for call in recording.calls:
         source = call.arguments.get("self")
@@ -46,7 +49,7 @@ def roots_of(recording: Recording, through: tuple[str, ...] = ()) -> dict[Value,
 
 
 def value_rules(recording: Recording) -> dict[Value, Rule]:
-    """An input that has none takes normal values, or random booleans."""
+    """The range of each input that needs one. Others get normal values, or random booleans."""
     roots = roots_of(recording, _KEEPS_VALUES)
     integers = [value for value in inputs_of(recording) if value.dtype in INTEGERS]
     rules: dict[Value, Rule] = {}

@@ -14,7 +14,7 @@ _CONSTANT = ("fill_", "zero_", "new_zeros", "new_ones", "new_full", "zeros_like"
 
 
 def obstacle_to(recording: Recording) -> str:
-    """Blank if there is none."""
+    """Why the recording cannot be replayed, or "" if it can."""
     try:
         _check(recording)
     except NotReplayable as error:
@@ -36,7 +36,7 @@ def _check(recording: Recording) -> None:
     if all(math.prod(stored_form(value)[0]) <= 1 for value in inputs):
         raise NotReplayable("its inputs are single numbers")
     if any("empty" in call.name for call in calls) and not any(call.written for call in calls):
-        raise NotReplayable("it runs code that is not torch's own")  # which filled that tensor
+        raise NotReplayable("it runs code that is not torch's own")  # it filled the empty tensor
     if len(inputs) > _MAX_INPUTS or len(calls) > _MAX_CALLS:
         raise NotReplayable(f"it has over {_MAX_INPUTS} inputs, or {_MAX_CALLS} operators")
     if others := {value.dtype for value in inputs}.difference(TENSOR_DTYPES):

@@ -1,6 +1,6 @@
-"""Turn a back end's operator into the function that a model calls.
+"""Turn a back end's operator, such as flash attention's, into the function that a model calls.
 
-Such an operator has no float64 form for the oracle, or returns state of its own too.
+A back end's operator may have no float64 form for the oracle, or return internal state too.
 """
 
 import re
@@ -21,7 +21,7 @@ _SAVES_STATE = re.compile(
 
 
 def in_public_form(recording: Recording) -> tuple[Recording, Pass]:
-    """With the pass of that form which does the recording's work."""
+    """The rewritten recording, and the pass of it that does the original's work."""
     first, is_alone = recording.calls[0], len(recording.calls) == 1
     attention = _ATTENTION.fullmatch(first.short_name)
     if is_alone and attention and attention["backward"]:
@@ -54,7 +54,7 @@ def _attention(call: Call) -> Call:
 
 
 def _batch_norm(call: Call) -> Call:
-    """In training, it leaves out the update of the running statistics, which are a few numbers."""
+    """As `batch_norm`. In training, the small update of the running statistics is left out."""
     given = call.arguments
     arguments = {
         **{name: given[name] for name in ("input", "weight", "bias")},

@@ -26,7 +26,10 @@ class Shipped:
 
 
 def shipped_kernel(recording: Recording, dtype: str) -> Shipped | None:
-    """Each takes contiguous rows, and then its weights, all in the study's dtype."""
+    """The shipped kernel that computes this recording, or None.
+
+    Each takes contiguous rows, and then its weights, all in the study's dtype.
+    """
     x, *weights = inputs = inputs_of(recording)
     fits = all(value.dtype == dtype and not stored_form(value)[1] for value in inputs)
     if not fits or not x.shape or len(recording.outputs) != 1 or dtype not in DTYPES:
@@ -55,7 +58,7 @@ def _is_last(axis: object, x: Value) -> bool:
 
 
 def _epsilon(calls: list[Call], x: Value) -> float | None:
-    """Of x * rsqrt(mean(x ** 2) + eps) * w."""
+    """eps, if the calls compute x * rsqrt(mean(x ** 2) + eps) * w along the last axis."""
     square, mean, add = (call.arguments for call in calls[:3])
     axes, eps = mean.get("dim") or [], add["other"]
     is_norm = square["exponent"] == 2 and len(axes) == 1 and _is_last(axes[0], x)

@@ -39,7 +39,7 @@ class Replay:
 
 
 def replay_of(recording: Recording, dtype: str) -> Replay:
-    """`dtype` is the study's."""
+    """The source code that replays a recording, in a study whose dtype is `dtype`."""
     recording, pass_ = in_public_form(recording)
     names, rules, roots = _input_names(recording), value_rules(recording), roots_of(recording)
     mutated = {roots.get(value) for call in recording.calls for value in call.written}
@@ -67,7 +67,7 @@ def replay_of(recording: Recording, dtype: str) -> Replay:
 
 
 def _input_names(recording: Recording) -> dict[Value, str]:
-    """A weight's own name, or else that of the argument as which it is first used."""
+    """Name each input: a weight by its own name, any other after the argument that it first is."""
     wanted: dict[Value, str] = {}
     for call in recording.calls:
         for formal, argument in call.arguments.items():
@@ -113,7 +113,7 @@ def _values(rule: Rule, shape: Shape) -> list[str]:
 @dataclass
 class _Writer:
     names: dict[Value, str]
-    eps: float | None  # which is a scalar of the operator, where a shipped kernel needs it
+    eps: float | None  # a shipped kernel's eps, which becomes a scalar of the operator
 
     def lines(self, calls: tuple[Call, ...], outputs: list[Value]) -> list[str]:
         lines, count = list[str](), 0

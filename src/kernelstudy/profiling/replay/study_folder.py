@@ -44,7 +44,7 @@ class _Chosen:
 
 
 def write_folder(folder: Path, entries: Sequence[Entry], setting: Setting, top: int) -> Path:
-    """Nothing in `folder` is overwritten, and nothing is written there unless all is."""
+    """Write the study, either whole or not at all. Nothing in `folder` is overwritten."""
     if not isinstance(top, int) or not 1 <= top <= MAX_TOP:
         raise InputError(f"top is {top!r}. Use a whole number from 1 to {MAX_TOP}.")
     _require_free(folder, [STUDY])
@@ -83,7 +83,7 @@ def _write(file: Path, text: str) -> None:
 def _write_operators(
     draft: Path, entries: Sequence[Entry], setting: Setting, top: int
 ) -> tuple[list[_Chosen], list[str]]:
-    """With a line for each larger entry that cannot be replayed."""
+    """Write the `top` largest replayable entries. Also return why each larger one was not."""
     chosen, left_out = list[_Chosen](), []
     for entry in entries:
         stem = _stem(entry.name)
@@ -107,7 +107,7 @@ def _stem(name: str) -> str:
 
 
 def _tried(file: Path, entry: Entry, dtype: str) -> _Chosen:
-    """It runs once, as it will when the study is read."""
+    """Write an entry's operator file, and load it once, as reading the study will."""
     if entry.obstacle:
         raise NotReplayable(entry.obstacle)
     replay = replay_of(entry.recording, dtype)

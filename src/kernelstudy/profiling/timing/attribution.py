@@ -19,7 +19,7 @@ from kernelstudy.profiling.timing.event_arguments import Arguments, overload_of
 from kernelstudy.profiling.timing.trace_file import HOW_TO_RECORD, Event, read_events
 
 _ON_THE_GPU = ("kernel", "gpu_memcpy", "gpu_memset")
-_OPERATOR = re.compile(r"\w+::\w+")  # which autograd's nodes are not
+_OPERATOR = re.compile(r"\w+::\w+")  # matches "aten::add", but not autograd's nodes
 
 
 class _Link(msgspec.Struct):
@@ -118,7 +118,7 @@ def _owned(
 
 
 def _own_arguments(event: Event, device: str) -> Arguments | None:
-    """None unless it is an operator with a kernel of its own."""
+    """An operator's arguments. None for any other event, and for a composite operator."""
     if not _OPERATOR.fullmatch(event.name):
         return None
     arguments = msgspec.json.decode(event.args, type=Arguments)

@@ -37,7 +37,7 @@ class _Trace(msgspec.Struct, rename="camel"):
 
 
 def read_events(file: Path) -> list[Event]:
-    """Those that have a duration. Raises what msgspec does, where the text is no trace."""
+    """The events that have a duration. Raises msgspec's errors if the file is not a trace."""
     text = _text(file)
     if text.count(b'"ph"') > MAX_EVENTS:
         raise _too_large(file)
@@ -57,7 +57,7 @@ def _text(file: Path) -> bytes:
         return file.read_bytes()
     try:
         with gzip.open(file) as stream:
-            size = stream.seek(MAX_BYTES + 1)  # which unpacks, and keeps nothing
+            size = stream.seek(MAX_BYTES + 1)  # this decompresses without storing
             if size > MAX_BYTES:
                 raise _too_large(file)
             stream.seek(0)

@@ -42,7 +42,7 @@ def _move(
     RARE: tl.constexpr,
     WHOLE: tl.constexpr,
 ):
-    """Only a block at an edge takes a mask, which would keep its accesses from being vectors."""
+    """Move one block. Only a block at an edge uses a mask, which prevents vector accesses."""
     BYTES: tl.constexpr = 4 if WHOLE else PIECES[P + 6]
     at = tl.arange(0, BLOCK // BYTES)
     inside = (first + at * BYTES >= PIECES[P + 3]) & (first + at * BYTES < PIECES[P + 4])
@@ -79,11 +79,12 @@ def copy_kernel(
 
 
 def tables(problem: Problem) -> tuple[tuple[int, ...], ...]:
-    """PIECES and RUNS, which are flat. The tensors are the inputs, the outputs and the sink.
+    """The flat tables PIECES and RUNS. Tensors are numbered: inputs, outputs, then the sink.
 
-    A piece is its first program and its last plus one, what turns a program into a block, its
-    start and stop, its tensor, the size of a word at its edges, and the word that the fold starts
-    from. A run is its piece's place in PIECES, its tensor and its shift.
+    A piece has 8 entries: its first program, its last plus one, the offset from program to block,
+    its first byte, its last plus one, its tensor, the word size at its edges, and the first value
+    of the XOR. A run, which is one source of a piece, has 3: the piece's index in PIECES, the
+    source tensor, and the byte offset from target to source.
     """
     table: list[int] = []
     runs: list[int] = []
@@ -101,7 +102,7 @@ def tables(problem: Problem) -> tuple[tuple[int, ...], ...]:
 
 
 def new_sink(device: str) -> Any:
-    """For the rare words. With less than a block, they would pass through shared memory."""
+    """Where read-only pieces store RARE_WORD. Under a block, it would need shared memory."""
     return torch.zeros(BLOCK_BYTES // 4, dtype=torch.int32, device=device)
 
 

@@ -1,4 +1,4 @@
-"""Build a GPU peer by calling it, and skip a case that it cannot compile."""
+"""Build a GPU baseline by calling it, and skip a case that it cannot compile."""
 
 import re
 import warnings
@@ -13,7 +13,7 @@ from kernelstudy.variants.toolchains.ptx import launched_ptx
 
 _REASON_CHARACTERS = 300
 _NOISE = re.compile(r"\x1b\[[0-9;]*m|\(Triggered internally at .*")
-# torch says why it refused an attention backend in warnings, among these.
+# torch explains in warnings why it refused an attention backend. These ones explain nothing.
 _NO_REASON = re.compile("not used because|runtime disabled")
 
 
@@ -34,7 +34,7 @@ def built_or_skipped(task: Task, function: Function, peer: str) -> Build:
 
 
 def _require_a_sound_gpu() -> None:
-    """After a kernel has crashed, this raises: that is a failure, and no refusal."""
+    """Raise if a kernel has crashed the GPU. That is a failure, and not a reason to skip."""
     import torch
 
     torch.cuda.synchronize()

@@ -23,7 +23,7 @@ from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.sampler import Bind, Misbehaviour, Skip, is_full_disk, is_out_of_memory
 from kernelstudy.variants.toolchains.triton_launches import example_inputs
 
-# Its CUDA graphs would copy every input, and `native` captures a graph of its own.
+# Inductor's own CUDA graphs are off: they would copy every input, and `native` captures its own.
 _MODES = {"default": None, "max-autotune": "max-autotune-no-cudagraphs"}
 _PRECOMPILED = "cpu", "native"  # where rounds only load its compiled kernels
 _ORDER = "\n# The operator's inputs, in the order that `call` takes them.\nINPUT_ORDER = {}\n"
@@ -33,7 +33,7 @@ _ORDER = "\n# The operator's inputs, in the order that `call` takes them.\nINPUT
 class Compiled:
     function: Function
     wrappers: list[str]  # the sources of the modules that Inductor generated, one for each pass
-    stands_alone: bool  # one module does it all, and takes no tensor but the inputs, such as a mask
+    stands_alone: bool  # one module does it all, and needs no other tensor, such as a mask
 
 
 def compile_operator(task: Task, name: str, inputs: Sequence[Any]) -> Compiled:
@@ -71,12 +71,12 @@ def compile_operator(task: Task, name: str, inputs: Sequence[Any]) -> Compiled:
 
 
 def _of_tensors(form: Callable[..., Any], scalars: Sequence[Scalar]) -> Callable[..., Any]:
-    """The scalars are constants of the graph."""
+    """A function of the tensors alone, so that the scalars become constants of the graph."""
     return lambda *inputs: form(*arguments(inputs, scalars))
 
 
 def _example_inputs(task: Task) -> list[Any]:
-    """Integers that have a structure, such as offsets, are real: a form may check them."""
+    """Inputs to compile with. Structured integers get real values, since a form may check them."""
     import torch
 
     inputs = example_inputs(task.problem, task.gpu_lock if task.on_cuda else None)
@@ -98,7 +98,7 @@ def build(task: Task) -> Build:
             except (
                 KernelstudyError,
                 Skip,
-            ):  # a form without this boundary may be the fastest
+            ):  # the skipped form might have been the fastest
                 raise
             except Exception as error:
                 if is_full_disk(error) or is_out_of_memory(error):

@@ -13,7 +13,7 @@ NAMES = (LIBRARY, "written_out", "rotate_half", "causal_bias", "flex", *OTHER_FO
 
 
 def forms_of(task: Task) -> dict[str, Callable[[], Any]]:
-    """Each makes a function of the operator's inputs. A study may ask for one by name."""
+    """For each form's name, a function that builds it. The param `form` selects just one."""
     import torch
 
     problem, operator = task.problem, task.operator

@@ -22,7 +22,7 @@ _CHOSEN = "# The configs that Inductor's tuning chose: "
 
 
 def tuning_alone(task: Task) -> AbstractContextManager[Any]:
-    """Builds run side by side, but a config timed on a shared GPU is chosen at random."""
+    """Hold the GPU's lock while Inductor tunes: beside other builds, its choice would be random."""
     return torch_private.tuning_within(lambda: holding(task.gpu_lock))
 
 

@@ -32,7 +32,7 @@ def _as_if_missing(*packages: str) -> Iterator[None]:
 
 
 def load(task: Task, made: Build) -> Function:
-    # Liger imports these where they are installed: seconds of every round, for no kernel's sake.
+    # Liger imports these if they are installed, which costs seconds in every round.
     with _as_if_missing("peft", "transformers"):
         from liger_kernel.ops import cross_entropy, layer_norm, rms_norm, softmax, swiglu
 
@@ -78,7 +78,7 @@ def _linear_loss(boundary: str) -> Function:
 
 
 def overwrites(problem: Problem) -> tuple[int, ...]:
-    """To save memory, it writes gradients over these inputs."""
+    """The inputs that Liger overwrites with gradients, to save memory."""
     names = _OVERWRITTEN.get(problem.shipped_name, ()) if problem.pass_ != "forward" else ()
     own = (index for index, operand in enumerate(problem.inputs) if operand.name in names)
     return (*own, *liger_loss.overwrites(problem))

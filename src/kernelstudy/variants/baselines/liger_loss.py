@@ -21,7 +21,7 @@ def function(ops: Any, problem: Problem, boundary: str) -> Function:
     """`ops` is Liger's module."""
     import torch
 
-    # Where its release can, the backward pass scales the gradient in place, which is faster.
+    # If this release allows it, the backward pass scales the gradient in place, which is faster.
     in_place = (True,) if problem.pass_ != "forward" and _scales_in_place(ops) else ()
 
     def public(x: Any, labels: Any) -> Any:
@@ -62,9 +62,10 @@ def _with_backward(loss: Callable[..., Any], scale: Callable[..., Any]) -> Calla
 
 
 def _kernel_alone(ops: Any, public: Callable[..., Any]) -> Callable[..., Any]:
-    """Its wrapper waits for the GPU to count the labels, which no graph can hold.
+    """Launch Liger's kernel directly, for `native`.
 
-    So the wrapper runs once, to show how it launches the kernel.
+    Its wrapper waits for the GPU to count the labels, which a CUDA graph cannot capture. So the
+    wrapper runs only once, against a mock that records the kernel's arguments.
     """
     import torch
 
@@ -78,7 +79,7 @@ def _kernel_alone(ops: Any, public: Callable[..., Any]) -> Callable[..., Any]:
                 public(x, labels)
             options.update(recorded.call_args.kwargs, X_ptr=None, Y_ptr=None, loss_ptr=None)
             recorder.reset_mock()
-        # It leaves the loss of an ignored row as it finds it.
+        # The kernel does not write the loss of an ignored row.
         loss = torch.zeros(len(x), dtype=torch.float32, device=x.device)
         kernel[(len(x),)](**options | {"X_ptr": x, "Y_ptr": labels, "loss_ptr": loss})
         return loss

@@ -36,7 +36,7 @@ def load(task: Task, made: Build, compiled: bool = False) -> Function:
 
 
 def _compiled(function: Function, problem: Problem) -> Callable[..., Any]:
-    """A compiled function is pure, so it returns what it updates."""
+    """mx.compile needs a pure function, so updated inputs are returned and then written back."""
     import mlx.core as mx
 
     if not problem.mutated:

@@ -35,8 +35,8 @@ BODIES = {
 
 
 def leading_axes(problem: Problem) -> tuple[int, ...]:
-    """That the graph's tensors have before the operator's own."""
-    return (1,) if problem.operator == "rope" else ()  # its batch
+    """Extra axes that the graph's tensors have before the operator's own."""
+    return (1,) if problem.operator == "rope" else ()  # RotaryEmbedding needs a batch axis
 
 
 def model(problem: Problem) -> bytes:
@@ -60,7 +60,7 @@ def model(problem: Problem) -> bytes:
 
 
 def _mask(problem: Problem) -> Any:
-    """To be added. Attention needs none for one query, or where `is_causal` is aligned."""
+    """The additive mask, or None. Attention needs none for one query, or as many as keys."""
     if problem.operator == "masked_softmax":
         rows, width = problem.dims
         last = np.arange(rows) % width

@@ -39,9 +39,10 @@ def attention(problem: Problem, backend: str, device: str) -> Callable[..., Any]
 
 
 def masking(problem: Problem, device: str, as_bias: bool) -> dict[str, Any]:
-    """The cheapest way to say that the last query sees the last key.
+    """The cheapest arguments for a causal mask in which the last query sees the last key.
 
-    A bias leaves the flash kernel open. For any other, torch would fill it in on every call.
+    With `as_bias` the mask is a CausalBias, which the flash kernel can use. For a back end that
+    cannot, torch would build the dense mask in every call, so it is built here once.
     """
     import torch
     from torch.nn.attention.bias import causal_lower_right

@@ -47,11 +47,11 @@ class Arrays(Protocol):
     def restore(self, indices: Collection[int]) -> None: ...
 
     def changed_input(self, excused: Collection[int]) -> Fault | None:
-        """A change to an input that the buffers themselves cannot see."""
+        """A fault if the variant has changed this library's own copy of an input."""
 
 
 class _InPlace(ABC):
-    """Of a library whose arrays are the buffers' own memory."""
+    """The base for libraries whose arrays use the buffers' own memory: NumPy and torch."""
 
     drain: Callable[[], object] | None = None
     finish: Callable[[Any], object] | None = None
@@ -72,7 +72,7 @@ class _InPlace(ABC):
 
     @abstractmethod
     def poison(self, array: Any) -> None:
-        """Only for memory that is kernelstudy's own."""
+        """Fill an array with poison. Use it only on memory that kernelstudy allocated."""
 
     def poison_free_memory(self, like: Operand) -> None:
         count = max(1, min(_POISONED_BLOCKS, _POISONED_BYTES // max(1, like.size_bytes)))
@@ -117,9 +117,10 @@ class TorchArrays(_InPlace):
             self.finish = lambda value: torch.cuda.synchronize()
 
     def inputs(self) -> Sequence[Sequence[Any]]:
-        """A weight that the engine has rewritten gets a new version, as a cache of it may expect.
+        """The inputs. A weight that the engine has rewritten gets a new `_version`.
 
-        Other inputs get none, so an answer that is kept by their version goes stale.
+        A variant may cache a packed weight by its version. Other inputs keep theirs, so a variant
+        that caches its answer that way gives a stale one, and is caught.
         """
         changes, self._seen = self._buffers.changes[self._seen :], len(self._buffers.changes)
         for index in {at for at, _ in changes if self._buffers.problem.inputs[at].is_weight}:
@@ -282,7 +283,7 @@ class JaxArrays:
 
 
 def _tensor(array: Any) -> Any:
-    """A tensor is detached: it is then no view, for whose base a compiler would add guards."""
+    """A torch tensor of the same memory. It is detached, or torch.compile would guard its base."""
     return as_tensor(array) if isinstance(array, np.ndarray) else array.detach()
 
 
@@ -302,7 +303,7 @@ def changed_mirror(buffers: Buffers, read: Read, excused: Collection[int]) -> Fa
 
 
 def free_caches() -> None:
-    """Between cases."""
+    """Free torch.compile's and MLX's caches, and any garbage, between two cases."""
     torch_private.reset_compiler()
     if mx := sys.modules.get("mlx.core"):
         mx.clear_cache()

@@ -19,7 +19,7 @@ from kernelstudy.variants.calls.gpu_kernels import tallied
 
 _MOST_CALLS, _BUDGET_US, _PAGES = 3, 20_000, 64
 _MOST_SLOWDOWN, _EVENT_US = 1.5, 10  # under the profiler: a factor, and a time for each event
-_OPERATOR = re.compile(r"\w+::\w+")  # which autograd's nodes are not
+_OPERATOR = re.compile(r"\w+::\w+")  # matches "aten::add", but not autograd's nodes
 _ALLOCATES = ("aten::empty", "aten::new_empty", "aten::_unsafe_view", "aten::result_type")
 _COPIES = ("aten::copy_", "aten::cat")
 

@@ -37,12 +37,12 @@ class Burst:
     calls: int
     patches: Sequence[Patch]
     watched: Sequence[range]  # a span of each result
-    calls_after: int = 1  # the change
+    calls_after: int = 1  # the calls that follow the change
 
     def run(
         self, buffers: Buffers, call: Callable[[], object], read: Read, changed: Sequence[int]
     ) -> LastCall:
-        """The last values stay in the inputs."""
+        """Make the calls. Afterwards, the inputs still hold the patches' last values."""
         earlier = [_write_of(buffers, patch, patch.earlier) for patch in self.patches]
         last = [_write_of(buffers, patch, patch.last) for patch in self.patches]
         buffers.restore({patch.index for patch in self.patches})

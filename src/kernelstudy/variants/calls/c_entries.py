@@ -42,7 +42,7 @@ def stored_binary(task: Task, binary: str, suffix: str = ".so") -> Path:
 
 
 def load_library(path: Path, folder: Path | None = None) -> ctypes.CDLL:
-    """Through a copy in `folder`, since the loader would hand out one library for one file."""
+    """Load a private copy from `folder`: dlopen would return one instance for the same file."""
     copy = (folder or path.parent) / f"{os.getpid()}-{next(_serial)}.loaded.so"
     try:
         return ctypes.CDLL(str(shutil.copy(path, copy)))
@@ -136,7 +136,7 @@ class _WithScratch:
         return self._sampler.result(index, span)
 
     def peak_bytes(self) -> int | None:
-        """Its outputs and scratch, and whatever it allocates for itself."""
+        """The entry's outputs and scratch, plus whatever it allocates for itself."""
         own_bytes = resident_growth_bytes(self.call)
         return None if own_bytes is None else self._given_bytes + own_bytes
 
@@ -153,9 +153,9 @@ def _pointers(*arrays: Array) -> Any:
 
 
 def _address_reader(example: Array) -> Callable[[int], ctypes.c_void_p]:
-    """NumPy's C API keeps an array's data pointer first, and PyArray_DATA reads it from there.
+    """A fast way to read an array's data pointer, from where PyArray_DATA does.
 
-    Every way to it from Python costs more than a small kernel does.
+    Every public way from Python, such as `.ctypes.data`, costs more than a small kernel does.
     """
     read = ctypes.c_void_p.from_address
     if read(id(example) + _DATA_OFFSET).value != example.ctypes.data:

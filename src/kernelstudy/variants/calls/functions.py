@@ -28,7 +28,7 @@ class Backward:
     """A backward pass whose forward pass has run."""
 
     run: Callable[[], Any]
-    spent_ns: int = 0  # on it already
+    spent_ns: int = 0  # time already spent on it, as when MLX traces it
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,15 @@ class Function:
     arrays: str
     boundary: str = "e2e"
     takes_out: bool = False
-    scalars: Sequence[Scalar] = ()  # that it takes among its tensors
+    scalars: Sequence[Scalar] = ()  # the scalars that it takes among its tensors
     changes: Sequence[int] = ()  # the inputs that it may overwrite, beside the mutated ones
     staged: bool = False  # `call` is left out of the timer, and returns the `Backward` to time
     counted: bool = True  # it allocates through its arrays' library, which can give its peak
-    # Of a backward problem: it runs the forward pass, and returns what runs the rest.
+    # For a backward problem: runs the forward pass, and returns a function that runs the rest.
     forward: Callable[..., Callable[[], Any]] | None = None
     # What finds and checks the outputs, given what a call returned and its inputs.
     unpack: Callable[[Any, Sequence[Any]], Sequence[Any]] | None = None
-    # Where `call` depends on the case: what takes its place for the buffers of any case.
+    # If `call` depends on the case, this gives the function for any other case's problem.
     call_for: Callable[[Problem], Callable[..., Any]] | None = None
 
     def on(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
@@ -265,7 +265,10 @@ class GraphSampler(CallSampler):
         super().discard()
 
     def _capture(self, calls: int) -> tuple[list[Any], Any]:
-        """The graphs, of which only the last is timed, and what the last call returns."""
+        """Capture `calls` calls. Return the graphs, and what the last call returns.
+
+        Only the last graph is timed. A backward pass has one before it, with its forward passes.
+        """
         if not self._graphs:
             self.call()  # compiling and tuning cannot happen in a capture
             self._restore()

@@ -9,7 +9,7 @@ _NAME_CHARACTERS = 200
 
 
 def kernels_of(call: Callable[[], object]) -> list[Kernel]:
-    """Any library's, with its copies and fills. There are none where profiling is not allowed."""
+    """Every kernel, copy and fill that `call` launches. Empty where profiling is not allowed."""
     import torch
 
     with torch.autograd.profiler.profile(use_device="cuda", use_cpu=False, use_kineto=True) as seen:
@@ -20,7 +20,7 @@ def kernels_of(call: Callable[[], object]) -> list[Kernel]:
 
 
 def tallied(launches: Iterable[tuple[str, float]]) -> list[Kernel]:
-    """By name, with the longest first."""
+    """Sum (name, time) launches by name, with the largest total first."""
     times_us: dict[str, list[float]] = {}
     for name, time_us in launches:
         times_us.setdefault(name, []).append(time_us)

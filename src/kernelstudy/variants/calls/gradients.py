@@ -13,12 +13,12 @@ from kernelstudy.variants.sampler import Skip
 
 # Autograd imports this in its first call, which takes half a second and is no variant's doing.
 TORCH_AUTOGRAD = "torch.fx.experimental.symbolic_shapes"
-# From all of a problem's inputs: the forward pass's outputs, and the backward pass that is to come.
+# Takes all of a problem's inputs, runs forward, and returns its outputs and the backward pass.
 Forward: TypeAlias = Callable[..., tuple[list[Any], Backward]]
 
 
 def for_its_pass(function: Function, problem: Problem) -> Function:
-    """`function` is of the forward pass, and must return its outputs."""
+    """Wrap a forward `function`, which must return its outputs, to run the problem's pass."""
     if problem.pass_ == "forward":
         return function
     if function.arrays not in _FORWARDS:
@@ -40,7 +40,10 @@ def for_its_pass(function: Function, problem: Problem) -> Function:
 
 
 def _outputs(returned: Any, problem: Problem, used: Sequence[Any]) -> list[Any]:
-    """An update in place may return its target, or nothing."""
+    """The outputs in a return value.
+
+    Empty if the function only returns what it updated in place.
+    """
     parts = returned if isinstance(returned, tuple | list) else [returned]
     outputs = [part for part in parts if part is not None]
     updates_alone = all(any(y is used[i] for i in problem.mutated) for y in outputs)
@@ -82,7 +85,7 @@ def _seeded(results: Sequence[Any], places: Sequence[int]) -> list[Any]:
 
 @cache
 def _writable() -> Any:
-    """Autograd lets nothing change a leaf. This gives the same memory, as an activation."""
+    """A Function that turns a leaf into an activation of the same memory, which may be written."""
     import torch
 
     class Writable(torch.autograd.Function):  # type: ignore[misc]
@@ -109,7 +112,7 @@ def _in_mlx(function: Function, problem: Problem) -> Forward:
         def traced(*primals: Any) -> list[Any]:
             nonlocal ended_ns
             for index, primal in zip(wanted, primals, strict=True):
-                used[index] = mx.array(primal)  # an update in place must leave the primal
+                used[index] = mx.array(primal)  # an in-place update must not touch the primal
             returned = function.call(*arguments(used, function.scalars))
             results.extend([*_outputs(returned, problem, used), *(used[i] for i in mutated)])
             if alone:

@@ -18,7 +18,7 @@ _OWN_RANGE, _WHOLE_RANGE = "kernelstudy: own", "kernelstudy: call"
 
 
 class NativeShare:
-    """Of a call's time: that in an extension or a ctypes function, less torch's operators there."""
+    """The share of a call's time in an extension or ctypes, without torch's operators inside."""
 
     def run(
         self, buffers: Buffers, call: Callable[[], object], read: Read, changed: Sequence[int]
@@ -57,7 +57,7 @@ class _Watch:
 
     @contextmanager
     def watching(self) -> Iterator["_Watch"]:
-        """Python tells a profiler nothing of a ctypes call, but `errcheck` runs at its end."""
+        """Watch calls. `setprofile` misses ctypes calls, so an `errcheck` hook marks their ends."""
         found: list[Any] = [x for x in gc.get_objects() if issubclass(type(x), _C_FUNCTION)]
         functions, earlier = [one for one in found if not one.errcheck], sys.getprofile()
         for function in functions:
@@ -71,7 +71,7 @@ class _Watch:
                 del function.errcheck
 
     def _after_ctypes(self, result: object, function: object, arguments: object) -> object:
-        return arguments  # which leaves the result as it is
+        return arguments  # ctypes then returns the result unchanged
 
     def _on_event(self, frame: FrameType, event: str, function: Any) -> None:
         if event == "call" and frame.f_code is _Watch._after_ctypes.__code__:
@@ -86,7 +86,7 @@ class _Watch:
 
 
 def _is_own(function: Any) -> bool:
-    """Of a compiled function: it is neither Python's, an installed package's nor Inductor's."""
+    """Whether a C function is the variant's: not Python's, an installed package's or Inductor's."""
     module = getattr(function, "__module__", None) or "builtins"
     if module.startswith("torch._ops."):
         return module.split(".")[2] not in _TORCH_NAMESPACES

@@ -18,7 +18,7 @@ _RESIDENT_NOISE_BYTES, _PYTHON_OBJECTS_BYTES = 1 << 20, 1 << 16
 
 
 def peak_bytes(arrays: str, device: str, call: Callable[[], None]) -> int | None:
-    """As the libraries count it. None where one of them does not."""
+    """The peak as the array library counts it. None for JAX, which has no such count."""
     gc.collect()
     if arrays == "mlx":
         return _of_mlx(call)
@@ -51,7 +51,7 @@ def resident_growth_bytes(call: Callable[[], None]) -> int | None:
 
 
 def _of_numpy(call: Callable[[], None]) -> int:
-    """With the few small objects that Python itself makes."""
+    """The peak by tracemalloc, which also counts the few small objects that Python makes."""
     was_tracing = tracemalloc.is_tracing()
     tracemalloc.start()
     tracemalloc.reset_peak()

@@ -35,7 +35,7 @@ class Caller:
     others: list[Array] = field(default_factory=list)  # other values for each input
 
     def values(self) -> list[Array]:
-        """Of each input, in its shape. Only torch's stay on a GPU."""
+        """The buffers' values of each input, in its shape. They stay on a GPU only for torch."""
         placed = (lambda values: values) if self.function.arrays == "torch" else on_the_host
         inputs = enumerate(self.buffers.problem.inputs)
         return [placed(self.buffers.held(index)).reshape(x.shape) for index, x in inputs]
@@ -48,7 +48,7 @@ class Caller:
         return self.function.on(inputs, outputs), inputs
 
     def unjudged(self, inputs: Sequence[Any]) -> None:
-        """It may raise: other values may lack a structure that the function relies on."""
+        """Make a call whose result is ignored. So is an exception: the values may not be valid."""
         wanted = self.buffers.problem.outputs if self.function.takes_out else ()
         with suppress(Exception):
             returned = self.function.on(inputs, [self.arrays.allocator(x)() for x in wanted])
@@ -57,23 +57,23 @@ class Caller:
 
 
 def wait(caller: Caller) -> Called:
-    """It raises if a kernel has crashed the GPU."""
+    """Wait for the device, which raises if a kernel has crashed the GPU."""
     caller.buffers.synchronize()
     return None, ()
 
 
 def remember_others(caller: Caller) -> Called:
-    """The buffers' present values become those of the calls that are not judged."""
+    """Save the buffers' present values, as the inputs of later calls that are not judged."""
     caller.others.clear()
     caller.others += [_new(values, values.shape, values) for values in caller.values()]
     return None, ()
 
 
 def laid_out(layouts: Mapping[int, Layout], may_compile: bool, caller: Caller) -> Called:
-    """`layouts` is by the inputs' places.
+    """Call the function with other strides. `layouts` maps an input's position to its layout.
 
-    A process that goes on to time the function must not compile it again: torch.compile would
-    then keep a slower graph, for any strides. It raises instead.
+    Without `may_compile`, a function that torch.compile would recompile raises instead. Recompiling
+    would leave a slower graph, for any strides, in the process that goes on to time it.
     """
     inputs = [
         _view(caller.arrays, values, layouts.get(place), _PADDING * (1 + place % 2))
@@ -94,7 +94,7 @@ def two_results(caller: Caller) -> Called:
 
 
 def two_forwards(caller: Caller) -> Called:
-    """The later one goes backward first, as with two layers of a model."""
+    """Run two forward passes, and their backward passes in reverse order, as two layers do."""
     forward, inputs = caller.function.forward, caller.copies(caller.values())
     assert forward
     first = forward(*inputs)
@@ -110,7 +110,7 @@ def reused_gradients(caller: Caller) -> Called:
 
 
 def changed_in_place(places: Collection[int], caller: Caller) -> Called:
-    """The inputs at `places` hold other values in a first call."""
+    """Call with other values at `places`, write the real ones in place, and call again."""
     values = caller.values()
     inputs = caller.copies([caller.others[i] if i in places else x for i, x in enumerate(values)])
     caller.unjudged(inputs)
@@ -120,7 +120,7 @@ def changed_in_place(places: Collection[int], caller: Caller) -> Called:
 
 
 def changed_weights(caller: Caller) -> Called:
-    """Of a module that has not run yet, whose parameters hold other values in a first call."""
+    """Call a fresh module with halved parameters, restore them in place, and call again."""
     call: Any = caller.function.call
     module: Any = call.func if isinstance(call, partial) else call
     parameters = [x for x in module.parameters() if x.is_floating_point()]
@@ -134,7 +134,10 @@ def changed_weights(caller: Caller) -> Called:
 
 
 def _view(arrays: "Arrays", values: Array, layout: Layout | None, padding: int) -> Any:
-    """A kernel that takes it for dense stays within its memory, and meets NaNs there."""
+    """The values in `layout`.
+
+    A kernel that ignores the strides stays in bounds, but reads wrongly.
+    """
     shape = tuple(values.shape)
     match layout:
         case "sliced":
@@ -154,7 +157,7 @@ def _view(arrays: "Arrays", values: Array, layout: Layout | None, padding: int) 
 
 
 def _new(like: Array, shape: Sequence[int], values: Array | None = None) -> Array:
-    """Dense, and beside `like`. Without `values`, floats are NaN, and integers a harmless zero."""
+    """A dense array on `like`'s device. Without `values`, it holds NaN, or zeros for integers."""
     xp: Any = np if isinstance(like, np.ndarray) else sys.modules["torch"]
     place = {} if xp is np else {"device": like.device}
     made: Array = xp.empty(tuple(shape), dtype=like.dtype, **place)

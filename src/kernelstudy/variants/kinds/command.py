@@ -34,7 +34,7 @@ _ANSWER = "ns "
 
 
 def search_path() -> str:
-    """`python` means the one that kernelstudy runs in, which has NumPy."""
+    """PATH with this Python's folder first, so that `python` is one that has NumPy."""
     return os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
 
 
@@ -160,14 +160,14 @@ class ProgramSampler:
         self.sample(1)
 
     def probe(self, probe: Probe[T]) -> T | None:
-        """A program makes its own calls."""
+        """None: an outside program makes its own calls, so no probe can run."""
         return None
 
     def result(self, index: int, span: range) -> Array:
         return [*self._outputs, *(self._inputs[i] for i in self._mutated)][index].read(span)
 
     def peak_bytes(self) -> int | None:
-        """A program does not say."""
+        """None: the protocol has no way to report memory."""
         return None
 
     def kernels(self) -> list[Kernel]:
@@ -214,7 +214,7 @@ def _start(task: Task, folder: Path) -> "subprocess.Popen[bytes]":
 
 
 def _copy(source: str, target: str) -> None:
-    """A read-only file is linked. Reading a spare one would make the run keep it."""
+    """Copy a file, but link a read-only one: that is a spare, which the run keeps if it is read."""
     if os.stat(source).st_mode & stat.S_IWUSR:
         shutil.copy2(source, target)
     else:

@@ -47,7 +47,7 @@ def _cache_macros(threads: int) -> dict[str, int]:
 
 
 def symbol_of(task: Task) -> str:
-    """Each pass has an entry of its own."""
+    """The entry point's name: `symbol` for a forward pass, or else `symbol_<pass>`."""
     symbol, pass_ = task.entry_point[1], task.problem.pass_
     return symbol if pass_ == "forward" else f"{symbol}_{pass_}"
 
@@ -93,7 +93,7 @@ def _whole_entry(symbol: str) -> list[str]:
 
 
 def library_of(task: Task, binary: str) -> ctypes.CDLL:
-    """It is loaded among copies of its frozen libraries, which it may look for beside itself."""
+    """Load the binary beside copies of the variant's frozen libraries, where it may seek them."""
     tree, copies = Path("variants", family_of(task.variant.name)), task.builds / "libraries"
     for frozen in (task.sources / tree).rglob("*"):
         copy = copies / frozen.relative_to(task.sources)

@@ -118,7 +118,7 @@ class _Watched:
             raise Misbehaviour(Fault("error", f"a call of CUDA failed: {error.decode()}"))
 
     def peak_bytes(self) -> int | None:
-        """Its outputs and scratch. torch cannot see what it allocates for itself."""
+        """The outputs and the scratch. torch cannot see what the variant allocates for itself."""
         given = self._sampler.peak_bytes()
         return None if given is None else given + len(self._scratch) - 2 * GUARD_BYTES
 

@@ -22,16 +22,16 @@ class ModelProblem:
         return kernelbench.load_candidate(path, root, self.module, dict(self.foreign.constants))
 
     def instance(self, module_class: Any, device: str) -> Any:
-        """One that has never run, with the weights of Model.
+        """A new instance of the candidate's class, which has never run, with Model's weights.
 
-        The same seed gives those, unless the class draws its layers in another order. Then they
-        are copied by name. But a class may also have changed its own on purpose, as by folding a
-        scale into them, or keep a constant that looks like a default of Model's. So whichever way
-        comes nearest to the outputs of Model is taken.
+        The same seed gives the same weights, unless the class creates its layers in another order.
+        Then they must be copied by name. But a class may have changed its weights on purpose, as by
+        folding a scale into them, or keep a constant that looks like a default of Model's. So each
+        way is tried, and the one whose outputs are nearest to Model's is used.
         """
         import torch
 
-        torch.set_grad_enabled(False)  # as under that harness, and only in this process
+        torch.set_grad_enabled(False)  # as KernelBench does; this is the variant's own process
         model = kernelbench.built(self.module.Model, self.module, moves := Moves())
 
         def built(moved: bool, copied: bool) -> Any:
@@ -91,7 +91,7 @@ def _differing(model: Any, module: Any) -> dict[str, Any]:
 
 
 def _distance(got: list[Any], wanted: list[Any]) -> float:
-    """Relative to the size of what is wanted."""
+    """The largest norm(got - wanted) / norm(wanted) of any output. Infinite for other shapes."""
     if [x.shape for x in got] != [x.shape for x in wanted]:
         return math.inf
     pairs = zip(got, wanted, strict=True)

@@ -9,7 +9,7 @@ from kernelstudy.variants.toolchains.ptx import with_launches
 
 
 def kind(callee: type[Callee]) -> Kind:
-    """Of the variants that `callee` loads."""
+    """The `Kind` of the variants that the class `callee` loads."""
 
     def callee_of(task: Task) -> Callee:
         device = "cuda" if task.on_cuda else "cpu"

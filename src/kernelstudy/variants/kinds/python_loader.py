@@ -135,7 +135,7 @@ class Callee:
         return file.is_relative_to(self.sources) or file.is_relative_to(self.builds)
 
     def _arguments(self, function: object) -> tuple[Sequence[Scalar], dict[str, Param], bool]:
-        """The scalars that it takes in order, those that it takes by name, and whether `out`."""
+        """How to call it: its positional scalars, its keyword scalars, and if it takes `out`."""
         problem, params = self.problem, self.variant.params
         try:
             signature = inspect.signature(getattr(function, "forward", function))  # type: ignore[arg-type]
@@ -148,8 +148,8 @@ class Callee:
                 raise Skip("autograd needs it to return its output, and it only fills `out`")
             takes_out = False
         names = [operand.name for operand in problem.forward_inputs]
-        # Scalars that follow all tensors go by name where they can: there may be params between.
-        # A kernel may have those of a shipped operator built in.
+        # Scalars after the last tensor go by keyword if they can, since params may come in between.
+        # A kernel for a shipped operator may also leave them out, and have them built in.
         leading = [s for count, s in enumerate(problem.scalars) if s.place - count < len(names)]
         last: dict[str, Param] = {s.name: s.value for s in problem.scalars[len(leading) :]}
         ways: list[tuple[Sequence[Scalar], dict[str, Param]]] = [(problem.scalars, {})]

@@ -52,7 +52,7 @@ def _is_interpreted(solution: Solution) -> bool:
 
 
 def _filling(function: Callable[..., Any], outputs: int) -> Callable[..., Any]:
-    """Its outputs follow its inputs."""
+    """Adapt a function that takes its outputs after its inputs to one that takes `out`."""
     if outputs == 1:
         return lambda *inputs, out: function(*inputs, out)
     return lambda *inputs, out: function(*inputs, *out)

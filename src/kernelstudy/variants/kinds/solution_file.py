@@ -14,7 +14,7 @@ _FOR_B200 = "-gencode=arch=compute_100a,code=sm_100a"
 
 @dataclass(frozen=True)
 class Options:
-    """SOL-ExecBench's. Its defaults apply only where a solution has `compile_options`."""
+    """SOL-ExecBench's `compile_options`. These defaults apply only if a solution has that key."""
 
     cflags: list[str] = field(default_factory=list)
     cuda_cflags: list[str] = field(default_factory=lambda: ["-O3", "--use_fast_math"])
@@ -67,14 +67,17 @@ class Solution:
         return bool(self.spec.languages)
 
     def options(self, capability: tuple[int, int] | None) -> Options:
-        """As its harness builds it for that GPU, or for none. FlashInfer-Bench passes no flags."""
+        """The flags that its own harness uses, for a GPU of this capability or for no GPU.
+
+        FlashInfer-Bench passes no flags.
+        """
         if not self.is_sol_execbench:
             return Options([], [], [])
-        # That harness adds the GPU's architecture as `compile_options`, and so links the driver.
+        # On a GPU, SOL-ExecBench always creates `compile_options`, and so links the driver.
         own = self.spec.compile_options or Options([], [], ["-lcuda"] if capability else [])
         names_one = any("-gencode" in flag or "-arch" in flag for flag in own.cuda_cflags)
         is_b200 = capability == (10, 0) and "B200" in self.spec.target_hardware
-        if is_b200 and not names_one:  # tcgen05 needs it. For other GPUs, torch names theirs.
+        if is_b200 and not names_one:  # tcgen05 needs sm_100a. For other GPUs, torch sets the flag.
             return replace(own, cuda_cflags=[_FOR_B200, *own.cuda_cflags])
         return own
 

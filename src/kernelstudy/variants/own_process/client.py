@@ -33,7 +33,7 @@ from kernelstudy.variants.sampler import Bind, Misbehaviour, Probe
 
 T = TypeVar("T")
 _POLL_S = 0.5
-# Another interpreter gets these two from this installation, and nothing else of it.
+# Another interpreter gets only threadpoolctl and kernelstudy from this installation.
 _BOOTSTRAP = """\
 import importlib.util, sys
 for name, file in zip(("threadpoolctl", "kernelstudy"), sys.argv[3:]):
@@ -47,7 +47,7 @@ serve(Connection(int(sys.argv[1])), int(sys.argv[2]))
 
 
 class VariantProcess:
-    """It has the methods of `Threads` that a turn needs, and applies them over there."""
+    """The engine's handle. It has the methods of `Threads` that a turn needs, run remotely."""
 
     def __init__(
         self,
@@ -56,16 +56,17 @@ class VariantProcess:
         keep: object = None,
         wait: Callable[[int, int], tuple[int, int]] = os.waitpid,
     ) -> None:
-        """`wait` asks its parent for its exit status."""
+        """`wait` works as `os.waitpid`. For a fork server's child, it asks that server."""
         self.pid, self.connection, self._keep, self._wait = pid, connection, keep, wait
-        # Asked while an answer is overdue, where no supervisor watches: why to kill it, if at all.
+        # Polled while waiting for an answer, where no supervisor watches. A fault kills the
+        # process.
         self.stop_for: Callable[[], Fault | None] = lambda: None
         self._dropped: list[int] = []
         self._ended: Fault | None = None
 
     @classmethod
     def forked(cls, threads: int, others: Iterable[Connection]) -> "VariantProcess":
-        """It shares the libraries that are imported. Neither CUDA nor OpenMP may have started."""
+        """Fork one that shares the imported libraries. Neither CUDA nor OpenMP may have started."""
         ours, theirs = Pipe()
         sys.stdout.flush()
         if not (pid := os.fork()):
@@ -94,7 +95,7 @@ class VariantProcess:
         return cls(child.pid, ours, child)
 
     def start(self, device: str, stand_in_cache: Path | None) -> None:
-        """Without waiting, so that all processes start their device side by side."""
+        """Ask it to start its device, without waiting, so that all processes do so in parallel."""
         self._send("start", (device, stand_in_cache))
 
     def await_start(self, variant: str) -> None:
@@ -107,7 +108,7 @@ class VariantProcess:
             ) from None
 
     def ask(self, method: str, *arguments: Any, descriptors: Iterable[int] = ()) -> Any:
-        """Call a method of the `Server` over there."""
+        """Call a method of the `Server` in the variant's process, and return its answer."""
         self._send(method, arguments, descriptors)
         return self._receive()
 
@@ -164,11 +165,11 @@ class VariantProcess:
         return bind
 
     def own(self, holder: object, number: int) -> None:
-        """What `number` names over there is freed once `holder` is gone."""
+        """Once `holder` is collected, the next `tidy` frees the remote object `number`."""
         weakref.finalize(holder, self._dropped.append, number)
 
     def tidy(self, caches: bool = True) -> None:
-        """Without `caches`, what it has compiled stays, and malloc gives up its free pages."""
+        """Free dropped remote objects. Also free compiler caches, or else malloc's free pages."""
         dropped = [self._dropped.pop() for _ in range(len(self._dropped))]
         if dropped or not caches:
             self._signal(signal.SIGCONT)

@@ -26,12 +26,13 @@ from kernelstudy.variants.sampler import Bind, Misbehaviour, Sampler, is_full_di
 
 
 class Server:
-    """The engine names what lives here by numbers."""
+    """Holds the loaded variants and their samplers. The engine refers to each by a number."""
 
     def __init__(self, connection: Connection, threads: int) -> None:
         self._connection, self._threads = connection, Threads(threads)
         self._numbers, self._originals = itertools.count(), Originals()
-        # Real processes have heaps of both kinds. If that decides a time, the rounds must show it.
+        # Half of all processes fill their heap's free chunks. Real heaps are of both kinds, so if
+        # that changes a time, the rounds must show it.
         self._fills_its_heap = random.SystemRandom().random() < 0.5
         self._binds: dict[int, Bind] = {}
         self._samplers: dict[int, tuple[Sampler, Buffers]] = {}
@@ -75,7 +76,7 @@ class Server:
         return answer
 
     def result(self, number: int, index: int, span: range) -> None:
-        """Into the buffers' shared bytes, so that a GPU's results never leave it."""
+        """Copy a result into the buffers' shared bytes, so that a GPU's results stay on the GPU."""
         sampler, buffers = self._samplers[number]
         buffers.hand_over(sampler.result(index, span))
 

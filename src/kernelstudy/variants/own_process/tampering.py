@@ -1,6 +1,6 @@
 """Notice a variant that replaces a clock, or any code by which its process times and reads it.
 
-Code that is written against this very file can undo it. The engine therefore also holds each
+Code that is written against this very file can defeat it. The engine therefore also checks each
 process's times against its own clock, in `engine/timing/claimed_times.py`.
 """
 
@@ -17,7 +17,7 @@ _OF_LIBRARIES = {
     "torch": (
         *("cuda.synchronize", "_C._cuda_synchronize", "cuda.CUDAGraph.replay"),
         *("cuda.Event", "cuda.Event.record", "cuda.Event.elapsed_time"),
-        *("Tensor.detach", "Tensor.reshape", "Tensor.clone"),  # which read a result
+        *("Tensor.detach", "Tensor.reshape", "Tensor.clone"),  # used to read a result
     ),
 }
 _OUR_MODULES = (
@@ -34,7 +34,7 @@ class Originals:
         self._values: dict[str, tuple[object, str, object]] = {}  # with its owner and attribute
 
     def note(self) -> None:
-        """Of the modules that have been imported by now. What was noted earlier stands."""
+        """Record the watched names of all modules imported so far. An earlier record is kept."""
         for label, owner, name in _watched():
             self._values.setdefault(label, (owner, name, getattr(owner, name, None)))
 

@@ -63,11 +63,14 @@ def _takes(compiler: str, flags: Sequence[str], source: str = "") -> bool:
 
 @cache
 def _program_hash(command: tuple[str, ...], folder: Path) -> str:
-    """Cases share a build where the source never reads the dimensions in which they differ."""
+    """A hash of the program, without the dimensions that its source never reads.
+
+    Cases that differ only in those dimensions therefore share one build.
+    """
     dimensions = {word[2:].partition("=")[0]: word for word in command if _DIMENSION.match(word)}
     if not dimensions or any(word.startswith("-M") for word in command):
         return document_hash(command)
-    # With its definitions, since a pragma may reach a macro that the preprocessor leaves alone.
+    # -dD keeps the #defines, since a pragma may use a macro that the preprocessor does not expand.
     done = subprocess.run([*command, "-E", "-P", "-dD"], cwd=folder, capture_output=True)
     if done.returncode or not done.stdout:
         return document_hash(command)
@@ -88,7 +91,7 @@ def compile_library(command: Sequence[str], folder: Path, builds: Path, what: st
 
 
 def run_compiler(command: Sequence[str], folder: Path, builds: Path, what: str) -> str:
-    """Returns what it said."""
+    """Run the compiler and return its stderr. Raises CompileError if it fails."""
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     if done.returncode:
         if "No space left" in done.stderr:

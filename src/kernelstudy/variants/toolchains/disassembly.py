@@ -28,7 +28,7 @@ _X86_ONE_LANE = re.compile(
 
 
 def with_disassembly(task: Task, build: Build, binaries: Sequence[Path], symbol: str) -> Build:
-    """`build` as it is, where objdump is absent or finds nothing."""
+    """Add the disassembly to `build`. It is unchanged if objdump is absent or finds nothing."""
     if not task.keeps_code or not shutil.which("objdump"):
         return build
     listings = [_reachable(_functions(binary), symbol) for binary in binaries]
@@ -57,7 +57,7 @@ def with_disassembly(task: Task, build: Build, binaries: Sequence[Path], symbol:
 
 
 def classify(instruction: str) -> str:
-    """vector, gather or scalar; empty for no access, and for the stack and constants."""
+    """The kind of access: "vector", "gather" or "scalar". "" for none, the stack or a constant."""
     mnemonic, _, operands = instruction.partition(" ")
     if re.match("lea|nop|data16|cs|prefetch|prfm|j|call|notrack", mnemonic):
         return ""

@@ -40,7 +40,7 @@ def require_nvcc(compiler: str = "") -> str:
 
 
 def default_flags(capability: tuple[int, int], own: Sequence[str]) -> list[str]:
-    """A variant's `own` flags may name another architecture."""
+    """nvcc's flags, with this GPU's architecture unless the variant's `own` flags name one."""
     major, minor = capability
     number = f"{major}{minor}{'a' if major >= _FIRST_SPECIFIC else ''}"
     # -arch=sm_90a would also compile for plain sm_90, which lacks those instructions.
@@ -50,7 +50,7 @@ def default_flags(capability: tuple[int, int], own: Sequence[str]) -> list[str]:
 
 
 def compile_cuda(command: Sequence[str], folder: Path, builds: Path, what: str) -> Compiled:
-    """Run `command` in `folder`, once."""
+    """Run `command` in `folder`, or return its cached result."""
     kept = builds / f"{document_hash(command)[:16]}.nvcc"
     if not kept.exists():
         builds.mkdir(parents=True, exist_ok=True)

@@ -15,7 +15,7 @@ _STDOUT = 1
 
 @contextmanager
 def own_extensions(folder: Path) -> Iterator[None]:
-    """torch keeps one build for each name, and two candidates often choose the same name."""
+    """Build in `folder`: torch keeps one build for each name, and candidates often share one."""
     os.environ["TORCH_EXTENSIONS_DIR"] = str(folder)
     with holding(folder.with_name(f"{folder.name}.lock")):
         for stale in folder.glob("*/lock"):  # of a build that was killed: torch would wait for ever
@@ -25,7 +25,10 @@ def own_extensions(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def noting_output() -> Iterator[Callable[[], str]]:
-    """Gives what has been printed so far. With `verbose=True`, torch's error holds none of it."""
+    """Capture stdout, and yield a function that returns it so far.
+
+    With `verbose=True`, a compiler's errors go only there, and not into torch's exception.
+    """
 
     def printed() -> str:
         sys.stdout.flush()
@@ -42,7 +45,7 @@ def noting_output() -> Iterator[Callable[[], str]]:
 
 
 def compiler_lines(output: str) -> str:
-    """Those around its first error."""
+    """Up to 12 lines of a compiler's output, from just before its first error."""
     lines = output.strip().splitlines()
     first = next((i for i, line in enumerate(lines) if "error:" in line), None)
     if first is None:

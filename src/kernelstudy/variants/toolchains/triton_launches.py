@@ -25,7 +25,7 @@ class Launches:
 
 
 def example_inputs(problem: Problem, gpu_lock: Path | None) -> list[Any]:
-    """With `gpu_lock` they are on the GPU, and random, since a peer may tune itself on them."""
+    """Inputs to compile with. Given `gpu_lock`, floats are random, on the GPU, for autotuning."""
     import torch
 
     def example(shape: tuple[int, ...], dtype: str, low: float | None) -> Any:
@@ -36,7 +36,7 @@ def example_inputs(problem: Problem, gpu_lock: Path | None) -> list[Any]:
 
     if not gpu_lock:
         return [example(x.shape, x.dtype, x.source.low) for x in problem.inputs]
-    torch.cuda.empty_cache()  # other builds share the card
+    torch.cuda.empty_cache()  # other builds share the GPU
     with holding(gpu_lock):
         inputs = [example(x.shape, x.dtype, x.source.low) for x in problem.inputs]
         torch.cuda.synchronize()
@@ -44,7 +44,7 @@ def example_inputs(problem: Problem, gpu_lock: Path | None) -> list[Any]:
 
 
 def launches_of(function: Function, problem: Problem, gpu_lock: Path, name: str) -> Launches:
-    """`name` is the variant's."""
+    """Call the function twice, and return the second call's kernels. `name` is the variant's."""
     if not importlib.util.find_spec("triton"):
         return Launches()
     import torch
@@ -71,11 +71,11 @@ def launches_of(function: Function, problem: Problem, gpu_lock: Path, name: str)
 
 @contextmanager
 def autotuning(gpu_lock: Path) -> Iterator[dict[str, Param]]:
-    """Gives triton.autotune the card while it times a config, and gathers what it chooses."""
+    """Hold `gpu_lock` while triton.autotune times a config, and collect what it chooses."""
     chosen: dict[str, Param] = {}
 
     def time_alone(timer: Any, call: Callable[[], object], **options: Any) -> Any:
-        call()  # which compiles, and need keep no other build waiting
+        call()  # compile first, without the lock
         with holding(gpu_lock):
             return timer(call, **options)
 
