@@ -75,7 +75,7 @@ def resolved(env: Mapping[str, str]) -> dict[str, str]:
 
 @cache
 def is_credential(name: str, value: str) -> bool:
-    """Of a variable in an environment, where a mistake costs little: it is still passed on."""
+    """Whether an environment variable looks secret. A false yes is cheap: it is still passed on."""
     is_token = name.lower().endswith("token") and not value.lstrip("-").isdigit()
     return _is_named("TOKEN" if is_token else name, value) or bool(credentials_in(value))
 
@@ -91,7 +91,10 @@ def _is_named(name: str, value: str) -> bool:
 
 
 def credentials_in(text: str, known: Iterable[str] = (), code: bool = False) -> list[Span]:
-    """In `code`, names say little, since `key = x[0]` is common there. Only forms count."""
+    """The spans of credentials in `text`, found by form, by name, or as `known` values.
+
+    With `code`, names do not count, since `key = x[0]` is common there.
+    """
     spans = [match.span(match.lastindex or 0) for match in _FORMS.finditer(text)]
     for value in known:
         spans += _occurrences(value, text)
@@ -114,7 +117,7 @@ def _assigned(text: str) -> Iterator[Span]:
 
 
 def _occurrences(value: str, text: str) -> Iterator[Span]:
-    """Also escaped, in base64, or cut short, as a long message is."""
+    """Where `value` occurs in `text`: as it is, URL-escaped, in base64, or cut short."""
     if len(value) < _SHORTEST:
         return
     data = os.fsencode(value)
@@ -125,7 +128,7 @@ def _occurrences(value: str, text: str) -> Iterator[Span]:
 
 
 def known_credentials() -> list[str]:
-    """Those in this process's environment. Of a URL, only the part that is secret."""
+    """The credentials in this process's environment. For a URL, only its secret part."""
     found = []
     for name, value in os.environ.items():
         if name.startswith(PASSED) or is_credential(name, value):
@@ -143,7 +146,10 @@ def redacted(text: str, also: Iterable[str] = (), code: bool = False) -> str:
 
 
 def mask_log(log: Path, offset: int = 0) -> int:
-    """Overwrites in place, since other processes still append to it. Returns the next offset."""
+    """Overwrite credentials in a log from `offset` on, and return the next offset.
+
+    This works in place, since other processes still append to the log.
+    """
     if not log.exists():
         return offset
     known = [os.fsencode(value).decode("latin-1") for value in known_credentials()]

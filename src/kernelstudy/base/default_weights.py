@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-_FALLING = 0.25  # of the elements; with half, a later mean would hide a missing bias
+_FALLING = 0.25  # the share of elements that move down; at 0.5, a mean would hide a missing bias
 
 
 class Default(NamedTuple):
@@ -20,12 +20,12 @@ class Default(NamedTuple):
 
 @dataclass
 class Moves:
-    only: Collection[Default] | None = None  # those that another module had; or else all
+    only: Collection[Default] | None = None  # move only these defaults; None for all
     made: set[Default] = field(default_factory=set)
 
     @contextmanager
     def while_building(self) -> Iterator[None]:
-        """As soon as a layer is assigned, so that what `__init__` derives from it follows."""
+        """Move each layer's weights as it is assigned, so what `__init__` derives follows."""
         from torch.nn.modules import module as modules
 
         def of_layer(owner: Any, name: str, layer: Any) -> None:
@@ -33,7 +33,7 @@ class Moves:
                 self.apply(layer)
 
         def of_parameter(owner: Any, name: str, parameter: Any) -> None:
-            if not type(owner).__module__.startswith("torch."):  # which fills them only later
+            if not type(owner).__module__.startswith("torch."):  # torch's layers fill theirs later
                 self._move(parameter, is_buffer=False)
 
         with (
@@ -64,7 +64,7 @@ class Moves:
 
 
 def _shares(default: Default) -> Any:
-    """Between a half and one, up or down, so that no element stays near its default."""
+    """A seeded move for each element, of size 0.5 to 1, so that none stays near its default."""
     import torch
 
     seed = 4 * default.size + 2 * default.is_buffer + bool(default.value)

@@ -24,7 +24,7 @@ class InputError(KernelstudyError):
 
 
 class CompileError(InputError):
-    """Its text shows the first error, and `output` holds all that the compiler said."""
+    """The message shows the first error, and `output` holds all that the compiler said."""
 
     def __init__(self, message: str, output: str = "") -> None:
         super().__init__(message)

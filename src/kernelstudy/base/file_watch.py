@@ -14,7 +14,7 @@ _EVENT = struct.Struct("iIII")  # inotify_event: watch, mask, cookie, and a name
 
 @contextmanager
 def _by_inotify(files: Sequence[Path]) -> Iterator[set[Path]]:
-    """Linux, where many file systems are mounted to keep no access times."""
+    """Watch by inotify on Linux, where many file systems keep no access times."""
     libc = ctypes.CDLL(None, use_errno=True)
     opened: set[Path] = set()
     watches: dict[int, list[Path]] = {}  # links to one file share a watch

@@ -13,7 +13,7 @@ import msgspec
 from kernelstudy.base.errors import EvidenceError
 
 T = TypeVar("T")
-FORMAT = 2  # that this release writes. It reads every earlier one too
+FORMAT = 2  # the format that this release writes. It reads every earlier one too
 MAX_JSON_BYTES = 128 << 20
 PARTIAL = ".partial"
 _PIECE_BYTES = 1 << 20

@@ -16,7 +16,7 @@ class GitState:
 
 
 def ignored(files: Iterable[Path]) -> set[Path]:
-    """Those that their repositories ignore. Where git cannot be asked, that is all of them."""
+    """The files that git ignores. If git fails in a repository, all of its files count."""
     by_top: dict[Path, list[Path]] = {}
     for file in files:
         if top := next((up for up in file.parents if (up / ".git").exists()), None):

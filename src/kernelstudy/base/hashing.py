@@ -19,7 +19,7 @@ def array_key(data: bytes) -> str:
 
 
 def array_hash(*arrays: np.ndarray[Any, Any]) -> str:
-    """Of their bytes, laid end to end."""
+    """The SHA-256 of the arrays' bytes, laid end to end."""
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
@@ -32,6 +32,6 @@ def file_hash(path: Path) -> str:
 
 
 def document_hash(document: Any) -> str:
-    """Of the JSON with sorted keys and no spaces, so that layout does not matter."""
+    """The SHA-256 of its JSON, with sorted keys and no spaces, so layout does not matter."""
     text = json.dumps(msgspec.to_builtins(document), sort_keys=True, separators=(",", ":"))
     return bytes_hash(text.encode())

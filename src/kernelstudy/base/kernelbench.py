@@ -33,7 +33,10 @@ def load_problem(path: Path, constants: Mapping[str, str], root: Path | None = N
 def load_candidate(
     path: Path, root: Path, problem: ModuleType, constants: Mapping[str, str]
 ) -> ModuleType:
-    """It sees the problem's names, as under that harness. Its copies of constants follow them."""
+    """Load a candidate with the problem's names in scope, as KernelBench does.
+
+    Where it repeats one of the problem's assignments, `constants` replaces that value too.
+    """
     original = ast.parse(Path(str(problem.__file__)).read_bytes())
     given = {name: value for name, value in vars(problem).items() if not name.startswith("__")}
     edit = partial(_replace, constants, set(map(ast.dump, original.body)))
@@ -41,7 +44,10 @@ def load_candidate(
 
 
 def _replace(constants: Mapping[str, str], only: set[str] | None, tree: ast.Module) -> None:
-    """Right after each is assigned, so that the constants derived from it follow."""
+    """Override each constant just after its assignment, so that derived constants follow.
+
+    With `only`, just the assignments whose `ast.dump` is in it are overridden.
+    """
     statements, tree.body = tree.body, []
     for statement in statements:
         tree.body.append(statement)
@@ -69,7 +75,7 @@ def built(module_class: Any, problem: ModuleType, moves: Moves | None = None) ->
 
 
 def readied(module: Any, dtype: str, training: bool, dropout: bool = True) -> Any:
-    """Without `dropout`, the layers that have any are left in eval mode."""
+    """Cast the module and set its mode. Without `dropout`, dropout layers stay in eval mode."""
     import torch
 
     module = module.to(getattr(torch, dtype)).requires_grad_(False).train(training)

@@ -8,7 +8,10 @@ from pathlib import Path
 
 
 def machine_lock() -> Path:
-    """Timed jobs hold it alone, and builds share it. Not under TMPDIR, which users set apart."""
+    """The lock that timed jobs hold exclusively, and builds share.
+
+    It is not under TMPDIR, which may differ between users of one machine.
+    """
     return Path(os.environ.get("KERNELSTUDY_LOCK", "/tmp/kernelstudy.lock"))
 
 

@@ -62,7 +62,8 @@ def paths_beside(file: Path, relative: Mapping[str, str]) -> dict[str, Path]:
 
 # For each load: the package, and the folder, in which its absolute imports are tried first.
 _homes: dict[str, tuple[str, Path]] = {}
-_named: dict[str, dict[str, Callable[[], ModuleType]]] = {}  # and what loads each of its `imports`
+# For each load: the loaders of its `imports`.
+_named: dict[str, dict[str, Callable[[], ModuleType]]] = {}
 
 
 class _Finder(MetaPathFinder):

@@ -26,7 +26,10 @@ def replaced(name: str, value: Any) -> AbstractContextManager[Any]:
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
-    """Around code that only reads `name` or its fields, and runs nothing of a variant's."""
+    """Turn a failure to read a private `name` into a MissingError that names the versions.
+
+    Use it only around code that runs nothing of a variant's, whose errors it would hide.
+    """
     try:
         yield
     except (ImportError, AttributeError, KeyError, TypeError) as error:

@@ -31,7 +31,7 @@ def kill_group(pid: int) -> None:
 
 
 def ending(status: int) -> str:
-    """Of a return code as `subprocess` gives it."""
+    """How a process ended, in words, from its `subprocess` return code."""
     if status >= 0:
         return f"ended the process with status {status}"
     if -status == signal.SIGKILL and cgroups.has_killed_for_memory():
@@ -53,9 +53,9 @@ def can_fork() -> bool:
 
 
 def scatter_memory() -> None:
-    """Move all that this process allocates and loads from now on, as a fresh start would.
+    """Shift the addresses of all later allocations by a random amount, as a fresh start would.
 
-    Otherwise every fork of one server has the same addresses, and their luck, in every round.
+    Otherwise every fork of one server would have the same addresses, fast or slow, in every round.
     """
     draw = random.Random()
     _padding.append(mmap.mmap(-1, mmap.PAGESIZE * draw.randrange(1, 1 << 14)))

@@ -11,7 +11,7 @@ _STDERR = 2
 
 @contextmanager
 def profiling(**options: Any) -> Iterator[Any]:
-    """`torch.profiler` wraps this one, and imports torch's compiler, which takes seconds."""
+    """Use autograd's profiler: `torch.profiler` imports the compiler, which takes seconds."""
     profiler = sys.modules["torch"].autograd.profiler.profile(use_kineto=True, **options)
     with _silenced():
         profiler.__enter__()
@@ -24,7 +24,7 @@ def profiling(**options: Any) -> Iterator[Any]:
 
 @contextmanager
 def _silenced() -> Iterator[None]:
-    """Those lines come from C++, so `sys.stderr` never sees them."""
+    """Redirect file descriptor 2. The profiler prints from C++, and so bypasses `sys.stderr`."""
     with open(os.dup(_STDERR), "wb") as kept, open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), _STDERR)
         try:

@@ -47,7 +47,7 @@ def user_names() -> set[str]:
 
 
 def _without_user(path: str) -> str:
-    """As in /scratch/NAME or /tmp/torchinductor_NAME."""
+    """Replace the user's name within a path, as in /scratch/NAME or /tmp/torchinductor_NAME."""
     for name in user_names():
         path = re.sub(rf"(?<![A-Za-z0-9])~?{re.escape(name)}(?![A-Za-z0-9])", USER, path)
     return path

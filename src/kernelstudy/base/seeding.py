@@ -13,7 +13,7 @@ TURN = threading.RLock()
 
 @contextmanager
 def seeded(seed: int, device: str = "cpu") -> Iterator[None]:
-    """The global generators of torch, NumPy and Python, which are put back afterwards."""
+    """Seed the global generators of torch, NumPy and Python, and restore them afterwards."""
     import torch
 
     gpus = [torch.cuda.current_device()] if device == "cuda" else []

@@ -24,7 +24,7 @@ def usable_memory_bytes() -> int:
 
 @cache
 def gpu_memory_bytes() -> int:
-    """Of the largest NVIDIA GPU, or zero. Asking CUDA would start it in this process."""
+    """The memory of the largest NVIDIA GPU, or 0. It asks nvidia-smi, so CUDA does not start."""
     told = tool_output("nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits")
     return max((int(mib) << 20 for mib in told.split() if mib.isdecimal()), default=0)
 

@@ -19,7 +19,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def gpu_spinner() -> Callable[[int], None]:
-    """It keeps the GPU busy for so many cycles."""
+    """A function that keeps the GPU busy for a given number of cycles."""
     spin: Callable[[int], None] = find("torch.cuda:_sleep")
     return spin
 
@@ -53,7 +53,10 @@ def is_composite(operator: Any, device: str) -> bool:
 
 @contextmanager
 def hooking_all_modules(before: Callable[..., None], after: Callable[..., None]) -> Iterator[None]:
-    """`after` gets keyword arguments too. torch never forgets that, and would warn ever after."""
+    """Hook every module's forward. `after` also gets the keyword arguments.
+
+    Removing that hook leaves an entry in torch, which would warn ever after, so it is deleted too.
+    """
     modules = find("torch.nn.modules:module")
     with_kwargs = find("torch.nn.modules.module:_global_forward_hooks_with_kwargs")
     hook = modules.register_module_forward_hook(after, with_kwargs=True, always_call=True)
@@ -78,7 +81,7 @@ def operator_spans(profile: Any) -> list[tuple[int, int, str]]:
 
 
 def allocations_bytes(profile: Any, device: str = "CPU") -> list[int]:
-    """In order, from a finished profile of memory. What is freed is negative."""
+    """The size of each allocation in a finished memory profile, in order. A free is negative."""
     with reading("torch.autograd.profiler:profile.kineto_results"):
         events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
         events = [event for event in events if event.device_type().name == device]
@@ -90,7 +93,7 @@ def is_profiling() -> bool:
 
 
 def version_of(tensor: Any) -> int:
-    """It counts the writes of torch's operations. An inference tensor has none."""
+    """The count of torch's in-place writes to the tensor. It is 0 for an inference tensor."""
     with reading("torch:Tensor._version"):
         return 0 if tensor.is_inference() else int(tensor._version)
 
@@ -102,7 +105,7 @@ def tensors_by_name(module: Any) -> list[dict[str, Any]]:
 
 
 def nested_like(nested: Any) -> Callable[[Any], Any]:
-    """What makes a nested tensor of the same structure, as a view of other values."""
+    """A function that views other values as a nested tensor of the same structure."""
     torch = sys.modules["torch"]
     with reading("torch:Tensor._nested_tensor_size"):
         if nested.layout == torch.jagged:
@@ -133,7 +136,7 @@ def pytree(*names: str) -> list[Any]:
 
 
 def transform_detector() -> Callable[[], bool]:
-    """It says whether vmap, a torch.func transform or forward differentiation is under way."""
+    """A function that says whether vmap, another torch.func transform or forward AD is on."""
     in_functorch = find("torch._C:_are_functorch_transforms_active")
     find("torch.autograd.forward_ad:_current_level")
     forward_ad = find("torch.autograd:forward_ad")
@@ -141,7 +144,7 @@ def transform_detector() -> Callable[[], bool]:
 
 
 def watch_detector() -> Callable[[], bool]:
-    """It says whether a dispatch mode, torch.jit.trace or a transform watches the operators."""
+    """A function that says whether a dispatch mode, jit.trace or a transform is active."""
     modes, is_tracing = find("torch._C:_len_torch_dispatch_stack"), find("torch._C:_is_tracing")
     find("torch.utils._python_dispatch:_is_in_torch_dispatch_mode")  # export's are on no stack
     dispatch, is_transformed = find("torch.utils:_python_dispatch"), transform_detector()
@@ -160,7 +163,7 @@ def current_gpu_reader() -> Callable[[], int]:
 
 
 def layout_guard(tensors: Sequence[Any]) -> Callable[..., bool]:
-    """It says whether its arguments are tensors just like these, in all but their memory.
+    """A function that says whether its arguments match these tensors in all but memory.
 
     It also refuses one tensor that is given twice, and a change of autocast.
     """
@@ -178,7 +181,7 @@ def bare_apply(function: Any) -> Callable[..., Any]:
 
 
 def autocast_detector() -> Callable[[], bool]:
-    """It says whether autocast is on for any device, sooner than torch says it of one."""
+    """A function that says whether autocast is on for any device. It is the fastest such test."""
     is_enabled: Callable[[], bool] = find("torch._C:_is_any_autocast_enabled")
     return is_enabled
 
@@ -195,7 +198,7 @@ def constant_when_compiled(function: _Function) -> _Function:
 
 
 def warm_up_compiler(on_cpu: bool) -> None:
-    """What Inductor works out in a process's first compilation, for seconds, and then keeps."""
+    """Fill the caches that cost Inductor seconds in a process's first compilation."""
     find("torch._inductor.codecache:torch_key")()
     if on_cpu:
         find("torch._inductor.cpu_vec_isa:pick_vec_isa")()
@@ -234,7 +237,7 @@ def tuning_within(guard: Callable[[], AbstractContextManager[Any]]) -> AbstractC
 
 
 def tuned_kernels(module: Any) -> dict[str, tuple[Config, list[Path]]]:
-    """Of a generated module that has run: each Triton kernel's config, and its files of PTX."""
+    """Each Triton kernel's config and PTX files, in a generated module that has run."""
     default_cache = find("torch._inductor.runtime.cache_dir_utils:triton_cache_dir")
     cache, tuner = Path(os.environ.get("TRITON_CACHE_DIR") or default_cache(0)), find(_TUNER)
     found = {}

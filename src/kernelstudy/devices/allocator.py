@@ -31,7 +31,7 @@ _MALLOC_PAR = re.compile(
         re.escape(struct.pack("=Q", 128 << 10)),  # top_pad
         re.escape(struct.pack("=Q", 8)),  # arena_test
         re.escape(struct.pack("=i", 65536)),  # n_mmaps_max
-        re.escape(struct.pack("=i", 0)),  # unless the user has fixed the thresholds
+        re.escape(struct.pack("=i", 0)),  # 0, unless the user has fixed the thresholds
     ),
     re.DOTALL,
 )
@@ -75,7 +75,7 @@ def set_thresholds(wanted: Thresholds | None) -> None:
 
 @contextmanager
 def off_the_heap() -> Iterator[None]:
-    """For our own work. Large blocks are mapped, so they leave no free space for a variant."""
+    """Make malloc mmap our own large blocks, so that they leave no free heap for a variant."""
     before = thresholds()
     try:
         set_thresholds(before and replace(before, mmap_bytes=_FIRST_THRESHOLD_BYTES, fixed=1))
@@ -85,7 +85,7 @@ def off_the_heap() -> Iterator[None]:
 
 
 def fill_free_chunks() -> None:
-    """Use up the small gaps in the heap, for good.
+    """Fill the small gaps in the heap with blocks that are never freed.
 
     A process without such gaps, as a short script is, puts small long-lived blocks among a call's
     temporaries. That can keep malloc from returning their pages.

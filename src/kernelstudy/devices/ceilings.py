@@ -17,7 +17,10 @@ _CACHES, _LEAST_BYTES, _MOST_BYTES = 2, 64 << 20, 256 << 20
 
 @cache
 def of_the_cpu(dtype: str, threads: int) -> Ceilings:
-    """NumPy's BLAS must have been given the threads. It has no 16-bit product."""
+    """The CPU's ceilings, in float32: NumPy's BLAS has no 16-bit product.
+
+    The caller must already have given BLAS its `threads`.
+    """
     side = _CPU_SIDE * round(threads ** (1 / 3))
     a = np.random.default_rng(0).standard_normal((side, side), np.float32)
     b, product = a.T.copy(), np.empty_like(a)

@@ -33,13 +33,16 @@ _CACHES_TO_ROTATE, _MAX_SETS, _MAX_CALLS = 2, 256, 1 << 24
 
 
 def _mapped_bytes(operand: Operand) -> int:
-    """A page that cannot be read, the array between its guards, another such page, and the copy."""
+    """One buffer's memory: an unreadable page, the guarded array, another page, and a copy."""
     pages = -(-(operand.size_bytes + 3 * GUARD_BYTES) // mmap.PAGESIZE)
     return 2 * (1 + pages) * mmap.PAGESIZE
 
 
 class Guarded:
-    """An array, with a copy of all around and in it that no variant may change."""
+    """An array between guards, and a copy of all that no variant may change.
+
+    For an input that is the array and its guards. For an output it is only the guards.
+    """
 
     def __init__(self, operand: Operand, placement: Placement, memory: HostMemory) -> None:
         self.operand, page, dtype = operand, mmap.PAGESIZE, numpy_dtype(operand.dtype)
@@ -79,7 +82,7 @@ class Guarded:
 
 
 class HostBuffers:
-    """Only the first set is checked. The others, where calls rotate, keep values of their own."""
+    """A problem's buffers in host memory. Only set 0 is checked; any others have other values."""
 
     device = "cpu"
 
@@ -91,7 +94,8 @@ class HostBuffers:
         flush_bytes = _CACHES_TO_ROTATE * cache_bytes()[-1] if placement.rotate else 0
         needed = math.ceil(flush_bytes / max(1, problem.moved_bytes))
         self.sets = max(1, min(needed, _MAX_SETS))
-        # Where the cap binds, a sample meets each set only once, and the flush does the rest.
+        # If more sets are needed than allowed, a sample uses each once, and a flush empties the
+        # cache.
         self.max_calls = _MAX_SETS if needed > _MAX_SETS else _MAX_CALLS
         sides = problem.inputs, problem.outputs if placement.outputs else ()
         set_bytes = sum(_mapped_bytes(x) for side in sides for x in side)
@@ -113,7 +117,7 @@ class HostBuffers:
         return [guarded.array for guarded in self._sets[which_set][1]]
 
     def scratch(self, size_bytes: int) -> Guarded:
-        """Always on a cache line's edge; shared by the variants that ask for one size."""
+        """A scratch buffer, aligned to a cache line. Variants that ask for one size share it."""
         words = -(-size_bytes // _LINE_BYTES) * _LINE_BYTES // 4
         if words not in self._scratch:
             operand = Operand("scratch", (words,), "float32", "output")
@@ -160,7 +164,10 @@ class HostBuffers:
         self.transfer[: values.nbytes] = on_the_host(values).view("uint8")
 
     def before_sample(self) -> None:
-        """Unless calls rotate, the caches stay warm, as when the inputs have just been made."""
+        """Flush the cache if calls rotate.
+
+        Otherwise it stays warm, as if the inputs were just made.
+        """
         if self._flush.size:
             self._flush += 1
 

@@ -22,7 +22,7 @@ _SETTLED_S, _WARM_UP_LIMIT_S = 0.3, 3.0
 
 @cache
 def _identity() -> tuple[str, str]:
-    """The name and the UUID. Another process asks, since this one may yet have to fork."""
+    """The GPU's name and UUID, from a subprocess: starting CUDA here would rule out forking."""
     said = tool_output(sys.executable, "-I", "-S", cuda_identity.__file__)
     uuid, _, name = said.partition(" ")
     return name, uuid
@@ -47,7 +47,7 @@ def missing() -> str:
 
 
 def unshareable() -> str:
-    """An exclusive GPU admits one process. Under MPS, that is a server for any number."""
+    """Why several processes cannot use the GPU, or "". Exclusive mode is fine under MPS."""
     modes = tool_output("nvidia-smi", "--query-gpu=compute_mode", "--format=csv,noheader").split()
     mps = Path(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"), "control")
     if set(modes) != {"Exclusive_Process"} or mps.exists():
@@ -77,7 +77,7 @@ def choose_assembler() -> None:
 
 
 def held_share() -> float:
-    """Of the GPU's memory, what this process's tensors take. Zero if it has not used the GPU."""
+    """The share of the GPU's memory that this process's tensors take; 0 before CUDA starts."""
     torch = sys.modules.get("torch")
     if not torch or not torch.cuda.is_initialized():
         return 0.0
@@ -86,18 +86,18 @@ def held_share() -> float:
 
 
 def connect() -> None:
-    """Make the context that the libraries would make later, one process after another.
+    """Create the CUDA context now, so that processes do it in parallel and not in their turns.
 
     It goes through the driver, so that a variant can still configure torch as it is imported.
     """
-    with suppress(OSError):  # whoever needs the GPU meets any error, and says what to do
+    with suppress(OSError):  # whatever uses the GPU next will report the error
         driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
         if not driver.cuInit(0):
             driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
 
 
 def warm_up() -> None:
-    """Load the card until its clock has stood still for a while."""
+    """Load the GPU until its clock has been steady for 0.3 s, or for 3 s at most."""
     import torch
 
     load = torch.randn(1 << 26, device="cuda")
@@ -113,7 +113,7 @@ def warm_up() -> None:
 
 
 def free_bytes() -> int:
-    """With what this process's allocator keeps for reuse."""
+    """The GPU's free memory, including what this process's allocator has cached."""
     import torch
 
     cached_bytes = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()

@@ -33,7 +33,7 @@ _CACHES_TO_ROTATE = 3
 
 
 class Guarded:
-    """Every copy of one buffer: each is a row of a matrix of integers, between its guards."""
+    """One buffer in all sets: each set's copy, with its guards, is a row of an integer matrix."""
 
     def __init__(
         self, operand: Operand, sets: int, placement: Placement, allocate: Callable[..., Any]
@@ -60,7 +60,7 @@ class Guarded:
         return self.flat[which_set].view(dtype).view(self.operand.shape)
 
     def changed(self) -> list[Any]:
-        """Flags on the device. An input's rows are whole words, which compare faster."""
+        """For each watched part, a flag on the GPU. Inputs are compared as int64, for speed."""
         word = self.rows.dtype if self._written else torch.int64
         return [(part.view(word) != copy.view(word)).any() for _, part, copy in self.watched]
 
@@ -78,7 +78,7 @@ class Guarded:
 
 
 class CudaBuffers:
-    """Given another process's `allocations`, it takes those in the same order."""
+    """A problem's buffers on the GPU. Given another process's `allocations`, it reuses those."""
 
     device, max_calls = "cuda", _MAX_SETS
 
@@ -92,7 +92,7 @@ class CudaBuffers:
         torch.cuda.empty_cache()  # the last case's graphs held pools of their own
         cache_bytes = _CACHES_TO_ROTATE * torch.cuda.get_device_properties(0).L2_cache_size
         read_bytes = max(1, sum((x.size - x.unread) * x.itemsize for x in problem.inputs))
-        # Where the cap binds, a sample still meets each set only once, and the flush does the rest.
+        # If more sets are needed than allowed, a sample uses each once, and a flush empties L2.
         self.sets = min(math.ceil(cache_bytes / read_bytes), _MAX_SETS) if placement.rotate else 1
         self._flush = self._allocate((cache_bytes if placement.rotate else 0,), 0, torch.uint8)
         passed_bytes = transfer_bytes(problem, placement, _TRANSFER_BYTES)
@@ -176,6 +176,6 @@ def _attach(
 
 
 def _upload(values: Array) -> Any:
-    """As words. What is on the GPU already stays there."""
+    """The values' bits, as integers on the GPU. Values that are there already are not copied."""
     words: Any = bits(values)
     return (words if torch.is_tensor(words) else torch.from_numpy(np.array(words))).cuda()

@@ -24,12 +24,15 @@ class Placement:
     seed: str = ""
     fence: str = ""  # "start" or "end"
     misaligned: tuple[str, ...] = ()  # labels of buffers that start off a vector's edge
-    rotate: bool = False  # through more memory than the last cache holds
+    rotate: bool = False  # calls rotate through more memory than the last-level cache holds
     shared: bool = False  # with other processes
-    outputs: bool = True  # or else no variant writes into them, and they take no memory
+    outputs: bool = True  # False if no variant writes into them, so none are allocated
 
     def misalignment(self, operand: Operand) -> int:
-        """In bytes. Each such buffer is off by another number of elements."""
+        """The buffer's offset in bytes.
+
+        Misaligned buffers are off by 1, 2 or 3 elements in turn.
+        """
         if label(operand) not in self.misaligned:
             return 0
         return (1 + self.misaligned.index(label(operand)) % 3) * operand.itemsize
@@ -68,10 +71,10 @@ class Buffers(Protocol):
         """What an input should hold, whatever a variant did to it: flat, and on the device."""
 
     def read(self, index: int, span: range) -> Array:
-        """Part of that, on the host."""
+        """The elements `span` of `held(index)`, on the host."""
 
     def restore(self, indices: Iterable[int]) -> None:
-        """Put these inputs back, in the first set, which is the one that lone calls use."""
+        """Put these inputs back in the first set, which is the one that single calls use."""
 
     def poison(self) -> None: ...
 
@@ -100,11 +103,11 @@ class StandIn:
 class Device:
     buffers: Callable[[Problem, Placement], Buffers]
     missing: Callable[[], str] = lambda: ""  # why it cannot be used here, with the remedy
-    unshareable: Callable[[], str] = lambda: ""  # likewise, for several processes at once
+    unshareable: Callable[[], str] = lambda: ""  # why several processes cannot use it at once
     describe: Callable[[], tuple[str, str]] = lambda: ("", "")  # its GPU and driver
-    unit: Callable[[], str] = lambda: ""  # which one it is, where a machine can have several
+    unit: Callable[[], str] = lambda: ""  # its UUID, where a machine can have several
     start: Callable[[], None] = lambda: None  # in every process, before any variant loads
-    connect: Callable[[], None] = lambda: None  # likewise, but only once it will fork no more
+    connect: Callable[[], None] = lambda: None  # in every process, once it will fork no more
     warm_up: Callable[[], None] = lambda: None
     free_bytes: Callable[[], int] | None = None  # of a device that has memory of its own
     state: Callable[[], GpuState | None] = lambda: None
@@ -114,13 +117,13 @@ class Device:
 
 
 def transfer_bytes(problem: Problem, placement: Placement, most_bytes: int) -> int:
-    """In whole words of any dtype."""
+    """The size of `Buffers.transfer`: a multiple of 8, so that it splits no element."""
     largest = max((result.size_bytes for result in problem.results), default=0)
     return min(most_bytes, 8 * (1 + largest // 8)) if placement.shared else 0
 
 
 def label(operand: Operand) -> str:
-    """As a message names it."""
+    """The buffer's name in a message, such as "input x"."""
     return operand.name if operand.role == "output" else f"input {operand.name}"
 
 

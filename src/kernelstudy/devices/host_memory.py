@@ -19,12 +19,13 @@ _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 _SYSCTLS = ("hw.perflevel0.l1dcachesize", "hw.perflevel0.l2cachesize", "hw.l3cachesize")
 _USUAL_BYTES = (32 << 10, 1 << 20, 16 << 20)
 _CPU_INFO = Path("/proc/cpuinfo")
-# On a guest that reports 300 MiB, one thread's streaming stores paid from 12 MiB on.
+# The cache that one thread of a VM can count on. On a guest that reports 300 MiB, streaming stores
+# were faster from 12 MiB on.
 _GUEST_THREAD_BYTES = 16 << 20
 
 
 class HostMemory:
-    """One mapping, handed out in pieces. With another process's `descriptors`, it is that one's."""
+    """One mapping, handed out in pieces. Given `descriptors`, it maps another process's memory."""
 
     def __init__(
         self, size_bytes: int, shared: bool = False, descriptors: list[int] | None = None
@@ -57,7 +58,7 @@ def release_free_pages() -> None:
 
 
 def cache_bytes() -> tuple[int, int, int]:
-    """Of the three levels. The first two are a core's own, and the last is never the smaller."""
+    """The sizes of L1, L2 and the last-level cache, which is taken to be at least L2's."""
     first, second, third = (_level_bytes(level) or _USUAL_BYTES[level - 1] for level in (1, 2, 3))
     return first, second, max(second, third)
 
@@ -73,7 +74,7 @@ def own_cache_bytes(threads: int) -> int:
 
 
 def _nameless_file() -> int:
-    """Not in /dev/shm, of which a container has only 64 MiB."""
+    """A descriptor for shared memory. It avoids /dev/shm, which has 64 MiB in a container."""
     if hasattr(os, "memfd_create"):
         return os.memfd_create("kernelstudy")
     with tempfile.TemporaryFile() as file:

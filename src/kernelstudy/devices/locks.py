@@ -9,7 +9,7 @@ from kernelstudy.devices.registry import DEVICES
 
 
 def lock_of(device: str) -> Path:
-    """A GPU's own, by its UUID, since its number depends on who asks. Otherwise the machine's."""
+    """A GPU's lock, named by its UUID since its number varies by process; or the machine's."""
     lock, unit = machine_lock(), DEVICES[device].unit()
     return lock.with_name(f"{lock.name}.{unit}") if unit else lock
 
@@ -18,7 +18,11 @@ def lock_of(device: str) -> Path:
 def holding_device(
     device: str, alone: bool, on_wait: Callable[[], object] = lambda: None
 ) -> Iterator[int]:
-    """Work on a GPU shares the machine, so only a timing on its CPU keeps all GPUs waiting."""
+    """Hold the device's lock: exclusively if `alone`, and otherwise shared.
+
+    A GPU's user also shares the machine's lock. So GPUs do not wait for each other, but a timing on
+    the CPU waits for them all.
+    """
     own = lock_of(device)
     with holding(own, shared=not alone, on_wait=on_wait) as descriptor:
         if own == machine_lock():

@@ -9,7 +9,7 @@ _CORE = "mlx.core"
 
 
 def keep_mlx_on_the_cpu() -> None:
-    """Whoever imports it, and whenever. A study that does not use MLX never loads it."""
+    """Set MLX's default device now, or when it is imported. This does not import it."""
     if _CORE in sys.modules:
         _choose_the_cpu(sys.modules[_CORE])
     elif not any(isinstance(finder, _OnImport) for finder in sys.meta_path):

@@ -25,7 +25,7 @@ _THROTTLES = {
 
 @cache
 def _gpu() -> Any:
-    """The one that CUDA uses or, since a MIG slice has no clocks of its own, its parent."""
+    """NVML's handle of the GPU that CUDA uses. For a MIG slice, which has no clocks, its parent."""
     import pynvml
 
     uuid = identify()[1]
@@ -42,7 +42,7 @@ def _gpu() -> Any:
 
 
 def _ask(queries: tuple[str, ...], *arguments: int) -> int | None:
-    """The newest query comes first. The driver, the GPU or nvidia-ml-py may lack any of them."""
+    """The answer to the first query that works. A driver, GPU or nvidia-ml-py may lack any."""
     import pynvml
 
     for query in queries if _gpu() is not None else ():

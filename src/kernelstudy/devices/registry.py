@@ -11,7 +11,7 @@ DEVICES: dict[str, Device] = {"cpu": cpu.DEVICE, "cuda": cuda.DEVICE, "metal": m
 
 
 def start_device(name: str, stand_in_cache: Path | None) -> None:
-    """In every process that runs variants. With a cache folder, the stand-in takes its place."""
+    """Call this in every process that runs variants. With a cache folder, start the stand-in."""
     device = DEVICES[name]
     device.start()
     if stand_in_cache and device.stand_in:

@@ -24,22 +24,22 @@ class Turns(Protocol):
     """The process in which a variant runs: this one, or one of its own."""
 
     def begin(self, count: int, core: int | None) -> None:
-        """Give the variant so many threads. If it is timed, its first is held to a core."""
+        """Give the variant `count` threads. With a `core`, for timing, pin its main thread."""
 
     def end(self) -> bool:
-        """Leave no running thread and no floating-point mode behind. False if a thread stays."""
+        """Wait for idle threads, and reset the floating-point mode. False if one runs on."""
 
     def watch(self) -> None: ...
 
     def usage(self) -> tuple[int, float]:
-        """Since `watch`: how many threads took a real share, and how many cores they kept busy."""
+        """Since `watch`: the threads that did a real share of the work, and the busy cores."""
 
     def forget_pools(self) -> None: ...
 
 
 class Threads:
     def __init__(self, count: int) -> None:
-        """`count` is the one that the environment gives every pool at its start."""
+        """`count` is the number of threads with which the environment starts every pool."""
         self._initial = self._granted = count
         self._pools: ThreadpoolController | None = None
         self._main = threading.get_native_id()
@@ -69,7 +69,7 @@ class Threads:
         return settled
 
     def pin(self, core: int | None) -> None:
-        """Only while timing, since a thread or program that starts from here inherits it."""
+        """Pin this thread to `core`, or unpin it. Pin only while timing: new threads inherit it."""
         if self._cores:
             os.sched_setaffinity(0, self._cores if core is None else {core})
 
@@ -112,7 +112,8 @@ class Threads:
             before = time.process_time() - time.thread_time()
             time.sleep(_PORTABLE_WINDOW_S)
             return time.process_time() - time.thread_time() - before > _PORTABLE_WINDOW_S / 4
-        # By its state and not its clock: a woken thread may still be waiting for a core.
+        # Read each thread's state, and not its CPU time: a woken thread may still be waiting for a
+        # core.
         for thread in set(os.listdir(_TASKS)) - {str(self._main)}:
             with suppress(OSError), open(f"{_TASKS}/{thread}/stat", "rb", buffering=0) as stat:
                 if stat.read(128).rpartition(b") ")[2][:1] == b"R":

@@ -15,13 +15,13 @@ from array_api_compat import is_torch_array
 
 from kernelstudy.model.dtypes import Array, as_tensor, bits, on_the_host
 
-# On the host, a piece of float64 stays below the 128 KiB at which malloc maps new pages for it.
-# On a GPU, a piece outlasts its kernel's launch.
+# Elements in a piece. On the host, float64 then stays below the 128 KiB at which malloc maps new
+# pages. On a GPU, a kernel on a piece runs for longer than its launch takes.
 _HOST_PIECE, _GPU_PIECE = 16_000, 1 << 24
 
 
 def namespace(values: object) -> Any:
-    """NumPy follows the standard by itself, and its wrapper is slow to import."""
+    """The array API for these values: a wrapper of torch, or NumPy itself, which needs none."""
     return _wrapped_torch() if is_torch_array(values) else np
 
 
@@ -35,7 +35,7 @@ def is_array(value: object) -> bool:
 
 
 def device_of(values: Any) -> str:
-    """torch's name for it, or nothing for NumPy's arrays."""
+    """A tensor's device, such as "cpu" or "cuda:0". It is "" for a NumPy array."""
     return str(values.device) if is_torch_array(values) else ""
 
 
@@ -79,7 +79,7 @@ def copied(values: Array) -> Array:
 
 
 def reduce_segments(values: Array, lengths: Array, how: Literal["sum", "max"]) -> Array:
-    """Of consecutive stretches of flat values, none of them empty."""
+    """Reduce consecutive segments of flat values. No length may be zero."""
     if is_torch_array(values):
         reduced: Array = import_module("torch").segment_reduce(values, how, lengths=lengths)
         return reduced
@@ -104,14 +104,14 @@ def piece_elements(values: Array) -> int:
 
 
 def pieces(values: Array) -> Iterator[slice]:
-    """Along the first axis, so that temporaries stay small whatever the size."""
+    """Slices of the first axis, so that temporaries stay small whatever the array's size."""
     step = max(1, piece_elements(values) // max(1, math.prod(values.shape[1:])))
     count = len(values) if size_of(values) else 0
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
 def in_float64(values: Array) -> Array:
-    """Integers too. It is no copy of what is float64 already."""
+    """The values in float64, even integers. An array of float64 is returned as it is."""
     xp = namespace(values)
     wide: Array = values if values.dtype == xp.float64 else xp.asarray(values, dtype=xp.float64)
     return wide
@@ -139,12 +139,12 @@ def finite_part(values: Array) -> Array:
 
 
 def largest(sizes: Array) -> float:
-    """Zero if there are none, and NaN if one is."""
+    """The maximum. It is 0 for an empty array, and NaN if any value is."""
     return float(sizes.max()) if size_of(sizes) else 0.0
 
 
 def sum_of_squares(values: Array) -> float:
-    """Not by BLAS, whose threads wait long for each other on a busy machine."""
+    """sum(values^2), without BLAS, whose threads wait long for each other on a busy machine."""
     return float((values * values).sum())
 
 
@@ -159,18 +159,18 @@ def first_true(mask: Array) -> int:
 
 
 def element(values: Array, place: int) -> Array:
-    """Of flat values, as an array of one on the host."""
+    """One element of flat values, as a NumPy array of length 1."""
     return on_the_host(values[place : place + 1])
 
 
 def is_identical(values: Array, other: Array) -> bool:
-    """Bit for bit."""
+    """Whether the two arrays have the same shape and the same bits."""
     words, others = bits(flat(values)), bits(flat(other))
     return values.shape == other.shape and not (words != others).any()
 
 
 def count_apart(values: Array, other: Array, relative: float, absolute: float) -> int:
-    """How many elements differ by more than that. A NaN equals a NaN."""
+    """How many elements differ by more than absolute + relative * |other|. NaN equals NaN."""
     xp, values, other, found = namespace(values), flat(values), flat(other), 0
     for at in pieces(values):
         pair = in_float64(values[at]), in_float64(other[at])
@@ -179,7 +179,7 @@ def count_apart(values: Array, other: Array, relative: float, absolute: float) -
 
 
 def is_near(values: Array, other: Array, share: float) -> bool:
-    """Whether their distance is within that share of the norm of `values`, where finite."""
+    """Whether norm(values - other) <= share * norm(values). NaN and inf count as zero."""
     values, other, apart, norm = flat(values), flat(other), 0.0, 0.0
     if values.shape != other.shape:
         return False

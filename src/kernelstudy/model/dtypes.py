@@ -82,7 +82,7 @@ def bits(values: Array) -> Array:
 
 
 def viewed_as(values: Array, dtype: str) -> Array:
-    """The same flat memory."""
+    """The same flat memory, viewed as `dtype`."""
     is_torch = _is_tensor(values)
     found: Array = values.view(getattr(_library(values), dtype) if is_torch else numpy_dtype(dtype))
     return found

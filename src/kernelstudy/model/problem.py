@@ -22,7 +22,7 @@ class Source:
 
     kind: Literal["normal", "uniform", "file", "operator"] = "normal"
     low: int | float | None = None
-    high: int | float | None = None  # left out
+    high: int | float | None = None  # exclusive
     file: str = ""  # relative to sources/, once it is frozen
     tensor: str = ""  # within that file
 
@@ -38,19 +38,20 @@ class Operand:
     source: Source = Source()
     shared: bool = False  # every row reads all of it, as with weights, or adds to all of it
     unread: int = 0  # elements that no result depends on, as behind a mask
-    # An output is the gradient of the input at this place; an input, of that forward result.
+    # For an output: the position of the input whose gradient it is. For an input: the position of
+    # the forward result whose gradient it is.
     gradient_of: int | None = None
     keeps_layout: bool = False  # no scenario gives it other strides
-    may_be_weight: bool = False  # though nothing says that all rows share it
+    may_be_weight: bool = False  # it may be a weight, though it is not known to be `shared`
 
     @property
     def is_weight(self) -> bool:
-        """Of an input: a variant may keep what it derives from it, until it changes."""
+        """Whether a variant may cache what it derives from this input, until the input changes."""
         return self.shared or self.may_be_weight
 
     @property
     def may_hold_indices(self) -> bool:
-        """Integers of one byte are far likelier to be quantized values."""
+        """Whether it holds integers of over one byte. Single bytes are likelier to be quantized."""
         return self.itemsize > 1 and not is_float(self.dtype)
 
     @property
@@ -89,10 +90,10 @@ class Foreign:
 
     format: Literal["kernelbench", "definition", "task"]
     constants: tuple[tuple[str, str], ...] = ()  # what `set` replaced, as Python literals
-    training: bool = True  # the mode of every side's module
+    training: bool = True  # the mode of the oracle's module and of every variant's
     # Whether training mode can be checked all the same, with the dropout layers switched off.
     trains_without_dropout: bool = False
-    weights_bytes: int = 0  # which each of those holds for itself
+    weights_bytes: int = 0  # the size of the weights, of which each module has its own copy
     overwritten: tuple[int, ...] = ()  # inputs that the reference changes, so any variant may
     notes: tuple[str, ...] = ()  # on what the checks leave out
     workload: str = ""  # its JSON, which a trace repeats
@@ -119,22 +120,22 @@ class Problem:
     rows: int = 1
     hard: tuple[str, ...] = ()  # the classes of hard input that every variant meets
     moved_bytes: int = 0  # the least that a kernel must read and write
-    file: str = ""  # the operator's, relative to sources/ once it is frozen; none if shipped
-    tolerance: tuple[float, float] | None = None  # that file's rtol and atol, for a measured bound
-    # Beyond "forward", the results' gradients follow the inputs, and the inputs' follow the
-    # outputs. "backward" keeps no other outputs.
+    file: str = ""  # the operator's file, relative to sources/ once frozen; "" if shipped
+    tolerance: tuple[float, float] | None = None  # the rtol and atol that replace a measured bound
+    # Unless it is "forward", the results' gradients are appended to the inputs, and the inputs'
+    # gradients to the outputs. "backward" has no other outputs.
     pass_: Pass = "forward"
     flops: int = 0  # zero where they are not known
     accepts: bool = False  # that file's accept(...) judges the results, and no limits do
     foreign: Foreign | None = None
     # The GPU that it is studied on, if any. Its values are made and checked there.
     device: str = "cpu"
-    choices: tuple[tuple[str, str], ...] = ()  # names and words, of a study's `scalars`
+    choices: tuple[tuple[str, str], ...] = ()  # word-valued `scalars`, such as lengths
     name: str = ""  # of its case, where a caller of `bench` has given one
 
     @property
     def shipped_name(self) -> str:
-        """Empty for an operator that is not shipped. A peer's kernel is picked by this."""
+        """The operator's name if it is shipped, or else "". Baselines pick their kernel by it."""
         return "" if self.file else self.operator
 
     @property
@@ -167,12 +168,12 @@ class Problem:
 
     @property
     def weights_bytes(self) -> int:
-        """Of the weights that are no inputs, since each side's module holds its own copy."""
+        """The size of the weights that a module holds for itself, and that so are not inputs."""
         return self.foreign.weights_bytes if self.foreign else 0
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """On what its checks leave out."""
+        """Notes on what this problem's checks leave out."""
         return self.foreign.notes if self.foreign else ()
 
     @property
@@ -181,7 +182,7 @@ class Problem:
 
     @property
     def packing(self) -> str:
-        """If a Python variant takes one argument: that, as an expression of the inputs `x`."""
+        """If a Python variant takes one packed argument, the expression that builds it from `x`."""
         return self.foreign.packing if self.foreign else ""
 
     @property
@@ -201,7 +202,7 @@ class Problem:
 
     @property
     def repeat_text(self) -> str:
-        """What tells it from an earlier workload that has the same axes."""
+        """A suffix, such as ".2", that tells it from an earlier workload with the same axes."""
         return f".{self.foreign.repeat}" if self.foreign and self.foreign.repeat > 1 else ""
 
     @property
@@ -221,13 +222,13 @@ class Problem:
         return bool(self.foreign and self.foreign.trains_without_dropout)
 
     def in_training(self) -> "Problem":
-        """A batch norm then ties all rows together."""
+        """This problem in training mode. It has one row, since a batch norm couples all rows."""
         assert self.foreign
         inputs = tuple(replace(x, shared=False) for x in self.inputs)
         return replace(self, inputs=inputs, rows=1, foreign=replace(self.foreign, training=True))
 
     def with_sources(self, sources: Mapping[str, Source]) -> "Problem":
-        """By the inputs' names."""
+        """Replace the source of each input that `sources` names."""
         inputs = tuple(replace(x, source=sources.get(x.name, x.source)) for x in self.inputs)
         return replace(self, inputs=inputs)
 

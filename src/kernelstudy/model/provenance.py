@@ -44,7 +44,7 @@ class Provenance:
 
     @property
     def used_files(self) -> dict[str, str]:
-        """Their hashes, by their places under sources/."""
+        """The hash of every file that the run used, by its path under sources/."""
         return self.identity.sources | self.opened | self.withheld
 
 

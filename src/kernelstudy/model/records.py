@@ -8,13 +8,13 @@ from kernelstudy.model.study import Param
 
 CODE, OUTPUTS = "code", "outputs"  # the folders of generated code, and of whole outputs
 TIMED = "timed"  # in place of a scenario's name: the calls and inputs that are timed
-UNSEEN = "unseen"  # likewise, in earlier runs: timed calls on values that a variant had not met
-REARRANGED = "rearranged"  # the class of given values that an untimed check has moved about
+UNSEEN = "unseen"  # only in earlier runs: timed calls on values that a variant had not met
+REARRANGED = "rearranged"  # in place of a scenario's name: an untimed call on reordered inputs
 BUILD = "build"  # the cause of a fault, where a variant does not build and the run goes on
 # The causes of a fault, where a variant has not earned its time: it remembers answers, tampers with
 # the timer, or finishes after it returns. Older runs have REPEATS as a finding, beside a ratio.
 UNEARNED = REPEATS, CLOCK, LATE = "repeats", "clock", "late"
-INEXACT = "inexact"  # of a finding: a baseline misses its bound on the timed inputs, but not by far
+INEXACT = "inexact"  # a finding's cause: a baseline misses its bound, but only slightly
 Phase: TypeAlias = Literal["build", "check", "screening", "selection", "pilot", "reported"]
 
 
@@ -65,10 +65,10 @@ class Fault:
     exact: str = ""
     tensor: str = ""  # the result in which `index` lies
     bound: str = ""
-    error: float | None = None  # of wrong whole results, as `Outcome.rms_error` is
+    error: float | None = None  # the relative RMS error of wrong whole results
     tolerance: tuple[float, float] | None = None  # an rtol and an atol that they would meet
-    count: tuple[int, int] | None = None  # of wrong elements, and of those that were checked
-    signal: int = 0  # that ended the process, in a crash
+    count: tuple[int, int] | None = None  # the wrong elements, and the checked ones
+    signal: int = 0  # the signal that ended the process, in a crash
     output: str = ""  # all that a compiler said
     reproduction: str = ""  # lines of torch that show it
 
@@ -133,7 +133,7 @@ class Breakdown:
     fresh_bytes: int  # in the pages that it touched for the first time
     faults_us: float  # what that many page faults cost on this machine
     copies_us: float = 0.0  # in torch's copies, also those within other operators
-    outside_us: float = 0.0  # in none of the operators, in both of those calls
+    outside_us: float = 0.0  # outside all operators; at most that of either call
     operators: tuple[Kernel, ...] = ()  # torch's outermost, but for views; the longest first
 
 
@@ -196,18 +196,19 @@ class Outcome:
     calls: int = 0
     times_us: list[float] = field(default_factory=list)  # per call, in the order taken
     output: str = ""  # a hash of the whole results end to end, where they were checked
-    # In a pilot: its answers to the inputs that take turns in the rounds, with their worst errors.
+    # In a pilot: the worst error of each answer to the input sets that rounds cycle through, by the
+    # set's key and the answer's checksum.
     passed: dict[str, float] = field(default_factory=dict)
     kept: list[Excerpt] = field(default_factory=list)  # one for each of the pilot's stretches
     # In a pilot, on the timed inputs: the error's RMS over the exact RMS, for the worst result.
     rms_error: float | None = None
-    lone_calls: int = 0  # in a pilot: how many were compared, to find a rare wrong one
-    stall_us: float = 0.0  # and what rare, very long calls among them added to each
+    lone_calls: int = 0  # in a pilot: the single calls checked for a rare wrong answer
+    stall_us: float = 0.0  # in a pilot: the time of stalls among those calls, averaged over all
     fresh_pages_us: float = 0.0  # only in runs that set malloc to keep what was freed
     first_call_us: float = 0.0  # in a round at `e2e`, with a baseline's compiling
     peak_bytes: int | None = None  # in a pilot: the most that a call holds beyond its inputs
     kernels: list[Kernel] = field(default_factory=list)  # in a pilot on CUDA, the longest first
-    own_share: float | None = None  # in a pilot: of its time, that in kernels which it defines
+    own_share: float | None = None  # in a pilot: the share of its time in its own kernels
     breakdown: Breakdown | None = None  # in a pilot on a CPU
     # In the pilot of a definition: the largest absolute and relative error, which a trace states.
     distances: tuple[float, float] | None = None
@@ -227,7 +228,7 @@ class Outcome:
 
     @property
     def scenarios(self) -> list[str]:
-        """Those in which it was called, in order."""
+        """The names of the scenarios in which the variant was called, in order."""
         faults = (*self.findings, *filter(None, [self.fault]))
         names = (*self.errors, *(fault.input_class for fault in faults), *self.refused)
         return [name for name in dict.fromkeys(names) if name not in (TIMED, UNSEEN)]
@@ -244,7 +245,7 @@ class CaseRecord:
     kept_inputs: list[list[Excerpt]] = field(default_factory=list)
     gpu: GpuState | None = None
     limits: Limits | None = None  # in a pilot
-    left_out: list[str] = field(default_factory=list)  # hard classes that the operator cannot bear
+    left_out: list[str] = field(default_factory=list)  # hard classes that the case could not use
     doubts: list[str] = field(default_factory=list)  # what the checks leave out
     # Why a wrong kernel would pass the checks too. If there is any reason, no one gets a ratio.
     cannot_tell: list[str] = field(default_factory=list)
@@ -275,5 +276,5 @@ class Record:
     after_selection: str = ""  # a hash of the selection's records, which were finished before it
 
     def case(self, case: str) -> CaseRecord | None:
-        """None where that case has stopped."""
+        """That case's record, or None if the case has stopped."""
         return next((record for record in self.cases if record.case == case), None)

@@ -12,7 +12,7 @@ from kernelstudy.model.rules import CURRENT, Rules
 
 Param: TypeAlias = bool | int | float | str
 TWIN = "twin"
-REUSED_GRAD = "reused-grad"  # a scenario that a variant is bound to fail if it declares `inplace`
+REUSED_GRAD = "reused-grad"  # the scenario that any `inplace` variant is sure to fail
 ALONE = ""  # in place of a denominator, for a variant that `bench` times by itself
 MAX_CASES = 10_000
 MAX_SETTINGS = 256  # of one sweep
@@ -120,7 +120,7 @@ class Variant:
         return self.shipped and capabilities(self.kind).compiled
 
     def params_in(self, case: Case, setting: str = "") -> dict[str, Param]:
-        """With a sweep's winning `setting`, or the planner's choice."""
+        """Its params in this case, with a sweep's winning `setting` or the planner's choice."""
         chosen = self.auto.chosen.get(case.id, {}) if self.auto else {}
         return self.params | chosen | (self.settings()[setting] if setting else {})
 
@@ -185,9 +185,9 @@ class Study:
     protocol: Protocol = Protocol()
     quick: bool = False  # a first look, on a shortened protocol
     rules: Rules = CURRENT
-    # But for "fixed", a case may stop at an earlier look than after the protocol's rounds.
+    # Unless it is "fixed", a case may stop before the protocol's rounds; see method/looks.py.
     stopping: Literal["fixed", "auto", "gate"] = "fixed"
-    timed_by: str = ""  # of an import: the tool that took its rounds, which are then unpaired
+    timed_by: str = ""  # the tool that timed an imported run, whose rounds are unpaired
     checked: bool = True  # `bench` can time without checking
     short_rounds: bool = False  # where calls are very long, a round has three blocks
 
