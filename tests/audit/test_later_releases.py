@@ -15,6 +15,7 @@ from kernelstudy.method import summary
 from kernelstudy.model.provenance import digest_of, run_name
 from kernelstudy.problems import OPERATORS
 from kernelstudy.problems.shipped import hard
+from kernelstudy.problems.shipped.bounds import derived
 from kernelstudy.report.formats import page
 
 pytestmark = needs_compiler
@@ -55,7 +56,8 @@ def test_one_more_hard_class(monkeypatch, passes):
 
 def test_a_bound_that_no_kernel_could_meet(monkeypatch, passes):
     reference = OPERATORS["rmsnorm"].reference
-    change_rmsnorm(monkeypatch, reference=lambda rows: [(e, b * 1e-6) for e, b in reference(rows)])
+    tighter = derived(lambda rows: [(e, b * 1e-6) for e, b in reference.bounded(rows)])
+    change_rmsnorm(monkeypatch, reference=tighter)
     passes()
 
 
