@@ -265,3 +265,13 @@ def test_a_closures_reference_may_be_written_in_float64(device):
         "b": lambda: (w.T @ x.T).T,
     }
     assert failed(bench(variants, reference=lambda: x.double() @ w.double())) == ["half"]
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_backward_pass_that_was_pending_still_runs_afterwards(device, backward):
+    model = nn.Sequential(nn.Linear(16, 16), nn.BatchNorm1d(16), nn.Linear(16, 4)).to(device)
+    other, x = copy.deepcopy(model), torch.randn(8, 16, device=device)
+    pending = model(x).square().sum()
+    (wanted,) = torch.autograd.grad(other(x).square().sum(), other[0].weight)
+    assert not failed(bench({"model": model, "other": other}, x, backward=backward))
+    torch.testing.assert_close(torch.autograd.grad(pending, model[0].weight)[0], wanted)

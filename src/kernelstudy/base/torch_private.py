@@ -98,6 +98,12 @@ def version_of(tensor: Any) -> int:
         return 0 if tensor.is_inference() else int(tensor._version)
 
 
+def set_version(tensor: Any, version: int) -> None:
+    """Only for a tensor that holds the values which it had at that version."""
+    if version_of(tensor) != version:
+        find("torch._C._autograd:_unsafe_set_version_counter")((tensor,), (version,))
+
+
 def tensors_by_name(module: Any) -> list[dict[str, Any]]:
     """The dicts in which a module keeps its own parameters and buffers."""
     with reading("torch.nn:Module._parameters"):

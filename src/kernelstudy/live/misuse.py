@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from kernelstudy.live.callees import Callee
 from kernelstudy.live.outputs import Output, own_outputs
-from kernelstudy.live.state import State
+from kernelstudy.live.state import State, Values
 from kernelstudy.live.tensors import is_module, type_name
 from kernelstudy.live.yardstick import Yardstick
 from kernelstudy.model.arrays import is_identical
@@ -79,5 +79,8 @@ def _scaled(matrices: Sequence[Any], state: State) -> Iterator[None]:
                 matrix.detach().mul_(_FACTOR)
         yield
     finally:
-        for matrix in matrices:
-            state.start["values", id(matrix)].put_back()
+        kept = [cast(Values, state.start["values", id(matrix)]) for matrix in matrices]
+        for values in kept:
+            values.put_back()
+        for values in kept:  # now, so that later calls refresh a cache that goes by the version
+            values.forget_writes()

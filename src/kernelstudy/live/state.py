@@ -42,7 +42,7 @@ class Values:
         self._data = tensor.data if self._is_torch else tensor
         self._memory = stored_form(tensor, library_of(tensor))[0]
         self.copy = _spare_copy(self._memory) if self._is_torch else self._memory.copy()
-        self._version = self._writes()
+        self._version = self._first_version = self._writes()
 
     def _writes(self) -> int:
         return torch_private.version_of(self._tensor) if self._is_torch else 0
@@ -70,6 +70,12 @@ class Values:
                 self._tensor.data = self._data
             self._memory.copy_(self.copy)
         self._version = self._writes()
+
+    def forget_writes(self) -> None:
+        """Call it once the values are back. A pending backward pass refuses a written tensor."""
+        if self._is_torch:
+            torch_private.set_version(self._tensor, self._first_version)
+            self._version = self._first_version
 
 
 class Gradient:
@@ -166,6 +172,9 @@ class State:
         for kept in (*self.callers.values(), *self._unstepped):
             if kept.differs():
                 kept.put_back()
+        for kept in self.callers.values():  # last, since views of one tensor share their version
+            if isinstance(kept, Values):
+                kept.forget_writes()
 
 
 def pieces_of(holdings: Holdings) -> dict[Key, Callable[[], Kept]]:
