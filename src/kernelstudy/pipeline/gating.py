@@ -1,4 +1,4 @@
-"""Hold a finished run against the gate, and sum it up for a pull request."""
+"""Apply the gate to a finished run, and summarize the result for a pull request."""
 
 import re
 from collections import Counter
@@ -66,7 +66,7 @@ def hold_gate(job: Job, summary: Summary, failed: set[str], also_to: Path | None
 
 
 def hold_imported_gate(audited: Audited, report: Path, also_to: Path | None) -> None:
-    """Nobody planned its rounds, so they may be too few for the gate ever to fail."""
+    """Gate an imported run. Its rounds were not planned, so refuse it if they are too few."""
     plan, summary = audited.run.plan, audited.summary
     findings = judge(plan, summary)
     for finding in findings:
@@ -134,7 +134,7 @@ def gate_summary(
 
 
 def _code(name: str) -> str:
-    """A table's cell. An imported name may be a shell command, with its bars and backticks."""
+    """A name as Markdown code for a table's cell. An imported name may hold `|` and backticks."""
     fence = "`" * (1 + max(map(len, re.findall("`+", name)), default=0))
     padded = f" {name} " if "`" in name else name
     return fence + padded.replace("|", r"\|") + fence

@@ -26,7 +26,7 @@ _REPLY = b"kernelstudy host: "  # a launcher may print lines of its own
 class Host:
     machine: Machine
     versions: dict[str, str]
-    no_device: str  # each says why, with the remedy
+    no_device: str  # why the device is unusable, with the remedy; "" if it is usable
     no_compiler: str
 
 
@@ -73,9 +73,9 @@ def _ask(study: Study, imported: Sequence[str], launcher: Sequence[str]) -> Host
 
 
 def _with_the_jobs_cores(host: Host) -> Host:
-    """`srun --exclusive` takes a node, but implies `--exact`, which binds its task to one CPU.
+    """Count all the cores that Slurm allotted, since a timed job asks for all of them.
 
-    A timed job asks for all of them.
+    `srun --exclusive` takes a whole node, but implies `--exact`, which binds this task to one CPU.
     """
     allotted = re.match("[0-9]+", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
     cores = max(host.machine.cores, int(allotted[0]) if allotted else 0)

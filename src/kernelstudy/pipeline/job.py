@@ -21,7 +21,7 @@ class Setup:
     study: Study  # unlike the run's plan, it may name this machine's compilers and folders
     slices: int  # build jobs for each variant
     stand_in: bool
-    sweep_slices: int = 1  # and for each sweep
+    sweep_slices: int = 1  # build jobs for each sweep
     spares: dict[str, str] = field(default_factory=dict)  # the hashes of files that may be opened
 
 
@@ -65,7 +65,7 @@ class Job:
 
     @property
     def sources(self) -> Path:
-        """What is built and run."""
+        """The folder that is built and run: the working copy, or else the run's own sources."""
         return self.working_copy if self.setup.spares else self.run.path / SOURCES
 
     @property
@@ -78,7 +78,7 @@ class Job:
 
     @property
     def stages_lock(self) -> Path:
-        """Every running stage shares it."""
+        """The lock that every running stage shares, so that a command can wait for them all."""
         return self.work.with_name(f"{self.work.name}.stages")
 
     def log(self, name: str) -> Path:
@@ -86,7 +86,7 @@ class Job:
         return self.stage_log or self.work / "logs" / f"{name}.log"
 
     def rule_log(self, name: str) -> str:
-        """Relative, since Snakemake would take braces in the folders above for wildcards."""
+        """The log's relative path: Snakemake would take braces in a parent's name for wildcards."""
         return os.path.relpath(self.log(name))
 
     def built(self, variant: str, slice: int) -> Path:
@@ -102,7 +102,10 @@ class Job:
         return [(v.name, slice) for v in self.study.variants for slice in self.slices(v)]
 
     def to_build(self, variant: Variant, slice: int) -> list[tuple[Case, list[str]]]:
-        """What may share a build stays together: a setting's cases, or a case's boundaries."""
+        """One build job's cases, each with its variants or settings.
+
+        Whatever may share a binary goes into one job: a setting's cases, or a case's boundaries.
+        """
         if variant.sweep:
             settings = shuffled(variant.settings())[slice :: self.setup.sweep_slices]
             return [(case, settings) for case in self.study.cases if settings]
@@ -115,7 +118,10 @@ class Job:
         ]
 
     def receipt(self, name: str) -> str:
-        """Rules make receipts, never evidence, since Snakemake deletes a rule's outputs."""
+        """The path of a rule's empty output file.
+
+        Evidence is no output: Snakemake deletes those.
+        """
         return os.path.relpath(self.work / RECEIPTS) + f"/{name}"
 
     @property
@@ -123,7 +129,7 @@ class Job:
         return (self.run.path / PROVENANCE).exists() and bool(self.run.provenance().digest)
 
     def reported_rounds(self) -> list[tuple[int, int]]:
-        """The shard and round of each that is on disk."""
+        """The (shard, round) of each reported round that is on disk."""
         return [
             (shard, round)
             for shard in range(len(self.study.shards))
@@ -132,7 +138,7 @@ class Job:
         ]
 
     def finished_steps(self) -> list[str]:
-        """The receipts that the evidence on disk bears out, in the order of the pipeline."""
+        """The names of the receipts whose evidence is on disk, in the order of the pipeline."""
         run, study = self.run.path, self.study
         if not (run / PROVENANCE).exists():
             return []

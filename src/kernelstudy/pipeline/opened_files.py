@@ -17,7 +17,7 @@ from kernelstudy.study.freezing.working_copy import may_be_kept, write_tree
 
 @contextmanager
 def noting_opened(job: Job) -> Iterator[None]:
-    """Each opened file gets an empty mark, since several stages may be at work at once."""
+    """Watch the spare files. Each opened one gets a marker file, as stages run in parallel."""
     unseen = {job.sources / name: name for name in job.setup.spares if not _was_opened(job, name)}
     if not unseen:
         yield
@@ -28,7 +28,7 @@ def noting_opened(job: Job) -> Iterator[None]:
 
 
 def keep_opened(job: Job) -> None:
-    """Just before the run is sealed."""
+    """Copy the opened spare files into the run, or record only the hash of a private one."""
     opened = {name: digest for name, digest in job.setup.spares.items() if _was_opened(job, name)}
     for name, digest in opened.items():
         if file_hash(job.sources / name) != digest:

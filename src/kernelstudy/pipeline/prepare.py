@@ -82,7 +82,10 @@ def preloaded(
 
 
 def mark_of(state: Path) -> bytes:
-    """Random, and ignored by git, so that a fresh clone measures for itself."""
+    """The output folder's random mark, which is part of each run's name.
+
+    Git ignores it, so a fresh clone measures again instead of finding a committed run.
+    """
     with holding(state / f"{MARK}.lock"):
         if not stored_mark(state):
             write_bytes(state / IGNORE, IGNORE_ALL)
@@ -97,13 +100,13 @@ def _stage(job: Job, snapshot: Snapshot, provenance: Provenance) -> None:
 
 
 def issue_receipts(job: Job, folder: Path) -> None:
-    """Afresh each time, so that none outlives the evidence for it."""
+    """Recreate the receipts from the evidence on disk, so that none outlives its evidence."""
     shutil.rmtree(folder, ignore_errors=True)
     for step in job.finished_steps():
         receipt = folder / step
         receipt.parent.mkdir(parents=True, exist_ok=True)
         receipt.touch()
-        # One time for all, so that none is older than what it follows; and the same time on
-        # every day, so that a user's own rules do not run again.
+        # All receipts get one mtime, so none looks older than its inputs. It is the same in every
+        # command, so a user's own rules do not run again.
         issued = (job.run.path / PROVENANCE).stat().st_mtime
         os.utime(receipt, (issued, issued))

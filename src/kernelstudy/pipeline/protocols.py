@@ -37,7 +37,7 @@ def adjusted(
 
 
 def _quick(study: Study) -> Study:
-    """The fewest rounds that give a verdict."""
+    """Shorten the protocol for --quick, to the fewest rounds that give a verdict."""
     protocol = replace(
         study.protocol,
         rounds=min(study.protocol.rounds, MIN_ROUNDS),
@@ -49,7 +49,7 @@ def _quick(study: Study) -> Study:
 
 
 def _given_gate_rounds(snapshot: Snapshot, rounds: int | None) -> int | None:
-    """By the command or the study, if either gives a number."""
+    """The rounds that --rounds or the study asks for, if any. Too few for a gate are refused."""
     count, place = len(gate.gated(snapshot.study)), "--rounds"
     if not count:
         raise InputError(

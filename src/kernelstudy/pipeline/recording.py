@@ -47,7 +47,7 @@ def machine_held(device: str, alone: bool) -> Iterator[int]:
 
 
 class Recorder:
-    """For the steps of one job, whose workers are forked from one server."""
+    """Runs one job's steps in the engine, and writes their records. They share one server."""
 
     def __init__(self, job: Job, phase: Phase) -> None:
         self._job, self._phase, self._reported = job, phase, phase in ("pilot", "reported")
@@ -75,7 +75,10 @@ class Recorder:
         progress: Progress,
         stored: Collection[str] = (),
     ) -> None:
-        """It is written at once, less the arrays that are `stored` already, and never again."""
+        """Run a timed step and write its record, unless that exists.
+
+        Arrays in `stored` are left out.
+        """
         job = self._job
         file = job.run.path / record_name(self._phase, shard, round)
         if file.exists():
@@ -117,7 +120,7 @@ class Recorder:
 
 
 def _unchanged_identity(job: Job) -> Identity:
-    """A round from other code, tools or hardware must not join this run."""
+    """The run's identity. Raises if the code, tools or hardware have changed since it began."""
     identity, sources = job.run.provenance().identity, job.sources
     names = (path.relative_to(sources).as_posix() for path in sources.rglob("*") if path.is_file())
     frozen = {name: file_hash(sources / name) for name in names if name not in job.setup.spares}

@@ -43,7 +43,10 @@ def name_run(
     launcher: Sequence[str] = (),
     plan: bool = True,
 ) -> Named:
-    """`mark` is asked for only once the study can run. Without `plan`, `params: auto` stays."""
+    """Work out the run's identity. Without `plan`, `params: auto` is left unresolved.
+
+    `mark` is called only once the study is known to be runnable, since it may create a file.
+    """
     host = describe_host(snapshot.study, sorted(snapshot.imported), launcher)
     stand_in = _require_tools(snapshot.study, host, snapshot.origin, check)
     if stand_in:
@@ -52,7 +55,8 @@ def name_run(
         snapshot = planned(snapshot, host.machine, host.versions)
     study, cores = snapshot.study, host.machine.cores
     spares = {name: spare.sha256 for name, spare in snapshot.spares.items()}
-    # These name the run too. Behind the random mark, their hash gives nothing away.
+    # Spare files and secrets are part of the run's name too. Hashed with the random mark, they
+    # cannot be guessed from it.
     private = document_hash([spares, snapshot.secrets]) if spares or snapshot.secrets else ""
     identity = Identity(
         plan=public_plan(study),
@@ -73,7 +77,7 @@ def stored_mark(state: Path) -> bytes:
 
 
 def current_job(named: Named, state: Path, again: bool) -> tuple[Job, int]:
-    """With its repeat's number. A finished run is given again only if it is undamaged."""
+    """The job to work on, and its repeat's number. A finished run is reused only if intact."""
     first = named.first_run
 
     def job_of(repeat: int) -> Job:
@@ -107,7 +111,7 @@ def _require_tools(study: Study, host: Host, file: Path, check: bool) -> bool:
 
 
 def _slices(study: Study, cores: int) -> int:
-    """Build jobs for each variant. Each starts its own processes, so they are few."""
+    """The build jobs for each variant. They are few, since each starts its own processes."""
     problems = {(case.problem, case.threads) for case in study.cases}
     return max(1, min(math.ceil(len(problems) / 2), cores // 3))
 

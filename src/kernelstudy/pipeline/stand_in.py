@@ -15,7 +15,7 @@ def shrunk(study: Study) -> Study:
 
 
 def _smaller(problem: Problem) -> Problem:
-    """As it is, where nothing says how it could be cut."""
+    """The problem cut to 4 rows, or unchanged if its operator does not say how to cut it."""
     operator = problems.without_file(problem)
     if not operator or not operator.resize or any(x.source.file for x in problem.inputs):
         return problem

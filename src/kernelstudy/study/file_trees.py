@@ -99,7 +99,7 @@ class Revision(Disk):
         return {folder for parent in {f.parent for f in self.files} for folder in _upward(parent)}
 
     def _inside(self, path: Path) -> Path | None:
-        """Its path under `root`. An environment that was made in the working tree is outside."""
+        """The path under `root`, or None if it is outside or in a virtual environment there."""
         path = _normal(path)
         if not path.is_relative_to(self.root):
             real, root = Path(os.path.realpath(path)), self.root.resolve()
@@ -123,7 +123,7 @@ class Revision(Disk):
 
 
 def open_revision(file: Path, rev: str) -> Revision:
-    """Of the repository that holds `file`, or once did. Raises ValueError, with the remedy."""
+    """Open `rev` in the repository that holds `file`, or once did. Raises ValueError."""
     folder = next(filter(Path.is_dir, _upward(_normal(file))))
     up = _git(*_in(folder), "rev-parse", "--show-cdup")
     if b"safe.directory" in up.stderr:
@@ -140,7 +140,7 @@ def open_revision(file: Path, rev: str) -> Revision:
 
 
 def commits_between(file: Path, span: str, most: int) -> dict[str, str]:
-    """Of `A..B`: A, and each first parent up to B, with its short hash. Raises ValueError."""
+    """Each commit's short hash: A, then the first parents up to B. Raises ValueError."""
     first, _, last = span.partition("..")
     if last.startswith("."):
         raise ValueError(f"'{span}' has three dots. Write a range as A..B")
@@ -164,7 +164,7 @@ def _list(revision: Revision, checkout: _Checkout) -> bool:
         if mode != _SUBMODULE:
             revision.files[path] = checkout
             continue
-        # One that was removed or moved since keeps its objects among its parent's.
+        # A submodule that has been removed or moved keeps its objects in its parent's .git/modules.
         where = (
             "rev-parse",
             "--path-format=absolute",

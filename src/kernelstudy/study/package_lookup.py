@@ -45,7 +45,7 @@ class Locator:
 
 
 def in_folders(name: str, folders: Iterable[Path], tree: Disk) -> Path | None:
-    """As Python looks: a folder without __init__.py counts only if nothing else is found."""
+    """Find a module as Python does: a folder without __init__.py counts only as a last resort."""
     loose = []
     for folder in folders:
         if tree.is_file(folder / name / "__init__.py"):
@@ -65,9 +65,9 @@ def has_code(place: Path, tree: Disk) -> bool:
 
 
 def in_revision(name: str, found: Found, tree: Disk, is_entry: bool = False) -> Path | None:
-    """None unless `tree` is a revision, and the package is its repository's.
+    """The package's place in the revision, or None if it is not from that repository.
 
-    Raises LookupError, with the reason, where that revision cannot give it.
+    Raises LookupError, with the reason, if it is but that revision cannot supply it.
     """
     if not isinstance(tree, Revision):
         return None

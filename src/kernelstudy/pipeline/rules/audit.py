@@ -20,6 +20,6 @@ def run(job: Job) -> None:
 
 
 def audited(job: Job) -> Audited:
-    """For the rules that follow this one in the same command."""
+    """The audit that this command's rule `audit` has just made, for the rules after it."""
     passed = read_run(job.run)
     return Audited(passed, summarize(passed), read_json(job.work / AUDIT, Audit))

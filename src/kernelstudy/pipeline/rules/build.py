@@ -20,7 +20,7 @@ def run(job: Job, variant: str, slice_number: str) -> None:
 
 
 def built_cases(job: Job, shard: int) -> list[CaseRecord]:
-    """With every setting of a sweep in its variant's place."""
+    """A shard's records after the build, with each setting of a sweep as a variant of its own."""
     built = {
         (case.case, outcome.variant): outcome
         for step in job.build_steps()

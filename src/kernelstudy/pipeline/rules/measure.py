@@ -8,11 +8,11 @@ from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.recording import Recorder
 from kernelstudy.pipeline.terminal.progress import Progress
 
-_START_UP_S = 1  # of a round, until one has been seen
+_START_UP_S = 1  # a guess at a round's start-up, until one has been measured
 
 
 def run(job: Job, shard_number: str, last_round: str) -> None:
-    """Every round of the shard up to this one that has no record yet, while any case goes on."""
+    """Run the shard's missing rounds up to `last_round`, or until every case has stopped."""
     shard, recorder = int(shard_number), Recorder(job, "reported")
     records = [job.run.record("pilot", shard)]
     for round in range(int(last_round) + 1):

@@ -10,7 +10,7 @@ from kernelstudy.store.selection import Selection, selection_steps
 
 
 def run(job: Job, shard_number: str, last_round: str) -> None:
-    """Every round of the shard up to this one that has no record yet."""
+    """Run the shard's missing selection rounds up to `last_round`."""
     shard, recorder = int(shard_number), Recorder(job, "selection")
     for round in range(int(last_round) + 1):
         records = _records(job, shard, 1 + round)

@@ -24,7 +24,7 @@ def run(job: Job, stored_rounds: str) -> None:
 def show_results(
     job: Job, show: Callable[[Run, Summary], None] | None = None
 ) -> tuple[set[str], Summary]:
-    """Of a run that this command has audited, or found undamaged. Returns who failed, too."""
+    """Print the results of an audited run. Return the failed variants, and the summary."""
     from kernelstudy.report.command_output import print_results
     from kernelstudy.report.formats.traces import TRACES, trace_lines
     from kernelstudy.report.results import Results
@@ -54,7 +54,7 @@ def require_no_failure(failed: set[str]) -> None:
 
 
 def require_checked(unchecked: Sequence[str]) -> None:
-    """Takes the cases whose check cannot tell."""
+    """Raise if there is any case whose check cannot tell right from wrong."""
     if unchecked:
         raise EvidenceError(
             f"not checked: {some_of(unchecked, 0)}. A wrong kernel would pass there too."

@@ -1,4 +1,4 @@
-"""Give libraries a place for their caches where HOME is none, as under `docker run --user`."""
+"""Give libraries a place for their caches if HOME is unusable, as under `docker run --user`."""
 
 import getpass
 import os

@@ -76,7 +76,7 @@ def _stop(snakemake: "subprocess.Popen[bytes]") -> None:
     with suppress(psutil.Error):
         for stage in psutil.Process(snakemake.pid).children():
             stage.send_signal(signal.SIGINT)
-    snakemake.send_signal(signal.SIGINT)  # on which it cancels a cluster's jobs
+    snakemake.send_signal(signal.SIGINT)  # Snakemake then cancels a cluster's jobs
     try:
         snakemake.wait(_CANCEL_S)
     except subprocess.TimeoutExpired:

@@ -41,7 +41,7 @@ def take_over(job: Job, on_wait: Callable[[], object]) -> None:
 
 @contextmanager
 def at_work(job: Job) -> Iterator[None]:
-    """Around every stage. One that nobody waits for any more does not start."""
+    """Wrap a stage. It does not start if its command has died, or another has taken over."""
     with holding(job.stages_lock, shared=True):
         if abandoned() or job.owner_file.read_text() not in os.environ.get(_VARIABLE, "").split():
             raise KeyboardInterrupt

@@ -28,7 +28,10 @@ class Preview(Job):
         return self.scratch.setup
 
     def receipt(self, name: str) -> str:
-        """The run's own where they are true, lest a user's rule seem to have another input."""
+        """The run's own receipt if that is up to date, and otherwise the scratch folder's.
+
+        With the scratch path, Snakemake would think that a user's rule had a different input.
+        """
         rule = name.partition("/")[0]
         superseded = rule in _BEFORE_SEALING and _receipts_of(self.scratch, "summarize")
         if superseded or _receipts_of(self, rule) == _receipts_of(self.scratch, rule):

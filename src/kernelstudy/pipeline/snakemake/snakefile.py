@@ -60,7 +60,7 @@ def open_job(config: Mapping[str, Any], dry_run: bool = False) -> Job:
 
 
 def _command_line() -> list[str]:
-    """Snakemake's. It has none where another program calls its API."""
+    """Snakemake's own arguments. There are none if another program calls its API."""
     return sys.argv[1:] if "snakemake" in Path(sys.argv[0]).parts[-2:] else []
 
 
@@ -86,9 +86,10 @@ def build_threads(job: Job) -> int:
 
 
 def before(job: Job, phase: Phase, shard: str, round: str = "0") -> list[str]:
-    """A shard's timed jobs go in order, since each decides who is in the next.
+    """The receipts that a timed job waits for: the shard's previous job, or else the builds.
 
-    A job of rounds is named after its last, and takes all that follow the look before it.
+    The jobs run in order, since each decides which variants the next one times. A job of several
+    rounds is named after its last round.
     """
     protocol, steps = job.study.protocol, timed_steps(job.study)
     counts = {"reported": protocol.rounds, "selection": protocol.selection_rounds}

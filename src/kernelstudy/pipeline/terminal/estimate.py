@@ -47,7 +47,7 @@ def expected_s(study: Study) -> float:
 
 
 def _selection_s(study: Study) -> float:
-    """As if no setting were dropped."""
+    """The time of a sweep's selection, assuming that no setting is dropped."""
     settings, protocol = sum(len(variant.settings()) for variant in study.swept), study.protocol
     visit_s = protocol.selection_blocks * (protocol.samples + 1) * protocol.sample_ms / 1000
     round_s = _PROCESS_S + settings * len(study.cases) * visit_s
@@ -68,7 +68,7 @@ def _imports_torch(variant: Variant) -> bool:
 
 
 def _case_s(study: Study, case: Case, rounds: int) -> float:
-    """In the pilot and all rounds."""
+    """The time that one case takes in the pilot and in all rounds."""
     protocol, visits = study.protocol, len(study.variants) + 1
     size_bytes = case.problem.moved_bytes
     call_us = size_bytes / (_CPU_BYTES_PER_US if study.device == "cpu" else _GPU_BYTES_PER_US)

@@ -37,7 +37,7 @@ def _keeps_one_line() -> bool:
 
 
 def _status_line(text: str, share: float | None) -> str:
-    """Drawn once. Each rule's process takes the line over, which rich's live displays cannot do."""
+    """The line's text. Each rule's process redraws it, so rich's live display cannot be used."""
     from rich.console import Console
     from rich.control import Control
     from rich.progress_bar import ProgressBar
@@ -61,7 +61,7 @@ def _status_line(text: str, share: float | None) -> str:
 class Progress:
     label: str
     cases: int
-    left_s: float | None = None  # of the whole run, at the start of this step
+    left_s: float | None = None  # the whole run's remaining time, at the start of this step
     done: int = 0
     start: float = field(default_factory=time.monotonic)
 

@@ -17,7 +17,7 @@ def logs_with_tracebacks(job: Job, faults: Iterable[Fault]) -> list[Path]:
 
 
 def first_traceback(log: Path) -> str:
-    """For a command that removes its logs as it ends. The frames are indented, unlike the error."""
+    """The first traceback in a log, for a command that removes its logs when it ends."""
     start, *rest = log.read_bytes().partition(_START)[2].decode(errors="replace").splitlines()
     frames = list(takewhile(lambda line: line.startswith(" "), rest))
     return "\n".join([_START.decode() + start, *rest[: len(frames) + 1]])

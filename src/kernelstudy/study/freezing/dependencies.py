@@ -54,7 +54,7 @@ def dependencies_of(
     def walk_with(trace: Trace) -> Walk:
         walk = Walk(tree, locator, folder, include_dirs, lenient, trace)
         for file in entry_files(variant) if capabilities(variant.kind).packed else ():
-            with suppress(InputError):  # which its build reports
+            with suppress(InputError):  # its build will report the error
                 walk.add_packed(read_solution(file).python_files())
         return walk.run(files, [*entry_modules(variant), *modules])
 

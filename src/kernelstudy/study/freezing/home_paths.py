@@ -12,7 +12,7 @@ _ABSOLUTE = re.compile(rb"(?:(?<![\w.)\]>*/~-])|(?<=-[IL])|(?<=file://))(?:/[\w.
 
 
 def marked(data: bytes) -> bytes:
-    """A binary stays as it is, since its offsets would move."""
+    """Replace the home folder and the user's name in paths by marks. A binary is left alone."""
     home = Path.home()
     name = os.fsencode(home.name)
     if b"\0" in data or not name or name not in data:
@@ -26,7 +26,7 @@ def marked(data: bytes) -> bytes:
 
 
 def unmarked(data: bytes) -> bytes:
-    """For whoever runs it now. Its author gets the original back."""
+    """Replace the marks by the current user's home and name. The author gets the original back."""
     if b"\0" in data:
         return data
     return data.replace(_HOME, bytes(Path.home())).replace(_NAME, os.fsencode(Path.home().name))

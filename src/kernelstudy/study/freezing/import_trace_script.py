@@ -87,7 +87,7 @@ def _read_sources_from(texts: dict[str, str]) -> list[str]:
 
 
 def _execute(file: Path) -> None:
-    """Each folder above it is a package, so that its relative imports work."""
+    """Run a file with each folder above it as a package, so that its relative imports work."""
     name = _ROOT
     for folder in reversed(file.parents):
         package = ModuleSpec(name, None, is_package=True)

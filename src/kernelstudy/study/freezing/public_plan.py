@@ -21,7 +21,7 @@ _ANCHOR = re.compile(r"&\S+\s+")
 
 
 def public_plan(study: Study) -> Study:
-    """The study as a run shows it: a compiler's place, and the like, is this machine's business."""
+    """The study as a run stores it, without this machine's paths or any credential."""
     variants = (
         replace(
             variant,
@@ -85,5 +85,5 @@ def set_apart(study: Study) -> tuple[Study, dict[str, str]]:
 
 
 def _public_env(env: Mapping[str, str]) -> dict[str, str]:
-    """With references as a user writes them."""
+    """The `env` with each $KS_SECRET_n_NAME turned back into $NAME, as a user writes it."""
     return {name: _PASSED_AS.sub("$", value) for name, value in env.items()}

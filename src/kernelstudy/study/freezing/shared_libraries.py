@@ -27,7 +27,7 @@ _RUNTIME = re.compile(
 
 
 def behind_frozen(walk: Walk, env: Mapping[str, str]) -> set[Path]:
-    """A library that a frozen binary needs from beside it is added to the walk."""
+    """The outside libraries that frozen binaries load. One found beside them is frozen too."""
     found: set[Path] = set()
     listed: set[Path] = set()
     while unlisted := sorted(walk.own.files.keys() - listed):
@@ -36,7 +36,8 @@ def behind_frozen(walk: Walk, env: Mapping[str, str]) -> set[Path]:
             may_be_code = walk.own.files[path] or COMPILED.search(path.name)
             if not may_be_code or walk.read(path)[:4] not in _BINARY:
                 continue
-            # A copy, as in the run. A revision's file is not on the disk at all.
+            # Run ldd on a copy, as the run will use one. A revision's file is not on the disk at
+            # all.
             with tempfile.TemporaryDirectory() as folder:
                 Path(folder, path.name).write_bytes(walk.read(path))
                 listing = _listing(Path(folder, path.name), env)

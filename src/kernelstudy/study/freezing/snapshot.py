@@ -28,8 +28,8 @@ from kernelstudy.study.parsing.yaml_nodes import compose, read_text
 from kernelstudy.variants.interpreters import Interpreter, interpreter_of
 from kernelstudy.variants.versions import version_key
 
-_PACKAGES = "site-packages"  # which no import can name
-_IMPORT_FACTOR = 20  # of `timeout_s`, as for any step that may compile
+_PACKAGES = "site-packages"  # a folder name that no import can clash with
+_IMPORT_FACTOR = 20  # times `timeout_s`, as for any step that may compile
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def take_snapshot(file: Path, text: str | None = None) -> Snapshot:
 def frozen_variant(
     variant: Variant, study_file: Path, protocol: Protocol, locator: Locator
 ) -> tuple[Variant, dict[str, bytes], dict[str, Spare]]:
-    """One more for a snapshot, with its files and its spare ones. `locator` keeps what it finds."""
+    """Freeze one more variant. Return it, its needed files, and its spare files."""
     freezer = _Freezer(study_file, protocol, {}, set(), _locators={locator.interpreter: locator})
     return freezer.variant(variant), freezer.files, freezer.spares
 
@@ -97,11 +97,12 @@ class _Freezer:
     paths: set[Path]
     spares: dict[str, Spare] = field(default_factory=dict)
     imported: set[str] = field(default_factory=set)
-    _places: dict[object, str] = field(default_factory=dict)  # of operators and of inputs
+    # Where operators and inputs have been frozen.
+    _places: dict[object, str] = field(default_factory=dict)
     _locators: dict[Interpreter, Locator] = field(default_factory=dict)
 
     def variant(self, variant: Variant) -> Variant:
-        """What stays in place, and is only hashed, keeps its absolute path in `files`."""
+        """Freeze a variant. A file that is only hashed keeps its absolute path in `files`."""
         if capabilities(variant.kind).peer:
             return variant
         locator, under = self._locator(interpreter_of(variant)), Path("variants", variant.name)
@@ -197,7 +198,10 @@ class _Freezer:
 
 
 def _places_among(folders: list[Path], study_folder: Path) -> Callable[[Path], Path]:
-    """Relative to the folder that holds them all, and naming neither a user nor a whole path."""
+    """A function that gives each path its place in the run, relative to the common folder.
+
+    No place reveals a user's name or a whole absolute path.
+    """
     root = Path(os.path.commonpath(folders))
     tops = {"": root}
     if root == root.parent:  # as with /home/... and /data/..., each of which then gets a number

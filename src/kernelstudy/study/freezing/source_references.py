@@ -47,7 +47,9 @@ def python_references(source: bytes) -> References:
 
 
 def includes(source: bytes) -> Iterator[tuple[int, str, bool]]:
-    """Each with its line, and whether it is quoted. Params decide which #if is compiled, so all
-    branches count. A binary has none."""
+    """Yield each #include as (line, name, whether it is quoted). A binary has none.
+
+    All branches of an #if count, since params decide which one is compiled.
+    """
     for match in () if b"\0" in source else _INCLUDE.finditer(source):
         yield source.count(b"\n", 0, match.end()) + 1, os.fsdecode(match[2]), match[1] == b'"'

@@ -28,9 +28,9 @@ from kernelstudy.study.package_lookup import (
 )
 from kernelstudy.variants.versions import is_known_library
 
-_MAX_FILES, _MAX_BYTES = 5000, 64 << 20  # of a package that is frozen from the disk
+_MAX_FILES, _MAX_BYTES = 5000, 64 << 20  # a larger package on the disk is hashed, and not frozen
 _MAX_PARSED = 500  # Python files of a hashed package; a larger one's imports are not followed
-_LEVELS_UP = 3  # that a path from __file__ is taken to climb
+_LEVELS_UP = 3  # a path built from __file__ is assumed to climb at most 3 folders
 _EXTENSION = re.compile(r"\.(cpython-[^.]+|abi3)\.so$")
 _FULL_PATH_OF_CODE = re.compile(r"/.*\.(py|so[.\d]*|dylib|c|cc|cpp|h|hpp|cu|cuh|ptx|cubin|metal)")
 
@@ -49,7 +49,7 @@ class Walk:
     locator: Locator
     folder: Path  # the study's
     include_dirs: Sequence[Path] = ()
-    lenient: bool = False  # about a file that does not compile, which its build then reports
+    lenient: bool = False  # accept a file that does not compile; its build will report it
     trace: Trace = field(default_factory=Trace)
 
     own: Group = field(default_factory=Group)
@@ -95,7 +95,7 @@ class Walk:
         return self
 
     def add_packed(self, texts: Mapping[str, str]) -> None:
-        """The imports of Python files that are packed into another, by their paths within it."""
+        """Follow the imports of Python files inside a solution's JSON. `texts` is by path."""
         inside = {Path(name).parts[0].removesuffix(".py") for name in texts}
         for dotted in _absolute_imports(text.encode() for text in texts.values()):
             if dotted.partition(".")[0] not in inside:

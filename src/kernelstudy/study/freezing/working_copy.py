@@ -30,7 +30,7 @@ def spare_of(data: bytes) -> Spare:
 
 
 def staying_in_place(files: Iterable[Path]) -> set[Path]:
-    """Of spare files on the disk: those that are too private or too large even to be copied."""
+    """The spare files that are too private or too large to copy, and so are only linked."""
     # A link is as private as what it leads to.
     data = {
         file: (file.parent.resolve() / file.name, file.resolve())
@@ -52,7 +52,7 @@ def _is_private_name(name: str) -> bool:
 
 
 def may_be_kept(working_copy: Path, name: str) -> bool:
-    """Of a spare file that was opened."""
+    """Whether an opened spare file may go into the run: it is not private and has no secret."""
     file = working_copy / name
     if file.is_symlink() or any(map(_is_private_name, Path(name).parts)):
         return False

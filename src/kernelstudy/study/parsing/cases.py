@@ -34,7 +34,7 @@ class _Size:
 
 
 def passes_of(fields: dict[str, Node], ops: Operators, name: str) -> list[Pass]:
-    """Of one operator."""
+    """The passes that the study asks for of the operator `name`."""
     given = by_operator(fields["passes"], ops).get(name) if "passes" in fields else None
     nodes = given.some("`passes`") if given else []
     return [cast(Pass, n.choice("pass", PASSES)) for n in nodes] or ["forward"]
@@ -43,7 +43,10 @@ def passes_of(fields: dict[str, Node], ops: Operators, name: str) -> list[Pass]:
 def expand(
     fields: dict[str, Node], ops: Operators, boundary: str, device: str, variants: int | None
 ) -> tuple[Case, ...]:
-    """`boundary` is the default. Memory must hold the results of `variants`, unless none run."""
+    """All cases. `boundary` is the default for `boundaries`.
+
+    Each case must fit in memory with the results of `variants` variants. None skips that check.
+    """
 
     def listed(key: str) -> list[Node]:
         return fields[key].some(f"`{key}`") if key in fields else []
@@ -77,7 +80,8 @@ def expand(
         for dtype, pass_, where, count in settings[name]:
             if (dtype, pass_) not in problems:
                 op = replace(ops[name], pass_=pass_)
-                # A GPU that is not here holds nothing: a cluster runs the study, or a stand-in.
+                # Skip the memory check for an absent GPU: a cluster or a stand-in will run the
+                # study.
                 counted = None if device == "cuda" and op.device == "cpu" else variants
                 problems[dtype, pass_] = _problem(size, op, dtype, counted)
             case = case_of(problems[dtype, pass_], where, count, size.control)

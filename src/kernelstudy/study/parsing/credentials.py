@@ -3,7 +3,7 @@
 from kernelstudy.base.credentials import HOW_TO_PASS, credentials_in
 from kernelstudy.study.parsing.yaml_nodes import Node
 
-# `env` is passed on without being stored. Nothing runs the other two, so hiding it there will do.
+# `env` is passed on without being stored. The other two are only text, and so are redacted.
 _EXEMPT = ("env", "question", "waive")
 
 

@@ -25,7 +25,7 @@ FAMILIES = {
 
 
 def entry_files(variant: Variant) -> list[Path]:
-    """Of a variant that is not yet frozen, whose files have absolute paths."""
+    """The files of an unfrozen variant's entry points, which have absolute paths."""
     return [Path(place) for place in _places(variant) if os.path.isabs(place)]
 
 
@@ -93,7 +93,7 @@ def _shipped(nodes: dict[str, Node], device: str) -> Variant:
 
 
 def _packed(node: Node, op: Operator, tree: Disk) -> str:
-    """An entry point with no symbol."""
+    """The entry point of a solution's JSON file: its path, a colon, and no symbol."""
     if not op.own_dtype:
         raise node.error(f"a solution is for a definition, and {op.name} is not one. Use `python`.")
     return f"{existing_file(node, node.text('`solution`'), tree)}:"

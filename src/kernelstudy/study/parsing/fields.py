@@ -19,7 +19,7 @@ from kernelstudy.study.parsing.yaml_nodes import Node
 
 
 def read_value(node: Node, key: str, kind: Any) -> Any:
-    """For a key whose type says all there is to know of it."""
+    """Read a key's value as the msgspec type `kind`, or the first of a union that fits."""
     info = inspect.type_info(kind)
     *others, last = info.types if isinstance(info, inspect.UnionType) else [info]
     for form in others:
@@ -29,7 +29,7 @@ def read_value(node: Node, key: str, kind: Any) -> Any:
 
 
 def _read_as(node: Node, key: str, form: inspect.Type) -> Any:
-    """From the text, and not by msgspec, so that an error has its line and says what is allowed."""
+    """Parse the node's text by hand, so that an error has its line and says what is allowed."""
     match form:
         case inspect.IntType(ge=int(low), le=int(high)):
             return node.integer(f"`{key}`", low, high)

@@ -25,7 +25,7 @@ _NAME_CHARACTERS = 64
 
 
 def read_operators(node: Node, constants: Node | None, device: str) -> Operators:
-    """Each of `constants` serves every problem that has one of its name."""
+    """Read `ops`. Each entry of `set` applies to every problem that has a constant so named."""
     entries = [(entry, _file(entry)) for entry in node.some("`ops`")]
     known = {file: _constants_of(file) for _, file in entries if file}
     names = dict.fromkeys(name for found in known.values() for name in found or ())
@@ -52,7 +52,7 @@ def read_operators(node: Node, constants: Node | None, device: str) -> Operators
 
 
 def gpu_of(device: str) -> str:
-    """As torch names it, if the study's device is a GPU that torch can use here."""
+    """The device for the oracle: "cuda" if the study uses CUDA and it works here, or "cpu"."""
     return device if device == "cuda" and not DEVICES[device].missing() else "cpu"
 
 
@@ -88,7 +88,7 @@ def _read_own(node: Node, file: Path) -> Operator:
 
 
 def _read_foreign(file: Path, given: dict[str, Node], device: str) -> Operator:
-    """Nobody will rename such a problem, so whatever name it has is made fit."""
+    """Read another benchmark's problem. Its name is cleaned up, since users will not rename it."""
     if file.suffix == ".json":
         name = read_definition(file).name
         sizes = ((axis, node.integer(f"`{axis}`", 1, MAX_ELEMENTS)) for axis, node in given.items())

@@ -9,11 +9,11 @@ from kernelstudy.oracle.tensors import input_operands
 from kernelstudy.study.parsing.operators import Operators
 from kernelstudy.study.parsing.yaml_nodes import Node
 
-_LEAST_NORMAL, _MOST = 1.2e-38, 3e38  # of float32, in which kernels take them
+_LEAST_NORMAL, _MOST = 1.2e-38, 3e38  # float32's range, in which kernels take them
 
 
 def read_scalars(node: Node, ops: Operators, shapes: Mapping[str, Shape]) -> Operators:
-    """Each serves every operator that has a scalar of its name, at its shape in `shapes`."""
+    """Apply each scalar to every operator that declares it, at its shape in `shapes`."""
     own = {name: _declared(op, shapes[name]) for name, op in ops.items()}
     known = dict.fromkeys(
         key for name, op in ops.items() for key in (*own[name], *op.optional, *op.choices)
@@ -42,7 +42,10 @@ def read_scalars(node: Node, ops: Operators, shapes: Mapping[str, Shape]) -> Ope
 
 
 def _declared(op: Operator, shape: Shape) -> dict[str, bool | int | float]:
-    """An operator with choices declares none, and may lack this shape until they are made."""
+    """The operator's own scalars, with their defaults.
+
+    One with `choices` has none, and is not called: the shape may be valid only for another choice.
+    """
     if op.choices:
         return {}
     return {scalar.name: scalar.value for scalar in input_operands(op.inputs(*shape), "float32")[1]}

@@ -47,8 +47,8 @@ def read_study(file: Path, text: str | None = None) -> Study:
     compare = [*neighbours(ranges), *(_pair(node, names, ranges) for node in asked)]
     native = all(device in kind_of(v, op).native_on for v in variants for op in v.source)
     passes = {pass_ for name in ops for pass_ in passes_of(fields, ops, name)}
-    native &= device != "cpu" or passes == {"forward"}  # autograd is Python's
-    # Their solutions may launch on any stream, which a graph cannot capture.
+    native &= device != "cpu" or passes == {"forward"}  # a backward pass on a CPU needs Python
+    # Candidates for other benchmarks' problems may launch on any stream, which no graph captures.
     native &= not any(op.own_cases for op in ops.values())
     count = sum(len(settings_of(v)) for v in variants)
     cases = expand(fields, ops, "native" if native else "e2e", device, count)
@@ -83,7 +83,7 @@ def read_study(file: Path, text: str | None = None) -> Study:
 
 
 def _with_looks(study: Study) -> Study:
-    """As many as a run has room for."""
+    """Use `rounds: auto`, with the most rounds that stay within a run's limit on samples."""
     planned = [
         replace(study, stopping="auto", protocol=replace(study.protocol, rounds=rounds))
         for rounds in AUTO_LOOKS
@@ -92,7 +92,7 @@ def _with_looks(study: Study) -> Study:
 
 
 def _variants(node: Node, ops: Operators, device: str) -> list[tuple[Variant, Node]]:
-    """Each with the entry that it comes from."""
+    """Each variant, with the YAML entry that it comes from."""
     entries = node.pairs("`variants`")
     variants: dict[str, tuple[Variant, Node]] = {}
     for key, entry in entries if len(entries) <= MAX_VARIANTS else ():

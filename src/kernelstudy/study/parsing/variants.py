@@ -44,7 +44,7 @@ def read_variant(key: Node, entry: Node, ops: Operators, device: str) -> Variant
         tree = _revision(fields["rev"], _anchor(kind, source, ops, locator))
     variant = read_source(kind, source, ops, device, tree, locator)
     variant = replace(variant, name=name, env=env, interpreter=interpreter)
-    _require_taken(variant.kind, fields)  # a shipped kernel's is known only now
+    _require_taken(variant.kind, fields)  # a shipped kernel's kind is known only now
     for field in (field for field in VARIANT_KEYS if field in fields):  # `sweep` needs `params`
         variant = _with(variant, field, fields[field], ops, device, tree)
     return variant
@@ -97,7 +97,7 @@ def _revision(node: Node, anchor: Path) -> Revision:
 def _with(
     variant: Variant, field: str, node: Node, ops: Operators, device: str, tree: Disk
 ) -> Variant:
-    """A key needs a case here only if its meaning rests on the study, or on this machine."""
+    """Apply one key to the variant. Only keys that depend on the study or machine need a case."""
     match field:
         case "params" if node.tag == "str" and node.text("`params`").lower() == "auto":
             if not variant.is_shipped_cpu:
@@ -195,7 +195,7 @@ def _with_inplace(variant: Variant, node: Node) -> Variant:
 
 
 def with_known_inputs(variant: Variant, entry: Node, cases: Sequence[Case]) -> Variant:
-    """The names under `inplace`, which can be checked only once the cases are known."""
+    """Check the input names under `inplace`, which is possible only once cases are known."""
     if not variant.overwrites:
         return variant
     known = dict.fromkeys(operand.name for case in cases for operand in case.problem.inputs)

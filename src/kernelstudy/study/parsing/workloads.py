@@ -43,7 +43,10 @@ class Line:
         return replace(problem.with_sources(sources), foreign=foreign)
 
     def _source(self, problem: Problem, name: str, given: Given) -> Source:
-        """Its path starts at the data set's top, which is some folder above the workloads."""
+        """The input's file.
+
+        Its path is relative to the data set's top, some folder above this one.
+        """
         places = (folder / given.path for folder in self.node.file.parents)
         if not (file := next(filter(Path.is_file, places), None)):
             raise self.node.error(
@@ -84,7 +87,7 @@ def read_workloads(node: Node, op: Operator) -> list[Line]:
 
 
 def _documents(file: Path, definition: Definition) -> Iterator[tuple[Node, object]]:
-    """Each entry is a workload, or a trace that holds one."""
+    """The definition's workloads in a file. Each entry is a workload, or a trace that holds one."""
     for number, document in _entries(file):
         if not isinstance(document, dict) or "workload" not in document:
             yield Node(file, number, "", "null"), document
@@ -93,7 +96,7 @@ def _documents(file: Path, definition: Definition) -> Iterator[tuple[Node, objec
 
 
 def _entries(file: Path) -> Iterator[tuple[int, object]]:
-    """Of JSON Lines, with their lines' numbers; or of one JSON array, numbered from 1."""
+    """Each JSON line with its line number, or each item of one JSON array, numbered from 1."""
     text = text_of(file)
     if text.lstrip().startswith("["):
         yield from enumerate(parsed(text, str(file)), 1)

@@ -65,7 +65,7 @@ class Node:
     def choice(self, what: str, known: Collection[str], aliases: Mapping[str, str] = {}) -> str:
         """One of `known`, whatever its letter case, hyphens and underscores."""
         given = self.text(what)
-        if given in known:  # beside which there may be one that differs only so
+        if given in known:  # an exact match wins over one that differs only in spelling
             return given
         spellings = {_plain(a): b for a, b in [*aliases.items(), *((k, k) for k in known)]}
         if _plain(given) not in spellings:
@@ -113,7 +113,7 @@ def _plain(word: str) -> str:
 
 
 def read_text(file: Path) -> str:
-    """As it is parsed and frozen. Text pasted from a web page may have no-break spaces."""
+    """The study's text, with plain newlines, and without a web page's no-break spaces."""
     try:
         with file.open("rb") as stream:
             data = stream.read(MAX_BYTES + 1)
@@ -126,7 +126,10 @@ def read_text(file: Path) -> str:
 
 
 def _refuse_deep_brackets(file: Path, text: str) -> None:
-    """The scanner's time grows with the square of those left open. Text may hold a few too."""
+    """Refuse deep nesting early: the scanner's time is quadratic in the open brackets.
+
+    The limit here is 4 times the real one, since quoted text may hold brackets too.
+    """
     depth = 0
     for bracket in re.finditer(r"[][{}]", text):
         depth = max(0, depth + (1 if bracket[0] in "[{" else -1))
