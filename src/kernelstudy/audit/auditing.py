@@ -49,7 +49,7 @@ def audit_run(path: Path) -> Audited:
 
 
 def _outputs(run: Run) -> tuple[Literal["full", "rows", "samples"], tuple[str, ...]]:
-    """The depth that they allow, and what was checked."""
+    """Check the stored outputs. Return the audit's depth, and sentences on what was checked."""
     if run.provenance.origin == "live" and not run.provenance.holds_values:
         return "samples", ("no output is checked again, since the run was saved without values",)
     outputs = check_outputs(run)

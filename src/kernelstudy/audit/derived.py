@@ -1,4 +1,4 @@
-"""samples.csv and summary.json are what the raw records give."""
+"""Check that samples.csv and summary.json follow from the raw records."""
 
 from dataclasses import fields, is_dataclass
 from itertools import zip_longest
@@ -28,7 +28,7 @@ def check_samples(run: Run, count: int) -> None:
 
 
 def check_summary(run: Run, computed: Summary) -> None:
-    """Every figure that is stored. One that a later release added is not missed."""
+    """Compare every stored figure. A field that a later release added may be absent."""
     read_json(run.folder.path / SUMMARY, Summary)
     stored = read_json(run.folder.path / SUMMARY, dict)
     _same(stored["run"], computed.run, "the run")

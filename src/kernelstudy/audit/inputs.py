@@ -1,4 +1,4 @@
-"""Make a case's inputs again, where that takes no one's code, and hold the record to them."""
+"""Make a case's inputs again, where that runs no user's code, and check the record against them."""
 
 from collections.abc import Mapping
 
@@ -40,7 +40,7 @@ def check_inputs(
     whole: bool,
     rule: int,
 ) -> None:
-    """Making large inputs again is slow, so that waits for a `whole` output to judge."""
+    """Check the kept excerpts. Also check whole inputs' hashes if they are small, or `whole`."""
     whole = whole or sum(operand.size for operand in problem.inputs) <= _SMALL_ELEMENTS
     if not len(pilot.kept_inputs) == len(pilot.inputs) == len(problem.inputs):
         raise EvidenceError("its inputs are not the planned ones")

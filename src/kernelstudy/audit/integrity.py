@@ -1,4 +1,4 @@
-"""The files are the ones that were sealed, and the plan is one that kernelstudy could have made."""
+"""Check that the files are the sealed ones, and that kernelstudy could have made the plan."""
 
 from kernelstudy.audit.problems import check_problems, check_rules
 from kernelstudy.audit.study import check_study
@@ -27,7 +27,7 @@ def check_provenance(folder: RunFolder) -> Provenance:
 
 
 def check_seal(folder: RunFolder) -> Provenance:
-    """Its digest and its name are its own, and its rules are known."""
+    """Check that the run's digest and name match its contents, and that its rules are known."""
     provenance = folder.provenance()
     if not provenance.digest:
         raise EvidenceError(f"{PROVENANCE}: the run is unfinished. Run its command again.")
@@ -65,7 +65,7 @@ def check_files(folder: RunFolder, provenance: Provenance) -> int:
 
 
 def check_record_names(provenance: Provenance) -> None:
-    """One that is missing is found when the records are read."""
+    """Refuse a record that is not in the plan. A missing one shows when the records are read."""
     plan = provenance.identity.plan
     planned = {
         record_name(phase, shard, round)

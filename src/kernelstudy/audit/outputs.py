@@ -1,4 +1,4 @@
-"""The stored inputs are the planned ones, and the stored results meet the run's own limits."""
+"""Check that the stored inputs are the planned ones, and that results meet the run's limits."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

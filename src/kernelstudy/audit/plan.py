@@ -1,4 +1,4 @@
-"""Every planned record is there once, and did what the plan and the seed say."""
+"""Check that every planned record is there once, and did what the plan and the seed say."""
 
 from collections import Counter
 
@@ -12,7 +12,7 @@ from kernelstudy.store.run import Run
 from kernelstudy.store.seal import builds_of, inputs_of
 from kernelstudy.store.selection import selection_steps
 
-TELLING_VALUES = 4  # a timer with few steps can give a shorter series again by chance
+TELLING_VALUES = 4  # a series with no more distinct values may repeat by chance
 _MIN_US, _MAX_US = 1e-6, 1e15
 
 
@@ -28,7 +28,7 @@ def require(holds: object, where: str, problem: str) -> None:
 
 
 def check_plan(run: Run) -> int:
-    """Returns the number of samples."""
+    """Check every pilot and reported round. Return the number of samples."""
     plan, samples = run.plan, 0
     for shard, (cases, (pilot, *rounds)) in enumerate(zip(plan.shards, run.records, strict=True)):
         _check_header(run, pilot, "pilot", shard, 0, cases)
@@ -46,7 +46,7 @@ def check_plan(run: Run) -> int:
 def _check_rounds(
     run: Run, shard: int, cases: tuple[Case, ...], pilot: Record, rounds: list[Record]
 ) -> int:
-    """Each case is in as many as the stopping rule gives it. Returns the number of samples."""
+    """Check a shard's rounds, and that each case stopped by the rule. Return the samples' count."""
     stopping, samples = stopping_of(run.plan), 0
     steps = {first.case: [first] for first in pilot.cases}
     seen: dict[tuple[str, tuple[float, ...]], str] = {}

@@ -1,4 +1,4 @@
-"""A stored plan's problems are possible ones, under rules that this release knows."""
+"""Check that a stored plan's problems are possible, and that this release knows its rules."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace

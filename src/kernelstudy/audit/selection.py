@@ -1,4 +1,4 @@
-"""Each sweep's winner follows from the selection's rounds, and no reported sample is theirs."""
+"""Check that each sweep's winner follows from its selection, whose samples are not reported."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from kernelstudy.store.selection import Selection, selection_hash
 
 
 def check_selection(run: Run) -> list[str]:
-    """Of a run that has passed check_plan. Returns what was checked."""
+    """Check a run that has passed `check_plan`. Return sentences on what was checked."""
     if not run.plan.swept:
         return []
     plan, study, samples = run.plan, selection_study(run.plan), 0

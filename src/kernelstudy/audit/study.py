@@ -1,4 +1,4 @@
-"""A stored plan is one that a study file could have given."""
+"""Check that a stored plan is one that a study file could have given."""
 
 import math
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ def check_study(plan: Study) -> None:
 
 
 def _faults(plan: Study) -> Iterator[str]:
-    """In an order in which each check is safe to make once the earlier ones have passed."""
+    """Yield the plan's faults. Take only the first: each check assumes that earlier ones passed."""
     names = {variant.name for variant in plan.variants}
     if not allows(Name, plan.name):  # reports put names in paths
         yield "its name cannot be a study's"

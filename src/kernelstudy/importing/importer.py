@@ -87,7 +87,7 @@ def import_run(
 
 
 def _benchmarks(files: Sequence[Path], texts: Sequence[bytes]) -> tuple[str, list[Benchmark]]:
-    """With their tool's name. Of several files, each is a variant, and each benchmark a case."""
+    """The tool's name, and its benchmarks. Given several files, each file is one variant."""
     tools, found = set(), []
     for file, text in zip(files, texts, strict=True):
         if not is_json(file, text):

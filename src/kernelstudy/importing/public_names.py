@@ -1,4 +1,4 @@
-"""A tool may name a benchmark by its command line, with the paths and credentials in it."""
+"""Remove paths and credentials from benchmarks' names, which may be whole command lines."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ _NUMBER_CHARACTERS = 10
 
 
 def public_names(names: Sequence[str]) -> dict[str, str]:
-    """Names that differed only in what is left out get numbers, in the order of the file."""
+    """Each name's public form. Names that then collide are numbered, in the file's order."""
     public = {name: plain_name(scrub(name)) or "unnamed" for name in names}
     counts = Counter(name.casefold() for name in public.values())
     taken = set(counts)

@@ -36,7 +36,8 @@ def by_run(
 ) -> Judgement:
     require_candidates(asked, files)
     if asked.problem.suffix == ".py" and all(map(does_not_parse, files.values())):
-        return by_checks(asked, files)  # no need for Inductor, or for a definition's traces
+        # This skips building Inductor. A definition needs a run, for its traces.
+        return by_checks(asked, files)
     # The seed comes from the output folder's random mark. So a candidate's author cannot know it,
     # and the same command still resumes its run.
     seed = draw(1 << 48, "judge", mark_of(out.absolute() / STATE).hex())

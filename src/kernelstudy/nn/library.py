@@ -96,7 +96,7 @@ def _save_output(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def by_torch(output: Tensor, gradient: Tensor, *inputs: Tensor | None) -> list[Tensor | None]:
-    """The gradients of those `inputs` that ask for one, with a history of their own."""
+    """The gradients of the `inputs` that need one, from autograd, so they are differentiable."""
     asks = [tensor is not None and tensor.requires_grad for tensor in inputs]
     wanted = [tensor for tensor, asked in zip(inputs, asks, strict=True) if asked]
     found = iter(torch.autograd.grad(output, wanted, gradient, create_graph=True) if wanted else ())
@@ -104,7 +104,7 @@ def by_torch(output: Tensor, gradient: Tensor, *inputs: Tensor | None) -> list[T
 
 
 def aliases(ctx: Any) -> list[Any]:
-    """If w was computed from x, a derivative by x itself would count that path as well."""
+    """New views of the saved tensors. Else, if w was computed from x, dx would count that path."""
     return [tensor if tensor is None else tensor.view_as(tensor) for tensor in ctx.saved_tensors]
 
 

@@ -111,7 +111,7 @@ def _gradients(ctx: Any, dloss: Tensor) -> list[Tensor]:
 def linear_loss(
     x: Tensor, w: Tensor, b: Tensor | None, labels: Tensor, ignore_index: int, reduction: str
 ) -> Tensor:
-    """In float32. x, w and b have one type."""
+    """The loss, in float32. x, w and b must have one dtype."""
     tracks = torch.is_grad_enabled()
     wanted = [tracks and tensor is not None and tensor.requires_grad for tensor in (x, w, b)]
     return _LinearLoss.apply(x, w, b, labels, wanted, ignore_index, reduction)

@@ -1,8 +1,8 @@
 """An operator on rows, with two ways in: straight to its kernel, or through torch's dispatcher.
 
-The dispatcher and a search for the compiled kernel each take longer than a small kernel runs. So an
-eager call skips the first, and keeps what the second found. Whatever records operators, as
-torch.compile does, sees one of `torch.ops.kernelstudy` instead.
+The dispatcher, and Triton's search for the compiled kernel, each take longer than a small kernel
+runs. So an eager call skips the dispatcher, and caches the search as a *plan*. Whatever records
+operators, as torch.compile does, sees one of `torch.ops.kernelstudy` instead.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -34,7 +34,7 @@ def is_traced() -> bool:
 
 
 def _describe(tensors: Sequence[Any], scalars: tuple[Any, ...] = ()) -> Hashable:
-    """All that a plan depends on; or None, if a tensor is no plain block of memory."""
+    """The cache key of a plan for these arguments. None if a tensor is not plain memory."""
     key: tuple[Any, ...] = scalars
     try:
         for x in tensors:
@@ -58,7 +58,7 @@ def _never(*_: object) -> bool:
 
 
 class _Kept(NamedTuple):
-    """A plan, and a test that is quicker than `_describe`, but misses some calls that it serves."""
+    """A cached plan. `is_alike` is faster than `_describe`, but may reject a call that fits."""
 
     is_alike: Callable[..., bool]
     scalars: tuple[Any, ...]
@@ -69,7 +69,7 @@ NOTHING_KEPT = _Kept(_never, (), _never)
 
 
 def is_bare(gradient: Tensor) -> bool:
-    """Whether a gradient may go straight to a kernel. It can be a subclass, or a batch."""
+    """Whether a gradient may go straight to a kernel: it is no subclass, batch or traced value."""
     return not is_traced() and _describe([gradient]) is not None
 
 
@@ -119,7 +119,7 @@ class RowOperator:
         self.dispatched = define(schema, self._run_dispatched, allocate)
 
     def differentiate(self, save: Save, gradients: Gradients) -> None:
-        """Both ways in get this rule. `gradients` returns one for each argument."""
+        """Register the backward rule for both ways in. `gradients` gives one for each argument."""
         torch.library.register_autograd(
             f"kernelstudy::{self.name}", gradients, setup_context=save, lib=_LIBRARY
         )
@@ -145,9 +145,10 @@ class RowOperator:
         return self.dispatched(*arguments) if result is None else result
 
     def repeat(self, tensors: tuple[Any, ...], *scalars: Any) -> Any:
-        """The result, if the kernel has served just such arguments before; or else None.
+        """The result, if a plan for such arguments is cached; or else None.
 
-        It takes anything as a tensor, so a caller can leave its own checks until this has failed.
+        It accepts any object as a tensor, so a caller can put off its own checks until this has
+        failed.
         """
         if _is_compiling() or _is_watched():
             return None

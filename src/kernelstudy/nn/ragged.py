@@ -56,7 +56,7 @@ class _Rows:
         return self.cleared(x).to(self._dtype)
 
     def sum(self, x: Tensor) -> Tensor:
-        """As `max` does, it gives each element that of its row."""
+        """For each element, the sum of its row."""
         return x.new_zeros(self._count).index_add(0, self._row, x)[self._row]
 
     def max(self, x: Tensor) -> Tensor:

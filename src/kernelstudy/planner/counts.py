@@ -93,7 +93,7 @@ class Counter:
 
 
 def _missed(fullness: Array | float) -> Array:
-    """From none at half a cache's size, to all at twice its size."""
+    """The share of bytes that miss a cache: 0 at half its size, rising to 1 at twice its size."""
     missed: Array = np.minimum(np.maximum((np.log2(fullness) + 1) / 2, 0), 1)
     return missed
 
@@ -103,9 +103,9 @@ class Spread:
     """How a call's work falls on the threads: see kernels/cpu/tasks.h."""
 
     grain: Array  # units of work in a task
-    threads: Array  # that get a task
-    tasks: Array  # of the busiest
-    units: Array  # likewise
+    threads: Array  # the threads that get a task
+    tasks: Array  # the busiest thread's tasks
+    units: Array  # the busiest thread's units of work
 
 
 def spread(units: Array | float, multiple: Array | float, shares: Array, threads: int) -> Spread:

@@ -86,7 +86,11 @@ def stream_bytes(wins: Sequence[tuple[int, bool]], hardware: Hardware) -> int:
 
 
 def fit_native(seen: Sequence[Observation], hardware: Hardware) -> Array:
-    """A case's ratios are paired and its level is not, so most of a miss in level is set aside."""
+    """Fit the native costs, mainly to the ratios between settings within each case.
+
+    Those ratios are paired, while a case's overall level drifts with the machine. So 75% of each
+    case's common log error is divided out before the next fit.
+    """
     if sum(len(o.times_ns) for o in seen) < _FEWEST_NATIVE_TIMES:
         raise InputError(
             f"these runs sweep under {_FEWEST_NATIVE_TIMES} settings of `kernel: cpu` at native on "
@@ -127,7 +131,7 @@ def fit_tasks(seen: Sequence[Observation], hardware: Hardware, native_ns: Array)
 def _least_squares(
     times_ns: Sequence[Array], counts: Sequence[Array], targets_ns: Sequence[Array]
 ) -> Array:
-    """Of relative errors, with no cost below zero."""
+    """The non-negative costs that minimize the weighted relative errors."""
     weights = np.concatenate([_importance(times) / times for times in times_ns])
     design = (np.concatenate(counts, axis=1) * weights).T
     scale = np.maximum(np.linalg.norm(design, axis=0), 1e-30)
@@ -142,7 +146,7 @@ def _importance(times_ns: Array) -> Array:
 
 
 def _dispatch_ns(seen: Sequence[Observation]) -> float:
-    """What e2e adds, in the quickest quarter of the calls: longer ones scatter by more than it."""
+    """The median of e2e minus native, over the fastest quarter of calls. Others are too noisy."""
     times: dict[object, dict[str, float]] = {}
     for o in seen:
         for params, time_ns in zip(o.settings.params, o.times_ns, strict=True):

@@ -80,7 +80,7 @@ def predict_us(calibration: Calibration, case: Case, threads: int, settings: Set
 
 
 def choose(calibration: Calibration, case: Case, threads: int) -> tuple[dict[str, Param], float]:
-    """The best setting and its time in microseconds. Of equals, the first: the plainest."""
+    """The best setting, and its time in microseconds. A tie goes to the first, plainest one."""
     settings = candidates(threads)
     times_us = predict_us(calibration, case, threads, settings)
     best = int(times_us.argmin())

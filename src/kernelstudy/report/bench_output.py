@@ -45,7 +45,7 @@ def html(shown: Shown) -> str:
 
 
 def _images(results: Results) -> list[str]:
-    """As images, since a notebook strips the styles of an SVG in its page."""
+    """The plots as <img> tags, since a notebook strips the styles of an inline SVG."""
     charts: list[Chart] = [*named_curve(results), *trade_offs(results)]
     if not charts:
         return []
@@ -154,7 +154,7 @@ def notes_of(shown: Shown) -> list[str]:
 
 
 def _cautions(shown: Shown) -> list[str]:
-    """What the checks left out matters only to a variant that has passed them."""
+    """The notes under the table. There are none if every comparison failed or was skipped."""
     results = shown.results
     verdicts = {row.comparison.verdict for row in results.rows}
     if verdicts <= {"failed", "skipped"}:

@@ -30,12 +30,12 @@ def cautions(results: Results) -> list[str]:
 
 
 def reasons_for_no_verdict(results: Results) -> list[str]:
-    """The likeliest first."""
+    """Sentences on why a comparison may be inconclusive, the likeliest reason first."""
     return [*_disturbance(results), *_moved_twins(results), *scatter_caution(results)]
 
 
 def doubts(checked: Mapping[str, CaseRecord]) -> Iterator[str]:
-    """Of the checks themselves, from each case's record by its label."""
+    """Sentences on the limits of the checks. `checked` maps each case's label to its pilot."""
     found = ((text, label) for label, record in checked.items() for text in doubts_of(record))
     for text, group in grouped(found, lambda doubt: doubt[0]).items():
         yield f"{text} [{some_of([label for _, label in group], len(checked))}]."
@@ -47,7 +47,7 @@ def doubts_of(record: CaseRecord) -> list[str]:
 
 
 def _uneven_calls(results: Results) -> Iterator[str]:
-    """What a user pays, and a median does not show."""
+    """Cautions about slow first calls and stalls, which a user pays for but a median hides."""
     firsts, means = [], []
     for case, summary in results.cases:
         for name in (name for name in results.subjects if name in summary.times_us):
@@ -134,7 +134,7 @@ def _over_grant(results: Results) -> Iterator[str]:
 
 
 def _under_grant(results: Results) -> Iterator[str]:
-    """Of a variant that reached its grant in no case, since a small case may not repay threads."""
+    """Name the variants that never used all their threads. One small case alone does not count."""
     used = [
         (outcome.variant, outcome.threads_used, outcome.threads)
         for history in results.histories
@@ -148,7 +148,7 @@ def _under_grant(results: Results) -> Iterator[str]:
         for name, own in grouped(sorted(used, key=lambda x: x[2]), lambda x: x[0]).items()
         if all(count < granted for _, count, granted in own)
     ]
-    if short and not results.live:  # `bench` gives none: it takes the process as it is
+    if short and not results.live:  # `bench` does not set the number of threads
         yield (
             f"A variant used fewer threads than it was given, in every case: {some_of(short, 0)}. "
             "The cases may be too small for more, or it was built without OpenMP."

@@ -106,13 +106,13 @@ def _require_true_tables(
 
 
 def _has_figures(table: Table) -> bool:
-    """The others list sentences, such as the causes of failures."""
+    """Whether the table holds figures, and not only sentences such as the causes of failures."""
     kinds = {column.kind for column in table.columns}
     return "number" in kinds or "prose" not in kinds
 
 
 def _mismatch(stored: StoredTable, today: StoredTable) -> str:
-    """Empty if both have the same rows, in the columns that are stored. Today's may have more."""
+    """The first difference between two tables, or "". Today's may have more columns."""
     columns = [title for title in stored.header if title != _FREE_TEXT]
     if not columns or Counter(stored.header) - Counter(today.header):
         return _contrast(" | ".join(stored.header), " | ".join(today.header))

@@ -126,7 +126,7 @@ def _matrix(results: Results, intervals: bool) -> Table:
 
 
 def _print_digest(results: Results) -> None:
-    """Of a study too large to list."""
+    """Print the means and the worst losses of a study that is too large to list."""
     for means in headline.means_table(results, "operator"):
         print_lines("", f"{means.title} (the report has every case):", *table_lines(means))
     lost = losses.slower(results)

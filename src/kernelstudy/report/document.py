@@ -32,7 +32,7 @@ class Bullets:
 
 @dataclass(frozen=True)
 class Listing:
-    """With a title, it is long: the page folds it, and the other formats leave it out."""
+    """A block of code. One with a title is long: the page folds it, and other formats omit it."""
 
     text: str
     title: str = ""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kernelstudy.model.records import CaseRecord, Fault
 
-_ALIKE = 2  # of two worst errors
+_ALIKE = 2  # a candidate's worst error may be up to twice the reference's
 
 
 def is_excused(name: str, fault: Fault, reference: str, records: Sequence[CaseRecord]) -> bool:

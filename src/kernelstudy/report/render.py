@@ -31,7 +31,7 @@ from kernelstudy.store.folder import IGNORE, IGNORE_ALL, PROVENANCE
 from kernelstudy.store.run import Run
 
 MANIFEST, PLOTS = "report.json", "plots"
-# Of a brief report, git takes only what a reader opens on a forge. The rest is rendered on demand.
+# Git holds only these files of a brief report. The rest is rendered on demand.
 TABLES = "tables.md"
 BRIEF_FILES = ("summary.csv", TABLES)
 _MAX_REPEATS = 1000
@@ -53,7 +53,10 @@ class Manifest:
 
     @property
     def brief_files(self) -> tuple[str, ...]:
-        """Only a plot needs this manifest, for its hash."""
+        """The files that git holds.
+
+        The manifest is one only if there are plots, for their hashes.
+        """
         plots = [f"{PLOTS}/{name}.svg" for name in self.linked]
         return (*BRIEF_FILES, *plots, *([MANIFEST] if plots else []))
 
@@ -63,7 +66,7 @@ def _ignore_all_but(files: Sequence[str]) -> bytes:
 
 
 def write_report(audited: Audited, folder: Path, earlier: Manifest | None = None) -> None:
-    """With the `earlier` manifest of this run's report, keeps the audit and repeats it names."""
+    """Write the report. It keeps a full audit, and the repeats, from an `earlier` manifest."""
     if is_brief(folder):  # its readers render it in their clones, which must stay clean
         _write(audited, folder, earlier_manifest(audited, folder) or brief_manifest(audited))
         return
@@ -111,14 +114,14 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def manifest_of(audited: Audited, folder: Path) -> Manifest:
-    """Of a stored report. A brief one may have none."""
+    """The manifest of a stored report. A brief report may have none, and then gets the default."""
     if is_brief(folder) and not (folder / MANIFEST).exists():
         return brief_manifest(audited)
     return read_manifest(folder)
 
 
 def earlier_manifest(audited: Audited, folder: Path) -> Manifest | None:
-    """If the folder holds a report of this very evidence."""
+    """The folder's manifest, if it holds a report of this very run."""
     with suppress(EvidenceError):
         if (manifest := read_manifest(folder)).audit.digest == audited.audit.digest:
             return manifest
@@ -126,7 +129,10 @@ def earlier_manifest(audited: Audited, folder: Path) -> Manifest | None:
 
 
 def is_brief(folder: Path) -> bool:
-    """The .gitignore ignores itself too, so a clone goes by the manifest, or by its absence."""
+    """Whether git holds only part of this report.
+
+    Its .gitignore says so. A clone lacks that file, and so goes by the manifest, or by its absence.
+    """
     if (folder / IGNORE).is_file():
         return f"!/{TABLES}".encode() in (folder / IGNORE).read_bytes().split()
     with suppress(EvidenceError):
@@ -143,7 +149,7 @@ def _all_charts(results: Results) -> list[Chart]:
 
 
 def _repeats(run: Run) -> list[str]:
-    """The earlier ones, which its number shows, and any later ones that lie beside it."""
+    """The run's other repeats: all earlier ones, and any later ones that lie beside it."""
     own, beside = run.provenance, run.folder.path.resolve().parent
     found = []
     for repeat in range(1, _MAX_REPEATS):
@@ -178,7 +184,7 @@ def document_of(results: Results, manifest: Manifest) -> Document:
 
 
 def _briefly(document: Document, place: str, linked: Sequence[str]) -> Document:
-    """It shows no plot that git does not take, and says how to get the rest."""
+    """The document without the plots that git does not hold, and with a command that makes them."""
 
     def kept(section: Section) -> Iterator[Block]:
         for block in section.blocks:

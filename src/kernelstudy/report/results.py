@@ -50,7 +50,7 @@ class Results:
 
     @cached_property
     def rows(self) -> list[CaseComparison]:
-        """Of the comparisons that the study asks for."""
+        """Each case's result for each comparison that the study asks for."""
         return [
             CaseComparison(case, s, comparison)
             for case, s in self.cases
@@ -75,7 +75,7 @@ class Results:
         return [name for name, is_copy in self._baselines(case) if is_copy]
 
     def tflop_per_s(self, case: Case, summary: CaseSummary) -> dict[str, float]:
-        """By variant. A copy computes nothing, so it has none."""
+        """Each variant's TFLOP/s. A copy computes nothing, so it is left out."""
         return {
             name: case.problem.flops / time_us / 1e6
             for name, time_us in summary.times_us.items()
@@ -135,7 +135,7 @@ def gb_per_s(case: Case, time_us: float | None) -> float | None:
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    """In the order of first appearance."""
+    """The items by their keys, in the order of first appearance."""
     groups: dict[K, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

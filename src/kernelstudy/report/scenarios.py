@@ -10,7 +10,7 @@ _REPRODUCED = 3  # variants
 
 
 def that_ran(pilots: Mapping[str, CaseRecord]) -> Iterator[str]:
-    """From each case's pilot, by its label. A variant that failed did not meet the later ones."""
+    """Sentences on which scenarios ran. `pilots` maps each case's label to its pilot."""
     found = [
         (label, outcome.variant, ", ".join(ran))
         for label, pilot in pilots.items()

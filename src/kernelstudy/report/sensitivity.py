@@ -30,7 +30,10 @@ def findable(spread: float, rounds: int, margin: float) -> float:
 
 @cache
 def _shift(rounds: int) -> float:
-    """In deviations: the interval excludes 1 if fewer than its rank of the rounds lie beyond 1."""
+    """The true change, in standard deviations, at which the interval excludes 1 in 90% of runs.
+
+    That happens if fewer rounds than the interval's rank fall on the other side of 1.
+    """
     low, high = 0.0, 5.0
     while high - low > 1e-3:
         beyond = _NORMAL.cdf(-(middle := (low + high) / 2))
@@ -62,7 +65,7 @@ def typical_sensitivity(results: Results) -> list[str]:
 
 
 def scatter_caution(results: Results) -> list[str]:
-    """Where scatter is the rule, or has left a comparison without a verdict."""
+    """A caution if most comparisons are noisy, or if a noisy one has no verdict."""
     margin, spreads = results.plan.protocol.margin, _spreads(results)
     goal = margin + max(margin / 2, 0.01)
     noisy = [found for found in spreads if findable(found[0], found[1], margin) > goal]

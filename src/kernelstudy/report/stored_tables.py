@@ -29,7 +29,7 @@ class StoredTable:
 
 
 def tables_of(name: str, text: str) -> list[StoredTable]:
-    """In the file's order. Its name gives its format."""
+    """The file's tables, in order. The suffix of `name` gives its format."""
     if name.endswith(".csv"):
         return [StoredTable("", list(csv.reader(io.StringIO(text))))]
     if name.endswith(".tex"):

@@ -45,7 +45,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def rounds_text(study: Study) -> str:
-    """Those that are planned for each case."""
+    """The rounds that are planned for each case, such as "6 to 30 rounds"."""
     most = counted(study.protocol.rounds, "round")
     least = min(looks_of(study), default=study.protocol.rounds)
     return most if least == study.protocol.rounds else f"{least} to {most}"
@@ -78,7 +78,7 @@ def _exponent(value: float) -> int:
 
 
 def _decimals(comparison: Comparison) -> int:
-    """Down to the first digit of the uncertainty: two or three digits, or four just above 1."""
+    """The decimals to show: down to the first uncertain digit, and usually 2 or 3 digits in all."""
     low = comparison.ci_low or comparison.round_min or 0
     high = comparison.ci_high or comparison.round_max or 0
     first = -_exponent(comparison.ratio or 1)
@@ -90,7 +90,7 @@ def _decimals(comparison: Comparison) -> int:
 
 
 def _span(low: float | None, high: float | None, decimals: int) -> str:
-    """Rounded outwards, so that it never looks narrower than it is."""
+    """ "low to high", rounded outwards so that it never looks narrower than it is."""
     if low is None or high is None:
         return ""
     scale = 10**decimals

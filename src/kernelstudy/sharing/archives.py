@@ -32,7 +32,7 @@ def archive_of(folder: Path) -> Path:
 
 
 def place_of(provenance: Provenance) -> str:
-    """Of a run under provenance/, and of its report under reports/."""
+    """ "<study>/<run>": the run's path under provenance/, and its report's under reports/."""
     return f"{provenance.identity.plan.name}/{provenance.run}"
 
 
@@ -43,7 +43,7 @@ def shared_names(run: Run) -> list[str]:
 
 
 def packed(run: Run) -> bytes:
-    """Of a run that has passed its audit. What could not be made again is stored as it is."""
+    """The archive of an audited run. A file that could not be made again is stored as it is."""
     members, names = {}, shared_names(run)
     for name in names:
         data, plain_name = (run.folder.path / name).read_bytes(), name.removesuffix(_GZIP)
@@ -78,7 +78,7 @@ def _samples(run: Run) -> bytes:
 
 
 def _inflated(data: bytes) -> bytes | None:
-    """If every classic zlib gives `data` again from it."""
+    """The decompressed bytes, or None unless the classic zlib would compress them to `data`."""
     try:
         plain = gzip.decompress(data)
     except (OSError, EOFError, zlib.error):
@@ -87,7 +87,7 @@ def _inflated(data: bytes) -> bytes | None:
 
 
 def _deflate(file: Path, name: str, hashes: dict[str, str]) -> None:
-    """If the run knows this file only as gzipped."""
+    """Gzip a file again, if the run's hashes list it only in its gzipped form."""
     if name in hashes or name + _GZIP not in hashes:
         return
     if not _zlib_is_classic():

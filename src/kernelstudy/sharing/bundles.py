@@ -26,17 +26,17 @@ class Opened:
 
 @contextmanager
 def open_run(path: Path) -> Iterator[Opened]:
-    """Audits it."""
+    """Open a run's folder, archive or bundle, and audit it."""
     with unpacked(path) as (folder, report):
         yield Opened(audit_run(folder), report)
 
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[tuple[Path, Path | None]]:
-    """The run's folder, unaudited, and a bundle's report. They last as long as the context.
+    """Yield the run's folder, unaudited, and a bundle's report. Both last as long as the context.
 
-    A folder that is not there stands for its archive, so a report's commands work on either. One
-    that was an `--out`, and holds a single run, stands for that run.
+    A missing folder stands for its archive, so a report's commands work on either. An `--out`
+    folder that holds a single run stands for that run.
     """
     if not (path / PROVENANCE).exists() and archive_of(path).is_file():
         path = archive_of(path)
@@ -57,7 +57,7 @@ def unpacked(path: Path) -> Iterator[tuple[Path, Path | None]]:
 
 
 def require_outside(audited: Audited, target: Path) -> None:
-    """`--out` is the current folder by default, which may be the run's own."""
+    """Refuse to write inside the run, as the default `--out`, the current folder, might."""
     if target.resolve().is_relative_to(audited.run.folder.path.resolve()):
         raise InputError(f"{target}: is inside the run, which must not change. Add --out DIR.")
 

@@ -26,7 +26,7 @@ _OUTCOMES = list(_MEANINGS)
 
 
 def outcome(before: str, after: str) -> str:
-    """Of two verdicts."""
+    """How a comparison's verdict changed between two runs: one of the keys of `_MEANINGS`."""
     unsure = ("inconclusive", "skipped", "unchecked")
     if before in unsure:
         return "open" if after in unsure else "changed" if after == "failed" else "settled"

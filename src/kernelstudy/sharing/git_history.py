@@ -8,7 +8,7 @@ from kernelstudy.model.provenance import Provenance
 
 
 def is_tracked(file: Path) -> bool:
-    """No .gitignore hides such a file."""
+    """Whether git tracks the file, in which case no .gitignore hides it."""
     return bool(_git(file.parent, "ls-files", "--", file.name))
 
 

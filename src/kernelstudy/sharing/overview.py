@@ -28,7 +28,7 @@ _LEGEND = "Ratios are geometric means of time over a study's cases: below 1 is f
 
 
 def overview_files(root: Path, runs: Sequence[Published]) -> dict[Path, str]:
-    """Each file as it should be."""
+    """The up-to-date text of the index and of each file that has markers."""
     index = root / "reports" / "index.html"
     files = {index: _index(runs)} if runs or index.exists() else {}
     for file in marked_files(root):
@@ -44,12 +44,15 @@ def marked_files(root: Path) -> list[Path]:
 
 
 def read_text(file: Path) -> str:
-    """Whatever its encoding, so that what lies outside the markers is written back as it was."""
+    """Read a file of any encoding, so that text outside the markers is written back unchanged."""
     return file.read_bytes().decode(errors="surrogateescape")
 
 
 def _filled(file: Path, root: Path, runs: Sequence[Published]) -> Iterator[str]:
-    """A marker counts on a line of its own, outside a code block."""
+    """Yield the file's lines, with each marked place filled in again.
+
+    A marker counts only on a line of its own, outside a code block.
+    """
     reports = Path(os.path.relpath(root / "reports", file.parent)).as_posix()
     lines, fenced = enumerate(read_text(file).splitlines(keepends=True), 1), False
     for number, line in lines:
@@ -83,7 +86,7 @@ def _caveats(results: Results) -> str:
 
 
 def _rows(results: Results) -> list[list[str]]:
-    """In the study's own order, so never chosen by result."""
+    """A run's headline rows, in the study's own order, so that results never decide which show."""
     return [
         [
             *(standing.subject, standing.against.removeprefix("the "), standing.boundary),

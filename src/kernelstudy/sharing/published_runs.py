@@ -34,7 +34,10 @@ class Published:
 
 
 def slot_of(provenance: Provenance) -> tuple[str, ...]:
-    """A study and a kind of machine, of which one run is current. A GPU's host does not count."""
+    """The run's study and kind of machine. Each such slot has one current run.
+
+    For a GPU, the host's CPU does not count.
+    """
     machine = provenance.identity.machine
     kind = (machine.gpu,) if machine.gpu else (machine.cpu, machine.architecture, machine.system)
     return provenance.identity.plan.name, *kind
@@ -52,7 +55,7 @@ def _is_published(path: Path) -> bool:
 
 
 def is_husk(folder: Path) -> bool:
-    """When a pull removes a run, it leaves the files that git never had."""
+    """Whether the folder holds only untracked leftovers, as after a pull that removed its run."""
     return all(path.name == OUTPUTS or path.name.startswith(".") for path in folder.iterdir())
 
 

@@ -40,7 +40,10 @@ _ATTRIBUTES = b"* -text linguist-generated\n"
 
 
 def publish(audited: Audited, root: Path, archive: bool | None = None) -> list[Path]:
-    """Returns what it replaces: other runs, which stay on disk, or its own other form."""
+    """Publish the run.
+
+    Return what it replaces: other runs, which stay on disk, or its other form.
+    """
     run, source = audited.run, audited.run.folder.path
     folder = root / "provenance" / place_of(run.provenance)
     published = published_paths(root)
@@ -71,7 +74,7 @@ def publish(audited: Audited, root: Path, archive: bool | None = None) -> list[P
             write_bytes(top / ".gitattributes", _ATTRIBUTES)
     for other in replaced:
         _retire(other, root, current=folder)
-    if archive:  # whose report must be the one that a clone would write
+    if archive:  # render from the archive, to get the report that a clone would
         with open_run(target) as opened:
             _render(Published(opened.audited, target), root)
     else:
@@ -137,7 +140,7 @@ def _stale(root: Path, runs: Sequence[Published]) -> dict[Path, str]:
 
 
 def _is_custom_to_archive(published: Sequence[Path], study: Path) -> bool:
-    """A study keeps its form, and a new one is archived in a project that has archives."""
+    """Whether to archive by default: as the study's runs are, or else if any published run is."""
     own = [path for path in published if path.parent == study]
     return any(path.is_file() for path in own or published)
 
@@ -152,7 +155,7 @@ def _provenance(path: Path) -> Provenance:
 
 
 def _retire(path: Path, root: Path, current: Path) -> None:
-    """It stays on disk as a folder, which git ignores unless it is the current run's."""
+    """Unpublish a run. It stays on disk as a folder, which git ignores unless it is `current`."""
     folder = path.with_name(path.name.removesuffix(SUFFIX))
     if path.is_file():
         with open_run(path) as opened:
@@ -165,7 +168,10 @@ def _retire(path: Path, root: Path, current: Path) -> None:
 
 
 def _render(run: Published, root: Path) -> None:
-    """In a clone, a whole report keeps what only the original showed: full audit, and repeats."""
+    """Write a published run's report: a brief one for an archive, and otherwise a whole one.
+
+    A whole one keeps what only the original's report could show: a full audit, and its repeats.
+    """
     report = root / "reports" / run.place
     if run.archived:
         write_brief_report(run.audited, report, linked_plots(root, run))
@@ -189,7 +195,7 @@ def _require_small(path: Path, size_bytes: int, error: type[Exception]) -> None:
 
 
 def _copy(run: Run, folder: Path) -> None:
-    """Unless it is there: without outputs/, and in one step."""
+    """Copy the run to `folder` atomically, without outputs/, unless a run is there already."""
     if _holds_a_run(folder):
         return
     arriving = folder.with_name(f".{folder.name}.arriving")

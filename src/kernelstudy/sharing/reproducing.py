@@ -39,7 +39,10 @@ def require_reproducible(run: Run) -> None:
 
 
 def spares_of(run: Run, supplied: Sequence[Path]) -> dict[str, Spare]:
-    """What its working copy had beyond its frozen files. A supplied file is known by its hash."""
+    """The files that the run's working copy had beyond its frozen ones.
+
+    Files that the run withheld must be among `supplied`, which are matched by their hashes.
+    """
     provenance, given = run.provenance, {file_hash(file): file.absolute() for file in supplied}
     if lacking := {name: h for name, h in provenance.withheld.items() if h not in given}:
         listed = "".join(f"\n  {name} (sha256 {digest})" for name, digest in lacking.items())
@@ -56,7 +59,7 @@ def spares_of(run: Run, supplied: Sequence[Path]) -> dict[str, Spare]:
 
 
 def unset_variables(run: Run) -> list[str]:
-    """Those from which its variants' `env` takes values, and that this shell lacks."""
+    """The variables that the variants' `env` refers to, and that this shell has not set."""
     names = {reference_in(value) for variant in run.plan.variants for value in variant.env.values()}
     return sorted(names - {""} - os.environ.keys())
 
@@ -69,7 +72,7 @@ def _restated(plan: Study, sources: Path) -> Study:
 
 
 def reproduce(run: Run, out: Path, spares: Mapping[str, Spare]) -> Job:
-    """Of a run that has passed its audit. Where nothing has changed, the new run is its repeat."""
+    """Measure an audited run again. If nothing has changed, the new run is its next repeat."""
     identity = run.provenance.identity
     files = {name: (run.folder.path / SOURCES / name).read_bytes() for name in identity.sources}
     libraries = (n for n in identity.versions if n != "python" and not n.startswith("compiler"))

@@ -31,7 +31,7 @@ class CaseLimits(Protocol):
 def limits_of(
     folder: RunFolder, problem: Problem, pilot: Record, place: int, read: Read
 ) -> CaseLimits:
-    """Of the case at this `place` in the pilot. `read` gives its inputs."""
+    """The limits of the case at position `place` in the pilot. `read` gives its inputs."""
     if pilot.format == 1:
         return Format1Limits(folder, problem, pilot, place, read)
     return _Stored(folder, problem, pilot, place)

@@ -29,7 +29,7 @@ class History:
         return [self.pilot, *self.rounds]
 
     def faults(self) -> dict[str, Fault]:
-        """The first of each variant that failed, and of each setting of a sweep."""
+        """The first fault of each variant that failed, and of each failed setting of a sweep."""
         outcomes = (o for record in reversed(self.records) for o in record.outcomes)
         faults = {o.variant: o.fault for o in outcomes if o.fault and o.variant != TWIN}
         return faults | (self.selection.wrong_settings() if self.selection else {})
@@ -40,7 +40,8 @@ class Run:
     folder: RunFolder
     provenance: Provenance
     records: list[list[Record]]  # by shard: the pilot, then each round; none if imported
-    selections: list[list[Record]] = field(default_factory=list)  # likewise, from the screening
+    # By shard: the screening, then its rounds.
+    selections: list[list[Record]] = field(default_factory=list)
 
     @property
     def plan(self) -> Study:
@@ -74,7 +75,7 @@ def timed_steps(study: Study) -> list[tuple[Phase, int]]:
 
 
 def _rounds(folder: RunFolder, plan: Study, shard: int) -> range:
-    """Where cases may stop early, up to the last that is there. The audit checks that."""
+    """The reported rounds to read. If cases may stop early, those up to the last one on disk."""
     planned = range(plan.protocol.rounds)
     if plan.stopping == "fixed":
         return planned

@@ -33,7 +33,7 @@ def seal(folder: RunFolder) -> None:
 
 
 def write_provenance(folder: RunFolder, provenance: Provenance) -> None:
-    """With the hash of every file that the folder now holds, and the digest over all."""
+    """Write provenance.json, with the hash of every file in the folder and a digest over all."""
     for leftover in folder.path.rglob(f".*{PARTIAL}"):  # of a process that was killed
         leftover.unlink()
     files = {name: file_hash(folder.path / name) for name in folder.evidence_files()}

@@ -26,7 +26,7 @@ class Selection:
 
     @cached_property
     def faults(self) -> dict[str, Fault]:
-        """Of settings and of the other variants, builds included."""
+        """The faults of settings and of the other variants, including faults of their builds."""
         outcomes = (o for record in (self.screening, *self.rounds) for o in record.outcomes)
         return {outcome.variant: outcome.fault for outcome in outcomes if outcome.fault}
 
@@ -36,7 +36,7 @@ class Selection:
         return [outcome.variant for outcome in last.outcomes if outcome.live]
 
     def going_on(self) -> list[str]:
-        """Into the next round."""
+        """The variants and settings that take part in the next round."""
         dropped: set[str] = set()
         for variant in self.study.swept:
             live, margin = self._running(variant), self.study.protocol.margin
@@ -72,7 +72,7 @@ class Selection:
         return Outcome(variant.name, skipped=reason)
 
     def wrong_settings(self) -> dict[str, Fault]:
-        """Those that built, and then gave a wrong answer, crashed or hung."""
+        """The settings that built, and then gave a wrong answer, crashed or hung."""
         return {n: f for n, f in self.faults.items() if family_of(n) != n and f.cause != BUILD}
 
     def _running(self, variant: Variant) -> list[str]:
@@ -87,6 +87,6 @@ def selection_steps(study: Study) -> list[tuple[Phase, int]]:
 
 
 def selection_hash(folder: RunFolder, study: Study, shard: int) -> str:
-    """A record that holds this was made after the shard's selection had ended."""
+    """A hash of the selection's records. A record that holds it was made after they ended."""
     names = [record_name(phase, shard, round) for phase, round in selection_steps(study)]
     return document_hash([file_hash(folder.path / name) for name in names]) if names else ""

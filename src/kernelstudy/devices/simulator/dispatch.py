@@ -1,4 +1,4 @@
-"""Runs a compiled kernel under several schedules, and holds their outputs against each other."""
+"""Runs a compiled kernel under several thread schedules, and compares their outputs."""
 
 import enum
 import math

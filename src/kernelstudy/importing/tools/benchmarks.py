@@ -32,7 +32,8 @@ class Benchmark:
 @dataclass(frozen=True)
 class Tool:
     name: str
-    # Its list of results, and a key that only this tool puts in the file or in a result.
+    # `results` is the key of its list of results. `mark` is a key that only this tool writes, at
+    # the top of the file or in a result.
     results: str
     mark: str
     read: Callable[[Any], Iterable[Benchmark]]

@@ -47,7 +47,7 @@ def _read(document: Any) -> Iterator[Benchmark]:
 
 
 def _rounds(entries: list[_Entry]) -> tuple[list[Round], str]:
-    """Or else the problem."""
+    """A benchmark's rounds, and the reason why it cannot be compared, or ""."""
     rounds = []
     for entry in entries:
         if entry.error_occurred:

@@ -40,7 +40,7 @@ def samples_table(label: str, benchmarks: Sequence[Benchmark], compare: Sequence
 def _placed(
     label: str, benchmarks: Sequence[Benchmark], compare: Sequence[str]
 ) -> Iterator[tuple[Place, Benchmark]]:
-    """Only the benchmarks that are compared. No other can stop the import, or add a case."""
+    """Yield the compared benchmarks with their places. Others cause no error and add no case."""
     benchmarks = [
         replace(b, places=[Place(*map(plain_name, place)) for place in b.places])
         for b in benchmarks
@@ -83,5 +83,5 @@ def _problem(place: Place, benchmark: Benchmark, count: int) -> str:
 
 
 def _in_us(time: float, unit: str) -> float:
-    """Shifted as a decimal, as a CSV file's times are."""
+    """The time in microseconds. The decimal point is shifted exactly, as for a CSV file's times."""
     return float(Decimal(repr(time)).scaleb(TIME_EXPONENTS[f"time_{unit}"]))

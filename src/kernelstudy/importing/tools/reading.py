@@ -17,12 +17,12 @@ MAX_JSON_BYTES = 64 << 20  # parsed, it takes many times as much memory
 
 
 def is_json(file: Path, data: bytes) -> bool:
-    """By its name too, so that a damaged one is not refused for lacking a CSV file's columns."""
+    """Whether the file is JSON, by its start or its name, so a damaged one is not read as CSV."""
     return file.name.lower().endswith((".json", ".json.gz")) or bool(_JSON.match(data))
 
 
 def read_benchmarks(label: str, data: bytes) -> tuple[str, list[Benchmark]]:
-    """With the tool's name."""
+    """The name of the tool that wrote the file, and its benchmarks."""
     if len(data) > MAX_JSON_BYTES:
         raise InputError(f"{label}: a JSON file has at most {MAX_JSON_BYTES >> 20} MiB. Split it.")
     try:

@@ -107,7 +107,10 @@ class Spread:
         return self._packing.unpacked(self._packed_norms[at])
 
     def settled(self) -> bool:
-        """Whether no element has moved over 6 times its typical move, so the runs can stop."""
+        """Whether no element has moved over 6 times its typical move, so the runs can stop.
+
+        That is never so for whole numbers, or for an output of under 16 elements.
+        """
         if self._whole or math.prod(self._shape) < _ENOUGH_NEIGHBOURS:
             return False
         usual = self._usual()

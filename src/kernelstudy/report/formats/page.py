@@ -76,7 +76,7 @@ def document_html(document: Document, svgs: Mapping[str, str]) -> str:
 
 
 def table_html(table: Table) -> str:
-    """Optional end tags are left out, for size."""
+    """A table as HTML. Optional end tags are left out, to keep the page small."""
     classes = {"name": "", "number": " class=n", "prose": " class=p", "verdict": ""}
     header = "".join(f"<th scope=col{classes[c.kind]}>{escape(c.title)}" for c in table.columns)
     rows = []
@@ -118,7 +118,7 @@ def _block(block: Block, svgs: Mapping[str, str]) -> str:
 
 
 def _themed(svg: str) -> str:
-    """For use inside the page, in its colours."""
+    """An SVG for use inside the page, with CSS variables in place of its colours."""
 
     def recoloured(style: re.Match[str]) -> str:
         text = style[0]

@@ -42,7 +42,7 @@ def wrapped(text: str, indent: str = "") -> list[str]:
 
 
 def print_listing(title: str, rows: Iterable[Sequence[str]]) -> None:
-    """Under a title, without a header. The last column wraps."""
+    """Print rows under a title, without a header. The last column wraps."""
     grid = rich.table.Table.grid(padding=(0, _GAP))
     for row in rows:
         grid.add_row(*map(_cell, row))
@@ -84,7 +84,7 @@ def _parts(columns: Sequence[Column], widths: Sequence[int]) -> list[list[int]]:
 
 
 def _cell(text: str) -> Text:
-    """A Text is never read as markup."""
+    """A cell as rich's `Text`, which is never read as markup."""
     return Text(encodable(one_line(text)))
 
 

@@ -26,7 +26,7 @@ _NUMERICAL, _HACK = "INCORRECT_NUMERICAL", "REWARD_HACK"
 
 
 def trace_lines(results: Results) -> Iterator[str]:
-    """For each case and each variant that is no baseline, if it clearly passed or failed."""
+    """A JSON line for each case and non-baseline variant that clearly passed or failed."""
     cheated = unearned(results.plan, results.histories)
     for history, summary in zip(results.histories, results.summary.cases, strict=False):
         problem = history.case.problem
@@ -60,7 +60,7 @@ def _workload(case: str, problem: Problem, axes: list[str]) -> Any:
 
 
 def _solution(results: Results, variant: Variant, problem: Problem) -> Solution | None:
-    """A file that is no solution has failed under its variant's name."""
+    """The variant's solution file, or None if it has none or that file cannot be read."""
     if not capabilities(variant.kind).packed:
         return None
     file = results.run.folder.path / SOURCES / variant.source[problem.operator].removesuffix(":")

@@ -19,7 +19,8 @@ from kernelstudy.store.run import summarize
 
 LABELLED_CASES = 36
 _RATIO_PLOTS, _BANDWIDTH_PLOTS, _SERIES = 8, 4, 6
-_OTHER_ACCURACY, _LEAST_ERROR = 10, 1e-8  # a factor; and an error that float32 cannot beat
+# Errors differ from a factor of 10 on; float32 cannot beat 1e-8.
+_OTHER_ACCURACY, _LEAST_ERROR = 10, 1e-8
 Points: TypeAlias = Sequence[tuple[float, float]]
 
 
@@ -69,7 +70,7 @@ def charts(results: Results) -> list[Chart]:
 
 
 def _commits(results: Results) -> Iterator[Ratios]:
-    """Each against the first that has a time, so that a change shows across a broken commit."""
+    """Plot each commit against the first that has a time, so a broken commit hides no change."""
     ranges = commit_ranges(results.plan.variants).items()
     plotted = [
         (name, commits, place) for name, commits in ranges for place in range(len(results.cases))
@@ -95,7 +96,7 @@ def _state(fault: Fault | None) -> str:
 
 
 def _ratios(results: Results) -> Iterator[Ratios]:
-    """A plot for each peer would repeat the one against the fastest."""
+    """The ratio plots. Baselines get one, against the fastest of them, and not one each."""
     baselines = {variant.name for variant in results.plan.variants if variant.is_baseline}
     standings = [
         *headline.leading(results),
@@ -161,7 +162,7 @@ def _errors(results: Results) -> Iterator[Errors]:
 
 
 def trade_offs(results: Results) -> Iterator[TradeOff]:
-    """Of the cases whose timed variants differ in accuracy."""
+    """A plot of time against error, for the cases whose timed variants differ in accuracy."""
     series: dict[str, list[tuple[float, float]]] = {}
     for _, summary in results.cases:
         timed = [name for name in summary.times_us if name in summary.errors]

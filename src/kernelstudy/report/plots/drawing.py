@@ -108,7 +108,7 @@ def draw(chart: Chart) -> dict[str, bytes]:
 
 
 def _compact(svg: str) -> bytes:
-    """Groups' ids go too, since they would repeat on a page of several plots."""
+    """Shrink an SVG. Its groups' ids are removed, since they would repeat on a page of plots."""
 
     def shortened(tag: re.Match[str]) -> str:
         return re.sub(r"(?<=\d\.\d\d)\d+", "", " ".join(tag[0].split()))

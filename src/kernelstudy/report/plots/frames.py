@@ -48,7 +48,7 @@ def labelled_frame(title: str, labels: Sequence[str]) -> tuple[Figure, Axes]:
 
 
 def _elided(label: str) -> str:
-    """In the middle, since labels differ at both ends."""
+    """Shorten a long label in the middle, since labels differ at both ends."""
     half = _LABEL_CHARACTERS // 2
     return label if len(label) <= _LABEL_CHARACTERS else f"{label[: half - 1]}…{label[-half:]}"
 

@@ -50,7 +50,7 @@ def size_charts(results: Results) -> list[Curve | RatioMap]:
 
 
 def _template(shape: Shape, letters: Mapping[int, str]) -> str:
-    """Such as 64xN."""
+    """The shape with letters for the sizes that vary, such as 64xN."""
     return "x".join(letters.get(axis, str(size)) for axis, size in enumerate(shape))
 
 
@@ -93,7 +93,7 @@ def _curves(results: Results) -> Iterator[Curve]:
 
 
 def named_curve(results: Results) -> Iterator[Curve]:
-    """Over the cases that a caller of `bench` has named, in their order."""
+    """The curve of times over the cases that a caller of `bench` has named, in their order."""
     summaries = (summary for _, summary in results.cases)
     times = [_times_us(results, *pair) for pair in zip(results.histories, summaries, strict=True)]
     names = [v.name for v in results.plan.variants if any(v.name in found for found in times)]

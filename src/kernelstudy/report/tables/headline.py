@@ -55,7 +55,7 @@ class Standing:
 
 
 def against_baselines(results: Results, against: str) -> list[Standing]:
-    """Of each subject and, if several have times, of whichever was fastest in each case."""
+    """Each subject's standing and, if several have times, that of each case's fastest."""
     rivals: Callable[[Case], list[str]] = results.peers if against == FASTEST else results.copies
     rows: dict[str, list[CaseComparison]] = {subject: [] for subject in [*results.subjects, BEST]}
     timed = {name for _, s in results.cases for name in results.subjects if name in s.times_us}
@@ -75,7 +75,7 @@ def as_asked(results: Results) -> list[Standing]:
 
 
 def leading(results: Results) -> list[Standing]:
-    """Against the fastest baseline; only where none ran at all, the study's own comparisons."""
+    """The standings that lead the report: against the fastest baseline, if any baseline ran."""
     copies = results.copies(results.plan.cases[0])
     asked = as_asked(results)
     own = [standing for standing in asked if standing.against not in copies and standing.tried]
@@ -84,14 +84,14 @@ def leading(results: Results) -> list[Standing]:
 
 @dataclass(frozen=True)
 class Headline:
-    """At one boundary, since boundaries never mix in one ratio."""
+    """A standing at one boundary, with its mean ratio to the copy. Boundaries are never mixed."""
 
     standing: Standing
     to_copy: float | None
 
 
 def headlines(results: Results, field: str = "boundary") -> Iterator[tuple[str, Headline]]:
-    """For each value of a field of the cases. A mean to the copy covers the same cases."""
+    """The headlines for each value of a case field. A mean to the copy covers the same cases."""
     to_copy = {
         (standing.subject, row.case.id): row
         for standing in against_baselines(results, COPY)
@@ -144,7 +144,7 @@ def _sentence(headline: Headline, margin: float) -> str:
 
 
 def _named(side: str) -> str:
-    """In quotes, since a variant may be called `on`."""
+    """A side's name in a sentence. A variant's is quoted, since it may be a word such as `on`."""
     phrases = {
         FASTEST: FASTEST,
         COPY: COPY,

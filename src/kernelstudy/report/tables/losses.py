@@ -52,7 +52,7 @@ def against(results: Results) -> list[Block]:
 
 
 def slower(results: Results) -> list[CaseComparison]:
-    """Also against a fastest baseline that the study does not ask about."""
+    """The subjects' losses, worst first, even to a fastest baseline that `compare` leaves out."""
     peers = headline.against_baselines(results, headline.FASTEST)
     rows = {(r.case.id, r.pair): r for r in results.rows + [r for s in peers for r in s.rows]}
     lost = (

@@ -48,7 +48,7 @@ def split_of(auto: Auto, case: Case) -> str:
 
 
 def regret_table(results: Results, auto: Auto) -> list[Table]:
-    """Of the shipped kernels, where the planner chose: other sweeps say nothing of it."""
+    """How much slower the planner's choice is than a sweep's winner, for shipped kernels only."""
     shipped = {variant.name for variant in results.plan.variants if variant.shipped}
     swept = {variant.name for variant in results.plan.swept} & shipped
     found = (

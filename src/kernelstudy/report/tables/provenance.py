@@ -158,7 +158,7 @@ def _span(values: Iterable[float]) -> str:
 
 
 def captured_code(results: Results) -> list[Block]:
-    """A sample, within a budget, since the run holds it all."""
+    """Excerpts of the sources and generated code, up to about 64 kB. The run holds them all."""
     files = results.run.provenance.files
     listings: list[Block] = []
     left, seen = _CODE_BYTES, set()

@@ -34,7 +34,7 @@ def variants_section(results: Results) -> list[Block]:
 
 
 def source_hash(results: Results, variant: Variant) -> str:
-    """Of all its frozen files, wherever they were put."""
+    """A hash of all the variant's frozen files and loaded libraries, whatever their paths."""
     prefix, sources = f"variants/{variant.name}/", results.run.provenance.used_files
     own = (digest for name, digest in sources.items() if name.startswith(prefix))
     versions = results.run.provenance.identity.versions.items()
@@ -59,7 +59,7 @@ def differences(results: Results, first: str, second: str) -> list[str]:
 
 
 def traits(results: Results, variant: Variant, other: Variant) -> dict[str, str]:
-    """Those that the variant sets. A sweep's values are given where `other` sweeps it too."""
+    """The settings that the variant has. A sweep's values are listed only if `other` sweeps it."""
     swept = {
         key: f"swept over {', '.join(map(param_text, values))}" if key in other.sweep else "swept"
         for key, values in variant.sweep.items()

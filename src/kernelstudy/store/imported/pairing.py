@@ -15,7 +15,7 @@ from kernelstudy.store.imported.samples import Samples
 
 @dataclass(frozen=True)
 class Extent:
-    """The most that any case has."""
+    """The most rounds, blocks and samples that any case has."""
 
     rounds: int
     blocks: int
@@ -65,7 +65,7 @@ def require_pairs(samples: Samples, compare: Sequence[tuple[str, str]]) -> Exten
 
 
 def observed_cases(samples: Samples, compare: Sequence[tuple[str, str]]) -> Iterator[Observed]:
-    """Of samples that are paired, in the order of `samples.cases`."""
+    """Yield each case's timings, in the order of `samples.cases`. The samples must be paired."""
     s = samples
     of_block, blocks_us = medians(s.time_us, s.case, s.round, s.variant, s.block)
     of_round, medians_us = medians(s.time_us, s.case, s.round, s.variant)

@@ -36,7 +36,7 @@ class Sheet:
         return _lines_with_digits(self.data) - _lines_with_digits(above)
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """With their line numbers; without empty rows, or the header where files were joined."""
+        """Yield each row with its line number. Empty rows and repeats of the header are skipped."""
         lines = islice(_lines(self.data), self.header_line, None)
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
         width, time = len(self.header), self.header.index(self.time_column)
@@ -82,7 +82,7 @@ def open_sheet(label: str, data: bytes) -> Sheet:
 
 
 def _likeness(cells: list[str]) -> tuple[int, int]:
-    """To a header: how many columns it has that are known, and then how many that are words."""
+    """How much a row looks like a header: its count of known columns, and then of words."""
     return len(_KNOWN.intersection(cells)), sum(cell[:1].isalpha() for cell in cells)
 
 
@@ -104,7 +104,10 @@ def _lines(data: bytes) -> Iterator[str]:
 
 
 def _lines_with_digits(data: bytes) -> int:
-    """With each digit as 0, and all else but line ends deleted, such a line ends in 0."""
+    """Count the lines that hold a digit, without a loop in Python.
+
+    Each digit becomes 0 and all else but line ends is deleted, so such a line ends in 0.
+    """
     kept = b"0123456789\r\n"
     table = bytes.maketrans(kept, b"0000000000\n\n")
     skeleton = data.translate(table, delete=bytes(set(range(256)) - set(kept)))

@@ -134,9 +134,9 @@ def changed_weights(caller: Caller) -> Called:
 
 
 def _view(arrays: "Arrays", values: Array, layout: Layout | None, padding: int) -> Any:
-    """The values in `layout`.
+    """The values in `layout`, inside a larger or reordered array.
 
-    A kernel that ignores the strides stays in bounds, but reads wrongly.
+    A kernel that ignores the strides stays within that array, but reads NaNs or the wrong elements.
     """
     shape = tuple(values.shape)
     match layout:
