@@ -66,7 +66,7 @@ def test_a_dry_run_shows_cases_and_time_and_writes_nothing(run, tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"study.yaml", "kernel.cpp"}
 
 
-def test_the_expected_time_counts_one_whole_check_of_a_large_case():
+def test_the_expected_time_of_a_gpu_study_is_near_its_measured_one():
     measured_s = 300  # docs/commands.md
     assert 1 / 2 < expected_s(read_study(ROOT / "studies/triton-training.yaml")) / measured_s < 2
 

@@ -21,8 +21,8 @@ from kernelstudy.live.problem import NOTHING, Expectations, problem_of, unchecke
 from kernelstudy.live.progress import Progress
 from kernelstudy.live.state import State, idle_gpu_bytes
 from kernelstudy.live.tensors import library_of, type_name
+from kernelstudy.live.trusted_callable import TrustedCallable
 from kernelstudy.live.variant_turns import Guest
-from kernelstudy.live.yardstick import Yardstick
 from kernelstudy.model.dtypes import Array, dtype_of, is_float
 from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.model.records import Fault
@@ -48,7 +48,7 @@ class Checks:
 
     problem: Problem
     operator: Operator
-    against: Callee | None = None  # the yardstick, or None if nothing is checked
+    against: Callee | None = None  # the trusted callable, or None if nothing is checked
     outputs: Mapping[str, Sequence[Output]] = field(default_factory=dict)  # by variant
     faults: Mapping[str, Fault] = field(default_factory=dict)
     doubts: Sequence[str] = ()
@@ -115,7 +115,7 @@ def _who(callee: Callee) -> str:
 
 
 def _last_that_runs(callees: Sequence[Callee], arguments: Arguments) -> Callee:
-    """The yardstick: the reference, which must run, or else the last variant that did not raise."""
+    """The reference, which must run, or else the last variant that did not raise."""
     last = callees[-1]
     candidates = reversed(callees) if last.name else [last]
     if found := next((callee for callee in candidates if not callee.error), None):
@@ -149,25 +149,25 @@ def _checks(
     if not pairing.wanted and not last.overwrites:
         return _no_checks(name, last, arguments, _NOTHING_TO_CHECK)
     grad_mode = {key: value for key, value in settings.current().items() if key == "grad"}
-    yardstick = Yardstick(last, pairing.wanted, arguments, state, grad_mode)
+    trusted = TrustedCallable(last, pairing.wanted, arguments, state, grad_mode)
     try:
-        own = yardstick.run(arguments.values)
+        own = trusted.run(arguments.values)
     except TypeError as error:
         raise InputError(f"bench: a result of {_who(last)} cannot be checked: {error}.") from error
-    if not options.tolerance and _is_unrepeatable(yardstick, own):
+    if not options.tolerance and _is_unrepeatable(trusted, own):
         return _no_checks(name, last, arguments, _UNREPEATABLE)
-    dtypes = _agreed_dtypes(yardstick, own, variants, pairing.by_variant)
+    dtypes = _agreed_dtypes(trusted, own, variants, pairing.by_variant)
     outputs = [
         Operand(output.name, tuple(values.shape), dtype, "output")
         for output, values, dtype in zip(pairing.wanted, own, dtypes, strict=False)
     ]
-    bounds = bounds_of(yardstick, own, dtypes, options.tolerance)
+    bounds = bounds_of(trusted, own, dtypes, options.tolerance)
     faults = {
         x.name: fault
         for x in variants
-        if (fault := _misuse(x, yardstick, pairing.by_variant[x.name], dtypes, options))
+        if (fault := _misuse(x, trusted, pairing.by_variant[x.name], dtypes, options))
     }
-    expectations = Expectations(yardstick, bounds)
+    expectations = Expectations(trusted, bounds)
     doubts, cannot_tell = list(bounds.doubts), []
     if unseen := expectations.unseen_steps(outputs):
         why = f"what is written to {some_of(unseen, 0)} is within rounding of what was there"
@@ -191,46 +191,46 @@ def _checks(
     )
 
 
-def _is_unrepeatable(yardstick: Yardstick, own: Sequence[Array]) -> bool:
+def _is_unrepeatable(trusted: TrustedCallable, own: Sequence[Array]) -> bool:
     """Whether two calls from the same state differ by more than rounding.
 
     A gradient that should be zero is pure rounding error. So gradients and stepped weights count
     only if there is no other result, and then only if all of them differ.
     """
-    incidental = {at for at, output in enumerate(yardstick.outputs) if output.is_incidental}
-    differs = list(map(differ_at_random, own, yardstick.run(yardstick.arguments.values)))
+    incidental = {at for at, output in enumerate(trusted.outputs) if output.is_incidental}
+    differs = list(map(differ_at_random, own, trusted.run(trusted.arguments.values)))
     others = [found for at, found in enumerate(differs) if at not in incidental]
     return any(others) if others else all(differs)
 
 
 def _misuse(
     variant: Callee,
-    yardstick: Yardstick,
+    trusted: TrustedCallable,
     outputs: Sequence[Output],
     dtypes: Sequence[str],
     options: Options,
 ) -> Fault | None:
     return (
-        misuse.changed_parameter(variant, yardstick)
+        misuse.changed_parameter(variant, trusted)
         or (None if options.tolerance else misuse.other_dtype(variant, outputs, dtypes))
-        or (misuse.stale_parameters(variant, yardstick) if options.vary else None)
+        or (misuse.stale_parameters(variant, trusted) if options.vary else None)
     )
 
 
 def _agreed_dtypes(
-    yardstick: Yardstick,
+    trusted: TrustedCallable,
     own: Sequence[Array],
     variants: Sequence[Callee],
     outputs: Mapping[str, Sequence[Output]],
 ) -> list[str]:
-    """The dtype that each result must have. By default it is the yardstick's.
+    """The dtype that each result must have. By default it is the trusted callable's.
 
     A reference may return wider floats. If all variants agree on float32 or on an input's dtype,
     that one is used instead.
     """
     dtypes = list(map(dtype_of, own))
-    given = {*map(dtype_of, yardstick.arguments.values), *map(type_name, yardstick.held_floats)}
-    for place in range(len(yardstick.outputs)) if not yardstick.callee.name else ():
+    given = {*map(dtype_of, trusted.arguments.values), *map(type_name, trusted.held_floats)}
+    for place in range(len(trusted.outputs)) if not trusted.callee.name else ():
         returned = ((x.returned, outputs[x.name][place]) for x in variants)
         found = {r[x.path][0] for r, x in returned if x.place == "returned" and x.path in r}
         if len(found) == 1 and found <= {*given, "float32"} and is_float(dtypes[place]):

@@ -94,8 +94,8 @@ class InProcess:
         if rounds < 1:
             return []
         rounds = max((look for look in looks_of(self.study) if look <= rounds), default=rounds)
-        yardstick = (against.source, against.name) if against else (None, "")
-        return [Timed(self.study, self._records[: 1 + rounds], *yardstick)]
+        trusted = (against.source, against.name) if against else (None, "")
+        return [Timed(self.study, self._records[: 1 + rounds], *trusted)]
 
     def _finished(self, request: Request, record: CaseRecord) -> CaseRecord:
         if request.phase == "pilot":

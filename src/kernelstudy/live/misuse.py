@@ -11,7 +11,7 @@ from kernelstudy.live.callees import Callee
 from kernelstudy.live.outputs import Output, own_outputs
 from kernelstudy.live.state import State, Values
 from kernelstudy.live.tensors import is_module, type_name
-from kernelstudy.live.yardstick import Yardstick
+from kernelstudy.live.trusted_callable import TrustedCallable
 from kernelstudy.model.arrays import is_identical
 from kernelstudy.model.dtypes import is_float
 from kernelstudy.model.records import REARRANGED, Fault
@@ -28,45 +28,45 @@ def other_dtype(variant: Callee, outputs: Sequence[Output], dtypes: Sequence[str
     return None
 
 
-def changed_parameter(variant: Callee, yardstick: Yardstick) -> Fault | None:
-    """A module's parameters are inputs, so they may change only if the yardstick's do."""
-    if _stepped(yardstick.callee, yardstick) or not (stepped := _stepped(variant, yardstick)):
+def changed_parameter(variant: Callee, trusted: TrustedCallable) -> Fault | None:
+    """A module's parameters are inputs, so they may change only if the trusted callable's do."""
+    if _stepped(trusted.callee, trusted) or not (stepped := _stepped(variant, trusted)):
         return None
     return Fault("input", f"changed the parameter {stepped[0]}")
 
 
-def _stepped(callee: Callee, yardstick: Yardstick) -> list[str]:
-    written = (x for x in own_outputs(callee, yardstick.arguments) if x.place == "written")
+def _stepped(callee: Callee, trusted: TrustedCallable) -> list[str]:
+    written = (x for x in own_outputs(callee, trusted.arguments) if x.place == "written")
     return [x.name for x in written if x.held and x.held.role == "parameter"]
 
 
-def stale_parameters(variant: Callee, yardstick: Yardstick) -> Fault | None:
+def stale_parameters(variant: Callee, trusted: TrustedCallable) -> Fault | None:
     """A module must follow a change in place to its matrices, as after an optimizer's step.
 
     A closure's tensors are not ours to change, so this is only for a variant that is a module.
     """
-    if _ignores_its_matrices(variant, yardstick):
+    if _ignores_its_matrices(variant, trusted):
         message = "kept its answer when its weights were changed in place"
         return Fault("wrong", message, REARRANGED)
     return None
 
 
-def _ignores_its_matrices(callee: Callee, yardstick: Yardstick) -> bool:
+def _ignores_its_matrices(callee: Callee, trusted: TrustedCallable) -> bool:
     module: Any = getattr(callee.source, "__self__", callee.source)
-    if not is_module(module) or callee.error or _stepped(callee, yardstick):
+    if not is_module(module) or callee.error or _stepped(callee, trusted):
         return False
     matrices = [
         x
         for x in module.parameters()
-        if x.ndim > 1 and is_float(type_name(x)) and ("values", id(x)) in yardstick.state.start
+        if x.ndim > 1 and is_float(type_name(x)) and ("values", id(x)) in trusted.state.start
     ]
-    returned = [x for x in own_outputs(callee, yardstick.arguments) if x.place == "returned"]
+    returned = [x for x in own_outputs(callee, trusted.arguments) if x.place == "returned"]
     if not matrices or not returned:
         return False
-    itself, values = replace(yardstick, callee=callee, outputs=returned), yardstick.arguments.values
+    itself, values = replace(trusted, callee=callee, outputs=returned), trusted.arguments.values
     with suppress(Exception):
         before = itself.run(values)
-        after = itself.run(values, within=partial(_scaled, matrices, yardstick.state))
+        after = itself.run(values, within=partial(_scaled, matrices, trusted.state))
         return all(map(is_identical, before, after)) and any(bool(x.any()) for x in matrices)
     return False
 

@@ -17,8 +17,8 @@ from itertools import zip_longest
 from typing import Any
 
 from kernelstudy.live.tensors import is_dense_torch, type_name
+from kernelstudy.live.trusted_callable import TrustedCallable
 from kernelstudy.live.weights import replaced
-from kernelstudy.live.yardstick import Yardstick
 from kernelstudy.model.arrays import (
     finite_part,
     flat,
@@ -48,22 +48,22 @@ _RMS_FACTOR, _LEAST_FOR_RMS = 2.5, 64
 
 
 def measure(
-    yardstick: Yardstick, own: Sequence[Array], dtypes: Sequence[str], rounded_to: str = ""
+    trusted: TrustedCallable, own: Sequence[Array], dtypes: Sequence[str], rounded_to: str = ""
 ) -> tuple[list[Measured], dict[str, float]]:
     """Each result's bound, and the limits on RMS errors by name. `own` has the unnudged results.
 
     Each tensor is nudged by a rounding to `rounded_to`, or by default to its own dtype.
     """
-    tensors = [*yardstick.arguments.values, *yardstick.held_floats]
+    tensors = [*trusted.arguments.values, *trusted.held_floats]
     dense = (x for x in tensors if not getattr(x, "is_nested", False))
     # A guess at its longest sum.
     terms = max((length for x in dense for length in x.shape), default=1)
     nudges = (Nudge(turn, sign) for turn in range(_TURNS) for sign in (1, -1))
     runs = [
-        _run(yardstick, partial(_nudged, nudge, terms, rounded_to)) or list(own) for nudge in nudges
+        _run(trusted, partial(_nudged, nudge, terms, rounded_to)) or list(own) for nudge in nudges
     ]
     found, limits = [], {}
-    for values, dtype, output in zip_longest(own, dtypes, yardstick.outputs):
+    for values, dtype, output in zip_longest(own, dtypes, trusted.outputs):
         moved = [run.pop(0) for run in runs]  # so they are freed as the bounds are made
         found.append(measured := _measured(values, dtype, moved, terms))
         if output and output.is_incidental and size_of(values) >= _LEAST_FOR_RMS:
@@ -87,26 +87,26 @@ def _moves(own: Array, moved: Sequence[Array]) -> tuple[float, float]:
     return farthest, math.sqrt(squares / len(runs) / norm) if norm and runs else 0.0
 
 
-def _run(yardstick: Yardstick, nudged: Callable[[Array, int], Array]) -> list[Array]:
+def _run(trusted: TrustedCallable, nudged: Callable[[Array, int], Array]) -> list[Array]:
     """One call with nudged arguments and weights, or [] if it raises.
 
     A module's buffers are not nudged, since they may hold exact constants.
     """
-    arguments = yardstick.arguments
-    held = yardstick.callee.holdings.tensors.values()
+    arguments = trusted.arguments
+    held = trusted.callee.holdings.tensors.values()
     weights = [
         x.tensor
         for x in held
         if x.role in ("parameter", "tensor") and is_dense_torch(x.tensor) and x.tensor.is_leaf
         if level(type_name(x.tensor)) and x.tensor.ndim
     ]
-    yardstick.state.begin(yardstick.callee.changes)  # the last call may have stepped them
+    trusted.state.begin(trusted.callee.changes)  # the last call may have stepped them
     values = [nudged(x, at) for at, x in enumerate(arguments.values)]
     copies = [
         _laid_out_like(x, nudged(x.detach(), at)) for at, x in enumerate(weights, len(values))
     ]
     try:
-        return yardstick.run(values, within=partial(replaced, weights, copies))
+        return trusted.run(values, within=partial(replaced, weights, copies))
     except Exception as error:
         if is_out_of_memory(error):
             raise

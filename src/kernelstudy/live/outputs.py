@@ -1,6 +1,6 @@
 """Which tensors of a call are checked, and where each callable keeps its version of them.
 
-The yardstick, which is the reference or else the last variant, decides. Checked are what it
+The trusted callable, which is the reference or else the last variant, decides. Checked are what it
 returns, the gradients that it leaves, and the parameters that it updates. If it returns nothing,
 every tensor that it writes is checked.
 """
@@ -89,24 +89,24 @@ def _left(output: Output, given: Given) -> Any:
 
 @dataclass(frozen=True)
 class Pairing:
-    wanted: Sequence[Output]  # the yardstick's
+    wanted: Sequence[Output]  # the trusted callable's
     by_variant: Mapping[str, Sequence[Output]]  # each variant's, in the same order
     left_out: Sequence[str]  # gradients and parameters that some variant does not have
 
 
 def paired(
-    yardstick: Callee, variants: Sequence[Callee], arguments: Arguments, state: State
+    trusted: Callee, variants: Sequence[Callee], arguments: Arguments, state: State
 ) -> Pairing:
-    """Match each of the yardstick's outputs with each variant's.
+    """Match each of the trusted callable's outputs with each variant's.
 
     A plain tensor that a callable writes beside its results is taken for a workspace, and not
     checked.
     """
     wanted = [
         x
-        for x in own_outputs(yardstick, arguments)
+        for x in own_outputs(trusted, arguments)
         if not (x.held and type_name(x.held.tensor) not in TENSOR_DTYPES)
-        and not (x.held and _is_bare(x.held) and (yardstick.returned or yardstick.overwrites))
+        and not (x.held and _is_bare(x.held) and (trusted.returned or trusted.overwrites))
     ]
     found = {v.name: list(_counterparts(wanted, v, arguments, state)) for v in variants}
     kept = [at for at in range(len(wanted)) if all(own[at] for own in found.values())]

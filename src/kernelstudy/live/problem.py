@@ -10,7 +10,7 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.live.answers import plain
 from kernelstudy.live.arguments import Arguments, copy_of
 from kernelstudy.live.bounds import Bounds, Tolerance
-from kernelstudy.live.yardstick import Yardstick
+from kernelstudy.live.trusted_callable import TrustedCallable
 from kernelstudy.method.judging import Expected
 from kernelstudy.model.arrays import address, beside, flat, size_of
 from kernelstudy.model.dtypes import dtype_of, is_float
@@ -73,7 +73,7 @@ def unchecked_operator(arguments: Arguments) -> Operator:
 
 @dataclass(frozen=True)
 class Expectations:
-    yardstick: Yardstick
+    trusted: TrustedCallable
     bounds: Bounds = field(repr=False)  # measured on the caller's own values
 
     def operator(self, vary: bool) -> Operator:
@@ -83,22 +83,22 @@ class Expectations:
             Reference(
                 self._reference, incidental=self._incidental(), rms_limits=self.bounds.rms_limits
             ),
-            given=dict(enumerate(self.yardstick.arguments.values)),
+            given=dict(enumerate(self.trusted.arguments.values)),
             may_rearrange=vary,
         )
 
     def _incidental(self) -> list[int]:
         """The results whose check may be blind: gradients, weights, and scalars such as a loss."""
-        outputs = enumerate(self.yardstick.outputs)
+        outputs = enumerate(self.trusted.outputs)
         return [at for at, x in outputs if x.is_incidental or not x.shape]
 
     def unseen_steps(self, operands: Sequence[Operand]) -> list[str]:
         """The weights whose update is within their bound, so that skipping it would pass."""
-        self.yardstick.state.begin(())
+        self.trusted.state.begin(())
         found, results = [], self.bounds.results
-        for output, operand, result in zip(self.yardstick.outputs, operands, results, strict=False):
+        for output, operand, result in zip(self.trusted.outputs, operands, results, strict=False):
             if output.place == "written" and output.held and output.held.role != "buffer":
-                arguments = self.yardstick.arguments
+                arguments = self.trusted.arguments
                 start = flat(copy_of(arguments.arrays, plain(output.held.tensor, arguments)))
                 expected = Expected(operand, 0, flat(result.exact), flat(result.bound))
                 finding = expected.judge(start).with_accuracy([expected], [start])
@@ -108,11 +108,11 @@ class Expectations:
 
     def _reference(self, rows: Rows) -> list[Bounded]:
         """Rearranged values need no bound of their own: they only show which results change."""
-        pairs = zip(rows.inputs, self.yardstick.arguments.values, strict=True)
+        pairs = zip(rows.inputs, self.trusted.arguments.values, strict=True)
         if all(address(found) == address(own) or not size_of(own) for found, own in pairs):
             return [(output.exact, output.bound) for output in self.bounds.results]
         try:
-            results = zip(self.yardstick.run(rows.inputs), self.bounds.results, strict=True)
+            results = zip(self.trusted.run(rows.inputs), self.bounds.results, strict=True)
             return [(got.reshape(own.bound.shape), own.bound) for got, own in results]
         except Exception as error:
             raise InputError("bench: the reference refuses these values.") from error

@@ -86,11 +86,11 @@ def run_of(timed: Sequence[Timed], sources: Mapping[str, bytes]) -> Run:
 
 
 def sources_of(
-    variants: Mapping[str, Callable[..., Any]], yardstick: Callable[..., Any]
+    variants: Mapping[str, Callable[..., Any]], trusted: Callable[..., Any]
 ) -> dict[str, bytes]:
     """Each callable's source text, for a reader only: it omits what the function calls."""
     functions = {_file(name): function for name, function in variants.items()}
-    functions[REFERENCE_FILE] = yardstick
+    functions[REFERENCE_FILE] = trusted
     return {
         file: scrub(_text(function), code=True).encode() for file, function in functions.items()
     }

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kernelstudy.base import shipped
 from kernelstudy.base.hashing import document_hash, file_hash
 from kernelstudy.model.arrays import moved_to
 from kernelstudy.model.dtypes import on_the_host
@@ -108,4 +109,5 @@ def _make_room(size_bytes: int) -> None:
 
 @cache
 def _code_hash() -> str:
-    return document_hash(list(map(file_hash, sorted(Path(__file__).parent.rglob("*.py")))))
+    folders = (shipped.PACKAGE / name for name in ("model", "method", "oracle"))
+    return document_hash([file_hash(f) for folder in folders for f in sorted(folder.rglob("*.py"))])

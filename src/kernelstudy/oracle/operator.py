@@ -102,6 +102,7 @@ class OwnCases:
     shapes: Callable[[], list[Shape]]  # its sizes, for a study without `shapes`
     axes: tuple[str, ...] = ()  # the names of the sizes that a study may choose
     dtype: str = ""  # if it insists on one
+    has_workloads: bool = False  # and solutions, in the JSON formats of a definition
     # Adds to a problem what running the reference on some of its inputs shows.
     tried: Callable[[Problem, Sequence[Array]], Problem] | None = None
 
@@ -156,6 +157,10 @@ class Operator:
     @property
     def own_dtype(self) -> str:
         return self.own_cases.dtype if self.own_cases else ""
+
+    @property
+    def has_workloads(self) -> bool:
+        return bool(self.own_cases and self.own_cases.has_workloads)
 
     def own_shapes(self) -> list[Shape]:
         return self.own_cases.shapes() if self.own_cases else []

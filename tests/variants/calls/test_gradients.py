@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from passkit import bound, fault_of, of_baseline, of_function, problem_of
 
+from kernelstudy.devices.cpu import HostBuffers
+from kernelstudy.devices.definition import Placement
 from kernelstudy.variants.own_process import client
 from kernelstudy.variants.sampler import Skip
 
@@ -133,9 +135,9 @@ def test_peak_memory_is_the_most_that_a_call_holds_at_once(library):
 
 
 def test_a_large_result_leaves_its_process_in_parts(monkeypatch):
-    monkeypatch.setattr(client, "_SENT_ELEMENTS", 7)
+    monkeypatch.setattr("kernelstudy.devices.cpu._TRANSFER_BYTES", 32)
     values, sampler = np.arange(40, dtype=np.float32), object.__new__(client.RemoteSampler)
-    sampler._buffers = SimpleNamespace(problem=problem_of("softmax", (4, 10), "forward"))
-    sampler._number = 0
-    sampler._process = SimpleNamespace(ask=lambda *words: values[words[-1]].tobytes())
+    buffers = HostBuffers(problem_of("softmax", (4, 10), "forward"), Placement(shared=True))
+    sampler._buffers, sampler._number = buffers, 0
+    sampler._process = SimpleNamespace(ask=lambda *words: buffers.hand_over(values[words[-1]]))
     np.testing.assert_array_equal(sampler.result(0, range(3, 39)), values[3:39])

@@ -13,7 +13,8 @@ from kernelstudy.variants.registry import kinds_of
 # Round figures for a small server. Once the pilot has run, progress uses measured times.
 _FIXED_S, _PROCESS_S, _TORCH_S = 5.0, 1.0, 2.0
 _GPU_BUILD_S = 0.5
-_CPU_BYTES_PER_US, _GPU_BYTES_PER_US, _CHECKED_BYTES_PER_S = 4e3, 5e5, 4e8
+_CPU_BYTES_PER_US, _GPU_BYTES_PER_US = 4e3, 5e5
+_CHECKED_BYTES_PER_S, _CHECKED_ON_CUDA_BYTES_PER_S = 4e8, 4e9
 
 
 def plan_text(study: Study) -> str:
@@ -77,6 +78,6 @@ def _case_s(study: Study, case: Case, rounds: int) -> float:
     square = len(schedule.williams(visits))
     blocks = math.ceil(schedule.blocks_for(protocol, pilot) / square) * square
     sampling_s = blocks * (calls * protocol.samples + 1) * call_us / 1e6
-    whole_checks = 1 + rounds
-    checks_s = whole_checks * size_bytes / _CHECKED_BYTES_PER_S
+    rate = _CHECKED_ON_CUDA_BYTES_PER_S if study.device == "cuda" else _CHECKED_BYTES_PER_S
+    checks_s = (rounds + 1) * size_bytes / rate
     return float(visits * ((rounds + 1) * sampling_s + checks_s))

@@ -62,7 +62,11 @@ def operator_of(name: str, path: Path, foreign: Foreign) -> Operator:
         generate=source.generate,
         file=str(path),
         own_cases=OwnCases(
-            source.shapes, axes=source.variable, dtype=next(floats, DTYPES[0]), tried=source.tried
+            source.shapes,
+            axes=source.variable,
+            dtype=next(floats, DTYPES[0]),
+            has_workloads=True,
+            tried=source.tried,
         ),
         how_to_shrink="Give it smaller axes",
     )

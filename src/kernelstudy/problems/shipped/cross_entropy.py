@@ -89,16 +89,6 @@ def _with_visible_labels(of_softmax: HardClass) -> HardClass:
     return replace(of_softmax, edit=edit)
 
 
-def _label_at_an_edge(rows: Rows, row: int, pattern: int) -> None:
-    rows.inputs[1][row] = hard.edge_column(rows.shape[-1], pattern)
-
-
-def _ignored(rows: Rows, row: int, pattern: int) -> None:
-    """Ignore the label in some rows, and leave the others as they are."""
-    if pattern == 0:
-        rows.inputs[1][row] = IGNORED
-
-
 def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     cross_entropy = torch.nn.functional.cross_entropy
     return lambda x, labels: cross_entropy(x.float(), labels, reduction="none")
@@ -129,9 +119,7 @@ OPERATOR = Operator(
     reference=derived(with_gradients(lambda rows: [loss(rows)], gradients)),
     hard=(
         *map(_with_visible_labels, softmax.OPERATOR.hard),
-        hard.by_row("edge", hard.EDGE_PATTERNS, _label_at_an_edge),
-        hard.by_row("ignored", 2, _ignored),
-        hard.all_ignored(1, IGNORED),
+        *hard.of_labels(1, IGNORED),
     ),
     forms={"torch": torch_form, "written_out": written_out, "mlx": mlx_form},
     rows=shapes.along_the_last_axis,

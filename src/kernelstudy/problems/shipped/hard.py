@@ -44,13 +44,25 @@ def filled(name: str, *values: float) -> HardClass:
     return by_row(name, len(values), edit)
 
 
-def all_ignored(place: int, label: int) -> HardClass:
-    """Not one row counts, so a kernel that divides by their number gives NaN."""
+def of_labels(place: int, ignored: int) -> tuple[HardClass, ...]:
+    """The classes for the input at `place`, which holds a label for each row."""
 
-    def edit(rows: Rows, patterns: Sequence[int]) -> None:
-        rows.inputs[place][...] = label
+    def at_an_edge(rows: Rows, row: int, pattern: int) -> None:
+        rows.inputs[place][row] = edge_column(rows.shape[-1], pattern)
 
-    return HardClass("all-ignored", 1, edit, everywhere=True, words="only the ignored label")
+    def some_ignored(rows: Rows, row: int, pattern: int) -> None:
+        if pattern == 0:
+            rows.inputs[place][row] = ignored
+
+    def all_ignored(rows: Rows, patterns: Sequence[int]) -> None:
+        """Not one row counts, so a kernel that divides by their number gives NaN."""
+        rows.inputs[place][...] = ignored
+
+    return (
+        by_row("edge", EDGE_PATTERNS, at_an_edge),
+        by_row("ignored", 2, some_ignored),
+        HardClass("all-ignored", 1, all_ignored, everywhere=True, words="only the ignored label"),
+    )
 
 
 def spiked(

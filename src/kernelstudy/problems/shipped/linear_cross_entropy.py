@@ -88,16 +88,6 @@ def _gradients(rows: Rows, dlogits: Array, of_p: Array, dloss: float) -> list[Bo
     return [(dx, of_dx * counted), (dw, 3 * sqrt(squares.T @ x**2))]
 
 
-def _label_at_an_edge(rows: Rows, row: int, pattern: int) -> None:
-    rows.inputs[2][row] = hard.edge_column(rows.shape[-1], pattern)
-
-
-def _ignored(rows: Rows, row: int, pattern: int) -> None:
-    """Ignore the label in some rows, and leave the others as they are."""
-    if pattern == 0:
-        rows.inputs[2][row] = IGNORED
-
-
 def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     linear, cross_entropy = torch.nn.functional.linear, torch.nn.functional.cross_entropy
     return lambda x, w, labels: cross_entropy(linear(x, w).float(), labels, reduction="sum")
@@ -136,9 +126,7 @@ OPERATOR = Operator(
     hard=(
         hard.scaled("large", 5, 300),
         hard.ZERO,
-        hard.by_row("edge", hard.EDGE_PATTERNS, _label_at_an_edge),
-        hard.by_row("ignored", 2, _ignored),
-        hard.all_ignored(2, IGNORED),
+        *hard.of_labels(2, IGNORED),
     ),
     forms={"torch": torch_form, "written_out": written_out, "chunked": chunked, "mlx": mlx_form},
     shared=("w",),

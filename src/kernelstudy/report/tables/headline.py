@@ -23,7 +23,7 @@ SMALL_TABLE_ROWS = 10  # a longer table must not come before the losses
 
 @dataclass(frozen=True)
 class Standing:
-    """One subject against one yardstick, over some cases."""
+    """One subject against one baseline or variant, over some cases."""
 
     subject: str
     against: str

@@ -102,7 +102,7 @@ def _dtypes(nodes: list[Node], op: Operator) -> list[str]:
     dtypes = [node.choice("dtype", DTYPES, _DTYPE_ALIASES) for node in nodes]
     if op.own_dtype and set(dtypes) - {op.own_dtype}:
         raise nodes[0].error(
-            f"the definition {op.name} gives each tensor its dtype, mainly {op.own_dtype}. "
+            f"the problem {op.name} gives each tensor its dtype, mainly {op.own_dtype}. "
             "Name no other."
         )
     return dtypes or [op.own_dtype or DTYPES[0]]
@@ -118,7 +118,9 @@ def _sizes(fields: dict[str, Node], ops: Operators, op: Operator) -> Iterator[_S
         with _about(place, Path(op.file).name):
             own = op.own_shapes()
         if not own:
-            instead = f"`workloads`, or `set` for {', '.join(op.dims)}" if op.own_dtype else "some"
+            instead = (
+                f"`workloads`, or `set` for {', '.join(op.dims)}" if op.has_workloads else "some"
+            )
             raise fields.get("shapes", place).error(
                 f"`shapes` has none for '{op.name}'. Add {instead}."
             )

@@ -94,7 +94,7 @@ def _shipped(nodes: dict[str, Node], device: str) -> Variant:
 
 def _packed(node: Node, op: Operator, tree: Disk) -> str:
     """The entry point of a solution's JSON file: its path, a colon, and no symbol."""
-    if not op.own_dtype:
+    if not op.has_workloads:
         raise node.error(f"a solution is for a definition, and {op.name} is not one. Use `python`.")
     return f"{existing_file(node, node.text('`solution`'), tree)}:"
 

@@ -70,7 +70,7 @@ class Line:
 
 
 def read_workloads(node: Node, op: Operator) -> list[Line]:
-    if not op.own_dtype:
+    if not op.has_workloads:
         raise node.error(
             f"`workloads` is for a definition, and {op.name} is not one. Give `shapes`."
         )

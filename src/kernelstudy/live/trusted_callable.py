@@ -15,7 +15,7 @@ from kernelstudy.model.dtypes import Array, is_float
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class TrustedCallable:
     callee: Callee
     outputs: Sequence[Output]
     arguments: Arguments
