@@ -60,7 +60,7 @@ def test_a_transposed_parameter_keeps_its_strides_and_its_gradient():
 
     x = torch.nn.Parameter(randn(30, 20).T)
     result = bench({"a": gradient, "b": lambda x: 2 * x}, x, reference=gradient)
-    assert not failed(result) and "does not run in float64" not in str(result)
+    assert not failed(result) and "no float64" not in str(result)
     assert x.grad is None
 
 
@@ -72,7 +72,7 @@ def test_a_reference_that_writes_behind_torchs_back_is_taken_as_it_is():
 
     variants = {"a": torch.exp, "zeros": torch.zeros_like, "b": raw}
     result = bench(variants, randn(16, 50), reference=raw)
-    assert failed(result) == ["zeros"] and "does not run in float64" in str(result)
+    assert failed(result) == ["zeros"] and "no float64" in str(result)
 
 
 def test_tensors_of_two_libraries_are_refused():
@@ -104,7 +104,7 @@ def test_mlx(with_reference):
     mx.random.seed(1)
     variants = {"new": written_out, "axis": lambda x: mx.softmax(x, 0), "old": library}
     result = bench(variants, x, reference=library if with_reference else None)
-    assert failed(result) == ["axis"] and "does not run in float64" not in str(result)
+    assert failed(result) == ["axis"] and "no float64" not in str(result)
     drawn = mx.random.uniform().item()
     mx.random.seed(1)
     assert drawn == mx.random.uniform().item()
