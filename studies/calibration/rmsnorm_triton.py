@@ -23,6 +23,7 @@ def _rows_in_turn(x, w, out, width, rows, steps, BLOCK: tl.constexpr):  # noqa: 
 
 
 def rmsnorm(x: torch.Tensor, w: torch.Tensor, out: torch.Tensor, extra_percent: int) -> None:
+    assert x.is_contiguous()
     rows, width = x.shape
     if rows % _ROWS:
         raise NotImplementedError("rows come in hundreds")
