@@ -17,6 +17,7 @@ from kernelstudy.model.arrays import (
     piece_elements,
     pieces,
     size_of,
+    tiled,
 )
 from kernelstudy.model.dtypes import (
     EPS,
@@ -76,15 +77,7 @@ def is_whole(array: Array) -> bool:
 
 def normals(like: Array, count: int, *key: object) -> Array:
     """`count` seeded normal values in float64, on `like`'s device. Every device gets the same."""
-    return _repeated(in_float64(seeded.period_of(_pool(device_of(like)), range(count), key)), count)
-
-
-def _repeated(once: Array, count: int) -> Array:
-    if count <= len(once):
-        return once
-    whole, rest = divmod(count, len(once))
-    repeated: Array = namespace(once).concat([once] * whole + [once[:rest]])
-    return repeated
+    return tiled(in_float64(seeded.period_of(_pool(device_of(like)), range(count), key)), count)
 
 
 @cache
@@ -113,7 +106,7 @@ class Nudge:
         count = min(len(like), seeded.PERIOD + piece_elements(like))
         factors = self.errors(like[: seeded.PERIOD], size, *key)
         factors += 1
-        factors = _repeated(factors, count)
+        factors = tiled(factors, count)
         for at in pieces(like):
             start = at.start % seeded.PERIOD
             yield at, factors[start : start + at.stop - at.start]
