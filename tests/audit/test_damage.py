@@ -5,7 +5,9 @@ import copy
 import gzip
 import random
 import shutil
+import tarfile
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,6 +19,8 @@ from kernelstudy.base.files import MAX_JSON_BYTES
 from kernelstudy.base.hashing import array_key, file_hash
 from kernelstudy.method.checksum import checksum
 from kernelstudy.model.provenance import digest_of
+from kernelstudy.sharing import archives
+from kernelstudy.sharing.bundles import open_run
 from kernelstudy.store.folder import RunFolder, record_name
 from kernelstudy.store.seal import seal
 
@@ -220,9 +224,21 @@ def test_damage_is_named_and_new_hashes_do_not_hide_it(run, name):
     edit, file, words = DAMAGES[name]
     edit(run)
     assert refusal(run).startswith(file)
-    rehash(run)
-    message = refusal(run)
-    assert all(word in message for word in (file, *words)), message
+    with pytest.raises(EvidenceError) as raised:
+        rehash(run)
+        audit_run(run)
+    assert all(word in str(raised.value) for word in (file, *words)), raised.value
+
+
+def test_a_run_and_its_archive_pass_whichever_zlib_compresses_them(run, monkeypatch):
+    digest = audit_run(run).audit.digest
+    monkeypatch.setattr(archives, "_zlib_is_classic", lambda: False)
+    monkeypatch.setattr(gzip, "compress", partial(gzip.compress, compresslevel=1))
+    (archive := run.with_name("run.tar.xz")).write_bytes(archives.packed(audit_run(run).run))
+    with open_run(archive) as opened, tarfile.open(archive) as members:
+        assert not [name for name in members.getnames() if name.endswith(".gz")]
+        assert (opened.audited.run.folder.path / ROUND).read_bytes() != (run / ROUND).read_bytes()
+        assert opened.audited.audit.digest == digest
 
 
 def test_an_edited_source_fails_though_its_frozen_hash_is_edited_too(run):

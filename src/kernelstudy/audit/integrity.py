@@ -4,7 +4,6 @@ from kernelstudy.audit.problems import check_problems, check_rules
 from kernelstudy.audit.study import check_study
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.files import read_json
-from kernelstudy.base.hashing import file_hash
 from kernelstudy.model.provenance import Provenance, digest_of, run_name
 from kernelstudy.store.folder import (
     CODE,
@@ -50,7 +49,7 @@ def check_files(folder: RunFolder, provenance: Provenance) -> int:
     for name in present:
         if (folder.path / name).stat().st_size > MAX_FILE_BYTES:
             raise EvidenceError(f"{name}: is larger than the {MAX_FILE_BYTES} bytes that it can be")
-        if file_hash(folder.path / name) != provenance.files[name]:
+        if folder.hash_of(name, provenance.identity.plan.rules) != provenance.files[name]:
             raise EvidenceError(f"{name}: has changed since the run was sealed")
     sources = provenance.opened | provenance.identity.sources
     frozen = {f"{SOURCES}/{name}": digest for name, digest in sources.items()}

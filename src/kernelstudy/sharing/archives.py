@@ -2,6 +2,8 @@
 
 Most of a run is gzipped, file by file, and xz gains nothing on that. So an archive holds such files
 inflated, and leaves out the samples.csv that follows from raw/. The run's hashes check both.
+
+A run whose gzip rule is 1 hashed the compressed bytes, which only the classic zlib gives again.
 """
 
 import gzip
@@ -15,8 +17,8 @@ from pathlib import Path
 from kernelstudy.base.errors import EvidenceError, MissingError
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.model.provenance import Provenance
-from kernelstudy.store.folder import AUDIT, PROVENANCE, SAMPLES, RunFolder
-from kernelstudy.store.run import Run, read_run, sample_lines
+from kernelstudy.store.folder import AUDIT, PROVENANCE, SAMPLES, RunFolder, is_hashed_inflated
+from kernelstudy.store.run import Run, read_run, samples_csv
 
 SUFFIX = ".tar.xz"
 _GZIP = ".gz"
@@ -47,9 +49,11 @@ def packed(run: Run) -> bytes:
     members, names = {}, shared_names(run)
     for name in names:
         data, plain_name = (run.folder.path / name).read_bytes(), name.removesuffix(_GZIP)
-        if plain_name not in names and (plain := _inflated(data)) is not None:
-            name, data = plain_name, plain
-        if not (name == SAMPLES and run.records and data == _samples(run)):
+        if plain_name not in names and (
+            is_hashed_inflated(name, run.plan.rules) or _is_classic_gzip(data)
+        ):
+            name, data = plain_name, gzip.decompress(data)
+        if not (name == SAMPLES and run.records and data == samples_csv(run)):
             members[name] = data
     with tarfile.open(fileobj=(tar := io.BytesIO()), mode="w") as archive:
         for name, data in sorted(members.items()):
@@ -61,45 +65,43 @@ def packed(run: Run) -> bytes:
 
 def restore(folder: RunFolder) -> None:
     """Make again what `packed` left out. Whether that is right is for the audit to say."""
-    files = folder.provenance().files
+    provenance = folder.provenance()
     for name in folder.evidence_files():
-        _deflate(folder.path / name, name, files)
-    samples = [name for name in (SAMPLES, SAMPLES + _GZIP) if name in files]
+        _deflate(folder.path / name, name, provenance)
+    samples = [name for name in (SAMPLES, SAMPLES + _GZIP) if name in provenance.files]
     if samples and not (folder.path / samples[0]).exists():
         try:
-            (folder.path / SAMPLES).write_bytes(_samples(read_run(folder)))
+            (folder.path / SAMPLES).write_bytes(samples_csv(read_run(folder)))
         except (LookupError, ValueError):
             raise EvidenceError(f"{SAMPLES}: does not follow from the raw records") from None
-        _deflate(folder.path / SAMPLES, SAMPLES, files)
+        _deflate(folder.path / SAMPLES, SAMPLES, provenance)
 
 
-def _samples(run: Run) -> bytes:
-    return "".join(f"{line}\n" for line in sample_lines(run)).encode()
-
-
-def _inflated(data: bytes) -> bytes | None:
-    """The decompressed bytes, or None unless the classic zlib would compress them to `data`."""
-    try:
-        plain = gzip.decompress(data)
-    except (OSError, EOFError, zlib.error):
-        return None
-    return plain if _zlib_is_classic() and data in _gzip_forms(plain) else None
-
-
-def _deflate(file: Path, name: str, hashes: dict[str, str]) -> None:
-    """Gzip a file again, if the run's hashes list it only in its gzipped form."""
-    if name in hashes or name + _GZIP not in hashes:
+def _deflate(file: Path, name: str, provenance: Provenance) -> None:
+    """Gzip a file again, if the run lists it only in its gzipped form."""
+    if name in provenance.files or not (digest := provenance.files.get(name + _GZIP)):
         return
-    if not _zlib_is_classic():
+    if is_hashed_inflated(name + _GZIP, provenance.identity.plan.rules):
+        data = gzip.compress(file.read_bytes(), mtime=0)
+    elif _zlib_is_classic():
+        forms = _gzip_forms(file.read_bytes())
+        data = next((form for form in forms if bytes_hash(form) == digest), forms[0])
+    else:
         raise MissingError(
-            f"This Python's zlib ({zlib.ZLIB_RUNTIME_VERSION}) cannot give an archived run's files "
+            f"This Python's zlib ({zlib.ZLIB_RUNTIME_VERSION}) cannot give this older run's files "
             "their original bytes. Use a Python with the classic zlib, as from conda or uv."
         )
-    forms = _gzip_forms(file.read_bytes())
-    data = next((form for form in forms if bytes_hash(form) == hashes[name + _GZIP]), forms[0])
     file.unlink()
     with open(f"{file}{_GZIP}", "xb") as stream:
         stream.write(data)
+
+
+def _is_classic_gzip(data: bytes) -> bool:
+    """Whether the classic zlib would make exactly these bytes again."""
+    try:
+        return _zlib_is_classic() and data in _gzip_forms(gzip.decompress(data))
+    except (OSError, EOFError, zlib.error):
+        return False
 
 
 def _gzip_forms(plain: bytes) -> list[bytes]:

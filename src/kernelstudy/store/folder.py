@@ -1,7 +1,10 @@
 """The layout of a run folder."""
 
+import gzip
+import hashlib
 import os
 import re
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +12,13 @@ from pathlib import Path
 import msgspec
 
 from kernelstudy.base.errors import EvidenceError
-from kernelstudy.base.files import read_bytes, read_json
-from kernelstudy.base.hashing import bytes_hash
+from kernelstudy.base.files import MAX_JSON_BYTES, read_bytes, read_json
+from kernelstudy.base.hashing import bytes_hash, file_hash
 from kernelstudy.model.provenance import Provenance
 from kernelstudy.model.records import CODE as CODE
 from kernelstudy.model.records import OUTPUTS as OUTPUTS
 from kernelstudy.model.records import Phase, Record
+from kernelstudy.model.rules import Rules
 from kernelstudy.store.format1.problems import described
 
 PROVENANCE, SUMMARY, AUDIT, SAMPLES = "provenance.json", "summary.json", "audit.json", "samples.csv"
@@ -23,11 +27,20 @@ STUDY_FILE = "study.yaml"
 IGNORE, IGNORE_ALL = ".gitignore", b"*\n"
 PLAIN_CSV_BYTES = 2 << 20  # a larger one is compressed
 _OUTSIDE_DIGEST = (PROVENANCE, AUDIT, IGNORE)
-_MAX_FILES = 200_000
+_MAX_FILES, _PIECE_BYTES = 200_000, 1 << 20
+_MOST_INFLATION = 50  # of a file that inflates past 256 MiB; samples inflate about tenfold
 
 
 def record_name(phase: Phase, shard: int, round: int) -> str:
     return f"{RAW}/{phase}-s{shard:03}-r{round:03}.json.gz"
+
+
+def is_hashed_inflated(name: str, rules: Rules) -> bool:
+    """Builds of zlib compress one text to different bytes, so a run hashes the text.
+
+    A frozen source is the user's own file, and keeps the hash of its bytes.
+    """
+    return rules.gzip >= 2 and name.endswith(".gz") and not name.startswith(f"{SOURCES}/")
 
 
 @dataclass(frozen=True)
@@ -59,6 +72,24 @@ class RunFolder:
         if len(data) != size_bytes or hashed(data) != file.stem:
             raise EvidenceError(f"{OUTPUTS}/{name}: has changed since it was recorded")
         return data
+
+    def hash_of(self, name: str, rules: Rules) -> str:
+        """The hash that provenance.json lists for one of the run's files."""
+        file, digest = self.path / name, hashlib.sha256()
+        if not is_hashed_inflated(name, rules):
+            return file_hash(file)
+        limit_bytes = max(2 * MAX_JSON_BYTES, _MOST_INFLATION * file.stat().st_size)
+        try:
+            with gzip.open(file) as stream:
+                while piece := stream.read(_PIECE_BYTES):
+                    digest.update(piece)
+                    if stream.tell() > limit_bytes:
+                        raise EvidenceError(
+                            f"{name}: is larger than the {limit_bytes} bytes that it can be"
+                        )
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise EvidenceError(f"{name}: is truncated or unreadable: {error}") from None
+        return digest.hexdigest()
 
     def whole_files(self) -> list[Path]:
         return sorted((self.path / OUTPUTS).glob("[0-9a-f]*.*"))

@@ -154,3 +154,7 @@ def sample_lines(run: Run) -> Iterator[str]:
                     for sample in range(samples):
                         time_us = outcome.times_us[block * samples + sample]
                         yield f"{place},{sample},{outcome.calls},{time_us!r}"
+
+
+def samples_csv(run: Run) -> bytes:
+    return "".join(f"{line}\n" for line in sample_lines(run)).encode()

@@ -5,11 +5,10 @@ from dataclasses import replace
 import msgspec
 
 from kernelstudy.base.files import PARTIAL, write_bytes, write_json
-from kernelstudy.base.hashing import file_hash
 from kernelstudy.model.provenance import Provenance, digest_of
 from kernelstudy.model.records import Build
 from kernelstudy.store.folder import PLAIN_CSV_BYTES, PROVENANCE, SAMPLES, SUMMARY, RunFolder
-from kernelstudy.store.run import Run, read_run, sample_lines, summarize
+from kernelstudy.store.run import Run, read_run, samples_csv, summarize
 
 
 def builds_of(run: Run) -> dict[str, dict[str, Build]]:
@@ -25,7 +24,7 @@ def inputs_of(run: Run) -> dict[str, list[str]]:
 
 def seal(folder: RunFolder) -> None:
     run = read_run(folder)
-    samples = "".join(f"{line}\n" for line in sample_lines(run)).encode()
+    samples = samples_csv(run)
     name = f"{SAMPLES}.gz" if len(samples) > PLAIN_CSV_BYTES else SAMPLES
     write_bytes(folder.path / name, samples)
     write_json(folder.path / SUMMARY, summarize(run))
@@ -36,6 +35,7 @@ def write_provenance(folder: RunFolder, provenance: Provenance) -> None:
     """Write provenance.json, with the hash of every file in the folder and a digest over all."""
     for leftover in folder.path.rglob(f".*{PARTIAL}"):  # of a process that was killed
         leftover.unlink()
-    files = {name: file_hash(folder.path / name) for name in folder.evidence_files()}
+    rules = provenance.identity.plan.rules
+    files = {name: folder.hash_of(name, rules) for name in folder.evidence_files()}
     document = msgspec.to_builtins(replace(provenance, files=files))
     write_json(folder.path / PROVENANCE, document | {"digest": digest_of(document)})

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernelstudy.base.hashing import document_hash, file_hash
+from kernelstudy.base.hashing import document_hash
 from kernelstudy.method import selection
 from kernelstudy.method.ratios import timings_of
 from kernelstudy.model.records import BUILD, CaseRecord, Fault, Outcome, Phase
@@ -89,4 +89,4 @@ def selection_steps(study: Study) -> list[tuple[Phase, int]]:
 def selection_hash(folder: RunFolder, study: Study, shard: int) -> str:
     """A hash of the selection's records. A record that holds it was made after they ended."""
     names = [record_name(phase, shard, round) for phase, round in selection_steps(study)]
-    return document_hash([file_hash(folder.path / name) for name in names]) if names else ""
+    return document_hash([folder.hash_of(name, study.rules) for name in names]) if names else ""
