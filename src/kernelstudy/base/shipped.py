@@ -8,6 +8,7 @@ PACKAGE = Path(__file__).resolve().parents[1]
 ROOT = PACKAGE / "shipped" if (PACKAGE / "shipped").is_dir() else PACKAGE.parents[1]
 KERNELS, STUDIES, WORKFLOW = ROOT / "kernels", ROOT / "studies", ROOT / "workflow"
 SNAKEFILE, PROFILES = WORKFLOW / "Snakefile", WORKFLOW / "profiles"
+SUITE_SNAKEFILE = WORKFLOW / "suite.smk"
 
 
 def study_names() -> list[str]:

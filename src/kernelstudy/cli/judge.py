@@ -1,24 +1,31 @@
 """Judge candidates for a KernelBench problem, or for a definition: are they right, and faster?"""
 
+import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from kernelstudy.base.errors import InputError
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.epilog = "This is no sandbox: a candidate runs with all of your rights."
+    parser.epilog = (
+        "This is no sandbox: a candidate runs with all of your rights. "
+        "With two folders, any other option goes to Snakemake, such as --profile slurm."
+    )
+    parser.set_defaults(passed_on=[])
     parser.add_argument(
         "problem",
         type=Path,
         metavar="PROBLEM",
         help="a KernelBench problem.py, a FlashInfer-Bench or SOL-ExecBench definition.json, "
-        "or a GPU MODE task.yml",
+        "a GPU MODE task.yml, or a folder of problems",
     )
     parser.add_argument(
         "candidates",
         nargs="+",
         metavar="CANDIDATE",
         help="a file with ModelNew or custom_kernel, a solution.json, or FILE:FUNCTION in "
-        "Python, C++ or CUDA",
+        "Python, C++ or CUDA; or one folder of candidates, for a folder of problems",
     )
     parser.add_argument(
         "--set",
@@ -35,7 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--timeout",
         type=float,
-        default=10,
+        default=10.0,
         metavar="S",
         help="seconds for a call (default: 10); a build or a first call gets 20 times as many",
     )
@@ -47,13 +54,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from kernelstudy.base.errors import InputError
     from kernelstudy.base.files import write_json
     from kernelstudy.judge import judging
     from kernelstudy.judge.candidates import Asked, constant_of, default_device, named
 
     if arguments.json and arguments.json.is_dir():
         raise InputError(f"--json {arguments.json}: is a folder. Name a file.")
+    if arguments.problem.is_dir():
+        return _execute_suite(arguments)
+    if any(map(os.path.isdir, arguments.candidates)):
+        raise InputError(f"{arguments.problem}: is not a folder, and a suite takes two folders.")
+    if arguments.passed_on:
+        raise InputError(f"unrecognized arguments: {' '.join(arguments.passed_on)}")
     asked = Asked(
         arguments.problem,
         arguments.device or default_device(),
@@ -70,3 +82,33 @@ def execute(arguments: Namespace) -> None:
     if arguments.json:
         write_json(arguments.json, judgement)
     judging.require_all_right(judgement)
+
+
+def _execute_suite(arguments: Namespace) -> None:
+    from kernelstudy.judge.candidates import constant_of, default_device
+    from kernelstudy.judge.suite.command import Suite, judge_suite
+    from kernelstudy.judge.suite.plan import Options
+    from kernelstudy.pipeline.snakemake.options import runs_elsewhere, snakemake_options
+
+    candidates, *others = arguments.candidates
+    if others or not os.path.isdir(candidates):
+        raise InputError(f"{arguments.problem}: is a folder, so give one folder of candidates.")
+    if arguments.workloads:
+        raise InputError("--workloads is for one definition. A suite finds those of each.")
+    snakemake = snakemake_options(arguments.passed_on)
+    if not arguments.device and runs_elsewhere(snakemake):
+        raise InputError("On a cluster, give --device cuda or --device cpu.")
+    options = Options(
+        arguments.device or default_device(),
+        arguments.timeout,
+        dict(map(constant_of, arguments.set)),
+        arguments.dtype,
+        arguments.check,
+        arguments.quick,
+    )
+    problems, candidates, out = (
+        Path(os.path.abspath(folder)) for folder in (arguments.problem, candidates, arguments.out)
+    )
+    judge_suite(
+        Suite(problems, candidates, out, options), arguments.again, snakemake, arguments.json
+    )

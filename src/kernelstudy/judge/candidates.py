@@ -23,7 +23,7 @@ from kernelstudy.study.parsing.yaml_nodes import compose
 REFERENCE, INDUCTOR = "reference", "inductor"
 BASELINES = {REFERENCE: "torch", INDUCTOR: "inductor"}
 THREADS = 1  # for every variant, as in a study that sets no `threads`
-_FUNCTIONS = {".py": "ModelNew", ".json": "run", ".yml": "custom_kernel"}  # by the problem's suffix
+FUNCTIONS = {".py": "ModelNew", ".json": "run", ".yml": "custom_kernel"}  # by the problem's suffix
 _KINDS = {".py": "python", ".json": "solution", ".cu": "cuda", ".cpp": "cpp", ".cc": "cpp"}
 STUDY = "the study"  # stands for the study's file name, since it has no file
 _NAME_CHARACTERS = 56
@@ -56,7 +56,7 @@ def snapshot_of(asked: Asked, files: Mapping[str, str], seed: int = 1) -> Snapsh
     _require_a_problem(asked)
     variants = {name: _variant(asked, candidate) for name, candidate in files.items()}
     given = {
-        "name": _unused(f"judge-{asked.problem.stem}", ()),
+        "name": plain_name(f"judge-{asked.problem.stem}"),
         "question": f"Are these candidates for {asked.problem.name} right, and faster?",
         "device": asked.device,
         "ops": [os.path.relpath(asked.problem)],
@@ -101,7 +101,7 @@ def does_not_parse(candidate: str) -> bool:
 
 
 def _require_a_problem(asked: Asked) -> None:
-    if asked.problem.suffix not in _FUNCTIONS:
+    if asked.problem.suffix not in FUNCTIONS:
         raise InputError(
             f"{asked.problem}: expected a KernelBench problem.py, a definition.json or a task.yml."
         )
@@ -131,7 +131,7 @@ def _split(candidate: str) -> tuple[str, str]:
 
 
 def _variant(asked: Asked, candidate: str) -> dict[str, str]:
-    function = _FUNCTIONS[asked.problem.suffix]
+    function = FUNCTIONS[asked.problem.suffix]
     file, symbol = _split(candidate)
     kind, place = _KINDS.get(Path(file).suffix), os.path.relpath(file)
     if kind == "solution":
@@ -144,8 +144,13 @@ def _variant(asked: Asked, candidate: str) -> dict[str, str]:
     return {kind: f"{place}:{symbol or function}"}
 
 
+def plain_name(text: str) -> str:
+    """A name that a variant, a study or a folder can have."""
+    return re.sub(r"[^A-Za-z0-9_.+-]+", "_", text).lstrip("_.+-")[:_NAME_CHARACTERS] or "file"
+
+
 def _unused(wanted: str, taken: Sequence[str]) -> str:
-    base = re.sub(r"[^A-Za-z0-9_.+-]+", "_", wanted).lstrip("_.+-")[:_NAME_CHARACTERS] or "file"
+    base = plain_name(wanted)
     choices = (base, *(f"{base}-{number}" for number in range(2, len(taken) + 3)))
     return next(name for name in choices if name.lower() not in map(str.lower, taken))
 
@@ -155,6 +160,6 @@ def constant_of(text: str) -> tuple[str, Any]:
     if not (name and equals and value):
         raise InputError(f"--set {text}: write NAME=VALUE, such as --set batch_size=16.")
     try:
-        return name, ast.literal_eval(value)
-    except (ValueError, SyntaxError):
+        return name, json.loads(_json(ast.literal_eval(value)))
+    except (ValueError, SyntaxError, TypeError):
         return name, value

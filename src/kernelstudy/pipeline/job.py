@@ -1,7 +1,7 @@
 """The working folder of one run: what its stages share, beside the evidence and outside git."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -26,47 +26,20 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Job:
+class WorkFolder:
+    """Where Snakemake works on a run or a suite."""
+
     work: Path  # <out>/.kernelstudy/<study>/<run>
-    stored_rounds: int = 0  # reported rounds that the command found there, and did not measure
+    _: KW_ONLY
     stage_log: Path | None = None  # within a stage: the log that its rule names
-
-    @cached_property
-    def setup(self) -> Setup:
-        return read_json(self.work / SETUP, Setup)
-
-    @property
-    def study(self) -> Study:
-        return self.setup.study
 
     @property
     def out(self) -> Path:
         return self.work.parents[2]
 
     @property
-    def run(self) -> RunFolder:
-        return RunFolder(self.out / "provenance" / self.work.parent.name / self.work.name)
-
-    @property
     def report(self) -> Path:
         return self.out / "reports" / self.work.parent.name / self.work.name
-
-    @property
-    def staged(self) -> Path:
-        return self.work / "staged"
-
-    @property
-    def builds(self) -> Path:
-        return self.work / "builds"
-
-    @property
-    def working_copy(self) -> Path:
-        return self.builds / SOURCES
-
-    @property
-    def sources(self) -> Path:
-        """The folder that is built and run: the working copy, or else the run's own sources."""
-        return self.working_copy if self.setup.spares else self.run.path / SOURCES
 
     @property
     def error_file(self) -> Path:
@@ -88,6 +61,47 @@ class Job:
     def rule_log(self, name: str) -> str:
         """The log's relative path: Snakemake would take braces in a parent's name for wildcards."""
         return os.path.relpath(self.log(name))
+
+    def receipt(self, name: str) -> str:
+        """The path of a rule's empty output file.
+
+        Evidence is no output: Snakemake deletes those.
+        """
+        return os.path.relpath(self.work / RECEIPTS) + f"/{name}"
+
+
+@dataclass(frozen=True)
+class Job(WorkFolder):
+    stored_rounds: int = 0  # reported rounds that the command found there, and did not measure
+
+    @cached_property
+    def setup(self) -> Setup:
+        return read_json(self.work / SETUP, Setup)
+
+    @property
+    def study(self) -> Study:
+        return self.setup.study
+
+    @property
+    def run(self) -> RunFolder:
+        return RunFolder(self.out / "provenance" / self.work.parent.name / self.work.name)
+
+    @property
+    def staged(self) -> Path:
+        return self.work / "staged"
+
+    @property
+    def builds(self) -> Path:
+        return self.work / "builds"
+
+    @property
+    def working_copy(self) -> Path:
+        return self.builds / SOURCES
+
+    @property
+    def sources(self) -> Path:
+        """The folder that is built and run: the working copy, or else the run's own sources."""
+        return self.working_copy if self.setup.spares else self.run.path / SOURCES
 
     def built(self, variant: str, slice: int) -> Path:
         return self.builds / f"{variant}.{slice}.json"
@@ -116,13 +130,6 @@ class Job:
             if places.setdefault((case.problem, case.threads), len(places)) % self.setup.slices
             == slice
         ]
-
-    def receipt(self, name: str) -> str:
-        """The path of a rule's empty output file.
-
-        Evidence is no output: Snakemake deletes those.
-        """
-        return os.path.relpath(self.work / RECEIPTS) + f"/{name}"
 
     @property
     def sealed(self) -> bool:

@@ -3,7 +3,7 @@
 import getpass
 import os
 
-from kernelstudy.pipeline.job import STATE, Job
+from kernelstudy.pipeline.job import STATE, WorkFolder
 
 _FOLDERS = {
     "XDG_CACHE_HOME": "",  # Snakemake's, and that of torch's extensions
@@ -14,7 +14,7 @@ _FOLDERS = {
 }
 
 
-def cache_settings(job: Job) -> dict[str, str]:
+def cache_settings(job: WorkFolder) -> dict[str, str]:
     """Variables to add for its stages. HOME itself stays, since a user's packages may be there."""
     settings = {}
     home = os.path.expanduser("~")

@@ -5,18 +5,25 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 import psutil
 
 from kernelstudy.base import shipped
-from kernelstudy.base.errors import EvidenceError, InputError, MissingError, error_of
+from kernelstudy.base.errors import (
+    EvidenceError,
+    InputError,
+    KernelstudyError,
+    MissingError,
+    error_of,
+)
 from kernelstudy.base.files import read_json
 from kernelstudy.base.locks import holding
 from kernelstudy.base.system import suspect_memory_cap_bytes
 from kernelstudy.pipeline.disk_space import require_space
-from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.job import WorkFolder
 from kernelstudy.pipeline.prepare import Prepared, preloaded
 from kernelstudy.pipeline.snakemake import owners
 from kernelstudy.pipeline.snakemake.cache_folders import cache_settings
@@ -24,29 +31,43 @@ from kernelstudy.pipeline.snakemake.stage import StageError
 from kernelstudy.store.folder import RAW
 
 _LOG_LINES, _USAGE = 15, 2
-_STOP_S, _CANCEL_S = 2, 30
+_POLL_S, _STOP_S, _CANCEL_S = 1, 2, 30
 
 
 def launch(prepared: Prepared, target: str, options: Sequence[str] = ()) -> None:
-    """`options` are Snakemake's own, and override these. No stage outlives this call."""
+    """`options` are Snakemake's own, and override these."""
     job = prepared.job
-    command = [
-        *(sys.executable, "-P", "-m", "snakemake", target),
-        *("--snakefile", str(shipped.SNAKEFILE), "--directory", ".", "--config", "work=."),
-        *("--cores", str(prepared.cores), *options),
-    ]
+    arguments = target, "--snakefile", str(shipped.SNAKEFILE), "--cores", str(prepared.cores)
+    environment = stage_environment(job) | dict(prepared.secrets)
+    try:
+        with preloaded(prepared, environment) as address:
+            run_snakemake(job, [*arguments, *options], environment | address, prepared.locks)
+    except KernelstudyError:
+        # Such as a kernel that does not compile, which leaves no evidence.
+        if job.error_file.exists() and not (job.run.path / RAW).exists():
+            shutil.rmtree(job.run.path, ignore_errors=True)
+        raise
+
+
+def run_snakemake(
+    job: WorkFolder,
+    arguments: Sequence[str],
+    environment: Mapping[str, str],
+    locks: Sequence[int],
+    on_poll: Callable[[], object] | None = None,
+) -> None:
+    """No stage outlives this call. `on_poll` is called each second."""
+    command = sys.executable, "-P", "-m", "snakemake", "--config", "work=.", "--directory", "."
     log = job.log("snakemake")
     log.parent.mkdir(parents=True, exist_ok=True)
-    environment = _environment(job) | dict(prepared.secrets)
-    with preloaded(prepared, environment) as address, log.open("wb") as chatter:
+    with log.open("wb") as chatter:
         process = subprocess.Popen(
-            command,
-            cwd=job.work,
-            env=environment | address,
-            stderr=chatter,
-            pass_fds=prepared.locks,
+            [*command, *arguments], cwd=job.work, env=environment, stderr=chatter, pass_fds=locks
         )
         try:
+            while on_poll and process.poll() is None:
+                on_poll()
+                time.sleep(_POLL_S)
             status = process.wait()
         finally:
             _stop(process)
@@ -56,7 +77,7 @@ def launch(prepared: Prepared, target: str, options: Sequence[str] = ()) -> None
         raise _error(job, status)
 
 
-def _environment(job: Job) -> dict[str, str]:
+def stage_environment(job: WorkFolder) -> dict[str, str]:
     """Stages run in the working folder, so paths from the user's folder are made absolute."""
     environment = owners.claimed(os.environ) | cache_settings(job)
     for name in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH"):
@@ -84,13 +105,13 @@ def _stop(snakemake: "subprocess.Popen[bytes]") -> None:
         snakemake.wait()
 
 
-def _error(job: Job, status: int) -> Exception:
+def _error(job: WorkFolder, status: int) -> Exception:
     require_space(job.work)
     log = job.log("snakemake")
     lines = log.read_text(errors="replace").strip().splitlines()
     if status == _USAGE and lines:
         problem = lines[-1].rpartition("error: ")[2]
-        return InputError(f"{problem}. See `kernelstudy run --help` and `snakemake --help`.")
+        return InputError(f"{problem}. See the command's --help, and `snakemake --help`.")
     if not job.error_file.exists():
         tail = "\n".join(lines[-_LOG_LINES:])
         if cap_bytes := suspect_memory_cap_bytes():
@@ -102,6 +123,4 @@ def _error(job: Job, status: int) -> Exception:
             f"Snakemake stopped; the same command resumes. The end of {log}:\n{tail}"
         )
     error = read_json(job.error_file, StageError)
-    if not (job.run.path / RAW).exists():  # such as a kernel that does not compile: no evidence
-        shutil.rmtree(job.run.path, ignore_errors=True)
     return error_of(error.status, error.message)

@@ -1,4 +1,4 @@
-"""Snakemake's own options, as `kernelstudy run` hands them on."""
+"""Snakemake's own options, as `run` and a suite hand them on."""
 
 import importlib.util
 import io
@@ -37,17 +37,27 @@ def snakemake_options(given: Sequence[str]) -> list[str]:
 
 
 def only_looks(options: Sequence[str]) -> bool:
-    """Whether Snakemake would run no job. Its own parser knows `-np`, and what profiles set."""
+    """Whether Snakemake would run no job."""
+    parsed = _parsed(options)
+    return parsed.get("executor") == "dryrun" or any(map(parsed.get, _LOOKING))
+
+
+def runs_elsewhere(options: Sequence[str]) -> bool:
+    """Whether Snakemake would send its jobs to a cluster."""
+    return _parsed(options).get("executor") not in (None, "local", "dryrun")
+
+
+def _parsed(options: Sequence[str]) -> dict[str, object]:
+    """Snakemake's own parser knows `-np`, and what profiles set."""
     if not options:
-        return False
+        return {}
     from snakemake.cli import parse_args  # type: ignore[import-untyped]
 
     try:
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-            _, parsed = parse_args(list(options))
+            return dict(vars(parse_args(list(options))[1]))
     except (Exception, SystemExit):  # Snakemake will say what is wrong with them
-        return False
-    return parsed.executor == "dryrun" or any(getattr(parsed, name, None) for name in _LOOKING)
+        return {}
 
 
 def launcher_of(options: Sequence[str], describe_with: str | None) -> list[str]:

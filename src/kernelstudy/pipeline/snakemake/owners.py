@@ -9,7 +9,7 @@ import psutil
 
 from kernelstudy.base.files import write_bytes
 from kernelstudy.base.locks import holding
-from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.job import WorkFolder
 
 _VARIABLE = "KERNELSTUDY_OWNERS"
 
@@ -33,14 +33,14 @@ def abandoned() -> bool:
     return psutil.STATUS_ZOMBIE in states
 
 
-def take_over(job: Job, on_wait: Callable[[], object]) -> None:
+def take_over(job: WorkFolder, on_wait: Callable[[], object]) -> None:
     """Wait for an earlier command's stages to end, and void any that a cluster has yet to start."""
     with holding(job.stages_lock, on_wait=on_wait):
         write_bytes(job.owner_file, _this_process().encode())
 
 
 @contextmanager
-def at_work(job: Job) -> Iterator[None]:
+def at_work(job: WorkFolder) -> Iterator[None]:
     """Wrap a stage. It does not start if its command has died, or another has taken over."""
     with holding(job.stages_lock, shared=True):
         if abandoned() or job.owner_file.read_text() not in os.environ.get(_VARIABLE, "").split():

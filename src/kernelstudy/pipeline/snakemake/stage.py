@@ -3,6 +3,7 @@
 import importlib
 import sys
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 from kernelstudy.base.errors import KernelstudyError, as_error
 from kernelstudy.base.files import FORMAT, write_json
 from kernelstudy.model.provenance import now
-from kernelstudy.pipeline.job import Job
+from kernelstudy.pipeline.job import Job, WorkFolder
 from kernelstudy.pipeline.snakemake import owners
 from kernelstudy.pipeline.terminal.progress import say
 
@@ -29,14 +30,23 @@ class StageError:
 def main(work: str, log: str, rule: str, *arguments: str) -> int:
     job = Job(Path(work).absolute(), stage_log=Path(log).absolute())
 
+    def run() -> None:
+        importlib.import_module(f"kernelstudy.pipeline.rules.{rule}").run(job, *arguments)
+
+    return run_stage(job, " ".join([rule, *arguments]), run)
+
+
+def run_stage(job: WorkFolder, what: str, run: Callable[[], object]) -> int:
+    """Call `run`, note in the rule's log how it ended, and return the exit status."""
+
     def note(text: str) -> None:
-        with suppress(OSError), job.log(rule).open("a", errors="backslashreplace") as stream:
+        with suppress(OSError), job.log(what).open("a", errors="backslashreplace") as stream:
             stream.write(f"{now()} {text}\n")
 
     try:
         with owners.at_work(job):
-            note(f"Started: {' '.join([rule, *arguments])}")
-            importlib.import_module(f"kernelstudy.pipeline.rules.{rule}").run(job, *arguments)
+            note(f"Started: {what}")
+            run()
     except KeyboardInterrupt:
         note("Interrupted.")
         return INTERRUPTED

@@ -27,7 +27,7 @@ _NAME_CHARACTERS = 64
 def read_operators(node: Node, constants: Node | None, device: str) -> Operators:
     """Read `ops`. Each entry of `set` applies to every problem that has a constant so named."""
     entries = [(entry, _file(entry)) for entry in node.some("`ops`")]
-    known = {file: _constants_of(file) for _, file in entries if file}
+    known = {file: settable_in(file) for _, file in entries if file}
     names = dict.fromkeys(name for found in known.values() for name in found or ())
     if constants and not names:
         raise constants.error(
@@ -61,7 +61,7 @@ def _file(node: Node) -> Path | None:
     return existing_file(node, text) if text.endswith((".py", ".json", ".yml")) else None
 
 
-def _constants_of(file: Path) -> list[str] | None:
+def settable_in(file: Path) -> list[str] | None:
     """What `set` can replace in a problem of another tool's format. None for any other file."""
     if file.suffix == ".json":
         return list(read_definition(file).axes)

@@ -1,0 +1,102 @@
+"""The job that judges one problem of a suite. It takes LOG NUMBER, in the suite's folder."""
+
+import os
+import shlex
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from kernelstudy.base.errors import InputError, KernelstudyError
+from kernelstudy.base.files import FORMAT, read_json, write_json
+from kernelstudy.base.locks import holding, machine_lock
+from kernelstudy.base.system import tool_output
+from kernelstudy.devices.machine import describe_machine
+from kernelstudy.judge import verdicts
+from kernelstudy.judge.candidates import Asked, named
+from kernelstudy.judge.connection import Server
+from kernelstudy.judge.messages import Question
+from kernelstudy.judge.suite.plan import Entry, Keys, Plan, Planned, Stored, SuiteFolder
+from kernelstudy.judge.verdicts import Candidate
+from kernelstudy.model.records import BUILD, Fault
+from kernelstudy.pipeline.snakemake import owners
+from kernelstudy.pipeline.snakemake.stage import StageError, run_stage
+
+COMMAND = shlex.join([sys.executable, "-P", "-m", "kernelstudy.judge.suite.job"])
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+def open_suite(config: Mapping[str, str]) -> tuple[SuiteFolder, Plan]:
+    """What the Snakefile asks for."""
+    os.environ.update(owners.claimed(os.environ))
+    folder = SuiteFolder(Path(config["work"]).absolute())
+    return folder, read_json(folder.plan_file, Plan)
+
+
+def visible_gpus() -> list[str]:
+    """The GPUs that this process may use, each as CUDA_VISIBLE_DEVICES would name it."""
+    if _VISIBLE in os.environ:
+        return os.environ[_VISIBLE].replace(",", " ").split()
+    return tool_output("nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader").split()
+
+
+def take_a_gpu(held: ExitStack) -> None:
+    """Of several GPUs, wait for one that no other suite's job has, and hide the rest."""
+
+    def give_up() -> None:
+        raise BlockingIOError
+
+    gpus = visible_gpus()
+    while len(gpus) > 1 and not owners.abandoned():
+        for gpu in gpus:
+            lock = machine_lock().with_name(f"{machine_lock().name}.suite.{gpu.replace('/', '-')}")
+            with suppress(BlockingIOError):
+                held.enter_context(holding(lock, on_wait=give_up))
+                os.environ[_VISIBLE] = gpu
+                return
+        time.sleep(1)
+
+
+def judge_problem(folder: SuiteFolder, number: str) -> None:
+    """Store each verdict as it is found, so that an interruption loses at most one."""
+    problem = read_json(folder.plan_file, Plan).problems[number]
+    options, file, keys = problem.options, Path(problem.file), Keys()
+    workloads = Path(problem.workloads) if problem.workloads else None
+    asked = Asked(
+        file, options.device, options.timeout_s, options.constants, workloads, options.dtype
+    )
+    with ExitStack() as held:
+        if options.device == "cuda":
+            take_a_gpu(held)
+        try:
+            server = held.enter_context(closing(Server(asked, file.parent, options.quick)))
+            machine = describe_machine(options.device)
+            for entry in folder.unjudged(problem):
+                if owners.abandoned():
+                    raise KeyboardInterrupt
+                result = _judged(server, problem, entry)
+                # A verdict on files that were edited meanwhile is not the planned one.
+                if keys.of_candidate(keys.of_problem(problem), Path(entry.file)) == entry.key:
+                    write_json(folder.verdict_file(entry), Stored(FORMAT, result, machine))
+        except KernelstudyError as error:
+            write_json(folder.load_error_file(number), StageError(FORMAT, error.status, str(error)))
+
+
+def _judged(server: Server, problem: Planned, entry: Entry) -> Candidate:
+    file, check = Path(entry.file), problem.options.check
+    (name,) = named([entry.file])
+    try:
+        return server.answer(Question(name, file.name, entry.name, file.parent, check)).result
+    except InputError as error:  # such as a solution that is not valid JSON
+        cases = [record.case for record in server.ready.reference]
+        result = verdicts.lost(name, entry.name, cases, Fault(BUILD, str(error)), check)
+        return replace(result, verdict="not built", built=False)
+
+
+if __name__ == "__main__":
+    log, problem_number = sys.argv[1:]
+    own = SuiteFolder(Path.cwd(), stage_log=Path(log).absolute())
+    sys.exit(run_stage(own, f"judge {problem_number}", partial(judge_problem, own, problem_number)))
