@@ -2,12 +2,14 @@
 
 import base64
 import getpass
+import os
 
 import pytest
 
 from kernelstudy.base import file_watch
-from kernelstudy.base.credentials import HIDDEN, is_credential, mask_log
+from kernelstudy.base.credentials import HIDDEN, is_credential
 from kernelstudy.base.scrub import scrub
+from kernelstudy.engine.processes.printed import Printed
 
 SECRET = "made-up-0a1b2c3d"
 
@@ -78,13 +80,15 @@ def test_a_credential_is_hidden_by_what_is_around_it(form):
     assert scrub(form.format(SECRET)) == form.format(HIDDEN)
 
 
-def test_one_in_the_environment_is_hidden_in_any_form(monkeypatch, tmp_path):
+def test_one_in_the_environment_is_hidden_in_any_form(monkeypatch):
     monkeypatch.setenv("SERVICE_TOKEN", SECRET)
     for form in (SECRET, SECRET[:14], base64.b64encode(SECRET.encode()).decode().rstrip("=")):
         assert scrub(f"got {form}.", code=True) == f"got {HIDDEN}."
-    (log := tmp_path / "log").write_bytes(b"\xff got " + SECRET.encode() + b"\nmore")
-    mask_log(log)
-    assert log.read_bytes() == b"\xff got " + b"*" * len(SECRET) + b"\nmore"
+    printed = Printed()
+    for _ in range(2):
+        os.write(printed.descriptor, b"\xff got " + SECRET.encode() + b"\nmore")
+        assert os.fstat(printed.descriptor).st_nlink == 0
+        assert printed.take() == f"\ufffd got {HIDDEN}\nmore"
 
 
 @pytest.mark.parametrize(

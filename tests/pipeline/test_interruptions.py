@@ -38,6 +38,7 @@ import numpy as np
 home = pathlib.Path(os.environ["PAUSE_HOME"])
 asked = home / f"pause-at-{len(list(home.glob('provenance/*/*/raw/*.gz')))}"
 if asked.exists():
+    print("logged in with", os.environ["PAUSE_TOKEN"], flush=True)
     asked.write_text(str(os.getpid()))
     asked.rename(home / "paused")
     while (home / "paused").exists():
@@ -46,7 +47,7 @@ if asked.exists():
 def rmsnorm(x, w):
     return x / np.sqrt(np.mean(x * x, axis=1, keepdims=True) + 1e-5) * w
 """
-PATIENCE_S = 300
+PATIENCE_S, SECRET = 300, "correct-horse-7"
 
 
 def until(condition):
@@ -84,7 +85,7 @@ class Scene:
             self.command = subprocess.Popen(
                 [*COMMAND, "run", "study.yaml"],
                 cwd=self.home,
-                env=os.environ | {"PAUSE_HOME": str(self.home)},
+                env=os.environ | {"PAUSE_HOME": str(self.home), "PAUSE_TOKEN": SECRET},
                 stdout=stream,
                 stderr=stream,
                 start_new_session=True,
@@ -187,6 +188,8 @@ def test_no_mishap_loses_a_round_leaves_an_orphan_or_needs_an_unlock(scene, monk
     (run,) = runs(scene.home)
     assert kept.items() < scene.records().items()
     assert audit_run(run).audit.failures == ()
+    logs = "".join(log.read_text() for log in scene.home.rglob("*.log"))
+    assert "logged in with" in logs and SECRET not in logs
 
 
 def test_a_stage_of_a_replaced_command_does_not_start(tmp_path, monkeypatch):

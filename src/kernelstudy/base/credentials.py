@@ -10,7 +10,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from itertools import takewhile
-from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import quote
 
@@ -143,20 +142,3 @@ def redacted(text: str, also: Iterable[str] = (), code: bool = False) -> str:
             parts += [text[done:start], HIDDEN]
         done = max(done, stop)
     return "".join([*parts, text[done:]])
-
-
-def mask_log(log: Path, offset: int = 0) -> int:
-    """Overwrite credentials in a log from `offset` on, and return the next offset.
-
-    This works in place, since other processes still append to the log.
-    """
-    if not log.exists():
-        return offset
-    known = [os.fsencode(value).decode("latin-1") for value in known_credentials()]
-    with log.open("r+b") as stream:
-        stream.seek(offset)
-        text = stream.read().decode("latin-1")  # so that a character is a byte
-        for start, stop in credentials_in(text, known):
-            stream.seek(offset + start)
-            stream.write(b"*" * (stop - start))
-    return offset + text.rfind("\n") + 1

@@ -17,10 +17,11 @@ from kernelstudy.base.errors import EvidenceError, KernelstudyError
 from kernelstudy.base.processes import ending
 from kernelstudy.engine.processes import activity_board
 from kernelstudy.engine.processes.environment import environment_for
+from kernelstudy.engine.processes.printed import Printed
 from kernelstudy.engine.processes.spawn import start_module
 from kernelstudy.judge import verdicts
 from kernelstudy.judge.candidates import THREADS, Asked
-from kernelstudy.judge.messages import BOARD, LOG, Answer, Question, Ready
+from kernelstudy.judge.messages import BOARD, Answer, Question, Ready
 from kernelstudy.model.records import CaseRecord, Fault, Outcome
 from kernelstudy.oracle import cache
 
@@ -67,8 +68,9 @@ class _Process:
     """The judge's process, with the folder that holds all that it writes."""
 
     def __init__(self) -> None:
-        self._folder = folder = Path(tempfile.mkdtemp(prefix="kernelstudy-")).resolve()
+        folder = Path(tempfile.mkdtemp(prefix="kernelstudy-")).resolve()
         (folder / "tmp").mkdir()
+        self._printed = Printed()
         with (folder / BOARD).open("w+b") as file:
             file.truncate(activity_board.SIZE_BYTES)
             self._board = activity_board.ActivityBoard(file.fileno())
@@ -83,7 +85,7 @@ class _Process:
                 str(os.getpid()),
                 environment=environment,
                 folder=folder / "builds",
-                log=folder / LOG,
+                output=self._printed.descriptor,
             )
         self._end = weakref.finalize(self, _end, self._process, folder, os.getpid())
 
@@ -114,6 +116,7 @@ class _Process:
         except BaseException:
             self.end()
             raise
+        self._printed.take()  # or it would grow with every candidate
         if isinstance(answer, KernelstudyError):
             raise answer
         return answer
@@ -129,10 +132,7 @@ class _Process:
         raise self._lost(Fault("crash", f"brought down the judge's own process, which {what}"))
 
     def _lost(self, fault: Fault) -> _Lost:
-        log = ""
-        with suppress(OSError):
-            log = (self._folder / LOG).read_text(errors="replace")[-_LOG_CHARACTERS:]
-        return _Lost(fault, log)
+        return _Lost(fault, self._printed.take()[-_LOG_CHARACTERS:])
 
 
 def _end(process: "Popen[bytes]", folder: Path, owner: int) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from kernelstudy.judge.verdicts import Candidate
 from kernelstudy.model.records import CaseRecord
 
-BOARD, LOG = "board", "log"  # files in its folder
+BOARD = "board"  # a file in its folder
 
 
 @dataclass(frozen=True)

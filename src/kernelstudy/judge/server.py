@@ -26,7 +26,7 @@ from kernelstudy.engine.processes.activity_board import ActivityBoard
 from kernelstudy.engine.processes.fork_server import ForkServer
 from kernelstudy.engine.processes.resident import Resident
 from kernelstudy.judge.candidates import INDUCTOR, THREADS, default_device
-from kernelstudy.judge.messages import BOARD, LOG, Answer
+from kernelstudy.judge.messages import BOARD, Answer
 from kernelstudy.judge.session import Session
 
 _POLL_S = 0.5
@@ -56,7 +56,6 @@ def serve(judge: Connection, parent: int, folder: Path) -> None:
         while not judge.poll(_POLL_S):
             leave_if_abandoned()
         question = judge.recv()
-        os.truncate(folder / LOG, 0)  # or it would grow with every candidate
         answer = _tried(partial(session.judge, question))
         session.rest()  # before the answer, so that nothing of the candidate outlives its call
         if isinstance(answer, Answer):

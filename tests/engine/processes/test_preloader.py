@@ -16,9 +16,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux fork
 # It prints its server and that server's parent, and keeps the server until its input ends.
 STAGE = """
 import sys, psutil
-from pathlib import Path
 from kernelstudy.engine.processes.preloader_client import forked_server
-server = forked_server(Path(sys.argv[1]), lambda: False)
+server = forked_server(sys.stderr.fileno(), lambda: False)
 print(*([server.pid, psutil.Process(server.pid).ppid()] if server else []), flush=True)
 sys.stdin.read()
 """
@@ -31,11 +30,11 @@ def start(tmp_path):
 
 
 @pytest.fixture
-def stage(tmp_path):
+def stage():
     stages = []
 
     def ask(variables):
-        command = [sys.executable, "-c", STAGE, tmp_path / "stage.log"]
+        command = [sys.executable, "-c", STAGE]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         stages.append(subprocess.Popen(command, env=os.environ | variables, **pipes))
         return [psutil.Process(int(pid)) for pid in stages[-1].stdout.readline().split()]

@@ -12,6 +12,7 @@ import sys
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
 from typing import NoReturn
 
 from kernelstudy.base.locks import holding, machine_lock
@@ -42,9 +43,9 @@ def _become_a_server(stage: Connection) -> NoReturn:
         be_expendable()  # do this first, or it could outlive a killed preloader
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         with suppress(EOFError, ConnectionError):
-            with open(stage.recv(), "ab") as log:
-                os.dup2(log.fileno(), 1)
-                os.dup2(log.fileno(), 2)
+            with open(recv_handle(stage), "wb") as output:
+                os.dup2(output.fileno(), 1)
+                os.dup2(output.fileno(), 2)
             stage.send(os.getpid())
             server.serve(stage)
     except BaseException:

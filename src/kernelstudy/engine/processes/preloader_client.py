@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import send_handle
 from pathlib import Path
 
 import psutil
@@ -35,7 +36,12 @@ def started(
 ) -> Iterator[dict[str, str]]:
     """Start the preloader, and yield the environment variable by which stages find it."""
     name = f"kernelstudy-{secrets.token_hex(16)}"
-    with socket.socket(socket.AF_UNIX) as listener, tempfile.TemporaryFile() as given:
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        socket.socket(socket.AF_UNIX) as listener,
+        tempfile.TemporaryFile() as given,
+        log.open("ab") as output,
+    ):
         listener.bind(f"\0{name}")  # it has no file, so that a killed command leaves none
         listener.listen()
         pickle.dump(study, given)
@@ -46,7 +52,7 @@ def started(
             str(os.getpid()),
             environment=worker_environment(study, environment),
             folder=folder,
-            log=log,
+            output=output.fileno(),
             stdin=given,
         )
     try:
@@ -81,7 +87,7 @@ class ForkedServer:
         return status
 
 
-def forked_server(log: Path, abandoned: Callable[[], bool]) -> ForkedServer | None:
+def forked_server(output: int, abandoned: Callable[[], bool]) -> ForkedServer | None:
     """Get a server from the preloader, once that has finished its imports.
 
     Returns None unless this process descends from the command: a cluster's job must stay within its
@@ -94,7 +100,7 @@ def forked_server(log: Path, abandoned: Callable[[], bool]) -> ForkedServer | No
         peer.connect(f"\0{name}")
         if is_own_user(peer):
             connection = Connection(peer.detach())
-            connection.send(log)
+            send_handle(connection, output, 0)  # only Windows needs the peer's process id
             while not connection.poll(_POLL_S):
                 if abandoned():
                     raise KeyboardInterrupt

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import send_handle
-from pathlib import Path
 from typing import TypeAlias
 
 import psutil
@@ -76,7 +75,7 @@ class Server:
         self.status(wait=True)
 
 
-def fresh_server(request: Request, log: Path) -> Server:
+def fresh_server(request: Request, output: int) -> Server:
     connection, theirs = Pipe()
     with theirs:
         process = start_module(
@@ -84,7 +83,7 @@ def fresh_server(request: Request, log: Path) -> Server:
             theirs.fileno(),
             environment=worker_environment(request.study, os.environ),
             folder=request.workspace.builds,
-            log=log,
+            output=output,
         )
     return Server(connection, process)
 

@@ -13,20 +13,18 @@ def start_module(
     *arguments: str,
     environment: Mapping[str, str],
     folder: Path,
-    log: Path,
+    output: int,  # the descriptor that gets all that it prints
     stdin: IO[bytes] | int = subprocess.DEVNULL,
 ) -> "subprocess.Popen[bytes]":
     """Run `python -m module channel ...` in a new session. It inherits the descriptor `channel`."""
     folder.mkdir(parents=True, exist_ok=True)
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("ab") as output:
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", module, str(channel), *arguments],
-            stdin=stdin,
-            stdout=output,
-            stderr=output,
-            cwd=folder,
-            env=environment,
-            pass_fds=[channel],
-            start_new_session=True,
-        )
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module, str(channel), *arguments],
+        stdin=stdin,
+        stdout=output,
+        stderr=output,
+        cwd=folder,
+        env=environment,
+        pass_fds=[channel],
+        start_new_session=True,
+    )

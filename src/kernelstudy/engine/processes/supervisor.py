@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from kernelstudy.base.credentials import mask_log, redacted
+from kernelstudy.base.credentials import redacted
 from kernelstudy.base.errors import EvidenceError, error_of
 from kernelstudy.base.processes import ending
 from kernelstudy.base.scrub import scrub
@@ -20,6 +20,7 @@ from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.engine.messages import Reply, Request
 from kernelstudy.engine.processes import activity_board
 from kernelstudy.engine.processes.preloader_client import forked_server
+from kernelstudy.engine.processes.printed import Printed
 from kernelstudy.engine.processes.server_client import POLL_S, Server, fresh_server
 from kernelstudy.engine.processes.variant_processes import times_the_allocator
 from kernelstudy.model.records import TIMED, CaseRecord, Fault
@@ -37,13 +38,13 @@ class Killed(EvidenceError):
 class Supervisor:
     """Runs one study's requests in workers, and replaces a worker that a variant has ended."""
 
-    log: Path  # takes whatever workers and variants print
+    log: Path  # gets what a worker and its variants have printed, when that worker ends
     on_case: Callable[[int], object] = lambda done: None
     abandoned: Callable[[], bool] = lambda: False  # whether whoever asked for this is gone
     lock: int | None = None  # the lock's descriptor, which each worker holds until it ends
     _server: Server | None = field(default=None, init=False)
     _workers_cpu_s: list[float] = field(default_factory=list, init=False)
-    _masked_bytes: int = field(default=0, init=False)  # of the log, already redacted
+    _printed: Printed = field(default_factory=Printed, init=False)
 
     def use_the_preloader(self) -> None:
         """Get a server from the preloader, if there is one.
@@ -51,7 +52,7 @@ class Supervisor:
         Do not call this while holding the machine's lock exclusively: the preloader needs a share
         of that lock while it imports.
         """
-        if forked := forked_server(self.log, self.abandoned):
+        if forked := forked_server(self._printed.descriptor, self.abandoned):
             self._server = Server(forked.connection, forked)
 
     def cpu_s(self) -> float:
@@ -82,7 +83,7 @@ class Supervisor:
     def _replies(self, request: Request) -> Iterator[Reply]:
         """Start one worker. Yield its finished cases, and then what stopped it, if anything did."""
         if not self._server or not self._server.is_up:
-            self._server = fresh_server(request, self.log)
+            self._server = fresh_server(request, self._printed.descriptor)
         server, (reading, writing) = self._server, os.pipe()
         with tempfile.TemporaryFile() as shared:
             shared.truncate(activity_board.SIZE_BYTES)
@@ -97,7 +98,9 @@ class Supervisor:
             finally:
                 server.stop_worker()
                 os.close(reading)
-                self._masked_bytes = mask_log(self.log, self._masked_bytes)
+                self.log.parent.mkdir(parents=True, exist_ok=True)
+                with self.log.open("a", encoding="utf-8") as log:
+                    log.write(self._printed.take())
 
     def _watch(
         self, server: Server, replies: int, board: activity_board.ActivityBoard, cases: int
