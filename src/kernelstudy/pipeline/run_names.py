@@ -55,9 +55,10 @@ def name_run(
         snapshot = planned(snapshot, host.machine, host.versions)
     study, cores = snapshot.study, host.machine.cores
     spares = {name: spare.sha256 for name, spare in snapshot.spares.items()}
-    # Spare files and secrets are part of the run's name too. Hashed with the random mark, they
-    # cannot be guessed from it.
-    private = document_hash([spares, snapshot.secrets]) if spares or snapshot.secrets else ""
+    # Spare files, secrets and outside files are part of the run's name too. Hashed with the random
+    # mark, they cannot be guessed from it.
+    hidden = [spares, snapshot.secrets, snapshot.outside]
+    private = document_hash(hidden) if any(hidden) else ""
     identity = Identity(
         plan=public_plan(study),
         sources={name: bytes_hash(data) for name, data in sorted(snapshot.files.items())},

@@ -8,6 +8,7 @@ import pytest
 
 from kernelstudy.base.errors import InputError, MissingError
 from kernelstudy.base.hashing import bytes_hash
+from kernelstudy.pipeline.run_names import name_run
 from kernelstudy.study.freezing.public_plan import public_plan
 from kernelstudy.variants.versions import tool_versions
 
@@ -142,6 +143,38 @@ def test_a_folder_that_is_installed_under_another_name_is_frozen_under_that_name
 def test_a_source_that_a_string_names_by_its_full_path_is_hashed(project):
     project.write({"bench/k.py": f"SOURCE = {str(project.root / 'k.cu')!r}", "k.cu": "// 1"})
     assert project.versions(OWN)["k.cu of a"] == f"sha256 {bytes_hash(b'// 1')}"
+
+
+@pytest.mark.parametrize(
+    ("entry", "code"),
+    [
+        ("python: k.py:f", "def f():\n  return open('ROOT/far/t.txt')"),
+        ("python: k.py:f", "import os\nopen(os.path.join('ROOT', 'far', 't.txt'))"),
+        ("python: k.py:f", "from folders import FAR\nopen(f'{FAR}/t.txt')"),
+        ("python: k.py:f", "import pathlib\nopen(pathlib.Path.home() / 'far/t.txt')"),
+        ("python: k.py:f", "import os\nopen(os.environ['HOME'] + '/far/t.txt')"),
+        ("python: k.py:f, params: {table: ROOT/far/t.txt}", ""),
+        ("python: k.py:f, env: {FOLDER: ROOT/far}", "NAME = 't.txt'"),
+        ("cpp: k.cpp:f", 'auto table = fopen("ROOT/far/t.txt", "r");'),
+        ("command: ['true', --table=ROOT/far/t.txt]", ""),
+    ],
+)
+def test_an_edit_to_a_file_that_is_opened_by_its_full_path_names_another_run(
+    project, monkeypatch, entry, code
+):
+    def identity(text):
+        project.write({"far/t.txt": text})
+        return name_run(project.snapshot(entry), lambda: b"mark", plan=False).identity
+
+    monkeypatch.setenv("HOME", root := str(project.root))
+    entry, code = entry.replace("ROOT", root), code.replace("ROOT", root)
+    code += '\nSTATE = "/proc/uptime";'
+    project.write(
+        {"bench/k.py": code, "bench/k.cpp": code, "bench/folders.py": f"FAR = '{root}/far'"}
+    )
+    first = identity("1")
+    assert identity("2") != first == identity("1")
+    assert bytes_hash(b"1") not in msgspec.json.encode(first).decode()
 
 
 def test_each_variant_has_the_versions_of_its_own_interpreter_and_env(project):

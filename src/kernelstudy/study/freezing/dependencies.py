@@ -5,15 +5,17 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
+from kernelstudy.base.credentials import resolved
 from kernelstudy.base.errors import InputError, MissingError
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.study import Variant
 from kernelstudy.study.file_trees import Disk, open_revision
 from kernelstudy.study.freezing import shared_libraries
 from kernelstudy.study.freezing.import_trace import Attempt, Trace, traced
+from kernelstudy.study.freezing.named_files import named_files
 from kernelstudy.study.freezing.walk import Walk
 from kernelstudy.study.package_lookup import COMPILED, Locator
 from kernelstudy.study.parsing.entry_points import entry_files, entry_modules, revision_anchor
@@ -22,6 +24,7 @@ from kernelstudy.variants.kinds.solution_file import read_solution
 
 _MAX_TRACES = 4
 _PATH_FLAG = re.compile(r"(-I|-L|-isystem|-iquote|-include|(?!-))(.+)")
+_CODE = re.compile(r"\.(py|so[.\d]*|dylib|c|cc|cpp|h|hpp|cu|cuh|ptx|cubin|metal)$")
 _TOOLCHAIN = ("/usr/", "/opt/", "/Library/", "/Applications/")
 _CHECK_OUT = (
     "Check that revision out with `git worktree add`, build or install it there, and name that "
@@ -34,6 +37,7 @@ class Dependencies:
     walk: Walk
     flags: list[tuple[str, Path | None]]  # each as its prefix, and the user's path that it names
     in_place: set[Path]  # files and folders that are hashed, and not frozen
+    named: set[Path]  # other files that it may open, whose names and hashes stay private
 
 
 def dependencies_of(
@@ -62,7 +66,9 @@ def dependencies_of(
     moves_libraries = any(name.startswith(("LD_", "DYLD_")) for name in variant.env)
     if capabilities(variant.kind).imported and (walk.loads or moves_libraries):
         walk = _traced(variant, walk, walk_with, timeout_s)
-    found = Dependencies(walk, flags, _in_place(variant, walk))
+    outside = named_files({*walk.strings, *_strings_given(variant)})
+    code = {file for file in outside if _CODE.search(file.name)}
+    found = Dependencies(walk, flags, _in_place(variant, walk, code), outside - code)
     if variant.commit and (problem := next(_beyond_revision(variant, found, tree), None)):
         raise InputError(
             f"{study_file}: variant '{variant.name}' has `rev: {variant.rev}`, but {problem}. "
@@ -108,14 +114,21 @@ def _split_flag(flag: str, folder: Path, tree: Disk) -> tuple[str, Path | None]:
     return flag, None
 
 
-def _in_place(variant: Variant, walk: Walk) -> set[Path]:
+def _strings_given(variant: Variant) -> Iterator[str]:
+    """What the study hands to the variant's code, as in `params: {table: /data/t.npy}`."""
+    values = (*variant.params.values(), *chain(*variant.sweep.values()))
+    yield from (*map(str, values), *resolved(variant.env).values())
+    yield from (word for word in variant.command[1:] if word not in variant.files)
+    yield from (word.partition("=")[2].strip('"') for word in (*variant.command, *variant.flags))
+
+
+def _in_place(variant: Variant, walk: Walk, code: set[Path]) -> set[Path]:
     packages = {place for places in walk.hashed.values() for place in places}
     if not capabilities(variant.kind).imported:  # nothing can make it import a frozen copy
         packages |= {group.package for group in walk.groups if group.package}
-    scripts = (Path(w) for w in variant.command[1:] if os.path.isabs(w) and w not in variant.files)
     files = {
+        *code,
         *walk.loaded_by_path(),
-        *(script for script in scripts if script.suffix == ".py" and script.is_file()),
         *shared_libraries.linked_by(variant.flags, variant.compiler, walk.own.files),
     }
     held = (file for place in (*packages, *files) for file in Disk().files_under(place))

@@ -18,6 +18,7 @@ from kernelstudy.store.folder import STUDY_FILE
 from kernelstudy.study.file_trees import MAX_FILE_BYTES, Disk
 from kernelstudy.study.freezing.dependencies import dependencies_of
 from kernelstudy.study.freezing.home_paths import marked
+from kernelstudy.study.freezing.named_files import named_files
 from kernelstudy.study.freezing.public_plan import public_text, set_apart
 from kernelstudy.study.freezing.walk import Group, Walk
 from kernelstudy.study.freezing.working_copy import Spare, spare_of, staying_in_place
@@ -41,6 +42,7 @@ class Snapshot:
     paths: frozenset[Path] = frozenset()  # of `files`, on the disk
     spares: Mapping[str, Spare] = field(default_factory=dict)  # named as `files` are
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # what `env` refers to
+    outside: Mapping[str, str] = field(default_factory=dict)  # hashes of the `named_files`, by path
 
 
 def take_snapshot(file: Path, text: str | None = None) -> Snapshot:
@@ -56,7 +58,8 @@ def take_snapshot(file: Path, text: str | None = None) -> Snapshot:
     )
     study, secrets = set_apart(study)
     imported, paths = frozenset(freezer.imported), frozenset(freezer.paths)
-    snapshot = Snapshot(study, files, imported, file, paths, freezer.spares, secrets)
+    outside = {str(path): file_hash(path) for path in freezer.named}
+    snapshot = Snapshot(study, files, imported, file, paths, freezer.spares, secrets, outside)
     _require_distinct_libraries(snapshot)
     return snapshot
 
@@ -97,6 +100,7 @@ class _Freezer:
     paths: set[Path]
     spares: dict[str, Spare] = field(default_factory=dict)
     imported: set[str] = field(default_factory=set)
+    named: set[Path] = field(default_factory=set)
     # Where operators and inputs have been frozen.
     _places: dict[object, str] = field(default_factory=dict)
     _locators: dict[Interpreter, Locator] = field(default_factory=dict)
@@ -111,6 +115,7 @@ class _Freezer:
             variant, self.study_file, locator, timeout_s, self.protocol.keep_going
         )
         self.imported |= {version_key(name, variant) for name in found.walk.distributions}
+        self.named |= found.named
         frozen = self._keep(found.walk, found.walk.own, under)
         places = {str(file): frozen(file) for file in entry_files(variant)}
         entries = {op: source.rpartition(":") for op, source in variant.source.items()}
@@ -165,6 +170,7 @@ class _Freezer:
             walk = Walk(Disk(), self._locator(Interpreter()), self.study_file.parent)
             walk.run([file, *paths_beside(file, modules).values()])
             self.imported.update(walk.distributions, walk.packages, walk.hashed)
+            self.named |= named_files(walk.strings)
             self._places[file] = self._keep(walk, walk.own, Path("operators", name))(file)
         return self._places[file]
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 _INCLUDE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]+)[">]', re.M)
 _PATH = re.compile(r"[^\0\n\ud800-\udfff]{1,1024}")
+_C_STRING = re.compile(rb'"([^"\\\0\n]{1,1024})"')
 _IMPORTERS = ("import_module", "__import__")
 # After any of these, only running the code can tell what it loads.
 _LOADERS = re.compile(
@@ -41,6 +42,8 @@ def python_references(source: bytes) -> References:
                 args=[ast.Constant(value=str(name)), *_],
             ) if function in _IMPORTERS:
                 found.imports.append((0, name))
+            case ast.Call(func=ast.Attribute(attr="home")):
+                found.strings.add("~")
             case ast.Constant(value=str(text)) if _PATH.fullmatch(text):
                 found.strings.add(text)
     return found
@@ -53,3 +56,8 @@ def includes(source: bytes) -> Iterator[tuple[int, str, bool]]:
     """
     for match in () if b"\0" in source else _INCLUDE.finditer(source):
         yield source.count(b"\n", 0, match.end()) + 1, os.fsdecode(match[2]), match[1] == b'"'
+
+
+def c_strings(source: bytes) -> set[str]:
+    """The string literals of C or C++ that have no escapes. A binary has none."""
+    return set() if b"\0" in source else set(map(os.fsdecode, _C_STRING.findall(source)))

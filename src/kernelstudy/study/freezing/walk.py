@@ -16,7 +16,12 @@ from pathlib import Path
 from kernelstudy.base.errors import InputError
 from kernelstudy.study.file_trees import Disk
 from kernelstudy.study.freezing.import_trace import Trace
-from kernelstudy.study.freezing.source_references import References, includes, python_references
+from kernelstudy.study.freezing.source_references import (
+    References,
+    c_strings,
+    includes,
+    python_references,
+)
 from kernelstudy.study.freezing.working_copy import SOURCE_CODE
 from kernelstudy.study.package_lookup import (
     COMPILED,
@@ -32,7 +37,6 @@ _MAX_FILES, _MAX_BYTES = 5000, 64 << 20  # a larger package on the disk is hashe
 _MAX_PARSED = 500  # Python files of a hashed package; a larger one's imports are not followed
 _LEVELS_UP = 3  # a path built from __file__ is assumed to climb at most 3 folders
 _EXTENSION = re.compile(r"\.(cpython-[^.]+|abi3)\.so$")
-_FULL_PATH_OF_CODE = re.compile(r"/.*\.(py|so[.\d]*|dylib|c|cc|cpp|h|hpp|cu|cuh|ptx|cubin|metal)")
 
 
 @dataclass
@@ -56,7 +60,7 @@ class Walk:
     packages: dict[str, Group] = field(default_factory=dict)
     distributions: set[str] = field(default_factory=set)
     hashed: dict[str, list[Path]] = field(default_factory=dict)  # packages that stay in place
-    by_full_path: set[Path] = field(default_factory=set)  # code files named by absolute path
+    strings: set[str] = field(default_factory=set)  # which may name files that are not frozen
     beside: dict[str, Path] = field(default_factory=dict)  # imports from an entry point's folder
     off_path: set[str] = field(default_factory=set)  # names that the interpreter alone would miss
     unreachable: dict[str, str] = field(default_factory=dict)  # why a revision cannot give each
@@ -113,6 +117,7 @@ class Walk:
             if path.suffix == ".py":
                 queue += self._from_python(group, path, home, needed, strict)
             elif needed or SOURCE_CODE.search(path.name):
+                self.strings |= c_strings(self.read(path))
                 queue += [(header, needed) for header in self._headers(path, strict)]
 
     def _headers(self, path: Path, strict: bool) -> Iterator[Path]:
@@ -146,10 +151,9 @@ class Walk:
             yield from ((file, needed) for file in files)
             if not level and not (files and top in self.beside):
                 self._import(dotted, needed, folders)
+        self.strings.update(found.strings if needed else filter(os.path.isabs, found.strings))
         for text in found.strings:
-            if _FULL_PATH_OF_CODE.fullmatch(text) and os.path.isfile(text):
-                self.by_full_path.add(Path(text))
-            elif not os.path.isabs(text) and self.tree.is_file(path.parent / text):
+            if not os.path.isabs(text) and self.tree.is_file(path.parent / text):
                 yield path.parent / text, False
 
     def _references(self, path: Path, strict: bool) -> References:
@@ -241,7 +245,7 @@ class Walk:
         for found in self.locator.locate(self.trace.modules).values():
             whole += map(Path, found.installed)
         loaded = set(map(Path, self.trace.files)) - frozen
-        return self.by_full_path | {f for f in loaded if not any(map(f.is_relative_to, whole))}
+        return {f for f in loaded if not any(map(f.is_relative_to, whole))}
 
 
 def _absolute_imports(sources: Iterable[bytes]) -> Iterator[str]:
