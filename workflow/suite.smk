@@ -1,14 +1,7 @@
-# `kernelstudy judge PROBLEMS/ CANDIDATES/` starts this workflow, once it has written the plan.
+# `kernelstudy judge PROBLEMS/ CANDIDATES/` starts this workflow, with a target for each problem.
 from kernelstudy.judge.suite import job as kernelstudy
 
 FOLDER, PLAN = kernelstudy.open_suite(config)
-
-
-rule suite:
-    """Judge every problem that has candidates without a verdict."""
-    input:
-        expand(FOLDER.receipt("judge/{problem}"), problem=PLAN.problems),
-    localrule: True
 
 
 rule judge:

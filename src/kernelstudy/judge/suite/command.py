@@ -133,7 +133,14 @@ def _run_jobs(
     write_json(folder.plan_file, plan)
     # One job for each GPU. On a CPU, one job's compiler would disturb another's timing.
     at_once = max(1, len(visible_gpus())) if plan.options.device == "cuda" else 1
-    arguments = "--snakefile", str(shipped.SUITE_SNAKEFILE), "--cores", str(at_once), "--keep-going"
+    arguments = [f"{RECEIPTS}/judge/{number}" for number in plan.problems]
+    arguments += [
+        "--snakefile",
+        str(shipped.SUITE_SNAKEFILE),
+        "--cores",
+        str(at_once),
+        "--keep-going",
+    ]
     progress = _Progress(folder, plan)
     try:
         run_snakemake(folder, [*arguments, *options], stage_environment(folder), [lock], progress)
