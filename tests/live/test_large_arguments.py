@@ -182,3 +182,11 @@ def test_a_reference_that_writes_behind_torchs_back_is_not_taken_for_float64():
     variants = {"a": lambda x: (x + 1) * 1.001, "unscaled": lambda x: x + 1}
     result = bench(variants, torch.randn(1024, device="cuda"), reference=reference)
     assert failed(result) == ["unscaled"]
+
+
+def test_a_case_that_cannot_fit_is_refused_before_any_case_is_called():
+    called, huge = [], np.broadcast_to(np.float32(1), (1 << 20, 1 << 20))
+    cases = {"small": (np.ones(4),), "huge": (huge,)}
+    with pytest.raises(MissingError, match="GiB"):
+        bench({"a": called.append, "b": called.append}, cases=cases)
+    assert not called

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import psutil
 
-from kernelstudy.base.system import tool_output, usable_cores
+from kernelstudy.base.system import tool_output, usable_cores, usable_memory_bytes
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.records import Machine
 
@@ -20,6 +20,11 @@ _FEATURES = {
     "asimd",
     "sve",
 }
+
+
+def free_memory_bytes() -> int:
+    """The host's memory that is free now, within a container's share."""
+    return min(psutil.virtual_memory().available, usable_memory_bytes())
 
 
 def describe_machine(device: str) -> Machine:

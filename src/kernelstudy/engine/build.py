@@ -16,7 +16,7 @@ _MESSAGE_CHARACTERS = 1000
 def build_case(trial: Trial) -> None:
     for outcome in trial.live():
         build(trial, outcome)
-    if not trial.worker.live and any(trial.task(outcome).on_cuda for outcome in trial.live()):
+    if any(trial.task(o).on_cuda and trial.kind(o).reloads for o in trial.live()):
         compile_for_layouts(trial)  # now, since builds run in parallel, and pilots do not
 
 

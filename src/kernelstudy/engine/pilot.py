@@ -87,7 +87,7 @@ def _profile(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers)
             buffers.device == "cpu" and trial.problem.pass_ != "backward"
         ):  # a breakdown would include the forward pass
             outcome.breakdown = sampler.probe(BreakdownProbe())
-        if outcome in trial.studied() and not trial.worker.live:
+        if outcome in trial.studied() and trial.kind(outcome).reloads:
             share = own_share_of(trial.task(outcome), sampler, outcome.kernels)
             outcome.own_share = share and float(f"{share:.3g}")
         trial.inspect(outcome, buffers)

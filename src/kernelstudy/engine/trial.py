@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 from kernelstudy import problems
 from kernelstudy.base.errors import KernelstudyError
@@ -27,9 +28,9 @@ from kernelstudy.oracle.exact import Oracle
 from kernelstudy.oracle.inputs import Inputs
 from kernelstudy.oracle.memory import oracle_bytes
 from kernelstudy.oracle.operator import Operator
+from kernelstudy.variants import registry
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.own_process.client import VariantProcess
-from kernelstudy.variants.registry import in_own_process, kind_of
 from kernelstudy.variants.sampler import (
     Bind,
     Misbehaviour,
@@ -54,14 +55,6 @@ class Stopped(Exception):
 
 
 @dataclass(frozen=True)
-class Live:
-    """The operator and variants of `bench`, which already exist in the calling process."""
-
-    operator: Operator
-    kinds: Mapping[str, Kind]  # by the variants' names
-
-
-@dataclass(frozen=True)
 class Worker:
     """What the trials of one process share."""
 
@@ -70,7 +63,9 @@ class Worker:
     threads: Threads
     processes: Mapping[tuple[str, bool], VariantProcess]
     core: int  # the core to which every timed call is pinned
-    live: Live | None = None  # None where they are loaded from the workspace
+    # A host that already has the operator, or its variants loaded, gives its own of these.
+    operator_of: Callable[[Problem, Path], Operator] = problems.load
+    kind_of: Callable[[Variant, str], Kind] = registry.kind_of
     load: Callable[[Kind, Task, Build], Bind] = lambda kind, task, made: kind.load(task, made)
 
 
@@ -97,9 +92,7 @@ class Trial:
 
     @cached_property
     def operator(self) -> Operator:
-        if self.worker.live:
-            return self.worker.live.operator
-        return problems.load(self.problem, self.request.workspace.sources)
+        return self.worker.operator_of(self.problem, self.request.workspace.sources)
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -123,20 +116,19 @@ class Trial:
         own = ((o, self.variant(o)) for o in self.live() if o.variant != TWIN)
         return [o for o, variant in own if not variant.is_baseline and not variant.is_setting]
 
-    @property
+    @cached_property
     def shares_memory(self) -> bool:
-        """Whether all variants share one heap, and a twin its original's data: `bench` on a CPU."""
-        return bool(self.worker.live) and self.request.study.device == "cpu"
+        """Whether the variants share one heap on a CPU, and a twin shares its original's data."""
+        kinds = map(self.kind, self.live())
+        return self.request.study.device == "cpu" and any(not kind.reloads for kind in kinds)
 
     def variant(self, outcome: Outcome) -> Variant:
         name = self.record.twin_of if outcome.variant == TWIN else outcome.variant
         return self.request.study.variant(name)
 
     def kind(self, outcome: Outcome) -> Kind:
-        if self.worker.live:
-            return self.worker.live.kinds[self.variant(outcome).name]
-        kind = kind_of(self.variant(outcome), self.case.op)
-        return in_own_process(kind) if self.process(outcome) else kind
+        kind = self.worker.kind_of(self.variant(outcome), self.case.op)
+        return registry.in_own_process(kind) if self.process(outcome) else kind
 
     def may_change(self, outcome: Outcome) -> list[int]:
         own = self.variant(outcome).may_change(self.problem)
@@ -168,10 +160,10 @@ class Trial:
             self.protocol.cache == "cold",
         )
 
-    def buffers(self, placement: Placement, problem: Problem | None = None) -> Buffers:
+    def buffers(self, placement: Placement) -> Buffers:
         shared = any(map(self.process, self.live()))
-        placement = replace(placement, shared=shared, outputs=not self.worker.live)
-        return self.device.buffers(problem or self.problem, placement)
+        outputs = not any(self.kind(outcome).owns_outputs for outcome in self.live())
+        return self.device.buffers(self.problem, replace(placement, shared=shared, outputs=outputs))
 
     def timed_buffers(self, seed: str = "") -> Buffers:
         """The buffers for timed calls. `seed` varies their addresses.

@@ -15,10 +15,11 @@ from kernelstudy.live.arguments import Home, Passed, home_among, read_arguments,
 from kernelstudy.live.backward import Seeds, with_backward
 from kernelstudy.live.callees import Callee
 from kernelstudy.live.callers_process import Caller, as_guest
-from kernelstudy.live.case import prepare, require_memory
+from kernelstudy.live.case import prepare
 from kernelstudy.live.holdings import holdings_of
 from kernelstudy.live.in_process import InProcess, Timed
 from kernelstudy.live.options import Options, named_cases, named_variants, tolerance_of
+from kernelstudy.live.problem import require_memory
 from kernelstudy.live.progress import Progress
 from kernelstudy.live.provenance import run_of, sources_of, study_of
 from kernelstudy.live.result import BenchResult
@@ -116,7 +117,7 @@ def _time_all(
     """Adds each case to `timed`. Returns whether an interrupt came once something was known."""
     try:
         for passed in cases.values() if options.check else ():
-            require_memory(passed, home)
+            require_memory(passed, home, len(options.variants))
         for progress.case, passed in cases.items():
             _time(progress.case, passed, home, options, caller, progress, timed)
     except KeyboardInterrupt:

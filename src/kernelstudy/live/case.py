@@ -1,17 +1,11 @@
 """Make one case of `bench` ready for the engine: its problem, its oracle and its variants."""
 
-import math
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-import psutil
-
-from kernelstudy.base.errors import InputError, MissingError
-from kernelstudy.base.system import usable_memory_bytes
-from kernelstudy.engine.trial import Live
+from kernelstudy.base.errors import InputError
 from kernelstudy.live import misuse, settings, weights
-from kernelstudy.live.arguments import Arguments, Home, Passed
+from kernelstudy.live.arguments import Arguments
 from kernelstudy.live.backward import NoGradient
 from kernelstudy.live.bounds import bounds_of
 from kernelstudy.live.callees import Callee, try_out
@@ -19,15 +13,14 @@ from kernelstudy.live.options import Options
 from kernelstudy.live.outputs import Output, paired
 from kernelstudy.live.problem import NOTHING, Expectations, problem_of, unchecked_operator
 from kernelstudy.live.progress import Progress
-from kernelstudy.live.state import State, idle_gpu_bytes
-from kernelstudy.live.tensors import library_of, type_name
+from kernelstudy.live.state import State
+from kernelstudy.live.tensors import type_name
 from kernelstudy.live.trusted_callable import TrustedCallable
 from kernelstudy.live.variant_turns import Guest
 from kernelstudy.model.dtypes import Array, dtype_of, is_float
 from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.model.records import Fault
 from kernelstudy.oracle.blind_spots import differ_at_random
-from kernelstudy.oracle.measured.memory import measuring_bytes
 from kernelstudy.oracle.operator import Operator
 from kernelstudy.report.wording import some_of
 from kernelstudy.variants.definition import Kind
@@ -58,7 +51,7 @@ class Checks:
 @dataclass(frozen=True)
 class Prepared:
     checks: Checks
-    live: Live
+    kinds: Mapping[str, Kind]  # by the variants' names
     lie_apart: bool  # see `weights.lie_apart`
 
 
@@ -97,14 +90,16 @@ def prepare(
         )
         for x in variants
     }
-    live = Live(checks.operator, {name: _kind(guest) for name, guest in guests.items()})
-    return Prepared(checks, live, on_a_cpu and weights.lie_apart(variants, written))
+    kinds = {name: _kind(guest) for name, guest in guests.items()}
+    return Prepared(checks, kinds, on_a_cpu and weights.lie_apart(variants, written))
 
 
 def _kind(guest: Guest) -> Kind:
     return Kind(
         load=lambda task, build: guest,
         overwrites=lambda problem: tuple(guest.overwrites),
+        reloads=False,
+        owns_outputs=True,  # users of `bench` preallocate an output on purpose
         is_function=guest.outputs is not None,
         undoes_calls=guest.singly,
     )
@@ -236,22 +231,3 @@ def _agreed_dtypes(
         if len(found) == 1 and found <= {*given, "float32"} and is_float(dtypes[place]):
             dtypes[place] = next(filter(is_float, found), dtypes[place])
     return dtypes
-
-
-def require_memory(passed: Passed, home: Home) -> None:
-    """Raise if the checks cannot fit. A result is assumed as large as the largest argument."""
-    dense = (x for x in passed.leaves if library_of(x) and not getattr(x, "is_nested", False))
-    sizes = [math.prod(x.shape) for x in dense] or [0]
-    needed_bytes, (library, place) = measuring_bytes(sizes, [max(sizes)]), home
-    if library == "torch" and place != "cpu":
-        free_bytes = sys.modules["torch"].cuda.mem_get_info()[0] + idle_gpu_bytes()
-    else:
-        place, free_bytes = (
-            "the host",
-            min(psutil.virtual_memory().available, usable_memory_bytes()),
-        )
-    if needed_bytes > free_bytes:
-        raise MissingError(
-            f"bench: checking these arguments takes at least {needed_bytes / 2**30:.0f} GiB on "
-            f"{place}, and {free_bytes / 2**30:.0f} GiB are free. Pass fewer rows, or check=False."
-        )

@@ -58,7 +58,15 @@ class InProcess:
         if request.is_round:
             self.progress.doing = f"timing round {request.round + 1}"
         started, start, meter = now(), time.monotonic(), ConditionsMeter()
-        worker = Worker(request, ActivityBoard(_ANONYMOUS), self.threads, {}, 0, self.prepared.live)
+        worker = Worker(
+            request,
+            ActivityBoard(_ANONYMOUS),
+            self.threads,
+            processes={},
+            core=0,
+            operator_of=lambda *_: self.prepared.checks.operator,
+            kind_of=lambda variant, _: self.prepared.kinds[variant.name],
+        )
         (case,), (record,) = request.study.cases, request.cases
         while not (reply := attempt(Trial(worker, case, copy.deepcopy(record)))).done:
             assert reply.fault

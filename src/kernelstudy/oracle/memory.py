@@ -3,6 +3,8 @@
 A `device` has torch's name, such as "cuda:0". The host is "cpu" or "".
 """
 
+from collections.abc import Callable
+
 from kernelstudy.base.system import gpu_memory_bytes, usable_memory_bytes
 from kernelstudy.model.problem import Problem
 from kernelstudy.oracle.measured.memory import measuring_bytes
@@ -48,11 +50,23 @@ def oracle_bytes(problem: Problem, is_derived: bool, device: str) -> int:
     return 4 * sum(inputs) + 3 * problem.weights_bytes + measuring_bytes(inputs, results)
 
 
-def shortage(problem: Problem, is_derived: bool, oracle_device: str, variants: int) -> str:
+def _capacity_bytes(on_gpu: bool) -> int:
+    """A GPU that tells no size of its own shares the host's memory."""
+    return (on_gpu and gpu_memory_bytes()) or usable_memory_bytes()
+
+
+def shortage(
+    problem: Problem,
+    is_derived: bool,
+    oracle_device: str,
+    variants: int,
+    room_bytes: Callable[[bool], int] = _capacity_bytes,
+) -> str:
     """Say which memory is too small for a case, or return "" if the case fits.
 
     The problem's device holds the buffers, a copy of the inputs, and the results that are being
     read. Every variant's results are counted on the host, where they may wait for the oracle.
+    `room_bytes` gives the memory of the GPU (for True) or of the host.
     """
     input_bytes = sum(x.size_bytes for x in problem.inputs)
     result_bytes = sum(x.size_bytes for x in problem.results)
@@ -63,18 +77,13 @@ def shortage(problem: Problem, is_derived: bool, oracle_device: str, variants: i
     )
     needs[_is_gpu(oracle_device)] += oracle_bytes(problem, is_derived, oracle_device)
     for on_gpu, need_bytes in needs.items():
-        if need_bytes and need_bytes > (has_bytes := _capacity_bytes(on_gpu)):
+        if need_bytes and need_bytes > (has_bytes := room_bytes(on_gpu)):
             memory, holder = ("GPU memory", "the GPU") if on_gpu else ("memory", "this machine")
             return (
                 f"it needs about {need_bytes / 2**30:.1f} GiB of {memory}, and {holder} has "
                 f"{has_bytes / 2**30:.1f}"
             )
     return ""
-
-
-def _capacity_bytes(on_gpu: bool) -> int:
-    """A GPU that tells no size of its own shares the host's memory."""
-    return (on_gpu and gpu_memory_bytes()) or usable_memory_bytes()
 
 
 def _is_gpu(device: str) -> bool:

@@ -96,7 +96,7 @@ def _nothing_to_build(task: Task) -> Build:
 
 @dataclass(frozen=True)
 class Kind:
-    load: Callable[[Task, Build], Bind]  # every call gives a separately loaded copy
+    load: Callable[[Task, Build], Bind]
     build: Callable[[Task], Build] = _nothing_to_build
     devices: tuple[str, ...] = ("cpu", "cuda", "metal")
     native_on: tuple[str, ...] = ()
@@ -114,6 +114,9 @@ class Kind:
     own_compiler: Callable[[str], str] | None = None
     # It may compile in its first call, which so gets a longer time limit.
     compiles_late: bool = True
+    # Each `load` makes a new copy from its sources. If not, every step and the twin get one object.
+    reloads: bool = True
+    owns_outputs: bool = False  # it takes no output buffer, and may return the same one each time
     own_process: bool = False  # it always runs in its own process, `Task.process`
     times_itself: bool = False  # it is an outside program, whose threads cannot be seen
     takes_any_address: bool = False  # so it is checked on fenced and misaligned buffers

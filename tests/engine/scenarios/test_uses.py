@@ -12,7 +12,7 @@ from kernelstudy.engine.messages import Request
 from kernelstudy.engine.processes.activity_board import ActivityBoard
 from kernelstudy.engine.scenarios.runner import compile_for_layouts
 from kernelstudy.engine.scenarios.table import USES
-from kernelstudy.engine.trial import Live, Trial, Worker
+from kernelstudy.engine.trial import Trial, Worker
 from kernelstudy.live.callers_process import GuestThreads
 from kernelstudy.model.records import CaseRecord, Outcome
 from kernelstudy.model.study import Study, Variant, case_of
@@ -135,8 +135,7 @@ def test_a_build_on_a_gpu_meets_each_layout_on_a_few_rows(tmp_path):
     study = Study("few", "", "cpu", (case,), (variant,), ())
     request = Request(study, Workspace(tmp_path, tmp_path, tmp_path), "build", 0, [record])
     kind = Kind(lambda task, build: Function(rmsnorm, "numpy"), is_function=True)
-    live = Live(OPERATORS["rmsnorm"], {"a": kind})
-    worker = Worker(request, ActivityBoard(-1), GuestThreads(), {}, 0, live)
+    worker = Worker(request, ActivityBoard(-1), GuestThreads(), {}, 0, kind_of=lambda *_: kind)
     compile_for_layouts(Trial(worker, case, record))
     assert seen == {(10, False, False), (10, False, True)}
     assert record.outcomes[0].live and not record.outcomes[0].scenarios

@@ -16,7 +16,7 @@ from kernelstudy.base.credentials import redacted
 from kernelstudy.base.errors import EvidenceError, error_of
 from kernelstudy.base.processes import ending
 from kernelstudy.base.scrub import scrub
-from kernelstudy.base.system import usable_memory_bytes
+from kernelstudy.devices.machine import free_memory_bytes
 from kernelstudy.engine.messages import Reply, Request
 from kernelstudy.engine.processes import activity_board
 from kernelstudy.engine.processes.preloader_client import forked_server
@@ -130,7 +130,7 @@ class Supervisor:
 
 
 def memory_limit_bytes() -> float:
-    return float(min(psutil.virtual_memory().available, usable_memory_bytes()) * _MEMORY_SHARE)
+    return free_memory_bytes() * _MEMORY_SHARE
 
 
 def overrun(now: activity_board.Activity, pids: Iterable[int], limit_bytes: float) -> Fault | None:

@@ -103,5 +103,6 @@ def _differs(operand: Operand, layout: Layout) -> bool:
 def _laid_out(trial: Trial, layout: Layout, places: Sequence[int]) -> Step:
     names, (words, view) = [trial.problem.inputs[at].name for at in places], _LAYOUTS[layout]
     lines = Lines([f"{name} = {view.format(x=name)}" for name in names])
-    use = partial(uses.laid_out, dict.fromkeys(places, layout), not trial.worker.live)
+    may_compile = all(trial.kind(outcome).reloads for outcome in trial.live())
+    use = partial(uses.laid_out, dict.fromkeys(places, layout), may_compile)
     return Step(f"with {' and '.join(names)} {words}", lines, use)

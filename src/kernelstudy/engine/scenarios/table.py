@@ -31,8 +31,7 @@ def _mutable(trial: Trial, outcome: Outcome) -> bool:
 
 
 def _allocating(trial: Trial, outcome: Outcome) -> bool:
-    """Functions outside `bench`, whose users may preallocate an output on purpose."""
-    return _function(trial, outcome) and not trial.worker.live
+    return _function(trial, outcome) and not trial.kind(outcome).owns_outputs
 
 
 def _differentiated(trial: Trial, outcome: Outcome) -> bool:
@@ -85,7 +84,7 @@ USES = (
     Scenario("changed-in-place", _mutable, sequences.changed_in_place),
     Scenario("changed-weights", _module, sequences.changed_weights),
     Scenario("training-mode", _trained_module, sequences.training_mode),
-    Scenario("other-shapes", _allocating, sequences.other_shapes),
+    Scenario("other-shapes", _function, sequences.other_shapes),
     Scenario("column-slice", _any_strides, layouts.column_slices, is_layout=True),
     Scenario("transposed", _any_strides, layouts.transposed, is_layout=True),
     Scenario("strided-grad", _any_gradient, layouts.strided_gradients, is_layout=True),

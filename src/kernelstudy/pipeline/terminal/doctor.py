@@ -12,8 +12,8 @@ import psutil
 
 from kernelstudy.base import cgroups
 from kernelstudy.base.locks import machine_lock
-from kernelstudy.base.system import tool_output, usable_memory_bytes
-from kernelstudy.devices.machine import describe_machine
+from kernelstudy.base.system import tool_output
+from kernelstudy.devices.machine import describe_machine, free_memory_bytes
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.variants.toolchains.cxx import compiler_command
 from kernelstudy.variants.versions import compiler_version
@@ -104,7 +104,7 @@ def _container() -> Iterator[str]:
 
 
 def _memory_and_power() -> Iterator[str]:
-    if (free := min(psutil.virtual_memory().available, usable_memory_bytes())) < _LOW_MEMORY_BYTES:
+    if (free := free_memory_bytes()) < _LOW_MEMORY_BYTES:
         yield f"Only {free / 2**30:.1f} GiB of memory is free. Large cases may swap, or fail."
     with suppress(AttributeError, OSError):  # not every system tells
         if (battery := psutil.sensors_battery()) and battery.power_plugged is False:
