@@ -87,3 +87,46 @@ def test_a_sum_in_float32_passes_where_the_reference_sums_in_float64(tmp_path):
 def test_a_task_that_cannot_be_judged_is_refused(tmp_path, changes, fact):
     with pytest.raises(InputError, match=fact):
         read(tmp_path, **changes)
+
+
+CHECK = "def check_implementation(data, got):\n    wanted = ref_kernel(data)\n    return {}\n"
+HELPER = "def close(a, b, rtol=1e-5, atol=1e-8):\n    return (a - b).abs() <= atol + rtol * b\n"
+
+
+def bound_of(found, folder):
+    operator = problems.load(found, folder / "sources")
+    inputs = Inputs(found, folder / "sources", operator).arrays(1)
+    return operator.reference.bounded(Rows(found, range(1), tuple(inputs)))[0]
+
+
+@pytest.mark.parametrize(
+    ("check", "tolerance"),
+    [
+        ("torch.equal(got, wanted)", None),
+        ("close(got, wanted)", (1e-5, 1e-8)),
+        ("close(got, wanted, atol=len(got) / 4)", (1e-5, 0.75)),
+        ("got.allclose(wanted, 0.02, atol=0.5)", (0.02, 0.5)),
+        ("torch.testing.assert_close(got, wanted, rtol=0.02, atol=0.5)", (0.02, 0.5)),
+        ("close(got, wanted, 0.1, 0.2), close(got, wanted, 0.3, 0.1)", (0.1, 0.1)),
+    ],
+)
+def test_the_bound_is_wider_by_the_tolerance_that_its_check_uses(tmp_path, check, tolerance):
+    _, measured = bound_of(read(tmp_path / "plain")[0], tmp_path / "plain")
+    found = read(tmp_path, reference=TASK_REFERENCE + HELPER + CHECK.format(check))[0]
+    (exact, bound), (rtol, atol) = bound_of(found, tmp_path), tolerance or (0, 0)
+    assert found.tolerance == tolerance
+    assert bound == pytest.approx(measured + atol + rtol * abs(exact))
+    assert "zero" in found.hard and ("spiked" in found.hard) == (max(rtol, atol) < 1e-4)
+
+
+def test_a_convolution_gets_no_room_for_tf32_where_its_reference_turns_that_off():
+    from kernelstudy.oracle.measured import of_torch
+    from kernelstudy.oracle.measured.call import Call
+
+    def strict(x, w):
+        with torch.backends.cudnn.flags(allow_tf32=False):
+            return torch.conv1d(x, w)
+
+    call = Call([torch.randn(2, 8, 40), torch.randn(4, 8, 3)])
+    wide, tight = (of_torch.measure(f, call, tf32=True)[0].bound for f in (torch.conv1d, strict))
+    assert wide.mean() > 100 * tight.mean()

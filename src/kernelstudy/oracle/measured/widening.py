@@ -43,8 +43,9 @@ class Widening(_DispatchMode):  # type: ignore[misc]
     """The dispatch mode that runs each operation on the doubles.
 
     With a `nudge`, each result is moved by a rounding of its type, and so are the terms of a sum.
-    With `tf32`, a float32 convolution's operands are moved by a rounding to TF32. `known` is shared
-    by all runs of one call, and the first of them must have no `nudge`.
+    With `tf32`, a float32 convolution's operands are moved by a rounding to TF32, unless the code
+    has turned that off. `known` is shared by all runs of one call, and the first of them must have
+    no `nudge`.
     """
 
     def __init__(self, known: dict[str, Known], nudge: Nudge | None, tf32: bool) -> None:
@@ -189,7 +190,8 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         for argument, tensor in floats.items():
             roundings = max(summed(terms), overlapping if argument in _OVERLAPPED else 0)
             size = min(torch.finfo(tensor.dtype).eps, EPS) * roundings
-            if self._tf32 and name.startswith("convolution") and tensor.dtype == torch.float32:
+            in_tf32 = self._tf32 and torch.backends.cudnn.conv.fp32_precision == "tf32"
+            if in_tf32 and name.startswith("convolution") and tensor.dtype == torch.float32:
                 size = max(size, _TF32_EPS)
             is_a_copy = self._is_exact(tensor) and tensor.dtype != wide[argument].dtype
             wide[argument] = self._move(

@@ -18,11 +18,11 @@ from kernelstudy.oracle.operator import Operator, OwnCases, Seeded
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.behaviour import behaviour_of
 from kernelstudy.problems.default_hard import DefaultHard
-from kernelstudy.problems.files.reference import FileOracle
 from kernelstudy.problems.files.user_file import UserFile, blamed
 from kernelstudy.problems.foreign.drawing import free_inputs, with_hard_draws
 from kernelstudy.problems.foreign.task_data import Data, data_of
 from kernelstudy.problems.foreign.task_file import SEED, Arguments, Task, read_task
+from kernelstudy.problems.foreign.task_tolerance import TaskOracle, tolerance_of, within_tolerance
 
 _REMEDY = "Check the task, and `set`."
 _SEEDS = 1 << 16  # no larger than the tasks' own: some add the seed to their values
@@ -30,12 +30,13 @@ _SEEDS = 1 << 16  # no larger than the tasks' own: some add the seed to their va
 
 def operator_of(name: str, path: Path, foreign: Foreign) -> Operator:
     source = _Source(path, read_task(path), foreign)
+    hard = DefaultHard(source.oracle, free_inputs, source.harden).classes()
     return Operator(
         name=name,
         inputs=source.inputs,
         reference=source.oracle.as_reference(),
         outputs=source.outputs,
-        hard=DefaultHard(source.oracle, free_inputs, source.harden).classes(),
+        hard=tuple(map(within_tolerance, hard)),
         forms={"torch": lambda library, shape, dtype: source.function(shape)},
         refine=source.refine,
         generate=source.generate,
@@ -71,13 +72,13 @@ class _Source:
         return self.path.parent / self.task.modules["reference"]
 
     @cached_property
-    def oracle(self) -> FileOracle:
+    def oracle(self) -> TaskOracle:
         file = UserFile(self._file, ModuleType("reference"))
 
         def form_of(problem: Problem, device: str) -> Callable[..., Any]:
             return self._judging(device, problem.packing, (x.dtype for x in problem.inputs))
 
-        return FileOracle(file, form_of)
+        return TaskOracle(file, form_of)
 
     def _module(self, device: str, narrowed: bool = False) -> ModuleType:
         if (key := (device, narrowed)) not in self._modules:
@@ -147,7 +148,16 @@ class _Source:
 
     def refine(self, problem: Problem) -> Problem:
         problem = problem.with_sources({x.name: Source("operator") for x in problem.inputs})
-        return replace(problem, foreign=self._try(problem.dims).foreign)
+        tolerance = self._tolerance(problem.dims)
+        return replace(problem, foreign=self._try(problem.dims).foreign, tolerance=tolerance)
+
+    def _tolerance(self, dims: Shape) -> tuple[float, float] | None:
+        module = self._module(self.foreign.device)
+        if not hasattr(module, "check_implementation"):
+            return None
+        with blamed(self._file, remedy=_REMEDY), seeded(0, self.foreign.device):
+            data = module.generate_input(**self.cases[dims])
+            return tolerance_of(partial(module.check_implementation, data, module.ref_kernel(data)))
 
     def generate(self, problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
         return dict(enumerate(self._tensors(problem, seed)))

@@ -1,0 +1,81 @@
+"""The tolerance that a GPU MODE task allows, and the bound that follows from it."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from types import FrameType
+from typing import Any
+
+from kernelstudy.model.arrays import finite_part
+from kernelstudy.model.dtypes import Array, is_float
+from kernelstudy.model.problem import Problem
+from kernelstudy.oracle.measured.call import Call
+from kernelstudy.oracle.measured.spread import Measured
+from kernelstudy.oracle.operator import HardClass
+from kernelstudy.problems.files.reference import FileOracle
+
+_FLOAT16_ROUNDING = 2.0**-11  # which is also TF32's
+_BEYOND_16_BITS = ("large", "offset", "negative", "spiked")
+
+
+class TaskOracle(FileOracle):
+    def bounds(self, problem: Problem, call: Call, found: Sequence[Measured]) -> list[Array]:
+        """The tolerance is around `ref_kernel`, which may itself be off by the measured bound."""
+        rtol, atol = problem.tolerance or (0, 0)
+        return [
+            x.bound + atol + rtol * abs(finite_part(x.exact)) if is_float(x.dtype) else x.bound
+            for x in found
+        ]
+
+
+def within_tolerance(hard: HardClass) -> HardClass:
+    """Leave out values that would overflow or cancel in 16 bits, where a task allows 16 bits."""
+    if hard.name not in _BEYOND_16_BITS:
+        return hard
+    return replace(hard, turns=lambda x: [] if _allows_16_bits(x) else hard.turns(x))
+
+
+def _allows_16_bits(problem: Problem) -> bool:
+    """Whether the tolerance lets a kernel work in 16 bits, though a result has more."""
+    is_loose = problem.tolerance is not None and max(problem.tolerance) >= _FLOAT16_ROUNDING
+    return is_loose and any(is_float(x.dtype) and x.itemsize > 2 for x in problem.results)
+
+
+def tolerance_of(check: Callable[[], object]) -> tuple[float, float] | None:
+    """The smallest `rtol` and `atol` that `check` compares with, or None if it uses none.
+
+    Tasks state them in many ways, some from the size. So this runs `check`, and watches its calls.
+    """
+    import torch
+
+    seen: list[tuple[float, float]] = []
+
+    def watch(frame: FrameType, event: str, _: object) -> None:
+        code = frame.f_code
+        parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        if event == "call" and {"rtol", "atol"} <= set(parameters):
+            rtol, atol = frame.f_locals["rtol"], frame.f_locals["atol"]
+            if isinstance(rtol, int | float) and isinstance(atol, int | float):
+                seen.append((float(rtol), float(atol)))
+
+    def in_python(
+        input: Any, other: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+    ) -> None:
+        """The signature of torch.allclose, whose own arguments `watch` cannot see."""
+
+    class Show(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+        def __torch_function__(
+            self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+        ) -> Any:
+            if getattr(func, "__name__", "") in ("allclose", "isclose"):
+                in_python(*args, **(kwargs or {}))
+            return func(*args, **(kwargs or {}))
+
+    profiler = sys.getprofile()
+    sys.setprofile(watch)
+    try:
+        with Show():
+            check()
+    finally:
+        sys.setprofile(profiler)
+    return (min(x[0] for x in seen), min(x[1] for x in seen)) if seen else None
