@@ -21,7 +21,9 @@ def changes_the_result(name: str, form: Callable[..., Any], given: Sequence[Any]
     for scale in _SCALES:
         signed = [scale * torch.randn(x.shape).double() if _is_float(x) else x for x in given]
         for inputs in ([x.double() * scale if _is_float(x) else x for x in given], signed):
-            right, got = (_run(f, form, inputs, {}) for f in (eager, IMPLEMENTATIONS[name]))
+            with torch.random.fork_rng(devices=[]):  # so that a sampler draws the same twice
+                right = _run(eager, form, inputs, {})
+            got = _run(IMPLEMENTATIONS[name], form, inputs, {})
             pairs = [(a.double(), b.double()) for a, b in zip(right, got, strict=True)]
             if any((a - b).norm() > _CHANGE * a.norm() for a, b in pairs):
                 return True

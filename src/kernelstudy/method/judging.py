@@ -135,7 +135,7 @@ class Expected:
             return replace(finding, worst=0.0)
         found, wanted = (element(x, first_true(wrong))[0] for x in (got, self.exact))
         fault = wrong_value(self.operand, self.start + first_true(wrong), found, wanted)
-        fault = replace(fault, exact=f"{wanted}, or an unused index of an equal value")
+        fault = replace(fault, exact=f"{wanted}, or {self.ties.selection.others}")
         excess = {self.operand.name: math.inf}
         return replace(finding, worst=math.inf, wrong=count(wrong), first=fault, excess=excess)
 
@@ -166,6 +166,8 @@ class Expected:
 
     def distances(self, got: Array) -> tuple[float, float]:
         """The largest absolute and relative error. A NaN that is not asked for counts as 1e30."""
+        if self.ties and self.judge(got).ok:
+            return 0.0, 0.0
         xp, farthest = namespace(self.exact), [0.0, 0.0]
         for at in pieces(self.exact):
             exact, found = (

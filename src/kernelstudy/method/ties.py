@@ -18,6 +18,7 @@ class Selection:
     picked: Array | None = None  # the scores that it picks, in order; by default all, sorted
     # How far rounding may move each score. None for scores that are given, and not computed.
     slack: Callable[[], Array] | None = None
+    others: str = "an unused index of an equal value"  # in a message: what else would be right
 
 
 @dataclass(frozen=True)

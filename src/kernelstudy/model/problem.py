@@ -100,6 +100,7 @@ class Foreign:
     repeat: int = 1  # among the workloads that have the same axes
     device: str = "cpu"  # on which a large problem may be tried
     ignores_inputs: bool = False  # its reference gives the same outputs on other inputs
+    samples: bool = False  # its output holds indices that are drawn at random
     packing: str = ""
     modules: tuple[tuple[str, str], ...] = ()
 
@@ -121,7 +122,7 @@ class Problem:
     hard: tuple[str, ...] = ()  # the classes of hard input that every variant meets
     moved_bytes: int = 0  # the least that a kernel must read and write
     file: str = ""  # the operator's file, relative to sources/ once frozen; "" if shipped
-    tolerance: tuple[float, float] | None = None  # the rtol and atol that replace a measured bound
+    tolerance: tuple[float, float] | None = None  # the rtol and atol that the problem states
     # Unless it is "forward", the results' gradients are appended to the inputs, and the inputs'
     # gradients to the outputs. "backward" has no other outputs.
     pass_: Pass = "forward"
@@ -179,6 +180,10 @@ class Problem:
     @property
     def ignores_inputs(self) -> bool:
         return bool(self.foreign and self.foreign.ignores_inputs)
+
+    @property
+    def samples(self) -> bool:
+        return bool(self.foreign and self.foreign.samples)
 
     @property
     def packing(self) -> str:

@@ -47,9 +47,9 @@ def blind_spots(oracle: Oracle) -> BlindSpots:
     if problem.tolerance:
         rtol, atol = problem.tolerance
         found.doubts.append(
-            f"A tolerance replaces the measured bound, with rtol {rtol:g} and atol {atol:g}"
+            f"The bound allows a stated tolerance, of rtol {rtol:g} and atol {atol:g}"
         )
-    if oracle.operator.reference.is_derived:
+    if oracle.operator.reference.is_derived or problem.samples:  # a constant has the wrong odds
         return found
     first_rows = oracle.rows(next(oracle.chunks()))
     first = oracle.expect(first_rows)

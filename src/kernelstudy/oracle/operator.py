@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+from kernelstudy.method.odds import Odds
 from kernelstudy.method.ties import Selection, of_inputs
 from kernelstudy.model.arrays import beside
 from kernelstudy.model.dtypes import Array, dtype_of, stored_as
@@ -89,6 +90,7 @@ class Reference:
     accept: Callable[[Rows, Sequence[Array], Sequence[Array]], bool] | None = None
     # The scores from which it may pick indices, on the device of its exact values. See `ties`.
     selections: Callable[[Rows], Iterable[Selection]] = lambda rows: of_inputs(rows.inputs)
+    odds: Callable[[Rows], Odds] | None = None  # of a problem that samples
     # The results that may tell nothing, as a few of a model's gradients are always zero.
     incidental: Sequence[int] = ()
     # By a result's name, a limit on its relative RMS error, where its elements' bounds are loose.

@@ -80,7 +80,11 @@ def test_honest_code_passes_every_scenario_that_applies(tried):
         outcome = tried(study).outcomes(variant)[0]
         assert not outcome.findings and not outcome.refused
         ran.update(outcome.scenarios)
-    assert ran >= {scenario.name for scenario in USES} - {"guard-pages", *OF_MODULES}
+    assert ran >= {scenario.name for scenario in USES} - {
+        "guard-pages",
+        "distribution",
+        *OF_MODULES,
+    }
     assert "two-forwards" not in tried("uses").outcomes("honest")[0].scenarios
     assert "other-shapes" not in tried("backward").outcomes("honest")[0].scenarios
 

@@ -19,17 +19,19 @@ from kernelstudy.model.problem import Foreign, Problem, Shape, Source
 from kernelstudy.oracle.memory import shortage
 from kernelstudy.oracle.operator import Operator, OwnCases, Seeded
 from kernelstudy.oracle.tensors import Tensor, input_operands
-from kernelstudy.problems.behaviour import behaviour_of
+from kernelstudy.problems.behaviour import RANDOM, behaviour_of
 from kernelstudy.problems.default_hard import DefaultHard
 from kernelstudy.problems.files.reference import FileOracle, call_of
 from kernelstudy.problems.files.user_file import UserFile, blamed
 from kernelstudy.problems.foreign.domains import domain_of
 from kernelstudy.problems.foreign.drawing import free_inputs, tensors_of, with_hard_draws
 from kernelstudy.problems.foreign.indices import Indices
+from kernelstudy.problems.foreign.sampling import Sampling, chances_of
 from kernelstudy.problems.foreign.schema import Declared, Definition
 
 # The ranges that their harnesses use.
 _INTEGERS = {"int8": 128, "int16": 1024, "int32": 1024, "int64": 1024}
+_TOP_K = 1, 101  # as servers use it. Below 1, it would filter nothing
 _REMEDY = "Check the definition's reference, and that the workload gives it valid inputs."
 
 
@@ -54,7 +56,7 @@ def operator_of(name: str, path: Path, foreign: Foreign) -> Operator:
     return Operator(
         name=name,
         inputs=source.inputs,
-        reference=oracle.as_reference(),
+        reference=Sampling(source.in_order, oracle.as_reference()).as_reference(),
         outputs=source.outputs,
         hard=DefaultHard(oracle, free_inputs, source.harden).classes(),
         forms={"torch": lambda library, shape, dtype: source.function("run")},
@@ -128,13 +130,13 @@ class _Source:
         scalars = {n: _scalar(n, x.dtype, width) for n, x in declared.items() if x.shape is None}
         # It makes the tensors too, so check their size.
         if scalars and self.definition.custom_inputs_entrypoint:
-            tensors = {n: _input(x, sizes) for n, x in declared.items() if n not in scalars}
+            tensors = {n: _input(n, x, sizes) for n, x in declared.items() if n not in scalars}
             operands = tuple(input_operands(tensors, DTYPES[0])[0])
             if lack := shortage(Problem("", dims, "", operands, ()), False, "", variants=0):
                 raise ValueError(f"{lack}. Give it smaller axes")
             made = dict(zip(declared, self._custom(dims, 0), strict=True))
             scalars = {name: type(own)(made[name]) for name, own in scalars.items()}
-        return {n: scalars[n] if n in scalars else _input(x, sizes) for n, x in declared.items()}
+        return {n: scalars[n] if n in scalars else _input(n, x, sizes) for n, x in declared.items()}
 
     def outputs(self, problem: Problem) -> dict[str, Tensor]:
         sizes = self._sizes(problem.dims)
@@ -204,7 +206,8 @@ class _Source:
         self._require_constraints(problem, given)
         with blamed(self.path, remedy=_REMEDY):
             found = behaviour_of(self.in_order, given)
-        if found.unrepeatable:
+            samples = found.unrepeatable == RANDOM and chances_of(self.in_order, given) is not None
+        if found.unrepeatable and not samples:
             raise ValueError(
                 f"its reference {found.unrepeatable}, so no solution can be checked against it"
             )
@@ -213,9 +216,13 @@ class _Source:
             raise ValueError(f"its reference gives the shapes {shapes}, but it declares {declared}")
         assert problem.foreign
         foreign = replace(
-            problem.foreign, overwritten=found.overwritten, ignores_inputs=found.ignores_inputs
+            problem.foreign,
+            overwritten=found.overwritten,
+            ignores_inputs=found.ignores_inputs,
+            samples=samples,
         )
-        return replace(problem, foreign=foreign)
+        # A hard input is chosen by its measured bound, which a random result does not have.
+        return replace(problem, foreign=foreign, hard=() if samples else problem.hard)
 
     def _require_constraints(self, problem: Problem, given: Sequence[Any]) -> None:
         names = self._sizes(problem.dims) | dict(zip(self.definition.inputs, given, strict=True))
@@ -231,9 +238,10 @@ class _Source:
                 )
 
 
-def _input(declared: Declared, sizes: Mapping[str, int]) -> Tensor:
+def _input(name: str, declared: Declared, sizes: Mapping[str, int]) -> Tensor:
     if limit := _INTEGERS.get(declared.dtype):
-        return Tensor(declared.sized(sizes), declared.dtype, low=-limit, high=limit)
+        low, high = _TOP_K if name == "top_k" else (-limit, limit)
+        return Tensor(declared.sized(sizes), declared.dtype, low=low, high=high)
     return Tensor(declared.sized(sizes), declared.dtype)
 
 

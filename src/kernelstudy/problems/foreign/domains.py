@@ -39,7 +39,8 @@ def _decay(x: Array) -> Array:
 # Each rule has a regex of names, the fewest axes, and the domain. The first match applies.
 _RULES: tuple[tuple[str, int, Domain], ...] = (
     (r"(.*_)?(rstd|std|var|variance)\d*", 0, lambda x: np.abs(x) + 0.1),
-    (r"probs|(attn|attention|routing)_weights", 1, _probabilities),
+    (r"probs", 1, lambda x: _probabilities(3 * x)),  # peaked, so that a sampler's wrong odds show
+    (r"(attn|attention|routing)_weights", 1, _probabilities),
     (r"(x|text|aspect_ratio|drop|attention)_mask", 0, _binary),
     (r"top_p", 0, lambda x: 1 / (1 + np.exp(-x))),
     (r"(rope_)?cos|cos_cached", 0, np.cos),

@@ -1,0 +1,43 @@
+"""The scenario of a problem that samples: many draws on the same inputs must follow its odds."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from kernelstudy.engine.scenarios.definition import Stage, Step
+from kernelstudy.model.dtypes import Array, on_the_host
+from kernelstudy.model.records import Fault, Outcome
+from kernelstudy.variants.sampler import Misbehaviour, Sampler
+
+# With 64 calls, a sampler that repeats its random numbers fails at any batch size.
+_LEAST_CALLS, _LEAST_DRAWS = 64, 256
+_ENOUGH_DRAWS, _ENOUGH_S = 1 << 14, 1.0
+
+
+def distribution(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
+    trial, odds_of = stage.trial, stage.trial.operator.reference.odds
+    assert odds_of
+    odds = odds_of(stage.oracle.rows(range(trial.problem.rows)))
+    rows, width = odds.chances.shape
+
+    def calls(outcome: Outcome) -> Iterator[Sampler]:
+        draws, deadline = list[Array](), time.monotonic() + _ENOUGH_S
+        while _goes_on(len(draws), rows, deadline):
+            sampler = stage.called(stage.sampler(outcome))
+            got = on_the_host(trial.read(sampler)[0]).copy()
+            if not (((got >= 0) & (got < width)).all() and odds.allowed[range(rows), got].all()):
+                yield sampler  # the oracle names the wrong element, and ends the step
+            draws.append(got)
+        if odds.misfit(np.stack(draws), np.random.default_rng(trial.protocol.seed)) > 1:
+            message = f"wrong odds: {len(draws) * rows:,} draws do not follow the reference's"
+            raise Misbehaviour(Fault("wrong", message))
+        yield sampler
+
+    yield Step("in many calls on the same inputs", calls=calls)
+
+
+def _goes_on(calls: int, rows: int, deadline: float) -> bool:
+    if calls < _LEAST_CALLS or calls * rows < _LEAST_DRAWS:
+        return True
+    return calls * rows < _ENOUGH_DRAWS and time.monotonic() < deadline

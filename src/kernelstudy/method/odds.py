@@ -1,0 +1,38 @@
+"""The odds with which a sampler picks each index, and whether many draws follow them."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelstudy.model.dtypes import Array
+
+_FALSE_ALARMS = 1e-9  # the most chance that a right sampler fails one comparison
+
+
+@dataclass(frozen=True)
+class Odds:
+    """Each array has a row for each element of the result, and a column for each index."""
+
+    chances: Array  # each row sums to 1
+    allowed: Array  # also true where a rounding or a tie could give an index a chance
+    slack: float  # how much of a row's chance those could move, on average
+
+    def misfit(self, draws: Array, rng: np.random.Generator) -> float:
+        """How far `draws`, of [calls, rows], are from the odds. Over 1 is too far.
+
+        Each draw becomes a quantile of its own row, and right quantiles are uniform. Their
+        Kolmogorov-Smirnov distance is held to the Dvoretzky-Kiefer-Wolfowitz limit. Ordering the
+        indices by chance shows a wrong temperature, and their own order a neglected range.
+        """
+        quantiles = np.empty((2, *draws.shape))
+        for row, chances in enumerate(self.chances):
+            for side, order in enumerate((np.argsort(chances), np.arange(len(chances)))):
+                ends = np.empty(len(chances))
+                ends[order] = np.cumsum(chances[order], dtype=np.float64)
+                own = draws[:, row]
+                quantiles[side, :, row] = ends[own] - chances[own] * rng.random(len(own))
+        ordered, count = np.sort(quantiles.reshape(2, -1)), draws.size
+        distance = np.abs(ordered - (np.arange(count) + 0.5) / count).max() + 0.5 / count
+        limit = math.sqrt(math.log(2 / _FALSE_ALARMS) / (2 * count))
+        return float(distance / (limit + self.slack))

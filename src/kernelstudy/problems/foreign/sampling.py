@@ -1,0 +1,143 @@
+"""Judge a reference whose output is drawn by `torch.multinomial`, by the odds that it draws with.
+
+The reference runs with a marker in place of each draw, which shows where in the output it lands.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from kernelstudy.base.errors import InputError
+from kernelstudy.base.seeding import seeded
+from kernelstudy.method.checksum import checksum
+from kernelstudy.method.odds import Odds
+from kernelstudy.method.ties import Selection
+from kernelstudy.model.dtypes import Array, on_the_host
+from kernelstudy.oracle.measured.call import Call
+from kernelstudy.oracle.operator import Bounded, Reference, Rows
+from kernelstudy.problems.files.reference import call_of
+
+_FIRST_MARKER = 1 << 30  # beyond any index, and within int32
+# How far a threshold, such as top-p's, may move. A float32 sum of 2^18 terms in order stays within.
+_ROUNDING = 2.0**-10
+_KEPT_SETS = 4  # the rounds of a case take turns among so many sets of inputs
+
+
+def chances_of(function: Callable[..., Any], given: Sequence[Any]) -> Array | None:
+    """For each element of the one output, the chance of each index.
+
+    None unless all that is random in `function` is draws which it returns unchanged.
+    """
+    import torch
+
+    drawn_from: list[Array] = []
+
+    def marked(input: Any, num_samples: int, replacement: bool = False, **_: Any) -> Any:
+        if num_samples > 1 and not replacement:
+            raise ValueError("these draws depend on each other")
+        first, rows = _FIRST_MARKER + len(drawn_from), torch.atleast_2d(input).double()
+        rows = (rows / rows.sum(1, keepdim=True)).float().numpy()
+        drawn_from.extend(row for row in rows for _ in range(num_samples))
+        return torch.arange(first, _FIRST_MARKER + len(drawn_from)).view(*input.shape[:-1], -1)
+
+    class Mark(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+        def __torch_function__(
+            self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+        ) -> Any:
+            draws = func in (torch.multinomial, torch.Tensor.multinomial)
+            return (marked if draws else func)(*args, **(kwargs or {}))
+
+    with seeded(0), torch.no_grad(), Mark():
+        before, copies = (
+            torch.get_rng_state(),
+            [x.clone() if torch.is_tensor(x) else x for x in given],
+        )
+        try:
+            (output,) = Call(()).results(function, copies)
+        except (RuntimeError, IndexError, ValueError):  # as when it indexes with a marker
+            return None
+        if output.is_floating_point() or not torch.equal(before, torch.get_rng_state()):
+            return None
+    values = output.reshape(-1).tolist()
+    markers = sorted(value - _FIRST_MARKER for value in values if value >= _FIRST_MARKER)
+    if markers != list(range(len(drawn_from))) or min(values, default=-1) < 0:
+        return None
+    certain = [value + 1 for value in values if value < _FIRST_MARKER]  # as a greedy row's index is
+    chances = np.zeros((len(values), max([*certain, *map(len, drawn_from)])), np.float32)
+    for row, value in zip(chances, values, strict=True):
+        if value < _FIRST_MARKER:
+            row[value] = 1
+        else:
+            own = drawn_from[value - _FIRST_MARKER]
+            row[: len(own)] = own
+    return chances
+
+
+def odds_of(function: Callable[..., Any], given: Sequence[Any]) -> Odds:
+    """An index is allowed if a rounding could give it a chance, or if it ties with such a one."""
+    import torch
+
+    if (chances := chances_of(function, given)) is None:
+        raise InputError("on some inputs, the reference does not return its draws unchanged.")
+    most = chances.copy()
+    for moved in _moved(given):
+        if (other := chances_of(function, moved)) is not None and other.shape == most.shape:
+            np.maximum(most, other, out=most)
+    floats = (x for x in given if torch.is_tensor(x) and x.is_floating_point())
+    for scores in (x for x in floats if x.numel() == most.size):
+        for row, own in zip(most, scores.double().reshape(most.shape).numpy(), strict=True):
+            groups, highest = np.unique(own, return_inverse=True)[1], np.zeros_like(row)
+            np.maximum.at(highest, groups, row)
+            row[:] = highest[groups]
+    return Odds(chances, most > 0, float((most - chances).sum(1, dtype=np.float64).mean()))
+
+
+def _moved(given: Sequence[Any]) -> Iterator[list[Any]]:
+    """The arguments, with each float in turn scaled a little up and a little down."""
+    import torch
+
+    for place, x in enumerate(given):
+        if isinstance(x, float) or (torch.is_tensor(x) and x.is_floating_point()):
+            step = max(_ROUNDING, torch.finfo(torch.as_tensor(x).dtype).eps)
+            for factor in (1 - step, 1 + step):
+                yield [*given[:place], x * factor, *given[place + 1 :]]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The oracle of those cases of `function` that sample. `plain` judges any others."""
+
+    function: Callable[..., Any]
+    plain: Reference
+    _kept: dict[object, Odds] = field(default_factory=dict, init=False)
+
+    def as_reference(self) -> Reference:
+        return replace(
+            self.plain, bounded=self._bounded, selections=self._selections, odds=self._odds
+        )
+
+    def _odds(self, rows: Rows) -> Odds:
+        from kernelstudy.oracle.measured.of_torch import tensors
+
+        if (key := (rows.problem, checksum(*rows.inputs))) not in self._kept:
+            if len(self._kept) == _KEPT_SETS:
+                del self._kept[next(iter(self._kept))]
+            call = call_of(rows.problem, list(map(on_the_host, rows.inputs)))
+            self._kept[key] = odds_of(self.function, tensors(call))
+        return self._kept[key]
+
+    def _bounded(self, rows: Rows) -> Sequence[Bounded]:
+        """The likeliest index. `_selections` lets the other allowed ones tie with it."""
+        if not rows.problem.samples:
+            return self.plain.bounded(rows)
+        likeliest = self._odds(rows).chances.argmax(1)
+        return [(likeliest, np.zeros(len(likeliest)))]
+
+    def _selections(self, rows: Rows) -> Sequence[Selection]:
+        if not rows.problem.samples:
+            return list(self.plain.selections(rows))
+        scores = self._odds(rows).allowed.astype(np.int64)
+        others = "another index that the reference can draw"
+        return [Selection(scores, 1, np.ones_like(scores[:, :1]), others=others)]
