@@ -83,6 +83,22 @@ def test_a_cuda_allocator_that_cannot_share_memory_gives_way_to_torchs_own(tmp_p
         assert found["PYTORCH_CUDA_ALLOC_CONF"] == "backend:native,max_split_size_mb:64"
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ONEDNN_MAX_CPU_ISA",
+        "NVIDIA_TF32_OVERRIDE",
+        "TRITON_DEBUG",
+        "DISABLE_PTXAS_OPT",
+        "XLA_FLAGS",
+    ],
+)
+def test_a_switch_that_changes_the_code_reaches_a_worker_only_on_record(tmp_path, name):
+    study, shell = read_study(write_study(tmp_path)), {name: "1"}
+    reaches = name in environment.worker_environment(study, shell)
+    assert reaches == (name in environment.recorded(study, shell))
+
+
 OVERRUNS_ITS_SCRATCH = """
 extern "C" int64_t overruns_scratch_bytes(const int64_t *) { return 64; }
 extern "C" void overruns(void *const *buffers, const int64_t *dims) {

@@ -10,14 +10,8 @@ from kernelstudy.model.study import Study
 _DROPPED = (
     *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "GOTO_", "VECLIB_", "NUMEXPR_"),
     *("TORCHINDUCTOR_", "TORCHDYNAMO_", "TORCH_COMPILE_", "TORCH_ALLOW_TF32", "ATEN_CPU_"),
-    *(
-        "ONEDNN_",
-        "DNNL_",
-        "MKLDNN_",
-        "TORCH_MKLDNN_",
-        "NVIDIA_TF32_OVERRIDE",
-        "CUDA_LAUNCH_BLOCKING",
-    ),
+    *("ONEDNN_", "DNNL_", "MKLDNN_", "TORCH_MKLDNN_"),
+    *("NVIDIA_TF32_OVERRIDE", "CUDA_LAUNCH_BLOCKING"),
     *("TRITON_INTERPRET", "TRITON_DEBUG", "TRITON_F32_DEFAULT", "MLX_DISABLE_"),
 )
 _OF_TORCH = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
@@ -25,6 +19,15 @@ _OF_TORCH = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
 _ALLOCATOR = (
     *("MALLOC_", "GLIBC_TUNABLES", "LD_PRELOAD", "PYTHONMALLOC", "NUMPY_MADVISE_HUGEPAGE"),
     *("TCMALLOC_", "MIMALLOC_", "THP_MEM_ALLOC_ENABLE", *_OF_TORCH),
+    "PYTORCH_NO_CUDA_MEMORY_CACHING",
+)
+# So do the switches by which a compiler or a library picks other code.
+_CODE_SWITCHES = (
+    *("PTXAS_OPTIONS", "DISABLE_PTXAS_OPT", "DISABLE_LLVM_OPT", "DISABLE_MMA_", "NVCC_"),
+    *("TRITON_DEFAULT_FP_FUSION", "TRITON_KERNEL_OVERRIDE", "TRITON_OVERRIDE_ARCH"),
+    *("TRITON_ENABLE_", "TRITON_INSTRUMENTATION_MODE", "CUDA_FORCE_PTX_JIT", "CUBLAS"),
+    *("TORCH_CUDA_ARCH_LIST", "TORCH_CUDNN_", "TORCH_BLAS_", "TORCH_LINALG_", "TORCH_LINEAR_"),
+    *("NPY_DISABLE_CPU_FEATURES", "NPY_ENABLE_CPU_FEATURES", "XLA_FLAGS", "JAX_DEFAULT_"),
 )
 
 
@@ -54,7 +57,7 @@ def recorded(study: Study, environment: Mapping[str, str]) -> dict[str, str]:
     chosen = {
         name: re.sub(r"/[^:;,\s]*/", "", value)
         for name, value in sorted(_with_shareable_memory(environment).items())
-        if name.startswith(_ALLOCATOR)
+        if name.startswith(_ALLOCATOR + _CODE_SWITCHES)
     }
     return _settings(most_threads(study)) | chosen
 
