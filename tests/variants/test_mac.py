@@ -13,6 +13,7 @@ from trustkit import needs_compiler
 from kernelstudy.engine.processes.environment import worker_environment
 from kernelstudy.model.records import Build
 from kernelstudy.study.parsing.study_file import read_study
+from kernelstudy.variants.calls.c_entries import load_library
 from kernelstudy.variants.toolchains import cxx
 from kernelstudy.variants.toolchains.disassembly import with_disassembly
 
@@ -73,10 +74,30 @@ def test_apples_clang_gets_the_libomp_that_omp_prefix_names(apple_clang, tmp_pat
     (tmp_path / "omp/include").mkdir(parents=True)
     (tmp_path / "omp/include/omp.h").touch()
     monkeypatch.setenv("OMP_PREFIX", str(tmp_path / "omp"))
+    monkeypatch.setattr(cxx, "torchs_libomp", lambda: None)
     monkeypatch.setenv("OMP_DYNAMIC", "true")
     assert f"-Wl,-rpath,{tmp_path}/omp/lib" in cxx.default_flags(apple_clang)
     environment = worker_environment(read_study(write_study(tmp_path)), os.environ)
     assert "OMP_PREFIX" in environment and "OMP_DYNAMIC" not in environment
+
+
+@needs_compiler
+def test_torchs_libomp_is_the_one_that_is_linked_and_loaded(apple_clang, tmp_path, monkeypatch):
+    """As in torch's wheel, the library's own name for itself leads to no file."""
+    runtime, user = tmp_path / "omp/lib/libomp.dylib", tmp_path / "user.so"
+    for folder in ("omp/lib", "omp/include", "other/include"):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "omp.h").touch()
+    build = [cxx.compiler_command(), "-shared", "-fPIC", "-xc++", "-", "-o"]
+    named = "-Wl,-install_name" if sys.platform == "darwin" else "-Wl,-soname"
+    subprocess.run([*build, runtime, f"{named},absent"], input=b"int n = 7;", check=True)
+    source = b'extern int n; extern "C" int f() { return n; }'
+    subprocess.run([*build, user, "-xnone", runtime], input=source, check=True)
+    monkeypatch.setenv("OMP_PREFIX", str(tmp_path / "other"))
+    torch = mock.Mock(origin=tmp_path / "omp/__init__.py")
+    monkeypatch.setattr(cxx.importlib.util, "find_spec", {"torch": torch}.get)
+    assert f"-L{runtime.parent}" in cxx.default_flags(apple_clang)
+    assert load_library(user).f() == 7
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from kernelstudy.variants.calls.peak_memory import resident_growth_bytes
 from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.definition import Task
 from kernelstudy.variants.sampler import Misbehaviour, Probe, Sampler, T, restored_calls
-from kernelstudy.variants.toolchains.cxx import compile_text
+from kernelstudy.variants.toolchains.cxx import compile_text, torchs_libomp
 
 _serial = itertools.count()
 _DATA_OFFSET = object.__basicsize__
@@ -45,15 +45,22 @@ def load_library(path: Path, folder: Path | None = None) -> ctypes.CDLL:
     """Load a private copy from `folder`: dlopen would return one instance for the same file."""
     copy = (folder or path.parent) / f"{os.getpid()}-{next(_serial)}.loaded.so"
     try:
-        return ctypes.CDLL(str(shutil.copy(path, copy)))
+        return _opened(shutil.copy(path, copy))
     finally:
         copy.unlink(missing_ok=True)
+
+
+def _opened(path: Path | str) -> ctypes.CDLL:
+    # torch's libomp has an install name that is no file, so it is found only once it is loaded.
+    if runtime := torchs_libomp():
+        ctypes.CDLL(str(runtime))
+    return ctypes.CDLL(str(path))
 
 
 @cache
 def timing_loop(builds: Path, compiler: str) -> Any:
     source = Path(__file__).with_name("loop.cpp").read_text()
-    loop = ctypes.CDLL(str(compile_text(source, builds, compiler)[0])).timed_calls
+    loop = _opened(compile_text(source, builds, compiler)[0]).timed_calls
     loop.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64]
     loop.restype = ctypes.c_int64
     return loop

@@ -1,6 +1,7 @@
 """Find and run the C++ compiler."""
 
 import errno
+import importlib.util
 import os
 import platform
 import re
@@ -43,13 +44,23 @@ def default_flags(compiler: str) -> tuple[str, ...]:
     return tuple(flags)
 
 
+def torchs_libomp() -> Path | None:
+    """The OpenMP runtime in torch's wheel for macOS. A second one in a process would abort it."""
+    torch = importlib.util.find_spec("torch")
+    library = Path(str(torch.origin)).parent / "lib/libomp.dylib" if torch else None
+    return library if library and library.exists() else None
+
+
 def _openmp_flags(compiler: str) -> list[str]:
     """Apple's clang rejects -fopenmp and has no runtime, but can use a libomp from elsewhere."""
+    prefixes = [os.environ.get("OMP_PREFIX"), *_LIBOMP_PREFIXES]
     choices = [["-fopenmp"]]
-    for prefix in filter(None, (os.environ.get("OMP_PREFIX"), *_LIBOMP_PREFIXES)):
+    if library := torchs_libomp():
+        prefixes, choices = [str(library.parents[1])], [["-fopenmp", f"-L{library.parent}"]]
+    for prefix in filter(None, prefixes):
         if Path(prefix, "include/omp.h").exists():
             link = f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lomp"
-            choices.append(["-Xpreprocessor", "-fopenmp", f"-I{prefix}/include", *link])
+            choices.append(["-Xpreprocessor", "-fopenmp", f"-idirafter{prefix}/include", *link])
     for flags in choices:
         if _takes(compiler, flags, "#include <omp.h>\n"):
             return flags
