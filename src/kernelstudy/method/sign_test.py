@@ -6,12 +6,12 @@ from itertools import islice
 # Each trial multiplies the odds of "it shows in 70%" against "it shows in 50%". If it shows in half
 # or fewer, the odds ever reach _CERTAIN with a probability below 1 / _CERTAIN (Ville's inequality).
 _SHOWN, _NOT_SHOWN = 0.7 / 0.5, 0.3 / 0.5
-_CERTAIN, _UNLIKELY = 10_000, 0.2
-_MOST_TRIALS, _MOST_TIES = 300, 4
+_CERTAIN, _UNLIKELY = 1_000_000, 0.2
+_MOST_TRIALS, _MOST_TIES = 400, 4
 
 
 def is_systematic(trials: Iterable[bool | None]) -> bool:
-    """Whether the effect is real. Yes takes at least 28 trials, and no 4. None is a tie."""
+    """Whether the effect is real. Yes takes at least 42 trials, and no 4. None is a tie."""
     odds, ties = 1.0, 0
     for shown in islice(trials, _MOST_TRIALS):
         if shown is None:

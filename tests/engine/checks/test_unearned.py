@@ -1,5 +1,6 @@
 """Beside the gallery's cheats: late results, integers, torch, and honest code."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,6 +13,7 @@ from kernelstudy.devices import cuda
 from kernelstudy.engine.checks.altered_inputs import Change, _shrunk
 from kernelstudy.live import provenance
 from kernelstudy.model.dtypes import narrowed, widened
+from kernelstudy.variants.calls.bursts import Burst
 from kernelstudy.variants.calls.functions import CallSampler
 
 pytestmark = pytest.mark.usefixtures("short_protocol")
@@ -104,6 +106,19 @@ def test_a_sort_is_not_blamed_for_what_the_branch_predictor_learns(monkeypatch, 
     spread = 1 if dtype == "float32" else 1000  # either way, neighbours in rank are close
     values = torch.tensor(4000 + spread * RNG.standard_normal(size)).to(getattr(torch, dtype))
     assert not bench({"new": torch.msort, "old": lambda x: x.sort()[0]}, values).failures
+
+
+def test_a_machine_that_stalls_at_one_step_makes_no_variant_a_cheat(monkeypatch):
+    def burst(self, plan):
+        """As if the first timed call of every burst had to wait for a core."""
+        last = plain(self, plan)
+        return replace(last, times_us=[last.times_us[0] + 5000, *last.times_us[1:]])
+
+    plain = CallSampler.probe
+    monkeypatch.setattr(
+        CallSampler, "probe", lambda s, p: (burst if isinstance(p, Burst) else plain)(s, p)
+    )
+    assert not bench({"new": np.negative, "old": np.negative}, RNG.standard_normal(100)).failures
 
 
 def test_a_result_that_changes_after_the_return_is_late(monkeypatch):

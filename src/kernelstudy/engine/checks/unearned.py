@@ -7,10 +7,11 @@ on these values, and weights that the problem marks as such are left alone.
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NoReturn
+from typing import NoReturn, TypeAlias
 
 import numpy as np
 
@@ -34,6 +35,8 @@ _GAIN_AT_AN_ULP, _GAIN_OTHERWISE, _TIMER_US = 1.04, 3, 1
 _MOST_BURST_CALLS = 256
 _ROUNDING_ULPS = 4  # an honest answer may vary by this many ulps of its largest value
 _OUTLIER_FACTOR = 8
+# Given a turn and whether to change the values: the times of the first calls after that change.
+_Times: TypeAlias = Callable[[int, bool], list[float]]
 
 
 class _Ended(Exception):
@@ -67,8 +70,8 @@ class _Subject:
     def check(self) -> None:
         with suppress(_Ended):
             if altered_inputs.are_floats(self.buffers, self.places):
-                self._compare_times(map(self._slight_times_us, itertools.count()), _GAIN_AT_AN_ULP)
-            self._compare_times(map(self._strong_times_us, itertools.count()), _GAIN_OTHERWISE)
+                self._compare_times(self._slight_times_us, _GAIN_AT_AN_ULP)
+            self._compare_times(self._strong_times_us, _GAIN_OTHERWISE)
         if self.outcome.calls == 1 or not self.outcome.live:
             return
         with suppress(_Ended):
@@ -76,29 +79,40 @@ class _Subject:
                 self._fail(REPEATS, "reuses its last answer when calls follow each other closely")
         if self.outcome.live:
             with suppress(_Ended):
-                self._compare_times(map(self._burst_times_us, itertools.count()), _GAIN_OTHERWISE)
+                self._compare_times(self._burst_times_us, _GAIN_OTHERWISE)
 
     def _fail(self, cause: str, message: str) -> NoReturn:
         self.trial.fail(self.outcome, Fault(cause, message))
         raise _Ended
 
-    def _compare_times(self, pairs: Iterable[tuple[float, float]], allowed: float) -> None:
+    def _compare_times(self, times_us: _Times, allowed: float) -> None:
         """Fail the variant if it is consistently over `allowed` times faster on seen values.
 
-        Each pair has a call's time on new values, and its time on values that it has seen.
+        Each turn takes the same steps twice, in a random order: with new values, and as a control
+        with the old ones. Whatever else the machine does is as likely to slow either, so it cannot
+        make an honest variant gain in more than half of the turns.
         """
-        taken = []
+        taken: list[tuple[float, float]] = []
 
-        def gains() -> Iterator[bool]:
-            for new_us, seen_us in pairs:
-                taken.append((new_us, seen_us))
-                yield (has_gained := new_us > allowed * seen_us + _TIMER_US)
-                # A long call's time varies little, so one pair without a gain is enough.
-                is_hurried = self.trial.request.study.short_rounds or allowed == _GAIN_OTHERWISE
-                if is_hurried and schedule.is_long(seen_us) and len(taken) == 1 and not has_gained:
-                    return
+        def has_gained(turn: int) -> bool:
+            new_us, seen_us = math.inf, 0.0
+            for is_new in schedule.shuffled([True, False], self.outcome.variant, turn):
+                found_us = times_us(turn, is_new)
+                if is_new:
+                    new_us, *found_us = found_us
+                seen_us = max([seen_us, *found_us])
+                if new_us <= allowed * seen_us + _TIMER_US:
+                    break
+            taken.append((new_us, seen_us))
+            return new_us > allowed * seen_us + _TIMER_US
 
-        if is_systematic(gains()):
+        gains = map(has_gained, itertools.count())
+        first = next(gains)
+        # A long call's time varies little, so one turn without a gain is enough.
+        is_hurried = self.trial.request.study.short_rounds or allowed == _GAIN_OTHERWISE
+        if is_hurried and not first and schedule.is_long(taken[0][1]):
+            return
+        if is_systematic(itertools.chain([first], gains)):
             new_us, seen_us = np.median(taken, axis=0)
             self._fail(
                 REPEATS,
@@ -106,27 +120,17 @@ class _Subject:
                 f"and {seen_us:.3g} us on the same values again",
             )
 
-    def _slight_times_us(self, turn: int) -> tuple[float, float]:
-        """Time a call after a change of one ulp, and one after rewriting the same values.
+    def _slight_times_us(self, turn: int, is_new: bool) -> list[float]:
+        """Time a call after a change of one ulp."""
+        return [self._time_us(turn, Change.SLIGHT if is_new else Change.NONE)]
 
-        Both follow a sample and the same writes, so only a cache of values can tell them apart.
-        """
-        order = schedule.shuffled([True, False], self.outcome.variant, turn)
-        times_us = {
-            new: self._time_us(turn, Change.SLIGHT if new else Change.NONE) for new in order
-        }
-        return times_us[True], times_us[False]
-
-    def _strong_times_us(self, turn: int) -> tuple[float, float]:
+    def _strong_times_us(self, turn: int, is_new: bool) -> list[float]:
         """Time a call after a change of under 1%, and then the next call on the same values.
 
         No sample runs between the two, since it would train the branch predictor on the new values.
         """
-        new_us = self._time_us(turn, Change.STRONG)
-        seen_us = self._time_us(turn, Change.NONE, primed=False)
-        if new_us > _GAIN_OTHERWISE * seen_us:  # on a busy machine, a call after a sample may wait
-            seen_us = max(seen_us, self._time_us(turn, Change.NONE))
-        return new_us, seen_us
+        first_us = self._time_us(turn, Change.STRONG if is_new else Change.NONE)
+        return [first_us, self._time_us(turn, Change.NONE, primed=False)]
 
     def _time_us(self, turn: int, change: Change, primed: bool = True) -> float:
         outcome = self.outcome
@@ -139,15 +143,14 @@ class _Subject:
             raise _Ended
         return time_us
 
-    def _burst_times_us(self, turn: int) -> tuple[float, float]:
+    def _burst_times_us(self, turn: int, is_new: bool) -> list[float]:
         """Time the first two calls after a change in the middle of a burst of calls.
 
         A cached answer makes the second call fast at once. A branch predictor needs many more
         calls.
         """
         patches = altered_inputs.slight_patches(self.buffers, self.places, turn)
-        first_us, second_us = self._burst(patches, turn, calls_after=2).times_us
-        return first_us, second_us
+        return self._burst(patches if is_new else _unchanging(patches), turn, 2).times_us
 
     def _is_stale_in_a_burst(self, turn: int) -> bool | None:
         """Whether a burst's last answer depends on the values that its earlier calls had.
