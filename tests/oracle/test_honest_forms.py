@@ -139,6 +139,14 @@ def test_other_forms_pass(name, values, dtype):
     assert [kit.passes(measured, of_torch.evaluate(f, call)) for f in forms] == [True] * len(forms)
 
 
+def test_an_element_gets_the_room_of_its_slope_in_a_row_that_is_mostly_flat():
+    x, w = kit.normal((300, 72), "float32", "x"), kit.normal((300, 72), "float32", "w") / 16
+    (linear,) = of_torch.measure(lambda x, w: x @ w.T - 1, Call([x, w]))
+    (mish,) = of_torch.measure(lambda x, w: F.mish(x @ w.T - 1), Call([x, w]))
+    steep = abs(linear.exact - 0.1) < 0.1  # where Mish has a slope of 0.6 to 0.72
+    assert mish.bound[steep].min() > 0.5 * linear.bound[steep].min()
+
+
 def without_the_last_tap(x, w):
     return F.conv_transpose3d(x, w * (torch.arange(75) < 74).view(3, 5, 5))
 

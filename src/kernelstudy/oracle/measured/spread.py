@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import TypeAlias, TypeVar
 
+import numpy as np
+
 from kernelstudy.model.arrays import (
     finite_part,
     in_float64,
@@ -36,6 +38,8 @@ _STEPS = 4
 # A value this many times larger than the others, such as a mask's -1e9, is a giant.
 _GIANT = 2.0**12
 _SORTED_ELEMENTS = 1 << 22
+# Elements are grouped by value: 32 groups on each side of zero, each as wide as RMS / 8.
+_GROUPS, _GROUPS_IN_RMS = 32, 8
 
 
 @dataclass(frozen=True)
@@ -172,7 +176,7 @@ class Spread:
             found: Array = self._farthest(at) > _OUTLIER * self._norms(at)
             return found
 
-        nudged, other_steps = self._usual(relative), self._other_steps()
+        nudged, other_steps = self._by_value(self._usual(relative)), self._other_steps()
         usually_missed = self._pooled(
             lambda at: xp.where(stepped(at), 0.0, in_float64(missed[at])) ** 2
         )
@@ -211,6 +215,33 @@ class Spread:
             relative = max(relative, overall)
         pooled = self._pooled(lambda at: self._norms(at) ** 2 / self._turns)
         return lambda at: self._xp.maximum(pooled(at), relative * self._sizes(at))
+
+    @np.errstate(all="ignore")
+    def _by_value(self, usual: _ByPiece) -> _ByPiece:
+        """Raise `usual` to the RMS move of the elements that have about the same value.
+
+        An activation passes errors on where it is steep, even in a row where it is mostly flat.
+        Each move is weighted by 1 / usual^2, so that large rows widen no small row's bound.
+        """
+        if size_of(self._exact) < _GROUPS * _ENOUGH_NEIGHBOURS or not 0 < self._total < math.inf:
+            return usual
+        xp, width = self._xp, math.sqrt(self._total / size_of(self._exact)) / _GROUPS_IN_RMS
+
+        def groups(at: slice) -> Array:
+            steps = xp.ceil(finite_part(self._exact[at]) / width).clip(-_GROUPS, _GROUPS)
+            found: Array = xp.asarray(steps + _GROUPS, dtype=xp.int64)
+            return found
+
+        squares, weights, count = 0.0, 0.0, 2 * _GROUPS + 1
+        for at in self._pieces:
+            own, weight = groups(at).reshape(-1), finite_part(usual(at) ** -2.0).reshape(-1)
+            weighted = self._norms(at).reshape(-1) ** 2 * weight
+            squares += xp.bincount(own, weights=weighted, minlength=count)
+            weights += xp.bincount(own, weights=weight, minlength=count)
+        moves = xp.sqrt(finite_part(xp.asarray(squares / weights / self._turns)))
+        # Rounded, since the last bits of a GPU's sums depend on their order.
+        moves = self._packing.unpacked(self._packing.nearest(moves))
+        return lambda at: xp.maximum(usual(at), moves[groups(at)])
 
     def _other_steps(self) -> _ByPiece:
         """Room for another formula, such as 2 / (1 + exp(-2x)) - 1 for tanh(x).
