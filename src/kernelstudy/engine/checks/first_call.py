@@ -12,11 +12,11 @@ from kernelstudy.engine.checks import evidence
 from kernelstudy.engine.checks.whole_results import (
     Answer,
     check_identical,
-    hashes,
     judge_whole,
     keep_answer,
 )
 from kernelstudy.engine.trial import Trial
+from kernelstudy.method.checksum import checksum
 from kernelstudy.method.judging import Expected
 from kernelstudy.model.dtypes import numpy_dtype
 from kernelstudy.model.records import Outcome
@@ -31,7 +31,7 @@ def check_first_calls(
     """Call and check each variant, and keep the evidence. Return their samplers on `buffers`."""
     problem = trial.problem
     held = map(buffers.held, range(len(problem.inputs)))
-    trial.record.inputs = hashes([[values] for values in held])
+    trial.record.inputs = list(map(checksum, held))
     evidence.keep_inputs(trial, buffers.read)
     samplers, answers = {}, []
     for outcome in trial.live():
@@ -43,7 +43,7 @@ def check_first_calls(
     _require_confirmation(trial, oracle)
     results = problem.results if evidence.has_room(trial) else ()
     limits = [np.empty((2, result.size), numpy_dtype(result.dtype)) for result in results]
-    digests = judge_whole(trial, oracle, answers, limits)
+    judge_whole(trial, oracle, answers, limits)
     expected = evidence.expected_stretches(oracle)
     evidence.keep_limits(trial, expected, limits)
     with trial.threads(1):
@@ -51,10 +51,10 @@ def check_first_calls(
     trial.record.doubts, trial.record.cannot_tell = blind.doubts, blind.cannot_tell
     if problem.has_traces:
         _keep_distances(oracle, answers)
-    for answer, digest in zip(answers, digests, strict=True):
+    for answer in answers:
         if not answer[0].output:
-            keep_answer(trial, expected, answer, digest)
-    check_identical(trial, {outcome.variant: results for outcome, results in answers})
+            keep_answer(trial, expected, answer)
+    check_identical(trial, {outcome.variant: results for outcome, results, _ in answers})
     return samplers
 
 
@@ -70,7 +70,7 @@ def _require_confirmation(trial: Trial, oracle: Oracle) -> None:
 
 def _keep_distances(oracle: Oracle, answers: list[Answer]) -> None:
     expected = oracle.expect(oracle.rows(range(oracle.problem.rows)))
-    for outcome, results in answers:
+    for outcome, results, _ in answers:
         absolute, relative = zip(*map(Expected.distances, expected, results), strict=True)
         outcome.distances = max(absolute), max(relative)
 
@@ -86,7 +86,7 @@ def _answers(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers)
         step()
         results = trial.read(sampler)
         trial.release(outcome, sampler, buffers)
-        answers.append((outcome, trial.held(results)))
+        answers.append((outcome, trial.held(results), checksum(*results)))
         if not outcome.live:  # without guards, its stray write would damage the heap
             break
     return answers

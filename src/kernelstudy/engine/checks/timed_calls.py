@@ -57,7 +57,7 @@ class Probes:
         self._probes: dict[tuple[str, range], list[_Probe]] = {}  # by the values' key and the rows
         self._whole: list[Answer] = []
         # Where no input can change: each variant's distinct kept stretches.
-        self._unchanged: dict[object, Answer] = {}
+        self._unchanged: dict[object, tuple[Outcome, list[Array]]] = {}
         if not self._changes_all:
             trial.fill(buffers, self._key)
         else:
@@ -156,8 +156,8 @@ class Probes:
         trial = self._trial
         results = trial.read(sampler)
         is_compared = any(outcome.variant in group for group in trial.request.study.identical)
-        if is_compared or checksum(*results) != outcome.output:
-            self._whole.append((outcome, trial.held(results)))
+        if (digest := checksum(*results)) != outcome.output or is_compared:
+            self._whole.append((outcome, trial.held(results), digest))
         else:
             evidence.keep_stretches(trial, outcome, lambda at, s: results[at][s.start : s.stop])
 
@@ -182,13 +182,13 @@ class Probes:
         if not self._whole and not self._unchanged:
             return
         oracle = trial.oracle(trial.inputs.reader(trial.protocol.seed))
-        digests = judge_whole(trial, oracle, self._whole)
+        judge_whole(trial, oracle, self._whole)
         expected = evidence.expected_stretches(oracle)
         for outcome, results in self._unchanged.values():
             trial.judge(outcome, judge(expected, results))
-        for answer, digest in zip(self._whole, digests, strict=True):
-            keep_answer(trial, expected, answer, digest)
-        check_identical(trial, {outcome.variant: results for outcome, results in self._whole})
+        for answer in self._whole:
+            keep_answer(trial, expected, answer)
+        check_identical(trial, {outcome.variant: results for outcome, results, _ in self._whole})
         self._whole.clear()
 
 

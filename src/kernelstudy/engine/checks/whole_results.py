@@ -6,7 +6,6 @@ from typing import TypeAlias
 
 from kernelstudy.engine.checks import evidence
 from kernelstudy.engine.trial import Trial
-from kernelstudy.method.checksum import checksum
 from kernelstudy.method.copying import judge_whole_copy
 from kernelstudy.method.judging import Expected, leeway_of, wrong_value
 from kernelstudy.model.arrays import beside, element, first_true
@@ -15,27 +14,21 @@ from kernelstudy.model.problem import Read
 from kernelstudy.model.records import TIMED, Outcome
 from kernelstudy.oracle.exact import Oracle, judge
 
-Answer: TypeAlias = tuple[Outcome, list[Array]]  # a variant's outcome, and its flat results
-
-
-def hashes(groups: Sequence[Sequence[Array]]) -> list[str]:
-    return [checksum(*arrays) for arrays in groups]
+# A variant's outcome, its flat results, and their checksum.
+Answer: TypeAlias = tuple[Outcome, list[Array], str]
 
 
 def judge_whole(
     trial: Trial, oracle: Oracle, answers: Sequence[Answer], limits: Sequence[Array] = ()
-) -> list[str]:
-    """Check the answers, each distinct one only once. Return their checksums."""
-    digests = hashes([results for _, results in answers])
+) -> None:
+    """Check the answers, each distinct one only once."""
     # `outcome.output` is the checksum of results that have been judged already.
-    new = [
-        (o, results, d) for (o, results), d in zip(answers, digests, strict=True) if d != o.output
-    ]
+    new = [(o, results, digest) for o, results, digest in answers if digest != o.output]
     computed = {digest: results for o, results, digest in new if not trial.is_copy(o)}
     is_first = not trial.record.limits and not trial.request.is_round
     found = oracle.verify(list(computed.values()), limits, with_accuracy=is_first)
     findings = dict(zip(computed, found, strict=True))
-    peers = any(trial.variant(outcome).is_baseline for outcome, _ in answers)
+    peers = any(trial.variant(outcome).is_baseline for outcome, *_ in answers)
     if peers and is_first:
         trial.record.leeway = leeway_of(evidence.expected_stretches(oracle))
     for outcome, results, digest in new:
@@ -45,11 +38,10 @@ def judge_whole(
             trial.judge(outcome, findings[digest])
             if is_first:
                 outcome.rms_error = findings[digest].accuracy.error
-    return digests
 
 
-def keep_answer(trial: Trial, expected: Sequence[Expected], answer: Answer, digest: str) -> None:
-    outcome, results = answer
+def keep_answer(trial: Trial, expected: Sequence[Expected], answer: Answer) -> None:
+    outcome, results, digest = answer
     outcome.output = digest
     keep_stretches(trial, expected, outcome, lambda at, span: results[at][span.start : span.stop])
     evidence.keep_whole(trial, results, digest)
