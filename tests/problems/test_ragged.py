@@ -103,7 +103,7 @@ def test_a_plain_loop_passes_on_every_class(name):
 
 
 def test_hard_offsets_in_some_groups_leave_the_others_alone():
-    shape, op = (3000, 9000), replace(operator(), hard=operator().hard[-3:])
+    shape, op = (3000, 9000), replace(operator(), hard=operator().hard[-4:-1])
     values, timed = timed_inputs(op, shape, "float16", "hard")
     for _, (_, offsets) in hard_cases(op, shape, "float16"):
         assert np.diff(offsets).min() >= 0 and (offsets[0], offsets[-1]) == (0, len(values))

@@ -28,6 +28,17 @@ PLANTED = {
         "a * b.abs().tanh()",
         "large",
     ),
+    "symmetric": (
+        problem(
+            "return (a - b).abs().mean()",
+            inputs="torch.rand(99, 999), torch.rand(99, 999)",
+            arguments="a, b",
+        ),
+        "a, b",
+        "(b - a).abs().mean()",
+        "(a - b.abs()).abs().mean()",
+        "negative",
+    ),
     "epsilon": (
         operator("{'x': (M, 64), 'r': (M, 64)}", "x, r", "F.rms_norm(x + r, [64], eps=1e-6)"),
         "x, r",
@@ -89,7 +100,7 @@ def tried(tmp_path_factory):
         )
         study = (
             f"name: planted\nops: [op.py]\n{'' if 'class Model' in source else 'shapes: [12]'}\n"
-            f"dtypes: [{'bfloat16' if name == 'epsilon' else 'float32'}]\n"
+            f"dtypes: [{'bfloat16' if name in ('epsilon', 'symmetric') else 'float32'}]\n"
             "variants: {honest: {python: 'k.py:honest'}, faulty: {python: 'k.py:faulty'}}\n"
             "compare: [faulty/honest]\nprotocol: {blocks: 2, sample_ms: 0.05}\n"
         )
@@ -113,6 +124,21 @@ def test_its_lines_of_torch_reproduce_it(tried, name):
     exec(lines, {"kernel": honest, "reference": honest})
     with pytest.raises(AssertionError, match="are not"):
         exec(lines, {"kernel": kernels["faulty"], "reference": honest})
+
+
+def test_a_shipped_operators_later_inputs_get_hard_values(tmp_path):
+    kernels = (
+        "def honest(x, w): return F.rms_norm(x, w.shape, w, 1e-5)\n"
+        "def faulty(x, w): return honest(x, w.clamp(-50, 50))\n"
+    )
+    study = (
+        "name: later\nops: [rmsnorm]\nshapes: [12x40]\ndtypes: [bfloat16]\nboundaries: [e2e]\n"
+        "variants: {honest: {python: 'k.py:honest'}, faulty: {python: 'k.py:faulty'}}\n"
+        "compare: [faulty/honest]\nprotocol: {blocks: 2, sample_ms: 0.05}\n"
+    )
+    write(tmp_path, {"k.py": HEAD + kernels, "study.yaml": study})
+    result = try_study(tmp_path / "study.yaml", tmp_path)
+    assert result.passed("honest") and result.fault("faulty").input_class == "mixed"
 
 
 def test_indices_do_not_repeat_where_torch_leaves_the_result_open(tried):

@@ -1,5 +1,7 @@
 """The shipped operators, by name."""
 
+from dataclasses import replace
+
 from kernelstudy.oracle.operator import Operator
 from kernelstudy.problems.shipped import (
     add_gelu,
@@ -8,6 +10,7 @@ from kernelstudy.problems.shipped import (
     cross_entropy,
     cross_entropy_grad,
     gelu_residual,
+    hard,
     layernorm,
     linear_cross_entropy,
     masked_softmax,
@@ -20,7 +23,7 @@ from kernelstudy.problems.shipped import (
 )
 
 OPERATORS: dict[str, Operator] = {
-    module.OPERATOR.name: module.OPERATOR
+    module.OPERATOR.name: replace(module.OPERATOR, hard=(*module.OPERATOR.hard, hard.MIXED))
     for module in (
         rmsnorm,
         layernorm,

@@ -5,9 +5,12 @@ from collections.abc import Callable, Sequence
 from kernelstudy.model.arrays import (
     beside,
 )
+from kernelstudy.model.dtypes import is_float
+from kernelstudy.model.problem import Problem
 from kernelstudy.oracle.operator import HardClass, Rows
 
 EDGE_PATTERNS = 16
+_MIXED = (300, 1, 3e-3, 0, 1)  # five, so that each factor meets every lane of a vector
 
 
 def by_row(name: str, patterns: int, edit: Callable[[Rows, int, int], None]) -> HardClass:
@@ -77,6 +80,17 @@ def spiked(
     return by_row("edge", EDGE_PATTERNS, edit)
 
 
+def _later_floats(problem: Problem) -> list[tuple[int, ...]]:
+    return [(at,) for at, x in enumerate(problem.inputs) if at and is_float(x.dtype) and x.size > 1]
+
+
+def _mixed(rows: Rows, patterns: Sequence[int]) -> None:
+    for place in rows.edited:
+        values = rows.inputs[place].reshape(-1)
+        for start, factor in enumerate(_MIXED):
+            values[start :: len(_MIXED)] *= factor
+
+
 def _offset(rows: Rows, row: int, pattern: int) -> None:
     x = rows.inputs[0][row]
     if pattern < 4:
@@ -92,6 +106,8 @@ OFFSET = by_row("offset", 6, _offset)
 # Few significant bits: a plain sum of equal terms would otherwise round the same way each time.
 CONSTANT = filled("constant", 1, -0.5, 256)
 ZERO = filled("zero", 0)
+# The other classes edit the first input. This one edits each later float input in turn.
+MIXED = HardClass("mixed", 1, _mixed, _later_floats, words="large, tiny and zero values")
 
 _TAIL = (0.01, 0.3, 0.75, 1.5, 3, 4.5, 6, 9, 12, 20, 41, 60, 88, 90, 110, 300)
 TAILS = filled("tails", 0, *_TAIL, *(-value for value in _TAIL))
