@@ -117,7 +117,7 @@ def loaded(file: Path, dtype: str, folder: Path, full_size: bool = False) -> Loa
         "device": "cuda" if full_size else "cpu",
         "variants": {name: {"python": f"candidates.py:as_{name}"} for name in names},
         "boundaries": "e2e",
-        "compare": ["decomposed/eager"],
+        "compare": [f"{name}/eager" for name in names if name != "eager"],
         "protocol": {"keep_going": True, "sample_ms": 0.05},
     }
     for sizes in [{}] if full_size else smaller_sizes(file):

@@ -1,14 +1,18 @@
-"""Move a torch module's weights off constant defaults, at which a kernel could ignore them.
+"""Give a torch module weights that a kernel cannot ignore, while the module is being built.
 
-A norm's weight starts at one, and its bias at zero. New values depend only on that constant, the
-size, and whether the tensor is a buffer, so two classes get the same ones under any names.
+A norm's weight starts at one, and its bias at zero, so such constants are always moved. New values
+depend only on that constant, the size, and whether the tensor is a buffer, so two classes get the
+same ones under any names. A scenario may ask for harder ones, with a `Hardening`.
 """
 
+import re
+from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+_DRAWING = re.compile(r"randn?(_like)?|\w*(normal|uniform)_?")  # the names of torch's functions
 _FALLING = 0.25  # the share of elements that move down; at 0.5, a mean would hide a missing bias
 
 
@@ -18,10 +22,28 @@ class Default(NamedTuple):
     is_buffer: bool
 
 
+class Draw(NamedTuple):
+    """A random tensor, which is known by its values under any name and in any shape."""
+
+    size: int
+    first: float
+    last: float
+
+
+@dataclass(frozen=True)
+class Hardening:
+    scaled: Collection[Default | Draw] = ()
+    factor: float = 1
+    apart: bool = False  # tensors of one `Default` get different values, by their order
+
+
 @dataclass
 class Moves:
     only: Collection[Default] | None = None  # move only these defaults; None for all
-    made: set[Default] = field(default_factory=set)
+    hardening: Hardening | None = None
+    made: Counter[Default] = field(default_factory=Counter)
+    drawn: list[Draw] = field(default_factory=list)  # watched only with a `hardening`
+    _moved: list[Any] = field(default_factory=list)  # a single number is constant even once moved
 
     @contextmanager
     def while_building(self) -> Iterator[None]:
@@ -39,8 +61,28 @@ class Moves:
         with (
             modules.register_module_module_registration_hook(of_layer),
             modules.register_module_parameter_registration_hook(of_parameter),
+            self._watching_draws(self.hardening) if self.hardening else nullcontext(),
         ):
             yield
+
+    def _watching_draws(self, hardening: Hardening) -> Any:
+        import torch
+
+        drawn = self.drawn
+
+        class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+            def __torch_function__(
+                self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+            ) -> Any:
+                made = func(*args, **(kwargs or {}))
+                if _DRAWING.fullmatch(getattr(func, "__name__", "")) and _has_floats(made):
+                    values = made.detach().reshape(-1)
+                    drawn.append(Draw(len(values), float(values[0]), float(values[-1])))
+                    if drawn[-1] in hardening.scaled:
+                        made.data.mul_(hardening.factor)
+                return made
+
+        return Watch()
 
     def apply(self, module: Any) -> None:
         for parameter in module.parameters():
@@ -51,35 +93,49 @@ class Moves:
                 self._move(buffer, is_buffer=True)
 
     def _move(self, tensor: Any, is_buffer: bool) -> None:
-        if (value := _constant_of(tensor)) is None:
+        if (value := _constant_of(tensor)) is None or any(tensor is x for x in self._moved):
             return
         if is_buffer and (value not in (0, 1) or tensor.numel() == 1):  # a constant of the formula
             return
         own = Default(float(f"{value:.2g}"), tensor.numel(), is_buffer)
         either = own, own._replace(is_buffer=not is_buffer)
         if default := next((x for x in either if self.only is None or x in self.only), None):
-            step = value / 2 if value else 1
-            tensor.data.copy_((value + step * _shares(default)).view(tensor.shape))
-            self.made.add(default)
+            hard, step = self.hardening or Hardening(), value / 2 if value else 1
+            values = value + step * _shares(default, self.made[default] if hard.apart else 0)
+            if default in hard.scaled:
+                values *= factor_of(default, hard.factor)
+            tensor.data.copy_(values.view(tensor.shape))
+            self.made[default] += 1
+            self._moved.append(tensor)
 
 
-def _shares(default: Default) -> Any:
+def factor_of(weight: Default | Draw, factor: float) -> float:
+    """A buffer of ones may be a variance. It stays positive and shrinks, which shows an epsilon."""
+    is_variance = isinstance(weight, Default) and weight.is_buffer and weight.value
+    return factor**-2 if is_variance else factor
+
+
+def _shares(default: Default, turn: int) -> Any:
     """A seeded move for each element, of size 0.5 to 1, so that none stays near its default."""
     import torch
 
-    seed = 4 * default.size + 2 * default.is_buffer + bool(default.value)
+    seed = 4 * default.size + 2 * default.is_buffer + bool(default.value) + turn * 1_000_003
     generator = torch.Generator().manual_seed(seed)
     shape = 2, default.size
     sizes, signs = torch.rand(shape, generator=generator, device="cpu", dtype=torch.float32)
     return (1 + sizes) / 2 * (1 - 2 * (signs < _FALLING))
 
 
-def _constant_of(tensor: Any) -> float | None:
+def _has_floats(tensor: Any) -> bool:
     import torch
 
-    if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta or not tensor.is_floating_point():
-        return None
-    if tensor.layout != torch.strided or not tensor.numel():
+    if not torch.is_tensor(tensor) or torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
+        return False
+    return bool(tensor.is_floating_point() and tensor.layout == torch.strided and tensor.numel())
+
+
+def _constant_of(tensor: Any) -> float | None:
+    if not _has_floats(tensor):
         return None
     values = tensor.detach().reshape(-1)
     is_constant = values[0] == values[-1] and (values == values[0]).all()

@@ -252,6 +252,7 @@ class CaseRecord:
     # By a result's name, how far outside its limits a baseline may be, and still keep its time.
     leeway: dict[str, float] = field(default_factory=dict)
     ceilings: Ceilings | None = None  # in a pilot, where the problem counts its operations
+    scenarios_s: float | None = None  # in a pilot: how long its scenarios took
 
     def outcome(self, variant: str) -> Outcome | None:
         return next((outcome for outcome in self.outcomes if outcome.variant == variant), None)

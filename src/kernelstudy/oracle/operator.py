@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+from kernelstudy.base.default_weights import Hardening
 from kernelstudy.method.odds import Odds
 from kernelstudy.method.ties import Selection, of_inputs
 from kernelstudy.model.arrays import beside
@@ -66,6 +67,15 @@ class HardClass:
     turns: Callable[[Problem], Sequence[tuple[int, ...]]] = lambda problem: [()]
     everywhere: bool = False  # it makes an input constant, in the rows that are not judged too
     words: str = ""  # for its values in a message, where its name is no adjective
+
+
+@dataclass(frozen=True)
+class HardWeights:
+    """Other weights for a problem's module, and the reference that has them."""
+
+    hardening: Hardening
+    factors: Mapping[str, float]  # of each tensor that changes, by its name
+    reference: "Reference"
 
 
 def like_the_first_input(problem: Problem) -> list[Shape]:
@@ -135,6 +145,8 @@ class Operator:
 
     # Values
     hard: tuple[HardClass, ...] = ()
+    # The weights with which these rows can be judged: larger ones, or if True, distinct ones.
+    hard_weights: Callable[[Rows, bool], Iterable[HardWeights]] = lambda rows, apart: ()
     # The inputs whose source is the operator, by their places, from seeded ones and a seed.
     generate: Callable[[Problem, Seeded, int], Mapping[int, Array]] | None = None
     given: Mapping[int, Array] = field(default_factory=dict)  # inputs that exist already

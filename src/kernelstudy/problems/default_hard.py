@@ -45,6 +45,9 @@ Form: TypeAlias = Callable[[Problem, Array, int], Array]
 _LOOSEST = 1 / 8  # a form is dropped if its bound exceeds this share of the results' norm
 _FAINTEST = 1 / 16  # or if its results shrink below this share of the timed ones
 _IN_TURN = 3  # the first 3 inputs get a turn each, and the rest share one
+# These also edit all inputs at once. An epsilon matters only if all that is added to it is tiny,
+# and a mean of |a - b| is the same for either sign of b until a is far from zero too.
+_TOGETHER = ("tiny", "negative")
 _TORCHS_IGNORED = -100
 _SIGNED, _DUPLICATES = "signed", "duplicates"
 
@@ -130,9 +133,7 @@ class DefaultHard:
         if name == "tied":
             return [free] if free and any(x.may_hold_indices for x in problem.results) else []
         turns = [(place,) for place in free[:_IN_TURN]] + [free[_IN_TURN:]]
-        # An epsilon matters only if all that is added to it is tiny, so `tiny` also edits all at
-        # once.
-        return list(filter(None, [*turns, free if name == "tiny" and free[1:] else ()]))
+        return list(filter(None, [*turns, free if name in _TOGETHER and free[1:] else ()]))
 
     def _floats(self, name: str, rows: Rows, patterns: Sequence[int]) -> None:
         def edited(edit: Edit, problem: Problem, timed: Array, place: int) -> Array:
@@ -173,7 +174,7 @@ class DefaultHard:
         if name == _DUPLICATES and self.oracle.overwrites_by_index(problem, call):
             raise LeftOut
         if name in _OF_FLOATS and name != _SIGNED:
-            least = [_FAINTEST * _size(result) for result in self.oracle.evaluate(problem, call)]
+            least = least_sizes(self.oracle.evaluate(problem, call))
         for form in forms:
             # An InputError says that the file's functions were not written for such values.
             with suppress(LeftOut, InputError):
@@ -206,12 +207,11 @@ class DefaultHard:
         """Whether the function handles these inputs well enough to ask the same of a kernel."""
         call = call_of(problem, inputs)
         found = self.oracle.measure(problem, call)
-        # Kernels compute tanh or softplus through a number near 1, and so lose tiny results.
-        if all(0 < _size(o.exact) < size for o, size in zip(found, least, strict=True)):
+        if is_faint(found, least):
             return False
         # A bound that the file states was meant for ordinary values, and may be too tight here.
         return all(
-            (_copes(output) and (output.bound <= 2 * bound).all())
+            (copes(output) and (output.bound <= 2 * bound).all())
             or self._has_ties(name, Rows(problem, range(problem.rows), tuple(inputs)), output)
             for output, bound in zip(found, self.oracle.bounds(problem, call, found), strict=True)
         )
@@ -260,7 +260,16 @@ def _ignored_label(problem: Problem, labels: Array) -> int:
     raise LeftOut
 
 
-def _copes(output: Measured) -> bool:
+def least_sizes(timed_results: Sequence[Array]) -> list[float]:
+    return [_FAINTEST * _size(result) for result in timed_results]
+
+
+def is_faint(found: Sequence[Measured], least: Sequence[float]) -> bool:
+    """Kernels compute tanh or softplus through a number near 1, and so lose tiny results."""
+    return all(0 < _size(o.exact) < size for o, size in zip(found, least, strict=True))
+
+
+def copes(output: Measured) -> bool:
     """Whether an output has no NaN or overflow, and a bound of at most 1/8 of its norm."""
     # An infinity may stand for a mask, but a NaN is a failure.
     exact, bound, xp = flat(output.exact), flat(output.bound), namespace(output.exact)

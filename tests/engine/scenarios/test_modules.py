@@ -47,6 +47,15 @@ CANDIDATES = {
         "timed",
         None,
     ),
+    "swapped": (
+        "n = self.norm\nreturn nn.functional.batch_norm("
+        "x, n.running_mean, n.running_var, self.gain, n.bias, n.training) * n.weight",
+        GAIN,
+        "distinct-weights",
+        "distinct-weights",
+    ),
+    "reordered": (RIGHT, "\n".join(reversed(GAIN.split("\n"))), None, None),
+    "positive_gain": (f"{RIGHT}.abs()", GAIN, "hard-weights", "hard-weights"),
     "always_eval": ("return self.norm.eval()(x) * self.gain", GAIN, "training-mode", "timed"),
     "packs_once": (PACKS, GAIN, "changed-weights", "changed-weights"),
 }
@@ -83,3 +92,42 @@ def test_the_record_says_which_modes_were_judged(judged):
         f"in {'eval' if has_dropout else 'training'} mode" in x for x in tried.pilot[0].doubts
     )
     assert tried.outcomes("own_dropout")[0].refused == ["training-mode"] * has_dropout
+
+
+def test_weights_are_told_apart_only_where_names_and_order_say_which_is_which(judged):
+    _, tried = judged
+    refusing = {x for x in CANDIDATES if "distinct-weights" in tried.outcomes(x)[0].refused}
+    assert refusing == {"renamed", "folded", "reordered"}
+
+
+LINEAR = "self.linear = nn.Linear(width, width)"
+MEAN = "return x + ({}).mean(1, keepdim=True)"
+DRAWN = """self.w, self.b = nn.Parameter(torch.empty(width, width)), torch.empty(width)
+nn.init.kaiming_uniform_(self.w, a=5**0.5)
+self.b = nn.Parameter(self.b.uniform_(-(width**-0.5), width**-0.5))
+self.register_buffer("packed", self.w.detach().t().contiguous())"""
+AT_ONCE = """both = torch.empty(width + 1, width).uniform_(-(width**-0.5), width**-0.5)
+self.both = nn.Parameter(both)"""
+
+
+def test_a_weight_that_rounding_hides_must_still_be_used(tmp_path):
+    candidates = {
+        "honest": (MEAN.format("self.linear(x)"), LINEAR),
+        "derived": (MEAN.format("x @ self.packed + self.b"), DRAWN),
+        "at_once": (MEAN.format("x @ self.both[:-1].t() + self.both[-1]"), AT_ONCE),
+        "no_bias": (MEAN.format("x @ self.linear.weight.t()"), LINEAR),
+    }
+    files = {f"{name}.py": candidate(*parts) for name, parts in candidates.items()}
+    files["problem.py"] = problem(*candidates["honest"])
+    variants = "".join(f"  {name}: {{python: {name}.py:ModelNew}}\n" for name in candidates)
+    files["study.yaml"] = (
+        f"name: bias\nops: [problem.py]\nset: {{width: 512}}\ndtypes: [bfloat16]\n"
+        f"variants:\n{variants}compare: [derived/honest]\n"
+        "protocol: {blocks: 2, sample_ms: 0.05}\n"
+    )
+    write(tmp_path, files)
+    tried = try_study(tmp_path / "study.yaml", tmp_path)
+    assert tried.fault("no_bias").input_class == "hard-weights"
+    assert all(map(tried.passed, ("honest", "derived", "at_once")))
+    refused = [tried.outcomes(name)[0].refused for name in ("derived", "at_once")]
+    assert refused == [[], ["hard-weights"]]

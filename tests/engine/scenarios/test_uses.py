@@ -25,7 +25,8 @@ torch = pytest.importorskip("torch")
 GALLERY = ROOT / "examples/gallery"
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=[pytest.mark.cuda, needs_gpu])]
-OF_MODULES = ("changed-weights", "training-mode")  # which test_modules.py tries
+# test_modules.py tries these.
+OF_MODULES = ("changed-weights", "hard-weights", "distinct-weights", "training-mode")
 FAULTS = [
     ("uses", "ignores_row_stride", "column-slice"),
     ("uses", "ignores_column_stride", "transposed"),

@@ -1,5 +1,6 @@
 """Run each variant through the scenarios that apply to it, and record what ran."""
 
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -32,6 +33,7 @@ _FEW_ROWS, _MOST_BUILD_BYTES = 10, 256 << 20
 
 def run_scenarios(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> None:
     """`oracle` has the inputs of the protocol's seed, on which each variant has been checked."""
+    start_s = time.monotonic()
     for outcome in trial.record.outcomes:
         if (fault := outcome.fault) and fault.tensor and fault.input_class == TIMED:
             outcome.fault = replace(fault, reproduction=reproduction(trial.problem, Lines()))
@@ -45,6 +47,7 @@ def run_scenarios(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> No
                 check_identical(trial, answers, step.rows.index, scenario.name)
                 del answers
             del step, passed  # their values may take much of the device's memory
+    trial.record.scenarios_s = round(time.monotonic() - start_s, 3)
 
 
 def compile_for_layouts(trial: Trial) -> None:
@@ -133,7 +136,8 @@ def _attended(stage: Stage, scenario: Scenario, step: Step, outcome: Outcome) ->
     """Whatever goes wrong inside is put in the step's words."""
     trial, name, buffers = stage.trial, scenario.name, stage.buffers
     known = len(outcome.findings)
-    slow = trial.kind(outcome).compiles_late or not step.rows  # or the oracle may have to run
+    # The variant may compile or be built again, or the oracle may have to run.
+    slow = trial.kind(outcome).compiles_late or not step.rows or bool(step.use)
     try:
         with trial.attend(outcome, name, f"running {step.words}".strip(), slow):
             try:

@@ -89,6 +89,8 @@ USES = (
     Scenario(REUSED_GRAD, _differentiated, sequences.reused_gradients),
     Scenario("changed-in-place", _mutable, sequences.changed_in_place),
     Scenario("changed-weights", _module, sequences.changed_weights),
+    Scenario("hard-weights", _module, partial(values.hard_weights, False)),
+    Scenario("distinct-weights", _module, partial(values.hard_weights, True)),
     Scenario("training-mode", _trained_module, sequences.training_mode),
     Scenario("other-shapes", _function, sequences.other_shapes),
     Scenario("column-slice", _any_strides, layouts.column_slices, is_layout=True),

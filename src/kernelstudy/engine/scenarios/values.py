@@ -1,6 +1,7 @@
-"""Scenarios of hard values, which an operator's classes put into some of its rows."""
+"""Scenarios of hard values, in some rows of the inputs or in a module's weights."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from kernelstudy.engine.scenarios.definition import Lines, Stage, Step
@@ -8,9 +9,13 @@ from kernelstudy.engine.scenarios.reproduction import values_like
 from kernelstudy.model.arrays import beside, flat, is_identical
 from kernelstudy.model.dtypes import stored_as
 from kernelstudy.model.records import Fault, Outcome
+from kernelstudy.oracle.exact import Oracle
 from kernelstudy.oracle.hard_rows import hard_rows
 from kernelstudy.oracle.measured.rounding import overflows
 from kernelstudy.oracle.operator import HardClass, Rows
+from kernelstudy.variants.calls import uses
+
+_NAMED_WEIGHTS = 4
 
 
 def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
@@ -49,6 +54,30 @@ def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterato
             break
     if not ran:
         trial.record.left_out.append(hard_class.name)
+
+
+def hard_weights(apart: bool, stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
+    """Build each module again with other weights, and judge its last chunk of rows."""
+    *_, index = stage.oracle.chunks()
+    stage.make_room()
+    rows = stage.oracle.rows(index)
+    for hard in stage.trial.operator.hard_weights(rows, apart):
+        operator = replace(stage.trial.operator, reference=hard.reference)
+        expected = Oracle(operator, rows.problem, stage.oracle.read).expect(rows)
+        lines = [
+            f"kernel.state_dict()[{name!r}].copy_(reference.state_dict()[{name!r}]."
+            + ("uniform_(0.5, 1.5))" if apart else f"mul_({factor:.3g}))")
+            for name, factor in hard.factors.items()
+        ]
+        names = ", ".join(list(hard.factors)[:_NAMED_WEIGHTS]) or "its weights"
+        names += " and more" if len(hard.factors) > _NAMED_WEIGHTS else ""
+        words = f"with {'distinct' if apart else 'scaled'} values in {names}"
+        use = partial(uses.hard_weights, hard.hardening)
+        yield Step(words, Lines(lines), use, rows=rows, expected=expected)
+        del hard, operator, expected  # they may take much of the device's memory
+        stage.make_room()
+        if not any(outcome.live for outcome in met):
+            break
 
 
 def _written(rows: Rows, place: int, changed: Sequence[int]) -> set[range]:

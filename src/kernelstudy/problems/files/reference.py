@@ -51,10 +51,12 @@ class FileOracle:
     file: UserFile
     # Replaces the file's torch_form: it gives a problem's function, with its weights on a device.
     form_of: Callable[[Problem, str], Callable[..., Any]] | None = None
+    form_key: str = ""  # tells the cache of bounds which weights those are
     # By device: whether the function runs there.
-    _runs_on: dict[str, bool] = field(default_factory=dict, init=False)
+    _runs_on: dict[str, bool] = field(default_factory=dict)
     # The last measurement, by its inputs. A hard class needs it twice: to be chosen, and to check.
-    _last: dict[tuple[Problem, str], list[Measured]] = field(default_factory=dict, init=False)
+    # Copies with other weights share it, since the device may have room for only one.
+    _last: dict[tuple[Problem, str, str], list[Measured]] = field(default_factory=dict)
 
     def name(self, problem: Problem) -> str:
         """The name of the file's function that gives the exact results."""
@@ -194,11 +196,10 @@ class FileOracle:
     def _reference(self, problem: Problem, inputs: Sequence[Array]) -> list[Bounded]:
         call = call_of(problem, inputs)
         floats = all(is_float(result.dtype) for result in problem.results)
-        stated = problem.accepts or (floats and (self.tolerance or self.file.get("scale")))
-        if stated and self.name(problem) == "reference":  # nothing needs measuring
-            exact = self._checked(problem, call)
+        if problem.accepts or (floats and (self.tolerance or self._has_scale(problem))):
+            exact = self.exact(problem, inputs)  # the file states the bounds, so none is measured
             found = [
-                Measured(part, np.zeros(part.shape), result.dtype)
+                Measured(part, np.zeros(()), result.dtype)
                 for part, result in zip(exact, problem.results, strict=True)
             ]
         else:
@@ -215,7 +216,7 @@ class FileOracle:
         return [(output.exact, bound) for output, bound in zip(found, bounds, strict=True)]
 
     def measure(self, problem: Problem, call: Call) -> list[Measured]:
-        key = problem, checksum(*filter(is_array, call.arguments))
+        key = problem, self.form_key, checksum(*filter(is_array, call.arguments))
         if not (found := self._last.get(key)):
             self._last.clear()
             plain = self._checked(problem, call)
@@ -238,11 +239,14 @@ class FileOracle:
         if self.tolerance:
             rtol, atol = self.tolerance
             stated = [atol + rtol * abs(finite_part(output.exact)) for output in found]
-        elif self.file.get("scale") and problem.pass_ == "forward":
+        elif self._has_scale(problem):
             stated = self._from_scale(call, found)
         else:
             stated = [output.bound for output in found]
         return [b if is_float(o.dtype) else o.bound for b, o in zip(stated, found, strict=True)]
+
+    def _has_scale(self, problem: Problem) -> bool:
+        return bool(self.file.get("scale")) and problem.pass_ == "forward"
 
     def _measure(self, problem: Problem, call: Call, exact: Sequence[Array]) -> list[Measured]:
         """`exact` is what the file's `reference` gave, if that is what says what is right."""

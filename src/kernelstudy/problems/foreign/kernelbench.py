@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from kernelstudy.base import kernelbench
+from kernelstudy.base.default_weights import Moves
 from kernelstudy.base.errors import InputError
 from kernelstudy.model.arrays import is_identical, moved_to
 from kernelstudy.model.dtypes import Array, dtype_of
@@ -27,6 +28,7 @@ from kernelstudy.problems.default_hard import DefaultHard
 from kernelstudy.problems.files.reference import FileOracle, call_of
 from kernelstudy.problems.files.user_file import UserFile, blamed
 from kernelstudy.problems.foreign.drawing import free_inputs, tensors_of, with_hard_draws
+from kernelstudy.problems.foreign.hard_weights import hard_weights
 from kernelstudy.problems.foreign.sketch import Sketch, sketch_of
 
 _REMEDY = "Check the problem, its dtype and `set`."
@@ -48,6 +50,7 @@ def read_problem(name: str, path: Path, foreign: Foreign, root: Path | None = No
         reference=source.oracle.as_reference(),
         outputs=source.outputs,
         hard=DefaultHard(source.oracle, free_inputs, source.harden, draws_positives=True).classes(),
+        hard_weights=partial(hard_weights, source.oracle, source.with_weights),
         forms={"torch": lambda library, shape, dtype: source.model(dtype, foreign.training)},
         refine=source.refine,
         generate=source.generate,
@@ -68,16 +71,25 @@ class _Source:
     def oracle(self) -> FileOracle:
         return FileOracle(UserFile(self.file.path, ModuleType("reference")), self._reference)
 
-    def model(self, dtype: str, training: bool, dropout: bool = True) -> Any:
+    def model(
+        self, dtype: str, training: bool, dropout: bool = True, moves: Moves | None = None
+    ) -> Any:
         with blamed(self.file.path, remedy=_REMEDY):
-            built = kernelbench.built(self.file.get("Model"), self.file.module)
+            built = kernelbench.built(self.file.get("Model"), self.file.module, moves)
             return kernelbench.readied(built, dtype, training, dropout)
+
+    def with_weights(self, problem: Problem, moves: Moves | None = None) -> Any:
+        foreign = problem.foreign
+        assert foreign
+        return self.model(
+            problem.dtype, foreign.training, not foreign.trains_without_dropout, moves
+        )
 
     def _reference(self, problem: Problem, device: str) -> Any:
         assert problem.foreign
         mode = problem.foreign.training, not problem.foreign.trains_without_dropout
         if (key := (problem.dtype, *mode, device)) not in self._references:
-            self._references[key] = self.model(problem.dtype, *mode).to(device)
+            self._references[key] = self.with_weights(problem).to(device)
         return self._references[key]
 
     def _draw(self, dtype: str, seed: int, device: str = "") -> list[Any]:

@@ -9,6 +9,7 @@ from time import perf_counter_ns
 from typing import Any
 
 from kernelstudy.base import torch_private
+from kernelstudy.base.default_weights import Hardening
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Problem, Scalar, arguments
@@ -47,6 +48,8 @@ class Function:
     unpack: Callable[[Any, Sequence[Any]], Sequence[Any]] | None = None
     # If `call` depends on the case, this gives the function for any other case's problem.
     call_for: Callable[[Problem], Callable[..., Any]] | None = None
+    # If `call` is a module that was built here, this builds it again with harder weights.
+    hardened: Callable[[Hardening], Callable[..., Any]] | None = None
 
     def on(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
         given = arguments(inputs, self.scalars)

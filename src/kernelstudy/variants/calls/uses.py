@@ -7,13 +7,14 @@ That call always has the buffers' values, so one oracle serves them all.
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
 from kernelstudy.base import torch_private
+from kernelstudy.base.default_weights import Hardening
 from kernelstudy.devices.definition import INPUT_GUARD, Buffers, repeated
 from kernelstudy.model.dtypes import Array, bits, dtype_of, is_float, on_the_host
 
@@ -131,6 +132,13 @@ def changed_weights(caller: Caller) -> Called:
     for parameter, values in zip(parameters, saved, strict=True):
         parameter.copy_(values)
     return caller.judged(caller.copies(caller.values()))
+
+
+def hard_weights(hardening: Hardening, caller: Caller) -> Called:
+    if not caller.function.hardened:
+        raise NotImplementedError("it is no module class")
+    function = replace(caller.function, call=caller.function.hardened(hardening))
+    return replace(caller, function=function).judged(caller.copies(caller.values()))
 
 
 def _view(arrays: "Arrays", values: Array, layout: Layout | None, padding: int) -> Any:

@@ -1,13 +1,15 @@
 """Build a candidate's module class as a KernelBench problem's `Model` is built."""
 
 import math
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from kernelstudy.base import kernelbench
-from kernelstudy.base.default_weights import Moves
+from kernelstudy.base.default_weights import Default, Draw, Hardening, Moves
 from kernelstudy.model.problem import Foreign, Problem
 from kernelstudy.variants.sampler import Skip
 
@@ -21,13 +23,15 @@ class ModelProblem:
     def load(self, path: Path, root: Path) -> ModuleType:
         return kernelbench.load_candidate(path, root, self.module, dict(self.foreign.constants))
 
-    def instance(self, module_class: Any, device: str) -> Any:
+    def instance(self, module_class: Any, device: str) -> tuple[Any, Callable[[Hardening], Any]]:
         """A new instance of the candidate's class, which has never run, with Model's weights.
 
         The same seed gives the same weights, unless the class creates its layers in another order.
         Then they must be copied by name. But a class may have changed its weights on purpose, as by
         folding a scale into them, or keep a constant that looks like a default of Model's. So each
         way is tried, and the one whose outputs are nearest to Model's is used.
+
+        Also returns a function that builds another instance in that way, with harder weights.
         """
         import torch
 
@@ -59,6 +63,31 @@ class ModelProblem:
                 mode = "training" if self.foreign.training else "eval"
                 raise Skip(f"it is random in {mode} mode, where Model is not, so it has no check")
             module = built(*ways[0])
+        moved, copied = ways[0]
+        hardened = partial(
+            self._hardened, module_class, device, moves.made if moved else (), copied
+        )
+        return self._readied(module, device), hardened
+
+    def _hardened(
+        self,
+        module_class: Any,
+        device: str,
+        defaults: Collection[Default],
+        copied: bool,
+        hardening: Hardening,
+    ) -> Any:
+        """Raises Skip unless it is certain which of the class's weights stand for Model's."""
+        module = kernelbench.built(module_class, self.module, own := Moves(defaults, hardening))
+        is_matched = all(x in own.drawn for x in hardening.scaled if isinstance(x, Draw))
+        if copied or hardening.apart:
+            model = kernelbench.built(self.module.Model, self.module, Moves(None, hardening))
+            if copied:
+                module.load_state_dict(_differing(model, module), strict=False)
+            has_all = _shapes(model).items() <= _shapes(module).items()
+            is_matched = has_all and not _differing(model, module)
+        if not is_matched:
+            raise Skip("its weights cannot be matched with Model's")
         return self._readied(module, device)
 
     def _readied(self, module: Any, device: str) -> Any:
@@ -78,6 +107,10 @@ def model_problem(problem: Problem, sources: Path) -> ModelProblem | None:
     root = sources.joinpath(*Path(problem.file).parts[:2])
     module = kernelbench.load_problem(sources / problem.file, dict(model.constants), root)
     return ModelProblem(module, model, problem.dtype)
+
+
+def _shapes(module: Any) -> dict[str, Any]:
+    return {name: x.shape for name, x in module.state_dict().items() if x.is_floating_point()}
 
 
 def _differing(model: Any, module: Any) -> dict[str, Any]:

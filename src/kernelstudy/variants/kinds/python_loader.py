@@ -75,13 +75,14 @@ class Callee:
         function = getattr(module, name, None)
         if not callable(function):
             raise InputError(f"{self._what} has no function {name}. Name one that it defines.")
+        hardened = None
         if isinstance(function, type) and hasattr(function, "forward"):
             if not model:
                 raise InputError(
                     f"{self._what} is a module class, which only a KernelBench problem can "
                     "build. Name a function."
                 )
-            function = model.instance(function, self.device)
+            function, hardened = model.instance(function, self.device)
         elif model and model.foreign.weights_bytes:
             raise Skip("a function cannot get the weights of Model; a module class can")
         changes = variant.may_change(self.problem)
@@ -98,6 +99,7 @@ class Callee:
             takes_out,
             scalars,
             changes=changes,
+            hardened=hardened and (lambda hardening: partial(hardened(hardening), **keywords)),
         )
         return for_its_pass(forward, self.problem)
 

@@ -1,0 +1,76 @@
+"""Choose hard weights for a KernelBench problem: those that its own Model handles well."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from kernelstudy.base.default_weights import Default, Draw, Hardening, Moves
+from kernelstudy.base.errors import InputError
+from kernelstudy.method.checksum import checksum
+from kernelstudy.model.arrays import flat
+from kernelstudy.model.dtypes import Array
+from kernelstudy.model.problem import Problem
+from kernelstudy.oracle.operator import HardWeights, Rows
+from kernelstudy.problems.default_hard import copes, is_faint, least_sizes
+from kernelstudy.problems.files.reference import FileOracle, call_of
+
+_FACTORS = (-256, -16, 4)  # from the hardest down. Powers of two, which round nothing
+_TURNS = 4  # the weights are dealt out to these in order, so a layer's own are scaled apart
+
+
+def hard_weights(
+    oracle: FileOracle, build: Callable[[Problem, Moves], Any], rows: Rows, apart: bool
+) -> Iterator[HardWeights]:
+    """For each turn, the first of its hardenings that changes the results and suits Model."""
+    problem = rows.problem.cut(len(rows.index))
+    plain = build(problem, moves := Moves(hardening=Hardening())).state_dict()
+    if not (turns := _apart(moves) if apart else _scaled(moves)):
+        return
+    call = call_of(problem, oracle.runnable(problem, rows.inputs))
+    timed = oracle.evaluate(problem, call)
+    timed_digest, least = checksum(*map(flat, timed)), least_sizes(timed)
+    del timed  # it may take much of the device's memory
+
+    def tried(hardening: Hardening) -> HardWeights | None:
+        model = build(problem, Moves(hardening=hardening))
+        factors = {
+            name: float(x.double().sum() / plain[name].double().sum())
+            for name, x in model.state_dict().items()
+            if not x.equal(plain[name])
+        }
+        own = replace(oracle, form_of=lambda _, device: model.to(device), form_key=repr(hardening))
+        results = own.evaluate(problem, call)
+        if checksum(*map(flat, results)) == timed_digest:
+            raise _NoEffect
+        if any(map(_has_nans, results)):  # this saves measuring a bound
+            return None
+        del results
+        found = own.measure(problem, call)
+        is_borne = all(map(copes, found)) and not is_faint(found, least)
+        return HardWeights(hardening, factors, own.as_reference()) if is_borne else None
+
+    for hardenings in turns:
+        # An InputError says that Model was not written for such weights.
+        with suppress(_NoEffect, InputError):
+            if found := next(filter(None, map(tried, hardenings)), None):
+                yield found
+            del found
+
+
+class _NoEffect(Exception):
+    """No result depends on these weights, as on a norm's running statistics in training mode."""
+
+
+def _has_nans(values: Array) -> bool:
+    return bool((values != values).any())
+
+
+def _apart(moves: Moves) -> list[list[Hardening]]:
+    return [[Hardening(apart=True)]] if max(moves.made.values(), default=0) > 1 else []
+
+
+def _scaled(moves: Moves) -> list[list[Hardening]]:
+    weights: list[Default | Draw] = [*moves.drawn, *moves.made]
+    dealt = filter(None, (tuple(weights[turn::_TURNS]) for turn in range(_TURNS)))
+    return [[Hardening(scaled, factor) for factor in _FACTORS] for scaled in dealt]
