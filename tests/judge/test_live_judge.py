@@ -106,7 +106,7 @@ def test_a_fault_is_a_verdict_and_costs_that_candidate_alone(judge, name):
 def test_a_wrong_value_comes_as_fields(judge):
     (failure,) = judge(source=FAULTY["wrong"][0], check=True).failures
     assert abs(float(failure.got) - float(failure.expected)) > float(failure.bound) > 0
-    assert failure.scenario == "timed" and len(failure.index) == 2
+    assert failure.input_class == "timed" and len(failure.index) == 2
 
 
 @pytest.mark.long

@@ -32,7 +32,6 @@ class Failure:
     tensor: str
     index: tuple[int, ...] | None
     reproduction: str  # lines of torch
-    scenario: str
     got: str  # the values are text, since JSON has no NaN
     expected: str
     bound: str
@@ -148,7 +147,6 @@ def _failure(case: str, fault: Fault) -> Failure:
         fault.tensor,
         fault.index,
         fault.reproduction,
-        scenario=fault.input_class,
         got=fault.got,
         expected=fault.exact,
         bound=fault.bound,

@@ -146,7 +146,7 @@ def _cause(candidate: Candidate) -> tuple[str, str]:
     if not candidate.failures:
         return "", ""
     first = candidate.failures[0]
-    return first.cause, "" if first.scenario == TIMED else first.scenario
+    return first.cause, "" if first.input_class == TIMED else first.input_class
 
 
 def _percent(share: float) -> str:
