@@ -155,7 +155,7 @@ def test_a_wrong_or_crashing_setting_cannot_win_and_fails_the_run(tmp_path):
     done = kernelstudy("run", study(tmp_path, "3, 2, 0"), "--out", tmp_path)
     assert done.returncode == 1 and "failed: tuned@1, tuned@2." in done.stderr
     assert "tuned@1 (mode=3): wrong output" in done.stdout
-    assert "sweep: tuned@1" in done.stdout and "without a ratio" not in done.stdout
+    assert "'tuned@1 (mode=3)'" in done.stdout and "'tuned' failed" not in done.stdout
     assert [row["state"] for row in swept_rows(tmp_path).values()] == ["failed", "failed", "winner"]
     assert summary_rows(tmp_path)[0]["ratio"]
     assert main(["calibrate", str(runs(tmp_path)[0])]) == 1

@@ -8,6 +8,7 @@ from kernelstudy.report.cautions import cautions
 
 ONE, CONTROL = case(), case((129, 768), control=True)
 PLAIN = {"on": 2, "off": 4, "copy": 1}
+LOSSES = "Losses and limits"
 
 
 def setting(name, **fields):
@@ -21,34 +22,52 @@ def throttle(_, record):
     record.gpu = GpuState(900, 1500, 88, ("thermal",))
 
 
-def silence(_, record):
-    record.gpu = GpuState(0, 0, 0, (), tells_throttling=False)
+def topics(audited):
+    return [caution.topic for caution in cautions(results_of(audited))]
 
 
 def test_a_clean_run_has_nothing_against_it():
     audited = invent({ONE: PLAIN, CONTROL: PLAIN | {"off": 2}}, "on/off on/copy")
-    assert section(audited, "What goes against it").strip().startswith("Nothing")
+    assert not topics(audited) and not section(audited, LOSSES)
+
+
+CLEAR, CLOSE = {ONE: PLAIN}, {ONE: PLAIN | {"off": 2}}
+BUSY = {"conditions": Conditions(4, 2.5, 0)}
 
 
 @pytest.mark.parametrize(
-    ("times", "options", "words"),
+    ("times", "options", "topic", "figure"),
     [
-        ({ONE: PLAIN | {"twin": 2.2}}, {}, "(the twin) differ"),
-        ({CONTROL: PLAIN}, {}, "control shape"),
-        ({ONE: PLAIN | {"on": 0.2}}, {}, "'on' takes 0.20 of it"),
-        ({ONE: PLAIN | {"on": 0.93}}, {}, "beaten by more than 5"),
-        ({ONE: PLAIN}, {"edit": setting("off", busy_cores=3.1)}, "'off' kept more cores busy"),
-        ({ONE: PLAIN}, {"conditions": Conditions(4, 2.5, 0)}, "up to 2.5 cores busy"),
-        ({ONE: PLAIN}, {"conditions": Conditions(1, 0, 0.1)}, "hypervisor took up to 10%"),
-        ({ONE: PLAIN}, {"edit": throttle}, "throttled (thermal)"),
-        ({ONE: PLAIN}, {"edit": silence}, "does not tell whether it is throttled"),
-        ({ONE: PLAIN | {"off": 2}}, {"scatter": 0.025}, "rounds would find 3.0%"),
-        ({ONE: PLAIN | {"off": 2}}, {"scatter": 0.3}, "use a quieter machine"),
+        ({CONTROL: PLAIN}, {}, "control shape", "0.500"),
+        ({ONE: PLAIN | {"on": 0.2}}, {}, "implausibly fast", "0.20"),
+        ({ONE: PLAIN | {"on": 0.93}}, {}, "faster than the copy", "0.93"),
+        (CLEAR, {"edit": setting("off", busy_cores=3.1)}, "extra cores", "3.1"),
+        (CLEAR, {"edit": throttle}, "throttling", "900"),
+        (CLOSE, {"scatter": 0.3} | BUSY, "busy machine", "2.5"),
+        (CLOSE, {"scatter": 0.3, "conditions": Conditions(1, 0, 0.1)}, "busy machine", "10%"),
+        ({case(threads=4): PLAIN}, BUSY, "busy machine", "2.5"),
+        ({ONE: PLAIN | {"off": 2.1, "twin": 2.2}}, {}, "noise", "10%"),
+        (CLOSE, {"scatter": 0.3}, "noise", "%"),
     ],
 )
-def test_each_trouble_gets_its_own_caution(times, options, words):
-    (caution,) = cautions(results_of(invent(times, "on/off", **options)))
-    assert words in caution
+def test_each_trouble_gets_one_sentence_and_its_figures_a_table(times, options, topic, figure):
+    audited = invent(times, "on/off", **options)
+    (caution,) = cautions(results_of(audited))
+    assert caution.topic == topic and ". " not in caution.text and figure not in caution.text
+    assert markdown(audited).count(caution.text.split(":")[0].split("`")[0]) == 1
+    assert re.search(rf"\| {topic} \|.*{figure}", section(audited, LOSSES))
+
+
+@pytest.mark.parametrize(
+    ("times", "options"), [(PLAIN, BUSY), (PLAIN, {"scatter": 0.1}), (PLAIN | {"twin": 2.2}, {})]
+)
+def test_noise_that_leaves_a_verdict_standing_gets_no_caution(times, options):
+    assert not topics(invent({ONE: times}, "on/off", **options))
+
+
+def test_noise_names_the_rounds_that_would_overcome_it_if_any_would():
+    mild, wild = (cautions(results_of(invent(CLOSE, "on/off", scatter=s))) for s in (0.025, 0.3))
+    assert re.search(r"\d+ rounds", mild[0].text) and "rounds" not in wild[0].text
 
 
 def test_a_variant_that_never_uses_its_threads_gets_a_caution():
@@ -62,12 +81,11 @@ def test_a_variant_that_never_uses_its_threads_gets_a_caution():
         return cautions(results_of(invent({small: PLAIN, large: PLAIN}, "on/off", edit=edit)))
 
     (caution,) = serial_in(small, large)
-    assert "'on'" in caution and "1 of 4" in caution and not serial_in(small)
+    assert "'on'" in caution.text and "1 of 4" in caution.figures[0][1] and not serial_in(small)
 
 
 def test_different_kernels_may_differ_on_a_control_shape():
-    audited = invent({CONTROL: PLAIN}, "on/off", sources={"variants/off/kernel.cpp": "other"})
-    assert not cautions(results_of(audited))
+    assert not topics(invent({CONTROL: PLAIN}, "on/off", sources={"variants/off/kernel.cpp": "x"}))
 
 
 def test_failures_waivers_findings_and_skips_come_with_their_reasons():
@@ -79,7 +97,7 @@ def test_failures_waivers_findings_and_skips_come_with_their_reasons():
         variants=[variant("on", waive={"large": "activations are clipped"})],
         edit=setting("on", findings=[finding]),
     )
-    text = section(audited, "What goes against it")
+    text = section(audited, LOSSES)
     found = "found inf, but expected 1.0"
     for words in "SIGSEGV", "large: activations are clipped", found, "no MLX":
         assert words in text

@@ -108,7 +108,7 @@ def test_a_run_in_which_everything_failed_still_renders(tmp_path, other):
             outcome.fault, outcome.times_us, record.twin_of = Fault("crash", "SIGSEGV"), [], ""
 
     write_report(invent({case(): {"a": 1, other: 2}}, f"a/{other}", edit=crash), tmp_path)
-    assert re.search(f"'a'.*'{other}'.*1 failed", (tmp_path / "tables.md").read_text())
+    assert re.search(f"'a' and '{other}' failed.*SIGSEGV", (tmp_path / "tables.md").read_text())
 
 
 @pytest.mark.long

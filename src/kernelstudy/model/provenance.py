@@ -47,6 +47,13 @@ class Provenance:
         """The hash of every file that the run used, by its path under sources/."""
         return self.identity.sources | self.opened | self.withheld
 
+    def source_hash(self, variant: str) -> str:
+        """A hash of all the variant's frozen files and loaded libraries, whatever their paths."""
+        files, versions = self.used_files.items(), self.identity.versions.items()
+        own = (digest for name, digest in files if name.startswith(f"variants/{variant}/"))
+        loaded = (version for key, version in versions if key.endswith(f" of {variant}"))
+        return document_hash(sorted([*own, *loaded]))[:12]
+
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")

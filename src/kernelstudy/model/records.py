@@ -90,7 +90,9 @@ class Fault:
             detail += ', which the tolerance {{"rtol": {:g}, "atol": {:g}}} would pass'.format(
                 *self.tolerance
             )
-        return f"{self.message}{detail} (input class: {self.input_class})"
+        if self.input_class != TIMED:
+            detail += f" (scenario: {self.input_class})"
+        return self.message + detail
 
 
 @dataclass(frozen=True)

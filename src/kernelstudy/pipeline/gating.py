@@ -15,10 +15,10 @@ from kernelstudy.model.study import Study
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.rules.study import require_no_failure, shown
 from kernelstudy.pipeline.terminal.notices import notices
+from kernelstudy.report.cautions import protocol_limits
 from kernelstudy.report.formats.markdown import escape
 from kernelstudy.report.formats.plain_text import print_wrapped
 from kernelstudy.report.results import Results
-from kernelstudy.report.tables.headline import warnings
 from kernelstudy.report.wording import counted, rounds_text
 
 GATE_FILE = "gate.md"
@@ -78,7 +78,7 @@ def hold_imported_gate(audited: Audited, report: Path, also_to: Path | None) -> 
                 f"{planned_rounds(len(findings))} rounds or more."
             )
     gate = Gate(findings, gaps(plan, summary, imported=True), set())
-    notes = list(map(escape, warnings(Results(audited.run, summary))))
+    notes = list(map(escape, protocol_limits(Results(audited.run, summary))))
     _conclude(gate, gate_summary(plan, summary, gate, audited.audit.digest, notes), report, also_to)
 
 
@@ -110,11 +110,17 @@ def gate_summary(
     lines = [f"### `{study.name}` {gate.outcome}", ""]
     for note in notes:
         lines += [f"> {note}", ""]
-    if gate.gaps:
+    failed = [
+        Gap(case.case, row)
+        for case in summary.cases
+        for row in case.comparisons
+        if row.verdict == "failed" and gate.failed
+    ]
+    if unjudged := [*failed, *gate.gaps]:
         lines += ["| Case | Comparison | Fails the gate, since it is | Reason |"]
-        lines += ["|---|---|---|---|", *map(_gap_row, gate.gaps[:_ROWS]), ""]
-    if len(gate.gaps) > _ROWS:
-        lines += [f"These are the first {_ROWS} of {len(gate.gaps)}.", ""]
+        lines += ["|---|---|---|---|", *map(_gap_row, unjudged[:_ROWS]), ""]
+    if len(unjudged) > _ROWS:
+        lines += [f"These are the first {_ROWS} of {len(unjudged)}.", ""]
     if worst:
         lines += ["| Case | Comparison | Ratio | 95% interval | Adjusted p | Verdict |"]
         lines += ["|---|---|--:|--:|--:|---|", *map(_row, worst[:_ROWS]), ""]
@@ -143,10 +149,11 @@ def _code(name: str) -> str:
 def _row(finding: Finding) -> str:
     row = finding.comparison
     verdict = "**slower: fails the gate**" if finding.regression else row.verdict
+    why = f" ({escape(row.why)})" if row.why else ""
     return (
         f"| {_code(finding.case)} | {_code(f'{row.numerator}/{row.denominator}')} "
         f"| {row.ratio:.3f} "
-        f"| {row.ci_low:.3f} to {row.ci_high:.3f} | {finding.p_value:.2g} | {verdict} |"
+        f"| {row.ci_low:.3f} to {row.ci_high:.3f} | {finding.p_value:.2g} | {verdict}{why} |"
     )
 
 

@@ -1,26 +1,26 @@
 """The result of `bench` in a few lines: its answer, a table, and what bears on that answer."""
 
 import base64
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from kernelstudy.model.study import Protocol
 from kernelstudy.report import cautions
-from kernelstudy.report.document import Table, names, numbers, table
-from kernelstudy.report.formats.page import escape, table_html
-from kernelstudy.report.formats.plain_text import encodable, table_lines, wrapped
+from kernelstudy.report.answer import verdict_sentence
+from kernelstudy.report.command_output import remark_lines
+from kernelstudy.report.document import Claim, Table, names, numbers, table
+from kernelstudy.report.formats.page import claim_html, escape, table_html
+from kernelstudy.report.formats.plain_text import table_lines, wrapped
 from kernelstudy.report.plots.charts import Chart, trade_offs
 from kernelstudy.report.plots.size_charts import named_curve
-from kernelstudy.report.results import CaseComparison, Results, grouped
-from kernelstudy.report.tables import headline, losses
-from kernelstudy.report.tables.causes import explained
+from kernelstudy.report.results import CaseComparison, Results
+from kernelstudy.report.tables import headline
 from kernelstudy.report.wording import (
     error_text,
     interval_text,
     quoted,
     ratio_text,
     significant,
-    verdict_counts,
 )
 
 _UNITS_US = {"s": 1e6, "ms": 1e3, "us": 1.0}
@@ -34,14 +34,16 @@ class Shown:
 
 
 def text(shown: Shown) -> str:
-    found = _table(shown)
-    notes = (line for note in notes_of(shown) for line in wrapped(note))
-    return "\n".join([*wrapped(found.title), *map(encodable, table_lines(found)), *notes])
+    answer = (line for sentence in _sentences(shown) for line in wrapped(sentence))
+    notes = (line for note in _notes(shown) for line in wrapped(note))
+    return "\n".join([*answer, *table_lines(_table(shown.results)), *notes])
 
 
 def html(shown: Shown) -> str:
-    notes = "".join(f"<li>{escape(note)}</li>" for note in notes_of(shown))
-    return "\n".join([table_html(_table(shown)), f"<ul>{notes}</ul>", *_images(shown.results)])
+    answer = (claim_html(Claim(sentence)) for sentence in _sentences(shown))
+    notes = "".join(f"<li>{escape(note)}</li>" for note in _notes(shown))
+    table = table_html(_table(shown.results))
+    return "\n".join([*answer, table, f"<ul>{notes}</ul>", *_images(shown.results)])
 
 
 def _images(results: Results) -> list[str]:
@@ -59,8 +61,7 @@ def _images(results: Results) -> list[str]:
     ]
 
 
-def _table(shown: Shown) -> Table:
-    results = shown.results
+def _table(results: Results) -> Table:
     times_us = [time_us for _, summary in results.cases for time_us in summary.times_us.values()]
     unit = _unit(min(times_us, default=0))
     rows = [_cells(row, _UNITS_US[unit]) for row in results.rows]
@@ -73,7 +74,7 @@ def _table(shown: Shown) -> Table:
         *numbers(*(["error", ""] if is_alone else ["A error", "B error"])),
         *numbers(*(["peak (MiB)", ""] if is_alone else ["A MiB", "B MiB"])),
     ]
-    return table(_sentence(shown), columns, rows)[0]
+    return table("", columns, rows)[0]
 
 
 def _unit(time_us: float) -> str:
@@ -93,86 +94,52 @@ def _cells(row: CaseComparison, unit_us: float) -> list[str]:
     ]
 
 
-def _sentence(shown: Shown) -> str:
+def _sentences(shown: Shown) -> list[str]:
+    """A sentence for each comparison. The first also says where it was measured."""
     results = shown.results
-    by_rival = grouped(results.rows, lambda row: row.comparison.denominator).values()
-    claims = "; ".join(dict.fromkeys(_claim(results, rows) for rows in by_rival))
-    machine = headline.machine_text(results.run.provenance.identity.machine)
-    checked = ""
+    standings = headline.as_asked(results)
+    first, *others = dict.fromkeys(_sentence(results, standing) for standing in standings)
+    facts = [headline.machine_text(results.run.provenance.identity.machine)]
     if not results.plan.checked:
-        checked = "; outputs were not checked"
+        facts.append("outputs were not checked")
     elif against := list(dict.fromkeys(filter(None, shown.against))):
-        checked = f"; outputs were checked against those of {quoted(against)}"
-    return f"{'Interrupted: so far, ' if shown.interrupted else ''}{claims} ({machine}{checked})."
+        facts.append(f"outputs were checked against those of {quoted(against)}")
+    first = f"{'Interrupted: so far, ' if shown.interrupted else ''}{first} ({'; '.join(facts)})"
+    return [f"{sentence}." for sentence in (first, *others)]
 
 
-def _claim(results: Results, rows: Sequence[CaseComparison]) -> str:
-    row, faults = rows[0].comparison, results.histories[0].faults()
-    own, rival = f"'{row.numerator}'", f"'{row.denominator}'"
-    if len(rows) > 1:
-        verdicts = verdict_counts(each.comparison.verdict for each in rows)
-        against = f" against {rival}" if row.denominator else ""
-        return f"{own}{against} in {len(rows)} cases: {verdicts}"
-    match row.verdict:
-        case "timed":
-            time_us = rows[0].summary.times_us[row.numerator]
-            return (
-                f"{own} takes {significant(time_us / _UNITS_US[_unit(time_us)])} {_unit(time_us)}"
-            )
-        case "faster" | "slower":
-            assert row.ratio
-            factor = significant(max(row.ratio, 1 / row.ratio))
-            return f"{own} is {factor} times {row.verdict} than {rival}"
-        case "same":
-            return f"{own} is as fast as {rival}, to within {results.plan.protocol.margin:.0%}"
-        case "inconclusive":
-            return f"{own} is not shown to be faster or slower than {rival}"
-        case "failed":
-            return f"{own if row.numerator in faults else rival} failed"
-    return f"{own} has no verdict{f' against {rival}' if row.denominator else ''}"
+def _sentence(results: Results, standing: headline.Standing) -> str:
+    sides, first = (standing.subject, standing.against), standing.rows[0]
+    failed = [side for side in sides if any(side in h.faults() for h in results.histories)]
+    if failed and standing.mean is None:
+        return f"{quoted(failed)} failed"
+    if len(standing.rows) > 1:
+        return f"{verdict_sentence(standing, results.plan.protocol.margin)}: {standing.verdicts}"
+    if first.comparison.verdict == "timed":
+        time_us = first.summary.times_us[standing.subject]
+        unit = _unit(time_us)
+        return f"'{standing.subject}' takes {significant(time_us / _UNITS_US[unit])} {unit}"
+    return verdict_sentence(standing, results.plan.protocol.margin)
 
 
-def notes_of(shown: Shown) -> list[str]:
-    results = shown.results
-    remarks = {
-        "failed": losses.failures(results),
-        "finding": losses.findings(results),
-        "skipped": losses.skips(results),
-    }
-    return [
-        *(
-            ": ".join(filter(None, [kind, remark.case.problem.name, remark.variant, remark.text]))
-            for kind, found in remarks.items()
-            for remark in found
-        ),
-        *(
-            ": ".join(filter(None, ["why", row.case.problem.name, row.comparison.why]))
-            for row in explained(results)
-        ),
-        *(f"note: {note}" for note in _cautions(shown)),
-    ]
+def _notes(shown: Shown) -> list[str]:
+    return [*remark_lines(shown.results), *(f"note: {note}" for note in _cautions(shown))]
 
 
-def _cautions(shown: Shown) -> list[str]:
-    """The notes under the table. There are none if every comparison failed or was skipped."""
+def _cautions(shown: Shown) -> Iterator[str]:
+    """The limits of the checks, and at most one reason for a missing verdict."""
     results = shown.results
     verdicts = {row.comparison.verdict for row in results.rows}
     if verdicts <= {"failed", "skipped"}:
-        return []
-    pilots = (replace(h.pilot, cannot_tell=h.pilot.cannot_tell[:1]) for h in results.histories)
-    doubts = (text for pilot in pilots for text in cautions.doubts_of(pilot))
-    found = [f"{doubt}." for doubt in dict.fromkeys(doubts)]
+        return
+    yield from cautions.doubts(results.pilots)
     margin = results.plan.protocol.margin
     if margin > Protocol.margin and verdicts & {"same", "inconclusive"}:
-        found.append(
-            f"The variants hold arrays that bench cannot move in memory, and their place can "
-            f"change a time by percents. So a verdict needs {margin:.0%}. Pass them as arguments "
-            "to find less."
+        yield (
+            f"A verdict needs {margin:.0%} here, since bench cannot move the variants' own arrays "
+            "in memory: pass them as arguments to find a smaller change."
         )
-    elif "inconclusive" in verdicts and not shown.interrupted:
-        undone = [r.comparison.note for r in results.rows if r.comparison.verdict == "inconclusive"]
-        found += [
-            *filter(None, undone if results.plan.checked else ()),
-            *cautions.reasons_for_no_verdict(results),
-        ][:1]
-    return found
+    elif not shown.interrupted:
+        undecided = (r.comparison for r in results.rows if r.comparison.verdict == "inconclusive")
+        reasons = [row.note for row in undecided if row.note and results.plan.checked]
+        yield from [*reasons, *(caution.text for caution in cautions.noise(results))][:1]

@@ -1,77 +1,74 @@
 """Results as a terminal shows them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from kernelstudy.method.summary import Summary
-from kernelstudy.model.records import BUILD, CaseRecord, Fault
+from kernelstudy.model.records import BUILD, CaseRecord, Fault, Outcome
 from kernelstudy.report import cautions, scenarios
+from kernelstudy.report.answer import claims
 from kernelstudy.report.document import Table, names, numbers, printable, table
-from kernelstudy.report.formats.plain_text import print_lines, print_wrapped, table_lines
+from kernelstudy.report.formats.plain_text import print_lines, print_wrapped, table_lines, wrapped
 from kernelstudy.report.results import CaseComparison, Results, grouped
 from kernelstudy.report.tables import headline, losses
 from kernelstudy.report.tables.causes import explained
+from kernelstudy.report.tables.losses import Remark, gathered, remark_of
 from kernelstudy.report.tables.planner import regret_table
 from kernelstudy.report.tables.sweeps import all_swept
-from kernelstudy.report.tables.whole_step import step_sentences
-from kernelstudy.report.wording import (
-    counted,
-    interval_text,
-    ratio_text,
-    significant,
-    some_of,
-)
+from kernelstudy.report.wording import counted, in_cases, interval_text, ratio_text, significant
 from kernelstudy.store.run import Run
 
-_MATRIX_LINES, _WORST, _REMARKS = 60, 10, 3
+_MATRIX_LINES, _WORST, _CAUSES = 30, 10, 3
+_MARKS = {"inconclusive": "?", "skipped": "-"}
 
 
 def print_results(run: Run, summary: Summary) -> None:
     results = Results(run, summary)
+    print()
+    for claim in claims(results):
+        print_wrapped(claim.text)
+        if claim.detail:
+            print_lines(*wrapped(claim.detail, "  ", ""))
+    print()
     print_wrapped(f"{run.plan.name}: {headline.scope(results)}")
-    matrix, with_intervals = _matrix_lines(results)
-    if matrix:
-        legend = "A/B is A's time over B's; ? is inconclusive, - is skipped."
-        if with_intervals:
-            legend += " In brackets: the 95% interval."
-        print_lines("", *matrix, legend)
+    if matrix := _matrix_lines(results):
+        print_lines(*matrix)
     else:
         _print_digest(results)
     print()
     print_remarks(results)
-    print("Geometric means over the cases:")
-    for sentence in headline.sentences(results):
-        print_wrapped(sentence, "  ")
-    if predicted := step_sentences(results):
-        print("Predicted for the whole step:")
-        for sentence in predicted:
-            print_wrapped(sentence, "  ")
-    print()
 
 
 def print_remarks(results: Results) -> None:
-    for kind, remarks in (
-        ("failed", losses.failures(results)),
-        ("finding", losses.findings(results)),
-        ("skipped", losses.skips(results)),
-    ):
-        for variant, cases, text in losses.gathered(results, remarks, _REMARKS):
-            where = "" if kind == "skipped" else f" [{cases}]"
-            print_wrapped(f"{kind}: {variant}: {text}{where}")
-    for row in (rows := explained(results))[:_REMARKS]:
-        print_wrapped(f"why: {row.pair}: {row.comparison.why} [{results.label(row.case)}]")
-    if len(rows) > _REMARKS:
-        print(f"why: the report has {len(rows) - _REMARKS} more")
-    pilots = {results.label(history.case): history.pilot for history in results.histories}
-    _print_reproductions(list(pilots.values()))
-    for refusal in scenarios.refusals(pilots):
-        print_wrapped(f"note: {refusal}")
+    for line in remark_lines(results):
+        print_wrapped(line)
+    _print_reproductions(list(results.pilots.values()))
     _print_choices(results)
-    for caution in all_cautions(results):
-        print_wrapped(f"note: {caution}")
+    for note in (*scenarios.refusals(results.pilots), *all_cautions(results)):
+        print_wrapped(f"note: {note}")
+
+
+def remark_lines(results: Results) -> Iterator[str]:
+    """The causes of verdicts, then each failure, finding and skip."""
+    total = len(results.cases)
+    rows = [r for r in explained(results) if r.comparison.denominator not in results.copies(r.case)]
+    causes = grouped(rows, lambda row: row.comparison.why)
+    for why, alike in list(causes.items())[:_CAUSES]:
+        yield f"why: {why}{in_cases(list(grouped(alike, lambda r: results.label(r.case))), total)}"
+    if len(causes) > _CAUSES:
+        yield f"why: and {counted(len(causes) - _CAUSES, 'other cause')}, in the summary's `why`"
+    for kind, remarks, limit in (
+        ("failed", losses.failures(results), _CAUSES),
+        ("finding", losses.findings(results), 1),
+        ("skipped", losses.skips(results), 1),
+    ):
+        for variant, cases, text in gathered(remarks, total, limit):
+            where = "" if kind == "skipped" or total == 1 else f" [{cases}]"
+            yield f"{kind}: {variant}: {text}{where}"
 
 
 def all_cautions(results: Results) -> list[str]:
-    return cautions.cautions(results) + headline.warnings(results)
+    return [caution.text for caution in cautions.cautions(results)]
 
 
 def _print_choices(results: Results) -> None:
@@ -90,45 +87,53 @@ def _print_choices(results: Results) -> None:
 
 
 def _cell(row: CaseComparison, intervals: bool) -> str:
-    verdict = row.comparison.verdict
-    mark = {"inconclusive": "?", "skipped": "-"}.get(verdict, verdict)
     interval = interval_text(row.comparison) if intervals else ""
-    return " ".join(filter(None, [ratio_text(row.comparison), interval and f"[{interval}]", mark]))
+    # The two longest verdicts get a mark, so that more comparisons fit on a line.
+    verdict = _MARKS.get(row.comparison.verdict, row.comparison.verdict)
+    return " ".join(
+        filter(None, [ratio_text(row.comparison), interval and f"[{interval}]", verdict])
+    )
 
 
-def _matrix_lines(results: Results) -> tuple[list[str], bool]:
-    """The lines, or none if they would be too many; and whether they show intervals."""
+def _matrix_lines(results: Results) -> list[str]:
+    """A line for each case and a legend, or nothing if that would be too many lines."""
     if len(results.cases) >= _MATRIX_LINES:
-        return [], False
-    intervals = any(row.comparison.ci_low is not None for row in results.rows)
-    lines = list(table_lines(_matrix(results, intervals)))
-    if "" in lines:  # the table was too wide, and was split
-        intervals = False
-        lines = list(table_lines(_matrix(results, intervals)))
-    return lines if len(lines) <= _MATRIX_LINES else [], intervals
+        return []
+    has_intervals = any(row.comparison.ci_low is not None for row in results.rows)
+    # A table that is too wide is split at a blank line. To avoid that, give up the intervals, and
+    # then the ratios to the copy.
+    for intervals, copies in ((has_intervals, True), (False, True), (False, False)):
+        if "" not in (lines := list(table_lines(_matrix(results, intervals, copies)))):
+            break
+    verdicts = {row.comparison.verdict for row in results.rows}
+    legend = [
+        "A/B is A's time over B's",
+        *(["in brackets is its 95% interval"] if intervals else []),
+        *(f"{mark} is {verdict}" for verdict, mark in _MARKS.items() if verdict in verdicts),
+    ]
+    return [*lines, f"{'; '.join(legend)}."] if len(lines) <= _MATRIX_LINES else []
 
 
-def _matrix(results: Results, intervals: bool) -> Table:
+def _matrix(results: Results, intervals: bool, copies: bool) -> Table:
     subject = results.subjects[0]
+    left_out = () if copies else results.copies(results.plan.cases[0])
+    pairs = [pair for pair in results.plan.compare if pair[1] not in left_out]
     rows = [
         [
             results.label(case),
             significant(summary.times_us.get(subject)),
-            *(
-                _cell(CaseComparison(case, summary, found), intervals)
-                for found in summary.comparisons
-            ),
+            *(_cell(results.paired[(case.id, *pair)], intervals) for pair in pairs),
         ]
         for case, summary in results.cases
     ]
-    pairs = (f"{a}/{b}" for a, b in results.plan.compare)
-    return table("", [*names("case"), *numbers(f"{subject} (us)"), *names(*pairs)], rows)[0]
+    columns = [*names("case"), *numbers(f"{subject} (us)"), *names(*map("/".join, pairs))]
+    return table("", columns, rows)[0]
 
 
 def _print_digest(results: Results) -> None:
     """Print the means and the worst losses of a study that is too large to list."""
     for means in headline.means_table(results, "operator"):
-        print_lines("", f"{means.title} (the report has every case):", *table_lines(means))
+        print_lines(f"{means.title} (the report has every case):", *table_lines(means))
     lost = losses.slower(results)
     shown = losses.worst_of_each(lost, _WORST)
     rows = [[results.label(row.case), row.pair, ratio_text(row.comparison)] for row in shown]
@@ -148,30 +153,31 @@ def print_checks(cases: Sequence[CaseRecord], described: Callable[[str], str] = 
                 f"{variant}: ok in {len(passed)} of {counted(len(own), 'case')}, "
                 f"worst error {worst:.2f} of the bound"
             )
-        remarks = [
-            *((_fault_text(o.fault), case) for case, o in own if o.fault),
-            *((f"finding: {finding}", case) for case, o in own for finding in o.findings),
-            *((f"skipped: {o.skipped}", case) for case, o in own if o.skipped),
-            *(("not checked", case) for case, o in own if o.live and case in unchecked),
-        ]
-        for text, group in grouped(remarks, lambda remark: remark[0]).items():
-            print_wrapped(f"{variant}: {text} [{some_of([case for _, case in group], len(own))}]")
-    _print_scenarios(cases)
+        remarks = (r for case, o in own for r in _check_remarks(o, case, case in unchecked))
+        for _, labels, text in gathered(remarks, len(own)):
+            print_wrapped(f"{variant}: {text}" + (f" [{labels}]" if len(own) > 1 else ""))
     _print_reproductions(cases)
-    for doubt in cautions.doubts({case.case: case for case in cases}):
-        print_wrapped(f"note: {doubt}")
-
-
-def _print_scenarios(pilots: Sequence[CaseRecord]) -> None:
-    by_case = {pilot.case: pilot for pilot in pilots}
-    for text in (*scenarios.that_ran(by_case), *scenarios.refusals(by_case)):
+    pilots = {pilot.case: pilot for pilot in cases}
+    for text in scenarios.that_ran(pilots):
         print_wrapped(text)
+    for note in (*scenarios.refusals(pilots), *cautions.doubts(pilots)):
+        print_wrapped(f"note: {note}")
+
+
+def _check_remarks(outcome: Outcome, case: str, is_unchecked: bool) -> Iterator[Remark]:
+    def labelled(label: str, fault: Fault) -> Remark:
+        return replace(remark_of(outcome.variant, fault, case), text=f"{label}{fault}")
+
+    if outcome.fault:
+        yield labelled("" if outcome.fault.cause == BUILD else "failed: ", outcome.fault)
+    for finding in outcome.findings:
+        yield labelled("finding: ", finding)
+    if outcome.skipped:
+        yield Remark(outcome.variant, f"skipped: {outcome.skipped}", case)
+    if outcome.live and is_unchecked:
+        yield Remark(outcome.variant, "not checked", case)
 
 
 def _print_reproductions(pilots: Sequence[CaseRecord]) -> None:
     for heading, code in scenarios.reproductions(pilots):
         print_lines(heading, *(f"    {line}" for line in printable(code).splitlines()))
-
-
-def _fault_text(fault: Fault) -> str:
-    return str(fault) if fault.cause == BUILD else f"failed: {fault}"

@@ -31,6 +31,20 @@ class Bullets:
 
 
 @dataclass(frozen=True)
+class Claim:
+    """One result: a sentence that stands out, the figures behind it, and its cause."""
+
+    text: str
+    detail: str = ""
+    why: str = ""
+    is_loss: bool = False
+
+    @property
+    def reasons(self) -> list[str]:
+        return list(filter(None, [self.detail, self.why and f"Why: {self.why.rstrip('.')}."]))
+
+
+@dataclass(frozen=True)
 class Listing:
     """A block of code. One with a title is long: the page folds it, and other formats omit it."""
 
@@ -49,7 +63,7 @@ class Plots:
     plots: Sequence[Plot]
 
 
-Block: TypeAlias = str | Bullets | Table | Listing | Plots
+Block: TypeAlias = str | Claim | Bullets | Table | Listing | Plots
 
 
 @dataclass(frozen=True)

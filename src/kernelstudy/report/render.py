@@ -10,7 +10,9 @@ from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.files import FORMAT, read_json, write_bytes, write_json
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.model.provenance import repeat_name
-from kernelstudy.report.document import Block, Document, Listing, Plots, Section
+from kernelstudy.report.answer import claims
+from kernelstudy.report.cautions import cautions
+from kernelstudy.report.document import Block, Bullets, Document, Listing, Plots, Section
 from kernelstudy.report.formats.latex import document_latex
 from kernelstudy.report.formats.markdown import document_markdown
 from kernelstudy.report.formats.page import document_html
@@ -18,11 +20,11 @@ from kernelstudy.report.formats.spreadsheet import summary_csv
 from kernelstudy.report.plots.charts import Chart, charts
 from kernelstudy.report.results import Results
 from kernelstudy.report.tables import provenance
-from kernelstudy.report.tables.causes import why_section
+from kernelstudy.report.tables.causes import calls_table, causes_table
 from kernelstudy.report.tables.comparisons import exact_tables
 from kernelstudy.report.tables.gpu_kernels import kernels_table
-from kernelstudy.report.tables.headline import answer
-from kernelstudy.report.tables.losses import against
+from kernelstudy.report.tables.headline import scope
+from kernelstudy.report.tables.losses import losses_section
 from kernelstudy.report.tables.planner import planner_section
 from kernelstudy.report.tables.sweeps import heat_maps, sweeps_csv, sweeps_section
 from kernelstudy.report.tables.variants import forms_table, variants_section
@@ -162,19 +164,27 @@ def _repeats(run: Run) -> list[str]:
 
 
 def document_of(results: Results, manifest: Manifest) -> Document:
-    drawn = [chart.plot for chart in charts(results)]
+    drawn, raised = [chart.plot for chart in charts(results)], cautions(results)
+    # If any comparison has a ratio, the first plot shows the first claim.
+    leading = drawn[:1] if any(row.comparison.ratio for row in results.rows) else []
+    others = drawn[len(leading) :]
+    answer: list[Block] = [
+        *claims(results),
+        *([Bullets([caution.text for caution in raised])] if raised else []),
+        *([Plots(leading)] if leading else []),
+        scope(results),
+    ]
+    variants = [*variants_section(results), *forms_table(results)]
     sections = [
-        Section("Answer", answer(results)),
-        Section("What goes against it", against(results)),
-        Section("Why", why_section(results)),
+        Section("Answer", answer),
+        Section("Losses and limits", losses_section(results, raised)),
         Section("The whole step", step_section(results)),
-        Section("Plots", [Plots(drawn)] if drawn else []),
+        Section("Plots", [Plots(others)] if others else []),
+        Section("Why", [*causes_table(results)]),
         Section("Planner", planner_section(results)),
         Section("Sweeps", sweeps_section(results) if results.plan.swept else []),
         Section("Exact figures", exact_tables(results)),
-        Section(
-            "Variants", [*variants_section(results), *forms_table(results), *kernels_table(results)]
-        ),
+        Section("Variants", [*variants, *calls_table(results), *kernels_table(results)]),
         Section("Method", provenance.method(results)),
         Section("Provenance", provenance.provenance(results, manifest.repeats)),
         Section("Captured code", [] if results.imported else provenance.captured_code(results)),

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from kernelstudy.method.summary import CaseSummary, Comparison, Summary
+from kernelstudy.model.records import CaseRecord
 from kernelstudy.model.study import Case, Study, shape_text
 from kernelstudy.store.run import History, Run, summarize
 
@@ -60,6 +61,11 @@ class Results:
     @cached_property
     def histories(self) -> list[History]:
         return list(self.run.histories())
+
+    @cached_property
+    def pilots(self) -> dict[str, CaseRecord]:
+        """Each case's checks and pilot, by its label."""
+        return {self.label(history.case): history.pilot for history in self.histories}
 
     @cached_property
     def subjects(self) -> list[str]:

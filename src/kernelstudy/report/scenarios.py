@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from kernelstudy.model.records import CaseRecord
 from kernelstudy.report.results import grouped
-from kernelstudy.report.wording import quoted, some_of
+from kernelstudy.report.wording import in_cases, quoted
 
 _REPRODUCED = 3  # variants
 
@@ -21,11 +21,11 @@ def that_ran(pilots: Mapping[str, CaseRecord]) -> Iterator[str]:
     places = ((names, variant, [x[0] for x in own]) for (names, variant), own in by_variant.items())
     for (names, labels), alike in grouped(places, lambda x: (x[0], tuple(x[2]))).items():
         who = quoted([variant for _, variant, _ in alike])
-        yield f"Scenarios that ran on {who}: {names} [{some_of(labels, len(pilots))}]."
+        yield f"Scenarios that ran on {who}: {names}{in_cases(labels, len(pilots))}."
     for names, cases in grouped(pilots, lambda label: ", ".join(pilots[label].left_out)).items():
         if names:
-            where = some_of(cases, len(pilots))
-            yield f"Left out, since they do not suit the operator: {names} [{where}]."
+            where = in_cases(cases, len(pilots))
+            yield f"Left out, since they do not suit the operator: {names}{where}."
 
 
 def refusals(pilots: Mapping[str, CaseRecord]) -> Iterator[str]:
@@ -36,8 +36,8 @@ def refusals(pilots: Mapping[str, CaseRecord]) -> Iterator[str]:
         if outcome.live and outcome.refused
     )
     for (variant, names), own in grouped(found, lambda item: item[1:]).items():
-        where = some_of([label for label, _, _ in own], len(pilots))
-        yield f"'{variant}' raised in these scenarios, and so refused them: {names} [{where}]."
+        where = in_cases([label for label, _, _ in own], len(pilots))
+        yield f"'{variant}' raised in these scenarios, and so refused them: {names}{where}."
 
 
 def reproductions(pilots: Iterable[CaseRecord]) -> list[tuple[str, str]]:

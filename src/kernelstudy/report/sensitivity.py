@@ -2,15 +2,15 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 from kernelstudy.method.interval import MIN_ROUNDS, interval_rank
 from kernelstudy.report.results import Results
-from kernelstudy.report.wording import counted, percent
+from kernelstudy.report.wording import percent
 
 _POWER = 0.9
-_MORE_ROUNDS = (10, 15, 20, 30, 50, 75, 100, 150, 200)
+_ROUNDS = (MIN_ROUNDS, 10, 15, 20, 30, 50, 75, 100, 150, 200)
 _NORMAL = statistics.NormalDist()
 
 
@@ -23,7 +23,7 @@ def scatter(ratios: Sequence[float]) -> float:
 
 def findable(spread: float, rounds: int, margin: float) -> float:
     """The smallest true change that gets a verdict nine times in ten, if rounds are normal."""
-    rounds = min(rounds, _MORE_ROUNDS[-1])
+    rounds = min(rounds, _ROUNDS[-1])
     error_of_median = spread * math.sqrt(math.pi / 2 / rounds)
     return max(spread * _shift(rounds), margin + _NORMAL.inv_cdf(_POWER) * error_of_median)
 
@@ -45,43 +45,21 @@ def _shift(rounds: int) -> float:
     return high
 
 
-def _spreads(results: Results) -> list[tuple[float, int, str]]:
-    return sorted(
-        (scatter(ratios), len(ratios), row.comparison.verdict)
+def rounds_needed(spread: float, margin: float, change: float) -> int | None:
+    """About how many rounds find that change, or None if no practical number does."""
+    return next((n for n in _ROUNDS if findable(spread, n, margin) <= change), None)
+
+
+def typical_sensitivity(results: Results) -> Iterator[str]:
+    spreads = sorted(
+        (scatter(ratios), len(ratios))
         for row in results.rows
         if len(ratios := row.comparison.round_ratios) >= MIN_ROUNDS
     )
-
-
-def typical_sensitivity(results: Results) -> list[str]:
-    if not (spreads := _spreads(results)):
-        return []
-    spread, rounds, _ = spreads[len(spreads) // 2]
-    change = findable(spread, rounds, results.plan.protocol.margin)
-    return [
-        f"In the median comparison, rounds scatter by {percent(spread)}, so a change of about "
-        f"{percent(change)} would get a verdict nine times in ten."
-    ]
-
-
-def scatter_caution(results: Results) -> list[str]:
-    """A caution if most comparisons are noisy, or if a noisy one has no verdict."""
-    margin, spreads = results.plan.protocol.margin, _spreads(results)
-    goal = margin + max(margin / 2, 0.01)
-    noisy = [found for found in spreads if findable(found[0], found[1], margin) > goal]
-    undecided = sum(verdict == "inconclusive" for _, _, verdict in noisy)
-    if not undecided and 2 * len(noisy) <= len(spreads):
-        return []
-    spread, rounds, _ = noisy[len(noisy) // 2]
-    enough = [n for n in _MORE_ROUNDS if n > rounds and findable(spread, n, margin) <= goal]
-    remedy = (
-        f"About {enough[0]} rounds would find {percent(goal)}."
-        if enough
-        else f"Even {_MORE_ROUNDS[-1]} rounds would find only "
-        f"{percent(findable(spread, _MORE_ROUNDS[-1], margin))}: use a quieter machine."
-    )
-    return [
-        f"Rounds scatter in {len(noisy)} of {counted(len(spreads), 'comparison')} "
-        f"({undecided} inconclusive), typically by {percent(spread)}. There, this run could find "
-        f"only a change of about {percent(findable(spread, rounds, margin))} or more. {remedy}"
-    ]
+    if spreads:
+        spread, rounds = spreads[len(spreads) // 2]
+        change = findable(spread, rounds, results.plan.protocol.margin)
+        yield (
+            f"In the median comparison, rounds scatter by {percent(spread)}, so a change of about "
+            f"{percent(change)} would get a verdict nine times in ten."
+        )

@@ -65,8 +65,14 @@ def some_of(labels: Sequence[str], total: int) -> str:
     return f"{named}; and {more} more" if more > 0 else named
 
 
+def in_cases(labels: Sequence[str], total: int) -> str:
+    """Where something holds, to end a sentence with, or "" if it holds in all `total` cases."""
+    return "" if len(labels) == total else f" [{some_of(labels, total)}]"
+
+
 def quoted(variants: Iterable[str]) -> str:
-    return " and ".join(f"'{name}'" for name in variants)
+    *others, last = (f"'{name}'" for name in variants)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def clipped(text: str, length: int) -> str:

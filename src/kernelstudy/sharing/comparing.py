@@ -6,10 +6,10 @@ from dataclasses import asdict
 
 from kernelstudy.audit.result import Audited
 from kernelstudy.base.errors import InputError
+from kernelstudy.report.cautions import protocol_limits
 from kernelstudy.report.document import names, numbers, table
 from kernelstudy.report.formats.plain_text import print_lines, print_wrapped, table_lines
 from kernelstudy.report.results import CaseComparison, Results
-from kernelstudy.report.tables.headline import warnings
 from kernelstudy.report.tables.variants import traits
 from kernelstudy.report.wording import counted, ratio_text, some_of
 
@@ -48,10 +48,14 @@ def print_comparison(first: Audited, second: Audited) -> None:
     counts = Counter(row[-1] for row in rows)
     listed = max(_LISTED, len(rows) - counts["held"] - counts["open"])
     columns = [*names("case", "A/B", "first", "second"), *numbers("moved"), *names("conclusion")]
+    print(f"Of {counted(len(rows), 'comparison')}:")
+    for name in filter(counts.get, _OUTCOMES):
+        print(f"  {counts[name]} {name}: {_MEANINGS[name]}")
+    print()
     for title, results in (("First: ", before), ("Second:", after)):
         print(f"{title} {results.plan.name}/{results.run.provenance.run}")
-        for warning in warnings(results):
-            print_wrapped(warning, "  ")
+        for limit in protocol_limits(results):
+            print_wrapped(limit, "  ")
     for made in table("", columns, rows[:listed]):
         print_lines("", *table_lines(made))
     if len(rows) > listed:
@@ -62,10 +66,6 @@ def print_comparison(first: Audited, second: Audited) -> None:
     for title, alone in (("first", earlier.keys() - later), ("second", later.keys() - earlier)):
         if alone:
             print_wrapped(f"{counted(len(alone), 'comparison')} only in the {title} run", "  ")
-    print(f"\nOf {counted(len(rows), 'comparison')}:")
-    for name in reversed(_OUTCOMES):
-        if counts[name]:
-            print(f"  {counts[name]} {name}: {_MEANINGS[name]}")
 
 
 def _cells(results: Results, first: CaseComparison, second: CaseComparison) -> list[str]:

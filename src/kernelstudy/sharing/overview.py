@@ -7,7 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from kernelstudy.base.errors import InputError, suggest
-from kernelstudy.report.document import Plot, Table, names, numbers, prose, table
+from kernelstudy.report.answer import claims
+from kernelstudy.report.cautions import protocol_limits
+from kernelstudy.report.document import Plot, Table, names, numbers, prose
 from kernelstudy.report.formats import markdown, page
 from kernelstudy.report.plots.charts import charts
 from kernelstudy.report.results import Results
@@ -114,7 +116,7 @@ def _headline(runs: Sequence[Published], reports: str) -> str:
 def _case_tables(runs: Sequence[Published], reports: str) -> str:
     parts = []
     for run in runs:
-        scope = " ".join([*headline.warnings(run.results), f"Scope: {headline.scope(run.results)}"])
+        scope = " ".join([headline.scope(run.results), *protocol_limits(run.results)])
         parts += [
             markdown.table_markdown(compact_table(run.results)),
             f"{markdown.escape(scope)} Ratios are of time: below 1 is faster. "
@@ -147,7 +149,7 @@ def _plots(name: str | None, marker: str, runs: Sequence[Published], reports: st
 
 
 def _index(runs: Sequence[Published]) -> str:
-    parts = ["<h1>Published runs</h1>", f"<p>{page.escape(_LEGEND)}</p>"]
+    parts = ["<h1>Published runs</h1>"]
     for run in runs:
         results, provenance = run.results, run.audited.run.provenance
         about = (
@@ -160,6 +162,7 @@ def _index(runs: Sequence[Published]) -> str:
             f'<h2><a href="{run.place}/{first}">{page.escape(results.plan.name)}</a>'
             f"{_caveats(results)}</h2>",
             *([f"<p>{page.escape(question)}</p>"] if question else []),
-            *map(page.table_html, table(_machine(results), _COLUMNS, _rows(results), about)),
+            *map(page.claim_html, claims(results, _ROWS_A_RUN)),
+            f'<p class="note">{page.escape(about)}</p>',
         ]
     return page.page("Published runs", "\n".join(parts))

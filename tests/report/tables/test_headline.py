@@ -3,6 +3,7 @@ import io
 import random
 import re
 import statistics
+from dataclasses import replace
 
 import pytest
 from reportkit import case, invent, many_cases, markdown, results_of, section
@@ -11,6 +12,7 @@ from kernelstudy.method.ratios import verdict_of
 from kernelstudy.method.summary import Comparison
 from kernelstudy.model.records import Fault
 from kernelstudy.report import sensitivity, wording
+from kernelstudy.report.answer import claims
 from kernelstudy.report.formats.spreadsheet import summary_csv
 from kernelstudy.report.tables import headline
 
@@ -36,14 +38,15 @@ def about(*values):
 def test_headline_is_against_each_cases_fastest_peer_and_the_copy():
     audited = invent(TWO_PEERS, "on/off on/inductor on/torch on/copy")
     assert means(audited) == {("native", "on"): about(1, 4)}
-    (sentence,) = headline.sentences(results_of(audited))
-    assert "1.00" in sentence and "1 faster, 1 slower" in sentence and "off" not in sentence
+    (claim,) = claims(results_of(audited))
+    assert "1.00" in claim.text and "off" not in claim.text
+    assert re.search(r"1 faster, 1 slower.*4\.00.*257x1538", claim.detail)
 
 
 def test_leaving_a_peer_out_of_compare_does_not_hide_it():
     audited = invent(TWO_PEERS, "on/off on/inductor")
     assert means(audited) == {("native", "on"): about(1, 4)}
-    assert "| 257x1538 | on/torch | 4.00 |" in section(audited, "What goes against it")
+    assert "| 257x1538 | on/torch | 4.00 |" in section(audited, "Losses and limits")
     assert "torch" not in summary_csv(results_of(audited))
 
 
@@ -67,27 +70,46 @@ def test_best_of_several_subjects_is_labelled_as_picked_afterwards():
     audited = invent(times, "a/torch b/torch")
     found = {subject: mean for (_, subject), (mean, _) in means(audited).items()}
     assert found == pytest.approx({"a": 1, "b": 1, headline.BEST: 0.5}, rel=0.005)
-    assert re.search(r"picked afterwards.* 2\.00 ", section(audited, "Answer"))
+    assert re.search(r"picked afterwards.* 0\.500 ", section(audited, "Exact figures"))
 
 
 @pytest.mark.parametrize("peer", [{}, {"mlx": {"skipped": "mlx is not installed"}}])
 def test_without_a_peer_the_answer_is_the_studys_own_comparison(peer):
     audited = invent({SMALL: {"new": 3, "old": 6, **peer}}, "new/old" + " new/mlx" * bool(peer))
-    first, second = headline.sentences(results_of(audited))
-    assert re.search(r"native.*'new'.* 2\.00 .*faster.*'old'", first)
-    assert "ratio 0.500; 1 faster; 95% interval 0." in first
-    assert "library" in second
+    (claim,) = claims(results_of(audited))
+    assert re.search(r"'new'.* 2\.00 .*faster.*'old'", claim.text)
+    assert re.search(r"0\.500.*95% interval 0\.", claim.detail)
+    assert "library" in section(audited, "Answer")
 
 
 def test_a_failed_case_is_counted_and_has_no_ratio():
     audited = invent({SMALL: {"on": 1, "torch": 2}, LARGE: {"on": WRONG, "torch": 2}}, "on/torch")
-    assert "; 1 faster, 1 failed)" in section(audited, "Answer")
-    assert re.search(r"Failed.*\bon\b", section(audited, "Answer"))
+    failure, claim = claims(results_of(audited))
+    assert re.search(r"'on'.* 1 of 2 ", failure.text) and "beyond the bound" in failure.why
+    assert "1 faster, 1 failed" in claim.detail and failure.is_loss and not claim.is_loss
 
 
-def test_short_protocols_are_marked_before_the_answer():
+def test_short_protocols_are_marked_in_the_answer():
     text = section(invent({SMALL: {"a": 1, "b": 2}}, "a/b", rounds=2, quick=True), "Answer")
-    assert text.index("first look") < text.index("no interval") < text.index("'a' takes")
+    assert "--quick" in text and "2 rounds" in text and "times faster" not in text
+
+
+def test_the_answer_has_a_plot_and_a_cause_that_points_its_way():
+    times = {SMALL: {"a": 1, "b": 8}, LARGE: {"a": 2, "b": 1}}
+    audited = invent(times, "a/b")
+    cases = [
+        replace(one, comparisons=(replace(one.comparisons[0], why=why),))
+        for one, why in zip(audited.summary.cases, ("b stalls", "a stalls"), strict=True)
+    ]
+    audited = replace(audited, summary=replace(audited.summary, cases=tuple(cases)))
+    answer = section(audited, "Answer")
+    assert "b stalls" in answer and "a stalls" not in answer and "ratios-1.svg" in answer
+
+
+def test_a_long_answer_is_cut_but_still_counts_its_losses():
+    times = {f"v{index}": 1 for index in range(9)} | {"last": 4, "torch": 2}
+    found = claims(results_of(invent({SMALL: times}, " ".join(f"{v}/torch" for v in times)[:-12])))
+    assert len(found) == 7 and "3 faster, 1 slower" in found[-1].detail
 
 
 def test_sections_put_losses_before_plots_and_big_tables():
@@ -100,7 +122,7 @@ def test_sections_put_losses_before_plots_and_big_tables():
 def test_many_large_losses_do_not_crowd_out_a_small_one():
     times = {case((rows, 8)): {"bad": 9, "good": 0.5, "torch": 1} for rows in range(1, 51)}
     times[case((50, 8))]["good"] = 1.1
-    listed = section(invent(times, "bad/torch good/torch"), "What goes against it")
+    listed = section(invent(times, "bad/torch good/torch"), "Losses and limits")
     assert (listed.count("| bad/torch |"), listed.count("| good/torch |")) == (39, 1)
 
 
@@ -152,8 +174,8 @@ def test_a_slower_verdict_never_stands_beside_a_ratio_of_one():
 
 def test_no_best_variant_is_picked_when_only_one_has_times():
     times = {"a": 1, "b": {"fault": Fault("crash", "SIGSEGV")}, "inductor": 2}
-    answer = section(invent({case(): times}, "a/inductor b/inductor"), "Answer")
-    assert re.search(r"'a'.* 2\.00 ", answer) and "picked afterwards" not in answer
+    report = markdown(invent({case(): times}, "a/inductor b/inductor"))
+    assert re.search(r"'a'.* 2\.00 ", report) and "picked afterwards" not in report
 
 
 @pytest.mark.parametrize(("spread", "rounds"), [(0.01, 10), (0.05, 10), (0.05, 30)])

@@ -149,7 +149,7 @@ def test_modules_helpers_and_symbols_of_one_name_stay_apart(tried, name):
     [
         ("inplace_astray", "past the end of the input w"),
         ("out_ignored", "output[0, 0] is nan"),
-        ("unwaived", "(input class: zero)"),
+        ("unwaived", "(scenario: zero)"),
         ("last_bit", "not bit-for-bit identical to plain"),
         ("scratch_overrun", "past the end of the scratch"),
     ],

@@ -31,14 +31,5 @@ def _same_sources(provenance: Provenance) -> list[str]:
         f"`{a}` and `{b}` have the same sources, so `{a}/{b}` shows no change between revisions."
         for a, b in plan.compare
         if plan.variant(a).rev != plan.variant(b).rev
-        and _made_from(provenance, a) == _made_from(provenance, b)
+        and provenance.source_hash(a) == provenance.source_hash(b)
     ]
-
-
-def _made_from(provenance: Provenance, variant: str) -> list[str]:
-    identity, used = provenance.identity, provenance.used_files
-    frozen = (h for name, h in used.items() if name.startswith(f"variants/{variant}/"))
-    loaded = (
-        version for key, version in identity.versions.items() if key.endswith(f" of {variant}")
-    )
-    return sorted([*frozen, *loaded])

@@ -2,7 +2,7 @@
 
 import unicodedata
 
-from kernelstudy.report.document import Bullets, Document, Listing, Table, one_line
+from kernelstudy.report.document import Bullets, Claim, Document, Listing, Table, one_line
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[a4paper,landscape,margin=15mm]{geometry}
@@ -47,6 +47,8 @@ def document_latex(document: Document) -> str:
         for block in section.blocks:
             if isinstance(block, Table):
                 blocks.append(_table(block))
+            elif isinstance(block, Claim):
+                blocks += [f"\\textbf{{{escape(block.text)}}}", *map(escape, block.reasons)]
             elif isinstance(block, Bullets) and block.items:
                 items = "".join(f"\\item {escape(item)}\n" for item in block.items)
                 blocks.append(f"\\begin{{itemize}}\n{items}\\end{{itemize}}")

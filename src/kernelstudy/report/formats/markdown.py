@@ -5,6 +5,7 @@ import re
 from kernelstudy.report.document import (
     Block,
     Bullets,
+    Claim,
     Document,
     Listing,
     Plots,
@@ -50,6 +51,8 @@ def _block(block: Block) -> str:
     match block:
         case str():
             return _paragraph(block)
+        case Claim():
+            return " ".join([f"**{escape(block.text)}**", *map(escape, block.reasons)])
         case Bullets():
             return "\n".join(f"- {_paragraph(item)}" for item in block.items)
         case Table():

@@ -10,6 +10,7 @@ from importlib import resources
 from kernelstudy.report.document import (
     Block,
     Bullets,
+    Claim,
     Document,
     Listing,
     Plots,
@@ -88,17 +89,25 @@ def table_html(table: Table) -> str:
         rows.append(cells)
     title, body = escape(table.title), "\n".join(rows)
     note = f'<p class="note">{escape(table.note)}</p>\n' if table.note else ""
+    heading = f"<h3>{title}</h3>\n" if title else ""
     return (
-        f"<h3>{title}</h3>\n{note}"
+        f"{heading}{note}"
         f'<div class="scroll" role="region" tabindex="0" aria-label="{title}"><table>\n'
         f"<thead><tr>{header}</thead>\n<tbody>\n{body}\n</tbody></table></div>"
     )
+
+
+def claim_html(claim: Claim) -> str:
+    lines = [f"<strong>{escape(claim.text)}</strong>", *map(escape, claim.reasons)]
+    return f'<p class="claim{" loss" if claim.is_loss else ""}">{"<br>".join(lines)}</p>'
 
 
 def _block(block: Block, svgs: Mapping[str, str]) -> str:
     match block:
         case str():
             return f"<p>{escape(block)}</p>"
+        case Claim():
+            return claim_html(block)
         case Bullets():
             return "<ul>\n" + "".join(f"<li>{escape(i)}</li>\n" for i in block.items) + "</ul>"
         case Table():

@@ -31,12 +31,13 @@ def print_wrapped(text: str, indent: str = "") -> None:
     print_lines(*wrapped(text, indent))
 
 
-def wrapped(text: str, indent: str = "") -> list[str]:
+def wrapped(text: str, indent: str = "", further: str = "    ") -> list[str]:
+    """Lines after the first are indented `further`."""
     return textwrap.wrap(
         encodable(one_line(text)),
         WIDTH,
         initial_indent=indent,
-        subsequent_indent=indent + "    ",
+        subsequent_indent=indent + further,
         break_on_hyphens=False,
     )
 

@@ -112,7 +112,10 @@ def _ratios(results: Results) -> Iterator[Ratios]:
         title = f"{standing.subject} / {standing.against}"
         order = ", cases in order of ratio" if len(rows) > LABELLED_CASES else ""
         dots = "" if results.plan.timed_by else "grey dots are rounds, "
-        caption = f"{title}{order}. Lines are 95% intervals, {dots}and the band is the margin."
+        caption = (
+            f"{title}{order}. Left of 1 is faster. "
+            f"Lines are 95% intervals, {dots}and the band is the margin."
+        )
         if starred:
             caption += " A star marks a control shape."
         yield Ratios(Plot(f"ratios-{number}", caption), title, rows, results.plan.protocol.margin)

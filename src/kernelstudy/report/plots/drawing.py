@@ -131,7 +131,7 @@ def _ratios(chart: Ratios) -> Figure:
     spans = [x for row in rows if row.unpaired for x in (row.ci_low, row.ratio, row.ci_high) if x]
     band = 1 - min(chart.margin, 0.9), 1 + chart.margin
     ticks = int(axes.get_position().width * WIDTH_IN / _TICK_IN)
-    log_axis(axes, "x", [*ratios, *spans, *band], "ratio of times", ticks)
+    log_axis(axes, "x", [*ratios, *spans, *band], "time ratio", ticks)
     axes.axvspan(*band, color=_RULE, linewidth=0, zorder=0)
     axes.axvline(1, color=_INK, linewidth=0.7)
     places = [at + 0.3 * labelled for at, row in enumerate(rows) for _ in row.round_ratios]

@@ -1,6 +1,6 @@
 """Why one side is faster, and the measurements behind that."""
 
-from kernelstudy.report.document import Block, names, numbers, prose, table
+from kernelstudy.report.document import Table, names, numbers, prose, table
 from kernelstudy.report.results import CaseComparison, Results
 from kernelstudy.report.tables.gpu_kernels import shares_text
 from kernelstudy.report.wording import significant
@@ -15,11 +15,15 @@ def explained(results: Results) -> list[CaseComparison]:
     return [row for row in results.rows if row.comparison.why]
 
 
-def why_section(results: Results) -> list[Block]:
+def causes_table(results: Results) -> list[Table]:
     rows = [
         [results.label(row.case), row.pair, row.comparison.verdict, row.comparison.why]
         for row in explained(results)
     ]
+    return table("The largest difference", [*names("case", "A/B", "verdict"), *prose("why")], rows)
+
+
+def calls_table(results: Results) -> list[Table]:
     calls = [
         [
             *(results.label(history.case), outcome.variant, significant(found.time_us)),
@@ -33,9 +37,6 @@ def why_section(results: Results) -> list[Block]:
         if outcome.variant not in history.faults()
     ]
     figures = numbers("call (us)", "fresh pages (KiB)", "copies (us)")
-    return [
-        *table("The largest difference", [*names("case", "A/B", "verdict"), *prose("why")], rows),
-        *table(
-            "One call", [*names("case", "variant"), *figures, *prose("operators")], calls, _NOTE
-        ),
-    ]
+    return table(
+        "One call", [*names("case", "variant"), *figures, *prose("operators")], calls, _NOTE
+    )

@@ -47,7 +47,7 @@ def exact_tables(results: Results) -> list[Block]:
         and (standing.subject, row.comparison.denominator) not in results.plan.compare
     ]
     return [
-        *(t for t in headline.asked_table(results) if len(t.rows) > headline.SMALL_TABLE_ROWS),
+        *headline.asked_table(results),
         *(made for field in ("boundary", *fields) for made in headline.means_table(results, field)),
         *([compact_table(results)] if peers else []),
         *rows_table(results, "Every comparison", shown, note),

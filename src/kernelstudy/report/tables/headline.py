@@ -1,24 +1,16 @@
-"""The answer: geometric means against the fastest baseline of each case, and against the copy."""
+"""Geometric means of ratios: against each case's fastest baseline, the copy, or as asked."""
 
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from kernelstudy.method.interval import MIN_ROUNDS
 from kernelstudy.model.records import Machine
-from kernelstudy.model.study import Case, family_of
-from kernelstudy.report.document import Block, Bullets, Table, names, numbers, prose, table
+from kernelstudy.model.study import Case
+from kernelstudy.report.document import Table, names, numbers, prose, table
 from kernelstudy.report.results import CaseComparison, Results, case_fields, grouped
-from kernelstudy.report.wording import counted, interval_text, significant, verdict_counts
+from kernelstudy.report.wording import counted, significant, verdict_counts
 
 FASTEST, COPY, BEST = "the fastest baseline", "the copy", "best (picked afterwards)"
-ONE_PROCESS = (
-    "These times come from one process, which the variants shared, and the checks used only the "
-    "values that were given. A study keeps variants apart, and tries hard inputs."
-)
-NOT_CHECKED = "Outputs were not checked, so a wrong variant would be timed too."
-_TIMES = {"native": "Kernel time", "e2e": "Whole call"}
-SMALL_TABLE_ROWS = 10  # a longer table must not come before the losses
 
 
 @dataclass(frozen=True)
@@ -105,105 +97,30 @@ def headlines(results: Results, field: str = "boundary") -> Iterator[tuple[str, 
                 yield value, Headline(part, None if part.against == COPY else copy.mean)
 
 
-def sentences(results: Results) -> list[str]:
-    found = [headline for _, headline in headlines(results)]
-    lines = [_sentence(headline, results.plan.protocol.margin) for headline in found]
-    if any(headline.standing.against == FASTEST for headline in found):
-        covered = {row.case.id for headline in found for row in headline.standing.rows}
-        bare = [case for case in results.plan.cases if case.id not in covered]
-        for boundary, cases in grouped(bare, lambda case: case.boundary).items():
-            lines.append(f"No baseline ran in {counted(len(cases), 'case')} at {boundary}.")
-    elif not results.imported:
-        lines.append("No library was timed, so this does not say how a variant compares with one.")
-    return lines
-
-
-def _sentence(headline: Headline, margin: float) -> str:
-    standing, mean = headline.standing, headline.standing.mean
-    who, against = _named(standing.subject), _named(standing.against)
-    if standing.boundary:
-        who = f"{_TIMES[standing.boundary]} ({standing.boundary}): {who}"
-    if not standing.against:
-        return f"{who} was timed alone: {standing.verdicts}."
-    if mean is None:
-        return f"{who} has no ratio to {against}: {standing.verdicts}."
-    verdicts = standing.verdicts
-    if len(standing.rows) == 1 and (interval := interval_text(standing.rows[0].comparison)):
-        verdicts += f"; 95% interval {interval}"
-    word, factor = ("faster", 1 / mean) if mean < 1 else ("slower", mean)
-    claim = f"takes {significant(mean)} times as long as {against} ({verdicts})"
-    # The word is a claim, so some case must have earned it.
-    if factor > 1 + margin and any(row.comparison.verdict == word for row in standing.rows):
-        average = "on average " if len(standing.rows) > 1 else ""
-        claim = (
-            f"is {average}{significant(factor)} times {word} than {against} "
-            f"(time ratio {significant(mean)}; {verdicts})"
-        )
-    copy = f" It takes {significant(headline.to_copy)} times as long as the copy."
-    return f"{who} {claim}.{copy if headline.to_copy else ''}"
-
-
-def _named(side: str) -> str:
-    """A side's name in a sentence. A variant's is quoted, since it may be a word such as `on`."""
-    phrases = {
-        FASTEST: FASTEST,
-        COPY: COPY,
-        BEST: "the best variant of each case, picked afterwards,",
-    }
-    return phrases.get(side, f"'{side}'")
-
-
-def warnings(results: Results) -> list[str]:
-    """What a reader must know before trusting any figure."""
-    rounds = max(row.comparison.rounds for row in results.rows)
-    failed = {name for history in results.histories for name in history.faults()}
-    settings = {name for name in failed if family_of(name) != name}
-    failed -= settings
-    unchecked = results.summary.unchecked
-    notes = {
-        "A first look, on a shortened protocol: run the study in full before quoting it.": (
-            results.plan.quick
-        ),
-        "These samples were timed elsewhere and imported. Outputs were not checked, and the "
-        "interval assumes independent rounds.": results.imported,
-        f"{results.plan.timed_by} timed the variants apart, so the samples are unpaired and drift "
-        "is not controlled: a change in the machine's speed reads as a difference between them.": (
-            bool(results.plan.timed_by)
-        ),
-        NOT_CHECKED: not results.plan.checked,
-        ONE_PROCESS: results.live,
-        f"With {counted(rounds, 'round')} there is no interval and no verdict: those take "
-        f"{MIN_ROUNDS}.": 0 < rounds < MIN_ROUNDS,
-        f"Failed, and so without a ratio in some cases: {', '.join(sorted(failed))}.": bool(failed),
-        f"Not checked, and so without a ratio: {counted(len(unchecked), 'case')}.": bool(unchecked),
-        f"Failed, and so could not win a sweep: {', '.join(sorted(settings))}.": bool(settings),
-    }
-    return [note for note, applies in notes.items() if applies]
-
-
 def machine_text(machine: Machine) -> str:
     return machine.gpu or machine.cpu or "an unrecorded machine"
 
 
 def scope(results: Results) -> str:
-    described = [case_fields(case) for case in results.plan.cases]
-    parts = [
-        f"{field} {', '.join(dict.fromkeys(fields[field] for fields in described))}"
-        for field in ("operator", "dtype", "pass", "boundary", "threads")
-        if any(fields[field] not in ("", "forward") for fields in described)
-    ]
+    """What the run covers, such as "12 cases of rmsnorm in float32, with 1 thread, on ..."."""
+
+    def listed(field: str) -> str:
+        values = dict.fromkeys(case_fields(case)[field] for case in results.plan.cases)
+        return ", ".join(filter(None, values))
+
+    text = counted(len(results.plan.cases), "case")
     machine = machine_text(results.run.provenance.identity.machine)
-    return "; ".join([f"{counted(len(described), 'case')} on {machine}", *parts]) + "."
-
-
-def answer(results: Results) -> list[Block]:
-    notes = warnings(results)
-    return [
-        Bullets(notes + sentences(results)),
-        "Each figure is a geometric mean of the cases' ratios of time: below 1 is faster. "
-        f"Scope: {scope(results)}",
-        *(made for made in asked_table(results) if len(made.rows) <= SMALL_TABLE_ROWS),
-    ]
+    if results.imported:
+        return f"{text} on {machine}."
+    if not results.live:
+        text += f" of {listed('operator')}"
+    if listed("pass") != "forward":
+        text += f" (pass: {listed('pass')})"
+    text += f" in {listed('dtype')}"
+    if results.plan.device == "cpu":
+        text += f", with {listed('threads')} {'thread' if listed('threads') == '1' else 'threads'},"
+    has_library = any(s.times_us.keys() & set(results.peers(case)) for case, s in results.cases)
+    return f"{text} on {machine}.{'' if has_library or results.live else ' No library was timed.'}"
 
 
 def asked_table(results: Results) -> list[Table]:

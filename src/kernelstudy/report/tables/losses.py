@@ -1,18 +1,18 @@
-"""What goes against a run's answer: its cautions, losses, failures, waivers and skips."""
+"""What goes against a run's answer: its losses, failures, waivers and skips."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from kernelstudy.model.study import Case
+from kernelstudy.model.records import Fault
 from kernelstudy.report import scenarios
-from kernelstudy.report.cautions import cautions
-from kernelstudy.report.document import Block, Bullets, Listing, Table, names, prose, table
+from kernelstudy.report.cautions import Caution
+from kernelstudy.report.document import Block, Listing, Table, names, prose, table
 from kernelstudy.report.results import CaseComparison, Results, grouped
 from kernelstudy.report.tables import headline
 from kernelstudy.report.tables.comparisons import rows_table
-from kernelstudy.report.wording import clipped, some_of
+from kernelstudy.report.wording import clipped, counted, some_of
 
-_LISTED = 40
+_LISTED, _LISTED_OF_EACH = 40, 10
 _MESSAGE_CHARACTERS = 600
 
 
@@ -22,33 +22,42 @@ class Remark:
 
     variant: str
     text: str
-    case: Case
+    case: str  # its label
+    kind: Hashable = None  # remarks of one kind differ only in their figures
 
 
-def against(results: Results) -> list[Block]:
-    notes, lost = cautions(results), slower(results)
-    cut = (
-        f" These are {_LISTED} of {len(lost)}, the worst of each comparison; the rest are under "
-        "Exact figures."
-    )
+def remark_of(variant: str, fault: Fault, case: str) -> Remark:
+    return Remark(variant, str(fault), case, (fault.message, fault.input_class, fault.tensor))
+
+
+def losses_section(results: Results, cautions: Sequence[Caution]) -> list[Block]:
+    lost = slower(results)
     note = "Worst first. Being slower than the copy is expected, and is not listed."
-    blocks: list[Block] = [
-        *([Bullets(notes)] if notes else []),
+    if len(lost) > _LISTED:
+        note += f" These are the worst {_LISTED} of {len(lost)}; Exact figures has them all."
+    reproductions = scenarios.reproductions(results.pilots.values())
+    return [
         *_remarks_table(results, "Failures", "cause", failures(results)),
-        *(block for heading, code in reproductions(results) for block in (heading, Listing(code))),
-        *rows_table(
-            results,
-            "Slower cases",
-            worst_of_each(lost, _LISTED),
-            note + cut if len(lost) > _LISTED else note,
-        ),
+        *(block for heading, code in reproductions for block in (heading, Listing(code))),
+        *rows_table(results, "Slower cases", worst_of_each(lost, _LISTED), note),
+        *_cautions_table(cautions),
         *_remarks_table(results, "Waivers", "scenario, and reason", _waivers(results)),
         *_remarks_table(
             results, "Problems in variants that were still timed", "finding", findings(results)
         ),
         *_remarks_table(results, "Skipped", "reason", skips(results)),
     ]
-    return blocks or ["Nothing: no case failed, was skipped, or was slower (except than the copy)."]
+
+
+def _cautions_table(cautions: Sequence[Caution]) -> list[Table]:
+    rows = []
+    for caution in cautions:
+        rows += [[caution.topic, *figure] for figure in caution.figures[:_LISTED_OF_EACH]]
+        if rest := caution.figures[_LISTED_OF_EACH:]:
+            rows.append([caution.topic, f"and {len(rest)} more", ""])
+    # No column is of numbers, so an audit leaves a later release free to raise other cautions.
+    columns = [*names("caution", "where"), *prose("measured")]
+    return table("The figures behind the cautions", columns, rows)
 
 
 def slower(results: Results) -> list[CaseComparison]:
@@ -76,63 +85,66 @@ def failures(results: Results) -> list[Remark]:
     if results.imported:
         return _noted(results, "failed")
     return [
-        Remark(results.plan.described(name), str(fault), history.case)
+        remark_of(results.plan.described(name), fault, results.label(history.case))
         for history in results.histories
         for name, fault in history.faults().items()
     ]
-
-
-def reproductions(results: Results) -> list[tuple[str, str]]:
-    return scenarios.reproductions(history.pilot for history in results.histories)
 
 
 def skips(results: Results) -> list[Remark]:
     if results.imported:
         return _noted(results, "skipped")
     return [
-        Remark(outcome.variant, outcome.skipped, history.case)
-        for history in results.histories
-        for outcome in history.pilot.outcomes
+        Remark(outcome.variant, outcome.skipped, label)
+        for label, pilot in results.pilots.items()
+        for outcome in pilot.outcomes
         if outcome.skipped
     ]
 
 
 def findings(results: Results) -> list[Remark]:
     return [
-        Remark(outcome.variant, str(finding), history.case)
-        for history in results.histories
-        for outcome in history.pilot.outcomes
+        remark_of(outcome.variant, finding, label)
+        for label, pilot in results.pilots.items()
+        for outcome in pilot.outcomes
         for finding in outcome.findings
     ]
 
 
 def _noted(results: Results, verdict: str) -> list[Remark]:
     rows = (row for row in results.rows if row.comparison.verdict == verdict)
-    return [Remark(row.pair, row.comparison.note, row.case) for row in rows]
+    return [Remark(row.pair, row.comparison.note, results.label(row.case)) for row in rows]
 
 
 def _waivers(results: Results) -> Iterator[Remark]:
     for variant in results.plan.variants:
-        for input_class, reason in variant.waive.items():
+        for scenario, reason in variant.waive.items():
             for case in results.plan.cases:
-                yield Remark(variant.name, f"{input_class}: {reason}", case)
+                yield Remark(variant.name, f"{scenario}: {reason}", results.label(case))
 
 
-def gathered(results: Results, remarks: Iterable[Remark], limit: int) -> list[list[str]]:
-    """Variant, cases and text: at most `limit` texts for each variant, then a count."""
-    rows, total = [], len(results.plan.cases)
+def gathered(
+    remarks: Iterable[Remark], total: int, limit: int = _LISTED_OF_EACH
+) -> Iterator[tuple[str, str, str]]:
+    """Variant, cases and text, for each variant's first `limit` kinds of remark.
+
+    The run has `total` cases.
+    """
     for variant, own in grouped(remarks, lambda remark: remark.variant).items():
-        groups = list(grouped(own, lambda remark: remark.text).items())
-        rest = [remark for _, group in groups[limit:] for remark in group]
-        others = [(f"and {len(rest)} more", rest)] if rest else []
-        for text, group in groups[:limit] + others:
-            labels = list(dict.fromkeys(results.label(remark.case) for remark in group))
-            rows.append([variant, some_of(labels, total), clipped(text, _MESSAGE_CHARACTERS)])
-    return rows
+        kinds = list(grouped(own, lambda remark: remark.kind or remark.text).values())
+        for first, *others in kinds[:limit]:
+            same = [first.case, *(other.case for other in others if other.text == first.text)]
+            cases = some_of(same, total)
+            if alike := [other.case for other in others if other.text != first.text]:
+                cases += f"; likewise {some_of(alike, 0)}"
+            yield variant, cases, clipped(first.text, _MESSAGE_CHARACTERS)
+        if rest := kinds[limit:]:
+            cases = some_of(list(dict.fromkeys(r.case for kind in rest for r in kind)), total)
+            yield variant, cases, f"and {counted(len(rest), 'other message')}"
 
 
 def _remarks_table(
     results: Results, title: str, column: str, remarks: Iterable[Remark]
 ) -> list[Table]:
     columns = [*names("variant"), *prose("cases", column)]
-    return table(title, columns, gathered(results, remarks, _LISTED // 4))
+    return table(title, columns, gathered(remarks, len(results.cases)))

@@ -31,33 +31,27 @@ def method(results: Results) -> list[Block]:
     plan, protocol = results.plan, results.plan.protocol
     if plan.timed_by:
         return _unpaired_method(plan)
-    boundaries = dict.fromkeys(case.boundary for case in plan.cases)
     widths = dict.fromkeys(case.shape[-1] for case in plan.cases if case.op == "rope")
-    fresh, checks = "in new processes", "an FP64 oracle"
-    pilots = {results.label(history.case): history.pilot for history in results.histories}
-    if results.live:
-        fresh, checks = "on new copies of the arguments", "the reference, or the last variant"
-    measured = [
-        f"The run had {rounds_text(plan)}, each {fresh}. In a round, a case is timed in "
-        f"{_blocks(results)}. A block times every variant, in a balanced random order (seed "
-        f"{protocol.seed}), for {counted(protocol.samples, 'sample')} of about "
-        f"{protocol.sample_ms:g} ms.",
-        f"The outputs of timed calls are checked against {checks}. A wrong variant gets no ratio.",
-    ]
-    cache = f"Calls were timed with {protocol.cache} caches."
+    boundaries = dict.fromkeys(case.boundary for case in plan.cases)
+    fresh = "on new copies of the arguments" if results.live else "in new processes"
+    if results.imported:
+        protocol_text = "The samples were timed elsewhere. Intervals assume independent rounds."
+    else:
+        protocol_text = (
+            f"The run had {rounds_text(plan)}, each {fresh}, with {protocol.cache} caches. In a "
+            f"round, a case is timed in {_blocks(results)}. A block times every variant, in a "
+            f"balanced random order (seed {protocol.seed}), for "
+            f"{counted(protocol.samples, 'sample')} of about {protocol.sample_ms:g} ms."
+        )
     items = [
-        *(measured if results.histories else []),
+        protocol_text,
         *(_BOUNDARIES[boundary] for boundary in boundaries if boundary in _BOUNDARIES),
-        *([cache] if results.histories else []),
-        "A round's ratio is the median of its blocks' ratios, and the reported ratio is the median "
-        "of the rounds'. Its interval comes from the rounds' order statistics, and covers the true "
-        "median at least 95% of the time. No sample is dropped.",
-        "Faster and slower need an interval that excludes 1, and a ratio further from 1 than both "
-        f"the margin of {percent(protocol.margin)} and twice the twin's deviation. Same needs the "
-        "whole interval inside the margin. Anything else is inconclusive.",
+        "A ratio is the median of the rounds' paired ratios, and a mean of ratios is geometric. "
+        f"The margin is {percent(protocol.margin)}: a smaller change counts as the same. "
+        "kernelstudy's manual has the whole method, in docs/method.md.",
         *_looks(results),
-        *scenarios.that_ran(pilots),
-        *scenarios.refusals(pilots),
+        *scenarios.that_ran(results.pilots),
+        *scenarios.refusals(results.pilots),
         *_lone_calls(results),
         *typical_sensitivity(results),
     ]
@@ -146,6 +140,7 @@ def provenance(results: Results, repeats: Sequence[str]) -> list[Block]:
         "stolen time (%)": _span(round(100 * c.steal, 2) for c in rounds),
         "CPU clock (MHz)": _span(c.cpu_mhz for c in rounds if c.cpu_mhz),
         "GPU clock (MHz)": _span(state.sm_mhz for state in states if state.sm_mhz),
+        "GPU throttling": "" if all(s.tells_throttling for s in states) else "it does not tell",
         "GPU temperature (°C)": _span(state.celsius for state in states if state.celsius),
     }
     rows = ([name, text] for name, text in facts.items() if text)

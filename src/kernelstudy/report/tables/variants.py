@@ -3,7 +3,6 @@
 import statistics
 from collections.abc import Iterable, Iterator
 
-from kernelstudy.base.hashing import document_hash
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.records import Outcome
 from kernelstudy.model.study import TWIN, Case, Variant, param_text
@@ -31,15 +30,6 @@ def variants_section(results: Results) -> list[Block]:
         *_accesses_table(results),
         *_registers_table(results),
     ]
-
-
-def source_hash(results: Results, variant: Variant) -> str:
-    """A hash of all the variant's frozen files and loaded libraries, whatever their paths."""
-    prefix, sources = f"variants/{variant.name}/", results.run.provenance.used_files
-    own = (digest for name, digest in sources.items() if name.startswith(prefix))
-    versions = results.run.provenance.identity.versions.items()
-    loaded = (version for key, version in versions if key.endswith(f" of {variant.name}"))
-    return document_hash(sorted([*own, *loaded]))[:12]
 
 
 def one_kernel(results: Results, row: CaseComparison) -> bool:
@@ -88,7 +78,9 @@ def _source(results: Results, variant: Variant) -> str:
     entries = ", ".join(
         dict.fromkeys(s.rpartition("/")[2].rstrip(":") for s in variant.source.values())
     )
-    digest = "" if variant.is_baseline else f" (hash {source_hash(results, variant)})"
+    digest = (
+        "" if variant.is_baseline else f" (hash {results.run.provenance.source_hash(variant.name)})"
+    )
     return f"{variant.kind} {entries}{digest}"
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kernelstudy.method.summary import Comparison, Summary
 from kernelstudy.model.study import Case, Study
-from kernelstudy.report.document import Block, Bullets, names, numbers, table
+from kernelstudy.report.document import Block, Claim, names, numbers, table
 from kernelstudy.report.results import Results, grouped
 from kernelstudy.report.wording import percent, ratio_text
 
@@ -54,11 +54,13 @@ def _weighed(shares: Sequence[float], ratios: Sequence[float | None]) -> float |
     return 1 + sum(share * ((r or 0) - 1) for share, r in zip(shares, ratios, strict=True))
 
 
-def step_sentences(results: Results) -> list[str]:
+def step_claims(results: Results) -> list[Claim]:
     return [
-        f"With '{found.variant}' in {percent(found.share)} of it, the step would take "
-        f"{found.ratio:.3f} times as long"
-        + (f" ({found.ci_low:.3f} to {found.ci_high:.3f})." if found.ci_high else ".")
+        Claim(
+            f"Whole step: with '{found.variant}', it should take {found.ratio:.3f} times as long"
+            + (f" ({found.ci_low:.3f} to {found.ci_high:.3f})." if found.ci_high else "."),
+            f"This is predicted from cases that make up {percent(found.share)} of the step.",
+        )
         for found in predictions(results.plan, results.summary)
     ]
 
@@ -72,14 +74,9 @@ def step_section(results: Results) -> list[Block]:
         for variant, own in _against_torch(results.plan, results.summary).items()
         for case, row in own
     ]
-    if not rows:
-        return []
     columns = [*names("case", "variant"), *numbers("share", "ratio to torch", "change of the step")]
     note = (
         "The intervals cover the ratios, and take the shares as exact. A kernel may run at another "
         "speed inside the model, so measure the two models with bench."
     )
-    return [
-        Bullets(step_sentences(results)),
-        *table("What each case is worth", columns, rows, note),
-    ]
+    return [*table("What each case is worth", columns, rows, note)]
