@@ -84,3 +84,12 @@ def test_the_entry_that_was_used_longest_ago_goes_first(expect, monkeypatch):
     assert sum(entry.stat().st_size for entry in cache.folder().iterdir()) < 160_000
     expect(1)
     assert expect.measured == 31
+
+
+@pytest.mark.parametrize(("memory_bytes", "measured"), [(1 << 20, 2), (100_000, 3)])
+def test_in_memory_the_first_bounds_that_fit_are_kept(expect, monkeypatch, memory_bytes, measured):
+    monkeypatch.setattr(cache, "_held", {})
+    monkeypatch.setattr(cache, "usable_memory_bytes", lambda: memory_bytes)
+    first, _, again, _ = expect(1), expect(2), expect(1), expect(2)
+    assert expect.measured == measured and not cache.folder().exists()
+    assert (first.exact == again.exact).all() and (first.bound == again.bound).all()

@@ -29,7 +29,15 @@ def uniform(dtype: str, low: float, high: float, span: range, *key: object) -> A
     """As `values`, but uniform from `low` up to `high`, which an integer never reaches."""
     if len(span) > PERIOD:
         return np.resize(uniform(dtype, low, high, span[:PERIOD], *key), len(span))
-    shares = _stretch(_shares_twice(), span, key)
+    return _scaled(_stretch(_shares_twice(), span, key), dtype, low, high)
+
+
+def uniform_pool_twice(dtype: str, low: float, high: float) -> Array:
+    """The pool from which `period_of` takes the values of `uniform`."""
+    return _scaled(_shares_twice(), dtype, low, high)
+
+
+def _scaled(shares: Array, dtype: str, low: float, high: float) -> Array:
     if is_float(dtype):
         return narrowed(low + shares * (high - low), dtype)
     steps = (shares * (high - low)).astype(np.uint64)

@@ -3,8 +3,9 @@
 import os
 import time
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -12,14 +13,16 @@ import numpy as np
 
 from kernelstudy.base import shipped
 from kernelstudy.base.hashing import document_hash, file_hash
+from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.model.arrays import moved_to
-from kernelstudy.model.dtypes import on_the_host
+from kernelstudy.model.dtypes import Array, on_the_host
 from kernelstudy.oracle.measured.spread import Measured
 
 MOST_BYTES = 2 << 30  # of all entries; the one that was used longest ago goes first
 _LARGEST_SHARE = 1 / 8  # of that, for one entry
 # An entry is kept only if measuring took longer than this, and than reading it will.
 _LEAST_S, _READ_BYTES_PER_S = 0.2, 200e6
+_HELD_SHARE = 1 / 16  # of the host's memory, for a cache in memory
 
 
 def folder() -> Path:
@@ -27,7 +30,7 @@ def folder() -> Path:
     return Path(home, "kernelstudy", "oracles")
 
 
-_held: dict[str, list[Measured]] | None = None
+_held: dict[str, list[Measured]] | None = None  # on the host, and without their exact values
 
 
 def hold_in_memory() -> None:
@@ -36,13 +39,22 @@ def hold_in_memory() -> None:
     _held = {}
 
 
-def cached(content: object, device: str, measure: Callable[[], list[Measured]]) -> list[Measured]:
+def cached(
+    content: object,
+    device: str,
+    measure: Callable[[], list[Measured]],
+    exact: Callable[[], Sequence[Array]],
+) -> list[Measured]:
     """Look up the bounds for `content`, which is plain data, or else measure and store them.
 
-    A cache that cannot be read or written only costs time.
+    `exact` gives the exact values alone. A cache that cannot be read or written only costs time.
     """
     if _held is not None:
-        return _from_memory(_held, document_hash(content), measure)
+        if found := _held.get(key := document_hash(content)):
+            pairs = zip(found, exact(), strict=True)
+            return [replace(x, exact=part, bound=moved_to(x.bound, device)) for x, part in pairs]
+        _hold(_held, key, found := measure())
+        return found
     file = folder() / f"{document_hash([content, _code_hash()])}.npz"
     with suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
         return _read(file, device)
@@ -57,15 +69,14 @@ def cached(content: object, device: str, measure: Callable[[], list[Measured]]) 
     return found
 
 
-def _from_memory(
-    held: dict[str, list[Measured]], key: str, measure: Callable[[], list[Measured]]
-) -> list[Measured]:
-    """When full, keep the old entries. They are used in a cycle, so LRU would never have a hit."""
-    if not (found := held.get(key)):
-        found = measure()
-        if sum(map(_size_bytes, (found, *held.values()))) <= MOST_BYTES:
-            held[key] = found
-    return found
+def _hold(held: dict[str, list[Measured]], key: str, found: list[Measured]) -> None:
+    """Keep the bounds alone, which are a third of the bytes and take seven of the eight runs.
+
+    When full, keep the old entries. They are used in a cycle, so LRU would never have a hit.
+    """
+    size_bytes = sum(x.bound.nbytes for entry in (found, *held.values()) for x in entry)
+    if size_bytes <= _HELD_SHARE * usable_memory_bytes():
+        held[key] = [replace(x, exact=np.empty(0), bound=on_the_host(x.bound)) for x in found]
 
 
 def _size_bytes(found: list[Measured]) -> int:

@@ -32,6 +32,7 @@ class Inputs:
     operator: Operator | None = None
     device: str = ""  # where the values are made, and so checked; as `device_of` names it
     _generated: dict[object, dict[int, Array]] = field(default_factory=dict, init=False)
+    _pools: dict[int, Array] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         for values in self.operator.given.values() if self.operator else ():
@@ -96,10 +97,23 @@ class Inputs:
                 return self.given[index][span.start : span.stop]
             if self.problem.inputs[index].source.kind == "operator":
                 return self._from_operator(key)[index][span.start : span.stop]
-            period = _seeded(self.problem.inputs[index], key, index, span[: seeded.PERIOD])
-            return tiled(moved_to(period, self.device), len(span))
+            if len(span) < seeded.PERIOD:
+                return moved_to(_seeded(self.problem.inputs[index], key, index, span), self.device)
+            return tiled(seeded.period_of(self._pool(index), span, (key, index)), len(span))
 
         return read
+
+    def _pool(self, index: int) -> Array:
+        """All the values that a large input can have, so that they cross to the device once."""
+        if index not in self._pools:
+            operand = self.problem.inputs[index]
+            low, high = operand.source.low, operand.source.high
+            if low is None or high is None:
+                pool = seeded.pool_twice(operand.dtype)
+            else:
+                pool = seeded.uniform_pool_twice(operand.dtype, low, high)
+            self._pools[index] = moved_to(pool, self.device)
+        return self._pools[index]
 
     def rearranged(self, key: object, places: Iterable[int], turn: int) -> Read:
         """As `reader`, but the given inputs at `places` are in another order. Never timed."""

@@ -138,7 +138,7 @@ class FileOracle:
 
     def exact(self, problem: Problem, inputs: Sequence[Array]) -> list[Array]:
         """The exact results, without the cost of measuring a bound."""
-        found = self._exact(problem, inputs)
+        found = self._exact(problem, call_of(problem, inputs))
         self._require_sizes(problem, found)
         return found
 
@@ -147,10 +147,9 @@ class FileOracle:
         problem = rows.problem.cut(len(rows.index))
         pairs = zip(problem.inputs, rows.inputs, strict=True)
         problem = replace(problem, inputs=tuple(replace(x, shape=tuple(a.shape)) for x, a in pairs))
-        return self._exact(problem, self.runnable(problem, rows.inputs))
+        return self._exact(problem, call_of(problem, self.runnable(problem, rows.inputs)))
 
-    def _exact(self, problem: Problem, inputs: Sequence[Array]) -> list[Array]:
-        call = call_of(problem, inputs)
+    def _exact(self, problem: Problem, call: Call) -> list[Array]:
         if self.name(problem) == "reference":
             return self.evaluate(problem, call)
         from kernelstudy.oracle.measured import of_torch
@@ -225,7 +224,8 @@ class FileOracle:
             exact = plain if self.name(problem) == "reference" else []
             del plain  # it may be large
             measure = partial(self._measure, problem, call, exact)
-            found = self._last[key] = cached(content, _place(call), measure)
+            found = cached(content, _place(call), measure, partial(self._exact, problem, call))
+            self._last[key] = found
         return found
 
     @cached_property
