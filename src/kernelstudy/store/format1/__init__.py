@@ -1,6 +1,6 @@
-"""The reader of format 1, whose runs did not describe themselves.
+"""Reads runs of format 1, which release 03c4019 wrote.
 
-It supplies what release 03c4019 took from its own code: each case's problem and hard classes,
-which elements were kept, and their bounds. So nothing in this package may ever change, and it
-shares nothing with today's operators.
+They do not store a case's tensors and hard classes, which elements were kept, or their bounds:
+that release had those in its code. This package is a frozen copy of that knowledge. Its results
+must never change, so it shares nothing with today's operators.
 """

@@ -10,11 +10,11 @@ from kernelstudy.model.problem import Problem, Read
 
 _UNDERFLOW = 2.0**-126 / EPS
 _QUERIES_AT_ONCE = 256
-Scaled = tuple[Array, Array]  # exact values, and their conditioning
+Scaled = tuple[Array, Array]  # exact values, and the scale of each one's float32 rounding error
 
 
 def exact_and_bound(problem: Problem, read: Read, rows: range) -> tuple[Array, Array]:
-    """Of the output's flat elements in `rows`."""
+    """The exact values and the error bounds of the output's `rows`, flattened."""
     reference, ulps, epsilons = _REFERENCES[problem.operator]
     inputs = [
         widened(read(index, problem.span(x, rows))).reshape(
@@ -98,7 +98,7 @@ def _attention(problem: Problem, rows: range, q: Array, k: Array, v: Array) -> S
     return np.vstack(exacts), np.vstack(scales) + _UNDERFLOW
 
 
-# With the ulps of the storage type, and the epsilons of float32, that each allowed.
+# Each operator's reference, `ulps` and `epsilons`. bound = ulps * ulp + epsilons * EPS * scale.
 _REFERENCES: dict[str, tuple[Callable[..., Scaled], float, float]] = {
     "rmsnorm": (_rmsnorm, 2, 4),
     "layernorm": (_layernorm, 1, 4),

@@ -22,7 +22,7 @@ _ELEMENTWISE_ROWS, _KEPT_ELEMENTS = 256, 512
 
 @dataclass(frozen=True)
 class _Reference:
-    """The pilot of a user's own operator stored float64 values and bounds."""
+    """The float64 values and bounds that the pilot stored for a user's own operator."""
 
     whole: str
     exact: list[Excerpt]
@@ -44,7 +44,7 @@ class Format1Limits:
     folder: RunFolder
     problem: Problem
     pilot: Record
-    place: int  # of the case in it
+    place: int  # the index of the case in the pilot
     read: Read
 
     @cached_property

@@ -1,4 +1,4 @@
-"""The plan of a format 1 run, with the problems and rules that it left unsaid."""
+"""The plan of a format 1 run, with the problems and rules that it did not store."""
 
 import math
 from collections.abc import Callable
@@ -43,7 +43,7 @@ _SHIPPED: dict[str, tuple[Callable[..., dict[str, Shape]], tuple[str, ...]]] = {
 
 @dataclass(frozen=True)
 class _Signature:
-    """Of a user's own operator."""
+    """The tensors of a user's own operator."""
 
     source: str
     inputs: tuple[tuple[str, Shape], ...]
@@ -66,11 +66,14 @@ class _Case:
 
 
 def described(provenance: Provenance, document: dict[str, Any]) -> Provenance:
-    """`document` is its JSON. An impossible case gets no problem, which the audit refuses."""
+    """Fill in what format 1 did not store. `document` is the JSON of `provenance`.
+
+    A case that cannot exist gets no problem, and the audit then refuses it.
+    """
     plan = provenance.identity.plan
     stored = msgspec.convert(document["identity"]["plan"]["cases"], list[_Case])
     cases = tuple(map(_with_problem, plan.cases, stored))
-    cache = plan.protocol.cache if plan.device == "cuda" else "warm"  # whatever the study said
+    cache = plan.protocol.cache if plan.device == "cuda" else "warm"  # only CUDA obeyed `cache`
     protocol = replace(plan.protocol, fork=False, cache=cache)
     plan = replace(plan, cases=cases, rules=Rules(), protocol=protocol)
     return replace(provenance, identity=replace(provenance.identity, plan=plan))
@@ -89,7 +92,7 @@ def _with_problem(case: Case, stored: _Case) -> Case:
 
 
 def _own(case: Case, signature: _Signature) -> Problem:
-    """Several outputs were stored end to end, as one."""
+    """The problem of a user's own operator. Its outputs were stored end to end, as one."""
     shapes, dtype = signature.outputs, case.dtype
     joined = shapes[0] if len(shapes) == 1 and shapes[0] else (sum(map(math.prod, shapes)),)
     return Problem(

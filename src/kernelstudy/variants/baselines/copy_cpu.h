@@ -1,4 +1,5 @@
-// The ways to move bytes on a CPU. Which is fastest depends on the processor and on the size.
+// The `copy` baseline on a CPU: plain, prefetched or with streaming stores. Which of these is
+// fastest depends on the processor and on the size.
 #include <stdint.h>
 #include <string.h>
 
@@ -40,14 +41,14 @@ inline void stream(uint8_t *p, Part part) {
 }
 
 inline void prefetch_next_page(const uint8_t *p) {
-#if defined(__AVX512F__) && defined(__SSE4A__)  // Zen, where further and into the first cache wins
+#if defined(__AVX512F__) && defined(__SSE4A__)  // AMD Zen: two pages ahead, into L1, is fastest
   __builtin_prefetch((const void *)((uintptr_t)p + 2 * kPageBytes), 0, 3);
 #else
   __builtin_prefetch((const void *)((uintptr_t)p + kPageBytes), 0, 2);
 #endif
 }
 
-// Writes the XOR of `in` and `flip`. An input is either `out` itself or apart from it.
+// out[i] = flip ^ in[i] ^ ... An input is either `out` itself, or does not overlap it.
 template <int kWay, class... In>
 void write(int64_t n, uint8_t *out, int8_t flip, In... in) {
   const auto plain = [=](int64_t from, int64_t to) {
@@ -86,7 +87,7 @@ void read(int64_t n, const uint8_t *in) {
 
 using Move = void (*)(void *const *buffers);
 
-// Each way runs an even number of times, which leaves an inverted input as it was.
+// Times each way. An in-place copy inverts its input, so an even number of trials restores it.
 inline Move fastest(const Move (&ways)[kWays], void *const *buffers) {
   using Clock = std::chrono::steady_clock;
   Move best = ways[kPlain];

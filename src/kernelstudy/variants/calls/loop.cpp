@@ -1,4 +1,5 @@
-// The `native` boundary on a CPU. A call through Python costs more than a small kernel does.
+// The timing loop of the `native` boundary on a CPU. It is C++ because a call through Python takes
+// longer than a small kernel does.
 #include <stdint.h>
 #include <time.h>
 
@@ -8,7 +9,7 @@ static int64_t now_ns() {
   return time.tv_sec * int64_t{1000000000} + time.tv_nsec;
 }
 
-// Calls rotate through the sets of buffers, and end on the first.
+// Returns the time in ns. Calls rotate through `count` sets of buffers; the last one uses sets[0].
 extern "C" int64_t timed_calls(void (*entry)(void *const *, const int64_t *),
                                void *const *const *sets, int64_t count, const int64_t *dims,
                                int64_t calls) {

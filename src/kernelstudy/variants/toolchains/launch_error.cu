@@ -1,4 +1,5 @@
-// Linked into every `cuda` variant, whose own copy of the runtime alone knows of a failed launch.
+// Linked into every `cuda` variant. Each has its own copy of the CUDA runtime, and only that copy
+// can report a failed launch.
 #include <cuda_runtime.h>
 
 extern "C" const char *kernelstudy_launch_error() {

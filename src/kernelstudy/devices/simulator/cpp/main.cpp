@@ -1,5 +1,6 @@
-// One launch, run once for each schedule. The arguments give the grid, the threadgroup, each
-// schedule's poison and each buffer. Buffers arrive on stdin; outputs leave on stdout.
+// Runs one kernel launch once for each schedule, which is an order of running its threads. The
+// arguments give the grid, the threadgroup, each buffer, and for each schedule the byte that fills
+// undefined memory. Buffers are read from stdin, and outputs are written to stdout.
 #include <dlfcn.h>
 #include <sys/mman.h>
 

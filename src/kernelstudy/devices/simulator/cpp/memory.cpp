@@ -1,5 +1,5 @@
-// Checks each load and store of a kernel. The kernel is compiled with -fsanitize=thread, for the
-// calls that this puts before every access, and linked with this file in the sanitizer's place.
+// Checks each load and store of a kernel. Compiling with -fsanitize=thread puts a call before every
+// memory access. This file defines those calls, in place of the sanitizer's own library.
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -10,7 +10,7 @@ namespace sim {
 namespace {
 
 constexpr size_t kScratchLimitBytes = 32 << 10;
-constexpr size_t kGapBytes = 64 << 20;  // around each region, so an overrun lands in no other
+constexpr size_t kGapBytes = 64 << 20;  // between regions, so an overrun hits no neighbour
 constexpr int kMaxRegions = 128;
 
 struct History {
@@ -100,8 +100,8 @@ void expect_before(Stamp stamp, const Region &region, size_t offset, bool writes
         region.name, element, stamp.index, other);
 }
 
-// Two things are often harmless, and so are left for the schedules to expose: threads that write
-// one place (perhaps one value), and a read of unwritten memory (perhaps discarded).
+// Two threads that write one address may write the same value, and a read of unwritten memory may
+// be discarded. So neither is a fault here. If it matters, the output differs between schedules.
 void access(const void *address, size_t size_bytes, bool writes, const void *site) {
   Region *region = locate(address, size_bytes, writes ? "writes" : "reads", site);
   if (!region || !size_bytes) return;
@@ -125,7 +125,8 @@ void access(const void *address, size_t size_bytes, bool writes, const void *sit
       fprintf(stderr, "thread %u reads %s[%ld], which nothing has written\n", place.index,
               region->name, element_at(*region, offset));
     }
-    // Of the earlier readers keep one, from another SIMD group if there is one: it is ordered last.
+    // A later write must follow every read, but only two are kept. Prefer an earlier reader from
+    // another SIMD group, since only a threadgroup barrier orders that one.
     if (!happened_before(history.read, *region) &&
         (history.read.index / kLanes != place.index / kLanes ||
          happened_before(history.other_read, *region))) {

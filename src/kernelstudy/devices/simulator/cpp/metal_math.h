@@ -1,4 +1,4 @@
-// Metal's mathematical functions, computed by the host's.
+// Metal's mathematical functions, computed with the host's own.
 #pragma once
 
 #include "metal_vectors.h"
@@ -14,7 +14,7 @@
 #define M_SQRT2_F 1.414213562f
 #define M_SQRT1_2_F 0.707106781f
 
-// Each defines a function of floats, and extends it to the 16-bit types and to vectors.
+// Each macro defines a function of floats, with overloads for the 16-bit types and for vectors.
 #define SIM_UNARY(name, value)                              \
   inline float name(float a) { return value; }              \
   inline half name(half a) { return half(name(float(a))); } \
@@ -112,7 +112,7 @@ namespace precise = ::metal;
 
 namespace fast {
 SIM_SAME_IN_EVERY_MODE
-// The plain formulas, with their flaws: exp loses accuracy as |a| grows, and tanh is NaN past 44.
+// As in Metal's fast mode, exp loses accuracy as |a| grows, and tanh is NaN past 44.
 SIM_UNARY(exp, __builtin_exp2f(a *M_LOG2E_F))
 SIM_UNARY(tanh, (exp(2 * a) - 1) / (exp(2 * a) + 1))
 using metal::clamp;

@@ -74,7 +74,7 @@ struct HalfFormat {
     const uint sign = as_type<uint>(value) >> 16 & 0x8000, rest = as_type<uint>(value) & 0x7fffffff;
     if (rest > 0x7f800000) return sign | 0x7e00;
     if (rest >= 0x477ff000) return sign | 0x7c00;
-    // Next to 0.5, a float's last place is a subnormal half's: the sum does the rounding.
+    // A float's ulp at 0.5 is 2^-24, the step of a subnormal half, so adding 0.5 rounds to it.
     if (rest < 0x38800000) return sign | (as_type<uint>(as_type<float>(rest) + 0.5f) & 0x7ff);
     return sign | (rest - (112u << 23) + 0xfff + (rest >> 13 & 1)) >> 13;
   }
@@ -91,7 +91,7 @@ struct BfloatFormat {
   }
 };
 
-// A 16-bit float. As in Metal, arithmetic rounds to it after each operation unless a float joins.
+// A 16-bit float. As in Metal, each operation rounds to 16 bits, unless one operand is a float.
 template <typename Format>
 struct Narrow {
   ushort bits;
@@ -173,7 +173,7 @@ class constant_pointer {
 
 }  // namespace sim
 
-// The compiler's own type is closer to Metal's: only it can meet a float in `c ? a : b`.
+// Prefer the compiler's _Float16: `c ? half : float` is valid Metal, but ambiguous with a class.
 #if defined(__FLT16_MAX__) && (defined(__clang__) || defined(__x86_64__) || __GNUC__ >= 13)
 __extension__ typedef _Float16 half;
 #else

@@ -15,7 +15,7 @@ SIM_UNCHECKED T value_of(const Exchange &met, uint lane) {
   return value;
 }
 
-// Combines the active lanes among `lanes` as a tree. Returns `none` if there are none.
+// A tree reduction over the active lanes in the mask `lanes`, or `none` if no such lane is active.
 template <typename T, typename Combine>
 SIM_UNCHECKED T combine(T value, uint lanes, T none, int line, Combine both) {
   static_assert(sizeof(T) <= kValueBytes, "too wide for a SIMD-group operation");
@@ -32,7 +32,7 @@ SIM_UNCHECKED T combine(T value, uint lanes, T none, int line, Combine both) {
   return count ? values[0] : none;
 }
 
-// A lane that is not active gives poison; one past either end gives the caller's own value.
+// Reading an inactive lane gives poison. Reading a lane out of range gives the caller's own value.
 template <typename T>
 T shuffle(T value, uint from, int line) {
   static_assert(sizeof(T) <= kValueBytes, "too wide for a SIMD-group operation");
@@ -132,7 +132,7 @@ typedef atomic<int> atomic_int;
 typedef atomic<uint> atomic_uint;
 typedef atomic<float> atomic_float;
 
-// No fiber is interrupted, so a plain update is atomic; unchecked, it is also never a race.
+// Fibers are never preempted, so a plain update is atomic. It skips the check for data races.
 #define SIM_ATOMIC(name, updated)                                          \
   template <typename T>                                                    \
   SIM_UNCHECKED T name(atomic<T> *at, sim::undeduced<T> b, memory_order) { \

@@ -1,9 +1,9 @@
-// All that a kernel sees: Metal's library, and the commonest of the helpers that MLX puts first.
+// Included before every kernel: Metal's library, and the common helpers from MLX's own preamble.
 #pragma once
 
 #include "metal_threads.h"
 
-// These versions copy a struct by plain memcpy, and expect the sanitizer to intercept it.
+// Clang before 16 copies a struct with plain memcpy, so redirect that to the checked version.
 #if defined(__clang__) && __clang_major__ < 16 && defined(__ELF__)
 __asm__(".set memcpy, __tsan_memcpy; .set memset, __tsan_memset");
 #endif

@@ -1,5 +1,5 @@
 // What a translated kernel asks of the simulator. It includes no system header, so that a kernel
-// compiles quickly and meets no name that Metal lacks.
+// compiles quickly and cannot use a name that Metal lacks.
 #pragma once
 
 namespace sim {
@@ -14,7 +14,7 @@ struct Place {
   unsigned position[3], index;       // within the threadgroup
 };
 
-// What the lanes that reached one SIMD-group operation together brought to it.
+// The operands of one SIMD-group operation, from each lane that takes part in it.
 struct Exchange {
   unsigned active;  // a bit for each lane
   unsigned char values[kLanes][kValueBytes];

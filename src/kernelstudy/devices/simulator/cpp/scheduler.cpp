@@ -29,7 +29,7 @@ struct Fiber {
 
 struct Thread {
   State state;
-  int line;  // where it waits
+  int line;  // the source line at which it waits
   Fiber *fiber;
   unsigned position[3];
   unsigned char value[kValueBytes];
@@ -58,7 +58,7 @@ void arrange(unsigned *order, size_t count) {
   }
 }
 
-// Contexts only start a fiber: switching them costs a system call, and _longjmp does not.
+// Fibers start with setcontext but switch with _longjmp, since swapcontext makes a system call.
 void suspend(State state, int line) {
   Thread &thread = threads[place.index];
   thread.state = state;
@@ -98,7 +98,8 @@ void resume(unsigned index) {
   _longjmp(thread.fiber->resume, 1);
 }
 
-// Lanes that diverged meet by source line, earliest first, so a branch rejoins the code after it.
+// Completes the SIMD-group operation on the earliest source line at which any lane waits. So lanes
+// in a branch catch up with those that wait after it.
 bool complete_exchange(unsigned simdgroup, unsigned lanes) {
   Thread *first = threads + simdgroup * kLanes;
   int line = 0;
@@ -110,7 +111,7 @@ bool complete_exchange(unsigned simdgroup, unsigned lanes) {
   if (!line) return false;
   Exchange &met = exchanges[simdgroup];
   met.active = 0;
-  memset(met.values, poison - 1, sizeof met.values);  // unlike an output that is never written
+  memset(met.values, poison - 1, sizeof met.values);  // differs from an unwritten output's poison
   for (unsigned lane = 0; lane < lanes; ++lane) {
     if (first[lane].state != State::kAtExchange || first[lane].line != line) continue;
     met.active |= 1u << lane;

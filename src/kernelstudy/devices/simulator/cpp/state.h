@@ -25,7 +25,7 @@ struct Clocks {
 enum class Space { kConstant, kInput, kOutput, kFilledOutput, kScratch };
 
 extern Clocks clocks;
-extern char *stack;  // the running thread's
+extern char *stack;  // the stack of the running thread
 
 // Ends the process with a message about the running thread. `site` is a code address, or null.
 [[noreturn]] void fault(const void *site, const char *format, ...);
