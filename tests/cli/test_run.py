@@ -46,7 +46,7 @@ def test_bad_input_exits_2_with_one_line(run, old, new, message):
         (["--config", "a=b"], 2, "--config"),
         (["--out", "kernel.cpp"], 2, "kernel.cpp"),
         (["--quik"], 2, "unrecognized arguments: --quik"),
-        (["--describe-with", "false"], 3, "reached no machine"),
+        (["--describe-with", "false"], 3, "Check --describe-with"),
     ],
 )
 def test_a_bad_option_is_named(run, options, status, message):

@@ -225,7 +225,7 @@ def test_the_run_renders_bundles_audits_and_compares(tmp_path, capsys):
     [
         ("hyperfine.json", f"{SLOW}/{FAST}", 1, "slower in 2 of 2"),
         ("hyperfine.json", f"{FAST}/{SLOW}", 0, "gate passes"),
-        ("google.json", "count/many/count/few", 2, "with 1 round, .* could never fail"),
+        ("google.json", "count/many/count/few", 2, "with 1 round, .* rounds or more"),
     ],
 )
 def test_the_gate_on_unpaired_samples(tmp_path, capsys, no_plots, file, compare, status, said):

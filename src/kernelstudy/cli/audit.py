@@ -1,4 +1,4 @@
-"""Verify one run or several, changing nothing in them."""
+"""Check that runs are intact, and that their figures follow from their samples."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -15,7 +15,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--require", choices=["full"], help="fail unless every whole output is there to check"
     )
-    parser.add_argument("--digest", help="fail unless the run has this digest, as a report gave it")
+    parser.add_argument(
+        "--digest", help="fail unless the run has this digest, as printed in its report"
+    )
     parser.add_argument(
         "--report", type=Path, metavar="DIR", help="fail unless this report's tables are the run's"
     )
@@ -28,7 +30,7 @@ def execute(arguments: Namespace) -> None:
     if digest is not None and len(digest) < _DIGEST_DIGITS:
         raise InputError(f"--digest needs at least its first {_DIGEST_DIGITS} digits.")
     if len(paths) > 1 and (digest or arguments.report):
-        raise InputError("--digest and --report are about one run. Name only that.")
+        raise InputError("--digest and --report need a single run. Name just one.")
     for path in paths:
         if len(paths) > 1:
             print(encodable(f"{path}:"), flush=True)
@@ -48,8 +50,9 @@ def _audit(path: Path, digest: str | None, report: Path | None, require_full: bo
         raise EvidenceError(f"{path}: its digest is {audit.digest}, not {digest}.")
     if require_full and audit.depth != "full":
         raise EvidenceError(
-            f"{path}: the audit reached only the depth '{audit.depth}': this copy lacks "
-            "whole outputs, which stay in outputs/ where the run was made, up to `keep_mb`."
+            f"{path}: the audit reached only the depth '{audit.depth}', since this copy lacks "
+            "the whole outputs. Audit the original, or a bundle that was made with --full. "
+            "A run keeps whole outputs only up to its `keep_mb`."
         )
     print(f"Audit passed, at depth '{audit.depth}'.", *audit.checked, sep="\n- ")
     if report:
@@ -64,5 +67,5 @@ def _audit(path: Path, digest: str | None, report: Path | None, require_full: bo
         print("The report is what this release would write.")
     if audit.failures:
         failures = (encodable(one_line(failure)) for failure in audit.failures)
-        print("The evidence is intact, and shows these failures:", *failures, sep="\n- ")
+        print("The run is intact. It records that these variants failed:", *failures, sep="\n- ")
     print(f"Digest: {audit.digest}")

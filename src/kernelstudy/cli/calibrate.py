@@ -15,12 +15,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="*",
         type=Path,
         metavar="RUN",
-        help=f"fit to these runs of this machine, and do not run {', '.join(STUDIES)}",
+        help=f"use these runs of this machine, in place of running {', '.join(STUDIES)}",
     )
     parser.add_argument(
         "--out", type=Path, default=Path(), metavar="DIR", help="where provenance/ and reports/ go"
     )
-    parser.add_argument("--again", action="store_true", help="measure again, though DIR has runs")
+    parser.add_argument(
+        "--again", action="store_true", help="measure again, even if DIR has these runs"
+    )
 
 
 def execute(arguments: Namespace) -> None:
@@ -45,7 +47,9 @@ def execute(arguments: Namespace) -> None:
     identities = [audited.run.provenance.identity for audited in runs]
     for path, audited, identity in zip(paths, runs, identities, strict=True):
         if failures := audited.audit.failures:
-            raise EvidenceError(f"{path}: a planner could pick what failed here: {failures[0]}")
+            raise EvidenceError(
+                f"{path}: a variant failed, so this run cannot be used: {failures[0]}"
+            )
         if identity.machine != machine:
             raise InputError(f"{path}: is from another kind of machine. Calibrate on that one.")
         if identity.versions.get("compiler") != identities[0].versions.get("compiler"):

@@ -10,11 +10,14 @@ from kernelstudy.base.errors import MissingError
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "trace", type=Path, metavar="TRACE", help="a .json or .json.gz, with shapes"
+        "trace",
+        type=Path,
+        metavar="TRACE",
+        help="a .json or .json.gz, recorded with record_shapes=True",
     )
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="where to write the study")
     parser.add_argument(
-        "--top", type=int, default=5, metavar="N", help="how many entries it takes (default: 5)"
+        "--top", type=int, default=5, metavar="N", help="the operators to study (default: 5)"
     )
 
 

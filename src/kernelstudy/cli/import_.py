@@ -34,7 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--decimal",
         choices=[".", ","],
         metavar="MARK",
-        help="'.' or ',', where the file leaves it open",
+        help="the decimal mark, '.' or ',', if the file is ambiguous",
     )
     parser.add_argument(
         "--fail-on", choices=["slower"], help="exit 1 if a comparison is significantly slower"

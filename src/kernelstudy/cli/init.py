@@ -13,7 +13,7 @@ KINDS = ("cpp", "cuda", "triton", "metal", "python")
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "folder", type=Path, nargs="?", default=Path(), metavar="DIR", help="by default, here"
+        "folder", type=Path, nargs="?", default=Path(), metavar="DIR", help="(default: this folder)"
     )
     parser.add_argument(
         "--kind",
@@ -34,7 +34,7 @@ def execute(arguments: Namespace) -> None:
         raise InputError(f"{folder}: is a file. Name a folder: kernelstudy init DIR")
     for file in files:
         if os.path.lexists(file):
-            raise InputError(f"{file}: is there already. Name another folder: kernelstudy init DIR")
+            raise InputError(f"{file}: already exists. Name another folder: kernelstudy init DIR")
     folder.mkdir(parents=True, exist_ok=True)
     for file, template in files.items():
         file.write_bytes(template.read_bytes())

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """It takes none."""
+    """This command has no arguments."""
 
 
 def execute(arguments: Namespace) -> None:
@@ -24,7 +24,7 @@ def execute(arguments: Namespace) -> None:
     print_listing("\nBaselines, with their devices:", baselines)
     studies = []
     for name in shipped.study_names():
-        # Not validated: a study for a larger machine is still listed.
+        # Read as plain YAML, since parsing would refuse a study that needs a larger machine.
         study = YAML(typ="base").load(shipped.STUDIES / f"{name}.yaml")
         studies.append((name, study.get("device", "cpu"), study.get("question", "")))
     print_listing("\nStudies, with their devices:", studies)

@@ -19,7 +19,8 @@ def parser() -> argparse.ArgumentParser:
     root = argparse.ArgumentParser(
         prog="kernelstudy",
         description='Turns "my kernel is faster" into a claim that a stranger can check.',
-        epilog="Exit status: 0 done; 1 the evidence fails; 2 bad input; 3 no device or tool.",
+        epilog="Exit status: 0 done; 1 a check, audit or gate failed; 2 bad input; "
+        "3 a device or tool is missing.",
     )
     root.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = root.add_subparsers(metavar="COMMAND", required=True)
@@ -34,7 +35,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    """A command with the default `passed_on` takes the options that it does not know."""
+    """Unknown options are an error, unless the command sets `passed_on`, to forward them."""
     root = parser()
     arguments, others = root.parse_known_args(argv)
     if others and "passed_on" not in arguments:
@@ -44,9 +45,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if os.path.expanduser("~") == "~":  # a user whom the system does not know, as in a container
+    if os.path.expanduser("~") == "~":  # no home folder, as for a container's unnamed user
         os.environ["HOME"] = os.sep
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold what the terminal cannot show
+    if isinstance(sys.stdout, io.TextIOWrapper):  # escape what the terminal cannot encode
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = parse(argv)
@@ -56,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
     except KeyboardInterrupt:
-        print("\nkernelstudy: interrupted. The same command resumes.", file=sys.stderr)
+        print("\nkernelstudy: interrupted. The same command resumes the work.", file=sys.stderr)
         return _INTERRUPTED
     except (KernelstudyError, OSError, MemoryError) as raised:
         error = as_error(raised)

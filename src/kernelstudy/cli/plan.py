@@ -36,7 +36,7 @@ def execute(arguments: Namespace) -> None:
     try:
         op = node(arguments.op).choice("operator", MODELLED)
         (case,) = expand(fields, {op: OPERATORS[op]}, "e2e", "cpu", None)
-    except InputError as error:  # a study's own checks, less its file and line
+    except InputError as error:  # the study parser's message, without a file and line
         raise InputError(str(error).removeprefix("arguments:1: ")) from None
     calibration = store.find(describe_machine("cpu"), compiler_version())
     if not calibration:
@@ -53,7 +53,7 @@ def _print_explanation(found: "Explanation") -> None:
 
     costs = table(
         f"{found.params}: {significant(found.time_us)} us, predicted",
-        [*names("the busiest thread's"), *numbers("count", "each (ns)", "in all (us)")],
+        [*names("cost in the busiest thread"), *numbers("count", "each (ns)", "in all (us)")],
         (
             [term.name, f"{term.count:,.0f}", significant(term.cost_ns), significant(term.time_us)]
             for term in found.terms

@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=Path,
         nargs="*",
         metavar="RUN",
-        help="a run's folder, archive or bundle; with none, render all that is published again",
+        help="a run's folder, archive or bundle; with none, render every published report again",
     )
     parser.add_argument(
         "--out", type=Path, default=Path(), metavar="DIR", help="the project to publish in"
@@ -41,7 +41,7 @@ def execute(arguments: Namespace) -> None:
     if arguments.check and arguments.runs:
         raise InputError("--check covers every published run. For one, use `kernelstudy audit`.")
     if arguments.require and not arguments.check:
-        raise InputError("--require is a condition of the check. Add --check.")
+        raise InputError("--require needs --check. Add it.")
     if arguments.archive is not None and not arguments.runs:
         raise InputError("--archive and --no-archive need a RUN. Name the runs to publish.")
     if arguments.check:
@@ -90,6 +90,6 @@ def _publish(paths: Sequence[Path], root: Path, archive: bool | None) -> None:
                     f"It replaces {name}, which stays on disk as a folder. If git tracks that:\n"
                     f"  git rm -rq --cached provenance/{name} reports/{place}"
                 )
-    finally:  # the runs before one that is refused are published
+    finally:  # if a run is refused, those before it stay published, so update the index
         for file in refresh(root, reports=not paths):
             print_lines(f"Updated {file}.")

@@ -1,4 +1,4 @@
-"""Measure again from a run's frozen sources, which runs their code, and compare the results."""
+"""Run a run's frozen sources again, and compare the results. This executes their code."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="a file that the run opened, but of which it holds only the hash",
+        help="a private file that the run needs, and stores only as a hash",
     )
 
 

@@ -30,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--describe-with",
         metavar="COMMAND",
-        help="on a cluster, how to reach a node of the kind that will time it: 'srun -p gpu'",
+        help="on a cluster, a command that starts a program on a timing node: 'srun -p gpu'",
     )
 
 

@@ -40,7 +40,7 @@ class Gate:
         if self.failed:
             return f"{', '.join(f'`{name}`' for name in sorted(self.failed))} was wrong, or crashed"
         if slower := sum(finding.regression for finding in self.findings):
-            return f"slower in {slower} of {total} comparisons"
+            return f"slower in {slower} of {counted(total, 'comparison')}"
         if self.gaps:
             return f"{len(self.gaps)} of {total + len(self.gaps)} comparisons could not be judged"
         if repeats := sum(finding.comparison.on_repeats for finding in self.findings):
@@ -56,7 +56,7 @@ class Gate:
             return f"fails: {self.failure}"
         if not self.findings:
             return "fails: every comparison was skipped"
-        return f"passes: no slowdown is shown in {len(self.findings)} comparisons"
+        return f"passes: no slowdown is shown in {counted(len(self.findings), 'comparison')}"
 
 
 def hold_gate(job: Job, summary: Summary, failed: set[str], also_to: Path | None) -> None:
@@ -73,7 +73,7 @@ def hold_imported_gate(audited: Audited, report: Path, also_to: Path | None) -> 
         if not can_fail(row := finding.comparison, len(findings)):
             raise InputError(
                 f"--fail-on: with {counted(row.rounds, 'round')}, {row.numerator}/"
-                f"{row.denominator} in the case {finding.case} could never fail a gate of "
+                f"{row.denominator} in the case {finding.case} cannot show a slowdown in a gate of "
                 f"{counted(len(findings), 'comparison')}. Time it again, with "
                 f"{planned_rounds(len(findings))} rounds or more."
             )

@@ -55,7 +55,10 @@ def _no_compiler(study: Study) -> str:
 
 
 def _ask(study: Study, imported: Sequence[str], launcher: Sequence[str]) -> Host:
-    print(f"Asking what kind of machine `{shlex.join(launcher)}` gives.", flush=True)
+    print(
+        f"Running `{shlex.join(launcher)}` to identify the machine that will do the timing.",
+        flush=True,
+    )
     command = [*launcher, sys.executable, "-P", "-m", __name__]
     try:
         done = subprocess.run(
@@ -67,8 +70,9 @@ def _ask(study: Study, imported: Sequence[str], launcher: Sequence[str]) -> Host
         if _REPLY in line:
             return msgspec.json.decode(line.partition(_REPLY)[2], type=Host)
     raise MissingError(
-        f"`{shlex.join(launcher)}` reached no machine that has this installation of kernelstudy. "
-        f"Fix --describe-with. It said:\n{done.stderr.decode(errors='replace')[-1000:]}"
+        f"`{shlex.join(launcher)}` could not start this installation of kernelstudy. "
+        "Check --describe-with, and that the node sees this Python. "
+        f"It said:\n{done.stderr.decode(errors='replace')[-1000:]}"
     )
 
 

@@ -64,8 +64,8 @@ def _given_gate_rounds(snapshot: Snapshot, rounds: int | None) -> int | None:
     if rounds is not None and rounds < gate.least_rounds(count):
         comparisons = f"{count} comparisons" if count > 1 else "1 comparison"
         raise InputError(
-            f"{place}: {rounds} rounds could never fail a gate of {comparisons}, "
-            f"which takes at least {gate.least_rounds(count)}. "
-            f"Give more, or none: then it plans {gate.planned_rounds(count)}."
+            f"{place}: {rounds} rounds are too few to show a slowdown in a gate of {comparisons}. "
+            f"Give at least {gate.least_rounds(count)}, or leave the number out to get up to "
+            f"{gate.planned_rounds(count)}."
         )
     return rounds

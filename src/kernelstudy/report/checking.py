@@ -42,7 +42,7 @@ def check_report(audited: Audited, folder: Path, remedy: str = _RENDER_AGAIN) ->
         raise InputError(f"{folder}: is not a report. Name a folder reports/<study>/<run>.")
     manifest, results = manifest_of(audited, folder), Results(audited.run, audited.summary)
     if (manifest.audit.run, manifest.audit.digest) != (audited.audit.run, audited.audit.digest):
-        raise EvidenceError(f"{folder}: is the report of another run, or of other evidence.")
+        raise EvidenceError(f"{folder}: is the report of another run. Name this run's report.")
     brief, differences = is_brief(folder), []
     plots = _checked_plots(folder, manifest, remedy)
     if (folder / MANIFEST).exists() and set(plot_files(results)) != set(manifest.plots):

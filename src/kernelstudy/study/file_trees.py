@@ -28,7 +28,9 @@ class Disk:
     def read(self, path: Path) -> bytes:
         try:
             if path.stat().st_size > MAX_FILE_BYTES:
-                raise InputError(f"{path}: a frozen file is at most {MAX_FILE_BYTES >> 20} MiB.")
+                raise InputError(
+                    f"{path}: is over {MAX_FILE_BYTES >> 20} MiB, the most that a run can keep."
+                )
             return path.read_bytes()
         except OSError as error:
             raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
@@ -194,4 +196,4 @@ def _git(*arguments: str, given: bytes = b"") -> "subprocess.CompletedProcess[by
     try:
         return subprocess.run(["git", *arguments], input=given, capture_output=True)
     except FileNotFoundError:
-        raise MissingError("`rev` needs git, which is not installed.") from None
+        raise MissingError("`rev` needs git, which is not installed. Install it.") from None

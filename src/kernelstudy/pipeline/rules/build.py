@@ -41,4 +41,6 @@ def _require_a_build(variant: Variant, outcomes: list[Outcome]) -> None:
     faults = [o.fault for o in outcomes if o.fault and o.fault.cause == BUILD]
     tried = [o for o in outcomes if not o.skipped or o.skipped == NOT_RUN]
     if faults and len(faults) == len(tried):
-        raise InputError(f"no setting of '{variant.name}' builds. The first: {faults[0].message}")
+        raise InputError(
+            f"no setting of '{variant.name}' builds. The first error: {faults[0].message}"
+        )

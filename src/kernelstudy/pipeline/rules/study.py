@@ -57,5 +57,6 @@ def require_checked(unchecked: Sequence[str]) -> None:
     """Raise if there is any case whose check cannot tell right from wrong."""
     if unchecked:
         raise EvidenceError(
-            f"not checked: {some_of(unchecked, 0)}. A wrong kernel would pass there too."
+            f"not checked: {some_of(unchecked, 0)}. A wrong kernel would pass there too, so "
+            "change the inputs or the operator, as the note above says."
         )

@@ -28,7 +28,7 @@ def snakemake_options(given: Sequence[str]) -> list[str]:
     for word in given:
         name, equals, value = word.partition("=")
         if name in _OURS:
-            raise InputError(f"{name}: kernelstudy sets this option of Snakemake's. Remove it.")
+            raise InputError(f"{name}: kernelstudy sets this Snakemake option itself. Remove it.")
         if name in _PROFILES and equals:
             options += [name, _profile(value)]
         else:
@@ -67,7 +67,9 @@ def launcher_of(options: Sequence[str], describe_with: str | None) -> list[str]:
     try:
         return shlex.split(describe_with)
     except ValueError as error:
-        raise InputError(f"--describe-with cannot be split into words: {error}.") from None
+        raise InputError(
+            f"--describe-with cannot be split into words: {error}. Close the quote."
+        ) from None
 
 
 def _profile(name: str) -> str:

@@ -91,16 +91,16 @@ def settings(sys: Path) -> Iterator[str]:
 
     cpu = "devices/system/cpu"
     if (governor := read(f"{cpu}/cpu0/cpufreq/scaling_governor")) not in ("", "performance"):
-        yield f"The frequency governor is '{governor}'. 'performance' holds the clock steadier."
+        yield f"The frequency governor is '{governor}'. Set 'performance' for a steady clock."
     if read(f"{cpu}/intel_pstate/no_turbo") == "0" or read(f"{cpu}/cpufreq/boost") == "1":
-        yield "Turbo is on, so the clock follows heat and load. Ratios suffer less than times."
+        yield "Turbo is on, so the clock varies with heat and load. Turn it off for steadier times."
     if read(f"{cpu}/smt/active") == "1":
-        yield "Hardware threads share cores, so other work can slow a kernel on a core of its own."
+        yield "SMT is on, so other work can share a kernel's core. Keep the machine idle."
 
 
 def _container() -> Iterator[str]:
     if quota := cgroups.cpu_quota_cores():
-        yield f"A CPU quota of {quota:g} cores pauses work beyond it. `threads` must fit it."
+        yield f"This container has a CPU quota of {quota:g} cores. Keep `threads` within it."
 
 
 def _memory_and_power() -> Iterator[str]:
@@ -108,7 +108,7 @@ def _memory_and_power() -> Iterator[str]:
         yield f"Only {free / 2**30:.1f} GiB of memory is free. Large cases may swap, or fail."
     with suppress(AttributeError, OSError):  # not every system tells
         if (battery := psutil.sensors_battery()) and battery.power_plugged is False:
-            yield "It runs on its battery, which lowers clocks. Plug it in."
+            yield "This machine is on its battery, which lowers clocks. Plug it in."
 
 
 def _other_users() -> Iterator[str]:

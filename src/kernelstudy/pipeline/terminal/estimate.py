@@ -20,7 +20,7 @@ _CHECKED_BYTES_PER_S, _CHECKED_ON_CUDA_BYTES_PER_S = 4e8, 4e9
 def plan_text(study: Study) -> str:
     protocol, shards = study.protocol, len(study.shards)
     lines = [
-        f"{study.name}, on {study.device}{' (a quick look)' if study.quick else ''}",
+        f"{study.name}, on {study.device}{' (a first look)' if study.quick else ''}",
         *(f"  {case.id}{' (control)' if case.control else ''}" for case in study.cases),
         f"Cases:       {len(study.cases)}{f', in {shards} shards' if shards > 1 else ''}",
         f"Variants:    {', '.join(variant.name for variant in study.variants)}, and the twin",

@@ -20,9 +20,9 @@ def _age(job: Job) -> list[str]:
     if job.stored_rounds < len(rounds):
         return [
             f"Partly measured earlier: {job.stored_rounds} of these {len(rounds)} rounds are from "
-            f"a command that began them on {date}."
+            f"an interrupted command of {date}."
         ]
-    return [f"Not measured now: this is the stored result of {date}. `--again` measures anew."]
+    return [f"Not measured now: this is the stored result of {date}. Add `--again` to time it."]
 
 
 def _same_sources(provenance: Provenance) -> list[str]:

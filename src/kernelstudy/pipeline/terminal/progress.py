@@ -72,7 +72,9 @@ class Progress:
         if self.left_s is not None:
             text += f", about {duration_text(max(1, self.left_s - elapsed))} left"
         elif self.done:
-            text += f", about {duration_text(elapsed * (self.cases / self.done - 1))} left of this"
+            text += (
+                f", about {duration_text(elapsed * (self.cases / self.done - 1))} left in this step"
+            )
         _show(text, transient=self.done > 0, share=self.done / max(1, self.cases))
 
     def advance(self) -> None:

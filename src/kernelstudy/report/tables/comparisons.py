@@ -59,7 +59,7 @@ def exact_tables(results: Results) -> list[Block]:
 
 def _memory_table(results: Results) -> list[Table]:
     note = (
-        "The most that one call holds beyond its inputs, with its outputs. A backward pass "
+        "The most memory that one call allocates, including its outputs. A backward pass "
         "includes its forward pass. It is blank where no library counts it."
     )
     found = {case.id: summary.peak_mb for case, summary in results.cases}

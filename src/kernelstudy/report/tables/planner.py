@@ -69,8 +69,8 @@ def regret_table(results: Results, auto: Auto) -> list[Table]:
         *(*numbers("cases", "median regret", "worst regret"), *prose("worst case")),
     ]
     note = (
-        "Regret is A's time over that of the sweep's winner B, less 1, in the fresh rounds. "
-        "It is below zero where selection's pick did not hold."
+        "Regret is A's time over that of the sweep's winner B, minus 1, in the fresh rounds. "
+        "It is below zero where the planner's choice beat that winner."
     )
     return table("Regret", columns, rows, note)
 

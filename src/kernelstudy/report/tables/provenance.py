@@ -104,10 +104,10 @@ def _lone_calls(results: Results) -> Iterator[str]:
         # A fault of one call in n is missed by 3n calls one time in twenty.
         rate = min(counts) // 3
         reach = (
-            f"That finds a fault which strikes one call in {rate:,} at least 95% of the time, and "
+            f"That finds a fault that affects one call in {rate:,} at least 95% of the time, and "
             "may miss a rarer one."
             if rate > 1
-            else "That is too few to find a fault which strikes only some calls."
+            else "That is too few to find a fault that affects only some calls."
         )
         often = f"{min(counts):,} times" if min(counts) > 1 else "1 time"
         yield (

@@ -113,7 +113,7 @@ def _gaps_table(results: Results) -> list[Table]:
         if (found := row.comparison).selection_ratio and found.ratio
     ]
     columns = [*names("case", "A/B"), *numbers("selection", "confirmed", "95% interval", "gap")]
-    note = "The gap is the confirmed ratio over selection's estimate of it, less 1."
+    note = "The gap is the confirmed ratio over selection's estimate of it, minus 1."
     return table("Selection against confirmation", columns, rows, note)
 
 

@@ -160,7 +160,9 @@ class _Freezer:
             is_whole = file.suffix == ".npy"
             data = Disk().read(file) if is_whole else with_one_tensor(file, source.tensor)
             if len(data) > MAX_FILE_BYTES:
-                raise InputError(f"{file}: an input is at most {MAX_FILE_BYTES >> 20} MiB.")
+                raise InputError(
+                    f"{file}: is over {MAX_FILE_BYTES >> 20} MiB. Use a smaller input."
+                )
             self.files[place], self._places[source] = data, place
             self.paths.add(file)
         return replace(source, file=self._places[source])

@@ -126,7 +126,9 @@ class Walk:
                 folders = [path.parent, *self.include_dirs] if quoted else self.include_dirs
                 yield from [f / name for f in folders if self.tree.is_file(f / name)][:1]
             elif strict:
-                raise InputError(f"{path}:{line}: an absolute #include cannot be frozen. Use -I.")
+                raise InputError(
+                    f"{path}:{line}: #include has an absolute path. Make it relative, with -I."
+                )
 
     def _from_python(
         self, group: Group, path: Path, home: Path, needed: bool, strict: bool

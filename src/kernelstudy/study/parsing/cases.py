@@ -94,7 +94,7 @@ def with_shares(cases: tuple[Case, ...], node: Node, ops: Operators) -> tuple[Ca
     node.pairs("`step_shares` (operator: share)")
     shares = {op: given.number("a share", 0, 1) for op, given in by_operator(node, ops).items()}
     if (total := sum(shares.values())) > 1 + 1e-9:
-        raise node.error(f"the shares add up to {total:g}. Together they are at most 1.")
+        raise node.error(f"the shares add up to {total:g}. Make their sum at most 1.")
     return tuple(replace(case, share=shares.pop(case.op, 0.0)) for case in cases)
 
 
@@ -102,8 +102,7 @@ def _dtypes(nodes: list[Node], op: Operator) -> list[str]:
     dtypes = [node.choice("dtype", DTYPES, _DTYPE_ALIASES) for node in nodes]
     if op.own_dtype and set(dtypes) - {op.own_dtype}:
         raise nodes[0].error(
-            f"the problem {op.name} gives each tensor its dtype, mainly {op.own_dtype}. "
-            "Name no other."
+            f"the problem {op.name} fixes its own dtypes, mainly {op.own_dtype}. Give no other."
         )
     return dtypes or [op.own_dtype or DTYPES[0]]
 

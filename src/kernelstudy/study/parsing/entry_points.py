@@ -87,7 +87,9 @@ def _shipped(nodes: dict[str, Node], device: str) -> Variant:
             raise node.error(f"`kernel: {family}` needs `device: {needs}`, and this is {device}.")
         path = shipped.KERNELS / family / f"{op}{suffix}"
         if not path.is_file():
-            raise node.error(f"there is no shipped {family} kernel of {op}. Give your own.")
+            raise node.error(
+                f"there is no shipped {family} kernel of {op}. Use another kind of variant."
+            )
         source[op] = f"{path}:{op}"
     return replace(variant, source=source, shipped=True)
 
@@ -95,7 +97,9 @@ def _shipped(nodes: dict[str, Node], device: str) -> Variant:
 def _packed(node: Node, op: Operator, tree: Disk) -> str:
     """The entry point of a solution's JSON file: its path, a colon, and no symbol."""
     if not op.has_workloads:
-        raise node.error(f"a solution is for a definition, and {op.name} is not one. Use `python`.")
+        raise node.error(
+            f"`solution` needs a definition's JSON file, and {op.name} has none. Use `python`."
+        )
     return f"{existing_file(node, node.text('`solution`'), tree)}:"
 
 

@@ -78,8 +78,8 @@ def _read_own(node: Node, file: Path) -> Operator:
     """The operator is named after its file."""
     if not is_name(file.stem) or file.stem.lower() in OPERATORS:
         raise node.error(
-            f"'{file.stem}' cannot name an operator. Give the file the name of an identifier of "
-            "up to 30 letters, which no shipped operator has."
+            f"'{file.stem}' cannot name an operator. Rename the file: use an identifier of up to "
+            "30 characters that is not a shipped operator's name."
         )
     try:
         return read_operator(file)

@@ -21,7 +21,9 @@ def read_params(variant: Variant, node: Node) -> dict[str, Param]:
 def read_sweep(variant: Variant, node: Node) -> dict[str, tuple[Param, ...]]:
     """A value may repeat: settings that are the same show what selection alone can find."""
     if variant.auto:
-        raise node.error("`params: auto` leaves nothing to sweep. Make them two variants.")
+        raise node.error(
+            "a variant cannot have both `params: auto` and `sweep`. Make two variants."
+        )
     sweep: dict[str, tuple[Param, ...]] = {}
     for key, values in node.pairs("`sweep` (param: [values])"):
         name = _param_name(variant, key, [*variant.params, *sweep])
@@ -52,6 +54,8 @@ def _param_value(variant: Variant, key: Node, node: Node) -> Param:
     for peer in variant.source.values() if capabilities(variant.kind).peer else ():
         known = BASELINES[peer].params
         if name not in known:
-            raise key.error(f"`{peer}` takes no '{name}'; only: {', '.join(known) or 'none'}.")
+            raise key.error(
+                f"`{peer}` has no param '{name}'. It has: {', '.join(known) or 'none'}."
+            )
         value = node.choice(name, known[name])
     return value

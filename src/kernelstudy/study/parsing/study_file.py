@@ -125,7 +125,7 @@ def _pair(node: Node, names: list[str], ranges: dict[str, list[str]]) -> tuple[s
     members = (_member(node, side, [*names, *ranges]) for side in sides)
     numerator, denominator = (ranges.get(name, [name])[-1] for name in members)
     if numerator == denominator:
-        raise node.error(f"'{node.value}' has one side twice. The twin already gives that ratio.")
+        raise node.error(f"'{node.value}' compares a variant with itself. Name two variants.")
     return numerator, denominator
 
 

@@ -34,7 +34,7 @@ _SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 def read_variant(key: Node, entry: Node, ops: Operators, device: str) -> Variant:
     name = safe_name(key, "a variant's name")
     if name.lower() == TWIN:
-        raise key.error(f"the name '{TWIN}' is reserved for the control. Choose another.")
+        raise key.error(f"the name '{TWIN}' is reserved for a built-in control. Choose another.")
     kind, fields = _kind_and_fields(key, entry)
     source = fields.pop(kind)
     _require_taken(kind, fields)
@@ -101,7 +101,7 @@ def _with(
     match field:
         case "params" if node.tag == "str" and node.text("`params`").lower() == "auto":
             if not variant.is_shipped_cpu:
-                raise node.error("only `kernel: cpu` has a planner. Give params, or a `sweep`.")
+                raise node.error("`params: auto` needs `kernel: cpu`. Give values, or a `sweep`.")
             return replace(variant, auto=Auto())
         case "params":
             return replace(variant, params=read_params(variant, node))
@@ -142,7 +142,7 @@ def _units(variant: Variant, node: Node, tree: Disk) -> tuple[str, ...]:
     """A list may name the entry point's file too, which is compiled once all the same."""
     entries = entry_files(variant)
     if any(COMPILED.search(entry.name) for entry in entries):
-        raise node.error("a shared library is loaded as it is, so it takes no `sources`.")
+        raise node.error("a shared library is not compiled again. Remove `sources`.")
     return tuple(dict.fromkeys(f for f in _files(node, tree) if [Path(f)] != entries))
 
 
@@ -166,7 +166,7 @@ def _environment(node: Node, paths_from_study: bool) -> dict[str, str]:
     for key, value in node.pairs("`env`"):
         name = key.text("a variable")
         if not allows(Identifier, name) or name.startswith("KS_"):
-            raise key.error(f"'{name}' cannot be set. Use an identifier; KS_ is reserved.")
+            raise key.error(f"'{name}' cannot name a variable. Use an identifier; KS_ is reserved.")
         found[name] = "" if value.value == "" else value.text("a variable's value")
         if source := reference_in(found[name]):
             if source not in os.environ:

@@ -55,7 +55,7 @@ class Line:
             )
         with file.open("rb") as stream:
             if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                raise self.node.error(f"{file.name} is only a pointer. Run `git lfs pull`.")
+                raise self.node.error(f"{file.name} is only a Git LFS pointer. Run `git lfs pull`.")
         try:
             values = read_stored(file, given.tensor_key)
         except ValueError as error:
@@ -72,7 +72,7 @@ class Line:
 def read_workloads(node: Node, op: Operator) -> list[Line]:
     if not op.has_workloads:
         raise node.error(
-            f"`workloads` is for a definition, and {op.name} is not one. Give `shapes`."
+            f"`workloads` needs a definition's JSON file, and {op.name} has none. Give `shapes`."
         )
     file, seen = existing_file(node, node.text("`workloads`")), Counter[Shape]()
     lines, definition = [], read_definition(Path(op.file))
@@ -108,7 +108,7 @@ def _entries(file: Path) -> Iterator[tuple[int, object]]:
 
 def _dims(place: Node, workload: Workload, definition: Definition, op: Operator) -> Shape:
     if unknown := sorted(workload.inputs.keys() - definition.inputs.keys()):
-        raise place.error(f"the definition has no input {unknown[0]}.")
+        raise place.error(f"the definition has no input {unknown[0]}. Remove or rename it.")
     for axis in op.dims:
         if workload.axes.get(axis, 0) < 1:
             raise place.error(f"this workload needs a size of 1 or more for the axis {axis}.")

@@ -166,7 +166,7 @@ def _convert(file: Path, raw: Any, depth: int, budget: Iterator[int]) -> Node:
         )
     if isinstance(raw, ScalarNode):
         if re.search("[\0\ud800-\udfff]", raw.value):
-            raise InputError(f"{file}:{line}: this escape is not a character of text. Remove it.")
+            raise InputError(f"{file}:{line}: this escape is not a valid character. Remove it.")
         if not raw.style and raw.value.lower() in _BOOLEANS:
             tag = "bool"  # as text, a param `off` would be true in Python, and `on` 0 in an #if
         elif tag in ("map", "seq"):
