@@ -14,11 +14,15 @@ import pytest
 from trustkit import needs_compiler, read_document, real_run, rehash, write_document
 
 from kernelstudy.audit.auditing import audit_run
+from kernelstudy.audit.inputs import check_inputs
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.files import MAX_JSON_BYTES
 from kernelstudy.base.hashing import array_key, file_hash
 from kernelstudy.method.checksum import checksum
 from kernelstudy.model.provenance import digest_of
+from kernelstudy.model.records import CaseRecord, Excerpt
+from kernelstudy.oracle.inputs import Inputs
+from kernelstudy.problems import OPERATORS
 from kernelstudy.sharing import archives
 from kernelstudy.sharing.bundles import open_run
 from kernelstudy.store.folder import RunFolder, record_name
@@ -324,3 +328,17 @@ def test_no_value_in_a_record_ends_the_audit_in_a_traceback(run, name):
             audit_run(run)
             refused -= 1
     assert refused > 60
+
+
+def test_the_hash_of_a_large_input_is_checked_too():
+    problem = OPERATORS["softmax"].problem((1024, 8193), "float16")
+    read = Inputs(problem).reader(1)
+    values, first = read(0, problem.inputs[0].whole).copy(), read(0, range(4)).tobytes()
+    pilot = CaseRecord(
+        "", [], inputs=[checksum(values)], kept_inputs=[[Excerpt(0, array_key(first))]]
+    )
+    check_inputs(problem, pilot, {array_key(first): first}, read, rule=2)
+    values[len(values) // 2] += 1
+    pilot.inputs = [checksum(values)]
+    with pytest.raises(EvidenceError, match="inputs"):
+        check_inputs(problem, pilot, {array_key(first): first}, read, rule=2)

@@ -1,11 +1,12 @@
 """Make a case's inputs again, where that runs no user's code, and check the record against them."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from kernelstudy import problems
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.hashing import array_key
-from kernelstudy.method.checksum import digest
+from kernelstudy.method.checksum import input_digest
 from kernelstudy.model.problem import Problem, Read
 from kernelstudy.model.records import CaseRecord
 from kernelstudy.model.study import Case
@@ -13,7 +14,6 @@ from kernelstudy.oracle.inputs import Inputs
 from kernelstudy.store.folder import SOURCES
 from kernelstudy.store.run import Run
 
-_SMALL_ELEMENTS = 1 << 23
 _MAX_ROW_ELEMENTS = 1 << 28  # a forged plan must not make the oracle exhaust memory
 
 
@@ -33,15 +33,9 @@ def planned_inputs(run: Run, case: Case) -> Read:
 
 
 def check_inputs(
-    problem: Problem,
-    pilot: CaseRecord,
-    stored: Mapping[str, bytes],
-    read: Read,
-    whole: bool,
-    rule: int,
+    problem: Problem, pilot: CaseRecord, stored: Mapping[str, bytes], read: Read, rule: int
 ) -> None:
-    """Check the kept excerpts. Also check whole inputs' hashes if they are small, or `whole`."""
-    whole = whole or sum(operand.size for operand in problem.inputs) <= _SMALL_ELEMENTS
+    """Check the kept excerpts, and the hashes of the whole inputs."""
     if not len(pilot.kept_inputs) == len(pilot.inputs) == len(problem.inputs):
         raise EvidenceError("its inputs are not the planned ones")
     for index, (operand, excerpts) in enumerate(
@@ -51,9 +45,9 @@ def check_inputs(
             raise EvidenceError("its input rows are missing")
         if operand.source.kind == "operator":
             continue
-        same = not whole or pilot.inputs[index] == digest(rule, read(index, operand.whole))
         for excerpt in excerpts:
             span = operand.whole[excerpt.start :][: len(stored[excerpt.data]) // operand.itemsize]
-            same = same and array_key(read(index, span).tobytes()) == excerpt.data
-        if not same:
+            if array_key(read(index, span).tobytes()) != excerpt.data:
+                raise EvidenceError("its inputs are not the planned ones")
+        if pilot.inputs[index] != input_digest(rule, operand, partial(read, index)):
             raise EvidenceError("its inputs are not the planned ones")

@@ -23,8 +23,6 @@ from kernelstudy.oracle.exact import Oracle
 from kernelstudy.store.limits import CaseLimits, limits_of, split
 from kernelstudy.store.run import Run
 
-_SUMMED_ELEMENTS = 1 << 22  # beyond this, a sum over all rows takes too long to find again
-
 
 @dataclass
 class OutputCounts:
@@ -89,7 +87,9 @@ class _CaseChecker:
             return
         with _at(place(record, case.case)):
             if record is self.pilot:
-                self._check_inputs(whole=False)
+                check_inputs(
+                    self.case.problem, case, self.stored, self.read, self.run.plan.rules.digest
+                )
                 self._check_limits()
             elif case.kept_inputs != self.pilot.cases[self.index].kept_inputs:
                 raise EvidenceError("its inputs are not the planned ones")
@@ -109,12 +109,6 @@ class _CaseChecker:
             distinct = {(outcome.output, *outcome.kept) for outcome in members}
             require(len(distinct) <= 1, place(record, case.case), f"{', '.join(group)} differ")
 
-    def _check_inputs(self, whole: bool) -> None:
-        if ("inputs", whole) not in self.judged:
-            self.judged.add(("inputs", whole))
-            pilot, rule = self.pilot.cases[self.index], self.run.plan.rules.digest
-            check_inputs(self.case.problem, pilot, self.stored, self.read, whole, rule)
-
     def _check_limits(self) -> None:
         """Where this release knows the operator, its exact values must lie within the limits.
 
@@ -125,8 +119,6 @@ class _CaseChecker:
             return
         oracle = Oracle(operator, problem, self.read)
         for at, (index, span) in enumerate(self.limits.stretches):
-            if problem.results[index].shared and problem.inputs[0].size > _SUMMED_ELEMENTS:
-                continue
             exact = narrowed(oracle.expect_at(index, span).exact, problem.results[index].dtype)
             if fault := self.limits.judge_stretch(at, exact).first:
                 raise EvidenceError(f"its limits exclude the exact value at {fault.index}")
@@ -191,5 +183,4 @@ class _CaseChecker:
             self.counts.absent += 1
             return
         _require_pass(finding, leeway)
-        self._check_inputs(whole=True)
         self.counts.whole += 1

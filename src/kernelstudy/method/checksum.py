@@ -7,36 +7,58 @@ forged.
 """
 
 import hashlib
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy as np
 
 from kernelstudy.base.hashing import array_hash
-from kernelstudy.model.arrays import device_of, flat, moved_to, namespace, pieces
+from kernelstudy.model.arrays import device_of, flat, moved_to, namespace, pieces, size_of
 from kernelstudy.model.dtypes import Array, bits, on_the_host
+from kernelstudy.model.problem import Operand
 
 _BLOCK_WORDS = 4000
+_READ_ELEMENTS = 250 * _BLOCK_WORDS  # whole blocks, so that pieces sum as the whole does
 
 
 def checksum(*arrays: Array) -> str:
     """One digest of all these contiguous arrays, in this order."""
     hashed = hashlib.sha256()
     for array in arrays:
-        xp, words = namespace(array), bits(flat(array))
-        if words.itemsize == 8 and len(words):
-            words = words.view(xp.int32)
-        hashed.update(len(words).to_bytes(8, "little"))
-        weights, whole = _weights(device_of(array)), len(words) - len(words) % _BLOCK_WORDS
-        for blocks in (words[:whole].reshape(-1, _BLOCK_WORDS), words[None, whole:]):
-            for piece in pieces(blocks):
-                sums = xp.sum(blocks[piece] * weights[: blocks.shape[1]], axis=1)
-                hashed.update(on_the_host(sums).tobytes())
+        hashed.update(_length(size_of(array), array.itemsize))
+        for sums in _block_sums(array):
+            hashed.update(sums)
     return hashed.hexdigest()
 
 
 def digest(rule: int, *arrays: Array) -> str:
     """The hash of whole inputs or results, under a run's version `rule` of the hashing rule."""
     return array_hash(*arrays) if rule == 1 else checksum(*arrays)
+
+
+def input_digest(rule: int, operand: Operand, read: Callable[[range], Array]) -> str:
+    """The `digest` of an input on the host, read a piece at a time so that any size fits."""
+    hashed = hashlib.sha256(b"" if rule == 1 else _length(operand.size, operand.itemsize))
+    for start in range(0, operand.size, _READ_ELEMENTS):
+        values = read(operand.whole[start : start + _READ_ELEMENTS])
+        for data in [values.tobytes()] if rule == 1 else _block_sums(values):
+            hashed.update(data)
+    return hashed.hexdigest()
+
+
+def _length(size: int, itemsize: int) -> bytes:
+    """The number of words, of which an element of 64 bits is two."""
+    return (2 * size if itemsize == 8 else size).to_bytes(8, "little")
+
+
+def _block_sums(array: Array) -> Iterator[bytes]:
+    xp, words = namespace(array), bits(flat(array))
+    if words.itemsize == 8 and len(words):
+        words = words.view(xp.int32)
+    weights, whole = _weights(device_of(array)), len(words) - len(words) % _BLOCK_WORDS
+    for blocks in (words[:whole].reshape(-1, _BLOCK_WORDS), words[None, whole:]):
+        for piece in pieces(blocks):
+            yield on_the_host(xp.sum(blocks[piece] * weights[: blocks.shape[1]], axis=1)).tobytes()
 
 
 @cache
