@@ -2,7 +2,7 @@ import pytest
 from shipped_kernels.triton.triton_devices import card, interpreter, on_device  # noqa: F401
 
 from kernelstudy.cli.main import main
-from kernelstudy.live import provenance
+from kernelstudy.live.results import provenance
 
 
 @pytest.fixture(scope="session", autouse=True)

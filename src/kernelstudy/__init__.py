@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from kernelstudy.api import Results, Row, Sample, load_run, run_study
     from kernelstudy.judge.client import Judge
     from kernelstudy.live.bench import bench
-    from kernelstudy.live.result import BenchResult
+    from kernelstudy.live.results.result import BenchResult
     from kernelstudy.oracle.tensors import Tensor
     from kernelstudy.profiling.capturing import capture
     from kernelstudy.profiling.profile import Profile
@@ -40,7 +40,7 @@ _HOMES = {  # these need no pipeline
     "Judge": "kernelstudy.judge.client",
     "Tensor": "kernelstudy.oracle.tensors",
     "bench": "kernelstudy.live.bench",
-    "BenchResult": "kernelstudy.live.result",
+    "BenchResult": "kernelstudy.live.results.result",
 }
 
 

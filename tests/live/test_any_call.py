@@ -13,7 +13,8 @@ import pytest
 
 import kernelstudy
 from kernelstudy import bench
-from kernelstudy.live import in_process, progress
+from kernelstudy.live import progress
+from kernelstudy.live.timing import in_process
 
 pytestmark = pytest.mark.usefixtures("short_protocol")
 X, Y = np.random.default_rng(0).standard_normal((2, 32, 33), np.float32)

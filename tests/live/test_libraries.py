@@ -114,7 +114,7 @@ def test_mlx(with_reference):
 def test_without_a_reference_other_orders_of_summation_pass_and_zeros_fail(dtype, monkeypatch):
     import catalogue as kit
 
-    from kernelstudy.live import bounds
+    from kernelstudy.live.checks import bounds
     from kernelstudy.oracle.measured import of_torch
 
     class Measured(Exception):

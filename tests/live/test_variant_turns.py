@@ -19,7 +19,7 @@ import resource, statistics
 import numpy as np
 import kernelstudy
 from kernelstudy.devices import allocator
-from kernelstudy.live import provenance
+from kernelstudy.live.results import provenance
 
 provenance.AUTO_LOOKS, provenance._SAMPLE_MS = [6], 0.02
 paid = {1: [], 4: []}

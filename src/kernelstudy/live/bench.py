@@ -11,19 +11,19 @@ from kernelstudy.base.errors import InputError, MissingError
 from kernelstudy.base.locks import holding, machine_lock
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.engine.steps import Engine
-from kernelstudy.live.arguments import Home, Passed, home_among, read_arguments, uncopied
-from kernelstudy.live.backward import Seeds, with_backward
-from kernelstudy.live.callees import Callee
-from kernelstudy.live.callers_process import Caller, as_guest
+from kernelstudy.live.calls.arguments import Home, Passed, home_among, read_arguments, uncopied
+from kernelstudy.live.calls.backward import Seeds, with_backward
+from kernelstudy.live.calls.callees import Callee
 from kernelstudy.live.case import prepare
+from kernelstudy.live.checks.problem import require_memory
 from kernelstudy.live.holdings import holdings_of
-from kernelstudy.live.in_process import InProcess, Timed
 from kernelstudy.live.options import Options, named_cases, named_variants, tolerance_of
-from kernelstudy.live.problem import require_memory
 from kernelstudy.live.progress import Progress
-from kernelstudy.live.provenance import run_of, sources_of, study_of
-from kernelstudy.live.result import BenchResult
+from kernelstudy.live.results.provenance import run_of, sources_of, study_of
+from kernelstudy.live.results.result import BenchResult
 from kernelstudy.live.state import State
+from kernelstudy.live.timing.callers_process import Caller, as_guest
+from kernelstudy.live.timing.in_process import InProcess, Timed
 from kernelstudy.method.stopping import stopping_of
 from kernelstudy.model.keys import BOUNDARIES
 from kernelstudy.variants.definition import Workspace

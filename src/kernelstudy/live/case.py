@@ -4,19 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.live import misuse, settings, weights
-from kernelstudy.live.arguments import Arguments
-from kernelstudy.live.backward import NoGradient
-from kernelstudy.live.bounds import bounds_of
-from kernelstudy.live.callees import Callee, try_out
+from kernelstudy.live.calls.arguments import Arguments
+from kernelstudy.live.calls.backward import NoGradient
+from kernelstudy.live.calls.callees import Callee, try_out
+from kernelstudy.live.calls.outputs import Output, paired
+from kernelstudy.live.calls.tensors import type_name
+from kernelstudy.live.checks import misuse
+from kernelstudy.live.checks.bounds import bounds_of
+from kernelstudy.live.checks.problem import NOTHING, Expectations, problem_of, unchecked_operator
+from kernelstudy.live.checks.trusted_callable import TrustedCallable
 from kernelstudy.live.options import Options
-from kernelstudy.live.outputs import Output, paired
-from kernelstudy.live.problem import NOTHING, Expectations, problem_of, unchecked_operator
 from kernelstudy.live.progress import Progress
 from kernelstudy.live.state import State
-from kernelstudy.live.tensors import type_name
-from kernelstudy.live.trusted_callable import TrustedCallable
-from kernelstudy.live.variant_turns import Guest
+from kernelstudy.live.timing import settings, weights
+from kernelstudy.live.timing.variant_turns import Guest
 from kernelstudy.model.dtypes import Array, dtype_of, is_float
 from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.model.records import Fault

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from kernelstudy.live.tensors import is_module, library_of
+from kernelstudy.live.calls.tensors import is_module, library_of
 
 Role: TypeAlias = Literal["parameter", "buffer", "optimizer", "tensor"]
 _EMPTY = (str, bytes, int, float, type(None), type, ModuleType, CodeType, FrameType, logging.Logger)

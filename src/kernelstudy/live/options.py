@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.live.arguments import Passed
-from kernelstudy.live.bounds import Tolerance
+from kernelstudy.live.calls.arguments import Passed
+from kernelstudy.live.checks.bounds import Tolerance
 from kernelstudy.model.keys import MAX_VARIANTS
 from kernelstudy.model.study import CASE_NAME, NAME, TWIN
 

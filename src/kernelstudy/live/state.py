@@ -17,9 +17,9 @@ from typing import Any, Literal, Protocol, TypeAlias
 import numpy as np
 
 from kernelstudy.base import torch_private
+from kernelstudy.live.calls.strides import stored_form
+from kernelstudy.live.calls.tensors import is_dense_torch, library_of
 from kernelstudy.live.holdings import Holdings
-from kernelstudy.live.layouts import stored_form
-from kernelstudy.live.tensors import is_dense_torch, library_of
 
 Aspect: TypeAlias = Literal["values", "gradient", "entries", "variable", "mode", "generator"]
 Key: TypeAlias = tuple[Aspect, Any]  # the aspect, and the id of the object that has it

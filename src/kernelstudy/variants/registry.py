@@ -8,7 +8,6 @@ from kernelstudy.model.study import Variant
 from kernelstudy.variants.baselines import (
     copy,
     eager,
-    inductor,
     liger,
     mlx,
     onnx_runtime,
@@ -16,6 +15,7 @@ from kernelstudy.variants.baselines import (
     sdpa,
     torch_chunked,
 )
+from kernelstudy.variants.baselines.inductor import compiling
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.kinds import command, cpp, cuda, python, solution
 from kernelstudy.variants.sampler import Bind
@@ -28,7 +28,7 @@ KINDS: dict[str, Kind] = {
     "command": command.KIND,
 }
 BASELINES: dict[str, Kind] = {
-    "inductor": inductor.KIND,
+    "inductor": compiling.KIND,
     "torch": eager.KIND,
     "torch-chunked": torch_chunked.KIND,
     "mlx": mlx.KIND,

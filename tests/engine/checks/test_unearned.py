@@ -11,7 +11,7 @@ from trustkit import try_study
 from kernelstudy import bench
 from kernelstudy.devices import cuda
 from kernelstudy.engine.checks.altered_inputs import Change, _shrunk
-from kernelstudy.live import provenance
+from kernelstudy.live.results import provenance
 from kernelstudy.model.dtypes import narrowed, widened
 from kernelstudy.variants.calls.bursts import Burst
 from kernelstudy.variants.calls.functions import CallSampler

@@ -13,7 +13,7 @@ from kernelstudy.engine.processes.activity_board import ActivityBoard
 from kernelstudy.engine.scenarios.runner import compile_for_layouts
 from kernelstudy.engine.scenarios.table import USES
 from kernelstudy.engine.trial import Trial, Worker
-from kernelstudy.live.callers_process import GuestThreads
+from kernelstudy.live.timing.callers_process import GuestThreads
 from kernelstudy.model.records import CaseRecord, Outcome
 from kernelstudy.model.study import Study, Variant, case_of
 from kernelstudy.problems import OPERATORS

@@ -15,8 +15,9 @@ from kernelstudy.model.records import Build, Fault
 from kernelstudy.model.study import Variant
 from kernelstudy.problems.shipped import OPERATORS
 from kernelstudy.store.folder import RunFolder
-from kernelstudy.variants.baselines import inductor, mlx
-from kernelstudy.variants.baselines.inductor_forms import forms_of
+from kernelstudy.variants.baselines import mlx
+from kernelstudy.variants.baselines.inductor import compiling
+from kernelstudy.variants.baselines.inductor.forms import forms_of
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.definition import Task, Workspace
 from kernelstudy.variants.sampler import Skip
@@ -55,7 +56,7 @@ def test_every_form_is_the_operator(tmp_path, op, shape, names):
 
 
 def test_inductor_is_traced_with_real_offsets(tmp_path):
-    values, offsets = inductor._example_inputs(task_of(tmp_path, "ragged_softmax", (5, 33)))
+    values, offsets = compiling._example_inputs(task_of(tmp_path, "ragged_softmax", (5, 33)))
     assert offsets[0] == 0 and offsets[-1] == len(values) and offsets.diff().max() == 33
 
 
@@ -78,13 +79,13 @@ def test_only_a_form_that_does_not_compile_is_left_out(tmp_path, monkeypatch, ra
             raise raised[form]
         return Build()
 
-    monkeypatch.setattr(inductor, "_build_form", build_form)
+    monkeypatch.setattr(compiling, "_build_form", build_form)
     task = task_of(tmp_path, "layernorm", (5, 33))
     if isinstance(expected, str):
-        assert inductor.build(task) == Build(form=expected)
+        assert compiling.build(task) == Build(form=expected)
     else:
         with pytest.raises(expected):
-            inductor.build(task)
+            compiling.build(task)
 
 
 def _off_by(distance):
@@ -149,7 +150,7 @@ def test_a_run_times_the_fastest_form_and_names_it(tmp_path):
 def test_attentions_mask_is_an_input_of_the_graph_and_is_not_made_in_it(tmp_path):
     task = task_of(tmp_path, "attention", (1, 4, 2, 5, 9, 16, 16))
     inputs = [torch.randn(x.shape) for x in task.problem.inputs]
-    compiled = inductor.compile_operator(task, "library", inputs)
+    compiled = compiling.compile_operator(task, "library", inputs)
     assert not compiled.stands_alone and "cpp_fused" not in compiled.wrappers[0]
 
 

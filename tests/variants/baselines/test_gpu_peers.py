@@ -12,7 +12,7 @@ from studykit import ROOT
 from kernelstudy.model.records import Build
 from kernelstudy.problems import OPERATORS
 from kernelstudy.study.parsing.study_file import read_study
-from kernelstudy.variants.baselines import first_call, liger_loss, quack, sdpa
+from kernelstudy.variants.baselines import build_by_calling, liger_loss, quack, sdpa
 from kernelstudy.variants.sampler import Skip
 
 torch = pytest.importorskip("torch")
@@ -134,10 +134,10 @@ def _build(error, synchronize=None):
         raise error
 
     with (
-        mock.patch.object(first_call, "launched_ptx", launch),
+        mock.patch.object(build_by_calling, "launched_ptx", launch),
         mock.patch.object(torch.cuda, "synchronize", side_effect=synchronize),
     ):
-        first_call.built_or_skipped(mock.Mock(), mock.Mock(), "QuACK")
+        build_by_calling.built_or_skipped(mock.Mock(), mock.Mock(), "QuACK")
 
 
 def test_a_case_that_a_peer_cannot_compile_is_skipped_with_its_words():

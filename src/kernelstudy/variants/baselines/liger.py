@@ -10,7 +10,7 @@ from kernelstudy.model.records import Build
 from kernelstudy.problems.shipped.cross_entropy import IGNORED
 from kernelstudy.problems.shipped.rmsnorm import EPSILON
 from kernelstudy.variants.baselines import liger_loss
-from kernelstudy.variants.baselines.first_call import built_or_skipped
+from kernelstudy.variants.baselines.build_by_calling import built_or_skipped
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.definition import Kind, Task

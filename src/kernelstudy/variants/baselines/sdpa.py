@@ -6,7 +6,7 @@ from typing import Any
 
 from kernelstudy.model.problem import Problem
 from kernelstudy.model.records import Build
-from kernelstudy.variants.baselines.first_call import built_or_skipped
+from kernelstudy.variants.baselines.build_by_calling import built_or_skipped
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.definition import Kind, Task

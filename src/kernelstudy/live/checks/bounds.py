@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kernelstudy.base.torch_private import DYNAMO
-from kernelstudy.live import nudged_weights
-from kernelstudy.live.trusted_callable import TrustedCallable
+from kernelstudy.live.checks import nudged_weights
+from kernelstudy.live.checks.trusted_callable import TrustedCallable
 from kernelstudy.model.arrays import device_of, finite_part, is_near, namespace
 from kernelstudy.model.dtypes import Array, dtype_of, is_float, narrowed, spacing_at_one, widened
 from kernelstudy.oracle.confirming import is_confirmed
@@ -77,7 +77,7 @@ def _computed_in(trusted: TrustedCallable) -> set[str]:
     """The float dtypes of the trusted callable's intermediates. Empty unless it uses torch."""
     if trusted.arguments.library != "torch":
         return set()
-    from kernelstudy.live.precisions import computed_in
+    from kernelstudy.live.checks.precisions import computed_in
 
     with suppress(Exception), _uncompiled():
         return computed_in(lambda: trusted.call(*trusted.arguments.copies()))

@@ -5,12 +5,13 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from kernelstudy.live import outputs, settings
-from kernelstudy.live.arguments import Arguments, copy_of
-from kernelstudy.live.callees import Callee
-from kernelstudy.live.outputs import Output
+from kernelstudy.live.calls import outputs
+from kernelstudy.live.calls.arguments import Arguments, copy_of
+from kernelstudy.live.calls.callees import Callee
+from kernelstudy.live.calls.outputs import Output
+from kernelstudy.live.calls.tensors import type_name
 from kernelstudy.live.state import State
-from kernelstudy.live.tensors import type_name
+from kernelstudy.live.timing import settings
 from kernelstudy.model.dtypes import Array, is_float
 
 

@@ -9,13 +9,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from kernelstudy.live import nestings
-from kernelstudy.live.answers import plain, tensors_in
-from kernelstudy.live.arguments import Arguments, Given
-from kernelstudy.live.callees import Callee
+from kernelstudy.live.calls import nestings
+from kernelstudy.live.calls.arguments import Arguments, Given
+from kernelstudy.live.calls.callees import Callee
+from kernelstudy.live.calls.return_values import plain, tensors_in
+from kernelstudy.live.calls.tensors import type_name
 from kernelstudy.live.holdings import Held
 from kernelstudy.live.state import Key, State, Values, same_bytes
-from kernelstudy.live.tensors import type_name
 from kernelstudy.model.dtypes import TENSOR_DTYPES
 from kernelstudy.model.problem import Shape
 from kernelstudy.model.records import Fault

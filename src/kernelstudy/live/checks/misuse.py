@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
-from kernelstudy.live.callees import Callee
-from kernelstudy.live.outputs import Output, own_outputs
+from kernelstudy.live.calls.callees import Callee
+from kernelstudy.live.calls.outputs import Output, own_outputs
+from kernelstudy.live.calls.tensors import is_module, type_name
+from kernelstudy.live.checks.trusted_callable import TrustedCallable
 from kernelstudy.live.state import State, Values
-from kernelstudy.live.tensors import is_module, type_name
-from kernelstudy.live.trusted_callable import TrustedCallable
 from kernelstudy.model.arrays import is_identical
 from kernelstudy.model.dtypes import is_float
 from kernelstudy.model.records import REARRANGED, Fault

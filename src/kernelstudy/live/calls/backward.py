@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from kernelstudy.live import nestings
-from kernelstudy.live.tensors import library_of
+from kernelstudy.live.calls import nestings
+from kernelstudy.live.calls.tensors import library_of
 from kernelstudy.oracle.measured.rounding import normals
 
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from kernelstudy.live.callees import Callee
-from kernelstudy.live.tensors import is_dense_torch
+from kernelstudy.live.calls.callees import Callee
+from kernelstudy.live.calls.tensors import is_dense_torch
 
 _CACHED_BYTES = 256 << 20  # the address of more than this does not matter: no cache holds it
 _OWN_CACHE_BYTES = 256 << 10  # nor does that of less than this: a core's own cache holds it

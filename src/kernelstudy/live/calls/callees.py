@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kernelstudy.live import nestings, settings
-from kernelstudy.live.answers import tensors_in
-from kernelstudy.live.arguments import Arguments, Given, Passed, copy_of, uncopied
+from kernelstudy.live.calls import nestings
+from kernelstudy.live.calls.arguments import Arguments, Given, Passed, copy_of, uncopied
+from kernelstudy.live.calls.return_values import tensors_in
+from kernelstudy.live.calls.tensors import library_of, type_name
 from kernelstudy.live.holdings import Holdings, holdings_of
 from kernelstudy.live.state import Kept, Key, State, Values, pieces_of
-from kernelstudy.live.tensors import library_of, type_name
+from kernelstudy.live.timing import settings
 from kernelstudy.model.arrays import is_identical
 from kernelstudy.model.problem import Shape
 

@@ -68,7 +68,7 @@ class BenchResult:
         With `values`, it holds both ends of each argument and result, so that an audit can check
         the outputs again.
         """
-        from kernelstudy.live.saving import save_run
+        from kernelstudy.live.results.saving import save_run
 
         if self.interrupted:
             raise InputError("bench: an interrupted result cannot pass an audit. Run it again.")

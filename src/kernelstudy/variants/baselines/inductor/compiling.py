@@ -14,8 +14,8 @@ from kernelstudy.model.problem import Scalar, arguments
 from kernelstudy.model.records import Build, Fault
 from kernelstudy.model.study import Variant
 from kernelstudy.oracle.inputs import Inputs
-from kernelstudy.variants.baselines import inductor_entry, inductor_triton
-from kernelstudy.variants.baselines.inductor_forms import NAMES, forms_of
+from kernelstudy.variants.baselines.inductor import native_cpu, native_cuda
+from kernelstudy.variants.baselines.inductor.forms import NAMES, forms_of
 from kernelstudy.variants.calls.c_entries import store_binary, stored_binary
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.gradients import for_its_pass
@@ -91,7 +91,7 @@ def build(task: Task) -> Build:
     if task.problem.pass_ != "forward" and task.boundary == "native" and not task.on_cuda:
         raise Skip("autograd runs Inductor's backward pass, so it has only `boundaries: e2e` here")
     inputs, builds, errors = _example_inputs(task), list[Build](), list[Exception]()
-    with inductor_triton.tuning_alone(task) if task.on_cuda else nullcontext():
+    with native_cuda.tuning_alone(task) if task.on_cuda else nullcontext():
         for form in forms_of(task):
             try:
                 builds.append(replace(_build_form(task, form, inputs), form=form))
@@ -123,14 +123,14 @@ def _build_form(task: Task, form: str, inputs: Sequence[Any]) -> Build:
         return Build(code=tuple(task.keep_code(x, ".py.gz") for x in compiled.wrappers))
     (wrapper,) = compiled.wrappers
     module = load_module(stored_binary(task, store_binary(task, wrapper.encode(), ".py"), ".py"))
-    build_native = inductor_triton.build if task.on_cuda else inductor_entry.build
+    build_native = native_cuda.build if task.on_cuda else native_cpu.build
     return build_native(task, module, wrapper, inputs)
 
 
 def load(task: Task, made: Build) -> Bind:
     if task.boundary == "e2e" or not made.binary:
         return compile_operator(task, made.form, _example_inputs(task)).function
-    return (inductor_triton.load if task.on_cuda else inductor_entry.load)(task, made)
+    return (native_cuda.load if task.on_cuda else native_cpu.load)(task, made)
 
 
 def _libraries(variant: Variant, device: str, boundary: str) -> tuple[str, ...]:

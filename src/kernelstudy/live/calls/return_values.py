@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from kernelstudy.live import nestings
-from kernelstudy.live.arguments import Arguments
+from kernelstudy.live.calls import nestings
+from kernelstudy.live.calls.arguments import Arguments
+from kernelstudy.live.calls.strides import packed_values
+from kernelstudy.live.calls.tensors import library_of, type_name
 from kernelstudy.live.holdings import holdings_of
-from kernelstudy.live.layouts import packed_values
-from kernelstudy.live.tensors import library_of, type_name
 from kernelstudy.model.dtypes import TENSOR_DTYPES, dtype_of, on_the_host
 
 _NUMBERS, _FEW_NUMBERS = (int, float, np.number, np.bool_), 16

@@ -14,10 +14,10 @@ from kernelstudy.engine.processes.supervisor import blame, scrub_records
 from kernelstudy.engine.processes.worker import attempt
 from kernelstudy.engine.timing.machine_load import ConditionsMeter
 from kernelstudy.engine.trial import Trial, Worker
-from kernelstudy.live.arguments import NO_ARGUMENT
-from kernelstudy.live.callers_process import GuestThreads
+from kernelstudy.live.calls.arguments import NO_ARGUMENT
 from kernelstudy.live.case import Prepared
 from kernelstudy.live.progress import Progress
+from kernelstudy.live.timing.callers_process import GuestThreads
 from kernelstudy.method import schedule
 from kernelstudy.method.looks import looks_of
 from kernelstudy.model.provenance import now

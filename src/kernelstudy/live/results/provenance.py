@@ -18,11 +18,11 @@ from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.base.scrub import scrub
 from kernelstudy.base.system import usable_cores
 from kernelstudy.devices.machine import describe_machine
-from kernelstudy.live.arguments import Arguments
+from kernelstudy.live.calls.arguments import Arguments
 from kernelstudy.live.case import Prepared
-from kernelstudy.live.in_process import Timed
+from kernelstudy.live.checks.problem import OPERATOR, REFERENCE_FILE
 from kernelstudy.live.options import Options
-from kernelstudy.live.problem import OPERATOR, REFERENCE_FILE
+from kernelstudy.live.timing.in_process import Timed
 from kernelstudy.method.looks import AUTO_LOOKS
 from kernelstudy.model.provenance import Identity, Provenance, now, run_name
 from kernelstudy.model.study import ALONE, Protocol, Study, Variant, case_of

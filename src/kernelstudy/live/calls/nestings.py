@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import optree
 
-from kernelstudy.live.tensors import is_module, library_of
+from kernelstudy.live.calls.tensors import is_module, library_of
 
 Path: TypeAlias = tuple[Any, ...]  # the indices, keys and fields that lead to a leaf
 Nesting: TypeAlias = optree.PyTreeSpec

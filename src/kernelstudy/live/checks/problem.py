@@ -9,11 +9,11 @@ import numpy as np
 from kernelstudy.base.errors import InputError, MissingError
 from kernelstudy.devices import cuda
 from kernelstudy.devices.machine import free_memory_bytes
-from kernelstudy.live.answers import plain
-from kernelstudy.live.arguments import Arguments, Home, Passed, copy_of
-from kernelstudy.live.bounds import Bounds, Tolerance
-from kernelstudy.live.tensors import library_of, type_name
-from kernelstudy.live.trusted_callable import TrustedCallable
+from kernelstudy.live.calls.arguments import Arguments, Home, Passed, copy_of
+from kernelstudy.live.calls.return_values import plain
+from kernelstudy.live.calls.tensors import library_of, type_name
+from kernelstudy.live.checks.bounds import Bounds, Tolerance
+from kernelstudy.live.checks.trusted_callable import TrustedCallable
 from kernelstudy.method.judging import Expected
 from kernelstudy.model.arrays import address, beside, flat, size_of
 from kernelstudy.model.dtypes import TENSOR_DTYPES, dtype_of, is_float

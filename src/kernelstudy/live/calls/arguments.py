@@ -12,9 +12,9 @@ import numpy as np
 from kernelstudy.base.errors import InputError
 from kernelstudy.devices.definition import Placement
 from kernelstudy.devices.registry import DEVICES
-from kernelstudy.live import nestings
-from kernelstudy.live.layouts import stored_form
-from kernelstudy.live.tensors import described, home_of, library_of
+from kernelstudy.live.calls import nestings
+from kernelstudy.live.calls.strides import stored_form
+from kernelstudy.live.calls.tensors import described, home_of, library_of
 from kernelstudy.model.dtypes import TENSOR_DTYPES, Array
 from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.variants.calls.arrays import ARRAYS, Arrays

@@ -16,9 +16,9 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any
 
-from kernelstudy.live.tensors import is_dense_torch, type_name
-from kernelstudy.live.trusted_callable import TrustedCallable
-from kernelstudy.live.weights import replaced
+from kernelstudy.live.calls.tensors import is_dense_torch, type_name
+from kernelstudy.live.checks.trusted_callable import TrustedCallable
+from kernelstudy.live.timing.weights import replaced
 from kernelstudy.model.arrays import (
     finite_part,
     flat,

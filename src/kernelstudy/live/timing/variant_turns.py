@@ -9,14 +9,15 @@ import numpy as np
 
 from kernelstudy.devices import allocator
 from kernelstudy.devices.definition import Buffers
-from kernelstudy.live import gpu_memory, outputs, settings
-from kernelstudy.live.arguments import Arguments, Given
-from kernelstudy.live.callees import Callee
-from kernelstudy.live.outputs import Output
-from kernelstudy.live.problem import NOTHING
+from kernelstudy.live.calls import outputs
+from kernelstudy.live.calls.arguments import Arguments, Given
+from kernelstudy.live.calls.callees import Callee
+from kernelstudy.live.calls.outputs import Output
+from kernelstudy.live.calls.tensors import cast
+from kernelstudy.live.checks.problem import NOTHING
 from kernelstudy.live.state import State
-from kernelstudy.live.tensors import cast
-from kernelstudy.live.weights import copies_of, replaced
+from kernelstudy.live.timing import gpu_memory, settings
+from kernelstudy.live.timing.weights import copies_of, replaced
 from kernelstudy.model.dtypes import Array, is_float
 from kernelstudy.model.problem import Operand
 from kernelstudy.model.records import Fault, Kernel

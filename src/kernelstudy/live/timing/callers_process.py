@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from kernelstudy.devices import allocator, floating_point
 from kernelstudy.devices.threads import Threads
-from kernelstudy.live import gpu_memory, settings
+from kernelstudy.live.timing import gpu_memory, settings
 
 _FROZEN_BY_PYTHON = 1000  # Python 3.12 freezes a few hundred objects by itself
 

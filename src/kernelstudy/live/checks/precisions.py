@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from kernelstudy.base import torch_private
-from kernelstudy.live.tensors import type_name
+from kernelstudy.live.calls.tensors import type_name
 from kernelstudy.oracle.measured.rounding import level
 
 (tree_leaves,) = torch_private.pytree("tree_leaves")

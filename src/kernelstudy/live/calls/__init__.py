@@ -1,0 +1,1 @@
+"""What a callable is given and what it gives back, learnt by calling it once."""
