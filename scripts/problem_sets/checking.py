@@ -69,7 +69,9 @@ class Loaded:
 
     def without_hard_inputs(self) -> "Loaded":
         cases = (replace(x, problem=replace(x.problem, hard=())) for x in self.study.cases)
-        return replace(self, study=replace(self.study, cases=tuple(cases)))
+        waive = dict.fromkeys(("hard-weights", "distinct-weights"), "left out")
+        variants = tuple(replace(x, waive=waive) for x in self.study.variants)
+        return replace(self, study=replace(self.study, cases=tuple(cases), variants=variants))
 
     def checked(self, names: Sequence[str]) -> CaseRecord:
         study = replace(self.study, variants=tuple(map(self.study.variant, names)))

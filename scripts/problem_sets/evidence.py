@@ -8,28 +8,31 @@ Each problem is shrunk. Honest and faulty implementations of it then meet all th
 
 import argparse
 import json
-import multiprocessing
 import os
 import random
+import sys
 import tempfile
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import torch
 from checking import Loaded, loaded
 from implementations import HONEST, IMPLEMENTATIONS, OMISSIONS
-from plain_torch import changes_the_result, passes_its_harness
+from plain_torch import changes_the_result, passes_its_harness, results_on
+from workers import results_of
 
 from kernelstudy import KernelstudyError
+from kernelstudy.base.system import usable_cores
 from kernelstudy.model.records import BUILD, Outcome
 
 DRAWS = 4  # under a harness's own rule
 DTYPES = ("float32", "bfloat16")
+_SLOW_IMPORTS = ("torch._dynamo", "torch._inductor.compile_fx", "torch._inductor.codegen.cpp")
 Result = dict[str, Any]
 Asked = tuple[Path, str, list[str]]  # a problem, a dtype, and the implementations to try
 
@@ -44,9 +47,12 @@ def problems_in(path: Path, dtypes: list[str]) -> Iterator[tuple[Path, str]]:
             yield file, ""
 
 
+def _heading(asked: Asked) -> Result:
+    return {"problem": _label(asked[0]), "dtype": asked[1], "harness": _harness(asked[0])}
+
+
 def examine(asked: Asked, hard: bool) -> Result:
     file, dtype, names = asked
-    result: Result = {"problem": _label(file), "dtype": dtype, "harness": _harness(file)}
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     torch.compiler.reset()
@@ -54,20 +60,21 @@ def examine(asked: Asked, hard: bool) -> Result:
         try:
             problem = loaded(file, dtype, Path(folder))
             problem = problem if hard else problem.without_hard_inputs()
-            return result | {"set": problem.sizes} | _checked(problem, result["harness"], names)
+            return {"set": problem.sizes} | _checked(problem, _harness(file), names)
         except KernelstudyError as error:
-            return result | {"refused": str(error).replace(folder, "")}
+            return {"refused": str(error).replace(folder, "")}
         except Exception as error:  # one problem must not end the run
-            return result | {"refused": f"{type(error).__name__}: {error}".replace(folder, "")}
+            return {"refused": f"{type(error).__name__}: {error}".replace(folder, "")}
 
 
 def _checked(problem: Loaded, harness: str, names: list[str]) -> Result:
     form, draws = problem.reference_and_draws(DRAWS)
     dtype, theirs, verdicts = problem.study.cases[0].dtype, {}, {}
+    rights = results_on(form, draws)
     for name in (name for name in names if name != "float16_inputs" or dtype == "float32"):
         try:
             if name not in OMISSIONS or changes_the_result(name, form, draws[0]):
-                theirs[name] = passes_its_harness(name, form, draws, harness, dtype)
+                theirs[name] = passes_its_harness(name, form, draws, rights, harness, dtype)
         except Exception as error:
             verdicts[name] = {"raised": f"{type(error).__name__}: {error}"[:200]}
     record = problem.checked(list(theirs))
@@ -121,8 +128,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--dtypes", nargs="+", default=DTYPES, choices=DTYPES)
     add("--leave-out", nargs="*", default=[], choices=list(IMPLEMENTATIONS))
     add("--inductor-every", type=int, default=1, metavar="N", help="compile one problem in N")
-    add("--no-hard-inputs", dest="hard", action="store_false", help="which take most of the time")
-    add("--processes", type=int, help="by default, one for each core")
+    add(
+        "--no-hard-inputs",
+        dest="hard",
+        action="store_false",
+        help="nor hard weights; they take long",
+    )
+    add("--processes", type=int, default=usable_cores(), help="by default, one for each core")
     add("--minutes", type=float, help="stop then, and count what has been checked")
     return parser
 
@@ -139,30 +151,35 @@ def _asked(arguments: argparse.Namespace) -> Iterator[Asked]:
         yield file, dtype, [name for name in IMPLEMENTATIONS if name not in left_out]
 
 
+def _earlier(file: Path) -> list[Result]:
+    """The results so far. A line that was cut off when the script was killed is removed."""
+    file.touch()
+    os.truncate(file, file.read_bytes().rfind(b"\n") + 1)
+    return list(map(json.loads, file.read_text().splitlines()))
+
+
 def main() -> None:
     parser = _parser()
     arguments = parser.parse_args()
     if missing := [path for path in arguments.paths if not path.exists()]:
         parser.error(f"{missing[0]} does not exist")
-    if arguments.inductor_every < 1:
-        parser.error("--inductor-every must be 1 or more")
+    if min(arguments.inductor_every, arguments.processes) < 1:
+        parser.error("--inductor-every and --processes must be 1 or more")
     end = None if arguments.minutes is None else time.monotonic() + 60 * arguments.minutes
-    arguments.results.touch()
-    results = list(map(json.loads, arguments.results.read_text().splitlines()))
+    results = _earlier(arguments.results)
     done = {(result["problem"], result["dtype"]) for result in results}
     waiting = [asked for asked in _asked(arguments) if (_label(asked[0]), asked[1]) not in done]
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    with (
-        multiprocessing.Pool(arguments.processes, maxtasksperchild=40) as pool,
-        arguments.results.open("a") as stream,
-        suppress(multiprocessing.TimeoutError),
-    ):
-        examined = pool.imap_unordered(partial(examine, hard=arguments.hard), waiting)
-        for _ in waiting:
-            results.append(examined.next(end and max(0, end - time.monotonic())))
-            print(json.dumps(results[-1]), file=stream, flush=True)
+    for module in _SLOW_IMPORTS if waiting else ():  # once, and not in each process
+        import_module(module)
+    work, total = partial(examine, hard=arguments.hard), len(done) + len(waiting)
+    with arguments.results.open("a") as stream:
+        for asked, found in results_of(work, waiting, arguments.processes, end):
+            results.append(result := _heading(asked) | (found or {"refused": "its process died"}))
+            print(json.dumps(result), file=stream, flush=True)
+            print(f"{len(results)} of {total}:", result["problem"], asked[1], file=sys.stderr)
     print(*summary(results), sep="\n")
-    if left := len(done) + len(waiting) - len(results):
+    if left := total - len(results):
         print(f"\nThe time was up with {left} left. The same command goes on with those.")
 
 

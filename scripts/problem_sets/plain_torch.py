@@ -30,15 +30,23 @@ def changes_the_result(name: str, form: Callable[..., Any], given: Sequence[Any]
     return False
 
 
+def results_on(form: Callable[..., Any], draws: Sequence[Sequence[Any]]) -> list[list[Any]]:
+    return [_run(eager, form, given, {}) for given in draws]
+
+
 def passes_its_harness(
-    name: str, form: Callable[..., Any], draws: Sequence[Sequence[Any]], harness: str, dtype: str
+    name: str,
+    form: Callable[..., Any],
+    draws: Sequence[Sequence[Any]],
+    rights: Sequence[Sequence[Any]],
+    harness: str,
+    dtype: str,
 ) -> bool:
     memory: dict[str, Any] = {}
-    for given in draws:
-        got, right = (_run(f, form, given, memory) for f in (IMPLEMENTATIONS[name], eager))
-        if not _is_close(harness, dtype, got, right):
-            return False
-    return True
+    return all(
+        _is_close(harness, dtype, _run(IMPLEMENTATIONS[name], form, given, memory), right)
+        for given, right in zip(draws, rights, strict=True)
+    )
 
 
 def _run(

@@ -307,6 +307,17 @@ def test_the_evidence_script_goes_on_past_a_problem_that_does_not_import(tmp_pat
     assert "eager passes 1 of 1" in said and "zeros fails 1 of 1" in said
 
 
+def test_the_evidence_script_survives_a_crash_and_resumes_after_a_cut_line(tmp_path):
+    softmax = problem("return x.softmax(1)")
+    write(tmp_path, {"a.py": f"import os\nos._exit(9)\n{softmax}", "b.py": softmax})
+    script, results = ROOT / "scripts/problem_sets/evidence.py", tmp_path / "results.jsonl"
+    results.write_text('{"problem": "cut o')
+    command = [sys.executable, script, tmp_path, "--results", results, "--leave-out", "inductor"]
+    subprocess.run([*command, "--dtypes", "float32", "--processes", "1"], check=True)
+    lines = map(json.loads, results.read_text().splitlines())
+    assert {line["problem"][-1]: "verdicts" in line for line in lines} == {"a": False, "b": True}
+
+
 def test_the_evidence_script_plants_an_omission_only_where_it_changes_the_result(tmp_path):
     layers = "self.linear, self.norm = nn.Linear(33, 33), nn.LayerNorm(33)"
     inputs = {"inputs": "torch.rand(4, 33), torch.rand(4, 33)", "arguments": "x, y"}

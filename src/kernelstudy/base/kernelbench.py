@@ -39,7 +39,7 @@ def load_candidate(
     """
     original = ast.parse(Path(str(problem.__file__)).read_bytes())
     given = {name: value for name, value in vars(problem).items() if not name.startswith("__")}
-    edit = partial(_replace, constants, set(map(ast.dump, original.body)))
+    edit = partial(_replace, constants, {ast.dump(x) for x in original.body if _assigned(x)})
     return load_module(path, root, edit=edit, given=given)
 
 
@@ -51,8 +51,8 @@ def _replace(constants: Mapping[str, str], only: set[str] | None, tree: ast.Modu
     statements, tree.body = tree.body, []
     for statement in statements:
         tree.body.append(statement)
-        for name in _assigned(statement) if only is None or ast.dump(statement) in only else ():
-            if literal := constants.get(name):
+        for name in _assigned(statement):
+            if (literal := constants.get(name)) and (only is None or ast.dump(statement) in only):
                 value = f"type({name})({literal})" if literal.startswith("[") else literal
                 (added,) = ast.parse(f"{name} = {value}").body
                 tree.body.append(ast.increment_lineno(added, statement.lineno - 1))
