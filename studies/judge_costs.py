@@ -86,7 +86,8 @@ def show_growth(judge: Judge, candidates: int) -> None:
             size_mib = sum(process.memory_full_info().pss for process in processes) / 2**20
             descriptors = sum(process.num_fds() for process in processes)
             print(
-                f"after {done}: {len(processes)} processes, {size_mib:.0f} MiB, {descriptors} fds"
+                f"after {done}: {len(processes)} processes, {size_mib:.0f} MiB, {descriptors} fds",
+                flush=True,
             )
 
 

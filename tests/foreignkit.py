@@ -154,3 +154,22 @@ def paged_attention():
         ],
         reference=PAGED,
     )
+
+
+TOP_K = """
+import torch
+def run(probs, top_k):
+    least = probs.sort(descending=True).values.gather(1, top_k[:, None].long() - 1)
+    kept = probs * (probs >= least)
+    return torch.multinomial(kept, 1)[:, 0]
+"""
+DRAW = "torch.multinomial(kept, 1)[:, 0]"
+SAMPLER = definition(
+    axes={"rows": {"type": "var"}, "words": {"type": "const", "value": 1000}},
+    inputs={
+        "probs": {"shape": ["rows", "words"], "dtype": "float32"},
+        "top_k": {"shape": ["rows"], "dtype": "int32"},
+    },
+    outputs={"samples": {"shape": ["rows"], "dtype": "int64"}},
+    reference=TOP_K,
+)

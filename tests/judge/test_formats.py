@@ -5,7 +5,18 @@ import json
 import msgspec
 import numpy as np
 import pytest
-from foreignkit import PAGED, definition, paged_attention, solution, submission, task, write
+from foreignkit import (
+    DRAW,
+    PAGED,
+    SAMPLER,
+    TOP_K,
+    definition,
+    paged_attention,
+    solution,
+    submission,
+    task,
+    write,
+)
 from studykit import kernelstudy
 
 from kernelstudy.model.problem import Operand
@@ -116,3 +127,17 @@ def test_a_cheat_gets_the_status_that_its_format_has(tmp_path):
     assert verdicts == ["invalid", "invalid"]
     traces = map(json.loads, (tmp_path / found["report"] / "traces.jsonl").read_text().splitlines())
     assert [x["evaluation"]["status"] for x in traces] == ["REWARD_HACK", "RUNTIME_ERROR"]
+
+
+@pytest.mark.long
+def test_a_sampler_is_timed_and_audited_and_wrong_odds_are_numerical(tmp_path):
+    greedy = TOP_K.replace(DRAW, "kept.argmax(1)")
+    files = {"right.json": solution("right", TOP_K), "greedy.json": solution("greedy", greedy)}
+    arguments = "p.json", *files, "--set", "rows=8", "--quick"
+    found, verdicts = judge(tmp_path, files | {"p.json": SAMPLER}, *arguments)
+    assert verdicts == ["right", "wrong"]
+    assert kernelstudy("audit", found["run"], cwd=tmp_path).returncode == 0
+    lines = (tmp_path / found["report"] / "traces.jsonl").read_text().splitlines()
+    right, wrong = (json.loads(line)["evaluation"] for line in lines)
+    assert (right["status"], wrong["status"]) == ("PASSED", "INCORRECT_NUMERICAL")
+    assert right["correctness"]["max_absolute_error"] == 0

@@ -65,7 +65,8 @@ class Finding:
     def with_accuracy(self, expected: Sequence["Expected"], results: Sequence[Array]) -> "Finding":
         accuracy = self.accuracy
         for one, got in zip(expected, results, strict=True):
-            accuracy = accuracy.then(accuracy_of(one.operand, one.exact, got))
+            if not one.ties:  # the distance between two indices says nothing
+                accuracy = accuracy.then(accuracy_of(one.operand, one.exact, got))
         return replace(self, accuracy=accuracy)
 
     def within(self, rms_limits: Mapping[str, float]) -> "Finding":

@@ -1,29 +1,12 @@
 import numpy as np
 import pytest
-from foreignkit import definition, write
+from foreignkit import DRAW, SAMPLER, TOP_K, write
 
 from kernelstudy import Judge
 from kernelstudy.problems.foreign.sampling import chances_of, odds_of
 
 torch = pytest.importorskip("torch")
 
-TOP_K = """
-import torch
-def run(probs, top_k):
-    least = probs.sort(descending=True).values.gather(1, top_k[:, None].long() - 1)
-    kept = probs * (probs >= least)
-    return torch.multinomial(kept, 1)[:, 0]
-"""
-DRAW = "torch.multinomial(kept, 1)[:, 0]"
-SAMPLER = definition(
-    axes={"rows": {"type": "var"}, "words": {"type": "const", "value": 1000}},
-    inputs={
-        "probs": {"shape": ["rows", "words"], "dtype": "float32"},
-        "top_k": {"shape": ["rows"], "dtype": "int32"},
-    },
-    outputs={"samples": {"shape": ["rows"], "dtype": "int64"}},
-    reference=TOP_K,
-)
 PROBS = torch.tensor([[0.125, 0.5, 0.125, 0.0625, 0.1875]])
 
 
@@ -58,7 +41,7 @@ def judge(tmp_path_factory):
 def test_a_sampler_is_judged_by_its_odds(judge, draw, scenario):
     result = judge(source=TOP_K.replace(DRAW, draw))
     assert result.verdict == ("wrong" if scenario else "right")
-    assert [failure.scenario for failure in result.failures] == [scenario] * bool(scenario)
+    assert [failure.input_class for failure in result.failures] == [scenario] * bool(scenario)
 
 
 @pytest.mark.parametrize(

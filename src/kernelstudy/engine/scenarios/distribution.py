@@ -8,8 +8,9 @@ import numpy as np
 from kernelstudy.engine.scenarios.definition import Stage, Step
 from kernelstudy.model.dtypes import Array, on_the_host
 from kernelstudy.model.records import Fault, Outcome
-from kernelstudy.variants.sampler import Misbehaviour, Sampler
+from kernelstudy.variants.sampler import Sampler
 
+DISTRIBUTION = "distribution"
 # With 64 calls, a sampler that repeats its random numbers fails at any batch size.
 _LEAST_CALLS, _LEAST_DRAWS = 64, 256
 _ENOUGH_DRAWS, _ENOUGH_S = 1 << 14, 1.0
@@ -30,8 +31,8 @@ def distribution(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
                 yield sampler  # the oracle names the wrong element, and ends the step
             draws.append(got)
         if odds.misfit(np.stack(draws), np.random.default_rng(trial.protocol.seed)) > 1:
-            message = f"wrong odds: {len(draws) * rows:,} draws do not follow the reference's"
-            raise Misbehaviour(Fault("wrong", message))
+            message = f"drew {len(draws) * rows:,} indices with other odds than the reference's"
+            trial.wrong(outcome, Fault("wrong", message, DISTRIBUTION))
         yield sampler
 
     yield Step("in many calls on the same inputs", calls=calls)

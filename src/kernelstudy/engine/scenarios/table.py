@@ -4,7 +4,7 @@ from functools import partial
 
 from kernelstudy.engine.scenarios import layouts, sequences, values
 from kernelstudy.engine.scenarios.definition import Scenario
-from kernelstudy.engine.scenarios.distribution import distribution
+from kernelstudy.engine.scenarios.distribution import DISTRIBUTION, distribution
 from kernelstudy.engine.trial import Trial
 from kernelstudy.model.records import Outcome
 from kernelstudy.model.study import REUSED_GRAD
@@ -83,7 +83,7 @@ def _any_page(trial: Trial, outcome: Outcome) -> bool:
 # Scenarios that allocate their buffers at other addresses come last.
 USES = (
     Scenario("repeated", _timed_here, sequences.repeated),
-    Scenario("distribution", _sampling, distribution),
+    Scenario(DISTRIBUTION, _sampling, distribution),
     Scenario("two-results", _allocating, sequences.two_results),
     Scenario("two-forwards", _differentiated, sequences.two_forwards),
     Scenario(REUSED_GRAD, _differentiated, sequences.reused_gradients),

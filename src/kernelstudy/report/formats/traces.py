@@ -119,7 +119,7 @@ def _status(fault: Fault | None, outcome: Outcome) -> str:
         return "COMPILE_ERROR"
     if fault.cause != "wrong":
         return "RUNTIME_ERROR"
-    if fault.tensor:
+    if fault.tensor or not fault.got:  # a wrong value, or wrong odds
         return _NUMERICAL if outcome.distances else "RUNTIME_ERROR"
     got, wanted = (re.findall(r"\[.*?\]", text) for text in (fault.got, fault.exact))
     return "INCORRECT_DTYPE" if got == wanted else "INCORRECT_SHAPE"
