@@ -9,7 +9,8 @@ from kernelstudy.variants.sampler import Misbehaviour, Probe, Sampler, T
 
 _SLACK = 1.01  # two clocks may tick at slightly different rates
 _LOOP_US = 0.1  # allowed for preparing each call, outside the timer
-# A variant fails once 3 samples, each of over 0.2 s, have reported too little time.
+_SET_US = 2  # the same, in a sample that takes another set of buffers for each call
+# A variant fails once its samples have reported too little time for 3 spells of 0.2 s.
 _TELLING_US, _STRIKES = 200_000, 3
 
 
@@ -52,11 +53,10 @@ class Clocked:
         """Fail a sampler that reports less than `least_share` of the time that its calls took.
 
         Each request has its own overhead, and the machine may be busy. So this adds calls until the
-        reported time explains the wait, and only long samples can count against the variant.
+        reported time explains the wait, and only long samples can count against the variant. Where
+        `max_calls` keeps them short, as on a GPU, many count as one.
         """
-        lone = [self._both_clocks(1) for _ in range(2)]
-        request_us = min(waited_us - claimed_us for claimed_us, waited_us in lone)
-        calls, strikes = min(4, max_calls), 0
+        calls, request_us, doubted_us = min(4, max_calls), self._request_us(), 0.0
         while True:
             self._both_clocks(calls)  # which may capture a graph
             claimed_us, waited_us = self._both_clocks(calls)
@@ -64,11 +64,18 @@ class Clocked:
             if calls_us > request_us and claimed_us + _LOOP_US * calls >= least_share * calls_us:
                 return
             is_telling = calls_us > max(_TELLING_US, request_us)
-            if is_telling and (strikes := strikes + 1) == _STRIKES:
-                raise _contradiction(calls, claimed_us, waited_us)
             if calls == max_calls and not is_telling:
-                return
+                if calls_us - claimed_us <= request_us + _SET_US * calls:
+                    return
+                is_telling, request_us = True, self._request_us()  # the load may have changed
+            doubted_us += min(calls_us, _TELLING_US) if is_telling else 0
+            if doubted_us >= _STRIKES * _TELLING_US:
+                raise _contradiction(calls, claimed_us, waited_us)
             calls = min((2 if is_telling else 4) * calls, max_calls)
+
+    def _request_us(self) -> float:
+        lone = (self._both_clocks(1) for _ in range(2))
+        return min(waited_us - claimed_us for claimed_us, waited_us in lone)
 
 
 def _contradiction(calls: int, claimed_us: float, waited_us: float) -> Misbehaviour:
