@@ -1,6 +1,7 @@
-"""How often `why` names a planted cause, on a CPU: python studies/planted_causes.py"""
+"""How often `why` names a planted cause: python studies/planted_causes.py [cuda]"""
 
 import mmap
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -63,14 +64,25 @@ CASES: dict[str, tuple[Function, Function, str | None]] = {
 }
 
 
+_ON_BOTH = ("unfused chain", "hidden copy", "needless contiguous", "work done twice")
+
+
 def main() -> None:
     torch.set_num_threads(1)
-    x, counts = torch.randn(256, 256), Counter[str]()
-    for name, (slow, fast, words) in CASES.items():
-        (row,) = kernelstudy.bench({"slow": slow, "fast": fast}, x, check=False).summary
+    cases, x, counts = CASES, torch.randn(256, 256), Counter[str]()
+    if "cuda" in sys.argv:
+        import planted_gpu_causes
+
+        cases = {name: CASES[name] for name in _ON_BOTH} | planted_gpu_causes.CASES
+        x = torch.randn(4096, 4096, device="cuda")
+    for name, (slow, fast, words) in cases.items():
+        result = kernelstudy.bench({"slow": slow, "fast": fast}, x, check=False)
+        (row,) = result.summary
         outcome = "blank" if not row.why else "named" if words and words in row.why else "other"
-        counts[outcome] += 1
-        print(f"{name}: {row.verdict} ({row.ratio:.2f}), {outcome}: {row.why}")
+        counts[outcome if words else f"unseen cause, {outcome}"] += 1
+        print(f"{name}: {row.verdict} ({row.ratio or 0:.2f}), {outcome}: {row.why}", flush=True)
+        if outcome != ("named" if words else "blank"):
+            print(*result.failures, result.differences(), sep="\n")
     print(dict(counts))
 
 

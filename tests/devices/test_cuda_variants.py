@@ -171,7 +171,7 @@ def test_the_kernels_of_a_backward_pass_leave_out_those_of_its_forward_pass(boun
         function = of_function(lambda x: x.softmax(-1), problem, boundary=boundary)
         sampler, _ = bound(function, problem, "cuda")
         sampler.sample(2)
-        launched[pass_] = {kernel.name for kernel in sampler.kernels() if kernel.time_us > 0}
+        launched[pass_] = {k.name for k in sampler.breakdown().operators if k.time_us > 0}
     (forward,) = launched["forward"]
     assert "softmax" in forward.lower() and forward not in launched["backward"]
     assert launched["both"] == {forward} | launched["backward"] != {forward}

@@ -3,7 +3,7 @@
 import pytest
 
 from kernelstudy.method.causes import Side, why
-from kernelstudy.model.records import Breakdown, Kernel
+from kernelstudy.model.records import Breakdown, Kernel, Resources
 
 
 def kernels(*each):
@@ -17,11 +17,15 @@ def cpu(time_us, *operators, probed_us=None, fresh_bytes=0, faults_us=0, copies_
     return Side("a", time_us, Breakdown(*figures, kernels(*operators)))
 
 
-def gpu(time_us, *launched):
-    return Side("a", time_us, kernels=kernels(*launched))
+def gpu(time_us, *launched, **on_the_host):
+    return Side("a", time_us, Breakdown(time_us, 0, 0, **on_the_host), kernels(*launched))
 
 
-ON_A_CPU, ON_A_GPU = cpu(100, ("aten::exp", 1, 95)), gpu(100, ("fused", 1, 98))
+def taking(blocks=4096, registers=32, local_bytes=0):
+    return Resources(blocks, 128, min(1, blocks / 132), registers, 0, 0.5, local_bytes)
+
+
+ON_A_CPU, ON_A_GPU = cpu(100, ("aten::exp", 1, 95)), gpu(100, ("fused", 1, 98, taking()))
 
 
 @pytest.mark.parametrize(
@@ -36,6 +40,11 @@ ON_A_CPU, ON_A_GPU = cpu(100, ("aten::exp", 1, 95)), gpu(100, ("fused", 1, 98))
         (gpu(400, ("mul", 6, 330), ("tanh", 1, 60)), "7 kernels"),
         (gpu(400, ("Memcpy DtoD", 1, 290), ("fused", 1, 100)), "290 us on copies"),
         (gpu(400, ("fused", 1, 390), ("fill", 1, 2)), "390 us in fused"),
+        (gpu(400, ("fused", 1, 100), waits=3, waits_us=250), "3 times"),
+        (gpu(400, ("fused", 1, 100), allocating_us=250), "250 us allocating"),
+        (gpu(400, ("small", 40, 100)), "40 kernels against 1"),
+        (gpu(400, ("void k<4>(float*)", 1, 398, taking(blocks=16))), "k with 16 blocks"),
+        (gpu(400, ("k", 1, 398, taking(local_bytes=560))), "560 bytes"),
     ],
 )
 def test_the_cause_that_accounts_for_the_gap_is_named(slow, fact):
@@ -52,7 +61,18 @@ def test_the_cause_that_accounts_for_the_gap_is_named(slow, fact):
         (cpu(400, ("aten::exp", 1, 100), probed_us=4000), ON_A_CPU),  # a preemption
         (gpu(400, ("spills", 1, 395), ("fill", 2, 3)), ON_A_GPU),
         (Side("a", 400), ON_A_GPU),
+        (gpu(400, ("k", 1, 398, taking(blocks=100))), ON_A_GPU),  # a quarter cannot explain 4 times
+        (gpu(400, ("k", 1, 398, taking(registers=255, local_bytes=160))), ON_A_GPU),
+        (
+            gpu(400, ("k", 1, 398, taking(blocks=16, local_bytes=560))),
+            gpu(100, ("k", 1, 98, taking(blocks=16, local_bytes=500))),
+        ),
     ],
 )
 def test_nothing_is_guessed(slow, fast):
     assert why(slow, fast) == ""
+
+
+def test_a_wait_that_costs_little_is_not_blamed_for_an_idle_gpu():
+    plain, waiting = gpu(400, ("k", 1, 100)), gpu(400, ("k", 1, 100), waits=1, waits_us=10)
+    assert why(waiting, ON_A_GPU) == why(plain, ON_A_GPU)

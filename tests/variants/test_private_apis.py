@@ -88,7 +88,7 @@ def test_a_launch_shows_its_ptx():
     launched, kernel = [], mock.Mock(asm={"ptx": "ld.global"}, src=None)
     with triton_private.watching_launches(launched.append):
         triton.compiler.CompiledKernel.launch_metadata(kernel, (1,), 0)
-    assert launched == ["ld.global"]
+    assert list(map(triton_private.ptx_of, launched)) == ["ld.global"]
 
 
 def test_tritons_hash_of_itself_is_kept_for_the_forks():

@@ -1,12 +1,14 @@
-"""torch's profiler, without the lines that it prints as it starts and stops."""
+"""torch's profiler, without the lines that it prints, or the cost that it leaves behind."""
 
 import os
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-_STDERR = 2
+ON_THE_GPU = ("kernel", "gpu_memcpy", "gpu_memset")  # the categories of a trace's launches
+_STDERR, _THREADS, _TEARDOWN, _TEARDOWN_S = 2, "/proc/self/task", "TEARDOWN_CUPTI", 1.0
 
 
 @contextmanager
@@ -20,6 +22,30 @@ def profiling(**options: Any) -> Iterator[Any]:
     finally:
         with _silenced():
             profiler.__exit__(None, None, None)
+
+
+def can_detach() -> bool:
+    """Before CUDA 12.6, detaching crashes CUDA graphs. TEARDOWN_CUPTI=0 forbids it too."""
+    release = (sys.modules["torch"].version.cuda or "0").split(".")
+    return tuple(map(int, release)) >= (12, 6) and os.environ.get(_TEARDOWN) != "0"
+
+
+def detach() -> None:
+    """Take the profiler off the GPU, where it would slow every later launch of this process.
+
+    That frees the names of all kernels, so earlier traces must have been read. torch does it at the
+    end of a profile, in a thread that waits for the next call of CUDA.
+    """
+    if not can_detach():
+        return
+    from unittest import mock  # slow to import
+
+    synchronize = sys.modules["torch"].cuda.synchronize
+    with mock.patch.dict(os.environ, {_TEARDOWN: "1"}), profiling(use_device="cuda", use_cpu=False):
+        threads = set(os.listdir(_THREADS))
+    deadline = time.monotonic() + _TEARDOWN_S
+    while not threads.issuperset(os.listdir(_THREADS)) and time.monotonic() < deadline:
+        synchronize()
 
 
 @contextmanager

@@ -18,15 +18,13 @@ def warm_up_launcher() -> None:
 
 
 @contextmanager
-def watching_launches(watch: Callable[[str], None]) -> Iterator[None]:
-    """`watch` gets the PTX of each kernel that is launched."""
+def watching_launches(watch: Callable[[Any], None]) -> Iterator[None]:
+    """`watch` gets each compiled kernel that is launched."""
     announce = find(f"{_KERNEL}.launch_metadata")  # called for every launch that has a hook
     hooks = find("triton.knobs:runtime.launch_enter_hook")
 
     def watched(kernel: Any, *arguments: Any, **options: Any) -> Any:
-        with reading(f"{_KERNEL}.asm"):
-            ptx = kernel.asm["ptx"]
-        watch(ptx)
+        watch(kernel)
         return announce(kernel, *arguments, **options)
 
     def listen(metadata: Any) -> None:
@@ -38,6 +36,17 @@ def watching_launches(watch: Callable[[str], None]) -> Iterator[None]:
             yield
     finally:
         hooks.remove(listen)
+
+
+def ptx_of(kernel: Any) -> str:
+    with reading(f"{_KERNEL}.asm"):
+        return str(kernel.asm["ptx"])
+
+
+def local_bytes(kernel: Any) -> tuple[tuple[str, int], int]:
+    """A launched kernel's name and registers, and each thread's local memory."""
+    with reading(f"{_KERNEL}.n_spills"):  # which is in 32-bit words
+        return (kernel.name, kernel.n_regs), 4 * kernel.n_spills
 
 
 @contextmanager

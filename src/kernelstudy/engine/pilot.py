@@ -1,5 +1,7 @@
 """The pilot of one case: check every variant, and choose the calls per sample and the blocks."""
 
+from dataclasses import replace
+
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.engine.build import build
 from kernelstudy.engine.checks.first_call import check_first_calls
@@ -12,9 +14,9 @@ from kernelstudy.engine.timing.fastest_form import choose_form
 from kernelstudy.engine.timing.rounds import time_case
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method import schedule
-from kernelstudy.model.records import Outcome
+from kernelstudy.model.records import Build, Outcome
 from kernelstudy.oracle.exact import Oracle
-from kernelstudy.variants.calls.breakdown import BreakdownProbe
+from kernelstudy.variants.calls.gpu_kernels import with_local_bytes
 from kernelstudy.variants.own_share import own_share_of
 from kernelstudy.variants.sampler import Bind, Sampler
 
@@ -30,7 +32,9 @@ def pilot_case(trial: Trial) -> None:
     _skip_unless_compared(trial)
     if not trial.request.stand_in:
         trial.record.blocks = schedule.blocks_for(trial.protocol, trial.record)
-    if trial.problem.flops and trial.request.phase == "pilot" and trial.live():
+    # Without flops, only main memory's limit applies, and a CPU's calls often stay in its caches.
+    on_a_gpu = any(o.kernels and trial.kind(o).reloads for o in trial.live())
+    if (trial.problem.flops or on_a_gpu) and trial.request.phase == "pilot" and trial.live():
         with trial.threads(trial.case.threads):
             trial.record.ceilings = trial.device.ceilings(trial.case.dtype, trial.case.threads)
 
@@ -82,11 +86,12 @@ def _check(
 
 def _profile(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:
     with trial.attend(outcome, slow=True):
-        outcome.peak_bytes, outcome.kernels = sampler.peak_bytes(), sampler.kernels()
-        if (
-            buffers.device == "cpu" and trial.problem.pass_ != "backward"
-        ):  # a breakdown would include the forward pass
-            outcome.breakdown = sampler.probe(BreakdownProbe())
+        outcome.peak_bytes, outcome.breakdown = sampler.peak_bytes(), sampler.breakdown()
+        if (found := outcome.breakdown) and buffers.device == "cuda":
+            built = outcome.build or Build()
+            known = {(k, built.registers[k]): size for k, size in built.local_bytes.items()}
+            outcome.kernels = list(with_local_bytes(found.operators, known))
+            outcome.breakdown = replace(found, operators=())
         if outcome in trial.studied() and trial.kind(outcome).reloads:
             share = own_share_of(trial.task(outcome), sampler, outcome.kernels)
             outcome.own_share = share and float(f"{share:.3g}")

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from kernelstudy.judge.candidates import BASELINES, REFERENCE
 from kernelstudy.method.ratios import Verdict
 from kernelstudy.method.summary import CaseSummary
-from kernelstudy.model.records import TIMED, UNEARNED, Fault, Kernel, Outcome
+from kernelstudy.model.records import TIMED, UNEARNED, Breakdown, Fault, Kernel, Outcome
 from kernelstudy.report.document import Table, names, prose, table
 from kernelstudy.report.reference_errors import is_excused
 from kernelstudy.report.results import CaseComparison, Results
@@ -49,6 +49,8 @@ class Ratio:
     note: str
     time_us: float | None  # the baseline's
     why: str = ""
+    kernels: list[Kernel] = field(default_factory=list)  # the baseline's
+    breakdown: Breakdown | None = None  # likewise
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Timed:
     case: str
     time_us: float | None
     against: dict[str, Ratio]
+    kernels: list[Kernel] = field(default_factory=list)
+    breakdown: Breakdown | None = None
 
 
 @dataclass(frozen=True)
@@ -110,7 +114,7 @@ def candidate(
         right=None if verdict in _UNDECIDED else verdict == "right",
         failures=[_failure(history.case.id, fault) for history, fault in met],
         cautions=list(dict.fromkeys(notes)),
-        cases=[_timed(name, summary) for summary in summaries],
+        cases=[_timed(name, *case) for case in zip(summaries, histories, strict=False)],
         own_share=_own_share(profiled),
         kernels=max(profiled, key=lambda o: o.times_us[-1]).kernels if profiled else [],
     )
@@ -165,12 +169,17 @@ def _own_share(outcomes: Sequence[Outcome]) -> float | None:
     return round(statistics.fmean(*zip(*known, strict=True)), 3) if known else None
 
 
-def _timed(name: str, summary: CaseSummary) -> Timed:
+def _timed(name: str, summary: CaseSummary, history: History) -> Timed:
+    def call_of(variant: str) -> tuple[list[Kernel], Breakdown | None]:
+        outcome = history.pilot.outcome(variant) or Outcome(variant)
+        return outcome.kernels, outcome.breakdown
+
     times_us, against = summary.times_us, dict[str, Ratio]()
     for row in (row for row in summary.comparisons if row.numerator == name):
         figures = row.ratio, row.ci_low, row.ci_high, row.verdict, row.note
-        against[row.denominator] = Ratio(*figures, times_us.get(row.denominator), row.why)
-    return Timed(summary.case, times_us.get(name), against)
+        rival = row.denominator
+        against[rival] = Ratio(*figures, times_us.get(rival), row.why, *call_of(rival))
+    return Timed(summary.case, times_us.get(name), against, *call_of(name))
 
 
 def verdict_table(candidates: Sequence[Candidate], results: Results | None) -> Table:

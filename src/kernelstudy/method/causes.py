@@ -4,6 +4,7 @@ A cause is named only if its own measured time is at least half of that gap. The
 causes are tried first: a copy is also one more operator, and a page fault lies within one.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +13,9 @@ from kernelstudy.model.records import Breakdown, Kernel
 # Two times of one thing differ by chance too, so the larger must be this many times the other.
 _CLEAR_FACTOR = 1.5
 _LEAST_SHARE = 0.2  # a time that is known only by subtraction must be this share of a call
-_GPU_COPIES = ("Memcpy", "direct_copy_kernel", "CatArrayBatchedCopy")
+_GPU_COPIES = ("Memcpy", "_copy_kernel", "CatArrayBatchedCopy")
+_LAUNCH_US = 10  # about what one operator of torch costs the host
+_LEAST_SPILL_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -69,21 +72,61 @@ def _on_a_gpu(slow: Side, fast: Side, gap_us: float) -> Iterator[str]:
     slow_us, fast_us, needed_us = _total_us(slow.kernels), _total_us(fast.kernels), gap_us / 2
     idle_us, other_us = slow.time_us - slow_us, max(0, fast.time_us - fast_us)
     if _explains(idle_us, other_us, needed_us) and idle_us > _LEAST_SHARE * slow.time_us:
-        yield f"leaves the GPU idle for {idle_us / slow.time_us:.0%} of the call"
+        idles = f"leaves the GPU idle for {idle_us / slow.time_us:.0%} of the call"
+        yield from (f"{cause}, and {idles}" for cause in _on_the_host(slow, fast, needed_us))
+        yield idles
     if not needed_us <= slow_us - fast_us <= 2 * gap_us:
         return
-    copies_us, other_us = (
-        _total_us([k for k in side.kernels if any(word in k.name for word in _GPU_COPIES)])
-        for side in (slow, fast)
-    )
-    if _explains(copies_us, other_us, needed_us):
-        yield _spends(copies_us, "on copies", other_us)
+    if _explains(copies_us(slow.kernels), copies_us(fast.kernels), needed_us):
+        yield _spends(copies_us(slow.kernels), "on copies", copies_us(fast.kernels))
     if _further_us(slow.kernels, fast.kernels) >= needed_us:
         yield _runs(slow.kernels, fast.kernels, "kernel")
+    longest, other = (max(side.kernels, key=lambda k: k.time_us) for side in (slow, fast))
+    if _explains(longest.time_us, other.time_us, needed_us):
+        yield from _within(longest, other)
     # Only kernels that both sides run count. That two different kernels differ explains nothing.
     shared = [k for k in slow.kernels if any(k.name == other.name for other in fast.kernels)]
     if _launches(slow.kernels) > 1:
         yield from _longer(shared, fast.kernels, needed_us)
+
+
+def _on_the_host(slow: Side, fast: Side, needed_us: float) -> Iterator[str]:
+    """What keeps the GPU idle."""
+    if (own := slow.breakdown) and (other := fast.breakdown):
+        if _explains(own.allocating_us, other.allocating_us, needed_us):
+            yield _spends(own.allocating_us, "allocating memory from CUDA", other.allocating_us)
+        if own.waits > other.waits and _explains(own.waits_us, other.waits_us, needed_us):
+            times = "once" if own.waits == 1 else f"{own.waits} times"
+            yield f"waits for the GPU {times}, against {other.waits or 'never'}"
+    further = _launches(slow.kernels) - _launches(fast.kernels)
+    if further >= _launches(fast.kernels) and further * _LAUNCH_US >= needed_us:
+        yield _runs(slow.kernels, fast.kernels, "kernel")
+
+
+def _within(slow: Kernel, fast: Kernel) -> Iterator[str]:
+    """Why one kernel is slower than another. Occupancy is no cause: many fast ones have little."""
+    if not (own := slow.resources) or not (other := fast.resources):
+        return
+    # The unused multiprocessors must account for half of the ratio, on a log scale.
+    factor = max(_CLEAR_FACTOR, math.sqrt(slow.time_us / max(fast.time_us, 1)))
+    if other.sm_share >= factor * own.sm_share and other.blocks > own.blocks:
+        yield (
+            f"launches {_name(slow)} with {own.blocks:,} blocks against {other.blocks:,}, "
+            f"and uses {own.sm_share:.0%} of the GPU's multiprocessors"
+        )
+    # A few spilled values cost little. Here they are half as many as the registers hold.
+    least_bytes = max(_LEAST_SPILL_BYTES, 2 * own.registers, 2 * (other.local_bytes or 0))
+    if own.local_bytes and own.local_bytes >= least_bytes:
+        against = "" if other.local_bytes is None else f", against {other.local_bytes or 'none'}"
+        yield f"spills {own.local_bytes:,} bytes a thread to local memory in {_name(slow)}{against}"
+
+
+def copies_us(kernels: Sequence[Kernel]) -> float:
+    return _total_us([k for k in kernels if any(word in k.name for word in _GPU_COPIES)])
+
+
+def _name(kernel: Kernel) -> str:
+    return kernel.function[:60]
 
 
 def _explains(slow_us: float, fast_us: float, needed_us: float) -> bool:
@@ -107,8 +150,8 @@ def _longer(slow: Sequence[Kernel], fast: Sequence[Kernel], needed_us: float) ->
         if not _explains(kernel.time_us, other.time_us, needed_us):
             continue
         if kernel.launches > other.launches > 0:
-            yield f"calls {kernel.name[:60]} {kernel.launches} times, against {other.launches}"
-        yield _spends(kernel.time_us, f"in {kernel.name[:60]}", other.time_us)
+            yield f"calls {_name(kernel)} {kernel.launches} times, against {other.launches}"
+        yield _spends(kernel.time_us, f"in {_name(kernel)}", other.time_us)
 
 
 def _total_us(kernels: Sequence[Kernel]) -> float:

@@ -1,5 +1,6 @@
 """What a round records in raw/. Runs store these classes, so a new field needs a default."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -112,10 +113,24 @@ class Build:
     machine_code: str = ""  # a hash of the instructions and constants, wherever they were placed
     accesses: Accesses | None = None
     registers: dict[str, int] = field(default_factory=dict)  # for a thread, by CUDA kernel
+    local_bytes: dict[str, int] = field(default_factory=dict)  # likewise: its stack, with spills
     autotuned: dict[str, Param] = field(default_factory=dict)  # what triton.autotune chose
     form: str = ""  # of a baseline that can be written in several ways
     others: tuple["Build", ...] = ()  # its other forms, until a pilot has kept the fastest
     forms_us: dict[str, float] = field(default_factory=dict)  # what that pilot measured
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a GPU kernel takes, in its longest launch."""
+
+    blocks: int
+    threads: int  # in a block
+    sm_share: float  # of the multiprocessors, that have a block; averaged over all its time
+    registers: int  # for a thread
+    shared_bytes: int  # for a block
+    occupancy: float | None  # torch's estimate of resident threads, over the most that fit
+    local_bytes: int | None = None  # for a thread, as in spills; known if Triton or nvcc has said
 
 
 @dataclass(frozen=True)
@@ -125,18 +140,30 @@ class Kernel:
     name: str
     launches: int
     time_us: float
+    resources: Resources | None = None
+
+    @property
+    def function(self) -> str:
+        """Its name, without the type, namespaces and arguments of a C++ function."""
+        head, *rest = re.split(r"(?<=\w)[<(]", self.name.replace("(anonymous namespace)", ""))
+        return head.removeprefix("void ").rpartition("::")[2] if rest else self.name
 
 
 @dataclass(frozen=True)
 class Breakdown:
-    """One untimed call on a CPU. Its operators' times come from another call, under a profiler."""
+    """One untimed call. What a profiler has to measure comes from another call."""
 
     time_us: float
-    fresh_bytes: int  # in the pages that it touched for the first time
+    fresh_bytes: int  # in the pages of the host that it touched for the first time
     faults_us: float  # what that many page faults cost on this machine
-    copies_us: float = 0.0  # in torch's copies, also those within other operators
+    copies_us: float = 0.0  # in torch's copies on a CPU, also those within other operators
     outside_us: float = 0.0  # outside all operators; at most that of either call
-    operators: tuple[Kernel, ...] = ()  # torch's outermost, but for views; the longest first
+    # torch's outermost, but for views; the longest first. A run has a GPU's in `Outcome.kernels`.
+    operators: tuple[Kernel, ...] = ()
+    host_us: float = 0.0  # on CUDA: until the call returned, which is before the GPU has finished
+    waits: int = 0  # for the GPU, before the last launch
+    waits_us: float = 0.0  # for which those waits left the GPU idle
+    allocating_us: float = 0.0  # for which cudaMalloc, cudaFree and their kin left it idle
 
 
 @dataclass(frozen=True)
@@ -211,7 +238,7 @@ class Outcome:
     peak_bytes: int | None = None  # in a pilot: the most that a call holds beyond its inputs
     kernels: list[Kernel] = field(default_factory=list)  # in a pilot on CUDA, the longest first
     own_share: float | None = None  # in a pilot: the share of its time in its own kernels
-    breakdown: Breakdown | None = None  # in a pilot on a CPU
+    breakdown: Breakdown | None = None  # in a pilot on a CPU or on CUDA
     # In the pilot of a definition: the largest absolute and relative error, which a trace states.
     distances: tuple[float, float] | None = None
     setting: str = ""  # of a swept variant: the winner of its selection
@@ -253,7 +280,7 @@ class CaseRecord:
     cannot_tell: list[str] = field(default_factory=list)
     # By a result's name, how far outside its limits a baseline may be, and still keep its time.
     leeway: dict[str, float] = field(default_factory=dict)
-    ceilings: Ceilings | None = None  # in a pilot, where the problem counts its operations
+    ceilings: Ceilings | None = None  # in a pilot on CUDA, or where the problem counts its flops
     scenarios_s: float | None = None  # in a pilot: how long its scenarios took
 
     def outcome(self, variant: str) -> Outcome | None:

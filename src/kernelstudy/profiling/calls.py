@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from kernelstudy.base.torch_operators import computes
 from kernelstudy.base.torch_private import schema_of
 from kernelstudy.model.problem import Shape
 
@@ -11,7 +12,6 @@ from kernelstudy.model.problem import Shape
 Key: TypeAlias = tuple[str, tuple[Shape, ...], tuple[str, ...]]
 # torch passes a Python number to an operator as a tensor of one of these, with no axes.
 NUMBER_DTYPES = ("float64", "int64", "bool")
-_FREE = ("aten::_unsafe_view", "aten::empty", "aten::new_empty")
 
 
 class NotReplayable(Exception):
@@ -44,9 +44,7 @@ class Call:
 
     @property
     def computes(self) -> bool:
-        """Whether it does more than make a view, or allocate."""
-        is_view = self.operator.is_view or self.has_tag("inplace_view")
-        return not is_view and not self.name.startswith(_FREE)
+        return computes(self.name)
 
     @property
     def written(self) -> list[Value]:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.base.quiet_profiler import profiling
+from kernelstudy.base.quiet_profiler import detach, profiling
 from kernelstudy.base.torch_private import is_profiling
 from kernelstudy.model.dtypes import DTYPES
 from kernelstudy.profiling.calls import Key, Recording, values_in
@@ -44,6 +44,8 @@ def capture(step: Callable[..., object], /, *args: Any, **kwargs: Any) -> Profil
         recorder = Recorder(state)
         recorder.record(prepared())
         plain_us = min(_time_us(prepared()) for _ in range(_PLAIN_RUNS))
+        if torch.cuda.is_initialized():
+            state.callback(detach)
         with _marking(recorder.modules.values()) as marks:
             runs = [_profiled(prepared(), Path(folder), marks) for _ in range(_PROFILED_RUNS)]
     whole_us, timelines = [time_us for time_us, _ in runs], [timeline for _, timeline in runs]

@@ -20,9 +20,8 @@ from kernelstudy.report.formats.spreadsheet import summary_csv
 from kernelstudy.report.plots.charts import Chart, charts
 from kernelstudy.report.results import Results
 from kernelstudy.report.tables import provenance
-from kernelstudy.report.tables.causes import calls_table, causes_table
+from kernelstudy.report.tables.causes import causes_table, differences
 from kernelstudy.report.tables.comparisons import exact_tables
-from kernelstudy.report.tables.gpu_kernels import kernels_table
 from kernelstudy.report.tables.headline import scope
 from kernelstudy.report.tables.losses import losses_section
 from kernelstudy.report.tables.planner import planner_section
@@ -184,7 +183,7 @@ def document_of(results: Results, manifest: Manifest) -> Document:
         Section("Planner", planner_section(results)),
         Section("Sweeps", sweeps_section(results) if results.plan.swept else []),
         Section("Exact figures", exact_tables(results)),
-        Section("Variants", [*variants, *calls_table(results), *kernels_table(results)]),
+        Section("Variants", [*variants, *differences(results)]),
         Section("Method", provenance.method(results)),
         Section("Provenance", provenance.provenance(results, manifest.repeats)),
         Section("Captured code", [] if results.imported else provenance.captured_code(results)),

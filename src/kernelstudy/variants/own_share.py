@@ -45,12 +45,7 @@ def on_a_gpu(kernels: Sequence[Kernel], sources: Iterable[str]) -> float | None:
         defined.update(re.findall(r"def\s+(\w+)\s*\(", text))
         for head in re.findall(r"__global__[^;{]*", text):
             defined.update(re.findall(r"(\w+)\s*\(", head))
-    own_us = sum(kernel.time_us for kernel in kernels if _function_of(kernel.name) in defined)
+    outside_torch = (k for k in kernels if not k.name.removeprefix("void ").startswith("at::"))
+    own_us = sum(kernel.time_us for kernel in outside_torch if kernel.function in defined)
     total_us = sum(kernel.time_us for kernel in kernels)
     return own_us / total_us if total_us else None
-
-
-def _function_of(kernel: str) -> str:
-    """A kernel's bare name, without type, namespaces and arguments. "" for one of torch's."""
-    name = re.split("[<(]", kernel.replace("(anonymous namespace)", ""))[0].removeprefix("void ")
-    return "" if name.startswith("at::") else name.rpartition("::")[2]

@@ -11,7 +11,7 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Read
-from kernelstudy.model.records import BUILD, Fault, Kernel
+from kernelstudy.model.records import BUILD, Breakdown, Fault
 from kernelstudy.variants.calls.uses import Use
 
 Found = TypeVar("Found", covariant=True)
@@ -54,8 +54,8 @@ class Sampler(Protocol):
     def peak_bytes(self) -> int | None:
         """The peak memory of an untimed call, with outputs but without inputs. None if unknown."""
 
-    def kernels(self) -> list[Kernel]:
-        """The CUDA kernels of an untimed call, as far as they can be seen."""
+    def breakdown(self) -> Breakdown | None:
+        """Where the time of an untimed call goes. None if that cannot be seen."""
 
     def discard(self) -> None:
         """Free what the last call returned, without writing to it: the variant may still own it."""

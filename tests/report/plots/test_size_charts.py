@@ -147,7 +147,7 @@ def test_one_kernel_against_many_can_be_read_from_the_report():
         record.outcome("torch").kernels = [Kernel(OF_TORCH, 2, 70), *small]
 
     text = markdown(invent({case(): {"a": 2, "b": 1, "torch": 4}}, "a/torch", edit=edit))
-    rows = text.partition("GPU kernels in one call")[2].replace("\\", "")
+    rows = text.partition("GPU kernels in one call")[2].partition("\n## ")[0].replace("\\", "")
     assert "| a | 1 | fused 100% |" in rows and "| b | 1 |" not in rows
     assert (
         "| 8 | vectorized_layer_norm_kernel ×2 70%, k0 5%, k1 5%, k2 5%, k3 5%, 2 more 10% |"

@@ -49,7 +49,7 @@ def compiled(folder, text, *flags):
 def test_a_build_keeps_its_ptx_and_registers(tmp_path):
     built = compiled(tmp_path, KERNEL, "-DFACTOR=3.0f")
     ((kernel, registers),), (ptx,) = built.registers.items(), built.ptx
-    assert "twice" in kernel and registers > 0
+    assert "twice" in kernel and registers > 0 and built.local_bytes == {kernel: 0}
     assert ".target sm_90a" in ptx and "0f40400000" in ptx
 
 

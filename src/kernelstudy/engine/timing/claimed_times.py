@@ -3,7 +3,7 @@
 from time import perf_counter_ns
 
 from kernelstudy.model.dtypes import Array
-from kernelstudy.model.records import CLOCK, Fault, Kernel
+from kernelstudy.model.records import CLOCK, Breakdown, Fault
 from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.sampler import Misbehaviour, Probe, Sampler, T
 
@@ -35,8 +35,8 @@ class Clocked:
     def peak_bytes(self) -> int | None:
         return self._sampler.peak_bytes()
 
-    def kernels(self) -> list[Kernel]:
-        return self._sampler.kernels()
+    def breakdown(self) -> Breakdown | None:
+        return self._sampler.breakdown()
 
     def discard(self) -> None:
         self._sampler.discard()

@@ -7,8 +7,10 @@ from pathlib import Path
 from kernelstudy.base.errors import InputError, storage_error
 from kernelstudy.method.summary import Comparison
 from kernelstudy.report import bench_output
+from kernelstudy.report.formats.plain_text import table_lines
 from kernelstudy.report.formats.spreadsheet import Row, summary_rows
 from kernelstudy.report.results import Results
+from kernelstudy.report.tables.causes import differences
 from kernelstudy.store.run import Run, summarize
 
 
@@ -36,6 +38,11 @@ class BenchResult:
 
     def _repr_html_(self) -> str:
         return bench_output.html(self._shown)
+
+    def differences(self) -> str:
+        """Tables of what one call of each variant does, which is the evidence for `why`."""
+        tables = differences(self._results)
+        return "\n\n".join("\n".join([found.title, *table_lines(found)]) for found in tables)
 
     def assert_faster(self) -> None:
         """Raise AssertionError unless the first variant is right, and faster than each other."""

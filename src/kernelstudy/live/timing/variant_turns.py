@@ -1,12 +1,13 @@
 """Give each variant of `bench` the conditions that it would have alone in the caller's process."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from kernelstudy.base import quiet_profiler, torch_private
 from kernelstudy.devices import allocator
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.live.calls import outputs
@@ -20,7 +21,7 @@ from kernelstudy.live.timing import gpu_memory, settings
 from kernelstudy.live.timing.weights import copies_of, replaced
 from kernelstudy.model.dtypes import Array, is_float
 from kernelstudy.model.problem import Operand
-from kernelstudy.model.records import Fault, Kernel
+from kernelstudy.model.records import Breakdown, Fault
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.sampler import Misbehaviour, Probe, Sampler, T
@@ -220,5 +221,12 @@ class _GuestSampler:
             self._buffers.restore([*self._guest.overwrites, *self._buffers.problem.mutated])
             return gpu_memory.peak_bytes(lambda: self._calls.call(*tensors))
 
-    def kernels(self) -> list[Kernel]:
-        return []
+    def breakdown(self) -> Breakdown | None:
+        """On a GPU, None if the profiler would stay to slow the rounds and the caller's program."""
+        is_on_a_gpu = self._buffers.device == "cuda"
+        if is_on_a_gpu and (torch_private.is_profiling() or not quiet_profiler.can_detach()):
+            return None
+        with self._turn(), ExitStack() as stack:
+            if is_on_a_gpu:
+                stack.callback(quiet_profiler.detach)
+            return self._sampler.breakdown(self._begin)

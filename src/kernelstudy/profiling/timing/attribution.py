@@ -4,7 +4,6 @@ An entry is the outermost operator that has a kernel of its own, or a marked mod
 On a CPU its time is its event's. On CUDA it is that of the kernels that it launched.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,13 +12,12 @@ from pathlib import Path
 import msgspec
 
 from kernelstudy.base.errors import InputError
+from kernelstudy.base.quiet_profiler import ON_THE_GPU
+from kernelstudy.base.torch_operators import OPERATOR
 from kernelstudy.base.torch_private import is_composite
 from kernelstudy.profiling.calls import Key, key_of
 from kernelstudy.profiling.timing.event_arguments import Arguments, overload_of
 from kernelstudy.profiling.timing.trace_file import HOW_TO_RECORD, Event, read_events
-
-_ON_THE_GPU = ("kernel", "gpu_memcpy", "gpu_memset")
-_OPERATOR = re.compile(r"\w+::\w+")  # matches "aten::add", but not autograd's nodes
 
 
 class _Link(msgspec.Struct):
@@ -58,7 +56,7 @@ def read_timeline(file: Path, marks: dict[str, Key]) -> Timeline:
 
 
 def _timeline(events: Sequence[Event], marks: dict[str, Key]) -> Timeline:
-    kernels = [event for event in events if event.cat in _ON_THE_GPU]
+    kernels = [event for event in events if event.cat in ON_THE_GPU]
     on_host = [
         event
         for event in events
@@ -119,7 +117,7 @@ def _owned(
 
 def _own_arguments(event: Event, device: str) -> Arguments | None:
     """An operator's arguments. None for any other event, and for a composite operator."""
-    if not _OPERATOR.fullmatch(event.name):
+    if not OPERATOR.fullmatch(event.name):
         return None
     arguments = msgspec.json.decode(event.args, type=Arguments)
     operator = overload_of(event.name, arguments.types or ())

@@ -3,7 +3,6 @@
 A trace lacks strings, the numbers that stand for tensors, and the dtypes within a list of tensors.
 """
 
-import re
 from collections.abc import Iterator
 from functools import cache
 from typing import Annotated, Any, TypeAlias
@@ -11,12 +10,12 @@ from typing import Annotated, Any, TypeAlias
 import msgspec
 import torch
 
+from kernelstudy.base.torch_operators import overloads_of
 from kernelstudy.base.torch_private import schema_of
 from kernelstudy.profiling.calls import NUMBER_DTYPES, Call, NotReplayable, Recording, Value
 
 _Size: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 _Sizes: TypeAlias = tuple[_Size | tuple[_Size, ...], ...]  # of a tensor, or of each in a list
-_ATEN = re.compile(r"aten::([A-Za-z0-9_]{1,100})")
 # torch names a dtype as its C++ compiler does: GCC's spellings, and then Clang's.
 _DTYPES = {
     **{"float": "float32", "double": "float64", "c10::Half": "float16", "bool": "bool"},
@@ -76,10 +75,7 @@ def _value(shape: Any, dtype: str, strides: Any) -> Value:
 @cache
 def overload_of(name: str, types: tuple[str, ...]) -> Any:
     """The first of torch's own overloads that takes arguments of these types, or None."""
-    match = _ATEN.fullmatch(name)
-    packet: Any = getattr(torch.ops.aten, match[1], None) if match else None
-    for overload_name in packet.overloads() if hasattr(packet, "overloads") else ():
-        overload = getattr(packet, overload_name)
+    for overload in overloads_of(name):
         formal = schema_of(overload).arguments
         if len(formal) == len(types) and all(map(_fits, formal, types)):
             return overload

@@ -1,29 +1,41 @@
 """Which GPU kernels each variant launches, and their shares of its time."""
 
-import re
 from collections.abc import Sequence
 
-from kernelstudy.model.records import Kernel
+from kernelstudy.model.records import Kernel, Resources
 from kernelstudy.report.document import Table, names, numbers, prose, table
 from kernelstudy.report.results import Results
 from kernelstudy.report.wording import clipped
 
 _NAMED, _NAME_CHARACTERS = 5, 48
+_RESOURCES = ("blocks", "threads", "registers", "spills (B)", "shared (B)", "occupancy")
 _NOTE = (
     "From one untimed call under a profiler, with copies and fills. A share is of the time that "
-    "the GPU spent in these kernels, so it leaves out the gaps between them."
+    "the GPU spent in these kernels, so it leaves out the gaps between them. Further columns "
+    "describe the first kernel."
 )
 
 
 def kernels_table(results: Results) -> list[Table]:
     rows = [
-        [results.label(history.case), o.variant, str(_launches(o.kernels)), shares_text(o.kernels)]
+        [
+            *(results.label(history.case), o.variant, str(_launches(o.kernels))),
+            *(shares_text(o.kernels), *_cells(o.kernels[0].resources)),
+        ]
         for history in results.histories
         for o in history.pilot.outcomes
         if o.kernels and o.variant not in (*history.faults(), *results.copies(history.case))
     ]
     columns = [*names("case", "variant"), *numbers("launches"), *prose("kernels")]
-    return table("GPU kernels in one call", columns, rows, _NOTE)
+    return table("GPU kernels in one call", [*columns, *numbers(*_RESOURCES)], rows, _NOTE)
+
+
+def _cells(found: Resources | None) -> list[str]:
+    if not found:
+        return [""] * len(_RESOURCES)
+    counts = found.blocks, found.threads, found.registers, found.local_bytes, found.shared_bytes
+    occupancy = "" if found.occupancy is None else f"{found.occupancy:.0%}"
+    return [*("" if count is None else str(count) for count in counts), occupancy]
 
 
 def _launches(kernels: Sequence[Kernel]) -> int:
@@ -43,9 +55,5 @@ def shares_text(kernels: Sequence[Kernel]) -> str:
 
 
 def _label(kernel: Kernel) -> str:
-    """A C++ name loses its type, namespaces and arguments. The run keeps those."""
-    name = kernel.name.replace("(anonymous namespace)", "")
-    if name.startswith("void ") or "::" in name:
-        name = re.split("[<(]", name)[0].rpartition("::")[2].removeprefix("void ")
-    name = clipped(name or kernel.name, _NAME_CHARACTERS)
+    name = clipped(kernel.function.removeprefix("aten::"), _NAME_CHARACTERS)
     return f"{name} ×{kernel.launches}" if kernel.launches > 1 else name

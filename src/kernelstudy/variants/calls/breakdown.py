@@ -1,60 +1,68 @@
-"""Take a call on a CPU apart: its torch operators, its copies and its page faults."""
+"""Take a call apart: its operators or kernels, its copies, its page faults and its waits."""
 
 import mmap
-import re
 import resource
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from time import perf_counter_ns
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from kernelstudy.base import torch_private
 from kernelstudy.base.quiet_profiler import profiling
-from kernelstudy.devices.definition import Buffers
-from kernelstudy.model.problem import Read
+from kernelstudy.base.torch_operators import OPERATOR, computes
 from kernelstudy.model.records import Breakdown
-from kernelstudy.variants.calls.gpu_kernels import tallied
+from kernelstudy.variants.calls.gpu_kernels import tallied, with_kernels
 
 _MOST_CALLS, _BUDGET_US, _PAGES = 3, 20_000, 64
 _MOST_SLOWDOWN, _EVENT_US = 1.5, 10  # under the profiler: a factor, and a time for each event
-_OPERATOR = re.compile(r"\w+::\w+")  # matches "aten::add", but not autograd's nodes
-_ALLOCATES = ("aten::empty", "aten::new_empty", "aten::_unsafe_view", "aten::result_type")
 _COPIES = ("aten::copy_", "aten::cat")
+Call: TypeAlias = Callable[[], object]
 
 
-class BreakdownProbe:
-    """A short call is made three times for each figure, since a preemption would spoil one."""
-
-    def run(
-        self, buffers: Buffers, call: Callable[[], object], read: Read, changed: Sequence[int]
-    ) -> Breakdown:
-        def plain() -> tuple[float, int]:
-            buffers.restore(changed)
-            return _time_and_faults(call)
-
-        runs = [plain()]
-        calls = _MOST_CALLS if runs[0][0] * _MOST_CALLS < _BUDGET_US else 1
-        runs += [plain() for _ in range(calls - 1)]
-        time_us, faults = sorted(runs)[len(runs) // 2]
-        faults_us = round(faults * _fault_us(), 3) if faults else 0.0
-        found = Breakdown(time_us, faults * mmap.PAGESIZE, faults_us)
-        if "torch" not in sys.modules or torch_private.is_profiling():
-            return found
-        profiled = []
-        for _ in range(calls):
-            buffers.restore(changed)
-            with profiling() as profile:
-                profiled.append((_time_and_faults(call)[0], profile))
-        return _with_operators(found, *min(profiled, key=lambda run: run[0]))
+class _Timed(NamedTuple):
+    time_us: float
+    host_us: float
+    faults: int
 
 
-def _time_and_faults(call: Callable[[], object]) -> tuple[float, int]:
+def break_down(
+    device: str, prepared: Callable[[], Call], finish: Callable[[Any], object] = id
+) -> Breakdown | None:
+    """`prepared` does what a timer leaves out, and returns the call. `finish` waits for a result.
+
+    A short call is made three times, since a preemption would spoil one.
+    """
+    if device not in ("cpu", "cuda"):
+        return None
+    runs = [_timed(prepared(), finish)]
+    calls = _MOST_CALLS if runs[0].time_us * _MOST_CALLS < _BUDGET_US else 1
+    runs += [_timed(prepared(), finish) for _ in range(calls - 1)]
+    time_us, host_us, faults = sorted(runs)[len(runs) // 2]
+    faults_us = round(faults * _fault_us(), 3) if faults else 0.0
+    found = Breakdown(time_us, faults * mmap.PAGESIZE, faults_us)
+    if "torch" not in sys.modules or torch_private.is_profiling():
+        return found
+    if device == "cuda":
+        call = prepared()
+        return with_kernels(replace(found, host_us=host_us), lambda: finish(call()))
+    profiled = []
+    for _ in range(calls):
+        call = prepared()
+        with profiling() as profile:
+            profiled.append((_timed(call, finish).time_us, profile))
+    return _with_operators(found, *min(profiled, key=lambda run: run[0]))
+
+
+def _timed(call: Call, finish: Callable[[Any], object] = id) -> _Timed:
     before, start_ns = resource.getrusage(resource.RUSAGE_SELF).ru_minflt, perf_counter_ns()
-    call()
+    result = call()
+    host_us = (perf_counter_ns() - start_ns) / 1000
+    finish(result)
+    del result
     time_us = (perf_counter_ns() - start_ns) / 1000
-    return time_us, resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+    return _Timed(time_us, host_us, resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 
 
 @cache
@@ -65,16 +73,16 @@ def _fault_us() -> float:
         with mmap.mmap(-1, _PAGES * mmap.PAGESIZE, mmap.MAP_PRIVATE) as pages:
             pages[:: mmap.PAGESIZE] = bytes(_PAGES)
 
-    return min(_time_and_faults(touch)[0] for _ in range(_MOST_CALLS)) / _PAGES
+    return min(_timed(touch).time_us for _ in range(_MOST_CALLS)) / _PAGES
 
 
 def _with_operators(plain: Breakdown, profiled_us: float, profile: Any) -> Breakdown:
-    spans = [span for span in torch_private.operator_spans(profile) if _OPERATOR.fullmatch(span[2])]
+    spans = [span for span in torch_private.operator_spans(profile) if OPERATOR.fullmatch(span[2])]
     if profiled_us > _MOST_SLOWDOWN * plain.time_us + _EVENT_US * (len(spans) + 1):
         return plain  # something else held it up, and its time would go to the wrong operator
     copies = _outermost([span for span in spans if span[2] in _COPIES])
     # `reshape` and `contiguous` count as views, so what remains of them is the copy that they make.
-    operators = tallied(_outermost([span for span in spans if _computes(span[2])]))
+    operators = tallied(_outermost([span for span in spans if computes(span[2])]))
     within_us = sum(operator.time_us for operator in operators)
     return replace(
         plain,
@@ -90,12 +98,3 @@ def _outermost(spans: Sequence[tuple[int, int, str]]) -> Iterator[tuple[str, flo
         if start_ns >= covered_ns:
             covered_ns = end_ns
             yield name, (end_ns - start_ns) / 1000
-
-
-@cache
-def _computes(name: str) -> bool:
-    if not name.startswith("aten::"):
-        return True
-    packet = getattr(sys.modules["torch"].ops.aten, name.removeprefix("aten::"), None)
-    overloads = (getattr(packet, overload) for overload in packet.overloads()) if packet else ()
-    return not name.startswith(_ALLOCATES) and not any(one.is_view for one in overloads)

@@ -16,7 +16,8 @@ from kernelstudy.base.hashing import bytes_hash, file_hash
 from kernelstudy.devices.cpu import Guarded, HostBuffers
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array
-from kernelstudy.model.records import Kernel
+from kernelstudy.model.records import Breakdown
+from kernelstudy.variants.calls.breakdown import break_down
 from kernelstudy.variants.calls.functions import CallSampler, Function
 from kernelstudy.variants.calls.peak_memory import resident_growth_bytes
 from kernelstudy.variants.calls.uses import Use
@@ -147,8 +148,8 @@ class _WithScratch:
         own_bytes = resident_growth_bytes(self.call)
         return None if own_bytes is None else self._given_bytes + own_bytes
 
-    def kernels(self) -> list[Kernel]:
-        return []
+    def breakdown(self) -> Breakdown | None:
+        return self._sampler.breakdown()
 
     def discard(self) -> None:
         self._sampler.discard()
@@ -201,8 +202,12 @@ class LoopSampler:
     def peak_bytes(self) -> int | None:
         return None
 
-    def kernels(self) -> list[Kernel]:
-        return []
+    def breakdown(self) -> Breakdown | None:
+        def prepared() -> Callable[[], object]:
+            self._buffers.restore(self._buffers.problem.changeable)
+            return partial(self._timed_calls, 1)
+
+        return break_down(self._buffers.device, prepared)
 
     def discard(self) -> None:
         """It returns nothing: the output is the buffers' own."""

@@ -13,9 +13,9 @@ from kernelstudy.base.default_weights import Hardening
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Problem, Scalar, arguments
-from kernelstudy.model.records import Fault, Kernel
+from kernelstudy.model.records import Breakdown, Fault
 from kernelstudy.variants.calls.arrays import ARRAYS, TorchArrays
-from kernelstudy.variants.calls.gpu_kernels import kernels_of
+from kernelstudy.variants.calls.breakdown import break_down
 from kernelstudy.variants.calls.peak_memory import peak_bytes
 from kernelstudy.variants.calls.uses import Caller, Use
 from kernelstudy.variants.sampler import Misbehaviour, Probe, T, restored_calls
@@ -152,16 +152,19 @@ class CallSampler:
         self._restore()
         return peak_bytes(self._function.arrays, self._buffers.device, call)
 
-    def kernels(self) -> list[Kernel]:
-        if self._buffers.device != "cuda":
-            return []
-        self._restore()
-        call = partial(self._call, *arguments(self._arrays.inputs()[0], self._function.scalars))
-        timed = call().run if self._function.staged else call
-        finish = self._arrays.finish or id
-        self._buffers.before_sample()
-        self._buffers.synchronize()
-        return kernels_of(lambda: finish(timed()))
+    def breakdown(self, begin: Callable[[], object] = lambda: None) -> Breakdown | None:
+        """`begin` runs before each call."""
+
+        def prepared() -> Callable[[], object]:
+            begin()
+            self._restore()
+            call = partial(self._call, *arguments(self._arrays.inputs()[0], self._function.scalars))
+            timed = call().run if self._function.staged else call
+            self._buffers.before_sample()
+            self._buffers.synchronize()
+            return timed
+
+        return break_down(self._buffers.device, prepared, self._arrays.finish or id)
 
     def call(self, use: Use | None = None) -> None:
         inputs = self._arrays.inputs()[0]

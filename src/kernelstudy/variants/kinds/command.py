@@ -23,7 +23,7 @@ from kernelstudy.base.hashing import file_hash
 from kernelstudy.devices.definition import POISON, Buffers, repeated
 from kernelstudy.model.dtypes import Array, numpy_dtype
 from kernelstudy.model.problem import Operand
-from kernelstudy.model.records import Build, Fault, Kernel
+from kernelstudy.model.records import Breakdown, Build, Fault
 from kernelstudy.model.study import Variant
 from kernelstudy.variants.calls.arrays import changed_mirror
 from kernelstudy.variants.calls.uses import Use
@@ -170,8 +170,8 @@ class ProgramSampler:
         """None: the protocol has no way to report memory."""
         return None
 
-    def kernels(self) -> list[Kernel]:
-        return []
+    def breakdown(self) -> Breakdown | None:
+        return None
 
     def discard(self) -> None:
         self._bring_up_to_date()

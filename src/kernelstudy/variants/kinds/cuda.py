@@ -8,7 +8,7 @@ from typing import Any
 
 from kernelstudy.base.scrub import scrub
 from kernelstudy.devices.definition import GUARD_BYTES, Buffers
-from kernelstudy.model.records import Build, Fault, Kernel
+from kernelstudy.model.records import Breakdown, Build, Fault
 from kernelstudy.variants.calls.c_entries import scratch_bytes_of, store_binary
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.uses import Use
@@ -38,7 +38,8 @@ def build(task: Task) -> Build:
         ]
         built = nvcc.compile_cuda(command, task.sources, task.builds, what)
         binary, shown = store_binary(task, built.library), tuple(map(scrub, command))
-        made = with_ptx(task, Build(binary, shown, registers=built.registers), built.ptx)
+        made = Build(binary, shown, registers=built.registers, local_bytes=built.local_bytes)
+        made = with_ptx(task, made, built.ptx)
     cpp.require_entry(task, made.binary, what)
     if task.stand_in:
         raise Skip(NOT_RUN)
@@ -122,8 +123,8 @@ class _Watched:
         given = self._sampler.peak_bytes()
         return None if given is None else given + len(self._scratch) - 2 * GUARD_BYTES
 
-    def kernels(self) -> list[Kernel]:
-        return self._sampler.kernels()
+    def breakdown(self) -> Breakdown | None:
+        return self._sampler.breakdown()
 
     def discard(self) -> None:
         self._sampler.discard()

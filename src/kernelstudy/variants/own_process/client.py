@@ -26,7 +26,7 @@ from kernelstudy.base.processes import ending
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.arrays import namespace
 from kernelstudy.model.dtypes import Array, numpy_dtype, viewed_as
-from kernelstudy.model.records import Fault, Kernel
+from kernelstudy.model.records import Breakdown, Fault
 from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.own_process.server import serve
 from kernelstudy.variants.sampler import Bind, Misbehaviour, Probe
@@ -242,8 +242,9 @@ class RemoteSampler:
         found: int | None = self._ask("peak_bytes")
         return found
 
-    def kernels(self) -> list[Kernel]:
-        return list(self._ask("kernels"))
+    def breakdown(self) -> Breakdown | None:
+        found: Breakdown | None = self._ask("breakdown")
+        return found
 
     def discard(self) -> None:
         self._ask("discard")

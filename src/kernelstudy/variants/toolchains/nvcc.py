@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -17,6 +17,7 @@ from kernelstudy.variants.toolchains.cxx import run_compiler
 
 _ARCHITECTURE = re.compile(r"--?(arch|gencode|gpu-architecture|generate-code)\b")
 _REGISTERS = re.compile(r"entry function '([^']+)'.*?Used (\d+) registers", re.DOTALL)
+_STACK = re.compile(r"Function properties for (\S+)\s+(\d+) bytes stack frame")
 _FIRST_SPECIFIC = 9  # from here on, `a` adds the instructions of that one GPU, such as wgmma
 WITHOUT_A_GPU = (9, 0)
 
@@ -26,6 +27,7 @@ class Compiled:
     library: bytes
     ptx: list[str]
     registers: dict[str, int]
+    local_bytes: dict[str, int] = field(default_factory=dict)
 
 
 def require_nvcc(compiler: str = "") -> str:
@@ -63,7 +65,7 @@ def compile_cuda(command: Sequence[str], folder: Path, builds: Path, what: str) 
             )
             registers = {kernel: int(count) for kernel, count in _REGISTERS.findall(said)}
             ptx = [text for text in texts if ".entry" in text]
-            write_bytes(
-                kept, msgspec.msgpack.encode(Compiled(library.read_bytes(), ptx, registers))
-            )
+            stacks = {name: int(size) for name, size in _STACK.findall(said) if name in registers}
+            compiled = Compiled(library.read_bytes(), ptx, registers, stacks)
+            write_bytes(kept, msgspec.msgpack.encode(compiled))
     return msgspec.msgpack.decode(kept.read_bytes(), type=Compiled)

@@ -50,7 +50,7 @@ def launches_of(function: Function, problem: Problem, gpu_lock: Path, name: str)
     import torch
     from triton import CompilationError
 
-    inputs, launched = example_inputs(problem, gpu_lock), list[str]()
+    inputs, launched = example_inputs(problem, gpu_lock), list[Any]()
     outputs = [
         torch.empty(x.shape, dtype=getattr(torch, x.dtype), device="cuda") for x in problem.outputs
     ]
@@ -66,7 +66,7 @@ def launches_of(function: Function, problem: Problem, gpu_lock: Path, name: str)
         message = f"variant '{name}' does not compile. Fix it:\n{error}"
         raise CompileError(message, "".join(traceback.format_exception(error, limit=0))) from None
     torch.cuda.synchronize()
-    return Launches(launched, chosen)
+    return Launches(list(map(triton_private.ptx_of, launched)), chosen)
 
 
 @contextmanager
