@@ -12,15 +12,15 @@ _STDERR, _THREADS, _TEARDOWN, _TEARDOWN_S = 2, "/proc/self/task", "TEARDOWN_CUPT
 
 
 @contextmanager
-def profiling(**options: Any) -> Iterator[Any]:
+def profiling(detaches: bool = False, **options: Any) -> Iterator[Any]:
     """Use autograd's profiler: `torch.profiler` imports the compiler, which takes seconds."""
     profiler = sys.modules["torch"].autograd.profiler.profile(use_kineto=True, **options)
-    with _silenced():
+    with _silenced(), _tearing_down(False):  # here, a teardown would race with the start
         profiler.__enter__()
     try:
         yield profiler
     finally:
-        with _silenced():
+        with _silenced(), _tearing_down(detaches):
             profiler.__exit__(None, None, None)
 
 
@@ -38,14 +38,23 @@ def detach() -> None:
     """
     if not can_detach():
         return
-    from unittest import mock  # slow to import
-
-    synchronize = sys.modules["torch"].cuda.synchronize
-    with mock.patch.dict(os.environ, {_TEARDOWN: "1"}), profiling(use_device="cuda", use_cpu=False):
+    with profiling(detaches=True, use_device="cuda", use_cpu=False):
         threads = set(os.listdir(_THREADS))
     deadline = time.monotonic() + _TEARDOWN_S
     while not threads.issuperset(os.listdir(_THREADS)) and time.monotonic() < deadline:
-        synchronize()
+        time.sleep(1e-3)
+        sys.modules["torch"].cuda.synchronize()
+
+
+@contextmanager
+def _tearing_down(is_wanted: bool) -> Iterator[None]:
+    before, os.environ[_TEARDOWN] = os.environ.get(_TEARDOWN), str(int(is_wanted))
+    try:
+        yield
+    finally:
+        del os.environ[_TEARDOWN]
+        if before is not None:
+            os.environ[_TEARDOWN] = before
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from kernelstudy.report.results import Results
 from kernelstudy.report.wording import clipped
 
 _NAMED, _NAME_CHARACTERS = 5, 48
-_RESOURCES = ("blocks", "threads", "registers", "spills (B)", "shared (B)", "occupancy")
+_RESOURCES = ("blocks", "threads", "registers", "local (B)", "shared (B)", "occupancy")
 _NOTE = (
     "From one untimed call under a profiler, with copies and fills. A share is of the time that "
     "the GPU spent in these kernels, so it leaves out the gaps between them. Further columns "
