@@ -75,7 +75,8 @@ class Moves:
                 self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
             ) -> Any:
                 made = func(*args, **(kwargs or {}))
-                if _DRAWING.fullmatch(getattr(func, "__name__", "")) and _has_floats(made):
+                is_draw = _DRAWING.fullmatch(getattr(func, "__name__", "")) and _has_floats(made)
+                if is_draw and not (kwargs or {}).get("generator"):  # as `_shares` has
                     values = made.detach().reshape(-1)
                     drawn.append(Draw(len(values), float(values[0]), float(values[-1])))
                     if drawn[-1] in hardening.scaled:

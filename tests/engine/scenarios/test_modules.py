@@ -4,7 +4,9 @@ import pytest
 from foreignkit import candidate, problem, write
 from trustkit import try_study
 
-pytest.importorskip("torch")
+from kernelstudy.base.default_weights import Hardening, Moves
+
+torch = pytest.importorskip("torch")
 
 NORM = "self.norm = nn.BatchNorm1d(width)"
 GAIN = f"{NORM}\nself.gain = nn.Parameter(torch.ones(width))"
@@ -98,6 +100,20 @@ def test_weights_are_told_apart_only_where_names_and_order_say_which_is_which(ju
     _, tried = judged
     refusing = {x for x in CANDIDATES if "distinct-weights" in tried.outcomes(x)[0].refused}
     assert refusing == {"renamed", "folded", "reordered"}
+
+
+def test_a_turn_scales_its_own_weights_and_no_others():
+    def built(hardening):
+        with (moves := Moves(hardening=hardening)).while_building():
+            torch.manual_seed(0)
+            layers = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.LayerNorm(4))
+        return moves, list(layers.parameters())
+
+    moves, plain = built(Hardening())
+    for at, weight in enumerate([*moves.drawn, *moves.made]):
+        pairs = zip(built(Hardening([weight], -16))[1], plain, strict=True)
+        factors = [(a / b).unique().tolist() for a, b in pairs]
+        assert factors == [[-16 if place == at else 1] for place in range(4)]
 
 
 LINEAR = "self.linear = nn.Linear(width, width)"
