@@ -91,6 +91,18 @@ class Buffers(Protocol):
     def synchronize(self) -> None: ...
 
 
+@dataclass
+class NewChanges:
+    """Tells one who keeps a copy of the inputs about each write to them, once."""
+
+    buffers: Buffers
+    seen: int = 0
+
+    def take(self) -> list[tuple[int, range]]:
+        new, self.seen = self.buffers.changes[self.seen :], len(self.buffers.changes)
+        return new
+
+
 @dataclass(frozen=True)
 class StandIn:
     """What `check` uses where the device is absent. It never gives a time."""

@@ -8,7 +8,6 @@ from kernelstudy.live.calls.arguments import Arguments
 from kernelstudy.live.calls.backward import NoGradient
 from kernelstudy.live.calls.callees import Callee, try_out
 from kernelstudy.live.calls.outputs import Output, paired
-from kernelstudy.live.calls.tensors import type_name
 from kernelstudy.live.checks import misuse
 from kernelstudy.live.checks.bounds import bounds_of
 from kernelstudy.live.checks.problem import NOTHING, Expectations, problem_of, unchecked_operator
@@ -225,7 +224,7 @@ def _agreed_dtypes(
     that one is used instead.
     """
     dtypes = list(map(dtype_of, own))
-    given = {*map(dtype_of, trusted.arguments.values), *map(type_name, trusted.held_floats)}
+    given = {*map(dtype_of, trusted.arguments.values), *map(dtype_of, trusted.held_floats)}
     for place in range(len(trusted.outputs)) if not trusted.callee.name else ():
         returned = ((x.returned, outputs[x.name][place]) for x in variants)
         found = {r[x.path][0] for r, x in returned if x.place == "returned" and x.path in r}

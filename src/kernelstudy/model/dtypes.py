@@ -41,7 +41,8 @@ def spacing_at_one(dtype: str) -> float:
 
 
 def dtype_of(values: Any) -> str:
-    return str(values.dtype).removeprefix("torch.") if _is_tensor(values) else values.dtype.name
+    """The dtype's plain name, for an array of any library."""
+    return str(values.dtype).rpartition(".")[2] if _is_tensor(values) else values.dtype.name
 
 
 def _is_tensor(values: object) -> bool:

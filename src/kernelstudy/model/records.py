@@ -233,7 +233,6 @@ class Outcome:
     rms_error: float | None = None
     lone_calls: int = 0  # in a pilot: the single calls checked for a rare wrong answer
     stall_us: float = 0.0  # in a pilot: the time of stalls among those calls, averaged over all
-    fresh_pages_us: float = 0.0  # only in runs that set malloc to keep what was freed
     first_call_us: float = 0.0  # in a round at `e2e`, with a baseline's compiling
     peak_bytes: int | None = None  # in a pilot: the most that a call holds beyond its inputs
     kernels: list[Kernel] = field(default_factory=list)  # in a pilot on CUDA, the longest first

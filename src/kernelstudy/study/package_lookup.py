@@ -8,8 +8,8 @@ from pathlib import Path
 from kernelstudy.study.file_trees import Disk, Revision
 from kernelstudy.variants import installed_packages
 from kernelstudy.variants.interpreters import Interpreter
+from kernelstudy.variants.toolchains.cxx import COMPILED
 
-COMPILED = re.compile(r"\.(so(\.\d+)*|dylib)$")
 _PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
 

@@ -8,11 +8,12 @@ from typing import Any
 from kernelstudy.live.calls import nestings
 from kernelstudy.live.calls.arguments import Arguments, Given, Passed, copy_of, uncopied
 from kernelstudy.live.calls.return_values import tensors_in
-from kernelstudy.live.calls.tensors import library_of, type_name
+from kernelstudy.live.calls.tensors import library_of
 from kernelstudy.live.holdings import Holdings, holdings_of
 from kernelstudy.live.state import Kept, Key, State, Values, pieces_of
 from kernelstudy.live.timing import settings
 from kernelstudy.model.arrays import is_identical
+from kernelstudy.model.dtypes import dtype_of
 from kernelstudy.model.problem import Shape
 
 
@@ -64,7 +65,7 @@ def _first_call(callee: Callee, arguments: Arguments, tensors: list[Any], given:
     returned = given.to(callee.function)
     callee.function = _waiting(callee, returned, arguments)
     found = tensors_in(returned, arguments)
-    callee.returned = {path: (type_name(x), tuple(x.shape)) for path, x in found.items()}
+    callee.returned = {path: (dtype_of(x), tuple(x.shape)) for path, x in found.items()}
     after = (x if arguments.library != "mlx" else copy_of(arguments.arrays, x) for x in tensors)
     pairs = enumerate(zip(arguments.values, after, strict=True))
     callee.overwrites = [at for at, (was, now) in pairs if not is_identical(was, now)]

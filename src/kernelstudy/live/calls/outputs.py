@@ -13,10 +13,9 @@ from kernelstudy.live.calls import nestings
 from kernelstudy.live.calls.arguments import Arguments, Given
 from kernelstudy.live.calls.callees import Callee
 from kernelstudy.live.calls.return_values import plain, tensors_in
-from kernelstudy.live.calls.tensors import type_name
 from kernelstudy.live.holdings import Held
 from kernelstudy.live.state import Key, State, Values, same_bytes
-from kernelstudy.model.dtypes import TENSOR_DTYPES
+from kernelstudy.model.dtypes import TENSOR_DTYPES, dtype_of
 from kernelstudy.model.problem import Shape
 from kernelstudy.model.records import Fault
 from kernelstudy.variants.sampler import Misbehaviour
@@ -105,7 +104,7 @@ def paired(
     wanted = [
         x
         for x in own_outputs(trusted, arguments)
-        if not (x.held and type_name(x.held.tensor) not in TENSOR_DTYPES)
+        if not (x.held and dtype_of(x.held.tensor) not in TENSOR_DTYPES)
         and not (x.held and _is_bare(x.held) and (trusted.returned or trusted.overwrites))
     ]
     found = {v.name: list(_counterparts(wanted, v, arguments, state)) for v in variants}

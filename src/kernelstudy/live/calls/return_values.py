@@ -8,7 +8,7 @@ import numpy as np
 from kernelstudy.live.calls import nestings
 from kernelstudy.live.calls.arguments import Arguments
 from kernelstudy.live.calls.strides import packed_values
-from kernelstudy.live.calls.tensors import library_of, type_name
+from kernelstudy.live.calls.tensors import library_of
 from kernelstudy.live.holdings import holdings_of
 from kernelstudy.model.dtypes import TENSOR_DTYPES, dtype_of, on_the_host
 
@@ -24,7 +24,7 @@ def tensors_in(returned: Any, arguments: Arguments) -> dict[nestings.Path, Any]:
         else:
             inside = enumerate(holdings_of(leaf, through_graphs=False).tensors.values())
             found |= {(*path, at): plain(held.tensor, arguments) for at, held in inside}
-    return {path: x for path, x in found.items() if type_name(x) in TENSOR_DTYPES}
+    return {path: x for path, x in found.items() if dtype_of(x) in TENSOR_DTYPES}
 
 
 def _with_numbers_joined(

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from kernelstudy.model.dtypes import numpy_dtype
+from kernelstudy.model.dtypes import dtype_of, numpy_dtype
 
 _TYPES = {"numpy": ("numpy", "ndarray"), "torch": ("torch", "Tensor"), "mlx": ("mlx.core", "array")}
 
@@ -27,10 +27,6 @@ def home_of(tensor: Any) -> tuple[str, str]:
     return library, "cpu"
 
 
-def type_name(tensor: Any) -> str:
-    return str(tensor.dtype).rpartition(".")[2]
-
-
 def cast(tensor: Any, dtype: str) -> Any:
     library = library_of(tensor)
     if library == "torch":
@@ -41,7 +37,7 @@ def cast(tensor: Any, dtype: str) -> Any:
 
 def described(tensor: Any) -> str:
     is_nested = getattr(tensor, "is_nested", False)
-    return f"nested {type_name(tensor)}" if is_nested else type_name(tensor) + str([*tensor.shape])
+    return f"nested {dtype_of(tensor)}" if is_nested else dtype_of(tensor) + str([*tensor.shape])
 
 
 def is_module(value: object) -> bool:

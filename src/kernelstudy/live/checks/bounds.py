@@ -117,8 +117,7 @@ def _call(trusted: TrustedCallable) -> Call:
 
 def _precisions(trusted: TrustedCallable) -> list[str]:
     """The float dtypes of the trusted callable's arguments and held tensors, the finest first."""
-    held = (str(x.dtype).rpartition(".")[2] for x in trusted.held_floats)
-    floats = filter(level, (*map(dtype_of, trusted.arguments.values), *held))
+    floats = filter(level, map(dtype_of, (*trusted.arguments.values, *trusted.held_floats)))
     return sorted(floats, key=spacing_at_one) or ["float32"]
 
 

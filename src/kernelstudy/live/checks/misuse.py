@@ -9,11 +9,11 @@ from typing import Any, cast
 
 from kernelstudy.live.calls.callees import Callee
 from kernelstudy.live.calls.outputs import Output, own_outputs
-from kernelstudy.live.calls.tensors import is_module, type_name
+from kernelstudy.live.calls.tensors import is_module
 from kernelstudy.live.checks.trusted_callable import TrustedCallable
 from kernelstudy.live.state import State, Values
 from kernelstudy.model.arrays import is_identical
-from kernelstudy.model.dtypes import is_float
+from kernelstudy.model.dtypes import dtype_of, is_float
 from kernelstudy.model.records import REARRANGED, Fault
 
 _FACTOR = -0.75  # negative, since a later norm would cancel a positive factor
@@ -58,7 +58,7 @@ def _ignores_its_matrices(callee: Callee, trusted: TrustedCallable) -> bool:
     matrices = [
         x
         for x in module.parameters()
-        if x.ndim > 1 and is_float(type_name(x)) and ("values", id(x)) in trusted.state.start
+        if x.ndim > 1 and is_float(dtype_of(x)) and ("values", id(x)) in trusted.state.start
     ]
     returned = [x for x in own_outputs(callee, trusted.arguments) if x.place == "returned"]
     if not matrices or not returned:

@@ -16,7 +16,7 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any
 
-from kernelstudy.live.calls.tensors import is_dense_torch, type_name
+from kernelstudy.live.calls.tensors import is_dense_torch
 from kernelstudy.live.checks.trusted_callable import TrustedCallable
 from kernelstudy.live.timing.weights import replaced
 from kernelstudy.model.arrays import (
@@ -98,7 +98,7 @@ def _run(trusted: TrustedCallable, nudged: Callable[[Array, int], Array]) -> lis
         x.tensor
         for x in held
         if x.role in ("parameter", "tensor") and is_dense_torch(x.tensor) and x.tensor.is_leaf
-        if level(type_name(x.tensor)) and x.tensor.ndim
+        if level(dtype_of(x.tensor)) and x.tensor.ndim
     ]
     trusted.state.begin(trusted.callee.changes)  # the last call may have stepped them
     values = [nudged(x, at) for at, x in enumerate(arguments.values)]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from kernelstudy.base import torch_private
-from kernelstudy.live.calls.tensors import type_name
+from kernelstudy.model.dtypes import dtype_of
 from kernelstudy.oracle.measured.rounding import level
 
 (tree_leaves,) = torch_private.pytree("tree_leaves")
@@ -22,7 +22,7 @@ class _Watching(_DispatchMode):  # type: ignore[misc]
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         found = func(*args, **(kwargs or {}))
-        self.dtypes |= {type_name(x) for x in tree_leaves(found) if torch.is_tensor(x) and x.ndim}
+        self.dtypes |= {dtype_of(x) for x in tree_leaves(found) if torch.is_tensor(x) and x.ndim}
         return found
 
 

@@ -11,7 +11,7 @@ from kernelstudy.devices import cuda
 from kernelstudy.devices.machine import free_memory_bytes
 from kernelstudy.live.calls.arguments import Arguments, Home, Passed, copy_of
 from kernelstudy.live.calls.return_values import plain
-from kernelstudy.live.calls.tensors import library_of, type_name
+from kernelstudy.live.calls.tensors import library_of
 from kernelstudy.live.checks.bounds import Bounds, Tolerance
 from kernelstudy.live.checks.trusted_callable import TrustedCallable
 from kernelstudy.method.judging import Expected
@@ -129,7 +129,7 @@ def require_memory(passed: Passed, home: Home, variants: int) -> None:
     """
     dense = (x for x in passed.leaves if library_of(x) and not getattr(x, "is_nested", False))
     inputs = [
-        Operand("", tuple(x.shape), type_name(x)) for x in dense if type_name(x) in TENSOR_DTYPES
+        Operand("", tuple(x.shape), dtype_of(x)) for x in dense if dtype_of(x) in TENSOR_DTYPES
     ]
     output = max(inputs, key=lambda operand: operand.size, default=NOTHING)
     device = home[1] if home[0] == "torch" else "cpu"

@@ -9,10 +9,9 @@ from kernelstudy.live.calls import outputs
 from kernelstudy.live.calls.arguments import Arguments, copy_of
 from kernelstudy.live.calls.callees import Callee
 from kernelstudy.live.calls.outputs import Output
-from kernelstudy.live.calls.tensors import type_name
 from kernelstudy.live.state import State
 from kernelstudy.live.timing import settings
-from kernelstudy.model.dtypes import Array, is_float
+from kernelstudy.model.dtypes import Array, dtype_of, is_float
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class TrustedCallable:
     def held_floats(self) -> list[Any]:
         """The float tensors that the callable holds, such as weights, without optimizer state."""
         held = self.callee.holdings.tensors.values()
-        return [x.tensor for x in held if x.role != "optimizer" and is_float(type_name(x.tensor))]
+        return [x.tensor for x in held if x.role != "optimizer" and is_float(dtype_of(x.tensor))]
 
     def call(
         self, *tensors: Any, within: Callable[[], AbstractContextManager[Any]] = nullcontext

@@ -17,10 +17,11 @@ from kernelstudy.study.freezing import shared_libraries
 from kernelstudy.study.freezing.import_trace import Attempt, Trace, traced
 from kernelstudy.study.freezing.named_files import named_files
 from kernelstudy.study.freezing.walk import Walk
-from kernelstudy.study.package_lookup import COMPILED, Locator
+from kernelstudy.study.package_lookup import Locator
 from kernelstudy.study.parsing.entry_points import entry_files, entry_modules, revision_anchor
 from kernelstudy.variants.kinds.command import installed_program
 from kernelstudy.variants.kinds.solution_file import read_solution
+from kernelstudy.variants.toolchains.cxx import COMPILED
 
 _MAX_TRACES = 4
 _PATH_FLAG = re.compile(r"(-I|-L|-isystem|-iquote|-include|(?!-))(.+)")

@@ -11,8 +11,7 @@ from pathlib import Path
 from kernelstudy.base.credentials import resolved
 from kernelstudy.base.system import tool_output
 from kernelstudy.study.freezing.walk import Walk
-from kernelstudy.study.package_lookup import COMPILED
-from kernelstudy.variants.toolchains.cxx import compiler_command
+from kernelstudy.variants.toolchains.cxx import COMPILED, compiler_command
 
 _BINARY = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _LISTER = ("otool", "-L") if sys.platform == "darwin" else ("ldd",)

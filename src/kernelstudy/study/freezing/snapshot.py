@@ -22,11 +22,12 @@ from kernelstudy.study.freezing.named_files import named_files
 from kernelstudy.study.freezing.public_plan import public_text, set_apart
 from kernelstudy.study.freezing.walk import Group, Walk
 from kernelstudy.study.freezing.working_copy import Spare, spare_of, staying_in_place
-from kernelstudy.study.package_lookup import COMPILED, Locator
+from kernelstudy.study.package_lookup import Locator
 from kernelstudy.study.parsing.entry_points import entry_files
 from kernelstudy.study.parsing.study_file import read_study
 from kernelstudy.study.parsing.yaml_nodes import compose, read_text
 from kernelstudy.variants.interpreters import Interpreter, interpreter_of
+from kernelstudy.variants.toolchains.cxx import COMPILED
 from kernelstudy.variants.versions import version_key
 
 _PACKAGES = "site-packages"  # a folder name that no import can clash with

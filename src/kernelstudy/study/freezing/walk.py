@@ -24,13 +24,13 @@ from kernelstudy.study.freezing.source_references import (
 )
 from kernelstudy.study.freezing.working_copy import SOURCE_CODE
 from kernelstudy.study.package_lookup import (
-    COMPILED,
     Found,
     Locator,
     has_code,
     in_folders,
     in_revision,
 )
+from kernelstudy.variants.toolchains.cxx import COMPILED
 from kernelstudy.variants.versions import is_known_library
 
 _MAX_FILES, _MAX_BYTES = 5000, 64 << 20  # a larger package on the disk is hashed, and not frozen

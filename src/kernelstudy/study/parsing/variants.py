@@ -13,7 +13,7 @@ from kernelstudy.model.keys import VARIANT_KEYS, Identifier, allows
 from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES
 from kernelstudy.model.study import TWIN, Auto, Case, Variant
 from kernelstudy.study.file_trees import Disk, Revision, open_revision
-from kernelstudy.study.package_lookup import COMPILED, Locator
+from kernelstudy.study.package_lookup import Locator
 from kernelstudy.study.parsing.entry_points import entry_files, read_source, revision_anchor
 from kernelstudy.study.parsing.fields import (
     by_operator,
@@ -27,6 +27,7 @@ from kernelstudy.study.parsing.operators import Operators
 from kernelstudy.study.parsing.params import read_params, read_sweep
 from kernelstudy.study.parsing.yaml_nodes import Node
 from kernelstudy.variants.interpreters import interpreter_of
+from kernelstudy.variants.toolchains.cxx import COMPILED
 
 _SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 

@@ -6,13 +6,13 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from kernelstudy.base import torch_private
-from kernelstudy.devices.definition import POISON, Buffers, breach, repeated
-from kernelstudy.model.dtypes import Array, as_tensor, bits, numpy_dtype
+from kernelstudy.devices.definition import POISON, Buffers, NewChanges, breach, repeated
+from kernelstudy.model.dtypes import Array, as_tensor, bits, dtype_of, numpy_dtype
 from kernelstudy.model.problem import Operand, Read, Shape
 from kernelstudy.model.records import Fault
 
@@ -20,45 +20,58 @@ from kernelstudy.model.records import Fault
 _POISONED_BLOCKS, _POISONED_BYTES = 4, 16 << 20
 
 
-class Arrays(Protocol):
-    # Waits for a call's result, inside the timer. None where a call is done when it returns.
-    finish: Callable[[Any], object] | None
-    drain: Callable[[], object] | None  # waits for anything else, at the end of a sample
-    shares_the_buffers: bool  # or else it keeps copies of them
+class Arrays(ABC):
+    """One library's view of the buffers. These defaults suit one that keeps copies of them."""
 
+    # Waits for a call's result, inside the timer. None where a call is done when it returns.
+    finish: Callable[[Any], object] | None = None
+    drain: Callable[[], object] | None = None  # waits for anything else, at the end of a sample
+    shares_the_buffers = False
+
+    def __init__(self, buffers: Buffers) -> None:
+        self._buffers, self._changes = buffers, NewChanges(buffers)
+
+    @abstractmethod
     def inputs(self) -> Sequence[Sequence[Any]]:
         """Every set of inputs, up to date."""
 
-    def outputs(self, which_set: int) -> Sequence[Any]: ...
-
-    def allocator(self, operand: Operand) -> Callable[[], Any]: ...
-
+    @abstractmethod
     def upload(self, values: Array) -> Any: ...
 
+    @abstractmethod
     def describe(self, value: Any) -> tuple[str, Shape] | None:
         """The dtype and shape, if it is a plain array of this library in the right place."""
 
+    @abstractmethod
     def read(self, value: Any, span: range) -> Array:
         """A copy of flat elements. torch's stay where they are, and all others become NumPy's."""
 
-    def poison_free_memory(self, like: Operand) -> None:
-        """Fill with NaN the memory that the next allocations of that size would get."""
-
+    @abstractmethod
     def restore(self, indices: Collection[int]) -> None: ...
+
+    def outputs(self, which_set: int) -> Sequence[Any]:
+        raise TypeError("these arrays cannot be filled in place: remove the `out` argument")
+
+    def allocator(self, operand: Operand) -> Callable[[], Any]:
+        return partial(self.outputs, 0)
+
+    def poison_free_memory(self, like: Operand) -> None:
+        """Fill with NaN the memory that the next allocations of that size could expose."""
+        return
 
     def changed_input(self, excused: Collection[int]) -> Fault | None:
         """A fault if the variant has changed this library's own copy of an input."""
+        return None
 
 
-class _InPlace(ABC):
+class _InPlace(Arrays):
     """The base for libraries whose arrays use the buffers' own memory: NumPy and torch."""
 
-    drain: Callable[[], object] | None = None
-    finish: Callable[[Any], object] | None = None
     shares_the_buffers = True
 
     def __init__(self, buffers: Buffers, shared: Callable[[Any], Any]) -> None:
-        self._buffers, self._shared = buffers, shared
+        super().__init__(buffers)
+        self._shared = shared
         self._inputs = [list(map(shared, buffers.inputs(s))) for s in range(buffers.sets)]
 
     def inputs(self) -> Sequence[Sequence[Any]]:
@@ -67,23 +80,13 @@ class _InPlace(ABC):
     def outputs(self, which_set: int) -> Sequence[Any]:
         return list(map(self._shared, self._buffers.outputs(which_set)))
 
-    @abstractmethod
-    def allocator(self, operand: Operand) -> Callable[[], Any]: ...
-
-    @abstractmethod
-    def poison(self, array: Any) -> None:
-        """Fill an array with poison. Use it only on memory that kernelstudy allocated."""
-
     def poison_free_memory(self, like: Operand) -> None:
         count = max(1, min(_POISONED_BLOCKS, _POISONED_BYTES // max(1, like.size_bytes)))
         for block in [self.allocator(like)() for _ in range(count)]:
-            self.poison(block)
+            poison(block)
 
     def restore(self, indices: Collection[int]) -> None:
         self._buffers.restore(indices)
-
-    def changed_input(self, excused: Collection[int]) -> Fault | None:
-        return None
 
 
 class NumpyArrays(_InPlace):
@@ -103,16 +106,14 @@ class NumpyArrays(_InPlace):
     def read(self, value: Any, span: range) -> Array:
         return np.array(value.reshape(-1)[span.start : span.stop])
 
-    def poison(self, array: Any) -> None:
-        bits(array)[...] = repeated(POISON, array.itemsize)
-
 
 class TorchArrays(_InPlace):
     def __init__(self, buffers: Buffers) -> None:
         import torch
 
-        self._torch, self._seen = torch, len(buffers.changes)
         super().__init__(buffers, _tensor)
+        self._torch = torch
+        self._changes.take()
         if buffers.device == "cuda":  # the whole device, so that no other stream escapes
             self.finish = lambda value: torch.cuda.synchronize()
 
@@ -122,7 +123,7 @@ class TorchArrays(_InPlace):
         A variant may cache a packed weight by its version. Other inputs keep theirs, so a variant
         that caches its answer that way gives a stale one, and is caught.
         """
-        changes, self._seen = self._buffers.changes[self._seen :], len(self._buffers.changes)
+        changes = self._changes.take()
         for index in {at for at, _ in changes if self._buffers.problem.inputs[at].is_weight}:
             self._torch.autograd.graph.increment_version([each[index] for each in self._inputs])
         return self._inputs
@@ -143,33 +144,29 @@ class TorchArrays(_InPlace):
         # A subclass could put off its work until it is read.
         if type(value) is not self._torch.Tensor or value.device.type != self._buffers.device:
             return None
-        return _name(value.dtype), tuple(value.shape)
+        return dtype_of(value), tuple(value.shape)
 
     def read(self, value: Any, span: range) -> Array:
         return self._copy(value.detach().reshape(-1)[span.start : span.stop])
 
-    def poison(self, array: Any) -> None:
-        bits(array.detach())[...] = repeated(POISON, array.itemsize)
 
-
-class MlxArrays:
+class MlxArrays(Arrays):
     """MLX owns its memory, so its inputs mirror the buffers, keeping their identity."""
-
-    shares_the_buffers = False
 
     def __init__(self, buffers: Buffers) -> None:
         import mlx.core as mx
 
-        self._mx, self._buffers, self._seen = mx, buffers, 0
+        super().__init__(buffers)
+        self._mx = mx
         self._inputs = [
             [mx.zeros(x.shape, self._dtype(x.dtype)) for x in buffers.problem.inputs]
             for _ in range(buffers.sets)
         ]
-        self.finish: Callable[[Any], object] | None = mx.eval
+        self.finish = mx.eval
         if buffers.problem.mutated:  # an update in place is lazy too
             self.finish = lambda value: mx.eval(value, self._inputs[0])
         on_gpu = mx.default_device() == mx.gpu
-        self.drain: Callable[[], object] | None = mx.synchronize if on_gpu else None
+        self.drain = mx.synchronize if on_gpu else None
 
     def _dtype(self, name: str) -> Any:
         if not (dtype := getattr(self._mx, "bool_" if name == "bool" else name, None)):
@@ -180,8 +177,7 @@ class MlxArrays:
         return array.view(getattr(self._mx, f"int{8 * array.itemsize}"))
 
     def inputs(self) -> Sequence[Sequence[Any]]:
-        changes, self._seen = self._buffers.changes[self._seen :], len(self._buffers.changes)
-        self._mirror(changes)
+        self._mirror(self._changes.take())
         return self._inputs
 
     def _mirror(self, changes: Sequence[tuple[int, range]]) -> None:
@@ -199,25 +195,16 @@ class MlxArrays:
             mx.eval(self._inputs)
             mx.synchronize()
 
-    def outputs(self, which_set: int) -> Sequence[Any]:
-        raise TypeError("MLX arrays cannot be filled in place: remove the `out` argument")
-
-    def allocator(self, operand: Operand) -> Callable[[], Any]:
-        return partial(self.outputs, 0)
-
     def upload(self, values: Array) -> Any:
         flat = self._mx.array(bits(values).reshape(-1))
         return flat.view(self._dtype(values.dtype.name)).reshape(values.shape)
 
     def describe(self, value: Any) -> tuple[str, Shape] | None:
-        return (_name(value.dtype), tuple(value.shape)) if type(value) is self._mx.array else None
+        return (dtype_of(value), tuple(value.shape)) if type(value) is self._mx.array else None
 
     def read(self, value: Any, span: range) -> Array:
         part = self._bits(value.reshape(-1)[span.start : span.stop]) | 0
-        return np.array(part).view(numpy_dtype(_name(value.dtype)))
-
-    def poison_free_memory(self, like: Operand) -> None:
-        """MLX gives a function no array with uninitialized values."""
+        return np.array(part).view(numpy_dtype(dtype_of(value)))
 
     def restore(self, indices: Collection[int]) -> None:
         self._mirror([(index, self._buffers.problem.inputs[index].whole) for index in indices])
@@ -227,11 +214,8 @@ class MlxArrays:
         return changed_mirror(self._buffers, lambda i, s: self.read(mirror[i], s), excused)
 
 
-class JaxArrays:
+class JaxArrays(Arrays):
     """Its arrays cannot change, so an input is uploaded again whenever the buffers' has."""
-
-    drain: Callable[[], object] | None = None
-    shares_the_buffers = False
 
     def __init__(self, buffers: Buffers) -> None:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # others share the GPU
@@ -241,21 +225,14 @@ class JaxArrays:
         # Without this, it would narrow 64-bit tensors in silence.
         wide = any(x.itemsize == 8 for x in (*problem.inputs, *problem.outputs))
         jax.config.update("jax_enable_x64", wide)
-        self._jax, self._buffers, self._seen = jax, buffers, 0
-        self._device = jax.devices(buffers.device)[0]
+        super().__init__(buffers)
+        self._jax, self._device = jax, jax.devices(buffers.device)[0]
         self._inputs: list[list[Any]] = [[None] * len(problem.inputs) for _ in range(buffers.sets)]
-        self.finish: Callable[[Any], object] | None = jax.block_until_ready
+        self.finish = jax.block_until_ready
 
     def inputs(self) -> Sequence[Sequence[Any]]:
-        changes, self._seen = self._buffers.changes[self._seen :], len(self._buffers.changes)
-        self.restore({index for index, _ in changes})
+        self.restore({index for index, _ in self._changes.take()})
         return self._inputs
-
-    def outputs(self, which_set: int) -> Sequence[Any]:
-        raise TypeError("JAX arrays cannot be filled in place: remove the `out` argument")
-
-    def allocator(self, operand: Operand) -> Callable[[], Any]:
-        return partial(self.outputs, 0)
 
     def upload(self, values: Array) -> Any:
         return self._jax.device_put(values.copy(), self._device).block_until_ready()
@@ -267,9 +244,6 @@ class JaxArrays:
     def read(self, value: Any, span: range) -> Array:
         return np.asarray(value).reshape(-1)[span.start : span.stop].copy()
 
-    def poison_free_memory(self, like: Operand) -> None:
-        """JAX gives a function no array with uninitialized values."""
-
     def restore(self, indices: Collection[int]) -> None:
         """An input that a function donates is gone after its call."""
         for index in indices:
@@ -278,17 +252,15 @@ class JaxArrays:
             for inputs in self._inputs:
                 inputs[index] = self.upload(values)
 
-    def changed_input(self, excused: Collection[int]) -> Fault | None:
-        return None
-
 
 def _tensor(array: Any) -> Any:
     """A torch tensor of the same memory. It is detached, or torch.compile would guard its base."""
     return as_tensor(array) if isinstance(array, np.ndarray) else array.detach()
 
 
-def _name(dtype: object) -> str:
-    return str(dtype).rpartition(".")[2]
+def poison(array: Any) -> None:
+    """Fill an array of NumPy or torch with NaN. Use it only on memory that we allocated."""
+    bits(array)[...] = repeated(POISON, array.itemsize)
 
 
 def changed_mirror(buffers: Buffers, read: Read, excused: Collection[int]) -> Fault | None:

@@ -14,7 +14,7 @@ from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Problem, Scalar, arguments
 from kernelstudy.model.records import Breakdown, Fault
-from kernelstudy.variants.calls.arrays import ARRAYS, TorchArrays
+from kernelstudy.variants.calls.arrays import ARRAYS, poison
 from kernelstudy.variants.calls.breakdown import break_down
 from kernelstudy.variants.calls.peak_memory import peak_bytes
 from kernelstudy.variants.calls.uses import Caller, Use
@@ -263,11 +263,10 @@ class GraphSampler(CallSampler):
 
     def discard(self) -> None:
         """A graph's outputs are never freed. Those in our own pool are poisoned where they are."""
-        assert isinstance(self._arrays, TorchArrays)
         for value in self._returned():
             is_ours = any(value.data_ptr() in segment for segment in self._segments)
             if is_ours and value.is_contiguous() and not value.is_inference():
-                self._arrays.poison(value)
+                poison(value.detach())
         super().discard()
 
     def _capture(self, calls: int) -> tuple[list[Any], Any]:

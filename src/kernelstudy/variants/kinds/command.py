@@ -20,7 +20,7 @@ import numpy as np
 from kernelstudy.base.credentials import resolved
 from kernelstudy.base.errors import EvidenceError, InputError, MissingError
 from kernelstudy.base.hashing import file_hash
-from kernelstudy.devices.definition import POISON, Buffers, repeated
+from kernelstudy.devices.definition import POISON, Buffers, NewChanges, repeated
 from kernelstudy.model.dtypes import Array, numpy_dtype
 from kernelstudy.model.problem import Operand
 from kernelstudy.model.records import Breakdown, Build, Fault
@@ -99,7 +99,7 @@ class ProgramSampler:
     def __init__(self, task: Task, buffers: Buffers) -> None:
         if task.device == "cpu" and task.cold:
             raise Skip("a program reads its inputs from files, so `cache: cold` cannot hold for it")
-        self._buffers, self._seen = buffers, 0
+        self._buffers, self._changes = buffers, NewChanges(buffers)
         self._folder = Path(tempfile.mkdtemp(dir=task.builds))
         self._inputs = _files(self._folder, "input", task.problem.inputs)
         self._outputs = _files(self._folder, "output", task.problem.outputs)
@@ -110,9 +110,7 @@ class ProgramSampler:
         weakref.finalize(self, _end, self._process, self._folder)
 
     def _bring_up_to_date(self) -> None:
-        changes = self._buffers.changes[self._seen :]
-        self._seen += len(changes)
-        for index, span in dict.fromkeys(changes):
+        for index, span in dict.fromkeys(self._changes.take()):
             self._inputs[index].write(span.start, self._buffers.read(index, span))
 
     def _poison(self) -> None:

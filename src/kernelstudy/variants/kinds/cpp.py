@@ -1,7 +1,6 @@
 """`cpp: file.cpp:symbol`, or a prebuilt object or library in place of the source."""
 
 import ctypes
-import re
 import sys
 from pathlib import Path
 
@@ -22,9 +21,8 @@ from kernelstudy.variants.calls.c_entries import (
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.sampler import Bind, Skip
 from kernelstudy.variants.toolchains import cxx
+from kernelstudy.variants.toolchains.cxx import COMPILED
 from kernelstudy.variants.toolchains.disassembly import with_disassembly
-
-SHARED = re.compile(r"\.(dylib|so(\.\d+)*)$")
 
 
 def macros(task: Task) -> list[str]:
@@ -56,7 +54,7 @@ def build(task: Task) -> Build:
     file, symbol = task.entry_point[0], symbol_of(task)
     what, command = f"variant '{task.variant.name}' ({Path(file).name})", []
     library = task.sources / file
-    if not SHARED.search(file):
+    if not COMPILED.search(file):
         compiler = cxx.require_compiler(task.variant.compiler)
         keep = _whole_entry(symbol) if file.endswith(".a") else []
         flags = [*cxx.default_flags(compiler), *macros(task), *keep]
@@ -97,7 +95,7 @@ def library_of(task: Task, binary: str) -> ctypes.CDLL:
     tree, copies = Path("variants", family_of(task.variant.name)), task.builds / "libraries"
     for frozen in (task.sources / tree).rglob("*"):
         copy = copies / frozen.relative_to(task.sources)
-        if SHARED.search(frozen.name) and frozen.is_file() and not copy.exists():
+        if COMPILED.search(frozen.name) and frozen.is_file() and not copy.exists():
             write_bytes(copy, frozen.read_bytes())
     folder = (copies / task.entry_point[0]).parent
     folder.mkdir(parents=True, exist_ok=True)

@@ -16,6 +16,7 @@ from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.kinds import cpp
 from kernelstudy.variants.sampler import Bind, Misbehaviour, Sampler, Skip
 from kernelstudy.variants.toolchains import nvcc
+from kernelstudy.variants.toolchains.cxx import COMPILED
 from kernelstudy.variants.toolchains.ptx import with_ptx
 
 _GUARD = 0xA5
@@ -25,7 +26,7 @@ NOT_RUN = "it compiles, but was not run, since there is no GPU"
 def build(task: Task) -> Build:
     file, variant = task.entry_point[0], task.variant
     what = f"variant '{variant.name}' ({Path(file).name})"
-    if cpp.SHARED.search(file):
+    if COMPILED.search(file):
         made = Build(store_binary(task, (task.sources / file).read_bytes()))
     else:
         flags = [*nvcc.default_flags(_capability(task), variant.flags), *cpp.macros(task)]

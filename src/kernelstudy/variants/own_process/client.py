@@ -23,7 +23,7 @@ from kernelstudy.base import shipped
 from kernelstudy.base.credentials import resolved
 from kernelstudy.base.errors import InputError, MissingError
 from kernelstudy.base.processes import ending
-from kernelstudy.devices.definition import Buffers
+from kernelstudy.devices.definition import Buffers, NewChanges
 from kernelstudy.model.arrays import namespace
 from kernelstudy.model.dtypes import Array, numpy_dtype, viewed_as
 from kernelstudy.model.records import Breakdown, Fault
@@ -205,16 +205,16 @@ class VariantProcess:
 class RemoteSampler:
     def __init__(self, process: VariantProcess, loaded: int, buffers: Buffers) -> None:
         shared = buffers.share()
-        self._process, self._buffers, self._seen = process, buffers, len(buffers.changes)
+        self._process, self._buffers = process, buffers
+        self._changes = NewChanges(buffers, len(buffers.changes))
         self._number, self.guarded = process.ask(
             "bind", loaded, shared.attach, len(shared.descriptors), descriptors=shared.descriptors
         )
         process.own(self, self._number)
 
     def _ask(self, method: str, *arguments: Any) -> Any:
-        changes, self._seen = self._buffers.changes[self._seen :], len(self._buffers.changes)
         self._buffers.synchronize()
-        return self._process.ask("sampler", self._number, changes, method, *arguments)
+        return self._process.ask("sampler", self._number, self._changes.take(), method, *arguments)
 
     def sample(self, calls: int) -> float:
         return float(self._ask("sample", calls))

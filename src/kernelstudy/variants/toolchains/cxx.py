@@ -16,6 +16,7 @@ from kernelstudy.base.files import write_bytes
 from kernelstudy.base.hashing import bytes_hash, document_hash
 from kernelstudy.variants.toolchains.torch_extensions import compiler_lines
 
+COMPILED = re.compile(r"\.(so(\.\d+)*|dylib)$")  # a shared library's name
 _LIBOMP_PREFIXES = ("/opt/homebrew/opt/libomp", "/usr/local/opt/libomp")  # Homebrew's
 _DIMENSION = re.compile(r"-DKS_(DIM|SIZE)\d+=")
 
