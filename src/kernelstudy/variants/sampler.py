@@ -61,6 +61,34 @@ class Sampler(Protocol):
         """Free what the last call returned, without writing to it: the variant may still own it."""
 
 
+class Wrapper:
+    """A sampler that adds checks to another. Whatever it does not override is passed on."""
+
+    def __init__(self, sampler: Sampler) -> None:
+        self._sampler, self.guarded = sampler, sampler.guarded
+
+    def sample(self, calls: int) -> float:
+        return self._sampler.sample(calls)
+
+    def call(self, use: Use | None = None) -> None:
+        self._sampler.call(use)
+
+    def probe(self, probe: Probe[T]) -> T | None:
+        return self._sampler.probe(probe)
+
+    def result(self, index: int, span: range) -> Array:
+        return self._sampler.result(index, span)
+
+    def peak_bytes(self) -> int | None:
+        return self._sampler.peak_bytes()
+
+    def breakdown(self) -> Breakdown | None:
+        return self._sampler.breakdown()
+
+    def discard(self) -> None:
+        self._sampler.discard()
+
+
 Bind: TypeAlias = Callable[[Buffers], Sampler]
 
 

@@ -5,7 +5,7 @@ from time import perf_counter_ns
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.records import CLOCK, Breakdown, Fault
 from kernelstudy.variants.calls.uses import Use
-from kernelstudy.variants.sampler import Misbehaviour, Probe, Sampler, T
+from kernelstudy.variants.sampler import Misbehaviour, Wrapper
 
 _SLACK = 1.01  # two clocks may tick at slightly different rates
 _LOOP_US = 0.1  # allowed for preparing each call, outside the timer
@@ -14,32 +14,11 @@ _SET_US = 2  # the same, in a sample that takes another set of buffers for each 
 _TELLING_US, _STRIKES = 200_000, 3
 
 
-class Clocked:
-    """Wraps a sampler, and fails any sample that reports more time than the engine waited."""
-
-    def __init__(self, sampler: Sampler) -> None:
-        self._sampler, self.guarded = sampler, sampler.guarded
+class Clocked(Wrapper):
+    """Fails any sample that reports more time than the engine waited."""
 
     def sample(self, calls: int) -> float:
         return self._both_clocks(calls)[0]
-
-    def call(self, use: Use | None = None) -> None:
-        self._sampler.call(use)
-
-    def probe(self, probe: Probe[T]) -> T | None:
-        return self._sampler.probe(probe)
-
-    def result(self, index: int, span: range) -> Array:
-        return self._sampler.result(index, span)
-
-    def peak_bytes(self) -> int | None:
-        return self._sampler.peak_bytes()
-
-    def breakdown(self) -> Breakdown | None:
-        return self._sampler.breakdown()
-
-    def discard(self) -> None:
-        self._sampler.discard()
 
     def _both_clocks(self, calls: int) -> tuple[float, float]:
         start_ns = perf_counter_ns()

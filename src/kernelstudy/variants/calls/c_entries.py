@@ -22,7 +22,7 @@ from kernelstudy.variants.calls.functions import CallSampler, Function
 from kernelstudy.variants.calls.peak_memory import resident_growth_bytes
 from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.definition import Task
-from kernelstudy.variants.sampler import Misbehaviour, Probe, Sampler, T, restored_calls
+from kernelstudy.variants.sampler import Misbehaviour, Probe, Sampler, T, Wrapper, restored_calls
 from kernelstudy.variants.toolchains.cxx import compile_text, torchs_libomp
 
 _serial = itertools.count()
@@ -115,13 +115,12 @@ def _output_bytes(buffers: Buffers) -> int:
     return sum(output.size_bytes for output in buffers.problem.outputs)
 
 
-class _WithScratch:
+class _WithScratch(Wrapper):
     """Watches the guards of an entry's scratch, which exists only in the process that calls it."""
 
-    guarded = True
-
     def __init__(self, sampler: Sampler, scratch: Guarded, given_bytes: int) -> None:
-        self._sampler, self._scratch, self._given_bytes = sampler, scratch, given_bytes
+        super().__init__(sampler)
+        self._scratch, self._given_bytes = scratch, given_bytes
 
     def sample(self, calls: int) -> float:
         sample_us = self._sampler.sample(calls)
@@ -137,19 +136,10 @@ class _WithScratch:
         if fault := self._scratch.repair():
             raise Misbehaviour(fault)
 
-    def probe(self, probe: Probe[T]) -> T | None:
-        return self._sampler.probe(probe)
-
-    def result(self, index: int, span: range) -> Array:
-        return self._sampler.result(index, span)
-
     def peak_bytes(self) -> int | None:
         """The entry's outputs and scratch, plus whatever it allocates for itself."""
         own_bytes = resident_growth_bytes(self.call)
         return None if own_bytes is None else self._given_bytes + own_bytes
-
-    def breakdown(self) -> Breakdown | None:
-        return self._sampler.breakdown()
 
     def discard(self) -> None:
         self._sampler.discard()

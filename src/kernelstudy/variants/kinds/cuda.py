@@ -14,7 +14,7 @@ from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.kinds import cpp
-from kernelstudy.variants.sampler import Bind, Misbehaviour, Sampler, Skip
+from kernelstudy.variants.sampler import Bind, Misbehaviour, Sampler, Skip, Wrapper
 from kernelstudy.variants.toolchains import nvcc
 from kernelstudy.variants.toolchains.cxx import COMPILED
 from kernelstudy.variants.toolchains.ptx import with_ptx
@@ -94,14 +94,12 @@ class Launcher:
         return _Watched(sampler, self.library, scratch)
 
 
-class _Watched:
+class _Watched(Wrapper):
     """Looks for a failed launch, and for a write beside the scratch, outside the timer."""
 
-    guarded = True
-
     def __init__(self, sampler: Sampler, library: ctypes.CDLL, scratch: Any) -> None:
-        self._sampler, self._scratch = sampler, scratch
-        self.result, self.probe = sampler.result, sampler.probe
+        super().__init__(sampler)
+        self._scratch = scratch
         self._error = getattr(library, "kernelstudy_launch_error", None)  # a prebuilt one has none
         if self._error:
             self._error.restype = ctypes.c_char_p
@@ -123,9 +121,6 @@ class _Watched:
         """The outputs and the scratch. torch cannot see what the variant allocates for itself."""
         given = self._sampler.peak_bytes()
         return None if given is None else given + len(self._scratch) - 2 * GUARD_BYTES
-
-    def breakdown(self) -> Breakdown | None:
-        return self._sampler.breakdown()
 
     def discard(self) -> None:
         self._sampler.discard()
