@@ -123,7 +123,7 @@ def test_without_a_reference_other_orders_of_summation_pass_and_zeros_fail(dtype
     def stop_at_the_bounds(*arguments):
         raise Measured(bounds.bounds_of(*arguments).results)
 
-    monkeypatch.setattr("kernelstudy.live.case.bounds_of", stop_at_the_bounds)
+    monkeypatch.setattr("kernelstudy.live.checks.case_checks.bounds_of", stop_at_the_bounds)
     wrong = []
     for name, entry in kit.CATALOGUE.items():
         call = entry.call(dtype)

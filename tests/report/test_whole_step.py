@@ -6,7 +6,7 @@ import pytest
 from studykit import write_study
 
 from kernelstudy import EvidenceError, InputError
-from kernelstudy.audit.problems import check_problems
+from kernelstudy.audit.plan import check_problems
 from kernelstudy.method.summary import CaseSummary, Comparison, Summary
 from kernelstudy.report.tables.whole_step import predictions
 from kernelstudy.study.parsing.study_file import read_study

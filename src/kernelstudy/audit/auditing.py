@@ -6,7 +6,7 @@ from typing import Literal
 from kernelstudy.audit import derived, integrity
 from kernelstudy.audit.imported import audit_imported
 from kernelstudy.audit.outputs import check_outputs
-from kernelstudy.audit.plan import check_plan
+from kernelstudy.audit.records import check_records
 from kernelstudy.audit.result import Audit, Audited
 from kernelstudy.audit.selection import check_selection
 from kernelstudy.base.errors import InputError
@@ -25,7 +25,7 @@ def audit_run(path: Path) -> Audited:
     files = integrity.check_files(folder, provenance)
     integrity.check_record_names(provenance)
     run = read_run(folder)
-    samples = check_plan(run)
+    samples = check_records(run)
     selected = check_selection(run)
     derived.check_samples(run, samples)
     derived.check_summary(run, summary := summarize(run))

@@ -4,7 +4,7 @@ from dataclasses import fields, is_dataclass
 from itertools import zip_longest
 from typing import Any
 
-from kernelstudy.audit.plan import require
+from kernelstudy.audit.records import require
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.files import read_bytes, read_json
 from kernelstudy.method.summary import Comparison, Summary

@@ -1,7 +1,6 @@
 """Check that the files are the sealed ones, and that kernelstudy could have made the plan."""
 
-from kernelstudy.audit.problems import check_problems, check_rules
-from kernelstudy.audit.study import check_study
+from kernelstudy.audit.plan import check_problems, check_rules, check_study
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.files import read_json
 from kernelstudy.model.provenance import Provenance, digest_of, run_name

@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelstudy import problems
 from kernelstudy.audit.inputs import check_inputs, planned_inputs
-from kernelstudy.audit.plan import place, require
+from kernelstudy.audit.records import place, require
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.hashing import array_key
 from kernelstudy.method.checksum import digest

@@ -1,172 +1,129 @@
-"""Check that every planned record is there once, and did what the plan and the seed say."""
+"""Check that a stored plan is one that a study file could have given, under rules that we know."""
 
-from collections import Counter
+import math
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import asdict, replace
 
 from kernelstudy.base.errors import EvidenceError
-from kernelstudy.method import schedule
-from kernelstudy.method.stopping import open_cases, stopping_of
-from kernelstudy.model.records import INEXACT, TIMED, CaseRecord, Outcome, Phase, Record
-from kernelstudy.model.study import TWIN, Case, Study, Variant
-from kernelstudy.store.folder import PROVENANCE, record_name
-from kernelstudy.store.run import Run
-from kernelstudy.store.seal import builds_of, inputs_of
-from kernelstudy.store.selection import selection_steps
+from kernelstudy.method.gate import planned_rounds
+from kernelstudy.method.looks import AUTO_LOOKS
+from kernelstudy.model.dtypes import TENSOR_DTYPES, is_float
+from kernelstudy.model.keys import (
+    MAX_ROUNDS,
+    MAX_VARIANTS,
+    MIN_VARIANTS,
+    PROTOCOL_KEYS,
+    STORED_AS,
+    VARIANT_KEYS,
+    Name,
+    allows,
+)
+from kernelstudy.model.kinds import ARRAYS_ON, CAPABILITIES
+from kernelstudy.model.problem import MAX_ELEMENTS, Operand, Problem
+from kernelstudy.model.rules import CURRENT
+from kernelstudy.model.study import ALONE, CASE_NAME, MAX_SETTINGS, NAME, Study, Variant, case_of
+from kernelstudy.store.folder import PROVENANCE
+from kernelstudy.store.run import timed_steps
 
-TELLING_VALUES = 4  # a series with no more distinct values may repeat by chance
-_MIN_US, _MAX_US = 1e-6, 1e15
-
-
-def place(record: Record, case: str = "", variant: str = "") -> str:
-    """How every finding of the audit names a record."""
-    parts = [record_name(record.phase, record.shard, record.round), case, variant]
-    return ": ".join(filter(None, parts))
-
-
-def require(holds: object, where: str, problem: str) -> None:
-    if not holds:
-        raise EvidenceError(f"{where}: {problem}")
-
-
-def check_plan(run: Run) -> int:
-    """Check every pilot and reported round. Return the number of samples."""
-    plan, samples = run.plan, 0
-    for shard, (cases, (pilot, *rounds)) in enumerate(zip(plan.shards, run.records, strict=True)):
-        _check_header(run, pilot, "pilot", shard, 0, cases)
-        for at, (phase, round) in enumerate(selection_steps(plan)):
-            _check_header(run, run.selections[shard][at], phase, shard, round, cases)
-        for case, first in zip(cases, pilot.cases, strict=True):
-            check_pilot(plan, case, pilot, first)
-        samples += _check_rounds(run, shard, cases, pilot, rounds)
-    stored = run.provenance
-    require(stored.builds == builds_of(run), PROVENANCE, "its builds are not the pilot's")
-    require(stored.inputs == inputs_of(run), PROVENANCE, "its inputs are not the pilot's")
-    return samples
+_MAX_RECORDS, _MAX_AXES = 200_000, 32
 
 
-def _check_rounds(
-    run: Run, shard: int, cases: tuple[Case, ...], pilot: Record, rounds: list[Record]
-) -> int:
-    """Check a shard's rounds, and that each case stopped by the rule. Return the samples' count."""
-    stopping, samples = stopping_of(run.plan), 0
-    steps = {first.case: [first] for first in pilot.cases}
-    seen: dict[tuple[str, tuple[float, ...]], str] = {}
-    for round, record in enumerate(rounds):
-        require(cases, record_name("reported", shard, round), "follows the round that was the last")
-        _check_header(run, record, "reported", shard, round, cases)
-        for case, timed in zip(cases, record.cases, strict=True):
-            first, before = steps[case.id][0], steps[case.id][-1]
-            live = [o.variant for o in before.outcomes if o.live and o.variant != TWIN]
-            check_round(run.plan, case, record, timed, first, live)
-            steps[case.id].append(timed)
-            times = tuple(time for outcome in timed.outcomes for time in outcome.times_us)
-            if len(set(times)) > TELLING_VALUES:
-                earlier = seen.setdefault((case.id, times), place(record))
-                require(earlier == place(record), place(record, case.id), f"repeats {earlier}")
-            samples += len(times)
-        still_open = set(open_cases(run.plan, stopping, {c: had[1:] for c, had in steps.items()}))
-        cases = tuple(case for case in cases if case.id in still_open)
-    require(not cases, record_name("reported", shard, len(rounds)), "is missing")
-    return samples
+def check_study(plan: Study) -> None:
+    if fault := next(_faults(plan), None):
+        raise EvidenceError(f"{PROVENANCE}: its plan is not a valid study: {fault}")
 
 
-def _check_header(
-    run: Run, record: Record, phase: Phase, shard: int, round: int, cases: tuple[Case, ...]
-) -> None:
-    where, identity = record_name(phase, shard, round), run.provenance.identity
-    require(record.run == run.provenance.run, where, f"is from another run, {record.run}")
-    require(place(record) == where, where, f"is a duplicate of {place(record)}")
-    require(record.format == run.provenance.format, where, "has another format than its run")
-    require(record.machine == identity.machine, where, "is from another kind of machine")
-    require(record.versions == identity.versions, where, "is from other versions of the tools")
-    _require_once([case.case for case in record.cases], [case.id for case in cases], where)
+def check_problems(plan: Study, sources: Collection[str]) -> None:
+    for case in plan.cases:
+        plain = case_of(case.problem, case.boundary, case.threads, case.control)
+        labelled = case == replace(plain, share=case.share) and 0 <= case.share <= 1
+        if not labelled or not _is_possible(case.problem, sources):
+            raise EvidenceError(f"{PROVENANCE}: the case {case.id} is not a valid one")
 
 
-def _require_once(found: list[str], planned: list[str], where: str) -> None:
-    if found != planned:
-        counts, wanted = Counter(found), Counter(planned)
-        if missing := next(iter(wanted - counts), None):
-            raise EvidenceError(f"{where}: {missing}: is missing")
-        if extra := next(iter(counts - wanted), None):
-            problem = "is a duplicate" if extra in wanted else "is not in the plan"
-            raise EvidenceError(f"{where}: {extra}: {problem}")
-        raise EvidenceError(f"{where}: is not in the plan's order")
+def _faults(plan: Study) -> Iterator[str]:
+    """Yield the plan's faults. Take only the first: each check assumes that earlier ones passed."""
+    names = {variant.name for variant in plan.variants}
+    if not allows(Name, plan.name):  # reports put names in paths
+        yield "its name cannot be a study's"
+    if plan.device not in ARRAYS_ON:
+        yield "its device is unknown"
+    if plan.timed_by:
+        yield "it names another tool as its timer"
+    for key, value in PROTOCOL_KEYS.items():
+        if not allows(value, getattr(plan.protocol, key)):
+            yield f"`{key}` is outside its limits"
+    rounds = {"auto": AUTO_LOOKS, "gate": range(planned_rounds(1), MAX_ROUNDS + 1)}
+    if plan.stopping in rounds and plan.protocol.rounds not in rounds[plan.stopping]:
+        yield "its rounds end where no case may stop"
+    if len(names) != len(plan.variants) or len({case.id for case in plan.cases}) != len(plan.cases):
+        yield "a variant or a case is there twice"
+    is_alone = len(names) == 1 and plan.compare == ((*names, ALONE),)
+    if not is_alone and not MIN_VARIANTS <= len(names) <= MAX_VARIANTS:
+        yield f"it has {len(names)} variants"
+    if not all(allows(Name, name) for name in names):
+        yield "a variant's name cannot be one"
+    groups = plan.identical if is_alone else plan.compare + plan.identical
+    if not names.issuperset(name for group in groups for name in group):
+        yield "it compares a variant that it lacks"
+    for variant in plan.variants:
+        yield from (f"'{variant.name}' {fault}" for fault in _variant_faults(variant, plan.device))
+    if len(timed_steps(plan)) * len(plan.shards) > _MAX_RECORDS:
+        yield f"it plans over {_MAX_RECORDS} records"
 
 
-def check_pilot(plan: Study, case: Case, record: Record, pilot: CaseRecord) -> None:
-    names = [variant.name for variant in plan.variants]
-    _require_once([o.variant for o in pilot.outcomes], names, place(record, case.id))
-    left_out = set(
-        () if case.problem.shipped_name else pilot.left_out
-    )  # a shipped class always runs
-    for outcome, variant in zip(pilot.outcomes, plan.variants, strict=True):
-        where = place(record, case.id, variant.name)
-        if not outcome.live:
-            continue
-        _check_outcome(outcome, variant, case, where, 1)
-        classes = () if variant.is_copy(case) else set(case.problem.hard) - left_out
-        met = {*outcome.errors, *(finding.input_class for finding in outcome.findings)}
-        require(met.issuperset([TIMED, *classes]), where, "was not checked on every class of input")
-    blocks = schedule.blocks_for(plan.protocol, pilot)
-    require(pilot.blocks == blocks, place(record, case.id), f"its times plan {blocks} blocks")
+def _variant_faults(variant: Variant, device: str) -> Iterator[str]:
+    kind = CAPABILITIES.get(variant.kind)
+    if not kind or kind.shorthand or device not in kind.devices:
+        yield f"is of no kind that runs on {device}"
+        return
+    plain = Variant(variant.name, variant.kind, {})
+    for key, value in VARIANT_KEYS.items():
+        stored, default = (getattr(each, STORED_AS.get(key, key)) for each in (variant, plain))
+        if stored != default and not (key in kind.keys and allows(value, stored)):
+            yield f"cannot have this `{key}`"
+    if not 0 < math.prod(map(len, variant.sweep.values())) <= MAX_SETTINGS:
+        yield f"sweeps no settings, or over {MAX_SETTINGS}"
 
 
-def check_round(
-    plan: Study, case: Case, record: Record, timed: CaseRecord, pilot: CaseRecord, live: list[str]
-) -> None:
-    where = place(record, case.id)
-    # A variant that stopped the worker has its fault and no samples; the others began again.
-    stopped = {o.variant for o in timed.outcomes if o.fault and not o.times_us} - {TWIN}
-    running = [name for name in live if name not in stopped]
-    twin = schedule.twin_of(plan, record.phase, running)
-    _require_once([o.variant for o in timed.outcomes], [*live, TWIN] if twin else live, where)
-    require(timed.twin_of == twin, where, f"its twin must be that of {twin}")
-    require(timed.blocks == pilot.blocks, where, f"the pilot planned {pilot.blocks} blocks")
-    visited = [index for index, o in enumerate(timed.outcomes) if o.variant not in stopped]
-    key = schedule.round_key(plan, record.phase, record.round, case.id)
-    require(not running or len(timed.orders) >= pilot.blocks, where, "has blocks missing")
-    orders = schedule.orders_in(plan, record.phase, visited, pilot.blocks, key) if running else []
-    require(timed.orders == orders, where, "has an order that the seed does not give")
-    for outcome in (timed.outcomes[index] for index in visited):
-        name = twin if outcome.variant == TWIN else outcome.variant
-        where, first = place(record, case.id, outcome.variant), pilot.outcome(name)
-        original = timed.outcome(name)
-        assert first and original
-        require(not outcome.skipped, where, "was skipped after its pilot")
-        require(original.fault or not outcome.fault, where, f"failed, and {name} is passed")
-        _check_outcome(
-            outcome, plan.variant(name), case, where, len(orders) * plan.protocol.samples
-        )
-        require(
-            outcome.fault or TIMED in outcome.errors, where, "has timed calls that were not checked"
-        )
-        require(outcome.calls == first.calls, where, f"the pilot planned {first.calls} calls")
-        require(
-            outcome.setting == first.setting,
-            where,
-            "timed a different setting from the one that was selected",
-        )
-        binaries = {o.build.binary if o.build else "" for o in (outcome, first)}
-        require(
-            len(binaries) == 1,
-            where,
-            "timed a different binary from the one that the pilot checked",
-        )
+def check_rules(stored: Mapping[str, int]) -> None:
+    known = asdict(CURRENT)
+    for rule, version in stored.items():
+        if version not in range(1, known.get(rule, 0) + 1):
+            raise EvidenceError(
+                f"{PROVENANCE}: its {rule[:40]} rule has version {version}; upgrade kernelstudy to "
+                "apply it"
+            )
 
 
-def _check_outcome(
-    outcome: Outcome, variant: Variant, case: Case, where: str, samples: int
-) -> None:
-    threads, times = variant.threads_in(case), outcome.times_us
-    require(outcome.threads == threads, where, f"had {outcome.threads} threads, not {threads}")
-    require(outcome.setting in (variant.settings() or [""]), where, "is not a setting in the plan")
-    params = variant.params_in(case, outcome.setting)
-    require(outcome.params == params, where, f"its switches are not {params}")
-    require(len(times) == samples, where, f"has {len(times)} samples, not {samples}")
-    require(all(_MIN_US <= time < _MAX_US for time in times), where, "has an impossible time")
-    require(0 < outcome.calls <= schedule.MAX_CALLS, where, f"cannot make {outcome.calls} calls")
-    noted = {f.input_class for f in outcome.findings if variant.tolerates(f.input_class)} - {TIMED}
-    if variant.is_baseline and any(finding.cause == INEXACT for finding in outcome.findings):
-        noted.add(TIMED)
-    for name, worst in outcome.errors.items():
-        hidden = worst > 1 and not outcome.fault and name not in noted
-        require(not hidden, where, f"failed the oracle on {name} inputs, but is marked right")
+def _is_possible(problem: Problem, sources: Collection[str]) -> bool:
+    operands = (*problem.inputs, *problem.outputs)
+    return bool(
+        NAME.fullmatch(problem.operator)
+        and (not problem.name or CASE_NAME.fullmatch(problem.name))
+        and problem.dtype in TENSOR_DTYPES
+        and min(problem.dims, default=1) > 0
+        and (not problem.file or problem.file in sources)
+        and problem.rows > 0
+        and problem.results
+        and problem.flops >= 0
+        and (problem.pass_ != "forward") == bool(problem.differentiated and problem.seeded)
+        and (bool(problem.file) or not problem.accepts)
+        and all(_can_exist(operand, problem.rows, sources) for operand in operands)
+        and sum(operand.size for operand in operands) <= MAX_ELEMENTS
+    )
+
+
+def _can_exist(operand: Operand, rows: int, sources: Collection[str]) -> bool:
+    if operand.dtype not in TENSOR_DTYPES or len(operand.shape) > _MAX_AXES:
+        return False
+    source = operand.source
+    has_range = source.low is not None and source.high is not None
+    return (
+        min(operand.shape, default=0) >= 0
+        and 0 <= operand.unread <= operand.size
+        and (operand.shared or operand.size % rows == 0)
+        and (source.kind != "file" or source.file in sources)
+        and (source.kind != "uniform" or has_range)
+        and (source.kind != "normal" or operand.role == "output" or is_float(operand.dtype))
+    )

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from kernelstudy.audit.outputs import check_outputs
-from kernelstudy.audit.plan import TELLING_VALUES, check_pilot, check_round, place, require
+from kernelstudy.audit.records import TELLING_VALUES, check_pilot, check_round, place, require
 from kernelstudy.method.sweeps import selection_study
 from kernelstudy.model.records import CaseRecord, Record
 from kernelstudy.model.study import Case, Study
@@ -12,7 +12,7 @@ from kernelstudy.store.selection import Selection, selection_hash
 
 
 def check_selection(run: Run) -> list[str]:
-    """Check a run that has passed `check_plan`. Return sentences on what was checked."""
+    """Check a run that has passed `check_records`. Return sentences on what was checked."""
     if not run.plan.swept:
         return []
     plan, study, samples = run.plan, selection_study(run.plan), 0

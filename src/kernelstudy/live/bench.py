@@ -22,7 +22,7 @@ from kernelstudy.live.progress import Progress
 from kernelstudy.live.results.provenance import run_of, sources_of, study_of
 from kernelstudy.live.results.result import BenchResult
 from kernelstudy.live.state import State
-from kernelstudy.live.timing.callers_process import Caller, as_guest
+from kernelstudy.live.timing.callers_process import Caller, left_as_found
 from kernelstudy.live.timing.in_process import InProcess, Timed
 from kernelstudy.method.stopping import stopping_of
 from kernelstudy.model.keys import BOUNDARIES
@@ -73,7 +73,11 @@ def bench(
     home = _home(passed, options)
     waiting = partial(print, "bench: waiting for another measurement on this machine.", flush=True)
     timed: list[Timed] = []
-    with holding(machine_lock(), on_wait=waiting), as_guest(home[1]) as caller, Progress() as shown:
+    with (
+        holding(machine_lock(), on_wait=waiting),
+        left_as_found(home[1]) as caller,
+        Progress() as shown,
+    ):
         is_interrupted = _time_all(passed, home, options, caller, shown, timed)
     sources = sources_of(named, timed[-1].against or next(iter(named.values())))
     against = [x.against_name for x in timed]

@@ -1,51 +1,19 @@
 """Make one case of `bench` ready for the engine: its problem, its oracle and its variants."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.live.calls.arguments import Arguments
 from kernelstudy.live.calls.backward import NoGradient
 from kernelstudy.live.calls.callees import Callee, try_out
-from kernelstudy.live.calls.outputs import Output, paired
-from kernelstudy.live.checks import misuse
-from kernelstudy.live.checks.bounds import bounds_of
-from kernelstudy.live.checks.problem import NOTHING, Expectations, problem_of, unchecked_operator
-from kernelstudy.live.checks.trusted_callable import TrustedCallable
+from kernelstudy.live.checks.case_checks import Checks, checks_of, no_checks
 from kernelstudy.live.options import Options
 from kernelstudy.live.progress import Progress
 from kernelstudy.live.state import State
 from kernelstudy.live.timing import settings, weights
-from kernelstudy.live.timing.variant_turns import Guest
-from kernelstudy.model.dtypes import Array, dtype_of, is_float
-from kernelstudy.model.problem import Operand, Problem
-from kernelstudy.model.records import Fault
-from kernelstudy.oracle.blind_spots import differ_at_random
-from kernelstudy.oracle.operator import Operator
-from kernelstudy.report.wording import some_of
+from kernelstudy.live.timing.variant_turns import LiveVariant
 from kernelstudy.variants.definition import Kind
-
-_NOTHING_TO_CHECK = (
-    "{who} returns no tensor, and changes none that can be seen. Return what it computes, or pass "
-    "check=False"
-)
-_UNREPEATABLE = (
-    "{who} gives other results each time, even from the same state. Let it draw from a generator "
-    "that it holds, or pass check=False"
-)
-
-
-@dataclass
-class Checks:
-    """What is checked in one case, and what is known before the engine begins."""
-
-    problem: Problem
-    operator: Operator
-    against: Callee | None = None  # the trusted callable, or None if nothing is checked
-    outputs: Mapping[str, Sequence[Output]] = field(default_factory=dict)  # by variant
-    faults: Mapping[str, Fault] = field(default_factory=dict)
-    doubts: Sequence[str] = ()
-    cannot_tell: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -66,18 +34,18 @@ def prepare(
 ) -> Prepared:
     """Try each callable, and work out its checks. `callees` ends with the reference, if any."""
     for callee in callees:
-        progress.doing = f"first call of {_who(callee)}"
+        progress.doing = f"first call of {callee.label}"
         try_out(callee, arguments, state)
     variants, last = [x for x in callees if x.name], _last_that_runs(callees, arguments)
     progress.doing = "checking"
     if options.check:
-        checks = _checks(name, last, variants, arguments, state, options)
+        checks = checks_of(name, last, variants, arguments, state, options)
     else:
-        checks = _no_checks(name, last, arguments)
+        checks = no_checks(name, last, arguments)
     written = {place for x in callees for aspect, place in x.changes if aspect == "values"}
     singly, on_a_cpu = any(x.is_stateful for x in variants), arguments.device == "cpu"
-    guests = {
-        x.name: Guest(
+    live_variants = {
+        x.name: LiveVariant(
             x,
             checks.outputs.get(x.name),
             arguments,
@@ -90,23 +58,19 @@ def prepare(
         )
         for x in variants
     }
-    kinds = {name: _kind(guest) for name, guest in guests.items()}
+    kinds = {name: _kind(variant) for name, variant in live_variants.items()}
     return Prepared(checks, kinds, on_a_cpu and weights.lie_apart(variants, written))
 
 
-def _kind(guest: Guest) -> Kind:
+def _kind(variant: LiveVariant) -> Kind:
     return Kind(
-        load=lambda task, build: guest,
-        overwrites=lambda problem: tuple(guest.overwrites),
+        load=lambda task, build: variant,
+        overwrites=lambda problem: tuple(variant.overwrites),
         reloads=False,
         owns_outputs=True,  # users of `bench` preallocate an output on purpose
-        is_function=guest.outputs is not None,
-        undoes_calls=guest.singly,
+        is_function=variant.outputs is not None,
+        undoes_calls=variant.singly,
     )
-
-
-def _who(callee: Callee) -> str:
-    return f"'{callee.name}'" if callee.name else "the reference"
 
 
 def _last_that_runs(callees: Sequence[Callee], arguments: Arguments) -> Callee:
@@ -116,118 +80,11 @@ def _last_that_runs(callees: Sequence[Callee], arguments: Arguments) -> Callee:
     if found := next((callee for callee in candidates if not callee.error), None):
         return found
     if isinstance(last.error, NoGradient):
-        raise InputError(f"bench: in {_who(last)}, {last.error}.")
+        raise InputError(f"bench: in {last.label}, {last.error}.")
     raise InputError(
-        f"bench: there is nothing to check outputs against, since {_who(last)} failed on the "
+        f"bench: there is nothing to check outputs against, since {last.label} failed on the "
         f"arguments ({arguments.passed.text}): {type(last.error).__name__}: {last.error}"
         if len(callees) > 1
-        else f"bench: {_who(last)} failed on the arguments ({arguments.passed.text}): "
+        else f"bench: {last.label} failed on the arguments ({arguments.passed.text}): "
         f"{type(last.error).__name__}: {last.error}"
     ) from last.error
-
-
-def _no_checks(name: str, last: Callee, arguments: Arguments, why: str = "") -> Checks:
-    problem = problem_of(name, arguments, [NOTHING], (), None)
-    reasons = [why.format(who=_who(last))] if why else []
-    return Checks(problem, unchecked_operator(arguments), cannot_tell=reasons)
-
-
-def _checks(
-    name: str,
-    last: Callee,
-    variants: Sequence[Callee],
-    arguments: Arguments,
-    state: State,
-    options: Options,
-) -> Checks:
-    pairing = paired(last, variants, arguments, state)
-    if not pairing.wanted and not last.overwrites:
-        return _no_checks(name, last, arguments, _NOTHING_TO_CHECK)
-    grad_mode = {key: value for key, value in settings.current().items() if key == "grad"}
-    trusted = TrustedCallable(last, pairing.wanted, arguments, state, grad_mode)
-    try:
-        own = trusted.run(arguments.values)
-    except TypeError as error:
-        raise InputError(f"bench: a result of {_who(last)} cannot be checked: {error}.") from error
-    if not options.tolerance and _is_unrepeatable(trusted, own):
-        return _no_checks(name, last, arguments, _UNREPEATABLE)
-    dtypes = _agreed_dtypes(trusted, own, variants, pairing.by_variant)
-    outputs = [
-        Operand(output.name, tuple(values.shape), dtype, "output")
-        for output, values, dtype in zip(pairing.wanted, own, dtypes, strict=False)
-    ]
-    bounds = bounds_of(trusted, own, dtypes, options.tolerance)
-    faults = {
-        x.name: fault
-        for x in variants
-        if (fault := _misuse(x, trusted, pairing.by_variant[x.name], dtypes, options))
-    }
-    expectations = Expectations(trusted, bounds)
-    doubts, cannot_tell = list(bounds.doubts), []
-    if unseen := expectations.unseen_steps(outputs):
-        why = f"what is written to {some_of(unseen, 0)} is within rounding of what was there"
-        if len(unseen) == len(own):
-            cannot_tell.append(f"{why}. Take a larger step, or start from other values")
-        else:
-            doubts.append(f"A variant could skip part of its step, since {why}")
-    if pairing.left_out:
-        doubts.append(
-            "These were not checked, since some variant has no tensor that starts with the same "
-            f"values: {some_of(pairing.left_out, 0)}"
-        )
-    return Checks(
-        problem_of(name, arguments, outputs, last.overwrites, options.tolerance, last.is_random),
-        expectations.operator(options.vary),
-        last,
-        pairing.by_variant,
-        faults,
-        doubts,
-        cannot_tell,
-    )
-
-
-def _is_unrepeatable(trusted: TrustedCallable, own: Sequence[Array]) -> bool:
-    """Whether two calls from the same state differ by more than rounding.
-
-    A gradient that should be zero is pure rounding error. So gradients and stepped weights count
-    only if there is no other result, and then only if all of them differ.
-    """
-    incidental = {at for at, output in enumerate(trusted.outputs) if output.is_incidental}
-    differs = list(map(differ_at_random, own, trusted.run(trusted.arguments.values)))
-    others = [found for at, found in enumerate(differs) if at not in incidental]
-    return any(others) if others else all(differs)
-
-
-def _misuse(
-    variant: Callee,
-    trusted: TrustedCallable,
-    outputs: Sequence[Output],
-    dtypes: Sequence[str],
-    options: Options,
-) -> Fault | None:
-    return (
-        misuse.changed_parameter(variant, trusted)
-        or (None if options.tolerance else misuse.other_dtype(variant, outputs, dtypes))
-        or (misuse.stale_parameters(variant, trusted) if options.vary else None)
-    )
-
-
-def _agreed_dtypes(
-    trusted: TrustedCallable,
-    own: Sequence[Array],
-    variants: Sequence[Callee],
-    outputs: Mapping[str, Sequence[Output]],
-) -> list[str]:
-    """The dtype that each result must have. By default it is the trusted callable's.
-
-    A reference may return wider floats. If all variants agree on float32 or on an input's dtype,
-    that one is used instead.
-    """
-    dtypes = list(map(dtype_of, own))
-    given = {*map(dtype_of, trusted.arguments.values), *map(dtype_of, trusted.held_floats)}
-    for place in range(len(trusted.outputs)) if not trusted.callee.name else ():
-        returned = ((x.returned, outputs[x.name][place]) for x in variants)
-        found = {r[x.path][0] for r, x in returned if x.place == "returned" and x.path in r}
-        if len(found) == 1 and found <= {*given, "float32"} and is_float(dtypes[place]):
-            dtypes[place] = next(filter(is_float, found), dtypes[place])
-    return dtypes

@@ -13,7 +13,7 @@ from kernelstudy.engine.processes.activity_board import ActivityBoard
 from kernelstudy.engine.scenarios.runner import compile_for_layouts
 from kernelstudy.engine.scenarios.table import USES
 from kernelstudy.engine.trial import Trial, Worker
-from kernelstudy.live.timing.callers_process import GuestThreads
+from kernelstudy.live.timing.callers_process import CallersThreads
 from kernelstudy.model.records import CaseRecord, Outcome
 from kernelstudy.model.study import Study, Variant, case_of
 from kernelstudy.problems import OPERATORS
@@ -140,7 +140,7 @@ def test_a_build_on_a_gpu_meets_each_layout_on_a_few_rows(tmp_path):
     study = Study("few", "", "cpu", (case,), (variant,), ())
     request = Request(study, Workspace(tmp_path, tmp_path, tmp_path), "build", 0, [record])
     kind = Kind(lambda task, build: Function(rmsnorm, "numpy"), is_function=True)
-    worker = Worker(request, ActivityBoard(-1), GuestThreads(), {}, 0, kind_of=lambda *_: kind)
+    worker = Worker(request, ActivityBoard(-1), CallersThreads(), {}, 0, kind_of=lambda *_: kind)
     compile_for_layouts(Trial(worker, case, record))
     assert seen == {(10, False, False), (10, False, True)}
     assert record.outcomes[0].live and not record.outcomes[0].scenarios

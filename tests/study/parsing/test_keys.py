@@ -9,7 +9,7 @@ from msgspec import Meta
 from ruamel.yaml import YAML
 from studykit import SMALL_STUDY, write_study
 
-from kernelstudy.audit.study import check_study
+from kernelstudy.audit.plan import check_study
 from kernelstudy.base.errors import EvidenceError, InputError
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.keys import PROTOCOL_KEYS

@@ -2,9 +2,7 @@
 
 from time import perf_counter_ns
 
-from kernelstudy.model.dtypes import Array
-from kernelstudy.model.records import CLOCK, Breakdown, Fault
-from kernelstudy.variants.calls.uses import Use
+from kernelstudy.model.records import CLOCK, Fault
 from kernelstudy.variants.sampler import Misbehaviour, Wrapper
 
 _SLACK = 1.01  # two clocks may tick at slightly different rates

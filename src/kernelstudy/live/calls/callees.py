@@ -34,6 +34,10 @@ class Callee:
     takes_apart: bool = False  # it changes a list or a dict among its arguments
 
     @property
+    def label(self) -> str:
+        return f"'{self.name}'" if self.name else "the reference"
+
+    @property
     def is_random(self) -> bool:
         return any(aspect == "generator" for aspect, _ in self.changes)
 

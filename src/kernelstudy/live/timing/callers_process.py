@@ -13,7 +13,7 @@ from kernelstudy.live.timing import gpu_memory, settings
 _FROZEN_BY_PYTHON = 1000  # Python 3.12 freezes a few hundred objects by itself
 
 
-class GuestThreads(Threads):
+class CallersThreads(Threads):
     """Times variants with the caller's own threads and cores, and changes neither."""
 
     def __init__(self) -> None:
@@ -39,7 +39,7 @@ class GuestThreads(Threads):
 class Caller:
     """The caller's process, as it was found."""
 
-    threads: GuestThreads
+    threads: CallersThreads
     settings: settings.Settings
 
 
@@ -61,9 +61,9 @@ def _collected() -> Iterator[None]:
 
 
 @contextmanager
-def as_guest(device: str) -> Iterator[Caller]:
+def left_as_found(device: str) -> Iterator[Caller]:
     """Restore the caller's settings afterwards. `device` is the arguments', such as "cuda:1"."""
-    caller = Caller(GuestThreads(), settings.current())
+    caller = Caller(CallersThreads(), settings.current())
     with ExitStack() as stack:
         stack.enter_context(settings.applied(caller.settings))
         stack.enter_context(allocator.off_the_heap())

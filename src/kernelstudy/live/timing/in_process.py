@@ -17,7 +17,7 @@ from kernelstudy.engine.trial import Trial, Worker
 from kernelstudy.live.calls.arguments import NO_ARGUMENT
 from kernelstudy.live.case import Prepared
 from kernelstudy.live.progress import Progress
-from kernelstudy.live.timing.callers_process import GuestThreads
+from kernelstudy.live.timing.callers_process import CallersThreads
 from kernelstudy.method import schedule
 from kernelstudy.method.looks import looks_of
 from kernelstudy.model.provenance import now
@@ -50,7 +50,7 @@ class InProcess:
 
     study: Study
     prepared: Prepared
-    threads: GuestThreads
+    threads: CallersThreads
     progress: Progress
     _records: list[Record] = field(default_factory=list)
 

@@ -30,7 +30,7 @@ _MOVED_BYTES = 1 << 20
 
 
 @dataclass
-class Guest:
+class LiveVariant:
     """One variant of `bench`, with all that it keeps from round to round."""
 
     callee: Callee
@@ -44,14 +44,14 @@ class Guest:
     singly: bool  # some variant needs its state restored, so all are timed one call at a time
 
     def __call__(self, buffers: Buffers) -> Sampler:
-        return _GuestSampler(self, buffers)
+        return _LiveSampler(self, buffers)
 
 
 @dataclass
 class _Calls:
     """Translates between the engine's flat tensors and the callable's own arguments and results."""
 
-    guest: Guest
+    variant: LiveVariant
     wanted: Sequence[Operand]
     # Restore the state before each call, for a scenario of several calls.
     begins_itself: bool = False
@@ -60,17 +60,17 @@ class _Calls:
 
     def call(self, *tensors: Any) -> Any:
         """Views are made once for each copy of the tensors, and not in every call."""
-        callee = self.guest.callee
+        callee = self.variant.callee
         if self.begins_itself:
             self.begin()
         if callee.takes_apart or not (known := self._given.get(id(tensors[0]))):
-            known = self._given[id(tensors[0])] = tensors, self.guest.arguments.given(tensors)
+            known = self._given[id(tensors[0])] = tensors, self.variant.arguments.given(tensors)
         return callee.function(*known[1].args, **known[1].kwargs)
 
     def begin(self) -> None:
-        self.guest.state.begin(self.guest.callee.changes, id(self))
-        for _, given in self._given.values() if self.guest.callee.differentiates else ():
-            for index in self.guest.callee.differentiates:
+        self.variant.state.begin(self.variant.callee.changes, id(self))
+        for _, given in self._given.values() if self.variant.callee.differentiates else ():
+            for index in self.variant.callee.differentiates:
                 given.views[index].grad = None
 
     @property
@@ -83,18 +83,18 @@ class _Calls:
             self._given.clear()
 
     def unpack(self, returned: Any, tensors: Sequence[Any]) -> Sequence[Any]:
-        guest = self.guest
-        if guest.outputs is None:
-            return [guest.arguments.arrays.upload(np.zeros(NOTHING.shape, NOTHING.dtype))]
+        variant = self.variant
+        if variant.outputs is None:
+            return [variant.arguments.arrays.upload(np.zeros(NOTHING.shape, NOTHING.dtype))]
         if self._results is None:
             given = self._given.get(id(tensors[0]), ((), Given((), {}, tensors)))[1]
-            found = outputs.read(guest.outputs, returned, given, guest.arguments)
+            found = outputs.read(variant.outputs, returned, given, variant.arguments)
             self._results = list(map(self._as_wanted, found, self.wanted))
         return self._results
 
     def _as_wanted(self, tensor: Any, operand: Operand) -> Any:
         """Floats of another dtype are judged too, so that their error is known."""
-        arguments = self.guest.arguments
+        arguments = self.variant.arguments
         dtype, shape = arguments.arrays.describe(tensor) or (f"a {type(tensor).__name__}", None)
         are_floats = is_float(dtype) and is_float(operand.dtype)
         if shape != operand.shape or not (are_floats or dtype == operand.dtype):
@@ -109,7 +109,7 @@ class _Calls:
         return tensor if dtype == operand.dtype else cast(tensor, operand.dtype)
 
 
-class _GuestSampler:
+class _LiveSampler:
     """Times one variant in one round. On a CPU, it has its own copy of the callable's weights.
 
     The weights' addresses can change a call's time by several percent. So they move each round, as
@@ -118,40 +118,40 @@ class _GuestSampler:
 
     guarded = False
 
-    def __init__(self, guest: Guest, buffers: Buffers) -> None:
-        self._guest, self._buffers, callee = guest, buffers, guest.callee
-        self._calls = calls = _Calls(guest, buffers.problem.outputs)
-        is_direct = guest.arguments.are_plain and not callee.is_stateful
+    def __init__(self, variant: LiveVariant, buffers: Buffers) -> None:
+        self._variant, self._buffers, callee = variant, buffers, variant.callee
+        self._calls = calls = _Calls(variant, buffers.problem.outputs)
+        is_direct = variant.arguments.are_plain and not callee.is_stateful
         self._sampler = Function(
             callee.function if is_direct else calls.call,
-            guest.arguments.library,
-            guest.boundary,
-            changes=guest.overwrites,
+            variant.arguments.library,
+            variant.boundary,
+            changes=variant.overwrites,
             unpack=calls.unpack,
         )(buffers)
-        self._copies = copies_of(guest.weights)
+        self._copies = copies_of(variant.weights)
         self._engines = settings.current()  # the settings that apply between turns
         self._heap_top = 0  # as its last turn left it
         self._writes = -1  # the count of writes to the buffers at its last `_begin`
-        self._is_captured = guest.boundary != "native"
+        self._is_captured = variant.boundary != "native"
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        guest = self._guest
-        settings.switch(self._engines, guest.settings)
+        variant = self._variant
+        settings.switch(self._engines, variant.settings)
         try:
             self._calls.forget()
-            with replaced(guest.weights, self._copies):
+            with replaced(variant.weights, self._copies):
                 yield
         finally:
-            guest.settings, self._heap_top = settings.current(), allocator.heap_top()
-            settings.switch(guest.settings, self._engines)
+            variant.settings, self._heap_top = settings.current(), allocator.heap_top()
+            settings.switch(variant.settings, self._engines)
 
     def _begin(self) -> None:
         """Restore the state, unless this stateless callable has just run on the same inputs."""
-        guest, writes = self._guest, len(self._buffers.changes)
-        is_next = guest.state.last == id(self._calls) and writes == self._writes
-        if guest.callee.is_stateful or not is_next:
+        variant, writes = self._variant, len(self._buffers.changes)
+        is_next = variant.state.last == id(self._calls) and writes == self._writes
+        if variant.callee.is_stateful or not is_next:
             self._calls.begin()
         self._writes = writes
 
@@ -160,10 +160,10 @@ class _GuestSampler:
         is_moved = has_heap and abs(allocator.heap_top() - self._heap_top) > _MOVED_BYTES
         with self._turn():
             # If another variant has grown or trimmed the heap, an untimed call puts it back.
-            if is_moved or (self._guest.singly and not self._is_captured):
+            if is_moved or (self._variant.singly and not self._is_captured):
                 self._one_sample(1)
                 self._is_captured = True
-            if self._guest.singly:
+            if self._variant.singly:
                 return sum(self._one_sample(1) for _ in range(calls))
             return self._one_sample(calls)
 
@@ -172,7 +172,7 @@ class _GuestSampler:
         return self._sampler.sample(calls)
 
     def call(self, use: Use | None = None) -> None:
-        before = self._guest.settings
+        before = self._variant.settings
         self._calls.forget(views=True)
         with self._turn():
             self._calls.begin()
@@ -182,24 +182,24 @@ class _GuestSampler:
             finally:
                 self._calls.begins_itself = False
         if use:  # a scenario's copies must not move this variant's malloc thresholds
-            self._guest.settings = before
+            self._variant.settings = before
 
     def discard(self) -> None:
         """Free the results. That can move malloc's thresholds, but no other setting."""
-        guest = self._guest
-        settings.switch(self._engines, guest.settings)
+        variant = self._variant
+        settings.switch(self._engines, variant.settings)
         try:
             self._calls.forget()
             self._sampler.discard()
         finally:
             self._calls.forget()
-            guest.settings = settings.with_present_malloc(guest.settings)
+            variant.settings = settings.with_present_malloc(variant.settings)
             self._heap_top = allocator.heap_top()
-            settings.switch(guest.settings, self._engines)
+            settings.switch(variant.settings, self._engines)
 
     def probe(self, probe: Probe[T]) -> T | None:
         """Run the probe, or return None if state would have to be restored between its calls."""
-        if self._guest.callee.is_stateful or self._guest.callee.changes:
+        if self._variant.callee.is_stateful or self._variant.callee.changes:
             return None
         with self._turn():
             self._begin()
@@ -208,17 +208,17 @@ class _GuestSampler:
     def result(self, index: int, span: range) -> Array:
         if self._calls.has_results:
             return self._sampler.result(index, span)
-        with replaced(self._guest.weights, self._copies):  # it may have returned one of them
+        with replaced(self._variant.weights, self._copies):  # it may have returned one of them
             return self._sampler.result(index, span)
 
     def peak_bytes(self) -> int | None:
-        if (self._guest.arguments.library, self._buffers.device) != ("torch", "cuda"):
+        if (self._variant.arguments.library, self._buffers.device) != ("torch", "cuda"):
             return None
         self.discard()
         tensors = [tensor.detach() for tensor in self._buffers.inputs(0)]
         with self._turn():
             self._calls.begin()
-            self._buffers.restore([*self._guest.overwrites, *self._buffers.problem.mutated])
+            self._buffers.restore([*self._variant.overwrites, *self._buffers.problem.mutated])
             return gpu_memory.peak_bytes(lambda: self._calls.call(*tensors))
 
     def breakdown(self) -> Breakdown | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from kernelstudy.base.scrub import scrub
 from kernelstudy.devices.definition import GUARD_BYTES, Buffers
-from kernelstudy.model.records import Breakdown, Build, Fault
+from kernelstudy.model.records import Build, Fault
 from kernelstudy.variants.calls.c_entries import scratch_bytes_of, store_binary
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.uses import Use
