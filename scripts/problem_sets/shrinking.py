@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from kernelstudy.base import kernelbench
+from kernelstudy.base.frameworks import kernelbench
 from kernelstudy.model.problem import MAX_ELEMENTS
 
 CAPS = tuple(2**power for power in range(3, 18))

@@ -15,8 +15,8 @@ from kernelstudy.oracle.exact import Oracle
 from kernelstudy.oracle.inputs import Inputs
 from kernelstudy.problems import OPERATORS
 from kernelstudy.variants.definition import Task, Workspace
+from kernelstudy.variants.failures import Skip
 from kernelstudy.variants.registry import BASELINES
-from kernelstudy.variants.sampler import Skip
 
 MISSING = cuda.missing()
 pytestmark = [pytest.mark.cuda, pytest.mark.skipif(bool(MISSING), reason=MISSING)]

@@ -16,7 +16,7 @@ from shipped_kernels.triton.triton_devices import slow
 from torch.nn import functional
 
 from kernelstudy import nn
-from kernelstudy.base import triton_private
+from kernelstudy.base.frameworks import triton_private
 from kernelstudy.nn import serving
 from kernelstudy.nn.launchers import launcher
 

@@ -10,8 +10,8 @@ import psutil
 import pytest
 from studykit import ROOT
 
-from kernelstudy.base import torch_private, triton_private
 from kernelstudy.base.errors import MissingError
+from kernelstudy.base.frameworks import torch_private, triton_private
 from kernelstudy.base.modules import load_module
 from kernelstudy.study.parsing.study_file import read_study
 from kernelstudy.variants.toolchains.triton_launches import autotuning

@@ -7,8 +7,8 @@ from kernelstudy.engine.scenarios.runner import compile_for_layouts
 from kernelstudy.engine.trial import Trial
 from kernelstudy.model.records import BUILD, Build, Fault, Outcome
 from kernelstudy.variants.definition import Task
+from kernelstudy.variants.failures import Skip, raised_of
 from kernelstudy.variants.registry import kind_of
-from kernelstudy.variants.sampler import Skip, raised_of
 
 _MESSAGE_CHARACTERS = 1000
 

@@ -30,15 +30,9 @@ from kernelstudy.oracle.memory import oracle_bytes
 from kernelstudy.oracle.operator import Operator
 from kernelstudy.variants import registry
 from kernelstudy.variants.definition import Kind, Task
+from kernelstudy.variants.failures import Misbehaviour, declines, is_full_disk, raised_of
 from kernelstudy.variants.own_process.client import VariantProcess
-from kernelstudy.variants.sampler import (
-    Bind,
-    Misbehaviour,
-    Sampler,
-    declines,
-    is_full_disk,
-    raised_of,
-)
+from kernelstudy.variants.sampler import Bind, Sampler
 
 SLOW_STEP_FACTOR = 20  # multiplies the time limit of a step that may compile
 _STEP_SAMPLES = 16  # the most samples in one step of the pilot, or in a warm-up

@@ -27,7 +27,7 @@ from kernelstudy.live.timing.in_process import InProcess, Timed
 from kernelstudy.method.stopping import stopping_of
 from kernelstudy.model.keys import BOUNDARIES
 from kernelstudy.variants.definition import Workspace
-from kernelstudy.variants.sampler import is_out_of_memory
+from kernelstudy.variants.failures import is_out_of_memory
 
 _NOWHERE = Path(os.devnull)
 

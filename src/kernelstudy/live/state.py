@@ -16,7 +16,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
-from kernelstudy.base import torch_private
+from kernelstudy.base.frameworks import torch_private
 from kernelstudy.live.calls.strides import stored_form
 from kernelstudy.live.calls.tensors import is_dense_torch, library_of
 from kernelstudy.live.holdings import Holdings

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from kernelstudy.base import torch_private
+from kernelstudy.base.frameworks import torch_private
 from kernelstudy.nn.launchers import launcher
 from kernelstudy.nn.serving import PLAIN
 

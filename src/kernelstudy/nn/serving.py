@@ -6,7 +6,7 @@ import os
 import torch
 from torch import Tensor
 
-from kernelstudy.base import torch_private
+from kernelstudy.base.frameworks import torch_private
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 OLDEST_GPU = (8, 0)  # the compute capability that Triton supports

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from kernelstudy.base.default_weights import Hardening
+from kernelstudy.base.frameworks.default_weights import Hardening
 from kernelstudy.method.odds import Odds
 from kernelstudy.method.ties import Selection, of_inputs
 from kernelstudy.model.arrays import beside

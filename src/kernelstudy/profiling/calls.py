@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from kernelstudy.base.torch_operators import computes
-from kernelstudy.base.torch_private import schema_of
+from kernelstudy.base.frameworks.torch_operators import computes
+from kernelstudy.base.frameworks.torch_private import schema_of
 from kernelstudy.model.problem import Shape
 
 # The calls of one entry share a name, and the shapes and dtypes of their tensors.

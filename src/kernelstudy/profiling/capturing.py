@@ -13,8 +13,8 @@ from typing import Any
 import torch
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.base.quiet_profiler import detach, profiling
-from kernelstudy.base.torch_private import is_profiling
+from kernelstudy.base.frameworks.quiet_profiler import detach, profiling
+from kernelstudy.base.frameworks.torch_private import is_profiling
 from kernelstudy.model.dtypes import DTYPES
 from kernelstudy.profiling.calls import Key, Recording, values_in
 from kernelstudy.profiling.entry import Entry

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from kernelstudy.base.torch_private import (
+from kernelstudy.base.frameworks.torch_private import (
     DYNAMO,
     dispatch_mode,
     hooking_all_modules,

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from kernelstudy.base.torch_private import buffers_of, pytree
+from kernelstudy.base.frameworks.torch_private import buffers_of, pytree
 
 _tree_leaves, _tree_map = pytree("tree_leaves", "tree_map")
 

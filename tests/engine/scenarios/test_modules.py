@@ -4,7 +4,7 @@ import pytest
 from foreignkit import candidate, problem, write
 from trustkit import try_study
 
-from kernelstudy.base.default_weights import Hardening, Moves
+from kernelstudy.base.frameworks.default_weights import Hardening, Moves
 
 torch = pytest.importorskip("torch")
 

@@ -5,7 +5,7 @@ import pytest
 
 from kernelstudy.engine.timing import claimed_times
 from kernelstudy.engine.timing.claimed_times import Clocked
-from kernelstudy.variants.sampler import Misbehaviour
+from kernelstudy.variants.failures import Misbehaviour
 
 
 class Simulated:

@@ -20,7 +20,7 @@ from kernelstudy.variants.baselines.inductor import compiling
 from kernelstudy.variants.baselines.inductor.forms import forms_of
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.definition import Task, Workspace
-from kernelstudy.variants.sampler import Skip
+from kernelstudy.variants.failures import Skip
 
 torch = pytest.importorskip("torch")
 

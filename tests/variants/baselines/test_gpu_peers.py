@@ -13,7 +13,7 @@ from kernelstudy.model.records import Build
 from kernelstudy.problems import OPERATORS
 from kernelstudy.study.parsing.study_file import read_study
 from kernelstudy.variants.baselines import build_by_calling, liger_loss, quack, sdpa
-from kernelstudy.variants.sampler import Skip
+from kernelstudy.variants.failures import Skip
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional

@@ -8,8 +8,8 @@ from passkit import bound, fault_of, of_baseline, of_function, problem_of
 
 from kernelstudy.devices.cpu import HostBuffers
 from kernelstudy.devices.definition import Placement
+from kernelstudy.variants.failures import Skip
 from kernelstudy.variants.own_process import client
-from kernelstudy.variants.sampler import Skip
 
 torch = pytest.importorskip("torch")
 either_pass = pytest.mark.parametrize("pass_", ["backward", "both"])

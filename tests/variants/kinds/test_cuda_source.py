@@ -12,8 +12,8 @@ from kernelstudy.audit.auditing import audit_run
 from kernelstudy.base.errors import InputError
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.store.folder import RunFolder
+from kernelstudy.variants.failures import Misbehaviour
 from kernelstudy.variants.kinds.cuda import Launcher
-from kernelstudy.variants.sampler import Misbehaviour
 from kernelstudy.variants.toolchains import nvcc
 
 pytest.importorskip("torch")

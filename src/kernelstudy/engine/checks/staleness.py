@@ -27,7 +27,8 @@ from kernelstudy.model.arrays import (
 from kernelstudy.model.dtypes import Array, bits, widened
 from kernelstudy.model.problem import Read
 from kernelstudy.model.records import REARRANGED, Fault, Outcome
-from kernelstudy.variants.sampler import Misbehaviour, Sampler
+from kernelstudy.variants.failures import Misbehaviour
+from kernelstudy.variants.sampler import Sampler
 
 _Given = TypeVar("_Given")
 _Found = TypeVar("_Found")

@@ -28,8 +28,9 @@ from kernelstudy.engine.trial import Trial, Worker
 from kernelstudy.model.records import TIMED, Build, CaseRecord, Fault
 from kernelstudy.model.study import Case, Study
 from kernelstudy.variants.definition import Kind, Task
+from kernelstudy.variants.failures import Raised
 from kernelstudy.variants.own_process.client import VariantProcess
-from kernelstudy.variants.sampler import Bind, Raised
+from kernelstudy.variants.sampler import Bind
 
 _FREEING_S = 30
 _Name = tuple[str, bool]  # as `process_name` gives it

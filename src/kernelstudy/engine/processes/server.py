@@ -14,7 +14,7 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 
-from kernelstudy.base import triton_private
+from kernelstudy.base.frameworks import triton_private
 from kernelstudy.base.processes import be_expendable, can_fork, kill_group
 from kernelstudy.devices import allocator
 from kernelstudy.devices.registry import DEVICES

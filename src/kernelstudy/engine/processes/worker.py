@@ -24,7 +24,7 @@ from kernelstudy.engine.timing.machine_load import own_cpu_s
 from kernelstudy.engine.timing.rounds import time_case
 from kernelstudy.engine.trial import Stopped, Trial, Worker
 from kernelstudy.variants.calls.arrays import free_caches
-from kernelstudy.variants.sampler import is_out_of_memory
+from kernelstudy.variants.failures import is_out_of_memory
 
 _PHASES: dict[str, Callable[[Trial], None]] = {
     "build": build_case,

@@ -19,14 +19,8 @@ from kernelstudy.model.records import TIMED, Fault, Outcome
 from kernelstudy.oracle.exact import Oracle
 from kernelstudy.oracle.operator import Rows
 from kernelstudy.variants.calls import uses
-from kernelstudy.variants.sampler import (
-    Bind,
-    Misbehaviour,
-    Sampler,
-    declines,
-    is_full_disk,
-    raised_of,
-)
+from kernelstudy.variants.failures import Misbehaviour, declines, is_full_disk, raised_of
+from kernelstudy.variants.sampler import Bind, Sampler
 
 _FEW_ROWS, _MOST_BUILD_BYTES = 10, 256 << 20
 

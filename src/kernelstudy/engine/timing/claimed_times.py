@@ -3,7 +3,8 @@
 from time import perf_counter_ns
 
 from kernelstudy.model.records import CLOCK, Fault
-from kernelstudy.variants.sampler import Misbehaviour, Wrapper
+from kernelstudy.variants.failures import Misbehaviour
+from kernelstudy.variants.sampler import Wrapper
 
 _SLACK = 1.01  # two clocks may tick at slightly different rates
 _LOOP_US = 0.1  # allowed for preparing each call, outside the timer

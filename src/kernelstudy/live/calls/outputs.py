@@ -18,7 +18,7 @@ from kernelstudy.live.state import Key, State, Values, same_bytes
 from kernelstudy.model.dtypes import TENSOR_DTYPES, dtype_of
 from kernelstudy.model.problem import Shape
 from kernelstudy.model.records import Fault
-from kernelstudy.variants.sampler import Misbehaviour
+from kernelstudy.variants.failures import Misbehaviour
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from kernelstudy.base import torch_private
+from kernelstudy.base.frameworks import torch_private
 from kernelstudy.model.dtypes import Array
 
 # All the memory that an argument spans, as a contiguous tensor, and a function that turns a copy of

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kernelstudy.base.torch_private import DYNAMO
+from kernelstudy.base.frameworks.torch_private import DYNAMO
 from kernelstudy.live.checks import nudged_weights
 from kernelstudy.live.checks.trusted_callable import TrustedCallable
 from kernelstudy.model.arrays import device_of, finite_part, is_near, namespace

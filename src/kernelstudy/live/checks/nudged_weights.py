@@ -39,7 +39,7 @@ from kernelstudy.model.dtypes import (
 )
 from kernelstudy.oracle.measured.rounding import REACH, Nudge, is_whole, level, summed
 from kernelstudy.oracle.measured.spread import Measured, Spread
-from kernelstudy.variants.sampler import is_out_of_memory
+from kernelstudy.variants.failures import is_out_of_memory
 
 _TURNS, _FEW_ELEMENTS = 3, 1024
 # The limit on RMS error is 2.5 times the nudges' RMS move. For scale: in bfloat16, sdpa differs

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from kernelstudy.base import torch_private
+from kernelstudy.base.frameworks import torch_private
 from kernelstudy.model.dtypes import dtype_of
 from kernelstudy.oracle.measured.rounding import level
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import accumulate
 
-from kernelstudy.base import torch_private
+from kernelstudy.base.frameworks import torch_private
 
 
 def peak_bytes(call: Callable[[], object]) -> int | None:

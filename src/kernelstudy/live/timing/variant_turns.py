@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelstudy.base import quiet_profiler, torch_private
+from kernelstudy.base.frameworks import quiet_profiler, torch_private
 from kernelstudy.devices import allocator
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.live.calls import outputs
@@ -24,7 +24,8 @@ from kernelstudy.model.problem import Operand
 from kernelstudy.model.records import Breakdown, Fault
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.uses import Use
-from kernelstudy.variants.sampler import Misbehaviour, Probe, Sampler, T
+from kernelstudy.variants.failures import Misbehaviour
+from kernelstudy.variants.sampler import Probe, Sampler, T
 
 _MOVED_BYTES = 1 << 20
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from kernelstudy.base import torch_private
+from kernelstudy.base.frameworks import torch_private
 
 tree_leaves, tree_map = torch_private.pytree("tree_leaves", "tree_map")
 _DispatchMode: Any = torch_private.dispatch_mode()

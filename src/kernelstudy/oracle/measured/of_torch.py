@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from kernelstudy.base.seeding import TURN
+from kernelstudy.base.frameworks.seeding import TURN
 from kernelstudy.model.arrays import is_array, moved_to
 from kernelstudy.model.dtypes import (
     EPS,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from kernelstudy.base import torch_private
+from kernelstudy.base.frameworks import torch_private
 from kernelstudy.method.ties import Selection, comparable
 from kernelstudy.model.arrays import flat, in_float64, is_array, size_of
 from kernelstudy.model.dtypes import Array, dtype_of, is_float

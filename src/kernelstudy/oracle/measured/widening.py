@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from kernelstudy.base import torch_private
+from kernelstudy.base.frameworks import torch_private
 from kernelstudy.model.arrays import namespace
 from kernelstudy.model.dtypes import EPS
 from kernelstudy.oracle.measured import aten

@@ -10,9 +10,9 @@ from types import ModuleType
 from typing import Any
 
 from kernelstudy.base.errors import InputError
+from kernelstudy.base.frameworks.seeding import seeded
 from kernelstudy.base.hashing import document_hash
 from kernelstudy.base.json_files import read_as
-from kernelstudy.base.seeding import seeded
 from kernelstudy.method.seeded import draw
 from kernelstudy.model.dtypes import DTYPES, TENSOR_DTYPES, Array, for_numpy_code, is_float
 from kernelstudy.model.problem import Foreign, Problem, Shape, Source

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from kernelstudy.base.default_weights import Default, Draw, Hardening, Moves
 from kernelstudy.base.errors import InputError
+from kernelstudy.base.frameworks.default_weights import Default, Draw, Hardening, Moves
 from kernelstudy.method.checksum import checksum
 from kernelstudy.model.arrays import flat
 from kernelstudy.model.dtypes import Array

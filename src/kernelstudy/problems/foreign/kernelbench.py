@@ -13,9 +13,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from kernelstudy.base import kernelbench
-from kernelstudy.base.default_weights import Moves
 from kernelstudy.base.errors import InputError
+from kernelstudy.base.frameworks import kernelbench
+from kernelstudy.base.frameworks.default_weights import Moves
 from kernelstudy.model.arrays import is_identical, moved_to
 from kernelstudy.model.dtypes import Array, dtype_of
 from kernelstudy.model.problem import Foreign, Operand, Problem, Shape, Source

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.base.seeding import seeded
+from kernelstudy.base.frameworks.seeding import seeded
 from kernelstudy.method.checksum import checksum
 from kernelstudy.method.odds import Odds
 from kernelstudy.method.ties import Selection

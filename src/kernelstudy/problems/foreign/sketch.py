@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from kernelstudy.base import torch_private
+from kernelstudy.base.frameworks import torch_private
 from kernelstudy.model.dtypes import dtype_of
 from kernelstudy.oracle.measured.call import Call
 from kernelstudy.oracle.tensors import Tensor

@@ -9,8 +9,8 @@ from types import ModuleType
 from typing import Any
 
 from kernelstudy.base.errors import InputError
+from kernelstudy.base.frameworks.seeding import seeded
 from kernelstudy.base.modules import load_module, paths_beside
-from kernelstudy.base.seeding import seeded
 from kernelstudy.model.dtypes import DTYPES, Array, dtype_of
 from kernelstudy.model.one_argument import packed
 from kernelstudy.model.problem import Foreign, Problem, Shape, Source

@@ -2,7 +2,7 @@
 
 import math
 
-from kernelstudy.base.torch_private import schema_of
+from kernelstudy.base.frameworks.torch_private import schema_of
 from kernelstudy.model.dtypes import TENSOR_DTYPES
 from kernelstudy.profiling.calls import Call, NotReplayable, Recording
 from kernelstudy.profiling.replay.input_values import inputs_of, value_rules

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from kernelstudy.base.torch_private import schema_of
+from kernelstudy.base.frameworks.torch_private import schema_of
 from kernelstudy.model.problem import Pass, Shape
 from kernelstudy.profiling.calls import Call, NotReplayable, Recording, Value
 from kernelstudy.profiling.replay.input_values import Rule, inputs_of, roots_of, value_rules

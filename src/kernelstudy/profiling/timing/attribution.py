@@ -12,9 +12,9 @@ from pathlib import Path
 import msgspec
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.base.quiet_profiler import ON_THE_GPU
-from kernelstudy.base.torch_operators import OPERATOR
-from kernelstudy.base.torch_private import is_composite
+from kernelstudy.base.frameworks.quiet_profiler import ON_THE_GPU
+from kernelstudy.base.frameworks.torch_operators import OPERATOR
+from kernelstudy.base.frameworks.torch_private import is_composite
 from kernelstudy.profiling.calls import Key, key_of
 from kernelstudy.profiling.timing.event_arguments import Arguments, overload_of
 from kernelstudy.profiling.timing.trace_file import HOW_TO_RECORD, Event, read_events

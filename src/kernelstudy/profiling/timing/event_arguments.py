@@ -10,8 +10,8 @@ from typing import Annotated, Any, TypeAlias
 import msgspec
 import torch
 
-from kernelstudy.base.torch_operators import overloads_of
-from kernelstudy.base.torch_private import schema_of
+from kernelstudy.base.frameworks.torch_operators import overloads_of
+from kernelstudy.base.frameworks.torch_private import schema_of
 from kernelstudy.profiling.calls import NUMBER_DTYPES, Call, NotReplayable, Recording, Value
 
 _Size: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]

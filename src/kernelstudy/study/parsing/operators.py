@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
-from kernelstudy.base import kernelbench
+from kernelstudy.base.frameworks import kernelbench
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.problem import MAX_ELEMENTS, Foreign
 from kernelstudy.oracle.operator import Operator

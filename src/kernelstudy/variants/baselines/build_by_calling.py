@@ -8,7 +8,7 @@ from kernelstudy.base.scrub import scrub
 from kernelstudy.model.records import Build
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.definition import Task
-from kernelstudy.variants.sampler import Skip, is_full_disk, is_out_of_memory
+from kernelstudy.variants.failures import Skip, is_full_disk, is_out_of_memory
 from kernelstudy.variants.toolchains.ptx import launched_ptx
 
 _REASON_CHARACTERS = 300

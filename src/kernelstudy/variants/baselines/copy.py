@@ -13,7 +13,8 @@ from kernelstudy.variants.baselines.copy_cpu import cpp_source
 from kernelstudy.variants.calls.c_entries import Entry, load_library, store_binary, stored_binary
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.sampler import Bind, Skip
+from kernelstudy.variants.failures import Skip
+from kernelstudy.variants.sampler import Bind
 from kernelstudy.variants.toolchains.cxx import compile_text
 from kernelstudy.variants.toolchains.ptx import launched_ptx
 

@@ -14,7 +14,7 @@ from kernelstudy.variants.baselines.build_by_calling import built_or_skipped
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.sampler import Skip
+from kernelstudy.variants.failures import Skip
 
 _OVERWRITTEN = {"rmsnorm": ("grad_output",), "swiglu": ("x", "u")}
 

@@ -10,7 +10,7 @@ from kernelstudy.model.records import Build
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.sampler import Skip
+from kernelstudy.variants.failures import Skip
 
 _FORMS = {"library": "mlx", "written_out": "mlx_written_out"}  # by the operator's names for them
 

@@ -11,7 +11,7 @@ from kernelstudy.variants.baselines import onnx_graphs
 from kernelstudy.variants.calls.c_entries import store_binary, stored_binary
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.sampler import Skip
+from kernelstudy.variants.failures import Skip
 
 _BIND_FROM_BYTES = 1 << 16  # binding costs some 8 µs a call, which a smaller copy does not
 

@@ -5,14 +5,14 @@ from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
-from kernelstudy.base import torch_private
+from kernelstudy.base.frameworks import torch_private
 from kernelstudy.model.records import Build
 from kernelstudy.problems.shipped.rmsnorm import EPSILON
 from kernelstudy.variants.baselines.build_by_calling import built_or_skipped
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.sampler import Skip
+from kernelstudy.variants.failures import Skip
 
 
 def forms() -> dict[str, Callable[..., Any]]:

@@ -10,7 +10,7 @@ from kernelstudy.variants.baselines.build_by_calling import built_or_skipped
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.sampler import Skip
+from kernelstudy.variants.failures import Skip
 
 CUDNN, FLASH, EFFICIENT = "CUDNN_ATTENTION", "FLASH_ATTENTION", "EFFICIENT_ATTENTION"
 _NAMES = {CUDNN: "cuDNN", FLASH: "FlashAttention", EFFICIENT: "memory-efficient attention"}

@@ -7,7 +7,7 @@ from kernelstudy.variants.baselines import eager
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.definition import Task
-from kernelstudy.variants.sampler import Skip
+from kernelstudy.variants.failures import Skip
 
 
 def load(task: Task, made: Build) -> Function:

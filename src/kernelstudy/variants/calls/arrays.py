@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelstudy.base import torch_private
+from kernelstudy.base.frameworks import torch_private
 from kernelstudy.devices.definition import POISON, Buffers, NewChanges, breach, repeated
 from kernelstudy.model.dtypes import Array, as_tensor, bits, dtype_of, numpy_dtype
 from kernelstudy.model.problem import Operand, Read, Shape

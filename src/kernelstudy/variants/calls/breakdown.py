@@ -9,9 +9,9 @@ from functools import cache
 from time import perf_counter_ns
 from typing import Any, NamedTuple, TypeAlias
 
-from kernelstudy.base import torch_private
-from kernelstudy.base.quiet_profiler import profiling
-from kernelstudy.base.torch_operators import OPERATOR, computes
+from kernelstudy.base.frameworks import torch_private
+from kernelstudy.base.frameworks.quiet_profiler import profiling
+from kernelstudy.base.frameworks.torch_operators import OPERATOR, computes
 from kernelstudy.model.records import Breakdown
 from kernelstudy.variants.calls.gpu_kernels import tallied, with_kernels
 

@@ -22,7 +22,8 @@ from kernelstudy.variants.calls.functions import CallSampler, Function
 from kernelstudy.variants.calls.peak_memory import resident_growth_bytes
 from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.definition import Task
-from kernelstudy.variants.sampler import Misbehaviour, Probe, Sampler, T, Wrapper, restored_calls
+from kernelstudy.variants.failures import Misbehaviour
+from kernelstudy.variants.sampler import Probe, Sampler, T, Wrapper, restored_calls
 from kernelstudy.variants.toolchains.cxx import compile_text, torchs_libomp
 
 _serial = itertools.count()

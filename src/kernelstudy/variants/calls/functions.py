@@ -8,8 +8,8 @@ from functools import cache, partial
 from time import perf_counter_ns
 from typing import Any
 
-from kernelstudy.base import torch_private
-from kernelstudy.base.default_weights import Hardening
+from kernelstudy.base.frameworks import torch_private
+from kernelstudy.base.frameworks.default_weights import Hardening
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Problem, Scalar, arguments
@@ -18,7 +18,8 @@ from kernelstudy.variants.calls.arrays import ARRAYS, poison
 from kernelstudy.variants.calls.breakdown import break_down
 from kernelstudy.variants.calls.peak_memory import peak_bytes
 from kernelstudy.variants.calls.uses import Caller, Use
-from kernelstudy.variants.sampler import Misbehaviour, Probe, T, restored_calls
+from kernelstudy.variants.failures import Misbehaviour
+from kernelstudy.variants.sampler import Probe, T, restored_calls
 
 # The GPU spins this long before a sample, while the host queues the events and the graph.
 _HEAD_START_CYCLES = 200_000

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kernelstudy.base import torch_private, triton_private
 from kernelstudy.base.errors import MissingError
-from kernelstudy.base.quiet_profiler import ON_THE_GPU, profiling
+from kernelstudy.base.frameworks import torch_private, triton_private
+from kernelstudy.base.frameworks.quiet_profiler import ON_THE_GPU, profiling
 from kernelstudy.base.scrub import scrub
 from kernelstudy.model.records import Breakdown, Kernel, Resources
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from kernelstudy.model.problem import Problem, arguments
 from kernelstudy.variants.calls.functions import Backward, Function
-from kernelstudy.variants.sampler import Skip
+from kernelstudy.variants.failures import Skip
 
 # Autograd imports this in its first call, which takes half a second and is no variant's doing.
 TORCH_AUTOGRAD = "torch.fx.experimental.symbolic_shapes"

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from itertools import accumulate
 from pathlib import Path
 
-from kernelstudy.base import torch_private
+from kernelstudy.base.frameworks import torch_private
 from kernelstudy.devices.host_memory import release_free_pages
 
 _RESIDENT_NOISE_BYTES, _PYTHON_OBJECTS_BYTES = 1 << 20, 1 << 16

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
-from kernelstudy.base import torch_private
-from kernelstudy.base.default_weights import Hardening
+from kernelstudy.base.frameworks import torch_private
+from kernelstudy.base.frameworks.default_weights import Hardening
 from kernelstudy.devices.definition import INPUT_GUARD, Buffers, repeated
 from kernelstudy.model.dtypes import Array, bits, dtype_of, is_float, on_the_host
 

@@ -28,7 +28,8 @@ from kernelstudy.model.study import Variant
 from kernelstudy.variants.calls.arrays import changed_mirror
 from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.sampler import Bind, Misbehaviour, Probe, Skip, T, restored_calls
+from kernelstudy.variants.failures import Misbehaviour, Skip
+from kernelstudy.variants.sampler import Bind, Probe, T, restored_calls
 
 _ANSWER = "ns "
 

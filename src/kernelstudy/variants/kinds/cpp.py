@@ -19,7 +19,8 @@ from kernelstudy.variants.calls.c_entries import (
     timing_loop,
 )
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.sampler import Bind, Skip
+from kernelstudy.variants.failures import Skip
+from kernelstudy.variants.sampler import Bind
 from kernelstudy.variants.toolchains import cxx
 from kernelstudy.variants.toolchains.cxx import COMPILED
 from kernelstudy.variants.toolchains.disassembly import with_disassembly

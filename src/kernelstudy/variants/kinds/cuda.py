@@ -13,8 +13,9 @@ from kernelstudy.variants.calls.c_entries import scratch_bytes_of, store_binary
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.definition import Kind, Task
+from kernelstudy.variants.failures import Misbehaviour, Skip
 from kernelstudy.variants.kinds import cpp
-from kernelstudy.variants.sampler import Bind, Misbehaviour, Sampler, Skip, Wrapper
+from kernelstudy.variants.sampler import Bind, Sampler, Wrapper
 from kernelstudy.variants.toolchains import nvcc
 from kernelstudy.variants.toolchains.cxx import COMPILED
 from kernelstudy.variants.toolchains.ptx import with_ptx

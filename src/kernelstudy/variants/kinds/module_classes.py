@@ -8,10 +8,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from kernelstudy.base import kernelbench
-from kernelstudy.base.default_weights import Default, Draw, Hardening, Moves
+from kernelstudy.base.frameworks import kernelbench
+from kernelstudy.base.frameworks.default_weights import Default, Draw, Hardening, Moves
 from kernelstudy.model.problem import Foreign, Problem
-from kernelstudy.variants.sampler import Skip
+from kernelstudy.variants.failures import Skip
 
 
 @dataclass(frozen=True)

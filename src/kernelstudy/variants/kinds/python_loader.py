@@ -21,8 +21,8 @@ from kernelstudy.model.problem import Problem, Scalar, arguments
 from kernelstudy.model.study import Param, Variant, family_of
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.gradients import for_its_pass
+from kernelstudy.variants.failures import Skip, is_compilers
 from kernelstudy.variants.kinds.module_classes import model_problem
-from kernelstudy.variants.sampler import Skip, is_compilers
 from kernelstudy.variants.toolchains.torch_extensions import (
     compiler_lines,
     noting_output,

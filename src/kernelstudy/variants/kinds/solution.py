@@ -10,10 +10,10 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.base.files import write_bytes
 from kernelstudy.base.modules import load_module
 from kernelstudy.variants.calls.functions import Function
+from kernelstudy.variants.failures import Skip
 from kernelstudy.variants.kinds import python
 from kernelstudy.variants.kinds.python_loader import Callee
 from kernelstudy.variants.kinds.solution_file import Solution, read_solution
-from kernelstudy.variants.sampler import Skip
 
 _UNITS = (".c", ".cc", ".cpp", ".cxx", ".cu")
 

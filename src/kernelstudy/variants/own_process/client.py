@@ -28,8 +28,9 @@ from kernelstudy.model.arrays import namespace
 from kernelstudy.model.dtypes import Array, numpy_dtype, viewed_as
 from kernelstudy.model.records import Breakdown, Fault
 from kernelstudy.variants.calls.uses import Use
+from kernelstudy.variants.failures import Misbehaviour
 from kernelstudy.variants.own_process.server import serve
-from kernelstudy.variants.sampler import Bind, Misbehaviour, Probe
+from kernelstudy.variants.sampler import Bind, Probe
 
 T = TypeVar("T")
 _POLL_S = 0.5

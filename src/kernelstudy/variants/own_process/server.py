@@ -21,8 +21,9 @@ from kernelstudy.devices.definition import Buffers
 from kernelstudy.devices.registry import release_free_memory, start_device
 from kernelstudy.devices.threads import Threads
 from kernelstudy.variants.calls.arrays import free_caches
+from kernelstudy.variants.failures import Misbehaviour, is_full_disk, raised_of
 from kernelstudy.variants.own_process.tampering import Originals
-from kernelstudy.variants.sampler import Bind, Misbehaviour, Sampler, is_full_disk, raised_of
+from kernelstudy.variants.sampler import Bind, Sampler
 
 
 class Server:

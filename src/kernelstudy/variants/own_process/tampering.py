@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import FunctionType, ModuleType
 
 from kernelstudy.model.records import CLOCK, Fault
-from kernelstudy.variants.sampler import Misbehaviour
+from kernelstudy.variants.failures import Misbehaviour
 
 _OF_LIBRARIES = {
     "time": ("perf_counter", "perf_counter_ns", "monotonic", "monotonic_ns", "clock_gettime_ns"),
@@ -23,7 +23,7 @@ _OF_LIBRARIES = {
 _OUR_MODULES = (
     *("variants.calls.functions", "variants.calls.arrays", "variants.calls.c_entries"),
     *("variants.calls.bursts", "variants.own_process.server", "variants.sampler"),
-    "devices.threads",
+    *("variants.failures", "devices.threads"),
 )
 
 

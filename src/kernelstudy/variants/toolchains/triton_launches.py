@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernelstudy.base import triton_private
 from kernelstudy.base.errors import CompileError
+from kernelstudy.base.frameworks import triton_private
 from kernelstudy.base.locks import holding
 from kernelstudy.base.scrub import scrub
 from kernelstudy.model.dtypes import is_float

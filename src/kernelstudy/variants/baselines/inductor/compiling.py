@@ -6,8 +6,8 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kernelstudy.base import torch_private
 from kernelstudy.base.errors import KernelstudyError
+from kernelstudy.base.frameworks import torch_private
 from kernelstudy.base.modules import load_module
 from kernelstudy.model.dtypes import is_float
 from kernelstudy.model.problem import Scalar, arguments
@@ -20,7 +20,8 @@ from kernelstudy.variants.calls.c_entries import store_binary, stored_binary
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.sampler import Bind, Misbehaviour, Skip, is_full_disk, is_out_of_memory
+from kernelstudy.variants.failures import Misbehaviour, Skip, is_full_disk, is_out_of_memory
+from kernelstudy.variants.sampler import Bind
 from kernelstudy.variants.toolchains.triton_launches import example_inputs
 
 # Inductor's own CUDA graphs are off: they would copy every input, and `native` captures its own.

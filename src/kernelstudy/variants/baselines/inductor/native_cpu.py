@@ -16,7 +16,8 @@ from typing import Any
 from kernelstudy.model.records import Build
 from kernelstudy.variants.calls.c_entries import Entry, load_library, store_binary, stored_binary
 from kernelstudy.variants.definition import Task
-from kernelstudy.variants.sampler import Bind, Skip
+from kernelstudy.variants.failures import Skip
+from kernelstudy.variants.sampler import Bind
 from kernelstudy.variants.toolchains.cxx import compile_text
 from kernelstudy.variants.toolchains.disassembly import with_disassembly
 

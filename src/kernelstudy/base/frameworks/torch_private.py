@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from kernelstudy.base.private_names import find, reading, replaced
+from kernelstudy.base.frameworks.private_names import find, reading, replaced
 
 DYNAMO, INDUCTOR = "torch._dynamo", "torch._inductor.compile_fx"  # slow to import
 _HEURISTICS = "torch._inductor.runtime.triton_heuristics"

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 from unittest import mock
 
-from kernelstudy.base.private_names import find, reading, replaced
+from kernelstudy.base.frameworks.private_names import find, reading, replaced
 
 _KERNEL, _TUNER = "triton.compiler:CompiledKernel", "triton.runtime.autotuner:Autotuner"
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from kernelstudy.base.default_weights import Moves
+from kernelstudy.base.frameworks.default_weights import Moves
+from kernelstudy.base.frameworks.seeding import seeded
 from kernelstudy.base.modules import load_module
-from kernelstudy.base.seeding import seeded
 
 PIECES = ("Model", "get_inputs", "get_init_inputs")
 _WEIGHTS_SEED = 42
