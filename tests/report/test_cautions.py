@@ -84,6 +84,16 @@ def test_a_variant_that_never_uses_its_threads_gets_a_caution():
     assert "'on'" in caution.text and "1 of 4" in caution.figures[0][1] and not serial_in(small)
 
 
+@pytest.mark.parametrize(
+    ("on_us", "first_us", "raised"), [(2, 0, True), (2, 9e5, False), (8, 0, False)]
+)
+def test_a_slow_first_call_is_raised_only_where_it_could_undo_a_win(on_us, first_us, raised):
+    def edit(_, record):
+        record.outcome("on").first_call_us, record.outcome("off").first_call_us = 9e5, first_us
+
+    assert bool(topics(invent({ONE: PLAIN | {"on": on_us}}, "on/off", edit=edit))) == raised
+
+
 def test_different_kernels_may_differ_on_a_control_shape():
     assert not topics(invent({CONTROL: PLAIN}, "on/off", sources={"variants/off/kernel.cpp": "x"}))
 
@@ -149,6 +159,6 @@ def test_the_method_tells_what_ran():
         record.outcome("on").errors, record.outcome("off").errors = {"tiny": 0.5}, {}
 
     hard = markdown(invent({ONE: PLAIN}, "on/off", edit=edit))
-    assert re.search(r" 4 blocks.* 1,", hard) and " 1 time " in hard
+    assert re.search(r" 4 blocks.* 1,", hard) and " 1 single call " in hard
     (ran,) = [line for line in hard.splitlines() if "Scenarios that ran on 'on'" in line]
     assert "tiny" in ran and "large" in ONE.problem.hard and "large" not in ran

@@ -39,8 +39,9 @@ class Gate:
         total = len(self.findings)
         if self.failed:
             return f"{', '.join(f'`{name}`' for name in sorted(self.failed))} was wrong, or crashed"
-        if slower := sum(finding.regression for finding in self.findings):
-            return f"slower in {slower} of {counted(total, 'comparison')}"
+        if slower := [f.comparison.ratio or 1 for f in self.findings if f.regression]:
+            count = f"{len(slower)} of {counted(total, 'comparison')}"
+            return f"slower in {count}, by up to {max(slower):.2f} times"
         if self.gaps:
             return f"{len(self.gaps)} of {total + len(self.gaps)} comparisons could not be judged"
         if repeats := sum(finding.comparison.on_repeats for finding in self.findings):
@@ -117,8 +118,7 @@ def gate_summary(
         if row.verdict == "failed" and gate.failed
     ]
     if unjudged := [*failed, *gate.gaps]:
-        lines += ["| Case | Comparison | Fails the gate, since it is | Reason |"]
-        lines += ["|---|---|---|---|", *map(_gap_row, unjudged[:_ROWS]), ""]
+        lines += [*map(_gap_line, unjudged[:_ROWS]), ""]
     if len(unjudged) > _ROWS:
         lines += [f"These are the first {_ROWS} of {len(unjudged)}.", ""]
     if worst:
@@ -140,24 +140,25 @@ def gate_summary(
 
 
 def _code(name: str) -> str:
-    """A name as Markdown code for a table's cell. An imported name may hold `|` and backticks."""
+    """A name as Markdown code. An imported name may hold backticks."""
     fence = "`" * (1 + max(map(len, re.findall("`+", name)), default=0))
     padded = f" {name} " if "`" in name else name
-    return fence + padded.replace("|", r"\|") + fence
+    return fence + padded + fence
 
 
 def _row(finding: Finding) -> str:
     row = finding.comparison
     verdict = "**slower: fails the gate**" if finding.regression else row.verdict
     why = f" ({escape(row.why)})" if row.why else ""
+    names = finding.case, f"{row.numerator}/{row.denominator}"
+    case, pair = (_code(name).replace("|", r"\|") for name in names)
     return (
-        f"| {_code(finding.case)} | {_code(f'{row.numerator}/{row.denominator}')} "
-        f"| {row.ratio:.3f} "
+        f"| {case} | {pair} | {row.ratio:.3f} "
         f"| {row.ci_low:.3f} to {row.ci_high:.3f} | {finding.p_value:.2g} | {verdict}{why} |"
     )
 
 
-def _gap_row(gap: Gap) -> str:
+def _gap_line(gap: Gap) -> str:
     row = gap.comparison
     pair = _code(f"{row.numerator}/{row.denominator}")
-    return f"| {_code(gap.case)} | {pair} | {row.verdict} | {escape(row.note)} |"
+    return f"- **{row.verdict.capitalize()}:** {pair} in {_code(gap.case)}. {escape(row.note)}"

@@ -1,20 +1,31 @@
 """Cautions about a run's answer. Each is one sentence, and is raised only if it bears on it."""
 
+import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from kernelstudy.method.interval import MIN_ROUNDS
 from kernelstudy.model.records import CaseRecord
-from kernelstudy.model.study import TWIN
+from kernelstudy.model.study import Case
 from kernelstudy.report.results import CaseComparison, Results, grouped
-from kernelstudy.report.sensitivity import rounds_needed, scatter
-from kernelstudy.report.tables.variants import one_kernel
+from kernelstudy.report.tables.variants import one_kernel, timed_outcomes
 from kernelstudy.report.wording import counted, in_cases, percent, quoted
 
 _BUSY_CORES, _STEAL = 0.5, 0.02
 _LONG_FIRST_CALL_US, _FIRST_CALL_FACTOR, _MEAN_FACTOR = 100_000, 10, 1.5
 _BELOW_COPY, _FAR_BELOW_COPY = 0.95, 0.5
+_MAX_ROUNDS = 200  # the most that a caution suggests
+# By topic. {} stands for the variants.
+_ADVICE = {
+    "implausibly fast": "{} took under half as long as the copy: check that all the work is timed.",
+    "faster than the copy": "{} beat the copy, so do not take the copy for this machine's limit.",
+    "control shape": "The sides of {} differ on a control shape: check what else differs in them.",
+    "first call": "The first call of {} is slow, and is in no ratio: count it if calls are few.",
+    "stalls": "Some calls of {} stall, which a median hides: compare the means in summary.csv.",
+    "extra cores": "{} kept more cores busy than `threads` allows: give every variant that many.",
+    "unused threads": "{} left threads unused in every case: try larger cases, or enable OpenMP.",
+}
 
 
 @dataclass(frozen=True)
@@ -25,18 +36,15 @@ class Caution:
 
 
 def cautions(results: Results) -> list[Caution]:
-    return [
+    found = [
         *(Caution("protocol", text) for text in protocol_limits(results)),
         *(Caution("checks", text) for text in doubts(results.pilots)),
-        *_below_copy(results),
-        *_moved_controls(results),
-        *_first_calls(results),
-        *_stalls(results),
-        *_extra_cores(results),
-        *_unused_threads(results),
-        *_throttling(results),
-        *noise(results),
     ]
+    for topic, group in grouped(_troubles(results), lambda trouble: trouble[0]).items():
+        who = quoted(dict.fromkeys(name for _, name, _, _ in group))
+        figures = [(f"{name} at {results.label(case)}", text) for _, name, case, text in group]
+        found.append(Caution(topic, _ADVICE[topic].format(who), figures))
+    return [*found, *_throttling(results), *noise(results)]
 
 
 def protocol_limits(results: Results) -> Iterator[str]:
@@ -69,107 +77,47 @@ def doubts(pilots: Mapping[str, CaseRecord]) -> Iterator[str]:
         yield f"{text}{in_cases([label for _, label in group], len(pilots))}."
 
 
-def _about(topic: str, text: str, found: Sequence[tuple[str, str, str]]) -> Iterator[Caution]:
-    """A caution, if anything is `found`: a variant, a case and a figure. `text` has {} for who."""
-    if found:
-        who = quoted(dict.fromkeys(name for name, _, _ in found))
-        figures = [(f"{name} at {case}", figure) for name, case, figure in found]
-        yield Caution(topic, text.format(who), figures)
+def _troubles(results: Results) -> Iterator[tuple[str, str, Case, str]]:
+    """A topic of `_ADVICE`, the variant and case that it is about, and what was measured."""
+    for case, summary in results.cases:
+        copy_us = min((summary.times_us.get(copy, 0) for copy in results.copies(case)), default=0)
+        for name, time_us in summary.times_us.items():
+            share = time_us / copy_us if copy_us else 1
+            if share < _FAR_BELOW_COPY:
+                yield "implausibly fast", name, case, f"{share:.2f} of the copy's time"
+            # Under rule 1 the copy was the plainest way to move the bytes, not the fastest.
+            elif share < _BELOW_COPY and results.plan.rules.copy > 1:
+                yield "faster than the copy", name, case, f"{share:.2f} of the copy's time"
+            factor = summary.mean_us.get(name, 0) / time_us
+            if name in results.subjects and factor > _MEAN_FACTOR:
+                yield "stalls", name, case, f"the mean is {factor:.1f} times the median"
+    for row in results.rows:
+        found, first_us = row.comparison, row.summary.first_call_us
+        if row.case.control and found.verdict in ("faster", "slower") and one_kernel(results, row):
+            yield "control shape", row.pair, row.case, f"time ratio {found.ratio:.3f}"
+        if found.verdict == "faster":  # a slow first call can undo only a win
+            own_us, other_us = first_us.get(found.numerator, 0), first_us.get(found.denominator, 0)
+            usual_us = row.summary.times_us[found.numerator]
+            if own_us - other_us > max(_LONG_FIRST_CALL_US, _FIRST_CALL_FACTOR * usual_us):
+                figure = (
+                    f"{own_us / 1e6:.2g} s, against {other_us / 1e6:.2g} s for {found.denominator}"
+                )
+                yield "first call", found.numerator, row.case, figure
+    yield from _thread_troubles(results)
 
 
-def _below_copy(results: Results) -> Iterator[Caution]:
-    shares = [
-        (name, results.label(case), time_us / summary.times_us[copy])
-        for case, summary in results.cases
-        for copy in results.copies(case)[:1]
-        for name, time_us in summary.times_us.items()
-        if copy in summary.times_us
-    ]
-
-    def between(low: float, high: float) -> list[tuple[str, str, str]]:
-        return [(n, at, f"{s:.2f} of the copy's time") for n, at, s in shares if low <= s < high]
-
-    yield from _about(
-        "implausibly fast",
-        "{} took under half as long as a copy of the bytes: check that all the work is timed.",
-        between(0, _FAR_BELOW_COPY),
-    )
-    # Under rule 1 the copy was the plainest way to move the bytes, not the fastest.
-    if results.plan.rules.copy > 1:
-        yield from _about(
-            "faster than the copy",
-            "{} beat the copy, so do not take the copy for this machine's limit.",
-            between(_FAR_BELOW_COPY, _BELOW_COPY),
-        )
-
-
-def _moved_controls(results: Results) -> Iterator[Caution]:
-    found = [
-        (row.pair, results.label(row.case), f"time ratio {row.comparison.ratio:.3f}")
-        for row in results.rows
-        if row.case.control
-        and row.comparison.verdict in ("faster", "slower")
-        and one_kernel(results, row)
-    ]
-    text = "The sides of {} differ on a control shape: check what else their settings change."
-    return _about("control shape", text, found)
-
-
-def _first_calls(results: Results) -> Iterator[Caution]:
-    found = [
-        (name, results.label(case), f"{first_us / 1e6:.2g} s")
-        for case, summary in results.cases
-        for name, first_us in summary.first_call_us.items()
-        if name in results.subjects
-        and first_us > max(_LONG_FIRST_CALL_US, _FIRST_CALL_FACTOR * summary.times_us[name])
-    ]
-    text = "The first call of {} is slow, and is in no ratio: count it if you make few calls."
-    return _about("first call", text, found)
-
-
-def _stalls(results: Results) -> Iterator[Caution]:
-    found = [
-        (name, results.label(case), f"the mean is {factor:.1f} times the median")
-        for case, summary in results.cases
-        for name, mean_us in summary.mean_us.items()
-        if name in results.subjects and (factor := mean_us / summary.times_us[name]) > _MEAN_FACTOR
-    ]
-    text = "Some calls of {} stall, which a ratio of medians hides: see the means in summary.csv."
-    return _about("stalls", text, found)
-
-
-def _extra_cores(results: Results) -> Iterator[Caution]:
-    found = []
-    for history in results.histories:
-        timed = (o for r in history.rounds for o in r.outcomes if o.times_us and o.variant != TWIN)
-        for name, outcomes in grouped(timed, lambda outcome: outcome.variant).items():
-            busy, granted = statistics.median(o.busy_cores for o in outcomes), outcomes[0].threads
-            if busy > granted + max(0.5, granted / 4):
-                figure = f"{busy:.1f} cores for {counted(granted, 'thread')}"
-                found.append((name, results.label(history.case), figure))
-    text = "{} kept more cores busy than `threads` allows: give every variant that many."
-    return _about("extra cores", text, found)
-
-
-def _unused_threads(results: Results) -> Iterator[Caution]:
-    """Name the variants that never used all their threads. One small case alone does not count."""
-    if results.live:  # `bench` does not set the number of threads
-        return
-    timed = [
-        (outcome, results.label(history.case))
-        for history in results.histories
-        for record in history.rounds
-        for outcome in record.outcomes
-        if outcome.times_us and outcome.threads_used and outcome.threads > 1
-        if outcome.variant not in (TWIN, *results.copies(history.case))
-    ]
-    found = []
-    for name, own in grouped(timed, lambda item: item[0].variant).items():
-        if all(outcome.threads_used < outcome.threads for outcome, _ in own):
-            most, case = max(own, key=lambda item: item[0].threads_used)
-            found.append((name, case, f"{most.threads_used} of {most.threads} threads, at most"))
-    text = "{} left threads unused in every case: try a larger case, or build with OpenMP."
-    yield from _about("unused threads", text, found)
+def _thread_troubles(results: Results) -> Iterator[tuple[str, str, Case, str]]:
+    for name, timed in grouped(timed_outcomes(results), lambda item: item[1].variant).items():
+        for own in grouped(timed, lambda item: item[0].id).values():
+            (case, first), busy = own[0], statistics.median(o.busy_cores for _, o in own)
+            if busy > first.threads + max(0.5, first.threads / 4):
+                yield "extra cores", name, case, f"{busy:.1f} cores, with threads={first.threads}"
+        # A small case may rightly use few threads. `bench` does not set their number.
+        given = [(c, o) for c, o in timed if o.threads_used and o.threads > 1]
+        if given and not results.live and all(o.threads_used < o.threads for _, o in given):
+            case, most = max(given, key=lambda item: item[1].threads_used)
+            if name not in results.copies(case):
+                yield "unused threads", name, case, f"at most {most.threads_used} of {most.threads}"
 
 
 def _throttling(results: Results) -> Iterator[Caution]:
@@ -177,16 +125,9 @@ def _throttling(results: Results) -> Iterator[Caution]:
     if throttled := [state for state in states if state.throttled_by]:
         causes = ", ".join(sorted({cause for state in throttled for cause in state.throttled_by}))
         lowest_mhz = min(state.sm_mhz for state in throttled)
-        yield Caution(
-            "throttling",
-            f"The GPU was throttled ({causes}): expect other ratios at its full clock.",
-            [
-                (
-                    f"{len(throttled)} of {counted(len(states), 'reading')}",
-                    f"down to {lowest_mhz} MHz" if lowest_mhz else "throttled",
-                )
-            ],
-        )
+        where = f"{len(throttled)} of {counted(len(states), 'reading')}"
+        text = f"The GPU was throttled ({causes}): expect other ratios at its full clock."
+        yield Caution("throttling", text, [(where, f"down to {lowest_mhz or 'unknown'} MHz")])
 
 
 def noise(results: Results) -> Iterator[Caution]:
@@ -222,24 +163,33 @@ def _other_work(results: Results) -> list[tuple[str, str]]:
 
 def _scatter(results: Results, undecided: Sequence[CaseComparison]) -> Iterator[Caution]:
     margin = results.plan.protocol.margin
-    goal = margin + max(margin / 2, 0.01)  # the change that a run should be able to find
-    figures, needs = [], list[int | None]()
+    change = margin + max(margin / 2, 0.01)  # what a run should be able to find
+    figures, needs = [], []
     for row in undecided:
-        spread, twin = scatter(row.comparison.round_ratios), row.summary.control_ratio or 1
+        logs = [math.log(ratio) for ratio in row.comparison.round_ratios]
+        centre, twin = statistics.median(logs), abs((row.summary.control_ratio or 1) - 1)
+        # A standard deviation that ignores outliers: 1.48 median absolute deviations.
+        spread = 1.48 * statistics.median(abs(log - centre) for log in logs)
         where = f"{row.pair} at {results.label(row.case)}"
-        if abs(twin - 1) > margin:
-            figures.append((where, f"two copies of one variant differ by {percent(abs(twin - 1))}"))
-            needs.append(None)
-        elif (needed := rounds_needed(spread, margin, goal)) is None or (
-            needed > row.comparison.rounds
-        ):
+        if twin > margin:
+            figures.append((where, f"two copies of one variant differ by {percent(twin)}"))
+            needs.append(math.inf)
+        elif (needed := rounds_needed(spread, margin, change)) > len(logs):
             figures.append((where, f"rounds scatter by {percent(spread)}"))
             needs.append(needed)
     if figures:
-        enough = [needed for needed in needs if needed]
         remedy = "use a quieter machine"
-        if 2 * len(enough) > len(needs) and not results.live:
-            remedy = f"about {statistics.median_high(enough)} rounds would find a change of "
-            remedy += percent(goal)
+        if (rounds := statistics.median_high(needs)) <= _MAX_ROUNDS and not results.live:
+            remedy = f"about {rounds} rounds would find a change of {percent(change)}"
         text = f"Noise left {counted(len(figures), 'comparison')} inconclusive: {remedy}."
         yield Caution("noise", text, figures)
+
+
+def rounds_needed(spread: float, margin: float, change: float) -> int:
+    """About how many rounds give `change` a verdict nine times in ten, if they are normal.
+
+    The median's standard error is spread * sqrt(pi / 2 / rounds). The change must be 1.28 of those
+    beyond the margin, and 1.96 + 1.28 beyond zero for the 95% interval to exclude 1.
+    """
+    error = min((change - margin) / 1.28, change / (1.96 + 1.28))
+    return 5 * math.ceil(math.pi / 2 * (spread / error) ** 2 / 5)

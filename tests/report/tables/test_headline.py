@@ -11,7 +11,7 @@ from reportkit import case, invent, many_cases, markdown, results_of, section
 from kernelstudy.method.ratios import verdict_of
 from kernelstudy.method.summary import Comparison
 from kernelstudy.model.records import Fault
-from kernelstudy.report import sensitivity, wording
+from kernelstudy.report import cautions, wording
 from kernelstudy.report.answer import claims
 from kernelstudy.report.formats.spreadsheet import summary_csv
 from kernelstudy.report.tables import headline
@@ -178,8 +178,9 @@ def test_no_best_variant_is_picked_when_only_one_has_times():
     assert re.search(r"'a'.* 2\.00 ", report) and "picked afterwards" not in report
 
 
-@pytest.mark.parametrize(("spread", "rounds"), [(0.01, 10), (0.05, 10), (0.05, 30)])
-def test_the_change_said_to_be_findable_is_found_about_nine_times_in_ten(spread, rounds):
-    change, noise = sensitivity.findable(spread, rounds, 0.02), random.Random(3)
+@pytest.mark.parametrize(("spread", "margin"), [(0.025, 0.02), (0.05, 0.02), (0.03, 0.005)])
+def test_the_rounds_that_a_caution_suggests_find_the_change_about_nine_times_in_ten(spread, margin):
+    change, noise = margin + 0.01, random.Random(3)
+    rounds = cautions.rounds_needed(spread, margin, change)
     tries = ([noise.lognormvariate(change, spread) for _ in range(rounds)] for _ in range(1000))
-    assert 0.84 < statistics.mean(verdict_of(r, 0.02, None) == "slower" for r in tries) < 0.96
+    assert 0.8 < statistics.mean(verdict_of(r, margin, None) == "slower" for r in tries) < 0.96

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import nan
 from typing import TypeAlias
 
 from kernelstudy.method.summary import Comparison
@@ -43,7 +44,7 @@ class Bandwidth:
 @dataclass(frozen=True)
 class Errors:
     plot: Plot
-    worst: dict[str, tuple[float, float]]  # by variant: on timed inputs, and on hard ones
+    worst: dict[str, tuple[float, float]]  # by variant: on timed inputs, and on hard ones or NaN
 
 
 @dataclass(frozen=True)
@@ -147,18 +148,18 @@ def _bandwidth(results: Results) -> Iterator[Bandwidth]:
         if "threads" in results.varying:
             title += f", t{threads}"
         caption = f"{title}: the bytes that the operator must move, over the median time."
-        if series:
+        if series and len(cases) > 1:
             yield Bandwidth(Plot(f"bandwidth-{number}", caption), title, series, sorted(limit))
 
 
 def _errors(results: Results) -> Iterator[Errors]:
     worst = {
-        name: (errors.get(TIMED, 0), max((e for c, e in errors.items() if c != TIMED), default=0))
+        name: (errors.get(TIMED, 0), max((e for c, e in errors.items() if c != TIMED), default=nan))
         for name, errors in worst_errors(results).items()
     }
     caption = (
-        "Each variant's worst error against the FP64 oracle, as a fraction of the bound, over the "
-        "cases in which it has a time."
+        "Each variant's worst error against the float64 oracle, as a fraction of the bound, over "
+        "the cases in which it has a time."
     )
     if worst:
         yield Errors(Plot("errors", caption), worst)

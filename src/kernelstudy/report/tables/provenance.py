@@ -6,12 +6,9 @@ from kernelstudy.audit.result import Audit
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.files import read_bytes
 from kernelstudy.method.looks import looks_of
-from kernelstudy.method.unpaired import MAX_BATCHES
-from kernelstudy.model.study import Study
 from kernelstudy.report import scenarios
 from kernelstudy.report.document import Block, Bullets, Listing, names, prose, table
 from kernelstudy.report.results import Results, grouped
-from kernelstudy.report.sensitivity import typical_sensitivity
 from kernelstudy.report.wording import counted, percent, rounds_text
 from kernelstudy.store.folder import CODE, SOURCES, STUDY_FILE
 
@@ -28,54 +25,38 @@ _DEPTHS = {
 
 
 def method(results: Results) -> list[Block]:
-    plan, protocol = results.plan, results.plan.protocol
-    if plan.timed_by:
-        return _unpaired_method(plan)
-    widths = dict.fromkeys(case.shape[-1] for case in plan.cases if case.op == "rope")
+    """What is particular to this run. The manual has what is true of every run."""
+    plan = results.plan
     boundaries = dict.fromkeys(case.boundary for case in plan.cases)
-    fresh = "on new copies of the arguments" if results.live else "in new processes"
-    if results.imported:
-        protocol_text = "The samples were timed elsewhere. Intervals assume independent rounds."
-    else:
-        protocol_text = (
-            f"The run had {rounds_text(plan)}, each {fresh}, with {protocol.cache} caches. In a "
-            f"round, a case is timed in {_blocks(results)}. A block times every variant, in a "
-            f"balanced random order (seed {protocol.seed}), for "
-            f"{counted(protocol.samples, 'sample')} of about {protocol.sample_ms:g} ms."
-        )
+    widths = dict.fromkeys(str(case.shape[-1]) for case in plan.cases if case.op == "rope")
     items = [
-        protocol_text,
+        _protocol(results),
         *(_BOUNDARIES[boundary] for boundary in boundaries if boundary in _BOUNDARIES),
-        "A ratio is the median of the rounds' paired ratios, and a mean of ratios is geometric. "
-        f"The margin is {percent(protocol.margin)}: a smaller change counts as the same. "
-        "kernelstudy's manual has the whole method, in docs/method.md.",
+        f"A change within the margin of {percent(plan.protocol.margin)} counts as the same. A mean "
+        "of ratios is geometric. kernelstudy's manual has the whole method, in docs/method.md.",
         *_looks(results),
         *scenarios.that_ran(results.pilots),
         *scenarios.refusals(results.pilots),
         *_lone_calls(results),
-        *typical_sensitivity(results),
     ]
     if widths:
-        used = ", ".join(map(str, widths))
-        items.append(f"rope needs an even width, so an odd one is raised by 1. It used: {used}.")
+        items.append(f"rope raises an odd width by 1. It used: {', '.join(widths)}.")
     return [Bullets(items)]
 
 
-def _unpaired_method(plan: Study) -> list[Block]:
-    items = [
-        f"A round is one process, repetition or round of {plan.timed_by}, and its time is the "
-        "median of its samples. The tool's warm-ups and summaries are not samples. Rounds that "
-        "shared a process do not show how another process would differ.",
-        "The ratio is A's median round over B's. Each median gets a 95% interval from order "
-        "statistics, and the ratio's interval spans every ratio that those two allow. It says "
-        "nothing of drift between one variant's rounds and the other's.",
-        f"Neighbouring rounds tend to be alike, so more than {MAX_BATCHES} are split into "
-        f"{MAX_BATCHES} batches in the order taken, and the interval rests on their medians.",
-        "Faster and slower need an interval that excludes 1, and a ratio further from 1 than the "
-        f"margin of {percent(plan.protocol.margin)}. Same needs the whole interval inside the "
-        "margin. Anything else is inconclusive.",
-    ]
-    return [Bullets(items)]
+def _protocol(results: Results) -> str:
+    plan, protocol = results.plan, results.plan.protocol
+    if plan.timed_by:
+        return f"A round is one process, repetition or round of {plan.timed_by}. None is paired."
+    if results.imported:
+        return "The samples were timed elsewhere. Intervals assume independent rounds."
+    fresh = "on new copies of the arguments" if results.live else "in new processes"
+    return (
+        f"The run had {rounds_text(plan)}, each {fresh}, with {protocol.cache} caches. In a round, "
+        f"a case is timed in {_blocks(results)}. A block times every variant, in a balanced random "
+        f"order (seed {protocol.seed}), for {counted(protocol.samples, 'sample')} of about "
+        f"{protocol.sample_ms:g} ms."
+    )
 
 
 def _blocks(results: Results) -> str:
@@ -98,22 +79,10 @@ def _looks(results: Results) -> Iterator[str]:
 
 
 def _lone_calls(results: Results) -> Iterator[str]:
-    pilots = (history.pilot for history in results.histories)
-    counts = [o.lone_calls for pilot in pilots for o in pilot.outcomes if o.live and o.lone_calls]
-    if counts:
-        # A fault of one call in n is missed by 3n calls one time in twenty.
-        rate = min(counts) // 3
-        reach = (
-            f"That finds a fault that affects one call in {rate:,} at least 95% of the time, and "
-            "may miss a rarer one."
-            if rate > 1
-            else "That is too few to find a fault that affects only some calls."
-        )
-        often = f"{min(counts):,} times" if min(counts) > 1 else "1 time"
-        yield (
-            f"Each of your variants was also called at least {often} in each case, "
-            f"one call at a time, and every output was checked. {reach}"
-        )
+    outcomes = (outcome for pilot in results.pilots.values() for outcome in pilot.outcomes)
+    if counts := [o.lone_calls for o in outcomes if o.live and o.lone_calls]:
+        calls = counted(min(counts), "single call")
+        yield f"In each case, at least {calls} of each of your variants passed the checks."
 
 
 def provenance(results: Results, repeats: Sequence[str]) -> list[Block]:

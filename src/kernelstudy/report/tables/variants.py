@@ -96,7 +96,7 @@ def _same_machine_code(results: Results) -> Iterator[str]:
 
 
 def _unguarded(results: Results) -> Iterator[str]:
-    bare = dict.fromkeys(o.variant for _, o in _timed(results) if not o.guarded)
+    bare = dict.fromkeys(o.variant for _, o in timed_outcomes(results) if not o.guarded)
     if bare:
         yield (
             f"Ran without guard bytes: {', '.join(bare)}. A variant that allocates its own output "
@@ -109,7 +109,7 @@ def _identical(results: Results) -> Iterator[str]:
         yield f"{quoted(group)} must agree bit for bit, or fail."
 
 
-def _timed(results: Results) -> Iterator[tuple[Case, Outcome]]:
+def timed_outcomes(results: Results) -> Iterator[tuple[Case, Outcome]]:
     for history in results.histories:
         for record in history.rounds:
             for outcome in record.outcomes:
@@ -133,7 +133,7 @@ def worst_errors(results: Results) -> dict[str, dict[str, float]]:
 
 def _conduct_table(results: Results) -> list[Table]:
     errors, rows = worst_errors(results), []
-    groups = grouped((o for _, o in _timed(results)), lambda o: (o.variant, o.threads))
+    groups = grouped((o for _, o in timed_outcomes(results)), lambda o: (o.variant, o.threads))
     for (name, granted), outcomes in groups.items():
         worst = max(errors.get(name, {}).items(), key=lambda item: item[1], default=None)
         used = _extent(outcome.threads_used for outcome in outcomes)
