@@ -61,6 +61,17 @@ def test_a_failure_is_explained_without_its_control_characters(capsys):
     assert "failed: b: it said" in text and "\x1b" not in text
 
 
+def test_the_answer_comes_first_and_a_failure_that_repeats_is_shown_once(capsys):
+    def wrong(got):
+        return {"fault": Fault("wrong", "wrong output", index=(0,), got=got, exact="1", tensor="y")}
+
+    times = {case((rows, 8)): {"a": 1, "b": 2, "c": wrong(f"{rows}.5")} for rows in (1, 2, 3)}
+    text = shown(invent(times, "a/b a/c"), capsys)
+    assert re.match(r"\s*[^\n]*'a'[^\n]* 2\.00 [^\n]*faster", text)
+    (failure,) = re.findall(r"failed: c.*", text)
+    assert "1.5" in failure and "3x8" in failure and "3.5" not in text
+
+
 def test_checks_give_each_variants_worst_error_and_every_fault(capsys):
     wrong = Fault("wrong", "is off", "large", (1, 2), "0.0", "1.0")
     print_checks(

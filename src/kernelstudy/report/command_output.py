@@ -52,9 +52,10 @@ def remark_lines(results: Results) -> Iterator[str]:
     """The causes of verdicts, then each failure, finding and skip."""
     total = len(results.cases)
     rows = [r for r in explained(results) if r.comparison.denominator not in results.copies(r.case)]
-    causes = grouped(rows, lambda row: row.comparison.why)
-    for why, alike in list(causes.items())[:_CAUSES]:
-        yield f"why: {why}{in_cases(list(grouped(alike, lambda r: results.label(r.case))), total)}"
+    causes = grouped(rows, lambda row: (row.pair, row.comparison.why))
+    for (pair, why), alike in list(causes.items())[:_CAUSES]:
+        which = f"{pair}: " if len(results.plan.compare) > 1 else ""
+        yield f"why: {which}{why}{in_cases([results.label(row.case) for row in alike], total)}"
     if len(causes) > _CAUSES:
         yield f"why: and {counted(len(causes) - _CAUSES, 'other cause')}, in the summary's `why`"
     for kind, remarks, limit in (
