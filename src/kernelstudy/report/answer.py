@@ -35,7 +35,9 @@ def claims(results: Results, limit: int = 6) -> list[Claim]:
     made = [_claim(results, headline) for headline in shown]
     if rest := found[len(shown) :]:
         verdicts = Standing("", "", [row for one in rest for row in one.standing.rows]).verdicts
-        made.append(Claim(f"{len(rest)} more results are in the tables.", f"Their cases: {verdicts}."))
+        made.append(
+            Claim(f"{len(rest)} more results are in the tables.", f"Their cases: {verdicts}.")
+        )
     if failed:
         made.insert(0 if failed & set(results.subjects) else len(made), _failure(results))
     return [*made, *_without_baseline(results, found), *step_claims(results)]

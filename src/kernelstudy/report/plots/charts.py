@@ -148,7 +148,7 @@ def _bandwidth(results: Results) -> Iterator[Bandwidth]:
         if "threads" in results.varying:
             title += f", t{threads}"
         caption = f"{title}: the bytes that the operator must move, over the median time."
-        if series and len(cases) > 1:
+        if series:
             yield Bandwidth(Plot(f"bandwidth-{number}", caption), title, series, sorted(limit))
 
 
