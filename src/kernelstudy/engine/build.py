@@ -57,7 +57,7 @@ def _require_a_place(task: Task, is_copy: bool) -> None:
         raise Skip(f"{name} has no native boundary on {task.device}")
     if task.problem.pass_ != "forward" and not (kind.differentiates or is_copy):
         raise Skip(f"{name} has no autograd, so it has only a forward pass")
-    if task.problem.weights_bytes and not (variant.is_baseline or kind.builds_modules):
+    if task.problem.weights_bytes and not (variant.is_baseline or kind.is_function):
         raise Skip(f"{name} cannot get the weights of Model; a module class can")
     if task.stand_in and variant.is_baseline:
         raise Skip(f"{name} is checked only on the real device")

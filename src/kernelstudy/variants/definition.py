@@ -98,7 +98,7 @@ def _nothing_to_build(task: Task) -> Build:
 class Kind:
     load: Callable[[Task, Build], Bind]
     build: Callable[[Task], Build] = _nothing_to_build
-    devices: tuple[str, ...] = ("cpu", "cuda", "metal")
+    devices: tuple[str, ...] = ("cpu", "cuda", "metal")  # a baseline's; see also model/kinds.py
     native_on: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()  # modules; a baseline that lacks one is skipped
     # A baseline's params, with the allowed values.
@@ -120,8 +120,7 @@ class Kind:
     own_process: bool = False  # it always runs in its own process, `Task.process`
     times_itself: bool = False  # it is an outside program, whose threads cannot be seen
     takes_any_address: bool = False  # so it is checked on fenced and misaligned buffers
-    is_function: bool = False  # a user's, in Python: it takes views, and returns its results
+    is_function: bool = False  # a user's Python function or module, which takes views
     undoes_calls: bool = False  # its sampler puts some state back before each, outside the timer
-    builds_modules: bool = False  # so it can have the weights of a KernelBench problem
     differentiates: bool = False  # so it has a backward pass
     build_s: float = 0.0  # roughly, for one problem on a CPU

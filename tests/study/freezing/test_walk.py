@@ -177,6 +177,12 @@ def test_an_edit_to_a_file_that_is_opened_by_its_full_path_names_another_run(
     assert bytes_hash(b"1") not in msgspec.json.encode(first).decode()
 
 
+def test_the_program_that_starts_the_command_does_not_name_the_run(project, monkeypatch):
+    project.write({"bench/k.py": "SEPARATOR = '_'", "launcher": ""})
+    monkeypatch.setenv("_", str(project.root / "launcher"))
+    assert not project.snapshot("python: k.py:f").outside
+
+
 def test_each_variant_has_the_versions_of_its_own_interpreter_and_env(project):
     project.install("numpy", "1.26.4", {"numpy/__init__.py": ""})
     project.install("numpy", "2.0.1", {"numpy/__init__.py": ""}, into="target")

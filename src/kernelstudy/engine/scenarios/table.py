@@ -46,8 +46,7 @@ def _differentiated(trial: Trial, outcome: Outcome) -> bool:
 
 
 def _module(trial: Trial, outcome: Outcome) -> bool:
-    builds = trial.kind(outcome).builds_modules
-    return _own(trial, outcome) and builds and trial.problem.weights_bytes > 0
+    return _function(trial, outcome) and trial.problem.weights_bytes > 0
 
 
 def _trained_module(trial: Trial, outcome: Outcome) -> bool:

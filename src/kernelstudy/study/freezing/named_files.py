@@ -16,7 +16,8 @@ def named_files(strings: Collection[str]) -> set[Path]:
     So `os.path.join("/data", "tables", "w.npy")` is found, and `f"{FOLDER}/w.npy"`. A string that
     is a variable's name also stands for its value, and `~` for the home folder.
     """
-    words = {*strings, *(os.environ[name] for name in strings if name in os.environ)}
+    variables = filter(str.isupper, os.environ.keys() & strings)  # not `_`, which names the command
+    words = {*strings, *(os.environ[name] for name in variables)}
     steps: dict[str, list[str]] = {}  # by their first parts
     for step in (word.lstrip("/") for word in words):
         steps.setdefault(step.partition("/")[0], []).append(step)

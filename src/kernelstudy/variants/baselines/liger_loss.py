@@ -1,6 +1,5 @@
 """Liger-Kernel's cross-entropy, whose one kernel writes the gradient over the logits."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -21,8 +20,8 @@ def function(ops: Any, problem: Problem, boundary: str) -> Function:
     """`ops` is Liger's module."""
     import torch
 
-    # If this release allows it, the backward pass scales the gradient in place, which is faster.
-    in_place = (True,) if problem.pass_ != "forward" and _scales_in_place(ops) else ()
+    # The backward pass scales the gradient in place, which is faster.
+    in_place = (True,) if problem.pass_ != "forward" else ()
 
     def public(x: Any, labels: Any) -> Any:
         options = None, IGNORED, 0.0, 0.0, "none", None, False, False, False, torch.float32
@@ -39,10 +38,6 @@ def function(ops: Any, problem: Problem, boundary: str) -> Function:
 
     call = loss if problem.operator == "cross_entropy" else with_gradient
     return Function(call, "torch", boundary, changes=overwrites(problem))
-
-
-def _scales_in_place(ops: Any) -> bool:
-    return "in_place" in inspect.signature(ops.cross_entropy_backward).parameters
 
 
 def _with_backward(loss: Callable[..., Any], scale: Callable[..., Any]) -> Callable[..., Any]:

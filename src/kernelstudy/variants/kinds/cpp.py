@@ -115,7 +115,6 @@ def _warm_up(device: str, boundary: str) -> None:
 KIND = Kind(
     load,
     build,
-    devices=("cpu",),
     native_on=("cpu",),
     warm_up=_warm_up,
     needs_compiler=True,

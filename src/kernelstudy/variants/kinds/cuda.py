@@ -133,7 +133,6 @@ class _Watched(Wrapper):
 KIND = Kind(
     load,
     build,
-    devices=("cuda",),
     native_on=("cuda",),
     libraries=lambda *_: ("torch",),
     own_compiler=nvcc.require_nvcc,

@@ -32,7 +32,6 @@ def kind(callee: type[Callee]) -> Kind:
         own_process=True,
         takes_any_address=True,
         is_function=True,
-        builds_modules=True,
         differentiates=True,
     )
 

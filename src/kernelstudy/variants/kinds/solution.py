@@ -114,4 +114,4 @@ def _extension(solution: Solution, folder: Path) -> Any:
     )
 
 
-KIND = replace(python.kind(SolutionCallee), devices=("cpu", "cuda"), differentiates=False)
+KIND = replace(python.kind(SolutionCallee), differentiates=False)
