@@ -9,6 +9,8 @@ from foreignkit import candidate, definition, problem, solution, workload, write
 from studykit import ROOT, kernelstudy, runs
 
 from kernelstudy import load_run
+from kernelstudy.audit.auditing import audit_run
+from kernelstudy.devices import cuda
 from kernelstudy.model.records import REPEATS, Fault
 from kernelstudy.report.formats.traces import trace_lines
 from kernelstudy.report.results import Results
@@ -270,11 +272,97 @@ def run(x, g, a):
     assert read_run(RunFolder(results.path)).plan.protocol.seed != 1
 
 
-def test_no_run_is_made_where_no_candidate_parses(tmp_path):
+def test_nothing_is_timed_or_compiled_where_no_candidate_is_left(tmp_path):
     files = {"p.py": problem("return x + x"), "new.py": "class ModelNew("}
     done, document, found = judge(tmp_path, files, *files)
-    assert (done.returncode, document["run"], found["new"]["verdict"]) == (1, None, "not built")
+    assert (done.returncode, found["new"]["verdict"]) == (1, "not built")
     assert "SyntaxError" in found["new"]["failures"][0]["output"]
+    run = audit_run(tmp_path / document["run"]).run
+    assert not run.histories()[0].pilot.outcome("inductor").build
+    assert not load_run(tmp_path / document["run"]).samples()
+
+
+# At every 50th call, it notes which files of the output folder and of TMPDIR could help it.
+LOOKS = """
+import itertools, pathlib
+calls, root = itertools.count(), pathlib.Path(%r)
+def look():
+    if next(calls) %% 50 == 0:
+        patterns = "provenance.json", "setup.json", "*.json.gz", "*.bin", "*.limits"
+        found = [str(file) for pattern in patterns for file in root.rglob(pattern)]
+        with open(root / "seen", "a") as seen:
+            print(found, file=seen)
+pathlib.Path(__file__).with_name("table.txt").read_text()
+"""
+
+
+@pytest.mark.long
+def test_a_run_has_a_new_seed_that_is_stored_only_once_its_candidates_have_gone(tmp_path):
+    def run_of(*options):
+        arguments = "p.py", "new.py", "--quick", *options
+        environment = os.environ | {"TMPDIR": str(tmp_path / "tmp")}
+        done, document, _ = judge(tmp_path, files, *arguments, env=environment)
+        assert done.returncode == 0, done.stderr
+        return audit_run(tmp_path / document["run"])
+
+    new = candidate("look()\nreturn x.sin()", before=LOOKS % str(tmp_path))
+    files = {"p.py": problem("return x.sin()"), "new.py": new, "table.txt": "", "tmp/keep": ""}
+    first = run_of()
+    assert set((tmp_path / "seen").read_text().splitlines()) == {"[]"}
+    assert first.audit.depth == "full"
+    assert list(first.run.provenance.opened) == ["variants/new/table.txt"]
+    (tmp_path / "seen").unlink()
+    assert run_of().audit.digest == first.audit.digest and not (tmp_path / "seen").exists()
+    assert run_of("--again").run.plan.protocol.seed != first.run.plan.protocol.seed
+
+
+@pytest.mark.long
+def test_a_candidate_that_ends_the_judges_process_costs_the_others_nothing(tmp_path):
+    kills = (
+        "import psutil\nparents = psutil.Process().parents()\n"
+        "[p for p in parents if 'kernelstudy.judge.server' in p.cmdline()][-1].kill()\nreturn x"
+    )
+    files = {
+        "p.py": problem("return x.sin()"),
+        "right.py": candidate("return x.sin()"),
+        "wrong.py": candidate("return x"),
+        "kills.py": candidate(kills),
+    }
+    _, document, found = judge(tmp_path, files, *files, "--quick")
+    assert [one["verdict"] for one in found.values()] == ["right", "wrong", "failed"]
+    assert found["right"]["cases"][0]["against"]["reference"]["ratio"]
+    assert len(audit_run(tmp_path / document["run"]).audit.failures) == 2
+
+
+SINES = """
+#include <cstdint>
+#include <cuda_runtime.h>
+__global__ void sines(const float *x, float *y, int n) {
+  int at = blockIdx.x * blockDim.x + threadIdx.x;
+  if (at < n) y[at] = sinf(x[at]);
+}
+extern "C" void run(void *const *buffers, const int64_t *dims, cudaStream_t stream) {
+  int n = 4096 * 33 - %s;
+  sines<<<n / 256 + 1, 256, 0, stream>>>((const float *)buffers[0], (float *)buffers[1], n);
+}
+"""
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(bool(cuda.missing()), reason="needs a GPU")
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_cuda_cpp_candidates_are_judged_whatever_torchs_allocator(tmp_path):
+    files = {"right.cu": SINES % "0", "short.cu": SINES % "1", "typo.cu": SINES % "unknown"}
+    files |= {"p.py": problem("return x.sin()"), "plain.py": candidate("return x.sin()")}
+    arguments = "p.py", "right.cu:run", "short.cu:run", "typo.cu:run", "plain.py"
+    environment = os.environ | {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
+    options = "--set", "rows=4096", "--quick"
+    _, document, found = judge(tmp_path, files, *arguments, *options, env=environment)
+    assert [one["verdict"] for one in found.values()] == ["right", "wrong", "not built", "right"]
+    assert (found["right"]["own_share"], found["plain"]["own_share"]) == (1, 0)
+    assert all(one["ratio"] for one in found["right"]["cases"][0]["against"].values())
+    assert "unknown" in found["typo"]["failures"][0]["output"]
+    assert audit_run(tmp_path / document["run"]).audit.depth == "full"
 
 
 @pytest.mark.parametrize(

@@ -10,15 +10,20 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import psutil
 import pytest
 from foreignkit import candidate, definition, problem, solution, workload, write
 
 from kernelstudy import InputError, Judge
+from kernelstudy.base.errors import MissingError
 from kernelstudy.base.locks import holding, machine_lock
 from kernelstudy.devices import cuda
+from kernelstudy.devices.registry import DEVICES
+from kernelstudy.judge.candidates import Asked
+from kernelstudy.judge.messages import Setting
+from kernelstudy.judge.session import Session
 
 torch = pytest.importorskip("torch")
 on_a_gpu = pytest.mark.skipif(bool(cuda.missing()), reason="needs a GPU")
@@ -196,6 +201,19 @@ def test_a_compile_error_comes_whole(folder, lazily):
         result = judge(source=candidate(builds if lazily else RIGHT, before=before))
     assert (result.verdict, result.built) == ("not built", False)
     assert all(f"missing_{n}" in result.failures[0].output for n in range(9))
+
+
+def test_a_device_that_admits_one_process_is_refused_with_the_reason(folder, tmp_path, monkeypatch):
+    monkeypatch.setitem(DEVICES, "cpu", replace(DEVICES["cpu"], unshareable=lambda: "exclusive"))
+    with pytest.raises(MissingError, match="exclusive"):
+        Session(Setting(Asked(folder / "p.py", "cpu", 10, {}), folder, True), tmp_path, None)
+
+
+def test_a_candidate_gets_an_allocator_whose_memory_can_be_shared(folder, monkeypatch):
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "backend:cudaMallocAsync")
+    asks = "import os\nassert os.environ['PYTORCH_CUDA_ALLOC_CONF'] == 'backend:native'"
+    with Judge(folder / "p.py", device="cpu", check=True) as judge:
+        assert judge(source=candidate(RIGHT, before=asks)).verdict == "right"
 
 
 def test_a_callers_mistake_is_an_error(judge, folder):

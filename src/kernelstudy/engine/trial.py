@@ -61,6 +61,7 @@ class Worker:
     operator_of: Callable[[Problem, Path], Operator] = problems.load
     kind_of: Callable[[Variant, str], Kind] = registry.kind_of
     load: Callable[[Kind, Task, Build], Bind] = lambda kind, task, made: kind.load(task, made)
+    outputs: dict[str, bytes] | None = None  # if given, takes the files of outputs/, by name
 
 
 @dataclass

@@ -4,17 +4,16 @@ import ast
 import json
 import os
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.keys import MAX_VARIANTS
-from kernelstudy.model.study import TWIN, Variant
+from kernelstudy.model.study import MAX_CASES, TWIN, Study, Variant
 from kernelstudy.study.freezing.snapshot import Snapshot, take_snapshot
 from kernelstudy.study.parsing.operators import Operators
 from kernelstudy.study.parsing.variants import read_variant
@@ -51,8 +50,8 @@ def named(candidates: Sequence[str]) -> dict[str, str]:
     return found
 
 
-def snapshot_of(asked: Asked, files: Mapping[str, str], seed: int = 1) -> Snapshot:
-    """`files` holds the candidates by name."""
+def snapshot_of(asked: Asked, files: Mapping[str, str]) -> Snapshot:
+    """`files` holds the candidates by name. Without any, the study keeps no whole outputs."""
     _require_a_problem(asked)
     variants = {name: _variant(asked, candidate) for name, candidate in files.items()}
     given = {
@@ -66,7 +65,8 @@ def snapshot_of(asked: Asked, files: Mapping[str, str], seed: int = 1) -> Snapsh
         "variants": variants | {name: {"baseline": peer} for name, peer in BASELINES.items()},
         "compare": [f"{name}/{peer}" for name in files for peer in BASELINES]
         or [f"{INDUCTOR}/{REFERENCE}"],
-        "protocol": {"keep_going": True, "timeout_s": asked.timeout_s, "seed": seed},
+        "protocol": {"keep_going": True, "timeout_s": asked.timeout_s, "shard_cases": MAX_CASES}
+        | ({} if files else {"keep_mb": 0}),
     }
     lines = (f"{key}: {_json(value)}\n" for key, value in given.items() if value)
     with _in_flags():
@@ -90,14 +90,8 @@ def require_candidates(asked: Asked, files: Mapping[str, str]) -> None:
             raise InputError(f"no such file: {file}.")
 
 
-def does_not_parse(candidate: str) -> bool:
-    file = Path(_split(candidate)[0])
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            ast.parse(file.read_bytes() if file.suffix == ".py" else "")
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return True
-    return False
+def seeded(study: Study, seed: int) -> Study:
+    return replace(study, protocol=replace(study.protocol, seed=seed))
 
 
 def _require_a_problem(asked: Asked) -> None:

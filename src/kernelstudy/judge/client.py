@@ -12,7 +12,7 @@ from typing import Any, Self
 from kernelstudy.base.errors import InputError
 from kernelstudy.judge.candidates import Asked, named
 from kernelstudy.judge.connection import Server
-from kernelstudy.judge.messages import Question
+from kernelstudy.judge.messages import Question, Setting
 from kernelstudy.judge.verdicts import Candidate
 
 _SOURCE_FILE, _SOURCE = "candidate.py", "<source>"
@@ -41,7 +41,7 @@ class Judge:
         asked = Asked(Path(problem), device or "", timeout, dict(set or {}), cases, dtype)
         self._check, self._problem = check, Path(problem).absolute()
         self._turn, self._is_closed = threading.Lock(), False
-        self._server = Server(asked, Path.cwd(), quick)
+        self._server = Server(Setting(asked, Path.cwd(), quick))
 
     def __call__(
         self,

@@ -6,6 +6,7 @@ import tempfile
 import time
 import weakref
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Pipe
 from pathlib import Path
 from subprocess import Popen
@@ -20,10 +21,11 @@ from kernelstudy.engine.processes.environment import environment_for
 from kernelstudy.engine.processes.printed import Printed
 from kernelstudy.engine.processes.spawn import start_module
 from kernelstudy.judge import verdicts
-from kernelstudy.judge.candidates import THREADS, Asked
-from kernelstudy.judge.messages import BOARD, Answer, Question, Ready
-from kernelstudy.model.records import CaseRecord, Fault, Outcome
+from kernelstudy.judge.candidates import THREADS
+from kernelstudy.judge.messages import BOARD, Answer, Measured, Question, Ready, Setting, TimeAll
+from kernelstudy.model.records import Build, CaseRecord, Fault, Outcome
 from kernelstudy.oracle import cache
+from kernelstudy.pipeline.terminal.progress import say
 
 _POLL_S = 0.2
 _GRACE_S = 10  # the judge's process gets this long to stop a variant that is overdue
@@ -33,35 +35,60 @@ _LOG_CHARACTERS = 2000
 class Server:
     """If a candidate brings the process down, the next candidate gets a new one."""
 
-    def __init__(self, asked: Asked, here: Path, quick: bool) -> None:
-        self._setting, self._process = (asked, here, quick), _Process()
-        self.ready = self._process.prepare(*self._setting)
+    def __init__(self, setting: Setting) -> None:
+        self._setting, self._process = setting, _Process()
+        self.ready = self._process.prepare(setting)
 
     def answer(self, question: Question) -> Answer:
-        if not self._process.is_up:
-            self._process.end()
-            self._process = _Process()
-            self._process.prepare(*self._setting)
+        self._revive()
         try:
             answer: Answer = self._process.ask(question)
         except _Lost as lost:
             name, cases = question.name, [record.case for record in self.ready.reference]
-            pilots = [CaseRecord(case, [Outcome(name, fault=lost.fault)]) for case in cases]
             result = verdicts.lost(name, question.file, cases, lost.fault, question.check)
-            return Answer(result, pilots)
+            return Answer(result, self._failed(name, lost.fault), printed=lost.log)
         if answer.is_last:
             self._process.end()
-        return answer
+        return replace(answer, printed=self._process.said)
+
+    def measure(self, timing: TimeAll) -> Measured:
+        """If a candidate brings the process down, the timing starts again without it."""
+        while True:
+            self._revive()
+            try:
+                measured: Measured = self._process.ask(timing)
+                return replace(measured, printed=self._process.said)
+            except _Lost as lost:
+                if not any(p.outcomes[0].live for p in timing.pilots.get(lost.variant, ())):
+                    raise lost.error(self._setting) from None
+                timing = TimeAll(
+                    timing.pilots | {lost.variant: self._failed(lost.variant, lost.fault)}
+                )
 
     def close(self) -> None:
         self._process.end()
+
+    def _revive(self) -> None:
+        if not self._process.is_up:
+            self._process.end()
+            self._process = _Process()
+            self._process.prepare(self._setting)
+
+    def _failed(self, name: str, fault: Fault) -> list[CaseRecord]:
+        outcome = Outcome(name, fault=fault, build=Build())
+        return [CaseRecord(record.case, [outcome]) for record in self.ready.reference]
 
 
 class _Lost(Exception):
     """The judge's own process has ended, or had to be ended."""
 
-    def __init__(self, fault: Fault, log: str) -> None:
-        self.fault, self.log = fault, log
+    def __init__(self, fault: Fault, log: str, variant: str) -> None:
+        """`variant` is the one whose turn it was, if any."""
+        self.fault, self.log, self.variant = fault, log, variant
+
+    def error(self, setting: Setting) -> EvidenceError:
+        problem, what = setting.asked.problem, self.fault.message
+        return EvidenceError(f"{problem}: the judge {what}. It said:\n{self.log}")
 
 
 class _Process:
@@ -70,7 +97,7 @@ class _Process:
     def __init__(self) -> None:
         folder = Path(tempfile.mkdtemp(prefix="kernelstudy-")).resolve()
         (folder / "tmp").mkdir()
-        self._printed = Printed()
+        self._printed, self.said = Printed(), ""  # what it printed on the last question
         with (folder / BOARD).open("w+b") as file:
             file.truncate(activity_board.SIZE_BYTES)
             self._board = activity_board.ActivityBoard(file.fileno())
@@ -98,12 +125,11 @@ class _Process:
         self._connection.close()
         self._board.close()
 
-    def prepare(self, asked: Asked, here: Path, quick: bool) -> Ready:
+    def prepare(self, setting: Setting) -> Ready:
         try:
-            ready: Ready = self.ask((asked, here, quick))
+            ready: Ready = self.ask(setting)
         except _Lost as lost:
-            message = f"{asked.problem}: the judge {lost.fault.message}. It said:\n{lost.log}"
-            raise EvidenceError(message) from None
+            raise lost.error(setting) from None
         except KernelstudyError:
             self.end()
             raise
@@ -116,7 +142,7 @@ class _Process:
         except BaseException:
             self.end()
             raise
-        self._printed.take()  # or it would grow with every candidate
+        self.said = self._printed.take()  # or it would grow with every candidate
         if isinstance(answer, KernelstudyError):
             raise answer
         return answer
@@ -124,15 +150,20 @@ class _Process:
     def _answer(self, question: object) -> Any:
         with suppress(EOFError, ConnectionError):
             self._connection.send(question)
-            while not self._connection.poll(_POLL_S):
-                if 0 < self._board.read().deadline < time.monotonic() - _GRACE_S:
-                    raise self._lost(Fault("hang", "was stopped at its time limit"))
-            return self._connection.recv()
+            while isinstance(answer := self._message(), str):  # how far the timing has come
+                say(answer)
+            return answer
         what = ending(self._process.wait())
         raise self._lost(Fault("crash", f"brought down the judge's own process, which {what}"))
 
+    def _message(self) -> Any:
+        while not self._connection.poll(_POLL_S):
+            if 0 < self._board.read().deadline < time.monotonic() - _GRACE_S:
+                raise self._lost(Fault("hang", "was stopped at its time limit"))
+        return self._connection.recv()
+
     def _lost(self, fault: Fault) -> _Lost:
-        return _Lost(fault, self._printed.take()[-_LOG_CHARACTERS:])
+        return _Lost(fault, self._printed.take()[-_LOG_CHARACTERS:], self._board.read().variant)
 
 
 def _end(process: "Popen[bytes]", folder: Path, owner: int) -> None:

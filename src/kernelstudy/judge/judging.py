@@ -2,24 +2,21 @@
 
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from kernelstudy.base.errors import EvidenceError, MissingError
 from kernelstudy.judge import verdicts
-from kernelstudy.judge.candidates import Asked, does_not_parse, require_candidates, snapshot_of
+from kernelstudy.judge.candidates import Asked, require_candidates, snapshot_of
 from kernelstudy.judge.connection import Server
-from kernelstudy.judge.messages import Answer, Question, joined
+from kernelstudy.judge.keeping import keep_run, stored_seed
+from kernelstudy.judge.messages import Answer, Question, Setting, TimeAll, general_cautions, joined
 from kernelstudy.judge.verdicts import Judgement
-from kernelstudy.method.seeded import draw
 from kernelstudy.method.summary import Summary
-from kernelstudy.pipeline.job import STATE
-from kernelstudy.pipeline.prepare import mark_of
 from kernelstudy.pipeline.protocols import adjusted
 from kernelstudy.pipeline.rules.study import show_results, shown
-from kernelstudy.pipeline.running import run_snapshot
 from kernelstudy.pipeline.terminal.notices import notices
-from kernelstudy.report import cautions
 from kernelstudy.report.command_output import (
     all_cautions,
     print_checks,
@@ -35,14 +32,15 @@ def by_run(
     asked: Asked, files: Mapping[str, str], out: Path, quick: bool, again: bool
 ) -> Judgement:
     require_candidates(asked, files)
-    if asked.problem.suffix == ".py" and all(map(does_not_parse, files.values())):
-        # This skips building Inductor. A definition needs a run, for its traces.
-        return by_checks(asked, files)
-    # The seed comes from the output folder's random mark. So a candidate's author cannot know it,
-    # and the same command still resumes its run.
-    seed = draw(1 << 48, "judge", mark_of(out.absolute() / STATE).hex())
-    snapshot = adjusted(snapshot_of(asked, files, seed), quick)
-    job = run_snapshot(snapshot, out, again, (), None)
+    snapshot = adjusted(snapshot_of(asked, files), quick)
+    if (seed := stored_seed(snapshot, out)) is not None and not again:
+        job = keep_run(snapshot, out, seed, None)
+    else:
+        with closing(Server(Setting(asked, Path.cwd(), quick, snapshot))) as server:
+            answers = _checked(server, files)
+            measured = server.measure(TimeAll({one.result.name: one.pilots for one in answers}))
+            printed = "".join(one.printed for one in answers) + measured.printed
+            job = keep_run(snapshot, out, measured.seed, replace(measured, printed=printed))
     results = Results(read_run(job.run), show_results(job, partial(_print_verdicts, files))[1])
     candidates = verdicts.timed(files, results)
     notes = all_cautions(results) + notices(job)
@@ -60,21 +58,24 @@ def _print_verdicts(files: Mapping[str, str], run: Run, summary: Summary) -> Non
 
 def by_checks(asked: Asked, files: Mapping[str, str]) -> Judgement:
     require_candidates(asked, files)
-    server, answers = Server(asked, Path.cwd(), quick=False), list[Answer]()
-    with closing(server):
-        for name, file in files.items():
-            answers.append(server.answer(Question(name, file, file, Path.cwd(), check=True)))
-            print_wrapped(f"Checked {name}: {answers[-1].result.verdict}")
+    with closing(Server(Setting(asked, Path.cwd(), quick=False))) as server:
+        answers = _checked(server, files)
     ready, candidates = server.ready, [answer.result for answer in answers]
-    cases = joined(ready.reference, *(answer.pilots for answer in answers))
     print_lines("")
-    print_checks(cases)
-    notes = list(cautions.doubts({case.case: case for case in cases}))
-    if ready.stands_in:
-        notes.append(f"No {ready.device} device was found, so the checks ran on the CPU.")
+    print_checks(joined(ready.reference, *(answer.pilots for answer in answers)))
+    notes = general_cautions(ready, answers)
+    if ready.no_device:
         print_wrapped(f"note: {notes[-1]}")
     print_lines("", *table_lines(verdicts.verdict_table(candidates, None)))
     return Judgement(ready.problem, ready.device, candidates, notes)
+
+
+def _checked(server: Server, files: Mapping[str, str]) -> list[Answer]:
+    answers = []
+    for name, file in files.items():
+        answers.append(server.answer(Question(name, file, file, Path.cwd(), check=True)))
+        print_wrapped(f"Checked {name}: {answers[-1].result.verdict}")
+    return answers
 
 
 def require_all_right(judged: Judgement) -> None:

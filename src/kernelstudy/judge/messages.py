@@ -5,17 +5,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kernelstudy.judge.candidates import Asked
 from kernelstudy.judge.verdicts import Candidate
-from kernelstudy.model.records import CaseRecord
+from kernelstudy.model.records import CaseRecord, Record
+from kernelstudy.report import cautions
+from kernelstudy.study.freezing.snapshot import Snapshot
 
 BOARD = "board"  # a file in its folder
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The first message. It holds no seed, since candidates' processes are forks of its reader."""
+
+    asked: Asked
+    here: Path  # where the paths of `asked` start
+    quick: bool
+    snapshot: Snapshot | None = None  # of the timed command, with all of its candidates
 
 
 @dataclass(frozen=True)
 class Ready:
     problem: str
     device: str
-    stands_in: bool  # the device is absent, so candidates are only checked, on the CPU
+    no_device: str  # why the device cannot be used, so that candidates are only checked, on the CPU
     reference: list[CaseRecord]  # the pilots of the problem's own code
 
 
@@ -33,13 +46,37 @@ class Answer:
     result: Candidate
     pilots: list[CaseRecord]  # for each case, with only the candidate's outcome
     is_last: bool = False  # the process must be replaced before the next question
+    printed: str = ""
+
+
+@dataclass(frozen=True)
+class TimeAll:
+    """The timed command's last question: time all candidates that passed."""
+
+    pilots: dict[str, list[CaseRecord]]  # of each candidate, in case the process was replaced since
+
+
+@dataclass(frozen=True)
+class Measured:
+    seed: int
+    records: list[Record]  # the pilot, and then each round
+    opened: set[str]  # the spare files that were opened
+    evidence: Path  # a folder with the run's code/ and outputs/, which goes with the process
+    printed: str = ""
+
+
+def general_cautions(ready: Ready, answers: Sequence[Answer]) -> list[str]:
+    """What concerns all candidates that were checked."""
+    cases = joined(ready.reference, *(answer.pilots for answer in answers))
+    stand_in = [f"The checks ran on the CPU. {ready.no_device}"] if ready.no_device else []
+    return [*cautions.doubts({case.case: case for case in cases}), *stand_in]
 
 
 def joined(*pilots: Sequence[CaseRecord]) -> list[CaseRecord]:
     """Merge separate pilots of different variants into one record for each case."""
     return [
         replace(
-            records[0],
+            next((record for record in records if record.limits), records[0]),
             outcomes=copy.deepcopy([o for record in records for o in record.outcomes]),
             left_out=list(dict.fromkeys(x for record in records for x in record.left_out)),
             doubts=list(dict.fromkeys(x for record in records for x in record.doubts)),

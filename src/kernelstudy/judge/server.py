@@ -26,7 +26,8 @@ from kernelstudy.engine.processes.activity_board import ActivityBoard
 from kernelstudy.engine.processes.fork_server import ForkServer
 from kernelstudy.engine.processes.resident import Resident
 from kernelstudy.judge.candidates import INDUCTOR, THREADS, default_device
-from kernelstudy.judge.messages import BOARD, Answer
+from kernelstudy.judge.messages import BOARD, Answer, TimeAll
+from kernelstudy.judge.run_session import RunSession
 from kernelstudy.judge.session import Session
 
 _POLL_S = 0.5
@@ -38,8 +39,9 @@ def serve(judge: Connection, parent: int, folder: Path) -> None:
         if os.getppid() != parent:
             _leave(folder)
 
-    asked, here, quick = judge.recv()
-    threads, asked = Threads(THREADS), replace(asked, device=asked.device or default_device())
+    setting = judge.recv()
+    asked = replace(setting.asked, device=setting.asked.device or default_device())
+    threads, setting = Threads(THREADS), replace(setting, asked=asked)
     if asked.device in DEVICES:
         DEVICES[asked.device].start()
     with suppress(ImportError):  # reading the problem will report it
@@ -48,7 +50,8 @@ def serve(judge: Connection, parent: int, folder: Path) -> None:
     with (folder / BOARD).open("r+b") as file:
         board = ActivityBoard(file.fileno())
     host = Resident(board, threads, forks, [INDUCTOR], leave_if_abandoned)
-    if isinstance(session := _tried(partial(Session, asked, here, quick, folder, host)), Exception):
+    kind = RunSession if setting.snapshot else Session
+    if isinstance(session := _tried(partial(kind, setting, folder, host)), Exception):
         return judge.send(session)
     assert isinstance(session, Session)
     judge.send(session.ready)
@@ -56,6 +59,9 @@ def serve(judge: Connection, parent: int, folder: Path) -> None:
         while not judge.poll(_POLL_S):
             leave_if_abandoned()
         question = judge.recv()
+        if isinstance(session, RunSession) and isinstance(question, TimeAll):
+            judge.send(_tried(partial(session.measure, question, judge.send)))
+            continue
         answer = _tried(partial(session.judge, question))
         session.rest()  # before the answer, so that nothing of the candidate outlives its call
         if isinstance(answer, Answer):

@@ -1,6 +1,6 @@
 """One problem, with its oracle and baselines, and the engine's steps for each candidate.
 
-This runs in the process that a `Judge` starts. Nothing here is kept as a run.
+This runs in the process that a `Judge` starts.
 """
 
 import gc
@@ -19,21 +19,21 @@ from kernelstudy.devices.locks import holding_device, lock_of
 from kernelstudy.devices.registry import DEVICES, start_device
 from kernelstudy.engine.messages import Request
 from kernelstudy.engine.processes.resident import Resident
-from kernelstudy.engine.steps import Engine, going_on
+from kernelstudy.engine.steps import Engine, Step, going_on
 from kernelstudy.judge import verdicts
 from kernelstudy.judge.candidates import (
     BASELINES,
     INDUCTOR,
     REFERENCE,
     STUDY,
-    Asked,
+    seeded,
     snapshot_of,
     variant_of,
 )
-from kernelstudy.judge.messages import Answer, Question, Ready, joined
+from kernelstudy.judge.messages import Answer, Question, Ready, Setting, joined
 from kernelstudy.method import schedule
 from kernelstudy.method.stopping import stopping_of
-from kernelstudy.model.records import BUILD, CaseRecord, Fault, Outcome
+from kernelstudy.model.records import BUILD, CaseRecord, Fault, Outcome, Phase
 from kernelstudy.model.study import Protocol, Study, Variant
 from kernelstudy.oracle import cache
 from kernelstudy.pipeline.protocols import adjusted
@@ -50,10 +50,10 @@ _LOST_SHARE = 0.1  # the process is replaced once it has leaked this share of th
 
 
 class Session:
-    def __init__(self, asked: Asked, here: Path, quick: bool, folder: Path, host: Resident) -> None:
-        """`here` is the folder from which the paths of `asked` start."""
-        with chdir(here):
-            snapshot = adjusted(snapshot_of(asked, {}), quick)
+    def __init__(self, setting: Setting, folder: Path, host: Resident) -> None:
+        asked = setting.asked
+        with chdir(setting.here):
+            snapshot = setting.snapshot or adjusted(snapshot_of(asked, {}), setting.quick)
         self._asked, self._host, self._locator = asked, host, Locator(Interpreter())
         self._workspace = Workspace(folder / "sources", folder / "builds", folder / "evidence")
         write_tree(self._workspace.sources, snapshot.files, snapshot.spares)
@@ -62,8 +62,7 @@ class Session:
         if self._no_device and not device.stand_in:
             raise MissingError(self._no_device)
         self._public = shrunk(study) if self._no_device else study  # without the seed
-        protocol = replace(study.protocol, seed=secrets.randbits(_SEED_BITS), keep_mb=0)
-        self._study = replace(self._public, protocol=protocol)
+        self._study = seeded(self._public, secrets.randbits(_SEED_BITS))
         cache.hold_in_memory()
         self._preload(REFERENCE)
         start_device(asked.device, self._workspace.builds if self._no_device else None)
@@ -73,8 +72,7 @@ class Session:
 
     @property
     def ready(self) -> Ready:
-        stands_in = bool(self._no_device)
-        return Ready(self._study.cases[0].op, self._study.device, stands_in, self._reference)
+        return Ready(self._study.cases[0].op, self._study.device, self._no_device, self._reference)
 
     def judge(self, question: Question) -> Answer:
         if self._no_device and not question.check:
@@ -86,16 +84,12 @@ class Session:
         study, histories = self._with(variant), list[History]()
         try:
             study = self._with(self._frozen(variant, question.here))
-            pilots = self._pilot(study, name)
+            pilots = self._pilot(study, self._blank(name))
             if not question.check and any(pilot.outcomes[0].live for pilot in pilots):
                 histories = self._timed(study, pilots)
         except KernelstudyError as error:  # it cannot be frozen, or loads only some of the time
-            pilots = self._blank(name)
-            for pilot in pilots:
-                pilot.outcomes[0].fault = Fault(BUILD, str(error))
-        if not histories:
-            records = zip(study.cases, joined(self._reference, pilots), strict=True)
-            histories = [History(case, pilot, []) for case, pilot in records]
+            pilots = not_built(self._blank(name), error)
+        histories = histories or self._untimed(pilots)
         summaries = () if question.check else summarize_cases(study, histories)
         return Answer(verdicts.candidate(name, question.file, histories, summaries), pilots)
 
@@ -110,13 +104,16 @@ class Session:
     def rest(self) -> None:
         """Leave nothing of the last candidate, and have processes ready for the next."""
         self._host.dismiss()
+        self._remove_files()
+        self._host.free_memory()
+        request = Request(self._public, self._workspace, "build", 0, [], bool(self._no_device))
+        self._host.start_spares(request, 2)  # for a candidate and its twin
+
+    def _remove_files(self) -> None:
         sources, builds = self._workspace.sources, self._workspace.builds
         for folder in (sources / "variants", builds / "extensions", builds / "solutions"):
             shutil.rmtree(folder, ignore_errors=True)
         shutil.rmtree(self._workspace.evidence, ignore_errors=True)
-        self._host.free_memory()
-        request = Request(self._public, self._workspace, "build", 0, [], bool(self._no_device))
-        self._host.start_spares(request, 2)  # for a candidate and its twin
 
     def _with(self, variant: Variant) -> Study:
         pairs = tuple((variant.name, peer) for peer in BASELINES)
@@ -137,21 +134,28 @@ class Session:
     def _blank(self, name: str) -> list[CaseRecord]:
         return [CaseRecord(case.id, [Outcome(name)]) for case in self._study.cases]
 
-    def _pilot(self, study: Study, name: str) -> list[CaseRecord]:
+    def _pilot(self, study: Study, blank: list[CaseRecord]) -> list[CaseRecord]:
         """Build and pilot one variant alone. The build takes a lock only while it uses the GPU."""
         engine = Engine(study, self._workspace, self._host, bool(self._no_device))
         unlocked = replace(self._workspace, gpu_lock=lock_of(study.device))
-        built = replace(engine, workspace=unlocked).step("build", self._blank(name)).cases
+        built = self._step(replace(engine, workspace=unlocked), "build", blank).cases
         if not any(case.outcomes[0].live for case in built):
             return built
         with holding_device(study.device, alone=False):
-            return engine.step("pilot", built).cases
+            return self._step(engine, "pilot", built).cases
+
+    def _step(self, engine: Engine, phase: Phase, cases: list[CaseRecord], round: int = 0) -> Step:
+        return engine.step(phase, cases, round)
+
+    def _untimed(self, pilots: Sequence[CaseRecord]) -> list[History]:
+        records = zip(self._study.cases, joined(self._reference, pilots), strict=True)
+        return [History(case, pilot, []) for case, pilot in records]
 
     def _baseline_pilot(self, name: str) -> list[CaseRecord]:
         """A short time limit is meant for candidates, and must not cut Inductor's compiling."""
         timeout_s = max(self._study.protocol.timeout_s, Protocol().timeout_s)
         protocol = replace(self._study.protocol, timeout_s=timeout_s)
-        return self._pilot(replace(self._study, protocol=protocol), name)
+        return self._pilot(replace(self._study, protocol=protocol), self._blank(name))
 
     @cached_property
     def _inductor(self) -> list[CaseRecord]:
@@ -169,7 +173,7 @@ class Session:
     def _timed(self, study: Study, own: Sequence[CaseRecord]) -> list[History]:
         pilots = joined(self._reference, self._inductor, own)
         for pilot in pilots:
-            _share_calls(study, pilot)
+            share_calls(study, pilot)
         engine, stopping = Engine(study, self._workspace, self._host), stopping_of(study)
         steps = [pilots]
         with holding_device(study.device, alone=True):
@@ -182,12 +186,18 @@ class Session:
         ]
 
 
+def not_built(blank: list[CaseRecord], error: KernelstudyError) -> list[CaseRecord]:
+    for record in blank:
+        record.outcomes[0].fault = Fault(BUILD, str(error))
+    return blank
+
+
 def _has(record: CaseRecord, pilot: CaseRecord) -> bool:
     """Whether the only variant of `pilot` is still in `record`."""
     return bool(record.outcome(pilot.outcomes[0].variant))
 
 
-def _share_calls(study: Study, pilot: CaseRecord) -> None:
+def share_calls(study: Study, pilot: CaseRecord) -> None:
     """Variants of like speed get the same number of calls, unless their pilots allowed fewer."""
     live = [outcome for outcome in pilot.outcomes if outcome.live]
     shared = schedule.shared_calls(study.protocol, {o.variant: o.times_us[-1] for o in live})

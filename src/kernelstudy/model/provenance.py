@@ -33,6 +33,7 @@ class Provenance:
     git: GitState | None  # of the repository that holds the study
     origin: Literal["measured", "imported", "live"] = "measured"
     holds_values: bool = True  # of inputs and outputs; a live run may be saved without them
+    one_worker: bool = False  # `judge` took all rounds in its long-lived worker
     # The rest is filled in when the last round is done.
     builds: dict[str, dict[str, Build]] = field(default_factory=dict)  # by case and variant
     inputs: dict[str, list[str]] = field(default_factory=dict)  # by case

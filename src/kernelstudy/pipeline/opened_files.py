@@ -1,7 +1,7 @@
 """Add to a run the files that its variants turn out to open. See study/freezing/working_copy.py."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -24,7 +24,11 @@ def noting_opened(job: Job) -> Iterator[None]:
         return
     with watching(list(unseen)) as opened:
         yield
-    write_tree(job.work / "opened", {_mark(unseen[file]): b"" for file in opened})
+    mark_opened(job, (unseen[file] for file in opened))
+
+
+def mark_opened(job: Job, names: Iterable[str]) -> None:
+    write_tree(job.work / "opened", {_mark(name): b"" for name in names})
 
 
 def keep_opened(job: Job) -> None:

@@ -92,6 +92,8 @@ def has_room(trial: Trial) -> bool:
         return False
     folder, results = trial.request.workspace.evidence / OUTPUTS, trial.problem.results
     used_bytes = sum(file.stat().st_size for file in folder.glob("*.bin"))
+    held = (trial.worker.outputs or {}).items()
+    used_bytes += sum(len(data) for name, data in held if name.endswith(".bin"))
     return used_bytes + sum(x.size_bytes for x in results) <= trial.protocol.keep_mb << 20
 
 
@@ -108,5 +110,10 @@ def _keep(trial: Trial, values: Array) -> str:
 
 def _write(trial: Trial, arrays: Sequence[Array], name: str) -> None:
     file = trial.request.workspace.evidence / OUTPUTS / name
-    if not file.exists():
-        write_bytes(file, b"".join(on_the_host(array).view("uint8").data for array in arrays))
+    held = trial.worker.outputs
+    if not file.exists() and name not in (held or ()):
+        data = b"".join(on_the_host(array).view("uint8").data for array in arrays)
+        if held is None:
+            write_bytes(file, data)
+        else:
+            held[name] = data

@@ -43,16 +43,17 @@ class Resident:
     forks: ForkServer | None  # without one, processes start afresh
     staying: Collection[str]  # baselines that are too slow to load again for each step
     on_poll: Callable[[], object]  # called regularly while waiting for a variant
+    # Whole outputs and their limits, which a candidate could read if they were files.
+    outputs: dict[str, bytes] = field(default_factory=dict)
     _processes: dict[_Name, VariantProcess] = field(default_factory=dict)
     _spares: list[VariantProcess] = field(default_factory=list)  # started, but not yet used
     _loaded: dict[tuple[object, ...], Bind] = field(default_factory=dict)
 
     def run(self, request: Request) -> tuple[list[CaseRecord], dict[str, bytes]]:
-        """Run one step. No evidence is kept, so the returned arrays are always empty."""
-        cases = {case.id: case for case in request.study.cases}
-        done = [self._finish(request, cases[record.case], record) for record in request.cases]
+        cases, arrays = {case.id: case for case in request.study.cases}, dict[str, bytes]()
+        done = [self._finish(request, cases[r.case], r, arrays) for r in request.cases]
         scrub_records(done, (request.workspace.sources, request.workspace.builds))
-        return done, {}
+        return done, arrays
 
     def preload(self, study: Study) -> None:
         """Every process from now on starts with the libraries of its variants."""
@@ -90,14 +91,25 @@ class Resident:
         self.board.clear()
         release_free_memory()
 
-    def _finish(self, request: Request, case: Case, record: CaseRecord) -> CaseRecord:
+    def _finish(
+        self, request: Request, case: Case, record: CaseRecord, arrays: dict[str, bytes]
+    ) -> CaseRecord:
+        """Adds the values that the record keeps to `arrays`."""
         while True:
             if request.is_round and times_the_allocator(request.study, case):
                 self.dismiss()  # as in a study, each round gets new heaps and addresses
             wanted = dict(wanted_processes(replace(request, cases=[record])))
             processes = {name: self._process(request, name) for name in wanted}
             core = self.threads.timing_core()
-            worker = Worker(request, self.board, self.threads, processes, core, load=self._load)
+            worker = Worker(
+                request,
+                self.board,
+                self.threads,
+                processes,
+                core,
+                load=self._load,
+                outputs=self.outputs,
+            )
             reply = attempt(Trial(worker, case, copy.deepcopy(record)))
             self.board.clear()
             if not reply.done:
@@ -106,6 +118,7 @@ class Resident:
             if request.study.device != "cpu" or len(request.cases) > 1:
                 self.free_memory()
             if reply.done:
+                arrays |= reply.arrays or {}
                 return reply.done
             assert reply.fault
             for name in processes:

@@ -181,13 +181,16 @@ class _Progress:
 
 
 def _result(suite: Suite, folder: SuiteFolder, number: str, problem: Planned) -> ProblemResult:
-    judged = [stored.result for stored in map(folder.stored, problem.entries) if stored]
+    stored = [one for one in map(folder.stored, problem.entries) if one]
+    cautions = tuple(dict.fromkeys(caution for one in stored for caution in one.cautions))
     unjudged = [entry.name for entry in folder.unjudged(problem)]
     first = next((entry.name for entry in problem.entries if entry.is_first), None)
     error = _UNFINISHED if unjudged else ""
     if (file := folder.load_error_file(number)).exists():
         error = scrub(read_json(file, StageError).message, [suite.problems])
-    return ProblemResult(problem.name, judged, unjudged, first, error)
+    return ProblemResult(
+        problem.name, [one.result for one in stored], unjudged, first, error, cautions
+    )
 
 
 def _machines(folder: SuiteFolder, problems: dict[str, Planned]) -> list[str]:

@@ -18,7 +18,7 @@ from kernelstudy.devices.machine import describe_machine
 from kernelstudy.judge import verdicts
 from kernelstudy.judge.candidates import Asked, named
 from kernelstudy.judge.connection import Server
-from kernelstudy.judge.messages import Question
+from kernelstudy.judge.messages import Question, Setting, general_cautions
 from kernelstudy.judge.suite.plan import Entry, Keys, Plan, Planned, Stored, SuiteFolder
 from kernelstudy.judge.verdicts import Candidate
 from kernelstudy.model.records import BUILD, Fault
@@ -72,28 +72,32 @@ def judge_problem(folder: SuiteFolder, number: str) -> None:
         if options.device == "cuda":
             take_a_gpu(held)
         try:
-            server = held.enter_context(closing(Server(asked, file.parent, options.quick)))
+            server = held.enter_context(closing(Server(Setting(asked, file.parent, options.quick))))
             machine = describe_machine(options.device)
             for entry in folder.unjudged(problem):
                 if owners.abandoned():
                     raise KeyboardInterrupt
-                result = _judged(server, problem, entry)
+                result, cautions = _judged(server, problem, entry)
                 # A verdict on files that were edited meanwhile is not the planned one.
                 if keys.of_candidate(keys.of_problem(problem), Path(entry.file)) == entry.key:
-                    write_json(folder.verdict_file(entry), Stored(FORMAT, result, machine))
+                    write_json(
+                        folder.verdict_file(entry), Stored(FORMAT, result, cautions, machine)
+                    )
         except KernelstudyError as error:
             write_json(folder.load_error_file(number), StageError(FORMAT, error.status, str(error)))
 
 
-def _judged(server: Server, problem: Planned, entry: Entry) -> Candidate:
+def _judged(server: Server, problem: Planned, entry: Entry) -> tuple[Candidate, list[str]]:
+    """Its verdict, and the cautions that concern its problem."""
     file, check = Path(entry.file), problem.options.check
     (name,) = named([entry.file])
     try:
-        return server.answer(Question(name, file.name, entry.name, file.parent, check)).result
+        answer = server.answer(Question(name, file.name, entry.name, file.parent, check))
     except InputError as error:  # such as a solution that is not valid JSON
         cases = [record.case for record in server.ready.reference]
         result = verdicts.lost(name, entry.name, cases, Fault(BUILD, str(error)), check)
-        return replace(result, verdict="not built", built=False)
+        return replace(result, verdict="not built", built=False), []
+    return answer.result, general_cautions(server.ready, [answer])
 
 
 if __name__ == "__main__":

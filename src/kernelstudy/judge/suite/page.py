@@ -56,9 +56,12 @@ def write_report(
     )
     columns = [*names(*_HEADER[:5]), *numbers(*_FIGURES), *prose(_HEADER[-1])]
     note = "" if options.check else _CANDIDATES_NOTE
+    of_cautions = names("problem") + prose("caution")
+    cautions = [(one.problem, caution) for one in result.problems for caution in one.cautions]
     sections = [
         Section("Answer", [_headline(result), *_score_tables(result), *_causes(result)]),
         Section("Left out", _left_out(result)),
+        Section("Cautions", table("What the checks leave open", of_cautions, cautions)),
         Section("Candidates", table("Every candidate", columns, _rows(result), note)),
         Section("Method", _method(options, machines)),
     ]
@@ -73,6 +76,8 @@ def print_result(result: SuiteResult) -> None:
     print_wrapped(_headline(result))
     for one in (*_score_tables(result), *_causes(result), *_left_out(result)):
         print_lines("", one.title, *table_lines(one))
+    if doubted := sum(bool(problem.cautions) for problem in result.problems):
+        print_lines("", f"The report has cautions on {counted(doubted, 'problem')}.")
     print_lines("", f"Table:  {Path(result.report, TABLE)}", f"Report: {Path(result.report, PAGE)}")
 
 

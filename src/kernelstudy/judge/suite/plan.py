@@ -70,6 +70,7 @@ class Plan:
 class Stored:
     format: int
     result: Candidate
+    cautions: list[str]  # about its problem
     machine: Machine
 
 

@@ -20,6 +20,7 @@ class ProblemResult:
     unjudged: list[str]  # the files of its candidates that have no verdict
     first: str | None  # the file of the candidate that fast_p counts
     error: str  # why some have no verdict
+    cautions: tuple[str, ...] = ()
 
     @property
     def count(self) -> int:

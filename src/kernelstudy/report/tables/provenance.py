@@ -51,6 +51,8 @@ def _protocol(results: Results) -> str:
     if results.imported:
         return "The samples were timed elsewhere. Intervals assume independent rounds."
     fresh = "on new copies of the arguments" if results.live else "in new processes"
+    if results.run.provenance.one_worker:
+        fresh = "in the judge's one worker"
     return (
         f"The run had {rounds_text(plan)}, each {fresh}, with {protocol.cache} caches. In a round, "
         f"a case is timed in {_blocks(results)}. A block times every variant, in a balanced random "

@@ -1,0 +1,134 @@
+"""The session of the timed command, which times all candidates together and keeps their records.
+
+The records and the expected outputs reach no file while a candidate has a process.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from kernelstudy.base.errors import KernelstudyError
+from kernelstudy.base.file_watch import watching
+from kernelstudy.base.files import FORMAT
+from kernelstudy.devices.locks import holding_device
+from kernelstudy.devices.machine import describe_machine
+from kernelstudy.devices.registry import DEVICES
+from kernelstudy.engine.processes.resident import Resident
+from kernelstudy.engine.steps import Engine, Step, going_on
+from kernelstudy.engine.timing.machine_load import ConditionsMeter, own_cpu_s
+from kernelstudy.judge import verdicts
+from kernelstudy.judge.candidates import INDUCTOR
+from kernelstudy.judge.messages import Answer, Measured, Question, Setting, TimeAll, joined
+from kernelstudy.judge.session import Session, not_built, share_calls
+from kernelstudy.method.stopping import stopping_of
+from kernelstudy.model.provenance import now
+from kernelstudy.model.records import OUTPUTS, Build, CaseRecord, Outcome, Phase, Record
+from kernelstudy.report.wording import counted
+from kernelstudy.study.freezing.working_copy import write_tree
+
+
+class RunSession(Session):
+    """Its study already has the candidates. Each is checked alone, as a `Judge` checks it."""
+
+    def __init__(self, setting: Setting, folder: Path, host: Resident) -> None:
+        assert setting.snapshot
+        self._spares, self._opened = list(setting.snapshot.spares), set[str]()
+        self._pilots: dict[str, list[CaseRecord]] = {}
+        self._arrays: dict[str, bytes] = {}  # of all pilots
+        self._watch = _Stopwatch()
+        super().__init__(setting, folder, host)
+
+    def judge(self, question: Question) -> Answer:
+        name = question.name
+        pilots = self._pilots[name] = self._candidate_pilot(self._blank(name))
+        return Answer(verdicts.candidate(name, question.file, self._untimed(pilots), ()), pilots)
+
+    def measure(self, timing: TimeAll, tell: Callable[[str], object]) -> Measured:
+        """Time the candidates that passed, end their processes, and only then write the outputs."""
+        for name in [name for name in timing.pilots if name not in self._pilots]:
+            self._pilots[name] = self._candidate_pilot(list(map(_carried, timing.pilots[name])))
+            self.rest()
+        live = [own for own in self._pilots.values() if any(p.outcomes[0].live for p in own)]
+        if live:
+            tell("Compiling Inductor's baseline")
+        pilots = self._joined_pilots(self._inductor if live else self._blank(INDUCTOR))
+        records = [self._record("pilot", 0, Step(pilots, self._arrays))]
+        study, stopping = self._study, stopping_of(self._study)
+        engine = Engine(study, self._workspace, self._host)
+        with holding_device(study.device, alone=True) if live else nullcontext():
+            if live:
+                DEVICES[study.device].warm_up()
+            while cases := going_on(study, [record.cases for record in records], stopping):
+                if live:
+                    place = f"round {len(records)} of at most {study.protocol.rounds}"
+                    tell(f"Timing {counted(len(live), 'candidate')}: {place}")
+                self._watch, round = _Stopwatch(), len(records) - 1
+                step = self._step(engine, "reported", cases, round)
+                new = {key: data for key, data in step.arrays.items() if key not in self._arrays}
+                records.append(self._record("reported", round, Step(step.cases, new)))
+        self._host.dismiss()
+        write_tree(self._workspace.evidence / OUTPUTS, self._host.outputs)
+        return Measured(study.protocol.seed, records, self._opened, self._workspace.evidence)
+
+    def _remove_files(self) -> None:
+        """They stay, since the candidates are loaded again to be timed."""
+
+    def _step(self, engine: Engine, phase: Phase, cases: list[CaseRecord], round: int = 0) -> Step:
+        unseen = {self._workspace.sources / n: n for n in self._spares if n not in self._opened}
+        with watching(list(unseen)) if unseen else nullcontext(set[Path]()) as opened:
+            step = super()._step(engine, phase, cases, round)
+        self._opened.update(unseen[file] for file in opened)
+        if phase == "pilot":
+            self._arrays |= step.arrays
+        return step
+
+    def _candidate_pilot(self, blank: list[CaseRecord]) -> list[CaseRecord]:
+        try:
+            return self._pilot(self._study, blank)
+        except KernelstudyError as error:  # it loads only some of the time
+            return not_built(blank, error)
+
+    def _joined_pilots(self, inductor: Sequence[CaseRecord]) -> list[CaseRecord]:
+        """One record for each case, in the study's order, as if all had been piloted together."""
+        pilots = joined(self._reference, inductor, *self._pilots.values())
+        order = [variant.name for variant in self._study.variants]
+        for pilot in pilots:
+            pilot.outcomes.sort(key=lambda outcome: order.index(outcome.variant))
+            live = [outcome for outcome in pilot.outcomes if outcome.live]
+            if not any(outcome.variant in self._pilots for outcome in live):
+                for baseline in live:
+                    baseline.skipped = "no comparison is left"
+            share_calls(self._study, pilot)
+        return pilots
+
+    def _record(self, phase: Phase, round: int, step: Step) -> Record:
+        """The command adds the run's name and the tools' versions."""
+        return Record(
+            format=FORMAT,
+            run="",
+            phase=phase,
+            shard=0,
+            round=round,
+            started=self._watch.started,
+            seconds=float(f"{time.monotonic() - self._watch.start:.3f}"),
+            machine=describe_machine(self._study.device),
+            versions={},
+            conditions=self._watch.meter.finish(),
+            cases=step.cases,
+            arrays=step.arrays,
+        )
+
+
+class _Stopwatch:
+    def __init__(self) -> None:
+        self.started, self.start = now(), time.monotonic()
+        self.meter = ConditionsMeter(lambda: own_cpu_s() - time.process_time())
+
+
+def _carried(pilot: CaseRecord) -> CaseRecord:
+    """Keep only the failure from an earlier process's pilot, since that had another seed."""
+    (outcome,) = pilot.outcomes
+    failed = replace(outcome, build=outcome.build and Build(), output="", kept=[], passed={})
+    return CaseRecord(pilot.case, [Outcome(outcome.variant) if outcome.live else failed])
