@@ -278,7 +278,7 @@ def test_nothing_is_timed_or_compiled_where_no_candidate_is_left(tmp_path):
     assert (done.returncode, found["new"]["verdict"]) == (1, "not built")
     assert "SyntaxError" in found["new"]["failures"][0]["output"]
     run = audit_run(tmp_path / document["run"]).run
-    assert not run.histories()[0].pilot.outcome("inductor").build
+    assert not next(run.histories()).pilot.outcome("inductor").build
     assert not load_run(tmp_path / document["run"]).samples()
 
 
