@@ -6,14 +6,18 @@ import signal
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Protocol
 
+from kernelstudy.base.scrub import scrub
 from kernelstudy.engine.messages import Request
 from kernelstudy.engine.processes.supervisor import Killed
 from kernelstudy.method.stopping import Stopping, open_cases
 from kernelstudy.model.records import INEXACT, CaseRecord, Fault, Outcome, Phase
 from kernelstudy.model.study import Study
 from kernelstudy.variants.definition import Workspace
+
+_OUTPUT_CHARACTERS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,7 @@ class Engine:
     def _attempt(self, request: Request) -> tuple[Step, set[Fault]]:
         """Run the request once. Return its step, and the faults that it added."""
         step = Step(*self.host.run(replace(request, cases=copy.deepcopy(request.cases))))
+        _scrub(step.cases, (self.workspace.sources, self.workspace.evidence, self.workspace.builds))
         if faults := _faults(step.cases) - _faults(request.cases):
             self.on_fault()
         return step, faults
@@ -110,3 +115,18 @@ def next_round(pilot: CaseRecord, variants: Collection[str]) -> CaseRecord:
 
 def _faults(cases: list[CaseRecord]) -> set[Fault]:
     return {outcome.fault for case in cases for outcome in case.outcomes if outcome.fault}
+
+
+def _scrub(records: list[CaseRecord], roots: tuple[Path, ...]) -> None:
+    """Take paths and credentials out of all that variants have said, whichever host ran them."""
+    for record in records:
+        record.doubts = [scrub(doubt, roots) for doubt in record.doubts]
+    for outcome in (outcome for record in records for outcome in record.outcomes):
+        outcome.skipped = scrub(outcome.skipped, roots)
+        outcome.fault = outcome.fault and _scrubbed(outcome.fault, roots)
+        outcome.findings = [_scrubbed(finding, roots) for finding in outcome.findings]
+
+
+def _scrubbed(fault: Fault, roots: tuple[Path, ...]) -> Fault:
+    output = scrub(fault.output[:_OUTPUT_CHARACTERS], roots)
+    return replace(fault, message=scrub(fault.message, roots), output=output)

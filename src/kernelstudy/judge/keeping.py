@@ -55,7 +55,8 @@ def _store(job: Job, measured: Measured) -> None:
     provenance = job.run.provenance()
     write_json(job.run.path / PROVENANCE, replace(provenance, one_worker=True))
     for record in measured.records:
-        record = replace(record, run=provenance.run, versions=provenance.identity.versions)
+        machine, versions = provenance.identity.machine, provenance.identity.versions
+        record = replace(record, run=provenance.run, machine=machine, versions=versions)
         write_json(job.run.path / record_name(record.phase, 0, record.round), record)
     if measured.evidence.exists():
         shutil.copytree(measured.evidence, job.run.path, dirs_exist_ok=True)

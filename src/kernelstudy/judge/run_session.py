@@ -11,20 +11,18 @@ from pathlib import Path
 
 from kernelstudy.base.errors import KernelstudyError
 from kernelstudy.base.file_watch import watching
-from kernelstudy.base.files import FORMAT
 from kernelstudy.devices.locks import holding_device
-from kernelstudy.devices.machine import describe_machine
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.engine.processes.resident import Resident
 from kernelstudy.engine.steps import Engine, Step, going_on
-from kernelstudy.engine.timing.machine_load import ConditionsMeter, own_cpu_s
+from kernelstudy.engine.timing.machine_load import own_cpu_s
+from kernelstudy.engine.timing.stopwatch import Stopwatch
 from kernelstudy.judge import verdicts
 from kernelstudy.judge.candidates import INDUCTOR
 from kernelstudy.judge.messages import Answer, Measured, Question, Setting, TimeAll, joined
 from kernelstudy.judge.session import Session, not_built, share_calls
 from kernelstudy.method.stopping import stopping_of
-from kernelstudy.model.provenance import now
-from kernelstudy.model.records import OUTPUTS, Build, CaseRecord, Outcome, Phase, Record
+from kernelstudy.model.records import OUTPUTS, Build, CaseRecord, Outcome, Phase
 from kernelstudy.report.wording import counted
 from kernelstudy.study.freezing.working_copy import write_tree
 
@@ -37,7 +35,7 @@ class RunSession(Session):
         self._spares, self._opened = list(setting.snapshot.spares), set[str]()
         self._pilots: dict[str, list[CaseRecord]] = {}
         self._arrays: dict[str, bytes] = {}  # of all pilots
-        self._watch = _Stopwatch()
+        self._watch = Stopwatch(_children_cpu_s)
         super().__init__(setting, folder, host)
 
     def judge(self, question: Question) -> Answer:
@@ -54,7 +52,7 @@ class RunSession(Session):
         if live:
             tell("Compiling Inductor's baseline")
         pilots = self._joined_pilots(self._inductor if live else self._blank(INDUCTOR))
-        records = [self._record("pilot", 0, Step(pilots, self._arrays))]
+        records = [self._watch.record("pilot", 0, Step(pilots, self._arrays))]
         study, stopping = self._study, stopping_of(self._study)
         engine = Engine(study, self._workspace, self._host)
         with holding_device(study.device, alone=True) if live else nullcontext():
@@ -64,10 +62,9 @@ class RunSession(Session):
                 if live:
                     place = f"round {len(records)} of at most {study.protocol.rounds}"
                     tell(f"Timing {counted(len(live), 'candidate')}: {place}")
-                self._watch, round = _Stopwatch(), len(records) - 1
+                watch, round = Stopwatch(_children_cpu_s), len(records) - 1
                 step = self._step(engine, "reported", cases, round)
-                new = {key: data for key, data in step.arrays.items() if key not in self._arrays}
-                records.append(self._record("reported", round, Step(step.cases, new)))
+                records.append(watch.record("reported", round, step, self._arrays))
         self._host.dismiss()
         write_tree(self._workspace.evidence / OUTPUTS, self._host.outputs)
         return Measured(study.protocol.seed, records, self._opened, self._workspace.evidence)
@@ -103,28 +100,9 @@ class RunSession(Session):
             share_calls(self._study, pilot)
         return pilots
 
-    def _record(self, phase: Phase, round: int, step: Step) -> Record:
-        """The command adds the run's name and the tools' versions."""
-        return Record(
-            format=FORMAT,
-            run="",
-            phase=phase,
-            shard=0,
-            round=round,
-            started=self._watch.started,
-            seconds=float(f"{time.monotonic() - self._watch.start:.3f}"),
-            machine=describe_machine(self._study.device),
-            versions={},
-            conditions=self._watch.meter.finish(),
-            cases=step.cases,
-            arrays=step.arrays,
-        )
 
-
-class _Stopwatch:
-    def __init__(self) -> None:
-        self.started, self.start = now(), time.monotonic()
-        self.meter = ConditionsMeter(lambda: own_cpu_s() - time.process_time())
+def _children_cpu_s() -> float:
+    return own_cpu_s() - time.process_time()
 
 
 def _carried(pilot: CaseRecord) -> CaseRecord:

@@ -33,6 +33,9 @@ class Machine:
     driver: str = ""
 
 
+NO_MACHINE = Machine("", "", "", 0, 0, ())
+
+
 @dataclass(frozen=True)
 class Conditions:
     """How disturbed the machine was during a round."""

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,10 +14,10 @@ from kernelstudy.devices.locks import holding_device
 from kernelstudy.devices.machine import describe_machine
 from kernelstudy.engine.processes.supervisor import Supervisor
 from kernelstudy.engine.steps import Engine, Step
-from kernelstudy.engine.timing.machine_load import ConditionsMeter
+from kernelstudy.engine.timing.stopwatch import Stopwatch
 from kernelstudy.method.sweeps import selection_study
-from kernelstudy.model.provenance import Identity, now
-from kernelstudy.model.records import CaseRecord, Phase, Record
+from kernelstudy.model.provenance import Identity
+from kernelstudy.model.records import CaseRecord, Phase
 from kernelstudy.pipeline.disk_space import require_space
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.opened_files import noting_opened
@@ -84,23 +84,17 @@ class Recorder:
         if file.exists():
             return
         with machine_held(job.study.device, alone=True) as lock:
-            started, start, meter = now(), time.monotonic(), ConditionsMeter(self._supervisor.cpu_s)
-            step = self._step(cases, round, progress, lock)
-            seconds, conditions = float(f"{time.monotonic() - start:.3f}"), meter.finish()
+            watch = Stopwatch(self._supervisor.cpu_s)
+            record = watch.record(
+                self._phase, round, self._step(cases, round, progress, lock), stored
+            )
             identity = _unchanged_identity(job)
-            record = Record(
-                format=FORMAT,
+            record = replace(
+                record,
                 run=job.work.name,
-                phase=self._phase,
                 shard=shard,
-                round=round,
-                started=started,
-                seconds=seconds,
                 machine=identity.machine,
                 versions=identity.versions,
-                conditions=conditions,
-                cases=step.cases,
-                arrays={key: data for key, data in step.arrays.items() if key not in stored},
                 after_selection=selection_hash(job.run, job.study, shard) if self._reported else "",
             )
             write_json(file, record)

@@ -20,7 +20,6 @@ from kernelstudy.engine.processes.supervisor import (
     blame,
     memory_limit_bytes,
     overrun,
-    scrub_records,
 )
 from kernelstudy.engine.processes.variant_processes import times_the_allocator, wanted_processes
 from kernelstudy.engine.processes.worker import attempt
@@ -52,7 +51,6 @@ class Resident:
     def run(self, request: Request) -> tuple[list[CaseRecord], dict[str, bytes]]:
         cases, arrays = {case.id: case for case in request.study.cases}, dict[str, bytes]()
         done = [self._finish(request, cases[r.case], r, arrays) for r in request.cases]
-        scrub_records(done, (request.workspace.sources, request.workspace.builds))
         return done, arrays
 
     def preload(self, study: Study) -> None:

@@ -15,7 +15,6 @@ import psutil
 from kernelstudy.base.credentials import redacted
 from kernelstudy.base.errors import EvidenceError, error_of
 from kernelstudy.base.processes import ending
-from kernelstudy.base.scrub import scrub
 from kernelstudy.devices.machine import free_memory_bytes
 from kernelstudy.engine.messages import Reply, Request
 from kernelstudy.engine.processes import activity_board
@@ -26,7 +25,6 @@ from kernelstudy.engine.processes.variant_processes import times_the_allocator
 from kernelstudy.model.records import TIMED, CaseRecord, Fault
 
 _CHECKED = "being checked"
-_OUTPUT_CHARACTERS = 1 << 20
 _MEMORY_SHARE = 0.8  # of what is free when a worker starts
 
 
@@ -76,9 +74,7 @@ class Supervisor:
                     )
                 else:
                     raise error_of(reply.status, redacted(reply.error))
-        records = [done[record.case] for record in request.cases]
-        scrub_records(records, (request.workspace.evidence, request.workspace.builds))
-        return records, arrays
+        return [done[record.case] for record in request.cases], arrays
 
     def _replies(self, request: Request) -> Iterator[Reply]:
         """Start one worker. Yield its finished cases, and then what stopped it, if anything did."""
@@ -162,20 +158,6 @@ def blame(record: CaseRecord, variant: str, fault: Fault) -> None:
         raise EvidenceError(f"{record.case}: {fault}")
     for outcome in blamed:
         outcome.fault = fault
-
-
-def scrub_records(records: list[CaseRecord], roots: tuple[Path, ...]) -> None:
-    for record in records:
-        record.doubts = [scrub(doubt, roots) for doubt in record.doubts]
-    for outcome in (outcome for record in records for outcome in record.outcomes):
-        outcome.skipped = scrub(outcome.skipped, roots)
-        outcome.fault = outcome.fault and _scrubbed(outcome.fault, roots)
-        outcome.findings = [_scrubbed(finding, roots) for finding in outcome.findings]
-
-
-def _scrubbed(fault: Fault, roots: tuple[Path, ...]) -> Fault:
-    output = scrub(fault.output[:_OUTPUT_CHARACTERS], roots)
-    return replace(fault, message=scrub(fault.message, roots), output=output)
 
 
 def _resident_bytes(pid: int) -> int:

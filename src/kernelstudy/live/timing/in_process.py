@@ -1,18 +1,17 @@
 """Take the engine's steps for one case in this process, and keep their records."""
 
 import copy
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kernelstudy.base.files import FORMAT
 from kernelstudy.engine.checks.staleness import UNVARIED
 from kernelstudy.engine.messages import Request
 from kernelstudy.engine.processes.activity_board import ActivityBoard
-from kernelstudy.engine.processes.supervisor import blame, scrub_records
+from kernelstudy.engine.processes.supervisor import blame
 from kernelstudy.engine.processes.worker import attempt
-from kernelstudy.engine.timing.machine_load import ConditionsMeter
+from kernelstudy.engine.steps import Step
+from kernelstudy.engine.timing.stopwatch import Stopwatch
 from kernelstudy.engine.trial import Trial, Worker
 from kernelstudy.live.calls.arguments import NO_ARGUMENT
 from kernelstudy.live.case import Prepared
@@ -20,8 +19,7 @@ from kernelstudy.live.progress import Progress
 from kernelstudy.live.timing.callers_process import CallersThreads
 from kernelstudy.method import schedule
 from kernelstudy.method.looks import looks_of
-from kernelstudy.model.provenance import now
-from kernelstudy.model.records import REARRANGED, CaseRecord, Machine, Record
+from kernelstudy.model.records import REARRANGED, CaseRecord, Record
 from kernelstudy.model.study import Study
 
 _ANONYMOUS = -1  # mmap's descriptor for memory that has no file
@@ -31,7 +29,6 @@ _CLOSURE = (
     "A closure's tensors were not varied, so a variant that remembers its answer would pass. "
     "Pass them as arguments to have that checked"
 )
-_SOME_MACHINE = Machine("", "", "", 0, 0, ())
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,7 @@ class InProcess:
     def run(self, request: Request) -> tuple[list[CaseRecord], dict[str, bytes]]:
         if request.is_round:
             self.progress.doing = f"timing round {request.round + 1}"
-        started, start, meter = now(), time.monotonic(), ConditionsMeter()
+        watch = Stopwatch()
         worker = Worker(
             request,
             ActivityBoard(_ANONYMOUS),
@@ -71,27 +68,11 @@ class InProcess:
         while not (reply := attempt(Trial(worker, case, copy.deepcopy(record)))).done:
             assert reply.fault
             blame(record, reply.variant, reply.fault)
-        done, arrays = [self._finished(request, reply.done)], reply.arrays or {}
-        scrub_records(done, ())
+        step = Step([self._finished(request, reply.done)], reply.arrays or {})
         if request.phase != "build":
             stored = self._records[0].arrays if self._records else {}
-            self._records.append(
-                Record(
-                    format=FORMAT,
-                    run="",
-                    phase=request.phase,
-                    shard=0,
-                    round=request.round,
-                    started=started,
-                    seconds=round(time.monotonic() - start, 3),
-                    machine=_SOME_MACHINE,
-                    versions={},
-                    conditions=meter.finish(),
-                    cases=done,
-                    arrays={key: data for key, data in arrays.items() if key not in stored},
-                )
-            )
-        return done, arrays
+            self._records.append(watch.record(request.phase, request.round, step, stored))
+        return step.cases, step.arrays
 
     def timed(self) -> list[Timed]:
         """The case, or [] if no round has ended.

@@ -5,7 +5,7 @@ from kernelstudy.base.files import FORMAT
 from kernelstudy.method.summary import Summary, summarize_case
 from kernelstudy.method.unpaired import summarize_unpaired
 from kernelstudy.model.provenance import Identity
-from kernelstudy.model.records import Machine
+from kernelstudy.model.records import NO_MACHINE
 from kernelstudy.model.study import MAX_CASES, Case, Protocol, Study, Variant
 from kernelstudy.store.imported.pairing import observed_cases, require_pairs
 from kernelstudy.store.imported.samples import Samples
@@ -36,7 +36,7 @@ def identity_of(
         protocol=Protocol(extent.rounds, extent.blocks, extent.samples, margin=margin),
         timed_by=timed_by,
     )
-    return Identity(plan, {}, "", {}, Machine("", "", "", 0, 0, ()), {}, mark=samples_hash)
+    return Identity(plan, {}, "", {}, NO_MACHINE, {}, mark=samples_hash)
 
 
 def summary_of(samples: Samples, plan: Study, run: str) -> Summary:
