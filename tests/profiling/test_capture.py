@@ -6,6 +6,7 @@ import random
 import pytest
 
 import kernelstudy
+from kernelstudy.live.state import State
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -98,6 +99,21 @@ def test_a_training_step_leaves_model_optimizer_and_generators_as_they_were(ever
     torch.testing.assert_close(state(), before, rtol=0, atol=0)
     assert random.getstate() == python_state and len(calls) <= 10
     assert not any(m.training or m._forward_hooks or m._forward_pre_hooks for m in model.modules())
+
+
+def test_weights_are_copied_only_if_they_are_written_and_are_then_restored(monkeypatch):
+    class Tagged(nn.Parameter):
+        pass
+
+    model, saved, save = nn.Linear(4, 4), [], State.save_values
+    monkeypatch.setattr(State, "save_values", lambda *given: (saved.append(given), save(*given)))
+    model.tagged = Tagged(torch.ones(4))
+    before = copy.deepcopy(model.state_dict())
+    kernelstudy.capture(
+        lambda: (model.weight.data[0].add_(model.bias.data), model.tagged.data.neg_())
+    )
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert [place for _, place in saved] == [id(model.weight)]
 
 
 def test_an_argument_that_grows_as_a_kv_cache_does_is_the_same_in_each_call():

@@ -37,11 +37,12 @@ def replayed(folder, name, step, *args):
 )
 def test_an_operator_gets_the_strides_that_it_had(view):
     from kernelstudy.profiling.recorder import value_of
-    from kernelstudy.profiling.replay.layouts import stored_form
+    from kernelstudy.profiling.replay.layouts import stored_form, stored_values
 
-    wanted = view(torch.empty(2, 3, 4, 5))
-    shape, code = stored_form(value_of(wanted))
-    made = eval(f"x{code}", {"x": torch.empty(shape)})
+    wanted = view(torch.randn(2, 3, 4, 5))
+    _, code = stored_form(value_of(wanted))
+    made = eval(f"x{code}", {"x": stored_values(value_of(wanted), wanted)})
+    assert torch.equal(made, wanted)
     assert (made.shape, made.stride()) == (wanted.shape, wanted.stride())
 
 
@@ -100,3 +101,22 @@ def test_a_larger_entry_that_is_left_out_is_listed_and_no_file_is_overwritten(tm
             profile.write_study(folder, top)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "mine.py"]
     assert (tmp_path / "mine.py").read_text() == "kept"
+
+
+def test_the_models_values_are_stored_if_asked_for_as_they_were_before_the_call(tmp_path):
+    layer, x = nn.Linear(7, 3).requires_grad_(False), torch.randn(5, 7)
+
+    def step():
+        return layer(x).relu_()
+
+    profile = kernelstudy.capture(step)
+    assert not list(profile.write_study(tmp_path / "plain").parent.glob("*.safetensors"))
+    with pytest.raises(kernelstudy.InputError):
+        profile.write_study(tmp_path, values_from=lambda: layer(x[:2]))
+    given = {}
+    for case in read_study(profile.write_study(tmp_path, values_from=step)).cases:
+        operator = read_operator(tmp_path / f"{case.op}.py")
+        arrays = Inputs(case.problem, operator=operator).arrays("timed")
+        given[case.op] = [as_tensor(np.array(array)) for array in arrays]
+    wanted = {"addmm_1": [layer.bias, x, layer.weight], "relu_1": [layer(x)]}
+    torch.testing.assert_close(given, wanted, rtol=0, atol=0)

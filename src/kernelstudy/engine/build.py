@@ -21,6 +21,9 @@ def build_case(trial: Trial) -> None:
 
 
 def build(trial: Trial, outcome: Outcome) -> None:
+    if missing := trial.variant(outcome).missing:
+        outcome.fault = Fault(BUILD, f"this commit has no {missing}")
+        return
     task = trial.task(outcome)
     with trial.attend(outcome, doing="building", slow=True):
         _require_a_place(task, trial.is_copy(outcome))

@@ -146,8 +146,10 @@ class Setting:
 class State:
     """The state that all callables of a case hold, saved so that each call starts from it."""
 
-    def __init__(self, holdings: Sequence[Holdings]) -> None:
+    def __init__(self, holdings: Sequence[Holdings], later: Collection[int] = ()) -> None:
+        """`later` has the ids of tensors whose values wait for `save_values`."""
         makers = {key: make for own in holdings for key, make in pieces_of(own).items()}
+        self._later = {place: makers.pop(("values", place)) for place in later}
         self.start: dict[Key, Kept] = {key: make() for key, make in makers.items()}
         # The caller's state; `start` also gains what first calls create.
         self.callers = dict(self.start)
@@ -155,6 +157,9 @@ class State:
         self._unstepped = [Entries(optimizer.state, every=True) for optimizer in optimizers]
         self._changed: Collection[Key] = ()
         self.last: object = None  # the `who` of the last `begin`
+
+    def save_values(self, place: int) -> None:
+        self.start["values", place] = self.callers["values", place] = self._later.pop(place)()
 
     def begin(self, changes: Collection[Key], who: object = None) -> None:
         """Undo the last call's changes, before a call that will make these `changes`."""
@@ -219,10 +224,17 @@ def same_bytes(one: Any, other: Any) -> bool:
 
 def _is_writable(tensor: Any) -> bool:
     if type(tensor) is not np.ndarray:
-        return is_dense_torch(tensor)
+        is_weight = library_of(tensor) == "torch" and _is_made_parameter(tensor)
+        return is_dense_torch(tensor.data if is_weight else tensor)
     if tensor.dtype.hasobject or not tensor.nbytes or not tensor.flags.writeable:
         return False
     return not any(stride % tensor.itemsize for stride in tensor.strides)
+
+
+def _is_made_parameter(tensor: Any) -> bool:
+    """Of any subclass, but for that of a lazy module."""
+    parameter = sys.modules["torch"].nn.parameter
+    return isinstance(tensor, parameter.Parameter) and not parameter.is_lazy(tensor)
 
 
 def _spare_copy(tensor: Any) -> Any:

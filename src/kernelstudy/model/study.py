@@ -91,6 +91,7 @@ class Variant:
     shipped: bool = False
     rev: str = ""
     commit: str = ""  # which `rev` named when it was frozen
+    missing: str = ""  # in a range of commits: the file or package that this one lacks
     command: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
     sweep: dict[str, tuple[Param, ...]] = field(default_factory=dict)

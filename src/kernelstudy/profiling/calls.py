@@ -1,7 +1,7 @@
-"""Calls of torch's operators, described without any of their tensors' values."""
+"""Calls of torch's operators, with the shapes, dtypes and strides of their tensors."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from kernelstudy.base.frameworks.torch_operators import computes
@@ -63,6 +63,7 @@ class Recording:
     outputs: tuple[Value, ...] = ()
     obstacle: str = ""  # why it cannot be replayed, if recording has shown that already
     assumed: tuple[str, ...] = ()  # the arguments that a trace does not hold
+    values: Mapping[Value, Any] = field(default_factory=dict)  # only if the user asks for them
 
 
 def written_names(operator: Any) -> list[str]:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,6 @@ from kernelstudy.profiling.entry import Entry
 from kernelstudy.profiling.profile import Profile
 from kernelstudy.profiling.recorder import Recorder, module_key
 from kernelstudy.profiling.replay.obstacles import obstacle_to
-from kernelstudy.profiling.saved_state import SavedState
 from kernelstudy.profiling.timing.attribution import Tally, Timeline, read_timeline
 from kernelstudy.profiling.timing.event_arguments import recording_of
 from kernelstudy.profiling.timing.trace_file import HOW_TO_RECORD
@@ -35,19 +33,16 @@ def capture(step: Callable[..., object], /, *args: Any, **kwargs: Any) -> Profil
         raise InputError(f"capture takes a model or a function, and not a {type(step).__name__}.")
     if is_profiling():
         raise InputError("torch's profiler is running already. Call capture outside it.")
-    with SavedState() as state, tempfile.TemporaryDirectory() as folder:
-
-        def prepared() -> Callable[[], object]:
-            own_args, own_kwargs = state.copied((args, kwargs))
-            return partial(step, *own_args, **own_kwargs)
-
-        recorder = Recorder(state)
-        recorder.record(prepared())
-        plain_us = min(_time_us(prepared()) for _ in range(_PLAIN_RUNS))
+    recorder = Recorder(step, args, kwargs)
+    with ExitStack() as stack:
+        stack.callback(recorder.state.give_back)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        recorder.record()
+        plain_us = min(_time_us(recorder.prepared()) for _ in range(_PLAIN_RUNS))
         if torch.cuda.is_initialized():
-            state.callback(detach)
-        with _marking(recorder.modules.values()) as marks:
-            runs = [_profiled(prepared(), Path(folder), marks) for _ in range(_PROFILED_RUNS)]
+            stack.callback(detach)
+        marks = stack.enter_context(_marking(recorder.modules.values()))
+        runs = [_profiled(recorder.prepared(), folder, marks) for _ in range(_PROFILED_RUNS)]
     whole_us, timelines = [time_us for time_us, _ in runs], [timeline for _, timeline in runs]
     between_us = min(whole - one.busy_us for whole, one in zip(whole_us, timelines, strict=True))
     timeline = _least(timelines)
@@ -89,12 +84,13 @@ def _profiled(
 
 
 def _least(timelines: list[Timeline]) -> Timeline:
-    """The last timeline, with each entry's shortest time in any run, to filter out preemption."""
+    """The last timeline, with each call's shortest time in any run, to filter out preemption."""
     *earlier, last = timelines
     for key, tally in last.tallies.items():
         others = filter(None, (timeline.tallies.get(key) for timeline in earlier))
-        alike = [other.time_us for other in others if other.calls == tally.calls]
-        tally.time_us = min(filter(None, [tally.time_us, *alike]), default=0.0)
+        alike = [other.times_us for other in others if len(other.times_us) == len(tally.times_us)]
+        calls = zip(tally.times_us, *alike, strict=True)
+        tally.times_us = [min(filter(None, times_us), default=0.0) for times_us in calls]
     return last
 
 
@@ -149,5 +145,5 @@ def _entry(key: Key, tally: Tally, step_us: float, recording: Recording) -> Entr
         given = values_in(recording.calls[0].arguments.values())
         by_shape = {value.shape: value.dtype for value in given}
         dtypes = tuple(own or by_shape.get(s, "") for s, own in zip(shapes, dtypes, strict=True))
-    figures = tally.calls, tally.time_us, tally.time_us / step_us
-    return Entry(name, shapes, dtypes, *figures, obstacle_to(recording), recording)
+    figures = len(tally.times_us), tally.time_us, tally.time_us / step_us
+    return Entry(name, shapes, dtypes, *figures, obstacle_to(recording), recording, key)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from kernelstudy.model.problem import Shape
 from kernelstudy.model.study import shape_text
-from kernelstudy.profiling.calls import Recording
+from kernelstudy.profiling.calls import Key, Recording
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Entry:
     share: float  # of the step
     obstacle: str  # why it cannot be replayed; blank if it can
     recording: Recording = field(repr=False, compare=False)
+    key: Key = field(repr=False, compare=False)  # by which a `Recorder` knows it
 
     @property
     def shapes_text(self) -> str:

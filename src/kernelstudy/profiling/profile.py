@@ -1,12 +1,14 @@
 """What `capture` returns."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
 from kernelstudy.base.errors import InputError, suggest
 from kernelstudy.profiling.entry import Entry
-from kernelstudy.profiling.replay.study_folder import Setting, write_folder
+from kernelstudy.profiling.recorder import Recorder
+from kernelstudy.profiling.replay.study_folder import MAX_TOP, Setting, write_folder
 from kernelstudy.report.document import Table, names, numbers, prose, table
 from kernelstudy.report.formats.page import escape, table_html
 from kernelstudy.report.formats.plain_text import table_lines, wrapped
@@ -27,15 +29,26 @@ class Profile:
     threads: int
     overhead: float | None = None  # how much longer the step took under the profiler, as a share
 
-    def write_study(self, folder: str | PathLike[str], top: int = 5, only: str = "") -> Path:
+    def write_study(
+        self,
+        folder: str | PathLike[str],
+        top: int = 5,
+        only: str = "",
+        values_from: Callable[[], object] | None = None,
+    ) -> Path:
         """A study of the `top` largest entries that can be replayed. Returns its file's path.
 
-        With `only`, it takes just the entries whose names contain that text.
+        With `only`, it takes just the entries whose names contain that text. `values_from` is a
+        function that runs the step. With it, the study stores the model's own weights and data.
         """
+        if not isinstance(top, int) or not 1 <= top <= MAX_TOP:
+            raise InputError(f"top is {top!r}. Use a whole number from 1 to {MAX_TOP}.")
         entries = [entry for entry in self.operators if only in entry.name]
         if only and not entries:
             remedy = suggest(only, (entry.name for entry in self.operators))
             raise InputError(f"no entry has '{only}' in its name. {remedy}")
+        if values_from is not None:
+            entries = _with_values(entries, top, values_from)
         return write_folder(
             Path(folder), entries, Setting(self.device, self.dtype, self.threads), top
         )
@@ -90,3 +103,25 @@ class Profile:
             listed = ", ".join(dict.fromkeys(clipped(entry.name, 56) for entry in entries))
             notes.append(f"Cannot be replayed, since {obstacle}: {listed}.")
         return notes
+
+
+def _with_values(entries: list[Entry], top: int, step: Callable[[], object]) -> list[Entry]:
+    """Record the `top` entries again, with their inputs' values. Other replayable ones go."""
+    if not callable(step):
+        raise InputError("values_from takes a function that runs the step: lambda: model(x).")
+    wanted = [entry.key for entry in entries if not entry.obstacle][:top]
+    recorder = Recorder(step, (), {}, wanted)
+    try:
+        recorder.record()
+    finally:
+        recorder.state.give_back()
+    if missing := [key[0] for key in wanted if key not in recorder.recordings]:
+        raise InputError(
+            f"values_from makes no call of {missing[0]} with the profile's shapes and dtypes. "
+            "Give it the step that was captured."
+        )
+    return [
+        entry if entry.obstacle else replace(entry, recording=recorder.recordings[entry.key])
+        for entry in entries
+        if entry.obstacle or entry.key in wanted
+    ]

@@ -1,10 +1,12 @@
 """Watch one step through torch's dispatcher, for the arguments that a trace leaves out."""
 
+import copy
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,11 +16,26 @@ from kernelstudy.base.frameworks.torch_private import (
     dispatch_mode,
     hooking_all_modules,
     is_composite,
+    pytree,
     schema_of,
 )
+from kernelstudy.live.calls.tensors import is_dense_torch
+from kernelstudy.live.holdings import holdings_of
+from kernelstudy.live.state import State
 from kernelstudy.model.dtypes import dtype_of
 from kernelstudy.profiling.calls import Call, Key, Recording, Value, key_of, written_names
-from kernelstudy.profiling.saved_state import SavedState, is_plain, tensors_in
+
+_tree_leaves, _tree_map = pytree("tree_leaves", "tree_map")
+
+
+def tensors_in(nest: Any) -> list[Any]:
+    return [leaf for leaf in _tree_leaves(nest) if isinstance(leaf, torch.Tensor)]
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether it is an ordinary strided tensor, and not sparse, nested, meta or a wrapper."""
+    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return tensor.layout == torch.strided and not (is_wrapper or tensor.is_nested or tensor.is_meta)
 
 
 def value_of(tensor: Any, name: str = "") -> Value:
@@ -42,6 +59,7 @@ class _Scope:
     obstacle: str = ""
     # A module's operators, one by one.
     operators: dict[Key, Recording] = field(default_factory=dict)
+    values: dict[Value, Any] | None = None  # if wanted: a copy of each tensor, at its first use
 
     def value(self, tensor: Any, name: str = "", is_new: bool = False) -> Value:
         found = value_of(tensor, name)
@@ -58,7 +76,12 @@ class _Scope:
     def described(self, argument: Any) -> Any:
         if isinstance(argument, list | tuple):
             return list(map(self.described, argument))
-        return self.value(argument) if isinstance(argument, torch.Tensor) else argument
+        if not isinstance(argument, torch.Tensor):
+            return argument
+        value = self.value(argument)
+        if self.values is not None and value not in self.values and is_plain(argument):
+            self.values[value] = argument.detach().clone()
+        return value
 
     def add(self, operator: Any, arguments: dict[str, Any], returned: Any) -> None:
         parts = returned if isinstance(returned, list | tuple) else [returned]
@@ -67,21 +90,54 @@ class _Scope:
 
     def recording(self, outputs: list[Value]) -> Recording:
         obstacle = "it copies between devices" if len(self.devices) > 1 else self.obstacle
-        return Recording(tuple(self.calls), tuple(outputs), obstacle)
+        return Recording(tuple(self.calls), tuple(outputs), obstacle, values=self.values or {})
 
 
 class Recorder(dispatch_mode()):  # type: ignore[misc]
     supports_higher_order_operators = True
 
-    def __init__(self, state: SavedState) -> None:
+    def __init__(
+        self,
+        step: Callable[..., object],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        with_values: Collection[Key] = (),
+    ) -> None:
+        """Saves the step's state, which the caller must `give_back`."""
         super().__init__()
+        self._step, self._arguments, self._with_values = step, (args, kwargs), with_values
+        self._held = held = holdings_of(step, args, kwargs)
+        # Weights are large, and most steps only read them, so each is saved just before a write.
+        # An optimizer's are saved now, since its first step may come in a run that is not watched.
+        stepped = {id(x) for own in held.optimizers for x in tensors_in(own.param_groups)}
+        self._unsaved: dict[int, list[int]] = {}  # ids, by the address of their storage
+        for place, one in held.tensors.items():
+            if one.role == "parameter" and place not in stepped and is_dense_torch(one.tensor):
+                self._unsaved.setdefault(_address(one.tensor), []).append(place)
+        self.state = State([held], {place for own in self._unsaved.values() for place in own})
         self.recordings: dict[Key, Recording] = {}
         self.modules: dict[int, Any] = {}  # those that have no submodules and run several operators
-        self._state = state
         self._leaf: Any = None
         self._scope = _Scope()
 
-    def record(self, step: Callable[[], object]) -> None:
+    def prepared(self) -> Callable[[], object]:
+        """The step, with its own copy of each argument that is an object, such as a KV cache."""
+        held = self._held
+        shared = [*(one.tensor for one in held.tensors.values()), *held.modules, *held.optimizers]
+
+        def copied(leaf: Any) -> Any:
+            if isinstance(leaf, torch.Tensor) or callable(leaf) or not hasattr(leaf, "__dict__"):
+                return leaf
+            try:
+                return copy.deepcopy(leaf, {id(found): found for found in shared})
+            except (TypeError, copy.Error):  # it holds a file or a lock
+                return leaf
+
+        args, kwargs = _tree_map(copied, self._arguments)
+        return partial(self._step, *args, **kwargs)
+
+    def record(self) -> None:
+        step = self.prepared()
         with ExitStack() as stack:
             if DYNAMO in sys.modules:  # or it would compile the hooks
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
@@ -101,24 +157,30 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
             with self:  # in inference mode, it arrives undecomposed
                 return operator.decompose(*args, **kwargs)
         given = dict(zip((formal.name for formal in schema.arguments), args, strict=False)) | kwargs
-        # Batch norms write to their running statistics, though their schemas do not say so.
-        written = [*written_names(operator), "running_mean", "running_var"]
-        self._state.keep(tensors_in([given.get(name) for name in written]))
-        scopes = [_Scope(), *([] if self._leaf is None else [self._scope])]
+        for tensor in filter(is_plain, tensors_in(list(map(given.get, written_names(operator))))):
+            for place in self._unsaved.pop(_address(tensor), ()):
+                self.state.save_values(place)
+        scopes = [self._new_scope(), *([] if self._leaf is None else [self._scope])]
         described = [{name: s.described(x) for name, x in given.items()} for s in scopes]
         returned = operator(*args, **kwargs)
         for scope, arguments in zip(scopes, described, strict=True):
             scope.add(operator, arguments, returned)
         (call,) = scopes[0].calls
-        self._state.ignore(tensors_in(returned), tensors)
         recording = scopes[0].recording(list(filter(None, call.results)))
         found = self.recordings if self._leaf is None else self._scope.operators
-        found.setdefault(_key_in_a_trace(call), recording)
+        self._keep(found, _key_in_a_trace(call), recording)
         return returned
+
+    def _new_scope(self) -> _Scope:
+        return _Scope(values={} if self._with_values else None)
+
+    def _keep(self, found: dict[Key, Recording], key: Key, recording: Recording) -> None:
+        if key not in found:
+            found[key] = recording if key in self._with_values else replace(recording, values={})
 
     def _enter(self, module: Any, _: Any) -> None:
         if self._leaf is None and next(module.children(), None) is None:
-            self._leaf, self._scope = module, _Scope()
+            self._leaf, self._scope = module, self._new_scope()
             for name, tensor in (*module.named_parameters(), *module.named_buffers()):
                 if not torch.nn.parameter.is_lazy(tensor):
                     self._scope.value(tensor, name)
@@ -131,9 +193,13 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
         if len(rest) == 2 and sum(call.computes for call in scope.calls) > 1:
             self.modules[id(module)] = module
             recording = scope.recording(list(map(scope.value, tensors_in(rest[1]))))
-            self.recordings.setdefault(module_key(module, (args, rest[0])), recording)
+            self._keep(self.recordings, module_key(module, (args, rest[0])), recording)
         else:
             self.recordings = scope.operators | self.recordings
+
+
+def _address(tensor: Any) -> int:
+    return int(tensor.untyped_storage().data_ptr())
 
 
 def _key_in_a_trace(call: Call) -> Key:

@@ -1,16 +1,18 @@
 """A study's tensors are contiguous. A view of one gives an operator the strides that it had."""
 
 from itertools import pairwise
+from typing import Any
 
 from kernelstudy.model.problem import Shape
 from kernelstudy.profiling.calls import Value
 
 
-def stored_form(value: Value) -> tuple[Shape, str]:
-    """The shape of a contiguous tensor, and the code that makes `value` of it, such as `.t()`."""
+def _layout(value: Value) -> tuple[Shape, list[int], list[int], list[int]]:
+    """Its sizes with 1 where it is expanded; its axes, outermost first; and in that order, the
+    sizes that it uses and those that are stored."""
     shape, strides = value.shape, value.strides
     if len(strides) != len(shape) or 0 in shape:
-        return shape, ""
+        return shape, list(range(len(shape))), list(shape), list(shape)
     own = tuple(size if stride else 1 for size, stride in zip(shape, strides, strict=True))
     moving = [axis for axis, size in enumerate(own) if size > 1]
     by_stride = iter(sorted(moving, key=lambda axis: -strides[axis]))
@@ -19,6 +21,12 @@ def stored_form(value: Value) -> tuple[Shape, str]:
     # A slice of wider rows has gaps. Overlapping windows and stepped columns become dense.
     for outer, inner in pairwise(moving):
         stored[inner] = max(used[inner], strides[order[outer]] // strides[order[inner]])
+    return own, order, used, stored
+
+
+def stored_form(value: Value) -> tuple[Shape, str]:
+    """The shape of a contiguous tensor, and the code that makes `value` of it, such as `.t()`."""
+    own, order, used, stored = _layout(value)
     code = ""
     if stored != used:
         slices = (":" if a == b else f":{a}" for a, b in zip(used, stored, strict=True))
@@ -26,6 +34,14 @@ def stored_form(value: Value) -> tuple[Shape, str]:
     if order != sorted(order):
         back = ", ".join(str(order.index(axis)) for axis in range(len(order)))
         code += ".t()" if len(order) == 2 else f".permute({back})"
-    if own != shape:
-        code += f".expand({', '.join(map(str, shape))})"
+    if own != value.shape:
+        code += f".expand({', '.join(map(str, value.shape))})"
     return tuple(stored), code
+
+
+def stored_values(value: Value, tensor: Any) -> Any:
+    """The contiguous tensor, on the host, of which that code makes `tensor`. Gaps hold zeros."""
+    own, order, used, stored = _layout(value)
+    made = tensor.new_zeros(stored, device="cpu")
+    made[tuple(map(slice, used))] = tensor[tuple(map(slice, own))].permute(order)
+    return made

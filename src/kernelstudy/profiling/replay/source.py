@@ -13,7 +13,7 @@ from kernelstudy.base.frameworks.torch_private import schema_of
 from kernelstudy.model.problem import Pass, Shape
 from kernelstudy.profiling.calls import Call, NotReplayable, Recording, Value
 from kernelstudy.profiling.replay.input_values import Rule, inputs_of, roots_of, value_rules
-from kernelstudy.profiling.replay.layouts import stored_form
+from kernelstudy.profiling.replay.layouts import stored_form, stored_values
 from kernelstudy.profiling.replay.public_forms import in_public_form
 from kernelstudy.profiling.replay.shipped_kernels import Shipped, shipped_kernel
 
@@ -28,6 +28,7 @@ class Replay:
     body: list[str]  # of `torch_form`
     pass_: Pass
     shipped: Shipped | None
+    values: dict[str, Any]  # the model's own, by input, if the recording has them
 
     def function(self, name: str, body: list[str] | None = None) -> str:
         lines = [f"def {name}({', '.join(self.inputs)}):", *(body or self.body)]
@@ -38,10 +39,15 @@ class Replay:
         return f"def inputs({', '.join(self.sizes)}):\n    return {{\n{entries}    }}\n"
 
 
-def replay_of(recording: Recording, dtype: str) -> Replay:
-    """The source code that replays a recording, in a study whose dtype is `dtype`."""
+def replay_of(recording: Recording, dtype: str, suffix: str = "") -> Replay:
+    """The source code that replays a recording, in a study whose dtype is `dtype`.
+
+    Each input's name ends in `suffix`.
+    """
     recording, pass_ = in_public_form(recording)
-    names, rules, roots = _input_names(recording), value_rules(recording), roots_of(recording)
+    names = {value: name + suffix for value, name in _input_names(recording).items()}
+    rules, roots, known = value_rules(recording), roots_of(recording), recording.values
+    values = {name: stored_values(x, known[x]) for x, name in names.items() if x in known}
     mutated = {roots.get(value) for call in recording.calls for value in call.written}
     forms = {value: stored_form(value) for value in names}
     shipped = shipped_kernel(recording, dtype)
@@ -51,7 +57,7 @@ def replay_of(recording: Recording, dtype: str) -> Replay:
         options = [] if value.dtype == dtype else [f'"{value.dtype}"']
         options += _values(rules[value], forms[value][0]) if value in rules else []
         options += ["mutated=True"] if value in mutated else []
-        options += ["grad=True"] if pass_ == "backward" and name != "attn_mask" else []
+        options += ["grad=True"] if pass_ == "backward" and "attn_mask" not in name else []
         is_bare = not options and 0 not in value.shape
         inputs[name] = shape if is_bare else f"Tensor({', '.join([shape, *options])})"
     body = [f"{names[value]} = {names[value]}{code}" for value, (_, code) in forms.items() if code]
@@ -63,7 +69,7 @@ def replay_of(recording: Recording, dtype: str) -> Replay:
     body += writer.lines(recording.calls, outputs)
     if writer.eps is not None:
         inputs["eps"] = repr(writer.eps)
-    return Replay(sizes, inputs, body, pass_, shipped)
+    return Replay(sizes, inputs, body, pass_, shipped, values)
 
 
 def _input_names(recording: Recording) -> dict[Value, str]:

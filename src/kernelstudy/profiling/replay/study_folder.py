@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from safetensors.torch import save_file
+
 from kernelstudy.base import shipped
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.system import usable_cores
@@ -19,9 +21,11 @@ from kernelstudy.profiling.replay.shipped_kernels import ON_A_GPU
 from kernelstudy.profiling.replay.source import Replay, replay_of
 from kernelstudy.report.document import one_line
 from kernelstudy.report.wording import clipped, counted, percent, significant
+from kernelstudy.study.file_trees import MAX_FILE_BYTES
 
 MAX_TOP, _MAX_LISTED = 100, 50
 STUDY, LEFT_OUT = "study.yaml", "# Left out: "
+_VALUES, _MAX_VALUES_BYTES = "values.safetensors", MAX_FILE_BYTES - 1024  # less a header
 _TORCH = "import torch\n\naten = torch.ops.aten\n"
 
 
@@ -45,8 +49,6 @@ class _Chosen:
 
 def write_folder(folder: Path, entries: Sequence[Entry], setting: Setting, top: int) -> Path:
     """Write the study, either whole or not at all. Nothing in `folder` is overwritten."""
-    if not isinstance(top, int) or not 1 <= top <= MAX_TOP:
-        raise InputError(f"top is {top!r}. Use a whole number from 1 to {MAX_TOP}.")
     _require_free(folder, [STUDY])
     with tempfile.TemporaryDirectory() as temporary:
         draft = Path(temporary)
@@ -59,7 +61,7 @@ def write_folder(folder: Path, entries: Sequence[Entry], setting: Setting, top: 
         if with_kernels := [one for one in chosen if one.replay.shipped]:
             write = _write_gpu_kernels if setting.device == "cuda" else _copy_cpu_kernels
             variants["shipped"] = write(draft, with_kernels)
-        _write(draft / STUDY, _study(chosen, variants, left_out, setting))
+        _write(draft / STUDY, _study(chosen, variants, left_out, setting) + _inputs(draft, chosen))
         shutil.rmtree(draft / "__pycache__", ignore_errors=True)
         _require_free(folder, os.listdir(draft))
         folder.mkdir(parents=True, exist_ok=True)
@@ -90,7 +92,7 @@ def _write_operators(
         earlier = sum(_stem(one.entry.name).lower() == stem.lower() for one in chosen)
         file = draft / f"{stem}_{earlier + 1}.py"
         try:
-            chosen.append(_tried(file, entry, setting.dtype))
+            chosen.append(_tried(file, entry, setting.dtype, len(chosen) + 1))
         except (NotReplayable, InputError, ValueError) as error:
             file.unlink(missing_ok=True)
             reason = clipped(str(error).removesuffix(" Fix the operator.").rstrip("."), 300)
@@ -106,11 +108,12 @@ def _stem(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "_", name).lstrip("_0123456789")[:26].rstrip("_") or "module"
 
 
-def _tried(file: Path, entry: Entry, dtype: str) -> _Chosen:
+def _tried(file: Path, entry: Entry, dtype: str, number: int) -> _Chosen:
     """Write an entry's operator file, and load it once, as reading the study will."""
     if entry.obstacle:
         raise NotReplayable(entry.obstacle)
-    replay = replay_of(entry.recording, dtype)
+    # A study gives an input file to every input of that name, so each needs a name of its own.
+    replay = replay_of(entry.recording, dtype, f"_{number}" if entry.recording.values else "")
     each_us = significant(entry.time_us / entry.calls)
     header = [_described(entry), f"In the model: {counted(entry.calls, 'call')} of {each_us} us."]
     if assumed := entry.recording.assumed:
@@ -151,6 +154,19 @@ def _copy_cpu_kernels(draft: Path, chosen: Sequence[_Chosen]) -> tuple[str, dict
     for name in names.values():
         shutil.copy(source / f"{name}.cpp", copies)
     return "cpp", {op: f"shipped/{name}.cpp:{name}" for op, name in names.items()}
+
+
+def _inputs(draft: Path, chosen: Sequence[_Chosen]) -> str:
+    """Write the model's values, if they were asked for. Returns the study's key `inputs`."""
+    values = {name: tensor for one in chosen for name, tensor in one.replay.values.items()}
+    kept = {
+        name: tensor for name, tensor in values.items() if 0 < tensor.nbytes <= _MAX_VALUES_BYTES
+    }
+    lines = [f"# A run cannot hold the values of {name}." for name in values if name not in kept]
+    if kept:
+        save_file(kept, draft / _VALUES)
+        lines += ["inputs:", *(f"  {name}: {_VALUES}:{name}" for name in kept)]
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _study(

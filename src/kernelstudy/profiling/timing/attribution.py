@@ -29,9 +29,12 @@ class _Link(msgspec.Struct):
 @dataclass
 class Tally:
     arguments: Arguments | None = None  # of the first call, if it is an operator
-    calls: int = 0
-    time_us: float = 0.0
+    times_us: list[float] = field(default_factory=list)  # of each call
     crosses_devices: bool = False
+
+    @property
+    def time_us(self) -> float:
+        return sum(self.times_us)
 
 
 @dataclass(frozen=True)
@@ -68,20 +71,21 @@ def _timeline(events: Sequence[Event], marks: dict[str, Key]) -> Timeline:
     threads = defaultdict(list)
     for event in on_host:
         threads[event.pid, event.tid].append(event)
-    owners: dict[int, Tally] = {}
+    owners: dict[int, tuple[Tally, int]] = {}  # with the number of the call
     for thread in threads.values():
         for event, tally, is_outermost in _owned(thread, marks, timeline):
             if kernels:
-                owners[_link(event)] = tally
+                owners[_link(event)] = tally, len(tally.times_us) - 1
             elif is_outermost:
-                tally.time_us += event.dur
+                tally.times_us[-1] += event.dur
     owners.pop(0, None)
     for kernel in kernels:
-        owner = owners.get(_link(kernel))
-        if owner is None:  # such as a Triton kernel, or one of a CUDA graph
+        if found := owners.get(_link(kernel)):
+            owner, call = found
+            owner.times_us[call] += kernel.dur
+        else:  # such as a Triton kernel, or one of a CUDA graph
             owner = timeline.tallies.setdefault((kernel.name, (), ()), Tally())
-            owner.calls += 1
-        owner.time_us += kernel.dur
+            owner.times_us.append(kernel.dur)
         owner.crosses_devices |= kernel.name.startswith(("Memcpy HtoD", "Memcpy DtoH"))
     return timeline
 
@@ -102,14 +106,14 @@ def _owned(
             yield event, tally, False
         elif event.name in marks and middle >= module_end:
             module_end, tally = event.end, timeline.tallies.setdefault(marks[event.name], Tally())
-            tally.calls += 1
+            tally.times_us.append(0.0)
             yield event, tally, False
         elif arguments := _own_arguments(event, timeline.device):
             operator_end = event.end
             if middle >= module_end:
                 key = key_of(event.name, arguments.tensors())
                 tally = timeline.tallies.setdefault(key, Tally(arguments))
-                tally.calls += 1
+                tally.times_us.append(0.0)
             yield event, tally, True
         elif middle < module_end:
             yield event, tally, False

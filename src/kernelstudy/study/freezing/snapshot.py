@@ -108,7 +108,7 @@ class _Freezer:
 
     def variant(self, variant: Variant) -> Variant:
         """Freeze a variant. A file that is only hashed keeps its absolute path in `files`."""
-        if capabilities(variant.kind).peer:
+        if capabilities(variant.kind).peer or variant.missing:
             return variant
         locator, under = self._locator(interpreter_of(variant)), Path("variants", variant.name)
         timeout_s = _IMPORT_FACTOR * self.protocol.timeout_s

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from kernelstudy.model.study import Variant
 from kernelstudy.study.file_trees import commits_between
+from kernelstudy.study.parsing.fields import NotFound
 from kernelstudy.study.parsing.operators import Operators
 from kernelstudy.study.parsing.variants import anchor_of, read_variant
 from kernelstudy.study.parsing.yaml_nodes import Node
@@ -22,12 +23,23 @@ def read_variants(key: Node, entry: Node, ops: Operators, device: str) -> list[V
         commits = commits_between(anchor_of(key, entry, ops), text, MAX_COMMITS)
     except ValueError as error:
         raise rev.error(f"{error}.") from None
-    variants = []
+    found: dict[str, Variant | NotFound] = {}
     for commit, short in commits.items():
         own = [(name, replace(v, value=commit) if v is rev else v) for name, v in pairs]
         name = replace(key, value=f"{key.text('a name')}.{short}")
-        variant = read_variant(name, replace(entry, value=own), ops, device)
-        variants.append(replace(variant, rev=text))
+        try:
+            found[commit] = read_variant(name, replace(entry, value=own), ops, device)
+        except NotFound as error:
+            found[commit] = error
+    whole = next((one for one in found.values() if isinstance(one, Variant)), None)
+    variants = []
+    for commit, one in found.items():
+        if isinstance(one, NotFound):
+            if not whole:  # no commit has it, so its name is a mistake
+                raise one
+            own_name = f"{key.text('a name')}.{commits[commit]}"
+            one = Variant(own_name, whole.kind, {}, commit=commit, missing=one.name)
+        variants.append(replace(one, rev=text))
     return variants
 
 

@@ -11,7 +11,7 @@ from kernelstudy.model.study import Variant
 from kernelstudy.oracle.operator import Operator
 from kernelstudy.study.file_trees import Disk
 from kernelstudy.study.package_lookup import Found, Locator, in_folders, in_revision
-from kernelstudy.study.parsing.fields import by_operator, existing_file, words_of
+from kernelstudy.study.parsing.fields import NotFound, by_operator, existing_file, words_of
 from kernelstudy.study.parsing.operators import Operators
 from kernelstudy.study.parsing.yaml_nodes import Node
 from kernelstudy.variants.registry import BASELINES
@@ -123,10 +123,11 @@ def _require_package(node: Node, name: str, tree: Disk, locator: Locator) -> Non
         or in_folders(name, [*locator.path, node.file.parent], tree)
         or in_revision(name, found, tree, is_entry=True)
     ):
-        raise node.error(
+        error = node.error(
             f"no package '{name}' is installed, on PYTHONPATH or beside the study. "
             "Install it, or name a file: kernel.py:function."
         )
+        raise NotFound(error, name)
 
 
 def _program(name: str, node: Node, ops: Operators, tree: Disk) -> Variant:

@@ -87,14 +87,24 @@ def by_operator(node: Node, ops: Collection[str]) -> dict[str, Node]:
     return found
 
 
+class NotFound(InputError):
+    """A study names a file or a package that is not there."""
+
+    def __init__(self, error: object, name: str = "") -> None:
+        super().__init__(str(error))
+        self.name = name
+
+
 def existing_file(node: Node, file: str, tree: Disk | None = None) -> Path:
     path = Path(os.path.abspath(node.file.parent / file))
     if not (tree or Disk()).is_file(path):
-        if isinstance(tree, Revision) and path.is_file():
-            raise node.error(
-                f"no such file at that revision: {file}. If it is built, check that revision out "
-                "with `git worktree add`, build it there, and name that copy in place of `rev`."
-            )
-        where = " at that revision" if isinstance(tree, Revision) else ""
-        raise node.error(f"no such file{where}: {file}. Paths are relative to the study file.")
+        where, remedy = "", "Paths are relative to the study file."
+        if isinstance(tree, Revision):
+            where = " at that revision"
+            if path.is_file():
+                remedy = (
+                    "If it is built, check that revision out with `git worktree add`, build it "
+                    "there, and name that copy in place of `rev`."
+                )
+        raise NotFound(node.error(f"no such file{where}: {file}. {remedy}"), path.name)
     return path
