@@ -42,6 +42,13 @@ def speech() -> tuple[Any, Any]:
     return loaded("openai/whisper-tiny").encoder, torch.randn(1, 80, 3000).to(DEVICE, DTYPE)
 
 
+def without_rivals(study: Path) -> Path:
+    """Only `mine` and `torch` are needed here, and the others take long to compile."""
+    rivals = r"  (inductor|shipped):.*\n(    .*\n)*|, (inductor|shipped)/torch"
+    study.write_text(re.sub(rivals, "", study.read_text()))
+    return study
+
+
 def replay(model: Any, x: Any, folder: Path) -> None:
     start = time.perf_counter()
     profile = kernelstudy.capture(model, x)
@@ -49,14 +56,18 @@ def replay(model: Any, x: Any, folder: Path) -> None:
     print(
         f"{profile}\ncapture took {seconds:.1f} s, or {seconds * 1e6 / profile.step_us:.1f} steps"
     )
-    study = profile.write_study(folder / "study", top=10)
-    study.write_text(re.sub(r"  inductor: .*\n|, inductor/torch", "", study.read_text()))
-    rows = kernelstudy.run_study(study, folder, quick=True).summary
+    study = without_rivals(profile.write_study(folder / "study", top=10))
+    remarks = dict(re.findall(r"- (\w+)\.py  # (.*)", study.read_text()))
+    rows, close = kernelstudy.run_study(study, folder, quick=True).summary, 0
     for row in (row for row in rows if row.numerator == "mine"):
         header = study.with_name(f"{row.op}.py").read_text()
         own_us = float(re.findall(r"calls? of ([\d.]+) us", header)[0])
-        replayed_us = row.denominator_us or float("nan")
-        print(f"{row.op}: {own_us} us in the model, {replayed_us / own_us:.2f} of that in a replay")
+        ratio = (row.denominator_us or float("nan")) / own_us
+        close += abs(ratio - 1) <= 0.2
+        print(f"{row.op}: {own_us} us in the model, {ratio:.2f} of that in the study")
+        if row.op in remarks:
+            print(f"    study.yaml says: {remarks[row.op]}")
+    print(f"{close} are within 20%", flush=True)
 
 
 def gain(folder: Path) -> None:
@@ -67,17 +78,23 @@ def gain(folder: Path) -> None:
     with torch.device(DEVICE):
         model = transformers.LlamaModel(config).to(DTYPE).eval().requires_grad_(False)
         x = torch.randint(1000, tokens)
-    study = kernelstudy.capture(model, x).write_study(folder / "study", only="RMSNorm")
+    profile = kernelstudy.capture(model, x)
+    study = without_rivals(profile.write_study(folder / "study", only="RMSNorm"))
+    print(f"{profile}\n{study.read_text()}", flush=True)
     with study.with_name("mine.py").open("a") as mine:
         mine.write("def LlamaRMSNorm_1(x, w, eps): return torch.rms_norm(x, w.shape, w, eps)\n")
-    print(*kernelstudy.run_study(study, folder, quick=True).predictions, sep="\n")
+    results = kernelstudy.run_study(study, folder, quick=True)
+    for row in results.summary:
+        print(f"{row.numerator_us} us against {row.denominator_us} us: {row.why}")
+    print(*results.predictions, sep="\n", flush=True)
     fused = copy.deepcopy(model)
     for name, old in list(fused.named_modules()):
         if type(old).__name__ == "LlamaRMSNorm":
             new = torch.nn.RMSNorm(old.weight.shape, old.variance_epsilon)
             new.weight = old.weight
             fused.set_submodule(name, new)
-    print(kernelstudy.bench({"mine": fused, "stock": model}, x, check=False))
+    measured = kernelstudy.bench({"mine": fused, "stock": model}, x, check=False)
+    print(measured, measured.differences(), sep="\n", flush=True)
 
 
 def trace(folder: Path) -> None:

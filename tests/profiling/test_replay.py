@@ -1,5 +1,7 @@
 """The study that a profile writes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -120,3 +122,20 @@ def test_the_models_values_are_stored_if_asked_for_as_they_were_before_the_call(
         given[case.op] = [as_tensor(np.array(array)) for array in arrays]
     wanted = {"addmm_1": [layer.bias, x, layer.weight], "relu_1": [layer(x)]}
     torch.testing.assert_close(given, wanted, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("in_the_model_us", "has_remark", "is_explained"),
+    [(110, False, True), (200, True, True), (500, True, False), (50, True, False)],
+)
+def test_the_caches_are_blamed_only_for_a_time_between_warm_and_cold(
+    tmp_path, monkeypatch, in_the_model_us, has_remark, is_explained
+):
+    from kernelstudy.profiling.replay import fidelity, study_folder
+
+    alone = fidelity.Alone(warm_us=100, cold_us=300)
+    monkeypatch.setattr(study_folder, "time_alone", lambda *_: alone)
+    profile = kernelstudy.capture(torch.exp, torch.randn(9))
+    profile.operators[:] = [replace(profile.operators[0], time_us=in_the_model_us)]
+    assert ("exp_1.py  #" in profile.write_study(tmp_path).read_text()) == has_remark
+    assert alone.caches_explain(in_the_model_us) == is_explained

@@ -49,9 +49,8 @@ class Profile:
             raise InputError(f"no entry has '{only}' in its name. {remedy}")
         if values_from is not None:
             entries = _with_values(entries, top, values_from)
-        return write_folder(
-            Path(folder), entries, Setting(self.device, self.dtype, self.threads), top
-        )
+        setting = Setting(self.device, self.dtype, self.threads, self.overhead is not None)
+        return write_folder(Path(folder), entries, setting, top)
 
     def __repr__(self) -> str:
         lines = (line for found in self._table() for line in table_lines(found))

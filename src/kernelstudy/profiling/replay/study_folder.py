@@ -17,6 +17,7 @@ from kernelstudy.model.study import shape_text
 from kernelstudy.problems.files.reading import read_operator
 from kernelstudy.profiling.calls import NotReplayable
 from kernelstudy.profiling.entry import Entry
+from kernelstudy.profiling.replay.fidelity import time_alone
 from kernelstudy.profiling.replay.shipped_kernels import ON_A_GPU
 from kernelstudy.profiling.replay.source import Replay, replay_of
 from kernelstudy.report.document import one_line
@@ -34,6 +35,7 @@ class Setting:
     device: str
     dtype: str
     threads: int
+    is_here: bool  # the step ran in this process, so a replay's time can be set beside its own
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class _Chosen:
     name: str  # of its operator
     entry: Entry
     replay: Replay
+    remark: str  # on how its replay's time differs from that in the model
 
     @property
     def shape(self) -> str:
@@ -92,7 +95,7 @@ def _write_operators(
         earlier = sum(_stem(one.entry.name).lower() == stem.lower() for one in chosen)
         file = draft / f"{stem}_{earlier + 1}.py"
         try:
-            chosen.append(_tried(file, entry, setting.dtype, len(chosen) + 1))
+            chosen.append(_tried(file, entry, setting, len(chosen) + 1))
         except (NotReplayable, InputError, ValueError) as error:
             file.unlink(missing_ok=True)
             reason = clipped(str(error).removesuffix(" Fix the operator.").rstrip("."), 300)
@@ -108,12 +111,14 @@ def _stem(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "_", name).lstrip("_0123456789")[:26].rstrip("_") or "module"
 
 
-def _tried(file: Path, entry: Entry, dtype: str, number: int) -> _Chosen:
+def _tried(file: Path, entry: Entry, setting: Setting, number: int) -> _Chosen:
     """Write an entry's operator file, and load it once, as reading the study will."""
     if entry.obstacle:
         raise NotReplayable(entry.obstacle)
     # A study gives an input file to every input of that name, so each needs a name of its own.
-    replay = replay_of(entry.recording, dtype, f"_{number}" if entry.recording.values else "")
+    replay = replay_of(
+        entry.recording, setting.dtype, f"_{number}" if entry.recording.values else ""
+    )
     each_us = significant(entry.time_us / entry.calls)
     header = [_described(entry), f"In the model: {counted(entry.calls, 'call')} of {each_us} us."]
     if assumed := entry.recording.assumed:
@@ -123,8 +128,12 @@ def _tried(file: Path, entry: Entry, dtype: str, number: int) -> _Chosen:
     declaration = replay.declaration()
     parts = [comment + (imports if "Tensor(" in declaration else _TORCH), declaration]
     _write(file, "\n\n".join([*parts, replay.function("torch_form")]))
-    read_operator(file).problem(tuple(replay.sizes.values()), dtype)
-    return _Chosen(file.stem, entry, replay)
+    operator, remark = read_operator(file), ""
+    problem = operator.problem(tuple(replay.sizes.values()), setting.dtype)
+    is_comparable = setting.is_here and replay.pass_ == "forward"
+    if is_comparable and (alone := time_alone(operator, problem, setting.device)):
+        remark = alone.remark(entry.time_us / entry.calls, setting.device)
+    return _Chosen(file.stem, entry, replay, remark)
 
 
 def _described(entry: Entry) -> str:
@@ -183,7 +192,7 @@ def _study(
         f"dtypes: [{setting.dtype}]",
         *([f"threads: {min(setting.threads, usable_cores())}"] if setting.device == "cpu" else []),
         "ops:",
-        *(f"  - {one.name}.py" for one in chosen),
+        *(f"  - {one.name}.py" + (f"  # {one.remark}" if one.remark else "") for one in chosen),
         "shapes:",
         *(f"  {one.name}: [{one.shape}]" for one in chosen),
         "step_shares:",

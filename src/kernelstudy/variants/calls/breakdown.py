@@ -21,7 +21,7 @@ _COPIES = ("aten::copy_", "aten::cat")
 Call: TypeAlias = Callable[[], object]
 
 
-class _Timed(NamedTuple):
+class Timed(NamedTuple):
     time_us: float
     host_us: float
     faults: int
@@ -36,9 +36,9 @@ def break_down(
     """
     if device not in ("cpu", "cuda"):
         return None
-    runs = [_timed(prepared(), finish)]
+    runs = [timed(prepared(), finish)]
     calls = _MOST_CALLS if runs[0].time_us * _MOST_CALLS < _BUDGET_US else 1
-    runs += [_timed(prepared(), finish) for _ in range(calls - 1)]
+    runs += [timed(prepared(), finish) for _ in range(calls - 1)]
     time_us, host_us, faults = sorted(runs)[len(runs) // 2]
     faults_us = round(faults * _fault_us(), 3) if faults else 0.0
     found = Breakdown(time_us, faults * mmap.PAGESIZE, faults_us)
@@ -51,18 +51,18 @@ def break_down(
     for _ in range(calls):
         call = prepared()
         with profiling() as profile:
-            profiled.append((_timed(call, finish).time_us, profile))
+            profiled.append((timed(call, finish).time_us, profile))
     return _with_operators(found, *min(profiled, key=lambda run: run[0]))
 
 
-def _timed(call: Call, finish: Callable[[Any], object] = id) -> _Timed:
+def timed(call: Call, finish: Callable[[Any], object] = id) -> Timed:
     before, start_ns = resource.getrusage(resource.RUSAGE_SELF).ru_minflt, perf_counter_ns()
     result = call()
     host_us = (perf_counter_ns() - start_ns) / 1000
     finish(result)
     del result
     time_us = (perf_counter_ns() - start_ns) / 1000
-    return _Timed(time_us, host_us, resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+    return Timed(time_us, host_us, resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 
 
 @cache
@@ -73,7 +73,7 @@ def _fault_us() -> float:
         with mmap.mmap(-1, _PAGES * mmap.PAGESIZE, mmap.MAP_PRIVATE) as pages:
             pages[:: mmap.PAGESIZE] = bytes(_PAGES)
 
-    return min(_timed(touch).time_us for _ in range(_MOST_CALLS)) / _PAGES
+    return min(timed(touch).time_us for _ in range(_MOST_CALLS)) / _PAGES
 
 
 def _with_operators(plain: Breakdown, profiled_us: float, profile: Any) -> Breakdown:
