@@ -93,8 +93,7 @@ def gain(folder: Path) -> None:
             new = torch.nn.RMSNorm(old.weight.shape, old.variance_epsilon)
             new.weight = old.weight
             fused.set_submodule(name, new)
-    measured = kernelstudy.bench({"mine": fused, "stock": model}, x, check=False)
-    print(measured, measured.differences(), sep="\n", flush=True)
+    print(kernelstudy.bench({"mine": fused, "stock": model}, x, check=False), flush=True)
 
 
 def trace(folder: Path) -> None:

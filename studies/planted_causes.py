@@ -1,4 +1,4 @@
-"""How often `why` names a planted cause: python studies/planted_causes.py [cuda]"""
+"""How often `why` names a planted cause: python studies/planted_causes.py [cuda] [FIRST CASE]"""
 
 import mmap
 import sys
@@ -75,8 +75,9 @@ def main() -> None:
 
         cases = {name: CASES[name] for name in _ON_BOTH} | planted_gpu_causes.CASES
         x = torch.randn(4096, 4096, device="cuda")
-    for name, (slow, fast, words) in cases.items():
-        result = kernelstudy.bench({"slow": slow, "fast": fast}, x, check=False)
+    first = int(sys.argv[-1]) if sys.argv[-1].isdigit() else 0
+    for name, (slow, fast, words) in list(cases.items())[first:]:
+        result = kernelstudy.bench({"slow": slow, "fast": fast}, x, check=False, profile=True)
         (row,) = result.summary
         outcome = "blank" if not row.why else "named" if words and words in row.why else "other"
         counts[outcome if words else f"unseen cause, {outcome}"] += 1

@@ -43,6 +43,7 @@ def bench(
     check: bool = True,
     boundary: str = "e2e",
     vary: bool = True,
+    profile: bool = False,
 ) -> BenchResult:
     """Time the first of `variants` against each of the others, and check what they all return.
 
@@ -57,6 +58,7 @@ def bench(
         check: False times without checking.
         boundary: on CUDA, "native" times the kernels alone.
         vary: False keeps every check from changing an argument's values or layout.
+        profile: on CUDA, run torch's profiler too, for `why`. It slows later CUDA graphs a bit.
     """
     named = named_variants(variants, reference)
     check = check and (len(named) > 1 or reference is not None)
@@ -68,6 +70,7 @@ def bench(
         check,
         boundary,
         vary,
+        profile,
     )
     passed = named_cases(args, kwargs, cases)
     home = _home(passed, options)

@@ -55,6 +55,7 @@ def prepare(
             weights.movable(x, written) if on_a_cpu else [],
             () if checks.against else x.overwrites,
             singly,
+            options.profile,
         )
         for x in variants
     }

@@ -22,6 +22,7 @@ class Options:
     check: bool  # false too for one callable, which has nothing to be checked against
     boundary: str
     vary: bool
+    profile: bool
 
 
 def named_variants(variants: Any, reference: object) -> dict[str, Callable[..., Any]]:

@@ -1,11 +1,13 @@
 """What `capture` returns."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
 from kernelstudy.base.errors import InputError, suggest
+from kernelstudy.base.frameworks.quiet_profiler import detach
 from kernelstudy.profiling.entry import Entry
 from kernelstudy.profiling.recorder import Recorder
 from kernelstudy.profiling.replay.study_folder import MAX_TOP, Setting, write_folder
@@ -50,7 +52,10 @@ class Profile:
         if values_from is not None:
             entries = _with_values(entries, top, values_from)
         setting = Setting(self.device, self.dtype, self.threads, self.overhead is not None)
-        return write_folder(Path(folder), entries, setting, top)
+        with ExitStack() as stack:
+            if setting.is_here and self.device == "cuda":
+                stack.callback(detach)
+            return write_folder(Path(folder), entries, setting, top)
 
     def __repr__(self) -> str:
         lines = (line for found in self._table() for line in table_lines(found))

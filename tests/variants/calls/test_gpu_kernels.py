@@ -65,7 +65,8 @@ def test_bench_sees_the_kernels_each_time_that_it_has_detached_the_profiler(boun
     if not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     variants = {"three": lambda x: x.exp().neg().neg(), "one": torch.exp}
-    result = kernelstudy.bench(variants, torch.randn(999, 1024, device="cuda"), boundary=boundary)
+    x = torch.randn(999, 1024, device="cuda")
+    result = kernelstudy.bench(variants, x, boundary=boundary, profile=True)
     three, one = (result._results.histories[0].pilot.outcome(name).kernels for name in variants)
     assert [sum(k.launches for k in kernels) for kernels in (three, one)] == [3, 1]
     assert one[0].resources.registers > 0 and "occupancy" in result.differences()

@@ -41,7 +41,9 @@ class BenchResult:
 
     def differences(self) -> str:
         """Tables of what one call of each variant does, which is the evidence for `why`."""
-        tables = differences(self._results)
+        tables = differences(self._results, with_rates=False)  # the bytes of weights are unknown
+        if not tables:
+            return "No operator or kernel was seen. On CUDA, call bench with profile=True."
         return "\n\n".join("\n".join([found.title, *table_lines(found)]) for found in tables)
 
     def assert_faster(self) -> None:

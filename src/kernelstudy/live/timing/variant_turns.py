@@ -43,6 +43,7 @@ class LiveVariant:
     weights: Sequence[Any]  # the held tensors that get a new address in each round
     overwrites: Sequence[int]  # the arguments that it may change, beside the mutated ones
     singly: bool  # some variant needs its state restored, so all are timed one call at a time
+    profiles_the_gpu: bool  # only if asked, since that leaves a mark on the caller's process
 
     def __call__(self, buffers: Buffers) -> Sampler:
         return _LiveSampler(self, buffers)
@@ -223,9 +224,14 @@ class _LiveSampler:
             return gpu_memory.peak_bytes(lambda: self._calls.call(*tensors))
 
     def breakdown(self) -> Breakdown | None:
-        """On a GPU, None if the profiler would stay to slow the rounds and the caller's program."""
+        """On a GPU, None too if the profiler could not be detached before the rounds."""
         is_on_a_gpu = self._buffers.device == "cuda"
-        if is_on_a_gpu and (torch_private.is_profiling() or not quiet_profiler.can_detach()):
+        is_wanted = not is_on_a_gpu or (
+            self._variant.profiles_the_gpu
+            and quiet_profiler.can_detach()
+            and not torch_private.is_profiling()
+        )
+        if not is_wanted:
             return None
         with self._turn(), ExitStack() as stack:
             if is_on_a_gpu:

@@ -1,14 +1,12 @@
 """Will a study's replay take as long as the same call in the model, and if not, why not?"""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import torch
 
-from kernelstudy.base.frameworks.quiet_profiler import detach
 from kernelstudy.devices.host_memory import cache_bytes
 from kernelstudy.model.dtypes import as_tensor
 from kernelstudy.model.problem import Problem, arguments
@@ -52,22 +50,22 @@ class Alone:
 
 
 def time_alone(operator: Operator, problem: Problem, device: str) -> Alone | None:
-    """None if the profiler sees no kernel, or the model leaves no room on the GPU."""
+    """None if the profiler sees no kernel, or the model leaves no room on the GPU.
+
+    On CUDA, the caller must detach the profiler afterwards.
+    """
     form = operator.forms["torch"](torch, problem.dims, problem.dtype)
     arrays = Inputs(problem, operator=operator).arrays("timed")
-    with ExitStack() as stack:
-        size_bytes = cache_bytes()[-1]
-        if device == "cuda":
-            stack.callback(detach)
-            size_bytes = torch.cuda.get_device_properties(device).L2_cache_size
-        try:
-            tensors = [as_tensor(np.asarray(array)).to(device) for array in arrays]
-            call = partial(form, *arguments(tensors, problem.scalars))
-            lines = torch.zeros(_CACHES * size_bytes, dtype=torch.uint8, device=device)
-            flush = (lines if device == "cuda" else lines[::_LINE_BYTES]).neg_
-            found = Alone(_least_us(call, call, device), _least_us(flush, call, device))
-        except torch.OutOfMemoryError:
-            return None
+    gpu = torch.cuda.get_device_properties(device) if device == "cuda" else None
+    size_bytes = _CACHES * (gpu.L2_cache_size if gpu else cache_bytes()[-1])
+    try:
+        tensors = [as_tensor(np.asarray(array)).to(device) for array in arrays]
+        call = partial(form, *arguments(tensors, problem.scalars))
+        lines = torch.zeros(size_bytes, dtype=torch.uint8, device=device)
+        flush = (lines if gpu else lines[::_LINE_BYTES]).neg_
+        found = Alone(_least_us(call, call, device), _least_us(flush, call, device))
+    except torch.OutOfMemoryError:
+        return None
     return found if found.warm_us and found.cold_us else None
 
 

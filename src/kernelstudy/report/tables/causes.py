@@ -30,14 +30,14 @@ def causes_table(results: Results) -> list[Table]:
     return table("The largest difference", [*names("case", "A/B", "verdict"), *prose("why")], rows)
 
 
-def differences(results: Results) -> list[Table]:
+def differences(results: Results, with_rates: bool = True) -> list[Table]:
     """What was measured of each variant's call, whether or not it explains anything."""
     times_us = {case.id: summary.times_us for case, summary in results.cases}
     rows = [
         [
             *(results.label(history.case), outcome.variant, significant(time_us)),
             *_costs(outcome, history.case, time_us),
-            *_rates(history.case, time_us, history.pilot.ceilings),
+            *(_rates(history.case, time_us, history.pilot.ceilings) if with_rates else [""] * 3),
             shares_text(found.operators),
         ]
         for history in results.histories

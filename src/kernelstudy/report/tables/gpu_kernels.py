@@ -19,7 +19,8 @@ _NOTE = (
 def kernels_table(results: Results) -> list[Table]:
     rows = [
         [
-            *(results.label(history.case), o.variant, str(_launches(o.kernels))),
+            results.label(history.case) if len(results.cases) > 1 else "",
+            *(o.variant, str(_launches(o.kernels))),
             *(shares_text(o.kernels), *_cells(o.kernels[0].resources)),
         ]
         for history in results.histories
