@@ -22,7 +22,7 @@ from kernelstudy.report.command_output import (
     print_checks,
     print_remarks,
 )
-from kernelstudy.report.formats.plain_text import print_lines, print_wrapped, table_lines
+from kernelstudy.report.formats.plain_text import print_lines, print_wrapped, table_lines, wrapped
 from kernelstudy.report.results import Results
 from kernelstudy.report.tables import headline
 from kernelstudy.store.run import Run, read_run
@@ -50,10 +50,10 @@ def by_run(
 
 def _print_verdicts(files: Mapping[str, str], run: Run, summary: Summary) -> None:
     results = Results(run, summary)
-    print_wrapped(headline.scope(results))
-    print_remarks(results)
     table = verdicts.verdict_table(verdicts.timed(files, results), results)
-    print_lines("", *table_lines(table), "Below 1 is faster. In brackets: the 95% interval.", "")
+    print_lines("", *table_lines(table), "Below 1 is faster. In brackets: the 95% interval.")
+    print_lines(*wrapped(headline.scope(results)), "")
+    print_remarks(results)
 
 
 def by_checks(asked: Asked, files: Mapping[str, str]) -> Judgement:

@@ -29,7 +29,7 @@ class Disk:
         try:
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise InputError(
-                    f"{path}: is over {MAX_FILE_BYTES >> 20} MiB, the most that a run can keep."
+                    f"{path}: is over {MAX_FILE_BYTES >> 20} MiB, the limit for a frozen file."
                 )
             return path.read_bytes()
         except OSError as error:
