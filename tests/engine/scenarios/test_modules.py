@@ -116,6 +116,17 @@ def test_a_turn_scales_its_own_weights_and_no_others():
         assert factors == [[-16 if place == at else 1] for place in range(4)]
 
 
+def test_a_single_random_weight_is_scaled_alike_on_both_sides(tmp_path):
+    parts = "return x + self.shift", "self.shift = nn.Parameter(torch.randn(1))"
+    study = (
+        "name: single\nops: [problem.py]\nprotocol: {blocks: 2, sample_ms: 0.05}\n"
+        "variants: {a: {python: 'a.py:ModelNew'}, b: {baseline: torch}}\ncompare: [a/b]\n"
+    )
+    write(tmp_path, {"problem.py": problem(*parts), "a.py": candidate(*parts), "study.yaml": study})
+    tried = try_study(tmp_path / "study.yaml", tmp_path)
+    assert tried.passed("a") and "hard-weights" in tried.outcomes("a")[0].scenarios
+
+
 LINEAR = "self.linear = nn.Linear(width, width)"
 MEAN = "return x + ({}).mean(1, keepdim=True)"
 DRAWN = """self.w, self.b = nn.Parameter(torch.empty(width, width)), torch.empty(width)

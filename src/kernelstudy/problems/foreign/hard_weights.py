@@ -33,7 +33,8 @@ def hard_weights(
     del timed  # it may take much of the device's memory
 
     def tried(hardening: Hardening) -> HardWeights | None:
-        model = build(problem, Moves(hardening=hardening))
+        # Only the same defaults move: a single random number, once scaled, looks like a new one.
+        model = build(problem, Moves(moves.made, hardening))
         factors = {
             name: float(x.double().sum() / plain[name].double().sum())
             for name, x in model.state_dict().items()

@@ -63,10 +63,7 @@ class ModelProblem:
                 mode = "training" if self.foreign.training else "eval"
                 raise Skip(f"it is random in {mode} mode, where Model is not, so it has no check")
             module = built(*ways[0])
-        moved, copied = ways[0]
-        hardened = partial(
-            self._hardened, module_class, device, moves.made if moved else (), copied
-        )
+        hardened = partial(self._hardened, module_class, device, moves.made, *ways[0])
         return self._readied(module, device), hardened
 
     def _hardened(
@@ -74,14 +71,16 @@ class ModelProblem:
         module_class: Any,
         device: str,
         defaults: Collection[Default],
+        moved: bool,
         copied: bool,
         hardening: Hardening,
     ) -> Any:
         """Raises Skip unless it is certain which of the class's weights stand for Model's."""
-        module = kernelbench.built(module_class, self.module, own := Moves(defaults, hardening))
+        own = Moves(defaults if moved else (), hardening)
+        module = kernelbench.built(module_class, self.module, own)
         is_matched = all(x in own.drawn for x in hardening.scaled if isinstance(x, Draw))
         if copied or hardening.apart:
-            model = kernelbench.built(self.module.Model, self.module, Moves(None, hardening))
+            model = kernelbench.built(self.module.Model, self.module, Moves(defaults, hardening))
             if copied:
                 module.load_state_dict(_differing(model, module), strict=False)
             has_all = _shapes(model).items() <= _shapes(module).items()
