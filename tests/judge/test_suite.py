@@ -65,7 +65,7 @@ def test_a_folder_names_its_problem_and_a_helper_is_no_candidate(tmp_path):
         "p/cosine.py": problem(RIGHT),
         "c/a/sine/one.py": candidate(RIGHT, before="import helper, two"),
         "c/a/sine/two.py": candidate(RIGHT),
-        "c/a/sine/helper.py": "",
+        "c/a/sine/helper.py": "# for ModelNew",
         "c/cosine.py": "",
         "c/sine/either.py": "",
         "c/shifted/mine.py": submission("return x"),

@@ -61,12 +61,11 @@ def by_checks(asked: Asked, files: Mapping[str, str]) -> Judgement:
     with closing(Server(Setting(asked, Path.cwd(), quick=False))) as server:
         answers = _checked(server, files)
     ready, candidates = server.ready, [answer.result for answer in answers]
-    print_lines("")
+    print_lines("", *table_lines(verdicts.verdict_table(candidates, None)), "")
     print_checks(joined(ready.reference, *(answer.pilots for answer in answers)))
     notes = general_cautions(ready, answers)
     if ready.no_device:
         print_wrapped(f"note: {notes[-1]}")
-    print_lines("", *table_lines(verdicts.verdict_table(candidates, None)))
     return Judgement(ready.problem, ready.device, candidates, notes)
 
 

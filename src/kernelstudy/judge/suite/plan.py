@@ -1,5 +1,6 @@
 """What a suite has to judge, and where each verdict is kept until its files change."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -153,7 +154,8 @@ def without_helpers(
 
 
 def _is_entry(file: Path, problem: Found) -> bool:
-    return FUNCTIONS[problem.file.suffix].encode() in file.read_bytes()
+    name = FUNCTIONS[problem.file.suffix].encode()
+    return bool(re.search(rb"(?m)^(def |class )?%b\b" % name, file.read_bytes()))
 
 
 def planned(found: Sequence[Found], root: Path, options: Options, keys: Keys) -> list[Planned]:
