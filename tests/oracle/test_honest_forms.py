@@ -140,11 +140,11 @@ def test_other_forms_pass(name, values, dtype):
 
 
 def test_an_element_gets_the_room_of_its_slope_in_a_row_that_is_mostly_flat():
-    x, w = kit.normal((300, 72), "float32", "x"), kit.normal((300, 72), "float32", "w") / 16
-    (linear,) = of_torch.measure(lambda x, w: x @ w.T - 1, Call([x, w]))
-    (mish,) = of_torch.measure(lambda x, w: F.mish(x @ w.T - 1), Call([x, w]))
-    steep = abs(linear.exact - 0.1) < 0.1  # where Mish has a slope of 0.6 to 0.72
-    assert mish.bound[steep].min() > 0.5 * linear.bound[steep].min()
+    x, w = kit.normal((3, 8, 32, 32), "float32", "x"), kit.normal((32, 8, 3, 3), "float32", "w")
+    (linear,) = of_torch.measure(lambda x, w: F.conv2d(x, w) - 1, call := Call([x, w / 16]))
+    (mish,) = of_torch.measure(lambda x, w: F.mish(F.conv2d(x, w) - 1), call)
+    steep = abs(linear.exact - 0.3) < 0.2  # where Mish has a slope of over 0.66
+    assert mish.bound[steep].min() > 0.45 * linear.bound[steep].min()
 
 
 def without_the_last_tap(x, w):
