@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from kernelstudy.base.json_files import read_json
+from kernelstudy.base.files import read_json
 from kernelstudy.model.records import Record
 
 if __name__ == "__main__":
