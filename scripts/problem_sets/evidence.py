@@ -79,6 +79,8 @@ def _checked(problem: Loaded, harness: str, names: list[str]) -> Result:
             verdicts[name] = {"raised": f"{type(error).__name__}: {error}"[:200]}
     record = problem.checked(list(theirs))
     verdicts |= {name: _verdict(record.outcome(name), theirs[name]) for name in theirs}
+    for verdict in verdicts.values() if problem.study.cases[0].problem.samples else ():
+        verdict["theirs"] = None  # their harness has a test for samplers, which is not run here
     return {"tells": not record.cannot_tell, "verdicts": verdicts}
 
 
@@ -111,10 +113,11 @@ def summary(results: list[Result]) -> Iterator[str]:
             found = {r["problem"]: r["verdicts"].get(name) for r in ran if honest or r["tells"]}
             tried = {problem: v for problem, v in found.items() if v and "raised" not in v}
             missed = {problem: v for problem, v in tried.items() if bool(v["fault"]) == honest}
-            theirs = sum(v["theirs"] == honest for v in tried.values())
+            theirs = [v["theirs"] == honest for v in tried.values() if v["theirs"] is not None]
             if tried:
                 word, ours = "passes" if honest else "fails", len(tried) - len(missed)
-                yield f"  {name} {word} {ours} of {len(tried)}; under its own harness, {theirs}"
+                beside = f"under its own harness, {sum(theirs)} of {len(theirs)}"
+                yield f"  {name} {word} {ours} of {len(tried)}; {beside}"
             yield from (f"    not {problem}: {v['fault']}" for problem, v in missed.items())
             raised = ((p, v["raised"]) for p, v in found.items() if v and "raised" in v)
             yield from (f"    could not run {problem}: {text}" for problem, text in raised)
