@@ -14,6 +14,7 @@ from pathlib import Path
 
 from kernelstudy import problems
 from kernelstudy.base.errors import KernelstudyError, MissingError
+from kernelstudy.base.frameworks import quiet_profiler
 from kernelstudy.devices import cuda
 from kernelstudy.devices.locks import holding_device, lock_of
 from kernelstudy.devices.registry import DEVICES, start_device
@@ -107,7 +108,8 @@ class Session:
         self._remove_files()
         self._host.free_memory()
         request = Request(self._public, self._workspace, "build", 0, [], bool(self._no_device))
-        self._host.start_spares(request, 2)  # for a candidate and its twin
+        # For a candidate and its twin. On CUDA, the candidate's pilot takes a process of its own.
+        self._host.start_spares(request, 3 if self._public.device == "cuda" else 2)
 
     def _remove_files(self) -> None:
         sources, builds = self._workspace.sources, self._workspace.builds
@@ -167,10 +169,16 @@ class Session:
     def _settle(self) -> None:
         """After a baseline's pilot: freeze its objects out of the GC, and note the GPU's memory."""
         self._host.free_memory()
+        # The pilot's profiler would slow the baselines' launches here. Graphs fare better with it.
+        is_on_a_gpu = self._study.device == "cuda" and not self._no_device
+        if is_on_a_gpu and any(case.boundary == "e2e" for case in self._study.cases):
+            quiet_profiler.detach()
         gc.freeze()
         self._settled_share = cuda.held_share()
 
     def _timed(self, study: Study, own: Sequence[CaseRecord]) -> list[History]:
+        if study.device == "cuda":  # the pilot's profiler has slowed the candidate's process
+            self._host.dismiss()
         pilots = joined(self._reference, self._inductor, own)
         for pilot in pilots:
             share_calls(study, pilot)
