@@ -1,5 +1,6 @@
 """Take a call apart: its operators or kernels, its copies, its page faults and its waits."""
 
+import math
 import mmap
 import resource
 import sys
@@ -16,9 +17,12 @@ from kernelstudy.model.records import Breakdown
 from kernelstudy.variants.calls.gpu_kernels import tallied, with_kernels
 
 _MOST_CALLS, _BUDGET_US, _PAGES = 3, 20_000, 64
+_SETTLING_CALLS = 12
 _MOST_SLOWDOWN, _EVENT_US = 1.5, 10  # under the profiler: a factor, and a time for each event
 _COPIES = ("aten::copy_", "aten::cat")
+_MARK = "kernelstudy call"
 Call: TypeAlias = Callable[[], object]
+Span: TypeAlias = tuple[int, int, str]  # its start and end in nanoseconds, and its name
 
 
 class Timed(NamedTuple):
@@ -32,13 +36,15 @@ def break_down(
 ) -> Breakdown | None:
     """`prepared` does what a timer leaves out, and returns the call. `finish` waits for a result.
 
-    A short call is made three times, since a preemption would spoil one.
+    A short call's figures are those of the median of three, since a preemption would spoil one.
     """
     if device not in ("cpu", "cuda"):
         return None
     runs = [timed(prepared(), finish)]
     calls = _MOST_CALLS if runs[0].time_us * _MOST_CALLS < _BUDGET_US else 1
-    runs += [timed(prepared(), finish) for _ in range(calls - 1)]
+    # A heap may grow for several calls, which the timed ones would not pay for.
+    more = min(_SETTLING_CALLS, int(_BUDGET_US / runs[0].time_us)) if calls > 1 else 0
+    runs = [*runs, *(timed(prepared(), finish) for _ in range(more))][-calls:]
     time_us, host_us, faults = sorted(runs)[len(runs) // 2]
     faults_us = round(faults * _fault_us(), 3) if faults else 0.0
     found = Breakdown(time_us, faults * mmap.PAGESIZE, faults_us)
@@ -47,12 +53,25 @@ def break_down(
     if device == "cuda":
         call = prepared()
         return with_kernels(replace(found, host_us=host_us), lambda: finish(call()))
-    profiled = []
-    for _ in range(calls):
-        call = prepared()
-        with profiling() as profile:
-            profiled.append((timed(call, finish).time_us, profile))
-    return _with_operators(found, *min(profiled, key=lambda run: run[0]))
+    return _with_operators(found, *_least_profiled(prepared, finish, calls))
+
+
+def _least_profiled(
+    prepared: Callable[[], Call], finish: Callable[[Any], object], calls: int
+) -> tuple[float, list[Span]]:
+    """The fastest call's time and operators. Only a profile's first call finds the caches cold."""
+    marking, times_us = sys.modules["torch"].autograd.profiler.record_function, []
+    with profiling() as profile:
+        for _ in range(calls):
+            call = prepared()
+            with marking(_MARK):
+                times_us.append(timed(call, finish).time_us)
+    spans = torch_private.operator_spans(profile)
+    marks = sorted(span for span in spans if span[2] == _MARK)
+    if len(marks) != calls:  # the variant has used the profiler itself
+        return math.inf, []
+    time_us, (start_ns, end_ns, _) = min(zip(times_us, marks, strict=True))
+    return time_us, [s for s in spans if start_ns <= s[0] <= end_ns and OPERATOR.fullmatch(s[2])]
 
 
 def timed(call: Call, finish: Callable[[Any], object] = id) -> Timed:
@@ -76,8 +95,7 @@ def _fault_us() -> float:
     return min(timed(touch).time_us for _ in range(_MOST_CALLS)) / _PAGES
 
 
-def _with_operators(plain: Breakdown, profiled_us: float, profile: Any) -> Breakdown:
-    spans = [span for span in torch_private.operator_spans(profile) if OPERATOR.fullmatch(span[2])]
+def _with_operators(plain: Breakdown, profiled_us: float, spans: Sequence[Span]) -> Breakdown:
     if profiled_us > _MOST_SLOWDOWN * plain.time_us + _EVENT_US * (len(spans) + 1):
         return plain  # something else held it up, and its time would go to the wrong operator
     copies = _outermost([span for span in spans if span[2] in _COPIES])
@@ -92,7 +110,7 @@ def _with_operators(plain: Breakdown, profiled_us: float, profile: Any) -> Break
     )
 
 
-def _outermost(spans: Sequence[tuple[int, int, str]]) -> Iterator[tuple[str, float]]:
+def _outermost(spans: Sequence[Span]) -> Iterator[tuple[str, float]]:
     covered_ns = 0
     for start_ns, end_ns, name in sorted(spans, key=lambda span: (span[0], -span[1])):
         if start_ns >= covered_ns:
