@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from kernelstudy.oracle.measured.lending import Lending
 
 _CLAMPS = ("relu", "clamp", "clamp_min", "clamp_max", "hardtanh")
+_LONGEST_SCAN = 1024  # torch writes a scan of n elements out as a sum of n^2
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class _Decomposed(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         simpler = None if func.is_view or func._schema.is_mutable else decomposition_table.get(func)
+        is_scan = func.overloadpacket.__name__ in ("cumsum", "cumprod")
+        if is_scan and args[0].ndim and args[0].shape[args[1]] > _LONGEST_SCAN:
+            simpler = None
         result = simpler(*args, **(kwargs or {})) if simpler else NotImplemented
         return func(*args, **(kwargs or {})) if result is NotImplemented else result
 
