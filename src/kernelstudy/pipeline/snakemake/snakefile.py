@@ -1,6 +1,7 @@
 """What the Snakefile asks for."""
 
 import atexit
+import math
 import os
 import shlex
 import sys
@@ -12,8 +13,10 @@ from typing import Any
 from kernelstudy.base import shipped
 from kernelstudy.base.errors import KernelstudyError, as_error
 from kernelstudy.base.hashing import document_hash
+from kernelstudy.base.system import gpu_memory_bytes
 from kernelstudy.method.looks import job_ends
 from kernelstudy.model.records import Phase
+from kernelstudy.model.study import Study
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.prepare import preloaded, prepare
 from kernelstudy.pipeline.protocols import adjusted
@@ -25,7 +28,8 @@ from kernelstudy.store.run import timed_steps
 from kernelstudy.study.freezing.snapshot import take_snapshot
 
 DEFAULT_STUDY = "ragged-rmsnorm"
-_THREAD_BYTES = 1 << 29
+# What a build may hold on the GPU: copies of its case's tensors, as when tuning, and CUDA's context.
+_BUILD_COPIES, _CONTEXT_BYTES = 5, 1 << 30
 _held = ExitStack()  # until Snakemake ends
 atexit.register(_held.close)
 
@@ -79,10 +83,15 @@ def builds(job: Job) -> list[str]:
     return [job.receipt(f"build/{variant}/{slice}") for variant, slice in job.build_steps()]
 
 
-def build_threads(job: Job) -> int:
-    """A build holds its case's tensors, so few builds of a large case may share the GPU."""
-    on_a_gpu = (case.problem for case in job.study.cases if case.problem.device != "cpu")
-    return 1 + max((problem.moved_bytes for problem in on_a_gpu), default=0) // _THREAD_BYTES
+def build_threads(study: Study, cores: int) -> int:
+    """A build claims as large a share of the cores as it may take of the GPU's memory.
+
+    So the builds that run together fit. A host without a GPU only submits them to a cluster.
+    """
+    sizes = [case.problem.moved_bytes for case in study.cases if case.problem.device != "cpu"]
+    if not sizes or not gpu_memory_bytes():
+        return 1
+    return math.ceil(cores * (_BUILD_COPIES * max(sizes) + _CONTEXT_BYTES) / gpu_memory_bytes())
 
 
 def before(job: Job, phase: Phase, shard: str, round: str = "0") -> list[str]:
