@@ -6,7 +6,7 @@ rule build:
         touch(JOB.receipt("build/{variant}/{slice}")),
     log:
         JOB.rule_log("build/{variant}/{slice}"),
-    threads: kernelstudy.build_threads(JOB.study, ALL_CORES)
+    threads: lambda w: kernelstudy.build_threads(JOB, w.variant, w.slice, ALL_CORES)
     params:
         stage=STAGE,
     shell:

@@ -16,7 +16,6 @@ from kernelstudy.base.hashing import document_hash
 from kernelstudy.base.system import gpu_memory_bytes
 from kernelstudy.method.looks import job_ends
 from kernelstudy.model.records import Phase
-from kernelstudy.model.study import Study
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.prepare import preloaded, prepare
 from kernelstudy.pipeline.protocols import adjusted
@@ -28,7 +27,7 @@ from kernelstudy.store.run import timed_steps
 from kernelstudy.study.freezing.snapshot import take_snapshot
 
 DEFAULT_STUDY = "ragged-rmsnorm"
-# What a build may hold on the GPU: copies of its case's tensors, as when tuning, and CUDA's context.
+# A build may hold copies of a case's tensors on the GPU, as when it tunes, and CUDA's context.
 _BUILD_COPIES, _CONTEXT_BYTES = 5, 1 << 30
 _held = ExitStack()  # until Snakemake ends
 atexit.register(_held.close)
@@ -83,15 +82,16 @@ def builds(job: Job) -> list[str]:
     return [job.receipt(f"build/{variant}/{slice}") for variant, slice in job.build_steps()]
 
 
-def build_threads(study: Study, cores: int) -> int:
+def build_threads(job: Job, variant: str, slice: str, cores: int) -> int:
     """A build claims as large a share of the cores as it may take of the GPU's memory.
 
     So the builds that run together fit. A host without a GPU only submits them to a cluster.
     """
-    sizes = [case.problem.moved_bytes for case in study.cases if case.problem.device != "cpu"]
-    if not sizes or not gpu_memory_bytes():
+    if job.study.device != "cuda" or not gpu_memory_bytes():
         return 1
-    return math.ceil(cores * (_BUILD_COPIES * max(sizes) + _CONTEXT_BYTES) / gpu_memory_bytes())
+    cases = job.to_build(job.study.variant(variant), int(slice))
+    largest_bytes = max((case.problem.moved_bytes for case, _ in cases), default=0)
+    return math.ceil(cores * (_BUILD_COPIES * largest_bytes + _CONTEXT_BYTES) / gpu_memory_bytes())
 
 
 def before(job: Job, phase: Phase, shard: str, round: str = "0") -> list[str]:
