@@ -114,7 +114,7 @@ def later_abs(reference: Reference, given: Sequence[Any]) -> list[Any]:
 def dropped_clamp(reference: Reference, given: Sequence[Any]) -> list[Any]:
     """The last clamp or ReLU."""
     if "clamps" not in reference.memory:
-        with _Clamps() as counted:
+        with _Clamps() as counted, torch.random.fork_rng(devices=[]):
             eager(reference, [x.clone() if torch.is_tensor(x) else x for x in given])
         reference.memory["clamps"] = counted.count
     with _Clamps(reference.memory["clamps"]):
