@@ -125,17 +125,22 @@ def test_the_models_values_are_stored_if_asked_for_as_they_were_before_the_call(
 
 
 @pytest.mark.parametrize(
-    ("in_the_model_us", "has_remark", "is_explained"),
-    [(110, False, True), (200, True, True), (500, True, False), (50, True, False)],
+    ("device", "in_the_model_us", "reason"),
+    [
+        *[("cpu", 110, None), ("cpu", 200, "EVICTED"), ("cpu", 500, "FRESH_PAGES")],
+        *[("cpu", 900, "UNKNOWN"), ("cpu", 82, "UNKNOWN")],
+        *[("cuda", 290, None), ("cuda", 200, "IN_L2"), ("cuda", 50, "UNKNOWN")],
+        ("cuda", 500, "UNKNOWN"),
+    ],
 )
-def test_the_caches_are_blamed_only_for_a_time_between_warm_and_cold(
-    tmp_path, monkeypatch, in_the_model_us, has_remark, is_explained
+def test_a_replay_that_is_off_gets_only_a_reason_that_reaches_the_models_time(
+    tmp_path, monkeypatch, device, in_the_model_us, reason
 ):
     from kernelstudy.profiling.replay import fidelity, study_folder
 
-    alone = fidelity.Alone(warm_us=100, cold_us=300)
+    alone = fidelity.Alone(device, warm_us=100, cold_us=300, fresh_us=600)
+    assert alone.reason(in_the_model_us) == (reason and fidelity.Reason[reason])
     monkeypatch.setattr(study_folder, "time_alone", lambda *_: alone)
     profile = kernelstudy.capture(torch.exp, torch.randn(9))
     profile.operators[:] = [replace(profile.operators[0], time_us=in_the_model_us)]
-    assert ("exp_1.py  #" in profile.write_study(tmp_path).read_text()) == has_remark
-    assert alone.caches_explain(in_the_model_us) == is_explained
+    assert ("exp_1.py  #" in profile.write_study(tmp_path).read_text()) == bool(reason)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum
 from functools import partial
 
 import numpy as np
 import torch
 
-from kernelstudy.devices.host_memory import cache_bytes
+from kernelstudy.devices.host_memory import cache_bytes, release_free_pages
 from kernelstudy.model.dtypes import as_tensor
 from kernelstudy.model.problem import Problem, arguments
 from kernelstudy.model.records import Breakdown
@@ -20,32 +21,49 @@ from kernelstudy.variants.calls.gpu_kernels import with_kernels
 _CLOSE, _TRIES, _CACHES, _LINE_BYTES = 0.2, 3, 2, 64
 
 
+class Reason(Enum):
+    """What would account for a replay's time, where that is not the model's."""
+
+    EVICTED = "In the model, other operators push its data and code out of the caches."
+    FRESH_PAGES = "Fresh pages for its outputs, with cold caches, would account for that."
+    IN_L2 = "In the model, it finds some of its inputs in L2."
+    UNKNOWN = "Neither the caches nor fresh pages explain that."
+
+
 @dataclass(frozen=True)
 class Alone:
     """The time of one call of a replay. On CUDA it is that of its kernels."""
 
+    device: str
     warm_us: float
     cold_us: float  # just after the caches were flushed
+    fresh_us: float = 0.0  # on a CPU: also with malloc's free pages given back to the system
 
-    def caches_explain(self, time_us: float) -> bool:
-        least_us, most_us = sorted((self.warm_us, self.cold_us))
-        return least_us * (1 - _CLOSE) <= time_us <= most_us * (1 + _CLOSE)
+    @property
+    def in_a_study_us(self) -> float:
+        return self.cold_us if self.device == "cuda" else self.warm_us
 
-    def remark(self, in_the_model_us: float, device: str) -> str:
-        """Blank if the study's replay, which is cold on CUDA and warm on a CPU, will be close."""
-        ratio = (self.cold_us if device == "cuda" else self.warm_us) / in_the_model_us
-        if abs(ratio - 1) <= _CLOSE:
+    def reason(self, in_the_model_us: float) -> Reason | None:
+        """None if a study's replay will be within 20% of the time in the model."""
+        if abs(self.in_a_study_us / in_the_model_us - 1) <= _CLOSE:
+            return None
+        is_slower = self.in_a_study_us > in_the_model_us
+        if self.device == "cuda":
+            is_reached = is_slower and self.warm_us <= in_the_model_us * (1 + _CLOSE)
+            return Reason.IN_L2 if is_reached else Reason.UNKNOWN
+        least_us = in_the_model_us * (1 - _CLOSE)
+        if is_slower or max(self.cold_us, self.fresh_us) < least_us:
+            return Reason.UNKNOWN
+        return Reason.EVICTED if self.cold_us >= least_us else Reason.FRESH_PAGES
+
+    def remark(self, in_the_model_us: float) -> str:
+        if not (reason := self.reason(in_the_model_us)):
             return ""
-        if not self.caches_explain(in_the_model_us):
-            reason = "The caches do not explain that."
-        elif device == "cuda":
-            reason = "In the model, it finds some of its inputs in L2."
-        else:
-            reason = "In the model, other operators push its data and code out of the caches."
+        fresh = f", {significant(self.fresh_us)} on fresh pages" if self.fresh_us else ""
         return (
-            f"A replay takes {ratio:.2f} times its {significant(in_the_model_us)} us in the model: "
-            f"{significant(self.warm_us)} us with warm caches, and {significant(self.cold_us)} "
-            f"with cold ones. {reason}"
+            f"It takes {significant(in_the_model_us)} us in the model, and alone "
+            f"{significant(self.warm_us)} with warm caches, {significant(self.cold_us)} with cold "
+            f"ones{fresh}. {reason.value}"
         )
 
 
@@ -63,7 +81,13 @@ def time_alone(operator: Operator, problem: Problem, device: str) -> Alone | Non
         call = partial(form, *arguments(tensors, problem.scalars))
         lines = torch.zeros(size_bytes, dtype=torch.uint8, device=device)
         flush = (lines if gpu else lines[::_LINE_BYTES]).neg_
-        found = Alone(_least_us(call, call, device), _least_us(flush, call, device))
+
+        def renew() -> None:
+            release_free_pages()
+            flush()
+
+        befores = [call, flush] if gpu else [call, flush, renew]
+        found = Alone(device, *(_least_us(before, call, device) for before in befores))
     except torch.OutOfMemoryError:
         return None
     return found if found.warm_us and found.cold_us else None

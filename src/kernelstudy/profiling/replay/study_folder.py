@@ -132,7 +132,7 @@ def _tried(file: Path, entry: Entry, setting: Setting, number: int) -> _Chosen:
     problem = operator.problem(tuple(replay.sizes.values()), setting.dtype)
     is_comparable = setting.is_here and replay.pass_ == "forward"
     if is_comparable and (alone := time_alone(operator, problem, setting.device)):
-        remark = alone.remark(entry.time_us / entry.calls, setting.device)
+        remark = alone.remark(entry.time_us / entry.calls)
     return _Chosen(file.stem, entry, replay, remark)
 
 
