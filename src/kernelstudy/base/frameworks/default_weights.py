@@ -104,13 +104,13 @@ class Moves:
             hard, step = self.hardening or Hardening(), value / 2 if value else 1
             values = value + step * _shares(default, self.made[default] if hard.apart else 0)
             if default in hard.scaled:
-                values *= factor_of(default, hard.factor)
+                values *= _factor_of(default, hard.factor)
             tensor.data.copy_(values.view(tensor.shape))
             self.made[default] += 1
             self._moved.append(tensor)
 
 
-def factor_of(weight: Default | Draw, factor: float) -> float:
+def _factor_of(weight: Default | Draw, factor: float) -> float:
     """A buffer of ones may be a variance. It stays positive and shrinks, which shows an epsilon."""
     is_variance = isinstance(weight, Default) and weight.is_buffer and weight.value
     return factor**-2 if is_variance else factor

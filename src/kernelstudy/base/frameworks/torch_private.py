@@ -67,12 +67,6 @@ def hooking_all_modules(before: Callable[..., None], after: Callable[..., None])
         with_kwargs.pop(hook.id, None)
 
 
-def buffers_of(module: Any) -> dict[str, Any]:
-    """The module's own dict, which also has the buffers that are None."""
-    found: dict[str, Any] = vars(module).get("_buffers", {})
-    return found
-
-
 def operator_spans(profile: Any) -> list[tuple[int, int, str]]:
     """The start and end in nanoseconds, and the name, of each event of a finished profile."""
     with reading("torch.autograd.profiler:profile.kineto_results"):

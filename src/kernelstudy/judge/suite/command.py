@@ -35,6 +35,7 @@ from kernelstudy.judge.suite.plan import (
     without_helpers,
 )
 from kernelstudy.judge.suite.scores import ProblemResult, SuiteResult, scores_of
+from kernelstudy.model.dtypes import DTYPES
 from kernelstudy.pipeline.job import RECEIPTS, STATE
 from kernelstudy.pipeline.prepare import mark_of
 from kernelstudy.pipeline.rules.study import shown
@@ -46,7 +47,6 @@ from kernelstudy.pipeline.terminal.progress import say
 from kernelstudy.report.document import one_line, printable
 from kernelstudy.report.wording import counted, some_of
 
-_DTYPES = ("float32", "float16", "bfloat16")
 _UNFINISHED = "its job did not finish, or a file was edited meanwhile. The same command resumes."
 
 
@@ -93,7 +93,7 @@ def _require_options(options: Options, is_local: bool) -> None:
     """Refuse at once what would make every problem's job fail."""
     for flag, given, known in (
         ("device", options.device, DEVICES),
-        ("dtype", options.dtype, _DTYPES),
+        ("dtype", options.dtype, DTYPES),
     ):
         if given and given not in known:
             raise InputError(f"--{flag} {given}: is not known. {suggest(given, known)}")
