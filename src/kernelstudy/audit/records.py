@@ -12,7 +12,8 @@ from kernelstudy.store.run import Run
 from kernelstudy.store.seal import builds_of, inputs_of
 from kernelstudy.store.selection import selection_steps
 
-TELLING_VALUES = 4  # a series with no more distinct values may repeat by chance
+# Two equal series of times are a sign of copying only if they have more distinct values than this.
+TELLING_VALUES = 4
 _MIN_US, _MAX_US = 1e-6, 1e15
 
 
@@ -95,9 +96,8 @@ def _require_once(found: list[str], planned: list[str], where: str) -> None:
 def check_pilot(plan: Study, case: Case, record: Record, pilot: CaseRecord) -> None:
     names = [variant.name for variant in plan.variants]
     _require_once([o.variant for o in pilot.outcomes], names, place(record, case.id))
-    left_out = set(
-        () if case.problem.shipped_name else pilot.left_out
-    )  # a shipped class always runs
+    # A shipped operator's hard classes always run, whatever the pilot says that it left out.
+    left_out = set(() if case.problem.shipped_name else pilot.left_out)
     for outcome, variant in zip(pilot.outcomes, plan.variants, strict=True):
         where = place(record, case.id, variant.name)
         if not outcome.live:

@@ -93,7 +93,7 @@ class Buffers(Protocol):
 
 @dataclass
 class NewChanges:
-    """Tells one who keeps a copy of the inputs about each write to them, once."""
+    """For code that keeps a copy of the inputs: `take` returns the writes since its last call."""
 
     buffers: Buffers
     seen: int = 0

@@ -32,7 +32,8 @@ def pilot_case(trial: Trial) -> None:
     _skip_unless_compared(trial)
     if not trial.request.stand_in:
         trial.record.blocks = schedule.blocks_for(trial.protocol, trial.record)
-    # Without flops, only main memory's limit applies, and a CPU's calls often stay in its caches.
+    # A CPU case that counts no flops gets no roofline. Its only ceiling would be main memory's
+    # bandwidth, which does not limit calls that stay in the caches.
     on_a_gpu = any(o.kernels and trial.kind(o).reloads for o in trial.live())
     if (trial.problem.flops or on_a_gpu) and trial.request.phase == "pilot" and trial.live():
         with trial.threads(trial.case.threads):

@@ -57,11 +57,11 @@ class Worker:
     threads: Threads
     processes: Mapping[tuple[str, bool], VariantProcess]
     core: int  # the core to which every timed call is pinned
-    # A host that already has the operator, or its variants loaded, gives its own of these.
+    # A host overrides these three if it already has the operator, or has loaded its variants.
     operator_of: Callable[[Problem, Path], Operator] = problems.load
     kind_of: Callable[[Variant, str], Kind] = registry.kind_of
     load: Callable[[Kind, Task, Build], Bind] = lambda kind, task, made: kind.load(task, made)
-    outputs: dict[str, bytes] | None = None  # if given, takes the files of outputs/, by name
+    outputs: dict[str, bytes] | None = None  # if given, files of outputs/ go here, not to disk
 
 
 @dataclass

@@ -21,7 +21,7 @@ from kernelstudy.study.freezing.snapshot import Snapshot
 
 
 def stored_seed(snapshot: Snapshot, out: Path) -> int | None:
-    """The seed of the latest finished run that differs from the snapshot in nothing else.
+    """The seed of the latest finished run in `out` that equals the snapshot but for its seed.
 
     Raises if this machine cannot time the snapshot.
     """

@@ -11,12 +11,12 @@ from kernelstudy.model.records import CaseRecord, Record
 from kernelstudy.report import cautions
 from kernelstudy.study.freezing.snapshot import Snapshot
 
-BOARD = "board"  # a file in its folder
+BOARD = "board"  # the file in that process's folder in which it notes which variant is running
 
 
 @dataclass(frozen=True)
 class Setting:
-    """The first message. It holds no seed, since candidates' processes are forks of its reader."""
+    """The first message. It holds no seed: candidates run in forks of the process that reads it."""
 
     asked: Asked
     here: Path  # where the paths of `asked` start
@@ -61,7 +61,7 @@ class Measured:
     seed: int
     records: list[Record]  # the pilot, and then each round
     opened: set[str]  # the spare files that were opened
-    evidence: Path  # a folder with the run's code/ and outputs/, which goes with the process
+    evidence: Path  # holds the run's code/ and outputs/, and is deleted when the process ends
     printed: str = ""
 
 

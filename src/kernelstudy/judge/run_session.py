@@ -70,7 +70,7 @@ class RunSession(Session):
         return Measured(study.protocol.seed, records, self._opened, self._workspace.evidence)
 
     def _remove_files(self) -> None:
-        """They stay, since the candidates are loaded again to be timed."""
+        """Remove nothing: the candidates are loaded from their files again, to be timed."""
 
     def _step(self, engine: Engine, phase: Phase, cases: list[CaseRecord], round: int = 0) -> Step:
         unseen = {self._workspace.sources / n: n for n in self._spares if n not in self._opened}
@@ -84,7 +84,7 @@ class RunSession(Session):
     def _candidate_pilot(self, blank: list[CaseRecord]) -> list[CaseRecord]:
         try:
             return self._pilot(self._study, blank)
-        except KernelstudyError as error:  # it loads only some of the time
+        except KernelstudyError as error:  # it was built, but then failed to load
             return not_built(blank, error)
 
     def _joined_pilots(self, inductor: Sequence[CaseRecord]) -> list[CaseRecord]:

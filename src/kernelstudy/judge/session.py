@@ -169,7 +169,8 @@ class Session:
     def _settle(self) -> None:
         """After a baseline's pilot: freeze its objects out of the GC, and note the GPU's memory."""
         self._host.free_memory()
-        # The pilot's profiler would slow the baselines' launches here. Graphs fare better with it.
+        # The pilot's profiler would slow the baselines' launches at `e2e`. If all cases are timed
+        # as CUDA graphs, it stays attached, since detaching slows those.
         is_on_a_gpu = self._study.device == "cuda" and not self._no_device
         if is_on_a_gpu and any(case.boundary == "e2e" for case in self._study.cases):
             quiet_profiler.detach()

@@ -147,7 +147,7 @@ class State:
     """The state that all callables of a case hold, saved so that each call starts from it."""
 
     def __init__(self, holdings: Sequence[Holdings], later: Collection[int] = ()) -> None:
-        """`later` has the ids of tensors whose values wait for `save_values`."""
+        """The tensors whose ids are in `later` are not copied now, but only by `save_values`."""
         makers = {key: make for own in holdings for key, make in pieces_of(own).items()}
         self._later = {place: makers.pop(("values", place)) for place in later}
         self.start: dict[Key, Kept] = {key: make() for key, make in makers.items()}
@@ -232,7 +232,7 @@ def _is_writable(tensor: Any) -> bool:
 
 
 def _is_made_parameter(tensor: Any) -> bool:
-    """Of any subclass, but for that of a lazy module."""
+    """Whether it is a Parameter, of any subclass, that a lazy module has not left uninitialized."""
     parameter = sys.modules["torch"].nn.parameter
     return isinstance(tensor, parameter.Parameter) and not parameter.is_lazy(tensor)
 

@@ -104,7 +104,7 @@ def _on_the_host(slow: Side, fast: Side, needed_us: float) -> Iterator[str]:
 
 
 def _within(slow: Kernel, fast: Kernel) -> Iterator[str]:
-    """Why one kernel is slower than another. Occupancy is no cause: many fast ones have little."""
+    """Why one kernel is slower than another. Low occupancy is no cause: many fast ones have it."""
     if not (own := slow.resources) or not (other := fast.resources):
         return
     # The unused multiprocessors must account for half of the ratio, on a log scale.
@@ -114,7 +114,7 @@ def _within(slow: Kernel, fast: Kernel) -> Iterator[str]:
             f"launches {_name(slow)} with {own.blocks:,} blocks against {other.blocks:,}, "
             f"and uses {own.sm_share:.0%} of the GPU's multiprocessors"
         )
-    # A few spilled values cost little. Here they are half as many as the registers hold.
+    # A few spilled values cost little, so require half of what the 4-byte registers hold.
     least_bytes = max(_LEAST_SPILL_BYTES, 2 * own.registers, 2 * (other.local_bytes or 0))
     if own.local_bytes and own.local_bytes >= least_bytes:
         against = "" if other.local_bytes is None else f", against {other.local_bytes or 'none'}"

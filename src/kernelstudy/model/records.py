@@ -129,7 +129,7 @@ class Resources:
 
     blocks: int
     threads: int  # in a block
-    sm_share: float  # of the multiprocessors, that have a block; averaged over all its time
+    sm_share: float  # the share of multiprocessors that get a block, as a mean over its launches
     registers: int  # for a thread
     shared_bytes: int  # for a block
     occupancy: float | None  # torch's estimate of resident threads, over the most that fit
@@ -161,12 +161,13 @@ class Breakdown:
     faults_us: float  # what that many page faults cost on this machine
     copies_us: float = 0.0  # in torch's copies on a CPU, also those within other operators
     outside_us: float = 0.0  # outside all operators; at most that of either call
-    # torch's outermost, but for views; the longest first. A run has a GPU's in `Outcome.kernels`.
+    # torch's outermost operators, without views, the longest first. On CUDA these are kernels,
+    # which the pilot moves to `Outcome.kernels`.
     operators: tuple[Kernel, ...] = ()
     host_us: float = 0.0  # on CUDA: until the call returned, which is before the GPU has finished
-    waits: int = 0  # for the GPU, before the last launch
-    waits_us: float = 0.0  # for which those waits left the GPU idle
-    allocating_us: float = 0.0  # for which cudaMalloc, cudaFree and their kin left it idle
+    waits: int = 0  # how often the host waited for the GPU, before its last launch
+    waits_us: float = 0.0  # how long those waits left the GPU idle
+    allocating_us: float = 0.0  # how long calls such as cudaMalloc and cudaFree left it idle
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ class Rules:
     copy: int = 1  # what the `copy` baseline must write
     unpaired: int = 1  # the ratio and interval of another tool's rounds
     digest: int = 1  # of whole inputs and results: SHA-256, and from 2 on a checksum
-    gzip: int = 1  # the hash of a file that a run compresses: of its bytes, and from 2 of its text
+    gzip: int = 1  # a .gz file's hash: of its compressed bytes, and from 2 on of its contents
 
 
 CURRENT = Rules(stopping=2, verdict=4, copy=2, digest=2, gzip=2)

@@ -49,7 +49,7 @@ def blind_spots(oracle: Oracle) -> BlindSpots:
         found.doubts.append(
             f"The bound allows a stated tolerance, of rtol {rtol:g} and atol {atol:g}"
         )
-    if oracle.operator.reference.is_derived or problem.samples:  # a constant has the wrong odds
+    if oracle.operator.reference.is_derived or problem.samples:  # no constant passes as random
         return found
     first_rows = oracle.rows(next(oracle.chunks()))
     first = oracle.expect(first_rows)

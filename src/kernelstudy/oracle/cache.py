@@ -70,7 +70,7 @@ def cached(
 
 
 def _hold(held: dict[str, list[Measured]], key: str, found: list[Measured]) -> None:
-    """Keep the bounds alone, which are a third of the bytes and take seven of the eight runs.
+    """Keep the bounds, but not the exact values, which are twice as large and cheap to compute.
 
     When full, keep the old entries. They are used in a cycle, so LRU would never have a hit.
     """

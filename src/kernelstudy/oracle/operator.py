@@ -145,7 +145,7 @@ class Operator:
 
     # Values
     hard: tuple[HardClass, ...] = ()
-    # The weights with which these rows can be judged: larger ones, or if True, distinct ones.
+    # (rows, apart) -> other weights to check a module with: distinct ones if `apart`, else scaled.
     hard_weights: Callable[[Rows, bool], Iterable[HardWeights]] = lambda rows, apart: ()
     # The inputs whose source is the operator, by their places, from seeded ones and a seed.
     generate: Callable[[Problem, Seeded, int], Mapping[int, Array]] | None = None

@@ -57,7 +57,7 @@ def prepare(
         shutil.rmtree(job.work, ignore_errors=True)
         git = git_state(snapshot.origin.parent, snapshot.paths)
         _stage(job, snapshot, Provenance(FORMAT, job.work.name, repeat, now(), identity, git))
-    # Each time, since an interpreter or a library that has the same contents may have moved.
+    # Written on a resume too: an interpreter or a library may have moved, and setup has its path.
     write_json(job.work / SETUP, named.setup)
     if snapshot.spares and not job.sealed:
         remove_working_copy(job)

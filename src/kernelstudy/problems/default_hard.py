@@ -45,8 +45,8 @@ Form: TypeAlias = Callable[[Problem, Array, int], Array]
 _LOOSEST = 1 / 8  # a form is dropped if its bound exceeds this share of the results' norm
 _FAINTEST = 1 / 16  # or if its results shrink below this share of the timed ones
 _IN_TURN = 3  # the first 3 inputs get a turn each, and the rest share one
-# These also edit all inputs at once. An epsilon matters only if all that is added to it is tiny,
-# and a mean of |a - b| is the same for either sign of b until a is far from zero too.
+# These classes get one more turn, which edits all inputs at once. An epsilon matters only if every
+# term beside it is tiny. And while a is centred on zero, mean(|a - b|) hides a wrong sign of b.
 _TOGETHER = ("tiny", "negative")
 _TORCHS_IGNORED = -100
 _SIGNED, _DUPLICATES = "signed", "duplicates"
@@ -265,7 +265,10 @@ def least_sizes(timed_results: Sequence[Array]) -> list[float]:
 
 
 def is_faint(found: Sequence[Measured], least: Sequence[float]) -> bool:
-    """Kernels compute tanh or softplus through a number near 1, and so lose tiny results."""
+    """Whether every result is smaller than its size in `least`, and so too small to check.
+
+    Right kernels compute tanh or softplus through a number near 1, and so lose tiny results.
+    """
     return all(0 < _size(o.exact) < size for o, size in zip(found, least, strict=True))
 
 

@@ -110,7 +110,10 @@ class Profile:
 
 
 def _with_values(entries: list[Entry], top: int, step: Callable[[], object]) -> list[Entry]:
-    """Record the `top` entries again, with their inputs' values. Other replayable ones go."""
+    """Run `step` again, to record the input values of the first `top` replayable entries.
+
+    Returns those, and the entries that cannot be replayed, which the study lists as left out.
+    """
     if not callable(step):
         raise InputError("values_from takes a function that runs the step: lambda: model(x).")
     wanted = [entry.key for entry in entries if not entry.obstacle][:top]

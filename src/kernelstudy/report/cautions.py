@@ -85,7 +85,7 @@ def _troubles(results: Results) -> Iterator[tuple[str, str, Case, str]]:
             share = time_us / copy_us if copy_us else 1
             if share < _FAR_BELOW_COPY:
                 yield "implausibly fast", name, case, f"{share:.2f} of the copy's time"
-            # Under rule 1 the copy was the plainest way to move the bytes, not the fastest.
+            # In older runs (`rules.copy` 1) the copy was not tuned, so a kernel could beat it.
             elif share < _BELOW_COPY and results.plan.rules.copy > 1:
                 yield "faster than the copy", name, case, f"{share:.2f} of the copy's time"
             factor = summary.mean_us.get(name, 0) / time_us

@@ -1,4 +1,7 @@
-"""What a run says that a case's results had to meet. Its errors name no record: callers do."""
+"""Read the lower and upper limits that a run stored for a case's results, and check against them.
+
+An `EvidenceError` from here does not say which record is at fault. The caller adds that.
+"""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -17,7 +20,7 @@ from kernelstudy.store.format1.limits import Format1Limits
 class CaseLimits(Protocol):
     @property
     def stretches(self) -> list[tuple[int, range]]:
-        """The flat elements that every variant kept, each with the result that they are of."""
+        """The parts of its results that every variant stored: (which result, its flat elements)."""
 
     @property
     def whole_in_rounds(self) -> bool: ...

@@ -114,7 +114,7 @@ class Kind:
     own_compiler: Callable[[str], str] | None = None
     # It may compile in its first call, which so gets a longer time limit.
     compiles_late: bool = True
-    # Each `load` makes a new copy from its sources. If not, every step and the twin get one object.
+    # Each `load` makes a new copy. False in `bench`, where all steps and the twin share a callable.
     reloads: bool = True
     owns_outputs: bool = False  # it takes no output buffer, and may return the same one each time
     own_process: bool = False  # it always runs in its own process, `Task.process`

@@ -30,7 +30,7 @@ class Raised(Exception):
     fault: Fault
     text: str
     declined: bool  # it says that it does not serve this case
-    refused: bool  # a compiler or a check of params raised, so the process is undamaged
+    refused: bool  # a compiler or a check of params raised it, so the process is still usable
 
     def __str__(self) -> str:
         return self.text

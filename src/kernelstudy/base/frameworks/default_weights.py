@@ -17,13 +17,15 @@ _FALLING = 0.25  # the share of elements that move down; at 0.5, a mean would hi
 
 
 class Default(NamedTuple):
+    """A tensor that starts as one constant, such as a norm's weight of ones."""
+
     value: float
     size: int
     is_buffer: bool
 
 
 class Draw(NamedTuple):
-    """A random tensor, which is known by its values under any name and in any shape."""
+    """A randomly initialized tensor. These fields identify it, whatever its name and shape."""
 
     size: int
     first: float
@@ -32,6 +34,8 @@ class Draw(NamedTuple):
 
 @dataclass(frozen=True)
 class Hardening:
+    """How to make weights harder: multiply those in `scaled` by `factor`, or set them `apart`."""
+
     scaled: Collection[Default | Draw] = ()
     factor: float = 1
     apart: bool = False  # tensors of one `Default` get different values, by their order
@@ -39,15 +43,17 @@ class Hardening:
 
 @dataclass
 class Moves:
+    """Moves one module's constant weights off their defaults, and records which it has moved."""
+
     only: Collection[Default] | None = None  # move only these defaults; None for all
     hardening: Hardening | None = None
     made: Counter[Default] = field(default_factory=Counter)
     drawn: list[Draw] = field(default_factory=list)  # watched only with a `hardening`
-    _moved: list[Any] = field(default_factory=list)  # a single number is constant even once moved
+    _moved: list[Any] = field(default_factory=list)  # or one element would be moved again and again
 
     @contextmanager
     def while_building(self) -> Iterator[None]:
-        """Move each layer's weights as it is assigned, so what `__init__` derives follows."""
+        """Move each layer's weights as it is assigned, before `__init__` computes from them."""
         from torch.nn.modules import module as modules
 
         def of_layer(owner: Any, name: str, layer: Any) -> None:
@@ -76,7 +82,7 @@ class Moves:
             ) -> Any:
                 made = func(*args, **(kwargs or {}))
                 is_draw = _DRAWING.fullmatch(getattr(func, "__name__", "")) and _has_floats(made)
-                if is_draw and not (kwargs or {}).get("generator"):  # as `_shares` has
+                if is_draw and not (kwargs or {}).get("generator"):  # skips `_shares`'s draws
                     values = made.detach().reshape(-1)
                     drawn.append(Draw(len(values), float(values[0]), float(values[-1])))
                     if drawn[-1] in hardening.scaled:
@@ -111,7 +117,10 @@ class Moves:
 
 
 def _factor_of(weight: Default | Draw, factor: float) -> float:
-    """A buffer of ones may be a variance. It stays positive and shrinks, which shows an epsilon."""
+    """A buffer of ones may be a variance, so it gets 1 / factor^2, whatever the factor's sign.
+
+    That keeps it positive, and makes it small enough to expose a wrong epsilon.
+    """
     is_variance = isinstance(weight, Default) and weight.is_buffer and weight.value
     return factor**-2 if is_variance else factor
 

@@ -1,4 +1,4 @@
-"""torch's profiler, without the lines that it prints, or the cost that it leaves behind."""
+"""Run torch's profiler silently, and detach it from the GPU, where it slows later launches."""
 
 import os
 import sys
@@ -33,8 +33,9 @@ def can_detach() -> bool:
 def detach() -> None:
     """Take the profiler off the GPU, where it would slow every later launch of this process.
 
-    That frees the names of all kernels, so earlier traces must have been read. torch does it at the
-    end of a profile, in a thread that waits for the next call of CUDA.
+    That frees the names of all kernels, so read earlier traces first. torch detaches only at the
+    end of a profile, in a new thread that waits for the next call of CUDA. So this takes an empty
+    profile, and calls CUDA until that thread has ended.
     """
     if not can_detach():
         return

@@ -35,7 +35,7 @@ _GAIN_AT_AN_ULP, _GAIN_OTHERWISE, _TIMER_US = 1.04, 3, 1
 _MOST_BURST_CALLS = 256
 _ROUNDING_ULPS = 4  # an honest answer may vary by this many ulps of its largest value
 _OUTLIER_FACTOR = 8
-# Given a turn and whether to change the values: the times of the first calls after that change.
+# (turn, whether to change the inputs) -> the times of the first calls after that, in microseconds.
 _Times: TypeAlias = Callable[[int, bool], list[float]]
 
 

@@ -42,7 +42,7 @@ class Resident:
     forks: ForkServer | None  # without one, processes start afresh
     staying: Collection[str]  # baselines that are too slow to load again for each step
     on_poll: Callable[[], object]  # called regularly while waiting for a variant
-    # Whole outputs and their limits, which a candidate could read if they were files.
+    # The files of a run's outputs/, by name. They stay in memory, where no candidate can read them.
     outputs: dict[str, bytes] = field(default_factory=dict)
     _processes: dict[_Name, VariantProcess] = field(default_factory=dict)
     _spares: list[VariantProcess] = field(default_factory=list)  # started, but not yet used

@@ -1,4 +1,4 @@
-"""The scenario of a problem that samples: many draws on the same inputs must follow its odds."""
+"""Check a sampling kernel, such as top-p: many draws must have the reference's distribution."""
 
 import time
 from collections.abc import Iterator, Sequence

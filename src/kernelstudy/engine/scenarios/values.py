@@ -57,7 +57,10 @@ def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterato
 
 
 def hard_weights(apart: bool, stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
-    """Build each module again with other weights, and judge its last chunk of rows."""
+    """Build each module again with other weights, and judge its last chunk of rows.
+
+    With `apart`, weights that start equal get distinct values. Otherwise, weights are scaled.
+    """
     *_, index = stage.oracle.chunks()
     stage.make_room()
     rows = stage.oracle.rows(index)

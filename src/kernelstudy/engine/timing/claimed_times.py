@@ -9,7 +9,8 @@ from kernelstudy.variants.sampler import Wrapper
 _SLACK = 1.01  # two clocks may tick at slightly different rates
 _LOOP_US = 0.1  # allowed for preparing each call, outside the timer
 _SET_US = 2  # the same, in a sample that takes another set of buffers for each call
-# A variant fails once its samples have reported too little time for 3 spells of 0.2 s.
+# A variant fails once samples that report too little time add up to 3 x 0.2 s. One sample counts
+# for at most 0.2 s, so that a single stall of the machine cannot fail it.
 _TELLING_US, _STRIKES = 200_000, 3
 
 
@@ -32,7 +33,7 @@ class Clocked(Wrapper):
 
         Each request has its own overhead, and the machine may be busy. So this adds calls until the
         reported time explains the wait, and only long samples can count against the variant. Where
-        `max_calls` keeps them short, as on a GPU, many count as one.
+        `max_calls` keeps them short, as on a GPU, the times of many short ones are added up.
         """
         calls, request_us, doubted_us = min(4, max_calls), self._request_us(), 0.0
         while True:
@@ -52,6 +53,7 @@ class Clocked(Wrapper):
             calls = min((2 if is_telling else 4) * calls, max_calls)
 
     def _request_us(self) -> float:
+        """The overhead of asking the other process for a sample."""
         lone = (self._both_clocks(1) for _ in range(2))
         return min(waited_us - claimed_us for claimed_us, waited_us in lone)
 

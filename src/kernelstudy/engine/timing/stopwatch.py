@@ -19,7 +19,7 @@ class Stopwatch:
         self._meter = ConditionsMeter(workers_cpu_s)
 
     def record(self, phase: Phase, round: int, step: Step, stored: Collection[str] = ()) -> Record:
-        """It has no arrays that are `stored` already. The caller adds its run and its machine."""
+        """Leaves out the arrays whose keys are in `stored`. The caller adds the run and machine."""
         return Record(
             format=FORMAT,
             run="",

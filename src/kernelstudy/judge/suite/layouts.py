@@ -48,7 +48,10 @@ class Found:
 def find(
     problems: Path, candidates: Path, ours: Collection[Path]
 ) -> tuple[list[Found], dict[Path, str]]:
-    """The problems, and why each other candidate has none. Nothing in `ours` is looked at."""
+    """The problems with their candidates, and for each unmatched candidate, the reason.
+
+    The folders in `ours`, which kernelstudy wrote, are not searched.
+    """
     files = [file for file in _files(problems, {*ours, candidates}) if _is_problem(file)]
     found, strays = [_problem(file, problems) for file in files], dict[Path, str]()
     homes = {file.parent for file in files if file.name in _NAMED_BY_FOLDER}

@@ -10,7 +10,7 @@ from kernelstudy.judge.candidates import REFERENCE
 from kernelstudy.judge.verdicts import Candidate, Ratio
 
 _SPEED_UPS = (0.0, 0.5, 0.8, 1.0, 1.5, 2.0)  # the values of p that KernelBench reports
-_DRAWS = (1, 2, 5, 10, 20, 50, 100)
+_DRAWS = (1, 2, 5, 10, 20, 50, 100)  # the k of pass@k, up to the most candidates of any problem
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ class Output:
 
     @property
     def is_incidental(self) -> bool:
-        """Whether it is a gradient or a module's state, some of which may always be zero."""
+        """Whether it is a gradient or a module's state. Unlike a result, that may be all zeros."""
         return self.place != "returned" and not (self.held and _is_bare(self.held))
 
 

@@ -43,7 +43,7 @@ class LiveVariant:
     weights: Sequence[Any]  # the held tensors that get a new address in each round
     overwrites: Sequence[int]  # the arguments that it may change, beside the mutated ones
     singly: bool  # some variant needs its state restored, so all are timed one call at a time
-    profiles_the_gpu: bool  # only if asked, since that leaves a mark on the caller's process
+    profiles_the_gpu: bool  # only if asked, since that slows the caller's later CUDA graphs
 
     def __call__(self, buffers: Buffers) -> Sampler:
         return _LiveSampler(self, buffers)

@@ -83,9 +83,9 @@ def builds(job: Job) -> list[str]:
 
 
 def build_threads(job: Job, variant: str, slice: str, cores: int) -> int:
-    """A build claims as large a share of the cores as it may take of the GPU's memory.
+    """Snakemake's `threads` for a build: a quarter of the cores if it needs a quarter of the GPU.
 
-    So the builds that run together fit. A host without a GPU only submits them to a cluster.
+    So builds that run together fit in the GPU's memory. A host without a GPU only submits them.
     """
     if job.study.device != "cuda" or not gpu_memory_bytes():
         return 1

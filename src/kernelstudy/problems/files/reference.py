@@ -51,7 +51,7 @@ class FileOracle:
     file: UserFile
     # Replaces the file's torch_form: it gives a problem's function, with its weights on a device.
     form_of: Callable[[Problem, str], Callable[..., Any]] | None = None
-    form_key: str = ""  # tells the cache of bounds which weights those are
+    form_key: str = ""  # names the weights of `form_of`, as part of a cached bound's key
     # By device: whether the function runs there.
     _runs_on: dict[str, bool] = field(default_factory=dict)
     # The last measurement, by its inputs. A hard class needs it twice: to be chosen, and to check.
@@ -183,7 +183,10 @@ class FileOracle:
             return overwrites_by_index(self._torch_function(problem, call), call, _device(call))
 
     def runnable(self, problem: Problem, inputs: Sequence[Array]) -> Sequence[Array]:
-        """The inputs, moved to the host if the form fails on their device, as with a CPU table."""
+        """The inputs, moved to the host if the file's function fails on their device.
+
+        It fails on a GPU if, say, it indexes a global tensor that is on the CPU.
+        """
         device = device_of(inputs[0])
         if device and device not in self._runs_on:
             self._runs_on[device] = False

@@ -128,7 +128,7 @@ class _Source:
         sizes, declared = self._sizes(dims), self.definition.inputs
         width = self._first_shape(dims)[-1]
         scalars = {n: _scalar(n, x.dtype, width) for n, x in declared.items() if x.shape is None}
-        # It makes the tensors too, so check their size.
+        # A definition's own input function makes tensors too, so first check that they fit.
         if scalars and self.definition.custom_inputs_entrypoint:
             tensors = {n: _input(n, x, sizes) for n, x in declared.items() if n not in scalars}
             operands = tuple(input_operands(tensors, DTYPES[0])[0])

@@ -16,7 +16,7 @@ from kernelstudy.problems.default_hard import copes, is_faint, least_sizes
 from kernelstudy.problems.files.reference import FileOracle, call_of
 
 _FACTORS = (-256, -16, 4)  # from the hardest down. Powers of two, which round nothing
-_TURNS = 4  # the weights are dealt out to these in order, so a layer's own are scaled apart
+_TURNS = 4  # turn t scales tensors t, t + 4, ..., so a layer's weight and bias get separate turns
 
 
 def hard_weights(
@@ -33,7 +33,8 @@ def hard_weights(
     del timed  # it may take much of the device's memory
 
     def tried(hardening: Hardening) -> HardWeights | None:
-        # Only the same defaults move: a single random number, once scaled, looks like a new one.
+        # Move only the defaults that the plain build moved. A random weight of one element looks
+        # like a constant, and once scaled would be taken for a new default.
         model = build(problem, Moves(moves.made, hardening))
         factors = {
             name: float(x.double().sum() / plain[name].double().sum())

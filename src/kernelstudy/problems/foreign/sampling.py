@@ -1,4 +1,4 @@
-"""Judge a reference whose output is drawn by `torch.multinomial`, by the odds that it draws with.
+"""The oracle for a reference that calls `torch.multinomial`: the probability of each index.
 
 The reference runs with a marker in place of each draw, which shows where in the output it lands.
 """
@@ -20,7 +20,7 @@ from kernelstudy.oracle.operator import Bounded, Reference, Rows
 from kernelstudy.problems.files.reference import call_of
 
 _FIRST_MARKER = 1 << 30  # beyond any index, and within int32
-# How far a threshold, such as top-p's, may move. A float32 sum of 2^18 terms in order stays within.
+# The relative error allowed in a threshold such as top-p's. It covers a float32 sum of 2^18 terms.
 _ROUNDING = 2.0**-10
 _KEPT_SETS = 4  # the rounds of a case take turns among so many sets of inputs
 

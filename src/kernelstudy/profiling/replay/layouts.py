@@ -8,8 +8,11 @@ from kernelstudy.profiling.calls import Value
 
 
 def _layout(value: Value) -> tuple[Shape, list[int], list[int], list[int]]:
-    """Its sizes with 1 where it is expanded; its axes, outermost first; and in that order, the
-    sizes that it uses and those that are stored."""
+    """How a strided tensor lies in memory, as (own, order, used, stored).
+
+    `own` is its shape, with 1 on expanded axes. `order` lists its axes, outermost first. In that
+    order, `used` has their sizes, and `stored` their sizes with the gaps that the strides skip.
+    """
     shape, strides = value.shape, value.strides
     if len(strides) != len(shape) or 0 in shape:
         return shape, list(range(len(shape))), list(shape), list(shape)
@@ -40,7 +43,7 @@ def stored_form(value: Value) -> tuple[Shape, str]:
 
 
 def stored_values(value: Value, tensor: Any) -> Any:
-    """The contiguous tensor, on the host, of which that code makes `tensor`. Gaps hold zeros."""
+    """The contiguous host tensor that `stored_form`'s code turns into `tensor`. Gaps hold zeros."""
     own, order, used, stored = _layout(value)
     made = tensor.new_zeros(stored, device="cpu")
     made[tuple(map(slice, used))] = tensor[tuple(map(slice, own))].permute(order)

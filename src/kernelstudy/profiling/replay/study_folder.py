@@ -35,7 +35,7 @@ class Setting:
     device: str
     dtype: str
     threads: int
-    is_here: bool  # the step ran in this process, so a replay's time can be set beside its own
+    is_here: bool  # the step ran in this process, so a replay's time can be compared with it
 
 
 @dataclass(frozen=True)

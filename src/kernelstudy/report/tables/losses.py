@@ -55,7 +55,8 @@ def _cautions_table(cautions: Sequence[Caution]) -> list[Table]:
         rows += [[caution.topic, *figure] for figure in caution.figures[:_LISTED_OF_EACH]]
         if rest := caution.figures[_LISTED_OF_EACH:]:
             rows.append([caution.topic, f"and {len(rest)} more", ""])
-    # No column is of numbers, so an audit leaves a later release free to raise other cautions.
+    # `audit --report` skips a table that has prose and no column of numbers. This is one, so that a
+    # later release may raise other cautions without failing older reports.
     columns = [*names("caution", "where"), *prose("measured")]
     return table("The figures behind the cautions", columns, rows)
 

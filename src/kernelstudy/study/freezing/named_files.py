@@ -1,6 +1,6 @@
 """Find the files anywhere on this machine that a variant's strings could name.
 
-It opens such a file where it is, so no run can freeze it. But an edit to it must start a new run.
+The variant opens such a file in place, so no run can freeze it. But an edit must start a new run.
 """
 
 import os
@@ -11,7 +11,7 @@ _NO_FILES = ("/proc/", "/sys/", "/dev/")  # what these hold changes by itself
 
 
 def named_files(strings: Collection[str]) -> set[Path]:
-    """Each absolute path among `strings`, and each that joining others to it gives.
+    """The files that an absolute path in `strings` names, alone or with more of them joined on.
 
     So `os.path.join("/data", "tables", "w.npy")` is found, and `f"{FOLDER}/w.npy"`. A string that
     is a variable's name also stands for its value, and `~` for the home folder.

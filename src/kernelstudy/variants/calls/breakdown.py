@@ -34,7 +34,7 @@ class Timed(NamedTuple):
 def break_down(
     device: str, prepared: Callable[[], Call], finish: Callable[[Any], object] = id
 ) -> Breakdown | None:
-    """`prepared` does what a timer leaves out, and returns the call. `finish` waits for a result.
+    """`prepared` does the untimed setup, and returns the call. `finish` waits for its result.
 
     A short call's figures are those of the median of three, since a preemption would spoil one.
     """
@@ -42,7 +42,7 @@ def break_down(
         return None
     runs = [timed(prepared(), finish)]
     calls = _MOST_CALLS if runs[0].time_us * _MOST_CALLS < _BUDGET_US else 1
-    # A heap may grow for several calls, which the timed ones would not pay for.
+    # The heap may grow during the first calls. Timed calls do not pay for that, so skip past it.
     more = min(_SETTLING_CALLS, int(_BUDGET_US / runs[0].time_us)) if calls > 1 else 0
     runs = [*runs, *(timed(prepared(), finish) for _ in range(more))][-calls:]
     time_us, host_us, faults = sorted(runs)[len(runs) // 2]

@@ -56,12 +56,12 @@ def with_kernels(plain: Breakdown, call: Callable[[], object]) -> Breakdown:
 
 
 def read_call(plain: Breakdown, events: Sequence[Mapping[str, Any]]) -> Breakdown:
-    """Add all that follows the first cudaDeviceSynchronize of a trace."""
+    """Add a trace's kernels and waits to `plain`. The call starts after its first device sync."""
     on_host = _spans(events, _ON_THE_HOST)
     first = next((call for call in on_host if call.name == "cudaDeviceSynchronize"), None)
     if first is None:
         return plain
-    # The GPU's clock may be off by microseconds, but a launch has the id of the call that made it.
+    # Select by correlation id, and not by time: the GPU's clock may be off by microseconds.
     on_host, launches = (
         [span for span in spans if span.fields["correlation"] > first.fields["correlation"]]
         for spans in (on_host, _spans(events, ON_THE_GPU))
@@ -73,7 +73,7 @@ def read_call(plain: Breakdown, events: Sequence[Mapping[str, Any]]) -> Breakdow
     last_id = max(launch.fields["correlation"] for launch in launches)
     earlier = [call for call in on_host if call.fields["correlation"] < last_id]
     waits = [call for call in earlier if "Synchronize" in call.name]
-    # Without its waits, the host would be ahead by no more than the time that it was blocked.
+    # Removing the waits could save at most the time for which the host was blocked.
     blocked_us = sum(call.time_us for call in earlier if "Memcpy" in call.name)
     blocked_us += sum(call.time_us for call in waits)
     after_waits = (gap for gap in gaps if any(gap[0] <= call.end_us <= gap[1] for call in waits))
