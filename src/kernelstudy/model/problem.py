@@ -97,7 +97,7 @@ class Foreign:
     overwritten: tuple[int, ...] = ()  # inputs that the reference changes, so any variant may
     notes: tuple[str, ...] = ()  # on what the checks leave out
     workload: str = ""  # its JSON, which a trace repeats
-    repeat: int = 1  # among the workloads that have the same axes
+    repeat: int = 1  # 1 for a file's first workload with these axes, 2 for its second, and so on
     device: str = "cpu"  # on which a large problem may be tried
     ignores_inputs: bool = False  # its reference gives the same outputs on other inputs
     samples: bool = False  # its output holds indices that are drawn at random

@@ -57,7 +57,7 @@ class _Scope:
     known: dict[object, tuple[Value, Any]] = field(default_factory=dict)
     devices: set[Any] = field(default_factory=set)
     obstacle: str = ""
-    # A module's operators, one by one.
+    # Each of a module's calls as its own recording, in case the module is not recorded as a whole.
     operators: dict[Key, Recording] = field(default_factory=dict)
     values: dict[Value, Any] | None = None  # if wanted: a copy of each tensor, at its first use
 

@@ -28,7 +28,7 @@ class Line:
     workload: Workload
     text: str  # as a trace repeats it
     dims: Shape
-    repeat: int  # among those with the same axes
+    repeat: int  # 1 for the file's first workload with these axes, 2 for its second, and so on
 
     @property
     def scalars(self) -> dict[str, bool | int | float]:
