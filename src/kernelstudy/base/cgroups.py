@@ -26,7 +26,7 @@ def memory_limit_bytes() -> int | None:
 
 
 def has_killed_for_memory() -> bool:
-    """Whether this process's own group has lost a process to a limit on memory."""
+    """Whether the OOM killer has killed a process in this process's own cgroup."""
     for group in islice(_groups("memory"), 1):
         words = _words(group / "memory.events") or _words(group / "memory.oom_control")
         return dict(zip(words[::2], words[1::2], strict=False)).get("oom_kill", "0") != "0"
@@ -34,7 +34,7 @@ def has_killed_for_memory() -> bool:
 
 
 def _groups(controller: str) -> Iterator[Path]:
-    """This process's group and all that can be seen above it, since each one's limit applies."""
+    """This process's cgroup and its visible ancestors, since each one's limit applies."""
     memberships = (line.split(":", 2) for line in _text(_SELF / "cgroup").splitlines())
     places = {name: Path(place) for _, names, place in memberships for name in names.split(",")}
     for line in _text(_SELF / "mountinfo").splitlines():

@@ -16,7 +16,7 @@ from urllib.parse import quote
 Span: TypeAlias = tuple[int, int]
 
 HIDDEN = "[hidden]"
-PASSED = "KS_SECRET_"  # starts the variables in which a command hands values on to its stages
+PASSED = "KS_SECRET_"  # the prefix of variables that carry secrets to a command's subprocesses
 HOW_TO_PASS = (
     "A run is made to be shared, so it holds no credential. Export it in your shell, give the "
     "variant `env: {NAME: $NAME}`, and have the code read that variable."
@@ -52,9 +52,10 @@ _SURE_NAME = re.compile(
 )
 _LIKELY_NAME = re.compile(r"(token|(^|_)(key|pass|pwd?|pat|auth|cookie|creds|sig))(_?\d+)?$")
 _SETTING = re.compile(r"(?i)[-+]?[\d.]{1,5}|true|false|yes|no|on|off|none|null|[\dx]+x\d+|\W*")
-# Such as `row-major`, `bfloat16`, a token's number or a file's name.
+# Values that are not secrets, such as `row-major`, `bfloat16`, a token's number or a file's name.
 _ORDINARY = re.compile(r"[a-z_.-]{1,15}\d{0,2}|[A-Z_]{1,15}|-?[\d.]{1,10}|[\w./-]+\.[a-z]{2,5}")
-_SHORTEST, _RECOGNIZABLE = 6, 12  # characters of a value that is looked for, and of its start
+# A value of under 6 characters is not searched for. A longer one is found by its first 12.
+_SHORTEST, _RECOGNIZABLE = 6, 12
 
 
 def reference_in(value: str) -> str:
@@ -74,7 +75,7 @@ def resolved(env: Mapping[str, str]) -> dict[str, str]:
 
 @cache
 def is_credential(name: str, value: str) -> bool:
-    """Whether an environment variable looks secret. A false yes is cheap: it is still passed on."""
+    """Whether a variable looks secret. A false positive is harmless: the variant still gets it."""
     is_token = name.lower().endswith("token") and not value.lstrip("-").isdigit()
     return _is_named("TOKEN" if is_token else name, value) or bool(credentials_in(value))
 

@@ -6,13 +6,14 @@ from charset_normalizer import from_bytes
 
 from kernelstudy.base.errors import InputError
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # the middle two only with a byte order mark
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # UTF-16 and UTF-32 need a byte order mark
 
 
 def decoded(data: bytes, label: str) -> str:
     """`label` names the file in an error."""
-    # The library scores each reading as prose, and would prefer a wrong one for text that is full
-    # of signs. Scoring one character turns that off, so that valid UTF-8 is always read as UTF-8.
+    # charset_normalizer scores each decoding as prose, and would prefer a wrong one for text that
+    # is full of symbols. Scoring one character turns that off, so that valid UTF-8 is always read
+    # as UTF-8.
     match = from_bytes(
         data,
         cp_isolation=_ENCODINGS,

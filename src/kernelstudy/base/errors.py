@@ -1,4 +1,4 @@
-"""The errors that a user can meet, each with the exit status that the contract gives it."""
+"""The errors that a user can meet, each with the exit status that it gives the command."""
 
 import difflib
 import errno
@@ -61,7 +61,7 @@ _BAD_PATH = (
 
 
 def storage_error(error: OSError) -> KernelstudyError:
-    """What the system refused, with the remedy for that kind of refusal."""
+    """Turn an OSError into an error whose message has the remedy for its errno."""
     what = str(error.strerror or error)
     if error.filename:
         what = f"{error.filename}: {what}"

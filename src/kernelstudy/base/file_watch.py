@@ -1,4 +1,4 @@
-"""Learn which of some files get opened, by whatever process or library, at no cost to it."""
+"""Detect which of some files any process or library opens, without slowing that process."""
 
 import ctypes
 import os
@@ -44,9 +44,10 @@ def _checked(result: int) -> int:
 
 @contextmanager
 def _by_access_time(files: Sequence[Path]) -> Iterator[set[Path]]:
-    """macOS updates a file's access time only if it is older than its mtime, so each is set to 0.
+    """Watch by access times, on macOS.
 
-    A link leads to a user's file, which must not be touched, so it counts as opened.
+    macOS updates a file's access time only if that is older than its mtime, so each is first set to
+    0. A symlink leads to a user's file, which must not be touched, so it always counts as opened.
     """
     opened = {file for file in files if file.is_symlink()}
     for file in set(files) - opened:
@@ -55,5 +56,5 @@ def _by_access_time(files: Sequence[Path]) -> Iterator[set[Path]]:
     opened.update(file for file in files if file.stat().st_atime_ns)
 
 
-# Gives a set, which holds the opened files once the context has ended.
+# `with watching(files) as opened:` fills the set `opened` when the block ends.
 watching = _by_inotify if sys.platform == "linux" else _by_access_time

@@ -1,4 +1,4 @@
-"""Write files so that a crash leaves them whole or absent; read them without trusting them."""
+"""Write files atomically, and read untrusted files within limits on their size."""
 
 import gzip
 import io
@@ -71,7 +71,7 @@ def read_json(path: Path, kind: type[T], label: str = "") -> T:
         version = msgspec.json.decode(data, type=_Versioned).format
         if not 1 <= version <= FORMAT:
             raise EvidenceError(f"{label}: has format {version}; upgrade kernelstudy to read it")
-        # The standard library's floats are the ones that document hashes are defined on.
+        # Parse a dict with `json`, since `document_hash` is defined on that module's floats.
         return json.loads(data) if kind is dict else msgspec.json.decode(data, type=kind)
     except RecursionError:
         raise EvidenceError(f"{label}: is nested too deeply") from None

@@ -36,7 +36,10 @@ def _ignored_in(top: Path, files: list[Path]) -> list[Path]:
 
 
 def git_state(folder: Path, used: Iterable[Path]) -> GitState | None:
-    """Dirty if a tracked file has changed, or if one that is `used` was never added."""
+    """The commit and dirty flag, or None outside a repository.
+
+    It is dirty if a tracked file has changed, or if a file in `used` was never added.
+    """
     git = ("git", "--no-optional-locks", "-C", str(folder))
     commit = tool_output(*git, "rev-parse", "--verify", "HEAD")
     if not commit:

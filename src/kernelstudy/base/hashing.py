@@ -14,7 +14,7 @@ def bytes_hash(data: bytes) -> str:
 
 
 def array_key(data: bytes) -> str:
-    """The name of a few kept values in a record."""
+    """The key under which a record stores a small array in its `arrays`."""
     return bytes_hash(data)[:24]
 
 

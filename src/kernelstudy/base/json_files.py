@@ -1,4 +1,4 @@
-"""Read the JSON files of other tools, as editors save them."""
+"""Read the JSON files of other tools, in UTF-8, UTF-16, UTF-32 or Windows-1252."""
 
 import json
 from pathlib import Path

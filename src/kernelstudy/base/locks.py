@@ -19,7 +19,7 @@ def machine_lock() -> Path:
 def holding(
     path: Path, shared: bool = False, on_wait: Callable[[], object] = lambda: None
 ) -> Iterator[int]:
-    """Yields the descriptor: a child that inherits it keeps the lock until it too is gone."""
+    """Lock `path`, and yield the descriptor. A child that inherits it also holds the lock."""
     # NFS locks only what is open for writing; Linux may refuse O_CREAT on another's file in /tmp.
     try:
         descriptor = os.open(path, os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY)

@@ -28,9 +28,9 @@ def load_module(
 ) -> ModuleType:
     """Import `path` afresh. `import helper` in it finds a private copy of the helper beside it.
 
-    `root` is the highest folder that its relative imports reach: by default, its own. `edit`
-    changes its code before it runs, and `given` holds names that it starts with. `imports` has
-    files that it imports by those names, wherever they are.
+    `root` is the highest folder that relative imports may reach, by default the file's own. `edit`
+    changes the syntax tree before it runs, and `given` holds initial globals. `imports` maps
+    further module names to their files, which may be in any folder.
     """
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Finder())
@@ -44,7 +44,7 @@ def load_module(
         name: cache(partial(load_module, file, imports=imports)) for name, file in imports.items()
     }
     package = importlib.import_module(_homes[spec.name][0])
-    # By its path: kernel.v2.py has no name to be imported by, and kernel/ would come first.
+    # Load by path: kernel.v2.py has no importable name, and a folder kernel/ would hide kernel.py.
     name = f"{package.__name__}.{path.stem.replace('.', '_')}"
     loader = _Loader(name, str(path))
     loader.edit = edit
@@ -92,7 +92,7 @@ class _Loader(SourceFileLoader):
         package, folder = _homes[module.__name__.partition(".")[0]]
         named = _named[module.__name__.partition(".")[0]]
         local = {p.stem for p in folder.iterdir() if p.suffix == ".py" or any(p.glob("*.py"))}
-        local.discard(Path(self.path).stem)  # a kernel in triton.py still means the library
+        local.discard(Path(self.path).stem)  # in triton.py, `import triton` means the library
 
         def private_import(
             name: str,
@@ -109,6 +109,6 @@ class _Loader(SourceFileLoader):
             found = builtins.__import__(f"{package}.{name}", globals, locals, fromlist)
             return found if fromlist else sys.modules[f"{package}.{top}"]
 
-        # Its own builtins, so that an import inside a function, run long after, is private too.
+        # Give the module its own `__import__`, so that a later import in a function is private too.
         module.__dict__["__builtins__"] = {**vars(builtins), "__import__": private_import}
         super().exec_module(module)

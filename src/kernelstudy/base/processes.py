@@ -1,4 +1,4 @@
-"""How a process that runs variants lives and ends."""
+"""Set up, fork and kill the processes that run variants, and describe how one ended."""
 
 import ctypes
 import mmap
@@ -17,7 +17,7 @@ _padding: list[object] = []
 
 
 def be_expendable() -> None:
-    """Die with the parent, before it when memory runs out, and without a core file."""
+    """Make this process die with its parent, be the OOM killer's first pick, and dump no core."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

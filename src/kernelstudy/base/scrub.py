@@ -56,7 +56,7 @@ def _without_user(path: str) -> str:
 def _ptx_string(match: re.Match[str], roots: tuple[Path, ...]) -> str:
     text = bytes(int(number) % 256 for number in match[2].split(",")).decode(errors="replace")
     kept = without_paths(text, roots)
-    if kept == text or "\ufffd" in text:  # a table of numbers, and no string
+    if kept == text or "\ufffd" in text:  # it has no path, or is not text
         return match[0]
     data = kept.rstrip("\0").encode() + b"\0"
     return f"{match[1]}[{len(data)}] = {{{', '.join(map(str, data))}}}"

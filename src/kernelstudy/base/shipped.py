@@ -1,4 +1,4 @@
-"""Where the shipped workflow, kernels and studies are: inside a wheel, or around a checkout."""
+"""The paths of the shipped workflow, kernels and studies, in a wheel or in a git checkout."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Ask the system: for its cores and memory, and for what one of its tools prints."""
+"""Query the system's cores and memory, and run its command-line tools."""
 
 import os
 import resource
@@ -9,7 +9,10 @@ from kernelstudy.base import cgroups
 
 
 def usable_cores() -> int:
-    """A CPU quota counts only in whole cores, since a thread beyond it would be paused."""
+    """The cores that this process may use.
+
+    A container's CPU quota is rounded down, since a thread beyond it would be throttled.
+    """
     cores = os.cpu_count() or 1
     if hasattr(os, "sched_getaffinity"):
         cores = len(os.sched_getaffinity(0))
@@ -30,7 +33,7 @@ def gpu_memory_bytes() -> int:
 
 
 def suspect_memory_cap_bytes() -> int | None:
-    """A cap that may explain why a process died without a word: `ulimit -v`, or a container's."""
+    """The memory cap that may explain a silent crash: `ulimit -v`, or a container's."""
     address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
     if address_space != resource.RLIM_INFINITY:
         return address_space

@@ -42,7 +42,7 @@ class Accuracy:
     def error(self) -> float | None:
         """The RMS of the error over the RMS of the exact values, for the worst result.
 
-        A result that should be all zeros has no such figure, unless it is.
+        A result whose exact values are all zero is left out, unless its error is zero too.
         """
         ratios = [
             apart and apart / norm for apart, norm in self.squares.values() if norm or not apart
@@ -81,7 +81,7 @@ def _of_piece(operand: Operand, exact: Array, got: Array) -> Accuracy:
         return Accuracy(squares, math.inf if apart else 0.0)
     if not norm:
         return Accuracy(squares, 0.0, largest(abs(error)))
-    # Small elements get the room of a typical one, so that |error| <= rtol * (|exact| + typical).
+    # Find the least rtol with |error| <= rtol * (|exact| + typical), where typical is the RMS.
     typical, sizes = math.sqrt(norm / len(exact)), abs(exact)
     sizes += typical
     error /= sizes

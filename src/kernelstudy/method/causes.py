@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from kernelstudy.model.records import Breakdown, Kernel
 
-# Two times of one thing differ by chance too, so the larger must be this many times the other.
+# Two timings of the same work differ by chance, so a cause needs at least this ratio between them.
 _CLEAR_FACTOR = 1.5
 _LEAST_SHARE = 0.2  # a time that is known only by subtraction must be this share of a call
 _GPU_COPIES = ("Memcpy", "_copy_kernel", "CatArrayBatchedCopy")
@@ -42,14 +42,14 @@ def why(slow: Side, fast: Side) -> str:
 
 def _on_a_cpu(slow: Breakdown, fast: Breakdown, gap_us: float) -> Iterator[str]:
     own_gap_us = slow.time_us - fast.time_us
-    if not gap_us / 2 <= own_gap_us <= 2 * gap_us:  # these calls were not like the timed ones
+    if not gap_us / 2 <= own_gap_us <= 2 * gap_us:  # the untimed calls show another gap
         return
     needed_us = max(gap_us, own_gap_us) / 2
     if _explains(slow.faults_us, fast.faults_us, needed_us):
         sizes = _size(slow.fresh_bytes), _size(fast.fresh_bytes)
         yield "touches {} of fresh pages in each call, against {}".format(*sizes)
     slow_us, fast_us = _total_us(slow.operators), _total_us(fast.operators)
-    # The profiler lengthens short operators, so they must outweigh what it added.
+    # The profiler lengthens short operators, so subtract its overhead from the time of copies.
     added_us = max(0, slow_us - slow.time_us)
     if not slow_us:
         return

@@ -1,9 +1,9 @@
-"""The copy limit: move the bytes that an operator must move, and compute nothing.
+"""The `copy` baseline: move the bytes that an operator must move, and compute nothing.
 
-Each input lands at the start of the output nearest to it in size, and wraps around if it is the
-longer. Bytes that land on one place are folded by XOR, so that no read can be left out; where none
-lands, the output gets zero. An input far longer than every output is only read, and a mutated
-one is inverted in place.
+Each input is copied to the start of the output nearest to it in size, and wraps around if it is
+longer. Bytes for the same place are combined by XOR, so that no read can be left out, and the rest
+of the output is zero. An input over 4 times as long as every output is only read. A mutated input
+has its bits inverted in place.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,8 +20,8 @@ from kernelstudy.model.dtypes import Array, bits, viewed_as, widened
 from kernelstudy.model.problem import Operand, Problem, Read
 from kernelstudy.model.rules import CURRENT
 
-_ALIGN = 64  # a run starts at a multiple of this many bytes, or in rule 1 elements
-_CACHED_SHARE = 16  # weights under this share of the output stay in cache, and are left out
+_ALIGN = 64  # an input wraps at a multiple of this many bytes (elements, in rule 1)
+_CACHED_SHARE = 16  # weights under 1/16 of the output's size stay in cache, and are not copied
 _CHECKED_ELEMENTS = 1 << 25  # the most elements that are checked at once
 _MOST_FOLDS = 4  # the most times that an input may wrap; more would leave threads idle
 

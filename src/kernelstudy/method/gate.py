@@ -9,7 +9,7 @@ from kernelstudy.method.summary import CaseSummary, Comparison, Summary, Unpaire
 from kernelstudy.model.study import Study
 
 LEVEL = Fraction(1, 20)
-_CONTRARY_ROUNDS = 2  # a planned gate finds a regression even if 2 rounds contradict it
+_CONTRARY_ROUNDS = 2  # plan enough rounds to find a regression even if 2 of them contradict it
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def _rank_test(unpaired: Unpaired) -> Fraction:
 
 
 def _p_value(study: Study, comparison: Comparison) -> Fraction:
-    """The p-value of a slowdown. It is 1 after an early stop, so that adds no false alarms."""
+    """The p-value of a slowdown. It is 1 after an early stop, so stopping adds no false alarms."""
     if comparison.unpaired:
         return _rank_test(comparison.unpaired) if (comparison.ratio or 0) > 1 else Fraction(1)
     ratios = comparison.round_ratios
@@ -93,7 +93,7 @@ def judge(study: Study, summary: Summary) -> list[Finding]:
     findings, adjusted = [], Fraction(0)
     for rank, (p_value, case, row) in enumerate(sorted(tested, key=lambda test: test[0])):
         adjusted = max(adjusted, min(Fraction(1), (len(tested) - rank) * p_value))
-        # The verdict brings in the margin and the twin control.
+        # `slower` also needs a ratio beyond the margin, and beyond the twin control's noise.
         regression = adjusted <= LEVEL and row.verdict == "slower"
         findings.append(Finding(case, row, float(adjusted), regression))
     return findings
@@ -116,7 +116,11 @@ def gaps(study: Study, summary: Summary, imported: bool = False) -> list[Gap]:
 
 
 def _lacks_new_side(study: Study, case: CaseSummary, row: Comparison, imported: bool) -> bool:
-    """The new side is the first that is no baseline. A case that only it has is an addition."""
+    """Whether the new variant has no time in this case.
+
+    The new variant is the pair's first that is not a baseline. If only the old one lacks a time,
+    the case was just added, and is not a gap.
+    """
     if imported:  # a case that neither side has belongs to other variants in the file
         return row.denominator in case.times_us
     own = [name for name in (row.numerator, row.denominator) if not study.variant(name).is_baseline]

@@ -12,7 +12,8 @@ _MISS = 0.05
 def interval_rank(count: int, miss: float = _MISS) -> int:
     """The largest k for which the k-th smallest and k-th largest hold the median 95% of the time.
 
-    They miss it when fewer than k of the values fall on one side. Zero where there is no such k.
+    They miss the median when fewer than k of the values fall on one side of it. The result is 0 if
+    there is no such k.
     """
     whole, chance, rank = math.lgamma(count + 1) - count * math.log(2), 0.0, 0
     while True:  # in logarithms, since an imported run may have very many rounds
@@ -23,6 +24,6 @@ def interval_rank(count: int, miss: float = _MISS) -> int:
 
 
 def median_interval(values: Sequence[float], rank: int | None = None) -> tuple[float, float] | None:
-    """By default, the one for a number of values that was fixed beforehand."""
+    """The `rank`-th smallest and largest values. The default gives 95% for a count fixed ahead."""
     rank, ordered = interval_rank(len(values)) if rank is None else rank, sorted(values)
     return (ordered[rank - 1], ordered[-rank]) if rank else None

@@ -65,7 +65,7 @@ class Finding:
     def with_accuracy(self, expected: Sequence["Expected"], results: Sequence[Array]) -> "Finding":
         accuracy = self.accuracy
         for one, got in zip(expected, results, strict=True):
-            if not one.ties:  # the distance between two indices says nothing
+            if not one.ties:  # the result holds indices, which have no RMS error
                 accuracy = accuracy.then(accuracy_of(one.operand, one.exact, got))
         return replace(self, accuracy=accuracy)
 
@@ -92,8 +92,8 @@ class Finding:
 class Expected:
     """The exact values of a result's flat elements from `start` on, and how far each may be off.
 
-    A bound of zero asks for the exact value, and so does a NaN or an infinity in `exact`. An
-    infinite bound asks for nothing.
+    An element must match exactly if its bound is zero, or if `exact` is NaN or infinite. With an
+    infinite bound, any value passes.
     """
 
     operand: Operand
@@ -166,7 +166,7 @@ class Expected:
         return Finding(worst, len(got), count(beyond), fault, excess)
 
     def distances(self, got: Array) -> tuple[float, float]:
-        """The largest absolute and relative error. A NaN that is not asked for counts as 1e30."""
+        """The largest absolute and relative error. An unexpected NaN counts as 1e30."""
         if self.ties and self.judge(got).ok:
             return 0.0, 0.0
         xp, farthest = namespace(self.exact), [0.0, 0.0]
@@ -186,9 +186,10 @@ class Expected:
         return farthest[0], farthest[1]
 
     def limits(self) -> tuple[Array, Array]:
-        """The lowest and highest values that pass, in the result's dtype. Rounding keeps order.
+        """The lowest and highest values that pass, rounded to the result's dtype.
 
-        Those of integers are worked out on the host.
+        Rounding is monotonic, so a passing value stays within them. Integers' limits are computed
+        on the host.
         """
         dtype, xp = self.operand.dtype, namespace(self.exact)
         if not is_float(dtype):
@@ -196,7 +197,7 @@ class Expected:
         exact = xp.where(self.bound == math.inf, 0.0, in_float64(self.exact))
         bound = xp.where(xp.isfinite(exact), self.bound, 0.0)
         ends = exact - bound, exact + bound
-        if dtype == "float8_e4m3fn":  # which has no infinity, and would make a NaN of more
+        if dtype == "float8_e4m3fn":  # it has no infinity: a cast beyond 448 may give NaN
             ends = ends[0].clip(-448, 448), ends[1].clip(-448, 448)
         return narrowed(ends[0], dtype), narrowed(ends[1], dtype)
 
@@ -282,7 +283,10 @@ def wrong_value(operand: Operand, flat: int, got: object, exact: object, bound: 
 
 
 def _numbers(values: Array) -> Array:
-    """The values in a dtype that compares. A bool becomes its byte, so poison is not `True`."""
+    """The values in a dtype that can be compared.
+
+    A bool becomes its byte, so that the fill pattern of an unwritten output is not `True`.
+    """
     if (dtype := dtype_of(values)) == "bool":
         as_bytes: Array = values.view(namespace(values).uint8)
         return as_bytes

@@ -1,13 +1,13 @@
 """The *looks*: the rounds after which a case may stop, and how wide its interval must then be.
 
-An interval for a fixed number of rounds misses too often if it is tested again and again. These are
-wider, so that the intervals of all looks hold together at least 95% of the time.
+An interval for a fixed number of rounds misses too often if it is tested again and again. The
+intervals here are wider, so that the intervals of all looks hold together at least 95% of the time.
 """
 
 from kernelstudy.method.interval import interval_rank
 from kernelstudy.model.study import Study
 
-# Rounds: k. After so many rounds, the interval runs from the k-th smallest to the k-th largest.
+# Maps a number of rounds to k: the interval runs from the k-th smallest ratio to the k-th largest.
 AUTO_LOOKS = {6: 1, 12: 2, 18: 4, 30: 9}
 _GATE_FIRST, _GATE_LAST_MISS = 8, 0.05 - 2 / 2**8
 

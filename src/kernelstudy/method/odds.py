@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelstudy.model.dtypes import Array
 
-_FALSE_ALARMS = 1e-9  # the most chance that a right sampler fails one comparison
+_FALSE_ALARMS = 1e-9  # the highest probability that a right sampler fails one comparison
 
 
 @dataclass(frozen=True)
@@ -16,14 +16,15 @@ class Odds:
 
     chances: Array  # each row sums to 1
     allowed: Array  # also true where a rounding or a tie could give an index a chance
-    slack: float  # how much of a row's chance those could move, on average
+    slack: float  # the probability that roundings and ties could shift within a row, on average
 
     def misfit(self, draws: Array, rng: np.random.Generator) -> float:
         """How far `draws`, of [calls, rows], are from the odds. Over 1 is too far.
 
-        Each draw becomes a quantile of its own row, and right quantiles are uniform. Their
-        Kolmogorov-Smirnov distance is held to the Dvoretzky-Kiefer-Wolfowitz limit. Ordering the
-        indices by chance shows a wrong temperature, and their own order a neglected range.
+        Each draw becomes a quantile of its own row, and right quantiles are uniform. The result is
+        their Kolmogorov-Smirnov distance, over the Dvoretzky-Kiefer-Wolfowitz limit plus `slack`.
+        Two orders of the indices are tested: by probability, which shows a wrong temperature, and
+        by index, which shows a range that is never drawn.
         """
         quantiles = np.empty((2, *draws.shape))
         for row, chances in enumerate(self.chances):

@@ -1,4 +1,4 @@
-"""Who is timed, how often, and in what order. Pure functions, which the audit calls again."""
+"""Which variants are timed, how often, and in what order. The audit repeats these functions."""
 
 import math
 import statistics
@@ -34,7 +34,7 @@ def williams(count: int) -> list[list[int]]:
 
 
 def orders(items: Sequence[T], blocks: int, *key: object) -> list[list[T]]:
-    """At least `blocks` orders: whole designs, each with its labels and its rows shuffled."""
+    """At least `blocks` orders: whole Williams designs, each with its items and rows shuffled."""
     design, result = williams(len(items)), []
     for square in range(math.ceil(blocks / len(design))):
         labels = shuffled(items, *key, square, "labels")
@@ -82,7 +82,8 @@ def shared_calls(protocol: Protocol, times_us: Mapping[str, float]) -> dict[str,
     """Each variant's calls in a sample. Variants of similar speed get the same number.
 
     A sample's first call costs a little more than the others. Spread over different numbers of
-    calls, that would tell identical code apart in every round, and the twin would not show it.
+    calls, that would tell identical code apart in every round, and the twin (a variant timed twice,
+    as a control) would not show it.
     """
     groups: list[list[str]] = []
     for name in sorted(times_us, key=times_us.__getitem__):

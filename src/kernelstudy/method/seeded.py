@@ -26,7 +26,7 @@ def values(dtype: str, span: range, *key: object) -> Array:
 
 
 def uniform(dtype: str, low: float, high: float, span: range, *key: object) -> Array:
-    """As `values`, but uniform from `low` up to `high`, which an integer never reaches."""
+    """Like `values`, but uniform from `low` to `high`. Integers stay below `high`."""
     if len(span) > PERIOD:
         return np.resize(uniform(dtype, low, high, span[:PERIOD], *key), len(span))
     return _scaled(_stretch(_shares_twice(), span, key), dtype, low, high)
@@ -89,7 +89,7 @@ def _uniforms(count: int) -> Array:
 
 
 def _log(x: Array) -> Array:
-    """The atanh series, since the last bit of np.log differs between builds."""
+    """log(x) by the atanh series, since the last bit of np.log differs between builds."""
     mantissa, exponent = np.frexp(x)
     t = (mantissa - 1) / (mantissa + 1)
     square, series = t * t, np.zeros_like(t)

@@ -1,4 +1,4 @@
-"""Which of a sweep's settings stay in the race, and which wins. The audit applies these again."""
+"""Drop a sweep's slow settings round by round, and pick the winner. The audit repeats this."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ Rounds = Sequence[Mapping[str, Timing]]
 
 @dataclass(frozen=True)
 class Tried:
-    """Selection's estimates for one setting. They are no result: the winner was picked on them."""
+    """One setting's times during selection. They are biased, since they picked the winner."""
 
     setting: str
     rounds: int  # in which it was timed

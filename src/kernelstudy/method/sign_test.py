@@ -11,7 +11,10 @@ _MOST_TRIALS, _MOST_TIES = 400, 4
 
 
 def is_systematic(trials: Iterable[bool | None]) -> bool:
-    """Whether the effect is real. True takes 42 trials or more, and False 4. None is a tie."""
+    """Whether the effect shows in over half of the trials. A trial of None is a tie.
+
+    It takes at least 42 trials to return True, and at least 4 to return False.
+    """
     odds, ties = 1.0, 0
     for shown in islice(trials, _MOST_TRIALS):
         if shown is None:

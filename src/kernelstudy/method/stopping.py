@@ -26,7 +26,10 @@ class FixedRounds:
 
 @dataclass(frozen=True)
 class AtLooks:
-    """A case stops at the first look where no comparison is open, those with `copy` aside."""
+    """Stop a case at the first look (see looks.py) where no verdict is in `open_verdicts`.
+
+    Comparisons with the `copy` baseline do not count.
+    """
 
     study: Study
     open_verdicts: tuple[str, ...]
@@ -55,7 +58,7 @@ def open_cases(
     """Which cases get another round. `rounds` holds those of every case of one shard.
 
     A control case only checks the other cases, so from version 2 of the stopping rule it stops when
-    the last of them does. That does not depend on its own ratios, so its interval stays valid.
+    the last of them does. Its own ratios do not decide when it stops, so its interval stays valid.
     """
     done = max(map(len, rounds.values()), default=0)
     found = [case for case, had in rounds.items() if len(had) == done and stopping.goes_on(had)]

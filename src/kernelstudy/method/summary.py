@@ -40,7 +40,7 @@ class Observed:
 
 @dataclass(frozen=True)
 class Unpaired:
-    """Of a comparison's two sides, where they share no round."""
+    """The rounds of a comparison's two variants, where another tool timed them separately."""
 
     rounds: tuple[int, int]
     batches_us: tuple[tuple[float, ...], tuple[float, ...]]  # medians of consecutive rounds
@@ -60,7 +60,7 @@ class Comparison:
     wins: int | None = None
     round_ratios: tuple[float, ...] = ()
     selection_ratio: float | None = None  # the ratio that a sweep's selection rounds showed
-    on_repeats: bool = False  # a side remembers its answers, so this ratio is not one of new inputs
+    on_repeats: bool = False  # a variant cached its answers, so new inputs would give another ratio
     unpaired: Unpaired | None = None
     why: str = ""  # the measured cause of `faster` or `slower`, if one was found
     timed_rounds: int = 0  # the rounds of a variant that was timed alone, without ratios

@@ -41,7 +41,7 @@ class Ties:
         return int(self.selection.scores.shape[self.selection.axis])
 
     def fits(self) -> bool:
-        """Whether the exact indices pick the selection's scores, or its first or last few."""
+        """Whether the exact indices point at `picked`, or at its first or last few scores."""
         if not ((self.exact >= 0) & (self.exact < self.width)).all():
             return False
         picked, axis = self.selection.picked, self.selection.axis

@@ -3,7 +3,7 @@
 This is version 1 of the rule `unpaired`. Each side's median gets an interval from its order
 statistics, and the ratio's interval spans every ratio that those two allow. So the sides may differ
 in size, scatter and shape. SciPy chooses only a rank, and the rest is exactly rounded arithmetic,
-which lets an audit derive the same bits under any version of it.
+which lets an audit derive the same bits under any version of SciPy.
 """
 
 import statistics
@@ -16,7 +16,8 @@ from kernelstudy.method.ratios import verdict_of
 from kernelstudy.method.summary import CaseSummary, Comparison, Unpaired
 from kernelstudy.model.study import Study
 
-# Neighbouring rounds share the machine's state, so a thousand of them are not a thousand draws.
+# Neighbouring rounds share the machine's state, and so are not independent. They are grouped into
+# at most this many batches, and the interval comes from the batches' medians.
 MAX_BATCHES = 20
 NO_SAMPLE = "the file has no sample of it"
 

@@ -1,6 +1,6 @@
 """Work on values where they are: in NumPy, or in torch on a CPU or a GPU.
 
-Checks are written once, against the array API. Of what it lacks, they use only `nan_to_num`,
+Checks are written once, against the array API. Beyond that API, they use only `nan_to_num`,
 `isclose`, `median` and `out=`, which both libraries have, and `reduce_segments` below.
 """
 
@@ -15,8 +15,8 @@ from array_api_compat import is_torch_array
 
 from kernelstudy.model.dtypes import Array, as_tensor, bits, on_the_host
 
-# Elements in a piece. On the host, float64 then stays below the 128 KiB at which malloc maps new
-# pages. On a GPU, a kernel on a piece runs for longer than its launch takes.
+# Large arrays are processed in *pieces* of this many elements. On the host, a float64 piece stays
+# below the 128 KiB at which malloc maps new pages. On a GPU, a kernel on one outlasts its launch.
 _HOST_PIECE, _GPU_PIECE = 16_000, 1 << 24
 
 
@@ -62,7 +62,7 @@ def counting(like: Array, start: int, stop: int) -> Array:
 
 
 def tiled(period: Array, count: int) -> Array:
-    """`count` values that repeat `period`. It is no copy where `period` is long enough."""
+    """`count` values that repeat `period`. If `period` is long enough, this is a view of it."""
     if count <= len(period):
         return period[:count]
     whole, rest = divmod(count, len(period))
@@ -153,7 +153,7 @@ def count(mask: Array) -> int:
 
 
 def first_true(mask: Array) -> int:
-    """The flat place of the first true element."""
+    """The flat index of the first true element."""
     xp = namespace(mask)
     return int(xp.argmax(mask.view(xp.uint8)))
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-# Values that are checked. They may be a torch tensor instead: see `model.arrays`.
+# An `Array` may also be a torch tensor at run time: see model/arrays.py.
 Array: TypeAlias = np.ndarray[Any, Any]
 
 # For each float: the gap between its values at one, and its least positive value.
@@ -98,7 +98,7 @@ def widened(values: Array) -> Array:
 
 
 def for_numpy_code(values: Array) -> Array:
-    """A copy on the host with floats in float64, as the functions of a user's file take them."""
+    """A NumPy copy with floats in float64, for the functions of a user's operator file."""
     return widened(on_the_host(values))
 
 
@@ -111,7 +111,7 @@ def narrowed(values: Array, dtype: str) -> Array:
 
 
 def stored_as(values: Array, dtype: str) -> Array:
-    """As `narrowed`, but no copy of what has that dtype already."""
+    """Like `narrowed`, but values that already have `dtype` are not copied."""
     return values if dtype_of(values) == dtype else narrowed(values, dtype)
 
 

@@ -27,7 +27,7 @@ STUDY_KEYS = (
 
 
 def matching(pattern: str) -> Meta:
-    """All of a text. `$` alone would let a last line end pass."""
+    """Require a full match. `$` alone would also accept a trailing newline."""
     return Meta(pattern=rf"^(?:{pattern})$(?!\n)")
 
 

@@ -12,10 +12,10 @@ ARRAYS_ON: Mapping[str, tuple[str, ...]] = {  # a device's default comes first
 
 @dataclass(frozen=True)
 class Capabilities:
-    keys: tuple[str, ...] = ()  # those that it takes beside its own name
+    keys: tuple[str, ...] = ()  # the study keys that it takes, besides the kind's own
     devices: tuple[str, ...] = tuple(ARRAYS_ON)
     examples: tuple[str, ...] = ()  # of its entry point, if it has one
-    shorthand: bool = False  # it stands for a variant of another kind, and no run holds it
+    shorthand: bool = False  # it is expanded into another kind before a run is stored
     peer: bool = False  # its source names one of kernelstudy's baselines, so nothing is frozen
     program: bool = False  # its source is a command line
     compiled: bool = False  # it is built beforehand, and its params become macros
@@ -58,5 +58,5 @@ _TIMED_ELSEWHERE = Capabilities()
 
 
 def capabilities(kind: str) -> Capabilities:
-    """An imported run's variants are of no known kind, and can do nothing."""
+    """The kind's capabilities. An imported run's variants have an unknown kind, and so none."""
     return CAPABILITIES.get(kind, _TIMED_ELSEWHERE)

@@ -18,7 +18,7 @@ Read: TypeAlias = Callable[[int, range], Array]  # (which tensor, its flat eleme
 
 @dataclass(frozen=True)
 class Source:
-    """Where an input's values come from. All but an operator's own can be made again by anyone."""
+    """Where an input's values come from. Only the kind "operator" needs the operator's code."""
 
     kind: Literal["normal", "uniform", "file", "operator"] = "normal"
     low: int | float | None = None
@@ -36,7 +36,7 @@ class Operand:
     dtype: str
     role: Literal["input", "mutated", "output"] = "input"
     source: Source = Source()
-    shared: bool = False  # every row reads all of it, as with weights, or adds to all of it
+    shared: bool = False  # not split by rows: a weight that all rows read, or a sum over all rows
     unread: int = 0  # elements that no result depends on, as behind a mask
     # For an output: the position of the input whose gradient it is. For an input: the position of
     # the forward result whose gradient it is.
@@ -96,9 +96,9 @@ class Foreign:
     weights_bytes: int = 0  # the size of the weights, of which each module has its own copy
     overwritten: tuple[int, ...] = ()  # inputs that the reference changes, so any variant may
     notes: tuple[str, ...] = ()  # on what the checks leave out
-    workload: str = ""  # its JSON, which a trace repeats
+    workload: str = ""  # the workload's JSON, which is copied into FlashInfer-Bench traces
     repeat: int = 1  # 1 for a file's first workload with these axes, 2 for its second, and so on
-    device: str = "cpu"  # on which a large problem may be tried
+    device: str = "cpu"  # where the reference is first run, if the problem is too large for a CPU
     ignores_inputs: bool = False  # its reference gives the same outputs on other inputs
     samples: bool = False  # its output holds indices that are drawn at random
     packing: str = ""
@@ -107,9 +107,10 @@ class Foreign:
 
 @dataclass(frozen=True)
 class Problem:
-    """Every tensor that is not shared splits evenly into `rows`, which are independent.
+    """The tensors and scalars of one case, and how its results are checked.
 
-    So some rows can be checked without the others. Where nothing is known of that, there is one.
+    Every tensor that is not `shared` splits evenly into `rows` independent rows, so some rows can
+    be checked without the others. If no such split is known, `rows` is 1.
     """
 
     operator: str
@@ -119,7 +120,7 @@ class Problem:
     outputs: tuple[Operand, ...]
     scalars: tuple[Scalar, ...] = ()
     rows: int = 1
-    hard: tuple[str, ...] = ()  # the classes of hard input that every variant meets
+    hard: tuple[str, ...] = ()  # the names of the edge cases, such as "large", to check on
     moved_bytes: int = 0  # the least that a kernel must read and write
     file: str = ""  # the operator's file, relative to sources/ once frozen; "" if shipped
     tolerance: tuple[float, float] | None = None  # the rtol and atol that the problem states
@@ -127,12 +128,12 @@ class Problem:
     # gradients to the outputs. "backward" has no other outputs.
     pass_: Pass = "forward"
     flops: int = 0  # zero where they are not known
-    accepts: bool = False  # that file's accept(...) judges the results, and no limits do
+    accepts: bool = False  # `accept(...)` in the operator's file judges results, not a bound
     foreign: Foreign | None = None
     # The GPU that it is studied on, if any. Its values are made and checked there.
     device: str = "cpu"
     choices: tuple[tuple[str, str], ...] = ()  # word-valued `scalars`, such as lengths
-    name: str = ""  # of its case, where a caller of `bench` has given one
+    name: str = ""  # the case's name, if a caller of `bench` gave one
 
     @property
     def shipped_name(self) -> str:
@@ -141,7 +142,7 @@ class Problem:
 
     @property
     def is_dense(self) -> bool:
-        """Whether its tensors are always contiguous and aligned, as other tools' harnesses have."""
+        """Whether its tensors are always contiguous and aligned, as in other tools' harnesses."""
         return self.foreign is not None
 
     @property
@@ -238,7 +239,7 @@ class Problem:
         return replace(self, inputs=inputs)
 
     def cut(self, rows: int) -> "Problem":
-        """A problem of so many rows, where those lie along every tensor's first axis."""
+        """This problem with only `rows` rows. Rows must be the first axis of each split tensor."""
         if rows == self.rows:
             return self
         inputs, outputs = (
@@ -248,14 +249,17 @@ class Problem:
         return replace(self, inputs=inputs, outputs=outputs, rows=rows)
 
     def span(self, operand: Operand, rows: range) -> range:
-        """The flat elements of a tensor that belong to `rows`. A sum belongs to all or none."""
+        """The flat elements of a tensor that belong to `rows`.
+
+        A shared output is a sum over all rows, so its span is empty unless `rows` is all of them.
+        """
         if operand.shared:
             return operand.whole if operand.role != "output" or len(rows) == self.rows else range(0)
         width = operand.size // self.rows
         return range(rows.start * width, rows.stop * width)
 
 
-# Of a case that was timed elsewhere.
+# The problem of an imported case, which another tool timed.
 UNKNOWN = Problem("", (), "", (), ())
 
 

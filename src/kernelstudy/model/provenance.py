@@ -38,7 +38,8 @@ class Provenance:
     builds: dict[str, dict[str, Build]] = field(default_factory=dict)  # by case and variant
     inputs: dict[str, list[str]] = field(default_factory=dict)  # by case
     files: dict[str, str] = field(default_factory=dict)
-    # Hashes of further files that variants opened: those under sources/, and those that are not.
+    # Hashes of further files that variants opened. The `opened` ones are copied under sources/, and
+    # the `withheld` ones are not.
     opened: dict[str, str] = field(default_factory=dict)
     withheld: dict[str, str] = field(default_factory=dict)
     digest: str = ""
@@ -61,7 +62,7 @@ def now() -> str:
 
 
 def run_name(identity: Any, repeat: int) -> str:
-    """Takes an Identity or, so that later fields cannot change a name, its stored JSON."""
+    """The run's name. Pass a stored run's identity as JSON, so new fields cannot change it."""
     return repeat_name(document_hash(identity)[:12], repeat)
 
 

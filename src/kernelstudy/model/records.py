@@ -11,17 +11,17 @@ CODE, OUTPUTS = "code", "outputs"  # the folders of generated code, and of whole
 TIMED = "timed"  # in place of a scenario's name: the calls and inputs that are timed
 UNSEEN = "unseen"  # only in earlier runs: timed calls on values that a variant had not met
 REARRANGED = "rearranged"  # in place of a scenario's name: an untimed call on reordered inputs
-BUILD = "build"  # the cause of a fault, where a variant does not build and the run goes on
-# The causes of a fault, where a variant has not earned its time: it remembers answers, tampers with
-# the timer, or finishes after it returns. Older runs have REPEATS as a finding, beside a ratio.
+BUILD = "build"  # a `Fault.cause`: the variant did not build, and the run went on
+# The values of `Fault.cause` for cheating: a variant caches its answers, tampers with the timer, or
+# finishes after it returns. Older runs list REPEATS in `Outcome.findings`, and keep the ratio.
 UNEARNED = REPEATS, CLOCK, LATE = "repeats", "clock", "late"
-INEXACT = "inexact"  # a finding's cause: a baseline misses its bound, but only slightly
+INEXACT = "inexact"  # a `Fault.cause`: a baseline misses its bound, but only slightly
 Phase: TypeAlias = Literal["build", "check", "screening", "selection", "pilot", "reported"]
 
 
 @dataclass(frozen=True)
 class Machine:
-    """A kind of machine: nothing here names one."""
+    """A machine's hardware and system. No field identifies the machine itself."""
 
     cpu: str
     architecture: str
@@ -48,7 +48,7 @@ class Conditions:
 
 @dataclass(frozen=True)
 class GpuState:
-    """A figure that the GPU does not tell is zero."""
+    """A GPU's clocks, temperature and throttling. A figure that NVML does not report is zero."""
 
     sm_mhz: int
     memory_mhz: int
@@ -70,11 +70,11 @@ class Fault:
     tensor: str = ""  # the result in which `index` lies
     bound: str = ""
     error: float | None = None  # the relative RMS error of wrong whole results
-    tolerance: tuple[float, float] | None = None  # an rtol and an atol that they would meet
+    tolerance: tuple[float, float] | None = None  # an rtol and an atol that would pass
     count: tuple[int, int] | None = None  # the wrong elements, and the checked ones
     signal: int = 0  # the signal that ended the process, in a crash
     output: str = ""  # all that a compiler said
-    reproduction: str = ""  # lines of torch that show it
+    reproduction: str = ""  # lines of torch that reproduce the fault
 
     def __str__(self) -> str:
         if self.cause == BUILD:
@@ -101,7 +101,7 @@ class Fault:
 
 @dataclass(frozen=True)
 class Accesses:
-    """Memory instructions, counted in the code and not in a run of it."""
+    """Static counts of the memory instructions in a kernel's code."""
 
     vector: int
     gather: int
@@ -115,17 +115,17 @@ class Build:
     code: tuple[str, ...] = ()  # files under code/
     machine_code: str = ""  # a hash of the instructions and constants, wherever they were placed
     accesses: Accesses | None = None
-    registers: dict[str, int] = field(default_factory=dict)  # for a thread, by CUDA kernel
-    local_bytes: dict[str, int] = field(default_factory=dict)  # likewise: its stack, with spills
+    registers: dict[str, int] = field(default_factory=dict)  # per thread, by CUDA kernel
+    local_bytes: dict[str, int] = field(default_factory=dict)  # stack and spills, per thread
     autotuned: dict[str, Param] = field(default_factory=dict)  # what triton.autotune chose
-    form: str = ""  # of a baseline that can be written in several ways
+    form: str = ""  # which way of writing a baseline this is, if it has several
     others: tuple["Build", ...] = ()  # its other forms, until a pilot has kept the fastest
     forms_us: dict[str, float] = field(default_factory=dict)  # what that pilot measured
 
 
 @dataclass(frozen=True)
 class Resources:
-    """What a GPU kernel takes, in its longest launch."""
+    """The launch configuration and resource use of a GPU kernel, in its longest launch."""
 
     blocks: int
     threads: int  # in a block
@@ -133,7 +133,7 @@ class Resources:
     registers: int  # for a thread
     shared_bytes: int  # for a block
     occupancy: float | None  # torch's estimate of resident threads, over the most that fit
-    local_bytes: int | None = None  # for a thread, as in spills; known if Triton or nvcc has said
+    local_bytes: int | None = None  # stack and spills per thread, if Triton or nvcc reports them
 
 
 @dataclass(frozen=True)
@@ -154,13 +154,13 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Breakdown:
-    """One untimed call. What a profiler has to measure comes from another call."""
+    """Where one untimed call spends its time. The profiler's figures come from a second call."""
 
     time_us: float
-    fresh_bytes: int  # in the pages of the host that it touched for the first time
+    fresh_bytes: int  # host memory that the call touched for the first time
     faults_us: float  # what that many page faults cost on this machine
     copies_us: float = 0.0  # in torch's copies on a CPU, also those within other operators
-    outside_us: float = 0.0  # outside all operators; at most that of either call
+    outside_us: float = 0.0  # outside all torch operators, within the shorter of the two calls
     # torch's outermost operators, without views, the longest first. On CUDA these are kernels,
     # which the pilot moves to `Outcome.kernels`.
     operators: tuple[Kernel, ...] = ()
@@ -172,7 +172,7 @@ class Breakdown:
 
 @dataclass(frozen=True)
 class Ceilings:
-    """What the device did in a large matrix product of `dtype`, and in reading and writing."""
+    """A roofline's limits: the rate of a large matmul in `dtype`, and the memory bandwidth."""
 
     dtype: str
     tflop_per_s: float
@@ -189,7 +189,7 @@ class Excerpt:
 
 @dataclass(frozen=True)
 class Stretch:
-    """Flat elements of one result that every variant keeps, and the limits that they must meet.
+    """A flat range of one result that is stored for every variant, and the limits on its values.
 
     `low` and `high` are keys of the record's `arrays`, in the result's own dtype.
     """
@@ -203,7 +203,7 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Limits:
-    """What the oracle allowed in one case. With these, an audit needs no operator."""
+    """The lowest and highest right values in one case, so that an audit needs no operator."""
 
     stretches: list[Stretch]
     whole: str  # a file under outputs/: the low limits of all results, then the high ones
@@ -217,9 +217,10 @@ class Outcome:
     variant: str
     skipped: str = ""
     fault: Fault | None = None
-    findings: list[Fault] = field(default_factory=list)  # wrong answers that leave it its time
+    # Faults that are reported, but do not stop the variant from getting a ratio.
+    findings: list[Fault] = field(default_factory=list)
     errors: dict[str, float] = field(default_factory=dict)  # worst error over bound, by scenario
-    build: Build | None = None  # a reported round repeats only `binary` of it
+    build: Build | None = None  # a reported round stores only its `binary` hash
     params: dict[str, Param] = field(default_factory=dict)
     threads: int = 0
     threads_used: int = 0  # zero where it cannot be observed
@@ -229,8 +230,8 @@ class Outcome:
     calls: int = 0
     times_us: list[float] = field(default_factory=list)  # per call, in the order taken
     output: str = ""  # a hash of the whole results end to end, where they were checked
-    # In a pilot: the worst error of each answer to the input sets that rounds cycle through, by the
-    # set's key and the answer's checksum.
+    # In a pilot: the answers that passed on the input sets that rounds cycle through. Each key
+    # holds the set's key and the answer's checksum, and each value is the answer's worst error.
     passed: dict[str, float] = field(default_factory=dict)
     kept: list[Excerpt] = field(default_factory=list)  # one for each of the pilot's stretches
     # In a pilot, on the timed inputs: the error's RMS over the exact RMS, for the worst result.
@@ -242,10 +243,11 @@ class Outcome:
     kernels: list[Kernel] = field(default_factory=list)  # in a pilot on CUDA, the longest first
     own_share: float | None = None  # in a pilot: the share of its time in its own kernels
     breakdown: Breakdown | None = None  # in a pilot on a CPU or on CUDA
-    # In the pilot of a definition: the largest absolute and relative error, which a trace states.
+    # In the pilot of a FlashInfer-Bench definition: the largest absolute and relative error.
     distances: tuple[float, float] | None = None
     setting: str = ""  # of a swept variant: the winner of its selection
-    refused: list[str] = field(default_factory=list)  # scenarios on whose layout it raised
+    # The scenarios in which the variant raised an error on the inputs' layout.
+    refused: list[str] = field(default_factory=list)
 
     @property
     def live(self) -> bool:
@@ -253,7 +255,7 @@ class Outcome:
 
     @property
     def is_not_built(self) -> bool:
-        """On a GPU, a build also makes a first call. A variant that raises there was built."""
+        """Whether the build failed. An error in the first call, on a GPU, does not count."""
         if not self.fault:
             return False
         return self.fault.cause == BUILD or (not self.build and self.fault.cause != "error")
@@ -279,7 +281,7 @@ class CaseRecord:
     limits: Limits | None = None  # in a pilot
     left_out: list[str] = field(default_factory=list)  # hard classes that the case could not use
     doubts: list[str] = field(default_factory=list)  # what the checks leave out
-    # Why a wrong kernel would pass the checks too. If there is any reason, no one gets a ratio.
+    # Why a wrong kernel would pass the checks too. If there is any reason, no variant gets a ratio.
     cannot_tell: list[str] = field(default_factory=list)
     # By a result's name, how far outside its limits a baseline may be, and still keep its time.
     leeway: dict[str, float] = field(default_factory=dict)

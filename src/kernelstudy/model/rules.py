@@ -1,6 +1,6 @@
 """The versions of the rules that an audit applies again. A run stores them with its plan.
 
-A rule never changes: its successor gets the next number, and `method` keeps both.
+A released rule never changes. A new version gets the next number, and `method/` keeps both.
 """
 
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Rules:
-    """The defaults are those of format 1, and stand for any rule that a run does not name."""
+    """Each rule's version. The defaults are format 1's, and apply where a run stores none."""
 
     generator: int = 1  # of seeded inputs
     schedule: int = 1  # orders, blocks and the twin

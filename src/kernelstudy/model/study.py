@@ -13,11 +13,11 @@ from kernelstudy.model.rules import CURRENT, Rules
 Param: TypeAlias = bool | int | float | str
 TWIN = "twin"
 REUSED_GRAD = "reused-grad"  # the scenario that any `inplace` variant is sure to fail
-ALONE = ""  # in place of a denominator, for a variant that `bench` times by itself
+ALONE = ""  # the denominator's name, for a variant that `bench` times by itself
 MAX_CASES = 10_000
 MAX_SETTINGS = 256  # of one sweep
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}")  # of a study or a variant
-CASE_NAME = re.compile(r"\w[\w .+=()×-]{0,63}")  # that a caller of `bench` gives
+CASE_NAME = re.compile(r"\w[\w .+=()×-]{0,63}")  # as a caller of `bench` names a case
 
 
 def family_of(name: str) -> str:
@@ -51,7 +51,7 @@ class Case:
     threads: int
     control: bool = False
     problem: Problem = UNKNOWN
-    share: float = 0.0  # of the time of a model's step, where the study says
+    share: float = 0.0  # this case's share of the time of a model's step, if the study gives it
 
 
 def case_of(problem: Problem, boundary: str, threads: int, control: bool = False) -> Case:
@@ -63,9 +63,9 @@ def case_of(problem: Problem, boundary: str, threads: int, control: bool = False
 
 @dataclass(frozen=True)
 class Auto:
-    """What the planner made of `params: auto`, before any timing."""
+    """The params that the planner's cost model chose for `params: auto`, before any timing."""
 
-    calibration: tuple[str, ...] = ()  # the runs that it was fitted on; none, for the general rules
+    calibration: tuple[str, ...] = ()  # the runs that the model was fitted on, if any
     fitted: tuple[tuple[str, Shape], ...] = ()  # their operators and shapes
     chosen: dict[str, dict[str, Param]] = field(default_factory=dict)  # by case
     predicted_us: dict[str, dict[str, float]] = field(default_factory=dict)  # by case and variant
@@ -73,7 +73,7 @@ class Auto:
 
 @dataclass(frozen=True)
 class Variant:
-    """`kernel: cpu` and its kin are already expanded into a `cpp` or `python` variant here."""
+    """One implementation to time. A study's `kernel:` is already expanded to `cpp` or `python`."""
 
     name: str
     kind: str
@@ -85,12 +85,12 @@ class Variant:
     compiler: str = ""
     flags: tuple[str, ...] = ()
     arrays: str = "torch"
-    strided: bool = False  # it takes any layout, so to raise on one is a failure
+    strided: bool = False  # it must accept any strides, so an error on one is a failure
     inplace: bool = False
     overwrites: tuple[str, ...] = ()  # the inputs that `inplace` names; none for all
     shipped: bool = False
     rev: str = ""
-    commit: str = ""  # which `rev` named when it was frozen
+    commit: str = ""  # the commit that `rev` named when the study was frozen
     missing: str = ""  # in a range of commits: the file or package that this one lacks
     command: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
@@ -142,7 +142,7 @@ class Variant:
         return self.is_baseline and self.source.get(case.op) == "copy"
 
     def tolerates(self, input_class: str) -> bool:
-        """Whether a wrong answer in this scenario leaves the variant its time."""
+        """Whether the variant still gets a ratio after a wrong answer in this scenario."""
         declared = self.inplace and input_class == REUSED_GRAD
         return self.is_baseline or declared or input_class in self.waive
 
@@ -184,7 +184,7 @@ class Study:
     compare: tuple[tuple[str, str], ...]
     identical: tuple[tuple[str, ...], ...] = ()
     protocol: Protocol = Protocol()
-    quick: bool = False  # a first look, on a shortened protocol
+    quick: bool = False  # the protocol is shortened, for a rough first result
     rules: Rules = CURRENT
     # Unless it is "fixed", a case may stop before the protocol's rounds; see method/looks.py.
     stopping: Literal["fixed", "auto", "gate"] = "fixed"

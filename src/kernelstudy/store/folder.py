@@ -28,7 +28,7 @@ IGNORE, IGNORE_ALL = ".gitignore", b"*\n"
 PLAIN_CSV_BYTES = 2 << 20  # a larger one is compressed
 _OUTSIDE_DIGEST = (PROVENANCE, AUDIT, IGNORE)
 _MAX_FILES, _PIECE_BYTES = 200_000, 1 << 20
-_MOST_INFLATION = 50  # of a file that inflates past 256 MiB; samples inflate about tenfold
+_MOST_INFLATION = 50  # the highest compression ratio of a file over 256 MiB; samples have about 10
 
 
 def record_name(phase: Phase, shard: int, round: int) -> str:
@@ -36,7 +36,7 @@ def record_name(phase: Phase, shard: int, round: int) -> str:
 
 
 def is_hashed_inflated(name: str, rules: Rules) -> bool:
-    """Builds of zlib compress one text to different bytes, so a run hashes the text.
+    """Whether a file's hash is of its uncompressed contents, since builds of zlib differ.
 
     A frozen source is the user's own file, and keeps the hash of its bytes.
     """

@@ -1,4 +1,4 @@
-"""A run's raw records, gathered by case, and what follows from them."""
+"""A run's raw records, grouped by case, and the summary and samples.csv derived from them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace

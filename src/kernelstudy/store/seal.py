@@ -33,7 +33,7 @@ def seal(folder: RunFolder) -> None:
 
 def write_provenance(folder: RunFolder, provenance: Provenance) -> None:
     """Write provenance.json, with the hash of every file in the folder and a digest over all."""
-    for leftover in folder.path.rglob(f".*{PARTIAL}"):  # of a process that was killed
+    for leftover in folder.path.rglob(f".*{PARTIAL}"):  # left by a process that was killed
         leftover.unlink()
     rules = provenance.identity.plan.rules
     files = {name: folder.hash_of(name, rules) for name in folder.evidence_files()}

@@ -1,4 +1,4 @@
-"""What follows from the records of a selection: who goes on, who has won, and who failed."""
+"""Read a sweep's selection records: which settings go on, which has won, and which failed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from kernelstudy.store.folder import RunFolder, record_name
 
 @dataclass(frozen=True)
 class Selection:
-    """One case, as far as its selection has come."""
+    """One case's screening, and its selection rounds so far."""
 
     study: Study
     screening: CaseRecord
@@ -52,7 +52,7 @@ class Selection:
         return selection.sweep_of(variant.name, self.winner(variant), self.timings, sound)
 
     def frozen(self, variant: Variant) -> Outcome:
-        """What the pilot starts from: the winner, or else why there is none."""
+        """The outcome that the pilot starts from: a sweep's winner, or why it has none."""
         name = self.winner(variant) if variant.sweep else variant.name
         if found := self.screening.outcome(name):
             return Outcome(

@@ -1,8 +1,9 @@
 """Give a torch module weights that a kernel cannot ignore, while the module is being built.
 
-A norm's weight starts at one, and its bias at zero, so such constants are always moved. New values
-depend only on that constant, the size, and whether the tensor is a buffer, so two classes get the
-same ones under any names. A scenario may ask for harder ones, with a `Hardening`.
+A norm's weight starts at one and its bias at zero, so a kernel that ignored them would pass. Such
+constant tensors are therefore always *moved*: each element gets a seeded offset. New values depend
+only on that constant, the size, and whether the tensor is a buffer, so two classes get the same
+ones under any names. A scenario may ask for harder ones, with a `Hardening`.
 """
 
 import re
@@ -34,11 +35,11 @@ class Draw(NamedTuple):
 
 @dataclass(frozen=True)
 class Hardening:
-    """How to make weights harder: multiply those in `scaled` by `factor`, or set them `apart`."""
+    """How to change weights so that more wrong kernels fail: scale some, or make them distinct."""
 
     scaled: Collection[Default | Draw] = ()
     factor: float = 1
-    apart: bool = False  # tensors of one `Default` get different values, by their order
+    apart: bool = False  # give tensors with the same `Default` different values
 
 
 @dataclass
@@ -48,8 +49,9 @@ class Moves:
     only: Collection[Default] | None = None  # move only these defaults; None for all
     hardening: Hardening | None = None
     made: Counter[Default] = field(default_factory=Counter)
-    drawn: list[Draw] = field(default_factory=list)  # watched only with a `hardening`
-    _moved: list[Any] = field(default_factory=list)  # or one element would be moved again and again
+    drawn: list[Draw] = field(default_factory=list)  # recorded only with a `hardening`
+    # Tensors that have been moved. One with a single element still looks constant afterwards.
+    _moved: list[Any] = field(default_factory=list)
 
     @contextmanager
     def while_building(self) -> Iterator[None]:
@@ -102,7 +104,7 @@ class Moves:
     def _move(self, tensor: Any, is_buffer: bool) -> None:
         if (value := _constant_of(tensor)) is None or any(tensor is x for x in self._moved):
             return
-        if is_buffer and (value not in (0, 1) or tensor.numel() == 1):  # a constant of the formula
+        if is_buffer and (value not in (0, 1) or tensor.numel() == 1):  # a constant, not a weight
             return
         own = Default(float(f"{value:.2g}"), tensor.numel(), is_buffer)
         either = own, own._replace(is_buffer=not is_buffer)
@@ -126,7 +128,7 @@ def _factor_of(weight: Default | Draw, factor: float) -> float:
 
 
 def _shares(default: Default, turn: int) -> Any:
-    """A seeded move for each element, of size 0.5 to 1, so that none stays near its default."""
+    """A seeded offset for each element, of magnitude 0.5 to 1, so none stays near its default."""
     import torch
 
     seed = 4 * default.size + 2 * default.is_buffer + bool(default.value) + turn * 1_000_003

@@ -64,7 +64,10 @@ def _assigned(statement: ast.stmt) -> list[str]:
 
 
 def built(module_class: Any, problem: ModuleType, moves: Moves | None = None) -> Any:
-    """Two classes that make the same layers in the same order get the same weights."""
+    """Build the module under a fixed seed, and move its constant weights off their defaults.
+
+    Two classes that make the same layers in the same order get the same weights.
+    """
     moves = moves or Moves()
     with seeded(_WEIGHTS_SEED):
         given = problem.get_init_inputs()

@@ -1,4 +1,4 @@
-"""Reach a name that torch or Triton does not promise to keep, and say so when it has gone."""
+"""Look up a private name of torch or Triton, with a clear error if a release has removed it."""
 
 import pkgutil
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ def replaced(name: str, value: Any) -> AbstractContextManager[Any]:
 def reading(name: str) -> Iterator[None]:
     """Turn a failure to read a private `name` into a MissingError that names the versions.
 
-    Use it only around code that runs nothing of a variant's, whose errors it would hide.
+    Never run a variant's code inside this context, which would hide that code's own errors.
     """
     try:
         yield

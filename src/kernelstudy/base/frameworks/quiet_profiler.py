@@ -33,9 +33,9 @@ def can_detach() -> bool:
 def detach() -> None:
     """Take the profiler off the GPU, where it would slow every later launch of this process.
 
-    That frees the names of all kernels, so read earlier traces first. torch detaches only at the
-    end of a profile, in a new thread that waits for the next call of CUDA. So this takes an empty
-    profile, and calls CUDA until that thread has ended.
+    Detaching frees the names of all kernels, so read earlier traces first. torch detaches only at
+    the end of a profile, in a new thread that waits for the next call of CUDA. So this takes an
+    empty profile, and calls CUDA until that thread has ended.
     """
     if not can_detach():
         return

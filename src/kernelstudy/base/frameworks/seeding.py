@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-# Held by whatever sets those generators, or the flags of torch that threads share too.
+# Hold this lock while setting the global random generators, or torch's global flags.
 TURN = threading.RLock()
 
 

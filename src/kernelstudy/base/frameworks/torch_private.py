@@ -25,13 +25,13 @@ def gpu_spinner() -> Callable[[int], None]:
 
 
 def dispatch_mode() -> Any:
-    """A base class that sees every operation."""
+    """A TorchDispatchMode base class that does not import torch's compiler."""
     base = find("torch.utils._python_dispatch:TorchDispatchMode")
 
     class DispatchMode(base):  # type: ignore[misc, valid-type]
         @classmethod
         def _should_skip_dynamo(cls) -> bool:
-            return False  # or torch imports its compiler, which takes seconds
+            return False  # True would import the compiler, which takes seconds
 
     return DispatchMode
 
@@ -93,7 +93,7 @@ def version_of(tensor: Any) -> int:
 
 
 def set_version(tensor: Any, version: int) -> None:
-    """Only for a tensor that holds the values which it had at that version."""
+    """Reset the count of in-place writes. The tensor must hold its values of that version."""
     if version_of(tensor) != version:
         find("torch._C._autograd:_unsafe_set_version_counter")((tensor,), (version,))
 
@@ -118,7 +118,7 @@ def nested_like(nested: Any) -> Callable[[Any], Any]:
             view = find("torch:_nested_view_from_buffer")
 
             def make(values: Any, *structure: Any) -> Any:
-                """Its offsets count from the start of a storage, so the values get their own."""
+                """torch counts offsets from a storage's start, so `values` must start its own."""
                 return view(
                     torch.from_dlpack(values) if values.storage_offset() else values, *structure
                 )
@@ -146,7 +146,7 @@ def transform_detector() -> Callable[[], bool]:
 def watch_detector() -> Callable[[], bool]:
     """A function that says whether a dispatch mode, jit.trace or a transform is active."""
     modes, is_tracing = find("torch._C:_len_torch_dispatch_stack"), find("torch._C:_is_tracing")
-    find("torch.utils._python_dispatch:_is_in_torch_dispatch_mode")  # export's are on no stack
+    find("torch.utils._python_dispatch:_is_in_torch_dispatch_mode")  # set by torch.export's modes
     dispatch, is_transformed = find("torch.utils:_python_dispatch"), transform_detector()
     return lambda: (
         dispatch._is_in_torch_dispatch_mode or modes() > 0 or is_tracing() or is_transformed()
@@ -163,9 +163,9 @@ def current_gpu_reader() -> Callable[[], int]:
 
 
 def layout_guard(tensors: Sequence[Any]) -> Callable[..., bool]:
-    """A function that says whether its arguments match these tensors in all but memory.
+    """A function that tests its arguments for these tensors' dtypes, devices, shapes and strides.
 
-    It also refuses one tensor that is given twice, and a change of autocast.
+    The test also fails if one tensor is given twice, or if autocast has been switched.
     """
     guards = find("torch._C:_dynamo.guards.TensorGuards")
     check: Callable[..., bool] = guards(
@@ -252,7 +252,7 @@ def tuned_kernels(module: Any) -> dict[str, tuple[Config, list[Path]]]:
 
 @contextmanager
 def held_to(chosen: Mapping[str, Config]) -> Iterator[None]:
-    """A generated module that loads inside this takes these configs, and tunes no further."""
+    """Make Inductor's modules that load in this context use the `chosen` configs, and not tune."""
     import triton
 
     name = f"{_HEURISTICS}:check_autotune_cache"

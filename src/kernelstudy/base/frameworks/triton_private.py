@@ -12,7 +12,7 @@ _KERNEL, _TUNER = "triton.compiler:CompiledKernel", "triton.runtime.autotuner:Au
 
 
 def warm_up_launcher() -> None:
-    """What Triton hashes and imports before a process's first launch, and a fork inherits."""
+    """Do the hashing and imports of Triton's first launch now, so that forks inherit them."""
     find("triton.runtime.cache:triton_key")()
     find("triton.experimental.gluon.nvidia.hopper:TensorDescriptor")
 
@@ -28,7 +28,7 @@ def watching_launches(watch: Callable[[Any], None]) -> Iterator[None]:
         return announce(kernel, *arguments, **options)
 
     def listen(metadata: Any) -> None:
-        """While no hook listens, the shipped kernels' repeated launches announce nothing."""
+        """Do nothing. Without any hook, the shipped kernels' repeat launches skip the metadata."""
 
     hooks.add(listen)
     try:
@@ -44,7 +44,7 @@ def ptx_of(kernel: Any) -> str:
 
 
 def local_bytes(kernel: Any) -> tuple[tuple[str, int], int]:
-    """A launched kernel's name and registers, and each thread's local memory."""
+    """Return ((name, registers), bytes of local memory per thread) of a launched kernel."""
     with reading(f"{_KERNEL}.n_spills"):  # which is in 32-bit words
         return (kernel.name, kernel.n_regs), 4 * kernel.n_spills
 

@@ -1,4 +1,4 @@
-"""Check that imported samples are paired, and gather them as the statistics take them."""
+"""Check that imported samples are paired, and group their times by case, round and block."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Extent:
 
 
 def require_distinct(s: Samples) -> Array:
-    """Returns the rows in order of case, round, block, variant and sample."""
+    """Refuse duplicate samples. Return the rows by case, round, block, variant and sample."""
     keys = s.case, s.round, s.block, s.variant, s.sample
     order = np.lexsort(keys[::-1])
     repeats = np.flatnonzero(~changes(*(key[order] for key in keys)))

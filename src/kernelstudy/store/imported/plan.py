@@ -1,4 +1,4 @@
-"""What follows from imported samples: the run's plan and its statistics."""
+"""Derive an imported run's plan and statistics from its samples."""
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.files import FORMAT
@@ -22,7 +22,7 @@ def identity_of(
     margin: float,
     timed_by: str,
 ) -> Identity:
-    """Whatever the file cannot tell, such as the machine, is blank."""
+    """An imported run's identity. Fields that the file lacks, such as the machine, are blank."""
     if len(samples.cases) > MAX_CASES:
         raise InputError(f"{samples.sheet.label}: a run has at most {MAX_CASES} cases. Split it.")
     extent = unpaired_extent(samples) if timed_by else require_pairs(samples, compare)

@@ -17,8 +17,9 @@ from kernelstudy.store.imported.times import read_times_us
 from kernelstudy.store.run import SAMPLES_HEADER
 
 MAX_ROWS, NAME_CHARACTERS, _ABSENT, _CHUNK = 5_000_000, 200, -1, 1 << 16
-# Some spreadsheets split cells at semicolons, whatever the file's name says. No name holds two
-# spaces in a row, so this guard cannot be mistaken for a name's own apostrophe.
+# _GUARD keeps a spreadsheet from reading a name as a formula. It also goes after a semicolon, at
+# which some spreadsheets split cells. No name holds two spaces in a row, so the guard cannot be
+# mistaken for a name's own apostrophe.
 _GUARD = "'  "
 _FORMULA = r'(?="*[=+@-])'
 _COUNT = re.compile(r"([0-9]{1,18})(?:[.,]0{1,2})?")
@@ -50,7 +51,7 @@ def is_name(name: str) -> bool:
 
 
 class _Names:
-    """Numbers names in the order met. Letter case does not tell two apart."""
+    """Gives each name a number, in order of first use. Letter case is ignored."""
 
     def __init__(self, spellings: Iterable[str] = ()) -> None:
         self.names: list[str] = []
@@ -78,7 +79,7 @@ def _count_if_any(cell: str) -> int:
 
 
 def read_samples(sheet: Sheet, spellings: Iterable[str] = (), mark: str | None = None) -> Samples:
-    """A variant named in `spellings` is spelt as it is there."""
+    """Parse the sheet's rows. A variant that is in `spellings` takes its letter case from there."""
     if sheet.count_rows() > MAX_ROWS:
         raise InputError(f"{sheet.label}: a file has at most {MAX_ROWS:,} rows. Split it by case.")
     cases, variants = _Names(), _Names(spellings)
@@ -102,14 +103,14 @@ def read_samples(sheet: Sheet, spellings: Iterable[str] = (), mark: str | None =
         raise sheet.error(sheet.header_line, "there is no sample under the header. Add some.")
     found = dict.fromkeys(OPTIONAL, np.full(len(lines), _ABSENT))
     found |= {name: np.asarray(column) for name, column in columns.items()}
-    # A round with no blocks is one block, and a visit with no samples is one sample.
+    # Without a `block` or a `sample` number, the row belongs to block 0 or is sample 0.
     found |= {name: np.maximum(found[name], 0) for name in ("block", "sample")}
     time_us = np.array(read_times_us(sheet, times, lines, mark))
     return Samples(sheet, cases.names, variants.names, np.asarray(lines), time_us=time_us, **found)
 
 
 def samples_csv(samples: Samples) -> bytes:
-    """In the file's own order. A position or a count of calls that it did not give is blank."""
+    """samples.csv, in the imported file's order. A missing `position` or `calls` stays blank."""
     data, names = io.BytesIO(), SAMPLES_HEADER.split(",")
     text = io.TextIOWrapper(data, "utf-8", newline="")
     writer = csv.writer(text, lineterminator="\n")
@@ -127,7 +128,7 @@ def samples_csv(samples: Samples) -> bytes:
 
 
 def guarded_name(name: str) -> str:
-    """So that no spreadsheet opens it as a formula."""
+    """Escape a name, so that no spreadsheet reads it as a formula."""
     return re.sub(f"(^|;){_FORMULA}", rf"\1{_GUARD}", name)
 
 

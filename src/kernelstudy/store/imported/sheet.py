@@ -31,7 +31,7 @@ class Sheet:
         return InputError(f"{self.label}:{line}: {problem}")
 
     def count_rows(self) -> int:
-        """The lines under the header that hold a digit, as every sample does. It parses none."""
+        """Count the lines under the header that hold a digit, as each sample does, unparsed."""
         above = "".join(islice(_lines(self.data), self.header_line)).encode()
         return _lines_with_digits(self.data) - _lines_with_digits(above)
 
@@ -120,6 +120,6 @@ def _header(line: str, delimiter: str) -> list[str]:
 
 
 def _column(cell: str) -> str:
-    """`Time (µs)` is time_us."""
+    """Normalize a column's name: `Time (µs)` becomes time_us."""
     plain = unicodedata.normalize("NFKC", cell).casefold().replace("\N{GREEK SMALL LETTER MU}", "u")
     return "_".join(re.findall(r"[^\W_]+", plain))

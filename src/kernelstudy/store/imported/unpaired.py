@@ -1,4 +1,4 @@
-"""Gather samples that are not paired, as the statistics take them."""
+"""Group the times of unpaired samples by case, variant and round."""
 
 import numpy as np
 
