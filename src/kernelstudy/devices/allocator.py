@@ -1,12 +1,13 @@
 """Keep kernelstudy's own allocations from changing what a variant pays for memory.
 
-glibc's malloc learns from a program. It maps each large block afresh, so its pages are faulted in
-on every use. Once it has freed such a block, it serves all smaller ones from its heap, and keeps
-twice as much free memory there. One large temporary of ours could therefore make a kernel several
-times as fast for the rest of the process.
+glibc's malloc has two adaptive thresholds. At first it mmaps each block of 128 KiB or more, so the
+block's pages are faulted in on every use. Once it has freed such a block, it serves all smaller
+ones from its heap, and keeps twice as much free memory there. One large temporary of ours could
+therefore make a kernel several times as fast for the rest of the process.
 
-`mallopt` cannot read these two thresholds, and stops the learning for good. So this module reads
-and sets them in glibc's `struct malloc_par`. With any other allocator it does nothing.
+`mallopt` cannot read these two thresholds, and setting one stops them from adapting for good. So
+this module reads and sets them in glibc's `struct malloc_par`. With any other allocator it does
+nothing.
 """
 
 import ctypes
@@ -41,7 +42,7 @@ _MALLOC_PAR = re.compile(
 class Thresholds:
     trim_bytes: int  # free memory at the top of the heap goes back to the system beyond this
     mmap_bytes: int  # a block of this size or more gets new pages
-    fixed: int  # 1 if malloc does not learn
+    fixed: int  # 1 if malloc does not adapt the thresholds
 
 
 @cache

@@ -164,10 +164,7 @@ class HostBuffers:
         self.transfer[: values.nbytes] = on_the_host(values).view("uint8")
 
     def before_sample(self) -> None:
-        """Flush the cache if calls rotate.
-
-        Otherwise it stays warm, as if the inputs were just made.
-        """
+        """Flush the cache if calls rotate. Otherwise it stays warm, as after a producer kernel."""
         if self._flush.size:
             self._flush += 1
 
@@ -176,7 +173,7 @@ class HostBuffers:
 
 
 def warm_up() -> None:
-    """Bring the core out of its idle clocks."""
+    """Spin for 0.1 s, to raise the core's clock from idle."""
     end = time.perf_counter() + _WARM_UP_S
     while time.perf_counter() < end:
         pass

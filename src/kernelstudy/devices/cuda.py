@@ -67,8 +67,8 @@ def buffers(problem: Problem, placement: Placement) -> Buffers:
 def choose_assembler() -> None:
     """Give every Triton kernel in this process the ptxas that Inductor takes: torch's, if any.
 
-    Inductor switches the whole process to it on loading, so the machine code of every other
-    variant would depend on the round's order.
+    Inductor switches the whole process to that ptxas when it loads. Without this, the machine code
+    of every other variant would depend on whether it was compiled before or after.
     """
     if torch := importlib.util.find_spec("torch"):
         for place in ("bin/ptxas", "_inductor/bin/ptxas"):
@@ -88,7 +88,7 @@ def held_share() -> float:
 def connect() -> None:
     """Create the CUDA context now, so that processes do it in parallel and not in their turns.
 
-    It goes through the driver, so that a variant can still configure torch as it is imported.
+    This calls the driver directly, so that a variant can still configure torch as it is imported.
     """
     with suppress(OSError):  # whatever uses the GPU next will report the error
         driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()

@@ -26,14 +26,14 @@ from kernelstudy.model.dtypes import Array, bits, numpy_dtype, on_the_host
 from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.model.records import Fault
 
-_ALIGN_BYTES = 512  # as torch's allocator gives
+_ALIGN_BYTES = 512  # the alignment of torch's allocator
 _MAX_SETS = 256
 _TRANSFER_BYTES = 256 << 20
 _CACHES_TO_ROTATE = 3
 
 
 class Guarded:
-    """One buffer in all sets: each set's copy, with its guards, is a row of an integer matrix."""
+    """One tensor, with a copy for each rotation set. Each copy and its guards fill one row."""
 
     def __init__(
         self, operand: Operand, sets: int, placement: Placement, allocate: Callable[..., Any]

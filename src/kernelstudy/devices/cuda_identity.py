@@ -1,4 +1,4 @@
-"""Which GPU CUDA numbers 0. nvidia-smi numbers them in another order, and lists no MIG slices.
+"""Identify CUDA's device 0. nvidia-smi numbers GPUs in another order, and lists no MIG slices.
 
 Run as a script, it prints that GPU's UUID and name, for a process that must not start CUDA itself.
 """
@@ -8,7 +8,7 @@ from uuid import UUID
 
 
 def identify() -> tuple[str, str]:
-    """Its name and UUID, which under MIG are the slice's. Both are empty if there is none."""
+    """Device 0's name and UUID, which under MIG are the slice's. Both are "" without a GPU."""
     device = ctypes.c_int()
     name, uuid = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
     try:

@@ -1,4 +1,4 @@
-"""What defines a device and its buffers."""
+"""The interface of a device, and of the guarded buffers that hold a problem's tensors."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,28 +11,26 @@ from kernelstudy.model.dtypes import Array, widened
 from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.model.records import Ceilings, Fault, GpuState
 
-# Repeated, each is a NaN in every float of 16 bits or more, so a stray read spoils the result.
-# They differ, so that a NaN read from one guard and written to another is still a change.
+# 16-bit patterns for the guards around inputs and outputs, and for unwritten outputs (POISON).
+# Repeated, each is a NaN in every float of 16 bits or more, so a stray read spoils the result. They
+# differ, so that a NaN read from one guard and written to another is still a change.
 INPUT_GUARD, OUTPUT_GUARD, POISON = 0x7FF1, 0x7FF3, 0x7FF7
 GUARD_BYTES = 4096
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Where buffers go: at offsets that `seed` decides, or against a page that cannot be read."""
+    """Where buffers lie in memory: at offsets from `seed`, or next to an unreadable page."""
 
     seed: str = ""
-    fence: str = ""  # "start" or "end"
-    misaligned: tuple[str, ...] = ()  # labels of buffers that start off a vector's edge
+    fence: str = ""  # the end of each buffer, "start" or "end", that touches such a page
+    misaligned: tuple[str, ...] = ()  # labels of the buffers that are not aligned for vector loads
     rotate: bool = False  # calls rotate through more memory than the last-level cache holds
     shared: bool = False  # with other processes
     outputs: bool = True  # False if no variant writes into them, so none are allocated
 
     def misalignment(self, operand: Operand) -> int:
-        """The buffer's offset in bytes.
-
-        Misaligned buffers are off by 1, 2 or 3 elements in turn.
-        """
+        """The buffer's offset in bytes. Misaligned ones are off by 1, 2 or 3 elements in turn."""
         if label(operand) not in self.misaligned:
             return 0
         return (1 + self.misaligned.index(label(operand)) % 3) * operand.itemsize
@@ -55,7 +53,7 @@ class Buffers(Protocol):
     max_calls: int  # in one sample
     # Bytes through which another process hands over its results, a piece at a time.
     transfer: Array
-    changes: list[tuple[int, range]]  # (input, span) of every write, for those who keep a mirror
+    changes: list[tuple[int, range]]  # (input, span) of every write, for code that keeps a copy
 
     def inputs(self, which_set: int) -> Sequence[Any]:
         """NumPy arrays or torch tensors, in their own shapes."""
@@ -105,7 +103,7 @@ class NewChanges:
 
 @dataclass(frozen=True)
 class StandIn:
-    """What `check` uses where the device is absent. It never gives a time."""
+    """A simulator that `check` uses where the device is absent. It never gives a time."""
 
     name: str
     start: Callable[[Path], None]  # takes a cache folder

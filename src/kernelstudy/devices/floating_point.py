@@ -10,7 +10,7 @@ _libm = ctypes.CDLL(None)
 
 
 def current() -> bytes:
-    """Empty where the system does not tell."""
+    """The current floating-point environment (fenv_t), or b"" if it cannot be read."""
     mode = ctypes.create_string_buffer(256)  # larger than any system's fenv_t
     return mode.raw if hasattr(_libm, "fegetenv") and _libm.fegetenv(mode) == 0 else b""
 

@@ -1,4 +1,4 @@
-"""Host memory: pages that are private or shared between processes, and the caches before them."""
+"""Map private or shared host memory, and find the sizes of the CPU's caches."""
 
 import ctypes
 import mmap
@@ -64,7 +64,7 @@ def cache_bytes() -> tuple[int, int, int]:
 
 
 def own_cache_bytes(threads: int) -> int:
-    """How much of the last cache so many threads can count on.
+    """How much of the last-level cache `threads` threads can count on.
 
     A virtual machine reports its host's whole cache, which it shares with other guests.
     """

@@ -1,4 +1,4 @@
-"""Who may use the machine, and each of its GPUs, while a time is taken."""
+"""Locks that keep other work off the machine, or off one GPU, while it is timed."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

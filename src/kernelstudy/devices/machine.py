@@ -1,4 +1,4 @@
-"""Describe the machine without naming it."""
+"""Describe the machine's hardware, without anything that identifies the machine."""
 
 import platform
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Read a GPU's clocks, temperature and throttling, as far as it tells them."""
+"""Read a GPU's clocks, temperature and throttling, as far as NVML reports them."""
 
 from contextlib import suppress
 from functools import cache

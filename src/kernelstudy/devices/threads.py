@@ -27,12 +27,15 @@ class Turns(Protocol):
         """Give the variant `count` threads. With a `core`, for timing, pin its main thread."""
 
     def end(self) -> bool:
-        """Wait for idle threads, and reset the floating-point mode. False if one runs on."""
+        """Wait for idle threads, and reset the floating-point mode. False if one keeps running."""
 
     def watch(self) -> None: ...
 
     def usage(self) -> tuple[int, float]:
-        """Since `watch`: the threads that did a real share of the work, and the busy cores."""
+        """Since `watch`: the threads that did a real share of the work, and the busy cores.
+
+        A thread counts if its CPU time is at least 1/8 of the busiest thread's.
+        """
 
     def forget_pools(self) -> None: ...
 
@@ -74,7 +77,7 @@ class Threads:
             os.sched_setaffinity(0, self._cores if core is None else {core})
 
     def forget_pools(self) -> None:
-        """Loading a variant may have brought a new pool, which starts with the initial count."""
+        """Look for thread pools again, since a newly loaded variant may have created one."""
         self._pools = None
         self._granted = self._initial if self._granted == self._initial else 0
 
@@ -99,7 +102,7 @@ class Threads:
         return max(1, used), round(busy, 2)
 
     def _settle(self) -> bool:
-        """False if another thread is still running when the limit is up."""
+        """Wait until the other threads are idle. Return False if one still runs after 2 s."""
         deadline = time.monotonic() + SETTLE_LIMIT_S
         while self._others_run():
             if time.monotonic() > deadline:
@@ -126,6 +129,6 @@ class Threads:
             return {self._main: time.process_time_ns()}
         clocks = {}
         for thread in map(int, os.listdir(_TASKS)):
-            with suppress(OSError):  # it has just ended
+            with suppress(OSError):  # the thread has just ended
                 clocks[thread] = time.clock_gettime_ns((~thread << 3) | 6)  # pthread_getcpuclockid
         return clocks

@@ -33,8 +33,9 @@ _ORDER, _ORDER_IN_16_BITS = 1e-4, 1e-2
 
 @dataclass(frozen=True)
 class BlindSpots:
-    doubts: list[str] = field(default_factory=list)  # a pass still counts, within these limits
-    cannot_tell: list[str] = field(default_factory=list)  # why a pass says nothing
+    # limits of the check that still leave a pass valid
+    doubts: list[str] = field(default_factory=list)
+    cannot_tell: list[str] = field(default_factory=list)  # why a wrong kernel would pass too
 
 
 def blind_spots(oracle: Oracle) -> BlindSpots:
@@ -49,7 +50,8 @@ def blind_spots(oracle: Oracle) -> BlindSpots:
         found.doubts.append(
             f"The bound allows a stated tolerance, of rtol {rtol:g} and atol {atol:g}"
         )
-    if oracle.operator.reference.is_derived or problem.samples:  # no constant passes as random
+    # a constant would fail the test of a sampler's distribution
+    if oracle.operator.reference.is_derived or problem.samples:
         return found
     first_rows = oracle.rows(next(oracle.chunks()))
     first = oracle.expect(first_rows)
@@ -99,7 +101,7 @@ def _blind_results(oracle: Oracle, first: Sequence[Expected]) -> dict[int, str]:
 
 def _why_blind(expected: Expected) -> str:
     name = expected.operand.name
-    if expected.ties:  # its bound is wide only because the ties are judged apart
+    if expected.ties:  # the bound of indices is wide only because `ties` checks them separately
         expected = replace(expected, bound=0 * expected.bound)
     if answer := trivial_answer(*_deciding(expected).limits()):
         return f"{answer} would pass as {name} on the timed inputs. Use other inputs"
@@ -133,7 +135,7 @@ def _deciding(expected: Expected) -> Expected:
 
 
 def _is_random(oracle: Oracle, rows: Rows) -> bool:
-    """Whether two calls differ. A measured bound would mistake that scatter for rounding error."""
+    """Whether two calls differ. A measured bound would mistake the difference for rounding."""
     evaluate = oracle.operator.reference.evaluate
     return evaluate is not None and any(map(differ_at_random, evaluate(rows), evaluate(rows)))
 

@@ -19,8 +19,8 @@ from kernelstudy.model.dtypes import Array, on_the_host
 from kernelstudy.oracle.measured.spread import Measured
 
 MOST_BYTES = 2 << 30  # of all entries; the one that was used longest ago goes first
-_LARGEST_SHARE = 1 / 8  # of that, for one entry
-# An entry is kept only if measuring took longer than this, and than reading it will.
+_LARGEST_SHARE = 1 / 8  # the share of MOST_BYTES that one entry may take
+# An entry is kept only if measuring took over 0.2 s, and longer than reading it at 200 MB/s would.
 _LEAST_S, _READ_BYTES_PER_S = 0.2, 200e6
 _HELD_SHARE = 1 / 16  # of the host's memory, for a cache in memory
 
@@ -34,7 +34,7 @@ _held: dict[str, list[Measured]] | None = None  # on the host, and without their
 
 
 def hold_in_memory() -> None:
-    """Cache in memory from now on, and not on disk: for a process whose inputs no other has."""
+    """Cache in memory from now on, and not on disk, where no other process has these inputs."""
     global _held
     _held = {}
 

@@ -23,7 +23,7 @@ def is_confirmed(
         except Exception:
             continue
         pairs = zip(here, map(on_the_host, exact(part)), strict=True)
-        # Integers are left out, since the two may settle a tie differently.
+        # Integers are left out, since the CPU and the GPU may break a tie differently.
         return all(is_near(own, other, _SAME) for own, other in pairs if is_float(dtype_of(own)))
     return None
 

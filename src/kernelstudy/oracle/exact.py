@@ -66,7 +66,7 @@ class Oracle:
     def expect(self, rows: Rows) -> list[Expected]:
         """What each result must be in these rows.
 
-        A sum over all rows is empty unless these are all.
+        A result that sums over all rows is empty, unless `rows` holds every row.
         """
         return self._expected(rows, self._bounded(rows))
 
@@ -139,7 +139,8 @@ class Oracle:
             return []
         findings, sums, chunks = [Finding()] * len(candidates), _Sums(), list(self.chunks())
         with ThreadPoolExecutor(self._threads()) as pool:
-            # torch has threads of its own, and its device and stream belong to the calling one.
+            # Run torch in this thread: it has its own pool, and the device and stream are per
+            # thread.
             each = map if self.device or len(chunks) == 1 else pool.map
             for later, parts in each(chunk, chunks):
                 findings = [a.then(b) for a, b in zip(findings, later, strict=True)]
@@ -158,7 +159,7 @@ class Oracle:
         return (range(start, min(start + step, count)) for start in range(0, count, step))
 
     def _threads(self) -> int:
-        """How many chunks to check at once, so that they take about half of the memory at most."""
+        """How many chunks to check at once, so that their `oracle_bytes` fit in 1/4 of memory."""
         each_bytes = oracle_bytes(self.problem, self.operator.reference.is_derived, "")
         fitting = usable_memory_bytes() // (4 * max(1, each_bytes))
         return max(1, min(_MOST_THREADS, os.cpu_count() or 1, fitting))
@@ -192,10 +193,7 @@ class Oracle:
         return expected
 
     def _of_sum(self, place: int, total: Bounded) -> Expected:
-        """What a sum over all rows must be.
-
-        It gets one ulp more, for its one rounding to its dtype.
-        """
+        """The expected sum over all rows. Its bound gets one more ulp, for the final rounding."""
         result, (exact, bound) = self.problem.results[place], map(flat, total)
         return Expected(result, 0, exact, bound + ulp(exact, result.dtype))
 

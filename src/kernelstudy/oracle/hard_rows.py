@@ -1,4 +1,4 @@
-"""Put a class of hard input into the rows that reach each path of a kernel."""
+"""Write edge-case values, a `HardClass`, into the rows that reach each code path of a kernel."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from kernelstudy.oracle.exact import Oracle
 from kernelstudy.oracle.memory import most_rows
 from kernelstudy.oracle.operator import HardClass, LeftOut, Rows
 
-_Call: TypeAlias = tuple[list[range], Sequence[int]]  # its rows, and the pattern of each
+_Call: TypeAlias = tuple[list[range], Sequence[int]]  # one call's rows, and each row's pattern
 
 _END_ELEMENTS, _END_ROWS = 1024, 4
 _TILE_ROWS, _MIDDLE_ROWS = 33, 1057  # one more than a tile, and than 33 tiles
@@ -36,7 +36,8 @@ def windows(problem: Problem, patterns: int) -> list[range]:
 def hard_rows(oracle: Oracle, hard: HardClass) -> Iterator[Rows]:
     """Yield the edited rows for each call that the class needs; none if it does not apply."""
     # A shipped operator may depend on a row's position, as a causal mask does, so its rows cannot
-    # be repeated elsewhere. Other operators' rows have been tested not to.
+    # be repeated elsewhere. Other operators have been tested for rows that do not depend on their
+    # position.
     may_repeat = not (oracle.operator.reference.is_derived or hard.everywhere)
     for edited in hard.turns(oracle.problem):
         for (index, *repeats), patterns in (_repeated if may_repeat else _parts)(oracle, hard):
@@ -47,7 +48,7 @@ def hard_rows(oracle: Oracle, hard: HardClass) -> Iterator[Rows]:
             except LeftOut:
                 if not hard.everywhere:  # such a class may still apply to later rows
                     break
-            del rows, inputs  # before the next are made
+            del rows, inputs  # free them before the next call's are made
 
 
 def _parts(oracle: Oracle, hard: HardClass) -> Iterator[_Call]:

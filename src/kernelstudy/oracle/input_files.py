@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 
 from kernelstudy.model.dtypes import TENSOR_DTYPES, Array, numpy_dtype
 
-# NumPy saves the types that are not its own as bare bytes.
+# NumPy saves bfloat16 and float8_e4m3fn as untyped bytes.
 _BARE_BYTES = {"|V2": "bfloat16", "|V1": "float8_e4m3fn"}
 _FLOAT8 = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2"}
 

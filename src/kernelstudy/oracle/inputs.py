@@ -15,7 +15,7 @@ from kernelstudy.oracle.input_files import read_stored
 from kernelstudy.oracle.operator import Operator
 from kernelstudy.oracle.rearranging import movable, rearranged
 
-# Limits on the generated sets that are cached, beside the newest.
+# Limits on the cache of input sets that the operator generated. The newest set is always kept.
 _KEPT_SETS, _KEPT_BYTES = 6, 1 << 30
 
 
@@ -40,7 +40,7 @@ class Inputs:
 
     @cached_property
     def given(self) -> dict[int, Array]:
-        """The values that no key changes: flat, in the storage type, and by the input's place."""
+        """The inputs from a file or a caller, which no key changes: flat, and by position."""
         if self.operator and self.operator.given:
             return {index: array.reshape(-1) for index, array in self.operator.given.items()}
         return {
@@ -104,7 +104,7 @@ class Inputs:
         return read
 
     def _pool(self, index: int) -> Array:
-        """All the values that a large input can have, so that they cross to the device once."""
+        """The pool of seeded values that a large input repeats. It is copied to the device once."""
         if index not in self._pools:
             operand = self.problem.inputs[index]
             low, high = operand.source.low, operand.source.high

@@ -17,10 +17,7 @@ _INPUT_BYTES, _RESULT_BYTES = 16, 48  # for each element, while a derived bound 
 
 
 def chunk_rows(problem: Problem, device: str) -> int:
-    """The rows in one chunk.
-
-    Each chunk reads all the weights, so large weights get larger chunks.
-    """
+    """The rows in one chunk. Each chunk reads all weights, so large weights get larger chunks."""
     weights = problem.weights_bytes // 4 + sum(x.size for x in problem.inputs if x.shared)
     elements = max(_HOST_CHUNK, weights)
     if _is_gpu(device) or elements > _LARGEST_HOST_CHUNK:
@@ -51,7 +48,7 @@ def oracle_bytes(problem: Problem, is_derived: bool, device: str) -> int:
 
 
 def _capacity_bytes(on_gpu: bool) -> int:
-    """A GPU that tells no size of its own shares the host's memory."""
+    """The GPU's or the host's memory. A GPU that reports no size shares the host's."""
     return (on_gpu and gpu_memory_bytes()) or usable_memory_bytes()
 
 

@@ -15,7 +15,7 @@ from kernelstudy.oracle.memory import shortage
 from kernelstudy.oracle.passes import differentiated
 from kernelstudy.oracle.tensors import Tensor, input_operands, output_operands
 
-# (torch or mlx.core, shape, dtype) -> that library's best way to do the operator
+# Takes (torch or mlx.core, shape, dtype), and returns the operator as that library computes it.
 Form: TypeAlias = Callable[[Any, Shape, str], Callable[..., Any]]
 Bounded: TypeAlias = tuple[Array, Array]  # exact values, and how far each may be off
 Seeded: TypeAlias = Callable[[int], Array]  # an input's seeded values, whole, by its place
@@ -25,8 +25,8 @@ Seeded: TypeAlias = Callable[[int], Array]  # an input's seeded values, whole, b
 class Rows:
     """The inputs of some consecutive rows of a problem, in NumPy or in torch.
 
-    For a derived bound, floats are in float64 and a split input is [rows, width]. Any other
-    reference gets them as a variant of so many rows would.
+    For a derived bound, floats are in float64 and a split input is [rows, width]. Otherwise they
+    have the dtypes and shapes that a variant would get for this many rows.
     """
 
     problem: Problem
@@ -47,26 +47,27 @@ class Rows:
         return next((s.value for s in self.problem.scalars if s.name == name), default)
 
     def overwrite(self, inputs: Sequence[Array]) -> None:
-        """With values of any dtype, from any device."""
+        """Copy `inputs` into these rows, from any dtype and any device."""
         for target, values in zip(self.inputs, inputs, strict=True):
             target[...] = beside(target, stored_as(values, dtype_of(target))).reshape(target.shape)
 
 
 class LeftOut(Exception):
-    """A class of hard input cannot be asked of kernels in this case."""
+    """Raised when a class of hard input does not apply to this case, or is unfair to kernels."""
 
 
 @dataclass(frozen=True)
 class HardClass:
-    """A class of hard input: `patterns` kinds of row, each made by editing timed values."""
+    """An edge case, such as "large": `patterns` kinds of row, each an edit of the timed values."""
 
     name: str
     patterns: int
-    edit: Callable[[Rows, Sequence[int]], None]  # in place, given each row's pattern; or LeftOut
-    # The inputs that it edits in each turn, for `Rows.edited`. Without a turn, it does not apply.
+    # Edits the rows in place, given each row's pattern. It may raise LeftOut.
+    edit: Callable[[Rows, Sequence[int]], None]
+    # For each turn, the inputs to edit, as `Rows.edited`. A class without turns is skipped.
     turns: Callable[[Problem], Sequence[tuple[int, ...]]] = lambda problem: [()]
-    everywhere: bool = False  # it makes an input constant, in the rows that are not judged too
-    words: str = ""  # for its values in a message, where its name is no adjective
+    everywhere: bool = False  # it edits every row of the input, and not only the checked rows
+    words: str = ""  # describes its values in a message, if its name is not an adjective
 
 
 @dataclass(frozen=True)
@@ -84,13 +85,13 @@ def like_the_first_input(problem: Problem) -> list[Shape]:
 
 @dataclass(frozen=True)
 class Reference:
-    """What says whether a problem's results are right."""
+    """The functions that give a problem's exact results, and say how far off a kernel may be."""
 
     # Each result's exact values and bounds. For a sum over all rows, these rows' part of it.
     bounded: Callable[[Rows], Sequence[Bounded]]
     # Whether `bounded` is a formula whose bound is known to be tight. Any other bound is measured.
     is_derived: bool = False
-    takes_tensors: bool = True  # or else only NumPy's arrays, so that it runs on the host
+    takes_tensors: bool = True  # if False, it takes only NumPy arrays, and so runs on the host
     # The exact values alone, with which the host confirms a GPU's. Unless the bound is derived,
     # this may be given inputs of other shapes than the problem's.
     exact: Callable[[Rows], Sequence[Array]] | None = None
@@ -101,7 +102,7 @@ class Reference:
     # The scores from which it may pick indices, on the device of its exact values. See `ties`.
     selections: Callable[[Rows], Iterable[Selection]] = lambda rows: of_inputs(rows.inputs)
     odds: Callable[[Rows], Odds] | None = None  # of a problem that samples
-    # The results that may tell nothing, as a few of a model's gradients are always zero.
+    # Results that may be too trivial to check, such as a model's gradients that are always zero.
     incidental: Sequence[int] = ()
     # By a result's name, a limit on its relative RMS error, where its elements' bounds are loose.
     rms_limits: Mapping[str, float] = field(default_factory=dict)
@@ -109,26 +110,27 @@ class Reference:
 
 @dataclass(frozen=True)
 class OwnCases:
-    """What a benchmark's problem brings with it, where a study would otherwise choose."""
+    """The sizes and dtype that another benchmark's problem fixes, in place of a study's choice."""
 
     shapes: Callable[[], list[Shape]]  # its sizes, for a study without `shapes`
     axes: tuple[str, ...] = ()  # the names of the sizes that a study may choose
-    dtype: str = ""  # if it insists on one
-    has_workloads: bool = False  # and solutions, in the JSON formats of a definition
+    dtype: str = ""  # empty if the study may choose
+    has_workloads: bool = False  # it has workloads and solutions in FlashInfer-Bench's JSON
     # Adds to a problem what running the reference on some of its inputs shows.
     tried: Callable[[Problem, Sequence[Array]], Problem] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Operator:
-    """The one front door: every source of problems fills this in, and nothing else asks which."""
+    """An operator's inputs, reference and edge cases, in one form for every source of problems."""
 
     name: str
     inputs: Callable[..., Mapping[str, Any]]  # from the dims: tensors and scalars, in call order
     reference: Reference
     # From a problem that has only its inputs: shapes or tensors, in a list or by name.
     outputs: Callable[[Problem], Mapping[str, Any] | Sequence[Any]] = like_the_first_input
-    forms: Mapping[str, Form] = field(default_factory=dict)  # torch, mlx, and more for Inductor
+    # The baselines' implementations, by name: "torch", "mlx" and any others.
+    forms: Mapping[str, Form] = field(default_factory=dict)
     file: str = ""
 
     # Sizes
@@ -136,7 +138,7 @@ class Operator:
     shared: tuple[str, ...] = ()  # the inputs that every row reads
     # The shape that is really used; raises ValueError, with the rule, for an impossible one.
     fit: Callable[[Shape], Shape] = lambda shape: shape
-    # A shape of so many rows and the same ragged edges, where the operator knows one.
+    # Takes (shape, rows), and gives a shape with that many rows and the same partial last blocks.
     resize: Callable[[Shape, int], Shape] | None = None
     # Adds whatever else it knows to a problem, such as elements that are never read.
     refine: Callable[[Problem], Problem] = lambda problem: problem
@@ -147,20 +149,20 @@ class Operator:
     hard: tuple[HardClass, ...] = ()
     # (rows, apart) -> other weights to check a module with: distinct ones if `apart`, else scaled.
     hard_weights: Callable[[Rows, bool], Iterable[HardWeights]] = lambda rows, apart: ()
-    # The inputs whose source is the operator, by their places, from seeded ones and a seed.
+    # Takes (problem, seeded values, seed), and makes the inputs whose source is "operator".
     generate: Callable[[Problem, Seeded, int], Mapping[int, Array]] | None = None
     given: Mapping[int, Array] = field(default_factory=dict)  # inputs that exist already
     may_rearrange: bool = True  # a check may put given values in another order
     # Positive scalars that follow the inputs, but only where a study sets them; with defaults.
     optional: Mapping[str, float] = field(default_factory=dict)
-    # Words that `inputs` takes by keyword, and no variant sees. The first of each is its default.
+    # String options that `inputs` takes by keyword, hidden from variants. The first is the default.
     choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
-    # What a study chooses, for every problem that this states
+    # The study's choices, which apply to every problem of this operator
     pass_: Pass = "forward"
     scalars: Mapping[str, bool | int | float] = field(default_factory=dict)
     chosen: Mapping[str, str] = field(default_factory=dict)
-    device: str = "cpu"  # a GPU that is really here, or else the CPU
+    device: str = "cpu"  # "cuda" only if the study's GPU is present
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -200,7 +202,7 @@ class Operator:
             raise ValueError(f"{lack}. {self.how_to_shrink}")
 
     def problem(self, dims: Shape, dtype: str) -> Problem:
-        """Raises ValueError, with the remedy, where the operator declares the impossible."""
+        """The problem for these sizes and dtype. Invalid declarations raise ValueError."""
         choices = {name: self.chosen.get(name, words[0]) for name, words in self.choices.items()}
         declared = self.inputs(*dims, **choices)
         operands, own = input_operands(declared, dtype)

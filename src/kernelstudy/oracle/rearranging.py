@@ -1,7 +1,7 @@
 """Make different values for an input that the user gave, which cannot be drawn again.
 
-The new values are the input's own, in other positions. A kernel may rely on the order that this
-breaks, so they are never timed. They only show whether an answer changes with its inputs.
+The new values are the input's own, in other positions. A kernel may rely on the original order, so
+the new values are never timed. They only show whether an answer changes with its inputs.
 """
 
 import math
@@ -36,7 +36,7 @@ def movable(given: Mapping[int, Array], others_change: bool) -> list[int]:
 
 
 def rearranged(flat: Array, shape: Shape, turn: int) -> Array:
-    """Even turns rotate the rows. Odd ones repeat half of them, which changes their sum too.
+    """Rotate the rows if `turn` is even. If it is odd, repeat half of them, to change the sum too.
 
     Sorted values are never rotated, so they stay sorted.
     """
@@ -49,7 +49,7 @@ def rearranged(flat: Array, shape: Shape, turn: int) -> Array:
 
 
 def _numbers(flat: Array, overlap: int = 0) -> Iterator[Array]:
-    """In pieces of float64, since torch cannot compare in every dtype."""
+    """Yield the values in pieces, as float64, since torch cannot compare in every dtype."""
     return (in_float64(flat[at.start : at.stop + overlap]) for at in pieces(flat))
 
 

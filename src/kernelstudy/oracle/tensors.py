@@ -67,7 +67,7 @@ def tensor_of(declared: Any) -> Tensor:
 def input_operands(
     declared: Mapping[str, Any], dtype: str
 ) -> tuple[list[Operand], tuple[Scalar, ...]]:
-    """A number is a scalar, and anything else a tensor."""
+    """Split declared inputs into tensors and scalars. A plain number is a scalar."""
     operands, scalars = [], []
     for place, (name, value) in enumerate(declared.items()):
         if isinstance(value, int | float | np.number | np.bool_):

@@ -79,6 +79,6 @@ def with_inputs(problem: Problem, given: Mapping[str, Operand]) -> Problem:
 
 @lru_cache(maxsize=8)
 def _frozen(name: str, sources: Path, file: str, foreign: Foreign | None) -> Operator:
-    """Load a run's copy of an operator. Its relative imports stay in the tree frozen with it."""
+    """Load a run's copy of an operator. Its relative imports stay within the copied folder."""
     path, root = sources / file, sources.joinpath(*Path(file).parts[:2])
     return read_foreign(name, path, foreign, root) if foreign else read_operator(path, root)

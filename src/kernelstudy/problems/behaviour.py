@@ -12,7 +12,7 @@ from kernelstudy.oracle.measured.call import Call
 
 PROBED_ROWS = 3
 _ORDER = 1e-2  # the largest relative change that another order of summation may cause
-_SAME = 1e-6  # relative to a result's norm; loose, since some steps may be in float32
+_SAME = 1e-6  # a share of a result's norm; loose, since some steps may be in float32
 RANDOM, REMEMBERS = "draws random numbers", "gives other outputs in a second call"
 
 
@@ -45,7 +45,8 @@ def behaviour_of(function: Callable[..., Any], given: Sequence[Any]) -> Behaviou
         draws = not torch.equal(before, torch.get_rng_state())
         unrepeatable = RANDOM if draws else "" if repeats else REMEMBERS
         ignores = False
-        # Integers may be offsets, which cannot be changed at will. Other floats may be refused.
+        # To see whether the function ignores its inputs, alter them. Skip that if some are
+        # integers, which may be offsets. The function may also reject the altered floats.
         if not unrepeatable and all(x.is_floating_point() for x in tensors):
             with suppress(RuntimeError, ValueError, IndexError, AssertionError):
                 ignores = all(map(is_identical, first, call(_altered)[0]))
@@ -58,7 +59,7 @@ def _altered(x: Any) -> Any:
 
 
 def _repeats(one: Any, other: Any) -> bool:
-    """A GPU's atomics may add in another order each time."""
+    """Whether two calls' results agree. On a GPU, floats may differ by 1%, as atomics reorder."""
     may_differ = one.device.type != "cpu" and one.is_floating_point()
     return is_identical(one, other) or (may_differ and is_near(one, other, _ORDER))
 

@@ -1,7 +1,8 @@
 """The hard inputs of an operator whose file declares none.
 
-Each class edits one input at a time, in a *turn*. A turn uses the hardest form of the class that
-the operator's own function handles well. If there is none, the turn is left out of that case.
+A class, such as "large", edits one input at a time, in a *turn*. It has several *forms*, such as
+300x, 30x and 4x. A turn uses the hardest form that the operator's own function handles well. If
+there is none, the turn is left out of that case.
 """
 
 import math
@@ -73,7 +74,7 @@ def _few_levels(x: Array) -> Array:
 
 
 def _repeated(operand: Operand, timed: Array) -> Array:
-    """Each value four times: twice side by side, and so again further on."""
+    """Repeat each value four times: as an adjacent pair in the first half, and in the second."""
     values: Array = timed[counting(timed, 0, len(timed)) // 2 % max(1, len(timed) // 4)]
     return values
 
@@ -85,7 +86,8 @@ def _at_the_ends(operand: Operand, timed: Array) -> Array:
     return values
 
 
-# Each class from its hardest form down. 1e5 overflows float16, 300 its square, and 100 any exp.
+# Each class's forms, the hardest first. 1e5 overflows float16, as do 300^2 and exp(100), and
+# exp(100) overflows float32 too.
 _OF_FLOATS: Mapping[str, Sequence[Edit]] = {
     "large": [partial(mul, factor) for factor in (300, 30, 4)],
     "tiny": [partial(mul, 2e-3), _partly_tiny],
@@ -143,7 +145,7 @@ class DefaultHard:
             if overflows(values, operand.dtype):
                 raise LeftOut
             values = stored_as(values, operand.dtype)
-            # The dtype has rounded the values to whole numbers.
+            # Drop the form if the dtype has rounded all values to whole numbers.
             if _size(values) and is_whole(values):
                 raise LeftOut
             return values
@@ -176,7 +178,7 @@ class DefaultHard:
         if name in _OF_FLOATS and name != _SIGNED:
             least = least_sizes(self.oracle.evaluate(problem, call))
         for form in forms:
-            # An InputError says that the file's functions were not written for such values.
+            # An InputError means that the file's functions raised an error on these values.
             with suppress(LeftOut, InputError):
                 inputs = {}  # free the last form's values first
                 edited = {place: form(problem, timed[place], place) for place in rows.edited}
@@ -233,12 +235,12 @@ def _integers_of(problem: Problem) -> Iterator[tuple[int, Operand]]:
 
 
 def _ranged(problem: Problem) -> Sequence[tuple[int, ...]]:
-    """Integers that may take any value from `low` up to `high`."""
+    """A turn for each of the first 3 integer inputs that have a range, from `low` up to `high`."""
     return [(at,) for at, x in _integers_of(problem) if x.source.low is not None][:_IN_TURN]
 
 
 def _labels(problem: Problem) -> Sequence[tuple[int, ...]]:
-    """Integers that the operator makes, and that so may hold a label which means "ignore"."""
+    """A turn for each signed integer input that the operator makes, and so may hold -100."""
     made = ((at, x) for at, x in _integers_of(problem) if x.source.kind == "operator")
     return [(at,) for at, x in made if x.dtype.startswith("int")][:_IN_TURN]
 
@@ -282,7 +284,7 @@ def copes(output: Measured) -> bool:
 
 
 def _size(values: Array) -> float:
-    """The norm of its finite values."""
+    """The L2 norm of the finite values."""
     values = flat(values)
     with np.errstate(over="ignore"):
         return math.sqrt(sum(sum_of_squares(finite_part(values[at])) for at in pieces(values)))

@@ -22,8 +22,8 @@ _KERNEL_FLAGS = (
     "-O1",
     "-gdwarf-4",  # addr2line misreads Clang's version 5
     "-g1",
-    "-fsanitize=thread",  # for its hooks alone: see memory.cpp
-    "-fno-builtin",  # or loops become calls of memset, which have no hooks
+    "-fsanitize=thread",  # only for its hooks on loads and stores: see memory.cpp
+    "-fno-builtin",  # keeps loops from becoming memset calls, which have no hooks
     "-ffp-contract=off",
     "-Werror=narrowing",
     "-Werror=return-type",
@@ -117,7 +117,7 @@ def _compile_error(name: str, messages: str) -> str:
 
 @contextmanager
 def _staged(target: Path) -> Iterator[Path]:
-    """A file that appears whole or not at all, since processes share the cache."""
+    """Yield a temporary path that then replaces `target` atomically: processes share the cache."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         staged = Path(folder, target.name)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from kernelstudy.devices.simulator.build import Program
 
-# One for each schedule. Repeated, they read as NaN, a huge float and a huge negative one.
+# The byte that fills unwritten memory in each schedule. As floats they are NaN, huge and -huge.
 POISONS = (0xFF, 0x7B, 0xFB)
 MAX_THREADS = 1024
 TIMEOUT_S = 300.0
@@ -52,7 +52,10 @@ def dispatch(
     *,
     order_matters: bool,
 ) -> list[NDArray[np.uint8]]:
-    """Each output's bytes. With `order_matters` (atomic sums) the schedules may differ."""
+    """Run the kernel, and return each output's bytes.
+
+    The schedules must give the same bytes, unless `order_matters`, as it does for atomic sums.
+    """
     if min(threadgroup) < 1 or min(grid) < 0 or math.prod(threadgroup) > MAX_THREADS:
         raise _fault(
             program,

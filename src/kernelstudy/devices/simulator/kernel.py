@@ -32,7 +32,7 @@ def metal_kernel(
     atomic_outputs: bool = False,
     **options: Any,
 ) -> Callable[..., list[mx.array]]:
-    """Takes MLX's arguments after the first two. The kernel runs when called, not lazily."""
+    """`mx.fast.metal_kernel`, with two more leading arguments. The kernel is not run lazily."""
     real = _real_metal_kernel(
         name, input_names, output_names, source, header, ensure_row_contiguous, atomic_outputs,
         **options,

@@ -60,7 +60,7 @@ def _argument(parameter: re.Match[str]) -> str:
 
 
 def _reject_plain_cpp(name: str, text: str, type_parameters: list[str]) -> None:
-    """Refuse the habits of C++ that its compiler would let through, and Metal's would not."""
+    """Refuse constructs that a C++ compiler accepts, and Metal's does not."""
     types = "|".join([_BUILT_IN, *type_parameters])
     rules = {
         r"\b(double|long\s+long)\b": "Metal has no such type",

@@ -23,7 +23,7 @@ EXACT = frozenset(
 THROUGH_ONE = frozenset(
     {"celu", "elu", "erf", "expm1", "log1p", "log_sigmoid_forward", "sinh", "softplus", "tanh"}
 )
-# These are x times such a function, so they have |x| times that absolute error.
+# These are x times a THROUGH_ONE function, so they have |x| times its absolute error.
 GATED_THROUGH_ONE = frozenset({"gelu", "mish"})
 # These add up the elements of their first argument as they are.
 PLAIN_SUMS = frozenset(

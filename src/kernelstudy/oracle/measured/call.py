@@ -14,10 +14,7 @@ _HAIR, _FEW_ELEMENTS = 2.0**-44, 1024
 
 @dataclass(frozen=True)
 class Call:
-    """A function's arguments: arrays in their storage types, and scalars.
-
-    They are never changed.
-    """
+    """A function's arguments: scalars, and arrays in their own dtypes. They are never changed."""
 
     arguments: Sequence[Any]
     mutated: Sequence[int] = ()  # positions of the arguments that are updated in place
@@ -50,10 +47,7 @@ class Call:
         return [place for place in self.floats() if not is_label(place)]
 
     def results(self, function: Callable[..., Any], given: Sequence[Any]) -> list[Any]:
-        """Call `function` on `given`.
-
-        Return its outputs, and then the arguments that it updates.
-        """
+        """Return the outputs of `function(*given)`, and then the arguments that it updates."""
         returned = function(*given)
         parts = returned if isinstance(returned, tuple | list) else [returned]
         return [part for part in parts if part is not None] + [given[i] for i in self.mutated]

@@ -72,10 +72,7 @@ def _unseen(dtype: str, terms: float) -> float:
 
 
 def _attempt(reference: Callable[..., Any], call: Call, floats: dict[int, Array]) -> list[Array]:
-    """Evaluate on nudged values.
-
-    Return [] if the reference raises, as it may outside its domain.
-    """
+    """Evaluate on nudged values, or return [] if the reference raises, as outside its domain."""
     try:
         return evaluate(reference, call, floats)
     except MemoryError:

@@ -110,7 +110,7 @@ class _Runs:
             results = self._call.results(self._function, given)
         del given  # free the arguments, since a result may need a copy
         found = [self._tensor_of(mode.wide(x)) for x in results]
-        # Floats are our own doubles, but integers may be a buffer that the function uses again.
+        # Clone integers, since the function may reuse their buffer. Floats are already our copies.
         return [(x if x.is_floating_point() else x.clone()).contiguous() for x in found]
 
     def _attempt(self, floats: _Floats, nudge: Nudge | None = None) -> list[Array]:

@@ -5,11 +5,11 @@ import numpy as np
 from kernelstudy.model.arrays import in_float64, namespace
 from kernelstudy.model.dtypes import EPS, Array
 
-ROUNDED_UP = 1 + EPS  # a factor, so that a cast to float32 takes nothing from a distance
+ROUNDED_UP = 1 + EPS  # multiply a distance by this, so that a cast to float32 never lowers it
 
 
 def range_of(dtype: str) -> str:
-    """The narrowest float that has the range of any error that matters in `dtype`."""
+    """The float in which to store errors: float32, unless `dtype` is float64."""
     return "float64" if dtype == "float64" else "float32"
 
 

@@ -30,8 +30,9 @@ from kernelstudy.model.dtypes import (
     widened,
 )
 
-# A rounding's relative error has a standard deviation of 0.21 spacings. A nudge's is 1.5, seven
-# times that, so that it covers the worst of many errors and crosses any jump that a rounding could.
+# A spacing is the gap between a dtype's values at 1. A rounding's relative error has a standard
+# deviation of 0.21 spacings. A nudge's is 1.5, seven times that, so that it covers the worst of
+# many errors and crosses any jump that a rounding could.
 REACH = 1.5
 FLUSHED = 2.0**-126  # below float32's least normal number, a result may be flushed to zero
 _FAR_BELOW_FLOAT32 = 2.0**-200
@@ -119,8 +120,7 @@ class Nudge:
         """
         wide = widened(flat(stored))
         if not any(wide[at].any() for at in pieces(wide)):
-            # An argument of all zeros is one big tie, which no factor can break. So add tiny
-            # values.
+            # No factor changes a zero, so all elements would stay tied. Use tiny values instead.
             return self.errors(stored, _FAR_BELOW_FLOAT32, "argument", place)
         arithmetic = min(spacing, EPS)
         size = max(spacing if stored.itemsize <= 2 else arithmetic, arithmetic * summed(terms))

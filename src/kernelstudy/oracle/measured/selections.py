@@ -35,7 +35,7 @@ class _Watch(_DispatchMode):  # type: ignore[misc]
                 self.overwrites |= not adds and "value" not in given
             elif name.startswith("arg"):
                 self._keep(given["self"], given.get("dim"), returned)
-            # A stable sort has one answer.
+            # Skip a stable sort, which has only one right answer at a tie.
             elif isinstance(returned, tuple) and not given.get("stable"):
                 self._keep(given["self"], given.get("dim", -1), returned[1])
         return returned
@@ -51,7 +51,7 @@ class _Watch(_DispatchMode):  # type: ignore[misc]
 
 
 def selections(function: Callable[..., Any], call: Call, device: str) -> list[Selection]:
-    """Each top-k, sort or argmax in the function, last first: an output is most likely the last."""
+    """Each top-k, sort or argmax in the function. The last, likeliest to be returned, is first."""
     axes: list[int] = []
 
     def watched(*given: Any) -> list[Any]:

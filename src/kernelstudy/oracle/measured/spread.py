@@ -1,7 +1,9 @@
 """Turn an output's nudged values into an error bound for each element.
 
-Nudged runs come in pairs, or turns: one with the errors +z, and one with -z. docs/oracle.md has the
-formulas. Arrays are handled in pieces, on their own device, to keep temporaries small.
+A nudged run multiplies values by 1 + z, for small random z that stand in for roundings. An
+element's *move* is |nudged - exact|. Runs come in pairs, or turns: one with +z, and one with -z.
+docs/oracle.md has the formulas. Arrays are handled in pieces, on their own device, to keep
+temporaries small.
 """
 
 import math
@@ -44,10 +46,7 @@ _GROUPS, _GROUPS_IN_RMS = 32, 8
 
 @dataclass(frozen=True)
 class Measured:
-    """One output.
-
-    A kernel's values must be within `bound` of `exact`, or be the same NaN or inf.
-    """
+    """One output. A kernel must be within `bound` of `exact`, or give the same NaN or inf."""
 
     exact: Array  # float64, unless the function gave integers
     bound: Array  # float32, unless `dtype` is float64
@@ -113,7 +112,7 @@ class Spread:
     def settled(self) -> bool:
         """Whether no element has moved over 6 times its typical move, so the runs can stop.
 
-        That is never so for whole numbers, or for an output of under 16 elements.
+        It is always False for whole numbers, or for an output of under 16 elements.
         """
         if self._whole or math.prod(self._shape) < _ENOUGH_NEIGHBOURS:
             return False
@@ -162,8 +161,8 @@ class Spread:
     def _of_steps(self, missed: Array) -> _ByPiece:
         """The bound of whole numbers: zero, or for an element that moved, the largest move of any.
 
-        Its own largest move is not enough: of several tied answers, the nudges may have met only
-        some.
+        An element's own largest move is not enough, since the nudges may have reached only some of
+        several tied answers.
         """
         widest = max([largest(missed), *(largest(self._farthest(at)) for at in self._pieces)])
         return lambda at: widest * in_float64((self._farthest(at) > 0) | (missed[at] > 0))
@@ -244,7 +243,7 @@ class Spread:
         return lambda at: xp.maximum(usual(at), moves[groups(at)])
 
     def _other_steps(self) -> _ByPiece:
-        """Room for another formula, such as 2 / (1 + exp(-2x)) - 1 for tanh(x).
+        """The error allowed for another formula, such as 2 / (1 + exp(-2x)) - 1 for tanh(x).
 
         That is 4 roundings of the RMS value of the element's row or column. Elements that no nudge
         moves, such as a mask's constants, count as zero in that RMS.
@@ -266,7 +265,7 @@ class Spread:
         The result may have axes of length 1, which broadcast against the piece.
         """
         xp, axes = self._xp, range(len(self._shape))
-        # Made beforehand, since a small block kept from each piece would scatter the heap.
+        # Allocate these first, since keeping a small block from each piece would fragment the heap.
         down, *across = (self._zeros(self._exact[(slice(None),) * a + (slice(1),)]) for a in axes)
         for at in self._pieces:
             piece = squares(at)
@@ -279,7 +278,7 @@ class Spread:
         return lambda at: reduce(xp.maximum, (means[at] for means in across), down)
 
     def _storing(self, sizes: Array) -> Array:
-        """Room for rounding the result to its dtype: one ulp.
+        """The error allowed for rounding the result to its dtype: one ulp.
 
         A float8 gets half an ulp, so it must be the nearest one. Whole numbers get at most 0.25, or
         half an ulp if that is more, so that the next whole number fails.

@@ -1,4 +1,4 @@
-"""Run torch code in float64, while it goes on seeing the types that it asked for.
+"""Run torch code in float64, while its tensors keep the dtypes that the code asked for.
 
 Each float tensor has a "double": a float64 copy with the same strides, on which every operation is
 carried out. The tensor itself holds the double's values, rounded. So a cast loses nothing,
@@ -27,14 +27,14 @@ tree_flatten, tree_leaves, tree_map, tree_unflatten = torch_private.pytree(
 _DispatchMode: Any = torch_private.dispatch_mode()
 _TF32_EPS = 2.0**-10
 # The operands that are nudged for the overlapping taps of a transposed convolution.
-_OVERLAPPED = ("input", "grad_output")  # not the weight, whose errors would not average out
+_OVERLAPPED = ("input", "grad_output")  # not the weight: its errors would not average out
 
 
 @dataclass
 class Known:
     """What the run without nudges showed about an operation on given dtypes and shapes."""
 
-    dtypes: list[Any]  # of its results in eager torch; None for one that is no float
+    dtypes: list[Any]  # each result's dtype in eager torch, or None if it is not a float
     sizes: list[int]
     sums_equal_terms: bool = False
 
@@ -42,10 +42,10 @@ class Known:
 class Widening(_DispatchMode):  # type: ignore[misc]
     """The dispatch mode that runs each operation on the doubles.
 
-    With a `nudge`, each result is moved by a rounding of its type, and so are the terms of a sum.
-    With `tf32`, a float32 convolution's operands are moved by a rounding to TF32, unless the code
-    has turned that off. `known` is shared by all runs of one call, and the first of them must have
-    no `nudge`.
+    With a `nudge`, each result and each term of a sum gets a random error, of about one rounding of
+    its dtype. With `tf32`, a float32 convolution's operands are moved by a rounding to TF32, unless
+    the code has turned that off. `known` is shared by all runs of one call, and the first of them
+    must have no `nudge`.
     """
 
     def __init__(self, known: dict[str, Known], nudge: Nudge | None, tf32: bool) -> None:
@@ -174,8 +174,8 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         """Nudge the operands of a sum, in `wide`. Return the sum's error, counted in roundings."""
         floats = {argument: value for argument, value in given.items() if _is_float(value)}
         if self._nudge and all(dtype is None or dtype.itemsize > 1 for dtype in known.dtypes):
-            # A float8 operand gets its really rounded values, and not its double. A nudge as large
-            # as a float8's rounding would let any result pass.
+            # Use a float8 operand's rounded values, and not its double. A nudge as large as a
+            # float8's rounding would let any result pass.
             wide |= {n: t.to(torch.float64) for n, t in floats.items() if t.dtype.itemsize == 1}
         if name in aten.EXACT or torch.Tag.pointwise in func.tags:
             return summed(1)
@@ -234,7 +234,7 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         spacing = torch.finfo(dtype).eps
         if name in aten.EXACT and all(torch.finfo(source).eps >= spacing for source in sources):
             return wide
-        # A whole number that the type holds is not rounded.
+        # Whole numbers up to 2 / spacing are exact in the dtype, and so get no nudge.
         held = 0 if wide.is_complex() else 2 / spacing
         gate = None
         if name in aten.GATED_THROUGH_ONE:
@@ -249,7 +249,7 @@ class Widening(_DispatchMode):  # type: ignore[misc]
     def _move(self, wide: Any, size: float, held: float = 0) -> Any:
         """Multiply by the nudge's factors, in place if `wide` is dense.
 
-        Whole numbers of size up to `held` stay as they are.
+        Whole numbers of magnitude up to `held` stay as they are.
         """
         assert self._nudge is not None
         self._draws += 1

@@ -37,7 +37,7 @@ def is_name(name: object) -> bool:
 
 
 def read_operator(path: Path, root: Path | None = None) -> Operator:
-    """Runs the file. Raises ValueError, with the remedy, where it defines no operator."""
+    """Run the file. Raise ValueError, with the remedy, if it defines no operator."""
     with blamed(path):
         file = UserFile(path, load_module(path, root))
     if not callable(file.get("inputs")):
@@ -101,7 +101,7 @@ class _Declared:
             raise self.file.error(
                 name, f"{name} must return real tensors: one, or a tuple of them."
             )
-        # A reference's floats are all float64, which says nothing of a kernel's.
+        # `reference` returns every float as float64, so those outputs get the case's dtype.
         return [
             Tensor(shape, None if name == "reference" and is_float(dtype) else dtype)
             for part in returned
@@ -178,10 +178,7 @@ class _Declared:
             raise self.file.error(name, f"{error}.") from None
 
     def _probe(self, problem: Problem) -> list[Array]:
-        """Call the reference once, and check that it mutates the declared inputs.
-
-        Return outputs.
-        """
+        """Call the reference once, check which inputs it mutates, and return its outputs."""
         name, given = self.oracle.name(problem), self._some_inputs(problem)
         call = call_of(problem, given)
         places = [place for place, x in enumerate(call.arguments) if isinstance(x, np.ndarray)]

@@ -31,8 +31,8 @@ from kernelstudy.oracle.operator import Bounded, Reference, Rows
 from kernelstudy.problems.files.user_file import UserFile, blamed
 from kernelstudy.problems.shipped.bounds import bounded
 
-_ULPS, _EPSILONS = 2, 4  # the factors a and b of a bound from `scale`
-_ONE_AT_A_TIME = threading.Lock()  # on a CPU, since measuring takes much memory
+_ULPS, _EPSILONS = 2, 4  # the `ulps` and `epsilons` of a bound from the file's `scale`
+_ONE_AT_A_TIME = threading.Lock()  # held while measuring on a CPU, which takes much memory
 _NO_FLOAT64 = "torch_form must run on a CPU, and in float64. Fix it, or define reference(...) too."
 _FOREIGN_FLOAT64 = "The oracle runs this problem's reference on a CPU, and in float64."
 
@@ -49,13 +49,14 @@ def call_of(problem: Problem, inputs: Sequence[Array]) -> Call:
 @dataclass(frozen=True)
 class FileOracle:
     file: UserFile
-    # Replaces the file's torch_form: it gives a problem's function, with its weights on a device.
+    # Replaces the file's torch_form. It takes (problem, device), and gives the function to run.
     form_of: Callable[[Problem, str], Callable[..., Any]] | None = None
     form_key: str = ""  # names the weights of `form_of`, as part of a cached bound's key
     # By device: whether the function runs there.
     _runs_on: dict[str, bool] = field(default_factory=dict)
-    # The last measurement, by its inputs. A hard class needs it twice: to be chosen, and to check.
-    # Copies with other weights share it, since the device may have room for only one.
+    # The last measurement, by its inputs. Each hard input needs it twice: once to be chosen, and
+    # once to check the variants. Copies of this oracle with other weights share the dict, since the
+    # device may have room for only one measurement.
     _last: dict[tuple[Problem, str, str], list[Measured]] = field(default_factory=dict)
 
     def name(self, problem: Problem) -> str:
@@ -92,10 +93,7 @@ class FileOracle:
             return of_torch.evaluate(self._torch_function(problem, call), call, _device(call))
 
     def numpy_results(self, rows: Rows) -> list[Array]:
-        """One call of `reference`, to test for randomness.
-
-        A torch form is seeded, so it gives [].
-        """
+        """One call of `reference`, to test for randomness. A seeded torch form gives []."""
         problem = rows.problem.cut(len(rows.index))
         if self.name(problem) != "reference":
             return []
@@ -236,7 +234,7 @@ class FileOracle:
         return file_hash(self.file.path)
 
     def bounds(self, problem: Problem, call: Call, found: Sequence[Measured]) -> list[Array]:
-        """What the file states replaces what was measured, for the floats."""
+        """Each result's bound: for floats, from the file's TOLERANCE or `scale` if it has one."""
         if problem.accepts:
             return [np.full(output.exact.shape, np.inf) for output in found]
         if self.tolerance:
@@ -252,7 +250,7 @@ class FileOracle:
         return bool(self.file.get("scale")) and problem.pass_ == "forward"
 
     def _measure(self, problem: Problem, call: Call, exact: Sequence[Array]) -> list[Measured]:
-        """`exact` is what the file's `reference` gave, if that is what says what is right."""
+        """Measure the bounds. `exact` holds the results of `reference`, or is empty without one."""
         if not exact:
             return self._of_torch(problem, call)
         dtypes = [result.dtype for result in problem.results]

@@ -1,4 +1,4 @@
-"""A user's operator file, once it has run. A mistake in it is bad input, and no variant's fault."""
+"""A user's loaded operator file. An error in it is an InputError, and fails no variant."""
 
 import traceback
 from collections.abc import Callable, Iterator

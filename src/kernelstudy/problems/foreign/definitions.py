@@ -29,9 +29,9 @@ from kernelstudy.problems.foreign.indices import Indices
 from kernelstudy.problems.foreign.sampling import Sampling, chances_of
 from kernelstudy.problems.foreign.schema import Declared, Definition
 
-# The ranges that their harnesses use.
+# Integer inputs are drawn from [-limit, limit), as in the harnesses of these benchmarks.
 _INTEGERS = {"int8": 128, "int16": 1024, "int32": 1024, "int64": 1024}
-_TOP_K = 1, 101  # as servers use it. Below 1, it would filter nothing
+_TOP_K = 1, 101  # a typical range in LLM servers. A k below 1 would filter nothing
 _REMEDY = "Check the definition's reference, and that the workload gives it valid inputs."
 
 
@@ -91,7 +91,7 @@ class _Source:
     @cached_property
     def _reference(self) -> dict[str, Any]:
         text = self.definition.reference
-        # torch.compile imports the module of each function that it inlines.
+        # Register the code as a module, since torch.compile imports that of each inlined function.
         name = f"kernelstudy_reference_{document_hash(text)[:12]}"
         names = vars(sys.modules.setdefault(name, ModuleType(name)))
         with blamed(self.path, remedy=_REMEDY):
@@ -229,7 +229,7 @@ class _Source:
         for constraint in self.definition.constraints or ():
             try:
                 holds = bool(eval(constraint, self._reference | names))
-            except Exception:  # their harnesses never run these, so some are only prose
+            except Exception:  # the benchmarks never evaluate constraints, so some are prose
                 continue
             if not holds:
                 raise ValueError(

@@ -1,7 +1,7 @@
 """Guess a float input's valid values from its name and description in a definition.
 
-These formats cannot state a range. Their own harnesses guess from words too, and their problems
-rely on that.
+FlashInfer-Bench and SOL-ExecBench definitions cannot state a range. Their harnesses guess from
+names too, and their problems rely on that.
 """
 
 import re

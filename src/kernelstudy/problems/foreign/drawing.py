@@ -26,7 +26,7 @@ def with_hard_draws(
     """Run `draw`, with the values of `edited` in place of its random tensors.
 
     The n-th float input of a shape is assumed to come from the n-th random tensor of that shape.
-    Whatever `draw` then does to it still happens, so a triangular matrix stays triangular.
+    `draw`'s later steps still apply to the new values, so a triangular matrix stays triangular.
     """
     import torch
 

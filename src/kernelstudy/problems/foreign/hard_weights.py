@@ -1,4 +1,4 @@
-"""Choose hard weights for a KernelBench problem: those that its own Model handles well."""
+"""Choose edge-case weights for a KernelBench problem, among those that its Model handles well."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -15,14 +15,14 @@ from kernelstudy.oracle.operator import HardWeights, Rows
 from kernelstudy.problems.default_hard import copes, is_faint, least_sizes
 from kernelstudy.problems.files.reference import FileOracle, call_of
 
-_FACTORS = (-256, -16, 4)  # from the hardest down. Powers of two, which round nothing
+_FACTORS = (-256, -16, 4)  # the hardest first. Powers of two add no rounding error
 _TURNS = 4  # turn t scales tensors t, t + 4, ..., so a layer's weight and bias get separate turns
 
 
 def hard_weights(
     oracle: FileOracle, build: Callable[[Problem, Moves], Any], rows: Rows, apart: bool
 ) -> Iterator[HardWeights]:
-    """For each turn, the first of its hardenings that changes the results and suits Model."""
+    """For each group of weights, yield the hardest change that Model handles and responds to."""
     problem = rows.problem.cut(len(rows.index))
     plain = build(problem, moves := Moves(hardening=Hardening())).state_dict()
     if not (turns := _apart(moves) if apart else _scaled(moves)):
@@ -53,7 +53,7 @@ def hard_weights(
         return HardWeights(hardening, factors, own.as_reference()) if is_borne else None
 
     for hardenings in turns:
-        # An InputError says that Model was not written for such weights.
+        # An InputError means that Model raised an error with these weights.
         with suppress(_NoEffect, InputError):
             if found := next(filter(None, map(tried, hardenings)), None):
                 yield found

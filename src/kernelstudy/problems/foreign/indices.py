@@ -1,6 +1,7 @@
 """Valid offsets, page tables and lengths, for a definition whose workload does not give them.
 
-The format states little about them, so the rules go by constraints, axes and the field's names.
+The format states little about them, so they are guessed from constraints, axes and conventional
+input names.
 """
 
 import math
@@ -38,7 +39,7 @@ class Indices:
         for name in found:
             if name in self._totals:
                 found[name] = np.cumsum([0, *found[name]])
-            else:  # some definitions declare one more than there are sequences
+            else:  # some definitions declare one more length than there are sequences
                 found[name] = np.resize(found[name], self._shape(name))
         if self._pool:
             found |= {name: self._into_pool(name, rng) for name in self._named(_INDICES)}

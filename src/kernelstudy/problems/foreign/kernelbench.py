@@ -174,10 +174,7 @@ class _Source:
         return self._behaving(problem)
 
     def _in_rows(self, problem: Problem) -> Problem | None:
-        """Split the problem into rows, if it exceeds one chunk and they are independent.
-
-        Else None.
-        """
+        """The problem split into independent rows, or None if it has none or fits in one chunk."""
         for split in _splits(problem) if self._sketch.is_seedable else ():
             _require_room(split)
             few = split.cut(min(split.rows, PROBED_ROWS))
@@ -217,7 +214,7 @@ class _Source:
     def _with_training(self, problem: Problem) -> Problem:
         """Add the training-mode scenario if Model, timed in eval mode, has running statistics.
 
-        Such a norm computes something else in training mode, which is the mode that KernelBench
+        A batch norm computes something else in training mode, which is the mode that KernelBench
         uses.
         """
         model = self.model(problem.dtype, training=True, dropout=False).to(self._device(problem))
@@ -271,7 +268,7 @@ def _operands(outputs: Sequence[Any], problem: Problem) -> tuple[Operand, ...]:
 
 
 def _splits(problem: Problem) -> Iterator[Problem]:
-    """Ways to split into rows: all inputs as long as the outputs, or only the first of them."""
+    """Yield splits to try: of all inputs whose first axis is the outputs', then of the first."""
     counts = {x.shape[0] if x.shape else 0 for x in problem.outputs}
     if len(counts) != 1 or not (rows := counts.pop()):
         return

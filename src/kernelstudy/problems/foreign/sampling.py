@@ -22,13 +22,13 @@ from kernelstudy.problems.files.reference import call_of
 _FIRST_MARKER = 1 << 30  # beyond any index, and within int32
 # The relative error allowed in a threshold such as top-p's. It covers a float32 sum of 2^18 terms.
 _ROUNDING = 2.0**-10
-_KEPT_SETS = 4  # the rounds of a case take turns among so many sets of inputs
+_KEPT_SETS = 4  # cached odds, one for each input set that a case's rounds cycle through
 
 
 def chances_of(function: Callable[..., Any], given: Sequence[Any]) -> Array | None:
     """For each element of the one output, the chance of each index.
 
-    None unless all that is random in `function` is draws which it returns unchanged.
+    The result is None unless `function`'s only randomness is multinomial draws, returned unchanged.
     """
     import torch
 
@@ -64,7 +64,8 @@ def chances_of(function: Callable[..., Any], given: Sequence[Any]) -> Array | No
     markers = sorted(value - _FIRST_MARKER for value in values if value >= _FIRST_MARKER)
     if markers != list(range(len(drawn_from))) or min(values, default=-1) < 0:
         return None
-    certain = [value + 1 for value in values if value < _FIRST_MARKER]  # as a greedy row's index is
+    # indices that are not drawn, as in a greedy row
+    certain = [value + 1 for value in values if value < _FIRST_MARKER]
     chances = np.zeros((len(values), max([*certain, *map(len, drawn_from)])), np.float32)
     for row, value in zip(chances, values, strict=True):
         if value < _FIRST_MARKER:
@@ -76,7 +77,7 @@ def chances_of(function: Callable[..., Any], given: Sequence[Any]) -> Array | No
 
 
 def odds_of(function: Callable[..., Any], given: Sequence[Any]) -> Odds:
-    """An index is allowed if a rounding could give it a chance, or if it ties with such a one."""
+    """The odds of each index. One is `allowed` if a rounding or a tie could give it a chance."""
     import torch
 
     if (chances := chances_of(function, given)) is None:
@@ -107,7 +108,7 @@ def _moved(given: Sequence[Any]) -> Iterator[list[Any]]:
 
 @dataclass(frozen=True)
 class Sampling:
-    """The oracle of those cases of `function` that sample. `plain` judges any others."""
+    """The oracle for a `function` that samples. Its cases that do not sample go to `plain`."""
 
     function: Callable[..., Any]
     plain: Reference

@@ -22,7 +22,7 @@ class Sketch:
 
     @property
     def is_seedable(self) -> bool:
-        """One input may be made from another, so either all are seeded or none."""
+        """Whether every input tensor is a plain draw. Any other may depend on the drawn ones."""
         count = sum(hasattr(x, "shape") for x in self.given)
         return 0 < count == sum(map(bool, self.draws))
 

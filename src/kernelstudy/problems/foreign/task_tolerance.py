@@ -20,7 +20,7 @@ _BEYOND_16_BITS = ("large", "offset", "negative", "spiked")
 
 class TaskOracle(FileOracle):
     def bounds(self, problem: Problem, call: Call, found: Sequence[Measured]) -> list[Array]:
-        """The tolerance is around `ref_kernel`, which may itself be off by the measured bound."""
+        """The task's tolerance plus the measured bound, since `ref_kernel` has its own error."""
         rtol, atol = problem.tolerance or (0, 0)
         return [
             x.bound + atol + rtol * abs(finite_part(x.exact)) if is_float(x.dtype) else x.bound

@@ -97,10 +97,7 @@ class _Source:
             return data_of(partial(generate, **given))
 
     def dtype(self) -> str:
-        """The dtype of the first case's first float.
-
-        It only names the cases; tensors may differ.
-        """
+        """The dtype of the first case's first float input. It is used only to name the cases."""
         dtypes = map(dtype_of, self._draw(next(iter(self.cases)), 0).tensors)
         return next((dtype for dtype in dtypes if dtype in DTYPES), DTYPES[0])
 
@@ -125,7 +122,8 @@ class _Source:
             function = self._judging(self.foreign.device, data.packing, map(dtype_of, data.tensors))
             with blamed(self._file, remedy=_REMEDY):
                 found = behaviour_of(function, data.tensors)
-            # Drawing is fine: it may initialize layers, then replace their weights.
+            # Random draws alone are no fault: ref_kernel may build layers, then replace their
+            # weights.
             if not found.repeats:
                 raise ValueError(f"ref_kernel {found.unrepeatable}, so nothing can be checked")
             foreign = replace(

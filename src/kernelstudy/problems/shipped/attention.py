@@ -89,9 +89,9 @@ def _probabilities(q: Array, k: Array, last: int) -> Array:
 def _head(q: Array, k: Array, v: Array, last: int, dtype: str) -> tuple[Array, Array]:
     p, q = _probabilities(q, k, last), q / math.sqrt(q.shape[1])
     exact = p @ v
-    # A score errs in proportion to the terms of its dot product, and so does its probability.
+    # A score's error, and so its probability's relative error, is proportional to |q| . |k|.
     shaken = p * (abs(q) @ abs(k).T)
-    # Matrix units take the probabilities in the storage type, which costs half an ulp of each.
+    # Tensor cores take the probabilities rounded to the dtype, which costs half an ulp of each.
     sums = 1 + growth(len(k)) / 2 + spacing_at_one(dtype) / 2 / (_EPSILONS * EPS)
     scale = (p * sums + shaken) @ abs(v) + shaken.sum(axis=1, keepdims=True) * abs(exact)
     return exact, scale + UNDERFLOW
@@ -112,9 +112,9 @@ def gradients(rows: Rows) -> list[Bounded]:
 
 
 def _aim(rows: Rows, row: int, key: Callable[[int], int]) -> None:
-    """Point a query at one key.
+    """Make a query a multiple of one key, so that this key's score is about 24.
 
-    `key` gives its index, from that of the query's last visible key.
+    `key` takes the index of the query's last visible key, and gives the index to use.
     """
     q, k, *_ = rows.inputs
     batch, head, last = locate(rows.shape, rows.index[row])

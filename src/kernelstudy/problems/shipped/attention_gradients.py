@@ -20,10 +20,10 @@ def head_gradients(rows: Rows, p: Array, q: Array, k: Array, v: Array, dy: Array
     total = _along_keys(p * dp)
     ds = p * (dp - total)
     dq = ds @ k / root
-    # A score errs in proportion to the terms of its dot product, and so does its probability.
+    # A score's error, and so its probability's relative error, is proportional to |q| . |k|.
     shaken = abs(q) @ abs(k).T / root
     of_row = 1 + growth(max(keys, queries * heads // key_heads)) / 2 + _along_keys(p * shaken)
-    # Matrix units take p and ds in the storage type, and the total comes from a stored y.
+    # Tensor cores take p and ds rounded to the dtype, and `total` comes from a rounded y.
     of_p = p * (of_row + shaken) + ulp(p, dtype) / (8 * EPS) * (p > 0) + UNDERFLOW
     of_dp = abs(dy) @ abs(v).T
     of_total = _along_keys(of_p * abs(dp) + p * of_dp)
@@ -31,7 +31,7 @@ def head_gradients(rows: Rows, p: Array, q: Array, k: Array, v: Array, dy: Array
     of_ds = of_p * abs(dp - total) + p * of_dp + ulp(ds, dtype) / (8 * EPS) * (p > 0)
     of_dq = _product(of_ds, k) + of_total * abs(p @ k)
     dk, dv = ds.T @ q / root, p.T @ dy
-    # Kernels store each query head's part before they add up those of a group.
+    # Kernels round each query head's part of dk and dv before summing a group, hence 2 ulps.
     return [
         (dq, ulp(dq, dtype) + 4 * EPS * (of_dq / root + of_row * abs(dq) + UNDERFLOW)),
         (

@@ -1,4 +1,8 @@
-"""The error bound of a shipped operator, from the conditioning that was derived for it."""
+"""The error bound of a shipped operator: ulps * ulp(exact) + epsilons * EPS * scale.
+
+EPS is 2^-23. Each operator derives its `scale`: for each element, the size of the terms whose
+float32 roundings reach that element.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,12 +11,12 @@ from kernelstudy.model.arrays import flat, in_float64, sqrt, where
 from kernelstudy.model.dtypes import EPS, Array, spacing_at_one, ulp
 from kernelstudy.oracle.operator import Bounded, Reference, Rows
 
-# Adds float32's smallest normal number to a bound: below it, a result may be flushed to zero.
+# Add this to a `scale` to allow for results below 2^-126, which may be flushed to zero.
 UNDERFLOW = 2.0**-126 / EPS
 
 
 def growth(terms: int) -> float:
-    """How the error of a float32 sum grows: linearly at worst, then as a random walk."""
+    """A float32 sum's error, in roundings: linear up to 256 terms, and then a random walk."""
     return 1 + min(terms / 8, 2 * math.sqrt(terms))
 
 

@@ -50,7 +50,7 @@ def _at_labels(x: Array, labels: Array) -> Array:
 
 
 def loss(rows: Rows) -> Bounded:
-    """The logarithm makes the sum's relative error absolute, and the two terms may cancel."""
+    """The loss. log turns the sum's relative error into an absolute one, and the terms cancel."""
     x, labels = rows.inputs
     counted, total = labels != IGNORED, logsumexp(x)
     check_labels(labels, x.shape[1])
@@ -63,14 +63,14 @@ def gradient(rows: Rows) -> Bounded:
     x, labels, *_ = rows.inputs
     p, scale = softmax.softmax(x)
     onehot, counted = in_float64(counting(x, 0, x.shape[1]) == labels), labels != IGNORED
-    # Kernels take p as exp(x - logsumexp), and may store it before they subtract the one.
+    # Kernels compute p as exp(x - logsumexp), and may round it before they subtract the one-hot.
     stored = onehot * spacing_at_one(rows.dtype) / (8 * EPS)
     scale += p * (abs(logsumexp(x)) + stored)
     return bounded(where(counted, p - onehot, 0), where(counted, scale, 0), rows.dtype, 1, 4)
 
 
 def gradients(rows: Rows) -> list[Bounded]:
-    """A kernel may store the gradient in its forward pass, and scale that."""
+    """dx. One more ulp allows for a kernel that rounds dx in its forward pass, then scales it."""
     x, _, dloss = rows.inputs
     exact, bound = (part.reshape(x.shape) for part in gradient(rows))
     exact, bound = exact * dloss, bound * abs(dloss)

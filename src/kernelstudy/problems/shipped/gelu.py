@@ -15,7 +15,7 @@ from kernelstudy.oracle.operator import Bounded, Form
 from kernelstudy.problems.shipped.bounds import UNDERFLOW, bounded
 
 _SLOPE, _CUBIC = math.sqrt(2 / math.pi), 0.044715
-_SATURATED = 56  # the steepness at z = 6, where tanh is one in float32
+_SATURATED = 56  # `steepness` below at z = 6, where tanh is 1 in float32
 
 
 def gelu(z: Array) -> Array:

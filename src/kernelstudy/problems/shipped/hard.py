@@ -31,7 +31,7 @@ def edge_column(width: int, pattern: int) -> int:
 
 
 def scaled(name: str, *factors: float) -> HardClass:
-    """The first input times each factor, as far as float16 can hold it."""
+    """A class that scales the first input by each factor, clipped to [1e-6, 1e3] in float16."""
 
     def edit(rows: Rows, row: int, pattern: int) -> None:
         factor = factors[pattern]
@@ -58,7 +58,7 @@ def of_labels(place: int, ignored: int) -> tuple[HardClass, ...]:
             rows.inputs[place][row] = ignored
 
     def all_ignored(rows: Rows, patterns: Sequence[int]) -> None:
-        """Not one row counts, so a kernel that divides by their number gives NaN."""
+        """Ignore every label, so that a kernel which divides by the count of labels gives NaN."""
         rows.inputs[place][...] = ignored
 
     return (
@@ -71,7 +71,7 @@ def of_labels(place: int, ignored: int) -> tuple[HardClass, ...]:
 def spiked(
     height: Callable[[int], float], width_of: Callable[[Rows, int], int] | None = None
 ) -> HardClass:
-    """One value that decides the row's result, at each edge of the columns that count."""
+    """A class that puts one dominant value in each row, at a column from `edge_column`."""
 
     def edit(rows: Rows, row: int, pattern: int) -> None:
         width = width_of(rows, row) if width_of else rows.shape[-1]
@@ -103,7 +103,8 @@ def _offset(rows: Rows, row: int, pattern: int) -> None:
 LARGE = scaled("large", 300, 1e11)
 TINY = scaled("tiny", 3e-3, 1e-15)
 OFFSET = by_row("offset", 6, _offset)
-# Few significant bits: a plain sum of equal terms would otherwise round the same way each time.
+# These values have few significant bits, so their sums are exact. A sum of other equal terms would
+# round the same way at each step, and its error would grow linearly.
 CONSTANT = filled("constant", 1, -0.5, 256)
 ZERO = filled("zero", 0)
 # The other classes edit the first input. This one edits each later float input in turn.

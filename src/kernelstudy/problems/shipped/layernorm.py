@@ -30,7 +30,7 @@ def reference(rows: Rows) -> tuple[Array, Array]:
     centred = x - x.mean(axis=1, keepdims=True)
     gain = w / sqrt((centred * centred).mean(axis=1, keepdims=True) + eps)
     weighed, sums = centred * gain, growth(len(w))
-    # The mean's error survives the subtraction, and the product cancels against b.
+    # The mean's error remains in x - mean, and the weighted value may cancel against b.
     mean_error = abs(x).mean(axis=1, keepdims=True) * (1 + sums / 8)
     scale = abs(gain) * mean_error + abs(weighed) * (1 + sums / 2) + abs(b)
     return weighed + b, scale + UNDERFLOW
@@ -47,7 +47,7 @@ def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 
 
 def two_pass(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
-    """Plain sums, where `layer_norm` compiles to Welford's update."""
+    """Take the mean and then the variance. `layer_norm` compiles to Welford's update instead."""
 
     def layernorm(x: Any, w: Any, b: Any, eps: float = EPSILON) -> Any:
         y = x.float()

@@ -57,7 +57,7 @@ def reference(rows: Rows) -> list[Bounded]:
     logits, of_logits = _logits(x, w, rows.dtype)
     total = logsumexp(logits)
     p = exp(logits - total) * counted
-    # No logit's error moves the total further than this.
+    # The most that the logits' errors can move the logsumexp, plus its own rounding error.
     of_total = logsumexp(logits + of_logits) - total + 4 * EPS * (growth(len(w)) + abs(total))
 
     loss = (total * counted).sum() - logits[onehot].sum()
@@ -72,10 +72,11 @@ def reference(rows: Rows) -> list[Bounded]:
 
 
 def _gradients(rows: Rows, dlogits: Array, of_p: Array, dloss: float) -> list[Bounded]:
-    """dx, and these rows' part of dw.
+    """dx, and these rows' part of dw. A variable `of_x` bounds the error of x.
 
-    The logits' gradient is stored, before or after `dloss` scales it, and so are a few partial sums
-    of dw. Errors of either sign add as squares, and three times that is five standard deviations.
+    Kernels round the logits' gradient to the dtype, before or after `dloss` scales it, and also a
+    few partial sums of dw. Errors of random sign add as squares, and 3 * sqrt(sum of squares) is
+    five standard deviations.
     """
     (x, w, labels, _), dtype = rows.inputs, rows.dtype
     xp, counted = namespace(x), in_float64(labels != IGNORED)

@@ -1,7 +1,7 @@
-"""The gradients of both norms. With z the normalized row, r its gain and g = dy * w:
+"""The gradients of both norms. With r = 1 / sqrt(var + eps), z the normalized row and g = dy * w:
 
-dx = r * (g - mean(g) - z * mean(g * z)), where only a centred norm has the mean(g);
-dw and db are the sums of dy * z and of dy over all rows.
+dx = r * (g - mean(g) - z * mean(g * z)), where only a centred norm has the mean(g); dw and db are
+the sums of dy * z and of dy over all rows.
 """
 
 from kernelstudy.model.arrays import sqrt
@@ -17,7 +17,7 @@ def norm_gradients(
     gain = 1 / sqrt(_mean(deviation * deviation) + eps)
     z = deviation * gain
     shift, slope = _mean(g) * centred, _mean(gz := g * z)
-    # The mean's error survives the subtraction, and the gain's enters the last term three times.
+    # The mean's error remains in x - mean. The gain appears 3 times in gain * z * slope.
     drift = gain * _mean(abs(x)) * (1 + growth(width) / 8) * centred
     size = abs(z) + 4 * EPS * drift
     terms = abs(g) + abs(shift) + 3 * abs(z * slope)

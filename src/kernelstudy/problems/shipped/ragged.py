@@ -30,9 +30,9 @@ _PATTERNS, _EDITED_ROWS = 4, 256
 
 
 class Segments:
-    """The ragged rows of some groups. Each result has one value for every element.
+    """The ragged rows of some groups. Each method repeats a row's result for all its elements.
 
-    Their starts and lengths are on the host, and their values may be anywhere.
+    The rows' starts and lengths are on the host, and their values may be on any device.
     """
 
     def __init__(self, rows: Rows) -> None:
@@ -93,7 +93,7 @@ def _generate(problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
 
 
 def _in_ragged_rows(dense: HardClass) -> HardClass:
-    """A class of a dense operator, written into the longest row and into many of the others."""
+    """Adapt a dense operator's hard class: edit the longest row, and up to 256 others."""
 
     def edit(rows: Rows, chosen: Sequence[int]) -> None:
         segments, values = Segments(rows), rows.inputs[0].reshape(1, -1)
@@ -109,7 +109,7 @@ def _in_ragged_rows(dense: HardClass) -> HardClass:
 
 
 def _cut_anew(name: str, cut: Callable[[Array], Array]) -> HardClass:
-    """`cut` gives other lengths with the same sum, from the timed ones."""
+    """A hard class that changes row lengths. `cut` gives new lengths with the same sum."""
 
     def edit(rows: Rows, chosen: Sequence[int]) -> None:
         offsets = on_the_host(rows.inputs[1])
@@ -120,7 +120,7 @@ def _cut_anew(name: str, cut: Callable[[Array], Array]) -> HardClass:
 
 
 def _with_empty_rows(lengths: Array) -> Array:
-    """The first row, the last, and a run between them. Their elements go to a neighbour."""
+    """Empty the first row, the last, and a run in the middle. Neighbours take their elements."""
     offsets, count = offsets_of(lengths), len(lengths)
     offsets[count // 2 : 2 * count // 3] = offsets[count // 2]
     if count > 2:
@@ -129,7 +129,7 @@ def _with_empty_rows(lengths: Array) -> Array:
 
 
 def _ones(lengths: Array) -> Array:
-    """The count of elements is fixed, so the last row takes the rest."""
+    """Rows of at most one element. The total is fixed, so the last row takes the rest."""
     ones = np.minimum(lengths, 1)
     ones[-1] += lengths.sum() - ones.sum()
     return ones
@@ -143,7 +143,7 @@ def _lopsided(lengths: Array) -> Array:
 
 
 def ragged_operator(dense: Operator, **own: Any) -> Operator:
-    """`dense` does the same to rows of one width, and `own` are the fields that differ."""
+    """The ragged version of the operator `dense`. `own` holds the `Operator` fields that differ."""
     return Operator(
         name=f"ragged_{dense.name}",
         inputs=_inputs,

@@ -33,7 +33,7 @@ def _segment_reduce(torch: Any, x: Any, offsets: Any) -> Reductions:
 def _scatter(torch: Any, x: Any, offsets: Any) -> Reductions:
     """Each element finds its row by a search, which Inductor can fuse."""
     places = torch.arange(len(x), dtype=offsets.dtype, device=x.device)
-    # Not in offsets[1:]: on CUDA, Inductor of torch 2.11 searches a slice from its base's start.
+    # Search all offsets: on CUDA, torch 2.11's Inductor ignores the start of a slice like [1:].
     row, count = torch.bucketize(places, offsets, right=True) - 1, len(offsets) - 1
     return Reductions(
         offsets.diff(),

@@ -22,14 +22,14 @@ _GROUP_ELEMENTS, _LEAST_UNIFORM_ROWS, _LOGNORMAL_ROWS = 1 << 18, 64, 1024
 class Packing:
     rows: int
     groups: int
-    lengths: Array  # the rows of each group; some groups get one more, empty row
+    lengths: Array  # the row lengths of every group; some groups get one more, empty row
 
     @property
     def elements(self) -> int:
         return self.groups * int(self.lengths.sum())
 
     def offsets(self, seed: int) -> Array:
-        """Each group has its rows in an order of its own."""
+        """The rows' offsets, with each group's rows shuffled separately by `seed`."""
         size = len(self.lengths)
         keys = seeded.uniform("int32", 0, 1 << 30, range(self.groups * size), seed)
         lengths = self.lengths[keys.reshape(self.groups, size).argsort(kind="stable")]
@@ -43,7 +43,7 @@ def offsets_of(lengths: Array) -> Array:
 
 @lru_cache(maxsize=16)
 def packing(rows: int, longest: int, distribution: str) -> Packing:
-    """Raises ValueError where int32 offsets cannot describe it."""
+    """The groups and row lengths for a shape. Raises ValueError if int32 offsets would overflow."""
     if max(rows, longest) <= MOST_ELEMENTS:
         if distribution == "uniform":
             groups = max(1, rows // max(_LEAST_UNIFORM_ROWS, 2 * _GROUP_ELEMENTS // longest))

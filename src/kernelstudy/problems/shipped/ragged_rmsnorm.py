@@ -22,7 +22,7 @@ from kernelstudy.problems.shipped.rmsnorm import EPSILON
 
 
 def _normalized(rows: Rows, segments: Segments) -> tuple[Array, Array]:
-    """The exact rows, and the gain that makes them."""
+    """The normalized rows, and the gain 1 / sqrt(mean(x^2) + eps) for each element."""
     x, lengths = rows.inputs[0].reshape(1, -1), segments.of_length(float)
     gain = 1 / sqrt(segments.sum(x * x) / lengths + rows.scalar("eps", EPSILON))
     return x * gain, gain

@@ -14,7 +14,7 @@ from kernelstudy.problems.shipped.ragged import Segments, ragged_operator
 
 
 def reference(rows: Rows) -> tuple[Array, Array]:
-    """The exact rows, and the scale that the dense softmax has at each row's own length."""
+    """The exact rows, and their error scale, as in softmax.py but with each row's own length."""
     segments, x = Segments(rows), rows.inputs[0].reshape(1, -1)
     shifted = x - segments.max(x)
     exact = exp(shifted)

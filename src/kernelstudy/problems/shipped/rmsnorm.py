@@ -17,7 +17,7 @@ from kernelstudy.problems.shipped.norm_gradients import norm_gradients
 from kernelstudy.problems.shipped.passes import with_gradients
 
 EPSILON = 1e-5
-# The spike is four fifths of the sum of squares.
+# A spike of 2 * sqrt(width) among standard normal values is 4/5 of the sum of squares.
 NORM_CLASSES = (*hard.ROW_CLASSES, hard.spiked(lambda width: 2 * math.sqrt(width)))
 
 
@@ -57,7 +57,7 @@ def mlx_form(mx: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 OPERATOR = Operator(
     name="rmsnorm",
     inputs=inputs,
-    # Libraries round the normalized value to the storage type before they weigh it.
+    # Libraries round the normalized value to the storage type before they multiply it by w.
     reference=derived(with_gradients(one_output(reference, ulps=2), gradients)),
     hard=NORM_CLASSES,
     forms={"torch": torch_form, "written_out": written_out, "mlx": mlx_form},

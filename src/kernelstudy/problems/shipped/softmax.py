@@ -24,7 +24,7 @@ def inputs(M: int, N: int) -> dict[str, Any]:
 
 
 def softmax(x: Array) -> tuple[Array, Array]:
-    """The exact rows and their scale: exp turns its argument's rounding into relative error."""
+    """The exact rows and their error scale. exp turns an absolute error into a relative one."""
     shifted = x - namespace(x).max(x, axis=1, keepdims=True)
     exact = exp(shifted)
     exact /= exact.sum(axis=1, keepdims=True)
@@ -38,7 +38,7 @@ def softmax_gradient(
     dtype: str,
     row_sum: Callable[[Array], Array] = lambda terms: terms.sum(axis=1, keepdims=True),
 ) -> Bounded:
-    """p * (dy - sum(p * dy)), from a p that was stored. Libraries store p * dy too."""
+    """p * (dy - sum(p * dy)). The bound allows for rounding both p and p * dy to `dtype`."""
     error = where(scale > 0, scale + 2 * ulp(p, dtype) / (4 * EPS), 0.0)
     total, of_total = row_sum(p * dy), row_sum(error * abs(dy))
     return bounded(p * (dy - total), error * (abs(dy) + abs(total)) + p * of_total, dtype, 1, 4)
@@ -64,8 +64,8 @@ def classes(width_of: Callable[[Rows, int], int]) -> tuple[HardClass, ...]:
         hard.OFFSET,
         hard.CONSTANT,
         hard.ZERO,
-        hard.spiked(lambda width: math.log(width) + 1, width_of),  # most of the sum
-        hard.spiked(lambda width: 200, width_of),  # overflows unless it is taken as the maximum
+        hard.spiked(lambda width: math.log(width) + 1, width_of),  # most of the row's sum
+        hard.spiked(lambda width: 200, width_of),  # overflows unless the max is subtracted
         hard.by_row("masked", 5, masked),
     )
 

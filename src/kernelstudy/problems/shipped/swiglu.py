@@ -23,7 +23,7 @@ def inputs(M: int, N: int) -> dict[str, Any]:
 def reference(rows: Rows) -> tuple[Array, Array]:
     x, u = rows.inputs
     exact = x * u / (1 + exp(-x))
-    # In the negative tail the result is as sensitive as exp(x), until the sigmoid underflows.
+    # For x << 0, the relative error grows with |x|, as exp(x)'s does, until the sigmoid underflows.
     return exact, abs(exact) * (2 - x.clip(None, 0)) + UNDERFLOW * (1 + abs(x * u))
 
 
@@ -39,7 +39,7 @@ def gradients(rows: Rows) -> list[Bounded]:
 
 def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     silu = torch.nn.functional.silu
-    # Autograd would copy what a product in place overwrites.
+    # With gradients, skip the in-place product: autograd would copy the tensor that it overwrites.
     return lambda x, u: silu(x) * u if u.requires_grad else silu(x).mul_(u)
 
 
