@@ -142,7 +142,7 @@ class _Process:
         except BaseException:
             self.end()
             raise
-        self.said = self._printed.take()  # or it would grow with every candidate
+        self.said = self._printed.take()
         if isinstance(answer, KernelstudyError):
             raise answer
         return answer

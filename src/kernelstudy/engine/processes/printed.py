@@ -1,5 +1,6 @@
 """Hold what workers and variants print, which may show a credential."""
 
+import os
 import tempfile
 import weakref
 
@@ -9,18 +10,19 @@ from kernelstudy.base.credentials import redacted
 class Printed:
     """A file without a name, so that no crash or `kill -9` can leave its text behind.
 
-    Processes write to copies of its descriptor, and so all share one position in it.
+    Processes write to copies of its descriptor, and so all share one position in it. They may
+    write at any moment, so `take` neither moves that position nor truncates the file.
     """
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self.descriptor = self._file.fileno()
+        self._taken_bytes = 0
         weakref.finalize(self, self._file.close)
 
     def take(self) -> str:
         """All that was printed since the last call, with its credentials hidden."""
-        self._file.seek(0)
-        text = self._file.readall().decode(errors="replace")
-        self._file.seek(0)
-        self._file.truncate()
-        return redacted(text)
+        new_bytes = max(0, os.fstat(self.descriptor).st_size - self._taken_bytes)
+        data = os.pread(self.descriptor, new_bytes, self._taken_bytes)
+        self._taken_bytes += len(data)
+        return redacted(data.decode(errors="replace"))
