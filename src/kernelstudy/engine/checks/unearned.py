@@ -70,8 +70,9 @@ class _Subject:
     def check(self) -> None:
         with suppress(_Ended):
             if altered_inputs.are_floats(self.buffers, self.places):
-                self._compare_times(self._slight_times_us, _GAIN_AT_AN_ULP)
-            self._compare_times(self._strong_times_us, _GAIN_OTHERWISE)
+                is_short = self.trial.request.study.short_rounds
+                self._compare_times(self._slight_times_us, _GAIN_AT_AN_ULP, may_stop_early=is_short)
+            self._compare_times(self._strong_times_us, _GAIN_OTHERWISE, may_stop_early=True)
         if self.outcome.calls == 1 or not self.outcome.live:
             return
         with suppress(_Ended):
@@ -79,18 +80,21 @@ class _Subject:
                 self._fail(REPEATS, "reuses its last answer when calls follow each other closely")
         if self.outcome.live:
             with suppress(_Ended):
-                self._compare_times(self._burst_times_us, _GAIN_OTHERWISE)
+                self._compare_times(self._burst_times_us, _GAIN_OTHERWISE, may_stop_early=True)
 
     def _fail(self, cause: str, message: str) -> NoReturn:
         self.trial.fail(self.outcome, Fault(cause, message))
         raise _Ended
 
-    def _compare_times(self, times_us: _Times, allowed: float) -> None:
+    def _compare_times(self, times_us: _Times, allowed: float, *, may_stop_early: bool) -> None:
         """Fail the variant if it is consistently over `allowed` times faster on seen values.
 
         Each turn takes the same steps twice, in a random order: with new values, and as a control
         with the old ones. Whatever else the machine does is as likely to slow either, so it cannot
         make an honest variant gain in more than half of the turns.
+
+        With `may_stop_early`, a call of over 20 ms passes if its first turn shows no gain, since
+        the time of so long a call varies little.
         """
         taken: list[tuple[float, float]] = []
 
@@ -108,9 +112,7 @@ class _Subject:
 
         gains = map(has_gained, itertools.count())
         first = next(gains)
-        # A long call's time varies little, so one turn without a gain is enough.
-        is_hurried = self.trial.request.study.short_rounds or allowed == _GAIN_OTHERWISE
-        if is_hurried and not first and schedule.is_long(taken[0][1]):
+        if may_stop_early and not first and schedule.is_long(taken[0][1]):
             return
         if is_systematic(itertools.chain([first], gains)):
             new_us, seen_us = np.median(taken, axis=0)
