@@ -1,19 +1,25 @@
 """What a process prints reaches its reader whole."""
 
-import subprocess
+import os
 import sys
 
 from kernelstudy.engine.processes.printed import Printed
 
-LINES = 50_000
 
+def test_nothing_is_lost_that_is_printed_while_the_text_is_taken():
+    printed, lines = Printed(), []
 
-def test_nothing_is_lost_that_a_process_prints_while_its_text_is_taken():
-    printed, parts = Printed(), []
-    script = f"import os\nfor n in range({LINES}): os.write(1, b'%d\\n' % n)"
-    with subprocess.Popen([sys.executable, "-c", script], stdout=printed.descriptor) as process:
-        while process.poll() is None:
-            parts.append(printed.take())
-    text = "".join([*parts, printed.take()])
-    assert text.splitlines() == list(map(str, range(LINES)))
+    def print_between_the_steps(frame, event, function):
+        if event == "c_return" and frame.f_code is Printed.take.__code__:
+            lines.append(f"line {len(lines)}\n")
+            os.write(printed.descriptor, lines[-1].encode())
+
+    earlier = sys.getprofile()
+    sys.setprofile(print_between_the_steps)
+    try:
+        text = printed.take()
+    finally:
+        sys.setprofile(earlier)
+    assert lines
+    assert text + printed.take() == "".join(lines)
     assert printed.take() == ""
