@@ -1,4 +1,4 @@
-"""Make a case's inputs again, where that runs no user's code, and check the record against them."""
+"""Regenerate a case's inputs, if that needs no user's code, and check the record against them."""
 
 from collections.abc import Mapping
 from functools import partial

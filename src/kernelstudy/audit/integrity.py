@@ -39,7 +39,10 @@ def check_seal(folder: RunFolder) -> Provenance:
 
 
 def check_files(folder: RunFolder, provenance: Provenance) -> int:
-    """Only names found in the folder are opened, so no stored path can lead out of it."""
+    """Check every file's hash, and return the number of files.
+
+    Only names found in the folder are opened, so no stored path can lead out of it.
+    """
     present = folder.evidence_files()
     if odd := min(provenance.files.keys() ^ set(present), default=""):
         raise EvidenceError(

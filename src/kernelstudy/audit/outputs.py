@@ -112,7 +112,7 @@ class _CaseChecker:
     def _check_limits(self) -> None:
         """Where this release knows the operator, its exact values must lie within the limits.
 
-        A bound may have changed since, but the mathematics has not.
+        A later release may compute other bounds, but the exact values stay the same.
         """
         problem, operator = self.case.problem, problems.without_file(self.case.problem)
         if not operator or not self._has_inputs or not operator.states(problem):

@@ -12,13 +12,13 @@ from kernelstudy.store.run import Run
 from kernelstudy.store.seal import builds_of, inputs_of
 from kernelstudy.store.selection import selection_steps
 
-# Two equal series of times are a sign of copying only if they have more distinct values than this.
+# Two equal series of times count as copied only if they have more than 4 distinct values.
 TELLING_VALUES = 4
 _MIN_US, _MAX_US = 1e-6, 1e15
 
 
 def place(record: Record, case: str = "", variant: str = "") -> str:
-    """How every finding of the audit names a record."""
+    """The record, case and variant, as every message of the audit names them."""
     parts = [record_name(record.phase, record.shard, record.round), case, variant]
     return ": ".join(filter(None, parts))
 
@@ -114,7 +114,7 @@ def check_round(
     plan: Study, case: Case, record: Record, timed: CaseRecord, pilot: CaseRecord, live: list[str]
 ) -> None:
     where = place(record, case.id)
-    # A variant that stopped the worker has its fault and no samples; the others began again.
+    # A variant that stopped the worker has a fault and no samples. The round restarted without it.
     stopped = {o.variant for o in timed.outcomes if o.fault and not o.times_us} - {TWIN}
     running = [name for name in live if name not in stopped]
     twin = schedule.twin_of(plan, record.phase, running)

@@ -1,4 +1,4 @@
-"""What an audit gives."""
+"""The result of an audit."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -17,7 +17,7 @@ def build_case(trial: Trial) -> None:
     for outcome in trial.live():
         build(trial, outcome)
     if any(trial.task(o).on_cuda and trial.kind(o).reloads for o in trial.live()):
-        compile_for_layouts(trial)  # now, since builds run in parallel, and pilots do not
+        compile_for_layouts(trial)  # here, since builds run in parallel and pilots do not
 
 
 def build(trial: Trial, outcome: Outcome) -> None:

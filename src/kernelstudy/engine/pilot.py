@@ -23,7 +23,7 @@ from kernelstudy.variants.sampler import Bind, Sampler
 
 def pilot_case(trial: Trial) -> None:
     for outcome in trial.live():
-        if outcome.setting:  # a sweep's winner is built again: no setting's code was kept
+        if outcome.setting:  # build a sweep's winner again, to keep its generated code
             build(trial, outcome)
     _skip_unless_compared(trial)
     oracle = trial.oracle(trial.inputs.reader(trial.protocol.seed))
@@ -41,7 +41,7 @@ def pilot_case(trial: Trial) -> None:
 
 
 def _skip_unless_compared(trial: Trial) -> None:
-    """When all of a judge's candidates have failed, nothing is gained by timing its baselines."""
+    """With `keep_going`, skip the remaining variants once every comparison has a failed side."""
     study, failed = trial.request.study, {o.variant for o in trial.record.outcomes if o.fault}
     if trial.protocol.keep_going and all(failed.intersection(pair) for pair in study.compare):
         for outcome in trial.live():

@@ -118,7 +118,7 @@ def _faults(cases: list[CaseRecord]) -> set[Fault]:
 
 
 def _scrub(records: list[CaseRecord], roots: tuple[Path, ...]) -> None:
-    """Take paths and credentials out of all that variants have said, whichever host ran them."""
+    """Remove paths and credentials from every message in the records."""
     for record in records:
         record.doubts = [scrub(doubt, roots) for doubt in record.doubts]
     for outcome in (outcome for record in records for outcome in record.outcomes):

@@ -57,7 +57,7 @@ class Worker:
     threads: Threads
     processes: Mapping[tuple[str, bool], VariantProcess]
     core: int  # the core to which every timed call is pinned
-    # A host overrides these three if it already has the operator, or has loaded its variants.
+    # A caller overrides these three if it already has the operator, or has loaded its variants.
     operator_of: Callable[[Problem, Path], Operator] = problems.load
     kind_of: Callable[[Variant, str], Kind] = registry.kind_of
     load: Callable[[Kind, Task, Build], Bind] = lambda kind, task, made: kind.load(task, made)
@@ -113,7 +113,7 @@ class Trial:
 
     @cached_property
     def shares_memory(self) -> bool:
-        """Whether the variants share one heap on a CPU, and a twin shares its original's data."""
+        """Whether all variants run on a CPU in the process that calls `bench`, on its one heap."""
         kinds = map(self.kind, self.live())
         return self.request.study.device == "cpu" and any(not kind.reloads for kind in kinds)
 
@@ -209,7 +209,7 @@ class Trial:
         board.post(variant.name, input_class, doing, self._limit_s(slow), pid)
         try:
             turns.begin(variant.threads_in(self.case), core)
-            self.worker.threads.pin(core)  # so that the turn passes without waking another core
+            self.worker.threads.pin(core)  # so that handing over to the variant wakes no other core
             with self._declining(outcome, input_class):
                 yield
             self.worker.threads.pin(None)
@@ -341,7 +341,7 @@ class Trial:
     def fail(self, outcome: Outcome, fault: Fault) -> None:
         """Record the fault, unless there is an earlier one.
 
-        If a twin fails, so does its original.
+        A twin is a second timing of one variant, so its fault is also that variant's.
         """
         for failed in (outcome, self.record.outcome(self.variant(outcome).name)):
             if failed:

@@ -107,7 +107,7 @@ def _benchmarks(files: Sequence[Path], texts: Sequence[bytes]) -> tuple[str, lis
 
 
 def _write_samples(file: Path, data: bytes) -> None:
-    """Gzip's highest level would take longer than all the rest of an import."""
+    """Compress a large file at level 3, since level 9 would take most of the import's time."""
     if len(data) <= PLAIN_CSV_BYTES:
         write_bytes(file, data)
     else:

@@ -43,7 +43,7 @@ def _norm(
     width = math.prod(shape)
     if x.shape[-len(shape) :] != shape or width > _WIDEST_ROW:
         return None
-    is_ready = len(shape) == 1  # it needs no view or cast, each of which costs microseconds
+    is_ready = len(shape) == 1  # no view or cast is needed; each would cost microseconds
     for weight in weights:
         if weight is None:
             is_ready = False

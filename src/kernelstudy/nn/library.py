@@ -1,7 +1,7 @@
 """The row kernels as operators, with their gradients.
 
-The backward kernels have no derivatives of their own, so torch finds a gradient that is to be
-differentiated again, as with `create_graph=True`.
+The backward kernels have no derivatives of their own. So with `create_graph=True`, the gradients
+are computed by torch's operators instead.
 """
 
 from typing import Any
@@ -31,7 +31,8 @@ LAYERNORM = RowOperator(
     keywords=["eps"],
     strided_inputs=1,
 )
-# Weights fix the other operators' widths, but a softmax's often grows with the sequence.
+# A softmax's width often grows with the sequence, so only its first width gets a kernel of its own.
+# The other operators' widths are fixed by a model's weights.
 SOFTMAX = RowOperator(
     "softmax(Tensor x, ScalarType? dtype=None) -> Tensor",
     "softmax:prepare_softmax",
@@ -104,7 +105,7 @@ def by_torch(output: Tensor, gradient: Tensor, *inputs: Tensor | None) -> list[T
 
 
 def aliases(ctx: Any) -> list[Any]:
-    """New views of the saved tensors. Else, if w was computed from x, dx would count that path."""
+    """New views of the saved tensors, so that dx leaves out any path from x through w."""
     return [tensor if tensor is None else tensor.view_as(tensor) for tensor in ctx.saved_tensors]
 
 

@@ -1,7 +1,7 @@
 """A linear layer and its cross-entropy as one operator, with its gradients.
 
-The gradients of a sum or a mean are found along with it, and the backward pass scales them. Any
-other backward pass computes the logits a second time.
+For a sum or a mean, the forward pass also computes the gradients, and the backward pass only scales
+them. With `reduction="none"` or float16, the backward pass computes the logits a second time.
 """
 
 from collections.abc import Sequence
@@ -69,7 +69,8 @@ class _LinearLoss(torch.autograd.Function):  # type: ignore[misc]
         reduction: str,
     ) -> Tensor:
         divisor = _divisor(labels, ignore_index, reduction)
-        # float16 needs the real dloss first: it is what keeps small gradients from underflowing.
+        # float16 must wait for the real dloss, whose loss scale keeps small gradients from
+        # underflow.
         if any(wanted) and reduction != "none" and x.dtype != torch.float16:
             dloss = (1 / divisor.float()).expand(labels.shape)
             losses, *ctx.found = _LINEAR_LOSSES(x, w, b, labels, dloss, wanted, ignore_index)
@@ -102,7 +103,7 @@ def _gradients(ctx: Any, dloss: Tensor) -> list[Tensor]:
         return list(_LINEAR_LOSSES(x, w, b, labels, seeds, ctx.wanted, ctx.ignore_index)[1:])
     if not is_bare(dloss):
         return [(gradient * dloss).to(gradient.dtype) for gradient in found]
-    ctx.found = []  # they are the caller's now, so a second backward pass must find its own
+    ctx.found = []  # the caller now owns them, so a second backward pass recomputes them
     with torch.cuda.device(dloss.get_device()):
         launcher("linear_cross_entropy:scale_in_place")(found, dloss)
     return found

@@ -1,8 +1,8 @@
-"""An operator on rows, with two ways in: straight to its kernel, or through torch's dispatcher.
+"""An operator on rows, which launches its kernel directly or through torch's dispatcher.
 
 The dispatcher, and Triton's search for the compiled kernel, each take longer than a small kernel
-runs. So an eager call skips the dispatcher, and caches the search as a *plan*. Whatever records
-operators, as torch.compile does, sees one of `torch.ops.kernelstudy` instead.
+runs. So an eager call skips the dispatcher, and caches the search as a *plan*. A tracer, such as
+torch.compile, sees an operator of `torch.ops.kernelstudy` instead.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -83,19 +83,20 @@ def define(schema: str, run: Callable[..., Any], allocate: Callable[..., Any]) -
 
 
 def like(x: Tensor, *_: object) -> Tensor:
-    """A contiguous tensor of that shape and type."""
+    """An empty contiguous tensor with the shape and dtype of `x`."""
     return torch.empty_like(x) if x.is_contiguous() else x.new_empty(x.shape)
 
 
 class RowOperator:
-    """Its schema has the tensors first, and its rows lie along the last axis of the first one.
+    """An operator over the last axis of its first tensor. `schema` lists tensors before scalars.
 
-    `prepare` names a function of the kernels. That takes the inputs and outputs, the scalars that
-    are named in `keywords`, and `exact`. It returns a function that launches on tensors like those.
-    The rows of the first `strided_inputs` may lie at any stride, and all else is contiguous.
+    `prepare` names a function in kernels/triton/, as file:function. It takes the inputs and
+    outputs, the scalars named in `keywords`, and `exact`, and returns a function that launches the
+    kernel on tensors of the same layout. The first `strided_inputs` tensors may have any row
+    stride; all others are made contiguous.
 
-    The first `exact_widths` widths that it meets get kernels of their own, and keep them. Later
-    ones share a kernel for each power of two, so that widths which keep changing stop compiling.
+    The first `exact_widths` distinct widths each get a kernel compiled for that width. Later ones
+    share a kernel for each power of two, which limits compiling when the width keeps changing.
     """
 
     def __init__(
@@ -119,7 +120,10 @@ class RowOperator:
         self.dispatched = define(schema, self._run_dispatched, allocate)
 
     def differentiate(self, save: Save, gradients: Gradients) -> None:
-        """Register the backward rule for both ways in. `gradients` gives one for each argument."""
+        """Register the backward rule, for direct and for dispatched calls.
+
+        `gradients` returns one gradient for each of the operator's arguments.
+        """
         torch.library.register_autograd(
             f"kernelstudy::{self.name}", gradients, setup_context=save, lib=_LIBRARY
         )

@@ -1,6 +1,6 @@
 """Softmax and RMSNorm of rows that are packed in one vector, through the kernels or else torch.
 
-Row r is values[offsets[r] : offsets[r + 1]]. Neither way reads an offset on the host.
+Row r is values[offsets[r] : offsets[r + 1]]. Neither path reads an offset on the host.
 """
 
 from typing import Any
@@ -39,14 +39,14 @@ _RMSNORM_BACKWARD = RowOperator(
 
 
 class _Rows:
-    """Reductions in torch. What lies before the first row or after the last is a further row."""
+    """Row reductions in torch. Values before or after all rows count as two more rows."""
 
     def __init__(self, values: Tensor, offsets: Tensor) -> None:
         places = torch.arange(values.shape[0], device=values.device)
         self._row = torch.bucketize(places, offsets.contiguous(), right=True)
         self._count = offsets.shape[0] + 1
         self._outside = (self._row == 0) | (self._row == self._count - 1)
-        # index_add sums one by one, and in float32 would stall on a long row.
+        # index_add adds one value at a time, so a long row's float32 sum would stop growing.
         self._dtype = torch.float32 if values.is_mps else torch.float64
 
     def cleared(self, x: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ _INTERPRETED = _HAS_TRITON and os.environ.get("TRITON_INTERPRET") == "1"
 _is_transformed = torch_private.transform_detector()
 _is_any_autocast = torch_private.autocast_detector()
 _supported: dict[int, bool] = {}
-# Each release of torch has its own list: rms_norm joined it late.
+# Whether autocast runs each operator in float32. This differs between torch's releases.
 _WIDENED = {
     (name, device): torch_private.has_autocast_rule(name, device)
     for name in ("rms_norm", "layer_norm", "softmax.int")

@@ -1,1 +1,1 @@
-"""The cost model of the shipped CPU kernels: what a setting does, what that costs, and a choice."""
+"""A cost model of the shipped CPU kernels: it predicts each setting's time, and picks the best."""

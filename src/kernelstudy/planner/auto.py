@@ -45,7 +45,7 @@ def _auto(calibration: Calibration, study: Study, variant: Variant) -> Auto:
 def _predictions(
     calibration: Calibration, case: Case, variant: Variant, rivals: list[Variant]
 ) -> dict[str, float]:
-    """Predict the times of the study's swept settings, for the report to test the model by."""
+    """Predict the times of the swept settings, which the report compares with the measured ones."""
     threads = variant.threads_in(case)
     alike = {rival.name: rival.params for rival in rivals if rival.threads_in(case) == threads}
     if not alike:

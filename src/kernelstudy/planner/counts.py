@@ -38,7 +38,7 @@ _PLACES = {term: place for place, term in enumerate(TERMS)}
 
 @dataclass
 class Counter:
-    """Every count is an array with one value for each setting, and counts vectors."""
+    """Adds up TERMS. Each argument counts operations on whole vectors, with a value per setting."""
 
     settings: Settings
     hardware: Hardware
@@ -75,17 +75,18 @@ class Counter:
         self.add("strided store lane", stores * self.settings.width)
 
     def compute(self, arithmetic: Array, transcendentals: Array) -> None:
-        """A core may split a wide register in two, so lanes have a cost of their own."""
+        """Count arithmetic by register and also by lane, since a core may split a wide register."""
         lanes = np.maximum(self.settings.width, _NARROWEST_LANES)
         self.add("arithmetic", arithmetic * self.parts)
         self.add("arithmetic lane", arithmetic * lanes)
-        # An exponential is one long chain. A second register may hide in its latency, or spill.
+        # An exponential is one long dependency chain. A vector's further registers may overlap with
+        # it or spill, so they have a term of their own.
         self.add("transcendental", transcendentals)
         self.add("transcendental lane", transcendentals * lanes)
         self.add("crowded register", transcendentals * (self.parts - 1))
 
     def memory(self, own_bytes: Array, all_bytes: float) -> None:
-        """Calls repeat on the same buffers, so what fits a level stays there."""
+        """Count the bytes that miss each cache. Calls reuse buffers, so what fits stays."""
         first, second, third = self.hardware.cache_bytes
         self.add("byte past L1", own_bytes * _missed(own_bytes / first))
         self.add("byte past L2", own_bytes * _missed(own_bytes / second))
@@ -100,7 +101,7 @@ def _missed(fullness: Array | float) -> Array:
 
 @dataclass(frozen=True)
 class Spread:
-    """How a call's work falls on the threads: see kernels/cpu/tasks.h."""
+    """How a call's work is divided among the threads: see kernels/cpu/tasks.h."""
 
     grain: Array  # units of work in a task
     threads: Array  # the threads that get a task

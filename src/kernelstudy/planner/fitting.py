@@ -33,7 +33,10 @@ class Observation:
 
 
 def observations(audited: Audited) -> Iterator[Observation]:
-    """Each time is the winner's times a paired ratio, so that drift does not reorder settings."""
+    """Yield each sweep's times, as the winner's time x each setting's paired ratio to the winner.
+
+    Raw times would let the machine's drift reorder the settings.
+    """
     plan = audited.run.plan
     for case, summary in zip(plan.cases, audited.summary.cases, strict=True):
         for sweep in summary.sweeps:
@@ -79,7 +82,7 @@ def _streamed(audited: Audited) -> Iterator[tuple[int, bool]]:
 
 
 def stream_bytes(wins: Sequence[tuple[int, bool]], hardware: Hardware) -> int:
-    """The fewest bytes moved from which streaming won at every size, or 0 where that is unknown."""
+    """The least bytes moved from which streaming stores always won, or 0 if that is unknown."""
     last_loss = max((size for size, won in wins if not won), default=0)
     otherwise = NEVER_BYTES if last_loss > hardware.cache_bytes[-1] else 0
     return min((size for size, _ in wins if size > last_loss), default=otherwise)
@@ -111,7 +114,11 @@ def _log_miss(times_ns: Array, predicted_ns: Array) -> float:
 
 
 def fit_tasks(seen: Sequence[Observation], hardware: Hardware, native_ns: Array) -> Array:
-    """Native times are scaled to each case's serial ones, so their error is not fitted again."""
+    """Fit the costs of TASK_TERMS to the time that the native terms leave unexplained.
+
+    The native prediction is first scaled to match each case's one-task times, so that its error is
+    not fitted again.
+    """
     usable = [o for o in seen if (o.settings.shares == 1).any() and (o.settings.shares > 1).any()]
     if not usable:
         raise InputError(
@@ -140,7 +147,7 @@ def _least_squares(
 
 
 def _importance(times_ns: Array) -> Array:
-    """Settings near a case's best matter most, since the choice is among them."""
+    """Each setting's weight, best time / its time: the choice is among the fastest settings."""
     importance: Array = times_ns.min() / times_ns
     return importance
 

@@ -19,8 +19,9 @@ from kernelstudy.planner.hardware import Hardware
 from kernelstudy.planner.rows import REGIONS, count_rows
 from kernelstudy.planner.settings import Settings, candidates
 
-MODELLED = (*REGIONS, "attention")  # any other CPU kernel keeps to the general rules
-# The last two count nanoseconds of native work, which other threads slow down.
+MODELLED = (*REGIONS, "attention")  # other CPU kernels keep their default params
+# The terms of running on several threads. The last two are nanoseconds of single-thread work times
+# the number of other threads, which slow that work down.
 TASK_TERMS = (
     "activation",
     "further thread",
@@ -44,7 +45,7 @@ class Calibration:
     native_ns: dict[str, float]  # by term
     task_ns: dict[str, float]
     dispatch_ns: float
-    stream_bytes: int = 0  # streaming pays where so many move; 0 leaves it to the general rule
+    stream_bytes: int = 0  # stream the stores from this many bytes moved; 0 keeps the default
 
     @cached_property
     def costs_ns(self) -> Array:
@@ -54,7 +55,7 @@ class Calibration:
 def native_counts(
     case: Case, threads: int, settings: Settings, hardware: Hardware
 ) -> tuple[Array, Spread]:
-    """A row for each of TERMS, and a column for each setting."""
+    """The count of each of TERMS (rows) for each setting (columns), and the threads' loads."""
     count = count_attention if case.op == "attention" else count_rows
     counter, work = count(case, threads, settings, hardware)
     counter.add("call", 1)
@@ -62,7 +63,7 @@ def native_counts(
 
 
 def task_counts(native_ns: Array, work: Spread) -> Array:
-    """A row for each of TASK_TERMS, from the time of each of TERMS."""
+    """The count of each of TASK_TERMS for each setting. `native_ns` has a row for each of TERMS."""
     others, memory_ns = work.threads - 1, native_ns[_MEMORY].sum(axis=0)
     core_ns = native_ns.sum(axis=0) - memory_ns
     return np.array([others > 0, others, work.tasks - 1, others * core_ns, others * memory_ns])

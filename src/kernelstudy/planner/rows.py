@@ -67,7 +67,7 @@ def count_rows(
     multiple = np.where(flat, _FLAT_MULTIPLE / columns, tile_rows)
     work = spread(rows, multiple, settings.shares, threads)
     tiles = np.ceil(work.units / tile_rows) * ~flat
-    walks = np.where(per_lane, tiles, work.units)  # of a loop over the columns
+    walks = np.where(per_lane, tiles, work.units)  # how often the column loop runs
     per_step = np.where(per_lane, 1, width)
     in_row = np.ceil(np.where(flat, work.units, 1) * columns / per_step) / np.where(flat, walks, 1)
     steps, zero_steps = walks * in_row, 0 * walks
@@ -87,10 +87,10 @@ def count_rows(
         counter.contiguous(steps * each.scratch_loads, steps * each.scratch_stores)
     conversions = (item == 2) * (each.loads + weights + 3 * each.stores)
     counter.compute(steps * (each.arithmetic + conversions), steps * each.transcendentals)
-    # A tile's rows share their folds, so each costs about one step beyond the first row's.
+    # A tile's rows are reduced across lanes together, so each further row adds about one step.
     folds = tiles * (np.log2(width / counter.parts) + tile_rows * counter.parts - 1)
     counter.add("reduction step", folds * shared * each.reductions)
-    # The last tile of lanes is masked, and its accesses are calls.
+    # With a row in each lane, a partial last tile is masked, and each access is a function call.
     partial = per_lane & (rows % width > 0)
     counter.add("masked lane", partial * columns * width * (each.loads + each.stores))
     looped = flat | (in_row > _UNROLLED_STEPS)
@@ -103,7 +103,7 @@ def count_rows(
 
 
 def _visible_columns(rows: int, columns: int, work: Spread) -> Array:
-    """In an average row of the busiest thread: the one whose tasks come last in each turn."""
+    """The mean number of unmasked columns in a row of the busiest thread, which has later rows."""
     cycles, rest = divmod(rows, columns)
     mean = (cycles * columns * (columns + 1) + rest * (rest + 1)) / 2 / rows
     later: Array = (work.threads - 1) / 2 * work.grain * (rows <= columns)

@@ -1,4 +1,4 @@
-"""Settings of the CPU kernels, as columns, so that one pass of NumPy weighs them all."""
+"""Settings of the CPU kernels as arrays, so that NumPy can predict all their times at once."""
 
 import itertools
 import re
@@ -21,11 +21,11 @@ class Settings:
     per_lane: Array
     width: Array
     contiguous: Array
-    shares: Array  # the tasks that the work is cut into
+    shares: Array  # the number of tasks that the work is cut into
 
 
 def is_modelled(params: Mapping[str, Param]) -> bool:
-    """Whether all four params are given, with the grain as a share."""
+    """Whether all four params are given, with `grain` written as 1/N."""
     return (
         params.get("mapping") in MAPPINGS
         and params.get("width") in WIDTHS
@@ -46,7 +46,7 @@ def settings_of(params: Sequence[dict[str, Param]]) -> Settings:
 
 @cache
 def candidates(threads: int) -> Settings:
-    """One task; a task for some of the threads, or for each; and four for each, to even them."""
+    """All settings to consider. T > 1 threads get 1, T/4, T/2, T or 4T tasks in all."""
     shares = {1, threads // 4, threads // 2, threads, 4 * threads} - {0} if threads > 1 else {1}
     combinations = itertools.product(MAPPINGS, WIDTHS, (True, False), sorted(shares))
     return settings_of(

@@ -17,7 +17,7 @@ UNCALIBRATED = (
 
 
 def calibration_file(machine: Machine, compiler: str) -> Path:
-    """A model with other terms has another file, so an upgrade never reads the wrong costs."""
+    """The path depends on the model's terms too, so that an upgrade reads no stale costs."""
     data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share")
     kind = [machine.cpu, machine.architecture, machine.cores, machine.features, compiler]
     name = document_hash([kind, TERMS, TASK_TERMS])[:16]

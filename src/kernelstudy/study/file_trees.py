@@ -142,7 +142,10 @@ def open_revision(file: Path, rev: str) -> Revision:
 
 
 def commits_between(file: Path, span: str, most: int) -> dict[str, str]:
-    """Each commit's short hash: A, then the first parents up to B. Raises ValueError."""
+    """Map each commit of `A..B` to its short hash: A, then first parents up to B.
+
+    Raises ValueError.
+    """
     first, _, last = span.partition("..")
     if last.startswith("."):
         raise ValueError(f"'{span}' has three dots. Write a range as A..B")
@@ -158,7 +161,7 @@ def commits_between(file: Path, span: str, most: int) -> dict[str, str]:
 
 
 def _list(revision: Revision, checkout: _Checkout) -> bool:
-    """Add its files, and its submodules'. Returns whether its commit is there."""
+    """Add the checkout's files and its submodules' to `revision`. False if git lacks its commit."""
     listing = _git(*checkout.git, "ls-tree", "-r", "-z", "--full-tree", checkout.commit)
     for line in filter(None, listing.stdout.split(b"\0")):
         entry, _, name = line.partition(b"\t")

@@ -1,4 +1,4 @@
-"""Where a top-level import leads: as an interpreter finds it, and as a revision has it."""
+"""Find the files of a top-level import, in an interpreter's environment or in a git revision."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -67,7 +67,8 @@ def has_code(place: Path, tree: Disk) -> bool:
 def in_revision(name: str, found: Found, tree: Disk, is_entry: bool = False) -> Path | None:
     """The package's place in the revision, or None if it is not from that repository.
 
-    Raises LookupError, with the reason, if it is but that revision cannot supply it.
+    Raises LookupError, with the reason, if the package is from that repository but the revision
+    cannot supply it.
     """
     if not isinstance(tree, Revision):
         return None
@@ -90,7 +91,7 @@ def in_revision(name: str, found: Found, tree: Disk, is_entry: bool = False) -> 
 
 
 def _anywhere_in(revision: Revision, name: str) -> Path | None:
-    """The top-level package of that name, wherever the revision keeps it, if that is clear."""
+    """The revision's top-level package of that name nearest the root, or None if there is a tie."""
     files = revision.files
     packages = (f.parent for f in files if f.parts[-2:] == (name, "__init__.py"))
     places = [*packages] or [file for file in files if file.name == f"{name}.py"]

@@ -25,9 +25,9 @@ class Workspace:
     """The folders in which variants are built and run."""
 
     sources: Path  # variants' and operators' paths are relative to this
-    builds: Path  # for binaries and the like, which are no evidence
+    builds: Path  # for binaries and other files that the run does not keep
     evidence: Path  # gets generated code and whole outputs
-    # Replaces the usual one where builds run without the device's lock.
+    # Replaces the default of `Task.gpu_lock`, where builds run without the device's lock.
     gpu_lock: Path | None = None
 
 
@@ -40,7 +40,7 @@ class Task:
     boundary: str
     threads: int
     device: str
-    stand_in: bool  # the device is absent, and something else checks in its place
+    stand_in: bool  # the device is absent, so an interpreter or simulator runs the checks
     workspace: Workspace
     process: VariantProcess | None = None  # set if the variant runs in its own process
     cold: bool = False  # calls must find their inputs in no cache
@@ -50,7 +50,7 @@ class Task:
         return problems.load(self.problem, self.sources)
 
     def placed(self, form: Any) -> Any:
-        """A form that is a torch module takes its weights to the device."""
+        """Move `form`, a baseline's callable, to the GPU if it is a torch module."""
         return form.to("cuda") if self.on_cuda and hasattr(form, "parameters") else form
 
     @property
@@ -67,7 +67,7 @@ class Task:
 
     @property
     def gpu_lock(self) -> Path:
-        """Held by a build while it keeps the GPU busy, so that another can tune undisturbed."""
+        """The lock that a build holds while it uses the GPU, so that others can tune alone."""
         return self.workspace.gpu_lock or machine_lock().with_suffix(".gpu")
 
     @property
@@ -98,7 +98,7 @@ def _nothing_to_build(task: Task) -> Build:
 class Kind:
     load: Callable[[Task, Build], Bind]
     build: Callable[[Task], Build] = _nothing_to_build
-    devices: tuple[str, ...] = ("cpu", "cuda", "metal")  # a baseline's; see also model/kinds.py
+    devices: tuple[str, ...] = ("cpu", "cuda", "metal")  # for baselines; see model/kinds.py
     native_on: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()  # modules; a baseline that lacks one is skipped
     # A baseline's params, with the allowed values.
@@ -112,15 +112,15 @@ class Kind:
     needs_compiler: bool = False  # for C++, on a CPU
     # Finds its own compiler, such as nvcc, given a variant's `compiler`.
     own_compiler: Callable[[str], str] | None = None
-    # It may compile in its first call, which so gets a longer time limit.
+    # It may compile in its first call, so that call gets a longer time limit.
     compiles_late: bool = True
     # Each `load` makes a new copy. False in `bench`, where all steps and the twin share a callable.
     reloads: bool = True
     owns_outputs: bool = False  # it takes no output buffer, and may return the same one each time
     own_process: bool = False  # it always runs in its own process, `Task.process`
     times_itself: bool = False  # it is an outside program, whose threads cannot be seen
-    takes_any_address: bool = False  # so it is checked on fenced and misaligned buffers
+    takes_any_address: bool = False  # it is also checked on misaligned buffers and guard pages
     is_function: bool = False  # a user's Python function or module, which takes views
-    undoes_calls: bool = False  # its sampler puts some state back before each, outside the timer
-    differentiates: bool = False  # so it has a backward pass
-    build_s: float = 0.0  # roughly, for one problem on a CPU
+    undoes_calls: bool = False  # its sampler restores state before each call, outside the timer
+    differentiates: bool = False  # it has a backward pass
+    build_s: float = 0.0  # the rough time to build one problem on a CPU

@@ -1,4 +1,4 @@
-"""The ways in which a variant can decline or fail, and how to tell them from its exception."""
+"""The ways in which a variant can decline a case or fail, and which one an exception means."""
 
 import errno
 import subprocess
@@ -29,7 +29,7 @@ class Raised(Exception):
 
     fault: Fault
     text: str
-    declined: bool  # it says that it does not serve this case
+    declined: bool  # the variant says that it does not support this case
     refused: bool  # a compiler or a check of params raised it, so the process is still usable
 
     def __str__(self) -> str:
@@ -51,7 +51,7 @@ def raised_of(error: BaseException) -> Raised:
         traceback.print_exception(error)  # into the log
     text = " ".join(str(error).split())[:_MESSAGE_CHARACTERS]
     fault = Fault("error", f"raised {type(error).__name__}{_place(error)}: {text}")
-    if is_compilers(error):  # of code that is compiled only when it is called
+    if is_compilers(error):  # some code is compiled only when it is first called
         fault = replace(fault, cause=BUILD, output=str(error))
     return Raised(fault, str(error), declined, refused)
 

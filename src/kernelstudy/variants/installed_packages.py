@@ -95,7 +95,7 @@ def _places(name: str) -> list[Path]:
 
 
 def _real(place: Path) -> str:
-    """An editable install may be a folder of links, one for each file."""
+    """The real path. An editable install may be a folder of links, so follow its __init__.py."""
     first = place / "__init__.py"
     return str(first.resolve().parent if first.is_file() else place.resolve())
 
@@ -104,7 +104,7 @@ _distributions_by_import = cache(metadata.packages_distributions)
 
 
 def _owners(place: Path) -> list[metadata.Distribution]:
-    """The distributions that installed it."""
+    """The distributions that installed `place`."""
     name = place.name.partition(".")[0]
     # Try the distribution of the same name first, which saves reading every distribution's files.
     return _installed(place, [name]) or _installed(place, _distributions_by_import().get(name, ()))
@@ -142,13 +142,13 @@ def _project(distribution: metadata.Distribution) -> str:
 
 
 def _is_ordinary(place: Path) -> bool:
-    """Whether a version identifies its contents: it was installed, and not from a local folder."""
+    """Whether a version identifies `place`: it was installed, and not from a local folder."""
     owners = _owners(place)
     return bool(owners) and not any(map(_project, owners))
 
 
 def _version(name: str) -> str:
-    """`name` is a distribution's or an import's."""
+    """The version of a distribution or an import, with a hash if the version leaves it open."""
     places = _places(name)
     owners = (owner for place in places for owner in _owners(place))
     distribution = next(iter(metadata.distributions(name=name)), None) or next(owners, None)
@@ -161,7 +161,7 @@ def _version(name: str) -> str:
 
 
 def _unreleased_hash(distribution: metadata.Distribution) -> str:
-    """A hash of its files, if it came from a URL or a path, or was edited since. Else ""."""
+    """A hash of the distribution's files, if it came from a URL or path, or was edited. Else ""."""
     rows = csv.reader((distribution.read_text("RECORD") or "").splitlines())
     recorded = {row[0]: row[1] for row in rows if len(row) > 1}
     root = str(distribution.locate_file(""))

@@ -26,8 +26,8 @@ def own_share_of(task: Task, sampler: Sampler, kernels: Sequence[Kernel]) -> flo
 def _code_of(task: Task) -> Iterator[str]:
     """The text of the variant's source files.
 
-    A spare file, which is read-only, is read only if a build used it: a run keeps all that is
-    opened.
+    A read-only file is one that the variant may not need, and the run keeps it if it is opened. So
+    such a file is read only if a build used it.
     """
     name = family_of(task.variant.name)
     recipes = (task.builds / "extensions" / name).glob("*/build.ninja")

@@ -28,7 +28,7 @@ class Sampler(Protocol):
     guarded: bool  # whether `call` writes into the buffers' own outputs
 
     def sample(self, calls: int) -> float:
-        """Make so many calls, and return the microseconds that they took."""
+        """Make `calls` calls, and return their total time in microseconds."""
 
     def call(self, use: Use | None = None) -> None:
         """Make one untimed call, into the guarded outputs if the variant can take them.

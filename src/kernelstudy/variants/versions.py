@@ -1,4 +1,4 @@
-"""The versions of all that a run's times rest on, found without importing any of it."""
+"""The versions of the tools and libraries that affect a run's times, without importing them."""
 
 import os
 import re
@@ -75,7 +75,7 @@ def version_key(distribution: str, variant: Variant) -> str:
 
 
 def is_known_library(name: str) -> bool:
-    """Every run records these, and their versions stand for what they depend on."""
+    """Whether every run records this library's version, which also covers its dependencies."""
     return _plain(name) in _LIBRARIES
 
 

@@ -1,9 +1,9 @@
 """Make input values that a variant has not seen, but that cost it the same work.
 
-A processor learns too: it sorts the same keys faster the second time, and finds the same rows of a
-table in its cache. So floats are only made slightly smaller, which keeps their order, signs and
-zeros. A change of one ulp also keeps a kernel's branches and addresses. No recorded sample uses
-these values.
+Wholly new values would slow an honest kernel too: a processor sorts the same keys faster the second
+time, and finds the same rows of a table in its cache. So floats are only made slightly smaller,
+which keeps their order, signs and zeros. A change of one ulp also keeps a kernel's branches and
+addresses. No recorded sample uses these values.
 """
 
 from collections.abc import Sequence
@@ -61,7 +61,7 @@ def rewrite(buffers: Buffers, places: Sequence[int], turn: int, change: Change) 
 
 
 def window(size: int, turn: int) -> range:
-    """The elements that a burst patches or watches: the end in turn 0, and then a seeded part."""
+    """Up to 65,536 elements to change or watch: the last ones in turn 0, then seeded ones."""
     length = min(size, _WINDOW_ELEMENTS)
     start = (size - length) * (draw(1000, "window", turn) if turn else 1000) // 1000
     return range(start, start + length)
@@ -82,7 +82,7 @@ def strong_patches(buffers: Buffers, places: Sequence[int], turn: int) -> list[P
         return slight_patches(buffers, places, turn)
     index = places[turn % len(places)]  # one at a time, since two changes could cancel
     span = window(buffers.problem.inputs[index].size, turn)
-    step = max(1, len(span) // _PATCH_ELEMENTS) | 1  # odd, so that it meets every column
+    step = max(1, len(span) // _PATCH_ELEMENTS) | 1  # odd, so as to reach every column
     values, chosen = buffers.read(index, span), span[turn % step :: step]
     ends = widened(values).argmin(), widened(values).argmax()
     earlier, last = (values[at : at + 1].tobytes() * len(chosen) for at in ends)

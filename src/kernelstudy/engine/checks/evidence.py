@@ -18,7 +18,7 @@ _EDGE_ELEMENTS, _INPUT_ELEMENTS, _RESULT_ELEMENTS = 256, 1024, 512
 
 
 def edge_rows(problem: Problem) -> tuple[range, range]:
-    """The first and the last row, or more where rows are short."""
+    """The first rows and the last: one at each end, or as many as fit in 256 elements."""
     count = min(problem.rows, max(1, _EDGE_ELEMENTS // problem.row_width))
     return range(count), range(problem.rows - count, problem.rows)
 

@@ -87,6 +87,6 @@ def _answers(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers)
         results = trial.read(sampler)
         trial.release(outcome, sampler, buffers)
         answers.append((outcome, trial.held(results), checksum(*results)))
-        if not outcome.live:  # without guards, its stray write would damage the heap
+        if not outcome.live:  # its timed call has no guards, so a stray write would damage the heap
             break
     return answers

@@ -1,7 +1,8 @@
-"""Catch a variant that caches its answer, where the user gave inputs that timed calls never change.
+"""Catch a variant that caches its answer on inputs that the user gave.
 
-Each such input in turn is rearranged for one untimed call. A variant may then raise, or be wrong,
-since it may rely on the order. It fails only if it keeps an answer that the reference changes.
+Timed calls never change those inputs, so each in turn is rearranged for one untimed call. A variant
+may then raise, or be wrong, since it may rely on the order. It fails only if its answer stays the
+same where the reference's changes.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -33,7 +34,7 @@ from kernelstudy.variants.sampler import Sampler
 _Given = TypeVar("_Given")
 _Found = TypeVar("_Found")
 _TURNS = 2
-_STALE_SHARE = 1 / 8  # it fails if over this share of the elements that should change stay
+_STALE_SHARE = 1 / 8  # A variant fails if over 1/8 of the elements that should change do not
 _FAR_BOUNDS = 2
 UNVARIED = "Every call had the same values, so a variant that remembers its answer would pass"
 

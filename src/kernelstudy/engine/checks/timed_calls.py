@@ -52,11 +52,11 @@ class Probes:
         self._trial, self._buffers = trial, buffers
         self._key = f"{trial.protocol.seed}/rounds" if trial.inputs.are_dear else key
         self._changes, self._last_block = 0, False
-        self._rows, self._values = range(0), ""  # the last changed rows, and their values' key
+        self._rows, self._values = range(0), ""  # the last changed rows, and their values' seed
         self._seen: set[tuple[str, str]] = set()
         self._probes: dict[tuple[str, range], list[_Probe]] = {}  # by the values' key and the rows
         self._whole: list[Answer] = []
-        # Where no input can change: each variant's distinct kept stretches.
+        # Used where no input can change: the ends of each distinct result of each variant.
         self._unchanged: dict[object, tuple[Outcome, list[Array]]] = {}
         if not self._changes_all:
             trial.fill(buffers, self._key)
@@ -104,7 +104,7 @@ class Probes:
         return trial.end_visit(outcome, sampler, self._buffers)
 
     def call_singly(self, outcome: Outcome, sampler: Sampler) -> None:
-        """Check two single calls. In a sample of many, one right call would hide the others."""
+        """Check two samples of one call each. A longer sample shows only its last call's result."""
         with self._trial.attend(outcome):
             for call in range(_LONE_CALLS if outcome.calls > 1 else 0):
                 self.before(outcome, f"lone{call}")
@@ -193,7 +193,7 @@ class Probes:
 
 
 def rehearse(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buffers) -> None:
-    """If values are dear, check all their sets.
+    """Check each variant on the three sets of dear values, if the case has any.
 
     `buffers` starts and ends with the seed's inputs.
     """

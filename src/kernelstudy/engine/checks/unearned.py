@@ -29,8 +29,8 @@ from kernelstudy.variants.calls.bursts import Burst, LastCall, Patch
 from kernelstudy.variants.sampler import Sampler
 
 # How many times faster a call may be on values that it has seen. A change of more than an ulp may
-# alter a kernel's branches, so it gets more room: a Zen 5 sorts a few hundred keys 1.7 times as
-# fast the second time.
+# alter a kernel's branches, so the limit is then higher: a Zen 5 sorts a few hundred keys 1.7 times
+# as fast the second time.
 _GAIN_AT_AN_ULP, _GAIN_OTHERWISE, _TIMER_US = 1.04, 3, 1
 _MOST_BURST_CALLS = 256
 _ROUNDING_ULPS = 4  # an honest answer may vary by this many ulps of its largest value
@@ -155,10 +155,11 @@ class _Subject:
         return self._burst(patches if is_new else _unchanging(patches), turn, 2).times_us
 
     def _is_stale_in_a_burst(self, turn: int) -> bool | None:
-        """Whether a burst's last answer depends on the values that its earlier calls had.
+        """Whether the last answer of back-to-back calls (a burst) depends on the earlier inputs.
 
-        Three bursts end on the same values, and one of them starts on others. The other two show
-        the usual scatter. Returns None if all three agree.
+        Three bursts end on the same input values, and one of them starts on different values. Its
+        answer is stale if it differs by over 8 times as much as the other two differ from each
+        other. Returns None if all three agree.
         """
         patches = altered_inputs.strong_patches(self.buffers, self.places, turn)
         kinds, results = (patches, _unchanging(patches), _unchanging(patches)), {}
@@ -175,7 +176,7 @@ class _Subject:
             last = tolerating(self.sampler.probe, burst)
         if not last:
             raise _Ended
-        with trial.attend(outcome):  # by now its threads have finished
+        with trial.attend(outcome):  # by now the variant's threads have finished
             settled = [self.sampler.result(index, span) for index, span in enumerate(watched)]
         if last.results != [on_the_host(values).tobytes() for values in settled]:
             self._fail(LATE, "went on writing its result after it had returned")

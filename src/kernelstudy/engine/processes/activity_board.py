@@ -1,4 +1,4 @@
-"""What a worker is doing, in shared memory: that survives a crash, and needs no system call."""
+"""What a worker is doing, kept in shared memory: it outlives a crash, and needs no system call."""
 
 import mmap
 import struct

@@ -1,4 +1,4 @@
-"""The environment of a worker: the same terms for every variant, whatever the shell had set."""
+"""The environment variables of a worker, set alike for every variant, whatever the shell had."""
 
 import re
 from collections.abc import Mapping
@@ -15,13 +15,13 @@ _DROPPED = (
     *("TRITON_INTERPRET", "TRITON_DEBUG", "TRITON_F32_DEFAULT", "MLX_DISABLE_"),
 )
 _OF_TORCH = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
-# The user's own choice of allocator applies to every variant, and goes on record.
+# The user's own choice of allocator is kept for every variant, and the run records it.
 _ALLOCATOR = (
     *("MALLOC_", "GLIBC_TUNABLES", "LD_PRELOAD", "PYTHONMALLOC", "NUMPY_MADVISE_HUGEPAGE"),
     *("TCMALLOC_", "MIMALLOC_", "THP_MEM_ALLOC_ENABLE", *_OF_TORCH),
     "PYTORCH_NO_CUDA_MEMORY_CACHING",
 )
-# So do the switches by which a compiler or a library picks other code.
+# Switches that make a compiler or a library pick other code are also kept and recorded.
 _CODE_SWITCHES = (
     *("PTXAS_OPTIONS", "DISABLE_PTXAS_OPT", "DISABLE_LLVM_OPT", "DISABLE_MMA_", "NVCC_"),
     *("TRITON_DEFAULT_FP_FUSION", "TRITON_KERNEL_OVERRIDE", "TRITON_OVERRIDE_ARCH"),
@@ -42,7 +42,7 @@ def _settings(threads: int) -> dict[str, str]:
         **dict.fromkeys(pools, str(threads)),
         # An unbound pool thread may wake on its caller's core, and wait there for a millisecond.
         "OMP_PROC_BIND": str(threads > 1).lower(),
-        # A pool stays awake from one call to the next, and sleeps soon after the last.
+        # A pool's threads spin between back-to-back calls, and sleep soon after the last.
         "GOMP_SPINCOUNT": "20000",
         "KMP_BLOCKTIME": "1",
         "MLX_ENABLE_TF32": "0",
@@ -72,7 +72,8 @@ def environment_for(threads: int, environment: Mapping[str, str]) -> dict[str, s
         for name, value in _with_shareable_memory(environment).items()
         if not name.startswith(_DROPPED) or name.endswith("_CACHE_DIR") or name == "OMP_PREFIX"
     }
-    # Inductor would otherwise move Triton's cache on being imported, away from what was built.
+    # Unless this is set, importing Inductor moves Triton's cache away from the kernels built so
+    # far.
     kept.setdefault("TRITON_CACHE_DIR", str(Path.home() / ".triton" / "cache"))
     return kept | _settings(threads)
 

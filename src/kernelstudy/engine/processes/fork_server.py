@@ -1,7 +1,8 @@
 """Fork variants' processes for a worker that can no longer fork them itself.
 
-CUDA and OpenMP both fail in the child of a process that has used them. So such a worker forks this
-server first. It holds no seed and no expected value, and so neither does any variant's process.
+CUDA and OpenMP both fail in the child of a process that has used them, so the worker forks this
+server before it uses either. The server holds no seed and no expected value, and so no variant's
+process inherits one.
 """
 
 import ctypes
@@ -89,14 +90,14 @@ def _fork(worker: Connection, threads: int) -> int:
     with Connection(recv_handle(worker)) as connection:
         sys.stdout.flush()
         if not (pid := os.fork()):
-            os.setpgid(0, 0)  # so that a signal to its own group reaches nothing of ours
+            os.setpgid(0, 0)  # so that a variant which signals its group cannot hit this server
             worker.close()
             serve(connection, threads)
     return pid
 
 
 def _sweep(kept: set[int]) -> None:
-    """Kill children until none is left: this process inherits each killed one's own children."""
+    """Kill children until only `kept` are left. A killed one's children become this process's."""
     while strays := {child.pid for child in psutil.Process().children()} - kept:
         for pid in strays:
             with suppress(ProcessLookupError, ChildProcessError):

@@ -28,7 +28,7 @@ def main(listener: socket.socket, study: Study, command: int) -> None:
         return
     with holding(machine_lock(), shared=True):  # another study may be timing
         server.preload(study, itertools.product(study.cases, study.variants))
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # nobody waits for its servers
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that ended servers leave no zombies
     while can_fork():
         with listener.accept()[0] as peer:
             sys.stdout.flush()
@@ -40,7 +40,7 @@ def main(listener: socket.socket, study: Study, command: int) -> None:
 def _become_a_server(stage: Connection) -> NoReturn:
     try:
         os.setsid()
-        be_expendable()  # do this first, or it could outlive a killed preloader
+        be_expendable()  # do this first, or the server could outlive a killed preloader
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         with suppress(EOFError, ConnectionError):
             with open(recv_handle(stage), "wb") as output:

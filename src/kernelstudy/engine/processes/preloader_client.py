@@ -1,7 +1,8 @@
-"""The preloader imports a study's libraries once for a command. Each stage's server is its fork.
+"""Start and reach the preloader, which imports a study's libraries once for a whole command.
 
-It starts beside Snakemake, and ends with the command. A stage that cannot reach it, as on a
-cluster, starts a server of its own.
+It starts while Snakemake does, and ends with the command. It forks a server for each stage, which
+is the process of one Snakemake job. A stage that cannot reach it, as on a cluster, starts a server
+of its own.
 """
 
 import os
@@ -42,7 +43,7 @@ def started(
         tempfile.TemporaryFile() as given,
         log.open("ab") as output,
     ):
-        listener.bind(f"\0{name}")  # it has no file, so that a killed command leaves none
+        listener.bind(f"\0{name}")  # abstract, so a killed command leaves no socket file
         listener.listen()
         pickle.dump(study, given)
         given.seek(0)
@@ -75,7 +76,7 @@ class ForkedServer:
         self.connection, self.pid, self._process = connection, pid, psutil.Process(pid)
 
     def poll(self) -> int | None:
-        """None while it runs. Otherwise assume SIGKILL: only a signal ends a server in use."""
+        """None while it runs, and then -SIGKILL as a guess: only a signal ends a server in use."""
         with suppress(psutil.Error):
             if self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE:
                 return None

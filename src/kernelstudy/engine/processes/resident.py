@@ -54,7 +54,7 @@ class Resident:
         return done, arrays
 
     def preload(self, study: Study) -> None:
-        """Every process from now on starts with the libraries of its variants."""
+        """Import the libraries of the study's variants, so that later processes start with them."""
         if self.forks:
             self.forks.preload(study)
             while self._spares:
@@ -92,7 +92,10 @@ class Resident:
     def _finish(
         self, request: Request, case: Case, record: CaseRecord, arrays: dict[str, bytes]
     ) -> CaseRecord:
-        """Adds the values that the record keeps to `arrays`."""
+        """Run one case, again after each failure without the failed variant.
+
+        The values that its record keeps are added to `arrays`.
+        """
         while True:
             if request.is_round and times_the_allocator(request.study, case):
                 self.dismiss()  # as in a study, each round gets new heaps and addresses

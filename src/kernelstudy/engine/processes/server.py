@@ -57,7 +57,7 @@ def preload(study: Study, wanted: Iterable[tuple[Case, Variant]]) -> None:
         for warm_up, boundary in warm_ups:
             with suppress(Exception):
                 warm_up(study.device, boundary)
-    threads.pin(None)  # OpenMP binds the thread that loads it
+    threads.pin(None)  # unpin this thread, which OpenMP pinned as it was loaded
     gc.freeze()
 
 
@@ -70,7 +70,7 @@ def _live(request: Request) -> Iterator[tuple[Case, Variant]]:
 
 
 def serve(supervisor: Connection) -> None:
-    """For each request, it sends the worker's process id, and later its exit status."""
+    """Start a worker for each request. Send back its process id, and later its exit status."""
     be_expendable()
     while True:
         request, count = supervisor.recv()

@@ -1,4 +1,4 @@
-"""Start workers through a warm server, and learn how each one ends."""
+"""Start workers through a server that has imported the libraries, and learn how each ends."""
 
 import os
 import subprocess
@@ -22,7 +22,7 @@ Process: TypeAlias = "subprocess.Popen[bytes] | ForkedServer"
 
 
 class Server:
-    """It serves requests of one study, one worker at a time, and ends with its owner."""
+    """The handle of a server, which runs one worker at a time. Dropping the handle kills it."""
 
     def __init__(self, connection: Connection, process: Process) -> None:
         self._connection, self._process = connection, process

@@ -25,7 +25,7 @@ from kernelstudy.engine.processes.variant_processes import times_the_allocator
 from kernelstudy.model.records import TIMED, CaseRecord, Fault
 
 _CHECKED = "being checked"
-_MEMORY_SHARE = 0.8  # of what is free when a worker starts
+_MEMORY_SHARE = 0.8  # a process may use this share of the memory that is free when it starts
 
 
 class Killed(EvidenceError):
@@ -38,7 +38,8 @@ class Supervisor:
 
     log: Path  # gets what a worker and its variants have printed, when that worker ends
     on_case: Callable[[int], object] = lambda done: None
-    abandoned: Callable[[], bool] = lambda: False  # whether whoever asked for this is gone
+    # Whether the command that wants the work has ended.
+    abandoned: Callable[[], bool] = lambda: False
     lock: int | None = None  # the lock's descriptor, which each worker holds until it ends
     _server: Server | None = field(default=None, init=False)
     _workers_cpu_s: list[float] = field(default_factory=list, init=False)
@@ -54,7 +55,7 @@ class Supervisor:
             self._server = Server(forked.connection, forked)
 
     def cpu_s(self) -> float:
-        """The processor time that its workers and their server have taken."""
+        """The CPU time that this supervisor's workers and their server have used."""
         return sum(self._workers_cpu_s) + (self._server.cpu_s() if self._server else 0)
 
     def run(self, request: Request) -> tuple[list[CaseRecord], dict[str, bytes]]:

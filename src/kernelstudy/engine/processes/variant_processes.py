@@ -31,12 +31,15 @@ def times_the_allocator(study: Study, case: Case) -> bool:
 
 
 def process_name(variant: Variant, twin: bool) -> tuple[str, bool]:
-    """A sweep's settings share one process, as they share their code. A twin never does."""
+    """The key of a variant's process. A sweep's settings share one, as they share their code.
+
+    A twin, which is a variant timed a second time as a control, gets a process of its own.
+    """
     return family_of(variant.name), twin
 
 
 def start_processes(request: Request) -> dict[tuple[str, bool], VariantProcess]:
-    """A fork shares the server's libraries, which saves seconds and hundreds of megabytes each."""
+    """Start the processes, by forking if possible, which saves seconds and hundreds of MB each."""
     count, forks = most_threads(request.study), request.study.protocol.fork and can_fork()
     processes: dict[tuple[str, bool], VariantProcess] = {}
     for name, variant in dict(wanted_processes(request)).items():

@@ -1,4 +1,4 @@
-"""What defines a scenario, and the stage on which its calls are made."""
+"""What defines a scenario, and the `Stage`: the buffers and samplers that its calls use."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -75,7 +75,7 @@ class Step:
     lines: Lines | Callable[[Fault], Lines] | None = None
     use: Use | None = None
     placement: Placement = PLAIN
-    # In place of a single call: it yields the variant's sampler after each call to be judged.
+    # If set, this replaces the single call. It yields the sampler after each call to be judged.
     calls: Callable[[Outcome], Iterator[Sampler]] | None = None
     oracle: Oracle | None = None  # set if the step changes the inputs' values
     rows: Rows | None = None

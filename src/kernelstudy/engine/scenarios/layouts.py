@@ -61,7 +61,7 @@ def misaligned(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
 
 
 def against_guard_pages(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
-    """With an unreadable page at one end of every buffer, even an unused stray read is a crash."""
+    """Put an unreadable page next to each buffer, so that any read past that end crashes."""
     for end in ("end", "start"):
         words = f"on buffers whose {end} touches an unreadable page"
         yield Step(words, placement=Placement(fence=end))
@@ -73,7 +73,10 @@ def _in_turn(trial: Trial, layout: Layout, gradients: bool) -> Iterator[Step]:
 
 
 def _turns(items: Sequence[T]) -> list[Sequence[T]]:
-    """Each tensor alone, since a kernel may use one's strides for another, and then all."""
+    """Each tensor alone, and then all together.
+
+    A kernel that uses one tensor's strides for another is wrong only when the two differ.
+    """
     alone: list[Sequence[T]] = [[item] for item in items[:_MOST_IN_TURN]]
     return [*alone, items] if len(items) > 1 else alone
 

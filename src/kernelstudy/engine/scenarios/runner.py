@@ -26,7 +26,7 @@ _FEW_ROWS, _MOST_BUILD_BYTES = 10, 256 << 20
 
 
 def run_scenarios(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> None:
-    """`oracle` has the inputs of the protocol's seed, on which each variant has been checked."""
+    """Run every scenario. `oracle` has the seed's inputs, on which the variants were checked."""
     start_s = time.monotonic()
     for outcome in trial.record.outcomes:
         if (fault := outcome.fault) and fault.tensor and fault.input_class == TIMED:
@@ -100,7 +100,7 @@ def _take(stage: Stage, scenario: Scenario, step: Step, outcome: Outcome) -> lis
 
 
 def _answers(stage: Stage, step: Step, outcome: Outcome) -> Iterator[tuple[Sampler, Rows | None]]:
-    """After each call, the rows of its results that are to be judged; or None, for all."""
+    """After each call, yield the sampler and the rows to judge. None stands for all rows."""
     for sampler in step.calls(outcome) if step.calls else _one_call(stage, step, outcome):
         yield sampler, step.rows
         if step.rows:
@@ -127,7 +127,7 @@ def _judge(stage: Stage, step: Step, rows: Rows | None, results: list[Array]) ->
 
 @contextmanager
 def _attended(stage: Stage, scenario: Scenario, step: Step, outcome: Outcome) -> Iterator[None]:
-    """Whatever goes wrong inside is put in the step's words."""
+    """Give the variant a turn, and add the step's description to any fault that results."""
     trial, name, buffers = stage.trial, scenario.name, stage.buffers
     known = len(outcome.findings)
     # The variant may compile or be built again, or the oracle may have to run.
@@ -154,7 +154,7 @@ def _attended(stage: Stage, scenario: Scenario, step: Step, outcome: Outcome) ->
 def _is_excused(
     stage: Stage, scenario: Scenario, step: Step, outcome: Outcome, error: Exception
 ) -> bool:
-    """Whether an exception leaves the variant its time. If so, record a refusal or a finding."""
+    """Whether the variant may still be timed after `error`. If so, note a refusal or a finding."""
     trial, name = stage.trial, scenario.name
     if scenario.is_layout:
         refuses = not trial.variant(outcome).strided
@@ -162,7 +162,7 @@ def _is_excused(
         refuses = scenario in USES and declines(error)
     # If memory runs out, the step's own copies of the inputs may be to blame.
     if refuses or (step.use and raised_of(error).fault.cause == "memory"):
-        stage.sampler(outcome).call(uses.wait)  # a crash on a GPU is an exception too
+        stage.sampler(outcome).call(uses.wait)  # this raises if the error was a GPU crash
         outcome.refused = sorted({*outcome.refused, name})
     elif trial.variant(outcome).tolerates(name):
         trial.wrong(outcome, replace(raised_of(error).fault, input_class=name))

@@ -152,7 +152,7 @@ def training_mode(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
 
     try:
         other.operator.require_room(problem)
-    except ValueError:  # its rows are no longer independent
+    except ValueError:  # in training mode its rows depend on each other, and do not fit
         return
     lines = Lines(["kernel.train(), reference.train()  # and .eval() on their dropout layers"])
     yield Step("in training mode", lines, calls=calls, oracle=other.oracle(stage.oracle.read))
@@ -164,9 +164,9 @@ def _loaded(trial: Trial, outcome: Outcome) -> Bind:
 
 
 def _neighbours(trial: Trial) -> list[Case]:
-    """Up to 3 small cases that differ from this one, each in other dimensions or in dtype.
+    """Up to 3 small cases, each differing from this one in its own set of dimensions or dtype.
 
-    A cache whose key lacks one of those would mistake such a case for this one.
+    A variant whose cache key leaves out such a dimension would mistake that case for this one.
     """
     own, found = trial.problem, dict[tuple[bool, ...], Case]()
     for case in sorted(trial.request.study.cases, key=lambda case: case.problem.moved_bytes):

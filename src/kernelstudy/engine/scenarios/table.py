@@ -40,7 +40,7 @@ def _allocating(trial: Trial, outcome: Outcome) -> bool:
 
 
 def _differentiated(trial: Trial, outcome: Outcome) -> bool:
-    """Torch functions with a backward pass. Only torch can run that later than the forward pass."""
+    """Torch functions with a backward pass. Only torch can delay it past another forward pass."""
     in_torch = trial.variant(outcome).arrays == "torch"
     return _function(trial, outcome) and in_torch and trial.problem.pass_ != "forward"
 

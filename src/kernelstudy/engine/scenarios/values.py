@@ -26,7 +26,7 @@ def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterato
     for rows in hard_rows(oracle, hard_class):
         expected = oracle.expect(rows)
         if any(overflows(one.exact, one.operand.dtype) for one in expected):
-            continue  # as a norm's gradient does in float16, with a tiny epsilon
+            continue  # the exact result overflows, as a norm's gradient may in float16
         ran, changed = True, []
         for place, operand in enumerate(problem.inputs):
             values = stored_as(flat(rows.inputs[place]), operand.dtype)
@@ -50,7 +50,7 @@ def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterato
         if hard_class.everywhere:
             trial.fill(stage.buffers, trial.protocol.seed)
         stage.make_room()
-        if not any(outcome.live for outcome in met):  # a class may cost many runs of the oracle
+        if not any(outcome.live for outcome in met):  # each further step would run the oracle
             break
     if not ran:
         trial.record.left_out.append(hard_class.name)
@@ -86,7 +86,8 @@ def hard_weights(apart: bool, stage: Stage, met: Sequence[Outcome]) -> Iterator[
 def _written(rows: Rows, place: int, changed: Sequence[int]) -> set[range]:
     """The spans of an input to overwrite with the values of `rows`.
 
-    Rows that repeat `rows` must also get the inputs that the class did not change.
+    `rows.repeats` are other rows that get a copy of `rows`. They need every input copied, and not
+    only the `changed` ones.
     """
     span_of = partial(rows.problem.span, rows.problem.inputs[place])
     own, repeats = span_of(rows.index), set(map(span_of, rows.repeats))

@@ -87,7 +87,7 @@ def _affordable_calls(sampler: Sampler, protocol: Protocol) -> int:
 
 
 def _call_time(sampler: Sampler, protocol: Protocol, max_calls: int) -> float:
-    """The time of one call. A single call mostly times the timer, so add calls in steps."""
+    """The time of one call. Timer overhead dominates a lone call, so add calls in up to 3 steps."""
     calls = 1
     for _ in range(_STEPS):
         call_us = per_call(sampler.sample(calls), calls)

@@ -8,7 +8,7 @@ from kernelstudy.variants.sampler import Wrapper
 
 _SLACK = 1.01  # two clocks may tick at slightly different rates
 _LOOP_US = 0.1  # allowed for preparing each call, outside the timer
-_SET_US = 2  # the same, in a sample that takes another set of buffers for each call
+_SET_US = 2  # allowed for each call once `max_calls` is reached, to switch its buffers
 # A variant fails once samples that report too little time add up to 3 x 0.2 s. One sample counts
 # for at most 0.2 s, so that a single stall of the machine cannot fail it.
 _TELLING_US, _STRIKES = 200_000, 3
@@ -37,7 +37,7 @@ class Clocked(Wrapper):
         """
         calls, request_us, doubted_us = min(4, max_calls), self._request_us(), 0.0
         while True:
-            self._both_clocks(calls)  # which may capture a graph
+            self._both_clocks(calls)  # a warm-up, which may capture a CUDA graph
             claimed_us, waited_us = self._both_clocks(calls)
             calls_us = waited_us - request_us
             if calls_us > request_us and claimed_us + _LOOP_US * calls >= least_share * calls_us:

@@ -1,4 +1,4 @@
-"""Where a baseline was built in several forms, keep the fastest right one, before any round."""
+"""Where a baseline was built in several forms, keep the fastest one that is correct."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,7 +15,7 @@ from kernelstudy.variants.sampler import Sampler
 
 
 def choose_form(trial: Trial, oracle: Oracle, outcome: Outcome, buffers: Buffers) -> None:
-    """If no form is right, the first stays, and fails its check as any variant would."""
+    """Choose `outcome.build`. If no form is correct, the first stays, and fails its check."""
     if not outcome.build or not outcome.build.others:
         return
     builds = {b.form: replace(b, others=()) for b in (outcome.build, *outcome.build.others)}

@@ -26,7 +26,7 @@ class ConditionsMeter:
         wall, busy, own, steal = (b - a for a, b in zip(self._start, self._reading(), strict=True))
         try:
             mhz = round(clock.current) if (clock := psutil.cpu_freq()) else None
-        except (AttributeError, OSError, RuntimeError, SystemError):  # not every system tells
+        except (AttributeError, OSError, RuntimeError, SystemError):  # not every system reports it
             mhz = None
         return Conditions(
             load=round(os.getloadavg()[0], 2),

@@ -13,11 +13,12 @@ from kernelstudy.model.records import Build, GpuState, Outcome
 from kernelstudy.model.study import TWIN
 from kernelstudy.variants.sampler import Sampler
 
-_RECHECK_ROUNDS = 5  # a judge repeats `check_earned` in rounds 0, 5, 10 and so on
+_RECHECK_ROUNDS = 5  # with `keep_going`, `check_earned` runs in rounds 0, 5, 10 and so on
 _SETTLED = 1.15  # a variant is warm within this factor of its pilot's time; see `_settle`
 _SETTLING_SAMPLES, _SETTLING_LIMIT_S = 100, 1.0
-# The least share of the waiting time that a process must report. It is lower for a program's own
-# loop and for a CUDA graph, whose overhead for each call is rightly left out.
+# A variant's process must report at least this share of the time that the engine waited for it. The
+# share is lower for a program's own loop and for a CUDA graph, which rightly leave out the overhead
+# of each call.
 _OUR_LOOPS_SHARE, _ANY_LOOPS_SHARE = 0.9, 0.6
 
 
@@ -81,9 +82,10 @@ class _Round:
     def _with_shadows(self, outcomes: list[Outcome], block: int) -> list[tuple[Outcome, bool]]:
         """A block's visits, each with whether it is timed.
 
-        A twin that shares its original's data visits that data a second time, and so keeps it in
-        cache. To be fair, every other variant gets an untimed second visit, a *shadow*, at a random
-        place.
+        The twin is a variant that is timed a second time, as a control. In `bench` on a CPU both
+        use the same data, which is thus visited twice in a block and stays in cache. To be fair,
+        every other variant with calls of up to 20 ms gets an untimed second visit, a *shadow*, at a
+        random place.
         """
         visits = [(outcome, True) for outcome in outcomes]
         if self._trial.shares_memory:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-ONLY_CASE = "all"  # of a benchmark whose name gives none
+ONLY_CASE = "all"  # the case of a benchmark whose name gives none
 
 
 class Place(NamedTuple):
@@ -14,7 +14,7 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Round:
-    """Values that were taken together, and so are no independent draws."""
+    """Times that were taken together, and so are not independent of each other."""
 
     times: Sequence[float]  # of one call
     calls: int | None = None

@@ -71,7 +71,7 @@ def _read(document: Any) -> Iterator[Benchmark]:
     counts = Counter(result.command for result in results)
     for result in results:
         case = " ".join(f"{name}={value}" for name, value in result.parameters.items())
-        # A command that does not show its parameters is there once for each of their values.
+        # A command whose text omits its parameters appears once for each of their values.
         usual = case if case and counts[result.command] > 1 else ONLY_CASE
         places = [Place(result.command, usual), *(Place(t, case) for t in _as_typed(result))]
         rounds = [Round([time_s], 1) for time_s in result.times]
@@ -79,9 +79,10 @@ def _read(document: Any) -> Iterator[Benchmark]:
 
 
 def _as_typed(result: _Result) -> Iterator[str]:
-    """The file has `gzip -1 a1` and n=1, where the user typed `gzip -{n} a1`.
+    """Yield each command template that the user may have typed.
 
-    It does not say which of the 1s is the parameter, so --compare may choose any reading.
+    The file has `gzip -1 a1` and n=1, where the user typed `gzip -{n} a1`. It does not say which of
+    the 1s is the parameter, so --compare may choose any reading.
     """
     names = {value: name for name, value in result.parameters.items() if value}
     if not names:

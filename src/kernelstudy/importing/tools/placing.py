@@ -18,7 +18,7 @@ from kernelstudy.store.imported.times import LEAST_US, MOST_US
 
 
 def samples_table(label: str, benchmarks: Sequence[Benchmark], compare: Sequence[str]) -> bytes:
-    """As CSV. No two variants share a round's number, so that nothing can take them for pairs."""
+    """The samples as CSV. Each variant gets its own round numbers, since rounds are not paired."""
     if sum(len(round.times) for b in benchmarks for round in b.rounds) > MAX_ROWS:
         raise InputError(f"{label}: a run has at most {MAX_ROWS:,} samples. Split it by case.")
     text, numbers = io.StringIO(), Counter[str]()
@@ -40,12 +40,12 @@ def samples_table(label: str, benchmarks: Sequence[Benchmark], compare: Sequence
 def _placed(
     label: str, benchmarks: Sequence[Benchmark], compare: Sequence[str]
 ) -> Iterator[tuple[Place, Benchmark]]:
-    """Yield the compared benchmarks with their places. Others cause no error and add no case."""
+    """Yield each benchmark that `compare` names, with its variant and case. Ignore the others."""
     benchmarks = [
         replace(b, places=[Place(*map(plain_name, place)) for place in b.places])
         for b in benchmarks
     ]
-    usual = (b.places[0] for b in benchmarks)  # first, since a message lists only some
+    usual = (b.places[0] for b in benchmarks)  # these go first, since an error lists only some
     offered = chain(usual, (place for b in benchmarks for place in b.places))
     pairs = pairs_of(compare, (place.variant for place in offered), label)
     cases: dict[str, set[str]] = {side.casefold(): set() for pair in pairs for side in pair}

@@ -36,7 +36,7 @@ _CHECK_OUT = (
 @dataclass(frozen=True)
 class Dependencies:
     walk: Walk
-    flags: list[tuple[str, Path | None]]  # each as its prefix, and the user's path that it names
+    flags: list[tuple[str, Path | None]]  # (prefix, the user's path), or (flag, None)
     in_place: set[Path]  # files and folders that are hashed, and not frozen
     named: set[Path]  # other files that it may open, whose names and hashes stay private
 
@@ -105,7 +105,7 @@ def _libraries_in(folders: Sequence[Path], flags: Sequence[str]) -> list[Path]:
 
 
 def _split_flag(flag: str, folder: Path, tree: Disk) -> tuple[str, Path | None]:
-    """A flag that names one of the user's files or folders, as its prefix and that path."""
+    """Split a flag into its prefix and the user's path that it names. Else return (flag, None)."""
     match = _PATH_FLAG.fullmatch(flag)
     if match:
         path = Path(os.path.abspath(folder / match[2]))
@@ -125,7 +125,7 @@ def _strings_given(variant: Variant) -> Iterator[str]:
 
 def _in_place(variant: Variant, walk: Walk, code: set[Path]) -> set[Path]:
     packages = {place for places in walk.hashed.values() for place in places}
-    if not capabilities(variant.kind).imported:  # nothing can make it import a frozen copy
+    if not capabilities(variant.kind).imported:  # a program cannot be made to use frozen packages
         packages |= {group.package for group in walk.groups if group.package}
     files = {
         *code,

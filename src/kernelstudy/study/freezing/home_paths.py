@@ -1,6 +1,7 @@
 """Keep the user's name out of the paths in a frozen source, in a way that `reproduce` can undo.
 
-The run stores the text with marks, and the working copy has the original.
+The run stores the text with the marks <your-home> and <your-name>. The variant runs on the
+original.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""Learn what a variant loads by importing it, where reading its code cannot tell."""
+"""Learn what a variant loads by importing it, for when reading its code is not enough."""
 
 import tempfile
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ class Attempt:
     entries: list[str]  # files, or modules
     beside: dict[str, Path]  # by import name, the folder that is tried first
     known: dict[str, Path]  # by import name, the folder that is tried last
-    texts: dict[Path, bytes]  # a revision's, in place of the working tree's
+    texts: dict[Path, bytes]  # a revision's sources, to use in place of the files on disk
 
 
 def traced(attempt: Attempt, interpreter: Interpreter, timeout_s: float) -> Trace:

@@ -36,7 +36,11 @@ class _Finder:
 def trace(
     entries: list[str], beside: dict[str, str], known: dict[str, str], texts: dict[str, str]
 ) -> dict[str, Any]:
-    """`beside` and `known` give folders by import name; `texts` replace those of their files."""
+    """Import `entries`, and return the fields of a `Trace` of what they loaded.
+
+    `beside` and `known` map import names to folders, which are tried first and last. `texts` maps a
+    file's path to the source, in base64, to run in its place.
+    """
     default, earlier, started = list(sys.path), set(sys.modules), time.time()
     sources = _read_sources_from(texts)
     sys.meta_path[:] = [_Finder(beside), *sys.meta_path, _Finder(known)]
@@ -71,7 +75,7 @@ def trace(
 
 
 def _read_sources_from(texts: dict[str, str]) -> list[str]:
-    """Returns the list to which each source that is loaded from now on is added."""
+    """Make imports use `texts`. Return a list that collects the path of each source loaded."""
     sources: list[str] = []
     usual = SourceFileLoader.get_code
 

@@ -1,24 +1,25 @@
 """Find the files anywhere on this machine that a variant's strings could name.
 
-The variant opens such a file in place, so no run can freeze it. But an edit must start a new run.
+The variant opens such a file by its absolute path, so a frozen copy would not be used. The file is
+hashed instead, so that an edit to it starts a new run.
 """
 
 import os
 from collections.abc import Collection
 from pathlib import Path
 
-_NO_FILES = ("/proc/", "/sys/", "/dev/")  # what these hold changes by itself
+_NO_FILES = ("/proc/", "/sys/", "/dev/")  # their contents change without any edit
 
 
 def named_files(strings: Collection[str]) -> set[Path]:
-    """The files that an absolute path in `strings` names, alone or with more of them joined on.
+    """The files named by an absolute path in `strings`, alone or joined with other `strings`.
 
-    So `os.path.join("/data", "tables", "w.npy")` is found, and `f"{FOLDER}/w.npy"`. A string that
-    is a variable's name also stands for its value, and `~` for the home folder.
+    This finds `os.path.join("/data", "tables", "w.npy")` and `f"{FOLDER}/w.npy"`. The name of an
+    environment variable also stands for its value, and `~` for the home folder.
     """
     variables = filter(str.isupper, os.environ.keys() & strings)  # not `_`, which names the command
     words = {*strings, *(os.environ[name] for name in variables)}
-    steps: dict[str, list[str]] = {}  # by their first parts
+    steps: dict[str, list[str]] = {}  # relative paths, by their first component
     for step in (word.lstrip("/") for word in words):
         steps.setdefault(step.partition("/")[0], []).append(step)
     pending = list(filter(os.path.isabs, map(os.path.expanduser, words)))

@@ -43,7 +43,7 @@ def public_plan(study: Study) -> Study:
 
 
 def _public_case(case: Case) -> Case:
-    """A constant that `set` gives may be a path, and a note may quote an exception."""
+    """The case without paths or credentials, which a `set` constant or a note may hold."""
     if not (foreign := case.problem.foreign):
         return case
     constants = tuple((name, without_paths(value)) for name, value in foreign.constants)

@@ -26,7 +26,7 @@ _RUNTIME = re.compile(
 
 
 def behind_frozen(walk: Walk, env: Mapping[str, str]) -> set[Path]:
-    """The outside libraries that frozen binaries load. One found beside them is frozen too."""
+    """The outside libraries that frozen binaries load. Those beside a binary get frozen."""
     found: set[Path] = set()
     listed: set[Path] = set()
     while unlisted := sorted(walk.own.files.keys() - listed):
@@ -35,8 +35,8 @@ def behind_frozen(walk: Walk, env: Mapping[str, str]) -> set[Path]:
             may_be_code = walk.own.files[path] or COMPILED.search(path.name)
             if not may_be_code or walk.read(path)[:4] not in _BINARY:
                 continue
-            # Run ldd on a copy, as the run will use one. A revision's file is not on the disk at
-            # all.
+            # Run ldd on a copy: the run will load a copy too, and a revision's file is not on the
+            # disk.
             with tempfile.TemporaryDirectory() as folder:
                 Path(folder, path.name).write_bytes(walk.read(path))
                 listing = _listing(Path(folder, path.name), env)
@@ -52,7 +52,7 @@ def behind(binaries: Iterable[Path], env: Mapping[str, str]) -> set[Path]:
 
 
 def linked_by(flags: Sequence[str], compiler: str, frozen: Iterable[Path]) -> Iterator[Path]:
-    """What `-l`, or a library's path, leads to when the binary is linked and when it is loaded."""
+    """The files that each `-l` or library path in `flags` finds, at link time and at load time."""
     text = "\0".join(["", *flags])
     loaded_from = [*_RPATH.findall(text), os.environ.get("LD_LIBRARY_PATH", "")]
     linked_from = [*_LIBRARY_DIR.findall(text), os.environ.get("LIBRARY_PATH", "")]

@@ -38,9 +38,9 @@ _IMPORT_FACTOR = 20  # times `timeout_s`, as for any step that may compile
 class Snapshot:
     study: Study  # with sources relative to `files`
     files: dict[str, bytes]
-    imported: frozenset[str]  # the libraries whose versions name the run, by their keys there
+    imported: frozenset[str]  # the `version_key` of each library that is imported
     origin: Path  # the study file
-    paths: frozenset[Path] = frozenset()  # of `files`, on the disk
+    paths: frozenset[Path] = frozenset()  # where `files` came from on the disk
     spares: Mapping[str, Spare] = field(default_factory=dict)  # named as `files` are
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # what `env` refers to
     outside: Mapping[str, str] = field(default_factory=dict)  # hashes of the `named_files`, by path
@@ -74,7 +74,7 @@ def frozen_variant(
 
 
 def _require_distinct_libraries(snapshot: Snapshot) -> None:
-    """Compiled variants share a process, whose loader keeps one library of each name."""
+    """Refuse two libraries of one name: compiled variants would all get the first loaded."""
     frozen = {n: bytes_hash(data) for n, data in snapshot.files.items() if COMPILED.search(n)}
     frozen |= {name: spare.sha256 for name, spare in snapshot.spares.items()}
     first: dict[str, tuple[str, str]] = {}
@@ -136,7 +136,8 @@ class _Freezer:
         packages = {name: str(walk.hashed[name][0]) for name in walk.off_path & walk.hashed.keys()}
         for name, group in walk.packages.items():
             assert group.package
-            # Those of `files` that its code may reach from __file__ keep their places around it.
+            # The package's code may reach one of `files` by a path from __file__, so freeze any
+            # that is near it at the same relative place.
             for file in map(Path, variant.files):
                 if file.is_relative_to(group.package.parent.parent):
                     walk.add(group, file, needed=True)
@@ -178,7 +179,7 @@ class _Freezer:
         return self._places[file]
 
     def _keep(self, walk: Walk, group: Group, under: Path) -> Callable[[Path | str], str]:
-        """Freeze a tree in which files keep their relative places. Returns where each went."""
+        """Freeze a group's files, keeping their layout. Return a function from old path to new."""
         around = [group.package.parent] if group.package else walk.include_dirs
         folders = [*(path.parent for path in group.files), *around] or [self.study_file.parent]
         relative = _places_among(folders, self.study_file.parent)
@@ -186,7 +187,8 @@ class _Freezer:
         def frozen(path: Path | str) -> str:
             path, package = Path(path), group.package
             if package and package not in group.files and path.is_relative_to(package):
-                # A project may install its folder under another name, by which it must be found.
+                # A project may install its folder under another name. Use the name that is
+                # imported.
                 path = package.with_name(under.name) / path.relative_to(package)
             return (under / relative(path)).as_posix()
 

@@ -22,7 +22,7 @@ _LOADERS = re.compile(
 class References:
     # Dotted names, each with its number of leading dots. Imports inside functions count too.
     imports: list[tuple[int, str]] = field(default_factory=list)
-    strings: set[str] = field(default_factory=set)  # any of which may be a path
+    strings: set[str] = field(default_factory=set)  # literals, each of which may be a path
     loads: bool = False  # it loads code by other means than `import`
 
 

@@ -1,8 +1,9 @@
 """Walk from some entry points to all that they import, include or may open.
 
 A file is *needed* if imports and includes lead to it. Any other that the walk meets is *spare*: a
-run keeps it only if it is opened. An ordinary distribution ends the walk, since its version names
-it. So does a package that is compiled or very large, which stays in place and is hashed.
+run keeps it only if it is opened. The walk does not enter a package installed from an index, since
+its version identifies it. A package that is compiled or very large is not copied (*frozen*) either:
+it stays in place, and is hashed.
 """
 
 import os
@@ -43,7 +44,7 @@ _EXTENSION = re.compile(r"\.(cpython-[^.]+|abi3)\.so$")
 class Group:
     """Files that are frozen in their places relative to each other."""
 
-    package: Path | None = None  # None for the entry points' own
+    package: Path | None = None  # None for the group of the entry points
     files: dict[Path, bool] = field(default_factory=dict)  # whether each is needed
 
 
@@ -60,15 +61,16 @@ class Walk:
     packages: dict[str, Group] = field(default_factory=dict)
     distributions: set[str] = field(default_factory=set)
     hashed: dict[str, list[Path]] = field(default_factory=dict)  # packages that stay in place
-    strings: set[str] = field(default_factory=set)  # which may name files that are not frozen
+    strings: set[str] = field(default_factory=set)  # string literals, which may name files
     beside: dict[str, Path] = field(default_factory=dict)  # imports from an entry point's folder
-    off_path: set[str] = field(default_factory=set)  # names that the interpreter alone would miss
-    unreachable: dict[str, str] = field(default_factory=dict)  # why a revision cannot give each
+    off_path: set[str] = field(default_factory=set)  # imports that are not on the default sys.path
+    # For each import that the revision cannot supply, the reason.
+    unreachable: dict[str, str] = field(default_factory=dict)
     loads: bool = False  # some code loads by other means than `import`, so it needs a trace
 
     _texts: dict[Path, bytes] = field(default_factory=dict)
     _pending: list[tuple[str, bool]] = field(default_factory=list)  # imports, each with `needed`
-    _located: set[str] = field(default_factory=lambda: {"kernelstudy"})  # every run hashes it
+    _located: set[str] = field(default_factory=lambda: {"kernelstudy"})  # always hashed
     _last_resorts: dict[str, list[Path]] = field(default_factory=dict)  # folders, by import name
 
     @property
@@ -135,7 +137,8 @@ class Walk:
     ) -> Iterator[tuple[Path, bool]]:
         found = self._references(path, strict)
         self.loads |= found.loads
-        # A function may change sys.path only once it is called, so its strings are tried too.
+        # A function changes sys.path only when called, which a trace of imports misses. So any
+        # string in such a file may name a folder to import from.
         guesses = [up / s for up in path.parents[:_LEVELS_UP] for s in found.strings if found.loads]
         folders = [home] if group is self.own else []  # for a compiled module beside it
         folders += sorted(filter(self.tree.is_dir, guesses))
@@ -147,7 +150,7 @@ class Walk:
                 others = self.tree.files_under(home / top)
                 if any(_EXTENSION.search(file.name) for file in Disk().files_under(home / top)):
                     files = []  # a package with compiled modules works only whole, and in place
-                elif top != path.stem:  # a kernel in triton.py still means the library
+                elif top != path.stem:  # in a file triton.py, `import triton` means the library
                     self.beside[top] = home
                     yield from ((file, False) for file in others if file.suffix == ".py")
             yield from ((file, needed) for file in files)

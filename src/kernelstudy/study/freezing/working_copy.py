@@ -1,7 +1,7 @@
 """Spare files: a variant may need them, but neither the study nor an import statement names them.
 
-They are the other files of its packages, and those that a string in its code could name. It runs
-in a working copy that has them all, and the run keeps only those that were really opened there.
+They are the other files of its packages, and those that a string in its code could name. The
+variant runs in a working copy that has them all, and the run keeps only those that were opened.
 """
 
 import re
@@ -15,14 +15,14 @@ from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.study.file_trees import MAX_FILE_BYTES
 
 SOURCE_CODE = re.compile(r"\.(pyi?|[ch](c|h|pp|xx)?|cuh?|in[cl]|ptx|metal|mm?|cl|hip|[sS])$")
-# These hold many tensors, and nothing tells which of them a variant uses.
+# A spare checkpoint is only hashed, since a variant may use just a few of its many tensors.
 _WEIGHTS = (".safetensors", ".pt", ".pth", ".ckpt", ".npz", ".gguf", ".onnx", ".h5")
 
 
 @dataclass(frozen=True)
 class Spare:
     sha256: str
-    content: bytes | Path  # a path where it stays in place, and a run gets only its hash
+    content: bytes | Path  # a Path if the file stays in place, and is only hashed
 
 
 def spare_of(data: bytes) -> Spare:
@@ -63,7 +63,8 @@ def may_be_kept(working_copy: Path, name: str) -> bool:
 def write_tree(folder: Path, files: Mapping[str, bytes], spares: Mapping[str, Spare] = {}) -> None:
     for name in (*files, *spares):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-    for name in files.keys() - spares.keys():  # a spare one may be the original of a marked file
+    # A name that is in both gets the spare, which is the source before its home paths were hidden.
+    for name in files.keys() - spares.keys():
         (folder / name).write_bytes(files[name])
     for name, spare in spares.items():
         if isinstance(spare.content, Path):

@@ -59,7 +59,7 @@ def expand(
         name: dict.fromkeys(itertools.product(dtypes[name], passes[name], boundaries, threads))
         for name in ops
     }
-    # All are counted before any is built, which may call an operator's own code.
+    # Count all cases before building any, since building may call an operator's own code.
     written: dict[tuple[str, Shape, int], _Size] = {}
     first: dict[str, Shape] = {}
     count = 0
@@ -80,8 +80,8 @@ def expand(
         for dtype, pass_, where, count in settings[name]:
             if (dtype, pass_) not in problems:
                 op = replace(ops[name], pass_=pass_)
-                # Skip the memory check for an absent GPU: a cluster or a stand-in will run the
-                # study.
+                # If this machine has no GPU, skip the memory check: a cluster or an interpreter
+                # will run the study.
                 counted = None if device == "cuda" and op.device == "cpu" else variants
                 problems[dtype, pass_] = _problem(size, op, dtype, counted)
             case = case_of(problems[dtype, pass_], where, count, size.control)
@@ -90,7 +90,7 @@ def expand(
 
 
 def with_shares(cases: tuple[Case, ...], node: Node, ops: Operators) -> tuple[Case, ...]:
-    """An operator's share of a model's step goes to its first case, so that none counts twice."""
+    """Read `step_shares`. Only an operator's first case gets its share, so none counts twice."""
     node.pairs("`step_shares` (operator: share)")
     shares = {op: given.number("a share", 0, 1) for op, given in by_operator(node, ops).items()}
     if (total := sum(shares.values())) > 1 + 1e-9:

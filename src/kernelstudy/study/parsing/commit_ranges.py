@@ -35,7 +35,7 @@ def read_variants(key: Node, entry: Node, ops: Operators, device: str) -> list[V
     variants = []
     for commit, one in found.items():
         if isinstance(one, NotFound):
-            if not whole:  # no commit has it, so its name is a mistake
+            if not whole:  # no commit has the file, so its name is a mistake
                 raise one
             own_name = f"{key.text('a name')}.{commits[commit]}"
             one = Variant(own_name, whole.kind, {}, commit=commit, missing=one.name)

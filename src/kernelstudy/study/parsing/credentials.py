@@ -1,4 +1,4 @@
-"""Refuse a study that could run only by storing a credential."""
+"""Refuse a study file that holds a credential which the run would have to store."""
 
 from kernelstudy.base.credentials import HOW_TO_PASS, credentials_in
 from kernelstudy.study.parsing.yaml_nodes import Node

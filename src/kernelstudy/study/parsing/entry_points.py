@@ -39,7 +39,7 @@ def _places(variant: Variant) -> list[str]:
 
 
 def revision_anchor(source: str, study_file: Path, locator: Locator | None) -> Path:
-    """A path in the repository that `rev` means: the source's, or failing that the study's."""
+    """A path in the repository to which `rev` refers: the source's path, or else the study's."""
     place = source.rpartition(":")[0].strip()
     if not (locator and _is_module(place)):
         return study_file.parent / (place or study_file.name)
@@ -131,7 +131,7 @@ def _require_package(node: Node, name: str, tree: Disk, locator: Locator) -> Non
 
 
 def _program(name: str, node: Node, ops: Operators, tree: Disk) -> Variant:
-    """Words that name files from the study's folder become paths, and are frozen."""
+    """Read a command line. Words that name files relative to the study become paths to freeze."""
     listed = node.tag == "seq"
     words = [n.text("a word") for n in node.some(f"`{name}`")] if listed else words_of(node)
     if not words:

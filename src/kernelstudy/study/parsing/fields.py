@@ -1,4 +1,4 @@
-"""Values that both a study and its variants hold."""
+"""Read the kinds of value that occur both in a study's keys and in its variants' keys."""
 
 import os
 import shlex
@@ -50,7 +50,7 @@ def words_of(node: Node) -> list[str]:
 
 
 def safe_name(node: Node, what: str) -> str:
-    """Names become folders and job names, so they are plain."""
+    """Read a name, which must be safe to use for a folder or a job."""
     name = node.text(what)
     if not NAME.fullmatch(name):
         raise node.error(

@@ -18,11 +18,11 @@ from kernelstudy.study.parsing.fields import existing_file
 from kernelstudy.study.parsing.yaml_nodes import Node
 
 _FILE = re.compile(r"(.+\.npy)|(.+\.safetensors)(?::(.+))?")
-_HARMLESS = 32  # floats up to this size take no shipped operator out of its domain
+_HARMLESS = 32  # every shipped operator accepts floats with |x| <= 32
 
 
 def with_input_files(cases: tuple[Case, ...], node: Node) -> tuple[Case, ...]:
-    """Each file serves every operator that has an input of its name."""
+    """Give each file's values to every operator that has an input of that name."""
     names = dict.fromkeys(operand.name for case in cases for operand in case.problem.inputs)
     problems = {case.problem: case.problem for case in cases}
     doubtful = []
@@ -84,7 +84,10 @@ def _require_fit(operand: Operand, values: Array, entry: Node) -> None:
 
 
 def _outside_domain(problem: Problem) -> str:
-    """A user's operator has no stated domain: its NaN and infinities are to be matched."""
+    """Why the inputs are outside a shipped operator's domain, or "" if they are not.
+
+    A user's operator has no stated domain, so a variant must match its NaNs and infinities.
+    """
     if not (operator := problems.without_file(problem)):
         return ""
     forward = replace(operator, pass_="forward").problem(problem.dims, problem.dtype)

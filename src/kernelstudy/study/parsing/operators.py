@@ -95,7 +95,7 @@ def _read_foreign(file: Path, given: dict[str, Node], device: str) -> Operator:
         foreign = Foreign("definition", tuple((axis, str(size)) for axis, size in sizes))
     else:
         constants = tuple((n, repr(_value(n, v))) for n, v in given.items())
-        if file.suffix == ".yml":  # they are all task.yml
+        if file.suffix == ".yml":  # every task's file is task.yml, so use its folder's name
             name, foreign = file.parent.name, Foreign("task", constants)
         else:
             name, foreign = file.stem, Foreign("kernelbench", constants)

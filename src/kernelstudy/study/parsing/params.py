@@ -19,7 +19,7 @@ def read_params(variant: Variant, node: Node) -> dict[str, Param]:
 
 
 def read_sweep(variant: Variant, node: Node) -> dict[str, tuple[Param, ...]]:
-    """A value may repeat: settings that are the same show what selection alone can find."""
+    """Read `sweep`. A value may repeat: equal settings show how much a winner gains by luck."""
     if variant.auto:
         raise node.error(
             "a variant cannot have both `params: auto` and `sweep`. Make two variants."

@@ -1,4 +1,4 @@
-"""Read a study's `scalars`, which set those of its operators."""
+"""Read a study's `scalars`, which override its operators' defaults, such as `eps`."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -44,7 +44,8 @@ def read_scalars(node: Node, ops: Operators, shapes: Mapping[str, Shape]) -> Ope
 def _declared(op: Operator, shape: Shape) -> dict[str, bool | int | float]:
     """The operator's own scalars, with their defaults.
 
-    One with `choices` has none, and is not called: the shape may be valid only for another choice.
+    An operator with `choices` has none. Its `inputs` is not called, since the shape may be valid
+    only for a choice other than the default.
     """
     if op.choices:
         return {}

@@ -97,7 +97,7 @@ def _text(pattern: str) -> Schema:
 
 
 def _either(*forms: Schema) -> Schema:
-    """A msgspec union cannot hold two kinds of text, of list or of map."""
+    """A union, written by hand since msgspec allows only one string, list or map type in one."""
     return {"anyOf": list(forms)}
 
 

@@ -28,7 +28,7 @@ from kernelstudy.variants.registry import kind_of
 
 
 def read_study(file: Path, text: str | None = None) -> Study:
-    """Validate `file`, whose `text` may be at hand. Sources come back as absolute paths."""
+    """Read and validate `file`, or `text` in its place. Sources come back as absolute paths."""
     root = compose(file, read_text(file) if text is None else text)
     fields = root.fields("the study", STUDY_KEYS)
     refuse_credentials(root)
@@ -116,7 +116,7 @@ def _member(node: Node, given: str, names: list[str]) -> str:
 
 
 def _pair(node: Node, names: list[str], ranges: dict[str, list[str]]) -> tuple[str, str]:
-    """The name of a range of commits stands for its last."""
+    """Read the comparison `A/B`. The name of a range of commits stands for its last commit."""
     sides = node.text("a comparison").split("/")
     if len(sides) != 2:
         raise node.error(

@@ -52,7 +52,7 @@ def read_variant(key: Node, entry: Node, ops: Operators, device: str) -> Variant
 
 
 def anchor_of(key: Node, entry: Node, ops: Operators) -> Path:
-    """A path in the repository that this variant's `rev` means."""
+    """A path in the repository to which this variant's `rev` refers."""
     kind, fields = _kind_and_fields(key, entry)
     return _anchor(kind, fields[kind], ops, _surroundings(kind, fields)[2])
 
@@ -98,7 +98,7 @@ def _revision(node: Node, anchor: Path) -> Revision:
 def _with(
     variant: Variant, field: str, node: Node, ops: Operators, device: str, tree: Disk
 ) -> Variant:
-    """Apply one key to the variant. Only keys that depend on the study or machine need a case."""
+    """Apply one key to the variant. A plain value needs no `case`: `read_value` reads it."""
     match field:
         case "params" if node.tag == "str" and node.text("`params`").lower() == "auto":
             if not variant.is_shipped_cpu:
@@ -130,7 +130,7 @@ def _with(
 
 
 def _program_path(node: Node, what: str) -> str:
-    """A bare name is left to be looked for on the PATH."""
+    """A program's absolute path, or its bare name, which is later looked up on the PATH."""
     program = node.text(what)
     return os.path.abspath(node.file.parent / program) if os.sep in program else program
 
@@ -140,7 +140,7 @@ def _files(node: Node, tree: Disk) -> tuple[str, ...]:
 
 
 def _units(variant: Variant, node: Node, tree: Disk) -> tuple[str, ...]:
-    """A list may name the entry point's file too, which is compiled once all the same."""
+    """The further files to compile, without the entry point's file if `sources` lists it too."""
     entries = entry_files(variant)
     if any(COMPILED.search(entry.name) for entry in entries):
         raise node.error("a shared library is not compiled again. Remove `sources`.")
@@ -148,7 +148,7 @@ def _units(variant: Variant, node: Node, tree: Disk) -> tuple[str, ...]:
 
 
 def _interpreter(node: Node) -> str:
-    """Links are not followed, since an environment's python is a link to another."""
+    """The interpreter's absolute path. Links are not resolved, since that would leave its venv."""
     program = _program_path(node, "`interpreter`")
     if found := shutil.which(program):
         return os.path.abspath(found)

@@ -24,9 +24,9 @@ _LFS_POINTER = b"version https://git-lfs"
 class Line:
     """One workload of a file."""
 
-    node: Node  # which names its line in errors
+    node: Node  # gives errors the file and the line
     workload: Workload
-    text: str  # as a trace repeats it
+    text: str  # the workload's JSON, which an exported trace includes
     dims: Shape
     repeat: int  # 1 for the file's first workload with these axes, 2 for its second, and so on
 
@@ -45,7 +45,8 @@ class Line:
     def _source(self, problem: Problem, name: str, given: Given) -> Source:
         """The input's file.
 
-        Its path is relative to the data set's top, some folder above this one.
+        Its path is relative to the data set's root, so each folder above the workloads file is
+        tried.
         """
         places = (folder / given.path for folder in self.node.file.parents)
         if not (file := next(filter(Path.is_file, places), None)):

@@ -1,4 +1,4 @@
-"""YAML as a tree of text with line numbers: `0x64` stays a shape, and errors have a place."""
+"""Read YAML as a tree of strings with line numbers, so that the shape `0x64` is not read as hex."""
 
 import math
 import re
@@ -144,7 +144,7 @@ def compose(file: Path, text: str) -> Node:
         root = YAML(typ="safe", pure=True).compose(text)
     except RecursionError:
         raise InputError(f"{file}:1: nested more than {MAX_DEPTH} deep. Flatten it.") from None
-    except (YAMLError, AssertionError) as error:  # it asserts on an unknown %YAML version
+    except (YAMLError, AssertionError) as error:  # ruamel asserts on an unknown %YAML version
         mark = getattr(error, "problem_mark", None)
         line = mark.line if mark else text.count("\n", 0, getattr(error, "position", 0))
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]

@@ -1,1 +1,1 @@
-"""The peers: one file each."""
+"""The baselines, such as torch and Liger-Kernel, with one module or package for each."""

@@ -46,7 +46,7 @@ def _cuda_copy(task: Task) -> Function:
 
 
 def _mlx_copy(task: Task) -> Function:
-    """One launch where a piece is the whole output; several pieces also pay for being joined."""
+    """The copy in MLX. An output of one piece takes one launch; more need a concatenation."""
     import mlx.core as mx
 
     problem, parts = task.problem, pieces(task.problem)

@@ -1,11 +1,11 @@
-"""Write the C++ of the copy limit on a CPU."""
+"""Generate the C++ of `baseline: copy` on a CPU."""
 
 from pathlib import Path
 
 from kernelstudy.method.copying import Piece, pieces, target
 from kernelstudy.model.problem import Problem
 
-_SMALL_BYTES = 256 << 10  # less than this is moved sooner than threads wake, and stays in cache
+_SMALL_BYTES = 256 << 10  # a smaller copy ends before threads wake, and stays in cache
 _FASTEST = """\
 static const Move ways[] = {move<kPlain>, move<kPrefetched>, move<kStreamed>};
   static const Move chosen = fastest(ways, buffers);

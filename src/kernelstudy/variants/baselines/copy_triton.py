@@ -1,4 +1,8 @@
-"""The copy limit on CUDA: one launch, in which each program moves one block of one piece."""
+"""`baseline: copy` on CUDA: one launch, in which each program moves one block of one piece.
+
+A piece is a range of bytes that gets the XOR of some ranges of the inputs. A piece that belongs to
+no result is only read.
+"""
 
 # Triton evaluates a kernel's annotations, and knows only its own types.
 # mypy: disable-error-code="no-untyped-def,untyped-decorator"
@@ -15,9 +19,9 @@ import triton.language as tl
 from kernelstudy.method.copying import pieces, target
 from kernelstudy.model.problem import Problem
 
-# The fastest that were found on an H100, where eviction hints did not help.
+# These were the fastest values found on an H100, where eviction hints did not help.
 BLOCK_BYTES, WARPS = 4096, 8
-# A piece that is only read stores each word that equals this, so it must read them all.
+# A read-only piece stores any word that equals this, so the compiler cannot drop its loads.
 RARE_WORD = 0x7FF57FF5
 
 
@@ -102,7 +106,10 @@ def tables(problem: Problem) -> tuple[tuple[int, ...], ...]:
 
 
 def new_sink(device: str) -> Any:
-    """Where read-only pieces store RARE_WORD. Under a block, it would need shared memory."""
+    """The tensor in which read-only pieces store RARE_WORD.
+
+    It holds a whole block, since a store to a smaller one would need shared memory.
+    """
     return torch.zeros(BLOCK_BYTES // 4, dtype=torch.int32, device=device)
 
 

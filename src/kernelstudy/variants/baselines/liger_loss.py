@@ -17,7 +17,7 @@ def overwrites(problem: Problem) -> tuple[int, ...]:
 
 
 def function(ops: Any, problem: Problem, boundary: str) -> Function:
-    """`ops` is Liger's module."""
+    """Liger's loss for this problem. `ops` is the module `liger_kernel.ops.cross_entropy`."""
     import torch
 
     # The backward pass scales the gradient in place, which is faster.

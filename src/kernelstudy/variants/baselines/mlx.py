@@ -12,11 +12,11 @@ from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.failures import Skip
 
-_FORMS = {"library": "mlx", "written_out": "mlx_written_out"}  # by the operator's names for them
+_FORMS = {"library": "mlx", "written_out": "mlx_written_out"}  # each form's key in Operator.forms
 
 
 def build(task: Task) -> Build:
-    """Nothing is compiled yet. Of two forms, the pilot keeps the faster."""
+    """List the operator's MLX forms, of which the pilot keeps the faster. Compiles nothing."""
     if _FORMS["written_out"] not in task.operator.forms:
         return Build()
     return Build(form="library", others=(Build(form="written_out"),))

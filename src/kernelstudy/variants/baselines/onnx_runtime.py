@@ -13,7 +13,7 @@ from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.failures import Skip
 
-_BIND_FROM_BYTES = 1 << 16  # binding costs some 8 µs a call, which a smaller copy does not
+_BIND_FROM_BYTES = 1 << 16  # binding an output costs about 8 µs, more than a smaller copy
 
 
 def build(task: Task) -> Build:
@@ -53,7 +53,7 @@ def load(task: Task, made: Build) -> Function:
 
 
 def _in_place(session: Any, names: list[str], mutated: int) -> Callable[..., Any]:
-    """A graph changes no input, so its second result is copied there, or bound to that memory."""
+    """Emulate an update in place: copy or bind the graph's second result to the mutated input."""
     binding, wanted = session.io_binding(), list(onnx_graphs.RESULTS)
 
     def call(*inputs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""`baseline: quack`: QuACK's row kernels, through the entry points that autograd follows."""
+"""`baseline: quack`: QuACK's row kernels, through its functions that support autograd."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -31,7 +31,7 @@ def forms() -> dict[str, Callable[..., Any]]:
 
 
 def _layernorm(norms: Any, x: Any, w: Any, b: Any, eps: float = EPSILON) -> Any:
-    """Its public function takes only float32 weights, and casting them would cost two launches."""
+    """QuACK's public layernorm needs float32 weights. Inference skips it, to save two casts."""
     if x.requires_grad:
         return _differentiable_layernorm(norms).apply(x, w.float(), b.float(), eps)
     out = x.new_empty(x.shape)
@@ -41,7 +41,7 @@ def _layernorm(norms: Any, x: Any, w: Any, b: Any, eps: float = EPSILON) -> Any:
 
 @cache
 def _differentiable_layernorm(norms: Any) -> Any:
-    """QuACK has both passes, and leaves it to its users to join them."""
+    """An autograd Function of QuACK's forward and backward kernels, which QuACK does not join."""
     import torch
 
     class LayerNorm(torch.autograd.Function):  # type: ignore[misc]
@@ -60,7 +60,7 @@ def _differentiable_layernorm(norms: Any) -> Any:
 
 
 def _add_rmsnorm(norms: Any, x: Any, residual: Any, w: Any, eps: float = EPSILON) -> Any:
-    """Its public function returns a new residual, and copying that back would cost it a pass."""
+    """QuACK's public rmsnorm returns a new residual. Inference skips it, to save a copy."""
     if x.requires_grad:
         out, total = norms.rmsnorm(x, w, residual=residual, eps=eps, prenorm=True)
         residual.copy_(total)

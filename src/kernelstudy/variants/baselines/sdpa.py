@@ -21,7 +21,7 @@ def attention(problem: Problem, backend: str, device: str) -> Callable[..., Any]
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
     group = problem.dims[1] // problem.dims[2]
-    repeats = group > 1 and backend == EFFICIENT  # which has no grouped heads
+    repeats = group > 1 and backend == EFFICIENT  # that backend has no grouped heads
     only = getattr(SDPBackend, backend)
     attend = partial(
         torch.nn.functional.scaled_dot_product_attention,

@@ -44,7 +44,7 @@ class Arrays(ABC):
 
     @abstractmethod
     def read(self, value: Any, span: range) -> Array:
-        """A copy of flat elements. torch's stay where they are, and all others become NumPy's."""
+        """A copy of flat elements: a tensor on the same device for torch, or else a NumPy array."""
 
     @abstractmethod
     def restore(self, indices: Collection[int]) -> None: ...
@@ -114,14 +114,14 @@ class TorchArrays(_InPlace):
         super().__init__(buffers, _tensor)
         self._torch = torch
         self._changes.take()
-        if buffers.device == "cuda":  # the whole device, so that no other stream escapes
+        if buffers.device == "cuda":  # wait for the whole device, to time work on every stream
             self.finish = lambda value: torch.cuda.synchronize()
 
     def inputs(self) -> Sequence[Sequence[Any]]:
         """The inputs. A weight that the engine has rewritten gets a new `_version`.
 
-        A variant may cache a packed weight by its version. Other inputs keep theirs, so a variant
-        that caches its answer that way gives a stale one, and is caught.
+        A variant may cache a packed weight by its version. Other inputs keep their versions, so a
+        variant that caches its answer by version returns a stale one, and is caught.
         """
         changes = self._changes.take()
         for index in {at for at, _ in changes if self._buffers.problem.inputs[at].is_weight}:
@@ -151,7 +151,7 @@ class TorchArrays(_InPlace):
 
 
 class MlxArrays(Arrays):
-    """MLX owns its memory, so its inputs mirror the buffers, keeping their identity."""
+    """MLX owns its memory, so its inputs are copies of the buffers, updated in place."""
 
     def __init__(self, buffers: Buffers) -> None:
         import mlx.core as mx
@@ -215,14 +215,14 @@ class MlxArrays(Arrays):
 
 
 class JaxArrays(Arrays):
-    """Its arrays cannot change, so an input is uploaded again whenever the buffers' has."""
+    """JAX arrays are immutable, so an input is uploaded again whenever its buffer changes."""
 
     def __init__(self, buffers: Buffers) -> None:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # others share the GPU
         import jax
 
         problem = buffers.problem
-        # Without this, it would narrow 64-bit tensors in silence.
+        # Without this, JAX silently narrows 64-bit tensors.
         wide = any(x.itemsize == 8 for x in (*problem.inputs, *problem.outputs))
         jax.config.update("jax_enable_x64", wide)
         super().__init__(buffers)
@@ -245,7 +245,7 @@ class JaxArrays(Arrays):
         return np.asarray(value).reshape(-1)[span.start : span.stop].copy()
 
     def restore(self, indices: Collection[int]) -> None:
-        """An input that a function donates is gone after its call."""
+        """Upload the inputs again. JAX deletes an input that is donated to a function."""
         for index in indices:
             operand = self._buffers.problem.inputs[index]
             values = self._buffers.read(index, operand.whole).reshape(operand.shape)

@@ -1,4 +1,4 @@
-"""Take a call apart: its operators or kernels, its copies, its page faults and its waits."""
+"""Measure where a call's time goes: operators or kernels, copies, page faults and waits."""
 
 import math
 import mmap
@@ -18,7 +18,8 @@ from kernelstudy.variants.calls.gpu_kernels import tallied, with_kernels
 
 _MOST_CALLS, _BUDGET_US, _PAGES = 3, 20_000, 64
 _SETTLING_CALLS = 12
-_MOST_SLOWDOWN, _EVENT_US = 1.5, 10  # under the profiler: a factor, and a time for each event
+# A profile is dropped if its call took over 1.5 x the plain time + 10 us for each event.
+_MOST_SLOWDOWN, _EVENT_US = 1.5, 10
 _COPIES = ("aten::copy_", "aten::cat")
 _MARK = "kernelstudy call"
 Call: TypeAlias = Callable[[], object]
@@ -59,7 +60,7 @@ def break_down(
 def _least_profiled(
     prepared: Callable[[], Call], finish: Callable[[Any], object], calls: int
 ) -> tuple[float, list[Span]]:
-    """The fastest call's time and operators. Only a profile's first call finds the caches cold."""
+    """The time and operators of the fastest of `calls` profiled calls. The first may be cold."""
     marking, times_us = sys.modules["torch"].autograd.profiler.record_function, []
     with profiling() as profile:
         for _ in range(calls):
@@ -97,9 +98,9 @@ def _fault_us() -> float:
 
 def _with_operators(plain: Breakdown, profiled_us: float, spans: Sequence[Span]) -> Breakdown:
     if profiled_us > _MOST_SLOWDOWN * plain.time_us + _EVENT_US * (len(spans) + 1):
-        return plain  # something else held it up, and its time would go to the wrong operator
+        return plain  # the call was disturbed, and an operator would get the blame
     copies = _outermost([span for span in spans if span[2] in _COPIES])
-    # `reshape` and `contiguous` count as views, so what remains of them is the copy that they make.
+    # `computes` leaves out views such as `reshape`, so only the copy inside one is counted.
     operators = tallied(_outermost([span for span in spans if computes(span[2])]))
     within_us = sum(operator.time_us for operator in operators)
     return replace(

@@ -1,7 +1,7 @@
-"""Calls as close together as a sample's, with a few input values changed before the last one.
+"""A burst: back-to-back calls as in a sample, with a few inputs changed before the last calls.
 
-A change that came from the engine would leave a pause, by which a variant could tell it. So all
-this happens in the variant's own process, and takes a few microseconds between two calls.
+If the engine made that change, a variant could detect it by the pause. So it is made in the
+variant's own process, and takes a few microseconds between two calls.
 """
 
 from collections.abc import Callable, Sequence

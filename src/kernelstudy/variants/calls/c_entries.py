@@ -53,7 +53,8 @@ def load_library(path: Path, folder: Path | None = None) -> ctypes.CDLL:
 
 
 def _opened(path: Path | str) -> ctypes.CDLL:
-    # torch's libomp has an install name that is no file, so it is found only once it is loaded.
+    # On macOS, torch's libomp has an install name that is not a real path. A library that links to
+    # it therefore loads only if libomp is loaded already.
     if runtime := torchs_libomp():
         ctypes.CDLL(str(runtime))
     return ctypes.CDLL(str(path))
@@ -201,4 +202,4 @@ class LoopSampler:
         return break_down(self._buffers.device, prepared)
 
     def discard(self) -> None:
-        """It returns nothing: the output is the buffers' own."""
+        """Nothing to free: the entry point writes into the buffers' own outputs."""

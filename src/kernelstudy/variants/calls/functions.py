@@ -42,10 +42,10 @@ class Function:
     scalars: Sequence[Scalar] = ()  # the scalars that it takes among its tensors
     changes: Sequence[int] = ()  # the inputs that it may overwrite, beside the mutated ones
     staged: bool = False  # `call` is left out of the timer, and returns the `Backward` to time
-    counted: bool = True  # it allocates through its arrays' library, which can give its peak
+    counted: bool = True  # its array library sees all its memory, and so can report the peak
     # For a backward problem: runs the forward pass, and returns a function that runs the rest.
     forward: Callable[..., Callable[[], Any]] | None = None
-    # What finds and checks the outputs, given what a call returned and its inputs.
+    # If set, this extracts and checks the outputs, given a call's return value and its inputs.
     unpack: Callable[[Any, Sequence[Any]], Sequence[Any]] | None = None
     # If `call` depends on the case, this gives the function for any other case's problem.
     call_for: Callable[[Problem], Callable[..., Any]] | None = None
@@ -109,7 +109,7 @@ class CallSampler:
         earlier.reverse()
         self._buffers.before_sample()
         self._buffers.synchronize()
-        start = (clock := perf_counter_ns)()  # so a call cannot change which clock is read after it
+        start = (clock := perf_counter_ns)()  # a local, so that a call cannot replace the clock
         if finish:
             for inputs in earlier:
                 finish(call(*inputs))
@@ -221,7 +221,7 @@ class CallSampler:
             raise Misbehaviour(fault)
 
     def _poison_free_memory(self) -> None:
-        """So that an element which is never written does not hold an earlier call's answer."""
+        """Fill free memory with NaN, so that an unwritten element cannot hold an earlier answer."""
         for output in self._problem.outputs:
             self._arrays.poison_free_memory(output)
 
@@ -263,7 +263,7 @@ class GraphSampler(CallSampler):
         return float(start.elapsed_time(end)) * 1000
 
     def discard(self) -> None:
-        """A graph's outputs are never freed. Those in our own pool are poisoned where they are."""
+        """Fill the outputs in the graph's pool with NaN, since a graph never frees them."""
         for value in self._returned():
             is_ours = any(value.data_ptr() in segment for segment in self._segments)
             if is_ours and value.is_contiguous() and not value.is_inference():
@@ -280,7 +280,8 @@ class GraphSampler(CallSampler):
             self._restore()
         function, sets, graphs = self._function, self._arrays.inputs(), list[Any]()
         turns = [call % len(sets) for call in range(calls)]
-        # Returned outputs are held for one turn, so that they rotate as the buffers' own do.
+        # Each output is held until its set of inputs is used again, so outputs rotate through
+        # memory as the inputs do.
         outputs: dict[int, Any] = {}
         if function.staged:
             with self._capturing(graphs):
@@ -299,7 +300,7 @@ class GraphSampler(CallSampler):
 
     @contextmanager
     def _capturing(self, graphs: list[Any]) -> Iterator[None]:
-        """Always on one stream, since autograd runs a backward pass where its forward pass ran."""
+        """Capture a graph, always on the same stream: autograd reuses the forward pass's stream."""
         graphs.append(graph := self._cuda.CUDAGraph())
         self._cuda.synchronize()
         with self._cuda.stream(_capture_stream()):

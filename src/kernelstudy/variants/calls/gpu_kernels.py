@@ -36,7 +36,7 @@ class _Span:
 
 
 def with_kernels(plain: Breakdown, call: Callable[[], object]) -> Breakdown:
-    """Add what the profiler sees of `call`. That is nothing where profiling is not allowed."""
+    """Add the kernels and waits of `call` to `plain`. Adds nothing if profiling is forbidden."""
     cuda, launched = sys.modules["torch"].cuda, list[Any]()
     with ExitStack() as stack:
         if "triton" in sys.modules:
@@ -93,7 +93,7 @@ def _spans(events: Iterable[Mapping[str, Any]], categories: Sequence[str]) -> li
 
 
 def _gaps(launches: Sequence[_Span], start_us: float) -> Iterator[tuple[float, float]]:
-    """When the GPU is idle. The last gap never ends."""
+    """Yield the (start, end) of each time that the GPU is idle. The last never ends."""
     for launch in launches:
         if launch.start_us > start_us:
             yield start_us, launch.start_us
@@ -132,7 +132,7 @@ def _resources(launches: Sequence[_Span]) -> Resources:
 def with_local_bytes(
     kernels: Iterable[Kernel], known: Mapping[tuple[str, int], int]
 ) -> tuple[Kernel, ...]:
-    """A trace lacks spills. `known` has them from a compiler, by symbol and registers."""
+    """Add each kernel's spilled bytes, which a trace lacks. `known` is by (symbol, registers)."""
 
     def added(kernel: Kernel) -> Kernel:
         name, resources = kernel.function, kernel.resources

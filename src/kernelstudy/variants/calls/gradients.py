@@ -11,7 +11,8 @@ from kernelstudy.model.problem import Problem, arguments
 from kernelstudy.variants.calls.functions import Backward, Function
 from kernelstudy.variants.failures import Skip
 
-# Autograd imports this in its first call, which takes half a second and is no variant's doing.
+# Autograd imports this module in its first call, which takes half a second. It is imported
+# beforehand, so that no variant is charged for that.
 TORCH_AUTOGRAD = "torch.fx.experimental.symbolic_shapes"
 # Takes all of a problem's inputs, runs forward, and returns its outputs and the backward pass.
 Forward: TypeAlias = Callable[..., tuple[list[Any], Backward]]
@@ -85,7 +86,7 @@ def _seeded(results: Sequence[Any], places: Sequence[int]) -> list[Any]:
 
 @cache
 def _writable() -> Any:
-    """A Function that turns a leaf into an activation of the same memory, which may be written."""
+    """An autograd Function that aliases a leaf tensor, so that it may be changed in place."""
     import torch
 
     class Writable(torch.autograd.Function):  # type: ignore[misc]

@@ -49,7 +49,7 @@ def _share_of_extensions(call: Callable[[], object]) -> float:
 
 
 class _Watch:
-    """Sees each call from Python into compiled code, and can put a range around the variant's."""
+    """Sees each call into compiled code, and can wrap the variant's own in a profiler range."""
 
     def __init__(self, new_range: Callable[[], Any] | None = None) -> None:
         self.has_met_an_extension, self.ctypes_ns = False, 0

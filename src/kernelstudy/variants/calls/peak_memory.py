@@ -1,6 +1,6 @@
 """The most memory that one call holds at once, beyond what was there before it.
 
-Garbage is collected first. Freed during the call, it would hide what the call takes.
+Garbage is collected first. If it were freed during the call, it would offset the call's own memory.
 """
 
 import gc
@@ -33,7 +33,7 @@ def peak_bytes(arrays: str, device: str, call: Callable[[], None]) -> int | None
 
 
 def resident_growth_bytes(call: Callable[[], None]) -> int | None:
-    """For compiled code, whose allocations no library counts. Only Linux can say."""
+    """The growth of resident memory, for compiled code that no library counts. Needs Linux."""
 
     def kib(field: str) -> int:
         return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])

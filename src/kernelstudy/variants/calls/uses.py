@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Layout: TypeAlias = Literal["sliced", "transposed", "permuted", "expanded"]
 Called: TypeAlias = tuple[Any, Sequence[Any]]  # what a call returned, and its inputs
 Use: TypeAlias = Callable[["Caller"], Called]
-_PADDING = 64  # elements, which leave each row as aligned as it was
+_PADDING = 64  # elements added to a row; a multiple of 64 keeps its alignment
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Caller:
         return self.function.on(inputs, outputs), inputs
 
     def unjudged(self, inputs: Sequence[Any]) -> None:
-        """Make a call whose result is ignored. So is an exception: the values may not be valid."""
+        """Make a call, and ignore its result and any exception: the values may not be valid."""
         wanted = self.buffers.problem.outputs if self.function.takes_out else ()
         with suppress(Exception):
             returned = self.function.on(inputs, [self.arrays.allocator(x)() for x in wanted])

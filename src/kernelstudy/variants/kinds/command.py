@@ -40,7 +40,7 @@ def search_path() -> str:
 
 
 def installed_program(variant: Variant) -> Path | None:
-    """The program where it is installed on this machine; None where it is frozen with the study."""
+    """The path of the installed program, or None if the program is frozen with the study."""
     if variant.command[0] in variant.files:
         return None
     if found := shutil.which(variant.command[0], path=search_path()):
@@ -93,7 +93,7 @@ def _files(folder: Path, stem: str, operands: Sequence[Operand]) -> list[_Tensor
 
 
 class ProgramSampler:
-    """One long-lived process, in a folder of its own, stopped whenever it is not its turn."""
+    """Samples one long-lived process, which has its own folder and is paused between samples."""
 
     guarded = False
 
@@ -213,7 +213,11 @@ def _start(task: Task, folder: Path) -> "subprocess.Popen[bytes]":
 
 
 def _copy(source: str, target: str) -> None:
-    """Copy a file, but link a read-only one: that is a spare, which the run keeps if it is read."""
+    """Copy a file, but only link a read-only one.
+
+    Read-only files are those that the variant may not need. The run keeps one only if it is opened,
+    and copying would open it.
+    """
     if os.stat(source).st_mode & stat.S_IWUSR:
         shutil.copy2(source, target)
     else:

@@ -85,14 +85,14 @@ def require_entry(task: Task, binary: str, what: str) -> None:
 
 
 def _whole_entry(symbol: str) -> list[str]:
-    """The linker takes from an archive only the members that something asks for."""
+    """Flags that link the entry point from an archive, whose unused members would be dropped."""
     if sys.platform == "darwin":
         return ["-Wl,-all_load"]
     return [f"-Wl,-u,{symbol}", f"-Wl,-u,{symbol}_scratch_bytes"]
 
 
 def library_of(task: Task, binary: str) -> ctypes.CDLL:
-    """Load the binary beside copies of the variant's frozen libraries, where it may seek them."""
+    """Load the binary from a folder with the variant's frozen libraries, which it may link to."""
     tree, copies = Path("variants", family_of(task.variant.name)), task.builds / "libraries"
     for frozen in (task.sources / tree).rglob("*"):
         copy = copies / frozen.relative_to(task.sources)
@@ -108,7 +108,7 @@ def load(task: Task, made: Build) -> Bind:
 
 
 def _warm_up(device: str, boundary: str) -> None:
-    """Finding the compiler's flags takes three runs of it, which every worker would repeat."""
+    """Find the compiler's flags once. That takes three compiler runs, which forks then skip."""
     cxx.default_flags(cxx.require_compiler())
 
 

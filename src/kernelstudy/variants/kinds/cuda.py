@@ -71,7 +71,7 @@ class Launcher:
     library: ctypes.CDLL
     symbol: str
     boundary: str
-    stream: Callable[[], int]  # the current one, which differs while a graph is captured
+    stream: Callable[[], int]  # returns the current stream, which changes in a graph capture
 
     def __call__(self, buffers: Buffers) -> Sampler:
         import torch
@@ -101,7 +101,7 @@ class _Watched(Wrapper):
     def __init__(self, sampler: Sampler, library: ctypes.CDLL, scratch: Any) -> None:
         super().__init__(sampler)
         self._scratch = scratch
-        self._error = getattr(library, "kernelstudy_launch_error", None)  # a prebuilt one has none
+        self._error = getattr(library, "kernelstudy_launch_error", None)  # absent if prebuilt
         if self._error:
             self._error.restype = ctypes.c_char_p
 

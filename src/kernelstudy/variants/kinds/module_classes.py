@@ -27,9 +27,10 @@ class ModelProblem:
         """A new instance of the candidate's class, which has never run, with Model's weights.
 
         The same seed gives the same weights, unless the class creates its layers in another order.
-        Then they must be copied by name. But a class may have changed its weights on purpose, as by
-        folding a scale into them, or keep a constant that looks like a default of Model's. So each
-        way is tried, and the one whose outputs are nearest to Model's is used.
+        Then they must be copied by name (`copied`). But copying would undo a change made on
+        purpose, such as a scale folded into the weights. And `Moves`, which replaces Model's
+        constant default weights by other values (`moved`), may hit a true constant of the class. So
+        each way is tried, and the one whose outputs are nearest to Model's is used.
 
         Also returns a function that builds another instance in that way, with harder weights.
         """
@@ -75,7 +76,7 @@ class ModelProblem:
         copied: bool,
         hardening: Hardening,
     ) -> Any:
-        """Raises Skip unless it is certain which of the class's weights stand for Model's."""
+        """Build the class with harder weights. Raises Skip if they cannot be matched to Model's."""
         own = Moves(defaults if moved else (), hardening)
         module = kernelbench.built(module_class, self.module, own)
         is_matched = all(x in own.drawn for x in hardening.scaled if isinstance(x, Draw))

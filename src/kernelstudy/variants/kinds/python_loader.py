@@ -104,7 +104,7 @@ class Callee:
         return for_its_pass(forward, self.problem)
 
     def build(self, device: str, stand_in: bool, gpu_lock: Path) -> Launches:
-        """Import it now, so that a mistake stops the run before any timing."""
+        """Import the variant now, so that a mistake stops the run before any timing."""
         with noting_output() as printed:
             try:
                 function = self.load()
@@ -137,7 +137,7 @@ class Callee:
         return file.is_relative_to(self.sources) or file.is_relative_to(self.builds)
 
     def _arguments(self, function: object) -> tuple[Sequence[Scalar], dict[str, Param], bool]:
-        """How to call it: its positional scalars, its keyword scalars, and if it takes `out`."""
+        """The function's positional scalars, its keyword scalars, and whether it takes `out`."""
         problem, params = self.problem, self.variant.params
         try:
             signature = inspect.signature(getattr(function, "forward", function))  # type: ignore[arg-type]
@@ -219,6 +219,6 @@ class _Frozen(MetaPathFinder):
         if fullname not in self.folders:
             return None
         spec = PathFinder.find_spec(fullname, [str(self.folders[fullname])])
-        if spec and spec.submodule_search_locations:  # a namespace would look at sys.path again
+        if spec and spec.submodule_search_locations:  # a namespace package would search sys.path
             spec.submodule_search_locations = [str(self.folders[fullname] / fullname)]
         return spec

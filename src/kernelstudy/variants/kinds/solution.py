@@ -26,7 +26,7 @@ class SolutionCallee(Callee):
         folder = self.builds / "solutions" / self.variant.name / self.problem.operator
         for source in solution.sources:
             file, data = folder / source.path, source.content.encode()
-            if not file.exists() or file.read_bytes() != data:  # a new date would mean a new build
+            if not file.exists() or file.read_bytes() != data:  # a new mtime would force a rebuild
                 write_bytes(file, data)
         entry, symbol = solution.entry_point
         built = solution.is_compiled
@@ -59,10 +59,11 @@ def _filling(function: Callable[..., Any], outputs: int) -> Callable[..., Any]:
 
 
 def _given_zeros(function: Callable[..., Any], outputs: int) -> Callable[..., Any]:
-    """SOL-ExecBench zeroes the outputs that it passes in, so a solution may add to them.
+    """Zero the outputs before a call, as SOL-ExecBench does, since a solution may add to them.
 
-    The first call shows whether this one needs that. Only then are they zeroed in every call,
-    as part of its time: the reference pays for its own zeros too.
+    The first call also runs on outputs full of NaN, to see whether this solution needs zeros. Only
+    if it does are they zeroed in later calls, inside the timer: the reference pays for its own
+    zeros too.
     """
     import torch
 

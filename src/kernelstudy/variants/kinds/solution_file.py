@@ -1,4 +1,4 @@
-"""A solution, as FlashInfer-Bench and SOL-ExecBench write one, and which of them we can build."""
+"""Read a FlashInfer-Bench or SOL-ExecBench solution file, and refuse one that we cannot build."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
@@ -67,7 +67,7 @@ class Solution:
         return bool(self.spec.languages)
 
     def options(self, capability: tuple[int, int] | None) -> Options:
-        """The flags that its own harness uses, for a GPU of this capability or for no GPU.
+        """The flags that the solution's benchmark uses, for a GPU of this capability or for no GPU.
 
         FlashInfer-Bench passes no flags.
         """

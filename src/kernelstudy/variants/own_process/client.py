@@ -1,7 +1,7 @@
-"""A variant's own process, as the engine sees it: flags, patches and imports stay in there.
+"""The engine's end of a variant's own process, which isolates its flags, patches and imports.
 
-The two take turns over shared buffers. Between its turns the process is stopped, so nothing that
-a variant left behind can run while another is timed.
+The engine and the variant take turns over shared buffers. Between its turns the process is stopped,
+so nothing that a variant left behind can run while another is timed.
 """
 
 import os
@@ -59,15 +59,15 @@ class VariantProcess:
     ) -> None:
         """`wait` works as `os.waitpid`. For a fork server's child, it asks that server."""
         self.pid, self.connection, self._keep, self._wait = pid, connection, keep, wait
-        # Polled while waiting for an answer, where no supervisor watches. A fault kills the
-        # process.
+        # Where no supervisor watches, this is polled during each wait. If it returns a fault, the
+        # process is killed.
         self.stop_for: Callable[[], Fault | None] = lambda: None
         self._dropped: list[int] = []
         self._ended: Fault | None = None
 
     @classmethod
     def forked(cls, threads: int, others: Iterable[Connection]) -> "VariantProcess":
-        """Fork one that shares the imported libraries. Neither CUDA nor OpenMP may have started."""
+        """Fork a process that shares our imports. Neither CUDA nor OpenMP may have started."""
         ours, theirs = Pipe()
         sys.stdout.flush()
         if not (pid := os.fork()):
@@ -96,7 +96,7 @@ class VariantProcess:
         return cls(child.pid, ours, child)
 
     def start(self, device: str, stand_in_cache: Path | None) -> None:
-        """Ask it to start its device, without waiting, so that all processes do so in parallel."""
+        """Ask the process to start its device. Do not wait, so that all can start in parallel."""
         self._send("start", (device, stand_in_cache))
 
     def await_start(self, variant: str) -> None:
@@ -116,7 +116,7 @@ class VariantProcess:
     def _send(self, method: str, arguments: object, descriptors: Iterable[int] = ()) -> None:
         if self._ended:
             raise Misbehaviour(self._ended)
-        with suppress(ConnectionError):  # it has ended, which its answer will show
+        with suppress(ConnectionError):  # the process has ended, which `_receive` will report
             self.connection.send((method, arguments))
             for descriptor in descriptors:
                 send_handle(self.connection, descriptor, self.pid)
@@ -170,11 +170,11 @@ class VariantProcess:
         weakref.finalize(holder, self._dropped.append, number)
 
     def tidy(self, caches: bool = True) -> None:
-        """Free dropped remote objects. Also free compiler caches, or else malloc's free pages."""
+        """Free dropped remote objects, then compiler caches if `caches`, or else free pages."""
         dropped = [self._dropped.pop() for _ in range(len(self._dropped))]
         if dropped or not caches:
             self._signal(signal.SIGCONT)
-            with suppress(Misbehaviour):  # its next turn finds it gone
+            with suppress(Misbehaviour):  # if it has died, its next turn will report that
                 self.ask("forget", dropped, caches)
             self._signal(signal.SIGSTOP)
 

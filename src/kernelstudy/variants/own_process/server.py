@@ -32,8 +32,8 @@ class Server:
     def __init__(self, connection: Connection, threads: int) -> None:
         self._connection, self._threads = connection, Threads(threads)
         self._numbers, self._originals = itertools.count(), Originals()
-        # Half of all processes fill their heap's free chunks. Real heaps are of both kinds, so if
-        # that changes a time, the rounds must show it.
+        # At random, half of all processes use up malloc's free chunks. A user's heap may or may not
+        # have such chunks, so if they change a time, the spread between rounds must show it.
         self._fills_its_heap = random.SystemRandom().random() < 0.5
         self._binds: dict[int, Bind] = {}
         self._samplers: dict[int, tuple[Sampler, Buffers]] = {}
@@ -95,7 +95,7 @@ def serve(connection: Connection, threads: int) -> NoReturn:
     try:
         be_expendable()
         scatter_memory()
-        sys.dont_write_bytecode = True  # which would change the frozen sources
+        sys.dont_write_bytecode = True  # .pyc files would change the frozen sources
         os.set_inheritable(connection.fileno(), False)
         server = Server(connection, threads)
         while True:

@@ -40,7 +40,7 @@ def default_flags(compiler: str) -> tuple[str, ...]:
     host = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
     flags = ["-std=c++17", "-O3", host, "-fPIC", "-shared"]
     flags += _openmp_flags(compiler)
-    # Where they exist, these keep one variant's statics from another's.
+    # Where the compiler has them, these flags stop two variants from sharing static variables.
     flags += [flag for flag in ("-fno-gnu-unique", "-Wl,-Bsymbolic") if _takes(compiler, [flag])]
     return tuple(flags)
 

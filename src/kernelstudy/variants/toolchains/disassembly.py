@@ -40,7 +40,7 @@ def with_disassembly(task: Task, build: Build, binaries: Sequence[Path], symbol:
         for listing in listings
         for name, body in listing.items()
     )
-    # Symbols spell out template arguments, which are no part of the code.
+    # Hash with numbers in place of symbols, whose template arguments may differ for equal code.
     order = {name: str(i) for listing in listings for i, name in enumerate(listing)}
     anonymous = re.sub(
         r"<([^>+-]+)", lambda match: "<" + order.get(match[1], match[1]), repr(bodies)

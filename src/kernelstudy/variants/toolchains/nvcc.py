@@ -18,7 +18,7 @@ from kernelstudy.variants.toolchains.cxx import run_compiler
 _ARCHITECTURE = re.compile(r"--?(arch|gencode|gpu-architecture|generate-code)\b")
 _REGISTERS = re.compile(r"entry function '([^']+)'.*?Used (\d+) registers", re.DOTALL)
 _STACK = re.compile(r"Function properties for (\S+)\s+(\d+) bytes stack frame")
-_FIRST_SPECIFIC = 9  # from here on, `a` adds the instructions of that one GPU, such as wgmma
+_FIRST_SPECIFIC = 9  # from sm_90 on, the suffix `a` enables that GPU's own instructions (wgmma)
 WITHOUT_A_GPU = (9, 0)
 
 

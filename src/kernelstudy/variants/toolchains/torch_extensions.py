@@ -1,4 +1,4 @@
-"""Keep apart the C++ and CUDA extensions that variants have torch build."""
+"""Give each variant its own folder for the C++ and CUDA extensions that torch builds."""
 
 import os
 import sys
@@ -15,10 +15,10 @@ _STDOUT = 1
 
 @contextmanager
 def own_extensions(folder: Path) -> Iterator[None]:
-    """Build in `folder`: torch keeps one build for each name, and candidates often share one."""
+    """Build in `folder`. torch caches builds by name, and two variants may use the same name."""
     os.environ["TORCH_EXTENSIONS_DIR"] = str(folder)
     with holding(folder.with_name(f"{folder.name}.lock")):
-        for stale in folder.glob("*/lock"):  # of a build that was killed: torch would wait for ever
+        for stale in folder.glob("*/lock"):  # left by a killed build; torch would wait for ever
             stale.unlink()
         yield
 

@@ -26,7 +26,7 @@ from kernelstudy.variants.toolchains.triton_launches import example_inputs
 
 # Inductor's own CUDA graphs are off: they would copy every input, and `native` captures its own.
 _MODES = {"default": None, "max-autotune": "max-autotune-no-cudagraphs"}
-_PRECOMPILED = "cpu", "native"  # where rounds only load its compiled kernels
+_PRECOMPILED = "cpu", "native"  # here rounds load the compiled kernels, without torch.compile
 _ORDER = "\n# The operator's inputs, in the order that `call` takes them.\nINPUT_ORDER = {}\n"
 
 
@@ -34,11 +34,11 @@ _ORDER = "\n# The operator's inputs, in the order that `call` takes them.\nINPUT
 class Compiled:
     function: Function
     wrappers: list[str]  # the sources of the modules that Inductor generated, one for each pass
-    stands_alone: bool  # one module does it all, and needs no other tensor, such as a mask
+    stands_alone: bool  # there is one module, and it needs no extra tensor, such as a mask
 
 
 def compile_operator(task: Task, name: str, inputs: Sequence[Any]) -> Compiled:
-    """Compile by calling once, and watch that one generated graph answers for each pass."""
+    """Compile by calling once, and check that exactly one generated graph runs for each pass."""
     import torch
 
     torch.set_num_threads(task.threads)  # the generated code is specialized for the count

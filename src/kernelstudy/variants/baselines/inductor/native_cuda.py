@@ -1,6 +1,6 @@
-"""Inductor's `native` boundary on CUDA: its generated module, held to the configs that it chose.
+"""Inductor's `native` boundary on CUDA: its generated module, with its tuned configs fixed.
 
-Left alone, the module may tune again in every process, and so time another kernel in each round.
+Otherwise the module may tune again in every process, and so time another kernel in each round.
 """
 
 import json
@@ -22,7 +22,7 @@ _CHOSEN = "# The configs that Inductor's tuning chose: "
 
 
 def tuning_alone(task: Task) -> AbstractContextManager[Any]:
-    """Hold the GPU's lock while Inductor tunes: beside other builds, its choice would be random."""
+    """Hold the GPU's lock while Inductor tunes, since other builds would disturb its timings."""
     return torch_private.tuning_within(lambda: holding(task.gpu_lock))
 
 
