@@ -47,6 +47,18 @@ def test_calls_of_the_same_shapes_are_one_entry_and_no_time_counts_twice(mode):
     assert callable(kernelstudy.capture)
 
 
+def test_a_modules_code_is_the_same_with_and_without_gradients(tmp_path):
+    class Gate(torch.nn.Module):
+        def forward(self, x):
+            return x * x.exp().tanh()
+
+    for wanted in (True, False):
+        profile = kernelstudy.capture(Gate(), torch.randn(4, 8, requires_grad=wanted))
+        profile.write_study(tmp_path / str(wanted))
+    with_them, without = (file.read_text() for file in tmp_path.glob("*/mine.py"))
+    assert with_them == without and "tanh" in without
+
+
 def test_a_backward_pass_has_entries_of_its_own():
     model = nn.Sequential(nn.Linear(8, 6), nn.GELU())
     profile = kernelstudy.capture(lambda step: model(step).sum().backward(), step=torch.randn(5, 8))

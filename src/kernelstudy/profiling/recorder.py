@@ -160,7 +160,9 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
         for tensor in filter(is_plain, tensors_in(list(map(given.get, written_names(operator))))):
             for place in self._unsaved.pop(_address(tensor), ()):
                 self.state.save_values(place)
-        scopes = [self._new_scope(), *([] if self._leaf is None else [self._scope])]
+        # Autograd detaches each result that it saves, which would only clutter a module's code.
+        in_module = self._leaf is not None and operator is not torch.ops.aten.detach.default
+        scopes = [self._new_scope(), *([self._scope] if in_module else [])]
         described = [{name: s.described(x) for name, x in given.items()} for s in scopes]
         returned = operator(*args, **kwargs)
         for scope, arguments in zip(scopes, described, strict=True):
