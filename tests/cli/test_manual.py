@@ -41,6 +41,14 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
     assert [(file, at) for file, at in targets if at and at not in anchors(file)] == []
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_test_script_and_example_that_is_named_exists(page):
+    named = re.findall(
+        r"(?<![\w/.-])(?:tests|studies|scripts|examples)/[\w./-]*\w", page.read_text()
+    )
+    assert [path for path in named if not (ROOT / path).exists()] == []
+
+
 @pytest.mark.long
 def test_the_readmes_python_example_prints_a_verdict(tmp_path):
     (tmp_path / "example.py").write_text(code_in(README, "python"))
