@@ -45,6 +45,39 @@ def test_audit_takes_every_run_that_a_wildcard_gives(tmp_path, capsys):
     assert capsys.readouterr().out.endswith(f"{runs[1]}:\n")
 
 
+def test_audit_names_the_run_that_was_meant(tmp_path, capsys):
+    run = imported(tmp_path, {"small": 0.5})
+    report = run.parents[2] / "reports" / run.parent.name / run.name
+    for near in (run.parent, run.parents[1], report):
+        assert main(["audit", str(near)]) == 2
+        assert str(run) in capsys.readouterr().err
+
+
+def test_a_folder_stands_for_its_study_file(tmp_path):
+    (tmp_path / "study.yaml").touch()
+    assert shipped.find_study(str(tmp_path)) == tmp_path / "study.yaml"
+
+
+@pytest.mark.parametrize(
+    ("command", "stopped", "resumes"),
+    [
+        ("run study.yaml", "cli.run.execute", True),
+        ("judge problem.py new.py", "judge.judging.by_run", False),
+        ("judge . .", "judge.suite.command.judge_suite", True),
+        ("judge . . --again", "judge.suite.command.judge_suite", False),
+    ],
+)
+def test_ctrl_c_promises_to_resume_only_where_that_is_true(
+    command, stopped, resumes, monkeypatch, capsys
+):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(f"kernelstudy.{stopped}", interrupt)
+    assert main(command.split()) == 130
+    assert ("resumes" in capsys.readouterr().err) == resumes
+
+
 def test_list_shows_every_operator_and_study(capsys):
     assert main(["list"]) == 0
     said = capsys.readouterr().out

@@ -52,7 +52,8 @@ def test_markers_are_filled_and_all_else_is_kept(root):
 
 
 def test_publishing_again_changes_nothing(root, command):
-    assert command("publish", "--out", root) == (0, "")
+    status, said = command("publish", "--out", root)
+    assert status == 0 and "Updated" not in said
     assert command("publish", "--check", "--out", root)[0] == 0
 
 

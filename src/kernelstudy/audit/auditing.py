@@ -1,5 +1,6 @@
 """Audit a run folder."""
 
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -17,7 +18,8 @@ from kernelstudy.store.run import Run, read_run, summarize
 
 def audit_run(path: Path) -> Audited:
     if not any((path / name).exists() for name in (PROVENANCE, SUMMARY, RAW, SOURCES)):
-        raise InputError(f"{path}: is not a run. Name a folder provenance/<study>/<run>.")
+        example = next((f", such as {run}" for run in _runs_meant_by(path)), "")
+        raise InputError(f"{path}: is not a run. Name a folder provenance/<study>/<run>{example}.")
     folder = RunFolder(path)
     if folder.provenance().origin == "imported":
         return audit_imported(folder)
@@ -64,3 +66,10 @@ def _outputs(run: Run) -> tuple[Literal["full", "rows", "samples"], tuple[str, .
             "would run the operator's accept(...)",
         )
     return "rows" if outputs.absent else "full", checked
+
+
+def _runs_meant_by(path: Path) -> list[Path]:
+    """The runs in `provenance/` or in a study's folder, or the run that a report belongs to."""
+    reported = path.parent.parent.parent / "provenance" / path.parent.name / path.name
+    folders = [*sorted(path.glob("*")), *sorted(path.glob("*/*")), reported]
+    return [folder for folder in folders if os.path.isfile(folder / PROVENANCE)]

@@ -16,8 +16,9 @@ def study_names() -> list[str]:
 
 
 def find_study(text: str) -> Path:
-    """A file, a study under ./studies, or a shipped study, in that order."""
-    for path in (Path(text), Path("studies") / f"{text}.yaml", STUDIES / f"{text}.yaml"):
+    """A file, a study under ./studies, a shipped study, or a folder's study.yaml, in that order."""
+    named = (folder / f"{text}.yaml" for folder in (Path("studies"), STUDIES))
+    for path in (Path(text), *named, Path(text, "study.yaml")):
         try:
             if path.is_file():
                 return path

@@ -63,7 +63,10 @@ def execute(arguments: Namespace) -> None:
     if arguments.problem.is_dir():
         return _execute_suite(arguments)
     if any(map(os.path.isdir, arguments.candidates)):
-        raise InputError(f"{arguments.problem}: is not a folder, and a suite takes two folders.")
+        raise InputError(
+            f"{arguments.problem}: is not a folder, and a suite takes two folders. "
+            "For one problem, name the candidates' files."
+        )
     if arguments.passed_on:
         raise InputError(f"unrecognized arguments: {' '.join(arguments.passed_on)}")
     asked = Asked(
@@ -90,6 +93,7 @@ def _execute_suite(arguments: Namespace) -> None:
     from kernelstudy.judge.suite.plan import Options
     from kernelstudy.pipeline.snakemake.options import runs_elsewhere, snakemake_options
 
+    arguments.resumes = not arguments.again  # which would drop the stored verdicts once more
     candidates, *others = arguments.candidates
     if others or not os.path.isdir(candidates):
         raise InputError(f"{arguments.problem}: is a folder, so give one folder of candidates.")

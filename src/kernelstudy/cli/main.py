@@ -49,6 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.environ["HOME"] = os.sep
     if isinstance(sys.stdout, io.TextIOWrapper):  # escape what the terminal cannot encode
         sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = argparse.Namespace()
     try:
         arguments = parse(argv)
         arguments.execute(arguments)
@@ -57,7 +58,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
     except KeyboardInterrupt:
-        print("\nkernelstudy: interrupted. The same command resumes the work.", file=sys.stderr)
+        resumes = getattr(arguments, "resumes", False)  # set by the commands that do
+        advice = " The same command resumes the work." if resumes else ""
+        print(f"\nkernelstudy: interrupted.{advice}", file=sys.stderr)
         return _INTERRUPTED
     except (KernelstudyError, OSError, MemoryError) as raised:
         error = as_error(raised)

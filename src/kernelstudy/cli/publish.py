@@ -80,9 +80,12 @@ def _publish(paths: Sequence[Path], root: Path, archive: bool | None) -> None:
             with open_run(path) as opened:
                 require_outside(opened.audited, root)
                 replaced = publish(opened.audited, root, archive)
-                provenance = opened.audited.run.provenance
+                run = opened.audited.run
+            provenance = run.provenance
             problem = commit_problem(root, provenance)
             print(f"Published {place_of(provenance)}{f', but {problem}' if problem else ''}.")
+            if run.plan.quick:
+                print("It is a first look. To quote it, run it without --quick, and publish that.")
             for other in replaced:
                 name = other.relative_to(root / "provenance").as_posix()
                 place = name.removesuffix(SUFFIX)
@@ -93,3 +96,7 @@ def _publish(paths: Sequence[Path], root: Path, archive: bool | None) -> None:
     finally:  # if a run is refused, those before it stay published, so update the index
         for file in refresh(root, reports=not paths):
             print_lines(f"Updated {file}.")
+    if paths:
+        print("Nothing is committed yet. Commit provenance/, reports/ and any updated file.")
+    else:
+        print("The published reports are up to date. To add a run: kernelstudy publish RUN")

@@ -8,7 +8,7 @@ from kernelstudy.base.errors import InputError
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "Any other option goes to Snakemake, such as --profile slurm or --cores 4."
-    parser.set_defaults(passed_on=[])
+    parser.set_defaults(passed_on=[], resumes=True)
     parser.add_argument("study", metavar="STUDY", help="a study file, or a shipped study's name")
     parser.add_argument(
         "--out", type=Path, default=Path(), metavar="DIR", help="where provenance/ and reports/ go"

@@ -82,10 +82,11 @@ def _last_that_runs(callees: Sequence[Callee], arguments: Arguments) -> Callee:
         return found
     if isinstance(last.error, NoGradient):
         raise InputError(f"bench: in {last.label}, {last.error}.")
+    since = "there is nothing to check outputs against, since " if len(callees) > 1 else ""
+    usage = "\nName the callables in a dict, and then list the arguments one by one: "
+    usage += "bench({'new': new, 'old': old}, x, y)."
     raise InputError(
-        f"bench: there is nothing to check outputs against, since {last.label} failed on the "
-        f"arguments ({arguments.passed.text}): {type(last.error).__name__}: {last.error}"
-        if len(callees) > 1
-        else f"bench: {last.label} failed on the arguments ({arguments.passed.text}): "
+        f"bench: {since}{last.label} failed on the arguments ({arguments.passed.text}): "
         f"{type(last.error).__name__}: {last.error}"
+        f"{usage if isinstance(last.error, TypeError) else ''}"
     ) from last.error

@@ -45,8 +45,10 @@ def named_variants(variants: Any, reference: object) -> dict[str, Callable[..., 
     named = {f"'{name}'": function for name, function in variants.items()}
     for who, function in (named | ({} if reference is None else {"reference": reference})).items():
         if not callable(function):
+            mistaken = "name" if isinstance(function, str) else "result"
             raise InputError(
-                f"bench: {who} is a {type(function).__name__}. Pass the function, not its result."
+                f"bench: {who} is a {type(function).__name__}. "
+                f"Pass the function, not its {mistaken}."
             )
     return dict(variants)
 

@@ -90,7 +90,7 @@ class Profile:
         shown, rest = self.operators[:_SHOWN], self.operators[_SHOWN:]
         busy = sum(entry.share for entry in self.operators)
         replayable = sum(entry.share for entry in self.operators if not entry.obstacle)
-        outside = "The GPU is idle" if self.device == "cuda" else "No torch operator runs"
+        outside = "The GPU is idle" if self.device == "cuda" else "The CPU is between operators"
         notes = [
             f"{outside} for {max(0, 1 - busy):.0%} of the step. "
             f"Entries that can be replayed cover {replayable:.0%} of it."

@@ -134,7 +134,10 @@ def open_revision(file: Path, rev: str) -> Revision:
         raise ValueError(f"{file.name} is in no git repository. Commit it, or remove `rev`")
     commit = _git(*_in(folder), "rev-parse", "--verify", "--end-of-options", f"{rev}^{{commit}}")
     if commit.returncode:
-        raise ValueError(f"git knows no revision '{rev}'. Fetch it; in CI, try origin/{rev}")
+        raise ValueError(
+            f"git knows no revision '{rev}'. Name one that `git branch --all` shows, or fetch it; "
+            f"in CI, try origin/{rev}"
+        )
     root = _normal(folder / os.fsdecode(up.stdout).strip())
     revision = Revision(root, commit.stdout.decode().strip())
     _list(revision, _Checkout(root, _in(root), revision.commit))

@@ -67,7 +67,7 @@ def find(
             case [problem]:
                 problem.candidates.append(file)
             case []:
-                strays[file] = "no problem matches it"
+                strays[file] = "no problem matches it; name it, or its folder, after one"
             case several:
                 strays[file] = f"it matches {' and '.join(one.name for one in several)}"
     return found, strays

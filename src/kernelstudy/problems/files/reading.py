@@ -41,7 +41,10 @@ def read_operator(path: Path, root: Path | None = None) -> Operator:
     with blamed(path):
         file = UserFile(path, load_module(path, root))
     if not callable(file.get("inputs")):
-        raise ValueError(f"{path.name} defines no inputs(...). An operator needs it")
+        raise ValueError(
+            f"{path.name} defines no inputs(...), as an operator does, and no get_inputs(), as a "
+            "KernelBench problem does. Add one, or name the problem's file in its place"
+        )
     if not (callable(file.get("reference")) or callable(file.get("torch_form"))):
         raise ValueError(
             f"{path.name} defines no reference(...) and no torch_form(...). An operator needs one"

@@ -15,7 +15,7 @@ MAX_COMMITS = 32
 
 def read_variants(key: Node, entry: Node, ops: Operators, device: str) -> list[Variant]:
     """The variants of one entry. A range gives one for each commit, named `NAME.HASH`."""
-    pairs = entry.pairs(f"variant '{key.text('a name')[:80]}'")
+    pairs = entry.pairs(f"variant '{key.text('a name')[:80]}'", "{python: kernel.py:function}")
     rev = next((value for name, value in pairs if str(name.value).lower() == "rev"), None)
     if not rev or ".." not in (text := rev.text("`rev`")):
         return [read_variant(key, entry, ops, device)]

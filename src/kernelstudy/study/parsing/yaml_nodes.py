@@ -48,9 +48,9 @@ class Node:
             raise self.error(f"{what} is empty. Give at least one.")
         return self.items()
 
-    def pairs(self, what: str) -> "list[tuple[Node, Node]]":
+    def pairs(self, what: str, example: str = "{key: value}") -> "list[tuple[Node, Node]]":
         if self.tag not in ("map", "null"):
-            raise self.error(f"{what} must be a map, such as {{key: value}}.")
+            raise self.error(f"{what} must be a map, such as {example}.")
         return [pair for pair in self.value if isinstance(pair, tuple)]
 
     def fields(self, what: str, known: Collection[str]) -> "dict[str, Node]":

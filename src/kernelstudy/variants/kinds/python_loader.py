@@ -74,7 +74,10 @@ class Callee:
             module = importlib.import_module(place)
         function = getattr(module, name, None)
         if not callable(function):
-            raise InputError(f"{self._what} has no function {name}. Name one that it defines.")
+            raise InputError(
+                f"{self._what} has no function or class {name}. "
+                "Define it, or name another after the colon, as in FILE:NAME."
+            )
         hardened = None
         if isinstance(function, type) and hasattr(function, "forward"):
             if not model:
