@@ -6,6 +6,7 @@ from kernelstudy.base.files import read_json
 from kernelstudy.model.provenance import Provenance, digest_of, run_name
 from kernelstudy.store.folder import (
     CODE,
+    MAX_FILE_BYTES,
     PROVENANCE,
     RAW,
     SOURCES,
@@ -13,8 +14,6 @@ from kernelstudy.store.folder import (
     record_name,
 )
 from kernelstudy.store.run import timed_steps
-
-MAX_FILE_BYTES = 256 << 20
 
 
 def check_provenance(folder: RunFolder) -> Provenance:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 _SELF = Path("/proc/self")
@@ -27,10 +26,10 @@ def memory_limit_bytes() -> int | None:
 
 def has_killed_for_memory() -> bool:
     """Whether the OOM killer has killed a process in this process's own cgroup."""
-    for group in islice(_groups("memory"), 1):
-        words = _words(group / "memory.events") or _words(group / "memory.oom_control")
-        return dict(zip(words[::2], words[1::2], strict=False)).get("oom_kill", "0") != "0"
-    return False
+    if not (group := next(_groups("memory"), None)):
+        return False
+    words = _words(group / "memory.events") or _words(group / "memory.oom_control")
+    return dict(zip(words[::2], words[1::2], strict=False)).get("oom_kill", "0") != "0"
 
 
 def _groups(controller: str) -> Iterator[Path]:

@@ -22,6 +22,7 @@ from kernelstudy.devices.definition import (
 )
 from kernelstudy.devices.host_memory import HostMemory, cache_bytes, forbid, libc
 from kernelstudy.devices.mlx_default import keep_mlx_on_the_cpu
+from kernelstudy.method.schedule import MAX_CALLS
 from kernelstudy.method.seeded import draw
 from kernelstudy.model.dtypes import Array, bits, numpy_dtype, on_the_host
 from kernelstudy.model.problem import Operand, Problem
@@ -29,7 +30,7 @@ from kernelstudy.model.records import Fault
 
 _LINE_BYTES, _WARM_UP_S = 64, 0.1
 _TRANSFER_BYTES = 4 << 20
-_CACHES_TO_ROTATE, _MAX_SETS, _MAX_CALLS = 2, 256, 1 << 24
+_CACHES_TO_ROTATE, _MAX_SETS = 2, 256
 
 
 def _mapped_bytes(operand: Operand) -> int:
@@ -96,7 +97,7 @@ class HostBuffers:
         self.sets = max(1, min(needed, _MAX_SETS))
         # If more sets are needed than allowed, a sample uses each once, and a flush empties the
         # cache.
-        self.max_calls = _MAX_SETS if needed > _MAX_SETS else _MAX_CALLS
+        self.max_calls = _MAX_SETS if needed > _MAX_SETS else MAX_CALLS
         sides = problem.inputs, problem.outputs if placement.outputs else ()
         set_bytes = sum(_mapped_bytes(x) for side in sides for x in side)
         passed_bytes = transfer_bytes(problem, placement, _TRANSFER_BYTES)

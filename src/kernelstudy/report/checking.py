@@ -25,8 +25,9 @@ from kernelstudy.report.render import (
 from kernelstudy.report.results import Results
 from kernelstudy.report.stored_tables import StoredTable, tables_of
 from kernelstudy.report.wording import clipped
+from kernelstudy.store.folder import MAX_FILE_BYTES
 
-_MAX_FILE_BYTES, _QUOTED_CHARACTERS = 256 << 20, 200
+_QUOTED_CHARACTERS = 200
 _FREE_TEXT = "note"  # the one column of a CSV file that a release may reword
 # What every release has written. A file that a later one adds may be missing from a report.
 _ALWAYS_WRITTEN = ("summary.csv", "sweeps.csv", "tables.md", "tables.tex", "index.html")
@@ -139,4 +140,4 @@ def _quoted(text: str) -> str:
 
 
 def _read(path: Path) -> bytes:
-    return read_bytes(path, _MAX_FILE_BYTES, str(path))
+    return read_bytes(path, MAX_FILE_BYTES, str(path))

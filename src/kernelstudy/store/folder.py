@@ -21,6 +21,7 @@ from kernelstudy.model.records import Phase, Record
 from kernelstudy.model.rules import Rules
 from kernelstudy.store.format1.problems import described
 
+MAX_FILE_BYTES = 256 << 20  # of any one file in a run
 PROVENANCE, SUMMARY, AUDIT, SAMPLES = "provenance.json", "summary.json", "audit.json", "samples.csv"
 SOURCES, RAW = "sources", "raw"
 STUDY_FILE = "study.yaml"

@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 
 from kernelstudy.base.errors import InputError, MissingError
+from kernelstudy.store.folder import MAX_FILE_BYTES
 from kernelstudy.variants import installed_packages
 
-MAX_FILE_BYTES = 256 << 20
 _SUBMODULE = b"160000"
 _LFS_POINTER = re.compile(rb"version \S+\noid sha256:[0-9a-f]{64}\nsize \d+\n")
 

@@ -67,6 +67,13 @@ def test_a_folder_that_the_code_puts_on_its_path_is_followed(project, code):
     assert not list(project.root.glob("[bm]*/**/__pycache__"))
 
 
+def test_a_downloaded_source_in_a_cache_folder_is_frozen(project):
+    folder = str(project.root / ".cache/hub")
+    code = f"import sys; sys.path.insert(0, {folder!r}); __import__('l' + 'ib')"
+    project.write({"bench/k.py": code, ".cache/hub/lib/__init__.py": "downloaded = 1"})
+    assert project.packages(OWN)["a"] == {"lib": "downloaded = 1"}
+
+
 def test_two_variants_keep_their_own_library_of_one_name_over_an_installed_one(project):
     project.install("lib", "1.0", {"lib/__init__.py": "installed = 1"})
     for name in "ab":

@@ -22,7 +22,7 @@ from kernelstudy.profiling.replay.shipped_kernels import ON_A_GPU
 from kernelstudy.profiling.replay.source import Replay, replay_of
 from kernelstudy.report.document import one_line
 from kernelstudy.report.wording import clipped, counted, percent, significant
-from kernelstudy.study.file_trees import MAX_FILE_BYTES
+from kernelstudy.store.folder import MAX_FILE_BYTES
 
 MAX_TOP, _MAX_LISTED = 100, 50
 STUDY, LEFT_OUT = "study.yaml", "# Left out: "

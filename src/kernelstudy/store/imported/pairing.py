@@ -53,7 +53,8 @@ def require_pairs(samples: Samples, compare: Sequence[tuple[str, str]]) -> Exten
     sizes, counts = np.diff(blocks, append=len(order)), np.diff(visits, append=len(order))
     most = np.maximum.reduceat(counts, np.searchsorted(visits, blocks))
     wanted = np.array([len(names) for names in present])[case[blocks]]
-    for bad in np.flatnonzero(sizes != most * wanted)[:1]:
+    if (unpaired := sizes != most * wanted).any():
+        bad = unpaired.argmax()
         rows = order[blocks[bad] : blocks[bad] + sizes[bad]]
         raise _unpaired(s, rows, present[case[blocks[bad]]])
     rounds = np.flatnonzero(changes(case, round))

@@ -19,8 +19,9 @@ from typing import Any
 
 _ROOT = "_kernelstudy_traced"
 _SYSTEM = ("/usr/lib", "/lib/", "/lib64/", "/System/")
-# Compilers' caches. Their files follow from the sources, so they need no hash.
-_CACHES = re.compile(r"/(\.cache|\.triton|torch_extensions|torchinductor_[^/]*)/")
+# Compilers' caches. Their files follow from the sources, so they need no hash. Under .cache, that
+# holds only for libraries, since downloaded sources are kept there too.
+_CACHES = re.compile(r"/(\.triton|torch_extensions|torchinductor_[^/]*)/|/\.cache/.*\.so$")
 
 
 class _Finder:

@@ -16,7 +16,7 @@ from kernelstudy.variants.toolchains.cxx import COMPILED, compiler_command
 _BINARY = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _LISTER = ("otool", "-L") if sys.platform == "darwin" else ("ldd",)
 _FOUND = re.compile(r"(?m)^\t(?:\S+ => )?(/.*) \(")
-_NOT_FOUND = re.compile(r"(?m)^\t(\S+) => not found")
+_NOT_FOUND = re.compile(r"(?m)^\t([^\s/]+) => not found")
 _RPATH = re.compile(r"-rpath[,=\0](?:-Wl,)?([^,\0]+)")
 _LIBRARY_DIR = re.compile(r"\0-L\0?(/[^\0]*)")
 # Every variant of a run shares these, which come with the system and its compiler.

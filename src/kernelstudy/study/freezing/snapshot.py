@@ -10,12 +10,13 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.base.hashing import bytes_hash, file_hash
 from kernelstudy.base.modules import paths_beside
 from kernelstudy.base.scrub import USER, user_names, without_paths
+from kernelstudy.engine.trial import SLOW_STEP_FACTOR
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.problem import Source
 from kernelstudy.model.study import Case, Protocol, Study, Variant
 from kernelstudy.oracle.input_files import with_one_tensor
-from kernelstudy.store.folder import STUDY_FILE
-from kernelstudy.study.file_trees import MAX_FILE_BYTES, Disk
+from kernelstudy.store.folder import MAX_FILE_BYTES, STUDY_FILE
+from kernelstudy.study.file_trees import Disk
 from kernelstudy.study.freezing.dependencies import dependencies_of
 from kernelstudy.study.freezing.home_paths import marked
 from kernelstudy.study.freezing.named_files import named_files
@@ -31,7 +32,6 @@ from kernelstudy.variants.toolchains.cxx import COMPILED
 from kernelstudy.variants.versions import version_key
 
 _PACKAGES = "site-packages"  # a folder name that no import can clash with
-_IMPORT_FACTOR = 20  # times `timeout_s`, as for any step that may compile
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class _Freezer:
         if capabilities(variant.kind).peer or variant.missing:
             return variant
         locator, under = self._locator(interpreter_of(variant)), Path("variants", variant.name)
-        timeout_s = _IMPORT_FACTOR * self.protocol.timeout_s
+        timeout_s = SLOW_STEP_FACTOR * self.protocol.timeout_s
         found = dependencies_of(
             variant, self.study_file, locator, timeout_s, self.protocol.keep_going
         )

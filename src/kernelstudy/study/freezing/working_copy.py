@@ -12,7 +12,7 @@ from pathlib import Path
 from kernelstudy.base.credentials import credentials_in
 from kernelstudy.base.git import ignored
 from kernelstudy.base.hashing import bytes_hash
-from kernelstudy.study.file_trees import MAX_FILE_BYTES
+from kernelstudy.store.folder import MAX_FILE_BYTES
 
 SOURCE_CODE = re.compile(r"\.(pyi?|[ch](c|h|pp|xx)?|cuh?|in[cl]|ptx|metal|mm?|cl|hip|[sS])$")
 # A spare checkpoint is only hashed, since a variant may use just a few of its many tensors.
