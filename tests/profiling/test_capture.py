@@ -2,6 +2,8 @@
 
 import copy
 import random
+import sys
+import types
 
 import pytest
 
@@ -204,3 +206,52 @@ def test_on_a_gpu_entries_have_their_kernels_times_and_their_study_runs(tmp_path
     results = kernelstudy.run_study(profile.write_study(tmp_path / "study"), tmp_path, quick=True)
     assert not results.failures and len({row.case for row in results.summary}) == 3
     assert {found.variant for found in results.predictions} == {"mine", "shipped", "inductor"}
+
+
+_HELPER = """
+def train(x):
+    calls.append(None)
+    model.zero_grad()
+    model.train()(x).square().sum().backward()
+    if len(calls) % every == 0:
+        optimizer.step()
+        scheduler.step()
+"""
+
+
+@pytest.mark.parametrize("every", [1, 3])
+@pytest.mark.parametrize("route", ["global", "attribute", "submodule", "import"])
+def test_a_model_is_left_as_it_was_however_the_step_reaches_it(route, every, monkeypatch):
+    model = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+    optimizer, x = torch.optim.Adam(model.parameters()), torch.randn(6, 4)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    model(x).square().sum().backward()
+    optimizer.step()
+    model.eval()
+    package, helper = types.ModuleType("package"), types.ModuleType("training_helper")
+    package.__file__, helper.__file__, package.helper = "package.py", "helper.py", helper
+    vars(helper).update(model=model, optimizer=optimizer, scheduler=scheduler, calls=[])
+    helper.every = every
+    exec(_HELPER, vars(helper))
+    monkeypatch.setitem(sys.modules, helper.__name__, helper)
+    owner = types.SimpleNamespace(helper=helper)
+    step = {
+        "global": helper.train,
+        "attribute": lambda x: owner.helper.train(x),
+        "submodule": lambda x: package.helper.train(x),
+        "import": lambda x: __import__("training_helper").train(x),
+    }[route]
+
+    def state():
+        return [
+            model.state_dict(),
+            [parameter.grad for parameter in model.parameters()],
+            optimizer.state_dict()["state"],
+            [optimizer.param_groups[0]["lr"], scheduler.last_epoch],
+            [module.training for module in model.modules()],
+        ]
+
+    before = copy.deepcopy(state())
+    kernelstudy.capture(step, x)
+    torch.testing.assert_close(state(), before, rtol=0, atol=0)
+    assert len(helper.calls) == 7 and sys.getprofile() is None

@@ -146,20 +146,32 @@ class Setting:
 class State:
     """The state that all callables of a case hold, saved so that each call starts from it."""
 
-    def __init__(self, holdings: Sequence[Holdings], later: Collection[int] = ()) -> None:
-        """The tensors whose ids are in `later` are not copied now, but only by `save_values`."""
-        makers = {key: make for own in holdings for key, make in pieces_of(own).items()}
-        self._later = {place: makers.pop(("values", place)) for place in later}
-        self.start: dict[Key, Kept] = {key: make() for key, make in makers.items()}
-        # The caller's state; `start` also gains what first calls create.
-        self.callers = dict(self.start)
-        optimizers = (optimizer for own in holdings for optimizer in own.optimizers)
-        self._unstepped = [Entries(optimizer.state, every=True) for optimizer in optimizers]
+    def __init__(self, holdings: Sequence[Holdings]) -> None:
+        self.start: dict[Key, Kept] = {}
+        # What `give_back` restores. Unlike `start`, it never gains what first calls create.
+        self.callers: dict[Key, Kept] = {}
+        self._later: dict[int, Callable[[], Kept]] = {}
+        self._unstepped: list[Entries] = []
         self._changed: Collection[Key] = ()
         self.last: object = None  # the `who` of the last `begin`
+        self.add(holdings)
+
+    def add(self, holdings: Sequence[Holdings], later: Collection[int] = ()) -> None:
+        """Save each piece of state in `holdings` that is not saved yet.
+
+        The tensors whose ids are in `later` are not copied now, but only by `save_values`.
+        """
+        makers = {key: make for own in holdings for key, make in pieces_of(own).items()}
+        self._later |= {place: makers.pop(("values", place)) for place in later}
+        saved = {key: make() for key, make in makers.items() if key not in self.start}
+        self.start |= saved
+        self.callers |= saved
+        optimizers = (optimizer for own in holdings for optimizer in own.optimizers)
+        self._unstepped += [Entries(optimizer.state, every=True) for optimizer in optimizers]
 
     def save_values(self, place: int) -> None:
-        self.start["values", place] = self.callers["values", place] = self._later.pop(place)()
+        if ("values", place) not in self.start:
+            self.start["values", place] = self.callers["values", place] = self._later[place]()
 
     def begin(self, changes: Collection[Key], who: object = None) -> None:
         """Undo the last call's changes, before a call that will make these `changes`."""
@@ -174,7 +186,8 @@ class State:
                 self.start[key] = kept.cleared()
 
     def give_back(self) -> None:
-        for kept in (*self.callers.values(), *self._unstepped):
+        # If an optimizer was added twice, its earliest state is restored last.
+        for kept in (*self.callers.values(), *reversed(self._unstepped)):
             if kept.differs():
                 kept.put_back()
         for kept in self.callers.values():  # last, since views of one tensor share their version

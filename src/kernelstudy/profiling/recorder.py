@@ -20,10 +20,11 @@ from kernelstudy.base.frameworks.torch_private import (
     schema_of,
 )
 from kernelstudy.live.calls.tensors import is_dense_torch
-from kernelstudy.live.holdings import holdings_of
+from kernelstudy.live.holdings import Holdings, holdings_of
 from kernelstudy.live.state import State
 from kernelstudy.model.dtypes import dtype_of
 from kernelstudy.profiling.calls import Call, Key, Recording, Value, key_of, written_names
+from kernelstudy.profiling.first_uses import FirstUses
 
 _tree_leaves, _tree_map = pytree("tree_leaves", "tree_map")
 
@@ -106,19 +107,36 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
         """Saves the step's state, which the caller must `give_back`."""
         super().__init__()
         self._step, self._arguments, self._with_values = step, (args, kwargs), with_values
-        self._held = held = holdings_of(step, args, kwargs)
-        # Weights are large, and most steps only read them, so each is saved just before a write.
-        # An optimizer's are saved now, since its first step may come in a run that is not watched.
-        stepped = {id(x) for own in held.optimizers for x in tensors_in(own.param_groups)}
-        self._unsaved: dict[int, list[int]] = {}  # ids, by the address of their storage
-        for place, one in held.tensors.items():
-            if one.role == "parameter" and place not in stepped and is_dense_torch(one.tensor):
-                self._unsaved.setdefault(_address(one.tensor), []).append(place)
-        self.state = State([held], {place for own in self._unsaved.values() for place in own})
+        self._held = holdings_of(step, args, kwargs)
+        self._unsaved: dict[int, list[int]] = {}  # ids of weights, by the address of their storage
+        self._first_uses, self._is_saving = FirstUses(self._save_from), False
+        self.state = State([])
+        self._save(self._held)
         self.recordings: dict[Key, Recording] = {}
         self.modules: dict[int, Any] = {}  # those that have no submodules and run several operators
         self._leaf: Any = None
         self._scope = _Scope()
+
+    def _save(self, held: Holdings) -> None:
+        # Weights are large, and most steps only read them, so each is saved just before a write.
+        # An optimizer's are saved now, since its first step may come in a run that is not watched.
+        stepped = {id(x) for own in held.optimizers for x in tensors_in(own.param_groups)}
+        later = []
+        for place, one in held.tensors.items():
+            if one.role == "parameter" and place not in stepped and is_dense_torch(one.tensor):
+                self._unsaved.setdefault(_address(one.tensor), []).append(place)
+                later.append(place)
+        self.state.add([held], later)
+        self._first_uses.ignore([*held.modules, *held.optimizers, *held.schedulers])
+
+    def _save_from(self, roots: Sequence[object]) -> None:
+        """Save more state in the middle of the step, without recording the copies that it takes."""
+        self._is_saving = True
+        try:
+            with torch.inference_mode(False):
+                self._save(holdings_of(*roots))
+        finally:
+            self._is_saving = False
 
     def prepared(self) -> Callable[[], object]:
         """The step, with its own copy of each argument that is an object, such as a KV cache."""
@@ -144,11 +162,13 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
             stack.enter_context(warnings.catch_warnings())
             warnings.filterwarnings("ignore", ".*global hooks on modules")
             stack.enter_context(hooking_all_modules(self._enter, self._leave))
-            with self:
+            with self, self._first_uses.watching():
                 step()
 
     def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, schema = kwargs or {}, schema_of(operator)
+        if self._is_saving:
+            return operator(*args, **kwargs)
         if schema is None:
             self._scope.obstacle = "it uses a higher-order operator"
             return operator(*args, **kwargs)
