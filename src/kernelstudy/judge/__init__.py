@@ -1,1 +1,1 @@
-"""Give each candidate for a problem a verdict: as a study, or through a warm `Judge`."""
+"""Judge candidate kernels for a problem: from the command line, or through a `Judge`."""

@@ -1,4 +1,4 @@
-"""`kernelstudy.Judge`: a warm judge of one problem's candidates."""
+"""`kernelstudy.Judge`: prepare one problem once, and judge many candidates for it."""
 
 import os
 import shutil

@@ -33,7 +33,7 @@ _LOG_CHARACTERS = 2000
 
 
 class Server:
-    """If a candidate brings the process down, the next candidate gets a new one."""
+    """The client's handle on the judge's process. After a crash, the next call gets a new one."""
 
     def __init__(self, setting: Setting) -> None:
         self._setting, self._process = setting, _Process()
@@ -52,7 +52,7 @@ class Server:
         return replace(answer, printed=self._process.said)
 
     def measure(self, timing: TimeAll) -> Measured:
-        """If a candidate brings the process down, the timing starts again without it."""
+        """Time all candidates. If one crashes the judge's process, start again without that one."""
         while True:
             self._revive()
             try:
@@ -97,7 +97,7 @@ class _Process:
     def __init__(self) -> None:
         folder = Path(tempfile.mkdtemp(prefix="kernelstudy-")).resolve()
         (folder / "tmp").mkdir()
-        self._printed, self.said = Printed(), ""  # what it printed on the last question
+        self._printed, self.said = Printed(), ""  # `said` is the output during the last question
         with (folder / BOARD).open("w+b") as file:
             file.truncate(activity_board.SIZE_BYTES)
             self._board = activity_board.ActivityBoard(file.fileno())
@@ -138,7 +138,7 @@ class _Process:
     def ask(self, question: object) -> Any:
         try:
             answer = self._answer(question)
-        # Even on an interrupt: its late answer would be taken for the next one.
+        # End the process even on Ctrl-C, or its late answer would be read as the next question's.
         except BaseException:
             self.end()
             raise
@@ -150,7 +150,7 @@ class _Process:
     def _answer(self, question: object) -> Any:
         with suppress(EOFError, ConnectionError):
             self._connection.send(question)
-            while isinstance(answer := self._message(), str):  # how far the timing has come
+            while isinstance(answer := self._message(), str):  # a line of progress
                 say(answer)
             return answer
         what = ending(self._process.wait())
@@ -168,7 +168,8 @@ class _Process:
 
 def _end(process: "Popen[bytes]", folder: Path, owner: int) -> None:
     """Kill the process, its descendants and any orphan in its session, and remove its folder."""
-    if os.getpid() != owner:  # a fork of the caller, which is exiting
+    # a fork of the caller is exiting, and the caller still needs the process
+    if os.getpid() != owner:
         return
     started = set[psutil.Process]()
     with suppress(psutil.Error):

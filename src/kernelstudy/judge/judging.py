@@ -1,4 +1,4 @@
-"""Take the study that `judge` wrote to a verdict for each candidate."""
+"""Run `judge` on one problem, timed or with --check, and print each candidate's verdict."""
 
 from collections.abc import Mapping
 from contextlib import closing

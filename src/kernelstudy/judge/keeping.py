@@ -1,4 +1,4 @@
-"""Write what the timed command measured as a run, with the pipeline's own rules."""
+"""Store what the `judge` command timed as a run, using the pipeline's own rules."""
 
 import shutil
 from contextlib import ExitStack, suppress
@@ -38,7 +38,7 @@ def stored_seed(snapshot: Snapshot, out: Path) -> int | None:
 
 
 def keep_run(snapshot: Snapshot, out: Path, seed: int, measured: Measured | None) -> Job:
-    """Store, audit and report the run. Without `measured`, it is stored already."""
+    """Store, audit and report the run. `measured` is None if the run is already stored."""
     with ExitStack() as held:
         job = prepare(replace(snapshot, study=seeded(snapshot.study, seed)), out, held).job
         if measured:

@@ -16,12 +16,17 @@ BOARD = "board"  # the file in that process's folder in which it notes which var
 
 @dataclass(frozen=True)
 class Setting:
-    """The first message. It holds no seed: candidates run in forks of the process that reads it."""
+    """The first message.
+
+    It holds no seed, since candidates run in forks of the process that reads it, and could find one
+    there.
+    """
 
     asked: Asked
     here: Path  # where the paths of `asked` start
     quick: bool
-    snapshot: Snapshot | None = None  # of the timed command, with all of its candidates
+    # only for the timed `judge` command: its study, with all candidates
+    snapshot: Snapshot | None = None
 
 
 @dataclass(frozen=True)
@@ -53,20 +58,21 @@ class Answer:
 class TimeAll:
     """The timed command's last question: time all candidates that passed."""
 
-    pilots: dict[str, list[CaseRecord]]  # of each candidate, in case the process was replaced since
+    # each candidate's pilots, in case the process has been replaced since
+    pilots: dict[str, list[CaseRecord]]
 
 
 @dataclass(frozen=True)
 class Measured:
     seed: int
     records: list[Record]  # the pilot, and then each round
-    opened: set[str]  # the spare files that were opened
+    opened: set[str]  # files near the candidates that no import names, but that were opened
     evidence: Path  # holds the run's code/ and outputs/, and is deleted when the process ends
     printed: str = ""
 
 
 def general_cautions(ready: Ready, answers: Sequence[Answer]) -> list[str]:
-    """What concerns all candidates that were checked."""
+    """The cautions that apply to every checked candidate."""
     cases = joined(ready.reference, *(answer.pilots for answer in answers))
     stand_in = [f"The checks ran on the CPU. {ready.no_device}"] if ready.no_device else []
     return [*cautions.doubts({case.case: case for case in cases}), *stand_in]

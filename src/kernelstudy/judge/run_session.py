@@ -1,6 +1,6 @@
-"""The session of the timed command, which times all candidates together and keeps their records.
+"""The session of the `judge` command, which times all candidates together and keeps the records.
 
-The records and the expected outputs reach no file while a candidate has a process.
+No record or expected output is written to a file while a candidate's process is alive to read it.
 """
 
 import time
@@ -28,7 +28,7 @@ from kernelstudy.study.freezing.working_copy import write_tree
 
 
 class RunSession(Session):
-    """Its study already has the candidates. Each is checked alone, as a `Judge` checks it."""
+    """A session whose study lists all candidates. Each is checked alone, as in a `Judge`."""
 
     def __init__(self, setting: Setting, folder: Path, host: Resident) -> None:
         assert setting.snapshot
@@ -106,7 +106,7 @@ def _children_cpu_s() -> float:
 
 
 def _carried(pilot: CaseRecord) -> CaseRecord:
-    """Keep only the failure from an earlier process's pilot, since that had another seed."""
+    """Reduce a pilot from an earlier process to its failure, if any: its seed was different."""
     (outcome,) = pilot.outcomes
     failed = replace(outcome, build=outcome.build and Build(), output="", kept=[], passed={})
     return CaseRecord(pilot.case, [Outcome(outcome.variant) if outcome.live else failed])

@@ -44,7 +44,7 @@ def serve(judge: Connection, parent: int, folder: Path) -> None:
     threads, setting = Threads(THREADS), replace(setting, asked=asked)
     if asked.device in DEVICES:
         DEVICES[asked.device].start()
-    with suppress(ImportError):  # reading the problem will report it
+    with suppress(ImportError):  # reading the problem reports a missing torch
         import_module("torch")
     forks = ForkServer([judge]) if can_fork() else None
     with (folder / BOARD).open("r+b") as file:
@@ -79,7 +79,7 @@ def _tried(step: Callable[[], object]) -> object:
 
 
 def _leave(folder: Path) -> NoReturn:
-    """Kill all descendants, remove the folder and exit: the caller has died and cannot."""
+    """Kill all descendants, remove the folder and exit, since the caller died without doing so."""
     for child in psutil.Process().children(recursive=True)[::-1]:
         with suppress(psutil.Error):
             child.kill()

@@ -62,7 +62,8 @@ class Session:
         self._no_device = device.missing() or device.unshareable()
         if self._no_device and not device.stand_in:
             raise MissingError(self._no_device)
-        self._public = shrunk(study) if self._no_device else study  # without the seed
+        # the study without its secret seed, which candidates' processes may see
+        self._public = shrunk(study) if self._no_device else study
         self._study = seeded(self._public, secrets.randbits(_SEED_BITS))
         cache.hold_in_memory()
         self._preload(REFERENCE)
@@ -88,7 +89,8 @@ class Session:
             pilots = self._pilot(study, self._blank(name))
             if not question.check and any(pilot.outcomes[0].live for pilot in pilots):
                 histories = self._timed(study, pilots)
-        except KernelstudyError as error:  # it cannot be frozen, or loads only some of the time
+        # its sources cannot be copied, or it loads only sometimes
+        except KernelstudyError as error:
             pilots = not_built(self._blank(name), error)
         histories = histories or self._untimed(pilots)
         summaries = () if question.check else summarize_cases(study, histories)
@@ -103,12 +105,13 @@ class Session:
         return cuda.held_share() > self._settled_share + _LOST_SHARE
 
     def rest(self) -> None:
-        """Leave nothing of the last candidate, and have processes ready for the next."""
+        """End the last candidate's processes, remove its files, and start the next one's."""
         self._host.dismiss()
         self._remove_files()
         self._host.free_memory()
         request = Request(self._public, self._workspace, "build", 0, [], bool(self._no_device))
-        # For a candidate and its twin. On CUDA, the candidate's pilot takes a process of its own.
+        # One process for a candidate, and one for its twin (the same code, timed as a control). On
+        # CUDA, the candidate's pilot takes a third.
         self._host.start_spares(request, 3 if self._public.device == "cuda" else 2)
 
     def _remove_files(self) -> None:
@@ -129,7 +132,7 @@ class Session:
         return variant
 
     def _preload(self, baseline: str) -> None:
-        """Import a baseline's libraries. Not for a stand-in, which must be set up before Triton."""
+        """Import a baseline's libraries, unless Triton's interpreter must be switched on first."""
         if not self._no_device:
             self._host.preload(replace(self._public, variants=(self._public.variant(baseline),)))
 
@@ -154,7 +157,7 @@ class Session:
         return [History(case, pilot, []) for case, pilot in records]
 
     def _baseline_pilot(self, name: str) -> list[CaseRecord]:
-        """A short time limit is meant for candidates, and must not cut Inductor's compiling."""
+        """Pilot a baseline with at least the default time limit, so that Inductor can compile."""
         timeout_s = max(self._study.protocol.timeout_s, Protocol().timeout_s)
         protocol = replace(self._study.protocol, timeout_s=timeout_s)
         return self._pilot(replace(self._study, protocol=protocol), self._blank(name))
@@ -207,7 +210,7 @@ def _has(record: CaseRecord, pilot: CaseRecord) -> bool:
 
 
 def share_calls(study: Study, pilot: CaseRecord) -> None:
-    """Variants of like speed get the same number of calls, unless their pilots allowed fewer."""
+    """Give variants of similar speed the same calls per sample, within each pilot's own limit."""
     live = [outcome for outcome in pilot.outcomes if outcome.live]
     shared = schedule.shared_calls(study.protocol, {o.variant: o.times_us[-1] for o in live})
     for outcome in live:

@@ -50,7 +50,7 @@ class Ratio:
     time_us: float | None  # the baseline's
     why: str = ""
     kernels: list[Kernel] = field(default_factory=list)  # the baseline's
-    breakdown: Breakdown | None = None  # likewise
+    breakdown: Breakdown | None = None  # the baseline's
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,8 @@ class Candidate:
     failures: list[Failure]
     cautions: list[str]
     cases: list[Timed]
-    own_share: float | None = None  # None where it failed first, or that cannot be seen
+    # The share of its time in kernels that it defines. None if it failed first, or if unknown.
+    own_share: float | None = None
     kernels: list[Kernel] = field(default_factory=list)  # on CUDA, of its longest case
 
 
@@ -128,7 +129,7 @@ def lost(name: str, file: str, cases: Sequence[str], fault: Fault, check: bool) 
 
 
 def _verdict(own: Sequence[Outcome], blamed: Sequence[Fault]) -> Standing:
-    """`own` has its outcome in each pilot."""
+    """`own` has the candidate's outcome in each case's pilot."""
     causes = {fault.cause for fault in blamed}
     if causes.intersection(UNEARNED) and causes.isdisjoint(_WRONG):
         return "invalid"

@@ -1,1 +1,1 @@
-"""`bench`: live callables and tensors, through the engine, in the caller's own process."""
+"""`bench`: check and time Python callables in the caller's own process."""

@@ -121,7 +121,7 @@ def _time_all(
     progress: Progress,
     timed: list[Timed],
 ) -> bool:
-    """Adds each case to `timed`. Returns whether an interrupt came once something was known."""
+    """Add each case to `timed`. Returns whether Ctrl-C came after some case had a result."""
     try:
         for passed in cases.values() if options.check else ():
             require_memory(passed, home, len(options.variants))

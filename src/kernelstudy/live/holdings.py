@@ -18,7 +18,8 @@ from kernelstudy.live.calls.tensors import is_module, library_of
 
 Role: TypeAlias = Literal["parameter", "buffer", "optimizer", "tensor"]
 _EMPTY = (str, bytes, int, float, type(None), type, ModuleType, CodeType, FrameType, logging.Logger)
-# Objects of these packages are not searched: they lead to caches and to the whole process.
+# Objects of these packages are not searched, since they refer to global caches, and through those
+# to most of the process.
 _MACHINERY = ("torch._dynamo", "torch._inductor", "triton", "_pytest", "IPython", "ipykernel")
 _MOST_OBJECTS = 1_000_000
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
@@ -44,7 +45,7 @@ class Holdings:
 
 
 def holdings_of(*roots: object, through_graphs: bool = True) -> Holdings:
-    """Find all that `roots` can reach. No object's own code runs, except torch's classes'."""
+    """Find all that `roots` can reach. The search calls no object's methods, except torch's."""
     found, seen = Holdings(), dict[int, object]()
     stack: list[tuple[str, Any]] = [("tensor", root) for root in reversed(roots)]
     while stack and len(seen) < _MOST_OBJECTS:
@@ -117,7 +118,7 @@ def _named_by(function: FunctionType, found: Holdings) -> Iterator[tuple[str, An
     code = function.__code__
     named: list[tuple[str, Any]] = []
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # it has no value yet
+        with suppress(ValueError):  # the closure's variable is not assigned yet
             named.append((name, cell.cell_contents))
             if library_of(cell.cell_contents):
                 found.variables.append(cell)

@@ -43,7 +43,7 @@ class Progress:
 
 
 def _watched_stream() -> TextIO | None:
-    """A notebook's output, or a terminal. A log gets nothing."""
+    """The stream for progress: a notebook's output or a terminal. None if output is logged."""
     if type(sys.stdout).__module__.startswith("ipykernel"):
         return sys.stdout
     return sys.stderr if sys.stderr and sys.stderr.isatty() else None

@@ -1,4 +1,4 @@
-"""Tell a full disk from the failures that it causes."""
+"""Detect a full disk, so that the failures it causes are not blamed on a variant."""
 
 import errno
 import os
@@ -10,7 +10,7 @@ _LEAST_BYTES = 1 << 20
 
 
 def require_space(work: Path) -> None:
-    """Compilers and caches write to the temporary folder, which may be on a disk of its own."""
+    """Raise if under 1 MiB is free in `work`, or in the temporary folder, which compilers use."""
     for folder in (work, tempfile.gettempdir()):
         usage = shutil.disk_usage(folder)
         if usage.total and usage.free < _LEAST_BYTES:  # some network file systems give no sizes

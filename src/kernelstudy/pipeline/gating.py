@@ -1,4 +1,4 @@
-"""Apply the gate to a finished run, and summarize the result for a pull request."""
+"""The gate, `--fail-on slower`: pass or fail a run, and summarize it for a pull request."""
 
 import re
 from collections import Counter
@@ -35,7 +35,7 @@ class Gate:
 
     @property
     def failure(self) -> str:
-        """Why the evidence fails, if it does."""
+        """Why the run fails the gate, or "" if there is no failure."""
         total = len(self.findings)
         if self.failed:
             return f"{', '.join(f'`{name}`' for name in sorted(self.failed))} was wrong, or crashed"

@@ -1,4 +1,4 @@
-"""The working folder of one run: what its stages share, beside the evidence and outside git."""
+"""The working folder of one run: files that its stages share, which are neither kept nor in git."""
 
 import os
 from dataclasses import KW_ONLY, dataclass, field
@@ -55,7 +55,7 @@ class WorkFolder:
         return self.work.with_name(f"{self.work.name}.stages")
 
     def log(self, name: str) -> Path:
-        """Whatever a stage and its workers have to say goes to the log of its rule."""
+        """The log file for the output of a stage and its workers."""
         return self.stage_log or self.work / "logs" / f"{name}.log"
 
     def rule_log(self, name: str) -> str:
@@ -63,16 +63,17 @@ class WorkFolder:
         return os.path.relpath(self.log(name))
 
     def receipt(self, name: str) -> str:
-        """The path of a rule's empty output file.
+        """The path of a receipt, which is the empty file that a rule declares as its output.
 
-        Evidence is no output: Snakemake deletes those.
+        A run's own files are never declared, since Snakemake deletes a rule's outputs before
+        running it.
         """
         return os.path.relpath(self.work / RECEIPTS) + f"/{name}"
 
 
 @dataclass(frozen=True)
 class Job(WorkFolder):
-    stored_rounds: int = 0  # reported rounds that the command found there, and did not measure
+    stored_rounds: int = 0  # reported rounds that were on disk before this command began
 
     @cached_property
     def setup(self) -> Setup:
@@ -118,7 +119,8 @@ class Job(WorkFolder):
     def to_build(self, variant: Variant, slice: int) -> list[tuple[Case, list[str]]]:
         """One build job's cases, each with its variants or settings.
 
-        Whatever may share a binary goes into one job: a setting's cases, or a case's boundaries.
+        Builds that may share a binary go into one job: all cases of a sweep's setting, or one
+        problem at both `native` and `e2e`.
         """
         if variant.sweep:
             settings = shuffled(variant.settings())[slice :: self.setup.sweep_slices]
@@ -145,12 +147,12 @@ class Job(WorkFolder):
         ]
 
     def finished_steps(self) -> list[str]:
-        """The names of the receipts whose evidence is on disk, in the order of the pipeline."""
+        """The names of the steps whose results are on disk, in the order of the pipeline."""
         run, study = self.run.path, self.study
         if not (run / PROVENANCE).exists():
             return []
         if self.sealed:
-            # A report is written only from what has just been audited.
+            # If any of these files is missing, audit again too: a report needs a fresh audit.
             made = (run / AUDIT, *(self.report / name for name in REPORT_FILES))
             return (
                 ["summarize", "audit", "report"] if all(map(Path.exists, made)) else ["summarize"]

@@ -1,4 +1,8 @@
-"""Add to a run the files that its variants turn out to open. See study/freezing/working_copy.py."""
+"""Add to a run the spare files that its variants open.
+
+A spare file lies beside the sources, but no import or include leads to it. See
+study/freezing/working_copy.py.
+"""
 
 import shutil
 from collections.abc import Iterable, Iterator

@@ -28,8 +28,8 @@ from kernelstudy.study.freezing.working_copy import write_tree
 @dataclass(frozen=True)
 class Prepared:
     job: Job
-    locks: tuple[int, ...]  # descriptors; whoever holds them is the only one at work on this run
-    cores: int  # of the machine that times it
+    locks: tuple[int, ...]  # file descriptors of the locks that keep other commands off this run
+    cores: int  # of the machine that times the run
     times_here: bool = False  # its jobs will start workers on this machine
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # variables for stages
 
@@ -43,7 +43,10 @@ def prepare(
     launcher: Sequence[str] = (),
     plan: bool = True,
 ) -> Prepared:
-    """The run stays locked until `held` closes. Without `plan`, `params: auto` stays as it is."""
+    """Name the run, lock it until `held` closes, and write its working folder.
+
+    Without `plan`, `params: auto` is left unresolved.
+    """
     state = Path(os.path.abspath(out)) / STATE
     named = name_run(snapshot, partial(mark_of, state), check, launcher, plan)
     snapshot, identity = named.snapshot, named.identity
@@ -73,7 +76,10 @@ def prepare(
 def preloaded(
     prepared: Prepared, environment: Mapping[str, str]
 ) -> AbstractContextManager[dict[str, str]]:
-    """Starts the preloader where workers can be its forks. Gives variables to add for stages."""
+    """Start the preloader, which imports the libraries once, if workers can be forked from it.
+
+    The context gives the environment variables by which stages find it.
+    """
     job = prepared.job
     forks = job.study.protocol.fork and not job.setup.stand_in and sys.platform == "linux"
     if prepared.times_here and forks:
@@ -82,9 +88,9 @@ def preloaded(
 
 
 def mark_of(state: Path) -> bytes:
-    """The output folder's random mark, which is part of each run's name.
+    """The output folder's mark: 16 random bytes that are hashed into each run's name.
 
-    Git ignores it, so a fresh clone measures again instead of finding a committed run.
+    Git ignores the mark, so a fresh clone measures again instead of finding a committed run.
     """
     with holding(state / f"{MARK}.lock"):
         if not stored_mark(state):
@@ -100,7 +106,7 @@ def _stage(job: Job, snapshot: Snapshot, provenance: Provenance) -> None:
 
 
 def issue_receipts(job: Job, folder: Path) -> None:
-    """Recreate the receipts from the evidence on disk, so that none outlives its evidence."""
+    """Recreate the rules' empty output files, for just those steps whose results are on disk."""
     shutil.rmtree(folder, ignore_errors=True)
     for step in job.finished_steps():
         receipt = folder / step

@@ -1,4 +1,4 @@
-"""Have the engine take cases through its steps, and keep their records in the run."""
+"""Run the engine's steps on a study's cases, and write their records into the run."""
 
 import time
 from collections.abc import Collection, Iterator
@@ -47,7 +47,7 @@ def machine_held(device: str, alone: bool) -> Iterator[int]:
 
 
 class Recorder:
-    """Runs one job's steps in the engine, and writes their records. They share one server."""
+    """Runs one job's steps in the engine, through one supervisor, and writes their records."""
 
     def __init__(self, job: Job, phase: Phase) -> None:
         self._job, self._phase, self._reported = job, phase, phase in ("pilot", "reported")

@@ -1,4 +1,4 @@
-"""Name a run from its contents, and find which repeat of it a command means. It writes nothing."""
+"""Name a run by a hash of its contents, and find the repeat to work on. Nothing is written."""
 
 import math
 import os
@@ -22,7 +22,7 @@ from kernelstudy.study.freezing.public_plan import public_plan
 from kernelstudy.study.freezing.snapshot import Snapshot
 from kernelstudy.variants.versions import measuring_code_hash
 
-MARK = ".mark"  # it lies beside the studies' folders, and no study's name starts with a dot
+MARK = ".mark"  # the file of an output folder's random bytes; no study's name starts with a dot
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ def name_run(
         snapshot = planned(snapshot, host.machine, host.versions)
     study, cores = snapshot.study, host.machine.cores
     spares = {name: spare.sha256 for name, spare in snapshot.spares.items()}
-    # Spare files, secrets and outside files are part of the run's name too. Hashed with the random
-    # mark, they cannot be guessed from it.
+    # The run's name also depends on secrets, and on files that the run may not store. They are
+    # hashed with the output folder's random mark, so that they cannot be guessed from the name.
     hidden = [spares, snapshot.secrets, snapshot.outside]
     private = document_hash(hidden) if any(hidden) else ""
     identity = Identity(
@@ -101,7 +101,7 @@ def current_job(named: Named, state: Path, again: bool) -> tuple[Job, int]:
 
 
 def _require_tools(study: Study, host: Host, file: Path, check: bool) -> bool:
-    """Returns whether a stand-in must take the device's place."""
+    """Raise if a tool is missing. Returns whether an interpreter must replace the device."""
     stand_in = DEVICES[study.device].stand_in
     if host.no_device and not (check and stand_in):
         instead = f" `kernelstudy check` runs it in {stand_in.name}." if stand_in else ""
@@ -118,6 +118,9 @@ def _slices(study: Study, cores: int) -> int:
 
 
 def _sweep_slices(study: Study, cores: int) -> int:
-    """Sweeps are most of a study's building, so they get every core. On a GPU they get half."""
+    """The build jobs for each sweep: up to one for each core, or half that many for a GPU.
+
+    Sweeps take most of a study's build time.
+    """
     most = max((len(variant.settings()) for variant in study.swept), default=1)
     return max(1, min(most // 2, cores if study.device == "cpu" else cores // 2))

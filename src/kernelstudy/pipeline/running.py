@@ -1,4 +1,4 @@
-"""Take a study to its report: what `kernelstudy run` and the Python API share."""
+"""Run a study and write its report, for `kernelstudy run` and the Python API."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack

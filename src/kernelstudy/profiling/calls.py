@@ -8,7 +8,7 @@ from kernelstudy.base.frameworks.torch_operators import computes
 from kernelstudy.base.frameworks.torch_private import schema_of
 from kernelstudy.model.problem import Shape
 
-# The calls of one entry share a name, and the shapes and dtypes of their tensors.
+# An entry is one line of a profile. Its calls share a name, and their tensors' shapes and dtypes.
 Key: TypeAlias = tuple[str, tuple[Shape, ...], tuple[str, ...]]
 # torch passes a Python number to an operator as a tensor of one of these, with no axes.
 NUMBER_DTYPES = ("float64", "int64", "bool")

@@ -96,7 +96,7 @@ def _least(timelines: list[Timeline]) -> Timeline:
 
 @contextmanager
 def _marking(modules: Iterable[Any]) -> Iterator[dict[str, Key]]:
-    """Each call of these modules gets an annotation, whose name gives its entry."""
+    """Annotate each call of `modules` in the trace. Yields each annotation's entry, by name."""
     marks: dict[str, Key] = {}
     open_spans: list[Any] = []
 

@@ -19,7 +19,7 @@ class Entry:
     share: float  # of the step
     obstacle: str  # why it cannot be replayed; blank if it can
     recording: Recording = field(repr=False, compare=False)
-    key: Key = field(repr=False, compare=False)  # by which a `Recorder` knows it
+    key: Key = field(repr=False, compare=False)  # its key in `Recorder.recordings`
 
     @property
     def shapes_text(self) -> str:

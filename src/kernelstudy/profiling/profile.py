@@ -24,10 +24,10 @@ _SHOWN = 20
 class Profile:
     """Where one step spends its time."""
 
-    operators: list[Entry]  # by falling time
+    operators: list[Entry]  # longest first
     step_us: float
     device: str
-    dtype: str  # in which most of the time is spent
+    dtype: str  # the dtype in which most of the time is spent
     threads: int
     overhead: float | None = None  # how much longer the step took under the profiler, as a share
 

@@ -23,7 +23,7 @@ _CAUSE_CHARACTERS = 200
 
 
 def claims(results: Results, limit: int = 6) -> list[Claim]:
-    """A claim for each of the first `limit` headlines, in the study's order, and on failures."""
+    """Claims for the first `limit` results, in the study's order, and one for any failures."""
     failed = {name for history in results.histories for name in history.faults()}
     found = [
         headline
@@ -53,7 +53,7 @@ def verdict_sentence(standing: Standing, margin: float) -> str:
     verdicts = {row.comparison.verdict for row in standing.rows if row.comparison.ratio}
     average = "on average " if len(standing.ratios) > 1 else ""
     word, factor = ("faster", 1 / mean) if mean < 1 else ("slower", mean)
-    # The mean has no interval of its own, so some case must have earned the word.
+    # The mean has no interval, so say "faster" or "slower" only if some case has that verdict.
     if factor > 1 + margin and word in verdicts:
         return f"{who} is {average}{significant(factor)} times {word} than {rival}"
     if verdicts == {"same"}:
@@ -116,7 +116,7 @@ def _failure(results: Results) -> Claim:
 
 
 def _without_baseline(results: Results, found: list[Headline]) -> Iterator[Claim]:
-    """The cases that the claims against the fastest baseline leave out."""
+    """Claims that count the cases in which no baseline ran, since the other claims omit them."""
     if any(headline.standing.against == FASTEST for headline in found):
         bare = [c for c, s in results.cases if not s.times_us.keys() & set(results.peers(c))]
         for boundary, cases in grouped(bare, lambda case: case.boundary).items():

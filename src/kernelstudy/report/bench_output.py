@@ -1,4 +1,4 @@
-"""The result of `bench` in a few lines: its answer, a table, and what bears on that answer."""
+"""The result of `bench` in a few lines: its answer, a table, and any cautions."""
 
 import base64
 from collections.abc import Iterator, Sequence

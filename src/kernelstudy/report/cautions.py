@@ -1,4 +1,4 @@
-"""Cautions about a run's answer. Each is one sentence, and is raised only if it bears on it."""
+"""Cautions about a run's answer. Each is one sentence, shown only if it affects that answer."""
 
 import math
 import statistics
@@ -48,7 +48,7 @@ def cautions(results: Results) -> list[Caution]:
 
 
 def protocol_limits(results: Results) -> Iterator[str]:
-    """Sentences on how this run was made, if that was not as a full study."""
+    """Sentences on how this run falls short of a full study, such as --quick or no checks."""
     if results.plan.quick:
         yield "This is a first look: run it without --quick before you quote it."
     if results.imported:
@@ -133,8 +133,10 @@ def _throttling(results: Results) -> Iterator[Caution]:
 def noise(results: Results) -> Iterator[Caution]:
     """At most one caution, for the likeliest reason why comparisons have no verdict.
 
-    A verdict already allows for scatter and for the twin, so those bear only on a missing one.
-    Other work also stalls a parallel kernel at its barriers, so there it bears on any verdict.
+    A verdict already allows for scatter between rounds, and for the difference between two copies
+    of one variant. So those are mentioned only if a verdict is missing. Other processes also stall
+    a parallel kernel at its barriers, so in a parallel study they are mentioned whatever the
+    verdicts.
     """
     undecided = [
         row
@@ -163,7 +165,7 @@ def _other_work(results: Results) -> list[tuple[str, str]]:
 
 def _scatter(results: Results, undecided: Sequence[CaseComparison]) -> Iterator[Caution]:
     margin = results.plan.protocol.margin
-    change = margin + max(margin / 2, 0.01)  # what a run should be able to find
+    change = margin + max(margin / 2, 0.01)  # the smallest change that a run should detect
     figures, needs = [], []
     for row in undecided:
         logs = [math.log(ratio) for ratio in row.comparison.round_ratios]

@@ -1,4 +1,4 @@
-"""Check a stored report: is it true to its run, and would today's release write it?"""
+"""Check that a stored report matches its run, and whether this release would write the same."""
 
 import csv
 from collections import Counter
@@ -29,15 +29,15 @@ from kernelstudy.store.folder import MAX_FILE_BYTES
 
 _QUOTED_CHARACTERS = 200
 _FREE_TEXT = "note"  # the one column of a CSV file that a release may reword
-# What every release has written. A file that a later one adds may be missing from a report.
+# Every release has written these files. An older report may lack any other.
 _ALWAYS_WRITTEN = ("summary.csv", "sweeps.csv", "tables.md", "tables.tex", "index.html")
 _RENDER_AGAIN = "`kernelstudy report` renders it again."
 
 
 def check_report(audited: Audited, folder: Path, remedy: str = _RENDER_AGAIN) -> str:
-    """Raises unless its tables of figures are exactly those of the run. Prose is not checked.
+    """Raise unless the report's tables of figures are exactly the run's. Prose is not checked.
 
-    Returns where the report first differs from today's, or nothing if it does not.
+    Returns where the report first differs from what this release writes, or "" if it does not.
     """
     if not folder.is_dir():
         raise InputError(f"{folder}: is not a report. Name a folder reports/<study>/<run>.")
@@ -74,7 +74,10 @@ def first_difference(stored: str, wanted: str) -> str:
 
 
 def _checked_plots(folder: Path, manifest: Manifest, remedy: str) -> dict[str, bytes]:
-    """Only names found in the folder are opened, so no stored name can lead out of it."""
+    """Read the plots, and check their hashes.
+
+    Only files listed in the folder are opened, so a name in the manifest cannot lead out of it.
+    """
     hashes = manifest.plots
     found = {file.name: file for file in (folder / PLOTS).glob("*") if file.name in hashes}
     kept = (n for n in hashes if not is_brief(folder) or f"{PLOTS}/{n}" in manifest.brief_files)

@@ -1,4 +1,4 @@
-"""What a report says, in no format. Every string is plain text, which each format escapes."""
+"""A report's content, independent of format. Strings are plain text, which each format escapes."""
 
 import re
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Find the wrong values that are no candidate's fault, since the problem's own code gives them."""
+"""Excuse a candidate's wrong values where the problem's own reference is about as wrong."""
 
 from collections.abc import Sequence
 

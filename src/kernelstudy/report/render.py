@@ -40,9 +40,10 @@ _MAX_REPEATS = 1000
 
 @dataclass(frozen=True)
 class Manifest:
-    """report.json: all in a report that another copy of the run could not make again.
+    """report.json: the parts of a report that cannot be derived from another copy of the run.
 
-    A clone audits less deeply and lacks the repeats, and matplotlib's bytes vary with its version.
+    A clone of the repository has no whole outputs to audit and lacks the run's repeats. Also, the
+    bytes of a plot vary with matplotlib's version.
     """
 
     format: int
@@ -54,10 +55,7 @@ class Manifest:
 
     @property
     def brief_files(self) -> tuple[str, ...]:
-        """The files that git holds.
-
-        The manifest is one only if there are plots, for their hashes.
-        """
+        """The files that git holds. They include report.json only if there are plots to check."""
         plots = [f"{PLOTS}/{name}.svg" for name in self.linked]
         return (*BRIEF_FILES, *plots, *([MANIFEST] if plots else []))
 
@@ -68,7 +66,7 @@ def _ignore_all_but(files: Sequence[str]) -> bytes:
 
 def write_report(audited: Audited, folder: Path, earlier: Manifest | None = None) -> None:
     """Write the report. It keeps a full audit, and the repeats, from an `earlier` manifest."""
-    if is_brief(folder):  # its readers render it in their clones, which must stay clean
+    if is_brief(folder):  # rendering a brief report in a clone must change no file that git holds
         _write(audited, folder, earlier_manifest(audited, folder) or brief_manifest(audited))
         return
     repeats = _repeats(audited.run)
@@ -82,7 +80,7 @@ def write_report(audited: Audited, folder: Path, earlier: Manifest | None = None
 
 
 def write_brief_report(audited: Audited, folder: Path, linked: Sequence[str]) -> None:
-    """`audited` must be the archive, so that any clone gives the same report."""
+    """Write a brief report. `audited` must come from the archive, so any clone gives the same."""
     _write(audited, folder, replace(brief_manifest(audited), linked=tuple(linked)))
 
 

@@ -1,4 +1,4 @@
-"""A run's statistics, arranged for a reader: who is studied, against whom, in which cases."""
+"""A run's statistics, arranged by variant, baseline and case for the report."""
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
@@ -69,7 +69,10 @@ class Results:
 
     @cached_property
     def subjects(self) -> list[str]:
-        """What the study is about: its own variants, where they are numerators."""
+        """The variants under study: those that are no baseline, and are the A of some A/B.
+
+        If there are none, all that are no baseline; failing that, every A.
+        """
         numerators = list(dict.fromkeys(numerator for numerator, _ in self.plan.compare))
         own = [variant.name for variant in self.plan.variants if not variant.is_baseline]
         return [name for name in numerators if name in own] or own or numerators
@@ -97,9 +100,10 @@ class Results:
 
     @cached_property
     def paired(self) -> dict[tuple[str, str, str], CaseComparison]:
-        """By case, numerator and denominator, with every subject against every baseline.
+        """Comparisons by case, A and B, with every subject against every baseline.
 
-        All variants share each block, so leaving a peer out of `compare` cannot hide it.
+        All variants are timed in the same blocks, so a baseline that `compare` omits has a ratio
+        too.
         """
         rows = list(self.rows)
         baselines = [name for name, _ in self._baselines(self.plan.cases[0])]

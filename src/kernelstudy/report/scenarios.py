@@ -1,4 +1,4 @@
-"""What the records say of the scenarios: which ran, which were refused, and how one failed."""
+"""Sentences on the scenarios, such as hard values or other strides, that variants were tried in."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -6,7 +6,7 @@ from kernelstudy.model.records import CaseRecord
 from kernelstudy.report.results import grouped
 from kernelstudy.report.wording import in_cases, quoted
 
-_REPRODUCED = 3  # variants
+_REPRODUCED = 3  # the most variants whose failure is shown as code
 
 
 def that_ran(pilots: Mapping[str, CaseRecord]) -> Iterator[str]:

@@ -57,7 +57,7 @@ def verdict_counts(verdicts: Iterable[str]) -> str:
 
 
 def some_of(labels: Sequence[str], total: int) -> str:
-    """Names a few of the `total` cases."""
+    """Name the first 3 `labels`, or say "all" if there are `total` of them. 0 never says "all"."""
     if len(labels) == total > 1:
         return f"all {total} cases"
     more = len(labels) - _NAMED_CASES
@@ -66,7 +66,7 @@ def some_of(labels: Sequence[str], total: int) -> str:
 
 
 def in_cases(labels: Sequence[str], total: int) -> str:
-    """Where something holds, to end a sentence with, or "" if it holds in all `total` cases."""
+    """A suffix such as " [a; b]" that names the cases, or "" if `labels` has all `total` cases."""
     return "" if len(labels) == total else f" [{some_of(labels, total)}]"
 
 

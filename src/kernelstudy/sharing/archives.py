@@ -1,9 +1,9 @@
 """A run as one small tar.xz file, from which every file comes back byte for byte.
 
-Most of a run is gzipped, file by file, and xz gains nothing on that. So an archive holds such files
-inflated, and leaves out the samples.csv that follows from raw/. The run's hashes check both.
-
-A run whose gzip rule is 1 hashed the compressed bytes, which only the classic zlib gives again.
+Most of a run's files are gzipped, and xz cannot shrink those further. So an archive holds them
+uncompressed, and leaves out samples.csv, which is derived from raw/. The run's hashes check both
+when they are restored. A run with `rules.gzip` 1 hashed the compressed bytes, which only the
+classic zlib, and not zlib-ng, can make again.
 """
 
 import gzip
@@ -39,7 +39,7 @@ def place_of(provenance: Provenance) -> str:
 
 
 def shared_names(run: Run) -> list[str]:
-    """The files of a run that travel with it: all but outputs/."""
+    """The files of a run that go into an archive or a bundle: all but outputs/."""
     audit = [AUDIT] if (run.folder.path / AUDIT).exists() else []
     return [PROVENANCE, *run.provenance.files, *audit]
 
@@ -64,7 +64,7 @@ def packed(run: Run) -> bytes:
 
 
 def restore(folder: RunFolder) -> None:
-    """Make again what `packed` left out. Whether that is right is for the audit to say."""
+    """Recreate the files that `packed` uncompressed or left out. The audit then checks them."""
     provenance = folder.provenance()
     for name in folder.evidence_files():
         _deflate(folder.path / name, name, provenance)

@@ -21,7 +21,7 @@ from kernelstudy.store.folder import OUTPUTS, PROVENANCE, RunFolder
 @dataclass(frozen=True)
 class Opened:
     audited: Audited
-    report: Path | None  # the one that came in the bundle
+    report: Path | None  # the report's folder, if the run came in a bundle with one
 
 
 @contextmanager

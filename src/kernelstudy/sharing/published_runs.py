@@ -1,4 +1,4 @@
-"""Which runs of a project are published: every archive, and each folder that git would take."""
+"""A project's published runs: every archive, and each folder that git does not ignore."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -44,7 +44,7 @@ def slot_of(provenance: Provenance) -> tuple[str, ...]:
 
 
 def published_paths(root: Path) -> list[Path]:
-    """Every run that git would take, so that none is committed unchecked."""
+    """Every run that git does not ignore, so that none is committed unchecked."""
     return sorted(filter(_is_published, root.glob("provenance/*/[!.]*")))
 
 

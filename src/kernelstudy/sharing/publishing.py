@@ -40,9 +40,9 @@ _ATTRIBUTES = b"* -text linguist-generated\n"
 
 
 def publish(audited: Audited, root: Path, archive: bool | None = None) -> list[Path]:
-    """Publish the run.
+    """Publish the run, and return the paths that it replaces.
 
-    Return what it replaces: other runs, which stay on disk, or its other form.
+    Those are other runs, which stay on disk, or the same run as a folder or as an archive.
     """
     run, source = audited.run, audited.run.folder.path
     folder = root / "provenance" / place_of(run.provenance)
@@ -67,7 +67,8 @@ def publish(audited: Audited, root: Path, archive: bool | None = None) -> list[P
     else:
         _copy(run, folder)
         write_bytes(folder / IGNORE, _IGNORE_OUTPUTS)
-    if (folder / OUTPUTS).is_dir():  # it outlasts the run's .gitignore, if a pull removes the run
+    # outputs/ needs its own .gitignore, since a pull may remove the run's
+    if (folder / OUTPUTS).is_dir():
         write_bytes(folder / OUTPUTS / IGNORE, IGNORE_ALL)
     for top in (root / "provenance", root / "reports"):
         if not (top / ".gitattributes").exists():
@@ -116,7 +117,8 @@ def _check_reports(root: Path, runs: Sequence[Published]) -> None:
     remedy = "`kernelstudy publish` writes it again."
     reports = {root / "reports" / run.place: run for run in runs}
     for report, run in reports.items():
-        # Where the run was made, a pull of its published report leaves the first .gitignore.
+        # In the folder where the run was made, pulling its published report leaves the original
+        # .gitignore in place. So ask git too.
         if not report.is_dir() or (is_ignored(report) and not is_tracked(report / TABLES)):
             raise EvidenceError(f"{report}: is missing, or git ignores it. {remedy}")
         if is_brief(report) and not run.archived:
@@ -204,6 +206,6 @@ def _copy(run: Run, folder: Path) -> None:
     for name in shared_names(run):
         (arriving / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(run.folder.path / name, arriving / name)
-    for left in folder.glob("*"):  # in a husk
+    for left in folder.glob("*"):  # files that git left behind, such as outputs/
         left.replace(arriving / left.name)
     arriving.replace(folder)

@@ -39,9 +39,9 @@ def require_reproducible(run: Run) -> None:
 
 
 def spares_of(run: Run, supplied: Sequence[Path]) -> dict[str, Spare]:
-    """The files that the run's working copy had beyond its frozen ones.
+    """The files that the run needs beyond its frozen sources, such as data that its code opened.
 
-    Files that the run withheld must be among `supplied`, which are matched by their hashes.
+    Private files, of which the run has only a hash, must be among `supplied`.
     """
     provenance, given = run.provenance, {file_hash(file): file.absolute() for file in supplied}
     if lacking := {name: h for name, h in provenance.withheld.items() if h not in given}:
@@ -65,7 +65,7 @@ def unset_variables(run: Run) -> list[str]:
 
 
 def _restated(plan: Study, sources: Path) -> Study:
-    """The plan under today's rules and checks, since the new run is today's."""
+    """The old run's plan, under this release's rules and checks, which the new run follows."""
     problem_of = cache(partial(problems.restated, sources=sources.resolve()))
     cases = tuple(replace(case, problem=problem_of(case.problem)) for case in plan.cases)
     return replace(plan, cases=cases, rules=CURRENT)
@@ -76,7 +76,7 @@ def reproduce(run: Run, out: Path, spares: Mapping[str, Spare]) -> Job:
     identity = run.provenance.identity
     files = {name: (run.folder.path / SOURCES / name).read_bytes() for name in identity.sources}
     libraries = (n for n in identity.versions if n != "python" and not n.startswith("compiler"))
-    # Outside any repository, since no commit of this one gave these sources.
+    # Run outside any git repository, so that the new run records no unrelated commit.
     with tempfile.TemporaryDirectory(prefix="kernelstudy-") as scratch:
         write_tree(Path(scratch), files, spares)
         origin = Path(scratch, STUDY_FILE)

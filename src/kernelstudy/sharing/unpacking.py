@@ -37,7 +37,7 @@ class _Member:
 
 
 def unpack(file: Path, into: Path) -> str:
-    """Returns <study>/<run>."""
+    """Unpack `file` into the folder `into`, and return the run's <study>/<run>."""
     with file.open("rb") as stream:
         start = stream.read(len(_XZ))
     if not start.startswith((_ZIP, _XZ)):
@@ -95,7 +95,7 @@ def _write(file: Path, listed: Iterable[_Member], into: Path) -> str:
 
 
 def _unwrapped(members: list[_Member]) -> list[_Member]:
-    """Finder unzips a bundle into one new folder, and that is what a user zips again."""
+    """Strip one outer folder, which a bundle gains if macOS's Finder unzips and zips it again."""
     tops = {member.name.partition("/")[0] for member in members}
     if len(tops) != 1 or tops & {"provenance", "reports", "", ".."}:
         return members

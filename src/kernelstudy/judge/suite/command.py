@@ -63,7 +63,7 @@ def judge_suite(suite: Suite, again: bool, snakemake: Sequence[str], json: Path 
     _require_options(suite.options, is_local=not runs_elsewhere(snakemake))
     problems, unmatched = _plan(suite)
     title, state = f"suite-{plain_name(suite.candidates.name)}", suite.out / STATE
-    mark_of(state)  # which has git ignore the folder
+    mark_of(state)  # this also makes git ignore the folder
     named = [str(suite.problems), str(suite.candidates), suite.options]
     folder = SuiteFolder(state / title / document_hash(named)[:12])
     waiting = partial(print, "Waiting for another command on this suite.", flush=True)
@@ -103,7 +103,7 @@ def _require_options(options: Options, is_local: bool) -> None:
 
 
 def _plan(suite: Suite) -> tuple[dict[str, Planned], dict[str, str]]:
-    """The problems by their numbers, and the candidates that have none."""
+    """The problems by their numbers, and why each unmatched candidate has no problem."""
     found, strays = layouts.find(suite.problems, suite.candidates, [suite.out / "provenance"])
     if not found:
         raise InputError(f"{shown(suite.problems)}: holds no problem, definition or task.yml.")

@@ -30,7 +30,7 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 def open_suite(config: Mapping[str, str]) -> tuple[SuiteFolder, Plan]:
-    """What the Snakefile asks for."""
+    """The suite's folder and plan, for workflow/suite.smk."""
     os.environ.update(owners.claimed(os.environ))
     folder = SuiteFolder(Path(config["work"]).absolute())
     return folder, read_json(folder.plan_file, Plan)
@@ -44,7 +44,7 @@ def visible_gpus() -> list[str]:
 
 
 def take_a_gpu(held: ExitStack) -> None:
-    """Of several GPUs, wait for one that no other suite's job has, and hide the rest."""
+    """If there are several GPUs, lock one that no other job has locked, and hide the rest."""
 
     def give_up() -> None:
         raise BlockingIOError
@@ -78,7 +78,7 @@ def judge_problem(folder: SuiteFolder, number: str) -> None:
                 if owners.abandoned():
                     raise KeyboardInterrupt
                 result, cautions = _judged(server, problem, entry)
-                # A verdict on files that were edited meanwhile is not the planned one.
+                # Drop the verdict if its files have been edited since the plan hashed them.
                 if keys.of_candidate(keys.of_problem(problem), Path(entry.file)) == entry.key:
                     write_json(
                         folder.verdict_file(entry), Stored(FORMAT, result, cautions, machine)
@@ -88,7 +88,7 @@ def judge_problem(folder: SuiteFolder, number: str) -> None:
 
 
 def _judged(server: Server, problem: Planned, entry: Entry) -> tuple[Candidate, list[str]]:
-    """Its verdict, and the cautions that concern its problem."""
+    """A candidate's verdict, and the cautions about its problem."""
     file, check = Path(entry.file), problem.options.check
     (name,) = named([entry.file])
     try:

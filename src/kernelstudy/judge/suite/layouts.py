@@ -80,7 +80,7 @@ def _files(folder: Path, left_out: Collection[Path]) -> Iterator[Path]:
         if name.startswith((".", "__")) or path in left_out:
             continue
         if path.is_dir():
-            if not folder.resolve().is_relative_to(path.resolve()):  # a link back would never end
+            if not folder.resolve().is_relative_to(path.resolve()):  # a link to a parent would loop
                 yield from _files(path, left_out)
         elif path.is_file() and (path.suffix in (".py", ".json") or name == "task.yml"):
             yield path
@@ -92,8 +92,9 @@ def _by_number(name: str) -> list[str]:
 
 
 def _is_problem(file: Path) -> bool:
-    """A file that is too broken to tell counts as one, so that its error is shown."""
-    if _GENERATED.fullmatch(file.name):  # it may have a copy of its problem's get_inputs
+    """Whether the file is a problem. An unreadable file counts as one, so its error is shown."""
+    # a candidate, even if it has copied its problem's get_inputs
+    if _GENERATED.fullmatch(file.name):
         return False
     if file.suffix == ".py":
         with suppress(OSError):

@@ -116,7 +116,7 @@ class Keys:
     def of_problem(self, problem: Planned) -> str:
         files = [Path(file) for file in (problem.file, problem.workloads) if file]
         if files[0].suffix == ".yml":
-            with suppress(KernelstudyError, OSError):  # its job reports this
+            with suppress(KernelstudyError, OSError):  # the problem's job reports the error
                 files += paths_beside(files[0], read_task(files[0]).modules).values()
         return document_hash([self._code, self._versions, problem.options, self._hashes(files)])
 
@@ -181,6 +181,6 @@ def planned(found: Sequence[Found], root: Path, options: Options, keys: Keys) ->
 
 
 def _settable(problem: Path) -> Iterable[str]:
-    with suppress(KernelstudyError, OSError):  # its job reports this
+    with suppress(KernelstudyError, OSError):  # the problem's job reports the error
         return settable_in(problem) or ()
     return ()

@@ -51,7 +51,7 @@ class SuiteResult:
 
 
 def scores_of(problems: Sequence[ProblemResult], timed: bool) -> list[Scores]:
-    """Of the whole suite, and then of each folder that has candidates, such as a level."""
+    """The scores of the whole suite, and then of each folder with candidates, such as a level."""
     folders: dict[str, list[ProblemResult]] = {}
     for problem in problems:
         folders.setdefault(posixpath.dirname(problem.problem) or ".", []).append(problem)
@@ -98,7 +98,10 @@ def least_speed_up(candidate: Candidate) -> float:
 
 
 def _slow_end(ratio: Ratio) -> float | None:
-    """A gain within the margin, or within the twin's noise, is not `faster` and counts as none."""
+    """The upper end of the ratio's interval. It counts as at least 1 unless the verdict is faster.
+
+    So a gain within the margin, or within the measurement's noise, is no gain.
+    """
     return ratio.ci_high and (ratio.ci_high if ratio.verdict == "faster" else max(ratio.ci_high, 1))
 
 

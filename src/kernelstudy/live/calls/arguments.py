@@ -27,7 +27,7 @@ _DESCRIBED = 8
 
 @dataclass(frozen=True)
 class Passed:
-    """What the caller passed for one case, taken apart."""
+    """The caller's arguments for one case, flattened to a list of tensors and other leaves."""
 
     paths: Sequence[nestings.Path]  # each starts with a position or a keyword
     leaves: Sequence[Any]
@@ -76,7 +76,7 @@ class Given:
 
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
-    views: Sequence[Any]  # each tensor among them, once
+    views: Sequence[Any]  # the tensors among the arguments, without repeats
 
     def to(self, function: Callable[..., Any]) -> Any:
         return function(*self.args, **self.kwargs)
@@ -95,14 +95,17 @@ class Arguments:
     arrays: Arrays
     passed: Passed
     names: Sequence[str]  # of the tensors that are copied
-    values: Sequence[Array]  # each one's underlying memory; torch's stay tensors, on their device
-    # For each: gives a copy the caller's strides and `requires_grad`.
+    values: Sequence[Array]  # a copy of each tensor's memory; a torch tensor's stays on its device
+    # For each tensor, a function that gives a copy the caller's strides and `requires_grad`.
     views: Sequence[Callable[[Any], Any] | None]
     places: Mapping[int, int]  # from a leaf's index in `passed` to its index in `values`
 
     @cached_property
     def are_plain(self) -> bool:
-        """Whether a call takes the copies as they are, and nothing else."""
+        """Whether the copies can be passed directly: all positional, with no views and no nesting.
+
+        Then a call needs no wrapper.
+        """
         plain = [(place,) for place in range(len(self.values))]
         is_all = len(self.places) == len(self.values) and not any(self.views)
         return is_all and list(self.passed.paths) == plain

@@ -26,7 +26,7 @@ class Seeds:
         if key not in self._made:
             torch, count = sys.modules["torch"], result.numel()
             drawn: Any = normals(result, count, "gradient", number)
-            # Every float type holds these values, so a wider reference gets the same ones.
+            # Rounded to bfloat16, so that a float64 reference gets the same values as a variant.
             values = drawn.to(torch.bfloat16) if result.ndim else torch.ones_like(drawn)
             self._made[key] = values.to(result.dtype).reshape(result.shape)
         return self._made[key]

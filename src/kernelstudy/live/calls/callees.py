@@ -25,12 +25,13 @@ class Callee:
     source: Callable[..., Any]  # as the caller gave it
     function: Callable[..., Any]  # `source`, plus any backward pass and any wait for its results
     holdings: Holdings
-    error: Exception | None = None  # what its trial call raised
+    error: Exception | None = None  # what it raised in `try_out`
     returned: Mapping[nestings.Path, tuple[str, Shape]] = field(default_factory=dict)
     overwrites: Sequence[int] = ()  # the arguments whose values it changes
     differentiates: Sequence[int] = ()  # the arguments that get a gradient
     changes: Sequence[Key] = ()  # the other state that it changes: weights, generators and so on
-    is_stateful: bool = False  # a second call starts where the first has ended, unless undone
+    # each call changes state that the next one starts from, unless that is undone
+    is_stateful: bool = False
     takes_apart: bool = False  # it changes a list or a dict among its arguments
 
     @property
@@ -43,8 +44,9 @@ class Callee:
 
 
 def try_out(callee: Callee, arguments: Arguments, state: State) -> None:
-    """Call it, and fill in `callee`. Only a callable that changes state is called again."""
-    # An earlier callable may have filled what they share, such as an optimizer.
+    """Call `callee` and fill in its fields. It is called again only if it changes state."""
+    # Search again: an earlier callable may have added tensors to an object that both use, such as
+    # an optimizer.
     callee.holdings = holdings_of(callee.source, *uncopied(arguments.passed))
     pieces = [key for key in pieces_of(callee.holdings) if key in state.start]
     tensors = arguments.copies()
@@ -117,7 +119,8 @@ def _learn_changes(
             after[key].put_back()
             state.start[key] = after[key]
         if key[0] == "values" and callee.holdings.tensors[key[1]].role == "tensor":
-            state.callers.pop(key, None)  # never restore it: the callable counts on what it set up
+            # Never restore this tensor: later calls rely on what the first one wrote there.
+            state.callers.pop(key, None)
 
 
 def _changed(kept: Mapping[Key, Kept], keys: Sequence[Key]) -> list[Key]:

@@ -17,7 +17,7 @@ _known: set[type] = {dict, OrderedDict, defaultdict}
 
 
 def flatten(value: Any) -> tuple[list[Path], list[Any], Nesting]:
-    """A part that holds no tensor is one leaf, so it is passed on as the object that it is."""
+    """Paths, leaves and structure. A container without tensors is one leaf, and is not rebuilt."""
     return optree.tree_flatten_with_path(
         value, _has_no_tensor, none_is_leaf=True, namespace=_NAMESPACE
     )
@@ -30,7 +30,7 @@ def leaves(value: Any) -> dict[Path, Any]:
 
 
 def name_of(first: str, path: Path) -> str:
-    """Such as output0, or output.logits."""
+    """A leaf's name, such as output0 or output.logits."""
     steps = "".join(f".{step}" for step in path)
     return first + (steps[1:] if path and isinstance(path[0], int) else steps)
 
@@ -40,7 +40,10 @@ def _has_no_tensor(value: Any) -> bool:
 
 
 def _is_leaf(value: Any) -> bool:
-    """Always False. optree calls it on each part first, so it registers new classes here."""
+    """Register the class of `value` with optree, if needed, and return False.
+
+    optree calls this on each part before it flattens that part.
+    """
     kind: Any = type(value)
     if kind not in _known:
         _known.add(kind)

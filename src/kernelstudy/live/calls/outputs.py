@@ -1,8 +1,8 @@
 """Which tensors of a call are checked, and where each callable keeps its version of them.
 
-The trusted callable, which is the reference or else the last variant, decides. Checked are what it
-returns, the gradients that it leaves, and the parameters that it updates. If it returns nothing,
-every tensor that it writes is checked.
+That follows from the trusted callable, which is the reference or else the last variant. The checked
+tensors are those that it returns, the gradients that it computes, and the parameters that it
+updates. If it returns nothing, every tensor that it writes is checked.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -145,7 +145,8 @@ def _counterparts(
                 or output
             )
         elif output.held and _is_bare(output.held):
-            is_idle = not own  # then it is checked on what it should have written
+            # a variant with no outputs is checked on the tensor that it should have written
+            is_idle = not own
             yield _take(bare, output) or _take(spare, output) or (output if is_idle else None)
         else:
             yield _of_the_same_weight(output, variant, taken, state) or (None if own else output)
@@ -199,7 +200,8 @@ def _of_the_same_weight(
     )
     for place, held in candidates:
         if theirs.role == "buffer" and place not in changed:
-            break  # it may be scratch
+            # the trusted callable's buffer may be a workspace, which a variant need not write
+            break
         if held.tensor is theirs.tensor or _start_alike(place, id(theirs.tensor), state):
             taken.add((aspect, place))
             return _of_held(held, is_gradient)

@@ -36,7 +36,7 @@ def _of_numpy(array: Array) -> Stored:
     forwards = np.flip(array, tuple(axis for axis, step in enumerate(steps) if step < 0))
     span = as_strided(forwards, (1 + sum(map(abs, reaches)),), (array.itemsize,))
 
-    def view(flat: Array) -> Array:  # the oracle's copy has wider elements
+    def view(flat: Array) -> Array:  # `flat` may be the oracle's float64 copy
         return as_strided(flat[start:], shape, [step * flat.itemsize for step in steps])
 
     return span, view
@@ -60,7 +60,10 @@ def _of_torch(tensor: Any) -> Stored:
 
 
 def _of_nested(tensor: Any) -> Stored:
-    """Only its values are copied. Copies share its offsets, so torch knows their lengths match."""
+    """Copy only a nested tensor's values.
+
+    The copies share its offsets, so that torch knows that their rows have the same lengths.
+    """
     plain, needs_grad = tensor.detach(), tensor.requires_grad
     like = torch_private.nested_like(tensor)
     return (

@@ -59,7 +59,8 @@ def bounds_of(
     doubts = [_NOT_WIDE] if is_reference and _can_widen(trusted) else []
     if tolerance:
         return Bounds(list(map(partial(_tolerated, tolerance), own, dtypes)), doubts)
-    # Its steps cannot be seen, so any of them may round as its coarsest tensor does.
+    # There is no float64 run to measure each operation's error, so assume that any of them rounds
+    # to the coarsest dtype that the callable uses.
     given = _precisions(trusted)[-1]
     coarsest = max([given, *_computed_in(trusted)], key=spacing_at_one)
     levels, limits = _no_finer_than(coarsest, dtypes), dict[str, float]()
@@ -89,7 +90,8 @@ def _widen_for_doubles(
 ) -> None:
     """Widen the bounds by a rounding of the weights, if the reference casts to float64 itself.
 
-    Its operations then get only float64's nudges, although a variant computes in a narrower type.
+    The oracle then allows each operation only float64's rounding error, although a variant computes
+    in a narrower type.
     """
     narrow = [dtype for dtype in dtypes if level(dtype) and dtype != "float64"]
     if narrow and trusted.held_floats and "float64" in _computed_in(trusted):
@@ -167,7 +169,7 @@ def _tolerated(tolerance: Tolerance, exact: Array, dtype: str) -> Measured:
 
 
 def _confirm(trusted: TrustedCallable) -> list[str]:
-    """Check the GPU's float64 on the CPU. Return a doubt if that is impossible.
+    """Repeat the GPU's float64 run on the CPU. If that is impossible, return a caution.
 
     Raises ValueError if the two differ.
     """
@@ -214,7 +216,7 @@ def _uncompiled() -> Any:
 def _in_mlx(trusted: TrustedCallable, *wide: Array) -> list[Array]:
     import mlx.core as mx
 
-    with mx.stream(mx.cpu):  # its GPU has no float64
+    with mx.stream(mx.cpu):  # MLX has no float64 on a GPU
         given = [mx.array(a, mx.float64) if a.dtype == np.float64 else mx.array(a) for a in wide]
         results = Call(given, trusted.mutated).results(trusted.call, given)
         found = (r.astype(mx.float64) if r.dtype == mx.bfloat16 else r for r in results)
@@ -224,7 +226,7 @@ def _in_mlx(trusted: TrustedCallable, *wide: Array) -> list[Array]:
 def _written_back(
     results: list[Array], wide: Sequence[Array], mutated: Sequence[int]
 ) -> list[Array]:
-    """Returns the outputs, and changes the arguments as the function changed its copies."""
+    """Return the outputs in `results`, and copy the mutated arguments after them into `wide`."""
     count = len(results) - len(mutated)
     for index, after in zip(mutated, results[count:], strict=True):
         wide[index][...] = widened(after)

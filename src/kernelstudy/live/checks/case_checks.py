@@ -33,7 +33,7 @@ _UNREPEATABLE = (
 
 @dataclass
 class Checks:
-    """What is checked in one case, and what is known before the engine begins."""
+    """What is checked in one case, and the faults and cautions that the first calls found."""
 
     problem: Problem
     operator: Operator

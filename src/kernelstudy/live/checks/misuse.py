@@ -41,9 +41,9 @@ def _stepped(callee: Callee, trusted: TrustedCallable) -> list[str]:
 
 
 def stale_parameters(variant: Callee, trusted: TrustedCallable) -> Fault | None:
-    """A module must follow a change in place to its matrices, as after an optimizer's step.
+    """Fail a module that ignores an in-place change to its weights, such as an optimizer makes.
 
-    A closure's tensors are not ours to change, so this is only for a variant that is a module.
+    Only a variant that is a module is tested, since `bench` must not change a closure's tensors.
     """
     if _ignores_its_matrices(variant, trusted):
         message = "kept its answer when its weights were changed in place"
@@ -82,5 +82,6 @@ def _scaled(matrices: Sequence[Any], state: State) -> Iterator[None]:
         kept = [cast(Values, state.start["values", id(matrix)]) for matrix in matrices]
         for values in kept:
             values.put_back()
-        for values in kept:  # now, so that later calls refresh a cache that goes by the version
+        # Reset the version counters now, so that a cache that is keyed on them is refreshed.
+        for values in kept:
             values.forget_writes()

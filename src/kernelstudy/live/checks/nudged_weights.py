@@ -1,9 +1,10 @@
 """Measure a bound from a callable that holds its weights, and runs only in its own precision.
 
-Its arguments, and copies of its weights, are moved by one rounding. That takes six calls, and
-little more memory than their results, so it serves a whole model.
+Its arguments, and copies of its weights, are nudged: each value is moved by one rounding error. The
+bound follows from how far the results move. That takes six calls, and little more memory than their
+results, so it works on a whole model.
 
-A model's gradients and stepped weights have rare, large errors, as where Adam takes the sign of a
+A model's gradients and updated weights have rare, large errors, as where Adam takes the sign of a
 gradient near zero. Six calls cannot show which elements those will be. So each element may be off
 by the largest move in its tensor, and the tensor's RMS error has a limit of its own.
 """
@@ -56,7 +57,7 @@ def measure(
     """
     tensors = [*trusted.arguments.values, *trusted.held_floats]
     dense = (x for x in tensors if not getattr(x, "is_nested", False))
-    # A guess at its longest sum.
+    # The longest axis of any tensor is a guess at the number of terms in the longest sum.
     terms = max((length for x in dense for length in x.shape), default=1)
     nudges = (Nudge(turn, sign) for turn in range(_TURNS) for sign in (1, -1))
     runs = [
@@ -100,7 +101,7 @@ def _run(trusted: TrustedCallable, nudged: Callable[[Array, int], Array]) -> lis
         if x.role in ("parameter", "tensor") and is_dense_torch(x.tensor) and x.tensor.is_leaf
         if level(dtype_of(x.tensor)) and x.tensor.ndim
     ]
-    trusted.state.begin(trusted.callee.changes)  # the last call may have stepped them
+    trusted.state.begin(trusted.callee.changes)  # the last call may have updated the weights
     values = [nudged(x, at) for at, x in enumerate(arguments.values)]
     copies = [
         _laid_out_like(x, nudged(x.detach(), at)) for at, x in enumerate(weights, len(values))
@@ -126,7 +127,7 @@ def _nudged(nudge: Nudge, terms: int, rounded_to: str, values: Array, place: int
 
 
 def _laid_out_like(weight: Any, values: Array) -> Any:
-    """A compiled module relies on its weights' strides."""
+    """`values` with the strides of `weight`, since a compiled module relies on those."""
     torch = sys.modules["torch"]
     with torch.inference_mode(weight.is_inference()), torch.no_grad():
         return torch.empty_like(weight).copy_(values)

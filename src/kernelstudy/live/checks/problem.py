@@ -92,7 +92,7 @@ class Expectations:
         )
 
     def _incidental(self) -> list[int]:
-        """The results whose check may be blind: gradients, weights, and scalars such as a loss."""
+        """The indices of the results that zeros may match: gradients, weights and scalars."""
         outputs = enumerate(self.trusted.outputs)
         return [at for at, x in outputs if x.is_incidental or not x.shape]
 
@@ -111,7 +111,11 @@ class Expectations:
         return found
 
     def _reference(self, rows: Rows) -> list[Bounded]:
-        """Rearranged values need no bound of their own: they only show which results change."""
+        """The exact results and their bounds, for the caller's values or a rearrangement of them.
+
+        A rearrangement reuses the measured bounds, since it is only used to see which results
+        change.
+        """
         pairs = zip(rows.inputs, self.trusted.arguments.values, strict=True)
         if all(address(found) == address(own) or not size_of(own) for found, own in pairs):
             return [(output.exact, output.bound) for output in self.bounds.results]

@@ -35,9 +35,9 @@ class TrustedCallable:
     def call(
         self, *tensors: Any, within: Callable[[], AbstractContextManager[Any]] = nullcontext
     ) -> list[Any]:
-        """Call it from the starting state, and return its outputs.
+        """Call the trusted callable from the saved starting state, and return its outputs.
 
-        `within` may alter that state.
+        `within` is entered around the call, and may alter that state.
         """
         given = self.arguments.given(tensors)
         self.state.begin(self.callee.changes)

@@ -31,9 +31,11 @@ from kernelstudy.store.run import Run
 from kernelstudy.variants.versions import measuring_code_hash
 
 _SAMPLE_MS = 0.5
-# Equal weights that stayed at different places in memory have differed by up to 6% in time.
+# The margin if the variants have weights that cannot be moved in memory. Equal weights at different
+# addresses have differed by up to 6% in time.
 _UNMOVED_MARGIN = 0.1
-_code_hash = cache(measuring_code_hash)  # this process has the code that it first imported
+# cached, since later edits on disk do not change the code that is running
+_code_hash = cache(measuring_code_hash)
 _LIBRARIES = ("numpy", "torch", "triton", "mlx.core")
 
 

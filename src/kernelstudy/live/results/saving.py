@@ -37,7 +37,7 @@ def save_run(run: Run, sources: Mapping[str, bytes], folder: Path, values: bool)
 
 
 def _without_values(record: Record) -> Record:
-    """Hashes go too, since a small tensor can be guessed from its hash."""
+    """Remove the caller's values and their hashes: a small tensor can be guessed from its hash."""
     return replace(record, arrays={}, cases=list(map(_case, record.cases)))
 
 
@@ -58,7 +58,7 @@ def _outcome(outcome: Outcome) -> Outcome:
 
 
 def _fault(fault: Fault) -> Fault:
-    """An exception's own text, which follows its type and place, may show any argument."""
+    """Hide the values in a fault, and an exception's message, which may quote any argument."""
     message = fault.message.partition(": ")[0] if fault.cause == "error" else fault.message
     fault = replace(fault, message=message, reproduction="")
     if not fault.got:

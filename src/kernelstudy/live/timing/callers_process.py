@@ -25,7 +25,10 @@ class CallersThreads(Threads):
             gc.disable()
 
     def end(self) -> bool:
-        """A notebook's own threads may run at any time, so no variant is blamed for one."""
+        """Restore the GC and the floating-point mode, and report that no stray thread is running.
+
+        A notebook's own threads may run at any time, so no variant is blamed for one.
+        """
         if self._collects:
             gc.enable()
         floating_point.restore(self._mode)
@@ -45,7 +48,7 @@ class Caller:
 
 @contextmanager
 def _collected() -> Iterator[None]:
-    """Collect our garbage on leaving. Freeing a large block later would move malloc's thresholds.
+    """Collect bench's garbage on exit: freeing a large block later would move malloc's thresholds.
 
     The caller's objects are frozen meanwhile, since scanning torch's takes tenths of a second.
     """

@@ -75,9 +75,9 @@ class InProcess:
         return step.cases, step.arrays
 
     def timed(self) -> list[Timed]:
-        """The case, or [] if no round has ended.
+        """The timed case in a list, or [] if no round has ended.
 
-        Rounds after the last stopping check are dropped.
+        Rounds after the last test of the stopping rule are dropped.
         """
         rounds, against = len(self._records) - 1, self.prepared.checks.against
         if rounds < 1:
@@ -91,7 +91,8 @@ class InProcess:
             self._add_what_was_known(record)
         against = self.prepared.checks.against
         for outcome in record.outcomes:
-            outcome.first_call_us = 0  # this process has called it before
+            # the true first call came before the engine's steps, and was not timed
+            outcome.first_call_us = 0
             if (fault := outcome.fault) and fault.cause == "wrong":
                 if fault.input_class == REARRANGED:
                     outcome.fault = replace(fault, message=fault.message + _MAY_IGNORE)

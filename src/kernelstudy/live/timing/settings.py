@@ -18,7 +18,8 @@ def current() -> Settings:
     for name, (read, _) in _accesses(sys.modules.get("torch")).items():
         try:
             found[name] = read()
-        except RuntimeError:  # torch hides an old flag for TF32 that a newer one overrules
+        # torch refuses to read an old TF32 flag that conflicts with a newer one
+        except RuntimeError:
             continue
     return found
 
@@ -68,7 +69,7 @@ def _accesses(torch: Any) -> dict[str, _Access]:
         "precision": (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
     }
     backends = torch.backends
-    flags = {  # each of the older flags for TF32 also sets the newer ones, which come after it
+    flags = {  # setting an older TF32 flag also sets the newer ones, so those come last
         "cudnn": (backends.cudnn, ("enabled", "benchmark", "deterministic", "allow_tf32")),
         "cudnn.conv": (backends.cudnn.conv, ("fp32_precision",)),
         "cudnn.rnn": (backends.cudnn.rnn, ("fp32_precision",)),

@@ -61,7 +61,7 @@ class _Calls:
     _results: list[Any] | None = None
 
     def call(self, *tensors: Any) -> Any:
-        """Views are made once for each copy of the tensors, and not in every call."""
+        """Call the variant. Its arguments are built once for each set of buffers, and reused."""
         callee = self.variant.callee
         if self.begins_itself:
             self.begin()
@@ -95,7 +95,7 @@ class _Calls:
         return self._results
 
     def _as_wanted(self, tensor: Any, operand: Operand) -> Any:
-        """Floats of another dtype are judged too, so that their error is known."""
+        """Check a result's shape and dtype. Other floats are cast, to measure their error too."""
         arguments = self.variant.arguments
         dtype, shape = arguments.arrays.describe(tensor) or (f"a {type(tensor).__name__}", None)
         are_floats = is_float(dtype) and is_float(operand.dtype)
@@ -114,8 +114,9 @@ class _Calls:
 class _LiveSampler:
     """Times one variant in one round. On a CPU, it has its own copy of the callable's weights.
 
-    The weights' addresses can change a call's time by several percent. So they move each round, as
-    the arguments do, and a twin has weights of its own, as any other equal module would.
+    The weights' addresses can change a call's time by several percent, so they move each round, as
+    the arguments do. The twin, which is a variant timed a second time as a control, gets its own
+    copy too, as a second module with equal weights would have.
     """
 
     guarded = False
@@ -133,8 +134,8 @@ class _LiveSampler:
         )(buffers)
         self._copies = copies_of(variant.weights)
         self._engines = settings.current()  # the settings that apply between turns
-        self._heap_top = 0  # as its last turn left it
-        self._writes = -1  # the count of writes to the buffers at its last `_begin`
+        self._heap_top = 0  # the top of malloc's heap after this variant's last turn
+        self._writes = -1  # how often the buffers had been written at the last `_begin`
         self._is_captured = variant.boundary != "native"
 
     @contextmanager
@@ -210,7 +211,7 @@ class _LiveSampler:
     def result(self, index: int, span: range) -> Array:
         if self._calls.has_results:
             return self._sampler.result(index, span)
-        with replaced(self._variant.weights, self._copies):  # it may have returned one of them
+        with replaced(self._variant.weights, self._copies):  # the call may have returned a weight
             return self._sampler.result(index, span)
 
     def peak_bytes(self) -> int | None:
@@ -224,7 +225,7 @@ class _LiveSampler:
             return gpu_memory.peak_bytes(lambda: self._calls.call(*tensors))
 
     def breakdown(self) -> Breakdown | None:
-        """On a GPU, None too if the profiler could not be detached before the rounds."""
+        """Profile one call. On a GPU, only if asked, and if the profiler can be detached again."""
         is_on_a_gpu = self._buffers.device == "cuda"
         is_wanted = not is_on_a_gpu or (
             self._variant.profiles_the_gpu

@@ -9,8 +9,10 @@ from typing import Any
 from kernelstudy.live.calls.callees import Callee
 from kernelstudy.live.calls.tensors import is_dense_torch
 
-_CACHED_BYTES = 256 << 20  # the address of more than this does not matter: no cache holds it
-_OWN_CACHE_BYTES = 256 << 10  # nor does that of less than this: a core's own cache holds it
+# Addresses matter only between these two sizes. Larger data fits in no cache, and smaller data fits
+# in a core's own cache wherever it is.
+_CACHED_BYTES = 256 << 20
+_OWN_CACHE_BYTES = 256 << 10
 
 
 def movable(callee: Callee, written: Collection[int]) -> list[Any]:

@@ -15,7 +15,7 @@ def run(job: Job) -> None:
         say("Auditing")
         audit = audit_run(job.run.path).audit
     write_json(job.work / AUDIT, audit)
-    if not (job.run.path / AUDIT).exists():  # asking again for a finished run changes nothing in it
+    if not (job.run.path / AUDIT).exists():  # a finished run's files are never rewritten
         write_json(job.run.path / AUDIT, audit)
 
 

@@ -17,7 +17,7 @@ def checked_cases(job: Job) -> list[CaseRecord]:
 
 
 def stood_in(job: Job, cases: list[CaseRecord]) -> bool:
-    """Whether any variant was tried on a stand-in for the study's device."""
+    """Whether any variant ran in an interpreter or a simulator, in place of the study's device."""
     tried = (o.build and not o.skipped for case in cases for o in case.outcomes)
     return bool(job.setup.stand_in) and any(tried)
 

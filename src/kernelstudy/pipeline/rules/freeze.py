@@ -7,7 +7,7 @@ from kernelstudy.store.folder import PROVENANCE
 
 
 def run(job: Job) -> None:
-    """The snapshot that named the run becomes its folder, in one step."""
+    """Copy the staged sources beside the run's folder, and rename them to it atomically."""
     if not (job.run.path / PROVENANCE).exists():
         arriving = job.run.path.with_name(f".{job.work.name}")
         shutil.rmtree(arriving, ignore_errors=True)

@@ -1,1 +1,1 @@
-"""Start Snakemake, and answer what its Snakefile and its jobs ask."""
+"""Start Snakemake, and provide the functions that its Snakefile and its jobs call."""

@@ -15,7 +15,7 @@ _FOLDERS = {
 
 
 def cache_settings(job: WorkFolder) -> dict[str, str]:
-    """Variables to add for its stages. HOME itself stays, since a user's packages may be there."""
+    """Environment variables for the job's stages. HOME is kept: a user's packages may be there."""
     settings = {}
     home = os.path.expanduser("~")
     if not (os.path.isdir(home) and os.access(home, os.W_OK)):

@@ -35,7 +35,7 @@ _POLL_S, _STOP_S, _CANCEL_S = 1, 2, 30
 
 
 def launch(prepared: Prepared, target: str, options: Sequence[str] = ()) -> None:
-    """`options` are Snakemake's own, and override these."""
+    """Run Snakemake up to `target`. The user's `options` come last, and so override ours."""
     job = prepared.job
     arguments = target, "--snakefile", str(shipped.SNAKEFILE), "--cores", str(prepared.cores)
     environment = stage_environment(job) | dict(prepared.secrets)
@@ -43,7 +43,7 @@ def launch(prepared: Prepared, target: str, options: Sequence[str] = ()) -> None
         with preloaded(prepared, environment) as address:
             run_snakemake(job, [*arguments, *options], environment | address, prepared.locks)
     except KernelstudyError:
-        # Such as a kernel that does not compile, which leaves no evidence.
+        # Remove a run that failed before it had any record, as when a kernel does not compile.
         if job.error_file.exists() and not (job.run.path / RAW).exists():
             shutil.rmtree(job.run.path, ignore_errors=True)
         raise
@@ -56,7 +56,7 @@ def run_snakemake(
     locks: Sequence[int],
     on_poll: Callable[[], object] | None = None,
 ) -> None:
-    """No stage outlives this call. `on_poll` is called each second."""
+    """Run Snakemake, and wait until all its stages have ended. Calls `on_poll` each second."""
     command = sys.executable, "-P", "-m", "snakemake", "--config", "work=.", "--directory", "."
     log = job.log("snakemake")
     log.parent.mkdir(parents=True, exist_ok=True)
@@ -90,7 +90,10 @@ def stage_environment(job: WorkFolder) -> dict[str, str]:
 
 
 def _stop(snakemake: "subprocess.Popen[bytes]") -> None:
-    """A terminal's Ctrl-C reaches every process. A notebook's reaches only this one."""
+    """Wait 2 s for Snakemake to end, and then interrupt it and its stages.
+
+    A terminal's Ctrl-C reaches every process, but a notebook's interrupt reaches only this one.
+    """
     with suppress(subprocess.TimeoutExpired):
         snakemake.wait(_STOP_S)
         return

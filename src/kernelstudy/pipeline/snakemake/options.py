@@ -1,4 +1,4 @@
-"""Snakemake's own options, as `run` and a suite hand them on."""
+"""The options that `run` and `judge` pass on to Snakemake."""
 
 import importlib.util
 import io
@@ -23,7 +23,7 @@ _LOOKING = (
 
 
 def snakemake_options(given: Sequence[str]) -> list[str]:
-    """Snakemake starts in the run's working folder, so a profile is looked for here first."""
+    """Check the options, and make a profile's path absolute: Snakemake starts in another folder."""
     options: list[str] = []
     for word in given:
         name, equals, value = word.partition("=")
@@ -48,7 +48,7 @@ def runs_elsewhere(options: Sequence[str]) -> bool:
 
 
 def _parsed(options: Sequence[str]) -> dict[str, object]:
-    """Snakemake's own parser knows `-np`, and what profiles set."""
+    """Parse the options with Snakemake's own parser, which expands `-np` and reads profiles."""
     if not options:
         return {}
     from snakemake.cli import parse_args  # type: ignore[import-untyped]

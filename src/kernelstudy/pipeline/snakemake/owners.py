@@ -34,7 +34,10 @@ def abandoned() -> bool:
 
 
 def take_over(job: WorkFolder, on_wait: Callable[[], object]) -> None:
-    """Wait for an earlier command's stages to end, and void any that a cluster has yet to start."""
+    """Wait for an earlier command's stages to end, and make this process the run's owner.
+
+    Any earlier stage that is still in a cluster's queue then exits as soon as it starts.
+    """
     with holding(job.stages_lock, on_wait=on_wait):
         write_bytes(job.owner_file, _this_process().encode())
 

@@ -1,4 +1,4 @@
-"""Show Snakemake a run as it stands, for a dry run: nothing is written, and no lock is taken."""
+"""Prepare a dry run of Snakemake, without locking the run or writing to its folders."""
 
 import os
 import secrets
@@ -20,7 +20,7 @@ _BEFORE_SEALING = ("freeze", "build", "screening", "selection", "pilot", "report
 
 @dataclass(frozen=True, kw_only=True)
 class Preview(Job):
-    scratch: Job  # a temporary working folder, with the receipts that a command would issue
+    scratch: Job  # a temporary working folder, with an empty receipt file for each finished step
     cores: int  # of the machine that would time it
 
     @cached_property
@@ -47,7 +47,7 @@ def preview(
     launcher: Sequence[str] = (),
     plan: bool = True,
 ) -> Preview:
-    """Its scratch folder lasts until `held` closes."""
+    """The job for a dry run. Its scratch folder lasts until `held` closes."""
     state = Path(os.path.abspath(out)) / STATE
 
     def mark() -> bytes:

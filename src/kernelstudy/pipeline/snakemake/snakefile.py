@@ -1,4 +1,4 @@
-"""What the Snakefile asks for."""
+"""The functions that the Snakefile calls, so that it holds no logic itself."""
 
 import atexit
 import math
@@ -27,14 +27,19 @@ from kernelstudy.store.run import timed_steps
 from kernelstudy.study.freezing.snapshot import take_snapshot
 
 DEFAULT_STUDY = "ragged-rmsnorm"
-# A build may hold copies of a case's tensors on the GPU, as when it tunes, and CUDA's context.
+# A build may hold 5 copies of a case's tensors on the GPU, as when it autotunes, and 1 GiB for
+# CUDA's context.
 _BUILD_COPIES, _CONTEXT_BYTES = 5, 1 << 30
 _held = ExitStack()  # until Snakemake ends
 atexit.register(_held.close)
 
 
 def open_job(config: Mapping[str, Any], dry_run: bool = False) -> Job:
-    """`kernelstudy run` has prepared its job, and gives `work`; bare Snakemake gives `study`."""
+    """The job for this Snakemake process.
+
+    `kernelstudy run` has prepared it already, and sets `work` in `config`. A user who runs
+    Snakemake directly sets `study`, and the job is prepared here.
+    """
     os.environ.update(owners.claimed(os.environ))
     if "work" in config:
         return Job(Path(config["work"]).absolute())

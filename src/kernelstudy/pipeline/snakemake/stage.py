@@ -20,7 +20,7 @@ INTERRUPTED = 130
 
 @dataclass(frozen=True)
 class StageError:
-    """Left for `kernelstudy run`, since Snakemake passes on neither a message nor a status."""
+    """A stage's error, in a file, since Snakemake passes on neither its message nor its status."""
 
     format: int
     status: int

@@ -81,7 +81,7 @@ def _load() -> Iterator[str]:
 
 
 def settings(sys: Path) -> Iterator[str]:
-    """What Linux tells under /sys."""
+    """Warnings about the CPU's governor, turbo and SMT, from Linux's files under /sys."""
 
     def read(name: str) -> str:
         try:
@@ -106,7 +106,7 @@ def _container() -> Iterator[str]:
 def _memory_and_power() -> Iterator[str]:
     if (free := free_memory_bytes()) < _LOW_MEMORY_BYTES:
         yield f"Only {free / 2**30:.1f} GiB of memory is free. Large cases may swap, or fail."
-    with suppress(AttributeError, OSError):  # not every system tells
+    with suppress(AttributeError, OSError):  # not every system reports a battery
         if (battery := psutil.sensors_battery()) and battery.power_plugged is False:
             yield "This machine is on its battery, which lowers clocks. Plug it in."
 

@@ -39,7 +39,8 @@ def plan_text(study: Study) -> str:
 
 def expected_s(study: Study) -> float:
     start_s = _PROCESS_S + _TORCH_S * any(map(_imports_torch, study.variants))
-    rounds = min(looks_of(study), default=study.protocol.rounds)  # as if each case is clear
+    # assume that each case stops as early as it can
+    rounds = min(looks_of(study), default=study.protocol.rounds)
     starts = 1 + (len(job_ends(rounds)) if study.protocol.fork else rounds)
     cases_s = sum(_case_s(study, case, rounds) for case in study.cases)
     builds_s = sum(_builds_s(study, variant) for variant in study.variants)

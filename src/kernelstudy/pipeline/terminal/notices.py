@@ -7,7 +7,7 @@ from kernelstudy.pipeline.job import Job
 
 
 def notices(job: Job) -> list[str]:
-    """Sentences that serve both the terminal and Markdown."""
+    """The notices, worded to read well both in a terminal and as Markdown."""
     return [*_age(job), *_same_sources(job.run.provenance())]
 
 

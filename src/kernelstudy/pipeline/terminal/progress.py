@@ -1,4 +1,4 @@
-"""Tell the user how far a run has come. Only between cases, so that nothing runs beside a timer."""
+"""Show a run's progress. It is drawn only between cases, so it never disturbs a timed call."""
 
 import os
 import sys
@@ -27,7 +27,7 @@ def _show(text: str, transient: bool, share: float | None) -> None:
         line = f"{text}\n"
     else:
         return
-    with suppress(OSError):  # a run goes on when nobody reads of it
+    with suppress(OSError):  # a closed pipe must not stop the run
         sys.stdout.flush()
         os.write(1, line.encode(encoding))
 
@@ -37,7 +37,7 @@ def _keeps_one_line() -> bool:
 
 
 def _status_line(text: str, share: float | None) -> str:
-    """The line's text. Each rule's process redraws it, so rich's live display cannot be used."""
+    """The text that redraws the line. Several processes draw it, so rich's `Live` cannot."""
     from rich.console import Console
     from rich.control import Control
     from rich.progress_bar import ProgressBar

@@ -1,1 +1,1 @@
-"""From the calls of an entry to a study that makes them again, on seeded values."""
+"""Write a study that repeats the calls in a profile, on seeded values."""

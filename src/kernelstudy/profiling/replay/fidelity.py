@@ -22,7 +22,7 @@ _CLOSE, _TRIES, _CACHES, _LINE_BYTES = 0.2, 3, 2, 64
 
 
 class Reason(Enum):
-    """What would account for a replay's time, where that is not the model's."""
+    """Why a replay's time differs from that of the same call in the model."""
 
     EVICTED = "In the model, other operators push its data and code out of the caches."
     FRESH_PAGES = "Fresh pages for its outputs, with cold caches, would account for that."
@@ -68,7 +68,7 @@ class Alone:
 
 
 def time_alone(operator: Operator, problem: Problem, device: str) -> Alone | None:
-    """None if the profiler sees no kernel, or the model leaves no room on the GPU.
+    """Time a replay. None if the profiler sees no kernel, or if the GPU runs out of memory.
 
     On CUDA, the caller must detach the profiler afterwards.
     """

@@ -1,4 +1,4 @@
-"""Which values an input may have. They follow from its uses, and never from the model's data."""
+"""Choose each input's range of values from how it is used, and never from the model's data."""
 
 import math
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class Rule:
     rises: bool = False
 
 
-_ANY_INTEGER = Rule(1, 100)  # zero is no divisor
+_ANY_INTEGER = Rule(1, 100)  # from 1, since the input may be a divisor
 
 
 def inputs_of(recording: Recording) -> list[Value]:

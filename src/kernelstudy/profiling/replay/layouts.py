@@ -1,4 +1,4 @@
-"""A study's tensors are contiguous. A view of one gives an operator the strides that it had."""
+"""Rebuild a model's strided tensor as a view of a contiguous one, which is what a study has."""
 
 from itertools import pairwise
 from typing import Any

@@ -1,4 +1,4 @@
-"""Why a recording cannot be a problem that a study checks and times."""
+"""Find the reason, if any, why recorded calls cannot be replayed in a study."""
 
 import math
 
@@ -36,7 +36,8 @@ def _check(recording: Recording) -> None:
     if all(math.prod(stored_form(value)[0]) <= 1 for value in inputs):
         raise NotReplayable("its inputs are single numbers")
     if any("empty" in call.name for call in calls) and not any(call.written for call in calls):
-        raise NotReplayable("it runs code that is not torch's own")  # it filled the empty tensor
+        # only a custom kernel can have filled the empty tensor
+        raise NotReplayable("it runs code that is not torch's own")
     if len(inputs) > _MAX_INPUTS or len(calls) > _MAX_CALLS:
         raise NotReplayable(f"it has over {_MAX_INPUTS} inputs, or {_MAX_CALLS} operators")
     if others := {value.dtype for value in inputs}.difference(TENSOR_DTYPES):

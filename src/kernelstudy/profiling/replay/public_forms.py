@@ -13,7 +13,7 @@ from kernelstudy.profiling.calls import Call, Recording, Value
 
 _ATTENTION = re.compile(r"_scaled_dot_product_\w+_attention(_for_cpu)?(?P<backward>_backward)?")
 _BATCH_NORM = re.compile(r"(native|cudnn)_batch_norm")
-# The further results of these are only for their backward passes.
+# These operators' results after the first are only for their backward passes.
 _SAVES_STATE = re.compile(
     r"native_(layer|group)_norm|_fused_rms_norm|max_pool\dd_with_indices|nll_loss(2d)?_forward"
     r"|_embedding_bag(_forward_only)?"
@@ -21,7 +21,7 @@ _SAVES_STATE = re.compile(
 
 
 def in_public_form(recording: Recording) -> tuple[Recording, Pass]:
-    """The rewritten recording, and the pass of it that does the original's work."""
+    """The rewritten recording, and which of its passes repeats the original's work."""
     first, is_alone = recording.calls[0], len(recording.calls) == 1
     attention = _ATTENTION.fullmatch(first.short_name)
     if is_alone and attention and attention["backward"]:

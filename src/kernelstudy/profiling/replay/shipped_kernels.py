@@ -8,7 +8,7 @@ from kernelstudy.profiling.calls import Call, Recording, Value
 from kernelstudy.profiling.replay.input_values import inputs_of
 from kernelstudy.profiling.replay.layouts import stored_form
 
-# What computes each on a GPU, given the names of its inputs.
+# The code that calls each shipped GPU kernel. {0}, {1} and {2} are the names of its inputs.
 ON_A_GPU = {
     "layernorm": "nn.layer_norm({0}, {1}.shape, {1}, {2}, eps)",
     "rmsnorm": "nn.rms_norm({0}, {1}.shape, {1}, eps)",

@@ -24,7 +24,7 @@ _WIDTH = 100
 @dataclass(frozen=True)
 class Replay:
     sizes: dict[str, int]  # the arguments of `inputs`
-    inputs: dict[str, str]  # the code that declares each
+    inputs: dict[str, str]  # each input's declaration, by name
     body: list[str]  # of `torch_form`
     pass_: Pass
     shipped: Shipped | None
@@ -61,7 +61,7 @@ def replay_of(recording: Recording, dtype: str, suffix: str = "") -> Replay:
         is_bare = not options and 0 not in value.shape
         inputs[name] = shape if is_bare else f"Tensor({', '.join([shape, *options])})"
     body = [f"{names[value]} = {names[value]}{code}" for value, (_, code) in forms.items() if code]
-    # A result that is a mutated input is judged as that input.
+    # A result that is also a mutated input is checked as that input, and is not returned.
     outputs = [
         value for value in recording.outputs if value not in roots or roots[value] not in mutated
     ]
@@ -73,7 +73,7 @@ def replay_of(recording: Recording, dtype: str, suffix: str = "") -> Replay:
 
 
 def _input_names(recording: Recording) -> dict[Value, str]:
-    """Name each input: a weight by its own name, any other after the argument that it first is."""
+    """Name each input: a weight by its own name, any other after the first parameter it fills."""
     wanted: dict[Value, str] = {}
     for call in recording.calls:
         for formal, argument in call.arguments.items():

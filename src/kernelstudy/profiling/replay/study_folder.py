@@ -106,7 +106,7 @@ def _write_operators(
 
 
 def _stem(name: str) -> str:
-    """Short enough for an operator's name, which has at most 30 letters."""
+    """An entry's name as an identifier of at most 26 characters. With a number, 30 are allowed."""
     name = re.sub(r"^aten::(_scaled_dot_product_)?|_for_cpu", "", name)
     return re.sub(r"[^A-Za-z0-9]+", "_", name).lstrip("_0123456789")[:26].rstrip("_") or "module"
 

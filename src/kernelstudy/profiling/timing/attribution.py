@@ -1,7 +1,8 @@
-"""Give each microsecond of a trace to at most one entry.
+"""Give each microsecond of a trace to at most one entry, which is a line of the profile.
 
-An entry is the outermost operator that has a kernel of its own, or a marked module around it.
-On a CPU its time is its event's. On CUDA it is that of the kernels that it launched.
+An entry is the outermost operator that has a kernel of its own, or an annotated module around it.
+On a CPU, its time is the duration of the operator's event. On CUDA, it is the time of the kernels
+that the operator launched.
 """
 
 from collections import defaultdict
@@ -49,7 +50,7 @@ class Timeline:
 
 
 def read_timeline(file: Path, marks: dict[str, Key]) -> Timeline:
-    """`marks` has the entry of each annotation that stands for a module's call."""
+    """Read a trace. `marks` maps the name of each module's annotation to that module's entry."""
     try:
         return _timeline(read_events(file), marks)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
@@ -71,7 +72,7 @@ def _timeline(events: Sequence[Event], marks: dict[str, Key]) -> Timeline:
     threads = defaultdict(list)
     for event in on_host:
         threads[event.pid, event.tid].append(event)
-    owners: dict[int, tuple[Tally, int]] = {}  # with the number of the call
+    owners: dict[int, tuple[Tally, int]] = {}  # by event id: the tally, and which of its calls
     for thread in threads.values():
         for event, tally, is_outermost in _owned(thread, marks, timeline):
             if kernels:
@@ -101,7 +102,8 @@ def _owned(
     module_end = operator_end = float("-inf")
     tally = Tally()
     for event in sorted(thread, key=lambda event: (event.ts, -event.dur)):
-        middle = event.ts + event.dur / 2  # its ends are rounded, and may touch a neighbour's
+        # an event's ends are rounded, and may overlap a neighbour
+        middle = event.ts + event.dur / 2
         if middle < operator_end:
             yield event, tally, False
         elif event.name in marks and middle >= module_end:

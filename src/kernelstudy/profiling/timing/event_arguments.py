@@ -1,6 +1,7 @@
-"""What an operator's event says of its arguments, and the call that this describes.
+"""Rebuild an operator's call from the arguments that its event in a trace records.
 
-A trace lacks strings, the numbers that stand for tensors, and the dtypes within a list of tensors.
+A trace lacks strings, Python numbers that were passed in place of tensors, and the dtypes within a
+list of tensors.
 """
 
 from collections.abc import Iterator
@@ -136,7 +137,7 @@ def _argument(
 
 
 def _scalar(text: str, declared: str, name: str) -> Any:
-    """Only numbers come out of a trace, and never its text."""
+    """Parse a number, an enum or a list. No text from a trace may reach the generated code."""
     try:
         if text.startswith("["):
             return [_number(word.strip()) for word in text[1:-1].split(",") if word]

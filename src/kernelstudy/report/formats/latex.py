@@ -1,4 +1,4 @@
-"""A document's answer and tables as LaTeX that compiles alone; each table can be copied out."""
+"""A document as a LaTeX file that compiles by itself. Each table can be copied out."""
 
 import unicodedata
 

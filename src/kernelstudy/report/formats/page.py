@@ -18,7 +18,7 @@ from kernelstudy.report.document import (
     printable,
 )
 
-# What plots are drawn in, and the style sheet's names for the same roles in either theme.
+# The colours of plots. In a page, each becomes the CSS variable of that name, to follow the theme.
 PALETTE = {
     "paper": "#ffffff",
     "ink": "#1b1f24",

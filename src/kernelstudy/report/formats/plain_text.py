@@ -1,4 +1,4 @@
-"""Plain text in 100 columns, the same when piped, and in characters that the terminal has."""
+"""Plain text in 100 columns, for a terminal or a pipe. What cannot be encoded is escaped."""
 
 import io
 import sys
@@ -53,7 +53,7 @@ def print_listing(title: str, rows: Iterable[Sequence[str]]) -> None:
 
 
 def table_lines(table: Table) -> Iterator[str]:
-    """Columns that do not fit go to a further table, which repeats the first. Prose wraps."""
+    """A table's lines. Columns that do not fit go to a second table, which repeats column 1."""
     rows = [list(map(_cell, row)) for row in ([c.title for c in table.columns], *table.rows)]
     widths = [max(cell_len(cell.plain) for cell in cells) for cells in zip(*rows, strict=True)]
     widths[0] = min(widths[0], _LABEL_WIDTH)

@@ -39,7 +39,7 @@ def trace_lines(results: Results) -> Iterator[str]:
             if outcome and (evaluation := _evaluation(results, history, summary, outcome, cheated)):
                 solution = _solution(results, variant, problem)
                 if evaluation["status"] == _HACK and not (solution and solution.is_sol_execbench):
-                    evaluation["status"] = "RUNTIME_ERROR"  # the nearest in FlashInfer-Bench
+                    evaluation["status"] = "RUNTIME_ERROR"  # FlashInfer-Bench has no REWARD_HACK
                 trace = {
                     "definition": definition.name,
                     "workload": _workload(history.case.id, problem, axes),
@@ -81,7 +81,7 @@ def _evaluation(
     if not fault and outcome.variant not in summary.times_us:
         return None
     if _is_in_doubt(results, history, outcome, fault):
-        return None  # the formats have no status for that
+        return None  # neither benchmark has a status for an uncertain result
     identity, status = provenance.identity, _status(fault, outcome)
     evaluation: dict[str, Any] = {
         "status": status,
@@ -119,7 +119,7 @@ def _status(fault: Fault | None, outcome: Outcome) -> str:
         return "COMPILE_ERROR"
     if fault.cause != "wrong":
         return "RUNTIME_ERROR"
-    if fault.tensor or not fault.got:  # a wrong value, or wrong odds
+    if fault.tensor or not fault.got:  # a wrong value, or a sampling kernel's wrong distribution
         return _NUMERICAL if outcome.distances else "RUNTIME_ERROR"
     got, wanted = (re.findall(r"\[.*?\]", text) for text in (fault.got, fault.exact))
     return "INCORRECT_DTYPE" if got == wanted else "INCORRECT_SHAPE"

@@ -1,4 +1,4 @@
-"""What each plot shows. Drawing is apart, so that checking a report needs no matplotlib."""
+"""What each plot shows. drawing.py draws it, so that checking a report needs no matplotlib."""
 
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +20,8 @@ from kernelstudy.store.run import summarize
 
 LABELLED_CASES = 36
 _RATIO_PLOTS, _BANDWIDTH_PLOTS, _SERIES = 8, 4, 6
-# Errors differ from a factor of 10 on; float32 cannot beat 1e-8.
+# Variants differ in accuracy if their errors are over 10 times apart. Errors below 1e-8, which is
+# finer than float32, count as 1e-8.
 _OTHER_ACCURACY, _LEAST_ERROR = 10, 1e-8
 Points: TypeAlias = Sequence[tuple[float, float]]
 
@@ -50,14 +51,15 @@ class Errors:
 @dataclass(frozen=True)
 class TradeOff:
     plot: Plot
-    series: Mapping[str, Points]  # by variant, for each case: its error, and its share of the time
+    # by variant, for each case: its error, and its time over the slowest variant's
+    series: Mapping[str, Points]
 
 
 @dataclass(frozen=True)
 class Drift:
     plot: Plot
     title: str
-    points: Points  # a place in the run, in rounds, and a value over its case's median
+    points: Points  # x is the time in rounds, and y a value divided by its median
 
 
 Chart: TypeAlias = (
@@ -97,7 +99,7 @@ def _state(fault: Fault | None) -> str:
 
 
 def _ratios(results: Results) -> Iterator[Ratios]:
-    """The ratio plots. Baselines get one, against the fastest of them, and not one each."""
+    """The ratio plots. A variant gets one against the fastest baseline, and not one for each."""
     baselines = {variant.name for variant in results.plan.variants if variant.is_baseline}
     standings = [
         *headline.leading(results),

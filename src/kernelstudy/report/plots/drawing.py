@@ -65,7 +65,7 @@ _STYLE: dict[Any, Any] = {
 _DRIFT_STEPS = 200  # with more rounds than this, a step of the line covers several
 _TICK_IN = 0.38
 _WRITTEN_COLUMNS, _HEAT_LIMIT, _FIGURE_IN = 8, 4, 0.23
-# Shape carries what colour does, for those who cannot tell the colours apart.
+# Each verdict has its own marker too, for readers who cannot tell the colours apart.
 _VERDICTS = {
     "faster": ("blue", "o"),
     "slower": ("orange", "s"),
@@ -241,7 +241,7 @@ def _drift(chart: Drift) -> Figure:
 def _heat_map(chart: HeatMap) -> Figure:
     """Brighter is faster. The scale is the same in every theme, so text on it has fixed colours."""
     figure, axes = labelled_frame(chart.title, chart.rows)
-    axes.collections[0].remove()  # the rules
+    axes.collections[0].remove()  # the horizontal lines that `labelled_frame` drew
     values = np.array(chart.to_winner)
     rows, columns = values.shape
     scale = LogNorm(1, min(max(float(np.nanmax(values, initial=1)), 1.1), _HEAT_LIMIT), clip=True)

@@ -15,12 +15,12 @@ from kernelstudy.report.wording import clipped
 
 WIDTH_IN, _ROW_IN, CHARACTER_IN = 3.8, 0.17, 0.062
 _LABEL_CHARACTERS = 36
-VECTOR_POINTS = 300  # more become an image, which keeps the files small
+VECTOR_POINTS = 300  # more points are rasterized, to keep the files small
 SERIES = [("blue", "o"), ("orange", "s"), ("green", "^"), ("purple", "v"), ("faint", "D")]
 
 
 def frame(title: str, left_in: float, height_in: float, legend_rows: int) -> tuple[Figure, Axes]:
-    """Margins are set by hand: a layout engine would double the time."""
+    """An empty figure with fixed margins, since a layout engine would double the drawing time."""
     top_in, bottom_in, right_in = 0.3 + 0.17 * legend_rows, 0.42, 0.16
     total_in = height_in + top_in + bottom_in
     figure = Figure(figsize=(WIDTH_IN, total_in))
@@ -33,7 +33,7 @@ def frame(title: str, left_in: float, height_in: float, legend_rows: int) -> tup
 
 
 def labelled_frame(title: str, labels: Sequence[str]) -> tuple[Figure, Axes]:
-    """A row for each label, from the top. Plain text is far cheaper than ticks."""
+    """A frame with a row for each label. Labels are text, which draws much faster than ticks."""
     labels = [_elided(one_line(label)) for label in labels]
     left_in = 0.15 + CHARACTER_IN * max(map(len, labels))
     figure, axes = frame(title, left_in, _ROW_IN * (len(labels) + 1), 1)

@@ -1,4 +1,4 @@
-"""Each variant's TFLOP/s against the operator's intensity, under the ceilings of that run."""
+"""Roofline plots: TFLOP/s against operations per byte, under the peaks measured in the run."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class Roofline:
     plot: Plot
     title: str
     ceilings: Ceilings
-    series: Mapping[str, Sequence[tuple[float, float]]]  # operations for a byte, and TFLOP/s
+    series: Mapping[str, Sequence[tuple[float, float]]]  # operations per byte, and TFLOP/s
 
 
 def rooflines(results: Results) -> Iterator[Roofline]:

@@ -33,7 +33,7 @@ class Curve:
     sizes: Sequence[int]
     lines: Mapping[str, Sequence[Estimate | None]]  # by variant and size; None where it has no time
     copies: Sequence[str]
-    names: Sequence[str] = ()  # of cases, which then stand in place of the sizes
+    names: Sequence[str] = ()  # the cases' names, if those label the axis in place of sizes
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,8 @@ def _curves(results: Results) -> Iterator[Curve]:
     timed = {case.id: summary for case, summary in results.cases if summary.times_us}
     places = [(h, axis) for h in results.histories for axis in range(len(h.case.shape))]
     families = grouped(places, lambda place: _family(place[0].case, {place[1]: "N"})).values()
-    least = max(_LEAST_POINTS, len(timed) // 100)  # among many cases, a few line up by chance
+    # among many cases, a few differ in only one size by chance
+    least = max(_LEAST_POINTS, len(timed) // 100)
     long = [f for f in families if sum(h.case.id in timed for h, _ in f) >= least]
     for number, family in enumerate(sorted(long, key=len, reverse=True)[:_CURVES], 1):
         axis = family[0][1]

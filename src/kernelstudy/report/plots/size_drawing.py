@@ -16,9 +16,9 @@ from kernelstudy.report.wording import clipped, significant
 
 _MARKED_POINTS, _LINEAR_SPAN = 40, 16
 _LABELLED_ROWS, _LABELLED_COLUMNS, _FIGURE_IN = 12, 7, 0.33
-_NAME_CHARACTERS = 49  # that fit under the axis
+_NAME_CHARACTERS = 49  # how many characters fit under the axis
 _LEAST_SCALE, _MOST_SCALE = 1.25, 4
-_DARK = 0.4  # so far from the middle of the scale, black text cannot be read
+_DARK = 0.4  # beyond 0.5 +- 0.4 on the colour scale, black text cannot be read
 
 
 def curve(chart: Curve) -> Figure:
@@ -54,7 +54,7 @@ def curve(chart: Curve) -> Figure:
 
 
 def ratio_map(chart: RatioMap) -> Figure:
-    """The scale is the same in every theme, so what is written on it has fixed colours."""
+    """Draw a map of ratios. Its colours are the same in every theme, and so are its labels'."""
     down, across = (sorted(set(sizes)) for sizes in zip(*chart.cells, strict=True))
     row_of, column_of = ({size: at for at, size in enumerate(sizes)} for sizes in (down, across))
     places = {(row_of[m], column_of[n]): cell for (m, n), cell in chart.cells.items()}

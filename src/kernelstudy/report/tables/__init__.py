@@ -1,1 +1,1 @@
-"""The sections of a report, each as sentences and tables in no format."""
+"""The sections of a report, as sentences and tables that any format can render."""

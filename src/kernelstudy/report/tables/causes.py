@@ -66,7 +66,7 @@ def _costs(outcome: Outcome, case: Case, time_us: float) -> list[str]:
 
 
 def _rates(case: Case, time_us: float, ceilings: Ceilings | None) -> list[str]:
-    """The share of the roofline is that of whichever ceiling is nearer."""
+    """GB/s, TFLOP/s, and the larger of their shares of the measured peaks."""
     moved, computed = gb_per_s(case, time_us) or 0, case.problem.flops / time_us / 1e6
     share = ceilings and max(moved / ceilings.gb_per_s, computed / ceilings.tflop_per_s)
     rates = (significant(rate or None) for rate in (moved, computed))

@@ -115,7 +115,7 @@ def marked_ratio(row: CaseComparison) -> str:
 
 
 def compact_table(results: Results) -> Table:
-    """One row a case: each subject against the fastest baseline, and against the copy."""
+    """A row for each case: each studied variant against the fastest baseline, and the copy."""
     leading = [s for s in headline.leading(results) if s.subject != headline.BEST]
     copies = [
         standing

@@ -15,7 +15,7 @@ FASTEST, COPY, BEST = "the fastest baseline", "the copy", "best (picked afterwar
 
 @dataclass(frozen=True)
 class Standing:
-    """One subject against one baseline or variant, over some cases."""
+    """The comparisons of one variant, the subject, with one other, over some cases."""
 
     subject: str
     against: str
@@ -47,7 +47,10 @@ class Standing:
 
 
 def against_baselines(results: Results, against: str) -> list[Standing]:
-    """Each subject's standing and, if several have times, that of each case's fastest."""
+    """Each subject against each case's fastest baseline, or against the copy.
+
+    If several subjects have times, one more standing, BEST, takes the fastest of them in each case.
+    """
     rivals: Callable[[Case], list[str]] = results.peers if against == FASTEST else results.copies
     rows: dict[str, list[CaseComparison]] = {subject: [] for subject in [*results.subjects, BEST]}
     timed = {name for _, s in results.cases for name in results.subjects if name in s.times_us}
@@ -76,7 +79,7 @@ def leading(results: Results) -> list[Standing]:
 
 @dataclass(frozen=True)
 class Headline:
-    """A standing at one boundary, with its mean ratio to the copy. Boundaries are never mixed."""
+    """A standing at `native` or at `e2e`, never both, with its mean time ratio to the copy."""
 
     standing: Standing
     to_copy: float | None

@@ -55,8 +55,8 @@ def _cautions_table(cautions: Sequence[Caution]) -> list[Table]:
         rows += [[caution.topic, *figure] for figure in caution.figures[:_LISTED_OF_EACH]]
         if rest := caution.figures[_LISTED_OF_EACH:]:
             rows.append([caution.topic, f"and {len(rest)} more", ""])
-    # `audit --report` skips a table that has prose and no column of numbers. This is one, so that a
-    # later release may raise other cautions without failing older reports.
+    # `audit --report` skips a table that has prose and no column of numbers. This table is built
+    # that way, so that a later release may raise other cautions without failing older reports.
     columns = [*names("caution", "where"), *prose("measured")]
     return table("The figures behind the cautions", columns, rows)
 
@@ -76,7 +76,10 @@ def slower(results: Results) -> list[CaseComparison]:
 
 
 def worst_of_each(lost: list[CaseComparison], count: int) -> list[CaseComparison]:
-    """Comparisons take turns, so that one with many losses cannot crowd out another's few."""
+    """Pick `count` losses: the worst of each A/B, then the second worst of each, and so on.
+
+    So an A/B with many losses cannot crowd out one with few.
+    """
     places = grouped(range(len(lost)), lambda place: lost[place].pair).values()
     turns = sorted((turn, place) for own in places for turn, place in enumerate(own))
     return [lost[place] for place in sorted(place for _, place in turns[:count])]

@@ -15,7 +15,7 @@ _FEWEST_RANKED = 3
 
 @dataclass(frozen=True)
 class Score:
-    """The model against one case's sweep."""
+    """How well the planner's cost model predicts one case's sweep."""
 
     errors: list[float]  # of each setting's predicted time, as a share of the measured one
     rank_correlation: float | None

@@ -1,4 +1,4 @@
-"""A run's sweeps: each winner, selection's estimate beside its confirmation, and every setting."""
+"""Tables of a run's sweeps: the winners, their ratios when picked and afterwards, all settings."""
 
 import csv
 import io

@@ -49,7 +49,7 @@ def differences(results: Results, first: str, second: str) -> list[str]:
 
 
 def traits(results: Results, variant: Variant, other: Variant) -> dict[str, str]:
-    """The settings that the variant has. A sweep's values are listed only if `other` sweeps it."""
+    """The variant's settings. A swept param's values are listed only if `other` sweeps it too."""
     swept = {
         key: f"swept over {', '.join(map(param_text, values))}" if key in other.sweep else "swept"
         for key, values in variant.sweep.items()

@@ -1,4 +1,4 @@
-"""What a study's ratios are worth to the step of a model, given each case's share of that step."""
+"""Predict the time of a model's whole step from each case's ratio and share of that step."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Prediction:
 
 
 def _against_torch(plan: Study, summary: Summary) -> dict[str, list[tuple[Case, Comparison]]]:
-    """By variant. The shares are of a step that ran torch's kernels, so no other ratio applies."""
+    """Each variant's comparisons with torch. The shares were measured with torch's kernels."""
     rows = (
         (case, row)
         for case, found in zip(plan.cases, summary.cases, strict=True)
@@ -35,7 +35,11 @@ def _against_torch(plan: Study, summary: Summary) -> dict[str, list[tuple[Case, 
 
 
 def predictions(plan: Study, summary: Summary) -> list[Prediction]:
-    """The interval has every case at the same end of its own, so it holds if their errors agree."""
+    """Each variant's predicted ratio for the whole step.
+
+    The interval puts all cases at their low ends, or all at their high ends. So it holds even if
+    the cases' errors are correlated.
+    """
     found = []
     for variant, rows in _against_torch(plan, summary).items():
         shares = [case.share for case, _ in rows]
@@ -48,7 +52,7 @@ def predictions(plan: Study, summary: Summary) -> list[Prediction]:
 
 
 def _weighed(shares: Sequence[float], ratios: Sequence[float | None]) -> float | None:
-    """Amdahl's law: the rest of the step keeps its time."""
+    """Amdahl's law: 1 + sum(share * (ratio - 1)). None if any ratio is missing."""
     if None in ratios:
         return None
     return 1 + sum(share * ((r or 0) - 1) for share, r in zip(shares, ratios, strict=True))
