@@ -1,5 +1,6 @@
 """Find the tensors that a callable holds: in modules, closures, globals, objects and containers."""
 
+import dis
 import gc
 import inspect
 import logging
@@ -44,12 +45,42 @@ class Holdings:
     variables: list[Any] = field(default_factory=list)
 
 
+class _ModuleVariables:
+    """The variables of the user's Python modules that one of the user's functions names.
+
+    This follows `package.helper.model` and `self.helper.model`, without taking all of `helper`.
+    """
+
+    def __init__(self) -> None:
+        self._modules: dict[int, ModuleType] = {}
+        self._names: dict[str, None] = {}
+        self._taken: set[tuple[int, str]] = set()
+
+    def meet(self, value: object) -> None:
+        if type(value) is ModuleType and not _is_installed(value):
+            self._modules[id(value)] = value
+        elif type(value) is FunctionType and _is_the_users(value):
+            self._names |= dict.fromkeys(_names_in(value.__code__))
+
+    def take_new(self) -> list[tuple[str, Any]]:
+        new = [
+            (place, name)
+            for place, module in self._modules.items()
+            for name in self._names
+            if name in vars(module) and (place, name) not in self._taken
+        ]
+        self._taken.update(new)
+        return [(name, vars(self._modules[place])[name]) for place, name in reversed(new)]
+
+
 def holdings_of(*roots: object, through_graphs: bool = True) -> Holdings:
     """Find all that `roots` can reach. The search calls no object's methods, except torch's."""
     found, seen = Holdings(), dict[int, object]()
     stack: list[tuple[str, Any]] = [("tensor", root) for root in reversed(roots)]
-    while stack and len(seen) < _MOST_OBJECTS:
+    variables = _ModuleVariables()
+    while (stack := stack or variables.take_new()) and len(seen) < _MOST_OBJECTS:
         name, value = stack.pop()
+        variables.meet(value)
         if issubclass(type(value), _EMPTY) or id(value) in seen:
             continue
         seen[id(value)] = value
@@ -123,14 +154,15 @@ def _named_by(function: FunctionType, found: Holdings) -> Iterator[tuple[str, An
             if library_of(cell.cell_contents):
                 found.variables.append(cell)
     names = dict.fromkeys(_names_in(code))
-    if not _is_installed(sys.modules.get(function.__globals__.get("__name__", ""))):
+    if _is_the_users(function):
         used = [name for name in names if name in function.__globals__]
         named += [(name, function.__globals__[name]) for name in used]
+        named += [(name, sys.modules[name]) for name in _imported_by(code) if name in sys.modules]
         scope = function.__globals__
         found.variables += [(scope, name) for name in used if library_of(scope[name])]
     for name, value in named:
         yield name, value
-        if inspect.isclass(value) or (inspect.ismodule(value) and not _is_installed(value)):
+        if inspect.isclass(value):
             yield from ((key, vars(value)[key]) for key in names if key in vars(value))
     yield from (("a default", function.__defaults__), ("a default", function.__kwdefaults__))
 
@@ -140,6 +172,14 @@ def _names_in(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names_in(constant)
+
+
+def _imported_by(code: CodeType) -> Iterator[str]:
+    return (step.argval for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME")
+
+
+def _is_the_users(function: FunctionType) -> bool:
+    return not _is_installed(sys.modules.get(function.__globals__.get("__name__", "")))
 
 
 def _is_installed(module: ModuleType | None) -> bool:

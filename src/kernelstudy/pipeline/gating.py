@@ -38,7 +38,8 @@ class Gate:
         """Why the run fails the gate, or "" if there is no failure."""
         total = len(self.findings)
         if self.failed:
-            return f"{', '.join(f'`{name}`' for name in sorted(self.failed))} was wrong, or crashed"
+            names = ", ".join(f"`{name}`" for name in sorted(self.failed))
+            return f"{names} {'was' if len(self.failed) == 1 else 'were'} wrong, or crashed"
         if slower := [f.comparison.ratio or 1 for f in self.findings if f.regression]:
             count = f"{len(slower)} of {counted(total, 'comparison')}"
             return f"slower in {count}, by up to {max(slower):.2f} times"

@@ -144,8 +144,6 @@ def captured_code(results: Results) -> list[Block]:
 
 
 def _code_files(results: Results) -> Iterator[tuple[str, str]]:
-    if results.imported:
-        return
     yield f"{SOURCES}/{STUDY_FILE}", STUDY_FILE
     for op, (case, *_) in grouped(results.plan.cases, lambda case: case.op).items():
         for variant in results.plan.variants:
