@@ -61,7 +61,7 @@ def test_an_unrelated_file_does_not(study):
 
 def test_an_absolute_include_is_refused_by_line(study):
     (study.parent / "src/near.h").write_text(f'\n#include "{study.parent}/by_macro.h"\n')
-    with pytest.raises(InputError, match=r"near\.h:2: an absolute"):
+    with pytest.raises(InputError, match=r"near\.h:2: .*absolute"):
         take_snapshot(study)
 
 
