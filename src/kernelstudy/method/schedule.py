@@ -14,7 +14,8 @@ MAX_CALLS = 1 << 24
 _LONG_CALL_US = 20_000  # a call this long gains nothing from an untimed one before it
 _LIKE_SPEED = 1.5  # variants within this ratio are close enough for a small bias to matter
 _FEWEST_BLOCKS = 3  # a median needs 3, and the last block does not change the inputs
-_SLOW_FACTOR = 5  # a case may take this many times what its blocks would at `sample_ms`
+# A round gets fewer blocks if it would take this many times as long as with samples of `sample_ms`.
+_SLOW_FACTOR = 5
 
 
 def shuffled(items: Iterable[T], *key: object) -> list[T]:

@@ -91,7 +91,7 @@ class Foreign:
     format: Literal["kernelbench", "definition", "task"]
     constants: tuple[tuple[str, str], ...] = ()  # what `set` replaced, as Python literals
     training: bool = True  # the mode of the oracle's module and of every variant's
-    # Whether training mode can be checked all the same, with the dropout layers switched off.
+    # Whether a module that is timed in eval mode is also checked in training mode, without dropout.
     trains_without_dropout: bool = False
     weights_bytes: int = 0  # the size of the weights, of which each module has its own copy
     overwritten: tuple[int, ...] = ()  # inputs that the reference changes, so any variant may

@@ -69,7 +69,10 @@ NOTHING_KEPT = _Kept(_never, (), _never)
 
 
 def is_bare(gradient: Tensor) -> bool:
-    """Whether a gradient may go straight to a kernel: it is no subclass, batch or traced value."""
+    """Whether a gradient may go straight to a kernel: it is a plain tensor with memory.
+
+    A subclass is not, and nor is a value that vmap has batched or that torch is tracing.
+    """
     return not is_traced() and _describe([gradient]) is not None
 
 

@@ -40,9 +40,10 @@ _ATTRIBUTES = b"* -text linguist-generated\n"
 
 
 def publish(audited: Audited, root: Path, archive: bool | None = None) -> list[Path]:
-    """Publish the run, and return the paths that it replaces.
+    """Publish the run, and return the paths that are no longer published.
 
-    Those are other runs, which stay on disk, or the same run as a folder or as an archive.
+    Each is an earlier run of this study and kind of machine, which stays on disk as a folder that
+    git ignores; or this run's folder if it is now an archive, or the reverse.
     """
     run, source = audited.run, audited.run.folder.path
     folder = root / "provenance" / place_of(run.provenance)

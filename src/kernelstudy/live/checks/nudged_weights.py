@@ -140,7 +140,7 @@ def _measured(own: Array, dtype: str, moved: Sequence[Array], terms: int) -> Mea
     of_a_sum = REACH * min(spacing, EPS) * summed(terms)
     found = spread.measured(None, max(REACH * spacing, of_a_sum))
     if is_float(dtype) and size_of(own) and all(is_identical(own, x) for x in moved):
-        # No nudge moved this result, as when the weights are NumPy's. Allow for the error of a sum
-        # of that size.
+        # No nudge moved this result, as when the weights are NumPy arrays. So widen the bound by
+        # the rounding error of a sum of `terms` values, scaled by the result's RMS.
         found.bound[...] += of_a_sum * math.sqrt(sum_of_squares(finite_part(own)) / size_of(own))
     return replace(found, exact=own)
