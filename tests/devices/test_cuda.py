@@ -100,7 +100,7 @@ compare: [on/torch]
     assert not (tmp_path / "provenance").exists()
     done = kernelstudy("check", study)
     assert done.returncode == 0, done.stderr
-    assert "Triton's interpreter" in done.stdout and "4x257" in done.stdout
+    assert "Triton's interpreter" in done.stdout and "few rows" in done.stdout
 
 
 @pytest.fixture

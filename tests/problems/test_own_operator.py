@@ -113,7 +113,7 @@ def test_honest_variants_of_an_operator_with_two_outputs_get_ratios(out):
         ("overrun", "past the end of the output0"),
         ("half_precision", "wrong output"),
         ("wrong_second", "output1 is"),
-        ("clipped", "class: large"),
+        ("clipped", "scenario: large"),
         ("one_output", "wrong type, dtype, shape"),
         ("stale_later", "wrong output"),
     ],
