@@ -188,8 +188,8 @@ def with_files(folder, x):
     text = SMALL_STUDY.replace(
         "cpp: kernel.cpp:rmsnorm}\ncompare: [a/b]",
         """\
-python: k.py:rmsnorm, arrays: numpy}
-  c: {python: k.py:cached, arrays: numpy}
+python: k.py:rmsnorm, arrays: numpy, waive: {mixed: it asserts its w}}
+  c: {python: k.py:cached, arrays: numpy, waive: {mixed: it asserts its w}}
 inputs: {x: x.npy, w: model.safetensors:norm.weight}
 compare: [a/b, a/c]""",
     )
