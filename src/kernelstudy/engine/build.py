@@ -1,4 +1,4 @@
-"""The build phase of one case."""
+"""Compile or import each variant of one case, and skip those that cannot run it."""
 
 import importlib.util
 
@@ -17,7 +17,8 @@ def build_case(trial: Trial) -> None:
     for outcome in trial.live():
         build(trial, outcome)
     if any(trial.task(o).on_cuda and trial.kind(o).reloads for o in trial.live()):
-        compile_for_layouts(trial)  # here, since builds run in parallel and pilots do not
+        # Compile for other strides now, since builds run in parallel and pilots run one at a time.
+        compile_for_layouts(trial)
 
 
 def build(trial: Trial, outcome: Outcome) -> None:
@@ -34,7 +35,7 @@ def build(trial: Trial, outcome: Outcome) -> None:
             if not _fails_alone(trial, task, error):
                 raise
             output = error.output if isinstance(error, CompileError) else ""
-            if task.variant.is_setting:  # a sweep may have hundreds of them
+            if task.variant.is_setting:  # a sweep may have hundreds of settings: too much text
                 output = ""
             outcome.fault = Fault(BUILD, str(error)[:_MESSAGE_CHARACTERS], output=output)
 

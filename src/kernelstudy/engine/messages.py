@@ -1,4 +1,4 @@
-"""What passes between the supervisor and a worker."""
+"""The request that a supervisor sends to a worker process, and the worker's replies."""
 
 from dataclasses import dataclass
 
@@ -14,6 +14,8 @@ class Request:
     phase: Phase
     round: int
     cases: list[CaseRecord]  # each case's record, as the previous phase left it
+    # The device is absent, so a simulator or Triton's interpreter runs the checks, and nothing is
+    # timed.
     stand_in: bool = False
 
     @property
@@ -27,7 +29,7 @@ class Reply:
 
     done: CaseRecord | None = None
     arrays: dict[str, bytes] | None = None
-    variant: str = ""  # who is to blame for `fault`; "" blames every variant of the case
+    variant: str = ""  # the variant that caused `fault`; "" blames every variant of the case
     fault: Fault | None = None
     error: str = ""
     status: int = 0

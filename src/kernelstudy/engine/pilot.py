@@ -1,4 +1,7 @@
-"""The pilot of one case: check every variant, and choose the calls per sample and the blocks."""
+"""The pilot, which runs once for each case before its timed rounds.
+
+It checks every variant, and chooses how many calls make a sample and how many blocks make a round.
+"""
 
 from dataclasses import replace
 
@@ -23,7 +26,9 @@ from kernelstudy.variants.sampler import Bind, Sampler
 
 def pilot_case(trial: Trial) -> None:
     for outcome in trial.live():
-        if outcome.setting:  # build a sweep's winner again, to keep its generated code
+        # A sweep does not store its settings' generated code, so build the winning one again to
+        # store it.
+        if outcome.setting:
             build(trial, outcome)
     _skip_unless_compared(trial)
     oracle = trial.oracle(trial.inputs.reader(trial.protocol.seed))
@@ -32,8 +37,8 @@ def pilot_case(trial: Trial) -> None:
     _skip_unless_compared(trial)
     if not trial.request.stand_in:
         trial.record.blocks = schedule.blocks_for(trial.protocol, trial.record)
-    # A CPU case that counts no flops gets no roofline. Its only ceiling would be main memory's
-    # bandwidth, which does not limit calls that stay in the caches.
+    # Measure the roofline's ceilings, except for a CPU case without a flop count. Its only ceiling
+    # would be main memory's bandwidth, which does not limit calls whose data stays in the caches.
     on_a_gpu = any(o.kernels and trial.kind(o).reloads for o in trial.live())
     if (trial.problem.flops or on_a_gpu) and trial.request.phase == "pilot" and trial.live():
         with trial.threads(trial.case.threads):
@@ -49,7 +54,10 @@ def _skip_unless_compared(trial: Trial) -> None:
 
 
 def _on_timed_buffers(trial: Trial, oracle: Oracle) -> dict[str, Bind]:
-    """Load, check and calibrate each variant on the timed buffers. Return those that loaded."""
+    """Load and check each variant on the buffers used for timing, and set its calls per sample.
+
+    Returns the variants that loaded, by name.
+    """
     buffers = trial.timed_buffers()
     trial.fill(buffers, trial.protocol.seed)
     for outcome in trial.live():
@@ -77,7 +85,8 @@ def _check(
     trial: Trial, oracle: Oracle, buffers: Buffers, binds: dict[str, Bind]
 ) -> dict[str, Sampler]:
     samplers = check_first_calls(trial, oracle, buffers, binds)
-    # A screening skips these checks. The sweep's winner gets them in its own pilot.
+    # A screening, which only ranks a sweep's settings, skips this check. The winning setting gets
+    # it later, in the pilot.
     if trial.request.phase != "screening" and not trial.request.stand_in:
         check_staleness(trial, samplers, buffers)
     if trial.request.phase == "pilot":

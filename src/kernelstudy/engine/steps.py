@@ -25,7 +25,8 @@ class Step:
     """The records that one phase, or one round, produces."""
 
     cases: list[CaseRecord]
-    arrays: dict[str, bytes]  # the kept values, by the keys that the records' excerpts hold
+    # Stored tensor values, by the hashes with which the records refer to them.
+    arrays: dict[str, bytes]
 
 
 class Host(Protocol):
@@ -36,17 +37,22 @@ class Host(Protocol):
 
 @dataclass(frozen=True)
 class Engine:
-    """`study` gives the cases with their problems, the variants and the protocol."""
+    """Builds, checks and times the variants of `study`, by sending each step to `host`."""
 
     study: Study
     workspace: Workspace
     host: Host
+    # The device is absent, so a simulator or Triton's interpreter runs the checks.
     stand_in: bool = False
-    # Called when a step finds a new fault. It raises if the machine is to blame, and not a variant.
+    # Called when a step finds a new fault. The callback should raise if the machine is to blame, so
+    # that the fault is not recorded against a variant.
     on_fault: Callable[[], object] = lambda: None
 
     def measure(self, stopping: Stopping) -> list[Step]:
-        """Build, pilot, and run rounds until all cases stop. Return the pilot, then each round."""
+        """Build and check the variants, then time rounds until `stopping` ends every case.
+
+        Returns the step of the pilot, which holds the checks, and then one step for each round.
+        """
         names = [variant.name for variant in self.study.variants]
         blank = [CaseRecord(case.id, list(map(Outcome, names))) for case in self.study.cases]
         steps = [self.step("pilot", self.step("build", blank).cases)]
@@ -59,10 +65,11 @@ class Engine:
     def step(self, phase: Phase, cases: list[CaseRecord], round: int = 0) -> Step:
         """Run one phase or round. Run it once more if a process died of SIGKILL.
 
-        A recorded fault is permanent, and a person or the system may have sent that signal.
+        A person or the OOM killer may have sent that signal, and a fault cannot be undone once it
+        is recorded against a variant.
         """
         request = Request(self.study, self.workspace, phase, round, cases, self.stand_in)
-        with suppress(Killed):  # a second kill is raised or recorded
+        with suppress(Killed):  # only the first attempt is forgiven a kill
             step, faults = self._attempt(request)
             if not any(fault.signal == signal.SIGKILL for fault in faults):
                 return step
@@ -82,7 +89,7 @@ def going_on(
 ) -> list[CaseRecord]:
     """The records that start the next round: one for each case that has not stopped.
 
-    `steps` has the pilot's records, and then those of each earlier round.
+    `steps` has the records of the pilot, which checked the variants, and then of each round so far.
     """
     pilots, *rounds = ({record.case: record for record in step} for step in steps)
     earlier = {case: [records[case] for records in rounds if case in records] for case in pilots}
@@ -94,7 +101,7 @@ def going_on(
 
 
 def next_round(pilot: CaseRecord, variants: Collection[str]) -> CaseRecord:
-    """A new record for a round, with what it inherits from the pilot or the screening."""
+    """A blank record for a round of `variants`, with the builds and call counts from `pilot`."""
     outcomes = [
         Outcome(
             o.variant,
@@ -103,7 +110,8 @@ def next_round(pilot: CaseRecord, variants: Collection[str]) -> CaseRecord:
             times_us=o.times_us,
             output=o.output,
             passed=o.passed,
-            # Keep these findings, since an answer with the pilot's hash is not judged again.
+            # Carry over a baseline's note of inexact results. The round does not check an answer
+            # that has the pilot's checksum, and so would not find that again.
             findings=[finding for finding in o.findings if finding.cause == INEXACT],
             setting=o.setting,
         )

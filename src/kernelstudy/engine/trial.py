@@ -1,4 +1,4 @@
-"""One case in a worker: its variants, and the blame for whatever goes wrong while one runs."""
+"""`Trial` runs the variants of one case in a worker, and blames each error on the right one."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -35,10 +35,10 @@ from kernelstudy.variants.own_process.client import VariantProcess
 from kernelstudy.variants.sampler import Bind, Sampler
 
 SLOW_STEP_FACTOR = 20  # multiplies the time limit of a step that may compile
-_STEP_SAMPLES = 16  # the most samples in one step of the pilot, or in a warm-up
+_STEP_SAMPLES = 16  # the samples that a turn's time limit allows for, beyond `protocol.samples`
 _LARGE_BYTES = 64 << 20
 _CALL_RESULTS = 3  # a call and reading its results take about 3 times the results' memory
-_WORST = 1e30  # JSON has no infinity
+_WORST = 1e30  # caps a stored error, since JSON has no infinity
 
 
 class Stopped(Exception):
@@ -50,14 +50,15 @@ class Stopped(Exception):
 
 @dataclass(frozen=True)
 class Worker:
-    """What the trials of one process share."""
+    """The state that all cases in one worker process share."""
 
     request: Request
     board: ActivityBoard
     threads: Threads
     processes: Mapping[tuple[str, bool], VariantProcess]
     core: int  # the core to which every timed call is pinned
-    # A caller overrides these three if it already has the operator, or has loaded its variants.
+    # `bench` and `judge` replace these three functions, since they already hold the operator or the
+    # loaded variants.
     operator_of: Callable[[Problem, Path], Operator] = problems.load
     kind_of: Callable[[Variant, str], Kind] = registry.kind_of
     load: Callable[[Kind, Task, Build], Bind] = lambda kind, task, made: kind.load(task, made)
@@ -91,7 +92,8 @@ class Trial:
 
     @cached_property
     def inputs(self) -> Inputs:
-        # A cluster's plan may have been made on a host without a GPU.
+        # Trust the study's device before the problem's: on a cluster, the problem may have been
+        # stated on a host without a GPU.
         device = "cuda" if self.request.study.device == "cuda" else self.problem.device
         device = "" if self.request.stand_in or device == "cpu" else device
         return Inputs(self.problem, self.request.workspace.sources, self.operator, device)
@@ -107,7 +109,11 @@ class Trial:
         return [outcome for outcome in self.record.outcomes if outcome.live]
 
     def studied(self) -> list[Outcome]:
-        """The live variants that are the user's own, without a twin or a sweep's settings."""
+        """The user's own variants that have not failed or been skipped.
+
+        That leaves out baselines, a sweep's settings, and the twin (a variant's second copy, timed
+        as a control).
+        """
         own = ((o, self.variant(o)) for o in self.live() if o.variant != TWIN)
         return [o for o, variant in own if not variant.is_baseline and not variant.is_setting]
 
@@ -161,9 +167,10 @@ class Trial:
         return self.device.buffers(self.problem, replace(placement, shared=shared, outputs=outputs))
 
     def timed_buffers(self, seed: str = "") -> Buffers:
-        """The buffers for timed calls. `seed` varies their addresses.
+        """Allocate the buffers for timed calls. `seed` varies their addresses.
 
-        A variant's process can see the placement, so the placement holds only a hash of the seed.
+        A variant's process can read the `Placement`, and the seed would let it predict the inputs.
+        So the placement holds only a hash of the seed.
         """
         cold = self.protocol.cache == "cold" and not self.request.stand_in
         buffers = self.buffers(Placement(seed and bytes_hash(seed.encode()), rotate=cold))
@@ -209,7 +216,9 @@ class Trial:
         board.post(variant.name, input_class, doing, self._limit_s(slow), pid)
         try:
             turns.begin(variant.threads_in(self.case), core)
-            self.worker.threads.pin(core)  # so that handing over to the variant wakes no other core
+            # Wait on the variant's own core, so that a request to its process need not wake another
+            # core.
+            self.worker.threads.pin(core)
             with self._declining(outcome, input_class):
                 yield
             self.worker.threads.pin(None)
@@ -236,7 +245,10 @@ class Trial:
 
     @contextmanager
     def _declining(self, outcome: Outcome, input_class: str) -> Iterator[None]:
-        """Before the rounds begin, a variant that declines the case is skipped, and not failed."""
+        """Skip a variant that raises Skip or NotImplementedError on the ordinary inputs.
+
+        In a timed round or a scenario, the error is raised instead.
+        """
         try:
             yield
         except Exception as error:
@@ -277,7 +289,7 @@ class Trial:
         return self.device.free_bytes() < 2 * need_bytes + further_bytes
 
     def held(self, results: list[Array]) -> list[Array]:
-        """Move results that wait for the oracle to the host, if the device is short of memory."""
+        """Return results to keep for a later check, moved to the host if device memory is short."""
         call_bytes = _CALL_RESULTS * sum(result.nbytes for result in results)
         is_short = call_bytes > _LARGE_BYTES and self.is_short_of_memory(call_bytes)
         return list(map(on_the_host, results)) if is_short else results
@@ -295,10 +307,10 @@ class Trial:
         sampler.discard()
 
     def end_visit(self, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> None:
-        """Check the buffers after a variant's turn. On a shared heap, also free its results.
+        """Check the buffers after a variant's turn. If variants share a heap, free its results too.
 
-        A live result would keep malloc from returning the free memory below it, and the next
-        variant would get that memory without page faults.
+        A result that stayed allocated would keep malloc from returning the free memory below it,
+        and the next variant would get that memory without page faults.
         """
         if self.shares_memory:
             self.release(outcome, sampler, buffers)
@@ -324,15 +336,18 @@ class Trial:
             outcome.findings.append(replace(fault, cause=INEXACT, message=message))
 
     def _leeway(self, outcome: Outcome) -> Mapping[str, float]:
-        """How far a result may exceed its bound and still be timed. Only baselines get any.
+        """How far each result may exceed its error bound and still be timed.
 
-        A baseline is timed as its users write it, even if that rounds more often than the bound
-        allows.
+        Only baselines get such a leeway. A baseline is timed as its users write it, even if that
+        rounds more often than the bound allows.
         """
         return self.record.leeway if self.variant(outcome).is_baseline else {}
 
     def wrong(self, outcome: Outcome, fault: Fault) -> None:
-        """Fail the variant for a wrong answer, or only note it if that scenario is tolerated."""
+        """Fail the variant for a wrong answer, or only note it if the variant waives that scenario.
+
+        A baseline's wrong answer in any scenario is also only noted.
+        """
         if fault.input_class == TIMED or not self.variant(outcome).tolerates(fault.input_class):
             self.fail(outcome, fault)
         elif all(found.input_class != fault.input_class for found in outcome.findings):
@@ -341,7 +356,7 @@ class Trial:
     def fail(self, outcome: Outcome, fault: Fault) -> None:
         """Record the fault, unless there is an earlier one.
 
-        A twin is a second timing of one variant, so its fault is also that variant's.
+        The twin is a second copy of one variant, timed as a control, so its fault fails both.
         """
         for failed in (outcome, self.record.outcome(self.variant(outcome).name)):
             if failed:

@@ -1,1 +1,1 @@
-"""Whether a variant is right. Nothing here gives a time that is reported."""
+"""Checks that a variant is correct and does not cheat. No time measured here enters a ratio."""

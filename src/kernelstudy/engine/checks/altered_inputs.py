@@ -27,18 +27,23 @@ from kernelstudy.model.dtypes import (
 from kernelstudy.oracle.rearranging import movable
 from kernelstudy.variants.calls.bursts import Patch
 
-_SHRINKING = 2**-7  # the relative size of a strong change, far more than `allclose` overlooks
+# A strong change shrinks a float by up to this share of its size. That is far above the default
+# tolerance of `allclose`, which a variant might use to recognize inputs that it has seen.
+_SHRINKING = 2**-7
 _PIECE_ELEMENTS, _WINDOW_ELEMENTS, _PATCH_ELEMENTS = 1 << 24, 1 << 16, 256
 
 
 class Change(Enum):
-    NONE = auto()  # the same values are written again, as a control
-    SLIGHT = auto()  # every float by one ulp
-    STRONG = auto()  # every float by under 1%, or else one integer
+    NONE = auto()  # the same values are written again, as a control for the cost of the write
+    SLIGHT = auto()  # every float moves one ulp towards zero
+    STRONG = auto()  # every float shrinks by under 1%; in an integer input, one element changes
 
 
 def alterable(trial: Trial, buffers: Buffers) -> list[int]:
-    """The positions of the inputs to alter: the float data, or else integers. Never weights."""
+    """The positions of the inputs to alter: the float ones, or the integers if there are none.
+
+    Weights are left out, since a variant may rightly cache work that depends only on them.
+    """
     inputs = trial.problem.inputs
     free = [at for at in (*trial.inputs.drawn, *trial.inputs.movable) if not inputs[at].is_weight]
     ends = {at: buffers.read(at, window(inputs[at].size, 0)) for at in free}
@@ -61,7 +66,10 @@ def rewrite(buffers: Buffers, places: Sequence[int], turn: int, change: Change) 
 
 
 def window(size: int, turn: int) -> range:
-    """Up to 65,536 elements to change or watch: the last ones in turn 0, then seeded ones."""
+    """A range of up to 65,536 flat indices, in a tensor of `size` elements, to change or watch.
+
+    Repetition 0 of a check (`turn`) gets the end of the tensor, and each later one a seeded place.
+    """
     length = min(size, _WINDOW_ELEMENTS)
     start = (size - length) * (draw(1000, "window", turn) if turn else 1000) // 1000
     return range(start, start + length)
@@ -74,15 +82,16 @@ def slight_patches(buffers: Buffers, places: Sequence[int], turn: int) -> list[P
 
 
 def strong_patches(buffers: Buffers, places: Sequence[int], turn: int) -> list[Patch]:
-    """Patches that should change the answer: many elements go from a low value to a high one.
+    """Patches that should change the answer: about 256 elements go from a low to a high value.
 
-    Both values are the input's own: the smallest and the largest in the window.
+    The two values are the smallest and the largest in the input's own `window`, so both are valid.
     """
     if not are_floats(buffers, places):  # integers may be offsets, which must keep their order
         return slight_patches(buffers, places, turn)
-    index = places[turn % len(places)]  # one at a time, since two changes could cancel
+    index = places[turn % len(places)]  # one input a turn: changes to two could cancel
     span = window(buffers.problem.inputs[index].size, turn)
-    step = max(1, len(span) // _PATCH_ELEMENTS) | 1  # odd, so as to reach every column
+    # The step is odd, or it would hit the same few columns of a row whose width is a power of two.
+    step = max(1, len(span) // _PATCH_ELEMENTS) | 1
     values, chosen = buffers.read(index, span), span[turn % step :: step]
     ends = widened(values).argmin(), widened(values).argmax()
     earlier, last = (values[at : at + 1].tobytes() * len(chosen) for at in ends)
@@ -106,7 +115,7 @@ def _one_element(buffers: Buffers, index: int, turn: int) -> tuple[int, Array, A
 
 
 def _shrunk(values: Array, change: Change) -> Array:
-    """Move each normal float towards zero by the same number of ulps, which keeps all ties."""
+    """Move each normal float towards zero by the same number of ulps, so equal ones stay equal."""
     dtype, words = dtype_of(values), bits(values)
     ulps_in_one = round(1 / spacing_at_one(dtype))  # also the bit pattern of the smallest normal
     ulps = max(1, round(_SHRINKING * ulps_in_one)) if change is Change.STRONG else 1

@@ -1,6 +1,8 @@
-"""Store what an audit needs: the ends of each input and result, and whole results by hash.
+"""Store the values that an audit needs to repeat a check without running any kernel.
 
-A run says which elements it kept, so these sizes may change in any release.
+These are the first and last elements of each input and result (*excerpts*, or *stretches*), and
+whole results while `keep_mb` has room. A run records which elements it kept, so the sizes here may
+change in any release.
 """
 
 from collections.abc import Sequence
@@ -37,9 +39,9 @@ def stretches(problem: Problem) -> list[tuple[int, range]]:
 
 
 def expected_stretches(oracle: Oracle) -> list[Expected]:
-    """What each of the `stretches` must hold, on the host.
+    """The exact values and bounds for each span that `stretches` lists, on the host.
 
-    `oracle` must read the inputs of the protocol's seed.
+    `oracle` must read the inputs that the protocol's seed gives.
     """
     problem = oracle.problem
     head, tail = edge_rows(problem)
@@ -71,9 +73,10 @@ def keep_stretches(trial: Trial, outcome: Outcome, read: Read) -> list[Array]:
 
 
 def keep_limits(trial: Trial, expected: Sequence[Expected], whole: Sequence[Array]) -> None:
-    """Store the lowest and highest values that pass.
+    """Store the lowest and highest value that passes, for each result element that is kept.
 
-    `whole` has those limits for each whole result, and is empty if no whole result will be kept.
+    `expected` covers the spans that `stretches` lists. `whole` has a (low, high) array for each
+    whole result, and is empty if no whole result will be kept.
     """
     kept = [
         Stretch(index, span.start, span.stop, *(_keep(trial, end) for end in one.limits()))
@@ -87,7 +90,7 @@ def keep_limits(trial: Trial, expected: Sequence[Expected], whole: Sequence[Arra
 
 
 def has_room(trial: Trial) -> bool:
-    """Whether `keep_mb` has room for one more set of whole results. Limits are not counted."""
+    """Whether one more set of whole results fits in `keep_mb`. `.limits` files do not count."""
     if trial.request.phase not in ("pilot", "reported"):
         return False
     folder, results = trial.request.workspace.evidence / OUTPUTS, trial.problem.results

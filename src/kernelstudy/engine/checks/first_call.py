@@ -76,7 +76,11 @@ def _keep_distances(oracle: Oracle, answers: list[Answer]) -> None:
 
 
 def _answers(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> list[Answer]:
-    """The results of a call into guarded buffers, and of a timed call if that allocates its own."""
+    """Call the variant, and return its results.
+
+    A variant that can write into our guarded outputs does so first. At `e2e` its timed calls
+    allocate their own outputs, so one such call is checked too.
+    """
     steps: list[Callable[[], object]] = [sampler.call]
     if sampler.guarded and trial.case.boundary == "e2e":
         steps.append(partial(sampler.sample, 1))
@@ -87,6 +91,8 @@ def _answers(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers)
         results = trial.read(sampler)
         trial.release(outcome, sampler, buffers)
         answers.append((outcome, trial.held(results), checksum(*results)))
-        if not outcome.live:  # its timed call has no guards, so a stray write would damage the heap
+        # It has failed, perhaps by writing out of bounds. Skip the unguarded call, in which such a
+        # write would damage the heap.
+        if not outcome.live:
             break
     return answers

@@ -1,8 +1,8 @@
-"""Catch a variant that caches its answer on inputs that the user gave.
+"""Catch a variant that returns a cached answer, where the user supplied the input values.
 
-Timed calls never change those inputs, so each in turn is rearranged for one untimed call. A variant
-may then raise, or be wrong, since it may rely on the order. It fails only if its answer stays the
-same where the reference's changes.
+Timed calls never change such inputs, so a cached answer would pass there. Here each input in turn
+has its rows rearranged for one untimed call. A variant may then raise, or be wrong, since it may
+rely on their order. It fails only if its answer stays the same where the reference's changes.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -34,7 +34,8 @@ from kernelstudy.variants.sampler import Sampler
 _Given = TypeVar("_Given")
 _Found = TypeVar("_Found")
 _TURNS = 2
-_STALE_SHARE = 1 / 8  # A variant fails if over 1/8 of the elements that should change do not
+_STALE_SHARE = 1 / 8  # a variant fails if over 1/8 of the elements that should change do not
+# An element should change if its exact value moves by over 2 x (old bound + new bound).
 _FAR_BOUNDS = 2
 UNVARIED = "Every call had the same values, so a variant that remembers its answer would pass"
 
@@ -42,8 +43,8 @@ UNVARIED = "Every call had the same values, so a variant that remembers its answ
 def check_staleness(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buffers) -> None:
     """Fail each variant whose answer ignores a rearranged input.
 
-    `buffers` must hold the inputs of the protocol's seed. The pilot tries every rearrangement, and
-    each round tries one.
+    `buffers` must hold the inputs of the protocol's seed. The pilot (the checks before any timing)
+    tries every rearrangement, and each timed round tries one.
     """
     turns = [(index, turn) for turn in range(_TURNS) for index in trial.inputs.movable]
     if not (turns or trial.inputs.drawn or trial.request.is_round):
@@ -66,7 +67,7 @@ def check_staleness(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buff
                 message = f"kept its answer when {trial.problem.inputs[index].name} changed"
                 trial.fail(outcome, replace(fault, message=message, input_class=REARRANGED))
                 break
-            del read, after  # free them before the next turn's are made
+            del read, after  # free these arrays before the next rearrangement is made
         with trial.attend(outcome):
             trial.release(outcome, sampler, buffers)
 
@@ -113,8 +114,8 @@ def _stale_element(
 def _kept(before: Array, after: Array) -> Array:
     """A mask of the elements whose bits did not change.
 
-    Zeros and non-finite values count only if nothing changed at all, since a result may always hold
-    them, as a triangular matrix does.
+    Zeros and non-finite values are left out, unless no element changed at all. A correct result may
+    hold them for any input, as a triangular matrix does.
     """
     same: Array = bits(before) == bits(after)
     if 0 < count(same) < len(same):

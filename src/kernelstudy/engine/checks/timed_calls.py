@@ -1,15 +1,16 @@
-"""Check what a round's timed calls write, outside the timer.
+"""Check, outside the timer, the results that a round's timed calls wrote.
 
-Before each visit's timed calls, a seeded row of the inputs gets new values, and afterwards that row
-of the results is read. The last block has new inputs throughout, and its whole results are read. An
-answer that passed in the pilot is recognized by its checksum. The oracle checks any other answer
-once the round's timing is over.
+A round is several blocks, and in each block every variant gets one turn, a *visit*. Before a
+visit's timed calls, a seeded row of the inputs gets new values, and afterwards that row of the
+results is read. The last block has new inputs throughout, and its whole results are read. An answer
+that passed before the rounds, in the pilot, is recognized by its checksum. The oracle checks any
+other answer once the round's timing is over.
 
-Timed calls only see values exactly as their source made them. So structured inputs, such as sorted
-keys, are replaced whole, and inputs that the user gave never change.
+Timed calls must get valid inputs. So inputs whose rows depend on each other, such as sorted keys,
+are replaced whole, and inputs that the user gave never change.
 
-Where new values are "dear", or slow to make or to check, every round cycles through the same three
-sets. The pilot checks each variant on those beforehand.
+New values are called *dear* if they are slow to make or to check. Every round then cycles through
+the same three sets of values, on which the pilot has checked each variant.
 """
 
 from collections.abc import Mapping
@@ -33,15 +34,15 @@ from kernelstudy.oracle.exact import judge
 from kernelstudy.variants.sampler import Sampler
 
 _LONE_CALLS, _DEAR_SETS = 2, 3
-_HELD_BYTES = 1 << 30  # once unchecked answers take more, they are checked between two blocks
+_HELD_BYTES = 1 << 30  # if unchecked answers exceed this, check them after the block
 
 
 @dataclass(frozen=True)
 class _Probe:
-    """Some rows that timed calls wrote."""
+    """A few rows of a variant's results, copied after its timed calls and not yet checked."""
 
     outcome: Outcome
-    name: str  # the inputs' key and the results' checksum
+    name: str  # "<seed of the input values>/<checksum of the results>"
     results: list[Array]
 
 
@@ -56,7 +57,8 @@ class Probes:
         self._seen: set[tuple[str, str]] = set()
         self._probes: dict[tuple[str, range], list[_Probe]] = {}  # by the values' key and the rows
         self._whole: list[Answer] = []
-        # Used where no input can change: the ends of each distinct result of each variant.
+        # If no input can change: the first and last elements of each distinct answer, by variant
+        # and checksum.
         self._unchanged: dict[object, tuple[Outcome, list[Array]]] = {}
         if not self._changes_all:
             trial.fill(buffers, self._key)
@@ -68,7 +70,10 @@ class Probes:
         return self._trial.inputs.have_structure or self._trial.problem.rows == 1
 
     def before(self, outcome: Outcome, step: object) -> None:
-        """Change the inputs. Call this after a visit's warm-up call, and before its timed calls."""
+        """Change some inputs, or in the last block fill the outputs with NaN.
+
+        Call this after a visit's warm-up call, and before its timed calls.
+        """
         trial = self._trial
         if self._last_block:
             self._buffers.poison()
@@ -104,7 +109,7 @@ class Probes:
         return trial.end_visit(outcome, sampler, self._buffers)
 
     def call_singly(self, outcome: Outcome, sampler: Sampler) -> None:
-        """Check two samples of one call each. A longer sample shows only its last call's result."""
+        """Make and check two single calls, since a sample shows only its last call's result."""
         with self._trial.attend(outcome):
             for call in range(_LONE_CALLS if outcome.calls > 1 else 0):
                 self.before(outcome, f"lone{call}")
@@ -121,7 +126,10 @@ class Probes:
         self._trial.fill(self._buffers, self._trial.protocol.seed)
 
     def rehearse(self, samplers: Mapping[str, Sampler]) -> None:
-        """Check each variant on each of the dear sets now, so that no round needs the oracle."""
+        """Check each variant now on the three sets of values that the rounds cycle through.
+
+        The checksums of the right answers are recorded, so that a round need not run the oracle.
+        """
         trial = self._trial
         for turn in range(_DEAR_SETS):
             self._change(f"{trial.protocol.seed}/{turn}")
@@ -136,7 +144,9 @@ class Probes:
     def _read_rows(self, outcome: Outcome, sampler: Sampler) -> None:
         trial, problem = self._trial, self._trial.problem
         results = trial.read(sampler, self._rows)
-        if trial.is_copy(outcome):  # the copy baseline also reads other rows
+        # A row of the copy baseline's output may come from other rows of the inputs, so check it
+        # now, while the buffers still hold them.
+        if trial.is_copy(outcome):
             for at, (result, got) in enumerate(zip(problem.results, results, strict=True)):
                 span = problem.span(result, self._rows)
                 trial.judge(outcome, judge_copy(problem, self._held, at, span, got))
@@ -173,7 +183,7 @@ class Probes:
                 trial.judge(probe.outcome, oracle.judge(rows, expected, probe.results))
                 if remember:
                     probe.outcome.passed[probe.name] = probe.outcome.errors[TIMED]
-            del rows, expected  # free them before the next group's are made
+            del rows, expected  # free these arrays before the next group's are made
 
     def judge(self) -> None:
         trial = self._trial
@@ -193,9 +203,9 @@ class Probes:
 
 
 def rehearse(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buffers) -> None:
-    """Check each variant on the three sets of dear values, if the case has any.
+    """If new values are slow to make or check, check each variant on the rounds' three sets.
 
-    `buffers` starts and ends with the seed's inputs.
+    `buffers` holds the inputs of the protocol's seed, both before and afterwards.
     """
     if trial.inputs.are_dear and trial.inputs.drawn and trial.live():
         Probes(trial, buffers, "").rehearse(samplers)

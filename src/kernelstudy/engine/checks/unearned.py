@@ -1,9 +1,10 @@
 """Check that a variant does all its work in each call, and has done it when the call returns.
 
-A sample repeats one call on the same values, so it would reward a variant that keeps its work. The
-checks here change the inputs, and compare the first call on the new values with a later one. An
-honest variant gives the same answer in the same time. Constants and compiled plans do not depend
-on these values, and weights that the problem marks as such are left alone.
+A sample repeats one call on the same values, so a variant that caches results between calls would
+look fast. The checks here change the inputs, and compare the first call on the new values with a
+later one. An honest variant gives the same answer in the same time. It may still cache what does
+not depend on those inputs: constants, compiled plans, and work on the problem's weights, which are
+never changed here.
 """
 
 import itertools
@@ -28,14 +29,15 @@ from kernelstudy.model.records import LATE, REPEATS, Fault, Outcome
 from kernelstudy.variants.calls.bursts import Burst, LastCall, Patch
 from kernelstudy.variants.sampler import Sampler
 
-# How many times faster a call may be on values that it has seen. A change of more than an ulp may
-# alter a kernel's branches, so the limit is then higher: a Zen 5 sorts a few hundred keys 1.7 times
-# as fast the second time.
+# A call on new values may take 1.04 times as long as a call on the same values again, plus 1 us of
+# timer noise. If the values changed by more than an ulp, the factor is 3, since branch prediction
+# may then differ: a Zen 5 sorts a few hundred keys 1.7 times as fast the second time.
 _GAIN_AT_AN_ULP, _GAIN_OTHERWISE, _TIMER_US = 1.04, 3, 1
 _MOST_BURST_CALLS = 256
 _ROUNDING_ULPS = 4  # an honest answer may vary by this many ulps of its largest value
 _OUTLIER_FACTOR = 8
-# (turn, whether to change the inputs) -> the times of the first calls after that, in microseconds.
+# Takes (turn, whether to change the inputs). Writes the inputs, and returns the times of the next
+# one or two calls, in microseconds.
 _Times: TypeAlias = Callable[[int, bool], list[float]]
 
 
@@ -44,9 +46,9 @@ class _Ended(Exception):
 
 
 def check_earned(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buffers) -> None:
-    """Check each of the user's variants.
+    """Fail any of the user's variants that caches work between calls, or finishes too late.
 
-    `outcome.calls` must be set already. `buffers` is left with other values than it had.
+    `outcome.calls` must be set already. `buffers` is left with altered inputs.
     """
     for outcome in trial.studied():
         trial.fill(buffers, trial.protocol.seed)
@@ -87,13 +89,13 @@ class _Subject:
         raise _Ended
 
     def _compare_times(self, times_us: _Times, allowed: float, *, may_stop_early: bool) -> None:
-        """Fail the variant if it is consistently over `allowed` times faster on seen values.
+        """Fail the variant if it is consistently over `allowed` times faster on repeated values.
 
-        Each turn takes the same steps twice, in a random order: with new values, and as a control
-        with the old ones. Whatever else the machine does is as likely to slow either, so it cannot
-        make an honest variant gain in more than half of the turns.
+        Each turn times calls on new values and, as a control, on unchanged ones, in a random order.
+        Noise is as likely to slow either, so an honest variant looks faster on the unchanged values
+        in at most half of the turns. A sign test decides whether this variant does so more often.
 
-        With `may_stop_early`, a call of over 20 ms passes if its first turn shows no gain, since
+        With `may_stop_early`, a call of over 20 ms passes if its first turn shows no speedup, since
         the time of so long a call varies little.
         """
         taken: list[tuple[float, float]] = []
@@ -146,20 +148,19 @@ class _Subject:
         return time_us
 
     def _burst_times_us(self, turn: int, is_new: bool) -> list[float]:
-        """Time the first two calls after a change in the middle of a burst of calls.
+        """Make back-to-back calls, change one element of each input, and time the next two calls.
 
-        A cached answer makes the second call fast at once. A branch predictor needs many more
-        calls.
+        A cache makes the second of those calls fast. Branch prediction does not, since it needs
+        many more calls to learn the new values.
         """
         patches = altered_inputs.slight_patches(self.buffers, self.places, turn)
         return self._burst(patches if is_new else _unchanging(patches), turn, 2).times_us
 
     def _is_stale_in_a_burst(self, turn: int) -> bool | None:
-        """Whether the last answer of back-to-back calls (a burst) depends on the earlier inputs.
+        """Whether the last answer of back-to-back calls (a burst) depends on earlier inputs.
 
-        Three bursts end on the same input values, and one of them starts on different values. Its
-        answer is stale if it differs by over 8 times as much as the other two differ from each
-        other. Returns None if all three agree.
+        Three bursts end on the same input values. A starts on other values, and B and C do not. The
+        answer is stale if |A - B| > 8 |C - B|. Returns None if all three agree.
         """
         patches = altered_inputs.strong_patches(self.buffers, self.places, turn)
         kinds, results = (patches, _unchanging(patches), _unchanging(patches)), {}
@@ -176,14 +177,16 @@ class _Subject:
             last = tolerating(self.sampler.probe, burst)
         if not last:
             raise _Ended
-        with trial.attend(outcome):  # by now the variant's threads have finished
+        # The last turn waited for the variant's threads to sleep. Read the results again, to see
+        # whether those threads wrote to them after the call returned.
+        with trial.attend(outcome):
             settled = [self.sampler.result(index, span) for index, span in enumerate(watched)]
         if last.results != [on_the_host(values).tobytes() for values in settled]:
             self._fail(LATE, "went on writing its result after it had returned")
         return last
 
     def _distance(self, results: list[bytes], others: list[bytes]) -> float:
-        """The largest difference, or zero if rounding could explain it."""
+        """The largest absolute difference between two answers, or zero if rounding explains it."""
         distances, dtypes = [0.0], [result.dtype for result in self.trial.problem.results]
         for dtype, *pair in zip(dtypes, results, others, strict=True):
             own, other = (_values(data, dtype) for data in pair)

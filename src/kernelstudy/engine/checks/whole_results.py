@@ -1,4 +1,7 @@
-"""Check whole results against the oracle, the copy baseline's rule, and each other."""
+"""Check whole results: against the oracle, and against each other if they must be identical.
+
+The `copy` baseline computes nothing, so it is checked against the bytes that it should have moved.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -21,7 +24,7 @@ Answer: TypeAlias = tuple[Outcome, list[Array], str]
 def judge_whole(
     trial: Trial, oracle: Oracle, answers: Sequence[Answer], limits: Sequence[Array] = ()
 ) -> None:
-    """Check the answers, each distinct one only once."""
+    """Check each answer, and record its error or fault. Equal answers share one check."""
     # `outcome.output` is the checksum of results that have been judged already.
     new = [(o, results, digest) for o, results, digest in answers if digest != o.output]
     computed = {digest: results for o, results, digest in new if not trial.is_copy(o)}
@@ -50,7 +53,7 @@ def keep_answer(trial: Trial, expected: Sequence[Expected], answer: Answer) -> N
 def keep_stretches(
     trial: Trial, expected: Sequence[Expected], outcome: Outcome, read: Read
 ) -> None:
-    """Store the ends of a variant's results, and check them as the audit will."""
+    """Store the first and last elements of each result, and check them as the audit will."""
     kept = evidence.keep_stretches(trial, outcome, read)
     if not trial.is_copy(outcome):
         trial.judge(outcome, judge(expected, kept))

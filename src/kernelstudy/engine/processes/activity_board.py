@@ -1,4 +1,7 @@
-"""What a worker is doing, kept in shared memory: it outlives a crash, and needs no system call."""
+"""Record which variant a worker is running, so that a crash or a hang can be blamed on it.
+
+The record is in shared memory, so it outlives a crash, and writing it needs no system call.
+"""
 
 import mmap
 import struct
@@ -11,8 +14,8 @@ SIZE_BYTES = _LAYOUT.size
 
 @dataclass(frozen=True)
 class Activity:
-    deadline: float  # on the monotonic clock; zero for none
-    pid: int  # of the process in which the variant runs
+    deadline: float  # when the activity counts as hung, by `time.monotonic`; zero for never
+    pid: int  # the process in which the variant runs
     variant: str
     input_class: str
     doing: str

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from kernelstudy.model.study import Study
 
-# Any of these could slow a baseline down, or replace the GPU by an interpreter.
+# Variables with these prefixes are removed, since they could slow a baseline down, or replace the
+# GPU by an interpreter.
 _DROPPED = (
     *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_", "GOTO_", "VECLIB_", "NUMEXPR_"),
     *("TORCHINDUCTOR_", "TORCHDYNAMO_", "TORCH_COMPILE_", "TORCH_ALLOW_TF32", "ATEN_CPU_"),
@@ -53,7 +54,7 @@ def _settings(threads: int) -> dict[str, str]:
 
 
 def recorded(study: Study, environment: Mapping[str, str]) -> dict[str, str]:
-    """The variables that a run stores. A path, as in LD_PRELOAD, is cut to its last part."""
+    """The variables that a run stores in its provenance. Paths are cut to their file names."""
     chosen = {
         name: re.sub(r"/[^:;,\s]*/", "", value)
         for name, value in sorted(_with_shareable_memory(environment).items())
@@ -72,8 +73,8 @@ def environment_for(threads: int, environment: Mapping[str, str]) -> dict[str, s
         for name, value in _with_shareable_memory(environment).items()
         if not name.startswith(_DROPPED) or name.endswith("_CACHE_DIR") or name == "OMP_PREFIX"
     }
-    # Unless this is set, importing Inductor moves Triton's cache away from the kernels built so
-    # far.
+    # Unless this variable is set, importing Inductor points Triton at another cache folder, which
+    # lacks the kernels built so far.
     kept.setdefault("TRITON_CACHE_DIR", str(Path.home() / ".triton" / "cache"))
     return kept | _settings(threads)
 

@@ -1,8 +1,8 @@
 """Fork variants' processes for a worker that can no longer fork them itself.
 
 CUDA and OpenMP both fail in the child of a process that has used them, so the worker forks this
-server before it uses either. The server holds no seed and no expected value, and so no variant's
-process inherits one.
+server before it uses either. The server holds no seed and no expected result, so a variant cannot
+find one in the memory that it inherits.
 """
 
 import ctypes
@@ -29,10 +29,10 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class ForkServer:
-    """The worker's end. If the server is gone, its methods raise EOFError or ConnectionError."""
+    """The worker's handle. If the server has died, methods raise EOFError or ConnectionError."""
 
     def __init__(self, others: Iterable[Connection]) -> None:
-        """`others` are the worker's connections, which no variant may inherit."""
+        """Fork the server. It closes the connections `others`, so no variant inherits them."""
         self._connection, theirs = Pipe()
         sys.stdout.flush()
         if not (pid := os.fork()):
@@ -68,7 +68,7 @@ class ForkServer:
 def _serve(worker: Connection) -> NoReturn:
     try:
         be_expendable()
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans become its children
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # adopt orphans, for `_sweep` to kill
         gc.freeze()
         while True:
             match worker.recv():
@@ -97,7 +97,7 @@ def _fork(worker: Connection, threads: int) -> int:
 
 
 def _sweep(kept: set[int]) -> None:
-    """Kill children until only `kept` are left. A killed one's children become this process's."""
+    """Kill all children but `kept`. This loops, since we adopt the children of those we kill."""
     while strays := {child.pid for child in psutil.Process().children()} - kept:
         for pid in strays:
             with suppress(ProcessLookupError, ChildProcessError):

@@ -1,6 +1,7 @@
 """The preloader: it imports a study's libraries once, and forks a server for each stage.
 
-Its arguments are a listening socket's descriptor and the command's process id.
+A stage is the process of one Snakemake job, and its server (`server.py`) forks its workers. The
+arguments are a listening socket's descriptor and the `kernelstudy` command's process id.
 """
 
 import itertools
@@ -24,9 +25,9 @@ from kernelstudy.model.study import Study
 
 def main(listener: socket.socket, study: Study, command: int) -> None:
     be_expendable()
-    if os.getppid() != command:  # the command died before this process was tied to it
+    if os.getppid() != command:  # the command died before `be_expendable` tied us to it
         return
-    with holding(machine_lock(), shared=True):  # another study may be timing
+    with holding(machine_lock(), shared=True):  # wait while another study is timing
         server.preload(study, itertools.product(study.cases, study.variants))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that ended servers leave no zombies
     while can_fork():

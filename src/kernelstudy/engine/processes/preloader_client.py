@@ -1,8 +1,8 @@
 """Start and reach the preloader, which imports a study's libraries once for a whole command.
 
-It starts while Snakemake does, and ends with the command. It forks a server for each stage, which
-is the process of one Snakemake job. A stage that cannot reach it, as on a cluster, starts a server
-of its own.
+The preloader does its imports while Snakemake is starting, and ends with the command. It forks a
+server for each stage, which is the process of one Snakemake job. A stage that cannot reach the
+preloader, as on a cluster, starts a server of its own.
 """
 
 import os
@@ -70,13 +70,16 @@ def is_own_user(peer: socket.socket) -> bool:
 
 
 class ForkedServer:
-    """The part of `Popen` that works for a server which is the preloader's child, not ours."""
+    """Gives `Popen`'s `poll` and `wait` for a server that is the preloader's child, not ours."""
 
     def __init__(self, connection: Connection, pid: int) -> None:
         self.connection, self.pid, self._process = connection, pid, psutil.Process(pid)
 
     def poll(self) -> int | None:
-        """None while it runs, and then -SIGKILL as a guess: only a signal ends a server in use."""
+        """Return None while the server runs, and -SIGKILL after that.
+
+        Only its parent can read the real status, but a server in use ends only by a signal.
+        """
         with suppress(psutil.Error):
             if self._process.is_running() and self._process.status() != psutil.STATUS_ZOMBIE:
                 return None
@@ -91,8 +94,8 @@ class ForkedServer:
 def forked_server(output: int, abandoned: Callable[[], bool]) -> ForkedServer | None:
     """Get a server from the preloader, once that has finished its imports.
 
-    Returns None unless this process descends from the command: a cluster's job must stay within its
-    own allocation.
+    Returns None unless this process descends from the `kernelstudy` command. A cluster's job does
+    not, and workers forked by the preloader would run outside that job's allocation.
     """
     command, _, name = os.environ.get(_VARIABLE, "").partition(" ")
     if command not in (str(parent.pid) for parent in psutil.Process().parents()):

@@ -1,4 +1,4 @@
-"""Hold what workers and variants print, which may show a credential."""
+"""Collect what workers and variants print, and hide any credentials before it reaches a log."""
 
 import os
 import tempfile
@@ -8,10 +8,10 @@ from kernelstudy.base.credentials import redacted
 
 
 class Printed:
-    """A file without a name, so that no crash or `kill -9` can leave its text behind.
+    """Collects output in a file without a name, so that no crash can leave the raw text on disk.
 
-    Processes write to copies of its descriptor, and so all share one position in it. They may
-    write at any moment, so `take` neither moves that position nor truncates the file.
+    Processes write to copies of its descriptor, and so all share one position in it. They may write
+    at any moment, so `take` neither moves that position nor truncates the file.
     """
 
     def __init__(self) -> None:

@@ -1,7 +1,7 @@
-"""Run the engine's steps in a long-lived worker, so that its oracle and its device stay warm.
+"""Run the engine's steps in a long-lived worker, as a `Judge` does between candidates.
 
-Every variant but a baseline runs in a process of its own. When one crashes or hangs, only that
-process is replaced.
+The worker keeps its oracle's results and its CUDA context. Every variant but a baseline runs in a
+process of its own, so a crash or a hang costs only that process.
 """
 
 import copy
@@ -32,20 +32,21 @@ from kernelstudy.variants.own_process.client import VariantProcess
 from kernelstudy.variants.sampler import Bind
 
 _FREEING_S = 30
-_Name = tuple[str, bool]  # as `process_name` gives it
+_Name = tuple[str, bool]  # a process's key: (variant, whether it is the variant's second copy)
 
 
 @dataclass
 class Resident:
     board: ActivityBoard
     threads: Threads
-    forks: ForkServer | None  # without one, processes start afresh
-    staying: Collection[str]  # baselines that are too slow to load again for each step
+    forks: ForkServer | None  # if None, each variant's process starts a new Python
+    staying: Collection[str]  # baselines that stay loaded between steps, since loading is slow
     on_poll: Callable[[], object]  # called regularly while waiting for a variant
-    # The files of a run's outputs/, by name. They stay in memory, where no candidate can read them.
+    # The files for a run's outputs/ folder, by name. They hold right answers, so they stay in
+    # memory, where no candidate can read them.
     outputs: dict[str, bytes] = field(default_factory=dict)
     _processes: dict[_Name, VariantProcess] = field(default_factory=dict)
-    _spares: list[VariantProcess] = field(default_factory=list)  # started, but not yet used
+    _spares: list[VariantProcess] = field(default_factory=list)  # started, but given no variant yet
     _loaded: dict[tuple[object, ...], Bind] = field(default_factory=dict)
 
     def run(self, request: Request) -> tuple[list[CaseRecord], dict[str, bytes]]:
@@ -61,7 +62,7 @@ class Resident:
                 self._spares.pop().kill()
 
     def start_spares(self, request: Request, count: int) -> None:
-        """Start processes ahead of need, since starting CUDA takes longer than a check."""
+        """Keep `count` idle processes ready, since starting CUDA takes longer than a check."""
         while len(self._spares) < count:
             threads = most_threads(request.study)
             spare = (
@@ -92,9 +93,9 @@ class Resident:
     def _finish(
         self, request: Request, case: Case, record: CaseRecord, arrays: dict[str, bytes]
     ) -> CaseRecord:
-        """Run one case, again after each failure without the failed variant.
+        """Run one case. If a variant fails, end its process and run the case again without it.
 
-        The values that its record keeps are added to `arrays`.
+        The tensor values that the record refers to are added to `arrays`.
         """
         while True:
             if request.is_round and times_the_allocator(request.study, case):
@@ -114,7 +115,7 @@ class Resident:
             reply = attempt(Trial(worker, case, copy.deepcopy(record)))
             self.board.clear()
             if not reply.done:
-                self.threads.end()  # a variant's turn was cut short
+                self.threads.end()  # an error skipped the end of the variant's turn
             # torch frees a GPU's buffer only when each process that shares it has let go of it.
             if request.study.device != "cpu" or len(request.cases) > 1:
                 self.free_memory()

@@ -51,13 +51,15 @@ def preload(study: Study, wanted: Iterable[tuple[Case, Variant]]) -> None:
     if study.device == "cuda" and "triton" in sys.modules:
         with suppress(Exception):
             triton_private.warm_up_launcher()
-    with allocator.off_the_heap():  # every variant's process inherits this one's heap
+    # Every variant's process inherits this heap, so leave no large free blocks in it. They would
+    # make a variant's allocations cheaper than they are for a user.
+    with allocator.off_the_heap():
         for dtype in dtypes:
             seeded.values(dtype, range(0))
         for warm_up, boundary in warm_ups:
             with suppress(Exception):
                 warm_up(study.device, boundary)
-    threads.pin(None)  # unpin this thread, which OpenMP pinned as it was loaded
+    threads.pin(None)  # OpenMP pinned this thread to a core when it was loaded; undo that
     gc.freeze()
 
 
@@ -86,7 +88,8 @@ def serve(supervisor: Connection) -> None:
             os.setpgid(0, 0)
             supervisor.close()
             worker.main(request, *descriptors)
-        with suppress(OSError):  # both sides set the group, so it exists before any kill
+        # Parent and child both set the process group, so that it exists before anyone kills it.
+        with suppress(OSError):
             os.setpgid(pid, pid)
         for descriptor in descriptors:
             os.close(descriptor)
@@ -95,7 +98,7 @@ def serve(supervisor: Connection) -> None:
 
 
 def _exit_status(worker: int, supervisor: Connection) -> int:
-    """Wait for the worker. Kill it if the supervisor has gone, so that its lock is released.
+    """Wait for the worker. If the supervisor has gone, kill the worker to free the device's lock.
 
     The supervisor sends nothing meanwhile, so a readable connection means that it has closed.
     """

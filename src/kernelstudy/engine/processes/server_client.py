@@ -37,7 +37,7 @@ class Server:
     def cpu_s(self) -> float:
         """The server's own CPU time, or 0 once it has ended.
 
-        Workers report theirs in each reply.
+        Workers are not included: each reports its own CPU time in its replies.
         """
         with suppress(psutil.Error):
             if self.is_up:

@@ -1,4 +1,4 @@
-"""Run workers until every case is done, and survive whatever a variant does to one."""
+"""Run workers until every case is done. Replace a worker that crashes, hangs or fills memory."""
 
 import os
 import select
@@ -29,18 +29,18 @@ _MEMORY_SHARE = 0.8  # a process may use this share of the memory that is free w
 
 
 class Killed(EvidenceError):
-    """Someone else ended a worker, and no variant is to blame."""
+    """A worker got SIGKILL from outside while no variant was running, so none is to blame."""
 
 
 @dataclass
 class Supervisor:
-    """Runs one study's requests in workers, and replaces a worker that a variant has ended."""
+    """Runs one study's requests in workers. A variant's failure restarts its case without it."""
 
     log: Path  # gets what a worker and its variants have printed, when that worker ends
     on_case: Callable[[int], object] = lambda done: None
-    # Whether the command that wants the work has ended.
+    # Returns True once the `kernelstudy` command that asked for this work has ended.
     abandoned: Callable[[], bool] = lambda: False
-    lock: int | None = None  # the lock's descriptor, which each worker holds until it ends
+    lock: int | None = None  # the device lock's descriptor; each worker keeps it open until it ends
     _server: Server | None = field(default=None, init=False)
     _workers_cpu_s: list[float] = field(default_factory=list, init=False)
     _printed: Printed = field(default_factory=Printed, init=False)
@@ -145,7 +145,11 @@ def _fault(now: activity_board.Activity, cause: str, what: str, ended_by: int = 
 
 
 def _for_one_worker(request: Request, pending: list[CaseRecord]) -> list[CaseRecord]:
-    """The next worker's cases: all that can share a process, or else one that needs its own."""
+    """Choose the next worker's cases.
+
+    A case whose time includes malloc's needs a fresh heap, and so gets a worker to itself. All
+    other cases share the first worker.
+    """
     if request.phase in ("build", "check"):
         return pending
     study = request.study

@@ -1,4 +1,7 @@
-"""Start a process for each variant that runs in its own, before the worker runs anything."""
+"""Decide which variants need a process of their own, and start those processes.
+
+A worker does this first, since it cannot fork once it has started CUDA or OpenMP.
+"""
 
 import sys
 from collections.abc import Iterator
@@ -13,7 +16,7 @@ from kernelstudy.variants.registry import kind_of
 
 
 def runs_apart(study: Study, case: Case, variant: Variant) -> bool:
-    """Whether the variant needs a process of its own. A `command` variant already is one."""
+    """Whether to start a process for the variant. A `command` variant starts its own program."""
     if case.op not in variant.source:
         return False
     kind = kind_of(variant, case.op)
@@ -23,7 +26,7 @@ def runs_apart(study: Study, case: Case, variant: Variant) -> bool:
 
 
 def times_the_allocator(study: Study, case: Case) -> bool:
-    """Whether a call's time includes malloc's, which depends on all that its process has done.
+    """Whether a call's time includes malloc's, which depends on the heap's history.
 
     Every variant of such a case is timed in a process that has run nothing else.
     """

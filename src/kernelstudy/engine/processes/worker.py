@@ -1,4 +1,4 @@
-"""A new process that takes cases through one phase."""
+"""The worker: a new process that builds, checks or times some cases, and then exits."""
 
 import gc
 import os

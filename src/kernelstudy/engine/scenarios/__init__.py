@@ -1,1 +1,1 @@
-"""Scenarios: calls that a user could make, after which a variant must agree with the oracle."""
+"""Scenarios: untimed calls with edge-case values or unusual uses, checked by the oracle."""

@@ -22,7 +22,7 @@ class Stage:
     trial: Trial
     oracle: Oracle
     binds: Mapping[str, Bind]
-    right: set[str] = field(default_factory=set)  # hashes of results that `oracle` has passed
+    right: set[str] = field(default_factory=set)  # checksums of results that passed `oracle`
     _placement: Placement = field(default=PLAIN, init=False)
     _buffers: Buffers | None = field(default=None, init=False)
     _samplers: dict[str, Sampler] = field(default_factory=dict, init=False)
@@ -41,7 +41,7 @@ class Stage:
             self._placement, self._buffers, self._samplers = placement, None, {}
 
     def make_room(self) -> None:
-        """If memory is short, free the buffers for the oracle. Their next use makes them again."""
+        """Free the buffers if the oracle may need their memory. `buffers` makes them again."""
         if self.trial.is_short_of_memory():
             self._buffers, self._samplers = None, {}
             self.trial.shrink()
@@ -60,24 +60,26 @@ class Stage:
 
 @dataclass(frozen=True)
 class Lines:
-    """The lines of torch that a step adds to the script that `reproduction.py` writes."""
+    """The lines of torch that a step adds to a failure's script; see `reproduction.py`."""
 
-    before: Sequence[str] = ()  # these change the inputs, or make earlier calls
-    calls: Sequence[str] = ()  # these set `got`, in place of the one plain call
+    before: Sequence[str] = ()  # lines that change the inputs, or make earlier calls
+    calls: Sequence[str] = ()  # lines that set `got`; they replace the script's one plain call
 
 
 @dataclass(frozen=True)
 class Step:
-    """One way to call each variant. Its whole results are judged, unless it has `rows`."""
+    """One check in a scenario: how to call each variant, and what its results must be."""
 
-    words: str  # for a message, after "running" or "wrong output": "with x misaligned"
-    # None if plain torch cannot reproduce the step. A function, if the lines depend on the fault.
+    words: str  # ends a message, as "with x misaligned" does in "running with x misaligned"
+    # The lines that reproduce a failure, or a function that makes them from the fault. None if
+    # plain torch cannot reproduce the step.
     lines: Lines | Callable[[Fault], Lines] | None = None
     use: Use | None = None
     placement: Placement = PLAIN
     # If set, this replaces the single call. It yields the sampler after each call to be judged.
     calls: Callable[[Outcome], Iterator[Sampler]] | None = None
     oracle: Oracle | None = None  # set if the step changes the inputs' values
+    # None = None | If set, only these rows of the results are checked.
     rows: Rows | None = None
     expected: Sequence[Expected] = ()  # what the results must be in `rows`
 
@@ -89,4 +91,4 @@ class Scenario:
     # Yields the steps, given the variants that get this scenario. If it changes the stage's inputs,
     # it must put them back.
     steps: Callable[[Stage, Sequence[Outcome]], Iterator[Step]]
-    is_layout: bool = False  # if so, a variant may refuse it by raising
+    is_layout: bool = False  # it changes strides or addresses, so a variant may refuse by raising

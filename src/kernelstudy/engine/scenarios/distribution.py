@@ -11,7 +11,8 @@ from kernelstudy.model.records import Fault, Outcome
 from kernelstudy.variants.sampler import Sampler
 
 DISTRIBUTION = "distribution"
-# With 64 calls, a sampler that repeats its random numbers fails at any batch size.
+# Make at least 64 calls, so that a kernel which reuses its random numbers in every call fails even
+# on a batch of one row.
 _LEAST_CALLS, _LEAST_DRAWS = 64, 256
 _ENOUGH_DRAWS, _ENOUGH_S = 1 << 14, 1.0
 
@@ -28,7 +29,7 @@ def distribution(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
             sampler = stage.called(stage.sampler(outcome))
             got = on_the_host(trial.read(sampler)[0]).copy()
             if not (((got >= 0) & (got < width)).all() and odds.allowed[range(rows), got].all()):
-                yield sampler  # the oracle names the wrong element, and ends the step
+                yield sampler  # this index is impossible: the runner reports it and stops the step
             draws.append(got)
         if odds.misfit(np.stack(draws), np.random.default_rng(trial.protocol.seed)) > 1:
             message = f"drew {len(draws) * rows:,} indices with other odds than the reference's"

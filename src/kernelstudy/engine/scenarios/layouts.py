@@ -14,7 +14,7 @@ from kernelstudy.variants.calls import uses
 from kernelstudy.variants.calls.uses import Layout
 
 T = TypeVar("T")
-_MOST_IN_TURN = 8  # only the first 8 inputs are also changed one at a time
+_MOST_IN_TURN = 8  # each of the first 8 tensors also gets a step in which only it is changed
 # For each layout: its words in a message, and the torch code that gives `x` that layout.
 _LAYOUTS: Mapping[Layout, tuple[str, str]] = {
     "sliced": ("as a column slice", "torch.cat([{x}, -{x}], -1)[..., : {x}.shape[-1]]"),
@@ -35,7 +35,7 @@ def transposed(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
 
 
 def strided_gradients(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
-    """Output gradients as autograd really makes them for `cat`, `transpose` and `sum`."""
+    """Pass strided output gradients, as autograd does after `cat`, `transpose` or `sum`."""
     trial, problem = stage.trial, stage.trial.problem
     for layout in ("sliced", "transposed", "permuted"):
         yield from _in_turn(trial, layout, gradients=True)
@@ -73,9 +73,9 @@ def _in_turn(trial: Trial, layout: Layout, gradients: bool) -> Iterator[Step]:
 
 
 def _turns(items: Sequence[T]) -> list[Sequence[T]]:
-    """Each tensor alone, and then all together.
+    """The groups of tensors whose layout to change: each one alone, and then all together.
 
-    A kernel that uses one tensor's strides for another is wrong only when the two differ.
+    A kernel that uses one tensor's strides for another is wrong only when their strides differ.
     """
     alone: list[Sequence[T]] = [[item] for item in items[:_MOST_IN_TURN]]
     return [*alone, items] if len(items) > 1 else alone
@@ -90,7 +90,7 @@ def _places(problem: Problem, layout: Layout, gradients: bool) -> list[int]:
 
 
 def _differs(operand: Operand, layout: Layout) -> bool:
-    """Whether a tensor in that layout is not dense."""
+    """Whether `layout` would make this tensor non-contiguous. Axes of size 1 may prevent that."""
     shape = operand.shape
     if not operand.size or not shape:
         return False

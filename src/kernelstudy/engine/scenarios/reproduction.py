@@ -15,7 +15,8 @@ _OTHER_WEIGHTS = (
     "kernel.load_state_dict(reference.state_dict(), strict=False)",
 )
 _SAMPLED, _LISTED, _OUTLIERS = 1 << 16, 12, 4
-_FAR = 8  # standard deviations
+# A value is an outlier if it lies over this many standard deviations from the median.
+_FAR = 8
 _QUARTILES = 1.349  # the interquartile range of a standard normal distribution
 
 
@@ -68,13 +69,16 @@ def call(problem: Problem, function: str = "kernel") -> str:
 
 
 def other_call(problem: Problem) -> str:
-    """A forward call on other values: each float input is halved."""
+    """The code for a forward call on other values, in which each float input is halved."""
     inputs = problem.forward_inputs
     return forward(problem, [f"{x.name} / 2" if is_float(x.dtype) else x.name for x in inputs])
 
 
 def values_like(name: str, rows: int, values: Array) -> list[str]:
-    """Lines that give each of a tensor's rows values like these flat ones."""
+    """Lines of torch that fill each of the `rows` rows of tensor `name` to resemble `values`.
+
+    Up to 12 values are written out. More are drawn with the same centre and spread, plus outliers.
+    """
     target, found = f"{name}.data.view({rows}, -1)", widened(on_the_host(values[:_SAMPLED]))
     if (found == found[0]).all():
         return [f"{name}.data.fill_({_number(found[0])})"]

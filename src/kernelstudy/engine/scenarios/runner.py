@@ -26,7 +26,7 @@ _FEW_ROWS, _MOST_BUILD_BYTES = 10, 256 << 20
 
 
 def run_scenarios(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> None:
-    """Run every scenario. `oracle` has the seed's inputs, on which the variants were checked."""
+    """Run every scenario. `oracle` must read the inputs that the protocol's seed gives."""
     start_s = time.monotonic()
     for outcome in trial.record.outcomes:
         if (fault := outcome.fault) and fault.tensor and fault.input_class == TIMED:
@@ -40,15 +40,15 @@ def run_scenarios(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> No
                 answers = {name: results for name, results in passed.items() if results}
                 check_identical(trial, answers, step.rows.index, scenario.name)
                 del answers
-            del step, passed  # their values may take much of the device's memory
+            del step, passed  # free their tensors, which may fill much of the device's memory
     trial.record.scenarios_s = round(time.monotonic() - start_s, 3)
 
 
 def compile_for_layouts(trial: Trial) -> None:
     """Call each variant on each layout, so that Triton compiles for it now. Nothing is judged.
 
-    Builds share the GPU, so this uses only 10 rows. A case that is still large is left to its
-    pilot.
+    Several builds share the GPU, so this uses only 10 rows. If that still moves over 256 MiB, the
+    kernels are compiled later, when the scenarios run.
     """
     layouts = [scenario for scenario in USES if scenario.is_layout]
     met = [o for o in trial.live() if any(scenario.meets(trial, o) for scenario in layouts)]
@@ -72,7 +72,7 @@ def _steps(stage: Stage, scenario: Scenario) -> Iterator[tuple[Step, list[Outcom
     """Yield each of the scenario's steps, with the variants that have not failed so far."""
     trial = stage.trial
     met = [o for o in trial.live() if not trial.is_copy(o) and scenario.meets(trial, o)]
-    if scenario in USES:  # a waived layout may well crash, so it is not tried
+    if scenario in USES:  # a scenario that the variant waives may well crash it, so skip it
         met = [o for o in met if scenario.name not in trial.variant(o).waive]
     stage.move_to(PLAIN)
     for step in scenario.steps(stage, met) if met else ():
@@ -83,7 +83,10 @@ def _steps(stage: Stage, scenario: Scenario) -> Iterator[tuple[Step, list[Outcom
 
 
 def _take(stage: Stage, scenario: Scenario, step: Step, outcome: Outcome) -> list[Array]:
-    """Run and judge one variant's step. If the step has rows and passes, return its results."""
+    """Run one step on one variant, and check the results.
+
+    Returns them only if they are right and `step.rows` is set, for the check of `identical`.
+    """
     trial, right = stage.trial, list[Array]()
     with _attended(stage, scenario, step, outcome):
         for sampler, rows in _answers(stage, step, outcome):
@@ -130,7 +133,8 @@ def _attended(stage: Stage, scenario: Scenario, step: Step, outcome: Outcome) ->
     """Give the variant a turn, and add the step's description to any fault that results."""
     trial, name, buffers = stage.trial, scenario.name, stage.buffers
     known = len(outcome.findings)
-    # The variant may compile or be built again, or the oracle may have to run.
+    # Allow a longer time limit if the variant may compile or load again, or the oracle may have to
+    # compute whole results.
     slow = trial.kind(outcome).compiles_late or not step.rows or bool(step.use)
     try:
         with trial.attend(outcome, name, f"running {step.words}".strip(), slow):
@@ -154,13 +158,16 @@ def _attended(stage: Stage, scenario: Scenario, step: Step, outcome: Outcome) ->
 def _is_excused(
     stage: Stage, scenario: Scenario, step: Step, outcome: Outcome, error: Exception
 ) -> bool:
-    """Whether the variant may still be timed after `error`. If so, note a refusal or a finding."""
+    """Whether the variant may still be timed after it raised `error` in this scenario.
+
+    If so, record that it refused the scenario, or a fault that is reported but not fatal.
+    """
     trial, name = stage.trial, scenario.name
     if scenario.is_layout:
         refuses = not trial.variant(outcome).strided
     else:
         refuses = scenario in USES and declines(error)
-    # If memory runs out, the step's own copies of the inputs may be to blame.
+    # Running out of memory is excused if the step made its own copies of the inputs.
     if refuses or (step.use and raised_of(error).fault.cause == "memory"):
         stage.sampler(outcome).call(uses.wait)  # this raises if the error was a GPU crash
         outcome.refused = sorted({*outcome.refused, name})

@@ -1,4 +1,4 @@
-"""Scenarios of several calls, which show what one call leaves behind for the next."""
+"""Scenarios of several calls, which catch state that one call leaves behind for the next."""
 
 import statistics
 import time
@@ -22,7 +22,7 @@ _LONE_SAMPLES, _MOST_LONE_S = 400, 0.4
 _STALL_US, _STALL_FACTOR = 5000, 10  # a stall takes over 5 ms, and over 10 times the median call
 _WAITING_FACTOR = 2
 _MOST_SHAPES = 3
-_OTHER = "other"  # the key of the inputs for calls that are not judged
+_OTHER = "other"  # seeds the second set of inputs, for calls whose results are not checked
 
 
 def repeated(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
@@ -45,7 +45,7 @@ def repeated(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
 
 
 def _goes_on(times_us: list[float], deadline: float, length_s: float) -> bool:
-    """Whether to call again: until the deadline, or longer if exactly one stall has been seen."""
+    """Whether to call again: until the deadline, or longer to see if a lone stall recurs."""
     late_s = time.monotonic() - deadline
     return late_s < 0 or (late_s < _WAITING_FACTOR * length_s and len(_stalls_us(times_us)) == 1)
 
@@ -56,9 +56,10 @@ def _stalls_us(times_us: list[float]) -> list[float]:
 
 
 def _stall_us(times_us: list[float]) -> float:
-    """The time lost to stalls, averaged over all calls, since a short round may miss them.
+    """The time lost to stalls, divided by the number of all calls.
 
-    It is zero for a single stall, which the machine may have caused.
+    It is recorded since a short round may miss rare stalls. It is zero for a single stall, which
+    the machine may have caused.
     """
     stalls_us = _stalls_us(times_us)
     return float(f"{sum(stalls_us) / len(times_us):.6g}") if len(stalls_us) > 1 else 0.0
@@ -86,7 +87,10 @@ def reused_gradients(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
 
 
 def changed_in_place(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
-    """Change all float inputs but the first, as an optimizer's step would, and then all."""
+    """Change inputs in place between two calls, to catch a cache that is keyed by address.
+
+    First all float inputs but the first change, as in an optimizer's step, and then all of them.
+    """
     problem = stage.trial.problem
     floats = [at for at in _remember_others(stage, met) if is_float(problem.inputs[at].dtype)]
     for places in filter(None, (floats[1:], floats)):
@@ -97,7 +101,10 @@ def changed_in_place(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
 
 
 def _remember_others(stage: Stage, met: Sequence[Outcome]) -> list[int]:
-    """Let each variant copy a second set of inputs. Return the positions where the sets differ."""
+    """Have each variant's process save a second set of inputs, for its unchecked calls.
+
+    Returns the positions of the inputs in which that set differs from the usual one.
+    """
     trial, buffers, inputs = stage.trial, stage.buffers, stage.trial.inputs
     if places := sorted({*inputs.drawn, *inputs.movable}):
         trial.fill(buffers, _OTHER)
@@ -112,7 +119,7 @@ def _remember_others(stage: Stage, met: Sequence[Outcome]) -> list[int]:
 
 
 def other_shapes(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
-    """Load the variant again, and call it on other cases first. Only this case is judged."""
+    """Call a new copy of the variant on other shapes or dtypes, and then check it on this case."""
     trial, cases = stage.trial, _neighbours(stage.trial)
     if not cases:
         return
@@ -143,7 +150,7 @@ def changed_weights(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
 
 
 def training_mode(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
-    """Run a module in training mode. It is timed in eval mode only because dropout is random."""
+    """Check a module in training mode, if it is timed in eval mode to avoid random dropout."""
     trial, problem = stage.trial, stage.trial.problem.in_training()
     other = replace(trial, case=replace(trial.case, problem=problem))
 
@@ -152,7 +159,7 @@ def training_mode(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
 
     try:
         other.operator.require_room(problem)
-    except ValueError:  # in training mode its rows depend on each other, and do not fit
+    except ValueError:  # in training mode the oracle needs all rows at once, and they do not fit
         return
     lines = Lines(["kernel.train(), reference.train()  # and .eval() on their dropout layers"])
     yield Step("in training mode", lines, calls=calls, oracle=other.oracle(stage.oracle.read))
@@ -164,9 +171,10 @@ def _loaded(trial: Trial, outcome: Outcome) -> Bind:
 
 
 def _neighbours(trial: Trial) -> list[Case]:
-    """Up to 3 small cases, each differing from this one in its own set of dimensions or dtype.
+    """Up to 3 of the study's smallest cases that differ from this one, each in another way.
 
-    A variant whose cache key leaves out such a dimension would mistake that case for this one.
+    A way is the set of dimensions, or the dtype, that differs. A variant whose cache key leaves
+    those out would mistake that case for this one.
     """
     own, found = trial.problem, dict[tuple[bool, ...], Case]()
     for case in sorted(trial.request.study.cases, key=lambda case: case.problem.moved_bytes):

@@ -15,7 +15,7 @@ def _everyone(trial: Trial, outcome: Outcome) -> bool:
 
 
 def _own(trial: Trial, outcome: Outcome) -> bool:
-    """The user's own variants. Of a sweep's settings, only the winner counts, in its own pilot."""
+    """Whether this is one of the user's variants: not a baseline, nor a setting in a sweep."""
     return outcome in trial.studied()
 
 
@@ -40,7 +40,10 @@ def _allocating(trial: Trial, outcome: Outcome) -> bool:
 
 
 def _differentiated(trial: Trial, outcome: Outcome) -> bool:
-    """Torch functions with a backward pass. Only torch can delay it past another forward pass."""
+    """Whether this is a torch function in a case with a backward pass.
+
+    Only torch lets a scenario run another forward pass before that backward pass.
+    """
     in_torch = trial.variant(outcome).arrays == "torch"
     return _function(trial, outcome) and in_torch and trial.problem.pass_ != "forward"
 
@@ -63,9 +66,10 @@ def _any_gradient(trial: Trial, outcome: Outcome) -> bool:
 
 
 def _any_address(trial: Trial, outcome: Outcome) -> bool:
-    """Variants that use our buffers directly; MLX and JAX copy their inputs.
+    """Whether the variant can be checked on buffers at unusual addresses.
 
-    No variant of `bench` counts, since a crash would end the caller's process.
+    MLX and JAX cannot, since they copy their inputs. Nor can a variant of `bench`, since a crash
+    would end the caller's process.
     """
     in_place = trial.variant(outcome).arrays in ("torch", "numpy") and not trial.request.stand_in
     return in_place and trial.kind(outcome).takes_any_address
@@ -79,7 +83,8 @@ def _any_page(trial: Trial, outcome: Outcome) -> bool:
     return _any_address(trial, outcome) and trial.device.has_guard_pages
 
 
-# Scenarios that allocate their buffers at other addresses come last.
+# The scenarios that are not about hard values. Those that need buffers at other addresses come
+# last.
 USES = (
     Scenario("repeated", _timed_here, sequences.repeated),
     Scenario(DISTRIBUTION, _sampling, distribution),
@@ -101,6 +106,6 @@ USES = (
 
 
 def scenarios_of(trial: Trial) -> list[Scenario]:
-    """Each class of hard values that the operator has is a scenario too."""
+    """The case's scenarios: one for each class of hard (edge-case) values, and then `USES`."""
     classes = (hard for hard in trial.operator.hard if hard.name in trial.problem.hard)
     return [*(Scenario(x.name, _everyone, partial(values.hard, x)) for x in classes), *USES]

@@ -1,4 +1,4 @@
-"""Scenarios of hard values, in some rows of the inputs or in a module's weights."""
+"""Scenarios that put hard (edge-case) values in some rows of the inputs, or in weights."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -19,7 +19,10 @@ _NAMED_WEIGHTS = 4
 
 
 def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
-    """Yield a step for each set of hard rows. If there is none, record the class as left out."""
+    """Yield a step for each set of rows that `hard_class` fills with edge-case values.
+
+    If the case allows none, the class is recorded in `left_out`.
+    """
     trial, oracle, problem = stage.trial, stage.oracle, stage.trial.problem
     ran = False
     stage.make_room()
@@ -42,7 +45,7 @@ def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterato
         words = f"with {what} in {names}" if names else f"with {what}"
         lines = partial(_lines, rows, rows.edited or changed)
         yield Step(words, lines, rows=rows, expected=expected)
-        del expected, values, timed, lines  # they may take much of the device's memory
+        del expected, values, timed, lines  # free them: they may fill the device
         for place in range(len(problem.inputs)):
             for span in _written(rows, place, changed):
                 stage.buffers.write(place, span.start, oracle.read(place, span))
@@ -50,7 +53,7 @@ def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterato
         if hard_class.everywhere:
             trial.fill(stage.buffers, trial.protocol.seed)
         stage.make_room()
-        if not any(outcome.live for outcome in met):  # each further step would run the oracle
+        if not any(outcome.live for outcome in met):  # all have failed, so spare the oracle
             break
     if not ran:
         trial.record.left_out.append(hard_class.name)
@@ -59,7 +62,8 @@ def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterato
 def hard_weights(apart: bool, stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
     """Build each module again with other weights, and judge its last chunk of rows.
 
-    With `apart`, weights that start equal get distinct values. Otherwise, weights are scaled.
+    With `apart`, weight tensors that start equal get distinct values. Otherwise, weights are
+    scaled.
     """
     *_, index = stage.oracle.chunks()
     stage.make_room()
@@ -77,7 +81,7 @@ def hard_weights(apart: bool, stage: Stage, met: Sequence[Outcome]) -> Iterator[
         words = f"with {'distinct' if apart else 'scaled'} values in {names}"
         use = partial(uses.hard_weights, hard.hardening)
         yield Step(words, Lines(lines), use, rows=rows, expected=expected)
-        del hard, operator, expected  # they may take much of the device's memory
+        del hard, operator, expected  # free them: they may fill the device
         stage.make_room()
         if not any(outcome.live for outcome in met):
             break

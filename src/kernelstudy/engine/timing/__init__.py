@@ -1,1 +1,1 @@
-"""How long a variant takes: the pilot's choices, and the rounds."""
+"""Time the variants: choose the calls in a sample and a baseline's form, and run the rounds."""

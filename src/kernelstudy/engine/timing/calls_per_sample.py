@@ -1,4 +1,4 @@
-"""How many calls each variant makes in a sample. The pilot fixes that for all rounds."""
+"""Choose how many calls each variant makes in one timed sample. All rounds use that number."""
 
 import statistics
 import time
@@ -14,7 +14,8 @@ from kernelstudy.model.study import Protocol
 from kernelstudy.variants.sampler import Sampler
 
 _STEPS, _SAMPLES, _TURNS = 3, 3, 7
-_PREPARING_FACTOR = 4  # untimed preparation of a sample's calls may take 4 times its length
+# Untimed work between a sample's calls, such as restoring inputs, may take 4 x `sample_ms`.
+_PREPARING_FACTOR = 4
 Contenders: TypeAlias = Mapping[str, tuple[Outcome, Sampler]]
 
 
@@ -49,7 +50,10 @@ def _in_turns(trial: Trial, estimated: Contenders, buffers: Buffers) -> dict[str
 
 
 def _estimate(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> int:
-    """Set a first estimate of the time and the calls. Return the most calls a sample may have."""
+    """Make a first estimate of `outcome.times_us` and `outcome.calls`.
+
+    Returns the most calls that one sample of this variant may have.
+    """
     with trial.attend(outcome, slow=True, timed=True):
         confirm_clock(trial, outcome, sampler, buffers.max_calls)
     with trial.attend(outcome, timed=True):
@@ -72,9 +76,10 @@ def _visit(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -
 
 
 def _affordable_calls(sampler: Sampler, protocol: Protocol) -> int:
-    """The most calls in a sample whose untimed preparation stays within its limit.
+    """The most calls for which the untimed work between them takes at most 4 x `sample_ms`.
 
-    A call that updates one row of a large KV cache takes far less time than restoring that cache.
+    For example, a call that updates one row of a large KV cache takes far less time than restoring
+    that cache before the next call.
     """
     unclaimed_us = []
     for _ in range(_SAMPLES):
@@ -87,7 +92,11 @@ def _affordable_calls(sampler: Sampler, protocol: Protocol) -> int:
 
 
 def _call_time(sampler: Sampler, protocol: Protocol, max_calls: int) -> float:
-    """The time of one call. Timer overhead dominates a lone call, so add calls in up to 3 steps."""
+    """Estimate the time of one call, in microseconds.
+
+    Timer overhead inflates the time of a single short call. So each estimate sets the number of
+    calls in the next sample, up to 3 times.
+    """
     calls = 1
     for _ in range(_STEPS):
         call_us = per_call(sampler.sample(calls), calls)

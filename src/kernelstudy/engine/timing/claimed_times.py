@@ -7,15 +7,15 @@ from kernelstudy.variants.failures import Misbehaviour
 from kernelstudy.variants.sampler import Wrapper
 
 _SLACK = 1.01  # two clocks may tick at slightly different rates
-_LOOP_US = 0.1  # allowed for preparing each call, outside the timer
-_SET_US = 2  # allowed for each call once `max_calls` is reached, to switch its buffers
+_LOOP_US = 0.1  # the untimed work that is allowed for each call, such as the loop itself
+_SET_US = 2  # the same in a sample of `max_calls`, whose calls may each switch buffers
 # A variant fails once samples that report too little time add up to 3 x 0.2 s. One sample counts
 # for at most 0.2 s, so that a single stall of the machine cannot fail it.
 _TELLING_US, _STRIKES = 200_000, 3
 
 
 class Clocked(Wrapper):
-    """Fails any sample that reports more time than the engine waited."""
+    """Wraps a sampler in another process. Fails a sample that claims more time than we waited."""
 
     def sample(self, calls: int) -> float:
         return self._both_clocks(calls)[0]
@@ -31,9 +31,10 @@ class Clocked(Wrapper):
     def confirm(self, max_calls: int, least_share: float) -> None:
         """Fail a sampler that reports less than `least_share` of the time that its calls took.
 
-        Each request has its own overhead, and the machine may be busy. So this adds calls until the
-        reported time explains the wait, and only long samples can count against the variant. Where
-        `max_calls` keeps them short, as on a GPU, the times of many short ones are added up.
+        Our own clock also sees the overhead of each request, and any stall of the machine. So
+        samples grow until the reported time explains the wait, and only a sample of over 0.2 s
+        counts against the variant. Where `max_calls` keeps samples short, as on a GPU, many short
+        ones are added up.
         """
         calls, request_us, doubted_us = min(4, max_calls), self._request_us(), 0.0
         while True:

@@ -1,4 +1,4 @@
-"""Where a baseline was built in several forms, keep the fastest one that is correct."""
+"""Where a baseline can be written in several ways (*forms*), keep the fastest correct one."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,7 +15,10 @@ from kernelstudy.variants.sampler import Sampler
 
 
 def choose_form(trial: Trial, oracle: Oracle, outcome: Outcome, buffers: Buffers) -> None:
-    """Choose `outcome.build`. If no form is correct, the first stays, and fails its check."""
+    """Set `outcome.build` to the fastest correct form.
+
+    If no form is correct, the first one stays, and the later checks fail it.
+    """
     if not outcome.build or not outcome.build.others:
         return
     builds = {b.form: replace(b, others=()) for b in (outcome.build, *outcome.build.others)}
@@ -38,7 +41,7 @@ def choose_form(trial: Trial, oracle: Oracle, outcome: Outcome, buffers: Buffers
 
 
 def _right_forms(oracle: Oracle, outcome: Outcome, answers: Mapping[str, list[Array]]) -> list[str]:
-    """The forms that pass the baseline's own check, which lets it be inexact within a leeway."""
+    """The forms whose results are correct. A baseline may exceed its bound by `leeway_of`."""
     findings = dict(zip(answers, oracle.verify(list(answers.values())), strict=True))
     all_pass = all(finding.ok for finding in findings.values())
     leeway = {} if all_pass else leeway_of(expected_stretches(oracle))

@@ -1,4 +1,4 @@
-"""How disturbed the machine is while a round runs."""
+"""Measure how much other processes and the hypervisor disturb the machine during a round."""
 
 import os
 import time
@@ -12,12 +12,12 @@ from kernelstudy.model.records import Conditions
 
 class ConditionsMeter:
     def __init__(self, workers_cpu_s: Callable[[], float] = lambda: 0.0) -> None:
-        """`workers_cpu_s` returns the CPU time that this process's workers have used so far."""
+        """Start measuring. `workers_cpu_s` returns the CPU time of our own workers so far."""
         self._workers_cpu_s = workers_cpu_s
         self._start = self._reading()
 
     def _reading(self) -> tuple[float, float, float, float]:
-        """In seconds: wall time, all processes' CPU time, ours, and what the hypervisor stole."""
+        """Read four clocks, in seconds: wall time, all CPU time, our CPU time, and steal time."""
         system = psutil.cpu_times()
         busy, own = system.user + system.nice + system.system, time.process_time()
         return time.monotonic(), busy, own + self._workers_cpu_s(), getattr(system, "steal", 0.0)

@@ -1,4 +1,9 @@
-"""One case of a round: balanced blocks of short samples. `Probes` checks what they write."""
+"""Time one case for one round. `Probes` checks the results of the timed calls.
+
+A round is several *blocks*. In each block every variant gets one *visit*, in a balanced random
+order, and a visit times a few *samples* of back-to-back calls. The *pilot* ran before all rounds:
+it checked each variant, and estimated its time.
+"""
 
 import time
 from dataclasses import replace
@@ -13,12 +18,12 @@ from kernelstudy.model.records import Build, GpuState, Outcome
 from kernelstudy.model.study import TWIN
 from kernelstudy.variants.sampler import Sampler
 
-_RECHECK_ROUNDS = 5  # with `keep_going`, `check_earned` runs in rounds 0, 5, 10 and so on
-_SETTLED = 1.15  # a variant is warm within this factor of its pilot's time; see `_settle`
+_RECHECK_ROUNDS = 5  # with `keep_going`, the check for cached work runs again every 5 rounds
+_SETTLED = 1.15  # a variant counts as warm at up to 1.15 x its time in the pilot
 _SETTLING_SAMPLES, _SETTLING_LIMIT_S = 100, 1.0
-# A variant's process must report at least this share of the time that the engine waited for it. The
-# share is lower for a program's own loop and for a CUDA graph, which rightly leave out the overhead
-# of each call.
+# A variant's process must report at least this share of the time that the engine waited for it: 90%
+# if our Python loop makes the calls. It is 60% at `native` and for an outside program, whose timers
+# rightly leave out the overhead of each call.
 _OUR_LOOPS_SHARE, _ANY_LOOPS_SHARE = 0.9, 0.6
 
 
@@ -39,7 +44,9 @@ def time_case(trial: Trial) -> None:
         _Round(trial, key).run()
     for index, outcome in enumerate(record.outcomes):
         outcome.build, outcome.passed = outcome.build and Build(outcome.build.binary), {}
-        if not record.orders or index not in record.orders[0]:  # not timed: drop the pilot's values
+        # This variant was not timed, so drop the time and checksum that it inherited from the
+        # pilot.
+        if not record.orders or index not in record.orders[0]:
             outcome.times_us, outcome.output = [], ""
 
 
@@ -74,10 +81,12 @@ class _Round:
             record.gpu = _worse_state(record.gpu, trial.device.state())
             self._probes.end_block()
         self._probes.judge()
-        if not self._is_short:  # in a short round, the pilot's check in this process is enough
+        # `bench` shortens the rounds of very slow calls, and relies on the pilot's check instead.
+        if not self._is_short:
             check_staleness(trial, self._samplers, self._buffers)
         if trial.protocol.keep_going and trial.request.round % _RECHECK_ROUNDS == 0:
-            check_earned(trial, self._samplers, self._buffers)  # a candidate may cheat only later
+            # A judged candidate may behave in the pilot, and begin to cheat only in the rounds.
+            check_earned(trial, self._samplers, self._buffers)
 
     def _with_shadows(self, outcomes: list[Outcome], block: int) -> list[tuple[Outcome, bool]]:
         """A block's visits, each with whether it is timed.
@@ -114,7 +123,8 @@ class _Round:
         """Load and warm up a variant. Return the time of one call in its latest sample."""
         trial, start_ns = self._trial, time.perf_counter_ns()
         bind = trial.load(outcome)
-        # A baseline compiles as it loads, where a user's function does so when it is first called.
+        # The first call's time includes compiling. A user's function compiles in that call, but a
+        # baseline does so as it loads, so its loading time is added.
         loading_us = (time.perf_counter_ns() - start_ns) / 1000
         compiling_us = loading_us if trial.variant(outcome).is_baseline else 0
         assert bind, "only the pilot lets a variant decline a case"
@@ -123,7 +133,7 @@ class _Round:
         with trial.attend(outcome, slow=kind.compiles_late):
             sampler = self._samplers[outcome.variant] = bind(self._buffers)
             outcome.guarded = sampler.guarded
-            if self._is_short and self._is_long(outcome):  # the pilot has warmed it up
+            if self._is_short and self._is_long(outcome):  # skip a slow warm-up: the pilot did it
                 return self._pilot_us[outcome.variant]
             turns.watch()
             sample_us = sampler.sample(1)
@@ -133,7 +143,7 @@ class _Round:
             if not self._is_long(outcome):
                 sampler.sample(outcome.calls)
             trial.end_visit(outcome, sampler, self._buffers)
-        if not self._is_long(outcome):  # by now its threads exist
+        if not self._is_long(outcome):  # count its threads again, now that its pools have started
             with trial.attend(outcome, timed=True):
                 turns.watch()
                 sample_us, usage = sampler.sample(outcome.calls), turns.usage()
@@ -147,7 +157,8 @@ class _Round:
     def _settle(self, outcomes: list[Outcome], first_us: list[float]) -> None:
         """Warm up each variant that is over 15% slower than in the pilot.
 
-        A slowdown that all variants share is the machine's, and does not count.
+        A slowdown that all variants share comes from the machine, so the smallest one is divided
+        out.
         """
         behind = {
             outcome.variant: call_us / self._pilot_us[outcome.variant]
@@ -190,7 +201,7 @@ def prepares_calls(trial: Trial, outcome: Outcome) -> bool:
 
 
 def _worse_state(earlier: GpuState | None, now: GpuState | None) -> GpuState | None:
-    """The lowest clocks, the highest temperature, and every cause of throttling."""
+    """Merge two GPU readings: the lowest clocks, highest temperature and all throttling causes."""
     if not earlier or not now:
         return now
     return GpuState(

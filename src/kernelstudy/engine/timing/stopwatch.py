@@ -1,4 +1,4 @@
-"""Make the `Record` of a step: what it gave, how long it took, and how busy the machine was."""
+"""Make the `Record` of a step: its results, its duration, and how busy the machine was."""
 
 import time
 from collections.abc import Callable, Collection
@@ -11,15 +11,18 @@ from kernelstudy.model.records import NO_MACHINE, Phase, Record
 
 
 class Stopwatch:
-    """Start one before the step."""
+    """Create one just before a step, and call `record` just after it."""
 
     def __init__(self, workers_cpu_s: Callable[[], float] = lambda: 0.0) -> None:
-        """`workers_cpu_s` returns the CPU time that this process's workers have used so far."""
+        """Start timing. `workers_cpu_s` returns the CPU time of our own workers so far."""
         self._started, self._start = now(), time.monotonic()
         self._meter = ConditionsMeter(workers_cpu_s)
 
     def record(self, phase: Phase, round: int, step: Step, stored: Collection[str] = ()) -> Record:
-        """Leaves out the arrays whose keys are in `stored`. The caller adds the run and machine."""
+        """Return the step's record, without the arrays whose keys are already in `stored`.
+
+        The caller fills in the run, the shard, the machine and the versions.
+        """
         return Record(
             format=FORMAT,
             run="",
