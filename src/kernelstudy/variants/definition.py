@@ -1,4 +1,4 @@
-"""What defines a kind of variant: how it is built, and how it becomes something to sample."""
+"""`Kind` says how a kind of variant is built and loaded, and `Task` says for which problem."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ class Workspace:
     sources: Path  # variants' and operators' paths are relative to this
     builds: Path  # for binaries and other files that the run does not keep
     evidence: Path  # gets generated code and whole outputs
-    # Replaces the default of `Task.gpu_lock`, where builds run without the device's lock.
+    # If set, this is `Task.gpu_lock`. It is for builds that do not hold the device's own lock.
     gpu_lock: Path | None = None
 
 
@@ -43,7 +43,7 @@ class Task:
     stand_in: bool  # the device is absent, so an interpreter or simulator runs the checks
     workspace: Workspace
     process: VariantProcess | None = None  # set if the variant runs in its own process
-    cold: bool = False  # calls must find their inputs in no cache
+    cold: bool = False  # `cache: cold`: a call's inputs must not be in any cache
 
     @property
     def operator(self) -> Operator:
@@ -67,7 +67,7 @@ class Task:
 
     @property
     def gpu_lock(self) -> Path:
-        """The lock that a build holds while it uses the GPU, so that others can tune alone."""
+        """The lock that a build holds while it uses the GPU, so others' autotuning is accurate."""
         return self.workspace.gpu_lock or machine_lock().with_suffix(".gpu")
 
     @property
@@ -98,29 +98,31 @@ def _nothing_to_build(task: Task) -> Build:
 class Kind:
     load: Callable[[Task, Build], Bind]
     build: Callable[[Task], Build] = _nothing_to_build
-    devices: tuple[str, ...] = ("cpu", "cuda", "metal")  # for baselines; see model/kinds.py
+    # The devices that a baseline runs on. model/kinds.py has those of the other kinds.
+    devices: tuple[str, ...] = ("cpu", "cuda", "metal")
     native_on: tuple[str, ...] = ()
-    needs: tuple[str, ...] = ()  # modules; a baseline that lacks one is skipped
+    needs: tuple[str, ...] = ()  # required modules; a baseline is skipped if one is missing
     # A baseline's params, with the allowed values.
     params: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # Given the variant, device and boundary: the modules to import once, before workers are forked.
     libraries: Callable[[Variant, str, str], tuple[str, ...]] = lambda *_: ()
     # Other set-up to do once, before the fork; it must start no thread.
     warm_up: WarmUp = lambda *_: None
-    # The inputs that it uses as scratch.
+    # Given a problem, the positions of the inputs that the variant uses as scratch.
     overwrites: Callable[[Problem], tuple[int, ...]] = lambda problem: ()
-    needs_compiler: bool = False  # for C++, on a CPU
+    needs_compiler: bool = False  # it needs a C++ compiler when the device is a CPU
     # Finds its own compiler, such as nvcc, given a variant's `compiler`.
     own_compiler: Callable[[str], str] | None = None
     # It may compile in its first call, so that call gets a longer time limit.
     compiles_late: bool = True
-    # Each `load` makes a new copy. False in `bench`, where all steps and the twin share a callable.
+    # Whether each `load` makes a new copy of the variant. False in `bench`, where every load gives
+    # the user's one callable, with whatever state it has kept.
     reloads: bool = True
     owns_outputs: bool = False  # it takes no output buffer, and may return the same one each time
     own_process: bool = False  # it always runs in its own process, `Task.process`
     times_itself: bool = False  # it is an outside program, whose threads cannot be seen
     takes_any_address: bool = False  # it is also checked on misaligned buffers and guard pages
-    is_function: bool = False  # a user's Python function or module, which takes views
+    is_function: bool = False  # it is a user's Python function or module, so it may get views
     undoes_calls: bool = False  # its sampler restores state before each call, outside the timer
     differentiates: bool = False  # it has a backward pass
     build_s: float = 0.0  # the rough time to build one problem on a CPU

@@ -30,7 +30,7 @@ class Raised(Exception):
     fault: Fault
     text: str
     declined: bool  # the variant says that it does not support this case
-    refused: bool  # a compiler or a check of params raised it, so the process is still usable
+    refused: bool  # a compiler or a check of arguments raised it, so the process is undamaged
 
     def __str__(self) -> str:
         return self.text
@@ -72,7 +72,7 @@ def declines(error: BaseException) -> bool:
 
 
 def _place(error: BaseException) -> str:
-    """The innermost line of the user's frozen files: the variant's, or the operator's."""
+    """Return " at FILE:LINE" for the traceback's innermost frame in the user's files, or ""."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if "/sources/" in frame.filename]
     return f" at {own[-1].filename.rpartition('/')[2]}:{own[-1].lineno}" if own else ""

@@ -89,7 +89,7 @@ def _places(name: str) -> list[Path]:
     if spec.has_location and spec.origin:
         origin = Path(spec.origin)
         places.insert(0, origin if spec.submodule_search_locations is None else origin.parent)
-    # A path into an archive stands for the archive.
+    # For a path inside a zip archive, use the archive itself.
     found = (p if p.exists() else next(filter(Path.is_file, p.parents), None) for p in places)
     return list(dict.fromkeys(filter(None, found)))
 
@@ -126,7 +126,8 @@ def _required_imports(distribution: metadata.Distribution) -> Iterator[str]:
     for required in {_plain(re.split(r"[^\w.-]", requirement)[0]) for requirement in always}:
         by_import = _distributions_by_import().items()
         names = [name for name, owners in by_import if required in map(_plain, owners)]
-        # An editable install lists no files but its hook, and is mostly imported by its own name.
+        # An editable install lists only its import hook, so assume that it is imported by its
+        # distribution's name.
         yield from [n for n in names if n.isidentifier() and not n.startswith("_")] or [required]
 
 
@@ -135,7 +136,7 @@ def _plain(distribution: str | None) -> str:
 
 
 def _project(distribution: metadata.Distribution) -> str:
-    """The folder on this machine from which it was installed, if any."""
+    """The local folder from which the distribution was installed, or "" if there is none."""
     origin = json.loads(distribution.read_text("direct_url.json") or "{}")
     folder = unquote(urlparse(origin["url"]).path) if "dir_info" in origin else ""
     return folder if os.path.isdir(folder) else ""
@@ -148,7 +149,7 @@ def _is_ordinary(place: Path) -> bool:
 
 
 def _version(name: str) -> str:
-    """The version of a distribution or an import, with a hash if the version leaves it open."""
+    """The version of a distribution or module, plus a hash unless it is an unedited release."""
     places = _places(name)
     owners = (owner for place in places for owner in _owners(place))
     distribution = next(iter(metadata.distributions(name=name)), None) or next(owners, None)

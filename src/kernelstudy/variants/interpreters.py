@@ -1,4 +1,4 @@
-"""Put a question to the Python in which a variant runs, with that variant's environment."""
+"""Call a function in the Python interpreter that a variant uses, with the variant's `env`."""
 
 import os
 import subprocess

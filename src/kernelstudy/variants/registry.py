@@ -48,7 +48,7 @@ def kind_of(variant: Variant, op: str) -> Kind:
 
 
 def in_own_process(kind: Kind) -> Kind:
-    """The same kind, but built and loaded in the process that the task names."""
+    """Wrap `kind` so that it builds and loads in the variant's own process, `Task.process`."""
 
     def build(task: Task) -> Build:
         assert task.process

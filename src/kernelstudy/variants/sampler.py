@@ -1,4 +1,4 @@
-"""What the engine asks of a loaded variant."""
+"""`Sampler`, the interface through which the engine calls and times a loaded variant."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias, TypeVar
@@ -14,18 +14,22 @@ T = TypeVar("T")
 
 
 class Probe(Protocol[Found]):
-    """Code that makes calls inside the variant's process, to watch them or to avoid pauses."""
+    """Code that makes a variant's calls from inside its process, to watch them or avoid pauses."""
 
     def run(
         self, buffers: Buffers, call: Callable[[], object], read: Read, changed: Sequence[int]
     ) -> Found:
-        """`call` uses the first set of inputs, and overwrites `changed`. `read` reads a result."""
+        """Make the calls, and return what was found.
+
+        `call` runs the variant on the first set of inputs, and may overwrite those at the positions
+        `changed`. `read` copies part of a result.
+        """
 
 
 class Sampler(Protocol):
     """A loaded variant, bound to buffers."""
 
-    guarded: bool  # whether `call` writes into the buffers' own outputs
+    guarded: bool  # whether `call` writes into our outputs, which have guard bytes around them
 
     def sample(self, calls: int) -> float:
         """Make `calls` calls, and return their total time in microseconds."""
@@ -42,7 +46,7 @@ class Sampler(Protocol):
     def result(self, index: int, span: range) -> Array:
         """A copy of flat elements of one of the problem's results, as the last call left it.
 
-        It may be a torch tensor, on the device.
+        The copy is a NumPy array, or a torch tensor on the device.
         """
 
     def peak_bytes(self) -> int | None:
@@ -87,7 +91,7 @@ Bind: TypeAlias = Callable[[Buffers], Sampler]
 
 
 def restored_calls(calls: int, restore: Callable[[], None], timed: Callable[[int], float]) -> float:
-    """Calls that change their inputs are timed singly, with the inputs put back between them."""
+    """Time calls that change their inputs one at a time, restoring the inputs before each."""
     total_us = 0.0
     for _ in range(calls):
         restore()

@@ -45,7 +45,8 @@ _MEASURING = (
 def tool_versions(study: Study, imported: Iterable[str]) -> dict[str, str]:
     """The versions of Python, the compilers, the known libraries, and what variants import.
 
-    `imported` holds keys, as `version_key` gives them. An earlier result's keys will do.
+    `imported` names the packages that variants import, as `version_key` writes them. The keys of an
+    earlier result of this function also work.
     """
     keys = [key.partition(" of ") for key in imported]
 
@@ -75,7 +76,7 @@ def version_key(distribution: str, variant: Variant) -> str:
 
 
 def is_known_library(name: str) -> bool:
-    """Whether every run records this library's version, which also covers its dependencies."""
+    """Whether every run records this library's version, which stands for its dependencies too."""
     return _plain(name) in _LIBRARIES
 
 

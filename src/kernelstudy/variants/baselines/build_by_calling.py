@@ -1,4 +1,4 @@
-"""Build a GPU baseline by calling it, and skip a case that it cannot compile."""
+"""Build a GPU baseline by calling it once, and skip the case if the baseline cannot run it."""
 
 import re
 import warnings
@@ -13,7 +13,8 @@ from kernelstudy.variants.toolchains.ptx import launched_ptx
 
 _REASON_CHARACTERS = 300
 _NOISE = re.compile(r"\x1b\[[0-9;]*m|\(Triggered internally at .*")
-# torch explains in warnings why it refused an attention backend. These ones explain nothing.
+# torch gives its reasons for refusing an attention backend in warnings. Those that match this
+# pattern hold no reason, and are dropped.
 _NO_REASON = re.compile("not used because|runtime disabled")
 
 

@@ -1,4 +1,8 @@
-"""`baseline: copy`: each device's fastest known way to move an operator's bytes."""
+"""`baseline: copy`: move an operator's bytes as fast as we know how, and compute nothing.
+
+`method/copying.py` splits that work into *pieces*: ranges of a result's bytes, each of which gets
+the XOR of some ranges of the inputs.
+"""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -46,7 +50,7 @@ def _cuda_copy(task: Task) -> Function:
 
 
 def _mlx_copy(task: Task) -> Function:
-    """The copy in MLX. An output of one piece takes one launch; more need a concatenation."""
+    """Write the copy in MLX. An output that is made of several pieces needs a concatenation."""
     import mlx.core as mx
 
     problem, parts = task.problem, pieces(task.problem)
@@ -60,7 +64,7 @@ def _mlx_copy(task: Task) -> Function:
         if piece.inverted:
             return ~sources[0]
         if len(sources) == 1 and alone:
-            sources.append(zero)  # MLX would share the memory of a plain copy
+            sources.append(zero)  # XOR with zero, or MLX would alias the input and move nothing
         return reduce(xor, sources) if sources else mx.zeros(size, word)
 
     def filled(flat: Sequence[Any], at: int, result: Operand) -> Any:

@@ -5,7 +5,9 @@ from pathlib import Path
 from kernelstudy.method.copying import Piece, pieces, target
 from kernelstudy.model.problem import Problem
 
-_SMALL_BYTES = 256 << 10  # a smaller copy ends before threads wake, and stays in cache
+# A smaller copy uses one thread and plain stores: it stays in cache, and would end before other
+# threads woke.
+_SMALL_BYTES = 256 << 10
 _FASTEST = """\
 static const Move ways[] = {move<kPlain>, move<kPrefetched>, move<kStreamed>};
   static const Move chosen = fastest(ways, buffers);

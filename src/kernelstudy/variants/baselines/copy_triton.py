@@ -21,7 +21,8 @@ from kernelstudy.model.problem import Problem
 
 # These were the fastest values found on an H100, where eviction hints did not help.
 BLOCK_BYTES, WARPS = 4096, 8
-# A read-only piece stores any word that equals this, so the compiler cannot drop its loads.
+# A piece that is only read must not have its loads optimized away. So it stores each loaded word
+# that equals this unlikely value.
 RARE_WORD = 0x7FF57FF5
 
 
@@ -46,7 +47,7 @@ def _move(
     RARE: tl.constexpr,
     WHOLE: tl.constexpr,
 ):
-    """Move one block. Only a block at an edge uses a mask, which prevents vector accesses."""
+    """Move one block. A mask prevents vector accesses, so only a block at an edge uses one."""
     BYTES: tl.constexpr = 4 if WHOLE else PIECES[P + 6]
     at = tl.arange(0, BLOCK // BYTES)
     inside = (first + at * BYTES >= PIECES[P + 3]) & (first + at * BYTES < PIECES[P + 4])
@@ -83,7 +84,7 @@ def copy_kernel(
 
 
 def tables(problem: Problem) -> tuple[tuple[int, ...], ...]:
-    """The flat tables PIECES and RUNS. Tensors are numbered: inputs, outputs, then the sink.
+    """The flat tables PIECES and RUNS. Tensors are numbered: inputs, outputs, then `new_sink`.
 
     A piece has 8 entries: its first program, its last plus one, the offset from program to block,
     its first byte, its last plus one, its tensor, the word size at its edges, and the first value
@@ -106,9 +107,9 @@ def tables(problem: Problem) -> tuple[tuple[int, ...], ...]:
 
 
 def new_sink(device: str) -> Any:
-    """The tensor in which read-only pieces store RARE_WORD.
+    """A dummy output, into which pieces that are only read store any RARE_WORD that they load.
 
-    It holds a whole block, since a store to a smaller one would need shared memory.
+    It holds a whole block, since a store to a smaller tensor would need shared memory.
     """
     return torch.zeros(BLOCK_BYTES // 4, dtype=torch.int32, device=device)
 

@@ -10,7 +10,7 @@ OTHER_FORMS = ("scatter", "nested")
 
 
 def build(task: Task) -> Build:
-    """List the ways to write the operator in torch. The pilot keeps the fastest."""
+    """List the ways (*forms*) to write the operator in torch. The engine keeps the fastest."""
     others = tuple(Build(form=name) for name in OTHER_FORMS if name in task.operator.forms)
     return Build(form=LIBRARY, others=others) if others else Build()
 

@@ -20,7 +20,7 @@ def function(ops: Any, problem: Problem, boundary: str) -> Function:
     """Liger's loss for this problem. `ops` is the module `liger_kernel.ops.cross_entropy`."""
     import torch
 
-    # The backward pass scales the gradient in place, which is faster.
+    # This option makes Liger's backward pass scale the gradient in place, which is faster.
     in_place = (True,) if problem.pass_ != "forward" else ()
 
     def public(x: Any, labels: Any) -> Any:

@@ -16,7 +16,7 @@ _FORMS = {"library": "mlx", "written_out": "mlx_written_out"}  # each form's key
 
 
 def build(task: Task) -> Build:
-    """List the operator's MLX forms, of which the pilot keeps the faster. Compiles nothing."""
+    """List the ways to write the operator in MLX, without compiling. The fastest is kept."""
     if _FORMS["written_out"] not in task.operator.forms:
         return Build()
     return Build(form="library", others=(Build(form="written_out"),))
@@ -36,7 +36,7 @@ def load(task: Task, made: Build, compiled: bool = False) -> Function:
 
 
 def _compiled(function: Function, problem: Problem) -> Callable[..., Any]:
-    """mx.compile needs a pure function, so updated inputs are returned and then written back."""
+    """Apply mx.compile, which needs a pure function: mutated inputs are returned, then copied."""
     import mlx.core as mx
 
     if not problem.mutated:

@@ -12,8 +12,8 @@ _HEADER = '<ir_version: 11, opset_import: ["" : 23]>'
 _TYPES = {"float32": "float", "float16": "float16", "int64": "int64"}
 RESULTS = ("result", "updated")
 _GELU = 'Gelu<approximate = "tanh">'
-# The last statement gives `result`, and `updated` is a mutated input's new value.
-# ONNX Runtime fuses what it can.
+# Each graph's output is `result`, and `updated` is the new value of an input that is updated in
+# place. ONNX Runtime fuses the nodes where it can.
 BODIES = {
     "rmsnorm": "result = RMSNormalization<epsilon = {eps:e}>(x, w)",
     "add_rmsnorm": (
@@ -60,7 +60,7 @@ def model(problem: Problem) -> bytes:
 
 
 def _mask(problem: Problem) -> Any:
-    """The additive mask, or None. Attention needs none for one query, or as many as keys."""
+    """The additive causal mask, or None. Attention needs one only if 1 < queries < keys."""
     if problem.operator == "masked_softmax":
         rows, width = problem.dims
         last = np.arange(rows) % width

@@ -13,7 +13,7 @@ from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.failures import Skip
 
-_BIND_FROM_BYTES = 1 << 16  # binding an output costs about 8 µs, more than a smaller copy
+_BIND_FROM_BYTES = 1 << 16  # binding costs about 8 µs, so a smaller output is copied instead
 
 
 def build(task: Task) -> Build:
@@ -73,7 +73,7 @@ def _in_place(session: Any, names: list[str], mutated: int) -> Callable[..., Any
 
 
 def _library() -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or it uploads events, from a thread of its own
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or a background thread uploads usage events
     import onnxruntime
 
     return onnxruntime

@@ -16,7 +16,7 @@ from kernelstudy.variants.failures import Skip
 
 
 def forms() -> dict[str, Callable[..., Any]]:
-    # The package hides each of these modules behind a function of the same name.
+    # `import quack.softmax` would give the function of that name, which shadows the module.
     norms, softmax, losses = (
         import_module(f"quack.{name}") for name in ("rmsnorm", "softmax", "cross_entropy")
     )
@@ -31,7 +31,11 @@ def forms() -> dict[str, Callable[..., Any]]:
 
 
 def _layernorm(norms: Any, x: Any, w: Any, b: Any, eps: float = EPSILON) -> Any:
-    """QuACK's public layernorm needs float32 weights. Inference skips it, to save two casts."""
+    """Call QuACK's layernorm.
+
+    Its public function needs float32 weights. Without autograd we call the kernel directly, which
+    saves those two casts.
+    """
     if x.requires_grad:
         return _differentiable_layernorm(norms).apply(x, w.float(), b.float(), eps)
     out = x.new_empty(x.shape)
@@ -41,7 +45,7 @@ def _layernorm(norms: Any, x: Any, w: Any, b: Any, eps: float = EPSILON) -> Any:
 
 @cache
 def _differentiable_layernorm(norms: Any) -> Any:
-    """An autograd Function of QuACK's forward and backward kernels, which QuACK does not join."""
+    """An autograd Function of QuACK's layernorm kernels, since QuACK does not provide one."""
     import torch
 
     class LayerNorm(torch.autograd.Function):  # type: ignore[misc]
@@ -60,7 +64,11 @@ def _differentiable_layernorm(norms: Any) -> Any:
 
 
 def _add_rmsnorm(norms: Any, x: Any, residual: Any, w: Any, eps: float = EPSILON) -> Any:
-    """QuACK's public rmsnorm returns a new residual. Inference skips it, to save a copy."""
+    """Call QuACK's rmsnorm with a residual, and update the residual in place.
+
+    Its public function returns a new residual. Without autograd we call the kernel directly, which
+    saves copying that back.
+    """
     if x.requires_grad:
         out, total = norms.rmsnorm(x, w, residual=residual, eps=eps, prenorm=True)
         residual.copy_(total)

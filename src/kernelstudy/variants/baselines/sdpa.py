@@ -1,4 +1,4 @@
-"""`baseline: cudnn`, `flash` and `efficient`: torch's attention, held to one backend."""
+"""`baseline: cudnn`, `flash` and `efficient`: torch's attention, restricted to one backend."""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,7 +21,7 @@ def attention(problem: Problem, backend: str, device: str) -> Callable[..., Any]
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
     group = problem.dims[1] // problem.dims[2]
-    repeats = group > 1 and backend == EFFICIENT  # that backend has no grouped heads
+    repeats = group > 1 and backend == EFFICIENT  # that backend lacks grouped-query attention
     only = getattr(SDPBackend, backend)
     attend = partial(
         torch.nn.functional.scaled_dot_product_attention,
@@ -41,8 +41,8 @@ def attention(problem: Problem, backend: str, device: str) -> Callable[..., Any]
 def masking(problem: Problem, device: str, as_bias: bool) -> dict[str, Any]:
     """The cheapest arguments for a causal mask in which the last query sees the last key.
 
-    With `as_bias` the mask is a CausalBias, which the flash kernel can use. For a back end that
-    cannot, torch would build the dense mask in every call, so it is built here once.
+    With `as_bias` the mask is a CausalBias, which the flash kernel can use. Otherwise it is a dense
+    tensor, built once here, since torch would expand a CausalBias in every call.
     """
     import torch
     from torch.nn.attention.bias import causal_lower_right

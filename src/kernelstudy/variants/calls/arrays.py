@@ -16,16 +16,17 @@ from kernelstudy.model.dtypes import Array, as_tensor, bits, dtype_of, numpy_dty
 from kernelstudy.model.problem import Operand, Read, Shape
 from kernelstudy.model.records import Fault
 
-# A call may allocate some temporaries of its output's size before the output itself.
+# `poison_free_memory` fills up to 4 free blocks of the output's size, within 16 MiB, since a call
+# may allocate temporaries of that size before its output.
 _POISONED_BLOCKS, _POISONED_BYTES = 4, 16 << 20
 
 
 class Arrays(ABC):
-    """One library's view of the buffers. These defaults suit one that keeps copies of them."""
+    """Presents the shared buffers as one library's arrays. The defaults assume it copies them."""
 
     # Waits for a call's result, inside the timer. None where a call is done when it returns.
     finish: Callable[[Any], object] | None = None
-    drain: Callable[[], object] | None = None  # waits for anything else, at the end of a sample
+    drain: Callable[[], object] | None = None  # waits for other queued work, at a sample's end
     shares_the_buffers = False
 
     def __init__(self, buffers: Buffers) -> None:
@@ -33,14 +34,14 @@ class Arrays(ABC):
 
     @abstractmethod
     def inputs(self) -> Sequence[Sequence[Any]]:
-        """Every set of inputs, up to date."""
+        """The current inputs, in each of the sets that calls rotate through for a cold cache."""
 
     @abstractmethod
     def upload(self, values: Array) -> Any: ...
 
     @abstractmethod
     def describe(self, value: Any) -> tuple[str, Shape] | None:
-        """The dtype and shape, if it is a plain array of this library in the right place."""
+        """The value's dtype and shape, or None unless it is this library's array, on the device."""
 
     @abstractmethod
     def read(self, value: Any, span: range) -> Array:
@@ -118,10 +119,10 @@ class TorchArrays(_InPlace):
             self.finish = lambda value: torch.cuda.synchronize()
 
     def inputs(self) -> Sequence[Sequence[Any]]:
-        """The inputs. A weight that the engine has rewritten gets a new `_version`.
+        """Return the inputs, with a new `_version` on each weight that the engine has rewritten.
 
-        A variant may cache a packed weight by its version. Other inputs keep their versions, so a
-        variant that caches its answer by version returns a stale one, and is caught.
+        A variant may cache a packed weight until its version changes. Other inputs keep their
+        versions, so a variant that caches its answer by version returns a stale one, and is caught.
         """
         changes = self._changes.take()
         for index in {at for at, _ in changes if self._buffers.problem.inputs[at].is_weight}:
@@ -141,7 +142,7 @@ class TorchArrays(_InPlace):
         return copy
 
     def describe(self, value: Any) -> tuple[str, Shape] | None:
-        # A subclass could put off its work until it is read.
+        # Refuse a tensor subclass: it could delay its work until it is read, after the timer stops.
         if type(value) is not self._torch.Tensor or value.device.type != self._buffers.device:
             return None
         return dtype_of(value), tuple(value.shape)
@@ -163,7 +164,7 @@ class MlxArrays(Arrays):
             for _ in range(buffers.sets)
         ]
         self.finish = mx.eval
-        if buffers.problem.mutated:  # an update in place is lazy too
+        if buffers.problem.mutated:  # MLX delays an update in place too, so evaluate the inputs
             self.finish = lambda value: mx.eval(value, self._inputs[0])
         on_gpu = mx.default_device() == mx.gpu
         self.drain = mx.synchronize if on_gpu else None
@@ -189,7 +190,7 @@ class MlxArrays(Arrays):
             for span in [range(first.size)] if range(first.size) in spans else spans:
                 flat[span.start : span.stop] = mx.array(bits(self._buffers.read(index, span)))
             for inputs in self._inputs:
-                # The OR gives each set memory of its own, on the device.
+                # `| 0` forces a copy, so that each set has device memory of its own.
                 inputs[index][...] = (flat | 0).view(first.dtype).reshape(first.shape)
         if changes:
             mx.eval(self._inputs)
@@ -218,7 +219,7 @@ class JaxArrays(Arrays):
     """JAX arrays are immutable, so an input is uploaded again whenever its buffer changes."""
 
     def __init__(self, buffers: Buffers) -> None:
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # others share the GPU
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # others need the GPU too
         import jax
 
         problem = buffers.problem
@@ -254,7 +255,7 @@ class JaxArrays(Arrays):
 
 
 def _tensor(array: Any) -> Any:
-    """A torch tensor of the same memory. It is detached, or torch.compile would guard its base."""
+    """A torch tensor on the same memory, detached so torch.compile adds no guard on its base."""
     return as_tensor(array) if isinstance(array, np.ndarray) else array.detach()
 
 
@@ -280,7 +281,7 @@ def free_caches() -> None:
     if mx := sys.modules.get("mlx.core"):
         mx.clear_cache()
     gc.collect()
-    gc.freeze()  # the next collection need not walk the libraries again
+    gc.freeze()  # later collections then skip the libraries' objects
 
 
 ARRAYS: dict[str, Callable[[Buffers], Arrays]] = {

@@ -18,7 +18,8 @@ from kernelstudy.variants.calls.gpu_kernels import tallied, with_kernels
 
 _MOST_CALLS, _BUDGET_US, _PAGES = 3, 20_000, 64
 _SETTLING_CALLS = 12
-# A profile is dropped if its call took over 1.5 x the plain time + 10 us for each event.
+# The profile is dropped if the profiled call took over 1.5 x the unprofiled time, plus 10 us for
+# each recorded event.
 _MOST_SLOWDOWN, _EVENT_US = 1.5, 10
 _COPIES = ("aten::copy_", "aten::cat")
 _MARK = "kernelstudy call"
@@ -35,15 +36,17 @@ class Timed(NamedTuple):
 def break_down(
     device: str, prepared: Callable[[], Call], finish: Callable[[Any], object] = id
 ) -> Breakdown | None:
-    """`prepared` does the untimed setup, and returns the call. `finish` waits for its result.
+    """Time one call, and profile another. Returns None unless the device is a CPU or CUDA.
 
-    A short call's figures are those of the median of three, since a preemption would spoil one.
+    `prepared` does the untimed setup and returns the call, and `finish` waits for its result. A
+    short call's figures are the median of three calls, since a preemption could spoil one.
     """
     if device not in ("cpu", "cuda"):
         return None
     runs = [timed(prepared(), finish)]
     calls = _MOST_CALLS if runs[0].time_us * _MOST_CALLS < _BUDGET_US else 1
-    # The heap may grow during the first calls. Timed calls do not pay for that, so skip past it.
+    # The heap may grow during the first calls. Timed samples come after that, so make up to 12 more
+    # calls, and keep only the last ones.
     more = min(_SETTLING_CALLS, int(_BUDGET_US / runs[0].time_us)) if calls > 1 else 0
     runs = [*runs, *(timed(prepared(), finish) for _ in range(more))][-calls:]
     time_us, host_us, faults = sorted(runs)[len(runs) // 2]
@@ -60,7 +63,7 @@ def break_down(
 def _least_profiled(
     prepared: Callable[[], Call], finish: Callable[[Any], object], calls: int
 ) -> tuple[float, list[Span]]:
-    """The time and operators of the fastest of `calls` profiled calls. The first may be cold."""
+    """Profile `calls` calls, and return the time and operators of the fastest one."""
     marking, times_us = sys.modules["torch"].autograd.profiler.record_function, []
     with profiling() as profile:
         for _ in range(calls):
@@ -87,7 +90,7 @@ def timed(call: Call, finish: Callable[[Any], object] = id) -> Timed:
 
 @cache
 def _fault_us() -> float:
-    """What it costs this machine to map, touch and give back one page."""
+    """The cost of one page fault here: the time to map, touch and unmap a page."""
 
     def touch() -> None:
         with mmap.mmap(-1, _PAGES * mmap.PAGESIZE, mmap.MAP_PRIVATE) as pages:

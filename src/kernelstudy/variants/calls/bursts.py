@@ -1,7 +1,8 @@
 """A burst: back-to-back calls as in a sample, with a few inputs changed before the last calls.
 
-If the engine made that change, a variant could detect it by the pause. So it is made in the
-variant's own process, and takes a few microseconds between two calls.
+It catches a variant that reuses its last answer when calls follow each other closely. A change made
+by the engine would cause a pause that such a variant could detect. So the variant's own process
+makes the change, in a few microseconds between two calls.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,7 +19,7 @@ from kernelstudy.model.problem import Read
 
 @dataclass(frozen=True)
 class Patch:
-    """Values for some flat elements of one input. They are bytes, which any NumPy can read."""
+    """Two sets of values for some elements of input `index`, as bytes that any NumPy can read."""
 
     index: int
     places: range
@@ -28,15 +29,15 @@ class Patch:
 
 @dataclass(frozen=True)
 class LastCall:
-    times_us: list[float]  # of the calls on the last values
-    results: list[bytes]  # of each watched span, copied as soon as the call had returned
+    times_us: list[float]  # the time of each call after the change
+    results: list[bytes]  # each watched span's values, copied as soon as the last call returned
 
 
 @dataclass(frozen=True)
 class Burst:
     calls: int
     patches: Sequence[Patch]
-    watched: Sequence[range]  # a span of each result
+    watched: Sequence[range]  # for each result, the flat elements to copy at the end
     calls_after: int = 1  # the calls that follow the change
 
     def run(

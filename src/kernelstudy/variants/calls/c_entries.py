@@ -1,4 +1,4 @@
-"""Load a shared library privately, and sample its C entry point."""
+"""Load a private copy of a shared library, and time calls of its C entry point."""
 
 import ctypes
 import itertools
@@ -31,7 +31,7 @@ _DATA_OFFSET = object.__basicsize__
 
 
 def store_binary(task: Task, data: bytes, suffix: str = ".so") -> str:
-    """Keep a binary under its hash, by which rounds find it again."""
+    """Store a binary under its hash, and return the hash, by which later steps load it."""
     write_bytes(task.builds / f"{bytes_hash(data)}{suffix}", data)
     return bytes_hash(data)
 
@@ -44,7 +44,11 @@ def stored_binary(task: Task, binary: str, suffix: str = ".so") -> Path:
 
 
 def load_library(path: Path, folder: Path | None = None) -> ctypes.CDLL:
-    """Load a private copy from `folder`: dlopen would return one instance for the same file."""
+    """Load a temporary copy of the library, made in `folder` or else beside it.
+
+    dlopen returns one instance for one file, so two variants would otherwise share static
+    variables.
+    """
     copy = (folder or path.parent) / f"{os.getpid()}-{next(_serial)}.loaded.so"
     try:
         return _opened(shutil.copy(path, copy))
@@ -98,7 +102,7 @@ class Entry:
         pointers, address, outputs = sets[0], _address_reader(scratch), len(buffers.outputs(0))
 
         def call(*inputs: Array, out: Any = ()) -> None:
-            """What any Python wrapper must do: find each array's address, and call."""
+            """Find each array's address and call the entry point, as any Python wrapper must."""
             for place, array in enumerate(inputs + ((out,) if outputs == 1 else out)):
                 pointers[place] = address(id(array) + _DATA_OFFSET)
             entry(pointers, dims)
@@ -118,7 +122,10 @@ def _output_bytes(buffers: Buffers) -> int:
 
 
 class _WithScratch(Wrapper):
-    """Watches the guards of an entry's scratch, which exists only in the process that calls it."""
+    """Checks the guard bytes around an entry point's scratch buffer after each sample or call.
+
+    The engine checks the other buffers, but the scratch exists only in the calling process.
+    """
 
     def __init__(self, sampler: Sampler, scratch: Guarded, given_bytes: int) -> None:
         super().__init__(sampler)
@@ -153,7 +160,7 @@ def _pointers(*arrays: Array) -> Any:
 
 
 def _address_reader(example: Array) -> Callable[[int], ctypes.c_void_p]:
-    """A fast way to read an array's data pointer, from where PyArray_DATA does.
+    """Return a fast reader of an array's data pointer, which it takes from the C struct.
 
     Every public way from Python, such as `.ctypes.data`, costs more than a small kernel does.
     """
@@ -164,7 +171,7 @@ def _address_reader(example: Array) -> Callable[[int], ctypes.c_void_p]:
 
 
 class LoopSampler:
-    """The `native` boundary on a CPU."""
+    """Times the `native` boundary on a CPU: a C loop calls the entry point, without Python."""
 
     guarded = True
 

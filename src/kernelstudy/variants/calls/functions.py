@@ -1,4 +1,4 @@
-"""Sample a Python function: as a user calls it, or as a replayed CUDA graph."""
+"""Time a Python function: as a user calls it, or as a replayed CUDA graph."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,8 @@ from kernelstudy.variants.calls.uses import Caller, Use
 from kernelstudy.variants.failures import Misbehaviour
 from kernelstudy.variants.sampler import Probe, T, restored_calls
 
-# The GPU spins this long before a sample, while the host queues the events and the graph.
+# The GPU spins this long before a sample, while the host queues the events and the graph. So the
+# time between the events includes no wait for the host.
 _HEAD_START_CYCLES = 200_000
 
 
@@ -30,7 +31,7 @@ class Backward:
     """A backward pass whose forward pass has run."""
 
     run: Callable[[], Any]
-    spent_ns: int = 0  # time already spent on it, as when MLX traces it
+    spent_ns: int = 0  # time already spent on this pass, such as MLX's tracing; it is added
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,8 @@ class Function:
     boundary: str = "e2e"
     takes_out: bool = False
     scalars: Sequence[Scalar] = ()  # the scalars that it takes among its tensors
-    changes: Sequence[int] = ()  # the inputs that it may overwrite, beside the mutated ones
-    staged: bool = False  # `call` is left out of the timer, and returns the `Backward` to time
+    changes: Sequence[int] = ()  # inputs that it may use as scratch, beside the mutated ones
+    staged: bool = False  # `call` is an untimed forward pass, and returns the `Backward` to time
     counted: bool = True  # its array library sees all its memory, and so can report the peak
     # For a backward problem: runs the forward pass, and returns a function that runs the rest.
     forward: Callable[..., Callable[[], Any]] | None = None
@@ -49,7 +50,7 @@ class Function:
     unpack: Callable[[Any, Sequence[Any]], Sequence[Any]] | None = None
     # If `call` depends on the case, this gives the function for any other case's problem.
     call_for: Callable[[Problem], Callable[..., Any]] | None = None
-    # If `call` is a module that was built here, this builds it again with harder weights.
+    # If `call` is a torch module that we built, this builds it again with edge-case weights.
     hardened: Callable[[Hardening], Callable[..., Any]] | None = None
 
     def on(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
@@ -69,7 +70,7 @@ class Function:
 
 
 class CallSampler:
-    """The `e2e` boundary: every call allocates its output, and is waited for."""
+    """Times the `e2e` boundary: each call allocates its output, and is waited for."""
 
     def __init__(self, function: Function, buffers: Buffers) -> None:
         self.guarded = function.takes_out
@@ -154,7 +155,7 @@ class CallSampler:
         return peak_bytes(self._function.arrays, self._buffers.device, call)
 
     def breakdown(self, begin: Callable[[], object] = lambda: None) -> Breakdown | None:
-        """`begin` runs before each call."""
+        """Measure where the time of a call goes. `begin` runs before each call, untimed."""
 
         def prepared() -> Callable[[], object]:
             begin()
@@ -227,9 +228,10 @@ class CallSampler:
 
 
 class GraphSampler(CallSampler):
-    """The `native` boundary on CUDA: a graph of all the sample's calls, between two events.
+    """Times the `native` boundary on CUDA: a graph of the sample's calls, between two events.
 
-    Work on a stream that the capture never joined is not in the graph, so its output goes stale.
+    Work on a stream that never joins the capture is missing from the graph. It is not timed, but
+    nor is it replayed, so the output is stale and fails its check.
     """
 
     def __init__(self, function: Function, buffers: Buffers) -> None:
@@ -239,7 +241,7 @@ class GraphSampler(CallSampler):
         self._cuda, self._spin = torch.cuda, torch_private.gpu_spinner()
         self._graphs: dict[int, tuple[list[Any], Any]] = {}
         self._pool = torch.cuda.graph_pool_handle()
-        self._segments: list[range] = []  # the addresses of that pool
+        self._segments: list[range] = []  # the address ranges of the graphs' memory pool
         self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
 
     def _timed(self, calls: int) -> float:
@@ -276,7 +278,7 @@ class GraphSampler(CallSampler):
         Only the last graph is timed. A backward pass has one before it, with its forward passes.
         """
         if not self._graphs:
-            self.call()  # compiling and tuning cannot happen in a capture
+            self.call()  # compile and autotune first, which a capture does not allow
             self._restore()
         function, sets, graphs = self._function, self._arrays.inputs(), list[Any]()
         turns = [call % len(sets) for call in range(calls)]
@@ -294,13 +296,13 @@ class GraphSampler(CallSampler):
                     backwards[call].run() if function.staged else function.on(sets[which], given)
                 )
         for graph in graphs:
-            graph.replay()  # the first replay also uploads it
+            graph.replay()  # the first replay uploads the graph, so keep it out of the timer
         self._restore()
         return graphs, outputs[which]
 
     @contextmanager
     def _capturing(self, graphs: list[Any]) -> Iterator[None]:
-        """Capture a graph, always on the same stream: autograd reuses the forward pass's stream."""
+        """Capture a graph, always on one stream: a backward pass runs on its forward's stream."""
         graphs.append(graph := self._cuda.CUDAGraph())
         self._cuda.synchronize()
         with self._cuda.stream(_capture_stream()):

@@ -23,7 +23,7 @@ _ALLOCATES = ("Malloc", "Alloc", "Free")  # as in cudaMalloc, cudaHostAlloc and 
 
 @dataclass(frozen=True)
 class _Span:
-    """A launch on the GPU, or a call of CUDA on the host."""
+    """One event in the trace: a launch on the GPU, or a call of the CUDA API on the host."""
 
     name: str
     start_us: float
@@ -43,7 +43,8 @@ def with_kernels(plain: Breakdown, call: Callable[[], object]) -> Breakdown:
             with suppress(MissingError):  # spills stay unknown under an untested Triton
                 stack.enter_context(triton_private.watching_launches(launched.append))
         profile = stack.enter_context(profiling(use_device="cuda", use_cpu=False))
-        # The first launch waits about a millisecond for the profiler's buffers.
+        # The first launch waits about a millisecond for the profiler's buffers, so spend that on a
+        # dummy kernel.
         torch_private.gpu_spinner()(1)
         cuda.synchronize()
         call()
@@ -56,7 +57,7 @@ def with_kernels(plain: Breakdown, call: Callable[[], object]) -> Breakdown:
 
 
 def read_call(plain: Breakdown, events: Sequence[Mapping[str, Any]]) -> Breakdown:
-    """Add a trace's kernels and waits to `plain`. The call starts after its first device sync."""
+    """Add a trace's kernels and waits to `plain`, ignoring all before its first device sync."""
     on_host = _spans(events, _ON_THE_HOST)
     first = next((call for call in on_host if call.name == "cudaDeviceSynchronize"), None)
     if first is None:
@@ -132,7 +133,10 @@ def _resources(launches: Sequence[_Span]) -> Resources:
 def with_local_bytes(
     kernels: Iterable[Kernel], known: Mapping[tuple[str, int], int]
 ) -> tuple[Kernel, ...]:
-    """Add each kernel's spilled bytes, which a trace lacks. `known` is by (symbol, registers)."""
+    """Add each kernel's bytes of stack and spills per thread, which a trace does not give.
+
+    `known` maps (symbol, register count) to those bytes, as the compiler reported them.
+    """
 
     def added(kernel: Kernel) -> Kernel:
         name, resources = kernel.function, kernel.resources

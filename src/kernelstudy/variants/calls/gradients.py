@@ -1,4 +1,4 @@
-"""Differentiate a function by its own library's autograd, so that it solves a backward problem."""
+"""Wrap a forward function in its library's autograd, for a case that times a backward pass."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -43,7 +43,7 @@ def for_its_pass(function: Function, problem: Problem) -> Function:
 def _outputs(returned: Any, problem: Problem, used: Sequence[Any]) -> list[Any]:
     """The outputs in a return value.
 
-    Empty if the function only returns what it updated in place.
+    The list is empty if the function returns only inputs that it updated in place.
     """
     parts = returned if isinstance(returned, tuple | list) else [returned]
     outputs = [part for part in parts if part is not None]

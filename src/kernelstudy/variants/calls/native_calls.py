@@ -18,7 +18,11 @@ _OWN_RANGE, _WHOLE_RANGE = "kernelstudy: own", "kernelstudy: call"
 
 
 class NativeShare:
-    """The share of a call's time in an extension or ctypes, without torch's operators inside."""
+    """Measures the share of a call's time that is spent in the variant's own compiled code.
+
+    That is code reached through an extension or ctypes. torch operators that an extension calls do
+    not count.
+    """
 
     def run(
         self, buffers: Buffers, call: Callable[[], object], read: Read, changed: Sequence[int]
@@ -57,7 +61,7 @@ class _Watch:
 
     @contextmanager
     def watching(self) -> Iterator["_Watch"]:
-        """Watch calls. `setprofile` misses ctypes calls, so an `errcheck` hook marks their ends."""
+        """Install the hooks. `setprofile` misses ctypes calls, so `errcheck` marks their ends."""
         found: list[Any] = [x for x in gc.get_objects() if issubclass(type(x), _C_FUNCTION)]
         functions, earlier = [one for one in found if not one.errcheck], sys.getprofile()
         for function in functions:

@@ -1,6 +1,7 @@
-"""The most memory that one call holds at once, beyond what was there before it.
+"""Measure the most memory that one call holds at once, beyond what was held before it.
 
-Garbage is collected first. If it were freed during the call, it would offset the call's own memory.
+Garbage is collected first. If it were freed during the call, it would hide some of the call's own
+memory.
 """
 
 import gc
@@ -41,7 +42,7 @@ def resident_growth_bytes(call: Callable[[], None]) -> int | None:
     gc.collect()
     release_free_pages()
     try:
-        Path("/proc/self/clear_refs").write_text("5")  # which resets the high-water mark
+        Path("/proc/self/clear_refs").write_text("5")  # 5 resets the peak, VmHWM
         before = kib("VmRSS")
         call()
         grown = (kib("VmHWM") - before) << 10

@@ -1,7 +1,8 @@
 """Ways to use a function beyond one call on dense inputs. These run in the variant's process.
 
-Each makes its calls on copies of the buffers' inputs, and returns the call that is to be judged.
-That call always has the buffers' values, so one oracle serves them all.
+Each `Use` makes its calls on copies of the buffers' inputs, and returns the result and inputs of
+the one call that is to be checked. That call always gets the buffers' values, so the same expected
+results apply to every use. `engine/scenarios/` decides which uses run.
 """
 
 import sys
@@ -33,7 +34,7 @@ class Caller:
     function: "Function"
     arrays: "Arrays"
     buffers: Buffers
-    others: list[Array] = field(default_factory=list)  # other values for each input
+    others: list[Array] = field(default_factory=list)  # a second set of inputs, for unchecked calls
 
     def values(self) -> list[Array]:
         """The buffers' values of each input, in its shape. They stay on a GPU only for torch."""
@@ -64,7 +65,7 @@ def wait(caller: Caller) -> Called:
 
 
 def remember_others(caller: Caller) -> Called:
-    """Save the buffers' present values, as the inputs of later calls that are not judged."""
+    """Save the buffers' present values in `caller.others`, for later calls that go unchecked."""
     caller.others.clear()
     caller.others += [_new(values, values.shape, values) for values in caller.values()]
     return None, ()
@@ -99,7 +100,7 @@ def two_forwards(caller: Caller) -> Called:
     forward, inputs = caller.function.forward, caller.copies(caller.values())
     assert forward
     first = forward(*inputs)
-    with suppress(Exception):  # as in any call that is not judged
+    with suppress(Exception):  # the other values may be invalid for this function
         forward(*caller.copies(caller.others))()
     return first(), inputs
 

@@ -93,7 +93,7 @@ def _files(folder: Path, stem: str, operands: Sequence[Operand]) -> list[_Tensor
 
 
 class ProgramSampler:
-    """Samples one long-lived process, which has its own folder and is paused between samples."""
+    """Times one long-lived program, which has its own folder and is paused between samples."""
 
     guarded = False
 
@@ -159,14 +159,14 @@ class ProgramSampler:
         self.sample(1)
 
     def probe(self, probe: Probe[T]) -> T | None:
-        """None: an outside program makes its own calls, so no probe can run."""
+        """Return None: a probe must make the calls itself, and this program makes its own."""
         return None
 
     def result(self, index: int, span: range) -> Array:
         return [*self._outputs, *(self._inputs[i] for i in self._mutated)][index].read(span)
 
     def peak_bytes(self) -> int | None:
-        """None: the protocol has no way to report memory."""
+        """Return None, since the program's protocol has no way to report memory."""
         return None
 
     def breakdown(self) -> Breakdown | None:
@@ -182,7 +182,7 @@ class ProgramSampler:
 
 def _start(task: Task, folder: Path) -> "subprocess.Popen[bytes]":
     variant, problem = task.variant, task.problem
-    # A copy of the frozen files, where the program is executable and may write what it likes.
+    # Run from a copy of the variant's stored sources, so the program cannot change the originals.
     tree = Path("variants", variant.name)
     if (task.sources / tree).exists():
         shutil.copytree(task.sources / tree, folder / tree, symlinks=True, copy_function=_copy)
@@ -215,8 +215,8 @@ def _start(task: Task, folder: Path) -> "subprocess.Popen[bytes]":
 def _copy(source: str, target: str) -> None:
     """Copy a file, but only link a read-only one.
 
-    Read-only files are those that the variant may not need. The run keeps one only if it is opened,
-    and copying would open it.
+    A file is read-only if it lies near the sources, but nothing shows that the variant needs it.
+    The run stores such a file only if something opens it, and copying would open it.
     """
     if os.stat(source).st_mode & stat.S_IWUSR:
         shutil.copy2(source, target)

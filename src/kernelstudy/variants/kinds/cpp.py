@@ -92,7 +92,10 @@ def _whole_entry(symbol: str) -> list[str]:
 
 
 def library_of(task: Task, binary: str) -> ctypes.CDLL:
-    """Load the binary from a folder with the variant's frozen libraries, which it may link to."""
+    """Load the binary from a folder that also has the variant's own shared libraries.
+
+    The binary may link to those by a relative path.
+    """
     tree, copies = Path("variants", family_of(task.variant.name)), task.builds / "libraries"
     for frozen in (task.sources / tree).rglob("*"):
         copy = copies / frozen.relative_to(task.sources)
@@ -108,7 +111,7 @@ def load(task: Task, made: Build) -> Bind:
 
 
 def _warm_up(device: str, boundary: str) -> None:
-    """Find the compiler's flags once. That takes three compiler runs, which forks then skip."""
+    """Probe the compiler's flags before workers are forked, to save each three compiler runs."""
     cxx.default_flags(cxx.require_compiler())
 
 

@@ -96,7 +96,7 @@ class Launcher:
 
 
 class _Watched(Wrapper):
-    """Looks for a failed launch, and for a write beside the scratch, outside the timer."""
+    """Checks, outside the timer, for a failed launch or a write outside the scratch buffer."""
 
     def __init__(self, sampler: Sampler, library: ctypes.CDLL, scratch: Any) -> None:
         super().__init__(sampler)
@@ -119,7 +119,7 @@ class _Watched(Wrapper):
             raise Misbehaviour(Fault("error", f"a call of CUDA failed: {error.decode()}"))
 
     def peak_bytes(self) -> int | None:
-        """The outputs and the scratch. torch cannot see what the variant allocates for itself."""
+        """Count the outputs and the scratch. The variant's own cudaMalloc calls cannot be seen."""
         given = self._sampler.peak_bytes()
         return None if given is None else given + len(self._scratch) - 2 * GUARD_BYTES
 

@@ -24,15 +24,18 @@ class ModelProblem:
         return kernelbench.load_candidate(path, root, self.module, dict(self.foreign.constants))
 
     def instance(self, module_class: Any, device: str) -> tuple[Any, Callable[[Hardening], Any]]:
-        """A new instance of the candidate's class, which has never run, with Model's weights.
+        """Build the candidate's class with the same weights as the problem's `Model`.
 
         The same seed gives the same weights, unless the class creates its layers in another order.
-        Then they must be copied by name (`copied`). But copying would undo a change made on
-        purpose, such as a scale folded into the weights. And `Moves`, which replaces Model's
-        constant default weights by other values (`moved`), may hit a true constant of the class. So
-        each way is tried, and the one whose outputs are nearest to Model's is used.
+        Then they must be copied by name (`copied`), but copying would undo a deliberate change,
+        such as a scale folded into the weights.
 
-        Also returns a function that builds another instance in that way, with harder weights.
+        Weights that start constant, such as a norm's ones, get other values (`moved`; see `Moves`),
+        so that a kernel cannot ignore them. But the class may have a true constant that looks the
+        same. So each combination that could apply is tried, and the one whose outputs are nearest
+        to Model's is used.
+
+        Returns a new instance, and a function that builds another with edge-case weights.
         """
         import torch
 
@@ -76,7 +79,7 @@ class ModelProblem:
         copied: bool,
         hardening: Hardening,
     ) -> Any:
-        """Build the class with harder weights. Raises Skip if they cannot be matched to Model's."""
+        """Build the class with edge-case weights. Raises Skip if they cannot match Model's."""
         own = Moves(defaults if moved else (), hardening)
         module = kernelbench.built(module_class, self.module, own)
         is_matched = all(x in own.drawn for x in hardening.scaled if isinstance(x, Draw))

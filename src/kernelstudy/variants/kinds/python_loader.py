@@ -41,7 +41,7 @@ class Callee:
     boundary: str
     sources: Path
     builds: Path
-    device: str  # where its tensors are
+    device: str  # where the function's tensors are: "cpu" or "cuda"
 
     @property
     def _entry_point(self) -> tuple[str, str]:
@@ -153,8 +153,9 @@ class Callee:
                 raise Skip("autograd needs it to return its output, and it only fills `out`")
             takes_out = False
         names = [operand.name for operand in problem.forward_inputs]
-        # Scalars after the last tensor go by keyword if they can, since params may come in between.
-        # A kernel for a shipped operator may also leave them out, and have them built in.
+        # Scalars after the last tensor are passed by keyword if the function names them, since the
+        # variant's `params` may come before them. A kernel for a shipped operator may also leave
+        # them out, and hard-code their values.
         leading = [s for count, s in enumerate(problem.scalars) if s.place - count < len(names)]
         last: dict[str, Param] = {s.name: s.value for s in problem.scalars[len(leading) :]}
         ways: list[tuple[Sequence[Scalar], dict[str, Param]]] = [(problem.scalars, {})]
@@ -212,7 +213,7 @@ def _require_jax(problem: Problem, stand_in: bool, boundary: str) -> None:
 
 @dataclass(frozen=True)
 class _Frozen(MetaPathFinder):
-    """Finds a variant's packages in their frozen copies, whatever it does to sys.path."""
+    """Imports a variant's packages from the run's stored copies, whatever sys.path holds."""
 
     folders: Mapping[str, Path]
 

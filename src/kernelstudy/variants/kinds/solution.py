@@ -61,9 +61,9 @@ def _filling(function: Callable[..., Any], outputs: int) -> Callable[..., Any]:
 def _given_zeros(function: Callable[..., Any], outputs: int) -> Callable[..., Any]:
     """Zero the outputs before a call, as SOL-ExecBench does, since a solution may add to them.
 
-    The first call also runs on outputs full of NaN, to see whether this solution needs zeros. Only
-    if it does are they zeroed in later calls, inside the timer: the reference pays for its own
-    zeros too.
+    The first call also runs on outputs full of NaN, to see whether this solution needs zeros. If
+    so, later calls zero the outputs inside the timer, just as the reference pays for any zeroing of
+    its own. If not, later calls skip that.
     """
     import torch
 
@@ -91,7 +91,7 @@ def _given_zeros(function: Callable[..., Any], outputs: int) -> Callable[..., An
 def _agree(one: Any, other: Any) -> bool:
     if not one.is_floating_point():
         return bool(one.equal(other))
-    one, other = one.float(), other.float()  # a GPU's atomics may add in another order each time
+    one, other = one.float(), other.float()  # allow 1%, since atomics add in any order
     alike = one.isnan().equal(other.isnan())
     return bool(
         alike and (one - other).nan_to_num(0).norm() <= one.nan_to_num(0, 0, 0).norm() / 100

@@ -24,7 +24,7 @@ class Options:
 @dataclass(frozen=True)
 class Spec:
     entry_point: str
-    language: str = ""  # FlashInfer-Bench names one, and SOL-ExecBench a list
+    language: str = ""  # FlashInfer-Bench sets this key, and SOL-ExecBench sets `languages`
     languages: list[str] = field(default_factory=list)
     destination_passing_style: bool = True
     target_hardware: list[str] = field(default_factory=list)
@@ -73,7 +73,8 @@ class Solution:
         """
         if not self.is_sol_execbench:
             return Options([], [], [])
-        # On a GPU, SOL-ExecBench always creates `compile_options`, and so links the driver.
+        # On a GPU, SOL-ExecBench always creates `compile_options`, whose default links the CUDA
+        # driver.
         own = self.spec.compile_options or Options([], [], ["-lcuda"] if capability else [])
         names_one = any("-gencode" in flag or "-arch" in flag for flag in own.cuda_cflags)
         is_b200 = capability == (10, 0) and "B200" in self.spec.target_hardware

@@ -48,7 +48,10 @@ serve(Connection(int(sys.argv[1])), int(sys.argv[2]))
 
 
 class VariantProcess:
-    """The engine's handle. It has the methods of `Threads` that a turn needs, run remotely."""
+    """The engine's handle on a variant's process.
+
+    It has the same `begin`, `end`, `watch` and `usage` as `Threads`, but runs them in that process.
+    """
 
     def __init__(
         self,
@@ -57,10 +60,10 @@ class VariantProcess:
         keep: object = None,
         wait: Callable[[int, int], tuple[int, int]] = os.waitpid,
     ) -> None:
-        """`wait` works as `os.waitpid`. For a fork server's child, it asks that server."""
+        """Wrap a started process. `wait` replaces `os.waitpid` if we are not its parent."""
         self.pid, self.connection, self._keep, self._wait = pid, connection, keep, wait
-        # Where no supervisor watches, this is polled during each wait. If it returns a fault, the
-        # process is killed.
+        # This is polled while we wait for an answer, and the process is killed if it returns a
+        # fault. `judge` sets it, having no supervisor process to enforce time and memory limits.
         self.stop_for: Callable[[], Fault | None] = lambda: None
         self._dropped: list[int] = []
         self._ended: Fault | None = None
@@ -123,7 +126,7 @@ class VariantProcess:
 
     def _receive(self) -> Any:
         try:
-            while not self.connection.poll(_POLL_S):  # a child of its own may keep the pipe open
+            while not self.connection.poll(_POLL_S):  # poll: its children may hold the pipe open
                 if self._has_ended(os.WNOHANG):
                     raise EOFError
                 if fault := self.stop_for():
@@ -166,11 +169,15 @@ class VariantProcess:
         return bind
 
     def own(self, holder: object, number: int) -> None:
-        """Once `holder` is collected, the next `tidy` frees the remote object `number`."""
+        """Free the remote object `number` in the first `tidy` after `holder` is collected."""
         weakref.finalize(holder, self._dropped.append, number)
 
     def tidy(self, caches: bool = True) -> None:
-        """Free dropped remote objects, then compiler caches if `caches`, or else free pages."""
+        """Free the remote objects that are no longer used here.
+
+        With `caches`, also clear the compilers' caches. Without it, return free memory to the
+        system.
+        """
         dropped = [self._dropped.pop() for _ in range(len(self._dropped))]
         if dropped or not caches:
             self._signal(signal.SIGCONT)

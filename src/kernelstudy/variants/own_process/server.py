@@ -1,6 +1,6 @@
 """What runs in a variant's own process: it carries out the engine's requests, one at a time.
 
-The process may be another interpreter's, so all that this imports needs only NumPy.
+The process may run another Python, so this module and its imports may need no library but NumPy.
 """
 
 import itertools
@@ -32,8 +32,9 @@ class Server:
     def __init__(self, connection: Connection, threads: int) -> None:
         self._connection, self._threads = connection, Threads(threads)
         self._numbers, self._originals = itertools.count(), Originals()
-        # At random, half of all processes use up malloc's free chunks. A user's heap may or may not
-        # have such chunks, so if they change a time, the spread between rounds must show it.
+        # The small free chunks in a heap can change the time of a call that allocates, and a user's
+        # heap may or may not have them. So a random half of all processes fill those chunks, and
+        # any effect shows as spread between rounds.
         self._fills_its_heap = random.SystemRandom().random() < 0.5
         self._binds: dict[int, Bind] = {}
         self._samplers: dict[int, tuple[Sampler, Buffers]] = {}
@@ -42,7 +43,7 @@ class Server:
         start_device(device, stand_in)
 
     def threads(self, method: str, *arguments: Any) -> Any:
-        if method == "end":  # of a turn
+        if method == "end":  # the variant's turn is over
             self._originals.require_unchanged()
         return getattr(self._threads, method)(*arguments)
 
@@ -77,7 +78,7 @@ class Server:
         return answer
 
     def result(self, number: int, index: int, span: range) -> None:
-        """Copy a result into the buffers' shared bytes, so that a GPU's results stay on the GPU."""
+        """Copy part of a result into the shared transfer buffer, which is on the same device."""
         sampler, buffers = self._samplers[number]
         buffers.hand_over(sampler.result(index, span))
 

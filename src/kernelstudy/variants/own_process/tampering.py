@@ -1,7 +1,7 @@
-"""Notice a variant that replaces a clock, or any code by which its process times and reads it.
+"""Catch a variant that monkey-patches a clock, or the code that times it and reads its results.
 
-Code that is written against this very file can defeat it. The engine therefore also checks each
-process's times against its own clock, in `engine/timing/claimed_times.py`.
+A variant written to evade this file can do so. The engine therefore also checks each process's
+times against its own clock, in `engine/timing/claimed_times.py`.
 """
 
 import sys
@@ -28,10 +28,10 @@ _OUR_MODULES = (
 
 
 class Originals:
-    """What each watched name stood for before the variant was loaded."""
+    """Remembers each watched function from before the variant was loaded, to compare later."""
 
     def __init__(self) -> None:
-        self._values: dict[str, tuple[object, str, object]] = {}  # with its owner and attribute
+        self._values: dict[str, tuple[object, str, object]] = {}  # (owner, attribute, value)
 
     def note(self) -> None:
         """Record the watched names of all modules imported so far. An earlier record is kept."""

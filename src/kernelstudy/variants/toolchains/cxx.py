@@ -46,14 +46,14 @@ def default_flags(compiler: str) -> tuple[str, ...]:
 
 
 def torchs_libomp() -> Path | None:
-    """The OpenMP runtime in torch's wheel for macOS. A second one in a process would abort it."""
+    """The OpenMP runtime in torch's macOS wheel, if any. Loading a second one would abort."""
     torch = importlib.util.find_spec("torch")
     library = Path(str(torch.origin)).parent / "lib/libomp.dylib" if torch else None
     return library if library and library.exists() else None
 
 
 def _openmp_flags(compiler: str) -> list[str]:
-    """Apple's clang rejects -fopenmp and has no runtime, but can use a libomp from elsewhere."""
+    """Find flags for OpenMP. Apple's clang rejects -fopenmp, but can use a separate libomp."""
     prefixes = [os.environ.get("OMP_PREFIX"), *_LIBOMP_PREFIXES]
     choices = [["-fopenmp"]]
     if library := torchs_libomp():
@@ -75,7 +75,7 @@ def _takes(compiler: str, flags: Sequence[str], source: str = "") -> bool:
 
 @cache
 def _program_hash(command: tuple[str, ...], folder: Path) -> str:
-    """A hash of the program, without the dimensions that its source never reads.
+    """Hash the command and its source, without the KS_DIM and KS_SIZE macros that go unused.
 
     Cases that differ only in those dimensions therefore share one build.
     """
@@ -92,7 +92,7 @@ def _program_hash(command: tuple[str, ...], folder: Path) -> str:
 
 
 def compile_library(command: Sequence[str], folder: Path, builds: Path, what: str) -> Path:
-    """Run `command` in `folder`, once for each program. `what` names the source in an error."""
+    """Run `command` in `folder`, unless its library is cached. `what` names it in an error."""
     library = builds / f"{_program_hash(tuple(command), folder)[:16]}.so"
     if library.exists():
         return library

@@ -57,7 +57,10 @@ def with_disassembly(task: Task, build: Build, binaries: Sequence[Path], symbol:
 
 
 def classify(instruction: str) -> str:
-    """The kind of access: "vector", "gather" or "scalar". "" for none, the stack or a constant."""
+    """Classify an instruction's memory access as "vector", "gather" or "scalar".
+
+    Returns "" if it has none, or only touches the stack or a constant.
+    """
     mnemonic, _, operands = instruction.partition(" ")
     if re.match("lea|nop|data16|cs|prefetch|prfm|j|call|notrack", mnemonic):
         return ""

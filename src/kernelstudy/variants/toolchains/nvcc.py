@@ -45,7 +45,7 @@ def default_flags(capability: tuple[int, int], own: Sequence[str]) -> list[str]:
     """nvcc's flags, with this GPU's architecture unless the variant's `own` flags name one."""
     major, minor = capability
     number = f"{major}{minor}{'a' if major >= _FIRST_SPECIFIC else ''}"
-    # -arch=sm_90a would also compile for plain sm_90, which lacks those instructions.
+    # Use -gencode, since -arch=sm_90a would also compile for plain sm_90, which lacks wgmma.
     architecture = f"-gencode=arch=compute_{number},code=sm_{number}"
     flags = ["-std=c++17", "-O3", "-shared", "-Xcompiler=-fPIC", "-Xlinker=-Bsymbolic"]
     return flags if any(map(_ARCHITECTURE.match, own)) else [*flags, architecture]

@@ -33,7 +33,7 @@ def with_ptx(task: Task, build: Build, kernels: Sequence[str]) -> Build:
         return build
     # The debug sections come last, and spell out this machine's paths.
     text = "\n".join(_DEBUG.sub("", ptx).partition("\t.section\t.debug")[0] for ptx in kernels)
-    text = without_paths(re.sub(r"[ \t]*//.*", "", text))  # an assertion names its file
+    text = without_paths(re.sub(r"[ \t]*//.*", "", text))  # an assertion's text holds a path
     wide = Counter(".v" in suffix for suffix in _ACCESS.findall(text))
     return replace(
         build,

@@ -27,7 +27,8 @@ def own_extensions(folder: Path) -> Iterator[None]:
 def noting_output() -> Iterator[Callable[[], str]]:
     """Capture stdout, and yield a function that returns it so far.
 
-    With `verbose=True`, a compiler's errors go only there, and not into torch's exception.
+    If a variant calls torch's `load` with `verbose=True`, the compiler's errors go only to stdout,
+    and not into the exception.
     """
 
     def printed() -> str:

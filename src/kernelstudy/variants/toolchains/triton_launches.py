@@ -20,12 +20,15 @@ from kernelstudy.variants.calls.functions import Function
 
 @dataclass(frozen=True)
 class Launches:
-    ptx: list[str] = field(default_factory=list)  # of each kernel
+    ptx: list[str] = field(default_factory=list)  # the PTX of each launched kernel
     autotuned: dict[str, Param] = field(default_factory=dict)
 
 
 def example_inputs(problem: Problem, gpu_lock: Path | None) -> list[Any]:
-    """Inputs to compile with. Given `gpu_lock`, floats are random, on the GPU, for autotuning."""
+    """Make inputs to compile with: constants on the CPU, or on the GPU if `gpu_lock` is given.
+
+    On the GPU, floats are random, since an autotuner times its configs on them.
+    """
     import torch
 
     def example(shape: tuple[int, ...], dtype: str, low: float | None) -> Any:

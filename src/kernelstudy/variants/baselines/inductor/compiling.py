@@ -24,9 +24,11 @@ from kernelstudy.variants.failures import Misbehaviour, Skip, is_full_disk, is_o
 from kernelstudy.variants.sampler import Bind
 from kernelstudy.variants.toolchains.triton_launches import example_inputs
 
-# Inductor's own CUDA graphs are off: they would copy every input, and `native` captures its own.
+# Inductor's own CUDA graphs are off, since they would copy every input. At the `native` boundary we
+# capture a graph ourselves.
 _MODES = {"default": None, "max-autotune": "max-autotune-no-cudagraphs"}
-_PRECOMPILED = "cpu", "native"  # here rounds load the compiled kernels, without torch.compile
+# At this device and boundary, timed rounds load the compiled kernels and skip torch.compile.
+_PRECOMPILED = "cpu", "native"
 _ORDER = "\n# The operator's inputs, in the order that `call` takes them.\nINPUT_ORDER = {}\n"
 
 
@@ -34,19 +36,20 @@ _ORDER = "\n# The operator's inputs, in the order that `call` takes them.\nINPUT
 class Compiled:
     function: Function
     wrappers: list[str]  # the sources of the modules that Inductor generated, one for each pass
-    stands_alone: bool  # there is one module, and it needs no extra tensor, such as a mask
+    stands_alone: bool  # one module does it all, from the operator's inputs alone (no mask, say)
 
 
 def compile_operator(task: Task, name: str, inputs: Sequence[Any]) -> Compiled:
     """Compile by calling once, and check that exactly one generated graph runs for each pass."""
     import torch
 
-    torch.set_num_threads(task.threads)  # the generated code is specialized for the count
+    torch.set_num_threads(task.threads)  # Inductor builds the thread count into its code
     problem, form = task.problem, task.placed(forms_of(task)[name]())
     plain = isinstance(form, types.FunctionType) and not (form.__defaults__ or form.__kwdefaults__)
     if problem.scalars or not plain:
         form = _of_tensors(form, problem.scalars)
-    # Dynamo counts recompilations by code object, and past its limit it runs eagerly.
+    # Dynamo counts recompilations for each code object, and runs eagerly past its limit. A copy of
+    # the code object starts a new count.
     fresh = types.FunctionType(form.__code__.replace(), form.__globals__, closure=form.__closure__)
     mode = _MODES[str(task.variant.params.get("mode", "default"))]
     compiled = torch.compile(fresh, fullgraph=True, dynamic=False, mode=mode)
@@ -77,7 +80,10 @@ def _of_tensors(form: Callable[..., Any], scalars: Sequence[Scalar]) -> Callable
 
 
 def _example_inputs(task: Task) -> list[Any]:
-    """Inputs to compile with. Structured integers get real values, since a form may check them."""
+    """Make inputs to compile with.
+
+    Integers from a file or the operator get their real values, since the code may validate them.
+    """
     import torch
 
     inputs = example_inputs(task.problem, task.gpu_lock if task.on_cuda else None)
@@ -99,7 +105,7 @@ def build(task: Task) -> Build:
             except (
                 KernelstudyError,
                 Skip,
-            ):  # the skipped form might have been the fastest
+            ):  # skip the whole baseline: this form might have been its fastest
                 raise
             except Exception as error:
                 if is_full_disk(error) or is_out_of_memory(error):

@@ -1,4 +1,4 @@
-"""The natural ways to write an operator for torch.compile. The pilot keeps the fastest."""
+"""The natural ways (*forms*) to write an operator for torch.compile. The fastest is kept."""
 
 from collections.abc import Callable
 from functools import partial
@@ -30,7 +30,7 @@ def forms_of(task: Task) -> dict[str, Callable[[], Any]]:
 
 
 def _of_attention(problem: Problem, device: str) -> dict[str, Callable[[], Any]]:
-    """Every mask is made once, outside the compiled function."""
+    """The forms of attention. Each makes its mask once, outside the compiled function."""
     queries, keys = problem.dims[3:5]
     forms: dict[str, Callable[[], Any]] = {LIBRARY: partial(_library, problem, device, False)}
     if device == "cuda" and 1 < queries < keys:

@@ -1,7 +1,8 @@
 """Inductor's `native` boundary on a CPU: its own compiled kernels, behind one C entry point.
 
-Its wrapper is run once with the kernels replaced by recorders. That gives their order and their
-arguments, and from those comes an entry point that takes buffers as any `cpp` variant does.
+`native` times the kernels without Python. So Inductor's Python wrapper is run once, with its
+kernels replaced by functions that record their order and arguments. From that record we generate a
+C function that makes the same calls, and takes buffers as any `cpp` variant does.
 """
 
 import ctypes

@@ -32,7 +32,7 @@ def build(task: Task, module: Any, wrapper: str, inputs: Sequence[Any]) -> Build
     chosen = {
         name: config
         for name, (config, _) in kernels.items()
-        if not name.startswith("triton_tem")  # a template was tuned before it was written
+        if not name.startswith("triton_tem")  # a template's config is already in its source
     }
     wrapper += f"{_CHOSEN}{json.dumps(chosen)}\n"
     made = Build(store_binary(task, wrapper.encode(), ".py"))
