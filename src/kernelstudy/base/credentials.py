@@ -40,12 +40,14 @@ _FORMS = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _USER_OPTION = re.compile(r"""(?<!\S)(?:-u|--user)[ =]['"]?[^\s:]{1,99}:([^\s'"]+)""")
-# Looks ahead, so that one assignment may lie inside another, as in `--url=host?token=...`.
+# Matches a name and its value. It is a lookahead, and consumes no text, so that it also finds an
+# assignment inside another, as in `--url=host?token=...`.
 _ASSIGNMENT = re.compile(
     r"""(?<![\w-])(?=([\w-]{3,80})['"]?([ \t]*[=:][ \t]*|[ \t]+is[ \t]+|[ \t]+)"""
     r"""(?:"([^"\n]{1,999})"|'([^'\n]{1,999})'|([^\s'",;&(){}\[\]]{1,9999}+)(?![(\[])))"""
 )
-# The last word of a name decides, so MAX_TOKENS and PAD_TOKEN_ID are ordinary settings.
+# Names that mark a value as secret. Only a name's last word counts, so MAX_TOKENS and PAD_TOKEN_ID
+# are ordinary settings.
 _SURE_NAME = re.compile(
     r"(password|passwd|passphrase|secret|credentials?|(api|access|secret|private|license)_?key"
     r"|(^|_)(api|access|auth|hf|hub|gh|github|session|refresh)_?token)(_?\d+)?$"
@@ -65,7 +67,7 @@ def reference_in(value: str) -> str:
 
 
 def resolved(env: Mapping[str, str]) -> dict[str, str]:
-    """A variant's `env` as its process gets it. A reference to an unset variable sets nothing."""
+    """Replace each `$NAME` in a variant's `env` by its value. Drop the entry if NAME is unset."""
     values = {
         name: os.environ.get(reference_in(value)) if reference_in(value) else value
         for name, value in env.items()
@@ -93,7 +95,7 @@ def _is_named(name: str, value: str) -> bool:
 def credentials_in(text: str, known: Iterable[str] = (), code: bool = False) -> list[Span]:
     """The spans of credentials in `text`, found by form, by name, or as `known` values.
 
-    With `code`, names do not count, since `key = x[0]` is common there.
+    Set `code` for source code, where names are ignored, since `key = x[0]` is common there.
     """
     spans = [match.span(match.lastindex or 0) for match in _FORMS.finditer(text)]
     for value in known:
@@ -109,7 +111,7 @@ def _assigned(text: str) -> Iterator[Span]:
         group = match.lastindex or 0
         name, sign, value = match[1], match[2].strip(), match[group]
         is_prose = sign in ("", "is") and not name.startswith("-")
-        # As in "the password was wrong", or "one pass 2x-faster".
+        # Skip ordinary sentences, such as "the password was wrong" or "one pass 2x-faster".
         if is_prose and (name.lower().endswith("pass") or not re.search(r"\d", value)):
             continue
         if not value.startswith("--") and _is_named(name, value):

@@ -10,7 +10,7 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # UTF-16 and UTF-32 need a
 
 
 def decoded(data: bytes, label: str) -> str:
-    """`label` names the file in an error."""
+    """Decode UTF-8, UTF-16, UTF-32 or Windows-1252. `label` names the file in an error."""
     # charset_normalizer scores each decoding as prose, and would prefer a wrong one for text that
     # is full of symbols. Scoring one character turns that off, so that valid UTF-8 is always read
     # as UTF-8.

@@ -24,7 +24,7 @@ class InputError(KernelstudyError):
 
 
 class CompileError(InputError):
-    """The message shows the first error, and `output` holds all that the compiler said."""
+    """A failed compilation. The message has the first error, and `output` the compiler's log."""
 
     def __init__(self, message: str, output: str = "") -> None:
         super().__init__(message)
@@ -38,7 +38,7 @@ class MissingError(KernelstudyError):
 
 
 def suggest(given: str, choices: Iterable[str]) -> str:
-    """The remedy for an unknown word: the nearest known one, or all of them."""
+    """A sentence for an error message, which offers the choice nearest to `given`, or lists all."""
     known = {choice.lower(): choice for choice in choices}
     near = difflib.get_close_matches(given.lower()[:100], known, n=1)
     return (

@@ -1,4 +1,4 @@
-"""Detect which of some files any process or library opens, without slowing that process."""
+"""Detect which of the given files get opened by any process, without slowing that process."""
 
 import ctypes
 import os

@@ -45,7 +45,7 @@ def write_json(path: Path, document: Any) -> None:
 
 
 def read_bytes(path: Path, limit_bytes: int, label: str = "") -> bytes:
-    """The file, uncompressed. `label` names it in errors."""
+    """Read a file of at most `limit_bytes`, and decompress a .gz. `label` names it in errors."""
     label = label or path.name
     if path.is_symlink() or not path.is_file():
         raise EvidenceError(f"{label}: is missing, or is not a plain file")
@@ -53,7 +53,7 @@ def read_bytes(path: Path, limit_bytes: int, label: str = "") -> bytes:
     try:
         if path.stat().st_size <= limit_bytes:
             with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
-                # In pieces, since one read would reserve memory for the whole limit.
+                # Read in pieces, since one read would reserve memory for the whole limit.
                 while data.tell() <= limit_bytes and (piece := stream.read(_PIECE_BYTES)):
                     data.write(piece)
     except (OSError, EOFError, zlib.error) as error:
@@ -64,7 +64,7 @@ def read_bytes(path: Path, limit_bytes: int, label: str = "") -> bytes:
 
 
 def read_json(path: Path, kind: type[T], label: str = "") -> T:
-    """Unknown fields are ignored; a format that this release does not know is refused."""
+    """Parse a stored file as `kind`. Ignore unknown fields, but refuse an unknown `format`."""
     label = label or path.name
     data = read_bytes(path, MAX_JSON_BYTES, label)
     try:

@@ -16,7 +16,7 @@ class GitState:
 
 
 def ignored(files: Iterable[Path]) -> set[Path]:
-    """The files that git ignores. If git fails in a repository, all of its files count."""
+    """The files that git ignores. If git fails, all files in that repository count as ignored."""
     by_top: dict[Path, list[Path]] = {}
     for file in files:
         if top := next((up for up in file.parents if (up / ".git").exists()), None):

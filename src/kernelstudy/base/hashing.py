@@ -32,6 +32,6 @@ def file_hash(path: Path) -> str:
 
 
 def document_hash(document: Any) -> str:
-    """The SHA-256 of its JSON, with sorted keys and no spaces, so layout does not matter."""
+    """The SHA-256 of the document as JSON, with sorted keys and no spaces."""
     text = json.dumps(msgspec.to_builtins(document), sort_keys=True, separators=(",", ":"))
     return bytes_hash(text.encode())

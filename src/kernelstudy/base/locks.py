@@ -20,7 +20,8 @@ def holding(
     path: Path, shared: bool = False, on_wait: Callable[[], object] = lambda: None
 ) -> Iterator[int]:
     """Lock `path`, and yield the descriptor. A child that inherits it also holds the lock."""
-    # NFS locks only what is open for writing; Linux may refuse O_CREAT on another's file in /tmp.
+    # Open for writing if possible, since NFS needs that for an exclusive lock. Try without O_CREAT
+    # first, since Linux may refuse that flag on another user's file in /tmp.
     try:
         descriptor = os.open(path, os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY)
     except FileNotFoundError:

@@ -60,9 +60,10 @@ def paths_beside(file: Path, relative: Mapping[str, str]) -> dict[str, Path]:
     return {name: Path(os.path.normpath(file.parent / path)) for name, path in relative.items()}
 
 
-# For each load: the package, and the folder, in which its absolute imports are tried first.
+# For each call of `load_module`, by its top package's name: the package and the folder of the
+# loaded file. An absolute import is looked for there first.
 _homes: dict[str, tuple[str, Path]] = {}
-# For each load: the loaders of its `imports`.
+# For each call of `load_module`: a function that loads each module of its `imports` argument.
 _named: dict[str, dict[str, Callable[[], ModuleType]]] = {}
 
 

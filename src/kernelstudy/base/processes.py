@@ -42,7 +42,10 @@ def ending(status: int) -> str:
 
 
 def can_fork() -> bool:
-    """A fork is unsafe on macOS, and CUDA fails in the child of a process that has started it."""
+    """Whether this process may fork: only on Linux, and only before it has initialized CUDA.
+
+    A fork is unsafe on macOS, and CUDA fails in the child of a process that has initialized it.
+    """
     if sys.platform != "linux":
         return False
     try:
@@ -55,7 +58,8 @@ def can_fork() -> bool:
 def scatter_memory() -> None:
     """Shift the addresses of all later allocations by a random amount, as a fresh start would.
 
-    Otherwise every fork of one server would have the same addresses, fast or slow, in every round.
+    Addresses affect speed. Without this, all processes forked from one parent would get the same
+    addresses, and a lucky or unlucky layout would repeat in every round.
     """
     draw = random.Random()
     _padding.append(mmap.mmap(-1, mmap.PAGESIZE * draw.randrange(1, 1 << 14)))

@@ -13,6 +13,7 @@ from kernelstudy.base.credentials import redacted
 Param = TypeVar("Param")
 
 USER = "~user"  # stands for the user's name
+# Matches where an absolute path may begin: at the start of a word, or after a flag such as -I.
 _START = (
     r"(?:(?<![\w.)\]>*/~-])|(?<=-[BFILo])|(?<=-isystem)|(?<=-iquote)|(?<=-include)|(?<=file://))"
 )
@@ -26,7 +27,10 @@ _PTX_STRING = re.compile(r"(\.b8 +[\w$]+)\[\d+\] *= *\{((?: *\d{1,3},)+ *\d{1,3}
 
 
 def scrub(text: str, roots: Iterable[Path] = (), code: bool = False) -> str:
-    """Paths under `roots` become relative; any other absolute path keeps its last part."""
+    """Hide credentials and paths in `text`. Set `code` if the text is source code.
+
+    A path under `roots` becomes relative. Any other absolute path keeps only its last part.
+    """
     return text and without_paths(redacted(text, code=code), tuple(roots))
 
 

@@ -16,7 +16,10 @@ def study_names() -> list[str]:
 
 
 def find_study(text: str) -> Path:
-    """A file, a study under ./studies, a shipped study, or a folder's study.yaml, in that order."""
+    """Find the study file that a command's argument names.
+
+    It is tried as a path, a name under ./studies, a shipped study, and a folder with a study.yaml.
+    """
     named = (folder / f"{text}.yaml" for folder in (Path("studies"), STUDIES))
     for path in (Path(text), *named, Path(text, "study.yaml")):
         try:

@@ -41,6 +41,7 @@ def suspect_memory_cap_bytes() -> int | None:
 
 
 def tool_output(*command: str) -> str:
+    """Run a command and return its stdout, or "" if it is missing, fails or takes over 60 s."""
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60)
     except (OSError, subprocess.TimeoutExpired):

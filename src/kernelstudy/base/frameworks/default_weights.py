@@ -1,9 +1,10 @@
 """Give a torch module weights that a kernel cannot ignore, while the module is being built.
 
 A norm's weight starts at one and its bias at zero, so a kernel that ignored them would pass. Such
-constant tensors are therefore always *moved*: each element gets a seeded offset. New values depend
-only on that constant, the size, and whether the tensor is a buffer, so two classes get the same
-ones under any names. A scenario may ask for harder ones, with a `Hardening`.
+constant tensors are therefore always *moved*: each element gets a seeded offset. The offsets depend
+only on the constant, the size, and whether the tensor is a buffer, so a candidate's module gets the
+same weights as the reference's even if it names them differently. An untimed check may change the
+weights further, with a `Hardening`.
 """
 
 import re
@@ -13,8 +14,11 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-_DRAWING = re.compile(r"randn?(_like)?|\w*(normal|uniform)_?")  # the names of torch's functions
-_FALLING = 0.25  # the share of elements that move down; at 0.5, a mean would hide a missing bias
+# Torch's functions that draw random values.
+_DRAWING = re.compile(r"randn?(_like)?|\w*(normal|uniform)_?")
+# The share of offsets whose sign is flipped. At 0.5 they would average to zero, and a later mean
+# would hide a missing bias.
+_FALLING = 0.25
 
 
 class Default(NamedTuple):
@@ -49,7 +53,7 @@ class Moves:
     only: Collection[Default] | None = None  # move only these defaults; None for all
     hardening: Hardening | None = None
     made: Counter[Default] = field(default_factory=Counter)
-    drawn: list[Draw] = field(default_factory=list)  # recorded only with a `hardening`
+    drawn: list[Draw] = field(default_factory=list)  # the random weights; only with a `hardening`
     # Tensors that have been moved. One with a single element still looks constant afterwards.
     _moved: list[Any] = field(default_factory=list)
 
@@ -84,7 +88,7 @@ class Moves:
             ) -> Any:
                 made = func(*args, **(kwargs or {}))
                 is_draw = _DRAWING.fullmatch(getattr(func, "__name__", "")) and _has_floats(made)
-                if is_draw and not (kwargs or {}).get("generator"):  # skips `_shares`'s draws
+                if is_draw and not (kwargs or {}).get("generator"):  # `_shares` passes a generator
                     values = made.detach().reshape(-1)
                     drawn.append(Draw(len(values), float(values[0]), float(values[-1])))
                     if drawn[-1] in hardening.scaled:
@@ -119,9 +123,10 @@ class Moves:
 
 
 def _factor_of(weight: Default | Draw, factor: float) -> float:
-    """A buffer of ones may be a variance, so it gets 1 / factor^2, whatever the factor's sign.
+    """The factor by which to scale `weight`: `factor`, or 1 / factor^2 for a nonzero buffer.
 
-    That keeps it positive, and makes it small enough to expose a wrong epsilon.
+    Such a buffer may be a running variance, which must stay positive. Making it small also exposes
+    a wrong epsilon.
     """
     is_variance = isinstance(weight, Default) and weight.is_buffer and weight.value
     return factor**-2 if is_variance else factor

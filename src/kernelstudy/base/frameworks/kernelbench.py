@@ -26,7 +26,7 @@ def constants_of(tree: ast.Module) -> list[str]:
 
 
 def load_problem(path: Path, constants: Mapping[str, str], root: Path | None = None) -> ModuleType:
-    """`constants` holds Python literals, which replace the top-level constants of their names."""
+    """Import a problem's file. `constants` maps top-level names to literals that replace them."""
     return load_module(path, root, edit=partial(_replace, constants, None))
 
 
@@ -35,7 +35,8 @@ def load_candidate(
 ) -> ModuleType:
     """Load a candidate with the problem's names in scope, as KernelBench does.
 
-    Where it repeats one of the problem's assignments, `constants` replaces that value too.
+    If the candidate copies an assignment from the problem, such as `batch_size = 16`, then
+    `constants` overrides that copy too.
     """
     original = ast.parse(Path(str(problem.__file__)).read_bytes())
     given = {name: value for name, value in vars(problem).items() if not name.startswith("__")}
@@ -91,7 +92,7 @@ def readied(module: Any, dtype: str, training: bool, dropout: bool = True) -> An
 
 
 def drawn(problem: ModuleType, dtype: str, seed: int, device: str = "") -> list[Any]:
-    """The problem's own arguments, with their floats in `dtype`."""
+    """Call the problem's `get_inputs()` under `seed`, and cast its float tensors to `dtype`."""
     import torch
 
     with seeded(seed, device), torch.device(device) if device else nullcontext():

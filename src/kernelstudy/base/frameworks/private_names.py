@@ -12,7 +12,7 @@ _TESTED = "torch 2.11 with Triton 3.6, torch 2.13 with Triton 3.7, and torch 2.1
 
 
 def find(name: str) -> Any:
-    """`name` is written module:attribute, as in torch.cuda:_sleep."""
+    """Look up `name`, which is written module:attribute, as in torch.cuda:_sleep."""
     with reading(name):
         return pkgutil.resolve_name(name)
 

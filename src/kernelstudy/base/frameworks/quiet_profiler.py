@@ -7,15 +7,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-ON_THE_GPU = ("kernel", "gpu_memcpy", "gpu_memset")  # the categories of a trace's launches
+ON_THE_GPU = ("kernel", "gpu_memcpy", "gpu_memset")  # a trace's categories of GPU work
 _STDERR, _THREADS, _TEARDOWN, _TEARDOWN_S = 2, "/proc/self/task", "TEARDOWN_CUPTI", 1.0
 
 
 @contextmanager
 def profiling(detaches: bool = False, **options: Any) -> Iterator[Any]:
-    """Use autograd's profiler: `torch.profiler` imports the compiler, which takes seconds."""
+    """Profile the block silently. With `detaches`, torch shuts CUPTI down afterwards.
+
+    This uses autograd's profiler, since `torch.profiler` imports the compiler, which takes seconds.
+    """
     profiler = sys.modules["torch"].autograd.profiler.profile(use_kineto=True, **options)
-    with _silenced(), _tearing_down(False):  # here, a teardown would race with the start
+    with _silenced(), _tearing_down(False):  # a CUPTI shutdown would race with this start
         profiler.__enter__()
     try:
         yield profiler
@@ -25,7 +28,10 @@ def profiling(detaches: bool = False, **options: Any) -> Iterator[Any]:
 
 
 def can_detach() -> bool:
-    """Before CUDA 12.6, detaching crashes CUDA graphs. TEARDOWN_CUPTI=0 forbids it too."""
+    """Whether the profiler may be detached from the GPU.
+
+    Before CUDA 12.6, detaching crashes CUDA graphs. A user can forbid it with TEARDOWN_CUPTI=0.
+    """
     release = (sys.modules["torch"].version.cuda or "0").split(".")
     return tuple(map(int, release)) >= (12, 6) and os.environ.get(_TEARDOWN) != "0"
 

@@ -12,7 +12,7 @@ _FREE = ("aten::empty", "aten::new_empty", "aten::_unsafe_view", "aten::result_t
 
 @cache
 def overloads_of(name: str) -> tuple[Any, ...]:
-    """The overloads of one of torch's own operators, such as "aten::add". Others have none."""
+    """The overloads of an ATen operator, such as "aten::add". Any other name gives ()."""
     match = _ATEN.fullmatch(name)
     packet: Any = getattr(sys.modules["torch"].ops.aten, match[1], None) if match else None
     names = packet.overloads() if hasattr(packet, "overloads") else ()

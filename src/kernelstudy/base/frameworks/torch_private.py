@@ -37,12 +37,12 @@ def dispatch_mode() -> Any:
 
 
 def schema_of(operator: Any) -> Any:
-    """None for a higher-order operator, such as `cond`."""
+    """The operator's schema, or None for a higher-order operator such as `cond`."""
     return getattr(operator, "_schema", None)
 
 
 def is_composite(operator: Any, device: str) -> bool:
-    """Whether torch runs it by calling other operators, as `linear` calls `addmm`."""
+    """Whether torch runs the operator by calling others, as `linear` calls `addmm`."""
     has_kernel, name = find("torch._C:_dispatch_has_kernel_for_dispatch_key"), operator.name()
     return bool(
         find("torch._C:_dispatch_has_kernel")(name)
@@ -53,9 +53,10 @@ def is_composite(operator: Any, device: str) -> bool:
 
 @contextmanager
 def hooking_all_modules(before: Callable[..., None], after: Callable[..., None]) -> Iterator[None]:
-    """Hook every module's forward. `after` also gets the keyword arguments.
+    """Call `before` and `after` around every module's forward. `after` also gets the kwargs.
 
-    Removing that hook leaves an entry in torch, which would warn ever after, so it is deleted too.
+    torch keeps a record of a kwargs hook even after its removal, and would warn about global hooks
+    from then on. So that record is deleted here.
     """
     modules = find("torch.nn.modules:module")
     with_kwargs = find("torch.nn.modules.module:_global_forward_hooks_with_kwargs")
@@ -93,7 +94,7 @@ def version_of(tensor: Any) -> int:
 
 
 def set_version(tensor: Any, version: int) -> None:
-    """Reset the count of in-place writes. The tensor must hold its values of that version."""
+    """Reset the count of in-place writes. The caller must have restored the old values first."""
     if version_of(tensor) != version:
         find("torch._C._autograd:_unsafe_set_version_counter")((tensor,), (version,))
 
@@ -118,7 +119,10 @@ def nested_like(nested: Any) -> Callable[[Any], Any]:
             view = find("torch:_nested_view_from_buffer")
 
             def make(values: Any, *structure: Any) -> Any:
-                """torch counts offsets from a storage's start, so `values` must start its own."""
+                """View `values` as nested. torch's offsets count from the start of a storage.
+
+                So a view that starts later is first given a storage of its own, through DLPack.
+                """
                 return view(
                     torch.from_dlpack(values) if values.storage_offset() else values, *structure
                 )
@@ -212,7 +216,7 @@ def reset_compiler() -> None:
 
 
 def watching_graphs(watch: Callable[[str, list[Any]], None]) -> AbstractContextManager[Any]:
-    """`watch` gets the source and the inputs of each graph that Inductor runs."""
+    """A context in which `watch` gets the source and inputs of each graph that Inductor runs."""
     name = "torch._inductor.output_code:CompiledFxGraph.__call__"
     run = find(name)
 
@@ -226,7 +230,7 @@ def watching_graphs(watch: Callable[[str, list[Any]], None]) -> AbstractContextM
 
 
 def tuning_within(guard: Callable[[], AbstractContextManager[Any]]) -> AbstractContextManager[Any]:
-    """Inductor times each config inside a `guard()`."""
+    """A context in which Inductor's autotuner times each config inside `with guard():`."""
     bench = find(f"{_TUNER}.bench")
 
     def guarded(*arguments: Any, **options: Any) -> Any:

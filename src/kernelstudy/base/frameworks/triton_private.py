@@ -19,7 +19,7 @@ def warm_up_launcher() -> None:
 
 @contextmanager
 def watching_launches(watch: Callable[[Any], None]) -> Iterator[None]:
-    """`watch` gets each compiled kernel that is launched."""
+    """Within this context, call `watch` with each compiled Triton kernel that is launched."""
     announce = find(f"{_KERNEL}.launch_metadata")  # called for every launch that has a hook
     hooks = find("triton.knobs:runtime.launch_enter_hook")
 
@@ -28,7 +28,7 @@ def watching_launches(watch: Callable[[Any], None]) -> Iterator[None]:
         return announce(kernel, *arguments, **options)
 
     def listen(metadata: Any) -> None:
-        """Do nothing. Without any hook, the shipped kernels' repeat launches skip the metadata."""
+        """Do nothing. Unless a hook is set, our own fast launcher never calls `launch_metadata`."""
 
     hooks.add(listen)
     try:
@@ -45,7 +45,7 @@ def ptx_of(kernel: Any) -> str:
 
 def local_bytes(kernel: Any) -> tuple[tuple[str, int], int]:
     """Return ((name, registers), bytes of local memory per thread) of a launched kernel."""
-    with reading(f"{_KERNEL}.n_spills"):  # which is in 32-bit words
+    with reading(f"{_KERNEL}.n_spills"):  # n_spills counts 32-bit words
         return (kernel.name, kernel.n_regs), 4 * kernel.n_spills
 
 
@@ -53,7 +53,10 @@ def local_bytes(kernel: Any) -> tuple[tuple[str, int], int]:
 def watching_autotune(
     time: Callable[..., Any], watch: Callable[[dict[str, Any]], None]
 ) -> Iterator[None]:
-    """Each config is timed by `time(timer, call, **options)`, and `watch` gets the winner."""
+    """Intercept `triton.autotune`, and pass each winning config's values to `watch`.
+
+    Each config is timed by `time(timer, call, **options)`, where `timer` is Triton's own.
+    """
     bench, run = find(f"{_TUNER}._bench"), find(f"{_TUNER}.run")
 
     def timed(tuner: Any, *arguments: Any, **options: Any) -> Any:
