@@ -16,12 +16,13 @@ from array_api_compat import is_torch_array
 from kernelstudy.model.dtypes import Array, as_tensor, bits, on_the_host
 
 # Large arrays are processed in *pieces* of this many elements. On the host, a float64 piece stays
-# below the 128 KiB at which malloc maps new pages. On a GPU, a kernel on one outlasts its launch.
+# below the 128 KiB at which malloc maps new pages. On a GPU, a piece is large enough that a kernel
+# runs for longer than its launch takes.
 _HOST_PIECE, _GPU_PIECE = 16_000, 1 << 24
 
 
 def namespace(values: object) -> Any:
-    """The array API for these values: a wrapper of torch, or NumPy itself, which needs none."""
+    """The array API module for these values: array_api_compat's torch wrapper, or NumPy."""
     return _wrapped_torch() if is_torch_array(values) else np
 
 
@@ -40,7 +41,10 @@ def device_of(values: Any) -> str:
 
 
 def moved_to(values: Array, device: str) -> Array:
-    """`device` is as `device_of` gives it. Values that are there already are not copied."""
+    """The values on `device`: a torch device, or "" for NumPy.
+
+    Values that are there already are not copied.
+    """
     if not device:
         return on_the_host(values)
     if isinstance(values, np.ndarray | np.generic):
@@ -62,7 +66,7 @@ def counting(like: Array, start: int, stop: int) -> Array:
 
 
 def tiled(period: Array, count: int) -> Array:
-    """`count` values that repeat `period`. If `period` is long enough, this is a view of it."""
+    """Repeat the array `period` to a length of `count`. If it is long enough, return a view."""
     if count <= len(period):
         return period[:count]
     whole, rest = divmod(count, len(period))

@@ -9,7 +9,7 @@ import numpy as np
 # An `Array` may also be a torch tensor at run time: see model/arrays.py.
 Array: TypeAlias = np.ndarray[Any, Any]
 
-# For each float: the gap between its values at one, and its least positive value.
+# For each float dtype: its machine epsilon, and its smallest positive (subnormal) value.
 _GAPS = {
     "float32": (2.0**-23, 2.0**-149),
     "float16": (2.0**-10, 2.0**-24),
@@ -18,7 +18,7 @@ _GAPS = {
     "float8_e4m3fn": (2.0**-3, 2.0**-9),
     "float8_e5m2": (2.0**-2, 2.0**-16),
 }
-DTYPES = ("float32", "float16", "bfloat16")  # those that a case can have
+DTYPES = ("float32", "float16", "bfloat16")  # the dtypes that a study may choose
 INTEGERS = tuple(f"{sign}int{width}" for sign in ("", "u") for width in (8, 16, 32, 64))
 TENSOR_DTYPES = (*_GAPS, *INTEGERS, "bool")
 EPS = 2.0**-23
@@ -27,7 +27,7 @@ _EXPONENT = 0x7FF << 52
 
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    if name.startswith(("bfloat", "float8")):  # the import takes longer than a short round
+    if name.startswith(("bfloat", "float8")):  # ml_dtypes is slow to import, so wait until needed
         import ml_dtypes  # noqa: F401  (teaches NumPy these names)
     return np.dtype(name)
 
@@ -54,7 +54,7 @@ def _library(values: object) -> Any:
 
 
 def on_the_host(values: Any) -> Array:
-    """As a NumPy array, which shares the memory of a tensor on a CPU."""
+    """The values as a NumPy array. For a CPU tensor, that is a view and not a copy."""
     if _is_tensor(values):
         words: Any = bits(values.detach())
         values = words.cpu().numpy().view(numpy_dtype(dtype_of(values)))
@@ -63,7 +63,7 @@ def on_the_host(values: Any) -> Array:
 
 
 def as_tensor(values: Array) -> Any:
-    """The same memory, for a process that has imported torch."""
+    """View a NumPy array as a torch tensor. torch must have been imported already."""
     torch = sys.modules["torch"]
     return torch.from_numpy(bits(values)).view(getattr(torch, values.dtype.name))
 
@@ -77,7 +77,7 @@ def ulp(exact: Array, dtype: str) -> Array:
 
 
 def bits(values: Array) -> Array:
-    """The same memory as signed integers: they compare exactly, and every library takes them."""
+    """View the values as signed integers, which compare exactly and exist in every library."""
     words: Array = values.view(getattr(_library(values), f"int{8 * values.itemsize}"))
     return words
 

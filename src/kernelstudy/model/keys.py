@@ -18,7 +18,7 @@ MAX_ROUNDS, MAX_THREADS = 1000, 1 << 20
 MIN_VARIANTS, MAX_VARIANTS = 2, 100
 BOUNDARIES = ("native", "e2e")
 
-REQUIRED = ("name", "ops", "variants")  # and `compare`, unless a variant has a range of commits
+REQUIRED = ("name", "ops", "variants")  # `compare` is too, unless a variant has a range of commits
 STUDY_KEYS = (
     *(*REQUIRED, "compare"),
     *("question", "device", "shapes", "controls", "workloads", "set", "dtypes", "passes"),
@@ -56,7 +56,8 @@ PROTOCOL_KEYS: Mapping[str, Any] = {
     "selection_blocks": Annotated[int, Meta(ge=1, le=10_000)],
 }
 
-# model/kinds.py says which kinds take each. A single value may stand for a list of one.
+# model/kinds.py says which kinds of variant take each key. Where a list is allowed, a user may
+# write a single value instead.
 VARIANT_KEYS: Mapping[str, Any] = {
     "params": dict[Identifier, Param] | Literal["auto"],
     "sweep": Annotated[dict[Identifier, Param | list[Param]], Meta(min_length=1)],

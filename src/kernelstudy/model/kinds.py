@@ -1,9 +1,9 @@
-"""What each kind of variant takes and can do. Code asks this, and never tests a kind's name."""
+"""What each kind of variant accepts and can do. Code tests these fields, never a kind's name."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-ARRAYS_ON: Mapping[str, tuple[str, ...]] = {  # a device's default comes first
+ARRAYS_ON: Mapping[str, tuple[str, ...]] = {  # array libraries, the default first
     "cpu": ("torch", "numpy", "mlx", "jax"),
     "cuda": ("torch", "mlx", "jax"),
     "metal": ("mlx",),
@@ -12,11 +12,11 @@ ARRAYS_ON: Mapping[str, tuple[str, ...]] = {  # a device's default comes first
 
 @dataclass(frozen=True)
 class Capabilities:
-    keys: tuple[str, ...] = ()  # the study keys that it takes, besides the kind's own
+    keys: tuple[str, ...] = ()  # its keys in a study file, besides the one that names the kind
     devices: tuple[str, ...] = tuple(ARRAYS_ON)
-    examples: tuple[str, ...] = ()  # of its entry point, if it has one
+    examples: tuple[str, ...] = ()  # example entry points, for error messages
     shorthand: bool = False  # it is expanded into another kind before a run is stored
-    peer: bool = False  # its source names one of kernelstudy's baselines, so nothing is frozen
+    peer: bool = False  # its source names a built-in baseline, so there is no file to copy
     program: bool = False  # its source is a command line
     compiled: bool = False  # it is built beforehand, and its params become macros
     imported: bool = False  # its source is a Python file or module

@@ -7,7 +7,11 @@ from typing import Any
 def packed(
     function: Callable[[Any], Any], packing: str, dtypes: Sequence[str]
 ) -> Callable[..., Any]:
-    """`packing` is as in `Problem.packing`. Results in float64 are rounded to their `dtypes`."""
+    """Wrap a function of one packed argument, so that it takes the tensors separately.
+
+    `packing` is an expression like "(x[0], x[1], 4)", which builds that argument from the tensors
+    `x`. Results in float64 are rounded to their `dtypes`.
+    """
     import torch
 
     pack = eval(f"lambda *x: {packing}", {"torch": torch})

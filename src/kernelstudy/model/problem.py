@@ -13,7 +13,7 @@ MAX_ELEMENTS = 1 << 40  # in all of a problem's tensors
 Shape: TypeAlias = tuple[int, ...]
 Pass: TypeAlias = Literal["forward", "backward", "both"]
 PASSES: tuple[Pass, ...] = get_args(Pass)
-Read: TypeAlias = Callable[[int, range], Array]  # (which tensor, its flat elements)
+Read: TypeAlias = Callable[[int, range], Array]  # (a tensor's position, flat indices) -> values
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,9 @@ class Source:
 
     kind: Literal["normal", "uniform", "file", "operator"] = "normal"
     low: int | float | None = None
-    high: int | float | None = None  # exclusive
-    file: str = ""  # relative to sources/, once it is frozen
-    tensor: str = ""  # within that file
+    high: int | float | None = None  # exclusive, though a float may round up to it
+    file: str = ""  # relative to the run's sources/, once it is copied there
+    tensor: str = ""  # the tensor's name in that file
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Operand:
     # For an output: the position of the input whose gradient it is. For an input: the position of
     # the forward result whose gradient it is.
     gradient_of: int | None = None
-    keeps_layout: bool = False  # no scenario gives it other strides
+    keeps_layout: bool = False  # no check passes it with other strides
     may_be_weight: bool = False  # it may be a weight, though it is not known to be `shared`
 
     @property
@@ -51,7 +51,10 @@ class Operand:
 
     @property
     def may_hold_indices(self) -> bool:
-        """Whether it holds integers of over one byte. Single bytes are likelier to be quantized."""
+        """Whether it holds integers wider than a byte.
+
+        int8 and uint8 are usually quantized data.
+        """
         return self.itemsize > 1 and not is_float(self.dtype)
 
     @property
@@ -81,7 +84,7 @@ class Operand:
 class Scalar:
     name: str
     value: bool | int | float
-    place: int  # among a call's arguments
+    place: int  # its position among a call's arguments
 
 
 @dataclass(frozen=True)
@@ -89,13 +92,13 @@ class Foreign:
     """What is known of a problem in another tool's format, beyond its tensors."""
 
     format: Literal["kernelbench", "definition", "task"]
-    constants: tuple[tuple[str, str], ...] = ()  # what `set` replaced, as Python literals
-    training: bool = True  # the mode of the oracle's module and of every variant's
+    constants: tuple[tuple[str, str], ...] = ()  # the study's `set`, as Python literals
+    training: bool = True  # whether the reference and all variants run in training mode
     # Whether a module that is timed in eval mode is also checked in training mode, without dropout.
     trains_without_dropout: bool = False
     weights_bytes: int = 0  # the size of the weights, of which each module has its own copy
     overwritten: tuple[int, ...] = ()  # inputs that the reference changes, so any variant may
-    notes: tuple[str, ...] = ()  # on what the checks leave out
+    notes: tuple[str, ...] = ()  # sentences on what the checks leave out
     workload: str = ""  # the workload's JSON, which is copied into FlashInfer-Bench traces
     repeat: int = 1  # 1 for a file's first workload with these axes, 2 for its second, and so on
     device: str = "cpu"  # where the reference is first run, if the problem is too large for a CPU
@@ -115,29 +118,32 @@ class Problem:
 
     operator: str
     dims: Shape
-    dtype: str  # the case's, which tensors have unless they name their own
+    dtype: str  # the dtype of every tensor that does not name its own
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
     scalars: tuple[Scalar, ...] = ()
     rows: int = 1
     hard: tuple[str, ...] = ()  # the names of the edge cases, such as "large", to check on
     moved_bytes: int = 0  # the least that a kernel must read and write
-    file: str = ""  # the operator's file, relative to sources/ once frozen; "" if shipped
+    file: str = ""  # the operator's file, relative to the run's sources/; "" if shipped
     tolerance: tuple[float, float] | None = None  # the rtol and atol that the problem states
-    # Unless it is "forward", the results' gradients are appended to the inputs, and the inputs'
-    # gradients to the outputs. "backward" has no other outputs.
+    # For "backward" and "both", the gradients of the forward results are appended to `inputs`, and
+    # the gradients of the inputs to `outputs`. "backward" drops the forward outputs.
     pass_: Pass = "forward"
     flops: int = 0  # zero where they are not known
     accepts: bool = False  # `accept(...)` in the operator's file judges results, not a bound
     foreign: Foreign | None = None
-    # The GPU that it is studied on, if any. Its values are made and checked there.
+    # "cuda" if the study runs on a GPU, and then values are also generated and checked there.
     device: str = "cpu"
-    choices: tuple[tuple[str, str], ...] = ()  # word-valued `scalars`, such as lengths
+    choices: tuple[tuple[str, str], ...] = ()  # string options, such as lengths=lognormal
     name: str = ""  # the case's name, if a caller of `bench` gave one
 
     @property
     def shipped_name(self) -> str:
-        """The operator's name if it is shipped, or else "". Baselines pick their kernel by it."""
+        """The operator's name if it is shipped, or else "".
+
+        Baselines look up their kernel by it.
+        """
         return "" if self.file else self.operator
 
     @property
@@ -151,12 +157,12 @@ class Problem:
 
     @property
     def differentiated(self) -> list[int]:
-        """The inputs whose gradients are outputs."""
+        """The positions of the inputs whose gradients are outputs."""
         return [x.gradient_of for x in self.outputs if x.gradient_of is not None]
 
     @property
     def seeded(self) -> list[int]:
-        """The results of the forward pass whose gradients are inputs."""
+        """The positions of the forward results whose gradients are inputs of the backward pass."""
         return [x.gradient_of for x in self.inputs if x.gradient_of is not None]
 
     @property
@@ -165,12 +171,12 @@ class Problem:
 
     @property
     def changeable(self) -> list[int]:
-        """The inputs that must be put back after any variant's call."""
+        """The positions of the inputs that any variant may overwrite, and that must be restored."""
         return sorted({*self.mutated, *(self.foreign.overwritten if self.foreign else ())})
 
     @property
     def weights_bytes(self) -> int:
-        """The size of the weights that a module holds for itself, and that so are not inputs."""
+        """The size of a module's own weights, which are not among `inputs`."""
         return self.foreign.weights_bytes if self.foreign else 0
 
     @property
@@ -188,17 +194,20 @@ class Problem:
 
     @property
     def packing(self) -> str:
-        """If a Python variant takes one packed argument, the expression that builds it from `x`."""
+        """If a Python variant takes one packed argument, the expression that builds it.
+
+        `x` in it is the tuple of input tensors, as in "(x[0], x[1], 4)".
+        """
         return self.foreign.packing if self.foreign else ""
 
     @property
     def modules(self) -> dict[str, str]:
-        """What a Python variant may import: by name, each as a path from the operator's folder."""
+        """The modules that a Python variant may import: name -> path from the operator's folder."""
         return dict(self.foreign.modules) if self.foreign else {}
 
     @property
     def model(self) -> Foreign | None:
-        """How to build its `Model`, if its candidates are module classes that hold weights."""
+        """For a KernelBench problem, the settings with which to build its `Model`. Else None."""
         return self.foreign if self.foreign and self.foreign.format == "kernelbench" else None
 
     @property
@@ -213,7 +222,7 @@ class Problem:
 
     @property
     def results(self) -> tuple[Operand, ...]:
-        """All that is judged: the outputs, then the final state of each mutated input."""
+        """Every tensor that is checked: the outputs, then the final state of each mutated input."""
         return (*self.outputs, *(self.inputs[index] for index in self.mutated))
 
     @property

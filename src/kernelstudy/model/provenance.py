@@ -12,14 +12,16 @@ from kernelstudy.model.study import Study
 
 @dataclass(frozen=True)
 class Identity:
-    """Everything from which a run's name derives."""
+    """Everything that is hashed to give a run's name."""
 
-    plan: Study  # with sources relative to sources/
-    sources: dict[str, str]
-    measuring_code: str
+    plan: Study  # its paths are relative to the run's sources/
+    sources: dict[str, str]  # the hash of each file under sources/
+    measuring_code: str  # a hash of kernelstudy's own code
     versions: dict[str, str]
     machine: Machine
     environment: dict[str, str]  # what kernelstudy sets for each round
+    # Tells apart runs that are otherwise equal. In a study it hashes the output folder's random
+    # bytes, the secrets, and the files that the run may not store.
     mark: str
 
 
@@ -32,8 +34,8 @@ class Provenance:
     identity: Identity
     git: GitState | None  # of the repository that holds the study
     origin: Literal["measured", "imported", "live"] = "measured"
-    holds_values: bool = True  # of inputs and outputs; a live run may be saved without them
-    one_worker: bool = False  # `judge` took all rounds in its long-lived worker
+    holds_values: bool = True  # False if a `bench` run was saved without tensor values
+    one_worker: bool = False  # `judge` timed all rounds in one process, not a new one for each
     # The rest is filled in when the last round is done.
     builds: dict[str, dict[str, Build]] = field(default_factory=dict)  # by case and variant
     inputs: dict[str, list[str]] = field(default_factory=dict)  # by case
@@ -50,7 +52,7 @@ class Provenance:
         return self.identity.sources | self.opened | self.withheld
 
     def source_hash(self, variant: str) -> str:
-        """A hash of all the variant's frozen files and loaded libraries, whatever their paths."""
+        """A hash of the variant's files and loaded libraries, which ignores their paths."""
         files, versions = self.used_files.items(), self.identity.versions.items()
         own = (digest for name, digest in files if name.startswith(f"variants/{variant}/"))
         loaded = (version for key, version in versions if key.endswith(f" of {variant}"))
@@ -62,7 +64,11 @@ def now() -> str:
 
 
 def run_name(identity: Any, repeat: int) -> str:
-    """The run's name. Pass a stored run's identity as JSON, so new fields cannot change it."""
+    """The run's name: a hash of `identity`, and the number of the repeat.
+
+    For a stored run, pass the identity as parsed JSON. An `Identity` would add the defaults of
+    newer fields, and so change the hash.
+    """
     return repeat_name(document_hash(identity)[:12], repeat)
 
 

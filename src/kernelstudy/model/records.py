@@ -1,4 +1,8 @@
-"""What a round records in raw/. Runs store these classes, so a new field needs a default."""
+"""What a round records in raw/. Runs store these classes, so a new field needs a default.
+
+The *pilot* comes before the rounds: it checks every variant, and chooses how many calls make a
+sample. A *scenario* is an untimed check on edge cases. docs/method.md defines the other terms.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -8,12 +12,13 @@ from kernelstudy.model.problem import Shape
 from kernelstudy.model.study import Param
 
 CODE, OUTPUTS = "code", "outputs"  # the folders of generated code, and of whole outputs
-TIMED = "timed"  # in place of a scenario's name: the calls and inputs that are timed
-UNSEEN = "unseen"  # only in earlier runs: timed calls on values that a variant had not met
-REARRANGED = "rearranged"  # in place of a scenario's name: an untimed call on reordered inputs
+TIMED = "timed"  # used as a scenario's name for the calls and inputs that are timed
+UNSEEN = "unseen"  # likewise, in older runs only: timed calls on new input values
+REARRANGED = "rearranged"  # likewise: an untimed call on the user's inputs, reordered
 BUILD = "build"  # a `Fault.cause`: the variant did not build, and the run went on
 # The values of `Fault.cause` for cheating: a variant caches its answers, tampers with the timer, or
-# finishes after it returns. Older runs list REPEATS in `Outcome.findings`, and keep the ratio.
+# finishes its work after it returns. In older runs, REPEATS is only in `Outcome.findings`, and the
+# variant still has a ratio.
 UNEARNED = REPEATS, CLOCK, LATE = "repeats", "clock", "late"
 INEXACT = "inexact"  # a `Fault.cause`: a baseline misses its bound, but only slightly
 Phase: TypeAlias = Literal["build", "check", "screening", "selection", "pilot", "reported"]
@@ -63,7 +68,8 @@ class Fault:
 
     cause: str  # wrong, differs, guard, input, error, crash, hang, memory, threads, clock, ...
     message: str
-    input_class: str = TIMED  # the scenario
+    # The name of the scenario in which the fault showed.
+    input_class: str = TIMED
     index: Shape | None = None
     got: str = ""
     exact: str = ""
@@ -110,17 +116,17 @@ class Accesses:
 
 @dataclass(frozen=True)
 class Build:
-    binary: str = ""  # its hash
+    binary: str = ""  # the compiled file's hash
     command: tuple[str, ...] = ()
     code: tuple[str, ...] = ()  # files under code/
-    machine_code: str = ""  # a hash of the instructions and constants, wherever they were placed
+    machine_code: str = ""  # a hash of the instructions and constants, without addresses
     accesses: Accesses | None = None
     registers: dict[str, int] = field(default_factory=dict)  # per thread, by CUDA kernel
     local_bytes: dict[str, int] = field(default_factory=dict)  # stack and spills, per thread
     autotuned: dict[str, Param] = field(default_factory=dict)  # what triton.autotune chose
     form: str = ""  # which way of writing a baseline this is, if it has several
-    others: tuple["Build", ...] = ()  # its other forms, until a pilot has kept the fastest
-    forms_us: dict[str, float] = field(default_factory=dict)  # what that pilot measured
+    others: tuple["Build", ...] = ()  # the other forms, until the pilot keeps the fastest
+    forms_us: dict[str, float] = field(default_factory=dict)  # each form's time in the pilot
 
 
 @dataclass(frozen=True)
@@ -158,13 +164,13 @@ class Breakdown:
 
     time_us: float
     fresh_bytes: int  # host memory that the call touched for the first time
-    faults_us: float  # what that many page faults cost on this machine
+    faults_us: float  # the cost of page-faulting `fresh_bytes` on this machine
     copies_us: float = 0.0  # in torch's copies on a CPU, also those within other operators
     outside_us: float = 0.0  # outside all torch operators, within the shorter of the two calls
-    # torch's outermost operators, without views, the longest first. On CUDA these are kernels,
-    # which the pilot moves to `Outcome.kernels`.
+    # torch's outermost operators, except views, the longest first. On CUDA this holds kernels
+    # instead, and the pilot moves them to `Outcome.kernels`.
     operators: tuple[Kernel, ...] = ()
-    host_us: float = 0.0  # on CUDA: until the call returned, which is before the GPU has finished
+    host_us: float = 0.0  # on CUDA: the time until the call returned, without synchronizing
     waits: int = 0  # how often the host waited for the GPU, before its last launch
     waits_us: float = 0.0  # how long those waits left the GPU idle
     allocating_us: float = 0.0  # how long calls such as cudaMalloc and cudaFree left it idle
@@ -181,7 +187,7 @@ class Ceilings:
 
 @dataclass(frozen=True)
 class Excerpt:
-    """Flat elements of a buffer, from `start` on; `data` is a key of the record's `arrays`."""
+    """A stored slice of a flat tensor, from `start` on. `data` is a key of `Record.arrays`."""
 
     start: int
     data: str
@@ -207,7 +213,7 @@ class Limits:
 
     stretches: list[Stretch]
     whole: str  # a file under outputs/: the low limits of all results, then the high ones
-    whole_in_rounds: bool  # older runs checked only the stretches of large results in a round
+    whole_in_rounds: bool  # whether rounds checked whole results, or only `stretches`
 
 
 @dataclass
@@ -220,32 +226,33 @@ class Outcome:
     # Faults that are reported, but do not stop the variant from getting a ratio.
     findings: list[Fault] = field(default_factory=list)
     errors: dict[str, float] = field(default_factory=dict)  # worst error over bound, by scenario
-    build: Build | None = None  # a reported round stores only its `binary` hash
+    build: Build | None = None  # a round, unlike the pilot, stores only `Build.binary`
     params: dict[str, Param] = field(default_factory=dict)
     threads: int = 0
     threads_used: int = 0  # zero where it cannot be observed
     busy_cores: float = 0.0
+    # It wrote into kernelstudy's own output buffers, whose guards catch out-of-bounds writes.
     guarded: bool = False
-    own_process: bool = False  # it ran outside the worker
+    own_process: bool = False  # it ran in its own process, not in the shared worker
     calls: int = 0
     times_us: list[float] = field(default_factory=list)  # per call, in the order taken
-    output: str = ""  # a hash of the whole results end to end, where they were checked
-    # In a pilot: the answers that passed on the input sets that rounds cycle through. Each key
-    # holds the set's key and the answer's checksum, and each value is the answer's worst error.
+    output: str = ""  # a hash of all its results, if they were checked whole
+    # In a pilot: the answers that passed, so that rounds can recognize them by checksum. Each key
+    # names an input set and an answer's checksum, and each value is that answer's worst error.
     passed: dict[str, float] = field(default_factory=dict)
-    kept: list[Excerpt] = field(default_factory=list)  # one for each of the pilot's stretches
+    kept: list[Excerpt] = field(default_factory=list)  # its results at `Limits.stretches`
     # In a pilot, on the timed inputs: the error's RMS over the exact RMS, for the worst result.
     rms_error: float | None = None
     lone_calls: int = 0  # in a pilot: the single calls checked for a rare wrong answer
-    stall_us: float = 0.0  # in a pilot: the time of stalls among those calls, averaged over all
-    first_call_us: float = 0.0  # in a round at `e2e`, with a baseline's compiling
-    peak_bytes: int | None = None  # in a pilot: the most that a call holds beyond its inputs
+    stall_us: float = 0.0  # in a pilot: the mean time that `lone_calls` lost to rare slow calls
+    first_call_us: float = 0.0  # at `e2e`: the first call, including a baseline's compilation
+    peak_bytes: int | None = None  # in a pilot: a call's peak memory, beyond its inputs
     kernels: list[Kernel] = field(default_factory=list)  # in a pilot on CUDA, the longest first
     own_share: float | None = None  # in a pilot: the share of its time in its own kernels
     breakdown: Breakdown | None = None  # in a pilot on a CPU or on CUDA
     # In the pilot of a FlashInfer-Bench definition: the largest absolute and relative error.
     distances: tuple[float, float] | None = None
-    setting: str = ""  # of a swept variant: the winner of its selection
+    setting: str = ""  # for a variant with a sweep: the setting that won
     # The scenarios in which the variant raised an error on the inputs' layout.
     refused: list[str] = field(default_factory=list)
 
@@ -255,7 +262,7 @@ class Outcome:
 
     @property
     def is_not_built(self) -> bool:
-        """Whether the build failed. An error in the first call, on a GPU, does not count."""
+        """Whether the build failed. A GPU kernel that raises in its first call counts as built."""
         if not self.fault:
             return False
         return self.fault.cause == BUILD or (not self.build and self.fault.cause != "error")
@@ -270,20 +277,24 @@ class Outcome:
 
 @dataclass
 class CaseRecord:
+    """What one case gave in one pilot or round."""
+
     case: str
     outcomes: list[Outcome]
     blocks: int = 0
+    # The variant that was timed a second time, under the name "twin", to measure the noise.
     twin_of: str = ""
     orders: list[list[int]] = field(default_factory=list)  # by block: positions in `outcomes`
     inputs: list[str] = field(default_factory=list)  # a hash of each whole input
     kept_inputs: list[list[Excerpt]] = field(default_factory=list)
     gpu: GpuState | None = None
     limits: Limits | None = None  # in a pilot
-    left_out: list[str] = field(default_factory=list)  # hard classes that the case could not use
+    left_out: list[str] = field(default_factory=list)  # edge cases that did not apply here
     doubts: list[str] = field(default_factory=list)  # what the checks leave out
     # Why a wrong kernel would pass the checks too. If there is any reason, no variant gets a ratio.
     cannot_tell: list[str] = field(default_factory=list)
-    # By a result's name, how far outside its limits a baseline may be, and still keep its time.
+    # By a result's name: how far outside its limits a baseline may be, and still get a ratio. Such
+    # a baseline is reported as INEXACT.
     leeway: dict[str, float] = field(default_factory=dict)
     ceilings: Ceilings | None = None  # in a pilot on CUDA, or where the problem counts its flops
     scenarios_s: float | None = None  # in a pilot: how long its scenarios took
@@ -294,7 +305,7 @@ class CaseRecord:
 
 @dataclass(frozen=True)
 class Record:
-    """One process's work on one shard."""
+    """The pilot, or one round, of one shard: a group of cases that are measured together."""
 
     format: int
     run: str
@@ -308,8 +319,10 @@ class Record:
     conditions: Conditions
     cases: list[CaseRecord]
     arrays: dict[str, bytes]  # little-endian values of the storage type, by hash
-    after_selection: str = ""  # a hash of the selection's records, which were finished before it
+    # A hash of the records of a sweep's selection rounds, which shows that the winner was picked
+    # before this round.
+    after_selection: str = ""
 
     def case(self, case: str) -> CaseRecord | None:
-        """That case's record, or None if the case has stopped."""
+        """The record of `case`, or None if that case needed no more rounds."""
         return next((record for record in self.cases if record.case == case), None)

@@ -10,16 +10,16 @@ from dataclasses import dataclass
 class Rules:
     """Each rule's version. The defaults are format 1's, and apply where a run stores none."""
 
-    generator: int = 1  # of seeded inputs
-    schedule: int = 1  # orders, blocks and the twin
+    generator: int = 1  # how seeded inputs are made
+    schedule: int = 1  # the order of variants, the number of blocks, and the control
     stopping: int = 1
     interval: int = 1
     verdict: int = 1
-    selection: int = 1  # of a sweep's winner
+    selection: int = 1  # how a sweep's winner is picked
     copy: int = 1  # what the `copy` baseline must write
     unpaired: int = 1  # the ratio and interval of another tool's rounds
-    digest: int = 1  # of whole inputs and results: SHA-256, and from 2 on a checksum
-    gzip: int = 1  # a .gz file's hash: of its compressed bytes, and from 2 on of its contents
+    digest: int = 1  # the hash of whole tensors: 1 is SHA-256, and 2 is method/checksum.py
+    gzip: int = 1  # a .gz file's hash: 1 hashes the compressed bytes, and 2 the contents
 
 
 CURRENT = Rules(stopping=2, verdict=4, copy=2, digest=2, gzip=2)

@@ -11,17 +11,20 @@ from kernelstudy.model.problem import UNKNOWN, Problem, Shape
 from kernelstudy.model.rules import CURRENT, Rules
 
 Param: TypeAlias = bool | int | float | str
+# The name of the control: one variant, timed a second time to measure the noise.
 TWIN = "twin"
-REUSED_GRAD = "reused-grad"  # the scenario that any `inplace` variant is sure to fail
+# The check that passes one gradient tensor to several backward calls. An `inplace` variant may
+# overwrite that tensor, and so is allowed to fail.
+REUSED_GRAD = "reused-grad"
 ALONE = ""  # the denominator's name, for a variant that `bench` times by itself
 MAX_CASES = 10_000
 MAX_SETTINGS = 256  # of one sweep
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}")  # of a study or a variant
-CASE_NAME = re.compile(r"\w[\w .+=()×-]{0,63}")  # as a caller of `bench` names a case
+CASE_NAME = re.compile(r"\w[\w .+=()×-]{0,63}")  # a case's name, as given to `bench`
 
 
 def family_of(name: str) -> str:
-    """A sweep's settings are named `variant@1`, `variant@2` and so on."""
+    """The variant that a sweep's setting belongs to: `variant@2` gives `variant`."""
     return name.partition("@")[0]
 
 
@@ -80,24 +83,25 @@ class Variant:
     source: dict[str, str]  # for each operator: a baseline's name, a program, or file:symbol
     params: dict[str, Param] = field(default_factory=dict)
     threads: int | None = None
+    # By scenario (an untimed check on edge cases): the user's reason why this variant may fail it.
     waive: dict[str, str] = field(default_factory=dict)
-    files: tuple[str, ...] = ()  # frozen too, beyond what the source imports or includes
+    files: tuple[str, ...] = ()  # files to copy into the run, besides its imports and includes
     compiler: str = ""
     flags: tuple[str, ...] = ()
     arrays: str = "torch"
     strided: bool = False  # it must accept any strides, so an error on one is a failure
     inplace: bool = False
-    overwrites: tuple[str, ...] = ()  # the inputs that `inplace` names; none for all
+    overwrites: tuple[str, ...] = ()  # the inputs that `inplace` names; empty means all
     shipped: bool = False
     rev: str = ""
-    commit: str = ""  # the commit that `rev` named when the study was frozen
-    missing: str = ""  # in a range of commits: the file or package that this one lacks
+    commit: str = ""  # the commit that `rev` named when the run began
+    missing: str = ""  # for `rev: A..B`: the file or package that this commit lacks
     command: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
     sweep: dict[str, tuple[Param, ...]] = field(default_factory=dict)
     auto: Auto | None = None
     units: tuple[str, ...] = ()  # a `cpp` variant's further translation units
-    packages: dict[str, str] = field(default_factory=dict)  # import name: its frozen file or folder
+    packages: dict[str, str] = field(default_factory=dict)  # import name -> path in the run
     interpreter: str = ""  # of a `python` variant; by default, kernelstudy's own
 
     def settings(self) -> dict[str, dict[str, Param]]:
@@ -129,7 +133,7 @@ class Variant:
         return self.threads or case.threads
 
     def may_change(self, problem: Problem) -> list[int]:
-        """The inputs that a call need not leave as they were."""
+        """The positions of the inputs that this variant may overwrite."""
         return [
             index
             for index, operand in enumerate(problem.inputs)
@@ -148,7 +152,7 @@ class Variant:
 
 
 def commit_ranges(variants: Iterable[Variant]) -> dict[str, list[str]]:
-    """By the name of each variant that had `rev: A..B`: its commits' names, earliest first."""
+    """Map each variant that had `rev: A..B` to the variants made from it, oldest commit first."""
     ranges: dict[str, list[str]] = {}
     for variant in variants:
         if ".." in variant.rev:
@@ -190,13 +194,13 @@ class Study:
     stopping: Literal["fixed", "auto", "gate"] = "fixed"
     timed_by: str = ""  # the tool that timed an imported run, whose rounds are unpaired
     checked: bool = True  # `bench` can time without checking
-    short_rounds: bool = False  # where calls are very long, a round has three blocks
+    short_rounds: bool = False  # for `bench`: if calls are very slow, a round has only 3 blocks
 
     def variant(self, name: str) -> Variant:
         return next(variant for variant in self.variants if variant.name == name)
 
     def described(self, name: str) -> str:
-        """A variant's name; a setting's, with what it sets."""
+        """The name to show: for a sweep's setting, with its params, as in `v@2 (BLOCK=64)`."""
         if family_of(name) == name:
             return name
         return f"{name} ({params_text(self.variant(family_of(name)).settings()[name])})"
@@ -207,5 +211,6 @@ class Study:
 
     @property
     def shards(self) -> list[tuple[Case, ...]]:
+        """The cases, split into groups of `shard_cases`. Each group is measured separately."""
         size = self.protocol.shard_cases
         return [self.cases[start : start + size] for start in range(0, len(self.cases), size)]
