@@ -19,8 +19,8 @@ from kernelstudy.model.dtypes import Array, is_float
 from kernelstudy.model.problem import Operand
 from kernelstudy.model.records import Fault
 
-_WORST = 1e30  # JSON has no infinity
-_APPROXIMATE = 0.25  # a larger error is a mistake, for which no tolerance is suggested
+_WORST = 1e30  # stands for an infinite error, since JSON has no infinity
+_APPROXIMATE = 0.25  # above this relative RMS error, no tolerance is suggested
 _TINY = 1e-300
 
 

@@ -1,7 +1,8 @@
-"""`why`: the measured difference between two variants that accounts for their gap in time.
+"""Find the measured cause of the gap in time between two variants.
 
-A cause is named only if its own measured time is at least half of that gap. The more specific
-causes are tried first: a copy is also one more operator, and a page fault lies within one.
+A cause is named only if its own measured time is at least half of that gap. Causes overlap: a copy
+is also an extra operator, and a page fault happens inside an operator. So the more specific causes
+are tried first.
 """
 
 import math
@@ -12,7 +13,7 @@ from kernelstudy.model.records import Breakdown, Kernel
 
 # Two timings of the same work differ by chance, so a cause needs at least this ratio between them.
 _CLEAR_FACTOR = 1.5
-_LEAST_SHARE = 0.2  # a time that is known only by subtraction must be this share of a call
+_LEAST_SHARE = 0.2  # idle time, or time outside torch, counts only above this share of a call
 _GPU_COPIES = ("Memcpy", "_copy_kernel", "CatArrayBatchedCopy")
 _LAUNCH_US = 10  # about what one operator of torch costs the host
 _LEAST_SPILL_BYTES = 128
@@ -42,7 +43,7 @@ def why(slow: Side, fast: Side) -> str:
 
 def _on_a_cpu(slow: Breakdown, fast: Breakdown, gap_us: float) -> Iterator[str]:
     own_gap_us = slow.time_us - fast.time_us
-    if not gap_us / 2 <= own_gap_us <= 2 * gap_us:  # the untimed calls show another gap
+    if not gap_us / 2 <= own_gap_us <= 2 * gap_us:  # the profiled calls disagree with the rounds
         return
     needed_us = max(gap_us, own_gap_us) / 2
     if _explains(slow.faults_us, fast.faults_us, needed_us):
@@ -54,7 +55,7 @@ def _on_a_cpu(slow: Breakdown, fast: Breakdown, gap_us: float) -> Iterator[str]:
     if not slow_us:
         return
     scale = min(1, slow.time_us / slow_us)
-    is_seen = fast_us >= fast.time_us / 2  # else its work is in a kernel that torch does not see
+    is_seen = fast_us >= fast.time_us / 2  # if not, it mostly runs code that the profiler misses
     if is_seen and _explains(slow.copies_us - added_us, fast.copies_us, needed_us):
         yield _spends(slow.copies_us, "on copies", fast.copies_us)
     if (fast.operators or fast.outside_us) and _further_us(
@@ -84,14 +85,14 @@ def _on_a_gpu(slow: Side, fast: Side, gap_us: float) -> Iterator[str]:
     longest, other = (max(side.kernels, key=lambda k: k.time_us) for side in (slow, fast))
     if _explains(longest.time_us, other.time_us, needed_us):
         yield from _within(longest, other)
-    # Only kernels that both sides run count. That two different kernels differ explains nothing.
+    # Compare only kernels that both sides run. Any other kernel has no time to be compared with.
     shared = [k for k in slow.kernels if any(k.name == other.name for other in fast.kernels)]
     if _launches(slow.kernels) > 1:
         yield from _longer(shared, fast.kernels, needed_us)
 
 
 def _on_the_host(slow: Side, fast: Side, needed_us: float) -> Iterator[str]:
-    """What keeps the GPU idle."""
+    """Yield the host's possible reasons for an idle GPU: allocations, syncs or many launches."""
     if (own := slow.breakdown) and (other := fast.breakdown):
         if _explains(own.allocating_us, other.allocating_us, needed_us):
             yield _spends(own.allocating_us, "allocating memory from CUDA", other.allocating_us)
@@ -104,17 +105,20 @@ def _on_the_host(slow: Side, fast: Side, needed_us: float) -> Iterator[str]:
 
 
 def _within(slow: Kernel, fast: Kernel) -> Iterator[str]:
-    """Why one kernel is slower than another. Low occupancy is no cause: many fast ones have it."""
+    """Yield reasons why one kernel is slower than another: too few blocks, or spills.
+
+    Low occupancy is never given as a reason, since many fast kernels have it.
+    """
     if not (own := slow.resources) or not (other := fast.resources):
         return
-    # The unused multiprocessors must account for half of the ratio, on a log scale.
+    # Blame idle multiprocessors only if the ratio of those in use is at least sqrt(time ratio).
     factor = max(_CLEAR_FACTOR, math.sqrt(slow.time_us / max(fast.time_us, 1)))
     if other.sm_share >= factor * own.sm_share and other.blocks > own.blocks:
         yield (
             f"launches {_name(slow)} with {own.blocks:,} blocks against {other.blocks:,}, "
             f"and uses {own.sm_share:.0%} of the GPU's multiprocessors"
         )
-    # A few spilled values cost little, so require half of what the 4-byte registers hold.
+    # A few spilled values cost little, so require spills of at least half the registers' bytes.
     least_bytes = max(_LEAST_SPILL_BYTES, 2 * own.registers, 2 * (other.local_bytes or 0))
     if own.local_bytes and own.local_bytes >= least_bytes:
         against = "" if other.local_bytes is None else f", against {other.local_bytes or 'none'}"

@@ -1,9 +1,8 @@
-"""A digest that is computed where the values are, and is the same in NumPy and on any device.
+"""A checksum of tensors that is computed on their own device, and is the same on every device.
 
-Each block of words is summed with fixed random weights, modulo 2^64. Only those sums come to the
-host, to be hashed. A word has at most 32 bits, so a change that is made without regard to the
-weights goes unseen with a chance of about 2^-32 at most. Unlike SHA-256 of the values, it can be
-forged.
+Each block of words is summed with fixed random weights, modulo 2^64. Only those sums are copied to
+the host, and hashed. A word has at most 32 bits, so an accidental change goes unseen with a
+probability of about 2^-32 at most. Unlike SHA-256 of the values, it can be forged on purpose.
 """
 
 import hashlib
@@ -18,7 +17,7 @@ from kernelstudy.model.dtypes import Array, bits, on_the_host
 from kernelstudy.model.problem import Operand
 
 _BLOCK_WORDS = 4000
-_READ_ELEMENTS = 250 * _BLOCK_WORDS  # whole blocks, so that pieces sum as the whole does
+_READ_ELEMENTS = 250 * _BLOCK_WORDS  # a multiple of the block, so reading in pieces changes no sum
 
 
 def checksum(*arrays: Array) -> str:
@@ -32,7 +31,7 @@ def checksum(*arrays: Array) -> str:
 
 
 def digest(rule: int, *arrays: Array) -> str:
-    """The hash of whole inputs or results, under a run's version `rule` of the hashing rule."""
+    """Hash whole tensors, by version `rule` of `Rules.digest`: SHA-256 for 1, else `checksum`."""
     return array_hash(*arrays) if rule == 1 else checksum(*arrays)
 
 
@@ -47,7 +46,7 @@ def input_digest(rule: int, operand: Operand, read: Callable[[range], Array]) ->
 
 
 def _length(size: int, itemsize: int) -> bytes:
-    """The number of words, of which an element of 64 bits is two."""
+    """The number of words, encoded as 8 bytes. A 64-bit element counts as two words."""
     return (2 * size if itemsize == 8 else size).to_bytes(8, "little")
 
 

@@ -25,14 +25,14 @@ _CACHED_SHARE = 16  # weights under 1/16 of the output's size stay in cache, and
 _CHECKED_ELEMENTS = 1 << 25  # the most elements that are checked at once
 _MOST_FOLDS = 4  # the most times that an input may wrap; more would leave threads idle
 
-_Run: TypeAlias = tuple[range, int, int]  # the output's bytes, the input, and its first byte
+_Run: TypeAlias = tuple[range, int, int]  # (bytes of the output, which input, its first byte)
 
 
 @dataclass(frozen=True)
 class Piece:
-    """Bytes `start` to `stop` of one result, and their (input, first byte) sources."""
+    """Bytes `start` to `stop` of one result, and the (input, first byte) pairs XORed into them."""
 
-    result: int | None  # none where the sources are only read
+    result: int | None  # None if the sources are read, and nothing is written
     start: int
     stop: int
     sources: tuple[tuple[int, int], ...]
@@ -65,7 +65,7 @@ def pieces(problem: Problem, rule: int = CURRENT.copy) -> list[Piece]:
 
 
 def target(problem: Problem, result: int) -> int:
-    """A result's place among the inputs and then the outputs."""
+    """The position of result number `result` in the list of all inputs followed by all outputs."""
     count = len(problem.inputs)
     return [*range(count, count + len(problem.outputs)), *problem.mutated][result]
 
@@ -89,7 +89,10 @@ def _cut(result: int, size: int, runs: Sequence[_Run]) -> Iterator[Piece]:
 
 
 def _end_to_end(problem: Problem) -> list[Piece]:
-    """Rule 1 laid all inputs end to end around one output, whose elements were of their size."""
+    """The pieces under version 1 of the copy rule, which older runs use.
+
+    The inputs are laid end to end, and wrap around the only output. All dtypes must have one size.
+    """
     itemsizes = {operand.itemsize for operand in (*problem.inputs, *problem.outputs)}
     if len(problem.outputs) != 1 or problem.mutated or len(itemsizes) > 1:
         return []
@@ -143,7 +146,7 @@ def _copied(
 def judge_whole_copy(
     problem: Problem, read: Read, results: Sequence[Array], rule: int = CURRENT.copy
 ) -> Finding:
-    """The finding of the worst result."""
+    """Check every whole result against the copy, and return the worst finding."""
     found = (judge_copy(problem, read, at, range(len(x)), x, rule) for at, x in enumerate(results))
     return max(found, key=lambda finding: finding.worst)
 

@@ -29,7 +29,10 @@ class Gap:
 
 
 def gated(study: Study) -> list[tuple[str, tuple[str, str]]]:
-    """Each (case, comparison) to test. Those with `copy` are left out: any kernel is slower."""
+    """Each (case, comparison) to test.
+
+    The `copy` baseline is left out, as no kernel can beat it.
+    """
     return [
         (case.id, pair)
         for case in study.cases
@@ -72,7 +75,7 @@ def _rank_test(unpaired: Unpaired) -> Fraction:
 
 
 def _p_value(study: Study, comparison: Comparison) -> Fraction:
-    """The p-value of a slowdown. It is 1 after an early stop, so stopping adds no false alarms."""
+    """The p-value of a slowdown. A case that stopped early gets 1, and so raises no false alarm."""
     if comparison.unpaired:
         return _rank_test(comparison.unpaired) if (comparison.ratio or 0) > 1 else Fraction(1)
     ratios = comparison.round_ratios
@@ -93,7 +96,8 @@ def judge(study: Study, summary: Summary) -> list[Finding]:
     findings, adjusted = [], Fraction(0)
     for rank, (p_value, case, row) in enumerate(sorted(tested, key=lambda test: test[0])):
         adjusted = max(adjusted, min(Fraction(1), (len(tested) - rank) * p_value))
-        # `slower` also needs a ratio beyond the margin, and beyond the twin control's noise.
+        # The verdict `slower` also requires a ratio beyond the margin, and beyond the noise that
+        # was measured by timing one variant twice.
         regression = adjusted <= LEVEL and row.verdict == "slower"
         findings.append(Finding(case, row, float(adjusted), regression))
     return findings

@@ -36,7 +36,7 @@ from kernelstudy.model.records import TIMED, Fault
 _TINY = np.finfo(np.float64).tiny
 _LEEWAY_SPACINGS = 8
 _LIMITS_PIECE = 16_000  # elements, whose float64 copies stay in cache
-_LEAST_DIVISOR, _FARTHEST = 1e-8, 1e30  # JSON has no infinity
+_LEAST_DIVISOR, _FARTHEST = 1e-8, 1e30  # 1e30 stands for infinity, which JSON lacks
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Finding:
     checked: int = 0
     wrong: int = 0
     first: Fault | None = None
-    # By a result's name, the farthest that an element lies outside its limits, where that is known.
+    # By a result's name: the largest distance of an element from its limits, exact ± bound.
     excess: Mapping[str, float] = field(default_factory=dict)
     accuracy: Accuracy = field(default_factory=Accuracy)  # only of whole results
 
@@ -78,7 +78,7 @@ class Finding:
         return self
 
     def is_within(self, leeway: Mapping[str, float]) -> bool:
-        """Whether each result's wrong elements are outside their limits by at most its `leeway`."""
+        """Whether the check passed, or missed the limits by at most `leeway` (see `leeway_of`)."""
         near = (name in leeway and far <= leeway[name] for name, far in self.excess.items())
         return self.ok or (bool(self.excess) and all(near))
 
@@ -100,8 +100,8 @@ class Expected:
     start: int
     exact: Array
     bound: Array
-    # Set for indices. `bound` lets any tied index pass, so `ties` must also accept the whole
-    # result.
+    # Set if the result holds indices, as from a top-k. `bound` then passes any value at a tie, and
+    # `ties` checks that the index points at an equal score.
     ties: Ties | None = None
 
     def with_ties(self, ties: Ties) -> "Expected":
@@ -117,7 +117,7 @@ class Expected:
         return Expected(self.operand, span.start, self.exact[within], self.bound[within])
 
     def on_the_host(self) -> "Expected":
-        """A copy in host memory. Use it only for a few elements."""
+        """A copy in host memory. Meant for a few elements, since it copies them all."""
         exact, bound = (on_the_host(values).copy() for values in (self.exact, self.bound))
         return Expected(self.operand, self.start, exact, bound)
 
@@ -160,7 +160,7 @@ class Expected:
         found, wanted, allowed = (element(x, at)[0] for x in (got, self.exact, self.bound))
         bound = f"{allowed:.2g}" if 0 < allowed < math.inf else ""
         fault = wrong_value(self.operand, self.start + at, found, wanted, bound)
-        excess = {self.operand.name: math.inf}  # only floats have any leeway
+        excess = {self.operand.name: math.inf}  # a wrong integer is never merely inexact
         if is_float(self.operand.dtype):
             excess = _excess(self.operand, beyond, got, *self.limits())
         return Finding(worst, len(got), count(beyond), fault, excess)
@@ -215,7 +215,7 @@ def _integer_limits(exact: Array, bound: Array, dtype: str) -> tuple[Array, Arra
 
 
 def judge_limits(operand: Operand, start: int, got: Array, low: Array, high: Array) -> Finding:
-    """Check flat elements against stored limits. Where a limit is NaN, the value must be too."""
+    """Check flat elements against stored limits. Where a limit is NaN, the value must be NaN."""
     finding = Finding()
     for first in range(0, len(got), _LIMITS_PIECE):
         parts = (values[first : first + _LIMITS_PIECE] for values in (got, low, high))
@@ -242,8 +242,8 @@ def _excess(
 ) -> dict[str, float]:
     """How far the worst element lies outside its limits, by the result's name.
 
-    An excess of under 8 roundings of the element's own value counts as 0. The leeway that this is
-    compared with comes from only a sample of the result, which may lack its largest values.
+    An excess under 8 * epsilon * |element| counts as 0. `leeway_of` means to allow that much, but
+    it sees only a part of the result, which may lack the largest values.
     """
     xp = namespace(got)
     got, low, high = (in_float64(_numbers(values)) for values in (got, low, high))
@@ -257,10 +257,10 @@ def _excess(
 
 
 def leeway_of(expected: Sequence[Expected]) -> dict[str, float]:
-    """How far outside its limits each result may be, and count as inexact instead of wrong.
+    """The *leeway* of each result: how far outside its limits a baseline is only "inexact".
 
-    That is 8 roundings of its largest value: the cost of rounding each step to the result's own
-    type, as plain library code does.
+    It is 8 * epsilon * max|exact|, with the dtype's epsilon. That allows for library code that
+    rounds each step to the result's own dtype.
     """
     found: dict[str, float] = {}
     for one in expected:

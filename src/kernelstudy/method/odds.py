@@ -15,11 +15,11 @@ class Odds:
     """Each array has a row for each element of the result, and a column for each index."""
 
     chances: Array  # each row sums to 1
-    allowed: Array  # also true where a rounding or a tie could give an index a chance
-    slack: float  # the probability that roundings and ties could shift within a row, on average
+    allowed: Array  # whether an index may be drawn, allowing for rounding and ties
+    slack: float  # the probability that rounding and ties may add to a row's indices, on average
 
     def misfit(self, draws: Array, rng: np.random.Generator) -> float:
-        """How far `draws`, of [calls, rows], are from the odds. Over 1 is too far.
+        """How far `draws`, of shape [calls, rows], are from the odds. Above 1, they fail.
 
         Each draw becomes a quantile of its own row, and right quantiles are uniform. The result is
         their Kolmogorov-Smirnov distance, over the Dvoretzky-Kiefer-Wolfowitz limit plus `slack`.

@@ -20,7 +20,7 @@ Verdict: TypeAlias = Literal[
 
 @dataclass(frozen=True)
 class Timing:
-    """One variant in one round of one case."""
+    """One variant's times in one round of one case. In a block, each variant has one turn."""
 
     blocks_us: Array  # the median sample of each block
     median_us: float  # of all its samples
@@ -61,6 +61,7 @@ def verdict_of(
 ) -> Verdict:
     """The verdict on a comparison, from its time ratio in each round.
 
+    `control_ratio` is the ratio of one variant to itself, timed twice, and so measures the noise.
     `faster` or `slower` needs an interval that excludes 1, and a median beyond both the margin and
     twice the control's distance from 1. `same` needs the whole interval within the margin.
 

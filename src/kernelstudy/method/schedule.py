@@ -1,4 +1,8 @@
-"""Which variants are timed, how often, and in what order. The audit repeats these functions."""
+"""Which variants are timed, how often, and in what order. The audit repeats these functions.
+
+A *sample* is about 1 ms of calls, a *block* is one turn for every variant, and a *round* is several
+blocks. The *pilot* times each variant before the rounds. See docs/method.md.
+"""
 
 import math
 import statistics
@@ -11,10 +15,10 @@ from kernelstudy.model.study import Protocol, Study
 
 T = TypeVar("T")
 MAX_CALLS = 1 << 24
-_LONG_CALL_US = 20_000  # a call this long gains nothing from an untimed one before it
+_LONG_CALL_US = 20_000  # a longer call gets no untimed warm-up call before its sample
 _LIKE_SPEED = 1.5  # variants within this ratio are close enough for a small bias to matter
-_FEWEST_BLOCKS = 3  # a median needs 3, and the last block does not change the inputs
-# A round gets fewer blocks if it would take this many times as long as with samples of `sample_ms`.
+_FEWEST_BLOCKS = 3  # the fewest blocks whose median ignores one outlier
+# A round gets fewer blocks if slow calls would make it over this many times as long as planned.
 _SLOW_FACTOR = 5
 
 
@@ -44,9 +48,10 @@ def orders(items: Sequence[T], blocks: int, *key: object) -> list[list[T]]:
 
 
 def orders_in(study: Study, phase: str, items: Sequence[T], blocks: int, key: str) -> list[list[T]]:
-    """Each block's order of variants. Reported rounds use a Williams design.
+    """Each block's order of variants. The rounds that are reported use a Williams design.
 
-    Other phases only shuffle, since a design for a sweep's many settings would need as many blocks.
+    Other phases only shuffle. A design needs at least one block for each variant, which is too many
+    when a sweep's settings are tried.
     """
     if phase != "reported":
         return [shuffled(items, key, block) for block in range(max(blocks, _FEWEST_BLOCKS))]
@@ -82,9 +87,9 @@ def paired_times(turns: Sequence[Mapping[str, float]]) -> dict[str, float]:
 def shared_calls(protocol: Protocol, times_us: Mapping[str, float]) -> dict[str, int]:
     """Each variant's calls in a sample. Variants of similar speed get the same number.
 
-    A sample's first call costs a little more than the others. Spread over different numbers of
-    calls, that would tell identical code apart in every round, and the twin (a variant timed twice,
-    as a control) would not show it.
+    A sample's first call costs a little more than the others. If two equally fast variants divided
+    that cost by different numbers of calls, one would look faster in every round. The control,
+    which times one variant twice, would not reveal this bias.
     """
     groups: list[list[str]] = []
     for name in sorted(times_us, key=times_us.__getitem__):
@@ -113,7 +118,7 @@ def blocks_for(protocol: Protocol, pilot: CaseRecord) -> int:
 
 
 def twin_of(study: Study, phase: str, live: Sequence[str]) -> str:
-    """The variant to time twice, as a control: the first compared one that is still live.
+    """The variant to time twice as a control (the *twin*): the first compared one in `live`.
 
     Only reported rounds have a twin. For other phases this is "".
     """

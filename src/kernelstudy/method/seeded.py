@@ -11,7 +11,8 @@ import numpy as np
 
 from kernelstudy.model.dtypes import Array, is_float, narrowed, numpy_dtype
 
-PERIOD = 1_048_573  # a prime, so rows of any other width do not repeat
+# The pool's length. It is prime, so that rows do not line up with the repetition.
+PERIOD = 1_048_573
 
 
 def draw(limit: int, *key: object) -> int:
@@ -33,7 +34,7 @@ def uniform(dtype: str, low: float, high: float, span: range, *key: object) -> A
 
 
 def uniform_pool_twice(dtype: str, low: float, high: float) -> Array:
-    """The pool from which `period_of` takes the values of `uniform`."""
+    """The whole pool of `uniform`'s values, stored twice in a row, to pass to `period_of`."""
     return _scaled(_shares_twice(), dtype, low, high)
 
 
@@ -46,7 +47,10 @@ def _scaled(shares: Array, dtype: str, low: float, high: float) -> Array:
 
 
 def period_of(twice: Array, span: range, key: tuple[object, ...]) -> Array:
-    """The values at `span`, cut off after one period. `twice` is a pool, repeated twice."""
+    """The elements `span` of the input named by `key`, but at most PERIOD of them.
+
+    `twice` holds the pool twice in a row, so that the result is a slice and never wraps around.
+    """
     start = (draw(PERIOD, *key) + span.start) % PERIOD
     return twice[start : start + min(len(span), PERIOD)]
 
@@ -70,7 +74,7 @@ def _shares_twice() -> Array:
 
 @cache
 def _normals() -> Array:
-    """Marsaglia's polar method, which keeps pi/4 of its pairs."""
+    """PERIOD standard normal values, by Marsaglia's polar method, which keeps pi/4 of its pairs."""
     u, v = (_uniforms(PERIOD * 4 // 3 + 1) * 2 - 1).reshape(2, -1)
     s = u * u + v * v
     inside = (s < 1) & (s > 0)
@@ -80,7 +84,7 @@ def _normals() -> Array:
 
 
 def _uniforms(count: int) -> Array:
-    """SplitMix64, as a function of its counter."""
+    """The first `count` outputs of the SplitMix64 generator, as floats in [0, 1)."""
     z = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

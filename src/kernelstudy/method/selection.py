@@ -14,10 +14,10 @@ Rounds = Sequence[Mapping[str, Timing]]
 
 @dataclass(frozen=True)
 class Tried:
-    """One setting's times during selection. They are biased, since they picked the winner."""
+    """One setting's time while the winner was picked. Picking the minimum biases the winner's."""
 
     setting: str
-    rounds: int  # in which it was timed
+    rounds: int  # how many rounds timed it before it was dropped
     time_us: float
     to_winner: float
 
@@ -60,7 +60,7 @@ def estimate(rounds: Rounds, numerator: str, denominator: str) -> float | None:
 
 
 def sweep_of(variant: str, winner: str, rounds: Rounds, settings: Sequence[str]) -> Sweep:
-    """`settings` are those that never failed."""
+    """Summarize a sweep's selection rounds. `settings` lists the settings that never failed."""
     tried = []
     for name in settings:
         if to_winner := estimate(rounds, name, winner):

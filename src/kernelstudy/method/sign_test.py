@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from itertools import islice
 
-# Each trial multiplies the odds of "it shows in 70%" against "it shows in 50%". If it shows in half
-# or fewer, the odds ever reach _CERTAIN with a probability below 1 / _CERTAIN (Ville's inequality).
+# `odds` is the likelihood ratio of "the effect shows in 70% of trials" to "in 50%". If the true
+# rate is 50% or less, it reaches _CERTAIN with a probability below 1 / _CERTAIN (Ville's
+# inequality).
 _SHOWN, _NOT_SHOWN = 0.7 / 0.5, 0.3 / 0.5
 _CERTAIN, _UNLIKELY = 1_000_000, 0.2
 _MOST_TRIALS, _MOST_TIES = 400, 4

@@ -1,4 +1,4 @@
-"""When a case has had enough rounds. The engine asks after each, and the audit asks again."""
+"""Decide when a case has had enough rounds. The audit repeats each decision."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -26,9 +26,10 @@ class FixedRounds:
 
 @dataclass(frozen=True)
 class AtLooks:
-    """Stop a case at the first look (see looks.py) where no verdict is in `open_verdicts`.
+    """Stop a case at the first look where no verdict is in `open_verdicts`.
 
-    Comparisons with the `copy` baseline do not count.
+    A *look* is a round count at which stopping is allowed: see looks.py. Comparisons with the
+    `copy` baseline do not count.
     """
 
     study: Study
@@ -55,10 +56,11 @@ class AtLooks:
 def open_cases(
     study: Study, stopping: Stopping, rounds: Mapping[str, Sequence[CaseRecord]]
 ) -> list[str]:
-    """Which cases get another round. `rounds` holds those of every case of one shard.
+    """Which cases get another round. `rounds` has the records of cases that are timed together.
 
-    A control case only checks the other cases, so from version 2 of the stopping rule it stops when
-    the last of them does. Its own ratios do not decide when it stops, so its interval stays valid.
+    A control case (the study's `controls`) only checks the other cases, so from version 2 of the
+    stopping rule it also stops once they all have. That does not depend on its own ratios, so its
+    interval stays valid.
     """
     done = max(map(len, rounds.values()), default=0)
     found = [case for case, had in rounds.items() if len(had) == done and stopping.goes_on(had)]

@@ -20,18 +20,19 @@ class Observed:
     """All that the statistics take from one case's records."""
 
     rounds: Sequence[Mapping[str, Timing]]
-    twins_of: Sequence[str] = ()  # by round
+    twins_of: Sequence[str] = ()  # by round: the variant that was timed twice, as a control
     failed: Mapping[str, str] = field(default_factory=dict)  # by variant: the reason
     skipped: Mapping[str, str] = field(default_factory=dict)
     # By variant: a note to show beside its time.
     remarks: Mapping[str, str] = field(default_factory=dict)
-    # By variant: the pilot's stall time, averaged over its calls.
+    # By variant: the time per call that was lost to rare, very slow calls, as measured before the
+    # rounds. See `Outcome.stall_us`.
     stalls_us: Mapping[str, float] = field(default_factory=dict)
     # In older runs: variants that cached their answers while timed.
     on_repeats: Collection[str] = ()
     selection: Rounds = ()
     sweeps: tuple[Sweep, ...] = ()
-    peak_bytes: Mapping[str, int] = field(default_factory=dict)  # where the pilot could tell
+    peak_bytes: Mapping[str, int] = field(default_factory=dict)  # where it could be measured
     cannot_tell: Sequence[str] = ()  # why a wrong kernel would have passed the checks too
     errors: Mapping[str, float] = field(default_factory=dict)  # as `Outcome.rms_error`
     breakdowns: Mapping[str, Breakdown | None] = field(default_factory=dict)
@@ -83,7 +84,7 @@ class CaseSummary:
     mean_us: dict[str, float] = field(default_factory=dict)
     first_call_us: dict[str, float] = field(default_factory=dict)
     peak_mb: dict[str, float] = field(default_factory=dict)  # in MiB
-    errors: dict[str, float] = field(default_factory=dict)  # relative RMS, of failed variants too
+    errors: dict[str, float] = field(default_factory=dict)  # relative RMS, even if wrong
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,11 @@ def _if_earned(
     medians_us: Mapping[str, float],
     means_us: Mapping[str, float],
 ) -> Comparison:
-    """Turn `faster` into `inconclusive` if stalls undo the lead, or extra cores explain it."""
+    """Turn `faster` into `inconclusive` if the lead is misleading.
+
+    That is so if rare slow calls make the variant's mean time the worse one, or if it kept more
+    cores busy than it was given.
+    """
     if row.verdict != "faster":
         return row
     a, b = sides = row.numerator, row.denominator

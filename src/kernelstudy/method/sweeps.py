@@ -1,4 +1,4 @@
-"""A sweep's settings as variants of their own, which is how they are built, checked and tried."""
+"""Expand a sweep into one variant for each setting, so that each is built, checked and timed."""
 
 from dataclasses import replace
 
@@ -14,9 +14,10 @@ def settings_of(variant: Variant) -> list[Variant]:
 
 
 def selection_study(study: Study) -> Study:
-    """The study that selection times: each setting as a variant.
+    """The study that is timed to pick each sweep's winner, with each setting as a variant.
 
-    The other variants stay in it, so that the reported ratios can be compared with selection's.
+    Variants without a sweep stay in it, so that a report can show the ratio seen during selection
+    beside the final one.
     """
     if not study.swept:
         return study
@@ -34,7 +35,7 @@ def selection_study(study: Study) -> Study:
 
 
 def planned_samples(study: Study) -> int:
-    """The most samples that the study takes, before blocks are rounded up to whole designs."""
+    """The most samples that the study takes, before `schedule.orders` rounds the blocks up."""
     parts = [study, selection_study(study)] if study.swept else [study]
     visits = sum((len(s.variants) + 1) * s.protocol.rounds * s.protocol.blocks for s in parts)
     return visits * len(study.cases) * study.protocol.samples

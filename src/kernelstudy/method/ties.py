@@ -15,7 +15,7 @@ class Selection:
 
     scores: Array  # in float64 or int64
     axis: int
-    picked: Array | None = None  # the scores that it picks, in order; by default all, sorted
+    picked: Array | None = None  # the picked scores, in order; by default all scores, sorted
     # How far rounding may move each score. None for scores that are given, and not computed.
     slack: Callable[[], Array] | None = None
     others: str = "an unused index of an equal value"  # in a message: what else would be right
@@ -26,7 +26,7 @@ class Ties:
     """A result that holds indices into a selection's scores."""
 
     selection: Selection
-    exact: Array  # with the scores' axes
+    exact: Array  # the reference's indices, with as many axes as the scores
 
     def _at(self, values: Array, indices: Array) -> Array:
         taken: Array = namespace(values).take_along_axis(values, indices, axis=self.selection.axis)
@@ -81,7 +81,7 @@ class Ties:
 
 
 def of_inputs(inputs: Sequence[Array]) -> Iterator[Selection]:
-    """The selections to try for a function that cannot be watched: each input, on each axis."""
+    """Guess the selections of a function whose steps cannot be traced: each input, on each axis."""
     for values in filter(size_of, inputs):
         scores = comparable(values)
         yield from (Selection(scores, axis) for axis in reversed(range(scores.ndim)))

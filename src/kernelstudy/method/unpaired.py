@@ -45,7 +45,7 @@ def median_rank(count: int) -> int:
 def summarize_unpaired(
     study: Study, case: str, rounds_us: Mapping[str, Sequence[float]]
 ) -> CaseSummary:
-    """`rounds_us` has each variant's time in each of its rounds, in the order taken."""
+    """Summarize one case. `rounds_us` has each variant's time per round, in the order taken."""
     sides = {name: _side(times_us) for name, times_us in rounds_us.items()}
     comparisons = tuple(_compare(study, pair, sides) for pair in study.compare)
     return CaseSummary(case, {name: s.median_us for name, s in sides.items()}, None, comparisons)
@@ -69,6 +69,7 @@ def _compare(study: Study, pair: tuple[str, str], sides: Mapping[str, _Side]) ->
         return Comparison(*pair, "inconclusive", note, ratio, unpaired=unpaired)
     (a_low, a_high), (b_low, b_high) = a.interval_us(), b.interval_us()
     low, high = a_low / b_high, a_high / b_low
-    # At rank 1, these three values are their own interval and median.
+    # `verdict_of` takes per-round ratios. Given these three and rank 1, it finds the interval (low,
+    # high) and the median `ratio` again.
     verdict = verdict_of((low, ratio, high), study.protocol.margin, None, study.rules.verdict, 1)
     return Comparison(*pair, verdict, note, ratio, low, high, unpaired=unpaired)
