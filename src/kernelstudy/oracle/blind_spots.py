@@ -33,13 +33,13 @@ _ORDER, _ORDER_IN_16_BITS = 1e-4, 1e-2
 
 @dataclass(frozen=True)
 class BlindSpots:
-    # limits of the check that still leave a pass valid
+    # What the check leaves out. These are reported, but a pass still counts.
     doubts: list[str] = field(default_factory=list)
     cannot_tell: list[str] = field(default_factory=list)  # why a wrong kernel would pass too
 
 
 def blind_spots(oracle: Oracle) -> BlindSpots:
-    """The limits of the check on the inputs that `oracle` reads."""
+    """Find the weaknesses of the check, on the inputs that `oracle` reads."""
     problem, found = oracle.problem, BlindSpots(list(oracle.problem.notes))
     if problem.ignores_inputs:
         found.cannot_tell.append("the reference gives the same outputs on other inputs")
@@ -50,7 +50,8 @@ def blind_spots(oracle: Oracle) -> BlindSpots:
         found.doubts.append(
             f"The bound allows a stated tolerance, of rtol {rtol:g} and atol {atol:g}"
         )
-    # a constant would fail the test of a sampler's distribution
+    # A shipped operator's derived bound is known to be tight. And a kernel that samples gets a test
+    # of its distribution, which a constant would fail.
     if oracle.operator.reference.is_derived or problem.samples:
         return found
     first_rows = oracle.rows(next(oracle.chunks()))
@@ -86,9 +87,9 @@ def blind_spots(oracle: Oracle) -> BlindSpots:
 
 
 def _blind_results(oracle: Oracle, first: Sequence[Expected]) -> dict[int, str]:
-    """For each result whose check cannot tell, by position, the reason.
+    """Map the position of each result for which a wrong kernel would pass to the reason.
 
-    The first rows may be padding, so a result counts only if no chunk of rows can be checked.
+    The first rows may be padding, so a result is listed only if this holds in every chunk of rows.
     """
     blind = {place: why for place, one in enumerate(first) if (why := _why_blind(one))}
     for index in islice(oracle.chunks(), 1, None):
@@ -135,7 +136,7 @@ def _deciding(expected: Expected) -> Expected:
 
 
 def _is_random(oracle: Oracle, rows: Rows) -> bool:
-    """Whether two calls differ. A measured bound would mistake the difference for rounding."""
+    """Whether two calls of the reference differ, which a measured bound would take for rounding."""
     evaluate = oracle.operator.reference.evaluate
     return evaluate is not None and any(map(differ_at_random, evaluate(rows), evaluate(rows)))
 

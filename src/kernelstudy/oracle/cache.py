@@ -22,7 +22,7 @@ MOST_BYTES = 2 << 30  # of all entries; the one that was used longest ago goes f
 _LARGEST_SHARE = 1 / 8  # the share of MOST_BYTES that one entry may take
 # An entry is kept only if measuring took over 0.2 s, and longer than reading it at 200 MB/s would.
 _LEAST_S, _READ_BYTES_PER_S = 0.2, 200e6
-_HELD_SHARE = 1 / 16  # of the host's memory, for a cache in memory
+_HELD_SHARE = 1 / 16  # the share of the host's memory that the in-memory cache may take
 
 
 def folder() -> Path:
@@ -30,11 +30,11 @@ def folder() -> Path:
     return Path(home, "kernelstudy", "oracles")
 
 
-_held: dict[str, list[Measured]] | None = None  # on the host, and without their exact values
+_held: dict[str, list[Measured]] | None = None  # the in-memory cache, if it is in use
 
 
 def hold_in_memory() -> None:
-    """Cache in memory from now on, and not on disk, where no other process has these inputs."""
+    """Cache in memory from now on, and not on disk. Use it if no other process has these inputs."""
     global _held
     _held = {}
 

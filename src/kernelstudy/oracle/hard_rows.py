@@ -1,4 +1,7 @@
-"""Write edge-case values, a `HardClass`, into the rows that reach each code path of a kernel."""
+"""Write edge-case values, a `HardClass`, into the rows that reach each code path of a kernel.
+
+A class has one or more *patterns*: kinds of row, such as a spike in the first or the last column.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,15 +17,14 @@ from kernelstudy.oracle.operator import HardClass, LeftOut, Rows
 _Call: TypeAlias = tuple[list[range], Sequence[int]]  # one call's rows, and each row's pattern
 
 _END_ELEMENTS, _END_ROWS = 1024, 4
-_TILE_ROWS, _MIDDLE_ROWS = 33, 1057  # one more than a tile, and than 33 tiles
+_TILE_ROWS, _MIDDLE_ROWS = 33, 1057  # one more than 1 and 33 tiles of 32 rows
 _MIDDLE_ELEMENTS = 1 << 18
 
 
 def windows(problem: Problem, patterns: int) -> list[range]:
     """The rows that get hard values: the first, the last, and whole tiles in the middle.
 
-    They reach a kernel's start, main loop and remainder. A small case gets hard values in every
-    row.
+    They reach a kernel's start, main loop and remainder. In a small case, all rows get them.
     """
     total, width = problem.rows, problem.row_width
     end = max(patterns, _END_ROWS, _END_ELEMENTS // width)
@@ -35,9 +37,9 @@ def windows(problem: Problem, patterns: int) -> list[range]:
 
 def hard_rows(oracle: Oracle, hard: HardClass) -> Iterator[Rows]:
     """Yield the edited rows for each call that the class needs; none if it does not apply."""
-    # A shipped operator may depend on a row's position, as a causal mask does, so its rows cannot
-    # be repeated elsewhere. Other operators have been tested for rows that do not depend on their
-    # position.
+    # A shipped operator (`is_derived`) may depend on a row's position, as a causal mask does, so
+    # one row's expected result does not hold elsewhere. Other operators' rows have been tested to
+    # be independent of their position.
     may_repeat = not (oracle.operator.reference.is_derived or hard.everywhere)
     for edited in hard.turns(oracle.problem):
         for (index, *repeats), patterns in (_repeated if may_repeat else _parts)(oracle, hard):
@@ -52,8 +54,8 @@ def hard_rows(oracle: Oracle, hard: HardClass) -> Iterator[Rows]:
 
 
 def _parts(oracle: Oracle, hard: HardClass) -> Iterator[_Call]:
-    """Split each window into calls of as many rows as the oracle takes, with all the patterns."""
-    period = hard.patterns | 1  # odd, so that a pattern moves through the places in a tile
+    """Yield calls that put every pattern in every window, each of at most `most_rows` rows."""
+    period = hard.patterns | 1  # odd, so that each pattern falls on every row of a 2^n-row tile
     step = most_rows(oracle.problem, oracle.device)
     for window in windows(oracle.problem, hard.patterns):
         for first in range(0, hard.patterns, len(window)):
@@ -63,7 +65,10 @@ def _parts(oracle: Oracle, hard: HardClass) -> Iterator[_Call]:
 
 
 def _repeated(oracle: Oracle, hard: HardClass) -> Iterator[_Call]:
-    """One block of rows is repeated through all windows, so its bound is measured only once."""
+    """Yield a call for each pattern, which repeats one block of rows through all windows.
+
+    The block's bound then has to be measured only once.
+    """
     total, found = oracle.problem.rows, windows(oracle.problem, hard.patterns)
     length = min(most_rows(oracle.problem, oracle.device), max(map(len, found)))
     length = total if length == total else min(length, total // 2)

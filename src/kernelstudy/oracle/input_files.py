@@ -45,7 +45,7 @@ def _array(file: Path) -> Array:
 
 
 def _tensor(file: Path, tensor: str) -> Array:
-    numpy_dtype("bfloat16")  # teaches NumPy the name
+    numpy_dtype("bfloat16")  # imports ml_dtypes, without which NumPy has no bfloat16
     with safe_open(file, framework="numpy") as stored:
         names = stored.keys()
         tensor = tensor or (names[0] if len(names) == 1 else "")
@@ -64,7 +64,7 @@ def _bytes_of(file: Path, tensor: str) -> Array:
 
 
 def with_one_tensor(file: Path, tensor: str) -> bytes:
-    """A .safetensors file without the other tensors and the metadata of `file`."""
+    """The bytes of a .safetensors file that holds only `tensor` of `file`, and no metadata."""
     name, entry, data = _entry(file, tensor)
     only = {"dtype": entry["dtype"], "shape": entry["shape"], "data_offsets": [0, len(data)]}
     header = json.dumps({name: only}).encode()

@@ -13,7 +13,7 @@ from kernelstudy.oracle.measured.memory import measuring_bytes
 # cache. On a GPU, each kernel then runs for longer than its launch takes.
 _HOST_CHUNK, _GPU_CHUNK = 1 << 18, 1 << 25
 _LARGEST_HOST_CHUNK = 1 << 22
-_INPUT_BYTES, _RESULT_BYTES = 16, 48  # for each element, while a derived bound is computed
+_INPUT_BYTES, _RESULT_BYTES = 16, 48  # per element, while a shipped operator's formula runs
 
 
 def chunk_rows(problem: Problem, device: str) -> int:
@@ -68,7 +68,7 @@ def shortage(
     input_bytes = sum(x.size_bytes for x in problem.inputs)
     result_bytes = sum(x.size_bytes for x in problem.results)
     made_bytes = sum(x.size_bytes for x in problem.inputs if x.source.kind in ("operator", "file"))
-    needs = {True: 0, False: variants * result_bytes}  # by whether it is on a GPU
+    needs = {True: 0, False: variants * result_bytes}  # bytes on the GPU (True), and on the host
     needs[_is_gpu(problem.device)] += (
         2 * (input_bytes + result_bytes) + made_bytes + variants * problem.weights_bytes
     )

@@ -1,4 +1,8 @@
-"""What defines an operator, and how it states the problem for one shape and dtype."""
+"""`Operator`: an operation's inputs, reference and edge cases, and the `Problem` for each size.
+
+A bound is *derived* if a formula gives it, as for the shipped operators, and otherwise it is
+*measured* (oracle/measured/). A *hard class* is an edge case, such as very large inputs.
+"""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,7 +22,7 @@ from kernelstudy.oracle.tensors import Tensor, input_operands, output_operands
 # Takes (torch or mlx.core, shape, dtype), and returns the operator as that library computes it.
 Form: TypeAlias = Callable[[Any, Shape, str], Callable[..., Any]]
 Bounded: TypeAlias = tuple[Array, Array]  # exact values, and how far each may be off
-Seeded: TypeAlias = Callable[[int], Array]  # an input's seeded values, whole, by its place
+Seeded: TypeAlias = Callable[[int], Array]  # an input's position -> all its seeded random values
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Rows:
     problem: Problem
     index: range
     inputs: tuple[Array, ...]
-    edited: tuple[int, ...] = ()  # the places of the inputs that a hard class is to edit
+    edited: tuple[int, ...] = ()  # the positions of the inputs that a hard class should edit
     repeats: tuple[range, ...] = ()  # further rows that get the same hard values, in the same call
 
     @property
@@ -64,7 +68,8 @@ class HardClass:
     patterns: int
     # Edits the rows in place, given each row's pattern. It may raise LeftOut.
     edit: Callable[[Rows, Sequence[int]], None]
-    # For each turn, the inputs to edit, as `Rows.edited`. A class without turns is skipped.
+    # The class is applied once for each tuple that this returns (a *turn*), which lists the inputs
+    # to edit and becomes `Rows.edited`. If it returns none, the class is skipped.
     turns: Callable[[Problem], Sequence[tuple[int, ...]]] = lambda problem: [()]
     everywhere: bool = False  # it edits every row of the input, and not only the checked rows
     words: str = ""  # describes its values in a message, if its name is not an adjective
@@ -72,10 +77,10 @@ class HardClass:
 
 @dataclass(frozen=True)
 class HardWeights:
-    """Other weights for a problem's module, and the reference that has them."""
+    """Edge-case weights for a problem's module, and a reference that uses those weights."""
 
     hardening: Hardening
-    factors: Mapping[str, float]  # of each tensor that changes, by its name
+    factors: Mapping[str, float]  # by name: the factor on each changed tensor's sum
     reference: "Reference"
 
 
@@ -92,17 +97,19 @@ class Reference:
     # Whether `bounded` is a formula whose bound is known to be tight. Any other bound is measured.
     is_derived: bool = False
     takes_tensors: bool = True  # if False, it takes only NumPy arrays, and so runs on the host
-    # The exact values alone, with which the host confirms a GPU's. Unless the bound is derived,
-    # this may be given inputs of other shapes than the problem's.
+    # The exact values alone, used to repeat a GPU's float64 results on the CPU. Unless the bound is
+    # derived, this may be given inputs of other shapes than the problem's.
     exact: Callable[[Rows], Sequence[Array]] | None = None
-    # One plain call of a reference that may be random, to see whether it repeats.
+    # One call of the reference. It is made twice, to find out whether the reference is random.
     evaluate: Callable[[Rows], Sequence[Array]] | None = None
     # Judges whole results in place of any bound, given their rows and their exact values.
     accept: Callable[[Rows, Sequence[Array], Sequence[Array]], bool] | None = None
-    # The scores from which it may pick indices, on the device of its exact values. See `ties`.
+    # The scores from which a top-k, sort or argmax in the reference picks, on the device of the
+    # exact values. method/ties.py uses them to accept any index at a tie.
     selections: Callable[[Rows], Iterable[Selection]] = lambda rows: of_inputs(rows.inputs)
-    odds: Callable[[Rows], Odds] | None = None  # of a problem that samples
-    # Results that may be too trivial to check, such as a model's gradients that are always zero.
+    odds: Callable[[Rows], Odds] | None = None  # each index's probability, for a sampler
+    # The positions of results that may be too trivial to check, such as a gradient that is always
+    # zero. If a constant would pass for one, that is noted, but the case still counts as checked.
     incidental: Sequence[int] = ()
     # By a result's name, a limit on its relative RMS error, where its elements' bounds are loose.
     rms_limits: Mapping[str, float] = field(default_factory=dict)
@@ -116,7 +123,8 @@ class OwnCases:
     axes: tuple[str, ...] = ()  # the names of the sizes that a study may choose
     dtype: str = ""  # empty if the study may choose
     has_workloads: bool = False  # it has workloads and solutions in FlashInfer-Bench's JSON
-    # Adds to a problem what running the reference on some of its inputs shows.
+    # Runs the reference on some inputs, and adds to the problem what that shows, such as which
+    # inputs it overwrites.
     tried: Callable[[Problem, Sequence[Array]], Problem] | None = None
 
 
@@ -127,7 +135,7 @@ class Operator:
     name: str
     inputs: Callable[..., Mapping[str, Any]]  # from the dims: tensors and scalars, in call order
     reference: Reference
-    # From a problem that has only its inputs: shapes or tensors, in a list or by name.
+    # Takes a problem without outputs, and gives their shapes or `Tensor`s, in a list or by name.
     outputs: Callable[[Problem], Mapping[str, Any] | Sequence[Any]] = like_the_first_input
     # The baselines' implementations, by name: "torch", "mlx" and any others.
     forms: Mapping[str, Form] = field(default_factory=dict)
@@ -140,22 +148,25 @@ class Operator:
     fit: Callable[[Shape], Shape] = lambda shape: shape
     # Takes (shape, rows), and gives a shape with that many rows and the same partial last blocks.
     resize: Callable[[Shape, int], Shape] | None = None
-    # Adds whatever else it knows to a problem, such as elements that are never read.
+    # Fills in any other fields of a new problem, such as its flops or its unread elements.
     refine: Callable[[Problem], Problem] = lambda problem: problem
     own_cases: OwnCases | None = None
     how_to_shrink: str = "Use a smaller shape"  # for a case that does not fit in memory
 
     # Values
     hard: tuple[HardClass, ...] = ()
-    # (rows, apart) -> other weights to check a module with: distinct ones if `apart`, else scaled.
+    # Takes (rows, apart), and gives edge-case weights for a module. With `apart`, weights that were
+    # equal are made different. Without it, weights are scaled.
     hard_weights: Callable[[Rows, bool], Iterable[HardWeights]] = lambda rows, apart: ()
     # Takes (problem, seeded values, seed), and makes the inputs whose source is "operator".
     generate: Callable[[Problem, Seeded, int], Mapping[int, Array]] | None = None
-    given: Mapping[int, Array] = field(default_factory=dict)  # inputs that exist already
+    given: Mapping[int, Array] = field(default_factory=dict)  # the caller's own inputs
     may_rearrange: bool = True  # a check may put given values in another order
-    # Positive scalars that follow the inputs, but only where a study sets them; with defaults.
+    # Optional positive scalars, such as eps, and their defaults. One is passed to variants, after
+    # the inputs, only if the study sets it.
     optional: Mapping[str, float] = field(default_factory=dict)
-    # String options that `inputs` takes by keyword, hidden from variants. The first is the default.
+    # String options that `inputs` takes by keyword, and that variants never see. Each maps to its
+    # allowed values, of which the first is the default.
     choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     # The study's choices, which apply to every problem of this operator

@@ -1,4 +1,4 @@
-"""The problem of a backward pass, from that of its forward pass."""
+"""Derive the problem of a backward pass from the problem of its forward pass."""
 
 from collections.abc import Collection
 from dataclasses import replace

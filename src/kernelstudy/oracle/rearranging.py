@@ -60,7 +60,7 @@ def _ends(flat: Array) -> tuple[float, float]:
 
 
 def _is_mask(flat: Array, low: float, high: float) -> bool:
-    """Whether there are only two values. A kernel may assume a mask, as causal attention does."""
+    """Whether the input has only two values, as a causal mask does, which a kernel may assume."""
     return all(((part == low) | (part == high)).all() for part in _numbers(flat))
 
 

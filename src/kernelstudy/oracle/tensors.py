@@ -19,7 +19,7 @@ class Tensor:
     dtype: str | None = None  # by default, the case's
     _: KW_ONLY
     low: float | None = None
-    high: float | None = None  # exclusive
+    high: float | None = None  # exclusive, though a float may round up to it
     values: Callable[[np.random.Generator], Any] | None = None
     mutated: bool = False
     grad: bool = False
@@ -60,7 +60,7 @@ def shape_of(declared: Any, least: int) -> Shape:
 
 
 def tensor_of(declared: Any) -> Tensor:
-    """A bare shape has the case's dtype. Only a `Tensor` may be empty."""
+    """Turn a bare shape into a `Tensor` of the case's dtype. A bare shape may not contain 0."""
     return declared if isinstance(declared, Tensor) else Tensor(shape_of(declared, least=1))
 
 

@@ -23,7 +23,7 @@ EXACT = frozenset(
 THROUGH_ONE = frozenset(
     {"celu", "elu", "erf", "expm1", "log1p", "log_sigmoid_forward", "sinh", "softplus", "tanh"}
 )
-# These are x times a THROUGH_ONE function, so they have |x| times its absolute error.
+# These are x times a THROUGH_ONE function, so their error is |x| times that function's.
 GATED_THROUGH_ONE = frozenset({"gelu", "mish"})
 # These add up the elements of their first argument as they are.
 PLAIN_SUMS = frozenset(
@@ -35,7 +35,7 @@ PLAIN_SUMS = frozenset(
 LOOKUPS = frozenset({"embedding", "gather", "index", "index_select"})
 # Batch normalization changes these, though its schema does not say so.
 WRITTEN_UNDECLARED = frozenset({"running_mean", "running_var"})
-# Flags that are allowed only on 16-bit operands.
+# Flags that torch accepts only with 16-bit operands, so the float64 run sets them to False.
 NARROW_ONLY = ("half_to_float",)
 
 _LEFT_FACTOR = {
@@ -80,10 +80,11 @@ def terms(name: str, given: Mapping[str, Any], result_sizes: Sequence[int]) -> f
 
 
 def overlaps(name: str, given: Mapping[str, Any]) -> int:
-    """How many products a transposed convolution adds into one element, in the element's type.
+    """How many separately rounded products a transposed convolution adds into one element.
 
-    It is a matrix product for each tap of its kernel, and torch's own code adds those to the
-    output one by one. The gradient of a plain convolution's input is a transposed one.
+    torch computes a matrix product for each tap of the filter, and adds each to the output in the
+    output's dtype. The input gradient of a plain convolution works the same way. Any other
+    operation gives 1.
     """
     if not name.startswith("convolution") or given["transposed"] == ("backward" in name):
         return 1

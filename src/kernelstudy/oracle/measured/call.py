@@ -27,7 +27,7 @@ class Call:
         ]
 
     def movable(self, evaluate: Callable[[dict[int, Array]], Sequence[Array]]) -> list[int]:
-        """The positions of the float arguments to nudge: all but labels that are stored as floats.
+        """The positions of the float arguments to perturb: all but labels stored as floats.
 
         An argument counts as labels if it holds whole numbers, and scaling it by 1 - 2^-44 makes a
         result jump or the call fail. `evaluate` runs the function with some arguments replaced.

@@ -12,7 +12,10 @@ _NARROW = (torch.float16, torch.bfloat16)
 
 
 class Lending(_DispatchMode):  # type: ignore[misc]
-    """Where a 16-bit operation is not implemented, run it in float32 and round, as a GPU does."""
+    """A dispatch mode that runs a 16-bit operation in float32 if torch does not implement it.
+
+    The result is rounded back to 16 bits, as on a GPU.
+    """
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-# Bytes for each float32 element. With 16-bit elements, an input and a result take 2 less.
-_INPUT_BYTES = 12  # its nudged value in float64, and in its own type
-_OUTPUT_BYTES = 14  # its exact value, and three packed distances
+# Bytes for each float32 element. A 16-bit element takes 2 bytes less wherever its own dtype counts.
+_INPUT_BYTES = 12  # a randomly perturbed copy, in float64 (8) and in its own dtype (4)
+_OUTPUT_BYTES = 14  # its float64 value (8), and three 2-byte distances (spread.py)
 _LARGEST_BYTES = 12  # the result of one operation, in float64 and in its own type
 
 

@@ -1,6 +1,7 @@
-"""Exact outputs and bounds for a function of which only the arguments can be nudged.
+"""Exact outputs and bounds for a function whose steps cannot be traced, such as a NumPy one.
 
-That is a NumPy reference, or any other function whose steps cannot be seen, even on a GPU.
+The function runs again with its arguments *nudged*: multiplied by random factors near 1, which
+stand for roundings (rounding.py). How far the outputs move gives their bounds (spread.py).
 """
 
 import math
@@ -19,7 +20,7 @@ from kernelstudy.oracle.measured.rounding import REACH, Nudge, level, normals, s
 from kernelstudy.oracle.measured.spread import Measured, spreads
 
 _THINNING = 8
-_PROBE = 2.0**-8  # large enough to show in a sum of any length
+_PROBE = 2.0**-8  # the size of `_terms`' nudges: enough to show in a sum of any length
 
 
 def evaluate(
@@ -82,7 +83,7 @@ def _attempt(reference: Callable[..., Any], call: Call, floats: dict[int, Array]
 
 
 def _level(dtype: str, call: Call) -> float:
-    """An output's spacing at 1. An integer or a float8 gets that of the coarsest float argument."""
+    """An output's machine epsilon. An integer or a float8 gets the float arguments' largest."""
     given = (level(dtype_of(call.arguments[place])) or EPS for place in call.floats())
     return level(dtype) or max(given, default=EPS)
 
@@ -122,7 +123,7 @@ def _terms(
 def _probed(stored: Array, share: float, place: int) -> Array:
     """The argument in float64, with about `share` of its elements nudged."""
     wide, below = widened(flat(stored)), NormalDist().inv_cdf(share) if share < 1 else math.inf
-    period = wide[:PERIOD]  # after which all seeded values repeat
+    period = wide[:PERIOD]  # seeded values repeat after PERIOD elements
     chosen = normals(period, len(period), "probe", share, place) <= below
     factors = 1 + chosen * Nudge(-1, 1).errors(period, _PROBE, place)
     for start in range(0, len(wide), PERIOD):

@@ -1,4 +1,8 @@
-"""Exact outputs and bounds from a torch function. Importing this module imports torch."""
+"""Exact outputs and bounds from a torch function. Importing this module imports torch.
+
+The function runs in float64 (widening.py), and again with its values *nudged*: multiplied by random
+factors near 1, which stand for roundings. How far the outputs move gives their bounds.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -27,11 +31,11 @@ from kernelstudy.oracle.measured.spread import Measured, spreads
 from kernelstudy.oracle.measured.widening import Known, Widening, onednn
 
 _IDLE_BYTES = 4 << 30
-_Floats: TypeAlias = Iterable[tuple[int, Array]]  # other values for arguments, by their places
+_Floats: TypeAlias = Iterable[tuple[int, Array]]  # (position, new values) for some arguments
 
 
 def evaluate(function: Callable[..., Any], call: Call, device: str = "cpu") -> list[Array]:
-    """The results as torch gives them, in their own types."""
+    """Run the function in eager torch, and return the results in their own dtypes."""
     with TURN:
         return [_like_the_arguments(x, call) for x in _Runs(function, call, device).plain()]
 
@@ -110,7 +114,8 @@ class _Runs:
             results = self._call.results(self._function, given)
         del given  # free the arguments, since a result may need a copy
         found = [self._tensor_of(mode.wide(x)) for x in results]
-        # Clone integers, since the function may reuse their buffer. Floats are already our copies.
+        # Clone integers, since the function may reuse their buffer. `mode.wide` gave copies of
+        # floats.
         return [(x if x.is_floating_point() else x.clone()).contiguous() for x in found]
 
     def _attempt(self, floats: _Floats, nudge: Nudge | None = None) -> list[Array]:
@@ -128,8 +133,8 @@ class _Runs:
 
         dtypes, exact = dtypes or list(map(dtype_of, self.plain())), self.in_float64()
         movable = self._call.movable(lambda floats: self._attempt(floats.items()))
-        # An integer or float8 output gets float32 nudges of the arguments. Any coarser rounding on
-        # the way to it is an operation of the function, and is nudged there.
+        # For an integer or float8 output, the arguments get nudges of float32's size. If the
+        # function rounds more coarsely on the way, `Widening` nudges the operation that does so.
         found = spreads(exact, dtypes, [level(dtype) or EPS for dtype in dtypes], nudged)
         return [spread.measured(part) for spread, part in zip(found, self.plain(), strict=True)]
 

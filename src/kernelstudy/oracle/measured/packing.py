@@ -1,4 +1,4 @@
-"""Store a distance for each element of an output in 2 bytes, or in 4 for a float64 output."""
+"""Compress an output's non-negative errors to 2 bytes each, or to 4 for a float64 output."""
 
 import numpy as np
 

@@ -30,9 +30,9 @@ from kernelstudy.model.dtypes import (
     widened,
 )
 
-# A spacing is the gap between a dtype's values at 1. A rounding's relative error has a standard
-# deviation of 0.21 spacings. A nudge's is 1.5, seven times that, so that it covers the worst of
-# many errors and crosses any jump that a rounding could.
+# A *spacing* is a dtype's machine epsilon. A real rounding's relative error has a standard
+# deviation of 0.21 spacings. A nudge's is REACH spacings, seven times that, so that it covers the
+# worst of many errors, and crosses any discontinuity that a rounding could.
 REACH = 1.5
 FLUSHED = 2.0**-126  # below float32's least normal number, a result may be flushed to zero
 _FAR_BELOW_FLOAT32 = 2.0**-200
@@ -88,7 +88,10 @@ def _pool(device: str) -> Array:
 
 @dataclass(frozen=True)
 class Nudge:
-    """One random draw of all rounding errors. A pair has one `turn`, and the signs 1 and -1."""
+    """One random draw of all rounding errors.
+
+    Two with one `turn` and opposite signs form a pair.
+    """
 
     turn: int
     sign: int
@@ -120,7 +123,8 @@ class Nudge:
         """
         wide = widened(flat(stored))
         if not any(wide[at].any() for at in pieces(wide)):
-            # No factor changes a zero, so all elements would stay tied. Use tiny values instead.
+            # An all-zero argument cannot be nudged by a factor, and its elements would stay tied
+            # for an argmax. So replace them with tiny random values.
             return self.errors(stored, _FAR_BELOW_FLOAT32, "argument", place)
         arithmetic = min(spacing, EPS)
         size = max(spacing if stored.itemsize <= 2 else arithmetic, arithmetic * summed(terms))

@@ -1,4 +1,4 @@
-"""See where a torch function picks indices, or writes through them. This imports torch."""
+"""Trace where a torch function picks indices, or writes through them. This imports torch."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -51,7 +51,10 @@ class _Watch(_DispatchMode):  # type: ignore[misc]
 
 
 def selections(function: Callable[..., Any], call: Call, device: str) -> list[Selection]:
-    """Each top-k, sort or argmax in the function. The last, likeliest to be returned, is first."""
+    """Each top-k, sort or argmax in the function.
+
+    The latest comes first, as the likeliest output.
+    """
     axes: list[int] = []
 
     def watched(*given: Any) -> list[Any]:

@@ -30,7 +30,7 @@ from kernelstudy.oracle.measured.rounding import FLUSHED, Nudge, is_whole, level
 Setting = TypeVar("Setting", bound=Hashable)
 _ByPiece: TypeAlias = Callable[[slice], Array]  # gives a value for each element of a piece
 
-# Pairs of nudged runs. 3 are enough if no element is then an outlier in its row and column.
+# How many pairs of nudged runs to take: 3 if `Spread.settled` is then true, and otherwise 8.
 _FEW_TURNS, _MANY_TURNS = 3, 8
 _ENOUGH_NEIGHBOURS = 16
 # A move of more than this many typical moves is an outlier.
@@ -59,7 +59,7 @@ class Spread:
 
     def __init__(self, exact: Array, dtype: str) -> None:
         self.exact, self.dtype, self._xp = exact, dtype, namespace(exact)
-        # Without the axes of length 1.
+        # The output's shape, without the axes of length 1.
         self._shape = tuple(n for n in exact.shape if n != 1) or (1,)
         self._exact = exact.reshape(self._shape)
         self._pieces = list(pieces(self._exact))
@@ -123,7 +123,7 @@ class Spread:
         )
 
     def measured(self, plain: Array | None, relative: float = 0) -> Measured:
-        """The bound. `plain` is the function's result in its own precision, which must pass.
+        """Turn the moves into a bound, which also passes `plain`: the result in its own precision.
 
         `relative` is a floor on each element's typical move, as a fraction of its exact value.
         """
@@ -153,16 +153,17 @@ class Spread:
         distance = self._distance(plain)
         for at in self._pieces:
             far = distance(at)
-            if is_float(self.dtype):  # its last rounding is allowed for by `_storing`
+            if is_float(self.dtype):  # `_storing` already allows for the final rounding
                 far *= far > ulp(self._sizes(at), self.dtype) / 2
             missed[at] = far * ROUNDED_UP
         return missed
 
     def _of_steps(self, missed: Array) -> _ByPiece:
-        """The bound of whole numbers: zero, or for an element that moved, the largest move of any.
+        """The bound of an output of whole numbers.
 
-        An element's own largest move is not enough, since the nudges may have reached only some of
-        several tied answers.
+        It is zero for an element that never moved, and otherwise the largest move in the whole
+        output. An element's own largest move is not enough, since the nudges may have reached only
+        some of several tied answers.
         """
         widest = max([largest(missed), *(largest(self._farthest(at)) for at in self._pieces)])
         return lambda at: widest * in_float64((self._farthest(at) > 0) | (missed[at] > 0))
@@ -219,8 +220,9 @@ class Spread:
     def _by_value(self, usual: _ByPiece) -> _ByPiece:
         """Raise `usual` to the RMS move of the elements that have about the same value.
 
-        An activation passes errors on where it is steep, even in a row where it is mostly flat.
-        Each move is weighted by 1 / usual^2, so that large rows widen no small row's bound.
+        An activation amplifies errors where it is steep, so a row where it is mostly flat would
+        give its few steep elements too tight a bound. Each move is weighted by 1 / usual^2, so that
+        rows with large errors do not widen the bounds of rows with small ones.
         """
         if size_of(self._exact) < _GROUPS * _ENOUGH_NEIGHBOURS or not 0 < self._total < math.inf:
             return usual
@@ -238,7 +240,7 @@ class Spread:
             squares += xp.bincount(own, weights=weighted, minlength=count)
             weights += xp.bincount(own, weights=weight, minlength=count)
         moves = xp.sqrt(finite_part(xp.asarray(squares / weights / self._turns)))
-        # Rounded, since the last bits of a GPU's sums depend on their order.
+        # Round to 8 bits, so the bound does not depend on the order in which a GPU added.
         moves = self._packing.unpacked(self._packing.nearest(moves))
         return lambda at: xp.maximum(usual(at), moves[groups(at)])
 
@@ -260,7 +262,7 @@ class Spread:
         return lambda at: xp.where(self._sizes(at) > giant, of_all(at), others(at))
 
     def _along_lines(self, squares: _ByPiece) -> _ByPiece:
-        """For each element, the RMS along each axis through it, and of those the largest.
+        """For each element, the largest of sqrt(mean(squares)) over its row, its column, and so on.
 
         The result may have axes of length 1, which broadcast against the piece.
         """

@@ -4,6 +4,9 @@ Each float tensor has a "double": a float64 copy with the same strides, on which
 carried out. The tensor itself holds the double's values, rounded. So a cast loses nothing,
 `x.dtype` and `torch.finfo` answer as in eager torch, and each result's dtype shows where eager
 torch would round.
+
+A run may also be *nudged*: wherever eager torch would round, the double is multiplied by a random
+factor near 1 (rounding.py). How far that moves the outputs gives their error bounds (spread.py).
 """
 
 import math
@@ -26,8 +29,9 @@ tree_flatten, tree_leaves, tree_map, tree_unflatten = torch_private.pytree(
 )
 _DispatchMode: Any = torch_private.dispatch_mode()
 _TF32_EPS = 2.0**-10
-# The operands that are nudged for the overlapping taps of a transposed convolution.
-_OVERLAPPED = ("input", "grad_output")  # not the weight: its errors would not average out
+# The operands whose nudges stand for the error of adding a transposed convolution's overlapping
+# taps. The weight is left out, since every output reuses it, and its errors would not average out.
+_OVERLAPPED = ("input", "grad_output")
 
 
 @dataclass
@@ -66,14 +70,14 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         return double.conj() if tensor.is_conj() else double
 
     def _double_of(self, tensor: Any) -> Any:
-        """The storage of the tensor's double. A weight, say, has none until it is written to."""
+        """The storage of the tensor's double. None if it has none yet, as an unchanged weight."""
         dtype, storage = self._doubles.get(tensor.untyped_storage(), (None, None))
         return storage if dtype == tensor.dtype.to_real() else None
 
     def keep(self, tensor: Any, wide: Any) -> None:
         """Write `wide` to the tensor's double, and its rounded values to the tensor."""
         storage = tensor.untyped_storage()
-        if tensor.shape != wide.shape:  # an `out` argument
+        if tensor.shape != wide.shape:  # torch resizes an `out=` argument
             tensor.resize_(wide.shape)
             self._doubles.pop(storage, None)
         if not _is_float(tensor):
@@ -113,7 +117,7 @@ class Widening(_DispatchMode):  # type: ignore[misc]
 
         key = repr((func, tree_map(_kind, given)))
         if key not in self._known:
-            with onednn(enabled=True):  # without it, a CPU's 16-bit products take minutes
+            with onednn(enabled=True):  # without oneDNN, a CPU's 16-bit matmuls take minutes
                 eager = run(given | {name: tree_map(torch.clone, given[name]) for name in written})
             floats = [leaf if _is_float(leaf) else None for leaf in tree_leaves(eager)]
             self._known[key] = Known(
@@ -202,10 +206,11 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         return max(summed(terms, known.sums_equal_terms), overlapping)
 
     def _nudge_scores(self, keys: Any, spacing: float) -> None:
-        """Allow for written-out attention, which rounds each score twice: as q.k, and once scaled.
+        """Nudge fused attention's keys, to allow for a kernel that rounds q.k and then q.k * scale.
 
-        One factor for a whole key moves all its scores by that much, whereas a factor for each
-        element would average out. The backward pass gets the same factors, and so the same scores.
+        Each key vector gets one factor, which moves all its scores by that much. A factor for each
+        element would average out in the dot product. The backward pass gets the same factors, and
+        so the same scores.
         """
         assert self._nudge is not None
         keys *= 1 + self._nudge.errors(keys[..., :1], math.sqrt(2) * spacing, "scores")
@@ -289,7 +294,7 @@ def _overlapping(name: str, given: dict[str, Any]) -> float:
 
 
 def _apart_from(results: list[Any], operands: list[Any]) -> list[Any]:
-    """Copy any result that shares an operand's memory, as a few do without being declared views."""
+    """Copy any result that shares an operand's memory. A few operations alias without saying so."""
     read = {leaf.untyped_storage() for leaf in tree_leaves(operands) if _is_float(leaf)}
     return [x.clone() if _is_float(x) and x.untyped_storage() in read else x for x in results]
 
