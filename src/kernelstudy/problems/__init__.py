@@ -48,7 +48,10 @@ def _as_chosen(operator: Operator, problem: Problem) -> Operator:
 
 
 def restated(problem: Problem, sources: Path) -> Problem:
-    """A stored problem with today's hard classes. Its tensors keep their dtypes and their files."""
+    """State a stored problem again with this release's operator, and so its current edge cases.
+
+    Its tensors keep their stored dtypes and input files.
+    """
     fresh = load(problem, sources).problem(problem.dims, problem.dtype)
     if [x.shape for x in fresh.inputs] != [x.shape for x in problem.inputs]:
         raise InputError(

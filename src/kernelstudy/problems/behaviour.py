@@ -12,13 +12,13 @@ from kernelstudy.oracle.measured.call import Call
 
 PROBED_ROWS = 3
 _ORDER = 1e-2  # the largest relative change that another order of summation may cause
-_SAME = 1e-6  # a share of a result's norm; loose, since some steps may be in float32
+_SAME = 1e-6  # the relative error within which results are equal; some steps may be in float32
 RANDOM, REMEMBERS = "draws random numbers", "gives other outputs in a second call"
 
 
 @dataclass(frozen=True)
 class Behaviour:
-    outputs: list[Any]  # on torch's meta device
+    outputs: list[Any]  # meta tensors, which have only a shape and a dtype
     overwritten: tuple[int, ...]  # the inputs that it changes, by position among its tensors
     unrepeatable: str  # RANDOM, REMEMBERS, or "" if its outputs can be reproduced
     ignores_inputs: bool
@@ -54,7 +54,7 @@ def behaviour_of(function: Callable[..., Any], given: Sequence[Any]) -> Behaviou
 
 
 def _altered(x: Any) -> Any:
-    """Other values, with another order and sum. They stay in any range that includes zero."""
+    """Roll and halve the values: their order and sum change, but a range such as 0..1 holds."""
     return (x.float().roll(1) / 2).to(x.dtype)
 
 

@@ -1,8 +1,8 @@
-"""The hard inputs of an operator whose file declares none.
+"""Edge-case (*hard*) inputs for an operator whose file declares none.
 
 A class, such as "large", edits one input at a time, in a *turn*. It has several *forms*, such as
-300x, 30x and 4x. A turn uses the hardest form that the operator's own function handles well. If
-there is none, the turn is left out of that case.
+300x, 30x and 4x. A turn uses the hardest form that the operator's own function handles well, as
+`_borne` decides. If there is none, the turn is left out of that case.
 """
 
 import math
@@ -46,8 +46,9 @@ Form: TypeAlias = Callable[[Problem, Array, int], Array]
 _LOOSEST = 1 / 8  # a form is dropped if its bound exceeds this share of the results' norm
 _FAINTEST = 1 / 16  # or if its results shrink below this share of the timed ones
 _IN_TURN = 3  # the first 3 inputs get a turn each, and the rest share one
-# These classes get one more turn, which edits all inputs at once. An epsilon matters only if every
-# term beside it is tiny. And while a is centred on zero, mean(|a - b|) hides a wrong sign of b.
+# These classes get one more turn, which edits all inputs at once. "tiny" needs it since an epsilon
+# matters only if every term that is added to it is tiny. "negative" needs it since mean(|a - b|)
+# equals mean(|a + b|) while a is centred on zero, which would hide a wrong sign.
 _TOGETHER = ("tiny", "negative")
 _TORCHS_IGNORED = -100
 _SIGNED, _DUPLICATES = "signed", "duplicates"
@@ -114,7 +115,7 @@ class DefaultHard:
     # Like `Operator.generate`, but given the edited positions. It applies the operator's own
     # structure, such as `domain`, to the edited values.
     generate: Callable[[Problem, Seeded, Sequence[int]], Mapping[int, Array]]
-    draws_positives: bool = False  # the problem draws only positive values, though it need not
+    draws_positives: bool = False  # the problem may use torch.rand, so also try both signs
 
     def classes(self) -> tuple[HardClass, ...]:
         found = (
@@ -211,7 +212,8 @@ class DefaultHard:
         found = self.oracle.measure(problem, call)
         if is_faint(found, least):
             return False
-        # A bound that the file states was meant for ordinary values, and may be too tight here.
+        # A tolerance that the file states was meant for ordinary values. Drop this form if the
+        # measured bound is over twice that tolerance, since a right kernel could then fail.
         return all(
             (copes(output) and (output.bound <= 2 * bound).all())
             or self._has_ties(name, Rows(problem, range(problem.rows), tuple(inputs)), output)
@@ -221,7 +223,8 @@ class DefaultHard:
     def _has_ties(self, name: str, rows: Rows, output: Measured) -> bool:
         """Whether the output holds indices that can be judged by the scores that they point at.
 
-        Computed scores count only for `tied` and `zero`, since other classes might overflow them.
+        If the function computes those scores, this holds only for the classes "tied" and "zero",
+        since the other classes might make the scores overflow.
         """
         return not is_float(output.dtype) and any(
             ties_of(selection, beside(selection.scores, flat(output.exact)))
@@ -240,7 +243,7 @@ def _ranged(problem: Problem) -> Sequence[tuple[int, ...]]:
 
 
 def _labels(problem: Problem) -> Sequence[tuple[int, ...]]:
-    """A turn for each signed integer input that the operator makes, and so may hold -100."""
+    """A turn for up to 3 signed integer inputs that the operator makes, and that may be labels."""
     made = ((at, x) for at, x in _integers_of(problem) if x.source.kind == "operator")
     return [(at,) for at, x in made if x.dtype.startswith("int")][:_IN_TURN]
 
@@ -267,7 +270,7 @@ def least_sizes(timed_results: Sequence[Array]) -> list[float]:
 
 
 def is_faint(found: Sequence[Measured], least: Sequence[float]) -> bool:
-    """Whether every result is smaller than its size in `least`, and so too small to check.
+    """Whether every result's L2 norm is below its entry in `least`, and so too small to check.
 
     Right kernels compute tanh or softplus through a number near 1, and so lose tiny results.
     """

@@ -14,7 +14,10 @@ KEY = "INDEPENDENT_ROWS"
 
 
 def with_rows(file: UserFile, problem: Problem) -> Problem:
-    """The named inputs and all results split along their first axis. The others are shared."""
+    """Split the problem into rows, along the first axis of the listed inputs and all results.
+
+    Inputs that are not listed become `shared`: every row reads them whole.
+    """
     split, names = file.get(KEY), [x.name for x in problem.forward_inputs]
     if split is None:
         return problem
@@ -27,7 +30,7 @@ def with_rows(file: UserFile, problem: Problem) -> Problem:
         replace(x, shared=x.gradient_of is None and x.name not in split) for x in problem.inputs
     )
     if problem.accepts or any(inputs[index].shared for index in problem.differentiated):
-        return problem  # accept takes whole results, and a weight's gradient sums over the rows
+        return problem  # no split: `accept` needs whole results, and a weight's gradient all rows
     first = inputs[names.index(split[0])]
     for operand in (*inputs, *problem.outputs):
         if operand.shared and operand.role == "mutated":

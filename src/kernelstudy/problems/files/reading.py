@@ -73,7 +73,7 @@ def _form(function: Callable[..., Any]) -> Form:
 
 @dataclass(frozen=True)
 class _Declared:
-    """What the file says of its tensors and their values."""
+    """Reads and validates the tensors, values and edge cases that the user's file declares."""
 
     file: UserFile
     oracle: FileOracle
@@ -198,7 +198,7 @@ class _Declared:
         return results[:count]
 
     def _free_inputs(self, problem: Problem) -> list[int]:
-        """The float inputs that hard classes may edit: those with no range, `values` or file."""
+        """The float inputs that edge cases may overwrite: those with no range, `values` or file."""
         declared = input_operands(self.inputs(*problem.dims), problem.dtype)[0]
         pairs = enumerate(zip(declared, problem.forward_inputs, strict=True))
         return [

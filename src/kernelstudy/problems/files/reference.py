@@ -31,14 +31,14 @@ from kernelstudy.oracle.operator import Bounded, Reference, Rows
 from kernelstudy.problems.files.user_file import UserFile, blamed
 from kernelstudy.problems.shipped.bounds import bounded
 
-_ULPS, _EPSILONS = 2, 4  # the `ulps` and `epsilons` of a bound from the file's `scale`
+_ULPS, _EPSILONS = 2, 4  # with the file's `scale`, the bound is 2 * ulp + 4 * 2^-23 * scale
 _ONE_AT_A_TIME = threading.Lock()  # held while measuring on a CPU, which takes much memory
 _NO_FLOAT64 = "torch_form must run on a CPU, and in float64. Fix it, or define reference(...) too."
 _FOREIGN_FLOAT64 = "The oracle runs this problem's reference on a CPU, and in float64."
 
 
 def call_of(problem: Problem, inputs: Sequence[Array]) -> Call:
-    """The problem's call: its inputs in their own shapes and dtypes, with the scalars between."""
+    """The call's arguments: `inputs` in their own shapes and dtypes, with the scalars inserted."""
     pairs = zip(inputs, problem.inputs, strict=True)
     stored = [stored_as(array, x.dtype).reshape(x.shape) for array, x in pairs]
     scalars = {scalar.place for scalar in problem.scalars}
@@ -51,12 +51,12 @@ class FileOracle:
     file: UserFile
     # Replaces the file's torch_form. It takes (problem, device), and gives the function to run.
     form_of: Callable[[Problem, str], Callable[..., Any]] | None = None
-    form_key: str = ""  # names the weights of `form_of`, as part of a cached bound's key
+    form_key: str = ""  # identifies the weights that `form_of` uses, in the cache's key
     # By device: whether the function runs there.
     _runs_on: dict[str, bool] = field(default_factory=dict)
-    # The last measurement, by its inputs. Each hard input needs it twice: once to be chosen, and
-    # once to check the variants. Copies of this oracle with other weights share the dict, since the
-    # device may have room for only one measurement.
+    # The last measured bounds, keyed by their inputs. An edge case needs them twice: to decide
+    # whether it is fair, and then to check the variants. Copies of this oracle with other weights
+    # share the dict, since the device may have room for only one measurement.
     _last: dict[tuple[Problem, str, str], list[Measured]] = field(default_factory=dict)
 
     def name(self, problem: Problem) -> str:
@@ -83,7 +83,7 @@ class FileOracle:
         return float(given.get("rtol", 0)), float(given.get("atol", 0))
 
     def evaluate(self, problem: Problem, call: Call) -> list[Array]:
-        """A reference's results in float64, or else torch's in their own types."""
+        """Run the file's `reference` in float64, or else its `torch_form` in the inputs' dtypes."""
         name = self.name(problem)
         with blamed(self.file.path, self.file.get(name)):
             if name == "reference":
@@ -93,14 +93,17 @@ class FileOracle:
             return of_torch.evaluate(self._torch_function(problem, call), call, _device(call))
 
     def numpy_results(self, rows: Rows) -> list[Array]:
-        """One call of `reference`, to test for randomness. A seeded torch form gives []."""
+        """Call the NumPy `reference` once, to test it for randomness.
+
+        A torch form gives [], since it always runs under a fixed seed.
+        """
         problem = rows.problem.cut(len(rows.index))
         if self.name(problem) != "reference":
             return []
         return self.evaluate(problem, call_of(problem, rows.inputs))
 
     def accept(self, rows: Rows, got: Sequence[Array], exact: Sequence[Array]) -> bool:
-        """Call the file's `accept`, with floats in float64, and in the reference's library."""
+        """Call the file's `accept` on float64 values: NumPy if it has a `reference`, else torch."""
         problem, function = rows.problem, self.file.get("accept")
 
         def shaped(arrays: Sequence[Array], operands: Sequence[Operand]) -> list[Any]:
@@ -119,7 +122,8 @@ class FileOracle:
             with blamed(self.file.path, function):
                 return bool(function(*given))
         except InputError:
-            # If it also raises on the exact results, the file is at fault. If not, the variant is.
+            # If `accept` also raises on the exact results, the file is at fault. If not, the
+            # variant's results caused the error, and count as wrong.
             with blamed(self.file.path, function):
                 bool(function(given[1], *given[1:]))
             return False
@@ -172,7 +176,10 @@ class FileOracle:
             return selections(self._torch_function(problem, call), call, _device(call))
 
     def overwrites_by_index(self, problem: Problem, call: Call) -> bool:
-        """Whether repeated indices leave the result undefined. In NumPy, the last write wins."""
+        """Whether repeated indices leave the result undefined, as in torch's scatter.
+
+        They never do in a NumPy reference, where the last write wins.
+        """
         if self.name(problem) == "reference":
             return False
         from kernelstudy.oracle.measured.selections import overwrites_by_index
@@ -220,7 +227,8 @@ class FileOracle:
         if not (found := self._last.get(key)):
             self._last.clear()
             plain = self._checked(problem, call)
-            # The plain results are in the key, to cover whatever the file imports or reads.
+            # The function's own results are part of the key, so that a change to anything that the
+            # file imports or reads also misses the cache.
             content = [*key, _device(call), self._file_hash, checksum(*plain)]
             exact = plain if self.name(problem) == "reference" else []
             del plain  # it may be large
@@ -285,7 +293,8 @@ class FileOracle:
     ) -> list[Measured]:
         """The bounds measured from `torch_form`, or [] unless it agrees with `reference`.
 
-        They are preferred, since each step of a torch function can be nudged.
+        They are preferred, since a rounding error can be simulated at each step of a torch
+        function, but only in the arguments of a NumPy one.
         """
         try:
             found = self._of_torch(problem, call) if self.file.get("torch_form") else []

@@ -39,7 +39,7 @@ def _decay(x: Array) -> Array:
 # Each rule has a regex of names, the fewest axes, and the domain. The first match applies.
 _RULES: tuple[tuple[str, int, Domain], ...] = (
     (r"(.*_)?(rstd|std|var|variance)\d*", 0, lambda x: np.abs(x) + 0.1),
-    (r"probs", 1, lambda x: _probabilities(3 * x)),  # peaked, so that a sampler's wrong odds show
+    (r"probs", 1, lambda x: _probabilities(3 * x)),  # peaked, to expose a sampler's wrong odds
     (r"(attn|attention|routing)_weights", 1, _probabilities),
     (r"(x|text|aspect_ratio|drop|attention)_mask", 0, _binary),
     (r"top_p", 0, lambda x: 1 / (1 + np.exp(-x))),
@@ -62,7 +62,8 @@ def domain_of(operand: Operand, inputs: Mapping[str, Declared]) -> Domain | None
         return _causal
     if name.endswith("_mask") and any(words in said for words in _BINARY):
         return _binary
-    # `A` is a decay in a state-space model, and else a matrix.
+    # In a state-space model, which has a `dt` or `delta`, `A` is a negative decay rate. Elsewhere
+    # it is an ordinary matrix.
     if name == "A" and any(other.startswith(("dt", "delta")) for other in inputs):
         return _decay
     if shape and "softmax" in said and "output" in said:

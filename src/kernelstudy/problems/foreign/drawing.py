@@ -1,4 +1,4 @@
-"""Inputs that a problem's own function draws, and hard inputs of the same structure."""
+"""Put edge-case values into the inputs that a problem's own function draws."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from kernelstudy.model.problem import Problem
 
 
 def free_inputs(problem: Problem) -> list[int]:
-    """The places of the floats that hard classes edit: those that come from no file."""
+    """The positions of the inputs that edge cases may overwrite: floats that come from no file."""
     fit = (is_float(x.dtype) and x.size and x.source.kind != "file" for x in problem.inputs)
     return [place for place, fits in enumerate(fit) if fits]
 

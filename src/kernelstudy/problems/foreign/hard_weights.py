@@ -16,13 +16,17 @@ from kernelstudy.problems.default_hard import copes, is_faint, least_sizes
 from kernelstudy.problems.files.reference import FileOracle, call_of
 
 _FACTORS = (-256, -16, 4)  # the hardest first. Powers of two add no rounding error
-_TURNS = 4  # turn t scales tensors t, t + 4, ..., so a layer's weight and bias get separate turns
+_TURNS = 4  # group t holds tensors t, t + 4, ..., which parts a layer's weight from its bias
 
 
 def hard_weights(
     oracle: FileOracle, build: Callable[[Problem, Moves], Any], rows: Rows, apart: bool
 ) -> Iterator[HardWeights]:
-    """For each group of weights, yield the hardest change that Model handles and responds to."""
+    """For each group of weights, yield the largest change that Model still computes well.
+
+    A change that affects no output is skipped. With `apart`, the change is to make equal weights
+    different, and otherwise it is to scale them.
+    """
     problem = rows.problem.cut(len(rows.index))
     plain = build(problem, moves := Moves(hardening=Hardening())).state_dict()
     if not (turns := _apart(moves) if apart else _scaled(moves)):
@@ -33,8 +37,9 @@ def hard_weights(
     del timed  # it may take much of the device's memory
 
     def tried(hardening: Hardening) -> HardWeights | None:
-        # Move only the defaults that the plain build moved. A random weight of one element looks
-        # like a constant, and once scaled would be taken for a new default.
+        # `Moves` adds seeded offsets to constant weights. Limit it to those that the plain build
+        # changed: a random weight of one element looks constant, and once scaled would count as
+        # new.
         model = build(problem, Moves(moves.made, hardening))
         factors = {
             name: float(x.double().sum() / plain[name].double().sum())

@@ -20,7 +20,7 @@ _INDICES = r"(.*_)?(indices|ids|positions|tables?)"
 _OF_TOKENS = r"(sparse|token|slot)_.*"  # indices that count a paged cache's tokens, not its pages
 _LAST_PAGE = r"(.*_)?last_page_lens?"
 _LENGTHS = r"(.*_)?(seq_?|context_|kv_)lens"
-_PADDING, _NAMES_PADDING = -1, r"(?i)(?<!\S)-1\b.*pad|pad.* -1\b"  # in an input's description
+_PADDING, _NAMES_PADDING = -1, r"(?i)(?<!\S)-1\b.*pad|pad.* -1\b"  # finds "-1 is padding"
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Indices:
 
     @property
     def packed(self) -> list[str]:
-        """The index inputs that pack several fields into each element. No rule can draw those."""
+        """The index inputs that pack several bit fields into an element, and so cannot be drawn."""
         said = {x: self.definition.inputs[x].description or "" for x in self._named(_INDICES)}
         return [name for name, text in said.items() if re.search(r"(?i)\bbits\b", text)]
 
@@ -121,7 +121,10 @@ class Indices:
         return found
 
     def _into_pool(self, name: str, rng: np.random.Generator) -> Array:
-        """Random indices into the cache. Pages, or one row's tokens, repeat only if they must."""
+        """Random indices into the KV cache, without repeats unless the cache is too small.
+
+        Page indices are distinct over the whole tensor, and token indices within each row.
+        """
         shape, of_tokens = self._shape(name), re.fullmatch(_OF_TOKENS, name)
         pool = self._pool * (self._page_size if of_tokens else 1)
         width = shape[-1] if of_tokens else math.prod(shape)
@@ -134,7 +137,10 @@ class Indices:
 
 
 def _split(total: int, least: Array, rng: np.random.Generator) -> Array:
-    """Split `total` into random parts of at least `least`, or if that cannot be, of 1 or 0."""
+    """Split `total` into random parts, each at least its entry of `least`.
+
+    If `total` is too small for that, the minimum is 1, or else 0.
+    """
     floor = next(x for x in (least, np.ones_like(least), 0 * least) if x.sum() <= total)
     parts: Array = floor + rng.multinomial(total - floor.sum(), rng.dirichlet(np.ones(len(least))))
     return parts

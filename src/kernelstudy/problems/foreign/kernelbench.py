@@ -132,7 +132,7 @@ class _Source:
         return Tensor(tuple(value.shape), dtype_of(value), low=0, high=1)
 
     def shapes(self) -> list[Shape]:
-        """A case is named after its first tensor."""
+        """The problem's one shape, which names its case: that of its first input tensor."""
         first = next(x for x in self._declared.values() if isinstance(x, Tensor))
         assert isinstance(first.shape, tuple)
         return [tuple(filter(None, first.shape)) or (1,)]
@@ -212,7 +212,7 @@ class _Source:
             return replace(found, outputs=_operands(behaviour.outputs, problem))
 
     def _with_training(self, problem: Problem) -> Problem:
-        """Add the training-mode scenario if Model, timed in eval mode, has running statistics.
+        """Also check in training mode, if Model is timed in eval mode and has running statistics.
 
         A batch norm computes something else in training mode, which is the mode that KernelBench
         uses.
@@ -268,7 +268,10 @@ def _operands(outputs: Sequence[Any], problem: Problem) -> tuple[Operand, ...]:
 
 
 def _splits(problem: Problem) -> Iterator[Problem]:
-    """Yield splits to try: of all inputs whose first axis is the outputs', then of the first."""
+    """Yield ways to split the problem into rows, along the outputs' common first axis.
+
+    The first way splits every input with that axis, and the second only the first such input.
+    """
     counts = {x.shape[0] if x.shape else 0 for x in problem.outputs}
     if len(counts) != 1 or not (rows := counts.pop()):
         return

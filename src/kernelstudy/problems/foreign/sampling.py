@@ -1,6 +1,7 @@
 """The oracle for a reference that calls `torch.multinomial`: the probability of each index.
 
-The reference runs with a marker in place of each draw, which shows where in the output it lands.
+The reference runs with each draw replaced by a unique large integer, a *marker*. The marker's
+position in the output shows which element that draw decides.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -64,7 +65,7 @@ def chances_of(function: Callable[..., Any], given: Sequence[Any]) -> Array | No
     markers = sorted(value - _FIRST_MARKER for value in values if value >= _FIRST_MARKER)
     if markers != list(range(len(drawn_from))) or min(values, default=-1) < 0:
         return None
-    # indices that are not drawn, as in a greedy row
+    # An index that is no marker was not drawn, as in a greedy row. It gets the probability 1.
     certain = [value + 1 for value in values if value < _FIRST_MARKER]
     chances = np.zeros((len(values), max([*certain, *map(len, drawn_from)])), np.float32)
     for row, value in zip(chances, values, strict=True):
@@ -130,7 +131,10 @@ class Sampling:
         return self._kept[key]
 
     def _bounded(self, rows: Rows) -> Sequence[Bounded]:
-        """The likeliest index. `_selections` lets the other allowed ones tie with it."""
+        """Give each row's likeliest index as its exact value.
+
+        `_selections` then makes every other index that can be drawn pass too, as a tie.
+        """
         if not rows.problem.samples:
             return self.plain.bounded(rows)
         likeliest = self._odds(rows).chances.argmax(1)

@@ -13,7 +13,7 @@ from kernelstudy.oracle.tensors import Tensor
 
 @dataclass(frozen=True)
 class Sketch:
-    """A problem's inputs and outputs on torch's meta device. They are [] if it needs values."""
+    """A problem's inputs and outputs as meta tensors, or [] if making them needs real values."""
 
     given: list[Any]
     # For each input, its `Tensor` if it is a plain random draw, which seeded values can replace.
@@ -22,7 +22,10 @@ class Sketch:
 
     @property
     def is_seedable(self) -> bool:
-        """Whether every input tensor is a plain draw. Any other may depend on the drawn ones."""
+        """Whether every input tensor is a plain random draw, so seeded values can replace them.
+
+        An input that is computed may depend on the drawn ones, and then none can be replaced.
+        """
         count = sum(hasattr(x, "shape") for x in self.given)
         return 0 < count == sum(map(bool, self.draws))
 
@@ -30,7 +33,7 @@ class Sketch:
 def sketch_of(draw: Callable[[], list[Any]], model: Callable[[], Any]) -> Sketch:
     import torch
 
-    drawn: dict[int, tuple[Any, Tensor]] = {}  # by identity, so each tensor is kept alive
+    drawn: dict[int, tuple[Any, Tensor]] = {}  # by id(); holding each tensor keeps its id unique
 
     class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         def __torch_function__(

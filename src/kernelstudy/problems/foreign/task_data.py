@@ -12,7 +12,7 @@ from kernelstudy.model.dtypes import TENSOR_DTYPES, dtype_of
 @dataclass(frozen=True)
 class Data:
     tensors: list[Any]  # the inputs
-    packing: str  # as `Problem.packing`
+    packing: str  # an expression that rebuilds the argument from the tensors `x`
 
 
 def data_of(generate: Callable[[], Any]) -> Data:

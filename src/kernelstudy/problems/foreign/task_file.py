@@ -12,8 +12,8 @@ from ruamel.yaml.error import YAMLError
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.json_files import converted, text_of
 
-Arguments = dict[str, Any]  # of generate_input
-CASES, _GROUPS = "cases", ("tests", "benchmarks")  # `set` can keep one group
+Arguments = dict[str, Any]  # the keyword arguments of the task's generate_input
+CASES, _GROUPS = "cases", ("tests", "benchmarks")  # a study's `set: {cases: tests}` picks one
 SEED = "seed"
 _SUBMISSION = "@SUBMISSION@"
 

@@ -14,7 +14,7 @@ from kernelstudy.oracle.measured.spread import Measured
 from kernelstudy.oracle.operator import HardClass
 from kernelstudy.problems.files.reference import FileOracle
 
-_FLOAT16_ROUNDING = 2.0**-11  # which is also TF32's
+_FLOAT16_ROUNDING = 2.0**-11  # half an ulp at 1, in float16 and in TF32
 _BEYOND_16_BITS = ("large", "offset", "negative", "spiked")
 
 
@@ -29,7 +29,7 @@ class TaskOracle(FileOracle):
 
 
 def within_tolerance(hard: HardClass) -> HardClass:
-    """Leave out values that would overflow or cancel in 16 bits, where a task allows 16 bits."""
+    """Skip an edge case that overflows or cancels in 16 bits, if the task's tolerance allows 16."""
     if hard.name not in _BEYOND_16_BITS:
         return hard
     return replace(hard, turns=lambda x: [] if _allows_16_bits(x) else hard.turns(x))
@@ -44,7 +44,8 @@ def _allows_16_bits(problem: Problem) -> bool:
 def tolerance_of(check: Callable[[], object]) -> tuple[float, float] | None:
     """The smallest `rtol` and `atol` that `check` compares with, or None if it uses none.
 
-    Tasks state them in many ways, some from the size. So this runs `check`, and watches its calls.
+    Tasks state them in many ways, and some compute them from the size. So this runs `check`, and
+    records the arguments of every call that takes both.
     """
     import torch
 
@@ -61,7 +62,10 @@ def tolerance_of(check: Callable[[], object]) -> tuple[float, float] | None:
     def in_python(
         input: Any, other: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
     ) -> None:
-        """The signature of torch.allclose, whose own arguments `watch` cannot see."""
+        """Do nothing, with torch.allclose's signature.
+
+        `watch` sees only Python calls' arguments.
+        """
 
     class Show(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         def __torch_function__(

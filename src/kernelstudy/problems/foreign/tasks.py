@@ -25,7 +25,7 @@ from kernelstudy.problems.foreign.task_file import SEED, Arguments, Task, read_t
 from kernelstudy.problems.foreign.task_tolerance import TaskOracle, tolerance_of, within_tolerance
 
 _REMEDY = "Check the task, and `set`."
-_SEEDS = 1 << 16  # no larger than the tasks' own: some add the seed to their values
+_SEEDS = 1 << 16  # keeps seeds small, since some tasks add the seed to their values
 
 
 def operator_of(name: str, path: Path, foreign: Foreign) -> Operator:
@@ -48,7 +48,7 @@ def operator_of(name: str, path: Path, foreign: Foreign) -> Operator:
 
 @dataclass(frozen=True)
 class _Case:
-    """What one draw of a case's inputs, and the reference's call on them, have shown."""
+    """A case's tensors and settings, learned by drawing its inputs and running the reference."""
 
     inputs: dict[str, Tensor]
     outputs: list[Tensor]
@@ -205,7 +205,7 @@ def _require_a_reference(file: Path, module: ModuleType) -> None:
 
 
 def _checks_properties(tree: ast.Module) -> bool:
-    """Whether the task's check never calls `ref_kernel`, as for a QR, whose signs are free."""
+    """Whether the task's check never calls `ref_kernel`, as for a QR, which has several answers."""
     return any(
         isinstance(x, ast.FunctionDef)
         and x.name == "check_implementation"

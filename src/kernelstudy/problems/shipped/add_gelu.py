@@ -19,7 +19,7 @@ def inputs(M: int, N: int) -> dict[str, Any]:
 
 def reference(rows: Rows) -> tuple[Array, Array]:
     x, y = rows.inputs
-    # 1 + tanh cancels in the negative tail, which leaves an error in proportion to the sum.
+    # 1 + tanh cancels in the negative tail, so the error's scale is |x + y|, not |result|.
     return gelu(x + y), abs(x + y) + UNDERFLOW
 
 

@@ -25,7 +25,7 @@ def reference(rows: Rows) -> list[Bounded]:
     total = x + residual
     exact, scale = rmsnorm.reference(replace(rows, inputs=(total, w)))
     return [
-        # One ulp more than rmsnorm, since a kernel may normalize the sum as it was stored.
+        # 3 ulps, one more than rmsnorm, since a kernel may round the sum to the dtype first.
         bounded(exact, scale, rows.dtype, 3, 4),
         bounded(total, abs(total) + UNDERFLOW, rows.dtype, 1, 1),
     ]

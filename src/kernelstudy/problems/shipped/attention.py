@@ -54,14 +54,14 @@ def with_few_heads(shape: Shape, rows: int) -> Shape:
 
 
 def locate(shape: Shape, row: int) -> tuple[int, int, int]:
-    """A row's batch and key head, and the last key that it sees."""
+    """For one row of q: its batch, its key head, and the index of the last key that it sees."""
     _, heads, key_heads, queries, keys, _, _ = shape
     batch, head = divmod(row // queries, heads)
     return batch, head // (heads // key_heads), row % queries + keys - queries
 
 
 def _blocks(rows: Rows) -> Iterator[tuple[slice, tuple[int, int], int]]:
-    """Runs of queries, each with its key head and the last key that its first query sees."""
+    """Yield (slice of rows, (batch, key head), the first row's last visible key) for each block."""
     done = 0
     while done < len(rows.index):
         batch, head, last = locate(rows.shape, rows.index[done])
@@ -130,7 +130,7 @@ def at_the_first_hidden_key(rows: Rows, row: int, pattern: int) -> None:
 
 
 def offset(rows: Rows, row: int, pattern: int) -> None:
-    """Add 200 to every score of the row, or take it away."""
+    """Add 200 to every score of the row (pattern 0), or subtract 200 (pattern 1)."""
     q, k, *_ = rows.inputs
     batch, head, _ = locate(rows.shape, rows.index[row])
     k[batch, head, :, 0] = 16
@@ -144,7 +144,7 @@ def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 
     @cache
     def kept_mask(device: Any, kind: Any) -> Any:
-        """`is_causal` would align the mask with the first key, not the last."""
+        """A causal mask aligned with the last key. `is_causal` would align it with the first."""
         if device.type == "cuda":  # with this mask, sdpa can still use the flash kernel
             return importlib.import_module("torch.nn.attention.bias").causal_lower_right(
                 queries, keys

@@ -14,7 +14,10 @@ from kernelstudy.problems.shipped.bounds import UNDERFLOW, growth, stored
 
 
 def head_gradients(rows: Rows, p: Array, q: Array, k: Array, v: Array, dy: Array) -> list[Bounded]:
-    """dq, and these queries' parts of dk and dv. A variable `of_x` bounds the error of x."""
+    """dq, and these queries' parts of dk and dv, each with its bound.
+
+    A variable `of_x` is the scale of x's error, in units of 4 * EPS (see bounds.py).
+    """
     _, heads, key_heads, queries, keys, depth, _ = rows.shape
     root, dp, dtype = math.sqrt(depth), dy @ v.T, rows.dtype
     total = _along_keys(p * dp)

@@ -29,7 +29,7 @@ def stored(dtype: str) -> float:
 
 
 def root_sum_square(terms: Array, axis: int) -> Array:
-    """The total of errors of random sign, as in a gradient, whose dy is random."""
+    """sqrt(sum(terms^2)): the total of errors of random sign, as a random dy makes them."""
     return sqrt((terms * terms).sum(axis=axis, keepdims=True))
 
 
@@ -47,5 +47,5 @@ def derived(formula: Callable[[Rows], Sequence[Bounded]]) -> Reference:
 def one_output(
     reference: Callable[[Rows], tuple[Array, Array]], ulps: float = 1, epsilons: float = 4
 ) -> Callable[[Rows], list[Bounded]]:
-    """`reference` gives the exact rows, and their scale."""
+    """Turn `reference`, which gives (exact, scale), into a formula that gives [(exact, bound)]."""
     return lambda rows: [bounded(*reference(rows), rows.dtype, ulps, epsilons)]

@@ -50,7 +50,11 @@ def _at_labels(x: Array, labels: Array) -> Array:
 
 
 def loss(rows: Rows) -> Bounded:
-    """The loss. log turns the sum's relative error into an absolute one, and the terms cancel."""
+    """The exact loss and its bound.
+
+    log turns the sum's relative error into an absolute one. logsumexp and x[label] may cancel, so
+    the error also scales with each of them.
+    """
     x, labels = rows.inputs
     counted, total = labels != IGNORED, logsumexp(x)
     check_labels(labels, x.shape[1])
@@ -78,7 +82,7 @@ def gradients(rows: Rows) -> list[Bounded]:
 
 
 def _with_visible_labels(of_softmax: HardClass) -> HardClass:
-    """Adapt a class of softmax: a label that lands on -inf moves to the row's largest value."""
+    """Adapt an edge case of softmax: a label that points at -inf moves to the row's maximum."""
 
     def edit(rows: Rows, patterns: Sequence[int]) -> None:
         of_softmax.edit(rows, patterns)

@@ -15,11 +15,11 @@ from kernelstudy.oracle.operator import Bounded, Form
 from kernelstudy.problems.shipped.bounds import UNDERFLOW, bounded
 
 _SLOPE, _CUBIC = math.sqrt(2 / math.pi), 0.044715
-_SATURATED = 56  # `steepness` below at z = 6, where tanh is 1 in float32
+_SATURATED = 56  # `steepness` in `gelu_gradient` at z = 6, where tanh is 1 in float32
 
 
 def gelu(z: Array) -> Array:
-    """z/2 * (1 + tanh(t)) is z / (1 + exp(-2t)), in which nothing cancels."""
+    """GELU as z / (1 + exp(-2t)), which equals z/2 * (1 + tanh(t)) but has no cancellation."""
     exact: Array = z / (1 + exp(-2 * _SLOPE * (z + _CUBIC * z * z * z)))
     return exact
 

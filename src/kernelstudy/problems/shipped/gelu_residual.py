@@ -22,7 +22,7 @@ def inputs(M: int, N: int) -> dict[str, Any]:
 
 def reference(rows: Rows) -> tuple[Array, Array]:
     x, u = rows.inputs
-    # 1 + tanh cancels in the negative tail, which leaves an error in proportion to x.
+    # 1 + tanh cancels in the negative tail, so GELU's error scales with |x|, not |gelu(x)|.
     return gelu(x) + u, abs(x) + abs(u) + UNDERFLOW
 
 

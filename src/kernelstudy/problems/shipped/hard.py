@@ -1,4 +1,7 @@
-"""The classes of hard input that shipped operators share."""
+"""The edge cases (*hard classes*) that shipped operators share.
+
+A class overwrites rows of an input. Its *patterns* are its kinds of row, such as one per factor.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -10,7 +13,7 @@ from kernelstudy.model.problem import Problem
 from kernelstudy.oracle.operator import HardClass, Rows
 
 EDGE_PATTERNS = 16
-_MIXED = (300, 1, 3e-3, 0, 1)  # five, so that each factor meets every lane of a vector
+_MIXED = (300, 1, 3e-3, 0, 1)  # 5 factors, an odd count, so each falls on every lane of a vector
 
 
 def by_row(name: str, patterns: int, edit: Callable[[Rows, int, int], None]) -> HardClass:
@@ -31,7 +34,7 @@ def edge_column(width: int, pattern: int) -> int:
 
 
 def scaled(name: str, *factors: float) -> HardClass:
-    """A class that scales the first input by each factor, clipped to [1e-6, 1e3] in float16."""
+    """A class that scales the first input by each factor. float16 clips factors to [1e-6, 1e3]."""
 
     def edit(rows: Rows, row: int, pattern: int) -> None:
         factor = factors[pattern]

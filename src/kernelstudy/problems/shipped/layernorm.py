@@ -30,7 +30,8 @@ def reference(rows: Rows) -> tuple[Array, Array]:
     centred = x - x.mean(axis=1, keepdims=True)
     gain = w / sqrt((centred * centred).mean(axis=1, keepdims=True) + eps)
     weighed, sums = centred * gain, growth(len(w))
-    # The mean's error remains in x - mean, and the weighted value may cancel against b.
+    # The mean's rounding error carries into x - mean, however small that is. `weighed` and b may
+    # cancel, so the error scales with each of them, not with their sum.
     mean_error = abs(x).mean(axis=1, keepdims=True) * (1 + sums / 8)
     scale = abs(gain) * mean_error + abs(weighed) * (1 + sums / 2) + abs(b)
     return weighed + b, scale + UNDERFLOW

@@ -33,7 +33,7 @@ def inputs(M: int, D: int, V: int) -> dict[str, Any]:
 
 
 def refine(problem: Problem) -> Problem:
-    """The loss is a sum over all rows, so they all share its gradient."""
+    """Set the flops, and mark the loss and its gradient as `shared`: the loss sums all rows."""
     inputs = (replace(x, shared=x.shared or x.gradient_of is not None) for x in problem.inputs)
     outputs = (replace(y, shared=y.shared or y.gradient_of is None) for y in problem.outputs)
     flops = 2 * _PRODUCTS[problem.pass_] * math.prod(problem.dims)

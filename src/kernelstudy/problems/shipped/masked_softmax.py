@@ -61,7 +61,8 @@ def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     kept_mask = cache(seen)
 
     def masked_softmax(x: Any) -> Any:
-        # Compiled code computes the mask for free. In eager mode, a cached mask is faster.
+        # Inductor fuses the mask's computation into the kernel. In eager mode, caching it is
+        # faster.
         mask = seen(x.device) if torch.compiler.is_compiling() else kept_mask(x.device)
         return torch.softmax(torch.where(mask, x, float("-inf")), -1)
 

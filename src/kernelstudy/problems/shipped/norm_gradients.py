@@ -17,7 +17,8 @@ def norm_gradients(
     gain = 1 / sqrt(_mean(deviation * deviation) + eps)
     z = deviation * gain
     shift, slope = _mean(g) * centred, _mean(gz := g * z)
-    # The mean's error remains in x - mean. The gain appears 3 times in gain * z * slope.
+    # `drift` is the error that the mean's rounding leaves in z. The gain's error counts 3 times in
+    # `terms`, since the gain is a factor of each of gain * z * slope.
     drift = gain * _mean(abs(x)) * (1 + growth(width) / 8) * centred
     size = abs(z) + 4 * EPS * drift
     terms = abs(g) + abs(shift) + 3 * abs(z * slope)

@@ -30,7 +30,7 @@ _PATTERNS, _EDITED_ROWS = 4, 256
 
 
 class Segments:
-    """The ragged rows of some groups. Each method repeats a row's result for all its elements.
+    """Reduces along ragged rows. Each method repeats a row's result for all its elements.
 
     The rows' starts and lengths are on the host, and their values may be on any device.
     """
@@ -93,7 +93,7 @@ def _generate(problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
 
 
 def _in_ragged_rows(dense: HardClass) -> HardClass:
-    """Adapt a dense operator's hard class: edit the longest row, and up to 256 others."""
+    """Adapt a dense operator's edge case: apply it to the longest row, and up to 256 others."""
 
     def edit(rows: Rows, chosen: Sequence[int]) -> None:
         segments, values = Segments(rows), rows.inputs[0].reshape(1, -1)
@@ -109,7 +109,7 @@ def _in_ragged_rows(dense: HardClass) -> HardClass:
 
 
 def _cut_anew(name: str, cut: Callable[[Array], Array]) -> HardClass:
-    """A hard class that changes row lengths. `cut` gives new lengths with the same sum."""
+    """An edge case that changes the row lengths. `cut` gives new lengths with the same sum."""
 
     def edit(rows: Rows, chosen: Sequence[int]) -> None:
         offsets = on_the_host(rows.inputs[1])
@@ -129,14 +129,14 @@ def _with_empty_rows(lengths: Array) -> Array:
 
 
 def _ones(lengths: Array) -> Array:
-    """Rows of at most one element. The total is fixed, so the last row takes the rest."""
+    """Lengths of at most 1, except that the last row takes the rest, to keep the total."""
     ones = np.minimum(lengths, 1)
     ones[-1] += lengths.sum() - ones.sum()
     return ones
 
 
 def _lopsided(lengths: Array) -> Array:
-    """Rows of up to two elements, around one that holds all the others."""
+    """Lengths of at most 2, except that the middle row takes the rest, to keep the total."""
     few = np.minimum(lengths, np.arange(len(lengths)) % 3)
     few[len(few) // 2] += lengths.sum() - few.sum()
     return few

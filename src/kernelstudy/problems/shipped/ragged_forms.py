@@ -20,7 +20,7 @@ class Reductions:
 
 
 def _segment_reduce(torch: Any, x: Any, offsets: Any) -> Reductions:
-    """Each element finds its row by repeat_interleave."""
+    """Reduce by torch.segment_reduce. Each element finds its row by repeat_interleave."""
     lengths = offsets.diff()
     row = torch.repeat_interleave(lengths, output_size=len(x))
 
@@ -31,7 +31,10 @@ def _segment_reduce(torch: Any, x: Any, offsets: Any) -> Reductions:
 
 
 def _scatter(torch: Any, x: Any, offsets: Any) -> Reductions:
-    """Each element finds its row by a search, which Inductor can fuse."""
+    """Reduce by scatters.
+
+    Each element finds its row by a binary search, which Inductor can fuse.
+    """
     places = torch.arange(len(x), dtype=offsets.dtype, device=x.device)
     # Search all offsets: on CUDA, torch 2.11's Inductor ignores the start of a slice like [1:].
     row, count = torch.bucketize(places, offsets, right=True) - 1, len(offsets) - 1
@@ -44,7 +47,10 @@ def _scatter(torch: Any, x: Any, offsets: Any) -> Reductions:
 
 
 def forms(by_reductions: Callable[..., Any], of_nested: Callable[..., Any]) -> dict[str, Form]:
-    """`by_reductions` takes Reductions and float32 values, and `of_nested` a nested tensor."""
+    """The three torch versions of an operator, by name, from two ways to write it.
+
+    `by_reductions` takes `Reductions` and float32 values, and `of_nested` takes a nested tensor.
+    """
 
     def reduced(reductions: Callable[..., Reductions], torch: Any, shape: Shape, dtype: str) -> Any:
         def form(values: Any, offsets: Any, *scalars: float) -> Any:

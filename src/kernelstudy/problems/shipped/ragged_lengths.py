@@ -57,13 +57,16 @@ def packing(rows: int, longest: int, distribution: str) -> Packing:
 
 
 def _uniform(count: int, longest: int) -> Array:
-    """`count - 1` lengths: one from each of `count` equal ranges up to `longest`, but the last."""
+    """`count - 1` uniform lengths: split 1..longest into `count` ranges, and draw one from each.
+
+    The last range is left out, since the caller appends `longest` itself.
+    """
     within = seeded.uniform("int64", 0, longest, range(count - 1), "lengths")
     lengths: Array = 1 + (np.arange(count - 1) * longest + within) // count
     return lengths
 
 
 def _lognormal(count: int, longest: int) -> Array:
-    """`count - 1` lengths: log-normal quantiles from 1 up to, but without, `longest`."""
+    """`count - 1` log-normal quantiles from 1 upwards. The caller appends the last, `longest`."""
     scores = [NormalDist().inv_cdf((index + 0.5) / count) for index in range(count)]
     return np.array([round(longest ** (0.5 + z / scores[-1] / 2)) for z in scores[:-1]], np.int64)

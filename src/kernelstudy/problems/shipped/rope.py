@@ -1,4 +1,4 @@
-"""With halves a, b of a row: (a*cos - b*sin, a*sin + b*cos)."""
+"""Rotary embedding. With halves a, b of a row, the result is (a*cos - b*sin, a*sin + b*cos)."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -43,7 +43,7 @@ def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
 
 
 def rotate_half(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
-    """As language models write it, with tables of the whole width."""
+    """The formula as language models write it, with cos and sin repeated to the whole width."""
 
     def rope(x: Any, cos: Any, sin: Any) -> Any:
         a, b = x.chunk(2, -1)

@@ -24,7 +24,10 @@ def inputs(M: int, N: int) -> dict[str, Any]:
 
 
 def softmax(x: Array) -> tuple[Array, Array]:
-    """The exact rows and their error scale. exp turns an absolute error into a relative one."""
+    """The exact rows and their error scale (see bounds.py).
+
+    exp turns the rounding of x - max into a relative error, so the scale grows with |x - max|.
+    """
     shifted = x - namespace(x).max(x, axis=1, keepdims=True)
     exact = exp(shifted)
     exact /= exact.sum(axis=1, keepdims=True)
@@ -50,7 +53,7 @@ def gradients(rows: Rows) -> list[Bounded]:
 
 
 def classes(width_of: Callable[[Rows, int], int]) -> tuple[HardClass, ...]:
-    """`width_of` gives the number of columns that count in a row."""
+    """Softmax's edge cases. `width_of(rows, row)` gives the number of unmasked columns in a row."""
 
     def masked(rows: Rows, row: int, pattern: int) -> None:
         x, width = rows.inputs[0][row], width_of(rows, row)

@@ -31,7 +31,7 @@ def gradients(rows: Rows) -> list[Bounded]:
     x, u, dy = rows.inputs
     sigmoid, tail = 1 / (1 + exp(-x)), 2 - x.clip(None, 0)
     dx, du = dy * u * sigmoid * (1 + x / (1 + exp(x))), dy * x * sigmoid
-    # 1 - sigmoid cancels. Its error stops growing at x = 20, where it has rounded to 0.
+    # 1 - sigmoid cancels, and x multiplies its error, up to x = 20, where it has rounded to 0.
     of_dx = abs(dy * u) * (sigmoid * tail + UNDERFLOW) * (1 + abs(x.clip(None, 20)))
     of_du = abs(du) * tail + UNDERFLOW * abs(dy * x)
     return [bounded(d, of + UNDERFLOW, rows.dtype, 2, 4) for d, of in ((dx, of_dx), (du, of_du))]
