@@ -1,1 +1,1 @@
-"""The run folder: its layout, reading it, and sealing it."""
+"""The run folder: its layout, reading it, and finishing it with the hashes of its files."""

@@ -26,7 +26,7 @@ PROVENANCE, SUMMARY, AUDIT, SAMPLES = "provenance.json", "summary.json", "audit.
 SOURCES, RAW = "sources", "raw"
 STUDY_FILE = "study.yaml"
 IGNORE, IGNORE_ALL = ".gitignore", b"*\n"
-PLAIN_CSV_BYTES = 2 << 20  # a larger one is compressed
+PLAIN_CSV_BYTES = 2 << 20  # a larger samples.csv is gzipped
 _OUTSIDE_DIGEST = (PROVENANCE, AUDIT, IGNORE)
 _MAX_FILES, _PIECE_BYTES = 200_000, 1 << 20
 _MOST_INFLATION = 50  # the highest compression ratio of a file over 256 MiB; samples have about 10
@@ -37,9 +37,10 @@ def record_name(phase: Phase, shard: int, round: int) -> str:
 
 
 def is_hashed_inflated(name: str, rules: Rules) -> bool:
-    """Whether a file's hash is of its uncompressed contents, since builds of zlib differ.
+    """Whether the run hashes this file's uncompressed contents, and not its bytes.
 
-    A frozen source is the user's own file, and keeps the hash of its bytes.
+    Builds of zlib compress to different bytes, so a .gz that kernelstudy wrote is hashed
+    uncompressed. A .gz under sources/ is the user's own file, and keeps the hash of its bytes.
     """
     return rules.gzip >= 2 and name.endswith(".gz") and not name.startswith(f"{SOURCES}/")
 
@@ -64,7 +65,7 @@ class RunFolder:
     def whole(
         self, name: str, size_bytes: int, hashed: Callable[[bytes], str] = bytes_hash
     ) -> bytes | None:
-        """A file under outputs/, which is named by its hash, if this copy of the run has it."""
+        """Read and verify a file under outputs/, whose name is its hash. None if it is absent."""
         if not re.fullmatch(r"[0-9a-f]{64}\.[a-z]+", name):
             raise EvidenceError("its output's hash is malformed")
         if not (file := self.path / OUTPUTS / name).exists():
@@ -96,7 +97,7 @@ class RunFolder:
         return sorted((self.path / OUTPUTS).glob("[0-9a-f]*.*"))
 
     def evidence_files(self) -> list[str]:
-        """Every file that the digest covers. Follows no link, and refuses one."""
+        """Every file whose hash provenance.json lists. A symlink or a device is an error."""
         names, pending = [], [self.path]
         while pending:
             for entry in os.scandir(pending.pop()):

@@ -28,20 +28,23 @@ class CaseLimits(Protocol):
     def judge_stretch(self, place: int, got: Array) -> Finding: ...
 
     def judge_whole(self, results: Sequence[Array]) -> Finding | None:
-        """None where this copy of the run lacks the limits."""
+        """Check whole results. Return None if this copy of the run lacks the whole limits."""
 
 
 def limits_of(
     folder: RunFolder, problem: Problem, pilot: Record, place: int, read: Read
 ) -> CaseLimits:
-    """The limits of the case at position `place` in the pilot. `read` gives its inputs."""
+    """The limits of case number `place` in `pilot`, the record made before the timed rounds.
+
+    `read` gives the case's inputs.
+    """
     if pilot.format == 1:
         return Format1Limits(folder, problem, pilot, place, read)
     return _Stored(folder, problem, pilot, place)
 
 
 def split(data: bytes, operands: Sequence[Operand]) -> list[Array]:
-    """Flat tensors that lie end to end."""
+    """Split the bytes of concatenated tensors into one flat array for each operand."""
     starts = np.cumsum([0, *(operand.size_bytes for operand in operands)]).tolist()
     return [
         np.frombuffer(data, numpy_dtype(operand.dtype), operand.size, start)

@@ -1,4 +1,9 @@
-"""A run's raw records, grouped by case, and the summary and samples.csv derived from them."""
+"""A run's raw records, grouped by case, and the summary and samples.csv derived from them.
+
+A *shard* is a group of cases that are measured together. It has a *pilot* record, which checks
+every variant, and then a record for each timed round. If the study has a sweep, its records come
+first: a *screening*, which checks every setting, and the *selection* rounds, which pick a winner.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -63,7 +68,7 @@ class Run:
 
 
 def selections_of(study: Study, records: list[Record]) -> dict[str, Selection]:
-    """By case, from one shard's screening and the selection's rounds so far."""
+    """Each case's `Selection`, from one shard's screening and its selection rounds so far."""
     by_case = zip(*(record.cases for record in records), strict=True)
     return {first.case: Selection(study, first, rounds) for first, *rounds in by_case}
 
@@ -75,7 +80,7 @@ def timed_steps(study: Study) -> list[tuple[Phase, int]]:
 
 
 def _rounds(folder: RunFolder, plan: Study, shard: int) -> range:
-    """The reported rounds to read. If cases may stop early, those up to the last one on disk."""
+    """The numbers of the rounds to read: all planned, or with early stopping, those on disk."""
     planned = range(plan.protocol.rounds)
     if plan.stopping == "fixed":
         return planned

@@ -1,4 +1,8 @@
-"""Read a sweep's selection records: which settings go on, which has won, and which failed."""
+"""Read a sweep's selection records: which settings go on, which has won, and which failed.
+
+The *screening* builds and checks every setting once. The *selection* rounds then time them, and
+drop the slow ones. Only the winner goes on to the pilot's checks and the reported rounds.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -52,7 +56,7 @@ class Selection:
         return selection.sweep_of(variant.name, self.winner(variant), self.timings, sound)
 
     def frozen(self, variant: Variant) -> Outcome:
-        """The outcome that the pilot starts from: a sweep's winner, or why it has none."""
+        """A variant's outcome after selection: for a sweep, its winner's, or why none won."""
         name = self.winner(variant) if variant.sweep else variant.name
         if found := self.screening.outcome(name):
             return Outcome(
@@ -87,6 +91,6 @@ def selection_steps(study: Study) -> list[tuple[Phase, int]]:
 
 
 def selection_hash(folder: RunFolder, study: Study, shard: int) -> str:
-    """A hash of the selection's records. A record that holds it was made after they ended."""
+    """A hash of the selection's records. Later records store it, to show that they came after."""
     names = [record_name(phase, shard, round) for phase, round in selection_steps(study)]
     return document_hash([folder.hash_of(name, study.rules) for name in names]) if names else ""

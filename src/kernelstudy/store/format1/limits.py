@@ -44,7 +44,7 @@ class Format1Limits:
     folder: RunFolder
     problem: Problem
     pilot: Record
-    place: int  # the index of the case in the pilot
+    place: int  # the case's position in the pilot, the record made before the rounds
     read: Read
 
     @cached_property

@@ -92,7 +92,7 @@ def _with_problem(case: Case, stored: _Case) -> Case:
 
 
 def _own(case: Case, signature: _Signature) -> Problem:
-    """The problem of a user's own operator. Its outputs were stored end to end, as one."""
+    """The problem of a user's own operator. Format 1 stored its outputs joined into one."""
     shapes, dtype = signature.outputs, case.dtype
     joined = shapes[0] if len(shapes) == 1 and shapes[0] else (sum(map(math.prod, shapes)),)
     return Problem(

@@ -1,1 +1,1 @@
-"""The samples of a run that was timed elsewhere, and the plan that follows from them."""
+"""The samples of a run that another tool timed, and the plan that is derived from them."""

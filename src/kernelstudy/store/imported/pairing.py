@@ -23,7 +23,10 @@ class Extent:
 
 
 def require_distinct(s: Samples) -> Array:
-    """Refuse duplicate samples. Return the rows by case, round, block, variant and sample."""
+    """Refuse duplicate samples.
+
+    Return row numbers sorted by case, round, block, variant, sample.
+    """
     keys = s.case, s.round, s.block, s.variant, s.sample
     order = np.lexsort(keys[::-1])
     repeats = np.flatnonzero(~changes(*(key[order] for key in keys)))
@@ -39,7 +42,7 @@ def require_distinct(s: Samples) -> Array:
 
 
 def require_pairs(samples: Samples, compare: Sequence[tuple[str, str]]) -> Extent:
-    """Every block of a case must hold as many samples of each of the case's variants."""
+    """Check that each block has equally many samples of every variant of its case."""
     s = samples
     order = require_distinct(s)
     case, round, block, variant = (c[order] for c in (s.case, s.round, s.block, s.variant))
@@ -90,7 +93,7 @@ def changes(*columns: Array) -> Array:
 
 
 def medians(times: Array, *keys: Array) -> tuple[Array, Array]:
-    """For each distinct key, in order: one of its rows, and its median time."""
+    """Group rows by `keys`, in sorted order. Return one row number and the median of each group."""
     order = np.lexsort((times, *reversed(keys)))
     starts = np.flatnonzero(changes(*(key[order] for key in keys)))
     counts, ordered = np.diff(starts, append=len(order)), times[order]

@@ -1,4 +1,4 @@
-"""Samples as columns: read from a sheet, and written as a run's samples.csv."""
+"""Imported samples as columns: parsed from a CSV file, and written as a run's samples.csv."""
 
 import csv
 import io
@@ -17,9 +17,9 @@ from kernelstudy.store.imported.times import read_times_us
 from kernelstudy.store.run import SAMPLES_HEADER
 
 MAX_ROWS, NAME_CHARACTERS, _ABSENT, _CHUNK = 5_000_000, 200, -1, 1 << 16
-# _GUARD keeps a spreadsheet from reading a name as a formula. It also goes after a semicolon, at
-# which some spreadsheets split cells. No name holds two spaces in a row, so the guard cannot be
-# mistaken for a name's own apostrophe.
+# _GUARD goes before a name such as `=a`, so that a spreadsheet does not read it as a formula. It
+# also goes after a semicolon, at which some spreadsheets split cells. No name has two spaces in a
+# row, so `true_name` can tell the guard from a name's own apostrophe.
 _GUARD = "'  "
 _FORMULA = r'(?="*[=+@-])'
 _COUNT = re.compile(r"([0-9]{1,18})(?:[.,]0{1,2})?")
@@ -79,7 +79,10 @@ def _count_if_any(cell: str) -> int:
 
 
 def read_samples(sheet: Sheet, spellings: Iterable[str] = (), mark: str | None = None) -> Samples:
-    """Parse the sheet's rows. A variant that is in `spellings` takes its letter case from there."""
+    """Parse the sheet's rows. `mark` is the decimal mark, if it is known.
+
+    Names ignore letter case, and a variant that is in `spellings` is spelled as it is there.
+    """
     if sheet.count_rows() > MAX_ROWS:
         raise InputError(f"{sheet.label}: a file has at most {MAX_ROWS:,} rows. Split it by case.")
     cases, variants = _Names(), _Names(spellings)

@@ -31,7 +31,7 @@ class Sheet:
         return InputError(f"{self.label}:{line}: {problem}")
 
     def count_rows(self) -> int:
-        """Count the lines under the header that hold a digit, as each sample does, unparsed."""
+        """Count the samples quickly, without parsing: the lines under the header with a digit."""
         above = "".join(islice(_lines(self.data), self.header_line)).encode()
         return _lines_with_digits(self.data) - _lines_with_digits(above)
 
@@ -106,7 +106,8 @@ def _lines(data: bytes) -> Iterator[str]:
 def _lines_with_digits(data: bytes) -> int:
     """Count the lines that hold a digit, without a loop in Python.
 
-    Each digit becomes 0 and all else but line ends is deleted, so such a line ends in 0.
+    Each digit becomes "0", and everything else but line ends is deleted. A line that had a digit
+    then ends in "0".
     """
     kept = b"0123456789\r\n"
     table = bytes.maketrans(kept, b"0000000000\n\n")

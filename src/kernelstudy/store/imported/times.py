@@ -1,4 +1,4 @@
-"""Read a column of times. The whole column decides whether 1,234 is a thousand or about one."""
+"""Parse a column of times. The column as a whole decides whether "1,234" is 1234 or 1.234."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _EITHER = re.compile(r"\+?[1-9][0-9]{0,2}[.,][0-9]{3}")
 def read_times_us(
     sheet: Sheet, cells: Sequence[str], lines: Sequence[int], mark: str | None
 ) -> list[float]:
-    """`mark` is the decimal mark, if the user gave it."""
+    """Parse the cells as microseconds. The decimal `mark` is guessed if it is None."""
     mark = mark or _decimal_mark(sheet, cells, lines)
     groups = _SPACES + ("." if mark == "," else ",")
     whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{groups}][0-9]{{3}})+)"
@@ -26,7 +26,7 @@ def read_times_us(
         time_us = 0.0
         if number.fullmatch(cell):
             text = cell.translate(plain)
-            # Shifted as a decimal, so that every unit gives the same float.
+            # Convert the unit in decimal, so that 1.1 ms and 1100 us give the same float.
             time_us = float(Decimal(text).scaleb(exponent) if exponent else text)
         if not LEAST_US <= time_us <= MOST_US:
             raise sheet.error(

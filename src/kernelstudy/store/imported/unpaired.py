@@ -7,7 +7,7 @@ from kernelstudy.store.imported.samples import Samples
 
 
 def unpaired_extent(samples: Samples) -> Extent:
-    """The most rounds, and samples in a round, that any variant has in a case."""
+    """The most rounds that any variant has in a case, and the most samples in any round."""
     s = samples
     order = require_distinct(s)
     rounds = np.flatnonzero(changes(s.case[order], s.round[order], s.variant[order]))
