@@ -1,1 +1,1 @@
-"""Checks of a run folder. They trust no stored conclusion, and run nothing from the folder."""
+"""Check a run folder, without trusting any stored conclusion or running any code from it."""

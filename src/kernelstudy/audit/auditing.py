@@ -69,7 +69,7 @@ def _outputs(run: Run) -> tuple[Literal["full", "rows", "samples"], tuple[str, .
 
 
 def _runs_meant_by(path: Path) -> list[Path]:
-    """The runs in `provenance/` or in a study's folder, or the run that a report belongs to."""
+    """The runs to suggest if `path` is not one: those below it, or the one whose report it is."""
     reported = path.parent.parent.parent / "provenance" / path.parent.name / path.name
     folders = [*sorted(path.glob("*")), *sorted(path.glob("*/*")), reported]
     return [folder for folder in folders if os.path.isfile(folder / PROVENANCE)]

@@ -38,7 +38,7 @@ def check_summary(run: Run, computed: Summary) -> None:
 
 
 def _compare(found: Any, wanted: Any, what: str) -> None:
-    """`found` is JSON that has the types of `wanted`."""
+    """Compare the stored JSON `found` with the recomputed `wanted`, recursively."""
     if isinstance(wanted, Comparison):
         what = f"{wanted.numerator}/{wanted.denominator}".join(what.rsplit("comparisons", 1))
     if is_dataclass(wanted) and found is not None:

@@ -49,7 +49,7 @@ def audit_imported(folder: RunFolder) -> Audited:
 
 
 def _told(identity: Identity) -> object:
-    """The parts of an identity that the samples decide. The rest may differ between releases."""
+    """The parts of an identity that the audit compares. The rest may differ between releases."""
     plan, protocol = identity.plan, identity.plan.protocol
     variants = [(variant.name, variant.kind) for variant in plan.variants]
     extent = protocol.rounds, protocol.blocks, protocol.samples

@@ -35,7 +35,7 @@ def planned_inputs(run: Run, case: Case) -> Read:
 def check_inputs(
     problem: Problem, pilot: CaseRecord, stored: Mapping[str, bytes], read: Read, rule: int
 ) -> None:
-    """Check the kept excerpts, and the hashes of the whole inputs."""
+    """Check the stored slices of each input, and its whole hash, against regenerated values."""
     if not len(pilot.kept_inputs) == len(pilot.inputs) == len(problem.inputs):
         raise EvidenceError("its inputs are not the planned ones")
     for index, (operand, excerpts) in enumerate(

@@ -1,4 +1,4 @@
-"""Check that the files are the sealed ones, and that kernelstudy could have made the plan."""
+"""Check that a run's files match their hashes, and that kernelstudy could have made its plan."""
 
 from kernelstudy.audit.plan import check_problems, check_rules, check_study
 from kernelstudy.base.errors import EvidenceError

@@ -1,4 +1,8 @@
-"""Check that the stored inputs are the planned ones, and that results meet the run's limits."""
+"""Check that the stored inputs are the planned ones, and that results meet the run's limits.
+
+A record stores slices of each result (*excerpts*), and outputs/ may hold the whole results. A
+baseline that is marked inexact may miss the limits by the case's *leeway*.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -35,7 +39,7 @@ def check_outputs(run: Run) -> OutputCounts:
     counts = OutputCounts()
     for cases, records in zip(run.plan.shards, run.records, strict=True):
         stored: dict[str, bytes] = {}
-        for record in records:  # a round stores only the arrays that its pilot did not
+        for record in records:  # a round omits arrays that the first record (the pilot) has
             for key, data in record.arrays.items():
                 require(array_key(data) == key, place(record), f"array {key} has changed")
             stored |= record.arrays
@@ -68,7 +72,7 @@ class _CaseChecker:
     run: Run
     case: Case
     pilot: Record
-    index: int  # of the case, in each record
+    index: int  # the case's position in `pilot`, the record made before the rounds
     stored: dict[str, bytes]
     counts: OutputCounts
     judged: set[object] = field(default_factory=set)
@@ -110,9 +114,9 @@ class _CaseChecker:
             require(len(distinct) <= 1, place(record, case.case), f"{', '.join(group)} differ")
 
     def _check_limits(self) -> None:
-        """Where this release knows the operator, its exact values must lie within the limits.
+        """For a shipped operator, check that its exact values lie within the stored limits.
 
-        A later release may compute other bounds, but the exact values stay the same.
+        The bounds themselves are not compared, since a later release may compute other ones.
         """
         problem, operator = self.case.problem, problems.without_file(self.case.problem)
         if not operator or not self._has_inputs or not operator.states(problem):
@@ -143,7 +147,7 @@ class _CaseChecker:
             )
             for part, (index, _) in zip(outcome.kept, stretches, strict=True)
         ]
-        can_judge = self._has_inputs or not is_copy  # only the inputs say what a copy must write
+        can_judge = self._has_inputs or not is_copy  # checking a copy needs its inputs
         can_judge &= is_copy or not problem.accepts
         for at, got in enumerate(rows if can_judge else ()):
             if is_copy:

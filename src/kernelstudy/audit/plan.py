@@ -1,4 +1,4 @@
-"""Check that a stored plan is one that a study file could have given, under rules that we know."""
+"""Check that a stored plan could have come from a study file, and uses known rule versions."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping

@@ -1,4 +1,8 @@
-"""Check that every planned record is there once, and did what the plan and the seed say."""
+"""Check that every planned record is there once, and did what the plan and the seed say.
+
+A *shard* is a group of cases. Its *pilot* record checks every variant and plans the rounds. Each
+round also times one variant a second time as a control, the *twin*.
+"""
 
 from collections import Counter
 
@@ -12,7 +16,8 @@ from kernelstudy.store.run import Run
 from kernelstudy.store.seal import builds_of, inputs_of
 from kernelstudy.store.selection import selection_steps
 
-# Two equal series of times count as copied only if they have more than 4 distinct values.
+# Two equal series of times count as copied only if they have more than 4 distinct values. With
+# fewer, a coarse timer could make them equal by chance.
 TELLING_VALUES = 4
 _MIN_US, _MAX_US = 1e-6, 1e15
 
@@ -96,7 +101,7 @@ def _require_once(found: list[str], planned: list[str], where: str) -> None:
 def check_pilot(plan: Study, case: Case, record: Record, pilot: CaseRecord) -> None:
     names = [variant.name for variant in plan.variants]
     _require_once([o.variant for o in pilot.outcomes], names, place(record, case.id))
-    # A shipped operator's hard classes always run, whatever the pilot says that it left out.
+    # A shipped operator's edge cases always apply, so ignore any claim that some were left out.
     left_out = set(() if case.problem.shipped_name else pilot.left_out)
     for outcome, variant in zip(pilot.outcomes, plan.variants, strict=True):
         where = place(record, case.id, variant.name)
@@ -114,7 +119,7 @@ def check_round(
     plan: Study, case: Case, record: Record, timed: CaseRecord, pilot: CaseRecord, live: list[str]
 ) -> None:
     where = place(record, case.id)
-    # A variant that stopped the worker has a fault and no samples. The round restarted without it.
+    # A variant that crashed or hung has a fault and no samples. The round restarted without it.
     stopped = {o.variant for o in timed.outcomes if o.fault and not o.times_us} - {TWIN}
     running = [name for name in live if name not in stopped]
     twin = schedule.twin_of(plan, record.phase, running)

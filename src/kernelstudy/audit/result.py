@@ -14,15 +14,16 @@ class Audit:
     format: int
     run: str
     digest: str
-    # Whether every whole output was checked again, or only its rows, or there are no outputs.
+    # What was checked again: every whole output ("full"), at least the stored slices of each
+    # ("rows"), or no outputs at all ("samples").
     depth: Literal["full", "rows", "samples"]
     checked: tuple[str, ...]
-    failures: tuple[str, ...]  # of variants; damaged evidence raises EvidenceError instead
+    failures: tuple[str, ...]  # variants that failed; a damaged run raises EvidenceError instead
 
 
 @dataclass(frozen=True)
 class Audited:
-    """A run that has passed, with its statistics as the audit computed them."""
+    """A run that has passed the audit, with the statistics that the audit recomputed."""
 
     run: Run
     summary: Summary

@@ -1,4 +1,7 @@
-"""Check that each sweep's winner follows from its selection, whose samples are not reported."""
+"""Check that each sweep's winner follows from the selection rounds, which timed its settings.
+
+Those rounds picked the winner, and so are biased. None of their samples may be reported.
+"""
 
 from dataclasses import replace
 
