@@ -24,8 +24,9 @@ from kernelstudy.devices.host_memory import libc
 _FIRST_THRESHOLD_BYTES = 128 << 10
 _FILLING_BLOCKS = {8192: 256, 1024: 512, 128: 2048, 24: 4096}  # how many of each size in bytes
 _LIBC_DATA = re.compile(r"^(\w+)-(\w+) rw-p .*/libc[.-][^/]*$", re.MULTILINE)
-# The struct is found by three fields that malloc never changes. It has started with these five
-# since glibc 2.10, and later versions add some for huge pages before n_mmaps_max.
+# The struct is private, so it is found in libc's data by three fields that malloc never changes.
+# Since glibc 2.10 it has begun with the first four fields below. Later versions add fields for huge
+# pages before n_mmaps_max, hence the gap of variable length.
 _MALLOC_PAR = re.compile(
     b"(?P<trim_threshold>.{8})%b(?P<mmap_threshold>.{8})%b.{12,48}?%b.{4}(?P<no_dyn_threshold>%b)"
     % (
@@ -40,7 +41,7 @@ _MALLOC_PAR = re.compile(
 
 @dataclass(frozen=True)
 class Thresholds:
-    trim_bytes: int  # free memory at the top of the heap goes back to the system beyond this
+    trim_bytes: int  # malloc returns the heap's free top to the system above this size
     mmap_bytes: int  # a block of this size or more gets new pages
     fixed: int  # 1 if malloc does not adapt the thresholds
 
@@ -86,10 +87,11 @@ def off_the_heap() -> Iterator[None]:
 
 
 def fill_free_chunks() -> None:
-    """Fill the small gaps in the heap with blocks that are never freed.
+    """Fill the small gaps in the heap with blocks that are never freed, as in a fresh process.
 
-    A process without such gaps, as a short script is, puts small long-lived blocks among a call's
-    temporaries. That can keep malloc from returning their pages.
+    Without gaps, a small long-lived block lands among a call's temporaries, and can keep malloc
+    from returning their pages. A user's short script behaves that way, so the timed process should
+    too.
     """
     for size_bytes, count in _FILLING_BLOCKS.items():
         for _ in range(count):

@@ -1,4 +1,4 @@
-"""A device's two limits, for a roofline: a large matrix product, and a pass over main memory."""
+"""Measure a device's roofline: the rate of a large matmul, and the memory bandwidth."""
 
 import time
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The CPU: buffers in host memory, each between guards and unreadable pages."""
+"""The CPU: buffers in host memory, each between guard bytes and unreadable pages."""
 
 import math
 import mmap
@@ -40,9 +40,10 @@ def _mapped_bytes(operand: Operand) -> int:
 
 
 class Guarded:
-    """An array between guards, and a copy of all that no variant may change.
+    """An array between guard bytes, with a copy of all that no variant may change.
 
-    For an input that is the array and its guards. For an output it is only the guards.
+    For an input, that is the array and its guards. For an output, it is only the guards. `repair`
+    compares with the copy to find stray writes.
     """
 
     def __init__(self, operand: Operand, placement: Placement, memory: HostMemory) -> None:
@@ -83,7 +84,11 @@ class Guarded:
 
 
 class HostBuffers:
-    """A problem's buffers in host memory. Only set 0 is checked; any others have other values."""
+    """A problem's buffers in host memory.
+
+    With a cold cache, calls rotate through several sets of them, which hold different values. Only
+    set 0 is checked.
+    """
 
     device = "cpu"
 
@@ -95,8 +100,8 @@ class HostBuffers:
         flush_bytes = _CACHES_TO_ROTATE * cache_bytes()[-1] if placement.rotate else 0
         needed = math.ceil(flush_bytes / max(1, problem.moved_bytes))
         self.sets = max(1, min(needed, _MAX_SETS))
-        # If more sets are needed than allowed, a sample uses each once, and a flush empties the
-        # cache.
+        # If _MAX_SETS sets would still fit in the cache, a sample uses each only once, and the
+        # flush before the sample keeps them cold.
         self.max_calls = _MAX_SETS if needed > _MAX_SETS else MAX_CALLS
         sides = problem.inputs, problem.outputs if placement.outputs else ()
         set_bytes = sum(_mapped_bytes(x) for side in sides for x in side)
@@ -165,7 +170,7 @@ class HostBuffers:
         self.transfer[: values.nbytes] = on_the_host(values).view("uint8")
 
     def before_sample(self) -> None:
-        """Flush the cache if calls rotate. Otherwise it stays warm, as after a producer kernel."""
+        """Flush the cache if it should be cold. A warm one is left as a producer kernel would."""
         if self._flush.size:
             self._flush += 1
 

@@ -65,7 +65,7 @@ def buffers(problem: Problem, placement: Placement) -> Buffers:
 
 
 def choose_assembler() -> None:
-    """Give every Triton kernel in this process the ptxas that Inductor takes: torch's, if any.
+    """Make every Triton kernel in this process use the ptxas that torch ships, if there is one.
 
     Inductor switches the whole process to that ptxas when it loads. Without this, the machine code
     of every other variant would depend on whether it was compiled before or after.
@@ -86,7 +86,7 @@ def held_share() -> float:
 
 
 def connect() -> None:
-    """Create the CUDA context now, so that processes do it in parallel and not in their turns.
+    """Create the CUDA context now, so that all processes do so at once, before they take turns.
 
     This calls the driver directly, so that a variant can still configure torch as it is imported.
     """

@@ -33,7 +33,11 @@ _CACHES_TO_ROTATE = 3
 
 
 class Guarded:
-    """One tensor, with a copy for each rotation set. Each copy and its guards fill one row."""
+    """One tensor between guard bytes, repeated for each set that calls rotate through.
+
+    Each set, with its guards, is one row of `rows`. `watched` pairs the parts that no variant may
+    change with a clean copy: the guards of an output, and the whole row of an input.
+    """
 
     def __init__(
         self, operand: Operand, sets: int, placement: Placement, allocate: Callable[..., Any]
@@ -60,7 +64,7 @@ class Guarded:
         return self.flat[which_set].view(dtype).view(self.operand.shape)
 
     def changed(self) -> list[Any]:
-        """For each watched part, a flag on the GPU. Inputs are compared as int64, for speed."""
+        """For each watched part, a GPU flag: has it changed? Inputs compare as int64, for speed."""
         word = self.rows.dtype if self._written else torch.int64
         return [(part.view(word) != copy.view(word)).any() for _, part, copy in self.watched]
 
@@ -89,10 +93,11 @@ class CudaBuffers:
         self.changes: list[tuple[int, range]] = []
         self._given, self._allocations = iter(allocations), list[Any]()
         torch.cuda.ipc_collect()
-        torch.cuda.empty_cache()  # the last case's graphs held pools of their own
+        torch.cuda.empty_cache()  # free the memory pools of the previous case's CUDA graphs
         cache_bytes = _CACHES_TO_ROTATE * torch.cuda.get_device_properties(0).L2_cache_size
         read_bytes = max(1, sum((x.size - x.unread) * x.itemsize for x in problem.inputs))
-        # If more sets are needed than allowed, a sample uses each once, and a flush empties L2.
+        # If _MAX_SETS sets would still fit in L2, they stay cold anyway: a sample uses each only
+        # once, and L2 is flushed before it.
         self.sets = min(math.ceil(cache_bytes / read_bytes), _MAX_SETS) if placement.rotate else 1
         self._flush = self._allocate((cache_bytes if placement.rotate else 0,), 0, torch.uint8)
         passed_bytes = transfer_bytes(problem, placement, _TRANSFER_BYTES)
@@ -147,7 +152,7 @@ class CudaBuffers:
             guarded.flat.fill_(repeated(POISON, guarded.operand.itemsize))
 
     def repair(self) -> Fault | None:
-        torch.cuda.synchronize()  # every stream
+        torch.cuda.synchronize()  # a variant may have written on any stream
         everything = (*self._outputs, *self._inputs)
         if not torch.stack([flag for guarded in everything for flag in guarded.changed()]).any():
             return None

@@ -23,10 +23,10 @@ class Placement:
     """Where buffers lie in memory: at offsets from `seed`, or next to an unreadable page."""
 
     seed: str = ""
-    fence: str = ""  # the end of each buffer, "start" or "end", that touches such a page
+    fence: str = ""  # which end of each buffer touches an unreadable page: "start", "end" or ""
     misaligned: tuple[str, ...] = ()  # labels of the buffers that are not aligned for vector loads
     rotate: bool = False  # calls rotate through more memory than the last-level cache holds
-    shared: bool = False  # with other processes
+    shared: bool = False  # other processes can map the buffers
     outputs: bool = True  # False if no variant writes into them, so none are allocated
 
     def misalignment(self, operand: Operand) -> int:
@@ -48,41 +48,42 @@ class Buffers(Protocol):
     """One problem's inputs and outputs, which every variant shares. Spans count flat elements."""
 
     problem: Problem
-    device: str  # torch's name for where they are
-    sets: int  # calls rotate through this many sets, and end on the first
-    max_calls: int  # in one sample
+    device: str  # "cpu" or "cuda"
+    # Copies of all buffers, used in turn to keep the cache cold; the last call uses set 0.
+    sets: int
+    max_calls: int  # the most calls in one timed sample
     # Bytes through which another process hands over its results, a piece at a time.
     transfer: Array
     changes: list[tuple[int, range]]  # (input, span) of every write, for code that keeps a copy
 
     def inputs(self, which_set: int) -> Sequence[Any]:
-        """NumPy arrays or torch tensors, in their own shapes."""
+        """The inputs of one set, as NumPy arrays or torch tensors in their own shapes."""
 
     def outputs(self, which_set: int) -> Sequence[Any]: ...
 
     def fill(self, index: int, period: Array, which_set: int = 0) -> None:
-        """Repeat `period` through an input. A GPU keeps all its sets equal to the first."""
+        """Fill an input by repeating the array `period`. On a GPU, all sets equal set 0."""
 
     def write(self, index: int, start: int, values: Array) -> None: ...
 
     def held(self, index: int) -> Array:
-        """What an input should hold, whatever a variant did to it: flat, and on the device."""
+        """The clean copy of an input, which no variant writes to. It is flat, and on the device."""
 
     def read(self, index: int, span: range) -> Array:
         """The elements `span` of `held(index)`, on the host."""
 
     def restore(self, indices: Iterable[int]) -> None:
-        """Put these inputs back in the first set, which is the one that single calls use."""
+        """Restore these inputs from their clean copies, in set 0, which single calls use."""
 
     def poison(self) -> None: ...
 
     def repair(self) -> Fault | None:
-        """Undo any change to a guard or an input, and describe the first."""
+        """Undo any change to a guard or an input. Return a fault for the first, if any."""
 
     def share(self) -> Shared: ...
 
     def hand_over(self, values: Array) -> None:
-        """Copy flat values of either library to the start of `transfer`, and wait for that."""
+        """Copy a flat array or tensor to the start of `transfer`, and wait until that is done."""
 
     def before_sample(self) -> None: ...
 
@@ -103,7 +104,7 @@ class NewChanges:
 
 @dataclass(frozen=True)
 class StandIn:
-    """A simulator that `check` uses where the device is absent. It never gives a time."""
+    """A simulator that `kernelstudy check` uses if the device is absent. It is never timed."""
 
     name: str
     start: Callable[[Path], None]  # takes a cache folder
@@ -114,10 +115,10 @@ class Device:
     buffers: Callable[[Problem, Placement], Buffers]
     missing: Callable[[], str] = lambda: ""  # why it cannot be used here, with the remedy
     unshareable: Callable[[], str] = lambda: ""  # why several processes cannot use it at once
-    describe: Callable[[], tuple[str, str]] = lambda: ("", "")  # its GPU and driver
+    describe: Callable[[], tuple[str, str]] = lambda: ("", "")  # the GPU's name and driver
     unit: Callable[[], str] = lambda: ""  # its UUID, where a machine can have several
-    start: Callable[[], None] = lambda: None  # in every process, before any variant loads
-    connect: Callable[[], None] = lambda: None  # in every process, once it will fork no more
+    start: Callable[[], None] = lambda: None  # called in each process, before variants load
+    connect: Callable[[], None] = lambda: None  # called in each process, after its last fork
     warm_up: Callable[[], None] = lambda: None
     free_bytes: Callable[[], int] | None = None  # of a device that has memory of its own
     state: Callable[[], GpuState | None] = lambda: None

@@ -1,7 +1,7 @@
-"""The floating-point mode that a worker started with.
+"""Save the floating-point mode at import, so that it can be restored after each variant's turn.
 
-A library linked with -ffast-math may flush denormals for the whole process once it is loaded.
-That would change the speed and the results of every other variant, and of the oracle.
+A library linked with -ffast-math may flush denormals for the whole process once it is loaded. That
+would change the speed and the results of every other variant, and of the oracle.
 """
 
 import ctypes

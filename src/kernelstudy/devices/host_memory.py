@@ -19,8 +19,8 @@ _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 _SYSCTLS = ("hw.perflevel0.l1dcachesize", "hw.perflevel0.l2cachesize", "hw.l3cachesize")
 _USUAL_BYTES = (32 << 10, 1 << 20, 16 << 20)
 _CPU_INFO = Path("/proc/cpuinfo")
-# The cache that one thread of a VM can count on. On a guest that reports 300 MiB, streaming stores
-# were faster from 12 MiB on.
+# How much last-level cache one thread of a virtual machine is assumed to get. On a VM that reports
+# 300 MiB, stores that bypass the cache were already faster at 12 MiB.
 _GUEST_THREAD_BYTES = 16 << 20
 
 
@@ -74,7 +74,7 @@ def own_cache_bytes(threads: int) -> int:
 
 
 def _nameless_file() -> int:
-    """A descriptor for shared memory. It avoids /dev/shm, which has 64 MiB in a container."""
+    """Open an anonymous file for shared memory. /dev/shm may have only 64 MiB in a container."""
     if hasattr(os, "memfd_create"):
         return os.memfd_create("kernelstudy")
     with tempfile.TemporaryFile() as file:

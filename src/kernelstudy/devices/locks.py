@@ -9,7 +9,10 @@ from kernelstudy.devices.registry import DEVICES
 
 
 def lock_of(device: str) -> Path:
-    """A GPU's lock, named by its UUID since its number varies by process; or the machine's."""
+    """The device's lock file: the machine's, or for a GPU one that is named by its UUID.
+
+    A GPU's index would not do, since it can differ between processes.
+    """
     lock, unit = machine_lock(), DEVICES[device].unit()
     return lock.with_name(f"{lock.name}.{unit}") if unit else lock
 

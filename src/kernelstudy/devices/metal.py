@@ -1,4 +1,4 @@
-"""An Apple GPU, through MLX, whose arrays mirror buffers in host memory."""
+"""An Apple GPU, used through MLX. The guarded buffers are in host memory, and MLX gets copies."""
 
 import importlib.util
 import platform

@@ -42,7 +42,7 @@ def _gpu() -> Any:
 
 
 def _ask(queries: tuple[str, ...], *arguments: int) -> int | None:
-    """The answer to the first query that works. A driver, GPU or nvidia-ml-py may lack any."""
+    """Call the first `nvmlDeviceGet<query>` that works. None if this driver has none of them."""
     import pynvml
 
     for query in queries if _gpu() is not None else ():

@@ -11,7 +11,11 @@ DEVICES: dict[str, Device] = {"cpu": cpu.DEVICE, "cuda": cuda.DEVICE, "metal": m
 
 
 def start_device(name: str, stand_in_cache: Path | None) -> None:
-    """Call this in every process that runs variants. With a cache folder, start the stand-in."""
+    """Prepare the device. Call this in every process that runs variants.
+
+    If `stand_in_cache` is given, start the device's simulator instead, with that as its cache
+    folder.
+    """
     device = DEVICES[name]
     device.start()
     if stand_in_cache and device.stand_in:
@@ -21,7 +25,7 @@ def start_device(name: str, stand_in_cache: Path | None) -> None:
 
 
 def release_free_memory() -> None:
-    """Give other processes what malloc and torch's CUDA allocator keep for reuse."""
+    """Release the memory that malloc and torch's CUDA allocator cache, for other processes."""
     release_free_pages()
     if torch := sys.modules.get("torch"):
-        torch.cuda.empty_cache()  # which does nothing where CUDA has not started
+        torch.cuda.empty_cache()  # does nothing if CUDA has not started

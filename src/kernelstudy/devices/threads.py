@@ -21,18 +21,18 @@ _PORTABLE_WINDOW_S = 0.0003
 
 
 class Turns(Protocol):
-    """The process in which a variant runs: this one, or one of its own."""
+    """Controls the threads during a variant's turn, in this process or in the variant's own."""
 
     def begin(self, count: int, core: int | None) -> None:
-        """Give the variant `count` threads. With a `core`, for timing, pin its main thread."""
+        """Give the variant `count` threads. For timing, also pin its main thread to `core`."""
 
     def end(self) -> bool:
-        """Wait for idle threads, and reset the floating-point mode. False if one keeps running."""
+        """Wait until other threads idle, and reset the floating-point mode. False on a timeout."""
 
     def watch(self) -> None: ...
 
     def usage(self) -> tuple[int, float]:
-        """Since `watch`: the threads that did a real share of the work, and the busy cores.
+        """Return (threads used, mean number of busy cores) since `watch` was called.
 
         A thread counts if its CPU time is at least 1/8 of the busiest thread's.
         """
@@ -72,7 +72,10 @@ class Threads:
         return settled
 
     def pin(self, core: int | None) -> None:
-        """Pin this thread to `core`, or unpin it. Pin only while timing: new threads inherit it."""
+        """Pin this thread to `core`, or unpin it for None.
+
+        Pin only while timing, since any thread that this one starts inherits the pinning.
+        """
         if self._cores:
             os.sched_setaffinity(0, self._cores if core is None else {core})
 
@@ -115,8 +118,7 @@ class Threads:
             before = time.process_time() - time.thread_time()
             time.sleep(_PORTABLE_WINDOW_S)
             return time.process_time() - time.thread_time() - before > _PORTABLE_WINDOW_S / 4
-        # Read each thread's state, and not its CPU time: a woken thread may still be waiting for a
-        # core.
+        # Read each thread's state, not its CPU time, which misses a thread that waits for a core.
         for thread in set(os.listdir(_TASKS)) - {str(self._main)}:
             with suppress(OSError), open(f"{_TASKS}/{thread}/stat", "rb", buffering=0) as stat:
                 if stat.read(128).rpartition(b") ")[2][:1] == b"R":
@@ -130,5 +132,5 @@ class Threads:
         clocks = {}
         for thread in map(int, os.listdir(_TASKS)):
             with suppress(OSError):  # the thread has just ended
-                clocks[thread] = time.clock_gettime_ns((~thread << 3) | 6)  # pthread_getcpuclockid
+                clocks[thread] = time.clock_gettime_ns((~thread << 3) | 6)  # the thread's clock id
         return clocks

@@ -22,7 +22,7 @@ def install(cache: Path) -> None:
 
 @contextmanager
 def installed(cache: Path) -> Iterator[None]:
-    """`install`, until the context ends. A kernel that was made meanwhile stays simulated."""
+    """Use the simulator within this context. A kernel that is made in it stays simulated."""
     import mlx.core as mx
 
     before = mx.fast.metal_kernel

@@ -37,7 +37,7 @@ _RUNTIME = ("main", "memory", "scheduler")
 class Compiler:
     command: tuple[str, ...]
     kernel_flags: tuple[str, ...]
-    digest: str  # of all that decides a binary, other than the kernel
+    digest: str  # a hash of the compiler, its flags and the simulator's C++ sources
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _compile_error(name: str, messages: str) -> str:
 
 @contextmanager
 def _staged(target: Path) -> Iterator[Path]:
-    """Yield a temporary path that then replaces `target` atomically: processes share the cache."""
+    """Yield a temporary path, then rename it to `target`, so no process reads a partial file."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         staged = Path(folder, target.name)

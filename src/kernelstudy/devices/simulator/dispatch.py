@@ -29,7 +29,7 @@ def _fault(program: Program, cause: str) -> KernelFault:
 
 
 class Space(enum.IntEnum):
-    """As in cpp/state.h."""
+    """The kind of a buffer. The values must match the enum in cpp/state.h."""
 
     CONSTANT = 0
     INPUT = 1
@@ -41,7 +41,7 @@ class Space(enum.IntEnum):
 class Buffer:
     space: Space
     elements: NDArray[np.generic]  # flat
-    origin: int = 0  # the element that the kernel's pointer names: not 0 if a stride is negative
+    origin: int = 0  # where the kernel's pointer points; above 0 only if a stride is negative
 
 
 def dispatch(

@@ -1,4 +1,4 @@
-"""The stand-in for `mx.fast.metal_kernel`. MLX itself checks the call and writes the source."""
+"""A simulated `mx.fast.metal_kernel`. The real MLX still checks the call and writes the source."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -68,11 +68,11 @@ def metal_kernel(
 
 
 def _generate(real: Any, arrays: list[mx.array], launch: dict[str, Any]) -> tuple[str, str]:
-    """The kernel's symbol and source. MLX writes them even without Metal, if it is exporting."""
+    """Get the kernel's symbol and Metal source by exporting a call, which needs no Metal."""
     records: list[dict[str, Any]] = []
     launch = launch | {"stream": None}
     try:
-        # An export needs an argument, and a kernel need not have one.
+        # export_function needs at least one argument, and the kernel may have none. So add a dummy.
         mx.export_function(
             records.append, lambda _, *traced: real(inputs=traced, **launch), mx.array(0), *arrays
         )
@@ -85,7 +85,7 @@ def _generate(real: Any, arrays: list[mx.array], launch: dict[str, Any]) -> tupl
 
 
 def _bits(array: mx.array) -> NDArray[np.generic]:
-    """A view that keeps the strides, of a type that NumPy has."""
+    """View the array as NumPy unsigned integers with the same strides. NumPy lacks bfloat16."""
     return np.array(array.view(_BITS[array.itemsize]), copy=False)
 
 

@@ -27,11 +27,11 @@ class Translation:
     metal: str
     cpp: str
     buffers: tuple[str, ...]  # the parameter in each slot
-    constants: frozenset[str]  # those in the `constant` address space
+    constants: frozenset[str]  # the buffers in the `constant` address space
 
 
 def translate(name: str, symbol: str, metal: str) -> Translation:
-    """`symbol` is the kernel function in `metal`; `name` is what its author calls it."""
+    """Translate `metal` to C++. `symbol` is the kernel function, and `name` the author's name."""
     text = _COMMENT.sub(lambda found: " " + _newlines(found[0]) if found[1] else found[0], metal)
     template = re.search(rf"template <(.*)>\n\[\[kernel]] void {symbol}\(", text)
     _reject_plain_cpp(name, text, re.findall(r"typename (\w+)", template[1]) if template else [])
@@ -107,11 +107,11 @@ def _to_cpp(text: str) -> str:
 
 def _swizzle(found: re.Match[str]) -> str:
     if re.search(rf"(?<![.\w]){found[1]}\s*[,;\[]", found.string):
-        return found[0]  # declared somewhere, so it may be a struct's member
+        return found[0]  # this name is declared somewhere, so it may be a member, not a swizzle
     return f".swizzle({', '.join(str('xyzw'.index(letter)) for letter in found[1])})"
 
 
 def _real_literal(found: re.Match[str]) -> str:
-    """Metal has no double, so a bare 0.5 is a float."""
+    """Rewrite a Metal float literal for C++. Metal has no double, so 0.5 becomes 0.5f."""
     narrow = {"h": "half", "bf": "bfloat"}.get(found[2])
     return f"{narrow}({found[1]}f)" if narrow else f"{found[1]}f"
