@@ -1,4 +1,4 @@
-"""Count what the attention kernel does. The figures are read from kernels/cpu/attention*."""
+"""Count the CPU attention kernel's operations. The constants mirror kernels/cpu/attention*."""
 
 import numpy as np
 
@@ -28,7 +28,7 @@ def count_attention(
     all_tiles = batch * key_heads * np.ceil(rows / np.where(per_lane, vectors * width, 1))
     work = spread(all_tiles, 1, settings.shares, threads)
 
-    # A query in each lane: every element of a key or a value is broadcast against the tile.
+    # With `row_per_lane`, each lane has a query, and each element of k and v is broadcast to all.
     tiles = work.units * per_lane
     elements, scores = tiles * seen * both, tiles * seen * vectors
     counter.broadcast(elements)
@@ -37,7 +37,7 @@ def count_attention(
     counter.compute(elements * vectors + 3 * scores, scores)
     counter.add("loop step", elements / span + 2 * scores)
 
-    # One query at a time: lanes lie along the depth, and each score is folded across them.
+    # With `shared_row`, the lanes split one query's depth, so each score needs a sum across lanes.
     pairs = work.units * ~per_lane * seen
     along_key, along_value = np.ceil(depth / width), np.ceil(value_depth / width)
     passes = np.ceil(along_value * counter.parts / _SUM_REGISTERS)

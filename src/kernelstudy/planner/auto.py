@@ -1,4 +1,4 @@
-"""Fill in a study's `params: auto`, before the run is named. The run keeps the costs it used."""
+"""Resolve a study's `params: auto` with the cost model, and store its calibration in the run."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""What a call's busiest thread does, counted in the terms that have a fitted cost."""
+"""Count the operations of a call's busiest thread, by kind. Each kind has a fitted cost."""
 
 from dataclasses import dataclass, field
 
@@ -38,14 +38,17 @@ _PLACES = {term: place for place, term in enumerate(TERMS)}
 
 @dataclass
 class Counter:
-    """Adds up TERMS. Each argument counts operations on whole vectors, with a value per setting."""
+    """Adds up the count of each of TERMS, for many settings of a kernel at once.
+
+    A method's arguments count operations on whole vectors, in an array with one entry per setting.
+    """
 
     settings: Settings
     hardware: Hardware
-    by_lane: Array  # where `contiguous: false` takes effect: see kernels/cpu/access.h
+    by_lane: Array  # by setting: whether each lane is loaded separately (kernels/cpu/access.h)
     narrow: bool  # whether an element has 16 bits
     counts: Array = field(init=False)
-    parts: Array = field(init=False)  # registers in a vector
+    parts: Array = field(init=False)  # hardware registers per vector
 
     def __post_init__(self) -> None:
         self.counts = np.zeros((len(TERMS), len(self.by_lane)))
@@ -55,7 +58,7 @@ class Counter:
         self.counts[_PLACES[term]] += count
 
     def contiguous(self, loads: Array, stores: Array, filled: Array | float = 1.0) -> None:
-        """`filled` is the share of a vector's lanes that are active."""
+        """Count contiguous loads and stores. `filled` is the share of lanes that are active."""
         width, whole = self.settings.width, ~self.by_lane
         registers, lanes = np.ceil(self.parts * filled) * whole, width * filled
         partial = (lanes % np.minimum(width, self.hardware.lanes) > 0) * whole
@@ -79,14 +82,17 @@ class Counter:
         lanes = np.maximum(self.settings.width, _NARROWEST_LANES)
         self.add("arithmetic", arithmetic * self.parts)
         self.add("arithmetic lane", arithmetic * lanes)
-        # An exponential is one long dependency chain. A vector's further registers may overlap with
-        # it or spill, so they have a term of their own.
+        # An exponential is one long dependency chain. If a vector takes several registers, the
+        # extra ones may overlap with the first, or may spill. So their cost is fitted separately.
         self.add("transcendental", transcendentals)
         self.add("transcendental lane", transcendentals * lanes)
         self.add("crowded register", transcendentals * (self.parts - 1))
 
     def memory(self, own_bytes: Array, all_bytes: float) -> None:
-        """Count the bytes that miss each cache. Calls reuse buffers, so what fits stays."""
+        """Count the bytes that miss each cache. `own_bytes` are this thread's, of `all_bytes`.
+
+        Calls reuse their buffers, so data that fits in a cache stays there.
+        """
         first, second, third = self.hardware.cache_bytes
         self.add("byte past L1", own_bytes * _missed(own_bytes / first))
         self.add("byte past L2", own_bytes * _missed(own_bytes / second))
@@ -94,7 +100,10 @@ class Counter:
 
 
 def _missed(fullness: Array | float) -> Array:
-    """The share of bytes that miss a cache: 0 at half its size, rising to 1 at twice its size."""
+    """The share of bytes that miss a cache, given `fullness` = data size / cache size.
+
+    It is 0 up to 1/2, and rises linearly in log(fullness) to 1 at 2.
+    """
     missed: Array = np.minimum(np.maximum((np.log2(fullness) + 1) / 2, 0), 1)
     return missed
 

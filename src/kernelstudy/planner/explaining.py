@@ -1,4 +1,4 @@
-"""Why the planner chooses as it does: its choice's terms, and what one change would cost."""
+"""Explain the planner's choice of params: where its time goes, and what each change would cost."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Fit a machine's costs to the sweeps of audited runs: first the native ones, then the tasks'."""
+"""Fit the cost model to measured sweeps: first the one-thread costs, then those of threading."""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -33,9 +33,10 @@ class Observation:
 
 
 def observations(audited: Audited) -> Iterator[Observation]:
-    """Yield each sweep's times, as the winner's time x each setting's paired ratio to the winner.
+    """Yield each sweep's times, as (the winner's time) * (each setting's ratio to the winner).
 
-    Raw times would let the machine's drift reorder the settings.
+    The ratios come from interleaved samples. Raw times would let the machine's drift reorder the
+    settings.
     """
     plan = audited.run.plan
     for case, summary in zip(plan.cases, audited.summary.cases, strict=True):
@@ -82,17 +83,21 @@ def _streamed(audited: Audited) -> Iterator[tuple[int, bool]]:
 
 
 def stream_bytes(wins: Sequence[tuple[int, bool]], hardware: Hardware) -> int:
-    """The least bytes moved from which streaming stores always won, or 0 if that is unknown."""
+    """The size in bytes from which streaming stores always won, or 0 if that is unknown.
+
+    `wins` has (bytes moved, whether streaming won) for each case.
+    """
     last_loss = max((size for size, won in wins if not won), default=0)
     otherwise = NEVER_BYTES if last_loss > hardware.cache_bytes[-1] else 0
     return min((size for size, _ in wins if size > last_loss), default=otherwise)
 
 
 def fit_native(seen: Sequence[Observation], hardware: Hardware) -> Array:
-    """Fit the native costs, mainly to the ratios between settings within each case.
+    """Fit the cost of each of TERMS, mainly to the ratios between settings within a case.
 
-    Those ratios are paired, while a case's overall level drifts with the machine. So 75% of each
-    case's common log error is divided out before the next fit.
+    Those ratios are reliable, but the machine's drift scales all times of a case by a common
+    factor. So the fit runs 8 times, and 75% of each case's mean log error is divided out before the
+    next.
     """
     if sum(len(o.times_ns) for o in seen) < _FEWEST_NATIVE_TIMES:
         raise InputError(
@@ -153,7 +158,10 @@ def _importance(times_ns: Array) -> Array:
 
 
 def _dispatch_ns(seen: Sequence[Observation]) -> float:
-    """The median of e2e minus native, over the fastest quarter of calls. Others are too noisy."""
+    """The overhead of a call from Python: the median of e2e time minus native time.
+
+    Only the fastest quarter of calls count, since in longer ones the noise exceeds the overhead.
+    """
     times: dict[object, dict[str, float]] = {}
     for o in seen:
         for params, time_ns in zip(o.settings.params, o.times_ns, strict=True):

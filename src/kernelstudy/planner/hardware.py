@@ -8,13 +8,16 @@ from kernelstudy.model.records import Machine
 
 @dataclass(frozen=True)
 class Hardware:
-    lanes: int  # of float32, in a register
+    lanes: int  # float32 values in a vector register
     registers: int
-    cache_bytes: tuple[int, int, int]  # the first two levels are a core's own
+    cache_bytes: tuple[int, int, int]  # L1 and L2 of one core, and the last-level cache
 
 
 def hardware_of(machine: Machine) -> Hardware:
-    """The registers are those that kernels/cpu/settings.h finds. The caches are this host's."""
+    """The machine's vector registers, as kernels/cpu/settings.h picks them, and its caches.
+
+    The caches are read from this host, since `Machine` does not record them.
+    """
     features = set(machine.features)
     if {"avx512f", "avx512bw"} <= features:
         lanes, registers = 16, 32

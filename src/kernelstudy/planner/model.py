@@ -1,7 +1,8 @@
-"""The model itself.
+"""The cost model, which predicts a CPU kernel's time from counts of its operations.
 
-native = sum over terms of (count × cost), for the busiest thread
-e2e    = native + activation + contention + dispatch
+The time is the sum of count × cost over TERMS (counts.py) for the busiest thread, plus the same
+over TASK_TERMS for waking and sharing threads. At the `e2e` boundary, the overhead of a call from
+Python (`dispatch_ns`) is added.
 """
 
 from dataclasses import dataclass
@@ -20,8 +21,8 @@ from kernelstudy.planner.rows import REGIONS, count_rows
 from kernelstudy.planner.settings import Settings, candidates
 
 MODELLED = (*REGIONS, "attention")  # other CPU kernels keep their default params
-# The terms of running on several threads. The last two are nanoseconds of single-thread work times
-# the number of other threads, which slow that work down.
+# The extra terms of running on several threads. The last two model contention: their counts are the
+# thread's own compute or memory time in ns, times the number of other threads.
 TASK_TERMS = (
     "activation",
     "further thread",
@@ -41,11 +42,11 @@ class Calibration:
     compiler: str
     hardware: Hardware
     runs: tuple[str, ...]  # study/run
-    fitted: tuple[tuple[str, Shape], ...]  # the operators and shapes that those timed
+    fitted: tuple[tuple[str, Shape], ...]  # the operators and shapes that those runs timed
     native_ns: dict[str, float]  # by term
     task_ns: dict[str, float]
     dispatch_ns: float
-    stream_bytes: int = 0  # stream the stores from this many bytes moved; 0 keeps the default
+    stream_bytes: int = 0  # use streaming stores from this many bytes moved; 0 for the default
 
     @cached_property
     def costs_ns(self) -> Array:
@@ -55,7 +56,7 @@ class Calibration:
 def native_counts(
     case: Case, threads: int, settings: Settings, hardware: Hardware
 ) -> tuple[Array, Spread]:
-    """The count of each of TERMS (rows) for each setting (columns), and the threads' loads."""
+    """Count each of TERMS (rows) for each setting (columns), and split the work over threads."""
     count = count_attention if case.op == "attention" else count_rows
     counter, work = count(case, threads, settings, hardware)
     counter.add("call", 1)

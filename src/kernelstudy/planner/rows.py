@@ -1,4 +1,4 @@
-"""Count what the row and elementwise kernels do. The figures are read from kernels/cpu/."""
+"""Count the operations of the CPU's row and elementwise kernels, as kernels/cpu/ writes them."""
 
 from dataclasses import dataclass, replace
 
@@ -87,7 +87,7 @@ def count_rows(
         counter.contiguous(steps * each.scratch_loads, steps * each.scratch_stores)
     conversions = (item == 2) * (each.loads + weights + 3 * each.stores)
     counter.compute(steps * (each.arithmetic + conversions), steps * each.transcendentals)
-    # A tile's rows are reduced across lanes together, so each further row adds about one step.
+    # A tile's rows share one reduction across lanes, so each further row adds only about one step.
     folds = tiles * (np.log2(width / counter.parts) + tile_rows * counter.parts - 1)
     counter.add("reduction step", folds * shared * each.reductions)
     # With a row in each lane, a partial last tile is masked, and each access is a function call.
@@ -103,7 +103,7 @@ def count_rows(
 
 
 def _visible_columns(rows: int, columns: int, work: Spread) -> Array:
-    """The mean number of unmasked columns in a row of the busiest thread, which has later rows."""
+    """The mean number of unmasked columns in the busiest thread's rows, which are later ones."""
     cycles, rest = divmod(rows, columns)
     mean = (cycles * columns * (columns + 1) + rest * (rest + 1)) / 2 / rows
     later: Array = (work.threads - 1) / 2 * work.grain * (rows <= columns)
