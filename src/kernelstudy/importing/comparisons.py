@@ -1,4 +1,4 @@
-"""Which two variants a --compare names."""
+"""Parse `--compare A/B` into pairs of variants."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -16,7 +16,7 @@ def pairs_of(
 
 
 def _pair(text: str, known: dict[str, str], label: str) -> tuple[str, str]:
-    # A variant's own name may hold a slash.
+    # A variant's name may itself hold a slash, so try each slash as the separator.
     name = plain_name(text)
     splits = [(name[: m.start()].strip(), name[m.end() :].strip()) for m in re.finditer("/", name)]
     if not splits:

@@ -44,7 +44,7 @@ def import_run(
     margin: float = Protocol.margin,
     decimal_mark: str | None = None,
 ) -> Path:
-    """Returns the run's folder. The same samples give the same run, which is written once."""
+    """Import the files as a run, and return its folder. The same samples give the same folder."""
     name = _name_of(files[0]) if name is None else name
     if not NAME.fullmatch(name):
         raise InputError(

@@ -10,7 +10,7 @@ _NUMBER_CHARACTERS = 10
 
 
 def public_names(names: Sequence[str]) -> dict[str, str]:
-    """Each name's public form. Names that then collide are numbered, in the file's order."""
+    """Map each name to its cleaned form. Names that then collide get " #1", " #2" and so on."""
     public = {name: plain_name(scrub(name)) or "unnamed" for name in names}
     counts = Counter(name.casefold() for name in public.values())
     taken = set(counts)

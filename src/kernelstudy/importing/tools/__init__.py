@@ -1,1 +1,1 @@
-"""The JSON of other benchmarking tools, each of which has a module that reads it."""
+"""Read the JSON of other benchmarking tools, with one module for each tool."""

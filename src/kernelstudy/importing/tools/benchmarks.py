@@ -1,4 +1,4 @@
-"""What every tool's file is read into."""
+"""The common form into which every tool's results are read."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class Place(NamedTuple):
 class Round:
     """Times that were taken together, and so are not independent of each other."""
 
-    times: Sequence[float]  # of one call
+    times: Sequence[float]  # each is the time of one call
     calls: int | None = None
     unit: str = "s"
 
@@ -24,7 +24,9 @@ class Round:
 @dataclass(frozen=True)
 class Benchmark:
     name: str
-    places: Sequence[Place]  # the usual reading of its name, then others that --compare may choose
+    # The ways to split its name into a variant and a case, the usual one first. `--compare` picks
+    # one.
+    places: Sequence[Place]
     rounds: Sequence[Round]
     problem: str = ""  # why it cannot be compared, with the remedy
 
@@ -40,7 +42,7 @@ class Tool:
 
 
 def places_at_slashes(name: str) -> list[Place]:
-    """`a/b/c` is the variant `a` in the case `b/c`, or else `a/b` in `c`, or else `a/b/c`."""
+    """Each way to split a name: `a/b/c` is variant `a` in case `b/c`, `a/b` in `c`, or `a/b/c`."""
     parts = name.split("/", maxsplit=8)
     return [
         Place("/".join(parts[:count]), "/".join(parts[count:]) or ONLY_CASE)

@@ -8,7 +8,7 @@ import msgspec
 
 from kernelstudy.importing.tools.benchmarks import Benchmark, Round, Tool, places_at_slashes
 
-# These say how long a benchmark ran, and not what it ran.
+# Parts of a name that say how long a benchmark ran, and not what it ran. They are removed.
 _EFFORT = re.compile(r"/(?:repeats|iterations|min_time|min_warmup_time):[^/]*")
 _SUMMARIES = (
     "holds only summaries (mean, median and so on), and no repetition's own time. Run it again "
@@ -37,7 +37,7 @@ class _File(msgspec.Struct):
 def _read(document: Any) -> Iterator[Benchmark]:
     groups: dict[tuple[str, int, int], list[_Entry]] = {}
     for entry in msgspec.convert(document, _File).benchmarks:
-        # A fit of complexity belongs to a whole family, and to none of its cases.
+        # Skip the complexity fits, which describe a whole family of benchmarks and no single case.
         if entry.aggregate_name not in ("BigO", "RMS"):
             key = entry.run_name, entry.family_index, entry.per_family_instance_index
             groups.setdefault(key, []).append(entry)

@@ -1,4 +1,4 @@
-"""hyperfine's --export-json. Each run of a command is a process, and a round."""
+"""Read hyperfine's --export-json. Each run of a command is a new process, so it is one round."""
 
 import re
 from collections import Counter
@@ -39,7 +39,7 @@ class _Parameter(msgspec.Struct):
 
 
 class _Result2(msgspec.Struct):
-    """As hyperfine 2 writes it. Version 1 put a benchmark's name in place of its command."""
+    """A result in hyperfine 2's format. Version 1 had no `name`, and put it in `command`."""
 
     command: str
     name: str | None = None
@@ -71,7 +71,8 @@ def _read(document: Any) -> Iterator[Benchmark]:
     counts = Counter(result.command for result in results)
     for result in results:
         case = " ".join(f"{name}={value}" for name, value in result.parameters.items())
-        # A command whose text omits its parameters appears once for each of their values.
+        # If one command text appears several times, only its parameters tell the results apart, so
+        # they name the case.
         usual = case if case and counts[result.command] > 1 else ONLY_CASE
         places = [Place(result.command, usual), *(Place(t, case) for t in _as_typed(result))]
         rounds = [Round([time_s], 1) for time_s in result.times]

@@ -7,7 +7,7 @@ import msgspec
 
 from kernelstudy.importing.tools.benchmarks import Benchmark, Round, Tool, places_at_slashes
 
-_VERSIONS = (5, 6, "1.0")  # as in pyperf itself
+_VERSIONS = (5, 6, "1.0")  # the formats that pyperf itself can read
 
 
 class _Metadata(msgspec.Struct):
@@ -18,7 +18,7 @@ class _Metadata(msgspec.Struct):
 
 
 class _Run(msgspec.Struct):
-    values: list[float] = []  # none in a run that calibrates; warm-ups have a key of their own
+    values: list[float] = []  # empty in a calibration run; warm-ups are stored elsewhere
     samples: list[float] = []  # what format 5 calls the values
     metadata: dict[str, Any] = {}
 
@@ -26,7 +26,7 @@ class _Run(msgspec.Struct):
 class _Benchmark(msgspec.Struct):
     runs: list[_Run]
     metadata: dict[str, Any] = {}
-    common_metadata: dict[str, Any] = {}  # what format 5 calls it
+    common_metadata: dict[str, Any] = {}  # what format 5 calls the metadata
 
 
 class _File(msgspec.Struct):
@@ -40,7 +40,7 @@ def _read(document: Any) -> Iterator[Benchmark]:
     if file.version not in _VERSIONS:
         raise msgspec.ValidationError(f"its format is {file.version}, and not one of {_VERSIONS}")
     for benchmark in file.benchmarks:
-        # pyperf writes each key once, at the highest level at which it has one value.
+        # pyperf moves metadata that all runs share up to the benchmark or the file, so merge them.
         shared = file.metadata | benchmark.common_metadata | benchmark.metadata
         about, rounds, problem = msgspec.convert(shared, _Metadata), [], ""
         for run in benchmark.runs:

@@ -1,4 +1,4 @@
-"""pytest-benchmark's --benchmark-json. Its rounds are rounds here too."""
+"""Read pytest-benchmark's --benchmark-json. Each of its rounds becomes a round with one sample."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -40,7 +40,10 @@ def _read(document: Any) -> Iterator[Benchmark]:
 
 
 def _places(name: str) -> Iterator[Place]:
-    """`test[a-b]` is the variant `test` in the case `a-b`, or else `a` in `test[b]`, and so on."""
+    """Each way to split a test's name into a variant and a case.
+
+    `test[a-b]` is variant `test` in case `a-b`, or variant `a` in case `test[b]`, and so on.
+    """
     function, _, parameters = name.removesuffix("]").partition("[")
     yield Place(function, parameters or ONLY_CASE)
     if parameters:

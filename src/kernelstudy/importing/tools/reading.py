@@ -13,7 +13,7 @@ from kernelstudy.importing.tools.benchmarks import Benchmark, Tool
 
 _TOOLS = (google_benchmark.TOOL, hyperfine.TOOL, pyperf.TOOL, pytest_benchmark.TOOL)
 _JSON = re.compile(rb'\s*(\{\s*("|\}|$)|\[\s*[\[\]{])')
-MAX_JSON_BYTES = 64 << 20  # parsed, it takes many times as much memory
+MAX_JSON_BYTES = 64 << 20  # a parsed file takes many times its size in memory
 
 
 def is_json(file: Path, data: bytes) -> bool:
