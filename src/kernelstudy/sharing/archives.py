@@ -1,8 +1,8 @@
-"""A run as one small tar.xz file, from which every file comes back byte for byte.
+"""Pack a run into one small tar.xz file, and restore it.
 
 Most of a run's files are gzipped, and xz cannot shrink those further. So an archive holds them
 uncompressed, and leaves out samples.csv, which is derived from raw/. The run's hashes check both
-when they are restored. A run with `rules.gzip` 1 hashed the compressed bytes, which only the
+when they are restored. An older run (`rules.gzip` 1) hashed the compressed bytes, which only the
 classic zlib, and not zlib-ng, can make again.
 """
 
@@ -23,7 +23,8 @@ from kernelstudy.store.run import Run, read_run, samples_csv
 SUFFIX = ".tar.xz"
 _GZIP = ".gz"
 _XZ_FOR_TEXT = [{"id": lzma.FILTER_LZMA2, "preset": 6, "dict_size": 32 << 20, "lc": 4, "pb": 0}]
-# A gzip header's tenth byte names a system. Python writes Unix, macOS or none, by its version.
+# A gzip header's tenth byte names an operating system. Python writes 3 (Unix), 19 (macOS) or 255
+# (unknown), depending on its version, so each is tried to match the stored hash.
 _SYSTEM_BYTE, _SYSTEMS = 9, (3, 19, 255)
 _CLASSIC_CRC = 4148594527
 
@@ -58,7 +59,7 @@ def packed(run: Run) -> bytes:
     with tarfile.open(fileobj=(tar := io.BytesIO()), mode="w") as archive:
         for name, data in sorted(members.items()):
             member = tarfile.TarInfo(f"provenance/{place_of(run.provenance)}/{name}")
-            member.size = len(data)  # and dated 1970, so that the bytes repeat
+            member.size = len(data)  # mtime stays 0, so the archive is reproducible
             archive.addfile(member, io.BytesIO(data))
     return lzma.compress(tar.getvalue(), filters=_XZ_FOR_TEXT)
 
@@ -111,6 +112,6 @@ def _gzip_forms(plain: bytes) -> list[bytes]:
 
 @cache
 def _zlib_is_classic() -> bool:
-    """zlib-ng, which some systems put in its place, compresses the same text to other bytes."""
+    """Whether this Python has the classic zlib, and not zlib-ng, which gives other bytes."""
     probe = b",".join(b"%d" % (number**2 % 9973) for number in range(20_000))
     return zlib.crc32(zlib.compress(probe, 9)) == _CLASSIC_CRC

@@ -1,4 +1,4 @@
-"""One ZIP file of a run and its report, and opening a run in any of its forms."""
+"""Write a *bundle*, a ZIP file of a run and its report. Open a run's folder, archive or bundle."""
 
 import os
 import shutil
@@ -35,8 +35,8 @@ def open_run(path: Path) -> Iterator[Opened]:
 def unpacked(path: Path) -> Iterator[tuple[Path, Path | None]]:
     """Yield the run's folder, unaudited, and a bundle's report. Both last as long as the context.
 
-    A missing folder stands for its archive, so a report's commands work on either. An `--out`
-    folder that holds a single run stands for that run.
+    If `path` is missing but `path`.tar.xz exists, that archive is opened, so that the commands in a
+    report work on either. If `path` is an `--out` folder with a single run, that run is opened.
     """
     if not (path / PROVENANCE).exists() and archive_of(path).is_file():
         path = archive_of(path)
@@ -57,7 +57,7 @@ def unpacked(path: Path) -> Iterator[tuple[Path, Path | None]]:
 
 
 def require_outside(audited: Audited, target: Path) -> None:
-    """Refuse to write inside the run, as the default `--out`, the current folder, might."""
+    """Refuse a `target` inside the run, as the default `--out` is if the user is in that folder."""
     if target.resolve().is_relative_to(audited.run.folder.path.resolve()):
         raise InputError(f"{target}: is inside the run, which must not change. Add --out DIR.")
 
@@ -79,7 +79,7 @@ def write_bundle(audited: Audited, file: Path, full: bool) -> None:
             members[f"reports/{place_of(provenance)}/{path.relative_to(report).as_posix()}"] = path
         with zipfile.ZipFile(partial := Path(scratch, "bundle"), "w") as archive:
             for name, path in sorted(members.items()):
-                member = zipfile.ZipInfo(name)  # dated 1980, so that the bytes repeat
+                member = zipfile.ZipInfo(name)  # dated 1980, so the bundle is reproducible
                 member.compress_type = zipfile.ZIP_DEFLATED
                 member.external_attr = (stat.S_IFREG | 0o644) << 16
                 member.file_size = path.stat().st_size

@@ -1,4 +1,4 @@
-"""Which conclusions of one run held in another. Times from different runs are never compared."""
+"""Compare the verdicts and ratios of two runs. Their absolute times are never compared."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping

@@ -13,7 +13,7 @@ def is_tracked(file: Path) -> bool:
 
 
 def commit_problem(root: Path, provenance: Provenance) -> str:
-    """Why a reader of this project cannot check out what the run was made from; empty if none."""
+    """Why a reader could not check out the commit that the run was made from, or "" if they can."""
     state = provenance.git
     if state is None or not re.fullmatch("[0-9a-f]+", state.commit):
         return "it names no commit"

@@ -1,4 +1,7 @@
-"""What is derived from all published runs: the index, and marked places in the README and docs."""
+"""Generate reports/index.html, and fill the markers in README.md and docs/, from published runs.
+
+A marker is a pair of comments, such as `<!-- table: STUDY -->` and `<!-- /table -->`.
+"""
 
 import os
 import re
@@ -88,7 +91,7 @@ def _caveats(results: Results) -> str:
 
 
 def _rows(results: Results) -> list[list[str]]:
-    """A run's headline rows, in the study's own order, so that results never decide which show."""
+    """A run's headline rows in the study's order. Sorting by result could hide the losses."""
     return [
         [
             *(standing.subject, standing.against.removeprefix("the "), standing.boundary),
@@ -126,7 +129,7 @@ def _case_tables(runs: Sequence[Published], reports: str) -> str:
 
 
 def linked_plots(root: Path, run: Published) -> tuple[str, ...]:
-    """The names of those of the run's plots that a marker shows."""
+    """The names of the run's plots that some marker in the README or the docs shows."""
     markers = (found for file in marked_files(root) for found in _OPENING.finditer(read_text(file)))
     own = [marker[4] for marker in markers if marker.group(2, 3) == ("plot", run.results.plan.name)]
     return tuple(sorted({plot.name for name in own if (plot := _plot_of(run, name))}))

@@ -34,7 +34,7 @@ class Published:
 
 
 def slot_of(provenance: Provenance) -> tuple[str, ...]:
-    """The run's study and kind of machine. Each such slot has one current run.
+    """The run's study and kind of machine. Only one run can be published for each such pair.
 
     For a GPU, the host's CPU does not count.
     """

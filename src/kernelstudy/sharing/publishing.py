@@ -1,4 +1,4 @@
-"""Make a run the current one of its study and machine, and check all that is published."""
+"""Publish a run, replacing the earlier one of its study and machine. Check what is published."""
 
 import shutil
 from collections.abc import Sequence
@@ -42,8 +42,8 @@ _ATTRIBUTES = b"* -text linguist-generated\n"
 def publish(audited: Audited, root: Path, archive: bool | None = None) -> list[Path]:
     """Publish the run, and return the paths that are no longer published.
 
-    Each is an earlier run of this study and kind of machine, which stays on disk as a folder that
-    git ignores; or this run's folder if it is now an archive, or the reverse.
+    Those are earlier runs of this study and kind of machine, which stay on disk as folders that git
+    ignores. If this run changes from a folder to an archive or back, its old form is listed too.
     """
     run, source = audited.run, audited.run.folder.path
     folder = root / "provenance" / place_of(run.provenance)
@@ -68,7 +68,7 @@ def publish(audited: Audited, root: Path, archive: bool | None = None) -> list[P
     else:
         _copy(run, folder)
         write_bytes(folder / IGNORE, _IGNORE_OUTPUTS)
-    # outputs/ needs its own .gitignore, since a pull may remove the run's
+    # outputs/ gets its own .gitignore, since a pull that removes the run removes the run's too.
     if (folder / OUTPUTS).is_dir():
         write_bytes(folder / OUTPUTS / IGNORE, IGNORE_ALL)
     for top in (root / "provenance", root / "reports"):
@@ -76,7 +76,7 @@ def publish(audited: Audited, root: Path, archive: bool | None = None) -> list[P
             write_bytes(top / ".gitattributes", _ATTRIBUTES)
     for other in replaced:
         _retire(other, root, current=folder)
-    if archive:  # render from the archive, to get the report that a clone would
+    if archive:  # render from the archive, as anyone with a clone would
         with open_run(target) as opened:
             _render(Published(opened.audited, target), root)
     else:
@@ -85,7 +85,10 @@ def publish(audited: Audited, root: Path, archive: bool | None = None) -> list[P
 
 
 def refresh(root: Path, reports: bool) -> list[Path]:
-    """Write the index and the marked tables, and maybe every report. Returns those that changed."""
+    """Rewrite the index and the marked places in the docs, and return the files that changed.
+
+    With `reports`, also render every published run's report again.
+    """
     with audit_published(root) as runs:
         for run in runs if reports else ():
             _render(run, root)
@@ -118,8 +121,8 @@ def _check_reports(root: Path, runs: Sequence[Published]) -> None:
     remedy = "`kernelstudy publish` writes it again."
     reports = {root / "reports" / run.place: run for run in runs}
     for report, run in reports.items():
-        # In the folder where the run was made, pulling its published report leaves the original
-        # .gitignore in place. So ask git too.
+        # On the machine that made the run, the report's old .gitignore survives a pull of the
+        # published report. So the report counts as ignored only if git does not track it either.
         if not report.is_dir() or (is_ignored(report) and not is_tracked(report / TABLES)):
             raise EvidenceError(f"{report}: is missing, or git ignores it. {remedy}")
         if is_brief(report) and not run.archived:
@@ -143,7 +146,10 @@ def _stale(root: Path, runs: Sequence[Published]) -> dict[Path, str]:
 
 
 def _is_custom_to_archive(published: Sequence[Path], study: Path) -> bool:
-    """Whether to archive by default: as the study's runs are, or else if any published run is."""
+    """Whether to archive by default: yes if one of the study's published runs is an archive.
+
+    If the study has none yet, the runs of all studies count.
+    """
     own = [path for path in published if path.parent == study]
     return any(path.is_file() for path in own or published)
 
@@ -173,7 +179,8 @@ def _retire(path: Path, root: Path, current: Path) -> None:
 def _render(run: Published, root: Path) -> None:
     """Write a published run's report: a brief one for an archive, and otherwise a whole one.
 
-    A whole one keeps what only the original's report could show: a full audit, and its repeats.
+    A whole one reuses the earlier report's manifest, which has what a published copy cannot show:
+    the audit of whole outputs, and the run's repeats.
     """
     report = root / "reports" / run.place
     if run.archived:

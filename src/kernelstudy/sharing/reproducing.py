@@ -1,4 +1,4 @@
-"""Measure again from a run's frozen sources."""
+"""Measure a run again, from the copies of its sources that it holds."""
 
 import os
 import tempfile
@@ -65,14 +65,14 @@ def unset_variables(run: Run) -> list[str]:
 
 
 def _restated(plan: Study, sources: Path) -> Study:
-    """The old run's plan, under this release's rules and checks, which the new run follows."""
+    """The old run's plan, updated to this release's rules and edge cases."""
     problem_of = cache(partial(problems.restated, sources=sources.resolve()))
     cases = tuple(replace(case, problem=problem_of(case.problem)) for case in plan.cases)
     return replace(plan, cases=cases, rules=CURRENT)
 
 
 def reproduce(run: Run, out: Path, spares: Mapping[str, Spare]) -> Job:
-    """Measure an audited run again. If nothing has changed, the new run is its next repeat."""
+    """Measure an audited run again. If nothing has changed, the new run is named `<run>-2`, etc."""
     identity = run.provenance.identity
     files = {name: (run.folder.path / SOURCES / name).read_bytes() for name in identity.sources}
     libraries = (n for n in identity.versions if n != "python" and not n.startswith("compiler"))

@@ -27,7 +27,7 @@ _STORED = {
 
 
 def schemas() -> dict[str, dict[str, Any]]:
-    """By file name. `record` describes each file in raw/."""
+    """Every schema, by its file's name. The one named `record` describes each file in raw/."""
     made = {name: msgspec.json.schema(kind) for name, kind in _STORED.items()}
     made["study"] = study_schema()
     return {

@@ -1,4 +1,4 @@
-"""Unpack a stranger's ZIP or tar.xz file: only plain files, of one run and its report."""
+"""Unpack an untrusted ZIP or tar.xz file. Accept only plain files, of one run and its report."""
 
 import io
 import lzma
@@ -17,7 +17,7 @@ from typing import IO
 from kernelstudy.base.errors import EvidenceError, InputError
 
 _MAX_FILES = 250_000
-# Evidence compresses about tenfold, and whole outputs hardly at all.
+# Limits against a decompression bomb. A real run expands about tenfold.
 _EXPANSION, _ALWAYS_ALLOWED_BYTES = 50, 256 << 20
 _MEMBER = re.compile(r"(provenance|reports)(/(?!\.\.?(/|$))[^/\\\0]+){3,}")
 _FINDER = re.compile(r"__MACOSX/.*|(.*/)?\.DS_Store")
@@ -88,7 +88,7 @@ def _write(file: Path, listed: Iterable[_Member], into: Path) -> str:
     for member in members:
         (into / member.name).parent.mkdir(parents=True, exist_ok=True)
         source = member.open()
-        assert source  # as for every plain file
+        assert source  # only a link or a device gives None, and those were refused
         with source, (into / member.name).open("xb") as target:
             shutil.copyfileobj(source, target)
     return place
