@@ -36,7 +36,7 @@ class Disk:
             raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
 
     def holds(self, path: Path) -> bool:
-        """Whether a revision, and not the disk, decides what is there."""
+        """Whether `path` is read from a git revision. For the plain disk, it never is."""
         return False
 
 
@@ -45,18 +45,18 @@ class _Checkout:
     """A repository, or one of its submodules."""
 
     folder: Path
-    git: tuple[str, ...]  # the options that lead git to its objects
+    git: tuple[str, ...]  # git's options that select this repository
     commit: str
 
 
 @dataclass(frozen=True)
 class Revision(Disk):
-    """A repository as one commit has it. What lies outside the repository comes from the disk."""
+    """A repository's files at one commit. Paths outside the repository are read from the disk."""
 
     root: Path
     commit: str
     files: dict[Path, _Checkout] = field(default_factory=dict)
-    unfetched: set[Path] = field(default_factory=set)  # submodules
+    unfetched: set[Path] = field(default_factory=set)  # submodules whose commit is missing
 
     def is_file(self, path: Path) -> bool:
         inside = self._inside(path)

@@ -15,10 +15,10 @@ _PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
 @dataclass(frozen=True)
 class Found:
-    places: tuple[str, ...] = ()  # files or folders whose contents no version number fixes
-    installed: tuple[str, ...] = ()  # those installed from an index, whose version is enough
+    places: tuple[str, ...] = ()  # its files or folders, if no version identifies their contents
+    installed: tuple[str, ...] = ()  # its files or folders, if installed from an index like PyPI
     distributions: tuple[str, ...] = ()
-    requires: tuple[str, ...] = ()  # the import names of what they depend on
+    requires: tuple[str, ...] = ()  # the import names of the distributions' dependencies
     project: str = ""  # the folder from which it was installed
 
 
@@ -30,7 +30,7 @@ class _Answer:
 
 @dataclass
 class Locator:
-    """Asks an interpreter about each name once."""
+    """Asks an interpreter where import names lead, and caches the answers."""
 
     interpreter: Interpreter
     path: list[Path] = field(default_factory=list)  # its sys.path

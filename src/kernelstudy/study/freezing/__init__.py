@@ -1,1 +1,1 @@
-"""Find all that a study is made from, and take the snapshot that a run is built from."""
+"""*Freezing*: find every file that a study needs, and take the copy that its run is built from."""

@@ -1,4 +1,4 @@
-"""All that one variant is made from: what is frozen, what stays in place, and what is installed."""
+"""Find what one variant depends on: files to copy, files only to hash, and installed packages."""
 
 import os
 import re
@@ -37,14 +37,17 @@ _CHECK_OUT = (
 class Dependencies:
     walk: Walk
     flags: list[tuple[str, Path | None]]  # (prefix, the user's path), or (flag, None)
-    in_place: set[Path]  # files and folders that are hashed, and not frozen
-    named: set[Path]  # other files that it may open, whose names and hashes stay private
+    in_place: set[Path]  # files and folders that are hashed, but not copied into the run
+    named: set[Path]  # data files that its strings name; the run shows neither name nor hash
 
 
 def dependencies_of(
     variant: Variant, study_file: Path, locator: Locator, timeout_s: float, lenient: bool = False
 ) -> Dependencies:
-    """If `lenient`, a file that does not compile is frozen as it is, and its build says so."""
+    """Find the variant's dependencies.
+
+    With `lenient`, a file with a syntax error is accepted here, and fails later in its build.
+    """
     folder, tree = study_file.parent, Disk()
     if variant.commit:
         first = "" if variant.command else next(iter(variant.source.values()))
@@ -81,9 +84,10 @@ def dependencies_of(
 def _traced(
     variant: Variant, walk: Walk, walk_with: Callable[[Trace], Walk], timeout_s: float
 ) -> Walk:
-    """Import the variant to see what it loads, and walk again with that knowledge.
+    """Import the variant to see what it loads, and walk its sources again with that knowledge.
 
-    An import may fail for lack of a package that only the next walk finds, so the two take turns.
+    An import may fail for lack of a package that only the next walk finds. So importing and walking
+    alternate, up to 4 times.
     """
     entries, earlier = [*map(str, entry_files(variant)), *entry_modules(variant)], None
     for _ in range(_MAX_TRACES):
@@ -125,7 +129,7 @@ def _strings_given(variant: Variant) -> Iterator[str]:
 
 def _in_place(variant: Variant, walk: Walk, code: set[Path]) -> set[Path]:
     packages = {place for places in walk.hashed.values() for place in places}
-    if not capabilities(variant.kind).imported:  # a program cannot be made to use frozen packages
+    if not capabilities(variant.kind).imported:  # a program ignores copied packages, so hash them
         packages |= {group.package for group in walk.groups if group.package}
     files = {
         *code,

@@ -1,7 +1,7 @@
-"""Keep the user's name out of the paths in a frozen source, in a way that `reproduce` can undo.
+"""Keep the user's name out of the paths in a copied source, in a way that `reproduce` can undo.
 
-The run stores the text with the marks <your-home> and <your-name>. The variant runs on the
-original.
+The run stores the text with the marks <your-home> and <your-name>. The variant itself runs from the
+original text.
 """
 
 import os

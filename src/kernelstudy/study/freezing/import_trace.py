@@ -13,9 +13,10 @@ from kernelstudy.variants.interpreters import Interpreter
 @dataclass(frozen=True)
 class Trace:
     complete: bool = False  # every entry point was imported to its end
-    before: tuple[str, ...] = ()  # folders that it put on sys.path, ahead of the interpreter's
+    before: tuple[str, ...] = ()  # folders that it put on sys.path, before the default ones
     after: tuple[str, ...] = ()
-    # What it loaded, apart from what is installed: places by import name, and single files.
+    # What the variant loaded, apart from installed packages: the paths of each import name, and
+    # single files.
     modules: dict[str, tuple[str, ...]] = field(default_factory=dict)
     files: tuple[str, ...] = ()
 
@@ -34,7 +35,7 @@ def traced(attempt: Attempt, interpreter: Interpreter, timeout_s: float) -> Trac
         for folders in (attempt.beside, attempt.known)
     )
     texts = {str(file.resolve()): text for file, text in attempt.texts.items()}
-    # An import may compile, which must not run beside another study's timing.
+    # Take the lock, since an import may compile, which would disturb another study's timing.
     with holding(machine_lock(), shared=True), tempfile.TemporaryDirectory() as scratch:
         try:
             return interpreter.ask(

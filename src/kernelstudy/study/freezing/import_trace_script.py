@@ -19,8 +19,8 @@ from typing import Any
 
 _ROOT = "_kernelstudy_traced"
 _SYSTEM = ("/usr/lib", "/lib/", "/lib64/", "/System/")
-# Compilers' caches. Their files follow from the sources, so they need no hash. Under .cache, that
-# holds only for libraries, since downloaded sources are kept there too.
+# Compilers' caches, whose files follow from the sources and so need no hash. Under .cache only .so
+# files match, since downloaded sources are kept there too.
 _CACHES = re.compile(r"/(\.triton|torch_extensions|torchinductor_[^/]*)/|/\.cache/.*\.so$")
 
 
@@ -49,7 +49,7 @@ def trace(
     for entry in entries:
         try:
             _execute(Path(entry)) if os.path.isabs(entry) else importlib.import_module(entry)
-        except BaseException:  # the build tells the user, with the line
+        except BaseException:  # the build will report this error, with its line
             complete = False
     installed = (os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages())
     environment = (f"{os.path.realpath(folder)}/" for folder in installed)

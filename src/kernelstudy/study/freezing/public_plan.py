@@ -70,7 +70,10 @@ def _credentials_in_env(node: Node, in_env: bool = False) -> Iterator[tuple[str,
 
 
 def set_apart(study: Study) -> tuple[Study, dict[str, str]]:
-    """The study with references in place of its secrets, and the variables that they refer to."""
+    """Take secrets out of each variant's `env`. Return the study, and the secrets by variable.
+
+    Each secret, and each `$NAME`, is replaced by a reference to a variable `KS_SECRET_<n>_NAME`.
+    """
     variants, secrets = [], {}
     for number, variant in enumerate(study.variants):
         env = dict(variant.env)

@@ -19,14 +19,18 @@ _FOUND = re.compile(r"(?m)^\t(?:\S+ => )?(/.*) \(")
 _NOT_FOUND = re.compile(r"(?m)^\t([^\s/]+) => not found")
 _RPATH = re.compile(r"-rpath[,=\0](?:-Wl,)?([^,\0]+)")
 _LIBRARY_DIR = re.compile(r"\0-L\0?(/[^\0]*)")
-# Every variant of a run shares these, which come with the system and its compiler.
+# The system's and the compiler's own libraries. They are the same for every variant, and are left
+# out.
 _RUNTIME = re.compile(
     r"(ld|lib(c|m|mvec|dl|rt|util|pthread|gcc_s|stdc\+\+|c\+\+|gomp|System|python3))[-.]"
 )
 
 
 def behind_frozen(walk: Walk, env: Mapping[str, str]) -> set[Path]:
-    """The outside libraries that frozen binaries load. Those beside a binary get frozen."""
+    """The outside libraries that the variant's copied binaries load.
+
+    A library that is found only beside such a binary is added to `walk`, to be copied with it.
+    """
     found: set[Path] = set()
     listed: set[Path] = set()
     while unlisted := sorted(walk.own.files.keys() - listed):
@@ -35,8 +39,8 @@ def behind_frozen(walk: Walk, env: Mapping[str, str]) -> set[Path]:
             may_be_code = walk.own.files[path] or COMPILED.search(path.name)
             if not may_be_code or walk.read(path)[:4] not in _BINARY:
                 continue
-            # Run ldd on a copy: the run will load a copy too, and a revision's file is not on the
-            # disk.
+            # Run ldd on a copy, since the run will load a copy too. Besides, a file from a git
+            # revision is not on the disk.
             with tempfile.TemporaryDirectory() as folder:
                 Path(folder, path.name).write_bytes(walk.read(path))
                 listing = _listing(Path(folder, path.name), env)

@@ -1,4 +1,8 @@
-"""Take a snapshot of a study and its sources. Everything is built from the snapshot."""
+"""Take a snapshot of a study and its sources. Everything is built from the snapshot.
+
+To *freeze* a file is to copy it into the run. A *spare* file is one that a variant might open, and
+the run keeps it only if that happens: see working_copy.py.
+"""
 
 import os
 from collections.abc import Callable, Mapping
@@ -36,18 +40,22 @@ _PACKAGES = "site-packages"  # a folder name that no import can clash with
 
 @dataclass(frozen=True)
 class Snapshot:
-    study: Study  # with sources relative to `files`
+    study: Study  # its paths are keys of `files`
     files: dict[str, bytes]
     imported: frozenset[str]  # the `version_key` of each library that is imported
     origin: Path  # the study file
     paths: frozenset[Path] = frozenset()  # where `files` came from on the disk
-    spares: Mapping[str, Spare] = field(default_factory=dict)  # named as `files` are
-    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # what `env` refers to
-    outside: Mapping[str, str] = field(default_factory=dict)  # hashes of the `named_files`, by path
+    spares: Mapping[str, Spare] = field(default_factory=dict)  # by path in the run
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # values for `env`
+    # Hashes of data files outside the run, by path.
+    outside: Mapping[str, str] = field(default_factory=dict)
 
 
 def take_snapshot(file: Path, text: str | None = None) -> Snapshot:
-    """With `text`, the file need not exist, and only says where relative paths start."""
+    """Read a study and freeze its sources.
+
+    If `text` is given, it is the study, and `file` only says where relative paths start.
+    """
     text = read_text(file) if text is None else text
     study, folder = read_study(file, text), Path(os.path.abspath(file.parent))
     files = {STUDY_FILE: without_paths(public_text(text, compose(file, text)), (folder,)).encode()}
@@ -74,7 +82,7 @@ def frozen_variant(
 
 
 def _require_distinct_libraries(snapshot: Snapshot) -> None:
-    """Refuse two libraries of one name: compiled variants would all get the first loaded."""
+    """Refuse two different shared libraries of one name, since a process would load only one."""
     frozen = {n: bytes_hash(data) for n, data in snapshot.files.items() if COMPILED.search(n)}
     frozen |= {name: spare.sha256 for name, spare in snapshot.spares.items()}
     first: dict[str, tuple[str, str]] = {}
@@ -136,8 +144,8 @@ class _Freezer:
         packages = {name: str(walk.hashed[name][0]) for name in walk.off_path & walk.hashed.keys()}
         for name, group in walk.packages.items():
             assert group.package
-            # The package's code may reach one of `files` by a path from __file__, so freeze any
-            # that is near it at the same relative place.
+            # The package's code may open one of the variant's `files` by a path from __file__. So
+            # any that lies near the package is also frozen there, at the same relative path.
             for file in map(Path, variant.files):
                 if file.is_relative_to(group.package.parent.parent):
                     walk.add(group, file, needed=True)
@@ -187,8 +195,7 @@ class _Freezer:
         def frozen(path: Path | str) -> str:
             path, package = Path(path), group.package
             if package and package not in group.files and path.is_relative_to(package):
-                # A project may install its folder under another name. Use the name that is
-                # imported.
+                # A package's folder may differ from its import name. Store it under the latter.
                 path = package.with_name(under.name) / path.relative_to(package)
             return (under / relative(path)).as_posix()
 
@@ -215,7 +222,7 @@ def _places_among(folders: list[Path], study_folder: Path) -> Callable[[Path], P
     """
     root = Path(os.path.commonpath(folders))
     tops = {"": root}
-    if root == root.parent:  # as with /home/... and /data/..., each of which then gets a number
+    if root == root.parent:  # no common folder, as for /home and /data: number each tree
         firsts = enumerate(sorted({folder.parts[:2] for folder in folders}, reverse=True), 1)
         trees = {str(n): [f for f in folders if f.parts[:2] == first] for n, first in firsts}
         tops = {number: Path(os.path.commonpath(tree)) for number, tree in trees.items()}

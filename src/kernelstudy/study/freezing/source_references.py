@@ -11,7 +11,7 @@ _INCLUDE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*(["<])([^">
 _PATH = re.compile(r"[^\0\n\ud800-\udfff]{1,1024}")
 _C_STRING = re.compile(rb'"([^"\\\0\n]{1,1024})"')
 _IMPORTERS = ("import_module", "__import__")
-# After any of these, only running the code can tell what it loads.
+# If a source has one of these, only running it can tell what it loads.
 _LOADERS = re.compile(
     rb"sys\.(meta_)?path\b|from sys import|import sys as|import_module|__import__|addsitedir"
     rb"|spec_from_file_location|SourceFileLoader|CDLL|cdll|load_library|dlopen"
@@ -27,7 +27,7 @@ class References:
 
 
 def python_references(source: bytes) -> References:
-    """Raises SyntaxError or ValueError."""
+    """Find the imports and string literals in Python source. Raises SyntaxError or ValueError."""
     with warnings.catch_warnings(action="ignore"):
         tree = ast.parse(source)
     found = References(loads=bool(_LOADERS.search(source)))

@@ -62,15 +62,15 @@ class Walk:
     distributions: set[str] = field(default_factory=set)
     hashed: dict[str, list[Path]] = field(default_factory=dict)  # packages that stay in place
     strings: set[str] = field(default_factory=set)  # string literals, which may name files
-    beside: dict[str, Path] = field(default_factory=dict)  # imports from an entry point's folder
+    beside: dict[str, Path] = field(default_factory=dict)  # import name -> entry point's folder
     off_path: set[str] = field(default_factory=set)  # imports that are not on the default sys.path
     # For each import that the revision cannot supply, the reason.
     unreachable: dict[str, str] = field(default_factory=dict)
-    loads: bool = False  # some code loads by other means than `import`, so it needs a trace
+    loads: bool = False  # some code loads files without `import`: see import_trace.py
 
     _texts: dict[Path, bytes] = field(default_factory=dict)
     _pending: list[tuple[str, bool]] = field(default_factory=list)  # imports, each with `needed`
-    _located: set[str] = field(default_factory=lambda: {"kernelstudy"})  # always hashed
+    _located: set[str] = field(default_factory=lambda: {"kernelstudy"})  # never followed
     _last_resorts: dict[str, list[Path]] = field(default_factory=dict)  # folders, by import name
 
     @property
@@ -78,7 +78,7 @@ class Walk:
         return [self.own, *self.packages.values()]
 
     def read(self, path: Path) -> bytes:
-        """Each file is read once, so that an edit during the walk changes nothing."""
+        """Read a file once and cache it, so that an edit during the walk changes nothing."""
         if path not in self._texts:
             self._texts[path] = self.tree.read(path)
         return self._texts[path]
@@ -137,10 +137,10 @@ class Walk:
     ) -> Iterator[tuple[Path, bool]]:
         found = self._references(path, strict)
         self.loads |= found.loads
-        # A function changes sys.path only when called, which a trace of imports misses. So any
-        # string in such a file may name a folder to import from.
+        # A function may change sys.path only when it is called, which importing the file does not
+        # show. So in a file that loads code, any string may name a folder to import from.
         guesses = [up / s for up in path.parents[:_LEVELS_UP] for s in found.strings if found.loads]
-        folders = [home] if group is self.own else []  # for a compiled module beside it
+        folders = [home] if group is self.own else []  # a compiled module may lie there
         folders += sorted(filter(self.tree.is_dir, guesses))
         for level, dotted in found.imports:
             top = dotted.partition(".")[0]
@@ -227,7 +227,7 @@ class Walk:
         after = [self.folder / folder for folder in self.trace.after]
         others = [] if usual else [*self.locator.path, *after, *self._last_resorts.get(name, ())]
         place = in_folders(name, dict.fromkeys([*before, *others]), self.tree)
-        if not (place or usual):  # found only on the disk, which `in_revision` then refuses
+        if not (place or usual):  # if it is only on the disk, `in_revision` will refuse it
             place = in_folders(name, [*before, *after], Disk())
         return (os.path.abspath(place),) if place and os.path.realpath(place) not in usual else ()
 

@@ -31,7 +31,7 @@ def spare_of(data: bytes) -> Spare:
 
 def staying_in_place(files: Iterable[Path]) -> set[Path]:
     """The spare files that are too private or too large to copy, and so are only linked."""
-    # A link is as private as what it leads to.
+    # Test both a symlink and its target: the file is private if either is.
     data = {
         file: (file.parent.resolve() / file.name, file.resolve())
         for file in files
@@ -63,7 +63,8 @@ def may_be_kept(working_copy: Path, name: str) -> bool:
 def write_tree(folder: Path, files: Mapping[str, bytes], spares: Mapping[str, Spare] = {}) -> None:
     for name in (*files, *spares):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-    # A name that is in both gets the spare, which is the source before its home paths were hidden.
+    # If a name is in both, write the spare: it is the original source, and the entry in `files` has
+    # the user's home folder masked.
     for name in files.keys() - spares.keys():
         (folder / name).write_bytes(files[name])
     for name, spare in spares.items():

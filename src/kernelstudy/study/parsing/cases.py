@@ -25,7 +25,7 @@ _DTYPE_ALIASES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 @dataclass(frozen=True)
 class _Size:
-    """One size of one operator, with the place that asks for it."""
+    """One shape of one operator, with the YAML node that asks for it."""
 
     node: Node
     shape: Shape
@@ -43,9 +43,10 @@ def passes_of(fields: dict[str, Node], ops: Operators, name: str) -> list[Pass]:
 def expand(
     fields: dict[str, Node], ops: Operators, boundary: str, device: str, variants: int | None
 ) -> tuple[Case, ...]:
-    """All cases. `boundary` is the default for `boundaries`.
+    """Build all cases. `boundary` is the default for the study's `boundaries`.
 
-    Each case must fit in memory with the results of `variants` variants. None skips that check.
+    Each case must fit in memory together with the results of `variants` variants. If `variants` is
+    None, that is not checked.
     """
 
     def listed(key: str) -> list[Node]:
@@ -80,8 +81,8 @@ def expand(
         for dtype, pass_, where, count in settings[name]:
             if (dtype, pass_) not in problems:
                 op = replace(ops[name], pass_=pass_)
-                # If this machine has no GPU, skip the memory check: a cluster or an interpreter
-                # will run the study.
+                # For a CUDA study on a machine without a GPU, skip the memory check. The study will
+                # run on a cluster, or at smaller sizes in Triton's interpreter.
                 counted = None if device == "cuda" and op.device == "cpu" else variants
                 problems[dtype, pass_] = _problem(size, op, dtype, counted)
             case = case_of(problems[dtype, pass_], where, count, size.control)

@@ -44,5 +44,5 @@ def read_variants(key: Node, entry: Node, ops: Operators, device: str) -> list[V
 
 
 def neighbours(ranges: dict[str, list[str]]) -> list[tuple[str, str]]:
-    """Each commit against the one before it."""
+    """The comparisons that a range implies: each commit against the one before it."""
     return [(later, earlier) for names in ranges.values() for earlier, later in pairwise(names)]

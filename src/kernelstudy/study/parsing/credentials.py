@@ -3,7 +3,8 @@
 from kernelstudy.base.credentials import HOW_TO_PASS, credentials_in
 from kernelstudy.study.parsing.yaml_nodes import Node
 
-# `env` is passed on without being stored. The other two are only text, and so are redacted.
+# Keys that may hold a credential: one in `env` is never stored, and one in the free text of
+# `question` or `waive` is hidden.
 _EXEMPT = ("env", "question", "waive")
 
 

@@ -16,7 +16,7 @@ from kernelstudy.study.parsing.operators import Operators
 from kernelstudy.study.parsing.yaml_nodes import Node
 from kernelstudy.variants.registry import BASELINES
 
-# Each shipped family: its device, its files' suffix, and the variant that a user would write.
+# For each value of `kernel:`: its device, its files' suffix, and the variant that it expands to.
 FAMILIES = {
     "cpu": ("cpu", ".cpp", Variant("", "cpp", {}, flags=("-ffp-contract=off",))),
     "triton": ("cuda", ".py", Variant("", "python", {}, strided=True)),
@@ -25,7 +25,7 @@ FAMILIES = {
 
 
 def entry_files(variant: Variant) -> list[Path]:
-    """The files of an unfrozen variant's entry points, which have absolute paths."""
+    """The files of a variant's entry points. Call it before freezing makes their paths relative."""
     return [Path(place) for place in _places(variant) if os.path.isabs(place)]
 
 
@@ -55,7 +55,7 @@ def _is_module(place: str) -> bool:
 def read_source(
     name: str, node: Node, ops: Operators, device: str, tree: Disk, locator: Locator
 ) -> Variant:
-    """A variant of the kind `name`, with nothing but its source."""
+    """Read what a variant of the kind `name` runs. Its name and other keys are not yet set."""
     kind = CAPABILITIES[name]
     if device not in kind.devices:
         raise node.error(

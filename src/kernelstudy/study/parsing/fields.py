@@ -29,7 +29,7 @@ def read_value(node: Node, key: str, kind: Any) -> Any:
 
 
 def _read_as(node: Node, key: str, form: inspect.Type) -> Any:
-    """Parse the node's text by hand, so that an error has its line and says what is allowed."""
+    """Read a node as the type `form`. Unlike msgspec's, an error here names the line and limits."""
     match form:
         case inspect.IntType(ge=int(low), le=int(high)):
             return node.integer(f"`{key}`", low, high)

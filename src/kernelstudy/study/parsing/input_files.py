@@ -69,7 +69,7 @@ def _with(problem: Problem, name: str, source: Source, values: Array, entry: Nod
 
 
 def _require_fit(operand: Operand, values: Array, entry: Node) -> None:
-    """Floats may be rounded, but integers may not: they may be indices."""
+    """Refuse values that the input's dtype cannot hold. Floats may round, but not integers."""
     stored = widened(narrowed(values, operand.dtype))
     if is_float(operand.dtype) and is_float(values.dtype.name):
         lost = (np.isfinite(values) & ~np.isfinite(stored)) | (np.isnan(stored) > np.isnan(values))

@@ -75,7 +75,7 @@ def settable_in(file: Path) -> list[str] | None:
 
 
 def _read_own(node: Node, file: Path) -> Operator:
-    """The operator is named after its file."""
+    """Read a user's own operator, which is named after its file."""
     if not is_name(file.stem) or file.stem.lower() in OPERATORS:
         raise node.error(
             f"'{file.stem}' cannot name an operator. Rename the file: use an identifier of up to "

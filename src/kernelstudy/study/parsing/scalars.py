@@ -42,7 +42,7 @@ def read_scalars(node: Node, ops: Operators, shapes: Mapping[str, Shape]) -> Ope
 
 
 def _declared(op: Operator, shape: Shape) -> dict[str, bool | int | float]:
-    """The operator's own scalars, with their defaults.
+    """The scalars that the operator's `inputs` declares, with their defaults.
 
     An operator with `choices` has none. Its `inputs` is not called, since the shape may be valid
     only for a choice other than the default.

@@ -17,7 +17,7 @@ from kernelstudy.study.parsing.entry_points import FAMILIES
 from kernelstudy.variants.registry import BASELINES
 
 Schema: TypeAlias = dict[str, Any]
-_SIZE = r"[0-9_]+( *\.\. *[0-9_]+( *: *[0-9_]+)?)?"  # a range's factor matches as one more size
+_SIZE = r"[0-9_]+( *\.\. *[0-9_]+( *: *[0-9_]+)?)?"  # in `8..64*2`, `*2` matches as a size
 _Size: TypeAlias = Annotated[int, Meta(ge=1, le=MAX_ELEMENTS)]
 _ShapeText: TypeAlias = Annotated[str, matching(f"{_SIZE}( *[xX×*] *{_SIZE})*")]
 _Shape: TypeAlias = _ShapeText | _Size | list[_Size] | dict[str, _Size | _ShapeText]
@@ -49,7 +49,8 @@ def study_schema() -> Schema:
         "protocol": _object({key: _of(kind) for key, kind in keys.PROTOCOL_KEYS.items()}),
     }
     known = {key: properties[key] for key in keys.STUDY_KEYS}
-    # One variant with a range of commits makes a study, and brings its own comparisons.
+    # A variant with `rev: A..B` is compared across its commits. So `compare` and a second variant
+    # are required only if no variant has such a range.
     no_range = {"additionalProperties": {"properties": {"rev": {"not": _text(r".*\.\..*")}}}}
     several = {"minProperties": keys.MIN_VARIANTS}
     return {

@@ -17,7 +17,10 @@ _SHAPE = re.compile(rf"(?>{_SIZE.pattern})(?:[xX×*](?>{_SIZE.pattern}))*")
 
 
 def read_shapes(node: Node, op: Operator) -> list[Shape]:
-    """Every combination of the sizes. The last varies fastest."""
+    """Read one shape, and expand its ranges into every combination.
+
+    The last size varies fastest.
+    """
     if not op.dims:
         raise node.error(f"{op.name} has sizes of its own. Remove `shapes`, and use `set`.")
     parts = _by_axis(node, op) if node.tag == "map" else node.some("a shape")

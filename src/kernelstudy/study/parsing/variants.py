@@ -46,7 +46,7 @@ def read_variant(key: Node, entry: Node, ops: Operators, device: str) -> Variant
     variant = read_source(kind, source, ops, device, tree, locator)
     variant = replace(variant, name=name, env=env, interpreter=interpreter)
     _require_taken(variant.kind, fields)  # a shipped kernel's kind is known only now
-    for field in (field for field in VARIANT_KEYS if field in fields):  # `sweep` needs `params`
+    for field in (field for field in VARIANT_KEYS if field in fields):  # `params` before `sweep`
         variant = _with(variant, field, fields[field], ops, device, tree)
     return variant
 
@@ -67,7 +67,7 @@ def _kind_and_fields(key: Node, entry: Node) -> tuple[str, dict[str, Node]]:
 
 
 def _surroundings(kind: str, fields: dict[str, Node]) -> tuple[dict[str, str], str, Locator]:
-    """Takes `env` and `interpreter` out of `fields`. They decide where a package is found."""
+    """Remove `env` and `interpreter` from `fields`. Return them, and a package locator for them."""
     env = _environment(fields.pop("env"), CAPABILITIES[kind].imported) if "env" in fields else {}
     interpreter = _interpreter(fields.pop("interpreter")) if "interpreter" in fields else ""
     variant = Variant("", kind, {}, env=env, interpreter=interpreter)
@@ -188,7 +188,7 @@ def _waivers(node: Node, ops: Operators) -> dict[str, str]:
 
 
 def _with_inplace(variant: Variant, node: Node) -> Variant:
-    """True, false, or the names of the inputs that are overwritten."""
+    """Apply `inplace`, which is true, false, or the names of the inputs that are overwritten."""
     if node.tag == "bool":
         return replace(variant, inplace=node.boolean("`inplace`"))
     names = tuple(item.text("an input") for item in node.items())

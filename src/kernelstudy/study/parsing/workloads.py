@@ -43,7 +43,7 @@ class Line:
         return replace(problem.with_sources(sources), foreign=foreign)
 
     def _source(self, problem: Problem, name: str, given: Given) -> Source:
-        """The input's file.
+        """Find and validate the file of one input.
 
         Its path is relative to the data set's root, so each folder above the workloads file is
         tried.

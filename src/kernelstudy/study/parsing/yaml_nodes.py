@@ -25,7 +25,7 @@ class Node:
     line: int
     value: "str | list[Node] | list[tuple[Node, Node]]"
     tag: str  # YAML 1.2's: map, seq, str, int, float, bool or null
-    span: tuple[int, int] = (0, 0)  # of a single value, in the file's text
+    span: tuple[int, int] = (0, 0)  # for a scalar, its start and end in the file's text
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self.file}:{self.line}: {message}")
@@ -63,7 +63,7 @@ class Node:
         return found
 
     def choice(self, what: str, known: Collection[str], aliases: Mapping[str, str] = {}) -> str:
-        """One of `known`, whatever its letter case, hyphens and underscores."""
+        """Match the value to one of `known`, ignoring letter case, hyphens and underscores."""
         given = self.text(what)
         if given in known:  # an exact match wins over one that differs only in spelling
             return given
@@ -168,7 +168,7 @@ def _convert(file: Path, raw: Any, depth: int, budget: Iterator[int]) -> Node:
         if re.search("[\0\ud800-\udfff]", raw.value):
             raise InputError(f"{file}:{line}: this escape is not a valid character. Remove it.")
         if not raw.style and raw.value.lower() in _BOOLEANS:
-            tag = "bool"  # as text, a param `off` would be true in Python, and `on` 0 in an #if
+            tag = "bool"  # as text, `off` would be true in Python, and `on` would be 0 in an #if
         elif tag in ("map", "seq"):
             tag = "str"
         span = raw.start_mark.index, raw.end_mark.index
