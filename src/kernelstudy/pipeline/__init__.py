@@ -1,1 +1,1 @@
-"""What the Snakemake rules call, and what starts Snakemake."""
+"""Run a study under Snakemake: prepare its folders, start Snakemake, and carry out each rule."""

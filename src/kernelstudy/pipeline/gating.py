@@ -27,7 +27,7 @@ _ROWS = 10
 
 @dataclass(frozen=True)
 class Gate:
-    """All that decides whether a run passes."""
+    """The evidence that decides whether a run passes `--fail-on`."""
 
     findings: Sequence[Finding]
     gaps: Sequence[Gap]
@@ -68,7 +68,11 @@ def hold_gate(job: Job, summary: Summary, failed: set[str], also_to: Path | None
 
 
 def hold_imported_gate(audited: Audited, report: Path, also_to: Path | None) -> None:
-    """Gate an imported run. Its rounds were not planned, so refuse it if they are too few."""
+    """Apply the gate to a run of another tool's timings.
+
+    That tool chose the number of rounds, so refuse the run if they are too few to show any
+    slowdown.
+    """
     plan, summary = audited.run.plan, audited.summary
     findings = judge(plan, summary)
     for finding in findings:
@@ -141,7 +145,7 @@ def gate_summary(
 
 
 def _code(name: str) -> str:
-    """A name as Markdown code. An imported name may hold backticks."""
+    """Format a name as Markdown code. A name from another tool's file may hold backticks."""
     fence = "`" * (1 + max(map(len, re.findall("`+", name)), default=0))
     padded = f" {name} " if "`" in name else name
     return fence + padded + fence

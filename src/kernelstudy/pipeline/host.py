@@ -1,4 +1,4 @@
-"""What a run needs to know of the machine that times it, which on a cluster is not this one."""
+"""Describe the machine that will time a run. On a cluster, that means asking a compute node."""
 
 import os
 import re
@@ -19,7 +19,7 @@ from kernelstudy.variants.registry import kinds_of
 from kernelstudy.variants.toolchains.cxx import require_compiler
 from kernelstudy.variants.versions import tool_versions
 
-_REPLY = b"kernelstudy host: "  # a launcher may print lines of its own
+_REPLY = b"kernelstudy host: "  # marks our line, since srun may print others
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Host:
 
 
 def describe_host(study: Study, imported: Sequence[str], launcher: Sequence[str] = ()) -> Host:
-    """`launcher` is a command, such as srun, that starts its arguments on another machine."""
+    """Describe this machine, or the one on which the command `launcher`, such as srun, runs."""
     if launcher:
         return _ask(study, imported, launcher)
     return Host(
@@ -77,9 +77,10 @@ def _ask(study: Study, imported: Sequence[str], launcher: Sequence[str]) -> Host
 
 
 def _with_the_jobs_cores(host: Host) -> Host:
-    """Count all the cores that Slurm allotted, since a timed job asks for all of them.
+    """Set the core count to all that Slurm allotted, since a timed job asks for all of them.
 
-    `srun --exclusive` takes a whole node, but implies `--exact`, which binds this task to one CPU.
+    This process would count too few: `srun --exclusive` takes a whole node, but implies `--exact`,
+    which binds the task to one CPU.
     """
     allotted = re.match("[0-9]+", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
     cores = max(host.machine.cores, int(allotted[0]) if allotted else 0)

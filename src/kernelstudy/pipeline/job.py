@@ -1,4 +1,7 @@
-"""The working folder of one run: files that its stages share, which are neither kept nor in git."""
+"""The working folder of one run, which holds temporary files that are not part of the run.
+
+The *stages* share these files. A stage is the process that one Snakemake job runs.
+"""
 
 import os
 from dataclasses import KW_ONLY, dataclass, field
@@ -18,11 +21,14 @@ REPORT_FILES = ("summary.csv", "tables.md", "index.html")
 @dataclass(frozen=True)
 class Setup:
     format: int
-    study: Study  # unlike the run's plan, it may name this machine's compilers and folders
-    slices: int  # build jobs for each variant
+    study: Study  # unlike the copy that the run stores, this may hold local paths
+    slices: int  # the number of jobs among which each variant's builds are split
+    # The device is absent, so a simulator or Triton's interpreter runs the checks.
     stand_in: bool
-    sweep_slices: int = 1  # build jobs for each sweep
-    spares: dict[str, str] = field(default_factory=dict)  # the hashes of files that may be opened
+    sweep_slices: int = 1  # the same, for a variant that sweeps over params
+    # By name, the hash of each file that lies near the sources, but that no import or include leads
+    # to. The run stores such a file only if a variant opens it.
+    spares: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ class WorkFolder:
         return self.stage_log or self.work / "logs" / f"{name}.log"
 
     def rule_log(self, name: str) -> str:
-        """The log's relative path: Snakemake would take braces in a parent's name for wildcards."""
+        """The log's path for a rule. It is relative, or braces in it would read as wildcards."""
         return os.path.relpath(self.log(name))
 
     def receipt(self, name: str) -> str:
@@ -73,7 +79,7 @@ class WorkFolder:
 
 @dataclass(frozen=True)
 class Job(WorkFolder):
-    stored_rounds: int = 0  # reported rounds that were on disk before this command began
+    stored_rounds: int = 0  # the timed rounds that an earlier command had already stored
 
     @cached_property
     def setup(self) -> Setup:
@@ -119,8 +125,8 @@ class Job(WorkFolder):
     def to_build(self, variant: Variant, slice: int) -> list[tuple[Case, list[str]]]:
         """One build job's cases, each with its variants or settings.
 
-        Builds that may share a binary go into one job: all cases of a sweep's setting, or one
-        problem at both `native` and `e2e`.
+        `slice` is the job's number. Builds that may share a binary go into one job: all cases of
+        one setting in a sweep, or one problem at both `native` and `e2e`.
         """
         if variant.sweep:
             settings = shuffled(variant.settings())[slice :: self.setup.sweep_slices]
@@ -138,7 +144,7 @@ class Job(WorkFolder):
         return (self.run.path / PROVENANCE).exists() and bool(self.run.provenance().digest)
 
     def reported_rounds(self) -> list[tuple[int, int]]:
-        """The (shard, round) of each reported round that is on disk."""
+        """The (shard, round) of each timed round on disk. A shard is a group of the cases."""
         return [
             (shard, round)
             for shard in range(len(self.study.shards))
@@ -152,7 +158,8 @@ class Job(WorkFolder):
         if not (run / PROVENANCE).exists():
             return []
         if self.sealed:
-            # If any of these files is missing, audit again too: a report needs a fresh audit.
+            # If any of these files is missing, redo both steps: the report is made from the audit's
+            # output.
             made = (run / AUDIT, *(self.report / name for name in REPORT_FILES))
             return (
                 ["summarize", "audit", "report"] if all(map(Path.exists, made)) else ["summarize"]

@@ -1,7 +1,7 @@
 """Add to a run the spare files that its variants open.
 
-A spare file lies beside the sources, but no import or include leads to it. See
-study/freezing/working_copy.py.
+A spare file lies beside the sources, but no import or include leads to it, so it is stored only if
+it turns out to be used. See study/freezing/working_copy.py.
 """
 
 import shutil
@@ -21,7 +21,10 @@ from kernelstudy.study.freezing.working_copy import may_be_kept, write_tree
 
 @contextmanager
 def noting_opened(job: Job) -> Iterator[None]:
-    """Watch the spare files. Each opened one gets a marker file, as stages run in parallel."""
+    """Note which spare files are opened within this context.
+
+    Each gets a marker file of its own, since several jobs may do this at once.
+    """
     unseen = {job.sources / name: name for name in job.setup.spares if not _was_opened(job, name)}
     if not unseen:
         yield

@@ -29,9 +29,9 @@ from kernelstudy.study.freezing.working_copy import write_tree
 class Prepared:
     job: Job
     locks: tuple[int, ...]  # file descriptors of the locks that keep other commands off this run
-    cores: int  # of the machine that times the run
+    cores: int  # the core count of the machine that times the run
     times_here: bool = False  # its jobs will start workers on this machine
-    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # variables for stages
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # environment variables
 
 
 def prepare(
@@ -60,7 +60,8 @@ def prepare(
         shutil.rmtree(job.work, ignore_errors=True)
         git = git_state(snapshot.origin.parent, snapshot.paths)
         _stage(job, snapshot, Provenance(FORMAT, job.work.name, repeat, now(), identity, git))
-    # Written on a resume too: an interpreter or a library may have moved, and setup has its path.
+    # Write the setup again when a run resumes: it holds the paths of interpreters and libraries,
+    # which may have moved.
     write_json(job.work / SETUP, named.setup)
     if snapshot.spares and not job.sealed:
         remove_working_copy(job)
@@ -78,7 +79,7 @@ def preloaded(
 ) -> AbstractContextManager[dict[str, str]]:
     """Start the preloader, which imports the libraries once, if workers can be forked from it.
 
-    The context gives the environment variables by which stages find it.
+    The context yields the environment variables by which Snakemake's jobs find the preloader.
     """
     job = prepared.job
     forks = job.study.protocol.fork and not job.setup.stand_in and sys.platform == "linux"
@@ -112,7 +113,8 @@ def issue_receipts(job: Job, folder: Path) -> None:
         receipt = folder / step
         receipt.parent.mkdir(parents=True, exist_ok=True)
         receipt.touch()
-        # All receipts get one mtime, so none looks older than its inputs. It is the same in every
-        # command, so a user's own rules do not run again.
+        # Give all these files one mtime, so that Snakemake thinks none older than its inputs. It is
+        # the same in every command, so that a user's own rules which depend on them do not run
+        # again.
         issued = (job.run.path / PROVENANCE).stat().st_mtime
         os.utime(receipt, (issued, issued))

@@ -1,4 +1,4 @@
-"""What a command's options do to a study's protocol. The run's plan shows the result."""
+"""Apply --quick, --rounds and --fail-on to a study's protocol, before the run stores it."""
 
 from dataclasses import replace
 

@@ -31,7 +31,7 @@ from kernelstudy.variants.versions import measuring_code_hash, tool_versions
 
 @dataclass(frozen=True)
 class Untimed:
-    """What a build or a check leaves in the working folder."""
+    """The records of a build or a check, which stay in the working folder and not in the run."""
 
     format: int
     cases: list[CaseRecord]
@@ -75,9 +75,9 @@ class Recorder:
         progress: Progress,
         stored: Collection[str] = (),
     ) -> None:
-        """Run a timed step and write its record, unless that exists.
+        """Run a timed step and write its record, unless that file exists already.
 
-        Arrays in `stored` are left out.
+        `stored` has the keys of arrays that an earlier record holds, which this one leaves out.
         """
         job = self._job
         file = job.run.path / record_name(self._phase, shard, round)
@@ -103,7 +103,7 @@ class Recorder:
         def advance(done: int) -> None:
             if owners.abandoned():
                 raise KeyboardInterrupt
-            progress.done = done - 1  # a step may start again
+            progress.done = done - 1  # set the count, since a step that is retried starts over
             progress.advance()
 
         self._supervisor.lock, self._supervisor.on_case = lock, advance

@@ -1,4 +1,7 @@
-"""Name a run by a hash of its contents, and find the repeat to work on. Nothing is written."""
+"""Name a run by a hash of its study, sources and machine, and find its folder. Writes nothing.
+
+`--again` makes a *repeat*: another run with the same hash, and a number after it.
+"""
 
 import math
 import os
@@ -22,12 +25,14 @@ from kernelstudy.study.freezing.public_plan import public_plan
 from kernelstudy.study.freezing.snapshot import Snapshot
 from kernelstudy.variants.versions import measuring_code_hash
 
-MARK = ".mark"  # the file of an output folder's random bytes; no study's name starts with a dot
+# This file holds the output folder's *mark*: random bytes that are hashed into each run's name. The
+# dot keeps it apart from the studies' folders.
+MARK = ".mark"
 
 
 @dataclass(frozen=True)
 class Named:
-    snapshot: Snapshot  # as it will run
+    snapshot: Snapshot  # after `params: auto` is resolved, and any cases are shrunk
     identity: Identity
     setup: Setup
 
@@ -45,7 +50,8 @@ def name_run(
 ) -> Named:
     """Work out the run's identity. Without `plan`, `params: auto` is left unresolved.
 
-    `mark` is called only once the study is known to be runnable, since it may create a file.
+    `mark` returns the output folder's random bytes. It may create their file, so it is called only
+    once the study is known to be runnable.
     """
     host = describe_host(snapshot.study, sorted(snapshot.imported), launcher)
     stand_in = _require_tools(snapshot.study, host, snapshot.origin, check)
@@ -112,15 +118,15 @@ def _require_tools(study: Study, host: Host, file: Path, check: bool) -> bool:
 
 
 def _slices(study: Study, cores: int) -> int:
-    """The build jobs for each variant. They are few, since each starts its own processes."""
+    """How many jobs share a variant's builds. They are few, since each starts new processes."""
     problems = {(case.problem, case.threads) for case in study.cases}
     return max(1, min(math.ceil(len(problems) / 2), cores // 3))
 
 
 def _sweep_slices(study: Study, cores: int) -> int:
-    """The build jobs for each sweep: up to one for each core, or half that many for a GPU.
+    """How many jobs share a sweep's builds: up to one a core, or half that for a GPU study.
 
-    Sweeps take most of a study's build time.
+    That is more than for other variants, since sweeps take most of a study's build time.
     """
     most = max((len(variant.settings()) for variant in study.swept), default=1)
     return max(1, min(most // 2, cores if study.device == "cpu" else cores // 2))

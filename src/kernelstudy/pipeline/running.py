@@ -20,7 +20,7 @@ def run_snapshot(
     describe_with: str | None,
     plan: bool = True,
 ) -> Job:
-    """After a dry run, the job is a `Preview`."""
+    """Run the study, and return its job. For a dry run, that job is a `Preview`."""
     options = snakemake_options(snakemake)
     with ExitStack() as held:
         launcher = launcher_of(options, describe_with)

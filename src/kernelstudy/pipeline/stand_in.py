@@ -1,4 +1,4 @@
-"""Cut a study's cases down to what an interpreter or a simulator can check."""
+"""Shrink a study's cases where the GPU is absent, since an interpreter or simulator is slow."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""The rule `audit`, which is the only audit that the pipeline makes of a run."""
+"""The rule `audit`: check the finished run once, and store the result for the later rules."""
 
 from kernelstudy.audit.auditing import audit_run
 from kernelstudy.audit.result import Audit, Audited

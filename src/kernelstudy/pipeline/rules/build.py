@@ -1,4 +1,4 @@
-"""The rule `build`: compile one variant for a slice of the cases."""
+"""The rule `build`: compile one variant for one share (a *slice*) of the cases."""
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.files import read_json
@@ -20,7 +20,7 @@ def run(job: Job, variant: str, slice_number: str) -> None:
 
 
 def built_cases(job: Job, shard: int) -> list[CaseRecord]:
-    """A shard's records after the build, with each setting of a sweep as a variant of its own."""
+    """The build records of one group of cases. Each setting of a sweep counts as a variant."""
     built = {
         (case.case, outcome.variant): outcome
         for step in job.build_steps()

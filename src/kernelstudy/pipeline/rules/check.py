@@ -1,4 +1,4 @@
-"""The rule `check`: show what the checks of all shards found."""
+"""The rule `check`: print what all the `check_shard` jobs found, and fail if a variant did."""
 
 from kernelstudy.base.files import read_json
 from kernelstudy.devices.registry import DEVICES
@@ -37,7 +37,7 @@ def run(job: Job) -> None:
     logs = logs_with_tracebacks(job, (fault for _, fault in faults))
     for traceback in dict.fromkeys(map(first_traceback, logs)):
         print_lines(printable(traceback))
-    # A sweep may well have settings that do not build.
+    # A setting of a sweep that does not build is no failure: some combinations are invalid.
     require_no_failure({n for n, fault in faults if fault.cause != BUILD or family_of(n) == n})
     ran = (case for case in cases if any(outcome.live for outcome in case.outcomes))
     require_checked([case.case for case in ran if case.cannot_tell])

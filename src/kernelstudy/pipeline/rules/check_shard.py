@@ -1,4 +1,4 @@
-"""The rule `check_shard`: check every variant's output, and time nothing."""
+"""The rule `check_shard`: check each variant's output in one group of cases, without timing."""
 
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.recording import Recorder

@@ -1,4 +1,4 @@
-"""The rule `freeze`: put the run's folder in place."""
+"""The rule `freeze`: create the run's folder, with its copy of the sources."""
 
 import shutil
 
@@ -7,7 +7,7 @@ from kernelstudy.store.folder import PROVENANCE
 
 
 def run(job: Job) -> None:
-    """Copy the staged sources beside the run's folder, and rename them to it atomically."""
+    """Copy the prepared folder next to the run's, and rename it, so that it appears whole."""
     if not (job.run.path / PROVENANCE).exists():
         arriving = job.run.path.with_name(f".{job.work.name}")
         shutil.rmtree(arriving, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""The rule `measure`: the rounds whose times are reported."""
+"""The rule `measure`: time the reported rounds of one *shard*, which is a group of cases."""
 
 from kernelstudy.engine.steps import going_on
 from kernelstudy.method.looks import looks_of
@@ -8,7 +8,7 @@ from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.recording import Recorder
 from kernelstudy.pipeline.terminal.progress import Progress
 
-_START_UP_S = 1  # a guess at a round's start-up, until one has been measured
+_START_UP_S = 1  # a guess at a round's start-up time, until one round has been timed
 
 
 def run(job: Job, shard_number: str, last_round: str) -> None:
@@ -25,7 +25,7 @@ def run(job: Job, shard_number: str, last_round: str) -> None:
 
 
 def _progress(job: Job, shard: int, records: list[Record], cases: int) -> Progress:
-    """`records` are the pilot and the rounds so far."""
+    """Make the next round's progress line. `records` has the pilot's and each earlier round's."""
     study, shards = job.study, len(job.study.shards)
     rounds = min((n for n in looks_of(study) if n >= len(records)), default=study.protocol.rounds)
     label = f"Round {len(records)}/{rounds}"

@@ -1,4 +1,4 @@
-"""The rule `screening`: a pilot of every setting of a sweep."""
+"""The rule `screening`: check each setting of a sweep, and estimate its time for `selection`."""
 
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.recording import Recorder

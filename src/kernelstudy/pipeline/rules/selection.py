@@ -1,4 +1,4 @@
-"""The rule `selection`: the rounds that choose each sweep's winner."""
+"""The rule `selection`: time a sweep's settings in rounds of their own, to choose the fastest."""
 
 from kernelstudy.engine.steps import next_round
 from kernelstudy.model.records import Record
@@ -10,7 +10,7 @@ from kernelstudy.store.selection import Selection, selection_steps
 
 
 def run(job: Job, shard_number: str, last_round: str) -> None:
-    """Run the shard's missing selection rounds up to `last_round`."""
+    """Run the missing selection rounds of one group of cases (a shard), up to `last_round`."""
     shard, recorder = int(shard_number), Recorder(job, "selection")
     for round in range(int(last_round) + 1):
         records = _records(job, shard, 1 + round)

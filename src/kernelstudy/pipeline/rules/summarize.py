@@ -1,4 +1,4 @@
-"""The rule `summarize`: derive the samples and statistics, and seal the run."""
+"""The rule `summarize`: compute the statistics, and seal the run by hashing all its files."""
 
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.opened_files import keep_opened

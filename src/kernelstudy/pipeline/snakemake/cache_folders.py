@@ -6,7 +6,7 @@ import os
 from kernelstudy.pipeline.job import STATE, WorkFolder
 
 _FOLDERS = {
-    "XDG_CACHE_HOME": "",  # Snakemake's, and that of torch's extensions
+    "XDG_CACHE_HOME": "",  # for Snakemake, and for torch's extensions
     "MPLCONFIGDIR": "matplotlib",
     "TRITON_HOME": "",
     "TRITON_CACHE_DIR": "triton",
@@ -15,7 +15,10 @@ _FOLDERS = {
 
 
 def cache_settings(job: WorkFolder) -> dict[str, str]:
-    """Environment variables for the job's stages. HOME is kept: a user's packages may be there."""
+    """The environment variables that move the caches, for Snakemake's jobs.
+
+    HOME itself is not changed, since the user's Python packages may be there.
+    """
     settings = {}
     home = os.path.expanduser("~")
     if not (os.path.isdir(home) and os.access(home, os.W_OK)):

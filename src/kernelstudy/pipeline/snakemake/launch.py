@@ -1,4 +1,7 @@
-"""Start Snakemake on a prepared job, and turn its failure back into the stage's own error."""
+"""Start Snakemake on a prepared job. If it fails, raise the error of the rule that failed.
+
+A *stage* is the process that one Snakemake job runs; see `stage.py`.
+"""
 
 import os
 import shutil
@@ -78,7 +81,7 @@ def run_snakemake(
 
 
 def stage_environment(job: WorkFolder) -> dict[str, str]:
-    """Stages run in the working folder, so paths from the user's folder are made absolute."""
+    """The stages' environment. They run in another folder, so its paths are made absolute."""
     environment = owners.claimed(os.environ) | cache_settings(job)
     for name in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH"):
         if environment.get(name):

@@ -37,7 +37,7 @@ def snakemake_options(given: Sequence[str]) -> list[str]:
 
 
 def only_looks(options: Sequence[str]) -> bool:
-    """Whether Snakemake would run no job."""
+    """Whether the options make Snakemake run no job, as `--dry-run` and `--dag` do."""
     parsed = _parsed(options)
     return parsed.get("executor") == "dryrun" or any(map(parsed.get, _LOOKING))
 
@@ -56,12 +56,15 @@ def _parsed(options: Sequence[str]) -> dict[str, object]:
     try:
         with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
             return dict(vars(parse_args(list(options))[1]))
-    except (Exception, SystemExit):  # Snakemake will say what is wrong with them
+    except (Exception, SystemExit):  # Snakemake itself will report the bad options
         return {}
 
 
 def launcher_of(options: Sequence[str], describe_with: str | None) -> list[str]:
-    """The command that reaches a machine of the kind on which the jobs will run."""
+    """The prefix, such as `srun ...`, that runs a command on a machine like the jobs'.
+
+    It is empty if the jobs run on this machine.
+    """
     if describe_with is None:
         return list(_SRUN) if _SLURM in options else []
     try:

@@ -1,4 +1,4 @@
-"""Let a stage notice that the command which asked for it was killed, or has been replaced."""
+"""Let a Snakemake job's process (a *stage*) notice that its command has died or been replaced."""
 
 import os
 import socket
@@ -15,7 +15,10 @@ _VARIABLE = "KERNELSTUDY_OWNERS"
 
 
 def claimed(environment: Mapping[str, str]) -> dict[str, str]:
-    """Stages started with this environment, on this host, stop when this process is gone."""
+    """Add this process to the owners that `environment` lists.
+
+    A stage on this host stops once any of its owners is gone.
+    """
     owners = [*environment.get(_VARIABLE, "").split(), _this_process()]
     return {**environment, _VARIABLE: " ".join(owners)}
 
@@ -44,7 +47,7 @@ def take_over(job: WorkFolder, on_wait: Callable[[], object]) -> None:
 
 @contextmanager
 def at_work(job: WorkFolder) -> Iterator[None]:
-    """Wrap a stage. It does not start if its command has died, or another has taken over."""
+    """Wrap a stage's work. Refuse to start if its command died, or another has taken over."""
     with holding(job.stages_lock, shared=True):
         if abandoned() or job.owner_file.read_text() not in os.environ.get(_VARIABLE, "").split():
             raise KeyboardInterrupt

@@ -21,16 +21,17 @@ _BEFORE_SEALING = ("freeze", "build", "screening", "selection", "pilot", "report
 @dataclass(frozen=True, kw_only=True)
 class Preview(Job):
     scratch: Job  # a temporary working folder, with an empty receipt file for each finished step
-    cores: int  # of the machine that would time it
+    cores: int  # the core count of the machine that would time the run
 
     @cached_property
     def setup(self) -> Setup:
         return self.scratch.setup
 
     def receipt(self, name: str) -> str:
-        """The run's own receipt if that is up to date, and otherwise the scratch folder's.
+        """The path of a rule's empty output file: the run's own if current, or else a scratch one.
 
-        With the scratch path, Snakemake would think that a user's rule had a different input.
+        The run's own is preferred, since with another path Snakemake would report that a user's
+        rule has a changed input.
         """
         rule = name.partition("/")[0]
         superseded = rule in _BEFORE_SEALING and _receipts_of(self.scratch, "summarize")

@@ -30,7 +30,7 @@ DEFAULT_STUDY = "ragged-rmsnorm"
 # A build may hold 5 copies of a case's tensors on the GPU, as when it autotunes, and 1 GiB for
 # CUDA's context.
 _BUILD_COPIES, _CONTEXT_BYTES = 5, 1 << 30
-_held = ExitStack()  # until Snakemake ends
+_held = ExitStack()  # holds the run's lock and the preloader until Snakemake ends
 atexit.register(_held.close)
 
 
@@ -46,7 +46,8 @@ def open_job(config: Mapping[str, Any], dry_run: bool = False) -> Job:
     study = str(config.get("study", DEFAULT_STUDY))
     out = os.path.abspath(str(config.get("out", ".")))
     again, quick = (str(config.get(key)).lower() in ("true", "1") for key in ("again", "quick"))
-    # A cluster's job reads the Snakefile again. It must join this run, whatever was edited since.
+    # A cluster's job reads the Snakefile again. It finds this run in the environment, since hashing
+    # the sources again would name another run if they were edited meanwhile.
     prepared = f"KERNELSTUDY_WORK_{document_hash([study, out, again, quick])[:16]}"
     if prepared in os.environ:
         stored_rounds, _, work = os.environ[prepared].partition(" ")
@@ -88,9 +89,10 @@ def builds(job: Job) -> list[str]:
 
 
 def build_threads(job: Job, variant: str, slice: str, cores: int) -> int:
-    """Snakemake's `threads` for a build: a quarter of the cores if it needs a quarter of the GPU.
+    """Snakemake's `threads` for a build: the same share of the cores as it needs of GPU memory.
 
-    So builds that run together fit in the GPU's memory. A host without a GPU only submits them.
+    Builds that run together then fit on the GPU. A host without a GPU only submits jobs, and gets
+    1.
     """
     if job.study.device != "cuda" or not gpu_memory_bytes():
         return 1
@@ -100,10 +102,10 @@ def build_threads(job: Job, variant: str, slice: str, cores: int) -> int:
 
 
 def before(job: Job, phase: Phase, shard: str, round: str = "0") -> list[str]:
-    """The receipts that a timed job waits for: the shard's previous job, or else the builds.
+    """The input files of a timed job: the output of its shard's previous job, or of the builds.
 
-    The jobs run in order, since each decides which variants the next one times. A job of several
-    rounds is named after its last round.
+    A shard is a group of cases. Its jobs run in order, since each decides which variants the next
+    one times. A job of several rounds is named after its last round.
     """
     protocol, steps = job.study.protocol, timed_steps(job.study)
     counts = {"reported": protocol.rounds, "selection": protocol.selection_rounds}

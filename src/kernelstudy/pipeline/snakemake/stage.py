@@ -1,4 +1,4 @@
-"""The program that every rule runs. It takes WORK LOG RULE [ARGUMENT ...]."""
+"""The *stage*: the program that every Snakemake rule runs, with WORK LOG RULE [ARGUMENT ...]."""
 
 import importlib
 import sys
@@ -20,7 +20,7 @@ INTERRUPTED = 130
 
 @dataclass(frozen=True)
 class StageError:
-    """A stage's error, in a file, since Snakemake passes on neither its message nor its status."""
+    """A stage's error. It goes in a file, since Snakemake passes on neither message nor status."""
 
     format: int
     status: int

@@ -1,1 +1,1 @@
-"""What a command tells its user, beside the results."""
+"""What a command prints other than results: progress, estimates, notices and `doctor`."""

@@ -1,4 +1,4 @@
-"""What this machine can run, and what would disturb its timing. It changes nothing."""
+"""`kernelstudy doctor`: report what this machine can run, and what would disturb its timing."""
 
 import fcntl
 import os

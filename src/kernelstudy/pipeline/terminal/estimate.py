@@ -10,7 +10,8 @@ from kernelstudy.pipeline.terminal.progress import duration_text
 from kernelstudy.report.wording import rounds_text
 from kernelstudy.variants.registry import kinds_of
 
-# Round figures for a small server. Once the pilot has run, progress uses measured times.
+# Rough guesses for a small server. They serve only this estimate: a running study's progress line
+# uses measured times.
 _FIXED_S, _PROCESS_S, _TORCH_S = 5.0, 1.0, 2.0
 _GPU_BUILD_S = 0.5
 _CPU_BYTES_PER_US, _GPU_BYTES_PER_US = 4e3, 5e5
@@ -39,7 +40,7 @@ def plan_text(study: Study) -> str:
 
 def expected_s(study: Study) -> float:
     start_s = _PROCESS_S + _TORCH_S * any(map(_imports_torch, study.variants))
-    # assume that each case stops as early as it can
+    # Assume that each case stops at the first round where the stopping rule allows it.
     rounds = min(looks_of(study), default=study.protocol.rounds)
     starts = 1 + (len(job_ends(rounds)) if study.protocol.fork else rounds)
     cases_s = sum(_case_s(study, case, rounds) for case in study.cases)
@@ -49,7 +50,7 @@ def expected_s(study: Study) -> float:
 
 
 def _selection_s(study: Study) -> float:
-    """The time of a sweep's selection, assuming that no setting is dropped."""
+    """The time to choose each sweep's fastest setting, if no slow one is dropped early."""
     settings, protocol = sum(len(variant.settings()) for variant in study.swept), study.protocol
     visit_s = protocol.selection_blocks * (protocol.samples + 1) * protocol.sample_ms / 1000
     round_s = _PROCESS_S + settings * len(study.cases) * visit_s
@@ -70,7 +71,7 @@ def _imports_torch(variant: Variant) -> bool:
 
 
 def _case_s(study: Study, case: Case, rounds: int) -> float:
-    """The time that one case takes in the pilot and in all rounds."""
+    """Estimate the seconds that one case takes, in its checks and in all its rounds."""
     protocol, visits = study.protocol, len(study.variants) + 1
     size_bytes = case.problem.moved_bytes
     call_us = size_bytes / (_CPU_BYTES_PER_US if study.device == "cpu" else _GPU_BYTES_PER_US)

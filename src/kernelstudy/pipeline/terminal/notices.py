@@ -1,4 +1,4 @@
-"""What a reader must know beside a run's figures: when they were measured, and of what."""
+"""Warn if a run's figures come from an earlier command, or compare two identical revisions."""
 
 from datetime import datetime
 

@@ -14,7 +14,7 @@ def duration_text(seconds: float) -> str:
 
 
 def say(text: str, transient: bool = False) -> None:
-    """A terminal keeps one line up to date; a log gets only the lines that are not transient."""
+    """Show a line of progress. A terminal redraws one line, and a log skips transient lines."""
     _show(text, transient, share=None)
 
 
@@ -37,7 +37,10 @@ def _keeps_one_line() -> bool:
 
 
 def _status_line(text: str, share: float | None) -> str:
-    """The text that redraws the line. Several processes draw it, so rich's `Live` cannot."""
+    """The control codes and text that redraw the line.
+
+    rich's `Live` cannot do this, since several processes draw the same line.
+    """
     from rich.console import Console
     from rich.control import Control
     from rich.progress_bar import ProgressBar

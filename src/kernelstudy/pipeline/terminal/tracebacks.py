@@ -1,4 +1,4 @@
-"""Say where the tracebacks of variants' exceptions are."""
+"""Find the tracebacks of variants' exceptions in a run's logs."""
 
 from collections.abc import Iterable
 from itertools import takewhile
