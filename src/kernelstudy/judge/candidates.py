@@ -21,10 +21,11 @@ from kernelstudy.study.parsing.yaml_nodes import compose
 
 REFERENCE, INDUCTOR = "reference", "inductor"
 BASELINES = {REFERENCE: "torch", INDUCTOR: "inductor"}
-THREADS = 1  # for every variant, as in a study that sets no `threads`
-FUNCTIONS = {".py": "ModelNew", ".json": "run", ".yml": "custom_kernel"}  # by the problem's suffix
+THREADS = 1  # every variant gets one thread, as in a study that sets no `threads`
+# The function or class that a candidate must define, by the suffix of the problem's file.
+FUNCTIONS = {".py": "ModelNew", ".json": "run", ".yml": "custom_kernel"}
 _KINDS = {".py": "python", ".json": "solution", ".cu": "cuda", ".cpp": "cpp", ".cc": "cpp"}
-STUDY = "the study"  # stands for the study's file name, since it has no file
+STUDY = "the study"  # replaces a file name in errors, since this study has no file
 _NAME_CHARACTERS = 56
 
 
@@ -51,7 +52,10 @@ def named(candidates: Sequence[str]) -> dict[str, str]:
 
 
 def snapshot_of(asked: Asked, files: Mapping[str, str]) -> Snapshot:
-    """`files` holds the candidates by name. Without any, the study keeps no whole outputs."""
+    """Write the study of the candidates in `files`, by name, and collect its sources.
+
+    With no candidates, as for a `Judge`, it compares only the baselines and keeps no whole outputs.
+    """
     _require_a_problem(asked)
     variants = {name: _variant(asked, candidate) for name, candidate in files.items()}
     given = {
@@ -139,7 +143,7 @@ def _variant(asked: Asked, candidate: str) -> dict[str, str]:
 
 
 def plain_name(text: str) -> str:
-    """A name that a variant, a study or a folder can have."""
+    """Turn `text` into a valid name for a variant, a study or a folder."""
     return re.sub(r"[^A-Za-z0-9_.+-]+", "_", text).lstrip("_.+-")[:_NAME_CHARACTERS] or "file"
 
 

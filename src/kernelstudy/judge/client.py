@@ -50,7 +50,7 @@ class Judge:
         source: str | None = None,
         check: bool | None = None,
     ) -> Candidate:
-        """Give a candidate as the command takes it, or the `source` of a Python file."""
+        """Judge one candidate: a file, such as "new.py" or "k.cu:symbol", or Python `source`."""
         if (candidate is None) == (source is None):
             raise InputError("Judge: give either a candidate's file, or source=TEXT.")
         given = _SOURCE_FILE if candidate is None else os.fspath(candidate)
@@ -69,7 +69,7 @@ class Judge:
                 return self._server.answer(Question(name, given, _SOURCE, folder, check)).result
 
     def close(self) -> None:
-        """Ends its processes and removes its files. A call in another thread finishes first."""
+        """End the judge's processes and remove its files, after any call in another thread."""
         with self._turn:
             self._is_closed = True
             self._server.close()

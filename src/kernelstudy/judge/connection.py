@@ -28,7 +28,9 @@ from kernelstudy.oracle import cache
 from kernelstudy.pipeline.terminal.progress import say
 
 _POLL_S = 0.2
-_GRACE_S = 10  # the judge's process gets this long to stop a variant that is overdue
+# Once a variant is past its time limit, the judge's process has this long to stop it, before we
+# kill that process itself.
+_GRACE_S = 10
 _LOG_CHARACTERS = 2000
 
 
@@ -83,7 +85,7 @@ class _Lost(Exception):
     """The judge's own process has ended, or had to be ended."""
 
     def __init__(self, fault: Fault, log: str, variant: str) -> None:
-        """`variant` is the one whose turn it was, if any."""
+        """`variant` names the variant that was running at the time, or is ""."""
         self.fault, self.log, self.variant = fault, log, variant
 
     def error(self, setting: Setting) -> EvidenceError:
@@ -97,12 +99,13 @@ class _Process:
     def __init__(self) -> None:
         folder = Path(tempfile.mkdtemp(prefix="kernelstudy-")).resolve()
         (folder / "tmp").mkdir()
-        self._printed, self.said = Printed(), ""  # `said` is the output during the last question
+        # `said` holds what the process printed while it answered the last question.
+        self._printed, self.said = Printed(), ""
         with (folder / BOARD).open("w+b") as file:
             file.truncate(activity_board.SIZE_BYTES)
             self._board = activity_board.ActivityBoard(file.fileno())
         environment = environment_for(THREADS, os.environ) | {"TMPDIR": str(folder / "tmp")}
-        # Inductor's cache would follow TMPDIR, and so be empty for every Judge.
+        # By default Inductor's cache is under TMPDIR, which is new and empty for every Judge.
         environment.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache.folder().with_name("inductor")))
         self._connection, theirs = Pipe()
         with theirs:
@@ -168,7 +171,8 @@ class _Process:
 
 def _end(process: "Popen[bytes]", folder: Path, owner: int) -> None:
     """Kill the process, its descendants and any orphan in its session, and remove its folder."""
-    # a fork of the caller is exiting, and the caller still needs the process
+    # A fork of the caller also runs this finalizer as it exits, but the caller still needs the
+    # process.
     if os.getpid() != owner:
         return
     started = set[psutil.Process]()
@@ -184,7 +188,7 @@ def _end(process: "Popen[bytes]", folder: Path, owner: int) -> None:
         with suppress(psutil.Error):
             other.kill()
     process.wait()
-    while any(map(_runs, started)):  # wait, or one could still write into the folder
+    while any(map(_runs, started)):  # a live one could still write into the folder
         time.sleep(0.01)
     shutil.rmtree(folder, ignore_errors=True)
 

@@ -21,9 +21,10 @@ from kernelstudy.study.freezing.snapshot import Snapshot
 
 
 def stored_seed(snapshot: Snapshot, out: Path) -> int | None:
-    """The seed of the latest finished run in `out` that equals the snapshot but for its seed.
+    """Find a finished run of this same study in `out`, and return its seed, or None.
 
-    Raises if this machine cannot time the snapshot.
+    `judge` draws a random seed, which is part of a run's name, so each stored run's seed is tried,
+    newest first. Raises if this machine cannot time the study.
     """
     identity = name_run(snapshot, partial(mark_of, out.absolute() / STATE)).identity
     files = (out / "provenance" / identity.plan.name).glob(f"*/{PROVENANCE}")

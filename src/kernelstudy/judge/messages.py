@@ -1,4 +1,7 @@
-"""What passes between a `Judge` and its process."""
+"""The messages between a `Judge` and the process that does its work (`server.py`).
+
+A *pilot* here is the record of a variant's checks in one case.
+"""
 
 import copy
 from collections.abc import Sequence
@@ -11,21 +14,21 @@ from kernelstudy.model.records import CaseRecord, Record
 from kernelstudy.report import cautions
 from kernelstudy.study.freezing.snapshot import Snapshot
 
-BOARD = "board"  # the file in that process's folder in which it notes which variant is running
+BOARD = "board"  # a file in that process's folder, which says which variant is running
 
 
 @dataclass(frozen=True)
 class Setting:
-    """The first message.
+    """The first message, which says what problem to prepare.
 
-    It holds no seed, since candidates run in forks of the process that reads it, and could find one
-    there.
+    It holds no seed. Candidates run in forks of the process that reads it, and could find a seed in
+    their memory.
     """
 
     asked: Asked
-    here: Path  # where the paths of `asked` start
+    here: Path  # the folder that the paths in `asked` are relative to
     quick: bool
-    # only for the timed `judge` command: its study, with all candidates
+    # Set only by the timed `judge` command: its study, with all the candidates.
     snapshot: Snapshot | None = None
 
 
@@ -33,8 +36,8 @@ class Setting:
 class Ready:
     problem: str
     device: str
-    no_device: str  # why the device cannot be used, so that candidates are only checked, on the CPU
-    reference: list[CaseRecord]  # the pilots of the problem's own code
+    no_device: str  # if set, why the device is unusable; checks then run on the CPU
+    reference: list[CaseRecord]  # the pilots of the problem's reference implementation
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Question:
     name: str
     candidate: str  # such as "new.py" or "kernel.cu:symbol"
     file: str  # the file's name in the result
-    here: Path  # where relative paths start
+    here: Path  # the folder that `candidate` is relative to
     check: bool
 
 
@@ -58,7 +61,8 @@ class Answer:
 class TimeAll:
     """The timed command's last question: time all candidates that passed."""
 
-    # each candidate's pilots, in case the process has been replaced since
+    # Each candidate's pilots. They are sent back in case the process that made them has since
+    # crashed.
     pilots: dict[str, list[CaseRecord]]
 
 

@@ -28,13 +28,13 @@ from kernelstudy.study.freezing.working_copy import write_tree
 
 
 class RunSession(Session):
-    """A session whose study lists all candidates. Each is checked alone, as in a `Judge`."""
+    """A session whose study lists all candidates. Each is checked alone, and all timed together."""
 
     def __init__(self, setting: Setting, folder: Path, host: Resident) -> None:
         assert setting.snapshot
         self._spares, self._opened = list(setting.snapshot.spares), set[str]()
         self._pilots: dict[str, list[CaseRecord]] = {}
-        self._arrays: dict[str, bytes] = {}  # of all pilots
+        self._arrays: dict[str, bytes] = {}  # the tensor values that all the checks stored
         self._watch = Stopwatch(_children_cpu_s)
         super().__init__(setting, folder, host)
 
@@ -88,7 +88,10 @@ class RunSession(Session):
             return not_built(blank, error)
 
     def _joined_pilots(self, inductor: Sequence[CaseRecord]) -> list[CaseRecord]:
-        """One record for each case, in the study's order, as if all had been piloted together."""
+        """Merge the variants' separate check records (*pilots*) into one record for each case.
+
+        Variants are in the study's order, as if all had been checked together.
+        """
         pilots = joined(self._reference, inductor, *self._pilots.values())
         order = [variant.name for variant in self._study.variants]
         for pilot in pilots:
@@ -106,7 +109,10 @@ def _children_cpu_s() -> float:
 
 
 def _carried(pilot: CaseRecord) -> CaseRecord:
-    """Reduce a pilot from an earlier process to its failure, if any: its seed was different."""
+    """Make a record to check a candidate again, after the judge's process was replaced.
+
+    The new process has another seed, so old answers are useless. Only a failure or a skip is kept.
+    """
     (outcome,) = pilot.outcomes
     failed = replace(outcome, build=outcome.build and Build(), output="", kept=[], passed={})
     return CaseRecord(pilot.case, [Outcome(outcome.variant) if outcome.live else failed])

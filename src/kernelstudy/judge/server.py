@@ -35,7 +35,7 @@ _POLL_S = 0.5
 
 def serve(judge: Connection, parent: int, folder: Path) -> None:
     def leave_if_abandoned() -> None:
-        """Poll for the caller's end. PR_SET_PDEATHSIG would fire when only its thread ends."""
+        """Exit if the caller has died. PR_SET_PDEATHSIG would also fire if its thread ended."""
         if os.getppid() != parent:
             _leave(folder)
 
@@ -44,7 +44,7 @@ def serve(judge: Connection, parent: int, folder: Path) -> None:
     threads, setting = Threads(THREADS), replace(setting, asked=asked)
     if asked.device in DEVICES:
         DEVICES[asked.device].start()
-    with suppress(ImportError):  # reading the problem reports a missing torch
+    with suppress(ImportError):  # a missing torch is reported when the problem is read
         import_module("torch")
     forks = ForkServer([judge]) if can_fork() else None
     with (folder / BOARD).open("r+b") as file:
@@ -63,7 +63,7 @@ def serve(judge: Connection, parent: int, folder: Path) -> None:
             judge.send(_tried(partial(session.measure, question, judge.send)))
             continue
         answer = _tried(partial(session.judge, question))
-        session.rest()  # before the answer, so that nothing of the candidate outlives its call
+        session.rest()  # kill the candidate's processes before its caller gets the answer
         if isinstance(answer, Answer):
             answer = replace(answer, is_last=session.is_spent)
         judge.send(answer)

@@ -31,11 +31,11 @@ class Failure:
     input_class: str
     tensor: str
     index: tuple[int, ...] | None
-    reproduction: str  # lines of torch
+    reproduction: str  # lines of torch that reproduce the failure
     got: str  # the values are text, since JSON has no NaN
     expected: str
     bound: str
-    output: str  # all that a compiler said
+    output: str  # the compiler's whole output
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,10 @@ class Ratio:
     ci_high: float | None
     verdict: Verdict
     note: str
-    time_us: float | None  # the baseline's
+    time_us: float | None  # the baseline's time for one call
     why: str = ""
-    kernels: list[Kernel] = field(default_factory=list)  # the baseline's
-    breakdown: Breakdown | None = None  # the baseline's
+    kernels: list[Kernel] = field(default_factory=list)  # the baseline's GPU kernels
+    breakdown: Breakdown | None = None  # where the baseline's time goes
 
 
 @dataclass(frozen=True)
@@ -67,14 +67,14 @@ class Candidate:
     name: str
     file: str
     verdict: Standing
-    built: bool | None  # None where that was not tried, or cannot be told
+    built: bool | None  # None if it was not tried, or is unknown
     right: bool | None
     failures: list[Failure]
     cautions: list[str]
     cases: list[Timed]
     # The share of its time in kernels that it defines. None if it failed first, or if unknown.
     own_share: float | None = None
-    kernels: list[Kernel] = field(default_factory=list)  # on CUDA, of its longest case
+    kernels: list[Kernel] = field(default_factory=list)  # on CUDA: those of its slowest case
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Judgement:
     problem: str
     device: str
     candidates: list[Candidate]
-    cautions: list[str]  # about them all
+    cautions: list[str]  # the cautions that apply to every candidate
     run: str | None = None
     report: str | None = None
 
@@ -129,7 +129,7 @@ def lost(name: str, file: str, cases: Sequence[str], fault: Fault, check: bool) 
 
 
 def _verdict(own: Sequence[Outcome], blamed: Sequence[Fault]) -> Standing:
-    """`own` has the candidate's outcome in each case's pilot."""
+    """Decide the verdict from the candidate's outcome in each case, and its unexcused faults."""
     causes = {fault.cause for fault in blamed}
     if causes.intersection(UNEARNED) and causes.isdisjoint(_WRONG):
         return "invalid"

@@ -12,7 +12,7 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.base.json_files import parsed, text_of
 from kernelstudy.report.document import printable
 
-_GENERATED = re.compile(r"level_(\d+)_problem_(\d+)_sample_(\d+)_kernel\.py")  # by KernelBench
+_GENERATED = re.compile(r"level_(\d+)_problem_(\d+)_sample_(\d+)_kernel\.py")  # KernelBench's names
 _NUMBERED, _LEVEL = re.compile(r"(\d+)_.*\.py"), re.compile(r"level(\d+)")
 _GET_INPUTS = re.compile(rb"^def get_inputs\b", re.MULTILINE)
 _NAMED_BY_FOLDER = ("definition.json", "task.yml")
@@ -25,12 +25,12 @@ class Found:
     name: str  # such as "level1/19_ReLU"
     file: Path
     workloads: Path | None
-    definition: str  # the name by which solutions refer to it
+    definition: str  # the definition's `name`, by which solution files refer to it
     candidates: list[Path] = field(default_factory=list)
 
     @property
     def first(self) -> Path | None:
-        """The candidate that fast_p counts. Of KernelBench's samples, that is only sample 0."""
+        """The candidate that the score fast_p counts: KernelBench's sample 0, or else the first."""
         samples = {f: int(m[3]) for f in self.candidates if (m := _GENERATED.fullmatch(f.name))}
         return next(
             (file for file in self.candidates if not samples or samples.get(file) == 0), None
@@ -93,7 +93,7 @@ def _by_number(name: str) -> list[str]:
 
 def _is_problem(file: Path) -> bool:
     """Whether the file is a problem. An unreadable file counts as one, so its error is shown."""
-    # a candidate, even if it has copied its problem's get_inputs
+    # A file that KernelBench generated is a candidate, even if it defines `get_inputs` too.
     if _GENERATED.fullmatch(file.name):
         return False
     if file.suffix == ".py":
@@ -142,7 +142,7 @@ def _problems_of(file: Path, root: Path, problems: Sequence[Found]) -> list[Foun
 
 
 def _by_path(file: Path, root: Path, problems: Sequence[Found]) -> list[Found]:
-    """The problems after which the file's folder, or else the file, is named."""
+    """The problems whose name matches the file's folder, or else the file's own name."""
     for place in (file.parent, file.with_suffix("")):
         whole = [p for p in problems if root / p.name == place]
         if found := whole or [p for p in problems if Path(p.name).name == place.name]:

@@ -1,4 +1,4 @@
-"""A suite's result as a page, as a table of its candidates, and in the terminal."""
+"""Write a suite's result as an HTML page and a CSV table, and print it in the terminal."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""What a suite has to judge, and where each verdict is kept until its files change."""
+"""Plan which candidates a suite must judge. A verdict is cached under a hash of its inputs."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -45,8 +45,8 @@ class Entry:
 
     name: str  # its path under the folder of candidates
     file: str
-    is_first: bool  # the one that fast_p counts
-    key: str  # a hash of all that decides its verdict
+    is_first: bool  # this is the candidate that its problem's fast_p score counts
+    key: str  # a hash of the files, options and versions that decide its verdict
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Plan:
 class Stored:
     format: int
     result: Candidate
-    cautions: list[str]  # about its problem
+    cautions: list[str]  # the cautions about the candidate's problem
     machine: Machine
 
 
@@ -87,7 +87,7 @@ class SuiteFolder(WorkFolder):
 
     @property
     def errors(self) -> Path:
-        """Why problems did not load. Each command tries those again."""
+        """The folder of errors from problems that did not load. Each command retries those."""
         return self.work / "errors"
 
     def verdict_file(self, entry: Entry) -> Path:
@@ -126,7 +126,7 @@ class Keys:
     def used_by(self, files: Sequence[Path]) -> set[Path]:
         """The files themselves, and those that they import or name."""
         walk = Walk(Disk(), self._locator, files[0].parent, lenient=True)
-        with suppress(KernelstudyError, OSError, RecursionError, MemoryError):  # its job reports it
+        with suppress(KernelstudyError, OSError, RecursionError, MemoryError):  # reported later
             walk.run(files)
         return {*files, *(file for group in walk.groups for file in group.files)}
 
@@ -141,7 +141,7 @@ class Keys:
 def without_helpers(
     found: Sequence[Found], strays: Mapping[Path, str], keys: Keys
 ) -> tuple[list[Found], dict[Path, str]]:
-    """Leave out each file that a candidate imports, unless it is a candidate itself."""
+    """Drop helper modules: files that a candidate imports, but that are not candidates."""
     helpers = {
         used
         for problem in found
@@ -159,7 +159,7 @@ def _is_entry(file: Path, problem: Found) -> bool:
 
 
 def planned(found: Sequence[Found], root: Path, options: Options, keys: Keys) -> list[Planned]:
-    """`root` is the folder of candidates. A constant applies to each problem that has it."""
+    """Plan each problem, with the `--set` constants that it has. `root` holds the candidates."""
     settable = {p.file: _settable(p.file) if options.constants else [] for p in found}
     for name in options.constants:
         if not any(name in names for names in settable.values()):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from kernelstudy.judge.candidates import REFERENCE
 from kernelstudy.judge.verdicts import Candidate, Ratio
 
-_SPEED_UPS = (0.0, 0.5, 0.8, 1.0, 1.5, 2.0)  # the values of p that KernelBench reports
+_SPEED_UPS = (0.0, 0.5, 0.8, 1.0, 1.5, 2.0)  # the p of fast_p, as KernelBench reports
 _DRAWS = (1, 2, 5, 10, 20, 50, 100)  # the k of pass@k, up to the most candidates of any problem
 
 
@@ -19,7 +19,7 @@ class ProblemResult:
     candidates: list[Candidate]
     unjudged: list[str]  # the files of its candidates that have no verdict
     first: str | None  # the file of the candidate that fast_p counts
-    error: str  # why some have no verdict
+    error: str  # why the `unjudged` candidates have no verdict
     cautions: tuple[str, ...] = ()
 
     @property
@@ -88,19 +88,20 @@ def pass_at(k: int, count: int, right: int) -> float:
 
 
 def speed_up(candidate: Candidate, baseline: str = REFERENCE) -> float:
-    """The baseline's time over the candidate's, as a geometric mean over the cases; or 0."""
+    """The geometric mean over cases of baseline time / candidate time. 0 if any is missing."""
     return _inverse_mean([case.against[baseline].ratio for case in candidate.cases])
 
 
 def least_speed_up(candidate: Candidate) -> float:
-    """The speed-up at the slow end of each case's interval."""
+    """The speed-up over the reference, taken at the slow end of each case's 95% interval."""
     return _inverse_mean([_slow_end(case.against[REFERENCE]) for case in candidate.cases])
 
 
 def _slow_end(ratio: Ratio) -> float | None:
     """The upper end of the ratio's interval. It counts as at least 1 unless the verdict is faster.
 
-    So a gain within the margin, or within the measurement's noise, is no gain.
+    A gain that is within the measurement's noise, or under the margin (2% by default), thus does
+    not count as a speed-up.
     """
     return ratio.ci_high and (ratio.ci_high if ratio.verdict == "faster" else max(ratio.ci_high, 1))
 
