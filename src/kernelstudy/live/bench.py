@@ -49,10 +49,10 @@ def bench(
 
     Args:
         variants: a dict of callables, or one callable. Functions, closures and modules all serve.
-        *args: what each is called with. Tensors, in any nesting, are copied.
-        kwargs: likewise, by keyword.
-        cases: in place of `args`, a tuple of them for each name.
-        reference: it runs in float64, and says what is right. Without it, the last variant does.
+        *args: the arguments for each variant. Tensors, in any nesting, are copied.
+        kwargs: the keyword arguments for each variant, which are copied in the same way.
+        cases: in place of `args`, a dict from each case's name to its tuple of arguments.
+        reference: a function, run in float64, to check against. The default is the last variant.
         backward: time both passes, and check the gradients of arguments and parameters.
         tolerance: `rtol` and `atol`, in place of the measured bound.
         check: False times without checking.

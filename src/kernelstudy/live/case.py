@@ -20,7 +20,7 @@ from kernelstudy.variants.definition import Kind
 class Prepared:
     checks: Checks
     kinds: Mapping[str, Kind]  # by the variants' names
-    lie_apart: bool  # see `weights.lie_apart`
+    lie_apart: bool  # the variants' weights have fixed, separate addresses, which may bias times
 
 
 def prepare(
@@ -68,7 +68,7 @@ def _kind(variant: LiveVariant) -> Kind:
         load=lambda task, build: variant,
         overwrites=lambda problem: tuple(variant.overwrites),
         reloads=False,
-        owns_outputs=True,  # users of `bench` preallocate an output on purpose
+        owns_outputs=True,  # a user may well return one preallocated output
         is_function=variant.outputs is not None,
         undoes_calls=variant.singly,
     )

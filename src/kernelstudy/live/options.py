@@ -19,7 +19,7 @@ class Options:
     reference: Callable[..., Any] | None
     backward: bool
     tolerance: Tolerance | None
-    check: bool  # false too for one callable, which has nothing to be checked against
+    check: bool  # also False for a lone variant with no reference to check it against
     boundary: str
     vary: bool
     profile: bool

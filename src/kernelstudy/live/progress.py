@@ -1,4 +1,4 @@
-"""One line that says what a long call of `bench` is doing, for someone who is watching."""
+"""Show a progress line during a long call of `bench`, in a terminal or a notebook."""
 
 import sys
 import threading
@@ -10,7 +10,7 @@ _QUIET_S, _EVERY_S = 2.0, 1.0
 
 
 class Progress:
-    """A thread draws the line, since one step, such as compiling, may block for a minute."""
+    """Draws the line from a thread, since one step, such as compiling, may block for a minute."""
 
     def __init__(self) -> None:
         self.case = self.doing = ""

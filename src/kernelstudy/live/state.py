@@ -1,7 +1,8 @@
 """Save and restore what a call can change beside its arguments.
 
-That is the values and gradients of held tensors, which tensor a variable names, a module's mode, an
-optimizer's state, and the random number generators.
+That means the values and gradients of tensors that a callable holds, as in a closure or a module.
+It also means which tensor each variable refers to, each module's training mode, optimizers' state,
+and the random number generators.
 """
 
 import operator
@@ -27,7 +28,7 @@ _SPARE_SHARE = 0.4  # saved copies must leave this share of a GPU's memory free
 
 
 class Kept(Protocol):
-    """One piece of state, as it was at some moment."""
+    """A saved copy of one piece of state."""
 
     def differs(self) -> bool: ...
 
@@ -72,7 +73,11 @@ class Values:
         self._version = self._writes()
 
     def forget_writes(self) -> None:
-        """Call it once the values are back. A pending backward pass refuses a written tensor."""
+        """Reset the tensor's version counter, once its values have been restored.
+
+        Otherwise a backward pass that the caller has yet to run would refuse the tensor as
+        modified.
+        """
         if self._is_torch:
             torch_private.set_version(self._tensor, self._first_version)
             self._version = self._first_version
@@ -98,10 +103,10 @@ class Gradient:
 
 
 class Entries:
-    """The saved entries of some lists and dicts. If a tensor in one is replaced, all are restored.
+    """Saves the entries of some lists and dicts. They differ once a tensor in them is replaced.
 
-    So a cache gets its key back along with its tensor, and a list that only grows is left alone.
-    With `every`, any other change counts too.
+    All entries are then restored, so a cache gets its old key back with its old tensor. A list that
+    only grows is left alone. With `every`, any change to an entry or to the length counts.
     """
 
     def __init__(self, *containers: Any, every: bool = False) -> None:
@@ -148,12 +153,13 @@ class State:
 
     def __init__(self, holdings: Sequence[Holdings]) -> None:
         self.start: dict[Key, Kept] = {}
-        # What `give_back` restores. Unlike `start`, it never gains what first calls create.
+        # The caller's original state, which `give_back` restores. `start` is what each call starts
+        # from, and also gains what first calls create, such as an optimizer's moments.
         self.callers: dict[Key, Kept] = {}
         self._later: dict[int, Callable[[], Kept]] = {}
         self._unstepped: list[Entries] = []
         self._changed: Collection[Key] = ()
-        self.last: object = None  # the `who` of the last `begin`
+        self.last: object = None  # who called `begin` last
         self.add(holdings)
 
     def add(self, holdings: Sequence[Holdings], later: Collection[int] = ()) -> None:
@@ -190,7 +196,9 @@ class State:
         for kept in (*self.callers.values(), *reversed(self._unstepped)):
             if kept.differs():
                 kept.put_back()
-        for kept in self.callers.values():  # last, since views of one tensor share their version
+        # Reset versions last: views share a version counter, so restoring one view raises that of
+        # the others.
+        for kept in self.callers.values():
             if isinstance(kept, Values):
                 kept.forget_writes()
 
@@ -245,13 +253,13 @@ def _is_writable(tensor: Any) -> bool:
 
 
 def _is_made_parameter(tensor: Any) -> bool:
-    """Whether it is a Parameter, of any subclass, that a lazy module has not left uninitialized."""
+    """Whether the tensor is a Parameter, and not a lazy module's uninitialized one."""
     parameter = sys.modules["torch"].nn.parameter
     return isinstance(tensor, parameter.Parameter) and not parameter.is_lazy(tensor)
 
 
 def _spare_copy(tensor: Any) -> Any:
-    """A copy, which goes to the host if it would leave under 40% of the GPU's memory free."""
+    """Copy a tensor. Use host memory if the copy would leave under 40% of the GPU free."""
     if tensor.is_cuda:
         free_bytes, total_bytes = sys.modules["torch"].cuda.mem_get_info(tensor.device)
         idle_bytes = idle_gpu_bytes(tensor.device) if free_bytes < total_bytes / 2 else 0

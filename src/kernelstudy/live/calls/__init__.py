@@ -1,1 +1,1 @@
-"""What a callable is given and what it gives back, learnt by calling it once."""
+"""Learn what a callable takes, returns and changes, by calling it before any timing."""

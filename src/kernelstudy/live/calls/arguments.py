@@ -1,4 +1,4 @@
-"""The arguments of `bench`: a copy of each tensor's values, and how to call with other copies."""
+"""Copy the tensors among `bench`'s arguments, and rebuild a call's arguments from copies."""
 
 import math
 import sys
@@ -61,10 +61,7 @@ class Passed:
 
     @property
     def text(self) -> str:
-        """The arguments' dtypes and shapes.
-
-        It shows no value, since a saved run stores this text.
-        """
+        """Describe the arguments' dtypes and shapes, but no values: a saved run stores this."""
         words = [described(x) if library_of(x) else type(x).__name__ for x in self.leaves]
         more = [f"and {len(words) - _DESCRIBED} more"] if words[_DESCRIBED:] else []
         return ", ".join(words[:_DESCRIBED] + more)
@@ -94,7 +91,7 @@ class Arguments:
     device: str
     arrays: Arrays
     passed: Passed
-    names: Sequence[str]  # of the tensors that are copied
+    names: Sequence[str]  # the name of each copied tensor
     values: Sequence[Array]  # a copy of each tensor's memory; a torch tensor's stays on its device
     # For each tensor, a function that gives a copy the caller's strides and `requires_grad`.
     views: Sequence[Callable[[Any], Any] | None]
@@ -151,7 +148,7 @@ def _rank(home: Home) -> tuple[bool, bool]:
 
 
 def uncopied(passed: Passed) -> list[Any]:
-    """The leaves that are passed as they are: non-tensors, and host tensors beside a GPU's."""
+    """The arguments that are passed without a copy: non-tensors, and CPU tensors in a GPU call."""
     homes = [home_of(leaf) if library_of(leaf) else None for leaf in passed.leaves]
     main = max(filter(None, homes), key=_rank, default=None)
     return [x for x, home in zip(passed.leaves, homes, strict=True) if not home or home != main]

@@ -15,7 +15,7 @@ class NoGradient(ValueError):
 
 
 class Seeds:
-    """The output gradients, which all variants share. A scalar gets 1, as a loss does."""
+    """Makes the random output gradients that all variants share. A scalar loss gets 1."""
 
     def __init__(self) -> None:
         self._made: dict[object, Any] = {}

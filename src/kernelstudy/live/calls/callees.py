@@ -19,18 +19,20 @@ from kernelstudy.model.problem import Shape
 
 @dataclass
 class Callee:
-    """A variant, or the reference."""
+    """A variant or the reference, with what its first calls showed about it."""
 
     name: str  # empty for the reference
     source: Callable[..., Any]  # as the caller gave it
     function: Callable[..., Any]  # `source`, plus any backward pass and any wait for its results
+    # The tensors, modules and optimizers that it can reach, as through a closure.
     holdings: Holdings
     error: Exception | None = None  # what it raised in `try_out`
     returned: Mapping[nestings.Path, tuple[str, Shape]] = field(default_factory=dict)
     overwrites: Sequence[int] = ()  # the arguments whose values it changes
     differentiates: Sequence[int] = ()  # the arguments that get a gradient
     changes: Sequence[Key] = ()  # the other state that it changes: weights, generators and so on
-    # each call changes state that the next one starts from, unless that is undone
+    # Each call changes state that the next would start from, such as an optimizer's, so that state
+    # must be restored between calls.
     is_stateful: bool = False
     takes_apart: bool = False  # it changes a list or a dict among its arguments
 
@@ -53,7 +55,7 @@ def try_out(callee: Callee, arguments: Arguments, state: State) -> None:
     given = arguments.given(tensors)
 
     def again() -> None:
-        """Call again, on the same tensors if they are intact: a callable may cache for each."""
+        """Call again, on the same tensors if they are intact, since it may cache by tensor."""
         is_spent = callee.overwrites or callee.takes_apart
         (arguments.given(arguments.copies()) if is_spent else given).to(callee.function)
 
@@ -89,8 +91,8 @@ def _learn_changes(
 ) -> None:
     """Find out which state each call changes, and which only the first call sets up.
 
-    What the first call creates, such as an optimizer's moments, joins the state that calls start
-    in.
+    State that the first call creates, such as an optimizer's moments, is saved too, and every later
+    call starts from it.
     """
     callee.holdings = holdings_of(callee.source, *uncopied(arguments.passed))
     makers = pieces_of(callee.holdings)

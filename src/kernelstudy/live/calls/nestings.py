@@ -17,7 +17,7 @@ _known: set[type] = {dict, OrderedDict, defaultdict}
 
 
 def flatten(value: Any) -> tuple[list[Path], list[Any], Nesting]:
-    """Paths, leaves and structure. A container without tensors is one leaf, and is not rebuilt."""
+    """Split `value` into paths, leaves and structure. A container without tensors is one leaf."""
     return optree.tree_flatten_with_path(
         value, _has_no_tensor, none_is_leaf=True, namespace=_NAMESPACE
     )
@@ -40,9 +40,9 @@ def _has_no_tensor(value: Any) -> bool:
 
 
 def _is_leaf(value: Any) -> bool:
-    """Register the class of `value` with optree, if needed, and return False.
+    """Return False, after registering the value's class with optree if it is a new container.
 
-    optree calls this on each part before it flattens that part.
+    optree calls this on each part just before it flattens that part, so it serves as a hook.
     """
     kind: Any = type(value)
     if kind not in _known:

@@ -1,6 +1,6 @@
 """Which tensors of a call are checked, and where each callable keeps its version of them.
 
-That follows from the trusted callable, which is the reference or else the last variant. The checked
+The *trusted callable*, which is the reference or else the last variant, decides that. The checked
 tensors are those that it returns, the gradients that it computes, and the parameters that it
 updates. If it returns nothing, every tensor that it writes is checked.
 """
@@ -23,7 +23,7 @@ from kernelstudy.variants.failures import Misbehaviour
 
 @dataclass(frozen=True, eq=False)
 class Output:
-    """Where one callable leaves one tensor."""
+    """One tensor to check, and where to find it after a call of one callable."""
 
     name: str
     place: Literal["returned", "argument's gradient", "gradient", "written"]
@@ -33,7 +33,7 @@ class Output:
 
     @property
     def is_incidental(self) -> bool:
-        """Whether it is a gradient or a module's state. Unlike a result, that may be all zeros."""
+        """Whether this is a gradient or a module's state, which may rightly be all zeros."""
         return self.place != "returned" and not (self.held and _is_bare(self.held))
 
 
@@ -88,8 +88,8 @@ def _left(output: Output, given: Given) -> Any:
 
 @dataclass(frozen=True)
 class Pairing:
-    wanted: Sequence[Output]  # the trusted callable's
-    by_variant: Mapping[str, Sequence[Output]]  # each variant's, in the same order
+    wanted: Sequence[Output]  # the trusted callable's outputs
+    by_variant: Mapping[str, Sequence[Output]]  # each variant's outputs, in that order
     left_out: Sequence[str]  # gradients and parameters that some variant does not have
 
 
@@ -98,8 +98,8 @@ def paired(
 ) -> Pairing:
     """Match each of the trusted callable's outputs with each variant's.
 
-    A plain tensor that a callable writes beside its results is taken for a workspace, and not
-    checked.
+    If a callable has results, any plain tensor that it also writes is assumed to be scratch space,
+    and is not checked.
     """
     wanted = [
         x
@@ -145,7 +145,8 @@ def _counterparts(
                 or output
             )
         elif output.held and _is_bare(output.held):
-            # a variant with no outputs is checked on the tensor that it should have written
+            # A variant that returns and writes nothing is checked on the tensor that it should have
+            # written.
             is_idle = not own
             yield _take(bare, output) or _take(spare, output) or (output if is_idle else None)
         else:
@@ -163,11 +164,11 @@ def _returned_alike(wanted: Sequence[Output], own: Sequence[Output]) -> dict[Any
         return {x.path: x for x in own}
     if len(wanted) == len(own):
         return {x.path: mine for x, mine in zip(wanted, own, strict=True)}
-    return {x.path: replace(x, path=("?",)) for x in wanted if own}  # a path that `read` rejects
+    return {x.path: replace(x, path=("?",)) for x in wanted if own}  # so `read` reports a mismatch
 
 
 def _take(candidates: list[Output], output: Output) -> Output | None:
-    """Remove and return the candidate that is the same tensor, or else the first of its shape."""
+    """Remove and return the match for `output`: the same tensor, or else the first of its shape."""
     alike = [x for x in candidates if x.shape == output.shape]
     same = (x for x in alike if x.held and output.held and x.held.tensor is output.held.tensor)
     if found := next(same, alike[0] if alike else None):
@@ -178,7 +179,10 @@ def _take(candidates: list[Output], output: Output) -> Output | None:
 def _of_the_same_weight(
     output: Output, variant: Callee, taken: set[Key], state: State
 ) -> Output | None:
-    """The variant's tensor that starts with the same values. One of the same name is preferred."""
+    """Find the variant's own version of the weight, or weight's gradient, that `output` names.
+
+    That is a tensor which started with the same values. One of the same name is preferred.
+    """
     assert output.held
     theirs, is_gradient = output.held, output.place == "gradient"
     aspect: Literal["gradient", "values"] = "gradient" if is_gradient else "values"
@@ -200,7 +204,7 @@ def _of_the_same_weight(
     )
     for place, held in candidates:
         if theirs.role == "buffer" and place not in changed:
-            # the trusted callable's buffer may be a workspace, which a variant need not write
+            # The trusted callable's buffer may be scratch space, which a variant need not write.
             break
         if held.tensor is theirs.tensor or _start_alike(place, id(theirs.tensor), state):
             taken.add((aspect, place))

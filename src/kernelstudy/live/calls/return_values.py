@@ -1,4 +1,4 @@
-"""What a call returned, as named, plain tensors of the arguments' library."""
+"""Convert whatever a call returned into named, dense tensors of the arguments' library."""
 
 import sys
 from typing import Any
@@ -30,7 +30,7 @@ def tensors_in(returned: Any, arguments: Arguments) -> dict[nestings.Path, Any]:
 def _with_numbers_joined(
     leaves: dict[nestings.Path, Any], arguments: Arguments
 ) -> dict[nestings.Path, Any]:
-    """A long list of numbers is checked as one array."""
+    """If over 16 leaves are Python numbers, join them into one array, to check them at once."""
     numbers = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, _NUMBERS)}
     if len(numbers) <= _FEW_NUMBERS:
         return leaves

@@ -1,4 +1,4 @@
-"""A copy of an argument keeps its strides, since they decide how long a kernel takes."""
+"""Copy an argument so that it keeps its strides, which affect how long a kernel takes."""
 
 import sys
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Recognize tensors of torch, NumPy and MLX, without importing any of those libraries anew."""
+"""Recognize tensors of torch, NumPy and MLX, without importing a library that is not loaded."""
 
 import sys
 from typing import Any

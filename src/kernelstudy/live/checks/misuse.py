@@ -16,7 +16,7 @@ from kernelstudy.model.arrays import is_identical
 from kernelstudy.model.dtypes import dtype_of, is_float
 from kernelstudy.model.records import REARRANGED, Fault
 
-_FACTOR = -0.75  # negative, since a later norm would cancel a positive factor
+_FACTOR = -0.75  # scales the weights; negative, since a later norm would cancel a positive factor
 
 
 def other_dtype(variant: Callee, outputs: Sequence[Output], dtypes: Sequence[str]) -> Fault | None:
@@ -29,7 +29,7 @@ def other_dtype(variant: Callee, outputs: Sequence[Output], dtypes: Sequence[str
 
 
 def changed_parameter(variant: Callee, trusted: TrustedCallable) -> Fault | None:
-    """A module's parameters are inputs, so they may change only if the trusted callable's do."""
+    """Fail a variant that changes a parameter, unless what it is checked against does so too."""
     if _stepped(trusted.callee, trusted) or not (stepped := _stepped(variant, trusted)):
         return None
     return Fault("input", f"changed the parameter {stepped[0]}")
@@ -82,6 +82,7 @@ def _scaled(matrices: Sequence[Any], state: State) -> Iterator[None]:
         kept = [cast(Values, state.start["values", id(matrix)]) for matrix in matrices]
         for values in kept:
             values.put_back()
-        # Reset the version counters now, so that a cache that is keyed on them is refreshed.
+        # Reset the version counters too. A cache that is keyed on them then sees a change, and
+        # drops the scaled weights.
         for values in kept:
             values.forget_writes()

@@ -1,8 +1,8 @@
-"""Measure a bound from a callable that holds its weights, and runs only in its own precision.
+"""Measure error bounds for a callable that holds its weights, and so cannot run in float64.
 
-Its arguments, and copies of its weights, are nudged: each value is moved by one rounding error. The
-bound follows from how far the results move. That takes six calls, and little more memory than their
-results, so it works on a whole model.
+Its arguments, and copies of its weights, are *nudged*: each value is moved by one rounding error.
+The bound follows from how far the results move. That takes six calls, and little more memory than
+their results, so it works on a whole model.
 
 A model's gradients and updated weights have rare, large errors, as where Adam takes the sign of a
 gradient near zero. Six calls cannot show which elements those will be. So each element may be off
@@ -43,8 +43,8 @@ from kernelstudy.oracle.measured.spread import Measured, Spread
 from kernelstudy.variants.failures import is_out_of_memory
 
 _TURNS, _FEW_ELEMENTS = 3, 1024
-# The limit on RMS error is 2.5 times the nudges' RMS move. For scale: in bfloat16, sdpa differs
-# from eager attention by 0.73 times that move.
+# A tensor of 64 or more elements may have an RMS error of 2.5 times the RMS change that the nudges
+# cause. For scale: in bfloat16, sdpa differs from eager attention by 0.73 times that change.
 _RMS_FACTOR, _LEAST_FOR_RMS = 2.5, 64
 
 
@@ -65,7 +65,7 @@ def measure(
     ]
     found, limits = [], {}
     for values, dtype, output in zip_longest(own, dtypes, trusted.outputs):
-        moved = [run.pop(0) for run in runs]  # so they are freed as the bounds are made
+        moved = [run.pop(0) for run in runs]  # pop, to free each result once its bound is made
         found.append(measured := _measured(values, dtype, moved, terms))
         if output and output.is_incidental and size_of(values) >= _LEAST_FOR_RMS:
             farthest, share = _moves(values, moved)
@@ -115,7 +115,7 @@ def _run(trusted: TrustedCallable, nudged: Callable[[Array, int], Array]) -> lis
 
 
 def _nudged(nudge: Nudge, terms: int, rounded_to: str, values: Array, place: int) -> Array:
-    """The values, nudged. Whole numbers stay as they are, since they may be labels or a mask."""
+    """Move each value by a rounding error. A tensor of whole numbers may be labels, and is kept."""
     dtype = dtype_of(values)
     if not (spacing := level(dtype)):
         return values

@@ -27,7 +27,7 @@ class _Watching(_DispatchMode):  # type: ignore[misc]
 
 
 def computed_in(call: Callable[[], object]) -> set[str]:
-    """The float dtypes of all intermediates. Under autocast, no argument or result shows them."""
+    """The float dtypes of a call's intermediates. Under autocast, they differ from its inputs'."""
     with _Watching() as watching:
         call()
     return set(filter(level, watching.dtypes))

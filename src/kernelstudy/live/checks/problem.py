@@ -1,4 +1,4 @@
-"""The problem that a case of `bench` states, with its inputs and its oracle."""
+"""Describe one case of `bench` as the `Problem` and `Operator` that the engine needs."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from kernelstudy.oracle.memory import shortage
 from kernelstudy.oracle.operator import Bounded, Operator, Reference, Rows
 
 OPERATOR, REFERENCE_FILE = "bench", "operators/bench/reference.txt"
-# The one result of a case that is not checked. No variant computes it, and any value passes.
+# A dummy result for a case that is not checked. No variant computes it, and any value passes.
 NOTHING = Operand("nothing", (1,), "int32", "output")
 
 
@@ -36,9 +36,9 @@ def problem_of(
 ) -> Problem:
     """State one case as a `Problem`.
 
-    A random function's arguments keep their layout, which decides the random number that each
-    element gets. Any argument after the first may be a weight, which a variant may pack until it
-    changes.
+    A random function is not checked with other strides, since they decide which random number each
+    element gets. Any argument after the first may be a weight, so a variant may cache a packed copy
+    of it until it changes.
     """
     inputs = tuple(
         Operand(
@@ -92,12 +92,12 @@ class Expectations:
         )
 
     def _incidental(self) -> list[int]:
-        """The indices of the results that zeros may match: gradients, weights and scalars."""
+        """The indices of results that may rightly be near zero: gradients, weights and scalars."""
         outputs = enumerate(self.trusted.outputs)
         return [at for at, x in outputs if x.is_incidental or not x.shape]
 
     def unseen_steps(self, operands: Sequence[Operand]) -> list[str]:
-        """The weights whose update is within their bound, so that skipping it would pass."""
+        """Name the weights whose update is within the error bound, so skipping it would pass."""
         self.trusted.state.begin(())
         found, results = [], self.bounds.results
         for output, operand, result in zip(self.trusted.outputs, operands, results, strict=False):
@@ -113,8 +113,8 @@ class Expectations:
     def _reference(self, rows: Rows) -> list[Bounded]:
         """The exact results and their bounds, for the caller's values or a rearrangement of them.
 
-        A rearrangement reuses the measured bounds, since it is only used to see which results
-        change.
+        Rearranged values serve only to catch a cached answer, by showing which results should
+        change. So they reuse the bounds that were measured on the caller's values.
         """
         pairs = zip(rows.inputs, self.trusted.arguments.values, strict=True)
         if all(address(found) == address(own) or not size_of(own) for found, own in pairs):

@@ -20,7 +20,7 @@ class TrustedCallable:
     outputs: Sequence[Output]
     arguments: Arguments
     state: State
-    settings: settings.Settings  # the caller's settings that the oracle would otherwise override
+    settings: settings.Settings  # the caller's threads, TF32 flags and so on, for its calls
 
     @property
     def mutated(self) -> Sequence[int]:

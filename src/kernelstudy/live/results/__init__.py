@@ -1,1 +1,1 @@
-"""What the caller gets: the result, and the run that it can be saved as."""
+"""The result that `bench` returns, and how it is saved as a run."""

@@ -1,4 +1,4 @@
-"""The study and the provenance of a call of `bench`."""
+"""Describe a call of `bench` as a study and its provenance, so it can be stored as a run."""
 
 import ast
 import inspect
@@ -31,10 +31,10 @@ from kernelstudy.store.run import Run
 from kernelstudy.variants.versions import measuring_code_hash
 
 _SAMPLE_MS = 0.5
-# The margin if the variants have weights that cannot be moved in memory. Equal weights at different
-# addresses have differed by up to 6% in time.
+# The least difference that counts is 10% if the variants' weights cannot be moved to new addresses
+# in each round. Equal weights at different addresses have differed by up to 6% in time.
 _UNMOVED_MARGIN = 0.1
-# cached, since later edits on disk do not change the code that is running
+# Cached, since later edits on disk do not change the code that is running.
 _code_hash = cache(measuring_code_hash)
 _LIBRARIES = ("numpy", "torch", "triton", "mlx.core")
 
@@ -72,7 +72,7 @@ def study_of(options: Options, arguments: Arguments, prepared: Prepared) -> Stud
 
 
 def run_of(timed: Sequence[Timed], sources: Mapping[str, bytes]) -> Run:
-    """Join the cases into one run, with a shard for each. It gets the widest of their margins."""
+    """Join the separately timed cases into one run, which gets the largest of their margins."""
     studies = [one.study for one in timed]
     study = max(studies, key=lambda study: study.protocol.margin)
     question = study.question if len(studies) == 1 else re.sub(r" on \(.*\)", "", study.question)
@@ -90,7 +90,7 @@ def run_of(timed: Sequence[Timed], sources: Mapping[str, bytes]) -> Run:
 def sources_of(
     variants: Mapping[str, Callable[..., Any]], trusted: Callable[..., Any]
 ) -> dict[str, bytes]:
-    """Each callable's source text, for a reader only: it omits what the function calls."""
+    """Each callable's source text, by file name. It is only for reading: it omits its callees."""
     functions = {_file(name): function for name, function in variants.items()}
     functions[REFERENCE_FILE] = trusted
     return {

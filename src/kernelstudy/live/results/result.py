@@ -17,12 +17,12 @@ from kernelstudy.store.run import Run, summarize
 class BenchResult:
     summary: list[Row]  # the first variant compared with each of the others
     failures: tuple[str, ...]  # a message for each variant that was wrong, or raised
-    interrupted: bool  # by Ctrl-C, so it holds only what was known by then
+    interrupted: bool  # Ctrl-C stopped the timing, so only the finished rounds are here
 
     def __init__(
         self, run: Run, sources: Mapping[str, bytes], against: Sequence[str], interrupted: bool
     ) -> None:
-        """`against` names the variant that each case was checked against, if any."""
+        """Summarize `run`. `against` names the variant that each case was checked against."""
         self._results, self._sources = Results(run, summarize(run)), sources
         self.interrupted = interrupted
         self._shown = bench_output.Shown(self._results, against, interrupted)
@@ -40,7 +40,7 @@ class BenchResult:
         return bench_output.html(self._shown)
 
     def differences(self) -> str:
-        """Tables of what one call of each variant does, which is the evidence for `why`."""
+        """Tables of each variant's operators, kernels and memory use, which support `why`."""
         tables = differences(self._results, with_rates=False)  # the bytes of weights are unknown
         if not tables:
             return "No operator or kernel was seen. On CUDA, call bench with profile=True."
@@ -72,10 +72,10 @@ class BenchResult:
             raise AssertionError(f"{why}.\n{self}")
 
     def save(self, folder: str | PathLike[str], *, values: bool = False) -> Path:
-        """Write the run and its report, as `kernelstudy run --out folder` does. Returns the run.
+        """Write the run and its report, as `kernelstudy run --out folder` does. Returns its path.
 
-        With `values`, it holds both ends of each argument and result, so that an audit can check
-        the outputs again.
+        With `values`, the run holds the first and last elements of each argument and result, so
+        that an audit can check the outputs again.
         """
         from kernelstudy.live.results.saving import save_run
 

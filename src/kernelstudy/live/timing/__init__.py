@@ -1,1 +1,1 @@
-"""Take the engine's steps in the caller's process, and leave that process as it was."""
+"""Run the engine's checks and timing in the caller's process, and leave that as it was."""

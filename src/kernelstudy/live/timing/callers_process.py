@@ -48,11 +48,14 @@ class Caller:
 
 @contextmanager
 def _collected() -> Iterator[None]:
-    """Collect bench's garbage on exit: freeing a large block later would move malloc's thresholds.
+    """Collect our garbage on exit, or freeing it later would change how the caller's malloc acts.
 
-    The caller's objects are frozen meanwhile, since scanning torch's takes tenths of a second.
+    glibc raises its mmap threshold when a large block is freed. The caller's objects are frozen
+    meanwhile, since scanning torch's takes tenths of a second.
     """
-    may_freeze = gc.get_freeze_count() < _FROZEN_BY_PYTHON  # else we would unfreeze the caller's
+    # If the caller has frozen objects of its own, our `unfreeze` would undo that, so freeze
+    # nothing.
+    may_freeze = gc.get_freeze_count() < _FROZEN_BY_PYTHON
     if may_freeze:
         gc.freeze()
     try:

@@ -1,4 +1,4 @@
-"""Peak memory on a GPU, with torch's counters left as the caller has them."""
+"""Measure a call's peak GPU memory, without changing the caller's peak counters in torch."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -22,8 +22,8 @@ def peak_bytes(call: Callable[[], object]) -> int | None:
 def peak_kept() -> Iterator[None]:
     """Keep the checks' memory out of the caller's `max_memory_allocated`.
 
-    That counter can be reset, but not set. So if the checks have raised it, it is reset, and one
-    empty tensor brings it back to its old value.
+    That counter can be reset, but not set. So if the checks have raised it, we reset it, and
+    allocate one temporary tensor that brings it back to its old value.
     """
     torch = sys.modules["torch"]
     before_bytes = torch.cuda.max_memory_allocated()

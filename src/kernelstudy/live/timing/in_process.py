@@ -33,7 +33,7 @@ _CLOSURE = (
 
 @dataclass(frozen=True)
 class Timed:
-    """One timed case. Its records do not yet have their run's name."""
+    """The records of one timed case. `run_of` later adds the run's name to them."""
 
     study: Study
     records: Sequence[Record]
@@ -77,7 +77,8 @@ class InProcess:
     def timed(self) -> list[Timed]:
         """The timed case in a list, or [] if no round has ended.
 
-        Rounds after the last test of the stopping rule are dropped.
+        The stopping rule gives an interval only after 6, 12, 18 or 30 rounds. So after Ctrl-C, any
+        rounds past the last such count are dropped.
         """
         rounds, against = len(self._records) - 1, self.prepared.checks.against
         if rounds < 1:
@@ -91,7 +92,8 @@ class InProcess:
             self._add_what_was_known(record)
         against = self.prepared.checks.against
         for outcome in record.outcomes:
-            # the true first call came before the engine's steps, and was not timed
+            # Report no first call: the real one, with any compiling, was made earlier and not
+            # timed.
             outcome.first_call_us = 0
             if (fault := outcome.fault) and fault.cause == "wrong":
                 if fault.input_class == REARRANGED:

@@ -1,4 +1,4 @@
-"""The settings of a process that decide a call's time or its result, and that a call can change."""
+"""Save and restore the process-wide settings that affect a call, such as threads and TF32."""
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from kernelstudy.devices import allocator
 
 Settings: TypeAlias = Mapping[str, object]
-_Access: TypeAlias = tuple[Callable[[], Any], Callable[[Any], object]]  # how to read and to set one
+_Access: TypeAlias = tuple[Callable[[], Any], Callable[[Any], object]]  # a getter and a setter
 _MALLOC = "malloc"
 
 
@@ -18,7 +18,7 @@ def current() -> Settings:
     for name, (read, _) in _accesses(sys.modules.get("torch")).items():
         try:
             found[name] = read()
-        # torch refuses to read an old TF32 flag that conflicts with a newer one
+        # torch refuses to read an old TF32 flag that conflicts with a newer one.
         except RuntimeError:
             continue
     return found
@@ -36,7 +36,7 @@ def applied(settings: Settings) -> Iterator[None]:
 
 
 def switch(present: Settings, wanted: Settings) -> None:
-    """Go from `present` to `wanted`. It is fast in the usual case, where only malloc's differ."""
+    """Change the settings to `wanted`. If only malloc's differ, as is usual, skip the rest."""
     if {**present, _MALLOC: wanted[_MALLOC]} == wanted:
         _apply({_MALLOC: wanted[_MALLOC]})
     else:

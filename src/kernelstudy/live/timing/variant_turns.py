@@ -39,11 +39,11 @@ class LiveVariant:
     arguments: Arguments
     state: State
     boundary: str
-    settings: settings.Settings  # the caller's, as this callable alone has changed them
-    weights: Sequence[Any]  # the held tensors that get a new address in each round
+    settings: settings.Settings  # the caller's settings, plus any changes that this callable made
+    weights: Sequence[Any]  # the callable's own tensors that get a new address in each round
     overwrites: Sequence[int]  # the arguments that it may change, beside the mutated ones
-    singly: bool  # some variant needs its state restored, so all are timed one call at a time
-    profiles_the_gpu: bool  # only if asked, since that slows the caller's later CUDA graphs
+    singly: bool  # all are timed one call at a time, since one needs its state restored
+    profiles_the_gpu: bool  # only with profile=True, since it slows later CUDA graphs
 
     def __call__(self, buffers: Buffers) -> Sampler:
         return _LiveSampler(self, buffers)
@@ -55,7 +55,8 @@ class _Calls:
 
     variant: LiveVariant
     wanted: Sequence[Operand]
-    # Restore the state before each call, for a scenario of several calls.
+    # Whether `call` restores the saved state itself. That is needed when a check makes several
+    # calls in a row.
     begins_itself: bool = False
     _given: dict[int, tuple[Sequence[Any], Given]] = field(default_factory=dict)
     _results: list[Any] | None = None
@@ -135,7 +136,7 @@ class _LiveSampler:
         self._copies = copies_of(variant.weights)
         self._engines = settings.current()  # the settings that apply between turns
         self._heap_top = 0  # the top of malloc's heap after this variant's last turn
-        self._writes = -1  # how often the buffers had been written at the last `_begin`
+        self._writes = -1  # the buffers' count of writes at the last `_begin`
         self._is_captured = variant.boundary != "native"
 
     @contextmanager
@@ -151,7 +152,7 @@ class _LiveSampler:
             settings.switch(variant.settings, self._engines)
 
     def _begin(self) -> None:
-        """Restore the state, unless this stateless callable has just run on the same inputs."""
+        """Restore the saved state, unless this stateless callable just ran on the same inputs."""
         variant, writes = self._variant, len(self._buffers.changes)
         is_next = variant.state.last == id(self._calls) and writes == self._writes
         if variant.callee.is_stateful or not is_next:
@@ -162,7 +163,9 @@ class _LiveSampler:
         has_heap = self._heap_top and self._buffers.device == "cpu"
         is_moved = has_heap and abs(allocator.heap_top() - self._heap_top) > _MOVED_BYTES
         with self._turn():
-            # If another variant has grown or trimmed the heap, an untimed call puts it back.
+            # Make an untimed call first if another variant has grown or trimmed the heap, to put it
+            # back as this one had it. Single calls at `native` also need one, to capture their CUDA
+            # graph.
             if is_moved or (self._variant.singly and not self._is_captured):
                 self._one_sample(1)
                 self._is_captured = True
@@ -184,7 +187,9 @@ class _LiveSampler:
                 self._sampler.call(use)
             finally:
                 self._calls.begins_itself = False
-        if use:  # a scenario's copies must not move this variant's malloc thresholds
+        # Freeing the check's copies of the inputs raises malloc's thresholds. A user's calls would
+        # not, so undo that.
+        if use:
             self._variant.settings = before
 
     def discard(self) -> None:
@@ -225,7 +230,7 @@ class _LiveSampler:
             return gpu_memory.peak_bytes(lambda: self._calls.call(*tensors))
 
     def breakdown(self) -> Breakdown | None:
-        """Profile one call. On a GPU, only if asked, and if the profiler can be detached again."""
+        """Profile one call. A GPU is profiled only on request, and if the profiler can detach."""
         is_on_a_gpu = self._buffers.device == "cuda"
         is_wanted = not is_on_a_gpu or (
             self._variant.profiles_the_gpu

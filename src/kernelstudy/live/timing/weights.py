@@ -1,4 +1,8 @@
-"""Point held torch tensors at other memory for a while, and leave their own memory untouched."""
+"""Point a callable's torch weights at temporary copies, leaving the originals untouched.
+
+`bench` does this to give weights new addresses in each round, since addresses affect cache
+conflicts.
+"""
 
 import copy
 import sys
@@ -9,8 +13,8 @@ from typing import Any
 from kernelstudy.live.calls.callees import Callee
 from kernelstudy.live.calls.tensors import is_dense_torch
 
-# Addresses matter only between these two sizes. Larger data fits in no cache, and smaller data fits
-# in a core's own cache wherever it is.
+# Addresses affect time only for data between these two sizes. Larger data fits in no cache, and
+# smaller data fits in a core's own cache wherever it lies.
 _CACHED_BYTES = 256 << 20
 _OWN_CACHE_BYTES = 256 << 10
 
@@ -18,7 +22,8 @@ _OWN_CACHE_BYTES = 256 << 10
 def movable(callee: Callee, written: Collection[int]) -> list[Any]:
     """The callable's CPU tensors that may get new addresses: the smallest, up to 256 MiB in all.
 
-    A tensor that some call writes stays in place, since a kernel may have been given its address.
+    `written` has the ids of the tensors that some call writes. Those stay in place, since a kernel
+    may have been given its address.
     """
     held = (x.tensor for place, x in callee.holdings.tensors.items() if place not in written)
     dense = (x for x in held if is_dense_torch(x) and x.is_cpu and x.is_leaf)
@@ -33,7 +38,7 @@ def movable(callee: Callee, written: Collection[int]) -> list[Any]:
 
 
 def lie_apart(variants: Sequence[Callee], written: Collection[int]) -> bool:
-    """Whether variants have separate, immovable tensors whose addresses may affect time."""
+    """Whether a variant has its own tensors that cannot move, and whose addresses may bias it."""
     fixed = [
         {
             place: held.tensor.nbytes
