@@ -1,1 +1,1 @@
-"""`capture`: where a step of a model spends its time, and a study of what matters most."""
+"""`capture`: profile one step of a model, and write a study of its slowest operators."""

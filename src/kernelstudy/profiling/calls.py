@@ -8,9 +8,10 @@ from kernelstudy.base.frameworks.torch_operators import computes
 from kernelstudy.base.frameworks.torch_private import schema_of
 from kernelstudy.model.problem import Shape
 
-# An entry is one line of a profile. Its calls share a name, and their tensors' shapes and dtypes.
+# Identifies an *entry*, which is one line of a profile: all calls with this name, and these tensor
+# shapes and dtypes.
 Key: TypeAlias = tuple[str, tuple[Shape, ...], tuple[str, ...]]
-# torch passes a Python number to an operator as a tensor of one of these, with no axes.
+# torch passes a Python number to an operator as a tensor with no axes, and one of these dtypes.
 NUMBER_DTYPES = ("float64", "int64", "bool")
 
 
@@ -20,18 +21,18 @@ class NotReplayable(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A tensor. Two calls that hold the same `Value` used the same tensor."""
+    """Describes one tensor, without its data. Calls that share a `Value` used the same tensor."""
 
     shape: Shape = ()
     dtype: str = ""
     strides: Shape = ()
-    name: str = ""  # of a module's parameter or buffer
+    name: str = ""  # its name, if it is a module's parameter or buffer
 
 
 @dataclass(frozen=True)
 class Call:
     operator: Any  # an overload, such as torch.ops.aten.add.Tensor
-    arguments: dict[str, Any]  # by their names in its schema; those left out have their defaults
+    arguments: dict[str, Any]  # by name in the operator's schema; omitted ones have defaults
     results: tuple[Value | None, ...]
 
     @property
@@ -57,13 +58,13 @@ class Call:
 
 @dataclass(frozen=True)
 class Recording:
-    """What one call of an entry did: one operator, or all those of a module."""
+    """The operator calls to replay for one entry: a single one, or all those of a module."""
 
     calls: tuple[Call, ...] = ()
     outputs: tuple[Value, ...] = ()
     obstacle: str = ""  # why it cannot be replayed, if recording has shown that already
-    assumed: tuple[str, ...] = ()  # the arguments that a trace does not hold
-    values: Mapping[Value, Any] = field(default_factory=dict)  # only if the user asks for them
+    assumed: tuple[str, ...] = ()  # the arguments that were guessed, since a trace lacks them
+    values: Mapping[Value, Any] = field(default_factory=dict)  # tensors' data, if asked for
 
 
 def written_names(operator: Any) -> list[str]:

@@ -1,4 +1,4 @@
-"""Profile a step that runs here, or read a trace of one."""
+"""Build a `Profile`, by running a model's step under torch's profiler or reading a trace."""
 
 import tempfile
 import time
@@ -24,11 +24,11 @@ from kernelstudy.profiling.timing.attribution import Tally, Timeline, read_timel
 from kernelstudy.profiling.timing.event_arguments import recording_of
 from kernelstudy.profiling.timing.trace_file import HOW_TO_RECORD
 
-_PLAIN_RUNS, _PROFILED_RUNS = 3, 3  # the first plain one is also the warm-up
+_PLAIN_RUNS, _PROFILED_RUNS = 3, 3  # the first unprofiled run also serves as the warm-up
 
 
 def capture(step: Callable[..., object], /, *args: Any, **kwargs: Any) -> Profile:
-    """Where `step(*args, **kwargs)` spends its time. It is called seven times."""
+    """Profile where `step(*args, **kwargs)` spends its time. This calls it seven times."""
     if not callable(step):
         raise InputError(f"capture takes a model or a function, and not a {type(step).__name__}.")
     if is_profiling():
@@ -46,8 +46,9 @@ def capture(step: Callable[..., object], /, *args: Any, **kwargs: Any) -> Profil
     whole_us, timelines = [time_us for time_us, _ in runs], [timeline for _, timeline in runs]
     between_us = min(whole - one.busy_us for whole, one in zip(whole_us, timelines, strict=True))
     timeline = _least(timelines)
-    # Shares are of an unprofiled step, since the profiler's cost lies mostly between operators.
-    # That step may have been preempted, so it is capped at the profiled step's time.
+    # Each operator's share is of the unprofiled step's time, since the profiler's overhead lies
+    # mostly between operators. That step may have been preempted, so cap its time at the profiled
+    # one's.
     step_us = min(plain_us, timeline.busy_us + between_us)
     profile = _profile(timeline, step_us, recorder.recordings)
     return replace(profile, overhead=max(0.0, min(whole_us) / plain_us - 1))
@@ -96,7 +97,7 @@ def _least(timelines: list[Timeline]) -> Timeline:
 
 @contextmanager
 def _marking(modules: Iterable[Any]) -> Iterator[dict[str, Key]]:
-    """Annotate each call of `modules` in the trace. Yields each annotation's entry, by name."""
+    """Annotate each call of `modules` in the trace. Yields their keys, by annotation name."""
     marks: dict[str, Key] = {}
     open_spans: list[Any] = []
 

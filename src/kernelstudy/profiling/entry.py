@@ -15,8 +15,8 @@ class Entry:
     shapes: tuple[Shape, ...]
     dtypes: tuple[str, ...]
     calls: int
-    time_us: float  # of all its calls
-    share: float  # of the step
+    time_us: float  # the total over all its calls
+    share: float  # its share of the whole step's time
     obstacle: str  # why it cannot be replayed; blank if it can
     recording: Recording = field(repr=False, compare=False)
     key: Key = field(repr=False, compare=False)  # its key in `Recorder.recordings`

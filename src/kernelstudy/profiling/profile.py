@@ -1,4 +1,4 @@
-"""What `capture` returns."""
+"""`Profile`, which `capture` returns: a table of where a step spends its time."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -38,7 +38,7 @@ class Profile:
         only: str = "",
         values_from: Callable[[], object] | None = None,
     ) -> Path:
-        """A study of the `top` largest entries that can be replayed. Returns its file's path.
+        """Write a study of the `top` slowest entries that can be replayed. Returns its path.
 
         With `only`, it takes just the entries whose names contain that text. `values_from` is a
         function that runs the step. With it, the study stores the model's own weights and data.

@@ -52,13 +52,17 @@ def module_key(module: Any, args: Any) -> Key:
 
 @dataclass
 class _Scope:
-    """One call of an operator or a module. It keeps its tensors alive, so no address is reused."""
+    """Collects the operator calls within one call of an operator or a module.
+
+    It identifies tensors by address, so it keeps them alive to stop an address from being reused.
+    """
 
     calls: list[Call] = field(default_factory=list)
     known: dict[object, tuple[Value, Any]] = field(default_factory=dict)
     devices: set[Any] = field(default_factory=set)
     obstacle: str = ""
-    # Each of a module's calls as its own recording, in case the module is not recorded as a whole.
+    # Each of the module's operators as a recording of its own. These are used if the module raises,
+    # or has at most one operator that computes.
     operators: dict[Key, Recording] = field(default_factory=dict)
     values: dict[Value, Any] | None = None  # if wanted: a copy of each tensor, at its first use
 
@@ -104,7 +108,7 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
         kwargs: Mapping[str, Any],
         with_values: Collection[Key] = (),
     ) -> None:
-        """Saves the step's state, which the caller must `give_back`."""
+        """Save the state that the step may change. Call `state.give_back()` to restore it."""
         super().__init__()
         self._step, self._arguments, self._with_values = step, (args, kwargs), with_values
         self._held = holdings_of(step, args, kwargs)
@@ -113,13 +117,14 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
         self.state = State([])
         self._save(self._held)
         self.recordings: dict[Key, Recording] = {}
-        self.modules: dict[int, Any] = {}  # those that have no submodules and run several operators
+        self.modules: dict[int, Any] = {}  # by id: leaf modules that run several operators
         self._leaf: Any = None
         self._scope = _Scope()
 
     def _save(self, held: Holdings) -> None:
-        # Weights are large, and most steps only read them, so each is saved just before a write.
-        # An optimizer's are saved now, since its first step may come in a run that is not watched.
+        # Weights are large, and most steps only read them, so each is saved just before its first
+        # write. An optimizer's weights are saved now, since it may first step in a later run, which
+        # is not watched.
         stepped = {id(x) for own in held.optimizers for x in tensors_in(own.param_groups)}
         later = []
         for place, one in held.tensors.items():
@@ -139,7 +144,7 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
             self._is_saving = False
 
     def prepared(self) -> Callable[[], object]:
-        """The step, with its own copy of each argument that is an object, such as a KV cache."""
+        """Bind the step to its arguments, with a fresh copy of any object, such as a KV cache."""
         held = self._held
         shared = [*(one.tensor for one in held.tensors.values()), *held.modules, *held.optimizers]
 
@@ -157,7 +162,7 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
     def record(self) -> None:
         step = self.prepared()
         with ExitStack() as stack:
-            if DYNAMO in sys.modules:  # or it would compile the hooks
+            if DYNAMO in sys.modules:  # run eagerly, or Dynamo would compile our hooks
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             stack.enter_context(warnings.catch_warnings())
             warnings.filterwarnings("ignore", ".*global hooks on modules")
@@ -174,7 +179,9 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
             return operator(*args, **kwargs)
         tensors = tensors_in([args, kwargs])
         if is_composite(operator, "cuda" if any(t.is_cuda for t in tensors) else "cpu"):
-            with self:  # in inference mode, it arrives undecomposed
+            # In inference mode a composite operator arrives whole. Record its parts, as other modes
+            # would.
+            with self:
                 return operator.decompose(*args, **kwargs)
         given = dict(zip((formal.name for formal in schema.arguments), args, strict=False)) | kwargs
         for tensor in filter(is_plain, tensors_in(list(map(given.get, written_names(operator))))):
@@ -208,7 +215,7 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
                     self._scope.value(tensor, name)
 
     def _leave(self, module: Any, args: Any, *rest: Any) -> None:
-        """`rest` is the keyword arguments and the result, or only a result if the module raised."""
+        """End a module's recording. `rest` is (kwargs, result), or (result,) if it raised."""
         if module is not self._leaf:
             return
         scope, self._leaf, self._scope = self._scope, None, _Scope()

@@ -1,4 +1,4 @@
-"""Will a study's replay take as long as the same call in the model, and if not, why not?"""
+"""Check that a call, replayed alone, takes as long as in the model, and explain any gap."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Reason(Enum):
 
 @dataclass(frozen=True)
 class Alone:
-    """The time of one call of a replay. On CUDA it is that of its kernels."""
+    """The time of one call, replayed outside the model. On CUDA it is that of its kernels."""
 
     device: str
     warm_us: float
@@ -44,7 +44,7 @@ class Alone:
         return self.cold_us if self.device == "cuda" else self.warm_us
 
     def reason(self, in_the_model_us: float) -> Reason | None:
-        """None if a study's replay will be within 20% of the time in the model."""
+        """Why the replay's time differs from that in the model, or None if it is within 20%."""
         if abs(self.in_a_study_us / in_the_model_us - 1) <= _CLOSE:
             return None
         is_slower = self.in_a_study_us > in_the_model_us

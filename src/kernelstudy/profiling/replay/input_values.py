@@ -17,7 +17,7 @@ _KEEPS_VALUES = ("_to_copy", "clone")
 
 @dataclass(frozen=True)
 class Rule:
-    """Uniform values from `low` up to `high`; or, for offsets, equal steps."""
+    """How to fill an input: uniformly in [low, high), or with `rises` in equal, rising steps."""
 
     low: float
     high: float
@@ -106,7 +106,7 @@ def _index_rule(call: Call, formal: str, place: int) -> Rule:
             return Rule(0, shapes["self"][place])
         if formal == "indices" and name.startswith("max_pool2d"):
             return Rule(0, math.prod(shapes["self"][-2:]))
-    except (KeyError, IndexError, TypeError):  # a trace may describe a call that cannot have run
+    except (KeyError, IndexError, TypeError):  # a damaged trace may lack these arguments
         pass
     if formal in ("self", "src", "source", "values") and name.startswith(_MOVES_OR_ORDERS):
         return _ANY_INTEGER

@@ -1,4 +1,4 @@
-"""Rebuild a model's strided tensor as a view of a contiguous one, which is what a study has."""
+"""Express a strided tensor as a view of a contiguous one, since a study's inputs are dense."""
 
 from itertools import pairwise
 from typing import Any
@@ -21,14 +21,15 @@ def _layout(value: Value) -> tuple[Shape, list[int], list[int], list[int]]:
     by_stride = iter(sorted(moving, key=lambda axis: -strides[axis]))
     order = [next(by_stride) if axis in moving else axis for axis in range(len(own))]
     used, stored = [own[axis] for axis in order], [own[axis] for axis in order]
-    # A slice of wider rows has gaps. Overlapping windows and stepped columns become dense.
+    # Keep the gaps that a slice of wider rows has. Overlapping windows and stepped columns cannot
+    # be expressed this way, and become dense.
     for outer, inner in pairwise(moving):
         stored[inner] = max(used[inner], strides[order[outer]] // strides[order[inner]])
     return own, order, used, stored
 
 
 def stored_form(value: Value) -> tuple[Shape, str]:
-    """The shape of a contiguous tensor, and the code that makes `value` of it, such as `.t()`."""
+    """The contiguous tensor's shape, and code such as `.t()` that views it as `value`."""
     own, order, used, stored = _layout(value)
     code = ""
     if stored != used:

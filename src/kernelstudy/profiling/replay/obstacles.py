@@ -36,7 +36,7 @@ def _check(recording: Recording) -> None:
     if all(math.prod(stored_form(value)[0]) <= 1 for value in inputs):
         raise NotReplayable("its inputs are single numbers")
     if any("empty" in call.name for call in calls) and not any(call.written for call in calls):
-        # only a custom kernel can have filled the empty tensor
+        # No torch operator wrote to the empty tensor, so a custom kernel must have.
         raise NotReplayable("it runs code that is not torch's own")
     if len(inputs) > _MAX_INPUTS or len(calls) > _MAX_CALLS:
         raise NotReplayable(f"it has over {_MAX_INPUTS} inputs, or {_MAX_CALLS} operators")

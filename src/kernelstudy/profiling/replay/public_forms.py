@@ -1,6 +1,7 @@
 """Turn a back end's operator, such as flash attention's, into the function that a model calls.
 
-A back end's operator may have no float64 form for the oracle, or return internal state too.
+The back end's operator may not support float64, which the reference needs, and may return internal
+state too.
 """
 
 import re
@@ -21,7 +22,10 @@ _SAVES_STATE = re.compile(
 
 
 def in_public_form(recording: Recording) -> tuple[Recording, Pass]:
-    """The rewritten recording, and which of its passes repeats the original's work."""
+    """Rewrite the recording with public functions. Also return the pass that a study must time.
+
+    That is "backward" for attention's backward operator, which is replayed through autograd.
+    """
     first, is_alone = recording.calls[0], len(recording.calls) == 1
     attention = _ATTENTION.fullmatch(first.short_name)
     if is_alone and attention and attention["backward"]:
@@ -54,7 +58,7 @@ def _attention(call: Call) -> Call:
 
 
 def _batch_norm(call: Call) -> Call:
-    """As `batch_norm`. In training, the small update of the running statistics is left out."""
+    """Rewrite the call as `batch_norm`. In training, the running statistics are not updated."""
     given = call.arguments
     arguments = {
         **{name: given[name] for name in ("input", "weight", "bias")},

@@ -1,4 +1,4 @@
-"""Recognize the mathematics of a kernel that kernelstudy ships."""
+"""Recognize recorded calls that compute the same as a kernel that kernelstudy ships."""
 
 import math
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Shipped:
 def shipped_kernel(recording: Recording, dtype: str) -> Shipped | None:
     """The shipped kernel that computes this recording, or None.
 
-    Each takes contiguous rows, and then its weights, all in the study's dtype.
+    A shipped kernel takes contiguous rows and then weights, all in the study's `dtype`.
     """
     x, *weights = inputs = inputs_of(recording)
     fits = all(value.dtype == dtype and not stored_form(value)[1] for value in inputs)

@@ -1,4 +1,7 @@
-"""Write a recording as Python. Only names that torch defines, and numbers, reach the code."""
+"""Write recorded calls as the Python of an operator's file.
+
+A trace is untrusted, so only names that torch defines, and numbers, are copied into the code.
+"""
 
 import keyword
 import math
@@ -23,12 +26,12 @@ _WIDTH = 100
 
 @dataclass(frozen=True)
 class Replay:
-    sizes: dict[str, int]  # the arguments of `inputs`
+    sizes: dict[str, int]  # the arguments of the file's function `inputs`, with their values
     inputs: dict[str, str]  # each input's declaration, by name
-    body: list[str]  # of `torch_form`
+    body: list[str]  # the lines of the file's function `torch_form`
     pass_: Pass
     shipped: Shipped | None
-    values: dict[str, Any]  # the model's own, by input, if the recording has them
+    values: dict[str, Any]  # the model's real tensors, by input, if they were recorded
 
     def function(self, name: str, body: list[str] | None = None) -> str:
         lines = [f"def {name}({', '.join(self.inputs)}):", *(body or self.body)]
@@ -73,7 +76,7 @@ def replay_of(recording: Recording, dtype: str, suffix: str = "") -> Replay:
 
 
 def _input_names(recording: Recording) -> dict[Value, str]:
-    """Name each input: a weight by its own name, any other after the first parameter it fills."""
+    """Name each input after its weight, or else after the first argument that it is passed as."""
     wanted: dict[Value, str] = {}
     for call in recording.calls:
         for formal, argument in call.arguments.items():
@@ -92,7 +95,10 @@ def _input_names(recording: Recording) -> dict[Value, str]:
 
 
 def _sizes(shapes: list[Shape], shipped: Shipped | None) -> tuple[dict[str, int], list[str]]:
-    """A letter for each size, and each shape in those letters. A shipped kernel takes MxN."""
+    """Name each distinct size by a letter, and write each shape in those letters.
+
+    For a shipped kernel the letters are M and N, as that kernel expects.
+    """
     if shipped:
         *leading, _ = shapes[0]
         others = math.prod(leading[:-1])
@@ -145,7 +151,7 @@ class _Writer:
         schema = schema_of(call.operator)
         has_out = any(formal.is_out for formal in schema.arguments)
         overload = f".{schema.overload_name or 'default'}"
-        if has_out and not call.written:  # a trace's call, whose `out` is left out
+        if has_out and not call.written:  # a trace omitted `out`, so let torch pick the overload
             overload = ""
         parts, by_name = [f"aten.{call.short_name}{overload}"], False
         for formal in schema.arguments:

@@ -26,7 +26,7 @@ from kernelstudy.store.folder import MAX_FILE_BYTES
 
 MAX_TOP, _MAX_LISTED = 100, 50
 STUDY, LEFT_OUT = "study.yaml", "# Left out: "
-_VALUES, _MAX_VALUES_BYTES = "values.safetensors", MAX_FILE_BYTES - 1024  # less a header
+_VALUES, _MAX_VALUES_BYTES = "values.safetensors", MAX_FILE_BYTES - 1024  # leave room for a header
 _TORCH = "import torch\n\naten = torch.ops.aten\n"
 
 
@@ -40,10 +40,10 @@ class Setting:
 
 @dataclass(frozen=True)
 class _Chosen:
-    name: str  # of its operator
+    name: str  # the name of its operator's file, without .py
     entry: Entry
     replay: Replay
-    remark: str  # on how its replay's time differs from that in the model
+    remark: str  # why its replay's time differs from that in the model, if it does
 
     @property
     def shape(self) -> str:
@@ -106,7 +106,7 @@ def _write_operators(
 
 
 def _stem(name: str) -> str:
-    """An entry's name as an identifier of at most 26 characters. With a number, 30 are allowed."""
+    """Make an identifier of at most 26 characters, which leaves 4 of 30 for a number."""
     name = re.sub(r"^aten::(_scaled_dot_product_)?|_for_cpu", "", name)
     return re.sub(r"[^A-Za-z0-9]+", "_", name).lstrip("_0123456789")[:26].rstrip("_") or "module"
 
@@ -115,7 +115,8 @@ def _tried(file: Path, entry: Entry, setting: Setting, number: int) -> _Chosen:
     """Write an entry's operator file, and load it once, as reading the study will."""
     if entry.obstacle:
         raise NotReplayable(entry.obstacle)
-    # A study gives an input file to every input of that name, so each needs a name of its own.
+    # A study's `inputs` key assigns stored values by name, across all operators. So if values are
+    # stored, each operator's inputs get a suffix of their own.
     replay = replay_of(
         entry.recording, setting.dtype, f"_{number}" if entry.recording.values else ""
     )
@@ -166,7 +167,7 @@ def _copy_cpu_kernels(draft: Path, chosen: Sequence[_Chosen]) -> tuple[str, dict
 
 
 def _inputs(draft: Path, chosen: Sequence[_Chosen]) -> str:
-    """Write the model's values, if they were asked for. Returns the study's key `inputs`."""
+    """Store the model's real tensors, if recorded. Return the study's YAML that names them."""
     values = {name: tensor for one in chosen for name, tensor in one.replay.values.items()}
     kept = {
         name: tensor for name, tensor in values.items() if 0 < tensor.nbytes <= _MAX_VALUES_BYTES

@@ -1,1 +1,1 @@
-"""From the events of torch's profiler to the time of each entry."""
+"""Read a trace of torch's profiler, and work out the time of each operator or module."""

@@ -22,15 +22,15 @@ from kernelstudy.profiling.timing.trace_file import HOW_TO_RECORD, Event, read_e
 
 
 class _Link(msgspec.Struct):
-    """A kernel has the id of the innermost operator or annotation that launched it."""
+    """The id that links a kernel to the innermost operator or annotation that launched it."""
 
     id: int = msgspec.field(default=0, name="External id")
 
 
 @dataclass
 class Tally:
-    arguments: Arguments | None = None  # of the first call, if it is an operator
-    times_us: list[float] = field(default_factory=list)  # of each call
+    arguments: Arguments | None = None  # the first call's arguments, if this is an operator
+    times_us: list[float] = field(default_factory=list)  # one time for each call
     crosses_devices: bool = False
 
     @property
@@ -84,7 +84,7 @@ def _timeline(events: Sequence[Event], marks: dict[str, Key]) -> Timeline:
         if found := owners.get(_link(kernel)):
             owner, call = found
             owner.times_us[call] += kernel.dur
-        else:  # such as a Triton kernel, or one of a CUDA graph
+        else:  # no operator launched it, as with a Triton kernel or a CUDA graph
             owner = timeline.tallies.setdefault((kernel.name, (), ()), Tally())
             owner.times_us.append(kernel.dur)
         owner.crosses_devices |= kernel.name.startswith(("Memcpy HtoD", "Memcpy DtoH"))
@@ -98,11 +98,11 @@ def _link(event: Event) -> int:
 def _owned(
     thread: list[Event], marks: dict[str, Key], timeline: Timeline
 ) -> Iterator[tuple[Event, Tally, bool]]:
-    """Each event within an entry, with its tally, and whether it is an outermost operator."""
+    """Yield (event, its entry's tally, whether it is an outermost operator) for one thread."""
     module_end = operator_end = float("-inf")
     tally = Tally()
     for event in sorted(thread, key=lambda event: (event.ts, -event.dur)):
-        # an event's ends are rounded, and may overlap a neighbour
+        # Test nesting by the event's middle, since its rounded ends may overlap a neighbour.
         middle = event.ts + event.dur / 2
         if middle < operator_end:
             yield event, tally, False

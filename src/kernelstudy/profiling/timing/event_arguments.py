@@ -16,7 +16,8 @@ from kernelstudy.base.frameworks.torch_private import schema_of
 from kernelstudy.profiling.calls import NUMBER_DTYPES, Call, NotReplayable, Recording, Value
 
 _Size: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
-_Sizes: TypeAlias = tuple[_Size | tuple[_Size, ...], ...]  # of a tensor, or of each in a list
+# For each argument: a shape, or a list of them.
+_Sizes: TypeAlias = tuple[_Size | tuple[_Size, ...], ...]
 # torch names a dtype as its C++ compiler does: GCC's spellings, and then Clang's.
 _DTYPES = {
     **{"float": "float32", "double": "float64", "c10::Half": "float16", "bool": "bool"},

@@ -16,7 +16,7 @@ HOW_TO_RECORD = (
 
 
 class Event(msgspec.Struct, gc=False):
-    """Times are in microseconds. Most events' `args` are never needed, so they stay unread."""
+    """One event of a trace, with times in microseconds. `args` is parsed only when needed."""
 
     ph: str
     cat: str = ""
@@ -57,7 +57,7 @@ def _text(file: Path) -> bytes:
         return file.read_bytes()
     try:
         with gzip.open(file) as stream:
-            size = stream.seek(MAX_BYTES + 1)  # this decompresses without storing
+            size = stream.seek(MAX_BYTES + 1)  # finds the size without holding the data
             if size > MAX_BYTES:
                 raise _too_large(file)
             stream.seek(0)
