@@ -1,1 +1,1 @@
-"""Tables, plots and pages."""
+"""Turn a run into tables, plots, pages and terminal output."""

@@ -96,7 +96,10 @@ def _details(results: Results, standing: Standing) -> Iterator[str]:
 
 
 def _why(results: Results, standing: Standing) -> str:
-    """The cause in the case whose ratio is nearest to the mean, and on the same side of 1."""
+    """The cause of the difference in a typical case, or "" if none is known.
+
+    That is the case whose ratio is nearest to the mean ratio, and on the same side of 1.
+    """
     log_mean = math.log(standing.mean or 1)
     logs = ((math.log(r.comparison.ratio or 1), r) for r in standing.rows if r.comparison.why)
     if not (found := [(abs(log - log_mean), row) for log, row in logs if log * log_mean > 0]):

@@ -15,8 +15,8 @@ from kernelstudy.report.wording import counted, in_cases, percent, quoted
 _BUSY_CORES, _STEAL = 0.5, 0.02
 _LONG_FIRST_CALL_US, _FIRST_CALL_FACTOR, _MEAN_FACTOR = 100_000, 10, 1.5
 _BELOW_COPY, _FAR_BELOW_COPY = 0.95, 0.5
-_MAX_ROUNDS = 200  # the most that a caution suggests
-# By topic. {} stands for the variants.
+_MAX_ROUNDS = 200  # a caution never suggests more rounds than this
+# The sentence for each topic of caution. {} stands for the variants' names.
 _ADVICE = {
     "implausibly fast": "{} took under half as long as the copy: check that all the work is timed.",
     "faster than the copy": "{} beat the copy, so do not take the copy for this machine's limit.",
@@ -67,7 +67,7 @@ def protocol_limits(results: Results) -> Iterator[str]:
 
 
 def doubts(pilots: Mapping[str, CaseRecord]) -> Iterator[str]:
-    """Sentences on the limits of the checks. `pilots` maps each case's label to its pilot."""
+    """Sentences on what the checks could not cover. `pilots` has each case's checks, by label."""
     found = [
         (text, label)
         for label, pilot in pilots.items()
@@ -78,14 +78,15 @@ def doubts(pilots: Mapping[str, CaseRecord]) -> Iterator[str]:
 
 
 def _troubles(results: Results) -> Iterator[tuple[str, str, Case, str]]:
-    """A topic of `_ADVICE`, the variant and case that it is about, and what was measured."""
+    """Yield (topic in `_ADVICE`, variant, case, the figure as text) for each thing to warn of."""
     for case, summary in results.cases:
         copy_us = min((summary.times_us.get(copy, 0) for copy in results.copies(case)), default=0)
         for name, time_us in summary.times_us.items():
             share = time_us / copy_us if copy_us else 1
             if share < _FAR_BELOW_COPY:
                 yield "implausibly fast", name, case, f"{share:.2f} of the copy's time"
-            # In older runs (`rules.copy` 1) the copy was not tuned, so a kernel could beat it.
+            # In runs made under the first rule for the copy baseline, it was not tuned, so beating
+            # it is no surprise.
             elif share < _BELOW_COPY and results.plan.rules.copy > 1:
                 yield "faster than the copy", name, case, f"{share:.2f} of the copy's time"
             factor = summary.mean_us.get(name, 0) / time_us
@@ -95,7 +96,7 @@ def _troubles(results: Results) -> Iterator[tuple[str, str, Case, str]]:
         found, first_us = row.comparison, row.summary.first_call_us
         if row.case.control and found.verdict in ("faster", "slower") and one_kernel(results, row):
             yield "control shape", row.pair, row.case, f"time ratio {found.ratio:.3f}"
-        if found.verdict == "faster":  # a slow first call can undo only a win
+        if found.verdict == "faster":  # a slow first call matters only if it could cancel a win
             own_us, other_us = first_us.get(found.numerator, 0), first_us.get(found.denominator, 0)
             usual_us = row.summary.times_us[found.numerator]
             if own_us - other_us > max(_LONG_FIRST_CALL_US, _FIRST_CALL_FACTOR * usual_us):
@@ -112,7 +113,8 @@ def _thread_troubles(results: Results) -> Iterator[tuple[str, str, Case, str]]:
             (case, first), busy = own[0], statistics.median(o.busy_cores for _, o in own)
             if busy > first.threads + max(0.5, first.threads / 4):
                 yield "extra cores", name, case, f"{busy:.1f} cores, with threads={first.threads}"
-        # A small case may rightly use few threads. `bench` does not set their number.
+        # Warn only if every case left threads unused, since a small one may do so rightly. Skip
+        # `bench`, which does not set the thread count.
         given = [(c, o) for c, o in timed if o.threads_used and o.threads > 1]
         if given and not results.live and all(o.threads_used < o.threads for _, o in given):
             case, most = max(given, key=lambda item: item[1].threads_used)
@@ -131,12 +133,11 @@ def _throttling(results: Results) -> Iterator[Caution]:
 
 
 def noise(results: Results) -> Iterator[Caution]:
-    """At most one caution, for the likeliest reason why comparisons have no verdict.
+    """Yield at most one caution about noise: other processes, or else scatter between rounds.
 
-    A verdict already allows for scatter between rounds, and for the difference between two copies
-    of one variant. So those are mentioned only if a verdict is missing. Other processes also stall
-    a parallel kernel at its barriers, so in a parallel study they are mentioned whatever the
-    verdicts.
+    A verdict already allows for noise, so noise is mentioned only if a comparison is inconclusive.
+    The exception is other processes in a multithreaded CPU study: they stall a kernel at its
+    barriers, which biases its time whatever the verdict.
     """
     undecided = [
         row
@@ -188,10 +189,11 @@ def _scatter(results: Results, undecided: Sequence[CaseComparison]) -> Iterator[
 
 
 def rounds_needed(spread: float, margin: float, change: float) -> int:
-    """About how many rounds give `change` a verdict nine times in ten, if they are normal.
+    """Estimate the rounds that detect a relative `change` with a probability of 90%.
 
-    The median's standard error is spread * sqrt(pi / 2 / rounds). The change must be 1.28 of those
-    beyond the margin, and 1.96 + 1.28 beyond zero for the 95% interval to exclude 1.
+    The rounds' log ratios are taken as normal, with standard deviation `spread`, so their median
+    has the standard error e = spread * sqrt(pi / 2 / rounds). We need change >= margin + 1.28 e for
+    the median to pass the margin, and change >= (1.96 + 1.28) e for the 95% interval to exclude 1.
     """
     error = min((change - margin) / 1.28, change / (1.96 + 1.28))
     return 5 * math.ceil(math.pi / 2 * (spread / error) ** 2 / 5)

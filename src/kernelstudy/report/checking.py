@@ -93,10 +93,13 @@ def _checked_plots(folder: Path, manifest: Manifest, remedy: str) -> dict[str, b
 def _require_true_tables(
     file: Path, stored: str, today: str, tables: Sequence[Table], remedy: str
 ) -> None:
-    """`today` is this release's text for the file, which shows `tables`."""
+    """Raise if a table of figures in `stored` differs from this release's of the same title.
+
+    `today` is the text that this release writes for `file`, and `tables` are the tables in it.
+    """
     try:
         found = tables_of(file.name, stored)
-    except (csv.Error, AssertionError) as error:  # the latter is how HTMLParser gives up
+    except (csv.Error, AssertionError) as error:  # HTMLParser raises AssertionError on bad input
         raise EvidenceError(f"{file}: cannot be read: {error}. {remedy}") from None
     wanted = tables_of(file.name, today)
     if file.suffix != ".csv":

@@ -1,4 +1,4 @@
-"""Results as a terminal shows them."""
+"""Print the results of `run` and `check` in the terminal."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -101,8 +101,8 @@ def _matrix_lines(results: Results) -> list[str]:
     if len(results.cases) >= _MATRIX_LINES:
         return []
     has_intervals = any(row.comparison.ci_low is not None for row in results.rows)
-    # A table that is too wide is split at a blank line. To avoid that, give up the intervals, and
-    # then the ratios to the copy.
+    # A table that is too wide comes back in parts, with a blank line between them. To avoid that,
+    # drop the intervals, and then the ratios to the copy baseline.
     for intervals, copies in ((has_intervals, True), (False, True), (False, False)):
         if "" not in (lines := list(table_lines(_matrix(results, intervals, copies)))):
             break

@@ -32,7 +32,7 @@ class Bullets:
 
 @dataclass(frozen=True)
 class Claim:
-    """One result: a sentence that stands out, the figures behind it, and its cause."""
+    """One result: a sentence that is shown in bold, the figures behind it, and its cause."""
 
     text: str
     detail: str = ""
@@ -54,7 +54,7 @@ class Listing:
 
 @dataclass(frozen=True)
 class Plot:
-    name: str  # of its files under plots/, less .svg and .pdf
+    name: str  # the name of its files under plots/, without .svg or .pdf
     caption: str
 
 
@@ -94,7 +94,7 @@ def prose(*titles: str) -> list[Column]:
 def table(
     title: str, columns: Sequence[Column], rows: Iterable[Sequence[str]], note: str = ""
 ) -> list[Table]:
-    """The table less its empty columns, or nothing if it has no rows."""
+    """A list of one table, without its empty columns. The list is empty if there are no rows."""
     listed = list(rows)
     kept = [index for index in range(len(columns)) if any(row[index] for row in listed)]
     cells = [[row[index] for index in kept] for row in listed]

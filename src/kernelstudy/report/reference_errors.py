@@ -8,7 +8,7 @@ _ALIKE = 2  # a candidate's worst error may be up to twice the reference's
 
 
 def is_excused(name: str, fault: Fault, reference: str, records: Sequence[CaseRecord]) -> bool:
-    """Whether the variant `reference` misses the bound on that class of input, and about as far."""
+    """Whether `reference` fails that scenario too, with at least half the error of `name`."""
 
     def worst(variant: str) -> float:
         outcomes = filter(None, (record.outcome(variant) for record in records))

@@ -32,7 +32,8 @@ from kernelstudy.store.folder import IGNORE, IGNORE_ALL, PROVENANCE
 from kernelstudy.store.run import Run
 
 MANIFEST, PLOTS = "report.json", "plots"
-# Git holds only these files of a brief report. The rest is rendered on demand.
+# A *brief* report is one of which git holds only these files. `kernelstudy report` renders the
+# rest.
 TABLES = "tables.md"
 BRIEF_FILES = ("summary.csv", TABLES)
 _MAX_REPEATS = 1000
@@ -65,8 +66,12 @@ def _ignore_all_but(files: Sequence[str]) -> bytes:
 
 
 def write_report(audited: Audited, folder: Path, earlier: Manifest | None = None) -> None:
-    """Write the report. It keeps a full audit, and the repeats, from an `earlier` manifest."""
-    if is_brief(folder):  # rendering a brief report in a clone must change no file that git holds
+    """Write the report into `folder`.
+
+    `earlier` is the manifest of an earlier rendering. Its full audit and its list of repeats are
+    kept, since this copy of the run may lack the files for them.
+    """
+    if is_brief(folder):  # keep it brief, so that no file that git tracks changes
         _write(audited, folder, earlier_manifest(audited, folder) or brief_manifest(audited))
         return
     repeats = _repeats(audited.run)
@@ -80,7 +85,10 @@ def write_report(audited: Audited, folder: Path, earlier: Manifest | None = None
 
 
 def write_brief_report(audited: Audited, folder: Path, linked: Sequence[str]) -> None:
-    """Write a brief report. `audited` must come from the archive, so any clone gives the same."""
+    """Write a report of which git tracks only the tables, and the plots in `linked`.
+
+    `audited` must come from the run's archive, so that every clone renders the same report.
+    """
     _write(audited, folder, replace(brief_manifest(audited), linked=tuple(linked)))
 
 
@@ -130,7 +138,8 @@ def earlier_manifest(audited: Audited, folder: Path) -> Manifest | None:
 def is_brief(folder: Path) -> bool:
     """Whether git holds only part of this report.
 
-    Its .gitignore says so. A clone lacks that file, and so goes by the manifest, or by its absence.
+    The folder's .gitignore tells. A clone lacks that file, so there the manifest tells, and without
+    one, whether the folder has only `BRIEF_FILES`.
     """
     if (folder / IGNORE).is_file():
         return f"!/{TABLES}".encode() in (folder / IGNORE).read_bytes().split()
@@ -148,7 +157,7 @@ def _all_charts(results: Results) -> list[Chart]:
 
 
 def _repeats(run: Run) -> list[str]:
-    """The run's other repeats: all earlier ones, and any later ones that lie beside it."""
+    """Name the other runs that `--again` made: all earlier ones, and later ones in this folder."""
     own, beside = run.provenance, run.folder.path.resolve().parent
     found = []
     for repeat in range(1, _MAX_REPEATS):
@@ -191,7 +200,7 @@ def document_of(results: Results, manifest: Manifest) -> Document:
 
 
 def _briefly(document: Document, place: str, linked: Sequence[str]) -> Document:
-    """The document without the plots that git does not hold, and with a command that makes them."""
+    """Remove the plots that git does not track, and add the command that renders them."""
 
     def kept(section: Section) -> Iterator[Block]:
         for block in section.blocks:

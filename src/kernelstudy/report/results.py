@@ -42,7 +42,7 @@ class Results:
 
     @property
     def live(self) -> bool:
-        """Whether it comes from `bench`."""
+        """Whether the run comes from `bench`."""
         return self.run.provenance.origin == "live"
 
     @cached_property
@@ -64,14 +64,14 @@ class Results:
 
     @cached_property
     def pilots(self) -> dict[str, CaseRecord]:
-        """Each case's checks and pilot, by its label."""
+        """The record of each case's checks, which precede its timing, by the case's label."""
         return {self.label(history.case): history.pilot for history in self.histories}
 
     @cached_property
     def subjects(self) -> list[str]:
-        """The variants under study: those that are no baseline, and are the A of some A/B.
+        """The variants under study: the user's own that are the A in some comparison A/B.
 
-        If there are none, all that are no baseline; failing that, every A.
+        If there are none, all of the user's own count, and failing that, every A.
         """
         numerators = list(dict.fromkeys(numerator for numerator, _ in self.plan.compare))
         own = [variant.name for variant in self.plan.variants if not variant.is_baseline]
@@ -121,7 +121,7 @@ class Results:
         return [key for key in described[0] if len({fields[key] for fields in described}) > 1]
 
     def label(self, case: Case) -> str:
-        """A case's name, less what all cases share."""
+        """A short name for a case: its shape, and the other fields in which the cases differ."""
         if not case.op or case.problem.name:
             return case.id
         fields = case_fields(case) | {"threads": f"t{case.threads}"}

@@ -10,7 +10,7 @@ _REPRODUCED = 3  # the most variants whose failure is shown as code
 
 
 def that_ran(pilots: Mapping[str, CaseRecord]) -> Iterator[str]:
-    """Sentences on which scenarios ran. `pilots` maps each case's label to its pilot."""
+    """Sentences on which scenarios ran. `pilots` has the record of each case's checks, by label."""
     found = [
         (label, outcome.variant, ", ".join(ran))
         for label, pilot in pilots.items()

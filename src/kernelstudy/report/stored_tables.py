@@ -46,7 +46,7 @@ def tables_of(name: str, text: str) -> list[StoredTable]:
 
 
 class _HtmlTables(HTMLParser):
-    """A cell's end tag is optional, so a cell lasts until the next one, or the table's end."""
+    """Collects a page's tables. A cell ends where the next begins, as end tags are optional."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -81,7 +81,7 @@ class _HtmlTables(HTMLParser):
 
 
 def _latex_tables(text: str) -> list[StoredTable]:
-    """The cells keep their escapes."""
+    """Read the longtables of a LaTeX file. Their cells are left escaped."""
     tables: list[StoredTable] = []
     heading, in_table = "", False
     for line in text.split("\n"):

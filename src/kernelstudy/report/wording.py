@@ -1,4 +1,4 @@
-"""Numbers with as many digits as were measured, and the phrases that count things."""
+"""Format numbers with no more digits than were measured, and phrases such as "3 cases"."""
 
 import math
 from collections import Counter
@@ -57,7 +57,10 @@ def verdict_counts(verdicts: Iterable[str]) -> str:
 
 
 def some_of(labels: Sequence[str], total: int) -> str:
-    """Name the first 3 `labels`, or say "all" if there are `total` of them. 0 never says "all"."""
+    """List the first 3 `labels`, or say "all N cases" if there are `total` of them.
+
+    Pass a `total` of 0 to always list them.
+    """
     if len(labels) == total > 1:
         return f"all {total} cases"
     more = len(labels) - _NAMED_CASES
@@ -84,19 +87,19 @@ def _exponent(value: float) -> int:
 
 
 def _decimals(comparison: Comparison) -> int:
-    """The decimals to show: down to the first uncertain digit, and usually 2 or 3 digits in all."""
+    """How many decimals a ratio gets: down to its first uncertain digit, usually 2 or 3 digits."""
     low = comparison.ci_low or comparison.round_min or 0
     high = comparison.ci_high or comparison.round_max or 0
     first = -_exponent(comparison.ratio or 1)
     wanted = -_exponent((high - low) / 2) if high > low else first + 2
     most = first + (3 if comparison.ci_low and 1 <= (comparison.ratio or 0) < 1.1 else 2)
-    # A verdict of `slower` must not stand beside a ratio of 1.0.
+    # Show enough digits that a ratio with the verdict `slower` never reads as 1.0.
     least = first + (2 if comparison.verdict == "slower" and (comparison.ratio or 0) < 1.05 else 1)
     return max(0, least, min(wanted, most))
 
 
 def _span(low: float | None, high: float | None, decimals: int) -> str:
-    """ "low to high", rounded outwards so that it never looks narrower than it is."""
+    """Write "low to high", rounded outwards so that it never looks narrower than it is."""
     if low is None or high is None:
         return ""
     scale = 10**decimals

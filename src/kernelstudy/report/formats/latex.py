@@ -63,7 +63,7 @@ def document_latex(document: Document) -> str:
 def _table(table: Table) -> str:
     width_mm = _PROSE_MM // max(1, sum(column.kind == "prose" for column in table.columns))
     wrapped = rf">{{\raggedright\arraybackslash}}p{{{width_mm}mm}}"
-    if len(table.columns) > 3:  # beside figures, prose is short
+    if len(table.columns) > 3:  # in a wide table prose is short, and need not wrap
         wrapped = "l"
     layout = "".join({"number": "r", "prose": wrapped}.get(c.kind, "l") for c in table.columns)
     header, *rows = (

@@ -14,7 +14,8 @@ from kernelstudy.report.document import (
     printable,
 )
 
-# An underscore inside a word is no markup. The last two would start a link or an emoji.
+# Characters that need escaping. An underscore inside a word does not. A colon or a dot does where
+# it would start a link or an emoji.
 _MARKUP = re.compile(
     r"[\\`*\[\]|~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|(?!\d\d:)[\w+-]+:)|(?<=www)\."
 )
@@ -34,7 +35,7 @@ def document_markdown(document: Document) -> str:
 
 
 def table_markdown(table: Table, escaped_columns: int = 0) -> str:
-    """The first `escaped_columns` already hold Markdown."""
+    """Write a table. Its first `escaped_columns` columns hold Markdown, and are not escaped."""
     lines = [
         [escape(column.title) for column in table.columns],
         ["--:" if column.kind == "number" else "---" for column in table.columns],

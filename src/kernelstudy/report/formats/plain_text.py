@@ -18,7 +18,7 @@ _GAP, _LABEL_WIDTH, _LEAST_PROSE_WIDTH = 2, 56, 12
 
 
 def encodable(text: str) -> str:
-    """On an ASCII terminal, é is \\xe9."""
+    """Escape what stdout cannot encode. On an ASCII terminal, é becomes \\xe9."""
     encoding = sys.stdout.encoding or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
@@ -32,7 +32,7 @@ def print_wrapped(text: str, indent: str = "") -> None:
 
 
 def wrapped(text: str, indent: str = "", further: str = "    ") -> list[str]:
-    """Lines after the first are indented `further`."""
+    """Wrap text to 100 columns. Lines after the first get the extra indent `further`."""
     return textwrap.wrap(
         encodable(one_line(text)),
         WIDTH,

@@ -12,7 +12,8 @@ from kernelstudy.model.study import Study, shape_text
 from kernelstudy.report.document import one_line
 from kernelstudy.report.results import Results
 
-# Some spreadsheets split cells at semicolons, whatever the file's name says.
+# Matches where a spreadsheet would start a formula: at the start of a cell, or after a semicolon,
+# since some split cells there too.
 _FORMULA = re.compile(r'(^|;)(?="*[=+@-])')
 
 

@@ -1,4 +1,4 @@
-"""What each plot shows. drawing.py draws it, so that checking a report needs no matplotlib."""
+"""Choose what each plot shows. Only drawing needs matplotlib, so an audit can do without it."""
 
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
@@ -45,13 +45,15 @@ class Bandwidth:
 @dataclass(frozen=True)
 class Errors:
     plot: Plot
-    worst: dict[str, tuple[float, float]]  # by variant: on timed inputs, and on hard ones or NaN
+    # By variant: its worst error over the bound on the timed inputs, and on edge cases (NaN if none
+    # ran).
+    worst: dict[str, tuple[float, float]]
 
 
 @dataclass(frozen=True)
 class TradeOff:
     plot: Plot
-    # by variant, for each case: its error, and its time over the slowest variant's
+    # By variant, a point for each case: its error, and its time over the slowest variant's.
     series: Mapping[str, Points]
 
 
@@ -59,7 +61,7 @@ class TradeOff:
 class Drift:
     plot: Plot
     title: str
-    points: Points  # x is the time in rounds, and y a value divided by its median
+    points: Points  # (position in the run, in rounds; the value divided by its median)
 
 
 Chart: TypeAlias = (
@@ -73,7 +75,7 @@ def charts(results: Results) -> list[Chart]:
 
 
 def _commits(results: Results) -> Iterator[Ratios]:
-    """Plot each commit against the first that has a time, so a broken commit hides no change."""
+    """Plot each commit's time over that of the first one that ran, since some may be broken."""
     ranges = commit_ranges(results.plan.variants).items()
     plotted = [
         (name, commits, place) for name, commits in ranges for place in range(len(results.cases))
@@ -99,7 +101,7 @@ def _state(fault: Fault | None) -> str:
 
 
 def _ratios(results: Results) -> Iterator[Ratios]:
-    """The ratio plots. A variant gets one against the fastest baseline, and not one for each."""
+    """The ratio plots. Of the library baselines, only each case's fastest is plotted."""
     baselines = {variant.name for variant in results.plan.variants if variant.is_baseline}
     standings = [
         *headline.leading(results),

@@ -62,7 +62,7 @@ _STYLE: dict[Any, Any] = {
     "legend.handletextpad": 0.2,
     "legend.columnspacing": 0.8,
 }
-_DRIFT_STEPS = 200  # with more rounds than this, a step of the line covers several
+_DRIFT_STEPS = 200  # with more rounds, each step of the median line covers several
 _TICK_IN = 0.38
 _WRITTEN_COLUMNS, _HEAT_LIMIT, _FIGURE_IN = 8, 4, 0.23
 # Each verdict has its own marker too, for readers who cannot tell the colours apart.
@@ -75,7 +75,7 @@ _VERDICTS = {
 
 
 def draw(chart: Chart) -> dict[str, bytes]:
-    """Its SVG and its PDF, by file name."""
+    """Draw a chart, and return its SVG and its PDF, by file name."""
     name = chart.plot.name
     with matplotlib.rc_context(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -239,7 +239,10 @@ def _drift(chart: Drift) -> Figure:
 
 
 def _heat_map(chart: HeatMap) -> Figure:
-    """Brighter is faster. The scale is the same in every theme, so text on it has fixed colours."""
+    """Draw a sweep's times, with brighter cells for faster settings.
+
+    The colours do not follow the page's light or dark theme, so the text on them is fixed too.
+    """
     figure, axes = labelled_frame(chart.title, chart.rows)
     axes.collections[0].remove()  # the horizontal lines that `labelled_frame` drew
     values = np.array(chart.to_winner)
@@ -254,7 +257,7 @@ def _heat_map(chart: HeatMap) -> Figure:
         marked, [clipped(one_line(chart.columns[at]), COLUMN_CHARACTERS) for at in marked]
     )
     width_in = axes.get_position().width * WIDTH_IN
-    if len(chart.axis) * CHARACTER_IN > width_in + 0.3:  # centred, it would leave the page
+    if len(chart.axis) * CHARACTER_IN > width_in + 0.3:  # a centred label would be cut off
         axes.set_xlabel(one_line(chart.axis), loc="right")
     written = columns <= _WRITTEN_COLUMNS and width_in / columns >= _FIGURE_IN
     for (row, column), value in np.ndenumerate(values) if written else ():

@@ -79,7 +79,7 @@ def log_axis(
     covering = (c for i, c in enumerate(choices) if i > 3 or c[0] <= low <= high <= c[-1])
     inside = ([tick for tick in choice if low <= tick <= high] for choice in covering)
     marks = next(found for found in inside if len(found) <= ticks)
-    for end in (min(values), max(values)) if len(marks) < 2 else ():  # one tick gives no scale
+    for end in (min(values), max(values)) if len(marks) < 2 else ():  # a scale needs 2 ticks
         if all(abs(math.log(end / mark)) > math.log(high / low) / 3 for mark in marks):
             marks.append(float(f"{end:.{2 if pad > 1.03 else 3}g}"))
     axes.set(**{f"{which}scale": "log", f"{which}lim": (low, high), f"{which}label": label})

@@ -55,7 +55,7 @@ def _template(shape: Shape, letters: Mapping[int, str]) -> str:
 
 
 def _family(case: Case, letters: Mapping[int, str]) -> tuple[str, ...]:
-    """Equal for cases that differ only in the sizes that have letters."""
+    """A key that is equal for cases that differ only along the axes in `letters`."""
     return tuple((case_fields(case) | {"shape": _template(case.shape, letters)}).values())
 
 
@@ -68,7 +68,8 @@ def _curves(results: Results) -> Iterator[Curve]:
     timed = {case.id: summary for case, summary in results.cases if summary.times_us}
     places = [(h, axis) for h in results.histories for axis in range(len(h.case.shape))]
     families = grouped(places, lambda place: _family(place[0].case, {place[1]: "N"})).values()
-    # among many cases, a few differ in only one size by chance
+    # In a large study a few cases differ in only one size by chance, so a curve needs 1% of them
+    # all.
     least = max(_LEAST_POINTS, len(timed) // 100)
     long = [f for f in families if sum(h.case.id in timed for h, _ in f) >= least]
     for number, family in enumerate(sorted(long, key=len, reverse=True)[:_CURVES], 1):
@@ -170,7 +171,7 @@ def _maps(results: Results) -> Iterator[RatioMap]:
 def _grids(
     rows: Sequence[CaseComparison],
 ) -> Iterator[tuple[tuple[int, int], list[CaseComparison]]]:
-    """Cases that differ in two sizes, and fill most of the grid that those make."""
+    """Yield groups of cases that differ in two sizes, and fill over 2/3 of those sizes' grid."""
     places = [
         (r, axes) for r in rows for axes in itertools.combinations(range(len(r.case.shape)), 2)
     ]

@@ -18,7 +18,7 @@ _MARKED_POINTS, _LINEAR_SPAN = 40, 16
 _LABELLED_ROWS, _LABELLED_COLUMNS, _FIGURE_IN = 12, 7, 0.33
 _NAME_CHARACTERS = 49  # how many characters fit under the axis
 _LEAST_SCALE, _MOST_SCALE = 1.25, 4
-_DARK = 0.4  # beyond 0.5 +- 0.4 on the colour scale, black text cannot be read
+_DARK = 0.4  # cells below 0.1 or above 0.9 on the colour scale need white text
 
 
 def curve(chart: Curve) -> Figure:
@@ -54,7 +54,7 @@ def curve(chart: Curve) -> Figure:
 
 
 def ratio_map(chart: RatioMap) -> Figure:
-    """Draw a map of ratios. Its colours are the same in every theme, and so are its labels'."""
+    """Draw ratios over two sizes. Its colours, and its labels', ignore the page's theme."""
     down, across = (sorted(set(sizes)) for sizes in zip(*chart.cells, strict=True))
     row_of, column_of = ({size: at for at, size in enumerate(sizes)} for sizes in (down, across))
     places = {(row_of[m], column_of[n]): cell for (m, n), cell in chart.cells.items()}

@@ -1,4 +1,4 @@
-"""Why one side is faster, and the measurements behind that."""
+"""The tables that say why one variant is faster than another, and what was measured for that."""
 
 from kernelstudy.method.causes import copies_us
 from kernelstudy.model.records import Ceilings, Outcome
@@ -31,7 +31,7 @@ def causes_table(results: Results) -> list[Table]:
 
 
 def differences(results: Results, with_rates: bool = True) -> list[Table]:
-    """What was measured of each variant's call, whether or not it explains anything."""
+    """Tables of what one call of each variant does: its operators, waits, copies and memory."""
     times_us = {case.id: summary.times_us for case, summary in results.cases}
     rows = [
         [

@@ -1,4 +1,4 @@
-"""The tables of exact figures."""
+"""The report's section "Exact figures": every ratio, with the means, memory and TFLOP/s."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,8 @@
-"""Geometric means of ratios: against each case's fastest baseline, the copy, or as asked."""
+"""Geometric means of ratios over cases, which lead a report.
+
+A variant is compared with each case's fastest baseline, with the `copy` baseline (which only moves
+the operator's bytes), or as the study's `compare` asks.
+"""
 
 import statistics
 from collections.abc import Callable, Iterator, Sequence
@@ -47,9 +51,10 @@ class Standing:
 
 
 def against_baselines(results: Results, against: str) -> list[Standing]:
-    """Each subject against each case's fastest baseline, or against the copy.
+    """Compare each studied variant with each case's fastest baseline, or with the copy.
 
-    If several subjects have times, one more standing, BEST, takes the fastest of them in each case.
+    If several such variants have times, an extra entry, BEST, takes the fastest of them in each
+    case.
     """
     rivals: Callable[[Case], list[str]] = results.peers if against == FASTEST else results.copies
     rows: dict[str, list[CaseComparison]] = {subject: [] for subject in [*results.subjects, BEST]}
@@ -70,7 +75,7 @@ def as_asked(results: Results) -> list[Standing]:
 
 
 def leading(results: Results) -> list[Standing]:
-    """The standings that lead the report: against the fastest baseline, if any baseline ran."""
+    """The comparisons that a report starts with: against the fastest baseline, if any ran."""
     copies = results.copies(results.plan.cases[0])
     asked = as_asked(results)
     own = [standing for standing in asked if standing.against not in copies and standing.tried]
@@ -79,14 +84,17 @@ def leading(results: Results) -> list[Standing]:
 
 @dataclass(frozen=True)
 class Headline:
-    """A standing at `native` or at `e2e`, never both, with its mean time ratio to the copy."""
+    """One variant's comparisons at one boundary (`native` or `e2e`), and its ratio to the copy."""
 
     standing: Standing
     to_copy: float | None
 
 
 def headlines(results: Results, field: str = "boundary") -> Iterator[tuple[str, Headline]]:
-    """The headlines for each value of a case field. A mean to the copy covers the same cases."""
+    """Yield (value, headline) for each value of a field of the cases, such as the dtype.
+
+    Each headline's mean ratio to the copy is over that headline's own cases.
+    """
     to_copy = {
         (standing.subject, row.case.id): row
         for standing in against_baselines(results, COPY)

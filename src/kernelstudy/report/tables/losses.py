@@ -1,4 +1,4 @@
-"""What goes against a run's answer: its losses, failures, waivers and skips."""
+"""The report's section "Losses and limits": slower cases, failures, waivers and skips."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,11 +18,11 @@ _MESSAGE_CHARACTERS = 600
 
 @dataclass(frozen=True)
 class Remark:
-    """Something said of one variant in one case."""
+    """A message about one variant in one case, such as a failure or the reason for a skip."""
 
     variant: str
     text: str
-    case: str  # its label
+    case: str  # the case's label
     kind: Hashable = None  # remarks of one kind differ only in their figures
 
 
@@ -62,7 +62,10 @@ def _cautions_table(cautions: Sequence[Caution]) -> list[Table]:
 
 
 def slower(results: Results) -> list[CaseComparison]:
-    """The subjects' losses, worst first, even to a fastest baseline that `compare` leaves out."""
+    """The comparisons that a studied variant lost, worst first.
+
+    They include losses to a case's fastest baseline, even if the study's `compare` omits that one.
+    """
     peers = headline.against_baselines(results, headline.FASTEST)
     rows = {(r.case.id, r.pair): r for r in results.rows + [r for s in peers for r in s.rows]}
     lost = (
@@ -130,9 +133,9 @@ def _waivers(results: Results) -> Iterator[Remark]:
 def gathered(
     remarks: Iterable[Remark], total: int, limit: int = _LISTED_OF_EACH
 ) -> Iterator[tuple[str, str, str]]:
-    """Variant, cases and text, for each variant's first `limit` kinds of remark.
+    """Merge like remarks across cases, and yield (variant, its cases as text, message).
 
-    The run has `total` cases.
+    Each variant gets at most `limit` kinds of remark. `total` is the number of cases in the run.
     """
     for variant, own in grouped(remarks, lambda remark: remark.variant).items():
         kinds = list(grouped(own, lambda remark: remark.kind or remark.text).values())

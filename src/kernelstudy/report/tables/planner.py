@@ -1,4 +1,4 @@
-"""The planner's choices and, beside a sweep, how near they come to its best setting."""
+"""Tables of the params that `params: auto` chose, and how they compare with a sweep's best."""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ _FEWEST_RANKED = 3
 class Score:
     """How well the planner's cost model predicts one case's sweep."""
 
-    errors: list[float]  # of each setting's predicted time, as a share of the measured one
+    errors: list[float]  # abs(predicted / measured - 1) for each setting's time
     rank_correlation: float | None
 
 

@@ -1,4 +1,7 @@
-"""Tables of a run's sweeps: the winners, their ratios when picked and afterwards, all settings."""
+"""Tables and heat maps of a run's sweeps, each of which tries many settings of some params.
+
+Selection rounds pick each case's fastest setting, the *winner*, and fresh rounds then time it.
+"""
 
 import csv
 import io
@@ -16,7 +19,8 @@ from kernelstudy.report.wording import clipped, counted, interval_text, ratio_te
 from kernelstudy.store.selection import Selection
 
 _GRID_CASES, _GRID_COLUMNS, _MAP_CASES, _MESSAGE_CHARACTERS = 6, 8, 36, 300
-COLUMN_CHARACTERS, _MAP_CHARACTERS = 12, 54  # of a column's label, and across a whole heat map
+# The most characters in a column's label, and across a whole heat map.
+COLUMN_CHARACTERS, _MAP_CHARACTERS = 12, 54
 _CSV_HEADER = "case,variant,setting,params,state,rounds,selection_us,to_winner"
 
 
@@ -27,7 +31,7 @@ class HeatMap:
     rows: list[str]
     columns: list[str]
     axis: str  # what the columns are
-    to_winner: list[list[float]]  # NaN for a setting with no time
+    to_winner: list[list[float]]  # each time over the winner's; NaN if a setting has none
     winners: list[tuple[int, int]]
 
 
@@ -136,7 +140,7 @@ def _unbuilt_table(results: Results) -> list[Table]:
 
 
 def heat_maps(results: Results) -> Iterator[HeatMap]:
-    """A grid of the params for each case; where cases are many, settings against cases."""
+    """Yield a map of the params for each case, or for over 6 cases, maps of settings by case."""
     groups = grouped(all_swept(results), lambda swept: swept.variant.name)
     for number, own in enumerate(groups.values(), 1):
         if len(own) <= _GRID_CASES:
@@ -155,7 +159,7 @@ def _caption(title: str, rows: str) -> str:
 
 
 def _fits_across(variant: Variant) -> bool:
-    """Whether the last param's values can be columns, beside the others' as the rows' labels."""
+    """Whether a heat map has room for a column for each value of the last swept param."""
     *outer, last = (max(len(param_text(v)) for v in values) for values in variant.sweep.values())
     columns = len([*variant.sweep.values()][-1])
     needed = sum(outer) + len(outer) + columns * (max(last, len("1.00")) + 1)

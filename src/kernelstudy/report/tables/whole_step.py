@@ -15,14 +15,14 @@ class Prediction:
     """The step's time with one variant's kernels, over its time with torch's own."""
 
     variant: str
-    share: float  # of the step, in the cases where the variant has a ratio
+    share: float  # the share of the step's time in the cases where the variant has a ratio
     ratio: float
     ci_low: float | None
     ci_high: float | None
 
 
 def _against_torch(plan: Study, summary: Summary) -> dict[str, list[tuple[Case, Comparison]]]:
-    """Each variant's comparisons with torch. The shares were measured with torch's kernels."""
+    """Each variant's ratios to eager torch, on which the shares of the step were measured."""
     rows = (
         (case, row)
         for case, found in zip(plan.cases, summary.cases, strict=True)
