@@ -26,7 +26,7 @@ from kernelstudy.store.imported.samples import true_name
 from kernelstudy.study.freezing.snapshot import Snapshot, take_snapshot
 
 __all__ = ["Results", "Row", "Sample", "load_run", "run_study"]
-_DICT = "the study"  # as messages name one that is no file
+_DICT = "the study"  # replaces a file name in errors, for a study given as a dict
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,9 +50,9 @@ class Results:
     path: Path
     digest: str
     quick: bool
-    failures: tuple[str, ...]  # of variants that were wrong or crashed
+    failures: tuple[str, ...]  # a message for each variant that was wrong or crashed
     summary: list[Row] = field(repr=False)
-    predictions: list[Prediction] = field(repr=False)  # where the study has `step_shares`
+    predictions: list[Prediction] = field(repr=False)  # empty without `step_shares`
 
     def samples(self) -> list[Sample]:
         with unpacked(self.path) as (folder, _):
@@ -72,7 +72,7 @@ def run_study(
     snakemake: Sequence[str] = (),
     describe_with: str | None = None,
 ) -> Results:
-    """As `kernelstudy run`, except that a failed variant is a result, and not an error."""
+    """Run a study, as `kernelstudy run` does. A failed variant is in `failures`, not raised."""
     snapshot = adjusted(_snapshot(study), quick, rounds)
     job = run_snapshot(snapshot, Path(out), again, snakemake, describe_with)
     say("")
@@ -87,12 +87,13 @@ def _snapshot(study: str | PathLike[str] | Mapping[str, Any]) -> Snapshot:
     if not isinstance(study, Mapping):
         return take_snapshot(find_study(fspath(study)))
     try:
-        text = json.dumps(dict(study), ensure_ascii=False, indent=1, default=_plain)  # and YAML
+        # JSON is valid YAML, which the study's parser reads.
+        text = json.dumps(dict(study), ensure_ascii=False, indent=1, default=_plain)
     except (TypeError, ValueError) as error:
         raise InputError(f"{_DICT}: {error}.") from None
     try:
         return take_snapshot(Path(_DICT), text)
-    except InputError as error:  # its lines mean nothing to the caller
+    except InputError as error:  # drop line numbers: the caller never saw this text
         raise InputError(re.sub(rf"{_DICT}:\d+", _DICT, str(error))) from None
 
 

@@ -93,7 +93,9 @@ def _execute_suite(arguments: Namespace) -> None:
     from kernelstudy.judge.suite.plan import Options
     from kernelstudy.pipeline.snakemake.options import runs_elsewhere, snakemake_options
 
-    arguments.resumes = not arguments.again  # which would drop the stored verdicts once more
+    # Only without --again does Ctrl-C advise running the same command, since --again would drop the
+    # stored verdicts once more.
+    arguments.resumes = not arguments.again
     candidates, *others = arguments.candidates
     if others or not os.path.isdir(candidates):
         raise InputError(f"{arguments.problem}: is a folder, so give one folder of candidates.")

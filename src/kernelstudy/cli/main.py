@@ -35,7 +35,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    """Unknown options are an error, unless the command sets `passed_on`, to forward them."""
+    """Parse the arguments. Unknown options are an error unless the command sets `passed_on`."""
     root = parser()
     arguments, others = root.parse_known_args(argv)
     if others and "passed_on" not in arguments:
@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
     except KeyboardInterrupt:
-        resumes = getattr(arguments, "resumes", False)  # set by the commands that do
+        resumes = getattr(arguments, "resumes", False)  # set by commands that can resume
         advice = " The same command resumes the work." if resumes else ""
         print(f"\nkernelstudy: interrupted.{advice}", file=sys.stderr)
         return _INTERRUPTED

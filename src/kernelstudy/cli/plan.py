@@ -36,7 +36,7 @@ def execute(arguments: Namespace) -> None:
     try:
         op = node(arguments.op).choice("operator", MODELLED)
         (case,) = expand(fields, {op: OPERATORS[op]}, "e2e", "cpu", None)
-    except InputError as error:  # the study parser's message, without a file and line
+    except InputError as error:  # drop the parser's made-up file and line
         raise InputError(str(error).removeprefix("arguments:1: ")) from None
     calibration = store.find(describe_machine("cpu"), compiler_version())
     if not calibration:
