@@ -8,13 +8,14 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from kernelstudy.base import shipped
 from kernelstudy.base.hashing import document_hash, file_hash
 from kernelstudy.base.system import usable_memory_bytes
-from kernelstudy.model.arrays import moved_to
+from kernelstudy.model.arrays import device_of, moved_to
 from kernelstudy.model.dtypes import Array, on_the_host
 from kernelstudy.oracle.measured.spread import Measured
 
@@ -76,7 +77,14 @@ def _hold(held: dict[str, list[Measured]], key: str, found: list[Measured]) -> N
     """
     size_bytes = sum(x.bound.nbytes for entry in (found, *held.values()) for x in entry)
     if size_bytes <= _HELD_SHARE * usable_memory_bytes():
-        held[key] = [replace(x, exact=np.empty(0), bound=on_the_host(x.bound)) for x in found]
+        held[key] = [replace(x, exact=np.empty(0), bound=_parked(x.bound)) for x in found]
+
+
+def _parked(bound: Any) -> Any:
+    """A bound in the host's memory. One from a GPU goes to pinned memory, which is fast to read."""
+    if device_of(bound).startswith("cuda"):
+        return bound.to("cpu", non_blocking=True)  # torch pins the result of such a copy
+    return on_the_host(bound)
 
 
 def _size_bytes(found: list[Measured]) -> int:
