@@ -25,6 +25,21 @@ def test_no_tolerance_is_suggested_for_zeros():
     assert (fault.error, fault.tolerance) == (1, None)
 
 
+@pytest.mark.parametrize(
+    "got",
+    [EXACT * 1.05, EXACT + 3, np.append(EXACT[:-1], 0), np.append(EXACT[:-1], -EXACT[-1])],
+    ids=["scaled", "shifted", "tail-unwritten", "one-sign"],
+)
+def test_no_tolerance_is_suggested_for_what_rounding_cannot_explain(got):
+    fault = accuracy_of(Y, EXACT, got).explaining(Fault("wrong", ""))
+    assert 0 < fault.error < 0.25 and fault.tolerance is None
+
+
+def test_no_tolerance_is_suggested_for_values_in_a_result_that_should_be_zero():
+    accuracy = accuracy_of(Y, EXACT, EXACT * 1.001).then(accuracy_of(Z, 0 * EXACT, EXACT))
+    assert accuracy.explaining(Fault("wrong", "")).tolerance is None
+
+
 @pytest.mark.parametrize(("got", "error"), [([1, np.nan, np.inf], 0), ([1, 2, np.inf], 1e30)])
 def test_a_nan_counts_only_where_it_differs(got, error):
     assert accuracy_of(Y, np.array([1, np.nan, np.inf]), np.array(got)).error == error

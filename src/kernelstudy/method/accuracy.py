@@ -15,12 +15,15 @@ from kernelstudy.model.arrays import (
     pieces,
     sum_of_squares,
 )
-from kernelstudy.model.dtypes import Array, is_float
+from kernelstudy.model.dtypes import Array, is_float, spacing_at_one
 from kernelstudy.model.problem import Operand
 from kernelstudy.model.records import Fault
 
 _WORST = 1e30  # stands for an infinite error, since JSON has no infinity
-_APPROXIMATE = 0.25  # above this relative RMS error, no tolerance is suggested
+# A tolerance is suggested only for an error that a few roundings to bfloat16 could explain.
+# A larger one is more likely a bug, which the tolerance would hide.
+_MOST_RMS_ERROR = 4 * spacing_at_one("bfloat16")  # 1/32
+_MOST_RTOL = 8 * spacing_at_one("bfloat16")  # 1/16, for the worst element
 _TINY = 1e-300
 
 
@@ -50,10 +53,10 @@ class Accuracy:
         return float(f"{min(math.sqrt(max(ratios)), _WORST):.6g}") if ratios else None
 
     def explaining(self, fault: Fault) -> Fault:
-        """Add to a fault the RMS error and, if that is small, a tolerance that would pass."""
+        """Add the RMS error and, if rounding could explain it, a passing tolerance."""
         if not self.error or self.error == _WORST:
             return fault
-        is_near = self.error <= _APPROXIMATE and self.rtol < math.inf
+        is_near = self.error <= _MOST_RMS_ERROR and self.rtol <= _MOST_RTOL
         tolerance = (_rounded_up(self.rtol), _rounded_up(self.atol)) if is_near else None
         return replace(fault, error=self.error, tolerance=tolerance)
 
@@ -77,10 +80,10 @@ def _of_piece(operand: Operand, exact: Array, got: Array) -> Accuracy:
         exact = xp.where(xp.isfinite(exact), exact, 0.0)
         apart, norm = sum_of_squares(error), min(sum_of_squares(exact), 1 / _TINY)
     squares = {operand.name: (apart, norm)}
-    if not apart or not is_float(operand.dtype):
-        return Accuracy(squares, math.inf if apart else 0.0)
-    if not norm:
-        return Accuracy(squares, 0.0, largest(abs(error)))
+    if not apart:
+        return Accuracy(squares)
+    if not norm or not is_float(operand.dtype):  # rounding changes neither zeros nor integers
+        return Accuracy(squares, math.inf)
     # Find the least rtol with |error| <= rtol * (|exact| + typical), where typical is the RMS.
     typical, sizes = math.sqrt(norm / len(exact)), abs(exact)
     sizes += typical
