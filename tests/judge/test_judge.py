@@ -222,6 +222,7 @@ def test_a_workload_that_was_not_judged_earns_no_verdict_and_no_trace(tmp_path):
 
     run = read_run(RunFolder(tmp_path / document["run"]))
     for history in run.histories():
+        assert history.faults()["whole"].mismatch == "dtype"
         history.pilot.outcome("all").findings.append(Fault(REPEATS, "remembers its answers"))
     left = {json.loads(line)["solution"] for line in trace_lines(Results(run, summarize(run)))}
     assert left == {"Skips", "Whole"}

@@ -81,6 +81,8 @@ class Fault:
     signal: int = 0  # the signal that ended the process, in a crash
     output: str = ""  # all that a compiler said
     reproduction: str = ""  # lines of torch that reproduce the fault
+    # Set if a study's results are not the declared tensors: "dtype" if all their shapes are right.
+    mismatch: Literal["", "dtype", "shape"] = ""
 
     def __str__(self) -> str:
         if self.cause == BUILD:

@@ -119,10 +119,17 @@ def _status(fault: Fault | None, outcome: Outcome) -> str:
         return "COMPILE_ERROR"
     if fault.cause != "wrong":
         return "RUNTIME_ERROR"
+    if mismatch := fault.mismatch or _mismatch_in_an_older_run(fault):
+        return "INCORRECT_DTYPE" if mismatch == "dtype" else "INCORRECT_SHAPE"
+    return _NUMERICAL if outcome.distances else "RUNTIME_ERROR"
+
+
+def _mismatch_in_an_older_run(fault: Fault) -> str:
+    """Runs from before `Fault.mismatch` stored the tensors only as text, such as "int8[3, 40]"."""
     if fault.tensor or not fault.got:  # a wrong value, or a sampling kernel's wrong distribution
-        return _NUMERICAL if outcome.distances else "RUNTIME_ERROR"
+        return ""
     got, wanted = (re.findall(r"\[.*?\]", text) for text in (fault.got, fault.exact))
-    return "INCORRECT_DTYPE" if got == wanted else "INCORRECT_SHAPE"
+    return "dtype" if got == wanted else "shape"
 
 
 def _performance(

@@ -213,7 +213,9 @@ class CallSampler:
             exact = ", ".join(f"{output.dtype}{list(output.shape)}" for output in outputs)
             exact += f" as a plain {self._function.arrays} array"
             message = "returned the wrong type, dtype, shape or device"
-            raise Misbehaviour(Fault("wrong", message, got=got or "nothing", exact=exact))
+            fault = Fault("wrong", message, got=got or "nothing", exact=exact)
+            shapes_fit = [kind and kind[1] for kind in found] == [x.shape for x in outputs]
+            raise Misbehaviour(replace(fault, mismatch="dtype" if shapes_fit else "shape"))
         return values
 
     def discard(self) -> None:

@@ -80,7 +80,7 @@ class _TensorFile:
         if found != operand.size_bytes:
             message = f"left {self.path.name} the wrong size"
             got, exact = f"{found} bytes", f"{operand.size_bytes} bytes"
-            raise Misbehaviour(Fault("wrong", message, got=got, exact=exact))
+            raise Misbehaviour(Fault("wrong", message, got=got, exact=exact, mismatch="shape"))
         offset = span.start * operand.itemsize
         return np.fromfile(self.path, numpy_dtype(operand.dtype), len(span), offset=offset)
 
