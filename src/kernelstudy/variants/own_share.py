@@ -26,8 +26,9 @@ def own_share_of(task: Task, sampler: Sampler, kernels: Sequence[Kernel]) -> flo
 def _code_of(task: Task) -> Iterator[str]:
     """The text of the variant's source files.
 
-    A read-only file is one that the variant may not need, and the run keeps it if it is opened. So
-    such a file is read only if a build used it.
+    Read-only files are spares: they were copied in case the variant needs them, and the run stores
+    each one that gets opened. To keep unused ones out of the run, a spare is opened here only if a
+    build names it.
     """
     name = family_of(task.variant.name)
     recipes = (task.builds / "extensions" / name).glob("*/build.ninja")

@@ -2,12 +2,15 @@
 
 import ctypes
 import gc
+import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import sysconfig
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from time import perf_counter_ns
 from types import FrameType
-from typing import Any
+from typing import Any, TypeAlias
 
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.problem import Read
@@ -15,6 +18,10 @@ from kernelstudy.model.problem import Read
 _TORCH_NAMESPACES = ("aten", "prim", "prims", "mkldnn", "mkl", "onednn", "quantized", "profiler")
 _C_FUNCTION = ctypes.CFUNCTYPE(None).__mro__[1]  # the base of every ctypes function
 _OWN_RANGE, _WHOLE_RANGE = "kernelstudy: own", "kernelstudy: call"
+_Origin: TypeAlias = tuple[int, str]  # a C function's address, and the name of its module
+_code_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(
+    ("PyCFunction_GetFunction", ctypes.pythonapi)
+)
 
 
 class NativeShare:
@@ -32,19 +39,20 @@ class NativeShare:
             start_ns = perf_counter_ns()
             call()
             share = watch.ctypes_ns / (perf_counter_ns() - start_ns)
-        if watch.has_met_an_extension:
+        if own := set(filter(_is_own, watch.called)):
             buffers.restore(changed)
-            share += _share_of_extensions(call)
+            share += _share_of_extensions(call, own)
         return min(1.0, share)
 
 
-def _share_of_extensions(call: Callable[[], object]) -> float:
+def _share_of_extensions(call: Callable[[], object], own: Collection[_Origin]) -> float:
+    """The share in the functions `own`. torch's profiler subtracts the operators that they call."""
     from torch.autograd import profiler
 
     with (
         profiler.profile() as seen,
         profiler.record_function(_WHOLE_RANGE),
-        _Watch(lambda: profiler.record_function(_OWN_RANGE)).watching(),
+        _Watch(own, lambda: profiler.record_function(_OWN_RANGE)).watching(),
     ):
         call()
     events = seen.function_events
@@ -53,10 +61,12 @@ def _share_of_extensions(call: Callable[[], object]) -> float:
 
 
 class _Watch:
-    """Sees each call into compiled code, and can wrap the variant's own in a profiler range."""
+    """Notes each call of a C function, and wraps those in `own` in a profiler range."""
 
-    def __init__(self, new_range: Callable[[], Any] | None = None) -> None:
-        self.has_met_an_extension, self.ctypes_ns = False, 0
+    def __init__(
+        self, own: Collection[_Origin] = (), new_range: Callable[[], Any] = nullcontext
+    ) -> None:
+        self.called, self.ctypes_ns, self._own = set[_Origin](), 0, own
         self._new_range, self._ranges, self._event_ns = new_range, list[Any](), 0
 
     @contextmanager
@@ -80,22 +90,40 @@ class _Watch:
     def _on_event(self, frame: FrameType, event: str, function: Any) -> None:
         if event == "call" and frame.f_code is _Watch._after_ctypes.__code__:
             self.ctypes_ns += perf_counter_ns() - self._event_ns
-        elif event.startswith("c_") and _is_own(function):
-            self.has_met_an_extension = True
-            if self._new_range and event == "c_call":
+        elif event.startswith("c_"):
+            self.called.add(origin := _origin_of(function))
+            if origin in self._own and event == "c_call":
                 self._ranges.append(self._new_range().__enter__())
-            elif self._ranges:
+            elif origin in self._own and self._ranges:
                 self._ranges.pop().__exit__(None, None, None)
         self._event_ns = perf_counter_ns()
 
 
-def _is_own(function: Any) -> bool:
-    """Whether a C function is the variant's: not Python's, an installed package's or Inductor's."""
-    module = getattr(function, "__module__", None) or "builtins"
-    if module.startswith("torch._ops."):
+def _origin_of(function: Any) -> _Origin:
+    return _code_address(function), function.__module__ or ""
+
+
+def _is_own(origin: _Origin) -> bool:
+    """Whether a C function is the variant's: not Python's, an installed package's or Inductor's.
+
+    The file that holds its machine code decides, since an extension may have any name.
+    """
+    address, module = origin
+    if module.startswith("torch._ops."):  # all operators are called through one function of torch
         return module.split(".")[2] not in _TORCH_NAMESPACES
-    top = module.partition(".")[0]
-    if top in sys.stdlib_module_names or top.startswith("pybind11") or module.endswith(".kernel"):
+    # Python and torch may be installed anywhere, so find their files by one function of each.
+    known = [len, *([sys.modules["torch"].is_grad_enabled] if "torch" in sys.modules else [])]
+    file = _file_at(address)
+    if file in (_file_at(_code_address(function)) for function in known):
         return False
-    file = getattr(sys.modules.get(top), "__file__", None) or ""
-    return top != "torch" and "-packages/" not in file  # site-packages, or dist-packages
+    # Inductor sets this variable when it first compiles.
+    folders = sysconfig.get_path("stdlib"), os.environ.get("TORCHINDUCTOR_CACHE_DIR")
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    return not is_installed and not any(map(file.is_relative_to, filter(None, folders)))
+
+
+def _file_at(address: int) -> Path:
+    """The program or shared library whose code is loaded at `address`."""
+    info = (ctypes.c_char_p * 4)()  # a Dl_info: four pointers, of which the first is the path
+    ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), info)
+    return Path(os.fsdecode(info[0] or b""))
