@@ -9,12 +9,21 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.frameworks.seeding import seeded
 from kernelstudy.base.hashing import document_hash
 from kernelstudy.base.json_files import read_as
 from kernelstudy.method.seeded import draw
-from kernelstudy.model.dtypes import DTYPES, TENSOR_DTYPES, Array, for_numpy_code, is_float
+from kernelstudy.model.dtypes import (
+    DTYPES,
+    INTEGERS,
+    TENSOR_DTYPES,
+    Array,
+    for_numpy_code,
+    is_float,
+)
 from kernelstudy.model.problem import Foreign, Problem, Shape, Source
 from kernelstudy.oracle.memory import shortage
 from kernelstudy.oracle.operator import Operator, OwnCases, Seeded
@@ -29,8 +38,8 @@ from kernelstudy.problems.foreign.indices import Indices
 from kernelstudy.problems.foreign.sampling import Sampling, chances_of
 from kernelstudy.problems.foreign.schema import Declared, Definition
 
-# Integer inputs are drawn from [-limit, limit), as in the harnesses of these benchmarks.
-_INTEGERS = {"int8": 128, "int16": 1024, "int32": 1024, "int64": 1024}
+# Integers are drawn from [-1024, 1024), as in these benchmarks' harnesses, if their dtype allows.
+_INTEGER_LIMIT = 1024
 _TOP_K = 1, 101  # a typical range in LLM servers. A k below 1 would filter nothing
 _REMEDY = "Check the definition's reference, and that the workload gives it valid inputs."
 
@@ -76,6 +85,8 @@ def operator_of(name: str, path: Path, foreign: Foreign) -> Operator:
 
 @dataclass(frozen=True)
 class _Source:
+    """One definition. Its methods become the functions of an `Operator`."""
+
     path: Path
     definition: Definition
     foreign: Foreign
@@ -86,6 +97,7 @@ class _Source:
 
     @cached_property
     def _set(self) -> dict[str, int]:
+        """The axes whose sizes the user gave with `set`."""
         return {name: int(literal) for name, literal in self.foreign.constants}
 
     @cached_property
@@ -104,6 +116,7 @@ class _Source:
         return function  # type: ignore[no-any-return]
 
     def in_order(self, *given: Any) -> Any:
+        """Call the reference. If it returns a dict, list its outputs in the declared order."""
         returned = self.function("run")(*given)
         named = isinstance(returned, dict)
         return [returned[name] for name in self.definition.outputs] if named else returned
@@ -193,6 +206,7 @@ class _Source:
         return made
 
     def tried(self, problem: Problem, inputs: Sequence[Array]) -> Problem:
+        """Run the reference, and record how it behaves. Raises ValueError if it is unusable."""
         from kernelstudy.oracle.measured.of_torch import tensors
 
         packed = Indices(self.definition, {}).packed
@@ -239,8 +253,10 @@ class _Source:
 
 
 def _input(name: str, declared: Declared, sizes: Mapping[str, int]) -> Tensor:
-    if limit := _INTEGERS.get(declared.dtype):
-        low, high = _TOP_K if name == "top_k" else (-limit, limit)
+    if declared.dtype in INTEGERS:
+        low, high = _TOP_K if name == "top_k" else (-_INTEGER_LIMIT, _INTEGER_LIMIT)
+        fits = np.iinfo(declared.dtype)
+        low, high = max(low, fits.min), min(high, fits.max + 1)
         return Tensor(declared.sized(sizes), declared.dtype, low=low, high=high)
     return Tensor(declared.sized(sizes), declared.dtype)
 
