@@ -10,10 +10,12 @@ import pytest
 from foreignkit import candidate, definition, problem, solution, submission, task, workload, write
 from studykit import kernelstudy
 
+from kernelstudy.base.errors import EvidenceError
 from kernelstudy.devices import cuda
 from kernelstudy.judge.suite import job, layouts
+from kernelstudy.judge.suite.command import _require_all_right
 from kernelstudy.judge.suite.plan import Keys, Options, planned, without_helpers
-from kernelstudy.judge.suite.scores import ProblemResult, pass_at, scores_of
+from kernelstudy.judge.suite.scores import ProblemResult, SuiteResult, pass_at, scores_of
 from kernelstudy.judge.verdicts import Candidate, Ratio, Timed
 
 pytest.importorskip("torch")
@@ -161,6 +163,15 @@ def test_fast_p_counts_first_candidates_over_all_problems():
 )
 def test_pass_at_k_draws_without_replacement(k, count, right, chance):
     assert pass_at(k, count, right) == pytest.approx(chance)
+
+
+@pytest.mark.parametrize(("wrong", "named"), [(1, 1), (3, 3), (40, 3)])
+def test_the_last_line_names_the_first_candidates_that_are_not_right(wrong, named):
+    candidates = [timed("good.py"), *(timed(f"p/{n}.py", right=False) for n in range(wrong))]
+    result = SuiteResult("cpu", [], [ProblemResult("p", candidates, [], None, "")], {}, "")
+    with pytest.raises(EvidenceError) as raised:
+        _require_all_right(result, 1)
+    assert [c for c in candidates if c.file in str(raised.value)] == candidates[1 : 1 + named]
 
 
 def test_no_two_jobs_take_one_gpu(monkeypatch):

@@ -199,11 +199,11 @@ def _machines(folder: SuiteFolder, problems: dict[str, Planned]) -> list[str]:
 
 
 def _require_all_right(result: SuiteResult, status_of_errors: int) -> None:
+    """Raise the error that is the command's last line. It names the first few at fault."""
     if broken := [problem.problem for problem in result.problems if problem.error]:
         raise error_of(status_of_errors, one_line(f"not judged: {some_of(broken, 0)}."))
     if result.unmatched:
         raise InputError(one_line(f"without a problem: {some_of(list(result.unmatched), 0)}."))
-    verdicts = [c.verdict for problem in result.problems for c in problem.candidates if not c.right]
-    if verdicts:
-        kind = MissingError if set(verdicts) == {"skipped"} else EvidenceError
-        raise kind(f"not right: {counted(len(verdicts), 'candidate')}.")
+    if others := [c for problem in result.problems for c in problem.candidates if not c.right]:
+        kind = MissingError if all(c.verdict == "skipped" for c in others) else EvidenceError
+        raise kind(one_line(f"not right: {some_of([c.file for c in others], 0)}."))
