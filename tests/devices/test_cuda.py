@@ -1,6 +1,6 @@
 import os
 import sys
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from unittest import mock
 
 import pytest
@@ -11,7 +11,11 @@ from kernelstudy.devices import cuda
 from kernelstudy.devices.definition import Placement
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.model.records import Build
+from kernelstudy.pipeline.prepare import prepare
+from kernelstudy.pipeline.rules.check import checked_cases, stood_in
+from kernelstudy.pipeline.snakemake.launch import launch
 from kernelstudy.problems import OPERATORS
+from kernelstudy.study.freezing.snapshot import take_snapshot
 from kernelstudy.variants.baselines import liger
 from kernelstudy.variants.calls.functions import Function
 
@@ -83,7 +87,7 @@ def test_a_write_past_the_end_is_caught_on_the_card(rows):
 
 @pytest.mark.skipif(not MISSING, reason="a GPU is here")
 @pytest.mark.long
-def test_without_a_gpu_nothing_is_timed_and_check_uses_the_interpreter(tmp_path):
+def test_without_a_gpu_nothing_is_timed_and_check_uses_the_interpreter(tmp_path, capfd):
     text = """
 name: interpreted
 device: cuda
@@ -98,9 +102,13 @@ compare: [on/torch]
     done = kernelstudy("run", study, "--out", tmp_path)
     assert done.returncode == 3 and MISSING in done.stderr
     assert not (tmp_path / "provenance").exists()
-    done = kernelstudy("check", study)
-    assert done.returncode == 0, done.stderr
-    assert "Triton's interpreter" in done.stdout and "few rows" in done.stdout
+    with ExitStack() as held:  # as `kernelstudy check` does, but the records are kept
+        prepared = prepare(take_snapshot(study), tmp_path / "checked", held, check=True)
+        launch(prepared, "check")
+        (case,), (record,) = prepared.job.study.cases, checked_cases(prepared.job)
+    assert (case.problem.dims, record.case) == ((4, 257), case.id)
+    assert stood_in(prepared.job, [record]) and record.outcome("on").live
+    assert "Triton's interpreter" in capfd.readouterr().out
 
 
 @pytest.fixture
