@@ -154,6 +154,27 @@ print(os.getpid(), child.pid, file=open({str(tmp_path / "pids")!r}, "a"), flush=
     assert not any(psutil.pid_exists(int(pid)) for line in lines for pid in line)
 
 
+def test_a_candidate_finds_no_file_of_the_one_before(judge):
+    leaves = """
+import pathlib, tempfile
+for folder in (".", tempfile.gettempdir()):
+    if not (file := pathlib.Path(folder, "helper.txt")).exists():
+        file.write_text(%r)
+    assert file.read_text() == %r
+"""
+    for text in ("first", "second"):
+        source = candidate(RIGHT, before=leaves % (text, text))
+        assert judge(source=source, check=True).verdict == "right"
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
+def test_an_edited_cuda_source_is_compiled_again(folder, tmp_path):
+    with Judge(folder / "p.py", device="cuda", check=True) as judge:
+        for body, fails in (("", False), ("unknown;", True)):
+            write(tmp_path, {"k.cu": f'extern "C" void run() {{ {body} }}'})
+            assert (judge(f"{tmp_path}/k.cu:run").verdict == "not built") == fails
+
+
 def test_descriptors_and_processes_do_not_grow(judge):
     def held():
         for source in (CRASHES, HONEST):

@@ -70,6 +70,8 @@ class Session:
         start_device(asked.device, self._workspace.builds if self._no_device else None)
         self._reference = self._baseline_pilot(REFERENCE)  # this also measures the oracle's bounds
         self._settle()
+        # All else that appears in the folder, which includes TMPDIR, belongs to one candidate.
+        self._folder, self._own_files = folder, set(folder.rglob("*"))
         self.rest()
 
     @property
@@ -115,10 +117,8 @@ class Session:
         self._host.start_spares(request, 3 if self._public.device == "cuda" else 2)
 
     def _remove_files(self) -> None:
-        sources, builds = self._workspace.sources, self._workspace.builds
-        for folder in (sources / "variants", builds / "extensions", builds / "solutions"):
-            shutil.rmtree(folder, ignore_errors=True)
-        shutil.rmtree(self._workspace.evidence, ignore_errors=True)
+        """Candidates may share a name, so the next would take any file that is left as its own."""
+        _remove_all_but(self._own_files, self._folder)
 
     def _with(self, variant: Variant) -> Study:
         pairs = tuple((variant.name, peer) for peer in BASELINES)
@@ -164,8 +164,10 @@ class Session:
 
     @cached_property
     def _inductor(self) -> list[CaseRecord]:
+        before = set(self._folder.rglob("*"))
         self._preload(INDUCTOR)
         pilots = self._baseline_pilot(INDUCTOR)
+        self._own_files |= set(self._folder.rglob("*")) - before
         self._settle()
         return pilots
 
@@ -181,8 +183,9 @@ class Session:
         self._settled_share = cuda.held_share()
 
     def _timed(self, study: Study, own: Sequence[CaseRecord]) -> list[History]:
-        if study.device == "cuda":  # the pilot's profiler has slowed the candidate's process
-            self._host.dismiss()
+        # On CUDA, the pilot's profiler has slowed the candidate's process. On any device, a file
+        # that it wrote during Inductor's pilot would be kept as Inductor's.
+        self._host.dismiss()
         pilots = joined(self._reference, self._inductor, own)
         for pilot in pilots:
             share_calls(study, pilot)
@@ -196,6 +199,17 @@ class Session:
             History(case, pilot, [r for step in steps[1:] for r in step if r.case == case.id])
             for case, pilot in zip(study.cases, pilots, strict=True)
         ]
+
+
+def _remove_all_but(kept: set[Path], folder: Path) -> None:
+    for entry in folder.iterdir():
+        is_folder = entry.is_dir() and not entry.is_symlink()
+        if is_folder and entry in kept:
+            _remove_all_but(kept, entry)
+        elif is_folder:
+            shutil.rmtree(entry, ignore_errors=True)
+        elif entry not in kept:
+            entry.unlink(missing_ok=True)
 
 
 def not_built(blank: list[CaseRecord], error: KernelstudyError) -> list[CaseRecord]:
