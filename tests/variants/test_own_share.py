@@ -82,3 +82,18 @@ def test_python_numpy_and_torch_are_not_its_own():
         return [].append(math.sqrt(len(torch.ops.aten.add(x, x))))
 
     assert share_of(call) == 0
+
+
+def test_the_search_for_ctypes_functions_is_no_part_of_the_call(tmp_path, monkeypatch):
+    profiler = pytest.importorskip("torch.autograd.profiler")
+    spin, profile = extension(tmp_path, "mine").spin, profiler.profile()
+
+    def get_objects():
+        with profiler.record_function("search"):
+            return []
+
+    monkeypatch.setattr(profiler, "profile", lambda: profile)
+    monkeypatch.setattr("gc.get_objects", get_objects)
+    share_of(lambda: spin())
+    (search,) = (event for event in profile.function_events if event.name == "search")
+    assert search.cpu_parent is None

@@ -51,8 +51,8 @@ def _share_of_extensions(call: Callable[[], object], own: Collection[_Origin]) -
 
     with (
         profiler.profile() as seen,
-        profiler.record_function(_WHOLE_RANGE),
         _Watch(own, lambda: profiler.record_function(_OWN_RANGE)).watching(),
+        profiler.record_function(_WHOLE_RANGE),  # last, since the watch takes many ms to start
     ):
         call()
     events = seen.function_events
