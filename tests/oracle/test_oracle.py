@@ -11,6 +11,8 @@ from operatorkit import hard_cases, leeway_for, oracle_of, output_shape, timed_i
 
 from kernelstudy.method.seeded import PERIOD, values
 from kernelstudy.model.dtypes import DTYPES, bits, numpy_dtype, ulp
+from kernelstudy.model.problem import Operand, Problem, Source
+from kernelstudy.oracle.inputs import Inputs, seeded_input
 from kernelstudy.problems import OPERATORS
 
 # test_training_operators.py has those with labels, or with several results. The ragged ones
@@ -229,3 +231,12 @@ def test_seeded_inputs_are_normal_and_never_change():
     assert abs(pool.mean()) < 0.01 and abs(pool.std() - 1) < 0.01
     assert (values("float32", range(PERIOD - 3, PERIOD + 5), 1, 0) == pool[-8:]).all()
     assert int(bits(pool).sum(dtype=np.int64)) == -17492339921000
+
+
+@pytest.mark.parametrize("source", [Source(), Source("uniform", -2.0, 3.0)])
+def test_an_input_has_the_same_values_however_it_is_read(source):
+    x = Operand("x", (PERIOD + 9,), "bfloat16", "input", source)
+    problem = Problem("", x.shape, x.dtype, (x,), ())
+    read, whole = Inputs(problem).reader(7), bits(seeded_input(problem, 7, 0))
+    for span in (range(5, 99), range(PERIOD - 4, PERIOD + 9), range(3, PERIOD + 9)):
+        assert np.array_equal(bits(read(0, span)), whole[span.start : span.stop])

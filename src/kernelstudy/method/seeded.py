@@ -9,6 +9,7 @@ from functools import cache
 
 import numpy as np
 
+from kernelstudy.model.arrays import tiled
 from kernelstudy.model.dtypes import Array, is_float, narrowed, numpy_dtype
 
 # The pool's length. It is prime, so that rows do not line up with the repetition.
@@ -23,22 +24,22 @@ def draw(limit: int, *key: object) -> int:
 
 def values(dtype: str, span: range, *key: object) -> Array:
     """The flat elements `span` of the normal input named by `key`. Read-only."""
-    return _stretch(pool_twice(dtype), span, key)
+    return tiled(pool_part(dtype, None, None, period_at(span, key)), len(span))
 
 
 def uniform(dtype: str, low: float, high: float, span: range, *key: object) -> Array:
     """Like `values`, but uniform from `low` to `high`. Integers stay below `high`."""
-    if len(span) > PERIOD:
-        return np.resize(uniform(dtype, low, high, span[:PERIOD], *key), len(span))
-    return _scaled(_stretch(_shares_twice(), span, key), dtype, low, high)
+    return tiled(pool_part(dtype, low, high, period_at(span, key)), len(span))
 
 
-def uniform_pool_twice(dtype: str, low: float, high: float) -> Array:
-    """The whole pool of `uniform`'s values, stored twice in a row, to pass to `period_of`."""
-    return _scaled(_shares_twice(), dtype, low, high)
+def pool_part(dtype: str, low: float | None, high: float | None, part: slice) -> Array:
+    """A slice of the pool: normal values, or uniform ones if `low` and `high` are given.
 
-
-def _scaled(shares: Array, dtype: str, low: float, high: float) -> Array:
+    The pool is stored twice in a row, so that a period from any offset is one slice.
+    """
+    if low is None or high is None:
+        return pool_twice(dtype)[part]
+    shares = _shares_twice()[part]
     if is_float(dtype):
         return narrowed(low + shares * (high - low), dtype)
     steps = (shares * (high - low)).astype(np.uint64)
@@ -46,18 +47,10 @@ def _scaled(shares: Array, dtype: str, low: float, high: float) -> Array:
     return narrowed(steps + np.uint64(int(low) % 2**64), dtype)
 
 
-def period_of(twice: Array, span: range, key: tuple[object, ...]) -> Array:
-    """The elements `span` of the input named by `key`, but at most PERIOD of them.
-
-    `twice` holds the pool twice in a row, so that the result is a slice and never wraps around.
-    """
+def period_at(span: range, key: tuple[object, ...]) -> slice:
+    """The pool's slice for elements `span` of the input named by `key`: at most PERIOD long."""
     start = (draw(PERIOD, *key) + span.start) % PERIOD
-    return twice[start : start + min(len(span), PERIOD)]
-
-
-def _stretch(twice: Array, span: range, key: tuple[object, ...]) -> Array:
-    once = period_of(twice, span, key)
-    return once if len(span) <= PERIOD else np.resize(once, len(span))
+    return slice(start, start + min(len(span), PERIOD))
 
 
 @cache

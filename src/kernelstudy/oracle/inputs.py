@@ -92,26 +92,24 @@ class Inputs:
         return self.reader(key)(index, operand.whole[: seeded.PERIOD if repeats else None])
 
     def reader(self, key: object) -> Read:
+        """A function that gives a range of any input's flat elements, for the set `key`."""
+
         def read(index: int, span: range) -> Array:
             if index in self.given:
                 return self.given[index][span.start : span.stop]
             if self.problem.inputs[index].source.kind == "operator":
                 return self._from_operator(key)[index][span.start : span.stop]
-            if len(span) < seeded.PERIOD:
-                return moved_to(_seeded(self.problem.inputs[index], key, index, span), self.device)
-            return tiled(seeded.period_of(self._pool(index), span, (key, index)), len(span))
+            part = seeded.period_at(span, (key, index))
+            if len(span) < seeded.PERIOD:  # a short span does not need the whole pool on the device
+                return moved_to(_pool_part(self.problem.inputs[index], part), self.device)
+            return tiled(self._pool(index)[part], len(span))
 
         return read
 
     def _pool(self, index: int) -> Array:
         """The pool of seeded values that a large input repeats. It is copied to the device once."""
         if index not in self._pools:
-            operand = self.problem.inputs[index]
-            low, high = operand.source.low, operand.source.high
-            if low is None or high is None:
-                pool = seeded.pool_twice(operand.dtype)
-            else:
-                pool = seeded.uniform_pool_twice(operand.dtype, low, high)
+            pool = _pool_part(self.problem.inputs[index], slice(None))
             self._pools[index] = moved_to(pool, self.device)
         return self._pools[index]
 
@@ -138,11 +136,9 @@ class Inputs:
 def seeded_input(problem: Problem, key: object, index: int) -> Array:
     """An input's whole seeded values, even if a file or the operator will replace them."""
     operand = problem.inputs[index]
-    return _seeded(operand, key, index, operand.whole).reshape(operand.shape)
+    period = _pool_part(operand, seeded.period_at(operand.whole, (key, index)))
+    return tiled(period, operand.size).reshape(operand.shape)
 
 
-def _seeded(operand: Operand, key: object, index: int, span: range) -> Array:
-    low, high = operand.source.low, operand.source.high
-    if low is None or high is None:
-        return seeded.values(operand.dtype, span, key, index)
-    return seeded.uniform(operand.dtype, low, high, span, key, index)
+def _pool_part(operand: Operand, part: slice) -> Array:
+    return seeded.pool_part(operand.dtype, operand.source.low, operand.source.high, part)

@@ -78,7 +78,7 @@ def is_whole(array: Array) -> bool:
 
 def normals(like: Array, count: int, *key: object) -> Array:
     """`count` seeded normal values in float64, on `like`'s device. Every device gets the same."""
-    return tiled(in_float64(seeded.period_of(_pool(device_of(like)), range(count), key)), count)
+    return tiled(in_float64(_pool(device_of(like))[seeded.period_at(range(count), key)]), count)
 
 
 @cache
