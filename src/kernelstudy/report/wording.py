@@ -40,6 +40,12 @@ def range_text(comparison: Comparison) -> str:
     return _span(comparison.round_min, comparison.round_max, _decimals(comparison))
 
 
+def extent_text(values: Iterable[float]) -> str:
+    """The least and the greatest, as in "2 to 5". One value stands alone, and none is blank."""
+    ordered = sorted(set(values))
+    return " to ".join(f"{value:g}" for value in dict.fromkeys(ordered[:1] + ordered[-1:]))
+
+
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 

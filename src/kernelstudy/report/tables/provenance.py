@@ -1,6 +1,6 @@
 """Where a run's figures come from: the method, the provenance, the captured code and the audit."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from kernelstudy.audit.result import Audit
 from kernelstudy.base.errors import EvidenceError
@@ -9,7 +9,7 @@ from kernelstudy.method.looks import looks_of
 from kernelstudy.report import scenarios
 from kernelstudy.report.document import Block, Bullets, Listing, names, prose, table
 from kernelstudy.report.results import Results, grouped
-from kernelstudy.report.wording import counted, percent, rounds_text
+from kernelstudy.report.wording import counted, extent_text, percent, rounds_text
 from kernelstudy.store.folder import CODE, SOURCES, STUDY_FILE
 
 _CODE_BYTES, _LISTING_BYTES, _READ_BYTES = 64_000, 8_000, 4 << 20
@@ -64,8 +64,8 @@ def _protocol(results: Results) -> str:
 def _blocks(results: Results) -> str:
     records = [record for history in results.histories for record in history.rounds]
     samples = (len(outcome.times_us) for record in records for outcome in record.outcomes)
-    timed = _span(count // results.plan.protocol.samples for count in samples if count)
-    planned = _span(record.blocks for record in records)
+    timed = extent_text(count // results.plan.protocol.samples for count in samples if count)
+    planned = extent_text(record.blocks for record in records)
     if timed in ("", planned):
         return f"{planned} blocks"
     return f"{timed} blocks: the planned {planned}, rounded up so that the order is balanced"
@@ -106,21 +106,16 @@ def provenance(results: Results, repeats: Sequence[str]) -> list[Block]:
         "versions": "; ".join(f"{name} {version}" for name, version in identity.versions.items()),
         "environment": " ".join(f"{name}={value}" for name, value in identity.environment.items()),
         "measuring code": identity.measuring_code[:12],
-        "load": _span(c.load for c in rounds),
-        "cores busy with other work": _span(round(c.others_busy, 2) for c in rounds),
-        "stolen time (%)": _span(round(100 * c.steal, 2) for c in rounds),
-        "CPU clock (MHz)": _span(c.cpu_mhz for c in rounds if c.cpu_mhz),
-        "GPU clock (MHz)": _span(state.sm_mhz for state in states if state.sm_mhz),
+        "load": extent_text(c.load for c in rounds),
+        "cores busy with other work": extent_text(round(c.others_busy, 2) for c in rounds),
+        "stolen time (%)": extent_text(round(100 * c.steal, 2) for c in rounds),
+        "CPU clock (MHz)": extent_text(c.cpu_mhz for c in rounds if c.cpu_mhz),
+        "GPU clock (MHz)": extent_text(state.sm_mhz for state in states if state.sm_mhz),
         "GPU throttling": "" if all(s.tells_throttling for s in states) else "it does not tell",
-        "GPU temperature (°C)": _span(state.celsius for state in states if state.celsius),
+        "GPU temperature (°C)": extent_text(state.celsius for state in states if state.celsius),
     }
     rows = ([name, text] for name, text in facts.items() if text)
     return [*table("The run and its machine", [*names("what"), *prose("as recorded")], rows)]
-
-
-def _span(values: Iterable[float]) -> str:
-    ordered = sorted(set(values))
-    return " to ".join(f"{value:g}" for value in dict.fromkeys(ordered[:1] + ordered[-1:]))
 
 
 def captured_code(results: Results) -> list[Block]:

@@ -1,14 +1,14 @@
 """What the variants are: how the two sides of a comparison differ, and how each one ran."""
 
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.records import Outcome
 from kernelstudy.model.study import TWIN, Case, Variant, param_text
 from kernelstudy.report.document import Block, Bullets, Table, names, numbers, prose, table
 from kernelstudy.report.results import CaseComparison, Results, grouped
-from kernelstudy.report.wording import quoted, significant, some_of
+from kernelstudy.report.wording import extent_text, quoted, significant, some_of
 
 _STATIC = (
     "Static inspection, not a profile: these count instructions in the code, however often each "
@@ -136,7 +136,7 @@ def _conduct_table(results: Results) -> list[Table]:
     groups = grouped((o for _, o in timed_outcomes(results)), lambda o: (o.variant, o.threads))
     for (name, granted), outcomes in groups.items():
         worst = max(errors.get(name, {}).items(), key=lambda item: item[1], default=None)
-        used = _extent(outcome.threads_used for outcome in outcomes)
+        used = extent_text(outcome.threads_used for outcome in outcomes)
         busy = f"{statistics.median(outcome.busy_cores for outcome in outcomes):.1f}"
         rows.append(
             [
@@ -161,7 +161,7 @@ def _registers_table(results: Results) -> list[Table]:
         if name != TWIN
     ]
     groups = grouped(found, lambda item: item[:2])
-    rows = [[*key, _extent(item[2] for item in group)] for key, group in groups.items()]
+    rows = [[*key, extent_text(item[2] for item in group)] for key, group in groups.items()]
     columns = [*names("variant", "kernel"), *numbers("registers")]
     return table("Registers per thread", columns, rows)
 
@@ -177,16 +177,14 @@ def _accesses_table(results: Results) -> list[Table]:
     groups = grouped(found, lambda item: (item[0].op, item[0].control, item[1]))
     rows = [
         [f"{op} (controls)" if control else op, name]
-        + [_extent(getattr(i[2], kind) for i in group) for kind in ("vector", "gather", "scalar")]
+        + [
+            extent_text(getattr(i[2], kind) for i in group)
+            for kind in ("vector", "gather", "scalar")
+        ]
         for (op, control, name), group in groups.items()
     ]
     columns = [*names("operator", "variant"), *numbers("vector", "gather", "scalar")]
     return table("Memory accesses in the code", columns, rows, _STATIC)
-
-
-def _extent(counts: Iterable[int]) -> str:
-    ordered = sorted(set(counts))
-    return f"{ordered[0]} to {ordered[-1]}" if len(ordered) > 1 else str(ordered[0])
 
 
 def forms_table(results: Results) -> list[Table]:
