@@ -123,15 +123,16 @@ def _installed(place: Path, names: Iterable[str]) -> list[metadata.Distribution]
 
 def _required_imports(distribution: metadata.Distribution) -> Iterator[str]:
     always = (r for r in distribution.requires or () if not re.search(r"\bextra\s*==", r))
-    for required in {_plain(re.split(r"[^\w.-]", requirement)[0]) for requirement in always}:
+    for required in {normalized(re.split(r"[^\w.-]", requirement)[0]) for requirement in always}:
         by_import = _distributions_by_import().items()
-        names = [name for name, owners in by_import if required in map(_plain, owners)]
+        names = [name for name, owners in by_import if required in map(normalized, owners)]
         # An editable install lists only its import hook, so assume that it is imported by its
         # distribution's name.
         yield from [n for n in names if n.isidentifier() and not n.startswith("_")] or [required]
 
 
-def _plain(distribution: str | None) -> str:
+def normalized(distribution: str | None) -> str:
+    """A distribution's name in one spelling, since pip takes `ML-dtypes` for `ml_dtypes`."""
     return re.sub(r"[-_.]+", "_", distribution or "").lower()
 
 

@@ -13,6 +13,7 @@ from kernelstudy.base.system import tool_output
 from kernelstudy.model.kinds import capabilities
 from kernelstudy.model.study import Study, Variant
 from kernelstudy.variants import installed_packages
+from kernelstudy.variants.installed_packages import normalized
 from kernelstudy.variants.interpreters import Interpreter, interpreter_of
 from kernelstudy.variants.kinds.command import installed_program
 from kernelstudy.variants.registry import KINDS
@@ -71,17 +72,13 @@ def tool_versions(study: Study, imported: Iterable[str]) -> dict[str, str]:
 
 
 def version_key(distribution: str, variant: Variant) -> str:
-    name = _plain(distribution) if is_known_library(distribution) else distribution
+    name = normalized(distribution) if is_known_library(distribution) else distribution
     return f"{name} of {variant.name}" if _has_own_python(variant) else name
 
 
 def is_known_library(name: str) -> bool:
     """Whether every run records this library's version, which stands for its dependencies too."""
-    return _plain(name) in _LIBRARIES
-
-
-def _plain(name: str) -> str:
-    return name.lower().replace("-", "_")
+    return normalized(name) in _LIBRARIES
 
 
 def _has_own_python(variant: Variant) -> bool:
