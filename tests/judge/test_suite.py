@@ -211,6 +211,8 @@ def test_a_suite_goes_on_past_what_is_broken_and_resumes(tmp_path):
     done, result, found = suite(tmp_path, *options)
     assert done.returncode == 2
     assert found == {sample(1, 1): "right", odd: "failed", "1_Sine/cut.json": "not built"}
+    (cut,) = (c for c in result["problems"][0]["candidates"] if c["verdict"] == "not built")
+    assert (cut["built"], cut["right"], cut["failures"][0]["cause"]) == (False, False, "build")
     assert "no_such_package" in result["problems"][1]["error"]
     assert list(result["unmatched"]) == [sample(1, 3)]
     page = (tmp_path / result["report"] / "index.html").read_text()

@@ -46,12 +46,16 @@ class Server:
         try:
             answer: Answer = self._process.ask(question)
         except _Lost as lost:
-            name, cases = question.name, [record.case for record in self.ready.reference]
-            result = verdicts.lost(name, question.file, cases, lost.fault, question.check)
-            return Answer(result, self._failed(name, lost.fault), printed=lost.log)
+            result = self.verdict_for(question, lost.fault)
+            return Answer(result, self._failed(question.name, lost.fault), printed=lost.log)
         if answer.is_last:
             self._process.end()
         return replace(answer, printed=self._process.said)
+
+    def verdict_for(self, question: Question, fault: Fault) -> verdicts.Candidate:
+        """The verdict on a question that the judge's process did not answer, because of `fault`."""
+        cases = [record.case for record in self.ready.reference]
+        return verdicts.unrecorded(question.name, question.file, cases, fault, question.check)
 
     def measure(self, timing: TimeAll) -> Measured:
         """Time all candidates. If one crashes the judge's process, start again without that one."""

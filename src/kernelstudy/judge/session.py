@@ -62,7 +62,7 @@ class Session:
         self._no_device = device.missing() or device.unshareable()
         if self._no_device and not device.stand_in:
             raise MissingError(self._no_device)
-        # the study without its secret seed, which candidates' processes may see
+        # Candidates' processes may see `_public`, so only `_study` has the secret seed.
         self._public = shrunk(study) if self._no_device else study
         self._study = seeded(self._public, secrets.randbits(_SEED_BITS))
         cache.hold_in_memory()
@@ -91,7 +91,7 @@ class Session:
             pilots = self._pilot(study, self._blank(name))
             if not question.check and any(pilot.outcomes[0].live for pilot in pilots):
                 histories = self._timed(study, pilots)
-        # its sources cannot be copied, or it loads only sometimes
+        # Its sources could not be copied, or it loaded once and then failed to load again.
         except KernelstudyError as error:
             pilots = not_built(self._blank(name), error)
         histories = histories or self._untimed(pilots)
@@ -121,10 +121,12 @@ class Session:
         _remove_all_but(self._own_files, self._folder)
 
     def _with(self, variant: Variant) -> Study:
+        """The study, with a candidate added and compared with each baseline."""
         pairs = tuple((variant.name, peer) for peer in BASELINES)
         return replace(self._study, variants=(variant, *self._study.variants), compare=pairs)
 
     def _frozen(self, variant: Variant, here: Path) -> Variant:
+        """Copy a candidate's sources into the workspace, and return the variant that uses them."""
         variant, files, spares = frozen_variant(
             variant, here / STUDY, self._study.protocol, self._locator
         )
@@ -137,6 +139,7 @@ class Session:
             self._host.preload(replace(self._public, variants=(self._public.variant(baseline),)))
 
     def _blank(self, name: str) -> list[CaseRecord]:
+        """An empty record of one variant for each case, which the engine's steps fill in."""
         return [CaseRecord(case.id, [Outcome(name)]) for case in self._study.cases]
 
     def _pilot(self, study: Study, blank: list[CaseRecord]) -> list[CaseRecord]:
@@ -150,6 +153,7 @@ class Session:
             return self._step(engine, "pilot", built).cases
 
     def _step(self, engine: Engine, phase: Phase, cases: list[CaseRecord], round: int = 0) -> Step:
+        """`RunSession` overrides this, to note the files and arrays that its run must store."""
         return engine.step(phase, cases, round)
 
     def _untimed(self, pilots: Sequence[CaseRecord]) -> list[History]:
@@ -213,6 +217,7 @@ def _remove_all_but(kept: set[Path], folder: Path) -> None:
 
 
 def not_built(blank: list[CaseRecord], error: KernelstudyError) -> list[CaseRecord]:
+    """Fail the one variant in each record of `blank`. Unlike a verdict, a run can store these."""
     for record in blank:
         record.outcomes[0].fault = Fault(BUILD, str(error))
     return blank

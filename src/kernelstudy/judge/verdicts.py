@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from kernelstudy.judge.candidates import BASELINES, REFERENCE
 from kernelstudy.method.ratios import Verdict
 from kernelstudy.method.summary import CaseSummary
-from kernelstudy.model.records import TIMED, UNEARNED, Breakdown, Fault, Kernel, Outcome
+from kernelstudy.model.records import BUILD, TIMED, UNEARNED, Breakdown, Fault, Kernel, Outcome
 from kernelstudy.report.document import Table, names, prose, table
 from kernelstudy.report.reference_errors import is_excused
 from kernelstudy.report.results import CaseComparison, Results
@@ -121,11 +121,14 @@ def candidate(
     )
 
 
-def lost(name: str, file: str, cases: Sequence[str], fault: Fault, check: bool) -> Candidate:
-    """The verdict on a candidate that crashed the judge's process, and so left no record."""
+def unrecorded(name: str, file: str, cases: Sequence[str], fault: Fault, check: bool) -> Candidate:
+    """The verdict on a candidate that could not be read, or that crashed the judge's process."""
     against = dict.fromkeys(BASELINES, Ratio(None, None, None, "failed", fault.message, None))
     times = [] if check else [Timed(case, None, against) for case in cases]
-    return Candidate(name, file, "failed", None, False, [_failure(cases[0], fault)], [], times)
+    failures = [_failure(cases[0], fault)]
+    if fault.cause == BUILD:
+        return Candidate(name, file, "not built", False, False, failures, [], times)
+    return Candidate(name, file, "failed", None, False, failures, [], times)
 
 
 def _verdict(own: Sequence[Outcome], blamed: Sequence[Fault]) -> Standing:

@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +14,6 @@ from kernelstudy.base.files import FORMAT, read_json, write_json
 from kernelstudy.base.locks import holding, machine_lock
 from kernelstudy.base.system import tool_output
 from kernelstudy.devices.machine import describe_machine
-from kernelstudy.judge import verdicts
 from kernelstudy.judge.candidates import Asked, named
 from kernelstudy.judge.connection import Server
 from kernelstudy.judge.messages import Question, Setting, general_cautions
@@ -89,14 +87,13 @@ def judge_problem(folder: SuiteFolder, number: str) -> None:
 
 def _judged(server: Server, problem: Planned, entry: Entry) -> tuple[Candidate, list[str]]:
     """A candidate's verdict, and the cautions about its problem."""
-    file, check = Path(entry.file), problem.options.check
-    (name,) = named([entry.file])
+    file, (name,) = Path(entry.file), named([entry.file])
+    question = Question(name, file.name, entry.name, file.parent, problem.options.check)
     try:
-        answer = server.answer(Question(name, file.name, entry.name, file.parent, check))
-    except InputError as error:  # such as a solution that is not valid JSON
-        cases = [record.case for record in server.ready.reference]
-        result = verdicts.lost(name, entry.name, cases, Fault(BUILD, str(error)), check)
-        return replace(result, verdict="not built", built=False), []
+        answer = server.answer(question)
+    # A `Judge` raises for a file that it cannot read, such as invalid JSON. A suite must go on.
+    except InputError as error:
+        return server.verdict_for(question, Fault(BUILD, str(error))), []
     return answer.result, general_cautions(server.ready, [answer])
 
 
