@@ -1,4 +1,8 @@
-"""Find the tensors that a callable holds: in modules, closures, globals, objects and containers."""
+"""Find the tensors that a callable holds: in modules, closures, globals, objects and containers.
+
+The search follows references without running the callable, so its state can be saved before the
+first call.
+"""
 
 import dis
 import gc
@@ -74,7 +78,10 @@ class _ModuleVariables:
 
 
 def holdings_of(*roots: object, through_graphs: bool = True) -> Holdings:
-    """Find all that `roots` can reach. The search calls no object's methods, except torch's."""
+    """Find all that `roots` can reach. The search calls no object's methods, except torch's.
+
+    With `through_graphs`, a tensor also leads to the leaves of its autograd graph.
+    """
     found, seen = Holdings(), dict[int, object]()
     stack: list[tuple[str, Any]] = [("tensor", root) for root in reversed(roots)]
     variables = _ModuleVariables()
@@ -126,6 +133,7 @@ def _note_named(named: Iterable[tuple[str, Any]], role: Role, found: Holdings) -
 
 
 def _parts(name: str, value: Any, found: Holdings) -> Iterator[tuple[str, Any]]:
+    """The objects that `value` refers to, each with a name to show in messages."""
     kind = type(value)
     if kind is FunctionType:
         yield from _named_by(value, found)

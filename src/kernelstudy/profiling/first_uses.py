@@ -3,6 +3,9 @@
 Reading a step's code cannot follow `getattr`, an import inside a function, or a library's globals.
 But `model(x)`, `model.train()`, `model.weight` and `optimizer.zero_grad()` all call a Python method
 of the object, and `sys.setprofile` reports that call before its body runs.
+
+This adds to `live/holdings.py`, and cannot replace it. That search needs no call, and also finds
+bare tensors and generators, which call no Python method. Each object seen here is passed to it.
 """
 
 import gc

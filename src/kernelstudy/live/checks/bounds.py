@@ -171,7 +171,7 @@ def _tolerated(tolerance: Tolerance, exact: Array, dtype: str) -> Measured:
 def _confirm(trusted: TrustedCallable) -> list[str]:
     """Repeat the GPU's float64 run on the CPU. If that is impossible, return a caution.
 
-    Raises ValueError if the two differ.
+    Raises ValueError if the two differ. `bounds_of` then checks against the callable's own results.
     """
     arguments = trusted.arguments
     if (arguments.library, arguments.device) != ("torch", "cuda"):

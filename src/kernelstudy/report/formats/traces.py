@@ -101,6 +101,7 @@ def _evaluation(
 
 
 def _is_in_doubt(results: Results, history: History, outcome: Outcome, fault: Fault | None) -> bool:
+    """Whether the reference fails in the same way, or a wrong solution could have passed too."""
     if fault:
         peers = _references(results, history)
         return any(is_excused(outcome.variant, fault, peer, history.records) for peer in peers)
