@@ -67,6 +67,7 @@ class VariantProcess:
         self.stop_for: Callable[[], Fault | None] = lambda: None
         self._dropped: list[int] = []
         self._ended: Fault | None = None
+        self._has_its_turn = False
 
     @classmethod
     def forked(cls, threads: int, others: Iterable[Connection]) -> "VariantProcess":
@@ -183,13 +184,16 @@ class VariantProcess:
             self._signal(signal.SIGCONT)
             with suppress(Misbehaviour):  # if it has died, its next turn will report that
                 self.ask("forget", dropped, caches)
-            self._signal(signal.SIGSTOP)
+            if not self._has_its_turn:  # stopped in its turn, it would never answer again
+                self._signal(signal.SIGSTOP)
 
     def begin(self, count: int, core: int | None) -> None:
         self._signal(signal.SIGCONT)
+        self._has_its_turn = True
         self.ask("threads", "begin", count, core)
 
     def end(self) -> bool:
+        self._has_its_turn = False
         settled: bool = self.ask("threads", "end")
         self._signal(signal.SIGSTOP)
         return settled
