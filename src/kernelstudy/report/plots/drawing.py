@@ -231,7 +231,7 @@ def _drift(chart: Drift) -> Figure:
     axes.set(xlim=(0, rounds), xlabel="round (the line is its median)")
     axes.set_xticks([round + 0.5 for round in marked], [str(round + 1) for round in marked])
     dots(axes, places, values, "faint", "o", markersize=1.6, markeredgewidth=0)
-    edges = np.arange(0, rounds + 1, math.ceil(rounds / _DRIFT_STEPS))
+    edges = [*range(0, rounds, math.ceil(rounds / _DRIFT_STEPS)), rounds]
     within = (values[(start <= places) & (places < stop)] for start, stop in pairwise(edges))
     medians = [np.median(found) if found.size else np.nan for found in within]
     axes.stairs(medians, edges, baseline=None, color=PALETTE["blue"], zorder=3)
