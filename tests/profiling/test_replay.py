@@ -65,6 +65,48 @@ def test_a_module_is_replayed_whole_beside_the_shipped_kernel_and_without_its_we
     assert not any("12345" in file.read_text() for file in tmp_path.glob("*.py"))
 
 
+class Written(nn.Module):
+    def __init__(self, formula):
+        super().__init__()
+        self.formula, self.w = formula, nn.Parameter(torch.ones(8, dtype=torch.half), False)
+        self.b = nn.Parameter(self.w.clone(), False)
+
+    def forward(self, x):
+        def r(x, keepdim=True, alpha=1):
+            return x.pow(2).mean(-1, keepdim).add(1e-6, alpha=alpha).rsqrt()
+
+        return eval(self.formula, {"x": x, "w": self.w, "b": self.b, "r": r, "F": F})
+
+
+@pytest.mark.parametrize(
+    ("formula", "is_shipped"),
+    [
+        ("x * r(x) * w", True),
+        ("w * ((y := x.float()) * r(y)).half()", True),
+        ("r(x) * w * x", True),
+        ("r(x) * w * w", False),
+        ("(s := r(x)) * (s * w)", False),
+        ("[y := x * r(x), y * w][0]", False),
+        ("x * r(x, keepdim=False) * w", False),
+        ("x * r(x, alpha=9) * w", False),
+        ("x.mul_(r(x)).mul_(w)", False),
+        ("(x * r(x)).int().half() * w", False),
+        ("F.softmax(x.float(), -1).half()", True),
+        ("F.softmax(x.int().half(), -1)", False),
+        ("F.layer_norm(x.float(), [8], w.float(), b.float()).half()", True),
+        ("F.layer_norm(x.float(), [8], bias=b.float(), weight=w.float()).half()", False),
+    ],
+)
+def test_a_shipped_kernel_needs_the_same_formula_and_not_just_its_operators(formula, is_shipped):
+    from kernelstudy.profiling.recorder import Recorder
+    from kernelstudy.profiling.replay.source import replay_of
+
+    recorder = Recorder(Written(formula), [torch.randn(8, 8).half()], {})
+    recorder.record()
+    (recording,) = recorder.recordings.values()
+    assert bool(replay_of(recording, "float16").shipped) == is_shipped
+
+
 def test_other_mathematics_gets_no_shipped_kernel(tmp_path):
     study, _, _ = replayed(tmp_path, "softmax", lambda x: x.softmax(0), torch.randn(6, 6))
     assert "shipped" not in [variant.name for variant in study.variants]

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from kernelstudy.model.dtypes import DTYPES
-from kernelstudy.profiling.calls import Call, Recording, Value
+from kernelstudy.profiling.calls import Call, Recording, Value, values_in
 from kernelstudy.profiling.replay.input_values import inputs_of
 from kernelstudy.profiling.replay.layouts import stored_form
 
@@ -14,7 +14,8 @@ ON_A_GPU = {
     "rmsnorm": "nn.rms_norm({0}, {1}.shape, {1}, eps)",
     "softmax": "nn.softmax({0}, -1)",
 }
-_WRITTEN_OUT_RMSNORM = ["pow", "mean", "add", "rsqrt", "mul", "mul"]
+
+_MOST_CALLS = 12  # casts included; a formula's text may double with each call
 
 
 @dataclass(frozen=True)
@@ -39,18 +40,45 @@ def shipped_kernel(recording: Recording, dtype: str) -> Shipped | None:
     ):
         return None
     size = math.prod(x.shape[:-1]), x.shape[-1]
-    calls = [call for call in recording.calls if call.short_name != "_to_copy"]
-    names = [call.short_name.rstrip("_") for call in calls]
+    if len(recording.calls) > _MOST_CALLS:
+        return None
+    if any(value in inputs for call in recording.calls for value in call.written):
+        return None
+    calls = [call for call in recording.calls if not _keeps_values(call, dtype)]
     first = calls[0].arguments if calls else {}
-    if names == ["_softmax"] and _is_last(first["dim"], x) and not first["half_to_float"]:
-        return Shipped("softmax", *size)
-    if names == ["native_layer_norm"] and len(weights) == 2:
-        return Shipped("layernorm", *size, first["eps"])
-    if names == ["_fused_rms_norm"] and len(weights) == 1 and first["eps"]:
-        return Shipped("rmsnorm", *size, first["eps"])
-    if names == _WRITTEN_OUT_RMSNORM and len(weights) == 1 and (eps := _epsilon(calls, x)):
-        return Shipped("rmsnorm", *size, eps)
+    match len(calls), len(weights), _factors(recording, dtype):
+        case 1, 0, ["_softmax(0)"] if _is_last(first["dim"], x) and not first["half_to_float"]:
+            return Shipped("softmax", *size)
+        case 1, 2, ["native_layer_norm(0, 1, 2)"]:
+            return Shipped("layernorm", *size, first["eps"])
+        case 1, 1, ["_fused_rms_norm(0, 1)"] if first["eps"]:
+            return Shipped("rmsnorm", *size, first["eps"])
+        case 6, 1, ["0", "1", "rsqrt(add(mean(pow(0))))"] if eps := _epsilon(calls, x):
+            return Shipped("rmsnorm", *size, eps)
     return None
+
+
+def _keeps_values(call: Call, dtype: str) -> bool:
+    """Whether it is a cast that rounds no more than the study's `dtype` does."""
+    dtypes = {result.dtype for result in call.results if result}
+    return call.short_name == "_to_copy" and dtypes <= {dtype, "float32", "float64"}
+
+
+def _factors(recording: Recording, dtype: str) -> list[str]:
+    """The output as a product, with its factors sorted, and each input written as its position.
+
+    So `x.exp() * w` gives ["1", "exp(0)"]. Arguments that are not tensors are left out.
+    """
+    factors = {value: [str(place)] for place, value in enumerate(inputs_of(recording))}
+    for call in recording.calls:
+        name = call.short_name.rstrip("_")
+        operands = [factors.get(value, ["?"]) for value in values_in(call.arguments.values())]
+        if name == "mul" or _keeps_values(call, dtype):
+            found = sorted(factor for operand in operands for factor in operand)
+        else:
+            found = [f"{name}({', '.join(map(' * '.join, operands))})"]
+        factors |= dict.fromkeys(filter(None, call.results[:1]), found)
+    return factors.get(recording.outputs[0], [])
 
 
 def _is_last(axis: object, x: Value) -> bool:
@@ -58,8 +86,10 @@ def _is_last(axis: object, x: Value) -> bool:
 
 
 def _epsilon(calls: list[Call], x: Value) -> float | None:
-    """eps, if the calls compute x * rsqrt(mean(x ** 2) + eps) * w along the last axis."""
-    square, mean, add = (call.arguments for call in calls[:3])
+    """eps, if the calls' pow, mean and add compute mean(x ** 2) + eps along the last axis."""
+    by_name = {call.short_name.rstrip("_"): call.arguments for call in calls}
+    square, mean, add = by_name["pow"], by_name["mean"], by_name["add"]
     axes, eps = mean.get("dim") or [], add["other"]
-    is_norm = square["exponent"] == 2 and len(axes) == 1 and _is_last(axes[0], x)
+    is_of_rows = len(axes) == 1 and _is_last(axes[0], x) and mean.get("keepdim")
+    is_norm = is_of_rows and square["exponent"] == 2 and add.get("alpha", 1) == 1
     return eps if is_norm and isinstance(eps, float) else None
