@@ -22,7 +22,7 @@ class Source:
 
     kind: Literal["normal", "uniform", "file", "operator"] = "normal"
     low: int | float | None = None
-    high: int | float | None = None  # exclusive, though a float may round up to it
+    high: int | float | None = None  # exclusive
     file: str = ""  # relative to the run's sources/, once it is copied there
     tensor: str = ""  # the tensor's name in that file
 
@@ -104,6 +104,7 @@ class Foreign:
     device: str = "cpu"  # where the reference is first run, if the problem is too large for a CPU
     ignores_inputs: bool = False  # its reference gives the same outputs on other inputs
     samples: bool = False  # its output holds indices that are drawn at random
+    allows_16_bits: bool = False  # its tolerance lets a kernel compute a wider result in 16 bits
     packing: str = ""
     modules: tuple[tuple[str, str], ...] = ()
 

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from foreignkit import TASK, TASK_REFERENCE, task, write
 
@@ -107,7 +108,7 @@ def bound_of(found, folder):
         ("close(got, wanted, atol=len(got) / 4)", (1e-5, 0.75)),
         ("got.allclose(wanted, 0.02, atol=0.5)", (0.02, 0.5)),
         ("torch.testing.assert_close(got, wanted, rtol=0.02, atol=0.5)", (0.02, 0.5)),
-        ("close(got, wanted, 0.1, 0.2), close(got, wanted, 0.3, 0.1)", (0.1, 0.1)),
+        ("close(got, wanted, 0.1, 0.2), close(got, wanted, 0.3, 0.1)", (0.1, 0.2)),
     ],
 )
 def test_the_bound_is_wider_by_the_tolerance_that_its_check_uses(tmp_path, check, tolerance):
@@ -117,6 +118,17 @@ def test_the_bound_is_wider_by_the_tolerance_that_its_check_uses(tmp_path, check
     assert found.tolerance == tolerance
     assert bound == pytest.approx(measured + atol + rtol * abs(exact))
     assert "zero" in found.hard and ("spiked" in found.hard) == (max(rtol, atol) < 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("rtol", "atol", "allowed"), [(1e-5, 1e-3, False), (1e-5, 0.5, True), (1e-3, 0, True)]
+)
+def test_atol_allows_16_bits_only_where_the_results_are_small_enough(tmp_path, rtol, atol, allowed):
+    check = CHECK.format(f"close(got, wanted, {rtol}, {atol})")
+    found = read(tmp_path, reference=TASK_REFERENCE + HELPER + check)[0]
+    exact, _ = bound_of(found, tmp_path)
+    assert np.allclose(exact.astype("float16").astype(float), exact, rtol, atol) == allowed
+    assert ("spiked" not in found.hard) == allowed
 
 
 def test_a_convolution_gets_no_room_for_tf32_where_its_reference_turns_that_off():

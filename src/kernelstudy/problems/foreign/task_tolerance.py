@@ -6,7 +6,8 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any
 
-from kernelstudy.model.arrays import finite_part
+from kernelstudy.base.frameworks.torch_private import pytree
+from kernelstudy.model.arrays import finite_part, largest
 from kernelstudy.model.dtypes import Array, is_float
 from kernelstudy.model.problem import Problem
 from kernelstudy.oracle.measured.call import Call
@@ -32,17 +33,26 @@ def within_tolerance(hard: HardClass) -> HardClass:
     """Skip an edge case that overflows or cancels in 16 bits, if the task's tolerance allows 16."""
     if hard.name not in _BEYOND_16_BITS:
         return hard
-    return replace(hard, turns=lambda x: [] if _allows_16_bits(x) else hard.turns(x))
+    return replace(
+        hard, turns=lambda x: [] if x.foreign and x.foreign.allows_16_bits else hard.turns(x)
+    )
 
 
-def _allows_16_bits(problem: Problem) -> bool:
-    """Whether the tolerance lets a kernel work in 16 bits, though a result has more."""
-    is_loose = problem.tolerance is not None and max(problem.tolerance) >= _FLOAT16_ROUNDING
-    return is_loose and any(is_float(x.dtype) and x.itemsize > 2 for x in problem.results)
+def allows_16_bits(rtol: float, atol: float, result: object) -> bool:
+    """Whether `result` has a tensor of more than 16 bits that a kernel may round to 16.
+
+    `atol` counts as a share of that tensor's largest value, or of 1 if that is more.
+    """
+    import torch
+
+    (leaves,) = pytree("tree_leaves")
+    floats = (x for x in leaves(result) if torch.is_tensor(x) and x.is_floating_point())
+    sizes = (largest(x.detach().nan_to_num(0, 0, 0).abs_()) for x in floats if x.itemsize > 2)
+    return any(rtol + atol / max(size, 1) >= _FLOAT16_ROUNDING for size in sizes)
 
 
 def tolerance_of(check: Callable[[], object]) -> tuple[float, float] | None:
-    """The smallest `rtol` and `atol` that `check` compares with, or None if it uses none.
+    """The `rtol` and `atol` of the comparison in `check` that is strictest at 1, if it has any.
 
     Tasks state them in many ways, and some compute them from the size. So this runs `check`, and
     records the arguments of every call that takes both.
@@ -82,4 +92,4 @@ def tolerance_of(check: Callable[[], object]) -> tuple[float, float] | None:
             check()
     finally:
         sys.setprofile(profiler)
-    return (min(x[0] for x in seen), min(x[1] for x in seen)) if seen else None
+    return min(seen, key=sum, default=None)

@@ -22,7 +22,12 @@ from kernelstudy.problems.files.user_file import UserFile, blamed
 from kernelstudy.problems.foreign.drawing import free_inputs, with_hard_draws
 from kernelstudy.problems.foreign.task_data import Data, data_of
 from kernelstudy.problems.foreign.task_file import SEED, Arguments, Task, read_task
-from kernelstudy.problems.foreign.task_tolerance import TaskOracle, tolerance_of, within_tolerance
+from kernelstudy.problems.foreign.task_tolerance import (
+    TaskOracle,
+    allows_16_bits,
+    tolerance_of,
+    within_tolerance,
+)
 
 _REMEDY = "Check the task, and `set`."
 _SEEDS = 1 << 16  # keeps seeds small, since some tasks add the seed to their values
@@ -146,16 +151,20 @@ class _Source:
 
     def refine(self, problem: Problem) -> Problem:
         problem = problem.with_sources({x.name: Source("operator") for x in problem.inputs})
-        tolerance = self._tolerance(problem.dims)
-        return replace(problem, foreign=self._try(problem.dims).foreign, tolerance=tolerance)
+        tolerance, is_loose = self._tolerance(problem.dims)
+        foreign = replace(self._try(problem.dims).foreign, allows_16_bits=is_loose)
+        return replace(problem, foreign=foreign, tolerance=tolerance)
 
-    def _tolerance(self, dims: Shape) -> tuple[float, float] | None:
+    def _tolerance(self, dims: Shape) -> tuple[tuple[float, float] | None, bool]:
+        """The task's `rtol` and `atol`, and whether they allow 16 bits."""
         module = self._module(self.foreign.device)
         if not hasattr(module, "check_implementation"):
-            return None
+            return None, False
         with blamed(self._file, remedy=_REMEDY), seeded(0, self.foreign.device):
             data = module.generate_input(**self.cases[dims])
-            return tolerance_of(partial(module.check_implementation, data, module.ref_kernel(data)))
+            result = module.ref_kernel(data)
+            tolerance = tolerance_of(partial(module.check_implementation, data, result))
+        return tolerance, tolerance is not None and allows_16_bits(*tolerance, result)
 
     def generate(self, problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
         return dict(enumerate(self._tensors(problem, seed)))
