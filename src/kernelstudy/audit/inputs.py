@@ -22,7 +22,7 @@ def planned_inputs(run: Run, case: Case) -> Read:
     row_elements = sum(len(problem.span(operand, range(1))) for operand in problem.inputs)
     if problems.without_file(problem) and row_elements > _MAX_ROW_ELEMENTS:
         raise EvidenceError("is too wide to audit")
-    inputs = Inputs(problem, run.folder.path / SOURCES)
+    inputs = Inputs(problem, run.folder.path / SOURCES, rule=run.plan.rules.generator)
     try:
         sizes = {index: values.size for index, values in inputs.given.items()}
     except ValueError as error:

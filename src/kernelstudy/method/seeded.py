@@ -10,7 +10,8 @@ from functools import cache
 import numpy as np
 
 from kernelstudy.model.arrays import tiled
-from kernelstudy.model.dtypes import Array, is_float, narrowed, numpy_dtype
+from kernelstudy.model.dtypes import Array, ends_within, is_float, narrowed, numpy_dtype
+from kernelstudy.model.rules import CURRENT
 
 # The pool's length. It is prime, so that rows do not line up with the repetition.
 PERIOD = 1_048_573
@@ -28,11 +29,13 @@ def values(dtype: str, span: range, *key: object) -> Array:
 
 
 def uniform(dtype: str, low: float, high: float, span: range, *key: object) -> Array:
-    """Like `values`, but uniform from `low` to `high`. Integers stay below `high`."""
+    """Like `values`, but uniform from `low` up to, but not including, `high`."""
     return tiled(pool_part(dtype, low, high, period_at(span, key)), len(span))
 
 
-def pool_part(dtype: str, low: float | None, high: float | None, part: slice) -> Array:
+def pool_part(
+    dtype: str, low: float | None, high: float | None, part: slice, rule: int = CURRENT.generator
+) -> Array:
     """A slice of the pool: normal values, or uniform ones if `low` and `high` are given.
 
     The pool is stored twice in a row, so that a period from any offset is one slice.
@@ -41,7 +44,10 @@ def pool_part(dtype: str, low: float | None, high: float | None, part: slice) ->
         return pool_twice(dtype)[part]
     shares = _shares_twice()[part]
     if is_float(dtype):
-        return narrowed(low + shares * (high - low), dtype)
+        scaled = low + shares * (high - low)
+        if rule >= 2:  # or 0.999 would round up to 1 in bfloat16
+            np.clip(scaled, *ends_within(dtype, low, high), out=scaled)
+        return narrowed(scaled, dtype)
     steps = (shares * (high - low)).astype(np.uint64)
     # The sum wraps for a negative `low`.
     return narrowed(steps + np.uint64(int(low) % 2**64), dtype)

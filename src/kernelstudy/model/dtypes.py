@@ -1,5 +1,6 @@
 """The types in which tensors are stored, and the casts between them that the array API lacks."""
 
+import math
 import sys
 from functools import cache
 from typing import Any, TypeAlias
@@ -74,6 +75,16 @@ def ulp(exact: Array, dtype: str) -> Array:
     gap: Array = (exact.view(xp.int64) & _EXPONENT).view(xp.float64) * spacing_at_one(dtype)
     xp.clip(gap, _GAPS[dtype][1], None, out=gap)
     return gap
+
+
+def ends_within(dtype: str, low: float, high: float) -> tuple[float, float]:
+    """The least finite float of `dtype` that is at least `low`, and the greatest below `high`."""
+    import ml_dtypes
+
+    largest = float(ml_dtypes.finfo(numpy_dtype(dtype)).max)
+    ends = np.array([max(low, -largest), min(math.nextafter(high, -math.inf), largest)], "float64")
+    gaps = ulp(ends, dtype)
+    return math.ceil(ends[0] / gaps[0]) * gaps[0], math.floor(ends[1] / gaps[1]) * gaps[1]
 
 
 def bits(values: Array) -> Array:

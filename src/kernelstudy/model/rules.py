@@ -10,7 +10,7 @@ from dataclasses import dataclass
 class Rules:
     """Each rule's version. The defaults are format 1's, and apply where a run stores none."""
 
-    generator: int = 1  # how seeded inputs are made
+    generator: int = 1  # how seeded inputs are made: from 2, no float rounds out of its range
     schedule: int = 1  # the order of variants, the number of blocks, and the control
     stopping: int = 1
     interval: int = 1
@@ -22,4 +22,4 @@ class Rules:
     gzip: int = 1  # a .gz file's hash: 1 hashes the compressed bytes, and 2 the contents
 
 
-CURRENT = Rules(stopping=2, verdict=4, copy=2, digest=2, gzip=2)
+CURRENT = Rules(generator=2, stopping=2, verdict=4, copy=2, digest=2, gzip=2)

@@ -11,6 +11,7 @@ from kernelstudy.method import seeded
 from kernelstudy.model.arrays import copied, device_of, flat, moved_to, tiled
 from kernelstudy.model.dtypes import Array, stored_as
 from kernelstudy.model.problem import Operand, Problem, Read
+from kernelstudy.model.rules import CURRENT
 from kernelstudy.oracle.input_files import read_stored
 from kernelstudy.oracle.operator import Operator
 from kernelstudy.oracle.rearranging import movable, rearranged
@@ -31,6 +32,7 @@ class Inputs:
     sources: Path = Path()
     operator: Operator | None = None
     device: str = ""  # where the values are made, and so checked; as `device_of` names it
+    rule: int = CURRENT.generator  # the generator's version; an audit gives the run's own
     _generated: dict[object, dict[int, Array]] = field(default_factory=dict, init=False)
     _pools: dict[int, Array] = field(default_factory=dict, init=False)
 
@@ -101,7 +103,9 @@ class Inputs:
                 return self._from_operator(key)[index][span.start : span.stop]
             part = seeded.period_at(span, (key, index))
             if len(span) < seeded.PERIOD:  # a short span does not need the whole pool on the device
-                return moved_to(_pool_part(self.problem.inputs[index], part), self.device)
+                return moved_to(
+                    _pool_part(self.problem.inputs[index], part, self.rule), self.device
+                )
             return tiled(self._pool(index)[part], len(span))
 
         return read
@@ -109,7 +113,7 @@ class Inputs:
     def _pool(self, index: int) -> Array:
         """The pool of seeded values that a large input repeats. It is copied to the device once."""
         if index not in self._pools:
-            pool = _pool_part(self.problem.inputs[index], slice(None))
+            pool = _pool_part(self.problem.inputs[index], slice(None), self.rule)
             self._pools[index] = moved_to(pool, self.device)
         return self._pools[index]
 
@@ -140,5 +144,5 @@ def seeded_input(problem: Problem, key: object, index: int) -> Array:
     return tiled(period, operand.size).reshape(operand.shape)
 
 
-def _pool_part(operand: Operand, part: slice) -> Array:
-    return seeded.pool_part(operand.dtype, operand.source.low, operand.source.high, part)
+def _pool_part(operand: Operand, part: slice, rule: int = CURRENT.generator) -> Array:
+    return seeded.pool_part(operand.dtype, operand.source.low, operand.source.high, part, rule)

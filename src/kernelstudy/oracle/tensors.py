@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from kernelstudy.base.errors import suggest
-from kernelstudy.model.dtypes import TENSOR_DTYPES, is_float
+from kernelstudy.model.dtypes import TENSOR_DTYPES, ends_within, is_float
 from kernelstudy.model.problem import Operand, Scalar, Shape, Source
 
 
@@ -19,7 +19,7 @@ class Tensor:
     dtype: str | None = None  # by default, the case's
     _: KW_ONLY
     low: float | None = None
-    high: float | None = None  # exclusive, though a float may round up to it
+    high: float | None = None  # exclusive
     values: Callable[[np.random.Generator], Any] | None = None
     mutated: bool = False
     grad: bool = False
@@ -77,7 +77,7 @@ def input_operands(
         else:
             tensor = tensor_of(value)
             role: Literal["input", "mutated"] = "mutated" if tensor.mutated else "input"
-            shape, source = shape_of(tensor.shape, 0), _source(name, tensor)
+            shape, source = shape_of(tensor.shape, 0), _source(name, tensor, dtype)
             operands.append(Operand(name, shape, tensor.dtype or dtype, role, source))
     if not operands:
         raise ValueError("every input is a scalar. Write the shape of a vector as (N,)")
@@ -95,11 +95,16 @@ def output_operands(declared: Mapping[str, Any] | Sequence[Any], dtype: str) -> 
     ]
 
 
-def _source(name: str, tensor: Tensor) -> Source:
+def _source(name: str, tensor: Tensor, dtype: str) -> Source:
     if tensor.values:
         return Source("operator")
     if tensor.low is not None and tensor.high is not None:
-        return Source("uniform", np.asarray(tensor.low).item(), np.asarray(tensor.high).item())
+        low, high = np.asarray(tensor.low).item(), np.asarray(tensor.high).item()
+        if is_float(dtype := tensor.dtype or dtype):
+            least, most = ends_within(dtype, low, high)
+            if least > most:
+                raise ValueError(f"{name}: no {dtype} is from {low} up to {high}. Widen the range")
+        return Source("uniform", low, high)
     if tensor.dtype == "bool":
         return Source("uniform", 0, 2)
     if tensor.dtype and not is_float(tensor.dtype):
