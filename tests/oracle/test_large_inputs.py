@@ -15,6 +15,8 @@ from kernelstudy.problems.shipped import OPERATORS
     ("dtype", "limits"), [("float32", None), ("bfloat16", (-2, 3)), ("int32", (-5, 70))]
 )
 def test_a_long_read_agrees_with_short_ones(device, dtype, limits):
+    if device:
+        pytest.importorskip("torch")
     problem = OPERATORS["softmax"].problem((3, PERIOD), "float32")
     x = replace(problem.inputs[0], dtype=dtype)
     if limits:

@@ -9,7 +9,6 @@ from functools import cache
 
 import numpy as np
 
-from kernelstudy.model.arrays import tiled
 from kernelstudy.model.dtypes import Array, ends_within, is_float, narrowed, numpy_dtype
 from kernelstudy.model.rules import CURRENT
 
@@ -25,12 +24,17 @@ def draw(limit: int, *key: object) -> int:
 
 def values(dtype: str, span: range, *key: object) -> Array:
     """The flat elements `span` of the normal input named by `key`. Read-only."""
-    return tiled(pool_part(dtype, None, None, period_at(span, key)), len(span))
+    return _repeated(pool_part(dtype, None, None, period_at(span, key)), len(span))
 
 
 def uniform(dtype: str, low: float, high: float, span: range, *key: object) -> Array:
     """Like `values`, but uniform from `low` up to, but not including, `high`."""
-    return tiled(pool_part(dtype, low, high, period_at(span, key)), len(span))
+    return _repeated(pool_part(dtype, low, high, period_at(span, key)), len(span))
+
+
+def _repeated(period: Array, count: int) -> Array:
+    """`arrays.tiled` in NumPy alone, since a variant's own process imports this module."""
+    return period if count <= PERIOD else np.resize(period, count)
 
 
 def pool_part(
