@@ -97,6 +97,23 @@ def test_to_raise_on_a_layout_is_to_refuse_it_unless_it_was_promised(tried):
     assert (fault.cause, fault.input_class) == ("error", "column-slice")
 
 
+def test_a_large_case_frees_memory_between_its_other_shapes(tmp_path):
+    """Memory is freed during the variant's turn, which must not stop its process."""
+    (tmp_path / "twice.py").write_text(
+        "def inputs(M, N): return {'x': (M, N)}\n"
+        "def reference(x): return 2 * x\n"
+        "def kernel(x): return x + x\n"
+        "HARD, TOLERANCE = {}, {'rtol': 1e-6, 'atol': 0}\n"
+    )
+    (tmp_path / "study.yaml").write_text(
+        "name: large\nops: [twice.py]\nshapes: [3x8, 2100x4096]\nboundaries: [e2e]\n"
+        "variants:\n  a: {python: twice.py:kernel, arrays: numpy}\n  b: {baseline: copy}\n"
+        "compare: [a/b]\nprotocol: {timeout_s: 2}"
+    )
+    found = try_study(tmp_path / "study.yaml", tmp_path)
+    assert found.passed("a") and "other-shapes" in found.outcomes("a")[0].scenarios
+
+
 def test_the_report_lists_only_what_ran(tried):
     assert tried("uses").passed("waives_slices")
     pilots = {"first": tried("uses").pilot[0]}
