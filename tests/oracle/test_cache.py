@@ -50,6 +50,12 @@ def test_the_same_content_is_measured_once(expect):
     assert cache.folder().stat().st_mode & 0o077 == 0
 
 
+def test_an_entry_holds_the_bounds_and_not_the_exact_values(expect):
+    first = expect()
+    (entry,) = cache.folder().iterdir()
+    assert first.bound.nbytes < entry.stat().st_size < first.exact.nbytes
+
+
 def test_other_inputs_are_measured_anew(expect):
     assert (expect(1).exact != expect(2).exact).any() and expect.measured == 2
 
@@ -74,14 +80,14 @@ def test_a_cache_that_cannot_be_written_costs_only_time(expect, tmp_path):
 
 
 def test_the_entry_that_was_used_longest_ago_goes_first(expect, monkeypatch):
-    monkeypatch.setattr(cache, "MOST_BYTES", 150_000)
+    monkeypatch.setattr(cache, "MOST_BYTES", 50_000)
     for key in range(30):
         expect(key)
         for entry in cache.folder().iterdir():  # a clock may be too coarse to order them
             os.utime(entry, (0, entry.stat().st_mtime - 1))
         expect(0)
     assert expect.measured == 30
-    assert sum(entry.stat().st_size for entry in cache.folder().iterdir()) < 160_000
+    assert sum(entry.stat().st_size for entry in cache.folder().iterdir()) < 55_000
     expect(1)
     assert expect.measured == 31
 

@@ -1,4 +1,8 @@
-"""Keep measured bounds on disk, outside any run, under a hash of all that decides them."""
+"""Keep measured bounds on disk, outside any run, under a hash of all that decides them.
+
+The exact values are not kept. They are twice as large as the bounds, and take one run of the
+reference, where a bound takes dozens.
+"""
 
 import os
 import time
@@ -19,8 +23,8 @@ from kernelstudy.model.arrays import device_of, moved_to
 from kernelstudy.model.dtypes import Array, on_the_host
 from kernelstudy.oracle.measured.spread import Measured
 
-MOST_BYTES = 2 << 30  # of all entries; the one that was used longest ago goes first
-_LARGEST_SHARE = 1 / 8  # the share of MOST_BYTES that one entry may take
+MOST_BYTES = 4 << 30  # of all entries; the one that was used longest ago goes first
+_LARGEST_SHARE = 1 / 4  # the share of MOST_BYTES that one entry may take
 # An entry is kept only if measuring took over 0.2 s, and longer than reading it at 200 MB/s would.
 _LEAST_S, _READ_BYTES_PER_S = 0.2, 200e6
 _HELD_SHARE = 1 / 16  # the share of the host's memory that the in-memory cache may take
@@ -50,33 +54,22 @@ def cached(
 
     `exact` gives the exact values alone. A cache that cannot be read or written only costs time.
     """
-    if _held is not None:
-        if found := _held.get(key := document_hash(content)):
-            pairs = zip(found, exact(), strict=True)
-            return [replace(x, exact=part, bound=moved_to(x.bound, device)) for x, part in pairs]
-        _hold(_held, key, found := measure())
-        return found
-    file = folder() / f"{document_hash([content, _code_hash()])}.npz"
-    with suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
-        return _read(file, device)
+    key = document_hash([content, _code_hash()])
+    if bounds := _read(key) if _held is None else _held.get(key):
+        pairs = zip(bounds, exact(), strict=True)
+        return [replace(x, exact=part, bound=moved_to(x.bound, device)) for x, part in pairs]
     start = time.monotonic()
     found = measure()
-    size_bytes = _size_bytes(found)
-    is_dear = time.monotonic() - start > max(_LEAST_S, size_bytes / _READ_BYTES_PER_S)
-    if is_dear and size_bytes <= _LARGEST_SHARE * MOST_BYTES:
-        with suppress(OSError):
-            _make_room(size_bytes)
-            _write(file, found)
+    if _held is None:
+        _store(key, found, time.monotonic() - start)
+    else:
+        _hold(_held, key, found)
     return found
 
 
 def _hold(held: dict[str, list[Measured]], key: str, found: list[Measured]) -> None:
-    """Keep the bounds, but not the exact values, which are twice as large and cheap to compute.
-
-    When full, keep the old entries. They are used in a cycle, so LRU would never have a hit.
-    """
-    size_bytes = sum(x.bound.nbytes for entry in (found, *held.values()) for x in entry)
-    if size_bytes <= _HELD_SHARE * usable_memory_bytes():
+    """When memory is full, keep the old entries. They are used in a cycle, so LRU never hits."""
+    if sum(map(_size_bytes, (found, *held.values()))) <= _HELD_SHARE * usable_memory_bytes():
         held[key] = [replace(x, exact=np.empty(0), bound=_parked(x.bound)) for x in found]
 
 
@@ -88,33 +81,36 @@ def _parked(bound: Any) -> Any:
 
 
 def _size_bytes(found: list[Measured]) -> int:
-    return sum(x.exact.nbytes + x.bound.nbytes for x in found)
+    return sum(x.bound.nbytes for x in found)
 
 
-def _read(file: Path, device: str) -> list[Measured]:
-    with np.load(file) as stored:
+def _read(key: str) -> list[Measured]:
+    """An entry's bounds, on the host. Empty if the entry is missing or damaged."""
+    file = folder() / f"{key}.npz"
+    with suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile), np.load(file) as z:
         os.utime(file)
         return [
-            Measured(
-                moved_to(stored[f"exact{at}"], device),
-                moved_to(stored[f"bound{at}"], device),
-                str(dtype),
-                bool(stored["lost"][at]),
-            )
-            for at, dtype in enumerate(stored["dtypes"])
+            Measured(np.empty(0), z[f"bound{at}"], str(dtype), bool(z["lost"][at]))
+            for at, dtype in enumerate(z["dtypes"])
         ]
+    return []
 
 
-def _write(file: Path, found: list[Measured]) -> None:
+def _store(key: str, found: list[Measured], measuring_s: float) -> None:
+    size_bytes = _size_bytes(found)
+    is_dear = measuring_s > max(_LEAST_S, size_bytes / _READ_BYTES_PER_S)
+    if not is_dear or size_bytes > _LARGEST_SHARE * MOST_BYTES:
+        return
     arrays = {
         "dtypes": np.array([x.dtype for x in found]),
         "lost": np.array([x.lost for x in found]),
-        **{f"exact{at}": on_the_host(x.exact) for at, x in enumerate(found)},
         **{f"bound{at}": on_the_host(x.bound) for at, x in enumerate(found)},
     }
-    partial = file.with_suffix(f".{os.getpid()}.npz")
-    np.savez(partial, allow_pickle=False, **arrays)
-    partial.replace(file)
+    with suppress(OSError):
+        _make_room(size_bytes)
+        partial = folder() / f"{key}.{os.getpid()}.npz"
+        np.savez(partial, allow_pickle=False, **arrays)
+        partial.replace(folder() / f"{key}.npz")
 
 
 def _make_room(size_bytes: int) -> None:
