@@ -101,15 +101,14 @@ def _chunk_rows(count: int, features: int, row_bytes: int) -> int:
     return min(count, -(-count // (chunks * PRODUCT_ROWS)) * PRODUCT_ROWS)
 
 
-def _spans(classes: int, itemsize: int) -> list[slice]:
+def _spans(classes: int) -> list[slice]:
     """cuBLAS takes four times as long over an odd number of classes, so the last few go apart.
 
-    In 16 bits they come first, so that dx is rounded only once at its full size. In float32 they
-    come last: a BLAS may add each term to dx itself, and a label's large term would swamp the rest.
+    They also come last: a BLAS may add each term to dx itself, and a label's large term would
+    swamp the rest.
     """
     whole = classes // PADDING * PADDING
-    spans = (slice(whole, classes), slice(0, whole))
-    return [span for span in (spans if itemsize == 2 else spans[::-1]) if span.start < span.stop]
+    return [span for span in (slice(0, whole), slice(whole, classes)) if span.start < span.stop]
 
 
 def _replace_logits(
@@ -187,7 +186,9 @@ def linear_losses(
     dw = w.new_empty(w.shape, dtype=sum_type) if wanted[1] else None
     db = w.new_zeros(width, dtype=torch.float32) if wanted[2] else None
     padded = x.new_empty((chunk, width))
-    spans = _spans(classes, x.itemsize)
+    # cuBLAS may split dx's long sum over the classes, and round each part to its result's dtype.
+    sums = x.new_empty((chunk, features), dtype=torch.float32) if wanted[0] else None
+    spans = _spans(classes)
     weights = [w[span] for span in spans]
     for start in range(0, count, chunk):
         rows = slice(start, start + chunk)
@@ -201,13 +202,15 @@ def linear_losses(
         seeds = None if dloss is None else dloss[rows]
         _replace_logits(padded, labels[rows], seeds, loss[rows], classes, ignore_index)
         for span, weight, part in zip(spans, weights, logits, strict=True):
-            if dx is not None:
-                _add_product(dx[rows], part, weight, is_first=span is spans[0])
+            if sums is not None:
+                _add_product(sums[: len(inputs)], part, weight, is_first=span is spans[0])
             if dw is not None:
                 _add_product(dw[span], part.T, inputs, is_first=start == 0)
+        if dx is not None and sums is not None:
+            dx[rows] = sums[: len(inputs)]
         if db is not None:
             db += padded.sum(0, dtype=torch.float32)
-    del padded, logits, part  # before dw is rounded into a new tensor
+    del padded, logits, part, sums  # before dw is rounded into a new tensor
     dw = None if dw is None else dw.to(w.dtype)
     db = None if db is None else db[:classes].to(w.dtype)
     return loss, dx, dw, db
