@@ -9,6 +9,7 @@ from operatorkit import hard_cases, oracle_of, timed_inputs
 
 from kernelstudy.model.dtypes import DTYPES, narrowed, widened
 from kernelstudy.problems import OPERATORS
+from kernelstudy.problems.shipped import linear_cross_entropy
 
 OPERATOR, SHAPE = replace(OPERATORS["linear_cross_entropy"], pass_="both"), (40, 32, 131)
 
@@ -74,3 +75,20 @@ def test_the_sums_are_judged_across_the_oracles_chunks():
         right, wrong = oracle_of(OPERATOR, SHAPE, inputs).verify(candidates)
     assert right.ok
     assert list(wrong.excess) == ["dw"]
+
+
+@pytest.mark.parametrize("pass_", ["forward", "backward", "both"])
+def test_blocks_of_rows_give_the_same_values_and_bounds(monkeypatch, pass_):
+    operator = replace(OPERATOR, pass_=pass_)
+    oracle = oracle_of(operator, SHAPE, timed_inputs(operator, SHAPE, "bfloat16", 1))
+    rows = oracle.rows(range(SHAPE[0]))
+    whole = oracle.expect(rows)
+    monkeypatch.setattr(linear_cross_entropy, "_MOST_LOGITS", 7 * SHAPE[2])
+    with mock.patch.object(
+        linear_cross_entropy, "_logits", wraps=linear_cross_entropy._logits
+    ) as f:
+        blocked = oracle.expect(rows)
+    assert [len(call.args[0]) for call in f.call_args_list] == [7] * 5 + [5]
+    for one, other in zip(whole, blocked, strict=True):
+        np.testing.assert_allclose(other.exact, one.exact, rtol=1e-9, atol=1e-15)
+        np.testing.assert_allclose(other.bound, one.bound, rtol=1e-9)

@@ -21,6 +21,7 @@ from kernelstudy.problems.shipped.bounds import UNDERFLOW, derived, growth
 from kernelstudy.problems.shipped.cross_entropy import IGNORED, check_labels, logsumexp
 
 _PRODUCTS = {"forward": 1, "backward": 2, "both": 3}
+_MOST_LOGITS = 1 << 26  # the reference holds about ten float64 arrays of this many elements
 
 
 def inputs(M: int, D: int, V: int) -> dict[str, Any]:
@@ -50,6 +51,24 @@ def _logits(x: Array, w: Array, dtype: str) -> Bounded:
 
 
 def reference(rows: Rows) -> list[Bounded]:
+    """Take the rows in blocks, since their logits are far larger than any input or result."""
+    x, w, labels, *dloss = rows.inputs
+    xp, step, found = namespace(x), max(1, _MOST_LOGITS // len(w)), dict[str, Bounded]()
+    for start in range(0, len(x), step):
+        block = slice(start, start + step)
+        part = _of_block(replace(rows, inputs=(x[block], w, labels[block], *dloss)))
+        for name, (exact, bound) in found.items():
+            later, of_later = part[name]
+            if name == "dx":
+                part[name] = xp.concat([exact, later]), xp.concat([bound, of_later])
+            else:  # the loss's bound is a plain sum over rows, and dw's errors add as squares
+                total = bound + of_later if name == "loss" else xp.hypot(bound, of_later)
+                part[name] = exact + later, total
+        found = part
+    return list(found.values())
+
+
+def _of_block(rows: Rows) -> dict[str, Bounded]:
     x, w, labels, *dloss = rows.inputs
     check_labels(labels, len(w))
     counted = labels != IGNORED
@@ -63,11 +82,11 @@ def reference(rows: Rows) -> list[Bounded]:
     loss = (total * counted).sum() - logits[onehot].sum()
     of_loss = (of_total * counted).sum() + of_logits[onehot].sum()
     of_loss += EPS * growth(rows.problem.rows) * loss
-    found = [] if rows.problem.pass_ == "backward" else [(loss.reshape(1), of_loss.reshape(1))]
+    found = {} if rows.problem.pass_ == "backward" else {"loss": (loss[None], of_loss[None])}
     if dloss:
         highest = exp((logits - total + of_logits + of_total).clip(None, 0)) * counted
         of_p = namespace(p).maximum(highest - p, p * (of_logits + of_total).clip(None, 1))
-        found += _gradients(rows, p - in_float64(onehot), of_p, dloss[0].item())
+        found["dx"], found["dw"] = _gradients(rows, p - in_float64(onehot), of_p, dloss[0].item())
     return found
 
 
