@@ -60,6 +60,11 @@ def _outputs(run: Run) -> tuple[Literal["full", "rows", "samples"], tuple[str, .
         f"{outputs.whole} of {outputs.whole + outputs.absent} distinct whole outputs are in this "
         "copy, and pass the oracle again",
     )
+    if outputs.too_costly:
+        checked += (
+            f"in {outputs.too_costly} of {len(run.plan.cases)} cases the stored limits are used "
+            "as they are, since a CPU would need minutes to compute the exact values again",
+        )
     if accepted := sum(case.problem.accepts for case in run.plan.cases):
         checked += (
             f"in {accepted} of {len(run.plan.cases)} cases no output is judged again, since that "

@@ -27,12 +27,17 @@ from kernelstudy.oracle.exact import Oracle
 from kernelstudy.store.limits import CaseLimits, limits_of, split
 from kernelstudy.store.run import Run
 
+# A result that sums over all rows needs the whole problem in float64. Beyond this many FLOPs, that
+# takes a CPU from minutes to hours.
+_MOST_SUMMED_FLOPS = 1e11
+
 
 @dataclass
 class OutputCounts:
     excerpts: int = 0
     whole: int = 0
     absent: int = 0  # whole outputs that passed when they were made, and are not in this copy
+    too_costly: int = 0  # cases of a shipped operator whose exact values were not computed again
 
 
 def check_outputs(run: Run) -> OutputCounts:
@@ -120,6 +125,9 @@ class _CaseChecker:
         """
         problem, operator = self.case.problem, problems.without_file(self.case.problem)
         if not operator or not self._has_inputs or not operator.states(problem):
+            return
+        if problem.flops > _MOST_SUMMED_FLOPS and any(x.shared for x in problem.results):
+            self.counts.too_costly += 1
             return
         oracle = Oracle(operator, problem, self.read)
         for at, (index, span) in enumerate(self.limits.stretches):
