@@ -1,7 +1,8 @@
 """Check that the stored inputs are the planned ones, and that results meet the run's limits.
 
 A record stores slices of each result (*excerpts*), and outputs/ may hold the whole results. A
-baseline that is marked inexact may miss the limits by the case's *leeway*.
+baseline that is marked inexact may lie outside the limits by the *leeway*, which is an absolute
+amount for each result: 8 * epsilon * max|exact|.
 """
 
 from collections.abc import Iterator, Mapping

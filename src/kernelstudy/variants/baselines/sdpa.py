@@ -41,8 +41,9 @@ def attention(problem: Problem, backend: str, device: str) -> Callable[..., Any]
 def masking(problem: Problem, device: str, as_bias: bool) -> dict[str, Any]:
     """The cheapest arguments for a causal mask in which the last query sees the last key.
 
-    With `as_bias` the mask is a CausalBias, which the flash kernel can use. Otherwise it is a dense
-    tensor, built once here, since torch would expand a CausalBias in every call.
+    With `as_bias` the mask is a CausalBias, which the flash and memory-efficient kernels can use.
+    Otherwise it is a dense tensor, built once here, since torch would expand a CausalBias in every
+    call.
     """
     import torch
     from torch.nn.attention.bias import causal_lower_right
