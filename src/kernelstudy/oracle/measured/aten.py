@@ -38,11 +38,15 @@ WRITTEN_UNDECLARED = frozenset({"running_mean", "running_var"})
 # Flags that torch accepts only with 16-bit operands, so the float64 run sets them to False.
 NARROW_ONLY = ("half_to_float",)
 
-_LEFT_FACTOR = {
+# Products and distances, each with the argument along whose last axis it sums.
+_SUMMED_ARGUMENT = {
     **dict.fromkeys(("mm", "bmm", "mv", "dot", "vdot", "_scaled_mm"), "self"),
-    **dict.fromkeys(("baddbmm", "addbmm"), "batch1"),
-    "addmm": "mat1",
+    **dict.fromkeys(("addmm", "_addmm_activation"), "mat1"),
+    **dict.fromkeys(("_cdist_forward", "_euclidean_dist"), "x1"),
+    "_cdist_backward": "cdist",
+    "_pdist_forward": "self",
     "addmv": "mat",
+    "baddbmm": "batch1",
 }
 
 
@@ -57,9 +61,22 @@ WRITTEN_OUT: Mapping[str, Callable[[dict[str, Any]], Any]] = {"_scaled_mm": _sca
 
 
 def terms(name: str, given: Mapping[str, Any], result_sizes: Sequence[int]) -> float:
-    """The length of the longest sum in an operation, from its arguments by name."""
-    if name in _LEFT_FACTOR:
-        return float(given[_LEFT_FACTOR[name]].shape[-1])
+    """The length of the longest sum in an operation, from its arguments by name.
+
+    By default, it is the largest argument's size over the smallest result's. That is too few where
+    several sums share an element, as overlapping windows do, so such operations are named here.
+    """
+    if name in _SUMMED_ARGUMENT:
+        return float(given[_SUMMED_ARGUMENT[name]].shape[-1])
+    if name == "addbmm":
+        return float(len(given["batch1"]) * given["batch1"].shape[-1])
+    if name == "_trilinear":
+        return _trilinear_terms(given)
+    if name.startswith("avg_pool"):
+        return _pooling_terms(name, given)
+    if name in ("_embedding_bag", "_embedding_bag_forward_only"):
+        edges = [*given["offsets"].tolist(), len(given["indices"])]
+        return float(max([1, *(end - start for start, end in itertools.pairwise(edges))]))
     if name.startswith("convolution"):
         weight = given["weight"]
         taps = weight.numel() / min(weight.shape[:2] if "backward" in name else weight.shape[:1])
@@ -79,6 +96,31 @@ def terms(name: str, given: Mapping[str, Any], result_sizes: Sequence[int]) -> f
     return float(max(count, math.prod(given.get("normalized_shape", ())), 1))
 
 
+def _pooling_terms(name: str, given: Mapping[str, Any]) -> float:
+    """The size of a window. For the gradient, the number of windows that hold one element."""
+    window = given["kernel_size"]
+    if len(window) == 1:  # one size stands for all axes
+        window = list(window) * (3 if "3d" in name else 2)
+    if "backward" in name:
+        return float(_covering(window, given["stride"] or window))
+    return float(math.prod(window))
+
+
+def _trilinear_terms(given: Mapping[str, Any]) -> float:
+    """For `bilinear` and its gradients. `expand1` lists the axes that `i1` lacks, and so on."""
+    sizes: dict[int, int] = {}
+    for n in "123":
+        shape, lacking = given[f"i{n}"].shape, given[f"expand{n}"]
+        axes = (axis for axis in itertools.count() if axis not in lacking)
+        sizes |= zip(axes, shape, strict=False)
+    return float(math.prod(sizes[axis] for axis in given["sumdim"]))
+
+
+def _covering(window: Sequence[int], strides: Sequence[int]) -> int:
+    """The most windows that cover one element."""
+    return math.prod(-(-size // stride) for size, stride in zip(window, itertools.cycle(strides)))
+
+
 def overlaps(name: str, given: Mapping[str, Any]) -> int:
     """How many separately rounded products a transposed convolution adds into one element.
 
@@ -88,8 +130,7 @@ def overlaps(name: str, given: Mapping[str, Any]) -> int:
     """
     if not name.startswith("convolution") or given["transposed"] == ("backward" in name):
         return 1
-    taps, strides = given["weight"].shape[2:], itertools.cycle(given["stride"])
-    return math.prod(-(-count // next(strides)) for count in taps)
+    return _covering(given["weight"].shape[2:], given["stride"])
 
 
 def is_fused_attention(name: str, given: Mapping[str, Any]) -> bool:

@@ -207,14 +207,32 @@ class Spread:
         """Each element's typical move: at least the RMS move of its row and of its column.
 
         An element's own few draws can all be small by chance. The typical move is also at least
-        |exact| times the relative RMS move of the whole output.
+        |exact| times the relative RMS move of the whole output. Giants would decide that alone, so
+        they are left out of it for the other elements.
         """
-        if self._total:
-            squares = sum(sum_of_squares(self._norms(at)) for at in self._pieces)
-            overall = math.sqrt(squares / self._turns / self._total)
-            relative = max(relative, overall)
+        xp, giant = self._xp, self._giant
         pooled = self._pooled(lambda at: self._norms(at) ** 2 / self._turns)
-        return lambda at: self._xp.maximum(pooled(at), relative * self._sizes(at))
+        of_all = max(relative, self._relative_move(self._norms, self._total))
+        if giant == math.inf:
+            return lambda at: xp.maximum(pooled(at), of_all * self._sizes(at))
+        total = sum(map(sum_of_squares, map(self._without_giants(self._sizes), self._pieces)))
+        of_others = max(relative, self._relative_move(self._without_giants(self._norms), total))
+
+        def usual(at: slice) -> Array:
+            sizes = self._sizes(at)
+            least = xp.where(sizes > giant, of_all * sizes, of_others * sizes)
+            found: Array = xp.maximum(pooled(at), least)
+            return found
+
+        return usual
+
+    def _relative_move(self, norms: _ByPiece, total: float) -> float:
+        """The RMS move over the RMS value. `total` is the sum of the squares of the values."""
+        squares = sum(sum_of_squares(norms(at)) for at in self._pieces)
+        return math.sqrt(squares / self._turns / total) if total else 0
+
+    def _without_giants(self, values: _ByPiece) -> _ByPiece:
+        return lambda at: self._xp.where(self._sizes(at) > self._giant, 0.0, values(at))
 
     @np.errstate(all="ignore")
     def _by_value(self, usual: _ByPiece) -> _ByPiece:
@@ -258,7 +276,7 @@ class Spread:
         of_all, xp, giant = self._along_lines(squares), self._xp, self._giant
         if giant == math.inf:
             return of_all
-        others = self._along_lines(lambda at: xp.where(self._sizes(at) > giant, 0.0, squares(at)))
+        others = self._along_lines(self._without_giants(squares))
         return lambda at: xp.where(self._sizes(at) > giant, of_all(at), others(at))
 
     def _along_lines(self, squares: _ByPiece) -> _ByPiece:
