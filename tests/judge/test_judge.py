@@ -427,3 +427,19 @@ def test_the_evidence_script_plants_an_omission_only_where_it_changes_the_result
     assert (
         verdicts["changed"]["dropped_clamp"]["fault"] and verdicts["changed"]["later_abs"]["theirs"]
     )
+
+
+@pytest.mark.long
+def test_timed_candidates_have_folders_of_their_own(tmp_path):
+    writes = """
+import pathlib, tempfile
+for folder in (".", tempfile.gettempdir()):
+    if not (file := pathlib.Path(folder, "helper.txt")).exists():
+        file.write_text(__file__)
+    assert file.read_text() == __file__
+"""
+    files = dict.fromkeys(("a.py", "b.py"), candidate("return x.sin()", before=writes))
+    *_, found = judge(
+        tmp_path, files | {"p.py": problem("return x.sin()")}, "p.py", *files, "--quick"
+    )
+    assert [one["verdict"] for one in found.values()] == ["right", "right"]

@@ -37,6 +37,10 @@ class MissingError(KernelstudyError):
     status = 3
 
 
+class ShortageError(MissingError):
+    """Memory was short, and no variant is to blame. The same work may succeed later."""
+
+
 def suggest(given: str, choices: Iterable[str]) -> str:
     """A sentence for an error message, which offers the choice nearest to `given`, or lists all."""
     known = {choice.lower(): choice for choice in choices}

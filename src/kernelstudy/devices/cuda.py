@@ -11,13 +11,14 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from kernelstudy.base.errors import MissingError
+from kernelstudy.base.errors import MissingError, ShortageError
 from kernelstudy.base.system import tool_output
 from kernelstudy.devices import ceilings, cuda_identity, nvml
-from kernelstudy.devices.definition import Buffers, Device, Placement, StandIn
+from kernelstudy.devices.definition import Buffers, Device, Memory, Placement, StandIn
 from kernelstudy.model.problem import Problem
 
 _SETTLED_S, _WARM_UP_LIMIT_S = 0.3, 3.0
+_CUDA_ERROR_NO_DEVICE = 100
 
 
 @cache
@@ -76,13 +77,19 @@ def choose_assembler() -> None:
                 os.environ.setdefault("TRITON_PTXAS_PATH", str(ptxas))
 
 
-def held_share() -> float:
-    """The share of the GPU's memory that this process's tensors take; 0 before CUDA starts."""
-    torch = sys.modules.get("torch")
-    if not torch or not torch.cuda.is_initialized():
-        return 0.0
-    torch.cuda.ipc_collect()
-    return float(torch.cuda.memory_allocated() / torch.cuda.mem_get_info()[1])
+def memory() -> Memory:
+    import torch
+
+    free_bytes, total_bytes = torch.cuda.mem_get_info()
+    return Memory(total_bytes, free_bytes, torch.cuda.memory_reserved())
+
+
+def release_cached_memory() -> None:
+    """Give back the GPU memory that torch keeps for reuse, if this process has used any."""
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        # A buffer that we freed while another process still had it stays allocated until this call.
+        torch.cuda.ipc_collect()
+        torch.cuda.empty_cache()
 
 
 def connect() -> None:
@@ -90,10 +97,14 @@ def connect() -> None:
 
     This calls the driver directly, so that a variant can still configure torch as it is imported.
     """
-    with suppress(OSError):  # whatever uses the GPU next will report the error
+    with suppress(OSError):  # without a driver or a GPU, whatever needs one will report that
         driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-        if not driver.cuInit(0):
-            driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+        status = driver.cuInit(0) or driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+        if status not in (0, _CUDA_ERROR_NO_DEVICE):
+            raise ShortageError(
+                f"a process could not start CUDA (driver error {status}). If nvidia-smi shows "
+                "that the GPU's memory is full, free some and try again."
+            )
 
 
 def warm_up() -> None:
@@ -146,6 +157,7 @@ DEVICE = Device(
     connect=connect,
     warm_up=warm_up,
     free_bytes=free_bytes,
+    memory=memory,
     state=nvml.state,
     ceilings=ceilings.of_cuda,
     stand_in=StandIn("Triton's interpreter", start_interpreter),

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.multiprocessing.reductions import reduce_tensor
 
+from kernelstudy.devices.cuda import release_cached_memory
 from kernelstudy.devices.definition import (
     GUARD_BYTES,
     INPUT_GUARD,
@@ -92,8 +93,7 @@ class CudaBuffers:
         self.problem, self._placement = problem, placement
         self.changes: list[tuple[int, range]] = []
         self._given, self._allocations = iter(allocations), list[Any]()
-        torch.cuda.ipc_collect()
-        torch.cuda.empty_cache()  # free the memory pools of the previous case's CUDA graphs
+        release_cached_memory()  # free the memory pools of the previous case's CUDA graphs
         cache_bytes = _CACHES_TO_ROTATE * torch.cuda.get_device_properties(0).L2_cache_size
         read_bytes = max(1, sum((x.size - x.unread) * x.itemsize for x in problem.inputs))
         # If _MAX_SETS sets would still fit in L2, they stay cold anyway: a sample uses each only

@@ -111,6 +111,20 @@ class StandIn:
 
 
 @dataclass(frozen=True)
+class Memory:
+    """A GPU's memory, as one process finds it."""
+
+    total_bytes: int
+    free_bytes: int
+    own_bytes: int  # what this process's allocator holds, whether in tensors or in its cache
+
+    @property
+    def others_bytes(self) -> int:
+        """What other processes hold, and this one's CUDA context."""
+        return self.total_bytes - self.free_bytes - self.own_bytes
+
+
+@dataclass(frozen=True)
 class Device:
     buffers: Callable[[Problem, Placement], Buffers]
     missing: Callable[[], str] = lambda: ""  # why it cannot be used here, with the remedy
@@ -121,6 +135,7 @@ class Device:
     connect: Callable[[], None] = lambda: None  # called in each process, after its last fork
     warm_up: Callable[[], None] = lambda: None
     free_bytes: Callable[[], int] | None = None  # of a device that has memory of its own
+    memory: Callable[[], Memory | None] = lambda: None  # None without memory of its own
     state: Callable[[], GpuState | None] = lambda: None
     ceilings: Callable[[str, int], Ceilings | None] = lambda dtype, threads: None
     has_guard_pages: bool = False  # its buffers can lie against a page that cannot be read

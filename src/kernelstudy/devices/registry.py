@@ -1,6 +1,5 @@
 """The devices, by name. Importing them imports no GPU library."""
 
-import sys
 from pathlib import Path
 
 from kernelstudy.devices import cpu, cuda, metal
@@ -27,5 +26,4 @@ def start_device(name: str, stand_in_cache: Path | None) -> None:
 def release_free_memory() -> None:
     """Release the memory that malloc and torch's CUDA allocator cache, for other processes."""
     release_free_pages()
-    if torch := sys.modules.get("torch"):
-        torch.cuda.empty_cache()  # does nothing if CUDA has not started
+    cuda.release_cached_memory()

@@ -41,6 +41,7 @@ def pilot_case(trial: Trial) -> None:
     # would be main memory's bandwidth, which does not limit calls whose data stays in the caches.
     on_a_gpu = any(o.kernels and trial.kind(o).reloads for o in trial.live())
     if (trial.problem.flops or on_a_gpu) and trial.request.phase == "pilot" and trial.live():
+        trial.shrink()  # or cuBLAS's workspace, which stays, could pin a large cached block
         with trial.threads(trial.case.threads):
             trial.record.ceilings = trial.device.ceilings(trial.case.dtype, trial.case.threads)
 

@@ -30,7 +30,7 @@ from kernelstudy.oracle.memory import oracle_bytes
 from kernelstudy.oracle.operator import Operator
 from kernelstudy.variants import registry
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.failures import Misbehaviour, declines, is_full_disk, raised_of
+from kernelstudy.variants.failures import Misbehaviour, Raised, declines, is_full_disk, raised_of
 from kernelstudy.variants.own_process.client import VariantProcess
 from kernelstudy.variants.sampler import Bind, Sampler
 
@@ -233,6 +233,8 @@ class Trial:
             fault = self.fault_of(error, input_class)
             if fault.cause == "crash":
                 fault = replace(fault, message=f"{fault.message} while {doing}")
+            if fault.cause == "memory" and process:
+                fault = replace(fault, in_worker=not isinstance(error, Raised | Misbehaviour))
             raise Stopped(variant.name, fault) from None
         board.clear()
 

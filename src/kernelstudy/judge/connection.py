@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 import time
 import weakref
@@ -14,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from kernelstudy.base.errors import EvidenceError, KernelstudyError
+from kernelstudy.base.errors import EvidenceError, InputError, KernelstudyError, MissingError
 from kernelstudy.base.processes import ending
 from kernelstudy.engine.processes import activity_board
 from kernelstudy.engine.processes.environment import environment_for
@@ -45,7 +46,14 @@ class Server:
         self._revive()
         try:
             answer: Answer = self._process.ask(question)
+        except MissingError:
+            self._process.end()  # this frees all of its memory, and the next call gets a new one
+            raise
         except _Lost as lost:
+            if lost.fault.signal == signal.SIGKILL and not lost.variant:
+                raise MissingError(
+                    "the judge's process was killed while no candidate was running. Try again."
+                ) from None
             result = self.verdict_for(question, lost.fault)
             return Answer(result, self._failed(question.name, lost.fault), printed=lost.log)
         if answer.is_last:
@@ -78,7 +86,10 @@ class Server:
         if not self._process.is_up:
             self._process.end()
             self._process = _Process()
-            self._process.prepare(self._setting)
+            try:
+                self._process.prepare(self._setting)
+            except InputError as error:  # it is no mistake in the candidate that comes next
+                raise MissingError(f"the problem could not be prepared again: {error}") from None
 
     def _failed(self, name: str, fault: Fault) -> list[CaseRecord]:
         outcome = Outcome(name, fault=fault, build=Build())
@@ -160,8 +171,9 @@ class _Process:
             while isinstance(answer := self._message(), str):  # a line of progress
                 say(answer)
             return answer
-        what = ending(self._process.wait())
-        raise self._lost(Fault("crash", f"brought down the judge's own process, which {what}"))
+        status = self._process.wait()
+        message = f"brought down the judge's own process, which {ending(status)}"
+        raise self._lost(Fault("crash", message, signal=max(0, -status)))
 
     def _message(self) -> Any:
         while not self._connection.poll(_POLL_S):

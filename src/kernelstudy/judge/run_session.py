@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from kernelstudy.base.errors import KernelstudyError
+from kernelstudy.base.errors import InputError
 from kernelstudy.base.file_watch import watching
 from kernelstudy.devices.locks import holding_device
 from kernelstudy.devices.registry import DEVICES
@@ -54,7 +54,7 @@ class RunSession(Session):
         pilots = self._joined_pilots(self._inductor if live else self._blank(INDUCTOR))
         records = [self._watch.record("pilot", 0, Step(pilots, self._arrays))]
         study, stopping = self._study, stopping_of(self._study)
-        engine = Engine(study, self._workspace, self._host)
+        engine = self._engine(study)
         with holding_device(study.device, alone=True) if live else nullcontext():
             if live:
                 DEVICES[study.device].warm_up()
@@ -84,7 +84,7 @@ class RunSession(Session):
     def _candidate_pilot(self, blank: list[CaseRecord]) -> list[CaseRecord]:
         try:
             return self._pilot(self._study, blank)
-        except KernelstudyError as error:  # it was built, but then failed to load
+        except InputError as error:  # it was built, but then failed to load
             return not_built(blank, error)
 
     def _joined_pilots(self, inductor: Sequence[CaseRecord]) -> list[CaseRecord]:

@@ -18,7 +18,7 @@ from typing import NoReturn
 
 import psutil
 
-from kernelstudy.base.errors import KernelstudyError, as_error
+from kernelstudy.base.errors import InputError, KernelstudyError, MissingError, as_error
 from kernelstudy.base.processes import can_fork
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.devices.threads import Threads
@@ -29,6 +29,7 @@ from kernelstudy.judge.candidates import INDUCTOR, THREADS, default_device
 from kernelstudy.judge.messages import BOARD, Answer, TimeAll
 from kernelstudy.judge.run_session import RunSession
 from kernelstudy.judge.session import Session
+from kernelstudy.variants.failures import is_full_disk, is_out_of_memory
 
 _POLL_S = 0.5
 
@@ -75,7 +76,15 @@ def _tried(step: Callable[[], object]) -> object:
     except ConnectionError:  # the fork server is gone, so this process must be replaced
         raise
     except (KernelstudyError, OSError, MemoryError) as error:
-        return as_error(error)
+        found = as_error(error)
+        # An InputError would blame the problem or the candidate for the machine's fault.
+        if isinstance(found, InputError) and (is_full_disk(error) or is_out_of_memory(error)):
+            return MissingError(str(found))
+        return found
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        return MissingError(f"the judge itself ran out of memory: {str(error).splitlines()[0]}")
 
 
 def _leave(folder: Path) -> NoReturn:

@@ -7,19 +7,19 @@ import gc
 import secrets
 import shutil
 from collections.abc import Sequence
-from contextlib import chdir
+from contextlib import chdir, nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from kernelstudy import problems
-from kernelstudy.base.errors import KernelstudyError, MissingError
+from kernelstudy.base.errors import InputError, MissingError, ShortageError
 from kernelstudy.base.frameworks import quiet_profiler
-from kernelstudy.devices import cuda
 from kernelstudy.devices.locks import holding_device, lock_of
 from kernelstudy.devices.registry import DEVICES, start_device
 from kernelstudy.engine.messages import Request
 from kernelstudy.engine.processes.resident import Resident
+from kernelstudy.engine.processes.shortage import memory_of
 from kernelstudy.engine.steps import Engine, Step, going_on
 from kernelstudy.judge import verdicts
 from kernelstudy.judge.candidates import (
@@ -37,6 +37,7 @@ from kernelstudy.method.stopping import stopping_of
 from kernelstudy.model.records import BUILD, CaseRecord, Fault, Outcome, Phase
 from kernelstudy.model.study import Protocol, Study, Variant
 from kernelstudy.oracle import cache
+from kernelstudy.pipeline.disk_space import require_space
 from kernelstudy.pipeline.protocols import adjusted
 from kernelstudy.pipeline.stand_in import shrunk
 from kernelstudy.store.run import History, summarize_cases
@@ -68,7 +69,16 @@ class Session:
         cache.hold_in_memory()
         self._preload(REFERENCE)
         start_device(asked.device, self._workspace.builds if self._no_device else None)
+        self._request = Request(
+            self._public, self._workspace, "build", 0, [], bool(self._no_device)
+        )
+        self._settled_share = 1.0  # the share of the GPU's memory that we hold between candidates
         self._reference = self._baseline_pilot(REFERENCE)  # this also measures the oracle's bounds
+        if fault := _memory_fault(self._reference):
+            raise ShortageError(
+                f"{asked.problem}: its reference {fault.message}. Free some memory, or use "
+                "smaller sizes."
+            )
         self._settle()
         # All else that appears in the folder, which includes TMPDIR, belongs to one candidate.
         self._folder, self._own_files = folder, set(folder.rglob("*"))
@@ -92,7 +102,7 @@ class Session:
             if not question.check and any(pilot.outcomes[0].live for pilot in pilots):
                 histories = self._timed(study, pilots)
         # Its sources could not be copied, or it loaded once and then failed to load again.
-        except KernelstudyError as error:
+        except InputError as error:
             pilots = not_built(self._blank(name), error)
         histories = histories or self._untimed(pilots)
         summaries = () if question.check else summarize_cases(study, histories)
@@ -104,17 +114,25 @@ class Session:
 
         torch never frees memory that was shared with a process when it crashed.
         """
-        return cuda.held_share() > self._settled_share + _LOST_SHARE
+        return self._held_share() > self._settled_share + _LOST_SHARE
 
     def rest(self) -> None:
         """End the last candidate's processes, remove its files, and start the next one's."""
         self._host.dismiss()
         self._remove_files()
-        self._host.free_memory()
-        request = Request(self._public, self._workspace, "build", 0, [], bool(self._no_device))
+        self._free_memory()
         # One process for a candidate, and one for its twin (the same code, timed as a control). On
         # CUDA, the candidate's pilot takes a third.
-        self._host.start_spares(request, 3 if self._public.device == "cuda" else 2)
+        self._host.start_spares(self._request, 3 if self._public.device == "cuda" else 2)
+
+    def _free_memory(self) -> None:
+        for case in self._study.cases:
+            problems.load(case.problem, self._workspace.sources).reference.forget()
+        self._host.free_memory()
+
+    def _held_share(self) -> float:
+        memory = memory_of(self._request)
+        return memory.own_bytes / memory.total_bytes if memory else 0
 
     def _remove_files(self) -> None:
         """Candidates may share a name, so the next would take any file that is left as its own."""
@@ -143,14 +161,42 @@ class Session:
         return [CaseRecord(case.id, [Outcome(name)]) for case in self._study.cases]
 
     def _pilot(self, study: Study, blank: list[CaseRecord]) -> list[CaseRecord]:
-        """Build and pilot one variant alone. The build takes a lock only while it uses the GPU."""
-        engine = Engine(study, self._workspace, self._host, bool(self._no_device))
-        unlocked = replace(self._workspace, gpu_lock=lock_of(study.device))
+        """Build and pilot one variant. If memory runs out, try again with the device to ourselves.
+
+        On a shared GPU, even a fault that looks like the variant's own is in doubt: another Judge
+        may have taken the memory, and freed it before we looked.
+        """
+        try:
+            pilots = self._build_and_pilot(study, blank, alone=False)
+            if not (_memory_fault(pilots) and memory_of(self._request) and self._can_retry()):
+                return pilots
+        except ShortageError:
+            if not self._can_retry():
+                raise
+        with holding_device(study.device, alone=True):
+            return self._build_and_pilot(study, blank, alone=True)
+
+    def _can_retry(self) -> bool:
+        """Free what the first try left. False if it leaked too much for a second to be fair."""
+        self._host.dismiss()
+        self._free_memory()
+        return not self.is_spent
+
+    def _build_and_pilot(
+        self, study: Study, blank: list[CaseRecord], alone: bool
+    ) -> list[CaseRecord]:
+        """Unless the caller holds the device `alone`, the build locks it only to use the GPU."""
+        engine = self._engine(study)
+        unlocked = replace(self._workspace, gpu_lock=None if alone else lock_of(study.device))
         built = self._step(replace(engine, workspace=unlocked), "build", blank).cases
         if not any(case.outcomes[0].live for case in built):
             return built
-        with holding_device(study.device, alone=False):
+        with nullcontext() if alone else holding_device(study.device, alone=False):
             return self._step(engine, "pilot", built).cases
+
+    def _engine(self, study: Study) -> Engine:
+        on_fault = partial(require_space, self._workspace.builds)
+        return Engine(study, self._workspace, self._host, bool(self._no_device), on_fault)
 
     def _step(self, engine: Engine, phase: Phase, cases: list[CaseRecord], round: int = 0) -> Step:
         """`RunSession` overrides this, to note the files and arrays that its run must store."""
@@ -177,14 +223,14 @@ class Session:
 
     def _settle(self) -> None:
         """After a baseline's pilot: freeze its objects out of the GC, and note the GPU's memory."""
-        self._host.free_memory()
+        self._free_memory()
         # The pilot's profiler would slow the baselines' launches at `e2e`. If all cases are timed
         # as CUDA graphs, it stays attached, since detaching slows those.
         is_on_a_gpu = self._study.device == "cuda" and not self._no_device
         if is_on_a_gpu and any(case.boundary == "e2e" for case in self._study.cases):
             quiet_profiler.detach()
         gc.freeze()
-        self._settled_share = cuda.held_share()
+        self._settled_share = self._held_share()
 
     def _timed(self, study: Study, own: Sequence[CaseRecord]) -> list[History]:
         # On CUDA, the pilot's profiler has slowed the candidate's process. On any device, a file
@@ -193,7 +239,7 @@ class Session:
         pilots = joined(self._reference, self._inductor, own)
         for pilot in pilots:
             share_calls(study, pilot)
-        engine, stopping = Engine(study, self._workspace, self._host), stopping_of(study)
+        engine, stopping = self._engine(study), stopping_of(study)
         steps = [pilots]
         with holding_device(study.device, alone=True):
             DEVICES[study.device].warm_up()
@@ -203,6 +249,11 @@ class Session:
             History(case, pilot, [r for step in steps[1:] for r in step if r.case == case.id])
             for case, pilot in zip(study.cases, pilots, strict=True)
         ]
+
+
+def _memory_fault(pilots: Sequence[CaseRecord]) -> Fault | None:
+    faults = (pilot.outcomes[0].fault for pilot in pilots)
+    return next((fault for fault in faults if fault and fault.cause == "memory"), None)
 
 
 def _remove_all_but(kept: set[Path], folder: Path) -> None:
@@ -216,7 +267,7 @@ def _remove_all_but(kept: set[Path], folder: Path) -> None:
             entry.unlink(missing_ok=True)
 
 
-def not_built(blank: list[CaseRecord], error: KernelstudyError) -> list[CaseRecord]:
+def not_built(blank: list[CaseRecord], error: InputError) -> list[CaseRecord]:
     """Fail the one variant in each record of `blank`. Unlike a verdict, a run can store these."""
     for record in blank:
         record.outcomes[0].fault = Fault(BUILD, str(error))

@@ -83,6 +83,10 @@ class Fault:
     reproduction: str = ""  # lines of torch that reproduce the fault
     # Set if a study's results are not the declared tensors: "dtype" if all their shapes are right.
     mismatch: Literal["", "dtype", "shape"] = ""
+    asked_bytes: int = (
+        0  # the size of a refused allocation on a GPU, if it is known to be over 1 GiB
+    )
+    in_worker: bool = False  # it was the worker that ran out of memory, not the variant's process
 
     def __str__(self) -> str:
         if self.cause == BUILD:
@@ -264,10 +268,11 @@ class Outcome:
 
     @property
     def is_not_built(self) -> bool:
-        """Whether the build failed. A GPU kernel that raises in its first call counts as built."""
+        """Whether the build failed. A kernel that raises or runs out of memory counts as built."""
         if not self.fault:
             return False
-        return self.fault.cause == BUILD or (not self.build and self.fault.cause != "error")
+        cause = self.fault.cause
+        return cause == BUILD or (not self.build and cause not in ("error", "memory"))
 
     @property
     def scenarios(self) -> list[str]:

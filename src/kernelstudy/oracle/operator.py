@@ -113,6 +113,7 @@ class Reference:
     incidental: Sequence[int] = ()
     # By a result's name, a limit on its relative RMS error, where its elements' bounds are loose.
     rms_limits: Mapping[str, float] = field(default_factory=dict)
+    forget: Callable[[], None] = lambda: None  # frees the results that `bounded` keeps for reuse
 
 
 @dataclass(frozen=True)

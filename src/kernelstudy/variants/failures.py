@@ -1,6 +1,7 @@
 """The ways in which a variant can decline a case or fail, and which one an exception means."""
 
 import errno
+import re
 import subprocess
 import traceback
 from dataclasses import dataclass, replace
@@ -9,6 +10,8 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.model.records import BUILD, Fault
 
 _MESSAGE_CHARACTERS = 400
+# The words of torch on CUDA and on a CPU, and those of cuBLAS and cuDNN.
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "_alloc_failed", "_allocation_failed")
 
 
 class Skip(Exception):
@@ -46,7 +49,8 @@ def raised_of(error: BaseException) -> Raised:
     from_triton = type(error).__module__.partition(".")[0] == "triton"
     refused = from_triton or isinstance(error, InputError | ValueError | AssertionError)
     if is_out_of_memory(error):
-        return Raised(Fault("memory", "ran out of memory"), str(error), declined, refused)
+        fault = Fault("memory", "ran out of memory", asked_bytes=_asked_bytes(error))
+        return Raised(fault, str(error), declined, refused)
     if not declined:
         traceback.print_exception(error)  # into the log
     text = " ".join(str(error).split())[:_MESSAGE_CHARACTERS]
@@ -79,8 +83,14 @@ def _place(error: BaseException) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    said = ("out of memory", "can't allocate memory")  # torch's words, on CUDA and on a CPU
-    return isinstance(error, MemoryError) or any(words in str(error).lower() for words in said)
+    said = str(error).lower()
+    return isinstance(error, MemoryError) or any(words in said for words in _OUT_OF_MEMORY)
+
+
+def _asked_bytes(error: BaseException) -> int:
+    """The size of the refused allocation, which torch gives only in its message."""
+    found = re.search(r"Tried to allocate (\d+\.\d+) GiB", str(error))
+    return int(float(found[1]) * 2**30) if found else 0
 
 
 def is_full_disk(error: BaseException) -> bool:

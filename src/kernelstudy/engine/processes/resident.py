@@ -6,28 +6,37 @@ process of its own, so a crash or a hang costs only that process.
 
 import copy
 import gc
+import tempfile
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+from kernelstudy.base.errors import MissingError
+from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.devices.registry import release_free_memory
 from kernelstudy.devices.threads import Threads
 from kernelstudy.engine.messages import Request
 from kernelstudy.engine.processes.activity_board import ActivityBoard
 from kernelstudy.engine.processes.environment import most_threads
 from kernelstudy.engine.processes.fork_server import ForkServer
+from kernelstudy.engine.processes.shortage import memory_of, require_blameworthy
 from kernelstudy.engine.processes.supervisor import (
     blame,
     memory_limit_bytes,
     overrun,
 )
-from kernelstudy.engine.processes.variant_processes import times_the_allocator, wanted_processes
+from kernelstudy.engine.processes.variant_processes import (
+    times_the_allocator,
+    wanted_processes,
+    work_in,
+)
 from kernelstudy.engine.processes.worker import attempt
 from kernelstudy.engine.trial import Trial, Worker
 from kernelstudy.model.records import TIMED, Build, CaseRecord, Fault
 from kernelstudy.model.study import Case, Study
 from kernelstudy.variants.definition import Kind, Task
-from kernelstudy.variants.failures import Raised
+from kernelstudy.variants.failures import Misbehaviour, Raised
 from kernelstudy.variants.own_process.client import VariantProcess
 from kernelstudy.variants.sampler import Bind
 
@@ -95,7 +104,8 @@ class Resident:
     ) -> CaseRecord:
         """Run one case. If a variant fails, end its process and run the case again without it.
 
-        The tensor values that the record refers to are added to `arrays`.
+        The tensor values that the record refers to are added to `arrays`. If memory runs out and
+        no variant is to blame, this raises ShortageError.
         """
         while True:
             if request.is_round and times_the_allocator(request.study, case):
@@ -123,16 +133,24 @@ class Resident:
                 arrays |= reply.arrays or {}
                 return reply.done
             assert reply.fault
-            for name in processes:
-                if reply.variant in ("", name[0]):
-                    self._end(name)
-            blame(record, reply.variant, reply.fault)
+            blamed = [name for name in processes if reply.variant in ("", name[0])]
+            # A fault without a variant means that this process ran out of memory between turns.
+            fault = reply.fault if reply.variant else replace(reply.fault, in_worker=True)
+            self._end_after(request, fault, blamed)
+            blame(record, reply.variant, fault)
+
+    def _end_after(self, request: Request, fault: Fault, blamed: list[_Name]) -> None:
+        """End the processes that are blamed for `fault`, and see what memory that frees."""
+        is_short = fault.cause == "memory"
+        before = memory_of(request) if is_short else None
+        for name in blamed:
+            self._end(name)
+        if is_short:
+            require_blameworthy(fault, before, memory_of(request))
 
     def _process(self, request: Request, name: _Name) -> VariantProcess:
         if name not in self._processes:
-            self.start_spares(request, 1)
-            process = self._processes[name] = self._spares.pop(0)
-            process.await_start(name[0])
+            process = self._processes[name] = self._sound_spare(request, name[0])
             limit_bytes = memory_limit_bytes()
 
             def watch() -> Fault | None:
@@ -141,6 +159,28 @@ class Resident:
 
             process.stop_for = watch
         return self._processes[name]
+
+    def _sound_spare(self, request: Request, variant: str) -> VariantProcess:
+        """Take a spare that works, and give it a folder that no other variant has.
+
+        A spare may have been killed as it waited, or may have started while the GPU was full.
+        """
+        # The name is short, since a socket's path in TMPDIR may have only about 100 bytes.
+        folder = Path(tempfile.gettempdir(), bytes_hash(variant.encode())[:8])
+        while True:
+            is_new = not self._spares
+            self.start_spares(request, 1)
+            spare = self._spares.pop(0)
+            try:
+                spare.await_start(variant)
+                spare.run(work_in, folder)
+                return spare
+            except (MissingError, Misbehaviour) as error:
+                spare.kill()
+                if is_new and isinstance(error, Misbehaviour):
+                    raise MissingError(f"a new process {error.fault.message}.") from None
+                if is_new:
+                    raise
 
     def _end(self, name: _Name) -> None:
         self._processes.pop(name).kill()

@@ -3,8 +3,11 @@
 A worker does this first, since it cannot fork once it has started CUDA or OpenMP.
 """
 
+import os
 import sys
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 from kernelstudy.base.processes import can_fork
 from kernelstudy.engine.messages import Request
@@ -66,6 +69,13 @@ def wanted_processes(request: Request) -> Iterator[tuple[tuple[str, bool], Varia
         for name, is_twin in [*((name, False) for name in live), (twin, True)]:
             if name and runs_apart(study, cases[record.case], variant := study.variant(name)):
                 yield process_name(variant, is_twin), variant
+
+
+def work_in(folder: Path) -> None:
+    """Make `folder` this process's working folder and its temporary one."""
+    folder.mkdir(exist_ok=True)
+    os.chdir(folder)
+    os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
 
 
 def _can_share_libraries(variant: Variant) -> bool:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
-from kernelstudy.base.errors import InputError, KernelstudyError
+from kernelstudy.base.errors import InputError, KernelstudyError, MissingError
 from kernelstudy.base.files import FORMAT, read_json, write_json
 from kernelstudy.base.locks import holding, machine_lock
 from kernelstudy.base.system import tool_output
@@ -66,6 +66,7 @@ def judge_problem(folder: SuiteFolder, number: str) -> None:
     asked = Asked(
         file, options.device, options.timeout_s, options.constants, workloads, options.dtype
     )
+    failure: KernelstudyError | None = None
     with ExitStack() as held:
         if options.device == "cuda":
             take_a_gpu(held)
@@ -75,14 +76,20 @@ def judge_problem(folder: SuiteFolder, number: str) -> None:
             for entry in folder.unjudged(problem):
                 if owners.abandoned():
                     raise KeyboardInterrupt
-                result, cautions = _judged(server, problem, entry)
+                try:
+                    result, cautions = _judged(server, problem, entry)
+                except MissingError as error:  # the machine's fault, so this one stays unjudged
+                    failure = error
+                    continue
                 # Drop the verdict if its files have been edited since the plan hashed them.
                 if keys.of_candidate(keys.of_problem(problem), Path(entry.file)) == entry.key:
                     write_json(
                         folder.verdict_file(entry), Stored(FORMAT, result, cautions, machine)
                     )
         except KernelstudyError as error:
-            write_json(folder.load_error_file(number), StageError(FORMAT, error.status, str(error)))
+            failure = error
+    if failure:
+        write_json(folder.load_error_file(number), StageError(FORMAT, failure.status, str(failure)))
 
 
 def _judged(server: Server, problem: Planned, entry: Entry) -> tuple[Candidate, list[str]]:

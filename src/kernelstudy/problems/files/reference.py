@@ -136,6 +136,7 @@ class FileOracle:
             evaluate=self.numpy_results,
             accept=self.accept,
             selections=self.selections,
+            forget=self._last.clear,
         )
 
     def exact(self, problem: Problem, inputs: Sequence[Array]) -> list[Array]:

@@ -21,7 +21,7 @@ from kernelstudy.model.problem import Problem, Scalar, arguments
 from kernelstudy.model.study import Param, Variant, family_of
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.gradients import for_its_pass
-from kernelstudy.variants.failures import Skip, is_compilers
+from kernelstudy.variants.failures import Skip, is_compilers, is_out_of_memory
 from kernelstudy.variants.kinds.module_classes import model_problem
 from kernelstudy.variants.toolchains.torch_extensions import (
     compiler_lines,
@@ -113,9 +113,11 @@ class Callee:
                 function = self.load()
             except ModuleNotFoundError as error:
                 raise self._missing(str(error.name).partition(".")[0]) from None
-            except (InputError, MissingError, Skip, MemoryError):
+            except (InputError, MissingError, Skip):
                 raise
             except Exception as error:
+                if is_out_of_memory(error) and not is_compilers(error):
+                    raise
                 raise self._not_imported(error, printed()) from None
         if self.variant.arrays == "mlx":
             _require_mlx(device, stand_in, self.boundary)
