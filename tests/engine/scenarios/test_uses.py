@@ -114,6 +114,35 @@ def test_a_large_case_frees_memory_between_its_other_shapes(tmp_path):
     assert found.passed("a") and "other-shapes" in found.outcomes("a")[0].scenarios
 
 
+SUMS_IN_TURN = """
+import torch
+
+class AddBias(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, b):
+        return x + b
+
+    @staticmethod
+    def backward(ctx, dy):
+        shares = sum(dy.reshape(128, 128, -1).unbind())
+        return dy.clone(), shares.double().sum(0).float()
+
+def layernorm(x, w, b):
+    return AddBias.apply(torch.nn.functional.layer_norm(x, w.shape) * w, b)
+"""
+
+
+def test_an_expanded_gradient_passes_a_kernel_whose_programs_each_add_many_rows(tmp_path):
+    """As on a GPU, 128 programs add 128 rows each in float32, and the rows are now all equal."""
+    (tmp_path / "sums.py").write_text(SUMS_IN_TURN)
+    (tmp_path / "study.yaml").write_text(
+        "name: sums\nops: [layernorm]\nshapes: [16384x32]\npasses: [backward]\nboundaries: [e2e]\n"
+        "variants:\n  a: {python: sums.py:layernorm}\n  b: {baseline: copy}\ncompare: [a/b]\n"
+    )
+    found = try_study(tmp_path / "study.yaml", tmp_path)
+    assert found.passed("a") and "strided-grad" in found.outcomes("a")[0].scenarios
+
+
 def test_the_report_lists_only_what_ran(tried):
     assert tried("uses").passed("waives_slices")
     pilots = {"first": tried("uses").pilot[0]}
@@ -143,8 +172,12 @@ def test_bench_runs_the_scenarios_that_need_no_other_values(device):
     assert not kernelstudy.bench(variants, x, w, vary=False).failures
 
 
-def test_a_build_on_a_gpu_meets_each_layout_on_a_few_rows(tmp_path):
+@pytest.mark.parametrize(("most_bytes", "rows"), [(2 << 20, [5000]), (400_000, [1250]), (64, [])])
+def test_a_build_on_a_gpu_meets_each_layout_on_as_many_rows_as_fit(
+    tmp_path, monkeypatch, most_bytes, rows
+):
     """Here the variant is NumPy's, and the build is asked for directly."""
+    monkeypatch.setattr("kernelstudy.engine.scenarios.runner._MOST_BUILD_BYTES", most_bytes)
     seen = set()
 
     def rmsnorm(x, w):
@@ -159,7 +192,7 @@ def test_a_build_on_a_gpu_meets_each_layout_on_a_few_rows(tmp_path):
     kind = Kind(lambda task, build: Function(rmsnorm, "numpy"), is_function=True)
     worker = Worker(request, ActivityBoard(-1), CallersThreads(), {}, 0, kind_of=lambda *_: kind)
     compile_for_layouts(Trial(worker, case, record))
-    assert seen == {(10, False, False), (10, False, True)}
+    assert seen == {(count, False, turned) for count in rows for turned in (False, True)}
     assert record.outcomes[0].live and not record.outcomes[0].scenarios
 
 

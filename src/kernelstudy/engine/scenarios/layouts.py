@@ -8,6 +8,7 @@ from typing import TypeVar
 from kernelstudy.devices.definition import Placement, label
 from kernelstudy.engine.scenarios.definition import Lines, Stage, Step
 from kernelstudy.engine.trial import Trial
+from kernelstudy.model.dtypes import stored_as
 from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.model.records import Outcome
 from kernelstudy.variants.calls import uses
@@ -45,7 +46,10 @@ def strided_gradients(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
     buffers, seed = stage.buffers, trial.protocol.seed
     for place in places:
         operand = problem.inputs[place]
-        buffers.fill(place, stage.oracle.read(place, range(operand.size // operand.shape[0])))
+        row = stage.oracle.read(place, range(operand.size // operand.shape[0]))
+        # A bias's gradient now sums equal terms. With 8 significant bits that sum is exact. With
+        # more, it would round the same way at each step, and a right kernel would miss its bound.
+        buffers.fill(place, stored_as(stored_as(row, "bfloat16"), operand.dtype))
     oracle = trial.oracle(lambda at, span: trial.placed(buffers.held(at)[span.start : span.stop]))
     yield replace(_laid_out(trial, "expanded", places), oracle=oracle)
     trial.fill(buffers, seed)

@@ -15,14 +15,15 @@ from kernelstudy.method.checksum import checksum
 from kernelstudy.method.judging import Finding
 from kernelstudy.model.arrays import is_identical
 from kernelstudy.model.dtypes import Array
+from kernelstudy.model.problem import Problem
 from kernelstudy.model.records import TIMED, Fault, Outcome
 from kernelstudy.oracle.exact import Oracle
-from kernelstudy.oracle.operator import Rows
+from kernelstudy.oracle.operator import Operator, Rows
 from kernelstudy.variants.calls import uses
 from kernelstudy.variants.failures import Misbehaviour, declines, is_full_disk, raised_of
 from kernelstudy.variants.sampler import Bind, Sampler
 
-_FEW_ROWS, _MOST_BUILD_BYTES = 10, 256 << 20
+_MOST_BUILD_BYTES = 256 << 20
 
 
 def run_scenarios(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> None:
@@ -45,17 +46,10 @@ def run_scenarios(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> No
 
 
 def compile_for_layouts(trial: Trial) -> None:
-    """Call each variant on each layout, so that Triton compiles for it now. Nothing is judged.
-
-    Several builds share the GPU, so this uses only 10 rows. If that still moves over 256 MiB, the
-    kernels are compiled later, when the scenarios run.
-    """
+    """Call each variant on each layout, so that Triton compiles for it now. Nothing is judged."""
     layouts = [scenario for scenario in USES if scenario.is_layout]
     met = [o for o in trial.live() if any(scenario.meets(trial, o) for scenario in layouts)]
-    problem, operator = trial.problem, trial.operator
-    if operator.resize:
-        problem = operator.problem(operator.resize(problem.dims, _FEW_ROWS), problem.dtype)
-    if not met or problem.moved_bytes > _MOST_BUILD_BYTES:
+    if not met or not (problem := _problem_for_a_build(trial.operator, trial.problem)):
         return
     binds = {outcome.variant: bind for outcome in met if (bind := trial.load(outcome))}
     few = replace(trial, case=replace(trial.case, problem=problem))
@@ -66,6 +60,20 @@ def compile_for_layouts(trial: Trial) -> None:
                 with _attended(stage, scenario, step, outcome):
                     stage.sampler(outcome).call(step.use)
                 outcome.refused = []
+
+
+def _problem_for_a_build(operator: Operator, problem: Problem) -> Problem | None:
+    """The problem, with its rows halved until it moves at most 256 MiB. None if it never does.
+
+    Several builds share the GPU, hence the limit. But as many rows as possible are kept, since a
+    launcher may choose another kernel for a few rows, and the pilot would then compile again.
+    """
+    dims, rows = problem.dims, max(problem.dims[:1], default=1)
+    while problem.moved_bytes > _MOST_BUILD_BYTES:
+        if not operator.resize or not (rows := rows // 2):
+            return None
+        problem = operator.problem(operator.resize(dims, rows), problem.dtype)
+    return problem
 
 
 def _steps(stage: Stage, scenario: Scenario) -> Iterator[tuple[Step, list[Outcome]]]:
