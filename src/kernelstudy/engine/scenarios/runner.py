@@ -56,6 +56,9 @@ def compile_for_layouts(trial: Trial) -> None:
     stage = Stage(few, few.oracle(few.inputs.reader(trial.protocol.seed)), binds)
     for scenario in layouts:
         for step, outcomes in _steps(stage, scenario):
+            # A build reserves memory for one set of buffers, so the last step's must go.
+            for process in trial.worker.processes.values():
+                process.tidy(caches=False)
             for outcome in outcomes:
                 with _attended(stage, scenario, step, outcome):
                     stage.sampler(outcome).call(step.use)
