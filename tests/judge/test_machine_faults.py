@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import json
+import os
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
@@ -80,6 +81,22 @@ def test_a_candidate_is_tried_again_if_the_memory_was_taken_for_a_moment(judge, 
     mark = str(tmp_path / "tried")
     once = f"import os\nif not os.path.exists({mark!r}):\n    os.mkdir({mark!r})\n    {REFUSED % 6}"
     assert judge(source=candidate(RIGHT, before=once)).verdict == "right"
+
+
+def test_a_check_that_lacked_memory_is_tried_again_and_finds_the_fault(judge, tmp_path):
+    mark = str(tmp_path / "tried")
+    before = f"""
+import inspect, os
+IS_CROWDED, ONE_BUFFER = not os.path.exists({mark!r}), torch.empty(9, 33)
+def kept(y):
+    if IS_CROWDED and any(frame.function == "two_results" for frame in inspect.stack(0)):
+        os.makedirs({mark!r}, exist_ok=True)
+        {REFUSED % 6}
+    return ONE_BUFFER.copy_(y)
+"""
+    result = judge(source=candidate("return kept(torch.tanh(torch.sin(x)))", before=before))
+    assert os.path.exists(mark)
+    assert (result.verdict, result.failures[0].input_class) == ("wrong", "two-results")
 
 
 @pytest.mark.parametrize(

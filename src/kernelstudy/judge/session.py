@@ -168,7 +168,8 @@ class Session:
         """
         try:
             pilots = self._build_and_pilot(study, blank, alone=False)
-            if not (_memory_fault(pilots) and memory_of(self._request) and self._can_retry()):
+            is_short = _memory_fault(pilots) or any(p.outcomes[0].lacked_memory for p in pilots)
+            if not (is_short and memory_of(self._request) and self._can_retry()):
                 return pilots
         except ShortageError:
             if not self._can_retry():

@@ -83,9 +83,7 @@ class Fault:
     reproduction: str = ""  # lines of torch that reproduce the fault
     # Set if a study's results are not the declared tensors: "dtype" if all their shapes are right.
     mismatch: Literal["", "dtype", "shape"] = ""
-    asked_bytes: int = (
-        0  # the size of a refused allocation on a GPU, if it is known to be over 1 GiB
-    )
+    asked_bytes: int = 0  # the size of a refused allocation on a GPU, where torch gave it in GiB
     in_worker: bool = False  # it was the worker that ran out of memory, not the variant's process
 
     def __str__(self) -> str:
@@ -261,6 +259,7 @@ class Outcome:
     setting: str = ""  # for a variant with a sweep: the setting that won
     # The scenarios in which the variant raised an error on the inputs' layout.
     refused: list[str] = field(default_factory=list)
+    lacked_memory: bool = False  # one of its checks was left out, since memory ran out
 
     @property
     def live(self) -> bool:

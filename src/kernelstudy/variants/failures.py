@@ -83,6 +83,8 @@ def _place(error: BaseException) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, Raised):
+        return error.fault.cause == "memory"
     said = str(error).lower()
     return isinstance(error, MemoryError) or any(words in said for words in _OUT_OF_MEMORY)
 

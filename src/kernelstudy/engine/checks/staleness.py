@@ -28,7 +28,7 @@ from kernelstudy.model.arrays import (
 from kernelstudy.model.dtypes import Array, bits, widened
 from kernelstudy.model.problem import Read
 from kernelstudy.model.records import REARRANGED, Fault, Outcome
-from kernelstudy.variants.failures import Misbehaviour
+from kernelstudy.variants.failures import Misbehaviour, is_out_of_memory
 from kernelstudy.variants.sampler import Sampler
 
 _Given = TypeVar("_Given")
@@ -72,20 +72,21 @@ def check_staleness(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buff
             trial.release(outcome, sampler, buffers)
 
 
-def tolerating(calls: Callable[[_Given], _Found], given: _Given) -> _Found | None:
+def tolerating(outcome: Outcome, calls: Callable[[_Given], _Found], given: _Given) -> _Found | None:
     """Return `calls(given)`, or None if the variant raises, as it may on altered inputs."""
     try:
         return calls(given)
     except (Misbehaviour, MemoryError):
         raise
-    except Exception:
+    except Exception as error:
+        outcome.lacked_memory |= is_out_of_memory(error)
         return None
 
 
 def _answer(trial: Trial, outcome: Outcome, sampler: Sampler, rows: range) -> list[Array]:
     """The results on rearranged inputs. Empty if the variant raises or gives another shape."""
     with trial.attend(outcome, REARRANGED):
-        if tolerating(sampler.sample, 1) is not None:
+        if tolerating(outcome, sampler.sample, 1) is not None:
             with suppress(Misbehaviour):
                 return trial.read(sampler, rows)
     return []

@@ -140,9 +140,9 @@ class _Subject:
         outcome = self.outcome
         with self.trial.attend(outcome, slow=True, timed=True):
             if not self._has_run or (primed and not schedule.is_long(outcome.times_us[-1])):
-                tolerating(self.sampler.sample, outcome.calls)
+                tolerating(outcome, self.sampler.sample, outcome.calls)
             altered_inputs.rewrite(self.buffers, self.places, turn, change)
-            time_us, self._has_run = tolerating(self.sampler.sample, 1), True
+            time_us, self._has_run = tolerating(outcome, self.sampler.sample, 1), True
         if time_us is None:
             raise _Ended
         return time_us
@@ -174,7 +174,7 @@ class _Subject:
         watched = [altered_inputs.window(result.size, turn) for result in trial.problem.results]
         burst = Burst(min(outcome.calls, _MOST_BURST_CALLS), patches, watched, calls_after)
         with trial.attend(outcome, slow=True, timed=True):
-            last = tolerating(self.sampler.probe, burst)
+            last = tolerating(outcome, self.sampler.probe, burst)
         if not last:
             raise _Ended
         # The last turn waited for the variant's threads to sleep. Read the results again, to see

@@ -20,7 +20,13 @@ from kernelstudy.model.records import TIMED, Fault, Outcome
 from kernelstudy.oracle.exact import Oracle
 from kernelstudy.oracle.operator import Operator, Rows
 from kernelstudy.variants.calls import uses
-from kernelstudy.variants.failures import Misbehaviour, declines, is_full_disk, raised_of
+from kernelstudy.variants.failures import (
+    Misbehaviour,
+    declines,
+    is_full_disk,
+    is_out_of_memory,
+    raised_of,
+)
 from kernelstudy.variants.sampler import Bind, Sampler
 
 _MOST_BUILD_BYTES = 256 << 20
@@ -62,7 +68,7 @@ def compile_for_layouts(trial: Trial) -> None:
             for outcome in outcomes:
                 with _attended(stage, scenario, step, outcome):
                     stage.sampler(outcome).call(step.use)
-                outcome.refused = []
+                outcome.refused, outcome.lacked_memory = [], False
 
 
 def _problem_for_a_build(operator: Operator, problem: Problem) -> Problem | None:
@@ -179,7 +185,9 @@ def _is_excused(
     else:
         refuses = scenario in USES and declines(error)
     # Running out of memory is excused if the step made its own copies of the inputs.
-    if refuses or (step.use and raised_of(error).fault.cause == "memory"):
+    is_short = is_out_of_memory(error)
+    if refuses or (step.use and is_short):
+        outcome.lacked_memory |= is_short
         stage.sampler(outcome).call(uses.wait)  # this raises if the error was a GPU crash
         outcome.refused = sorted({*outcome.refused, name})
     elif trial.variant(outcome).tolerates(name):
