@@ -5,7 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from kernelstudy.model.arrays import is_identical, is_near
+from kernelstudy.model.arrays import (
+    count_apart,
+    device_of,
+    finite_part,
+    is_identical,
+    is_near,
+    largest,
+)
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.oracle.measured.call import Call
@@ -13,6 +20,10 @@ from kernelstudy.oracle.measured.call import Call
 PROBED_ROWS = 3
 _ORDER = 1e-2  # the largest relative change that another order of summation may cause
 _SAME = 1e-6  # the relative error within which results are equal; some steps may be in float32
+# Results that change by more than this share are not examined for being mere rounding noise. So
+# much noise would give a bound that is too wide to tell.
+_MOST_NOISE = 0.1
+_NOISE_IN_FLOAT64 = 1e-6  # as a share of float32's: 2e-9, with room for chance
 RANDOM, REMEMBERS = "draws random numbers", "gives other outputs in a second call"
 
 
@@ -26,7 +37,7 @@ class Behaviour:
 
 
 def behaviour_of(function: Callable[..., Any], given: Sequence[Any]) -> Behaviour:
-    """Call a torch function up to three times, to learn what it changes and if it is random."""
+    """Call a torch function a few times, to learn what it changes and if it is random."""
     import torch
 
     from kernelstudy.oracle.measured.lending import Lending
@@ -49,8 +60,33 @@ def behaviour_of(function: Callable[..., Any], given: Sequence[Any]) -> Behaviou
         # integers, which may be offsets. The function may also reject the altered floats.
         if not unrepeatable and all(x.is_floating_point() for x in tensors):
             with suppress(RuntimeError, ValueError, IndexError, AssertionError):
-                ignores = all(map(is_identical, first, call(_altered)[0]))
+                ignores = _only_rounding_differs(function, given, first, call(_altered)[0])
     return Behaviour([x.to("meta") for x in first], overwritten, unrepeatable, ignores, repeats)
+
+
+def _only_rounding_differs(
+    function: Callable[..., Any], given: Sequence[Any], first: Sequence[Any], other: Sequence[Any]
+) -> bool:
+    """Whether the results on `given` and on its altered values differ by rounding errors at most.
+
+    Such a difference all but vanishes in float64, while a real one stays, however small it is.
+    """
+    from kernelstudy.oracle.measured.of_torch import exact
+
+    if all(map(is_identical, first, other)):
+        return True
+    if not all(is_near(a, b, _MOST_NOISE) for a, b in zip(first, other, strict=True)):
+        return False
+    device = next(filter(None, map(device_of, given)))
+    altered = [_altered(x) if device_of(x) else x for x in given]
+    wide = (exact(function, Call(arguments), device) for arguments in (given, altered))
+    for a, b, wide_a, wide_b in zip(first, other, *wide, strict=True):
+        change = largest(abs(finite_part(a.double() - b.double())))
+        if wide_a.shape != wide_b.shape or count_apart(
+            wide_a, wide_b, 0, _NOISE_IN_FLOAT64 * change
+        ):
+            return False
+    return True
 
 
 def _altered(x: Any) -> Any:

@@ -91,6 +91,25 @@ def test_a_model_that_ignores_its_inputs_cannot_tell(read, forward, tells):
     assert found.foreign.ignores_inputs != tells
 
 
+@pytest.mark.parametrize(
+    ("forward", "tells"),
+    [
+        ("return self.norm(x) + 1", False),
+        ("return self.norm(x).add(self.token).relu()", False),
+        ("return x.softmax(1).sum(1)", False),
+        ("return self.norm(x) + 1 + x / 1000", True),
+        ("return self.norm(x) + 1, x.mean()", True),
+        ("return x + 1000", True),
+        ("return x.masked_fill(self.token > -1, -1e9)", True),
+        ("return x.logsumexp(1) + 10", True),
+    ],
+)
+def test_rounding_noise_is_no_dependence_on_the_inputs_but_a_faint_one_is(read, forward, tells):
+    init = "self.norm = nn.GroupNorm(width, width); self.token = torch.linspace(-2, 2, width)"
+    (found,) = read(problem(forward, init))
+    assert found.foreign.ignores_inputs != tells
+
+
 def test_a_definition_that_ignores_its_inputs_cannot_tell(read):
     ramp = "import torch\ndef run(x, gain, alpha):\n    return torch.ones_like(x).cumsum(1)\n"
     (found,) = read(definition(reference=ramp), "shapes: [3]")
