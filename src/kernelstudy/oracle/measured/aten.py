@@ -31,6 +31,36 @@ PLAIN_SUMS = frozenset(
     _adaptive_avg_pool2d _adaptive_avg_pool3d avg_pool2d avg_pool3d cumsum mean nansum sum
     """.split()  # noqa: SIM905
 )
+# These add each element of one argument to the place that an index or a window gives it. Some
+# places may get far more terms than the average, so `counts` counts them.
+_SCATTERED = {
+    **dict.fromkeys(("index_add", "index_reduce", "put"), "source"),
+    **dict.fromkeys(("scatter_add", "scatter_reduce"), "src"),
+    **dict.fromkeys(("index_put", "_index_put_impl", "_unsafe_index_put"), "values"),
+    **dict.fromkeys(
+        """
+        adaptive_max_pool2d_backward adaptive_max_pool3d_backward embedding_dense_backward
+        max_pool2d_with_indices_backward max_pool3d_with_indices_backward
+        replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward
+        """.split(),  # noqa: SIM905
+        "grad_output",
+    ),
+    "_embedding_bag_backward": "grad",
+    "bincount": "weights",
+    "col2im": "self",
+    "histogram": "weight",
+    "segment_reduce": "data",
+    "unfold_backward": "grad_in",
+}
+# With these arguments, such an operation neither scales its terms nor divides their sum.
+_UNSCALED = {
+    "alpha": 1,
+    "density": False,
+    "initial": None,
+    "per_sample_weights": None,
+    "scale_grad_by_freq": False,
+}
+_MEAN_OF_BAG, _SUM_OF_BAG = 1, 0
 # These pick elements of their first argument, which may be a far larger table.
 LOOKUPS = frozenset({"embedding", "gather", "index", "index_select"})
 # Batch normalization changes these, though its schema does not say so.
@@ -74,6 +104,8 @@ def terms(name: str, given: Mapping[str, Any], result_sizes: Sequence[int]) -> f
         return _trilinear_terms(given)
     if name.startswith("avg_pool"):
         return _pooling_terms(name, given)
+    if "adaptive_avg_pool" in name:
+        return _adaptive_terms(name, given)
     if name in ("_embedding_bag", "_embedding_bag_forward_only"):
         edges = [*given["offsets"].tolist(), len(given["indices"])]
         return float(max([1, *(end - start for start, end in itertools.pairwise(edges))]))
@@ -93,7 +125,32 @@ def terms(name: str, given: Mapping[str, Any], result_sizes: Sequence[int]) -> f
     count = largest / min((size for size in result_sizes if size), default=largest or 1)
     if ("softmax" in name or "cum" in name) and tensors[0].ndim:
         count = tensors[0].shape[given["dim"]]
+    if "upsample" in name:
+        count = _interpolation_terms(name, len(given["output_size"]), count)
     return float(max(count, math.prod(given.get("normalized_shape", ())), 1))
+
+
+def scattered(name: str, given: Mapping[str, Any]) -> str | None:
+    """The argument that holds the terms, if the operation is a scattered sum or mean."""
+    argument = _SCATTERED.get(name)
+    adds = given.get("reduce", "sum") in ("sum", "add", "mean")
+    return argument if adds and argument and hasattr(given.get(argument), "numel") else None
+
+
+def counts(name: str, given: Mapping[str, Any], run: Callable[[dict[str, Any]], Any]) -> Any:
+    """How many terms a scattered sum adds at each place: its result when every term is 1."""
+    argument = _SCATTERED[name]
+    found: dict[str, Any] = {key: _UNSCALED.get(key, value) for key, value in given.items()}
+    found[argument] = given[argument].new_ones(given[argument].shape)
+    if "self" in given and argument in ("source", "src", "values"):  # they are added to `self`
+        found["self"] = given["self"].new_zeros(given["self"].shape)
+    if name == "index_reduce":  # it has no "sum"
+        return found["self"].index_add(found["dim"], found["index"], found["source"])
+    if given.get("reduce") == "mean":
+        found["reduce"] = "sum"
+    if given.get("mode") == _MEAN_OF_BAG:
+        found["mode"] = _SUM_OF_BAG
+    return run(found)
 
 
 def _pooling_terms(name: str, given: Mapping[str, Any]) -> float:
@@ -104,6 +161,30 @@ def _pooling_terms(name: str, given: Mapping[str, Any]) -> float:
     if "backward" in name:
         return float(_covering(window, given["stride"] or window))
     return float(math.prod(window))
+
+
+def _adaptive_terms(name: str, given: Mapping[str, Any]) -> float:
+    """As `_pooling_terms`. A window's ends are rounded outwards, so the windows may overlap."""
+
+    def longest(read: int, written: int) -> int:
+        lengths = (
+            math.ceil((i + 1) * read / written) - i * read // written for i in range(written)
+        )
+        return max(lengths, default=1)
+
+    axes = slice(-3 if "3d" in name else -2, None)
+    if "backward" in name:
+        shapes = given["grad_output"].shape[axes], given["self"].shape[axes]
+    else:
+        shapes = given["self"].shape[axes], given["output_size"]
+    return float(math.prod(map(longest, *shapes)))
+
+
+def _interpolation_terms(name: str, axes: int, ratio: float) -> float:
+    """The neighbours that one result reads. Antialiasing or a gradient has `ratio` times more."""
+    taps = (4 if "cubic" in name else 2 if "linear" in name else 1) ** axes
+    is_spread = "backward" in name or name.endswith("_aa")
+    return max(taps, taps * ratio if is_spread else ratio)
 
 
 def _trilinear_terms(given: Mapping[str, Any]) -> float:

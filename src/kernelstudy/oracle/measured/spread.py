@@ -112,9 +112,13 @@ class Spread:
     def settled(self) -> bool:
         """Whether no element has moved over 6 times its typical move, so the runs can stop.
 
-        It is always False for whole numbers, or for an output of under 16 elements.
+        It is always False for whole numbers. So it is where the typical move rests on too few
+        draws: in an output of under 16 elements, or if one has half the L2 norm of all the moves.
         """
         if self._whole or math.prod(self._shape) < _ENOUGH_NEIGHBOURS:
+            return False
+        squares = sum(sum_of_squares(self._norms(at)) for at in self._pieces)
+        if any(largest(self._norms(at)) > math.sqrt(squares) / 2 for at in self._pieces):
             return False
         usual = self._usual()
         return all(

@@ -10,7 +10,7 @@ factor near 1 (rounding.py). How far that moves the outputs gives their error bo
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from kernelstudy.base.frameworks import torch_private
-from kernelstudy.model.arrays import namespace
+from kernelstudy.model.arrays import largest, namespace
 from kernelstudy.model.dtypes import EPS
 from kernelstudy.oracle.measured import aten
 from kernelstudy.oracle.measured.rounding import Nudge, summed
@@ -41,6 +41,7 @@ class Known:
     dtypes: list[Any]  # each result's dtype in eager torch, or None if it is not a float
     sizes: list[int]
     sums_equal_terms: bool = False
+    most_scattered: float = 1  # the most terms that a scattered sum added at one place
 
 
 class Widening(_DispatchMode):  # type: ignore[misc]
@@ -106,6 +107,8 @@ class Widening(_DispatchMode):  # type: ignore[misc]
             return func(*args, **kwargs)
         names = [argument.name for argument in func._schema.arguments]
         given = dict(zip(names, args, strict=False)) | kwargs
+        if name == "scatter" and "reduce" in given:
+            name = "scatter_reduce"
         written = _written(func, given)
         wide = {name: tree_map(self._operand, value) for name, value in given.items()}
         wide |= {name: tree_map(torch.clone, wide[name]) for name in written}
@@ -126,6 +129,8 @@ class Widening(_DispatchMode):  # type: ignore[misc]
             )
             del eager, floats
         known = self._known[key]
+        if self._nudge is None:
+            _learn_about_sums(name, wide, run, known)
         roundings = self._nudge_terms(func, name, given, wide, known)
         with _default_float64():
             leaves, layout = tree_flatten(aten.WRITTEN_OUT.get(name, run)(wide))
@@ -183,12 +188,14 @@ class Widening(_DispatchMode):  # type: ignore[misc]
             wide |= {n: t.to(torch.float64) for n, t in floats.items() if t.dtype.itemsize == 1}
         if name in aten.EXACT or torch.Tag.pointwise in func.tags:
             return summed(1)
-        terms = aten.terms(name, given, known.sizes)
-        if terms == 1 or all(dtype is None for dtype in known.dtypes):
-            return summed(terms)
-        if self._nudge is None:
-            if name in aten.PLAIN_SUMS and "self" in floats:
-                known.sums_equal_terms |= _is_mostly_repeated(wide["self"])
+        if scattered := aten.scattered(name, given):
+            terms, floats = (
+                known.most_scattered,
+                {n: t for n, t in floats.items() if n == scattered},
+            )
+        else:
+            terms = aten.terms(name, given, known.sizes)
+        if self._nudge is None or terms == 1 or all(dtype is None for dtype in known.dtypes):
             return summed(terms)
         overlapping = _overlapping(name, given)
         for argument, tensor in floats.items():
@@ -282,6 +289,21 @@ class Widening(_DispatchMode):  # type: ignore[misc]
 
 def _is_float(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def _learn_about_sums(
+    name: str, wide: dict[str, Any], run: Callable[[dict[str, Any]], Any], known: Known
+) -> None:
+    """Note in `known` what only the values can show: equal terms, and how many meet at a place."""
+    scattered = aten.scattered(name, wide)
+    terms = wide.get(scattered or "self")
+    if not _is_float(terms):
+        return
+    if scattered or name in aten.PLAIN_SUMS:
+        known.sums_equal_terms |= _is_mostly_repeated(terms)
+    if scattered:
+        counts = tree_leaves(aten.counts(name, wide, run))[0]
+        known.most_scattered = max(known.most_scattered, largest(counts.real))
 
 
 def _overlapping(name: str, given: dict[str, Any]) -> float:
