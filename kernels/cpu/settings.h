@@ -204,9 +204,9 @@ constexpr bool kStreamsParts = kStream && kWalksLines && kColumns < KS_DIM1;
 constexpr bool kStagesRows = kWritesOutOfOrder && !kStreamsParts;
 
 // Whether a streamed row is written in a pass of its own, which prefetches the next row. Two rows
-// of over 12 KiB and two weights overflow the first cache.
+// of over 11 KiB and two weights leave a first cache of 48 KiB no room for anything else.
 #ifdef KS_TWO_WEIGHTS
-constexpr bool kWritesApart = kStream && kWalksLines && kRowBytes > (12 << 10);
+constexpr bool kWritesApart = kStream && kWalksLines && kRowBytes > (11 << 10);
 #else
 constexpr bool kWritesApart = kStreamsParts;
 #endif
