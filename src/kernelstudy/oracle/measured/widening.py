@@ -29,8 +29,9 @@ tree_flatten, tree_leaves, tree_map, tree_unflatten = torch_private.pytree(
 )
 _DispatchMode: Any = torch_private.dispatch_mode()
 _TF32_EPS = 2.0**-10
-# The operands whose nudges stand for the error of adding a transposed convolution's overlapping
-# taps. The weight is left out, since every output reuses it, and its errors would not average out.
+# A transposed convolution, and a plain one's input gradient, round each overlapping tap as they add
+# it. Larger nudges of `input` and `grad_output`, respectively, stand for that error. The weight is
+# left out, since every output reuses it, and its errors would not average out.
 _OVERLAPPED = ("input", "grad_output")
 
 
@@ -189,10 +190,8 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         if name in aten.EXACT or torch.Tag.pointwise in func.tags:
             return summed(1)
         if scattered := aten.scattered(name, given):
-            terms, floats = (
-                known.most_scattered,
-                {n: t for n, t in floats.items() if n == scattered},
-            )
+            terms = known.most_scattered
+            floats = {n: t for n, t in floats.items() if n == scattered}
         else:
             terms = aten.terms(name, given, known.sizes)
         if self._nudge is None or terms == 1 or all(dtype is None for dtype in known.dtypes):
