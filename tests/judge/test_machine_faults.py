@@ -234,3 +234,10 @@ Resident.start_spares = start_spares
     with Judge(tmp_path / "p.py", device="cpu", check=True) as judge:
         assert judge(source=HONEST).verdict == "right"
     assert set((tmp_path / "kept").read_text().split()) == {"0"}
+
+
+def test_a_gpus_memory_is_split_between_this_process_its_cache_and_others(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (10, 80))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda: 30)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda: 25)
+    assert (cuda.memory().usable_bytes, cuda.memory().others_bytes) == (15, 40)

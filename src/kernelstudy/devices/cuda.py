@@ -81,7 +81,8 @@ def memory() -> Memory:
     import torch
 
     free_bytes, total_bytes = torch.cuda.mem_get_info()
-    return Memory(total_bytes, free_bytes, torch.cuda.memory_reserved())
+    own_bytes = torch.cuda.memory_reserved()
+    return Memory(total_bytes, free_bytes, own_bytes, own_bytes - torch.cuda.memory_allocated())
 
 
 def release_cached_memory() -> None:
@@ -123,14 +124,6 @@ def warm_up() -> None:
         changed = changed if clock == previous else now
 
 
-def free_bytes() -> int:
-    """The GPU's free memory, including what this process's allocator has cached."""
-    import torch
-
-    cached_bytes = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-    return int(torch.cuda.mem_get_info()[0] + cached_bytes)
-
-
 def start_interpreter(cache: Path) -> None:
     if _release("triton") == (3, 6) and _release("numpy") >= (2, 4):
         raise MissingError(
@@ -156,7 +149,6 @@ DEVICE = Device(
     start=choose_assembler,
     connect=connect,
     warm_up=warm_up,
-    free_bytes=free_bytes,
     memory=memory,
     state=nvml.state,
     ceilings=ceilings.of_cuda,

@@ -117,6 +117,12 @@ class Memory:
     total_bytes: int
     free_bytes: int
     own_bytes: int  # what this process's allocator holds, whether in tensors or in its cache
+    cached_bytes: int = 0  # the part of `own_bytes` that no tensor uses
+
+    @property
+    def usable_bytes(self) -> int:
+        """How much more this process can allocate."""
+        return self.free_bytes + self.cached_bytes
 
     @property
     def others_bytes(self) -> int:
@@ -134,7 +140,6 @@ class Device:
     start: Callable[[], None] = lambda: None  # called in each process, before variants load
     connect: Callable[[], None] = lambda: None  # called in each process, after its last fork
     warm_up: Callable[[], None] = lambda: None
-    free_bytes: Callable[[], int] | None = None  # of a device that has memory of its own
     memory: Callable[[], Memory | None] = lambda: None  # None without memory of its own
     state: Callable[[], GpuState | None] = lambda: None
     ceilings: Callable[[str, int], Ceilings | None] = lambda dtype, threads: None

@@ -283,12 +283,12 @@ class Trial:
 
     def is_short_of_memory(self, further_bytes: int = 0) -> bool:
         """Whether the device may lack the memory for the oracle's work plus `further_bytes`."""
-        if not self.device.free_bytes or self.problem.moved_bytes < _LARGE_BYTES:
+        if self.problem.moved_bytes < _LARGE_BYTES or not (memory := self.device.memory()):
             return False
         need_bytes = oracle_bytes(
             self.problem, self.operator.reference.is_derived, self.inputs.device
         )
-        return self.device.free_bytes() < 2 * need_bytes + further_bytes
+        return memory.usable_bytes < 2 * need_bytes + further_bytes
 
     def held(self, results: list[Array]) -> list[Array]:
         """Return results to keep for a later check, moved to the host if device memory is short."""

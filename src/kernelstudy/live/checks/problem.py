@@ -145,4 +145,4 @@ def require_memory(passed: Passed, home: Home, variants: int) -> None:
 
 
 def _free_bytes(on_gpu: bool) -> int:
-    return cuda.free_bytes() if on_gpu else free_memory_bytes()
+    return cuda.memory().usable_bytes if on_gpu else free_memory_bytes()
