@@ -32,26 +32,29 @@ class Clocked(Wrapper):
         """Fail a sampler that reports less than `least_share` of the time that its calls took.
 
         Our own clock also sees the overhead of each request, and any stall of the machine. So
-        samples grow until the reported time explains the wait, and only a sample of over 0.2 s
-        counts against the variant. Where `max_calls` keeps samples short, as on a GPU, many short
-        ones are added up.
+        samples grow until the reported time explains the whole wait. Only once a sample lasts
+        0.2 s, or has `max_calls` as on a GPU, is the overhead measured and subtracted: a stall
+        inflates that measure, which would excuse a false time in a short sample.
         """
-        calls, request_us, doubted_us = min(4, max_calls), self._request_us(), 0.0
+        calls, doubted_us = min(4, max_calls), 0.0
         while True:
             self._both_clocks(calls)  # a warm-up, which may capture a CUDA graph
             claimed_us, waited_us = self._both_clocks(calls)
-            calls_us = waited_us - request_us
-            if calls_us > request_us and claimed_us + _LOOP_US * calls >= least_share * calls_us:
+            explained_us = (claimed_us + _LOOP_US * calls) / least_share
+            if waited_us <= explained_us:
                 return
-            is_telling = calls_us > max(_TELLING_US, request_us)
-            if calls == max_calls and not is_telling:
-                if calls_us - claimed_us <= request_us + _SET_US * calls:
+            is_long = waited_us > _TELLING_US
+            if is_long or calls == max_calls:
+                request_us = self._request_us()
+                calls_us = waited_us - request_us
+                if request_us < calls_us <= explained_us:
                     return
-                is_telling, request_us = True, self._request_us()  # the load may have changed
-            doubted_us += min(calls_us, _TELLING_US) if is_telling else 0
-            if doubted_us >= _STRIKES * _TELLING_US:
-                raise _contradiction(calls, claimed_us, waited_us)
-            calls = min((2 if is_telling else 4) * calls, max_calls)
+                if calls == max_calls and calls_us - claimed_us <= request_us + _SET_US * calls:
+                    return
+                doubted_us += min(calls_us, _TELLING_US) if calls_us > request_us else 0
+                if doubted_us >= _STRIKES * _TELLING_US:
+                    raise _contradiction(calls, claimed_us, waited_us)
+            calls = min((2 if is_long else 4) * calls, max_calls)
 
     def _request_us(self) -> float:
         """The overhead of asking the other process for a sample."""
