@@ -259,13 +259,32 @@ def test_it_works_in_a_daemon_and_goes_when_that_is_killed(folder, tmp_path, mon
     context, (results, theirs) = multiprocessing.get_context("fork"), multiprocessing.Pipe()
     (worker := context.Process(target=_in_a_worker, args=(folder, theirs), daemon=True)).start()
     assert results.poll(120) and results.recv()["verdict"] == "right"
-    started = psutil.Process(worker.pid).children(recursive=True)
-    worker.kill()
-    worker.join()
-    deadline = time.monotonic() + 30
-    while (any(map(_runs, started)) or os.listdir(tmp_path)) and time.monotonic() < deadline:
+    _kill_and_see_nothing_left(worker, tmp_path)
+
+
+@pytest.mark.long
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_it_goes_when_its_caller_is_killed_while_it_runs_the_reference(tmp_path, monkeypatch):
+    (temporary := tmp_path / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    busy = tmp_path / "busy"
+    endless = f"open({str(busy)!r}, 'w').close()\nwhile True:\n    pass"
+    write(tmp_path, {"p.py": problem(endless)})
+    context = multiprocessing.get_context("fork")
+    (worker := context.Process(target=Judge, args=(tmp_path / "p.py",), daemon=True)).start()
+    while worker.is_alive() and not busy.exists():
         time.sleep(0.1)
-    assert started and not any(map(_runs, started)) and not os.listdir(tmp_path)
+    _kill_and_see_nothing_left(worker, temporary)
+
+
+def _kill_and_see_nothing_left(caller, temporary):
+    started = psutil.Process(caller.pid).children(recursive=True)
+    caller.kill()
+    caller.join()
+    deadline = time.monotonic() + 30
+    while (any(map(_runs, started)) or os.listdir(temporary)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert started and not any(map(_runs, started)) and not os.listdir(temporary)
 
 
 def _runs(process):

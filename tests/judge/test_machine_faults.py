@@ -195,7 +195,7 @@ def test_a_process_that_cannot_start_cuda_says_so(monkeypatch, statuses):
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_a_spare_that_could_not_start_the_device_is_replaced(monkeypatch, tmp_path):
     forks = SimpleNamespace(fork=lambda threads: VariantProcess.forked(threads, []))
-    host = resident.Resident(None, None, forks, [], lambda: None)
+    host = resident.Resident(None, None, forks, [])
     request, cpu = Mock(stand_in=False, study=Mock(device="cpu")), DEVICES["cpu"]
     monkeypatch.setattr(resident, "most_threads", lambda study: 1)
     monkeypatch.setattr(resident.tempfile, "tempdir", str(tmp_path))

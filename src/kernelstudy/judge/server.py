@@ -5,7 +5,10 @@ The caller's own process runs none of the problem's code, never forks, and start
 
 import os
 import shutil
+import signal
 import sys
+import threading
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -35,11 +38,6 @@ _POLL_S = 0.5
 
 
 def serve(judge: Connection, parent: int, folder: Path) -> None:
-    def leave_if_abandoned() -> None:
-        """Exit if the caller has died. PR_SET_PDEATHSIG would also fire if its thread ended."""
-        if os.getppid() != parent:
-            _leave(folder)
-
     setting = judge.recv()
     asked = replace(setting.asked, device=setting.asked.device or default_device())
     threads, setting = Threads(THREADS), replace(setting, asked=asked)
@@ -48,17 +46,16 @@ def serve(judge: Connection, parent: int, folder: Path) -> None:
     with suppress(ImportError):  # a missing torch is reported when the problem is read
         import_module("torch")
     forks = ForkServer([judge]) if can_fork() else None
+    _leave_when_abandoned(parent, folder)  # only now, since a process with threads cannot fork
     with (folder / BOARD).open("r+b") as file:
         board = ActivityBoard(file.fileno())
-    host = Resident(board, threads, forks, [INDUCTOR], leave_if_abandoned)
+    host = Resident(board, threads, forks, [INDUCTOR])
     kind = RunSession if setting.snapshot else Session
     if isinstance(session := _tried(partial(kind, setting, folder, host)), Exception):
         return judge.send(session)
     assert isinstance(session, Session)
     judge.send(session.ready)
     while True:
-        while not judge.poll(_POLL_S):
-            leave_if_abandoned()
         question = judge.recv()
         if isinstance(session, RunSession) and isinstance(question, TimeAll):
             judge.send(_tried(partial(session.measure, question, judge.send)))
@@ -85,6 +82,20 @@ def _tried(step: Callable[[], object]) -> object:
         if not is_out_of_memory(error):
             raise
         return MissingError(f"the judge itself ran out of memory: {str(error).splitlines()[0]}")
+
+
+def _leave_when_abandoned(parent: int, folder: Path) -> None:
+    """Watch for the caller's death. PR_SET_PDEATHSIG would also fire if only its thread ended."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_POLL_S)
+        signal.pthread_kill(main, signal.SIGHUP)
+
+    # The main thread cleans up, so that it starts no process and writes no file meanwhile.
+    main = threading.get_ident()
+    signal.signal(signal.SIGHUP, lambda *_: _leave(folder))
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _leave(folder: Path) -> NoReturn:

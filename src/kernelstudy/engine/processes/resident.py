@@ -7,7 +7,7 @@ process of its own, so a crash or a hang costs only that process.
 import copy
 import gc
 import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -50,7 +50,6 @@ class Resident:
     threads: Threads
     forks: ForkServer | None  # if None, each variant's process starts a new Python
     staying: Collection[str]  # baselines that stay loaded between steps, since loading is slow
-    on_poll: Callable[[], object]  # called regularly while waiting for a variant
     # The files for a run's outputs/ folder, by name. They hold right answers, so they stay in
     # memory, where no candidate can read them.
     outputs: dict[str, bytes] = field(default_factory=dict)
@@ -152,12 +151,7 @@ class Resident:
         if name not in self._processes:
             process = self._processes[name] = self._sound_spare(request, name[0])
             limit_bytes = memory_limit_bytes()
-
-            def watch() -> Fault | None:
-                self.on_poll()
-                return overrun(self.board.read(), [process.pid], limit_bytes)
-
-            process.stop_for = watch
+            process.stop_for = lambda: overrun(self.board.read(), [process.pid], limit_bytes)
         return self._processes[name]
 
     def _sound_spare(self, request: Request, variant: str) -> VariantProcess:
