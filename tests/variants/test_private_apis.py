@@ -12,8 +12,10 @@ from studykit import ROOT
 
 from kernelstudy.base.errors import MissingError
 from kernelstudy.base.frameworks import torch_private, triton_private
+from kernelstudy.base.locks import holding
 from kernelstudy.base.modules import load_module
 from kernelstudy.study.parsing.study_file import read_study
+from kernelstudy.variants.gpu_lock import taken_by
 from kernelstudy.variants.toolchains.triton_launches import autotuning
 
 torch = pytest.importorskip("torch")
@@ -149,7 +151,7 @@ def test_each_config_is_timed_under_the_lock_and_the_quickest_is_recorded(tmp_pa
         return [abs(launched[-1] - 64)] * len(quantiles)
 
     configs = [triton.Config({"BLOCK": size}, num_warps=2) for size in (32, 64, 128)]
-    with autotuning(gpu_lock) as chosen:
+    with taken_by(lambda: holding(gpu_lock)), autotuning() as chosen:
         triton.autotune(configs, key=["n"], do_bench=timer)(kernel).run(7)
     assert chosen == {"BLOCK": 64, "num_warps": 2}
 

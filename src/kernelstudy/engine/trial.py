@@ -2,21 +2,22 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from kernelstudy import problems
 from kernelstudy.base.errors import KernelstudyError
 from kernelstudy.base.hashing import bytes_hash
+from kernelstudy.base.locks import holding
 from kernelstudy.base.scrub import scrub_params
 from kernelstudy.devices.definition import Buffers, Device, Placement
 from kernelstudy.devices.registry import DEVICES, release_free_memory
 from kernelstudy.devices.threads import SETTLE_LIMIT_S, Threads, Turns
 from kernelstudy.engine.messages import Request
 from kernelstudy.engine.processes.activity_board import ActivityBoard
-from kernelstudy.engine.processes.variant_processes import process_name, runs_apart
+from kernelstudy.engine.processes.variant_processes import has_open, process_name, runs_apart
 from kernelstudy.engine.timing.claimed_times import Clocked
 from kernelstudy.method.judging import Finding
 from kernelstudy.model.arrays import moved_to
@@ -28,7 +29,7 @@ from kernelstudy.oracle.exact import Oracle
 from kernelstudy.oracle.inputs import Inputs
 from kernelstudy.oracle.memory import oracle_bytes
 from kernelstudy.oracle.operator import Operator
-from kernelstudy.variants import registry
+from kernelstudy.variants import gpu_lock, registry
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.failures import Misbehaviour, Raised, declines, is_full_disk, raised_of
 from kernelstudy.variants.own_process.client import VariantProcess
@@ -219,7 +220,8 @@ class Trial:
             # Wait on the variant's own core, so that a request to its process need not wake another
             # core.
             self.worker.threads.pin(core)
-            with self._declining(outcome, input_class):
+            take = partial(self._taking_the_gpu, process)
+            with gpu_lock.taken_by(take), self._declining(outcome, input_class):
                 yield
             self.worker.threads.pin(None)
             if not turns.end() and self.request.phase != "build":
@@ -237,6 +239,20 @@ class Trial:
                 fault = replace(fault, in_worker=not isinstance(error, Raised | Misbehaviour))
             raise Stopped(variant.name, fault) from None
         board.clear()
+
+    @contextmanager
+    def _taking_the_gpu(self, process: VariantProcess | None) -> Iterator[None]:
+        """Hold the GPU's lock for a variant. Its time limit is paused while others hold it."""
+        file = self.request.workspace.gpu_lock or gpu_lock.default_file()
+
+        def require_another_holder() -> None:
+            if process and has_open(process.pid, file):
+                raise Misbehaviour(Fault("hang", "waited for the GPU's lock, which it held itself"))
+
+        with ExitStack() as held:
+            with self.worker.board.paused():
+                held.enter_context(holding(file, on_wait=require_another_holder))
+            yield
 
     @contextmanager
     def threads(self, count: int) -> Iterator[None]:

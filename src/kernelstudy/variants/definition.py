@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 from kernelstudy import problems
 from kernelstudy.base.files import write_bytes
 from kernelstudy.base.hashing import bytes_hash
-from kernelstudy.base.locks import machine_lock
 from kernelstudy.base.scrub import scrub
 from kernelstudy.model.problem import Problem
 from kernelstudy.model.records import CODE, Build
@@ -27,7 +26,7 @@ class Workspace:
     sources: Path  # variants' and operators' paths are relative to this
     builds: Path  # for binaries and other files that the run does not keep
     evidence: Path  # gets generated code and whole outputs
-    # If set, this is `Task.gpu_lock`. It is for builds that do not hold the device's own lock.
+    # The file behind `holding_the_gpu`, for builds that do not hold the device's own lock.
     gpu_lock: Path | None = None
 
 
@@ -64,11 +63,6 @@ class Task:
     @property
     def builds(self) -> Path:
         return self.workspace.builds
-
-    @property
-    def gpu_lock(self) -> Path:
-        """The lock that a build holds while it uses the GPU, so others' autotuning is accurate."""
-        return self.workspace.gpu_lock or machine_lock().with_suffix(".gpu")
 
     @property
     def entry_point(self) -> tuple[str, str]:

@@ -6,9 +6,11 @@ The record is in shared memory, so it outlives a crash, and writing it needs no 
 import mmap
 import struct
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-_LAYOUT = struct.Struct("dq80p32p80p")
+_LAYOUT, _DEADLINE = struct.Struct("dq80p32p80p"), struct.Struct("d")
 SIZE_BYTES = _LAYOUT.size
 
 
@@ -28,6 +30,16 @@ class ActivityBoard:
     def post(self, variant: str, input_class: str, doing: str, limit_s: float, pid: int) -> None:
         texts = (text.encode() for text in (variant, input_class, doing))
         _LAYOUT.pack_into(self._memory, 0, time.monotonic() + limit_s, pid, *texts)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """A context whose time does not count towards the posted limit."""
+        deadline, start = self.read().deadline, time.monotonic()
+        _DEADLINE.pack_into(self._memory, 0, 0)
+        try:
+            yield
+        finally:
+            _DEADLINE.pack_into(self._memory, 0, deadline and deadline + time.monotonic() - start)
 
     def clear(self) -> None:
         self._memory[:] = bytes(SIZE_BYTES)

@@ -7,7 +7,10 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from kernelstudy.base.processes import can_fork
 from kernelstudy.engine.messages import Request
@@ -76,6 +79,16 @@ def work_in(folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     os.chdir(folder)
     os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
+
+
+def has_open(pid: int, file: Path) -> bool:
+    """Whether the process, or one of its descendants, has `file` open."""
+    with suppress(psutil.Error):
+        for process in (top := psutil.Process(pid), *top.children(recursive=True)):
+            with suppress(psutil.Error):
+                if str(file.resolve()) in (opened.path for opened in process.open_files()):
+                    return True
+    return False
 
 
 def _can_share_libraries(variant: Variant) -> bool:

@@ -17,8 +17,8 @@ def kind(callee: type[Callee]) -> Kind:
 
     def build(task: Task) -> Build:
         assert task.process
-        arguments = task.device, task.stand_in, task.gpu_lock
-        return with_launches(task, task.process.run(callee_of(task).build, *arguments))
+        launches = task.process.run(callee_of(task).build, task.device, task.stand_in)
+        return with_launches(task, launches)
 
     def load(task: Task, made: Build) -> Bind:
         assert task.process

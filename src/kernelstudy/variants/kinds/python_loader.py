@@ -106,7 +106,7 @@ class Callee:
         )
         return for_its_pass(forward, self.problem)
 
-    def build(self, device: str, stand_in: bool, gpu_lock: Path) -> Launches:
+    def build(self, device: str, stand_in: bool) -> Launches:
         """Import the variant now, so that a mistake stops the run before any timing."""
         with noting_output() as printed:
             try:
@@ -124,7 +124,7 @@ class Callee:
         if self.variant.arrays == "jax":
             _require_jax(self.problem, stand_in, self.boundary)
         if self.variant.arrays == "torch" and device == "cuda" and not stand_in:
-            return launches_of(function, self.problem, gpu_lock, self.variant.name)
+            return launches_of(function, self.problem, self.variant.name)
         return Launches()
 
     def _not_imported(self, error: Exception, printed: str) -> CompileError:

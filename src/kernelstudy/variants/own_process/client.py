@@ -10,7 +10,7 @@ import subprocess
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import send_handle
@@ -29,6 +29,7 @@ from kernelstudy.model.dtypes import Array, numpy_dtype, viewed_as
 from kernelstudy.model.records import Breakdown, Fault
 from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.failures import Misbehaviour
+from kernelstudy.variants.gpu_lock import holding_the_gpu
 from kernelstudy.variants.own_process.server import serve
 from kernelstudy.variants.sampler import Bind, Probe
 
@@ -127,21 +128,42 @@ class VariantProcess:
 
     def _receive(self) -> Any:
         try:
-            while not self.connection.poll(_POLL_S):  # poll: its children may hold the pipe open
-                if self._has_ended(os.WNOHANG):
-                    raise EOFError
-                if fault := self.stop_for():
-                    self.kill()
-                    self._ended = fault
-                    raise EOFError
-            answer, error = self.connection.recv()
+            if isinstance(message := self._message(), bool):
+                message = self._lend_the_gpu(message)
         except (EOFError, ConnectionError):
             self._has_ended(0)
             assert self._ended
             raise Misbehaviour(self._ended) from None
+        answer, error = message
         if error:
             raise error
         return answer
+
+    def _message(self) -> Any:
+        while not self.connection.poll(_POLL_S):  # poll: its children may hold the pipe open
+            self._require_running()
+        return self.connection.recv()
+
+    def _require_running(self) -> None:
+        """Raise EOFError if the process has ended, or has just been killed for `stop_for`."""
+        if not self.has_ended() and (fault := self.stop_for()):
+            self.kill()
+            self._ended = fault
+        if self._ended:
+            raise EOFError
+
+    def _lend_the_gpu(self, message: Any) -> Any:
+        """Hold the GPU's lock each time that the process asks for it, and return its answer."""
+        while isinstance(message, bool):
+            self._require_running()
+            with ExitStack() as held:
+                if message:
+                    self._signal(signal.SIGSTOP)  # it may not work while its time limit is paused
+                    held.enter_context(holding_the_gpu())
+                    self._signal(signal.SIGCONT)
+                    self.connection.send(None)
+                message = self._message()
+        return message
 
     def kill(self) -> None:
         self._signal(signal.SIGKILL)

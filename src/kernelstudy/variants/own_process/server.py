@@ -7,8 +7,9 @@ import itertools
 import os
 import random
 import sys
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from pathlib import Path
@@ -20,6 +21,7 @@ from kernelstudy.devices import allocator
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.devices.registry import release_free_memory, start_device
 from kernelstudy.devices.threads import Threads
+from kernelstudy.variants import gpu_lock
 from kernelstudy.variants.calls.arrays import free_caches
 from kernelstudy.variants.failures import Misbehaviour, is_full_disk, raised_of
 from kernelstudy.variants.own_process.tampering import Originals
@@ -99,13 +101,25 @@ def serve(connection: Connection, threads: int) -> NoReturn:
         sys.dont_write_bytecode = True  # .pyc files would change the frozen sources
         os.set_inheritable(connection.fileno(), False)
         server = Server(connection, threads)
-        while True:
-            method, arguments = connection.recv()
-            with allocator.off_the_heap() if method == "result" else nullcontext():
-                connection.send(_answer(getattr(server, method), arguments))
+        with gpu_lock.taken_by(partial(_borrowed_gpu, connection)):
+            while True:
+                method, arguments = connection.recv()
+                with allocator.off_the_heap() if method == "result" else nullcontext():
+                    connection.send(_answer(getattr(server, method), arguments))
     finally:
         sys.stdout.flush()
         os._exit(0)  # a variant's threads must not keep the process alive
+
+
+@contextmanager
+def _borrowed_gpu(engine: Connection) -> Iterator[None]:
+    """Have the engine hold the GPU's lock: True asks for that, and False lets it go."""
+    engine.send(True)
+    engine.recv()
+    try:
+        yield
+    finally:
+        engine.send(False)
 
 
 def _answer(method: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, Exception | None]:

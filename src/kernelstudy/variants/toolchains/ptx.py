@@ -19,9 +19,7 @@ _ACCESS = re.compile(r"\b(?:ld|st)\.global(\S*)")
 def launched_ptx(task: Task, function: Function) -> Build:
     if not task.on_cuda:
         return Build()
-    return with_launches(
-        task, launches_of(function, task.problem, task.gpu_lock, task.variant.name)
-    )
+    return with_launches(task, launches_of(function, task.problem, task.variant.name))
 
 
 def with_launches(task: Task, launches: Launches) -> Build:

@@ -5,17 +5,16 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from kernelstudy.base.errors import CompileError
 from kernelstudy.base.frameworks import triton_private
-from kernelstudy.base.locks import holding
 from kernelstudy.base.scrub import scrub
 from kernelstudy.model.dtypes import is_float
 from kernelstudy.model.problem import Problem
 from kernelstudy.model.study import Param
 from kernelstudy.variants.calls.functions import Function
+from kernelstudy.variants.gpu_lock import holding_the_gpu
 
 
 @dataclass(frozen=True)
@@ -24,44 +23,41 @@ class Launches:
     autotuned: dict[str, Param] = field(default_factory=dict)
 
 
-def example_inputs(problem: Problem, gpu_lock: Path | None) -> list[Any]:
-    """Make inputs to compile with: constants on the CPU, or on the GPU if `gpu_lock` is given.
+def example_inputs(problem: Problem, on_cuda: bool) -> list[Any]:
+    """Make inputs to compile with: constants on the CPU, or on the GPU with `on_cuda`.
 
     On the GPU, floats are random, since an autotuner times its configs on them.
     """
     import torch
 
     def example(shape: tuple[int, ...], dtype: str, low: float | None) -> Any:
-        if gpu_lock and is_float(dtype):
+        if on_cuda and is_float(dtype):
             return torch.randn(shape, device="cuda").to(getattr(torch, dtype))
-        value, device = 0.5 if is_float(dtype) else low or 0, "cuda" if gpu_lock else "cpu"
+        value, device = 0.5 if is_float(dtype) else low or 0, "cuda" if on_cuda else "cpu"
         return torch.full(shape, value, dtype=getattr(torch, dtype), device=device)
 
-    if not gpu_lock:
+    if not on_cuda:
         return [example(x.shape, x.dtype, x.source.low) for x in problem.inputs]
     torch.cuda.empty_cache()  # other builds share the GPU
-    with holding(gpu_lock):
+    with holding_the_gpu():
         inputs = [example(x.shape, x.dtype, x.source.low) for x in problem.inputs]
         torch.cuda.synchronize()
     return inputs
 
 
-def launches_of(function: Function, problem: Problem, gpu_lock: Path, name: str) -> Launches:
+def launches_of(function: Function, problem: Problem, name: str) -> Launches:
     """Call the function twice, and return the second call's kernels. `name` is the variant's."""
     if not importlib.util.find_spec("triton"):
         return Launches()
     import torch
     from triton import CompilationError
 
-    inputs, launched = example_inputs(problem, gpu_lock), list[Any]()
+    inputs, launched = example_inputs(problem, on_cuda=True), list[Any]()
     outputs = [
         torch.empty(x.shape, dtype=getattr(torch, x.dtype), device="cuda") for x in problem.outputs
     ]
     try:
-        with (
-            triton_private.watching_launches(launched.append),
-            autotuning(gpu_lock) as chosen,
-        ):
+        with triton_private.watching_launches(launched.append), autotuning() as chosen:
             for _ in range(2):  # the first call may try many configurations
                 launched.clear()
                 function.on(inputs, outputs)
@@ -73,13 +69,13 @@ def launches_of(function: Function, problem: Problem, gpu_lock: Path, name: str)
 
 
 @contextmanager
-def autotuning(gpu_lock: Path) -> Iterator[dict[str, Param]]:
-    """Hold `gpu_lock` while triton.autotune times a config, and collect what it chooses."""
+def autotuning() -> Iterator[dict[str, Param]]:
+    """Hold the GPU's lock while triton.autotune times a config, and collect what it chooses."""
     chosen: dict[str, Param] = {}
 
     def time_alone(timer: Any, call: Callable[[], object], **options: Any) -> Any:
         call()  # compile first, without the lock
-        with holding(gpu_lock):
+        with holding_the_gpu():
             return timer(call, **options)
 
     def keep(values: dict[str, Any]) -> None:

@@ -86,7 +86,7 @@ def _example_inputs(task: Task) -> list[Any]:
     """
     import torch
 
-    inputs = example_inputs(task.problem, task.gpu_lock if task.on_cuda else None)
+    inputs = example_inputs(task.problem, task.on_cuda)
     read = Inputs(task.problem, task.sources, task.operator).reader("example")
     for index, x in enumerate(task.problem.inputs):
         if x.source.kind in ("operator", "file") and not is_float(x.dtype):
@@ -98,7 +98,7 @@ def build(task: Task) -> Build:
     if task.problem.pass_ != "forward" and task.boundary == "native" and not task.on_cuda:
         raise Skip("autograd runs Inductor's backward pass, so it has only `boundaries: e2e` here")
     inputs, builds, errors = _example_inputs(task), list[Build](), list[Exception]()
-    with native_cuda.tuning_alone(task) if task.on_cuda else nullcontext():
+    with native_cuda.tuning_alone() if task.on_cuda else nullcontext():
         for form in forms_of(task):
             try:
                 builds.append(replace(_build_form(task, form, inputs), form=form))
