@@ -1,7 +1,6 @@
 """Write each result of a definition as a trace, which FlashInfer-Bench and SOL-ExecBench load."""
 
 import json
-import re
 import uuid
 from collections.abc import Iterator
 from typing import Any
@@ -120,17 +119,9 @@ def _status(fault: Fault | None, outcome: Outcome) -> str:
         return "COMPILE_ERROR"
     if fault.cause != "wrong":
         return "RUNTIME_ERROR"
-    if mismatch := fault.mismatch or _mismatch_in_an_older_run(fault):
-        return "INCORRECT_DTYPE" if mismatch == "dtype" else "INCORRECT_SHAPE"
+    if fault.mismatch:
+        return "INCORRECT_DTYPE" if fault.mismatch == "dtype" else "INCORRECT_SHAPE"
     return _NUMERICAL if outcome.distances else "RUNTIME_ERROR"
-
-
-def _mismatch_in_an_older_run(fault: Fault) -> str:
-    """Runs from before `Fault.mismatch` stored the tensors only as text, such as "int8[3, 40]"."""
-    if fault.tensor or not fault.got:  # a wrong value, or a sampling kernel's wrong distribution
-        return ""
-    got, wanted = (re.findall(r"\[.*?\]", text) for text in (fault.got, fault.exact))
-    return "dtype" if got == wanted else "shape"
 
 
 def _performance(
