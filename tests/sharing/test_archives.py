@@ -12,6 +12,7 @@ from reportkit import imported
 from studykit import git
 
 import kernelstudy
+from kernelstudy.audit import auditing
 from kernelstudy.base.hashing import file_hash
 from kernelstudy.cli.main import main
 from kernelstudy.model.provenance import digest_of
@@ -215,3 +216,19 @@ def test_a_report_without_plots_is_two_files_that_a_clone_can_check(released, tm
     assert command("publish", "--check", "--out", clone)[0] == 1
     assert command("report", archive, "--out", clone)[0] == 0
     assert (report / "index.html").exists() and not git(clone, "status", "--porcelain")
+
+
+def test_publishing_a_run_judges_no_other_runs_outputs_but_a_check_does(
+    project, tmp_path, monkeypatch
+):
+    root, judged = shutil.copytree(project, tmp_path / "project"), []
+
+    def check_outputs(run, real=auditing.check_outputs):
+        judged.append(run.plan.name)
+        return real(run)
+
+    monkeypatch.setattr(auditing, "check_outputs", check_outputs)
+    assert main(["publish", str(imported(tmp_path, {"a": 0.5})), "--out", str(root)]) == 0
+    assert not judged
+    assert main(["publish", "--check", "--out", str(root)]) == 0
+    assert judged == ["sweep"]

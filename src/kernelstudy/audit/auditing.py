@@ -16,7 +16,8 @@ from kernelstudy.store.folder import PROVENANCE, RAW, SOURCES, SUMMARY, RunFolde
 from kernelstudy.store.run import Run, read_run, summarize
 
 
-def audit_run(path: Path) -> Audited:
+def audit_run(path: Path, outputs: bool = True) -> Audited:
+    """Without `outputs`, stored outputs are not judged again, which is most of an audit's work."""
     if not any((path / name).exists() for name in (PROVENANCE, SUMMARY, RAW, SOURCES)):
         example = next((f", such as {run}" for run in _runs_meant_by(path)), "")
         raise InputError(f"{path}: is not a run. Name a folder provenance/<study>/<run>{example}.")
@@ -38,7 +39,7 @@ def audit_run(path: Path) -> Audited:
         *selected,
         "samples.csv and every statistic follow from the raw records",
     )
-    depth, of_outputs = _outputs(run)
+    depth, of_outputs = _outputs(run) if outputs else ("samples", ())
     failures = tuple(
         f"{history.case.id}: {name}: {fault}"
         for history in run.histories()

@@ -25,10 +25,10 @@ class Opened:
 
 
 @contextmanager
-def open_run(path: Path) -> Iterator[Opened]:
-    """Open a run's folder, archive or bundle, and audit it."""
+def open_run(path: Path, outputs: bool = True) -> Iterator[Opened]:
+    """Open a run's folder, archive or bundle, and audit it as `audit_run` does."""
     with unpacked(path) as (folder, report):
-        yield Opened(audit_run(folder), report)
+        yield Opened(audit_run(folder, outputs), report)
 
 
 @contextmanager

@@ -65,12 +65,12 @@ def is_ignored(folder: Path) -> bool:
 
 
 @contextmanager
-def audit_published(root: Path) -> Iterator[list[Published]]:
+def audit_published(root: Path, outputs: bool = True) -> Iterator[list[Published]]:
     with ExitStack() as held:
         found = []
         for path in published_paths(root):
             try:
-                run = Published(held.enter_context(open_run(path)).audited, path)
+                run = Published(held.enter_context(open_run(path, outputs)).audited, path)
             except (EvidenceError, InputError) as error:
                 raise EvidenceError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
             if f"{path.parent.name}/{path.name.removesuffix(SUFFIX)}" != run.place:

@@ -87,9 +87,10 @@ def publish(audited: Audited, root: Path, archive: bool | None = None) -> list[P
 def refresh(root: Path, reports: bool) -> list[Path]:
     """Rewrite the index and the marked places in the docs, and return the files that changed.
 
-    With `reports`, also render every published run's report again.
+    With `reports`, also render every published run's report again. Only a report says how deep the
+    audit went. The index and the docs need only the statistics, which are always checked.
     """
-    with audit_published(root) as runs:
+    with audit_published(root, outputs=reports) as runs:
         for run in runs if reports else ():
             _render(run, root)
         stale = _stale(root, runs)
