@@ -4,7 +4,29 @@ import fcntl
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from io import FileIO
 from pathlib import Path
+from weakref import WeakSet
+
+_open_locks = WeakSet[FileIO]()
+
+
+def _close_locks() -> None:
+    for lock in _open_locks:
+        lock.close()
+
+
+os.register_at_fork(after_in_child=_close_locks)
+
+
+def kept_from_children(descriptor: int) -> FileIO:
+    """Take over a lock's descriptor, which a child then gets only if it is passed on by name.
+
+    A variant may start a pool of processes that outlives us, and would hold the lock for ever.
+    """
+    os.set_inheritable(descriptor, False)
+    _open_locks.add(lock := FileIO(descriptor))
+    return lock
 
 
 def machine_lock() -> Path:
@@ -19,7 +41,7 @@ def machine_lock() -> Path:
 def holding(
     path: Path, shared: bool = False, on_wait: Callable[[], object] = lambda: None
 ) -> Iterator[int]:
-    """Lock `path`, and yield the descriptor. A child that inherits it also holds the lock."""
+    """Lock `path`, and yield the descriptor. A process that is given it also holds the lock."""
     # Open for writing if possible, since NFS needs that for an exclusive lock. Try without O_CREAT
     # first, since Linux may refuse that flag on another user's file in /tmp.
     try:
@@ -29,7 +51,7 @@ def holding(
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT)
         with suppress(PermissionError):
             os.fchmod(descriptor, 0o644)
-    try:
+    with kept_from_children(descriptor):
         mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
         try:
             fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
@@ -37,5 +59,3 @@ def holding(
             on_wait()
             fcntl.flock(descriptor, mode)
         yield descriptor
-    finally:
-        os.close(descriptor)

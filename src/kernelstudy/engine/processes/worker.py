@@ -11,6 +11,7 @@ from typing import NoReturn
 import msgspec
 
 from kernelstudy.base.errors import KernelstudyError, as_error
+from kernelstudy.base.locks import kept_from_children
 from kernelstudy.base.processes import be_expendable, scatter_memory
 from kernelstudy.devices.registry import DEVICES, start_device
 from kernelstudy.devices.threads import Threads
@@ -86,6 +87,7 @@ def main(request: Request, replies: int, board: int, *locks: int) -> NoReturn:
         stream.flush()
 
     status, stream = 1, os.fdopen(replies, "wb")
+    _held = list(map(kept_from_children, locks))
     try:
         be_expendable()
         scatter_memory()
