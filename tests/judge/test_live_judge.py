@@ -346,3 +346,36 @@ def test_a_gpus_memory_does_not_grow_with_the_candidates(folder):
     with Judge(folder / "p.py", set={"rows": 1 << 20}, device="cuda") as judge:
         first, _, third = (free_bytes() for _ in range(3))
     assert first - third < 1 << 30  # the buffers of one candidate's steps are several times that
+
+
+def _restarts_itself(folder, results):
+    with Judge(folder / "p.py", device="cpu", check=True):
+        results.send([child.pid for child in psutil.Process().children()])
+        os.execvp("sleep", ["sleep", "120"])
+
+
+@pytest.mark.long
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_it_leaves_nothing_when_its_caller_becomes_another_program(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    context, (results, theirs) = multiprocessing.get_context("fork"), multiprocessing.Pipe()
+    (caller := context.Process(target=_restarts_itself, args=(folder, theirs), daemon=True)).start()
+    assert results.poll(120)
+    (started,) = map(psutil.Process, results.recv())
+    while _runs(started):
+        time.sleep(0.1)
+    caller.kill()
+    caller.join()
+    assert not os.listdir(tmp_path)
+
+
+@pytest.mark.long
+def test_a_candidate_is_not_blamed_if_the_judge_dies_in_a_baselines_turn(folder):
+    with Judge(folder / "p.py", device="cpu") as judge, ThreadPoolExecutor() as pool:
+        process, asked = judge._server._process, pool.submit(judge, source=HONEST)
+        while not asked.done() and process._board.read().variant != "inductor":
+            time.sleep(0.01)
+        process._process.kill()
+        with pytest.raises(MissingError, match="inductor"):
+            asked.result()
+        assert judge(source=HONEST, check=True).verdict == "right"

@@ -22,7 +22,7 @@ from kernelstudy.engine.processes.environment import environment_for
 from kernelstudy.engine.processes.printed import Printed
 from kernelstudy.engine.processes.spawn import start_module
 from kernelstudy.judge import verdicts
-from kernelstudy.judge.candidates import THREADS
+from kernelstudy.judge.candidates import BASELINES, THREADS
 from kernelstudy.judge.messages import BOARD, Answer, Measured, Question, Ready, Setting, TimeAll
 from kernelstudy.model.records import Build, CaseRecord, Fault, Outcome
 from kernelstudy.oracle import cache
@@ -50,6 +50,10 @@ class Server:
             self._process.end()  # this frees all of its memory, and the next call gets a new one
             raise
         except _Lost as lost:
+            if lost.variant in BASELINES:
+                raise MissingError(
+                    f"the baseline '{lost.variant}' {lost.fault.message}. Try again."
+                ) from None
             if lost.fault.signal == signal.SIGKILL and not lost.variant:
                 raise MissingError(
                     "the judge's process was killed while no candidate was running. Try again."

@@ -99,7 +99,7 @@ def _leave_when_abandoned(parent: int, folder: Path) -> None:
 
 
 def _leave(folder: Path) -> NoReturn:
-    """Kill all descendants, remove the folder and exit, since the caller died without doing so."""
+    """Kill all descendants, remove the folder and exit. A caller that has gone cannot."""
     for child in psutil.Process().children(recursive=True)[::-1]:
         with suppress(psutil.Error):
             child.kill()
@@ -116,6 +116,4 @@ if __name__ == "__main__":
     except BaseException:
         traceback.print_exc()
     finally:
-        if os.getppid() != caller:
-            _leave(own_folder)
-        os._exit(1)
+        _leave(own_folder)
