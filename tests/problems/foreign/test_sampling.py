@@ -3,6 +3,7 @@ import pytest
 from foreignkit import DRAW, SAMPLER, TOP_K, write
 
 from kernelstudy import Judge
+from kernelstudy.judge.candidates import Asked, snapshot_of
 from kernelstudy.problems.foreign.sampling import chances_of, odds_of
 
 torch = pytest.importorskip("torch")
@@ -88,3 +89,10 @@ def test_right_draws_fit_and_a_neglected_range_does_not():
     draws = rng.choice(500, (200, 2000, 1), p=chances / chances.sum())
     assert max(odds.misfit(one, rng) for one in draws) < 1
     assert odds.misfit(draws[0][draws[0] < 400][:, None], rng) > 1
+
+
+def test_a_sampler_gets_no_hard_inputs(tmp_path, monkeypatch):
+    write(tmp_path, {"p.json": SAMPLER})
+    monkeypatch.chdir(tmp_path)
+    (case,) = snapshot_of(Asked(tmp_path / "p.json", "cpu", 10, {"rows": 16}), {}).study.cases
+    assert case.problem.samples and case.problem.hard == ()
