@@ -7,7 +7,7 @@ temporaries small.
 """
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import TypeAlias, TypeVar
@@ -30,8 +30,10 @@ from kernelstudy.oracle.measured.rounding import FLUSHED, Nudge, is_whole, level
 Setting = TypeVar("Setting", bound=Hashable)
 _ByPiece: TypeAlias = Callable[[slice], Array]  # gives a value for each element of a piece
 
-# How many pairs of nudged runs to take: 3 if `Spread.settled` is then true, and otherwise 8.
+# How many pairs of nudged runs to take: 3 if `Spread.settled` is then true, and otherwise 8 and
+# `Spread.extra_turns`.
 _FEW_TURNS, _MANY_TURNS = 3, 8
+_TOLERATED_OUTLIERS = 512
 _ENOUGH_NEIGHBOURS = 16
 # A move of more than this many typical moves is an outlier.
 _OUTLIER = 6
@@ -120,9 +122,21 @@ class Spread:
         squares = sum(sum_of_squares(self._norms(at)) for at in self._pieces)
         if any(largest(self._norms(at)) > math.sqrt(squares) / 2 for at in self._pieces):
             return False
+        return not self._outliers()
+
+    def extra_turns(self) -> int:
+        """One more pair for each doubling of the outliers, from 512 on.
+
+        Pooling does not cover an outlier, so its bound rests on its own draws. After 8 pairs, they
+        are all too small in about 2 of a million outliers. Each further pair at least halves that.
+        """
+        return 0 if self._whole else (self._outliers() // _TOLERATED_OUTLIERS).bit_length()
+
+    def _outliers(self) -> int:
+        """How many elements have moved over 6 times their typical move."""
         usual = self._usual()
-        return all(
-            bool((self._farthest(at) <= _OUTLIER * usual(at) + FLUSHED).all())
+        return sum(
+            int(self._xp.count_nonzero(self._farthest(at) > _OUTLIER * usual(at) + FLUSHED))
             for at in self._pieces
         )
 
@@ -337,13 +351,19 @@ def spreads(
     """
     found = [Spread(values, dtype) for values, dtype in zip(exact, dtypes, strict=True)]
     for setting in dict.fromkeys(settings):
-        places = [place for place, its in enumerate(settings) if its == setting]
-        for turn in range(_MANY_TURNS):
-            if turn == _FEW_TURNS and all(found[place].settled() for place in places):
-                break
+        own = {place: found[place] for place, its in enumerate(settings) if its == setting}
+        for turn in _turns(own.values()):
             for sign in (1, -1):
                 moved = evaluate(Nudge(turn, sign), setting)
-                for place in places:
-                    found[place].add(moved[place])
+                for place, spread in own.items():
+                    spread.add(moved[place])
                 del moved  # free it before the next run
     return found
+
+
+def _turns(found: Collection[Spread]) -> Iterator[int]:
+    """Number the pairs of runs, for as long as one of these spreads needs another."""
+    yield from range(_FEW_TURNS)
+    if not all(spread.settled() for spread in found):
+        yield from range(_FEW_TURNS, _MANY_TURNS)
+        yield from range(_MANY_TURNS, _MANY_TURNS + max(spread.extra_turns() for spread in found))
