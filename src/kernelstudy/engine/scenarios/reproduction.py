@@ -13,6 +13,7 @@ _OTHER_WEIGHTS = (
     "for w in reference.state_dict().values():  # weights that are still at their defaults",
     "    if w.is_floating_point() and w.min() == w.max(): w += torch.rand_like(w) / 2",
     "kernel.load_state_dict(reference.state_dict(), strict=False)",
+    "kernel.requires_grad_(False)",
 )
 _SAMPLED, _LISTED, _OUTLIERS = 1 << 16, 12, 4
 # A value is an outlier if it lies over this many standard deviations from the median.
