@@ -68,6 +68,18 @@ def hooking_all_modules(before: Callable[..., None], after: Callable[..., None])
         with_kwargs.pop(hook.id, None)
 
 
+def refuse_extension_builds(has_failed: Callable[[Path], bool]) -> None:
+    """From now on, fail an extension's build at once if `has_failed` holds for its folder."""
+    run_ninja = find("torch.utils.cpp_extension:_run_ninja_build")
+
+    def build(build_directory: str, verbose: bool, error_prefix: str) -> None:
+        if has_failed(Path(build_directory)):
+            raise RuntimeError(f"{error_prefix}: the same sources have failed to compile before")
+        run_ninja(build_directory, verbose, error_prefix)
+
+    vars(sys.modules["torch.utils.cpp_extension"])["_run_ninja_build"] = build
+
+
 def operator_spans(profile: Any) -> list[tuple[int, int, str]]:
     """The start and end in nanoseconds, and the name, of each event of a finished profile."""
     with reading("torch.autograd.profiler:profile.kineto_results"):

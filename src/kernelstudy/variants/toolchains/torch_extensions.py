@@ -1,12 +1,16 @@
 """Give each variant its own folder for the C++ and CUDA extensions that torch builds."""
 
+import hashlib
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
+from kernelstudy.base.frameworks import torch_private
 from kernelstudy.base.locks import holding
 
 _MESSAGE_LINES = 12
@@ -20,7 +24,30 @@ def own_extensions(folder: Path) -> Iterator[None]:
     with holding(folder.with_name(f"{folder.name}.lock")):
         for stale in folder.glob("*/lock"):  # left by a killed build; torch would wait for ever
             stale.unlink()
+        if any(folder.glob("*/*.failed")):
+            _refuse_failed_builds()
         yield
+        for recipe in folder.glob("*/build.ninja"):
+            targets = re.findall(r"(?m)^default (.+)$", recipe.read_text(errors="replace"))
+            if not all((recipe.parent / target).exists() for target in targets):
+                _failure_mark(recipe.parent).touch()
+
+
+@cache
+def _refuse_failed_builds() -> None:
+    """Make a build that has failed in an earlier process fail at once in this one.
+
+    A variant may catch the error and fall back to torch. torch keeps only builds that succeed, so
+    each new process would compile again, for up to a minute, while the device's lock is held.
+    """
+    torch_private.refuse_extension_builds(lambda build: _failure_mark(build).exists())
+
+
+def _failure_mark(build: Path) -> Path:
+    """The file that marks a failure of this recipe and these sources, which may differ by case."""
+    inputs = sorted(file for file in build.iterdir() if file.suffix in (".ninja", ".cpp", ".cu"))
+    digest = hashlib.sha256(b"\0".join(file.read_bytes() for file in inputs))
+    return build / f"{digest.hexdigest()}.failed"
 
 
 @contextmanager
