@@ -21,7 +21,8 @@ from kernelstudy.base.errors import MissingError
 from kernelstudy.base.locks import holding, machine_lock
 from kernelstudy.devices import cuda
 from kernelstudy.devices.registry import DEVICES
-from kernelstudy.judge.candidates import Asked
+from kernelstudy.engine.processes.variant_processes import runs_apart
+from kernelstudy.judge.candidates import Asked, snapshot_of
 from kernelstudy.judge.messages import Setting
 from kernelstudy.judge.session import Session
 
@@ -334,6 +335,12 @@ def test_on_a_gpu_a_fault_costs_one_candidate_and_own_kernels_are_seen(folder):
     assert fused.kernels[0].resources.local_bytes is not None
     assert fused.cases[0].against["reference"].kernels[0].resources.registers > 0
     assert all(ratio.ratio for ratio in fused.cases[0].against.values())
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_baselines_are_timed_apart_as_candidates_are(folder, device):
+    study = replace(snapshot_of(Asked(folder / "p.py", "cpu", 10, {}), {}).study, device=device)
+    assert [runs_apart(study, study.cases[0], variant) for variant in study.variants] == [True] * 2
 
 
 @pytest.mark.cuda

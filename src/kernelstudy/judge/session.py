@@ -14,7 +14,6 @@ from pathlib import Path
 
 from kernelstudy import problems
 from kernelstudy.base.errors import InputError, MissingError, ShortageError
-from kernelstudy.base.frameworks import quiet_profiler
 from kernelstudy.devices.locks import holding_device, lock_of
 from kernelstudy.devices.registry import DEVICES, start_device
 from kernelstudy.engine.messages import Request
@@ -122,8 +121,8 @@ class Session:
         self._remove_files()
         self._free_memory()
         # One process for a candidate, and one for its twin (the same code, timed as a control). On
-        # CUDA, the candidate's pilot takes a third.
-        self._host.start_spares(self._request, 3 if self._public.device == "cuda" else 2)
+        # CUDA, where a start is slow, two more: for the candidate's pilot, and for the reference.
+        self._host.start_spares(self._request, 4 if self._public.device == "cuda" else 2)
 
     def _free_memory(self) -> None:
         for case in self._study.cases:
@@ -225,11 +224,8 @@ class Session:
     def _settle(self) -> None:
         """After a baseline's pilot: freeze its objects out of the GC, and note the GPU's memory."""
         self._free_memory()
-        # The pilot's profiler would slow the baselines' launches at `e2e`. If all cases are timed
-        # as CUDA graphs, it stays attached, since detaching slows those.
-        is_on_a_gpu = self._study.device == "cuda" and not self._no_device
-        if is_on_a_gpu and any(case.boundary == "e2e" for case in self._study.cases):
-            quiet_profiler.detach()
+        # On CUDA, the pilot's profiler has slowed the baseline's process.
+        self._host.dismiss(even_staying=self._study.device == "cuda")
         gc.freeze()
         self._settled_share = self._held_share()
 

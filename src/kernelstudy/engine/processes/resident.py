@@ -1,7 +1,7 @@
 """Run the engine's steps in a long-lived worker, as a `Judge` does between candidates.
 
-The worker keeps its oracle's results and its CUDA context. Every variant but a baseline runs in a
-process of its own, so a crash or a hang costs only that process.
+The worker keeps its oracle's results and its CUDA context. Each candidate runs in a process of its
+own, so a crash or a hang costs only that process.
 """
 
 import copy
@@ -81,10 +81,10 @@ class Resident:
             )
             self._spares.append(spare)
 
-    def dismiss(self) -> None:
+    def dismiss(self, even_staying: bool = False) -> None:
         """End each variant's process and its descendants, except for the `staying` baselines."""
         for name, process in list(self._processes.items()):
-            if name[0] not in self.staying or process.has_ended():
+            if even_staying or name[0] not in self.staying or process.has_ended():
                 self._end(name)
         if self.forks:
             self.forks.sweep({p.pid for p in (*self._processes.values(), *self._spares)})

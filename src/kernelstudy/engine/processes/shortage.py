@@ -6,8 +6,8 @@ from kernelstudy.devices.registry import DEVICES
 from kernelstudy.engine.messages import Request
 from kernelstudy.model.records import Fault
 
-# The CUDA contexts of a worker and its idle processes fit in 2 GiB, or in 5% of a large GPU.
-_CONTEXTS_BYTES, _CONTEXTS_SHARE = 2 << 30, 0.05
+# The CUDA contexts of a worker and its idle processes fit in 3 GiB, or in 7% of a large GPU.
+_CONTEXTS_BYTES, _CONTEXTS_SHARE = 3 << 30, 0.07
 
 
 def memory_of(request: Request) -> Memory | None:

@@ -26,8 +26,10 @@ def runs_apart(study: Study, case: Case, variant: Variant) -> bool:
     if case.op not in variant.source:
         return False
     kind = kind_of(variant, case.op)
-    is_candidate = study.protocol.keep_going and case.boundary == "e2e" and not variant.is_baseline
-    needs_one = is_candidate or times_the_allocator(study, case)
+    # A judge's worker lives long, and has run the profiler. Its calls of a GPU can be slower than a
+    # new process's, so a baseline that stayed in it would favour the candidates.
+    is_judged = study.protocol.keep_going and case.boundary == "e2e"
+    needs_one = is_judged or times_the_allocator(study, case)
     return kind.own_process or (needs_one and not kind.times_itself)
 
 
