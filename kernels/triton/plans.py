@@ -7,7 +7,7 @@ from functools import cache, cached_property
 import gpus
 import triton
 import triton.language as tl
-from schedules import VECTOR_BYTES, WARP, Rows, Schedule
+from schedules import VECTOR_BYTES, WARP, Rows, Schedule, fills_a_warp
 from torch import Tensor
 from triton import next_power_of_2
 
@@ -17,6 +17,7 @@ SHORTEST_PEELED = 6  # vectors: a shorter row would be mostly edge
 # share the kernel of much wider ones, up to what one program holds.
 SMALL_CALL, WIDEST_SHARED = 2**22, 8192
 TINY_WIDTH, TINY_SHARE = 1024, 256  # elements: in a row, and for each multiprocessor
+TINY_FLOAT32_SHARE = 8192  # for rows that give a whole warp several accesses
 
 
 @dataclass(frozen=True)
@@ -80,10 +81,12 @@ class _Constants:
 def is_tiny(count: int, width: int, x: Tensor) -> bool:
     """Whether a norm's call is all latency, to which peeling and shifted weights only add.
 
-    On Hopper, masking such rows saves up to a quarter of a call of 2 µs.
+    On Hopper, masking such rows saves up to a quarter of a call of 2 µs. In float32, a warp moves
+    128 bytes at a time without vectors, so masking pays in calls of up to 4 µs.
     """
     gpu = gpus.describe(x.get_device())
-    return gpu.hopper and width <= TINY_WIDTH and count * width <= TINY_SHARE * gpu.multiprocessors
+    share = TINY_FLOAT32_SHARE if fills_a_warp(width, x.itemsize) else TINY_SHARE
+    return gpu.hopper and width <= TINY_WIDTH and count * width <= share * gpu.multiprocessors
 
 
 def describe_rows(

@@ -68,6 +68,11 @@ def _short_row_lanes(rows: Rows) -> int:
     return min(16, (2 * _vectors(rows) + 2) // 3)
 
 
+def fills_a_warp(width: int, itemsize: int) -> bool:
+    """Whether a row is float32, and has over four elements for each thread of a warp."""
+    return itemsize == 4 and width > 4 * WARP
+
+
 def _in_grains(rows: Rows) -> Schedule:
     """Short rows and their weights, in accesses of 4 or 8 bytes. A lane takes up to three.
 
@@ -84,7 +89,8 @@ def holding(rows: Rows, inputs: int = 1, weights: int = 0) -> Schedule:
     if rows.grain > 1 and weights and inputs == 1:
         return _in_grains(rows)
     gpu = rows.gpu
-    lanes = _lanes(rows, 4, _short_row_lanes(rows))
+    is_masked_by_warps = weights and not rows.vectorized and fills_a_warp(rows.width, rows.itemsize)
+    lanes = _lanes(rows, 4, WARP if is_masked_by_warps else _short_row_lanes(rows))
     if lanes > PART:
         lanes = _lanes(rows, 8 // inputs)
     # Few rows are spread further, while multiprocessors would stand idle.

@@ -44,6 +44,13 @@ def test_a_tiny_norm_is_not_peeled(op):
     assert accesses(compile_for_h100(op, (2, 1021)), "ld")[0] == 0
 
 
+@pytest.mark.parametrize(("rows", "is_peeled"), [(1500, False), (3000, True)])
+def test_a_float32_norm_is_peeled_only_past_a_million_elements(rows, is_peeled):
+    kernel = compile_for_h100("layernorm", (rows, 401), "float32")
+    assert (accesses(kernel, "ld")[0] > 0) == is_peeled
+    assert kernel.metadata.shared == 0
+
+
 def test_a_long_row_takes_two_launches_without_clusters_and_the_first_writes_no_output():
     first, second = compile_launches("softmax", (2, 200003), gpu=RTX_4090)
     assert "cluster" not in first.asm["ptx"] + second.asm["ptx"]
