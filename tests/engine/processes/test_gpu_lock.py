@@ -1,7 +1,9 @@
 """A variant's time limit is paused while others hold the GPU's lock, and at no other time."""
 
 import fcntl
+import io
 import os
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,6 +14,7 @@ import pytest
 from kernelstudy.base import locks
 from kernelstudy.engine.messages import Request
 from kernelstudy.engine.processes import activity_board, supervisor
+from kernelstudy.engine.processes.variant_processes import has_open
 from kernelstudy.engine.trial import Stopped, Trial, Worker
 from kernelstudy.live.timing.callers_process import CallersThreads
 from kernelstudy.model.records import CaseRecord, Outcome
@@ -21,6 +24,7 @@ from kernelstudy.variants.definition import Workspace
 from kernelstudy.variants.gpu_lock import holding_the_gpu
 from kernelstudy.variants.own_process.client import VariantProcess
 
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only CUDA takes this lock")
 DAY_S = 86_400
 
 
@@ -131,3 +135,13 @@ def test_a_variant_that_hangs_is_still_stopped_and_frees_the_lock(build, functio
         build.process.run(function, build.file)
     build.process.kill()
     assert asked and stopped.value.fault.cause == "hang" and not is_held(build.file)
+
+
+def test_a_holder_is_found_under_gvisor_whose_fdinfo_has_only_flags(tmp_path, monkeypatch):
+    def open_binary(name):
+        return io.BytesIO(b"flags:\t02100000\n") if "fdinfo" in name else open(name, "rb")
+
+    monkeypatch.setattr(psutil._pslinux, "open_binary", open_binary)
+    with locks.holding(file := tmp_path / "gpu"):
+        assert has_open(os.getpid(), file)
+    assert not has_open(os.getpid(), file)

@@ -3,6 +3,7 @@
 A worker does this first, since it cannot fork once it has started CUDA or OpenMP.
 """
 
+import glob
 import os
 import sys
 import tempfile
@@ -84,12 +85,16 @@ def work_in(folder: Path) -> None:
 
 
 def has_open(pid: int, file: Path) -> bool:
-    """Whether the process, or one of its descendants, has `file` open."""
+    """Whether the process, or one of its descendants, has `file` open. This needs Linux.
+
+    psutil's `open_files` raises IndexError under gVisor, whose /proc/PID/fdinfo lacks a line.
+    """
     with suppress(psutil.Error):
         for process in (top := psutil.Process(pid), *top.children(recursive=True)):
-            with suppress(psutil.Error):
-                if str(file.resolve()) in (opened.path for opened in process.open_files()):
-                    return True
+            for link in glob.glob(f"/proc/{process.pid}/fd/*"):
+                with suppress(OSError):  # it has just been closed
+                    if os.readlink(link) == str(file.resolve()):
+                        return True
     return False
 
 
