@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from kernelstudy.variants.toolchains.torch_extensions import own_extensions
+
 pytest.importorskip("torch")
 
 LOAD = """
@@ -37,3 +39,23 @@ def test_a_failed_build_is_not_repeated_until_its_source_changes(tmp_path):
     assert load("int f() { return missing; }") == (True, 1)
     assert load("int f() { return missing; }") == (True, 1)
     assert load("int f() { return 0; }") == (False, 2)
+
+
+@pytest.mark.parametrize("state", ["failed", "interrupted earlier", "running elsewhere"])
+def test_only_a_build_that_failed_in_this_load_is_marked(tmp_path, monkeypatch, state):
+    """A variant may build in its first call, so a load can meet a build that is not its own."""
+
+    def start_a_build():
+        build.mkdir(parents=True)
+        (build / "build.ninja").write_text("default e.so\n")
+
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", "")
+    build = tmp_path / "variant" / "e"
+    if state == "interrupted earlier":
+        start_a_build()
+    with own_extensions(build.parent):
+        if state != "interrupted earlier":
+            start_a_build()
+        if state == "running elsewhere":
+            (build / "lock").touch()
+    assert any(build.glob("*.failed")) == (state == "failed")

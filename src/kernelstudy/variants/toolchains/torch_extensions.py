@@ -26,11 +26,18 @@ def own_extensions(folder: Path) -> Iterator[None]:
             stale.unlink()
         if any(folder.glob("*/*.failed")):
             _refuse_failed_builds()
+        earlier = set(_unbuilt(folder))  # these may only have been interrupted
         yield
-        for recipe in folder.glob("*/build.ninja"):
-            targets = re.findall(r"(?m)^default (.+)$", recipe.read_text(errors="replace"))
-            if not all((recipe.parent / target).exists() for target in targets):
-                _failure_mark(recipe.parent).touch()
+        for mark in set(_unbuilt(folder)) - earlier:
+            mark.touch()
+
+
+def _unbuilt(folder: Path) -> Iterator[Path]:
+    """The failure mark for each build that has no library, and that is not running now."""
+    for recipe in folder.glob("*/build.ninja"):
+        targets = re.findall(r"(?m)^default (.+)$", recipe.read_text(errors="replace"))
+        if not any((recipe.parent / name).exists() for name in ("lock", *targets)):
+            yield _failure_mark(recipe.parent)
 
 
 @cache
