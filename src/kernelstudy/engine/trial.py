@@ -214,7 +214,7 @@ class Trial:
         variant, process, turns = self.variant(outcome), self.process(outcome), self.turns(outcome)
         board, core = self.worker.board, self.worker.core if timed else None
         pid = process.pid if process else os.getpid()
-        board.post(variant.name, input_class, doing, self._limit_s(slow), pid)
+        board.post(variant.name, input_class, doing, self._limit_s(variant, slow), pid)
         try:
             turns.begin(variant.threads_in(self.case), core)
             # Wait on the variant's own core, so that a request to its process need not wake another
@@ -274,10 +274,14 @@ class Trial:
                 raise
             outcome.skipped = str(error) or "not implemented for this case"
 
-    def _limit_s(self, slow: bool) -> float:
+    def _limit_s(self, variant: Variant, slow: bool) -> float:
+        timeout_s = self.protocol.timeout_s
+        # A short limit is meant for the candidates. Inductor compiles in each of its processes.
+        if self.protocol.keep_going and variant.is_baseline:
+            timeout_s = max(timeout_s, Protocol().timeout_s)
         factor = SLOW_STEP_FACTOR if slow or self.request.stand_in else 1
         sampling_s = (self.protocol.samples + _STEP_SAMPLES) * self.protocol.sample_ms / 1000
-        return self.protocol.timeout_s * factor + 2 * sampling_s
+        return timeout_s * factor + 2 * sampling_s
 
     def fault_of(self, error: BaseException, input_class: str = TIMED) -> Fault:
         fault = error.fault if isinstance(error, Misbehaviour) else raised_of(error).fault

@@ -34,7 +34,7 @@ from kernelstudy.judge.messages import Answer, Question, Ready, Setting, joined
 from kernelstudy.method import schedule
 from kernelstudy.method.stopping import stopping_of
 from kernelstudy.model.records import BUILD, CaseRecord, Fault, Outcome, Phase
-from kernelstudy.model.study import Protocol, Study, Variant
+from kernelstudy.model.study import Study, Variant
 from kernelstudy.oracle import cache
 from kernelstudy.pipeline.disk_space import require_space
 from kernelstudy.pipeline.protocols import adjusted
@@ -72,7 +72,8 @@ class Session:
             self._public, self._workspace, "build", 0, [], bool(self._no_device)
         )
         self._settled_share = 1.0  # the share of the GPU's memory that we hold between candidates
-        self._reference = self._baseline_pilot(REFERENCE)  # this also measures the oracle's bounds
+        # This also measures the oracle's bounds.
+        self._reference = self._pilot(self._study, self._blank(REFERENCE))
         if fault := _memory_fault(self._reference):
             raise ShortageError(
                 f"{asked.problem}: its reference {fault.message}. Free some memory, or use "
@@ -206,17 +207,11 @@ class Session:
         records = zip(self._study.cases, joined(self._reference, pilots), strict=True)
         return [History(case, pilot, []) for case, pilot in records]
 
-    def _baseline_pilot(self, name: str) -> list[CaseRecord]:
-        """Pilot a baseline with at least the default time limit, so that Inductor can compile."""
-        timeout_s = max(self._study.protocol.timeout_s, Protocol().timeout_s)
-        protocol = replace(self._study.protocol, timeout_s=timeout_s)
-        return self._pilot(replace(self._study, protocol=protocol), self._blank(name))
-
     @cached_property
     def _inductor(self) -> list[CaseRecord]:
         before = set(self._folder.rglob("*"))
         self._preload(INDUCTOR)
-        pilots = self._baseline_pilot(INDUCTOR)
+        pilots = self._pilot(self._study, self._blank(INDUCTOR))
         self._own_files |= set(self._folder.rglob("*")) - before
         self._settle()
         return pilots

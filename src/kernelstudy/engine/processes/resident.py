@@ -183,6 +183,6 @@ class Resident:
     def _load(self, kind: Kind, task: Task, made: Build) -> Bind:
         if task.variant.name not in self.staying:
             return kind.load(task, made)
-        if (key := (task.variant.name, task.problem, made.form)) not in self._loaded:
+        if (key := (task.variant.name, task.process, task.problem, made.form)) not in self._loaded:
             self._loaded[key] = kind.load(task, made)
         return self._loaded[key]
