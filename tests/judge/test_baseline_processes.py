@@ -43,9 +43,9 @@ def test_a_staying_baseline_is_loaded_once_in_each_of_its_processes(tmp_path):
     assert host._load(kind, replace(task, process="twin"), Build()) == ["twin"]
 
 
-@pytest.mark.parametrize("apart", [True, False])
-def test_processes_free_their_caches_before_a_rounds_oracle_runs(monkeypatch, apart):
-    trial = MagicMock(**{"worker.processes": {"inductor": Mock()} if apart else {}})
+@pytest.mark.parametrize("is_short", [True, False])
+def test_processes_free_their_caches_if_a_rounds_oracle_lacks_memory(monkeypatch, is_short):
+    trial = MagicMock(**{"is_short_of_memory.return_value": is_short})
     trial.device.state.return_value = None
     monkeypatch.setattr(rounds, "Probes", lambda *_: trial.probes)
     monkeypatch.setattr(rounds, "check_staleness", Mock())
@@ -55,4 +55,4 @@ def test_processes_free_their_caches_before_a_rounds_oracle_runs(monkeypatch, ap
     called = [name for name, *_ in trial.mock_calls]
     assert (
         "shrink" in called[called.index("probes.end_block") : called.index("probes.judge")]
-    ) == apart
+    ) == is_short

@@ -80,7 +80,7 @@ class _Round:
                     self._visit_shadow(outcome)
             record.gpu = _worse_state(record.gpu, trial.device.state())
             self._probes.end_block()
-        if trial.worker.processes:  # the oracle cannot use the memory that they have cached
+        if trial.is_short_of_memory():  # the oracle cannot use what other processes have cached
             trial.shrink()
         self._probes.judge()
         # `bench` shortens the rounds of very slow calls, and relies on the pilot's check instead.
