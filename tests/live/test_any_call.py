@@ -208,11 +208,12 @@ def test_an_interrupt_gives_the_rounds_so_far(monkeypatch, tmp_path):
         result.save(tmp_path)
 
 
-def test_long_calls_get_short_rounds_that_pass_the_audit(tmp_path):
+@pytest.mark.parametrize("call_s", [0.022, 0.045])
+def test_long_calls_get_short_rounds_that_pass_the_audit(tmp_path, call_s):
     calls = []
 
     def slow(x):
-        calls.append(time.sleep(0.045))
+        calls.append(time.sleep(call_s))
         return x + x
 
     result = bench({"a": slow, "b": slow}, X, vary=False)

@@ -55,11 +55,16 @@ def orders_in(study: Study, phase: str, items: Sequence[T], blocks: int, key: st
     """
     if phase != "reported":
         return [shuffled(items, key, block) for block in range(max(blocks, _FEWEST_BLOCKS))]
-    if study.short_rounds and blocks == 1:
+    if is_short_round(study, blocks):
         # Use the design's first 3 orders. The labels are shuffled, so no variant is favoured.
         labels = shuffled(items, key, "labels")
         return [[labels[i] for i in row] for row in williams(len(items))[:_FEWEST_BLOCKS]]
     return orders(items, blocks, key)
+
+
+def is_short_round(study: Study, blocks: int) -> bool:
+    """Whether calls are so slow that `bench` takes 3 blocks, and not a whole Williams design."""
+    return study.short_rounds and blocks <= _FEWEST_BLOCKS
 
 
 def round_key(study: Study, phase: str, round: int, case: str) -> str:

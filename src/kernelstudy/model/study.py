@@ -194,7 +194,7 @@ class Study:
     stopping: Literal["fixed", "auto", "gate"] = "fixed"
     timed_by: str = ""  # the tool that timed an imported run, whose rounds are unpaired
     checked: bool = True  # `bench` can time without checking
-    short_rounds: bool = False  # for `bench`: if calls are very slow, a round has only 3 blocks
+    short_rounds: bool = False  # for `bench`: if calls are slow, a round has only 3 blocks
 
     def variant(self, name: str) -> Variant:
         return next(variant for variant in self.variants if variant.name == name)

@@ -58,7 +58,7 @@ class _Round:
         self._samplers: dict[str, Sampler] = {}
         self._shadows: dict[str, Sampler] = {}
         self._pilot_us = {outcome.variant: outcome.times_us[-1] for outcome in trial.live()}
-        self._is_short = trial.request.study.short_rounds and trial.record.blocks == 1
+        self._is_short = schedule.is_short_round(trial.request.study, trial.record.blocks)
 
     def run(self) -> None:
         trial, record, request = self._trial, self._trial.record, self._trial.request
