@@ -79,7 +79,7 @@ class Step:
     # If set, this replaces the single call. It yields the sampler after each call to be judged.
     calls: Callable[[Outcome], Iterator[Sampler]] | None = None
     oracle: Oracle | None = None  # set if the step changes the inputs' values
-    # None = None | If set, only these rows of the results are checked.
+    # If set, only these rows of the results are checked.
     rows: Rows | None = None
     expected: Sequence[Expected] = ()  # what the results must be in `rows`
 
