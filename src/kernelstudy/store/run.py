@@ -15,7 +15,6 @@ from kernelstudy.model.provenance import Provenance
 from kernelstudy.model.records import REPEATS, UNEARNED, CaseRecord, Fault, Phase, Record
 from kernelstudy.model.study import TWIN, Case, Study
 from kernelstudy.store.folder import RunFolder, record_name
-from kernelstudy.store.older_faults import add_mismatches
 from kernelstudy.store.selection import Selection, selection_steps
 
 SAMPLES_HEADER = "case,variant,round,block,position,sample,calls,time_us"
@@ -103,8 +102,6 @@ def read_run(folder: RunFolder) -> Run:
         [folder.record(phase, shard, round) for phase, round in selection_steps(plan)]
         for shard in range(len(plan.shards) if plan.swept else 0)
     ]
-    if provenance.origin == "measured":  # `bench` declares no tensors, and may hide a fault's text
-        add_mismatches(record for shard in (*records, *selections) for record in shard)
     return Run(folder, provenance, records, selections)
 
 
