@@ -2,7 +2,10 @@
 
 import difflib
 import errno
+import sys
 from collections.abc import Iterable
+
+from kernelstudy.base.credentials import redacted
 
 
 class KernelstudyError(Exception):
@@ -88,3 +91,11 @@ def as_error(raised: KernelstudyError | OSError | MemoryError) -> KernelstudyErr
             "ran out of memory. Raise the limit of this user or container, or use smaller sizes."
         )
     return storage_error(raised) if isinstance(raised, OSError) else raised
+
+
+def print_error(raised: KernelstudyError | OSError | MemoryError) -> KernelstudyError:
+    """Print the error that ends a process, with credentials hidden. Return it as printed."""
+    error = as_error(raised)
+    message = redacted(str(error))
+    print(f"kernelstudy: {message}", file=sys.stderr)
+    return error_of(error.status, message)

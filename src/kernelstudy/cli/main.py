@@ -9,8 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from kernelstudy import __version__, cli
-from kernelstudy.base.credentials import redacted
-from kernelstudy.base.errors import KernelstudyError, as_error
+from kernelstudy.base.errors import KernelstudyError, print_error
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
@@ -63,7 +62,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"\nkernelstudy: interrupted.{advice}", file=sys.stderr)
         return _INTERRUPTED
     except (KernelstudyError, OSError, MemoryError) as raised:
-        error = as_error(raised)
-        print(f"kernelstudy: {redacted(str(error))}", file=sys.stderr)
-        return error.status
+        return print_error(raised).status
     return 0

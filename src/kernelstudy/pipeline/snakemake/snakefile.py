@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelstudy.base import shipped
-from kernelstudy.base.errors import KernelstudyError, as_error
+from kernelstudy.base.errors import KernelstudyError, print_error
 from kernelstudy.base.hashing import document_hash
 from kernelstudy.base.system import gpu_memory_bytes
 from kernelstudy.method.looks import job_ends
@@ -58,9 +58,8 @@ def open_job(config: Mapping[str, Any], dry_run: bool = False) -> Job:
         if dry_run or only_looks(_command_line()):
             return preview(snapshot, Path(out), _held, again, launcher)
         ready = prepare(snapshot, Path(out), _held, again, launcher=launcher)
-    except (KernelstudyError, OSError) as raised:
-        print(f"kernelstudy: {as_error(raised)}", file=sys.stderr)
-        sys.exit(as_error(raised).status)
+    except (KernelstudyError, OSError, MemoryError) as raised:
+        sys.exit(print_error(raised).status)
     job = ready.job
     os.environ.update(ready.secrets)
     os.environ.update(cache_settings(job) | {prepared: f"{job.stored_rounds} {job.work}"})

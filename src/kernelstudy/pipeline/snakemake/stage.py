@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelstudy.base.errors import KernelstudyError, as_error
+from kernelstudy.base.errors import KernelstudyError, print_error
 from kernelstudy.base.files import FORMAT, write_json
 from kernelstudy.model.provenance import now
 from kernelstudy.pipeline.job import Job, WorkFolder
@@ -51,10 +51,9 @@ def run_stage(job: WorkFolder, what: str, run: Callable[[], object]) -> int:
         note("Interrupted.")
         return INTERRUPTED
     except (KernelstudyError, OSError, MemoryError) as raised:
-        error = as_error(raised)
-        note(f"Failed: {error}")
         say("")
-        print(f"kernelstudy: {error}", file=sys.stderr)
+        error = print_error(raised)
+        note(f"Failed: {error}")
         with suppress(OSError):
             if not job.error_file.exists():
                 write_json(job.error_file, StageError(FORMAT, error.status, str(error)))

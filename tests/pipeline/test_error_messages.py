@@ -1,0 +1,39 @@
+"""An error that ends Snakemake or one of its stages shows no credential."""
+
+import os
+
+import pytest
+from studykit import SMALL_STUDY, write_study
+
+from kernelstudy.base.errors import InputError
+from kernelstudy.pipeline.job import WorkFolder
+from kernelstudy.pipeline.snakemake import owners
+from kernelstudy.pipeline.snakemake.snakefile import open_job
+from kernelstudy.pipeline.snakemake.stage import run_stage
+
+TOKEN = "hf_" + "a1" * 12
+
+
+@pytest.fixture(autouse=True)
+def owned(monkeypatch):
+    monkeypatch.setattr(os, "environ", owners.claimed(os.environ))
+
+
+def test_the_snakefile_hides_a_credential_in_a_mistyped_env(tmp_path, capsys):
+    mistyped = f"  c: {{python: k.py:f, env: {{HF_TOKEN={TOKEN}}}}}\ncompare:"
+    study = write_study(tmp_path, SMALL_STUDY.replace("compare:", mistyped))
+    with pytest.raises(SystemExit) as ended:
+        open_job({"study": study, "out": tmp_path})
+    said = capsys.readouterr().err
+    assert ended.value.code == 2 and "HF_TOKEN" in said and TOKEN not in said
+
+
+def test_a_failed_stage_writes_no_credential(tmp_path, capsys):
+    def fail():
+        raise InputError(f"refused {TOKEN}")
+
+    job = WorkFolder(tmp_path / "work", stage_log=tmp_path / "log")
+    owners.take_over(job, print)
+    assert run_stage(job, "build", fail) == 2
+    for text in (capsys.readouterr().err, job.stage_log.read_text(), job.error_file.read_text()):
+        assert "refused" in text and TOKEN not in text
