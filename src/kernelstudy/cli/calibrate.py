@@ -38,8 +38,7 @@ def execute(arguments: Namespace) -> None:
 
     snapshots = (take_snapshot(shipped.STUDIES / f"{name}.yaml") for name in STUDIES)
     paths = arguments.runs or [
-        run_snapshot(snapshot, arguments.out, arguments.again, (), None).run.path
-        for snapshot in snapshots
+        run_snapshot(snapshot, arguments.out, arguments.again).run.path for snapshot in snapshots
     ]
     machine = describe_machine("cpu")
     with ExitStack() as held:

@@ -4,7 +4,7 @@ The *stages* share these files. A stage is the process that one Snakemake job ru
 """
 
 import os
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -25,10 +25,10 @@ class Setup:
     slices: int  # the number of jobs among which each variant's builds are split
     # The device is absent, so a simulator or Triton's interpreter runs the checks.
     stand_in: bool
-    sweep_slices: int = 1  # the same, for a variant that sweeps over params
+    sweep_slices: int  # the same, for a variant that sweeps over params
     # By name, the hash of each file that lies near the sources, but that no import or include leads
     # to. The run stores such a file only if a variant opens it.
-    spares: dict[str, str] = field(default_factory=dict)
+    spares: dict[str, str]
 
 
 @dataclass(frozen=True)

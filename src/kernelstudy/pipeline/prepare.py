@@ -41,14 +41,10 @@ def prepare(
     again: bool = False,
     check: bool = False,
     launcher: Sequence[str] = (),
-    plan: bool = True,
 ) -> Prepared:
-    """Name the run, lock it until `held` closes, and write its working folder.
-
-    Without `plan`, `params: auto` is left unresolved.
-    """
+    """Name the run, lock it until `held` closes, and write its working folder."""
     state = Path(os.path.abspath(out)) / STATE
-    named = name_run(snapshot, partial(mark_of, state), check, launcher, plan)
+    named = name_run(snapshot, partial(mark_of, state), check, launcher)
     snapshot, identity = named.snapshot, named.identity
     require_space(state)
     waiting = partial(print, "Waiting for another command that is working on this run.", flush=True)

@@ -46,9 +46,8 @@ def name_run(
     mark: Callable[[], bytes],
     check: bool = False,
     launcher: Sequence[str] = (),
-    plan: bool = True,
 ) -> Named:
-    """Work out the run's identity. Without `plan`, `params: auto` is left unresolved.
+    """Work out the run's identity.
 
     `mark` returns the output folder's random bytes. It may create their file, so it is called only
     once the study is known to be runnable.
@@ -57,7 +56,7 @@ def name_run(
     stand_in = _require_tools(snapshot.study, host, snapshot.origin, check)
     if stand_in:
         snapshot = replace(snapshot, study=shrunk(snapshot.study))
-    if plan:
+    if not snapshot.is_planned:
         snapshot = planned(snapshot, host.machine, host.versions)
     study, cores = snapshot.study, host.machine.cores
     spares = {name: spare.sha256 for name, spare in snapshot.spares.items()}

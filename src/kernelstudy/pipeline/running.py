@@ -16,18 +16,17 @@ def run_snapshot(
     snapshot: Snapshot,
     out: Path,
     again: bool,
-    snakemake: Sequence[str],
-    describe_with: str | None,
-    plan: bool = True,
+    snakemake: Sequence[str] = (),
+    describe_with: str | None = None,
 ) -> Job:
     """Run the study, and return its job. For a dry run, that job is a `Preview`."""
     options = snakemake_options(snakemake)
     with ExitStack() as held:
         launcher = launcher_of(options, describe_with)
         if only_looks(options):
-            seen = preview(snapshot, out, held, again, launcher, plan)
+            seen = preview(snapshot, out, held, again, launcher)
             launch(Prepared(seen.scratch, (), seen.cores), "report", options)
             return seen
-        prepared = prepare(snapshot, out, held, again, launcher=launcher, plan=plan)
+        prepared = prepare(snapshot, out, held, again, launcher=launcher)
         launch(prepared, "report", options)
     return prepared.job

@@ -82,11 +82,15 @@ def reproduce(run: Run, out: Path, spares: Mapping[str, Spare]) -> Job:
         origin = Path(scratch, STUDY_FILE)
         study, secrets = set_apart(_restated(run.plan, Path(scratch)))
         snapshot = Snapshot(
-            study, files, frozenset(libraries), origin, spares=spares, secrets=secrets
+            study,
+            files,
+            frozenset(libraries),
+            origin,
+            spares=spares,
+            secrets=secrets,
+            is_planned=True,
         )
         try:
-            return run_snapshot(
-                snapshot, out, again=True, snakemake=(), describe_with=None, plan=False
-            )
+            return run_snapshot(snapshot, out, again=True)
         except MissingError as error:
             raise MissingError(str(error).replace(str(origin), identity.plan.name)) from None

@@ -171,7 +171,7 @@ def test_an_edit_to_a_file_that_is_opened_by_its_full_path_names_another_run(
 ):
     def identity(text):
         project.write({"far/t.txt": text})
-        return name_run(project.snapshot(entry), lambda: b"mark", plan=False).identity
+        return name_run(project.snapshot(entry), lambda: b"mark").identity
 
     monkeypatch.setenv("HOME", root := str(project.root))
     entry, code = entry.replace("ROOT", root), code.replace("ROOT", root)

@@ -46,7 +46,6 @@ def preview(
     held: ExitStack,
     again: bool = False,
     launcher: Sequence[str] = (),
-    plan: bool = True,
 ) -> Preview:
     """The job for a dry run. Its scratch folder lasts until `held` closes."""
     state = Path(os.path.abspath(out)) / STATE
@@ -54,7 +53,7 @@ def preview(
     def mark() -> bytes:
         return stored_mark(state) or secrets.token_bytes(16)
 
-    named = name_run(snapshot, mark, launcher=launcher, plan=plan)
+    named = name_run(snapshot, mark, launcher=launcher)
     scratch = Job(Path(held.enter_context(tempfile.TemporaryDirectory()), STATE, "study", "run"))
     write_json(scratch.work / SETUP, named.setup)
     found, _ = current_job(named, state, again)

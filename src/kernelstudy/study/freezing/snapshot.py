@@ -49,6 +49,7 @@ class Snapshot:
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # values for `env`
     # Hashes of data files outside the run, by path.
     outside: Mapping[str, str] = field(default_factory=dict)
+    is_planned: bool = False  # `params: auto` is resolved already, as in a run that is reproduced
 
 
 def take_snapshot(file: Path, text: str | None = None) -> Snapshot:
