@@ -21,6 +21,7 @@ from kernelstudy.base.hashing import array_key, file_hash
 from kernelstudy.method.checksum import checksum
 from kernelstudy.model.provenance import digest_of
 from kernelstudy.model.records import CaseRecord, Excerpt
+from kernelstudy.model.study import Protocol, Study
 from kernelstudy.oracle.inputs import Inputs
 from kernelstudy.problems import OPERATORS
 from kernelstudy.sharing import archives
@@ -330,15 +331,17 @@ def test_no_value_in_a_record_ends_the_audit_in_a_traceback(run, name):
     assert refused > 60
 
 
-def test_the_hash_of_a_large_input_is_checked_too():
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_hash_of_a_large_input_is_checked_too(seed):
+    plan = Study("s", "", "cpu", (), (), (), protocol=Protocol(seed=seed))
     problem = OPERATORS["softmax"].problem((1024, 8193), "float16")
-    read = Inputs(problem).reader(1)
+    read = Inputs(problem).reader(seed)
     values, first = read(0, problem.inputs[0].whole).copy(), read(0, range(4)).tobytes()
     pilot = CaseRecord(
         "", [], inputs=[checksum(values)], kept_inputs=[[Excerpt(0, array_key(first))]]
     )
-    check_inputs(problem, pilot, {array_key(first): first}, read, rule=2)
+    check_inputs(problem, pilot, {array_key(first): first}, read, plan)
     values[len(values) // 2] += 1
     pilot.inputs = [checksum(values)]
     with pytest.raises(EvidenceError, match="inputs"):
-        check_inputs(problem, pilot, {array_key(first): first}, read, rule=2)
+        check_inputs(problem, pilot, {array_key(first): first}, read, plan)

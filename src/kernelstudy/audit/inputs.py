@@ -7,14 +7,17 @@ from kernelstudy import problems
 from kernelstudy.base.errors import EvidenceError
 from kernelstudy.base.hashing import array_key
 from kernelstudy.method.checksum import input_digest
-from kernelstudy.model.problem import Problem, Read
+from kernelstudy.model.problem import Operand, Problem, Read
 from kernelstudy.model.records import CaseRecord
-from kernelstudy.model.study import Case
+from kernelstudy.model.study import Case, Study
 from kernelstudy.oracle.inputs import Inputs
 from kernelstudy.store.folder import SOURCES
 from kernelstudy.store.run import Run
 
 _MAX_ROW_ELEMENTS = 1 << 28  # a forged plan must not make the oracle exhaust memory
+# The digests of seeded inputs, by all that decides them. Many cases and runs have the same inputs,
+# and hashing those is about half of an audit's work.
+_seeded_digests: dict[object, str] = {}
 
 
 def planned_inputs(run: Run, case: Case) -> Read:
@@ -33,7 +36,7 @@ def planned_inputs(run: Run, case: Case) -> Read:
 
 
 def check_inputs(
-    problem: Problem, pilot: CaseRecord, stored: Mapping[str, bytes], read: Read, rule: int
+    problem: Problem, pilot: CaseRecord, stored: Mapping[str, bytes], read: Read, plan: Study
 ) -> None:
     """Check the stored slices of each input, and its whole hash, against regenerated values."""
     if not len(pilot.kept_inputs) == len(pilot.inputs) == len(problem.inputs):
@@ -49,5 +52,16 @@ def check_inputs(
             span = operand.whole[excerpt.start :][: len(stored[excerpt.data]) // operand.itemsize]
             if array_key(read(index, span).tobytes()) != excerpt.data:
                 raise EvidenceError("its inputs are not the planned ones")
-        if pilot.inputs[index] != input_digest(rule, operand, partial(read, index)):
+        if pilot.inputs[index] != _digest(plan, index, operand, read):
             raise EvidenceError("its inputs are not the planned ones")
+
+
+def _digest(plan: Study, index: int, operand: Operand, read: Read) -> str:
+    compute = partial(input_digest, plan.rules.digest, operand, partial(read, index))
+    if operand.source.kind == "file":
+        return compute()
+    rules = plan.rules.digest, plan.rules.generator
+    key = rules, plan.protocol.seed, index, operand.source, operand.dtype, operand.size
+    if key not in _seeded_digests:
+        _seeded_digests[key] = compute()
+    return _seeded_digests[key]

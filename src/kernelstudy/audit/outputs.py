@@ -97,9 +97,7 @@ class _CaseChecker:
             return
         with _at(place(record, case.case)):
             if record is self.pilot:
-                check_inputs(
-                    self.case.problem, case, self.stored, self.read, self.run.plan.rules.digest
-                )
+                check_inputs(self.case.problem, case, self.stored, self.read, self.run.plan)
                 self._check_limits()
             elif case.kept_inputs != self.pilot.cases[self.index].kept_inputs:
                 raise EvidenceError("its inputs are not the planned ones")
