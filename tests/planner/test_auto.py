@@ -114,6 +114,7 @@ def test_plan_prints_the_choice_with_terms_that_add_up_to_it(calibrated, capsys)
     [
         (["rmsnrom", "4x4"], "Did you mean 'rmsnorm'?"),
         (["attention", "4x4"], "not a shape of attention"),
+        (["softmax", "4x4..8"], "5 shapes"),
         (["rope", "4x4", "--threads", "0"], "threads must be"),
     ],
 )

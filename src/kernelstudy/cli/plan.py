@@ -35,9 +35,11 @@ def execute(arguments: Namespace) -> None:
     fields = {key: node(text) for key, text in (given | {"boundaries": arguments.boundary}).items()}
     try:
         op = node(arguments.op).choice("operator", MODELLED)
-        (case,) = expand(fields, {op: OPERATORS[op]}, "e2e", "cpu", None)
+        case, *others = expand(fields, {op: OPERATORS[op]}, "e2e", "cpu", None)
     except InputError as error:  # drop the parser's made-up file and line
         raise InputError(str(error).removeprefix("arguments:1: ")) from None
+    if others:
+        raise InputError(f"'{arguments.shape}' is {1 + len(others)} shapes. Give just one.")
     calibration = store.find(describe_machine("cpu"), compiler_version())
     if not calibration:
         print(f"{case.id}: {store.UNCALIBRATED}")
