@@ -125,7 +125,7 @@ def test_progress_keeps_one_line_of_a_terminal_and_starts_no_thread(monkeypatch,
         m.setattr(os, "write", lambda _, data: written.append(data.decode(encoding)))
         m.setenv("TERM", "xterm")
         m.setenv("COLUMNS", "100")
-        Progress(f"é {MARKUP}", 4, left_s=60).advance()
+        Progress(f"é {MARKUP}", 4, left_s=60).show(1)
         say("x" * 200)
     assert threading.active_count() == threads
     assert f"{MARKUP}: 1/4 cases" in written[0] and written[1].count("x") == 99
@@ -136,5 +136,5 @@ def test_progress_keeps_one_line_of_a_terminal_and_starts_no_thread(monkeypatch,
 def test_a_log_gets_one_plain_line_a_step(capfd):
     progress = Progress("Round 1", 2)
     progress.show()
-    progress.advance()
+    progress.show(1)
     assert capfd.readouterr().out == "Round 1: 2 cases\n"

@@ -24,7 +24,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from kernelstudy.report.formats.plain_text import encodable
 
     paths, digest = arguments.runs, arguments.digest
     if digest is not None and len(digest) < _DIGEST_DIGITS:
@@ -33,14 +32,13 @@ def execute(arguments: Namespace) -> None:
         raise InputError("--digest and --report need a single run. Name just one.")
     for path in paths:
         if len(paths) > 1:
-            print(encodable(f"{path}:"), flush=True)
+            print(f"{path}:", flush=True)
         _audit(path, digest, arguments.report, require_full=bool(arguments.require))
 
 
 def _audit(path: Path, digest: str | None, report: Path | None, require_full: bool) -> None:
     from kernelstudy.report.checking import check_report
     from kernelstudy.report.document import one_line
-    from kernelstudy.report.formats.plain_text import encodable
     from kernelstudy.sharing.bundles import open_run
 
     with open_run(path) as opened:
@@ -66,6 +64,6 @@ def _audit(path: Path, digest: str | None, report: Path | None, require_full: bo
     elif report:
         print("The report is what this release would write.")
     if audit.failures:
-        failures = (encodable(one_line(failure)) for failure in audit.failures)
+        failures = map(one_line, audit.failures)
         print("The run is intact. It records that these variants failed:", *failures, sep="\n- ")
     print(f"Digest: {audit.digest}")

@@ -19,7 +19,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from kernelstudy.report.formats.plain_text import print_lines
     from kernelstudy.sharing.bundles import open_run, write_bundle
 
     with open_run(arguments.run) as opened:
@@ -27,6 +26,4 @@ def execute(arguments: Namespace) -> None:
         if file.suffix != ".zip":
             file /= f"{audited.run.plan.name}-{audited.audit.run}.zip"
         write_bundle(audited, file, arguments.full)
-    print_lines(
-        f"Bundle: {file} ({file.stat().st_size / 1e6:.1f} MB)\nDigest: {audited.audit.digest}"
-    )
+    print(f"Bundle: {file} ({file.stat().st_size / 1e6:.1f} MB)\nDigest: {audited.audit.digest}")

@@ -50,7 +50,6 @@ def execute(arguments: Namespace) -> None:
     from kernelstudy.importing.importer import import_run
     from kernelstudy.pipeline.gating import hold_imported_gate
     from kernelstudy.report.command_output import print_results
-    from kernelstudy.report.formats.plain_text import print_lines
     from kernelstudy.report.render import write_report
     from kernelstudy.sharing.archives import place_of
     from kernelstudy.store.folder import AUDIT
@@ -66,6 +65,6 @@ def execute(arguments: Namespace) -> None:
     report = out / "reports" / place_of(audited.run.provenance)
     write_report(audited, report)
     print_results(audited.run, audited.summary)
-    print_lines(f"Run:    {folder}\nReport: {report / 'index.html'}")
+    print(f"Run:    {folder}\nReport: {report / 'index.html'}")
     if arguments.fail_on:
         hold_imported_gate(audited, report, arguments.summary)

@@ -69,7 +69,6 @@ def _check(root: Path, require_commit: bool) -> None:
 
 
 def _publish(paths: Sequence[Path], root: Path, archive: bool | None) -> None:
-    from kernelstudy.report.formats.plain_text import print_lines
     from kernelstudy.sharing.archives import SUFFIX, place_of
     from kernelstudy.sharing.bundles import open_run, require_outside
     from kernelstudy.sharing.git_history import commit_problem
@@ -95,7 +94,7 @@ def _publish(paths: Sequence[Path], root: Path, archive: bool | None) -> None:
                 )
     finally:  # if a run is refused, those before it stay published, so update the index
         for file in refresh(root, reports=not paths):
-            print_lines(f"Updated {file}.")
+            print(f"Updated {file}.")
     if paths:
         print("Nothing is committed yet. Commit provenance/, reports/ and any updated file.")
     else:

@@ -12,7 +12,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from kernelstudy.report.formats.plain_text import print_lines
     from kernelstudy.report.render import write_report
     from kernelstudy.sharing.archives import place_of
     from kernelstudy.sharing.bundles import open_run, require_outside
@@ -21,4 +20,4 @@ def execute(arguments: Namespace) -> None:
         folder = arguments.out / "reports" / place_of(opened.audited.run.provenance)
         require_outside(opened.audited, folder)
         write_report(opened.audited, folder)
-    print_lines(f"Report: {folder / 'index.html'}")
+    print(f"Report: {folder / 'index.html'}")

@@ -103,8 +103,7 @@ class Recorder:
         def advance(done: int) -> None:
             if owners.abandoned():
                 raise KeyboardInterrupt
-            progress.done = done - 1  # set the count, since a step that is retried starts over
-            progress.advance()
+            progress.show(done)
 
         self._supervisor.lock, self._supervisor.on_case = lock, advance
         progress.start = time.monotonic()

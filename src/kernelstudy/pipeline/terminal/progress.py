@@ -65,21 +65,14 @@ class Progress:
     label: str
     cases: int
     left_s: float | None = None  # the whole run's remaining time, at the start of this step
-    done: int = 0
     start: float = field(default_factory=time.monotonic)
 
-    def show(self) -> None:
+    def show(self, done: int = 0) -> None:
         elapsed = time.monotonic() - self.start
-        count = f"{self.done}/{self.cases}" if _keeps_one_line() else str(self.cases)
+        count = f"{done}/{self.cases}" if _keeps_one_line() else str(self.cases)
         text = f"{self.label}: {count} {'case' if self.cases == 1 else 'cases'}"
         if self.left_s is not None:
             text += f", about {duration_text(max(1, self.left_s - elapsed))} left"
-        elif self.done:
-            text += (
-                f", about {duration_text(elapsed * (self.cases / self.done - 1))} left in this step"
-            )
-        _show(text, transient=self.done > 0, share=self.done / max(1, self.cases))
-
-    def advance(self) -> None:
-        self.done += 1
-        self.show()
+        elif done:
+            text += f", about {duration_text(elapsed * (self.cases / done - 1))} left in this step"
+        _show(text, transient=done > 0, share=done / max(1, self.cases))

@@ -167,7 +167,7 @@ def _bandwidth(chart: Bandwidth) -> Figure:
         sizes, speeds = np.transpose(points)
         colour, marker = ("ink", "x") if name == "fastest baseline" else style
         look = {"markersize": size, "markeredgewidth": size / 5, "markerfacecolor": "none"}
-        dots(axes, sizes / 1e6, speeds, colour, marker, label=clipped(one_line(name), 16), **look)
+        dots(axes, sizes / 1e6, speeds, colour, marker, label=name, **look)
     if chart.limit:
         sizes, speeds = np.transpose(chart.limit)
         dots(axes, sizes / 1e6, speeds, "ink", "_", label="copy limit", markersize=2 * size)
@@ -188,7 +188,7 @@ def _roofline(chart: Roofline) -> Figure:
     for (name, points), (colour, marker, filled) in zip(
         chart.series.items(), markers, strict=False
     ):
-        look = {"label": clipped(one_line(name), 16), "fillstyle": "full" if filled else "none"}
+        look = {"label": name, "fillstyle": "full" if filled else "none"}
         across, up = np.transpose(points)
         dots(axes, across, up, colour, marker, **look)
     axes.plot(corners, roof, "--", color=_INK, linewidth=0.9, label="ceilings")
@@ -217,7 +217,7 @@ def _trade_off(chart: TradeOff) -> Figure:
     log_axis(axes, "y", shares.tolist(), "time over the slowest")
     for (name, points), (colour, marker) in zip(chart.series.items(), cycle(SERIES)):
         across, up = np.transpose(points)
-        dots(axes, across, up, colour, marker, label=clipped(one_line(name), 16))
+        dots(axes, across, up, colour, marker, label=name)
     legend(figure, axes, 3)
     return figure
 

@@ -14,7 +14,7 @@ from kernelstudy.report.formats.page import PALETTE
 from kernelstudy.report.wording import clipped
 
 WIDTH_IN, _ROW_IN, CHARACTER_IN = 3.8, 0.17, 0.062
-_LABEL_CHARACTERS = 36
+_LABEL_CHARACTERS, _LEGEND_CHARACTERS = 36, 16
 VECTOR_POINTS = 300  # more points are rasterized, to keep the files small
 SERIES = [("blue", "o"), ("orange", "s"), ("green", "^"), ("purple", "v"), ("faint", "D")]
 
@@ -55,7 +55,8 @@ def _elided(label: str) -> str:
 
 def legend(figure: Figure, axes: Axes, columns: int) -> None:
     top = 1 - 0.2 / figure.get_figheight()
-    handles, labels = axes.get_legend_handles_labels()
+    handles, names = axes.get_legend_handles_labels()
+    labels = [clipped(one_line(name), _LEGEND_CHARACTERS) for name in names]
     figure.legend(
         handles, labels, loc="upper left", bbox_to_anchor=(0, top), ncols=columns, borderaxespad=0
     )

@@ -35,8 +35,7 @@ def curve(chart: Curve) -> Figure:
         }
         axes.fill_between(sizes, ends[:, 0], ends[:, 1], alpha=0.2, linewidth=0, **look)
         look |= {"marker": marker, "markersize": 3 if len(sizes) <= _MARKED_POINTS else 1}
-        label = clipped(one_line(name), 16)
-        axes.plot(sizes, values, linestyle=dashes, linewidth=0.9, label=label, **look)
+        axes.plot(sizes, values, linestyle=dashes, linewidth=0.9, label=name, **look)
         shown += [value for value in (*values, *ends.ravel()) if not math.isnan(value)]
     frames.log_axis(axes, "y", shown, chart.unit)
     if chart.names:

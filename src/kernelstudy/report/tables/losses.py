@@ -89,8 +89,6 @@ def worst_of_each(lost: list[CaseComparison], count: int) -> list[CaseComparison
 
 
 def failures(results: Results) -> list[Remark]:
-    if results.imported:
-        return _noted(results, "failed")
     return [
         remark_of(results.plan.described(name), fault, results.label(history.case))
         for history in results.histories
@@ -100,7 +98,8 @@ def failures(results: Results) -> list[Remark]:
 
 def skips(results: Results) -> list[Remark]:
     if results.imported:
-        return _noted(results, "skipped")
+        rows = (row for row in results.rows if row.comparison.verdict == "skipped")
+        return [Remark(row.pair, row.comparison.note, results.label(row.case)) for row in rows]
     return [
         Remark(outcome.variant, outcome.skipped, label)
         for label, pilot in results.pilots.items()
@@ -116,11 +115,6 @@ def findings(results: Results) -> list[Remark]:
         for outcome in pilot.outcomes
         for finding in outcome.findings
     ]
-
-
-def _noted(results: Results, verdict: str) -> list[Remark]:
-    rows = (row for row in results.rows if row.comparison.verdict == verdict)
-    return [Remark(row.pair, row.comparison.note, results.label(row.case)) for row in rows]
 
 
 def _waivers(results: Results) -> Iterator[Remark]:
