@@ -1,6 +1,5 @@
 """Run the engine's steps on a study's cases, and write their records into the run."""
 
-import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -62,22 +61,25 @@ class Recorder:
             on_fault=partial(require_space, job.work),
         )
 
-    def untimed(self, cases: list[CaseRecord], progress: Progress, file: Path) -> None:
+    def untimed(self, cases: list[CaseRecord], label: str, file: Path) -> None:
         if not file.exists():
             with machine_held(self._job.study.device, alone=False) as lock:
-                write_json(file, Untimed(FORMAT, self._step(cases, 0, progress, lock).cases))
+                step = self._step(cases, 0, Progress(label, len(cases)), lock)
+                write_json(file, Untimed(FORMAT, step.cases))
 
     def timed(
         self,
         shard: int,
         round: int,
         cases: list[CaseRecord],
-        progress: Progress,
+        label: str,
         stored: Collection[str] = (),
+        left_s: float | None = None,
     ) -> None:
         """Run a timed step and write its record, unless that file exists already.
 
         `stored` has the keys of arrays that an earlier record holds, which this one leaves out.
+        `label` and `left_s`, the run's remaining time, are for the progress line.
         """
         job = self._job
         file = job.run.path / record_name(self._phase, shard, round)
@@ -85,9 +87,8 @@ class Recorder:
             return
         with machine_held(job.study.device, alone=True) as lock:
             watch = Stopwatch(self._supervisor.cpu_s)
-            record = watch.record(
-                self._phase, round, self._step(cases, round, progress, lock), stored
-            )
+            step = self._step(cases, round, Progress(label, len(cases), left_s), lock)
+            record = watch.record(self._phase, round, step, stored)
             identity = _unchanged_identity(job)
             record = replace(
                 record,
@@ -106,7 +107,6 @@ class Recorder:
             progress.show(done)
 
         self._supervisor.lock, self._supervisor.on_case = lock, advance
-        progress.start = time.monotonic()
         progress.show()
         with noting_opened(self._job):
             return self._engine.step(self._phase, cases, round)

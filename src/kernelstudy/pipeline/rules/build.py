@@ -7,7 +7,6 @@ from kernelstudy.model.records import BUILD, CaseRecord, Outcome
 from kernelstudy.model.study import Variant
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.recording import Recorder, Untimed
-from kernelstudy.pipeline.terminal.progress import Progress
 from kernelstudy.variants.kinds.cuda import NOT_RUN
 
 
@@ -15,8 +14,7 @@ def run(job: Job, variant: str, slice_number: str) -> None:
     slice = int(slice_number)
     wanted = job.to_build(job.study.variant(variant), slice)
     cases = [CaseRecord(case.id, list(map(Outcome, names))) for case, names in wanted]
-    progress = Progress(f"Building {variant}", len(cases))
-    Recorder(job, "build").untimed(cases, progress, job.built(variant, slice))
+    Recorder(job, "build").untimed(cases, f"Building {variant}", job.built(variant, slice))
 
 
 def built_cases(job: Job, shard: int) -> list[CaseRecord]:

@@ -3,10 +3,8 @@
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.recording import Recorder
 from kernelstudy.pipeline.rules.build import built_cases
-from kernelstudy.pipeline.terminal.progress import Progress
 
 
 def run(job: Job, shard_number: str) -> None:
     shard = int(shard_number)
-    cases = built_cases(job, shard)
-    Recorder(job, "check").untimed(cases, Progress("Checking", len(cases)), job.checked(shard))
+    Recorder(job, "check").untimed(built_cases(job, shard), "Checking", job.checked(shard))

@@ -6,7 +6,6 @@ from kernelstudy.method.stopping import stopping_of
 from kernelstudy.model.records import Record
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.recording import Recorder
-from kernelstudy.pipeline.terminal.progress import Progress
 
 _START_UP_S = 1  # a guess at a round's start-up time, until one round has been timed
 
@@ -19,13 +18,13 @@ def run(job: Job, shard_number: str, last_round: str) -> None:
         cases = going_on(job.study, [record.cases for record in records], stopping_of(job.study))
         if not cases:
             return
-        progress = _progress(job, shard, records, len(cases))
-        recorder.timed(shard, round, cases, progress, records[0].arrays)
+        label, left_s = _progress(job, shard, records, len(cases))
+        recorder.timed(shard, round, cases, label, records[0].arrays, left_s)
         records.append(job.run.record("reported", shard, round))
 
 
-def _progress(job: Job, shard: int, records: list[Record], cases: int) -> Progress:
-    """Make the next round's progress line. `records` has the pilot's and each earlier round's."""
+def _progress(job: Job, shard: int, records: list[Record], cases: int) -> tuple[str, float]:
+    """The next round's label, and the run's remaining seconds. `records` starts with the pilot."""
     study, shards = job.study, len(job.study.shards)
     rounds = min((n for n in looks_of(study) if n >= len(records)), default=study.protocol.rounds)
     label = f"Round {len(records)}/{rounds}"
@@ -33,7 +32,7 @@ def _progress(job: Job, shard: int, records: list[Record], cases: int) -> Progre
         label += f" of shard {shard + 1}/{shards}"
     round_s = records[-1].seconds if records[1:] else _START_UP_S + _sampling_s(job, records[0])
     round_s *= cases / len(records[-1].cases)
-    return Progress(label, cases, max(1, rounds * shards - len(job.reported_rounds())) * round_s)
+    return label, max(1, rounds * shards - len(job.reported_rounds())) * round_s
 
 
 def _sampling_s(job: Job, pilot: Record) -> float:

@@ -5,7 +5,6 @@ from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.recording import Recorder
 from kernelstudy.pipeline.rules.build import built_cases
 from kernelstudy.pipeline.rules.selection import finished
-from kernelstudy.pipeline.terminal.progress import Progress
 
 
 def run(job: Job, shard_number: str) -> None:
@@ -17,4 +16,4 @@ def run(job: Job, shard_number: str) -> None:
         ]
     else:
         cases = built_cases(job, shard)
-    Recorder(job, "pilot").timed(shard, 0, cases, Progress("Checks and pilot", len(cases)))
+    Recorder(job, "pilot").timed(shard, 0, cases, "Checks and pilot")

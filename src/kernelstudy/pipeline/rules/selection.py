@@ -4,7 +4,6 @@ from kernelstudy.engine.steps import next_round
 from kernelstudy.model.records import Record
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.recording import Recorder
-from kernelstudy.pipeline.terminal.progress import Progress
 from kernelstudy.store.run import selections_of
 from kernelstudy.store.selection import Selection, selection_steps
 
@@ -17,7 +16,7 @@ def run(job: Job, shard_number: str, last_round: str) -> None:
         selections = selections_of(job.study, records).values()
         cases = [next_round(selection.screening, selection.going_on()) for selection in selections]
         label = f"Selection {round + 1}/{job.study.protocol.selection_rounds}"
-        recorder.timed(shard, round, cases, Progress(label, len(cases)), records[0].arrays)
+        recorder.timed(shard, round, cases, label, records[0].arrays)
 
 
 def finished(job: Job, shard: int) -> dict[str, Selection]:
