@@ -32,7 +32,11 @@ def audit_imported(folder: RunFolder) -> Audited:
         raise EvidenceError(str(error)) from None
     if identity.mark != provenance.identity.mark:
         raise EvidenceError(f"{name}: these are not the samples that were imported")
-    if _told(identity) != _told(provenance.identity) or provenance.builds or provenance.inputs:
+    if (
+        _derived_parts(identity) != _derived_parts(provenance.identity)
+        or provenance.builds
+        or provenance.inputs
+    ):
         raise EvidenceError(f"{PROVENANCE}: its plan is not the one that {name} gives")
     run, summary = Run(folder, provenance, []), summary_of(samples, plan, provenance.run)
     derived.check_summary(run, summary)
@@ -48,8 +52,8 @@ def audit_imported(folder: RunFolder) -> Audited:
     )
 
 
-def _told(identity: Identity) -> object:
-    """The parts of an identity that the audit compares. The rest may differ between releases."""
+def _derived_parts(identity: Identity) -> object:
+    """The parts of an identity that follow from the samples. The rest may vary by release."""
     plan, protocol = identity.plan, identity.plan.protocol
     variants = [(variant.name, variant.kind) for variant in plan.variants]
     extent = protocol.rounds, protocol.blocks, protocol.samples

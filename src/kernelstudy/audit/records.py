@@ -18,7 +18,7 @@ from kernelstudy.store.selection import selection_steps
 
 # Two equal series of times count as copied only if they have more than 4 distinct values. With
 # fewer, a coarse timer could make them equal by chance.
-TELLING_VALUES = 4
+COARSE_TIMER_VALUES = 4
 _MIN_US, _MAX_US = 1e-6, 1e15
 
 
@@ -65,7 +65,7 @@ def _check_rounds(
             check_round(run.plan, case, record, timed, first, live)
             steps[case.id].append(timed)
             times = tuple(time for outcome in timed.outcomes for time in outcome.times_us)
-            if len(set(times)) > TELLING_VALUES:
+            if len(set(times)) > COARSE_TIMER_VALUES:
                 earlier = seen.setdefault((case.id, times), place(record))
                 require(earlier == place(record), place(record, case.id), f"repeats {earlier}")
             samples += len(times)

@@ -6,7 +6,7 @@ Those rounds picked the winner, and so are biased. None of their samples may be 
 from dataclasses import replace
 
 from kernelstudy.audit.outputs import check_outputs
-from kernelstudy.audit.records import TELLING_VALUES, check_pilot, check_round, place, require
+from kernelstudy.audit.records import COARSE_TIMER_VALUES, check_pilot, check_round, place, require
 from kernelstudy.method.sweeps import selection_study
 from kernelstudy.model.records import CaseRecord, Record
 from kernelstudy.model.study import Case, Study
@@ -65,7 +65,7 @@ def _check_fresh(selection: Selection, timed: CaseRecord, record: Record) -> Non
     for outcome in timed.outcomes:
         for earlier in selection.rounds:
             tried = earlier.outcome(outcome.setting or outcome.variant)
-            if tried and len(set(tried.times_us)) > TELLING_VALUES:
+            if tried and len(set(tried.times_us)) > COARSE_TIMER_VALUES:
                 series, times = tried.times_us, outcome.times_us
                 again = any(times[i : i + len(series)] == series for i in range(len(times)))
                 where = place(record, timed.case, outcome.variant)

@@ -35,7 +35,7 @@ def archive_of(folder: Path) -> Path:
 
 
 def place_of(provenance: Provenance) -> str:
-    """ "<study>/<run>": the run's path under provenance/, and its report's under reports/."""
+    """The path <study>/<run>: the run's under provenance/, and its report's under reports/."""
     return f"{provenance.identity.plan.name}/{provenance.run}"
 
 

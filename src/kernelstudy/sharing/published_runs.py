@@ -50,12 +50,12 @@ def published_paths(root: Path) -> list[Path]:
 
 def _is_published(path: Path) -> bool:
     if path.is_dir():
-        return not is_ignored(path) and not is_husk(path)
+        return not is_ignored(path) and not has_only_leftovers(path)
     return path.name.endswith(SUFFIX)
 
 
-def is_husk(folder: Path) -> bool:
-    """Whether the folder holds only untracked leftovers, as after a pull that removed its run."""
+def has_only_leftovers(folder: Path) -> bool:
+    """Whether only outputs/ and dot files remain, as after a git pull that removed the run."""
     return all(path.name == OUTPUTS or path.name.startswith(".") for path in folder.iterdir())
 
 

@@ -25,7 +25,7 @@ from kernelstudy.sharing.overview import linked_plots, overview_files, read_text
 from kernelstudy.sharing.published_runs import (
     Published,
     audit_published,
-    is_husk,
+    has_only_leftovers,
     is_ignored,
     published_paths,
     slot_of,
@@ -49,7 +49,7 @@ def publish(audited: Audited, root: Path, archive: bool | None = None) -> list[P
     folder = root / "provenance" / place_of(run.provenance)
     published = published_paths(root)
     if archive is None:
-        archive = _is_custom_to_archive(published, folder.parent)
+        archive = _archives_by_default(published, folder.parent)
     data = packed(run) if archive else b""
     _require_small(source, len(data) or _size_bytes(run), InputError)
     for held in (folder, archive_of(folder)):
@@ -146,7 +146,7 @@ def _stale(root: Path, runs: Sequence[Published]) -> dict[Path, str]:
     return {file: text for file, text in files if not file.exists() or read_text(file) != text}
 
 
-def _is_custom_to_archive(published: Sequence[Path], study: Path) -> bool:
+def _archives_by_default(published: Sequence[Path], study: Path) -> bool:
     """Whether to archive by default: yes if one of the study's published runs is an archive.
 
     If the study has none yet, the runs of all studies count.
@@ -156,7 +156,7 @@ def _is_custom_to_archive(published: Sequence[Path], study: Path) -> bool:
 
 
 def _holds_a_run(path: Path) -> bool:
-    return path.is_file() or (path.is_dir() and not is_husk(path))
+    return path.is_file() or (path.is_dir() and not has_only_leftovers(path))
 
 
 def _provenance(path: Path) -> Provenance:

@@ -90,8 +90,8 @@ def builds(job: Job) -> list[str]:
 def build_threads(job: Job, variant: str, slice: str, cores: int) -> int:
     """Snakemake's `threads` for a build: the same share of the cores as it needs of GPU memory.
 
-    Builds that run together then fit on the GPU. A host without a GPU only submits jobs, and gets
-    1.
+    Builds that run together then fit on the GPU. On a host without a GPU, which only submits
+    jobs to a cluster, a build takes one thread.
     """
     if job.study.device != "cuda" or not gpu_memory_bytes():
         return 1

@@ -20,13 +20,15 @@ def variants_section(results: Results) -> list[Block]:
     if results.imported:
         return ["An imported run holds only times: what its variants are is not recorded."]
     differing = [
-        [f"{a}/{b}", "; ".join(differences(results, a, b))] for a, b in results.plan.compare if b
+        [f"{a}/{b}", "; ".join(_differing_traits(results, a, b))]
+        for a, b in results.plan.compare
+        if b
     ]
     notes = [*_same_machine_code(results), *_unguarded(results), *_identical(results)]
     return [
         *table("What differs in each comparison", [*names("A/B"), *prose("A vs B")], differing),
         *([Bullets(notes)] if notes else []),
-        *_conduct_table(results),
+        *_threads_and_accuracy_table(results),
         *_accesses_table(results),
         *_registers_table(results),
     ]
@@ -37,7 +39,7 @@ def one_kernel(results: Results, row: CaseComparison) -> bool:
     return not a.is_baseline and _source(results, a) == _source(results, b)
 
 
-def differences(results: Results, first: str, second: str) -> list[str]:
+def _differing_traits(results: Results, first: str, second: str) -> list[str]:
     one, other = results.plan.variant(first), results.plan.variant(second)
     a, b = traits(results, one, other), traits(results, other, one)
     found = [
@@ -131,7 +133,7 @@ def worst_errors(results: Results) -> dict[str, dict[str, float]]:
     return worst
 
 
-def _conduct_table(results: Results) -> list[Table]:
+def _threads_and_accuracy_table(results: Results) -> list[Table]:
     errors, rows = worst_errors(results), []
     groups = grouped((o for _, o in timed_outcomes(results)), lambda o: (o.variant, o.threads))
     for (name, granted), outcomes in groups.items():

@@ -4,6 +4,10 @@ A file is *needed* if imports and includes lead to it. Any other that the walk m
 run keeps it only if it is opened. The walk does not enter a package installed from an index, since
 its version identifies it. A package that is compiled or very large is not copied (*frozen*) either:
 it stays in place, and is hashed.
+
+Three things find imports, and each sees what the others cannot. Reading the code finds the imported
+names, also inside functions (source_references.py). The variant's interpreter says where a name
+leads (package_lookup.py). Importing the variant shows computed names and paths (import_trace.py).
 """
 
 import os
