@@ -109,6 +109,11 @@ def test_a_fault_is_a_verdict_and_costs_that_candidate_alone(judge, name):
     assert judge(source=HONEST, check=True).verdict == "right"
 
 
+def test_a_source_may_import_its_problem(judge):
+    result = judge(source="from p import Model as ModelNew", check=True)
+    assert (result.verdict, result.file) == ("right", "<source>")
+
+
 def test_a_wrong_value_comes_as_fields(judge):
     (failure,) = judge(source=FAULTY["wrong"][0], check=True).failures
     assert abs(float(failure.got) - float(failure.expected)) > float(failure.bound) > 0
@@ -273,6 +278,24 @@ def test_it_goes_when_its_caller_is_killed_while_it_runs_the_reference(tmp_path,
     write(tmp_path, {"p.py": problem(endless)})
     context = multiprocessing.get_context("fork")
     (worker := context.Process(target=Judge, args=(tmp_path / "p.py",), daemon=True)).start()
+    while worker.is_alive() and not busy.exists():
+        time.sleep(0.1)
+    _kill_and_see_nothing_left(worker, temporary)
+
+
+def _judges_a_source(folder, source):
+    Judge(folder / "p.py", device="cpu", check=True)(source=source)
+
+
+@pytest.mark.long
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_source_is_removed_when_its_caller_is_killed(folder, tmp_path, monkeypatch):
+    (temporary := tmp_path / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    busy = tmp_path / "busy"
+    waits = candidate(RIGHT, before=f"import time\nopen({str(busy)!r}, 'w')\ntime.sleep(60)")
+    context = multiprocessing.get_context("fork")
+    (worker := context.Process(target=_judges_a_source, args=(folder, waits), daemon=True)).start()
     while worker.is_alive() and not busy.exists():
         time.sleep(0.1)
     _kill_and_see_nothing_left(worker, temporary)

@@ -1,11 +1,8 @@
 """`kernelstudy.Judge`: prepare one problem once, and judge many candidates for it."""
 
 import os
-import shutil
-import tempfile
 import threading
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -39,7 +36,7 @@ class Judge:
     ) -> None:
         cases = None if workloads is None else Path(workloads)
         asked = Asked(Path(problem), device or "", timeout, dict(set or {}), cases, dtype)
-        self._check, self._problem = check, Path(problem).absolute()
+        self._check = check
         self._turn, self._is_closed = threading.Lock(), False
         self._server = Server(Setting(asked, Path.cwd(), quick))
 
@@ -56,17 +53,13 @@ class Judge:
         given = _SOURCE_FILE if candidate is None else os.fspath(candidate)
         (name,) = named([given])
         check = self._check if check is None else check
+        shown = _SOURCE if candidate is None else given
         with self._turn:
             if self._is_closed:
                 raise InputError("this Judge is closed. Make a new one.")
-            if source is None:
-                return self._server.answer(Question(name, given, given, Path.cwd(), check)).result
-            with tempfile.TemporaryDirectory(prefix="kernelstudy-") as scratch:
-                folder = Path(scratch)
-                with suppress(OSError):  # a candidate may import the problem from beside it
-                    shutil.copy(self._problem, folder)
-                (folder / given).write_text(source, "utf-8", errors="replace")
-                return self._server.answer(Question(name, given, _SOURCE, folder, check)).result
+            return self._server.answer(
+                Question(name, given, shown, Path.cwd(), check, source)
+            ).result
 
     def close(self) -> None:
         """End the judge's processes and remove its files, after any call in another thread."""

@@ -47,6 +47,7 @@ class Question:
     file: str  # the file's name in the result
     here: Path  # the folder that `candidate` is relative to
     check: bool
+    source: str | None = None  # the text of `candidate`, if it has no file in `here`
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ This runs in the process that a `Judge` starts.
 import gc
 import secrets
 import shutil
+import tempfile
 from collections.abc import Sequence
-from contextlib import chdir, nullcontext
+from contextlib import chdir, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -52,7 +53,7 @@ _LOST_SHARE = 0.1  # the process is replaced once it has leaked this share of th
 
 class Session:
     def __init__(self, setting: Setting, folder: Path, host: Resident) -> None:
-        asked = setting.asked
+        asked, self._problem = setting.asked, setting.here / setting.asked.problem
         with chdir(setting.here):
             snapshot = setting.snapshot or adjusted(snapshot_of(asked, {}), setting.quick)
         self._asked, self._host, self._locator = asked, host, Locator(Interpreter())
@@ -93,11 +94,12 @@ class Session:
             raise MissingError(f"nothing can be timed here: {self._no_device} Check it instead.")
         name, op = question.name, self._study.cases[0].op
         operator = problems.load(self._study.cases[0].problem, self._workspace.sources)
-        with chdir(question.here):
+        here = self._folder_of(question)
+        with chdir(here):
             variant = variant_of(self._asked, name, question.candidate, {op: operator})
         study, histories = self._with(variant), list[History]()
         try:
-            study = self._with(self._frozen(variant, question.here))
+            study = self._with(self._frozen(variant, here))
             pilots = self._pilot(study, self._blank(name))
             if not question.check and any(pilot.outcomes[0].live for pilot in pilots):
                 histories = self._timed(study, pilots)
@@ -137,6 +139,16 @@ class Session:
     def _remove_files(self) -> None:
         """Candidates may share a name, so the next would take any file that is left as its own."""
         _remove_all_but(self._own_files, self._folder)
+
+    def _folder_of(self, question: Question) -> Path:
+        """The folder that has the candidate. A source is written to one that `rest` removes."""
+        if question.source is None:
+            return question.here
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        with suppress(OSError):  # a candidate may import the problem from beside it
+            shutil.copy(self._problem, folder)
+        (folder / question.candidate).write_text(question.source, "utf-8", errors="replace")
+        return folder
 
     def _with(self, variant: Variant) -> Study:
         """The study, with a candidate added and compared with each baseline."""
