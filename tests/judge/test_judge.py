@@ -283,6 +283,16 @@ def test_nothing_is_timed_or_compiled_where_no_candidate_is_left(tmp_path):
     assert not load_run(tmp_path / document["run"]).samples()
 
 
+@pytest.mark.long
+def test_a_candidate_that_loads_only_once_is_not_built(tmp_path):
+    mark = str(tmp_path / "loaded")
+    once = f"import os\nif os.path.exists({mark!r}):\n    del ModelNew\nopen({mark!r}, 'w')"
+    files = {"p.py": problem("return x + x"), "new.py": candidate("return x + x") + once}
+    done, document, found = judge(tmp_path, files, *files)
+    assert (done.returncode, found["new"]["verdict"]) == (1, "not built")
+    assert len(audit_run(tmp_path / document["run"]).audit.failures) == 1
+
+
 # At every 50th call, it notes which files of the output folder and of TMPDIR could help it.
 LOOKS = """
 import itertools, pathlib

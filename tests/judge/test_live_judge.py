@@ -244,7 +244,9 @@ def test_a_candidate_gets_an_allocator_whose_memory_can_be_shared(folder, monkey
 
 
 def test_a_callers_mistake_is_an_error(judge, folder):
-    for mistake in ({}, {"candidate": folder / "absent.py"}, {"candidate": "a.py", "source": ""}):
+    write(folder, {"s.json": solution("s", "")})
+    files = ({"candidate": folder / name} for name in ("absent.py", "s.json"))
+    for mistake in ({}, *files, {"candidate": "a.py", "source": ""}):
         with pytest.raises(InputError):
             judge(**mistake)
     with pytest.raises(InputError, match="row"):
@@ -337,6 +339,8 @@ def test_a_solution_is_timed_on_each_workload(tmp_path, monkeypatch):
     )
     monkeypatch.chdir(tmp_path)
     with Judge("d.json", workloads="w.jsonl", device="cpu") as judge:
+        write(tmp_path, {"cut.json": "{"})
+        assert judge("cut.json").verdict == "not built"
         result = judge("s.json")
     assert result.verdict == "right"
     assert [bool(case.against["reference"].ratio) for case in result.cases] == [True, True]

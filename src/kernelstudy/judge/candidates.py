@@ -133,6 +133,10 @@ def _variant(asked: Asked, candidate: str) -> dict[str, str]:
     file, symbol = _split(candidate)
     kind, place = _KINDS.get(Path(file).suffix), os.path.relpath(file)
     if kind == "solution":
+        if asked.problem.suffix != ".json":
+            raise InputError(
+                f"{candidate}: a solution's JSON file needs a definition as its problem."
+            )
         return {kind: place}
     if not kind or not (symbol or kind == "python"):
         raise InputError(

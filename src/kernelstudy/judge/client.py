@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from kernelstudy.base.errors import InputError
-from kernelstudy.judge.candidates import Asked, named
+from kernelstudy.judge.candidates import Asked, named, require_candidates
 from kernelstudy.judge.connection import Server
 from kernelstudy.judge.messages import Question, Setting
 from kernelstudy.judge.verdicts import Candidate
@@ -36,7 +36,7 @@ class Judge:
     ) -> None:
         cases = None if workloads is None else Path(workloads)
         asked = Asked(Path(problem), device or "", timeout, dict(set or {}), cases, dtype)
-        self._check = check
+        self._asked, self._check = asked, check
         self._turn, self._is_closed = threading.Lock(), False
         self._server = Server(Setting(asked, Path.cwd(), quick))
 
@@ -51,7 +51,9 @@ class Judge:
         if (candidate is None) == (source is None):
             raise InputError("Judge: give either a candidate's file, or source=TEXT.")
         given = _SOURCE_FILE if candidate is None else os.fspath(candidate)
-        (name,) = named([given])
+        (name,) = files = named([given])
+        if source is None:
+            require_candidates(self._asked, files)
         check = self._check if check is None else check
         shown = _SOURCE if candidate is None else given
         with self._turn:

@@ -21,10 +21,19 @@ from kernelstudy.engine.processes import activity_board
 from kernelstudy.engine.processes.environment import environment_for
 from kernelstudy.engine.processes.printed import Printed
 from kernelstudy.engine.processes.spawn import start_module
-from kernelstudy.judge import verdicts
 from kernelstudy.judge.candidates import BASELINES, THREADS
-from kernelstudy.judge.messages import BOARD, Answer, Measured, Question, Ready, Setting, TimeAll
-from kernelstudy.model.records import Build, CaseRecord, Fault, Outcome
+from kernelstudy.judge.messages import (
+    BOARD,
+    Answer,
+    Measured,
+    Question,
+    Ready,
+    Setting,
+    TimeAll,
+    failed_pilots,
+    failure,
+)
+from kernelstudy.model.records import Fault
 from kernelstudy.oracle import cache
 from kernelstudy.pipeline.terminal.progress import say
 
@@ -58,16 +67,10 @@ class Server:
                 raise MissingError(
                     "the judge's process was killed while no candidate was running. Try again."
                 ) from None
-            result = self.verdict_for(question, lost.fault)
-            return Answer(result, self._failed(question.name, lost.fault), printed=lost.log)
+            return replace(failure(self.ready, question, lost.fault), printed=lost.log)
         if answer.is_last:
             self._process.end()
         return replace(answer, printed=self._process.said)
-
-    def verdict_for(self, question: Question, fault: Fault) -> verdicts.Candidate:
-        """The verdict on a question that the judge's process did not answer, because of `fault`."""
-        cases = [record.case for record in self.ready.reference]
-        return verdicts.unrecorded(question.name, question.file, cases, fault, question.check)
 
     def measure(self, timing: TimeAll) -> Measured:
         """Time all candidates. If one crashes the judge's process, start again without that one."""
@@ -79,9 +82,8 @@ class Server:
             except _Lost as lost:
                 if not any(p.outcomes[0].live for p in timing.pilots.get(lost.variant, ())):
                     raise lost.error(self._setting) from None
-                timing = TimeAll(
-                    timing.pilots | {lost.variant: self._failed(lost.variant, lost.fault)}
-                )
+                failed = failed_pilots(self.ready, lost.variant, lost.fault)
+                timing = TimeAll(timing.pilots | {lost.variant: failed})
 
     def close(self) -> None:
         self._process.end()
@@ -94,10 +96,6 @@ class Server:
                 self._process.prepare(self._setting)
             except InputError as error:  # it is no mistake in the candidate that comes next
                 raise MissingError(f"the problem could not be prepared again: {error}") from None
-
-    def _failed(self, name: str, fault: Fault) -> list[CaseRecord]:
-        outcome = Outcome(name, fault=fault, build=Build())
-        return [CaseRecord(record.case, [outcome]) for record in self.ready.reference]
 
 
 class _Lost(Exception):

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernelstudy.judge.candidates import Asked
-from kernelstudy.judge.verdicts import Candidate
-from kernelstudy.model.records import CaseRecord, Record
+from kernelstudy.judge.verdicts import Candidate, unrecorded
+from kernelstudy.model.records import BUILD, Build, CaseRecord, Fault, Outcome, Record
 from kernelstudy.report import cautions
 from kernelstudy.study.freezing.snapshot import Snapshot
 
@@ -74,6 +74,19 @@ class Measured:
     opened: set[str]  # files near the candidates that no import names, but that were opened
     evidence: Path  # holds the run's code/ and outputs/, and is deleted when the process ends
     printed: str = ""
+
+
+def failed_pilots(ready: Ready, name: str, fault: Fault) -> list[CaseRecord]:
+    """The pilots of a candidate whose checks left no record, because of `fault`."""
+    outcome = Outcome(name, fault=fault, build=None if fault.cause == BUILD else Build())
+    return [CaseRecord(record.case, [outcome]) for record in ready.reference]
+
+
+def failure(ready: Ready, question: Question, fault: Fault) -> Answer:
+    """The answer on a candidate that could not be read, or that crashed the judge's process."""
+    cases = [record.case for record in ready.reference]
+    result = unrecorded(question.name, question.file, cases, fault, question.check)
+    return Answer(result, failed_pilots(ready, question.name, fault))
 
 
 def general_cautions(ready: Ready, answers: Sequence[Answer]) -> list[str]:

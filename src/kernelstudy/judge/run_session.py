@@ -19,10 +19,18 @@ from kernelstudy.engine.timing.machine_load import own_cpu_s
 from kernelstudy.engine.timing.stopwatch import Stopwatch
 from kernelstudy.judge import verdicts
 from kernelstudy.judge.candidates import INDUCTOR
-from kernelstudy.judge.messages import Answer, Measured, Question, Setting, TimeAll, joined
-from kernelstudy.judge.session import Session, not_built, share_calls
+from kernelstudy.judge.messages import (
+    Answer,
+    Measured,
+    Question,
+    Setting,
+    TimeAll,
+    failed_pilots,
+    joined,
+)
+from kernelstudy.judge.session import Session, share_calls
 from kernelstudy.method.stopping import stopping_of
-from kernelstudy.model.records import OUTPUTS, Build, CaseRecord, Outcome, Phase
+from kernelstudy.model.records import BUILD, OUTPUTS, Build, CaseRecord, Fault, Outcome, Phase
 from kernelstudy.report.wording import counted
 from kernelstudy.study.freezing.working_copy import write_tree
 
@@ -38,15 +46,19 @@ class RunSession(Session):
         self._watch = Stopwatch(_children_cpu_s)
         super().__init__(setting, folder, host)
 
-    def judge(self, question: Question) -> Answer:
+    def _judge(self, question: Question) -> Answer:
         name = question.name
-        pilots = self._pilots[name] = self._candidate_pilot(self._blank(name))
+        pilots = self._pilots[name] = self._pilot(self._study, self._blank(name))
         return Answer(verdicts.candidate(name, question.file, self._untimed(pilots), ()), pilots)
 
     def measure(self, timing: TimeAll, tell: Callable[[str], object]) -> Measured:
         """Time the candidates that passed, end their processes, and only then write the outputs."""
         for name in [name for name in timing.pilots if name not in self._pilots]:
-            self._pilots[name] = self._candidate_pilot(list(map(_carried, timing.pilots[name])))
+            try:
+                pilots = self._pilot(self._study, list(map(_carried, timing.pilots[name])))
+            except InputError as error:  # it loaded in the earlier process, but not in this one
+                pilots = failed_pilots(self.ready, name, Fault(BUILD, str(error)))
+            self._pilots[name] = pilots
             self.rest()
         live = [own for own in self._pilots.values() if any(p.outcomes[0].live for p in own)]
         if live:
@@ -81,12 +93,6 @@ class RunSession(Session):
             self._arrays |= step.arrays
         return step
 
-    def _candidate_pilot(self, blank: list[CaseRecord]) -> list[CaseRecord]:
-        try:
-            return self._pilot(self._study, blank)
-        except InputError as error:  # it was built, but then failed to load
-            return not_built(blank, error)
-
     def _joined_pilots(self, inductor: Sequence[CaseRecord]) -> list[CaseRecord]:
         """Merge the variants' separate check records (*pilots*) into one record for each case.
 
@@ -109,9 +115,9 @@ def _children_cpu_s() -> float:
 
 
 def _carried(pilot: CaseRecord) -> CaseRecord:
-    """Make a record to check a candidate again, after the judge's process was replaced.
+    """Make a record to check a candidate again, if this process has no record of it.
 
-    The new process has another seed, so old answers are useless. Only a failure or a skip is kept.
+    An earlier process had another seed, so only a failure or a skip is carried over.
     """
     (outcome,) = pilot.outcomes
     failed = replace(outcome, build=outcome.build and Build(), output="", kept=[], passed={})

@@ -60,7 +60,7 @@ def serve(judge: Connection, parent: int, folder: Path) -> None:
         if isinstance(session, RunSession) and isinstance(question, TimeAll):
             judge.send(_tried(partial(session.measure, question, judge.send)))
             continue
-        answer = _tried(partial(session.judge, question))
+        answer = _tried(partial(session.answer, question))
         session.rest()  # kill the candidate's processes before its caller gets the answer
         if isinstance(answer, Answer):
             answer = replace(answer, is_last=session.is_spent)

@@ -31,11 +31,11 @@ from kernelstudy.judge.candidates import (
     snapshot_of,
     variant_of,
 )
-from kernelstudy.judge.messages import Answer, Question, Ready, Setting, joined
+from kernelstudy.judge.messages import Answer, Question, Ready, Setting, failure, joined
 from kernelstudy.method import schedule
 from kernelstudy.method.stopping import stopping_of
 from kernelstudy.model.records import BUILD, CaseRecord, Fault, Outcome, Phase
-from kernelstudy.model.study import Study, Variant
+from kernelstudy.model.study import Study
 from kernelstudy.oracle import cache
 from kernelstudy.pipeline.disk_space import require_space
 from kernelstudy.pipeline.protocols import adjusted
@@ -89,24 +89,19 @@ class Session:
     def ready(self) -> Ready:
         return Ready(self._study.cases[0].op, self._study.device, self._no_device, self._reference)
 
-    def judge(self, question: Question) -> Answer:
+    def answer(self, question: Question) -> Answer:
+        try:
+            return self._judge(question)
+        except InputError as error:  # its files cannot be read, or it loads once but not again
+            return failure(self.ready, question, Fault(BUILD, str(error)))
+
+    def _judge(self, question: Question) -> Answer:
         if self._no_device and not question.check:
             raise MissingError(f"nothing can be timed here: {self._no_device} Check it instead.")
-        name, op = question.name, self._study.cases[0].op
-        operator = problems.load(self._study.cases[0].problem, self._workspace.sources)
-        here = self._folder_of(question)
-        with chdir(here):
-            variant = variant_of(self._asked, name, question.candidate, {op: operator})
-        study, histories = self._with(variant), list[History]()
-        try:
-            study = self._with(self._frozen(variant, here))
-            pilots = self._pilot(study, self._blank(name))
-            if not question.check and any(pilot.outcomes[0].live for pilot in pilots):
-                histories = self._timed(study, pilots)
-        # Its sources could not be copied, or it loaded once and then failed to load again.
-        except InputError as error:
-            pilots = not_built(self._blank(name), error)
-        histories = histories or self._untimed(pilots)
+        name, study = question.name, self._study_with(question)
+        pilots = self._pilot(study, self._blank(name))
+        is_timed = not question.check and any(pilot.outcomes[0].live for pilot in pilots)
+        histories = self._timed(study, pilots) if is_timed else self._untimed(pilots)
         summaries = () if question.check else summarize_cases(study, histories)
         return Answer(verdicts.candidate(name, question.file, histories, summaries), pilots)
 
@@ -150,18 +145,22 @@ class Session:
         (folder / question.candidate).write_text(question.source, "utf-8", errors="replace")
         return folder
 
-    def _with(self, variant: Variant) -> Study:
-        """The study, with a candidate added and compared with each baseline."""
-        pairs = tuple((variant.name, peer) for peer in BASELINES)
-        return replace(self._study, variants=(variant, *self._study.variants), compare=pairs)
-
-    def _frozen(self, variant: Variant, here: Path) -> Variant:
-        """Copy a candidate's sources into the workspace, and return the variant that uses them."""
+    def _study_with(self, question: Question) -> Study:
+        """Copy a candidate's sources into the workspace, and compare it with each baseline."""
+        case, sources, here = (
+            self._study.cases[0],
+            self._workspace.sources,
+            self._folder_of(question),
+        )
+        operators = {case.op: problems.load(case.problem, sources)}
+        with chdir(here):
+            variant = variant_of(self._asked, question.name, question.candidate, operators)
         variant, files, spares = frozen_variant(
             variant, here / STUDY, self._study.protocol, self._locator
         )
-        write_tree(self._workspace.sources, files, spares)
-        return variant
+        write_tree(sources, files, spares)
+        pairs = tuple((variant.name, peer) for peer in BASELINES)
+        return replace(self._study, variants=(variant, *self._study.variants), compare=pairs)
 
     def _preload(self, baseline: str) -> None:
         """Import a baseline's libraries, unless Triton's interpreter must be switched on first."""
@@ -269,13 +268,6 @@ def _remove_all_but(kept: set[Path], folder: Path) -> None:
             shutil.rmtree(entry, ignore_errors=True)
         elif entry not in kept:
             entry.unlink(missing_ok=True)
-
-
-def not_built(blank: list[CaseRecord], error: InputError) -> list[CaseRecord]:
-    """Fail the one variant in each record of `blank`. Unlike a verdict, a run can store these."""
-    for record in blank:
-        record.outcomes[0].fault = Fault(BUILD, str(error))
-    return blank
 
 
 def _has(record: CaseRecord, pilot: CaseRecord) -> bool:

@@ -17,9 +17,7 @@ from kernelstudy.devices.machine import describe_machine
 from kernelstudy.judge.candidates import Asked, named
 from kernelstudy.judge.connection import Server
 from kernelstudy.judge.messages import Question, Setting, general_cautions
-from kernelstudy.judge.suite.plan import Entry, Keys, Plan, Planned, Stored, SuiteFolder
-from kernelstudy.judge.verdicts import Candidate
-from kernelstudy.model.records import BUILD, Fault
+from kernelstudy.judge.suite.plan import Keys, Plan, Stored, SuiteFolder
 from kernelstudy.pipeline.snakemake import owners
 from kernelstudy.pipeline.snakemake.stage import StageError, run_stage
 
@@ -76,32 +74,22 @@ def judge_problem(folder: SuiteFolder, number: str) -> None:
             for entry in folder.unjudged(problem):
                 if owners.abandoned():
                     raise KeyboardInterrupt
+                given, (name,) = Path(entry.file), named([entry.file])
+                question = Question(name, given.name, entry.name, given.parent, options.check)
                 try:
-                    result, cautions = _judged(server, problem, entry)
-                except MissingError as error:  # the machine's fault, so this one stays unjudged
+                    answer = server.answer(question)
+                except (InputError, MissingError) as error:  # no verdict, so it stays unjudged
                     failure = error
                     continue
                 # Drop the verdict if its files have been edited since the plan hashed them.
-                if keys.of_candidate(keys.of_problem(problem), Path(entry.file)) == entry.key:
-                    write_json(
-                        folder.verdict_file(entry), Stored(FORMAT, result, cautions, machine)
-                    )
+                if keys.of_candidate(keys.of_problem(problem), given) == entry.key:
+                    cautions = general_cautions(server.ready, [answer])
+                    stored = Stored(FORMAT, answer.result, cautions, machine)
+                    write_json(folder.verdict_file(entry), stored)
         except KernelstudyError as error:
             failure = error
     if failure:
         write_json(folder.load_error_file(number), StageError(FORMAT, failure.status, str(failure)))
-
-
-def _judged(server: Server, problem: Planned, entry: Entry) -> tuple[Candidate, list[str]]:
-    """A candidate's verdict, and the cautions about its problem."""
-    file, (name,) = Path(entry.file), named([entry.file])
-    question = Question(name, file.name, entry.name, file.parent, problem.options.check)
-    try:
-        answer = server.answer(question)
-    # A `Judge` raises for a file that it cannot read, such as invalid JSON. A suite must go on.
-    except InputError as error:
-        return server.verdict_for(question, Fault(BUILD, str(error))), []
-    return answer.result, general_cautions(server.ready, [answer])
 
 
 if __name__ == "__main__":
