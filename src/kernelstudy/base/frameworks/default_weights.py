@@ -14,6 +14,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from kernelstudy.base.frameworks.torch_calls import intercepting
+
 # Torch's functions that draw random values.
 _DRAWING = re.compile(r"randn?(_like)?|\w*(normal|uniform)_?")
 # The share of offsets whose sign is flipped. At 0.5 they would average to zero, and a later mean
@@ -73,29 +75,20 @@ class Moves:
         with (
             modules.register_module_module_registration_hook(of_layer),
             modules.register_module_parameter_registration_hook(of_parameter),
-            self._watching_draws(self.hardening) if self.hardening else nullcontext(),
+            intercepting(self._note_draw) if self.hardening else nullcontext(),
         ):
             yield
 
-    def _watching_draws(self, hardening: Hardening) -> Any:
-        import torch
-
-        drawn = self.drawn
-
-        class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-            def __torch_function__(
-                self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-            ) -> Any:
-                made = func(*args, **(kwargs or {}))
-                is_draw = _DRAWING.fullmatch(getattr(func, "__name__", "")) and _has_floats(made)
-                if is_draw and not (kwargs or {}).get("generator"):  # `_shares` passes a generator
-                    values = made.detach().reshape(-1)
-                    drawn.append(Draw(len(values), float(values[0]), float(values[-1])))
-                    if drawn[-1] in hardening.scaled:
-                        made.data.mul_(hardening.factor)
-                return made
-
-        return Watch()
+    def _note_draw(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Make a call of torch. If it draws a weight, record that, and scale it if asked to."""
+        made = function(*args, **kwargs)
+        is_draw = _DRAWING.fullmatch(getattr(function, "__name__", "")) and _has_floats(made)
+        if is_draw and not kwargs.get("generator"):  # `_shares` passes a generator
+            values = made.detach().reshape(-1)
+            self.drawn.append(Draw(len(values), float(values[0]), float(values[-1])))
+            if self.hardening and self.drawn[-1] in self.hardening.scaled:
+                made.data.mul_(self.hardening.factor)
+        return made
 
     def apply(self, module: Any) -> None:
         for parameter in module.parameters():

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from kernelstudy.base.errors import InputError
+from kernelstudy.base.frameworks.torch_calls import intercepting
 from kernelstudy.model.arrays import beside, is_array
 from kernelstudy.model.dtypes import Array, is_float
 from kernelstudy.model.problem import Problem
@@ -33,20 +34,17 @@ def with_hard_draws(
     floats = [(at, x.shape) for at, x in enumerate(problem.inputs) if is_float(x.dtype)]
     waiting = dict(edited)
 
-    class Substitute(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-        def __torch_function__(
-            self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-        ) -> Any:
-            made = func(*args, **(kwargs or {}))
-            if func in (torch.rand, torch.randn, torch.Tensor.uniform_, torch.Tensor.normal_):
-                alike = [entry for entry in floats if entry[1] == made.shape]
-                if alike:
-                    floats.remove(alike[0])
-                    if alike[0][0] in waiting:
-                        made.copy_(beside(made, waiting.pop(alike[0][0])))
-            return made
+    def substitute(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        made = function(*args, **kwargs)
+        if function in (torch.rand, torch.randn, torch.Tensor.uniform_, torch.Tensor.normal_):
+            alike = [entry for entry in floats if entry[1] == made.shape]
+            if alike:
+                floats.remove(alike[0])
+                if alike[0][0] in waiting:
+                    made.copy_(beside(made, waiting.pop(alike[0][0])))
+        return made
 
-    with Substitute():
+    with intercepting(substitute):
         given = draw()
     if len(waiting) == len(edited):
         raise InputError("none of these inputs is drawn by rand, randn, uniform_ or normal_")

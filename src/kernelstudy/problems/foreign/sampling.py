@@ -12,6 +12,7 @@ import numpy as np
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.frameworks.seeding import seeded
+from kernelstudy.base.frameworks.torch_calls import intercepting
 from kernelstudy.method.checksum import checksum
 from kernelstudy.method.odds import Odds
 from kernelstudy.method.ties import Selection
@@ -43,18 +44,13 @@ def chances_of(function: Callable[..., Any], given: Sequence[Any]) -> Array | No
         drawn_from.extend(row for row in rows for _ in range(num_samples))
         return torch.arange(first, _FIRST_MARKER + len(drawn_from)).view(*input.shape[:-1], -1)
 
-    class Mark(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-        def __torch_function__(
-            self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-        ) -> Any:
-            draws = func in (torch.multinomial, torch.Tensor.multinomial)
-            return (marked if draws else func)(*args, **(kwargs or {}))
+    def mark(called: Any, /, *args: Any, **kwargs: Any) -> Any:
+        draws = called in (torch.multinomial, torch.Tensor.multinomial)
+        return (marked if draws else called)(*args, **kwargs)
 
-    with seeded(0), torch.no_grad(), Mark():
-        before, copies = (
-            torch.get_rng_state(),
-            [x.clone() if torch.is_tensor(x) else x for x in given],
-        )
+    with seeded(0), torch.no_grad(), intercepting(mark):
+        before = torch.get_rng_state()
+        copies = [x.clone() if torch.is_tensor(x) else x for x in given]
         try:
             (output,) = Call(()).results(function, copies)
         except (RuntimeError, IndexError, ValueError):  # as when it indexes with a marker

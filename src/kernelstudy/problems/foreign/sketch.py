@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelstudy.base.frameworks import torch_private
+from kernelstudy.base.frameworks.torch_calls import intercepting
 from kernelstudy.model.dtypes import dtype_of
 from kernelstudy.oracle.measured.call import Call
 from kernelstudy.oracle.tensors import Tensor
@@ -35,23 +36,20 @@ def sketch_of(draw: Callable[[], list[Any]], model: Callable[[], Any]) -> Sketch
 
     drawn: dict[int, tuple[Any, Tensor]] = {}  # by id(); holding each tensor keeps its id unique
 
-    class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-        def __torch_function__(
-            self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-        ) -> Any:
-            made = func(*args, **(kwargs or {}))
-            if func in (torch.rand, torch.randn):
-                drawn[id(made)] = made, _floats(made, is_normal=func is torch.randn)
-            elif func is torch.randint and not (kwargs or {}).keys() & {"low", "high", "size"}:
-                low, high, _ = (0, *args)[-3:]
-                if not made.is_floating_point():
-                    drawn[id(made)] = made, _integers(made, low, high)
-            elif func in (torch.Tensor.to, torch.Tensor.bool) and (was := own_draw(args[0])):
-                if made.is_floating_point() and was.dtype is None:
-                    drawn[id(made)] = made, was
-                elif made.dtype == torch.bool and (was.low, was.high) == (0, 2):
-                    drawn[id(made)] = made, _integers(made, 0, 2)
-            return made
+    def note_draw(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        made = function(*args, **kwargs)
+        if function in (torch.rand, torch.randn):
+            drawn[id(made)] = made, _floats(made, is_normal=function is torch.randn)
+        elif function is torch.randint and not kwargs.keys() & {"low", "high", "size"}:
+            low, high, _ = (0, *args)[-3:]
+            if not made.is_floating_point():
+                drawn[id(made)] = made, _integers(made, low, high)
+        elif function in (torch.Tensor.to, torch.Tensor.bool) and (was := own_draw(args[0])):
+            if made.is_floating_point() and was.dtype is None:
+                drawn[id(made)] = made, was
+            elif made.dtype == torch.bool and (was.low, was.high) == (0, 2):
+                drawn[id(made)] = made, _integers(made, 0, 2)
+        return made
 
     def own_draw(x: Any) -> Tensor | None:
         """The declaration of `x`, if it is a random draw that nothing has changed in place."""
@@ -60,7 +58,7 @@ def sketch_of(draw: Callable[[], list[Any]], model: Callable[[], Any]) -> Sketch
 
     given, draws, outputs = list[Any](), list[Tensor | None](), list[Any]()
     with suppress(Exception), torch.device("meta"), torch.no_grad():
-        with Watch():
+        with intercepting(note_draw):
             given = draw()
         found = list(map(own_draw, given))
         # A tensor that is passed twice cannot be replaced by two independent draws.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelstudy.base.frameworks import torch_private
+from kernelstudy.base.frameworks.torch_calls import intercepting
 from kernelstudy.model.dtypes import TENSOR_DTYPES, dtype_of
 
 
@@ -24,14 +25,11 @@ def data_of(generate: Callable[[], Any]) -> Data:
 
     empty, tensors = list[Any](), list[Any]()
 
-    class Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-        def __torch_function__(
-            self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-        ) -> Any:
-            made = func(*args, **(kwargs or {}))
-            if func in (torch.empty, torch.empty_like, torch.Tensor.new_empty):
-                empty.append(made)
-            return made
+    def note_empty(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        made = function(*args, **kwargs)
+        if function in (torch.empty, torch.empty_like, torch.Tensor.new_empty):
+            empty.append(made)
+        return made
 
     def tensor(value: Any) -> str:
         shape, dtype = tuple(value.shape), dtype_of(value)
@@ -60,7 +58,7 @@ def data_of(generate: Callable[[], Any]) -> Data:
             f"it makes a {type(value).__name__}, which is no tensor and no plain value"
         )
 
-    with Watch():
+    with intercepting(note_empty):
         made = generate()
     packing = written(made)
     if not tensors:

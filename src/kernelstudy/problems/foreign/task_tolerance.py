@@ -6,6 +6,7 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any
 
+from kernelstudy.base.frameworks.torch_calls import intercepting
 from kernelstudy.base.frameworks.torch_private import pytree
 from kernelstudy.model.arrays import finite_part, largest
 from kernelstudy.model.dtypes import Array, is_float
@@ -57,8 +58,6 @@ def tolerance_of(check: Callable[[], object]) -> tuple[float, float] | None:
     Tasks state them in many ways, and some compute them from the size. So this runs `check`, and
     records the arguments of every call that takes both.
     """
-    import torch
-
     seen: list[tuple[float, float]] = []
 
     def watch(frame: FrameType, event: str, _: object) -> None:
@@ -69,26 +68,17 @@ def tolerance_of(check: Callable[[], object]) -> tuple[float, float] | None:
             if isinstance(rtol, int | float) and isinstance(atol, int | float):
                 seen.append((float(rtol), float(atol)))
 
-    def in_python(
-        input: Any, other: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
-    ) -> None:
-        """Do nothing, with torch.allclose's signature.
-
-        `watch` sees only Python calls' arguments.
-        """
-
-    class Show(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-        def __torch_function__(
-            self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-        ) -> Any:
-            if getattr(func, "__name__", "") in ("allclose", "isclose"):
-                in_python(*args, **(kwargs or {}))
-            return func(*args, **(kwargs or {}))
+    def note_builtin(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """`watch` sees only Python functions' arguments, and these two are written in C++."""
+        if getattr(function, "__name__", "") in ("allclose", "isclose"):
+            given = dict(zip(("rtol", "atol"), args[2:], strict=False)) | kwargs
+            seen.append((float(given.get("rtol", 1e-5)), float(given.get("atol", 1e-8))))
+        return function(*args, **kwargs)
 
     profiler = sys.getprofile()
     sys.setprofile(watch)
     try:
-        with Show():
+        with intercepting(note_builtin):
             check()
     finally:
         sys.setprofile(profiler)
