@@ -7,7 +7,7 @@ A class, such as "large", edits one input at a time, in a *turn*. It has several
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add, mul
@@ -38,6 +38,7 @@ from kernelstudy.oracle.measured.rounding import is_whole, overflows, underflow
 from kernelstudy.oracle.measured.spread import Measured
 from kernelstudy.oracle.operator import HardClass, LeftOut, Rows, Seeded
 from kernelstudy.problems.files.reference import FileOracle, call_of
+from kernelstudy.problems.hard_draws import hard_draws
 
 Edit: TypeAlias = Callable[[Array], Array]  # makes hard values from standard normal ones
 # Makes hard values from an input's timed values and its position.
@@ -108,13 +109,19 @@ _WORDS = {
 }
 
 
+def _floats_of(problem: Problem) -> list[int]:
+    """The positions of the float inputs that come from no file."""
+    fit = (is_float(x.dtype) and x.size and x.source.kind != "file" for x in problem.inputs)
+    return [place for place, fits in enumerate(fit) if fits]
+
+
 @dataclass(frozen=True)
 class DefaultHard:
     oracle: FileOracle
-    free_floats: Callable[[Problem], Sequence[int]]  # the positions of the floats to edit
-    # Like `Operator.generate`, but given the edited positions. It applies the operator's own
-    # structure, such as `domain`, to the edited values.
-    generate: Callable[[Problem, Seeded, Sequence[int]], Mapping[int, Array]]
+    # The operator's `generate`. It applies its own structure, such as `domain`, to edited values.
+    generate: Callable[[Problem, Seeded, int], Mapping[int, Array]]
+    free_floats: Callable[[Problem], Sequence[int]] = _floats_of  # the positions to edit
+    draws_in_torch: bool = False  # `generate` ignores the seeded values, and draws its own
     draws_positives: bool = False  # the problem may use torch.rand, so also try both signs
 
     def classes(self) -> tuple[HardClass, ...]:
@@ -197,10 +204,12 @@ class DefaultHard:
         def seeded_or_edited(place: int) -> Array:
             return edited[place] if place in edited else seeded_input(problem, key, place)
 
+        with hard_draws(problem, edited) if self.draws_in_torch else nullcontext():
+            generated = self.generate(problem, seeded_or_edited, 0)
         like = next(iter(edited.values()))
         return {
             place: beside(like, stored_as(made, problem.inputs[place].dtype))
-            for place, made in self.generate(problem, seeded_or_edited, list(edited)).items()
+            for place, made in generated.items()
             if problem.inputs[place].source.kind != "file"
         }
 

@@ -116,7 +116,7 @@ class _Declared:
     def hard(self) -> tuple[HardClass, ...]:
         given = self.file.get("HARD")
         if given is None:
-            return DefaultHard(self.oracle, self._free_inputs, self._harden).classes()
+            return DefaultHard(self.oracle, self.generate, self._free_inputs).classes()
         if not isinstance(given, dict) or not all(is_name(n) and n != TIMED for n in given):
             raise self.file.error(
                 "HARD", "HARD must map identifiers, but not 'timed', to functions."
@@ -206,9 +206,6 @@ class _Declared:
             for place, (operand, used) in pairs
             if operand.source.kind == "normal" and operand.size and used.source.kind != "file"
         ]
-
-    def _harden(self, problem: Problem, seeded: Seeded, places: Sequence[int]) -> dict[int, Array]:
-        return self.generate(problem, seeded, 0)
 
     def _edit(self, name: str, rows: Rows, patterns: Sequence[int]) -> None:
         problem = rows.problem.cut(len(rows.index))

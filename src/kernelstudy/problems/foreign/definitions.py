@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,6 +16,7 @@ from kernelstudy.base.frameworks.seeding import seeded
 from kernelstudy.base.hashing import document_hash
 from kernelstudy.base.json_files import read_as
 from kernelstudy.method.seeded import draw
+from kernelstudy.model.arrays import is_array
 from kernelstudy.model.dtypes import (
     DTYPES,
     INTEGERS,
@@ -33,7 +34,6 @@ from kernelstudy.problems.default_hard import DefaultHard
 from kernelstudy.problems.files.reference import FileOracle, call_of
 from kernelstudy.problems.files.user_file import UserFile, blamed
 from kernelstudy.problems.foreign.domains import domain_of
-from kernelstudy.problems.foreign.drawing import free_inputs, tensors_of, with_hard_draws
 from kernelstudy.problems.foreign.indices import Indices
 from kernelstudy.problems.foreign.sampling import Sampling, chances_of
 from kernelstudy.problems.foreign.schema import Declared, Definition
@@ -62,12 +62,13 @@ def operator_of(name: str, path: Path, foreign: Foreign) -> Operator:
     oracle = FileOracle(UserFile(path, ModuleType(name)), lambda problem, device: source.in_order)
     tensors = (*source.definition.inputs.values(), *source.definition.outputs.values())
     floats = (x.dtype for x in tensors if x.dtype in DTYPES and x.shape is not None)
+    is_custom = bool(source.definition.custom_inputs_entrypoint)
     return Operator(
         name=name,
         inputs=source.inputs,
         reference=Sampling(source.in_order, oracle.as_reference()).as_reference(),
         outputs=source.outputs,
-        hard=DefaultHard(oracle, free_inputs, source.harden).classes(),
+        hard=DefaultHard(oracle, source.generate, draws_in_torch=is_custom).classes(),
         forms={"torch": lambda library, shape, dtype: source.function("run")},
         refine=source.refine,
         generate=source.generate,
@@ -169,7 +170,7 @@ class _Source:
 
     def generate(self, problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
         if self.definition.custom_inputs_entrypoint:
-            return self._declared(problem, tensors_of(self._custom_tensors(problem.dims, seed)))
+            return dict(enumerate(self._custom_tensors(problem, seed)))
         indices, made = self._indices(problem, seed), {}
         for place, operand in enumerate(problem.inputs):
             if operand.name in indices:
@@ -177,13 +178,6 @@ class _Source:
             elif domain := domain_of(operand, self.definition.inputs):
                 made[place] = domain(for_numpy_code(seeded(place)))
         return made
-
-    def harden(self, problem: Problem, seeded: Seeded, places: Sequence[int]) -> dict[int, Array]:
-        if not self.definition.custom_inputs_entrypoint:
-            return self.generate(problem, seeded, 0)
-        custom = partial(self._custom_tensors, problem.dims, 0)
-        edited = {place: seeded(place) for place in places}
-        return self._declared(problem, with_hard_draws(custom, problem, edited))
 
     def _custom(self, dims: Shape, seed: int) -> list[Any]:
         import torch
@@ -193,12 +187,10 @@ class _Source:
             made = function(self._sizes(dims), torch.device("cpu"))
             return [made[name] for name in self.definition.inputs]
 
-    def _custom_tensors(self, dims: Shape, seed: int) -> list[Any]:
-        pairs = zip(self._custom(dims, seed), self.definition.inputs.values(), strict=True)
-        return [made for made, declared in pairs if declared.shape is not None]
-
-    def _declared(self, problem: Problem, made: dict[int, Array]) -> dict[int, Array]:
-        if (shapes := [tuple(x.shape) for x in made.values()]) != [x.shape for x in problem.inputs]:
+    def _custom_tensors(self, problem: Problem, seed: int) -> list[Array]:
+        pairs = zip(self._custom(problem.dims, seed), self.definition.inputs.values(), strict=True)
+        made = [x for x, declared in pairs if declared.shape is not None and is_array(x)]
+        if (shapes := [tuple(x.shape) for x in made]) != [x.shape for x in problem.inputs]:
             raise InputError(
                 f"{self.path.name}: {self.definition.custom_inputs_entrypoint} makes tensors of "
                 f"the shapes {shapes}, which are not those that the definition declares."

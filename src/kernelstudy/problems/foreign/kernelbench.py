@@ -16,7 +16,7 @@ from typing import Any
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.frameworks import kernelbench
 from kernelstudy.base.frameworks.default_weights import Moves
-from kernelstudy.model.arrays import is_identical, moved_to
+from kernelstudy.model.arrays import is_array, is_identical, moved_to
 from kernelstudy.model.dtypes import Array, dtype_of
 from kernelstudy.model.problem import Foreign, Operand, Problem, Shape, Source
 from kernelstudy.oracle.inputs import Inputs
@@ -27,7 +27,6 @@ from kernelstudy.problems.behaviour import PROBED_ROWS, Behaviour, behaviour_of,
 from kernelstudy.problems.default_hard import DefaultHard
 from kernelstudy.problems.files.reference import FileOracle, call_of
 from kernelstudy.problems.files.user_file import UserFile, blamed
-from kernelstudy.problems.foreign.drawing import free_inputs, tensors_of, with_hard_draws
 from kernelstudy.problems.foreign.hard_weights import hard_weights
 from kernelstudy.problems.foreign.sketch import Sketch, sketch_of
 
@@ -44,12 +43,13 @@ def read_problem(name: str, path: Path, foreign: Foreign, root: Path | None = No
     if missing := [piece for piece in kernelbench.PIECES if not hasattr(module, piece)]:
         raise InputError(f"{path.name}: defines no {missing[0]}. A KernelBench problem needs it.")
     source = _Source(UserFile(path, module), foreign)
+    hard = DefaultHard(source.oracle, source.generate, draws_in_torch=True, draws_positives=True)
     return Operator(
         name=name,
         inputs=source.inputs,
         reference=source.oracle.as_reference(),
         outputs=source.outputs,
-        hard=DefaultHard(source.oracle, free_inputs, source.harden, draws_positives=True).classes(),
+        hard=hard.classes(),
         hard_weights=partial(hard_weights, source.oracle, source.with_weights),
         forms={"torch": lambda library, shape, dtype: source.model(dtype, foreign.training)},
         refine=source.refine,
@@ -107,7 +107,7 @@ class _Source:
     @cached_property
     def _declared(self) -> dict[str, Any]:
         given = self._sketch.given or self._draw("float32", 0)
-        if not tensors_of(given):
+        if not any(map(is_array, given)):
             raise self.file.error("get_inputs", "get_inputs must return a list with a tensor.")
         draws = self._sketch.draws if self._sketch.is_seedable else [None] * len(given)
         declared = (draw or self._declare(x) for x, draw in zip(given, draws, strict=True))
@@ -150,11 +150,10 @@ class _Source:
         return replace(problem, moved_bytes=moved_bytes + tried.weights_bytes)
 
     def generate(self, problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
-        return tensors_of(self._draw(problem.dtype, seed, self._device(problem)))
+        return dict(enumerate(self._tensors(problem, seed)))
 
-    def harden(self, problem: Problem, seeded: Seeded, places: Sequence[int]) -> dict[int, Array]:
-        draw = partial(self._draw, problem.dtype, 0, self._device(problem))
-        return with_hard_draws(draw, problem, {place: seeded(place) for place in places})
+    def _tensors(self, problem: Problem, seed: int) -> list[Array]:
+        return list(filter(is_array, self._draw(problem.dtype, seed, self._device(problem))))
 
     def _try(self, problem: Problem) -> Problem:
         """Complete the problem by running Model: its outputs, rows, mode and weights."""
@@ -190,9 +189,7 @@ class _Source:
         device = self._device(problem)
         if self._sketch.is_seedable:
             return Inputs(problem, device=device).arrays("shapes")
-        return [
-            moved_to(x, device) for x in tensors_of(self._draw(problem.dtype, 0, device)).values()
-        ]
+        return [moved_to(x, device) for x in self._tensors(problem, 0)]
 
     def _behaving(self, problem: Problem) -> Problem:
         """Try Model in training mode, as KernelBench does, or in eval mode if that is random."""

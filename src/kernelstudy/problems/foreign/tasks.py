@@ -1,7 +1,7 @@
 """Make an operator of a GPU MODE task."""
 
 import ast
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,7 +19,6 @@ from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.behaviour import behaviour_of
 from kernelstudy.problems.default_hard import DefaultHard
 from kernelstudy.problems.files.user_file import UserFile, blamed
-from kernelstudy.problems.foreign.drawing import free_inputs, with_hard_draws
 from kernelstudy.problems.foreign.task_data import Data, data_of
 from kernelstudy.problems.foreign.task_file import SEED, Arguments, Task, read_task
 from kernelstudy.problems.foreign.task_tolerance import (
@@ -35,7 +34,7 @@ _SEEDS = 1 << 16  # keeps seeds small, since some tasks add the seed to their va
 
 def operator_of(name: str, path: Path, foreign: Foreign) -> Operator:
     source = _Source(path, read_task(path), foreign)
-    hard = DefaultHard(source.oracle, free_inputs, source.harden).classes()
+    hard = DefaultHard(source.oracle, source.generate, draws_in_torch=True).classes()
     return Operator(
         name=name,
         inputs=source.inputs,
@@ -167,13 +166,6 @@ class _Source:
         return tolerance, tolerance is not None and allows_16_bits(*tolerance, result)
 
     def generate(self, problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
-        return dict(enumerate(self._tensors(problem, seed)))
-
-    def harden(self, problem: Problem, seeded: Seeded, places: Sequence[int]) -> dict[int, Array]:
-        edited = {place: seeded(place) for place in places}
-        return with_hard_draws(partial(self._tensors, problem, 0), problem, edited)
-
-    def _tensors(self, problem: Problem, seed: int) -> list[Any]:
         data = self._draw(problem.dims, seed)
         shapes = [tuple(x.shape) for x in data.tensors]
         if (data.packing, shapes) != (problem.packing, [x.shape for x in problem.inputs]):
@@ -181,7 +173,7 @@ class _Source:
                 f"{self._file.name}: generate_input gives other shapes or numbers for another "
                 "seed. Only its tensors' values may depend on the seed."
             )
-        return data.tensors
+        return dict(enumerate(data.tensors))
 
 
 def _declared(tensor: Any) -> Tensor:

@@ -1,33 +1,22 @@
 """Put edge-case values into the inputs that a problem's own function draws."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.frameworks.torch_calls import intercepting
-from kernelstudy.model.arrays import beside, is_array
+from kernelstudy.model.arrays import beside
 from kernelstudy.model.dtypes import Array, is_float
 from kernelstudy.model.problem import Problem
 
 
-def free_inputs(problem: Problem) -> list[int]:
-    """The positions of the inputs that edge cases may overwrite: floats that come from no file."""
-    fit = (is_float(x.dtype) and x.size and x.source.kind != "file" for x in problem.inputs)
-    return [place for place, fits in enumerate(fit) if fits]
-
-
-def tensors_of(given: Sequence[Any]) -> dict[int, Array]:
-    """The tensors among a call's arguments, numbered from 0."""
-    return dict(enumerate(filter(is_array, given)))
-
-
-def with_hard_draws(
-    draw: Callable[[], Sequence[Any]], problem: Problem, edited: Mapping[int, Array]
-) -> dict[int, Array]:
-    """Run `draw`, with the values of `edited` in place of its random tensors.
+@contextmanager
+def hard_draws(problem: Problem, edited: Mapping[int, Array]) -> Iterator[None]:
+    """Give the block, which draws the problem's inputs, `edited` in place of its random tensors.
 
     The n-th float input of a shape is assumed to come from the n-th random tensor of that shape.
-    `draw`'s later steps still apply to the new values, so a triangular matrix stays triangular.
+    The block's later steps still apply to the new values, so a triangular matrix stays triangular.
     """
     import torch
 
@@ -45,7 +34,6 @@ def with_hard_draws(
         return made
 
     with intercepting(substitute):
-        given = draw()
+        yield
     if len(waiting) == len(edited):
         raise InputError("none of these inputs is drawn by rand, randn, uniform_ or normal_")
-    return tensors_of(given)
