@@ -101,7 +101,8 @@ class ModelProblem:
         given = kernelbench.drawn(self.module, self.dtype, 0)
         returned = module(*(x.to(device) if hasattr(x, "to") else x for x in given))
         parts = returned if isinstance(returned, tuple | list) else [returned]
-        return [part.double().clone() for part in parts]
+        # Copy each as finite values: one infinity, as in a mask, would make every distance NaN.
+        return [part.double().nan_to_num(0, 0, 0) for part in parts]
 
 
 def model_problem(problem: Problem, sources: Path) -> ModelProblem | None:
