@@ -130,6 +130,22 @@ def test_weights_are_copied_only_if_they_are_written_and_are_then_restored(monke
     assert [place for _, place in saved] == [id(model.weight)]
 
 
+def test_weights_that_only_a_later_call_updates_by_hand_are_restored():
+    model, calls = nn.Linear(4, 4), []
+
+    def step(x):
+        calls.append(None)
+        model(x).square().sum().backward()
+        if len(calls) % 3 == 0:
+            for weight in model.parameters():
+                weight.detach().sub_(weight.grad, alpha=0.01)
+            model.zero_grad()
+
+    before = copy.deepcopy(model.state_dict())
+    kernelstudy.capture(step, torch.randn(6, 4))
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
 def test_an_argument_that_grows_as_a_kv_cache_does_is_the_same_in_each_call():
     class Cache:
         def __init__(self):

@@ -38,6 +38,7 @@ def capture(step: Callable[..., object], /, *args: Any, **kwargs: Any) -> Profil
         stack.callback(recorder.state.give_back)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         recorder.record()
+        recorder.save_trained_weights()
         plain_us = min(_time_us(recorder.prepared()) for _ in range(_PLAIN_RUNS))
         if torch.cuda.is_initialized():
             stack.callback(detach)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -112,7 +113,7 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
         super().__init__()
         self._step, self._arguments, self._with_values = step, (args, kwargs), with_values
         self._held = holdings_of(step, args, kwargs)
-        self._unsaved: dict[int, list[int]] = {}  # ids of weights, by the address of their storage
+        self._unsaved: dict[int, list[Any]] = {}  # weights, by the address of their storage
         self._first_uses, self._is_saving = FirstUses(self._save_from), False
         self.state = State([])
         self._save(self._held)
@@ -129,7 +130,7 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
         later = []
         for place, one in held.tensors.items():
             if one.role == "parameter" and place not in stepped and is_dense_torch(one.tensor):
-                self._unsaved.setdefault(_address(one.tensor), []).append(place)
+                self._unsaved.setdefault(_address(one.tensor), []).append(one.tensor)
                 later.append(place)
         self.state.add([held], later)
         self._first_uses.ignore([*held.modules, *held.optimizers, *held.schedulers])
@@ -142,6 +143,12 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
                 self._save(holdings_of(*roots))
         finally:
             self._is_saving = False
+
+    def save_trained_weights(self) -> None:
+        """Save each weight that has a gradient: a later, unwatched run may update it."""
+        for weight in chain.from_iterable(self._unsaved.values()):
+            if weight.grad is not None:
+                self.state.save_values(id(weight))
 
     def prepared(self) -> Callable[[], object]:
         """Bind the step to its arguments, with a fresh copy of any object, such as a KV cache."""
@@ -185,8 +192,8 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
                 return operator.decompose(*args, **kwargs)
         given = dict(zip((formal.name for formal in schema.arguments), args, strict=False)) | kwargs
         for tensor in filter(is_plain, tensors_in(list(map(given.get, written_names(operator))))):
-            for place in self._unsaved.pop(_address(tensor), ()):
-                self.state.save_values(place)
+            for weight in self._unsaved.pop(_address(tensor), ()):
+                self.state.save_values(id(weight))
         # Autograd detaches each result that it saves, which would only clutter a module's code.
         in_module = self._leaf is not None and operator is not torch.ops.aten.detach.default
         scopes = [self._new_scope(), *([self._scope] if in_module else [])]
