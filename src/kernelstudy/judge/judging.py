@@ -17,11 +17,7 @@ from kernelstudy.method.summary import Summary
 from kernelstudy.pipeline.protocols import adjusted
 from kernelstudy.pipeline.rules.study import show_results, shown
 from kernelstudy.pipeline.terminal.notices import notices
-from kernelstudy.report.command_output import (
-    all_cautions,
-    print_checks,
-    print_remarks,
-)
+from kernelstudy.report.command_output import all_cautions, print_checks, print_remarks
 from kernelstudy.report.formats.plain_text import print_lines, print_wrapped, table_lines, wrapped
 from kernelstudy.report.results import Results
 from kernelstudy.report.tables import headline

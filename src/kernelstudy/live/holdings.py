@@ -22,6 +22,7 @@ import numpy as np
 from kernelstudy.live.calls.tensors import is_module, library_of
 
 Role: TypeAlias = Literal["parameter", "buffer", "optimizer", "tensor"]
+# The search does not look inside objects of these types.
 _EMPTY = (str, bytes, int, float, type(None), type, ModuleType, CodeType, FrameType, logging.Logger)
 # Objects of these packages are not searched, since they refer to global caches, and through those
 # to most of the process.

@@ -20,10 +20,11 @@ from kernelstudy.oracle.measured.call import Call
 PROBED_ROWS = 3
 _ORDER = 1e-2  # the largest relative change that another order of summation may cause
 _SAME = 1e-6  # the relative error within which results are equal; some steps may be in float32
-# Results that change by more than this share are not examined for being mere rounding noise. So
-# much noise would give a bound that is too wide to tell.
+# If altered inputs change the results by more than this share, the reference depends on them. Were
+# that change only rounding noise, the measured bound would be too wide for any check anyway.
 _MOST_NOISE = 0.1
-_NOISE_IN_FLOAT64 = 1e-6  # as a share of float32's: 2e-9, with room for chance
+# Rounding noise in float64 is 2e-9 times that in float32. This limit leaves room for chance.
+_NOISE_IN_FLOAT64 = 1e-6
 RANDOM, REMEMBERS = "draws random numbers", "gives other outputs in a second call"
 
 

@@ -14,13 +14,7 @@ from kernelstudy.base.hashing import file_hash
 from kernelstudy.method.checksum import checksum
 from kernelstudy.method.ties import Selection, of_inputs
 from kernelstudy.model.arrays import beside, device_of, finite_part, is_array, size_of
-from kernelstudy.model.dtypes import (
-    Array,
-    for_numpy_code,
-    is_float,
-    on_the_host,
-    stored_as,
-)
+from kernelstudy.model.dtypes import Array, for_numpy_code, is_float, on_the_host, stored_as
 from kernelstudy.model.problem import Operand, Problem, arguments
 from kernelstudy.oracle.cache import cached
 from kernelstudy.oracle.measured import of_numpy
@@ -279,10 +273,8 @@ class FileOracle:
         with blamed(self.file.path, self.file.get("torch_form"), self._remedy):
             from kernelstudy.oracle.measured import of_torch
 
-            function, tf32 = (
-                self._torch_function(problem, call),
-                "cuda" in (problem.device, _device(call)),
-            )
+            function = self._torch_function(problem, call)
+            tf32 = "cuda" in (problem.device, _device(call))
             return of_torch.measure(function, call, dtypes, _device(call), tf32)
 
     @property

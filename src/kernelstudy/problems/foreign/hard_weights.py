@@ -16,7 +16,9 @@ from kernelstudy.problems.default_hard import copes, is_faint, least_sizes
 from kernelstudy.problems.files.reference import FileOracle, call_of
 
 _FACTORS = (-256, -16, 4)  # the hardest first. Powers of two add no rounding error
-_TURNS = 4  # group t holds tensors t, t + 4, ..., which parts a layer's weight from its bias
+# Weights are scaled in this many groups. Group t has tensors t, t + 4, ..., so that a layer's
+# weight and its bias are never scaled together.
+_TURNS = 4
 
 
 def hard_weights(

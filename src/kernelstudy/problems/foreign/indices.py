@@ -79,8 +79,8 @@ class Indices:
     def _pool(self) -> int:
         """The size of the cache that indices point into, or 0 if there is none.
 
-        It is the first variable leading axis of an input that is not an axis of an integer input or
-        of the first output, nor the total of some offsets.
+        It is taken to be an input's leading axis, such as `num_pages`: the first that is variable,
+        that no integer input has, nor the first output, and that no offsets end at.
         """
         integers = [axis for name in self._named(".*") for axis in self._axes(name)]
         own = {*integers, *(next(iter(self.definition.outputs.values())).shape or ())}

@@ -7,12 +7,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from kernelstudy.model.arrays import (
-    counting,
-    exp,
-    namespace,
-    where,
-)
+from kernelstudy.model.arrays import counting, exp, namespace, where
 from kernelstudy.model.dtypes import EPS, Array, spacing_at_one
 from kernelstudy.model.problem import Problem, Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows

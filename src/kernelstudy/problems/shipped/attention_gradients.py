@@ -5,9 +5,7 @@ ds = p * (dy v^T - sum(dy * y)), dq = ds k / sqrt(D), dk = ds^T q / sqrt(D), and
 
 import math
 
-from kernelstudy.model.arrays import (
-    sqrt,
-)
+from kernelstudy.model.arrays import sqrt
 from kernelstudy.model.dtypes import EPS, Array, ulp
 from kernelstudy.oracle.operator import Bounded, Rows
 from kernelstudy.problems.shipped.bounds import UNDERFLOW, growth, stored

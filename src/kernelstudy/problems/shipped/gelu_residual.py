@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from kernelstudy.model.arrays import (
-    namespace,
-)
+from kernelstudy.model.arrays import namespace
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows

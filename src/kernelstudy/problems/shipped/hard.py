@@ -5,9 +5,7 @@ A class overwrites rows of an input. Its *patterns* are its kinds of row, such a
 
 from collections.abc import Callable, Sequence
 
-from kernelstudy.model.arrays import (
-    beside,
-)
+from kernelstudy.model.arrays import beside
 from kernelstudy.model.dtypes import is_float
 from kernelstudy.model.problem import Problem
 from kernelstudy.oracle.operator import HardClass, Rows

@@ -5,13 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from kernelstudy.model.arrays import (
-    counting,
-    exp,
-    in_float64,
-    namespace,
-    sqrt,
-)
+from kernelstudy.model.arrays import counting, exp, in_float64, namespace, sqrt
 from kernelstudy.model.dtypes import EPS, Array, spacing_at_one, ulp
 from kernelstudy.model.problem import Problem, Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows

@@ -6,10 +6,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from kernelstudy.model.arrays import (
-    counting,
-    where,
-)
+from kernelstudy.model.arrays import counting, where
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Problem, Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows

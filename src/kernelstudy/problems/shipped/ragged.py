@@ -9,22 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from kernelstudy.model.arrays import (
-    beside,
-    namespace,
-    reduce_segments,
-)
+from kernelstudy.model.arrays import beside, namespace, reduce_segments
 from kernelstudy.model.dtypes import Array, on_the_host
 from kernelstudy.model.problem import Problem, Source
 from kernelstudy.oracle.operator import HardClass, Operator, Rows, Seeded
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.shipped import shapes
-from kernelstudy.problems.shipped.ragged_lengths import (
-    DISTRIBUTIONS,
-    Packing,
-    offsets_of,
-    packing,
-)
+from kernelstudy.problems.shipped.ragged_lengths import DISTRIBUTIONS, Packing, offsets_of, packing
 
 _PATTERNS, _EDITED_ROWS = 4, 256
 

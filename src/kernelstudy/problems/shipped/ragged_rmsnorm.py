@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from kernelstudy.model.arrays import (
-    sqrt,
-)
+from kernelstudy.model.arrays import sqrt
 from kernelstudy.model.dtypes import Array
 from kernelstudy.oracle.operator import Bounded, Rows
 from kernelstudy.problems.shipped import ragged_forms, rmsnorm

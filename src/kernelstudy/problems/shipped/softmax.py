@@ -4,12 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from kernelstudy.model.arrays import (
-    counting,
-    exp,
-    namespace,
-    where,
-)
+from kernelstudy.model.arrays import counting, exp, namespace, where
 from kernelstudy.model.dtypes import EPS, Array, ulp
 from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, HardClass, Operator, Rows

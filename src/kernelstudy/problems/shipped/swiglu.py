@@ -4,9 +4,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-from kernelstudy.model.arrays import (
-    exp,
-)
+from kernelstudy.model.arrays import exp
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows

@@ -18,7 +18,9 @@ from kernelstudy.report.wording import significant
 from kernelstudy.variants.calls.breakdown import timed
 from kernelstudy.variants.calls.gpu_kernels import with_kernels
 
-_CLOSE, _TRIES, _CACHES, _LINE_BYTES = 0.2, 3, 2, 64
+_CLOSE = 0.2  # a replay whose time is within this share of the model's needs no explanation
+_CACHES = 2  # a flush writes to a buffer of this many times the last cache's size
+_TRIES, _LINE_BYTES = 3, 64
 
 
 class Reason(Enum):

@@ -102,10 +102,8 @@ def build(task: Task) -> Build:
         for form in forms_of(task):
             try:
                 builds.append(replace(_build_form(task, form, inputs), form=form))
-            except (
-                KernelstudyError,
-                Skip,
-            ):  # skip the whole baseline: this form might have been its fastest
+            # These end the whole baseline, since this form might have been its fastest.
+            except (KernelstudyError, Skip):
                 raise
             except Exception as error:
                 if is_full_disk(error) or is_out_of_memory(error):
