@@ -22,6 +22,14 @@ KS_INLINE BitsReg round_to_bfloat16(Reg v) {
   return bits + 0x7fff + ((bits >> 16) & 1);
 }
 
+// For a loaded value that is used twice. GCC may otherwise read it from memory for each use.
+KS_INLINE Reg in_register(Reg a) {
+#if defined(KS_AVX512) || defined(KS_AVX2)
+  asm("" : "+v"(a));
+#endif
+  return a;
+}
+
 }  // namespace
 
 #if defined(KS_AVX512) || defined(KS_AVX2)

@@ -11,7 +11,8 @@ extern "C" void rope(void *const *buffers, const int64_t *dims) {
   const Matrix<> y = buffers[3];
   const Matrix<kColumns> cosines = buffers[1], sines = buffers[2];
   map_rows(dims[0], /*work=*/1, y, [=](auto at) KS_INLINED {
-    const Vec a = at(x_left), b = at(x_right), cos = at(cosines), sin = at(sines);
+    const Vec a = in_register(at(x_left)), b = in_register(at(x_right));
+    const Vec cos = in_register(at(cosines)), sin = in_register(at(sines));
     at.write(y, fma(a, cos, -(b * sin)), fma(a, sin, b * cos));
   });
 }
