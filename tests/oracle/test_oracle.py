@@ -184,6 +184,15 @@ def test_a_peers_plain_form_is_at_worst_inexact_but_a_mistake_is_not(op, dtype, 
             assert not verify(op, shape, inputs, wrong).is_within(leeway)
 
 
+def test_a_layernorm_may_merge_the_mean_of_a_short_tail_with_that_of_the_rest():
+    op, shape = OPERATORS["layernorm"], (64, 4097)
+    for name, (x, w, b) in all_cases(op, shape, "float32"):
+        tail, rest = x[:, -1:], x[:, :-1].mean(axis=1, keepdims=True)
+        centred = x - (tail + (rest - tail) * np.float32(4096 / 4097))
+        output = centred / np.sqrt((centred * centred).mean(axis=1, keepdims=True) + 1e-5) * w + b
+        assert verify(op, shape, [x, w, b], output).ok, name
+
+
 @every_operator
 @pytest.mark.parametrize("width", [65, 4097])
 def test_even_one_rounding_to_float16_fails_as_float32(op, width):

@@ -7,7 +7,7 @@ float32 roundings reach that element.
 import math
 from collections.abc import Callable, Sequence
 
-from kernelstudy.model.arrays import flat, in_float64, sqrt, where
+from kernelstudy.model.arrays import flat, in_float64, namespace, sqrt, where
 from kernelstudy.model.dtypes import EPS, Array, spacing_at_one, ulp
 from kernelstudy.oracle.operator import Bounded, Reference, Rows
 
@@ -18,6 +18,18 @@ UNDERFLOW = 2.0**-126 / EPS
 def growth(terms: int) -> float:
     """A float32 sum's error, in roundings: linear up to 256 terms, and then a random walk."""
     return 1 + min(terms / 8, 2 * math.sqrt(terms))
+
+
+def mean_rounding(x: Array) -> Array:
+    """The `scale` of each row's mean, whether it is summed or merged from the means of parts.
+
+    A part may be one element, as a row's tail often is. Merging it rounds three times at that
+    element's size, each by EPS / 2. It assumes that `bounded` gets epsilons=4.
+    """
+    library, sizes = namespace(x), abs(x)
+    summed = sizes.mean(axis=1, keepdims=True) * (1 + growth(x.shape[1]) / 8)
+    scale: Array = library.maximum(summed, library.max(sizes, axis=1, keepdims=True) * (3 / 8))
+    return scale
 
 
 def stored(dtype: str) -> float:

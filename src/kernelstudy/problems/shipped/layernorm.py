@@ -9,7 +9,13 @@ from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.shipped import shapes
-from kernelstudy.problems.shipped.bounds import UNDERFLOW, derived, growth, one_output
+from kernelstudy.problems.shipped.bounds import (
+    UNDERFLOW,
+    derived,
+    growth,
+    mean_rounding,
+    one_output,
+)
 from kernelstudy.problems.shipped.norm_gradients import norm_gradients
 from kernelstudy.problems.shipped.passes import with_gradients
 from kernelstudy.problems.shipped.rmsnorm import EPSILON, NORM_CLASSES
@@ -27,11 +33,10 @@ def reference(rows: Rows) -> tuple[Array, Array]:
     (x, w, b), eps = rows.inputs, rows.scalar("eps", EPSILON)
     centred = x - x.mean(axis=1, keepdims=True)
     gain = w / sqrt((centred * centred).mean(axis=1, keepdims=True) + eps)
-    weighed, sums = centred * gain, growth(len(w))
+    weighed = centred * gain
     # The mean's rounding error carries into x - mean, however small that is. `weighed` and b may
     # cancel, so the error scales with each of them, not with their sum.
-    mean_error = abs(x).mean(axis=1, keepdims=True) * (1 + sums / 8)
-    scale = abs(gain) * mean_error + abs(weighed) * (1 + sums / 2) + abs(b)
+    scale = abs(gain) * mean_rounding(x) + abs(weighed) * (1 + growth(len(w)) / 2) + abs(b)
     return weighed + b, scale + UNDERFLOW
 
 

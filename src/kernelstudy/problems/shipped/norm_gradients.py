@@ -7,7 +7,14 @@ the sums of dy * z and of dy over all rows.
 from kernelstudy.model.arrays import sqrt
 from kernelstudy.model.dtypes import EPS, Array
 from kernelstudy.oracle.operator import Bounded, Rows
-from kernelstudy.problems.shipped.bounds import UNDERFLOW, bounded, growth, root_sum_square, stored
+from kernelstudy.problems.shipped.bounds import (
+    UNDERFLOW,
+    bounded,
+    growth,
+    mean_rounding,
+    root_sum_square,
+    stored,
+)
 
 
 def norm_gradients(
@@ -19,7 +26,7 @@ def norm_gradients(
     shift, slope = _mean(g) * centred, _mean(gz := g * z)
     # `drift` is the error that the mean's rounding leaves in z. The gain's error counts 3 times in
     # `terms`, since the gain is a factor of each of gain * z * slope.
-    drift = gain * _mean(abs(x)) * (1 + growth(width) / 8) * centred
+    drift = gain * mean_rounding(x) * centred
     size = abs(z) + 4 * EPS * drift
     terms = abs(g) + abs(shift) + 3 * abs(z * slope)
     relative = 1 + growth(width) / 2
