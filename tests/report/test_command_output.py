@@ -104,6 +104,13 @@ def test_long_cells_wrap_and_lose_nothing():
     assert text.count("x") % 130 == 0 and (text.count("y"), text.count("z")) == (120, 90)
 
 
+def test_each_part_of_a_wide_table_says_which_row_is_which():
+    rows = [["native", op, "x" * 75, verdict] for op, verdict in (("a", "won"), ("b", "lost"))]
+    columns = [*names("boundary", "operator"), *numbers("ratio"), *prose("verdicts of its cases")]
+    last = [line.split() for line in table_lines(Table("", columns, rows))][-2:]
+    assert last == [["native", "a", "won"], ["native", "b", "lost"]]
+
+
 def test_commands_survive_an_ascii_terminal(tmp_path, monkeypatch):
     run = imported(out := tmp_path / "é", {"größe 漢": 0.5})
     monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "ascii"))

@@ -53,11 +53,11 @@ def print_listing(title: str, rows: Iterable[Sequence[str]]) -> None:
 
 
 def table_lines(table: Table) -> Iterator[str]:
-    """A table's lines. Columns that do not fit go to a second table, which repeats column 1."""
+    """A table's lines. Columns that do not fit go to a second table, which repeats the labels."""
     rows = [list(map(_cell, row)) for row in ([c.title for c in table.columns], *table.rows)]
     widths = [max(cell_len(cell.plain) for cell in cells) for cells in zip(*rows, strict=True)]
     widths[0] = min(widths[0], _LABEL_WIDTH)
-    for number, part in enumerate(_parts(table.columns, widths)):
+    for number, part in enumerate(_parts(table.columns, widths, _labels(table, widths))):
         grid = rich.table.Table.grid(padding=(0, _GAP))
         room = WIDTH
         for index in part:
@@ -74,12 +74,21 @@ def table_lines(table: Table) -> Iterator[str]:
         yield from _lines(grid)
 
 
-def _parts(columns: Sequence[Column], widths: Sequence[int]) -> list[list[int]]:
-    parts = [[0]]
-    for index, column in enumerate(columns[1:], 1):
+def _labels(table: Table, widths: Sequence[int]) -> int:
+    """How many leading columns it takes to tell the rows apart, as far as there is room."""
+    for count, column in enumerate(table.columns[1:], 1):
+        are_distinct = len({tuple(row[:count]) for row in table.rows}) == len(table.rows)
+        if are_distinct or column.kind != "name" or sum(widths[: count + 1]) > _LABEL_WIDTH:
+            return count
+    return len(table.columns)
+
+
+def _parts(columns: Sequence[Column], widths: Sequence[int], labels: int) -> list[list[int]]:
+    parts = [list(range(labels))]
+    for index, column in enumerate(columns[labels:], labels):
         needed = min(widths[index], _LEAST_PROSE_WIDTH) if column.kind == "prose" else widths[index]
-        if sum(widths[i] + _GAP for i in parts[-1]) + needed > WIDTH and len(parts[-1]) > 1:
-            parts.append([0])
+        if sum(widths[i] + _GAP for i in parts[-1]) + needed > WIDTH and len(parts[-1]) > labels:
+            parts.append(list(range(labels)))
         parts[-1].append(index)
     return parts
 
