@@ -166,6 +166,17 @@ def test_the_models_values_are_stored_if_asked_for_as_they_were_before_the_call(
     torch.testing.assert_close(given, wanted, rtol=0, atol=0)
 
 
+def test_the_stored_key_of_attention_is_not_taken_for_a_credential(tmp_path):
+    q, k, v = torch.randn(3, 1, 2, 5, 8)
+
+    def step():
+        return nn.functional.scaled_dot_product_attention(q, k, v)
+
+    study = kernelstudy.capture(step).write_study(tmp_path, only="attention", values_from=step)
+    (case,) = read_study(study).cases
+    assert [x.source.tensor for x in case.problem.inputs] == ["query_1", "key_1", "value_1"]
+
+
 @pytest.mark.parametrize(
     ("device", "in_the_model_us", "reason"),
     [

@@ -54,8 +54,16 @@ _SURE_NAME = re.compile(
 )
 _LIKELY_NAME = re.compile(r"(token|(^|_)(key|pass|pwd?|pat|auth|cookie|creds|sig))(_?\d+)?$")
 _SETTING = re.compile(r"(?i)[-+]?[\d.]{1,5}|true|false|yes|no|on|off|none|null|[\dx]+x\d+|\W*")
-# Values that are not secrets, such as `row-major`, `bfloat16`, a token's number or a file's name.
-_ORDINARY = re.compile(r"[a-z_.-]{1,15}\d{0,2}|[A-Z_]{1,15}|-?[\d.]{1,10}|[\w./-]+\.[a-z]{2,5}")
+# Values that are not secrets, unless the name is a sure one.
+_ORDINARY = re.compile(
+    r"""
+      [a-z_.-]{1,15}\d{0,2} | [A-Z_]{1,15}  # row-major, bfloat16
+    | -?[\d.]{1,10}(e[-+]?\d{1,3})?         # a number
+    | [\d.:*x]+\.\.[\d.:*x]+                # a range of shapes
+    | [\w./-]+\.[a-z_]{2,15}(:[\w.]+)?      # a file or a module, or a function or tensor in one
+    """,
+    re.VERBOSE,
+)
 # A value of under 6 characters is not searched for. A longer one is found by its first 12.
 _SHORTEST, _RECOGNIZABLE = 6, 12
 
@@ -88,6 +96,8 @@ def _is_named(name: str, value: str) -> bool:
     if not (is_sure or _LIKELY_NAME.search(words)) or _SETTING.fullmatch(value):
         return False
     if reference_in(value) or value == HIDDEN or os.path.isfile(value):
+        return False
+    if os.path.isabs(value) and os.path.isdir(value):  # as the shell's PWD is
         return False
     return is_sure or (len(value) >= _SHORTEST and not _ORDINARY.fullmatch(value))
 
