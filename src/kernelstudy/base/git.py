@@ -1,4 +1,4 @@
-"""The state of the repository that holds a study."""
+"""Run git, and read the state of the repository that holds a study."""
 
 import os
 import subprocess
@@ -6,13 +6,31 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelstudy.base.system import tool_output
+# git sets these for a hook. They would override the repository that a command's folder belongs to.
+_OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE")
+_NOT_STARTED = 127
 
 
 @dataclass(frozen=True)
 class GitState:
     commit: str
     dirty: bool
+
+
+def run_git(*arguments: str, given: bytes = b"") -> "subprocess.CompletedProcess[bytes]":
+    """Run git with `given` as its input. If git cannot be started, the status is 127."""
+    command = ["git", "--no-optional-locks", *arguments]
+    environment = {name: value for name, value in os.environ.items() if name not in _OF_A_HOOK}
+    try:
+        return subprocess.run(command, input=given, env=environment, capture_output=True)
+    except OSError:
+        return subprocess.CompletedProcess(command, _NOT_STARTED, b"", b"")
+
+
+def git_output(folder: Path, *arguments: str) -> str:
+    """What git prints when it is run in `folder`, or "" if it fails."""
+    done = run_git("-C", str(folder), *arguments)
+    return "" if done.returncode else os.fsdecode(done.stdout).strip()
 
 
 def ignored(files: Iterable[Path]) -> set[Path]:
@@ -25,11 +43,8 @@ def ignored(files: Iterable[Path]) -> set[Path]:
 
 
 def _ignored_in(top: Path, files: list[Path]) -> list[Path]:
-    command = ["git", "-C", str(top), "check-ignore", "-z", "--stdin"]
-    try:
-        done = subprocess.run(command, input=b"\0".join(map(bytes, files)), capture_output=True)
-    except FileNotFoundError:
-        return files
+    names = b"\0".join(map(bytes, files))
+    done = run_git("-C", str(top), "check-ignore", "-z", "--stdin", given=names)
     if done.returncode not in (0, 1):  # 1 means that none is ignored
         return files
     return [Path(os.fsdecode(name)) for name in done.stdout.split(b"\0") if name]
@@ -40,12 +55,11 @@ def git_state(folder: Path, used: Iterable[Path]) -> GitState | None:
 
     It is dirty if a tracked file has changed, or if a file in `used` was never added.
     """
-    git = ("git", "--no-optional-locks", "-C", str(folder))
-    commit = tool_output(*git, "rev-parse", "--verify", "HEAD")
+    commit = git_output(folder, "rev-parse", "--verify", "HEAD")
     if not commit:
         return None
-    top = tool_output(*git, "rev-parse", "--show-toplevel")
+    top = git_output(folder, "rev-parse", "--show-toplevel")
     inside = [str(path) for path in map(Path.resolve, used) if path.is_relative_to(top)]
     new = ("--literal-pathspecs", "ls-files", "--others", "--exclude-standard", "--", *inside)
-    changed = tool_output(*git, "status", "--porcelain", "--untracked-files=no")
-    return GitState(commit, bool(changed or (inside and tool_output(*git, *new))))
+    changed = git_output(folder, "status", "--porcelain", "--untracked-files=no")
+    return GitState(commit, bool(changed or (inside and git_output(folder, *new))))

@@ -3,13 +3,13 @@
 import re
 from pathlib import Path
 
-from kernelstudy.base.system import tool_output
+from kernelstudy.base.git import git_output
 from kernelstudy.model.provenance import Provenance
 
 
 def is_tracked(file: Path) -> bool:
     """Whether git tracks the file, in which case no .gitignore hides it."""
-    return bool(_git(file.parent, "ls-files", "--", file.name))
+    return bool(git_output(file.parent, "ls-files", "--", file.name))
 
 
 def commit_problem(root: Path, provenance: Provenance) -> str:
@@ -19,12 +19,8 @@ def commit_problem(root: Path, provenance: Provenance) -> str:
         return "it names no commit"
     if state.dirty:
         return f"it was made with uncommitted changes to {state.commit[:12]}"
-    if _git(root, "merge-base", state.commit, "HEAD") == state.commit:
+    if git_output(root, "merge-base", state.commit, "HEAD") == state.commit:
         return ""
-    shallow = _git(root, "rev-parse", "--is-shallow-repository") == "true"
+    shallow = git_output(root, "rev-parse", "--is-shallow-repository") == "true"
     history = "this shallow clone" if shallow else "the history of HEAD"
     return f"its commit {state.commit[:12]} is not in {history}"
-
-
-def _git(folder: Path, *arguments: str) -> str:
-    return tool_output("git", "-C", str(folder), *arguments)

@@ -2,12 +2,13 @@
 
 import os
 import re
-import subprocess
+import shutil
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from kernelstudy.base.errors import InputError, MissingError
+from kernelstudy.base.git import run_git
 from kernelstudy.store.folder import MAX_FILE_BYTES
 from kernelstudy.variants import installed_packages
 
@@ -82,8 +83,8 @@ class Revision(Disk):
             return super().read(path)
         checkout = self.files.get(inside) or _Checkout(self.root, _in(self.root), self.commit)
         name = os.fsencode(f"{checkout.commit}:{inside.relative_to(checkout.folder).as_posix()}\n")
-        answer = _git(*checkout.git, "cat-file", "--batch", "--follow-symlinks", given=name).stdout
-        header, _, data = answer.partition(b"\n")
+        answer = run_git(*checkout.git, "cat-file", "--batch", "--follow-symlinks", given=name)
+        header, _, data = answer.stdout.partition(b"\n")
         if header.split()[1:2] != [b"blob"]:
             raise InputError(f"{path}: the commit {self.commit[:12]} has no such file.")
         if _LFS_POINTER.match(data):
@@ -126,13 +127,15 @@ class Revision(Disk):
 
 def open_revision(file: Path, rev: str) -> Revision:
     """Open `rev` in the repository that holds `file`, or once did. Raises ValueError."""
+    if not shutil.which("git"):
+        raise MissingError("`rev` needs git, which is not installed. Install it.")
     folder = next(filter(Path.is_dir, _upward(_normal(file))))
-    up = _git(*_in(folder), "rev-parse", "--show-cdup")
+    up = run_git(*_in(folder), "rev-parse", "--show-cdup")
     if b"safe.directory" in up.stderr:
         raise ValueError(f"another user owns {file.name}'s repository. Set git's safe.directory")
     if up.returncode:
         raise ValueError(f"{file.name} is in no git repository. Commit it, or remove `rev`")
-    commit = _git(*_in(folder), "rev-parse", "--verify", "--end-of-options", f"{rev}^{{commit}}")
+    commit = run_git(*_in(folder), "rev-parse", "--verify", "--end-of-options", f"{rev}^{{commit}}")
     if commit.returncode:
         raise ValueError(
             f"git knows no revision '{rev}'. Name one that `git branch --all` shows, or fetch it; "
@@ -154,18 +157,19 @@ def commits_between(file: Path, span: str, most: int) -> dict[str, str]:
         raise ValueError(f"'{span}' has three dots. Write a range as A..B")
     start, end = (open_revision(file, rev or "HEAD") for rev in (first, last))
     log = *_in(start.root), "rev-list", "--no-commit-header", "--format=%H %h", "--first-parent"
-    later = _git(*log, f"--max-count={most}", f"{start.commit}..{end.commit}").stdout.splitlines()
+    listing = run_git(*log, f"--max-count={most}", f"{start.commit}..{end.commit}")
+    later = listing.stdout.splitlines()
     if not later:
         raise ValueError(f"'{span}' has no commits. Name the earlier one first")
     if len(later) >= most:
         raise ValueError(f"a range has at most {most} commits, and '{span}' has more. Split it")
-    lines = [_git(*log, "--max-count=1", start.commit).stdout, *reversed(later)]
+    lines = [run_git(*log, "--max-count=1", start.commit).stdout, *reversed(later)]
     return {words[0]: words[1] for words in (line.decode().split() for line in lines)}
 
 
 def _list(revision: Revision, checkout: _Checkout) -> bool:
     """Add the checkout's files and its submodules' to `revision`. False if git lacks its commit."""
-    listing = _git(*checkout.git, "ls-tree", "-r", "-z", "--full-tree", checkout.commit)
+    listing = run_git(*checkout.git, "ls-tree", "-r", "-z", "--full-tree", checkout.commit)
     for line in filter(None, listing.stdout.split(b"\0")):
         entry, _, name = line.partition(b"\t")
         (mode, _, commit), path = entry.split(), checkout.folder / os.fsdecode(name)
@@ -179,7 +183,7 @@ def _list(revision: Revision, checkout: _Checkout) -> bool:
             "--git-path",
             f"modules/{os.fsdecode(name)}",
         )
-        kept = os.fsdecode(_git(*checkout.git, *where).stdout).strip()
+        kept = os.fsdecode(run_git(*checkout.git, *where).stdout).strip()
         stores = (("--git-dir", store, "--work-tree", ".") for store in (f"{path}/.git", kept))
         if not any(_list(revision, _Checkout(path, git, commit.decode())) for git in stores):
             revision.unfetched.add(path)
@@ -196,10 +200,3 @@ def _normal(path: Path) -> Path:
 
 def _in(folder: Path) -> tuple[str, str]:
     return "-C", str(folder)
-
-
-def _git(*arguments: str, given: bytes = b"") -> "subprocess.CompletedProcess[bytes]":
-    try:
-        return subprocess.run(["git", *arguments], input=given, capture_output=True)
-    except FileNotFoundError:
-        raise MissingError("`rev` needs git, which is not installed. Install it.") from None
