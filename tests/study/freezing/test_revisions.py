@@ -30,6 +30,25 @@ def test_each_side_is_frozen_with_its_own_headers(tmp_path):
     assert snapshot.study.variant("b").commit == git(tmp_path, "rev-parse", "main")
 
 
+def test_a_git_hooks_variables_do_not_move_the_repositorys_top(tmp_path, monkeypatch):
+    (tmp_path / "kernel.cpp").write_text("another")
+    study = committed(tmp_path, kernel_cpp="wanted")
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / ".git"))
+    assert take_snapshot(study).files["variants/b/kernel.cpp"] == b"wanted"
+    assert not git_state(study.parent, [study]).dirty
+
+
+@pytest.mark.parametrize("flag", ["-I", "-idirafter", "--include-directory=", "--include-path="])
+def test_a_folder_of_headers_comes_from_the_revision_under_any_flag(tmp_path, flag):
+    (tmp_path / "helper.h").write_text("old")
+    text = STUDY.replace("rev: main", f"rev: main, flags: '{flag}{tmp_path}'")
+    study = committed(tmp_path, text, kernel_cpp="#include <helper.h>\n")
+    (tmp_path / "helper.h").write_text("new")
+    snapshot = take_snapshot(study)
+    assert snapshot.files["variants/b/helper.h"] == b"old"
+    assert snapshot.study.variant("b").flags == (f"{flag}variants/b",)
+
+
 def test_a_revision_keeps_files_that_the_working_tree_has_lost(tmp_path):
     text = STUDY.replace("cpp: kernel.cpp:rmsnorm, rev", "python: old.py:f, rev")
     study = committed(tmp_path, text, old_py="import helper", helper_py="x = 1")

@@ -24,7 +24,9 @@ from kernelstudy.variants.kinds.solution_file import read_solution
 from kernelstudy.variants.toolchains.cxx import COMPILED
 
 _MAX_TRACES = 4
-_PATH_FLAG = re.compile(r"(-I|-L|-isystem|-iquote|-include|(?!-))(.+)")
+_PATH_FLAG = re.compile(
+    r"(-I|-L|-isystem|-iquote|-idirafter|-include|--include-directory=|--include-path=|(?!-))(.+)"
+)
 _CODE = re.compile(r"\.(py|so[.\d]*|dylib|c|cc|cpp|h|hpp|cu|cuh|ptx|cubin|metal)$")
 _TOOLCHAIN = ("/usr/", "/opt/", "/Library/", "/Applications/")
 _CHECK_OUT = (
