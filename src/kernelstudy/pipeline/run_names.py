@@ -21,6 +21,7 @@ from kernelstudy.pipeline.host import Host, describe_host
 from kernelstudy.pipeline.job import Job, Setup
 from kernelstudy.pipeline.stand_in import shrunk
 from kernelstudy.planner.auto import planned
+from kernelstudy.store.folder import PROVENANCE
 from kernelstudy.study.freezing.public_plan import public_plan
 from kernelstudy.study.freezing.snapshot import Snapshot
 from kernelstudy.variants.versions import measuring_code_hash
@@ -92,6 +93,9 @@ def current_job(named: Named, state: Path, again: bool) -> tuple[Job, int]:
     numbers = (run.name.partition("-")[2] for run in job_of(1).run.path.parent.glob(f"{first}-*"))
     repeat = max((int(number) for number in numbers if number.isdigit()), default=1)
     job = job_of(repeat)
+    # A checkout of another branch takes a published run away, but leaves its outputs/ behind.
+    if job.run.path.exists() and not (job.run.path / PROVENANCE).exists():
+        return job_of(repeat + 1), repeat + 1
     try:
         finished = job.sealed
         if finished and not again:

@@ -47,7 +47,7 @@ class Snapshot:
     paths: frozenset[Path] = frozenset()  # where `files` came from on the disk
     spares: Mapping[str, Spare] = field(default_factory=dict)  # by path in the run
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # values for `env`
-    # Hashes of data files outside the run, by path.
+    # Hashes of what the run does not hold: data files by path, and the study with its paths.
     outside: Mapping[str, str] = field(default_factory=dict)
     is_planned: bool = False  # `params: auto` is resolved already, as in a run that is reproduced
 
@@ -59,7 +59,8 @@ def take_snapshot(file: Path, text: str | None = None) -> Snapshot:
     """
     text = read_text(file) if text is None else text
     study, folder = read_study(file, text), Path(os.path.abspath(file.parent))
-    files = {STUDY_FILE: without_paths(public_text(text, compose(file, text)), (folder,)).encode()}
+    with_paths = public_text(text, compose(file, text))
+    files = {STUDY_FILE: without_paths(with_paths, (folder,)).encode()}
     freezer = _Freezer(folder / file.name, study.protocol, files, {folder / file.name})
     study = replace(
         study,
@@ -69,6 +70,8 @@ def take_snapshot(file: Path, text: str | None = None) -> Snapshot:
     study, secrets = set_apart(study)
     imported, paths = frozenset(freezer.imported), frozenset(freezer.paths)
     outside = {str(path): file_hash(path) for path in freezer.named}
+    if files[STUDY_FILE] != with_paths.encode():  # /a/v1/lib and /a/v2/lib are both stored as lib
+        outside[STUDY_FILE] = bytes_hash(with_paths.encode())
     snapshot = Snapshot(study, files, imported, file, paths, freezer.spares, secrets, outside)
     _require_distinct_libraries(snapshot)
     return snapshot
