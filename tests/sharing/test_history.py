@@ -56,6 +56,16 @@ def test_outputs_that_outlast_their_run_are_no_run_and_stay_out_of_git(root, run
     assert not git(root, "ls-files", "--others", "--exclude-standard")
 
 
+@pytest.mark.parametrize("form", ["--archive", "--no-archive"])
+def test_a_clone_has_all_that_is_published_whatever_the_project_ignores(root, run, command, form):
+    (root / ".gitignore").write_text("*.csv\n*.json\n*.pdf\n*.xz\n")
+    assert command("publish", run, form, "--out", root)[0] == 0
+    commit(root)
+    git(root.parent, "clone", "--quiet", root, clone := root.parent / "clone")
+    status, said = command("publish", "--check", "--out", clone)
+    assert status == 0 and run.name in said, said
+
+
 def publish_from(state, run, root, command):
     write_provenance(RunFolder(run), replace(RunFolder(run).provenance(), git=state))
     status, said = command("publish", run, "--out", root)

@@ -75,6 +75,20 @@ def test_git_takes_only_the_current_run_and_the_old_one_stays_on_disk(root, tmp_
     assert old.name not in (root / "README.md").read_text()
 
 
+def test_a_page_of_the_users_own_is_not_replaced_by_the_index(tmp_path, command):
+    (page := tmp_path / "reports/index.html").parent.mkdir()
+    page.write_text("mine")
+    assert command("publish", "--out", tmp_path)[0] == 0
+    status, said = command("publish", imported(tmp_path, {"small": 0.5}), "--out", tmp_path)
+    assert status == 2 and str(page) in said
+    assert page.read_text() == "mine"
+
+
+def test_a_folder_of_the_users_own_is_no_report_without_a_run(root, command):
+    (root / "reports/figures/2026").mkdir(parents=True)
+    assert command("publish", "--check", "--out", root)[0] == 0
+
+
 def test_each_kind_of_machine_keeps_its_own_current_run():
     provenance = invent({case(): {"a": 1, "b": 1}}, "a/b").run.provenance
 

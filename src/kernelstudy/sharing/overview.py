@@ -29,13 +29,20 @@ _COLUMNS = [
     *numbers("ratio", "highest case", "to the copy"),
     *prose("verdicts"),
 ]
+_TITLE = "Published runs"
 _LEGEND = "Ratios are geometric means of time over a study's cases: below 1 is faster."
 
 
 def overview_files(root: Path, runs: Sequence[Published]) -> dict[Path, str]:
     """The up-to-date text of the index and of each file that has markers."""
     index = root / "reports" / "index.html"
-    files = {index: _index(runs)} if runs or index.exists() else {}
+    is_ours = index.exists() and f"<title>{_TITLE}</title>" in read_text(index)
+    if runs and index.exists() and not is_ours:
+        raise InputError(
+            f"{index}: is not an index of runs, and would be replaced by one. Move it away, or "
+            "publish in another folder with --out."
+        )
+    files = {index: _index(runs)} if runs or is_ours else {}
     for file in marked_files(root):
         files[file] = "".join(_filled(file, root, runs))
     return files
@@ -152,7 +159,7 @@ def _plots(name: str | None, marker: str, runs: Sequence[Published], reports: st
 
 
 def _index(runs: Sequence[Published]) -> str:
-    parts = ["<h1>Published runs</h1>"]
+    parts = [f"<h1>{_TITLE}</h1>"]
     for run in runs:
         results, provenance = run.results, run.audited.run.provenance
         about = (
@@ -168,4 +175,4 @@ def _index(runs: Sequence[Published]) -> str:
             *map(page.claim_html, claims(results, _ROWS_A_RUN)),
             f'<p class="note">{page.escape(about)}</p>',
         ]
-    return page.page("Published runs", "\n".join(parts))
+    return page.page(_TITLE, "\n".join(parts))

@@ -34,7 +34,8 @@ from kernelstudy.store.folder import IGNORE, IGNORE_ALL, OUTPUTS, RunFolder
 from kernelstudy.store.run import Run
 
 MAX_RUN_BYTES = 10_000_000
-_IGNORE_OUTPUTS = b"/outputs/\n"
+# These override the project's own rules, such as `*.csv`, under which a clone would lack files.
+_TAKE_FOLDER, _TAKE_ARCHIVES = b"!*\n/outputs/\n.DS_Store\n", b"!/*/*.tar.xz\n"
 # Git must not convert line ends in files that are hashed.
 _ATTRIBUTES = b"* -text linguist-generated\n"
 
@@ -65,15 +66,15 @@ def publish(audited: Audited, root: Path, archive: bool | None = None) -> list[P
     ]
     if archive:
         write_bytes(target, data)
+        _write_if_absent(root / "provenance" / IGNORE, _TAKE_ARCHIVES)
     else:
         _copy(run, folder)
-        write_bytes(folder / IGNORE, _IGNORE_OUTPUTS)
+        write_bytes(folder / IGNORE, _TAKE_FOLDER)
     # outputs/ gets its own .gitignore, since a pull that removes the run removes the run's too.
     if (folder / OUTPUTS).is_dir():
         write_bytes(folder / OUTPUTS / IGNORE, IGNORE_ALL)
     for top in (root / "provenance", root / "reports"):
-        if not (top / ".gitattributes").exists():
-            write_bytes(top / ".gitattributes", _ATTRIBUTES)
+        _write_if_absent(top / ".gitattributes", _ATTRIBUTES)
     for other in replaced:
         _retire(other, root, current=folder)
     if archive:  # render from the archive, as anyone with a clone would
@@ -132,7 +133,7 @@ def _check_reports(root: Path, runs: Sequence[Published]) -> None:
             raise EvidenceError(f"{report}: git takes other plots than the docs show. {remedy}")
         if difference := check_report(run.audited, report, remedy):
             raise EvidenceError(f"{difference}\n{remedy}")
-    for report in sorted(root.glob("reports/*/*/")):
+    for report in sorted(file.parent for file in root.glob(f"reports/*/*/{TABLES}")):
         if report not in reports and not is_ignored(report):
             raise EvidenceError(f"{report}: has no published run. Publish that, or remove this.")
     if stale := _stale(root, runs):
@@ -189,7 +190,12 @@ def _render(run: Published, root: Path) -> None:
     else:
         write_bytes(report / IGNORE, IGNORE_ALL)
         write_report(run.audited, report, earlier_manifest(run.audited, report))
-        (report / IGNORE).unlink()
+        write_bytes(report / IGNORE, _TAKE_FOLDER)
+
+
+def _write_if_absent(file: Path, data: bytes) -> None:
+    if not file.exists():
+        write_bytes(file, data)
 
 
 def _size_bytes(run: Run) -> int:
