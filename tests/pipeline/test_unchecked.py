@@ -50,3 +50,5 @@ def test_a_run_gives_that_case_no_ratio_and_still_audits(study, tmp_path):
     blind, checked = summary_rows(tmp_path)
     assert (blind["verdict"], blind["ratio"]) == ("unchecked", "") and checked["ratio"]
     assert len(audit_run(runs(tmp_path)[0]).summary.unchecked) == 1
+    done = kernelstudy("reproduce", runs(tmp_path)[0], "--out", tmp_path)
+    assert done.returncode == 1 and "not checked" in done.stderr

@@ -21,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from kernelstudy.audit.auditing import audit_run
-    from kernelstudy.pipeline.rules.study import require_no_failure, show_results
+    from kernelstudy.pipeline.rules.study import require_checked, require_no_failure, show_results
     from kernelstudy.sharing.bundles import open_run, require_outside
     from kernelstudy.sharing.comparing import print_comparison
     from kernelstudy.sharing.reproducing import (
@@ -42,7 +42,8 @@ def execute(arguments: Namespace) -> None:
             flush=True,
         )
         job = reproduce(opened.audited.run, arguments.out, spares)
-        failed, _ = show_results(job)
+        failed, summary = show_results(job)
         print()
         print_comparison(opened.audited, audit_run(job.run.path))
     require_no_failure(failed)
+    require_checked(summary.unchecked)
