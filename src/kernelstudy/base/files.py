@@ -44,6 +44,12 @@ def write_json(path: Path, document: Any) -> None:
     write_bytes(path, encode(document))
 
 
+def write_json_in_place(path: Path, document: Any) -> None:
+    """Write to a path that the user named. It is not replaced, since it may be /dev/stdout."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(readable_json(document))
+
+
 def read_bytes(path: Path, limit_bytes: int, label: str = "") -> bytes:
     """Read a file of at most `limit_bytes`, and decompress a .gz. `label` names it in errors."""
     label = label or path.name

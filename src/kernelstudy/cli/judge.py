@@ -54,7 +54,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from kernelstudy.base.files import write_json
+    from kernelstudy.base.files import write_json_in_place
     from kernelstudy.judge import judging
     from kernelstudy.judge.candidates import Asked, constant_of, default_device, named
 
@@ -83,7 +83,7 @@ def execute(arguments: Namespace) -> None:
     else:
         judgement = judging.by_run(asked, files, arguments.out, arguments.quick, arguments.again)
     if arguments.json:
-        write_json(arguments.json, judgement)
+        write_json_in_place(arguments.json, judgement)
     judging.require_all_right(judgement)
 
 
