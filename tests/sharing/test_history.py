@@ -38,7 +38,7 @@ def test_the_clone_that_made_a_run_passes_once_it_pulls_it_as_published(root, ru
     commit(root)
     git(clone, "pull", "--quiet")
     assert command("publish", "--check", "--out", clone)[0] == 0
-    git(clone, "rm", "--quiet", "-r", "--cached", "reports/theirs")
+    (clone / "reports/theirs" / run.name / ".gitignore").write_text("*\n")
     status, said = command("publish", "--check", "--out", clone)
     assert status == 1 and "git ignores it" in said
 

@@ -1,15 +1,10 @@
-"""What git knows of a project's published files, and of the commits that its runs come from."""
+"""What git knows of the commits that a project's published runs come from."""
 
 import re
 from pathlib import Path
 
 from kernelstudy.base.git import git_output
 from kernelstudy.model.provenance import Provenance
-
-
-def is_tracked(file: Path) -> bool:
-    """Whether git tracks the file, in which case no .gitignore hides it."""
-    return bool(git_output(file.parent, "ls-files", "--", file.name))
 
 
 def commit_problem(root: Path, provenance: Provenance) -> str:

@@ -20,7 +20,6 @@ from kernelstudy.report.render import (
 from kernelstudy.report.results import grouped
 from kernelstudy.sharing.archives import SUFFIX, archive_of, packed, place_of, shared_names
 from kernelstudy.sharing.bundles import open_run, unpacked
-from kernelstudy.sharing.git_history import is_tracked
 from kernelstudy.sharing.overview import linked_plots, overview_files, read_text
 from kernelstudy.sharing.published_runs import (
     Published,
@@ -123,9 +122,7 @@ def _check_reports(root: Path, runs: Sequence[Published]) -> None:
     remedy = "`kernelstudy publish` writes it again."
     reports = {root / "reports" / run.place: run for run in runs}
     for report, run in reports.items():
-        # On the machine that made the run, the report's old .gitignore survives a pull of the
-        # published report. So the report counts as ignored only if git does not track it either.
-        if not report.is_dir() or (is_ignored(report) and not is_tracked(report / TABLES)):
+        if not report.is_dir() or is_ignored(report):
             raise EvidenceError(f"{report}: is missing, or git ignores it. {remedy}")
         if is_brief(report) and not run.archived:
             raise EvidenceError(f"{report}: git ignores its page. {remedy}")
