@@ -46,13 +46,17 @@ def test_a_path_keeps_only_its_end(text, kept):
         "HF_TOKEN: $HF_TOKEN",
         "two_pass: {python: k.py:f, params: {eos_token: 128001, key: row-major}}",
         "--two-pass input123.bin; key = lookup(x); token = tokens[0]",
-        "key_1: values.safetensors:key_1, per_token: mine.kernels:f, sig: 1.0e-06",
+        "key_1: values.safetensors:key_1, per_token: kernels.py:f, sig: 1.0e-06",
         "per_token: 64x1024..8192:257",
         ".global .b8 table[4] = {47, 200, 47, 255};",
     ],
 )
 def test_ordinary_text_stays(text):
     assert scrub(text) == text
+
+
+def test_a_dotted_user_with_a_password_is_no_function_in_a_module():
+    assert is_credential("PROXY_AUTH", "build.robot:hunter22")
 
 
 def test_the_current_folder_is_no_password(tmp_path, monkeypatch):

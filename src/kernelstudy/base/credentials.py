@@ -57,10 +57,11 @@ _SETTING = re.compile(r"(?i)[-+]?[\d.]{1,5}|true|false|yes|no|on|off|none|null|[
 # Values that are not secrets, unless the name is a sure one.
 _ORDINARY = re.compile(
     r"""
-      [a-z_.-]{1,15}\d{0,2} | [A-Z_]{1,15}  # row-major, bfloat16
-    | -?[\d.]{1,10}(e[-+]?\d{1,3})?         # a number
-    | [\d.:*x]+\.\.[\d.:*x]+                # a range of shapes
-    | [\w./-]+\.[a-z_]{2,15}(:[\w.]+)?      # a file or a module, or a function or tensor in one
+      [a-z_.-]{1,15}\d{0,2} | [A-Z_]{1,15}      # row-major, bfloat16
+    | -?[\d.]{1,10}(e[-+]?\d{1,3})?             # a number
+    | [\d.:*x]+\.\.[\d.:*x]+                    # a range of shapes
+    | [\w./-]+\.[a-z]{2,5}                      # a file
+    | [\w./-]+\.(py|npz|safetensors)(:[\w.]+)?  # a function or a tensor in a file
     """,
     re.VERBOSE,
 )

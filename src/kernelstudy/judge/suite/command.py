@@ -17,7 +17,7 @@ from kernelstudy.base.errors import (
     error_of,
     suggest,
 )
-from kernelstudy.base.files import FORMAT, read_json, write_json
+from kernelstudy.base.files import FORMAT, read_json, write_json, write_json_in_place
 from kernelstudy.base.hashing import document_hash
 from kernelstudy.base.locks import holding
 from kernelstudy.base.scrub import scrub
@@ -82,7 +82,7 @@ def judge_suite(suite: Suite, again: bool, snakemake: Sequence[str], json: Path 
         page.write_report(result, title, suite.options, _machines(folder, problems), folder.report)
         statuses = [read_json(file, StageError).status for file in folder.errors.glob("*.json")]
     if json:
-        write_json(json, result)
+        write_json_in_place(json, result)
     page.print_result(result)
     if stopped:
         raise stopped
