@@ -257,6 +257,18 @@ def test_autocast_gets_the_bound_of_the_type_that_it_computes_in(device):
     assert failed(result) == ["no_bias"] and result.summary[-1].ratio
 
 
+@pytest.mark.parametrize("backward", [False, True])
+def test_the_callers_autocast_keeps_no_cast_of_values_that_a_check_has_changed(device, backward):
+    layer = nn.Linear(64, 32, device=device)
+    x = torch.randn(16, 64, device=device, requires_grad=True)
+    variants = {"a": copy.deepcopy(layer), "no_bias": lambda x: x @ layer.weight.T, "b": layer}
+    with torch.autocast(device, torch.bfloat16):
+        before = layer(x)
+        result = bench(variants, x, backward=backward)
+        assert torch.equal(layer(x), before)
+    assert failed(result) == ["no_bias"] and result.summary[-1].ratio
+
+
 def test_a_closures_reference_may_be_written_in_float64(device):
     x, w = torch.randn(2, 128, 128, device=device)
     variants = {

@@ -49,14 +49,26 @@ def _of_torch(tensor: Any) -> Stored:
         raise TypeError("it is not a dense tensor")
     plain, needs_grad = tensor.detach(), tensor.requires_grad
     if plain.is_contiguous():
-        return plain, (lambda copy: copy.detach().requires_grad_()) if needs_grad else None
+        return plain, _leaf if needs_grad else None
     shape, steps = plain.shape, plain.stride()
     length = 1 + sum((size - 1) * step for size, step in zip(shape, steps, strict=True))
 
     def view(flat: Any) -> Any:
-        return flat.as_strided(shape, steps).detach().requires_grad_(needs_grad)
+        strided = flat.as_strided(shape, steps)
+        return _leaf(strided) if needs_grad else strided.detach()
 
     return plain.as_strided((length,), (1,)), view
+
+
+def _leaf(tensor: Any) -> Any:
+    """A new leaf on the same memory, which requires a gradient.
+
+    Autocast caches its cast of such a leaf, and would miss new values. It caches no view.
+    """
+    leaf = tensor.detach()
+    if sys.modules["torch"].is_autocast_enabled(leaf.device.type):
+        leaf = leaf[...]
+    return leaf.requires_grad_()
 
 
 def _of_nested(tensor: Any) -> Stored:

@@ -1,7 +1,8 @@
 """What the variants of `bench` are checked against: the reference, or else the last variant."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +42,7 @@ class TrustedCallable:
         """
         given = self.arguments.given(tensors)
         self.state.begin(self.callee.changes)
-        with settings.applied(self.settings), within():
+        with settings.applied(self.settings), within(), _fresh_casts():
             returned = given.to(self.callee.function)
             found = outputs.read(self.outputs, returned, given, self.arguments)
             # If it writes to held tensors, copy the outputs: a later call would overwrite them.
@@ -62,3 +63,14 @@ class TrustedCallable:
         tensors = self.arguments.copies(values)
         found = [*self.call(*tensors, within=within), *(tensors[at] for at in self.mutated)]
         return [copy_of(self.arguments.arrays, x) for x in found]
+
+
+@contextmanager
+def _fresh_casts() -> Iterator[None]:
+    """Empty autocast's cache around a call, since it does not notice that weights have changed."""
+    clear = getattr(sys.modules.get("torch"), "clear_autocast_cache", lambda: None)
+    clear()
+    try:
+        yield
+    finally:
+        clear()
