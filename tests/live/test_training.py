@@ -172,6 +172,15 @@ def test_a_module_must_follow_its_weights_and_leave_them(device):
     assert seen(decays) == before and torch.equal(packs.weight, plain.weight)
 
 
+@pytest.mark.parametrize("is_module", [True, False])
+def test_a_module_may_keep_an_answer_that_its_matrices_do_not_decide(device, is_module):
+    model = nn.Sequential(nn.Linear(16, 32), nn.LayerNorm(32)).to(device)
+    nn.init.zeros_(model[1].weight), nn.init.normal_(model[1].bias)
+    model.register_forward_hook(lambda module, given, y: y + given[0].repeat(1, 2))
+    variants = {"a": copy.deepcopy(model), "b": model if is_module else lambda x: model(x)}
+    assert bench(variants, torch.randn(4, 16, device=device)).summary[0].ratio
+
+
 @pytest.mark.parametrize("calls", [1, 2, 5, 40])
 def test_a_module_is_as_it_was_after_an_interrupt(calls):
     model, left = network("cpu").eval(), iter(range(calls))

@@ -1,17 +1,18 @@
 """Faults that a variant's values do not show: a wrong dtype, or changed or cached parameters."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
 from kernelstudy.live.calls.callees import Callee
 from kernelstudy.live.calls.outputs import Output, own_outputs
-from kernelstudy.live.calls.tensors import is_module
+from kernelstudy.live.calls.tensors import is_dense_torch, is_module
 from kernelstudy.live.checks.trusted_callable import TrustedCallable
 from kernelstudy.live.state import State, Values
+from kernelstudy.live.timing.weights import laid_out_like, replaced
 from kernelstudy.model.arrays import is_identical
 from kernelstudy.model.dtypes import dtype_of, is_float
 from kernelstudy.model.records import REARRANGED, Fault
@@ -45,7 +46,7 @@ def stale_parameters(variant: Callee, trusted: TrustedCallable) -> Fault | None:
 
     Only a variant that is a module is tested, since `bench` must not change a closure's tensors.
     """
-    if _ignores_its_matrices(variant, trusted):
+    if _ignores_its_matrices(variant, trusted) and not _is_invariant(trusted):
         message = "kept its answer when its weights were changed in place"
         return Fault("wrong", message, REARRANGED)
     return None
@@ -60,15 +61,32 @@ def _ignores_its_matrices(callee: Callee, trusted: TrustedCallable) -> bool:
         for x in module.parameters()
         if x.ndim > 1 and is_float(dtype_of(x)) and ("values", id(x)) in trusted.state.start
     ]
-    returned = [x for x in own_outputs(callee, trusted.arguments) if x.place == "returned"]
-    if not matrices or not returned:
-        return False
-    itself, values = replace(trusted, callee=callee, outputs=returned), trusted.arguments.values
     with suppress(Exception):
-        before = itself.run(values)
-        after = itself.run(values, within=partial(_scaled, matrices, trusted.state))
-        return all(map(is_identical, before, after)) and any(bool(x.any()) for x in matrices)
+        scaled = partial(_scaled, matrices, trusted.state)
+        return any(bool(x.any()) for x in matrices) and _keeps_its_answer(callee, trusted, scaled)
     return False
+
+
+def _is_invariant(trusted: TrustedCallable) -> bool:
+    """Whether the right answer stays the same when the trusted callable's matrices are scaled.
+
+    It does behind a gain of zero, and where two factors cancel, as they may before an argmax.
+    """
+    held = (x.tensor for x in trusted.callee.holdings.tensors.values() if x.role == "parameter")
+    matrices = [x for x in held if is_dense_torch(x) and x.ndim > 1 and is_float(dtype_of(x))]
+    with suppress(Exception):
+        copies = [laid_out_like(x, _FACTOR * x.detach()) for x in matrices]
+        scaled = partial(replaced, matrices, copies)
+        return bool(matrices) and _keeps_its_answer(trusted.callee, trusted, scaled)
+    return False
+
+
+def _keeps_its_answer(
+    callee: Callee, trusted: TrustedCallable, within: Callable[[], AbstractContextManager[Any]]
+) -> bool:
+    returned = [x for x in own_outputs(callee, trusted.arguments) if x.place == "returned"]
+    itself, values = replace(trusted, callee=callee, outputs=returned), trusted.arguments.values
+    return bool(returned) and all(map(is_identical, itself.run(values), itself.run(values, within)))
 
 
 @contextmanager

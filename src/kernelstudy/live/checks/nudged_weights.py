@@ -10,16 +10,14 @@ by the largest move in its tensor, and the tensor's RMS error has a limit of its
 """
 
 import math
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
-from typing import Any
 
 from kernelstudy.live.calls.tensors import is_dense_torch
 from kernelstudy.live.checks.trusted_callable import TrustedCallable
-from kernelstudy.live.timing.weights import replaced
+from kernelstudy.live.timing.weights import laid_out_like, replaced
 from kernelstudy.model.arrays import (
     finite_part,
     flat,
@@ -103,9 +101,7 @@ def _run(trusted: TrustedCallable, nudged: Callable[[Array, int], Array]) -> lis
     ]
     trusted.state.begin(trusted.callee.changes)  # the last call may have updated the weights
     values = [nudged(x, at) for at, x in enumerate(arguments.values)]
-    copies = [
-        _laid_out_like(x, nudged(x.detach(), at)) for at, x in enumerate(weights, len(values))
-    ]
+    copies = [laid_out_like(x, nudged(x.detach(), at)) for at, x in enumerate(weights, len(values))]
     try:
         return trusted.run(values, within=partial(replaced, weights, copies))
     except Exception as error:
@@ -124,13 +120,6 @@ def _nudged(nudge: Nudge, terms: int, rounded_to: str, values: Array, place: int
     if rounded_to:
         values, spacing = narrowed(values, rounded_to), spacing_at_one(rounded_to)
     return narrowed(nudge.argument(values, place, spacing, terms), dtype)
-
-
-def _laid_out_like(weight: Any, values: Array) -> Any:
-    """`values` with the strides of `weight`, since a compiled module relies on those."""
-    torch = sys.modules["torch"]
-    with torch.inference_mode(weight.is_inference()), torch.no_grad():
-        return torch.empty_like(weight).copy_(values)
 
 
 def _measured(own: Array, dtype: str, moved: Sequence[Array], terms: int) -> Measured:

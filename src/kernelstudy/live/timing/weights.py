@@ -67,6 +67,13 @@ def copies_of(tensors: Sequence[Any]) -> list[Any]:
     return found
 
 
+def laid_out_like(weight: Any, values: Any) -> Any:
+    """`values` with the strides of `weight`, since a compiled module relies on those."""
+    torch = sys.modules["torch"]
+    with torch.inference_mode(weight.is_inference()), torch.no_grad():
+        return torch.empty_like(weight).copy_(values)
+
+
 @contextmanager
 def replaced(tensors: Sequence[Any], copies: Sequence[Any]) -> Iterator[None]:
     originals = [tensor.data for tensor in tensors]
