@@ -5,6 +5,7 @@ import pytest
 
 import kernelstudy
 from kernelstudy import bench
+from kernelstudy.live.results import provenance
 
 pytestmark = pytest.mark.usefixtures("short_protocol")
 X = np.random.default_rng(0).standard_normal((64, 33), np.float32)
@@ -110,6 +111,13 @@ def test_a_memoizer_cannot_be_asserted_faster():
 )
 def test_right_variants_pass_whether_or_not_rows_are_independent(function):
     assert not bench({"a": function, "b": function}, X, W, reference=function).failures
+
+
+def test_the_length_of_a_result_may_depend_on_the_values(monkeypatch):
+    monkeypatch.setattr(provenance, "_SAMPLE_MS", 0.5)  # so that a sample has several calls
+    variants = {"a": lambda x: x[x > 0], "more": lambda x: x[x > -0.1]}
+    result = bench(variants | {"b": lambda x: np.extract(x > 0, x)}, X[:8])
+    assert [failure.partition(":")[0] for failure in result.failures] == ["more"]
 
 
 def test_offsets_are_never_rearranged():

@@ -6,8 +6,8 @@ rely on their order. It fails only if its answer stays the same where the refere
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -73,10 +73,17 @@ def check_staleness(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buff
 
 
 def tolerating(outcome: Outcome, calls: Callable[[_Given], _Found], given: _Given) -> _Found | None:
-    """Return `calls(given)`, or None if the variant raises, as it may on altered inputs."""
+    """Return `calls(given)`, or None if the variant raises, or gives a result of another shape.
+
+    It may do either on altered inputs: the length of `x[x > 0]` depends on the values.
+    """
     try:
         return calls(given)
-    except (Misbehaviour, MemoryError):
+    except Misbehaviour as error:
+        if error.fault.cause != "wrong":
+            raise
+        return None
+    except MemoryError:
         raise
     except Exception as error:
         outcome.lacked_memory |= is_out_of_memory(error)
@@ -87,8 +94,7 @@ def _answer(trial: Trial, outcome: Outcome, sampler: Sampler, rows: range) -> li
     """The results on rearranged inputs. Empty if the variant raises or gives another shape."""
     with trial.attend(outcome, REARRANGED):
         if tolerating(outcome, sampler.sample, 1) is not None:
-            with suppress(Misbehaviour):
-                return trial.read(sampler, rows)
+            return tolerating(outcome, partial(trial.read, sampler), rows) or []
     return []
 
 
