@@ -154,6 +154,24 @@ def test_an_update_in_place_is_judged_and_the_callers_copy_stays(with_reference)
     assert np.array_equal(x, X)
 
 
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+@pytest.mark.parametrize("with_reference", [True, False])
+def test_output_buffers_may_hold_the_right_answer_already(library, with_reference):
+    def writing(rows):
+        def kernel(out, x, places):
+            out[:rows, :33], places[:rows] = 2 * x[:rows], x[:rows].argmax(1)
+
+        return kernel
+
+    given = [np.hstack([2 * X, X]), X, X.argmax(1)]
+    if library == "torch":
+        given = list(map(pytest.importorskip("torch").from_numpy, given))
+    variants = {"new": writing(64), "idle": writing(0), "short": writing(63), "old": writing(64)}
+    result = bench(variants, *given, reference=variants["old"] if with_reference else None)
+    assert [failure.partition(":")[0] for failure in result.failures] == ["idle", "short"]
+    assert result.summary[-1].ratio and np.array_equal(given[0], np.hstack([2 * X, X]))
+
+
 def test_leading_rows_of_padding_do_not_make_a_check_blind():
     x = np.random.default_rng(0).normal(size=(300, 1024)).astype(np.float32)
     x[:290] = 0

@@ -8,6 +8,7 @@ from kernelstudy.live.calls.arguments import Arguments
 from kernelstudy.live.calls.backward import NoGradient
 from kernelstudy.live.calls.callees import Callee, try_out
 from kernelstudy.live.checks.case_checks import Checks, checks_of, no_checks
+from kernelstudy.live.checks.filled_outputs import emptied
 from kernelstudy.live.options import Options
 from kernelstudy.live.progress import Progress
 from kernelstudy.live.state import State
@@ -38,6 +39,8 @@ def prepare(
         try_out(callee, arguments, state)
     variants, last = [x for x in callees if x.name], _last_that_runs(callees, arguments)
     progress.doing = "checking"
+    if options.check and options.vary:
+        arguments = emptied(last, arguments, state)
     if options.check:
         checks = checks_of(name, last, variants, arguments, state, options)
     else:
