@@ -6,7 +6,7 @@ import io
 import subprocess
 import sys
 import time
-from collections import namedtuple
+from collections import Counter, namedtuple
 
 import numpy as np
 import pytest
@@ -63,6 +63,24 @@ def test_nested_arguments_are_copied_and_nested_results_are_checked(with_referen
     )
     assert failed(result) == ["wrong_inside", "lacking"]
     assert "output.more.rest.2[5]" in " ".join(result.failures)
+
+
+@pytest.mark.parametrize("keys", [("y", "lse"), (1, 0)])
+def test_a_dict_is_matched_with_a_dict_by_key_and_with_a_tuple_in_its_own_order(keys):
+    first, second = keys
+    variants = {
+        "tuple": lambda x: (2 * x, np.exp(x))[:: 1 if first == "y" else -1],
+        "swapped": lambda x: {second: 2 * x, first: np.exp(x)},
+        "reordered": lambda x: {second: np.exp(x), first: 2 * x},
+        "dict": lambda x: {first: 2 * x, second: np.exp(x)},
+    }
+    assert failed(bench(variants, X)) == ["swapped"]
+
+
+def test_many_numbers_are_matched_by_key():
+    words = [f"word{key * key % 41}" for key in range(100)]
+    variants = {"counter": Counter, "sorted": lambda w: {k: w.count(k) for k in sorted(set(w))}}
+    assert bench(variants, words).summary[0].ratio
 
 
 def test_a_callable_may_take_its_dict_apart():

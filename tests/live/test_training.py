@@ -71,6 +71,16 @@ def test_backward_checks_each_modules_own_parameters_and_leaves_them(device, wit
     assert list(map(seen, (new, wrong, old))) == before
 
 
+def test_matching_results_get_the_same_gradient(device):
+    variants = {
+        "reordered": lambda x: {"lse": x.exp(), "y": 2 * x},
+        "tuple": lambda x: (2 * x, x.exp()),
+        "dict": lambda x: {"y": 2 * x, "lse": x.exp()},
+    }
+    x = torch.randn(8, 40, device=device, requires_grad=True)
+    assert not bench(variants, x, backward=True).failures
+
+
 def test_backward_needs_something_to_differentiate():
     with pytest.raises(kernelstudy.InputError, match="requires_grad_"):
         bench({"a": torch.exp, "b": torch.exp}, torch.randn(8), backward=True)

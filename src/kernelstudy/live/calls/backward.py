@@ -19,6 +19,8 @@ class Seeds:
 
     def __init__(self) -> None:
         self._made: dict[object, Any] = {}
+        # Where the trusted callable's results are. It is the last to make its first call.
+        self.order: list[nestings.Path] = []
 
     def like(self, result: Any, number: int) -> Any:
         """The gradient for `result`. `number` counts the call's earlier results of that shape."""
@@ -34,12 +36,18 @@ class Seeds:
 
 def with_backward(function: Callable[..., Any], seeds: Seeds) -> Callable[..., Any]:
     """Wrap `function` to also run backward. Gradients go to `.grad`, as with `loss.backward()`."""
-    torch = sys.modules["torch"]
+    torch, is_first = sys.modules["torch"], True
 
     def both_passes(*args: Any, **kwargs: Any) -> Any:
+        nonlocal is_first
         with torch.enable_grad():
             returned = function(*args, **kwargs)
-            results, counts = _differentiable(returned), Counter[Any]()
+            found, counts = _differentiable(returned), Counter[Any]()
+            if is_first:
+                seeds.order, is_first = list(found), False
+            # Results get their gradients as they are matched: by key, or else in order.
+            paths = seeds.order if found.keys() == set(seeds.order) else found
+            results = [found[path] for path in paths]
             gradients = []
             for result in results:
                 gradients.append(seeds.like(result, counts[result.shape]))
@@ -50,7 +58,7 @@ def with_backward(function: Callable[..., Any], seeds: Seeds) -> Callable[..., A
     return both_passes
 
 
-def _differentiable(returned: Any) -> list[Any]:
+def _differentiable(returned: Any) -> dict[nestings.Path, Any]:
     """The results that require a gradient, or only the one named `loss` if there is one."""
     leaves = {(): returned} if library_of(returned) else nestings.leaves(returned)
     found = {path: x for path, x in leaves.items() if getattr(x, "requires_grad", False)}
@@ -59,5 +67,5 @@ def _differentiable(returned: Any) -> list[Any]:
             "no result requires a gradient. For backward=True, call requires_grad_() on an "
             "argument or a parameter"
         )
-    paths = [("loss",)] if ("loss",) in found else sorted(found, key=str)
-    return [found[path].values() if found[path].is_nested else found[path] for path in paths]
+    paths = [("loss",)] if ("loss",) in found else found
+    return {path: found[path].values() if found[path].is_nested else found[path] for path in paths}

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 from collections import OrderedDict, UserDict, defaultdict
 from collections.abc import Iterable
+from contextlib import ExitStack
 from typing import Any, TypeAlias
 
 import optree
@@ -14,6 +15,9 @@ Path: TypeAlias = tuple[Any, ...]  # the indices, keys and fields that lead to a
 Nesting: TypeAlias = optree.PyTreeSpec
 _NAMESPACE = "kernelstudy"
 _known: set[type] = {dict, OrderedDict, defaultdict}
+# optree would sort a dict's keys, but a dict of results is matched with a tuple in its own order.
+_for_good = ExitStack()
+_for_good.enter_context(optree.dict_insertion_ordered(True, namespace=_NAMESPACE))
 
 
 def flatten(value: Any) -> tuple[list[Path], list[Any], Nesting]:

@@ -160,7 +160,7 @@ def _returned_alike(wanted: Sequence[Output], own: Sequence[Output]) -> dict[Any
     def has_keys(outputs: Sequence[Output]) -> bool:
         return any(isinstance(step, str) for x in outputs for step in x.path)
 
-    if has_keys(wanted) and has_keys(own):
+    if (has_keys(wanted) and has_keys(own)) or {x.path for x in wanted} == {x.path for x in own}:
         return {x.path: x for x in own}
     if len(wanted) == len(own):
         return {x.path: mine for x, mine in zip(wanted, own, strict=True)}

@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 import numpy as np
+from optree.utils import total_order_sorted
 
 from kernelstudy.live.calls import nestings
 from kernelstudy.live.calls.arguments import Arguments
@@ -34,7 +35,7 @@ def _with_numbers_joined(
     numbers = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, _NUMBERS)}
     if len(numbers) <= _FEW_NUMBERS:
         return leaves
-    joined = np.array(list(numbers.values()))
+    joined = np.array([numbers[path] for path in total_order_sorted(numbers)])
     if joined.dtype == np.float64:
         joined = joined.astype(_type_of_floats(arguments))
     return {path: leaf for path, leaf in leaves.items() if path not in numbers} | {(): joined}
