@@ -120,6 +120,11 @@ def test_the_length_of_a_result_may_depend_on_the_values(monkeypatch):
     assert [failure.partition(":")[0] for failure in result.failures] == ["more"]
 
 
+def test_a_result_may_be_empty():
+    variants = {"a": lambda x: x[x > 99], "some": lambda x: x[x > 2], "b": lambda x: x[x > 98]}
+    assert [failure.partition(":")[0] for failure in bench(variants, X).failures] == ["some"]
+
+
 def test_offsets_are_never_rearranged():
     def segments(x, starts):
         seen.append(starts.copy())

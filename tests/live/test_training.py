@@ -81,6 +81,21 @@ def test_matching_results_get_the_same_gradient(device):
     assert not bench(variants, x, backward=True).failures
 
 
+def test_a_callable_may_make_its_argument_require_a_gradient(device):
+    def derivative(x):
+        return torch.autograd.grad(x.requires_grad_().sin().sum(), x)[0]
+
+    x = torch.randn(8, 40, device=device)
+    assert not bench({"autograd": derivative, "cos": torch.cos}, x).failures
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_frozen_module_is_compared_with_its_original(device):
+    model = network(device).eval()
+    variants = {"frozen": torch.jit.freeze(torch.jit.script(model)), "eager": model}
+    assert bench(variants, torch.randn(24, 16, device=device), reference=model).summary[0].ratio
+
+
 def test_backward_needs_something_to_differentiate():
     with pytest.raises(kernelstudy.InputError, match="requires_grad_"):
         bench({"a": torch.exp, "b": torch.exp}, torch.randn(8), backward=True)

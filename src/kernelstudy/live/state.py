@@ -214,7 +214,8 @@ def pieces_of(holdings: Holdings) -> dict[Key, Callable[[], Kept]]:
     for container in holdings.containers:
         found["entries", id(container)] = partial(Entries, container)
     for module in holdings.modules:
-        found["mode", id(module)] = partial(_attribute, module, "training")
+        if hasattr(module, "training"):  # torch.jit.freeze removes it
+            found["mode", id(module)] = partial(_attribute, module, "training")
         own = [vars(module), *torch_private.tensors_by_name(module)]
         for container in own:
             found.pop(("entries", id(container)), None)

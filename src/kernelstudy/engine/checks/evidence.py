@@ -97,7 +97,8 @@ def has_room(trial: Trial) -> bool:
     used_bytes = sum(file.stat().st_size for file in folder.glob("*.bin"))
     held = (trial.worker.outputs or {}).items()
     used_bytes += sum(len(data) for name, data in held if name.endswith(".bin"))
-    return used_bytes + sum(x.size_bytes for x in results) <= trial.protocol.keep_mb << 20
+    room_bytes = (trial.protocol.keep_mb << 20) - used_bytes
+    return room_bytes > 0 and sum(x.size_bytes for x in results) <= room_bytes
 
 
 def keep_whole(trial: Trial, results: Sequence[Array], digest: str) -> None:

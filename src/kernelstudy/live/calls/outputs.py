@@ -154,7 +154,7 @@ def _counterparts(
 
 
 def _returned_alike(wanted: Sequence[Output], own: Sequence[Output]) -> dict[Any, Output]:
-    """Match returned tensors by key if both callables use keys, and otherwise in order."""
+    """Match returned tensors by key if both use names or the same keys, and otherwise in order."""
     own = [x for x in own if x.place == "returned"]
 
     def has_keys(outputs: Sequence[Output]) -> bool:

@@ -117,7 +117,9 @@ def changed_in_place(places: Collection[int], caller: Caller) -> Called:
     inputs = caller.copies([caller.others[i] if i in places else x for i, x in enumerate(values)])
     caller.unjudged(inputs)
     for place in {*places, *caller.function.changes, *caller.buffers.problem.changeable}:
-        inputs[place][...] = caller.arrays.upload(values[place])
+        # The call may have made its input require a gradient, and torch then refuses a write.
+        target = inputs[place].detach() if caller.function.arrays == "torch" else inputs[place]
+        target[...] = caller.arrays.upload(values[place])
     return caller.judged(inputs)
 
 
