@@ -1,6 +1,7 @@
 """Modules, backward passes, dropout and optimizers."""
 
 import copy
+from types import SimpleNamespace
 
 import pytest
 
@@ -160,6 +161,40 @@ def test_optimizers_alone_are_compared(device):
     start, gradient = torch.randn(2, 40, 9, device=device)
     variants = {"a": stepping(foreach=True), "nesterov": stepping(nesterov=True), "b": stepping()}
     assert failed(bench(variants)) == ["nesterov"]
+
+
+def test_an_optimizers_history_is_restored(device):
+    model, x = nn.Linear(16, 8, device=device), torch.randn(24, 16, device=device)
+    optimizer = torch.optim.LBFGS(model.parameters(), max_iter=2)
+
+    def loss():
+        optimizer.zero_grad()
+        (found := model(x).square().mean()).backward()
+        return found
+
+    optimizer.step(loss)
+    before = repr(optimizer.state_dict())
+    assert not bench(dict.fromkeys("ab", lambda: optimizer.step(loss))).failures
+    assert repr(optimizer.state_dict()) == before
+
+
+@pytest.mark.parametrize("kind", [nn.Module, SimpleNamespace])
+def test_a_cache_that_starts_as_none_does_so_in_every_call_and_a_table_stays(device, kind):
+    def attending(cache, constants):
+        def attend(x):
+            if constants.scale is None:
+                constants.scale = torch.full((16,), 0.25, device=device)
+            lengths.add(0 if cache.keys is None else len(cache.keys))
+            cache.keys = x if cache.keys is None else torch.cat([cache.keys, x])
+            return (constants.scale * x @ cache.keys.T).softmax(-1) @ cache.keys
+
+        return attend
+
+    cache, constants, lengths = kind(), kind(), set()
+    cache.keys = constants.scale = None
+    result = bench(dict.fromkeys("ab", attending(cache, constants)), torch.randn(8, 16).to(device))
+    assert result.summary[0].ratio and lengths <= {0, 8}  # one call is made to see what changes
+    assert cache.keys is None and constants.scale is not None
 
 
 def test_a_retained_graph_is_checked_on_its_leaves(device):

@@ -45,7 +45,8 @@ class Holdings:
     optimizers: list[Any] = field(default_factory=list)
     schedulers: list[Any] = field(default_factory=list)  # learning-rate schedulers
     generators: list[Any] = field(default_factory=list)  # random number generators
-    containers: list[Any] = field(default_factory=list)  # lists and dicts with a tensor in them
+    # Lists and dicts with a tensor in them, and dicts with a None that a call may replace by one.
+    containers: list[Any] = field(default_factory=list)
     # Closure cells and (globals, name) pairs that hold a tensor.
     variables: list[Any] = field(default_factory=list)
 
@@ -109,8 +110,11 @@ def _note(value: Any, found: Holdings) -> None:
     if isinstance(value, (*generators, *([torch.Generator] if torch else []))):
         if not isinstance(value, random.SystemRandom):
             found.generators.append(value)
-    elif isinstance(value, dict | list):
-        if any(map(library_of, dict.values(value) if isinstance(value, dict) else value)):
+    elif isinstance(value, dict):
+        if any(part is None or library_of(part) for part in dict.values(value)):
+            found.containers.append(value)
+    elif isinstance(value, list):
+        if any(map(library_of, value)):
             found.containers.append(value)
     elif is_module(value):
         found.modules.append(value)

@@ -122,6 +122,14 @@ class Entries:
                 return True
         return False
 
+    def has_new_tensor(self) -> bool:
+        """Whether there is now a tensor in a place that had none."""
+        return any(
+            library_of(value) and not library_of(kept.get(key))
+            for container, kept in self._pairs
+            for key, value in _entries(container).items()
+        )
+
     def put_back(self) -> None:
         for container, kept in self._pairs:
             if isinstance(container, list):
@@ -192,6 +200,7 @@ class State:
                 self.start[key] = kept.cleared()
 
     def give_back(self) -> None:
+        self.begin(())
         # If an optimizer was added twice, its earliest state is restored last.
         for kept in (*self.callers.values(), *reversed(self._unstepped)):
             if kept.differs():
@@ -221,7 +230,8 @@ def pieces_of(holdings: Holdings) -> dict[Key, Callable[[], Kept]]:
             found.pop(("entries", id(container)), None)
         found["entries", id(module)] = partial(Entries, *own)
     stepped = [x for o in holdings.optimizers for x in (*o.param_groups, *o.state.values())]
-    for container in (*stepped, *map(vars, holdings.schedulers)):
+    histories = (x for own in stepped for x in own.values() if isinstance(x, list))  # as in LBFGS
+    for container in (*stepped, *histories, *map(vars, holdings.schedulers)):
         found["entries", id(container)] = partial(Entries, container, every=True)
     for variable in holdings.variables:
         if isinstance(variable, CellType):

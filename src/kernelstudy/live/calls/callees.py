@@ -10,7 +10,7 @@ from kernelstudy.live.calls.arguments import Arguments, Given, Passed, copy_of, 
 from kernelstudy.live.calls.return_values import tensors_in
 from kernelstudy.live.calls.tensors import library_of
 from kernelstudy.live.holdings import Holdings, holdings_of
-from kernelstudy.live.state import Kept, Key, State, Values, pieces_of
+from kernelstudy.live.state import Entries, Kept, Key, State, Values, pieces_of
 from kernelstudy.live.timing import settings
 from kernelstudy.model.arrays import is_identical
 from kernelstudy.model.dtypes import dtype_of
@@ -92,13 +92,16 @@ def _learn_changes(
     """Find out which state each call changes, and which only the first call sets up.
 
     State that the first call creates, such as an optimizer's moments, is saved too, and every later
-    call starts from it.
+    call starts from it. But a tensor that takes the place of None, and that each call replaces, as
+    in a KV cache, starts from None again.
     """
     callee.holdings = holdings_of(callee.source, *uncopied(arguments.passed))
     makers = pieces_of(callee.holdings)
     made = [key for key in makers if key not in state.start and key[0] != "gradient"]
     gradients = [key for key in changed if key[0] == "gradient"]
-    watched = [key for key in (*changed, *made) if key in makers and key not in gradients]
+    saved = ((key, kept) for key, kept in state.start.items() if key in makers)
+    filled = [key for key, kept in saved if isinstance(kept, Entries) and kept.has_new_tensor()]
+    watched = [key for key in (*changed, *made, *filled) if key in makers and key not in gradients]
     after = {key: makers[key]() for key in watched}
     if after:
         call()
