@@ -197,6 +197,31 @@ def test_a_cache_that_starts_as_none_does_so_in_every_call_and_a_table_stays(dev
     assert cache.keys is None and constants.scale is not None
 
 
+def test_a_step_may_freeze_and_thaw_parameters(device):
+    critic, actor = nn.Linear(16, 1, device=device), nn.Linear(16, 16, device=device)
+    actor.requires_grad_(False)
+
+    def step(x):
+        critic.requires_grad_(False), actor.requires_grad_(True)
+        critic(actor(x)).square().sum().backward()
+
+    assert bench({"a": step, "b": step}, torch.randn(8, 16, device=device)).summary[0].ratio
+    assert critic.weight.requires_grad and not actor.weight.requires_grad
+    assert actor.weight.grad is None
+
+
+def test_a_weight_gets_its_strides_back(device):
+    layer = nn.Linear(16, 16, device=device)
+
+    def flipping(x):
+        layer.weight.data = layer.weight.data.T
+        return layer(x)
+
+    before = seen(layer)
+    assert bench({"a": flipping, "b": flipping}, torch.randn(8, 16).to(device)).summary[0].ratio
+    assert seen(layer) == before
+
+
 def test_a_retained_graph_is_checked_on_its_leaves(device):
     x, dy = torch.randn(2, 8, 40, device=device)
     x = x.clone().requires_grad_()

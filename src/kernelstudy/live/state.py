@@ -1,8 +1,8 @@
 """Save and restore what a call can change beside its arguments.
 
 That means the values and gradients of tensors that a callable holds, as in a closure or a module.
-It also means which tensor each variable refers to, each module's training mode, optimizers' state,
-and the random number generators.
+It also means which tensor each variable refers to, whether it requires a gradient, each module's
+training mode, optimizers' state, and the random number generators.
 """
 
 import operator
@@ -24,6 +24,7 @@ from kernelstudy.live.holdings import Holdings
 
 Aspect: TypeAlias = Literal["values", "gradient", "entries", "variable", "mode", "generator"]
 Key: TypeAlias = tuple[Aspect, Any]  # the aspect, and the id of the object that has it
+_PLACE = [operator.methodcaller(name) for name in ("data_ptr", "size", "stride")]
 _SPARE_SHARE = 0.4  # saved copies must leave this share of a GPU's memory free
 
 
@@ -56,7 +57,7 @@ class Values:
         if not self._is_torch:
             return False
         now, then = self._tensor, self._data
-        return bool((now.data_ptr(), now.shape) != (then.data_ptr(), then.shape))
+        return any(read(now) != read(then) for read in _PLACE)
 
     def differs(self) -> bool:
         return self._is_elsewhere() or not same_bytes(self._memory, self.copy)
@@ -218,7 +219,8 @@ def pieces_of(holdings: Holdings) -> dict[Key, Callable[[], Kept]]:
     for place, held in holdings.tensors.items():
         if _is_writable(held.tensor):
             found["values", place] = partial(Values, held.tensor)
-        if getattr(held.tensor, "requires_grad", False) and held.tensor.is_leaf:
+        if getattr(held.tensor, "is_leaf", False):
+            found["mode", place] = partial(_attribute, held.tensor, "requires_grad")
             found["gradient", place] = partial(Gradient, held.tensor)
     for container in holdings.containers:
         found["entries", id(container)] = partial(Entries, container)
