@@ -222,6 +222,48 @@ def test_a_weight_gets_its_strides_back(device):
     assert seen(layer) == before
 
 
+@pytest.mark.parametrize("kind", ["dict", "list", "tuple", "layer"])
+def test_an_empty_cache_is_empty_in_every_call_and_afterwards(kind):
+    table, layers, holder, lengths = {}, [], SimpleNamespace(pair=None), []
+
+    def read():
+        found = {"dict": table.values(), "list": layers, "tuple": holder.pair or ()}
+        return next(iter(found[kind] if kind in found else (x.keys for x in layers)), None)
+
+    def write(keys):
+        if kind == "dict":
+            table[0] = keys
+        elif kind == "list":
+            layers[:] = [keys]
+        elif kind == "tuple":
+            holder.pair = keys, keys
+        else:
+            layers[:] = layers or [SimpleNamespace()]
+            layers[0].keys = keys
+
+    def attend(x):
+        write(keys := x if read() is None else torch.cat([read(), x]))
+        lengths.append(len(keys))
+        return (x @ keys.T).softmax(-1) @ keys
+
+    assert bench(dict.fromkeys("ab", attend), torch.randn(8, 16)).summary[0].ratio
+    assert set(lengths[-20:]) == {8} and read() is None
+
+
+def test_a_helper_that_the_first_call_builds_is_not_built_again():
+    holder, built = SimpleNamespace(helper=None), []
+
+    def doubled(x):
+        if holder.helper is None:
+            holder.helper = SimpleNamespace()
+            built.append(1)
+        holder.helper.last = 2 * x
+        return holder.helper.last
+
+    assert bench({"a": doubled, "b": lambda x: x + x}, torch.randn(8, 16)).summary[0].ratio
+    assert built == [1]
+
+
 def test_a_retained_graph_is_checked_on_its_leaves(device):
     x, dy = torch.randn(2, 8, 40, device=device)
     x = x.clone().requires_grad_()

@@ -19,7 +19,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from kernelstudy.live.calls.tensors import is_module, library_of
+from kernelstudy.live.calls.tensors import is_module, is_tensor_or_tuple, library_of
 
 Role: TypeAlias = Literal["parameter", "buffer", "optimizer", "tensor"]
 # The search does not look inside objects of these types.
@@ -45,7 +45,7 @@ class Holdings:
     optimizers: list[Any] = field(default_factory=list)
     schedulers: list[Any] = field(default_factory=list)  # learning-rate schedulers
     generators: list[Any] = field(default_factory=list)  # random number generators
-    # Lists and dicts with a tensor in them, and dicts with a None that a call may replace by one.
+    # Lists and dicts with a tensor in them, and those that may get one: empty, or with a None.
     containers: list[Any] = field(default_factory=list)
     # Closure cells and (globals, name) pairs that hold a tensor.
     variables: list[Any] = field(default_factory=list)
@@ -110,11 +110,10 @@ def _note(value: Any, found: Holdings) -> None:
     if isinstance(value, (*generators, *([torch.Generator] if torch else []))):
         if not isinstance(value, random.SystemRandom):
             found.generators.append(value)
-    elif isinstance(value, dict):
-        if any(part is None or library_of(part) for part in dict.values(value)):
-            found.containers.append(value)
-    elif isinstance(value, list):
-        if any(map(library_of, value)):
+    elif isinstance(value, dict | list):
+        parts = dict.values(value) if isinstance(value, dict) else value
+        is_empty = type(value) in (dict, list) and not parts
+        if is_empty or any(part is None or is_tensor_or_tuple(part) for part in parts):
             found.containers.append(value)
     elif is_module(value):
         found.modules.append(value)
@@ -164,7 +163,7 @@ def _named_by(function: FunctionType, found: Holdings) -> Iterator[tuple[str, An
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # the closure's variable is not assigned yet
             named.append((name, cell.cell_contents))
-            if library_of(cell.cell_contents):
+            if is_tensor_or_tuple(cell.cell_contents):
                 found.variables.append(cell)
     names = dict.fromkeys(_names_in(code))
     if _is_the_users(function):
@@ -172,7 +171,7 @@ def _named_by(function: FunctionType, found: Holdings) -> Iterator[tuple[str, An
         named += [(name, function.__globals__[name]) for name in used]
         named += [(name, sys.modules[name]) for name in _imported_by(code) if name in sys.modules]
         scope = function.__globals__
-        found.variables += [(scope, name) for name in used if library_of(scope[name])]
+        found.variables += [(scope, name) for name in used if is_tensor_or_tuple(scope[name])]
     for name, value in named:
         yield name, value
         if inspect.isclass(value):

@@ -19,7 +19,7 @@ import numpy as np
 
 from kernelstudy.base.frameworks import torch_private
 from kernelstudy.live.calls.strides import stored_form
-from kernelstudy.live.calls.tensors import is_dense_torch, library_of
+from kernelstudy.live.calls.tensors import is_dense_torch, is_tensor_or_tuple, library_of
 from kernelstudy.live.holdings import Holdings
 
 Aspect: TypeAlias = Literal["values", "gradient", "entries", "variable", "mode", "generator"]
@@ -116,20 +116,23 @@ class Entries:
     def differs(self) -> bool:
         for container, kept in self._pairs:
             now = _entries(container)
-            watched = (key for key, value in kept.items() if self._every or library_of(value))
+            watched = (
+                key for key, value in kept.items() if self._every or is_tensor_or_tuple(value)
+            )
             if any(now.get(key) is not kept[key] for key in watched):
                 return True
             if self._every and len(now) != len(kept):
                 return True
         return False
 
-    def has_new_tensor(self) -> bool:
-        """Whether there is now a tensor in a place that had none."""
-        return any(
-            library_of(value) and not library_of(kept.get(key))
+    def added(self) -> list[Any]:
+        """The values that are now in places which were absent, or held None."""
+        return [
+            value
             for container, kept in self._pairs
             for key, value in _entries(container).items()
-        )
+            if value is not None and kept.get(key) is None
+        ]
 
     def put_back(self) -> None:
         for container, kept in self._pairs:

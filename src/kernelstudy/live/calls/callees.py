@@ -8,7 +8,7 @@ from typing import Any
 from kernelstudy.live.calls import nestings
 from kernelstudy.live.calls.arguments import Arguments, Given, Passed, copy_of, uncopied
 from kernelstudy.live.calls.return_values import tensors_in
-from kernelstudy.live.calls.tensors import library_of
+from kernelstudy.live.calls.tensors import described, library_of
 from kernelstudy.live.holdings import Holdings, holdings_of
 from kernelstudy.live.state import Entries, Kept, Key, State, Values, pieces_of
 from kernelstudy.live.timing import settings
@@ -92,20 +92,22 @@ def _learn_changes(
     """Find out which state each call changes, and which only the first call sets up.
 
     State that the first call creates, such as an optimizer's moments, is saved too, and every later
-    call starts from it. But a tensor that takes the place of None, and that each call replaces, as
-    in a KV cache, starts from None again.
+    call starts from it. But a cache that was empty or None, and whose tensors each call replaces or
+    lengthens, as in a KV cache, starts empty again.
     """
+    saved = ((key, state.start.get(key)) for key in pieces_of(callee.holdings))
+    added = {key: kept.added() for key, kept in saved if isinstance(kept, Entries)}
     callee.holdings = holdings_of(callee.source, *uncopied(arguments.passed))
     makers = pieces_of(callee.holdings)
     made = [key for key in makers if key not in state.start and key[0] != "gradient"]
     gradients = [key for key in changed if key[0] == "gradient"]
-    saved = ((key, kept) for key, kept in state.start.items() if key in makers)
-    filled = [key for key, kept in saved if isinstance(kept, Entries) and kept.has_new_tensor()]
+    filled = {key: shapes for key, values in added.items() if (shapes := _shapes_in(values))}
     watched = [key for key in (*changed, *made, *filled) if key in makers and key not in gradients]
     after = {key: makers[key]() for key in watched}
-    if after:
+    if after or filled:
         call()
-    moving = [key for key, kept in after.items() if kept.differs()]
+    grown = [key for key, shapes in filled.items() if _shapes_in(added[key]) != shapes]
+    moving = [*grown, *(key for key, kept in after.items() if kept.differs())]
     callee.is_stateful = bool(moving or gradients or callee.differentiates)
     if callee.is_stateful:
         state.start |= {key: after[key] for key in moving if key not in state.start}
@@ -126,6 +128,11 @@ def _learn_changes(
         if key[0] == "values" and callee.holdings.tensors[key[1]].role == "tensor":
             # Never restore this tensor: later calls rely on what the first one wrote there.
             state.callers.pop(key, None)
+
+
+def _shapes_in(values: Sequence[Any]) -> list[str]:
+    held = holdings_of(*values, through_graphs=False).tensors.values()
+    return [described(x.tensor) for x in held]
 
 
 def _changed(kept: Mapping[Key, Kept], keys: Sequence[Key]) -> list[Key]:

@@ -16,6 +16,13 @@ def library_of(value: object) -> str:
     return ""
 
 
+def is_tensor_or_tuple(value: object) -> bool:
+    """Whether it is a tensor, or a tuple with one in it. Such a tuple is replaced, not edited."""
+    if isinstance(value, tuple):
+        return any(map(is_tensor_or_tuple, tuple.__iter__(value)))
+    return bool(library_of(value))
+
+
 def home_of(tensor: Any) -> tuple[str, str]:
     """A tensor's library and device, such as ("torch", "cuda:1")."""
     library = library_of(tensor)
