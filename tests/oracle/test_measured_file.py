@@ -132,6 +132,39 @@ def reference(p, x): return p * x"""
         assert 0 <= p.min() < p.max() <= 1 <= x.min()
 
 
+INDICES = "Tensor((M, N), 'int64', low=0, high=8)"
+# name: the second input, a reference, a kernel that is right on uniform draws, and what it fails
+UNIFORM_ONLY = {
+    "a row of padding": (
+        INDICES,
+        "(x * (i > 0)).sum(1) / np.maximum(1, (i > 0).sum(1))",
+        lambda x, i: (x * (i > 0)).sum(1) / (i > 0).sum(1),
+        {"all-lowest"},
+    ),
+    "a row that is masked": (
+        "Tensor((M, N), 'bool')",
+        "(x * i).sum(1) / np.maximum(1, i.sum(1))",
+        lambda x, i: (x * i).sum(1) / i.sum(1),
+        {"all-lowest"},
+    ),
+    "an expert over its capacity": (
+        INDICES,
+        "x * (i + 1)",
+        lambda x, i: x * (i + 1) * ((i == 7).cumsum(1) < 128),
+        {"all-highest"},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNIFORM_ONLY)
+def test_integers_and_masks_are_also_tried_with_one_value_throughout(tmp_path, name):
+    second, body, kernel, classes = UNIFORM_ONLY[name]
+    source = f"def inputs(M, N): return {{'x': (M, N), 'i': {second}}}\n"
+    case = Case(tmp_path, f"{source}def reference(x, i): return {body}")
+    assert case.failed(kernel) == classes
+    assert not case.failed(eval(f"lambda x, i: {body}"))
+
+
 def test_an_empty_hard_turns_the_default_off(tmp_path):
     assert Case(tmp_path, f"HARD = {{}}\n{ROWS}def reference(x): return x").problem.hard == ()
 

@@ -52,7 +52,7 @@ _IN_TURN = 3  # the first 3 inputs get a turn each, and the rest share one
 # equals mean(|a + b|) while a is centred on zero, which would hide a wrong sign.
 _TOGETHER = ("tiny", "negative")
 _TORCHS_IGNORED = -100
-_SIGNED, _DUPLICATES = "signed", "duplicates"
+_SIGNED, _ENDS = "signed", "ends"
 
 
 def _spiked(height: float, x: Array) -> Array:
@@ -81,10 +81,19 @@ def _repeated(operand: Operand, timed: Array) -> Array:
     return values
 
 
-def _at_the_ends(operand: Operand, timed: Array) -> Array:
+def _ends(operand: Operand) -> tuple[int, int]:
     assert operand.source.low is not None and operand.source.high is not None
+    return int(operand.source.low), int(operand.source.high) - 1
+
+
+def _at_the_ends(operand: Operand, timed: Array) -> Array:
     values = copied(timed)
-    values[-1], values[0] = int(operand.source.low), int(operand.source.high) - 1
+    values[-1], values[0] = _ends(operand)
+    return values
+
+
+def _all_at(end: int, operand: Operand, timed: Array) -> Array:
+    values: Array = namespace(timed).full_like(timed, _ends(operand)[end])
     return values
 
 
@@ -100,11 +109,20 @@ _OF_FLOATS: Mapping[str, Sequence[Edit]] = {
     _SIGNED: [copied],
     "tied": [_few_levels],
 }
-_OF_INTEGERS = {_DUPLICATES: _repeated, "ends": _at_the_ends}
+# Uniform draws never give an empty segment, a row that is all padding or all masked, or an expert
+# that gets every token. One value throughout does.
+_CONSTANT = {"all-lowest": partial(_all_at, 0), "all-highest": partial(_all_at, 1)}
+_OF_INTEGERS: Mapping[str, Callable[[Operand, Array], Array]] = {
+    "duplicates": _repeated,
+    _ENDS: _at_the_ends,
+    **_CONSTANT,
+}
 _WORDS = {
     _SIGNED: "values of both signs",
-    _DUPLICATES: "repeated values",
-    "ends": "the lowest and the highest value",
+    "duplicates": "repeated values",
+    _ENDS: "the lowest and the highest value",
+    "all-lowest": "only the lowest value",
+    "all-highest": "only the highest value",
     "all-ignored": "only the ignored label",
 }
 
@@ -130,7 +148,10 @@ class DefaultHard:
                 HardClass(x, 1, partial(self._floats, x), partial(self._turns, x))
                 for x in _OF_FLOATS
             ),
-            *(HardClass(x, 1, partial(self._integers, x), _ranged) for x in _OF_INTEGERS),
+            *(
+                HardClass(x, 1, partial(self._integers, x), partial(_ranged, x), x in _CONSTANT)
+                for x in _OF_INTEGERS
+            ),
             HardClass("all-ignored", 1, self._all_ignored, _labels, everywhere=True),
         )
         return tuple(replace(hard, words=_WORDS.get(hard.name, "")) for hard in found)
@@ -181,7 +202,8 @@ class DefaultHard:
         problem = rows.problem.cut(len(rows.index))
         timed = self.oracle.runnable(problem, rows.inputs)
         call, least = call_of(problem, timed), [0.0] * len(problem.results)
-        if name == _DUPLICATES and self.oracle.overwrites_by_index(problem, call):
+        repeats = name in _OF_INTEGERS and name != _ENDS
+        if repeats and self.oracle.overwrites_by_index(problem, call):
             raise LeftOut
         if name in _OF_FLOATS and name != _SIGNED:
             least = least_sizes(self.oracle.evaluate(problem, call))
@@ -246,9 +268,14 @@ def _integers_of(problem: Problem) -> Iterator[tuple[int, Operand]]:
     return ((at, x) for at, x in enumerate(problem.inputs) if x.dtype in INTEGERS and x.size)
 
 
-def _ranged(problem: Problem) -> Sequence[tuple[int, ...]]:
-    """A turn for each of the first 3 integer inputs that have a range, from `low` up to `high`."""
-    return [(at,) for at, x in _integers_of(problem) if x.source.low is not None][:_IN_TURN]
+def _ranged(name: str, problem: Problem) -> Sequence[tuple[int, ...]]:
+    """A turn for each of the first 3 integer inputs that have a range, from `low` up to `high`.
+
+    A mask of bools counts only for the constant classes: its draws already repeat both its values.
+    """
+    dtypes = (*INTEGERS, "bool") if name in _CONSTANT else INTEGERS
+    fit = (x.dtype in dtypes and x.size and x.source.low is not None for x in problem.inputs)
+    return [(place,) for place, fits in enumerate(fit) if fits][:_IN_TURN]
 
 
 def _labels(problem: Problem) -> Sequence[tuple[int, ...]]:

@@ -142,4 +142,8 @@ def test_a_shipped_operators_later_inputs_get_hard_values(tmp_path):
 
 
 def test_indices_do_not_repeat_where_torch_leaves_the_result_open(tried):
-    assert tried("last_row")[0].pilot[0].left_out[-1] == "duplicates"
+    assert tried("last_row")[0].pilot[0].left_out[-3:] == [
+        "duplicates",
+        "all-lowest",
+        "all-highest",
+    ]
