@@ -147,6 +147,25 @@ def test_an_element_gets_the_room_of_its_slope_in_a_row_that_is_mostly_flat():
     assert mish.bound[steep].min() > 0.45 * linear.bound[steep].min()
 
 
+def divergence(log_softmax):
+    def of(teacher, student):
+        t, s = log_softmax(teacher), log_softmax(student)
+        return (t.exp() * (t - s)).sum(1)
+
+    return of
+
+
+def test_log_softmax_may_subtract_a_rounded_logsumexp():
+    teacher, student = (kit.normal((16, 300), "float32", name) for name in ("teacher", "student"))
+    teacher[:, :2] = 1000, 990
+    call = Call([teacher, student])
+    measured = of_torch.measure(divergence(lambda x: x.log_softmax(1)), call)
+    fused = divergence(lambda x: x - x.logsumexp(1, keepdim=True))
+    in_float16 = divergence(lambda x: x - x.logsumexp(1, keepdim=True).half())
+    assert kit.passes(measured, of_torch.evaluate(fused, call))
+    assert not kit.passes(measured, of_torch.evaluate(in_float16, Call([teacher + 0.1, student])))
+
+
 def without_the_last_tap(x, w):
     return F.conv_transpose3d(x, w * (torch.arange(75) < 74).view(3, 5, 5))
 

@@ -76,6 +76,39 @@ def test_a_loop_passes_and_float16_inputs_fail(name):
     assert not kit.passes(measured, of_torch.evaluate(looped, kit.degraded(call, kit.as_float16)))
 
 
+def looped_sum(x):
+    return sum(x.unbind(-2))
+
+
+def looped_mix(x):
+    return looped_sum(x / x.shape[-2]).expand(1, 1, 32, -1)
+
+
+OF_EQUAL_ROWS = {
+    "sum": (lambda x: x.sum(-2), looped_sum),
+    "mean": (lambda x: x.mean((0, 1, 2)), lambda x: looped_sum(x) / 3000),
+    "product": (lambda x: torch.full((1, 1, 32, 3000), 1 / 3000) @ x, looped_mix),
+    "attention": (lambda x: F.scaled_dot_product_attention(x[:, :, :32], x, x), looped_mix),
+}
+
+
+@pytest.mark.parametrize("name", OF_EQUAL_ROWS)
+def test_a_loop_over_equal_rows_passes(name):
+    reference, looped = OF_EQUAL_ROWS[name]
+    call = Call([np.tile(kit.normal((1, 1, 1, 64), "float32", "row"), (3000, 1))])
+    measured = of_torch.measure(reference, call)
+    (got,) = of_torch.evaluate(looped, call)
+    assert kit.passes(measured, [got])
+    assert not kit.passes(measured, [got * 1.002])
+
+
+def test_a_product_with_one_constant_factor_has_the_bound_of_any_other():
+    x, w = kit.normal((3000, 64), "float32", "x"), np.full((8, 3000), 0.3, "float32")
+    signs = np.sign(kit.normal(w.shape, "float32", "signs"))
+    (constant,), (mixed,) = (of_torch.measure(torch.mm, Call([a, x])) for a in (w, w * signs))
+    assert np.median(constant.bound) == pytest.approx(np.median(mixed.bound), rel=0.25)
+
+
 @pytest.mark.parametrize("window", [3, (3,), (3, 3, 3)])
 def test_a_window_has_one_bound_whether_or_not_others_overlap_it(window):
     call = Call([kit.normal((2, 4, 24, 24, 24), "float32", "x") + 8])

@@ -78,6 +78,7 @@ _SUMMED_ARGUMENT = {
     "addmv": "mat",
     "baddbmm": "batch1",
 }
+_RIGHT_MATRIX = {**dict.fromkeys(("mm", "bmm", "addmm"), "mat2"), "baddbmm": "batch2"}
 
 
 def _scaled_mm(given: Mapping[str, Any]) -> Any:
@@ -128,6 +129,21 @@ def terms(name: str, given: Mapping[str, Any], result_sizes: Sequence[int]) -> f
     if "upsample" in name:
         count = _interpolation_terms(name, len(given["output_size"]), count)
     return float(max(count, math.prod(given.get("normalized_shape", ())), 1))
+
+
+def factors(name: str, given: Mapping[str, Any]) -> list[tuple[Any, int]]:
+    """The tensors whose elements multiply to a sum's terms, each with the axis that it runs along.
+
+    For attention, the keys stand for the probabilities. Other kinds of sum give [].
+    """
+    if is_fused_attention(name, given):
+        return [(given["key"], -2), (given["value"], -2)]
+    if name in _RIGHT_MATRIX:
+        return [(given[_SUMMED_ARGUMENT[name]], -1), (given[_RIGHT_MATRIX[name]], -2)]
+    if name in PLAIN_SUMS and given.get("dim") not in (None, []) and given["self"].ndim:
+        axes = given["dim"] if isinstance(given["dim"], Sequence) else [given["dim"]]
+        return [(given["self"], max(axes, key=given["self"].size))]
+    return []
 
 
 def scattered(name: str, given: Mapping[str, Any]) -> str | None:

@@ -140,6 +140,8 @@ class Widening(_DispatchMode):  # type: ignore[misc]
 
         if self._nudge and name not in aten.EXACT:  # nudging in place must not touch an operand
             leaves = _apart_from(leaves, [x for n, x in wide.items() if n not in written])
+        if self._nudge and name == "_log_softmax" and leaves[0].numel():
+            self._nudge_logsumexp(wide["self"], given["dim"], leaves[0], known)
         needed = (*written, "self") if name in aten.GATED_THROUGH_ONE else written
         wide = {n: x for n, x in wide.items() if n in needed}
         if self._nudge and aten.takes_a_mean(name, given):
@@ -236,6 +238,14 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         output.copy_(self._move(output, spacing))
         output -= aten.along_output(name, given, self._move(shift, spacing * roundings), output)
 
+    def _nudge_logsumexp(self, x: Any, dim: int, output: Any, known: Known) -> None:
+        """Allow for log_softmax as x - logsumexp(x), whose second term rounds before they cancel.
+
+        That error is the same for a whole row, so a later sum does not average it out.
+        """
+        logsumexp = x.amax(dim, keepdim=True) - output.amax(dim, keepdim=True)
+        output += logsumexp * self._errors(logsumexp, min(torch.finfo(known.dtypes[0]).eps, EPS))
+
     def _rounded(
         self, wide: Any, dtype: Any, name: str, roundings: float, sources: list[Any], x: Any
     ) -> Any:
@@ -294,12 +304,13 @@ def _learn_about_sums(
     name: str, wide: dict[str, Any], run: Callable[[dict[str, Any]], Any], known: Known
 ) -> None:
     """Note in `known` what only the values can show: equal terms, and how many meet at a place."""
+    known.sums_equal_terms |= _is_mostly_repeated(aten.factors(name, wide))
     scattered = aten.scattered(name, wide)
-    terms = wide.get(scattered or "self")
+    terms: Any = wide.get(scattered or "self")
     if not _is_float(terms):
         return
     if scattered or name in aten.PLAIN_SUMS:
-        known.sums_equal_terms |= _is_mostly_repeated(terms)
+        known.sums_equal_terms |= _is_mostly_repeated([(terms.reshape(-1), 0)])
     if scattered:
         counts = tree_leaves(aten.counts(name, wide, run))[0]
         known.most_scattered = max(known.most_scattered, largest(counts.real))
@@ -340,14 +351,23 @@ def _kind(value: Any) -> Any:
     return float if isinstance(value, float) else value
 
 
-def _is_mostly_repeated(terms: Any) -> bool:
+def _is_mostly_repeated(factors: list[tuple[Any, int]]) -> bool:
     """Whether most terms equal the one before, as a convolution's do on an input of zeros.
 
-    Whole numbers do not count, since they add up exactly.
+    A term is a product of `factors`: tensors, each with the axis of the sum. Zeros do not count,
+    nor products of whole numbers, since they add up exactly.
     """
-    flat = terms.reshape(-1)
-    repeated = (flat[1:] == flat[:-1]) & (flat[1:].real != flat[1:].real.round())
-    return bool(2 * repeated.sum() > len(flat))
+    rounds = False
+    for tensor, axis in factors:
+        if not _is_float(tensor):
+            return False
+        values = tensor.movedim(axis, 0)
+        repeated = (values[1:] == values[:-1]) & (values[1:] != 0)
+        if 2 * repeated.sum() <= values.numel():
+            return False
+        repeated &= values[1:].real != values[1:].real.round()
+        rounds |= bool(2 * repeated.sum() > values.numel())
+    return rounds
 
 
 def _written(func: Any, given: dict[str, Any]) -> list[str]:
