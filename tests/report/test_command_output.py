@@ -88,6 +88,13 @@ def test_checks_give_each_variants_worst_error_and_every_fault(capsys):
     ]
 
 
+def test_a_waived_failure_is_not_the_worst_error_of_what_passed(capsys):
+    finding = Fault("wrong", "wrong output", "zero")
+    outcome = Outcome("a", errors={"tiny": 0.4, "zero": 1e30}, findings=[finding])
+    print_checks([CaseRecord("one", [outcome])])
+    assert "worst error 0.40 of" in capsys.readouterr().out
+
+
 MARKUP = "[bold]x[/nothing] :smile:"
 
 

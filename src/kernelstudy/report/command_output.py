@@ -149,7 +149,7 @@ def print_checks(cases: Sequence[CaseRecord], described: Callable[[str], str] = 
     for name, own in grouped(found, lambda item: item[1].variant).items():
         variant = described(name)
         if passed := [o for case, o in own if o.live and case not in unchecked]:
-            worst = max((error for o in passed for error in o.errors.values()), default=0)
+            worst = max(map(_worst_passed, passed))
             print_wrapped(
                 f"{variant}: ok in {len(passed)} of {counted(len(own), 'case')}, "
                 f"worst error {worst:.2f} of the bound"
@@ -163,6 +163,12 @@ def print_checks(cases: Sequence[CaseRecord], described: Callable[[str], str] = 
         print_wrapped(text)
     for note in (*scenarios.refusals(pilots), *cautions.doubts(pilots)):
         print_wrapped(f"note: {note}")
+
+
+def _worst_passed(outcome: Outcome) -> float:
+    """The largest error outside the findings, which are printed on lines of their own."""
+    found = {finding.input_class for finding in outcome.findings}
+    return max((error for name, error in outcome.errors.items() if name not in found), default=0)
 
 
 def _check_remarks(outcome: Outcome, case: str, is_unchecked: bool) -> Iterator[Remark]:
