@@ -46,6 +46,7 @@ def test_a_staying_baseline_is_loaded_once_in_each_of_its_processes(tmp_path):
 @pytest.mark.parametrize("is_short", [True, False])
 def test_processes_free_their_caches_if_a_rounds_oracle_lacks_memory(monkeypatch, is_short):
     trial = MagicMock(**{"is_short_of_memory.return_value": is_short})
+    trial.request.study.short_rounds = False
     trial.device.state.return_value = None
     monkeypatch.setattr(rounds, "Probes", lambda *_: trial.probes)
     monkeypatch.setattr(rounds, "check_staleness", Mock())

@@ -183,11 +183,21 @@ def test_an_edited_cuda_source_is_compiled_again(folder, tmp_path):
 
 def test_descriptors_and_processes_do_not_grow(judge):
     def held():
-        for source in (CRASHES, HONEST):
-            judge(source=source, check=True)
         return sorted(process.num_fds() for process in (psutil.Process(), *ours()))
 
-    assert held() == held() == held()
+    def has_grown():
+        return any(now > was for now, was in zip(held(), before, strict=True))
+
+    for source in (CRASHES, HONEST):
+        judge(source=source, check=True)
+    before = held()
+    for source in (CRASHES, HONEST) * 2:
+        judge(source=source, check=True)
+    # A spare process that has only just been forked opens files as it starts.
+    end = time.monotonic() + 20
+    while (is_leaking := has_grown()) and time.monotonic() < end:
+        time.sleep(0.05)
+    assert not is_leaking
 
 
 def test_a_candidate_is_built_while_another_is_timed(judge):
