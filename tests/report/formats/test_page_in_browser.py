@@ -30,7 +30,7 @@ def found(tmp_path_factory):
         *(CHROMIUM, "--headless", "--disable-gpu", f"--user-data-dir={folder / 'profile'}"),
         "--no-sandbox",  # which a container cannot give
         *("--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"),
-        *("--no-proxy-server", "--allow-file-access-from-files", "--virtual-time-budget=20000"),
+        *("--no-proxy-server", "--allow-file-access-from-files"),
         *("--dump-dom", Path(harness).as_uri()),
     ]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
