@@ -21,8 +21,7 @@ _PIECE_BYTES = 1 << 20
 
 def write_bytes(path: Path, data: bytes) -> None:
     """Replace `path` atomically, compressing if its name ends in .gz."""
-    if path.suffix == ".gz":
-        data = gzip.compress(data, mtime=0)
+    data = _compressed_for(path, data)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
@@ -33,6 +32,10 @@ def write_bytes(path: Path, data: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _compressed_for(path: Path, data: bytes) -> bytes:
+    return gzip.compress(data, mtime=0) if path.suffix == ".gz" else data
 
 
 def readable_json(document: Any) -> bytes:
@@ -47,7 +50,7 @@ def write_json(path: Path, document: Any) -> None:
 def write_json_in_place(path: Path, document: Any) -> None:
     """Write to a path that the user named. It is not replaced, since it may be /dev/stdout."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(readable_json(document))
+    path.write_bytes(_compressed_for(path, readable_json(document)))
 
 
 def read_bytes(path: Path, limit_bytes: int, label: str = "") -> bytes:

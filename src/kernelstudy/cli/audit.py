@@ -24,7 +24,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-
     paths, digest = arguments.runs, arguments.digest
     if digest is not None and len(digest) < _DIGEST_DIGITS:
         raise InputError(f"--digest needs at least its first {_DIGEST_DIGITS} digits.")
