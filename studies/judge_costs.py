@@ -9,6 +9,7 @@ Every candidate that does not crash is the problem's own `Model`.
 """
 
 import argparse
+import math
 import statistics
 import subprocess
 import sys
@@ -69,10 +70,20 @@ def show_times(judge: Judge, repeats: int) -> None:
 
 
 def show_verdicts(judge: Judge, copies: int) -> None:
-    results = [judge(source=COPY) for _ in range(copies)]
+    results = []
+    for number in range(1, copies + 1):
+        start = time.perf_counter()
+        results.append(result := judge(source=COPY))
+        ratios = [
+            f"{against.verdict} against {name}, at {against.ratio or math.nan:.3f}"
+            for case in result.cases
+            for name, against in case.against.items()
+        ]
+        taken_s = time.perf_counter() - start
+        print(f"copy {number}: {result.verdict} in {taken_s:.2f} s", *ratios, sep="; ", flush=True)
     print("verdicts:", dict(Counter(result.verdict for result in results)))
-    ratios = (case.against["reference"] for result in results for case in result.cases)
-    print("against the reference:", dict(Counter(ratio.verdict for ratio in ratios)))
+    verdicts = (case.against["reference"].verdict for result in results for case in result.cases)
+    print("against the reference:", dict(Counter(verdicts)))
 
 
 def show_growth(judge: Judge, candidates: int) -> None:
@@ -103,7 +114,7 @@ def main() -> None:
         (softmax := Path(folder, "softmax.py")).write_text(SOFTMAX)
         start = time.perf_counter()
         with Judge(options.problem or softmax, device=options.device) as judge:
-            print(f"preparing: {time.perf_counter() - start:.2f} s")
+            print(f"preparing: {time.perf_counter() - start:.2f} s", flush=True)
             if options.copies:
                 show_verdicts(judge, options.copies)
             if options.stream:
