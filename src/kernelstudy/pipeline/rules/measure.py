@@ -7,8 +7,6 @@ from kernelstudy.model.records import Record
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.recording import Recorder
 
-_START_UP_S = 1  # a guess at a round's start-up time, until one round has been timed
-
 
 def run(job: Job, shard_number: str, last_round: str) -> None:
     """Run the shard's missing rounds up to `last_round`, or until every case has stopped."""
@@ -23,23 +21,17 @@ def run(job: Job, shard_number: str, last_round: str) -> None:
         records.append(job.run.record("reported", shard, round))
 
 
-def _progress(job: Job, shard: int, records: list[Record], cases: int) -> tuple[str, float]:
-    """The next round's label, and the run's remaining seconds. `records` starts with the pilot."""
+def _progress(job: Job, shard: int, records: list[Record], cases: int) -> tuple[str, float | None]:
+    """The next round's label, and the run's remaining seconds. `records` starts with the pilot.
+
+    Those are unknown until a round has been timed, since loading can take far longer than timing.
+    """
     study, shards = job.study, len(job.study.shards)
     rounds = min((n for n in looks_of(study) if n >= len(records)), default=study.protocol.rounds)
     label = f"Round {len(records)}/{rounds}"
     if shards > 1:
         label += f" of shard {shard + 1}/{shards}"
-    round_s = records[-1].seconds if records[1:] else _START_UP_S + _sampling_s(job, records[0])
-    round_s *= cases / len(records[-1].cases)
+    if len(records) == 1:
+        return label, None
+    round_s = records[-1].seconds * cases / len(records[-1].cases)
     return label, max(1, rounds * shards - len(job.reported_rounds())) * round_s
-
-
-def _sampling_s(job: Job, pilot: Record) -> float:
-    visits = (
-        case.blocks * (o.calls * job.study.protocol.samples + 1) * o.times_us[-1]
-        for case in pilot.cases
-        for o in case.outcomes
-        if o.live
-    )
-    return sum(visits) / 1e6
