@@ -71,6 +71,7 @@ def _is_invariant(trusted: TrustedCallable) -> bool:
     """Whether the right answer stays the same when the trusted callable's matrices are scaled.
 
     It does behind a gain of zero, and where two factors cancel, as they may before an argmax.
+    The trusted callable may be a closure, so it gets scaled copies, and nothing is written.
     """
     held = (x.tensor for x in trusted.callee.holdings.tensors.values() if x.role == "parameter")
     matrices = [x for x in held if is_dense_torch(x) and x.ndim > 1 and is_float(dtype_of(x))]

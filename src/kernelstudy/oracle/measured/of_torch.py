@@ -26,9 +26,10 @@ from kernelstudy.model.dtypes import (
 from kernelstudy.model.problem import Problem, arguments
 from kernelstudy.oracle.measured.call import Call
 from kernelstudy.oracle.measured.lending import Lending
+from kernelstudy.oracle.measured.operation_errors import Known
 from kernelstudy.oracle.measured.rounding import Nudge, level
 from kernelstudy.oracle.measured.spread import Measured, spreads
-from kernelstudy.oracle.measured.widening import Known, Widening, onednn
+from kernelstudy.oracle.measured.widening import Widening, onednn
 
 _IDLE_BYTES = 4 << 30
 _Floats: TypeAlias = Iterable[tuple[int, Array]]  # (position, new values) for some arguments
@@ -109,13 +110,13 @@ class _Runs:
 
     def in_float64(self, floats: _Floats = (), nudge: Nudge | None = None) -> list[Array]:
         mode, stored = Widening(self._known, nudge, self._tf32), self._call.arguments
-        given = self._given({i: mode.narrowed(values, stored[i].dtype) for i, values in floats})
+        doubles = mode.doubles
+        given = self._given({i: doubles.narrowed(values, stored[i].dtype) for i, values in floats})
         with _repeatable(), _unfused(self._device), Lending(), mode:
             results = self._call.results(self._function, given)
         del given  # free the arguments, since a result may need a copy
-        found = [self._tensor_of(mode.wide(x)) for x in results]
-        # Clone integers, since the function may reuse their buffer. `mode.wide` gave copies of
-        # floats.
+        found = [self._tensor_of(doubles.wide(x)) for x in results]
+        # Clone integers, since the function may reuse their buffer. The doubles are copies already.
         return [(x if x.is_floating_point() else x.clone()).contiguous() for x in found]
 
     def _attempt(self, floats: _Floats, nudge: Nudge | None = None) -> list[Array]:

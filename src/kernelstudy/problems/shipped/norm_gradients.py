@@ -23,22 +23,27 @@ def norm_gradients(
     deviation, width, g = x - _mean(x) if centred else x, len(w), dy * w
     gain = 1 / sqrt(_mean(deviation * deviation) + eps)
     z = deviation * gain
-    shift, slope = _mean(g) * centred, _mean(gz := g * z)
+    shift, slope = _mean(g) if centred else 0, _mean(gz := g * z)
     # `drift` is the error that the mean's rounding leaves in z. The gain's error counts 3 times in
     # `terms`, since the gain is a factor of each of gain * z * slope.
-    drift = gain * mean_rounding(x) * centred
+    drift = gain * mean_rounding(x) if centred else 0
     size = abs(z) + 4 * EPS * drift
     terms = abs(g) + abs(shift) + 3 * abs(z * slope)
     relative = 1 + growth(width) / 2
     scale = terms * (relative + stored(rows.dtype))
-    scale += (size + drift) * _mean(abs(g) * size) + (centred + size * drift) * _mean(abs(g))
-    spread = centred * root_sum_square(g, 1) + size * root_sum_square(gz, 1)
+    scale += (size + drift) * _mean(abs(g) * size) + size * drift * _mean(abs(g))
+    spread = size * root_sum_square(gz, 1)
+    if centred:  # the error of `shift`
+        scale += _mean(abs(g))
+        spread += root_sum_square(g, 1)
     scale += 2 * stored(rows.dtype) * spread / width
     dx = bounded(gain * (g - shift - z * slope), gain * scale + UNDERFLOW, rows.dtype, 1, 4)
     down = growth(rows.problem.rows)
     # Libraries round z to the storage type, and then its product with dy.
     dw_scale = abs(dy) * (abs(z) * (relative + down + 2 * stored(rows.dtype)) + drift)
-    sums = [(dy * z, dw_scale), (dy, dy * down)][: 1 + centred]
+    sums = [(dy * z, dw_scale)]
+    if centred:  # only that norm has a bias
+        sums.append((dy, dy * down))
     return [dx, *((term.sum(0), 4 * EPS * root_sum_square(of, 0)[0]) for term, of in sums)]
 
 

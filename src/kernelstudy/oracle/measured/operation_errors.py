@@ -1,0 +1,198 @@
+"""How far each torch operation may err: the nudges of its operands and of its results.
+
+aten.py has the facts about each operation, and rounding.py draws the random errors.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from kernelstudy.base.frameworks import torch_private
+from kernelstudy.model.arrays import largest, namespace
+from kernelstudy.model.dtypes import EPS
+from kernelstudy.oracle.measured import aten
+from kernelstudy.oracle.measured.doubles import Doubles, holds_floats
+from kernelstudy.oracle.measured.rounding import Nudge, summed
+
+(tree_leaves,) = torch_private.pytree("tree_leaves")
+_TF32_EPS = 2.0**-10
+# A transposed convolution, and a plain one's input gradient, round each overlapping tap as they add
+# it. Larger nudges of `input` and `grad_output`, respectively, stand for that error. The weight is
+# left out, since every output reuses it, and its errors would not average out.
+_OVERLAPPED = ("input", "grad_output")
+
+
+@dataclass
+class Known:
+    """What the run without nudges showed about an operation on given dtypes and shapes."""
+
+    dtypes: list[Any]  # each result's dtype in eager torch, or None if it is not a float
+    sizes: list[int]
+    sums_equal_terms: bool = False
+    most_scattered: float = 1  # the most terms that a scattered sum added at one place
+
+    def learn(self, name: str, wide: dict[str, Any], run: Callable[[dict[str, Any]], Any]) -> None:
+        """Note what only the values can show: equal terms, and how many meet at a place."""
+        self.sums_equal_terms |= _is_mostly_repeated(aten.factors(name, wide))
+        scattered = aten.scattered(name, wide)
+        terms: Any = wide.get(scattered or "self")
+        if not holds_floats(terms):
+            return
+        if scattered or name in aten.PLAIN_SUMS:  # equal terms may also lie along another axis
+            self.sums_equal_terms |= _is_mostly_repeated([(terms.reshape(-1), 0)])
+        if scattered:
+            counts = tree_leaves(aten.counts(name, wide, run))[0]
+            self.most_scattered = max(self.most_scattered, largest(counts.real))
+
+
+class OperationErrors:
+    """Nudges the operations of one run, each time with a new draw.
+
+    Each result and each term of a sum gets a random error, of about one rounding of its dtype. With
+    `tf32`, a float32 convolution's operands are moved by a rounding to TF32, unless the code has
+    turned that off.
+    """
+
+    def __init__(self, nudge: Nudge, doubles: Doubles, tf32: bool) -> None:
+        self._nudge, self._doubles, self._tf32, self._draws = nudge, doubles, tf32, 0
+
+    def nudge_terms(
+        self, func: Any, name: str, given: dict[str, Any], wide: dict[str, Any], known: Known
+    ) -> float:
+        """Nudge the operands of a sum, in `wide`. Return the sum's error, counted in roundings."""
+        floats = {argument: value for argument, value in given.items() if holds_floats(value)}
+        if all(dtype is None or dtype.itemsize > 1 for dtype in known.dtypes):
+            # Use a float8 operand's rounded values, and not its double. A nudge as large as a
+            # float8's rounding would let any result pass.
+            wide |= {n: t.to(torch.float64) for n, t in floats.items() if t.dtype.itemsize == 1}
+        if name in aten.EXACT or torch.Tag.pointwise in func.tags:
+            return summed(1)
+        if scattered := aten.scattered(name, given):
+            terms = known.most_scattered
+            floats = {n: t for n, t in floats.items() if n == scattered}
+        else:
+            terms = aten.terms(name, given, known.sizes)
+        if terms == 1 or all(dtype is None for dtype in known.dtypes):
+            return summed(terms)
+        overlapping = _overlapping(name, given)
+        for argument, tensor in floats.items():
+            roundings = max(summed(terms), overlapping if argument in _OVERLAPPED else 0)
+            size = min(torch.finfo(tensor.dtype).eps, EPS) * roundings
+            in_tf32 = self._tf32 and torch.backends.cudnn.conv.fp32_precision == "tf32"
+            if in_tf32 and name.startswith("convolution") and tensor.dtype == torch.float32:
+                size = max(size, _TF32_EPS)
+            is_a_copy = self._doubles.is_exact(tensor) and tensor.dtype != wide[argument].dtype
+            wide[argument] = self._move(
+                wide[argument] if is_a_copy else wide[argument].clone(), size
+            )
+        if aten.is_fused_attention(name, given):
+            self._nudge_scores(wide["key"], torch.finfo(given["key"].dtype).eps)
+        return max(summed(terms, known.sums_equal_terms), overlapping)
+
+    def _nudge_scores(self, keys: Any, spacing: float) -> None:
+        """Nudge fused attention's keys, to allow for a kernel that rounds q.k and then q.k * scale.
+
+        Each key vector gets one factor, which moves all its scores by that much. A factor for each
+        element would average out in the dot product. The backward pass gets the same factors, and
+        so the same scores.
+        """
+        keys *= 1 + self._nudge.errors(keys[..., :1], math.sqrt(2) * spacing, "scores")
+
+    def nudge_mean(self, name: str, given: dict[str, Any], leaves: list[Any], known: Known) -> None:
+        """Add two errors to a norm's output that nudging its input does not cause.
+
+        The error of the mean is the same for a whole group, so a later mean does not average it
+        out. And kernels compute x * scale - mean * scale, whose two terms round before they cancel.
+        """
+        output, mean, inverse_deviation = leaves[:3]
+        spacing, shift = min(torch.finfo(known.dtypes[0]).eps, EPS), mean * inverse_deviation
+        roundings = summed(output.numel() / max(1, mean.numel()))
+        output += aten.along_output(name, given, shift, output)
+        output.copy_(self._move(output, spacing))
+        output -= aten.along_output(name, given, self._move(shift, spacing * roundings), output)
+
+    def nudge_logsumexp(self, x: Any, dim: int, output: Any, known: Known) -> None:
+        """Allow for log_softmax as x - logsumexp(x), whose second term rounds before they cancel.
+
+        That error is the same for a whole row, so a later sum does not average it out.
+        """
+        logsumexp = x.amax(dim, keepdim=True) - output.amax(dim, keepdim=True)
+        output += logsumexp * self._errors(logsumexp, min(torch.finfo(known.dtypes[0]).eps, EPS))
+
+    def nudge_result(
+        self, wide: Any, dtype: Any, name: str, roundings: float, sources: list[Any], x: Any
+    ) -> Any:
+        """Nudge an operation's result by its rounding error. `x` is the first argument."""
+        if not holds_floats(wide) or dtype is None or dtype.itemsize == 1:
+            return wide
+        spacing = torch.finfo(dtype).eps
+        if name in aten.EXACT and all(torch.finfo(source).eps >= spacing for source in sources):
+            return wide
+        # Whole numbers up to 2 / spacing are exact in the dtype, and so get no nudge.
+        held = 0 if wide.is_complex() else 2 / spacing
+        gate = None
+        if name in aten.GATED_THROUGH_ONE:
+            gate = wide.abs().minimum(x.abs() * min(spacing, EPS) / 2)
+        moved = self._move(wide, max(spacing, min(spacing, EPS) * roundings), held)
+        if name in aten.THROUGH_ONE:
+            moved += self._errors(wide, min(spacing, EPS) / 2)
+        elif gate is not None:
+            moved += self._errors(wide, 1) * gate
+        return moved
+
+    def _move(self, wide: Any, size: float, held: float = 0) -> Any:
+        """Multiply by the nudge's factors, in place if `wide` is dense.
+
+        Whole numbers of magnitude up to `held` stay as they are.
+        """
+        self._draws += 1
+        order = sorted(range(wide.ndim), key=wide.stride, reverse=True)
+        in_memory_order = wide.permute(order)
+        dense = in_memory_order.resolve_conj().contiguous()
+        # On a CPU, use NumPy, whose operations skip torch's dispatch modes.
+        values = dense.view(-1).numpy() if dense.is_cpu else dense.view(-1)
+        for at, factors in self._nudge.factors(values, size, self._draws):
+            part = values[at]
+            if held:
+                is_held = part.round().clip(-held, held) == part
+                factors = namespace(part).where(is_held, 1.0, factors)
+            part *= factors
+        if dense is not in_memory_order:
+            wide = torch.empty_like(wide)
+            wide.permute(order).copy_(dense)
+        return wide
+
+    def _errors(self, like: Any, size: float) -> Any:
+        self._draws += 1
+        return self._nudge.errors(like, size, self._draws)
+
+
+def _overlapping(name: str, given: dict[str, Any]) -> float:
+    """The error of adding a convolution's overlapping taps in its dtype, in float32 roundings."""
+    if (overlaps := aten.overlaps(name, given)) == 1:
+        return 0
+    # The products are rounded once, and then a running sum, which on average holds half of them.
+    roundings = math.hypot(1, summed(overlaps / 2))
+    return roundings * float(torch.finfo(given["weight"].dtype).eps) / EPS
+
+
+def _is_mostly_repeated(factors: list[tuple[Any, int]]) -> bool:
+    """Whether most terms equal the one before, as a convolution's do on an input of zeros.
+
+    A term is a product of `factors`: tensors, each with the axis of the sum. Zeros do not count,
+    nor products of whole numbers, since they add up exactly.
+    """
+    rounds = False
+    for tensor, axis in factors:
+        if not holds_floats(tensor):
+            return False
+        values = tensor.movedim(axis, 0)
+        repeated = (values[1:] == values[:-1]) & (values[1:] != 0)
+        if 2 * repeated.sum() <= values.numel():
+            return False
+        repeated &= values[1:].real != values[1:].real.round()
+        rounds |= bool(2 * repeated.sum() > values.numel())
+    return rounds
