@@ -136,3 +136,37 @@ def test_without_a_reference_other_orders_of_summation_pass_and_zeros_fail(dtype
         if kit.passes(measured, [np.zeros(output.exact.shape) for output in measured]):
             wrong.append(f"zeros of {name}")
     assert not wrong
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("reshaping", ["new", "old"])
+def test_a_callable_may_reshape_its_argument(device, reshaping):
+    variants = {
+        "wrong": lambda x: x.t_() * 3,
+        "new": lambda x: x.t() * 2,
+        "old": lambda x: x.t() * 2,
+    }
+    variants[reshaping] = lambda x: x.t_() * 2
+    x = randn(5, 7, device=device)
+    assert failed(bench(variants, x, reference=variants["old"])) == ["wrong"]
+    assert x.shape == (5, 7) and x.is_contiguous()
+
+
+def test_a_reshaped_argument_that_is_updated_is_checked():
+    def scaling(factor):
+        return lambda x: [x.unsqueeze_(0).mul_(factor), None][1]
+
+    variants = {"wrong": scaling(3), "new": scaling(2), "old": lambda x: [x.mul_(2), None][1]}
+    for reference in scaling(2), variants["old"]:
+        assert failed(bench(variants, randn(5, 7), reference=reference)) == ["wrong"]
+
+
+def test_an_empty_out_argument_may_grow():
+    variants = {
+        "wrong": lambda x, out: torch.mul(x, 3, out=out),
+        "new": lambda x, out: torch.mul(x, 2, out=out),
+        "old": lambda x, out: torch.add(x, x, out=out),
+    }
+    out = torch.empty(0)
+    assert failed(bench(variants, randn(5, 7), out, reference=variants["old"])) == ["wrong"]
+    assert out.shape == (0,)

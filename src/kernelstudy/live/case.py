@@ -46,7 +46,7 @@ def prepare(
     else:
         checks = no_checks(name, last, arguments)
     written = {place for x in callees for aspect, place in x.changes if aspect == "values"}
-    singly, on_a_cpu = any(x.is_stateful for x in variants), arguments.device == "cpu"
+    singly, on_a_cpu = any(x.needs_preparing for x in variants), arguments.device == "cpu"
     live_variants = {
         x.name: LiveVariant(
             x,

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -13,7 +13,7 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.devices.definition import Placement
 from kernelstudy.devices.registry import DEVICES
 from kernelstudy.live.calls import nestings
-from kernelstudy.live.calls.strides import stored_form
+from kernelstudy.live.calls.strides import alias_of, stored_form
 from kernelstudy.live.calls.tensors import described, home_of, library_of
 from kernelstudy.model.dtypes import TENSOR_DTYPES, Array
 from kernelstudy.model.problem import Operand, Problem
@@ -107,11 +107,12 @@ class Arguments:
         is_all = len(self.places) == len(self.values) and not any(self.views)
         return is_all and list(self.passed.paths) == plain
 
-    def given(self, tensors: Sequence[Any]) -> Given:
+    def given(self, tensors: Sequence[Any], reshaped: Collection[int] = ()) -> Given:
+        """A call's arguments. The tensors at `reshaped` are passed as new views of their memory."""
         views = [view(x) if view else x for x, view in zip(tensors, self.views, strict=True)]
         leaves = list(self.passed.leaves)
         for leaf, index in self.places.items():
-            leaves[leaf] = views[index]
+            leaves[leaf] = alias_of(views[index]) if index in reshaped else views[index]
         return Given(*self.passed.put_together(leaves), views)
 
     def copies(self, values: Sequence[Array] | None = None) -> list[Any]:

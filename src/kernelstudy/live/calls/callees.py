@@ -8,6 +8,7 @@ from typing import Any
 from kernelstudy.live.calls import nestings
 from kernelstudy.live.calls.arguments import Arguments, Given, Passed, copy_of, uncopied
 from kernelstudy.live.calls.return_values import tensors_in
+from kernelstudy.live.calls.strides import alias_of, layout_of
 from kernelstudy.live.calls.tensors import described, library_of
 from kernelstudy.live.holdings import Holdings, holdings_of
 from kernelstudy.live.state import Entries, Kept, Key, State, Values, pieces_of
@@ -35,6 +36,17 @@ class Callee:
     # must be restored between calls.
     is_stateful: bool = False
     takes_apart: bool = False  # it changes a list or a dict among its arguments
+    reshapes: Sequence[int] = ()  # the arguments whose shape or strides it changes
+
+    @property
+    def spends_arguments(self) -> bool:
+        """Whether each call needs its arguments put together again."""
+        return self.takes_apart or bool(self.reshapes)
+
+    @property
+    def needs_preparing(self) -> bool:
+        """Whether each call needs untimed work first, so that calls must be timed one at a time."""
+        return self.is_stateful or self.spends_arguments
 
     @property
     def label(self) -> str:
@@ -56,7 +68,7 @@ def try_out(callee: Callee, arguments: Arguments, state: State) -> None:
 
     def again() -> None:
         """Call again, on the same tensors if they are intact, since it may cache by tensor."""
-        is_spent = callee.overwrites or callee.takes_apart
+        is_spent = callee.overwrites or callee.spends_arguments
         (arguments.given(arguments.copies()) if is_spent else given).to(callee.function)
 
     state.begin(())
@@ -70,7 +82,11 @@ def try_out(callee: Callee, arguments: Arguments, state: State) -> None:
 
 
 def _first_call(callee: Callee, arguments: Arguments, tensors: list[Any], given: Given) -> None:
+    layouts = list(map(layout_of, given.views))
+    intact = [alias_of(x) if layout else x for x, layout in zip(tensors, layouts, strict=True)]
     returned = given.to(callee.function)
+    callee.reshapes = [at for at, x in enumerate(given.views) if layout_of(x) != layouts[at]]
+    tensors = [intact[at] if at in callee.reshapes else x for at, x in enumerate(tensors)]
     callee.function = _waiting(callee, returned, arguments)
     found = tensors_in(returned, arguments)
     callee.returned = {path: (dtype_of(x), tuple(x.shape)) for path, x in found.items()}

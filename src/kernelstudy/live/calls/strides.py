@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from kernelstudy.base.frameworks import torch_private
+from kernelstudy.live.calls.tensors import is_dense_torch, library_of
 from kernelstudy.model.dtypes import Array
 
 # All the memory that an argument spans, as a contiguous tensor, and a function that turns a copy of
@@ -23,6 +24,20 @@ def stored_form(tensor: Any, library: str) -> Stored:
     if library == "mlx":
         return tensor, None
     return _of_numpy(tensor) if library == "numpy" else _of_torch(tensor)
+
+
+def layout_of(tensor: Any) -> object:
+    """The shape and strides, which a call such as `t_()` changes. None where there are none."""
+    if library_of(tensor) == "numpy":
+        return tensor.shape, tensor.strides
+    return (tensor.shape, tensor.stride()) if is_dense_torch(tensor) else None
+
+
+def alias_of(tensor: Any) -> Any:
+    """A new view of a whole tensor. An empty one gets its own memory, which `out=` may enlarge."""
+    if library_of(tensor) == "torch" and not tensor.numel():
+        return tensor.clone()
+    return tensor[...]
 
 
 def _of_numpy(array: Array) -> Stored:

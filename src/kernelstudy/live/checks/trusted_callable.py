@@ -40,7 +40,7 @@ class TrustedCallable:
 
         `within` is entered around the call, and may alter that state.
         """
-        given = self.arguments.given(tensors)
+        given = self.arguments.given(tensors, self.callee.reshapes)
         self.state.begin(self.callee.changes)
         with settings.applied(self.settings), within(), _fresh_casts():
             returned = given.to(self.callee.function)

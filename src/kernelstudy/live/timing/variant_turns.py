@@ -59,6 +59,7 @@ class _Calls:
     # calls in a row.
     begins_itself: bool = False
     _given: dict[int, tuple[Sequence[Any], Given]] = field(default_factory=dict)
+    _ready: set[int] = field(default_factory=set)  # the keys of `_given` that a call can still use
     _results: list[Any] | None = None
 
     def call(self, *tensors: Any) -> Any:
@@ -66,15 +67,26 @@ class _Calls:
         callee = self.variant.callee
         if self.begins_itself:
             self.begin()
-        if callee.takes_apart or not (known := self._given.get(id(tensors[0]))):
-            known = self._given[id(tensors[0])] = tensors, self.variant.arguments.given(tensors)
-        return callee.function(*known[1].args, **known[1].kwargs)
+        if (key := id(tensors[0])) not in self._ready:
+            self._put_together(tensors)
+        if callee.spends_arguments:
+            self._ready.remove(key)
+        given = self._given[key][1]
+        return callee.function(*given.args, **given.kwargs)
+
+    def _put_together(self, tensors: Sequence[Any]) -> None:
+        given = self.variant.arguments.given(tensors, self.variant.callee.reshapes)
+        self._given[id(tensors[0])] = tensors, given
+        self._ready.add(id(tensors[0]))
 
     def begin(self) -> None:
-        self.variant.state.begin(self.variant.callee.changes, id(self))
-        for _, given in self._given.values() if self.variant.callee.differentiates else ():
-            for index in self.variant.callee.differentiates:
+        callee = self.variant.callee
+        self.variant.state.begin(callee.changes, id(self))
+        for key, (tensors, given) in list(self._given.items()):
+            for index in callee.differentiates:
                 given.views[index].grad = None
+            if key not in self._ready:  # here it is not timed
+                self._put_together(tensors)
 
     @property
     def has_results(self) -> bool:
@@ -84,6 +96,7 @@ class _Calls:
         self._results = None
         if views:
             self._given.clear()
+            self._ready.clear()
 
     def unpack(self, returned: Any, tensors: Sequence[Any]) -> Sequence[Any]:
         variant = self.variant
@@ -125,7 +138,7 @@ class _LiveSampler:
     def __init__(self, variant: LiveVariant, buffers: Buffers) -> None:
         self._variant, self._buffers, callee = variant, buffers, variant.callee
         self._calls = calls = _Calls(variant, buffers.problem.outputs)
-        is_direct = variant.arguments.are_plain and not callee.is_stateful
+        is_direct = variant.arguments.are_plain and not callee.needs_preparing
         self._sampler = Function(
             callee.function if is_direct else calls.call,
             variant.arguments.library,
@@ -155,7 +168,7 @@ class _LiveSampler:
         """Restore the saved state, unless this stateless callable just ran on the same inputs."""
         variant, writes = self._variant, len(self._buffers.changes)
         is_next = variant.state.last == id(self._calls) and writes == self._writes
-        if variant.callee.is_stateful or not is_next:
+        if variant.callee.needs_preparing or not is_next:
             self._calls.begin()
         self._writes = writes
 
@@ -207,7 +220,7 @@ class _LiveSampler:
 
     def probe(self, probe: Probe[T]) -> T | None:
         """Run the probe, or return None if state would have to be restored between its calls."""
-        if self._variant.callee.is_stateful or self._variant.callee.changes:
+        if self._variant.callee.needs_preparing or self._variant.callee.changes:
             return None
         with self._turn():
             self._begin()
