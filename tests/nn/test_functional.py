@@ -137,3 +137,17 @@ def test_opcheck_passes(on_device, name, arguments):
 
 def test_a_training_step_has_torchs_loss_and_gradients(on_device):
     on_device(check_training_step)
+
+
+def test_a_module_can_be_traced_by_fx():
+    class Block(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = torch.nn.Parameter(torch.rand(24))
+
+        def forward(self, x, labels):
+            x = nn.layer_norm(nn.rms_norm(x, (24,), self.gain), (24,), self.gain, self.gain)
+            return nn.cross_entropy(nn.swiglu(nn.softmax(x, 1), nn.softmax(x, -1)), labels)
+
+    block, x = Block(), torch.randn(3, 24)
+    torch.testing.assert_close(torch.fx.symbolic_trace(block)(x, LABELS), block(x, LABELS))

@@ -76,7 +76,8 @@ def rms_norm(
     """As `torch.nn.functional.rms_norm`."""
     epsilon = _FLOAT32_EPS if eps is None else eps
     y = None
-    if weight is not None and weight.shape == normalized_shape and keeps_type("rms_norm", input):
+    has_weight = isinstance(weight, Tensor) and weight.shape == normalized_shape
+    if has_weight and keeps_type("rms_norm", input):
         y = RMSNORM.repeat((input, weight), epsilon)
     if y is None:
         y = _norm(RMSNORM, "rms_norm", input, normalized_shape, epsilon, weight)
@@ -92,7 +93,8 @@ def layer_norm(
 ) -> Tensor:
     """As `torch.nn.functional.layer_norm`."""
     y = None
-    if weight is not None and weight.shape == normalized_shape and keeps_type("layer_norm", input):
+    has_weight = isinstance(weight, Tensor) and weight.shape == normalized_shape
+    if has_weight and keeps_type("layer_norm", input):
         y = LAYERNORM.repeat((input, weight, bias), eps)
     if y is None:
         y = _norm(LAYERNORM, "layer_norm", input, normalized_shape, eps, weight, bias)
@@ -103,7 +105,8 @@ def softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None
 ) -> Tensor:
     """As `torch.nn.functional.softmax`."""
-    if dim == -1 or dim == input.ndim - 1:
+    is_tensor = isinstance(input, Tensor)  # torch.fx passes a proxy, whose shape is unknown
+    if is_tensor and (dim == -1 or dim == input.ndim - 1):
         result = result_type("softmax.int", input) if dtype is None else dtype
         if (y := SOFTMAX.repeat((input,), result)) is not None:
             return y

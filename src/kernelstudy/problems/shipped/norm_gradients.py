@@ -26,7 +26,7 @@ def norm_gradients(
     shift, slope = _mean(g) if centred else 0, _mean(gz := g * z)
     # `drift` is the error that the mean's rounding leaves in z. The gain's error counts 3 times in
     # `terms`, since the gain is a factor of each of gain * z * slope.
-    drift = gain * mean_rounding(x) if centred else 0
+    drift: Array | float = gain * mean_rounding(x) if centred else 0
     size = abs(z) + 4 * EPS * drift
     terms = abs(g) + abs(shift) + 3 * abs(z * slope)
     relative = 1 + growth(width) / 2
