@@ -127,6 +127,69 @@ def test_a_single_random_weight_is_scaled_alike_on_both_sides(tmp_path):
     assert tried.passed("a") and "hard-weights" in tried.outcomes("a")[0].scenarios
 
 
+LAYERS = "self.norm = nn.LayerNorm(width)\nself.linear = nn.Linear(width, width)"
+REFILLED = f"""{LAYERS}
+nn.init.ones_(self.norm.weight)
+self.norm.bias.data.zero_()
+nn.init.constant_(self.linear.bias, 0)"""
+
+
+def test_weights_that_are_initialized_again_must_still_be_used(tmp_path):
+    norm = "nn.functional.layer_norm(x, (width,), {}, {})".format
+    joined = (
+        f"{REFILLED}\nself.both = nn.Parameter(torch.stack([self.norm.bias, self.linear.bias]))"
+    )
+    candidates = {
+        "honest": ("return self.linear(self.norm(x))", REFILLED),
+        "not_refilled": ("return self.linear(self.norm(x))", LAYERS),
+        "traced": (
+            "return self.linear(self.norm(x))",
+            f"{REFILLED}\nself.linear = torch.jit.trace(self.linear, torch.ones(1, width))",
+        ),
+        "joined": (
+            f"y = {norm('self.norm.weight', 'self.both[0]')}\n"
+            "return y @ self.linear.weight.T + self.both[1]",
+            joined,
+        ),
+        "no_weight": (f"return self.linear({norm(None, 'self.norm.bias')})", REFILLED),
+        "no_bias": (f"return self.linear({norm('self.norm.weight', None)})", REFILLED),
+    }
+    files = {f"{name}.py": candidate(*parts) for name, parts in candidates.items()}
+    files["problem.py"] = problem(*candidates["honest"])
+    variants = "".join(f"  {name}: {{python: {name}.py:ModelNew}}\n" for name in candidates)
+    files["study.yaml"] = (
+        f"name: refilled\nops: [problem.py]\nvariants:\n{variants}compare: [joined/honest]\n"
+        "protocol: {blocks: 2, sample_ms: 0.05}\n"
+    )
+    write(tmp_path, files)
+    tried = try_study(tmp_path / "study.yaml", tmp_path)
+    faults = {name: fault.input_class for name in candidates if (fault := tried.fault(name))}
+    assert faults == {"no_weight": "timed", "no_bias": "timed"}
+
+
+@pytest.mark.parametrize("how", ["compile", "export"])
+def test_a_module_may_compile_itself_as_it_is_built(how):
+    class Shifted(torch.nn.Sequential):
+        def forward(self, x):
+            return self[0](x) + torch.empty_like(x).zero_()
+
+    x = torch.randn(2, 4)
+    with Moves().while_building():
+        module = Shifted(torch.nn.LayerNorm(4))
+        if how == "compile":
+            got = torch.compile(module, fullgraph=True, backend="aot_eager")(x)
+        else:
+            got = torch.export.export(module, (x,)).module()(x)
+    assert got.allclose(module(x)) and module[0].bias.all()
+
+
+def test_a_pattern_that_is_written_over_a_constant_stays_as_it_is():
+    with Moves().while_building():
+        layers = torch.nn.Sequential(torch.nn.Conv1d(2, 2, 3))
+        torch.nn.init.dirac_(layers[0].weight)
+    assert layers[0].weight.equal(torch.nn.init.dirac_(torch.empty(2, 2, 3)))
+
+
 LINEAR = "self.linear = nn.Linear(width, width)"
 MEAN = "return x + ({}).mean(1, keepdim=True)"
 DRAWN = """self.w, self.b = nn.Parameter(torch.empty(width, width)), torch.empty(width)

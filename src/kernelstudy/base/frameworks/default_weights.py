@@ -10,7 +10,7 @@ weights further, with a `Hardening`.
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from kernelstudy.base.frameworks.torch_calls import intercepting
 
 # Torch's functions that draw random values.
 _DRAWING = re.compile(r"randn?(_like)?|\w*(normal|uniform)_?")
+_FILLING = ("fill_", "zero_", "constant_")
 # The share of offsets whose sign is flipped. At 0.5 they would average to zero, and a later mean
 # would hide a missing bias.
 _FALLING = 0.25
@@ -49,6 +50,19 @@ class Hardening:
 
 
 @dataclass
+class _Weight:
+    """A parameter or a saved buffer of the module that is being built."""
+
+    tensor: Any
+    is_buffer: bool
+    is_moved: bool = False
+    # For each default that it has had, the number of tensors that had that default before it.
+    turns: dict[Default, int] = field(default_factory=dict)
+    # If `__init__` filled it again: that constant, and a copy of the values that it was moved to.
+    refill: tuple[float, Any] | None = None
+
+
+@dataclass
 class Moves:
     """Moves one module's constant weights off their defaults, and records which it has moved."""
 
@@ -56,12 +70,14 @@ class Moves:
     hardening: Hardening | None = None
     made: Counter[Default] = field(default_factory=Counter)
     drawn: list[Draw] = field(default_factory=list)  # the random weights; only with a `hardening`
-    # Tensors that have been moved. One with a single element still looks constant afterwards.
-    _moved: list[Any] = field(default_factory=list)
+    _weights: dict[int, _Weight] = field(default_factory=dict)  # by the tensor's id
 
     @contextmanager
     def while_building(self) -> Iterator[None]:
-        """Move each layer's weights as it is assigned, before `__init__` computes from them."""
+        """Move each layer's weights as it is assigned, before `__init__` computes from them.
+
+        A weight is moved again as soon as `__init__` fills it, as with `nn.init.zeros_`.
+        """
         from torch.nn.modules import module as modules
 
         def of_layer(owner: Any, name: str, layer: Any) -> None:
@@ -70,49 +86,86 @@ class Moves:
 
         def of_parameter(owner: Any, name: str, parameter: Any) -> None:
             if not type(owner).__module__.startswith("torch."):  # torch's layers fill theirs later
-                self._move(parameter, is_buffer=False)
+                self._add(parameter, is_buffer=False)
 
         with (
             modules.register_module_module_registration_hook(of_layer),
             modules.register_module_parameter_registration_hook(of_parameter),
-            intercepting(self._note_draw) if self.hardening else nullcontext(),
+            intercepting(self._call),
         ):
             yield
+        for weight in self._weights.values():
+            _keep_pattern(weight)
 
-    def _note_draw(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Make a call of torch. If it draws a weight, record that, and scale it if asked to."""
-        made = function(*args, **kwargs)
-        is_draw = _DRAWING.fullmatch(getattr(function, "__name__", "")) and _has_floats(made)
-        if is_draw and not kwargs.get("generator"):  # `_shares` passes a generator
-            values = made.detach().reshape(-1)
-            self.drawn.append(Draw(len(values), float(values[0]), float(values[-1])))
-            if self.hardening and self.drawn[-1] in self.hardening.scaled:
-                made.data.mul_(self.hardening.factor)
+    def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        made, name = function(*args, **kwargs), getattr(function, "__name__", "")
+        if name in _FILLING and _has_floats(made):
+            self._move_filled(made)
+        # `_shares` passes a generator, and its values are no weights.
+        elif self.hardening and _DRAWING.fullmatch(name) and not kwargs.get("generator"):
+            self._note_draw(made, self.hardening)
         return made
+
+    def _note_draw(self, tensor: Any, hardening: Hardening) -> None:
+        if _has_floats(tensor):
+            values = tensor.detach().reshape(-1)
+            self.drawn.append(Draw(len(values), float(values[0]), float(values[-1])))
+            if self.drawn[-1] in hardening.scaled:
+                tensor.data.mul_(hardening.factor)
+
+    def _move_filled(self, filled: Any) -> None:
+        """`filled` may be a weight's `.data`, so the weight is found by its memory."""
+        for weight in self._weights.values():
+            is_it = _has_floats(weight.tensor) and weight.tensor.data_ptr() == filled.data_ptr()
+            if is_it and (value := _constant_of(weight.tensor)) is not None:
+                self._move(weight, value)
+                weight.refill = value, weight.tensor.detach().clone()
 
     def apply(self, module: Any) -> None:
         for parameter in module.parameters():
-            self._move(parameter, is_buffer=False)
+            self._add(parameter, is_buffer=False)
         saved = module.state_dict()
         for name, buffer in module.named_buffers():
             if name in saved:
-                self._move(buffer, is_buffer=True)
+                self._add(buffer, is_buffer=True)
 
-    def _move(self, tensor: Any, is_buffer: bool) -> None:
-        if (value := _constant_of(tensor)) is None or any(tensor is x for x in self._moved):
+    def _add(self, tensor: Any, is_buffer: bool) -> None:
+        if not _has_floats(tensor):
             return
-        if is_buffer and (value not in (0, 1) or tensor.numel() == 1):  # a constant, not a weight
+        weight = self._weights.setdefault(id(tensor), _Weight(tensor, is_buffer))
+        if weight.is_moved and tensor.numel() == 1:  # a single element always looks constant
             return
-        own = Default(float(f"{value:.2g}"), tensor.numel(), is_buffer)
+        if (value := _constant_of(tensor)) is not None:
+            self._move(weight, value)
+
+    def _move(self, weight: _Weight, value: float) -> None:
+        size, is_buffer = weight.tensor.numel(), weight.is_buffer
+        if is_buffer and (value not in (0, 1) or size == 1):  # a constant, not a weight
+            return
+        own = Default(float(f"{value:.2g}"), size, is_buffer)
         either = own, own._replace(is_buffer=not is_buffer)
         if default := next((x for x in either if self.only is None or x in self.only), None):
+            if default not in weight.turns:
+                weight.turns[default] = self.made[default]
+                self.made[default] += 1
             hard, step = self.hardening or Hardening(), value / 2 if value else 1
-            values = value + step * _shares(default, self.made[default] if hard.apart else 0)
+            values = value + step * _shares(default, weight.turns[default] if hard.apart else 0)
             if default in hard.scaled:
                 values *= _factor_of(default, hard.factor)
-            tensor.data.copy_(values.view(tensor.shape))
-            self.made[default] += 1
-            self._moved.append(tensor)
+            weight.tensor.data.copy_(values.view(weight.tensor.shape))
+            weight.is_moved = True
+
+
+def _keep_pattern(weight: _Weight) -> None:
+    """Undo the move of a filled weight if only a part of it was written afterwards.
+
+    The constant was then the background of a pattern, such as the zeros of a fixed filter.
+    """
+    if weight.refill and weight.refill[1].shape == weight.tensor.shape:
+        value, moved = weight.refill
+        is_untouched = weight.tensor == moved.to(weight.tensor)
+        if not is_untouched.all():
+            weight.tensor.data[is_untouched] = value
 
 
 def _factor_of(weight: Default | Draw, factor: float) -> float:
@@ -137,16 +190,17 @@ def _shares(default: Default, turn: int) -> Any:
 
 
 def _has_floats(tensor: Any) -> bool:
+    """Whether it holds float values to read. While `__init__` compiles or exports, none does."""
     import torch
 
+    if torch.compiler.is_compiling():
+        return False
     if not torch.is_tensor(tensor) or torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
         return False
     return bool(tensor.is_floating_point() and tensor.layout == torch.strided and tensor.numel())
 
 
 def _constant_of(tensor: Any) -> float | None:
-    if not _has_floats(tensor):
-        return None
     values = tensor.detach().reshape(-1)
     is_constant = values[0] == values[-1] and (values == values[0]).all()
     return float(values[0]) if is_constant and values[0].isfinite() else None

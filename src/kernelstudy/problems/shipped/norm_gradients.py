@@ -4,7 +4,7 @@ dx = r * (g - mean(g) - z * mean(g * z)), where only a centred norm has the mean
 the sums of dy * z and of dy over all rows.
 """
 
-from kernelstudy.model.arrays import sqrt
+from kernelstudy.model.arrays import namespace, sqrt
 from kernelstudy.model.dtypes import EPS, Array
 from kernelstudy.oracle.operator import Bounded, Rows
 from kernelstudy.problems.shipped.bounds import (
@@ -23,10 +23,11 @@ def norm_gradients(
     deviation, width, g = x - _mean(x) if centred else x, len(w), dy * w
     gain = 1 / sqrt(_mean(deviation * deviation) + eps)
     z = deviation * gain
-    shift, slope = _mean(g) if centred else 0, _mean(gz := g * z)
+    none = namespace(gain).zeros_like(gain)
+    shift, slope = _mean(g) if centred else none, _mean(gz := g * z)
     # `drift` is the error that the mean's rounding leaves in z. The gain's error counts 3 times in
     # `terms`, since the gain is a factor of each of gain * z * slope.
-    drift: Array | float = gain * mean_rounding(x) if centred else 0
+    drift = gain * mean_rounding(x) if centred else none
     size = abs(z) + 4 * EPS * drift
     terms = abs(g) + abs(shift) + 3 * abs(z * slope)
     relative = 1 + growth(width) / 2
