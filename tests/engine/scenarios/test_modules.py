@@ -183,6 +183,20 @@ def test_a_module_may_compile_itself_as_it_is_built(how):
     assert got.allclose(module(x)) and module[0].bias.all()
 
 
+def test_a_tiny_layer_scale_does_not_hide_its_branch(tmp_path):
+    layers = f"{LAYERS}\nself.scale = nn.Parameter(1e-6 * torch.ones(width))"
+    right = "return x + self.scale * self.linear(self.norm(x))"
+    study = (
+        "name: scaled\nops: [problem.py]\ndtypes: [bfloat16]\ncompare: [a/b]\n"
+        "variants: {a: {python: 'a.py:ModelNew'}, b: {python: 'b.py:ModelNew'}}\n"
+        "protocol: {blocks: 2, sample_ms: 0.05}\n"
+    )
+    files = {"a.py": candidate(right, layers), "b.py": candidate("return x.clone()", layers)}
+    write(tmp_path, files | {"problem.py": problem(right, layers), "study.yaml": study})
+    tried = try_study(tmp_path / "study.yaml", tmp_path)
+    assert tried.passed("a") and tried.fault("b").input_class == "timed"
+
+
 def test_a_pattern_that_is_written_over_a_constant_stays_as_it_is():
     with Moves().while_building():
         layers = torch.nn.Sequential(torch.nn.Conv1d(2, 2, 3))

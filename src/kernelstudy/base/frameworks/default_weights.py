@@ -7,6 +7,7 @@ same weights as the reference's even if it names them differently. An untimed ch
 weights further, with a `Hardening`.
 """
 
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -22,6 +23,8 @@ _FILLING = ("fill_", "zero_", "constant_")
 # The share of offsets whose sign is flipped. At 0.5 they would average to zero, and a later mean
 # would hide a missing bias.
 _FALLING = 0.25
+# A smaller constant is raised to about 1. A layer scale of 1e-6 would hide its whole branch.
+_TINY = 0.01
 
 
 class Default(NamedTuple):
@@ -148,12 +151,20 @@ class Moves:
             if default not in weight.turns:
                 weight.turns[default] = self.made[default]
                 self.made[default] += 1
-            hard, step = self.hardening or Hardening(), value / 2 if value else 1
-            values = value + step * _shares(default, weight.turns[default] if hard.apart else 0)
+            hard = self.hardening or Hardening()
+            values = _moved(value, _shares(default, weight.turns[default] if hard.apart else 0))
             if default in hard.scaled:
                 values *= _factor_of(default, hard.factor)
             weight.tensor.data.copy_(values.view(weight.tensor.shape))
             weight.is_moved = True
+
+
+def _moved(value: float, shares: Any) -> Any:
+    if not value:
+        return shares
+    if abs(value) < _TINY:  # keep its sign, since it may be an epsilon
+        return math.copysign(1, value) * shares.abs()
+    return value + value / 2 * shares
 
 
 def _keep_pattern(weight: _Weight) -> None:
