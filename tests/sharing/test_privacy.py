@@ -1,7 +1,9 @@
 """A run, its report and its bundle hold what the study used, and nothing private."""
 
 import gzip
+import io
 import json
+import pickle
 import zipfile
 
 import numpy as np
@@ -37,6 +39,7 @@ import importlib, os, pathlib
 def rmsnorm(x, w):
     here = pathlib.Path(__file__).parent
     assert (here / ("table" + ".txt")).read_text() and (here / "licence.dat").read_text()
+    assert (here / "args.pkl").read_bytes()
     assert os.environ["SERVICE_TOKEN"][-7:] == "literal" and os.environ["LOGIN"][-5:] == "shell"
     return importlib.import_module(".la" + "te", __package__).rmsnorm(x, w)
 
@@ -65,13 +68,14 @@ FILES = {
     "mine/table.txt": "1 2",
     "mine/licence.dat": "PRIVATE-opened",
     "mine/unused.dat": "PRIVATE-unopened",
+    "mine/args.pkl": pickle.dumps({"hub": "https://bob:PRIVATE-pickled@example.org"}),
 }
 
 
 def write(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
+        (folder / name).write_bytes(text.encode() if isinstance(text, str) else text)
 
 
 def contents(folder):
@@ -106,7 +110,7 @@ def test_nothing_private_is_stored_or_shown(made, tmp_path, command):
     assert "PRIVATE-" not in printed
 
 
-def test_what_is_imported_or_opened_is_kept_and_an_ignored_file_only_by_its_hash(made):
+def test_what_is_imported_or_opened_is_kept_and_a_private_file_only_by_its_hash(made):
     provenance = RunFolder(*runs(made[1])).provenance()
 
     def names(files):
@@ -114,7 +118,8 @@ def test_what_is_imported_or_opened_is_kept_and_an_ignored_file_only_by_its_hash
 
     assert names(provenance.identity.sources) == {"__init__.py", "kernel.py", "other_hardware.py"}
     assert names(provenance.opened) == {"late.py", "table.txt"} and len(provenance.opened) == 2
-    assert names(provenance.withheld) == {"licence.dat"} and len(provenance.withheld) == 1
+    assert names(provenance.withheld) == {"licence.dat", "args.pkl"}
+    assert len(provenance.withheld) == 2
     env = provenance.identity.plan.variant("packaged").env
     assert env == {"SERVICE_TOKEN": "$SERVICE_TOKEN", "LOGIN": "$MY_LOGIN"}
 
@@ -126,7 +131,8 @@ def test_reproduce_names_what_it_lacks_and_runs_once_it_has_it(made, tmp_path, m
     assert done.returncode == 3 and "licence.dat" in done.stderr
     monkeypatch.setenv("SERVICE_TOKEN", "another-literal")
     monkeypatch.setenv("MY_LOGIN", "another-shell")
-    done = kernelstudy(*again, "--supply", project / "mine/licence.dat")
+    supplied = (f"--supply={project}/mine/{name}" for name in ("licence.dat", "args.pkl"))
+    done = kernelstudy(*again, *supplied)
     assert "$API_KEY" in done.stdout and "failed: chatty." in done.stderr
     before, after = (RunFolder(*runs(folder)).provenance() for folder in (out, tmp_path))
     assert (after.opened, after.withheld) == (before.opened, before.withheld)
@@ -176,6 +182,26 @@ def test_a_credential_that_would_have_to_be_stored_is_refused_with_the_way(tmp_p
     with pytest.raises(InputError, match=r"(s\.yaml:6|token\.py:1): ") as raised:
         snapshot(tmp_path, entry, **{"token.py": f"x = 'hf_{'a' * 34}'"})
     assert HOW_TO_PASS in str(raised.value) and "PRIVATE-" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"\x7fELF\0\0hf_" + b"aB" * 17 + b"\0",
+        pickle.dumps(["sk-" + "aB3" * 16]),  # its length, 51, is stored as the character "3"
+        ("TOKEN=ghp_" + "aB3" * 12).encode("utf-16"),
+    ],
+    ids=["program", "pickle", "utf-16"],
+)
+def test_a_binary_with_a_credential_is_not_frozen(tmp_path, data):
+    with pytest.raises(InputError, match=r"t\.bin(:1)?: .*credential"):
+        snapshot(tmp_path, "python: k.py:f, files: t.bin", **{"t.bin": data})
+
+
+def test_pixels_that_spell_a_token_are_frozen(tmp_path):
+    np.save(image := io.BytesIO(), np.array([0, 104, 102, 95, *[101, 103] * 17], np.uint8))
+    found = snapshot(tmp_path, "python: k.py:f, files: t.npy", **{"t.npy": image.getvalue()})
+    assert found.files["variants/a/t.npy"] == image.getvalue()
 
 
 def test_a_variable_that_is_not_set_is_refused(tmp_path):

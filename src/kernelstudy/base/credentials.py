@@ -5,6 +5,7 @@ A credential is known by its form, as `hf_...` is, or by the name that it is giv
 """
 
 import base64
+import codecs
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -67,6 +68,8 @@ _ORDINARY = re.compile(
 )
 # A value of under 6 characters is not searched for. A longer one is found by its first 12.
 _SHORTEST, _RECOGNIZABLE = 6, 12
+_PRINTABLE = re.compile(rb"[\t\n\r -~]{12,}")
+_NUMPY_ARRAY = b"\x93NUMPY"
 
 
 def reference_in(value: str) -> str:
@@ -115,6 +118,27 @@ def credentials_in(text: str, known: Iterable[str] = (), code: bool = False) -> 
         spans += [match.span(1) for match in _USER_OPTION.finditer(text)]
         spans += _assigned(text)
     return sorted(spans)
+
+
+def credential_line(data: bytes, code: bool) -> int | None:
+    """The line of a file's first credential, or None if it has none. In a binary, that is 0."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", errors="replace").encode()
+    if b"\0" in data:
+        return 0 if any(map(_FORMS.search, _strings_in(data))) else None
+    text = data.decode(errors="replace")
+    found = credentials_in(text, code=code)
+    return text.count("\n", 0, found[0][0]) + 1 if found else None
+
+
+def _strings_in(binary: bytes) -> Iterator[str]:
+    """The text within a binary, as `strings` finds it."""
+    if binary.startswith(_NUMPY_ARRAY):  # an image's pixels can spell `hf_` and 20 letters
+        return
+    for match in _PRINTABLE.finditer(binary):
+        text = match[0].decode()
+        yield text
+        yield text[1:]  # a pickle puts a string's length first, and that byte may be a letter
 
 
 def _assigned(text: str) -> Iterator[Span]:

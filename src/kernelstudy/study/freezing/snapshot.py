@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kernelstudy.base.credentials import HOW_TO_PASS, credentials_in
+from kernelstudy.base.credentials import HOW_TO_PASS, credential_line
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.hashing import bytes_hash, file_hash
 from kernelstudy.base.modules import paths_beside
@@ -243,8 +243,7 @@ def _places_among(folders: list[Path], study_folder: Path) -> Callable[[Path], P
 
 
 def _without_credentials(path: Path, data: bytes) -> bytes:
-    text = "" if b"\0" in data else data.decode(errors="replace")
-    if found := credentials_in(text, code=True):
-        line = text.count("\n", 0, found[0][0]) + 1
-        raise InputError(f"{path}:{line}: this looks like a credential. {HOW_TO_PASS}")
+    if (line := credential_line(data, code=True)) is not None:
+        place = f"{path}:{line}" if line else path
+        raise InputError(f"{place}: holds what looks like a credential. {HOW_TO_PASS}")
     return data

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelstudy.base.credentials import credentials_in
+from kernelstudy.base.credentials import credential_line
 from kernelstudy.base.git import ignored
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.store.folder import MAX_FILE_BYTES
@@ -56,8 +56,7 @@ def may_be_kept(working_copy: Path, name: str) -> bool:
     file = working_copy / name
     if file.is_symlink() or any(map(_is_private_name, Path(name).parts)):
         return False
-    data, is_code = file.read_bytes(), bool(SOURCE_CODE.search(file.name))
-    return b"\0" in data or not credentials_in(data.decode(errors="replace"), code=is_code)
+    return credential_line(file.read_bytes(), code=bool(SOURCE_CODE.search(name))) is None
 
 
 def write_tree(folder: Path, files: Mapping[str, bytes], spares: Mapping[str, Spare] = {}) -> None:
