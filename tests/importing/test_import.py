@@ -203,3 +203,10 @@ def test_a_file_past_the_limit_on_rows_is_refused_before_any_is_read(tmp_path, m
     assert imported(tmp_path, "Run 7\r\n" + CLEAN.replace("\n", "\r\n,,,\r\n")).is_dir()
     with pytest.raises(InputError, match=f"at most {len(LINES) - 1}"):
         imported(tmp_path, CLEAN.replace(",0,new", ",zero,new") + "other,0,new,1")
+
+
+def test_a_link_is_unpacked_by_its_own_name(tmp_path):
+    (tmp_path / "blob").write_bytes(gzip.compress(b"case,round,variant,time_us\nc,0,a,1\nc,0,b,2"))
+    (tmp_path / "times.csv.gz").symlink_to("blob")
+    run = import_run([tmp_path / "times.csv.gz"], ["a/b"], tmp_path)
+    assert audit_run(run).summary.cases[0].comparisons[0].ratio == 0.5

@@ -10,13 +10,14 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from kernelstudy.base.errors import EvidenceError
+from kernelstudy.base.errors import EvidenceError, InputError
 
 T = TypeVar("T")
 FORMAT = 2  # the format that this release writes. It reads every earlier one too
 MAX_JSON_BYTES = 128 << 20
 PARTIAL = ".partial"
 _PIECE_BYTES = 1 << 20
+_UNREADABLE = (OSError, EOFError, zlib.error)
 
 
 def write_bytes(path: Path, data: bytes) -> None:
@@ -54,22 +55,42 @@ def write_json_in_place(path: Path, document: Any) -> None:
 
 
 def read_bytes(path: Path, limit_bytes: int, label: str = "") -> bytes:
-    """Read a file of at most `limit_bytes`, and decompress a .gz. `label` names it in errors."""
+    """Read a stored file, which may not be a link. `label` names it in errors."""
     label = label or path.name
     if path.is_symlink() or not path.is_file():
         raise EvidenceError(f"{label}: is missing, or is not a plain file")
-    data = io.BytesIO()
     try:
-        if path.stat().st_size <= limit_bytes:
-            with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
-                # Read in pieces, since one read would reserve memory for the whole limit.
-                while data.tell() <= limit_bytes and (piece := stream.read(_PIECE_BYTES)):
-                    data.write(piece)
-    except (OSError, EOFError, zlib.error) as error:
+        data = _read_within(path, limit_bytes)
+    except _UNREADABLE as error:
         raise EvidenceError(f"{label}: is truncated or unreadable: {error}") from None
-    if max(data.tell(), path.stat().st_size) > limit_bytes:
+    if data is None:
         raise EvidenceError(f"{label}: is larger than the {limit_bytes} bytes that it can be")
-    return data.getvalue()
+    return data
+
+
+def read_input(path: Path, limit_bytes: int, if_larger: str = "Split it.") -> bytes:
+    """Read a file that the user named. `if_larger` is the remedy for one over the limit."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file.")
+    try:
+        data = _read_within(path, limit_bytes)
+    except _UNREADABLE as error:
+        raise InputError(f"{path}: is truncated or unreadable: {error}.") from None
+    if data is None:
+        raise InputError(f"{path}: is larger than {limit_bytes:,} bytes. {if_larger}")
+    return data
+
+
+def _read_within(path: Path, limit_bytes: int) -> bytes | None:
+    """The file's contents, decompressed if its name ends in .gz, or None if over the limit."""
+    if path.stat().st_size > limit_bytes:
+        return None
+    data = io.BytesIO()
+    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
+        # Read in pieces, since one read would reserve memory for the whole limit.
+        while data.tell() <= limit_bytes and (piece := stream.read(_PIECE_BYTES)):
+            data.write(piece)
+    return data.getvalue() if data.tell() <= limit_bytes else None
 
 
 def read_json(path: Path, kind: type[T], label: str = "") -> T:

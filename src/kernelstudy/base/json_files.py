@@ -8,17 +8,14 @@ import msgspec
 
 from kernelstudy.base.decoding import decoded
 from kernelstudy.base.errors import InputError
+from kernelstudy.base.files import read_input
 
 T = TypeVar("T")
 _MAX_BYTES = 16 << 20
 
 
 def text_of(file: Path) -> str:
-    with file.open("rb") as stream:
-        data = stream.read(_MAX_BYTES + 1)
-    if len(data) > _MAX_BYTES:
-        raise InputError(f"{file.name}: is larger than {_MAX_BYTES >> 20} MiB. Split it.")
-    return decoded(data, file.name)
+    return decoded(read_input(file, _MAX_BYTES), file.name)
 
 
 def parsed(text: str, name: str, first_line: int = 1) -> Any:

@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelstudy.base.decoding import decoded
-from kernelstudy.base.errors import EvidenceError, InputError
-from kernelstudy.base.files import FORMAT, read_bytes, write_bytes, write_json
+from kernelstudy.base.errors import InputError
+from kernelstudy.base.files import FORMAT, read_input, write_bytes, write_json
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.importing.comparisons import pairs_of
 from kernelstudy.importing.public_names import public_names
@@ -116,12 +116,7 @@ def _write_samples(file: Path, data: bytes) -> None:
 
 
 def _read(file: Path) -> bytes:
-    if not file.is_file():
-        raise InputError(f"{file}: no such file. Name a CSV or JSON file of samples.")
-    try:
-        data = read_bytes(file.resolve(), MAX_CSV_BYTES, str(file))
-    except EvidenceError as error:
-        raise InputError(f"{error}.") from None
+    data = read_input(file, MAX_CSV_BYTES)
     if data.startswith(_WORKBOOKS):
         raise InputError(f"{file}: is a workbook. Save it as CSV.")
     return data

@@ -148,13 +148,17 @@ BOMB = "a0: &a0 [x, x, x]\n" + "".join(
         ("[17x65]", "&self [*self]", 3, "aliases expanded"),
         pytest.param("name", BOMB + "name", 1, "aliases expanded", id="alias bomb"),
         pytest.param("[17x65]", "[" * 30_000, 3, "deep", id="deep"),
-        pytest.param("name", "#" * 70_000 + "\nname", 1, "at most 64 KiB", id="huge"),
     ],
 )
 def test_a_mistake_is_refused_by_line(read, old, new, line, words):
     with pytest.raises(InputError) as raised:
         read(CLEAN.replace(old, new))
     assert f"study.yaml:{line}: " in str(raised.value) and words in str(raised.value)
+
+
+def test_a_file_over_64_kib_is_refused(read):
+    with pytest.raises(InputError, match=r"study\.yaml: .*65,536"):
+        read(f"{CLEAN}\n{'#' * 70_000}")
 
 
 @seeded

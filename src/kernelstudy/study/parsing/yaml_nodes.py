@@ -13,6 +13,7 @@ from ruamel.yaml.error import YAMLError
 
 from kernelstudy.base.decoding import decoded
 from kernelstudy.base.errors import InputError, suggest
+from kernelstudy.base.files import read_input
 from kernelstudy.model.study import Param
 
 MAX_BYTES, MAX_NODES, MAX_DEPTH = 64 * 1024, 20_000, 16
@@ -114,14 +115,7 @@ def _plain(word: str) -> str:
 
 def read_text(file: Path) -> str:
     """The study's text, with plain newlines, and without a web page's no-break spaces."""
-    try:
-        with file.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{file}: cannot be read: {error.strerror}.") from error
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{file}:1: a study is at most {MAX_BYTES // 1024} KiB. Split it.")
-    text = decoded(data, str(file))
+    text = decoded(read_input(file, MAX_BYTES), str(file))
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
 
 
