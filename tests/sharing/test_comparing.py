@@ -49,3 +49,10 @@ def test_unrelated_runs_and_reproducing_an_import_are_mistakes(tmp_path, command
     first, second = imported(tmp_path, {"x": 0.5}), imported(tmp_path, {"y": 0.5})
     assert command("compare", first, first)[0] == 0
     assert command("compare", first, second)[0] == command("reproduce", first)[0] == 2
+
+
+def test_the_damaged_one_of_two_runs_is_named(tmp_path, command):
+    first, second = imported(tmp_path, {"x": 0.5}), imported(tmp_path, {"x": 0.6})
+    (second / "samples.csv").write_text("")
+    status, said = command("compare", first, second)
+    assert status == 1 and f"{second}: samples.csv" in said and first.name not in said

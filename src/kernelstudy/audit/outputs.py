@@ -5,8 +5,7 @@ baseline that is marked inexact may lie outside the limits by the *leeway*, whic
 amount for each result: 8 * epsilon * max|exact|.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -15,7 +14,7 @@ import numpy as np
 from kernelstudy import problems
 from kernelstudy.audit.inputs import check_inputs, planned_inputs
 from kernelstudy.audit.records import place, require
-from kernelstudy.base.errors import EvidenceError
+from kernelstudy.base.errors import EvidenceError, evidence_at
 from kernelstudy.base.hashing import array_key
 from kernelstudy.method.checksum import digest
 from kernelstudy.method.copying import judge_copy, judge_whole_copy, pieces
@@ -57,14 +56,6 @@ def check_outputs(run: Run) -> OutputCounts:
     return counts
 
 
-@contextmanager
-def _at(where: str) -> Iterator[None]:
-    try:
-        yield
-    except EvidenceError as error:
-        raise EvidenceError(f"{where}: {error}") from None
-
-
 def _require_pass(finding: Finding, leeway: Mapping[str, float]) -> None:
     if (fault := finding.first) and not finding.is_within(leeway):
         values = f"got {fault.got}, expected {fault.exact}"
@@ -95,7 +86,7 @@ class _CaseChecker:
         passed = {outcome.variant: outcome for outcome in case.outcomes if outcome.live}
         if not passed:
             return
-        with _at(place(record, case.case)):
+        with evidence_at(place(record, case.case)):
             if record is self.pilot:
                 check_inputs(self.case.problem, case, self.stored, self.read, self.run.plan)
                 self._check_limits()
@@ -106,7 +97,7 @@ class _CaseChecker:
             is_copy = variant.is_copy(self.case)
             inexact = variant.is_baseline and any(f.cause == INEXACT for f in outcome.findings)
             leeway = self.pilot.cases[self.index].leeway if inexact else {}
-            with _at(place(record, case.case, name)):
+            with evidence_at(place(record, case.case, name)):
                 if not outcome.output and (record is self.pilot or self.limits.whole_in_rounds):
                     raise EvidenceError("has no output")
                 if (key := (outcome.output, *outcome.kept, is_copy, inexact)) not in self.judged:

@@ -3,7 +3,8 @@
 import difflib
 import errno
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from kernelstudy.base.credentials import redacted
 
@@ -42,6 +43,15 @@ class MissingError(KernelstudyError):
 
 class ShortageError(MissingError):
     """Memory was short, and no variant is to blame. The same work may succeed later."""
+
+
+@contextmanager
+def evidence_at(place: object) -> Iterator[None]:
+    """Put `place`, such as a run's path, before the message of an `EvidenceError`."""
+    try:
+        yield
+    except EvidenceError as error:
+        raise EvidenceError(f"{place}: {error}") from None
 
 
 def suggest(given: str, choices: Iterable[str]) -> str:

@@ -92,9 +92,10 @@ def _deflate(file: Path, name: str, provenance: Provenance) -> None:
             f"This Python's zlib ({zlib.ZLIB_RUNTIME_VERSION}) cannot give this older run's files "
             "their original bytes. Use a Python with the classic zlib, as from conda or uv."
         )
+    if (gzipped := Path(f"{file}{_GZIP}")).exists():
+        raise EvidenceError(f"holds {name} twice")
     file.unlink()
-    with open(f"{file}{_GZIP}", "xb") as stream:
-        stream.write(data)
+    gzipped.write_bytes(data)
 
 
 def _is_classic_gzip(data: bytes) -> bool:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kernelstudy.audit.auditing import audit_run
 from kernelstudy.audit.result import Audited
-from kernelstudy.base.errors import EvidenceError, InputError
+from kernelstudy.base.errors import InputError, evidence_at
 from kernelstudy.sharing.archives import archive_of, place_of, restore, shared_names
 from kernelstudy.sharing.unpacking import unpack
 from kernelstudy.store.folder import OUTPUTS, PROVENANCE, RunFolder
@@ -28,7 +28,9 @@ class Opened:
 def open_run(path: Path, outputs: bool = True) -> Iterator[Opened]:
     """Open a run's folder, archive or bundle, and audit it as `audit_run` does."""
     with unpacked(path) as (folder, report):
-        yield Opened(audit_run(folder, outputs), report)
+        with evidence_at(path):
+            audited = audit_run(folder, outputs)
+        yield Opened(audited, report)
 
 
 @contextmanager
@@ -46,13 +48,11 @@ def unpacked(path: Path) -> Iterator[tuple[Path, Path | None]]:
         yield path, None
         return
     with tempfile.TemporaryDirectory(prefix="kernelstudy-") as scratch:
-        place = unpack(path, Path(scratch))
-        folder, report = (Path(scratch, top, place) for top in ("provenance", "reports"))
-        try:
+        with evidence_at(path):
+            place = unpack(path, Path(scratch))
+            folder, report = (Path(scratch, top, place) for top in ("provenance", "reports"))
             if not zipfile.is_zipfile(path):
                 restore(RunFolder(folder))
-        except FileExistsError:
-            raise EvidenceError(f"{path}: holds one name twice") from None
         yield folder, report if report.is_dir() else None
 
 

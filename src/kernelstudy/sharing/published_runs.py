@@ -71,8 +71,8 @@ def audit_published(root: Path, outputs: bool = True) -> Iterator[list[Published
         for path in published_paths(root):
             try:
                 run = Published(held.enter_context(open_run(path, outputs)).audited, path)
-            except (EvidenceError, InputError) as error:
-                raise EvidenceError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
+            except InputError as error:  # it is no run at all
+                raise EvidenceError(str(error)) from None
             if f"{path.parent.name}/{path.name.removesuffix(SUFFIX)}" != run.place:
                 raise EvidenceError(f"{path}: holds the run {run.place}. Move it there.")
             found.append(run)

@@ -47,16 +47,16 @@ def unpack(file: Path, into: Path) -> str:
     try:
         return (_unzip if start.startswith(_ZIP) else _untar)(file, into)
     except (FileExistsError, NotADirectoryError):
-        raise EvidenceError(f"{file}: holds one name twice") from None
+        raise EvidenceError("holds one name twice") from None
     except _READ_ERRORS as error:
-        raise EvidenceError(f"{file}: is truncated or damaged: {error}") from None
+        raise EvidenceError(f"is truncated or damaged: {error}") from None
 
 
 def _unzip(file: Path, into: Path) -> str:
     with zipfile.ZipFile(file) as archive:
         entries = [entry for entry in archive.infolist() if not entry.is_dir()]
         if {entry.compress_type for entry in entries} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
-            raise EvidenceError(f"{file}: is compressed in a way that no bundle is")
+            raise EvidenceError("is compressed in a way that no bundle is")
         members = (
             _Member(
                 entry.filename,
@@ -107,14 +107,14 @@ def _checked_place(file: Path, members: list[_Member], free_bytes: int) -> str:
         member.name for member in members if not (member.plain and _MEMBER.fullmatch(member.name))
     ]
     if odd:
-        raise EvidenceError(f"{file}: {odd[0][:200]!r} is not a plain file of a run or its report")
+        raise EvidenceError(f"{odd[0][:200]!r} is not a plain file of a run or its report")
     size_bytes = sum(member.size_bytes for member in members)
     _require_modest(file, size_bytes, len(members))
     if size_bytes > free_bytes:
         raise InputError(f"{file}: needs {size_bytes >> 20} MiB to unpack. Set TMPDIR elsewhere.")
     places = {"/".join(member.name.split("/")[1:3]) for member in members}
     if len(places) != 1 or not any(member.name.startswith("provenance/") for member in members):
-        raise EvidenceError(f"{file}: does not hold exactly one run")
+        raise EvidenceError("does not hold exactly one run")
     return places.pop()
 
 
@@ -124,4 +124,4 @@ def _allowed_bytes(file: Path) -> int:
 
 def _require_modest(file: Path, size_bytes: int, files: int = 1) -> None:
     if files > _MAX_FILES or size_bytes > _allowed_bytes(file):
-        raise EvidenceError(f"{file}: unpacks to far more than a run of its size could")
+        raise EvidenceError("unpacks to far more than a run of its size could")
