@@ -29,15 +29,12 @@ def execute(arguments: Namespace) -> None:
     from kernelstudy.variants.versions import compiler_version
 
     def node(text: str) -> Node:
-        return Node(Path("arguments"), 1, text, "str")
+        return Node(Path(), 0, text, "str")
 
     given = {"shapes": arguments.shape, "dtypes": arguments.dtype, "threads": arguments.threads}
     fields = {key: node(text) for key, text in (given | {"boundaries": arguments.boundary}).items()}
-    try:
-        op = node(arguments.op).choice("operator", MODELLED)
-        case, *others = expand(fields, {op: OPERATORS[op]}, "e2e", "cpu", None)
-    except InputError as error:  # drop the parser's made-up file and line
-        raise InputError(str(error).removeprefix("arguments:1: ")) from None
+    op = node(arguments.op).choice("operator", MODELLED)
+    case, *others = expand(fields, {op: OPERATORS[op]}, "e2e", "cpu", None)
     if others:
         raise InputError(f"'{arguments.shape}' is {1 + len(others)} shapes. Give just one.")
     calibration = store.find(describe_machine("cpu"), compiler_version())

@@ -54,7 +54,7 @@ def name_run(
     once the study is known to be runnable.
     """
     host = describe_host(snapshot.study, sorted(snapshot.imported), launcher)
-    stand_in = _require_tools(snapshot.study, host, snapshot.origin, check)
+    stand_in = _require_tools(snapshot.study, host, check)
     if stand_in:
         snapshot = replace(snapshot, study=shrunk(snapshot.study))
     if not snapshot.is_planned:
@@ -109,12 +109,12 @@ def current_job(named: Named, state: Path, again: bool) -> tuple[Job, int]:
     return job, repeat
 
 
-def _require_tools(study: Study, host: Host, file: Path, check: bool) -> bool:
+def _require_tools(study: Study, host: Host, check: bool) -> bool:
     """Raise if a tool is missing. Returns whether an interpreter must replace the device."""
     stand_in = DEVICES[study.device].stand_in
     if host.no_device and not (check and stand_in):
         instead = f" `kernelstudy check` runs it in {stand_in.name}." if stand_in else ""
-        raise MissingError(f"{file}: cannot be timed here: {host.no_device}{instead}")
+        raise MissingError(f"{study.name}: cannot be timed here: {host.no_device}{instead}")
     if host.no_compiler:
         raise MissingError(host.no_compiler)
     return bool(host.no_device)

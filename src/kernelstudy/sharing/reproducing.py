@@ -90,7 +90,4 @@ def reproduce(run: Run, out: Path, spares: Mapping[str, Spare]) -> Job:
             secrets=secrets,
             is_planned=True,
         )
-        try:
-            return run_snapshot(snapshot, out, again=True)
-        except MissingError as error:
-            raise MissingError(str(error).replace(str(origin), identity.plan.name)) from None
+        return run_snapshot(snapshot, out, again=True)

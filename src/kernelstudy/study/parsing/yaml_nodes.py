@@ -23,13 +23,13 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 @dataclass(frozen=True)
 class Node:
     file: Path
-    line: int
+    line: int  # 0 for a value from the command line
     value: "str | list[Node] | list[tuple[Node, Node]]"
     tag: str  # YAML 1.2's: map, seq, str, int, float, bool or null
     span: tuple[int, int] = (0, 0)  # for a scalar, its start and end in the file's text
 
     def error(self, message: str) -> InputError:
-        return InputError(f"{self.file}:{self.line}: {message}")
+        return InputError(f"{self.file}:{self.line}: {message}" if self.line else message)
 
     def text(self, what: str) -> str:
         if not isinstance(self.value, str):
