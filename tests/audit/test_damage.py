@@ -238,7 +238,7 @@ def test_damage_is_named_and_new_hashes_do_not_hide_it(run, name):
 def test_a_run_and_its_archive_pass_whichever_zlib_compresses_them(run, monkeypatch):
     digest = audit_run(run).audit.digest
     monkeypatch.setattr(archives, "_zlib_is_classic", lambda: False)
-    monkeypatch.setattr(gzip, "compress", partial(gzip.compress, compresslevel=1))
+    monkeypatch.setattr(archives, "gzipped", partial(gzip.compress, compresslevel=1))
     (archive := run.with_name("run.tar.xz")).write_bytes(archives.packed(audit_run(run).run))
     with open_run(archive) as opened, tarfile.open(archive) as members:
         assert not [name for name in members.getnames() if name.endswith(".gz")]

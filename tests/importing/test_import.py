@@ -193,7 +193,7 @@ def test_an_imported_run_names_no_path(tmp_path):
 
 
 def test_many_samples_are_kept_compressed(tmp_path, monkeypatch):
-    monkeypatch.setattr("kernelstudy.importing.importer.PLAIN_CSV_BYTES", 10)
+    monkeypatch.setattr("kernelstudy.store.seal.PLAIN_CSV_BYTES", 10)
     run = imported(tmp_path, CLEAN)
     assert "samples.csv.gz" in audit_run(run).run.provenance.files
 

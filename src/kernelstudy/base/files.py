@@ -4,7 +4,10 @@ import gzip
 import io
 import json
 import os
+import shutil
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -35,8 +38,26 @@ def write_bytes(path: Path, data: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield a hidden folder to fill, and then rename it to `path`, so that it appears whole."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
 def _compressed_for(path: Path, data: bytes) -> bytes:
-    return gzip.compress(data, mtime=0) if path.suffix == ".gz" else data
+    return gzipped(data) if path.suffix == ".gz" else data
+
+
+def gzipped(data: bytes) -> bytes:
+    """Compress at level 6, since level 9 would take most of a large import's time."""
+    return gzip.compress(data, compresslevel=6, mtime=0)
 
 
 def readable_json(document: Any) -> bytes:

@@ -1,9 +1,6 @@
 """Make a run from a CSV file, or from another tool's JSON."""
 
-import gzip
-import os
 import re
-import shutil
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +8,7 @@ from pathlib import Path
 
 from kernelstudy.base.decoding import decoded
 from kernelstudy.base.errors import InputError
-from kernelstudy.base.files import FORMAT, read_input, write_bytes, write_json
+from kernelstudy.base.files import FORMAT, new_folder, read_input, write_bytes
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.importing.comparisons import pairs_of
 from kernelstudy.importing.public_names import public_names
@@ -20,18 +17,11 @@ from kernelstudy.importing.tools.placing import samples_table
 from kernelstudy.importing.tools.reading import is_json, read_benchmarks
 from kernelstudy.model.provenance import Provenance, now, run_name
 from kernelstudy.model.study import NAME, Protocol
-from kernelstudy.store.folder import (
-    IGNORE,
-    IGNORE_ALL,
-    PLAIN_CSV_BYTES,
-    SAMPLES,
-    SUMMARY,
-    RunFolder,
-)
+from kernelstudy.store.folder import IGNORE, IGNORE_ALL, RunFolder
 from kernelstudy.store.imported.plan import MAX_CSV_BYTES, identity_of, summary_of
 from kernelstudy.store.imported.samples import read_samples, samples_csv
 from kernelstudy.store.imported.sheet import open_sheet
-from kernelstudy.store.seal import write_provenance
+from kernelstudy.store.seal import seal_with
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # how .xlsx and .xls files start
 
@@ -73,17 +63,11 @@ def import_run(
     folder = out / "provenance" / name / run
     if folder.exists():
         return folder
-    arriving = folder.with_name(f".{run}.{os.getpid()}")
-    created = now()
-    try:
-        write_bytes(arriving / IGNORE, IGNORE_ALL)
-        _write_samples(arriving / SAMPLES, data)
-        write_json(arriving / SUMMARY, summary_of(samples, identity.plan, run))
-        provenance = Provenance(FORMAT, run, 1, created, identity, None, origin="imported")
-        write_provenance(RunFolder(arriving), provenance)
-        return arriving.rename(folder)
-    finally:
-        shutil.rmtree(arriving, ignore_errors=True)
+    provenance = Provenance(FORMAT, run, 1, now(), identity, None, origin="imported")
+    with new_folder(folder) as draft:
+        write_bytes(draft / IGNORE, IGNORE_ALL)
+        seal_with(RunFolder(draft), provenance, data, summary_of(samples, identity.plan, run))
+    return folder
 
 
 def _benchmarks(files: Sequence[Path], texts: Sequence[bytes]) -> tuple[str, list[Benchmark]]:
@@ -104,15 +88,6 @@ def _benchmarks(files: Sequence[Path], texts: Sequence[bytes]) -> tuple[str, lis
             raise InputError(f"{file}: two files would be the variant '{_stem(file)}'. Rename one.")
         found += [replace(b, places=[Place(_stem(file), b.name)]) for b in benchmarks]
     return tools.pop(), found
-
-
-def _write_samples(file: Path, data: bytes) -> None:
-    """Compress a large file at level 3, since level 9 would take most of the import's time."""
-    if len(data) <= PLAIN_CSV_BYTES:
-        write_bytes(file, data)
-    else:
-        write_bytes(file, gzip.compress(data, compresslevel=3, mtime=0))
-        file.rename(f"{file}.gz")
 
 
 def _read(file: Path) -> bytes:

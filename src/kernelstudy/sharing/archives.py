@@ -15,6 +15,7 @@ from functools import cache
 from pathlib import Path
 
 from kernelstudy.base.errors import EvidenceError, MissingError
+from kernelstudy.base.files import gzipped
 from kernelstudy.base.hashing import bytes_hash
 from kernelstudy.model.provenance import Provenance
 from kernelstudy.store.folder import AUDIT, PROVENANCE, SAMPLES, RunFolder, is_hashed_inflated
@@ -83,7 +84,7 @@ def _deflate(file: Path, name: str, provenance: Provenance) -> None:
     if name in provenance.files or not (digest := provenance.files.get(name + _GZIP)):
         return
     if is_hashed_inflated(name + _GZIP, provenance.identity.plan.rules):
-        data = gzip.compress(file.read_bytes(), mtime=0)
+        data = gzipped(file.read_bytes())
     elif _zlib_is_classic():
         forms = _gzip_forms(file.read_bytes())
         data = next((form for form in forms if bytes_hash(form) == digest), forms[0])
@@ -92,10 +93,10 @@ def _deflate(file: Path, name: str, provenance: Provenance) -> None:
             f"This Python's zlib ({zlib.ZLIB_RUNTIME_VERSION}) cannot give this older run's files "
             "their original bytes. Use a Python with the classic zlib, as from conda or uv."
         )
-    if (gzipped := Path(f"{file}{_GZIP}")).exists():
+    if (target := Path(f"{file}{_GZIP}")).exists():
         raise EvidenceError(f"holds {name} twice")
     file.unlink()
-    gzipped.write_bytes(data)
+    target.write_bytes(data)
 
 
 def _is_classic_gzip(data: bytes) -> bool:

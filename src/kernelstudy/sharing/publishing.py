@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernelstudy.audit.result import Audited
 from kernelstudy.base.errors import EvidenceError, InputError
-from kernelstudy.base.files import write_bytes
+from kernelstudy.base.files import new_folder, write_bytes
 from kernelstudy.model.provenance import Provenance
 from kernelstudy.report.checking import check_report, first_difference
 from kernelstudy.report.render import (
@@ -212,12 +212,10 @@ def _copy(run: Run, folder: Path) -> None:
     """Copy the run to `folder` atomically, without outputs/, unless a run is there already."""
     if _holds_a_run(folder):
         return
-    arriving = folder.with_name(f".{folder.name}.arriving")
-    shutil.rmtree(arriving, ignore_errors=True)
-    write_bytes(arriving / IGNORE, IGNORE_ALL)
-    for name in shared_names(run):
-        (arriving / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(run.folder.path / name, arriving / name)
-    for left in folder.glob("*"):  # files that git left behind, such as outputs/
-        left.replace(arriving / left.name)
-    arriving.replace(folder)
+    with new_folder(folder) as draft:
+        write_bytes(draft / IGNORE, IGNORE_ALL)
+        for name in shared_names(run):
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(run.folder.path / name, draft / name)
+        for left in folder.glob("*"):  # files that git left behind, such as outputs/
+            left.replace(draft / left.name)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import msgspec
 
 from kernelstudy.base.files import PARTIAL, write_bytes, write_json
+from kernelstudy.method.summary import Summary
 from kernelstudy.model.provenance import Provenance, digest_of
 from kernelstudy.model.records import Build
 from kernelstudy.store.folder import PLAIN_CSV_BYTES, PROVENANCE, SAMPLES, SUMMARY, RunFolder
@@ -24,11 +25,15 @@ def inputs_of(run: Run) -> dict[str, list[str]]:
 
 def seal(folder: RunFolder) -> None:
     run = read_run(folder)
-    samples = samples_csv(run)
+    provenance = replace(run.provenance, builds=builds_of(run), inputs=inputs_of(run))
+    seal_with(folder, provenance, samples_csv(run), summarize(run))
+
+
+def seal_with(folder: RunFolder, provenance: Provenance, samples: bytes, summary: Summary) -> None:
     name = f"{SAMPLES}.gz" if len(samples) > PLAIN_CSV_BYTES else SAMPLES
     write_bytes(folder.path / name, samples)
-    write_json(folder.path / SUMMARY, summarize(run))
-    write_provenance(folder, replace(run.provenance, builds=builds_of(run), inputs=inputs_of(run)))
+    write_json(folder.path / SUMMARY, summary)
+    write_provenance(folder, provenance)
 
 
 def write_provenance(folder: RunFolder, provenance: Provenance) -> None:
