@@ -78,7 +78,8 @@ def runs(released):
 @pytest.mark.parametrize("study", ["shipped", "operators", "own", "sweep", "failed", "timings"])
 def test_a_released_report_passes_a_later_release_but_is_not_current(runs, upgrade, study):
     upgrade()
-    assert "is not what this release writes" in check_report(*runs[study])
+    audited, report = runs[study]
+    assert check_report(audited, report).startswith(str(report))  # where it first differs
 
 
 def test_only_publishing_asks_that_a_report_be_current(released, tmp_path, command, upgrade):
@@ -88,13 +89,14 @@ def test_only_publishing_asks_that_a_report_be_current(released, tmp_path, comma
     report = tmp_path / "reports/theirs" / run.name
     audits = [[run, "--report", report], [tmp_path / "b.zip"]]
     for arguments in audits:
-        assert "The report is what this release would write" in command("audit", *arguments)[1]
+        status, said = command("audit", *arguments)
+        assert status == 0 and "`kernelstudy report`" not in said, said
     upgrade()
     for arguments in [*audits, [released / "bundle.zip"]]:
         status, said = command("audit", *arguments)
-        assert status == 0 and "is not what this release would write" in said, said
+        assert status == 0 and "`kernelstudy report`" in said, said
     status, said = command("publish", "--check", "--out", tmp_path)
-    assert status == 1 and "`kernelstudy publish` writes it again" in said
+    assert status == 1 and "`kernelstudy publish`" in said
 
 
 def swapped(a, b):

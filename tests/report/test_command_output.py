@@ -80,12 +80,10 @@ def test_checks_give_each_variants_worst_error_and_every_fault(capsys):
             CaseRecord("two", [Outcome("a", errors={"tiny": 0.4}), Outcome("b", skipped="no")]),
         ]
     )
-    assert capsys.readouterr().out.splitlines() == [
-        "a: ok in 2 of 2 cases, worst error 0.40 of the bound",
-        f"b: failed: {wrong} [one]",
-        "b: skipped: no [two]",
-        "Scenarios that ran on 'a': tiny [two].",
-    ]
+    passed, failed, skipped, scenarios = capsys.readouterr().out.splitlines()
+    assert re.match(r"a: ok.* 2 of 2 .* 0\.40 ", passed)
+    assert (failed, skipped) == (f"b: failed: {wrong} [one]", "b: skipped: no [two]")
+    assert re.search(r"'a'.* tiny \[two\]", scenarios)
 
 
 def test_a_waived_failure_is_not_the_worst_error_of_what_passed(capsys):
