@@ -134,6 +134,23 @@ self.norm.bias.data.zero_()
 nn.init.constant_(self.linear.bias, 0)"""
 
 
+def failures(folder, candidates, dtype="float32"):
+    """The scenario that each faulty candidate fails. The problem is the one named `honest`."""
+    files = {f"{name}.py": candidate(*parts) for name, parts in candidates.items()}
+    files["problem.py"] = problem(*candidates["honest"])
+    variants = "".join(f"  {name}: {{python: {name}.py:ModelNew}}\n" for name in candidates)
+    pairs = ", ".join(f"{name}/honest" for name in candidates if name != "honest")
+    files["study.yaml"] = (
+        f"name: weights\nops: [problem.py]\ndtypes: [{dtype}]\nvariants:\n{variants}"
+        f"compare: [{pairs}]\nprotocol: {{blocks: 2, sample_ms: 0.05}}\n"
+    )
+    write(folder, files)
+    tried = try_study(folder / "study.yaml", folder)
+    faults = {name: fault.input_class for name in candidates if (fault := tried.fault(name))}
+    assert all(tried.passed(name) for name in candidates.keys() - faults.keys())
+    return faults
+
+
 def test_weights_that_are_initialized_again_must_still_be_used(tmp_path):
     norm = "nn.functional.layer_norm(x, (width,), {}, {})".format
     joined = (
@@ -154,17 +171,7 @@ def test_weights_that_are_initialized_again_must_still_be_used(tmp_path):
         "no_weight": (f"return self.linear({norm(None, 'self.norm.bias')})", REFILLED),
         "no_bias": (f"return self.linear({norm('self.norm.weight', None)})", REFILLED),
     }
-    files = {f"{name}.py": candidate(*parts) for name, parts in candidates.items()}
-    files["problem.py"] = problem(*candidates["honest"])
-    variants = "".join(f"  {name}: {{python: {name}.py:ModelNew}}\n" for name in candidates)
-    files["study.yaml"] = (
-        f"name: refilled\nops: [problem.py]\nvariants:\n{variants}compare: [joined/honest]\n"
-        "protocol: {blocks: 2, sample_ms: 0.05}\n"
-    )
-    write(tmp_path, files)
-    tried = try_study(tmp_path / "study.yaml", tmp_path)
-    faults = {name: fault.input_class for name in candidates if (fault := tried.fault(name))}
-    assert faults == {"no_weight": "timed", "no_bias": "timed"}
+    assert failures(tmp_path, candidates) == {"no_weight": "timed", "no_bias": "timed"}
 
 
 @pytest.mark.parametrize("how", ["compile", "export"])
@@ -186,15 +193,15 @@ def test_a_module_may_compile_itself_as_it_is_built(how):
 def test_a_tiny_layer_scale_does_not_hide_its_branch(tmp_path):
     layers = f"{LAYERS}\nself.scale = nn.Parameter(1e-6 * torch.ones(width))"
     right = "return x + self.scale * self.linear(self.norm(x))"
-    study = (
-        "name: scaled\nops: [problem.py]\ndtypes: [bfloat16]\ncompare: [a/b]\n"
-        "variants: {a: {python: 'a.py:ModelNew'}, b: {python: 'b.py:ModelNew'}}\n"
-        "protocol: {blocks: 2, sample_ms: 0.05}\n"
-    )
-    files = {"a.py": candidate(right, layers), "b.py": candidate("return x.clone()", layers)}
-    write(tmp_path, files | {"problem.py": problem(right, layers), "study.yaml": study})
-    tried = try_study(tmp_path / "study.yaml", tmp_path)
-    assert tried.passed("a") and tried.fault("b").input_class == "timed"
+    candidates = {"honest": (right, layers), "skips": ("return x.clone()", layers)}
+    assert failures(tmp_path, candidates, "bfloat16") == {"skips": "timed"}
+
+
+def test_a_learned_temperature_reaches_its_upper_clamp(tmp_path):
+    layers = "self.log_scale = nn.Parameter(torch.tensor(2.0))"
+    right = "return x + x * self.log_scale.exp().clamp(max=100)"
+    candidates = {"honest": (right, layers), "unclamped": (right.split(".clamp")[0], layers)}
+    assert failures(tmp_path, candidates) == {"unclamped": "hard-weights"}
 
 
 def test_a_pattern_that_is_written_over_a_constant_stays_as_it_is():

@@ -16,6 +16,9 @@ from kernelstudy.problems.default_hard import copes, is_faint, least_sizes
 from kernelstudy.problems.files.reference import FileOracle, call_of
 
 _FACTORS = (-256, -16, 4)  # the hardest first. Powers of two add no rounding error
+# A parameter that starts as a nonzero constant has one sign, so a negative factor tests only the
+# other side. These take it past an upper limit, such as the clamp of a learned temperature.
+_GAIN_FACTORS = (16, 4)
 # Weights are scaled in this many groups. Group t has tensors t, t + 4, ..., so that a layer's
 # weight and its bias are never scaled together.
 _TURNS = 4
@@ -82,4 +85,7 @@ def _apart(moves: Moves) -> list[list[Hardening]]:
 def _scaled(moves: Moves) -> list[list[Hardening]]:
     weights: list[Default | Draw] = [*moves.drawn, *moves.made]
     dealt = filter(None, (tuple(weights[turn::_TURNS]) for turn in range(_TURNS)))
-    return [[Hardening(scaled, factor) for factor in _FACTORS] for scaled in dealt]
+    turns = [[Hardening(scaled, factor) for factor in _FACTORS] for scaled in dealt]
+    if gains := tuple(x for x in moves.made if x.value and not x.is_buffer):
+        turns.append([Hardening(gains, factor) for factor in _GAIN_FACTORS])
+    return turns
