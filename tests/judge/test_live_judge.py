@@ -109,6 +109,19 @@ def test_a_fault_is_a_verdict_and_costs_that_candidate_alone(judge, name):
     assert judge(source=HONEST, check=True).verdict == "right"
 
 
+def test_what_a_candidate_prints_leaves_the_disk_while_it_runs(judge):
+    floods = """
+import functools, os, time
+@functools.cache
+def flood():
+    print("a line\\n" * 1_000_000, end="", flush=True)
+    while os.fstat(1).st_size > 4_000_000:
+        time.sleep(0.01)
+"""
+    source = candidate(f"flood()\n{RIGHT}", before=floods)
+    assert judge(source=source, check=True).verdict == "right"
+
+
 def test_a_source_may_import_its_problem(judge):
     result = judge(source="from p import Model as ModelNew", check=True)
     assert (result.verdict, result.file) == ("right", "<source>")

@@ -179,6 +179,7 @@ class _Process:
 
     def _message(self) -> Any:
         while not self._connection.poll(_POLL_S):
+            self._printed.drain()
             if 0 < self._board.read().deadline < time.monotonic() - _GRACE_S:
                 raise self._lost(Fault("hang", "was stopped at its time limit"))
         return self._connection.recv()

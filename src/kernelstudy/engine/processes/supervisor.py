@@ -104,6 +104,7 @@ class Supervisor:
     ) -> Iterator[Reply]:
         limit_bytes, unread, fault = memory_limit_bytes(), b"", None
         while not fault:
+            self._printed.drain()
             if select.select([replies], [], [], POLL_S)[0] and (chunk := os.read(replies, 1 << 20)):
                 *lines, unread = (unread + chunk).split(b"\n")
                 for line in lines:
