@@ -122,6 +122,27 @@ def flood():
     assert judge(source=source, check=True).verdict == "right"
 
 
+DEFINES = 'torch.library.define("mine::f", "(Tensor x) -> Tensor")'
+REWRAPS = "import io, sys\nsys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding='utf-8')"
+
+
+@pytest.mark.parametrize(
+    "before", [DEFINES, REWRAPS, "nn.Linear(1, 1)(torch.ones(1)).backward()"], ids=range(3)
+)
+def test_a_candidate_need_not_survive_a_second_import_in_one_process(judge, before):
+    source = candidate(f"print(end='')\n{RIGHT}", before=before)
+    assert judge(source=source, check=True).verdict == "right"
+
+
+def test_a_solution_may_define_a_torch_operator(tmp_path):
+    given = solution("s", f"import torch\n{DEFINES}\ndef run(x, g, a): return x * (g * a)")
+    write(
+        tmp_path, {"d.json": definition(), "w.jsonl": [workload(3), workload(7)], "s.json": given}
+    )
+    with Judge(tmp_path / "d.json", workloads=tmp_path / "w.jsonl", device="cpu") as judge:
+        assert judge(tmp_path / "s.json", check=True).verdict == "right"
+
+
 def test_a_source_may_import_its_problem(judge):
     result = judge(source="from p import Model as ModelNew", check=True)
     assert (result.verdict, result.file) == ("right", "<source>")

@@ -32,6 +32,8 @@ from kernelstudy.variants.toolchains.triton_launches import Launches, launches_o
 
 _EXTRAS = ("torch", "triton", "mlx")
 _IMMUTABLE = ("mlx", "jax")
+_modules: dict[tuple[Path, str], ModuleType] = {}  # each file's latest import, for each operator
+_streams: list[object] = []
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Callee:
             root = self.sources / "variants" / family_of(variant.name)
             imports = paths_beside(self.sources / self.problem.file, self.problem.modules)
             load = model.load if model else partial(load_module, imports=imports)
-            module = load(self.sources / place, root)
+            module = self._imported(load, self.sources / place, root)
         else:
             module = importlib.import_module(place)
         function = getattr(module, name, None)
@@ -105,6 +107,23 @@ class Callee:
             hardened=hardened and (lambda hardening: partial(hardened(hardening), **keywords)),
         )
         return for_its_pass(forward, self.problem)
+
+    def _imported(
+        self, load: Callable[[Path, Path], ModuleType], file: Path, root: Path
+    ) -> ModuleType:
+        """A new copy of the module, or the last one if a process can import it only once.
+
+        A second `torch.library.define` raises, for example, as does a second `set_start_method`.
+        """
+        # The file may wrap sys.stdout.buffer anew. Its last wrapper would close that if collected.
+        _streams.extend((sys.stdout, sys.stderr))
+        key = file, self.problem.operator
+        try:
+            _modules[key] = load(file, root)
+        except Exception:
+            if key not in _modules:
+                raise
+        return _modules[key]
 
     def build(self, device: str, stand_in: bool) -> Launches:
         """Import the variant now, so that a mistake stops the run before any timing."""

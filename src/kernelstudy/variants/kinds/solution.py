@@ -29,8 +29,10 @@ class SolutionCallee(Callee):
             if not file.exists() or file.read_bytes() != data:  # a new mtime would force a rebuild
                 write_bytes(file, data)
         entry, symbol = solution.entry_point
-        built = solution.is_compiled
-        module = _extension(solution, folder) if built else load_module(folder / entry, folder)
+        if solution.is_compiled:
+            module = _extension(solution, folder)
+        else:
+            module = self._imported(load_module, folder / entry, folder)
         if not callable(function := getattr(module, symbol, None)):
             raise InputError(f"{self._what} has no function {symbol} in {entry}.")
         if fills := solution.spec.destination_passing_style:
