@@ -204,7 +204,10 @@ class Session:
         if not any(case.outcomes[0].live for case in built):
             return built
         with nullcontext() if alone else holding_device(study.device, alone=False):
-            return self._step(engine, "pilot", built).cases
+            pilots = self._step(engine, "pilot", built).cases
+        if not self._no_device:  # the CPU that stands in for a GPU lacks some of torch's operators
+            _fail_if_it_declines_all(pilots)
+        return pilots
 
     def _engine(self, study: Study) -> Engine:
         on_fault = partial(require_space, self._workspace.builds)
@@ -257,6 +260,18 @@ class Session:
 def _memory_fault(pilots: Sequence[CaseRecord]) -> Fault | None:
     faults = (pilot.outcomes[0].fault for pilot in pilots)
     return next((fault for fault in faults if fault and fault.cause == "memory"), None)
+
+
+def _fail_if_it_declines_all(pilots: Sequence[CaseRecord]) -> None:
+    """Fail a candidate that was built, but raised NotImplementedError in every case.
+
+    A stub does that, and so does torch, for a misspelt `forward` or an operator's wrong dtype.
+    """
+    outcomes = [pilot.outcomes[0] for pilot in pilots]
+    if all(o.build and o.skipped and o.variant not in BASELINES for o in outcomes):
+        for outcome in outcomes:
+            outcome.fault = Fault("error", f"raised NotImplementedError: {outcome.skipped}")
+            outcome.skipped = ""
 
 
 def _remove_all_but(kept: set[Path], folder: Path) -> None:

@@ -134,7 +134,7 @@ class Callee:
                 raise self._missing(str(error.name).partition(".")[0]) from None
             except (InputError, MissingError, Skip):
                 raise
-            except Exception as error:
+            except BaseException as error:  # a script may end in sys.exit()
                 if is_out_of_memory(error) and not is_compilers(error):
                     raise
                 raise self._not_imported(error, printed()) from None
@@ -146,12 +146,12 @@ class Callee:
             return launches_of(function, self.problem, self.variant.name)
         return Launches()
 
-    def _not_imported(self, error: Exception, printed: str) -> CompileError:
+    def _not_imported(self, error: BaseException, printed: str) -> CompileError:
         frames = traceback.extract_tb(error.__traceback__)
         own = [f for f in frames if self._is_own(Path(f.filename))] or frames
         place = f"{Path(own[-1].filename).name}:{own[-1].lineno}"
-        if isinstance(error, SyntaxError):
-            place = f"{Path(error.filename or '').name}:{error.lineno}"
+        if isinstance(error, SyntaxError):  # it has no place if the file is UTF-16
+            place = f"{Path(error.filename or self._entry_point[0]).name}:{error.lineno or 1}"
         said = printed + str(error) if is_compilers(error) else str(error)
         problem = f"{type(error).__name__}: {compiler_lines(said)}"
         output = printed + "".join(traceback.format_exception_only(error))
