@@ -82,6 +82,20 @@ def test_a_folder_names_its_problem_and_a_helper_is_no_candidate(tmp_path):
     assert [file.name for file in strays] == ["either.py"]
 
 
+def test_in_one_folder_no_candidate_is_taken_for_a_problem(tmp_path):
+    files = {
+        "sine.py": problem(RIGHT),
+        "sine/copies.py": problem(RIGHT) + candidate(RIGHT),
+        "sine/1_try.py": candidate(RIGHT),
+        "sine/marked.py": "\ufeffclass ModelNew(Model): pass",
+        "sine/imports.py": "from marked import ModelNew",
+        "rows/definition.json": definition(),
+        "rows/cut.json": json.dumps(solution("S", ""))[:-9],
+    }
+    sine = ["1_try.py", "copies.py", "imports.py", "marked.py"]
+    assert matched(tmp_path, files, ".", ".") == ({"rows": ["cut.json"], "sine": sine}, {})
+
+
 def test_definitions_find_their_workloads_and_solutions(tmp_path):
     files = {
         "fib/definitions/scale/rows.json": definition(),

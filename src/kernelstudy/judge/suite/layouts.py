@@ -10,11 +10,12 @@ from typing import Any
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.json_files import parsed, text_of
+from kernelstudy.judge.candidates import FUNCTIONS
 from kernelstudy.report.document import printable
 
 _GENERATED = re.compile(r"level_(\d+)_problem_(\d+)_sample_(\d+)_kernel\.py")  # KernelBench's names
 _NUMBERED, _LEVEL = re.compile(r"(\d+)_.*\.py"), re.compile(r"level(\d+)")
-_GET_INPUTS = re.compile(rb"^def get_inputs\b", re.MULTILINE)
+_OF_A_SOLUTION = re.compile(rb'"definition"\s*:')
 _NAMED_BY_FOLDER = ("definition.json", "task.yml")
 
 
@@ -53,6 +54,8 @@ def find(
     The folders in `ours`, which kernelstudy wrote, are not searched.
     """
     files = [file for file in _files(problems, {*ours, candidates}) if _is_problem(file)]
+    if problems == candidates:
+        files = [file for file in files if not _is_candidate(file)]
     found, strays = [_problem(file, problems) for file in files], dict[Path, str]()
     homes = {file.parent for file in files if file.name in _NAMED_BY_FOLDER}
     for file in _files(candidates, {*ours, problems}):
@@ -98,11 +101,29 @@ def _is_problem(file: Path) -> bool:
         return False
     if file.suffix == ".py":
         with suppress(OSError):
-            return bool(_NUMBERED.fullmatch(file.name) or _GET_INPUTS.search(file.read_bytes()))
+            return bool(_NUMBERED.fullmatch(file.name)) or defines(file, "get_inputs")
         return True
     if file.name in _NAMED_BY_FOLDER:
         return True
     return (keys := _keys(file)) is None or "axes" in keys
+
+
+def _is_candidate(file: Path) -> bool:
+    """Whether a file that looks like a problem is a candidate.
+
+    A candidate often has a copy of its problem's `get_inputs`, and a solution may be cut short.
+    """
+    with suppress(OSError):
+        if file.suffix == ".py":
+            return defines(file, FUNCTIONS[".py"])
+        return bool(_OF_A_SOLUTION.search(file.read_bytes()))
+    return False
+
+
+def defines(file: Path, name: str) -> bool:
+    """Whether a line of the Python file defines `name`. The file need not parse."""
+    text = file.read_text("utf-8-sig", errors="replace")
+    return bool(re.search(rf"(?m)^(def |class )?{name}\b", text))
 
 
 def _keys(file: Path) -> dict[str, Any] | None:

@@ -1,6 +1,5 @@
 """Plan which candidates a suite must judge. A verdict is cached under a hash of its inputs."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,7 +11,7 @@ from kernelstudy.base.files import read_json
 from kernelstudy.base.hashing import bytes_hash, document_hash
 from kernelstudy.base.modules import paths_beside
 from kernelstudy.judge.candidates import FUNCTIONS
-from kernelstudy.judge.suite.layouts import Found
+from kernelstudy.judge.suite.layouts import Found, defines
 from kernelstudy.judge.verdicts import Candidate
 from kernelstudy.model.records import Machine
 from kernelstudy.pipeline.job import WorkFolder
@@ -147,15 +146,11 @@ def without_helpers(
         for problem in found
         for file in problem.candidates
         for used in keys.used_by([file]) - {file}
-        if used in strays or (used in problem.candidates and not _is_entry(used, problem))
+        if used in strays
+        or (used in problem.candidates and not defines(used, FUNCTIONS[problem.file.suffix]))
     }
     kept = [replace(p, candidates=[f for f in p.candidates if f not in helpers]) for p in found]
     return kept, {file: why for file, why in strays.items() if file not in helpers}
-
-
-def _is_entry(file: Path, problem: Found) -> bool:
-    name = FUNCTIONS[problem.file.suffix].encode()
-    return bool(re.search(rb"(?m)^(def |class )?%b\b" % name, file.read_bytes()))
 
 
 def planned(found: Sequence[Found], root: Path, options: Options, keys: Keys) -> list[Planned]:
