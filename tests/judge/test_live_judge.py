@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, replace
 
+import numpy as np
 import psutil
 import pytest
 from foreignkit import candidate, definition, problem, solution, workload, write
@@ -293,11 +294,38 @@ def test_a_candidate_gets_an_allocator_whose_memory_can_be_shared(folder, monkey
 def test_a_callers_mistake_is_an_error(judge, folder):
     write(folder, {"s.json": solution("s", "")})
     files = ({"candidate": folder / name} for name in ("absent.py", "s.json"))
-    for mistake in ({}, *files, {"candidate": "a.py", "source": ""}):
+    for mistake in ({}, *files, {"candidate": "a.py", "source": ""}, {"source": b""}):
         with pytest.raises(InputError):
             judge(**mistake)
     with pytest.raises(InputError, match="row"):
         Judge(folder / "p.py", set={"row": 3}, device="cpu")
+
+
+def test_options_may_be_numpys_and_torchs_own_values(folder):
+    options = {"set": {"rows": np.int64(5)}, "dtype": torch.bfloat16, "device": torch.device("cpu")}
+    sees = f"assert (len(x), x.dtype) == (5, torch.bfloat16)\n{RIGHT}"
+    with Judge(folder / "p.py", check=True, **options) as judge:
+        assert judge(source=candidate(sees)).verdict == "right"
+
+
+@pytest.mark.long
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_fork_can_use_a_judge_that_another_thread_is_using(folder, tmp_path):
+    busy, free = tmp_path / "busy", tmp_path / "free"
+    waits = f"import os, time\nopen({str(busy)!r}, 'w')\n"
+    waits += f"while not os.path.exists({str(free)!r}):\n    time.sleep(0.05)"
+    results, theirs = multiprocessing.Pipe()
+    with Judge(folder / "p.py", device="cpu", check=True) as judge, ThreadPoolExecutor() as pool:
+        asked = pool.submit(judge, source=candidate(RIGHT, before=waits))
+        while not (busy.exists() or asked.done()):
+            time.sleep(0.05)
+        fork = multiprocessing.get_context("fork").Process(
+            target=lambda: theirs.send(judge(source=FAULTY["wrong"][0]).verdict), daemon=True
+        )
+        fork.start()
+        free.touch()
+        assert asked.result().verdict == "right"
+        assert results.poll(120) and results.recv() == "wrong"
 
 
 def _in_a_worker(folder, results):

@@ -90,7 +90,7 @@ def require_candidates(asked: Asked, files: Mapping[str, str]) -> None:
     _require_a_problem(asked)
     for candidate in files.values():
         _variant(asked, candidate)
-        if not Path(file := _split(candidate)[0]).is_file():
+        if not os.path.isfile(file := _split(candidate)[0]):
             raise InputError(f"no such file: {file}.")
 
 

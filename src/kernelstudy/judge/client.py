@@ -35,10 +35,18 @@ class Judge:
         quick: bool = True,
     ) -> None:
         cases = None if workloads is None else Path(workloads)
-        asked = Asked(Path(problem), device or "", timeout, dict(set or {}), cases, dtype)
+        # A search may hold its sizes as NumPy's integers, and its dtype and device as torch's.
+        constants = {n: x.tolist() if hasattr(x, "tolist") else x for n, x in (set or {}).items()}
+        dtype = dtype and str(dtype).removeprefix("torch.")
+        asked = Asked(Path(problem), str(device or ""), timeout, constants, cases, dtype)
         self._asked, self._check = asked, check
-        self._turn, self._is_closed = threading.Lock(), False
+        self._turns, self._is_closed = dict[int, threading.Lock](), False
         self._server = Server(Setting(asked, Path.cwd(), quick))
+
+    @property
+    def _turn(self) -> "threading.Lock":
+        """This process's lock. A fork would inherit one that another thread holds for ever."""
+        return self._turns.setdefault(os.getpid(), threading.Lock())
 
     def __call__(
         self,
@@ -50,6 +58,8 @@ class Judge:
         """Judge one candidate: a file, such as "new.py" or "k.cu:symbol", or Python `source`."""
         if (candidate is None) == (source is None):
             raise InputError("Judge: give either a candidate's file, or source=TEXT.")
+        if not isinstance(source, str | None):
+            raise InputError(f"Judge: source must be a str, and not {type(source).__name__}.")
         given = _SOURCE_FILE if candidate is None else os.fspath(candidate)
         (name,) = files = named([given])
         if source is None:

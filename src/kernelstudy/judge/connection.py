@@ -107,7 +107,7 @@ class _Lost(Exception):
 
     def error(self, setting: Setting) -> EvidenceError:
         problem, what = setting.asked.problem, self.fault.message
-        return EvidenceError(f"{problem}: the judge {what}. It said:\n{self.log}")
+        return EvidenceError(f"{problem} {what}. That process said:\n{self.log}")
 
 
 class _Process:
@@ -134,11 +134,13 @@ class _Process:
                 folder=folder / "builds",
                 output=self._printed.descriptor,
             )
-        self._end = weakref.finalize(self, _end, self._process, folder, os.getpid())
+        self._owner = os.getpid()
+        self._end = weakref.finalize(self, _end, self._process, folder, self._owner)
 
     @property
     def is_up(self) -> bool:
-        return self._end.alive and self._process.poll() is None
+        """False in a fork of the caller, which needs a process of its own."""
+        return self._owner == os.getpid() and self._end.alive and self._process.poll() is None
 
     def end(self) -> None:
         self._end()
