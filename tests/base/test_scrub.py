@@ -128,3 +128,7 @@ def test_only_the_files_that_are_opened_are_noted(tmp_path):
         files[0].read_text()
         files[1].stat()
     assert found == {files[0]}
+
+
+def test_a_message_with_an_undecodable_file_name_can_be_stored():
+    assert scrub("no file " + os.fsdecode(b"a\xffb")) == "no file a?b"

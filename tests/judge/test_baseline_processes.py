@@ -43,6 +43,22 @@ def test_a_staying_baseline_is_loaded_once_in_each_of_its_processes(tmp_path):
     assert host._load(kind, replace(task, process="twin"), Build()) == ["twin"]
 
 
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_round_loads_a_baseline_only_if_that_failed_earlier(tmp_path, monkeypatch, fails):
+    study = Study("s", "", "cpu", (CASE,), (INDUCTOR,), (), protocol=Protocol(keep_going=True))
+    record = CaseRecord(CASE.id, [Outcome("inductor")])
+    request = Request(study, Workspace(tmp_path, tmp_path, tmp_path), "build", 0, [record])
+    host = Resident(Mock(), Mock(), Mock(), ["inductor"])
+    loads = Mock(side_effect=[RuntimeError(), Mock()] if fails else None)
+    host.forks.fork.side_effect = lambda threads: Mock(load=loads)
+
+    host.load_early(request)
+    assert loads.call_count == 1 and record.outcomes[0].live
+    trial = host._trial(replace(request, phase="reported"), CASE, record)
+    trial.load(trial.record.outcomes[0])
+    assert loads.call_count == (2 if fails else 1)
+
+
 @pytest.mark.parametrize("is_short", [True, False])
 def test_processes_free_their_caches_if_a_rounds_oracle_lacks_memory(monkeypatch, is_short):
     trial = MagicMock(**{"is_short_of_memory.return_value": is_short})

@@ -395,6 +395,14 @@ def test_bad_input_exits_2_and_names_no_study(tmp_path, monkeypatch, command, ar
     assert status == 2 and message in said and "study" not in said.replace("kernelstudy", "")
 
 
+def test_a_problem_that_exits_as_it_is_imported_is_a_mistake(tmp_path, monkeypatch, command):
+    files = {"p.py": problem("return x") + "raise SystemExit(0)\n", "new.py": candidate("return x")}
+    write(tmp_path, files)
+    monkeypatch.chdir(tmp_path)
+    status, said = command("judge", *files, "--quick")
+    assert status == 2 and f"p.py:{len(files['p.py'].splitlines())}: SystemExit" in said
+
+
 def test_the_evidence_script_goes_on_past_a_problem_that_does_not_import(tmp_path):
     softmax = problem("return x.softmax(1)")
     write(tmp_path, {"a.py": f"import no_such_package\n{softmax}", "b.py": softmax})

@@ -45,6 +45,7 @@ FAULTY = {
     "clock": (candidate(RIGHT, before="import time\ntime.perf_counter = int"), "invalid", "clock"),
     "typo": ("class ModelNew(", "not built", "build"),
     "null": ("\0", "not built", "build"),
+    "endless": (HONEST + "x = " + "1+" * 20_000 + "1", "not built", "build"),
     "empty": ("", "not built", "build"),
     "unmet": (candidate(RIGHT, before="import no_such_package"), "not built", "build"),
     "quits": (HONEST + "raise SystemExit", "not built", "build"),

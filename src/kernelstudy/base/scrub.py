@@ -31,6 +31,7 @@ def scrub(text: str, roots: Iterable[Path] = (), code: bool = False) -> str:
 
     A path under `roots` becomes relative. Any other absolute path keeps only its last part.
     """
+    text = text.encode(errors="replace").decode()  # JSON cannot hold a lone surrogate
     return text and without_paths(redacted(text, code=code), tuple(roots))
 
 

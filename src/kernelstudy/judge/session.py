@@ -226,8 +226,10 @@ class Session:
         before = set(self._folder.rglob("*"))
         self._preload(INDUCTOR)
         pilots = self._pilot(self._study, self._blank(INDUCTOR))
-        self._own_files |= set(self._folder.rglob("*")) - before
         self._settle()
+        unlocked = replace(self._workspace, gpu_lock=lock_of(self._study.device))
+        self._host.load_early(replace(self._request, workspace=unlocked, cases=pilots))
+        self._own_files |= set(self._folder.rglob("*")) - before
         return pilots
 
     def _settle(self) -> None:

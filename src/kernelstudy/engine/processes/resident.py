@@ -32,7 +32,7 @@ from kernelstudy.engine.processes.variant_processes import (
     work_in,
 )
 from kernelstudy.engine.processes.worker import attempt
-from kernelstudy.engine.trial import Trial, Worker
+from kernelstudy.engine.trial import Stopped, Trial, Worker
 from kernelstudy.model.records import TIMED, Build, CaseRecord, Fault
 from kernelstudy.model.study import Case, Study
 from kernelstudy.variants.definition import Kind, Task
@@ -61,6 +61,24 @@ class Resident:
         cases, arrays = {case.id: case for case in request.study.cases}, dict[str, bytes]()
         done = [self._finish(request, cases[r.case], r, arrays) for r in request.cases]
         return done, arrays
+
+    def load_early(self, request: Request) -> None:
+        """Load the request's `staying` baselines now, and not in a round, which holds the device.
+
+        If one fails here, the round loads it again, and records any fault.
+        """
+        cases = {case.id: case for case in request.study.cases}
+        for record in request.cases:
+            trial = self._trial(request, cases[record.case], record)
+            try:
+                for outcome in trial.live():
+                    trial.load(outcome)
+            except Stopped:
+                self.board.clear()
+                self.threads.end()
+                self.dismiss(even_staying=True)
+                return
+            self.free_memory()
 
     def preload(self, study: Study) -> None:
         """Import the libraries of the study's variants, so that later processes start with them."""
@@ -109,19 +127,8 @@ class Resident:
         while True:
             if request.is_round and times_the_allocator(request.study, case):
                 self.dismiss()  # as in a study, each round gets new heaps and addresses
-            wanted = dict(wanted_processes(replace(request, cases=[record])))
-            processes = {name: self._process(request, name) for name in wanted}
-            core = self.threads.timing_core()
-            worker = Worker(
-                request,
-                self.board,
-                self.threads,
-                processes,
-                core,
-                load=self._load,
-                outputs=self.outputs,
-            )
-            reply = attempt(Trial(worker, case, copy.deepcopy(record)))
+            trial = self._trial(request, case, record)
+            reply = attempt(trial)
             self.board.clear()
             if not reply.done:
                 self.threads.end()  # an error skipped the end of the variant's turn
@@ -132,11 +139,25 @@ class Resident:
                 arrays |= reply.arrays or {}
                 return reply.done
             assert reply.fault
-            blamed = [name for name in processes if reply.variant in ("", name[0])]
+            blamed = [name for name in trial.worker.processes if reply.variant in ("", name[0])]
             # A fault without a variant means that this process ran out of memory between turns.
             fault = reply.fault if reply.variant else replace(reply.fault, in_worker=True)
             self._end_after(request, fault, blamed)
             blame(record, reply.variant, fault)
+
+    def _trial(self, request: Request, case: Case, record: CaseRecord) -> Trial:
+        """A trial on a copy of the record, with the processes of its variants."""
+        wanted = dict(wanted_processes(replace(request, cases=[record])))
+        worker = Worker(
+            request,
+            self.board,
+            self.threads,
+            {name: self._process(request, name) for name in wanted},
+            self.threads.timing_core(),
+            load=self._load,
+            outputs=self.outputs,
+        )
+        return Trial(worker, case, copy.deepcopy(record))
 
     def _end_after(self, request: Request, fault: Fault, blamed: list[_Name]) -> None:
         """End the processes that are blamed for `fault`, and see what memory that frees."""

@@ -46,7 +46,7 @@ def blamed(
             yield
     except (MemoryError, InputError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # a script may end in sys.exit()
         if type(error).__name__ == "OutOfMemoryError":  # torch's, which is no MemoryError
             raise MemoryError(str(error)) from None
         code = getattr(function, "__code__", None)

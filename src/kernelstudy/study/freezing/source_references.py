@@ -29,7 +29,10 @@ class References:
 def python_references(source: bytes) -> References:
     """Find the imports and string literals in Python source. Raises SyntaxError or ValueError."""
     with warnings.catch_warnings(action="ignore"):
-        tree = ast.parse(source)
+        try:
+            tree = ast.parse(source)
+        except (RecursionError, MemoryError):  # how Python's parser reports its limits
+            raise ValueError("an expression is too long, or nested too deeply") from None
     found = References(loads=bool(_LOADERS.search(source)))
     for node in ast.walk(tree):
         match node:

@@ -134,7 +134,7 @@ class Callee:
                 raise self._missing(str(error.name).partition(".")[0]) from None
             except (InputError, MissingError, Skip):
                 raise
-            except BaseException as error:  # a script may end in sys.exit()
+            except (Exception, SystemExit) as error:  # a script may end in sys.exit()
                 if is_out_of_memory(error) and not is_compilers(error):
                     raise
                 raise self._not_imported(error, printed()) from None
