@@ -129,7 +129,7 @@ def reference(p, x): return p * x"""
     classes = dict(Case(tmp_path, source).classes())
     assert classes["large"].inputs[1].max() > 300
     for p, x in (rows.inputs for rows in classes.values()):
-        assert 0 <= p.min() < p.max() <= 1 <= x.min()
+        assert 0 <= p.min() <= p.max() < 1 <= x.min()
 
 
 INDICES = "Tensor((M, N), 'int64', low=0, high=8)"

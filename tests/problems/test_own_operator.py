@@ -11,6 +11,7 @@ from kernelstudy.audit.auditing import audit_run
 from kernelstudy.base.errors import EvidenceError, InputError
 from kernelstudy.model.dtypes import numpy_dtype
 from kernelstudy.oracle.input_files import read_stored
+from kernelstudy.problems.files.reading import read_operator
 from kernelstudy.store.folder import RunFolder
 from kernelstudy.store.seal import seal
 from kernelstudy.study.freezing.snapshot import take_snapshot
@@ -150,6 +151,10 @@ def test_an_output_that_the_stored_values_refute_fails_the_audit(out, tmp_path):
         ("def inputs(N): return {'x': (N,)}", r"study.yaml:2: op.py defines no reference"),
         ("def inputs(N): return {'x': N}\ndef reference(x): return x", "every input is a scalar"),
         ("def inputs(N): return [N]\ndef reference(x): return x", "must return a dict"),
+        (
+            "def inputs(N): return {'x': (N,), 'b': None}\ndef reference(x, b): return x",
+            "b is None",
+        ),
         ("def inputs(N): return {'x': (0,)}\ndef reference(x): return x", r"\(0,\) is not a shape"),
         ("def inputs(N): return {'x': (N,)}\ndef reference(x): return y", r"op.py:2: NameError"),
         ("def inputs(M, N): return {'x': (N,)}\ndef reference(", "SyntaxError"),
@@ -225,3 +230,13 @@ def test_a_file_of_several_tensors_needs_a_name(tmp_path):
     with_files(tmp_path, np.ones(1))
     with pytest.raises(ValueError, match=r"norm\.weight"):
         read_stored(tmp_path / "model.safetensors")
+
+
+@pytest.mark.parametrize("skips_if", [False, True])
+def test_a_flag_may_skip_an_update_in_place(tmp_path, skips_if):
+    (tmp_path / "step.py").write_text(
+        "from kernelstudy import Tensor\n"
+        "def inputs(N): return {'p': Tensor((N,), mutated=True), 'flag': Tensor((), 'bool')}\n"
+        f"def reference(p, flag): p *= 1 if flag == {skips_if} else 2\n"
+    )
+    assert read_operator(tmp_path / "step.py").problem((8,), "float32").mutated == [0]

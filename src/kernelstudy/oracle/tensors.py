@@ -74,6 +74,11 @@ def input_operands(
             if not np.isfinite(number := np.asarray(value).item()):
                 raise ValueError(f"the scalar {name} is {number}. Use a finite number")
             scalars.append(Scalar(name, number, place))
+        elif value is None or isinstance(value, str):
+            raise ValueError(
+                f"{name} is {value!r}, but an input is a tensor or a number. Remove it, and make "
+                "that value the default of the functions' argument"
+            )
         else:
             tensor = tensor_of(value)
             role: Literal["input", "mutated"] = "mutated" if tensor.mutated else "input"

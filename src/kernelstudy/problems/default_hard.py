@@ -52,7 +52,7 @@ _IN_TURN = 3  # the first 3 inputs get a turn each, and the rest share one
 # equals mean(|a + b|) while a is centred on zero, which would hide a wrong sign.
 _TOGETHER = ("tiny", "negative")
 _TORCHS_IGNORED = -100
-_SIGNED, _ENDS = "signed", "ends"
+_SIGNED, _ZERO, _ENDS = "signed", "zero", "ends"
 
 
 def _spiked(height: float, x: Array) -> Array:
@@ -97,6 +97,14 @@ def _all_at(end: int, operand: Operand, timed: Array) -> Array:
     return values
 
 
+def _padded(pad: bool, mask: Array) -> Array:
+    """Give the first 7/8 of each row one value, and the rest the other, as left padding does."""
+    rows = copied(mask)
+    count = rows.shape[-1] * 7 // 8
+    rows[..., :count], rows[..., count:] = pad, not pad
+    return rows
+
+
 # Each class's forms, the hardest first. 1e5 overflows float16, as do 300^2 and exp(100), and
 # exp(100) overflows float32 too.
 _OF_FLOATS: Mapping[str, Sequence[Edit]] = {
@@ -104,7 +112,7 @@ _OF_FLOATS: Mapping[str, Sequence[Edit]] = {
     "tiny": [partial(mul, 2e-3), _partly_tiny],
     "offset": [partial(add, offset) for offset in (1000, 100, 8)],
     "negative": [partial(add, offset) for offset in (-1000, -100, -8)],
-    "zero": [lambda x: namespace(x).zeros_like(x)],
+    _ZERO: [lambda x: namespace(x).zeros_like(x)],
     "spiked": [partial(_spiked, height) for height in (1e5, 100, 12)],
     _SIGNED: [copied],
     "tied": [_few_levels],
@@ -123,6 +131,7 @@ _WORDS = {
     _ENDS: "the lowest and the highest value",
     "all-lowest": "only the lowest value",
     "all-highest": "only the highest value",
+    "padded": "padding at the start of each row",
     "all-ignored": "only the ignored label",
 }
 
@@ -141,6 +150,7 @@ class DefaultHard:
     free_floats: Callable[[Problem], Sequence[int]] = _floats_of  # the positions to edit
     draws_in_torch: bool = False  # `generate` ignores the seeded values, and draws its own
     draws_positives: bool = False  # the problem may use torch.rand, so also try both signs
+    states_ranges: bool = False  # a float's `low` and `high` are the user's, and not our guess
 
     def classes(self) -> tuple[HardClass, ...]:
         found = (
@@ -152,6 +162,8 @@ class DefaultHard:
                 HardClass(x, 1, partial(self._integers, x), partial(_ranged, x), x in _CONSTANT)
                 for x in _OF_INTEGERS
             ),
+            # A mask may keep what is True or what is False, so each is a pattern.
+            HardClass("padded", 2, self._padding, _masks),
             HardClass("all-ignored", 1, self._all_ignored, _labels, everywhere=True),
         )
         return tuple(replace(hard, words=_WORDS.get(hard.name, "")) for hard in found)
@@ -164,6 +176,15 @@ class DefaultHard:
         if name == "tied":
             return [free] if free and any(x.may_hold_indices for x in problem.results) else []
         turns = [(place,) for place in free[:_IN_TURN]] + [free[_IN_TURN:]]
+        if name == _ZERO and self.states_ranges:
+            ranged = list(_reaching_zero(problem))
+            turns += [(place,) for place in ranged[:_IN_TURN]]
+            # An optimizer meets 0/0 only if the gradient and its state are all zero. A single
+            # number, such as a learning rate, keeps its value. A backward pass is spared this turn,
+            # since the gradient of max(0, 0) may go to either side.
+            together = [place for place in (*free, *ranged) if problem.inputs[place].size > 1]
+            if problem.pass_ == "forward" and together[1:]:
+                turns.append(tuple(together))
         return list(filter(None, [*turns, free if name in _TOGETHER and free[1:] else ()]))
 
     def _floats(self, name: str, rows: Rows, patterns: Sequence[int]) -> None:
@@ -186,6 +207,9 @@ class DefaultHard:
             return _OF_INTEGERS[name](problem.inputs[place], flat(timed)).reshape(timed.shape)
 
         self._first_borne(name, rows, [edited])
+
+    def _padding(self, rows: Rows, patterns: Sequence[int]) -> None:
+        self._first_borne("padded", rows, [lambda _, mask, place: _padded(patterns[0] > 0, mask)])
 
     def _all_ignored(self, rows: Rows, patterns: Sequence[int]) -> None:
         def edited(problem: Problem, timed: Array, place: int) -> Array:
@@ -216,7 +240,9 @@ class DefaultHard:
                 if name and any(x.source.kind == "operator" for x in problem.inputs):
                     inputs |= self._generated(problem, edited, name)
                 del edited  # they may take much of the device's memory
-                if self._borne(name, problem, list(inputs.values()), least):
+                # A divisor is often declared with low=0, though it is never meant to be zero.
+                finite = name == _ZERO and not {*rows.edited} <= {*self.free_floats(rows.problem)}
+                if self._borne(name, problem, list(inputs.values()), least, finite):
                     return rows.overwrite(list(inputs.values()))
         raise LeftOut
 
@@ -236,12 +262,22 @@ class DefaultHard:
         }
 
     def _borne(
-        self, name: str, problem: Problem, inputs: Sequence[Array], least: Sequence[float]
+        self,
+        name: str,
+        problem: Problem,
+        inputs: Sequence[Array],
+        least: Sequence[float],
+        finite: bool,
     ) -> bool:
-        """Whether the function handles these inputs well enough to ask the same of a kernel."""
+        """Whether the function handles these inputs well enough to ask the same of a kernel.
+
+        With `finite`, no result may hold an infinity.
+        """
         call = call_of(problem, inputs)
         found = self.oracle.measure(problem, call)
         if is_faint(found, least):
+            return False
+        if finite and any(namespace(x.exact).isinf(x.exact).any() for x in found):
             return False
         # A tolerance that the file states was meant for ordinary values. Drop this form if the
         # measured bound is over twice that tolerance, since a right kernel could then fail.
@@ -260,8 +296,23 @@ class DefaultHard:
         return not is_float(output.dtype) and any(
             ties_of(selection, beside(selection.scores, flat(output.exact)))
             for selection in self.oracle.selections(rows)
-            if name in ("tied", "zero") or not selection.slack
+            if name in ("tied", _ZERO) or not selection.slack
         )
+
+
+def _reaching_zero(problem: Problem) -> Iterator[int]:
+    """The positions of the floats whose range, from `low` up to `high`, includes zero."""
+    for place in _floats_of(problem):
+        source = problem.inputs[place].source
+        if source.low is not None and source.high is not None and source.low <= 0 < source.high:
+            yield place
+
+
+def _masks(problem: Problem) -> Sequence[tuple[int, ...]]:
+    """A turn for up to 3 masks of bools that are drawn at random, and have rows to pad."""
+    drawn = ((at, x) for at, x in enumerate(problem.inputs) if x.dtype == "bool" and x.size)
+    fit = (at for at, x in drawn if (x.source.low, x.source.high) == (0, 2) and x.shape[-1:] > (1,))
+    return [(place,) for place in fit][:_IN_TURN]
 
 
 def _integers_of(problem: Problem) -> Iterator[tuple[int, Operand]]:

@@ -79,6 +79,55 @@ PLANTED = {
         "F.cross_entropy(x, y, ignore_index=-1) * (y >= 0).sum()",
         "all-ignored",
     ),
+    "zero_in_a_range": (
+        operator("{'x': (M, 5), 'p': Tensor((M, 5), low=0, high=1)}", "x, p", "p.xlogy(p) - p * x"),
+        "x, p",
+        "p * (p.clamp(min=1e-30).log() - x)",
+        "p * (p.log() - x)",
+        "zero",
+    ),
+    "all_zero": (
+        operator(
+            "{'g': (M, 5), 'v': Tensor((M, 5), low=0, high=1)}",
+            "g, v",
+            "g / ((v + g * g).sqrt() + 1e-20)",
+        ),
+        "g, v",
+        "g * (v.addcmul(g, g).sqrt() + 1e-20).reciprocal()",
+        "g * (v + g * g).rsqrt()",
+        "zero",
+    ),
+    "all_zero_but_a_number": (
+        operator(
+            "{'g': (M, 5), 'm': (M, 5), 'lr': Tensor((), low=0, high=1)}",
+            "g, m, lr",
+            "(g / (g.hypot(m) + 1e-20)) * lr",
+        ),
+        "g, m, lr",
+        "g * lr / ((g * g + m * m).sqrt() + 1e-20)",
+        "g * lr / g.hypot(m) if lr else g * 0",
+        "zero",
+    ),
+    "zero_divisor": (  # at s = 0 the reference gives infinities, and the honest kernel NaN
+        operator("{'x': (M, 9), 's': Tensor((M,), low=0, high=1)}", "x, s", "x.sum(1) / s"),
+        "x, s",
+        "(x / s[:, None]).sum(1)",
+        "x.clamp(max=50).sum(1) / s",
+        "large",
+    ),
+    **{
+        f"padded_with_{pad}": (
+            operator(
+                "{'x': (M, 64), 'm': Tensor((M, 64), 'bool')}", "x, m", f"{masked}.softmax(1)"
+            ),
+            "x, m",
+            f"{masked}.flip(1).softmax(1).flip(1)",
+            f"{masked}.softmax(1) + 0 * {masked}[:, :48].amax(1, True)",  # a first block's maximum
+            "padded",
+        )
+        for pad in (False, True)
+        for masked in [f"x.masked_fill(m == {pad}, float('-inf'))"]
+    },
     "ties": (
         operator("{'x': (M, 5)}", "x", "x.topk(2).indices"),
         "x",

@@ -96,6 +96,15 @@ def values_like(name: str, rows: int, values: Array) -> list[str]:
     ]
 
 
+def padding_like(mask: Operand, values: Array) -> list[str]:
+    """Lines of torch that pad `mask` as `values` are, or [] unless all their rows flip alike."""
+    rows = on_the_host(values).reshape(-1, mask.shape[-1] if mask.shape else 1)
+    flips = np.flatnonzero(np.diff(rows[0])) + 1
+    if len(flips) != 1 or (rows != rows[0]).any():
+        return []
+    return [f"{mask.name}.fill_({rows[0, -1]})", f"{mask.name}[..., :{flips[0]}] = {rows[0, 0]}"]
+
+
 def _number(value: np.generic) -> str:
     if value.dtype.kind != "f":
         return str(int(value.item()))

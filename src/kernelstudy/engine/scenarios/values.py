@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from kernelstudy.engine.scenarios.definition import Lines, Stage, Step
-from kernelstudy.engine.scenarios.reproduction import values_like
+from kernelstudy.engine.scenarios.reproduction import padding_like, values_like
 from kernelstudy.model.arrays import beside, flat, is_identical
 from kernelstudy.model.dtypes import stored_as
 from kernelstudy.model.records import Fault, Outcome
@@ -108,5 +108,7 @@ def _lines(rows: Rows, places: Sequence[int], fault: Fault) -> Lines:
     for place in places:
         operand, values = problem.inputs[place], rows.inputs[place]
         count = 1 if operand.shared else problem.rows
-        lines += values_like(operand.name, count, flat(values if count == 1 else values[row]))
+        values = flat(values if count == 1 else values[row])
+        padding = padding_like(operand, values) if operand.dtype == "bool" else []
+        lines += padding or values_like(operand.name, count, values)
     return Lines(lines)

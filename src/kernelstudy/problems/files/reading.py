@@ -31,6 +31,9 @@ from kernelstudy.problems.files.independent_rows import require_independence, wi
 from kernelstudy.problems.files.reference import FileOracle, call_of
 from kernelstudy.problems.files.user_file import UserFile, blamed
 
+# Draws of the inputs on which a mutated one may stay as it was: a flag may skip the update.
+_PROBES = 16
+
 
 def is_name(name: object) -> bool:
     return isinstance(name, str) and name.isascii() and name.isidentifier() and len(name) <= 30
@@ -116,7 +119,8 @@ class _Declared:
     def hard(self) -> tuple[HardClass, ...]:
         given = self.file.get("HARD")
         if given is None:
-            return DefaultHard(self.oracle, self.generate, self._free_inputs).classes()
+            hard = DefaultHard(self.oracle, self.generate, self._free_inputs, states_ranges=True)
+            return hard.classes()
         if not isinstance(given, dict) or not all(is_name(n) and n != TIMED for n in given):
             raise self.file.error(
                 "HARD", "HARD must map identifiers, but not 'timed', to functions."
@@ -152,9 +156,9 @@ class _Declared:
         problem = replace(problem, tolerance=self.oracle.tolerance, accepts=accepts)
         return with_rows(self.file, problem)
 
-    def _some_inputs(self, problem: Problem) -> list[Array]:
+    def _some_inputs(self, problem: Problem, draw: int = 0) -> list[Array]:
         operator = Operator("", self.inputs, self.oracle.as_reference(), generate=self.generate)
-        return Inputs(problem, operator=operator).arrays("shapes")
+        return Inputs(problem, operator=operator).arrays(draw or "shapes")
 
     def generate(self, problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
         declared, inputs = self.inputs(*problem.dims), dict[int, Array]()
@@ -181,21 +185,32 @@ class _Declared:
             raise self.file.error(name, f"{error}.") from None
 
     def _probe(self, problem: Problem) -> list[Array]:
-        """Call the reference once, check which inputs it mutates, and return its outputs."""
-        name, given = self.oracle.name(problem), self._some_inputs(problem)
+        """Call the reference, check which inputs it mutates, and return its outputs."""
+        name, unchanged = self.oracle.name(problem), set(problem.mutated)
+        for draw in range(_PROBES):
+            outputs, changed = self._called(problem, self._some_inputs(problem, draw))
+            for operand in (problem.inputs[at] for at in sorted(changed)):
+                if operand.role == "input" and name == "torch_form":
+                    message = f"torch_form changes {operand.name}. Declare it as a Tensor with"
+                    raise self.file.error(name, f"{message} mutated=True, or work on a copy.")
+            unchanged = {at for at in unchanged - changed if problem.inputs[at].size}
+            if not unchanged:
+                return outputs
+        own = problem.inputs[min(unchanged)].name
+        message = f"{own} is mutated, but {name} leaves it as it was. Change it"
+        raise self.file.error(name, f"{message} in place, as in {own}[...] = y.")
+
+    def _called(self, problem: Problem, given: Sequence[Array]) -> tuple[list[Array], set[int]]:
+        """The reference's outputs, and the positions of the inputs that it changes."""
         call = call_of(problem, given)
         places = [place for place, x in enumerate(call.arguments) if isinstance(x, np.ndarray)]
         results = self.oracle.evaluate(problem, Call(call.arguments, places))
         count = len(results) - len(places)
-        for operand, before, after in zip(problem.inputs, given, results[count:], strict=True):
-            changed = not np.array_equal(widened(before), widened(after), equal_nan=True)
-            if operand.role == "mutated" and operand.size and not changed:
-                message = f"{operand.name} is mutated, but {name} leaves it as it was. Change it"
-                raise self.file.error(name, f"{message} in place, as in {operand.name}[...] = y.")
-            if operand.role == "input" and changed and name == "torch_form":
-                message = f"torch_form changes {operand.name}. Declare it as a Tensor with"
-                raise self.file.error(name, f"{message} mutated=True, or work on a copy.")
-        return results[:count]
+        return results[:count], {
+            at
+            for at, (before, after) in enumerate(zip(given, results[count:], strict=True))
+            if not np.array_equal(widened(before), widened(after), equal_nan=True)
+        }
 
     def _free_inputs(self, problem: Problem) -> list[int]:
         """The float inputs that edge cases may overwrite: those with no range, `values` or file."""
