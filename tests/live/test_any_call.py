@@ -13,6 +13,7 @@ import pytest
 
 import kernelstudy
 from kernelstudy import bench
+from kernelstudy.base.errors import InputError
 from kernelstudy.live import progress
 from kernelstudy.live.timing import in_process
 
@@ -266,3 +267,75 @@ def test_plain_python_is_checked_too():
     variants = {"a": sorted, "unsorted": list, "b": lambda keys: sorted(keys, reverse=True)[::-1]}
     result = bench(variants, [key * 7 % 100 for key in range(100)])
     assert failed(result) == ["unsorted"] and result.summary[1].ratio
+
+
+def test_an_argument_that_contains_itself_is_refused():
+    listed, options, batch = [X], {"scale": 2}, Batch(X, [])
+    listed.append(listed), options.update(own=options), batch.rest.append(batch)
+    for argument in (listed, options, batch):
+        with pytest.raises(InputError, match="argument2 contains itself"):
+            bench({"a": lambda x, _: x, "b": lambda x, _: +x}, X, argument)
+
+
+def test_a_result_that_contains_itself_fails_its_variant():
+    def looped(x):
+        (result := [-x]).append(result)
+        return result
+
+    (failure,) = bench({"a": looped, "b": np.negative}, X).failures
+    assert "contains itself" in failure
+
+
+def test_a_callable_that_exits_does_not_end_the_caller():
+    def exits(x):
+        sys.exit(0)
+
+    def exits_in_float64(x):
+        return -x if x.dtype == np.float32 else sys.exit(0)
+
+    (failure,) = bench({"a": exits, "b": np.negative}, X).failures
+    assert "SystemExit" in failure
+    with pytest.raises(InputError, match=r"the reference failed.*sys\.exit"):
+        bench(np.negative, X, reference=exits)
+    assert not bench(np.negative, X, reference=exits_in_float64).failures
+
+
+async def awaited(x):
+    return -x
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@pytest.mark.parametrize("check", [True, False])
+@pytest.mark.parametrize("lazy", [lambda x: (-y for y in x), lambda x: map(abs, x), awaited])
+def test_a_callable_that_puts_off_its_work_is_refused(lazy, check):
+    with pytest.raises(InputError, match=r"'a' returns a .* has not run"):
+        bench({"a": lazy, "b": lazy}, X, check=check)
+
+
+def test_every_call_gets_a_list_or_dict_without_tensors_as_it_was_passed():
+    seen = set()
+
+    def spending(x, order, *, options):
+        seen.add(repr((order, options)))
+        order.sort()
+        return x * options.pop("scale", 1) + options["more"][0].pop()
+
+    def plain(x, order, *, options):
+        return x * options["scale"] + options["more"][0][-1]
+
+    order, options = [3, 1, 2], {"scale": 3, "more": ([4, 5],)}
+    passed = repr((order, options))
+    assert not bench({"a": spending, "b": plain}, X, order, kwargs={"options": options}).failures
+    assert seen == {passed} and repr((order, options)) == passed
+
+
+def test_every_call_gets_the_entries_that_an_earlier_one_replaced():
+    lengths = set()
+
+    def growing(cache):
+        lengths.add(len(cache["keys"]))
+        cache["keys"] = np.concatenate([cache["keys"], cache["keys"][:1]])
+        return cache["keys"].max(0)
+
+    assert not bench({"a": growing, "b": lambda c: c["keys"].max(0)}, {"keys": X}).failures
+    assert lengths == {len(X)}

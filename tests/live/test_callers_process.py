@@ -146,3 +146,26 @@ def test_a_setting_stays_with_the_variant_that_changes_it(change):
     assert not bench({"a": changes, "b": watches}, torch.randn(8, 8)).failures
     assert seen == {before} != changed and flags() == before
     assert torch.get_float32_matmul_precision() == "highest" and torch.backends.cudnn.allow_tf32
+
+
+def test_a_variants_working_folder_and_default_device_reach_nobody_else(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    seen = set()
+
+    def moving(x):
+        os.chdir(tmp_path.parent)
+        torch.set_default_device("meta")
+        return x + 1
+
+    def staying(x):
+        seen.add((os.getcwd(), torch.empty(0).device.type))
+        return x + 1
+
+    x = torch.randn(8, 8)
+    try:
+        assert not bench({"a": moving, "b": staying}, x).failures
+        staying(x)
+        assert seen == {(str(tmp_path), "cpu")}
+        assert not torch.overrides.has_torch_function((x,))  # no mode is left to slow each call
+    finally:
+        torch.set_default_device(None)

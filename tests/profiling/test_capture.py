@@ -8,6 +8,7 @@ import types
 import pytest
 
 import kernelstudy
+from kernelstudy.base.errors import InputError
 from kernelstudy.live.state import State
 
 torch = pytest.importorskip("torch")
@@ -271,3 +272,11 @@ def test_a_model_is_left_as_it_was_however_the_step_reaches_it(route, every, mon
     kernelstudy.capture(step, x)
     torch.testing.assert_close(state(), before, rtol=0, atol=0)
     assert len(helper.calls) == 7 and sys.getprofile() is None
+
+
+def test_an_argument_that_contains_itself_and_a_step_that_exits_are_refused():
+    (batch := [torch.ones(3)]).append(batch)
+    with pytest.raises(InputError, match="contains itself"):
+        kernelstudy.capture(lambda batch: batch[0] * 2, batch)
+    with pytest.raises(InputError, match=r"sys\.exit\(0\)"):
+        kernelstudy.capture(lambda: sys.exit(0))

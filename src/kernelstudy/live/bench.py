@@ -14,6 +14,7 @@ from kernelstudy.engine.steps import Engine
 from kernelstudy.live.calls.arguments import Home, Passed, home_among, read_arguments, uncopied
 from kernelstudy.live.calls.backward import Seeds, with_backward
 from kernelstudy.live.calls.callees import Callee
+from kernelstudy.live.calls.nestings import containers_in
 from kernelstudy.live.case import prepare
 from kernelstudy.live.checks.problem import require_memory
 from kernelstudy.live.holdings import holdings_of
@@ -152,6 +153,7 @@ def _time(
     arguments, callees = read_arguments(passed, home), _callees(passed, options)
     with ExitStack() as stack:
         state = State([callee.holdings for callee in callees])
+        state.add_arguments(containers_in(uncopied(passed)))
         stack.callback(state.give_back)
         if options.backward:
             state.forget_gradients()

@@ -22,7 +22,9 @@ from kernelstudy.live.calls.strides import stored_form
 from kernelstudy.live.calls.tensors import is_dense_torch, is_tensor_or_tuple, library_of
 from kernelstudy.live.holdings import Holdings
 
-Aspect: TypeAlias = Literal["values", "gradient", "entries", "variable", "mode", "generator"]
+Aspect: TypeAlias = Literal[
+    "values", "gradient", "entries", "argument", "variable", "mode", "generator"
+]
 Key: TypeAlias = tuple[Aspect, Any]  # the aspect, and the id of the object that has it
 _PLACE = [operator.methodcaller(name) for name in ("data_ptr", "size", "stride")]
 _SPARE_SHARE = 0.4  # saved copies must leave this share of a GPU's memory free
@@ -104,21 +106,25 @@ class Gradient:
 
 
 class Entries:
-    """Saves the entries of some lists and dicts. They differ once a tensor in them is replaced.
+    """Saves the entries of some lists and dicts. They differ once a `watched` value is replaced.
 
     All entries are then restored, so a cache gets its old key back with its old tensor. A list that
     only grows is left alone. With `every`, any change to an entry or to the length counts.
     """
 
-    def __init__(self, *containers: Any, every: bool = False) -> None:
-        self._pairs, self._every = [(own, _entries(own)) for own in containers], every
+    def __init__(
+        self,
+        *containers: Any,
+        every: bool = False,
+        watched: Callable[[Any], bool] = is_tensor_or_tuple,
+    ) -> None:
+        self._pairs = [(own, _entries(own)) for own in containers]
+        self._every, self._watched = every, watched
 
     def differs(self) -> bool:
         for container, kept in self._pairs:
             now = _entries(container)
-            watched = (
-                key for key, value in kept.items() if self._every or is_tensor_or_tuple(value)
-            )
+            watched = (key for key, value in kept.items() if self._every or self._watched(value))
             if any(now.get(key) is not kept[key] for key in watched):
                 return True
             if self._every and len(now) != len(kept):
@@ -139,8 +145,8 @@ class Entries:
             if isinstance(container, list):
                 container[:] = kept.values()
                 continue
-            for key in container.keys() - kept.keys():
-                del container[key]
+            if list(map(id, container)) != list(map(id, kept)):  # the keys' order counts too
+                container.clear()
             container.update(kept)
 
 
@@ -186,6 +192,15 @@ class State:
         self.callers |= saved
         optimizers = (optimizer for own in holdings for optimizer in own.optimizers)
         self._unstepped += [Entries(optimizer.state, every=True) for optimizer in optimizers]
+
+    def add_arguments(self, containers: Sequence[Any]) -> None:
+        """Save lists and dicts that are passed without a copy, in case a call sorts or pops one.
+
+        A call may still fill one, as it would a log or a cache.
+        """
+        for own in containers:
+            kept = Entries(own, watched=lambda value: value is not None)
+            self.start["argument", id(own)] = self.callers["argument", id(own)] = kept
 
     def save_values(self, place: int) -> None:
         if ("values", place) not in self.start:

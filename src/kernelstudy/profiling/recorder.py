@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from kernelstudy.base.errors import InputError
 from kernelstudy.base.frameworks.torch_private import (
     DYNAMO,
     dispatch_mode,
@@ -163,7 +164,13 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
             except (TypeError, copy.Error):  # it holds a file or a lock
                 return leaf
 
-        args, kwargs = _tree_map(copied, self._arguments)
+        try:
+            args, kwargs = _tree_map(copied, self._arguments)
+        except RecursionError:
+            raise InputError(
+                "capture: an argument contains itself, so it cannot be copied. Let the step close "
+                "over it instead."
+            ) from None
         return partial(self._step, *args, **kwargs)
 
     def record(self) -> None:
@@ -174,8 +181,13 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
             stack.enter_context(warnings.catch_warnings())
             warnings.filterwarnings("ignore", ".*global hooks on modules")
             stack.enter_context(hooking_all_modules(self._enter, self._leave))
-            with self, self._first_uses.watching():
-                step()
+            try:
+                with self, self._first_uses.watching():
+                    step()
+            except SystemExit as error:  # it would end the caller's script, perhaps with status 0
+                raise InputError(
+                    f"capture: the step called sys.exit({error.code!r}). Pass one that returns."
+                ) from error
 
     def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, schema = kwargs or {}, schema_of(operator)

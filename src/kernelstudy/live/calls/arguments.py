@@ -1,6 +1,7 @@
 """Copy the tensors among `bench`'s arguments, and rebuild a call's arguments from copies."""
 
 import math
+import operator
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -36,7 +37,15 @@ class Passed:
     @classmethod
     def of(cls, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "Passed":
         whole = dict[int | str, Any]([*enumerate(args), *kwargs.items()])
-        parts = {key: nestings.flatten(value) for key, value in whole.items()}
+        parts = {}
+        for key, value in whole.items():
+            try:
+                parts[key] = nestings.flatten(value)
+            except RecursionError:
+                raise InputError(
+                    f"bench: {_name_of(key)} contains itself, so it cannot be copied. Pass its "
+                    "tensors alone, or let the variants close over it."
+                ) from None
         return cls(
             [(key, *path) for key, (paths, _, _) in parts.items() for path in paths],
             [leaf for _, leaves, _ in parts.values() for leaf in leaves],
@@ -45,8 +54,10 @@ class Passed:
 
     def name(self, place: int) -> str:
         key, *steps = self.paths[place]
-        first = f"argument{key + 1}" if isinstance(key, int) else key
-        return ".".join(map(str, [first, *steps]))
+        return ".".join(map(str, [_name_of(key), *steps]))
+
+    def has_the_leaves_of(self, other: "Passed") -> bool:
+        return self.paths == other.paths and all(map(operator.is_, self.leaves, other.leaves))
 
     def put_together(self, leaves: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
         args, kwargs, start = [], {}, 0
@@ -67,6 +78,10 @@ class Passed:
         return ", ".join(words[:_DESCRIBED] + more)
 
 
+def _name_of(key: int | str) -> str:
+    return f"argument{key + 1}" if isinstance(key, int) else key
+
+
 @dataclass(frozen=True)
 class Given:
     """The arguments of one call."""
@@ -76,7 +91,10 @@ class Given:
     views: Sequence[Any]  # the tensors among the arguments, without repeats
 
     def to(self, function: Callable[..., Any]) -> Any:
-        return function(*self.args, **self.kwargs)
+        try:
+            return function(*self.args, **self.kwargs)
+        except SystemExit as error:  # it would end the caller's script, perhaps with status 0
+            raise RuntimeError(f"it called sys.exit({error.code!r})") from error
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,10 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
+from kernelstudy.base.errors import InputError
 from kernelstudy.live.calls import nestings
 from kernelstudy.live.calls.arguments import Arguments, Given, Passed, copy_of, uncopied
 from kernelstudy.live.calls.return_values import tensors_in
@@ -16,6 +18,8 @@ from kernelstudy.live.timing import settings
 from kernelstudy.model.arrays import is_identical
 from kernelstudy.model.dtypes import dtype_of
 from kernelstudy.model.problem import Shape
+
+_LAZY = (GeneratorType, CoroutineType, AsyncGeneratorType, map, filter)
 
 
 @dataclass
@@ -35,7 +39,8 @@ class Callee:
     # Each call changes state that the next would start from, such as an optimizer's, so that state
     # must be restored between calls.
     is_stateful: bool = False
-    takes_apart: bool = False  # it changes a list or a dict among its arguments
+    takes_apart: bool = False  # it changes a list or a dict that holds tensor arguments
+    lazy_type: str = ""  # the type of its result, if that does the work later, as a generator does
     reshapes: Sequence[int] = ()  # the arguments whose shape or strides it changes
 
     @property
@@ -63,12 +68,16 @@ def try_out(callee: Callee, arguments: Arguments, state: State) -> None:
     # an optimizer.
     callee.holdings = holdings_of(callee.source, *uncopied(arguments.passed))
     pieces = [key for key in pieces_of(callee.holdings) if key in state.start]
+    handed = [key for key in state.start if key[0] == "argument"]
+    pieces += handed
     tensors = arguments.copies()
     given = arguments.given(tensors)
 
     def again() -> None:
         """Call again, on the same tensors if they are intact, since it may cache by tensor."""
         is_spent = callee.overwrites or callee.spends_arguments
+        for key in _changed(state.start, handed):
+            state.start[key].put_back()
         (arguments.given(arguments.copies()) if is_spent else given).to(callee.function)
 
     state.begin(())
@@ -79,12 +88,19 @@ def try_out(callee: Callee, arguments: Arguments, state: State) -> None:
     except Exception as error:
         callee.error, callee.changes = error, _changed(state.start, pieces)
     state.begin(callee.changes)
+    if callee.lazy_type:
+        raise InputError(
+            f"bench: {callee.label} returns a {callee.lazy_type}, whose work has not run when the "
+            "call ends. Pass a function that finishes it, as with list() or asyncio.run()."
+        )
 
 
 def _first_call(callee: Callee, arguments: Arguments, tensors: list[Any], given: Given) -> None:
     layouts = list(map(layout_of, given.views))
     intact = [alias_of(x) if layout else x for x, layout in zip(tensors, layouts, strict=True)]
+    before = Passed.of(given.args, given.kwargs)
     returned = given.to(callee.function)
+    callee.lazy_type = type(returned).__name__ if isinstance(returned, _LAZY) else ""
     callee.reshapes = [at for at, x in enumerate(given.views) if layout_of(x) != layouts[at]]
     tensors = [intact[at] if at in callee.reshapes else x for at, x in enumerate(tensors)]
     callee.function = _waiting(callee, returned, arguments)
@@ -95,7 +111,7 @@ def _first_call(callee: Callee, arguments: Arguments, tensors: list[Any], given:
     callee.overwrites = [at for at, (was, now) in pairs if not is_identical(was, now)]
     views = enumerate(given.views)
     callee.differentiates = [at for at, x in views if getattr(x, "grad", None) is not None]
-    callee.takes_apart = Passed.of(given.args, given.kwargs).paths != arguments.passed.paths
+    callee.takes_apart = not Passed.of(given.args, given.kwargs).has_the_leaves_of(before)
 
 
 def _learn_changes(
@@ -116,15 +132,15 @@ def _learn_changes(
     callee.holdings = holdings_of(callee.source, *uncopied(arguments.passed))
     makers = pieces_of(callee.holdings)
     made = [key for key in makers if key not in state.start and key[0] != "gradient"]
-    gradients = [key for key in changed if key[0] == "gradient"]
+    always = [key for key in changed if key[0] in ("gradient", "argument")]  # restored every time
     filled = {key: shapes for key, values in added.items() if (shapes := _shapes_in(values))}
-    watched = [key for key in (*changed, *made, *filled) if key in makers and key not in gradients]
+    watched = [key for key in (*changed, *made, *filled) if key in makers and key not in always]
     after = {key: makers[key]() for key in watched}
     if after or filled:
         call()
     grown = [key for key, shapes in filled.items() if _shapes_in(added[key]) != shapes]
     moving = [*grown, *(key for key, kept in after.items() if kept.differs())]
-    callee.is_stateful = bool(moving or gradients or callee.differentiates)
+    callee.is_stateful = bool(moving or always or callee.differentiates)
     if callee.is_stateful:
         state.start |= {key: after[key] for key in moving if key not in state.start}
         callee.changes = list(dict.fromkeys([*changed, *moving]))

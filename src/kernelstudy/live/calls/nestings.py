@@ -29,8 +29,24 @@ def flatten(value: Any) -> tuple[list[Path], list[Any], Nesting]:
 
 def leaves(value: Any) -> dict[Path, Any]:
     """Every leaf by its path, numbers included. A None is left out."""
-    paths, found, _ = optree.tree_flatten_with_path(value, _is_leaf, namespace=_NAMESPACE)
+    try:
+        paths, found, _ = optree.tree_flatten_with_path(value, _is_leaf, namespace=_NAMESPACE)
+    except RecursionError:
+        raise ValueError("the result contains itself") from None
     return dict(zip(paths, found, strict=True))
+
+
+def containers_in(value: Any) -> list[Any]:
+    """The lists and dicts in `value`, at any depth."""
+    found = []
+
+    def is_leaf(part: Any) -> bool:
+        if isinstance(part, list | dict):
+            found.append(part)
+        return _is_leaf(part)
+
+    optree.tree_leaves(value, is_leaf, namespace=_NAMESPACE)
+    return found
 
 
 def name_of(first: str, path: Path) -> str:

@@ -1,5 +1,6 @@
 """Save and restore the process-wide settings that affect a call, such as threads and TF32."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -11,6 +12,9 @@ from kernelstudy.devices import allocator
 Settings: TypeAlias = Mapping[str, object]
 _Access: TypeAlias = tuple[Callable[[], Any], Callable[[Any], object]]  # a getter and a setter
 _MALLOC = "malloc"
+# torch refuses to read an old TF32 flag that conflicts with a newer one, and a working folder may
+# have been deleted.
+_UNREADABLE = (RuntimeError, FileNotFoundError)
 
 
 def current() -> Settings:
@@ -18,8 +22,7 @@ def current() -> Settings:
     for name, (read, _) in _accesses(sys.modules.get("torch")).items():
         try:
             found[name] = read()
-        # torch refuses to read an old TF32 flag that conflicts with a newer one.
-        except RuntimeError:
+        except _UNREADABLE:
             continue
     return found
 
@@ -51,7 +54,7 @@ def _apply(settings: Settings) -> None:
     accesses = _accesses(sys.modules.get("torch"))
     for name, value in settings.items():
         read, write = accesses[name]
-        with suppress(RuntimeError):
+        with suppress(*_UNREADABLE):
             if read() == value:
                 continue
         write(value)
@@ -59,12 +62,16 @@ def _apply(settings: Settings) -> None:
 
 @cache
 def _accesses(torch: Any) -> dict[str, _Access]:
-    found: dict[str, _Access] = {_MALLOC: (allocator.thresholds, allocator.set_thresholds)}
+    found: dict[str, _Access] = {
+        _MALLOC: (allocator.thresholds, allocator.set_thresholds),
+        "folder": (os.getcwd, os.chdir),
+    }
     if not torch:
         return found
     found |= {
         "threads": (torch.get_num_threads, torch.set_num_threads),
         "dtype": (torch.get_default_dtype, torch.set_default_dtype),
+        "device": (torch.get_default_device, partial(_set_default_device, torch)),
         "grad": (torch.is_grad_enabled, torch.set_grad_enabled),
         "precision": (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
     }
@@ -81,3 +88,8 @@ def _accesses(torch: Any) -> dict[str, _Access]:
         for name in names:
             found[f"{place}.{name}"] = partial(getattr, owner, name), partial(setattr, owner, name)
     return found
+
+
+def _set_default_device(torch: Any, device: Any) -> None:
+    """Naming the CPU would leave a Python hook in every torch call, which None removes."""
+    torch.set_default_device(None if device.type == "cpu" else device)
