@@ -93,3 +93,12 @@ def test_a_truncated_bundle_is_damage_and_another_file_is_a_mistake(bundle, tmp_
 def test_nothing_is_written_into_the_run(tmp_path, command, verb):
     run = imported(tmp_path, {"small": 0.5})
     assert command(verb, run, "--out", run)[0] == 2 and command("audit", run)[0] == 0
+
+
+def test_a_bundle_replaces_no_file_that_holds_anything_else(bundle, tmp_path, command):
+    (tmp_path / "text.zip").write_text("mine")
+    fuller = repacked(bundle, tmp_path / "fuller.zip", extra="notes.txt")
+    for file in (tmp_path / "text.zip", fuller):
+        before = file.read_bytes()
+        assert command("bundle", bundle, "--out", file)[0] == 2 and file.read_bytes() == before
+    assert command("bundle", bundle, "--out", repacked(bundle, tmp_path / "same.zip"))[0] == 0

@@ -157,3 +157,14 @@ def test_an_unclosed_marker_swallows_no_text(root, command):
     (root / "README.md").write_text(text)
     status, said = command("publish", "--out", root)
     assert status == 2 and "README.md:2" in said and (root / "README.md").read_text() == text
+
+
+def test_a_marker_after_a_byte_order_mark_is_filled_and_the_file_stays_private(root, command):
+    (readme := root / "README.md").write_bytes(
+        b"\xef\xbb\xbf<!-- headline -->\r\nstale\r\n<!-- /headline -->\r\n"
+    )
+    readme.chmod(0o600)
+    assert command("publish", "--check", "--out", root)[0] == 1
+    assert command("publish", "--out", root)[0] == 0
+    assert readme.read_bytes().startswith(b"\xef\xbb\xbf<!-- headline -->\r\n\r\n| study")
+    assert readme.stat().st_mode & 0o777 == 0o600

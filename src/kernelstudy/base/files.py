@@ -7,7 +7,7 @@ import os
 import shutil
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,6 +30,8 @@ def write_bytes(path: Path, data: bytes) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
         with partial.open("wb") as stream:
+            with suppress(OSError):  # keep the permissions of the file that it replaces, if any
+                shutil.copymode(path, partial)
             stream.write(data)
             stream.flush()
             os.fsync(stream.fileno())

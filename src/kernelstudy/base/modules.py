@@ -3,10 +3,11 @@
 import ast
 import builtins
 import importlib
+import importlib.util
 import itertools
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, partial
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -28,6 +29,7 @@ def load_module(
 ) -> ModuleType:
     """Import `path` afresh. `import helper` in it finds a private copy of the helper beside it.
 
+    So does `importlib.import_module("helper")`.
     `root` is the highest folder that relative imports may reach, by default the file's own. `edit`
     changes the syntax tree before it runs, and `given` holds initial globals. `imports` maps
     further module names to their files, which may be in any folder.
@@ -95,21 +97,58 @@ class _Loader(SourceFileLoader):
         local = {p.stem for p in folder.iterdir() if p.suffix == ".py" or any(p.glob("*.py"))}
         local.discard(Path(self.path).stem)  # in triton.py, `import triton` means the library
 
-        def private_import(
-            name: str,
-            globals: Mapping[str, Any] | None = None,
-            locals: Mapping[str, Any] | None = None,
-            fromlist: Sequence[str] = (),
-            level: int = 0,
-        ) -> ModuleType:
-            if not level and name in named:
-                return named[name]()
-            top = name.partition(".")[0]
-            if level or top not in local:
-                return builtins.__import__(name, globals, locals, fromlist, level)
-            found = builtins.__import__(f"{package}.{name}", globals, locals, fromlist)
-            return found if fromlist else sys.modules[f"{package}.{top}"]
-
         # Give the module its own `__import__`, so that a later import in a function is private too.
-        module.__dict__["__builtins__"] = {**vars(builtins), "__import__": private_import}
+        imports = _Imports(package, local, named)
+        module.__dict__["__builtins__"] = {**vars(builtins), "__import__": imports.statement}
         super().exec_module(module)
+
+
+class _Imports:
+    """A loaded module's `import` statement and its `importlib`, which both find its helpers."""
+
+    def __init__(
+        self, package: str, local: Collection[str], named: Mapping[str, Callable[[], ModuleType]]
+    ) -> None:
+        self._package, self._local, self._named = package, local, named
+        util = _Altered(importlib.util, find_spec=self.find_spec)
+        own = _Altered(importlib, import_module=self.import_module, util=util)
+        self._altered = {"importlib": own, "importlib.util": util}
+
+    def _full_name(self, name: str) -> str:
+        return f"{self._package}.{name}" if name.partition(".")[0] in self._local else name
+
+    def import_module(self, name: str, package: str | None = None) -> ModuleType:
+        if name in self._named:
+            return self._named[name]()
+        return importlib.import_module(self._full_name(name), package and self._full_name(package))
+
+    def find_spec(self, name: str, package: str | None = None) -> ModuleSpec | None:
+        if name in self._named:
+            return self._named[name]().__spec__
+        return importlib.util.find_spec(self._full_name(name), package and self._full_name(package))
+
+    def statement(
+        self,
+        name: str,
+        globals: Mapping[str, Any] | None = None,
+        locals: Mapping[str, Any] | None = None,
+        fromlist: Sequence[str] = (),
+        level: int = 0,
+    ) -> ModuleType:
+        if level:
+            return builtins.__import__(name, globals, locals, fromlist, level)
+        if name in self._named:
+            return self._named[name]()
+        builtins.__import__(self._full_name(name), globals, locals, fromlist)
+        bound = self._full_name(name if fromlist else name.partition(".")[0])
+        return self._altered.get(bound) or sys.modules[bound]
+
+
+class _Altered(ModuleType):
+    """A view of a module, in which some attributes are replaced."""
+
+    def __init__(self, module: ModuleType, **replaced: object) -> None:
+        vars(self).update(vars(module), **replaced)
+
+    def __getattr__(self, name: str) -> Any:  # such as a submodule that was imported since
+        return getattr(sys.modules[self.__name__], name)

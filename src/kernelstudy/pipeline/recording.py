@@ -118,6 +118,11 @@ def _unchanged_identity(job: Job) -> Identity:
     names = (path.relative_to(sources).as_posix() for path in sources.rglob("*") if path.is_file())
     frozen = {name: file_hash(sources / name) for name in names if name not in job.setup.spares}
     planned = {name: h for name, h in identity.sources.items() if name not in job.setup.spares}
+    if written := sorted(frozen.keys() - planned.keys()):
+        raise EvidenceError(
+            f"{sources / written[0]}: was written among the run's frozen sources, which must not "
+            "change. Remove it, and have the variant write to its working folder instead."
+        )
     for what, now_, then in (
         ("its frozen sources", frozen, planned),
         ("kernelstudy's own code", measuring_code_hash(), identity.measuring_code),

@@ -5,8 +5,8 @@ import shutil
 import stat
 import tempfile
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,6 +72,7 @@ def write_bundle(audited: Audited, file: Path, full: bool) -> None:
     names = shared_names(audited.run)
     names += [f"{OUTPUTS}/{path.name}" for path in audited.run.folder.whole_files() if full]
     members = {f"provenance/{place_of(provenance)}/{name}": folder / name for name in names}
+    _require_nothing_lost(file, members, f"reports/{place_of(provenance)}/")
     file.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=file.parent, prefix=".kernelstudy-") as scratch:
         write_report(audited, report := Path(scratch, "report"))
@@ -86,3 +87,16 @@ def write_bundle(audited: Audited, file: Path, full: bool) -> None:
                 with path.open("rb") as source, archive.open(member, "w") as target:
                     shutil.copyfileobj(source, target)
         os.replace(partial, file)
+
+
+def _require_nothing_lost(file: Path, members: Collection[str], report: str) -> None:
+    """An existing file may be replaced only if it is a bundle with no more than the new one."""
+    if not file.exists():
+        return
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as earlier:
+        if all(name in members or name.startswith(report) for name in earlier.namelist()):
+            return
+    raise InputError(
+        f"{file}: is there already, and holds what this bundle would not. Remove it, or name "
+        "another file with --out."
+    )

@@ -23,7 +23,8 @@ from kernelstudy.sharing.published_runs import Published
 
 _ROWS_A_RUN = 4
 _OPENING = re.compile(r"<!-- (?:(headline)|(table|plot): (\S+)(?: (\S+))?) -->")
-_FENCE = re.compile(r"\s*(```|~~~)")
+_BOM = "\ufeff"  # Windows editors may start a file with this
+_FENCE = re.compile(rf"{_BOM}?\s*(```|~~~)")
 _COLUMNS = [
     *names("variant", "against", "boundary"),
     *numbers("ratio", "highest case", "to the copy"),
@@ -70,7 +71,7 @@ def _filled(file: Path, root: Path, runs: Sequence[Published]) -> Iterator[str]:
     for number, line in lines:
         yield line
         fenced ^= bool(_FENCE.match(line))
-        if fenced or not (opening := _OPENING.fullmatch(line.rstrip())):
+        if fenced or not (opening := _OPENING.fullmatch(line.removeprefix(_BOM).rstrip())):
             continue
         kind = opening[1] or opening[2]
         closing = f"<!-- /{kind} -->"

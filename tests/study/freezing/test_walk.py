@@ -245,3 +245,9 @@ def test_a_mistake_is_named(project, entry, error, words):
     project.write({"bench/k.py": "import numpy"})
     with pytest.raises(error, match=words):
         project.snapshot(entry)
+
+
+def test_a_helper_whose_name_is_computed_on_import_is_frozen(project):
+    code = "import importlib\nf = importlib.import_module(f'impl_{1 + 1}').f"
+    project.write({"bench/k.py": code, "bench/impl_1.py": "f = 1", "bench/impl_2.py": "f = 2"})
+    assert project.packages(OWN)["a"] == {"impl_2": "f = 2"}

@@ -25,13 +25,14 @@ _CACHES = re.compile(r"/(\.triton|torch_extensions|torchinductor_[^/]*)/|/\.cach
 
 
 class _Finder:
-    def __init__(self, folders: dict[str, str]) -> None:
-        self._folders = folders
+    def __init__(self, folders: dict[str, str], others: Sequence[str] = ()) -> None:
+        self._folders, self._others = folders, list(others)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, [self._folders[name]]) if name in self._folders else None
+        folders = [self._folders[name]] if name in self._folders else self._others
+        return PathFinder.find_spec(name, folders) if path is None else None
 
 
 def trace(
@@ -39,12 +40,14 @@ def trace(
 ) -> dict[str, Any]:
     """Import `entries`, and return the fields of a `Trace` of what they loaded.
 
-    `beside` and `known` map import names to folders, which are tried first and last. `texts` maps a
+    `beside` and `known` map import names to folders, which are tried first and last. A name
+    that the code computes is in neither, and is looked for beside the entries. `texts` maps a
     file's path to the source, in base64, to run in its place.
     """
     default, earlier, started = list(sys.path), set(sys.modules), time.time()
     sources = _read_sources_from(texts)
-    sys.meta_path[:] = [_Finder(beside), *sys.meta_path, _Finder(known)]
+    homes = [os.path.dirname(entry) for entry in entries if os.path.isabs(entry)]
+    sys.meta_path[:] = [_Finder(beside), *sys.meta_path, _Finder(known, homes)]
     complete = True
     for entry in entries:
         try:
