@@ -102,3 +102,9 @@ def test_doctor_names_settings_that_disturb_timing(tmp_path):
 def test_doctor_names_a_containers_cpu_quota(monkeypatch):
     monkeypatch.setattr(doctor.cgroups, "cpu_quota_cores", lambda: 1.5)
     assert any("1.5 cores" in line for line in doctor.disturbances())
+
+
+def test_a_folder_comes_before_a_shipped_study_of_its_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(["init", "calibration"]) == 0
+    assert shipped.find_study("calibration").resolve() == tmp_path / "calibration/study.yaml"

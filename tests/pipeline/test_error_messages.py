@@ -1,11 +1,13 @@
-"""An error that ends Snakemake or one of its stages shows no credential."""
+"""An error that ends Snakemake or one of its stages names its cause, and no credential."""
 
 import os
 
 import pytest
 from studykit import SMALL_STUDY, write_study
+from trustkit import RMSNORM_PY
 
 from kernelstudy.base.errors import InputError
+from kernelstudy.cli.main import main
 from kernelstudy.pipeline.job import WorkFolder
 from kernelstudy.pipeline.snakemake import owners
 from kernelstudy.pipeline.snakemake.snakefile import open_job
@@ -37,3 +39,10 @@ def test_a_failed_stage_writes_no_credential(tmp_path, capsys):
     assert run_stage(job, "build", fail) == 2
     for text in (capsys.readouterr().err, job.stage_log.read_text(), job.error_file.read_text()):
         assert "refused" in text and TOKEN not in text
+
+
+def test_a_file_that_a_variant_writes_beside_itself_is_named(tmp_path, capfd):
+    code = f"open(__file__ + '.cache', 'w').close()\n{RMSNORM_PY}"
+    text = SMALL_STUDY.replace("cpp: kernel.cpp:rmsnorm", "python: k.py:rmsnorm, arrays: numpy")
+    assert main(["run", str(write_study(tmp_path, text, k_py=code)), "--out", str(tmp_path)]) == 1
+    assert "k.py.cache" in capfd.readouterr().err

@@ -18,10 +18,10 @@ def study_names() -> list[str]:
 def find_study(text: str) -> Path:
     """Find the study file that a command's argument names.
 
-    It is tried as a path, a name under ./studies, a shipped study, and a folder with a study.yaml.
+    It is tried as a path, a folder with a study.yaml, a name under ./studies, and a shipped study.
     """
     named = (folder / f"{text}.yaml" for folder in (Path("studies"), STUDIES))
-    for path in (Path(text), *named, Path(text, "study.yaml")):
+    for path in (Path(text), Path(text, "study.yaml"), *named):
         try:
             if path.is_file():
                 return path

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,8 @@ from kernelstudy.base.git import run_git
 from kernelstudy.store.folder import MAX_FILE_BYTES
 from kernelstudy.variants import installed_packages
 
-_SUBMODULE = b"160000"
+_SUBMODULE, _LINK = b"160000", b"120000"
+_MAX_LINKS = 40  # in one path, as on Linux
 _LFS_POINTER = re.compile(rb"version \S+\noid sha256:[0-9a-f]{64}\nsize \d+\n")
 
 
@@ -57,7 +59,9 @@ class Revision(Disk):
     root: Path
     commit: str
     files: dict[Path, _Checkout] = field(default_factory=dict)
+    links: set[Path] = field(default_factory=set)  # those of `files` that are symbolic links
     unfetched: set[Path] = field(default_factory=set)  # submodules whose commit is missing
+    _targets: dict[Path, Path] = field(default_factory=dict)
 
     def is_file(self, path: Path) -> bool:
         inside = self._inside(path)
@@ -70,13 +74,22 @@ class Revision(Disk):
     def files_under(self, place: Path) -> list[Path]:
         if not (inside := self._inside(place)):
             return super().files_under(place)
+        return sorted(place / file for file in self._below(inside, set()))
+
+    def _below(self, place: Path, visited: set[Path]) -> Iterator[Path]:
+        """The files under `place`, relative to it. Each linked folder is entered once."""
+        visited.add(place)
         for submodule in self.unfetched:
-            if submodule.is_relative_to(inside):
+            if submodule.is_relative_to(place):
                 raise self._unfetched(submodule)
-        below = (file.relative_to(inside) for file in self.files if file.is_relative_to(inside))
-        return sorted(
-            place / file for file in below if all(map(installed_packages.is_own, file.parts))
-        )
+        for file in (file for file in self.files if file.is_relative_to(place)):
+            relative = file.relative_to(place)
+            if not all(map(installed_packages.is_own, relative.parts)):
+                continue
+            if (target := self._followed(file)) not in self._folders:
+                yield relative
+            elif target not in visited:
+                yield from (relative / inner for inner in self._below(target, visited))
 
     def read(self, path: Path) -> bytes:
         if not (inside := self._inside(path)):
@@ -109,6 +122,7 @@ class Revision(Disk):
             if not real.is_relative_to(root):
                 return None
             path = self.root / real.relative_to(root)
+        path = self._followed(path)
         if path in self.files or path in self._folders:
             return path
         for folder in _upward(path)[: len(path.parts) - len(self.root.parts)]:
@@ -117,6 +131,23 @@ class Revision(Disk):
             if any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", "conda-meta")):
                 return None
         return path
+
+    def _followed(self, path: Path) -> Path:
+        """Where `path` leads by the commit's own links, as long as they stay in the repository."""
+        for _ in range(_MAX_LINKS if self.links else 0):
+            link = next((part for part in _upward(path) if part in self.links), None)
+            if not link or not (target := self._target(link)).is_relative_to(self.root):
+                break
+            path = target / path.relative_to(link)
+        return path
+
+    def _target(self, link: Path) -> Path:
+        if link not in self._targets:
+            checkout = self.files[link]
+            name = f"{checkout.commit}:{link.relative_to(checkout.folder).as_posix()}"
+            text = run_git(*checkout.git, "cat-file", "blob", name).stdout
+            self._targets[link] = _normal(link.parent / os.fsdecode(text))
+        return self._targets[link]
 
     def _unfetched(self, submodule: Path) -> InputError:
         return InputError(
@@ -141,7 +172,9 @@ def open_revision(file: Path, rev: str) -> Revision:
             f"git knows no revision '{rev}'. Name one that `git branch --all` shows, or fetch it; "
             f"in CI, try origin/{rev}"
         )
-    root = _normal(folder / os.fsdecode(up.stdout).strip())
+    top = (folder / os.fsdecode(up.stdout).strip()).resolve()
+    # Spell the root as `file` does, though a link in between may have changed the depth.
+    root = next((above for above in reversed(_upward(folder)) if above.resolve() == top), top)
     revision = Revision(root, commit.stdout.decode().strip())
     _list(revision, _Checkout(root, _in(root), revision.commit))
     return revision
@@ -173,6 +206,8 @@ def _list(revision: Revision, checkout: _Checkout) -> bool:
     for line in filter(None, listing.stdout.split(b"\0")):
         entry, _, name = line.partition(b"\t")
         (mode, _, commit), path = entry.split(), checkout.folder / os.fsdecode(name)
+        if mode == _LINK:
+            revision.links.add(path)
         if mode != _SUBMODULE:
             revision.files[path] = checkout
             continue

@@ -186,3 +186,16 @@ def test_what_a_revision_cannot_give_is_refused_with_the_remedy(project, entry, 
     project.write({"src/built/_c.so": "", "src/new.py": "", "generated/made.py": ""})
     with pytest.raises(InputError, match=f"{words}.*git worktree add"):
         project.snapshot(f"{entry}, rev: main".replace("ROOT", str(project.root)))
+
+
+@pytest.mark.parametrize("entry", ["python: k.py:f", "python: pkg/inner.py:f"])
+def test_a_link_to_a_folder_leads_where_it_did_in_the_revision(project, entry):
+    code = "from pkg import inner"
+    project.write({"bench/k.py": code, "a/b/one/inner.py": "old = 1", "a/b/two/inner.py": "x = 1"})
+    (link := project.root / "bench/pkg").symlink_to("../a/b/one")
+    (project.root / "a/b/one/itself").symlink_to(".")
+    commit(project.root, "bench", "a")
+    link.unlink(), link.symlink_to("../a/b/two")
+    files = project.snapshot(*both(entry)).files
+    found = {name.split("/")[1]: text for name, text in files.items() if "inner.py" in name}
+    assert found == {"a": b"x = 1", "b": b"old = 1"}

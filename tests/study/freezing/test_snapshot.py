@@ -128,3 +128,11 @@ def test_further_sources_are_compiled_in(project):
     entry = "cpp: k.cpp:rmsnorm, sources: {}.cpp"
     found = tried(project, a=entry.format("right"), b=entry.format("wrong"))
     assert found.passed("a") and "wrong output" in str(found.fault("b"))
+
+
+def test_an_operators_file_cannot_move_the_working_folder(project, monkeypatch):
+    operator = "import os\nos.chdir('/')\ninputs = lambda M, N: {'x': (M, N)}\nreference = abs"
+    project.write({"bench/op.py": operator, "bench/k.py": ""})
+    monkeypatch.chdir(project.root)
+    project.snapshot("python: k.py:f, arrays: numpy", ops="op.py")
+    assert project.root.samefile(".")

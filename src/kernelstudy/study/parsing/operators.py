@@ -1,8 +1,10 @@
 """Read a study's `ops` and `set`: shipped operators by name, and all others from their files."""
 
 import ast
+import os
 import re
 import warnings
+from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
@@ -38,14 +40,15 @@ def read_operators(node: Node, constants: Node | None, device: str) -> Operators
     found: Operators = {}
     device = gpu_of(device)
     for entry, file in entries:
-        if not file:
-            name = entry.choice("operator", OPERATORS)
-            operator = found.get(name) or replace(OPERATORS[name], device=device)
-        elif (own := known[file]) is None:
-            operator = replace(_read_own(entry, file), device=device)
-        else:
-            own_given = {name: given[name] for name in own if name in given}
-            operator = replace(_read_foreign(file, own_given, device), device=device)
+        with chdir(os.curdir):  # a file's own os.chdir must not move the study or `--out`
+            if not file:
+                name = entry.choice("operator", OPERATORS)
+                operator = found.get(name) or replace(OPERATORS[name], device=device)
+            elif (own := known[file]) is None:
+                operator = replace(_read_own(entry, file), device=device)
+            else:
+                own_given = {name: given[name] for name in own if name in given}
+                operator = replace(_read_foreign(file, own_given, device), device=device)
         if found.setdefault(operator.name, operator) is not operator:
             raise entry.error(f"two operators are named '{operator.name}'. Rename one's file.")
     return found
