@@ -18,10 +18,10 @@ def study_names() -> list[str]:
 def find_study(text: str) -> Path:
     """Find the study file that a command's argument names.
 
-    It is tried as a path, a folder with a study.yaml, a name under ./studies, and a shipped study.
+    It is tried as a path, a name under ./studies, a folder with a study.yaml, and a shipped study.
     """
-    named = (folder / f"{text}.yaml" for folder in (Path("studies"), STUDIES))
-    for path in (Path(text), Path(text, "study.yaml"), *named):
+    own, shipped = (folder / f"{text}.yaml" for folder in (Path("studies"), STUDIES))
+    for path in (Path(text), own, Path(text, "study.yaml"), shipped):
         try:
             if path.is_file():
                 return path
