@@ -46,3 +46,16 @@ def test_a_file_that_a_variant_writes_beside_itself_is_named(tmp_path, capfd):
     text = SMALL_STUDY.replace("cpp: kernel.cpp:rmsnorm", "python: k.py:rmsnorm, arrays: numpy")
     assert main(["run", str(write_study(tmp_path, text, k_py=code)), "--out", str(tmp_path)]) == 1
     assert "k.py.cache" in capfd.readouterr().err
+
+
+def test_a_cache_that_goes_where_numbas_does_stops_no_run(tmp_path):
+    caches = """
+import os, pathlib
+folder = pathlib.Path(os.environ.get("NUMBA_CACHE_DIR") or pathlib.Path(__file__).parent)
+folder.mkdir(parents=True, exist_ok=True)
+(folder / f"{os.getpid()}.nbi").touch()
+assert len(list(folder.glob("*.nbi"))) == 1, "another process has used this cache"
+"""
+    text = SMALL_STUDY.replace("cpp: kernel.cpp:rmsnorm", "python: k.py:rmsnorm, arrays: numpy")
+    study = write_study(tmp_path, text, k_py=caches + RMSNORM_PY)
+    assert main(["run", str(study), "--out", str(tmp_path)]) == 0

@@ -3,8 +3,10 @@
 import importlib
 import importlib.util
 import inspect
+import os
 import sys
 import traceback
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -56,6 +58,9 @@ class Callee:
         return f"variant '{self.variant.name}' ({Path(self._entry_point[0]).name})"
 
     def load(self) -> Function:
+        # With `cache=True`, Numba would otherwise write among the frozen sources. No other
+        # process may read that cache, since it names modules that exist only in this one.
+        os.environ["NUMBA_CACHE_DIR"] = str(self.builds / "numba" / uuid.uuid4().hex)
         with own_extensions(self.builds / "extensions" / family_of(self.variant.name)):
             return self._load()
 
