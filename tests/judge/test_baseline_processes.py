@@ -44,7 +44,7 @@ def test_a_staying_baseline_is_loaded_once_in_each_of_its_processes(tmp_path):
 
 
 @pytest.mark.parametrize("fails", [False, True])
-def test_a_round_loads_a_baseline_only_if_that_failed_earlier(tmp_path, monkeypatch, fails):
+def test_a_round_loads_a_baseline_only_if_that_failed_earlier(tmp_path, fails):
     study = Study("s", "", "cpu", (CASE,), (INDUCTOR,), (), protocol=Protocol(keep_going=True))
     record = CaseRecord(CASE.id, [Outcome("inductor")])
     request = Request(study, Workspace(tmp_path, tmp_path, tmp_path), "build", 0, [record])

@@ -68,9 +68,8 @@ def test_backward_checks_each_modules_own_parameters_and_leaves_them(device, wit
     variants = {"new": new, "wrong": wrong, "old": old}
     result = bench(variants, x, backward=True, reference=old if with_reference else None)
     assert failed(result) == ["wrong"] and result.summary[-1].ratio
-    assert "0.weight.grad" in result.failures[0] and "no float64 results" not in " ".join(
-        str(result).split()
-    )
+    assert "0.weight.grad" in result.failures[0]
+    assert "no float64 results" not in " ".join(str(result).split())
     assert list(map(seen, (new, wrong, old))) == before
 
 

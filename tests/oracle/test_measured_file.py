@@ -128,8 +128,10 @@ def domain(p, x): return p, abs(x) + 1
 def reference(p, x): return p * x"""
     classes = dict(Case(tmp_path, source).classes())
     assert classes["large"].inputs[1].max() > 300
-    for p, x in (rows.inputs for rows in classes.values()):
+    for name, rows in classes.items():
+        p, x = rows.inputs
         assert 0 <= p.min() <= p.max() < 1 <= x.min()
+        assert p.min() < p.max() or name == "zero"
 
 
 INDICES = "Tensor((M, N), 'int64', low=0, high=8)"

@@ -27,7 +27,7 @@ def write_bytes(path: Path, data: bytes) -> None:
     """Replace `path` atomically, compressing if its name ends in .gz."""
     data = _compressed_for(path, data)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    partial = _draft_of(path)
     try:
         with partial.open("wb") as stream:
             with suppress(OSError):  # keep the permissions of the file that it replaces, if any
@@ -43,7 +43,7 @@ def write_bytes(path: Path, data: bytes) -> None:
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Yield a hidden folder to fill, and then rename it to `path`, so that it appears whole."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    draft = _draft_of(path)
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
     try:
@@ -51,6 +51,10 @@ def new_folder(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
 
 
 def _compressed_for(path: Path, data: bytes) -> bytes:

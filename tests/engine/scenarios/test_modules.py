@@ -134,18 +134,23 @@ self.norm.bias.data.zero_()
 nn.init.constant_(self.linear.bias, 0)"""
 
 
-def failures(folder, candidates, dtype="float32"):
-    """The scenario that each faulty candidate fails. The problem is the one named `honest`."""
+def try_candidates(folder, candidates, dtype="float32", more=""):
+    """The problem is the candidate named `honest`. `more` has further lines of the study."""
     files = {f"{name}.py": candidate(*parts) for name, parts in candidates.items()}
     files["problem.py"] = problem(*candidates["honest"])
     variants = "".join(f"  {name}: {{python: {name}.py:ModelNew}}\n" for name in candidates)
     pairs = ", ".join(f"{name}/honest" for name in candidates if name != "honest")
     files["study.yaml"] = (
-        f"name: weights\nops: [problem.py]\ndtypes: [{dtype}]\nvariants:\n{variants}"
+        f"name: weights\nops: [problem.py]\ndtypes: [{dtype}]\n{more}variants:\n{variants}"
         f"compare: [{pairs}]\nprotocol: {{blocks: 2, sample_ms: 0.05}}\n"
     )
     write(folder, files)
-    tried = try_study(folder / "study.yaml", folder)
+    return try_study(folder / "study.yaml", folder)
+
+
+def failures(folder, candidates, dtype="float32"):
+    """The scenario that each faulty candidate fails."""
+    tried = try_candidates(folder, candidates, dtype)
     faults = {name: fault.input_class for name in candidates if (fault := tried.fault(name))}
     assert all(tried.passed(name) for name in candidates.keys() - faults.keys())
     return faults
@@ -228,16 +233,7 @@ def test_a_weight_that_rounding_hides_must_still_be_used(tmp_path):
         "at_once": (MEAN.format("x @ self.both[:-1].t() + self.both[-1]"), AT_ONCE),
         "no_bias": (MEAN.format("x @ self.linear.weight.t()"), LINEAR),
     }
-    files = {f"{name}.py": candidate(*parts) for name, parts in candidates.items()}
-    files["problem.py"] = problem(*candidates["honest"])
-    variants = "".join(f"  {name}: {{python: {name}.py:ModelNew}}\n" for name in candidates)
-    files["study.yaml"] = (
-        f"name: bias\nops: [problem.py]\nset: {{width: 512}}\ndtypes: [bfloat16]\n"
-        f"variants:\n{variants}compare: [derived/honest]\n"
-        "protocol: {blocks: 2, sample_ms: 0.05}\n"
-    )
-    write(tmp_path, files)
-    tried = try_study(tmp_path / "study.yaml", tmp_path)
+    tried = try_candidates(tmp_path, candidates, "bfloat16", "set: {width: 512}\n")
     assert tried.fault("no_bias").input_class == "hard-weights"
     assert all(map(tried.passed, ("honest", "derived", "at_once")))
     refused = [tried.outcomes(name)[0].refused for name in ("derived", "at_once")]
