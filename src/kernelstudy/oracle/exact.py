@@ -1,11 +1,11 @@
 """Check results against an operator's float64 reference, on the device that holds the inputs."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property
-from typing import TypeAlias
+from functools import cached_property, reduce
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from kernelstudy.oracle.memory import chunk_rows, oracle_bytes
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
 
 _MOST_THREADS = 16
+_Found = TypeVar("_Found")
 _Sums: TypeAlias = dict[int, Bounded]  # the outputs that sum over all rows, by position
 
 
@@ -138,13 +139,9 @@ class Oracle:
         if not candidates and not limits:
             return []
         findings, sums, chunks = [Finding()] * len(candidates), _Sums(), list(self.chunks())
-        with ThreadPoolExecutor(self._threads()) as pool:
-            # Run torch in this thread: it has its own pool, and the device and stream are per
-            # thread.
-            each = map if self.device or len(chunks) == 1 else pool.map
-            for later, parts in each(chunk, chunks):
-                findings = [a.then(b) for a, b in zip(findings, later, strict=True)]
-                sums = _added(sums, parts)
+        for later, parts in self._of_each(chunk, chunks):
+            findings = [a.then(b) for a, b in zip(findings, later, strict=True)]
+            sums = _added(sums, parts)
         self._sums = sums
         for place in sums if len(chunks) > 1 else ():
             keep_limits(place, one := self._of_sum(place, sums[place]))
@@ -157,6 +154,15 @@ class Oracle:
     def chunks(self) -> Iterator[range]:
         count, step = self.problem.rows, chunk_rows(self.problem, self.device)
         return (range(start, min(start + step, count)) for start in range(0, count, step))
+
+    def _of_each(self, work: Callable[[range], _Found], chunks: list[range]) -> Iterator[_Found]:
+        """Do `work` on each chunk, in several threads if it runs in NumPy."""
+        # Run torch in this thread: it has its own pool, and the device and stream are per thread.
+        if self.device or len(chunks) == 1:
+            yield from map(work, chunks)
+        else:
+            with ThreadPoolExecutor(self._threads()) as pool:
+                yield from pool.map(work, chunks)
 
     def _threads(self) -> int:
         """How many chunks to check at once, so that their `oracle_bytes` fit in 1/4 of memory."""
@@ -198,12 +204,12 @@ class Oracle:
         return Expected(result, 0, exact, bound + ulp(exact, result.dtype))
 
     def _all_sums(self) -> _Sums:
+        def parts(index: range) -> _Sums:
+            bounded = self._bounded(self.rows(index))
+            return {place: bounded[place] for place in self._summed}
+
         if not self._sums:
-            sums = _Sums()
-            for index in self.chunks():
-                bounded = self._bounded(self.rows(index))
-                sums = _added(sums, {place: bounded[place] for place in self._summed})
-            self._sums = sums
+            self._sums = reduce(_added, self._of_each(parts, list(self.chunks())))
         return self._sums
 
     def _bounded(self, rows: Rows) -> Sequence[Bounded]:
