@@ -5,7 +5,9 @@ import mmap
 import time
 from collections.abc import Iterable
 from functools import partial
+from types import ModuleType
 
+from kernelstudy.base.on_import import when_imported
 from kernelstudy.devices import ceilings
 from kernelstudy.devices.definition import (
     GUARD_BYTES,
@@ -21,7 +23,6 @@ from kernelstudy.devices.definition import (
     transfer_bytes,
 )
 from kernelstudy.devices.host_memory import HostMemory, cache_bytes, forbid, libc
-from kernelstudy.devices.mlx_default import keep_mlx_on_the_cpu
 from kernelstudy.method.schedule import MAX_CALLS
 from kernelstudy.method.seeded import draw
 from kernelstudy.model.dtypes import Array, bits, numpy_dtype, on_the_host
@@ -185,10 +186,19 @@ def warm_up() -> None:
         pass
 
 
+def _keep_mlx_on_the_cpu() -> None:
+    """Left alone, MLX takes a GPU wherever it finds one."""
+    when_imported("mlx.core", _choose_the_cpu)
+
+
+def _choose_the_cpu(mx: ModuleType) -> None:
+    mx.set_default_device(mx.cpu)
+
+
 DEVICE = Device(
     buffers=HostBuffers,
     warm_up=warm_up,
     ceilings=ceilings.of_the_cpu,
     has_guard_pages=True,
-    start=keep_mlx_on_the_cpu,
+    start=_keep_mlx_on_the_cpu,
 )

@@ -6,9 +6,11 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
 
 from kernelstudy.base.frameworks.private_names import find, reading, replaced
+from kernelstudy.base.on_import import when_imported
 
 DYNAMO, INDUCTOR = "torch._dynamo", "torch._inductor.compile_fx"  # slow to import
 _HEURISTICS = "torch._inductor.runtime.triton_heuristics"
@@ -68,16 +70,19 @@ def hooking_all_modules(before: Callable[..., None], after: Callable[..., None])
         with_kwargs.pop(hook.id, None)
 
 
-def refuse_extension_builds(has_failed: Callable[[Path], bool]) -> None:
-    """From now on, fail an extension's build at once if `has_failed` holds for its folder."""
-    run_ninja = find("torch.utils.cpp_extension:_run_ninja_build")
+def around_extension_builds(around: Callable[[Path], AbstractContextManager[None]]) -> None:
+    """From now on, torch compiles each extension within `around(its build folder)`."""
 
-    def build(build_directory: str, verbose: bool, error_prefix: str) -> None:
-        if has_failed(Path(build_directory)):
-            raise RuntimeError(f"{error_prefix}: the same sources have failed to compile before")
-        run_ninja(build_directory, verbose, error_prefix)
+    def wrap(cpp_extension: ModuleType) -> None:
+        run_ninja = find("torch.utils.cpp_extension:_run_ninja_build")
 
-    vars(sys.modules["torch.utils.cpp_extension"])["_run_ninja_build"] = build
+        def build(build_directory: str, verbose: bool, error_prefix: str) -> None:
+            with around(Path(build_directory)):
+                run_ninja(build_directory, verbose, error_prefix)
+
+        vars(cpp_extension)["_run_ninja_build"] = build
+
+    when_imported("torch.utils.cpp_extension", wrap)
 
 
 def operator_spans(profile: Any) -> list[tuple[int, int, str]]:

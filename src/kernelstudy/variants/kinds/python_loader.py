@@ -27,6 +27,7 @@ from kernelstudy.variants.failures import Skip, is_compilers, is_out_of_memory
 from kernelstudy.variants.kinds.module_classes import model_problem
 from kernelstudy.variants.toolchains.torch_extensions import (
     compiler_lines,
+    forget_failed_builds,
     noting_output,
     own_extensions,
 )
@@ -57,11 +58,15 @@ class Callee:
     def _what(self) -> str:
         return f"variant '{self.variant.name}' ({Path(self._entry_point[0]).name})"
 
+    @property
+    def _extensions(self) -> Path:
+        return self.builds / "extensions" / family_of(self.variant.name)
+
     def load(self) -> Function:
         # With `cache=True`, Numba would otherwise write among the frozen sources. No other
         # process may read that cache, since it names modules that exist only in this one.
         os.environ["NUMBA_CACHE_DIR"] = str(self.builds / "numba" / uuid.uuid4().hex)
-        with own_extensions(self.builds / "extensions" / family_of(self.variant.name)):
+        with own_extensions(self._extensions):
             return self._load()
 
     def _load(self) -> Function:
@@ -132,6 +137,13 @@ class Callee:
 
     def build(self, device: str, stand_in: bool) -> Launches:
         """Import the variant now, so that a mistake stops the run before any timing."""
+        try:
+            return self._build(device, stand_in)
+        except BaseException:
+            forget_failed_builds(self._extensions)  # the user may install what it lacked
+            raise
+
+    def _build(self, device: str, stand_in: bool) -> Launches:
         with noting_output() as printed:
             try:
                 function = self.load()

@@ -2,17 +2,18 @@
 
 import hashlib
 import os
-import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from subprocess import CalledProcessError
 
 from kernelstudy.base.frameworks import torch_private
 from kernelstudy.base.locks import holding
 
+_FOLDER = "TORCH_EXTENSIONS_DIR"
 _MESSAGE_LINES = 12
 _STDOUT = 1
 
@@ -20,41 +21,43 @@ _STDOUT = 1
 @contextmanager
 def own_extensions(folder: Path) -> Iterator[None]:
     """Build in `folder`. torch caches builds by name, and two variants may use the same name."""
-    os.environ["TORCH_EXTENSIONS_DIR"] = str(folder)
+    os.environ[_FOLDER] = str(folder)
     with holding(folder.with_name(f"{folder.name}.lock")):
         for stale in folder.glob("*/lock"):  # left by a killed build; torch would wait for ever
             stale.unlink()
-        if any(folder.glob("*/*.failed")):
-            _refuse_failed_builds()
-        earlier = set(_unbuilt(folder))  # these may only have been interrupted
+        _remember_failed_builds()
         yield
-        for mark in set(_unbuilt(folder)) - earlier:
-            mark.touch()
 
 
-def _unbuilt(folder: Path) -> Iterator[Path]:
-    """The failure mark for each build that has no library, and that is not running now."""
-    for recipe in folder.glob("*/build.ninja"):
-        targets = re.findall(r"(?m)^default (.+)$", recipe.read_text(errors="replace"))
-        if not any((recipe.parent / name).exists() for name in ("lock", *targets)):
-            yield _failure_mark(recipe.parent)
+def forget_failed_builds(folder: Path) -> None:
+    for failure in folder.glob("*.failed"):
+        failure.unlink(missing_ok=True)
 
 
 @cache
-def _refuse_failed_builds() -> None:
-    """Make a build that has failed in an earlier process fail at once in this one.
+def _remember_failed_builds() -> None:
+    torch_private.around_extension_builds(_failing_once)
 
-    A variant may catch the error and fall back to torch. torch keeps only builds that succeed, so
-    each new process would compile again, for up to a minute, while the device's lock is held.
+
+@contextmanager
+def _failing_once(build: Path) -> Iterator[None]:
+    """Raise at once if this build has failed before, in any of the variant's processes.
+
+    A variant may catch the error and fall back to torch, as it is imported or in its first call.
+    torch keeps only builds that succeed, so each new process would compile again, for up to a
+    minute, while the device's lock is held.
     """
-    torch_private.refuse_extension_builds(lambda build: _failure_mark(build).exists())
-
-
-def _failure_mark(build: Path) -> Path:
-    """The file that marks a failure of this recipe and these sources, which may differ by case."""
     inputs = sorted(file for file in build.iterdir() if file.suffix in (".ninja", ".cpp", ".cu"))
-    digest = hashlib.sha256(b"\0".join(file.read_bytes() for file in inputs))
-    return build / f"{digest.hexdigest()}.failed"
+    digest = hashlib.sha256(b"\0".join(file.read_bytes() for file in inputs)).hexdigest()
+    failure = Path(os.environ[_FOLDER], f"{digest}.failed")
+    if failure.exists():
+        raise RuntimeError(failure.read_text("utf-8")) from CalledProcessError(1, "ninja")
+    try:
+        yield
+    except RuntimeError as error:
+        failure.parent.mkdir(parents=True, exist_ok=True)
+        failure.write_text(str(error), "utf-8")
+        raise
 
 
 @contextmanager
