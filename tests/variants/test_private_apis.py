@@ -15,6 +15,7 @@ from kernelstudy.base.frameworks import torch_private, triton_private
 from kernelstudy.base.locks import holding
 from kernelstudy.base.modules import load_module
 from kernelstudy.study.parsing.study_file import read_study
+from kernelstudy.variants.baselines.inductor.tuning import tuning_alone
 from kernelstudy.variants.gpu_lock import taken_by
 from kernelstudy.variants.toolchains.triton_launches import autotuning
 
@@ -69,21 +70,37 @@ def test_the_keyword_that_torch_2_14_adds_is_taken():
     assert config.kwargs == CHOSEN[0]
 
 
-def test_inductor_times_a_config_inside_the_guard():
+@pytest.mark.parametrize(
+    ("compiles", "in_a_graph"),
+    [(False, "start take a b end give"), (True, "start take a give take b give end")],
+)
+def test_inductor_times_its_configs_under_the_lock(compiles, in_a_graph):
+    from torch._inductor.output_code import CompiledFxGraph
+
     steps = []
 
     @contextmanager
-    def guard():
-        steps.append("in")
+    def take(alone):
+        steps.append("take" if alone else "share")
         yield
-        steps.append("out")
+        steps.append("give")
+
+    def graph(configs):
+        steps.append("start")
+        for config in configs:
+            heuristics.CachingAutotuner.bench(config)
+        steps.append("end")
 
     with (
         mock.patch.object(heuristics.CachingAutotuner, "bench", steps.append),
-        torch_private.tuning_within(guard),
+        mock.patch.object(CompiledFxGraph, "__call__", graph),
+        taken_by(take),
+        tuning_alone(compiles),
     ):
-        heuristics.CachingAutotuner.bench("timed")
-    assert steps == ["in", "timed", "out"]
+        CompiledFxGraph.__call__("ab")
+        CompiledFxGraph.__call__("")
+        heuristics.CachingAutotuner.bench("c")
+    assert " ".join(steps) == f"{in_a_graph} start end take c give"
 
 
 def test_a_launch_shows_its_ptx():
@@ -151,7 +168,7 @@ def test_each_config_is_timed_under_the_lock_and_the_quickest_is_recorded(tmp_pa
         return [abs(launched[-1] - 64)] * len(quantiles)
 
     configs = [triton.Config({"BLOCK": size}, num_warps=2) for size in (32, 64, 128)]
-    with taken_by(lambda: holding(gpu_lock)), autotuning() as chosen:
+    with taken_by(lambda alone: holding(gpu_lock, not alone)), autotuning() as chosen:
         triton.autotune(configs, key=["n"], do_bench=timer)(kernel).run(7)
     assert chosen == {"BLOCK": 64, "num_warps": 2}
 

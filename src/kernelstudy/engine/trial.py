@@ -241,7 +241,7 @@ class Trial:
         board.clear()
 
     @contextmanager
-    def _taking_the_gpu(self, process: VariantProcess | None) -> Iterator[None]:
+    def _taking_the_gpu(self, process: VariantProcess | None, alone: bool) -> Iterator[None]:
         """Hold the GPU's lock for a variant. Its time limit is paused while others hold it."""
         file = self.request.workspace.gpu_lock or gpu_lock.default_file()
 
@@ -251,7 +251,7 @@ class Trial:
 
         with ExitStack() as held:
             with self.worker.board.paused():
-                held.enter_context(holding(file, on_wait=require_another_holder))
+                held.enter_context(holding(file, not alone, require_another_holder))
             yield
 
     @contextmanager

@@ -11,8 +11,6 @@ from pathlib import Path
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.file_watch import watching
-from kernelstudy.devices.locks import holding_device
-from kernelstudy.devices.registry import DEVICES
 from kernelstudy.engine.processes.resident import Resident
 from kernelstudy.engine.steps import Engine, Step, going_on
 from kernelstudy.engine.timing.machine_load import own_cpu_s
@@ -67,9 +65,7 @@ class RunSession(Session):
         records = [self._watch.record("pilot", 0, Step(pilots, self._arrays))]
         study, stopping = self._study, stopping_of(self._study)
         engine = self._engine(study)
-        with holding_device(study.device, alone=True) if live else nullcontext():
-            if live:
-                DEVICES[study.device].warm_up()
+        with self._timing(study, pilots) if live else nullcontext():
             while cases := going_on(study, [record.cases for record in records], stopping):
                 if live:
                     place = f"round {len(records)} of at most {study.protocol.rounds}"

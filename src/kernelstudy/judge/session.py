@@ -7,8 +7,8 @@ import gc
 import secrets
 import shutil
 import tempfile
-from collections.abc import Sequence
-from contextlib import chdir, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import chdir, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -240,6 +240,14 @@ class Session:
         gc.freeze()
         self._settled_share = self._held_share()
 
+    @contextmanager
+    def _timing(self, study: Study, pilots: list[CaseRecord]) -> Iterator[None]:
+        """Hold the device alone, and warm it up. Others need not wait while processes start."""
+        self._host.start_early(replace(self._request, study=study, phase="reported", cases=pilots))
+        with holding_device(study.device, alone=True):
+            DEVICES[study.device].warm_up()
+            yield
+
     def _timed(self, study: Study, own: Sequence[CaseRecord]) -> list[History]:
         # On CUDA, the pilot's profiler has slowed the candidate's process. On any device, a file
         # that it wrote during Inductor's pilot would be kept as Inductor's.
@@ -249,8 +257,7 @@ class Session:
             share_calls(study, pilot)
         engine, stopping = self._engine(study), stopping_of(study)
         steps = [pilots]
-        with holding_device(study.device, alone=True):
-            DEVICES[study.device].warm_up()
+        with self._timing(study, pilots):
             while cases := [c for c in going_on(study, steps, stopping) if _has(c, own[0])]:
                 steps.append(engine.step("reported", cases, len(steps) - 1).cases)
         return [

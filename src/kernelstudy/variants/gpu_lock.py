@@ -7,26 +7,34 @@ long the variant had to wait, which must not count against its time limit.
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from enum import Enum
 from pathlib import Path
 from typing import TypeAlias
 
 from kernelstudy.base.locks import holding, machine_lock
 
-Take: TypeAlias = Callable[[], AbstractContextManager[object]]
+Take: TypeAlias = Callable[[bool], AbstractContextManager[object]]  # its argument is `alone`
+
+
+class Loan(Enum):
+    """What a variant's process sends to the engine, to get the lock or to give it back."""
+
+    ALONE, SHARED, OVER = range(3)
 
 
 def default_file() -> Path:
     return machine_lock().with_suffix(".gpu")
 
 
-_takers: list[Take] = [lambda: holding(default_file())]
+_takers: list[Take] = [lambda alone: holding(default_file(), shared=not alone)]
 # A process that waits for itself does so here, where its time limit still runs.
 _in_this_process = threading.Lock()
 
 
 @contextmanager
-def holding_the_gpu() -> Iterator[None]:
-    with _in_this_process, _takers[-1]():
+def holding_the_gpu(alone: bool) -> Iterator[None]:
+    """Hold the lock: `alone` to time something, and otherwise shared, to disturb no timing."""
+    with _in_this_process, _takers[-1](alone):
         yield
 
 

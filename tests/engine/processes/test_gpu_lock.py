@@ -38,12 +38,17 @@ def is_held(file):
 
 
 def tunes(file):
-    with holding_the_gpu():
+    with holding_the_gpu(alone=True):
+        return is_held(file)
+
+
+def makes_inputs(file):
+    with holding_the_gpu(alone=False):
         return is_held(file)
 
 
 def hangs_with_the_lock(file):
-    with holding_the_gpu():
+    with holding_the_gpu(alone=True):
         time.sleep(DAY_S)
 
 
@@ -53,7 +58,7 @@ def asks_for_ever(file):
 
 
 def asks_twice(file):
-    with holding_the_gpu():
+    with holding_the_gpu(alone=True):
         tunes(file)
 
 
@@ -116,6 +121,23 @@ def test_a_wait_for_another_holder_does_not_count(build, monkeypatch, apart):
         assert build.process.run(tunes, build.file) if apart else tunes(build.file)
         assert waits == [None] and not is_held(build.file)
         assert build.board.read().deadline == pytest.approx(deadline + DAY_S)
+
+
+@pytest.mark.parametrize("apart", [True, False], ids=["in its own process", "in the worker"])
+def test_inputs_are_made_beside_others_checks_but_keep_a_timing_out(build, monkeypatch, apart):
+    def flock(descriptor, mode):
+        assert mode & fcntl.LOCK_NB, "it waited"
+        fcntl.flock(descriptor, mode)
+
+    def make():
+        return build.process.run(makes_inputs, build.file) if apart else makes_inputs(build.file)
+
+    monkeypatch.setattr(locks, "fcntl", SimpleNamespace(**vars(fcntl) | {"flock": flock}))
+    with build.turn():
+        with build.file.open() as other:
+            fcntl.flock(other, fcntl.LOCK_SH)
+            make()
+        assert make()
 
 
 @pytest.mark.parametrize(

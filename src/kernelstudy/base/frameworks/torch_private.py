@@ -15,8 +15,10 @@ from kernelstudy.base.on_import import when_imported
 DYNAMO, INDUCTOR = "torch._dynamo", "torch._inductor.compile_fx"  # slow to import
 _HEURISTICS = "torch._inductor.runtime.triton_heuristics"
 _TUNER = f"{_HEURISTICS}:CachingAutotuner"
+_GRAPH_CALL = "torch._inductor.output_code:CompiledFxGraph.__call__"
 
 Config: TypeAlias = tuple[dict[str, int], int, int]  # block sizes, warps and stages
+_Guard: TypeAlias = Callable[[], AbstractContextManager[Any]]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -234,8 +236,7 @@ def reset_compiler() -> None:
 
 def watching_graphs(watch: Callable[[str, list[Any]], None]) -> AbstractContextManager[Any]:
     """A context in which `watch` gets the source and inputs of each graph that Inductor runs."""
-    name = "torch._inductor.output_code:CompiledFxGraph.__call__"
-    run = find(name)
+    run = find(_GRAPH_CALL)
 
     def watched(graph: Any, inputs: list[Any]) -> Any:
         with reading("torch._inductor.output_code:CompiledFxGraph"):
@@ -243,18 +244,27 @@ def watching_graphs(watch: Callable[[str, list[Any]], None]) -> AbstractContextM
         watch(source, inputs)
         return run(graph, inputs)
 
-    return replaced(name, watched)
+    return replaced(_GRAPH_CALL, watched)
 
 
-def tuning_within(guard: Callable[[], AbstractContextManager[Any]]) -> AbstractContextManager[Any]:
+def tuning_within(guard: _Guard) -> AbstractContextManager[Any]:
     """A context in which Inductor's autotuner times each config inside `with guard():`."""
-    bench = find(f"{_TUNER}.bench")
+    return _guarding(f"{_TUNER}.bench", guard)
+
+
+def running_graphs_within(guard: _Guard) -> AbstractContextManager[Any]:
+    """A context in which each graph that Inductor has compiled runs inside `with guard():`."""
+    return _guarding(_GRAPH_CALL, guard)
+
+
+def _guarding(name: str, guard: _Guard) -> AbstractContextManager[Any]:
+    method = find(name)
 
     def guarded(*arguments: Any, **options: Any) -> Any:
         with guard():
-            return bench(*arguments, **options)
+            return method(*arguments, **options)
 
-    return replaced(f"{_TUNER}.bench", guarded)
+    return replaced(name, guarded)
 
 
 def tuned_kernels(module: Any) -> dict[str, tuple[Config, list[Path]]]:

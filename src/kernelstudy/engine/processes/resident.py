@@ -80,6 +80,13 @@ class Resident:
                 return
             self.free_memory()
 
+    def start_early(self, request: Request) -> None:
+        """Wait now for the processes that the request's rounds will keep, which may be starting."""
+        cases = {case.id: case for case in request.study.cases}
+        for record in request.cases:
+            if not times_the_allocator(request.study, cases[record.case]):
+                self._trial(request, cases[record.case], record)
+
     def preload(self, study: Study) -> None:
         """Import the libraries of the study's variants, so that later processes start with them."""
         if self.forks:

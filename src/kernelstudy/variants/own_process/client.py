@@ -29,7 +29,7 @@ from kernelstudy.model.dtypes import Array, numpy_dtype, viewed_as
 from kernelstudy.model.records import Breakdown, Fault
 from kernelstudy.variants.calls.uses import Use
 from kernelstudy.variants.failures import Misbehaviour
-from kernelstudy.variants.gpu_lock import holding_the_gpu
+from kernelstudy.variants.gpu_lock import Loan, holding_the_gpu
 from kernelstudy.variants.own_process.server import serve
 from kernelstudy.variants.sampler import Bind, Probe
 
@@ -128,7 +128,7 @@ class VariantProcess:
 
     def _receive(self) -> Any:
         try:
-            if isinstance(message := self._message(), bool):
+            if isinstance(message := self._message(), Loan):
                 message = self._lend_the_gpu(message)
         except (EOFError, ConnectionError):
             self._has_ended(0)
@@ -154,12 +154,12 @@ class VariantProcess:
 
     def _lend_the_gpu(self, message: Any) -> Any:
         """Hold the GPU's lock each time that the process asks for it, and return its answer."""
-        while isinstance(message, bool):
+        while isinstance(message, Loan):
             self._require_running()
             with ExitStack() as held:
-                if message:
+                if message is not Loan.OVER:
                     self._signal(signal.SIGSTOP)  # it may not work while its time limit is paused
-                    held.enter_context(holding_the_gpu())
+                    held.enter_context(holding_the_gpu(alone=message is Loan.ALONE))
                     self._signal(signal.SIGCONT)
                     self.connection.send(None)
                 message = self._message()

@@ -24,6 +24,7 @@ from kernelstudy.devices.threads import Threads
 from kernelstudy.variants import gpu_lock
 from kernelstudy.variants.calls.arrays import free_caches
 from kernelstudy.variants.failures import Misbehaviour, is_full_disk, raised_of
+from kernelstudy.variants.gpu_lock import Loan
 from kernelstudy.variants.own_process.tampering import Originals
 from kernelstudy.variants.sampler import Bind, Sampler
 
@@ -112,14 +113,14 @@ def serve(connection: Connection, threads: int) -> NoReturn:
 
 
 @contextmanager
-def _borrowed_gpu(engine: Connection) -> Iterator[None]:
-    """Have the engine hold the GPU's lock: True asks for that, and False lets it go."""
-    engine.send(True)
+def _borrowed_gpu(engine: Connection, alone: bool) -> Iterator[None]:
+    """Have the engine hold the GPU's lock for this process."""
+    engine.send(Loan.ALONE if alone else Loan.SHARED)
     engine.recv()
     try:
         yield
     finally:
-        engine.send(False)
+        engine.send(Loan.OVER)
 
 
 def _answer(method: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, Exception | None]:

@@ -39,7 +39,7 @@ def example_inputs(problem: Problem, on_cuda: bool) -> list[Any]:
     if not on_cuda:
         return [example(x.shape, x.dtype, x.source.low) for x in problem.inputs]
     torch.cuda.empty_cache()  # other builds share the GPU
-    with holding_the_gpu():
+    with holding_the_gpu(alone=False):
         inputs = [example(x.shape, x.dtype, x.source.low) for x in problem.inputs]
         torch.cuda.synchronize()
     return inputs
@@ -75,7 +75,7 @@ def autotuning() -> Iterator[dict[str, Param]]:
 
     def time_alone(timer: Any, call: Callable[[], object], **options: Any) -> Any:
         call()  # compile first, without the lock
-        with holding_the_gpu():
+        with holding_the_gpu(alone=True):
             return timer(call, **options)
 
     def keep(values: dict[str, Any]) -> None:

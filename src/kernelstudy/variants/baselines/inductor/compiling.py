@@ -16,6 +16,7 @@ from kernelstudy.model.study import Variant
 from kernelstudy.oracle.inputs import Inputs
 from kernelstudy.variants.baselines.inductor import native_cpu, native_cuda
 from kernelstudy.variants.baselines.inductor.forms import NAMES, forms_of
+from kernelstudy.variants.baselines.inductor.tuning import tuning_alone
 from kernelstudy.variants.calls.c_entries import store_binary, stored_binary
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.gradients import for_its_pass
@@ -98,7 +99,8 @@ def build(task: Task) -> Build:
     if task.problem.pass_ != "forward" and task.boundary == "native" and not task.on_cuda:
         raise Skip("autograd runs Inductor's backward pass, so it has only `boundaries: e2e` here")
     inputs, builds, errors = _example_inputs(task), list[Build](), list[Exception]()
-    with native_cuda.tuning_alone() if task.on_cuda else nullcontext():
+    compiles_as_it_tunes = task.variant.params.get("mode") == "max-autotune"
+    with tuning_alone(compiles_as_it_tunes) if task.on_cuda else nullcontext():
         for form in forms_of(task):
             try:
                 builds.append(replace(_build_form(task, form, inputs), form=form))

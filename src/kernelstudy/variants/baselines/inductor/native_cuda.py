@@ -5,7 +5,6 @@ Otherwise the module may tune again in every process, and so time another kernel
 
 import json
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -15,15 +14,9 @@ from kernelstudy.model.records import Build
 from kernelstudy.variants.calls.c_entries import store_binary, stored_binary
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.definition import Task
-from kernelstudy.variants.gpu_lock import holding_the_gpu
 from kernelstudy.variants.toolchains.ptx import with_ptx
 
 _CHOSEN = "# The configs that Inductor's tuning chose: "
-
-
-def tuning_alone() -> AbstractContextManager[Any]:
-    """Hold the GPU's lock while Inductor tunes, since other builds would disturb its timings."""
-    return torch_private.tuning_within(holding_the_gpu)
 
 
 def build(task: Task, module: Any, wrapper: str, inputs: Sequence[Any]) -> Build:
