@@ -9,11 +9,12 @@ REAL_ERROR = 1 / 7  # a rounding's standard deviation, over a nudge's
 
 def measured(steep):
     """An output's bound and its number of runs, if only the `steep` elements follow a nudge."""
-    exact, runs = np.full(SHAPE, 0.5), []
+    exact, runs = np.full(steep.shape, 0.5), []
 
     def nudged(nudge, _):
         runs.append(nudge)
-        return [exact + nudge.sign * steep * np.random.default_rng(nudge.turn).normal(size=SHAPE)]
+        draws = np.random.default_rng(nudge.turn).normal(size=steep.shape)
+        return [exact + nudge.sign * steep * draws]
 
     (spread,) = spreads([exact], ["float32"], [None], nudged)
     return spread.measured(None).bound, len(runs)
@@ -29,3 +30,12 @@ def test_many_steep_elements_get_enough_runs_for_their_own_bounds():
 @pytest.mark.parametrize(("share", "runs"), [(1, 6), (0.0002, 16)])
 def test_few_outliers_cost_no_further_runs(share, runs):
     assert measured(np.random.default_rng(100).random(SHAPE) < share)[1] == runs
+
+
+@pytest.mark.parametrize("shape", [(100, 100, 10, 10), (1000, 500, 2), (10,) * 6])
+def test_steep_elements_are_noticed_on_short_axes(shape):
+    """An element's own move is much of a short row's, as in a convolution's few channels."""
+    steep = np.random.default_rng(100).random(shape) < 0.01
+    bound, _ = measured(steep)
+    assert (bound[steep] < 4 * REAL_ERROR).sum() <= 2
+    assert measured(np.ones(shape))[1] == 6

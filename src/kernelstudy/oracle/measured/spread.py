@@ -35,8 +35,10 @@ _ByPiece: TypeAlias = Callable[[slice], Array]  # gives a value for each element
 _FEW_TURNS, _MANY_TURNS = 3, 8
 _TOLERATED_OUTLIERS = 512
 _ENOUGH_NEIGHBOURS = 16
-# A move of more than this many typical moves is an outlier.
-_OUTLIER = 6
+# An element is an outlier if it moves over 7 times as far as its neighbours typically do. A nudge
+# is 7 real roundings, so their bound would not cover its real error.
+_OUTLIER = 7
+_FAR = 6  # standard deviations, which chance does not reach
 # The extra float32 roundings of a kernel that computes the function by another formula.
 _STEPS = 4
 # A value this many times larger than the others, such as a mask's -1e9, is a giant.
@@ -112,7 +114,7 @@ class Spread:
         return self._packing.unpacked(self._packed_norms[at])
 
     def settled(self) -> bool:
-        """Whether no element has moved over 6 times its typical move, so the runs can stop.
+        """Whether no element is an outlier, so the runs can stop.
 
         It is always False for whole numbers. So it is where the typical move rests on too few
         draws: in an output of under 16 elements, or if one has half the L2 norm of all the moves.
@@ -133,8 +135,11 @@ class Spread:
         return 0 if self._whole else (self._outliers() // _TOLERATED_OUTLIERS).bit_length()
 
     def _outliers(self) -> int:
-        """How many elements have moved over 6 times their typical move."""
-        usual = self._usual()
+        """How many elements have moved over 7 times as far as the others in their row and column.
+
+        Were its own move pooled too, no element on a short axis could ever stand out that far.
+        """
+        usual = self._usual(of_neighbours=True)
         return sum(
             int(self._xp.count_nonzero(self._farthest(at) > _OUTLIER * usual(at) + FLUSHED))
             for at in self._pieces
@@ -191,7 +196,7 @@ class Spread:
         xp = self._xp
 
         def stepped(at: slice) -> Array:
-            found: Array = self._farthest(at) > _OUTLIER * self._norms(at)
+            found: Array = self._farthest(at) > _FAR * self._norms(at)
             return found
 
         nudged, other_steps = self._by_value(self._usual(relative)), self._other_steps()
@@ -200,7 +205,7 @@ class Spread:
         )
 
         def bound(at: slice) -> Array:
-            usual = reduce(xp.maximum, (nudged(at), other_steps(at), _OUTLIER * usually_missed(at)))
+            usual = reduce(xp.maximum, (nudged(at), other_steps(at), _FAR * usually_missed(at)))
             steps, own = stepped(at), in_float64(missed[at])
             farthest = xp.maximum(self._farthest(at), xp.where(steps, own, 2 * own))
             found: Array = xp.where(steps, usual + farthest, xp.hypot(usual, farthest))
@@ -221,7 +226,7 @@ class Spread:
 
         return distance
 
-    def _usual(self, relative: float = 0) -> _ByPiece:
+    def _usual(self, relative: float = 0, of_neighbours: bool = False) -> _ByPiece:
         """Each element's typical move: at least the RMS move of its row and of its column.
 
         An element's own few draws can all be small by chance. The typical move is also at least
@@ -229,7 +234,7 @@ class Spread:
         they are left out of it for the other elements.
         """
         xp, giant = self._xp, self._giant
-        pooled = self._pooled(lambda at: self._norms(at) ** 2 / self._turns)
+        pooled = self._pooled(lambda at: self._norms(at) ** 2 / self._turns, of_neighbours)
         of_all = max(relative, self._relative_move(self._norms, self._total))
         if giant == math.inf:
             return lambda at: xp.maximum(pooled(at), of_all * self._sizes(at))
@@ -289,18 +294,19 @@ class Spread:
         pooled = self._pooled(lambda at: (self._sizes(at) * (self._packed_norms[at] > 0)) ** 2)
         return lambda at: _STEPS * min(level(self.dtype) or EPS, EPS) * pooled(at)
 
-    def _pooled(self, squares: _ByPiece) -> _ByPiece:
+    def _pooled(self, squares: _ByPiece, of_neighbours: bool = False) -> _ByPiece:
         """`_along_lines`, except that giants, such as -1e9, widen only other giants' bounds."""
-        of_all, xp, giant = self._along_lines(squares), self._xp, self._giant
+        of_all, xp, giant = self._along_lines(squares, of_neighbours), self._xp, self._giant
         if giant == math.inf:
             return of_all
-        others = self._along_lines(self._without_giants(squares))
+        others = self._along_lines(self._without_giants(squares), of_neighbours)
         return lambda at: xp.where(self._sizes(at) > giant, of_all(at), others(at))
 
-    def _along_lines(self, squares: _ByPiece) -> _ByPiece:
+    def _along_lines(self, squares: _ByPiece, of_neighbours: bool) -> _ByPiece:
         """For each element, the largest of sqrt(mean(squares)) over its row, its column, and so on.
 
-        The result may have axes of length 1, which broadcast against the piece.
+        With `of_neighbours`, each mean leaves out the element itself. The result may have axes of
+        length 1, which broadcast against the piece.
         """
         xp, axes = self._xp, range(len(self._shape))
         # Allocate these first, since keeping a small block from each piece would fragment the heap.
@@ -311,6 +317,16 @@ class Spread:
             for axis, means in enumerate(across, 1):
                 means[at] = xp.mean(piece, axis=axis, keepdims=True)
         down /= max(1, self._shape[0])
+
+        def of_the_others(at: slice) -> Array:
+            own, lines = squares(at), (down, *(means[at] for means in across))
+            pairs = zip(self._shape, lines, strict=True)
+            others = ((count * means - own) / max(1, count - 1) for count, means in pairs)
+            found: Array = xp.sqrt(reduce(xp.maximum, others).clip(0, None))
+            return found
+
+        if of_neighbours:
+            return of_the_others
         for means in (down, *across):
             xp.sqrt(means, out=means)
         return lambda at: reduce(xp.maximum, (means[at] for means in across), down)
