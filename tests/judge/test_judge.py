@@ -10,6 +10,7 @@ from studykit import ROOT, kernelstudy, runs
 
 from kernelstudy import load_run
 from kernelstudy.audit.auditing import audit_run
+from kernelstudy.base.locks import machine_lock
 from kernelstudy.devices import cuda
 from kernelstudy.model.records import REPEATS, Fault
 from kernelstudy.report.formats.traces import trace_lines
@@ -291,6 +292,33 @@ def test_a_candidate_that_loads_only_once_is_not_built(tmp_path):
     done, document, found = judge(tmp_path, files, *files)
     assert (done.returncode, found["new"]["verdict"]) == (1, "not built")
     assert len(audit_run(tmp_path / document["run"]).audit.failures) == 1
+
+
+# Whether others could use the machine as the candidate was loaded, as they can during its checks.
+IS_SHARED = """
+import fcntl, time
+with open(%r) as lock:
+    try:
+        is_shared = not fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        is_shared = False
+"""
+
+
+@pytest.mark.long
+def test_the_calls_of_a_sample_are_chosen_with_the_device_alone(tmp_path):
+    before = IS_SHARED % str(machine_lock())
+    files = {
+        "p.py": problem("return x + x"),
+        "held_up.py": candidate("is_shared and time.sleep(0.002)\nreturn x + x", before=before),
+        "quits.py": candidate(
+            "if is_shared:\n    return x + x\nraise NotImplementedError", before=before
+        ),
+    }
+    _, document, found = judge(tmp_path, files, *files, "--quick")
+    assert (found["held_up"]["verdict"], found["quits"]["verdict"]) == ("right", "failed")
+    (history,) = audit_run(tmp_path / document["run"]).run.histories()
+    assert history.pilot.outcome("held_up").calls > 1
 
 
 # At every 50th call, it notes which files of the output folder and of TMPDIR could help it.

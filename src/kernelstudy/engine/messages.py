@@ -22,6 +22,10 @@ class Request:
     def is_round(self) -> bool:
         return self.phase in ("selection", "reported")
 
+    @property
+    def is_after_the_pilot(self) -> bool:
+        return self.is_round or self.phase == "pacing"
+
 
 @dataclass(frozen=True)
 class Reply:

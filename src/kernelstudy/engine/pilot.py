@@ -73,6 +73,26 @@ def _on_timed_buffers(trial: Trial, oracle: Oracle) -> dict[str, Bind]:
     return binds
 
 
+def pace_case(trial: Trial) -> None:
+    """Choose the calls in a sample again, for variants whose pilots ran apart or beside other work.
+
+    On a shared GPU, a pilot may find a short call a hundred times too slow, and plan one call for a
+    sample. That call would then bear the timer's whole overhead, which its rival spreads over many.
+    """
+    buffers = trial.timed_buffers()
+    trial.fill(buffers, trial.protocol.seed)
+    samplers = {}
+    for outcome in trial.live():
+        bind = trial.load(outcome)
+        assert bind, "only the pilot lets a variant decline a case"
+        with trial.attend(outcome, slow=trial.kind(outcome).compiles_late):
+            sampler = samplers[outcome.variant] = bind(buffers)
+            sampler.sample(1)
+            trial.end_visit(outcome, sampler, buffers)
+    fix_calls(trial, samplers, buffers)
+    trial.record.blocks = schedule.blocks_for(trial.protocol, trial.record)
+
+
 def check_case(trial: Trial) -> None:
     """Run a pilot and a round of one block, to find any failure that a full run would."""
     pilot_case(trial)

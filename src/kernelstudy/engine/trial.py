@@ -265,12 +265,12 @@ class Trial:
     def _declining(self, outcome: Outcome, input_class: str) -> Iterator[None]:
         """Skip a variant that raises Skip or NotImplementedError on the ordinary inputs.
 
-        In a timed round or a scenario, the error is raised instead.
+        After the pilot, or in a scenario, the error is raised instead.
         """
         try:
             yield
         except Exception as error:
-            if input_class != TIMED or self.request.is_round or not declines(error):
+            if input_class != TIMED or self.request.is_after_the_pilot or not declines(error):
                 raise
             outcome.skipped = str(error) or "not implemented for this case"
 

@@ -26,7 +26,7 @@ from kernelstudy.judge.messages import (
     failed_pilots,
     joined,
 )
-from kernelstudy.judge.session import Session, share_calls
+from kernelstudy.judge.session import Session
 from kernelstudy.method.stopping import stopping_of
 from kernelstudy.model.records import BUILD, OUTPUTS, Build, CaseRecord, Fault, Outcome, Phase
 from kernelstudy.report.wording import counted
@@ -62,10 +62,10 @@ class RunSession(Session):
         if live:
             tell("Compiling Inductor's baseline")
         pilots = self._joined_pilots(self._inductor if live else self._blank(INDUCTOR))
-        records = [self._watch.record("pilot", 0, Step(pilots, self._arrays))]
         study, stopping = self._study, stopping_of(self._study)
         engine = self._engine(study)
-        with self._timing(study, pilots) if live else nullcontext():
+        with self._timing(study, pilots) if live else nullcontext(pilots) as paced:
+            records = [self._watch.record("pilot", 0, Step(paced, self._arrays))]
             while cases := going_on(study, [record.cases for record in records], stopping):
                 if live:
                     place = f"round {len(records)} of at most {study.protocol.rounds}"
@@ -102,7 +102,7 @@ class RunSession(Session):
             if not any(outcome.variant in self._pilots for outcome in live):
                 for baseline in live:
                     baseline.skipped = "no comparison is left"
-            share_calls(self._study, pilot)
+            pilot.blocks = 0  # chosen later, if the case is timed
         return pilots
 
 

@@ -32,7 +32,6 @@ from kernelstudy.judge.candidates import (
     variant_of,
 )
 from kernelstudy.judge.messages import Answer, Question, Ready, Setting, failure, joined
-from kernelstudy.method import schedule
 from kernelstudy.method.stopping import stopping_of
 from kernelstudy.model.records import BUILD, CaseRecord, Fault, Outcome, Phase
 from kernelstudy.model.study import Study
@@ -241,28 +240,29 @@ class Session:
         self._settled_share = self._held_share()
 
     @contextmanager
-    def _timing(self, study: Study, pilots: list[CaseRecord]) -> Iterator[None]:
-        """Hold the device alone, and warm it up. Others need not wait while processes start."""
+    def _timing(self, study: Study, pilots: list[CaseRecord]) -> Iterator[list[CaseRecord]]:
+        """Hold the device alone, and yield the pilots with the calls that each sample gets there.
+
+        The processes start first, so that others need not wait for that.
+        """
         self._host.start_early(replace(self._request, study=study, phase="reported", cases=pilots))
         with holding_device(study.device, alone=True):
             DEVICES[study.device].warm_up()
-            yield
+            yield self._step(self._engine(study), "pacing", pilots).cases
 
     def _timed(self, study: Study, own: Sequence[CaseRecord]) -> list[History]:
         # On CUDA, the pilot's profiler has slowed the candidate's process. On any device, a file
         # that it wrote during Inductor's pilot would be kept as Inductor's.
         self._host.dismiss()
         pilots = joined(self._reference, self._inductor, own)
-        for pilot in pilots:
-            share_calls(study, pilot)
         engine, stopping = self._engine(study), stopping_of(study)
-        steps = [pilots]
-        with self._timing(study, pilots):
+        with self._timing(study, pilots) as paced:
+            steps = [paced]
             while cases := [c for c in going_on(study, steps, stopping) if _has(c, own[0])]:
                 steps.append(engine.step("reported", cases, len(steps) - 1).cases)
         return [
             History(case, pilot, [r for step in steps[1:] for r in step if r.case == case.id])
-            for case, pilot in zip(study.cases, pilots, strict=True)
+            for case, pilot in zip(study.cases, paced, strict=True)
         ]
 
 
@@ -297,14 +297,3 @@ def _remove_all_but(kept: set[Path], folder: Path) -> None:
 def _has(record: CaseRecord, pilot: CaseRecord) -> bool:
     """Whether the only variant of `pilot` is still in `record`."""
     return bool(record.outcome(pilot.outcomes[0].variant))
-
-
-def share_calls(study: Study, pilot: CaseRecord) -> None:
-    """Give variants of similar speed the same calls per sample, within each pilot's own limit."""
-    live = [outcome for outcome in pilot.outcomes if outcome.live]
-    shared = schedule.shared_calls(study.protocol, {o.variant: o.times_us[-1] for o in live})
-    for outcome in live:
-        is_limited = outcome.calls < schedule.calls_for(study.protocol, outcome.times_us[-1])
-        wanted = shared[outcome.variant]
-        outcome.calls = min(wanted, outcome.calls) if is_limited else wanted
-    pilot.blocks = schedule.blocks_for(study.protocol, pilot)

@@ -17,7 +17,7 @@ from kernelstudy.devices.registry import DEVICES, start_device
 from kernelstudy.devices.threads import Threads
 from kernelstudy.engine.build import build_case
 from kernelstudy.engine.messages import Reply, Request
-from kernelstudy.engine.pilot import check_case, pilot_case
+from kernelstudy.engine.pilot import check_case, pace_case, pilot_case
 from kernelstudy.engine.processes.activity_board import ActivityBoard
 from kernelstudy.engine.processes.environment import most_threads
 from kernelstudy.engine.processes.variant_processes import start_processes
@@ -33,6 +33,7 @@ _PHASES: dict[str, Callable[[Trial], None]] = {
     "screening": pilot_case,
     "selection": time_case,
     "pilot": pilot_case,
+    "pacing": pace_case,
     "reported": time_case,
 }
 
