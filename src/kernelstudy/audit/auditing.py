@@ -12,6 +12,7 @@ from kernelstudy.audit.result import Audit, Audited
 from kernelstudy.audit.selection import check_selection
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.files import FORMAT
+from kernelstudy.devices.allocator import reusing_pages
 from kernelstudy.store.folder import PROVENANCE, RAW, SOURCES, SUMMARY, RunFolder
 from kernelstudy.store.run import Run, read_run, summarize
 
@@ -39,7 +40,8 @@ def audit_run(path: Path, outputs: bool = True) -> Audited:
         *selected,
         "samples.csv and every statistic follow from the raw records",
     )
-    depth, of_outputs = _outputs(run) if outputs else ("samples", ())
+    with reusing_pages():
+        depth, of_outputs = _outputs(run) if outputs else ("samples", ())
     failures = tuple(
         f"{history.case.id}: {name}: {fault}"
         for history in run.histories()

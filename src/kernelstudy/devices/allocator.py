@@ -14,14 +14,14 @@ import ctypes
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from kernelstudy.devices.host_memory import libc
 
-_FIRST_THRESHOLD_BYTES = 128 << 10
+_FIRST_THRESHOLD_BYTES, _LAST_THRESHOLD_BYTES = 128 << 10, 32 << 20  # the range of its adapting
 _FILLING_BLOCKS = {8192: 256, 1024: 512, 128: 2048, 24: 4096}  # how many of each size in bytes
 _LIBC_DATA = re.compile(r"^(\w+)-(\w+) rw-p .*/libc[.-][^/]*$", re.MULTILINE)
 # The struct is private, so it is found in libc's data by three fields that malloc never changes.
@@ -75,12 +75,21 @@ def set_thresholds(wanted: Thresholds | None) -> None:
         trim.value, mmap.value, fixed.value = wanted.trim_bytes, wanted.mmap_bytes, wanted.fixed
 
 
-@contextmanager
-def off_the_heap() -> Iterator[None]:
+def off_the_heap() -> AbstractContextManager[None]:
     """Make malloc mmap our own large blocks, so that they leave no free heap for a variant."""
+    return _changed(mmap_bytes=_FIRST_THRESHOLD_BYTES)
+
+
+def reusing_pages() -> AbstractContextManager[None]:
+    """Make malloc keep what is freed. Faulting NumPy's temporaries in can take most of the time."""
+    return _changed(mmap_bytes=_LAST_THRESHOLD_BYTES, trim_bytes=2 * _LAST_THRESHOLD_BYTES)
+
+
+@contextmanager
+def _changed(**sizes_bytes: int) -> Iterator[None]:
     before = thresholds()
     try:
-        set_thresholds(before and replace(before, mmap_bytes=_FIRST_THRESHOLD_BYTES, fixed=1))
+        set_thresholds(before and replace(before, **sizes_bytes, fixed=1))
         yield
     finally:
         set_thresholds(before)
