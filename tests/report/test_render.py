@@ -17,7 +17,7 @@ from kernelstudy.model.records import Fault
 from kernelstudy.report.checking import check_report
 from kernelstudy.report.document import Document
 from kernelstudy.report.formats.markdown import document_markdown
-from kernelstudy.report.render import write_report
+from kernelstudy.report.render import MANIFEST, write_report
 
 AWKWARD = [
     "=1+1;@SUM(A1)",
@@ -92,6 +92,17 @@ def test_an_edit_to_any_file_is_found(written, tmp_path, name):
     (folder / name).write_text(edited)
     with pytest.raises(EvidenceError, match=name):
         check_report(audited, folder)
+
+
+def test_rendering_again_removes_its_earlier_plots_and_keeps_the_users(written, tmp_path):
+    audited, folder = written[0], shutil.copytree(written[1], tmp_path / "copy")
+    manifest, plots = folder / MANIFEST, folder / "plots"
+    manifest.write_text(manifest.read_text().replace("ratios-1.svg", "earlier.svg"))
+    shutil.copy(plots / "ratios-1.svg", plots / "for-slides.svg")
+    (plots / "ratios-1.svg").rename(plots / "earlier.svg")
+    write_report(audited, folder)
+    expected = {"for-slides.svg", *(file.name for file in (written[1] / "plots").iterdir())}
+    assert {file.name for file in plots.iterdir()} == expected
 
 
 def test_a_report_is_checked_at_any_depth_but_only_against_its_own_run(written):

@@ -106,14 +106,21 @@ def _write(audited: Audited, folder: Path, manifest: Manifest) -> None:
         write_bytes(folder / IGNORE, _ignore_all_but(manifest.brief_files))
     elif not (folder / IGNORE).exists() and not (folder / "summary.csv").exists():
         write_bytes(folder / IGNORE, IGNORE_ALL)
-    for stale in (folder / PLOTS).glob("*"):
-        if stale.name not in plots and stale.suffix in (".svg", ".pdf"):
-            stale.unlink()
+    _remove_earlier_plots(folder)
     for name, data in plots.items():
         write_bytes(folder / PLOTS / name, data)
     write_json(folder / MANIFEST, manifest)
     for name, text in report_texts(results, manifest, plots, brief).items():
         write_bytes(folder / name, text.encode())
+
+
+def _remove_earlier_plots(folder: Path) -> None:
+    """Remove the plots that the folder's manifest lists. Any other file there is the user's."""
+    with suppress(EvidenceError):
+        earlier = read_manifest(folder).plots
+        for file in (folder / PLOTS).glob("*"):
+            if file.name in earlier:
+                file.unlink()
 
 
 def read_manifest(folder: Path) -> Manifest:
