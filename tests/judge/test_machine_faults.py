@@ -219,16 +219,15 @@ def test_shared_buffers_are_collected_before_the_cache_is_emptied(monkeypatch):
 def test_an_idle_judge_keeps_no_results_of_its_oracle(tmp_path):
     notes = f"""
 import gc
-from kernelstudy.engine.processes.resident import Resident
+from kernelstudy.judge.session import Session
 from kernelstudy.oracle.measured.spread import Measured
 
-def start_spares(host, request, count, start_spares=Resident.start_spares):
-    if count > 1:  # the judge is about to go idle
-        kept = [x for x in gc.get_objects() if type(x) is Measured and len(x.exact)]
-        print(len(kept), file=open({str(tmp_path / "kept")!r}, "a"), flush=True)
-    start_spares(host, request, count)
+def rest(session, rest=Session.rest):
+    rest(session)
+    kept = [x for x in gc.get_objects() if type(x) is Measured and len(x.exact)]
+    print(len(kept), file=open({str(tmp_path / "kept")!r}, "a"), flush=True)
 
-Resident.start_spares = start_spares
+Session.rest = rest
 """
     write(tmp_path, {"p.py": problem(RIGHT) + notes})
     with Judge(tmp_path / "p.py", device="cpu", check=True) as judge:

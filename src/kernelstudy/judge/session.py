@@ -65,6 +65,7 @@ class Session:
         # Candidates' processes may see `_public`, so only `_study` has the secret seed.
         self._public = shrunk(study) if self._no_device else study
         self._study = seeded(self._public, secrets.randbits(_SEED_BITS))
+        self._spare_count = 1  # the idle processes to keep; a check needs only the candidate's
         cache.hold_in_memory()
         self._preload(REFERENCE)
         start_device(asked.device, self._workspace.builds if self._no_device else None)
@@ -117,9 +118,7 @@ class Session:
         self._host.dismiss()
         self._remove_files()
         self._free_memory()
-        # One process for a candidate, and one for its twin (the same code, timed as a control). On
-        # CUDA, where a start is slow, two more: for the candidate's pilot, and for the reference.
-        self._host.start_spares(self._request, 4 if self._public.device == "cuda" else 2)
+        self._host.start_spares(self._request, self._spare_count)
 
     def _free_memory(self) -> None:
         for case in self._study.cases:
@@ -224,6 +223,10 @@ class Session:
     def _inductor(self) -> list[CaseRecord]:
         before = set(self._folder.rglob("*"))
         self._preload(INDUCTOR)
+        # To time, a candidate needs a process, and so does its twin (the same code, as a control).
+        # On CUDA, where a start is slow, keep two more: for its pilot, and for the reference.
+        self._spare_count = 4 if self._public.device == "cuda" else 2
+        self._host.start_spares(self._request, self._spare_count)
         pilots = self._pilot(self._study, self._blank(INDUCTOR))
         self._settle()
         unlocked = replace(self._workspace, gpu_lock=lock_of(self._study.device))
