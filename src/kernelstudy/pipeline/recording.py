@@ -123,13 +123,13 @@ def _unchanged_identity(job: Job) -> Identity:
             f"{sources / written[0]}: was written among the run's frozen sources, which must not "
             "change. Remove it, and have the variant write to its working folder instead."
         )
+    versions = tool_versions(job.study, identity.versions)
     for what, now_, then in (
         ("its frozen sources", frozen, planned),
         ("kernelstudy's own code", measuring_code_hash(), identity.measuring_code),
-        (
-            "a tool's version",
-            tool_versions(job.study, identity.versions),
-            identity.versions,
+        *(
+            (f"the version of {tool}", versions.get(tool), identity.versions.get(tool))
+            for tool in versions | identity.versions
         ),
         ("the kind of machine", describe_machine(job.study.device), identity.machine),
     ):
