@@ -6,14 +6,13 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from subprocess import CalledProcessError
 
 from kernelstudy.base.frameworks import torch_private
 from kernelstudy.base.locks import holding
 
-_FOLDER = "TORCH_EXTENSIONS_DIR"
 _MESSAGE_LINES = 12
 _STDOUT = 1
 
@@ -21,11 +20,11 @@ _STDOUT = 1
 @contextmanager
 def own_extensions(folder: Path) -> Iterator[None]:
     """Build in `folder`. torch caches builds by name, and two variants may use the same name."""
-    os.environ[_FOLDER] = str(folder)
+    os.environ["TORCH_EXTENSIONS_DIR"] = str(folder)
     with holding(folder.with_name(f"{folder.name}.lock")):
         for stale in folder.glob("*/lock"):  # left by a killed build; torch would wait for ever
             stale.unlink()
-        _remember_failed_builds()
+        _remember_failed_builds(folder)
         yield
 
 
@@ -35,12 +34,12 @@ def forget_failed_builds(folder: Path) -> None:
 
 
 @cache
-def _remember_failed_builds() -> None:
-    torch_private.around_extension_builds(_failing_once)
+def _remember_failed_builds(folder: Path) -> None:
+    torch_private.around_extension_builds(partial(_failing_once, folder))
 
 
 @contextmanager
-def _failing_once(build: Path) -> Iterator[None]:
+def _failing_once(folder: Path, build: Path) -> Iterator[None]:
     """Raise at once if this build has failed before, in any of the variant's processes.
 
     A variant may catch the error and fall back to torch, as it is imported or in its first call.
@@ -49,13 +48,13 @@ def _failing_once(build: Path) -> Iterator[None]:
     """
     inputs = sorted(file for file in build.iterdir() if file.suffix in (".ninja", ".cpp", ".cu"))
     digest = hashlib.sha256(b"\0".join(file.read_bytes() for file in inputs)).hexdigest()
-    failure = Path(os.environ[_FOLDER], f"{digest}.failed")
+    failure = folder / f"{digest}.failed"
     if failure.exists():
         raise RuntimeError(failure.read_text("utf-8")) from CalledProcessError(1, "ninja")
     try:
         yield
     except RuntimeError as error:
-        failure.parent.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         failure.write_text(str(error), "utf-8")
         raise
 
