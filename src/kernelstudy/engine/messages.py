@@ -1,17 +1,20 @@
 """The request that a supervisor sends to a worker process, and the worker's replies."""
 
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 from kernelstudy.model.records import CaseRecord, Fault, Phase
 from kernelstudy.model.study import Study
 from kernelstudy.variants.definition import Workspace
+
+StepKind: TypeAlias = Phase | Literal["pacing"]  # pacing only amends the pilot's record
 
 
 @dataclass(frozen=True)
 class Request:
     study: Study
     workspace: Workspace
-    phase: Phase
+    phase: StepKind
     round: int
     cases: list[CaseRecord]  # each case's record, as the previous phase left it
     # The device is absent, so a simulator or Triton's interpreter runs the checks, and nothing is

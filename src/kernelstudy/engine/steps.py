@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Protocol
 
 from kernelstudy.base.scrub import scrub
-from kernelstudy.engine.messages import Request
+from kernelstudy.engine.messages import Request, StepKind
 from kernelstudy.engine.processes.supervisor import Killed
 from kernelstudy.method.stopping import Stopping, open_cases
-from kernelstudy.model.records import INEXACT, CaseRecord, Fault, Outcome, Phase
+from kernelstudy.model.records import INEXACT, CaseRecord, Fault, Outcome
 from kernelstudy.model.study import Study
 from kernelstudy.variants.definition import Workspace
 
@@ -62,7 +62,7 @@ class Engine:
             steps.append(self.step("reported", cases, round))
         return steps
 
-    def step(self, phase: Phase, cases: list[CaseRecord], round: int = 0) -> Step:
+    def step(self, phase: StepKind, cases: list[CaseRecord], round: int = 0) -> Step:
         """Run one phase or round. Run it once more if a process died of SIGKILL.
 
         A person or the OOM killer may have sent that signal, and a fault cannot be undone once it

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.file_watch import watching
+from kernelstudy.engine.messages import StepKind
 from kernelstudy.engine.processes.resident import Resident
 from kernelstudy.engine.steps import Engine, Step, going_on
 from kernelstudy.engine.timing.machine_load import own_cpu_s
@@ -28,7 +29,7 @@ from kernelstudy.judge.messages import (
 )
 from kernelstudy.judge.session import Session
 from kernelstudy.method.stopping import stopping_of
-from kernelstudy.model.records import BUILD, OUTPUTS, Build, CaseRecord, Fault, Outcome, Phase
+from kernelstudy.model.records import BUILD, OUTPUTS, Build, CaseRecord, Fault, Outcome
 from kernelstudy.report.wording import counted
 from kernelstudy.study.freezing.working_copy import write_tree
 
@@ -80,7 +81,9 @@ class RunSession(Session):
     def _remove_files(self) -> None:
         """Remove nothing: the candidates are loaded from their files again, to be timed."""
 
-    def _step(self, engine: Engine, phase: Phase, cases: list[CaseRecord], round: int = 0) -> Step:
+    def _step(
+        self, engine: Engine, phase: StepKind, cases: list[CaseRecord], round: int = 0
+    ) -> Step:
         unseen = {self._workspace.sources / n: n for n in self._spares if n not in self._opened}
         with watching(list(unseen)) if unseen else nullcontext(set[Path]()) as opened:
             step = super()._step(engine, phase, cases, round)

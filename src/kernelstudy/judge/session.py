@@ -17,7 +17,7 @@ from kernelstudy import problems
 from kernelstudy.base.errors import InputError, MissingError, ShortageError
 from kernelstudy.devices.locks import holding_device, lock_of
 from kernelstudy.devices.registry import DEVICES, start_device
-from kernelstudy.engine.messages import Request
+from kernelstudy.engine.messages import Request, StepKind
 from kernelstudy.engine.processes.resident import Resident
 from kernelstudy.engine.processes.shortage import memory_of
 from kernelstudy.engine.steps import Engine, Step, going_on
@@ -33,7 +33,7 @@ from kernelstudy.judge.candidates import (
 )
 from kernelstudy.judge.messages import Answer, Question, Ready, Setting, failure, joined
 from kernelstudy.method.stopping import stopping_of
-from kernelstudy.model.records import BUILD, CaseRecord, Fault, Outcome, Phase
+from kernelstudy.model.records import BUILD, CaseRecord, Fault, Outcome
 from kernelstudy.model.study import Study
 from kernelstudy.oracle import cache
 from kernelstudy.pipeline.disk_space import require_space
@@ -211,7 +211,9 @@ class Session:
         on_fault = partial(require_space, self._workspace.builds)
         return Engine(study, self._workspace, self._host, bool(self._no_device), on_fault)
 
-    def _step(self, engine: Engine, phase: Phase, cases: list[CaseRecord], round: int = 0) -> Step:
+    def _step(
+        self, engine: Engine, phase: StepKind, cases: list[CaseRecord], round: int = 0
+    ) -> Step:
         """`RunSession` overrides this, to note the files and arrays that its run must store."""
         return engine.step(phase, cases, round)
 

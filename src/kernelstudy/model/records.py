@@ -21,9 +21,7 @@ BUILD = "build"  # a `Fault.cause`: the variant did not build, and the run went 
 # variant still has a ratio.
 UNEARNED = REPEATS, CLOCK, LATE = "repeats", "clock", "late"
 INEXACT = "inexact"  # a `Fault.cause`: a baseline misses its bound, but only slightly
-Phase: TypeAlias = Literal[
-    "build", "check", "screening", "selection", "pilot", "pacing", "reported"
-]
+Phase: TypeAlias = Literal["build", "check", "screening", "selection", "pilot", "reported"]
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ class InProcess:
             assert reply.fault
             blame(record, reply.variant, reply.fault)
         step = Step([self._finished(request, reply.done)], reply.arrays or {})
-        if request.phase != "build":
+        if request.phase == "pilot" or request.phase == "reported":
             stored = self._records[0].arrays if self._records else {}
             self._records.append(watch.record(request.phase, request.round, step, stored))
         return step.cases, step.arrays
