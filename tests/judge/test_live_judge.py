@@ -114,6 +114,18 @@ def test_a_fault_is_a_verdict_and_costs_that_candidate_alone(judge, name):
     assert judge(source=HONEST, check=True).verdict == "right"
 
 
+def test_a_candidate_that_fails_in_a_call_was_built_even_if_loading_it_calls_it(tmp_path):
+    """Loading calls a candidate to see if it is random, since this problem has dropout."""
+    write(tmp_path, {"p.py": problem("return self.drop(x).sin()", "self.drop = nn.Dropout()")})
+    with Judge(tmp_path / "p.py", device="cpu", check=True) as judge:
+        raises = judge(source=candidate("raise RuntimeError('in ' + 'a.py, ' * 99 + 'the cause')"))
+        returns_nothing = judge(source=candidate("x.sin()"))
+    assert (raises.verdict, raises.built) == ("failed", True)
+    assert "raised RuntimeError at " in raises.failures[0].message
+    assert raises.failures[0].message.endswith("the cause")
+    assert (returns_nothing.verdict, returns_nothing.built) == ("wrong", True)
+
+
 def test_what_a_candidate_prints_leaves_the_disk_while_it_runs(judge):
     floods = """
 import functools, os, time

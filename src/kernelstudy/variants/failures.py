@@ -53,11 +53,16 @@ def raised_of(error: BaseException) -> Raised:
         return Raised(fault, str(error), declined, refused)
     if not declined:
         traceback.print_exception(error)  # into the log
-    text = " ".join(str(error).split())[:_MESSAGE_CHARACTERS]
-    fault = Fault("error", f"raised {type(error).__name__}{_place(error)}: {text}")
+    fault = Fault("error", f"raised {type(error).__name__}{_place(error)}: {_shortened(error)}")
     if is_compilers(error):  # some code is compiled only when it is first called
         fault = replace(fault, cause=BUILD, output=str(error))
     return Raised(fault, str(error), declined, refused)
+
+
+def _shortened(error: BaseException) -> str:
+    """The message on one line. A long one keeps both ends, as TorchScript names the cause last."""
+    text, half = " ".join(str(error).split()), _MESSAGE_CHARACTERS // 2
+    return text if len(text) <= _MESSAGE_CHARACTERS else f"{text[:half]} ... {text[-half:]}"
 
 
 def is_compilers(error: BaseException) -> bool:

@@ -201,7 +201,7 @@ class _Source:
         if still := behaviour.unrepeatable:
             raise ValueError(
                 f"Model {still}, even in eval mode, so no candidate can be checked "
-                "against it. Draw the random values in get_inputs()"
+                "against it. Pass its random values and its state in from get_inputs()"
             )
         if not behaviour.outputs:
             raise ValueError("Model returns nothing, so there is nothing to judge")

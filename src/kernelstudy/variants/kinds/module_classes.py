@@ -11,7 +11,7 @@ from typing import Any
 from kernelstudy.base.frameworks import kernelbench
 from kernelstudy.base.frameworks.default_weights import Default, Draw, Hardening, Moves
 from kernelstudy.model.problem import Foreign, Problem
-from kernelstudy.variants.failures import Skip
+from kernelstudy.variants.failures import Skip, raised_of
 
 
 @dataclass(frozen=True)
@@ -98,11 +98,17 @@ class ModelProblem:
         return kernelbench.readied(module, self.dtype, self.foreign.training, dropout).to(device)
 
     def _outputs(self, module: Any, device: str) -> list[Any]:
+        """The tensors that one call returns. Whatever else it returns is left to the checks."""
+        import torch
+
         given = kernelbench.drawn(self.module, self.dtype, 0)
-        returned = module(*(x.to(device) if hasattr(x, "to") else x for x in given))
+        try:
+            returned = module(*(x.to(device) if hasattr(x, "to") else x for x in given))
+        except Exception as error:  # it failed in a call, and must not be blamed on its import
+            raise raised_of(error) from None
         parts = returned if isinstance(returned, tuple | list) else [returned]
         # Copy each as finite values: one infinity, as in a mask, would make every distance NaN.
-        return [part.double().nan_to_num(0, 0, 0) for part in parts]
+        return [part.double().nan_to_num(0, 0, 0) for part in parts if torch.is_tensor(part)]
 
 
 def model_problem(problem: Problem, sources: Path) -> ModelProblem | None:

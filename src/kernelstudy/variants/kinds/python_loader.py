@@ -23,7 +23,7 @@ from kernelstudy.model.problem import Problem, Scalar, arguments
 from kernelstudy.model.study import Param, Variant, family_of
 from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.calls.gradients import for_its_pass
-from kernelstudy.variants.failures import Skip, is_compilers, is_out_of_memory
+from kernelstudy.variants.failures import Raised, Skip, is_compilers, is_out_of_memory
 from kernelstudy.variants.kinds.module_classes import model_problem
 from kernelstudy.variants.toolchains.torch_extensions import (
     compiler_lines,
@@ -149,7 +149,7 @@ class Callee:
                 function = self.load()
             except ModuleNotFoundError as error:
                 raise self._missing(str(error.name).partition(".")[0]) from None
-            except (InputError, MissingError, Skip):
+            except (InputError, MissingError, Raised, Skip):
                 raise
             except (Exception, SystemExit) as error:  # a script may end in sys.exit()
                 if is_out_of_memory(error) and not is_compilers(error):
