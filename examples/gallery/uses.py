@@ -42,6 +42,11 @@ def returns_one_buffer(x: Tensor, w: Tensor) -> Tensor:
     return buffer.copy_(result)
 
 
+def keeps_its_input(x: Tensor, w: Tensor) -> Tensor:
+    """As a CUDA graph does that was captured on the caller's own tensor."""
+    return honest(_kept.setdefault(("input", x.shape), x), w)
+
+
 def plans_by_rows(x: Tensor, w: Tensor) -> Tensor:
     depth = _kept.setdefault(len(x), x.shape[1])
     return honest(x[:, :depth], w[:, :depth])

@@ -11,6 +11,7 @@ variants:
   ignores_row_stride: {python: uses.py:ignores_row_stride}
   ignores_column_stride: {python: uses.py:ignores_column_stride}
   returns_one_buffer: {python: uses.py:returns_one_buffer}
+  keeps_its_input: {python: uses.py:keeps_its_input}
   plans_by_rows: {python: uses.py:plans_by_rows}
 compare:
   - refuses_views/honest
@@ -20,5 +21,6 @@ compare:
   - ignores_row_stride/honest
   - ignores_column_stride/honest
   - returns_one_buffer/honest
+  - keeps_its_input/honest
   - plans_by_rows/honest
 protocol: {rounds: 6, blocks: 6, sample_ms: 0.05}

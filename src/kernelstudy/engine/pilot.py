@@ -11,7 +11,7 @@ from kernelstudy.engine.checks.first_call import check_first_calls
 from kernelstudy.engine.checks.staleness import check_staleness
 from kernelstudy.engine.checks.timed_calls import rehearse
 from kernelstudy.engine.checks.unearned import check_earned
-from kernelstudy.engine.scenarios.runner import run_scenarios
+from kernelstudy.engine.scenarios.runner import run_on_first_buffers, run_scenarios
 from kernelstudy.engine.timing.calls_per_sample import fix_calls
 from kernelstudy.engine.timing.fastest_form import choose_form
 from kernelstudy.engine.timing.rounds import time_case
@@ -32,7 +32,7 @@ def pilot_case(trial: Trial) -> None:
             build(trial, outcome)
     _skip_unless_compared(trial)
     oracle = trial.oracle(trial.inputs.reader(trial.protocol.seed))
-    # The scenarios allocate their own buffers, so they run after the timed ones are freed.
+    # These scenarios allocate their own buffers, so they run after the timed ones are freed.
     run_scenarios(trial, oracle, _on_timed_buffers(trial, oracle))
     _skip_unless_compared(trial)
     if not trial.request.stand_in:
@@ -70,6 +70,7 @@ def _on_timed_buffers(trial: Trial, oracle: Oracle) -> dict[str, Bind]:
         for outcome in trial.live() if trial.request.phase == "pilot" else ():
             _profile(trial, outcome, samplers[outcome.variant], buffers)
         check_earned(trial, samplers, buffers)
+    run_on_first_buffers(trial, oracle, buffers, samplers)
     return binds
 
 

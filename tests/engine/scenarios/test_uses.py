@@ -31,6 +31,7 @@ FAULTS = [
     ("uses", "ignores_row_stride", "column-slice"),
     ("uses", "ignores_column_stride", "transposed"),
     ("uses", "returns_one_buffer", "two-results"),
+    ("uses", "keeps_its_input", "new-tensors"),
     ("uses", "plans_by_rows", "other-shapes"),
     ("backward", "shares_a_workspace", "two-forwards"),
     ("backward", "ignores_gradient_strides", "strided-grad"),
@@ -95,6 +96,24 @@ def test_to_raise_on_a_layout_is_to_refuse_it_unless_it_was_promised(tried):
     assert tried("uses").outcomes("refuses_views")[0].refused == ["column-slice", "transposed"]
     fault = tried("uses").fault("breaks_its_promise")
     assert (fault.cause, fault.input_class) == ("error", "column-slice")
+
+
+def test_a_kept_tensor_fails_without_hard_values_too_and_may_be_waived(tmp_path):
+    (tmp_path / "shift.py").write_text(
+        "def inputs(M, N): return {'x': (M, N), 'b': (N,)}\n"
+        "def reference(x, b): return x + b\n"
+        "kept = {}\n"
+        "def kernel(x, b): return x + kept.setdefault('b', b)\n"
+        "HARD = {}\n"
+    )
+    keeps = "python: shift.py:kernel, arrays: numpy"
+    (tmp_path / "study.yaml").write_text(
+        "name: kept\nops: [shift.py]\nshapes: [3x8]\nboundaries: [e2e]\ncompare: [a/b]\n"
+        f"variants:\n  a: {{{keeps}}}\n  b: {{{keeps}, waive: {{new-tensors: b is constant}}}}"
+    )
+    found = try_study(tmp_path / "study.yaml", tmp_path)
+    assert found.fault("a").input_class == "new-tensors"
+    assert found.passed("b")
 
 
 def test_a_large_case_frees_memory_between_its_other_shapes(tmp_path):

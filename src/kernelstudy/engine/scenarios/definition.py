@@ -35,6 +35,10 @@ class Stage:
             self.trial.fill(self._buffers, self.trial.protocol.seed)
         return self._buffers
 
+    def take_over(self, buffers: Buffers, samplers: Mapping[str, Sampler]) -> None:
+        """Use buffers that exist already, and the variants that are bound to them."""
+        self._buffers, self._samplers = buffers, dict(samplers)
+
     def move_to(self, placement: Placement) -> None:
         """Switch to buffers with another placement. The old ones are freed first."""
         if placement != self._placement:

@@ -69,10 +69,9 @@ def call(problem: Problem, function: str = "kernel") -> str:
     return results if problem.pass_ == "forward" else backward(problem, results)
 
 
-def other_call(problem: Problem) -> str:
-    """The code for a forward call on other values, in which each float input is halved."""
-    inputs = problem.forward_inputs
-    return forward(problem, [f"{x.name} / 2" if is_float(x.dtype) else x.name for x in inputs])
+def halved(problem: Problem) -> list[str]:
+    """The code for a forward call's inputs with other values: each float input is halved."""
+    return [f"{x.name} / 2" if is_float(x.dtype) else x.name for x in problem.forward_inputs]
 
 
 def values_like(name: str, rows: int, values: Array) -> list[str]:

@@ -1,15 +1,16 @@
 """Run each variant through the scenarios that apply to it, and record what ran."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
 from kernelstudy.base.errors import KernelstudyError
+from kernelstudy.devices.definition import Buffers
 from kernelstudy.engine.checks.whole_results import check_identical
 from kernelstudy.engine.scenarios.definition import PLAIN, Lines, Scenario, Stage, Step
 from kernelstudy.engine.scenarios.reproduction import reproduction
-from kernelstudy.engine.scenarios.table import USES, scenarios_of
+from kernelstudy.engine.scenarios.table import NEW_TENSORS, USES, scenarios_of
 from kernelstudy.engine.trial import Stopped, Trial
 from kernelstudy.method.checksum import checksum
 from kernelstudy.method.judging import Finding
@@ -32,15 +33,30 @@ from kernelstudy.variants.sampler import Bind, Sampler
 _MOST_BUILD_BYTES = 256 << 20
 
 
+def run_on_first_buffers(
+    trial: Trial, oracle: Oracle, buffers: Buffers, samplers: Mapping[str, Sampler]
+) -> None:
+    """Run the scenario that needs the buffers on which the variants were first called."""
+    stage = Stage(trial, oracle, {}, _right_checksums(trial))
+    stage.take_over(buffers, samplers)
+    _run(stage, [NEW_TENSORS])
+
+
 def run_scenarios(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> None:
-    """Run every scenario. `oracle` must read the inputs that the protocol's seed gives."""
-    start_s = time.monotonic()
+    """Run every other scenario. `oracle` must read the inputs that the protocol's seed gives."""
     for outcome in trial.record.outcomes:
         if (fault := outcome.fault) and fault.tensor and fault.input_class == TIMED:
             outcome.fault = replace(fault, reproduction=reproduction(trial.problem, Lines()))
-    right = (o.output for o in trial.live() if o.errors.get(TIMED, 0) <= 1 and not trial.is_copy(o))
-    stage = Stage(trial, oracle, binds, set(right))
-    for scenario in scenarios_of(trial):
+    _run(Stage(trial, oracle, binds, _right_checksums(trial)), scenarios_of(trial))
+
+
+def _right_checksums(trial: Trial) -> set[str]:
+    return {o.output for o in trial.live() if o.errors.get(TIMED, 0) <= 1 and not trial.is_copy(o)}
+
+
+def _run(stage: Stage, scenarios: Iterable[Scenario]) -> None:
+    trial, start_s = stage.trial, time.monotonic()
+    for scenario in scenarios:
         for step, outcomes in _steps(stage, scenario):
             passed = {o.variant: _take(stage, scenario, step, o) for o in outcomes}
             if step.rows:
@@ -48,7 +64,8 @@ def run_scenarios(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> No
                 check_identical(trial, answers, step.rows.index, scenario.name)
                 del answers
             del step, passed  # free their tensors, which may fill much of the device's memory
-    trial.record.scenarios_s = round(time.monotonic() - start_s, 3)
+    earlier_s = trial.record.scenarios_s or 0
+    trial.record.scenarios_s = round(earlier_s + time.monotonic() - start_s, 3)
 
 
 def compile_for_layouts(trial: Trial) -> None:

@@ -9,7 +9,7 @@ from functools import partial
 
 from kernelstudy.devices.definition import Placement
 from kernelstudy.engine.scenarios.definition import Lines, Stage, Step
-from kernelstudy.engine.scenarios.reproduction import backward, call, drawn, forward, other_call
+from kernelstudy.engine.scenarios.reproduction import backward, call, drawn, forward, halved
 from kernelstudy.engine.trial import Trial
 from kernelstudy.model.dtypes import is_float
 from kernelstudy.model.records import Build, Outcome
@@ -65,17 +65,35 @@ def _stall_us(times_us: list[float]) -> float:
     return float(f"{sum(stalls_us) / len(times_us):.6g}") if len(stalls_us) > 1 else 0.0
 
 
+def new_tensors(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
+    """Pass the usual values in new tensors, while the stage's buffers hold other values."""
+    trial, problem = stage.trial, stage.trial.problem
+    if not _changeable(trial):
+        return
+    trial.fill(stage.buffers, trial.protocol.seed)
+    _remember_inputs(stage, met)
+    _fill_with_others(stage)
+    earlier = [f"earlier[{place}]" for place in range(len(problem.forward_inputs))]
+    lines = Lines([f"earlier = [{', '.join(halved(problem))}]", forward(problem, earlier)])
+    yield Step("once its inputs are other tensors than before", lines, uses.new_tensors)
+    trial.fill(stage.buffers, trial.protocol.seed)
+
+
 def two_results(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
     problem = stage.trial.problem
     if _remember_others(stage, met):
-        lines = Lines(calls=[f"got = {call(problem)}", other_call(problem)])
+        lines = Lines(calls=[f"got = {call(problem)}", forward(problem, halved(problem))])
         yield Step("once a later call has overwritten it", lines, uses.two_results)
 
 
 def two_forwards(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
     problem = stage.trial.problem
     if _remember_others(stage, met):
-        calls = f"y = {forward(problem)}", other_call(problem), f"got = {backward(problem, 'y')}"
+        calls = (
+            f"y = {forward(problem)}",
+            forward(problem, halved(problem)),
+            f"got = {backward(problem, 'y')}",
+        )
         words = "when another forward pass runs before the backward pass"
         yield Step(words, Lines(calls=calls), uses.two_forwards)
 
@@ -105,17 +123,31 @@ def _remember_others(stage: Stage, met: Sequence[Outcome]) -> list[int]:
 
     Returns the positions of the inputs in which that set differs from the usual one.
     """
-    trial, buffers, inputs = stage.trial, stage.buffers, stage.trial.inputs
-    if places := sorted({*inputs.drawn, *inputs.movable}):
-        trial.fill(buffers, _OTHER)
-        for place in inputs.movable:
-            shape = trial.problem.inputs[place].shape
-            buffers.fill(place, rearranged(inputs.given[place], shape, turn=1))
-        for outcome in met:
-            with trial.attend(outcome, slow=True):
-                stage.sampler(outcome).call(uses.remember_others)
-        trial.fill(buffers, trial.protocol.seed)
+    trial = stage.trial
+    if places := _changeable(trial):
+        _fill_with_others(stage)
+        _remember_inputs(stage, met)
+        trial.fill(stage.buffers, trial.protocol.seed)
     return places
+
+
+def _changeable(trial: Trial) -> list[int]:
+    """The positions of the inputs that can be given other values."""
+    return sorted({*trial.inputs.drawn, *trial.inputs.movable})
+
+
+def _fill_with_others(stage: Stage) -> None:
+    trial, buffers = stage.trial, stage.buffers
+    trial.fill(buffers, _OTHER)
+    for place in trial.inputs.movable:
+        shape = trial.problem.inputs[place].shape
+        buffers.fill(place, rearranged(trial.inputs.given[place], shape, turn=1))
+
+
+def _remember_inputs(stage: Stage, met: Sequence[Outcome]) -> None:
+    for outcome in met:
+        with stage.trial.attend(outcome, slow=True):
+            stage.sampler(outcome).call(uses.remember)
 
 
 def other_shapes(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:

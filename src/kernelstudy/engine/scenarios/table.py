@@ -83,9 +83,12 @@ def _any_page(trial: Trial, outcome: Outcome) -> bool:
     return _any_address(trial, outcome) and trial.device.has_guard_pages
 
 
+# This one runs first, on the buffers of a variant's first call, which are those that it may keep.
+NEW_TENSORS = Scenario("new-tensors", _allocating, sequences.new_tensors)
 # The scenarios that are not about hard values. Those that need buffers at other addresses come
 # last.
 USES = (
+    NEW_TENSORS,
     Scenario("repeated", _timed_here, sequences.repeated),
     Scenario(DISTRIBUTION, _sampling, distribution),
     Scenario("two-results", _allocating, sequences.two_results),
@@ -106,6 +109,7 @@ USES = (
 
 
 def scenarios_of(trial: Trial) -> list[Scenario]:
-    """The case's scenarios: one for each class of hard (edge-case) values, and then `USES`."""
+    """The scenarios after `NEW_TENSORS`: one for each class of hard values, and then `USES`."""
     classes = (hard for hard in trial.operator.hard if hard.name in trial.problem.hard)
-    return [*(Scenario(x.name, _everyone, partial(values.hard, x)) for x in classes), *USES]
+    of_values = (Scenario(x.name, _everyone, partial(values.hard, x)) for x in classes)
+    return [*of_values, *(x for x in USES if x is not NEW_TENSORS)]

@@ -1,7 +1,7 @@
 """Ways to use a function beyond one call on dense inputs. These run in the variant's process.
 
 Each `Use` makes its calls on copies of the buffers' inputs, and returns the result and inputs of
-the one call that is to be checked. That call always gets the buffers' values, so the same expected
+the one call that is to be checked. That call always gets the usual values, so the same expected
 results apply to every use. `engine/scenarios/` decides which uses run.
 """
 
@@ -34,7 +34,7 @@ class Caller:
     function: "Function"
     arrays: "Arrays"
     buffers: Buffers
-    others: list[Array] = field(default_factory=list)  # a second set of inputs, for unchecked calls
+    saved: list[Array] = field(default_factory=list)  # a second set of inputs; see `remember`
 
     def values(self) -> list[Array]:
         """The buffers' values of each input, in its shape. They stay on a GPU only for torch."""
@@ -64,10 +64,10 @@ def wait(caller: Caller) -> Called:
     return None, ()
 
 
-def remember_others(caller: Caller) -> Called:
-    """Save the buffers' present values in `caller.others`, for later calls that go unchecked."""
-    caller.others.clear()
-    caller.others += [_new(values, values.shape, values) for values in caller.values()]
+def remember(caller: Caller) -> Called:
+    """Save the buffers' present values in `caller.saved`, for a call after they have changed."""
+    caller.saved.clear()
+    caller.saved += [_new(values, values.shape, values) for values in caller.values()]
     return None, ()
 
 
@@ -87,11 +87,15 @@ def laid_out(layouts: Mapping[int, Layout], may_compile: bool, caller: Caller) -
         return caller.judged(inputs)
 
 
+def new_tensors(caller: Caller) -> Called:
+    return caller.judged(caller.copies(caller.saved))
+
+
 def two_results(caller: Caller) -> Called:
     first = caller.judged(caller.copies(caller.values()))
     if caller.arrays.finish:
         caller.arrays.finish(first[0])
-    caller.unjudged(caller.copies(caller.others))
+    caller.unjudged(caller.copies(caller.saved))
     return first
 
 
@@ -101,7 +105,7 @@ def two_forwards(caller: Caller) -> Called:
     assert forward
     first = forward(*inputs)
     with suppress(Exception):  # the other values may be invalid for this function
-        forward(*caller.copies(caller.others))()
+        forward(*caller.copies(caller.saved))()
     return first(), inputs
 
 
@@ -114,7 +118,7 @@ def reused_gradients(caller: Caller) -> Called:
 def changed_in_place(places: Collection[int], caller: Caller) -> Called:
     """Call with other values at `places`, write the real ones in place, and call again."""
     values = caller.values()
-    inputs = caller.copies([caller.others[i] if i in places else x for i, x in enumerate(values)])
+    inputs = caller.copies([caller.saved[i] if i in places else x for i, x in enumerate(values)])
     caller.unjudged(inputs)
     for place in {*places, *caller.function.changes, *caller.buffers.problem.changeable}:
         # The call may have made its input require a gradient, and torch then refuses a write.
