@@ -1,6 +1,7 @@
 """Garbage that Python collects during a call is not taken off that call's peak memory."""
 
 import gc
+import subprocess
 import sys
 
 import pytest
@@ -35,8 +36,7 @@ def test_of_mlx():
     assert peak_bytes("mlx", "cpu", beside_garbage(allocate)) / MIB == pytest.approx(8, abs=0.1)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives the high-water mark")
-def test_of_compiled_code():
+def growth_of_the_heap_bytes():
     kept = []
 
     def allocate(size):
@@ -45,7 +45,15 @@ def test_of_compiled_code():
         kept.extend(pieces[31::32])
         return pieces
 
-    assert resident_growth_bytes(beside_garbage(allocate)) / MIB == pytest.approx(8, abs=2)
+    return resident_growth_bytes(beside_garbage(allocate))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives the high-water mark")
+def test_of_compiled_code():
+    """In a new process, since the growth depends on what earlier tests have left of the heap."""
+    script = "import runpy, sys; print(runpy.run_path(sys.argv[1])['growth_of_the_heap_bytes']())"
+    grown = int(subprocess.check_output([sys.executable, "-c", script, __file__]))
+    assert grown / MIB == pytest.approx(8, abs=2)
 
 
 @pytest.mark.cuda
