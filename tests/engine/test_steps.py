@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import pytest
 from trustkit import RMSNORM_PY
 
 from kernelstudy.engine.processes.supervisor import Supervisor
@@ -63,3 +64,13 @@ def test_a_long_first_call_and_stalls_are_on_record(tmp_path):
     assert round.cases[0].outcome("a").first_call_us >= 200_000
     checked = pilot.cases[0].outcome("a")
     assert checked.lone_calls < 60 or checked.stall_us >= 6000 / 30
+
+
+@pytest.mark.parametrize("recur", [False, True])
+def test_pacing_keeps_only_the_stalls_that_recur(tmp_path, recur):
+    """A pilot beside other work has stalls that are not the variant's own."""
+    engine = engine_of(tmp_path, "uneven" if recur else "rmsnorm", [(3, 17)], 1)
+    (piloted,) = next(iter(engine.measure(ByCase({engine.study.cases[0].id: 1})))).cases
+    piloted.outcome("a").stall_us = 1e6
+    (paced,) = engine.step("pacing", [piloted]).cases
+    assert 100 * recur <= paced.outcome("a").stall_us < 1e6

@@ -15,6 +15,7 @@ from kernelstudy.engine.scenarios.runner import run_on_first_buffers, run_scenar
 from kernelstudy.engine.timing.calls_per_sample import fix_calls
 from kernelstudy.engine.timing.fastest_form import choose_form
 from kernelstudy.engine.timing.rounds import time_case
+from kernelstudy.engine.timing.stalls import lone_calls
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method import schedule
 from kernelstudy.model.records import Build, Outcome
@@ -79,6 +80,7 @@ def pace_case(trial: Trial) -> None:
 
     On a shared GPU, a pilot may find a short call a hundred times too slow, and plan one call for a
     sample. That call would then bear the timer's whole overhead, which its rival spreads over many.
+    A pilot also takes the other work for stalls of the variant, so those are measured again.
     """
     buffers = trial.timed_buffers()
     trial.fill(buffers, trial.protocol.seed)
@@ -89,6 +91,8 @@ def pace_case(trial: Trial) -> None:
         with trial.attend(outcome, slow=trial.kind(outcome).compiles_late):
             sampler = samplers[outcome.variant] = bind(buffers)
             sampler.sample(1)
+            if outcome.stall_us:
+                list(lone_calls(outcome, sampler, buffers, trial.protocol.sample_ms))
             trial.end_visit(outcome, sampler, buffers)
     fix_calls(trial, samplers, buffers)
     trial.record.blocks = schedule.blocks_for(trial.protocol, trial.record)

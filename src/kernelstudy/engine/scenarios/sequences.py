@@ -1,7 +1,5 @@
 """Scenarios of several calls, which catch state that one call leaves behind for the next."""
 
-import statistics
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,6 +8,7 @@ from functools import partial
 from kernelstudy.devices.definition import Placement
 from kernelstudy.engine.scenarios.definition import Lines, Stage, Step
 from kernelstudy.engine.scenarios.reproduction import backward, call, drawn, forward, halved
+from kernelstudy.engine.timing.stalls import lone_calls
 from kernelstudy.engine.trial import Trial
 from kernelstudy.model.dtypes import is_float
 from kernelstudy.model.records import Build, Outcome
@@ -18,9 +17,6 @@ from kernelstudy.oracle.rearranging import rearranged
 from kernelstudy.variants.calls import uses
 from kernelstudy.variants.sampler import Bind, Sampler
 
-_LONE_SAMPLES, _MOST_LONE_S = 400, 0.4
-_STALL_US, _STALL_FACTOR = 5000, 10  # a stall takes over 5 ms, and over 10 times the median call
-_WAITING_FACTOR = 2
 _MOST_SHAPES = 3
 _OTHER = "other"  # seeds the second set of inputs, for calls whose results are not checked
 
@@ -29,40 +25,14 @@ def repeated(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
     """Make single calls for a fixed time, to find a rare wrong answer or a rare stall."""
 
     def calls(outcome: Outcome) -> Iterator[Sampler]:
-        length_s = min(_MOST_LONE_S, _LONE_SAMPLES * stage.trial.protocol.sample_ms / 1000)
-        sampler, times_us = stage.sampler(outcome), list[float]()
-        deadline = time.monotonic() + length_s
-        while not times_us or _goes_on(times_us, deadline, length_s):
-            stage.buffers.poison()
-            times_us.append(sampler.sample(1))
+        sampler = stage.sampler(outcome)
+        for _ in lone_calls(outcome, sampler, stage.buffers, stage.trial.protocol.sample_ms):
             outcome.lone_calls += 1
             yield sampler
-        outcome.stall_us = _stall_us(times_us)
 
     again = f"    torch.testing.assert_close(got := {call(stage.trial.problem)}, expected)"
     lines = Lines(calls=["for _ in range(10_000):", again])
     yield Step("in one of many calls on the same inputs", lines, calls=calls)
-
-
-def _goes_on(times_us: list[float], deadline: float, length_s: float) -> bool:
-    """Whether to call again: until the deadline, or longer to see if a lone stall recurs."""
-    late_s = time.monotonic() - deadline
-    return late_s < 0 or (late_s < _WAITING_FACTOR * length_s and len(_stalls_us(times_us)) == 1)
-
-
-def _stalls_us(times_us: list[float]) -> list[float]:
-    least_us = max(_STALL_US, _STALL_FACTOR * statistics.median(times_us or [0]))
-    return [time_us for time_us in times_us if time_us > least_us]
-
-
-def _stall_us(times_us: list[float]) -> float:
-    """The time lost to stalls, divided by the number of all calls.
-
-    It is recorded since a short round may miss rare stalls. It is zero for a single stall, which
-    the machine may have caused.
-    """
-    stalls_us = _stalls_us(times_us)
-    return float(f"{sum(stalls_us) / len(times_us):.6g}") if len(stalls_us) > 1 else 0.0
 
 
 def new_tensors(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
