@@ -50,7 +50,7 @@ def growth_of_the_heap_bytes():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives the high-water mark")
 def test_of_compiled_code():
-    """In a new process, since the growth depends on what earlier tests have left of the heap."""
+    """In a new process, so that the heap is not one that earlier tests have used."""
     script = "import runpy, sys; print(runpy.run_path(sys.argv[1])['growth_of_the_heap_bytes']())"
     grown = int(subprocess.check_output([sys.executable, "-c", script, __file__]))
     assert grown / MIB == pytest.approx(8, abs=2)

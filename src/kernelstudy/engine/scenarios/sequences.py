@@ -18,7 +18,7 @@ from kernelstudy.variants.calls import uses
 from kernelstudy.variants.sampler import Bind, Sampler
 
 _MOST_SHAPES = 3
-_OTHER = "other"  # seeds the second set of inputs, for calls whose results are not checked
+_OTHER = "other"  # seeds the second set of inputs, on which no result is checked
 
 
 def repeated(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
@@ -38,7 +38,7 @@ def repeated(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
 def new_tensors(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
     """Pass the usual values in new tensors, while the stage's buffers hold other values."""
     trial, problem = stage.trial, stage.trial.problem
-    if not _changeable(trial):
+    if not _varied_places(trial):
         return
     trial.fill(stage.buffers, trial.protocol.seed)
     _remember_inputs(stage, met)
@@ -94,14 +94,14 @@ def _remember_others(stage: Stage, met: Sequence[Outcome]) -> list[int]:
     Returns the positions of the inputs in which that set differs from the usual one.
     """
     trial = stage.trial
-    if places := _changeable(trial):
+    if places := _varied_places(trial):
         _fill_with_others(stage)
         _remember_inputs(stage, met)
         trial.fill(stage.buffers, trial.protocol.seed)
     return places
 
 
-def _changeable(trial: Trial) -> list[int]:
+def _varied_places(trial: Trial) -> list[int]:
     """The positions of the inputs that can be given other values."""
     return sorted({*trial.inputs.drawn, *trial.inputs.movable})
 
