@@ -1,6 +1,7 @@
 import os
 import sys
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -158,6 +159,27 @@ def test_liger_loads_without_the_model_libraries_and_leaves_them_importable(pack
     liger.load(mock.Mock(problem=OPERATORS["softmax"].problem((1, 1), "float32")), Build())
     assert "peft" not in sys.modules
     assert __import__("peft")
+
+
+@pytest.mark.parametrize(
+    ("read_mib", "written_mib", "sets"),
+    [
+        (2, 2, 75),
+        (100, 100, 2),
+        (0, 0, 256),
+        (2, 1024, 1),
+        (1, 64, 16),
+        (0, 9999, 1),
+    ],
+)
+def test_calls_rotate_through_the_cache_but_not_through_all_memory(read_mib, written_mib, sets):
+    from kernelstudy.devices.cuda_buffers import sets_to_rotate
+
+    reads, writes = (
+        OPERATORS["softmax"].problem((max(1, mib << 18), 1), "float32")
+        for mib in (read_mib, written_mib)
+    )
+    assert sets_to_rotate(replace(reads, outputs=writes.outputs), 150 << 20) == sets
 
 
 @pytest.mark.cuda

@@ -31,6 +31,7 @@ _ALIGN_BYTES = 512  # the alignment of torch's allocator
 _MAX_SETS = 256
 _TRANSFER_BYTES = 256 << 20
 _CACHES_TO_ROTATE = 3
+_MOST_WRITTEN_BYTES = 1 << 30  # by the outputs of all sets
 
 
 class Guarded:
@@ -82,6 +83,18 @@ class Guarded:
         return fault
 
 
+def sets_to_rotate(problem: Problem, cache_bytes: int) -> int:
+    """How many copies of the buffers it takes for the calls to read `cache_bytes` of inputs.
+
+    Each set has outputs too. Where those are far larger than the inputs, as in an outer product,
+    the sets stop at 1 GiB of outputs, since writing that much clears L2 as well. If _MAX_SETS sets
+    would still fit in L2, they stay cold anyway: a sample uses each once, after L2 is flushed.
+    """
+    read_bytes = max(1, sum((x.size - x.unread) * x.itemsize for x in problem.inputs))
+    written_bytes = max(1, sum(x.size_bytes for x in problem.outputs))
+    return math.ceil(min(cache_bytes / read_bytes, _MOST_WRITTEN_BYTES / written_bytes, _MAX_SETS))
+
+
 class CudaBuffers:
     """A problem's buffers on the GPU. Given another process's `allocations`, it reuses those."""
 
@@ -95,10 +108,7 @@ class CudaBuffers:
         self._given, self._allocations = iter(allocations), list[Any]()
         release_cached_memory()  # free the memory pools of the previous case's CUDA graphs
         cache_bytes = _CACHES_TO_ROTATE * torch.cuda.get_device_properties(0).L2_cache_size
-        read_bytes = max(1, sum((x.size - x.unread) * x.itemsize for x in problem.inputs))
-        # If _MAX_SETS sets would still fit in L2, they stay cold anyway: a sample uses each only
-        # once, and L2 is flushed before it.
-        self.sets = min(math.ceil(cache_bytes / read_bytes), _MAX_SETS) if placement.rotate else 1
+        self.sets = sets_to_rotate(problem, cache_bytes) if placement.rotate else 1
         self._flush = self._allocate((cache_bytes if placement.rotate else 0,), 0, torch.uint8)
         passed_bytes = transfer_bytes(problem, placement, _TRANSFER_BYTES)
         self.transfer = self._allocate((passed_bytes,), 0, torch.uint8)
