@@ -5,6 +5,8 @@ from unittest.mock import MagicMock, Mock
 
 import pytest
 
+from kernelstudy.base.errors import InputError
+from kernelstudy.engine.checks.first_call import _require_confirmation
 from kernelstudy.engine.messages import Request
 from kernelstudy.engine.processes.resident import Resident
 from kernelstudy.engine.timing import rounds
@@ -57,6 +59,19 @@ def test_a_round_loads_a_baseline_only_if_that_failed_earlier(tmp_path, fails):
     trial = host._trial(replace(request, phase="reported"), CASE, record)
     trial.load(trial.record.outcomes[0])
     assert loads.call_count == (2 if fails else 1)
+
+
+def test_the_host_confirms_the_reference_once_for_all_candidates(tmp_path):
+    study = Study("s", "", "cpu", (CASE,), (INDUCTOR,), (), protocol=Protocol(keep_going=True))
+    record = CaseRecord(CASE.id, [])
+    request = Request(study, Workspace(tmp_path, tmp_path, tmp_path), "pilot", 0, [record])
+    host = Resident(Mock(), Mock(), Mock(), [])
+    oracle = Mock(is_contradicted_by_the_host=Mock(side_effect=[True, False]))
+    with pytest.raises(InputError, match="neither can be trusted"):
+        _require_confirmation(host._trial(request, CASE, record), oracle)
+    for _ in range(3):
+        _require_confirmation(host._trial(request, CASE, record), oracle)
+    assert oracle.is_contradicted_by_the_host.call_count == 2
 
 
 @pytest.mark.parametrize("is_short", [True, False])

@@ -64,6 +64,8 @@ class Worker:
     kind_of: Callable[[Variant, str], Kind] = registry.kind_of
     load: Callable[[Kind, Task, Build], Bind] = lambda kind, task, made: kind.load(task, made)
     outputs: dict[str, bytes] | None = None  # if given, files of outputs/ go here, not to disk
+    # The ids of the cases whose float64 reference the host has confirmed.
+    confirmed: set[str] = field(default_factory=set)
 
 
 @dataclass

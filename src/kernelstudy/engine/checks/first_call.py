@@ -59,6 +59,9 @@ def check_first_calls(
 
 
 def _require_confirmation(trial: Trial, oracle: Oracle) -> None:
+    """Compare the GPU's float64 reference with the CPU's, once for all of a Judge's candidates."""
+    if trial.case.id in trial.worker.confirmed:
+        return
     with trial.threads(usable_cores()):
         is_contradicted = oracle.is_contradicted_by_the_host()
     if is_contradicted:
@@ -66,6 +69,7 @@ def _require_confirmation(trial: Trial, oracle: Oracle) -> None:
             f"{trial.problem.operator}: in float64, its reference gives other results on the GPU "
             "than on the CPU, so neither can be trusted. Try another size, or another torch."
         )
+    trial.worker.confirmed.add(trial.case.id)
 
 
 def _keep_distances(oracle: Oracle, answers: list[Answer]) -> None:

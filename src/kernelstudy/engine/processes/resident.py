@@ -56,6 +56,7 @@ class Resident:
     _processes: dict[_Name, VariantProcess] = field(default_factory=dict)
     _spares: list[VariantProcess] = field(default_factory=list)  # started, but given no variant yet
     _loaded: dict[tuple[object, ...], Bind] = field(default_factory=dict)
+    _confirmed: set[str] = field(default_factory=set)
 
     def run(self, request: Request) -> tuple[list[CaseRecord], dict[str, bytes]]:
         cases, arrays = {case.id: case for case in request.study.cases}, dict[str, bytes]()
@@ -163,6 +164,7 @@ class Resident:
             self.threads.timing_core(),
             load=self._load,
             outputs=self.outputs,
+            confirmed=self._confirmed,
         )
         return Trial(worker, case, copy.deepcopy(record))
 
