@@ -66,6 +66,20 @@ def test_a_change_to_what_the_file_only_reads_is_noticed(expect, tmp_path):
     assert (expect().exact == 2 * before.exact).all()
 
 
+def test_results_that_vary_are_measured_once_for_each_frozen_copy(expect, tmp_path, monkeypatch):
+    def drift(calls):
+        (tmp_path / "factor.txt").write_text(str(3 + calls * 1e-12))
+        return expect()
+
+    monkeypatch.setattr(cache, "_frozen", ())
+    for copies, name in enumerate(("one", "another"), 1):
+        (tmp_path / name).mkdir()
+        for worker in range(3):
+            cache.runs_from(tmp_path / name)
+            drift(10 * copies + worker)
+        assert expect.measured == copies
+
+
 @pytest.mark.parametrize("damage", [lambda data: data[:100], lambda data: b"", bytes.swapcase])
 def test_a_damaged_entry_is_measured_again(expect, damage):
     first = expect()

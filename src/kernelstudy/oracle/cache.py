@@ -2,6 +2,11 @@
 
 The exact values are not kept. They are twice as large as the bounds, and take one run of the
 reference, where a bound takes dozens.
+
+A function can also change through what its file imports or reads. So an entry is used only if one
+of its two *witnesses* still holds: the checksum of the function's own results, or the frozen
+sources that it was measured from. The second is for a function whose results differ from call to
+call, as a GPU's atomic additions make them.
 """
 
 import os
@@ -36,32 +41,42 @@ def folder() -> Path:
 
 
 _held: dict[str, list[Measured]] | None = None  # the in-memory cache, if it is in use
+_frozen: tuple[str, ...] = ()  # names the frozen sources that this process runs, if it does
 
 
 def hold_in_memory() -> None:
-    """Cache in memory from now on, and not on disk. Use it if no other process has these inputs."""
+    """Cache in memory from now on, in a process whose sources and inputs no other process has."""
     global _held
     _held = {}
 
 
+def runs_from(sources: Path) -> None:
+    """Say that this process runs the frozen copy in `sources`, as every worker of one run does."""
+    global _frozen
+    with suppress(FileNotFoundError):  # a study of shipped operators and baselines has no sources
+        _frozen = (document_hash([str(sources), sources.stat().st_ctime_ns]),)
+
+
 def cached(
     content: object,
+    own_results: str,
     device: str,
     measure: Callable[[], list[Measured]],
     exact: Callable[[], Sequence[Array]],
 ) -> list[Measured]:
     """Look up the bounds for `content`, which is plain data, or else measure and store them.
 
-    `exact` gives the exact values alone. A cache that cannot be read or written only costs time.
+    `own_results` is the checksum of one plain call's results, and `exact` gives the exact values
+    alone. A cache that cannot be read or written only costs time.
     """
-    key = document_hash([content, _code_hash()])
-    if bounds := _read(key) if _held is None else _held.get(key):
+    key, witnesses = document_hash([content, _code_hash()]), {own_results, *_frozen}
+    if bounds := _read(key, witnesses) if _held is None else _held.get(key):
         pairs = zip(bounds, exact(), strict=True)
         return [replace(x, exact=part, bound=moved_to(x.bound, device)) for x, part in pairs]
     start = time.monotonic()
     found = measure()
     if _held is None:
-        _store(key, found, time.monotonic() - start)
+        _store(key, witnesses, found, time.monotonic() - start)
     else:
         _hold(_held, key, found)
     return found
@@ -84,10 +99,12 @@ def _size_bytes(found: list[Measured]) -> int:
     return sum(x.bound.nbytes for x in found)
 
 
-def _read(key: str) -> list[Measured]:
-    """An entry's bounds, on the host. Empty if the entry is missing or damaged."""
+def _read(key: str, witnesses: set[str]) -> list[Measured]:
+    """An entry's bounds, on the host. Empty if it is missing, damaged, or shares no witness."""
     file = folder() / f"{key}.npz"
     with suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile), np.load(file) as z:
+        if witnesses.isdisjoint(z["witnesses"]):
+            return []
         os.utime(file)
         return [
             Measured(np.empty(0), z[f"bound{at}"], str(dtype), bool(z["lost"][at]))
@@ -96,12 +113,13 @@ def _read(key: str) -> list[Measured]:
     return []
 
 
-def _store(key: str, found: list[Measured], measuring_s: float) -> None:
+def _store(key: str, witnesses: set[str], found: list[Measured], measuring_s: float) -> None:
     size_bytes = _size_bytes(found)
     is_dear = measuring_s > max(_LEAST_S, size_bytes / _READ_BYTES_PER_S)
     if not is_dear or size_bytes > _LARGEST_SHARE * MOST_BYTES:
         return
     arrays = {
+        "witnesses": np.array(list(witnesses)),
         "dtypes": np.array([x.dtype for x in found]),
         "lost": np.array([x.lost for x in found]),
         **{f"bound{at}": on_the_host(x.bound) for at, x in enumerate(found)},

@@ -24,6 +24,7 @@ from kernelstudy.engine.processes.variant_processes import start_processes
 from kernelstudy.engine.timing.machine_load import own_cpu_s
 from kernelstudy.engine.timing.rounds import time_case
 from kernelstudy.engine.trial import Stopped, Trial, Worker
+from kernelstudy.oracle import cache
 from kernelstudy.variants.calls.arrays import free_caches
 from kernelstudy.variants.failures import is_out_of_memory
 
@@ -41,6 +42,7 @@ _PHASES: dict[str, Callable[[Trial], None]] = {
 def work(request: Request, board: ActivityBoard, reply: Callable[[Reply], None]) -> None:
     study, parent = request.study, os.getppid()
     threads = Threads(most_threads(study))
+    cache.runs_from(request.workspace.sources)
     processes = start_processes(request)
     start_device(study.device, request.workspace.builds if request.stand_in else None)
     for (variant, _), process in processes.items():

@@ -222,13 +222,12 @@ class FileOracle:
         if not (found := self._last.get(key)):
             self._last.clear()
             plain = self._checked(problem, call)
-            # The function's own results are part of the key, so that a change to anything that the
-            # file imports or reads also misses the cache.
-            content = [*key, _device(call), self._file_hash, checksum(*plain)]
+            content, own_results = [*key, _device(call), self._file_hash], checksum(*plain)
             exact = plain if self.name(problem) == "reference" else []
             del plain  # it may be large
             measure = partial(self._measure, problem, call, exact)
-            found = cached(content, _place(call), measure, partial(self._exact, problem, call))
+            exact_alone = partial(self._exact, problem, call)
+            found = cached(content, own_results, _place(call), measure, exact_alone)
             self._last[key] = found
         return found
 
