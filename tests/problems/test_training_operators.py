@@ -100,6 +100,21 @@ def test_a_gradient_of_its_label_alone_fails(dtype):
 
 
 @every_dtype
+@pytest.mark.parametrize("shape", [(9, 300), (16, 50257)])
+def test_the_labels_gradient_may_be_the_sum_of_the_others_but_not_minus_one(dtype, shape):
+    def kernel(x, labels, is_summed=True):
+        loss, dx = loss_and_gradient(x, labels)
+        x, onehot = x.astype(np.float32), np.arange(x.shape[1]) == labels[:, None]
+        terms = np.exp(x - x.max(1, keepdims=True))
+        others = np.where(onehot, 0, terms).sum(1, keepdims=True) / terms.sum(1, keepdims=True)
+        return loss, np.where(onehot, -others if is_summed else -1, dx)
+
+    op = OPERATORS["cross_entropy_grad"]
+    assert not failed(op, shape, dtype, kernel)
+    assert failed(op, shape, dtype, lambda *x: kernel(*x, is_summed=False))
+
+
+@every_dtype
 def test_a_residual_that_is_not_updated_and_a_wrong_epsilon_fail(dtype):
     def kernel(x, residual, w, update=True, epsilon=1e-5):
         total = x.astype(np.float32) + residual.astype(np.float32)
@@ -112,15 +127,14 @@ def test_a_residual_that_is_not_updated_and_a_wrong_epsilon_fail(dtype):
     assert "tiny" in failed(op, shape, dtype, lambda *x: kernel(*x, epsilon=1e-6))
 
 
-@pytest.mark.parametrize(("roundings", "inexact"), [(3, True), (30, False)])
+@pytest.mark.parametrize(("roundings", "inexact"), [(7, True), (30, False)])
 def test_a_peer_may_miss_a_value_that_is_far_larger_than_those_at_the_ends(roundings, inexact):
-    op, shape = OPERATORS["cross_entropy_grad"], (3, 50257)
-    x, labels = inputs = timed_inputs(op, shape, "float32", 1)
-    labels[:] = 25_000
-    wide = np.exp(x.astype(float))
-    total = wide.sum(1, keepdims=True)
-    loss, dx = np.log(total[:, 0]) - x[:, 25_000], wide / total
-    dx[:, 25_000] += roundings * 2.0**-23 - 1
-    finding = verify(op, shape, inputs, loss.astype(np.float32), dx.astype(np.float32))
+    op, shape = OPERATORS["add_gelu"], (3, 50257)
+    x, _ = inputs = timed_inputs(op, shape, "float32", 1)
+    x[:, 25_000] = 1e4
+    oracle = oracle_of(op, shape, inputs)
+    result = oracle.expect(oracle.rows(range(oracle.problem.rows)))[0].exact.reshape(shape)
+    result[:, 25_000] *= 1 + roundings * 2.0**-23
+    finding = verify(op, shape, inputs, result.astype(np.float32))
     assert finding.wrong == 3
     assert finding.is_within(leeway_for(op, shape, inputs)) == inexact

@@ -63,7 +63,9 @@ def gradient(rows: Rows) -> Bounded:
     onehot, counted = in_float64(counting(x, 0, x.shape[1]) == labels), labels != IGNORED
     # Kernels compute p as exp(x - logsumexp), and may round it before they subtract the one-hot.
     stored = onehot * spacing_at_one(rows.dtype) / (8 * EPS)
-    scale += p * (abs(logsumexp(x)) + stored)
+    # At the label they may instead add up the other classes, since 1 - p cancels as p nears 1.
+    of_others = onehot * (scale * (1 - onehot)).sum(axis=1, keepdims=True)
+    scale += p * (abs(logsumexp(x)) + stored) + of_others
     return bounded(where(counted, p - onehot, 0), where(counted, scale, 0), rows.dtype, 1, 4)
 
 
