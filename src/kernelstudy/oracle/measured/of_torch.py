@@ -5,7 +5,7 @@ factors near 1, which stand for roundings. How far the outputs move gives their 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -24,6 +24,7 @@ from kernelstudy.model.dtypes import (
     on_the_host,
 )
 from kernelstudy.model.problem import Problem, arguments
+from kernelstudy.oracle.measured.attention import attention_in_pieces
 from kernelstudy.oracle.measured.call import Call
 from kernelstudy.oracle.measured.lending import Lending
 from kernelstudy.oracle.measured.operation_errors import Known
@@ -195,10 +196,10 @@ def _unfused(device: str) -> Iterator[None]:
     mha.set_fastpath_enabled(False)
     cuda.allow_fp16_bf16_reduction_math_sdp(True)  # on a CPU as well
     try:
-        with (
-            onednn(enabled=False),
-            nullcontext() if device == "cpu" else sdpa_kernel(SDPBackend.MATH),
-        ):
+        with onednn(enabled=False), ExitStack() as on_a_gpu:
+            if device != "cpu":
+                on_a_gpu.enter_context(sdpa_kernel(SDPBackend.MATH))
+                on_a_gpu.enter_context(attention_in_pieces())
             yield
     finally:
         mha.set_fastpath_enabled(fused)
