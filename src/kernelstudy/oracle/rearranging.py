@@ -5,7 +5,7 @@ the new values are never timed. They only show whether an answer changes with it
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from kernelstudy.model.dtypes import Array, bits, dtype_of, is_float
 from kernelstudy.model.problem import Shape
 
 _FEW_ROWS = 3
+_MOST_GROUPS = 16
 
 
 def movable(given: Mapping[int, Array], others_change: bool) -> list[int]:
@@ -33,6 +34,14 @@ def movable(given: Mapping[int, Array], others_change: bool) -> list[int]:
         return data
     unsorted = [at for at, x in varied.items() if not _is_sorted(x)]
     return unsorted or [at for at, x in varied.items() if not _only_counts(x)]
+
+
+def in_groups(places: Sequence[int]) -> list[Sequence[int]]:
+    """The inputs that are rearranged together: each alone, or in 16 groups if there are more.
+
+    Each turn copies and compares every tensor, and an optimizer's step may have a thousand.
+    """
+    return [places[first::_MOST_GROUPS] for first in range(min(len(places), _MOST_GROUPS))]
 
 
 def rearranged(flat: Array, shape: Shape, turn: int) -> Array:

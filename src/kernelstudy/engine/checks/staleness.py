@@ -28,6 +28,7 @@ from kernelstudy.model.arrays import (
 from kernelstudy.model.dtypes import Array, bits, widened
 from kernelstudy.model.problem import Read
 from kernelstudy.model.records import REARRANGED, Fault, Outcome
+from kernelstudy.oracle.rearranging import in_groups
 from kernelstudy.variants.failures import Misbehaviour, is_out_of_memory
 from kernelstudy.variants.sampler import Sampler
 
@@ -46,7 +47,7 @@ def check_staleness(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buff
     `buffers` must hold the inputs of the protocol's seed. The pilot (the checks before any timing)
     tries every rearrangement, and each timed round tries one.
     """
-    turns = [(index, turn) for turn in range(_TURNS) for index in trial.inputs.movable]
+    turns = [(group, turn) for turn in range(_TURNS) for group in in_groups(trial.inputs.movable)]
     if not (turns or trial.inputs.drawn or trial.request.is_round):
         trial.record.doubts.append(UNVARIED)
     if turns and trial.request.is_round:
@@ -58,13 +59,17 @@ def check_staleness(trial: Trial, samplers: Mapping[str, Sampler], buffers: Buff
         with trial.attend(outcome):
             sampler.sample(1)
             before = trial.read(sampler, rows)
-        for index, turn in turns:
-            read = trial.inputs.rearranged(seed, [index], turn)
-            buffers.fill(index, read(index, trial.problem.inputs[index].whole))
+        for group, turn in turns:
+            read = trial.inputs.rearranged(seed, group, turn)
+            for index in group:
+                buffers.fill(index, read(index, trial.problem.inputs[index].whole))
             after = _answer(trial, outcome, sampler, rows)
-            buffers.fill(index, trial.inputs.period(seed, index))
+            for index in group:
+                buffers.fill(index, trial.inputs.period(seed, index))
             if after and (fault := _stale_element(trial, rows, read, before, after)):
-                message = f"kept its answer when {trial.problem.inputs[index].name} changed"
+                others = " and others" if group[1:] else ""
+                name = trial.problem.inputs[group[0]].name
+                message = f"kept its answer when {name}{others} changed"
                 trial.fail(outcome, replace(fault, message=message, input_class=REARRANGED))
                 break
             del read, after  # free these arrays before the next rearrangement is made

@@ -13,7 +13,7 @@ from kernelstudy.live.checks.trusted_callable import TrustedCallable
 from kernelstudy.live.state import State
 from kernelstudy.model.arrays import flat, is_identical, namespace
 from kernelstudy.model.dtypes import bits
-from kernelstudy.oracle.rearranging import movable, rearranged
+from kernelstudy.oracle.rearranging import in_groups, movable, rearranged
 
 
 def emptied(trusted: Callee, arguments: Arguments, state: State) -> Arguments:
@@ -24,9 +24,11 @@ def emptied(trusted: Callee, arguments: Arguments, state: State) -> Arguments:
     values, places = list(arguments.values), range(len(arguments.values))
     left_by = TrustedCallable(replace(trusted, overwrites=places), (), arguments, state, {}).run
     written: set[int] = set()
-    for index in movable(dict(enumerate(map(flat, values))), others_change=False):
-        given, shape = list(values), values[index].shape
-        given[index] = rearranged(flat(values[index]), shape, turn=0).reshape(shape)
+    for group in in_groups(movable(dict(enumerate(map(flat, values))), others_change=False)):
+        given = list(values)
+        for index in group:
+            shape = values[index].shape
+            given[index] = rearranged(flat(values[index]), shape, turn=0).reshape(shape)
         with suppress(Exception):  # the callable may refuse these values
             pairs = enumerate(zip(given, left_by(given), strict=True))
             written |= {at for at, (was, now) in pairs if not is_identical(was, now)}
