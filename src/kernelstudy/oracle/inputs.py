@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kernelstudy.base.system import usable_memory_bytes
 from kernelstudy.method import seeded
 from kernelstudy.model.arrays import copied, device_of, flat, moved_to, tiled
 from kernelstudy.model.dtypes import Array, stored_as
@@ -17,7 +18,7 @@ from kernelstudy.oracle.operator import Operator
 from kernelstudy.oracle.rearranging import movable, rearranged
 
 # Limits on the cache of input sets that the operator generated. The newest set is always kept.
-_KEPT_SETS, _KEPT_BYTES = 6, 1 << 30
+_KEPT_SETS, _KEPT_GPU_BYTES, _KEPT_HOST_SHARE = 6, 1 << 30, 1 / 8
 
 
 @dataclass
@@ -46,14 +47,14 @@ class Inputs:
         if self.operator and self.operator.given:
             return {index: array.reshape(-1) for index, array in self.operator.given.items()}
         return {
-            index: self._placed(index, np.array(read_stored(file, x.source.tensor)))
+            index: self._placed(index, np.array(read_stored(file, x.source.tensor)), self.device)
             for index, x in enumerate(self.problem.inputs)
             if x.source.kind == "file"
             for file in [self.sources / x.source.file]
         }
 
-    def _placed(self, index: int, values: Array) -> Array:
-        return moved_to(stored_as(flat(values), self.problem.inputs[index].dtype), self.device)
+    def _placed(self, index: int, values: Array, device: str) -> Array:
+        return moved_to(stored_as(flat(values), self.problem.inputs[index].dtype), device)
 
     @cached_property
     def movable(self) -> list[int]:
@@ -100,7 +101,7 @@ class Inputs:
             if index in self.given:
                 return self.given[index][span.start : span.stop]
             if self.problem.inputs[index].source.kind == "operator":
-                return self._from_operator(key)[index][span.start : span.stop]
+                return moved_to(self.generated(key)[index][span.start : span.stop], self.device)
             part = seeded.period_at(span, (key, index))
             if len(span) < seeded.PERIOD:  # a short span does not need the whole pool on the device
                 return moved_to(
@@ -123,18 +124,30 @@ class Inputs:
         moved = {at: rearranged(self.given[at], inputs[at].shape, turn) for at in places}
         return lambda at, span: moved[at][span.start : span.stop] if at in moved else read(at, span)
 
-    def _from_operator(self, key: object) -> dict[int, Array]:
+    def generated(self, key: object) -> dict[int, Array]:
+        """The flat inputs that the operator makes for the set `key`, which may take seconds."""
         if key not in self._generated:
             assert self.operator and self.operator.generate
             set_bytes = sum(
                 x.size_bytes for x in self.problem.inputs if x.source.kind == "operator"
             )
-            while len(self._generated) > min(_KEPT_SETS, _KEPT_BYTES // max(1, set_bytes)):
+            while len(self._generated) > min(_KEPT_SETS, self._room_bytes() // max(1, set_bytes)):
                 del self._generated[next(iter(self._generated))]
             plain = partial(seeded_input, self.problem, key)
             made = self.operator.generate(self.problem, plain, seeded.draw(1 << 63, key))
-            self._generated[key] = {at: self._placed(at, values) for at, values in made.items()}
+            # Rounds cycle through three sets. If the GPU cannot keep those, each stays where it
+            # was made, since an upload is far quicker than generating on the host again.
+            stays = 2 * set_bytes > _KEPT_GPU_BYTES
+            self._generated[key] = {
+                at: self._placed(at, values, device_of(values) if stays else self.device)
+                for at, values in made.items()
+            }
         return self._generated[key]
+
+    def _room_bytes(self) -> float:
+        kept = (values for made in self._generated.values() for values in made.values())
+        on_a_gpu = any(device_of(values).startswith("cuda") for values in kept)
+        return _KEPT_GPU_BYTES if on_a_gpu else _KEPT_HOST_SHARE * usable_memory_bytes()
 
 
 def seeded_input(problem: Problem, key: object, index: int) -> Array:

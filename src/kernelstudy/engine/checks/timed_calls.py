@@ -60,6 +60,9 @@ class Probes:
         # If no input can change: the first and last elements of each distinct answer, by variant
         # and checksum.
         self._unchanged: dict[object, tuple[Outcome, list[Array]]] = {}
+        # Generate the sets now, since in a visit that would count towards the variant's time limit.
+        for turn in range(_DEAR_SETS if trial.inputs.have_structure else 0):
+            trial.inputs.generated(f"{trial.protocol.seed}/{turn}")
         if not self._changes_all:
             trial.fill(buffers, self._key)
         else:
