@@ -190,3 +190,31 @@ def test_a_case_that_cannot_fit_is_refused_before_any_case_is_called():
     with pytest.raises(MissingError, match="GiB"):
         bench({"a": called.append, "b": called.append}, cases=cases)
     assert not called
+
+
+def test_the_memory_that_a_case_needs_follows_its_real_result(monkeypatch):
+    monkeypatch.setattr("kernelstudy.live.checks.room.free_memory_bytes", lambda: 48 << 20)
+    table, column = torch.randn(1024, 1024), torch.randn(2048, 1)
+    assert not bench({"a": lambda x: x[:4] + 1, "b": lambda x: 1 + x[:4]}, table).failures
+    with pytest.raises(MissingError, match="GiB"):
+        bench({"a": lambda x: x + 1, "b": lambda x: 1 + x}, table)
+    with pytest.raises(MissingError, match="GiB"):
+        bench({"a": lambda x: x * x.T, "b": lambda x: x.T * x}, column)
+
+
+def test_many_tensors_are_rearranged_in_groups_and_a_stale_one_still_fails():
+    calls, kept, tensors = [], {}, list(torch.randn(60, 8, 5))
+
+    def doubled(tensors):
+        calls.append(1)
+        return [2 * x for x in tensors]
+
+    def stale(tensors):
+        *others, last = tensors
+        return [*(2 * x for x in others), kept.setdefault("last", 2 * last).clone()]
+
+    result = bench(
+        {"stale": stale, "a": lambda xs: [x + x for x in xs]}, tensors, reference=doubled
+    )
+    assert failed(result) == ["stale"] and "and others changed" in result.failures[0]
+    assert len(calls) < 2 * len(tensors)

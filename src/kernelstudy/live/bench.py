@@ -16,7 +16,7 @@ from kernelstudy.live.calls.backward import Seeds, with_backward
 from kernelstudy.live.calls.callees import Callee
 from kernelstudy.live.calls.nestings import containers_in
 from kernelstudy.live.case import prepare
-from kernelstudy.live.checks.problem import require_memory
+from kernelstudy.live.checks.room import Room
 from kernelstudy.live.holdings import holdings_of
 from kernelstudy.live.options import Options, named_cases, named_variants, tolerance_of
 from kernelstudy.live.progress import Progress
@@ -125,7 +125,7 @@ def _time_all(
     """Add each case to `timed`. Returns whether Ctrl-C came after some case had a result."""
     try:
         for passed in cases.values() if options.check else ():
-            require_memory(passed, home, len(options.variants))
+            Room(passed, home, len(options.variants)).require()
         for progress.case, passed in cases.items():
             _time(progress.case, passed, home, options, caller, progress, timed)
     except KeyboardInterrupt:
@@ -150,6 +150,7 @@ def _time(
     progress: Progress,
     timed: list[Timed],
 ) -> None:
+    room = Room(passed, home, len(options.variants))
     arguments, callees = read_arguments(passed, home), _callees(passed, options)
     with ExitStack() as stack:
         state = State([callee.holdings for callee in callees])
@@ -157,7 +158,9 @@ def _time(
         stack.callback(state.give_back)
         if options.backward:
             state.forget_gradients()
-        prepared = prepare(name, callees, arguments, state, options, caller.settings, progress)
+        prepared = prepare(
+            name, callees, arguments, state, options, caller.settings, progress, room
+        )
         study = study_of(options, arguments, prepared)
         host = InProcess(study, prepared, caller.threads, progress)
         stack.callback(lambda: timed.extend(host.timed()))

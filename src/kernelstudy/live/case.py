@@ -9,11 +9,13 @@ from kernelstudy.live.calls.backward import NoGradient
 from kernelstudy.live.calls.callees import Callee, try_out
 from kernelstudy.live.checks.case_checks import Checks, checks_of, no_checks
 from kernelstudy.live.checks.filled_outputs import emptied
+from kernelstudy.live.checks.room import Room
 from kernelstudy.live.options import Options
 from kernelstudy.live.progress import Progress
 from kernelstudy.live.state import State
 from kernelstudy.live.timing import settings, weights
 from kernelstudy.live.timing.variant_turns import LiveVariant
+from kernelstudy.model.dtypes import dtype_of
 from kernelstudy.variants.definition import Kind
 
 
@@ -32,6 +34,7 @@ def prepare(
     options: Options,
     callers: settings.Settings,
     progress: Progress,
+    room: Room,
 ) -> Prepared:
     """Try each callable, and work out its checks. `callees` ends with the reference, if any."""
     for callee in callees:
@@ -39,6 +42,9 @@ def prepare(
         try_out(callee, arguments, state)
     variants, last = [x for x in callees if x.name], _last_that_runs(callees, arguments)
     progress.doing = "checking"
+    if options.check:
+        changed = (arguments.values[at] for at in last.overwrites)
+        room.require([*last.returned.values(), *((dtype_of(x), x.shape) for x in changed)])
     if options.check and options.vary:
         arguments = emptied(last, arguments, state)
     if options.check:

@@ -6,19 +6,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kernelstudy.base.errors import InputError, MissingError
-from kernelstudy.devices import cuda
-from kernelstudy.devices.machine import free_memory_bytes
-from kernelstudy.live.calls.arguments import Arguments, Home, Passed, copy_of
+from kernelstudy.base.errors import InputError
+from kernelstudy.live.calls.arguments import Arguments, copy_of
 from kernelstudy.live.calls.return_values import plain
-from kernelstudy.live.calls.tensors import library_of
 from kernelstudy.live.checks.bounds import Bounds, Tolerance
 from kernelstudy.live.checks.trusted_callable import TrustedCallable
 from kernelstudy.method.judging import Expected
 from kernelstudy.model.arrays import address, beside, flat, size_of
-from kernelstudy.model.dtypes import TENSOR_DTYPES, dtype_of, is_float
+from kernelstudy.model.dtypes import dtype_of, is_float
 from kernelstudy.model.problem import Operand, Problem, Source
-from kernelstudy.oracle.memory import shortage
 from kernelstudy.oracle.operator import Bounded, Operator, Reference, Rows
 
 OPERATOR, REFERENCE_FILE = "bench", "operators/bench/reference.txt"
@@ -124,25 +120,3 @@ class Expectations:
             return [(got.reshape(own.bound.shape), own.bound) for got, own in results]
         except Exception as error:
             raise InputError("bench: the reference refuses these values.") from error
-
-
-def require_memory(passed: Passed, home: Home, variants: int) -> None:
-    """Raise if a case cannot fit in the memory that is free, before anything is copied.
-
-    Its result is assumed to be as large as its largest argument.
-    """
-    dense = (x for x in passed.leaves if library_of(x) and not getattr(x, "is_nested", False))
-    inputs = [
-        Operand("", tuple(x.shape), dtype_of(x)) for x in dense if dtype_of(x) in TENSOR_DTYPES
-    ]
-    output = max(inputs, key=lambda operand: operand.size, default=NOTHING)
-    device = home[1] if home[0] == "torch" else "cpu"
-    problem = Problem(OPERATOR, (), "", tuple(inputs), (output,), device=device)
-    if lack := shortage(problem, False, device, variants, _free_bytes):
-        raise MissingError(
-            f"bench: to check this case, {lack} free. Pass fewer rows, or check=False."
-        )
-
-
-def _free_bytes(on_gpu: bool) -> int:
-    return cuda.memory().usable_bytes if on_gpu else free_memory_bytes()
