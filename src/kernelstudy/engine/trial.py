@@ -288,7 +288,7 @@ class Trial:
     def fault_of(self, error: BaseException, input_class: str = TIMED) -> Fault:
         fault = error.fault if isinstance(error, Misbehaviour) else raised_of(error).fault
         if fault.cause == "memory":
-            size = f"{self.problem.moved_bytes / 2**20:,.0f} MiB"
+            size = f"{self.problem.held_bytes / 2**20:,.0f} MiB"
             fault = replace(fault, message=f"{fault.message}; this case's buffers are {size}")
         return replace(fault, input_class=input_class)
 
@@ -305,12 +305,22 @@ class Trial:
 
     def is_short_of_memory(self, further_bytes: int = 0) -> bool:
         """Whether the device may lack the memory for the oracle's work plus `further_bytes`."""
-        if self.problem.moved_bytes < _LARGE_BYTES or not (memory := self.device.memory()):
+        if not self._is_large() or not (memory := self.device.memory()):
             return False
         need_bytes = oracle_bytes(
             self.problem, self.operator.reference.is_derived, self.inputs.device
         )
         return memory.usable_bytes < 2 * need_bytes + further_bytes
+
+    def _is_large(self) -> bool:
+        """Whether its tensors take over 64 MiB, or half of the GPU is in use.
+
+        The second finds small tensors with large intermediates, which each process keeps cached.
+        """
+        if self.problem.held_bytes > _LARGE_BYTES:
+            return True
+        memory = self.device.memory()
+        return memory is not None and memory.free_bytes < memory.total_bytes / 2
 
     def held(self, results: list[Array]) -> list[Array]:
         """Return results to keep for a later check, moved to the host if device memory is short."""
@@ -342,8 +352,8 @@ class Trial:
             self.inspect(outcome, buffers)
 
     def shrink(self) -> None:
-        """In a case of over 64 MiB, free unused buffers and return free memory to the system."""
-        if self.problem.moved_bytes > _LARGE_BYTES:
+        """In a large case, free unused buffers and return free memory to the system."""
+        if self._is_large():
             for process in self.worker.processes.values():
                 process.tidy(caches=False)
             release_free_memory()

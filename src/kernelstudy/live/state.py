@@ -18,6 +18,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 import numpy as np
 
 from kernelstudy.base.frameworks import torch_private
+from kernelstudy.devices.spare_copies import spare_copy
 from kernelstudy.live.calls.strides import stored_form
 from kernelstudy.live.calls.tensors import is_dense_torch, is_tensor_or_tuple, library_of
 from kernelstudy.live.holdings import Holdings
@@ -27,7 +28,6 @@ Aspect: TypeAlias = Literal[
 ]
 Key: TypeAlias = tuple[Aspect, Any]  # the aspect, and the id of the object that has it
 _PLACE = [operator.methodcaller(name) for name in ("data_ptr", "size", "stride")]
-_SPARE_SHARE = 0.4  # saved copies must leave this share of a GPU's memory free
 
 
 class Kept(Protocol):
@@ -45,7 +45,7 @@ class Values:
         self._tensor, self._is_torch = tensor, library_of(tensor) == "torch"
         self._data = tensor.data if self._is_torch else tensor
         self._memory = stored_form(tensor, library_of(tensor))[0]
-        self.copy = _spare_copy(self._memory) if self._is_torch else self._memory.copy()
+        self.copy = spare_copy(self._memory)
         self._version = self._first_version = self._writes()
 
     def _writes(self) -> int:
@@ -287,22 +287,6 @@ def _is_made_parameter(tensor: Any) -> bool:
     """Whether the tensor is a Parameter, and not a lazy module's uninitialized one."""
     parameter = sys.modules["torch"].nn.parameter
     return isinstance(tensor, parameter.Parameter) and not parameter.is_lazy(tensor)
-
-
-def _spare_copy(tensor: Any) -> Any:
-    """Copy a tensor. Use host memory if the copy would leave under 40% of the GPU free."""
-    if tensor.is_cuda:
-        free_bytes, total_bytes = sys.modules["torch"].cuda.mem_get_info(tensor.device)
-        idle_bytes = idle_gpu_bytes(tensor.device) if free_bytes < total_bytes / 2 else 0
-        if free_bytes + idle_bytes - tensor.nbytes < total_bytes * _SPARE_SHARE:
-            return tensor.cpu()
-    return tensor.clone()
-
-
-def idle_gpu_bytes(device: Any = None) -> int:
-    """The GPU memory that torch has reserved but not allocated."""
-    cuda = sys.modules["torch"].cuda
-    return int(cuda.memory_reserved(device) - cuda.memory_allocated(device))
 
 
 def _entries(container: Any) -> dict[Any, Any]:

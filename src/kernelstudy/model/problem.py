@@ -227,6 +227,11 @@ class Problem:
         return (*self.outputs, *(self.inputs[index] for index in self.mutated))
 
     @property
+    def held_bytes(self) -> int:
+        """The size of all its tensors and weights. A call may move far less, as a gather does."""
+        return sum(x.size_bytes for x in (*self.inputs, *self.outputs)) + self.weights_bytes
+
+    @property
     def row_width(self) -> int:
         """The elements in one row of the widest tensor that splits by rows."""
         sizes = (operand.size for operand in (*self.inputs, *self.outputs) if not operand.shared)

@@ -89,13 +89,13 @@ def compile_for_layouts(trial: Trial) -> None:
 
 
 def _problem_for_a_build(operator: Operator, problem: Problem) -> Problem | None:
-    """The problem, with its rows halved until it moves at most 256 MiB. None if it never does.
+    """The problem, with its rows halved until it takes at most 256 MiB. None if it never does.
 
     Several builds share the GPU, hence the limit. But as many rows as possible are kept, since a
     launcher may choose another kernel for a few rows, and the pilot would then compile again.
     """
     dims, rows = problem.dims, max(problem.dims[:1], default=1)
-    while problem.moved_bytes > _MOST_BUILD_BYTES:
+    while problem.held_bytes > _MOST_BUILD_BYTES:
         if not operator.resize or not (rows := rows // 2):
             return None
         problem = operator.problem(operator.resize(dims, rows), problem.dtype)

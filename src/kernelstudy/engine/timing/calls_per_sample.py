@@ -16,6 +16,8 @@ from kernelstudy.variants.sampler import Sampler
 _STEPS, _SAMPLES, _TURNS = 3, 3, 7
 # Untimed work between a sample's calls, such as restoring inputs, may take 4 x `sample_ms`.
 _PREPARING_FACTOR = 4
+# A graph of backward passes holds all their forward passes at once. This limits their tensors.
+_MOST_STAGED_BYTES = 4 << 30
 Contenders: TypeAlias = Mapping[str, tuple[Outcome, Sampler]]
 
 
@@ -60,6 +62,8 @@ def _estimate(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers
         max_calls = buffers.max_calls
         if prepares_calls(trial, outcome):
             max_calls = min(max_calls, _affordable_calls(sampler, trial.protocol))
+        if trial.problem.pass_ == "backward" and trial.case.boundary == "native":
+            max_calls = min(max_calls, _MOST_STAGED_BYTES // max(1, trial.problem.held_bytes) or 1)
         call_us = _call_time(sampler, trial.protocol, max_calls)
         outcome.calls = schedule.calls_for(trial.protocol, call_us, max_calls)
         outcome.times_us = [call_us]

@@ -15,10 +15,12 @@ from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 
+from kernelstudy.devices.spare_copies import set_aside
 from kernelstudy.live.calls.tensors import is_dense_torch
 from kernelstudy.live.checks.trusted_callable import TrustedCallable
 from kernelstudy.live.timing.weights import laid_out_like, replaced
 from kernelstudy.model.arrays import (
+    beside,
     finite_part,
     flat,
     is_identical,
@@ -63,7 +65,8 @@ def measure(
     ]
     found, limits = [], {}
     for values, dtype, output in zip_longest(own, dtypes, trusted.outputs):
-        moved = [run.pop(0) for run in runs]  # pop, to free each result once its bound is made
+        # Pop, to free each result once its bound is made.
+        moved = [beside(values, run.pop(0)) for run in runs]
         found.append(measured := _measured(values, dtype, moved, terms))
         if output and output.is_incidental and size_of(values) >= _LEAST_FOR_RMS:
             farthest, share = _moves(values, moved)
@@ -103,11 +106,12 @@ def _run(trusted: TrustedCallable, nudged: Callable[[Array, int], Array]) -> lis
     values = [nudged(x, at) for at, x in enumerate(arguments.values)]
     copies = [laid_out_like(x, nudged(x.detach(), at)) for at, x in enumerate(weights, len(values))]
     try:
-        return trusted.run(values, within=partial(replaced, weights, copies))
+        results = trusted.run(values, within=partial(replaced, weights, copies))
     except Exception as error:
         if is_out_of_memory(error):
             raise
         return []
+    return list(map(set_aside, results))  # a model's gradients are as large as its weights
 
 
 def _nudged(nudge: Nudge, terms: int, rounded_to: str, values: Array, place: int) -> Array:

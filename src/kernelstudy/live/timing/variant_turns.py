@@ -151,6 +151,7 @@ class _LiveSampler:
         self._heap_top = 0  # the top of malloc's heap after this variant's last turn
         self._writes = -1  # the buffers' count of writes at the last `_begin`
         self._is_captured = variant.boundary != "native"
+        self._holds_copies = False  # the last call was a check's, on its own copies of the inputs
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -203,7 +204,7 @@ class _LiveSampler:
         # Freeing the check's copies of the inputs raises malloc's thresholds. A user's calls would
         # not, so undo that.
         if use:
-            self._variant.settings = before
+            self._variant.settings, self._holds_copies = before, True
 
     def discard(self) -> None:
         """Free the results. That can move malloc's thresholds, but no other setting."""
@@ -214,8 +215,9 @@ class _LiveSampler:
             self._sampler.discard()
         finally:
             self._calls.forget()
-            variant.settings = settings.with_present_malloc(variant.settings)
-            self._heap_top = allocator.heap_top()
+            if not self._holds_copies:
+                variant.settings = settings.with_present_malloc(variant.settings)
+            self._heap_top, self._holds_copies = allocator.heap_top(), False
             settings.switch(variant.settings, self._engines)
 
     def probe(self, probe: Probe[T]) -> T | None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from kernelstudy.base.frameworks import torch_private
 from kernelstudy.base.frameworks.default_weights import Hardening
+from kernelstudy.devices import cuda
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Problem, Scalar, arguments
@@ -24,6 +25,7 @@ from kernelstudy.variants.sampler import Probe, T, restored_calls
 # The GPU spins this long before a sample, while the host queues the events and the graph. So the
 # time between the events includes no wait for the host.
 _HEAD_START_CYCLES = 200_000
+_MOST_CACHED_SHARE = 1 / 64  # of the GPU's memory
 
 
 @dataclass(frozen=True)
@@ -219,7 +221,7 @@ class CallSampler:
         return values
 
     def discard(self) -> None:
-        self._last = None
+        self._last, self._last_inputs = None, ()  # a scenario's inputs are copies, and may be large
         if fault := self._arrays.changed_input(self._changed):
             raise Misbehaviour(fault)
 
@@ -282,6 +284,11 @@ class GraphSampler(CallSampler):
         if not self._graphs:
             self.call()  # compile and autotune first, which a capture does not allow
             self._restore()
+            self._last = None
+            # The graph has a pool of its own, and cannot use what that call left in torch's cache.
+            memory = cuda.memory()
+            if memory.cached_bytes > _MOST_CACHED_SHARE * memory.total_bytes:
+                cuda.release_cached_memory()
         function, sets, graphs = self._function, self._arrays.inputs(), list[Any]()
         turns = [call % len(sets) for call in range(calls)]
         # Each output is held until its set of inputs is used again, so outputs rotate through

@@ -17,6 +17,7 @@ import numpy as np
 from kernelstudy.base.frameworks import torch_private
 from kernelstudy.base.frameworks.default_weights import Hardening
 from kernelstudy.devices.definition import INPUT_GUARD, Buffers, repeated
+from kernelstudy.devices.spare_copies import spare_copy
 from kernelstudy.model.dtypes import Array, bits, dtype_of, is_float, on_the_host
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def wait(caller: Caller) -> Called:
 def remember(caller: Caller) -> Called:
     """Save the buffers' present values in `caller.saved`, for a call after they have changed."""
     caller.saved.clear()
-    caller.saved += [_new(values, values.shape, values) for values in caller.values()]
+    caller.saved += map(spare_copy, caller.values())
     return None, ()
 
 

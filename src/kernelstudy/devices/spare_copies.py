@@ -1,0 +1,30 @@
+"""Keep values for later: on their GPU while it has room, and otherwise on the host."""
+
+import sys
+from typing import Any
+
+from kernelstudy.model.arrays import device_of
+
+_SPARE_SHARE = 0.4  # what is kept must leave this share of a GPU's memory free
+
+
+def spare_copy(values: Any) -> Any:
+    """A copy of a NumPy array or a torch tensor."""
+    if not device_of(values):
+        return values.copy()
+    return values.cpu() if _lacks_room(values) else values.clone()
+
+
+def set_aside(values: Any) -> Any:
+    """The array itself, or a copy on the host if it crowds its GPU."""
+    return values.cpu() if _lacks_room(values) else values
+
+
+def _lacks_room(values: Any) -> bool:
+    if not getattr(values, "is_cuda", False):
+        return False
+    cuda, device = sys.modules["torch"].cuda, values.device
+    free_bytes, total_bytes = cuda.mem_get_info(device)
+    if free_bytes < total_bytes / 2:  # only then is it worth asking what torch has cached
+        free_bytes += cuda.memory_reserved(device) - cuda.memory_allocated(device)
+    return bool(free_bytes - values.nbytes < total_bytes * _SPARE_SHARE)
