@@ -41,6 +41,10 @@ def spacing_at_one(dtype: str) -> float:
     return _GAPS[dtype][0]
 
 
+def spacing_at_zero(dtype: str) -> float:
+    return _GAPS[dtype][1]
+
+
 def dtype_of(values: Any) -> str:
     """The dtype's plain name, for an array of any library."""
     return str(values.dtype).rpartition(".")[2] if _is_tensor(values) else values.dtype.name

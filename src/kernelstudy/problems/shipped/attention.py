@@ -14,7 +14,13 @@ from kernelstudy.oracle.operator import Bounded, Operator, Rows
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.shipped import hard, shapes
 from kernelstudy.problems.shipped.attention_gradients import head_gradients
-from kernelstudy.problems.shipped.bounds import UNDERFLOW, derived, growth, one_output
+from kernelstudy.problems.shipped.bounds import (
+    UNDERFLOW,
+    derived,
+    growth,
+    one_output,
+    stored_subnormal,
+)
 from kernelstudy.problems.shipped.passes import with_gradients
 
 _EPSILONS = 4
@@ -88,7 +94,11 @@ def _head(q: Array, k: Array, v: Array, last: int, dtype: str) -> tuple[Array, A
     shaken = p * (abs(q) @ abs(k).T)
     # Tensor cores take the probabilities rounded to the dtype, which costs half an ulp of each.
     sums = 1 + growth(len(k)) / 2 + spacing_at_one(dtype) / 2 / (_EPSILONS * EPS)
-    scale = (p * sums + shaken) @ abs(v) + shaken.sum(axis=1, keepdims=True) * abs(exact)
+    # Flash kernels round p / max(p). A subnormal one loses half a spacing, but at most itself.
+    half_spacing = namespace(p).max(p, axis=1, keepdims=True) * stored_subnormal(dtype) / 2
+    subnormal = namespace(p).minimum(p / (_EPSILONS * EPS), half_spacing)
+    scale = (p * sums + shaken + subnormal) @ abs(v)
+    scale += shaken.sum(axis=1, keepdims=True) * abs(exact)
     return exact, scale + UNDERFLOW
 
 

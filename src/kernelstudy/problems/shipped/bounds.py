@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from kernelstudy.model.arrays import flat, in_float64, namespace, sqrt, where
-from kernelstudy.model.dtypes import EPS, Array, spacing_at_one, ulp
+from kernelstudy.model.dtypes import EPS, Array, spacing_at_one, spacing_at_zero, ulp
 from kernelstudy.oracle.operator import Bounded, Reference, Rows
 
 # Add this to a `scale` to allow for results below 2^-126, which may be flushed to zero.
@@ -38,6 +38,15 @@ def stored(dtype: str) -> float:
     It assumes that `bounded` gets epsilons=4.
     """
     return spacing_at_one(dtype) / (4 * EPS)
+
+
+def stored_subnormal(dtype: str) -> float:
+    """The `scale` that allows for one rounding of a value to a subnormal of `dtype`.
+
+    That error is absolute, so `stored` misses it. It matters in float16, below 6.1e-5, when a
+    later factor enlarges it. It assumes that `bounded` gets epsilons=4.
+    """
+    return spacing_at_zero(dtype) / (4 * EPS)
 
 
 def root_sum_square(terms: Array, axis: int) -> Array:

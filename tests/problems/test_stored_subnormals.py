@@ -1,0 +1,32 @@
+"""A factor that is stored in float16 may round to a subnormal, but may not be flushed to zero."""
+
+import numpy as np
+from operatorkit import timed_inputs, verify
+
+from kernelstudy.problems import OPERATORS
+
+
+def rounded(values):
+    return values.astype(np.float16).astype(np.float32)
+
+
+def flushed(values):
+    return np.where(abs(values) < 2.0**-14, 0, rounded(values))
+
+
+def passes(op, shape, inputs, kernel, store):
+    results = kernel(store, *(x.astype(np.float32) for x in inputs))
+    return verify(op, shape, inputs, *(x.astype(np.float16) for x in results)).ok
+
+
+def test_attention_may_store_subnormal_probabilities():
+    def kernel(store, q, k, v):
+        scores = q @ k.swapaxes(2, 3) / 8
+        p = np.exp(scores - scores.max(3, keepdims=True))
+        return [store(p) @ v / p.sum(3, keepdims=True)]
+
+    op, shape = OPERATORS["attention"], (1, 4, 4, 1, 512, 64, 64)
+    q, k, v = inputs = timed_inputs(op, shape, "float16", 1)
+    q[:, :, 0], v[:, :, 0] = 2 * k[:, :, 0], 0  # the first key dominates, and adds nothing
+    assert passes(op, shape, inputs, kernel, rounded)
+    assert not passes(op, shape, inputs, kernel, flushed)
