@@ -14,6 +14,7 @@ from kernelstudy.problems.shipped.bounds import (
     mean_rounding,
     root_sum_square,
     stored,
+    stored_subnormal,
 )
 
 
@@ -31,7 +32,8 @@ def norm_gradients(
     size = abs(z) + 4 * EPS * drift
     terms = abs(g) + abs(shift) + 3 * abs(z * slope)
     relative = 1 + growth(width) / 2
-    scale = terms * (relative + stored(rows.dtype))
+    subnormal = stored_subnormal(rows.dtype)  # g and z may be that small when they are stored
+    scale = terms * (relative + stored(rows.dtype)) + subnormal
     scale += (size + drift) * _mean(abs(g) * size) + size * drift * _mean(abs(g))
     spread = size * root_sum_square(gz, 1)
     if centred:  # the error of `shift`
@@ -41,7 +43,7 @@ def norm_gradients(
     dx = bounded(gain * (g - shift - z * slope), gain * scale + UNDERFLOW, rows.dtype, 1, 4)
     down = growth(rows.problem.rows)
     # Libraries round z to the storage type, and then its product with dy.
-    dw_scale = abs(dy) * (abs(z) * (relative + down + 2 * stored(rows.dtype)) + drift)
+    dw_scale = abs(dy) * (abs(z) * (relative + down + 2 * stored(rows.dtype)) + drift + subnormal)
     sums = [(dy * z, dw_scale)]
     if centred:  # only that norm has a bias
         sums.append((dy, dy * down))

@@ -10,7 +10,13 @@ from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.shipped import hard, shapes
-from kernelstudy.problems.shipped.bounds import UNDERFLOW, derived, growth, one_output
+from kernelstudy.problems.shipped.bounds import (
+    UNDERFLOW,
+    derived,
+    growth,
+    one_output,
+    stored_subnormal,
+)
 from kernelstudy.problems.shipped.norm_gradients import norm_gradients
 from kernelstudy.problems.shipped.passes import with_gradients
 
@@ -27,7 +33,9 @@ def reference(rows: Rows) -> tuple[Array, Array]:
     x, w = rows.inputs
     exact = x / sqrt((x * x).mean(axis=1, keepdims=True) + rows.scalar("eps", EPSILON)) * w
     # Nothing cancels, and the square root halves the sum's relative error.
-    return exact, abs(exact) * (1 + growth(len(w)) / 2) + UNDERFLOW
+    scale = abs(exact) * (1 + growth(len(w)) / 2)
+    # The normalized value may be stored as a subnormal, and w multiplies that error.
+    return exact, scale + (abs(w) * stored_subnormal(rows.dtype) + UNDERFLOW)
 
 
 def gradients(rows: Rows) -> list[Bounded]:
