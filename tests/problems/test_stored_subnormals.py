@@ -52,3 +52,18 @@ def test_rmsnorm_may_store_a_subnormal_factor(result):
         x[:, ::2], w[::2], dy[:, ::2] = x[:, ::2] * 1e-5, 30, 30
     assert passes(op, shape, inputs, kernel, rounded)
     assert not passes(op, shape, inputs, kernel, flushed)
+
+
+@pytest.mark.parametrize("pass_", ["forward", "backward"])
+def test_swiglu_may_store_a_subnormal_silu(pass_):
+    def kernel(store, x, u, dy=None):
+        sigmoid = 1 / (1 + np.exp(-x))
+        silu = store(x * sigmoid)
+        return [silu * u] if dy is None else [dy * u * sigmoid * (1 + x * (1 - sigmoid)), dy * silu]
+
+    op, shape = replace(OPERATORS["swiglu"], pass_=pass_), (2, 256)
+    inputs = timed_inputs(op, shape, "float16", 1)
+    inputs[0][...] -= 15  # silu(-15) is -4.6e-6
+    inputs[-1][...] *= 30
+    assert passes(op, shape, inputs, kernel, rounded)
+    assert not passes(op, shape, inputs, kernel, flushed)

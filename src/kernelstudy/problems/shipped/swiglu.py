@@ -10,7 +10,13 @@ from kernelstudy.model.problem import Shape
 from kernelstudy.oracle.operator import Bounded, Operator, Rows
 from kernelstudy.oracle.tensors import Tensor
 from kernelstudy.problems.shipped import hard, shapes
-from kernelstudy.problems.shipped.bounds import UNDERFLOW, bounded, derived, one_output
+from kernelstudy.problems.shipped.bounds import (
+    UNDERFLOW,
+    bounded,
+    derived,
+    one_output,
+    stored_subnormal,
+)
 from kernelstudy.problems.shipped.passes import with_gradients
 
 
@@ -22,7 +28,9 @@ def reference(rows: Rows) -> tuple[Array, Array]:
     x, u = rows.inputs
     exact = x * u / (1 + exp(-x))
     # For x << 0, the relative error grows with |x|, as exp(x)'s does, until the sigmoid underflows.
-    return exact, abs(exact) * (2 - x.clip(None, 0)) + UNDERFLOW * (1 + abs(x * u))
+    scale = abs(exact) * (2 - x.clip(None, 0)) + UNDERFLOW * (1 + abs(x * u))
+    # silu(x) may be stored as a subnormal. u multiplies that error here, as dy does in du.
+    return exact, scale + abs(u) * stored_subnormal(rows.dtype)
 
 
 def gradients(rows: Rows) -> list[Bounded]:
@@ -31,7 +39,7 @@ def gradients(rows: Rows) -> list[Bounded]:
     dx, du = dy * u * sigmoid * (1 + x / (1 + exp(x))), dy * x * sigmoid
     # 1 - sigmoid cancels, and x multiplies its error, up to x = 20, where it has rounded to 0.
     of_dx = abs(dy * u) * (sigmoid * tail + UNDERFLOW) * (1 + abs(x.clip(None, 20)))
-    of_du = abs(du) * tail + UNDERFLOW * abs(dy * x)
+    of_du = abs(du) * tail + UNDERFLOW * abs(dy * x) + abs(dy) * stored_subnormal(rows.dtype)
     return [bounded(d, of + UNDERFLOW, rows.dtype, 2, 4) for d, of in ((dx, of_dx), (du, of_du))]
 
 
