@@ -96,7 +96,7 @@ def build_threads(job: Job, variant: str, slice: str, cores: int) -> int:
     if job.study.device != "cuda" or not gpu_memory_bytes():
         return 1
     cases = job.to_build(job.study.variant(variant), int(slice))
-    largest_bytes = max((case.problem.moved_bytes for case, _ in cases), default=0)
+    largest_bytes = max((case.problem.held_bytes for case, _ in cases), default=0)
     return math.ceil(cores * (_BUILD_COPIES * largest_bytes + _CONTEXT_BYTES) / gpu_memory_bytes())
 
 
