@@ -1,5 +1,7 @@
 """Other honest ways to write a fused operation pass its measured bound, on hard values too."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from operatorkit import wrong_elements
@@ -38,6 +40,21 @@ def gradients(attention):
         return torch.autograd.grad(attention(*leaves).to(dy.dtype), leaves, dy)
 
     return of_the_first_three
+
+
+def flash_gradients(q, k, v, dy, of_delta=1):
+    """As FlashAttention: scores are made again, and a row's sum comes from the output."""
+    dtype, scale = q.dtype, q.shape[-1] ** -0.5
+    delta = (online_attention(q, k, v).to(dtype).float() * dy).sum(-1, keepdim=True) * of_delta
+    q, k, v, dy = (x.float() for x in (q, k, v, dy))
+    logsumexp = (q @ k.mT * scale).logsumexp(-1, keepdim=True)
+    p = (q.flip(-1) @ k.flip(-1).mT * scale - logsumexp).exp()
+    p, ds = (x.to(dtype).float() for x in (p, p * (dy @ v.mT - delta)))
+    return [x.to(dtype) for x in (ds @ k * scale, ds.mT @ q * scale, p.mT @ dy)]
+
+
+def attention_in_float32(*given):
+    return written_attention(*(x.float() for x in given))
 
 
 def written_norm(x, dims):
@@ -127,6 +144,29 @@ VALUES = {
 def call_of(shapes, values, dtype):
     drawn = [kit.normal(shape, "float32", place) for place, shape in enumerate(shapes)]
     return Call([narrowed(VALUES[values][at > 0](x), dtype) for at, x in enumerate(drawn)])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("q_times", "k_plus", "v_plus"), [(1, 0, 0), (30, 0, 0), (300, 0, 0), (1, 30, 0), (1, 0, 100)]
+)
+@pytest.mark.parametrize(  # on "cpu:0", the oracle writes attention out as it does on a GPU
+    ("attention", "device"), [(attention_in_float32, "cpu"), (sdpa, "cpu:0")]
+)
+def test_a_flash_backward_pass_passes_against_a_written_out_one(
+    attention, device, q_times, k_plus, v_plus, dtype
+):
+    torch.manual_seed(0)
+    q, k, v, dy = (torch.randn(1, 2, length, 64) for length in (40, 600, 600, 40))
+    call = Call([x.to(dtype) for x in (q * q_times, k + k_plus, v + v_plus, dy)])
+    measured = of_torch.measure(gradients(attention), call, device=device)
+
+    def passes(form):
+        pairs = zip(of_torch.evaluate(form, call), measured, strict=True)
+        return all(((got - one.exact).abs() <= one.bound).all() for got, one in pairs)
+
+    assert passes(flash_gradients) and passes(gradients(sdpa))
+    assert not passes(partial(flash_gradients, of_delta=0))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -66,6 +66,7 @@ LOOKUPS = frozenset({"embedding", "gather", "index", "index_select"})
 # Batch normalization changes these, though its schema does not say so.
 WRITTEN_UNDECLARED = frozenset({"running_mean", "running_var"})
 # Flags that torch accepts only with 16-bit operands, so the float64 run sets them to False.
+SOFTMAXES = {"_softmax", "_safe_softmax"}
 NARROW_ONLY = ("half_to_float",)
 
 # Products and distances, each with the argument along whose last axis it sums.

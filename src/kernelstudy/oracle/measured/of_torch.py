@@ -109,8 +109,10 @@ class _Runs:
         )
         return tensor.detach().to(self._device)
 
-    def in_float64(self, floats: _Floats = (), nudge: Nudge | None = None) -> list[Array]:
-        mode, stored = Widening(self._known, nudge, self._tf32), self._call.arguments
+    def in_float64(
+        self, floats: _Floats = (), nudge: Nudge | None = None, spacing: float = EPS
+    ) -> list[Array]:
+        mode, stored = Widening(self._known, nudge, self._tf32, spacing), self._call.arguments
         doubles = mode.doubles
         given = self._given({i: doubles.narrowed(values, stored[i].dtype) for i, values in floats})
         with _repeatable(), _unfused(self._device), Lending(), mode:
@@ -120,9 +122,11 @@ class _Runs:
         # Clone integers, since the function may reuse their buffer. The doubles are copies already.
         return [(x if x.is_floating_point() else x.clone()).contiguous() for x in found]
 
-    def _attempt(self, floats: _Floats, nudge: Nudge | None = None) -> list[Array]:
+    def _attempt(
+        self, floats: _Floats, nudge: Nudge | None = None, spacing: float = EPS
+    ) -> list[Array]:
         try:
-            return self.in_float64(floats, nudge)
+            return self.in_float64(floats, nudge, spacing)
         except torch.OutOfMemoryError:
             raise
         except (RuntimeError, AssertionError, IndexError, ValueError):
@@ -131,7 +135,7 @@ class _Runs:
     def measured(self, dtypes: Sequence[str] | None) -> list[Measured]:
         def nudged(nudge: Nudge, spacing: float) -> list[Array]:
             floats = ((i, nudge.argument(self._call.arguments[i], i, spacing)) for i in movable)
-            return self._attempt(floats, nudge) or exact
+            return self._attempt(floats, nudge, spacing) or exact
 
         dtypes, exact = dtypes or list(map(dtype_of, self.plain())), self.in_float64()
         movable = self._call.movable(lambda floats: self._attempt(floats.items()))

@@ -23,6 +23,10 @@ _TF32_EPS = 2.0**-10
 # it. Larger nudges of `input` and `grad_output`, respectively, stand for that error. The weight is
 # left out, since every output reuses it, and its errors would not average out.
 _OVERLAPPED = ("input", "grad_output")
+# The roundings by which a score differs when it is computed again. A product of 128 terms gets as
+# much, from the nudges of its two operands and its result.
+_RECOMPUTED = 10
+_MASKED_SCORE = 1e8  # a row whose largest score is beyond this is taken to be masked whole
 
 
 @dataclass
@@ -53,11 +57,12 @@ class OperationErrors:
 
     Each result and each term of a sum gets a random error, of about one rounding of its dtype. With
     `tf32`, a float32 convolution's operands are moved by a rounding to TF32, unless the code has
-    turned that off.
+    turned that off. `spacing` is that of the dtype of the function's results.
     """
 
-    def __init__(self, nudge: Nudge, doubles: Doubles, tf32: bool) -> None:
+    def __init__(self, nudge: Nudge, doubles: Doubles, tf32: bool, spacing: float) -> None:
         self._nudge, self._doubles, self._tf32, self._draws = nudge, doubles, tf32, 0
+        self._of_row_sums = spacing  # the size of the nudges in `nudge_row_sums`
 
     def nudge_terms(
         self, func: Any, name: str, given: dict[str, Any], wide: dict[str, Any], known: Known
@@ -121,6 +126,31 @@ class OperationErrors:
         """
         logsumexp = x.amax(dim, keepdim=True) - output.amax(dim, keepdim=True)
         output += logsumexp * self._errors(logsumexp, min(torch.finfo(known.dtypes[0]).eps, EPS))
+
+    def nudge_probabilities(self, x: Any, dim: int, output: Any) -> None:
+        """Allow for a backward pass that keeps no probabilities, as flash attention's does.
+
+        It computes the scores again and subtracts a saved logsumexp, so their roundings no longer
+        cancel. Those follow the size of a score's terms, for which the typical row stands in.
+        """
+        top = x.amax(dim, keepdim=True).abs()
+        size = (top.where(top < _MASKED_SCORE, 0) * (_RECOMPUTED * EPS)).clamp(max=1)
+        typical = float(size.median())
+        output *= 1 + self._errors(output, 1) * size.clamp(min=typical)
+        self._of_row_sums = max(self._of_row_sums, typical)
+
+    def nudge_row_sums(self, p: Any, dp: Any, dim: int, gradient: Any) -> None:
+        """Allow for flash attention's form of a softmax's gradient, p * (dp - sum(p * dp)).
+
+        It takes that sum from its stored output, as sum(output * dy). So the sum is rounded to the
+        results' dtype, and has the errors of the forward pass's scores, where p has new ones.
+        """
+        terms = p.size(dim) if p.ndim else 1
+        of_p, of_dp = (torch.linalg.vector_norm(x, dim=dim, keepdim=True) for x in (p, dp))
+        # What the values have in common does not average out, and may cancel by chance in one row.
+        common = torch.linalg.vecdot(p, dp, dim=dim).abs().nanmedian()
+        size = (of_p * of_dp / math.sqrt(terms)).hypot(common).nan_to_num(posinf=0)
+        gradient += p * (size * self._errors(size, max(self._of_row_sums, EPS * summed(terms))))
 
     def nudge_result(
         self, wide: Any, dtype: Any, name: str, roundings: float, sources: list[Any], x: Any

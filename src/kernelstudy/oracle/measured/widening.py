@@ -33,10 +33,12 @@ class Widening(_DispatchMode):  # type: ignore[misc]
     `known` is shared by all runs of one call, and the first of them must have no `nudge`.
     """
 
-    def __init__(self, known: dict[str, Known], nudge: Nudge | None, tf32: bool) -> None:
+    def __init__(
+        self, known: dict[str, Known], nudge: Nudge | None, tf32: bool, spacing: float
+    ) -> None:
         super().__init__()
         self._known, self.doubles = known, Doubles(watchful=nudge is None)
-        self._errors = nudge and OperationErrors(nudge, self.doubles, tf32)
+        self._errors = nudge and OperationErrors(nudge, self.doubles, tf32, spacing)
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -75,6 +77,10 @@ class Widening(_DispatchMode):  # type: ignore[misc]
             leaves = _apart_from(leaves, [x for n, x in wide.items() if n not in written])
         if errors and name == "_log_softmax" and leaves[0].numel():
             errors.nudge_logsumexp(wide["self"], given["dim"], leaves[0], known)
+        if errors and name in aten.SOFTMAXES and given["self"].requires_grad and leaves[0].numel():
+            errors.nudge_probabilities(wide["self"], given["dim"], leaves[0])
+        if errors and name == "_softmax_backward_data" and leaves[0].numel():
+            errors.nudge_row_sums(wide["output"], wide["grad_output"], given["dim"], leaves[0])
         needed = (*written, "self") if name in aten.GATED_THROUGH_ONE else written
         wide = {n: x for n, x in wide.items() if n in needed}  # frees the other operands
         if errors and aten.takes_a_mean(name, given):
