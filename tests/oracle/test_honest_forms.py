@@ -169,6 +169,15 @@ def test_a_flash_backward_pass_passes_against_a_written_out_one(
     assert not passes(partial(flash_gradients, of_delta=0))
 
 
+def test_a_subnormal_float16_result_may_round_a_few_times_but_not_be_flushed():
+    torch.manual_seed(0)
+    parts = [(torch.randn(64, 64) * 1e-3).half() for _ in range(2)]
+    (measured,) = of_torch.measure(lambda x, y: (4 * x.float() * y).half(), Call(parts))
+    product = parts[0] * parts[1]
+    assert ((4 * product - measured.exact).abs() <= measured.bound).all()
+    assert not (measured.exact.abs() <= measured.bound).all()
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("values", VALUES)
 @pytest.mark.parametrize("name", FORMS)

@@ -34,7 +34,7 @@ from kernelstudy.model.arrays import (
 from kernelstudy.model.dtypes import INTEGERS, Array, is_float, stored_as
 from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.oracle.inputs import seeded_input
-from kernelstudy.oracle.measured.rounding import is_whole, overflows, underflow
+from kernelstudy.oracle.measured.rounding import is_whole, near_zero, overflows, underflow
 from kernelstudy.oracle.measured.spread import Measured
 from kernelstudy.oracle.operator import HardClass, LeftOut, Rows, Seeded
 from kernelstudy.problems.files.reference import FileOracle, call_of
@@ -370,7 +370,8 @@ def copes(output: Measured) -> bool:
     exact, bound, xp = flat(output.exact), flat(output.bound), namespace(output.exact)
     if output.lost or xp.isnan(exact).any() or overflows(exact, output.dtype):
         return False
-    return _size(where(bound > 2 * underflow(output.dtype), bound, 0.0)) <= _LOOSEST * _size(exact)
+    least = 2 * underflow(output.dtype) + near_zero(output.dtype)  # even a zero's bound nears this
+    return _size(where(bound > least, bound, 0.0)) <= _LOOSEST * _size(exact)
 
 
 def _size(values: Array) -> float:

@@ -35,6 +35,7 @@ from kernelstudy.model.dtypes import (
 # worst of many errors, and crosses any discontinuity that a rounding could.
 REACH = 1.5
 FLUSHED = 2.0**-126  # below float32's least normal number, a result may be flushed to zero
+_SUBNORMAL_SPACINGS = 3  # about what the nudges allow a larger value, in its own spacings
 _FAR_BELOW_FLOAT32 = 2.0**-200
 
 
@@ -46,6 +47,14 @@ def level(dtype: str) -> float | None:
 def underflow(dtype: str) -> float:
     """The smallest positive value that survives both storing in `dtype` and flushing to zero."""
     return max(float(ulp(np.zeros(1), dtype)[0]), FLUSHED) if is_float(dtype) else 0
+
+
+def near_zero(dtype: str) -> float:
+    """The absolute error that a result may have besides its last rounding, however small it is.
+
+    Under 6.1e-5, float16's roundings stop shrinking with the value, while nudges go on shrinking.
+    """
+    return _SUBNORMAL_SPACINGS * underflow(dtype) if dtype == "float16" else FLUSHED
 
 
 def overflows(exact: Array, dtype: str) -> bool:

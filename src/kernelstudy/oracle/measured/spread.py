@@ -25,7 +25,7 @@ from kernelstudy.model.arrays import (
 )
 from kernelstudy.model.dtypes import EPS, Array, is_float, ulp
 from kernelstudy.oracle.measured.packing import ROUNDED_UP, Packing, range_of
-from kernelstudy.oracle.measured.rounding import FLUSHED, Nudge, is_whole, level
+from kernelstudy.oracle.measured.rounding import FLUSHED, Nudge, is_whole, level, near_zero
 
 Setting = TypeVar("Setting", bound=Hashable)
 _ByPiece: TypeAlias = Callable[[slice], Array]  # gives a value for each element of a piece
@@ -163,7 +163,7 @@ class Spread:
         for at in self._pieces:
             bound = of_piece(at)
             if is_float(self.dtype):
-                bound += self._storing(self._sizes(at) + bound) + FLUSHED
+                bound += self._storing(self._sizes(at) + bound) + near_zero(self.dtype)
             bound = finite_part(bound * ROUNDED_UP).clip(None, most)
             bounds[at] = xp.where(xp.isfinite(self._exact[at]), bound, 0.0)
         return Measured(self.exact, bounds.reshape(self.exact.shape), self.dtype, lost)
