@@ -169,6 +169,25 @@ def test_a_flash_backward_pass_passes_against_a_written_out_one(
     assert not passes(partial(flash_gradients, of_delta=0))
 
 
+def test_a_flash_backward_pass_may_round_the_gradient_of_its_scores_to_subnormals():
+    torch.manual_seed(0)
+    q, k, v, dy = (torch.randn(1, 2, length, 64) for length in (33, 4099, 4099, 33))
+    call = Call([x.half() for x in (q, k, v / 3000, dy)])
+    measured = of_torch.measure(gradients(attention_in_float32), call)
+    for got, one in zip(of_torch.evaluate(flash_gradients, call), measured, strict=True):
+        assert ((got - one.exact).abs() <= one.bound).all()
+        assert not (one.exact.abs() <= one.bound).all()
+
+
+def test_the_gradient_of_an_unlikely_labels_loss_keeps_a_tight_bound():
+    def gradient(x):
+        return torch.autograd.grad(x.requires_grad_().softmax(-1)[:, 0].log().sum(), x)
+
+    torch.manual_seed(0)
+    (measured,) = of_torch.measure(gradient, Call([8 * torch.randn(32, 300)]))
+    assert measured.bound.norm() < 1e-3 * measured.exact.norm()
+
+
 def test_a_subnormal_float16_result_may_round_a_few_times_but_not_be_flushed():
     torch.manual_seed(0)
     parts = [(torch.randn(64, 64) * 1e-3).half() for _ in range(2)]

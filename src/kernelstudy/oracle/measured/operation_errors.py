@@ -15,7 +15,7 @@ from kernelstudy.model.arrays import largest, namespace
 from kernelstudy.model.dtypes import EPS
 from kernelstudy.oracle.measured import aten
 from kernelstudy.oracle.measured.doubles import Doubles, holds_floats
-from kernelstudy.oracle.measured.rounding import Nudge, summed
+from kernelstudy.oracle.measured.rounding import Nudge, level, summed, underflow
 
 (tree_leaves,) = torch_private.pytree("tree_leaves")
 _TF32_EPS = 2.0**-10
@@ -26,6 +26,8 @@ _OVERLAPPED = ("input", "grad_output")
 # The roundings by which a score differs when it is computed again. A product of 128 terms gets as
 # much, from the nudges of its two operands and its result.
 _RECOMPUTED = 10
+_SAMPLED = 64  # the elements of a row whose median size is taken
+_MEDIAN_SIZE = 0.67  # of a standard normal value
 _MASKED_SCORE = 1e8  # a row whose largest score is beyond this is taken to be masked whole
 
 
@@ -63,6 +65,7 @@ class OperationErrors:
     def __init__(self, nudge: Nudge, doubles: Doubles, tf32: bool, spacing: float) -> None:
         self._nudge, self._doubles, self._tf32, self._draws = nudge, doubles, tf32, 0
         self._of_row_sums = spacing  # the size of the nudges in `nudge_row_sums`
+        self._in_float16 = spacing == level("float16")
 
     def nudge_terms(
         self, func: Any, name: str, given: dict[str, Any], wide: dict[str, Any], known: Known
@@ -146,11 +149,17 @@ class OperationErrors:
         results' dtype, and has the errors of the forward pass's scores, where p has new ones.
         """
         terms = p.size(dim) if p.ndim else 1
-        of_p, of_dp = (torch.linalg.vector_norm(x, dim=dim, keepdim=True) for x in (p, dp))
+        # Each of dp is a value times dy, so a typical one shows the size of that sum's terms. It is
+        # a median, since the loss -log(p) has one huge dp, and no such sum.
+        some = dp.index_select(dim, torch.arange(0, terms, -(-terms // _SAMPLED), device=dp.device))
+        typical = some.abs().median(dim, keepdim=True).values / _MEDIAN_SIZE
         # What the values have in common does not average out, and may cancel by chance in one row.
         common = torch.linalg.vecdot(p, dp, dim=dim).abs().nanmedian()
-        size = (of_p * of_dp / math.sqrt(terms)).hypot(common).nan_to_num(posinf=0)
+        size = torch.linalg.vector_norm(p, dim=dim, keepdim=True) * typical
+        size = size.hypot(common).nan_to_num(posinf=0)
         gradient += p * (size * self._errors(size, max(self._of_row_sums, EPS * summed(terms))))
+        if self._in_float16:  # it is rounded for the next product, and often is subnormal then
+            gradient += self._errors(gradient, 1) * gradient.abs().clamp(max=underflow("float16"))
 
     def nudge_result(
         self, wide: Any, dtype: Any, name: str, roundings: float, sources: list[Any], x: Any
