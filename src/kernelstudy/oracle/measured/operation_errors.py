@@ -152,7 +152,7 @@ class OperationErrors:
         # Each of dp is a value times dy, so a typical one shows the size of that sum's terms. It is
         # a median, since the loss -log(p) has one huge dp, and no such sum.
         some = dp.index_select(dim, torch.arange(0, terms, -(-terms // _SAMPLED), device=dp.device))
-        typical = some.abs().median(dim, keepdim=True).values / _MEDIAN_SIZE
+        typical = some.abs().quantile(0.5, dim, keepdim=True) / _MEDIAN_SIZE
         # What the values have in common does not average out, and may cancel by chance in one row.
         common = torch.linalg.vecdot(p, dp, dim=dim).abs().nanmedian()
         size = torch.linalg.vector_norm(p, dim=dim, keepdim=True) * typical
