@@ -3,14 +3,14 @@
 import sys
 from typing import Any
 
-from kernelstudy.model.arrays import device_of
+import numpy as np
 
 _SPARE_SHARE = 0.4  # what is kept must leave this share of a GPU's memory free
 
 
 def spare_copy(values: Any) -> Any:
     """A copy of a NumPy array or a torch tensor."""
-    if not device_of(values):
+    if isinstance(values, np.ndarray):
         return values.copy()
     return values.cpu() if _lacks_room(values) else values.clone()
 
