@@ -45,9 +45,8 @@ def prepare(
     if options.check:
         changed = (arguments.values[at] for at in last.overwrites)
         room.require([*last.returned.values(), *((dtype_of(x), x.shape) for x in changed)])
-    if options.check and options.vary:
-        arguments = emptied(last, arguments, state)
-    if options.check:
+        if options.vary:
+            arguments = emptied(last, arguments, state)
         checks = checks_of(name, last, variants, arguments, state, options)
     else:
         checks = no_checks(name, last, arguments)

@@ -77,7 +77,7 @@ def ulp(exact: Array, dtype: str) -> Array:
     """The gap between neighbouring values of `dtype` at each float64 value of `exact`."""
     xp = _library(exact)
     gap: Array = (exact.view(xp.int64) & _EXPONENT).view(xp.float64) * spacing_at_one(dtype)
-    xp.clip(gap, _GAPS[dtype][1], None, out=gap)
+    xp.clip(gap, spacing_at_zero(dtype), None, out=gap)
     return gap
 
 

@@ -60,13 +60,14 @@ class Probes:
         # If no input can change: the first and last elements of each distinct answer, by variant
         # and checksum.
         self._unchanged: dict[object, tuple[Outcome, list[Array]]] = {}
+        self._dear_sets = [f"{trial.protocol.seed}/{turn}" for turn in range(_DEAR_SETS)]  # seeds
         # Generate the sets now, since in a visit that would count towards the variant's time limit.
-        for turn in range(_DEAR_SETS if trial.inputs.have_structure else 0):
-            trial.inputs.generated(f"{trial.protocol.seed}/{turn}")
+        for values in self._dear_sets if trial.inputs.have_structure else ():
+            trial.inputs.generated(values)
         if not self._changes_all:
             trial.fill(buffers, self._key)
         else:
-            self._change(f"{trial.protocol.seed}/0")
+            self._change(self._dear_sets[0])
 
     @property
     def _changes_all(self) -> bool:
@@ -82,7 +83,7 @@ class Probes:
             self._buffers.poison()
         elif trial.inputs.are_dear:
             self._changes += 1
-            self._change(f"{trial.protocol.seed}/{self._changes % _DEAR_SETS}")
+            self._change(self._dear_sets[self._changes % _DEAR_SETS])
         else:
             self._change(f"{self._key}/{step}/{outcome.variant}")
 
@@ -134,8 +135,8 @@ class Probes:
         The checksums of the right answers are recorded, so that a round need not run the oracle.
         """
         trial = self._trial
-        for turn in range(_DEAR_SETS):
-            self._change(f"{trial.protocol.seed}/{turn}")
+        for values in self._dear_sets:
+            self._change(values)
             for outcome in (o for o in trial.live() if not trial.is_copy(o)):
                 with trial.attend(outcome):
                     samplers[outcome.variant].sample(1)

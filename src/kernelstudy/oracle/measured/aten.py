@@ -25,6 +25,8 @@ THROUGH_ONE = frozenset(
 )
 # These are x times a THROUGH_ONE function, so their error is |x| times that function's.
 GATED_THROUGH_ONE = frozenset({"gelu", "mish"})
+# A backward pass may compute the results of these again, as flash attention does.
+SOFTMAXES = frozenset({"_softmax", "_safe_softmax"})
 # These add up the elements of their first argument as they are.
 PLAIN_SUMS = frozenset(
     """
@@ -66,7 +68,6 @@ LOOKUPS = frozenset({"embedding", "gather", "index", "index_select"})
 # Batch normalization changes these, though its schema does not say so.
 WRITTEN_UNDECLARED = frozenset({"running_mean", "running_var"})
 # Flags that torch accepts only with 16-bit operands, so the float64 run sets them to False.
-SOFTMAXES = {"_softmax", "_safe_softmax"}
 NARROW_ONLY = ("half_to_float",)
 
 # Products and distances, each with the argument along whose last axis it sums.

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-import numpy as np
-
 from kernelstudy.method import seeded
 from kernelstudy.model.arrays import (
     device_of,
@@ -26,7 +24,7 @@ from kernelstudy.model.dtypes import (
     is_float,
     narrowed,
     spacing_at_one,
-    ulp,
+    spacing_at_zero,
     widened,
 )
 
@@ -46,7 +44,7 @@ def level(dtype: str) -> float | None:
 
 def underflow(dtype: str) -> float:
     """The smallest positive value that survives both storing in `dtype` and flushing to zero."""
-    return max(float(ulp(np.zeros(1), dtype)[0]), FLUSHED) if is_float(dtype) else 0
+    return max(spacing_at_zero(dtype), FLUSHED) if is_float(dtype) else 0
 
 
 def near_zero(dtype: str) -> float:

@@ -145,9 +145,8 @@ class _Source:
 
     def refine(self, problem: Problem) -> Problem:
         tried = self._try(problem)
-        moved_bytes = sum(x.size_bytes for x in (*tried.inputs, *tried.outputs))
         problem = replace(problem, inputs=tried.inputs, rows=tried.rows, foreign=tried.foreign)
-        return replace(problem, moved_bytes=moved_bytes + tried.weights_bytes)
+        return replace(problem, moved_bytes=tried.held_bytes)
 
     def generate(self, problem: Problem, seeded: Seeded, seed: int) -> dict[int, Array]:
         return dict(enumerate(self._tensors(problem, seed)))
