@@ -44,6 +44,7 @@ ON_A_CPU, ON_A_GPU = cpu(100, ("aten::exp", 1, 95)), gpu(100, ("fused", 1, 98, t
         (gpu(400, ("fused", 1, 100), allocating_us=250), "250 us allocating"),
         (gpu(400, ("small", 40, 100)), "40 kernels against 1"),
         (gpu(400, ("void k<4>(float*)", 1, 398, taking(blocks=16))), "k with 16 blocks"),
+        (gpu(400, ("k", 1, 398, taking(blocks=1))), "k with 1 block against"),
         (gpu(400, ("k", 1, 398, taking(local_bytes=560))), "560 bytes"),
     ],
 )

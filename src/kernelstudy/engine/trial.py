@@ -366,7 +366,7 @@ class Trial:
         if input_class != TIMED or not finding.is_within(self._leeway(outcome)):
             self.wrong(outcome, fault)
         elif all(found.cause != INEXACT for found in outcome.findings):
-            message = f"is less accurate than the bound allows, by up to {worst:.2g} times"
+            message = f"is less accurate than the bound allows, by up to {worst:,.1f} times"
             outcome.findings.append(replace(fault, cause=INEXACT, message=message))
 
     def _leeway(self, outcome: Outcome) -> Mapping[str, float]:

@@ -114,8 +114,9 @@ def _within(slow: Kernel, fast: Kernel) -> Iterator[str]:
     # Blame idle multiprocessors only if the ratio of those in use is at least sqrt(time ratio).
     factor = max(_CLEAR_FACTOR, math.sqrt(slow.time_us / max(fast.time_us, 1)))
     if other.sm_share >= factor * own.sm_share and other.blocks > own.blocks:
+        blocks = "1 block" if own.blocks == 1 else f"{own.blocks:,} blocks"
         yield (
-            f"launches {_name(slow)} with {own.blocks:,} blocks against {other.blocks:,}, "
+            f"launches {_name(slow)} with {blocks} against {other.blocks:,}, "
             f"and uses {own.sm_share:.0%} of the GPU's multiprocessors"
         )
     # A few spilled values cost little, so require spills of at least half the registers' bytes.
