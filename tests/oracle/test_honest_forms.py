@@ -10,6 +10,7 @@ torch = pytest.importorskip("torch")
 
 import catalogue as kit  # noqa: E402
 import torch.nn.functional as F  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from kernelstudy.model.dtypes import narrowed  # noqa: E402
 from kernelstudy.oracle.measured import of_torch  # noqa: E402
@@ -162,8 +163,7 @@ def test_a_flash_backward_pass_passes_against_a_written_out_one(
     measured = of_torch.measure(gradients(attention), call, device=device)
 
     def passes(form):
-        pairs = zip(of_torch.evaluate(form, call), measured, strict=True)
-        return all(((got - one.exact).abs() <= one.bound).all() for got, one in pairs)
+        return within(measured, of_torch.evaluate(form, call))
 
     assert passes(flash_gradients) and passes(gradients(sdpa))
     assert not passes(partial(flash_gradients, of_delta=0))
@@ -177,6 +177,93 @@ def test_a_flash_backward_pass_may_round_the_gradient_of_its_scores_to_subnormal
     for got, one in zip(of_torch.evaluate(flash_gradients, call), measured, strict=True):
         assert ((got - one.exact).abs() <= one.bound).all()
         assert not (one.exact.abs() <= one.bound).all()
+
+
+def exponentials(x):
+    return torch.exp(x - x.max(-1, keepdim=True).values)
+
+
+def softmax_of_exp(x):
+    e = exponentials(x)
+    return e / e.sum(-1, keepdim=True)
+
+
+def attention_of_exp(q, k, v):
+    e = exponentials(q @ k.mT * q.shape[-1] ** -0.5)
+    return e @ v / torch.sum(e, dim=3)[..., None]
+
+
+def gradient(function):
+    def of_the_first(x, dy):
+        return torch.autograd.grad(function(x.requires_grad_()), x, dy)
+
+    return of_the_first
+
+
+def within(measured, results):
+    pairs = zip(results, measured, strict=True)
+    return all(((got - one.exact).abs() <= one.bound).all() for got, one in pairs)
+
+
+@pytest.mark.parametrize("q_times", [1, 30, 300])
+def test_a_flash_backward_pass_passes_against_a_softmax_of_exp(q_times):
+    torch.manual_seed(0)
+    q, k, v, dy = (torch.randn(1, 2, 200, 64) for _ in range(4))
+    call = Call([q * q_times, k, v, dy])
+    measured = of_torch.measure(gradients(attention_of_exp), call)
+    assert within(measured, of_torch.evaluate(flash_gradients, call))
+    assert within(measured, of_torch.evaluate(gradients(sdpa), call))
+    assert not within(measured, of_torch.evaluate(partial(flash_gradients, of_delta=0.9), call))
+
+
+@pytest.mark.parametrize("times", [1, 30, 300])
+@pytest.mark.parametrize(
+    ("written", "fused"),
+    [
+        (softmax_of_exp, lambda x: x.softmax(-1)),
+        (
+            lambda x: x - (exponentials(x).sum(-1).log() + x.amax(-1))[:, None],
+            lambda x: x - x.logsumexp(-1, keepdim=True),
+        ),
+    ],
+)
+def test_torchs_gradient_passes_against_that_of_exp(written, fused, times):
+    torch.manual_seed(0)
+    x, dy = times * torch.randn(64, 1000), torch.randn(64, 1000)
+    measured = of_torch.measure(gradient(written), Call([x, dy]))
+    assert within(measured, of_torch.evaluate(gradient(fused), Call([x, dy])))
+    (own,) = of_torch.measure(gradient(fused), Call([x, dy]))
+    assert measured[0].bound.norm() < 4 * own.bound.norm()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        exponentials,
+        lambda x: (x - x.amax(-1, keepdim=True).detach()).exp(),
+        lambda x: (x - x.mean(-1, keepdim=True)).exp(),
+        lambda x: (x - x.amax(-1, keepdim=True)).mul_(2).exp(),
+        lambda x: (e := exponentials(x)) / e.sum(0),
+        lambda x: exponentials(x.masked_fill(torch.arange(50)[:, None] < 9, -3e38)) * x,
+        lambda x: checkpoint(softmax_of_exp, x, use_reentrant=False),
+        torch.vmap(torch.func.grad(lambda row: softmax_of_exp(row).square().sum())),
+    ],
+)
+def test_any_use_of_shifted_exponentials_keeps_its_own_gradient(function):
+    torch.manual_seed(0)
+    x, dy = torch.randn(50, 50), torch.randn(50, 50)
+    (measured,) = of_torch.measure(gradient(function), Call([x, dy]))
+    assert 1e-6 < measured.bound.norm() / measured.exact.norm() < 1e-4
+
+
+def test_promoting_two_types_does_not_give_the_oracles_float64():
+    def of_dtype(dtype):
+        return lambda x: x.to(dtype(x)).cumsum(1).sin().to(x.dtype)
+
+    call = Call([kit.normal(ROWS, "float32", "x")])
+    promoted = of_dtype(lambda x: torch.promote_types(x.dtype, torch.float32))
+    (got,), (plain,) = (of_torch.measure(f, call) for f in (promoted, of_dtype(lambda x: x.dtype)))
+    assert (got.bound == plain.bound).all()
 
 
 def test_the_gradient_of_an_unlikely_labels_loss_keeps_a_tight_bound():

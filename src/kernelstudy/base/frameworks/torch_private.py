@@ -166,6 +166,11 @@ def transform_detector() -> Callable[[], bool]:
     return lambda: in_functorch() or forward_ad._current_level >= 0
 
 
+def hooks_saved_tensors() -> bool:
+    """Whether hooks get the tensors that autograd saves, as inside a checkpoint."""
+    return find("torch._C._autograd:_top_saved_tensors_default_hooks")(True) is not None
+
+
 def watch_detector() -> Callable[[], bool]:
     """A function that says whether a dispatch mode, jit.trace or a transform is active."""
     modes, is_tracing = find("torch._C:_len_torch_dispatch_stack"), find("torch._C:_is_tracing")

@@ -65,6 +65,8 @@ _UNSCALED = {
 _MEAN_OF_BAG, _SUM_OF_BAG = 1, 0
 # These pick elements of their first argument, which may be a far larger table.
 LOOKUPS = frozenset({"embedding", "gather", "index", "index_select"})
+# These compute a dtype, so they must see the dtypes that the code asked for, and not float64.
+OF_DTYPES = frozenset({"promote_types", "result_type"})
 # Batch normalization changes these, though its schema does not say so.
 WRITTEN_UNDECLARED = frozenset({"running_mean", "running_var"})
 # Flags that torch accepts only with 16-bit operands, so the float64 run sets them to False.

@@ -5,7 +5,7 @@ factors near 1, which stand for roundings. How far the outputs move gives their 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -31,6 +31,7 @@ from kernelstudy.oracle.measured.operation_errors import Known
 from kernelstudy.oracle.measured.rounding import Nudge, level
 from kernelstudy.oracle.measured.spread import Measured, spreads
 from kernelstudy.oracle.measured.widening import Widening, onednn
+from kernelstudy.oracle.measured.written_softmax import through_torchs_softmax
 
 _IDLE_BYTES = 4 << 30
 _Floats: TypeAlias = Iterable[tuple[int, Array]]  # (position, new values) for some arguments
@@ -88,6 +89,7 @@ class _Runs:
         self._function, self._call = function, Call(stored, call.mutated)
         self._device, self._tf32 = device, tf32
         self._known: dict[str, Known] = {}
+        self._differentiates_exp = False  # as the first run in float64 shows
 
     def _given(self, made: Mapping[int, Any]) -> list[Any]:
         """The arguments for one run: those in `made`, by position, and copies of the others."""
@@ -115,8 +117,10 @@ class _Runs:
         mode, stored = Widening(self._known, nudge, self._tf32, spacing), self._call.arguments
         doubles = mode.doubles
         given = self._given({i: doubles.narrowed(values, stored[i].dtype) for i, values in floats})
-        with _repeatable(), _unfused(self._device), Lending(), mode:
+        rewriting = through_torchs_softmax if nudge and self._differentiates_exp else nullcontext
+        with _repeatable(), _unfused(self._device), rewriting(), Lending(), mode:
             results = self._call.results(self._function, given)
+        self._differentiates_exp |= mode.differentiates_exp
         del given  # free the arguments, since a result may need a copy
         found = [self._tensor_of(doubles.wide(x)) for x in results]
         # Clone integers, since the function may reuse their buffer. The doubles are copies already.

@@ -39,6 +39,7 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         super().__init__()
         self._known, self.doubles = known, Doubles(watchful=nudge is None)
         self._errors = nudge and OperationErrors(nudge, self.doubles, tf32, spacing)
+        self.differentiates_exp = False  # whether an `exp` so far was of a tensor with a gradient
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -48,11 +49,12 @@ class Widening(_DispatchMode):  # type: ignore[misc]
             with self:
                 if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
-        if func.is_view or torch.Tag.inplace_view in func.tags:
-            return func(*args, **kwargs)
         name = func.overloadpacket.__name__.removesuffix("_")
+        if func.is_view or torch.Tag.inplace_view in func.tags or name in aten.OF_DTYPES:
+            return func(*args, **kwargs)
         if name in aten.LOOKUPS and not func._schema.is_mutable and self.doubles.is_exact(args[0]):
             return func(*args, **kwargs)
+        self.differentiates_exp |= name == "exp" and args[0].requires_grad
         names = [argument.name for argument in func._schema.arguments]
         given = dict(zip(names, args, strict=False)) | kwargs
         if name == "scatter" and "reduce" in given:
