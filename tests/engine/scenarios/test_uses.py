@@ -162,6 +162,24 @@ def test_an_expanded_gradient_passes_a_kernel_whose_programs_each_add_many_rows(
     assert found.passed("a") and "strided-grad" in found.outcomes("a")[0].scenarios
 
 
+def takes_channels_last_for_dense(x):
+    if not x.movedim(1, -1).is_contiguous():
+        x = x.contiguous()
+    return 2 * x.as_strided((x.numel(),), (1,)).view(x.shape)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 4, 5), (1, 3, 2, 4, 5)])
+def test_channels_last_is_tried_and_reproduced(shape):
+    torch.manual_seed(0)
+    variants = {"faulty": takes_channels_last_for_dense, "honest": lambda x: x + x}
+    faults = kernelstudy.bench(variants, torch.randn(shape))._results.histories[0].faults()
+    assert {name: fault.input_class for name, fault in faults.items()} == {"faulty": "transposed"}
+    lines, honest = faults["faulty"].reproduction, variants["honest"]
+    exec(lines, {"kernel": honest, "reference": honest})
+    with pytest.raises(AssertionError, match="not close"):
+        exec(lines, {"kernel": takes_channels_last_for_dense, "reference": honest})
+
+
 def test_the_report_lists_only_what_ran(tried):
     assert tried("uses").passed("waives_slices")
     pilots = {"first": tried("uses").pilot[0]}

@@ -1,5 +1,6 @@
 """Scenarios of the same values, with other strides or at other addresses."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -21,8 +22,10 @@ _LAYOUTS: Mapping[Layout, tuple[str, str]] = {
     "sliced": ("as a column slice", "torch.cat([{x}, -{x}], -1)[..., : {x}.shape[-1]]"),
     "transposed": ("transposed in memory", "{x}.mT.contiguous().mT"),
     "permuted": ("permuted in memory", "{x}.transpose(-2, -3).contiguous().transpose(-2, -3)"),
+    "channels_last": ("as channels_last", "{x}.movedim(1, -1).contiguous().movedim(-1, 1)"),
     "expanded": ("expanded from one row", "{x}[:1].expand_as({x})"),
 }
+_REORDERED: Sequence[Layout] = ("transposed", "permuted", "channels_last")
 _MISALIGNED = "{x} = torch.cat([{x}.new_zeros(1), {x}.flatten()])[1:].view({x}.shape)"
 
 
@@ -31,14 +34,15 @@ def column_slices(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
 
 
 def transposed(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
-    for layout in ("transposed", "permuted"):
+    for layout in _REORDERED:
         yield from _in_turn(stage.trial, layout, gradients=False)
 
 
 def strided_gradients(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
     """Pass strided output gradients, as autograd does after `cat`, `transpose` or `sum`."""
     trial, problem = stage.trial, stage.trial.problem
-    for layout in ("sliced", "transposed", "permuted"):
+    yield from _in_turn(trial, "sliced", gradients=True)
+    for layout in _REORDERED:
         yield from _in_turn(trial, layout, gradients=True)
     places = [at for at in _places(problem, "expanded", True) if at in trial.inputs.drawn]
     if not places:
@@ -102,6 +106,8 @@ def _differs(operand: Operand, layout: Layout) -> bool:
         "sliced": [operand.size // shape[-1]],
         "transposed": (1, *shape)[-2:],
         "permuted": (1, 1, *shape)[-3:-1],
+        # torch has this format only for NCHW and NCDHW.
+        "channels_last": (shape[1], math.prod(shape[2:])) if len(shape) in (4, 5) else (1,),
         "expanded": shape[:1],
     }
     return min(sizes[layout]) > 1

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from kernelstudy.variants.calls.arrays import Arrays
     from kernelstudy.variants.calls.functions import Function
 
-Layout: TypeAlias = Literal["sliced", "transposed", "permuted", "expanded"]
+Layout: TypeAlias = Literal["sliced", "transposed", "permuted", "channels_last", "expanded"]
 Called: TypeAlias = tuple[Any, Sequence[Any]]  # what a call returned, and its inputs
 Use: TypeAlias = Callable[["Caller"], Called]
 _PADDING = 64  # elements added to a row; a multiple of 64 keeps its alignment
@@ -160,16 +161,28 @@ def _view(arrays: "Arrays", values: Array, layout: Layout | None, padding: int) 
             wider = _new(values, (*shape[:-1], shape[-1] + padding))
             bits(wider)[..., : shape[-1]] = bits(values)
             return arrays.upload(wider)[..., : shape[-1]]
-        case "transposed" | "permuted":
-            axes = (-1, -2) if layout == "transposed" else (-2, -3)
-            swapped = values.swapaxes(*axes)
-            return arrays.upload(_new(values, swapped.shape, swapped)).swapaxes(*axes)
+        case "transposed":
+            return _swapped(arrays, values, [(-1, -2)])
+        case "permuted":
+            return _swapped(arrays, values, [(-2, -3)])
+        case "channels_last":  # axis 1 moves to the end, one place at a time
+            return _swapped(arrays, values, list(pairwise(range(1, len(shape)))))
         case "expanded":
             whole = _new(values, shape)
             bits(whole)[:1] = bits(values)[:1]
             first_row = arrays.upload(whole)[:1]
             return first_row.expand(shape)
     return arrays.upload(values)
+
+
+def _swapped(arrays: "Arrays", values: Array, swaps: Sequence[tuple[int, int]]) -> Any:
+    """The values in their own shape, but with these pairs of axes swapped in memory, in turn."""
+    for axes in swaps:
+        values = values.swapaxes(*axes)
+    view = arrays.upload(_new(values, values.shape, values))
+    for axes in reversed(swaps):
+        view = view.swapaxes(*axes)
+    return view
 
 
 def _new(like: Array, shape: Sequence[int], values: Array | None = None) -> Array:
