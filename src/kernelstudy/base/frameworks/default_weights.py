@@ -71,6 +71,9 @@ class Moves:
 
     only: Collection[Default] | None = None  # move only these defaults; None for all
     hardening: Hardening | None = None
+    # Also move the constants of a layer that is not yet assigned, unsaved buffers and plain tensor
+    # attributes. These may be true constants, so this is only ever tried, and only on a candidate.
+    is_eager: bool = False
     made: Counter[Default] = field(default_factory=Counter)
     drawn: list[Draw] = field(default_factory=list)  # the random weights; only with a `hardening`
     _weights: dict[int, _Weight] = field(default_factory=dict)  # by the tensor's id
@@ -90,10 +93,16 @@ class Moves:
         def of_parameter(owner: Any, name: str, parameter: Any) -> None:
             if not type(owner).__module__.startswith("torch."):  # torch's layers fill theirs later
                 self._add(parameter, is_buffer=False)
+            elif self.is_eager:  # watch it, so that it is moved when it is filled
+                self._weights.setdefault(id(parameter), _Weight(parameter, is_buffer=False))
+
+        def of_buffer(owner: Any, name: str, buffer: Any) -> Any:
+            return self._moved_copy(buffer, is_buffer=True) if self.is_eager else buffer
 
         with (
             modules.register_module_module_registration_hook(of_layer),
             modules.register_module_parameter_registration_hook(of_parameter),
+            modules.register_module_buffer_registration_hook(of_buffer),
             intercepting(self._call),
         ):
             yield
@@ -102,24 +111,26 @@ class Moves:
 
     def _call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         made, name = function(*args, **kwargs), getattr(function, "__name__", "")
-        if name in _FILLING and _has_floats(made):
+        if name in _FILLING and has_floats(made):
             self._move_filled(made)
         # `_shares` passes a generator, and its values are no weights.
-        elif self.hardening and _DRAWING.fullmatch(name) and not kwargs.get("generator"):
-            self._note_draw(made, self.hardening)
+        elif _DRAWING.fullmatch(name) and not kwargs.get("generator") and has_floats(made):
+            if self.hardening:
+                self._note_draw(made, self.hardening)
+            if self.is_eager and made.numel() == 1:  # it looks constant, so Model's was moved
+                self._move_filled(made)
         return made
 
     def _note_draw(self, tensor: Any, hardening: Hardening) -> None:
-        if _has_floats(tensor):
-            values = tensor.detach().reshape(-1)
-            self.drawn.append(Draw(len(values), float(values[0]), float(values[-1])))
-            if self.drawn[-1] in hardening.scaled:
-                tensor.data.mul_(hardening.factor)
+        values = tensor.detach().reshape(-1)
+        self.drawn.append(Draw(len(values), float(values[0]), float(values[-1])))
+        if self.drawn[-1] in hardening.scaled:
+            tensor.data.mul_(hardening.factor)
 
     def _move_filled(self, filled: Any) -> None:
         """`filled` may be a weight's `.data`, so the weight is found by its memory."""
         for weight in self._weights.values():
-            is_it = _has_floats(weight.tensor) and weight.tensor.data_ptr() == filled.data_ptr()
+            is_it = has_floats(weight.tensor) and weight.tensor.data_ptr() == filled.data_ptr()
             if is_it and (value := _constant_of(weight.tensor)) is not None:
                 self._move(weight, value)
                 weight.refill = value, weight.tensor.detach().clone()
@@ -131,9 +142,20 @@ class Moves:
         for name, buffer in module.named_buffers():
             if name in saved:
                 self._add(buffer, is_buffer=True)
+        for layer in module.modules() if self.is_eager else ():
+            attributes = vars(layer)
+            for name, value in attributes.items():
+                attributes[name] = self._moved_copy(value, is_buffer=False)
+
+    def _moved_copy(self, value: Any, is_buffer: bool) -> Any:
+        """Move a copy of a constant tensor, which may be a global that other builds share."""
+        if has_floats(value) and id(value) not in self._weights and _constant_of(value) is not None:
+            value = value.clone()
+            self._add(value, is_buffer)
+        return value
 
     def _add(self, tensor: Any, is_buffer: bool) -> None:
-        if not _has_floats(tensor):
+        if not has_floats(tensor):
             return
         weight = self._weights.setdefault(id(tensor), _Weight(tensor, is_buffer))
         if weight.is_moved and tensor.numel() == 1:  # a single element always looks constant
@@ -200,7 +222,7 @@ def _shares(default: Default, turn: int) -> Any:
     return (1 + sizes) / 2 * (1 - 2 * (signs < _FALLING))
 
 
-def _has_floats(tensor: Any) -> bool:
+def has_floats(tensor: Any) -> bool:
     """Whether it holds float values to read. While `__init__` compiles or exports, none does."""
     import torch
 

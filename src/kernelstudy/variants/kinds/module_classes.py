@@ -1,17 +1,32 @@
 """Build a candidate's module class as a KernelBench problem's `Model` is built."""
 
 import math
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from kernelstudy.base.frameworks import kernelbench
-from kernelstudy.base.frameworks.default_weights import Default, Draw, Hardening, Moves
+from kernelstudy.base.frameworks.default_weights import Default, Draw, Hardening, Moves, has_floats
 from kernelstudy.model.problem import Foreign, Problem
 from kernelstudy.variants.failures import Skip, raised_of
+
+_UNMATCHED = "its weights cannot be matched with Model's"
+
+
+@dataclass(frozen=True)
+class _Way:
+    """One way to give a candidate's module the weights of Model."""
+
+    # Weights that start constant, such as a norm's ones, get other values, so that a kernel cannot
+    # ignore them (see `Moves`). But the class may have a true constant that looks the same.
+    moved: bool = True
+    # The same seed gives the same weights, unless the class creates its layers in another order.
+    # Then they must be copied by name, but that would undo a scale that is folded into them.
+    copied: bool = False
+    eager: bool = False  # see `Moves.is_eager`
 
 
 @dataclass(frozen=True)
@@ -26,14 +41,8 @@ class ModelProblem:
     def instance(self, module_class: Any, device: str) -> tuple[Any, Callable[[Hardening], Any]]:
         """Build the candidate's class with the same weights as the problem's `Model`.
 
-        The same seed gives the same weights, unless the class creates its layers in another order.
-        Then they must be copied by name (`copied`), but copying would undo a deliberate change,
-        such as a scale folded into the weights.
-
-        Weights that start constant, such as a norm's ones, get other values (`moved`; see `Moves`),
-        so that a kernel cannot ignore them. But the class may have a true constant that looks the
-        same. So each combination that could apply is tried, and the one whose outputs are nearest
-        to Model's is used.
+        Each `_Way` that could apply is tried, and the one whose outputs are nearest to Model's is
+        used.
 
         Returns a new instance, and a function that builds another with edge-case weights.
         """
@@ -42,32 +51,28 @@ class ModelProblem:
         torch.set_grad_enabled(False)  # as KernelBench does; this is the variant's own process
         model = kernelbench.built(self.module.Model, self.module, moves := Moves())
 
-        def built(moved: bool, copied: bool) -> Any:
-            own = Moves(moves.made if moved else ())
+        def built(way: _Way) -> Any:
+            own = Moves(moves.made if way.moved else (), is_eager=way.eager)
             module = kernelbench.built(module_class, self.module, own)
-            if copied:
+            if way.copied:
                 module.load_state_dict(_differing(model, module), strict=False)
             return module
 
         def outputs(module: Any) -> list[Any]:
             return self._outputs(self._readied(module, device), device)
 
-        module, ways = built(moved=True, copied=False), [(True, False)]
-        if _differing(model, module):
-            ways.append((True, True))
-        if moves.made and module.state_dict().keys() - model.state_dict().keys():
-            ways.append((False, True))
-        if ways[1:]:
+        module = built(way := _Way())
+        if others := _other_ways(model, module, has_moved=bool(moves.made)):
             wanted = outputs(kernelbench.built(self.module.Model, self.module))
-            ways.sort(key=lambda way: _distance(outputs(built(*way)), wanted))
-            module = built(*ways[0])
+            way = min(way, *others, key=lambda way: _distance(outputs(built(way)), wanted))
+            module = built(way)
         if not self.foreign.training or self.foreign.trains_without_dropout:
             spacing = torch.finfo(getattr(torch, self.dtype)).eps
             if _distance(outputs(module), outputs(module)) > math.sqrt(spacing):
                 mode = "training" if self.foreign.training else "eval"
                 raise Skip(f"it is random in {mode} mode, where Model is not, so it has no check")
-            module = built(*ways[0])
-        hardened = partial(self._hardened, module_class, device, moves.made, *ways[0])
+            module = built(way)
+        hardened = partial(self._hardened, module_class, device, moves.made, way)
         return self._readied(module, device), hardened
 
     def _hardened(
@@ -75,22 +80,24 @@ class ModelProblem:
         module_class: Any,
         device: str,
         defaults: Collection[Default],
-        moved: bool,
-        copied: bool,
+        way: _Way,
         hardening: Hardening,
     ) -> Any:
         """Build the class with edge-case weights. Raises Skip if they cannot match Model's."""
-        own = Moves(defaults if moved else (), hardening)
+        own = Moves(defaults if way.moved else (), hardening, way.eager)
         module = kernelbench.built(module_class, self.module, own)
         is_matched = all(x in own.drawn for x in hardening.scaled if isinstance(x, Draw))
-        if copied or hardening.apart:
-            model = kernelbench.built(self.module.Model, self.module, Moves(defaults, hardening))
-            if copied:
+        if way.copied or hardening.apart:
+            moves = Moves(defaults, hardening)
+            model = kernelbench.built(self.module.Model, self.module, moves)
+            if way.copied:
                 module.load_state_dict(_differing(model, module), strict=False)
             has_all = _shapes(model).items() <= _shapes(module).items()
             is_matched = has_all and not _differing(model, module)
+            if way.eager and hardening.apart:  # a further layer would get values that Model lacks
+                is_matched &= own.made <= moves.made
         if not is_matched:
-            raise Skip("its weights cannot be matched with Model's")
+            raise Skip(_UNMATCHED)
         return self._readied(module, device)
 
     def _readied(self, module: Any, device: str) -> Any:
@@ -117,6 +124,32 @@ def model_problem(problem: Problem, sources: Path) -> ModelProblem | None:
     root = sources.joinpath(*Path(problem.file).parts[:2])
     module = kernelbench.load_problem(sources / problem.file, dict(model.constants), root)
     return ModelProblem(module, model, problem.dtype)
+
+
+def _other_ways(model: Any, module: Any, has_moved: bool) -> list[_Way]:
+    """The ways that may do better than the first, in which `module` was built."""
+    ways = [_Way(copied=True)] if _differing(model, module) else []
+    if has_moved and (ways or _tensors(module).keys() != _tensors(model).keys()):
+        ways += [replace(way, eager=True) for way in (_Way(), *ways)]
+    if has_moved and module.state_dict().keys() - model.state_dict().keys():
+        ways.append(_Way(moved=False, copied=True))
+    return ways
+
+
+def _tensors(module: Any) -> dict[str, Any]:
+    """Each float tensor that the module holds, by name, whether it is saved or not."""
+
+    def within(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, list | tuple):
+            for place, item in enumerate(value):
+                yield from within(f"{name}[{place}]", item)
+        elif has_floats(value):
+            yield name, value
+
+    held = dict(module.named_parameters()) | dict(module.named_buffers())
+    for path, layer in module.named_modules():
+        held |= {f"{path}.{name}".lstrip("."): value for name, value in vars(layer).items()}
+    return dict(pair for name, value in held.items() for pair in within(name, value))
 
 
 def _shapes(module: Any) -> dict[str, Any]:
