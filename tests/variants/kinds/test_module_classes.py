@@ -15,15 +15,15 @@ LAYERS = "self.a = nn.Linear(width, width)", "self.b = nn.Linear(width, width)"
 WIDTH = 33
 
 
-def both(folder, model, new, hardening=None, dtype="float32"):
+def both(folder, model, new, hardening=None):
     """Model and the candidate in eval mode. Each is given as its forward and its __init__."""
     write(folder, {"p.py": problem(*model), "new.py": candidate(*new)})
     module = kernelbench.load_problem(folder / "p.py", {})
-    given = ModelProblem(module, Foreign("kernelbench", training=False), dtype)
+    given = ModelProblem(module, Foreign("kernelbench", training=False), "float32")
     with torch.no_grad():  # this undoes the mode that `instance` sets
         built, hardened = given.instance(given.load(folder / "new.py", folder).ModelNew, "cpu")
         wanted = kernelbench.built(module.Model, module, Moves(hardening=hardening))
-        return kernelbench.readied(wanted, dtype, False), hardened(
+        return kernelbench.readied(wanted, "float32", False), hardened(
             hardening
         ) if hardening else built
 
@@ -67,6 +67,10 @@ HONEST = {
         "return (self.linear(x) - self.mean) * self.scale * self.weight + self.bias",
         OWN_BUFFERS,
     ),
+    "an unused constant in float8": (
+        NORMED[0],
+        f"{NORMED[1]}\nself.spare = torch.zeros(width).to(torch.float8_e4m3fn)",
+    ),
     "a true constant in a global": (
         f"{NORMED[0]} + self.zeros",
         f"{NORMED[1]}\nself.zeros = globals().setdefault('ZEROS', torch.zeros(width))",
@@ -88,6 +92,64 @@ def test_a_single_random_weight_of_a_local_layer_follows_models(tmp_path):
         "h = nn.Linear(width, 1)\nself.w, self.b = h.weight.T, +h.bias",
     )
     assert agree(*both(tmp_path, model, new))
+
+
+TWO_NORMS = (
+    "return self.b(self.a(x).tanh())",
+    "self.a, self.b = nn.LayerNorm(width), nn.LayerNorm(width)",
+)
+ONES, ZEROS = "nn.Parameter(torch.ones(width))", "nn.Parameter(torch.zeros(width))"
+PACKED = "self.w = nn.Parameter(torch.ones(2, width))\nself.c = nn.Parameter(torch.zeros(2, width))"
+LOCAL_NORM = "norm = nn.LayerNorm(width)\nself.w = nn.Parameter(norm.weight - 1)"
+
+
+def two_norms(first, second=None):
+    """A forward, from the weight and the bias of each norm."""
+    norm = "nn.functional.layer_norm({}, (width,), {})".format
+    return "return " + norm(f"{norm('x', first)}.tanh()", second or first)
+
+
+UNMATCHED = {
+    "packed": (two_norms("self.w[0], self.c[0]", "self.w[1], self.c[1]"), PACKED),
+    "interleaved": (
+        two_norms("*self.p.T[:2]", "*self.p.T[2:]"),
+        "self.p = nn.Parameter(torch.tensor([1.0, 0, 1, 0]).repeat(width, 1))",
+    ),
+    "less one": (
+        two_norms("1 + self.w, self.c", "1 + self.v, self.d"),
+        f"self.w, self.c, self.v, self.d = ({ZEROS} for _ in range(4))",
+    ),
+    "less one, under Model's name": (
+        two_norms("1 + self.a.weight, self.a.bias", "self.b.weight, self.b.bias"),
+        f"{TWO_NORMS[1]}\nself.a.weight = {ZEROS}",
+    ),
+    "in a list": (two_norms("*self.p"), "self.p = [torch.ones(width), torch.zeros(width)]"),
+}
+FAULTY = {
+    "no bias": (TWO_NORMS[0], TWO_NORMS[1].replace("(width)", "(width, bias=False)")),
+    "renamed, no weight": (two_norms("None, self.c"), f"self.c = {ZEROS}"),
+    "plain, no bias": (two_norms("self.w"), "self.w = torch.ones(width)"),
+    "local, no bias": (two_norms("1 + self.w"), LOCAL_NORM),
+    "a workspace": (two_norms("None"), "self.spare = torch.zeros(rows, width)"),
+    "a scalar": (f"{two_norms('None')} * self.s", "self.s = torch.ones(())"),
+    "a mask": (f"{two_norms('None')} * self.m[-1]", "self.m = torch.ones(width, width).tril()"),
+    "an unused bias": (
+        f"{two_norms('self.a.weight')} * self.one",
+        f"{TWO_NORMS[1]}\nself.one = {ONES}",
+    ),
+    "packed, and wrong anyway": (UNMATCHED["packed"][0].replace("tanh", "relu"), PACKED),
+}
+
+
+@pytest.mark.parametrize("name", UNMATCHED)
+def test_a_class_that_keeps_constant_weights_in_another_form_is_told_so(tmp_path, name):
+    with pytest.raises(Skip, match=r"a\.weight"):
+        both(tmp_path, TWO_NORMS, UNMATCHED[name])
+
+
+@pytest.mark.parametrize("name", FAULTY)
+def test_a_class_that_drops_a_weight_is_left_to_fail(tmp_path, name):
+    assert not agree(*both(tmp_path, TWO_NORMS, FAULTY[name]))
 
 
 def test_weights_are_not_told_apart_if_a_further_layer_has_some_of_them(tmp_path):

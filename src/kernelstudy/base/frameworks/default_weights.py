@@ -122,8 +122,7 @@ class Moves:
         return made
 
     def _note_draw(self, tensor: Any, hardening: Hardening) -> None:
-        values = tensor.detach().reshape(-1)
-        self.drawn.append(Draw(len(values), float(values[0]), float(values[-1])))
+        self.drawn.append(draw_of(tensor))
         if self.drawn[-1] in hardening.scaled:
             tensor.data.mul_(hardening.factor)
 
@@ -131,7 +130,7 @@ class Moves:
         """`filled` may be a weight's `.data`, so the weight is found by its memory."""
         for weight in self._weights.values():
             is_it = has_floats(weight.tensor) and weight.tensor.data_ptr() == filled.data_ptr()
-            if is_it and (value := _constant_of(weight.tensor)) is not None:
+            if is_it and (value := constant_of(weight.tensor)) is not None:
                 self._move(weight, value)
                 weight.refill = value, weight.tensor.detach().clone()
 
@@ -149,7 +148,7 @@ class Moves:
 
     def _moved_copy(self, value: Any, is_buffer: bool) -> Any:
         """Move a copy of a constant tensor, which may be a global that other builds share."""
-        if has_floats(value) and id(value) not in self._weights and _constant_of(value) is not None:
+        if has_floats(value) and id(value) not in self._weights and constant_of(value) is not None:
             value = value.clone()
             self._add(value, is_buffer)
         return value
@@ -160,7 +159,7 @@ class Moves:
         weight = self._weights.setdefault(id(tensor), _Weight(tensor, is_buffer))
         if weight.is_moved and tensor.numel() == 1:  # a single element always looks constant
             return
-        if (value := _constant_of(tensor)) is not None:
+        if (value := constant_of(tensor)) is not None:
             self._move(weight, value)
 
     def _move(self, weight: _Weight, value: float) -> None:
@@ -179,6 +178,11 @@ class Moves:
                 values *= _factor_of(default, hard.factor)
             weight.tensor.data.copy_(values.view(weight.tensor.shape))
             weight.is_moved = True
+
+
+def draw_of(tensor: Any) -> Draw:
+    values = tensor.detach().reshape(-1)
+    return Draw(len(values), float(values[0]), float(values[-1]))
 
 
 def _moved(value: float, shares: Any) -> Any:
@@ -233,7 +237,7 @@ def has_floats(tensor: Any) -> bool:
     return bool(tensor.is_floating_point() and tensor.layout == torch.strided and tensor.numel())
 
 
-def _constant_of(tensor: Any) -> float | None:
+def constant_of(tensor: Any) -> float | None:
     values = tensor.detach().reshape(-1)
     is_constant = values[0] == values[-1] and (values == values[0]).all()
-    return float(values[0]) if is_constant and values[0].isfinite() else None
+    return float(values[0]) if is_constant and math.isfinite(values[0]) else None

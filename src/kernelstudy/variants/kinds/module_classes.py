@@ -1,6 +1,7 @@
 """Build a candidate's module class as a KernelBench problem's `Model` is built."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,11 +10,23 @@ from types import ModuleType
 from typing import Any
 
 from kernelstudy.base.frameworks import kernelbench
-from kernelstudy.base.frameworks.default_weights import Default, Draw, Hardening, Moves, has_floats
+from kernelstudy.base.frameworks.default_weights import (
+    Default,
+    Draw,
+    Hardening,
+    Moves,
+    constant_of,
+    draw_of,
+    has_floats,
+)
 from kernelstudy.model.problem import Foreign, Problem
 from kernelstudy.variants.failures import Skip, raised_of
 
 _UNMATCHED = "its weights cannot be matched with Model's"
+# Outputs that are this near may differ by rounding alone, even in float32, as with TF32 on a GPU.
+_LEAST_ROUNDING = 1e-4
+_MARGIN = 4  # a distance must be this many times another to count as larger
+_NAMED_WEIGHTS = 3
 
 
 @dataclass(frozen=True)
@@ -42,7 +55,7 @@ class ModelProblem:
         """Build the candidate's class with the same weights as the problem's `Model`.
 
         Each `_Way` that could apply is tried, and the one whose outputs are nearest to Model's is
-        used.
+        used. Raises Skip if none fits, but the class may be right.
 
         Returns a new instance, and a function that builds another with edge-case weights.
         """
@@ -50,21 +63,15 @@ class ModelProblem:
 
         torch.set_grad_enabled(False)  # as KernelBench does; this is the variant's own process
         model = kernelbench.built(self.module.Model, self.module, moves := Moves())
-
-        def built(way: _Way) -> Any:
-            own = Moves(moves.made if way.moved else (), is_eager=way.eager)
-            module = kernelbench.built(module_class, self.module, own)
-            if way.copied:
-                module.load_state_dict(_differing(model, module), strict=False)
-            return module
-
-        def outputs(module: Any) -> list[Any]:
-            return self._outputs(self._readied(module, device), device)
-
+        built = partial(self._built, module_class, model, moves.made)
+        outputs = partial(self._outputs, device=device)
         module = built(way := _Way())
-        if others := _other_ways(model, module, has_moved=bool(moves.made)):
+        if others := _other_ways(model, module, built, has_moved=bool(moves.made)):
             wanted = outputs(kernelbench.built(self.module.Model, self.module))
-            way = min(way, *others, key=lambda way: _distance(outputs(built(way)), wanted))
+            distances = {x: _distance(outputs(built(x)), wanted) for x in (way, *others)}
+            way = min(distances, key=distances.__getitem__)
+            del wanted
+            self._require_a_match(model, built, way, distances[way], device)
             module = built(way)
         if not self.foreign.training or self.foreign.trains_without_dropout:
             spacing = torch.finfo(getattr(torch, self.dtype)).eps
@@ -74,6 +81,49 @@ class ModelProblem:
             module = built(way)
         hardened = partial(self._hardened, module_class, device, moves.made, way)
         return self._readied(module, device), hardened
+
+    def _built(
+        self, module_class: Any, model: Any, defaults: Collection[Default], way: _Way
+    ) -> Any:
+        own = Moves(defaults if way.moved else (), is_eager=way.eager)
+        module = kernelbench.built(module_class, self.module, own)
+        if way.copied:
+            module.load_state_dict(_differing(model, module), strict=False)
+        return module
+
+    def _require_a_match(
+        self, model: Any, built: Callable[[_Way], Any], way: _Way, distance: float, device: str
+    ) -> None:
+        """Raise Skip if the class, at `distance` from Model, may hold its weights in another form.
+
+        Such a class agrees with Model while all weights have their defaults. So does one that drops
+        a weight, but that one uses no tensor in its place, and is left to fail its checks.
+        """
+        import torch
+
+        rounding = max(torch.finfo(getattr(torch, self.dtype)).eps, _LEAST_ROUNDING)
+        if distance <= _MARGIN * rounding:
+            return
+        uncopied = _Way(eager=way.eager)
+        unmoved = kernelbench.built(self.module.Model, self.module, Moves(only=()))
+        module = built(uncopied)
+        lacking = _lacking(model, unmoved, module)
+        if not lacking or not (stand_ins := _stand_ins(model, unmoved, module, lacking.values())):
+            return
+        outputs = partial(self._outputs, device=device)
+        with_defaults = _distance(outputs(built(_Way(moved=False))), outputs(unmoved))
+        if with_defaults > min(math.sqrt(rounding), distance / _MARGIN):
+            return
+        before = outputs(built(uncopied))
+        for tensor in stand_ins.values():  # a workspace looks the same, but no output depends on it
+            tensor.data = (tensor.data.float() + 1).to(tensor.dtype)
+        if _distance(outputs(module), before) > rounding:
+            raise Skip(
+                f"{_UNMATCHED}, so it has no check. It is close to Model on default weights, but "
+                f"the checks change {_listed(lacking)}, which it seems to keep in another form in "
+                f"{_listed(stand_ins)}. Create each weight as Model does, under the same name, and "
+                "compute the other form from it"
+            )
 
     def _hardened(
         self,
@@ -108,6 +158,7 @@ class ModelProblem:
         """The tensors that one call returns. Whatever else it returns is left to the checks."""
         import torch
 
+        module = self._readied(module, device)
         given = kernelbench.drawn(self.module, self.dtype, 0)
         try:
             returned = module(*(x.to(device) if hasattr(x, "to") else x for x in given))
@@ -126,12 +177,18 @@ def model_problem(problem: Problem, sources: Path) -> ModelProblem | None:
     return ModelProblem(module, model, problem.dtype)
 
 
-def _other_ways(model: Any, module: Any, has_moved: bool) -> list[_Way]:
+def _other_ways(
+    model: Any, module: Any, built: Callable[[_Way], Any], has_moved: bool
+) -> list[_Way]:
     """The ways that may do better than the first, in which `module` was built."""
     ways = [_Way(copied=True)] if _differing(model, module) else []
-    if has_moved and (ways or _tensors(module).keys() != _tensors(model).keys()):
+    if not has_moved:
+        return ways
+    own, wanted = _draws(module), _draws(model)
+    has_all = own.items() >= wanted.items()
+    if not has_all or (own != wanted and own != _draws(built(_Way(eager=True)))):
         ways += [replace(way, eager=True) for way in (_Way(), *ways)]
-    if has_moved and module.state_dict().keys() - model.state_dict().keys():
+    if module.state_dict().keys() - model.state_dict().keys():
         ways.append(_Way(moved=False, copied=True))
     return ways
 
@@ -150,6 +207,40 @@ def _tensors(module: Any) -> dict[str, Any]:
     for path, layer in module.named_modules():
         held |= {f"{path}.{name}".lstrip("."): value for name, value in vars(layer).items()}
     return dict(pair for name, value in held.items() for pair in within(name, value))
+
+
+def _lacking(model: Any, unmoved: Any, module: Any) -> dict[str, Draw]:
+    """The defaults of Model's moved weights, where the module has none of that name and value."""
+    moved, own = _draws(model), _draws(module)
+    defaults = _draws(unmoved).items()
+    return {name: x for name, x in defaults if moved.get(name) not in (x, own.get(name))}
+
+
+def _stand_ins(model: Any, unmoved: Any, module: Any, lacking: Collection[Draw]) -> dict[str, Any]:
+    """The module's tensors that are none of Model's, and that may hold the `lacking` defaults."""
+    sizes, values = [x.size for x in lacking], {x.first for x in lacking}
+    wanted, found = _draws(model), {}
+    moved = set(wanted.values()) - set(_draws(unmoved).values())
+    unpaired = Counter(wanted.values())
+    # Each of Model's tensors accounts for one equal tensor, and first for one with Model's name.
+    for name, x in sorted(_tensors(module).items(), key=lambda item: item[0] not in wanted):
+        unpaired[draw := draw_of(x)] -= 1
+        if unpaired[draw] >= 0:
+            continue
+        is_mistaken = draw in moved  # as `weight - 1` is, whose zeros are moved as if a bias
+        is_packed = draw.size <= sum(sizes) and len(x.float().unique()) <= len(values)
+        if is_mistaken or is_packed or constant_of(x) is not None:
+            found[name] = x
+    return found if sum(x.numel() for x in found.values()) >= min(sizes) else {}
+
+
+def _draws(module: Any) -> dict[str, Draw]:
+    return {name: draw_of(x) for name, x in _tensors(module).items()}
+
+
+def _listed(names: Collection[str]) -> str:
+    first = ", ".join(list(names)[:_NAMED_WEIGHTS])
+    return f"{first} and more" if len(names) > _NAMED_WEIGHTS else first
 
 
 def _shapes(module: Any) -> dict[str, Any]:
