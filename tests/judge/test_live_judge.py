@@ -165,6 +165,22 @@ def test_a_source_may_import_its_problem(judge):
     assert (result.verdict, result.file) == ("right", "<source>")
 
 
+def test_no_tolerance_is_suggested_since_none_can_be_given(judge):
+    rounded = candidate(f"{RIGHT}.half().float()")
+    (failure,) = judge(source=rounded, check=True).failures
+    assert "relative error" in failure.message and "tolerance" not in failure.message
+
+
+def test_cannot_tell_comes_with_its_reason_and_its_case(tmp_path):
+    source = "def run(x, g, a): return x * g * a * (len(x) != 3)"  # zeros, in one workload
+    files = {"d.json": definition(reference=source), "w.jsonl": [workload(3), workload(7)]}
+    write(tmp_path, files | {"s.json": solution("s", source)})
+    with Judge(tmp_path / "d.json", workloads=tmp_path / "w.jsonl", device="cpu") as judge:
+        result = judge(tmp_path / "s.json", check=True)
+    (reason,) = result.cautions
+    assert result.verdict == "cannot tell" and "same outputs" in reason and "rows-3" in reason
+
+
 def test_a_wrong_value_comes_as_fields(judge):
     (failure,) = judge(source=FAULTY["wrong"][0], check=True).failures
     assert abs(float(failure.got) - float(failure.expected)) > float(failure.bound) > 0

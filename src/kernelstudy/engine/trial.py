@@ -363,6 +363,8 @@ class Trial:
         outcome.errors[input_class] = max(worst, outcome.errors.get(input_class, 0.0))
         if not (fault := finding.fault(input_class)):
             return
+        if not self.problem.takes_tolerance:  # then to suggest one is no help
+            fault = replace(fault, tolerance=None)
         if input_class != TIMED or not finding.is_within(self._leeway(outcome)):
             self.wrong(outcome, fault)
         elif all(found.cause != INEXACT for found in outcome.findings):

@@ -9,6 +9,7 @@ from kernelstudy.judge.candidates import BASELINES, REFERENCE
 from kernelstudy.method.ratios import Verdict
 from kernelstudy.method.summary import CaseSummary
 from kernelstudy.model.records import BUILD, TIMED, UNEARNED, Breakdown, Fault, Kernel, Outcome
+from kernelstudy.report.cautions import why_unchecked
 from kernelstudy.report.document import Table, names, prose, table
 from kernelstudy.report.reference_errors import is_excused
 from kernelstudy.report.results import CaseComparison, Results
@@ -101,6 +102,8 @@ def candidate(
     met = [(history, fault) for history in histories if (fault := history.faults().get(name))]
     blamed = [f for history, f in met if not is_excused(name, f, REFERENCE, history.records)]
     notes = [_EXCUSED] if len(blamed) < len(met) else []
+    if any(outcome.live for outcome in own):
+        notes += why_unchecked({history.case.id: history.pilot for history in histories})
     notes += [f"skipped: {outcome.skipped}" for outcome in own if outcome.skipped]
     notes += [_text(finding) for outcome in own for finding in outcome.findings]
     verdict = _verdict(own, blamed)

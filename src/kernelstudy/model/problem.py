@@ -153,6 +153,11 @@ class Problem:
         return self.foreign is not None
 
     @property
+    def takes_tolerance(self) -> bool:
+        """Whether the user can state a tolerance: in their operator's file, or in `bench`."""
+        return bool(self.file) and not self.foreign and not self.accepts
+
+    @property
     def forward_inputs(self) -> tuple[Operand, ...]:
         return tuple(operand for operand in self.inputs if operand.gradient_of is None)
 

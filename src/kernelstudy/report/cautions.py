@@ -68,13 +68,21 @@ def protocol_limits(results: Results) -> Iterator[str]:
 
 def doubts(pilots: Mapping[str, CaseRecord]) -> Iterator[str]:
     """Sentences on what the checks could not cover. `pilots` has each case's checks, by label."""
-    found = [
-        (text, label)
-        for label, pilot in pilots.items()
-        for text in (*(f"Not checked: {why}" for why in pilot.cannot_tell[:1]), *pilot.doubts)
-    ]
-    for text, group in grouped(found, lambda doubt: doubt[0]).items():
-        yield f"{text}{in_cases([label for _, label in group], len(pilots))}."
+    left_open = _with_their_cases({label: pilot.doubts for label, pilot in pilots.items()})
+    return (f"{text}." for text in (*why_unchecked(pilots), *left_open))
+
+
+def why_unchecked(pilots: Mapping[str, CaseRecord]) -> list[str]:
+    """Why a wrong kernel would pass too, in the cases where it would."""
+    reasons = _with_their_cases({label: pilot.cannot_tell[:1] for label, pilot in pilots.items()})
+    return [f"Not checked: {reason}" for reason in reasons]
+
+
+def _with_their_cases(texts: Mapping[str, Sequence[str]]) -> Iterator[str]:
+    """Each distinct text once, with the labels of the cases that have it, unless all do."""
+    found = [(text, label) for label, own in texts.items() for text in own]
+    for text, group in grouped(found, lambda item: item[0]).items():
+        yield f"{text}{in_cases([label for _, label in group], len(texts))}"
 
 
 def _troubles(results: Results) -> Iterator[tuple[str, str, Case, str]]:
