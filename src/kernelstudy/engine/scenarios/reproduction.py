@@ -77,7 +77,8 @@ def halved(problem: Problem) -> list[str]:
 def values_like(name: str, rows: int, values: Array) -> list[str]:
     """Lines of torch that fill each of the `rows` rows of tensor `name` to resemble `values`.
 
-    Up to 12 values are written out. More are drawn with the same centre and spread, plus outliers.
+    Up to 12 values are written out. More are drawn from the same levels, if there are at most 12,
+    or else with the same centre and spread. Outliers keep their columns.
     """
     target, found = f"{name}.data.view({rows}, -1)", widened(on_the_host(values[:_SAMPLED]))
     if (found == found[0]).all():
@@ -85,13 +86,31 @@ def values_like(name: str, rows: int, values: Array) -> list[str]:
     if len(found) <= _LISTED:
         return [f"{target}[:] = torch.tensor([{', '.join(map(_number, found))}])"]
     if found.dtype.kind != "f":
-        return [f"{name}.data.random_({int(found.min())}, {int(found.max()) + 1})"]
+        uniform = f"{name}.data.random_({int(found.min())}, {int(found.max()) + 1})"
+        return _from_few_levels(name, found) or [uniform]
     low, middle, high = np.quantile(np.nan_to_num(found, posinf=0, neginf=0), [0.25, 0.5, 0.75])
     spread = (high - low) / _QUARTILES
     far = np.flatnonzero(~(abs(found - middle) <= _FAR * spread))[:_OUTLIERS]
+    normal = f"{name}.data.normal_({middle:.4g}, {spread:.3g})"
     return [
-        f"{name}.data.normal_({middle:.4g}, {spread:.3g})",
+        *(_from_few_levels(name, np.delete(found, far)) or [normal]),
         *(f"{target}[:, {column}] = {_number(found[column])}" for column in far),
+    ]
+
+
+def _from_few_levels(name: str, values: Array) -> list[str]:
+    """Lines of torch that draw each level as often as `values` has it, or [] if it has over 12.
+
+    Normal values would hold no ties, which may be the cause of the failure.
+    """
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) > _LISTED:
+        return []
+    pool, listed = f"{name}_levels", ", ".join(map(_number, levels))
+    return [
+        f"{pool} = torch.tensor([{listed}])",
+        f"{pool} = {pool}.repeat_interleave(torch.tensor({counts.tolist()}))",
+        f"{name}.data.copy_({pool}[torch.randint(len({pool}), {name}.shape)])",
     ]
 
 
