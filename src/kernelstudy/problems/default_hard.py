@@ -52,7 +52,7 @@ _IN_TURN = 3  # the first 3 inputs get a turn each, and the rest share one
 # equals mean(|a + b|) while a is centred on zero, which would hide a wrong sign.
 _TOGETHER = ("tiny", "negative")
 _TORCHS_IGNORED = -100
-_SIGNED, _ZERO, _ENDS = "signed", "zero", "ends"
+_LARGE, _SIGNED, _ZERO, _ENDS = "large", "signed", "zero", "ends"
 
 
 def _spiked(height: float, x: Array) -> Array:
@@ -108,7 +108,7 @@ def _padded(pad: bool, mask: Array) -> Array:
 # Each class's forms, the hardest first. 1e5 overflows float16, as do 300^2 and exp(100), and
 # exp(100) overflows float32 too.
 _OF_FLOATS: Mapping[str, Sequence[Edit]] = {
-    "large": [partial(mul, factor) for factor in (300, 30, 4)],
+    _LARGE: [partial(mul, factor) for factor in (300, 30, 4)],
     "tiny": [partial(mul, 2e-3), _partly_tiny],
     "offset": [partial(add, offset) for offset in (1000, 100, 8)],
     "negative": [partial(add, offset) for offset in (-1000, -100, -8)],
@@ -150,7 +150,8 @@ class DefaultHard:
     free_floats: Callable[[Problem], Sequence[int]] = _floats_of  # the positions to edit
     draws_in_torch: bool = False  # `generate` ignores the seeded values, and draws its own
     draws_positives: bool = False  # the problem may use torch.rand, so also try both signs
-    states_ranges: bool = False  # a float's `low` and `high` are the user's, and not our guess
+    # The operator is a user's own file, so a float's `low` and `high` are not our guess.
+    is_own: bool = False
 
     def classes(self) -> tuple[HardClass, ...]:
         found = (
@@ -176,7 +177,7 @@ class DefaultHard:
         if name == "tied":
             return [free] if free and any(x.may_hold_indices for x in problem.results) else []
         turns = [(place,) for place in free[:_IN_TURN]] + [free[_IN_TURN:]]
-        if name == _ZERO and self.states_ranges:
+        if name == _ZERO and self.is_own:
             ranged = list(_reaching_zero(problem))
             turns += [(place,) for place in ranged[:_IN_TURN]]
             # An optimizer meets 0/0 only if the gradient and its state are all zero. A single
@@ -185,6 +186,10 @@ class DefaultHard:
             together = [place for place in (*free, *ranged) if problem.inputs[place].size > 1]
             if problem.pass_ == "forward" and together[1:]:
                 turns.append(tuple(together))
+        # A mixture of two softmaxes underflows to log(0) only if both have large logits. A backward
+        # pass is spared this turn, since a harmless clamp at 1e-30 can shift its tiniest gradients.
+        if name == _LARGE and self.is_own and problem.pass_ == "forward" and free[1:]:
+            turns.append(free)
         return list(filter(None, [*turns, free if name in _TOGETHER and free[1:] else ()]))
 
     def _floats(self, name: str, rows: Rows, patterns: Sequence[int]) -> None:
@@ -200,7 +205,11 @@ class DefaultHard:
                 raise LeftOut
             return values
 
-        self._first_borne(name, rows, [partial(edited, edit) for edit in _OF_FLOATS[name]])
+        edits = _OF_FLOATS[name]
+        # All inputs together skip 300x: attention's scores would reach 1e5, and beat a finite mask.
+        if name == _LARGE and rows.edited[1:] and rows.edited == (*self.free_floats(rows.problem),):
+            edits = edits[1:]
+        self._first_borne(name, rows, [partial(edited, edit) for edit in edits])
 
     def _integers(self, name: str, rows: Rows, patterns: Sequence[int]) -> None:
         def edited(problem: Problem, timed: Array, place: int) -> Array:

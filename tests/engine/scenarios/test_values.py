@@ -3,14 +3,22 @@
 import runpy
 from functools import cache
 
+import numpy as np
 import pytest
 from foreignkit import problem, write
 from trustkit import try_study
 
-pytest.importorskip("torch")
+from kernelstudy import problems
+from kernelstudy.engine.scenarios.reproduction import values_like
+from kernelstudy.judge.candidates import Asked, snapshot_of
+from kernelstudy.study.freezing.working_copy import write_tree
+
+torch = pytest.importorskip("torch")
 
 HEAD = "import torch.nn.functional as F\nfrom kernelstudy import Tensor\n"
 LABELS = "Tensor((M,), 'int64', values=lambda rng: rng.integers(-1, 3, M))"
+DIVERGENCE = "(a.softmax(1) * (a.log_softmax(1) - {} + 0.7)).sum(1)"  # from a mixture with b
+LOG_OF_SUM = "a.log_softmax(1).logaddexp(b.log_softmax(1))"
 
 
 def operator(inputs, arguments, body):
@@ -45,6 +53,13 @@ PLANTED = {
         "F.rms_norm(x.float() + r, [64], eps=1e-6).to(x.dtype)",
         "F.rms_norm(x + r, [64], eps=1e-5)",
         "tiny",
+    ),
+    "mixture": (
+        operator("{'a': (M, 512), 'b': (M, 512)}", "a, b", DIVERGENCE.format(LOG_OF_SUM)),
+        "a, b",
+        DIVERGENCE.format("(a.softmax(1) + b.softmax(1)).clamp(min=1e-30).log()"),
+        DIVERGENCE.format("(a.softmax(1) + b.softmax(1)).log()"),
+        "large",
     ),
     "duplicates": (
         operator(
@@ -135,6 +150,13 @@ PLANTED = {
         "(x[:, None] == x.topk(2).values[..., None]).int().argmax(2)",
         "zero",
     ),
+    "tied_maxima": (
+        operator("{'x': (M, 64)}", "x", "x.argmax(1)"),
+        "x",
+        "x.max(1).indices",
+        "((x == x.amax(1, True)) * x.new_ones(64).cumsum(0)).sum(1).long().sub(1) % 64",
+        "tied",
+    ),
 }
 
 
@@ -170,9 +192,19 @@ def test_only_the_planted_fault_fails(tried, name):
 def test_its_lines_of_torch_reproduce_it(tried, name):
     result, kernels = tried(name)
     lines, honest = result.fault("faulty").reproduction, kernels["honest"]
+    torch.manual_seed(0)
     exec(lines, {"kernel": honest, "reference": honest})
     with pytest.raises(AssertionError, match="are not"):
         exec(lines, {"kernel": kernels["faulty"], "reference": honest})
+
+
+def test_a_kernelbench_problems_inputs_are_never_all_large(tmp_path):
+    write(tmp_path, {"p.py": PLANTED["later_input"][0]})
+    snapshot = snapshot_of(Asked(tmp_path / "p.py", "cpu", 10, {}, None, None), {})
+    write_tree(tmp_path / "sources", snapshot.files, snapshot.spares)
+    (case,) = snapshot.study.cases
+    large, *_ = problems.load(case.problem, tmp_path / "sources").hard
+    assert (large.name, large.turns(case.problem)) == ("large", [(0,), (1,)])
 
 
 def test_a_shipped_operators_later_inputs_get_hard_values(tmp_path):
@@ -188,6 +220,22 @@ def test_a_shipped_operators_later_inputs_get_hard_values(tmp_path):
     write(tmp_path, {"k.py": HEAD + kernels, "study.yaml": study})
     result = try_study(tmp_path / "study.yaml", tmp_path)
     assert result.passed("honest") and result.fault("faulty").input_class == "mixed"
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"), [([-0.25, 0, 0, 0.5] * 16, "float32"), ([-100, 7] * 32, "int64")]
+)
+def test_a_reproduction_keeps_a_few_levels(values, dtype):
+    torch.manual_seed(0)
+    x = torch.ones(3, 64, dtype=getattr(torch, dtype))
+    exec("\n".join(values_like("x", 3, np.array(values, dtype))), {"torch": torch, "x": x})
+    assert all(set(row) == set(values) for row in x.tolist())
+
+
+def test_a_reproduction_keeps_a_lone_value_in_its_column():
+    x, values = torch.ones(3, 64), np.array([0.0] * 63 + [9])
+    exec("\n".join(values_like("x", 3, values)), {"torch": torch, "x": x})
+    assert (x.numpy() == values).all()
 
 
 def test_indices_do_not_repeat_where_torch_leaves_the_result_open(tried):

@@ -119,7 +119,7 @@ class _Declared:
     def hard(self) -> tuple[HardClass, ...]:
         given = self.file.get("HARD")
         if given is None:
-            hard = DefaultHard(self.oracle, self.generate, self._free_inputs, states_ranges=True)
+            hard = DefaultHard(self.oracle, self.generate, self._free_inputs, is_own=True)
             return hard.classes()
         if not isinstance(given, dict) or not all(is_name(n) and n != TIMED for n in given):
             raise self.file.error(
