@@ -124,7 +124,7 @@ def test_a_function_passes(tried, name):
         ("as_floats", "expected float32[7], int8[7]"),
         ("forgets", "total[0, 0] is"),
         ("one_integer_off", "odd[6] is"),
-        ("one_integer_off", "; 1 of 245 checked elements are wrong"),
+        ("one_integer_off", "; 1 of 245 checked elements is wrong"),
         ("one_excused", "changed the input column"),
     ],
 )

@@ -96,8 +96,10 @@ class Fault:
         else:
             detail = f" at {list(self.index)}" if self.index is not None else ""
             detail += f": found {self.got}, but expected {self.exact}" if self.got else ""
-        if self.count:
-            detail += "; {:,} of {:,} checked elements are wrong".format(*self.count)
+        wrong, checked = self.count or (0, 0)
+        if checked > 1:
+            verb = "is" if wrong == 1 else "are"
+            detail += f"; {wrong:,} of {checked:,} checked elements {verb} wrong"
         if self.error:
             detail += f"; its relative error is {self.error:.2g}"
         if self.tolerance:

@@ -44,11 +44,12 @@ class Gate:
             count = f"{len(slower)} of {counted(total, 'comparison')}"
             return f"slower in {count}, by up to {max(slower):.2f} times"
         if self.gaps:
-            return f"{len(self.gaps)} of {total + len(self.gaps)} comparisons could not be judged"
+            planned = counted(total + len(self.gaps), "comparison")
+            return f"{len(self.gaps)} of {planned} could not be judged"
         if repeats := sum(finding.comparison.on_repeats for finding in self.findings):
             return (
-                f"in {repeats} of {total} comparisons, a variant is much faster on values that it "
-                "has seen before, so its time cannot be judged"
+                f"in {repeats} of {counted(total, 'comparison')}, a variant is much faster on "
+                "values that it has seen before, so its time cannot be judged"
             )
         return ""
 

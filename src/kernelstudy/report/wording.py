@@ -63,12 +63,12 @@ def verdict_counts(verdicts: Iterable[str]) -> str:
 
 
 def some_of(labels: Sequence[str], total: int) -> str:
-    """List the first 3 `labels`, or say "all N cases" if there are `total` of them.
+    """List the first 3 `labels`, or say "all N cases" or "both cases" if they are the `total`.
 
     Pass a `total` of 0 to always list them.
     """
     if len(labels) == total > 1:
-        return f"all {total} cases"
+        return "both cases" if total == 2 else f"all {total} cases"
     more = len(labels) - _NAMED_CASES
     named = "; ".join(labels[:_NAMED_CASES])
     return f"{named}; and {more} more" if more > 0 else named

@@ -7,7 +7,7 @@ from kernelstudy.method.looks import job_ends, looks_of
 from kernelstudy.model.records import CaseRecord, Outcome
 from kernelstudy.model.study import Case, Study, Variant
 from kernelstudy.pipeline.terminal.progress import duration_text
-from kernelstudy.report.wording import rounds_text
+from kernelstudy.report.wording import counted, rounds_text
 from kernelstudy.variants.registry import kinds_of
 
 # Rough guesses for a small server. They serve only this estimate: a running study's progress line
@@ -26,8 +26,8 @@ def plan_text(study: Study) -> str:
         f"Cases:       {len(study.cases)}{f', in {shards} shards' if shards > 1 else ''}",
         f"Variants:    {', '.join(variant.name for variant in study.variants)}, and the twin",
         *(
-            f"Sweep:       {variant.name}, {len(variant.settings())} settings in "
-            f"{protocol.selection_rounds} rounds of selection"
+            f"Sweep:       {variant.name}, {counted(len(variant.settings()), 'setting')} in "
+            f"{counted(protocol.selection_rounds, 'round')} of selection"
             for variant in study.swept
         ),
         f"Comparisons: {', '.join('/'.join(pair) for pair in study.compare)}",

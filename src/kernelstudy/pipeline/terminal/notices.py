@@ -19,7 +19,7 @@ def _age(job: Job) -> list[str]:
     date = f"{datetime.fromisoformat(started):%Y-%m-%d %H:%M} UTC"
     if job.stored_rounds < len(rounds):
         return [
-            f"Partly measured earlier: {job.stored_rounds} of these {len(rounds)} rounds are from "
+            f"Partly measured earlier: {job.stored_rounds} of these {len(rounds)} rounds came from "
             f"an interrupted command of {date}."
         ]
     return [f"Not measured now: this is the stored result of {date}. Add `--again` to time it."]
