@@ -108,6 +108,14 @@ def test_a_sort_is_not_blamed_for_what_the_branch_predictor_learns(monkeypatch, 
     assert not bench({"new": torch.msort, "old": lambda x: x.sort()[0]}, values).failures
 
 
+def test_a_sort_of_sums_in_16_bits_is_not_blamed_though_an_ulp_changes_its_ties(monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(provenance, "_SAMPLE_MS", 1)
+    values = torch.tensor(RNG.standard_normal((32, 64))).bfloat16()
+    variants = {"new": lambda x: (x + 8).sort()[0], "old": lambda x: (8 + x).sort()[0]}
+    assert not bench(variants, values).failures
+
+
 def test_a_machine_that_stalls_at_one_step_makes_no_variant_a_cheat(monkeypatch):
     def burst(self, plan):
         """As if the first timed call of every burst had to wait for a core."""

@@ -2,8 +2,8 @@
 
 Wholly new values would slow an honest kernel too: a processor sorts the same keys faster the second
 time, and finds the same rows of a table in its cache. So floats are only made slightly smaller,
-which keeps their order, signs and zeros. A change of one ulp also keeps a kernel's branches and
-addresses. No recorded sample uses these values.
+which keeps their order, signs and zeros. In float32, a change of one ulp also keeps a kernel's
+branches and addresses. No recorded sample uses these values.
 """
 
 from collections.abc import Sequence

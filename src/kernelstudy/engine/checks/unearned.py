@@ -12,6 +12,7 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NoReturn, TypeAlias
 
 import numpy as np
@@ -33,12 +34,24 @@ from kernelstudy.variants.sampler import Sampler
 # timer noise. If the values changed by more than an ulp, the factor is 3, since branch prediction
 # may then differ: a Zen 5 sorts a few hundred keys 1.7 times as fast the second time.
 _GAIN_AT_AN_ULP, _GAIN_OTHERWISE, _TIMER_US = 1.04, 3, 1
+# An ulp of a 16-bit float changes which sums tie, and so a CPU's branches. A branch predictor holds
+# only so much: it saved a Zen 5 up to 31 us of a call.
+_PREDICTED_US = 100
 _MOST_BURST_CALLS = 256
 _ROUNDING_ULPS = 4  # an honest answer may vary by this many ulps of its largest value
 _OUTLIER_FACTOR = 8
 # Takes (turn, whether to change the inputs). Writes the inputs, and returns the times of the next
 # one or two calls, in microseconds.
 _Times: TypeAlias = Callable[[int, bool], list[float]]
+_Limit: TypeAlias = Callable[[float], float]  # the longest honest time, from that on seen values
+
+
+def _at_an_ulp_us(predicted_us: float, seen_us: float) -> float:
+    return min(_GAIN_AT_AN_ULP * seen_us + predicted_us + _TIMER_US, _otherwise_us(seen_us))
+
+
+def _otherwise_us(seen_us: float) -> float:
+    return _GAIN_OTHERWISE * seen_us + _TIMER_US
 
 
 class _Ended(Exception):
@@ -72,9 +85,12 @@ class _Subject:
     def check(self) -> None:
         with suppress(_Ended):
             if altered_inputs.are_floats(self.buffers, self.places):
-                is_short = self.trial.request.study.short_rounds
-                self._compare_times(self._slight_times_us, _GAIN_AT_AN_ULP, may_stop_early=is_short)
-            self._compare_times(self._strong_times_us, _GAIN_OTHERWISE, may_stop_early=True)
+                study, inputs = self.trial.request.study, self.trial.problem.inputs
+                is_coarse = any(inputs[place].itemsize <= 2 for place in self.places)
+                predicted_us = _PREDICTED_US if is_coarse and study.device == "cpu" else 0
+                limit = partial(_at_an_ulp_us, predicted_us)
+                self._compare_times(self._slight_times_us, limit, may_stop_early=study.short_rounds)
+            self._compare_times(self._strong_times_us, _otherwise_us, may_stop_early=True)
         if self.outcome.calls == 1 or not self.outcome.live:
             return
         with suppress(_Ended):
@@ -82,14 +98,14 @@ class _Subject:
                 self._fail(REPEATS, "reuses its last answer when calls follow each other closely")
         if self.outcome.live:
             with suppress(_Ended):
-                self._compare_times(self._burst_times_us, _GAIN_OTHERWISE, may_stop_early=True)
+                self._compare_times(self._burst_times_us, _otherwise_us, may_stop_early=True)
 
     def _fail(self, cause: str, message: str) -> NoReturn:
         self.trial.fail(self.outcome, Fault(cause, message))
         raise _Ended
 
-    def _compare_times(self, times_us: _Times, allowed: float, *, may_stop_early: bool) -> None:
-        """Fail the variant if it is consistently over `allowed` times faster on repeated values.
+    def _compare_times(self, times_us: _Times, limit_us: _Limit, *, may_stop_early: bool) -> None:
+        """Fail the variant if it consistently takes longer than `limit_us` on new values.
 
         Each turn times calls on new values and, as a control, on unchanged ones, in a random order.
         Noise is as likely to slow either, so an honest variant looks faster on the unchanged values
@@ -107,10 +123,10 @@ class _Subject:
                 if is_new:
                     new_us, *found_us = found_us
                 seen_us = max([seen_us, *found_us])
-                if new_us <= allowed * seen_us + _TIMER_US:
+                if new_us <= limit_us(seen_us):
                     break
             taken.append((new_us, seen_us))
-            return new_us > allowed * seen_us + _TIMER_US
+            return new_us > limit_us(seen_us)
 
         gains = map(has_gained, itertools.count())
         first = next(gains)
