@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from kernelstudy.method.accuracy import accuracy_of
+from kernelstudy.method.judging import Finding
 from kernelstudy.model.problem import Operand
 from kernelstudy.model.records import Fault
 
@@ -18,6 +19,13 @@ def test_the_suggested_tolerance_passes_with_little_to_spare():
     got = EXACT + np.random.default_rng(1).normal(0, 0.01, EXACT.shape)
     rtol, atol = accuracy_of(Y, EXACT, got).explaining(Fault("wrong", "")).tolerance
     assert np.allclose(got, EXACT, rtol, atol) and not np.allclose(got, EXACT, rtol / 5, atol / 5)
+
+
+@pytest.mark.parametrize(("excess", "is_suggested"), [(0.1, True), (np.inf, False)])
+def test_no_tolerance_is_suggested_beside_a_wrong_index(excess, is_suggested):
+    accuracy = accuracy_of(Y, EXACT, EXACT * 1.001)
+    finding = Finding(2, 9, 1, Fault("wrong", ""), {"z": excess}, accuracy)
+    assert bool(finding.fault().tolerance) == is_suggested
 
 
 def test_no_tolerance_is_suggested_for_zeros():

@@ -15,11 +15,13 @@ from kernelstudy.model.arrays import (
     element,
     finite_part,
     first_true,
+    flat,
     in_float64,
     largest,
     moved_to,
     namespace,
     pieces,
+    where,
 )
 from kernelstudy.model.dtypes import (
     Array,
@@ -85,7 +87,10 @@ class Finding:
     def fault(self, input_class: str = TIMED) -> Fault | None:
         counts = (self.wrong, self.checked) if self.wrong else None
         fault = self.first and replace(self.first, input_class=input_class, count=counts)
-        return fault and self.accuracy.explaining(fault)
+        fault = fault and self.accuracy.explaining(fault)
+        if fault and math.inf in self.excess.values():  # no tolerance passes a wrong index
+            return replace(fault, tolerance=None)
+        return fault
 
 
 @dataclass(frozen=True)
@@ -103,16 +108,35 @@ class Expected:
     # Set if the result holds indices, as from a top-k. `bound` then passes any value at a tie, and
     # `ties` checks that the index points at an equal score.
     ties: Ties | None = None
+    # Set if the elements may come in any order: that of these indices, which `in_order` undoes.
+    order: Ties | None = None
 
     def with_ties(self, ties: Ties) -> "Expected":
-        is_open = ties.tied() | (self.bound > 0) if ties.selection.slack else ties.tied()
-        return replace(self, bound=ties.width * in_float64(is_open), ties=ties)
+        bound = ties.width * in_float64(ties.may_differ(self.bound > 0))
+        order = None if ties.selection.is_ordered else ties
+        return replace(self, bound=bound, ties=ties, order=order)
+
+    def in_any_order(self) -> "Expected":
+        """Widen each bound to cover its whole line, for a check that has no indices to go by."""
+        if not self.order:
+            return self
+        xp, axis = namespace(self.exact), self.order.selection.axis
+        exact, bound = (self.order.by_index(in_float64(x)) for x in (self.exact, self.bound))
+        with np.errstate(invalid="ignore"):
+            above = xp.max(exact + bound, axis=axis, keepdims=True) - exact
+            below = exact - xp.min(exact - bound, axis=axis, keepdims=True)
+        bound = flat(xp.maximum(above, below))
+        return replace(self, bound=xp.where(xp.isnan(bound), math.inf, bound), order=None)
 
     @property
     def span(self) -> range:
         return range(self.start, self.start + len(self.exact))
 
     def part(self, span: range) -> "Expected":
+        """What some elements must be, when they are judged without the others."""
+        return self.in_any_order()._piece(span)
+
+    def _piece(self, span: range) -> "Expected":
         within = slice(span.start - self.start, span.stop - self.start)
         return Expected(self.operand, span.start, self.exact[within], self.bound[within])
 
@@ -128,7 +152,7 @@ class Expected:
         finding, device = Finding(), device_of(self.exact)
         for at in pieces(self.exact):
             with np.errstate(all="ignore"):
-                later = self.part(self.span[at])._judge_piece(moved_to(got[at], device))
+                later = self._piece(self.span[at])._judge_piece(moved_to(got[at], device))
             finding = finding.then(later)
         if not (self.ties and finding.ok and finding.worst):
             return finding
@@ -202,6 +226,31 @@ class Expected:
         return narrowed(ends[0], dtype), narrowed(ends[1], dtype)
 
 
+def in_order(
+    expected: Sequence[Expected], results: Sequence[Array]
+) -> tuple[list[Expected], list[Array]]:
+    """Put the results that may come in any order into that of their exact values.
+
+    In a line where another index has won a tie, the values that go with the indices no longer match
+    place by place. That line gets the bounds of `in_any_order`.
+    """
+    found, ordered = list(expected), list(results)
+    for place, one in enumerate(expected):
+        if ties := one.order:
+            got = indices_of(ties, expected, results)
+            ordered[place] = ties.in_exact_order(got, beside(got, results[place]))
+            tight, loose = (ties.by_index(x.bound) for x in (one, one.in_any_order()))
+            bound = where(ties.picks_others(got)[..., None], loose, in_float64(tight))
+            found[place] = replace(one, bound=flat(bound), order=None)
+    return found, ordered
+
+
+def indices_of(ties: Ties, expected: Sequence[Expected], results: Sequence[Array]) -> Array:
+    """The one of `results` that `ties` checks, on the device of its scores."""
+    pairs = zip(expected, results, strict=True)
+    return beside(ties.exact, next(got for one, got in pairs if one.ties is ties))
+
+
 def _integer_limits(exact: Array, bound: Array, dtype: str) -> tuple[Array, Array]:
     least, most = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     lower, upper = np.ceil(exact - bound), np.floor(exact + bound)
@@ -272,13 +321,13 @@ def leeway_of(expected: Sequence[Expected]) -> dict[str, float]:
     return found
 
 
-def wrong_value(operand: Operand, flat: int, got: object, exact: object, bound: str = "") -> Fault:
+def wrong_value(operand: Operand, at: int, got: object, exact: object, bound: str = "") -> Fault:
     has, wanted = (
         f"{value:.9g}" if isinstance(value, float | np.floating) else str(value)
         for value in (got, exact)
     )
     return Fault(
-        "wrong", "wrong output", TIMED, operand.index(flat), has, wanted, operand.name, bound
+        "wrong", "wrong output", TIMED, operand.index(at), has, wanted, operand.name, bound
     )
 
 

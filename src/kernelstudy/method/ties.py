@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernelstudy.model.arrays import flat, in_float64, namespace, size_of
+from kernelstudy.model.arrays import flat, namespace, size_of
 from kernelstudy.model.dtypes import Array, dtype_of, is_float
 
 
@@ -18,6 +18,9 @@ class Selection:
     picked: Array | None = None  # the picked scores, in order; by default all scores, sorted
     # How far rounding may move each score. None for scores that are given, and not computed.
     slack: Callable[[], Array] | None = None
+    is_ordered: bool = True  # False if the picks may come in any order, as with `sorted=False`
+    # Whether the scores may depend on an earlier selection, as when a router picks groups first.
+    follows_another: bool = False
     others: str = "an unused index of an equal value"  # in a message: what else would be right
 
 
@@ -60,18 +63,69 @@ class Ties:
         tied = _equals_a_neighbour(ordered, axis, 1) | _equals_a_neighbour(ordered, axis, -1)
         return flat(self._at(self._at(tied, xp.argsort(order, axis=axis)), self.exact))
 
+    def may_differ(self, has_moved: Array) -> Array:
+        """A flat mask of the exact indices for which another may be right.
+
+        `has_moved` marks those that changed in the oracle's nudged runs.
+        """
+        if not self.selection.slack:
+            return self.tied()
+        mask, xp = (self.tied() | has_moved).reshape(self.exact.shape), namespace(self.exact)
+        if self.selection.follows_another:  # another winner there can displace any index here
+            mask |= xp.any(mask, axis=self.selection.axis, keepdims=True)
+        return flat(mask)
+
+    def by_index(self, values: Array) -> Array:
+        """Shape flat values as the indices are, with a last axis for those of each index."""
+        shaped: Array = values.reshape(*self.exact.shape, -1)
+        return shaped
+
+    def _indices(self, got: Array) -> Array:
+        xp = namespace(self.exact)
+        indices: Array = xp.asarray(got, dtype=xp.int64).reshape(self.exact.shape)
+        return indices
+
+    def in_exact_order(self, got: Array, values: Array) -> Array:
+        """Reorder the flat `values`, which go with the indices `got`, as the exact indices are."""
+        own = self._by_score(self._indices(got).clip(0, self.width - 1))
+        ranks = namespace(own).argsort(self._by_score(self.exact), axis=self.selection.axis)
+        return flat(self._at(self.by_index(values), self._at(own, ranks)[..., None]))
+
+    def picks_others(self, got: Array) -> Array:
+        """Whether each line of `got` holds another set of indices than the exact one."""
+        xp, axis = namespace(self.exact), self.selection.axis
+        own, exact = (xp.sort(indices, axis=axis) for indices in (self._indices(got), self.exact))
+        differs: Array = xp.any(own != exact, axis=axis, keepdims=True)
+        return differs
+
+    def _by_score(self, indices: Array) -> Array:
+        """The order that sorts each line of indices by score, and at equal scores by index."""
+        xp, axis = namespace(indices), self.selection.axis
+        by_index = xp.argsort(indices, axis=axis)
+        scores = self._at(self.selection.scores, self._at(indices, by_index))
+        return self._at(by_index, xp.argsort(scores, axis=axis, stable=True))
+
     def wrong(self, got: Array) -> Array:
         """A flat mask of the indices that point at a wrong score, or repeat an earlier index."""
-        xp = namespace(self.exact)
-        got = xp.reshape(xp.asarray(got, dtype=xp.int64), self.exact.shape)
+        got = self._indices(got)
         inside = got.clip(0, self.width - 1)
         found = self._at(self.selection.scores, inside)
         is_right = _equal(found, self._wanted)
         if self.selection.slack and not is_right.all():
-            slack = self.selection.slack()
-            apart = abs(in_float64(found) - in_float64(self._wanted))
-            is_right |= apart <= self._at(slack, inside) + self._at(slack, self.exact)
+            is_right |= self._may_rank_there(inside, self.selection.slack())
         return flat(~is_right | (got != inside) | self._repeated(got))
+
+    def _may_rank_there(self, indices: Array, slack: Array) -> Array:
+        """Whether each index's score, moved within its slack, can have the exact index's rank.
+
+        The score of rank r lies between the r-th lower limit and the r-th upper limit.
+        """
+        xp, scores, axis = namespace(indices), self.selection.scores, self.selection.axis
+        ranks = self._at(xp.argsort(xp.argsort(scores, axis=axis), axis=axis), self.exact)
+        low, high = scores - slack, scores + slack
+        least, most = (self._at(xp.sort(ends, axis=axis), ranks) for ends in (low, high))
+        overlap: Array = (self._at(high, indices) >= least) & (self._at(low, indices) <= most)
+        return overlap
 
     def _repeated(self, indices: Array) -> Array:
         xp, axis = namespace(indices), self.selection.axis

@@ -10,7 +10,7 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from kernelstudy.base.system import usable_memory_bytes
-from kernelstudy.method.judging import Expected, Finding
+from kernelstudy.method.judging import Expected, Finding, in_order
 from kernelstudy.method.ties import ties_of
 from kernelstudy.model.arrays import beside, device_of, flat, moved_to, namespace
 from kernelstudy.model.dtypes import Array, on_the_host, ulp, widened
@@ -120,10 +120,12 @@ class Oracle:
         """
 
         def measured(found: Finding, expected: list[Expected], results: list[Array]) -> Finding:
-            return found.with_accuracy(expected, results) if with_accuracy else found
+            if not with_accuracy:
+                return found
+            return found.with_accuracy(*in_order(expected, results))
 
         def keep_limits(place: int, one: Expected) -> None:
-            for side, ends in enumerate(one.limits() if limits else ()):
+            for side, ends in enumerate(one.in_any_order().limits() if limits else ()):
                 limits[place][side, one.start : one.span.stop] = on_the_host(ends)
 
         def chunk(index: range) -> tuple[list[Finding], _Sums]:
@@ -190,12 +192,12 @@ class Oracle:
             return expected
         for selection in self.operator.reference.selections(rows):
             for place in (place for place in places if not expected[place].ties):
-                exact = beside(selection.scores, expected[place].exact)
-                if ties := ties_of(selection, exact):
-                    bound = beside(exact, expected[place].bound)
-                    expected[place] = replace(expected[place], exact=exact, bound=bound).with_ties(
-                        ties
-                    )
+                if ties := ties_of(selection, beside(selection.scores, expected[place].exact)):
+                    expected[place] = _beside(ties.exact, expected[place]).with_ties(ties)
+        for indices in [one for one in expected if one.order]:
+            for place, one in enumerate(expected):
+                if not (one.ties or one.order) and _goes_with(indices, one):
+                    expected[place] = replace(_beside(indices.exact, one), order=indices.order)
         return expected
 
     def _of_sum(self, place: int, total: Bounded) -> Expected:
@@ -217,6 +219,16 @@ class Oracle:
             return self.operator.reference.bounded(rows)
 
 
+def _goes_with(indices: Expected, other: Expected) -> bool:
+    """Whether a result has an element, or a row, for each index, as a router's weights do."""
+    shape = indices.operand.shape
+    return bool(other.span) and other.operand.shape[: len(shape)] == shape
+
+
+def _beside(like: Array, one: Expected) -> Expected:
+    return replace(one, exact=beside(like, one.exact), bound=beside(like, one.bound))
+
+
 def _added(sums: _Sums, parts: _Sums) -> _Sums:
     """The errors of different rows are independent, so their bounds add as squares."""
     return parts | {
@@ -228,6 +240,6 @@ def _added(sums: _Sums, parts: _Sums) -> _Sums:
 def judge(expected: Sequence[Expected], results: Sequence[Array]) -> Finding:
     """Check each array of `results` against the `Expected` at the same position."""
     finding = Finding()
-    for one, got in zip(expected, results, strict=True):
+    for one, got in zip(*in_order(expected, results), strict=True):
         finding = finding.then(one.judge(got))
     return finding

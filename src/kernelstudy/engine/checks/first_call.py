@@ -17,7 +17,7 @@ from kernelstudy.engine.checks.whole_results import (
 )
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method.checksum import checksum
-from kernelstudy.method.judging import Expected
+from kernelstudy.method.judging import Expected, in_order
 from kernelstudy.model.dtypes import numpy_dtype
 from kernelstudy.model.records import Outcome
 from kernelstudy.oracle.blind_spots import blind_spots
@@ -75,7 +75,8 @@ def _require_confirmation(trial: Trial, oracle: Oracle) -> None:
 def _keep_distances(oracle: Oracle, answers: list[Answer]) -> None:
     expected = oracle.expect(oracle.rows(range(oracle.problem.rows)))
     for outcome, results, _ in answers:
-        absolute, relative = zip(*map(Expected.distances, expected, results), strict=True)
+        distances = map(Expected.distances, *in_order(expected, results))
+        absolute, relative = zip(*distances, strict=True)
         outcome.distances = max(absolute), max(relative)
 
 

@@ -15,12 +15,13 @@ import numpy as np
 from kernelstudy.base.errors import InputError
 from kernelstudy.devices.definition import Buffers
 from kernelstudy.engine.trial import Trial
-from kernelstudy.method.judging import Expected, wrong_value
+from kernelstudy.method.judging import Expected, indices_of, wrong_value
 from kernelstudy.model.arrays import (
     count,
     element,
     finite_part,
     first_true,
+    flat,
     in_float64,
     namespace,
     pieces,
@@ -116,6 +117,9 @@ def _stale_element(
         return None
     for mask, got, was, now in zip(kept, after, old, new, strict=True):
         changed = _changed(was, now)
+        if ties := now.order:  # a line with the right picks is not stale, whatever their order
+            others = ties.picks_others(indices_of(ties, new, after))
+            mask = flat(ties.by_index(mask) & others[..., None])
         if count(stale := mask & changed) > _STALE_SHARE * count(changed):
             at = first_true(stale)
             value, exact = (widened(element(values, at))[0] for values in (got, now.exact))

@@ -35,6 +35,7 @@ class Bounds:
     results: Sequence[Measured]
     doubts: Sequence[str] = ()
     rms_limits: Mapping[str, float] = field(default_factory=dict)  # see `Reference`
+    is_from_float64: bool = False
 
 
 def bounds_of(
@@ -55,7 +56,7 @@ def bounds_of(
             if trusted.arguments.library == "numpy" or not _is_far(trusted, found, own):
                 if not tolerance:
                     _widen_for_doubles(trusted, own, dtypes, found)
-                return Bounds(found, doubts)
+                return Bounds(found, doubts, is_from_float64=True)
     doubts = [_NOT_WIDE] if is_reference and _can_widen(trusted) else []
     if tolerance:
         return Bounds(list(map(partial(_tolerated, tolerance), own, dtypes)), doubts)
@@ -80,7 +81,7 @@ def _computed_in(trusted: TrustedCallable) -> set[str]:
         return set()
     from kernelstudy.live.checks.precisions import computed_in
 
-    with suppress(Exception), _uncompiled():
+    with suppress(Exception), uncompiled():
         return computed_in(lambda: trusted.call(*trusted.arguments.copies()))
     return set()
 
@@ -136,7 +137,7 @@ def _in_float64(
     if arguments.library == "torch":
         from kernelstudy.oracle.measured import of_torch
 
-        with _uncompiled():
+        with uncompiled():
             if not tolerance:
                 tf32 = arguments.device == "cuda"
                 return of_torch.measure(trusted.call, call, levels, arguments.device, tf32)
@@ -184,7 +185,7 @@ def _confirm(trusted: TrustedCallable) -> list[str]:
         device = arguments.device if device_of(values[0]) else "cpu"
         return of_torch.exact(trusted.call, Call(values, call.mutated), device)
 
-    with _uncompiled():
+    with uncompiled():
         agrees = is_confirmed(exact, (call := _call(trusted)).arguments, may_cut=True)
     if agrees is False:
         raise ValueError("its float64 differs between the CPU and the GPU")
@@ -207,7 +208,7 @@ def _is_far(trusted: TrustedCallable, found: Sequence[Measured], own: Sequence[A
     return any(far.get(False, ())) or 2 * sum(far.get(True, ())) > sum(incidental)
 
 
-def _uncompiled() -> Any:
+def uncompiled() -> Any:
     import torch
 
     return torch.compiler.set_stance("force_eager") if DYNAMO in sys.modules else nullcontext()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.live.calls.arguments import Arguments, copy_of
 from kernelstudy.live.calls.return_values import plain
 from kernelstudy.live.checks.bounds import Bounds, Tolerance
+from kernelstudy.live.checks.selections import selections_of
 from kernelstudy.live.checks.trusted_callable import TrustedCallable
 from kernelstudy.method.judging import Expected
 from kernelstudy.model.arrays import address, beside, flat, size_of
@@ -81,7 +83,10 @@ class Expectations:
             OPERATOR,
             dict,
             Reference(
-                self._reference, incidental=self._incidental(), rms_limits=self.bounds.rms_limits
+                self._reference,
+                selections=partial(selections_of, self.trusted, self.bounds),
+                incidental=self._incidental(),
+                rms_limits=self.bounds.rms_limits,
             ),
             given=dict(enumerate(self.trusted.arguments.values)),
             may_rearrange=vary,

@@ -19,6 +19,7 @@ EXACT = frozenset(
     stack threshold threshold_backward topk tril triu trunc where zero zeros zeros_like
     """.split()  # noqa: SIM905
 )
+STEPS = frozenset({"ceil", "floor", "round", "trunc"})
 # Kernels compute these through a number near 1, as in exp(x) - 1, so their error is absolute.
 THROUGH_ONE = frozenset(
     {"celu", "elu", "erf", "expm1", "log1p", "log_sigmoid_forward", "sinh", "softplus", "tanh"}

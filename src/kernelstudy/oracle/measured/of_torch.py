@@ -29,6 +29,7 @@ from kernelstudy.oracle.measured.call import Call
 from kernelstudy.oracle.measured.lending import Lending
 from kernelstudy.oracle.measured.operation_errors import Known
 from kernelstudy.oracle.measured.rounding import Nudge, level
+from kernelstudy.oracle.measured.sorted_picks import SortedPicks
 from kernelstudy.oracle.measured.spread import Measured, spreads
 from kernelstudy.oracle.measured.widening import Widening, onednn
 from kernelstudy.oracle.measured.written_softmax import through_torchs_softmax
@@ -86,7 +87,7 @@ class _Runs:
         self, function: Callable[..., Any], call: Call, device: str, tf32: bool = False
     ) -> None:
         stored = [moved_to(x, device) if is_array(x) else x for x in call.arguments]
-        self._function, self._call = function, Call(stored, call.mutated)
+        self._function, self._call = function, replace(call, arguments=stored)
         self._device, self._tf32 = device, tf32
         self._known: dict[str, Known] = {}
         self._differentiates_exp = False  # as the first run in float64 shows
@@ -102,8 +103,11 @@ class _Runs:
 
     def plain(self) -> list[Any]:
         given = self._given({})
-        with _repeatable(), Lending():
+        with _repeatable(), self._order(), Lending():
             return list(map(self._tensor_of, self._call.results(self._function, given)))
+
+    def _order(self) -> Any:
+        return SortedPicks() if self._call.sorts_picks else nullcontext()
 
     def _tensor_of(self, result: Any) -> Any:
         tensor: Any = (
@@ -118,7 +122,7 @@ class _Runs:
         doubles = mode.doubles
         given = self._given({i: doubles.narrowed(values, stored[i].dtype) for i, values in floats})
         rewriting = through_torchs_softmax if nudge and self._differentiates_exp else nullcontext
-        with _repeatable(), _unfused(self._device), rewriting(), Lending(), mode:
+        with _repeatable(), _unfused(self._device), rewriting(), self._order(), Lending(), mode:
             results = self._call.results(self._function, given)
         self._differentiates_exp |= mode.differentiates_exp
         del given  # free the arguments, since a result may need a copy

@@ -15,7 +15,7 @@ from kernelstudy.model.arrays import largest, namespace
 from kernelstudy.model.dtypes import EPS
 from kernelstudy.oracle.measured import aten
 from kernelstudy.oracle.measured.doubles import Doubles, holds_floats
-from kernelstudy.oracle.measured.rounding import Nudge, level, summed, underflow
+from kernelstudy.oracle.measured.rounding import FLUSHED, Nudge, level, summed, underflow
 
 (tree_leaves,) = torch_private.pytree("tree_leaves")
 _TF32_EPS = 2.0**-10
@@ -29,6 +29,8 @@ _RECOMPUTED = 10
 _SAMPLED = 64  # the elements of a row whose median size is taken
 _MEDIAN_SIZE = 0.67  # of a standard normal value
 _MASKED_SCORE = 1e8  # a row whose largest score is beyond this is taken to be masked whole
+_HAIR = 2.0**-44  # far less than a rounding in float32, and far more than one in float64
+_TIPPED = 16  # roundings: more than the nudges of the few operations before a step add up to
 
 
 @dataclass
@@ -64,6 +66,7 @@ class OperationErrors:
 
     def __init__(self, nudge: Nudge, doubles: Doubles, tf32: bool, spacing: float) -> None:
         self._nudge, self._doubles, self._tf32, self._draws = nudge, doubles, tf32, 0
+        self._steps = 0  # the calls of `_tipped` so far
         self._of_row_sums = spacing  # the size of the nudges in `nudge_row_sums`
         self._in_float16 = spacing == level("float16")
 
@@ -76,6 +79,10 @@ class OperationErrors:
             # Use a float8 operand's rounded values, and not its double. A nudge as large as a
             # float8's rounding would let any result pass.
             wide |= {n: t.to(torch.float64) for n, t in floats.items() if t.dtype.itemsize == 1}
+        if name == "topk" and floats:
+            wide["self"] = self._untied(wide["self"])
+        if name in aten.STEPS and floats:
+            wide["self"] = self._tipped(wide["self"], given["self"].dtype)
         if name in aten.EXACT or torch.Tag.pointwise in func.tags:
             return summed(1)
         if scattered := aten.scattered(name, given):
@@ -99,6 +106,23 @@ class OperationErrors:
         if aten.is_fused_attention(name, given):
             self._nudge_scores(wide["key"], torch.finfo(given["key"].dtype).eps)
         return max(summed(terms, known.sums_equal_terms), overlapping)
+
+    def _untied(self, scores: Any) -> Any:
+        """Break a top-k's ties at random. Constants, such as a mask's zeros, get no other nudge."""
+        errors = self._errors(scores, _HAIR)
+        return scores * (1 + errors) + errors * FLUSHED
+
+    def _tipped(self, x: Any, dtype: Any) -> Any:
+        """Push the operand of a `round` or a `floor` all up, or all down, by a few roundings.
+
+        Two steps that follow one scale s may otherwise cancel in every run, as they do in
+        round(x / s) + round(-min / s). The signs are Walsh functions, so two steps go the same way
+        in some runs, and opposite ways in others. Whole numbers are exact, and stay.
+        """
+        self._steps += 1
+        sign = self._nudge.sign * (-1) ** (self._steps & self._nudge.turn).bit_count()
+        size = sign * _TIPPED * min(torch.finfo(dtype).eps, EPS)
+        return x.where(x == x.round(), x + size * x.abs())
 
     def _nudge_scores(self, keys: Any, spacing: float) -> None:
         """Nudge fused attention's keys, to allow for a kernel that rounds q.k and then q.k * scale.

@@ -1,17 +1,27 @@
 """Trace where a torch function picks indices, or writes through them. This imports torch."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from kernelstudy.base.frameworks import torch_private
 from kernelstudy.method.ties import Selection, comparable
-from kernelstudy.model.arrays import flat, in_float64, is_array, size_of
+from kernelstudy.model.arrays import (
+    finite_part,
+    flat,
+    in_float64,
+    is_array,
+    largest,
+    namespace,
+    size_of,
+)
 from kernelstudy.model.dtypes import Array, dtype_of, is_float
 from kernelstudy.oracle.measured import of_torch
 from kernelstudy.oracle.measured.call import Call
 
 _DispatchMode: Any = torch_private.dispatch_mode()
+_Run: TypeAlias = Callable[[Callable[..., Any], Call, str], list[Array]]
 _SELECTING = frozenset({"argmax", "argmin", "kthvalue", "max", "median", "min", "sort", "topk"})
 _OVERWRITING = frozenset({"index_copy", "index_put", "put", "scatter"})
 
@@ -20,7 +30,7 @@ class _Watch(_DispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.tensors: list[Any] = []  # for each selection: all scores, then the picked ones
-        self.axes: list[int] = []
+        self.ways: list[tuple[int, bool]] = []  # for each: its axis, and whether it is ordered
         self.overwrites = False
 
     def __torch_dispatch__(
@@ -37,43 +47,66 @@ class _Watch(_DispatchMode):  # type: ignore[misc]
                 self._keep(given["self"], given.get("dim"), returned)
             # Skip a stable sort, which has only one right answer at a tie.
             elif isinstance(returned, tuple) and not given.get("stable"):
-                self._keep(given["self"], given.get("dim", -1), returned[1])
+                self._keep(
+                    given["self"], given.get("dim", -1), returned[1], given.get("sorted", True)
+                )
         return returned
 
-    def _keep(self, scores: Any, dim: int | None, indices: Any) -> None:
+    def _keep(self, scores: Any, dim: int | None, indices: Any, is_ordered: bool = True) -> None:
         scores = scores.detach().clone()
         scores = scores.reshape(-1) if dim is None or not scores.ndim else scores
         axis = (dim or 0) % scores.ndim
         if scores.numel() and indices.numel():
             shape = [-1 if at == axis else size for at, size in enumerate(scores.shape)]
             self.tensors += [scores, scores.gather(axis, indices.reshape(shape))]
-            self.axes.append(axis)
+            self.ways.append((axis, is_ordered))
 
 
-def selections(function: Callable[..., Any], call: Call, device: str) -> list[Selection]:
-    """Each top-k, sort or argmax in the function.
+def selections(
+    function: Callable[..., Any], call: Call, device: str, run: _Run = of_torch.exact
+) -> list[Selection]:
+    """Each top-k, sort or argmax in the function, as `run` computes it.
 
     The latest comes first, as the likeliest output.
     """
-    axes: list[int] = []
+    ways: list[tuple[int, bool]] = []
 
     def watched(*given: Any) -> list[Any]:
         with _Watch() as watch:
             function(*given)
-        axes[:] = watch.axes
+        ways[:] = watch.ways
         return list(watch.tensors)
 
-    call = Call(call.arguments)
-    found = list(map(comparable, of_torch.exact(watched, call, device)))
-    measured = cache(lambda: of_torch.measure(watched, call, None, device))
+    def all_scores(*given: Any) -> list[Any]:
+        return list(map(_unmasked, watched(*given)[::2], floors))
+
+    call = replace(call, mutated=())
+    tensors = list(map(comparable, run(watched, call, device)))
+    floors = [-2 * largest(abs(finite_part(scores))) - 1 for scores in tensors[::2]]
+    measured = cache(lambda: of_torch.measure(all_scores, call, None, device))
 
     def slack(place: int) -> Array:
         return measured()[place].bound
 
-    return [
-        Selection(scores, axis, picked, None if _is_given(scores, call) else partial(slack, 2 * at))
-        for at, (axis, scores, picked) in enumerate(zip(axes, found[::2], found[1::2], strict=True))
-    ][::-1]
+    found = []
+    for place, (axis, is_ordered) in enumerate(ways):
+        scores, picked = tensors[2 * place : 2 * place + 2]
+        if _is_given(scores, call):
+            found.append(Selection(scores, axis, picked, is_ordered=is_ordered))
+        else:
+            scores, picked = (_unmasked(x, floors[place]) for x in (scores, picked))
+            own = partial(slack, place)
+            found.append(
+                Selection(scores, axis, picked, own, is_ordered, follows_another=place > 0)
+            )
+    return found[::-1]
+
+
+def _unmasked(scores: Any, floor: float) -> Any:
+    """Replace a mask's -inf by `floor`, so that a move into or out of the mask has a size."""
+    if not is_float(dtype_of(scores)):
+        return scores
+    return scores.clip(max(floor, float(namespace(scores).finfo(scores.dtype).min)), None)
 
 
 def overwrites_by_index(function: Callable[..., Any], call: Call, device: str) -> bool:

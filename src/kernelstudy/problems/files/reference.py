@@ -37,7 +37,9 @@ def call_of(problem: Problem, inputs: Sequence[Array]) -> Call:
     stored = [stored_as(array, x.dtype).reshape(x.shape) for array, x in pairs]
     scalars = {scalar.place for scalar in problem.scalars}
     places = [place for place in range(len(stored) + len(scalars)) if place not in scalars]
-    return Call(arguments(stored, problem.scalars), [places[index] for index in problem.mutated])
+    mutated = [places[index] for index in problem.mutated]
+    has_indices = not problem.accepts and any(x.may_hold_indices for x in problem.results)
+    return Call(arguments(stored, problem.scalars), mutated, sorts_picks=has_indices)
 
 
 @dataclass(frozen=True)
