@@ -26,6 +26,8 @@ THROUGH_ONE = frozenset(
 )
 # These are x times a THROUGH_ONE function, so their error is |x| times that function's.
 GATED_THROUGH_ONE = frozenset({"gelu", "mish"})
+# The gradients of x * s(x), where s is a sigmoid or a tanh. Kernels compute its slope from 1 - s.
+GATE_GRADIENTS = frozenset({"gelu_backward", "mish_backward", "silu_backward"})
 # A backward pass may compute the results of these again, as flash attention does.
 SOFTMAXES = frozenset({"_softmax", "_safe_softmax"})
 # These add up the elements of their first argument as they are.

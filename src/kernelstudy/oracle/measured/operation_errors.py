@@ -185,6 +185,21 @@ class OperationErrors:
         if self._in_float16:  # it is rounded for the next product, and often is subnormal then
             gradient += self._errors(gradient, 1) * gradient.abs().clamp(max=underflow("float16"))
 
+    def nudge_gate_slope(
+        self, name: str, wide: dict[str, Any], gradient: Any, known: Known
+    ) -> None:
+        """Allow for the gradient of x * s(u(x)) as s + x * u' * s * (1 - s), where 1 - s cancels.
+
+        So a rounding of s is multiplied by x * u'. The error is no larger than the term itself,
+        which vanishes where s has saturated.
+        """
+        x, dy = wide["self"], wide["grad_output"]
+        slope = 2 if name == "mish_backward" else 1  # Mish has 1 - tanh^2, which doubles an error
+        if wide.get("approximate") == "tanh":  # in GELU's tanh form, u = 1.6 x + 0.071 x^3
+            slope = 1.6 + 0.214 * x * x
+        size = dy.abs() * (1 + x.abs() * slope) * min(torch.finfo(known.dtypes[0]).eps, EPS)
+        gradient += self._errors(gradient, 1) * size.fmin((gradient - dy * (x > 0)).abs())
+
     def nudge_result(
         self, wide: Any, dtype: Any, name: str, roundings: float, sources: list[Any], x: Any
     ) -> Any:
@@ -201,7 +216,8 @@ class OperationErrors:
             gate = wide.abs().minimum(x.abs() * min(spacing, EPS) / 2)
         moved = self._move(wide, max(spacing, min(spacing, EPS) * roundings), held)
         if name in aten.THROUGH_ONE:
-            moved += self._errors(wide, min(spacing, EPS) / 2)
+            # tanh gets twice as much, since kernels compute it as 2 * sigmoid(2 * x) - 1.
+            moved += self._errors(wide, min(spacing, EPS) / (1 if name == "tanh" else 2))
         elif gate is not None:
             moved += self._errors(wide, 1) * gate
         return moved

@@ -83,6 +83,8 @@ class Widening(_DispatchMode):  # type: ignore[misc]
             errors.nudge_probabilities(wide["self"], given["dim"], leaves[0])
         if errors and name == "_softmax_backward_data" and leaves[0].numel():
             errors.nudge_row_sums(wide["output"], wide["grad_output"], given["dim"], leaves[0])
+        if errors and name in aten.GATE_GRADIENTS:
+            errors.nudge_gate_slope(name, wide, leaves[0], known)
         needed = (*written, "self") if name in aten.GATED_THROUGH_ONE else written
         wide = {n: x for n, x in wide.items() if n in needed}  # frees the other operands
         if errors and aten.takes_a_mean(name, given):
