@@ -1,8 +1,7 @@
 """Build a candidate's module class as a KernelBench problem's `Model` is built."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,17 +9,10 @@ from types import ModuleType
 from typing import Any
 
 from kernelstudy.base.frameworks import kernelbench
-from kernelstudy.base.frameworks.default_weights import (
-    Default,
-    Draw,
-    Hardening,
-    Moves,
-    constant_of,
-    draw_of,
-    has_floats,
-)
+from kernelstudy.base.frameworks.default_weights import Default, Draw, Hardening, Moves
 from kernelstudy.model.problem import Foreign, Problem
 from kernelstudy.variants.failures import Skip, raised_of
+from kernelstudy.variants.kinds import module_weights
 
 _UNMATCHED = "its weights cannot be matched with Model's"
 # Outputs that are this near may differ by rounding alone, even in float32, as with TF32 on a GPU.
@@ -88,7 +80,7 @@ class ModelProblem:
         own = Moves(defaults if way.moved else (), is_eager=way.eager)
         module = kernelbench.built(module_class, self.module, own)
         if way.copied:
-            module.load_state_dict(_differing(model, module), strict=False)
+            module.load_state_dict(module_weights.differing(model, module), strict=False)
         return module
 
     def _require_a_match(
@@ -107,8 +99,10 @@ class ModelProblem:
         uncopied = _Way(eager=way.eager)
         unmoved = kernelbench.built(self.module.Model, self.module, Moves(only=()))
         module = built(uncopied)
-        lacking = _lacking(model, unmoved, module)
-        if not lacking or not (stand_ins := _stand_ins(model, unmoved, module, lacking.values())):
+        lacking = module_weights.lacking_defaults(model, unmoved, module)
+        if not lacking:
+            return
+        if not (stand_ins := module_weights.stand_ins(model, unmoved, module, lacking.values())):
             return
         outputs = partial(self._outputs, device=device)
         with_defaults = _distance(outputs(built(_Way(moved=False))), outputs(unmoved))
@@ -141,9 +135,9 @@ class ModelProblem:
             moves = Moves(defaults, hardening)
             model = kernelbench.built(self.module.Model, self.module, moves)
             if way.copied:
-                module.load_state_dict(_differing(model, module), strict=False)
-            has_all = _shapes(model).items() <= _shapes(module).items()
-            is_matched = has_all and not _differing(model, module)
+                module.load_state_dict(module_weights.differing(model, module), strict=False)
+            has_all = module_weights.shapes(model).items() <= module_weights.shapes(module).items()
+            is_matched = has_all and not module_weights.differing(model, module)
             if way.eager and hardening.apart:  # a further layer would get values that Model lacks
                 is_matched &= own.made <= moves.made
         if not is_matched:
@@ -181,80 +175,21 @@ def _other_ways(
     model: Any, module: Any, built: Callable[[_Way], Any], has_moved: bool
 ) -> list[_Way]:
     """The ways that may do better than the first, in which `module` was built."""
-    ways = [_Way(copied=True)] if _differing(model, module) else []
+    ways = [_Way(copied=True)] if module_weights.differing(model, module) else []
     if not has_moved:
         return ways
-    own, wanted = _draws(module), _draws(model)
+    own, wanted = module_weights.draws(module), module_weights.draws(model)
     has_all = own.items() >= wanted.items()
-    if not has_all or (own != wanted and own != _draws(built(_Way(eager=True)))):
+    if not has_all or (own != wanted and own != module_weights.draws(built(_Way(eager=True)))):
         ways += [replace(way, eager=True) for way in (_Way(), *ways)]
     if module.state_dict().keys() - model.state_dict().keys():
         ways.append(_Way(moved=False, copied=True))
     return ways
 
 
-def _tensors(module: Any) -> dict[str, Any]:
-    """Each float tensor that the module holds, by name, whether it is saved or not."""
-
-    def within(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-        if isinstance(value, list | tuple):
-            for place, item in enumerate(value):
-                yield from within(f"{name}[{place}]", item)
-        elif has_floats(value):
-            yield name, value
-
-    held = dict(module.named_parameters()) | dict(module.named_buffers())
-    for path, layer in module.named_modules():
-        held |= {f"{path}.{name}".lstrip("."): value for name, value in vars(layer).items()}
-    return dict(pair for name, value in held.items() for pair in within(name, value))
-
-
-def _lacking(model: Any, unmoved: Any, module: Any) -> dict[str, Draw]:
-    """The defaults of Model's moved weights, where the module has none of that name and value."""
-    moved, own = _draws(model), _draws(module)
-    defaults = _draws(unmoved).items()
-    return {name: x for name, x in defaults if moved.get(name) not in (x, own.get(name))}
-
-
-def _stand_ins(model: Any, unmoved: Any, module: Any, lacking: Collection[Draw]) -> dict[str, Any]:
-    """The module's tensors that are none of Model's, and that may hold the `lacking` defaults."""
-    sizes, values = [x.size for x in lacking], {x.first for x in lacking}
-    wanted, found = _draws(model), {}
-    moved = set(wanted.values()) - set(_draws(unmoved).values())
-    unpaired = Counter(wanted.values())
-    # Each of Model's tensors accounts for one equal tensor, and first for one with Model's name.
-    for name, x in sorted(_tensors(module).items(), key=lambda item: item[0] not in wanted):
-        unpaired[draw := draw_of(x)] -= 1
-        if unpaired[draw] >= 0:
-            continue
-        is_mistaken = draw in moved  # as `weight - 1` is, whose zeros are moved as if a bias
-        is_packed = draw.size <= sum(sizes) and len(x.float().unique()) <= len(values)
-        if is_mistaken or is_packed or constant_of(x) is not None:
-            found[name] = x
-    return found if sum(x.numel() for x in found.values()) >= min(sizes) else {}
-
-
-def _draws(module: Any) -> dict[str, Draw]:
-    return {name: draw_of(x) for name, x in _tensors(module).items()}
-
-
 def _listed(names: Collection[str]) -> str:
     first = ", ".join(list(names)[:_NAMED_WEIGHTS])
     return f"{first} and more" if len(names) > _NAMED_WEIGHTS else first
-
-
-def _shapes(module: Any) -> dict[str, Any]:
-    return {name: x.shape for name, x in module.state_dict().items() if x.is_floating_point()}
-
-
-def _differing(model: Any, module: Any) -> dict[str, Any]:
-    """Model's tensors that the module has too, by name and shape, but with other values."""
-    own = module.state_dict()
-    return {
-        name: x
-        for name, x in model.state_dict().items()
-        if name in own and own[name].shape == x.shape and not own[name].to(x).equal(x)
-    }
 
 
 def _distance(got: list[Any], wanted: list[Any]) -> float:

@@ -1,0 +1,66 @@
+"""Compare the tensors that a candidate's module holds with those of the problem's `Model`."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from kernelstudy.base.frameworks.default_weights import Draw, constant_of, draw_of, has_floats
+
+
+def lacking_defaults(model: Any, unmoved: Any, module: Any) -> dict[str, Draw]:
+    """The defaults of Model's moved weights, where the module has none of that name and value."""
+    moved, own = draws(model), draws(module)
+    defaults = draws(unmoved).items()
+    return {name: x for name, x in defaults if moved.get(name) not in (x, own.get(name))}
+
+
+def stand_ins(model: Any, unmoved: Any, module: Any, lacking: Collection[Draw]) -> dict[str, Any]:
+    """The module's tensors that are none of Model's, and that may hold the `lacking` defaults."""
+    sizes, values = [x.size for x in lacking], {x.first for x in lacking}
+    wanted, found = draws(model), {}
+    moved = set(wanted.values()) - set(draws(unmoved).values())
+    unpaired = Counter(wanted.values())
+    # Each of Model's tensors accounts for one equal tensor, and first for one with Model's name.
+    for name, x in sorted(_tensors(module).items(), key=lambda item: item[0] not in wanted):
+        unpaired[draw := draw_of(x)] -= 1
+        if unpaired[draw] >= 0:
+            continue
+        is_mistaken = draw in moved  # as `weight - 1` is, whose zeros are moved as if a bias
+        is_packed = draw.size <= sum(sizes) and len(x.float().unique()) <= len(values)
+        if is_mistaken or is_packed or constant_of(x) is not None:
+            found[name] = x
+    return found if sum(x.numel() for x in found.values()) >= min(sizes) else {}
+
+
+def draws(module: Any) -> dict[str, Draw]:
+    return {name: draw_of(x) for name, x in _tensors(module).items()}
+
+
+def shapes(module: Any) -> dict[str, Any]:
+    return {name: x.shape for name, x in module.state_dict().items() if x.is_floating_point()}
+
+
+def differing(model: Any, module: Any) -> dict[str, Any]:
+    """Model's tensors that the module has too, by name and shape, but with other values."""
+    own = module.state_dict()
+    return {
+        name: x
+        for name, x in model.state_dict().items()
+        if name in own and own[name].shape == x.shape and not own[name].to(x).equal(x)
+    }
+
+
+def _tensors(module: Any) -> dict[str, Any]:
+    """Each float tensor that the module holds, by name, whether it is saved or not."""
+
+    def within(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, list | tuple):
+            for place, item in enumerate(value):
+                yield from within(f"{name}[{place}]", item)
+        elif has_floats(value):
+            yield name, value
+
+    held = dict(module.named_parameters()) | dict(module.named_buffers())
+    for path, layer in module.named_modules():
+        held |= {f"{path}.{name}".lstrip("."): value for name, value in vars(layer).items()}
+    return dict(pair for name, value in held.items() for pair in within(name, value))
