@@ -122,6 +122,18 @@ def test_a_class_that_the_reference_cannot_bear_is_left_out(tmp_path):
     assert not {"large", "spiked"} & rows.keys()
 
 
+def test_a_result_that_is_inexact_on_any_input_does_not_rule_out_hard_ones(tmp_path):
+    pytest.importorskip("torch")
+    source = """def torch_form(x):
+        y = x / ((x * x).mean(1, keepdims=True) + 1e-6) ** 0.5
+        return y, sum(y)  # a running sum in bfloat16"""
+    case = Case(tmp_path, ROWS + source, "bfloat16", (64, 257))
+    _, total = case.oracle.expect(case.oracle.rows(range(1)))
+    assert np.linalg.norm(total.bound) > np.linalg.norm(total.exact) / 8
+    assert not case.failed(lambda x: (y := rms(x, 1e-6), y.sum(0)))
+    assert "tiny" in case.failed(lambda x: (y := rms(x, 1e-5), y.sum(0)))
+
+
 def test_default_hard_inputs_keep_to_the_domain_and_to_declared_ranges(tmp_path):
     source = """def inputs(M, N): return {'p': Tensor((M, N), low=0, high=1), 'x': (M, N)}
 def domain(p, x): return p, abs(x) + 1

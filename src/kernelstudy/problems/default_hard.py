@@ -5,15 +5,12 @@ A class, such as "large", edits one input at a time, in a *turn*. It has several
 `_borne` decides. If there is none, the turn is left out of that case.
 """
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add, mul
 from typing import TypeAlias
-
-import numpy as np
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.method import seeded
@@ -23,29 +20,25 @@ from kernelstudy.model.arrays import (
     beside,
     copied,
     counting,
-    finite_part,
     flat,
     namespace,
-    pieces,
-    sum_of_squares,
     tiled,
     where,
 )
 from kernelstudy.model.dtypes import INTEGERS, Array, is_float, stored_as
 from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.oracle.inputs import seeded_input
-from kernelstudy.oracle.measured.rounding import is_whole, near_zero, overflows, underflow
+from kernelstudy.oracle.measured.rounding import is_whole, overflows
 from kernelstudy.oracle.measured.spread import Measured
 from kernelstudy.oracle.operator import HardClass, LeftOut, Rows, Seeded
 from kernelstudy.problems.files.reference import FileOracle, call_of
 from kernelstudy.problems.hard_draws import hard_draws
+from kernelstudy.problems.hard_results import copes, is_faint, least_sizes, loosest_bounds, size
 
 Edit: TypeAlias = Callable[[Array], Array]  # makes hard values from standard normal ones
 # Makes hard values from an input's timed values and its position.
 Form: TypeAlias = Callable[[Problem, Array, int], Array]
 
-_LOOSEST = 1 / 8  # a form is dropped if its bound exceeds this share of the results' norm
-_FAINTEST = 1 / 16  # or if its results shrink below this share of the timed ones
 _IN_TURN = 3  # the first 3 inputs get a turn each, and the rest share one
 # These classes get one more turn, which edits all inputs at once. "tiny" needs it since an epsilon
 # matters only if every term that is added to it is tiny. "negative" needs it since mean(|a - b|)
@@ -201,7 +194,7 @@ class DefaultHard:
                 raise LeftOut
             values = stored_as(values, operand.dtype)
             # Drop the form if the dtype has rounded all values to whole numbers.
-            if _size(values) and is_whole(values):
+            if size(values) and is_whole(values):
                 raise LeftOut
             return values
 
@@ -240,7 +233,8 @@ class DefaultHard:
             raise LeftOut
         if name in _OF_FLOATS and name != _SIGNED:
             least = least_sizes(self.oracle.evaluate(problem, call))
-        for form in forms:
+        limits = loosest_bounds(len(least), partial(self.oracle.measure, problem, call))
+        for loosest, form in ((limit, form) for limit in limits for form in forms):
             # An InputError means that the file's functions raised an error on these values.
             with suppress(LeftOut, InputError):
                 inputs = {}  # free the last form's values first
@@ -251,7 +245,7 @@ class DefaultHard:
                 del edited  # they may take much of the device's memory
                 # A divisor is often declared with low=0, though it is never meant to be zero.
                 finite = name == _ZERO and not {*rows.edited} <= {*self.free_floats(rows.problem)}
-                if self._borne(name, problem, list(inputs.values()), least, finite):
+                if self._borne(name, problem, list(inputs.values()), least, loosest, finite):
                     return rows.overwrite(list(inputs.values()))
         raise LeftOut
 
@@ -276,6 +270,7 @@ class DefaultHard:
         problem: Problem,
         inputs: Sequence[Array],
         least: Sequence[float],
+        loosest: Sequence[float],
         finite: bool,
     ) -> bool:
         """Whether the function handles these inputs well enough to ask the same of a kernel.
@@ -290,10 +285,11 @@ class DefaultHard:
             return False
         # A tolerance that the file states was meant for ordinary values. Drop this form if the
         # measured bound is over twice that tolerance, since a right kernel could then fail.
+        bounds = self.oracle.bounds(problem, call, found)
         return all(
-            (copes(output) and (output.bound <= 2 * bound).all())
+            (copes(output, share) and (output.bound <= 2 * bound).all())
             or self._has_ties(name, Rows(problem, range(problem.rows), tuple(inputs)), output)
-            for output, bound in zip(found, self.oracle.bounds(problem, call, found), strict=True)
+            for output, bound, share in zip(found, bounds, loosest, strict=True)
         )
 
     def _has_ties(self, name: str, rows: Rows, output: Measured) -> bool:
@@ -359,32 +355,3 @@ def _ignored_label(problem: Problem, labels: Array) -> int:
     if lowest < 0 and is_alone and not ((labels < 0) & (labels != lowest)).any():
         return lowest
     raise LeftOut
-
-
-def least_sizes(timed_results: Sequence[Array]) -> list[float]:
-    return [_FAINTEST * _size(result) for result in timed_results]
-
-
-def is_faint(found: Sequence[Measured], least: Sequence[float]) -> bool:
-    """Whether every result's L2 norm is below its entry in `least`, and so too small to check.
-
-    Right kernels compute tanh or softplus through a number near 1, and so lose tiny results.
-    """
-    return all(0 < _size(o.exact) < size for o, size in zip(found, least, strict=True))
-
-
-def copes(output: Measured) -> bool:
-    """Whether an output has no NaN or overflow, and a bound of at most 1/8 of its norm."""
-    # An infinity may stand for a mask, but a NaN is a failure.
-    exact, bound, xp = flat(output.exact), flat(output.bound), namespace(output.exact)
-    if output.lost or xp.isnan(exact).any() or overflows(exact, output.dtype):
-        return False
-    least = 2 * underflow(output.dtype) + near_zero(output.dtype)  # even a zero's bound nears this
-    return _size(where(bound > least, bound, 0.0)) <= _LOOSEST * _size(exact)
-
-
-def _size(values: Array) -> float:
-    """The L2 norm of the finite values."""
-    values = flat(values)
-    with np.errstate(over="ignore"):
-        return math.sqrt(sum(sum_of_squares(finite_part(values[at])) for at in pieces(values)))

@@ -1,8 +1,9 @@
 """Choose edge-case weights for a KernelBench problem, among those that its Model handles well."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from kernelstudy.base.errors import InputError
@@ -12,8 +13,8 @@ from kernelstudy.model.arrays import flat
 from kernelstudy.model.dtypes import Array
 from kernelstudy.model.problem import Problem
 from kernelstudy.oracle.operator import HardWeights, Rows
-from kernelstudy.problems.default_hard import copes, is_faint, least_sizes
 from kernelstudy.problems.files.reference import FileOracle, call_of
+from kernelstudy.problems.hard_results import copes, is_faint, least_sizes, loosest_bounds
 
 _FACTORS = (-256, -16, 4)  # the hardest first. Powers of two add no rounding error
 # A parameter that starts as a nonzero constant has one sign, so a negative factor tests only the
@@ -41,7 +42,7 @@ def hard_weights(
     timed_digest, least = checksum(*map(flat, timed)), least_sizes(timed)
     del timed  # it may take much of the device's memory
 
-    def tried(hardening: Hardening) -> HardWeights | None:
+    def tried(hardening: Hardening, loosest: Sequence[float]) -> HardWeights | None:
         # `Moves` adds seeded offsets to constant weights. Limit it to those that the plain build
         # changed: a random weight of one element looks constant, and once scaled would count as
         # new.
@@ -59,13 +60,15 @@ def hard_weights(
             return None
         del results
         found = own.measure(problem, call)
-        is_borne = all(map(copes, found)) and not is_faint(found, least)
+        is_borne = all(map(copes, found, loosest)) and not is_faint(found, least)
         return HardWeights(hardening, factors, own.as_reference()) if is_borne else None
 
     for hardenings in turns:
+        limits = loosest_bounds(len(least), partial(oracle.measure, problem, call))
+        tries = (tried(hardening, loosest) for loosest in limits for hardening in hardenings)
         # An InputError means that Model raised an error with these weights.
         with suppress(_NoEffect, InputError):
-            if found := next(filter(None, map(tried, hardenings)), None):
+            if found := next(filter(None, tries), None):
                 yield found
             del found
 
