@@ -109,8 +109,7 @@ class OperationErrors:
 
     def _untied(self, scores: Any) -> Any:
         """Break a top-k's ties at random. Constants, such as a mask's zeros, get no other nudge."""
-        errors = self._errors(scores, _HAIR)
-        return scores * (1 + errors) + errors * FLUSHED
+        return (scores + _HAIR * FLUSHED).mul_(self._errors(scores, _HAIR).add_(1))
 
     def _tipped(self, x: Any, dtype: Any) -> Any:
         """Push the operand of a `round` or a `floor` all up, or all down, by a few roundings.
@@ -194,11 +193,14 @@ class OperationErrors:
         which vanishes where s has saturated.
         """
         x, dy = wide["self"], wide["grad_output"]
-        slope = 2 if name == "mish_backward" else 1  # Mish has 1 - tanh^2, which doubles an error
+        size = x.abs()  # becomes |dy| * (1 + |x| * u'), in place, since x may be large
+        if name == "mish_backward":  # it has 1 - tanh^2, which doubles an error
+            size *= 2
         if wide.get("approximate") == "tanh":  # in GELU's tanh form, u = 1.6 x + 0.071 x^3
-            slope = 1.6 + 0.214 * x * x
-        size = dy.abs() * (1 + x.abs() * slope) * min(torch.finfo(known.dtypes[0]).eps, EPS)
-        gradient += self._errors(gradient, 1) * size.fmin((gradient - dy * (x > 0)).abs())
+            size *= x.square().mul_(0.214).add_(1.6)
+        size.add_(1).mul_(dy).abs_().mul_(min(torch.finfo(known.dtypes[0]).eps, EPS))
+        torch.fmin(size, (dy * (x > 0)).sub_(gradient).abs_(), out=size)
+        gradient.addcmul_(size, self._errors(gradient, 1))
 
     def nudge_result(
         self, wide: Any, dtype: Any, name: str, roundings: float, sources: list[Any], x: Any
