@@ -17,6 +17,7 @@ from kernelstudy.devices.definition import Buffers
 from kernelstudy.engine.trial import Trial
 from kernelstudy.method.judging import Expected, indices_of, wrong_value
 from kernelstudy.model.arrays import (
+    beside,
     count,
     element,
     finite_part,
@@ -117,6 +118,7 @@ def _stale_element(
         return None
     for mask, got, was, now in zip(kept, after, old, new, strict=True):
         changed = _changed(was, now)
+        mask = beside(changed, mask)  # the oracle may run on the host, and the variant on a GPU
         if ties := now.order:  # a line with the right picks is not stale, whatever their order
             others = ties.picks_others(indices_of(ties, new, after))
             mask = flat(ties.by_index(mask) & others[..., None])
