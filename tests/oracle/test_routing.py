@@ -160,6 +160,41 @@ def torch_form(x):
     assert failures(oracle_of(tmp_path, text, (8, 20), "float32"), kernels, ()) == {"unpaired"}
 
 
+@pytest.mark.parametrize(
+    ("returned", "is_any_order_right"),
+    [
+        ("v.flatten(), i", True),
+        ("v, i, v.sum(1), torch.bincount(i.flatten(), minlength=64)", True),
+        ("v, i, *top(-x)", True),
+        ("i, 2 * x[:, :6]", True),
+        ("v, i.to(torch.uint32)", True),
+        ("v.to(torch.float8_e4m3fn), i", True),
+        ("v, i + 64", False),
+        ("v.T.contiguous(), i", False),
+    ],
+)
+def test_torchs_own_order_passes_whatever_becomes_of_the_picks(
+    tmp_path, returned, is_any_order_right
+):
+    text = f"""
+import torch
+def inputs(M, N): return {{"x": (M, N)}}
+def results(top, x):
+    v, i = top(x)
+    return {returned}
+def torch_form(x): return results(lambda x: x.topk(6, sorted=False), x)
+"""
+    exec(text, names := {})
+
+    def kernel(top):
+        return partial(names["results"], lambda x: (x.gather(1, i := top(x, 6)), i))
+
+    kernels = {top.__name__: kernel(top) for top in (torchs_own, by_index)}
+    kernels["least"] = kernel(lambda x, k: torchs_own(-x, k))
+    wrong = {"least"} if is_any_order_right else {"least", "by_index"}
+    assert failures(oracle_of(tmp_path, text, (32, 64), "float32"), kernels, ()) == wrong
+
+
 @pytest.mark.usefixtures("short_protocol")
 @pytest.mark.parametrize("has_reference", [True, False])
 def test_bench_takes_unordered_picks_in_any_order(has_reference):

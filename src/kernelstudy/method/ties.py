@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kernelstudy.model.arrays import flat, namespace, size_of
-from kernelstudy.model.dtypes import Array, dtype_of, is_float
+from kernelstudy.model.dtypes import Array, bits, dtype_of, is_float
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Selection:
     # How far rounding may move each score. None for scores that are given, and not computed.
     slack: Callable[[], Array] | None = None
     is_ordered: bool = True  # False if the picks may come in any order, as with `sorted=False`
+    followers: frozenset[int] = frozenset()  # if so, the results that must come in that same order
     # Whether the scores may depend on an earlier selection, as when a router picks groups first.
     follows_another: bool = False
     others: str = "an unused index of an equal value"  # in a message: what else would be right
@@ -89,7 +90,9 @@ class Ties:
         """Reorder the flat `values`, which go with the indices `got`, as the exact indices are."""
         own = self._by_score(self._indices(got).clip(0, self.width - 1))
         ranks = namespace(own).argsort(self._by_score(self.exact), axis=self.selection.axis)
-        return flat(self._at(self.by_index(values), self._at(own, ranks)[..., None]))
+        # Move the bits, since torch cannot gather float8s or unsigned integers.
+        moved = self._at(self.by_index(bits(values)), self._at(own, ranks)[..., None])
+        return flat(moved).view(values.dtype)
 
     def picks_others(self, got: Array) -> Array:
         """Whether each line of `got` holds another set of indices than the exact one."""

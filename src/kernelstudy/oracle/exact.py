@@ -194,10 +194,10 @@ class Oracle:
             for place in (place for place in places if not expected[place].ties):
                 if ties := ties_of(selection, beside(selection.scores, expected[place].exact)):
                     expected[place] = _beside(ties.exact, expected[place]).with_ties(ties)
-        for indices in [one for one in expected if one.order]:
-            for place, one in enumerate(expected):
-                if not (one.ties or one.order) and _goes_with(indices, one):
-                    expected[place] = replace(_beside(indices.exact, one), order=indices.order)
+        for order in [one.order for one in expected if one.order]:
+            for place in order.selection.followers:
+                if (one := expected[place]).span and not one.ties:
+                    expected[place] = replace(_beside(order.exact, one), order=order)
         return expected
 
     def _of_sum(self, place: int, total: Bounded) -> Expected:
@@ -217,12 +217,6 @@ class Oracle:
     def _bounded(self, rows: Rows) -> Sequence[Bounded]:
         with np.errstate(all="ignore"):
             return self.operator.reference.bounded(rows)
-
-
-def _goes_with(indices: Expected, other: Expected) -> bool:
-    """Whether a result has an element, or a row, for each index, as a router's weights do."""
-    shape = indices.operand.shape
-    return bool(other.span) and other.operand.shape[: len(shape)] == shape
 
 
 def _beside(like: Array, one: Expected) -> Expected:

@@ -183,7 +183,7 @@ def _confirm(trusted: TrustedCallable) -> list[str]:
 
     def exact(values: Sequence[Array]) -> list[Array]:
         device = arguments.device if device_of(values[0]) else "cpu"
-        return of_torch.exact(trusted.call, Call(values, call.mutated), device)
+        return of_torch.exact(trusted.call, Call(values, call.mutated, sorts_picks=True), device)
 
     with uncompiled():
         agrees = is_confirmed(exact, (call := _call(trusted)).arguments, may_cut=True)

@@ -22,7 +22,7 @@ def selections_of(trusted: TrustedCallable, bounds: Bounds, rows: Rows) -> Itera
     traced = []
     if trusted.arguments.library == "torch":
         with suppress(Exception):  # it may refuse rearranged values, or memory may run out
-            traced = _traced(trusted, bounds, Call(rows.inputs))
+            traced = _traced(trusted, bounds, Call(rows.inputs, trusted.mutated))
     return chain(traced, of_inputs(rows.inputs))
 
 

@@ -19,7 +19,7 @@ class Call:
     arguments: Sequence[Any]
     mutated: Sequence[int] = ()  # positions of the arguments that are updated in place
     # Run `topk(sorted=False)` as a sorted one. Its own order differs between devices, and changes
-    # with any near tie in a row. Set this only if results are judged in any order (method/ties.py).
+    # with any near tie in a row. A kernel's results must then be put in that order too (ties.py).
     sorts_picks: bool = False
 
     def floats(self) -> list[int]:

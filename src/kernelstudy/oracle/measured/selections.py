@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from kernelstudy.base.frameworks import torch_private
 from kernelstudy.method.ties import Selection, comparable
@@ -19,9 +19,9 @@ from kernelstudy.model.arrays import (
 from kernelstudy.model.dtypes import Array, dtype_of, is_float
 from kernelstudy.oracle.measured import of_torch
 from kernelstudy.oracle.measured.call import Call
+from kernelstudy.oracle.measured.unsorted_topk import Run, orders
 
 _DispatchMode: Any = torch_private.dispatch_mode()
-_Run: TypeAlias = Callable[[Callable[..., Any], Call, str], list[Array]]
 _SELECTING = frozenset({"argmax", "argmin", "kthvalue", "max", "median", "min", "sort", "topk"})
 _OVERWRITING = frozenset({"index_copy", "index_put", "put", "scatter"})
 
@@ -63,7 +63,7 @@ class _Watch(_DispatchMode):  # type: ignore[misc]
 
 
 def selections(
-    function: Callable[..., Any], call: Call, device: str, run: _Run = of_torch.exact
+    function: Callable[..., Any], call: Call, device: str, run: Run = of_torch.exact
 ) -> list[Selection]:
     """Each top-k, sort or argmax in the function, as `run` computes it.
 
@@ -80,10 +80,10 @@ def selections(
     def all_scores(*given: Any) -> list[Any]:
         return list(map(_unmasked, watched(*given)[::2], floors))
 
-    call = replace(call, mutated=())
-    tensors = list(map(comparable, run(watched, call, device)))
+    of_scores = replace(call, mutated=())
+    tensors = list(map(comparable, run(watched, of_scores, device)))
     floors = [-2 * largest(abs(finite_part(scores))) - 1 for scores in tensors[::2]]
-    measured = cache(lambda: of_torch.measure(all_scores, call, None, device))
+    measured = cache(lambda: of_torch.measure(all_scores, of_scores, None, device))
 
     def slack(place: int) -> Array:
         return measured()[place].bound
@@ -99,6 +99,9 @@ def selections(
             found.append(
                 Selection(scores, axis, picked, own, is_ordered, follows_another=place > 0)
             )
+    if unordered := [place for place, one in enumerate(found) if not one.is_ordered]:
+        for place, order in zip(unordered, orders(function, call, device, run), strict=True):
+            found[place] = replace(found[place], followers=order.followers)
     return found[::-1]
 
 

@@ -38,8 +38,7 @@ def call_of(problem: Problem, inputs: Sequence[Array]) -> Call:
     scalars = {scalar.place for scalar in problem.scalars}
     places = [place for place in range(len(stored) + len(scalars)) if place not in scalars]
     mutated = [places[index] for index in problem.mutated]
-    has_indices = not problem.accepts and any(x.may_hold_indices for x in problem.results)
-    return Call(arguments(stored, problem.scalars), mutated, sorts_picks=has_indices)
+    return Call(arguments(stored, problem.scalars), mutated)
 
 
 @dataclass(frozen=True)
@@ -54,6 +53,7 @@ class FileOracle:
     # whether it is fair, and then to check the variants. Copies of this oracle with other weights
     # share the dict, since the device may have room for only one measurement.
     _last: dict[tuple[Problem, str, str], list[Measured]] = field(default_factory=dict)
+    _without_unsorted_picks: set[Problem] = field(default_factory=set)  # as `_in_one_order` found
 
     def name(self, problem: Problem) -> str:
         """The name of the file's function that gives the exact results."""
@@ -142,11 +142,30 @@ class FileOracle:
         return found
 
     def exact_rows(self, rows: Rows) -> list[Array]:
-        """The exact results of these inputs, whose shapes may differ from the problem's."""
+        """The exact results of these inputs, whose shapes may differ from the problem's.
+
+        They are the same on every device, since each top-k is sorted.
+        """
         problem = rows.problem.cut(len(rows.index))
         pairs = zip(problem.inputs, rows.inputs, strict=True)
         problem = replace(problem, inputs=tuple(replace(x, shape=tuple(a.shape)) for x, a in pairs))
-        return self._exact(problem, call_of(problem, self.runnable(problem, rows.inputs)))
+        call = call_of(problem, self.runnable(problem, rows.inputs))
+        return self._exact(problem, replace(call, sorts_picks=True))
+
+    def _in_one_order(self, problem: Problem, call: Call) -> Call:
+        """The call, set to sort its unsorted top-ks if a kernel's own order can be undone."""
+        has_indices = not problem.accepts and any(x.may_hold_indices for x in problem.results)
+        is_traced = has_indices and self.name(problem) == "torch_form"
+        if not is_traced or problem in self._without_unsorted_picks:
+            return call
+        from kernelstudy.oracle.measured.unsorted_topk import orders
+
+        with blamed(self.file.path, self.file.get("torch_form"), self._remedy):
+            found = orders(self._torch_function(problem, call), call, _device(call))
+        if not found:
+            self._without_unsorted_picks.add(problem)
+            return call
+        return replace(call, sorts_picks=all(order.can_be_undone for order in found))
 
     def _exact(self, problem: Problem, call: Call) -> list[Array]:
         if self.name(problem) == "reference":
@@ -168,7 +187,7 @@ class FileOracle:
             return of_inputs(rows.inputs)
         from kernelstudy.oracle.measured.selections import selections
 
-        call = call_of(problem, self.runnable(problem, rows.inputs))
+        call = self._in_one_order(problem, call_of(problem, self.runnable(problem, rows.inputs)))
         with blamed(self.file.path, self.file.get("torch_form"), self._remedy):
             return selections(self._torch_function(problem, call), call, _device(call))
 
@@ -227,6 +246,7 @@ class FileOracle:
             content, own_results = [*key, _device(call), self._file_hash], checksum(*plain)
             exact = plain if self.name(problem) == "reference" else []
             del plain  # it may be large
+            call = self._in_one_order(problem, call)
             measure = partial(self._measure, problem, call, exact)
             exact_alone = partial(self._exact, problem, call)
             found = cached(content, own_results, _place(call), measure, exact_alone)
