@@ -137,6 +137,11 @@ FAULTY = {
         f"{two_norms('self.a.weight')} * self.one",
         f"{TWO_NORMS[1]}\nself.one = {ONES}",
     ),
+    "renamed, swapped, and with a true constant": (
+        f"{two_norms('self.w, self.c', 'self.v, self.d * self.v')} * self.one",
+        f"self.w, self.c, self.v, self.d = {ONES}, {ZEROS}, {ONES}, {ZEROS}\n"
+        "self.one = torch.ones(width)",
+    ),
     "packed, and wrong anyway": (UNMATCHED["packed"][0].replace("tanh", "relu"), PACKED),
 }
 

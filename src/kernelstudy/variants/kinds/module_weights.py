@@ -8,10 +8,15 @@ from kernelstudy.base.frameworks.default_weights import Draw, constant_of, draw_
 
 
 def lacking_defaults(model: Any, unmoved: Any, module: Any) -> dict[str, Draw]:
-    """The defaults of Model's moved weights, where the module has none of that name and value."""
-    moved, own = draws(model), draws(module)
-    defaults = draws(unmoved).items()
-    return {name: x for name, x in defaults if moved.get(name) not in (x, own.get(name))}
+    """The defaults of Model's moved weights, where the module has no tensor of that value."""
+    moved, own, lacking = draws(model), draws(module), {}
+    unpaired = Counter(own.values())
+    # Each of the module's tensors accounts for one equal weight, and first for one with its name.
+    for name, x in sorted(moved.items(), key=lambda item: own.get(item[0]) != item[1]):
+        unpaired[x] -= 1
+        if unpaired[x] < 0:
+            lacking[name] = x
+    return {name: x for name, x in draws(unmoved).items() if lacking.get(name, x) != x}
 
 
 def stand_ins(model: Any, unmoved: Any, module: Any, lacking: Collection[Draw]) -> dict[str, Any]:
