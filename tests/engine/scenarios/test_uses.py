@@ -180,6 +180,26 @@ def test_channels_last_is_tried_and_reproduced(shape):
         exec(lines, {"kernel": takes_channels_last_for_dense, "reference": honest})
 
 
+def test_a_sum_may_be_less_exact_on_reordered_memory_but_not_in_bfloat16():
+    def mean_of(x):
+        return x.mean((0, 2, 3))
+
+    def serial(x):
+        if x.stride(1) != 1:
+            return mean_of(x)
+        terms = x.movedim(1, -1).flatten(0, 2).numpy()
+        return torch.from_numpy(terms.cumsum(0)[-1] / len(terms))
+
+    def in_bfloat16(x):
+        return mean_of(x if x.stride(1) != 1 else x.bfloat16()).float()
+
+    torch.manual_seed(0)
+    x = 1.3 + torch.rand(4, 3, 128, 128) / 500
+    variants = {"serial": serial, "coarse": in_bfloat16, "torch": mean_of}
+    faults = kernelstudy.bench(variants, x, reference=mean_of)._results.histories[0].faults()
+    assert {name: fault.input_class for name, fault in faults.items()} == {"coarse": "transposed"}
+
+
 def test_the_report_lists_only_what_ran(tried):
     assert tried("uses").passed("waives_slices")
     pilots = {"first": tried("uses").pilot[0]}

@@ -86,6 +86,7 @@ class Step:
     # If set, only these rows of the results are checked.
     rows: Rows | None = None
     expected: Sequence[Expected] = ()  # what the results must be in `rows`
+    reorders_memory: bool = False  # then a right kernel may add up its sums in another order
 
 
 @dataclass(frozen=True)

@@ -118,4 +118,6 @@ def _laid_out(trial: Trial, layout: Layout, places: Sequence[int]) -> Step:
     lines = Lines([f"{name} = {view.format(x=name)}" for name in names])
     may_compile = all(trial.kind(outcome).reloads for outcome in trial.live())
     use = partial(uses.laid_out, dict.fromkeys(places, layout), may_compile)
-    return Step(f"with {' and '.join(names)} {words}", lines, use)
+    return Step(
+        f"with {' and '.join(names)} {words}", lines, use, reorders_memory=layout in _REORDERED
+    )

@@ -31,6 +31,9 @@ from kernelstudy.variants.failures import (
 from kernelstudy.variants.sampler import Bind, Sampler
 
 _MOST_BUILD_BYTES = 256 << 20
+# On reordered memory, a pairwise sum may become a serial one, as in torch's channels_last batch
+# norm. So results may be 16 bounds off there, if their RMS error is far below a wrong stride's.
+_REORDERED_BOUNDS, _REORDERED_ERROR = 16, 2.0**-10
 
 
 def run_on_first_buffers(
@@ -159,6 +162,10 @@ def _judge(stage: Stage, step: Step, rows: Rows | None, results: list[Array]) ->
     (finding,) = stage.oracle.verify([results])
     if finding.ok:
         stage.right.add(digest)
+    elif step.reorders_memory and finding.worst <= _REORDERED_BOUNDS:
+        (measured,) = stage.oracle.verify([results], with_accuracy=True)
+        if (error := measured.accuracy.error) is not None and error <= _REORDERED_ERROR:
+            return Finding(finding.worst / _REORDERED_BOUNDS, finding.checked)
     return finding
 
 
