@@ -287,9 +287,9 @@ class DefaultHard:
         # measured bound is over twice that tolerance, since a right kernel could then fail.
         bounds = self.oracle.bounds(problem, call, found)
         return all(
-            (copes(output, share) and (output.bound <= 2 * bound).all())
+            (copes(output, share, limit) and (output.bound <= 2 * bound).all())
             or self._has_ties(name, Rows(problem, range(problem.rows), tuple(inputs)), output)
-            for output, bound, share in zip(found, bounds, loosest, strict=True)
+            for output, bound, share, limit in zip(found, bounds, loosest, least, strict=True)
         )
 
     def _has_ties(self, name: str, rows: Rows, output: Measured) -> bool:

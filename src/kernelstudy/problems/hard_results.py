@@ -42,13 +42,18 @@ def loosest_bounds(
         yield wider
 
 
-def copes(output: Measured, loosest: float) -> bool:
-    """Whether an output has no NaN or overflow, and a bound of at most `loosest` of its norm."""
+def copes(output: Measured, loosest: float, least: float) -> bool:
+    """Whether an output has no NaN or overflow, and a bound of at most `loosest` of its norm.
+
+    If its norm is below `least`, so may its bound be. The gradient of a saturated softmax nearly
+    vanishes, and must not keep the softmax itself from large inputs.
+    """
     # An infinity may stand for a mask, but a NaN is a failure.
     exact = flat(output.exact)
     if output.lost or namespace(exact).isnan(exact).any() or overflows(exact, output.dtype):
         return False
-    return _bound_size(output) <= loosest * size(exact)
+    norm = size(exact)
+    return _bound_size(output) <= (least if 0 < norm < least else loosest * norm)
 
 
 def _bound_size(output: Measured) -> float:

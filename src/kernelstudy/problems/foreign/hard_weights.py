@@ -60,7 +60,7 @@ def hard_weights(
             return None
         del results
         found = own.measure(problem, call)
-        is_borne = all(map(copes, found, loosest)) and not is_faint(found, least)
+        is_borne = all(map(copes, found, loosest, least)) and not is_faint(found, least)
         return HardWeights(hardening, factors, own.as_reference()) if is_borne else None
 
     for hardenings in turns:

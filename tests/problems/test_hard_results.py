@@ -1,0 +1,34 @@
+"""One result that is hard to check must not keep the others from hard inputs."""
+
+from dataclasses import replace
+
+import pytest
+
+from kernelstudy.oracle.exact import Oracle
+from kernelstudy.oracle.hard_rows import hard_rows
+from kernelstudy.oracle.inputs import Inputs
+from kernelstudy.problems.files.reading import read_operator
+
+torch = pytest.importorskip("torch")
+SOFTMAX = """
+from kernelstudy import Tensor
+def inputs(M, N): return {"x": Tensor((M, N), grad=True)}
+def torch_form(x): return x.softmax(1)
+"""
+
+
+def test_a_gradient_that_vanishes_still_lets_a_softmax_meet_a_spike(tmp_path):
+    (tmp_path / "op.py").write_text(SOFTMAX)
+    operator = replace(read_operator(tmp_path / "op.py"), pass_="both")
+    problem = operator.problem((32, 256), "float32")
+    oracle = Oracle(operator, problem, Inputs(problem, operator=operator, device="cpu").reader(1))
+    (rows,) = hard_rows(oracle, next(x for x in operator.hard if x.name == "spiked"))
+    x, dy = rows.inputs
+
+    def passes(columns):
+        e = (x - x[:, :columns].amax(1, keepdim=True)).exp()
+        p = e / e.sum(1, keepdim=True)
+        results = [p.flatten(), (p * (dy - (p * dy).sum(1, keepdim=True))).flatten()]
+        return oracle.judge(rows, oracle.expect(rows), results).ok
+
+    assert passes(256) and not passes(128)
