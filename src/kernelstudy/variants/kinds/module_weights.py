@@ -1,7 +1,7 @@
 """Compare the tensors that a candidate's module holds with those of the problem's `Model`."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from kernelstudy.base.frameworks.default_weights import Draw, constant_of, draw_of, has_floats
@@ -9,13 +9,9 @@ from kernelstudy.base.frameworks.default_weights import Draw, constant_of, draw_
 
 def lacking_defaults(model: Any, unmoved: Any, module: Any) -> dict[str, Draw]:
     """The defaults of Model's moved weights, where the module has no tensor of that value."""
-    moved, own, lacking = draws(model), draws(module), {}
-    unpaired = Counter(own.values())
-    # Each of the module's tensors accounts for one equal weight, and first for one with its name.
-    for name, x in sorted(moved.items(), key=lambda item: own.get(item[0]) != item[1]):
-        unpaired[x] -= 1
-        if unpaired[x] < 0:
-            lacking[name] = x
+    own = draws(module)
+    namesakes_first = sorted(draws(model).items(), key=lambda item: own.get(item[0]) != item[1])
+    lacking = dict(_unpaired(namesakes_first, own.values()))
     return {name: x for name, x in draws(unmoved).items() if lacking.get(name, x) != x}
 
 
@@ -24,17 +20,26 @@ def stand_ins(model: Any, unmoved: Any, module: Any, lacking: Collection[Draw]) 
     sizes, values = [x.size for x in lacking], {x.first for x in lacking}
     wanted, found = draws(model), {}
     moved = set(wanted.values()) - set(draws(unmoved).values())
-    unpaired = Counter(wanted.values())
-    # Each of Model's tensors accounts for one equal tensor, and first for one with Model's name.
-    for name, x in sorted(_tensors(module).items(), key=lambda item: item[0] not in wanted):
-        unpaired[draw := draw_of(x)] -= 1
-        if unpaired[draw] >= 0:
-            continue
+    tensors = _tensors(module)
+    namesakes_first = sorted(draws(module).items(), key=lambda item: item[0] not in wanted)
+    for name, draw in _unpaired(namesakes_first, wanted.values()):
+        x = tensors[name]
         is_mistaken = draw in moved  # as `weight - 1` is, whose zeros are moved as if a bias
         is_packed = draw.size <= sum(sizes) and len(x.float().unique()) <= len(values)
         if is_mistaken or is_packed or constant_of(x) is not None:
             found[name] = x
     return found if sum(x.numel() for x in found.values()) >= min(sizes) else {}
+
+
+def _unpaired(
+    named: Iterable[tuple[str, Draw]], others: Iterable[Draw]
+) -> Iterator[tuple[str, Draw]]:
+    """What is left of `named`, once each of `others` has taken the first that equals it."""
+    left = Counter(others)
+    for name, draw in named:
+        left[draw] -= 1
+        if left[draw] < 0:
+            yield name, draw
 
 
 def draws(module: Any) -> dict[str, Draw]:
