@@ -77,30 +77,35 @@ def apply(
     over_block(_apply, (formula, x_ptr, y_ptr, out_ptr), block, width, BLOCK_SIZE)
 
 
-def prepare_blocks(
+def prepare_blocks(kernel: triton.JITFunction, inputs: dict[str, torch.Tensor]) -> Prepared:
+    """Check that the inputs have the same rows, and give the launch with the default params."""
+    x = next(iter(inputs.values()))
+    layouts = [rows_of(name, tensor) for name, tensor in inputs.items()]
+    for (name, tensor), layout in zip(inputs.items(), layouts, strict=True):
+        check_like(name, tensor, tensor.shape if layout[:2] == layouts[0][:2] else x.shape, x)
+    return _blocks(kernel, tuple(inputs.values()))
+
+
+def _blocks(
     kernel: triton.JITFunction,
-    inputs: dict[str, torch.Tensor],
+    inputs: tuple[torch.Tensor, ...],
     block_size: int | None = None,
     num_warps: int | None = None,
 ) -> Prepared:
     """The kernel takes its tensors, the width, each input's stride, FLAT and BLOCK_SIZE."""
-    x = next(iter(inputs.values()))
-    layouts = [rows_of(name, tensor) for name, tensor in inputs.items()]
-    count, width, _ = layouts[0]
-    for (name, tensor), layout in zip(inputs.items(), layouts, strict=True):
-        check_like(name, tensor, tensor.shape if layout[:2] == (count, width) else x.shape, x)
     if block_size is None:
-        block_size = BLOCK_BYTES // x.itemsize
+        block_size = BLOCK_BYTES // inputs[0].itemsize
     else:
         check_power_of_two("BLOCK_SIZE", block_size, 1, 65536)
     if num_warps is None:
         num_warps = WARPS
     else:
         check_power_of_two("num_warps", num_warps, 1, 32)
-    flat = all(tensor.is_contiguous() for tensor in inputs.values())
-    if flat:
-        count, width = 1, count * width
-    strides = [0 if flat else stride for _, _, stride in layouts]
+    if flat := all(map(torch.Tensor.is_contiguous, inputs)):
+        count, width, strides = 1, inputs[0].numel(), [0] * len(inputs)
+    else:
+        count, width, _ = rows_of("x", inputs[0])
+        strides = [rows_of("an input", x)[2] for x in inputs]
     programs = count * -(-width // block_size)
     return Launch(kernel, programs, (width, *strides, flat, block_size), num_warps=num_warps)
 
@@ -116,5 +121,5 @@ def launch_pair(
     check_leading("x", x, 2)
     check_like("the second input", y, x.shape, x)
     x, y, out = with_dense_rows(x), with_dense_rows(y), output(out, x.shape, x)
-    prepare_blocks(kernel, {"x": x, "y": y}, block_size, num_warps)(x, y, out)
+    _blocks(kernel, (x, y), block_size, num_warps)(x, y, out)
     return out

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
+from typing import NamedTuple
 
 import torch
 import triton
@@ -11,11 +12,23 @@ from torch import Tensor
 from triton.compiler import CompiledKernel
 
 REMEMBERED_CALLS = 4096
-_compiled: dict[Hashable, CompiledKernel] = {}
 _knobs = triton.knobs.runtime
 
 # Takes tensors like those it was prepared for: in shape, strides, type, alignment and device.
 Prepared = Callable[..., None]
+
+
+class _Entry(NamedTuple):
+    """A compiled kernel, and the quickest way to launch it."""
+
+    compiled: CompiledKernel
+    start: Callable[..., None]  # takes the grid, the stream, the handles and the kernel's arguments
+    stream: Callable[[], int]
+    handles: tuple[object, ...]
+    packs_arguments: bool  # `start` takes the kernel's arguments as one tuple
+
+
+_entries: dict[Hashable, _Entry] = {}
 
 
 class Launch:
@@ -36,66 +49,71 @@ class Launch:
     ) -> None:
         self._kernel, self._others, self._options = kernel, others, options
         self._programs, self._cluster = programs, cluster
-        self._start: Callable[..., None] | None = None
+        self._entry: _Entry | None = None
 
     def __call__(self, *tensors: Tensor | None) -> None:
         addresses = [None if tensor is None else tensor.data_ptr() for tensor in tensors]
+        if self._entry is None:
+            if not self._programs:
+                return
+            key = self._key(tensors, addresses)
+            self._entry = _entries.get(key)
+            if self._entry is None:
+                return self._compile_and_launch(key, tensors, addresses)
+        compiled, start, stream, handles, packs_arguments = self._entry
+        grid = self._programs // self._cluster
         # A profiler hears of launches through these hooks. Each is a function, or a chain of them.
         enter, leave = _knobs.launch_enter_hook, _knobs.launch_exit_hook
-        is_hooked = getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
-        if is_hooked or not self._start:
-            if self._programs:
-                self._find_and_launch(tensors, addresses)
-        elif self._packs_arguments:
-            self._start(self._stream(), *self._handles, (*addresses, *self._others))
+        if getattr(enter, "calls", enter) or getattr(leave, "calls", leave):
+            compiled[grid, 1, 1](*addresses, *self._others)
+        elif packs_arguments:
+            start(grid, 1, 1, stream(), *handles, (*addresses, *self._others))
         else:
-            self._start(self._stream(), *self._handles, *addresses, *self._others)
+            start(grid, 1, 1, stream(), *handles, *addresses, *self._others)
 
-    def _find_and_launch(
-        self, tensors: tuple[Tensor | None, ...], addresses: list[int | None]
-    ) -> None:
-        kernel, others, cluster = self._kernel, self._others, self._cluster
+    def _key(self, tensors: tuple[Tensor | None, ...], addresses: list[int | None]) -> Hashable:
+        """All that Triton specializes on: types, 16-byte alignment, and the other values."""
+        types = [a and (t.dtype, a % 16) for t, a in zip(tensors, addresses, strict=True)]
         device = tensors[0].get_device()
-        # Triton specializes on no more than this: types, 16-byte alignment, and the other values.
-        types = tuple([a and (t.dtype, a % 16) for t, a in zip(tensors, addresses, strict=True)])
-        key = (kernel.fn, device, types, others, *self._options.values())
-        if (compiled := _compiled.get(key)) is None:
-            grid = (self._programs,)
-            compiled = kernel.run(*tensors, *others, grid=grid, warmup=cluster > 1, **self._options)
-            if not isinstance(compiled, CompiledKernel):  # the interpreter compiles nothing
-                return
-            if len(_compiled) >= REMEMBERED_CALLS:
-                _compiled.clear()
-            _compiled[key] = compiled
-            if cluster > 1:
-                # Compiled with `num_ctas`, a cluster would be one program that cannot reduce
-                # across its parts. So only the launcher is told of it.
-                warps, _, shared_bytes = compiled.packed_metadata
-                compiled.packed_metadata = (warps, cluster, shared_bytes)
-                compiled[self._programs // cluster, 1, 1](*addresses, *others)
-        else:
+        return self._kernel.fn, device, *types, self._others, *self._options.values()
+
+    def _compile_and_launch(
+        self, key: Hashable, tensors: tuple[Tensor | None, ...], addresses: list[int | None]
+    ) -> None:
+        others, cluster, grid = self._others, self._cluster, (self._programs,)
+        compiled = self._kernel.run(
+            *tensors, *others, grid=grid, warmup=cluster > 1, **self._options
+        )
+        if not isinstance(compiled, CompiledKernel):  # the interpreter compiles nothing
+            return
+        if cluster > 1:
+            # Compiled with `num_ctas`, a cluster would be one program that cannot reduce across
+            # its parts. So only the launcher is told of it.
+            warps, _, shared_bytes = compiled.packed_metadata
+            compiled.packed_metadata = (warps, cluster, shared_bytes)
             compiled[self._programs // cluster, 1, 1](*addresses, *others)
-        self._stream = partial(triton.runtime.driver.active.get_current_stream, device)
-        start, self._handles, self._packs_arguments = _entry_of(compiled)
-        self._start = partial(start, self._programs // cluster, 1, 1)
+        if len(_entries) >= REMEMBERED_CALLS:
+            _entries.clear()
+        self._entry = _entries[key] = _entry_of(compiled, tensors[0].get_device())
 
 
-def _entry_of(compiled: CompiledKernel) -> tuple[Callable[..., None], tuple[object, ...], bool]:
-    """What launches a kernel, what it takes after the stream, and if a tuple holds the arguments.
+def _entry_of(compiled: CompiledKernel, device: int) -> _Entry:
+    """The Python around Triton's C launcher takes half as long as the launch.
 
-    The Python around Triton's C launcher takes half as long as the launch. It only finds scratch,
-    so it is skipped for a kernel without any, in the releases whose C launcher is known.
+    It only finds scratch, so it is skipped for a kernel without any, in the releases whose C
+    launcher is known.
     """
+    stream = partial(triton.runtime.driver.active.get_current_stream, device)
     run, no_scratch = compiled.run, (None, None)
     metadata = (compiled.packed_metadata, None, None, None)  # what hooks are told, and two hooks
     is_known = triton.__version__.startswith(KNOWN_LAUNCHERS)
     if not is_known or run.global_scratch_size or run.profile_scratch_size:
-        return run, (compiled.function, *metadata), False
+        return _Entry(compiled, run, stream, (compiled.function, *metadata), False)
     function = (compiled.function, run.launch_cooperative_grid, run.launch_pdl)
     if triton.__version__.startswith("3.6."):
-        return run.launch, (*function, *no_scratch, *metadata), False
-    types = (run.arg_annotations, run.kernel_signature)
-    return run.launch, (*function, *metadata, *no_scratch, *types), True
+        return _Entry(compiled, run.launch, stream, (*function, *no_scratch, *metadata), False)
+    handles = (*function, *metadata, *no_scratch, run.arg_annotations, run.kernel_signature)
+    return _Entry(compiled, run.launch, stream, handles, True)
 
 
 def launch(

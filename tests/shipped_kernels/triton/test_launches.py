@@ -27,10 +27,12 @@ def test_the_c_launcher_gets_what_triton_would_give_it(monkeypatch):
     monkeypatch.setattr(triton.runtime, "driver", SimpleNamespace(active=active))
     x = torch.ones(4)
 
-    launch = launcher("launches:Launch")(mock.Mock(run=lambda *_, **__: compiled), 7, (5,))
+    kernel = mock.Mock(run=mock.Mock(return_value=compiled))
+    launch = launcher("launches:Launch")(kernel, 7, (5,))
     launch(x, None)
     launch(x, None)
+    launcher("launches:launch")(kernel, 7, (x, None), (5,))
     run(7, 1, 1, "stream", "function", "metadata", None, None, None, x.data_ptr(), None, 5)
 
-    ours, tritons = run.launch.call_args_list
-    assert ours == tritons
+    repeated, made_anew, tritons = run.launch.call_args_list
+    assert repeated == made_anew == tritons and kernel.run.call_count == 1
