@@ -53,7 +53,8 @@ def _ignored_in(top: Path, files: list[Path]) -> list[Path]:
 def git_state(folder: Path, used: Iterable[Path]) -> GitState | None:
     """The commit and dirty flag, or None outside a repository.
 
-    It is dirty if a tracked file has changed, or if a file in `used` was never added.
+    It is dirty if a tracked file has changed, if a file in `used` was never added, or if git cannot
+    tell.
     """
     commit = git_output(folder, "rev-parse", "--verify", "HEAD")
     if not commit:
@@ -61,5 +62,6 @@ def git_state(folder: Path, used: Iterable[Path]) -> GitState | None:
     top = git_output(folder, "rev-parse", "--show-toplevel")
     inside = [str(path) for path in map(Path.resolve, used) if path.is_relative_to(top)]
     new = ("--literal-pathspecs", "ls-files", "--others", "--exclude-standard", "--", *inside)
-    changed = git_output(folder, "status", "--porcelain", "--untracked-files=no")
-    return GitState(commit, bool(changed or (inside and git_output(folder, *new))))
+    changed = ("status", "--porcelain", "--untracked-files=no")
+    listings = (run_git("-C", str(folder), *x) for x in ([changed, new] if inside else [changed]))
+    return GitState(commit, any(done.returncode or done.stdout for done in listings))

@@ -89,6 +89,13 @@ def test_a_source_that_was_never_added_is_an_uncommitted_change(tmp_path, new, d
     assert git_state(tmp_path, take_snapshot(file).paths).dirty == dirty
 
 
+def test_a_tree_that_git_cannot_compare_with_its_commit_is_not_called_clean(tmp_path):
+    study = committed(tmp_path)
+    assert not git_state(tmp_path, [study]).dirty
+    (tmp_path / ".git" / "index").write_text("damaged")
+    assert git_state(tmp_path, [study]).dirty
+
+
 def commit(folder, *paths):
     git(folder, "init", "-b", "main")
     git(folder, "add", *paths)
