@@ -394,6 +394,41 @@ def test_autocast_gets_the_bound_of_the_type_that_it_computes_in(device):
     assert failed(result) == ["no_bias"] and result.summary[-1].ratio
 
 
+@pytest.mark.cuda
+@needs_gpu
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_convolution_may_run_in_tf32_where_the_last_variant_could_have(backward):
+    torch.manual_seed(0)
+    x = torch.randn(8, 32, 28, 28, device="cuda", requires_grad=True)
+    w = torch.randn(32, 32, 3, 3, device="cuda", requires_grad=True)
+    variants = {
+        "channels_last": lambda x, w: F.conv2d(x.contiguous(memory_format=torch.channels_last), w),
+        "a_tap_short": lambda x, w: F.conv2d(x, w * (torch.arange(9).view(3, 3) < 8).cuda()),
+        "plain": lambda x, w: F.conv2d(x, w),
+    }
+    assert failed(bench(variants, x, w, backward=backward)) == ["a_tap_short"]
+
+
+def test_a_bias_gradient_may_be_summed_in_another_order(device):
+    class Add(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x, b, rows):
+            context.rows = rows
+            return x + b
+
+        @staticmethod
+        def backward(context, dy):
+            return dy, (dy[: context.rows] / 3).sum(0) * 3, None
+
+    variants = {
+        "thirds": lambda x, b: Add.apply(x, b, 512),
+        "a_row_short": lambda x, b: Add.apply(x, b, 511),
+        "plain": lambda x, b: x + b,
+    }
+    x, b = (torch.randn(*shape, device=device).requires_grad_() for shape in ((512, 768), (768,)))
+    assert failed(bench(variants, x, b, backward=True)) == ["a_row_short"]
+
+
 @pytest.mark.parametrize("backward", [False, True])
 def test_the_callers_autocast_keeps_no_cast_of_values_that_a_check_has_changed(device, backward):
     layer = nn.Linear(64, 32, device=device)

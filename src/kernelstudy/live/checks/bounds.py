@@ -12,12 +12,12 @@ import numpy as np
 from kernelstudy.base.frameworks.torch_private import DYNAMO
 from kernelstudy.live.checks import nudged_weights
 from kernelstudy.live.checks.trusted_callable import TrustedCallable
-from kernelstudy.model.arrays import device_of, finite_part, is_near, namespace
+from kernelstudy.model.arrays import device_of, finite_part, is_identical, is_near, namespace
 from kernelstudy.model.dtypes import Array, dtype_of, is_float, narrowed, spacing_at_one, widened
 from kernelstudy.oracle.confirming import is_confirmed
 from kernelstudy.oracle.measured import of_numpy
 from kernelstudy.oracle.measured.call import Call
-from kernelstudy.oracle.measured.rounding import level
+from kernelstudy.oracle.measured.rounding import TF32, TF32_EPS, level
 from kernelstudy.oracle.measured.spread import Measured
 
 Tolerance: TypeAlias = tuple[float, float]  # rtol and atol
@@ -61,13 +61,14 @@ def bounds_of(
     if tolerance:
         return Bounds(list(map(partial(_tolerated, tolerance), own, dtypes)), doubts)
     # There is no float64 run to measure each operation's error, so assume that any of them rounds
-    # to the coarsest dtype that the callable uses.
-    given = _precisions(trusted)[-1]
-    coarsest = max([given, *_computed_in(trusted)], key=spacing_at_one)
+    # to the coarsest type that the callable uses.
+    given, used = _precisions(trusted)[-1], _computed_in(trusted)
+    coarsest = max([given, *used - {TF32}], key=spacing_at_one)
+    spacing = max(spacing_at_one(coarsest), TF32_EPS if TF32 in used else 0)
+    least = spacing if spacing > spacing_at_one(given) else 0
     levels, limits = _no_finer_than(coarsest, dtypes), dict[str, float]()
-    if trusted.held_floats or coarsest != given:
-        rounded_to = "" if coarsest == given else coarsest
-        found, limits = nudged_weights.measure(trusted, own, levels, rounded_to)
+    if trusted.held_floats or least:
+        found, limits = nudged_weights.measure(trusted, own, levels, least)
     else:
         found = _from_its_arguments(trusted, own, levels)
     for output in found:
@@ -76,7 +77,7 @@ def bounds_of(
 
 
 def _computed_in(trusted: TrustedCallable) -> set[str]:
-    """The float dtypes of the trusted callable's intermediates. Empty unless it uses torch."""
+    """The float types of the trusted callable's intermediates. Empty unless it uses torch."""
     if trusted.arguments.library != "torch":
         return set()
     from kernelstudy.live.checks.precisions import computed_in
@@ -96,8 +97,7 @@ def _widen_for_doubles(
     """
     narrow = [dtype for dtype in dtypes if level(dtype) and dtype != "float64"]
     if narrow and trusted.held_floats and "float64" in _computed_in(trusted):
-        coarsest = max(narrow, key=spacing_at_one)
-        nudged, _ = nudged_weights.measure(trusted, own, dtypes, coarsest)
+        nudged, _ = nudged_weights.measure(trusted, own, dtypes, max(map(spacing_at_one, narrow)))
         for output, other in zip(found, nudged, strict=True):
             output.bound[...] = namespace(output.bound).maximum(output.bound, other.bound)
 
@@ -153,12 +153,19 @@ def _in_float64(
 def _from_its_arguments(
     trusted: TrustedCallable, own: Sequence[Array], levels: Sequence[str]
 ) -> list[Measured]:
+    unmoved = set(range(len(own)))
+
     def on_wide(*wide: Array) -> list[Array]:
         pairs = zip(wide, trusted.arguments.values, strict=True)
         stored = [narrowed(array, dtype_of(like)) for array, like in pairs]
-        return _written_back(trusted.run(stored), wide, trusted.mutated)
+        results = trusted.run(stored)
+        unmoved.difference_update([at for at in unmoved if not is_identical(own[at], results[at])])
+        return _written_back(results, wide, trusted.mutated)
 
-    return of_numpy.measure(on_wide, _call(trusted), levels, list(map(widened, own)))
+    found = of_numpy.measure(on_wide, _call(trusted), levels, list(map(widened, own)))
+    for at in unmoved:
+        nudged_weights.widen_unmoved(found[at], nudged_weights.longest_sum(trusted))
+    return found
 
 
 def _tolerated(tolerance: Tolerance, exact: Array, dtype: str) -> Measured:

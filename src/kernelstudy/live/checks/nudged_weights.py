@@ -35,7 +35,6 @@ from kernelstudy.model.dtypes import (
     dtype_of,
     is_float,
     narrowed,
-    spacing_at_one,
     widened,
 )
 from kernelstudy.oracle.measured.rounding import REACH, Nudge, is_whole, level, summed
@@ -49,20 +48,15 @@ _RMS_FACTOR, _LEAST_FOR_RMS = 2.5, 64
 
 
 def measure(
-    trusted: TrustedCallable, own: Sequence[Array], dtypes: Sequence[str], rounded_to: str = ""
+    trusted: TrustedCallable, own: Sequence[Array], dtypes: Sequence[str], least: float
 ) -> tuple[list[Measured], dict[str, float]]:
     """Each result's bound, and the limits on RMS errors by name. `own` has the unnudged results.
 
-    Each tensor is nudged by a rounding to `rounded_to`, or by default to its own dtype.
+    Each tensor is nudged by a rounding to its own dtype, or by the spacing `least` if that is more.
     """
-    tensors = [*trusted.arguments.values, *trusted.held_floats]
-    dense = (x for x in tensors if not getattr(x, "is_nested", False))
-    # The longest axis of any tensor is a guess at the number of terms in the longest sum.
-    terms = max((length for x in dense for length in x.shape), default=1)
+    terms = longest_sum(trusted)
     nudges = (Nudge(turn, sign) for turn in range(_TURNS) for sign in (1, -1))
-    runs = [
-        _run(trusted, partial(_nudged, nudge, terms, rounded_to)) or list(own) for nudge in nudges
-    ]
+    runs = [_run(trusted, partial(_nudged, nudge, terms, least)) or list(own) for nudge in nudges]
     found, limits = [], {}
     for values, dtype, output in zip_longest(own, dtypes, trusted.outputs):
         # Pop, to free each result once its bound is made.
@@ -74,6 +68,28 @@ def measure(
                 measured.bound[...] = measured.bound.clip(farthest, None)
                 limits[output.name] = _RMS_FACTOR * max(share, level(dtype) or 0)
     return found, limits
+
+
+def longest_sum(trusted: TrustedCallable) -> int:
+    """A guess at the number of terms in the longest sum: the longest axis of any tensor."""
+    tensors = [*trusted.arguments.values, *trusted.held_floats]
+    dense = (x for x in tensors if not getattr(x, "is_nested", False))
+    return max((length for x in dense for length in x.shape), default=1)
+
+
+def widen_unmoved(found: Measured, terms: int) -> None:
+    """Widen the bound of a result that no nudge has moved, by the error of a sum of `terms` values.
+
+    Its sources are out of the nudges' reach. They may be NumPy arrays that the callable holds, or
+    the output's gradient, whose sum is the gradient of a bias.
+    """
+    if is_float(found.dtype) and (count := size_of(found.exact)):
+        rms = math.sqrt(sum_of_squares(finite_part(found.exact)) / count)
+        found.bound[...] += _of_a_sum(found.dtype, terms) * rms
+
+
+def _of_a_sum(dtype: str, terms: int) -> float:
+    return REACH * min(level(dtype) or EPS, EPS) * summed(terms)
 
 
 def _moves(own: Array, moved: Sequence[Array]) -> tuple[float, float]:
@@ -114,26 +130,23 @@ def _run(trusted: TrustedCallable, nudged: Callable[[Array, int], Array]) -> lis
     return list(map(set_aside, results))  # a model's gradients are as large as its weights
 
 
-def _nudged(nudge: Nudge, terms: int, rounded_to: str, values: Array, place: int) -> Array:
+def _nudged(nudge: Nudge, terms: int, least: float, values: Array, place: int) -> Array:
     """Move each value by a rounding error. A tensor of whole numbers may be labels, and is kept."""
     dtype = dtype_of(values)
     if not (spacing := level(dtype)):
         return values
     if is_whole(widened(flat(values)[:_FEW_ELEMENTS])) and is_whole(values):
         return values
-    if rounded_to:
-        values, spacing = narrowed(values, rounded_to), spacing_at_one(rounded_to)
-    return narrowed(nudge.argument(values, place, spacing, terms), dtype)
+    spacing = max(spacing, least)
+    size = max(spacing, min(spacing, EPS) * summed(terms))
+    return narrowed(nudge.moved(values, place, size), dtype)
 
 
 def _measured(own: Array, dtype: str, moved: Sequence[Array], terms: int) -> Measured:
     spread, spacing = Spread(widened(own), dtype), level(dtype) or EPS
     for values in moved:
         spread.add(values)
-    of_a_sum = REACH * min(spacing, EPS) * summed(terms)
-    found = spread.measured(None, max(REACH * spacing, of_a_sum))
-    if is_float(dtype) and size_of(own) and all(is_identical(own, x) for x in moved):
-        # No nudge moved this result, as when the weights are NumPy arrays. So widen the bound by
-        # the rounding error of a sum of `terms` values, scaled by the result's RMS.
-        found.bound[...] += of_a_sum * math.sqrt(sum_of_squares(finite_part(own)) / size_of(own))
+    found = spread.measured(None, max(REACH * spacing, _of_a_sum(dtype, terms)))
+    if all(is_identical(own, x) for x in moved):
+        widen_unmoved(found, terms)
     return replace(found, exact=own)

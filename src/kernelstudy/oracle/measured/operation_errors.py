@@ -15,10 +15,17 @@ from kernelstudy.model.arrays import largest, namespace
 from kernelstudy.model.dtypes import EPS
 from kernelstudy.oracle.measured import aten
 from kernelstudy.oracle.measured.doubles import Doubles, holds_floats
-from kernelstudy.oracle.measured.rounding import FLUSHED, Nudge, level, summed, underflow
+from kernelstudy.oracle.measured.rounding import (
+    FLUSHED,
+    TF32,
+    TF32_EPS,
+    Nudge,
+    level,
+    summed,
+    underflow,
+)
 
 (tree_leaves,) = torch_private.pytree("tree_leaves")
-_TF32_EPS = 2.0**-10
 # A transposed convolution, and a plain one's input gradient, round each overlapping tap as they add
 # it. Larger nudges of `input` and `grad_output`, respectively, stand for that error. The weight is
 # left out, since every output reuses it, and its errors would not average out.
@@ -96,9 +103,9 @@ class OperationErrors:
         for argument, tensor in floats.items():
             roundings = max(summed(terms), overlapping if argument in _OVERLAPPED else 0)
             size = min(torch.finfo(tensor.dtype).eps, EPS) * roundings
-            in_tf32 = self._tf32 and torch.backends.cudnn.conv.fp32_precision == "tf32"
+            in_tf32 = self._tf32 and torch.backends.cudnn.conv.fp32_precision == TF32
             if in_tf32 and name.startswith("convolution") and tensor.dtype == torch.float32:
-                size = max(size, _TF32_EPS)
+                size = max(size, TF32_EPS)
             is_a_copy = self._doubles.is_exact(tensor) and tensor.dtype != wide[argument].dtype
             wide[argument] = self._move(
                 wide[argument] if is_a_copy else wide[argument].clone(), size

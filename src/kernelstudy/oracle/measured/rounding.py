@@ -33,6 +33,7 @@ from kernelstudy.model.dtypes import (
 # worst of many errors, and crosses any discontinuity that a rounding could.
 REACH = 1.5
 FLUSHED = 2.0**-126  # below float32's least normal number, a result may be flushed to zero
+TF32, TF32_EPS = "tf32", 2.0**-10  # torch's name for what a GPU may round float32 operands to
 _SUBNORMAL_SPACINGS = 3  # about what the nudges allow a larger value, in its own spacings
 _FAR_BELOW_FLOAT32 = 2.0**-200
 
@@ -128,13 +129,17 @@ class Nudge:
         `spacing` is that of the output's dtype. If the argument and the output both have 16 bits,
         the nudge is a 16-bit rounding, since a kernel may then keep its intermediates in 16 bits.
         """
+        arithmetic = min(spacing, EPS)
+        size = max(spacing if stored.itemsize <= 2 else arithmetic, arithmetic * summed(terms))
+        return self.moved(stored, place, size)
+
+    def moved(self, stored: Array, place: int, size: float) -> Array:
+        """A float argument in float64, with relative errors of this `size`."""
         wide = widened(flat(stored))
         if not any(wide[at].any() for at in pieces(wide)):
             # An all-zero argument cannot be nudged by a factor, and its elements would stay tied
             # for an argmax. So replace them with tiny random values.
             return self.errors(stored, _FAR_BELOW_FLOAT32, "argument", place)
-        arithmetic = min(spacing, EPS)
-        size = max(spacing if stored.itemsize <= 2 else arithmetic, arithmetic * summed(terms))
         for at, factors in self.factors(wide, size, "argument", place):
             wide[at] *= factors
         return wide.reshape(stored.shape)
