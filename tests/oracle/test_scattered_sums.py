@@ -11,7 +11,7 @@ import torch.nn.functional as F  # noqa: E402
 from kernelstudy.oracle.measured import of_torch  # noqa: E402
 from kernelstudy.oracle.measured.call import Call  # noqa: E402
 from kernelstudy.oracle.measured.spread import Spread  # noqa: E402
-from kernelstudy.problems.default_hard import _OF_FLOATS  # noqa: E402
+from kernelstudy.problems.hard_values import OF_FLOATS  # noqa: E402
 
 TERMS, PLACES, WIDTH = 4096, 1024, 4
 INDICES = {
@@ -19,7 +19,7 @@ INDICES = {
     "equal": np.full(TERMS, 3),
 }
 # The last gives equal terms, as the gradient of a mean does.
-CLASSES = [*(forms[0] for forms in _OF_FLOATS.values()), np.abs, lambda x: 0 * x + 0.1]
+CLASSES = [*(forms[0] for forms in OF_FLOATS.values()), np.abs, lambda x: 0 * x + 0.1]
 
 
 def atomics(places, terms, count, seed=0):

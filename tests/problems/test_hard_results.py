@@ -17,13 +17,16 @@ def torch_form(x): return x.softmax(1)
 """
 
 
-def test_a_gradient_that_vanishes_still_lets_a_softmax_meet_a_spike(tmp_path):
+@pytest.mark.parametrize(
+    ("dtype", "unchecked"), [("float32", ()), ("float16", (1,)), ("bfloat16", (1,))]
+)
+def test_a_gradient_that_vanishes_still_lets_a_softmax_meet_a_spike(tmp_path, dtype, unchecked):
     (tmp_path / "op.py").write_text(SOFTMAX)
     operator = replace(read_operator(tmp_path / "op.py"), pass_="both")
-    problem = operator.problem((32, 256), "float32")
+    problem = operator.problem((32, 3001), dtype)
     oracle = Oracle(operator, problem, Inputs(problem, operator=operator, device="cpu").reader(1))
     (rows,) = hard_rows(oracle, next(x for x in operator.hard if x.name == "spiked"))
-    x, dy = rows.inputs
+    x, dy = (values.float() for values in rows.inputs)
 
     def passes(columns):
         e = (x - x[:, :columns].amax(1, keepdim=True)).exp()
@@ -31,4 +34,5 @@ def test_a_gradient_that_vanishes_still_lets_a_softmax_meet_a_spike(tmp_path):
         results = [p.flatten(), (p * (dy - (p * dy).sum(1, keepdim=True))).flatten()]
         return oracle.judge(rows, oracle.expect(rows), results).ok
 
-    assert passes(256) and not passes(128)
+    assert passes(3001) and not passes(2048)
+    assert rows.unchecked == unchecked

@@ -128,6 +128,12 @@ class Expected:
         bound = flat(xp.maximum(above, below))
         return replace(self, bound=xp.where(xp.isnan(bound), math.inf, bound), order=None)
 
+    def anything(self) -> "Expected":
+        """The same elements, of which any value passes."""
+        xp = namespace(self.exact)
+        exact, bound = xp.zeros_like(self.exact), xp.full_like(self.bound, math.inf)
+        return Expected(self.operand, self.start, exact, bound)
+
     @property
     def span(self) -> range:
         return range(self.start, self.start + len(self.exact))

@@ -69,7 +69,8 @@ class Oracle:
 
         A result that sums over all rows is empty, unless `rows` holds every row.
         """
-        return self._expected(rows, self._bounded(rows))
+        expected = self._expected(rows, self._bounded(rows))
+        return [x.anything() if at in rows.unchecked else x for at, x in enumerate(expected)]
 
     def is_contradicted_by_the_host(self) -> bool:
         """Whether the CPU's float64 reference disagrees with the GPU's on the first row.

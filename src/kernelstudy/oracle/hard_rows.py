@@ -80,7 +80,7 @@ def _repeated(oracle: Oracle, hard: HardClass) -> Iterator[_Call]:
 
 def _edited(oracle: Oracle, hard: HardClass, rows: Rows, patterns: Sequence[int]) -> Rows:
     """Apply the class to the rows, and round the new values to the inputs' dtypes."""
-    hard.edit(rows, patterns)
+    rows = replace(rows, unchecked=hard.edit(rows, patterns) or ())
     if not oracle.operator.reference.is_derived:  # its rows are in those dtypes already
         return rows
     pairs = zip(rows.inputs, oracle.problem.inputs, strict=True)

@@ -38,6 +38,7 @@ class Rows:
     inputs: tuple[Array, ...]
     edited: tuple[int, ...] = ()  # the positions of the inputs that a hard class should edit
     repeats: tuple[range, ...] = ()  # further rows that get the same hard values, in the same call
+    unchecked: tuple[int, ...] = ()  # the positions of results that may hold anything in these rows
 
     @property
     def shape(self) -> Shape:
@@ -66,8 +67,9 @@ class HardClass:
 
     name: str
     patterns: int
-    # Edits the rows in place, given each row's pattern. It may raise LeftOut.
-    edit: Callable[[Rows, Sequence[int]], None]
+    # Edits the rows in place, given each row's pattern. It may raise LeftOut, or return the results
+    # that become `Rows.unchecked`.
+    edit: Callable[[Rows, Sequence[int]], tuple[int, ...] | None]
     # The class is applied once for each tuple that this returns (a *turn*), which lists the inputs
     # to edit and becomes `Rows.edited`. If it returns none, the class is skipped.
     turns: Callable[[Problem], Sequence[tuple[int, ...]]] = lambda problem: [()]
