@@ -9,6 +9,11 @@ import kernelstudy
 from kernelstudy import bench
 
 torch = pytest.importorskip("torch")
+
+from kernelstudy.live.calls.backward import Seeds, with_backward  # noqa: E402
+from kernelstudy.oracle.measured import of_torch  # noqa: E402
+from kernelstudy.oracle.measured.call import Call  # noqa: E402
+
 nn, F = torch.nn, torch.nn.functional
 pytestmark = pytest.mark.usefixtures("short_protocol")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
@@ -407,6 +412,22 @@ def test_a_convolution_may_run_in_tf32_where_the_last_variant_could_have(backwar
         "plain": lambda x, w: F.conv2d(x, w),
     }
     assert failed(bench(variants, x, w, backward=backward)) == ["a_tap_short"]
+
+
+@pytest.mark.parametrize("rows", [8, 2000])  # the CPU confirms all of it, or its leading rows
+def test_a_functions_backward_pass_is_checked_against_float64(device, rows):
+    x = torch.randn(rows, 600, device=device, requires_grad=True)
+    result = bench({"product": lambda x: x * x.sigmoid()}, x, reference=F.silu, backward=True)
+    assert not result.failures and "no float64 results" not in " ".join(str(result).split())
+
+
+def test_an_outputs_gradient_is_the_same_if_the_oracle_is_first_to_ask_for_it():
+    def gradient(x):
+        with_backward(torch.neg, Seeds())(x.requires_grad_())
+        return x.grad
+
+    (in_float64,) = of_torch.exact(gradient, Call([torch.zeros(100)]))
+    assert torch.equal(in_float64, gradient(torch.zeros(100)).double())
 
 
 def test_a_bias_gradient_may_be_summed_in_another_order(device):

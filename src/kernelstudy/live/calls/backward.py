@@ -7,7 +7,8 @@ from typing import Any
 
 from kernelstudy.live.calls import nestings
 from kernelstudy.live.calls.tensors import library_of
-from kernelstudy.oracle.measured.rounding import normals
+from kernelstudy.method import seeded
+from kernelstudy.model.arrays import beside, tiled
 
 
 class NoGradient(ValueError):
@@ -26,10 +27,11 @@ class Seeds:
         """The gradient for `result`. `number` counts the call's earlier results of that shape."""
         key = result.shape, number, result.dtype, result.device
         if key not in self._made:
-            torch, count = sys.modules["torch"], result.numel()
-            drawn: Any = normals(result, count, "gradient", number)
-            # Rounded to bfloat16, so that a float64 reference gets the same values as a variant.
-            values = drawn.to(torch.bfloat16) if result.ndim else torch.ones_like(drawn)
+            # Every float type holds these values, so all variants and the reference get the same.
+            # They are rounded in NumPy, since under the oracle a cast in torch loses nothing.
+            period = range(min(count := result.numel(), seeded.PERIOD))
+            drawn = seeded.values("bfloat16", period, "gradient", number) if result.ndim else [1.0]
+            values: Any = tiled(beside(result, drawn), count)
             self._made[key] = values.to(result.dtype).reshape(result.shape)
         return self._made[key]
 
