@@ -87,8 +87,8 @@ class Launch:
         if not isinstance(compiled, CompiledKernel):  # the interpreter compiles nothing
             return
         if cluster > 1:
-            # Compiled with `num_ctas`, a cluster would be one program that cannot reduce across
-            # its parts. So only the launcher is told of it.
+            # With `num_ctas`, Triton would compile a cluster as one program, which cannot reduce
+            # across its CTAs. So compile for one CTA, and patch the cluster size into the launch.
             warps, _, shared_bytes = compiled.packed_metadata
             compiled.packed_metadata = (warps, cluster, shared_bytes)
             compiled[self._programs // cluster, 1, 1](*addresses, *others)

@@ -188,6 +188,25 @@ def softmax_of_exp(x):
     return e / e.sum(-1, keepdim=True)
 
 
+def softmax_in_place(x):
+    z = x.clone()
+    z -= z.detach().amax(-1, keepdim=True)
+    z *= 2
+    z.exp_()
+    return z / z.sum(-1, keepdim=True)
+
+
+def softmax_at(temperature):
+    def softmax(x):
+        e = ((x - x.amax(-1, keepdim=True)).float() / temperature).exp()
+        return e / e.sum(-1, keepdim=True)
+
+    return softmax
+
+
+ROW_TEMPERATURES = torch.linspace(0.5, 2, 64)[:, None]
+
+
 def attention_of_exp(q, k, v):
     e = exponentials(q @ k.mT * q.shape[-1] ** -0.5)
     return e @ v / torch.sum(e, dim=3)[..., None]
@@ -221,6 +240,9 @@ def test_a_flash_backward_pass_passes_against_a_softmax_of_exp(q_times):
     ("written", "fused"),
     [
         (softmax_of_exp, lambda x: x.softmax(-1)),
+        (softmax_in_place, lambda x: (2 * x).softmax(-1)),
+        (softmax_at(0.7), lambda x: (x / 0.7).softmax(-1)),
+        (softmax_at(ROW_TEMPERATURES), lambda x: (x / ROW_TEMPERATURES).softmax(-1)),
         (
             lambda x: x - (exponentials(x).sum(-1).log() + x.amax(-1))[:, None],
             lambda x: x - x.logsumexp(-1, keepdim=True),
@@ -243,6 +265,9 @@ def test_torchs_gradient_passes_against_that_of_exp(written, fused, times):
         lambda x: (x - x.amax(-1, keepdim=True).detach()).exp(),
         lambda x: (x - x.mean(-1, keepdim=True)).exp(),
         lambda x: (x - x.amax(-1, keepdim=True)).mul_(2).exp(),
+        lambda x: ((x - x.amax(-1, keepdim=True)) * -0.5).exp(),
+        lambda x: ((x - x.amax(-1, keepdim=True)) * x.abs()).exp(),
+        lambda x: (x - x.amax(-1, keepdim=True)).add_(1).exp(),
         lambda x: (e := exponentials(x)) / e.sum(0),
         lambda x: exponentials(x.masked_fill(torch.arange(50)[:, None] < 9, -3e38)) * x,
         lambda x: checkpoint(softmax_of_exp, x, use_reentrant=False),

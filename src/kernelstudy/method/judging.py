@@ -312,7 +312,7 @@ def _excess(
 
 
 def leeway_of(expected: Sequence[Expected]) -> dict[str, float]:
-    """The *leeway* of each result: how far outside its limits a baseline is only "inexact".
+    """Each result's *leeway*: a baseline that misses its limits by no more is only "inexact".
 
     It is 8 * epsilon * max|exact|, with the dtype's epsilon. That allows for library code that
     rounds each step to the result's own dtype.
