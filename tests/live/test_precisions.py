@@ -12,6 +12,10 @@ from torch._subclasses import FakeTensorMode  # noqa: E402
 from kernelstudy.live.checks.precisions import computed_in  # noqa: E402
 
 
+def as_traced(x, w):
+    return torch._convolution(x, w, None, [1], [0], [1], False, [0], 1, False, False, True, True)
+
+
 @pytest.mark.parametrize("mode", [nullcontext, torch.inference_mode])
 @pytest.mark.parametrize(
     ("function", "device", "dtype", "precision", "types"),
@@ -21,6 +25,7 @@ from kernelstudy.live.checks.precisions import computed_in  # noqa: E402
         (torch.conv1d, "cuda", torch.bfloat16, "tf32", {"bfloat16"}),
         (torch.conv1d, "cpu", torch.float32, "tf32", {"float32"}),
         (torch.matmul, "cuda", torch.float32, "tf32", {"float32", "tf32"}),
+        (as_traced, "cuda", torch.float32, "tf32", {"float32", "tf32"}),
         (torch.matmul, "cuda", torch.float32, "ieee", {"float32"}),
         (torch.add, "cuda", torch.float32, "tf32", {"float32"}),
     ],

@@ -430,6 +430,19 @@ def test_an_outputs_gradient_is_the_same_if_the_oracle_is_first_to_ask_for_it():
     assert torch.equal(in_float64, gradient(torch.zeros(100)).double())
 
 
+@pytest.mark.parametrize("scale", [1.0, torch.ones(4)], ids=["no weights", "weights"])
+def test_a_result_that_no_nudge_moves_keeps_a_tight_bound_beside_a_mask(scale):
+    def masked(slope):
+        def with_a_bias(x, at):
+            bias = (slope * (at[:, None] - at)).masked_fill(at[:, None] < at, -1e9)
+            return x * scale, bias
+
+        return with_a_bias
+
+    variants = {"again": masked(-0.1), "wrong_sign": masked(0.1), "plain": masked(-0.1)}
+    assert failed(bench(variants, torch.randn(4), torch.arange(64))) == ["wrong_sign"]
+
+
 def test_a_bias_gradient_may_be_summed_in_another_order(device):
     class Add(torch.autograd.Function):
         @staticmethod

@@ -27,8 +27,8 @@ class Seeds:
         """The gradient for `result`. `number` counts the call's earlier results of that shape."""
         key = result.shape, number, result.dtype, result.device
         if key not in self._made:
-            # Every float type holds these values, so all variants and the reference get the same.
-            # They are rounded in NumPy, since under the oracle a cast in torch loses nothing.
+            # These are bfloat16 values, so a float64 reference gets the same as a 16-bit variant.
+            # NumPy rounds them, because the oracle runs torch in float64 and ignores its casts.
             period = range(min(count := result.numel(), seeded.PERIOD))
             drawn = seeded.values("bfloat16", period, "gradient", number) if result.ndim else [1.0]
             values: Any = tiled(beside(result, drawn), count)

@@ -153,7 +153,8 @@ def _in_float64(
 def _from_its_arguments(
     trusted: TrustedCallable, own: Sequence[Array], levels: Sequence[str]
 ) -> list[Measured]:
-    unmoved = set(range(len(own)))
+    # The output's gradient is no argument, so no nudge moves a gradient that is only a sum of it.
+    unmoved = {at for at, output in enumerate(trusted.outputs) if output.is_incidental}
 
     def on_wide(*wide: Array) -> list[Array]:
         pairs = zip(wide, trusted.arguments.values, strict=True)

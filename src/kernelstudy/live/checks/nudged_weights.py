@@ -83,9 +83,9 @@ def widen_unmoved(found: Measured, terms: int) -> None:
     Its sources are out of the nudges' reach. They may be NumPy arrays that the callable holds, or
     the output's gradient, whose sum is the gradient of a bias.
     """
-    if is_float(found.dtype) and (count := size_of(found.exact)):
-        rms = math.sqrt(sum_of_squares(finite_part(found.exact)) / count)
-        found.bound[...] += _of_a_sum(found.dtype, terms) * rms
+    if is_float(found.dtype) and size_of(found.exact):
+        size = Spread(found.exact, found.dtype).inexact_size()
+        found.bound[...] += _of_a_sum(found.dtype, terms) * size
 
 
 def _of_a_sum(dtype: str, terms: int) -> float:

@@ -113,6 +113,11 @@ class Spread:
         """sqrt(sum of d^2) over the pairs, where d is the smaller of a pair's two moves."""
         return self._packing.unpacked(self._packed_norms[at])
 
+    def inexact_size(self) -> float:
+        """The RMS of the values, without giants. It is 0 for whole numbers, which are exact."""
+        squares = sum(map(sum_of_squares, map(self._without_giants(self._sizes), self._pieces)))
+        return 0 if self._whole or not squares else math.sqrt(squares / size_of(self._exact))
+
     def settled(self) -> bool:
         """Whether no element is an outlier, so the runs can stop.
 
