@@ -36,3 +36,15 @@ def test_a_gradient_that_vanishes_still_lets_a_softmax_meet_a_spike(tmp_path, dt
 
     assert passes(3001) and not passes(2048)
     assert rows.unchecked == unchecked
+
+
+def test_a_gradient_that_overflows_on_zeros_goes_unchecked_there(tmp_path):
+    norm = "torch.layer_norm(x, x.shape[1:], eps=1e-12)"
+    (tmp_path / "op.py").write_text("import torch" + SOFTMAX.replace("x.softmax(1)", norm))
+    operator = replace(read_operator(tmp_path / "op.py"), pass_="both")
+    problem = operator.problem((16, 257), "float16")
+    oracle = Oracle(operator, problem, Inputs(problem, operator=operator, device="cpu").reader(1))
+    rows = next(hard_rows(oracle, next(x for x in operator.hard if x.name == "zero")))
+    zeros, nans = (torch.full((16 * 257,), x, dtype=torch.float16) for x in (0, torch.nan))
+    assert oracle.judge(rows, oracle.expect(rows), [zeros, nans]).ok
+    assert not oracle.judge(rows, oracle.expect(rows), [nans, zeros]).ok

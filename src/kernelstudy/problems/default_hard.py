@@ -221,7 +221,8 @@ class DefaultHard:
     ) -> _Results:
         """The results that the function does not handle well enough to ask the same of a kernel.
 
-        With `finite`, a result may hold no infinity. Raises LeftOut if the others are all faint.
+        With `finite`, an infinity makes a result unfit. Raises LeftOut if no result is both fit and
+        large enough to check.
         """
         call = call_of(problem, inputs)
         found = self.oracle.measure(problem, call)

@@ -179,7 +179,7 @@ class FileOracle:
         problem = rows.problem.cut(len(rows.index))
         inputs = self.runnable(problem, rows.inputs)
         with nullcontext() if device_of(inputs[0]) else _ONE_AT_A_TIME:
-            return self._reference(problem, inputs)
+            return self._reference(problem, inputs, rows.unchecked)
 
     def selections(self, rows: Rows) -> Iterable[Selection]:
         problem = rows.problem.cut(len(rows.index))
@@ -216,7 +216,9 @@ class FileOracle:
                 self._runs_on[device] = True
         return inputs if self._runs_on.get(device, True) else list(map(on_the_host, inputs))
 
-    def _reference(self, problem: Problem, inputs: Sequence[Array]) -> list[Bounded]:
+    def _reference(
+        self, problem: Problem, inputs: Sequence[Array], unchecked: Sequence[int]
+    ) -> list[Bounded]:
         call = call_of(problem, inputs)
         floats = all(is_float(result.dtype) for result in problem.results)
         if problem.accepts or (floats and (self.tolerance or self._has_scale(problem))):
@@ -227,8 +229,8 @@ class FileOracle:
             ]
         else:
             found = self.measure(problem, call)
-        for output, result in zip(found, problem.results, strict=True):
-            if overflows(output.exact, result.dtype):
+        for place, (output, result) in enumerate(zip(found, problem.results, strict=True)):
+            if place not in unchecked and overflows(output.exact, result.dtype):
                 raise self.file.error(
                     self.name(problem),
                     f"{result.name} has values that {result.dtype} cannot hold, so every kernel "
