@@ -98,10 +98,10 @@ class Launch:
 
 
 def _entry_of(compiled: CompiledKernel, device: int) -> _Entry:
-    """The Python around Triton's C launcher takes half as long as the launch.
+    """Find what launches a compiled kernel, which is Triton's C launcher where possible.
 
-    It only finds scratch, so it is skipped for a kernel without any, in the releases whose C
-    launcher is known.
+    The Python around that takes half as long as the launch, and only finds scratch memory. So it is
+    skipped for a kernel without any, in the releases whose C launcher is known.
     """
     stream = partial(triton.runtime.driver.active.get_current_stream, device)
     run, no_scratch = compiled.run, (None, None)
