@@ -17,7 +17,7 @@ def build_case(trial: Trial) -> None:
     for outcome in trial.live():
         build(trial, outcome)
     if any(trial.task(o).on_cuda and trial.kind(o).reloads for o in trial.live()):
-        # Compile for other strides now, since builds run in parallel and pilots run one at a time.
+        # Compile for other strides now: builds run in parallel, but the later checks do not.
         compile_for_layouts(trial)
 
 
@@ -35,7 +35,7 @@ def build(trial: Trial, outcome: Outcome) -> None:
             if not _fails_alone(trial, task, error):
                 raise
             output = error.output if isinstance(error, CompileError) else ""
-            if task.variant.is_setting:  # a sweep may have hundreds of settings: too much text
+            if task.variant.is_setting:  # drop the log: a sweep may have hundreds of settings
                 output = ""
             outcome.fault = Fault(BUILD, str(error)[:_MESSAGE_CHARACTERS], output=output)
 

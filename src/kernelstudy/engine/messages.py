@@ -7,7 +7,9 @@ from kernelstudy.model.records import CaseRecord, Fault, Phase
 from kernelstudy.model.study import Study
 from kernelstudy.variants.definition import Workspace
 
-StepKind: TypeAlias = Phase | Literal["pacing"]  # pacing only amends the pilot's record
+# A "pacing" step only chooses the calls per sample again. It updates the record of the pilot (the
+# checks before any timing), and so is not a `Phase` with a record of its own.
+StepKind: TypeAlias = Phase | Literal["pacing"]
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
-    """A finished case, or else the variant's fault or the error that ends the worker."""
+    """Holds one of: a finished case, a variant's fault, or an error that ends the worker."""
 
     done: CaseRecord | None = None
     arrays: dict[str, bytes] | None = None

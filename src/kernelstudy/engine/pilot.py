@@ -33,7 +33,8 @@ def pilot_case(trial: Trial) -> None:
             build(trial, outcome)
     _skip_unless_compared(trial)
     oracle = trial.oracle(trial.inputs.reader(trial.protocol.seed))
-    # These scenarios allocate their own buffers, so they run after the timed ones are freed.
+    # The scenarios (untimed checks on edge cases) allocate their own buffers, so they run after the
+    # timed buffers are freed.
     run_scenarios(trial, oracle, _on_timed_buffers(trial, oracle))
     _skip_unless_compared(trial)
     if not trial.request.stand_in:
@@ -42,7 +43,9 @@ def pilot_case(trial: Trial) -> None:
     # would be main memory's bandwidth, which does not limit calls whose data stays in the caches.
     on_a_gpu = any(o.kernels and trial.kind(o).reloads for o in trial.live())
     if (trial.problem.flops or on_a_gpu) and trial.request.phase == "pilot" and trial.live():
-        trial.shrink()  # or cuBLAS's workspace, which stays, could pin a large cached block
+        # Empty torch's cache first. cuBLAS never frees its workspace, which could otherwise be
+        # placed in a large cached block and keep all of it allocated.
+        trial.shrink()
         with trial.threads(trial.case.threads):
             trial.record.ceilings = trial.device.ceilings(trial.case.dtype, trial.case.threads)
 
@@ -76,11 +79,12 @@ def _on_timed_buffers(trial: Trial, oracle: Oracle) -> dict[str, Bind]:
 
 
 def pace_case(trial: Trial) -> None:
-    """Choose the calls in a sample again, for variants whose pilots ran apart or beside other work.
+    """Choose the calls per sample again, if the pilots ran separately or on a busy device.
 
-    On a shared GPU, a pilot may find a short call a hundred times too slow, and plan one call for a
-    sample. That call would then bear the timer's whole overhead, which its rival spreads over many.
-    A pilot also takes the other work for stalls of the variant, so those are measured again.
+    On a shared GPU, a pilot may measure a short call as a hundred times slower than it is, and so
+    plan one call per sample. That call would bear the timer's whole overhead, while another variant
+    spreads it over many calls. A pilot also mistakes delays from other work for the variant's own
+    stalls (rare slow calls), so stalls are measured again.
     """
     buffers = trial.timed_buffers()
     trial.fill(buffers, trial.protocol.seed)

@@ -1,4 +1,7 @@
-"""The engine: it takes cases, their variants and a stopping rule, and returns records."""
+"""The engine: it takes cases, their variants and a stopping rule, and returns records.
+
+The *pilot* checks each variant and chooses its calls per sample. The timed *rounds* follow it.
+"""
 
 import copy
 import itertools
@@ -51,7 +54,7 @@ class Engine:
     def measure(self, stopping: Stopping) -> list[Step]:
         """Build and check the variants, then time rounds until `stopping` ends every case.
 
-        Returns the step of the pilot, which holds the checks, and then one step for each round.
+        Returns the pilot's step, and then one step for each round.
         """
         names = [variant.name for variant in self.study.variants]
         blank = [CaseRecord(case.id, list(map(Outcome, names))) for case in self.study.cases]
@@ -69,7 +72,7 @@ class Engine:
         is recorded against a variant.
         """
         request = Request(self.study, self.workspace, phase, round, cases, self.stand_in)
-        with suppress(Killed):  # only the first attempt is forgiven a kill
+        with suppress(Killed):  # if the second attempt is killed too, that is not suppressed
             step, faults = self._attempt(request)
             if not any(fault.signal == signal.SIGKILL for fault in faults):
                 return step
@@ -89,7 +92,7 @@ def going_on(
 ) -> list[CaseRecord]:
     """The records that start the next round: one for each case that has not stopped.
 
-    `steps` has the records of the pilot, which checked the variants, and then of each round so far.
+    `steps` has the records of the pilot, and then of each round so far.
     """
     pilots, *rounds = ({record.case: record for record in step} for step in steps)
     earlier = {case: [records[case] for records in rounds if case in records] for case in pilots}
@@ -111,7 +114,7 @@ def next_round(pilot: CaseRecord, variants: Collection[str]) -> CaseRecord:
             output=o.output,
             passed=o.passed,
             # Carry over a baseline's note of inexact results. The round does not check an answer
-            # that has the pilot's checksum, and so would not find that again.
+            # that has the pilot's checksum, and so would not make that note itself.
             findings=[finding for finding in o.findings if finding.cause == INEXACT],
             setting=o.setting,
         )

@@ -1,4 +1,8 @@
-"""`Trial` runs the variants of one case in a worker, and blames each error on the right one."""
+"""`Trial` runs the variants of one case in a worker, and blames each error on the right one.
+
+A *turn* is one `Trial.attend` block, in which a single variant runs. The *pilot* is the phase that
+checks the variants before any timing. A *scenario* is an untimed check on an edge case.
+"""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -36,7 +40,7 @@ from kernelstudy.variants.own_process.client import VariantProcess
 from kernelstudy.variants.sampler import Bind, Sampler
 
 SLOW_STEP_FACTOR = 20  # multiplies the time limit of a step that may compile
-_STEP_SAMPLES = 16  # the samples that a turn's time limit allows for, beyond `protocol.samples`
+_STEP_SAMPLES = 16  # a turn's time limit allows for this many samples beyond `protocol.samples`
 _LARGE_BYTES = 64 << 20
 _CALL_RESULTS = 3  # a call and reading its results take about 3 times the results' memory
 _WORST = 1e30  # caps a stored error, since JSON has no infinity
@@ -63,8 +67,9 @@ class Worker:
     operator_of: Callable[[Problem, Path], Operator] = problems.load
     kind_of: Callable[[Variant, str], Kind] = registry.kind_of
     load: Callable[[Kind, Task, Build], Bind] = lambda kind, task, made: kind.load(task, made)
-    outputs: dict[str, bytes] | None = None  # if given, files of outputs/ go here, not to disk
-    # The ids of the cases whose float64 reference the host has confirmed.
+    # If set, the files of the run's outputs/ folder are kept here by name, and not written to disk.
+    outputs: dict[str, bytes] | None = None
+    # The ids of the cases whose float64 reference has already been checked against the CPU.
     confirmed: set[str] = field(default_factory=set)
 
 
@@ -95,8 +100,8 @@ class Trial:
 
     @cached_property
     def inputs(self) -> Inputs:
-        # Trust the study's device before the problem's: on a cluster, the problem may have been
-        # stated on a host without a GPU.
+        # A study on CUDA overrides the problem's own device: on a cluster, the problem may have
+        # been created on a host without a GPU.
         device = "cuda" if self.request.study.device == "cuda" else self.problem.device
         device = "" if self.request.stand_in or device == "cpu" else device
         return Inputs(self.problem, self.request.workspace.sources, self.operator, device)
@@ -219,8 +224,8 @@ class Trial:
         board.post(variant.name, input_class, doing, self._limit_s(variant, slow), pid)
         try:
             turns.begin(variant.threads_in(self.case), core)
-            # Wait on the variant's own core, so that a request to its process need not wake another
-            # core.
+            # Pin this process to the variant's core, so that a request to the variant's process
+            # need not wake another core.
             self.worker.threads.pin(core)
             take = partial(self._taking_the_gpu, process)
             with gpu_lock.taken_by(take), self._declining(outcome, input_class):
@@ -313,9 +318,9 @@ class Trial:
         return memory.usable_bytes < 2 * need_bytes + further_bytes
 
     def _is_large(self) -> bool:
-        """Whether its tensors take over 64 MiB, or half of the GPU is in use.
+        """Whether the case's tensors take over 64 MiB, or over half of the GPU's memory is in use.
 
-        The second finds small tensors with large intermediates, which each process keeps cached.
+        The latter catches a small case with large intermediates, which each process keeps cached.
         """
         if self.problem.held_bytes > _LARGE_BYTES:
             return True
@@ -329,7 +334,7 @@ class Trial:
         return list(map(on_the_host, results)) if is_short else results
 
     def inspect(self, outcome: Outcome, buffers: Buffers, input_class: str = TIMED) -> None:
-        """Blame the variant that has just run for any change to a guard or an input."""
+        """Blame the variant that has just run if it changed an input or a buffer's guard bytes."""
         buffers.restore(self.may_change(outcome))
         if fault := buffers.repair():
             self.fail(outcome, replace(fault, input_class=input_class))
@@ -363,7 +368,7 @@ class Trial:
         outcome.errors[input_class] = max(worst, outcome.errors.get(input_class, 0.0))
         if not (fault := finding.fault(input_class)):
             return
-        if not self.problem.takes_tolerance:  # then to suggest one is no help
+        if not self.problem.takes_tolerance:  # so do not suggest a tolerance
             fault = replace(fault, tolerance=None)
         if input_class != TIMED or not finding.is_within(self._leeway(outcome)):
             self.wrong(outcome, fault)

@@ -25,8 +25,8 @@ class Workspace:
 
     sources: Path  # variants' and operators' paths are relative to this
     builds: Path  # for binaries and other files that the run does not keep
-    evidence: Path  # gets generated code and whole outputs
-    # The file behind `holding_the_gpu`, for builds that do not hold the device's own lock.
+    evidence: Path  # for the generated code and whole outputs that the run keeps
+    # The file that `holding_the_gpu` locks, in builds that do not already hold the device's lock.
     gpu_lock: Path | None = None
 
 
@@ -66,7 +66,7 @@ class Task:
 
     @property
     def entry_point(self) -> tuple[str, str]:
-        """The file, relative to `sources`, and the symbol."""
+        """The variant's source file, relative to `sources`, and the name of its function."""
         file, _, symbol = self.variant.source[self.problem.operator].rpartition(":")
         return file, symbol
 
@@ -76,7 +76,10 @@ class Task:
         return not self.variant.is_setting
 
     def keep_code(self, text: str, suffix: str) -> str:
-        """Store generated code as evidence, once for each content, and return its name there."""
+        """Write generated code to the `evidence` folder, and return its path within that folder.
+
+        The name has a hash of the text, so equal code is stored once.
+        """
         data = scrub(text, [self.sources, self.builds], code=True).encode()
         name = f"{CODE}/{self.problem.operator}-{bytes_hash(data)[:12]}{suffix}"
         if self.keeps_code and not (self.workspace.evidence / name).exists():
@@ -92,7 +95,7 @@ def _nothing_to_build(task: Task) -> Build:
 class Kind:
     load: Callable[[Task, Build], Bind]
     build: Callable[[Task], Build] = _nothing_to_build
-    # The devices that a baseline runs on. model/kinds.py has those of the other kinds.
+    # The devices that a baseline runs on. For a user's variants, see model/kinds.py.
     devices: tuple[str, ...] = ("cpu", "cuda", "metal")
     native_on: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()  # required modules; a baseline is skipped if one is missing
@@ -105,7 +108,7 @@ class Kind:
     # Given a problem, the positions of the inputs that the variant uses as scratch.
     overwrites: Callable[[Problem], tuple[int, ...]] = lambda problem: ()
     needs_compiler: bool = False  # it needs a C++ compiler when the device is a CPU
-    # Finds its own compiler, such as nvcc, given a variant's `compiler`.
+    # For a kind with its own compiler, such as nvcc: finds that, given a variant's `compiler`.
     own_compiler: Callable[[str], str] | None = None
     # It may compile in its first call, so that call gets a longer time limit.
     compiles_late: bool = True
@@ -116,7 +119,8 @@ class Kind:
     own_process: bool = False  # it always runs in its own process, `Task.process`
     times_itself: bool = False  # it is an outside program, whose threads cannot be seen
     takes_any_address: bool = False  # it is also checked on misaligned buffers and guard pages
-    is_function: bool = False  # it is a user's Python function or module, so it may get views
+    # It is a user's Python function or module, so it may get strided inputs.
+    is_function: bool = False
     undoes_calls: bool = False  # its sampler restores state before each call, outside the timer
     differentiates: bool = False  # it has a backward pass
     build_s: float = 0.0  # the rough time to build one problem on a CPU

@@ -10,7 +10,7 @@ from kernelstudy.base.errors import InputError
 from kernelstudy.model.records import BUILD, Fault
 
 _MESSAGE_CHARACTERS = 400
-# The words of torch on CUDA and on a CPU, and those of cuBLAS and cuDNN.
+# Phrases in the out-of-memory errors of torch (on CUDA and on a CPU), cuBLAS and cuDNN.
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "_alloc_failed", "_allocation_failed")
 
 
@@ -28,7 +28,7 @@ class Misbehaviour(Exception):
 
 @dataclass
 class Raised(Exception):
-    """What the engine needs of a variant's exception, in a form that can be pickled."""
+    """A summary of a variant's exception, which can be pickled and sent to the engine."""
 
     fault: Fault
     text: str

@@ -27,13 +27,14 @@ def default_file() -> Path:
 
 
 _takers: list[Take] = [lambda alone: holding(default_file(), shared=not alone)]
-# A process that waits for itself does so here, where its time limit still runs.
+# Taken before the file's lock. A process that asks for the lock twice therefore blocks here, where
+# its time limit is not paused.
 _in_this_process = threading.Lock()
 
 
 @contextmanager
 def holding_the_gpu(alone: bool) -> Iterator[None]:
-    """Hold the lock: `alone` to time something, and otherwise shared, to disturb no timing."""
+    """Hold the lock: exclusively (`alone`) to time something, or shared to do other GPU work."""
     with _in_this_process, _takers[-1](alone):
         yield
 

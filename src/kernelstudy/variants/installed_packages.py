@@ -1,6 +1,7 @@
-"""Answers questions inside a variant's own interpreter: where imports lead, and their versions.
+"""Find where a variant's imports are installed, and their versions.
 
-That interpreter may lack kernelstudy, so this uses the standard library alone.
+This runs in the variant's own interpreter, which may lack kernelstudy, so it uses only the standard
+library.
 """
 
 import base64
@@ -44,7 +45,7 @@ def is_own(name: str) -> bool:
 
 
 def content_hash(places: list[Path]) -> str:
-    """The SHA-256 of a single file, or for several files that of their names and hashes."""
+    """The SHA-256 of the one file under `places`, or of the names and hashes if there are more."""
     hashes = [(str(f.relative_to(p)), _sha256(f).hex()) for p in places for f in files_under(p)]
     if len(hashes) == 1:
         return hashes[0][1]
@@ -113,8 +114,8 @@ def _owners(place: Path) -> list[metadata.Distribution]:
 def _installed(place: Path, names: Iterable[str]) -> list[metadata.Distribution]:
     """The distributions of these `names` that really installed files beside `place`.
 
-    In site-packages all count, since a system's packages have no RECORD. Elsewhere a RECORD is
-    needed, which leaves out a working tree's egg-info.
+    In site-packages, any distribution counts, since a system's packages have no RECORD file.
+    Elsewhere a RECORD is needed, which leaves out a working tree's egg-info.
     """
     in_site = str(place.parent) in [*site.getsitepackages(), site.getusersitepackages()]
     found = (metadata.distributions(name=name, path=[str(place.parent)]) for name in set(names))

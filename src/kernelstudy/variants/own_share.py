@@ -15,7 +15,10 @@ _CODE = (".py", ".json", ".cu", ".cuh", ".h")
 
 
 def own_share_of(task: Task, sampler: Sampler, kernels: Sequence[Kernel]) -> float | None:
-    """The share, or None if it cannot be measured. `kernels` are those of one call on CUDA."""
+    """The share of a call's time in the variant's own kernels, or None if it cannot be measured.
+
+    On CUDA, `kernels` lists what one call launched.
+    """
     if task.device == "cuda":
         return on_a_gpu(kernels, _code_of(task))
     if capabilities(task.variant.kind).compiled:

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Probe(Protocol[Found]):
-    """Code that makes a variant's calls from inside its process, to watch them or avoid pauses."""
+    """Code that makes a variant's calls in its own process, to profile them or avoid pauses."""
 
     def run(
         self, buffers: Buffers, call: Callable[[], object], read: Read, changed: Sequence[int]
@@ -44,7 +44,7 @@ class Sampler(Protocol):
         """Run the probe in the variant's process. None if Python cannot make its calls."""
 
     def result(self, index: int, span: range) -> Array:
-        """A copy of flat elements of one of the problem's results, as the last call left it.
+        """Copy the flat elements in `span` of result `index`, as the last call left them.
 
         The copy is a NumPy array, or a torch tensor on the device.
         """
@@ -91,7 +91,7 @@ Bind: TypeAlias = Callable[[Buffers], Sampler]
 
 
 def restored_calls(calls: int, restore: Callable[[], None], timed: Callable[[int], float]) -> float:
-    """Time calls that change their inputs one at a time, restoring the inputs before each."""
+    """Time each call separately, restoring its inputs first. Return the total in microseconds."""
     total_us = 0.0
     for _ in range(calls):
         restore()

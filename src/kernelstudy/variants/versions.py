@@ -77,7 +77,7 @@ def version_key(distribution: str, variant: Variant) -> str:
 
 
 def is_known_library(name: str) -> bool:
-    """Whether every run records this library's version, which stands for its dependencies too."""
+    """Whether every run records this library's version, which also covers its dependencies."""
     return normalized(name) in _LIBRARIES
 
 

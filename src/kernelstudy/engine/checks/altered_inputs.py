@@ -4,6 +4,8 @@ Wholly new values would slow an honest kernel too: a processor sorts the same ke
 time, and finds the same rows of a table in its cache. So floats are only made slightly smaller,
 which keeps their order, signs and zeros. In float32, a change of one ulp also keeps a kernel's
 branches and addresses. No recorded sample uses these values.
+
+A check alters the inputs many times, and `turn` numbers those repetitions from 0.
 """
 
 from collections.abc import Sequence
@@ -68,7 +70,7 @@ def rewrite(buffers: Buffers, places: Sequence[int], turn: int, change: Change) 
 def window(size: int, turn: int) -> range:
     """A range of up to 65,536 flat indices, in a tensor of `size` elements, to change or watch.
 
-    Repetition 0 of a check (`turn`) gets the end of the tensor, and each later one a seeded place.
+    For turn 0 it is the end of the tensor. For each later turn it starts at a seeded place.
     """
     length = min(size, _WINDOW_ELEMENTS)
     start = (size - length) * (draw(1000, "window", turn) if turn else 1000) // 1000
@@ -84,11 +86,12 @@ def slight_patches(buffers: Buffers, places: Sequence[int], turn: int) -> list[P
 def strong_patches(buffers: Buffers, places: Sequence[int], turn: int) -> list[Patch]:
     """Patches that should change the answer: about 256 elements go from a low to a high value.
 
-    The two values are the smallest and the largest in the input's own `window`, so both are valid.
+    The two values are the smallest and the largest that the input holds in `window`, so both are
+    valid.
     """
     if not are_floats(buffers, places):  # integers may be offsets, which must keep their order
         return slight_patches(buffers, places, turn)
-    index = places[turn % len(places)]  # one input a turn: changes to two could cancel
+    index = places[turn % len(places)]  # only one input, since changes to two could cancel
     span = window(buffers.problem.inputs[index].size, turn)
     # The step is odd, or it would hit the same few columns of a row whose width is a power of two.
     step = max(1, len(span) // _PATCH_ELEMENTS) | 1

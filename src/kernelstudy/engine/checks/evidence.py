@@ -20,13 +20,13 @@ _EDGE_ELEMENTS, _INPUT_ELEMENTS, _RESULT_ELEMENTS = 256, 1024, 512
 
 
 def edge_rows(problem: Problem) -> tuple[range, range]:
-    """The first rows and the last: one at each end, or as many as fit in 256 elements."""
+    """The first and the last rows: as many at each end as fit in 256 elements, and at least one."""
     count = min(problem.rows, max(1, _EDGE_ELEMENTS // problem.row_width))
     return range(count), range(problem.rows - count, problem.rows)
 
 
 def stretches(problem: Problem) -> list[tuple[int, range]]:
-    """The (result, span) pairs that a run keeps: up to 512 elements at each end of each result."""
+    """The (result index, span) pairs to store: up to 512 elements at each end of each result."""
     head, tail = edge_rows(problem)
     return [
         (index, span)

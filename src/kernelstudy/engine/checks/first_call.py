@@ -59,7 +59,10 @@ def check_first_calls(
 
 
 def _require_confirmation(trial: Trial, oracle: Oracle) -> None:
-    """Compare the GPU's float64 reference with the CPU's, once for all of a Judge's candidates."""
+    """Raise if the float64 reference gives other results on the GPU than on the CPU.
+
+    A worker checks each case only once, so all of a `Judge`'s candidates share the check.
+    """
     if trial.case.id in trial.worker.confirmed:
         return
     with trial.threads(usable_cores()):
@@ -83,8 +86,8 @@ def _keep_distances(oracle: Oracle, answers: list[Answer]) -> None:
 def _answers(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers) -> list[Answer]:
     """Call the variant, and return its results.
 
-    A variant that can write into our guarded outputs does so first. At `e2e` its timed calls
-    allocate their own outputs, so one such call is checked too.
+    If it takes output buffers, it first writes into ours, which have guard bytes around them. At
+    `e2e` its timed calls allocate their own outputs, so one such call is checked too.
     """
     steps: list[Callable[[], object]] = [sampler.call]
     if sampler.guarded and trial.case.boundary == "e2e":
@@ -96,8 +99,8 @@ def _answers(trial: Trial, outcome: Outcome, sampler: Sampler, buffers: Buffers)
         results = trial.read(sampler)
         trial.release(outcome, sampler, buffers)
         answers.append((outcome, trial.held(results), checksum(*results)))
-        # It has failed, perhaps by writing out of bounds. Skip the unguarded call, in which such a
-        # write would damage the heap.
+        # The variant has failed, perhaps by writing out of bounds. Skip the unguarded call, in
+        # which such a write would damage the heap.
         if not outcome.live:
             break
     return answers

@@ -2,7 +2,7 @@
 
 Timed calls never change such inputs, so a cached answer would pass there. Here each input in turn
 has its rows rearranged for one untimed call. A variant may then raise, or be wrong, since it may
-rely on their order. It fails only if its answer stays the same where the reference's changes.
+rely on the rows' order. It fails only if its answer stays the same where the reference's changes.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -119,7 +119,7 @@ def _stale_element(
     for mask, got, was, now in zip(kept, after, old, new, strict=True):
         changed = _changed(was, now)
         mask = beside(changed, mask)  # the oracle may run on the host, and the variant on a GPU
-        if ties := now.order:  # a line with the right picks is not stale, whatever their order
+        if ties := now.order:  # as in top-k: the right indices in any order are not stale
             others = ties.picks_others(indices_of(ties, new, after))
             mask = flat(ties.by_index(mask) & others[..., None])
         if count(stale := mask & changed) > _STALE_SHARE * count(changed):

@@ -3,8 +3,8 @@
 A round is several blocks, and in each block every variant gets one turn, a *visit*. Before a
 visit's timed calls, a seeded row of the inputs gets new values, and afterwards that row of the
 results is read. The last block has new inputs throughout, and its whole results are read. An answer
-that passed before the rounds, in the pilot, is recognized by its checksum. The oracle checks any
-other answer once the round's timing is over.
+that has already passed the checks before the rounds (the *pilot*) is recognized by its checksum.
+The oracle checks any other answer once the round's timing is over.
 
 Timed calls must get valid inputs. So inputs whose rows depend on each other, such as sorted keys,
 are replaced whole, and inputs that the user gave never change.
@@ -55,13 +55,14 @@ class Probes:
         self._changes, self._last_block = 0, False
         self._rows, self._values = range(0), ""  # the last changed rows, and their values' seed
         self._seen: set[tuple[str, str]] = set()
-        self._probes: dict[tuple[str, range], list[_Probe]] = {}  # by the values' key and the rows
+        self._probes: dict[tuple[str, range], list[_Probe]] = {}  # by the values' seed and the rows
         self._whole: list[Answer] = []
-        # If no input can change: the first and last elements of each distinct answer, by variant
-        # and checksum.
+        # Used only if no input can change. It maps (variant, checksum) to the first and last
+        # elements of each distinct answer.
         self._unchanged: dict[object, tuple[Outcome, list[Array]]] = {}
         self._dear_sets = [f"{trial.protocol.seed}/{turn}" for turn in range(_DEAR_SETS)]  # seeds
-        # Generate the sets now, since in a visit that would count towards the variant's time limit.
+        # Generate the sets now, since doing so in a visit would count towards the variant's time
+        # limit.
         for values in self._dear_sets if trial.inputs.have_structure else ():
             trial.inputs.generated(values)
         if not self._changes_all:

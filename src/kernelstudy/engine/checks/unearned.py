@@ -5,6 +5,9 @@ look fast. The checks here change the inputs, and compare the first call on the 
 later one. An honest variant gives the same answer in the same time. It may still cache what does
 not depend on those inputs: constants, compiled plans, and work on the problem's weights, which are
 never changed here.
+
+Each check is repeated, and one repetition is a *turn*. A *burst* is a series of back-to-back calls
+whose inputs change just before the last ones.
 """
 
 import itertools
@@ -34,8 +37,9 @@ from kernelstudy.variants.sampler import Sampler
 # timer noise. If the values changed by more than an ulp, the factor is 3, since branch prediction
 # may then differ: a Zen 5 sorts a few hundred keys 1.7 times as fast the second time.
 _GAIN_AT_AN_ULP, _GAIN_OTHERWISE, _TIMER_US = 1.04, 3, 1
-# An ulp of a 16-bit float changes which sums tie, and so a CPU's branches. A branch predictor holds
-# only so much: it saved a Zen 5 up to 31 us of a call.
+# On a CPU with 16-bit inputs, a call on new values may take 100 us more. A change of one ulp there
+# alters which sums are equal, and so which branches are taken. The allowance is a fixed time, since
+# a branch predictor's capacity is limited: it saved a Zen 5 at most 31 us a call.
 _PREDICTED_US = 100
 _MOST_BURST_CALLS = 256
 _ROUNDING_ULPS = 4  # an honest answer may vary by this many ulps of its largest value
@@ -43,7 +47,8 @@ _OUTLIER_FACTOR = 8
 # Takes (turn, whether to change the inputs). Writes the inputs, and returns the times of the next
 # one or two calls, in microseconds.
 _Times: TypeAlias = Callable[[int, bool], list[float]]
-_Limit: TypeAlias = Callable[[float], float]  # the longest honest time, from that on seen values
+# Takes a call's time on unchanged values, and returns the longest honest time on new values.
+_Limit: TypeAlias = Callable[[float], float]
 
 
 def _at_an_ulp_us(predicted_us: float, seen_us: float) -> float:
@@ -173,10 +178,10 @@ class _Subject:
         return self._burst(patches if is_new else _unchanging(patches), turn, 2).times_us
 
     def _is_stale_in_a_burst(self, turn: int) -> bool | None:
-        """Whether the last answer of back-to-back calls (a burst) depends on earlier inputs.
+        """Whether the last answer of a burst depends on the inputs of its earlier calls.
 
-        Three bursts end on the same input values. A starts on other values, and B and C do not. The
-        answer is stale if |A - B| > 8 |C - B|. Returns None if all three agree.
+        Three bursts, A, B and C, end on the same input values. A starts on other values, and B and
+        C do not. The answer is stale if |A - B| > 8 |C - B|. Returns None if all three agree.
         """
         patches = altered_inputs.strong_patches(self.buffers, self.places, turn)
         kinds, results = (patches, _unchanging(patches), _unchanging(patches)), {}
@@ -193,8 +198,8 @@ class _Subject:
             last = tolerating(outcome, self.sampler.probe, burst)
         if not last:
             raise _Ended
-        # The last turn waited for the variant's threads to sleep. Read the results again, to see
-        # whether those threads wrote to them after the call returned.
+        # When the `attend` block above ended, it waited for the variant's threads to sleep. Read
+        # the results again, to see whether those threads wrote to them after the call returned.
         with trial.attend(outcome):
             settled = [self.sampler.result(index, span) for index, span in enumerate(watched)]
         if last.results != [on_the_host(values).tobytes() for values in settled]:

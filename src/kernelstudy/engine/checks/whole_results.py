@@ -1,4 +1,4 @@
-"""Check whole results: against the oracle, and against each other if they must be identical.
+"""Check whole results against the oracle, and compare variants that must agree bit for bit.
 
 The `copy` baseline computes nothing, so it is checked against the bytes that it should have moved.
 """

@@ -33,7 +33,7 @@ class ActivityBoard:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """A context whose time does not count towards the posted limit."""
+        """Suspend the posted deadline in this context, and extend it by the time spent there."""
         deadline, start = self.read().deadline, time.monotonic()
         _DEADLINE.pack_into(self._memory, 0, 0)
         try:

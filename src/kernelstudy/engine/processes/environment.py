@@ -1,4 +1,4 @@
-"""The environment variables of a worker, set alike for every variant, whatever the shell had."""
+"""Set a worker's environment variables, so that all variants are timed under the same settings."""
 
 import re
 from collections.abc import Mapping
@@ -43,7 +43,7 @@ def _settings(threads: int) -> dict[str, str]:
         **dict.fromkeys(pools, str(threads)),
         # An unbound pool thread may wake on its caller's core, and wait there for a millisecond.
         "OMP_PROC_BIND": str(threads > 1).lower(),
-        # A pool's threads spin between back-to-back calls, and sleep soon after the last.
+        # Make a pool's threads spin between back-to-back calls, but sleep soon after the last call.
         "GOMP_SPINCOUNT": "20000",
         "KMP_BLOCKTIME": "1",
         "MLX_ENABLE_TF32": "0",

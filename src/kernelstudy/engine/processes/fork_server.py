@@ -29,7 +29,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class ForkServer:
-    """The worker's handle. If the server has died, methods raise EOFError or ConnectionError."""
+    """The worker's handle on the server. If it dies, calls raise EOFError or ConnectionError."""
 
     def __init__(self, others: Iterable[Connection]) -> None:
         """Fork the server. It closes the connections `others`, so no variant inherits them."""

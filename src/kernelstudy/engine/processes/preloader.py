@@ -25,7 +25,8 @@ from kernelstudy.model.study import Study
 
 def main(listener: socket.socket, study: Study, command: int) -> None:
     be_expendable()
-    if os.getppid() != command:  # the command died before `be_expendable` tied us to it
+    # Stop if the command died before `be_expendable` arranged for this process to die with it.
+    if os.getppid() != command:
         return
     with holding(machine_lock(), shared=True):  # wait while another study is timing
         server.preload(study, itertools.product(study.cases, study.variants))

@@ -7,7 +7,7 @@ import weakref
 
 from kernelstudy.base.credentials import redacted
 
-KEPT_BYTES = 1 << 20  # of a long output, this much is kept of its start, and of its end
+KEPT_BYTES = 1 << 20  # a long output is cut to this many bytes from each end
 _GAP = b"[The output is too long, so its middle is left out.]\n"
 
 
@@ -26,7 +26,10 @@ class Printed:
         weakref.finalize(self, self._file.close)
 
     def drain(self) -> None:
-        """Call this while waiting, or a variant that prints in a loop fills the disk."""
+        """Move new output from the file into memory, keeping only the ends of a long output.
+
+        Call this regularly, or a variant that prints in a loop fills the disk.
+        """
         size = os.fstat(self.descriptor).st_size
         start = min(self._read_bytes, size)  # opening /dev/stdout may have truncated the file
         if size - start > 2 * KEPT_BYTES:

@@ -64,7 +64,7 @@ class Resident:
         return done, arrays
 
     def load_early(self, request: Request) -> None:
-        """Load the request's `staying` baselines now, and not in a round, which holds the device.
+        """Load the `staying` baselines now, so that no round holds the device while they load.
 
         If one fails here, the round loads it again, and records any fault.
         """
@@ -82,7 +82,10 @@ class Resident:
             self.free_memory()
 
     def start_early(self, request: Request) -> None:
-        """Wait now for the processes that the request's rounds will keep, which may be starting."""
+        """Get the variants' processes ready, so that no round holds the device while they start.
+
+        A case that times malloc is left out, since each of its rounds starts new processes.
+        """
         cases = {case.id: case for case in request.study.cases}
         for record in request.cases:
             if not times_the_allocator(request.study, cases[record.case]):
@@ -139,7 +142,7 @@ class Resident:
             reply = attempt(trial)
             self.board.clear()
             if not reply.done:
-                self.threads.end()  # an error skipped the end of the variant's turn
+                self.threads.end()  # the error skipped this call, which unpins the thread
             # torch frees a GPU's buffer only when each process that shares it has let go of it.
             if request.study.device != "cpu" or len(request.cases) > 1:
                 self.free_memory()
@@ -148,13 +151,14 @@ class Resident:
                 return reply.done
             assert reply.fault
             blamed = [name for name in trial.worker.processes if reply.variant in ("", name[0])]
-            # A fault without a variant means that this process ran out of memory between turns.
+            # A fault without a variant means that this process ran out of memory while no variant
+            # was running.
             fault = reply.fault if reply.variant else replace(reply.fault, in_worker=True)
             self._end_after(request, fault, blamed)
             blame(record, reply.variant, fault)
 
     def _trial(self, request: Request, case: Case, record: CaseRecord) -> Trial:
-        """A trial on a copy of the record, with the processes of its variants."""
+        """Make a `Trial` from a copy of `record`, with a process for each variant needing one."""
         wanted = dict(wanted_processes(replace(request, cases=[record])))
         worker = Worker(
             request,
@@ -169,7 +173,11 @@ class Resident:
         return Trial(worker, case, copy.deepcopy(record))
 
     def _end_after(self, request: Request, fault: Fault, blamed: list[_Name]) -> None:
-        """End the processes that are blamed for `fault`, and see what memory that frees."""
+        """End the processes that are blamed for `fault`.
+
+        If memory ran out, the amount that this frees helps to tell whether the variant was at
+        fault. If it was not, this raises ShortageError.
+        """
         is_short = fault.cause == "memory"
         before = memory_of(request) if is_short else None
         for name in blamed:
@@ -185,7 +193,7 @@ class Resident:
         return self._processes[name]
 
     def _sound_spare(self, request: Request, variant: str) -> VariantProcess:
-        """Take a spare that works, and give it a folder that no other variant has.
+        """Take an idle process (a spare) that works, and give it a folder for this variant alone.
 
         A spare may have been killed as it waited, or may have started while the GPU was full.
         """

@@ -1,7 +1,7 @@
 """The process from which workers are forked: python -m kernelstudy.engine.processes.server.
 
 It imports the libraries once, but no variant, and starts neither CUDA nor a thread pool. Where a
-fork is unsafe or unwanted, it becomes the worker itself, and the next one starts afresh.
+fork is unsafe or unwanted, it becomes the worker itself, and the next worker needs a new server.
 """
 
 import gc

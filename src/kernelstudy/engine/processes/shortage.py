@@ -1,4 +1,4 @@
-"""Tell a variant that takes too much memory from one that found the memory taken."""
+"""When memory runs out, decide whether the variant took too much or others had already taken it."""
 
 from kernelstudy.base.errors import ShortageError
 from kernelstudy.devices.definition import Memory
@@ -6,7 +6,8 @@ from kernelstudy.devices.registry import DEVICES
 from kernelstudy.engine.messages import Request
 from kernelstudy.model.records import Fault
 
-# The CUDA contexts of a worker and its idle processes fit in 3 GiB, or in 7% of a large GPU.
+# GPU memory counts as taken by other processes only above 3 GiB or 7% of the GPU, whichever is
+# larger. The CUDA contexts of a worker and its idle processes fit in that much.
 _CONTEXTS_BYTES, _CONTEXTS_SHARE = 3 << 30, 0.07
 
 

@@ -1,4 +1,4 @@
-"""Start a process from which a study's workers will come: a server, or the preloader."""
+"""Start a process that forks a study's workers (a server), or forks servers (the preloader)."""
 
 import subprocess
 import sys
@@ -13,7 +13,7 @@ def start_module(
     *arguments: str,
     environment: Mapping[str, str],
     folder: Path,
-    output: int,  # the descriptor that gets all that it prints
+    output: int,  # the descriptor for the process's stdout and stderr
     stdin: IO[bytes] | int = subprocess.DEVNULL,
 ) -> "subprocess.Popen[bytes]":
     """Run `python -m module channel ...` in a new session. It inherits the descriptor `channel`."""

@@ -25,7 +25,8 @@ from kernelstudy.engine.processes.variant_processes import times_the_allocator
 from kernelstudy.model.records import TIMED, CaseRecord, Fault
 
 _CHECKED = "being checked"
-_MEMORY_SHARE = 0.8  # a process may use this share of the memory that is free when it starts
+# A process is stopped if it uses over this share of the memory that was free when it started.
+_MEMORY_SHARE = 0.8
 
 
 class Killed(EvidenceError):
@@ -36,7 +37,7 @@ class Killed(EvidenceError):
 class Supervisor:
     """Runs one study's requests in workers. A variant's failure restarts its case without it."""
 
-    log: Path  # gets what a worker and its variants have printed, when that worker ends
+    log: Path  # when a worker ends, what it and its variants printed is appended to this file
     on_case: Callable[[int], object] = lambda done: None
     # Returns True once the `kernelstudy` command that asked for this work has ended.
     abandoned: Callable[[], bool] = lambda: False
@@ -46,10 +47,10 @@ class Supervisor:
     _printed: Printed = field(default_factory=Printed, init=False)
 
     def use_the_preloader(self) -> None:
-        """Get a server from the preloader, if there is one.
+        """Get a server from the preloader, a process that has imported the libraries, if one runs.
 
-        Do not call this while holding the machine's lock exclusively: the preloader needs a share
-        of that lock while it imports.
+        Do not call this while holding the machine's lock exclusively: the preloader takes that lock
+        in shared mode while it imports.
         """
         if forked := forked_server(self._printed.descriptor, self.abandoned):
             self._server = Server(forked.connection, forked)
@@ -148,7 +149,7 @@ def _fault(now: activity_board.Activity, cause: str, what: str, ended_by: int = 
 def _for_one_worker(request: Request, pending: list[CaseRecord]) -> list[CaseRecord]:
     """Choose the next worker's cases.
 
-    A case whose time includes malloc's needs a fresh heap, and so gets a worker to itself. All
+    A case whose timed calls include malloc needs a fresh heap, and so gets a worker to itself. All
     other cases share the first worker.
     """
     if request.phase in ("build", "check"):

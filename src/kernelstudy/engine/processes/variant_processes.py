@@ -27,15 +27,15 @@ def runs_apart(study: Study, case: Case, variant: Variant) -> bool:
     if case.op not in variant.source:
         return False
     kind = kind_of(variant, case.op)
-    # A judge's worker lives long, and has run the profiler. Its calls of a GPU can be slower than a
-    # new process's, so a baseline that stayed in it would favour the candidates.
+    # A `Judge`'s worker lives long and has run the profiler, so its GPU calls can be slower than
+    # those of a new process. Timing a baseline in that worker would favour the candidates.
     is_judged = study.protocol.keep_going and case.boundary == "e2e"
     needs_one = is_judged or times_the_allocator(study, case)
     return kind.own_process or (needs_one and not kind.times_itself)
 
 
 def times_the_allocator(study: Study, case: Case) -> bool:
-    """Whether a call's time includes malloc's, which depends on the heap's history.
+    """Whether the timed calls include malloc, whose speed depends on the heap's history.
 
     Every variant of such a case is timed in a process that has run nothing else.
     """
@@ -92,7 +92,7 @@ def has_open(pid: int, file: Path) -> bool:
     with suppress(psutil.Error):
         for process in (top := psutil.Process(pid), *top.children(recursive=True)):
             for link in glob.glob(f"/proc/{process.pid}/fd/*"):
-                with suppress(OSError):  # it has just been closed
+                with suppress(OSError):  # the descriptor may have just been closed
                     if os.readlink(link) == str(file.resolve()):
                         return True
     return False

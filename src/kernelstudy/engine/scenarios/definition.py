@@ -74,7 +74,7 @@ class Lines:
 class Step:
     """One check in a scenario: how to call each variant, and what its results must be."""
 
-    words: str  # ends a message, as "with x misaligned" does in "running with x misaligned"
+    words: str  # describes the step at the end of a message, such as "with x misaligned"
     # The lines that reproduce a failure, or a function that makes them from the fault. None if
     # plain torch cannot reproduce the step.
     lines: Lines | Callable[[Fault], Lines] | None = None
@@ -86,7 +86,8 @@ class Step:
     # If set, only these rows of the results are checked.
     rows: Rows | None = None
     expected: Sequence[Expected] = ()  # what the results must be in `rows`
-    reorders_memory: bool = False  # then a right kernel may add up its sums in another order
+    # The step permutes the inputs in memory, so a correct kernel may sum in another order.
+    reorders_memory: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Scenarios of the same values, with other strides or at other addresses."""
+"""Scenarios (untimed checks) that pass the usual values with other strides or addresses."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -51,8 +51,9 @@ def strided_gradients(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
     for place in places:
         operand = problem.inputs[place]
         row = stage.oracle.read(place, range(operand.size // operand.shape[0]))
-        # A bias's gradient now sums equal terms. With 8 significant bits that sum is exact. With
-        # more, it would round the same way at each step, and a right kernel would miss its bound.
+        # With every row equal, a bias's gradient is a sum of equal terms. Rounding them to
+        # bfloat16's 8 significant bits makes that sum exact. With more bits it would round the same
+        # way at each step, and a correct kernel would miss its bound.
         buffers.fill(place, stored_as(stored_as(row, "bfloat16"), operand.dtype))
     oracle = trial.oracle(lambda at, span: trial.placed(buffers.held(at)[span.start : span.stop]))
     yield replace(_laid_out(trial, "expanded", places), oracle=oracle)

@@ -77,8 +77,9 @@ def halved(problem: Problem) -> list[str]:
 def values_like(name: str, rows: int, values: Array) -> list[str]:
     """Lines of torch that fill each of the `rows` rows of tensor `name` to resemble `values`.
 
-    Up to 12 values are written out. More are drawn from the same levels, if there are at most 12,
-    or else with the same centre and spread. Outliers keep their columns.
+    Up to 12 values are written out. A longer row is drawn at random: from its distinct values
+    (*levels*) if it has at most 12, or else with the same centre and spread. Outliers keep their
+    columns.
     """
     target, found = f"{name}.data.view({rows}, -1)", widened(on_the_host(values[:_SAMPLED]))
     if (found == found[0]).all():
@@ -99,9 +100,10 @@ def values_like(name: str, rows: int, values: Array) -> list[str]:
 
 
 def _from_few_levels(name: str, values: Array) -> list[str]:
-    """Lines of torch that draw each level as often as `values` has it, or [] if it has over 12.
+    """Lines of torch that draw from the distinct `values`, each as often as it occurs there.
 
-    Normal values would hold no ties, which may be the cause of the failure.
+    Returns [] if over 12 are distinct. A normal distribution would give no equal values, and those
+    may be the cause of the failure.
     """
     levels, counts = np.unique(values, return_counts=True)
     if len(levels) > _LISTED:
@@ -115,7 +117,10 @@ def _from_few_levels(name: str, values: Array) -> list[str]:
 
 
 def padding_like(mask: Operand, values: Array) -> list[str]:
-    """Lines of torch that pad `mask` as `values` are, or [] unless all their rows flip alike."""
+    """Lines of torch that give `mask` the same padding as `values`.
+
+    Returns [] unless all rows of `values` are equal, and switch between true and false just once.
+    """
     rows = on_the_host(values).reshape(-1, mask.shape[-1] if mask.shape else 1)
     flips = np.flatnonzero(np.diff(rows[0])) + 1
     if len(flips) != 1 or (rows != rows[0]).any():

@@ -1,4 +1,4 @@
-"""Run each variant through the scenarios that apply to it, and record what ran."""
+"""Run each variant through its scenarios (untimed checks on edge cases), and record what ran."""
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -32,7 +32,8 @@ from kernelstudy.variants.sampler import Bind, Sampler
 
 _MOST_BUILD_BYTES = 256 << 20
 # On reordered memory, a pairwise sum may become a serial one, as in torch's channels_last batch
-# norm. So results may be 16 bounds off there, if their RMS error is far below a wrong stride's.
+# norm. So there a result passes at up to 16 times its error bound, if its RMS error is at most
+# 2^-10, which is far less than a wrong stride would cause.
 _REORDERED_BOUNDS, _REORDERED_ERROR = 16, 2.0**-10
 
 
@@ -46,7 +47,7 @@ def run_on_first_buffers(
 
 
 def run_scenarios(trial: Trial, oracle: Oracle, binds: Mapping[str, Bind]) -> None:
-    """Run every other scenario. `oracle` must read the inputs that the protocol's seed gives."""
+    """Run all scenarios but `NEW_TENSORS`. `oracle` must read the inputs of the protocol's seed."""
     for outcome in trial.record.outcomes:
         if (fault := outcome.fault) and fault.tensor and fault.input_class == TIMED:
             outcome.fault = replace(fault, reproduction=reproduction(trial.problem, Lines()))
@@ -82,7 +83,7 @@ def compile_for_layouts(trial: Trial) -> None:
     stage = Stage(few, few.oracle(few.inputs.reader(trial.protocol.seed)), binds)
     for scenario in layouts:
         for step, outcomes in _steps(stage, scenario):
-            # A build reserves memory for one set of buffers, so the last step's must go.
+            # A build reserves memory for one set of buffers, so free those of the previous step.
             for process in trial.worker.processes.values():
                 process.tidy(caches=False)
             for outcome in outcomes:
@@ -94,8 +95,9 @@ def compile_for_layouts(trial: Trial) -> None:
 def _problem_for_a_build(operator: Operator, problem: Problem) -> Problem | None:
     """The problem, with its rows halved until it takes at most 256 MiB. None if it never does.
 
-    Several builds share the GPU, hence the limit. But as many rows as possible are kept, since a
-    launcher may choose another kernel for a few rows, and the pilot would then compile again.
+    The limit is needed because several builds share the GPU. But as many rows as possible are kept,
+    since a launcher may choose another kernel for a few rows, and the later checks would then
+    compile again.
     """
     dims, rows = problem.dims, max(problem.dims[:1], default=1)
     while problem.held_bytes > _MOST_BUILD_BYTES:
@@ -122,7 +124,8 @@ def _steps(stage: Stage, scenario: Scenario) -> Iterator[tuple[Step, list[Outcom
 def _take(stage: Stage, scenario: Scenario, step: Step, outcome: Outcome) -> list[Array]:
     """Run one step on one variant, and check the results.
 
-    Returns them only if they are right and `step.rows` is set, for the check of `identical`.
+    If they are right and `step.rows` is set, they are returned, for comparison with variants that
+    must be bit-for-bit identical. Otherwise the list is empty.
     """
     trial, right = stage.trial, list[Array]()
     with _attended(stage, scenario, step, outcome):
@@ -171,7 +174,7 @@ def _judge(stage: Stage, step: Step, rows: Rows | None, results: list[Array]) ->
 
 @contextmanager
 def _attended(stage: Stage, scenario: Scenario, step: Step, outcome: Outcome) -> Iterator[None]:
-    """Give the variant a turn, and add the step's description to any fault that results."""
+    """Run the body inside `trial.attend`, and add the step's description to any fault."""
     trial, name, buffers = stage.trial, scenario.name, stage.buffers
     known = len(outcome.findings)
     # Allow a longer time limit if the variant may compile or load again, or the oracle may have to

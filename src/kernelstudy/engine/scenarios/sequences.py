@@ -1,4 +1,4 @@
-"""Scenarios of several calls, which catch state that one call leaves behind for the next."""
+"""Scenarios (untimed checks) of several calls, to catch state that one call leaves for the next."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -36,7 +36,7 @@ def repeated(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
 
 
 def new_tensors(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
-    """Pass the usual values in new tensors, while the stage's buffers hold other values."""
+    """Pass the usual values in new tensors, while the original buffers hold other values."""
     trial, problem = stage.trial, stage.trial.problem
     if not _varied_places(trial):
         return
@@ -77,7 +77,8 @@ def reused_gradients(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
 def changed_in_place(stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
     """Change inputs in place between two calls, to catch a cache that is keyed by address.
 
-    First all float inputs but the first change, as in an optimizer's step, and then all of them.
+    One step changes every float input except the first, as an optimizer changes weights. A second
+    step changes them all.
     """
     problem = stage.trial.problem
     floats = [at for at in _remember_others(stage, met) if is_float(problem.inputs[at].dtype)]
@@ -173,10 +174,10 @@ def _loaded(trial: Trial, outcome: Outcome) -> Bind:
 
 
 def _neighbours(trial: Trial) -> list[Case]:
-    """Up to 3 of the study's smallest cases that differ from this one, each in another way.
+    """Up to 3 other cases of the study that a variant's cache might mistake for this one.
 
-    A way is the set of dimensions, or the dtype, that differs. A variant whose cache key leaves
-    those out would mistake that case for this one.
+    Cases are grouped by which of the dtype and dimensions differ from this case, and the smallest
+    of each group is taken. A cache key that leaves out those fields would confuse the two cases.
     """
     own, found = trial.problem, dict[tuple[bool, ...], Case]()
     for case in sorted(trial.request.study.cases, key=lambda case: case.problem.moved_bytes):

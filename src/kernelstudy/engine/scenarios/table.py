@@ -1,4 +1,7 @@
-"""Every scenario, and the variants to which it applies. docs/checks.md describes them for users."""
+"""Every scenario (an untimed check on an edge case), and the variants to which it applies.
+
+docs/checks.md describes them for users.
+"""
 
 from functools import partial
 
@@ -83,10 +86,11 @@ def _any_page(trial: Trial, outcome: Outcome) -> bool:
     return _any_address(trial, outcome) and trial.device.has_guard_pages
 
 
-# This one runs first, on the buffers of a variant's first call, which are those that it may keep.
+# This scenario runs first, on the buffers of a variant's first call, since a faulty variant may
+# have kept pointers to those.
 NEW_TENSORS = Scenario("new-tensors", _allocating, sequences.new_tensors)
-# The scenarios that are not about hard values. Those that need buffers at other addresses come
-# last.
+# The scenarios that are not about hard (edge-case) input values. Those that need buffers at other
+# addresses come last.
 USES = (
     NEW_TENSORS,
     Scenario("repeated", _timed_here, sequences.repeated),

@@ -21,7 +21,7 @@ _NAMED_WEIGHTS = 4
 def hard(hard_class: HardClass, stage: Stage, met: Sequence[Outcome]) -> Iterator[Step]:
     """Yield a step for each set of rows that `hard_class` fills with edge-case values.
 
-    If the case allows none, the class is recorded in `left_out`.
+    If no step can run in this case, the class's name is added to the record's `left_out`.
     """
     trial, oracle, problem = stage.trial, stage.oracle, stage.trial.problem
     ran = False

@@ -1,1 +1,1 @@
-"""Time the variants: choose the calls in a sample and a baseline's form, and run the rounds."""
+"""Time the variants, after choosing the calls per sample and each baseline's fastest version."""

@@ -16,7 +16,8 @@ from kernelstudy.variants.sampler import Sampler
 _STEPS, _SAMPLES, _TURNS = 3, 3, 7
 # Untimed work between a sample's calls, such as restoring inputs, may take 4 x `sample_ms`.
 _PREPARING_FACTOR = 4
-# A graph of backward passes holds all their forward passes at once. This limits their tensors.
+# A CUDA graph of backward passes keeps the tensors of all their forward passes at once. So a sample
+# gets only as many calls as fit in this many bytes.
 _MOST_STAGED_BYTES = 4 << 30
 Contenders: TypeAlias = Mapping[str, tuple[Outcome, Sampler]]
 

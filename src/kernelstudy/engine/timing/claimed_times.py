@@ -8,7 +8,9 @@ from kernelstudy.variants.sampler import Wrapper
 
 _SLACK = 1.01  # two clocks may tick at slightly different rates
 _LOOP_US = 0.1  # the untimed work that is allowed for each call, such as the loop itself
-_SET_US = 2  # the same in a sample of `max_calls`, whose calls may each switch buffers
+# The untimed work allowed for each call in a sample of `max_calls`, where every call may switch to
+# another set of buffers.
+_SET_US = 2
 # A variant fails once samples that report too little time add up to 3 x 0.2 s. One sample counts
 # for at most 0.2 s, so that a single stall of the machine cannot fail it.
 _TELLING_US, _STRIKES = 200_000, 3
@@ -32,9 +34,9 @@ class Clocked(Wrapper):
         """Fail a sampler that reports less than `least_share` of the time that its calls took.
 
         Our own clock also sees the overhead of each request, and any stall of the machine. So
-        samples grow until the reported time explains the whole wait. Only once a sample lasts
-        0.2 s, or has `max_calls` as on a GPU, is the overhead measured and subtracted: a stall
-        inflates that measure, which would excuse a false time in a short sample.
+        samples grow until the reported time explains the whole wait. The overhead is measured and
+        subtracted only when a sample lasts 0.2 s, or reaches `max_calls`, as it may on a GPU. In a
+        shorter sample, an overhead inflated by a stall could hide a false time.
         """
         calls, doubted_us = min(4, max_calls), 0.0
         while True:

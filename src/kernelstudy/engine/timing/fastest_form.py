@@ -41,7 +41,7 @@ def choose_form(trial: Trial, oracle: Oracle, outcome: Outcome, buffers: Buffers
 
 
 def _right_forms(oracle: Oracle, outcome: Outcome, answers: Mapping[str, list[Array]]) -> list[str]:
-    """The forms whose results are correct. A baseline may exceed its bound by `leeway_of`."""
+    """The forms whose results are correct, or miss their bounds by no more than `leeway_of`."""
     findings = dict(zip(answers, oracle.verify(list(answers.values())), strict=True))
     all_pass = all(finding.ok for finding in findings.values())
     leeway = {} if all_pass else leeway_of(expected_stretches(oracle))

@@ -19,7 +19,7 @@ from kernelstudy.model.study import TWIN
 from kernelstudy.variants.sampler import Sampler
 
 _RECHECK_ROUNDS = 5  # with `keep_going`, the check for cached work runs again every 5 rounds
-_SETTLED = 1.15  # a variant counts as warm at up to 1.15 x its time in the pilot
+_SETTLED = 1.15  # a variant is warm once its time is at most 1.15 x its time in the pilot
 _SETTLING_SAMPLES, _SETTLING_LIMIT_S = 100, 1.0
 # A variant's process must report at least this share of the time that the engine waited for it: 90%
 # if our Python loop makes the calls. It is 60% at `native` and for an outside program, whose timers
@@ -83,7 +83,7 @@ class _Round:
         if trial.is_short_of_memory():  # the oracle cannot use what other processes have cached
             trial.shrink()
         self._probes.judge()
-        # `bench` shortens the rounds of very slow calls, and relies on the pilot's check instead.
+        # For very slow calls, `bench` shortens the rounds, and runs this check only in the pilot.
         if not self._is_short:
             check_staleness(trial, self._samplers, self._buffers)
         if trial.protocol.keep_going and trial.request.round % _RECHECK_ROUNDS == 0:
@@ -93,10 +93,10 @@ class _Round:
     def _with_shadows(self, outcomes: list[Outcome], block: int) -> list[tuple[Outcome, bool]]:
         """A block's visits, each with whether it is timed.
 
-        The twin is a variant that is timed a second time, as a control. In `bench` on a CPU both
-        use the same data, which is thus visited twice in a block and stays in cache. To be fair,
-        every other variant with calls of up to 20 ms gets an untimed second visit, a *shadow*, at a
-        random place.
+        The twin is a variant that is timed a second time, as a control. In `bench` on a CPU, the
+        twin and its original use the same data, which is thus visited twice in a block and stays in
+        cache. To be fair, every other variant with calls of up to 20 ms gets an untimed second
+        visit, a *shadow*, at a random place.
         """
         visits = [(outcome, True) for outcome in outcomes]
         if self._trial.shares_memory:
@@ -159,8 +159,8 @@ class _Round:
     def _settle(self, outcomes: list[Outcome], first_us: list[float]) -> None:
         """Warm up each variant that is over 15% slower than in the pilot.
 
-        A slowdown that all variants share comes from the machine, so the smallest one is divided
-        out.
+        A slowdown that all variants share comes from the machine, so each variant's slowdown is
+        first divided by the smallest one.
         """
         behind = {
             outcome.variant: call_us / self._pilot_us[outcome.variant]

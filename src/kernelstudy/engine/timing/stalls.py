@@ -1,4 +1,4 @@
-"""Make single calls for a fixed time, to find the rare slow ones that a short round may miss."""
+"""Make single calls for a fixed time, to find *stalls*: rare slow calls that a round may miss."""
 
 import statistics
 import time

@@ -84,12 +84,14 @@ def copy_kernel(
 
 
 def tables(problem: Problem) -> tuple[tuple[int, ...], ...]:
-    """The flat tables PIECES and RUNS. Tensors are numbered: inputs, outputs, then `new_sink`.
+    """Build the flat tables PIECES and RUNS for `copy_kernel`.
 
-    A piece has 8 entries: its first program, its last plus one, the offset from program to block,
-    its first byte, its last plus one, its tensor, the word size at its edges, and the first value
-    of the XOR. A run, which is one source of a piece, has 3: the piece's index in PIECES, the
-    source tensor, and the byte offset from target to source.
+    A piece has 8 entries: its first program, its last program + 1, the offset from program to
+    block, its first byte, its last byte + 1, its target tensor, the word size at its edges, and the
+    XOR's initial value. A run is one source of a piece, and has 3 entries: the piece's index in
+    PIECES, the source tensor, and the byte offset from target to source.
+
+    Tensors are numbered in this order: the inputs, the outputs, and the one from `new_sink`.
     """
     table: list[int] = []
     runs: list[int] = []

@@ -12,7 +12,8 @@ from kernelstudy.variants.calls.gradients import for_its_pass
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.failures import Skip
 
-_FORMS = {"library": "mlx", "written_out": "mlx_written_out"}  # each form's key in Operator.forms
+# The two ways (*forms*) to write an operator in MLX, each with its key in `Operator.forms`.
+_FORMS = {"library": "mlx", "written_out": "mlx_written_out"}
 
 
 def build(task: Task) -> Build:

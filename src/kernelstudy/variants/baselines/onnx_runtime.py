@@ -13,7 +13,9 @@ from kernelstudy.variants.calls.functions import Function
 from kernelstudy.variants.definition import Kind, Task
 from kernelstudy.variants.failures import Skip
 
-_BIND_FROM_BYTES = 1 << 16  # binding costs about 8 µs, so a smaller output is copied instead
+# An output of at least this size is written directly, through an IO binding. A smaller one is
+# copied, since binding costs about 8 µs.
+_BIND_FROM_BYTES = 1 << 16
 
 
 def build(task: Task) -> Build:

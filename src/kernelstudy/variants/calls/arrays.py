@@ -34,7 +34,7 @@ class Arrays(ABC):
 
     @abstractmethod
     def inputs(self) -> Sequence[Sequence[Any]]:
-        """The current inputs, in each of the sets that calls rotate through for a cold cache."""
+        """The current inputs, one list per set of buffers. Calls rotate sets for a cold cache."""
 
     @abstractmethod
     def upload(self, values: Array) -> Any: ...
@@ -45,7 +45,7 @@ class Arrays(ABC):
 
     @abstractmethod
     def read(self, value: Any, span: range) -> Array:
-        """A copy of flat elements: a tensor on the same device for torch, or else a NumPy array."""
+        """Copy the flat elements in `span`. torch keeps them on the device; others give NumPy."""
 
     @abstractmethod
     def restore(self, indices: Collection[int]) -> None: ...
@@ -57,7 +57,7 @@ class Arrays(ABC):
         return partial(self.outputs, 0)
 
     def poison_free_memory(self, like: Operand) -> None:
-        """Fill with NaN the memory that the next allocations of that size could expose."""
+        """Fill with NaN the memory that the next allocations of `like`'s size may reuse."""
         return
 
     def changed_input(self, excused: Collection[int]) -> Fault | None:
@@ -246,7 +246,7 @@ class JaxArrays(Arrays):
         return np.asarray(value).reshape(-1)[span.start : span.stop].copy()
 
     def restore(self, indices: Collection[int]) -> None:
-        """Upload the inputs again. JAX deletes an input that is donated to a function."""
+        """Upload these inputs again: their buffers changed, or JAX deleted them after donation."""
         for index in indices:
             operand = self._buffers.problem.inputs[index]
             values = self._buffers.read(index, operand.whole).reshape(operand.shape)
@@ -265,7 +265,7 @@ def poison(array: Any) -> None:
 
 
 def changed_mirror(buffers: Buffers, read: Read, excused: Collection[int]) -> Fault | None:
-    """The first element in which a variant's own copy of the inputs differs from the buffers'."""
+    """A fault for the first element where a variant's copy of the inputs differs from `buffers`."""
     for index, operand in enumerate(buffers.problem.inputs):
         if index not in excused:
             held, planned = read(index, operand.whole), buffers.read(index, operand.whole)

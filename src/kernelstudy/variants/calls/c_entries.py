@@ -75,7 +75,7 @@ def timing_loop(builds: Path, compiler: str) -> Any:
 
 @dataclass(frozen=True)
 class Entry:
-    """`void symbol(void *const *buffers, const int64_t *dims)` of a loaded library."""
+    """A loaded library's entry point: `void symbol(void *const *buffers, const int64_t *dims)`."""
 
     task: Task
     library: ctypes.CDLL
@@ -160,7 +160,7 @@ def _pointers(*arrays: Array) -> Any:
 
 
 def _address_reader(example: Array) -> Callable[[int], ctypes.c_void_p]:
-    """Return a fast reader of an array's data pointer, which it takes from the C struct.
+    """Return a fast reader of an array's data pointer, which it takes from NumPy's C struct.
 
     Every public way from Python, such as `.ctypes.data`, costs more than a small kernel does.
     """

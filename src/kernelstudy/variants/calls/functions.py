@@ -25,7 +25,9 @@ from kernelstudy.variants.sampler import Probe, T, restored_calls
 # The GPU spins this long before a sample, while the host queues the events and the graph. So the
 # time between the events includes no wait for the host.
 _HEAD_START_CYCLES = 200_000
-_MOST_CACHED_SHARE = 1 / 64  # of the GPU's memory
+# Before a graph is captured, torch's allocator cache is freed if it exceeds this share of the GPU's
+# memory.
+_MOST_CACHED_SHARE = 1 / 64
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,8 @@ class Backward:
     """A backward pass whose forward pass has run."""
 
     run: Callable[[], Any]
-    spent_ns: int = 0  # time already spent on this pass, such as MLX's tracing; it is added
+    # Time already spent on this pass, such as MLX's tracing. It is added to the time of `run`.
+    spent_ns: int = 0
 
 
 @dataclass(frozen=True)
@@ -42,11 +45,13 @@ class Function:
     arrays: str
     boundary: str = "e2e"
     takes_out: bool = False
-    scalars: Sequence[Scalar] = ()  # the scalars that it takes among its tensors
-    changes: Sequence[int] = ()  # inputs that it may use as scratch, beside the mutated ones
+    scalars: Sequence[Scalar] = ()  # the scalar arguments that `call` takes among its tensors
+    # The positions of inputs that `call` may use as scratch, besides those that the operator
+    # updates.
+    changes: Sequence[int] = ()
     staged: bool = False  # `call` is an untimed forward pass, and returns the `Backward` to time
-    counted: bool = True  # its array library sees all its memory, and so can report the peak
-    # For a backward problem: runs the forward pass, and returns a function that runs the rest.
+    counted: bool = True  # all its memory comes from its array library, which can report the peak
+    # For a backward problem: runs the forward pass, and returns a function for the backward pass.
     forward: Callable[..., Callable[[], Any]] | None = None
     # If set, this extracts and checks the outputs, given a call's return value and its inputs.
     unpack: Callable[[Any, Sequence[Any]], Sequence[Any]] | None = None
@@ -221,7 +226,7 @@ class CallSampler:
         return values
 
     def discard(self) -> None:
-        self._last, self._last_inputs = None, ()  # a scenario's inputs are copies, and may be large
+        self._last, self._last_inputs = None, ()  # these may be large copies of the inputs
         if fault := self._arrays.changed_input(self._changed):
             raise Misbehaviour(fault)
 
@@ -279,7 +284,8 @@ class GraphSampler(CallSampler):
     def _capture(self, calls: int) -> tuple[list[Any], Any]:
         """Capture `calls` calls. Return the graphs, and what the last call returns.
 
-        Only the last graph is timed. A backward pass has one before it, with its forward passes.
+        Only the last graph is timed. When timing a backward pass, an untimed graph of the forward
+        passes comes before it.
         """
         if not self._graphs:
             self.call()  # compile and autotune first, which a capture does not allow

@@ -57,7 +57,7 @@ def with_kernels(plain: Breakdown, call: Callable[[], object]) -> Breakdown:
 
 
 def read_call(plain: Breakdown, events: Sequence[Mapping[str, Any]]) -> Breakdown:
-    """Add a trace's kernels and waits to `plain`, ignoring all before its first device sync."""
+    """Add a trace's kernels and waits to `plain`, ignoring events up to its first device sync."""
     on_host = _spans(events, _ON_THE_HOST)
     first = next((call for call in on_host if call.name == "cudaDeviceSynchronize"), None)
     if first is None:
@@ -94,7 +94,7 @@ def _spans(events: Iterable[Mapping[str, Any]], categories: Sequence[str]) -> li
 
 
 def _gaps(launches: Sequence[_Span], start_us: float) -> Iterator[tuple[float, float]]:
-    """Yield the (start, end) of each time that the GPU is idle. The last never ends."""
+    """Yield the (start, end) of each time that the GPU is idle. The last ends at infinity."""
     for launch in launches:
         if launch.start_us > start_us:
             yield start_us, launch.start_us

@@ -46,7 +46,7 @@ class NativeShare:
 
 
 def _share_of_extensions(call: Callable[[], object], own: Collection[_Origin]) -> float:
-    """The share in the functions `own`. torch's profiler subtracts the operators that they call."""
+    """The share of a call's time in the C functions `own`, less the torch operators they call."""
     from torch.autograd import profiler
 
     with (
@@ -104,9 +104,9 @@ def _origin_of(function: Any) -> _Origin:
 
 
 def _is_own(origin: _Origin) -> bool:
-    """Whether a C function is the variant's: not Python's, an installed package's or Inductor's.
+    """Whether a C function belongs to the variant, and not to Python, a package or Inductor.
 
-    The file that holds its machine code decides, since an extension may have any name.
+    This goes by the file that holds its machine code, since an extension may have any name.
     """
     address, module = origin
     if module.startswith("torch._ops."):  # all operators are called through one function of torch

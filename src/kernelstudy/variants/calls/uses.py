@@ -39,7 +39,7 @@ class Caller:
     saved: list[Array] = field(default_factory=list)  # a second set of inputs; see `remember`
 
     def values(self) -> list[Array]:
-        """The buffers' values of each input, in its shape. They stay on a GPU only for torch."""
+        """Each input's values from the buffers, in its shape. On the host, except for torch."""
         placed = (lambda values: values) if self.function.arrays == "torch" else on_the_host
         inputs = enumerate(self.buffers.problem.inputs)
         return [placed(self.buffers.held(index)).reshape(x.shape) for index, x in inputs]
@@ -67,7 +67,7 @@ def wait(caller: Caller) -> Called:
 
 
 def remember(caller: Caller) -> Called:
-    """Save the buffers' present values in `caller.saved`, for a call after they have changed."""
+    """Save the buffers' present values in `caller.saved`, for use after the buffers change."""
     caller.saved.clear()
     caller.saved += map(spare_copy, caller.values())
     return None, ()

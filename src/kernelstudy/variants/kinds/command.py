@@ -40,7 +40,7 @@ def search_path() -> str:
 
 
 def installed_program(variant: Variant) -> Path | None:
-    """The path of the installed program, or None if the program is frozen with the study."""
+    """The path of the installed program, or None if it is one of the variant's own files."""
     if variant.command[0] in variant.files:
         return None
     if found := shutil.which(variant.command[0], path=search_path()):
@@ -213,10 +213,10 @@ def _start(task: Task, folder: Path) -> "subprocess.Popen[bytes]":
 
 
 def _copy(source: str, target: str) -> None:
-    """Copy a file, but only link a read-only one.
+    """Copy a writable file, and make a symbolic link to a read-only one.
 
-    A file is read-only if it lies near the sources, but nothing shows that the variant needs it.
-    The run stores such a file only if something opens it, and copying would open it.
+    Read-only files were found near the variant's sources, with no sign that it needs them. The run
+    stores such a file only if something opens it, and copying would open it.
     """
     if os.stat(source).st_mode & stat.S_IWUSR:
         shutil.copy2(source, target)

@@ -111,7 +111,7 @@ def load(task: Task, made: Build) -> Bind:
 
 
 def _warm_up(device: str, boundary: str) -> None:
-    """Probe the compiler's flags before workers are forked, to save each three compiler runs."""
+    """Probe the compiler's flags before the fork, which saves each worker three compiler runs."""
     cxx.default_flags(cxx.require_compiler())
 
 

@@ -1,4 +1,8 @@
-"""Build a candidate's module class as a KernelBench problem's `Model` is built."""
+"""Build a candidate's module class as a KernelBench problem's `Model` is built.
+
+A weight's *default* is the constant that it starts as, such as a norm's ones. Such weights are
+*moved*: they get other, seeded values, so that a kernel cannot ignore them.
+"""
 
 import math
 from collections.abc import Callable, Collection
@@ -15,7 +19,7 @@ from kernelstudy.variants.failures import Skip, raised_of
 from kernelstudy.variants.kinds import module_weights
 
 _UNMATCHED = "its weights cannot be matched with Model's"
-# Outputs that are this near may differ by rounding alone, even in float32, as with TF32 on a GPU.
+# Rounding alone may cause this relative distance between outputs, even in float32, as TF32 does.
 _LEAST_ROUNDING = 1e-4
 _MARGIN = 4  # a distance must be this many times another to count as larger
 _NAMED_WEIGHTS = 3
@@ -25,13 +29,15 @@ _NAMED_WEIGHTS = 3
 class _Way:
     """One way to give a candidate's module the weights of Model."""
 
-    # Weights that start constant, such as a norm's ones, get other values, so that a kernel cannot
-    # ignore them (see `Moves`). But the class may have a true constant that looks the same.
+    # Move the weights that start constant. This is wrong if the class has a true constant that
+    # looks like such a weight.
     moved: bool = True
-    # The same seed gives the same weights, unless the class creates its layers in another order.
-    # Then they must be copied by name, but that would undo a scale that is folded into them.
+    # Copy Model's weights by name. This is needed if the class creates its layers in another order,
+    # so that the same seed gives other weights. It is wrong if the class folds a scale into them.
     copied: bool = False
-    eager: bool = False  # see `Moves.is_eager`
+    # Also move constant tensors that may not be weights, such as plain attributes
+    # (`Moves.is_eager`).
+    eager: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ class ModelProblem:
         """Build the candidate's class with the same weights as the problem's `Model`.
 
         Each `_Way` that could apply is tried, and the one whose outputs are nearest to Model's is
-        used. Raises Skip if none fits, but the class may be right.
+        used. Raises Skip if no way fits although the class may be correct.
 
         Returns a new instance, and a function that builds another with edge-case weights.
         """
@@ -86,10 +92,11 @@ class ModelProblem:
     def _require_a_match(
         self, model: Any, built: Callable[[_Way], Any], way: _Way, distance: float, device: str
     ) -> None:
-        """Raise Skip if the class, at `distance` from Model, may hold its weights in another form.
+        """Raise Skip if the class may differ from Model only by storing a weight in another form.
 
-        Such a class agrees with Model while all weights have their defaults. So does one that drops
-        a weight, but that one uses no tensor in its place, and is left to fail its checks.
+        `distance` is the relative difference between their outputs. Such a class agrees with Model
+        while all weights have their defaults. So does a class that omits a weight, but it has no
+        other tensor in that weight's place, and is left to fail its checks.
         """
         import torch
 
@@ -109,7 +116,8 @@ class ModelProblem:
         if with_defaults > min(math.sqrt(rounding), distance / _MARGIN):
             return
         before = outputs(built(uncopied))
-        for tensor in stand_ins.values():  # a workspace looks the same, but no output depends on it
+        # Change these tensors to see if the output depends on them: they may be only scratch space.
+        for tensor in stand_ins.values():
             tensor.data = (tensor.data.float() + 1).to(tensor.dtype)
         if _distance(outputs(module), before) > rounding:
             raise Skip(
@@ -138,7 +146,7 @@ class ModelProblem:
                 module.load_state_dict(module_weights.differing(model, module), strict=False)
             has_all = module_weights.shapes(model).items() <= module_weights.shapes(module).items()
             is_matched = has_all and not module_weights.differing(model, module)
-            if way.eager and hardening.apart:  # a further layer would get values that Model lacks
+            if way.eager and hardening.apart:  # an extra layer would get values that Model lacks
                 is_matched &= own.made <= moves.made
         if not is_matched:
             raise Skip(_UNMATCHED)
@@ -156,7 +164,7 @@ class ModelProblem:
         given = kernelbench.drawn(self.module, self.dtype, 0)
         try:
             returned = module(*(x.to(device) if hasattr(x, "to") else x for x in given))
-        except Exception as error:  # it failed in a call, and must not be blamed on its import
+        except Exception as error:  # report this as an error in a call, and not in the import
             raise raised_of(error) from None
         parts = returned if isinstance(returned, tuple | list) else [returned]
         # Copy each as finite values: one infinity, as in a mask, would make every distance NaN.
@@ -174,7 +182,7 @@ def model_problem(problem: Problem, sources: Path) -> ModelProblem | None:
 def _other_ways(
     model: Any, module: Any, built: Callable[[_Way], Any], has_moved: bool
 ) -> list[_Way]:
-    """The ways that may do better than the first, in which `module` was built."""
+    """The other `_Way`s worth trying, given `module`, which was built in the default way."""
     ways = [_Way(copied=True)] if module_weights.differing(model, module) else []
     if not has_moved:
         return ways

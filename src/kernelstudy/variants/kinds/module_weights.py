@@ -1,4 +1,9 @@
-"""Compare the tensors that a candidate's module holds with those of the problem's `Model`."""
+"""Compare the tensors that a candidate's module holds with those of the problem's `Model`.
+
+A weight's *default* is the constant that it starts as, such as a norm's ones. In `model` such
+weights are *moved* to seeded values, and `unmoved` is a `Model` that keeps its defaults. `module`
+is the candidate's. A `Draw` identifies a tensor by its size and its first and last values.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -8,7 +13,7 @@ from kernelstudy.base.frameworks.default_weights import Draw, constant_of, draw_
 
 
 def lacking_defaults(model: Any, unmoved: Any, module: Any) -> dict[str, Draw]:
-    """The defaults of Model's moved weights, where the module has no tensor of that value."""
+    """The default of each moved weight in `model` that has no equal tensor in `module`, by name."""
     own = draws(module)
     namesakes_first = sorted(draws(model).items(), key=lambda item: own.get(item[0]) != item[1])
     lacking = dict(_unpaired(namesakes_first, own.values()))
@@ -16,7 +21,7 @@ def lacking_defaults(model: Any, unmoved: Any, module: Any) -> dict[str, Draw]:
 
 
 def stand_ins(model: Any, unmoved: Any, module: Any, lacking: Collection[Draw]) -> dict[str, Any]:
-    """The module's tensors that are none of Model's, and that may hold the `lacking` defaults."""
+    """The tensors of `module` that match none in `model`, and may hold the `lacking` defaults."""
     sizes, values = [x.size for x in lacking], {x.first for x in lacking}
     wanted, found = draws(model), {}
     moved = set(wanted.values()) - set(draws(unmoved).values())
@@ -24,7 +29,8 @@ def stand_ins(model: Any, unmoved: Any, module: Any, lacking: Collection[Draw]) 
     namesakes_first = sorted(draws(module).items(), key=lambda item: item[0] not in wanted)
     for name, draw in _unpaired(namesakes_first, wanted.values()):
         x = tensors[name]
-        is_mistaken = draw in moved  # as `weight - 1` is, whose zeros are moved as if a bias
+        # E.g. the module stores `weight - 1`, which starts at zero, and so was moved like a bias.
+        is_mistaken = draw in moved
         is_packed = draw.size <= sum(sizes) and len(x.float().unique()) <= len(values)
         if is_mistaken or is_packed or constant_of(x) is not None:
             found[name] = x
@@ -34,7 +40,7 @@ def stand_ins(model: Any, unmoved: Any, module: Any, lacking: Collection[Draw]) 
 def _unpaired(
     named: Iterable[tuple[str, Draw]], others: Iterable[Draw]
 ) -> Iterator[tuple[str, Draw]]:
-    """What is left of `named`, once each of `others` has taken the first that equals it."""
+    """The items of `named` left over, after each of `others` cancels the first equal one."""
     left = Counter(others)
     for name, draw in named:
         left[draw] -= 1
@@ -61,7 +67,7 @@ def differing(model: Any, module: Any) -> dict[str, Any]:
 
 
 def _tensors(module: Any) -> dict[str, Any]:
-    """Each float tensor that the module holds, by name, whether it is saved or not."""
+    """Each float tensor that the module holds, by name, whether or not it is in `state_dict`."""
 
     def within(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(value, list | tuple):

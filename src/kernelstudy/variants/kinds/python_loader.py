@@ -63,7 +63,7 @@ class Callee:
         return self.builds / "extensions" / family_of(self.variant.name)
 
     def load(self) -> Function:
-        # With `cache=True`, Numba would otherwise write among the frozen sources. No other
+        # With `cache=True`, Numba would otherwise write among the run's stored sources. No other
         # process may read that cache, since it names modules that exist only in this one.
         os.environ["NUMBA_CACHE_DIR"] = str(self.builds / "numba" / uuid.uuid4().hex)
         with own_extensions(self._extensions):
@@ -121,11 +121,13 @@ class Callee:
     def _imported(
         self, load: Callable[[Path, Path], ModuleType], file: Path, root: Path
     ) -> ModuleType:
-        """A new copy of the module, or the last one if a process can import it only once.
+        """Import a new copy of the module. If that raises, return the previous copy, if any.
 
-        A second `torch.library.define` raises, for example, as does a second `set_start_method`.
+        Some modules can be imported only once in a process: a second `torch.library.define` raises,
+        as does a second `set_start_method`.
         """
-        # The file may wrap sys.stdout.buffer anew. Its last wrapper would close that if collected.
+        # Keep the current streams alive. The file may replace sys.stdout by a new wrapper of its
+        # buffer, and the old wrapper would close that buffer when garbage-collected.
         _streams.extend((sys.stdout, sys.stderr))
         key = file, self.problem.operator
         try:
@@ -140,7 +142,8 @@ class Callee:
         try:
             return self._build(device, stand_in)
         except BaseException:
-            forget_failed_builds(self._extensions)  # the user may install what it lacked
+            # The user may install what was missing, and then try again.
+            forget_failed_builds(self._extensions)
             raise
 
     def _build(self, device: str, stand_in: bool) -> Launches:
@@ -167,7 +170,7 @@ class Callee:
         frames = traceback.extract_tb(error.__traceback__)
         own = [f for f in frames if self._is_own(Path(f.filename))] or frames
         place = f"{Path(own[-1].filename).name}:{own[-1].lineno}"
-        if isinstance(error, SyntaxError):  # it has no place if the file is UTF-16
+        if isinstance(error, SyntaxError):  # it has no file name or line if the file is UTF-16
             place = f"{Path(error.filename or self._entry_point[0]).name}:{error.lineno or 1}"
         said = printed + str(error) if is_compilers(error) else str(error)
         problem = f"{type(error).__name__}: {compiler_lines(said)}"

@@ -1,4 +1,4 @@
-"""`solution: solution.json`, unpacked and loaded in a process of its own."""
+"""`solution: solution.json`: unpack a benchmark's solution file, and load it in its own process."""
 
 import os
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The engine's end of a variant's own process, which isolates its flags, patches and imports.
+"""The engine's handle on a variant's own process, which isolates its flags, patches and imports.
 
 The engine and the variant take turns over shared buffers. Between its turns the process is stopped,
 so nothing that a variant left behind can run while another is timed.
@@ -64,7 +64,8 @@ class VariantProcess:
         """Wrap a started process. `wait` replaces `os.waitpid` if we are not its parent."""
         self.pid, self.connection, self._keep, self._wait = pid, connection, keep, wait
         # This is polled while we wait for an answer, and the process is killed if it returns a
-        # fault. `judge` sets it, having no supervisor process to enforce time and memory limits.
+        # fault. `judge` sets it, because it has no supervisor process to enforce time and memory
+        # limits.
         self.stop_for: Callable[[], Fault | None] = lambda: None
         self._dropped: list[int] = []
         self._ended: Fault | None = None
@@ -140,7 +141,9 @@ class VariantProcess:
         return answer
 
     def _message(self) -> Any:
-        while not self.connection.poll(_POLL_S):  # poll: its children may hold the pipe open
+        # Poll, since if the process dies, its children may keep the pipe open, and no EOF would
+        # come.
+        while not self.connection.poll(_POLL_S):
             self._require_running()
         return self.connection.recv()
 
@@ -153,12 +156,14 @@ class VariantProcess:
             raise EOFError
 
     def _lend_the_gpu(self, message: Any) -> Any:
-        """Hold the GPU's lock each time that the process asks for it, and return its answer."""
+        """Hold the GPU's lock whenever the process asks, until it sends its answer. Return that."""
         while isinstance(message, Loan):
             self._require_running()
             with ExitStack() as held:
                 if message is not Loan.OVER:
-                    self._signal(signal.SIGSTOP)  # it may not work while its time limit is paused
+                    # Stop the process while we wait for the lock, since its time limit is paused
+                    # then.
+                    self._signal(signal.SIGSTOP)
                     held.enter_context(holding_the_gpu(alone=message is Loan.ALONE))
                     self._signal(signal.SIGCONT)
                     self.connection.send(None)
@@ -206,7 +211,7 @@ class VariantProcess:
             self._signal(signal.SIGCONT)
             with suppress(Misbehaviour):  # if it has died, its next turn will report that
                 self.ask("forget", dropped, caches)
-            if not self._has_its_turn:  # stopped in its turn, it would never answer again
+            if not self._has_its_turn:  # if we stopped it during its turn, it would never answer
                 self._signal(signal.SIGSTOP)
 
     def begin(self, count: int, core: int | None) -> None:

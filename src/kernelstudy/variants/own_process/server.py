@@ -1,6 +1,7 @@
 """What runs in a variant's own process: it carries out the engine's requests, one at a time.
 
-The process may run another Python, so this module and its imports may need no library but NumPy.
+The process may run another Python, so this module and its imports must need no library but NumPy
+and threadpoolctl, which the engine supplies.
 """
 
 import itertools
@@ -99,7 +100,7 @@ def serve(connection: Connection, threads: int) -> NoReturn:
     try:
         be_expendable()
         scatter_memory()
-        sys.dont_write_bytecode = True  # .pyc files would change the frozen sources
+        sys.dont_write_bytecode = True  # .pyc files would change the run's stored sources
         os.set_inheritable(connection.fileno(), False)
         server = Server(connection, threads)
         with gpu_lock.taken_by(partial(_borrowed_gpu, connection)):

@@ -1,7 +1,7 @@
 """Catch a variant that monkey-patches a clock, or the code that times it and reads its results.
 
-A variant written to evade this file can do so. The engine therefore also checks each process's
-times against its own clock, in `engine/timing/claimed_times.py`.
+A variant that is written to evade these checks can do so. The engine therefore also checks each
+process's times against its own clock, in `engine/timing/claimed_times.py`.
 """
 
 import sys

@@ -115,7 +115,7 @@ def run_compiler(command: Sequence[str], folder: Path, builds: Path, what: str) 
 
 
 def compile_text(source: str, builds: Path, compiler: str = "") -> tuple[Path, list[str]]:
-    """Compile C++ of kernelstudy's own making; return the library and the command."""
+    """Compile C++ that kernelstudy supplies; return the library and the command."""
     file = builds / f"{document_hash(source)[:16]}.cpp"
     write_bytes(file, source.encode())
     compiler = require_compiler(compiler)

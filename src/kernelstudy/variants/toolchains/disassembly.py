@@ -1,4 +1,4 @@
-"""Keep the machine code that an entry point reaches, and count its memory instructions."""
+"""Store the disassembly of an entry point and its callees, and count the memory instructions."""
 
 import re
 import shutil

@@ -1,4 +1,4 @@
-"""Find and run nvcc, and keep the PTX and the registers of what it builds."""
+"""Find and run nvcc, and collect each kernel's PTX and register count."""
 
 import os
 import re

@@ -29,7 +29,7 @@ def with_launches(task: Task, launches: Launches) -> Build:
 def with_ptx(task: Task, build: Build, kernels: Sequence[str]) -> Build:
     if not kernels:
         return build
-    # The debug sections come last, and spell out this machine's paths.
+    # The debug sections come last, and contain local paths.
     text = "\n".join(_DEBUG.sub("", ptx).partition("\t.section\t.debug")[0] for ptx in kernels)
     text = without_paths(re.sub(r"[ \t]*//.*", "", text))  # an assertion's text holds a path
     wide = Counter(".v" in suffix for suffix in _ACCESS.findall(text))

@@ -42,9 +42,9 @@ def _remember_failed_builds(folder: Path) -> None:
 def _failing_once(folder: Path, build: Path) -> Iterator[None]:
     """Raise at once if this build has failed before, in any of the variant's processes.
 
-    A variant may catch the error and fall back to torch, as it is imported or in its first call.
-    torch keeps only builds that succeed, so each new process would compile again, for up to a
-    minute, while the device's lock is held.
+    A variant may catch the error and fall back to torch, during its import or its first call. torch
+    keeps only builds that succeed, so each new process would compile again, for up to a minute,
+    while the device's lock is held.
     """
     inputs = sorted(file for file in build.iterdir() if file.suffix in (".ninja", ".cpp", ".cu"))
     digest = hashlib.sha256(b"\0".join(file.read_bytes() for file in inputs)).hexdigest()
@@ -61,7 +61,7 @@ def _failing_once(folder: Path, build: Path) -> Iterator[None]:
 
 @contextmanager
 def noting_output() -> Iterator[Callable[[], str]]:
-    """Capture stdout, and yield a function that returns it so far.
+    """Capture stdout, and yield a function that returns what has been printed so far.
 
     If a variant calls torch's `load` with `verbose=True`, the compiler's errors go only to stdout,
     and not into the exception.

@@ -1,1 +1,1 @@
-"""`baseline: inductor`: torch.compile, and its generated code alone at the `native` boundary."""
+"""`baseline: inductor`: torch.compile. At the `native` boundary, only its kernels are timed."""

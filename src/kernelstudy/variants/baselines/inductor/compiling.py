@@ -1,4 +1,4 @@
-"""`baseline: inductor`: torch.compile, for one static shape, with proof that it compiled."""
+"""`baseline: inductor`: torch.compile, for one static shape. It fails if torch runs eagerly."""
 
 import types
 from collections.abc import Callable, Sequence
@@ -37,7 +37,9 @@ _ORDER = "\n# The operator's inputs, in the order that `call` takes them.\nINPUT
 class Compiled:
     function: Function
     wrappers: list[str]  # the sources of the modules that Inductor generated, one for each pass
-    stands_alone: bool  # one module does it all, from the operator's inputs alone (no mask, say)
+    # One generated module does all the work, and takes no tensor (such as a mask) beyond the
+    # inputs.
+    stands_alone: bool
 
 
 def compile_operator(task: Task, name: str, inputs: Sequence[Any]) -> Compiled:
@@ -104,7 +106,8 @@ def build(task: Task) -> Build:
         for form in forms_of(task):
             try:
                 builds.append(replace(_build_form(task, form, inputs), form=form))
-            # These end the whole baseline, since this form might have been its fastest.
+            # Do not go on to the other forms (ways to write the operator) after these errors, since
+            # this form might have been the fastest.
             except (KernelstudyError, Skip):
                 raise
             except Exception as error:
@@ -112,7 +115,7 @@ def build(task: Task) -> Build:
                     raise
                 print(f"Inductor's form {form} is left out: {type(error).__name__}: {error}")
                 errors.append(error)
-    if not builds and task.operator.own_cases:  # a benchmark's reference may not suit a compiler
+    if not builds and task.operator.own_cases:  # an outside benchmark's code may not compile
         cause = str(errors[0]).strip().partition("\n")[0]
         raise Skip(f"torch.compile cannot make one graph of the reference: {cause}")
     if not builds:

@@ -9,10 +9,11 @@ from kernelstudy.variants.gpu_lock import holding_the_gpu
 
 @contextmanager
 def tuning_alone(compiles_as_it_tunes: bool) -> Iterator[None]:
-    """Take the lock at a graph's first timing, and keep it until that graph returns.
+    """Take the lock when a graph first times a config, and keep it until that graph returns.
 
-    Each taking may wait seconds for another `Judge`, and a model has hundreds of configs to time.
-    But a tuner that compiles between its timings gives the lock back after each.
+    Taking it for each config would be slow: each time may mean seconds of waiting for another
+    `Judge`, and a model has hundreds of configs. With `compiles_as_it_tunes`, the lock is still
+    released after each timing, so that it is not held while compiling.
     """
     held, is_held, keeps = ExitStack(), False, False
 
