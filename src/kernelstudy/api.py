@@ -52,7 +52,8 @@ class Results:
     quick: bool
     failures: tuple[str, ...]  # a message for each variant that was wrong or crashed
     summary: list[Row] = field(repr=False)
-    predictions: list[Prediction] = field(repr=False)  # empty without `step_shares`
+    # A model's predicted step time; empty unless the study sets `step_shares`.
+    predictions: list[Prediction] = field(repr=False)
 
     def samples(self) -> list[Sample]:
         with unpacked(self.path) as (folder, _):

@@ -18,7 +18,10 @@ from kernelstudy.store.run import Run, read_run, summarize
 
 
 def audit_run(path: Path, outputs: bool = True) -> Audited:
-    """Without `outputs`, stored outputs are not judged again, which is most of an audit's work."""
+    """Check a run's hashes, records and statistics. Raise `EvidenceError` at the first fault.
+
+    With `outputs`, also check the variants' stored outputs again, which takes most of the time.
+    """
     if not any((path / name).exists() for name in (PROVENANCE, SUMMARY, RAW, SOURCES)):
         example = next((f", such as {run}" for run in _runs_meant_by(path)), "")
         raise InputError(f"{path}: is not a run. Name a folder provenance/<study>/<run>{example}.")
@@ -54,7 +57,7 @@ def audit_run(path: Path, outputs: bool = True) -> Audited:
 
 
 def _outputs(run: Run) -> tuple[Literal["full", "rows", "samples"], tuple[str, ...]]:
-    """Check the stored outputs. Return the audit's depth, and sentences on what was checked."""
+    """Check the stored outputs. Return `Audit.depth`, and sentences on what was checked."""
     if run.provenance.origin == "live" and not run.provenance.holds_values:
         return "samples", ("no output is checked again, since the run was saved without values",)
     outputs = check_outputs(run)
@@ -77,7 +80,7 @@ def _outputs(run: Run) -> tuple[Literal["full", "rows", "samples"], tuple[str, .
 
 
 def _runs_meant_by(path: Path) -> list[Path]:
-    """The runs to suggest if `path` is not one: those below it, or the one whose report it is."""
+    """The runs to suggest if `path` is not a run: those below it, or the run it reports on."""
     reported = path.parent.parent.parent / "provenance" / path.parent.name / path.name
     folders = [*sorted(path.glob("*")), *sorted(path.glob("*/*")), reported]
     return [folder for folder in folders if os.path.isfile(folder / PROVENANCE)]

@@ -28,7 +28,7 @@ def check_samples(run: Run, count: int) -> None:
 
 
 def check_summary(run: Run, computed: Summary) -> None:
-    """Compare every stored figure. A field that a later release added may be absent."""
+    """Compare summary.json with `computed`. It may lack a field that a later release added."""
     read_json(run.folder.path / SUMMARY, Summary)
     stored = read_json(run.folder.path / SUMMARY, dict)
     _same(stored["run"], computed.run, "the run")

@@ -1,4 +1,4 @@
-"""Audit an imported run. Its samples are its only evidence, so its name derives from them."""
+"""Audit an imported run: its plan, name and statistics must all follow from its samples.csv."""
 
 from kernelstudy.audit import derived, integrity
 from kernelstudy.audit.result import Audit, Audited

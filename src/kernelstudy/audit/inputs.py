@@ -1,4 +1,7 @@
-"""Regenerate a case's inputs, if that needs no user's code, and check the record against them."""
+"""Generate a case's inputs again, and check that the run stored the same values.
+
+An input that a user's own operator makes is not compared, since an audit runs no user's code.
+"""
 
 from collections.abc import Mapping
 from functools import partial
@@ -15,8 +18,8 @@ from kernelstudy.store.folder import SOURCES
 from kernelstudy.store.run import Run
 
 _MAX_ROW_ELEMENTS = 1 << 28  # a forged plan must not make the oracle exhaust memory
-# The digests of seeded inputs, by all that decides them. Many cases and runs have the same inputs,
-# and hashing those is about half of an audit's work.
+# A cache of the hashes of random inputs, keyed by the seed and all else that decides their values.
+# Many cases and runs have the same inputs, and hashing them is about half of an audit's work.
 _seeded_digests: dict[object, str] = {}
 
 

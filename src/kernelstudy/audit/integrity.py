@@ -24,7 +24,10 @@ def check_provenance(folder: RunFolder) -> Provenance:
 
 
 def check_seal(folder: RunFolder) -> Provenance:
-    """Check that the run's digest and name match its contents, and that its rules are known."""
+    """Check that the run's digest and name are the hashes of what provenance.json holds.
+
+    Also check that this release knows each version of the method's rules that the run used.
+    """
     provenance = folder.provenance()
     if not provenance.digest:
         raise EvidenceError(f"{PROVENANCE}: the run is unfinished. Run its command again.")
@@ -65,7 +68,7 @@ def check_files(folder: RunFolder, provenance: Provenance) -> int:
 
 
 def check_record_names(provenance: Provenance) -> None:
-    """Refuse a record that is not in the plan. A missing one shows when the records are read."""
+    """Refuse a file in raw/ that the plan does not call for. `read_run` finds any missing one."""
     plan = provenance.identity.plan
     planned = {
         record_name(phase, shard, round)

@@ -1,8 +1,8 @@
 """Check that the stored inputs are the planned ones, and that results meet the run's limits.
 
-A record stores slices of each result (*excerpts*), and outputs/ may hold the whole results. A
-baseline that is marked inexact may lie outside the limits by the *leeway*, which is an absolute
-amount for each result: 8 * epsilon * max|exact|.
+A record stores slices of each result (*excerpts*), and outputs/ may hold the whole results. The
+*limits* are the lowest and highest right value of each element. A baseline that is marked inexact
+may lie outside them by the *leeway*, one absolute amount for each result: 8 * epsilon * max|exact|.
 """
 
 from collections.abc import Mapping
@@ -27,8 +27,8 @@ from kernelstudy.oracle.exact import Oracle
 from kernelstudy.store.limits import CaseLimits, limits_of, split
 from kernelstudy.store.run import Run
 
-# A result that sums over all rows needs the whole problem in float64. Beyond this many FLOPs, that
-# takes a CPU from minutes to hours.
+# To recompute a result that sums over all rows, the whole problem must be evaluated in float64.
+# Above this many FLOPs that takes a CPU minutes or hours, so the stored limits are used unchecked.
 _MOST_SUMMED_FLOPS = 1e11
 
 
@@ -111,7 +111,7 @@ class _CaseChecker:
     def _check_limits(self) -> None:
         """For a shipped operator, check that its exact values lie within the stored limits.
 
-        The bounds themselves are not compared, since a later release may compute other ones.
+        The limits are not computed again and compared, since a later release may use other bounds.
         """
         problem, operator = self.case.problem, problems.without_file(self.case.problem)
         if not operator or not self._has_inputs or not operator.states(problem):

@@ -42,7 +42,7 @@ def check_problems(plan: Study, sources: Collection[str]) -> None:
 
 
 def _faults(plan: Study) -> Iterator[str]:
-    """Yield the plan's faults. Take only the first: each check assumes that earlier ones passed."""
+    """Yield the plan's faults. Stop at the first: each check assumes that earlier ones passed."""
     names = {variant.name for variant in plan.variants}
     if not allows(Name, plan.name):  # reports use the name in file paths
         yield "its name cannot be a study's"

@@ -16,14 +16,14 @@ from kernelstudy.store.run import Run
 from kernelstudy.store.seal import builds_of, inputs_of
 from kernelstudy.store.selection import selection_steps
 
-# Two equal series of times count as copied only if they have more than 4 distinct values. With
-# fewer, a coarse timer could make them equal by chance.
+# Two equal series of times are refused as copies only if they have more distinct values than this.
+# Otherwise a coarse timer could have made them equal by chance.
 COARSE_TIMER_VALUES = 4
 _MIN_US, _MAX_US = 1e-6, 1e15
 
 
 def place(record: Record, case: str = "", variant: str = "") -> str:
-    """The record, case and variant, as every message of the audit names them."""
+    """The prefix of an audit's message: "<record's file>: <case>: <variant>"."""
     parts = [record_name(record.phase, record.shard, record.round), case, variant]
     return ": ".join(filter(None, parts))
 
@@ -52,7 +52,10 @@ def check_records(run: Run) -> int:
 def _check_rounds(
     run: Run, shard: int, cases: tuple[Case, ...], pilot: Record, rounds: list[Record]
 ) -> int:
-    """Check a shard's rounds, and that each case stopped by the rule. Return the samples' count."""
+    """Check a shard's rounds, and return the number of samples in them.
+
+    Each case must end at exactly the round where the stopping rule ends it.
+    """
     stopping, samples = stopping_of(run.plan), 0
     steps = {first.case: [first] for first in pilot.cases}
     seen: dict[tuple[str, tuple[float, ...]], str] = {}

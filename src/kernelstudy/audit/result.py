@@ -14,8 +14,8 @@ class Audit:
     format: int
     run: str
     digest: str
-    # What was checked again: every whole output ("full"), at least the stored slices of each
-    # ("rows"), or no outputs at all ("samples").
+    # Which outputs the audit checked again: all of them whole ("full"), at least the stored slices
+    # of each ("rows"), or none ("samples").
     depth: Literal["full", "rows", "samples"]
     checked: tuple[str, ...]
     failures: tuple[str, ...]  # variants that failed; a damaged run raises EvidenceError instead

@@ -1,6 +1,7 @@
 """Check that each sweep's winner follows from the selection rounds, which timed its settings.
 
-Those rounds picked the winner, and so are biased. None of their samples may be reported.
+The winner's times in those rounds are biased low, since it was picked for them. So none of their
+samples may appear in the reported rounds.
 """
 
 from dataclasses import replace
@@ -15,7 +16,10 @@ from kernelstudy.store.selection import Selection, selection_hash
 
 
 def check_selection(run: Run) -> list[str]:
-    """Check a run that has passed `check_records`. Return sentences on what was checked."""
+    """Check each sweep's selection, and return sentences on what was checked.
+
+    The run must have passed `check_records`.
+    """
     if not run.plan.swept:
         return []
     plan, study, samples = run.plan, selection_study(run.plan), 0

@@ -93,8 +93,8 @@ def _execute_suite(arguments: Namespace) -> None:
     from kernelstudy.judge.suite.plan import Options
     from kernelstudy.pipeline.snakemake.options import runs_elsewhere, snakemake_options
 
-    # Only without --again does Ctrl-C advise running the same command, since --again would drop the
-    # stored verdicts once more.
+    # After Ctrl-C, `main` says that the same command resumes. That is false with --again, which
+    # would delete the stored verdicts once more.
     arguments.resumes = not arguments.again
     candidates, *others = arguments.candidates
     if others or not os.path.isdir(candidates):

@@ -52,9 +52,10 @@ def named(candidates: Sequence[str]) -> dict[str, str]:
 
 
 def snapshot_of(asked: Asked, files: Mapping[str, str]) -> Snapshot:
-    """Write the study of the candidates in `files`, by name, and collect its sources.
+    """Write a study of the candidates, and collect its sources. `files` maps names to files.
 
-    With no candidates, as for a `Judge`, it compares only the baselines and keeps no whole outputs.
+    A `Judge` passes no candidates. The study then compares only the baselines, and stores no whole
+    outputs.
     """
     _require_a_problem(asked)
     variants = {name: _variant(asked, candidate) for name, candidate in files.items()}
@@ -78,7 +79,7 @@ def snapshot_of(asked: Asked, files: Mapping[str, str]) -> Snapshot:
 
 
 def variant_of(asked: Asked, name: str, candidate: str, ops: Operators) -> Variant:
-    """Parse one more candidate as a variant of the study that `snapshot_of` writes."""
+    """Parse a candidate as a variant, to add to the study that `snapshot_of` wrote."""
     with _in_flags():
         root = compose(Path(STUDY), _json({name: _variant(asked, candidate)}))
         ((key, entry),) = root.pairs("a candidate")

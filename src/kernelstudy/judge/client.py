@@ -35,7 +35,7 @@ class Judge:
         quick: bool = True,
     ) -> None:
         cases = None if workloads is None else Path(workloads)
-        # A search may hold its sizes as NumPy's integers, and its dtype and device as torch's.
+        # A caller may pass sizes as NumPy integers, and the dtype and device as torch objects.
         constants = {n: x.tolist() if hasattr(x, "tolist") else x for n, x in (set or {}).items()}
         dtype = dtype and str(dtype).removeprefix("torch.")
         asked = Asked(Path(problem), str(device or ""), timeout, constants, cases, dtype)
@@ -45,7 +45,10 @@ class Judge:
 
     @property
     def _turn(self) -> "threading.Lock":
-        """This process's lock. A fork would inherit one that another thread holds for ever."""
+        """The lock that lets one thread at a time use the judge.
+
+        Each process gets its own, since a fork could inherit a held lock that nothing releases.
+        """
         return self._turns.setdefault(os.getpid(), threading.Lock())
 
     def __call__(
@@ -74,7 +77,7 @@ class Judge:
             ).result
 
     def close(self) -> None:
-        """End the judge's processes and remove its files, after any call in another thread."""
+        """Wait for other threads' calls, then end the judge's processes and remove its files."""
         with self._turn:
             self._is_closed = True
             self._server.close()

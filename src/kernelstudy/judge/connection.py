@@ -94,7 +94,7 @@ class Server:
             self._process = _Process()
             try:
                 self._process.prepare(self._setting)
-            except InputError as error:  # it is no mistake in the candidate that comes next
+            except InputError as error:  # an InputError would wrongly blame the next candidate
                 raise MissingError(f"the problem could not be prepared again: {error}") from None
 
 
@@ -139,7 +139,7 @@ class _Process:
 
     @property
     def is_up(self) -> bool:
-        """False in a fork of the caller, which needs a process of its own."""
+        """Whether the process is running, and is ours. A fork of the caller must start its own."""
         return self._owner == os.getpid() and self._end.alive and self._process.poll() is None
 
     def end(self) -> None:
@@ -160,7 +160,8 @@ class _Process:
     def ask(self, question: object) -> Any:
         try:
             answer = self._answer(question)
-        # End the process even on Ctrl-C, or its late answer would be read as the next question's.
+        # End the process even on Ctrl-C, or its late reply would be taken for the answer to the
+        # next question.
         except BaseException:
             self.end()
             raise

@@ -14,7 +14,7 @@ from kernelstudy.model.records import BUILD, Build, CaseRecord, Fault, Outcome, 
 from kernelstudy.report import cautions
 from kernelstudy.study.freezing.snapshot import Snapshot
 
-BOARD = "board"  # a file in that process's folder, which says which variant is running
+BOARD = "board"  # a file in the server's folder, which says which variant is running
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Setting:
     asked: Asked
     here: Path  # the folder that the paths in `asked` are relative to
     quick: bool
-    # Set only by the timed `judge` command: its study, with all the candidates.
+    # The study, with all its candidates. Only the `judge` command sets it, and not under --check.
     snapshot: Snapshot | None = None
 
 
@@ -44,7 +44,7 @@ class Ready:
 class Question:
     name: str
     candidate: str  # such as "new.py" or "kernel.cu:symbol"
-    file: str  # the file's name in the result
+    file: str  # the name to show for the candidate's file, in its verdict
     here: Path  # the folder that `candidate` is relative to
     check: bool
     source: str | None = None  # the text of `candidate`, if it has no file in `here`
@@ -60,10 +60,10 @@ class Answer:
 
 @dataclass(frozen=True)
 class TimeAll:
-    """The timed command's last question: time all candidates that passed."""
+    """The `judge` command's last message, which asks to time all candidates that passed."""
 
-    # Each candidate's pilots. They are sent back in case the process that made them has since
-    # crashed.
+    # Each candidate's pilots. The client sends them back, since the server that made them may have
+    # crashed and been replaced.
     pilots: dict[str, list[CaseRecord]]
 
 

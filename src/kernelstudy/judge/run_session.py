@@ -1,6 +1,7 @@
 """The session of the `judge` command, which times all candidates together and keeps the records.
 
-No record or expected output is written to a file while a candidate's process is alive to read it.
+A *pilot* is the record of a variant's checks in one case. No record or expected output is written
+to a file while a candidate's process is alive to read it.
 """
 
 import time
@@ -114,9 +115,9 @@ def _children_cpu_s() -> float:
 
 
 def _carried(pilot: CaseRecord) -> CaseRecord:
-    """Make a record to check a candidate again, if this process has no record of it.
+    """Turn a pilot from a crashed server process into a blank record, to check the candidate again.
 
-    An earlier process had another seed, so only a failure or a skip is carried over.
+    That process had another seed, so its pass does not count. Only a failure or a skip is kept.
     """
     (outcome,) = pilot.outcomes
     failed = replace(outcome, build=outcome.build and Build(), output="", kept=[], passed={})

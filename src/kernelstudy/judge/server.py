@@ -46,7 +46,8 @@ def serve(judge: Connection, parent: int, folder: Path) -> None:
     with suppress(ImportError):  # a missing torch is reported when the problem is read
         import_module("torch")
     forks = ForkServer([judge]) if can_fork() else None
-    _leave_when_abandoned(parent, folder)  # only now, since a process with threads cannot fork
+    # Start this thread only after the fork server, since a process with threads cannot fork safely.
+    _leave_when_abandoned(parent, folder)
     with (folder / BOARD).open("r+b") as file:
         board = ActivityBoard(file.fileno())
     host = Resident(board, threads, forks, [INDUCTOR])
@@ -85,7 +86,10 @@ def _tried(step: Callable[[], object]) -> object:
 
 
 def _leave_when_abandoned(parent: int, folder: Path) -> None:
-    """Watch for the caller's death. PR_SET_PDEATHSIG would also fire if only its thread ended."""
+    """Start a thread that makes this process clean up and exit once the caller has died.
+
+    PR_SET_PDEATHSIG would not do: it also fires when only the thread that started us ends.
+    """
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -99,7 +103,7 @@ def _leave_when_abandoned(parent: int, folder: Path) -> None:
 
 
 def _leave(folder: Path) -> NoReturn:
-    """Kill all descendants, remove the folder and exit. A caller that has gone cannot."""
+    """Kill all descendants, remove the folder and exit, since a dead caller cannot clean up."""
     for child in psutil.Process().children(recursive=True)[::-1]:
         with suppress(psutil.Error):
             child.kill()

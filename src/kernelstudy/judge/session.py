@@ -1,6 +1,8 @@
-"""One problem, with its oracle and baselines, and the engine's steps for each candidate.
+"""Prepare one problem's oracle and baselines, then build, check and time each candidate.
 
-This runs in the process that a `Judge` starts.
+This runs in the process that a `Judge` starts. A variant's *pilot* is the step that checks it
+before any timed round, and also that step's record for one case. A *spare* process is one that is
+started ahead of time, for a later variant to run in.
 """
 
 import gc
@@ -65,7 +67,7 @@ class Session:
         # Candidates' processes may see `_public`, so only `_study` has the secret seed.
         self._public = shrunk(study) if self._no_device else study
         self._study = seeded(self._public, secrets.randbits(_SEED_BITS))
-        self._spare_count = 1  # the idle processes to keep; a check needs only the candidate's
+        self._spare_count = 1  # how many spare processes to keep; a check alone needs just one
         cache.hold_in_memory()
         self._preload(REFERENCE)
         start_device(asked.device, self._workspace.builds if self._no_device else None)
@@ -73,7 +75,7 @@ class Session:
             self._public, self._workspace, "build", 0, [], bool(self._no_device)
         )
         self._settled_share = 1.0  # the share of the GPU's memory that we hold between candidates
-        # This also measures the oracle's bounds.
+        # The reference's pilot also measures the error bounds that candidates must meet.
         self._reference = self._pilot(self._study, self._blank(REFERENCE))
         if fault := _memory_fault(self._reference):
             raise ShortageError(
@@ -81,7 +83,7 @@ class Session:
                 "smaller sizes."
             )
         self._settle()
-        # All else that appears in the folder, which includes TMPDIR, belongs to one candidate.
+        # Any file that appears in this folder later, including in TMPDIR, belongs to a candidate.
         self._folder, self._own_files = folder, set(folder.rglob("*"))
         self.rest()
 
@@ -92,7 +94,7 @@ class Session:
     def answer(self, question: Question) -> Answer:
         try:
             return self._judge(question)
-        except InputError as error:  # its files cannot be read, or it loads once but not again
+        except InputError as error:  # the candidate is unreadable, or loads once but not twice
             return failure(self.ready, question, Fault(BUILD, str(error)))
 
     def _judge(self, question: Question) -> Answer:
@@ -114,7 +116,7 @@ class Session:
         return self._held_share() > self._settled_share + _LOST_SHARE
 
     def rest(self) -> None:
-        """End the last candidate's processes, remove its files, and start the next one's."""
+        """End the last candidate's processes, remove its files, and start spare processes."""
         self._host.dismiss()
         self._remove_files()
         self._free_memory()
@@ -130,11 +132,11 @@ class Session:
         return memory.own_bytes / memory.total_bytes if memory else 0
 
     def _remove_files(self) -> None:
-        """Candidates may share a name, so the next would take any file that is left as its own."""
+        """Remove the last candidate's files, which a later one of the same name would reuse."""
         _remove_all_but(self._own_files, self._folder)
 
     def _folder_of(self, question: Question) -> Path:
-        """The folder that has the candidate. A source is written to one that `rest` removes."""
+        """The folder with the candidate's file. Source text is written to a temporary one."""
         if question.source is None:
             return question.here
         folder = Path(tempfile.mkdtemp(dir=self._folder))
@@ -144,7 +146,7 @@ class Session:
         return folder
 
     def _study_with(self, question: Question) -> Study:
-        """Copy a candidate's sources into the workspace, and compare it with each baseline."""
+        """Copy a candidate's sources in, and return a study that compares it with each baseline."""
         case, sources, here = (
             self._study.cases[0],
             self._workspace.sources,
@@ -170,10 +172,10 @@ class Session:
         return [CaseRecord(case.id, [Outcome(name)]) for case in self._study.cases]
 
     def _pilot(self, study: Study, blank: list[CaseRecord]) -> list[CaseRecord]:
-        """Build and pilot one variant. If memory runs out, try again with the device to ourselves.
+        """Build and check one variant. If memory runs out, lock others off the device and retry.
 
-        On a shared GPU, even a fault that looks like the variant's own is in doubt: another Judge
-        may have taken the memory, and freed it before we looked.
+        On a shared GPU, retry even if the variant itself seems to have used up the memory: another
+        Judge may have taken it, and freed it again before we measured.
         """
         try:
             pilots = self._build_and_pilot(study, blank, alone=False)
@@ -187,7 +189,7 @@ class Session:
             return self._build_and_pilot(study, blank, alone=True)
 
     def _can_retry(self) -> bool:
-        """Free what the first try left. False if it leaked too much for a second to be fair."""
+        """Free the first try's memory. Return False if too much leaked for a fair retry."""
         self._host.dismiss()
         self._free_memory()
         return not self.is_spent
@@ -195,7 +197,11 @@ class Session:
     def _build_and_pilot(
         self, study: Study, blank: list[CaseRecord], alone: bool
     ) -> list[CaseRecord]:
-        """Unless the caller holds the device `alone`, the build locks it only to use the GPU."""
+        """Build one variant, and check it. `alone` means that the caller has locked the device.
+
+        Otherwise the build locks the device only while it uses the GPU, and the checks share the
+        lock.
+        """
         engine = self._engine(study)
         unlocked = replace(self._workspace, gpu_lock=None if alone else lock_of(study.device))
         built = self._step(replace(engine, workspace=unlocked), "build", blank).cases
@@ -203,7 +209,8 @@ class Session:
             return built
         with nullcontext() if alone else holding_device(study.device, alone=False):
             pilots = self._step(engine, "pilot", built).cases
-        if not self._no_device:  # the CPU that stands in for a GPU lacks some of torch's operators
+        # A CPU standing in for the GPU may lack an operator, through no fault of the candidate.
+        if not self._no_device:
             _fail_if_it_declines_all(pilots)
         return pilots
 
@@ -214,7 +221,7 @@ class Session:
     def _step(
         self, engine: Engine, phase: StepKind, cases: list[CaseRecord], round: int = 0
     ) -> Step:
-        """`RunSession` overrides this, to note the files and arrays that its run must store."""
+        """Run one step. `RunSession` overrides this, to note the files and arrays to store."""
         return engine.step(phase, cases, round)
 
     def _untimed(self, pilots: Sequence[CaseRecord]) -> list[History]:
@@ -225,8 +232,9 @@ class Session:
     def _inductor(self) -> list[CaseRecord]:
         before = set(self._folder.rglob("*"))
         self._preload(INDUCTOR)
-        # To time, a candidate needs a process, and so does its twin (the same code, as a control).
-        # On CUDA, where a start is slow, keep two more: for its pilot, and for the reference.
+        # Timing needs two processes: for the candidate, and for its twin (the same code, as a
+        # control). On CUDA, where a process starts slowly, keep two more: for the candidate's
+        # pilot, and for the reference.
         self._spare_count = 4 if self._public.device == "cuda" else 2
         self._host.start_spares(self._request, self._spare_count)
         pilots = self._pilot(self._study, self._blank(INDUCTOR))
@@ -237,18 +245,19 @@ class Session:
         return pilots
 
     def _settle(self) -> None:
-        """After a baseline's pilot: freeze its objects out of the GC, and note the GPU's memory."""
+        """After a baseline's pilot: free memory, call `gc.freeze`, and note GPU memory in use."""
         self._free_memory()
-        # On CUDA, the pilot's profiler has slowed the baseline's process.
+        # On CUDA, end the baseline's process too, since the pilot's profiler has slowed it.
         self._host.dismiss(even_staying=self._study.device == "cuda")
         gc.freeze()
         self._settled_share = self._held_share()
 
     @contextmanager
     def _timing(self, study: Study, pilots: list[CaseRecord]) -> Iterator[list[CaseRecord]]:
-        """Hold the device alone, and yield the pilots with the calls that each sample gets there.
+        """Lock others off the device, choose each variant's calls per sample, and yield the pilots.
 
-        The processes start first, so that others need not wait for that.
+        The variants' processes start before the lock is taken, so that others need not wait for
+        that.
         """
         self._host.start_early(replace(self._request, study=study, phase="reported", cases=pilots))
         with holding_device(study.device, alone=True):
@@ -256,8 +265,9 @@ class Session:
             yield self._step(self._engine(study), "pacing", pilots).cases
 
     def _timed(self, study: Study, own: Sequence[CaseRecord]) -> list[History]:
-        # On CUDA, the pilot's profiler has slowed the candidate's process. On any device, a file
-        # that it wrote during Inductor's pilot would be kept as Inductor's.
+        # End the candidate's process. On CUDA, the pilot's profiler has slowed it. On any device, a
+        # file that it wrote during Inductor's pilot would be taken for Inductor's, and never
+        # removed.
         self._host.dismiss()
         pilots = joined(self._reference, self._inductor, own)
         engine, stopping = self._engine(study), stopping_of(study)

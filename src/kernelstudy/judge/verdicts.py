@@ -73,9 +73,10 @@ class Candidate:
     failures: list[Failure]
     cautions: list[str]
     cases: list[Timed]
-    # The share of its time in kernels that it defines. None if it failed first, or if unknown.
+    # The share of the candidate's time that is spent in kernels that it defines itself. None if it
+    # failed before that was measured, or if the share is unknown.
     own_share: float | None = None
-    kernels: list[Kernel] = field(default_factory=list)  # on CUDA: those of its slowest case
+    kernels: list[Kernel] = field(default_factory=list)  # on CUDA: the kernels of its slowest case
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,10 @@ def unrecorded(name: str, file: str, cases: Sequence[str], fault: Fault, check: 
 
 
 def _verdict(own: Sequence[Outcome], blamed: Sequence[Fault]) -> Standing:
-    """Decide the verdict from the candidate's outcome in each case, and its unexcused faults."""
+    """Decide the verdict from the candidate's outcome in each case (`own`), and its faults.
+
+    `blamed` omits any wrong values where the problem's own reference is about as wrong.
+    """
     causes = {fault.cause for fault in blamed}
     if causes.intersection(UNEARNED) and causes.isdisjoint(_WRONG):
         return "invalid"
@@ -171,7 +175,7 @@ def _text(fault: Fault) -> str:
 
 
 def _own_share(outcomes: Sequence[Outcome]) -> float | None:
-    """The candidate's `own_share`, averaged over the cases with their times as weights."""
+    """The share of time in the candidate's own kernels, as a time-weighted mean over cases."""
     known = [(o.own_share, o.times_us[-1]) for o in outcomes if o.own_share is not None]
     return round(statistics.fmean(*zip(*known, strict=True)), 3) if known else None
 

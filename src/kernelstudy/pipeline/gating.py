@@ -69,9 +69,9 @@ def hold_gate(job: Job, summary: Summary, failed: set[str], also_to: Path | None
 
 
 def hold_imported_gate(audited: Audited, report: Path, also_to: Path | None) -> None:
-    """Apply the gate to a run of another tool's timings.
+    """Apply the gate to timings that were imported from another tool.
 
-    That tool chose the number of rounds, so refuse the run if they are too few to show any
+    That tool chose the number of rounds, so refuse the run if it has too few rounds to show any
     slowdown.
     """
     plan, summary = audited.run.plan, audited.summary

@@ -31,7 +31,7 @@ class Host:
 
 
 def describe_host(study: Study, imported: Sequence[str], launcher: Sequence[str] = ()) -> Host:
-    """Describe this machine, or the one on which the command `launcher`, such as srun, runs."""
+    """Describe this machine. Given a `launcher` such as srun, describe the node that it runs on."""
     if launcher:
         return _ask(study, imported, launcher)
     return Host(
@@ -77,7 +77,7 @@ def _ask(study: Study, imported: Sequence[str], launcher: Sequence[str]) -> Host
 
 
 def _with_the_jobs_cores(host: Host) -> Host:
-    """Set the core count to all that Slurm allotted, since a timed job asks for all of them.
+    """Set the core count to the number that Slurm allotted, since a timed job uses all of those.
 
     This process would count too few: `srun --exclusive` takes a whole node, but implies `--exact`,
     which binds the task to one CPU.

@@ -22,22 +22,22 @@ REPORT_FILES = ("summary.csv", "tables.md", "index.html")
 class Setup:
     format: int
     study: Study  # unlike the copy that the run stores, this may hold local paths
-    slices: int  # the number of jobs among which each variant's builds are split
-    # The device is absent, so a simulator or Triton's interpreter runs the checks.
+    slices: int  # the number of jobs that share the builds of one variant without a sweep
+    # True if the device is absent, so that a simulator or Triton's interpreter runs the checks.
     stand_in: bool
-    sweep_slices: int  # the same, for a variant that sweeps over params
-    # By name, the hash of each file that lies near the sources, but that no import or include leads
-    # to. The run stores such a file only if a variant opens it.
+    sweep_slices: int  # the number of jobs that share the builds of one variant with a sweep
+    # The hash of each *spare* file, by name. A spare lies near the sources, but no import or
+    # include leads to it. The run stores it only if a variant opens it.
     spares: dict[str, str]
 
 
 @dataclass(frozen=True)
 class WorkFolder:
-    """Where Snakemake works on a run or a suite."""
+    """The folder in which Snakemake works, for a run or for a suite of `judge` problems."""
 
     work: Path  # <out>/.kernelstudy/<study>/<run>
     _: KW_ONLY
-    stage_log: Path | None = None  # within a stage: the log that its rule names
+    stage_log: Path | None = None  # set only in a stage: the log file of its Snakemake rule
 
     @property
     def out(self) -> Path:
@@ -65,7 +65,7 @@ class WorkFolder:
         return self.stage_log or self.work / "logs" / f"{name}.log"
 
     def rule_log(self, name: str) -> str:
-        """The log's path for a rule. It is relative, or braces in it would read as wildcards."""
+        """The path for a rule's `log:`. It is relative, as Snakemake reads braces as wildcards."""
         return os.path.relpath(self.log(name))
 
     def receipt(self, name: str) -> str:
@@ -107,7 +107,7 @@ class Job(WorkFolder):
 
     @property
     def sources(self) -> Path:
-        """The folder that is built and run: the working copy, or else the run's own sources."""
+        """The folder to build from: the run's sources/, or a copy that also has the spares."""
         return self.working_copy if self.setup.spares else self.run.path / SOURCES
 
     def built(self, variant: str, slice: int) -> Path:
@@ -123,10 +123,10 @@ class Job(WorkFolder):
         return [(v.name, slice) for v in self.study.variants for slice in self.slices(v)]
 
     def to_build(self, variant: Variant, slice: int) -> list[tuple[Case, list[str]]]:
-        """One build job's cases, each with its variants or settings.
+        """The cases that build job number `slice` compiles, each with the names to build in it.
 
-        `slice` is the job's number. Builds that may share a binary go into one job: all cases of
-        one setting in a sweep, or one problem at both `native` and `e2e`.
+        The names are the variant's own, or those of its sweep's settings. Builds that may share a
+        binary go into one job: all cases of one setting, or one problem at both `native` and `e2e`.
         """
         if variant.sweep:
             settings = shuffled(variant.settings())[slice :: self.setup.sweep_slices]

@@ -39,7 +39,7 @@ def mark_opened(job: Job, names: Iterable[str]) -> None:
 
 
 def keep_opened(job: Job) -> None:
-    """Copy the opened spare files into the run, or record only the hash of a private one."""
+    """Copy the opened spare files into the run. For a private file, record only its hash."""
     opened = {name: digest for name, digest in job.setup.spares.items() if _was_opened(job, name)}
     for name, digest in opened.items():
         if file_hash(job.sources / name) != digest:

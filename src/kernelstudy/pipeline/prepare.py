@@ -30,7 +30,7 @@ class Prepared:
     job: Job
     locks: tuple[int, ...]  # file descriptors of the locks that keep other commands off this run
     cores: int  # the core count of the machine that times the run
-    times_here: bool = False  # its jobs will start workers on this machine
+    times_here: bool = False  # whether the run's jobs will start workers on this machine
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # environment variables
 
 
@@ -85,9 +85,10 @@ def preloaded(
 
 
 def mark_of(state: Path) -> bytes:
-    """The output folder's mark: 16 random bytes that are hashed into each run's name.
+    """Return the output folder's *mark*, 16 random bytes. Create it if it is missing.
 
-    Git ignores the mark, so a fresh clone measures again instead of finding a committed run.
+    The mark is hashed into each run's name. Git ignores it, so a fresh clone measures again instead
+    of finding a committed run.
     """
     with holding(state / f"{MARK}.lock"):
         if not stored_mark(state):
@@ -103,14 +104,17 @@ def _stage(job: Job, snapshot: Snapshot, provenance: Provenance) -> None:
 
 
 def issue_receipts(job: Job, folder: Path) -> None:
-    """Recreate the rules' empty output files, for just those steps whose results are on disk."""
+    """Write a *receipt*, a rule's empty output file, for each step whose results are on disk.
+
+    All other receipts are removed, so that Snakemake runs those steps.
+    """
     shutil.rmtree(folder, ignore_errors=True)
     for step in job.finished_steps():
         receipt = folder / step
         receipt.parent.mkdir(parents=True, exist_ok=True)
         receipt.touch()
-        # Give all these files one mtime, so that Snakemake thinks none older than its inputs. It is
-        # the same in every command, so that a user's own rules which depend on them do not run
-        # again.
+        # Give every receipt the same mtime, so that Snakemake finds none older than its inputs.
+        # That mtime does not change between commands, so a user's own rules that depend on a
+        # receipt do not run again.
         issued = (job.run.path / PROVENANCE).stat().st_mtime
         os.utime(receipt, (issued, issued))

@@ -49,7 +49,10 @@ def _quick(study: Study) -> Study:
 
 
 def _given_gate_rounds(snapshot: Snapshot, rounds: int | None) -> int | None:
-    """The rounds that --rounds or the study asks for, if any. Too few for a gate are refused."""
+    """The number of rounds that --rounds or the study file sets, or None if neither does.
+
+    Raises if that is too few for `--fail-on` to detect a slowdown.
+    """
     count, place = len(gate.gated(snapshot.study)), "--rounds"
     if not count:
         raise InputError(

@@ -46,7 +46,7 @@ def machine_held(device: str, alone: bool) -> Iterator[int]:
 
 
 class Recorder:
-    """Runs one job's steps in the engine, through one supervisor, and writes their records."""
+    """Runs one job's steps in worker processes, and writes their records."""
 
     def __init__(self, job: Job, phase: Phase) -> None:
         self._job, self._phase, self._reported = job, phase, phase in ("pilot", "reported")
@@ -78,8 +78,8 @@ class Recorder:
     ) -> None:
         """Run a timed step and write its record, unless that file exists already.
 
-        `stored` has the keys of arrays that an earlier record holds, which this one leaves out.
-        `label` and `left_s`, the run's remaining time, are for the progress line.
+        `stored` has the keys of arrays that an earlier record holds, so this record omits them. The
+        progress line shows `label`, and `left_s`, the seconds that the whole run still needs.
         """
         job = self._job
         file = job.run.path / record_name(self._phase, shard, round)
@@ -113,7 +113,7 @@ class Recorder:
 
 
 def _unchanged_identity(job: Job) -> Identity:
-    """The run's identity. Raises if the code, tools or hardware have changed since it began."""
+    """Raise if the sources, tools or hardware have changed during the run. Return its identity."""
     identity, sources = job.run.provenance().identity, job.sources
     names = (path.relative_to(sources).as_posix() for path in sources.rglob("*") if path.is_file())
     frozen = {name: file_hash(sources / name) for name in names if name not in job.setup.spares}

@@ -48,7 +48,7 @@ def name_run(
     check: bool = False,
     launcher: Sequence[str] = (),
 ) -> Named:
-    """Work out the run's identity.
+    """Collect all that the run's name is hashed from: its plan, sources, tools and machine.
 
     `mark` returns the output folder's random bytes. It may create their file, so it is called only
     once the study is known to be runnable.
@@ -84,7 +84,10 @@ def stored_mark(state: Path) -> bytes:
 
 
 def current_job(named: Named, state: Path, again: bool) -> tuple[Job, int]:
-    """The job to work on, and its repeat's number. A finished run is reused only if intact."""
+    """Return the job to resume, reuse or start, and its repeat number.
+
+    A finished run is reused only if its files match their hashes. With `again`, it gets a repeat.
+    """
     first = named.first_run
 
     def job_of(repeat: int) -> Job:
@@ -93,7 +96,8 @@ def current_job(named: Named, state: Path, again: bool) -> tuple[Job, int]:
     numbers = (run.name.partition("-")[2] for run in job_of(1).run.path.parent.glob(f"{first}-*"))
     repeat = max((int(number) for number in numbers if number.isdigit()), default=1)
     job = job_of(repeat)
-    # A checkout of another branch takes a published run away, but leaves its outputs/ behind.
+    # Checking out another git branch removes a published run, but leaves its untracked outputs/. Do
+    # not reuse such a folder.
     if job.run.path.exists() and not (job.run.path / PROVENANCE).exists():
         return job_of(repeat + 1), repeat + 1
     try:
@@ -121,13 +125,13 @@ def _require_tools(study: Study, host: Host, check: bool) -> bool:
 
 
 def _slices(study: Study, cores: int) -> int:
-    """How many jobs share a variant's builds. They are few, since each starts new processes."""
+    """How many jobs share a variant's builds. Few do, since each job must start new processes."""
     problems = {(case.problem, case.threads) for case in study.cases}
     return max(1, min(math.ceil(len(problems) / 2), cores // 3))
 
 
 def _sweep_slices(study: Study, cores: int) -> int:
-    """How many jobs share a sweep's builds: up to one a core, or half that for a GPU study.
+    """How many jobs share a sweep's builds: at most one per core, or per 2 cores in a GPU study.
 
     That is more than for other variants, since sweeps take most of a study's build time.
     """

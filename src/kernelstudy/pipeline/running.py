@@ -19,7 +19,7 @@ def run_snapshot(
     snakemake: Sequence[str] = (),
     describe_with: str | None = None,
 ) -> Job:
-    """Run the study, and return its job. For a dry run, that job is a `Preview`."""
+    """Run the study, and return its `Job`. For a Snakemake dry run, return a `Preview` instead."""
     options = snakemake_options(snakemake)
     with ExitStack() as held:
         launcher = launcher_of(options, describe_with)

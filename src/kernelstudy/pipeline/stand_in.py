@@ -1,4 +1,4 @@
-"""Shrink a study's cases where the GPU is absent, since an interpreter or simulator is slow."""
+"""Shrink a study's cases for the slow interpreter or simulator that stands in for a missing GPU."""
 
 from dataclasses import replace
 

@@ -23,7 +23,7 @@ _CAUSE_CHARACTERS = 200
 
 
 def claims(results: Results, limit: int = 6) -> list[Claim]:
-    """Claims for the first `limit` results, in the study's order, and one for any failures."""
+    """The answer's sentences: the first `limit` results in the study's order, and any failures."""
     failed = {name for history in results.histories for name in history.faults()}
     found = [
         headline
@@ -44,7 +44,10 @@ def claims(results: Results, limit: int = 6) -> list[Claim]:
 
 
 def verdict_sentence(standing: Standing, margin: float) -> str:
-    """The verdict and its size, without a full stop. Names are quoted, since one may be `on`."""
+    """A sentence such as "'a' is 1.2 times faster than 'b'", without a full stop.
+
+    Names are quoted, since a variant may be named with an ordinary word, such as `on`.
+    """
     who, rival, mean = f"'{standing.subject}'", _rival(standing), standing.mean
     if not standing.against:
         return f"{who} was timed alone"
@@ -98,7 +101,7 @@ def _details(results: Results, standing: Standing) -> Iterator[str]:
 def _why(results: Results, standing: Standing) -> str:
     """The cause of the difference in a typical case, or "" if none is known.
 
-    That is the case whose ratio is nearest to the mean ratio, and on the same side of 1.
+    The typical case is the one whose ratio is nearest to the mean ratio, and on the same side of 1.
     """
     log_mean = math.log(standing.mean or 1)
     logs = ((math.log(r.comparison.ratio or 1), r) for r in standing.rows if r.comparison.why)
@@ -119,7 +122,7 @@ def _failure(results: Results) -> Claim:
 
 
 def _without_baseline(results: Results, found: list[Headline]) -> Iterator[Claim]:
-    """Claims that count the cases in which no baseline ran, since the other claims omit them."""
+    """Say in how many cases no baseline ran, since the other sentences leave those cases out."""
     if any(headline.standing.against == FASTEST for headline in found):
         bare = [c for c, s in results.cases if not s.times_us.keys() & set(results.peers(c))]
         for boundary, cases in grouped(bare, lambda case: case.boundary).items():

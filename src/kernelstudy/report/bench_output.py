@@ -29,7 +29,7 @@ _UNITS_US = {"s": 1e6, "ms": 1e3, "us": 1.0}
 @dataclass(frozen=True)
 class Shown:
     results: Results
-    against: Sequence[str]  # for each case, the variant that stood in for a reference, if any
+    against: Sequence[str]  # for each case, the variant whose outputs were the reference, or ""
     interrupted: bool
 
 
@@ -127,7 +127,7 @@ def _notes(shown: Shown) -> list[str]:
 
 
 def _cautions(shown: Shown) -> Iterator[str]:
-    """The limits of the checks, and at most one reason for a missing verdict."""
+    """Yield what the checks could not cover, and at most one reason for a missing verdict."""
     results = shown.results
     verdicts = {row.comparison.verdict for row in results.rows}
     if verdicts <= {"failed", "skipped"}:

@@ -67,19 +67,19 @@ def protocol_limits(results: Results) -> Iterator[str]:
 
 
 def doubts(pilots: Mapping[str, CaseRecord]) -> Iterator[str]:
-    """Sentences on what the checks could not cover. `pilots` has each case's checks, by label."""
+    """Sentences on what the checks left out. `pilots` maps a case's label to its check record."""
     left_open = _with_their_cases({label: pilot.doubts for label, pilot in pilots.items()})
     return (f"{text}." for text in (*why_unchecked(pilots), *left_open))
 
 
 def why_unchecked(pilots: Mapping[str, CaseRecord]) -> list[str]:
-    """Why a wrong kernel would pass too, in the cases where it would."""
+    """For the cases in which even a wrong kernel would pass the checks, sentences that say why."""
     reasons = _with_their_cases({label: pilot.cannot_tell[:1] for label, pilot in pilots.items()})
     return [f"Not checked: {reason}" for reason in reasons]
 
 
 def _with_their_cases(texts: Mapping[str, Sequence[str]]) -> Iterator[str]:
-    """Each distinct text once, with the labels of the cases that have it, unless all do."""
+    """Yield each distinct text once, with the labels of its cases unless every case has it."""
     found = [(text, label) for label, own in texts.items() for text in own]
     for text, group in grouped(found, lambda item: item[0]).items():
         yield f"{text}{in_cases([label for _, label in group], len(texts))}"
@@ -93,8 +93,8 @@ def _troubles(results: Results) -> Iterator[tuple[str, str, Case, str]]:
             share = time_us / copy_us if copy_us else 1
             if share < _FAR_BELOW_COPY:
                 yield "implausibly fast", name, case, f"{share:.2f} of the copy's time"
-            # In runs made under the first rule for the copy baseline, it was not tuned, so beating
-            # it is no surprise.
+            # Older runs (`rules.copy` 1) had an untuned copy baseline, so beating it is no
+            # surprise.
             elif share < _BELOW_COPY and results.plan.rules.copy > 1:
                 yield "faster than the copy", name, case, f"{share:.2f} of the copy's time"
             factor = summary.mean_us.get(name, 0) / time_us
@@ -121,8 +121,8 @@ def _thread_troubles(results: Results) -> Iterator[tuple[str, str, Case, str]]:
             (case, first), busy = own[0], statistics.median(o.busy_cores for _, o in own)
             if busy > first.threads + max(0.5, first.threads / 4):
                 yield "extra cores", name, case, f"{busy:.1f} cores, with threads={first.threads}"
-        # Warn only if every case left threads unused, since a small one may do so rightly. Skip
-        # `bench`, which does not set the thread count.
+        # Warn only if every case left threads unused, since a small case may not need them all.
+        # Skip `bench`, which does not set the thread count.
         given = [(c, o) for c, o in timed if o.threads_used and o.threads > 1]
         if given and not results.live and all(o.threads_used < o.threads for _, o in given):
             case, most = max(given, key=lambda item: item[1].threads_used)

@@ -35,7 +35,7 @@ _RENDER_AGAIN = "`kernelstudy report` renders it again."
 
 
 def check_report(audited: Audited, folder: Path, remedy: str = _RENDER_AGAIN) -> str:
-    """Raise unless the report's tables of figures are exactly the run's. Prose is not checked.
+    """Raise unless the report's tables of figures match the run exactly. Prose is not checked.
 
     Returns where the report first differs from what this release writes, or "" if it does not.
     """
@@ -93,7 +93,7 @@ def _checked_plots(folder: Path, manifest: Manifest, remedy: str) -> dict[str, b
 def _require_true_tables(
     file: Path, stored: str, today: str, tables: Sequence[Table], remedy: str
 ) -> None:
-    """Raise if a table of figures in `stored` differs from this release's of the same title.
+    """Raise if a table of figures in `stored` differs from the table of that title in `today`.
 
     `today` is the text that this release writes for `file`, and `tables` are the tables in it.
     """
@@ -119,7 +119,7 @@ def _has_figures(table: Table) -> bool:
 
 
 def _mismatch(stored: StoredTable, today: StoredTable) -> str:
-    """The first difference between two tables, or "". Today's may have more columns."""
+    """The first difference between two tables, or "". `today` may have extra columns."""
     columns = [title for title in stored.header if title != _FREE_TEXT]
     if not columns or Counter(stored.header) - Counter(today.header):
         return _contrast(" | ".join(stored.header), " | ".join(today.header))

@@ -49,7 +49,10 @@ def print_remarks(results: Results) -> None:
 
 
 def remark_lines(results: Results) -> Iterator[str]:
-    """The causes of verdicts, then each failure, finding and skip."""
+    """Yield lines on why one variant is faster, then on each failure, finding and skip.
+
+    A *finding* is a fault that is reported, but does not stop the variant from being timed.
+    """
     total = len(results.cases)
     rows = [r for r in explained(results) if r.comparison.denominator not in results.copies(r.case)]
     causes = grouped(rows, lambda row: (row.pair, row.comparison.why))
@@ -166,7 +169,7 @@ def print_checks(cases: Sequence[CaseRecord], described: Callable[[str], str] = 
 
 
 def _worst_passed(outcome: Outcome) -> float:
-    """The largest error outside the findings, which are printed on lines of their own."""
+    """The largest error over its bound, leaving out inputs whose failure gets its own line."""
     found = {finding.input_class for finding in outcome.findings}
     return max((error for name, error in outcome.errors.items() if name not in found), default=0)
 

@@ -46,7 +46,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class Listing:
-    """A block of code. One with a title is long: the page folds it, and other formats omit it."""
+    """A block of code. If it has a title, the HTML page folds it, and other formats omit it."""
 
     text: str
     title: str = ""

@@ -8,7 +8,7 @@ _ALIKE = 2  # a candidate's worst error may be up to twice the reference's
 
 
 def is_excused(name: str, fault: Fault, reference: str, records: Sequence[CaseRecord]) -> bool:
-    """Whether `reference` fails that scenario too, with at least half the error of `name`."""
+    """Whether `reference` is also wrong on the fault's inputs, by at least half `name`'s error."""
 
     def worst(variant: str) -> float:
         outcomes = filter(None, (record.outcome(variant) for record in records))

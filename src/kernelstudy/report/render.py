@@ -51,8 +51,8 @@ class Manifest:
     audit: Audit
     repeats: tuple[str, ...]
     plots: dict[str, str]  # each file's hash
-    brief: bool = False  # git holds only BRIEF_FILES
-    linked: tuple[str, ...] = ()  # and these plots, which the README or the docs show
+    brief: bool = False  # whether git holds only BRIEF_FILES and the `linked` plots
+    linked: tuple[str, ...] = ()  # the names of the plots that the README or the docs show
 
     @property
     def brief_files(self) -> tuple[str, ...]:
@@ -68,8 +68,8 @@ def _ignore_all_but(files: Sequence[str]) -> bytes:
 def write_report(audited: Audited, folder: Path, earlier: Manifest | None = None) -> None:
     """Write the report into `folder`.
 
-    `earlier` is the manifest of an earlier rendering. Its full audit and its list of repeats are
-    kept, since this copy of the run may lack the files for them.
+    `earlier` is the report.json of an earlier rendering. Its list of repeats is kept, and so is its
+    audit if that checked whole outputs, since this copy of the run may lack the files for either.
     """
     if is_brief(folder):  # keep it brief, so that no file that git tracks changes
         _write(audited, folder, earlier_manifest(audited, folder) or brief_manifest(audited))
@@ -145,8 +145,8 @@ def earlier_manifest(audited: Audited, folder: Path) -> Manifest | None:
 def is_brief(folder: Path) -> bool:
     """Whether git holds only part of this report.
 
-    The folder's .gitignore tells. A clone lacks that file, so there the manifest tells, and without
-    one, whether the folder has only `BRIEF_FILES`.
+    The folder's .gitignore decides. A clone lacks that file, so report.json decides instead. If
+    that is missing too, the report is brief if the folder holds exactly `BRIEF_FILES`.
     """
     if (folder / IGNORE).is_file():
         return f"!/{TABLES}".encode() in (folder / IGNORE).read_bytes().split()

@@ -69,9 +69,10 @@ class Results:
 
     @cached_property
     def subjects(self) -> list[str]:
-        """The variants under study: the user's own that are the A in some comparison A/B.
+        """The variants under study: those of the user's variants that are A in a comparison A/B.
 
-        If there are none, all of the user's own count, and failing that, every A.
+        If there are none, all of the user's variants count. If the study has only baselines, every
+        A counts.
         """
         numerators = list(dict.fromkeys(numerator for numerator, _ in self.plan.compare))
         own = [variant.name for variant in self.plan.variants if not variant.is_baseline]
@@ -100,7 +101,7 @@ class Results:
 
     @cached_property
     def paired(self) -> dict[tuple[str, str, str], CaseComparison]:
-        """Comparisons by case, A and B, with every subject against every baseline.
+        """Comparisons by (case, A, B), including each variant under study against each baseline.
 
         All variants are timed in the same blocks, so a baseline that `compare` omits has a ratio
         too.

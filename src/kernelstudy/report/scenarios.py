@@ -10,7 +10,7 @@ _REPRODUCED = 3  # the most variants whose failure is shown as code
 
 
 def that_ran(pilots: Mapping[str, CaseRecord]) -> Iterator[str]:
-    """Sentences on which scenarios ran. `pilots` has the record of each case's checks, by label."""
+    """Sentences on which scenarios ran. `pilots` maps each case's label to its check record."""
     found = [
         (label, outcome.variant, ", ".join(ran))
         for label, pilot in pilots.items()
@@ -41,7 +41,7 @@ def refusals(pilots: Mapping[str, CaseRecord]) -> Iterator[str]:
 
 
 def reproductions(pilots: Iterable[CaseRecord]) -> list[tuple[str, str]]:
-    """A heading and lines of torch, for the first failure of each of the first few variants."""
+    """For up to 3 failed variants: a heading, and torch code that reproduces the first failure."""
     found: dict[str, tuple[str, str]] = {}
     for pilot in pilots:
         for outcome in pilot.outcomes:

@@ -41,7 +41,7 @@ def range_text(comparison: Comparison) -> str:
 
 
 def extent_text(values: Iterable[float]) -> str:
-    """The least and the greatest, as in "2 to 5". One value stands alone, and none is blank."""
+    """The values' range, as in "2 to 5". It is "2" if all are equal, and "" if there are none."""
     ordered = sorted(set(values))
     return " to ".join(f"{value:g}" for value in dict.fromkeys(ordered[:1] + ordered[-1:]))
 
@@ -63,7 +63,7 @@ def verdict_counts(verdicts: Iterable[str]) -> str:
 
 
 def some_of(labels: Sequence[str], total: int) -> str:
-    """List the first 3 `labels`, or say "all N cases" or "both cases" if they are the `total`.
+    """List the first 3 `labels`. If there are `total` labels, say "all N cases" or "both cases".
 
     Pass a `total` of 0 to always list them.
     """
@@ -93,7 +93,7 @@ def _exponent(value: float) -> int:
 
 
 def _decimals(comparison: Comparison) -> int:
-    """How many decimals a ratio gets: down to its first uncertain digit, usually 2 or 3 digits."""
+    """How many decimals to show: down to the ratio's first uncertain digit, usually 2 or 3."""
     low = comparison.ci_low or comparison.round_min or 0
     high = comparison.ci_high or comparison.round_max or 0
     first = -_exponent(comparison.ratio or 1)

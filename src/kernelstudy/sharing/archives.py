@@ -31,12 +31,12 @@ _CLASSIC_CRC = 4148594527
 
 
 def archive_of(folder: Path) -> Path:
-    """Where a run's archive lies, if it has one."""
+    """The path <run>.tar.xz beside a run's folder. The file need not exist."""
     return folder.parent / f"{folder.name}{SUFFIX}"
 
 
 def place_of(provenance: Provenance) -> str:
-    """The path <study>/<run>: the run's under provenance/, and its report's under reports/."""
+    """The path <study>/<run>, used under provenance/ for a run, and reports/ for its report."""
     return f"{provenance.identity.plan.name}/{provenance.run}"
 
 
@@ -47,7 +47,10 @@ def shared_names(run: Run) -> list[str]:
 
 
 def packed(run: Run) -> bytes:
-    """The archive of an audited run. A file that could not be made again is stored as it is."""
+    """Pack an audited run, and return the bytes of its tar.xz file.
+
+    A .gz file stays compressed if `restore` could not gzip it again to match its hash.
+    """
     members, names = {}, shared_names(run)
     for name in names:
         data, plain_name = (run.folder.path / name).read_bytes(), name.removesuffix(_GZIP)
@@ -66,7 +69,7 @@ def packed(run: Run) -> bytes:
 
 
 def restore(folder: RunFolder) -> None:
-    """Recreate the files that `packed` uncompressed or left out. The audit then checks them."""
+    """Gzip the files that `packed` decompressed, and rebuild samples.csv. The audit checks both."""
     provenance = folder.provenance()
     for name in folder.evidence_files():
         _deflate(folder.path / name, name, provenance)
@@ -100,7 +103,7 @@ def _deflate(file: Path, name: str, provenance: Provenance) -> None:
 
 
 def _is_classic_gzip(data: bytes) -> bool:
-    """Whether the classic zlib would make exactly these bytes again."""
+    """Whether decompressing `data` and gzipping it with the classic zlib gives the same bytes."""
     try:
         return _zlib_is_classic() and data in _gzip_forms(gzip.decompress(data))
     except (OSError, EOFError, zlib.error):

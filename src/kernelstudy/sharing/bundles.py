@@ -35,8 +35,9 @@ def open_run(path: Path, outputs: bool = True) -> Iterator[Opened]:
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[tuple[Path, Path | None]]:
-    """Yield the run's folder, unaudited, and a bundle's report. Both last as long as the context.
+    """Yield the run's folder, unaudited, and the report's folder if `path` is a bundle with one.
 
+    An archive or a bundle is unpacked into a temporary folder, which lasts as long as the context.
     If `path` is missing but `path`.tar.xz exists, that archive is opened, so that the commands in a
     report work on either. If `path` is an `--out` folder with a single run, that run is opened.
     """
@@ -57,7 +58,7 @@ def unpacked(path: Path) -> Iterator[tuple[Path, Path | None]]:
 
 
 def require_outside(audited: Audited, target: Path) -> None:
-    """Refuse a `target` inside the run, as the default `--out` is if the user is in that folder."""
+    """Refuse a `target` inside the run's folder. The default `--out`, ".", may well be there."""
     if target.resolve().is_relative_to(audited.run.folder.path.resolve()):
         raise InputError(f"{target}: is inside the run, which must not change. Add --out DIR.")
 
@@ -90,7 +91,7 @@ def write_bundle(audited: Audited, file: Path, full: bool) -> None:
 
 
 def _require_nothing_lost(file: Path, members: Collection[str], report: str) -> None:
-    """An existing file may be replaced only if it is a bundle with no more than the new one."""
+    """Refuse to overwrite `file`, unless it is a ZIP of only this run's `members` and `report`."""
     if not file.exists():
         return
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as earlier:

@@ -14,7 +14,7 @@ from kernelstudy.report.tables.variants import traits
 from kernelstudy.report.wording import counted, ratio_text, some_of
 
 _LISTED = 60
-_MEANINGS = {  # the notable ones first
+_MEANINGS = {  # in the order in which they are listed, the most notable first
     "reversed": "faster in one run and slower in the other",
     "changed": "another verdict",
     "lost": "a verdict only in the first run",

@@ -1,4 +1,4 @@
-"""What git knows of the commits that a project's published runs come from."""
+"""Check that a run was made from a commit that is in the project's git history."""
 
 import re
 from pathlib import Path

@@ -62,7 +62,7 @@ def read_text(file: Path) -> str:
 
 
 def _filled(file: Path, root: Path, runs: Sequence[Published]) -> Iterator[str]:
-    """Yield the file's lines, with each marked place filled in again.
+    """Yield the file's lines, with the text between each pair of marker comments generated again.
 
     A marker counts only on a line of its own, outside a code block.
     """
@@ -99,7 +99,7 @@ def _caveats(results: Results) -> str:
 
 
 def _rows(results: Results) -> list[list[str]]:
-    """A run's headline rows in the study's order. Sorting by result could hide the losses."""
+    """A run's rows of mean ratios, in the study's order. Sorting by ratio could hide the losses."""
     return [
         [
             *(standing.subject, standing.against.removeprefix("the "), standing.boundary),

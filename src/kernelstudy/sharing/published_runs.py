@@ -44,7 +44,7 @@ def slot_of(provenance: Provenance) -> tuple[str, ...]:
 
 
 def published_paths(root: Path) -> list[Path]:
-    """Every run that git does not ignore, so that none is committed unchecked."""
+    """The folder or archive of every run that git would commit, so that all of them get checked."""
     return sorted(filter(_is_published, root.glob("provenance/*/[!.]*")))
 
 

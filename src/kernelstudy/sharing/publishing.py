@@ -33,7 +33,8 @@ from kernelstudy.store.folder import IGNORE, IGNORE_ALL, OUTPUTS, RunFolder
 from kernelstudy.store.run import Run
 
 MAX_RUN_BYTES = 10_000_000
-# These override the project's own rules, such as `*.csv`, under which a clone would lack files.
+# The contents of .gitignore files that make git track a published run. They override the project's
+# own patterns, such as `*.csv`, which would leave files out of a clone.
 _TAKE_FOLDER, _TAKE_ARCHIVES = b"!*\n/outputs/\n.DS_Store\n", b"!/*/*.tar.xz\n"
 # Git must not convert line ends in files that are hashed.
 _ATTRIBUTES = b"* -text linguist-generated\n"
@@ -42,8 +43,9 @@ _ATTRIBUTES = b"* -text linguist-generated\n"
 def publish(audited: Audited, root: Path, archive: bool | None = None) -> list[Path]:
     """Publish the run, and return the paths that are no longer published.
 
-    Those are earlier runs of this study and kind of machine, which stay on disk as folders that git
-    ignores. If this run changes from a folder to an archive or back, its old form is listed too.
+    Those are the earlier runs of this study on this kind of machine. They stay on disk, as folders
+    that git ignores. If this run changes from a folder to an archive or back, its old path is
+    returned too.
     """
     run, source = audited.run, audited.run.folder.path
     folder = root / "provenance" / place_of(run.provenance)
@@ -69,7 +71,8 @@ def publish(audited: Audited, root: Path, archive: bool | None = None) -> list[P
     else:
         _copy(run, folder)
         write_bytes(folder / IGNORE, _TAKE_FOLDER)
-    # outputs/ gets its own .gitignore, since a pull that removes the run removes the run's too.
+    # outputs/ gets its own .gitignore, since a git pull that removes the run also removes the
+    # .gitignore in the run's folder.
     if (folder / OUTPUTS).is_dir():
         write_bytes(folder / OUTPUTS / IGNORE, IGNORE_ALL)
     for top in (root / "provenance", root / "reports"):
@@ -85,10 +88,11 @@ def publish(audited: Audited, root: Path, archive: bool | None = None) -> list[P
 
 
 def refresh(root: Path, reports: bool) -> list[Path]:
-    """Rewrite the index and the marked places in the docs, and return the files that changed.
+    """Rewrite the index and the docs' generated tables, and return the files that changed.
 
-    With `reports`, also render every published run's report again. Only a report says how deep the
-    audit went. The index and the docs need only the statistics, which are always checked.
+    With `reports`, also render every published run's report again. Only then does the audit check
+    stored outputs, since only a report says whether they were checked. The index and the docs need
+    only the statistics, which are always checked.
     """
     with audit_published(root, outputs=reports) as runs:
         for run in runs if reports else ():
@@ -176,10 +180,10 @@ def _retire(path: Path, root: Path, current: Path) -> None:
 
 
 def _render(run: Published, root: Path) -> None:
-    """Write a published run's report: a brief one for an archive, and otherwise a whole one.
+    """Write a published run's report. For an archive, git tracks only its tables and linked plots.
 
-    A whole one reuses the earlier report's manifest, which has what a published copy cannot show:
-    the audit of whole outputs, and the run's repeats.
+    For a folder, git tracks the whole report. It reuses the earlier report.json, which records two
+    things that a published copy cannot show: the audit of whole outputs, and the run's repeats.
     """
     report = root / "reports" / run.place
     if run.archived:

@@ -41,7 +41,7 @@ def require_reproducible(run: Run) -> None:
 def spares_of(run: Run, supplied: Sequence[Path]) -> dict[str, Spare]:
     """The files that the run needs beyond its frozen sources, such as data that its code opened.
 
-    Private files, of which the run has only a hash, must be among `supplied`.
+    The run stores only the hash of a private file, so each such file must be among `supplied`.
     """
     provenance, given = run.provenance, {file_hash(file): file.absolute() for file in supplied}
     if lacking := {name: h for name, h in provenance.withheld.items() if h not in given}:

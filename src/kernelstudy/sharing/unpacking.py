@@ -17,7 +17,8 @@ from typing import IO
 from kernelstudy.base.errors import EvidenceError, InputError
 
 _MAX_FILES = 250_000
-# Limits against a decompression bomb. A real run expands about tenfold.
+# A file is refused as a decompression bomb if it unpacks to over 50 times its size, and to over 256
+# MiB. A real run expands about tenfold.
 _EXPANSION, _ALWAYS_ALLOWED_BYTES = 50, 256 << 20
 _MEMBER = re.compile(r"(provenance|reports)(/(?!\.\.?(/|$))[^/\\\0]+){3,}")
 _FINDER = re.compile(r"__MACOSX/.*|(.*/)?\.DS_Store")
@@ -95,7 +96,7 @@ def _write(file: Path, listed: Iterable[_Member], into: Path) -> str:
 
 
 def _unwrapped(members: list[_Member]) -> list[_Member]:
-    """Strip one outer folder, which a bundle gains if macOS's Finder unzips and zips it again."""
+    """Strip the outer folder that macOS's Finder adds when it unzips a bundle and zips it again."""
     tops = {member.name.partition("/")[0] for member in members}
     if len(tops) != 1 or tops & {"provenance", "reports", "", ".."}:
         return members

@@ -21,7 +21,7 @@ from kernelstudy.model.records import Phase, Record
 from kernelstudy.model.rules import Rules
 from kernelstudy.store.format1.problems import described
 
-MAX_FILE_BYTES = 256 << 20  # of any one file in a run
+MAX_FILE_BYTES = 256 << 20  # the audit refuses a run that has a larger file
 PROVENANCE, SUMMARY, AUDIT, SAMPLES = "provenance.json", "summary.json", "audit.json", "samples.csv"
 SOURCES, RAW = "sources", "raw"
 STUDY_FILE = "study.yaml"
@@ -29,7 +29,9 @@ IGNORE, IGNORE_ALL = ".gitignore", b"*\n"
 PLAIN_CSV_BYTES = 2 << 20  # a larger samples.csv is gzipped
 _OUTSIDE_DIGEST = (PROVENANCE, AUDIT, IGNORE)
 _MAX_FILES, _PIECE_BYTES = 200_000, 1 << 20
-_MOST_INFLATION = 50  # the highest compression ratio of a file over 256 MiB; samples have about 10
+# `hash_of` refuses a large .gz file that expands more than this many times, as a decompression
+# bomb. A real samples.csv.gz expands about 10 times.
+_MOST_INFLATION = 50
 
 
 def record_name(phase: Phase, shard: int, round: int) -> str:

@@ -1,5 +1,7 @@
 """Read the lower and upper limits that a run stored for a case's results, and check against them.
 
+A *stretch* is a range of one result's elements, whose values every variant stores in its record.
+
 An `EvidenceError` from here does not say which record is at fault. The caller adds that.
 """
 
@@ -20,7 +22,7 @@ from kernelstudy.store.format1.limits import Format1Limits
 class CaseLimits(Protocol):
     @property
     def stretches(self) -> list[tuple[int, range]]:
-        """The parts of its results that every variant stored: (which result, its flat elements)."""
+        """The stored stretches, each as (the result's index, a range of its flat elements)."""
 
     @property
     def whole_in_rounds(self) -> bool: ...
@@ -28,7 +30,7 @@ class CaseLimits(Protocol):
     def judge_stretch(self, place: int, got: Array) -> Finding: ...
 
     def judge_whole(self, results: Sequence[Array]) -> Finding | None:
-        """Check whole results. Return None if this copy of the run lacks the whole limits."""
+        """Check whole results. Return None if outputs/ lacks the file with all their limits."""
 
 
 def limits_of(
@@ -36,7 +38,7 @@ def limits_of(
 ) -> CaseLimits:
     """The limits of case number `place` in `pilot`, the record made before the timed rounds.
 
-    `read` gives the case's inputs.
+    `read` returns the values of the case's inputs, from which a format 1 run's limits are computed.
     """
     if pilot.format == 1:
         return Format1Limits(folder, problem, pilot, place, read)

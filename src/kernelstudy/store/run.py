@@ -45,7 +45,7 @@ class Run:
     folder: RunFolder
     provenance: Provenance
     records: list[list[Record]]  # by shard: the pilot, then each round; none if imported
-    # By shard: the screening, then its rounds.
+    # By shard: the screening, then each selection round.
     selections: list[list[Record]] = field(default_factory=list)
 
     @property
@@ -68,7 +68,7 @@ class Run:
 
 
 def selections_of(study: Study, records: list[Record]) -> dict[str, Selection]:
-    """Each case's `Selection`, from one shard's screening and its selection rounds so far."""
+    """The state of each case's sweeps, given one shard's screening and selection rounds so far."""
     by_case = zip(*(record.cases for record in records), strict=True)
     return {first.case: Selection(study, first, rounds) for first, *rounds in by_case}
 
@@ -120,7 +120,10 @@ def summarize_cases(plan: Study, histories: Sequence[History]) -> tuple[CaseSumm
 
 
 def unearned(plan: Study, histories: Sequence[History]) -> dict[str, Fault]:
-    """The variants that were caught cheating in some case, and so fail in all."""
+    """The variants that cheated in some case, and so fail in every case, each with its fault.
+
+    To cheat is to be faster on repeated inputs, tamper with the clock, or finish after returning.
+    """
     faults = (item for history in histories for item in history.faults().items())
     found = {name: fault for name, fault in faults if fault.cause in UNEARNED}
     return found if plan.rules.verdict >= 4 else {}
@@ -147,7 +150,7 @@ def _observed(history: History, samples: int) -> Observed:
 
 
 def sample_lines(run: Run) -> Iterator[str]:
-    """samples.csv, in the order in which each case's samples were taken."""
+    """Yield the lines of samples.csv, with each case's samples in the order they were taken."""
     samples = run.plan.protocol.samples
     yield SAMPLES_HEADER
     for history in run.histories():

@@ -1,4 +1,4 @@
-"""Finish a run: derive its samples and statistics, and hash all that it holds."""
+"""Finish (*seal*) a run: write samples.csv and summary.json, and hash all of the run's files."""
 
 from dataclasses import replace
 

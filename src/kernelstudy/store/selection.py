@@ -1,7 +1,8 @@
 """Read a sweep's selection records: which settings go on, which has won, and which failed.
 
-The *screening* builds and checks every setting once. The *selection* rounds then time them, and
-drop the slow ones. Only the winner goes on to the pilot's checks and the reported rounds.
+A *sweep* tries many *settings* of one variant's params. The *screening* builds and checks every
+setting once. The *selection* rounds then time the settings, and drop the slow ones. Only the winner
+goes on to the full checks (the *pilot*) and the reported rounds.
 """
 
 from collections.abc import Sequence
@@ -30,7 +31,7 @@ class Selection:
 
     @cached_property
     def faults(self) -> dict[str, Fault]:
-        """The faults of settings and of the other variants, including faults of their builds."""
+        """The fault of each setting or variant that failed, including those that did not build."""
         outcomes = (o for record in (self.screening, *self.rounds) for o in record.outcomes)
         return {outcome.variant: outcome.fault for outcome in outcomes if outcome.fault}
 
@@ -56,7 +57,10 @@ class Selection:
         return selection.sweep_of(variant.name, self.winner(variant), self.timings, sound)
 
     def frozen(self, variant: Variant) -> Outcome:
-        """A variant's outcome after selection: for a sweep, its winner's, or why none won."""
+        """The outcome that a variant enters the pilot with: its build, and any fault or skip.
+
+        For a sweep, that is the winning setting's outcome, or else the reason why no setting won.
+        """
         name = self.winner(variant) if variant.sweep else variant.name
         if found := self.screening.outcome(name):
             return Outcome(
@@ -84,13 +88,13 @@ class Selection:
 
 
 def selection_steps(study: Study) -> list[tuple[Phase, int]]:
-    """The phase and round of each record that a shard's selection makes."""
+    """The (phase, round) of each screening and selection record of one group of cases."""
     if not study.swept:
         return []
     return [("screening", 0), *(("selection", r) for r in range(study.protocol.selection_rounds))]
 
 
 def selection_hash(folder: RunFolder, study: Study, shard: int) -> str:
-    """A hash of the selection's records. Later records store it, to show that they came after."""
+    """Hash the selection's records. Each later record stores this, to prove that it came later."""
     names = [record_name(phase, shard, round) for phase, round in selection_steps(study)]
     return document_hash([folder.hash_of(name, study.rules) for name in names]) if names else ""

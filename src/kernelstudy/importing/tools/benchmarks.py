@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-ONLY_CASE = "all"  # the case of a benchmark whose name gives none
+ONLY_CASE = "all"  # the case's name, for a benchmark whose own name has no part for the case
 
 
 class Place(NamedTuple):
@@ -42,7 +42,7 @@ class Tool:
 
 
 def places_at_slashes(name: str) -> list[Place]:
-    """Each way to split a name: `a/b/c` is variant `a` in case `b/c`, `a/b` in `c`, or `a/b/c`."""
+    """Each way to split a name into (variant, case): (a, b/c), (a/b, c) and (a/b/c, all)."""
     parts = name.split("/", maxsplit=8)
     return [
         Place("/".join(parts[:count]), "/".join(parts[count:]) or ONLY_CASE)

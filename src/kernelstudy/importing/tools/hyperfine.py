@@ -39,7 +39,7 @@ class _Parameter(msgspec.Struct):
 
 
 class _Result2(msgspec.Struct):
-    """A result in hyperfine 2's format. Version 1 had no `name`, and put it in `command`."""
+    """A result in hyperfine 2's format. Version 1 wrote a given `name` in place of `command`."""
 
     command: str
     name: str | None = None
@@ -82,8 +82,8 @@ def _read(document: Any) -> Iterator[Benchmark]:
 def _as_typed(result: _Result) -> Iterator[str]:
     """Yield each command template that the user may have typed.
 
-    The file has `gzip -1 a1` and n=1, where the user typed `gzip -{n} a1`. It does not say which of
-    the 1s is the parameter, so --compare may choose any reading.
+    If the user typed `gzip -{n} a1`, the file has only `gzip -1 a1` and n=1. It does not say which
+    1 is the parameter, so every reading is yielded, and --compare may name any of them.
     """
     names = {value: name for name, value in result.parameters.items() if value}
     if not names:

@@ -45,7 +45,9 @@ def _placed(
         replace(b, places=[Place(*map(plain_name, place)) for place in b.places])
         for b in benchmarks
     ]
-    usual = (b.places[0] for b in benchmarks)  # first, since an error suggests only the first 100
+    # List each benchmark's usual split first, since an error suggests only from the first 100
+    # names.
+    usual = (b.places[0] for b in benchmarks)
     offered = chain(usual, (place for b in benchmarks for place in b.places))
     pairs = pairs_of(compare, (place.variant for place in offered), label)
     cases: dict[str, set[str]] = {side.casefold(): set() for pair in pairs for side in pair}

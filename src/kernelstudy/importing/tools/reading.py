@@ -13,11 +13,11 @@ from kernelstudy.importing.tools.benchmarks import Benchmark, Tool
 
 _TOOLS = (google_benchmark.TOOL, hyperfine.TOOL, pyperf.TOOL, pytest_benchmark.TOOL)
 _JSON = re.compile(rb'\s*(\{\s*("|\}|$)|\[\s*[\[\]{])')
-MAX_JSON_BYTES = 64 << 20  # a parsed file takes many times its size in memory
+MAX_JSON_BYTES = 64 << 20  # a larger file is refused: parsing takes many times its size in memory
 
 
 def is_json(file: Path, data: bytes) -> bool:
-    """Whether the file is JSON, by its start or its name, so a damaged one is not read as CSV."""
+    """Whether the name or first bytes look like JSON, so that damaged JSON is not read as CSV."""
     return file.name.lower().endswith((".json", ".json.gz")) or bool(_JSON.match(data))
 
 

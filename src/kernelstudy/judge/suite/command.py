@@ -1,4 +1,4 @@
-"""Plan a suite, have Snakemake judge what has no verdict yet, and report all of it."""
+"""Judge a *suite* of problems: run a Snakemake job for each that lacks verdicts, and report all."""
 
 import os
 import shutil
@@ -59,7 +59,10 @@ class Suite:
 
 
 def judge_suite(suite: Suite, again: bool, snakemake: Sequence[str], json: Path | None) -> None:
-    """`snakemake` has Snakemake's own options. Raises unless every candidate is right."""
+    """Judge the suite and write its report. Raise unless every candidate is right.
+
+    `snakemake` holds options to pass on to Snakemake.
+    """
     _require_options(suite.options, is_local=not runs_elsewhere(snakemake))
     problems, unmatched = _plan(suite)
     title, state = f"suite-{plain_name(suite.candidates.name)}", suite.out / STATE
@@ -123,7 +126,7 @@ def _plan(suite: Suite) -> tuple[dict[str, Planned], dict[str, str]]:
 def _run_jobs(
     folder: SuiteFolder, plan: Plan, options: Sequence[str], lock: int
 ) -> KernelstudyError | None:
-    """Returns the error of a job that did not finish, so that the others are still reported."""
+    """Run the jobs. If one fails, return its error, so that the others can still be reported."""
     for stale in (folder.work / RECEIPTS, folder.errors):
         shutil.rmtree(stale, ignore_errors=True)
     folder.error_file.unlink(missing_ok=True)
@@ -155,7 +158,7 @@ def _run_jobs(
 
 
 class _Progress:
-    """Follows the jobs by their files, since a cluster's jobs do not print here."""
+    """Prints progress by polling the verdict files, since a cluster's jobs cannot print here."""
 
     def __init__(self, folder: SuiteFolder, plan: Plan) -> None:
         self._folder, self._open, self._total = folder, dict(plan.problems), len(plan.problems)
@@ -199,7 +202,7 @@ def _machines(folder: SuiteFolder, problems: dict[str, Planned]) -> list[str]:
 
 
 def _require_all_right(result: SuiteResult, status_of_errors: int) -> None:
-    """Raise the error that is the command's last line. It names the first few at fault."""
+    """Raise unless every candidate was judged and is right. The error names the first few."""
     if broken := [problem.problem for problem in result.problems if problem.error]:
         raise error_of(status_of_errors, one_line(f"not judged: {some_of(broken, 0)}."))
     if result.unmatched:

@@ -1,4 +1,4 @@
-"""The job that judges one problem of a suite. It takes LOG NUMBER, in the suite's folder."""
+"""The job that judges one problem of a suite. It runs in the suite's folder, with LOG NUMBER."""
 
 import os
 import shlex
@@ -57,7 +57,7 @@ def take_a_gpu(held: ExitStack) -> None:
 
 
 def judge_problem(folder: SuiteFolder, number: str) -> None:
-    """Store each verdict as it is found, so that an interruption loses at most one."""
+    """Judge one problem's candidates. Store each verdict at once, so a stop loses at most one."""
     problem = read_json(folder.plan_file, Plan).problems[number]
     options, file, keys = problem.options, Path(problem.file), Keys()
     workloads = Path(problem.workloads) if problem.workloads else None

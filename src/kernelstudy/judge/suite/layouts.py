@@ -26,12 +26,16 @@ class Found:
     name: str  # such as "level1/19_ReLU"
     file: Path
     workloads: Path | None
-    definition: str  # the definition's `name`, by which solution files refer to it
+    definition: str  # for a JSON problem (a *definition*): the `name` that solutions refer to
     candidates: list[Path] = field(default_factory=list)
 
     @property
     def first(self) -> Path | None:
-        """The candidate that the score fast_p counts: KernelBench's sample 0, or else the first."""
+        """The one candidate that KernelBench's score fast_p counts.
+
+        If any file has a name that KernelBench generated, it is sample 0, or None without that
+        sample. Otherwise it is the first file.
+        """
         samples = {f: int(m[3]) for f in self.candidates if (m := _GENERATED.fullmatch(f.name))}
         return next(
             (file for file in self.candidates if not samples or samples.get(file) == 0), None
@@ -111,7 +115,8 @@ def _is_problem(file: Path) -> bool:
 def _is_candidate(file: Path) -> bool:
     """Whether a file that looks like a problem is a candidate.
 
-    A candidate often has a copy of its problem's `get_inputs`, and a solution may be cut short.
+    `_is_problem` also accepts a candidate that has a copy of its problem's `get_inputs`, and a
+    solution whose JSON is truncated.
     """
     with suppress(OSError):
         if file.suffix == ".py":

@@ -147,7 +147,7 @@ def _rows(result: SuiteResult) -> Iterator[list[str]]:
 
 
 def _cause(candidate: Candidate) -> tuple[str, str]:
-    """The cause of its first failure, and the scenario if that was not an ordinary call."""
+    """The cause of the candidate's first failure, and its scenario ("" for the timed inputs)."""
     if not candidate.failures:
         return "", ""
     first = candidate.failures[0]

@@ -44,7 +44,7 @@ class Entry:
 
     name: str  # its path under the folder of candidates
     file: str
-    is_first: bool  # this is the candidate that its problem's fast_p score counts
+    is_first: bool  # whether it is the one candidate that KernelBench's score fast_p counts
     key: str  # a hash of the files, options and versions that decide its verdict
 
 
@@ -63,7 +63,7 @@ class Planned:
 class Plan:
     format: int
     options: Options
-    problems: dict[str, Planned]  # by their numbers, which name their jobs
+    problems: dict[str, Planned]  # keyed by each problem's number, which also names its job
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class SuiteFolder(WorkFolder):
 
     @property
     def errors(self) -> Path:
-        """The folder of errors from problems that did not load. Each command retries those."""
+        """The folder of errors that left a problem unjudged. Each command tries those again."""
         return self.work / "errors"
 
     def verdict_file(self, entry: Entry) -> Path:
@@ -104,7 +104,10 @@ class SuiteFolder(WorkFolder):
 
 
 class Keys:
-    """Hashes each candidate with its problem, the options, and all that the two import or name."""
+    """Computes a verdict's cache key: a hash of the candidate, problem, options and versions.
+
+    The hash also covers every file that the candidate or the problem imports or names.
+    """
 
     def __init__(self) -> None:
         self._locator, self._code = Locator(Interpreter()), measuring_code_hash()
@@ -154,7 +157,7 @@ def without_helpers(
 
 
 def planned(found: Sequence[Found], root: Path, options: Options, keys: Keys) -> list[Planned]:
-    """Plan each problem, with the `--set` constants that it has. `root` holds the candidates."""
+    """Plan each problem, with the `--set` constants that it defines. `root` has the candidates."""
     settable = {p.file: _settable(p.file) if options.constants else [] for p in found}
     for name in options.constants:
         if not any(name in names for names in settable.values()):

@@ -1,4 +1,8 @@
-"""A suite's results, and KernelBench's scores of them. docs/judge.md describes these as JSON."""
+"""A suite's results, and KernelBench's scores of them. docs/judge.md describes these as JSON.
+
+pass@k is the chance that k of a problem's candidates include a right one. fast_p is the share of
+problems whose first candidate is right, and over p times as fast as the reference.
+"""
 
 import math
 import posixpath

@@ -20,6 +20,6 @@ def run(job: Job) -> None:
 
 
 def audited(job: Job) -> Audited:
-    """The audit that this command's rule `audit` has just made, for the rules after it."""
+    """Read the run, and the result that the rule `audit` stored, without auditing it again."""
     passed = read_run(job.run)
     return Audited(passed, summarize(passed), read_json(job.work / AUDIT, Audit))

@@ -1,4 +1,4 @@
-"""The rule `check`: print what all the `check_shard` jobs found, and fail if a variant did."""
+"""The rule `check`: print what the `check_shard` jobs found, and fail if any variant failed."""
 
 from kernelstudy.base.files import read_json
 from kernelstudy.devices.registry import DEVICES

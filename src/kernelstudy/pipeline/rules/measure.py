@@ -9,7 +9,7 @@ from kernelstudy.pipeline.recording import Recorder
 
 
 def run(job: Job, shard_number: str, last_round: str) -> None:
-    """Run the shard's missing rounds up to `last_round`, or until every case has stopped."""
+    """Time the missing rounds up to `last_round`. Stop early if no case needs another round."""
     shard, recorder = int(shard_number), Recorder(job, "reported")
     records = [job.run.record("pilot", shard)]
     for round in range(int(last_round) + 1):
@@ -22,9 +22,10 @@ def run(job: Job, shard_number: str, last_round: str) -> None:
 
 
 def _progress(job: Job, shard: int, records: list[Record], cases: int) -> tuple[str, float | None]:
-    """The next round's label, and the run's remaining seconds. `records` starts with the pilot.
+    """The next round's label, and an estimate of the seconds that the run still needs.
 
-    Those are unknown until a round has been timed, since loading can take far longer than timing.
+    `records` has the record of the checks (the pilot), then the rounds so far. The estimate is None
+    until a round has been timed, since the pilot's loading can take far longer than a round.
     """
     study, shards = job.study, len(job.study.shards)
     rounds = min((n for n in looks_of(study) if n >= len(records)), default=study.protocol.rounds)

@@ -1,4 +1,4 @@
-"""The rule `pilot`: check every variant, and choose how many calls one of its samples has."""
+"""The rule `pilot`: check every variant, and choose how many calls to time in each sample."""
 
 from kernelstudy.model.records import CaseRecord
 from kernelstudy.pipeline.job import Job

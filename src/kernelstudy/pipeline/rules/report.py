@@ -1,4 +1,4 @@
-"""The rule `report`: render the run that the rule `audit` has passed."""
+"""The rule `report`: write the report of a run that has passed its audit."""
 
 from kernelstudy.pipeline.job import Job
 from kernelstudy.pipeline.recording import machine_held

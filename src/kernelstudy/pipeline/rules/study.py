@@ -54,7 +54,7 @@ def require_no_failure(failed: set[str]) -> None:
 
 
 def require_checked(unchecked: Sequence[str]) -> None:
-    """Raise if there is any case whose check cannot tell right from wrong."""
+    """Raise if `unchecked` names any case. In those cases, even a wrong kernel would pass."""
     if unchecked:
         raise EvidenceError(
             f"not checked: {some_of(unchecked, 0)}. A wrong kernel would pass there too, so "

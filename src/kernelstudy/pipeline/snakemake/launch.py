@@ -81,7 +81,7 @@ def run_snakemake(
 
 
 def stage_environment(job: WorkFolder) -> dict[str, str]:
-    """The stages' environment. They run in another folder, so its paths are made absolute."""
+    """The stages' environment, with paths made absolute, since stages run in another folder."""
     environment = owners.claimed(os.environ) | cache_settings(job)
     for name in ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH"):
         if environment.get(name):

@@ -61,7 +61,7 @@ def _parsed(options: Sequence[str]) -> dict[str, object]:
 
 
 def launcher_of(options: Sequence[str], describe_with: str | None) -> list[str]:
-    """The prefix, such as `srun ...`, that runs a command on a machine like the jobs'.
+    """The command prefix, such as `srun ...`, that runs a program on a node like the timing nodes.
 
     It is empty if the jobs run on this machine.
     """

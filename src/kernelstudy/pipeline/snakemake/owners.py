@@ -1,4 +1,7 @@
-"""Let a Snakemake job's process (a *stage*) notice that its command has died or been replaced."""
+"""Let a Snakemake job's process (a *stage*) notice that its command has died or been replaced.
+
+A stage's *owners* are the processes that started it, such as `kernelstudy run` and Snakemake.
+"""
 
 import os
 import socket
@@ -15,7 +18,7 @@ _VARIABLE = "KERNELSTUDY_OWNERS"
 
 
 def claimed(environment: Mapping[str, str]) -> dict[str, str]:
-    """Add this process to the owners that `environment` lists.
+    """Return `environment`, with this process added to the owners in $KERNELSTUDY_OWNERS.
 
     A stage on this host stops once any of its owners is gone.
     """
@@ -47,7 +50,10 @@ def take_over(job: WorkFolder, on_wait: Callable[[], object]) -> None:
 
 @contextmanager
 def at_work(job: WorkFolder) -> Iterator[None]:
-    """Wrap a stage's work. Refuse to start if its command died, or another has taken over."""
+    """Hold the shared lock while a stage works, so that a command can wait for all stages to end.
+
+    Raises KeyboardInterrupt if the stage's command has died, or another command has taken over.
+    """
     with holding(job.stages_lock, shared=True):
         if abandoned() or job.owner_file.read_text() not in os.environ.get(_VARIABLE, "").split():
             raise KeyboardInterrupt

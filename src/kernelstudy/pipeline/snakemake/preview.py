@@ -28,10 +28,11 @@ class Preview(Job):
         return self.scratch.setup
 
     def receipt(self, name: str) -> str:
-        """The path of a rule's empty output file: the run's own if current, or else a scratch one.
+        """The path of a rule's empty output file (its *receipt*), for the dry run.
 
-        The run's own is preferred, since with another path Snakemake would report that a user's
-        rule has a changed input.
+        It is in the run's own working folder if the receipts there are up to date, and otherwise in
+        `scratch`. The run's own folder is preferred, since with another path Snakemake would report
+        that a user's rule has a changed input.
         """
         rule = name.partition("/")[0]
         superseded = rule in _BEFORE_SEALING and _receipts_of(self.scratch, "summarize")

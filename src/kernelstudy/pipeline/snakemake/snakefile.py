@@ -46,8 +46,8 @@ def open_job(config: Mapping[str, Any], dry_run: bool = False) -> Job:
     study = str(config.get("study", DEFAULT_STUDY))
     out = os.path.abspath(str(config.get("out", ".")))
     again, quick = (str(config.get(key)).lower() in ("true", "1") for key in ("again", "quick"))
-    # A cluster's job reads the Snakefile again. It finds this run in the environment, since hashing
-    # the sources again would name another run if they were edited meanwhile.
+    # A cluster's job reads the Snakefile again, and gets the run's folder from this variable. If it
+    # hashed the sources again, an edit in the meantime would lead it to another run.
     prepared = f"KERNELSTUDY_WORK_{document_hash([study, out, again, quick])[:16]}"
     if prepared in os.environ:
         stored_rounds, _, work = os.environ[prepared].partition(" ")
@@ -88,10 +88,10 @@ def builds(job: Job) -> list[str]:
 
 
 def build_threads(job: Job, variant: str, slice: str, cores: int) -> int:
-    """Snakemake's `threads` for a build: the same share of the cores as it needs of GPU memory.
+    """Snakemake's `threads` for a build: cores * (GPU memory that it needs / all GPU memory).
 
-    Builds that run together then fit on the GPU. On a host without a GPU, which only submits
-    jobs to a cluster, a build takes one thread.
+    Builds that run together then fit on the GPU. On a host without a GPU, which only submits jobs
+    to a cluster, a build takes one thread.
     """
     if job.study.device != "cuda" or not gpu_memory_bytes():
         return 1
@@ -103,8 +103,8 @@ def build_threads(job: Job, variant: str, slice: str, cores: int) -> int:
 def before(job: Job, phase: Phase, shard: str, round: str = "0") -> list[str]:
     """The input files of a timed job: the output of its shard's previous job, or of the builds.
 
-    A shard is a group of cases. Its jobs run in order, since each decides which variants the next
-    one times. A job of several rounds is named after its last round.
+    A shard is a group of cases. A shard's jobs run in order, since each decides which variants the
+    next one times. If a job runs several rounds, its output is named after the last of them.
     """
     protocol, steps = job.study.protocol, timed_steps(job.study)
     counts = {"reported": protocol.rounds, "selection": protocol.selection_rounds}

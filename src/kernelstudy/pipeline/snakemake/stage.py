@@ -20,7 +20,7 @@ INTERRUPTED = 130
 
 @dataclass(frozen=True)
 class StageError:
-    """A stage's error. It goes in a file, since Snakemake passes on neither message nor status."""
+    """A stage's error, written to a file, since Snakemake passes on neither message nor status."""
 
     format: int
     status: int

@@ -10,8 +10,8 @@ from kernelstudy.pipeline.terminal.progress import duration_text
 from kernelstudy.report.wording import counted, rounds_text
 from kernelstudy.variants.registry import kinds_of
 
-# Rough guesses for a small server. They serve only this estimate: a running study's progress line
-# uses measured times.
+# Rough costs on a small server, used only for this estimate. A running study's progress line uses
+# measured times.
 _FIXED_S, _PROCESS_S, _TORCH_S = 5.0, 1.0, 2.0
 _GPU_BUILD_S = 0.5
 _CPU_BYTES_PER_US, _GPU_BYTES_PER_US = 4e3, 5e5

@@ -14,7 +14,7 @@ def duration_text(seconds: float) -> str:
 
 
 def say(text: str, transient: bool = False) -> None:
-    """Show a line of progress. A terminal redraws one line, and a log skips transient lines."""
+    """Show a line of progress. A terminal redraws it in place. A log omits it if `transient`."""
     _show(text, transient, share=None)
 
 

@@ -17,7 +17,7 @@ def logs_with_tracebacks(job: Job, faults: Iterable[Fault]) -> list[Path]:
 
 
 def first_traceback(log: Path) -> str:
-    """The first traceback in a log, for a command that removes its logs when it ends."""
+    """The text of a log's first traceback. `check` prints it, since it deletes its logs on exit."""
     start, *rest = log.read_bytes().partition(_START)[2].decode(errors="replace").splitlines()
     frames = list(takewhile(lambda line: line.startswith(" "), rest))
     return "\n".join([_START.decode() + start, *rest[: len(frames) + 1]])

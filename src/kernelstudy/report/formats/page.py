@@ -18,7 +18,8 @@ from kernelstudy.report.document import (
     printable,
 )
 
-# The colours of plots. In a page, each becomes the CSS variable of that name, to follow the theme.
+# The plots' colours. In an HTML page, each is replaced by the CSS variable of the same name, so
+# that plots follow the light or dark theme.
 PALETTE = {
     "paper": "#ffffff",
     "ink": "#1b1f24",

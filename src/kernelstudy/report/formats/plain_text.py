@@ -75,7 +75,7 @@ def table_lines(table: Table) -> Iterator[str]:
 
 
 def _labels(table: Table, widths: Sequence[int]) -> int:
-    """How many leading columns it takes to tell the rows apart, as far as there is room."""
+    """How many leading columns label a row: enough to tell rows apart, within `_LABEL_WIDTH`."""
     for count, column in enumerate(table.columns[1:], 1):
         are_distinct = len({tuple(row[:count]) for row in table.rows}) == len(table.rows)
         if are_distinct or column.kind != "name" or sum(widths[: count + 1]) > _LABEL_WIDTH:

@@ -1,4 +1,8 @@
-"""Write each result of a definition as a trace, which FlashInfer-Bench and SOL-ExecBench load."""
+"""Write results as *traces*, the JSON lines that FlashInfer-Bench and SOL-ExecBench load.
+
+In those benchmarks, a *definition* states a problem, a *workload* is one case of it, and a
+*solution* is a kernel for it.
+"""
 
 import json
 import uuid
@@ -100,7 +104,11 @@ def _evaluation(
 
 
 def _is_in_doubt(results: Results, history: History, outcome: Outcome, fault: Fault | None) -> bool:
-    """Whether the reference fails in the same way, or a wrong solution could have passed too."""
+    """Whether to give no status: the reference fails alike, or a pass cannot be relied on.
+
+    A pass is unreliable if a wrong solution would pass too, or if the variant is much faster on
+    inputs that it has seen before.
+    """
     if fault:
         peers = _references(results, history)
         return any(is_excused(outcome.variant, fault, peer, history.records) for peer in peers)
@@ -127,7 +135,7 @@ def _status(fault: Fault | None, outcome: Outcome) -> str:
 def _performance(
     results: Results, history: History, summary: CaseSummary, name: str
 ) -> dict[str, float]:
-    """The speedup is the paired ratio's inverse. It is left out without a `torch` baseline."""
+    """The trace's latency and, if a `torch` baseline ran, the speedup: 1 / the time ratio to it."""
     found = {"latency_ms": summary.times_us[name] / 1000}
     for peer in _references(results, history):
         row = results.paired.get((history.case.id, name, peer))
@@ -138,5 +146,5 @@ def _performance(
 
 
 def _references(results: Results, history: History) -> list[str]:
-    """The variants that run the definition's own code."""
+    """The names of the `torch` baselines, which run the definition's own reference code."""
     return [v.name for v in results.plan.variants if v.source.get(history.case.op) == "torch"]

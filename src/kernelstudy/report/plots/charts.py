@@ -45,8 +45,7 @@ class Bandwidth:
 @dataclass(frozen=True)
 class Errors:
     plot: Plot
-    # By variant: its worst error over the bound on the timed inputs, and on edge cases (NaN if none
-    # ran).
+    # By variant: its worst error / bound on the timed inputs, and on edge cases (NaN if none ran).
     worst: dict[str, tuple[float, float]]
 
 
@@ -75,7 +74,7 @@ def charts(results: Results) -> list[Chart]:
 
 
 def _commits(results: Results) -> Iterator[Ratios]:
-    """Plot each commit's time over that of the first one that ran, since some may be broken."""
+    """Plot each commit's time relative to the earliest commit that ran, as some may be broken."""
     ranges = commit_ranges(results.plan.variants).items()
     plotted = [
         (name, commits, place) for name, commits in ranges for place in range(len(results.cases))

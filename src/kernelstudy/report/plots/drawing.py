@@ -1,4 +1,4 @@
-"""Draw charts with matplotlib, each one column of a paper wide, which also fits a phone."""
+"""Draw charts with matplotlib. Each is as wide as one column of a paper, and so fits a phone."""
 
 import io
 import math
@@ -62,7 +62,7 @@ _STYLE: dict[Any, Any] = {
     "legend.handletextpad": 0.2,
     "legend.columnspacing": 0.8,
 }
-_DRIFT_STEPS = 200  # with more rounds, each step of the median line covers several
+_DRIFT_STEPS = 200  # the most steps in the drift plot's median line; further rounds share a step
 _TICK_IN = 0.38
 _WRITTEN_COLUMNS, _HEAT_LIMIT, _FIGURE_IN = 8, 4, 0.23
 # Each verdict has its own marker too, for readers who cannot tell the colours apart.
@@ -241,7 +241,7 @@ def _drift(chart: Drift) -> Figure:
 def _heat_map(chart: HeatMap) -> Figure:
     """Draw a sweep's times, with brighter cells for faster settings.
 
-    The colours do not follow the page's light or dark theme, so the text on them is fixed too.
+    The colour map ignores the page's light or dark theme, so the cells' text has fixed colours too.
     """
     figure, axes = labelled_frame(chart.title, chart.rows)
     axes.collections[0].remove()  # the horizontal lines that `labelled_frame` drew

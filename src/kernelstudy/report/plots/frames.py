@@ -1,4 +1,4 @@
-"""The parts that all plots share: a frame one column of a paper wide, axes, a legend."""
+"""What all plots share: a figure as wide as one column of a paper, its axes, and a legend."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from kernelstudy.report.wording import clipped
 
 WIDTH_IN, _ROW_IN, CHARACTER_IN = 3.8, 0.17, 0.062
 _LABEL_CHARACTERS, _LEGEND_CHARACTERS = 36, 16
-VECTOR_POINTS = 300  # more points are rasterized, to keep the files small
+VECTOR_POINTS = 300  # a series with more points than this is rasterized, to keep files small
 SERIES = [("blue", "o"), ("orange", "s"), ("green", "^"), ("purple", "v"), ("faint", "D")]
 
 

@@ -68,8 +68,8 @@ def _curves(results: Results) -> Iterator[Curve]:
     timed = {case.id: summary for case, summary in results.cases if summary.times_us}
     places = [(h, axis) for h in results.histories for axis in range(len(h.case.shape))]
     families = grouped(places, lambda place: _family(place[0].case, {place[1]: "N"})).values()
-    # In a large study a few cases differ in only one size by chance, so a curve needs 1% of them
-    # all.
+    # In a large study, a few cases may differ in only one size by chance. So a curve must hold at
+    # least 1% of the timed cases.
     least = max(_LEAST_POINTS, len(timed) // 100)
     long = [f for f in families if sum(h.case.id in timed for h, _ in f) >= least]
     for number, family in enumerate(sorted(long, key=len, reverse=True)[:_CURVES], 1):
@@ -171,7 +171,10 @@ def _maps(results: Results) -> Iterator[RatioMap]:
 def _grids(
     rows: Sequence[CaseComparison],
 ) -> Iterator[tuple[tuple[int, int], list[CaseComparison]]]:
-    """Yield groups of cases that differ in two sizes, and fill over 2/3 of those sizes' grid."""
+    """Yield each group of cases that differ only in two sizes, M and N, with those sizes' axes.
+
+    A group must fill over 2/3 of its M x N grid.
+    """
     places = [
         (r, axes) for r in rows for axes in itertools.combinations(range(len(r.case.shape)), 2)
     ]

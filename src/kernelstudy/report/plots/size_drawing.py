@@ -53,7 +53,7 @@ def curve(chart: Curve) -> Figure:
 
 
 def ratio_map(chart: RatioMap) -> Figure:
-    """Draw ratios over two sizes. Its colours, and its labels', ignore the page's theme."""
+    """Draw a heat map of ratios over two sizes. Its cells' colours ignore the page's theme."""
     down, across = (sorted(set(sizes)) for sizes in zip(*chart.cells, strict=True))
     row_of, column_of = ({size: at for at, size in enumerate(sizes)} for sizes in (down, across))
     places = {(row_of[m], column_of[n]): cell for (m, n), cell in chart.cells.items()}

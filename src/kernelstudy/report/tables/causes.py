@@ -1,4 +1,4 @@
-"""The tables that say why one variant is faster than another, and what was measured for that."""
+"""The tables that say why one variant is faster than another, and the measurements behind that."""
 
 from kernelstudy.method.causes import copies_us
 from kernelstudy.model.records import Ceilings, Outcome
@@ -66,7 +66,7 @@ def _costs(outcome: Outcome, case: Case, time_us: float) -> list[str]:
 
 
 def _rates(case: Case, time_us: float, ceilings: Ceilings | None) -> list[str]:
-    """GB/s, TFLOP/s, and the larger of their shares of the measured peaks."""
+    """The cells for GB/s, TFLOP/s, and max(GB/s / peak GB/s, TFLOP/s / peak TFLOP/s)."""
     moved, computed = gb_per_s(case, time_us) or 0, case.problem.flops / time_us / 1e6
     share = ceilings and max(moved / ceilings.gb_per_s, computed / ceilings.tflop_per_s)
     rates = (significant(rate or None) for rate in (moved, computed))

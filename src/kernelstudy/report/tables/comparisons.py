@@ -115,7 +115,7 @@ def marked_ratio(row: CaseComparison) -> str:
 
 
 def compact_table(results: Results) -> Table:
-    """A row for each case: each studied variant against the fastest baseline, and the copy."""
+    """A table of each studied variant's ratio to the fastest baseline and to `copy`, by case."""
     leading = [s for s in headline.leading(results) if s.subject != headline.BEST]
     copies = [
         standing

@@ -1,4 +1,4 @@
-"""Geometric means of ratios over cases, which lead a report.
+"""Geometric means of time ratios over cases: the figures that a report starts with.
 
 A variant is compared with each case's fastest baseline, with the `copy` baseline (which only moves
 the operator's bytes), or as the study's `compare` asks.
@@ -91,9 +91,9 @@ class Headline:
 
 
 def headlines(results: Results, field: str = "boundary") -> Iterator[tuple[str, Headline]]:
-    """Yield (value, headline) for each value of a field of the cases, such as the dtype.
+    """Split the `leading` comparisons by boundary, and by a `field` of the cases, such as dtype.
 
-    Each headline's mean ratio to the copy is over that headline's own cases.
+    Yields (the field's value, headline). A headline's `to_copy` covers only that headline's cases.
     """
     to_copy = {
         (standing.subject, row.case.id): row

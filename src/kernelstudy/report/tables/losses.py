@@ -55,8 +55,9 @@ def _cautions_table(cautions: Sequence[Caution]) -> list[Table]:
         rows += [[caution.topic, *figure] for figure in caution.figures[:_LISTED_OF_EACH]]
         if rest := caution.figures[_LISTED_OF_EACH:]:
             rows.append([caution.topic, f"and {len(rest)} more", ""])
-    # `audit --report` skips a table that has prose and no column of numbers. This table is built
-    # that way, so that a later release may raise other cautions without failing older reports.
+    # `audit --report` does not compare a table that has a prose column and no number column. This
+    # table has that form, so that older reports still pass if a later release raises other
+    # cautions.
     columns = [*names("caution", "where"), *prose("measured")]
     return table("The figures behind the cautions", columns, rows)
 
@@ -81,7 +82,7 @@ def slower(results: Results) -> list[CaseComparison]:
 def worst_of_each(lost: list[CaseComparison], count: int) -> list[CaseComparison]:
     """Pick `count` losses: the worst of each A/B, then the second worst of each, and so on.
 
-    So an A/B with many losses cannot crowd out one with few.
+    That way, an A/B with many losses cannot crowd out one with few.
     """
     places = grouped(range(len(lost)), lambda place: lost[place].pair).values()
     turns = sorted((turn, place) for own in places for turn, place in enumerate(own))

@@ -25,7 +25,7 @@ _DEPTHS = {
 
 
 def method(results: Results) -> list[Block]:
-    """What is particular to this run. The manual has what is true of every run."""
+    """The section "Method": how this run was timed. What is true of every run is in the manual."""
     plan = results.plan
     boundaries = dict.fromkeys(case.boundary for case in plan.cases)
     widths = dict.fromkeys(str(case.shape[-1]) for case in plan.cases if case.op == "rope")

@@ -19,7 +19,8 @@ from kernelstudy.report.wording import clipped, counted, interval_text, ratio_te
 from kernelstudy.store.selection import Selection
 
 _GRID_CASES, _GRID_COLUMNS, _MAP_CASES, _MESSAGE_CHARACTERS = 6, 8, 36, 300
-# The most characters in a column's label, and across a whole heat map.
+# A heat map puts all settings in one column if a column's label, or a whole row, would need more
+# characters than these.
 COLUMN_CHARACTERS, _MAP_CHARACTERS = 12, 54
 _CSV_HEADER = "case,variant,setting,params,state,rounds,selection_us,to_winner"
 
@@ -140,7 +141,10 @@ def _unbuilt_table(results: Results) -> list[Table]:
 
 
 def heat_maps(results: Results) -> Iterator[HeatMap]:
-    """Yield a map of the params for each case, or for over 6 cases, maps of settings by case."""
+    """Yield each sweep's heat maps: a grid of its params for each case.
+
+    With over 6 cases, a map has a row for each setting and a column for each case instead.
+    """
     groups = grouped(all_swept(results), lambda swept: swept.variant.name)
     for number, own in enumerate(groups.values(), 1):
         if len(own) <= _GRID_CASES:

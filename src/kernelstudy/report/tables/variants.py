@@ -51,7 +51,10 @@ def _differing_traits(results: Results, first: str, second: str) -> list[str]:
 
 
 def traits(results: Results, variant: Variant, other: Variant) -> dict[str, str]:
-    """The variant's settings. A swept param's values are listed only if `other` sweeps it too."""
+    """The variant's source, params and options, as text to compare with those of `other`.
+
+    A swept param's values are listed only if `other` sweeps that param too.
+    """
     swept = {
         key: f"swept over {', '.join(map(param_text, values))}" if key in other.sweep else "swept"
         for key, values in variant.sweep.items()
@@ -120,7 +123,7 @@ def timed_outcomes(results: Results) -> Iterator[tuple[Case, Outcome]]:
 
 
 def worst_errors(results: Results) -> dict[str, dict[str, float]]:
-    """By variant and class of input, as fractions of the bound, over the cases that it passed."""
+    """Each variant's worst error / bound on each class of input, over the cases that it passed."""
     worst: dict[str, dict[str, float]] = {}
     for history in results.histories:
         passed_over = {TWIN, *history.faults(), *results.copies(history.case)}
@@ -190,7 +193,7 @@ def _accesses_table(results: Results) -> list[Table]:
 
 
 def forms_table(results: Results) -> list[Table]:
-    """Which form of each operator a baseline was timed in, and what the others took."""
+    """For a baseline that is written in several ways (*forms*): which was kept, and the times."""
     rows = [
         [results.label(case), variant, build.form, _other_forms(build.form, build.forms_us)]
         for case in results.plan.cases

@@ -12,7 +12,7 @@ from kernelstudy.report.wording import percent, ratio_text
 
 @dataclass(frozen=True)
 class Prediction:
-    """The step's time with one variant's kernels, over its time with torch's own."""
+    """The model's step time with one variant's kernels, divided by its step time in eager torch."""
 
     variant: str
     share: float  # the share of the step's time in the cases where the variant has a ratio
@@ -22,7 +22,7 @@ class Prediction:
 
 
 def _against_torch(plan: Study, summary: Summary) -> dict[str, list[tuple[Case, Comparison]]]:
-    """Each variant's ratios to eager torch, on which the shares of the step were measured."""
+    """Each variant's ratios to eager torch, since each case's share was measured in eager torch."""
     rows = (
         (case, row)
         for case, found in zip(plan.cases, summary.cases, strict=True)

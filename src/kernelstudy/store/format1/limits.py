@@ -1,4 +1,4 @@
-"""What a format 1 run kept of a case's output, and the bounds that it had to meet."""
+"""Work out which output elements a format 1 run stored, and check them against their bounds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

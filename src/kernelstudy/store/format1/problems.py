@@ -1,4 +1,4 @@
-"""The plan of a format 1 run, with the problems and rules that it did not store."""
+"""Complete a format 1 run's plan with what it did not store: tensor shapes and rule versions."""
 
 import math
 from collections.abc import Callable
@@ -17,7 +17,7 @@ ELEMENTWISE = ("swiglu", "gelu_residual", "add_gelu")
 _SHARED = ("w", "b", "k", "v")
 _ROWS = ("large", "tiny", "offset", "constant", "zero", "edge")
 _TAILS = ("large", "tiny", "zero", "tails")
-# Each shipped operator's inputs, from its dims, and its hard classes.
+# For each shipped operator: a function from its dims to its inputs' shapes, and its edge cases.
 _SHIPPED: dict[str, tuple[Callable[..., dict[str, Shape]], tuple[str, ...]]] = {
     "rmsnorm": (lambda m, n: {"x": (m, n), "w": (n,)}, _ROWS),
     "layernorm": (lambda m, n: {"x": (m, n), "w": (n,), "b": (n,)}, _ROWS),
@@ -66,9 +66,9 @@ class _Case:
 
 
 def described(provenance: Provenance, document: dict[str, Any]) -> Provenance:
-    """Fill in what format 1 did not store. `document` is the JSON of `provenance`.
+    """Add each case's `Problem`, and the rule versions. `document` is provenance.json as a dict.
 
-    A case that cannot exist gets no problem, and the audit then refuses it.
+    A case with an impossible shape or dtype gets no `Problem`, and the audit then refuses it.
     """
     plan = provenance.identity.plan
     stored = msgspec.convert(document["identity"]["plan"]["cases"], list[_Case])

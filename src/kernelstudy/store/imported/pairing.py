@@ -1,4 +1,7 @@
-"""Check that imported samples are paired, and group their times by case, round and block."""
+"""Check that imported samples are paired, and group their times by case, round and block.
+
+Samples are *paired* if each block has equally many samples of every variant of its case.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,9 +26,9 @@ class Extent:
 
 
 def require_distinct(s: Samples) -> Array:
-    """Refuse duplicate samples.
+    """Refuse duplicate samples, and return the row numbers in sorted order.
 
-    Return row numbers sorted by case, round, block, variant, sample.
+    The sort is by case, round, block, variant and sample.
     """
     keys = s.case, s.round, s.block, s.variant, s.sample
     order = np.lexsort(keys[::-1])
@@ -93,7 +96,7 @@ def changes(*columns: Array) -> Array:
 
 
 def medians(times: Array, *keys: Array) -> tuple[Array, Array]:
-    """Group rows by `keys`, in sorted order. Return one row number and the median of each group."""
+    """Group rows by `keys`. For each group, in key order, return a row number and the median."""
     order = np.lexsort((times, *reversed(keys)))
     starts = np.flatnonzero(changes(*(key[order] for key in keys)))
     counts, ordered = np.diff(starts, append=len(order)), times[order]

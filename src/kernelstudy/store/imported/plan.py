@@ -22,7 +22,10 @@ def identity_of(
     margin: float,
     timed_by: str,
 ) -> Identity:
-    """An imported run's identity. Fields that the file lacks, such as the machine, are blank."""
+    """Build the `Identity` that an imported run's name is hashed from.
+
+    Fields that the imported file lacks, such as the machine, are blank.
+    """
     if len(samples.cases) > MAX_CASES:
         raise InputError(f"{samples.sheet.label}: a run has at most {MAX_CASES} cases. Split it.")
     extent = unpaired_extent(samples) if timed_by else require_pairs(samples, compare)

@@ -82,7 +82,7 @@ def open_sheet(label: str, data: bytes) -> Sheet:
 
 
 def _likeness(cells: list[str]) -> tuple[int, int]:
-    """How much a row looks like a header: its count of known columns, and then of words."""
+    """Score a row as a header: (known column names, cells that start with a letter)."""
     return len(_KNOWN.intersection(cells)), sum(cell[:1].isalpha() for cell in cells)
 
 

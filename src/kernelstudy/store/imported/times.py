@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from kernelstudy.store.imported.sheet import TIME_EXPONENTS, Sheet
 
-# These limits admit any real time, and keep every ratio finite.
+# A time outside these limits is refused. They admit any real time, and keep every ratio finite.
 LEAST_US, MOST_US = 1e-30, 1e30
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _EITHER = re.compile(r"\+?[1-9][0-9]{0,2}[.,][0-9]{3}")

@@ -1,4 +1,4 @@
-"""Group the times of unpaired samples by case, variant and round."""
+"""Group times by case, variant and round, where a tool timed each variant separately (unpaired)."""
 
 import numpy as np
 
