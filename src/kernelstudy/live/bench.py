@@ -122,7 +122,7 @@ def _time_all(
     progress: Progress,
     timed: list[Timed],
 ) -> bool:
-    """Add each case to `timed`. Returns whether Ctrl-C came after some case had a result."""
+    """Time each case, and append it to `timed`. True if Ctrl-C came after the first result."""
     try:
         for passed in cases.values() if options.check else ():
             Room(passed, home, len(options.variants)).require()

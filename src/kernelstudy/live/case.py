@@ -23,7 +23,7 @@ from kernelstudy.variants.definition import Kind
 class Prepared:
     checks: Checks
     kinds: Mapping[str, Kind]  # by the variants' names
-    lie_apart: bool  # the variants' weights have fixed, separate addresses, which may bias times
+    lie_apart: bool  # the variants' weights are at different, fixed addresses, which may bias times
 
 
 def prepare(

@@ -52,9 +52,9 @@ class Holdings:
 
 
 class _ModuleVariables:
-    """The variables of the user's Python modules that one of the user's functions names.
+    """Finds the globals of the user's Python modules whose names the user's functions mention.
 
-    This follows `package.helper.model` and `self.helper.model`, without taking all of `helper`.
+    This reaches `package.helper.model` and `self.helper.model`, without searching all of `helper`.
     """
 
     def __init__(self) -> None:
@@ -130,7 +130,7 @@ def _note(value: Any, found: Holdings) -> None:
 
 
 def _note_named(named: Iterable[tuple[str, Any]], role: Role, found: Holdings) -> None:
-    """A tensor keeps the name that its outermost module gives it, compiled or not."""
+    """Record the tensors. Each keeps its outermost module's name for it, without `_orig_mod.`."""
     for name, tensor in named:
         if id(tensor) not in found.tensors or found.tensors[id(tensor)].role == "tensor":
             found.tensors[id(tensor)] = Held(tensor, name.replace("_orig_mod.", ""), role)

@@ -108,8 +108,9 @@ class Gradient:
 class Entries:
     """Saves the entries of some lists and dicts. They differ once a `watched` value is replaced.
 
-    All entries are then restored, so a cache gets its old key back with its old tensor. A list that
-    only grows is left alone. With `every`, any change to an entry or to the length counts.
+    `put_back` restores all entries, so a cache gets its old key back with its old tensor. A list
+    that only grows does not count as changed. With `every`, any change to an entry or to the length
+    counts.
     """
 
     def __init__(

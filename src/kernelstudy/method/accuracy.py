@@ -53,7 +53,7 @@ class Accuracy:
         return float(f"{min(math.sqrt(max(ratios)), _WORST):.6g}") if ratios else None
 
     def explaining(self, fault: Fault) -> Fault:
-        """Add the RMS error and, if rounding could explain it, a passing tolerance."""
+        """Add to `fault` the RMS error and, if rounding could explain that, a passing tolerance."""
         if not self.error or self.error == _WORST:
             return fault
         is_near = self.error <= _MOST_RMS_ERROR and self.rtol <= _MOST_RTOL

@@ -22,7 +22,7 @@ _LEAST_SPILL_BYTES = 128
 @dataclass(frozen=True)
 class Side:
     name: str
-    time_us: float  # as the rounds measured it
+    time_us: float  # a call's time in the timed rounds, without a profiler
     breakdown: Breakdown | None = None
     kernels: Sequence[Kernel] = ()
 
@@ -55,7 +55,7 @@ def _on_a_cpu(slow: Breakdown, fast: Breakdown, gap_us: float) -> Iterator[str]:
     if not slow_us:
         return
     scale = min(1, slow.time_us / slow_us)
-    is_seen = fast_us >= fast.time_us / 2  # if not, it mostly runs code that the profiler misses
+    is_seen = fast_us >= fast.time_us / 2  # if not, `fast` mostly runs code that is not profiled
     if is_seen and _explains(slow.copies_us - added_us, fast.copies_us, needed_us):
         yield _spends(slow.copies_us, "on copies", fast.copies_us)
     if (fast.operators or fast.outside_us) and _further_us(
@@ -139,7 +139,7 @@ def _explains(slow_us: float, fast_us: float, needed_us: float) -> bool:
 
 
 def _further_us(slow: Sequence[Kernel], fast: Sequence[Kernel]) -> float:
-    """The time of the slow side's extra launches: all but its n longest, if `fast` has n."""
+    """The time of `slow`'s extra launches: all but its n longest, where `fast` makes n launches."""
     matched, left_us = max(1, _launches(fast)), 0.0
     for kernel in sorted(slow, key=lambda kernel: -kernel.time_us / max(1, kernel.launches)):
         further = max(0, kernel.launches - matched)

@@ -31,7 +31,7 @@ def checksum(*arrays: Array) -> str:
 
 
 def digest(rule: int, *arrays: Array) -> str:
-    """Hash whole tensors, by version `rule` of `Rules.digest`: SHA-256 for 1, else `checksum`."""
+    """Hash whole tensors: with SHA-256 if `rule`, the hash's version, is 1, else by `checksum`."""
     return array_hash(*arrays) if rule == 1 else checksum(*arrays)
 
 

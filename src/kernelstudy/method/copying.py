@@ -20,7 +20,7 @@ from kernelstudy.model.dtypes import Array, bits, viewed_as, widened
 from kernelstudy.model.problem import Operand, Problem, Read
 from kernelstudy.model.rules import CURRENT
 
-_ALIGN = 64  # an input wraps at a multiple of this many bytes (elements, in rule 1)
+_ALIGN = 64  # an input wraps at a multiple of this many bytes (of elements, if `rule` is 1)
 _CACHED_SHARE = 16  # weights under 1/16 of the output's size stay in cache, and are not copied
 _CHECKED_ELEMENTS = 1 << 25  # the most elements that are checked at once
 _MOST_FOLDS = 4  # the most times that an input may wrap; more would leave threads idle

@@ -1,4 +1,4 @@
-"""The gate `--fail-on slower`: a test of each comparison's rounds, under Holm's correction."""
+"""The gate `--fail-on slower`: test each comparison for a slowdown, with Holm's correction."""
 
 import itertools
 import math
@@ -31,7 +31,8 @@ class Gap:
 def gated(study: Study) -> list[tuple[str, tuple[str, str]]]:
     """Each (case, comparison) to test.
 
-    The `copy` baseline is left out, as no kernel can beat it.
+    Comparisons with the `copy` baseline, which only moves the bytes, are left out, as no kernel can
+    beat it.
     """
     return [
         (case.id, pair)
@@ -125,7 +126,7 @@ def _lacks_new_side(study: Study, case: CaseSummary, row: Comparison, imported: 
     The new variant is the pair's first that is not a baseline. If only the old one lacks a time,
     the case was just added, and is not a gap.
     """
-    if imported:  # a case that neither side has belongs to other variants in the file
+    if imported:  # a case that both sides lack was timed only for the file's other variants
         return row.denominator in case.times_us
     own = [name for name in (row.numerator, row.denominator) if not study.variant(name).is_baseline]
     return bool(own) and own[0] not in case.times_us

@@ -80,7 +80,7 @@ class Finding:
         return self
 
     def is_within(self, leeway: Mapping[str, float]) -> bool:
-        """Whether the check passed, or missed the limits by at most `leeway` (see `leeway_of`)."""
+        """Whether the check passed, or no result missed its limits by more than its `leeway`."""
         near = (name in leeway and far <= leeway[name] for name, far in self.excess.items())
         return self.ok or (bool(self.excess) and all(near))
 
@@ -108,7 +108,8 @@ class Expected:
     # Set if the result holds indices, as from a top-k. `bound` then passes any value at a tie, and
     # `ties` checks that the index points at an equal score.
     ties: Ties | None = None
-    # Set if the elements may come in any order: that of these indices, which `in_order` undoes.
+    # Set if the elements may come in any order, as long as that order matches the order of these
+    # indices. `in_order` restores the exact values' order.
     order: Ties | None = None
 
     def with_ties(self, ties: Ties) -> "Expected":
@@ -117,7 +118,10 @@ class Expected:
         return replace(self, bound=bound, ties=ties, order=order)
 
     def in_any_order(self) -> "Expected":
-        """Widen each bound to cover its whole line, for a check that has no indices to go by."""
+        """Widen the bounds so that any order of the picks passes, for a check without the indices.
+
+        Each element may then have any value within the limits of its line along the top-k's axis.
+        """
         if not self.order:
             return self
         xp, axis = namespace(self.exact), self.order.selection.axis
@@ -129,7 +133,7 @@ class Expected:
         return replace(self, bound=xp.where(xp.isnan(bound), math.inf, bound), order=None)
 
     def anything(self) -> "Expected":
-        """The same elements, of which any value passes."""
+        """A copy with infinite bounds, so that any value passes."""
         xp = namespace(self.exact)
         exact, bound = xp.zeros_like(self.exact), xp.full_like(self.bound, math.inf)
         return Expected(self.operand, self.start, exact, bound)
@@ -139,7 +143,7 @@ class Expected:
         return range(self.start, self.start + len(self.exact))
 
     def part(self, span: range) -> "Expected":
-        """What some elements must be, when they are judged without the others."""
+        """The expected values of the elements `span`, for checking them without the others."""
         return self.in_any_order()._piece(span)
 
     def _piece(self, span: range) -> "Expected":
@@ -235,10 +239,10 @@ class Expected:
 def in_order(
     expected: Sequence[Expected], results: Sequence[Array]
 ) -> tuple[list[Expected], list[Array]]:
-    """Put the results that may come in any order into that of their exact values.
+    """Reorder each result of an unsorted top-k to match the order of its exact values.
 
-    In a line where another index has won a tie, the values that go with the indices no longer match
-    place by place. That line gets the bounds of `in_any_order`.
+    If a line along the top-k's axis holds a different index because of a tie, the values that go
+    with its indices do not match place by place. That line gets the bounds of `in_any_order`.
     """
     found, ordered = list(expected), list(results)
     for place, one in enumerate(expected):
@@ -252,7 +256,7 @@ def in_order(
 
 
 def indices_of(ties: Ties, expected: Sequence[Expected], results: Sequence[Array]) -> Array:
-    """The one of `results` that `ties` checks, on the device of its scores."""
+    """The result that holds the indices which `ties` checks, moved to the device of its scores."""
     pairs = zip(expected, results, strict=True)
     return beside(ties.exact, next(got for one, got in pairs if one.ties is ties))
 
@@ -297,8 +301,8 @@ def _excess(
 ) -> dict[str, float]:
     """How far the worst element lies outside its limits, by the result's name.
 
-    An excess under 8 * epsilon * |element| counts as 0. `leeway_of` means to allow that much, but
-    it sees only a part of the result, which may lack the largest values.
+    An excess under 8 * epsilon * |element| counts as 0. `leeway_of` is meant to allow that much
+    too, but it sees only a part of the result, which may lack the largest values.
     """
     xp = namespace(got)
     got, low, high = (in_float64(_numbers(values)) for values in (got, low, high))
@@ -312,10 +316,10 @@ def _excess(
 
 
 def leeway_of(expected: Sequence[Expected]) -> dict[str, float]:
-    """Each result's *leeway*: a baseline that misses its limits by no more is only "inexact".
+    """Each result's *leeway*: how far a baseline may miss its limits and still get a ratio.
 
-    It is 8 * epsilon * max|exact|, with the dtype's epsilon. That allows for library code that
-    rounds each step to the result's own dtype.
+    Such a baseline is reported as "inexact". The leeway is 8 * epsilon * max|exact|, with the
+    dtype's epsilon. That allows for library code that rounds each step to the result's own dtype.
     """
     found: dict[str, float] = {}
     for one in expected:

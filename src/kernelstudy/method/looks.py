@@ -9,8 +9,8 @@ from kernelstudy.model.study import Study
 
 # Maps a number of rounds to k: the interval runs from the k-th smallest ratio to the k-th largest.
 AUTO_LOOKS = {6: 1, 12: 2, 18: 4, 30: 9}
-# A gate looks twice. After 8 rounds, [min, max] misses the median with a probability of 2 / 2^8.
-# The look after the last round gets the rest of the 5%.
+# A gate (`--fail-on`) looks twice. After 8 rounds, [min, max] misses the median with a probability
+# of 2 / 2^8. The look after the last round may miss with the rest of the 5%.
 _GATE_FIRST, _GATE_LAST_MISS = 8, 0.05 - 2 / 2**8
 
 
@@ -29,6 +29,6 @@ def rank_of(study: Study, rounds: int) -> int:
 
 
 def job_ends(rounds: int) -> list[int]:
-    """The round counts at which one Snakemake job ends: each look, every 30 after, and `rounds`."""
+    """The round counts at which a Snakemake job ends: the looks, multiples of 30, and `rounds`."""
     step = max(AUTO_LOOKS)
     return [*(end for end in (*AUTO_LOOKS, *range(2 * step, rounds, step)) if end < rounds), rounds]

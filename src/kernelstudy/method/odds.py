@@ -16,7 +16,7 @@ class Odds:
 
     chances: Array  # each row sums to 1
     allowed: Array  # whether an index may be drawn, allowing for rounding and ties
-    slack: float  # the probability that rounding and ties may add to a row's indices, on average
+    slack: float  # how much probability rounding and ties may add to a row, on average
 
     def misfit(self, draws: Array, rng: np.random.Generator) -> float:
         """How far `draws`, of shape [calls, rows], are from the odds. Above 1, they fail.

@@ -66,8 +66,8 @@ def verdict_of(
     twice the control's distance from 1. `same` needs the whole interval within the margin.
 
     Version 1 measures distances by subtraction, so A/B and B/A can disagree. Later versions use
-    logarithms, and differ from each other only outside this function: 3 adds `unchecked`, and in 4
-    a variant that cheats in one case has a ratio in none.
+    logarithms, and differ from each other only outside this function: version 3 adds the verdict
+    `unchecked`, and in version 4 a variant that cheats in one case gets no ratio in any case.
     """
     interval = median_interval(ratios, rank)
     if interval is None:

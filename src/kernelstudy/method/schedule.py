@@ -39,7 +39,7 @@ def williams(count: int) -> list[list[int]]:
 
 
 def orders(items: Sequence[T], blocks: int, *key: object) -> list[list[T]]:
-    """At least `blocks` orders: whole Williams designs, each with its items and rows shuffled."""
+    """At least `blocks` orders of the items, from whole Williams designs, each newly shuffled."""
     design, result = williams(len(items)), []
     for square in range(math.ceil(blocks / len(design))):
         labels = shuffled(items, *key, square, "labels")

@@ -33,7 +33,7 @@ def uniform(dtype: str, low: float, high: float, span: range, *key: object) -> A
 
 
 def _repeated(period: Array, count: int) -> Array:
-    """`arrays.tiled` in NumPy alone, since a variant's own process imports this module."""
+    """Repeat `period` to `count` values. It uses only NumPy, since variants' processes call it."""
     return period if count <= PERIOD else np.resize(period, count)
 
 
@@ -49,7 +49,7 @@ def pool_part(
     shares = _shares_twice()[part]
     if is_float(dtype):
         scaled = low + shares * (high - low)
-        if rule >= 2:  # or 0.999 would round up to 1 in bfloat16
+        if rule >= 2:  # otherwise 0.999 would round up to 1 in bfloat16
             np.clip(scaled, *ends_within(dtype, low, high), out=scaled)
         return narrowed(scaled, dtype)
     steps = (shares * (high - low)).astype(np.uint64)

@@ -14,7 +14,7 @@ Rounds = Sequence[Mapping[str, Timing]]
 
 @dataclass(frozen=True)
 class Tried:
-    """One setting's time while the winner was picked. Picking the minimum biases the winner's."""
+    """One setting's time in the selection rounds. The winner's is biased low, being a minimum."""
 
     setting: str
     rounds: int  # how many rounds timed it before it was dropped
@@ -42,7 +42,11 @@ def leader(rounds: Rounds, settings: Sequence[str]) -> str:
 
 
 def survivors(rounds: Rounds, settings: Sequence[str], margin: float) -> list[str]:
-    """Drop each setting that was over FIRST_CUT / n behind the leader in all n rounds."""
+    """The settings that stay in the sweep after these n rounds.
+
+    A setting is dropped if, in every round, it was slower than the leader by a fraction above both
+    FIRST_CUT / n and `margin`.
+    """
     if not rounds or not settings:
         return list(settings)
     first, cut = leader(rounds, settings), 1 + max(margin, FIRST_CUT / len(rounds))

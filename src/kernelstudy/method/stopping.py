@@ -58,9 +58,9 @@ def open_cases(
 ) -> list[str]:
     """Which cases get another round. `rounds` has the records of cases that are timed together.
 
-    A control case (the study's `controls`) only checks the other cases, so from version 2 of the
-    stopping rule it also stops once they all have. That does not depend on its own ratios, so its
-    interval stays valid.
+    A control case (from the study's `controls`) serves only as a check on the others. So from
+    version 2 of the stopping rule, it stops once all the others have stopped. That decision does
+    not depend on the control's own ratios, so its interval stays valid.
     """
     done = max(map(len, rounds.values()), default=0)
     found = [case for case, had in rounds.items() if len(had) == done and stopping.goes_on(had)]
@@ -71,7 +71,7 @@ def open_cases(
 
 
 def stopping_of(study: Study) -> Stopping:
-    """The study's stopping rule. A gate goes on after `slower`, since its test needs all rounds."""
+    """The study's stopping rule. A gate runs on after `slower`, since its test needs all rounds."""
     if study.stopping == "auto":
         return AtLooks(study, ("inconclusive",))
     if study.stopping == "gate":

@@ -17,7 +17,7 @@ _STALL_FACTOR, _EXTRA_CORES = 1.5, 0.5
 
 @dataclass(frozen=True)
 class Observed:
-    """All that the statistics take from one case's records."""
+    """The data from one case's records that its statistics are computed from."""
 
     rounds: Sequence[Mapping[str, Timing]]
     twins_of: Sequence[str] = ()  # by round: the variant that was timed twice, as a control
@@ -32,9 +32,9 @@ class Observed:
     on_repeats: Collection[str] = ()
     selection: Rounds = ()
     sweeps: tuple[Sweep, ...] = ()
-    peak_bytes: Mapping[str, int] = field(default_factory=dict)  # where it could be measured
+    peak_bytes: Mapping[str, int] = field(default_factory=dict)  # by variant, if measurable
     cannot_tell: Sequence[str] = ()  # why a wrong kernel would have passed the checks too
-    errors: Mapping[str, float] = field(default_factory=dict)  # as `Outcome.rms_error`
+    errors: Mapping[str, float] = field(default_factory=dict)  # by variant: relative RMS error
     breakdowns: Mapping[str, Breakdown | None] = field(default_factory=dict)
     kernels: Mapping[str, Sequence[Kernel]] = field(default_factory=dict)
 

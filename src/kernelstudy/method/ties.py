@@ -19,7 +19,8 @@ class Selection:
     # How far rounding may move each score. None for scores that are given, and not computed.
     slack: Callable[[], Array] | None = None
     is_ordered: bool = True  # False if the picks may come in any order, as with `sorted=False`
-    followers: frozenset[int] = frozenset()  # if so, the results that must come in that same order
+    # If unordered: the positions of the results that must follow the picks' order.
+    followers: frozenset[int] = frozenset()
     # Whether the scores may depend on an earlier selection, as when a router picks groups first.
     follows_another: bool = False
     others: str = "an unused index of an equal value"  # in a message: what else would be right
@@ -27,7 +28,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class Ties:
-    """A result that holds indices into a selection's scores."""
+    """Checks a result that holds indices into a selection's scores, accepting any tied index."""
 
     selection: Selection
     exact: Array  # the reference's indices, with as many axes as the scores
@@ -67,17 +68,18 @@ class Ties:
     def may_differ(self, has_moved: Array) -> Array:
         """A flat mask of the exact indices for which another may be right.
 
-        `has_moved` marks those that changed in the oracle's nudged runs.
+        `has_moved` marks the indices that changed when the reference ran again with random errors
+        the size of roundings.
         """
         if not self.selection.slack:
             return self.tied()
         mask, xp = (self.tied() | has_moved).reshape(self.exact.shape), namespace(self.exact)
-        if self.selection.follows_another:  # another winner there can displace any index here
+        if self.selection.follows_another:  # a different earlier pick can change any index here
             mask |= xp.any(mask, axis=self.selection.axis, keepdims=True)
         return flat(mask)
 
     def by_index(self, values: Array) -> Array:
-        """Shape flat values as the indices are, with a last axis for those of each index."""
+        """Reshape flat values to the indices' shape, plus a last axis for each index's values."""
         shaped: Array = values.reshape(*self.exact.shape, -1)
         return shaped
 
@@ -87,7 +89,7 @@ class Ties:
         return indices
 
     def in_exact_order(self, got: Array, values: Array) -> Array:
-        """Reorder the flat `values`, which go with the indices `got`, as the exact indices are."""
+        """Reorder the flat `values` from the order of the indices `got` to the exact order."""
         own = self._by_score(self._indices(got).clip(0, self.width - 1))
         ranks = namespace(own).argsort(self._by_score(self.exact), axis=self.selection.axis)
         # Move the bits, since torch cannot gather float8s or unsigned integers.
@@ -95,7 +97,7 @@ class Ties:
         return flat(moved).view(values.dtype)
 
     def picks_others(self, got: Array) -> Array:
-        """Whether each line of `got` holds another set of indices than the exact one."""
+        """For each line along the axis, whether `got` holds a different set of indices."""
         xp, axis = namespace(self.exact), self.selection.axis
         own, exact = (xp.sort(indices, axis=axis) for indices in (self._indices(got), self.exact))
         differs: Array = xp.any(own != exact, axis=axis, keepdims=True)

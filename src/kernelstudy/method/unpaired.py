@@ -1,9 +1,9 @@
 """Statistics of rounds that are not paired, since another tool timed one variant after another.
 
-This is version 1 of the rule `unpaired`. Each side's median gets an interval from its order
-statistics, and the ratio's interval spans every ratio that those two allow. So the sides may differ
-in size, scatter and shape. SciPy chooses only a rank, and the rest is exactly rounded arithmetic,
-which lets an audit derive the same bits under any version of SciPy.
+This is version 1 of the method, which a run records as `Rules.unpaired`. Each side's median gets an
+interval from its order statistics, and the ratio's interval spans every ratio that those two allow.
+So the sides may differ in size, scatter and shape. SciPy chooses only a rank, and the rest is
+exactly rounded arithmetic, which lets an audit derive the same bits under any version of SciPy.
 """
 
 import statistics

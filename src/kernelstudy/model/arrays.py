@@ -1,4 +1,4 @@
-"""Work on values where they are: in NumPy, or in torch on a CPU or a GPU.
+"""Array operations that work alike in NumPy, and in torch on a CPU or a GPU, with no transfer.
 
 Checks are written once, against the array API. Beyond that API, they use only `nan_to_num`,
 `isclose`, `median` and `out=`, which both libraries have, and `reduce_segments` below.

@@ -105,7 +105,7 @@ def viewed_as(values: Array, dtype: str) -> Array:
 
 
 def widened(values: Array) -> Array:
-    """A copy with floats in float64. bfloat16 is shifted by hand, since its cast holds the GIL."""
+    """A copy with floats in float64. NumPy's bfloat16 is bit-shifted, as its cast holds the GIL."""
     dtype = dtype_of(values)
     if dtype == "bfloat16" and not _is_tensor(values):
         values = np.left_shift(values.view(np.uint16), 16, dtype=np.uint32).view(np.float32)

@@ -1,7 +1,8 @@
-"""A study's keys, as msgspec types. The parser, the JSON Schema and the audit all use these.
+"""The keys of a study file, as msgspec types, for the parser, the JSON Schema and the audit.
 
-A key of `protocol` or of a variant is kept in the field of its name, unless `STORED_AS` names
-another. Stored runs are checked against these limits, so a limit may widen but never narrow.
+A key of `protocol` or of a variant is stored in the dataclass field of the same name, unless
+`STORED_AS` names another. Stored runs are checked against these limits, so a limit may widen but
+never narrow.
 """
 
 from collections.abc import Mapping

@@ -15,7 +15,7 @@ class Capabilities:
     keys: tuple[str, ...] = ()  # its keys in a study file, besides the one that names the kind
     devices: tuple[str, ...] = tuple(ARRAYS_ON)
     examples: tuple[str, ...] = ()  # example entry points, for error messages
-    shorthand: bool = False  # it is expanded into another kind before a run is stored
+    shorthand: bool = False  # it is rewritten as another kind before a run is stored
     peer: bool = False  # its source names a built-in baseline, so there is no file to copy
     program: bool = False  # its source is a command line
     compiled: bool = False  # it is built beforehand, and its params become macros
@@ -58,5 +58,5 @@ _TIMED_ELSEWHERE = Capabilities()
 
 
 def capabilities(kind: str) -> Capabilities:
-    """The kind's capabilities. An imported run's variants have an unknown kind, and so none."""
+    """The kind's capabilities. A variant that another tool timed has an unknown kind, and none."""
     return CAPABILITIES.get(kind, _TIMED_ELSEWHERE)

@@ -1,4 +1,4 @@
-"""What one case asks of a variant, whichever operator it comes from. Runs store these classes."""
+"""The tensors that a variant takes and must produce in one case. Runs store these classes."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -89,15 +89,16 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Foreign:
-    """What is known of a problem in another tool's format, beyond its tensors."""
+    """The extra settings of a problem in another tool's format, such as KernelBench's."""
 
     format: Literal["kernelbench", "definition", "task"]
-    constants: tuple[tuple[str, str], ...] = ()  # the study's `set`, as Python literals
+    # The file's constants that the study's `set` overrides: (name, Python literal) pairs.
+    constants: tuple[tuple[str, str], ...] = ()
     training: bool = True  # whether the reference and all variants run in training mode
     # Whether a module that is timed in eval mode is also checked in training mode, without dropout.
     trains_without_dropout: bool = False
     weights_bytes: int = 0  # the size of the weights, of which each module has its own copy
-    overwritten: tuple[int, ...] = ()  # inputs that the reference changes, so any variant may
+    overwritten: tuple[int, ...] = ()  # inputs that the reference overwrites; any variant may too
     notes: tuple[str, ...] = ()  # sentences on what the checks leave out
     workload: str = ""  # the workload's JSON, which is copied into FlashInfer-Bench traces
     repeat: int = 1  # 1 for a file's first workload with these axes, 2 for its second, and so on
@@ -141,9 +142,9 @@ class Problem:
 
     @property
     def shipped_name(self) -> str:
-        """The operator's name if it is shipped, or else "".
+        """The operator's name if it ships with kernelstudy, or else "".
 
-        Baselines look up their kernel by it.
+        Baselines look up their kernel by this name.
         """
         return "" if self.file else self.operator
 

@@ -19,9 +19,9 @@ class Identity:
     measuring_code: str  # a hash of kernelstudy's own code
     versions: dict[str, str]
     machine: Machine
-    environment: dict[str, str]  # what kernelstudy sets for each round
-    # Tells apart runs that are otherwise equal. In a study it hashes the output folder's random
-    # bytes, the secrets, and the files that the run may not store.
+    environment: dict[str, str]  # the environment variables that kernelstudy sets for each round
+    # Tells apart runs that are otherwise equal. For a study, it is a hash of the random bytes in
+    # the output folder's .mark file, the study's secrets, and the files that the run may not store.
     mark: str
 
 

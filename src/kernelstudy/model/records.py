@@ -12,7 +12,7 @@ from kernelstudy.model.problem import Shape
 from kernelstudy.model.study import Param
 
 CODE, OUTPUTS = "code", "outputs"  # the folders of generated code, and of whole outputs
-TIMED = "timed"  # used as a scenario's name for the calls and inputs that are timed
+TIMED = "timed"  # stands in for a scenario's name, for the timed calls and their inputs
 UNSEEN = "unseen"  # likewise, in older runs only: timed calls on new input values
 REARRANGED = "rearranged"  # likewise: an untimed call on the user's inputs, reordered
 BUILD = "build"  # a `Fault.cause`: the variant did not build, and the run went on
@@ -81,10 +81,11 @@ class Fault:
     signal: int = 0  # the signal that ended the process, in a crash
     output: str = ""  # all that a compiler said
     reproduction: str = ""  # lines of torch that reproduce the fault
-    # Set if a study's results are not the declared tensors: "dtype" if all their shapes are right.
+    # Set if the results do not match the declared tensors: "dtype" if all their shapes are right,
+    # and otherwise "shape".
     mismatch: Literal["", "dtype", "shape"] = ""
-    asked_bytes: int = 0  # the size of a refused allocation on a GPU, where torch gave it in GiB
-    in_worker: bool = False  # it was the worker that ran out of memory, not the variant's process
+    asked_bytes: int = 0  # the size of a failed GPU allocation, if torch's message gave it in GiB
+    in_worker: bool = False  # the shared worker process ran out of memory, not the variant's own
 
     def __str__(self) -> str:
         if self.cause == BUILD:
@@ -130,8 +131,8 @@ class Build:
     registers: dict[str, int] = field(default_factory=dict)  # per thread, by CUDA kernel
     local_bytes: dict[str, int] = field(default_factory=dict)  # stack and spills, per thread
     autotuned: dict[str, Param] = field(default_factory=dict)  # what triton.autotune chose
-    form: str = ""  # which way of writing a baseline this is, if it has several
-    others: tuple["Build", ...] = ()  # the other forms, until the pilot keeps the fastest
+    form: str = ""  # which implementation of a baseline this is, if it has several
+    others: tuple["Build", ...] = ()  # the other implementations, until the pilot picks the fastest
     forms_us: dict[str, float] = field(default_factory=dict)  # each form's time in the pilot
 
 
@@ -171,15 +172,15 @@ class Breakdown:
     time_us: float
     fresh_bytes: int  # host memory that the call touched for the first time
     faults_us: float  # the cost of page-faulting `fresh_bytes` on this machine
-    copies_us: float = 0.0  # in torch's copies on a CPU, also those within other operators
-    outside_us: float = 0.0  # outside all torch operators, within the shorter of the two calls
+    copies_us: float = 0.0  # time in torch's copies on a CPU, even within other operators
+    outside_us: float = 0.0  # time outside all torch operators, in the shorter of the two calls
     # torch's outermost operators, except views, the longest first. On CUDA this holds kernels
     # instead, and the pilot moves them to `Outcome.kernels`.
     operators: tuple[Kernel, ...] = ()
     host_us: float = 0.0  # on CUDA: the time until the call returned, without synchronizing
     waits: int = 0  # how often the host waited for the GPU, before its last launch
     waits_us: float = 0.0  # how long those waits left the GPU idle
-    allocating_us: float = 0.0  # how long calls such as cudaMalloc and cudaFree left it idle
+    allocating_us: float = 0.0  # how long calls such as cudaMalloc and cudaFree left the GPU idle
 
 
 @dataclass(frozen=True)
@@ -250,8 +251,8 @@ class Outcome:
     # In a pilot, on the timed inputs: the error's RMS over the exact RMS, for the worst result.
     rms_error: float | None = None
     lone_calls: int = 0  # in a pilot: the single calls checked for a rare wrong answer
-    stall_us: float = 0.0  # in a pilot: the mean time that `lone_calls` lost to rare slow calls
-    first_call_us: float = 0.0  # at `e2e`: the first call, including a baseline's compilation
+    stall_us: float = 0.0  # in a pilot: the time per call that those calls lost to rare slow ones
+    first_call_us: float = 0.0  # in end-to-end timing: the first call, with a baseline's compiling
     peak_bytes: int | None = None  # in a pilot: a call's peak memory, beyond its inputs
     kernels: list[Kernel] = field(default_factory=list)  # in a pilot on CUDA, the longest first
     own_share: float | None = None  # in a pilot: the share of its time in its own kernels
@@ -285,7 +286,7 @@ class Outcome:
 
 @dataclass
 class CaseRecord:
-    """What one case gave in one pilot or round."""
+    """The results of one case in one pilot or round."""
 
     case: str
     outcomes: list[Outcome]

@@ -1,4 +1,4 @@
-"""The versions of the rules that an audit applies again. A run stores them with its plan.
+"""The version of each rule that an audit applies again. A run stores them with its plan.
 
 A released rule never changes. A new version gets the next number, and `method/` keeps both.
 """
@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Rules:
-    """Each rule's version. The defaults are format 1's, and apply where a run stores none."""
+    """Each rule's version. A run that stores none gets these defaults, the first versions."""
 
-    generator: int = 1  # how seeded inputs are made: from 2, no float rounds out of its range
+    generator: int = 1  # how seeded inputs are made; from 2, rounding keeps floats within range
     schedule: int = 1  # the order of variants, the number of blocks, and the control
     stopping: int = 1
     interval: int = 1

@@ -13,8 +13,8 @@ from kernelstudy.model.rules import CURRENT, Rules
 Param: TypeAlias = bool | int | float | str
 # The name of the control: one variant, timed a second time to measure the noise.
 TWIN = "twin"
-# The check that passes one gradient tensor to several backward calls. An `inplace` variant may
-# overwrite that tensor, and so is allowed to fail.
+# The name of the check that passes the same gradient tensor to several backward calls. An `inplace`
+# variant may overwrite that tensor, and so is allowed to fail it.
 REUSED_GRAD = "reused-grad"
 ALONE = ""  # the denominator's name, for a variant that `bench` times by itself
 MAX_CASES = 10_000
@@ -175,7 +175,7 @@ class Protocol:
     selection_rounds: int = 4
     selection_blocks: int = 8
     fork: bool = True
-    keep_going: bool = False  # a variant that does not build fails alone
+    keep_going: bool = False  # if a variant does not build, the run goes on with the others
 
 
 @dataclass(frozen=True)
@@ -190,7 +190,8 @@ class Study:
     protocol: Protocol = Protocol()
     quick: bool = False  # the protocol is shortened, for a rough first result
     rules: Rules = CURRENT
-    # Unless it is "fixed", a case may stop before the protocol's rounds; see method/looks.py.
+    # Unless this is "fixed", a case may stop before it has had `protocol.rounds` rounds; see
+    # method/looks.py.
     stopping: Literal["fixed", "auto", "gate"] = "fixed"
     timed_by: str = ""  # the tool that timed an imported run, whose rounds are unpaired
     checked: bool = True  # `bench` can time without checking

@@ -36,7 +36,10 @@ def _norm(
     eps: float,
     *weights: Tensor | None,
 ) -> Tensor | None:
-    """None if the kernel cannot serve the call. `name` is that of torch's operator."""
+    """Run a norm's kernel, or return None if it cannot take the call.
+
+    `name` is the name of torch's operator, used to look up its autocast rule.
+    """
     if not (isinstance(shape, tuple | list) and shape and is_served(x) and eps >= 0):
         return None
     shape, dtype, eps = tuple(shape), x.dtype, float(eps)

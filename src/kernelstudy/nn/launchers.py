@@ -15,7 +15,7 @@ def _file(stem: str) -> ModuleType:
 
 
 def launcher(name: str) -> Callable[..., Any]:
-    """`name` is written file:function, as in rmsnorm:prepare_rmsnorm."""
+    """Load a function of kernels/triton/, named as file:function, as in rmsnorm:prepare_rmsnorm."""
     stem, _, function = name.partition(":")
     found: Callable[..., Any] = getattr(_file(stem), function)
     return found

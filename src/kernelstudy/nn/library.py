@@ -31,8 +31,8 @@ LAYERNORM = RowOperator(
     keywords=["eps"],
     strided_inputs=1,
 )
-# A softmax's width often grows with the sequence, so only its first width gets a kernel of its own.
-# The other operators' widths are fixed by a model's weights.
+# A softmax's width often grows with the sequence, so only the first width seen gets a kernel
+# compiled for exactly that width. The other operators' widths are fixed by a model's weights.
 SOFTMAX = RowOperator(
     "softmax(Tensor x, ScalarType? dtype=None) -> Tensor",
     "softmax:prepare_softmax",
@@ -105,7 +105,7 @@ def by_torch(output: Tensor, gradient: Tensor, *inputs: Tensor | None) -> list[T
 
 
 def aliases(ctx: Any) -> list[Any]:
-    """New views of the saved tensors, so that dx leaves out any path from x through w."""
+    """New views of the saved tensors, so that if w was computed from x, dx leaves out that path."""
     return [tensor if tensor is None else tensor.view_as(tensor) for tensor in ctx.saved_tensors]
 
 

@@ -37,7 +37,7 @@ def _allocate(
     return [x.new_empty(x.shape[:1], dtype=torch.float32), *gradients]
 
 
-# Each row's loss, and then those of dx, dw and db that are wanted.
+# Returns each row's loss, followed by whichever of dx, dw and db are `wanted`.
 _LINEAR_LOSSES = define(
     "linear_losses(Tensor x, Tensor w, Tensor? b, Tensor labels, Tensor? dloss, bool[] wanted, "
     "int ignore_index) -> Tensor[]",
@@ -69,8 +69,8 @@ class _LinearLoss(torch.autograd.Function):  # type: ignore[misc]
         reduction: str,
     ) -> Tensor:
         divisor = _divisor(labels, ignore_index, reduction)
-        # float16 must wait for the real dloss, whose loss scale keeps small gradients from
-        # underflow.
+        # In float16, leave the gradients to the backward pass: its dloss carries the loss scale,
+        # which keeps small gradients from underflowing.
         if any(wanted) and reduction != "none" and x.dtype != torch.float16:
             dloss = (1 / divisor.float()).expand(labels.shape)
             losses, *ctx.found = _LINEAR_LOSSES(x, w, b, labels, dloss, wanted, ignore_index)
@@ -103,7 +103,7 @@ def _gradients(ctx: Any, dloss: Tensor) -> list[Tensor]:
         return list(_LINEAR_LOSSES(x, w, b, labels, seeds, ctx.wanted, ctx.ignore_index)[1:])
     if not is_bare(dloss):
         return [(gradient * dloss).to(gradient.dtype) for gradient in found]
-    ctx.found = []  # the caller now owns them, so a second backward pass recomputes them
+    ctx.found = []  # the caller takes these gradients, so a second backward pass recomputes them
     with torch.cuda.device(dloss.get_device()):
         launcher("linear_cross_entropy:scale_in_place")(found, dloss)
     return found

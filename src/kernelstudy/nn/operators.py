@@ -1,8 +1,9 @@
 """An operator on rows, which launches its kernel directly or through torch's dispatcher.
 
 The dispatcher, and Triton's search for the compiled kernel, each take longer than a small kernel
-runs. So an eager call skips the dispatcher, and caches the search as a *plan*. A tracer, such as
-torch.compile, sees an operator of `torch.ops.kernelstudy` instead.
+runs. So an eager call skips the dispatcher, and reuses a *plan*: a cached function that allocates
+the outputs and launches the compiled kernel. A tracer, such as torch.compile, sees an operator of
+`torch.ops.kernelstudy` instead.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -41,7 +42,7 @@ def _describe(tensors: Sequence[Any], scalars: tuple[Any, ...] = ()) -> Hashable
             if type(x) not in PLAIN or not (address := x.data_ptr()):
                 return None  # autograd's zeros may have no memory
             key += (x.shape, x.stride(), x.dtype, x.device, x.requires_grad, address % 16)
-    except RuntimeError:  # it is sparse, nested, or one of a batch
+    except RuntimeError:  # it is sparse, nested, or batched by vmap
         return None
     return key
 
@@ -58,7 +59,10 @@ def _never(*_: object) -> bool:
 
 
 class _Kept(NamedTuple):
-    """A cached plan. `is_alike` is faster than `_describe`, but may reject a call that fits."""
+    """A cached plan. `is_alike` tests whether tensors fit it.
+
+    That test is faster than comparing keys from `_describe`, but may reject tensors that fit.
+    """
 
     is_alike: Callable[..., bool]
     scalars: tuple[Any, ...]
@@ -152,10 +156,10 @@ class RowOperator:
         return self.dispatched(*arguments) if result is None else result
 
     def repeat(self, tensors: tuple[Any, ...], *scalars: Any) -> Any:
-        """The result, if a plan for such arguments is cached; or else None.
+        """Run the cached plan for such arguments and return its result, or None if there is none.
 
-        It accepts any object as a tensor, so a caller can put off its own checks until this has
-        failed.
+        `tensors` may hold objects of any type, so a caller can try this first, and validate its
+        arguments only if it returns None.
         """
         if _is_compiling() or _is_watched():
             return None

@@ -136,7 +136,7 @@ def ragged_softmax(values: Tensor, offsets: Tensor) -> Tensor:
 
 
 def ragged_rmsnorm(values: Tensor, offsets: Tensor, eps: float = 1e-5) -> Tensor:
-    """Each row over the root of its mean square plus `eps`. Values outside every row give zeros."""
+    """x / sqrt(mean(x^2) + eps) for each row x. Values outside every row give zeros."""
     if not eps >= 0:
         raise ValueError(f"eps must be a number that is not negative, not {eps!r}")
     if (y := RMSNORM.repeat((values, offsets), eps)) is not None:

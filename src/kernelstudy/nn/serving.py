@@ -9,7 +9,7 @@ from torch import Tensor
 from kernelstudy.base.frameworks import torch_private
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
-OLDEST_GPU = (8, 0)  # the compute capability that Triton supports
+OLDEST_GPU = (8, 0)  # the lowest compute capability that Triton supports
 PLAIN = (Tensor, torch.nn.Parameter)
 _HAS_TRITON = importlib.util.find_spec("triton") is not None and torch.version.hip is None
 _INTERPRETED = _HAS_TRITON and os.environ.get("TRITON_INTERPRET") == "1"
@@ -47,7 +47,7 @@ def is_served(x: Tensor) -> bool:
 
 
 def is_beside(tensor: Tensor, x: Tensor) -> bool:
-    """Whether the kernels take `tensor` as a further input, if its shape and type are right."""
+    """Whether `tensor` is an ordinary strided tensor on the device of `x`, as the kernels need."""
     return bool(is_plain(tensor) and tensor.device == x.device)
 
 
@@ -56,7 +56,7 @@ def is_autocast(x: Tensor) -> bool:
 
 
 def keeps_type(name: str, x: Tensor) -> bool:
-    """Whether torch's operator `name` gives the type of `x`. Autocast runs some in float32."""
+    """Whether torch's operator `name` keeps the dtype of `x`. Autocast runs some in float32."""
     if not _is_any_autocast() or x.dtype == torch.float32:
         return True
     return not (is_autocast(x) and _WIDENED[name, "cuda" if x.is_cuda else "cpu"])

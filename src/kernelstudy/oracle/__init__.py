@@ -1,1 +1,1 @@
-"""The inputs of a problem, its exact results and their bounds, whichever source it came from."""
+"""The oracle: a problem's inputs, its exact results, and the error that each may have."""

@@ -23,7 +23,8 @@ from kernelstudy.oracle.exact import Oracle
 from kernelstudy.oracle.operator import Rows
 
 _FEW_ELEMENTS = 1 << 10
-# The widest useful bound, as a share of the result's RMS; bfloat16's is typically 0.05.
+# A median bound above this share of the result's RMS is too wide to catch a wrong kernel. A typical
+# share in bfloat16 is 0.05.
 _WIDE = 0.25
 _WIDE_RMS = 0.5  # a limit on the relative RMS error above this would pass 0.5 * exact
 # Two calls of a function that is not random can still add in different orders, as atomics do.
@@ -87,9 +88,9 @@ def blind_spots(oracle: Oracle) -> BlindSpots:
 
 
 def _blind_results(oracle: Oracle, first: Sequence[Expected]) -> dict[int, str]:
-    """Map the position of each result for which a wrong kernel would pass to the reason.
+    """For each result in which a wrong kernel would pass, map its position to the reason.
 
-    The first rows may be padding, so a result is listed only if this holds in every chunk of rows.
+    The first rows may be padding, so a result is listed only if that is so in every chunk of rows.
     """
     blind = {place: why for place, one in enumerate(first) if (why := _why_blind(one))}
     for index in islice(oracle.chunks(), 1, None):
@@ -115,9 +116,10 @@ def _why_blind(expected: Expected) -> str:
 
 
 def _deciding(expected: Expected) -> Expected:
-    """The few elements that decide whether one constant would pass everywhere, on the host.
+    """Copy to the host the few elements that decide whether one constant would pass everywhere.
 
-    From each piece, they are the highest lower limit, the lowest upper limit, a NaN and a number.
+    Each slice of the result gives four: the one with the highest lower limit, the one with the
+    lowest upper limit, a NaN, and a number.
     """
     if len(expected.exact) <= _FEW_ELEMENTS:
         return expected.on_the_host()
@@ -136,7 +138,7 @@ def _deciding(expected: Expected) -> Expected:
 
 
 def _is_random(oracle: Oracle, rows: Rows) -> bool:
-    """Whether two calls of the reference differ, which a measured bound would take for rounding."""
+    """Whether two calls of the reference differ. A measured bound would count that as rounding."""
     evaluate = oracle.operator.reference.evaluate
     return evaluate is not None and any(map(differ_at_random, evaluate(rows), evaluate(rows)))
 

@@ -1,12 +1,12 @@
-"""Keep measured bounds on disk, outside any run, under a hash of all that decides them.
+"""Keep measured bounds on disk, outside any run, keyed by a hash of what they depend on.
 
-The exact values are not kept. They are twice as large as the bounds, and take one run of the
-reference, where a bound takes dozens.
+The exact values are not kept. They are twice as large as the bounds, and cost only one run of the
+reference, whereas a bound costs dozens.
 
 A function can also change through what its file imports or reads. So an entry is used only if one
-of its two *witnesses* still holds: the checksum of the function's own results, or the frozen
-sources that it was measured from. The second is for a function whose results differ from call to
-call, as a GPU's atomic additions make them.
+of its two *witnesses* still holds: the checksum of the function's own results, or the run's frozen
+copy of the sources that it was measured from. The second is for a function whose results differ
+from call to call, as a GPU's atomic additions make them.
 """
 
 import os
@@ -28,7 +28,7 @@ from kernelstudy.model.arrays import device_of, moved_to
 from kernelstudy.model.dtypes import Array, on_the_host
 from kernelstudy.oracle.measured.spread import Measured
 
-MOST_BYTES = 4 << 30  # of all entries; the one that was used longest ago goes first
+MOST_BYTES = 4 << 30  # above this total, the least recently used entries are deleted
 _LARGEST_SHARE = 1 / 4  # the share of MOST_BYTES that one entry may take
 # An entry is kept only if measuring took over 0.2 s, and longer than reading it at 200 MB/s would.
 _LEAST_S, _READ_BYTES_PER_S = 0.2, 200e6
@@ -41,17 +41,17 @@ def folder() -> Path:
 
 
 _held: dict[str, list[Measured]] | None = None  # the in-memory cache, if it is in use
-_frozen: tuple[str, ...] = ()  # names the frozen sources that this process runs, if it does
+_frozen: tuple[str, ...] = ()  # a hash that identifies this process's frozen sources, if it has any
 
 
 def hold_in_memory() -> None:
-    """Cache in memory from now on, in a process whose sources and inputs no other process has."""
+    """Cache in memory, not on disk. For a process whose sources and inputs no other one shares."""
     global _held
     _held = {}
 
 
 def runs_from(sources: Path) -> None:
-    """Say that this process runs the frozen copy in `sources`, as every worker of one run does."""
+    """Record that this process runs the frozen copy in `sources`, as all workers of a run do."""
     global _frozen
     with suppress(FileNotFoundError):  # a study of shipped operators and baselines has no sources
         _frozen = (document_hash([str(sources), sources.stat().st_ctime_ns]),)
@@ -83,13 +83,13 @@ def cached(
 
 
 def _hold(held: dict[str, list[Measured]], key: str, found: list[Measured]) -> None:
-    """When memory is full, keep the old entries. They are used in a cycle, so LRU never hits."""
+    """Add an entry if it fits. None is evicted: they are used in a cycle, so LRU would not hit."""
     if sum(map(_size_bytes, (found, *held.values()))) <= _HELD_SHARE * usable_memory_bytes():
         held[key] = [replace(x, exact=np.empty(0), bound=_parked(x.bound)) for x in found]
 
 
 def _parked(bound: Any) -> Any:
-    """A bound in the host's memory. One from a GPU goes to pinned memory, which is fast to read."""
+    """Move a bound to the host. One from a GPU goes to pinned memory, which is quick to upload."""
     if device_of(bound).startswith("cuda"):
         return bound.to("cpu", non_blocking=True)  # torch pins the result of such a copy
     return on_the_host(bound)

@@ -1,12 +1,12 @@
-"""Check a GPU's float64 reference against the CPU, since a GPU's has been known to be wrong."""
+"""Check a GPU's float64 reference results against the CPU's, since a GPU's can be wrong."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 from kernelstudy.model.arrays import is_near, size_of
 from kernelstudy.model.dtypes import Array, dtype_of, is_float, on_the_host
 
-_FEW_ELEMENTS = 1 << 18  # the size to which a large argument is cut
-_SAME = 1e-6  # the largest difference, relative to the result's norm; far above float64's error
+_FEW_ELEMENTS = 1 << 18  # a larger argument is cut down to about this many elements
+_SAME = 1e-6  # results agree within this share of their norm, which is far above float64's error
 
 
 def is_confirmed(
@@ -32,7 +32,8 @@ def _leading_parts(arguments: Sequence[Array]) -> Iterator[list[Array]]:
     """Yield cut-down arguments to try, the smallest first.
 
     The largest argument is cut along its leading axes, and then along ever fewer of them. Each cut
-    is tried on all arguments that share those axes' lengths, on those of its rank, and on it alone.
+    is tried on three sets of arguments: all that have the same lengths on those axes, those of them
+    that also have the same rank, and the largest alone.
     """
     place = max(range(len(arguments)), key=lambda at: size_of(arguments[at]))
     largest, cuts, size = arguments[place], list[slice](), size_of(arguments[place])

@@ -35,7 +35,7 @@ class Oracle:
 
     @cached_property
     def device(self) -> str:
-        """Where the reference runs, as `device_of` names it."""
+        """The torch device on which the reference runs, or "" if it runs in NumPy."""
         return device_of(self.read(0, range(0))) if self.operator.reference.takes_tensors else ""
 
     @cached_property
@@ -51,7 +51,7 @@ class Oracle:
         return widened(values) if self.operator.reference.is_derived else values
 
     def rows(self, index: range, read: Read | None = None) -> Rows:
-        """The inputs of some rows; `read` gives other values for those that split by rows."""
+        """The inputs of the rows `index`. If `read` is given, the unshared inputs come from it."""
         problem, read, inputs = self.problem, read or self.read, []
         for place, operand in enumerate(problem.inputs):
             if operand.shared:
@@ -75,7 +75,8 @@ class Oracle:
     def is_contradicted_by_the_host(self) -> bool:
         """Whether the CPU's float64 reference disagrees with the GPU's on the first row.
 
-        An operator with a measured bound may have one huge row, so only a leading part is compared.
+        Only shipped operators (`is_derived`) are compared on the whole row. Any other may have one
+        huge row, so only a leading part of it is compared.
         """
         if not self.device or not (exact := self.operator.reference.exact):
             return False
@@ -117,7 +118,8 @@ class Oracle:
     ) -> list[Finding]:
         """Judge each candidate's whole flat results, computing the reference once for all.
 
-        `limits` has a host array of [2, size] for each result, which gets its low and high limits.
+        `limits`, if given, has a host array of [2, size] for each result. It is filled with the
+        lowest and the highest value that passes for each element.
         """
 
         def measured(found: Finding, expected: list[Expected], results: list[Array]) -> Finding:
@@ -225,7 +227,7 @@ def _beside(like: Array, one: Expected) -> Expected:
 
 
 def _added(sums: _Sums, parts: _Sums) -> _Sums:
-    """The errors of different rows are independent, so their bounds add as squares."""
+    """Add `parts` to `sums`. Rows' errors are independent, so their bounds add as squares."""
     return parts | {
         place: (exact + parts[place][0], namespace(bound).hypot(bound, parts[place][1]))
         for place, (exact, bound) in sums.items()

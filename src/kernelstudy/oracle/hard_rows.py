@@ -1,6 +1,7 @@
-"""Write edge-case values, a `HardClass`, into the rows that reach each code path of a kernel.
+"""Write an edge case's values into the rows that reach each code path of a kernel.
 
-A class has one or more *patterns*: kinds of row, such as a spike in the first or the last column.
+An edge case, or *class* (`HardClass`), has one or more *patterns*: kinds of row, such as a spike in
+the first or the last column. A *window* is a range of rows that gets these *hard* values.
 """
 
 from collections.abc import Iterator, Sequence
@@ -48,7 +49,8 @@ def hard_rows(oracle: Oracle, hard: HardClass) -> Iterator[Rows]:
             try:
                 yield _edited(oracle, hard, rows, patterns)
             except LeftOut:
-                if not hard.everywhere:  # such a class may still apply to later rows
+                # A class that edits every row may still apply to later ones.
+                if not hard.everywhere:
                     break
             del rows, inputs  # free them before the next call's are made
 

@@ -1,4 +1,4 @@
-"""The values of a problem's inputs, from the source that each one names."""
+"""Make a problem's inputs: from a seed, a file, the operator's own code, or the caller."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -32,8 +32,9 @@ class Inputs:
     problem: Problem
     sources: Path = Path()
     operator: Operator | None = None
-    device: str = ""  # where the values are made, and so checked; as `device_of` names it
-    rule: int = CURRENT.generator  # the generator's version; an audit gives the run's own
+    device: str = ""  # the torch device on which values are made and checked; "" for NumPy
+    # The generator's version; an audit passes the one that the run used.
+    rule: int = CURRENT.generator
     _generated: dict[object, dict[int, Array]] = field(default_factory=dict, init=False)
     _pools: dict[int, Array] = field(default_factory=dict, init=False)
 
@@ -72,7 +73,10 @@ class Inputs:
 
     @property
     def have_structure(self) -> bool:
-        """Whether rows from two keys cannot be mixed, as when the operator makes sorted values."""
+        """Whether the operator makes an input, so that rows from two keys' sets cannot be mixed.
+
+        Such an input may have structure across its rows, as sorted values do.
+        """
         return any(self.problem.inputs[index].source.kind == "operator" for index in self.drawn)
 
     @property
@@ -119,7 +123,10 @@ class Inputs:
         return self._pools[index]
 
     def rearranged(self, key: object, places: Iterable[int], turn: int) -> Read:
-        """As `reader`, but the given inputs at `places` are in another order. Never timed."""
+        """Like `reader`, but the given inputs at `places` are in another order, which `turn` picks.
+
+        These values are never timed.
+        """
         inputs, read = self.problem.inputs, self.reader(key)
         moved = {at: rearranged(self.given[at], inputs[at].shape, turn) for at in places}
         return lambda at, span: moved[at][span.start : span.stop] if at in moved else read(at, span)
@@ -135,8 +142,9 @@ class Inputs:
                 del self._generated[next(iter(self._generated))]
             plain = partial(seeded_input, self.problem, key)
             made = self.operator.generate(self.problem, plain, seeded.draw(1 << 63, key))
-            # Rounds cycle through three sets. If the GPU cannot keep those, each stays where it
-            # was made, since an upload is far quicker than generating on the host again.
+            # Rounds cycle through three sets. If they would not all fit in _KEPT_GPU_BYTES, leave
+            # each set on the device that made it, since an upload is far quicker than generating on
+            # the host again.
             stays = 2 * set_bytes > _KEPT_GPU_BYTES
             self._generated[key] = {
                 at: self._placed(at, values, device_of(values) if stays else self.device)

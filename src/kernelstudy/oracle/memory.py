@@ -1,6 +1,7 @@
 """How much memory a case takes, and how many of its rows the oracle takes at once.
 
-A `device` has torch's name, such as "cuda:0". The host is "cpu" or "".
+The *oracle* computes a case's exact results and their error bounds, a *chunk* of rows at a time. A
+`device` has torch's name, such as "cuda:0". The host is "cpu" or "".
 """
 
 from collections.abc import Callable
@@ -31,7 +32,7 @@ def most_rows(problem: Problem, device: str) -> int:
 
 
 def is_quick_on_the_host(problem: Problem) -> bool:
-    """Whether one call of the reference costs less on the host than starting a GPU would."""
+    """Whether one call of the reference on the host takes less time than starting a GPU."""
     return all(x.size <= _LARGEST_HOST_CHUNK for x in (*problem.inputs, *problem.outputs))
 
 

@@ -19,7 +19,8 @@ from kernelstudy.oracle.memory import shortage
 from kernelstudy.oracle.passes import differentiated
 from kernelstudy.oracle.tensors import Tensor, input_operands, output_operands
 
-# Takes (torch or mlx.core, shape, dtype), and returns the operator as that library computes it.
+# A function that takes (torch or mlx.core, shape, dtype), and returns the operator written in that
+# library.
 Form: TypeAlias = Callable[[Any, Shape, str], Callable[..., Any]]
 Bounded: TypeAlias = tuple[Array, Array]  # exact values, and how far each may be off
 Seeded: TypeAlias = Callable[[int], Array]  # an input's position -> all its seeded random values
@@ -29,8 +30,8 @@ Seeded: TypeAlias = Callable[[int], Array]  # an input's position -> all its see
 class Rows:
     """The inputs of some consecutive rows of a problem, in NumPy or in torch.
 
-    For a derived bound, floats are in float64 and a split input is [rows, width]. Otherwise they
-    have the dtypes and shapes that a variant would get for this many rows.
+    For a derived bound, floats are in float64, and an input that splits by rows is [rows, width].
+    Otherwise they have the dtypes and shapes that a variant would get for this many rows.
     """
 
     problem: Problem
@@ -82,7 +83,7 @@ class HardWeights:
     """Edge-case weights for a problem's module, and a reference that uses those weights."""
 
     hardening: Hardening
-    factors: Mapping[str, float]  # by name: the factor on each changed tensor's sum
+    factors: Mapping[str, float]  # by each changed tensor's name: its new sum over its old one
     reference: "Reference"
 
 
@@ -104,7 +105,8 @@ class Reference:
     exact: Callable[[Rows], Sequence[Array]] | None = None
     # One call of the reference. It is made twice, to find out whether the reference is random.
     evaluate: Callable[[Rows], Sequence[Array]] | None = None
-    # Judges whole results in place of any bound, given their rows and their exact values.
+    # If set, this replaces the bounds. It takes (rows, results, exact values), and says whether the
+    # results pass.
     accept: Callable[[Rows, Sequence[Array], Sequence[Array]], bool] | None = None
     # The scores from which a top-k, sort or argmax in the reference picks, on the device of the
     # exact values. method/ties.py uses them to accept any index at a tie.
@@ -120,14 +122,14 @@ class Reference:
 
 @dataclass(frozen=True)
 class OwnCases:
-    """The sizes and dtype that another benchmark's problem fixes, in place of a study's choice."""
+    """The sizes and dtype of a problem from another benchmark, which sets them itself."""
 
     shapes: Callable[[], list[Shape]]  # its sizes, for a study without `shapes`
     axes: tuple[str, ...] = ()  # the names of the sizes that a study may choose
     dtype: str = ""  # empty if the study may choose
     has_workloads: bool = False  # it has workloads and solutions in FlashInfer-Bench's JSON
-    # Runs the reference on some inputs, and adds to the problem what that shows, such as which
-    # inputs it overwrites.
+    # Runs the reference on the given inputs, and returns the problem with what that run showed,
+    # such as which inputs the reference overwrites.
     tried: Callable[[Problem, Sequence[Array]], Problem] | None = None
 
 
@@ -136,7 +138,8 @@ class Operator:
     """An operator's inputs, reference and edge cases, in one form for every source of problems."""
 
     name: str
-    inputs: Callable[..., Mapping[str, Any]]  # from the dims: tensors and scalars, in call order
+    # Takes the dims; gives tensors and scalars in call order.
+    inputs: Callable[..., Mapping[str, Any]]
     reference: Reference
     # Takes a problem without outputs, and gives their shapes or `Tensor`s, in a list or by name.
     outputs: Callable[[Problem], Mapping[str, Any] | Sequence[Any]] = like_the_first_input
@@ -147,9 +150,11 @@ class Operator:
     # Sizes
     rows: Callable[[Problem], int] = lambda problem: 1
     shared: tuple[str, ...] = ()  # the inputs that every row reads
-    # The shape that is really used; raises ValueError, with the rule, for an impossible one.
+    # Maps a requested shape to the one to use. If none is possible, it raises a ValueError that
+    # states the rule.
     fit: Callable[[Shape], Shape] = lambda shape: shape
-    # Takes (shape, rows), and gives a shape with that many rows and the same partial last blocks.
+    # Takes (shape, rows), and gives a shape with that many rows, whose axes leave the same
+    # remainders when a kernel splits them into blocks.
     resize: Callable[[Shape, int], Shape] | None = None
     # Fills in any other fields of a new problem, such as its flops or its unread elements.
     refine: Callable[[Problem], Problem] = lambda problem: problem
@@ -210,7 +215,7 @@ class Operator:
             return False
 
     def require_room(self, problem: Problem, variants: int = 1) -> None:
-        """Raises ValueError, with the remedy, where a case cannot fit in memory."""
+        """Raise ValueError, with advice on what to change, if the case cannot fit in memory."""
         device = problem.device if self.reference.takes_tensors else ""
         if lack := shortage(problem, self.reference.is_derived, device, variants):
             raise ValueError(f"{lack}. {self.how_to_shrink}")

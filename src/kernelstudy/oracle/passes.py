@@ -8,9 +8,10 @@ from kernelstudy.oracle.measured.rounding import level
 
 
 def differentiated(forward: Problem, pass_: Pass, wanted: Collection[str]) -> Problem:
-    """State the backward problem. `wanted` names the inputs that get gradients.
+    """Build the backward problem. `wanted` names the inputs that get gradients.
 
-    Each float result of the forward pass adds an input: its gradient, with seeded values.
+    Each float result of the forward pass adds an input: that result's gradient, with seeded random
+    values.
     """
     seeds = tuple(
         Operand(_unused(f"grad_{x.name}", forward.inputs), x.shape, x.dtype, gradient_of=place)

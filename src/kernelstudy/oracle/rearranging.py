@@ -37,17 +37,18 @@ def movable(given: Mapping[int, Array], others_change: bool) -> list[int]:
 
 
 def in_groups(places: Sequence[int]) -> list[Sequence[int]]:
-    """The inputs that are rearranged together: each alone, or in 16 groups if there are more.
+    """Split the inputs into at most 16 groups, each of which is rearranged in one call.
 
-    Each turn copies and compares every tensor, and an optimizer's step may have a thousand.
+    Each call copies and compares every tensor, and an optimizer's step may have a thousand.
     """
     return [places[first::_MOST_GROUPS] for first in range(min(len(places), _MOST_GROUPS))]
 
 
 def rearranged(flat: Array, shape: Shape, turn: int) -> Array:
-    """Rotate the rows if `turn` is even. If it is odd, repeat half of them, to change the sum too.
+    """Rearrange an input's rows. `turn` numbers the attempt, and seeds the shift.
 
-    Sorted values are never rotated, so they stay sorted.
+    An even `turn` rotates the rows. An odd one takes half of the rows twice each, which changes
+    their sum too. Sorted values always get the second form, so that they stay sorted.
     """
     count = shape[0] if shape and shape[0] > _FEW_ROWS else len(flat)
     shift = 1 + draw(count // 2, "rearranged", turn)
@@ -63,7 +64,7 @@ def _numbers(flat: Array, overlap: int = 0) -> Iterator[Array]:
 
 
 def _ends(flat: Array) -> tuple[float, float]:
-    """The least and the largest value, or NaN."""
+    """The least and the largest value. Both are NaN if any value is."""
     ends = np.array([(float(part.min()), float(part.max())) for part in _numbers(flat)])
     return ends.min(), ends.max()
 

@@ -13,7 +13,7 @@ from kernelstudy.model.problem import Operand, Scalar, Shape, Source
 
 @dataclass(frozen=True)
 class Tensor:
-    """An input or an output of an operator. It raises ValueError where it is declared wrongly."""
+    """An input or an output of an operator. Invalid fields raise ValueError."""
 
     shape: int | Sequence[int]
     dtype: str | None = None  # by default, the case's

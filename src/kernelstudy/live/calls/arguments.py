@@ -138,7 +138,7 @@ class Arguments:
 
 
 def home_among(passed: Passed, held: Sequence[Any]) -> Home:
-    """The library and device of the tensor arguments, or else of the tensors in `held`."""
+    """The library and device of the tensor arguments, or else of the callables' own, `held`."""
     homes = {at: home_of(leaf) for at, leaf in enumerate(passed.leaves) if library_of(leaf)}
     if not homes:
         torch = sys.modules.get("torch")

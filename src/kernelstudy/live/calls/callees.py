@@ -29,7 +29,7 @@ class Callee:
     name: str  # empty for the reference
     source: Callable[..., Any]  # as the caller gave it
     function: Callable[..., Any]  # `source`, plus any backward pass and any wait for its results
-    # The tensors, modules and optimizers that it can reach, as through a closure.
+    # The tensors, modules and optimizers that it can reach, for example through a closure.
     holdings: Holdings
     error: Exception | None = None  # what it raised in `try_out`
     returned: Mapping[nestings.Path, tuple[str, Shape]] = field(default_factory=dict)
@@ -45,7 +45,7 @@ class Callee:
 
     @property
     def spends_arguments(self) -> bool:
-        """Whether each call needs its arguments put together again."""
+        """Whether a call alters its arguments' containers or shapes, so they must be rebuilt."""
         return self.takes_apart or bool(self.reshapes)
 
     @property

@@ -23,7 +23,10 @@ from kernelstudy.variants.failures import Misbehaviour
 
 @dataclass(frozen=True, eq=False)
 class Output:
-    """One tensor to check, and where to find it after a call of one callable."""
+    """One tensor to check, and where to find it after a call of one callable.
+
+    A *held* tensor is one that the callable reaches by itself, such as a module's weight.
+    """
 
     name: str
     place: Literal["returned", "argument's gradient", "gradient", "written"]
@@ -154,7 +157,7 @@ def _counterparts(
 
 
 def _returned_alike(wanted: Sequence[Output], own: Sequence[Output]) -> dict[Any, Output]:
-    """Match returned tensors by key if both use names or the same keys, and otherwise in order."""
+    """Match returned tensors by key if both sides have named or equal keys, and else in order."""
     own = [x for x in own if x.place == "returned"]
 
     def has_keys(outputs: Sequence[Output]) -> bool:

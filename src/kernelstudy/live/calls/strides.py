@@ -27,7 +27,7 @@ def stored_form(tensor: Any, library: str) -> Stored:
 
 
 def layout_of(tensor: Any) -> object:
-    """The shape and strides, which a call such as `t_()` changes. None where there are none."""
+    """The shape and strides, which a call such as `t_()` changes. None if it has no strides."""
     if library_of(tensor) == "numpy":
         return tensor.shape, tensor.strides
     return (tensor.shape, tensor.stride()) if is_dense_torch(tensor) else None
@@ -78,7 +78,8 @@ def _of_torch(tensor: Any) -> Stored:
 def _leaf(tensor: Any) -> Any:
     """A new leaf on the same memory, which requires a gradient.
 
-    Autocast caches its cast of such a leaf, and would miss new values. It caches no view.
+    Autocast caches its cast of such a leaf, and would not notice new values. It does not cache the
+    cast of a view, so under autocast the leaf is a view.
     """
     leaf = tensor.detach()
     if sys.modules["torch"].is_autocast_enabled(leaf.device.type):

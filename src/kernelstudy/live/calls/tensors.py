@@ -17,7 +17,7 @@ def library_of(value: object) -> str:
 
 
 def is_tensor_or_tuple(value: object) -> bool:
-    """Whether it is a tensor, or a tuple with one in it. Such a tuple is replaced, not edited."""
+    """Whether it is a tensor, or a tuple with one in it. A call can only replace such a tuple."""
     if isinstance(value, tuple):
         return any(map(is_tensor_or_tuple, tuple.__iter__(value)))
     return bool(library_of(value))

@@ -1,1 +1,1 @@
-"""What the variants are checked against, and how far from it they may be."""
+"""What the variants' results are checked against, and how far off they may be."""

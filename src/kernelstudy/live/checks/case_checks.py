@@ -1,4 +1,7 @@
-"""Work out what is checked in one case of `bench`, and against what."""
+"""Work out what is checked in one case of `bench`, and against what.
+
+Variants are checked against the *trusted callable*: the reference, or else the last variant.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -107,7 +110,7 @@ def checks_of(
 def _is_unrepeatable(trusted: TrustedCallable, own: Sequence[Array]) -> bool:
     """Whether two calls from the same state differ by more than rounding.
 
-    A gradient that should be zero is pure rounding error. So gradients and stepped weights count
+    A gradient that should be zero is pure rounding error. So gradients and updated weights count
     only if there is no other result, and then only if all of them differ.
     """
     incidental = {at for at, output in enumerate(trusted.outputs) if output.is_incidental}
@@ -138,8 +141,8 @@ def _agreed_dtypes(
 ) -> list[str]:
     """The dtype that each result must have. By default it is the trusted callable's.
 
-    A reference may return wider floats. If all variants agree on float32 or on an input's dtype,
-    that one is used instead.
+    A reference may return wider floats. So if all variants return the same dtype, and it is float32
+    or the dtype of an input or a weight, that one is used instead.
     """
     dtypes = list(map(dtype_of, own))
     given = {*map(dtype_of, trusted.arguments.values), *map(dtype_of, trusted.held_floats)}

@@ -19,7 +19,8 @@ from kernelstudy.oracle.rearranging import in_groups, movable, rearranged
 def emptied(trusted: Callee, arguments: Arguments, state: State) -> Arguments:
     """Add such buffers to `trusted.overwrites`, and zero the elements that a call fills in them.
 
-    A buffer shows itself by changing once some argument's rows are rearranged.
+    To find them, call the trusted callable (the reference, or else the last variant) with some
+    argument's rows rearranged, and see which arguments it then changes.
     """
     values, places = list(arguments.values), range(len(arguments.values))
     left_by = TrustedCallable(replace(trusted, overwrites=places), (), arguments, state, {}).run

@@ -1,4 +1,7 @@
-"""Faults that a variant's values do not show: a wrong dtype, or changed or cached parameters."""
+"""Faults that a variant's values do not show: a wrong dtype, or changed or cached parameters.
+
+Variants are checked against the *trusted callable*: the reference, or else the last variant.
+"""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -30,7 +33,7 @@ def other_dtype(variant: Callee, outputs: Sequence[Output], dtypes: Sequence[str
 
 
 def changed_parameter(variant: Callee, trusted: TrustedCallable) -> Fault | None:
-    """Fail a variant that changes a parameter, unless what it is checked against does so too."""
+    """Fail a variant that changes a parameter, unless the trusted callable changes one too."""
     if _stepped(trusted.callee, trusted) or not (stepped := _stepped(variant, trusted)):
         return None
     return Fault("input", f"changed the parameter {stepped[0]}")
@@ -70,8 +73,8 @@ def _ignores_its_matrices(callee: Callee, trusted: TrustedCallable) -> bool:
 def _is_invariant(trusted: TrustedCallable) -> bool:
     """Whether the right answer stays the same when the trusted callable's matrices are scaled.
 
-    It does behind a gain of zero, and where two factors cancel, as they may before an argmax.
-    The trusted callable may be a closure, so it gets scaled copies, and nothing is written.
+    That happens if a later gain is zero, or if two scale factors cancel, as they may before an
+    argmax. The trusted callable may be a closure, so it gets scaled copies, and nothing is written.
     """
     held = (x.tensor for x in trusted.callee.holdings.tensors.values() if x.role == "parameter")
     matrices = [x for x in held if is_dense_torch(x) and x.ndim > 1 and is_float(dtype_of(x))]

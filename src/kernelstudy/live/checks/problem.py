@@ -32,7 +32,7 @@ def problem_of(
     tolerance: Tolerance | None,
     is_random: bool = False,
 ) -> Problem:
-    """State one case as a `Problem`.
+    """Build the `Problem` of one case.
 
     A random function is not checked with other strides, since they decide which random number each
     element gets. Any argument after the first may be a weight, so a variant may cache a packed copy

@@ -26,7 +26,7 @@ class Room:
         self._gpu_bytes = cuda.memory().usable_bytes if self._device.startswith("cuda") else 0
 
     def require(self, results: Iterable[tuple[str, Shape]] = ()) -> None:
-        """Raise if the case cannot fit. `results` has their dtypes and shapes, once known."""
+        """Raise if the case cannot fit. `results` has each result's dtype and shape, if known."""
         outputs = tuple(Operand("", shape, dtype) for dtype, shape in results) or (NOTHING,)
         problem = Problem(OPERATOR, (), "", self._inputs, outputs, device=self._device)
         if lack := shortage(problem, False, self._device, self._variants, self._free_bytes):

@@ -1,4 +1,8 @@
-"""The scores that the indices in a result of `bench` point at, so that any tied one may pass."""
+"""Find the scores behind each top-k, sort or argmax in `bench`, so that any tied index passes.
+
+A *selection* is one such operation, with its scores. `trusted` is the callable that variants are
+checked against.
+"""
 
 import math
 from collections.abc import Iterable
@@ -18,7 +22,7 @@ from kernelstudy.oracle.operator import Rows
 
 
 def selections_of(trusted: TrustedCallable, bounds: Bounds, rows: Rows) -> Iterable[Selection]:
-    """Those that a torch callable is seen to make, and then the guesses that fit any callable."""
+    """The selections traced in a torch callable, and then guesses: each input, along each axis."""
     traced = []
     if trusted.arguments.library == "torch":
         with suppress(Exception):  # it may refuse rearranged values, or memory may run out
@@ -36,8 +40,9 @@ def _traced(trusted: TrustedCallable, bounds: Bounds, call: Call) -> list[Select
 
     if bounds.is_from_float64:
         return selections(function, call, trusted.arguments.device)
-    # Without float64, no score's error can be measured. So this only frees the order of a top-k,
-    # and an index may differ only where it is tied, or where the nudged runs changed it.
+    # Without float64, no score's error can be measured. So keep only the top-ks with sorted=False,
+    # whose picks may then come in any order. An index may differ from the trusted callable's only
+    # where its score is tied, or where it changed when the inputs were randomly perturbed.
     found = selections(function, call, trusted.arguments.device, of_torch.evaluate)
     unordered = (x for x in found if not x.is_ordered)
     return [replace(x, slack=x.slack and partial(_unbounded, x.scores)) for x in unordered]

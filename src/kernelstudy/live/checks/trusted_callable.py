@@ -21,7 +21,7 @@ class TrustedCallable:
     outputs: Sequence[Output]
     arguments: Arguments
     state: State
-    settings: settings.Settings  # the caller's threads, TF32 flags and so on, for its calls
+    settings: settings.Settings  # process-wide settings, such as grad mode, for its calls
 
     @property
     def mutated(self) -> Sequence[int]:
@@ -45,7 +45,7 @@ class TrustedCallable:
         with settings.applied(self.settings), within(), _fresh_casts():
             returned = given.to(self.callee.function)
             found = outputs.read(self.outputs, returned, given, self.arguments)
-            # If it writes to held tensors, copy the outputs: a later call would overwrite them.
+            # If it writes to its own tensors, copy the outputs before a later call overwrites them.
             is_held = any(aspect == "values" for aspect, _ in self.callee.changes)
             return [self._own_copy(x) for x in found] if is_held else found
 

@@ -31,8 +31,9 @@ from kernelstudy.store.run import Run
 from kernelstudy.variants.versions import measuring_code_hash
 
 _SAMPLE_MS = 0.5
-# The least difference that counts is 10% if the variants' weights cannot be moved to new addresses
-# in each round. Equal weights at different addresses have differed by up to 6% in time.
+# The margin, or least difference in time that counts, is 10% if the variants' weights cannot be
+# moved to new addresses in each round. Equal weights at different addresses have differed by up to
+# 6% in time.
 _UNMOVED_MARGIN = 0.1
 # Cached, since later edits on disk do not change the code that is running.
 _code_hash = cache(measuring_code_hash)
@@ -90,7 +91,7 @@ def run_of(timed: Sequence[Timed], sources: Mapping[str, bytes]) -> Run:
 def sources_of(
     variants: Mapping[str, Callable[..., Any]], trusted: Callable[..., Any]
 ) -> dict[str, bytes]:
-    """Each callable's source text, by file name. It is only for reading: it omits its callees."""
+    """Each callable's source, by file name. It is only for reading, as it omits what it calls."""
     functions = {_file(name): function for name, function in variants.items()}
     functions[REFERENCE_FILE] = trusted
     return {

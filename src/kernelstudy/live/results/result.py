@@ -40,14 +40,14 @@ class BenchResult:
         return bench_output.html(self._shown)
 
     def differences(self) -> str:
-        """Tables of each variant's operators, kernels and memory use, which support `why`."""
+        """Tables of each variant's operators, kernels and memory: the evidence behind `why`."""
         tables = differences(self._results, with_rates=False)  # the bytes of weights are unknown
         if not tables:
             return "No operator or kernel was seen. On CUDA, call bench with profile=True."
         return "\n\n".join("\n".join([found.title, *table_lines(found)]) for found in tables)
 
     def assert_faster(self) -> None:
-        """Raise AssertionError unless the first variant is right, and faster than each other."""
+        """Raise AssertionError unless the first variant is right, and faster than all others."""
         __tracebackhide__ = True
         self._assert("faster than", lambda row: row.verdict == "faster")
 

@@ -1,1 +1,1 @@
-"""Run the engine's checks and timing in the caller's process, and leave that as it was."""
+"""Run the engine's checks and timing in the caller's process, and leave the process unchanged."""

@@ -35,7 +35,7 @@ class CallersThreads(Threads):
         return True
 
     def pin(self, core: int | None) -> None:
-        """Pin nothing: a thread pool that started meanwhile would stay pinned for good."""
+        """Pin nothing: a thread pool started from a pinned thread would stay pinned for good."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,10 @@ class Caller:
 
 @contextmanager
 def _collected() -> Iterator[None]:
-    """Collect our garbage on exit, or freeing it later would change how the caller's malloc acts.
+    """Collect `bench`'s garbage on exit, since freeing it later would alter the caller's malloc.
 
-    glibc raises its mmap threshold when a large block is freed. The caller's objects are frozen
-    meanwhile, since scanning torch's takes tenths of a second.
+    glibc raises its mmap threshold when a large block is freed. The caller's objects are kept out
+    of the collection with `gc.freeze`, since scanning torch's objects takes tenths of a second.
     """
     # If the caller has frozen objects of its own, our `unfreeze` would undo that, so freeze
     # nothing.
@@ -68,7 +68,7 @@ def _collected() -> Iterator[None]:
 
 @contextmanager
 def left_as_found(device: str) -> Iterator[Caller]:
-    """Restore the caller's settings afterwards. `device` is the arguments', such as "cuda:1"."""
+    """Restore the caller's settings on exit. `device` holds the arguments, and may be "cuda:1"."""
     caller = Caller(CallersThreads(), settings.current())
     with ExitStack() as stack:
         stack.enter_context(settings.applied(caller.settings))

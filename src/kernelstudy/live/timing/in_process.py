@@ -1,4 +1,4 @@
-"""Take the engine's steps for one case in this process, and keep their records."""
+"""Run the engine's checks and rounds for one case in this process, and keep their records."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -43,7 +43,7 @@ class Timed:
 
 @dataclass
 class InProcess:
-    """The engine's `Host` for `bench`. There is no worker, so a crash ends the caller too."""
+    """Runs the engine's requests for `bench`. With no worker process, a crash ends the caller."""
 
     study: Study
     prepared: Prepared
@@ -92,8 +92,8 @@ class InProcess:
             self._add_what_was_known(record)
         against = self.prepared.checks.against
         for outcome in record.outcomes:
-            # Report no first call: the real one, with any compiling, was made earlier and not
-            # timed.
+            # Report no time for the first call: the real first call, with any compiling, was made
+            # earlier and not timed.
             outcome.first_call_us = 0
             if (fault := outcome.fault) and fault.cause == "wrong":
                 if fault.input_class == REARRANGED:

@@ -91,5 +91,5 @@ def _accesses(torch: Any) -> dict[str, _Access]:
 
 
 def _set_default_device(torch: Any, device: Any) -> None:
-    """Naming the CPU would leave a Python hook in every torch call, which None removes."""
+    """Set torch's default device. "cpu" would leave a hook in every torch call, so pass None."""
     torch.set_default_device(None if device.type == "cpu" else device)

@@ -1,4 +1,8 @@
-"""Give each variant of `bench` the conditions that it would have alone in the caller's process."""
+"""Give each variant of `bench` the conditions that it would have alone in the caller's process.
+
+A *turn* is a stretch of one variant's calls, during which its own settings and weights are in
+place.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -41,8 +45,8 @@ class LiveVariant:
     boundary: str
     settings: settings.Settings  # the caller's settings, plus any changes that this callable made
     weights: Sequence[Any]  # the callable's own tensors that get a new address in each round
-    overwrites: Sequence[int]  # the arguments that it may change, beside the mutated ones
-    singly: bool  # all are timed one call at a time, since one needs its state restored
+    overwrites: Sequence[int]  # further arguments that it may overwrite, which are not checked
+    singly: bool  # time one call at a time, since some variant needs untimed work between calls
     profiles_the_gpu: bool  # only with profile=True, since it slows later CUDA graphs
 
     def __call__(self, buffers: Buffers) -> Sampler:
@@ -85,7 +89,7 @@ class _Calls:
         for key, (tensors, given) in list(self._given.items()):
             for index in callee.differentiates:
                 given.views[index].grad = None
-            if key not in self._ready:  # here it is not timed
+            if key not in self._ready:  # rebuild the arguments here, outside the timed call
                 self._put_together(tensors)
 
     @property
@@ -149,9 +153,9 @@ class _LiveSampler:
         self._copies = copies_of(variant.weights)
         self._engines = settings.current()  # the settings that apply between turns
         self._heap_top = 0  # the top of malloc's heap after this variant's last turn
-        self._writes = -1  # the buffers' count of writes at the last `_begin`
+        self._writes = -1  # how many writes the input buffers had at the last `_begin`
         self._is_captured = variant.boundary != "native"
-        self._holds_copies = False  # the last call was a check's, on its own copies of the inputs
+        self._holds_copies = False  # the last call was for a check, which copied the inputs
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -177,9 +181,9 @@ class _LiveSampler:
         has_heap = self._heap_top and self._buffers.device == "cpu"
         is_moved = has_heap and abs(allocator.heap_top() - self._heap_top) > _MOVED_BYTES
         with self._turn():
-            # Make an untimed call first if another variant has grown or trimmed the heap, to put it
-            # back as this one had it. Single calls at `native` also need one, to capture their CUDA
-            # graph.
+            # Make an untimed call first if another variant has grown or trimmed the heap, to put
+            # the heap back as this variant left it. Single calls at the `native` boundary (kernels
+            # only) also need one, to capture their CUDA graph.
             if is_moved or (self._variant.singly and not self._is_captured):
                 self._one_sample(1)
                 self._is_captured = True
@@ -221,7 +225,7 @@ class _LiveSampler:
             settings.switch(variant.settings, self._engines)
 
     def probe(self, probe: Probe[T]) -> T | None:
-        """Run the probe, or return None if state would have to be restored between its calls."""
+        """Run `probe`, which makes several calls. None if state must be restored between calls."""
         if self._variant.callee.needs_preparing or self._variant.callee.changes:
             return None
         with self._turn():

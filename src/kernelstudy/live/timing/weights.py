@@ -23,7 +23,7 @@ def movable(callee: Callee, written: Collection[int]) -> list[Any]:
     """The callable's CPU tensors that may get new addresses: the smallest, up to 256 MiB in all.
 
     `written` has the ids of the tensors that some call writes. Those stay in place, since a kernel
-    may have been given its address.
+    may have been given their addresses.
     """
     held = (x.tensor for place, x in callee.holdings.tensors.items() if place not in written)
     dense = (x for x in held if is_dense_torch(x) and x.is_cpu and x.is_leaf)
@@ -38,7 +38,7 @@ def movable(callee: Callee, written: Collection[int]) -> list[Any]:
 
 
 def lie_apart(variants: Sequence[Callee], written: Collection[int]) -> bool:
-    """Whether a variant has its own tensors that cannot move, and whose addresses may bias it."""
+    """Whether a variant has unshared tensors at fixed addresses, which may bias its time."""
     fixed = [
         {
             place: held.tensor.nbytes

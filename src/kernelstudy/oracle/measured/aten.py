@@ -20,7 +20,8 @@ EXACT = frozenset(
     """.split()  # noqa: SIM905
 )
 STEPS = frozenset({"ceil", "floor", "round", "trunc"})
-# Kernels compute these through a number near 1, as in exp(x) - 1, so their error is absolute.
+# Kernels compute these through a number near 1, as in exp(x) - 1, so their error does not shrink
+# with the result.
 THROUGH_ONE = frozenset(
     {"celu", "elu", "erf", "expm1", "log1p", "log_sigmoid_forward", "sinh", "softplus", "tanh"}
 )
@@ -139,9 +140,9 @@ def terms(name: str, given: Mapping[str, Any], result_sizes: Sequence[int]) -> f
 
 
 def factors(name: str, given: Mapping[str, Any]) -> list[tuple[Any, int]]:
-    """The tensors whose elements multiply to a sum's terms, each with the axis that it runs along.
+    """The tensors whose elementwise products are a sum's terms, each with the axis of the sum.
 
-    For attention, the keys stand for the probabilities. Other kinds of sum give [].
+    For attention, the keys stand in for the probabilities. Any other kind of sum gives [].
     """
     if is_fused_attention(name, given):
         return [(given["key"], -2), (given["value"], -2)]
@@ -187,7 +188,7 @@ def _pooling_terms(name: str, given: Mapping[str, Any]) -> float:
 
 
 def _adaptive_terms(name: str, given: Mapping[str, Any]) -> float:
-    """As `_pooling_terms`. A window's ends are rounded outwards, so the windows may overlap."""
+    """`_pooling_terms` for adaptive pooling, whose windows are rounded outwards and may overlap."""
 
     def longest(read: int, written: int) -> int:
         lengths = (
@@ -204,14 +205,14 @@ def _adaptive_terms(name: str, given: Mapping[str, Any]) -> float:
 
 
 def _interpolation_terms(name: str, axes: int, ratio: float) -> float:
-    """The neighbours that one result reads. Antialiasing or a gradient has `ratio` times more."""
+    """How many inputs one result reads. Antialiasing and gradients read `ratio` times as many."""
     taps = (4 if "cubic" in name else 2 if "linear" in name else 1) ** axes
     is_spread = "backward" in name or name.endswith("_aa")
     return max(taps, taps * ratio if is_spread else ratio)
 
 
 def _trilinear_terms(given: Mapping[str, Any]) -> float:
-    """For `bilinear` and its gradients. `expand1` lists the axes that `i1` lacks, and so on."""
+    """The sum's length in `bilinear` or its gradients. `expandN` lists the axes that `iN` lacks."""
     sizes: dict[int, int] = {}
     for n in "123":
         shape, lacking = given[f"i{n}"].shape, given[f"expand{n}"]

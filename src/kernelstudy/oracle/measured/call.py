@@ -18,8 +18,9 @@ class Call:
 
     arguments: Sequence[Any]
     mutated: Sequence[int] = ()  # positions of the arguments that are updated in place
-    # Run `topk(sorted=False)` as a sorted one. Its own order differs between devices, and changes
-    # with any near tie in a row. A kernel's results must then be put in that order too (ties.py).
+    # Run `topk(sorted=False)` as a sorted top-k, since its unsorted order differs between devices
+    # and changes with any near tie in a row. A kernel's results must then be sorted too
+    # (method/ties.py).
     sorts_picks: bool = False
 
     def floats(self) -> list[int]:

@@ -11,7 +11,7 @@ import torch
 
 
 class Doubles:
-    """The doubles of one run. If it is `watchful`, a write that bypasses torch is an error."""
+    """The doubles of one run. If `watchful`, a write by a non-torch kernel raises an error."""
 
     def __init__(self, watchful: bool) -> None:
         self._watchful = watchful
@@ -30,7 +30,7 @@ class Doubles:
         return double.conj() if tensor.is_conj() else double
 
     def _double_of(self, tensor: Any) -> Any:
-        """The storage of the tensor's double. None if it has none yet, as an unchanged weight."""
+        """The storage of the tensor's double, or None if it has none, like an unwritten weight."""
         dtype, storage = self._doubles.get(tensor.untyped_storage(), (None, None))
         return storage if dtype == tensor.dtype.to_real() else None
 

@@ -20,7 +20,7 @@ from kernelstudy.oracle.measured.rounding import REACH, Nudge, level, normals, s
 from kernelstudy.oracle.measured.spread import Measured, spreads
 
 _THINNING = 8
-_PROBE = 2.0**-8  # the size of `_terms`' nudges: enough to show in a sum of any length
+_PROBE = 2.0**-8  # the relative size of the nudges in `_terms`: enough to show in any sum
 
 
 def evaluate(
@@ -41,7 +41,7 @@ def evaluate(
 def measure(
     reference: Callable[..., Any], call: Call, dtypes: Sequence[str], exact: Sequence[Array]
 ) -> list[Measured]:
-    """Bound each result. `exact` is what `evaluate` gave: outputs, then mutated arguments."""
+    """Measure each result's bound. `exact` is from `evaluate`: outputs, then mutated arguments."""
     movable = call.movable(partial(_attempt, reference, call))
 
     def nudged(nudge: Nudge, setting: tuple[float, float]) -> Sequence[Array]:
@@ -83,7 +83,7 @@ def _attempt(reference: Callable[..., Any], call: Call, floats: dict[int, Array]
 
 
 def _level(dtype: str, call: Call) -> float:
-    """An output's machine epsilon. An integer or a float8 gets the float arguments' largest."""
+    """An output's machine epsilon. For an integer or a float8, the coarsest float argument's."""
     given = (level(dtype_of(call.arguments[place])) or EPS for place in call.floats())
     return level(dtype) or max(given, default=EPS)
 

@@ -90,7 +90,8 @@ class _Runs:
         self._function, self._call = function, replace(call, arguments=stored)
         self._device, self._tf32 = device, tf32
         self._known: dict[str, Known] = {}
-        self._differentiates_exp = False  # as the first run in float64 shows
+        # Whether the first float64 run met an `exp` that needs a gradient.
+        self._differentiates_exp = False
 
     def _given(self, made: Mapping[int, Any]) -> list[Any]:
         """The arguments for one run: those in `made`, by position, and copies of the others."""

@@ -1,6 +1,9 @@
-"""How far each torch operation may err: the nudges of its operands and of its results.
+"""Model each torch operation's rounding errors, by nudging its operands and its results.
 
-aten.py has the facts about each operation, and rounding.py draws the random errors.
+To *nudge* a value is to multiply it by a random factor near 1, which stands in for a rounding. A
+*spacing* is a dtype's machine epsilon. `given` holds an operation's arguments by name, and `wide`
+their float64 copies, or *doubles*. aten.py has the facts about each operation, and rounding.py
+draws the random errors.
 """
 
 import math
@@ -30,14 +33,14 @@ from kernelstudy.oracle.measured.rounding import (
 # it. Larger nudges of `input` and `grad_output`, respectively, stand for that error. The weight is
 # left out, since every output reuses it, and its errors would not average out.
 _OVERLAPPED = ("input", "grad_output")
-# The roundings by which a score differs when it is computed again. A product of 128 terms gets as
-# much, from the nudges of its two operands and its result.
+# An attention score that is computed again differs by this many roundings. A dot product of 128
+# terms gets as large an error from the nudges of its two operands and its result.
 _RECOMPUTED = 10
-_SAMPLED = 64  # the elements of a row whose median size is taken
-_MEDIAN_SIZE = 0.67  # of a standard normal value
-_MASKED_SCORE = 1e8  # a row whose largest score is beyond this is taken to be masked whole
+_SAMPLED = 64  # a row's median size is estimated from at most this many elements
+_MEDIAN_SIZE = 0.67  # the median of |x|, for a standard normal x
+_MASKED_SCORE = 1e8  # a row whose largest score exceeds this in size counts as fully masked
 _HAIR = 2.0**-44  # far less than a rounding in float32, and far more than one in float64
-_TIPPED = 16  # roundings: more than the nudges of the few operations before a step add up to
+_TIPPED = 16  # `_tipped` pushes by this many roundings, more than a few earlier nudges add up to
 
 
 @dataclass
@@ -50,7 +53,7 @@ class Known:
     most_scattered: float = 1  # the most terms that a scattered sum added at one place
 
     def learn(self, name: str, wide: dict[str, Any], run: Callable[[dict[str, Any]], Any]) -> None:
-        """Note what only the values can show: equal terms, and how many meet at a place."""
+        """Record whether a sum's terms are mostly equal, and the most that land on one place."""
         self.sums_equal_terms |= _is_mostly_repeated(aten.factors(name, wide))
         scattered = aten.scattered(name, wide)
         terms: Any = wide.get(scattered or "self")
@@ -68,7 +71,7 @@ class OperationErrors:
 
     Each result and each term of a sum gets a random error, of about one rounding of its dtype. With
     `tf32`, a float32 convolution's operands are moved by a rounding to TF32, unless the code has
-    turned that off. `spacing` is that of the dtype of the function's results.
+    turned that off. `spacing` is the machine epsilon of the function's results.
     """
 
     def __init__(self, nudge: Nudge, doubles: Doubles, tf32: bool, spacing: float) -> None:
@@ -119,11 +122,12 @@ class OperationErrors:
         return (scores + _HAIR * FLUSHED).mul_(self._errors(scores, _HAIR).add_(1))
 
     def _tipped(self, x: Any, dtype: Any) -> Any:
-        """Push the operand of a `round` or a `floor` all up, or all down, by a few roundings.
+        """Push a `round`'s or a `floor`'s whole operand up, or down, by a few roundings.
 
-        Two steps that follow one scale s may otherwise cancel in every run, as they do in
-        round(x / s) + round(-min / s). The signs are Walsh functions, so two steps go the same way
-        in some runs, and opposite ways in others. Whole numbers are exact, and stay.
+        Otherwise two such steps that depend on one scale s may cancel in every run, as they do in
+        round(x / s) + round(-min / s). The directions are Walsh functions of the step and the run,
+        so two steps go the same way in some runs, and opposite ways in others. Whole numbers are
+        exact, and are not moved.
         """
         self._steps += 1
         sign = self._nudge.sign * (-1) ** (self._steps & self._nudge.turn).bit_count()
@@ -153,7 +157,7 @@ class OperationErrors:
         output -= aten.along_output(name, given, self._move(shift, spacing * roundings), output)
 
     def nudge_logsumexp(self, x: Any, dim: int, output: Any, known: Known) -> None:
-        """Allow for log_softmax as x - logsumexp(x), whose second term rounds before they cancel.
+        """Add the error of log_softmax as x - logsumexp(x): the second term rounds, then cancels.
 
         That error is the same for a whole row, so a later sum does not average it out.
         """
@@ -161,10 +165,11 @@ class OperationErrors:
         output += logsumexp * self._errors(logsumexp, min(torch.finfo(known.dtypes[0]).eps, EPS))
 
     def nudge_probabilities(self, x: Any, dim: int, output: Any) -> None:
-        """Allow for a backward pass that keeps no probabilities, as flash attention's does.
+        """Add to a softmax the error of recomputing it, as flash attention's backward pass does.
 
-        It computes the scores again and subtracts a saved logsumexp, so their roundings no longer
-        cancel. Those follow the size of a score's terms, for which the typical row stands in.
+        That pass computes the scores again and subtracts a saved logsumexp, so the two roundings do
+        not cancel. They grow with the size of a score's terms, which is estimated as the larger of
+        the row's top score and the median row's.
         """
         top = x.amax(dim, keepdim=True).abs()
         size = (top.where(top < _MASKED_SCORE, 0) * (_RECOMPUTED * EPS)).clamp(max=1)
@@ -173,31 +178,34 @@ class OperationErrors:
         self._of_row_sums = max(self._of_row_sums, typical)
 
     def nudge_row_sums(self, p: Any, dp: Any, dim: int, gradient: Any) -> None:
-        """Allow for flash attention's form of a softmax's gradient, p * (dp - sum(p * dp)).
+        """Add the error of flash attention's form of a softmax's gradient, p * (dp - sum(p * dp)).
 
-        It takes that sum from its stored output, as sum(output * dy). So the sum is rounded to the
-        results' dtype, and has the errors of the forward pass's scores, where p has new ones.
+        Flash attention takes that sum from its stored output, as sum(output * dy). So the sum is
+        rounded to the results' dtype, and carries the errors of the forward pass's scores, while p
+        is recomputed with different errors.
         """
         terms = p.size(dim) if p.ndim else 1
-        # Each of dp is a value times dy, so a typical one shows the size of that sum's terms. It is
-        # a median, since the loss -log(p) has one huge dp, and no such sum.
+        # Each element of dp is a value vector times dy, so a typical element shows the size of the
+        # terms of sum(output * dy). Use the median, since the loss -log(p) has one huge dp, and no
+        # such sum.
         some = dp.index_select(dim, torch.arange(0, terms, -(-terms // _SAMPLED), device=dp.device))
         typical = some.abs().quantile(0.5, dim, keepdim=True) / _MEDIAN_SIZE
-        # What the values have in common does not average out, and may cancel by chance in one row.
+        # A component that all value vectors share does not average out. In one row it may cancel by
+        # chance, so take the median over the rows.
         common = torch.linalg.vecdot(p, dp, dim=dim).abs().nanmedian()
         size = torch.linalg.vector_norm(p, dim=dim, keepdim=True) * typical
         size = size.hypot(common).nan_to_num(posinf=0)
         gradient += p * (size * self._errors(size, max(self._of_row_sums, EPS * summed(terms))))
-        if self._in_float16:  # it is rounded for the next product, and often is subnormal then
+        if self._in_float16:  # it is rounded to float16 for the next matmul, and is often subnormal
             gradient += self._errors(gradient, 1) * gradient.abs().clamp(max=underflow("float16"))
 
     def nudge_gate_slope(
         self, name: str, wide: dict[str, Any], gradient: Any, known: Known
     ) -> None:
-        """Allow for the gradient of x * s(u(x)) as s + x * u' * s * (1 - s), where 1 - s cancels.
+        """Add the error of computing the gradient of x * s(u(x)) as s + x * u' * s * (1 - s).
 
-        So a rounding of s is multiplied by x * u'. The error is no larger than the term itself,
-        which vanishes where s has saturated.
+        Here s is a sigmoid or a tanh. 1 - s cancels, so a rounding of s is multiplied by x * u'.
+        The error is no larger than the term itself, which vanishes where s has saturated.
         """
         x, dy = wide["self"], wide["grad_output"]
         size = x.abs()  # becomes |dy| * (1 + |x| * u'), in place, since x may be large
@@ -268,10 +276,10 @@ def _overlapping(name: str, given: dict[str, Any]) -> float:
 
 
 def _is_mostly_repeated(factors: list[tuple[Any, int]]) -> bool:
-    """Whether most terms equal the one before, as a convolution's do on an input of zeros.
+    """Whether most terms of a sum equal the previous one, as after a convolution of zeros.
 
-    A term is a product of `factors`: tensors, each with the axis of the sum. Zeros do not count,
-    nor products of whole numbers, since they add up exactly.
+    A term is a product of `factors`: tensors, each with the axis of the sum. Terms that are zero,
+    or products of whole numbers, do not count, since they add up exactly.
     """
     rounds = False
     for tensor, axis in factors:

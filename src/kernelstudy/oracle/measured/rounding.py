@@ -29,12 +29,12 @@ from kernelstudy.model.dtypes import (
 )
 
 # A *spacing* is a dtype's machine epsilon. A real rounding's relative error has a standard
-# deviation of 0.21 spacings. A nudge's is REACH spacings, seven times that, so that it covers the
-# worst of many errors, and crosses any discontinuity that a rounding could.
+# deviation of 0.21 spacings. A nudge's standard deviation is REACH spacings, seven times as much,
+# so that it covers the worst of many errors, and crosses any discontinuity that a rounding could.
 REACH = 1.5
 FLUSHED = 2.0**-126  # below float32's least normal number, a result may be flushed to zero
-TF32, TF32_EPS = "tf32", 2.0**-10  # torch's name for what a GPU may round float32 operands to
-_SUBNORMAL_SPACINGS = 3  # about what the nudges allow a larger value, in its own spacings
+TF32, TF32_EPS = "tf32", 2.0**-10  # torch's name for TensorFloat-32, and its machine epsilon
+_SUBNORMAL_SPACINGS = 3  # subnormal float16 results may be off by about as many ulps as normal ones
 _FAR_BELOW_FLOAT32 = 2.0**-200
 
 
@@ -49,9 +49,10 @@ def underflow(dtype: str) -> float:
 
 
 def near_zero(dtype: str) -> float:
-    """The absolute error that a result may have besides its last rounding, however small it is.
+    """The absolute error allowed in any result, however small, on top of its final rounding.
 
-    Under 6.1e-5, float16's roundings stop shrinking with the value, while nudges go on shrinking.
+    Below 6.1e-5, float16's rounding errors stop shrinking with the value, but nudges go on
+    shrinking.
     """
     return _SUBNORMAL_SPACINGS * underflow(dtype) if dtype == "float16" else FLUSHED
 
@@ -98,7 +99,8 @@ def _pool(device: str) -> Array:
 class Nudge:
     """One random draw of all rounding errors.
 
-    Two with one `turn` and opposite signs form a pair.
+    `turn` numbers the draw. Two nudges with the same `turn` and opposite signs form a pair, whose
+    errors are each other's negatives.
     """
 
     turn: int
@@ -126,7 +128,7 @@ class Nudge:
     def argument(self, stored: Array, place: int, spacing: float, terms: float = 1) -> Array:
         """A float argument in float64, nudged as a term of a sum of `terms` values.
 
-        `spacing` is that of the output's dtype. If the argument and the output both have 16 bits,
+        `spacing` is the output's machine epsilon. If the argument and the output both have 16 bits,
         the nudge is a 16-bit rounding, since a kernel may then keep its intermediates in 16 bits.
         """
         arithmetic = min(spacing, EPS)

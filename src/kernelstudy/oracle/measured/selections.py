@@ -65,9 +65,9 @@ class _Watch(_DispatchMode):  # type: ignore[misc]
 def selections(
     function: Callable[..., Any], call: Call, device: str, run: Run = of_torch.exact
 ) -> list[Selection]:
-    """Each top-k, sort or argmax in the function, as `run` computes it.
+    """The scores and the picks of each top-k, sort or argmax in the function, computed by `run`.
 
-    The latest comes first, as the likeliest output.
+    The last one to run comes first, since its indices are the likeliest to be an output.
     """
     ways: list[tuple[int, bool]] = []
 
@@ -106,7 +106,7 @@ def selections(
 
 
 def _unmasked(scores: Any, floor: float) -> Any:
-    """Replace a mask's -inf by `floor`, so that a move into or out of the mask has a size."""
+    """Replace a mask's -inf by `floor`, so that entering or leaving the mask is a finite change."""
     if not is_float(dtype_of(scores)):
         return scores
     return scores.clip(max(floor, float(namespace(scores).finfo(scores.dtype).min)), None)

@@ -1,9 +1,10 @@
 """Turn an output's nudged values into an error bound for each element.
 
 A nudged run multiplies values by 1 + z, for small random z that stand in for roundings. An
-element's *move* is |nudged - exact|. Runs come in pairs, or turns: one with +z, and one with -z.
-docs/oracle.md has the formulas. Arrays are handled in pieces, on their own device, to keep
-temporaries small.
+element's *move* is |nudged - exact|. Runs come in pairs, or turns: one with +z, and one with -z. A
+move is *pooled* when it is averaged with the moves of other elements, such as those of its row.
+docs/oracle.md has the formulas. Arrays are handled in pieces (slices of the first axis), on their
+own device, to keep temporaries small.
 """
 
 import math
@@ -30,7 +31,7 @@ from kernelstudy.oracle.measured.rounding import FLUSHED, Nudge, is_whole, level
 Setting = TypeVar("Setting", bound=Hashable)
 _ByPiece: TypeAlias = Callable[[slice], Array]  # gives a value for each element of a piece
 
-# How many pairs of nudged runs to take: 3 if `Spread.settled` is then true, and otherwise 8 and
+# Take 3 pairs of nudged runs. Unless `Spread.settled` is then true, go on to 8 pairs, plus
 # `Spread.extra_turns`.
 _FEW_TURNS, _MANY_TURNS = 3, 8
 _TOLERATED_OUTLIERS = 512
@@ -38,8 +39,9 @@ _ENOUGH_NEIGHBOURS = 16
 # An element is an outlier if it moves over 7 times as far as its neighbours typically do. A nudge
 # is 7 real roundings, so their bound would not cover its real error.
 _OUTLIER = 7
-_FAR = 6  # standard deviations, which chance does not reach
-# The extra float32 roundings of a kernel that computes the function by another formula.
+_FAR = 6  # a distance, in standard deviations, that chance does not reach
+# A kernel that computes the function by another formula is allowed this many more float32
+# roundings.
 _STEPS = 4
 # A value this many times larger than the others, such as a mask's -1e9, is a giant.
 _GIANT = 2.0**12
@@ -121,8 +123,9 @@ class Spread:
     def settled(self) -> bool:
         """Whether no element is an outlier, so the runs can stop.
 
-        It is always False for whole numbers. So it is where the typical move rests on too few
-        draws: in an output of under 16 elements, or if one has half the L2 norm of all the moves.
+        It is False for an output of whole numbers. It is also False if the typical move rests on
+        too few draws: if the output has under 16 elements, or if one element's moves are over half
+        the L2 norm of all the moves.
         """
         if self._whole or math.prod(self._shape) < _ENOUGH_NEIGHBOURS:
             return False
@@ -132,17 +135,19 @@ class Spread:
         return not self._outliers()
 
     def extra_turns(self) -> int:
-        """One more pair for each doubling of the outliers, from 512 on.
+        """How many pairs to add: one at 512 outliers, and one more each time their number doubles.
 
-        Pooling does not cover an outlier, so its bound rests on its own draws. After 8 pairs, they
-        are all too small in about 2 of a million outliers. Each further pair at least halves that.
+        Pooling does not cover an outlier, so its bound rests on its own moves. After 8 pairs, about
+        2 outliers in a million have had only moves that are too small. Each further pair at least
+        halves that rate.
         """
         return 0 if self._whole else (self._outliers() // _TOLERATED_OUTLIERS).bit_length()
 
     def _outliers(self) -> int:
         """How many elements have moved over 7 times as far as the others in their row and column.
 
-        Were its own move pooled too, no element on a short axis could ever stand out that far.
+        An element's own move is left out of that average. Otherwise no element on a short axis
+        could stand out that far.
         """
         usual = self._usual(of_neighbours=True)
         return sum(
@@ -151,9 +156,10 @@ class Spread:
         )
 
     def measured(self, plain: Array | None, relative: float = 0) -> Measured:
-        """Turn the moves into a bound, which also passes `plain`: the result in its own precision.
+        """Turn the moves into a bound, wide enough to pass `plain`, the function's ordinary result.
 
-        `relative` is a floor on each element's typical move, as a fraction of its exact value.
+        `plain` was computed in the function's own precision. `relative` is a floor on each
+        element's typical move, as a fraction of its exact value.
         """
         xp, bounds, lost = self._xp, self._missed(plain), False
         if plain is not None and plain.shape == self.exact.shape:
@@ -197,7 +203,7 @@ class Spread:
         return lambda at: widest * in_float64((self._farthest(at) > 0) | (missed[at] > 0))
 
     def _of_slopes(self, missed: Array, relative: float) -> _ByPiece:
-        """The bound of real values: the pooled typical error, combined with the element's own."""
+        """The bound of a non-integer output: the pooled error, combined with the element's own."""
         xp = self._xp
 
         def stepped(at: slice) -> Array:
@@ -235,8 +241,8 @@ class Spread:
         """Each element's typical move: at least the RMS move of its row and of its column.
 
         An element's own few draws can all be small by chance. The typical move is also at least
-        |exact| times the relative RMS move of the whole output. Giants would decide that alone, so
-        they are left out of it for the other elements.
+        |exact| times the relative RMS move of the whole output. Giants (see `_GIANT`) would
+        dominate that RMS, so it leaves them out for any element that is not a giant.
         """
         xp, giant = self._xp, self._giant
         pooled = self._pooled(lambda at: self._norms(at) ** 2 / self._turns, of_neighbours)
@@ -383,7 +389,7 @@ def spreads(
 
 
 def _turns(found: Collection[Spread]) -> Iterator[int]:
-    """Number the pairs of runs, for as long as one of these spreads needs another."""
+    """Yield 0, 1, 2, ..., one number for each pair of runs that any of these spreads needs."""
     yield from range(_FEW_TURNS)
     if not all(spread.settled() for spread in found):
         yield from range(_FEW_TURNS, _MANY_TURNS)

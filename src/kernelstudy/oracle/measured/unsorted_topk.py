@@ -18,9 +18,9 @@ from kernelstudy.oracle.measured.call import Call
 
 Run: TypeAlias = Callable[[Callable[..., Any], Call, str], list[Array]]
 _DispatchMode: Any = torch_private.dispatch_mode()
-# Both are ratios of squared distances.
-_NEARER = 1 / 16  # a follower, once rolled too, is at most this far from its new values
-_UNCHANGED = 1e-18  # of a result's own size; far above what a sum's order changes in float64
+# Both thresholds are ratios of sums of squares.
+_NEARER = 1 / 16  # a result follows the picks if rolling it leaves at most this share of its change
+_UNCHANGED = 1e-18  # a smaller relative change is ignored; reordering a float64 sum gives far less
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,12 @@ class Order:
     """How the order of one top-k's picks shows in the function's results."""
 
     followers: frozenset[int]  # the results that have a value or a row for each pick, in that order
-    can_be_undone: bool  # no other result depends on it, and any followers include the indices
+    # True if only followers depend on the order and, if there are any, one holds the indices.
+    can_be_undone: bool
 
 
 class _Rolling(_DispatchMode):  # type: ignore[misc]
-    """Notes the indices and the axis of each unsorted top-k, and rolls the `rolled`-th one."""
+    """Records each unsorted top-k's indices and axis, and rolls the picks of number `rolled`."""
 
     def __init__(self, rolled: int | None) -> None:
         super().__init__()
@@ -58,7 +59,7 @@ class _Rolling(_DispatchMode):  # type: ignore[misc]
 def orders(
     function: Callable[..., Any], call: Call, device: str, run: Run = of_torch.exact
 ) -> list[Order]:
-    """One for each `topk(sorted=False)` that picks anything, in the order of the calls."""
+    """An `Order` for each `topk(sorted=False)` that picks anything, in the order of the calls."""
 
     def results(mode: _Rolling) -> list[Any]:
         def within(*given: Any) -> Any:

@@ -30,7 +30,8 @@ _DispatchMode: Any = torch_private.dispatch_mode()
 class Widening(_DispatchMode):  # type: ignore[misc]
     """The dispatch mode that runs each operation on the doubles, with errors if it has a `nudge`.
 
-    `known` is shared by all runs of one call, and the first of them must have no `nudge`.
+    `known` caches facts about each operation, such as its results' dtypes. All runs of one call
+    share it, and the first run must have no `nudge`.
     """
 
     def __init__(
@@ -39,7 +40,8 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         super().__init__()
         self._known, self.doubles = known, Doubles(watchful=nudge is None)
         self._errors = nudge and OperationErrors(nudge, self.doubles, tf32, spacing)
-        self.differentiates_exp = False  # whether an `exp` so far was of a tensor with a gradient
+        # Whether any `exp` so far had an input that needs a gradient.
+        self.differentiates_exp = False
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -118,7 +120,7 @@ class Widening(_DispatchMode):  # type: ignore[misc]
         written: list[str],
         run: Callable[[dict[str, Any]], Any],
     ) -> Known:
-        """What is known of this operation. The first time, eager torch runs it to show that."""
+        """The dtypes and sizes of this operation's results, cached from one run in eager torch."""
         key = repr((func, tree_map(_kind, given)))
         if key not in self._known:
             with onednn(enabled=True):  # without oneDNN, a CPU's 16-bit matmuls take minutes
