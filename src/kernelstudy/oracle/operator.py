@@ -153,8 +153,8 @@ class Operator:
     # Maps a requested shape to the one to use. If none is possible, it raises a ValueError that
     # states the rule.
     fit: Callable[[Shape], Shape] = lambda shape: shape
-    # Takes (shape, rows), and gives a shape with that many rows, whose axes leave the same
-    # remainders when a kernel splits them into blocks.
+    # Takes (shape, rows), and gives a shape with that many rows (attention ignores `rows`), whose
+    # other axes leave the same remainders when a kernel splits them into blocks.
     resize: Callable[[Shape, int], Shape] | None = None
     # Fills in any other fields of a new problem, such as its flops or its unread elements.
     refine: Callable[[Problem], Problem] = lambda problem: problem
