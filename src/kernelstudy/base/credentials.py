@@ -1,7 +1,7 @@
 """Recognize credentials, hide them in text, and pass them to variants without storing them.
 
-A credential is known by its form, as `hf_...` is, or by the name that it is given, as in
-`--password=...`. Once it is in the environment, it is also known by its value.
+A credential is recognized by its form, such as `hf_...`, or by the name that it is assigned to, as
+in `--password=...`. A credential in the environment is also searched for by its value.
 """
 
 import base64
@@ -47,15 +47,15 @@ _ASSIGNMENT = re.compile(
     r"""(?<![\w-])(?=([\w-]{3,80})['"]?([ \t]*[=:][ \t]*|[ \t]+is[ \t]+|[ \t]+)"""
     r"""(?:"([^"\n]{1,999})"|'([^'\n]{1,999})'|([^\s'",;&(){}\[\]]{1,9999}+)(?![(\[])))"""
 )
-# Names that mark a value as secret. Only a name's last word counts, so MAX_TOKENS and PAD_TOKEN_ID
-# are ordinary settings.
+# Names that surely, or probably, mark a value as secret. Only a name's last word counts, so
+# MAX_TOKENS and PAD_TOKEN_ID are ordinary settings.
 _SURE_NAME = re.compile(
     r"(password|passwd|passphrase|secret|credentials?|(api|access|secret|private|license)_?key"
     r"|(^|_)(api|access|auth|hf|hub|gh|github|session|refresh)_?token)(_?\d+)?$"
 )
 _LIKELY_NAME = re.compile(r"(token|(^|_)(key|pass|pwd?|pat|auth|cookie|creds|sig))(_?\d+)?$")
 _SETTING = re.compile(r"(?i)[-+]?[\d.]{1,5}|true|false|yes|no|on|off|none|null|[\dx]+x\d+|\W*")
-# Values that are not secrets, unless the name is a sure one.
+# Values that do not count as secrets, unless their name is --token, TOKEN or a `_SURE_NAME`.
 _ORDINARY = re.compile(
     r"""
       [a-z_.-]{1,15}\d{0,2} | [A-Z_]{1,15}      # row-major, bfloat16
@@ -121,7 +121,7 @@ def credentials_in(text: str, known: Iterable[str] = (), code: bool = False) -> 
 
 
 def credential_line(data: bytes, code: bool) -> int | None:
-    """The line of a file's first credential, or None if it has none. In a binary, that is 0."""
+    """The line number of a file's first credential (always 0 in a binary), or None if none."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", errors="replace").encode()
     if b"\0" in data:

@@ -16,7 +16,7 @@ class KernelstudyError(Exception):
 
 
 class EvidenceError(KernelstudyError):
-    """The evidence fails: a wrong output or a failed audit."""
+    """A result cannot be trusted: a kernel's output is wrong, or a stored run fails its audit."""
 
     status = 1
 
@@ -55,7 +55,7 @@ def evidence_at(place: object) -> Iterator[None]:
 
 
 def suggest(given: str, choices: Iterable[str]) -> str:
-    """A sentence for an error message, which offers the choice nearest to `given`, or lists all."""
+    """A sentence for an error: it offers the choice nearest to `given`, or lists every choice."""
     known = {choice.lower(): choice for choice in choices}
     near = difflib.get_close_matches(given.lower()[:100], known, n=1)
     return (

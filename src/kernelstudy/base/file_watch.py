@@ -46,8 +46,8 @@ def _checked(result: int) -> int:
 def _by_access_time(files: Sequence[Path]) -> Iterator[set[Path]]:
     """Watch by access times, on macOS.
 
-    macOS updates a file's access time only if that is older than its mtime, so each is first set to
-    0. A symlink leads to a user's file, which must not be touched, so it always counts as opened.
+    macOS updates an access time only if it is older than the mtime, so access times are first set
+    to 0. A symlink always counts as opened, since the user's file behind it must not be touched.
     """
     opened = {file for file in files if file.is_symlink()}
     for file in set(files) - opened:

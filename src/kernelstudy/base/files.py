@@ -76,13 +76,13 @@ def write_json(path: Path, document: Any) -> None:
 
 
 def write_json_in_place(path: Path, document: Any) -> None:
-    """Write to a path that the user named. It is not replaced, since it may be /dev/stdout."""
+    """Write straight to a path that the user named, with no rename, since it may be /dev/stdout."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(_compressed_for(path, readable_json(document)))
 
 
 def read_bytes(path: Path, limit_bytes: int, label: str = "") -> bytes:
-    """Read a stored file, which may not be a link. `label` names it in errors."""
+    """Read a stored file, and refuse a symlink. `label` names the file in errors."""
     label = label or path.name
     if path.is_symlink() or not path.is_file():
         raise EvidenceError(f"{label}: is missing, or is not a plain file")
@@ -128,7 +128,7 @@ def read_json(path: Path, kind: type[T], label: str = "") -> T:
         version = msgspec.json.decode(data, type=_Versioned).format
         if not 1 <= version <= FORMAT:
             raise EvidenceError(f"{label}: has format {version}; upgrade kernelstudy to read it")
-        # Parse a dict with `json`, since `document_hash` is defined on that module's floats.
+        # Parse a dict with `json`, whose handling of floats defines `document_hash` (hashing.py).
         return json.loads(data) if kind is dict else msgspec.json.decode(data, type=kind)
     except RecursionError:
         raise EvidenceError(f"{label}: is nested too deeply") from None

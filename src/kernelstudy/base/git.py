@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-# git sets these for a hook. They would override the repository that a command's folder belongs to.
+# git sets these variables for a hook. They are removed, or git would use the hook's repository.
 _OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_INDEX_FILE")
 _NOT_STARTED = 127
 
@@ -53,8 +53,8 @@ def _ignored_in(top: Path, files: list[Path]) -> list[Path]:
 def git_state(folder: Path, used: Iterable[Path]) -> GitState | None:
     """The commit and dirty flag, or None outside a repository.
 
-    It is dirty if a tracked file has changed, if a file in `used` was never added, or if git cannot
-    tell.
+    The repository is dirty if a tracked file has changed, if a file in `used` was never added, or
+    if git cannot tell.
     """
     commit = git_output(folder, "rev-parse", "--verify", "HEAD")
     if not commit:

@@ -20,9 +20,9 @@ os.register_at_fork(after_in_child=_close_locks)
 
 
 def kept_from_children(descriptor: int) -> FileIO:
-    """Take over a lock's descriptor, which a child then gets only if it is passed on by name.
+    """Wrap a lock's descriptor, so that a child process gets it only if it is passed explicitly.
 
-    A variant may start a pool of processes that outlives us, and would hold the lock for ever.
+    A variant may start a process pool that outlives this process, and would hold the lock for ever.
     """
     os.set_inheritable(descriptor, False)
     _open_locks.add(lock := FileIO(descriptor))
@@ -30,7 +30,7 @@ def kept_from_children(descriptor: int) -> FileIO:
 
 
 def machine_lock() -> Path:
-    """The lock that timed jobs hold exclusively, and builds share.
+    """The path of the lock that a timed job holds exclusively, and a build holds in shared mode.
 
     It is not under TMPDIR, which may differ between users of one machine.
     """
@@ -41,7 +41,7 @@ def machine_lock() -> Path:
 def holding(
     path: Path, shared: bool = False, on_wait: Callable[[], object] = lambda: None
 ) -> Iterator[int]:
-    """Lock `path`, and yield the descriptor. A process that is given it also holds the lock."""
+    """Lock `path`, and yield its descriptor. A child that gets the descriptor shares the lock."""
     # Open for writing if possible, since NFS needs that for an exclusive lock. Try without O_CREAT
     # first, since Linux may refuse that flag on another user's file in /tmp.
     try:

@@ -1,4 +1,4 @@
-"""Import a variant's Python file, and the helpers beside it, under names that no other load has."""
+"""Import a variant's Python file, and the modules beside it, under names unique to that import."""
 
 import ast
 import builtins
@@ -27,9 +27,10 @@ def load_module(
     given: Mapping[str, Any] = {},
     imports: Mapping[str, Path] = {},
 ) -> ModuleType:
-    """Import `path` afresh. `import helper` in it finds a private copy of the helper beside it.
+    """Import `path` afresh, with private copies of the modules beside it.
 
-    So does `importlib.import_module("helper")`.
+    In that file, `import helper` and `importlib.import_module("helper")` both find such a copy.
+
     `root` is the highest folder that relative imports may reach, by default the file's own. `edit`
     changes the syntax tree before it runs, and `given` holds initial globals. `imports` maps
     further module names to their files, which may be in any folder.
@@ -104,7 +105,7 @@ class _Loader(SourceFileLoader):
 
 
 class _Imports:
-    """A loaded module's `import` statement and its `importlib`, which both find its helpers."""
+    """Replaces a loaded module's `__import__` and `importlib`, to find the modules beside it."""
 
     def __init__(
         self, package: str, local: Collection[str], named: Mapping[str, Callable[[], ModuleType]]

@@ -1,4 +1,4 @@
-"""Adjust a library once a variant has imported it, without the cost of importing it ourselves."""
+"""Patch a library when a variant imports it, to avoid the cost of importing it in advance."""
 
 import sys
 from collections.abc import Callable, Sequence

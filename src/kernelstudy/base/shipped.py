@@ -18,7 +18,8 @@ def study_names() -> list[str]:
 def find_study(text: str) -> Path:
     """Find the study file that a command's argument names.
 
-    It is tried as a path, a name under ./studies, a folder with a study.yaml, and a shipped study.
+    `text` is tried in turn as a path, a name under ./studies, a folder with a study.yaml, and the
+    name of a shipped study.
     """
     own, shipped = (folder / f"{text}.yaml" for folder in (Path("studies"), STUDIES))
     for path in (Path(text), own, Path(text, "study.yaml"), shipped):

@@ -48,7 +48,7 @@ def _as_chosen(operator: Operator, problem: Problem) -> Operator:
 
 
 def restated(problem: Problem, sources: Path) -> Problem:
-    """State a stored problem again with this release's operator, and so its current edge cases.
+    """Rebuild a stored problem from this release's operator, so that it has the current edge cases.
 
     Its tensors keep their stored dtypes and input files.
     """
@@ -59,7 +59,7 @@ def restated(problem: Problem, sources: Path) -> Problem:
             "for what has changed, and run the study from the run's sources/."
         )
     fresh = with_inputs(fresh, {x.name: x for x in problem.inputs if x.source.kind == "file"})
-    # Format 1 stored several outputs as one, so they all take its dtype.
+    # A run of format 1 stored several outputs as one, so they all take that output's dtype.
     pairs = zip(fresh.outputs, itertools.cycle(problem.outputs), strict=False)
     outputs = tuple(replace(new, dtype=stored.dtype) for new, stored in pairs)
     more_bytes = sum(x.size_bytes for x in outputs) - sum(x.size_bytes for x in fresh.outputs)

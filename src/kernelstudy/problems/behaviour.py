@@ -20,10 +20,11 @@ from kernelstudy.oracle.measured.call import Call
 PROBED_ROWS = 3
 _ORDER = 1e-2  # the largest relative change that another order of summation may cause
 _SAME = 1e-6  # the relative error within which results are equal; some steps may be in float32
-# If altered inputs change the results by more than this share, the reference depends on them. Were
-# that change only rounding noise, the measured bound would be too wide for any check anyway.
+# If altered inputs change the results by more than this share, the reference depends on its inputs.
+# If so large a change were only rounding noise, the error bound would be too wide to check anyway.
 _MOST_NOISE = 0.1
-# Rounding noise in float64 is 2e-9 times that in float32. This limit leaves room for chance.
+# A change counts as rounding noise if, in float64, it shrinks to at most this share of its size.
+# float64's noise is 2e-9 times float32's, so this limit leaves room for chance.
 _NOISE_IN_FLOAT64 = 1e-6
 RANDOM, REMEMBERS = "draws random numbers", "gives other outputs in a second call"
 
@@ -31,7 +32,7 @@ RANDOM, REMEMBERS = "draws random numbers", "gives other outputs in a second cal
 @dataclass(frozen=True)
 class Behaviour:
     outputs: list[Any]  # meta tensors, which have only a shape and a dtype
-    overwritten: tuple[int, ...]  # the inputs that it changes, by position among its tensors
+    overwritten: tuple[int, ...]  # the inputs that the reference changes, by position among tensors
     unrepeatable: str  # RANDOM, REMEMBERS, or "" if its outputs can be reproduced
     ignores_inputs: bool
     repeats: bool  # two calls gave the same outputs, even if they drew random numbers
@@ -91,12 +92,12 @@ def _only_rounding_differs(
 
 
 def _altered(x: Any) -> Any:
-    """Roll and halve the values: their order and sum change, but a range such as 0..1 holds."""
+    """Roll and halve the values. Their order and sum change, but they stay in a range like 0..1."""
     return (x.float().roll(1) / 2).to(x.dtype)
 
 
 def _repeats(one: Any, other: Any) -> bool:
-    """Whether two calls' results agree. On a GPU, floats may differ by 1%, as atomics reorder."""
+    """Whether two results agree. On a GPU, floats may differ by 1%: atomics add in any order."""
     may_differ = one.device.type != "cpu" and one.is_floating_point()
     return is_identical(one, other) or (may_differ and is_near(one, other, _ORDER))
 

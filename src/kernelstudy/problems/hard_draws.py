@@ -13,10 +13,11 @@ from kernelstudy.model.problem import Problem
 
 @contextmanager
 def hard_draws(problem: Problem, edited: Mapping[int, Array]) -> Iterator[None]:
-    """Give the block, which draws the problem's inputs, `edited` in place of its random tensors.
+    """While the `with` block draws the problem's inputs, overwrite random tensors with `edited`.
 
-    The n-th float input of a shape is assumed to come from the n-th random tensor of that shape.
-    The block's later steps still apply to the new values, so a triangular matrix stays triangular.
+    `edited` maps an input's position to its new values. The n-th float input of a shape is assumed
+    to come from the n-th random tensor of that shape. The block's later steps still apply to the
+    new values, so a triangular matrix stays triangular.
     """
     import torch
 

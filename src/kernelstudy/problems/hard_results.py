@@ -1,4 +1,7 @@
-"""Whether a function's results on hard inputs are fit to check a kernel against."""
+"""Whether a function's results on hard inputs are fit to check a kernel against.
+
+*Hard* inputs are edge cases, such as very large values. *Timed* inputs are the ordinary ones.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -10,9 +13,10 @@ from kernelstudy.model.dtypes import Array
 from kernelstudy.oracle.measured.rounding import near_zero, overflows, underflow
 from kernelstudy.oracle.measured.spread import Measured
 
-_FAINTEST = 1 / 16  # results must not all shrink below this share of the timed ones
-# A result's bound may be an eighth of its norm. If it is wide on the timed inputs too, it may be
-# twice what it is there, up to half of the norm.
+# Hard inputs are rejected if every result's norm is below this share of its norm on timed inputs.
+_FAINTEST = 1 / 16
+# The norm of a result's error bound may be 1/8 of the result's norm. If that ratio is large on the
+# timed inputs too, the limit is twice the ratio there, and at most 1/2.
 _LOOSEST, _OVER_TIMED, _LOOSEST_OF_ALL = 1 / 8, 2, 1 / 2
 
 
@@ -23,7 +27,7 @@ def least_sizes(timed_results: Sequence[Array]) -> list[float]:
 def is_faint(found: Sequence[Measured], least: Sequence[float]) -> bool:
     """Whether every result's L2 norm is below its entry in `least`, and so too small to check.
 
-    Right kernels compute tanh or softplus through a number near 1, and so lose tiny results.
+    Correct kernels compute tanh or softplus from a sum near 1, which rounds tiny results away.
     """
     return all(0 < size(o.exact) < limit for o, limit in zip(found, least, strict=True))
 
@@ -31,9 +35,9 @@ def is_faint(found: Sequence[Measured], least: Sequence[float]) -> bool:
 def loosest_bounds(
     results: int, measure_timed: Callable[[], Sequence[Measured]]
 ) -> Iterator[list[float]]:
-    """Each result's `loosest` for `copes`: first the usual one, and then wider ones, if any apply.
+    """Yield each result's limit on bound / norm: first the usual limits, then wider ones, if any.
 
-    Without the second, one result that is inexact on any input would rule out all hard inputs.
+    Without the wider limits, a result that is inexact on every input would rule out all hard ones.
     """
     yield (usual := [_LOOSEST] * results)
     shares = (_bound_size(x) / (size(x.exact) or math.inf) for x in measure_timed())
@@ -45,8 +49,8 @@ def loosest_bounds(
 def copes(output: Measured, loosest: float, least: float) -> bool:
     """Whether an output has no NaN or overflow, and a bound of at most `loosest` of its norm.
 
-    If its norm is below `least`, so may its bound be. The gradient of a saturated softmax nearly
-    vanishes, and must not keep the softmax itself from large inputs.
+    If the norm is nonzero but below `least`, the bound may be as large as `least`. Without that,
+    the gradient of a saturated softmax, which nearly vanishes, would rule out large inputs.
     """
     # An infinity may stand for a mask, but a NaN is a failure.
     exact = flat(output.exact)
@@ -57,7 +61,8 @@ def copes(output: Measured, loosest: float, least: float) -> bool:
 
 
 def _bound_size(output: Measured) -> float:
-    least = 2 * underflow(output.dtype) + near_zero(output.dtype)  # even a zero's bound nears this
+    # Even an exact zero has a bound of nearly this, so smaller bounds are not counted.
+    least = 2 * underflow(output.dtype) + near_zero(output.dtype)
     bound = flat(output.bound)
     return size(where(bound > least, bound, 0.0))
 

@@ -62,7 +62,7 @@ class Recording:
 
     calls: tuple[Call, ...] = ()
     outputs: tuple[Value, ...] = ()
-    obstacle: str = ""  # why it cannot be replayed, if recording has shown that already
+    obstacle: str = ""  # why the calls cannot be replayed, if that was found while recording
     assumed: tuple[str, ...] = ()  # the arguments that were guessed, since a trace lacks them
     values: Mapping[Value, Any] = field(default_factory=dict)  # tensors' data, if asked for
 

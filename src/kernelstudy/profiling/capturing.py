@@ -48,8 +48,8 @@ def capture(step: Callable[..., object], /, *args: Any, **kwargs: Any) -> Profil
     between_us = min(whole - one.busy_us for whole, one in zip(whole_us, timelines, strict=True))
     timeline = _least(timelines)
     # Each operator's share is of the unprofiled step's time, since the profiler's overhead lies
-    # mostly between operators. That step may have been preempted, so cap its time at the profiled
-    # one's.
+    # mostly between operators. The unprofiled step may have been preempted, so cap its time at the
+    # profiled step's time.
     step_us = min(plain_us, timeline.busy_us + between_us)
     profile = _profile(timeline, step_us, recorder.recordings)
     return replace(profile, overhead=max(0.0, min(whole_us) / plain_us - 1))

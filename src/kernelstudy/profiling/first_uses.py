@@ -4,8 +4,8 @@ Reading a step's code cannot follow `getattr`, an import inside a function, or a
 But `model(x)`, `model.train()`, `model.weight` and `optimizer.zero_grad()` all call a Python method
 of the object, and `sys.setprofile` reports that call before its body runs.
 
-This adds to `live/holdings.py`, and cannot replace it. That search needs no call, and also finds
-bare tensors and generators, which call no Python method. Each object seen here is passed to it.
+The search in `live/holdings.py` is still needed: it also finds bare tensors and generators, which
+call no Python method. Each object that is noticed here becomes a new starting point of that search.
 """
 
 import gc
@@ -51,7 +51,10 @@ class FirstUses:
             self._on_first_use([owner, *self._trainers_of(owner)])
 
     def _trainers_of(self, owner: Any) -> list[object]:
-        """With gradient accumulation, these may first be called in a run that is not watched."""
+        """The optimizers and schedulers that train `owner`.
+
+        With gradient accumulation, the step may first call them in a later run, which is unwatched.
+        """
         weights = set(map(id, owner.parameters())) if isinstance(owner, Module) else set()
         optimizers = [x for x in self._trainers if x is owner or weights & _weight_ids(x)]
         schedulers = [x for x in self._trainers if vars(x).get("optimizer") in optimizers]

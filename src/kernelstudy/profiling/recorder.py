@@ -125,8 +125,8 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
 
     def _save(self, held: Holdings) -> None:
         # Weights are large, and most steps only read them, so each is saved just before its first
-        # write. An optimizer's weights are saved now, since it may first step in a later run, which
-        # is not watched.
+        # write. An optimizer's weights are saved at once, since the optimizer may first update them
+        # in a later run, which is not watched.
         stepped = {id(x) for own in held.optimizers for x in tensors_in(own.param_groups)}
         later = []
         for place, one in held.tensors.items():

@@ -115,7 +115,7 @@ class Revision(Disk):
         return {folder for parent in {f.parent for f in self.files} for folder in _upward(parent)}
 
     def _inside(self, path: Path) -> Path | None:
-        """The path under `root`, or None if it is outside or in a virtual environment there."""
+        """`path` as a path under `root`. None if it is outside `root`, or in a venv under it."""
         path = _normal(path)
         if not path.is_relative_to(self.root):
             real, root = Path(os.path.realpath(path)), self.root.resolve()
@@ -133,7 +133,7 @@ class Revision(Disk):
         return path
 
     def _followed(self, path: Path) -> Path:
-        """Where `path` leads by the commit's own links, as long as they stay in the repository."""
+        """Resolve `path` by the commit's symlinks, stopping at one that leaves the repository."""
         for _ in range(_MAX_LINKS if self.links else 0):
             link = next((part for part in _upward(path) if part in self.links), None)
             if not link or not (target := self._target(link)).is_relative_to(self.root):
@@ -157,7 +157,7 @@ class Revision(Disk):
 
 
 def open_revision(file: Path, rev: str) -> Revision:
-    """Open `rev` in the repository that holds `file`, or once did. Raises ValueError."""
+    """Open `rev` in the repository around `file`, which need not exist. Raises ValueError."""
     if not shutil.which("git"):
         raise MissingError("`rev` needs git, which is not installed. Install it.")
     folder = next(filter(Path.is_dir, _upward(_normal(file))))
@@ -173,7 +173,7 @@ def open_revision(file: Path, rev: str) -> Revision:
             f"in CI, try origin/{rev}"
         )
     top = (folder / os.fsdecode(up.stdout).strip()).resolve()
-    # Spell the root as `file` does, though a link in between may have changed the depth.
+    # Prefer a parent of `file` as the root, so that both paths go through the same symlinks.
     root = next((above for above in reversed(_upward(folder)) if above.resolve() == top), top)
     revision = Revision(root, commit.stdout.decode().strip())
     _list(revision, _Checkout(root, _in(root), revision.commit))
@@ -181,7 +181,7 @@ def open_revision(file: Path, rev: str) -> Revision:
 
 
 def commits_between(file: Path, span: str, most: int) -> dict[str, str]:
-    """Map each commit of `A..B` to its short hash: A, then first parents up to B.
+    """Map each commit of `A..B` to its short hash: A, then B's first-parent history, oldest first.
 
     Raises ValueError.
     """
@@ -201,7 +201,7 @@ def commits_between(file: Path, span: str, most: int) -> dict[str, str]:
 
 
 def _list(revision: Revision, checkout: _Checkout) -> bool:
-    """Add the checkout's files and its submodules' to `revision`. False if git lacks its commit."""
+    """Add a checkout's files, with submodules, to `revision`. False if git lacks the commit."""
     listing = run_git(*checkout.git, "ls-tree", "-r", "-z", "--full-tree", checkout.commit)
     for line in filter(None, listing.stdout.split(b"\0")):
         entry, _, name = line.partition(b"\t")

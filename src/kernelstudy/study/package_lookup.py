@@ -15,11 +15,11 @@ _PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
 @dataclass(frozen=True)
 class Found:
-    places: tuple[str, ...] = ()  # its files or folders, if no version identifies their contents
-    installed: tuple[str, ...] = ()  # its files or folders, if installed from an index like PyPI
+    places: tuple[str, ...] = ()  # the package's paths, if no version identifies their contents
+    installed: tuple[str, ...] = ()  # the package's paths, if installed from an index like PyPI
     distributions: tuple[str, ...] = ()
     requires: tuple[str, ...] = ()  # the import names of the distributions' dependencies
-    project: str = ""  # the folder from which it was installed
+    project: str = ""  # the folder from which the package was installed
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Locator:
     """Asks an interpreter where import names lead, and caches the answers."""
 
     interpreter: Interpreter
-    path: list[Path] = field(default_factory=list)  # its sys.path
+    path: list[Path] = field(default_factory=list)  # the interpreter's sys.path
     _found: dict[str, Found] = field(default_factory=dict)
 
     def locate(self, names: Collection[str]) -> dict[str, Found]:
@@ -65,7 +65,7 @@ def has_code(place: Path, tree: Disk) -> bool:
 
 
 def in_revision(name: str, found: Found, tree: Disk, is_entry: bool = False) -> Path | None:
-    """The package's place in the revision, or None if it is not from that repository.
+    """The package's path in the git revision `tree`, or None if it is not from that repository.
 
     Raises LookupError, with the reason, if the package is from that repository but the revision
     cannot supply it.

@@ -1,1 +1,1 @@
-"""What several layers need of torch and Triton. Importing these modules imports neither."""
+"""Shared helpers for torch and Triton. Importing these modules imports neither library."""

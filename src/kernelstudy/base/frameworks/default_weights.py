@@ -20,10 +20,11 @@ from kernelstudy.base.frameworks.torch_calls import intercepting
 # Torch's functions that draw random values.
 _DRAWING = re.compile(r"randn?(_like)?|\w*(normal|uniform)_?")
 _FILLING = ("fill_", "zero_", "constant_")
-# The share of offsets whose sign is flipped. At 0.5 they would average to zero, and a later mean
-# would hide a missing bias.
+# The share of offsets that are negative. At 0.5 the offsets would average to zero, and a mean later
+# in the model would hide a missing bias.
 _FALLING = 0.25
-# A smaller constant is raised to about 1. A layer scale of 1e-6 would hide its whole branch.
+# A nonzero constant below this is moved to a magnitude of 0.5 to 1. A layer scale of 1e-6 would
+# otherwise hide any error in the branch that it scales.
 _TINY = 0.01
 
 
@@ -59,9 +60,9 @@ class _Weight:
     tensor: Any
     is_buffer: bool
     is_moved: bool = False
-    # For each default that it has had, the number of tensors that had that default before it.
+    # For each `Default` that this tensor has had: how many earlier tensors had the same one.
     turns: dict[Default, int] = field(default_factory=dict)
-    # If `__init__` filled it again: that constant, and a copy of the values that it was moved to.
+    # If `__init__` refilled this tensor: the fill value, and a copy of the values it was moved to.
     refill: tuple[float, Any] | None = None
 
 
@@ -71,8 +72,9 @@ class Moves:
 
     only: Collection[Default] | None = None  # move only these defaults; None for all
     hardening: Hardening | None = None
-    # Also move the constants of a layer that is not yet assigned, unsaved buffers and plain tensor
-    # attributes. These may be true constants, so this is only ever tried, and only on a candidate.
+    # Also move unsaved buffers, plain tensor attributes, and the weights of a layer that is not yet
+    # assigned to its parent. These may be true constants, so this is only one of several attempts
+    # to match a candidate's weights to the reference's.
     is_eager: bool = False
     made: Counter[Default] = field(default_factory=Counter)
     drawn: list[Draw] = field(default_factory=list)  # the random weights; only with a `hardening`
@@ -80,7 +82,7 @@ class Moves:
 
     @contextmanager
     def while_building(self) -> Iterator[None]:
-        """Move each layer's weights as it is assigned, before `__init__` computes from them.
+        """Move a layer's weights when it is assigned to its parent, before `__init__` uses them.
 
         A weight is moved again as soon as `__init__` fills it, as with `nn.init.zeros_`.
         """
@@ -91,7 +93,7 @@ class Moves:
                 self.apply(layer)
 
         def of_parameter(owner: Any, name: str, parameter: Any) -> None:
-            if not type(owner).__module__.startswith("torch."):  # torch's layers fill theirs later
+            if not type(owner).__module__.startswith("torch."):  # torch's layers initialize later
                 self._add(parameter, is_buffer=False)
             elif self.is_eager:  # watch it, so that it is moved when it is filled
                 self._weights.setdefault(id(parameter), _Weight(parameter, is_buffer=False))
@@ -113,11 +115,12 @@ class Moves:
         made, name = function(*args, **kwargs), getattr(function, "__name__", "")
         if name in _FILLING and has_floats(made):
             self._move_filled(made)
-        # `_shares` passes a generator, and its values are no weights.
+        # Skip draws with a generator: `_shares` makes such draws, and they are not weights.
         elif _DRAWING.fullmatch(name) and not kwargs.get("generator") and has_floats(made):
             if self.hardening:
                 self._note_draw(made, self.hardening)
-            if self.is_eager and made.numel() == 1:  # it looks constant, so Model's was moved
+            # One random element looks constant, so the reference's copy of it was moved too.
+            if self.is_eager and made.numel() == 1:
                 self._move_filled(made)
         return made
 
@@ -127,7 +130,7 @@ class Moves:
             tensor.data.mul_(hardening.factor)
 
     def _move_filled(self, filled: Any) -> None:
-        """`filled` may be a weight's `.data`, so the weight is found by its memory."""
+        """Move the weight that was just filled. Find it by address: `filled` may be its `.data`."""
         for weight in self._weights.values():
             is_it = has_floats(weight.tensor) and weight.tensor.data_ptr() == filled.data_ptr()
             if is_it and (value := constant_of(weight.tensor)) is not None:
@@ -227,7 +230,7 @@ def _shares(default: Default, turn: int) -> Any:
 
 
 def has_floats(tensor: Any) -> bool:
-    """Whether it holds float values to read. While `__init__` compiles or exports, none does."""
+    """Whether `tensor` has float values to read. Always False during torch.compile or export."""
     import torch
 
     if torch.compiler.is_compiling():

@@ -45,7 +45,7 @@ def load_candidate(
 
 
 def _replace(constants: Mapping[str, str], only: set[str] | None, tree: ast.Module) -> None:
-    """Override each constant just after its assignment, so that derived constants follow.
+    """Override each constant just after its assignment, so that later lines use the new value.
 
     With `only`, just the assignments whose `ast.dump` is in it are overridden.
     """
@@ -65,7 +65,7 @@ def _assigned(statement: ast.stmt) -> list[str]:
 
 
 def built(module_class: Any, problem: ModuleType, moves: Moves | None = None) -> Any:
-    """Build the module under a fixed seed, and move its constant weights off their defaults.
+    """Build the module under a fixed seed, and add seeded offsets to weights that start constant.
 
     Two classes that make the same layers in the same order get the same weights.
     """

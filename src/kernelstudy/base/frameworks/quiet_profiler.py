@@ -1,4 +1,4 @@
-"""Run torch's profiler silently, and detach it from the GPU, where it slows later launches."""
+"""Run torch's profiler silently, and *detach* it: shut down CUPTI, which slows later launches."""
 
 import os
 import sys

@@ -167,7 +167,7 @@ def transform_detector() -> Callable[[], bool]:
 
 
 def hooks_saved_tensors() -> bool:
-    """Whether hooks get the tensors that autograd saves, as inside a checkpoint."""
+    """Whether autograd's saved-tensor hooks are active, as under activation checkpointing."""
     return find("torch._C._autograd:_top_saved_tensors_default_hooks")(True) is not None
 
 
@@ -193,7 +193,7 @@ def current_gpu_reader() -> Callable[[], int]:
 def layout_guard(tensors: Sequence[Any]) -> Callable[..., bool]:
     """A function that tests its arguments for these tensors' dtypes, devices, shapes and strides.
 
-    The test also fails if one tensor is given twice, or if autocast has been switched.
+    The test also fails if one tensor is given twice, or if autocast was turned on or off since.
     """
     guards = find("torch._C:_dynamo.guards.TensorGuards")
     check: Callable[..., bool] = guards(
@@ -203,7 +203,7 @@ def layout_guard(tensors: Sequence[Any]) -> Callable[..., bool]:
 
 
 def bare_apply(function: Any) -> Callable[..., Any]:
-    """An autograd function's `apply`, without the Python that prepares it for torch.func."""
+    """An autograd function's C++ `apply`, without the Python wrapper that supports torch.func."""
     apply: Callable[..., Any] = super(find("torch.autograd:Function"), function).apply
     return apply
 

@@ -28,7 +28,7 @@ def watching_launches(watch: Callable[[Any], None]) -> Iterator[None]:
         return announce(kernel, *arguments, **options)
 
     def listen(metadata: Any) -> None:
-        """Do nothing. Unless a hook is set, our own fast launcher never calls `launch_metadata`."""
+        """An empty hook. kernelstudy's fast launcher calls `launch_metadata` only if one is set."""
 
     hooks.add(listen)
     try:

@@ -30,7 +30,8 @@ def with_rows(file: UserFile, problem: Problem) -> Problem:
         replace(x, shared=x.gradient_of is None and x.name not in split) for x in problem.inputs
     )
     if problem.accepts or any(inputs[index].shared for index in problem.differentiated):
-        return problem  # no split: `accept` needs whole results, and a weight's gradient all rows
+        # Do not split: the file's `accept` needs whole results, and a weight's gradient sums rows.
+        return problem
     first = inputs[names.index(split[0])]
     for operand in (*inputs, *problem.outputs):
         if operand.shared and operand.role == "mutated":

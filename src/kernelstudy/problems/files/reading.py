@@ -31,7 +31,8 @@ from kernelstudy.problems.files.independent_rows import require_independence, wi
 from kernelstudy.problems.files.reference import FileOracle, call_of
 from kernelstudy.problems.files.user_file import UserFile, blamed
 
-# Draws of the inputs on which a mutated one may stay as it was: a flag may skip the update.
+# An input declared as mutated is an error if the reference leaves it unchanged on this many draws
+# of the inputs. One draw is too few, since a random flag may skip the update.
 _PROBES = 16
 
 
@@ -149,7 +150,7 @@ class _Declared:
         return problem
 
     def _described(self, problem: Problem) -> Problem:
-        """Add to the problem where its values come from, how it is judged, and its rows."""
+        """Apply the file's `domain`, `accept`, TOLERANCE and INDEPENDENT_ROWS to the problem."""
         if self.file.get("domain"):
             problem = replace(problem, inputs=tuple(map(_from_operator, problem.inputs)))
         accepts = bool(self.file.get("accept")) and problem.pass_ == "forward"

@@ -1,4 +1,8 @@
-"""The exact results of a user's operator, and their bounds: measured, or as its file states."""
+"""The exact results of a user's operator, and their error bounds.
+
+The operator's file may state the bounds. Otherwise they are *measured*: the function is run again
+with simulated rounding errors (see oracle/measured/).
+"""
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -47,13 +51,14 @@ class FileOracle:
     # Replaces the file's torch_form. It takes (problem, device), and gives the function to run.
     form_of: Callable[[Problem, str], Callable[..., Any]] | None = None
     form_key: str = ""  # identifies the weights that `form_of` uses, in the cache's key
-    # By device: whether the function runs there.
+    # By device: whether the file's function runs on that device without an error.
     _runs_on: dict[str, bool] = field(default_factory=dict)
     # The last measured bounds, keyed by their inputs. An edge case needs them twice: to decide
     # whether it is fair, and then to check the variants. Copies of this oracle with other weights
     # share the dict, since the device may have room for only one measurement.
     _last: dict[tuple[Problem, str, str], list[Measured]] = field(default_factory=dict)
-    _without_unsorted_picks: set[Problem] = field(default_factory=set)  # as `_in_one_order` found
+    # The problems in which `_in_one_order` found no `topk(sorted=False)`, and need not look again.
+    _without_unsorted_picks: set[Problem] = field(default_factory=set)
 
     def name(self, problem: Problem) -> str:
         """The name of the file's function that gives the exact results."""
@@ -144,7 +149,7 @@ class FileOracle:
     def exact_rows(self, rows: Rows) -> list[Array]:
         """The exact results of these inputs, whose shapes may differ from the problem's.
 
-        They are the same on every device, since each top-k is sorted.
+        Each `topk(sorted=False)` is run as a sorted one, so that every device gives the same order.
         """
         problem = rows.problem.cut(len(rows.index))
         pairs = zip(problem.inputs, rows.inputs, strict=True)
@@ -153,7 +158,10 @@ class FileOracle:
         return self._exact(problem, replace(call, sorts_picks=True))
 
     def _in_one_order(self, problem: Problem, call: Call) -> Call:
-        """The call, set to sort its unsorted top-ks if a kernel's own order can be undone."""
+        """The call, set to run each `topk(sorted=False)` as a sorted one where that is fair.
+
+        It is fair if a kernel's results, in any order of the picks, can be sorted to match.
+        """
         has_indices = not problem.accepts and any(x.may_hold_indices for x in problem.results)
         is_traced = has_indices and self.name(problem) == "torch_form"
         if not is_traced or problem in self._without_unsorted_picks:
@@ -194,7 +202,7 @@ class FileOracle:
     def overwrites_by_index(self, problem: Problem, call: Call) -> bool:
         """Whether repeated indices leave the result undefined, as in torch's scatter.
 
-        They never do in a NumPy reference, where the last write wins.
+        This is False for a NumPy reference, where the last write wins.
         """
         if self.name(problem) == "reference":
             return False
@@ -206,7 +214,7 @@ class FileOracle:
     def runnable(self, problem: Problem, inputs: Sequence[Array]) -> Sequence[Array]:
         """The inputs, moved to the host if the file's function fails on their device.
 
-        It fails on a GPU if, say, it indexes a global tensor that is on the CPU.
+        The function fails on a GPU if, say, it indexes a global tensor that is on the CPU.
         """
         device = device_of(inputs[0])
         if device and device not in self._runs_on:
@@ -309,8 +317,8 @@ class FileOracle:
     ) -> list[Measured]:
         """The bounds measured from `torch_form`, or [] unless it agrees with `reference`.
 
-        They are preferred, since a rounding error can be simulated at each step of a torch
-        function, but only in the arguments of a NumPy one.
+        These bounds are preferred, since a rounding error can be simulated at each step of a torch
+        function, but only in the arguments of a NumPy function.
         """
         try:
             found = self._of_torch(problem, call) if self.file.get("torch_form") else []

@@ -39,7 +39,7 @@ def blamed(
 ) -> Iterator[None]:
     """Turn an exception into an InputError that names a line of the user's file.
 
-    That is the file's last line in the traceback, or else the first line of `function`.
+    It names the traceback's innermost line in that file, or else the first line of `function`.
     """
     try:
         with np.errstate(all="ignore"):

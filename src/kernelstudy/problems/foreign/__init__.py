@@ -1,1 +1,1 @@
-"""Operators from problems in other tools' formats. Only running one imports torch."""
+"""Operators from problems in other tools' formats. torch is imported only when one is run."""

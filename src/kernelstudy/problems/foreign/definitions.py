@@ -104,7 +104,7 @@ class _Source:
     @cached_property
     def _reference(self) -> dict[str, Any]:
         text = self.definition.reference
-        # Register the code as a module, since torch.compile imports that of each inlined function.
+        # Register the code as a module: torch.compile imports the module of each inlined function.
         name = f"kernelstudy_reference_{document_hash(text)[:12]}"
         names = vars(sys.modules.setdefault(name, ModuleType(name)))
         with blamed(self.path, remedy=_REMEDY):
@@ -123,9 +123,9 @@ class _Source:
         return [returned[name] for name in self.definition.outputs] if named else returned
 
     def shapes(self) -> list[Shape]:
-        """The one shape that `set` gives, or [] if it leaves a variable axis open.
+        """The one shape that the study's `set` gives, or [] if `set` omits a variable axis.
 
-        If no axis is variable, the case is named after its first tensor.
+        If no axis is variable, this is the first input tensor's shape, which only names the case.
         """
         if not self._set.keys() >= set(self.variable):
             return []
@@ -142,7 +142,8 @@ class _Source:
         sizes, declared = self._sizes(dims), self.definition.inputs
         width = self._first_shape(dims)[-1]
         scalars = {n: _scalar(n, x.dtype, width) for n, x in declared.items() if x.shape is None}
-        # A definition's own input function makes tensors too, so first check that they fit.
+        # The definition's input function gives the scalars, but it makes the tensors too. So first
+        # check that those fit in memory.
         if scalars and self.definition.custom_inputs_entrypoint:
             tensors = {n: _input(n, x, sizes) for n, x in declared.items() if n not in scalars}
             operands = tuple(input_operands(tensors, DTYPES[0])[0])
@@ -227,7 +228,7 @@ class _Source:
             ignores_inputs=found.ignores_inputs,
             samples=samples,
         )
-        # A hard input is chosen by its measured bound, which a random result does not have.
+        # A sampler gets no edge cases: they are chosen by an error bound, and a sampler has none.
         return replace(problem, foreign=foreign, hard=() if samples else problem.hard)
 
     def _require_constraints(self, problem: Problem, given: Sequence[Any]) -> None:

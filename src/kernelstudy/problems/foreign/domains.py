@@ -36,10 +36,10 @@ def _decay(x: Array) -> Array:
     return np.asarray(-np.minimum(np.abs(x), 5) - 0.001)
 
 
-# Each rule has a regex of names, the fewest axes, and the domain. The first match applies.
+# Each rule is (regex of input names, minimum number of axes, domain). The first match applies.
 _RULES: tuple[tuple[str, int, Domain], ...] = (
     (r"(.*_)?(rstd|std|var|variance)\d*", 0, lambda x: np.abs(x) + 0.1),
-    (r"probs", 1, lambda x: _probabilities(3 * x)),  # peaked, to expose a sampler's wrong odds
+    (r"probs", 1, lambda x: _probabilities(3 * x)),  # peaked, so that a biased sampler shows
     (r"(attn|attention|routing)_weights", 1, _probabilities),
     (r"(x|text|aspect_ratio|drop|attention)_mask", 0, _binary),
     (r"top_p", 0, lambda x: 1 / (1 + np.exp(-x))),

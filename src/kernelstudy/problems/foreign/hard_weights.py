@@ -16,9 +16,9 @@ from kernelstudy.oracle.operator import HardWeights, Rows
 from kernelstudy.problems.files.reference import FileOracle, call_of
 from kernelstudy.problems.hard_results import copes, is_faint, least_sizes, loosest_bounds
 
-_FACTORS = (-256, -16, 4)  # the hardest first. Powers of two add no rounding error
-# A parameter that starts as a nonzero constant has one sign, so a negative factor tests only the
-# other side. These take it past an upper limit, such as the clamp of a learned temperature.
+_FACTORS = (-256, -16, 4)  # scales for weights, hardest first. Powers of two scale exactly
+# A parameter that starts as a nonzero constant has one sign, and a negative factor flips it. These
+# positive factors take it past an upper limit, such as the clamp of a learned temperature.
 _GAIN_FACTORS = (16, 4)
 # Weights are scaled in this many groups. Group t has tensors t, t + 4, ..., so that a layer's
 # weight and its bias are never scaled together.
@@ -30,8 +30,8 @@ def hard_weights(
 ) -> Iterator[HardWeights]:
     """For each group of weights, yield the largest change that Model still computes well.
 
-    A change that affects no output is skipped. With `apart`, the change is to make equal weights
-    different, and otherwise it is to scale them.
+    With `apart`, the change gives equal weight tensors different values. Without it, the change
+    scales the weights. A change that affects no output is skipped.
     """
     problem = rows.problem.cut(len(rows.index))
     plain = build(problem, moves := Moves(hardening=Hardening())).state_dict()
@@ -43,9 +43,9 @@ def hard_weights(
     del timed  # it may take much of the device's memory
 
     def tried(hardening: Hardening, loosest: Sequence[float]) -> HardWeights | None:
-        # `Moves` adds seeded offsets to constant weights. Limit it to those that the plain build
-        # changed: a random weight of one element looks constant, and once scaled would count as
-        # new.
+        # `Moves` adds seeded offsets to constant weights. Limit it to the constants of the plain
+        # build: a random weight of one element looks constant, and scaling it would make it a new
+        # constant that gets an offset too.
         model = build(problem, Moves(moves.made, hardening))
         factors = {
             name: float(x.double().sum() / plain[name].double().sum())
@@ -74,7 +74,7 @@ def hard_weights(
 
 
 class _NoEffect(Exception):
-    """No result depends on these weights, as on a norm's running statistics in training mode."""
+    """No result depends on these weights, such as a norm's running statistics in training mode."""
 
 
 def _has_nans(values: Array) -> bool:

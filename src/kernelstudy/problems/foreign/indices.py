@@ -66,7 +66,7 @@ class Indices:
 
     @cached_property
     def _totals(self) -> dict[str, str]:
-        """For each input that holds offsets, the axis that a constraint says they end at."""
+        """For each input of offsets, the axis in its constraint `offsets[-1] == axis`."""
         found = {}
         for constraint in self.definition.constraints or ():
             sides = [side.strip().removesuffix(".item()") for side in constraint.split("==")]
@@ -79,8 +79,8 @@ class Indices:
     def _pool(self) -> int:
         """The size of the cache that indices point into, or 0 if there is none.
 
-        It is taken to be an input's leading axis, such as `num_pages`: the first that is variable,
-        that no integer input has, nor the first output, and that no offsets end at.
+        It is the size of the first variable axis, such as `num_pages`, that leads an input's shape.
+        The axes of integer inputs and of the first output are skipped, as are those in `_totals`.
         """
         integers = [axis for name in self._named(".*") for axis in self._axes(name)]
         own = {*integers, *(next(iter(self.definition.outputs.values())).shape or ())}
@@ -94,8 +94,9 @@ class Indices:
         return self.sizes.get("page_size", self.sizes.get("block_size", 1))
 
     def _lengths(self) -> dict[str, Array]:
-        """Each sequence's length. The first offsets are the queries', and later ones the keys'.
+        """The sequences' lengths, by the name of each input that holds offsets or lengths.
 
+        The first input of offsets is taken to be for the queries, and later ones for the keys.
         Where the sizes allow it, a sequence has a key for each query, as a causal mask needs.
         """
         rng, found = np.random.default_rng(0), dict[str, Array]()
@@ -139,7 +140,7 @@ class Indices:
 def _split(total: int, least: Array, rng: np.random.Generator) -> Array:
     """Split `total` into random parts, each at least its entry of `least`.
 
-    If `total` is too small for that, the minimum is 1, or else 0.
+    If `total` is too small for that, each part is at least 1, or failing that at least 0.
     """
     floor = next(x for x in (least, np.ones_like(least), 0 * least) if x.sum() <= total)
     parts: Array = floor + rng.multinomial(total - floor.sum(), rng.dirichlet(np.ones(len(least))))

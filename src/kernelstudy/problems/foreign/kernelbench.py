@@ -1,6 +1,6 @@
 """Make an operator of a problem in KernelBench's format.
 
-Its weights are not inputs: each variant, and the oracle, builds a module with its own copy of them.
+The weights of its `Model` are not inputs: each variant, and the reference, builds its own module.
 """
 
 import inspect
@@ -132,7 +132,7 @@ class _Source:
         return Tensor(tuple(value.shape), dtype_of(value), low=0, high=1)
 
     def shapes(self) -> list[Shape]:
-        """The problem's one shape, which names its case: that of its first input tensor."""
+        """The first input tensor's shape. It is the problem's only shape, and names the case."""
         first = next(x for x in self._declared.values() if isinstance(x, Tensor))
         assert isinstance(first.shape, tuple)
         return [tuple(filter(None, first.shape)) or (1,)]
@@ -172,7 +172,7 @@ class _Source:
         return self._behaving(problem)
 
     def _in_rows(self, problem: Problem) -> Problem | None:
-        """The problem split into independent rows, or None if it has none or fits in one chunk."""
+        """The problem split into independent rows. None if it has none, or can be checked whole."""
         for split in _splits(problem) if self._sketch.is_seedable else ():
             _require_room(split)
             few = split.cut(min(split.rows, PROBED_ROWS))
@@ -191,7 +191,7 @@ class _Source:
         return [moved_to(x, device) for x in self._tensors(problem, 0)]
 
     def _behaving(self, problem: Problem) -> Problem:
-        """Try Model in training mode, as KernelBench does, or in eval mode if that is random."""
+        """Try Model in training mode, as KernelBench does, or in eval mode if its outputs vary."""
         found, behaviour = self._in_mode(problem, training=True, notes=[])
         if why := behaviour.unrepeatable:
             note = f"In training mode Model {why}, so every side runs in eval mode"
@@ -266,7 +266,7 @@ def _operands(outputs: Sequence[Any], problem: Problem) -> tuple[Operand, ...]:
 def _splits(problem: Problem) -> Iterator[Problem]:
     """Yield ways to split the problem into rows, along the outputs' common first axis.
 
-    The first way splits every input with that axis, and the second only the first such input.
+    One way splits every input that has that axis. The other splits only the first such input.
     """
     counts = {x.shape[0] if x.shape else 0 for x in problem.outputs}
     if len(counts) != 1 or not (rows := counts.pop()):

@@ -24,7 +24,7 @@ from kernelstudy.problems.files.reference import call_of
 _FIRST_MARKER = 1 << 30  # beyond any index, and within int32
 # The relative error allowed in a threshold such as top-p's. It covers a float32 sum of 2^18 terms.
 _ROUNDING = 2.0**-10
-_KEPT_SETS = 4  # cached odds, one for each input set that a case's rounds cycle through
+_KEPT_SETS = 4  # odds are cached for this many sets of inputs, since the rounds reuse those sets
 
 
 def chances_of(function: Callable[..., Any], given: Sequence[Any]) -> Array | None:
@@ -53,7 +53,7 @@ def chances_of(function: Callable[..., Any], given: Sequence[Any]) -> Array | No
         copies = [x.clone() if torch.is_tensor(x) else x for x in given]
         try:
             (output,) = Call(()).results(function, copies)
-        except (RuntimeError, IndexError, ValueError):  # as when it indexes with a marker
+        except (RuntimeError, IndexError, ValueError):  # as when `function` indexes with a marker
             return None
         if output.is_floating_point() or not torch.equal(before, torch.get_rng_state()):
             return None
@@ -74,7 +74,7 @@ def chances_of(function: Callable[..., Any], given: Sequence[Any]) -> Array | No
 
 
 def odds_of(function: Callable[..., Any], given: Sequence[Any]) -> Odds:
-    """The odds of each index. One is `allowed` if a rounding or a tie could give it a chance."""
+    """Each index's probability. An index is also `allowed` if rounding or a tie could admit it."""
     import torch
 
     if (chances := chances_of(function, given)) is None:
@@ -105,7 +105,7 @@ def _moved(given: Sequence[Any]) -> Iterator[list[Any]]:
 
 @dataclass(frozen=True)
 class Sampling:
-    """The oracle for a `function` that samples. Its cases that do not sample go to `plain`."""
+    """The reference for a `function` that may sample. A case that does not sample uses `plain`."""
 
     function: Callable[..., Any]
     plain: Reference

@@ -14,7 +14,7 @@ from kernelstudy.oracle.tensors import Tensor
 
 @dataclass(frozen=True)
 class Sketch:
-    """A problem's inputs and outputs as meta tensors, or [] if making them needs real values."""
+    """A problem's inputs and outputs as meta tensors. A list is empty if it needs real values."""
 
     given: list[Any]
     # For each input, its `Tensor` if it is a plain random draw, which seeded values can replace.
@@ -25,7 +25,7 @@ class Sketch:
     def is_seedable(self) -> bool:
         """Whether every input tensor is a plain random draw, so seeded values can replace them.
 
-        An input that is computed may depend on the drawn ones, and then none can be replaced.
+        If any input is computed, no input is replaced, since it may depend on the random ones.
         """
         count = sum(hasattr(x, "shape") for x in self.given)
         return 0 < count == sum(map(bool, self.draws))

@@ -1,4 +1,4 @@
-"""A GPU MODE task.yml: its cases, and the files that its harness puts side by side."""
+"""A GPU MODE task.yml: its cases, and the files that its harness copies into one folder."""
 
 import os
 from collections.abc import Mapping
@@ -45,7 +45,8 @@ class Task:
     def cases(self, given: Mapping[str, Any]) -> dict[tuple[int, ...], Arguments]:
         """Each case's arguments, by its sizes. Cases that differ only in their seed count as one.
 
-        `given` replaces arguments. Where sizes do not tell all cases apart, each gets a number too.
+        `given` overrides arguments. If sizes do not tell all cases apart, each key also ends in the
+        case's number.
         """
         if (group := given.get(CASES)) and group not in _GROUPS:
             raise InputError(f"{CASES} is {' or '.join(_GROUPS)}, and not {group!r}.")

@@ -31,7 +31,10 @@ class TaskOracle(FileOracle):
 
 
 def within_tolerance(hard: HardClass) -> HardClass:
-    """Skip an edge case that overflows or cancels in 16 bits, if the task's tolerance allows 16."""
+    """Skip an edge case that breaks 16-bit floats, if the task's tolerance lets a kernel use them.
+
+    Such an edge case overflows or cancels in 16 bits.
+    """
     if hard.name not in _BEYOND_16_BITS:
         return hard
     return replace(
@@ -40,9 +43,9 @@ def within_tolerance(hard: HardClass) -> HardClass:
 
 
 def allows_16_bits(rtol: float, atol: float, result: object) -> bool:
-    """Whether `result` has a tensor of more than 16 bits that a kernel may round to 16.
+    """Whether the tolerance lets a kernel round a wider float tensor of `result` to 16 bits.
 
-    `atol` counts as a share of that tensor's largest value, or of 1 if that is more.
+    That is so if rtol + atol / max(1, the tensor's largest magnitude) >= 2^-11.
     """
     import torch
 
@@ -53,7 +56,7 @@ def allows_16_bits(rtol: float, atol: float, result: object) -> bool:
 
 
 def tolerance_of(check: Callable[[], object]) -> tuple[float, float] | None:
-    """The `rtol` and `atol` of the comparison in `check` that is strictest at 1, if it has any.
+    """The `rtol` and `atol` in `check` that have the smallest sum, or None if it uses none.
 
     Tasks state them in many ways, and some compute them from the size. So this runs `check`, and
     records the arguments of every call that takes both.
@@ -69,7 +72,7 @@ def tolerance_of(check: Callable[[], object]) -> tuple[float, float] | None:
                 seen.append((float(rtol), float(atol)))
 
     def note_builtin(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """`watch` sees only Python functions' arguments, and these two are written in C++."""
+        """Record the tolerances of allclose and isclose, which `watch` misses, as they are C++."""
         if getattr(function, "__name__", "") in ("allclose", "isclose"):
             given = dict(zip(("rtol", "atol"), args[2:], strict=False)) | kwargs
             seen.append((float(given.get("rtol", 1e-5)), float(given.get("atol", 1e-8))))

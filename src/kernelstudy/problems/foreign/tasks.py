@@ -113,10 +113,10 @@ class _Source:
         return lambda *tensors: kernels[tensors[0].device.type](*tensors)
 
     def _judging(self, device: str, packing: str, dtypes: Iterable[str]) -> Callable[..., Any]:
-        """`ref_kernel` for the oracle, with float64 replaced by float32 unless an input has it.
+        """`ref_kernel` for checking, with float64 replaced by float32 unless an input is float64.
 
-        A reference may sum in float64 to be exact, which is not asked of a kernel. The oracle runs
-        in float64 anyway, so the replacement only gives the bound room for float32's roundings.
+        A reference may sum in float64, which is not asked of a kernel. The exact results are
+        computed in float64 anyway, so the replacement only widens the bound by float32's roundings.
         """
         return packed(self._module(device, "float64" not in dtypes).ref_kernel, packing, ())
 
@@ -155,7 +155,7 @@ class _Source:
         return replace(problem, foreign=foreign, tolerance=tolerance)
 
     def _tolerance(self, dims: Shape) -> tuple[tuple[float, float] | None, bool]:
-        """The task's `rtol` and `atol`, and whether they allow 16 bits."""
+        """The task's `rtol` and `atol`, and whether they let a kernel round a result to 16 bits."""
         module = self._module(self.foreign.device)
         if not hasattr(module, "check_implementation"):
             return None, False

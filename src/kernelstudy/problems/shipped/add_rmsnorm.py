@@ -1,4 +1,4 @@
-"""residual becomes x + residual, in place, and the output is rmsnorm of that sum."""
+"""residual += x, in place, and the output is the rmsnorm of that sum."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""softmax(q k^T / sqrt(D)) v, causal from the last key, with grouped key heads."""
+"""softmax(q k^T / sqrt(D)) v, with grouped key heads and a causal mask aligned at the last key."""
 
 import importlib
 import math
@@ -94,7 +94,8 @@ def _head(q: Array, k: Array, v: Array, last: int, dtype: str) -> tuple[Array, A
     shaken = p * (abs(q) @ abs(k).T)
     # Tensor cores take the probabilities rounded to the dtype, which costs half an ulp of each.
     sums = 1 + growth(len(k)) / 2 + spacing_at_one(dtype) / 2 / (_EPSILONS * EPS)
-    # Flash kernels round p / max(p). A subnormal one loses half a spacing, but at most itself.
+    # Flash kernels round p / max(p). If that is subnormal, its error is half the subnormals'
+    # spacing, but at most its own value.
     half_spacing = namespace(p).max(p, axis=1, keepdims=True) * stored_subnormal(dtype) / 2
     subnormal = namespace(p).minimum(p / (_EPSILONS * EPS), half_spacing)
     scale = (p * sums + shaken + subnormal) @ abs(v)

@@ -21,10 +21,10 @@ def growth(terms: int) -> float:
 
 
 def mean_rounding(x: Array) -> Array:
-    """The `scale` of each row's mean, whether it is summed or merged from the means of parts.
+    """The `scale` of each row's mean, whether a kernel sums the row or merges partial means.
 
-    A part may be one element, as a row's tail often is. Merging it rounds three times at that
-    element's size, each by EPS / 2. It assumes that `bounded` gets epsilons=4.
+    A partial mean may cover one element, as at a row's tail. Merging it rounds three times, each by
+    EPS / 2 of that element's size. This function assumes that `bounded` gets epsilons=4.
     """
     library, sizes = namespace(x), abs(x)
     summed = sizes.mean(axis=1, keepdims=True) * (1 + growth(x.shape[1]) / 8)
@@ -50,12 +50,12 @@ def stored_subnormal(dtype: str) -> float:
 
 
 def root_sum_square(terms: Array, axis: int) -> Array:
-    """sqrt(sum(terms^2)): the total of errors of random sign, as a random dy makes them."""
+    """sqrt(sum(terms^2)): the total of errors whose signs are random, as they are for random dy."""
     return sqrt((terms * terms).sum(axis=axis, keepdims=True))
 
 
 def bounded(exact: Array, scale: Array, dtype: str, ulps: float, epsilons: float) -> Bounded:
-    """ulps * ulp(exact) + epsilons * eps * scale; a scale of zero asks for the exact value."""
+    """(exact, ulps * ulp(exact) + epsilons * EPS * scale). Where scale is 0, the bound is 0."""
     exact, scale = (flat(in_float64(array)) for array in (exact, scale))
     return exact, where(scale == 0, 0.0, ulps * ulp(exact, dtype) + epsilons * EPS * scale)
 

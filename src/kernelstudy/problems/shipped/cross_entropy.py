@@ -47,7 +47,7 @@ def loss(rows: Rows) -> Bounded:
     """The exact loss and its bound.
 
     log turns the sum's relative error into an absolute one. logsumexp and x[label] may cancel, so
-    the error also scales with each of them.
+    the error also grows with the size of each.
     """
     x, labels = rows.inputs
     counted, total = labels != IGNORED, logsumexp(x)
@@ -63,7 +63,7 @@ def gradient(rows: Rows) -> Bounded:
     onehot, counted = in_float64(counting(x, 0, x.shape[1]) == labels), labels != IGNORED
     # Kernels compute p as exp(x - logsumexp), and may round it before they subtract the one-hot.
     stored = onehot * spacing_at_one(rows.dtype) / (8 * EPS)
-    # At the label they may instead add up the other classes, since 1 - p cancels as p nears 1.
+    # At the label, a kernel may sum the other classes' p instead, since 1 - p cancels as p nears 1.
     of_others = onehot * (scale * (1 - onehot)).sum(axis=1, keepdims=True)
     scale += p * (abs(logsumexp(x)) + stored) + of_others
     return bounded(where(counted, p - onehot, 0), where(counted, scale, 0), rows.dtype, 1, 4)

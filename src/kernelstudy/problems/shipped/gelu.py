@@ -32,7 +32,7 @@ def gelu_gradient(z: Array, dy: Array, dtype: str) -> Bounded:
 
 
 def mlx_forms(around: Callable[..., Any]) -> dict[str, Form]:
-    """An operator's two MLX forms. `around(gelu, *inputs)` computes it from a given GELU.
+    """Two MLX versions of an operator. `around(gelu, *inputs)` computes it with the given GELU.
 
     MLX ships a GELU as one kernel. Under mx.compile on CUDA, the written-out formula is faster.
     """

@@ -11,7 +11,8 @@ from kernelstudy.model.problem import Problem
 from kernelstudy.oracle.operator import HardClass, Rows
 
 EDGE_PATTERNS = 16
-_MIXED = (300, 1, 3e-3, 0, 1)  # 5 factors, an odd count, so each falls on every lane of a vector
+# Factors for consecutive elements. Their count is odd, so each reaches every lane of a SIMD vector.
+_MIXED = (300, 1, 3e-3, 0, 1)
 
 
 def by_row(name: str, patterns: int, edit: Callable[[Rows, int, int], None]) -> HardClass:
@@ -32,7 +33,7 @@ def edge_column(width: int, pattern: int) -> int:
 
 
 def scaled(name: str, *factors: float) -> HardClass:
-    """A class that scales the first input by each factor. float16 clips factors to [1e-6, 1e3]."""
+    """A class that scales the first input by each factor, clipped to [1e-6, 1e3] for float16."""
 
     def edit(rows: Rows, row: int, pattern: int) -> None:
         factor = factors[pattern]

@@ -34,8 +34,8 @@ def reference(rows: Rows) -> tuple[Array, Array]:
     centred = x - x.mean(axis=1, keepdims=True)
     gain = w / sqrt((centred * centred).mean(axis=1, keepdims=True) + eps)
     weighed = centred * gain
-    # The mean's rounding error carries into x - mean, however small that is. `weighed` and b may
-    # cancel, so the error scales with each of them, not with their sum.
+    # The mean's rounding error carries into x - mean in full, even where x - mean is tiny.
+    # `weighed` and b may cancel, so the error scales with each of them, not with their sum.
     scale = abs(gain) * mean_rounding(x) + abs(weighed) * (1 + growth(len(w)) / 2) + abs(b)
     return weighed + b, scale + UNDERFLOW
 

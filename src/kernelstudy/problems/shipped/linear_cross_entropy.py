@@ -28,7 +28,7 @@ def inputs(M: int, D: int, V: int) -> dict[str, Any]:
 
 
 def refine(problem: Problem) -> Problem:
-    """Set the flops, and mark the loss and its gradient as `shared`: the loss sums all rows."""
+    """Set the flops. The loss sums all rows, so neither it nor its gradient is split by row."""
     inputs = (replace(x, shared=x.shared or x.gradient_of is not None) for x in problem.inputs)
     outputs = (replace(y, shared=y.shared or y.gradient_of is None) for y in problem.outputs)
     flops = 2 * _PRODUCTS[problem.pass_] * math.prod(problem.dims)
@@ -36,7 +36,7 @@ def refine(problem: Problem) -> Problem:
 
 
 def _logits(x: Array, w: Array, dtype: str) -> Bounded:
-    """The logits and their error: one rounding to `dtype`, and one of a typical partial sum."""
+    """The logits and their bound, which allows a logit and a partial sum to round to `dtype`."""
     depth, logits = x.shape[1], x @ w.T
     of_x, of_w = (namespace(x).sqrt(namespace(x).einsum("ij,ij->i", a, a)) for a in (x, w))
     typical = of_x[:, None] * (of_w / math.sqrt(depth))
@@ -45,7 +45,7 @@ def _logits(x: Array, w: Array, dtype: str) -> Bounded:
 
 
 def reference(rows: Rows) -> list[Bounded]:
-    """Take the rows in blocks, since their logits are far larger than any input or result."""
+    """The exact results and bounds, computed in blocks of rows, since the logits are very large."""
     x, w, labels, *dloss = rows.inputs
     xp, step, found = namespace(x), max(1, _MOST_LOGITS // len(w)), dict[str, Bounded]()
     for start in range(0, len(x), step):
@@ -87,9 +87,9 @@ def _of_block(rows: Rows) -> dict[str, Bounded]:
 def _gradients(rows: Rows, dlogits: Array, of_p: Array, dloss: float) -> list[Bounded]:
     """dx, and these rows' part of dw. A variable `of_x` bounds the error of x.
 
-    Kernels round the logits' gradient to the dtype, before or after `dloss` scales it, and also a
-    few partial sums of dw. Errors of random sign add as squares, and 3 * sqrt(sum of squares) is
-    five standard deviations.
+    Kernels round the logits' gradient to the dtype, before or after `dloss` scales it. They also
+    round a few partial sums of dw. Errors of random sign add as squares, and
+    3 * sqrt(sum of squares) is five standard deviations.
     """
     (x, w, labels, _), dtype = rows.inputs, rows.dtype
     xp, counted = namespace(x), in_float64(labels != IGNORED)

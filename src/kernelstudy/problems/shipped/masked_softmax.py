@@ -58,7 +58,7 @@ def torch_form(torch: Any, shape: Shape, dtype: str) -> Callable[..., Any]:
     kept_mask = cache(seen)
 
     def masked_softmax(x: Any) -> Any:
-        # Inductor fuses the mask's computation into the kernel. In eager mode, caching it is
+        # Inductor fuses the mask's computation into the kernel. In eager mode, a cached mask is
         # faster.
         mask = seen(x.device) if torch.compiler.is_compiling() else kept_mask(x.device)
         return torch.softmax(torch.where(mask, x, float("-inf")), -1)

@@ -1,7 +1,8 @@
-"""The gradients of both norms. With r = 1 / sqrt(var + eps), z the normalized row and g = dy * w:
+"""The gradients of rmsnorm and layernorm.
 
-dx = r * (g - mean(g) - z * mean(g * z)), where only a centred norm has the mean(g); dw and db are
-the sums of dy * z and of dy over all rows.
+With r = 1 / sqrt(var + eps) (the *gain*), z the normalized row and g = dy * w:
+dx = r * (g - mean(g) - z * mean(g * z)), where only layernorm (`centred`) has the mean(g); dw and
+db are the sums of dy * z and of dy over all rows.
 """
 
 from kernelstudy.model.arrays import namespace, sqrt
@@ -27,12 +28,12 @@ def norm_gradients(
     none = namespace(gain).zeros_like(gain)
     shift, slope = _mean(g) if centred else none, _mean(gz := g * z)
     # `drift` is the error that the mean's rounding leaves in z. The gain's error counts 3 times in
-    # `terms`, since the gain is a factor of each of gain * z * slope.
+    # `terms`, since in gain * z * slope, z and slope each contain the gain too.
     drift = gain * mean_rounding(x) if centred else none
     size = abs(z) + 4 * EPS * drift
     terms = abs(g) + abs(shift) + 3 * abs(z * slope)
     relative = 1 + growth(width) / 2
-    subnormal = stored_subnormal(rows.dtype)  # g and z may be that small when they are stored
+    subnormal = stored_subnormal(rows.dtype)  # a kernel may store g and z as subnormals
     scale = terms * (relative + stored(rows.dtype)) + subnormal
     scale += (size + drift) * _mean(abs(g) * size) + size * drift * _mean(abs(g))
     spread = size * root_sum_square(gz, 1)
@@ -45,7 +46,7 @@ def norm_gradients(
     # Libraries round z to the storage type, and then its product with dy.
     dw_scale = abs(dy) * (abs(z) * (relative + down + 2 * stored(rows.dtype)) + drift + subnormal)
     sums = [(dy * z, dw_scale)]
-    if centred:  # only that norm has a bias
+    if centred:  # only layernorm has a bias
         sums.append((dy, dy * down))
     return [dx, *((term.sum(0), 4 * EPS * root_sum_square(of, 0)[0]) for term, of in sums)]
 

@@ -10,7 +10,7 @@ Formula: TypeAlias = Callable[[Rows], Sequence[Bounded]]
 
 
 def with_gradients(forward: Formula, gradients: Formula) -> Formula:
-    """Combine two formulas. `gradients` gets the results' gradients after the other inputs."""
+    """A formula for any pass. `gradients` gets the forward inputs, then each result's gradient."""
 
     def reference(rows: Rows) -> Sequence[Bounded]:
         problem = rows.problem

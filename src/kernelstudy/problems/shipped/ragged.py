@@ -1,4 +1,4 @@
-"""What the operators over ragged rows share: their inputs, hard inputs and sums along rows.
+"""What the operators over ragged rows share: their inputs, edge cases and sums along rows.
 
 Row r is values[offsets[r] : offsets[r + 1]]. ragged_lengths.py says how rows form groups.
 """

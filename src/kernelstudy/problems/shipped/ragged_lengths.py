@@ -1,7 +1,7 @@
 """The lengths of ragged rows, for a shape of ROWS x LONGEST.
 
 Rows come in groups that hold equally many elements, as when sequences are packed into buffers of
-one size. A group is then a problem's independent row, and can be checked without the others.
+one size. Each group counts as one row of the `Problem`, and can be checked without the others.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""How the shipped operators split into independent rows."""
+"""How the shipped operators split into independent rows, and how their shapes are shrunk."""
 
 from kernelstudy.model.problem import Problem, Shape
 

@@ -62,7 +62,7 @@ def classes(width_of: Callable[[Rows, int], int]) -> tuple[HardClass, ...]:
         hard.OFFSET,
         hard.CONSTANT,
         hard.ZERO,
-        hard.spiked(lambda width: math.log(width) + 1, width_of),  # most of the row's sum
+        hard.spiked(lambda width: math.log(width) + 1, width_of),  # holds most of the row's sum
         hard.spiked(lambda width: 200, width_of),  # overflows unless the max is subtracted
         hard.by_row("masked", 5, masked),
     )

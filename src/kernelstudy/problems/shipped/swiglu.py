@@ -27,7 +27,7 @@ def inputs(M: int, N: int) -> dict[str, Any]:
 def reference(rows: Rows) -> tuple[Array, Array]:
     x, u = rows.inputs
     exact = x * u / (1 + exp(-x))
-    # For x << 0, the relative error grows with |x|, as exp(x)'s does, until the sigmoid underflows.
+    # For x << 0, exp makes the relative error grow with |x|, until the sigmoid underflows.
     scale = abs(exact) * (2 - x.clip(None, 0)) + UNDERFLOW * (1 + abs(x * u))
     # silu(x) may be stored as a subnormal. u multiplies that error here, as dy does in du.
     return exact, scale + abs(u) * stored_subnormal(rows.dtype)
@@ -37,7 +37,7 @@ def gradients(rows: Rows) -> list[Bounded]:
     x, u, dy = rows.inputs
     sigmoid, tail = 1 / (1 + exp(-x)), 2 - x.clip(None, 0)
     dx, du = dy * u * sigmoid * (1 + x / (1 + exp(x))), dy * x * sigmoid
-    # 1 - sigmoid cancels, and x multiplies its error, up to x = 20, where it has rounded to 0.
+    # 1 - sigmoid cancels, and x multiplies that error. Beyond x = 20, 1 - sigmoid rounds to 0.
     of_dx = abs(dy * u) * (sigmoid * tail + UNDERFLOW) * (1 + abs(x.clip(None, 20)))
     of_du = abs(du) * tail + UNDERFLOW * abs(dy * x) + abs(dy) * stored_subnormal(rows.dtype)
     return [bounded(d, of + UNDERFLOW, rows.dtype, 2, 4) for d, of in ((dx, of_dx), (du, of_du))]

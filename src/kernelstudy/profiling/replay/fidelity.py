@@ -19,7 +19,7 @@ from kernelstudy.variants.calls.breakdown import timed
 from kernelstudy.variants.calls.gpu_kernels import with_kernels
 
 _CLOSE = 0.2  # a replay whose time is within this share of the model's needs no explanation
-_CACHES = 2  # a flush writes to a buffer of this many times the last cache's size
+_CACHES = 2  # a flush writes to a buffer of this many times the last-level cache's size
 _TRIES, _LINE_BYTES = 3, 64
 
 
@@ -39,7 +39,7 @@ class Alone:
     device: str
     warm_us: float
     cold_us: float  # just after the caches were flushed
-    fresh_us: float = 0.0  # on a CPU: also with malloc's free pages given back to the system
+    fresh_us: float = 0.0  # CPU only: cold caches, and malloc's free pages returned to the system
 
     @property
     def in_a_study_us(self) -> float:

@@ -49,7 +49,7 @@ def roots_of(recording: Recording, through: tuple[str, ...] = ()) -> dict[Value,
 
 
 def value_rules(recording: Recording) -> dict[Value, Rule]:
-    """The range of each input that needs one. Others get normal values, or random booleans."""
+    """The range of each input that needs one. Others get Gaussian values, or random booleans."""
     roots = roots_of(recording, _KEEPS_VALUES)
     integers = [value for value in inputs_of(recording) if value.dtype in INTEGERS]
     rules: dict[Value, Rule] = {}

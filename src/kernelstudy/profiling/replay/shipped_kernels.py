@@ -15,7 +15,8 @@ ON_A_GPU = {
     "softmax": "nn.softmax({0}, -1)",
 }
 
-_MOST_CALLS = 12  # casts included; a formula's text may double with each call
+# A recording with more calls, casts included, is not matched: each may double the `_factors` text.
+_MOST_CALLS = 12
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def shipped_kernel(recording: Recording, dtype: str) -> Shipped | None:
 
 
 def _keeps_values(call: Call, dtype: str) -> bool:
-    """Whether it is a cast that rounds no more than the study's `dtype` does."""
+    """Whether `call` is a cast that rounds no more than the study's `dtype` does."""
     dtypes = {result.dtype for result in call.results if result}
     return call.short_name == "_to_copy" and dtypes <= {dtype, "float32", "float64"}
 

@@ -1,4 +1,4 @@
-"""Write the folder of a study that replays a profile's largest entries."""
+"""Write the folder of a study that replays the slowest *entries* (lines) of a profile."""
 
 import os
 import re
@@ -88,7 +88,7 @@ def _write(file: Path, text: str) -> None:
 def _write_operators(
     draft: Path, entries: Sequence[Entry], setting: Setting, top: int
 ) -> tuple[list[_Chosen], list[str]]:
-    """Write the `top` largest replayable entries. Also return why each larger one was not."""
+    """Write the `top` slowest replayable entries. Also return why each slower one was left out."""
     chosen, left_out = list[_Chosen](), []
     for entry in entries:
         stem = _stem(entry.name)
@@ -106,7 +106,7 @@ def _write_operators(
 
 
 def _stem(name: str) -> str:
-    """Make an identifier of at most 26 characters, which leaves 4 of 30 for a number."""
+    """An identifier of at most 26 characters. An operator's name may have 30, with its number."""
     name = re.sub(r"^aten::(_scaled_dot_product_)?|_for_cpu", "", name)
     return re.sub(r"[^A-Za-z0-9]+", "_", name).lstrip("_0123456789")[:26].rstrip("_") or "module"
 

@@ -18,7 +18,7 @@ from kernelstudy.profiling.calls import NUMBER_DTYPES, Call, NotReplayable, Reco
 _Size: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 # For each argument: a shape, or a list of them.
 _Sizes: TypeAlias = tuple[_Size | tuple[_Size, ...], ...]
-# torch names a dtype as its C++ compiler does: GCC's spellings, and then Clang's.
+# A trace names a dtype by its C++ type. GCC's spellings come first here, and Clang's last.
 _DTYPES = {
     **{"float": "float32", "double": "float64", "c10::Half": "float16", "bool": "bool"},
     **{"c10::BFloat16": "bfloat16", "unsigned char": "uint8", "signed char": "int8"},

@@ -1,4 +1,7 @@
-"""Find what one variant depends on: files to copy, files only to hash, and installed packages."""
+"""Find what one variant depends on: files to copy, files only to hash, and installed packages.
+
+A *walk* follows the variant's imports and includes, and collects the files that it meets (walk.py).
+"""
 
 import os
 import re
@@ -40,7 +43,7 @@ class Dependencies:
     walk: Walk
     flags: list[tuple[str, Path | None]]  # (prefix, the user's path), or (flag, None)
     in_place: set[Path]  # files and folders that are hashed, but not copied into the run
-    named: set[Path]  # data files that its strings name; the run shows neither name nor hash
+    named: set[Path]  # data files named by the variant's strings; a run shows no name or hash
 
 
 def dependencies_of(
@@ -122,7 +125,7 @@ def _split_flag(flag: str, folder: Path, tree: Disk) -> tuple[str, Path | None]:
 
 
 def _strings_given(variant: Variant) -> Iterator[str]:
-    """What the study hands to the variant's code, as in `params: {table: /data/t.npy}`."""
+    """The strings that the study gives the variant, which may be paths: `params: {t: /d/t.npy}`."""
     values = (*variant.params.values(), *chain(*variant.sweep.values()))
     yield from (*map(str, values), *resolved(variant.env).values())
     yield from (word for word in variant.command[1:] if word not in variant.files)

@@ -27,7 +27,7 @@ def marked(data: bytes) -> bytes:
 
 
 def unmarked(data: bytes) -> bytes:
-    """Replace the marks by the current user's home and name. The author gets the original back."""
+    """Replace the marks by this user's home and name. For the author, this undoes `marked`."""
     if b"\0" in data:
         return data
     return data.replace(_HOME, bytes(Path.home())).replace(_NAME, os.fsencode(Path.home().name))

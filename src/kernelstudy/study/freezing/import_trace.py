@@ -13,7 +13,7 @@ from kernelstudy.variants.interpreters import Interpreter
 @dataclass(frozen=True)
 class Trace:
     complete: bool = False  # every entry point was imported to its end
-    before: tuple[str, ...] = ()  # folders that it put on sys.path, before the default ones
+    before: tuple[str, ...] = ()  # folders that the variant put on sys.path, before the defaults
     after: tuple[str, ...] = ()
     # What the variant loaded, apart from installed packages: the paths of each import name, and
     # single files.
@@ -45,5 +45,5 @@ def traced(attempt: Attempt, interpreter: Interpreter, timeout_s: float) -> Trac
                 folder=scratch,
                 timeout_s=timeout_s,
             )
-        except MissingError:  # it crashed or hung; the build will meet that too, and record it
+        except MissingError:  # the import crashed or hung; the build will too, and will record it
             return Trace()

@@ -19,8 +19,8 @@ from typing import Any
 
 _ROOT = "_kernelstudy_traced"
 _SYSTEM = ("/usr/lib", "/lib/", "/lib64/", "/System/")
-# Compilers' caches, whose files follow from the sources and so need no hash. Under .cache only .so
-# files match, since downloaded sources are kept there too.
+# Compilers' caches. Their files are built from the sources, and so need no hash. Under .cache only
+# .so files match, since downloaded sources are kept there too.
 _CACHES = re.compile(r"/(\.triton|torch_extensions|torchinductor_[^/]*)/|/\.cache/.*\.so$")
 
 
@@ -40,9 +40,9 @@ def trace(
 ) -> dict[str, Any]:
     """Import `entries`, and return the fields of a `Trace` of what they loaded.
 
-    `beside` and `known` map import names to folders, which are tried first and last. A name
-    that the code computes is in neither, and is looked for beside the entries. `texts` maps a
-    file's path to the source, in base64, to run in its place.
+    `beside` and `known` map import names to folders. `beside` is tried before sys.path, and `known`
+    after it. A name that the code computes is in neither, and is looked for in the entries'
+    folders. `texts` maps a file's path to the source, in base64, to run in place of that file.
     """
     default, earlier, started = list(sys.path), set(sys.modules), time.time()
     sources = _read_sources_from(texts)

@@ -1,7 +1,7 @@
 """Find the files anywhere on this machine that a variant's strings could name.
 
-The variant opens such a file by its absolute path, so a frozen copy would not be used. The file is
-hashed instead, so that an edit to it starts a new run.
+The variant opens such a file by its absolute path, so a copy in the run would not be used. The file
+is hashed instead, so that an edit to it starts a new run.
 """
 
 import os
@@ -17,7 +17,7 @@ def named_files(strings: Collection[str]) -> set[Path]:
     This finds `os.path.join("/data", "tables", "w.npy")` and `f"{FOLDER}/w.npy"`. The name of an
     environment variable also stands for its value, and `~` for the home folder.
     """
-    variables = filter(str.isupper, os.environ.keys() & strings)  # not `_`, which names the command
+    variables = filter(str.isupper, os.environ.keys() & strings)  # skips $_, the command's own path
     words = {*strings, *(os.environ[name] for name in variables)}
     steps: dict[str, list[str]] = {}  # relative paths, by their first component
     for step in (word.lstrip("/") for word in words):

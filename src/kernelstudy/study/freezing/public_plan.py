@@ -52,7 +52,7 @@ def _public_case(case: Case) -> Case:
 
 
 def public_text(text: str, root: Node) -> str:
-    """The study file with `$NAME` in place of each credential in an `env`, and none elsewhere."""
+    """The study's text, with each credential in an `env` written `$NAME`, and all others hidden."""
     given = {value.span: (name, value) for name, value in _credentials_in_env(root)}
     for (start, stop), (name, _) in sorted(given.items(), reverse=True):
         written = text[start:stop]

@@ -27,7 +27,7 @@ _RUNTIME = re.compile(
 
 
 def behind_frozen(walk: Walk, env: Mapping[str, str]) -> set[Path]:
-    """The outside libraries that the variant's copied binaries load.
+    """The libraries outside the run that are loaded by the binaries which `walk` copies into it.
 
     A library that is found only beside such a binary is added to `walk`, to be copied with it.
     """

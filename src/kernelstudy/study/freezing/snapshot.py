@@ -42,12 +42,13 @@ _PACKAGES = "site-packages"  # a folder name that no import can clash with
 class Snapshot:
     study: Study  # its paths are keys of `files`
     files: dict[str, bytes]
-    imported: frozenset[str]  # the `version_key` of each library that is imported
+    imported: frozenset[str]  # the imported libraries, each named as `version_key` names it
     origin: Path  # the study file
-    paths: frozenset[Path] = frozenset()  # where `files` came from on the disk
+    paths: frozenset[Path] = frozenset()  # the paths on the disk that `files` were copied from
     spares: Mapping[str, Spare] = field(default_factory=dict)  # by path in the run
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # values for `env`
-    # Hashes of what the run does not hold: data files by path, and the study with its paths.
+    # Hashes of what the run does not store: each data file, by its path, and the study's text as it
+    # was before its absolute paths were removed.
     outside: Mapping[str, str] = field(default_factory=dict)
     is_planned: bool = False  # `params: auto` is resolved already, as in a run that is reproduced
 
@@ -114,7 +115,7 @@ class _Freezer:
     spares: dict[str, Spare] = field(default_factory=dict)
     imported: set[str] = field(default_factory=set)
     named: set[Path] = field(default_factory=set)
-    # Where operators and inputs have been frozen.
+    # The path in the run of each operator's file and input file that is frozen so far.
     _places: dict[object, str] = field(default_factory=dict)
     _locators: dict[Interpreter, Locator] = field(default_factory=dict)
 
@@ -149,7 +150,7 @@ class _Freezer:
         for name, group in walk.packages.items():
             assert group.package
             # The package's code may open one of the variant's `files` by a path from __file__. So
-            # any that lies near the package is also frozen there, at the same relative path.
+            # a file under the package's grandparent folder is frozen with the package too.
             for file in map(Path, variant.files):
                 if file.is_relative_to(group.package.parent.parent):
                     walk.add(group, file, needed=True)
@@ -199,7 +200,7 @@ class _Freezer:
         def frozen(path: Path | str) -> str:
             path, package = Path(path), group.package
             if package and package not in group.files and path.is_relative_to(package):
-                # A package's folder may differ from its import name. Store it under the latter.
+                # Store a package under its import name, which may differ from its folder's name.
                 path = package.with_name(under.name) / path.relative_to(package)
             return (under / relative(path)).as_posix()
 
@@ -220,9 +221,9 @@ class _Freezer:
 
 
 def _places_among(folders: list[Path], study_folder: Path) -> Callable[[Path], Path]:
-    """A function that gives each path its place in the run, relative to the common folder.
+    """A function that maps a path to its path in the run, relative to `folders`' common parent.
 
-    No place reveals a user's name or a whole absolute path.
+    No result reveals a user's name or a whole absolute path.
     """
     root = Path(os.path.commonpath(folders))
     tops = {"": root}

@@ -46,7 +46,7 @@ _EXTENSION = re.compile(r"\.(cpython-[^.]+|abi3)\.so$")
 
 @dataclass
 class Group:
-    """Files that are frozen in their places relative to each other."""
+    """Files that are copied into the run together, and keep their paths relative to each other."""
 
     package: Path | None = None  # None for the group of the entry points
     files: dict[Path, bool] = field(default_factory=dict)  # whether each is needed
@@ -56,7 +56,7 @@ class Group:
 class Walk:
     tree: Disk
     locator: Locator
-    folder: Path  # the study's
+    folder: Path  # the study file's folder
     include_dirs: Sequence[Path] = ()
     lenient: bool = False  # accept a file that does not compile; its build will report it
     trace: Trace = field(default_factory=Trace)
@@ -68,7 +68,7 @@ class Walk:
     strings: set[str] = field(default_factory=set)  # string literals, which may name files
     beside: dict[str, Path] = field(default_factory=dict)  # import name -> entry point's folder
     off_path: set[str] = field(default_factory=set)  # imports that are not on the default sys.path
-    # For each import that the revision cannot supply, the reason.
+    # For a variant with `rev`: each import that its git revision cannot supply, with the reason.
     unreachable: dict[str, str] = field(default_factory=dict)
     loads: bool = False  # some code loads files without `import`: see import_trace.py
 
@@ -144,7 +144,7 @@ class Walk:
         # A function may change sys.path only when it is called, which importing the file does not
         # show. So in a file that loads code, any string may name a folder to import from.
         guesses = [up / s for up in path.parents[:_LEVELS_UP] for s in found.strings if found.loads]
-        folders = [home] if group is self.own else []  # a compiled module may lie there
+        folders = [home] if group is self.own else []  # a compiled module may lie in `home`
         folders += sorted(filter(self.tree.is_dir, guesses))
         for level, dotted in found.imports:
             top = dotted.partition(".")[0]
@@ -220,9 +220,9 @@ class Walk:
                 self._import(dotted, True)
 
     def _off_path(self, name: str, found: Found) -> tuple[str, ...]:
-        """Where `name` is found through the code's changes to sys.path, or beside the study.
+        """The paths of import `name`, if found by the code's sys.path edits or beside the study.
 
-        Empty if the interpreter finds the same package unaided.
+        Empty if the interpreter's default sys.path leads to the same package.
         """
         usual = (*found.places, *found.installed)
         if loaded := self.trace.modules.get(name):

@@ -1,7 +1,7 @@
 """Spare files: a variant may need them, but neither the study nor an import statement names them.
 
-They are the other files of its packages, and those that a string in its code could name. The
-variant runs in a working copy that has them all, and the run keeps only those that were opened.
+They are the unimported files of the variant's packages, and files that a string in its code could
+name. It runs in a working copy that has them all, and the run keeps only those that were opened.
 """
 
 import re

@@ -34,7 +34,7 @@ class _Size:
 
 
 def passes_of(fields: dict[str, Node], ops: Operators, name: str) -> list[Pass]:
-    """The passes that the study asks for of the operator `name`."""
+    """The passes that the study lists for the operator `name`. The default is forward alone."""
     given = by_operator(fields["passes"], ops).get(name) if "passes" in fields else None
     nodes = given.some("`passes`") if given else []
     return [cast(Pass, n.choice("pass", PASSES)) for n in nodes] or ["forward"]
@@ -91,7 +91,10 @@ def expand(
 
 
 def with_shares(cases: tuple[Case, ...], node: Node, ops: Operators) -> tuple[Case, ...]:
-    """Read `step_shares`. Only an operator's first case gets its share, so none counts twice."""
+    """Read `step_shares`: each operator's share of a model step's time.
+
+    Only an operator's first case gets the share, so that it is not counted twice.
+    """
     node.pairs("`step_shares` (operator: share)")
     shares = {op: given.number("a share", 0, 1) for op, given in by_operator(node, ops).items()}
     if (total := sum(shares.values())) > 1 + 1e-9:

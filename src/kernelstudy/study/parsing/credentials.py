@@ -3,8 +3,8 @@
 from kernelstudy.base.credentials import HOW_TO_PASS, credentials_in
 from kernelstudy.study.parsing.yaml_nodes import Node
 
-# Keys that may hold a credential: one in `env` is never stored, and one in the free text of
-# `question` or `waive` is hidden.
+# These keys are not checked. A credential in `env` is never stored, and a credential in the free
+# text of `question` or `waive` is stored as "[hidden]".
 _EXEMPT = ("env", "question", "waive")
 
 

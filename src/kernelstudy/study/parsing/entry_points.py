@@ -25,7 +25,7 @@ FAMILIES = {
 
 
 def entry_files(variant: Variant) -> list[Path]:
-    """The files of a variant's entry points. Call it before freezing makes their paths relative."""
+    """The files of a variant's entry points. It is empty once they are copied into a run."""
     return [Path(place) for place in _places(variant) if os.path.isabs(place)]
 
 
@@ -55,7 +55,7 @@ def _is_module(place: str) -> bool:
 def read_source(
     name: str, node: Node, ops: Operators, device: str, tree: Disk, locator: Locator
 ) -> Variant:
-    """Read what a variant of the kind `name` runs. Its name and other keys are not yet set."""
+    """Read what a variant of the kind `name` runs. The caller sets its name and its other keys."""
     kind = CAPABILITIES[name]
     if device not in kind.devices:
         raise node.error(
@@ -131,7 +131,7 @@ def _require_package(node: Node, name: str, tree: Disk, locator: Locator) -> Non
 
 
 def _program(name: str, node: Node, ops: Operators, tree: Disk) -> Variant:
-    """Read a command line. Words that name files relative to the study become paths to freeze."""
+    """Read a command line. A file that it names relative to the study is copied into the run."""
     listed = node.tag == "seq"
     words = [n.text("a word") for n in node.some(f"`{name}`")] if listed else words_of(node)
     if not words:

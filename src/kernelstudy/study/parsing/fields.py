@@ -19,7 +19,7 @@ from kernelstudy.study.parsing.yaml_nodes import Node
 
 
 def read_value(node: Node, key: str, kind: Any) -> Any:
-    """Read a key's value as the msgspec type `kind`, or the first of a union that fits."""
+    """Read a key's value as the msgspec type `kind`. For a union, use the first type that fits."""
     info = inspect.type_info(kind)
     *others, last = info.types if isinstance(info, inspect.UnionType) else [info]
     for form in others:
@@ -29,7 +29,7 @@ def read_value(node: Node, key: str, kind: Any) -> Any:
 
 
 def _read_as(node: Node, key: str, form: inspect.Type) -> Any:
-    """Read a node as the type `form`. Unlike msgspec's, an error here names the line and limits."""
+    """Read a node as the type `form`. An error names the line and the limits; msgspec's do not."""
     match form:
         case inspect.IntType(ge=int(low), le=int(high)):
             return node.integer(f"`{key}`", low, high)
@@ -73,7 +73,7 @@ def thread_count(node: Node) -> int:
 
 
 def by_operator(node: Node, ops: Collection[str]) -> dict[str, Node]:
-    """One value for every operator, or a map from operator to value."""
+    """Each operator's value. `node` is a map by operator, or one value that applies to all."""
     if node.tag != "map":
         return dict.fromkeys(ops, node)
     found: dict[str, Node] = {}

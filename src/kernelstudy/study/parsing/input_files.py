@@ -69,7 +69,7 @@ def _with(problem: Problem, name: str, source: Source, values: Array, entry: Nod
 
 
 def _require_fit(operand: Operand, values: Array, entry: Node) -> None:
-    """Refuse values that the input's dtype cannot hold. Floats may round, but not integers."""
+    """Refuse values that the input's dtype cannot hold. A float may be rounded, an integer not."""
     stored = widened(narrowed(values, operand.dtype))
     if is_float(operand.dtype) and is_float(values.dtype.name):
         lost = (np.isfinite(values) & ~np.isfinite(stored)) | (np.isnan(stored) > np.isnan(values))

@@ -55,7 +55,7 @@ def read_operators(node: Node, constants: Node | None, device: str) -> Operators
 
 
 def gpu_of(device: str) -> str:
-    """The device for the oracle: "cuda" if the study uses CUDA and it works here, or "cpu"."""
+    """Where references run: "cuda" if the study uses CUDA and it is available, or else "cpu"."""
     return device if device == "cuda" and not DEVICES[device].missing() else "cpu"
 
 
@@ -65,7 +65,7 @@ def _file(node: Node) -> Path | None:
 
 
 def settable_in(file: Path) -> list[str] | None:
-    """What `set` can replace in a problem of another tool's format. None for any other file."""
+    """The names that `set` can override in another tool's problem. None for any other file."""
     if file.suffix == ".json":
         return list(read_definition(file).axes)
     if file.suffix == ".yml":
@@ -91,7 +91,7 @@ def _read_own(node: Node, file: Path) -> Operator:
 
 
 def _read_foreign(file: Path, given: dict[str, Node], device: str) -> Operator:
-    """Read another benchmark's problem. Its name is cleaned up, since users will not rename it."""
+    """Read another benchmark's problem. An unfit name is repaired here, not refused."""
     if file.suffix == ".json":
         name = read_definition(file).name
         sizes = ((axis, node.integer(f"`{axis}`", 1, MAX_ELEMENTS)) for axis, node in given.items())

@@ -19,7 +19,7 @@ def read_params(variant: Variant, node: Node) -> dict[str, Param]:
 
 
 def read_sweep(variant: Variant, node: Node) -> dict[str, tuple[Param, ...]]:
-    """Read `sweep`. A value may repeat: equal settings show how much a winner gains by luck."""
+    """Read `sweep`. A value may repeat, to show how far noise alone separates equal settings."""
     if variant.auto:
         raise node.error(
             "a variant cannot have both `params: auto` and `sweep`. Make two variants."

@@ -9,7 +9,7 @@ from kernelstudy.oracle.tensors import input_operands
 from kernelstudy.study.parsing.operators import Operators
 from kernelstudy.study.parsing.yaml_nodes import Node
 
-_LEAST_NORMAL, _MOST = 1.2e-38, 3e38  # float32's range, in which kernels take them
+_LEAST_NORMAL, _MOST = 1.2e-38, 3e38  # float32's range, since kernels take scalars as float32
 
 
 def read_scalars(node: Node, ops: Operators, shapes: Mapping[str, Shape]) -> Operators:

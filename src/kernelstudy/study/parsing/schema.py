@@ -75,7 +75,7 @@ def _variants() -> Schema:
 
 
 def _source(name: str) -> Schema:
-    """What a study writes under a kind's own name."""
+    """The schema of the value under the key `name`, which gives a variant's kind, as in `cpp:`."""
     kind = CAPABILITIES[name]
     if kind.program:
         return _listed(_of(Param))
@@ -98,7 +98,7 @@ def _text(pattern: str) -> Schema:
 
 
 def _either(*forms: Schema) -> Schema:
-    """A union, written by hand since msgspec allows only one string, list or map type in one."""
+    """A union of schemas. msgspec's own unions allow only one string, list or map type each."""
     return {"anyOf": list(forms)}
 
 

@@ -48,8 +48,8 @@ def read_study(file: Path, text: str | None = None) -> Study:
     native = all(device in kind_of(v, op).native_on for v in variants for op in v.source)
     passes = {pass_ for name in ops for pass_ in passes_of(fields, ops, name)}
     native &= device != "cpu" or passes == {"forward"}  # a backward pass on a CPU needs Python
-    # `native` times a CUDA graph, which could miss work on other streams. Candidates for other
-    # benchmarks' problems may use any stream, so they default to `e2e`.
+    # The boundary `native` times a CUDA graph, which could miss work on other streams. Candidates
+    # for other benchmarks' problems may use any stream, so they default to the boundary `e2e`.
     native &= not any(op.own_cases for op in ops.values())
     count = sum(len(settings_of(v)) for v in variants)
     cases = expand(fields, ops, "native" if native else "e2e", device, count)
@@ -86,7 +86,7 @@ def read_study(file: Path, text: str | None = None) -> Study:
 def _with_looks(study: Study) -> Study:
     """Apply `rounds: auto`, where a case may stop early (see method/looks.py).
 
-    The most rounds is the largest of AUTO_LOOKS that stays within a run's limit on samples.
+    `rounds` becomes the largest count in AUTO_LOOKS that stays within a run's limit on samples.
     """
     planned = [
         replace(study, stopping="auto", protocol=replace(study.protocol, rounds=rounds))

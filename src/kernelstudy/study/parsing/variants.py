@@ -98,7 +98,7 @@ def _revision(node: Node, anchor: Path) -> Revision:
 def _with(
     variant: Variant, field: str, node: Node, ops: Operators, device: str, tree: Disk
 ) -> Variant:
-    """Apply one key to the variant. A plain value needs no `case`: `read_value` reads it."""
+    """Apply one key to the variant. `read_value` reads any key that the `match` does not list."""
     match field:
         case "params" if node.tag == "str" and node.text("`params`").lower() == "auto":
             if not variant.is_shipped_cpu:
@@ -148,7 +148,7 @@ def _units(variant: Variant, node: Node, tree: Disk) -> tuple[str, ...]:
 
 
 def _interpreter(node: Node) -> str:
-    """The interpreter's absolute path. Links are not resolved, since that would leave its venv."""
+    """The interpreter's absolute path. A symlink is kept, since its target is outside the venv."""
     program = _program_path(node, "`interpreter`")
     if found := shutil.which(program):
         return os.path.abspath(found)

@@ -1,4 +1,7 @@
-"""Read a study's `workloads`: the axes, scalars and input files of a definition's cases."""
+"""Read a study's `workloads`: the axes, scalars and input files of a definition's cases.
+
+A *definition* is a problem in the JSON format of FlashInfer-Bench and SOL-ExecBench.
+"""
 
 import json
 from collections import Counter
@@ -24,9 +27,9 @@ _LFS_POINTER = b"version https://git-lfs"
 class Line:
     """One workload of a file."""
 
-    node: Node  # gives errors the file and the line
+    node: Node  # the workload's file and line, for error messages
     workload: Workload
-    text: str  # the workload's JSON, which an exported trace includes
+    text: str  # the workload's JSON, kept for export in a FlashInfer-Bench trace
     dims: Shape
     repeat: int  # 1 for the file's first workload with these axes, 2 for its second, and so on
 
@@ -45,8 +48,8 @@ class Line:
     def _source(self, problem: Problem, name: str, given: Given) -> Source:
         """Find and validate the file of one input.
 
-        Its path is relative to the data set's root, so each folder above the workloads file is
-        tried.
+        The file's path is relative to the data set's root, so each folder above the workloads file
+        is tried as that root.
         """
         places = (folder / given.path for folder in self.node.file.parents)
         if not (file := next(filter(Path.is_file, places), None)):

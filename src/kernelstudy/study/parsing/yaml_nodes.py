@@ -114,7 +114,7 @@ def _plain(word: str) -> str:
 
 
 def read_text(file: Path) -> str:
-    """The study's text, with plain newlines, and without a web page's no-break spaces."""
+    """The study's text, with LF newlines, and spaces for no-break spaces pasted from a web page."""
     text = decoded(read_input(file, MAX_BYTES), str(file))
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
 
@@ -122,7 +122,7 @@ def read_text(file: Path) -> str:
 def _refuse_deep_brackets(file: Path, text: str) -> None:
     """Refuse deep nesting early: the scanner's time is quadratic in the open brackets.
 
-    The limit here is 4 times the real one, since quoted text may hold brackets too.
+    The limit here is 4 * MAX_DEPTH, since brackets in quoted text are counted too.
     """
     depth = 0
     for bracket in re.finditer(r"[][{}]", text):
