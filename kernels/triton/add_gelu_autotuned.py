@@ -1,4 +1,4 @@
-"""add_gelu's own kernel, launched as triton.autotune chooses: the rival of a sweep."""
+"""add_gelu's kernel with its launch chosen by triton.autotune, to compare with a launch sweep."""
 
 import torch
 import triton
@@ -19,7 +19,7 @@ _tuned = triton.autotune(
 
 
 def add_gelu(x: torch.Tensor, y: torch.Tensor, *, out: torch.Tensor) -> torch.Tensor:
-    """Of contiguous tensors."""
+    """gelu(x + y). All three tensors must be contiguous."""
     size = x.numel()
     _tuned[lambda meta: (triton.cdiv(size, meta["BLOCK_SIZE"]),)](x, y, out, size, 0, 0, FLAT=True)
     return out

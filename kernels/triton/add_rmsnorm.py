@@ -45,7 +45,7 @@ def add_rmsnorm_kernel(
 
 
 class _InPlace(torch.autograd.Function):
-    """The new residual has a history too, so it is a second output."""
+    """Autograd for add_rmsnorm. The new residual has a gradient too, so it is a second output."""
 
     @staticmethod
     def forward(

@@ -1,4 +1,4 @@
-"""Check a launcher's tensors and params, and give it an output. All of it runs on every call."""
+"""Check a launcher's tensors and params, and allocate its output. This runs on every call."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def check_leading(name: str, x: Tensor, dims: int) -> None:
-    """The first input, which the others are held against."""
+    """Check the dtype and rank of the leading (first) input, which the others must match."""
     if x.dtype not in DTYPES:
         raise ValueError(f"{name} must be float32, float16 or bfloat16, not {x.dtype}")
     if x.ndim != dims:
@@ -25,7 +25,7 @@ def check_like(
     leading: Tensor,
     dtype: torch.dtype | None = None,
 ) -> None:
-    """Without a `dtype`, it must be the first input's."""
+    """Check the shape, dtype and device. The device, and the default dtype, are `leading`'s."""
     if tensor.shape != shape:
         raise ValueError(f"{name} must have the shape {tuple(shape)}, not {tuple(tensor.shape)}")
     if tensor.dtype != (dtype or leading.dtype) or tensor.device != leading.device:
@@ -42,13 +42,13 @@ def operand(
     leading: Tensor,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """A further input, checked and contiguous."""
+    """Check an input other than the first, and return it contiguous."""
     check_like(name, tensor, shape, leading, dtype)
     return tensor.contiguous()
 
 
 def with_dense_rows(x: Tensor) -> Tensor:
-    """Rows may lie at any stride, but a transposed input is copied: no load of it coalesces."""
+    """Copy x if its last stride is not 1, as no load would coalesce. Any row stride is fine."""
     return x if x.stride(-1) == 1 else x.contiguous()
 
 
@@ -75,7 +75,7 @@ def output(
 
 
 def allocator(shape: tuple[int, ...], dtype: torch.dtype, leading: Tensor) -> Callable[[], Tensor]:
-    """It allocates on the current GPU as Inductor does, in under half the time of `new_empty`."""
+    """A function that allocates on the current GPU like Inductor, over 2× as fast as new_empty."""
     allocate = getattr(torch._C._dynamo.guards, f"_empty_strided_{leading.device.type}")
     strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
     return partial(allocate, tuple(shape), strides, dtype)

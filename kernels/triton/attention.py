@@ -1,4 +1,4 @@
-"""softmax(q·kᵀ / sqrt(D)) · v, causal from the last key, with grouped key heads.
+"""softmax(q·kᵀ / sqrt(D)) · v, causal (the last query sees the last key), with grouped key heads.
 
 The query heads that share a key head are stacked into one matrix, so they share its loads. A
 program owns a block of that matrix's rows, and walks the keys with a running (max, sum): the
@@ -51,7 +51,10 @@ def _load(starts, wanted, WIDTH: tl.constexpr, OTHER: tl.constexpr):
 
 @triton.jit
 def _head(tensor, strides, batch, head):
-    """Without `strides`, the tensor is a descriptor for the GPU's copy engine."""
+    """Locate one head for `_load_keys`: (pointer, row stride), or (descriptor, batch, head).
+
+    Without `strides`, `tensor` is a descriptor for the GPU's copy engine (TMA).
+    """
     if strides is None:
         return tensor, batch.to(tl.int32), head.to(tl.int32)
     else:
@@ -73,7 +76,11 @@ def _load_keys(head, start, present, KEYS: tl.constexpr, WIDTH: tl.constexpr, OT
 def _attend(
     state, operands, start, present, last, KEYS: tl.constexpr, D: tl.constexpr, DV: tl.constexpr
 ):
-    """Add a block of keys. `present` and `last` are None if every query sees them all."""
+    """Add a block of keys to `state`: each row's running maximum, sum and weighted sum of values.
+
+    `present` is the number of keys, and `last` is the last key that each row sees. Both are None if
+    every row sees the whole block.
+    """
     q, keys, values = operands
     start = tl.cast(start, tl.int32)
     top, total, weighted = state
@@ -91,7 +98,10 @@ def _attend(
 
 @triton.jit
 def _choose_block(program, matrices, blocks, together):
-    """The last queries see the most keys, so they start first, in `together` matrices at a time."""
+    """The matrix and the block of rows that a program takes.
+
+    Matrices are taken `together` at a time. Their last blocks see the most keys, so start first.
+    """
     first = program // (together * blocks) * together
     size, place = tl.minimum(together, matrices - first), program - first * blocks
     return first + place % size, blocks - 1 - place // size

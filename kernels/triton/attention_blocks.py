@@ -8,8 +8,8 @@ import triton
 from gpus import Gpu
 
 KEY_BLOCK_BYTES = 16384
-SPLIT_FROM = 4  # blocks of keys: fewer take less time than a second launch
-DESCRIBED_FROM = 1024  # keys: fewer do not repay the making of descriptors
+SPLIT_FROM = 4  # with fewer blocks of keys, a split saves less than its second launch costs
+DESCRIBED_FROM = 1024  # with fewer keys, making TMA descriptors costs more than it saves
 
 
 class Problem(NamedTuple):
@@ -28,16 +28,16 @@ class Blocks(NamedTuple):
     warps: int
     stages: int
     splits: int  # programs that share the keys of a block of rows
-    together: int  # matrices that are worked on at once
-    described: bool  # the copy engine loads the keys and values
+    together: int  # matrices that are worked on at once, so that their keys stay in L2
+    described: bool  # the copy engine (TMA) loads the keys and values, through descriptors
 
 
 @triton.constexpr_function
 def padded(width: int, other: int) -> int:
-    """The columns of a block of keys or of values, given the width of the other kind.
+    """The padded width of a block of keys or values. `other` is the width of the other of the two.
 
-    Below 64 columns, both get the same. They may take turns in one buffer, and the ptxas of CUDA
-    12.8 makes wrong code for Hopper's matrix units if they lie differently in it.
+    Below 64 columns, both get the same width. They may take turns in one shared-memory buffer, and
+    the ptxas of CUDA 12.8 makes wrong code for Hopper's matrix units if their layouts differ.
     """
     return max(16, triton.next_power_of_2(max(width, min(64, other))))
 
@@ -50,7 +50,8 @@ def _fastest(problem: Problem) -> tuple[int, int, int, int]:
         return 16, max(16, triton.next_power_of_2(problem.keys)), 4, 1
     if problem.rows <= 16 or (problem.itemsize == 4 and problem.rows <= 32):
         return 16, keys, 4, 3
-    # Hopper's matrix units take 64 rows at once. Wide or split operands repay twice as many.
+    # Hopper's matrix units take 64 rows at once. 128 rows are faster for wide heads, and for
+    # float32, which is multiplied as three bfloat16s.
     many = problem.matrices * problem.rows >= 128 * problem.gpu.multiprocessors
     if problem.itemsize == 4 and width == 256:
         return 64, 32, 8, 1
@@ -60,7 +61,7 @@ def _fastest(problem: Problem) -> tuple[int, int, int, int]:
 
 
 def _shrinking(rows: int, keys: int, warps: int, stages: int) -> Iterator[tuple[int, ...]]:
-    """Each takes less shared memory than the one before."""
+    """Yield these settings, and then others that each take less shared memory than the last."""
     while rows >= 16:
         yield rows, keys, warps, stages
         if stages > 2:
@@ -77,7 +78,7 @@ def _shrinking(rows: int, keys: int, warps: int, stages: int) -> Iterator[tuple[
 
 @lru_cache(maxsize=4096)
 def choices(problem: Problem) -> tuple[Blocks, ...]:
-    """The fastest comes first."""
+    """The block settings to try, fastest first. Each later one takes less shared memory."""
     gpu, found = problem.gpu, []
     matrix_bytes = problem.keys * (problem.d + problem.dv) * problem.itemsize
     together = max(1, min(problem.matrices, gpu.cache_bytes // 3 // matrix_bytes))

@@ -1,4 +1,4 @@
-"""Where attention's keys are split among programs: what each leaves, and the launch that merges."""
+"""Attention with its keys split among programs: their partial results, and the merging launch."""
 
 import torch
 import triton
@@ -9,18 +9,18 @@ from launches import launch
 from torch import Tensor
 from triton.language.extra.cuda import gdc_wait
 
-MERGED = 2048  # elements that a program adds up
+MERGED = 2048  # elements of the partial results that one program of the merge adds up
 
 
 @triton.constexpr_function
 def _partial_size(dv: int, d: int) -> int:
-    """A split's weighted sum, its maximum and its total, in whole 32-byte sectors."""
+    """The floats that hold a split's weighted sum, maximum and total, in whole 32-byte sectors."""
     return padded(dv, d) + 8
 
 
 @triton.jit
 def store_split(partials_ptr, slots, wanted, state, D: tl.constexpr, DV: tl.constexpr):
-    """A row's slots lie together, one for each split."""
+    """Store a split's partial result for each row. A row has adjacent slots, one for each split."""
     top, total, weighted = state
     partials = partials_ptr + slots * _partial_size(DV, D)
     tl.store(partials[:, None] + tl.arange(0, padded(DV, D))[None, :], weighted, wanted[:, None])
@@ -39,7 +39,7 @@ def merge_kernel(
     COLUMNS: tl.constexpr,
     EARLY: tl.constexpr,
 ):
-    """Some columns of one row of the output, from what each split of the keys found."""
+    """Merge the splits' partial results into COLUMNS columns of one row of the output."""
     if EARLY:
         gdc_wait()
     spans: tl.constexpr = (DV + COLUMNS - 1) // COLUMNS

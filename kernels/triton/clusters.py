@@ -1,7 +1,8 @@
 """The programs of a cluster hand each other four floats, through their shared memory.
 
-Triton has no words for this, so it is PTX. Each program has a mailbox with two sides, which take
-turns. A side is a slot for every sender, and a barrier that counts the bytes as they arrive.
+Triton has no operation for this, so it is written in PTX. Each program has a mailbox with two
+sides, which successive exchanges use alternately. A side has a slot for every sender, and a barrier
+that counts the bytes as they arrive.
 """
 
 import triton
@@ -47,15 +48,16 @@ waiting:
 
 @triton.jit
 def open_mailbox():
-    """Its address, once every program of the cluster can receive."""
+    """Set up this program's mailbox, wait until the whole cluster has, and return its address."""
     return tl.inline_asm_elementwise(_OPEN, "=r", [], tl.int32, is_pure=False, pack=1)
 
 
 @triton.jit
 def exchange(mailbox, values, turn, programs: tl.constexpr):
-    """For each of up to four scalars, what every program of the cluster has for it.
+    """All-gather up to four scalars: for each, return a vector of every program's value.
 
-    A side is free again two turns later, provided that a program's threads meet in between.
+    `turn` counts the earlier exchanges. A side is safe to reuse two exchanges later, provided that
+    the program's threads synchronize in between.
     """
     side = turn % 2
     barrier = mailbox + side * BARRIER_BYTES

@@ -42,8 +42,9 @@ def column_sums_kernel(
 
 
 def prepare_column_sums(matrices: int, count: int, width: int, gpu: Gpu) -> Launch:
-    """It takes a matrix and its total, and then the second pair, or the first again."""
-    # A program for each multiprocessor, and a 32-byte sector of each row if one block holds them.
+    """A launch that takes (matrix, total, matrix, total). For one matrix, pass its pair twice."""
+    # Aim for a program on each multiprocessor. But a program takes at least 8 columns (a 32-byte
+    # sector), if that many columns of every row fit in BLOCK.
     height = triton.next_power_of_2(count)
     least = max(2, min(8, BLOCK // height))
     columns = min(1024, triton.next_power_of_2(max(least, width // (2 * gpu.multiprocessors))))

@@ -33,7 +33,7 @@ IGNORED = -100
 
 @triton.jit
 def store_gradient(xs, target, sums, label, ignored, dloss, plan: tl.constexpr):
-    """`sums` is what `normalizer` gave for the row `xs`."""
+    """Store dloss · (softmax − onehot) for the row `xs`. `sums` is `normalizer`'s result for it."""
     tops, top, total = sums
     dloss = tl.where(ignored, 0.0, dloss)
     scale = tl.where(ignored, 0.0, exp(tops - top) / total * dloss)
@@ -114,7 +114,7 @@ def launch_cross_entropy(
     ignore_index: int,
     contiguous: bool,
 ) -> None:
-    """Fills `loss` and `dx`, where they are given. Without a `dloss`, it is 1."""
+    """Fill whichever of `loss` and `dx` is given. A `dloss` of None stands for 1."""
     x, labels = with_dense_rows(x), labels.contiguous()
     _prepare(x, labels, dx, ignore_index, contiguous, exact=True)(x, labels, dloss, loss, dx)
 

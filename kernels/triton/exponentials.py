@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 LOG2_E = tl.constexpr(1.4426950408889634)
-# A running maximum starts finite, so that a run of nothing but -inf never takes inf from inf.
+# The initial value of a running maximum. It is finite, so that -inf inputs never give inf − inf.
 LOWEST = tl.constexpr(-3.4028234663852886e38)
 
 

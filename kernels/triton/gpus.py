@@ -15,20 +15,21 @@ class Gpu(NamedTuple):
     multiprocessors: int
     cache_bytes: int
     cluster: int  # the most programs that can write to each other's shared memory
-    hopper: bool  # or later: it has a copy engine, and starts a launch while the last one ends
+    hopper: bool  # or later: it has a copy engine (TMA), and can overlap dependent launches
 
 
-# Small, so that small tests reach the rules for large shapes.
+# The GPU assumed under Triton's interpreter. It is small, so that small tests reach the rules for
+# large shapes.
 INTERPRETER = Gpu(4, 1024 * 1024, cluster=1, hopper=False)
 
 
 @cache
 def describe(device: int) -> Gpu:
-    """`device` is a tensor's `get_device()`, which is negative on the CPU."""
+    """Describe a GPU. `device` is a tensor's `get_device()`, which is negative on the CPU."""
     if device < 0 or triton.knobs.runtime.interpret:
         return INTERPRETER
     found = torch.cuda.get_device_properties(device)
-    # Only 8 is promised everywhere: a slice of a GPU may have no room for more.
+    # CUDA guarantees only clusters of 8: a MIG slice of a GPU may have no room for more.
     whole = found.major in (9, 10) and found.multi_processor_count > 100
     clusters = found.major >= 9 and triton.__version__.startswith(KNOWN_LAUNCHERS)
     return Gpu(

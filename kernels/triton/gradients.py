@@ -25,9 +25,11 @@ def track(
     inputs: tuple[Tensor, ...],
     saved: tuple[int, ...],
 ) -> Tensor:
-    """`backward` takes the output's gradient and the `saved` inputs, or OUTPUT.
+    """Return `forward(*inputs)`, with `backward` registered in autograd as its gradient.
 
-    It returns the gradients of the first inputs.
+    `saved` holds the indices of the inputs to keep for the backward pass; OUTPUT keeps the output.
+    `backward` takes the output's gradient and then those tensors. It returns the inputs' gradients
+    in order, and may leave off trailing inputs that have none.
     """
     return _Tracked.apply(forward, backward, saved, *inputs)
 

@@ -21,9 +21,9 @@ from schedules import holding
 from softmax_held import normalizer
 from torch import Tensor
 
-PADDING = 64  # a row of logits has room for a multiple of so many
+PADDING = 64  # a row of logits is padded to a multiple of this many columns
 CHUNK_BYTES = 300 * 2**20
-PRODUCT_ROWS = 256  # in the tallest tile of a product
+PRODUCT_ROWS = 256  # a chunk's rows are rounded up to a multiple of this, the tallest GEMM tile
 ROUNDED_SUMS = 4  # with more chunks, dw is summed in float32
 PICKED_ROWS, SCALED_ELEMENTS = 32, 16384  # in a program
 
@@ -39,7 +39,7 @@ def pick_kernel(
     ROWS: tl.constexpr,
     PADDING: tl.constexpr,
 ):
-    """Keeps each label's logit, which its gradient will replace, and hides the padding."""
+    """Save each label's logit before the gradient overwrites it, and fill the padding with -inf."""
     index = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     starts, live = logits_ptr + index * width, index < count
     label = tl.load(labels_ptr + index, live, -1)
@@ -62,7 +62,10 @@ def linear_loss_kernel(
     ignore_index,
     plan: tl.constexpr,
 ):
-    """The label's logit becomes the loss. With a `dloss`, the logits become their gradient."""
+    """Replace the label's logit in `loss_ptr` with the row's loss.
+
+    With a `dloss_ptr`, also replace the logits with their gradient.
+    """
     row = locate(logits_ptr, count, plan)
     label = tl.load(labels_ptr + row.index, row.live, 0)
     chosen = tl.load(loss_ptr + row.index, row.live, 0.0)
@@ -78,7 +81,7 @@ def linear_loss_kernel(
 
 @triton.jit
 def scale_kernel(values_ptr, factor_ptr, size, BLOCK: tl.constexpr):
-    """The gradient of a loss is usually 1, but the host cannot know that without waiting."""
+    """Scale in place, unless the factor is 1, as is usual. Testing that on the host would sync."""
     factor = tl.load(factor_ptr).to(tl.float32)
     if factor != 1.0:
         places = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
@@ -95,17 +98,21 @@ def scale_in_place(gradients: Sequence[Tensor | None], factor: Tensor) -> None:
 
 
 def _chunk_rows(count: int, features: int, row_bytes: int) -> int:
-    """Every chunk reads w twice and rewrites dw, so its logits may be somewhat larger than w."""
+    """The rows in a chunk.
+
+    Every chunk reads w twice and rewrites dw. To repay that, its logits may exceed CHUNK_BYTES, up
+    to about 1.5 times the size of w.
+    """
     most = max(CHUNK_BYTES // row_bytes, 3 * features // 2, 1)
     chunks = -(-count // most)
     return min(count, -(-count // (chunks * PRODUCT_ROWS)) * PRODUCT_ROWS)
 
 
 def _spans(classes: int) -> list[slice]:
-    """cuBLAS takes four times as long over an odd number of classes, so the last few go apart.
+    """Split the classes into a multiple of PADDING and the few left over, for separate products.
 
-    They also come last: a BLAS may add each term to dx itself, and a label's large term would
-    swamp the rest.
+    cuBLAS takes four times as long over an odd number of classes. The few come last: a BLAS may add
+    each term directly to dx, and a label's large term would then swamp all the later ones.
     """
     whole = classes // PADDING * PADDING
     return [span for span in (slice(0, whole), slice(whole, classes)) if span.start < span.stop]

@@ -15,7 +15,7 @@ from softmax_backward import softmax_backward
 from softmax_held import hold_visible, in_registers
 from softmax_loops import in_two_loops
 
-SPAN = tl.constexpr(4)  # of a mostly hidden row: the tiles that one program holds, or clears
+SPAN = tl.constexpr(4)  # tiles that a program of `mostly_hidden_kernel` holds, or zeroes
 
 
 @triton.jit
@@ -35,13 +35,16 @@ def _end(row, plan: tl.constexpr):
 
 @triton.jit
 def _visible_tiles(row, plan: tl.constexpr):
-    """How many are not wholly hidden."""
+    """How many of the row's tiles have a visible column."""
     return tl.minimum(tl.cdiv(tl.maximum(_end(row, plan) - row.head, 1), plan.tile), plan.tiles)
 
 
 @triton.jit
 def _softmax(source, target, plan: tl.constexpr, held: tl.constexpr, clear: tl.constexpr):
-    """Up to `held` visible tiles wait in registers. With `clear`, the hidden ones get their 0."""
+    """Softmax of a row's visible tiles: in registers if there are at most `held`, else in loops.
+
+    With `clear`, it also zeroes the hidden tiles.
+    """
     end, visible = _end(target, plan), _visible_tiles(target, plan)
     # One branch for each number of visible tiles, so that hidden tiles cost only their stores.
     for tiles in tl.static_range(1, held + 1):
@@ -70,7 +73,7 @@ def masked_softmax_kernel(x_ptr, out_ptr, partials_ptr, count, stride, plan: tl.
 def mostly_hidden_kernel(
     x_ptr, out_ptr, partials_ptr, count, stride, spans: tl.constexpr, plan: tl.constexpr
 ):
-    """Every row's softmax comes first. Then `spans` programs a row clear its hidden tiles.
+    """The first `count` programs each do a row's softmax. Then `spans` more a row zero the rest.
 
     Memory takes an unbroken stream of stores faster than one with loads in between.
     """

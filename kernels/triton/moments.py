@@ -1,11 +1,13 @@
 """A row's mean, and sums of the deviations from it: what layernorm and its backward share.
 
-Deviations are taken from the mean of a program's own part, so that an offset which the row shares
-never cancels, as it would in mean(x²) − mean². The parts' sums are then moved to the row's mean.
+A row may be split into parts, one for each program. Deviations are taken from the part's own mean,
+so that a large offset causes no cancellation, as it would in mean(x²) − mean². The parts' sums are
+then corrected to the row's mean.
 
 The mean of a constant row must be exact, since 1 / sqrt(eps) magnifies its error. In float32 it is
-measured from an `origin`, which is the row's value if its two ends are equal. That costs short
-16-bit rows a tenth of their speed, so their mean is rounded back to a 16-bit value instead.
+measured from an `origin`, which is the row's first element if that equals its last, and otherwise
+0. That costs short 16-bit rows a tenth of their speed, so their mean is rounded back to a 16-bit
+value instead.
 """
 
 import triton
@@ -14,7 +16,7 @@ from reductions import lane_sum
 from rows import held, inside, part_of, part_size
 
 SHRINK = tl.constexpr(2.0**-20)  # keeps a part's sum of the largest bfloat16 values finite
-ROUNDING = tl.constexpr(2.0**-21)  # a constant row's sum and its division err by less
+ROUNDING = tl.constexpr(2.0**-21)  # bounds the relative error of a constant row's mean
 
 
 @triton.jit
@@ -33,13 +35,13 @@ def origin_of(ends):
 
 @triton.jit
 def deviation(xs, row, piece, plan: tl.constexpr, mean):
-    """0 outside the row."""
+    """x − mean for one piece of the row, and 0 outside the row."""
     return tl.where(inside(row, piece, plan), held(xs, row, piece, plan, mean) - mean, 0.0)
 
 
 @triton.jit
 def lane_total(xs, row, piece, plan: tl.constexpr, origin):
-    """A piece's share of the `total` that `part_mean` takes."""
+    """Each lane's sum over one piece: of x − origin in float32, and otherwise of x · SHRINK."""
     if row.base.dtype.element_ty == tl.float32:
         return lane_sum(deviation(xs, row, piece, plan, origin))
     else:
@@ -48,7 +50,7 @@ def lane_total(xs, row, piece, plan: tl.constexpr, origin):
 
 @triton.jit
 def _rounded_back(row, mean):
-    """The nearest value of the row's precision, if only float32's rounding lies between them."""
+    """Round `mean` to the row's 16-bit precision, unless that moves it by more than ROUNDING."""
     step: tl.constexpr = 1 << (16 if row.base.dtype.element_ty == tl.bfloat16 else 13)
     bits = (mean.to(tl.int32, bitcast=True) + step // 2) & -step
     nearest = bits.to(tl.float32, bitcast=True)

@@ -2,11 +2,12 @@
 
     dx = (g − mean(g) − z · mean(g · z)) · scale        dw = Σ dy · z        db = Σ dy
 
-where rmsnorm has no mean(g) and no db. The row's statistics are found again, which costs no bytes.
+where rmsnorm has no mean(g) and no db. The row's statistics are recomputed, with no extra loads.
 
-Programs stay on the GPU, and take rows in turn. Each keeps its share of dw and db in registers,
-and a second launch adds the shares in a fixed order. A lane's rows all have one length of head, so
-it meets the same columns in each.
+Programs are persistent, and loop over the rows. Each keeps its share of dw and db in registers, and
+a second launch adds the shares in a fixed order. A row's head is its elements before the first
+aligned vector. The rows that a lane takes all have heads of one length, so it sees the same columns
+in each.
 """
 
 import torch
@@ -26,7 +27,7 @@ from torch import Tensor
 
 @triton.jit
 def _later(first, base, rows, count, plan: tl.constexpr):
-    """The row so many after `first`. Only its base moves, which all the lanes have in common."""
+    """The row `rows` after `first`, in the tensor `base`. Only the scalar base address moves."""
     elements = rows * first.width
     if plan.vectorized:  # the rounding changes nothing, but proves the alignment to the compiler
         elements = elements >> plan.vector_bits << plan.vector_bits
@@ -68,7 +69,7 @@ def _statistics(row, meeting, turn, eps, plan: tl.constexpr, CENTRED: tl.constex
 
 @triton.jit
 def _store_share(base, group, count, width, sums, plan: tl.constexpr):
-    """The program's rows are added up, but for those that differ in their heads."""
+    """Store the program's share of dw or db: the sum of its rows, for each length of head."""
     kinds: tl.constexpr = min(plan.rows, plan.period)
     rank = 0 if plan.rows == 1 else rank_of(plan)
     live = (rank < kinds) & (group * plan.rows + rank < count)
@@ -136,14 +137,14 @@ def norm_backward_kernel(
 
 
 def _groups(plan: Plan, count: int, gpu: Gpu) -> int:
-    """How many programs, or sets of parts, share the rows."""
+    """How many groups share the rows. A group is the `plan.parts` programs that split one row."""
     resident = gpu.multiprocessors * max(1, 65536 // (plan.registers * plan.block))
     if plan.clustered and plan.parts > 2:
         resident = resident * 7 // 8  # a cluster cannot straddle two groups of multiprocessors
     resident = max(1, resident // plan.parts)
     step = max(1, plan.period // plan.rows)  # so that a lane's rows all have one length of head
     groups = max(step, resident // step * step)
-    # Where that leaves the GPU partly idle, more groups take turns on it.
+    # If the last wave of groups would leave much of the GPU idle, add groups to fill it.
     while groups % resident and -groups % resident > groups // 8 and 16 * groups < count:
         groups += step
     return min(groups, -(-count // plan.rows))
@@ -159,7 +160,7 @@ def prepare_norm_backward(
     contiguous: bool = True,
     exact: bool = True,
 ) -> Prepared:
-    """The `totals` are dw for rmsnorm, and dw and db for layernorm."""
+    """Prepare the launches that fill dx and `totals`: dw for rmsnorm, dw and db for layernorm."""
     count, width, _ = rows_of("x", x)
     check_like("dy", dy, x.shape, x)
     check_like("w", w, (width,), x)
@@ -193,7 +194,7 @@ def prepare_norm_backward(
 def _gradients(
     dy: Tensor, x: Tensor, w: Tensor, sums: int, eps: float, contiguous: bool
 ) -> tuple[Tensor, ...]:
-    """dx, dw and, with two `sums`, db."""
+    """dx and dw, and also db if `sums` is 2."""
     check_leading("x", x, 2)
     dy, w, x = dy.contiguous(), w.contiguous(), x.contiguous()
     dx = torch.empty_like(x)

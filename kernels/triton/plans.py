@@ -1,4 +1,10 @@
-"""How a row kernel cuts its rows: decided on the host, and compiled in as one constant."""
+"""How a row kernel cuts its rows: decided on the host, and compiled in as one constant.
+
+A row's body is cut into tiles, and each lane (usually a thread) takes `run` elements of every tile.
+A row that is not whole 16-byte vectors may be peeled: its unaligned head and tail, together called
+the edge, move element by element, so that the body can move in vectors. A piece is a tile or the
+edge. A long row is split among several programs, and each one's share is a part.
+"""
 
 import math
 from dataclasses import dataclass, fields, replace
@@ -12,12 +18,13 @@ from torch import Tensor
 from triton import next_power_of_2
 
 WIDEST_ROW = 2**30  # rows start at 64-bit offsets, but columns are 32-bit
-SHORTEST_PEELED = 6  # vectors: a shorter row would be mostly edge
-# A call of so few elements takes a GPU less time than its launch takes the host. So its rows may
-# share the kernel of much wider ones, up to what one program holds.
+SHORTEST_PEELED = 6  # a row of fewer vectors is not peeled: it would be mostly edge
+# A call of up to SMALL_CALL elements takes the GPU less time than its launch takes the host. So its
+# rows may use the kernel for wider ones, up to WIDEST_SHARED, which one program can hold.
 SMALL_CALL, WIDEST_SHARED = 2**22, 8192
-TINY_WIDTH, TINY_SHARE = 1024, 256  # elements: in a row, and for each multiprocessor
-TINY_FLOAT32_SHARE = 8192  # for rows that give a whole warp several accesses
+# The limits of `is_tiny`: elements in a row, and for each multiprocessor.
+TINY_WIDTH, TINY_SHARE = 1024, 256
+TINY_FLOAT32_SHARE = 8192  # replaces TINY_SHARE for float32 rows of over 128 elements
 
 
 @dataclass(frozen=True)
@@ -25,8 +32,8 @@ class Plan:
     """A row is `tiles` tiles that cover its `body`, and, if it is peeled, one edge."""
 
     width: int
-    exact: bool  # otherwise it serves narrower rows too, and `body` is that of the widest
-    vector_bits: int  # 128 bits, or else a grain, hold 2 ** vector_bits elements
+    exact: bool  # if false, the plan serves narrower rows too, and `body` is that of the widest
+    vector_bits: int  # one access (16 bytes, or a grain) holds 2 ** vector_bits elements
     vectorized: bool  # the body is whole vectors, aligned in the output
     peeled: bool  # a head before the body and a tail after it make up the edge
     boundary: int  # the head ends on a multiple of so many elements of the output
@@ -34,15 +41,16 @@ class Plan:
     in_step: bool  # the input's rows are aligned as the output's are
     body: int
     run: int  # a lane's elements in a tile
-    edge_run: int  # and in the edge
+    edge_run: int  # a lane's elements in the edge
     tile: int
     tiles: int
     first: int  # the first piece: -1, the edge, if there is one
     rows: int  # in a program
-    parts: int  # programs in a row
+    parts: int  # programs that share a row
     clustered: bool  # the parts are one cluster
-    publishes: bool  # otherwise: this is the first of their two launches
-    # As in the schedule:
+    # True in the first of two launches, which only stores each part's partial results.
+    publishes: bool
+    # These are described in schedules.Schedule.
     warps: int
     lanes: int
     block: int
@@ -56,18 +64,18 @@ class Plan:
 
     @cached_property
     def launches(self) -> "tuple[Plan | _Constants, ...]":
-        """The plan as each launch of a kernel takes it."""
+        """The `plan` argument for each launch. Parts that are not a cluster need two launches."""
         twice = self.parts > 1 and not self.clustered
         plans = (replace(self, publishes=True), self) if twice else (self,)
         return plans if triton.knobs.runtime.interpret else tuple(map(_Constants, plans))
 
     def programs(self, count: int) -> int:
-        """How many take `count` rows."""
+        """How many programs `count` rows need."""
         return -(-count // self.rows) * self.parts if self.width else 0
 
 
 class _Constants:
-    """A plan's fields as constexprs. Triton hashes it on every launch, so that is by identity."""
+    """A plan's fields as constexprs. It hashes by identity, as Triton hashes it on every launch."""
 
     def __init__(self, plan: Plan) -> None:
         self._text = repr(plan)
@@ -79,7 +87,7 @@ class _Constants:
 
 
 def is_tiny(count: int, width: int, x: Tensor) -> bool:
-    """Whether a norm's call is all latency, to which peeling and shifted weights only add.
+    """Whether a norm's call is so small that masked loads beat peeling and realigning weights.
 
     On Hopper, masking such rows saves up to a quarter of a call of 2 µs. In float32, a warp moves
     128 bytes at a time without vectors, so masking pays in calls of up to 4 µs.
@@ -92,8 +100,9 @@ def is_tiny(count: int, width: int, x: Tensor) -> bool:
 def describe_rows(
     count: int, width: int, stride: int, contiguous: bool, *tensors: Tensor, exact: bool = True
 ) -> Rows:
-    """`stride` is the input's, and `tensors` are all that the kernel may move in vectors.
+    """Describe a call's rows, for choosing its schedule and its plan.
 
+    `stride` is the input's row stride, and `tensors` are all that the kernel may move in vectors.
     Unless `exact`, the description is shared by all widths up to a power of two.
     """
     if type(contiguous) is not bool:
@@ -133,7 +142,8 @@ def plan_rows(schedule: Schedule, rows: Rows) -> Plan:
     # Where the row and its lanes have room for a long edge, the body starts on a whole cache line.
     alignment = 8 if own_lanes >= 4 * WARP else 2 if own_lanes >= WARP else 1
     boundary = vector * (min(alignment, schedule.alignment) if width >= 10 * vector else 1)
-    # One length serves every row: what the longest head leaves, less a vector for shifted loads.
+    # Every row's body has one length: what is left after the longest head, less one vector, since a
+    # misaligned load reads one vector further.
     middle = (width - (boundary - 1) - vector) // vector * vector
     peeled, vectorized = rows.vectorized and rows.ragged, rows.vectorized
     body = middle if peeled else width

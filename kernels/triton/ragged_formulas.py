@@ -36,7 +36,7 @@ def by_row(values, lanes: tl.constexpr):
 
 @triton.jit
 def by_lane(values, lanes: tl.constexpr):
-    """Each lane's copy of its row's value."""
+    """Broadcast each row's value to that row's lanes."""
     rows: tl.constexpr = values.shape[0]
     return tl.reshape(tl.broadcast_to(values[:, None], (rows, lanes)), (rows * lanes, 1))
 
@@ -53,7 +53,7 @@ def _row_max(values, lanes: tl.constexpr):
 
 @triton.jit
 def absorb(a, b, pieces, lanes: tl.constexpr, pass_: tl.constexpr):
-    """Each row's statistics, from what its lanes had found and their further (x, dy) pieces."""
+    """Add (x, dy) pieces to each lane's statistics a and b, and reduce them across each row."""
     if pass_ == SOFTMAX:
         top = a
         for i in tl.static_range(len(pieces)):
@@ -85,7 +85,7 @@ def merge(a, b, other_a, other_b, pass_: tl.constexpr):
 
 @triton.jit
 def factors_of(a, b, length, eps, pass_: tl.constexpr):
-    """What `result` needs of a whole row's statistics."""
+    """Turn a whole row's statistics into the two factors that `result` applies to its elements."""
     if pass_ == SOFTMAX:
         return a, 1.0 / b
     elif pass_ == SOFTMAX_BACKWARD:

@@ -1,4 +1,8 @@
-"""Check the arguments of a pass over ragged rows, and launch it without reading an offset."""
+"""Check the arguments of a pass over ragged rows, and launch it. The host reads no offset.
+
+The work is cut into equal tiles (ragged_tiles.py), and the first launch has a program for each. A
+long row is cut into parts, one for each of its tiles, which a second launch writes.
+"""
 
 from functools import cache
 
@@ -17,18 +21,20 @@ from torch import Tensor
 
 MOST_ELEMENTS = 2**31 - 1
 MOST_ROWS = 2**31 - 1 - WARP.value  # a warp looks that far past its row
-# A multiprocessor holds 32 programs, and gets at least TILES_EACH tiles. Past TILE_BITS the tiles
-# become more instead of larger, up to a count at which a long row's parts are slow to merge.
+# A tile's size is a power of two, from 2 ** LEAST_TILE_BITS to 2 ** TILE_BITS. It is chosen to give
+# TILES_EACH tiles to a multiprocessor, which runs 32 at once. Tiles grow further only to keep their
+# count within MOST_TILES, beyond which a long row's parts are slow to merge.
 TILES_EACH, LEAST_TILE_BITS, TILE_BITS, MOST_TILES = 48, 9, 12, 2**16
 LEAST_LONG_ROW, LONG_ROW_TILES = 4096, 4
 LONG_ROW_PROGRAMS_EACH = 8  # for each multiprocessor
-# Vectors and threads, by the number of inputs. One step holds a 16-bit part of 1.5 tiles.
+# The second launch's (vectors a thread, threads), by the number of inputs. With these, one step
+# holds a part of 1.5 tiles of 16-bit elements.
 LONG_ROW_STEP = {1: (6, 128), 2: (3, 256)}
 
 
 @cache
 def _plans(pass_: int, itemsize: int, hopper: bool) -> tuple[Plan, Plan, int]:
-    """For each launch, and the registers that a thread of the first may have."""
+    """The plans of the two launches, and the first launch's limit on registers for each thread."""
     inputs = 2 if pass_ in (SOFTMAX_BACKWARD.value, RMSNORM_BACKWARD.value) else 1
     run = VECTOR_BYTES // itemsize
     run_bits = run.bit_length() - 1
@@ -60,7 +66,7 @@ def _aligned(x: Tensor) -> Tensor:
 
 
 def _prepare(pass_: tl.constexpr, x: Tensor, offsets: Tensor, eps: float) -> Prepared:
-    """The launch takes x and dy, both aligned, then the offsets and the output."""
+    """Prepare both launches, as one function of (x, dy, offsets, out). x and dy must be aligned."""
     _check(x, offsets)
     rows, elements, gpu = len(offsets) - 1, len(x), gpus.describe(x.get_device())
     first, second, registers = _plans(pass_.value, x.itemsize, gpu.hopper)
@@ -106,7 +112,7 @@ def prepare_forward(
     eps: float = 0.0,
     exact: bool = True,
 ) -> Prepared:
-    """`exact` changes nothing, here or in a backward pass: one kernel serves all sizes."""
+    """Prepare a forward pass. Both passes ignore `exact`: one kernel serves all sizes."""
     both = _prepare(pass_, values, offsets, eps)
     return lambda values, offsets, out: both(x := _aligned(values), x, offsets, out)
 

@@ -1,7 +1,8 @@
 """The second launch of a pass over ragged rows: it writes the parts of the long rows.
 
-Few tiles may have a part, and nothing says beforehand which. So a team of programs looks at some
-tiles from all over the vector, and deals the parts that it finds to its members in turn.
+The first launch cut the values into tiles, and saved the statistics of each tile's part of a long
+row. Perhaps few tiles have such a part, and the host cannot know which. So each team of programs
+scans tiles from all over the values, and shares the parts that it finds round-robin.
 """
 
 import triton
@@ -22,8 +23,8 @@ from ragged_tiles import Layout, offset, saved_part, statistics_in
 from rows import LAST_READ
 from triton.language.extra.cuda import gdc_wait
 
-TEAM = tl.constexpr(32)  # programs
-TEAM_TILES = tl.constexpr(1024)  # the most that it looks at
+TEAM = tl.constexpr(32)  # programs in a team
+TEAM_TILES = tl.constexpr(1024)  # the most tiles that a team scans
 NEIGHBOURS = tl.constexpr(8)  # tiles that go to one team together: 32 bytes of their records
 IN_FLIGHT = tl.constexpr(8)  # parts whose statistics a thread loads at once
 
@@ -38,7 +39,7 @@ def _clear(out_ptr, start, end, threads: tl.constexpr):
 
 @triton.jit
 def _row_factors(parts_ptr, tiles, part, eps, plan: tl.constexpr):
-    """From the statistics of all of a row's parts."""
+    """Merge the saved statistics of all of a row's parts into the factors that give its results."""
     a_ptr, b_ptr = statistics_in(parts_ptr, tiles)
     a, b = no_statistics(plan.threads, plan.pass_)
     for first in range(part.first_tile, part.last_tile + 1, plan.threads * IN_FLIGHT):

@@ -1,7 +1,8 @@
 """The first launch of a pass over ragged rows. Each program is one warp, and takes one tile.
 
-It writes the results of the tile's own rows, as many at a time as its registers hold. Of a long
-row's part it only saves the statistics, for ragged_long_rows.py.
+A tile is a fixed share of the work (ragged_tiles.py). The program writes the results of the rows
+that start in its tile, as many at a time as its registers hold. Long rows are cut into parts: it
+only saves the statistics of its tile's part, and ragged_long_rows.py writes the results.
 """
 
 import triton
@@ -28,16 +29,17 @@ from triton.language.extra.cuda import gdc_launch_dependents
 
 @triton.jit
 def _rows_that_fit(layout, tile, row, plan: tl.constexpr):
-    """How many of the tile's rows from this one on can be held, each by an equal share of lanes."""
+    """How many of the tile's rows from `row` on fit in registers, sharing the lanes equally."""
     rank = tl.arange(0, WARP)
     start, end = bounds(layout, row + rank)
     vectors = (end - start) >> plan.run_bits
-    company = tl.full((WARP,), 1, tl.int32)  # the most rows that each can be held among
+    # For each row, the most rows that may share the warp with it.
+    company = tl.full((WARP,), 1, tl.int32)
     for bits in tl.static_range(1, 5):
         company = tl.where(vectors <= (WARP * plan.vectors >> bits), 1 << bits, company)
     company = tl.where(end - start <= TINY_ROW, WARP, company)
     owned = (row + rank < layout.rows) & (tile_of(layout, row + rank, start) == tile)
-    # For each row, the count either stops before it or is a company that it allows.
+    # For each row, the count must either leave it out (<= rank) or be at most its `company`.
     return tl.min(tl.maximum(rank, tl.where(owned, company, 0)))
 
 
@@ -58,7 +60,10 @@ def _several_rows(tensors, layout, row, count, eps, lanes: tl.constexpr, plan: t
 
 @triton.jit
 def _one_row(tensors, layout, row, eps, plan: tl.constexpr):
-    """Its last step is held, and the others are read twice."""
+    """Process a row with the whole warp, unless it is long.
+
+    The row is read in steps. The last stays in registers, and the others are read twice.
+    """
     start, end = bounds(layout, row)
     if end - start <= layout.longest:
         span = span_of(start, end, WARP, WARP, plan)

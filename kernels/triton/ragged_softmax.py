@@ -22,7 +22,7 @@ def ragged_softmax(values: Tensor, offsets: Tensor, *, out: Tensor | None = None
 
 
 def ragged_softmax_backward(dy: Tensor, y: Tensor, offsets: Tensor) -> Tensor:
-    """From the output: dx = y · (dy − Σ y · dy)."""
+    """The gradient, from the output y: dx = y · (dy − Σ y · dy)."""
     tensors = dy, y, offsets, output(None, y.shape, y)
     prepare_ragged_softmax_backward(*tensors)(*tensors)
     return tensors[-1]

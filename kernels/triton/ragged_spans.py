@@ -15,7 +15,7 @@ from rows import LAST_READ
 from words import widen
 
 WARP = tl.constexpr(32)
-TINY_ROW = tl.constexpr(16)  # elements that one thread takes alone, and one by one
+TINY_ROW = tl.constexpr(16)  # a row of up to this many elements can go to one thread, unvectorized
 _PREFETCH = tl.constexpr(
     "{ .reg .pred one; elect.sync _|one, -1;"
     " @one cp.async.bulk.prefetch.L2.global [$1], $2; mov.u32 $0, 0; }"
@@ -23,15 +23,15 @@ _PREFETCH = tl.constexpr(
 
 
 class Plan(NamedTuple):
-    """What a kernel is compiled for. Sizes are not among it, so no new shape compiles again."""
+    """What a kernel is compiled for. It holds no sizes, so a new shape needs no compilation."""
 
     pass_: tl.constexpr
     run: tl.constexpr  # elements in a vector
-    run_bits: tl.constexpr  # its logarithm
-    vectors: tl.constexpr  # that a thread holds of each input
+    run_bits: tl.constexpr  # log2(run)
+    vectors: tl.constexpr  # how many a thread holds of each input
     threads: tl.constexpr
     inputs: tl.constexpr  # 2 in a backward pass
-    hopper: tl.constexpr  # as in gpus.Gpu
+    hopper: tl.constexpr  # the GPU is Hopper or later
 
 
 class Tensors(NamedTuple):
@@ -41,11 +41,11 @@ class Tensors(NamedTuple):
 
 
 class Span(NamedTuple):
-    """Where a program has several spans, the fields differ between its threads."""
+    """The elements from `start` to `end`. With several spans a program, fields vary by thread."""
 
     start: tl.tensor
     end: tl.tensor
-    head: tl.tensor  # elements
+    head: tl.tensor  # elements before the body
     vectors: tl.tensor  # in the body
     lane: tl.tensor
 
@@ -83,7 +83,7 @@ def body_places(span, step, lanes: tl.constexpr, plan: tl.constexpr):
 
 @triton.jit
 def edge_places(span, lanes: tl.constexpr, plan: tl.constexpr):
-    """Half of the lanes take the head, and half the tail."""
+    """Where the head and the tail lie. Half of the lanes take the head, and half the tail."""
     half: tl.constexpr = lanes // 2
     tail = span.start + span.head + span.vectors * plan.run
     first = tl.where(span.lane < half, span.start, tail) + span.lane % half
@@ -123,7 +123,7 @@ def _fetch(base, place, other: tl.constexpr, eviction: tl.constexpr):
 
 @triton.jit
 def fetch(tensors, places, plan: tl.constexpr, eviction: tl.constexpr = None):
-    """Pieces as they lie in memory. Nothing waits for them until they are unpacked."""
+    """Load pieces without converting them, so that nothing waits for the loads until `unpack`."""
     raw = ()
     for i in tl.static_range(len(places)):
         x = _fetch(tensors.x, places[i], padding(plan.pass_), eviction)
@@ -161,7 +161,7 @@ def store(tensors, places, pieces, factors, plan: tl.constexpr):
 
 @triton.jit
 def prefetch_later_steps(tensors, span, lanes: tl.constexpr, plan: tl.constexpr):
-    """The copy engine brings all but the body's first step into L2, so their waits overlap."""
+    """Prefetch all but the body's first step into L2, so that the steps' latencies overlap."""
     if plan.hopper:
         step: tl.constexpr = lanes * plan.vectors
         if span.vectors > step:
@@ -178,7 +178,7 @@ def last_step(span, lanes: tl.constexpr, plan: tl.constexpr):
 
 @triton.jit
 def read_steps(tensors, span, steps, lanes: tl.constexpr, plan: tl.constexpr):
-    """Each lane's statistics of the body's first steps."""
+    """Each lane's statistics of the first `steps` steps of the body."""
     a, b = no_statistics(lanes, plan.pass_)
     for step in range(steps):
         pieces = load(tensors, body_places(span, step, lanes, plan), plan)
@@ -188,7 +188,10 @@ def read_steps(tensors, span, steps, lanes: tl.constexpr, plan: tl.constexpr):
 
 @triton.jit
 def write_steps(tensors, span, steps, factors, lanes: tl.constexpr, plan: tl.constexpr):
-    """Backwards, since what was read last is likeliest to be in cache."""
+    """Read the first `steps` steps again, and write their results.
+
+    It runs backwards, since what was read last is likeliest to be in cache.
+    """
     for step in range(steps):
         places = body_places(span, steps - 1 - step, lanes, plan)
         store(tensors, places, load(tensors, places, plan, LAST_READ), factors, plan)

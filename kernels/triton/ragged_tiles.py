@@ -4,7 +4,7 @@ A row's position is its offset plus ROW_COST for each row before it, so that emp
 work too. A tile is a fixed stretch of positions. It owns the rows that start in it, but a long row
 is cut into one part for each tile that starts in that row.
 
-Offsets are clamped as they are read, so no values of theirs lead outside a tensor.
+Offsets are clamped as they are read, so that even invalid ones cause no access outside a tensor.
 """
 
 from typing import NamedTuple
@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 
 ROW_COST = tl.constexpr(32)
-RECORD = tl.constexpr(7)  # words that a tile saves of its part
+RECORD = tl.constexpr(7)  # 32-bit words that a tile saves about its part of a long row
 
 
 class Layout(NamedTuple):
@@ -21,7 +21,7 @@ class Layout(NamedTuple):
     rows: tl.tensor
     elements: tl.tensor
     tile_bits: tl.tensor  # a tile has 2 ** tile_bits positions
-    longest: tl.tensor  # of the rows that are not long; at least a tile
+    longest: tl.tensor  # a row of more elements counts as long; at least a tile's size
 
 
 class Part(NamedTuple):
@@ -30,13 +30,13 @@ class Part(NamedTuple):
     row_length: tl.tensor  # saved as 0 by a tile that has no part
     start: tl.tensor
     end: tl.tensor
-    first_tile: tl.tensor  # of those that share the row
+    first_tile: tl.tensor  # the first and the last of the tiles that share the row
     last_tile: tl.tensor
 
 
 @triton.jit
 def offset(layout, index):
-    """That of the last row's end for any later index."""
+    """offsets[index], clamped to 0..elements. An index past the end reads the last offset."""
     found = tl.load(layout.offsets + tl.minimum(index, layout.rows))
     return tl.minimum(tl.maximum(found, 0), layout.elements)
 
@@ -74,7 +74,7 @@ def has_part(layout, tile, row):
 
 @triton.jit
 def part_of(layout, tile, row):
-    """The parts of a row are equal."""
+    """A tile's part of a long row, which is divided evenly among its tiles."""
     start, end = bounds(layout, row)
     first, last = tile_of(layout, row, start) + 1, tile_of(layout, row + 1, end)
     size = ((end - start) // (last - first + 1) + 1).to(tl.int64)
@@ -85,7 +85,7 @@ def part_of(layout, tile, row):
 
 @triton.jit
 def save_part(parts_ptr, tiles, tile, part, a, b):
-    """`parts_ptr` has RECORD arrays with an element for each tile: a Part's fields, a and b."""
+    """Save a Part's fields and its statistics a and b, in RECORD arrays indexed by tile."""
     for i in tl.static_range(len(part)):
         tl.store(parts_ptr + i * tiles + tile, part[i])
     a_ptr, b_ptr = statistics_in(parts_ptr, tiles)

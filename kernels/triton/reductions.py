@@ -1,8 +1,9 @@
-"""From a value in each lane to a value for the row.
+"""Reduce a value in each lane to a value for the row.
 
 A program first reduces its own part of the row. Where a row has several parts, their programs then
-compare results: at once if they are a cluster, and otherwise between two launches of the kernel.
-The first launch only publishes: `rows.store` does nothing in it, so the compiler drops the rest.
+exchange results: at once if they are a cluster, and otherwise between two launches of the kernel.
+The first launch (`plan.publishes`) only stores the partial results: `rows.store` does nothing in
+it, so the compiler drops the rest.
 """
 
 import triton
@@ -28,7 +29,7 @@ def lane_sum(x):
 
 @triton.jit
 def part_sum(values, plan: tl.constexpr):
-    """A scalar or, where a program has several rows, each lane's copy of its row's sum."""
+    """Sum over the program's lanes: a scalar or, with several rows, each lane's own row's sum."""
     if plan.rows == 1:
         return tl.sum(values)
     else:
@@ -37,7 +38,7 @@ def part_sum(values, plan: tl.constexpr):
 
 @triton.jit
 def part_sums(first, second, plan: tl.constexpr):
-    """Two sums for the barriers of one."""
+    """`part_sum` of two values in one reduction, which halves the barriers."""
     both = tl.join(first, second)
     if plan.rows == 1:
         return tl.split(tl.sum(tl.reshape(both, (plan.block, 2)), 0))
@@ -56,7 +57,10 @@ def part_max(values, plan: tl.constexpr):
 
 @triton.jit
 def meet(partials_ptr, plan: tl.constexpr):
-    """Where a row's parts compare results. It waits, so call it once the loads are on their way."""
+    """The place where a row's parts exchange results: a cluster's mailbox, or `partials_ptr`.
+
+    Opening a mailbox waits for the whole cluster, so call this after issuing the loads.
+    """
     if plan.clustered:
         return open_mailbox()
     elif plan.parts > 1:
@@ -67,7 +71,7 @@ def meet(partials_ptr, plan: tl.constexpr):
 
 @triton.jit
 def from_parts(meeting, values, row, plan: tl.constexpr, turn=0):
-    """For each of up to four scalars, what every part of the row has for it.
+    """All-gather up to four scalars: for each, return a vector of every part's value.
 
     `turn` counts the rows that this program has taken before.
     """

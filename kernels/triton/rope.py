@@ -17,7 +17,10 @@ def _at(base, offset, target):
 
 @triton.jit
 def _rotate_half(pointers, row, live, stride, half: tl.constexpr, piece, plan: tl.constexpr):
-    """Each half of the output is a row of the plan, peeled for its own alignment."""
+    """Compute a piece of one half of the output row.
+
+    The plan takes each half as a row of its own, so each is aligned to vectors separately.
+    """
     x_ptr, cos_ptr, sin_ptr, out_ptr = pointers
     target = row_at(out_ptr, 2 * row + half, live, plan)
     own = load(_at(x_ptr, row * stride + half * plan.width, target), piece, plan)
@@ -43,7 +46,7 @@ def rope_kernel(x_ptr, cos_ptr, sin_ptr, out_ptr, partials_ptr, count, stride, p
     row, live = choose_rows(tl.program_id(0) // plan.tiles, count, plan)
     tile = tl.program_id(0) % plan.tiles
     _rotate(pointers, row, live, stride, tile, plan)
-    if plan.peeled:  # noqa: SIM102 - known when compiling, unlike the next
+    if plan.peeled:  # noqa: SIM102 - a compile-time test, while the next is made at run time
         if tile == 0:
             _rotate(pointers, row, live, stride, EDGE, plan)
 
@@ -64,7 +67,8 @@ def rope(
     cos, sin = operand("cos", cos, (count, half), x), operand("sin", sin, (count, half), x)
     x, out = with_dense_rows(x), output(out, x.shape, x)
     stride = x.stride(0)
-    # Taken as rows of one half, the input is in step with the output if `stride - width` is.
+    # The plan's rows are half as wide. Passing `stride - half` makes the input count as aligned
+    # like the output exactly when `stride - width` is whole vectors.
     rows = describe_rows(count, half, stride - half, contiguous, x, cos, sin, out)
     plan = plan_rows(tiled(rows), rows)
     programs = plan.programs(count) * plan.tiles

@@ -1,10 +1,11 @@
-"""Loads and stores of ragged rows, shared by the row kernels.
+"""Loads and stores of rows of any width and alignment, shared by the row kernels.
 
 A row is shared among `plan.lanes` lanes, and a program has `plan.block` of them: so it takes
-several rows, one row, or one part of a row. The row is cut into pieces. Each is a (block, k)
-tensor whose second axis lies within one thread, so a kernel folds pieces along that axis for free
-and reduces across threads once. Pieces 0, 1, ... are the tiles of the body. Piece EDGE holds a
-peeled row's head and tail.
+several rows, one row, or one part of a row. The row is cut into pieces. Each is a (block, k) tensor
+whose second axis lies within one thread, so a kernel folds pieces along that axis for free and
+reduces across threads once. Pieces 0, 1, ... are the tiles of the body. A peeled row has an
+unaligned head and tail around a body of aligned 16-byte vectors, and piece EDGE holds both. A plan
+is exact if it is compiled for one width.
 """
 
 from typing import NamedTuple
@@ -14,12 +15,12 @@ import triton.language as tl
 from words import shift, widen
 
 EDGE = tl.constexpr(-1)
-# In a loop, what will not be read again leaves the caches first, and makes room for what will.
+# The eviction policy for data that will not be read again, so it makes room for data that will.
 LAST_READ = tl.constexpr("evict_first")
 
 
 class Row(NamedTuple):
-    """Where a program has several rows, all but `base` have a value for each lane."""
+    """A row of a tensor. With several rows a program, all but `base` and `width` vary by lane."""
 
     base: tl.tensor
     offset: tl.tensor
@@ -61,7 +62,7 @@ def row_at(out_ptr, index, live, plan: tl.constexpr, width=None):
 
 @triton.jit
 def _body(row, plan: tl.constexpr):
-    """How many elements it has: in any row, what `plans.plan_rows` finds for the widest."""
+    """The number of elements in the row's body, by the same formula as in `plans.plan_rows`."""
     if plan.exact:
         return plan.body
     elif plan.peeled:
@@ -182,11 +183,11 @@ def _addresses(row, piece, plan: tl.constexpr):
 def fetch(
     row, piece, plan: tl.constexpr, shifted: tl.constexpr, eviction: tl.constexpr = None, end=None
 ):
-    """A piece as it lies in memory, with zeros outside the row. From `end` on it may be anything.
+    """Load a piece unconverted, with zeros outside the row. Columns from `end` on may be anything.
 
-    A vectorized tile is four 32-bit words to a lane. One that is not aligned as the output is comes
-    `shifted` from the two aligned vectors around each lane: two loads, not eight. The plan leaves
-    room for the second before the end of the row.
+    A vectorized tile is four 32-bit words to a lane. Pass `shifted` if the row may be aligned
+    differently from the output: each lane then loads the two aligned vectors around its own and
+    shifts them, in two loads and not eight. The plan leaves room in the row for the second vector.
     """
     if plan.vectorized and not is_edge(piece):
         start = row.offset + row.head
@@ -214,7 +215,8 @@ def fetch(
 def unpack(raw, row, piece, plan: tl.constexpr, fill: tl.constexpr = 0.0, after=None, end=None):
     """What `fetch` gave, in float32. Outside the row, and from the column `end` on, it is `fill`.
 
-    A later pass names a result of the pass before it as `after`: see `words.widen`.
+    A later pass gives a result of the pass before as `after`. The compiler then converts the piece
+    again, and does not keep the float32 copy in registers: see `words.widen`.
     """
     if raw.dtype != tl.uint32:
         x = raw.to(tl.float32)
@@ -238,20 +240,20 @@ def load(
     eviction: tl.constexpr = None,
     end=None,
 ):
-    """A piece of the input, for one use."""
+    """Load a piece of the input in float32, for a single use."""
     raw = fetch(row, piece, plan, not plan.in_step, eviction, end)
     return unpack(raw, row, piece, plan, fill, None, end)
 
 
 @triton.jit
 def load_beside(row, piece, plan: tl.constexpr):
-    """The same columns of a row with any alignment."""
+    """Load a piece in float32, from a row that may be aligned differently from the output."""
     return unpack(fetch(row, piece, plan, True), row, piece, plan)
 
 
 @triton.jit
 def hold(row, plan: tl.constexpr):
-    """Every piece of the input, with all their loads in flight at once."""
+    """Fetch every piece of the input, with all their loads in flight at once."""
     pieces = ()
     for piece in tl.static_range(plan.first, plan.tiles):
         pieces += (fetch(row, piece, plan, not plan.in_step),)
@@ -260,9 +262,9 @@ def hold(row, plan: tl.constexpr):
 
 @triton.jit
 def hold_weights(pieces, row, stop: tl.constexpr, plan: tl.constexpr):
-    """`pieces`, and those that it lacks before the piece `stop`.
+    """Extend `pieces` by fetching the weights' further pieces, up to but excluding piece `stop`.
 
-    No load moves ahead of a store by itself, so a kernel asks for its weights some pieces early.
+    The compiler moves no load ahead of a store, so a kernel fetches its weights some pieces early.
     """
     for piece in tl.static_range(plan.first + len(pieces), min(stop, plan.tiles)):
         pieces += (fetch(row, piece, plan, True),)
@@ -289,7 +291,7 @@ def store(row, piece, plan: tl.constexpr, y):
 
 @triton.jit
 def store_scalar(base, row, plan: tl.constexpr, y):
-    """The row's element of an output that has one for each row."""
+    """Store y as the row's element of an output that has one for each row."""
     if not plan.publishes:
         if plan.rows == 1:
             tl.store(base + row.index, y, part_of(plan) == 0)

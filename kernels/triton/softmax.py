@@ -70,7 +70,7 @@ def prepare_softmax(
     tile: int | None = None,
     exact: bool = True,
 ) -> Prepared:
-    """`out` may be float32, whatever x is."""
+    """Prepare the launch, which takes (x, out). `out` may be float32, whatever x's dtype is."""
     count, width, stride = rows_of("x", x)
     rows = describe_rows(count, width, stride, contiguous, x, out, exact=exact)
     plan = plan_rows(_schedule(rows, form, tile), rows)

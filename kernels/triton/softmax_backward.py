@@ -1,4 +1,4 @@
-"""The gradient of either softmax, from its output: dx = y · (dy − Σ y · dy), along each row."""
+"""The gradient of softmax or masked_softmax, from a row of its output: dx = y · (dy − Σ y · dy)."""
 
 import torch
 import triton
@@ -33,7 +33,7 @@ def softmax_backward_kernel(dy_ptr, y_ptr, dx_ptr, partials_ptr, count, width, p
 def prepare_softmax_backward(
     dy: Tensor, y: Tensor, dx: Tensor, contiguous: bool = True, exact: bool = True
 ) -> Prepared:
-    """`dx` may have 16 bits where the others are float32."""
+    """Prepare the launch, which takes (dy, y, dx). `dx` may be 16-bit with float32 inputs."""
     count, width, _ = rows_of("y", y)
     check_like("dy", dy, y.shape, y)
     rows = describe_rows(count, width, width, contiguous, dy, y, dx, exact=exact)

@@ -1,6 +1,7 @@
-"""Softmax of a row that waits in registers: what both softmaxes and cross-entropy share.
+"""Softmax of a row held in registers, shared by softmax, masked_softmax and cross-entropy.
 
-With an `end`, only the columns before it are visible.
+`xs` holds the row's pieces: its unaligned ends (the edge), if any, and then its tiles. With an
+`end`, only the columns before it are visible.
 """
 
 import triton
@@ -22,13 +23,13 @@ def store_visible(target, piece, plan: tl.constexpr, y, end):
 
 @triton.constexpr_function
 def _may_hide(piece, tiles, rows):
-    """A program with one row holds no tile past the one in which that row ends."""
+    """Whether a piece may have hidden columns. With one row, only the edge and last tile may."""
     return rows > 1 or is_edge(piece) or piece == tiles - 1
 
 
 @triton.jit
 def hold_visible(source, tiles: tl.constexpr, plan: tl.constexpr, end):
-    """The edge and the first `tiles` tiles."""
+    """Fetch the edge and the first `tiles` tiles."""
     xs = ()
     for piece in tl.static_range(plan.first, tiles):
         stop = end if _may_hide(piece, tiles, plan.rows) else None
@@ -46,7 +47,7 @@ def _logits(xs, row, piece, plan: tl.constexpr, after, end):
 def normalizer(xs, row, meeting, plan: tl.constexpr, end=None):
     """Each lane's maximum, the row's, and the row's sum of exp(x − its maximum).
 
-    A lane takes its exponentials from its own maximum, so they need not wait for the others'.
+    A lane first subtracts its own maximum, so its exponentials need not wait for the reduction.
     """
     tops = tl.full((plan.block, 1), LOWEST, tl.float32)
     for piece in tl.static_range(plan.first, plan.first + len(xs)):
@@ -66,7 +67,10 @@ def normalizer(xs, row, meeting, plan: tl.constexpr, end=None):
 
 @triton.jit
 def terms(xs, row, piece, plan: tl.constexpr, tops, total, end=None):
-    """exp(x − the lane's maximum). Unless the plan is packed, these are `normalizer`'s own."""
+    """exp(x − the lane's maximum) for one piece.
+
+    The compiler reuses the values that `normalizer` computed, unless `plan.packed` is set.
+    """
     return exp(_logits(xs, row, piece, plan, total, end) - tops)
 
 

@@ -1,6 +1,7 @@
 """Softmax of a row that one program reads again for each pass.
 
-With an `end`, only the columns before it are visible.
+The row is cut into tiles, and an edge that holds its unaligned ends. The first `plan.kept` tiles
+stay in registers. With an `end`, only the columns before it are visible.
 """
 
 import triton
@@ -12,7 +13,7 @@ from softmax_held import HIDDEN, store_visible
 
 @triton.jit
 def _normalize(source, target, plan: tl.constexpr, kept, tiles, top, scale, end):
-    """The last loop. It runs backwards, since what was read last is likeliest to be in cache."""
+    """Write the results, backwards, since what was read last is likeliest to be in cache."""
     for i in tl.static_range(plan.kept):
         first = unpack(kept[i], source, i, plan, HIDDEN, scale)
         store(target, i, plan, exp(first - top) * scale)
@@ -61,12 +62,12 @@ def _absorb(tops, sums, x):
 
 @triton.jit
 def in_two_loops(source, target, plan: tl.constexpr, tiles, end=None):
-    """Covers the edge and the first `tiles` tiles."""
+    """Softmax of the edge and the first `tiles` tiles. One loop finds both the max and the sum."""
     tl.static_assert(end is None or plan.kept == 0, "kept tiles are taken to be visible")
     tops = tl.full((plan.lanes,), LOWEST, tl.float32)
     sums = tl.zeros((plan.lanes,), tl.float32)
     if plan.peeled:
-        raw_edge = fetch(source, EDGE, plan, False, None, end)  # unpacking it here would wait
+        raw_edge = fetch(source, EDGE, plan, False, None, end)  # unpacking here would stall
     for tile in tl.range(plan.kept, tiles, loop_unroll_factor=plan.unroll):
         tops, sums = _absorb(tops, sums, load(source, tile, plan, HIDDEN, None, end))
     kept = ()

@@ -64,7 +64,7 @@ def swiglu_backward_kernel(
 
 
 def prepare_swiglu(x: Tensor, u: Tensor, out: Tensor, exact: bool = True) -> Prepared:
-    """`exact` changes nothing, here or in the backward pass: one kernel serves all sizes."""
+    """Prepare the launch. Both passes ignore `exact`: one kernel serves all sizes."""
     return prepare_blocks(swiglu_kernel, {"x": x, "u": u})
 
 

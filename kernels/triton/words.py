@@ -8,8 +8,9 @@ import triton.language as tl
 def widen(words, dtype: tl.constexpr, after=None):
     """The float32 values of each lane's elements.
 
-    Asked twice, the compiler keeps the first answer, in twice the registers. So a second use seems
-    to depend on the float32 `after`, though only one NaN changes anything.
+    If the same words are widened twice, the compiler keeps the first result, in twice the
+    registers. To prevent that, pass a float32 as `after` the second time, for a false dependence.
+    It changes the values only if `after` is the NaN with all bits set.
     """
     zero = tl.full((), 0, tl.uint32)
     if after is not None:
@@ -35,7 +36,7 @@ def _apart(words):
 
 @triton.jit
 def shift(low, high, elements, vector: tl.constexpr):
-    """The vector that starts so many elements into `low`, and runs on into `high`.
+    """The vector that starts `elements` elements into `low`, and runs on into `high`.
 
     Registers cannot be indexed at run time, so this is a barrel shifter: by 64, 32 and 16 bits.
     """
