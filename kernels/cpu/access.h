@@ -1,5 +1,5 @@
-// Every way that a Vec reaches memory. The `contiguous` switch acts here and nowhere else.
-// An inactive lane touches nothing, and loads as zero.
+// Every load and store of a Vec. The `contiguous` param takes effect here and nowhere else. A lane
+// that is masked off touches no memory, and loads as zero.
 #pragma once
 
 #include "vec.h"
@@ -27,7 +27,7 @@ struct Storage<float> {
   static KS_INLINE void set(float *p, float x) { *p = x; }
 };
 
-// Part of a register moves as one word: a partial copy of it would go through the stack.
+// Part of a register moves as one integer word: a partial memcpy would go through the stack.
 template <class Raw, class Word>
 KS_INLINE Raw read_word(const void *p) {
   typedef Word Words __attribute__((vector_size(sizeof(Raw))));
@@ -68,7 +68,7 @@ KS_INLINE void write_whole(T *p, Raw raw) {
   }
 }
 
-// Built in one expression: lanes assigned one by one would go through the stack.
+// Loads a register lane by lane, in one expression: assigning its lanes would go through the stack.
 template <class T, int... kLane>
 KS_INLINE auto read_lanes(const T *p, int64_t first, int64_t stride, Mask mask, Indices<kLane...>) {
   const auto lane = [&](int l) -> decltype(Storage<T>::get(p)) {
@@ -108,8 +108,8 @@ KS_INLINE void store_strided(T *p, int64_t stride, Vec v, Mask mask) {
   }
 }
 
-// Hides a value from the optimizer, at no cost in instructions. Without this it would find
-// again what `contiguous: false` is meant to have lost.
+// Hides a value from the optimizer, at no cost in instructions. Otherwise it would see that the
+// lanes are adjacent, and turn the gathers of `contiguous: false` back into vector loads.
 template <class T>
 KS_INLINE T forget(T value) {
   asm("" : "+r"(value));
@@ -120,8 +120,8 @@ KS_INLINE IntReg lane_offsets(int part, int stride) {
   return __builtin_convertvector(lane_numbers().part[part], IntReg) * stride;
 }
 
-// What a compiler emits for an index and a mask of which it knows nothing: the hardware's gather
-// or scatter where there is one, and otherwise a test and a scalar access for each lane.
+// Loads as a compiler would with an unknown stride and mask: with the hardware's gather where there
+// is one, and otherwise with a test and a scalar access for each lane. Likewise scatter().
 template <class T>
 KS_INLINE Vec gather(const T *p, int stride, Mask mask) {
   stride = forget(stride), mask = forget(mask);
@@ -162,8 +162,8 @@ KS_INLINE Vec load(const T *p, Mask mask = kAllLanes) {
   return v;
 }
 
-// As load(p), but no access crosses a cache line. `alike` is a whole number of vectors from p:
-// a loop passes the same one at each step, so that the masks are made only once.
+// As load(p), but no access crosses a cache line. `alike` is any address a whole number of vectors
+// from p. A loop passes the same one at each step, so that the masks are made only once.
 template <class T>
 KS_INLINE Vec load_by_lines(const T *p, [[maybe_unused]] const T *alike) {
 #ifdef KS_AVX512

@@ -20,8 +20,8 @@ extern "C" int64_t attention_scratch_bytes(const int64_t *dims) {
 extern "C" void attention(void *const *buffers, const int64_t *dims) {
   const int64_t groups = dims[0] * dims[2], heads = dims[1] / dims[2];
   const int64_t queries = dims[3], keys = dims[4], rows = heads * queries;
-  // A task stays inside one group. By default it is a tile, and later queries see more keys, so
-  // the tiles are dealt to the threads in turn.
+  // A group is the query rows that share a key head, and a task stays inside one. By default a task
+  // is one tile of rows. Later queries see more keys, so threads take the tasks round-robin.
   const int64_t grain = kGrain ? kGrain : kTileRows, group_tasks = ceil_div(rows, grain);
   const int64_t tasks = groups * group_tasks;
   const int64_t work = groups * rows * (keys - queries / 2) * (kDepth + kValueDepth + 16) / 8;

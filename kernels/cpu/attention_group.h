@@ -17,7 +17,7 @@ struct Group {
   int64_t heads, queries, keys;
 
   KS_INLINE int64_t keys_seen(int64_t row) const { return row / heads + keys - queries + 1; }
-  // Where a row lies in q and in out.
+  // A row's index in q and in out, which are ordered by head first.
   KS_INLINE int64_t place(int64_t row) const { return row % heads * queries + row / heads; }
 };
 
@@ -34,7 +34,8 @@ struct Count {
   static constexpr int kCount = kValue;
 };
 
-// Calls visit(first, Count<n>) on spans of kSpan that make up kTotal; the last may be shorter.
+// Cuts [0, kTotal) into spans of kSpan, and calls visit(first, Count<length>) on each. The last may
+// be shorter.
 template <int64_t kTotal, int kSpan, class Visit>
 KS_INLINE void each_span(Visit visit) {
   constexpr int64_t kWhole = kTotal / kSpan * kSpan;

@@ -1,22 +1,22 @@
-// Attention with a query in each lane, a block of keys at a time, under a running maximum.
-// Keys and values are broadcast as they lie: neither is transposed, and no sum crosses lanes.
+// Attention with a query in each lane, a block of keys at a time, under a running maximum. Each
+// element of k and v is broadcast to all lanes: neither is transposed, and no sum crosses lanes.
 #pragma once
 
 #include "attention_group.h"
 
 namespace {
 
-// Both products keep kQueryVecs x kSpan sums in three quarters of the registers.
+// Both matrix products keep kQueryVecs x kSpan vectors of sums, in 3/4 of the registers.
 constexpr int kQueryVecs =
     greater<int>(1, lesser<int64_t>(kMachineRegisters / 8 / kParts, ceil_div(kGroupRows, kWidth)));
 constexpr int kSpan = lesser(8, greater(2, kMachineRegisters * 3 / 4 / (kQueryVecs * kParts)));
 constexpr int kQueryLanes = kQueryVecs * kWidth;
-constexpr int kBlockKeys = 48;  // a block of keys or values stays in the first cache
+constexpr int kBlockKeys = 48;  // so that a block of keys or values stays in L1
 static_assert(kBlockKeys % kSpan == 0);
 
 constexpr int64_t kStageColumns = greater(kDepth, kValueDepth);
 
-// All but `stage` are lane-interleaved.
+// In all but `stage`, the last index is the query's lane.
 struct LaneScratch {
   float queries[kDepth][kQueryLanes];
   float scores[kBlockKeys][kQueryLanes];
@@ -43,7 +43,8 @@ KS_INLINE void multiply(const float (*lanes)[kQueryLanes], int64_t steps, Scalar
                         Done done) {
   Vec sums[kCount][kQueryVecs];
   KS_UNROLL for (int j = 0; j < kCount; ++j) KS_EACH_QUERY_VEC(i) sums[j][i] = 0.0f;
-  if (steps < 1) __builtin_unreachable();  // or the sums would leave their registers for that case
+  // Otherwise the compiler spills the sums, to handle zero steps.
+  if (steps < 1) __builtin_unreachable();
   KS_ROLLED for (int64_t s = 0; s < steps; ++s) {
     Vec row[kQueryVecs];
     KS_EACH_QUERY_VEC(i) row[i] = load(lanes[s] + i * kWidth);
@@ -69,10 +70,10 @@ KS_INLINE void score_block(const float *k, int keys, LaneScratch &s) {
 // The softmax so far of one vector of queries.
 struct Running {
   Vec top = -kInfinity, total = 0.0f;
-  Vec decay;  // what the last block's maximum did to all that came before it
+  Vec decay;  // exp(old top - new top), by which the last block rescales all earlier sums
 
-  // Turns the scores into weights. All lanes see the first `common` keys, and each its first
-  // `seen`.
+  // Turns a block's scores into weights, in place. Every lane sees the first `common` keys, and
+  // `seen` has the number of keys that each lane sees.
   KS_INLINE void weigh(float *scores, int keys, int common, Vec seen) {
     KS_ROLLED for (int key = common; key < keys; ++key) {
       float *p = scores + key * kQueryLanes;

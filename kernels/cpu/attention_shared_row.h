@@ -8,13 +8,13 @@ namespace {
 
 constexpr int kSumVecs = greater(8 / kParts, 1);  // vectors of output that one pass over v builds
 
-// Leaves the scores in whole vectors, padded with -inf, and returns their maximum.
+// Stores one query's scores, padded with -inf to whole vectors, and returns their maximum.
 KS_INLINE Vec score_row(const Element *q, const Element *k, int64_t keys, float *scores) {
   Vec top = -kInfinity;
   KS_ROLLED for (int64_t key = 0; key < keys; key += kWidth) {
     const int count = lesser<int64_t>(kWidth, keys - key);
     Vec dots[kWidth];
-    // Four keys at a time share each load of q. Spare places repeat the last key.
+    // Four keys at a time share each load of q. Past the end, the last key is repeated.
     constexpr int kAtOnce = lesser(kWidth, 4);
     KS_ROLLED for (int first = 0; first < kWidth; first += kAtOnce) {
       Sum sums[kAtOnce];

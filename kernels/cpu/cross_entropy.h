@@ -1,4 +1,4 @@
-// loss = log(sum(exp(x - max))) + max - x[label] for each row, or 0 where the label is no column.
+// loss = log(sum(exp(x - max))) + max - x[label] for each row, or 0 if the label is out of range.
 #pragma once
 
 #include "softmax.h"

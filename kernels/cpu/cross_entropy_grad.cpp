@@ -17,7 +17,8 @@ extern "C" void cross_entropy_grad(void *const *buffers, const int64_t *dims) {
       }
     }
   };
-  // The label's element is final, and the only negative one. Scaling would round it twice.
+  // The label's element is already scaled, and is the only negative one, so it is left as it is.
+  // Deferring its scaling to here would round it twice.
   const auto scaled = [](Vec kept, Vec scale) { return if_less(kept, 0.0f, kept, kept * scale); };
   softmax_rows</*kCausal=*/false>(dims[0], buffers[0], buffers[3], buffers[4], subtract_one,
                                   scaled);

@@ -1,4 +1,4 @@
-// exp and the activations that are made of it.
+// exp, and the activations that are computed from it.
 #pragma once
 
 #include "vec.h"
@@ -10,7 +10,7 @@ struct Exponential {
   Vec mantissa, power;
 };
 
-// For x in [-88, 89]. A NaN gives a NaN mantissa.
+// exp(x) as a mantissa and a power of two, for x in [-88, 89]. A NaN gives a NaN mantissa.
 KS_INLINE Exponential split_exp(Vec x) {
   // Adding 1.5 * 2^23 rounds to a whole n, and leaves n + 127, its exponent field, in the low bits.
   constexpr float kRounder = 12582912.0f + 127;
@@ -25,7 +25,7 @@ KS_INLINE Exponential split_exp(Vec x) {
   return {fma(p, r, 1.0f), low_bits_as_exponent(biased)};
 }
 
-// For x <= 0, which is all that a softmax needs. exp(0) is exactly 1, and exp(-inf) exactly 0.
+// exp(x) for x <= 0, which is all that a softmax needs. exp(0) is exactly 1, and exp(-inf) is 0.
 KS_INLINE Vec exp_nonpositive(Vec x) {
   const Exponential e = split_exp(max(-88.0f, x));
   return e.mantissa * e.power;

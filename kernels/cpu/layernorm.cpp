@@ -5,7 +5,8 @@
 
 namespace {
 
-// Rows this short so often have a mean beyond their deviation that testing for it does not pay.
+// Rows this short are always summed a second time, about their mean. Their mean so often exceeds
+// their standard deviation that testing for it does not pay.
 constexpr bool kShort = kColumns <= 8;
 
 KS_INLINE void add_moments(Vec v, Sums &sums) {
@@ -25,8 +26,9 @@ extern "C" void layernorm(void *const *buffers, const int64_t *dims) {
   const Weights w = buffers[1], b = buffers[2];
   const auto about_zero = [=](auto at, Sums &sums) { add_moments(at(x), sums); };
   reduce_and_map_rows<Sums>(dims[0], /*work=*/1, y, nullptr, about_zero, [=](auto tile, Sums sums) {
-    // mean(x^2) - mean^2 loses at most a bit while the mean is within a deviation of zero.
-    // Any other row is measured again, about its mean. A centre of 0 gives the same sums again.
+    // mean(x^2) - mean^2 loses at most one bit while |mean| is below the standard deviation. If a
+    // row fails that test, the tile is summed again, with that row centred on its mean. Rows that
+    // pass get a centre of 0, which gives them the same sums again.
     const Vec rough = mean_of(sums), spread = variance_of(sums);
     const Vec finite_spread = if_less(spread, kInfinity, spread, 0.0f);
     const Vec centre = kShort ? rough : if_less(rough * rough, finite_spread, 0.0f, rough);

@@ -1,4 +1,5 @@
-// What both mappings work on: operands, running totals, and the order in which a row is summed.
+// Operands, running totals, and the order in which a row is summed. shared_row.h and row_per_lane.h
+// both use them.
 #pragma once
 
 #include "access.h"
@@ -12,7 +13,7 @@ struct Matrix {
   KS_INLINE Matrix(void *buffer, int64_t column = 0) : data((Element *)buffer + column) {}
 };
 
-// One row, which every row shares.
+// One row of weights, which applies to every row of a matrix.
 struct Weights {
   const Element *data;
   KS_INLINE Weights(void *buffer) : data((const Element *)buffer) {}
@@ -50,8 +51,8 @@ KS_INLINE void repeat(int64_t first, int64_t end, Visit visit) {
 constexpr int64_t kAnySteps = INT64_MAX;
 
 // Calls step(i, totals) for each i below `steps`, which is at most kMostSteps. Several chains of
-// totals hide the adder's latency. A long row is summed in runs of about its square root, so that
-// rounding grows with that and not with the row.
+// totals hide the adder's latency. A long row is summed in runs of about the square root of its
+// length, so that the rounding error grows with that root and not with the length.
 template <class T, int64_t kMostSteps, class Step>
 KS_INLINE T accumulate(int64_t steps, Step step) {
   constexpr int kChains = power_of_two(lesser<int64_t>(kMostSteps / 6, 8 / T::kSize / kParts), 1,

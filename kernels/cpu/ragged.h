@@ -1,6 +1,6 @@
 // Rows of different lengths: row r is the elements from offsets[r] up to offsets[r + 1].
 //
-// An operator is a struct. measure(run) gives the Statistics of a run of one row's elements,
+// A run is a stretch of one row. An operator is a struct: measure(run) gives a run's Statistics,
 // merge(a, b) joins those of two runs, and write(run, statistics, length) stores a run's results.
 #pragma once
 
@@ -14,9 +14,9 @@
 namespace {
 
 constexpr int64_t kElements = KS_SIZE0;
-// What a row costs beyond its elements, so that short and empty rows count as work too.
+// A row's fixed cost, in elements, so that short and empty rows count as work too.
 constexpr int64_t kRowCost = 64;
-// Up to this length, a run has room in the first cache for one float beside each element.
+// A run of up to this length gets a scratch float for each element (Run::kept). Both fit in L1.
 constexpr int64_t kKeptRun = 4096;
 
 // One vector of a run. Only the last has idle lanes.
@@ -31,14 +31,14 @@ struct RaggedAt {
   KS_INLINE Vec or_else(Vec v, float idle) const {
     return kLast ? if_less(lane_numbers(), count, v, idle) : v;
   }
-  // Rows follow each other, so a later one comes from memory while this one is in cache.
+  // Prefetches `ahead` elements on. Rows are adjacent, so this loads a later row during this one.
   KS_INLINE void prefetch(const Element *p, int64_t ahead) const {
     const uintptr_t address = (uintptr_t)p + (index + ahead) * sizeof(Element);
     __builtin_prefetch((const void *)address, 0, kPrefetchLocality);
   }
 };
 
-// At least one element.
+// A stretch of one row, of at least one element. `kept` is scratch for it, or null.
 struct Run {
   int64_t begin, end;
   float *kept;
@@ -57,7 +57,8 @@ struct Run {
     visit(last());
   }
 
-  // Every lane of a total has the whole run's. A short run has one loop, and so one branch to miss.
+  // Reduces the run with term(at, totals), and leaves each result in every lane. A short run takes
+  // one simple loop, so that only one branch can be mispredicted.
   template <class T, class Term>
   KS_INLINE T reduce(Term term) const {
     T totals;
@@ -75,7 +76,7 @@ struct Run {
   }
 };
 
-// Offsets are clamped as they are read, so no values of theirs lead outside a buffer.
+// Offsets are clamped as they are read, so even invalid ones cause no access outside a buffer.
 struct RaggedRows {
   const int32_t *offsets;
   int64_t count;
@@ -83,7 +84,7 @@ struct RaggedRows {
   KS_INLINE int64_t offset(int64_t row) const {
     return lesser<int64_t>(greater(offsets[row], 0), kElements);
   }
-  // The first row with at least so much work before it.
+  // The first row with at least `work` before it, counting each element as 1 and a row as kRowCost.
   KS_INLINE int64_t row_at(int64_t work) const {
     int64_t low = 0;
     for (int64_t high = count; low < high;) {
@@ -112,7 +113,8 @@ KS_INLINE void share_row(const Op &op, int64_t begin, int64_t end, int64_t tasks
   });
 }
 
-// Threads get equal work, and not equally many rows. A row that would upset that is shared by all.
+// Applies `op` to every row. Threads get equal work, not equal numbers of rows. A row that is too
+// long to balance is shared by all threads.
 template <class Op>
 KS_INLINE void map_ragged_rows(const Op &op, const void *offsets, int64_t count) {
   const RaggedRows rows{(const int32_t *)offsets, count};
@@ -129,7 +131,7 @@ KS_INLINE void map_ragged_rows(const Op &op, const void *offsets, int64_t count)
       op.write(run, op.measure(run), run.size());
     }
   });
-  // Such a row spans a multiple of `longest`, so a search at each of those finds them all.
+  // Find the long rows that were skipped. Each spans a multiple of `longest`, so search at those.
   for (int64_t at = longest, known = 0; tasks > 1 && at < work; at += longest) {
     const int64_t next = rows.row_at(at);
     if (next <= known) continue;

@@ -9,7 +9,7 @@ struct RmsNorm {
   const Element *x, *dy;
   Element *out;
 
-  using Statistics = Totals<Add, 1 + kBackward>;  // of x * x, and of x * dy
+  using Statistics = Totals<Add, 1 + kBackward>;  // the sums of x * x and of x * dy
 
   KS_INLINE Statistics measure(Run run) const {
     return run.reduce<Statistics>([&](auto at, Statistics &sums) KS_INLINED {

@@ -4,21 +4,21 @@
 
 namespace {
 
-// With kBackward, `out` gets dx = y * (dy - sum(y * dy)), and y is found again from x.
+// With kBackward, `out` gets dx = y * (dy - sum(y * dy)), and y is recomputed from x.
 template <bool kBackward>
 struct Softmax {
   const Element *x, *dy;
   Element *out;
 
   struct Statistics {
-    Vec top, sum, product;  // of x, of exp(x - top), and of that times dy
+    Vec top, sum, product;  // max(x), the sum of e = exp(x - top), and the sum of e * dy
   };
 
   KS_INLINE Statistics measure(Run run) const {
     const Maximum largest = run.reduce<Maximum>([&](auto at, Maximum &top) KS_INLINED {
       top[0] = max(top[0], at.or_else(at(x), -kInfinity));
     });
-    // A part of a row may be all -inf, and must not take that from itself.
+    // A part of a row may be all -inf. A finite maximum keeps x - top from being NaN.
     const Vec top = max(largest.of[0], -__FLT_MAX__);
     const Sums sums = run.reduce<Sums>([&](auto at, Sums &sums) KS_INLINED {
       const Vec e = exp_nonpositive(at.or_else(at(x) - top, -kInfinity));

@@ -1,5 +1,4 @@
-// NEON, and plain C++ for a machine with none of the three instruction sets.
-// Included by registers.h.
+// NEON, and plain C++ for a machine with none of AVX2, AVX-512 and NEON. Included by registers.h.
 #pragma once
 
 #ifdef KS_NEON
@@ -10,7 +9,7 @@ namespace {
 
 constexpr bool kMaskedLoads = false, kMaskedMoves = false, kGathers = false, kScatters = false;
 
-// No store passes the caches here, so `stream: true` only costs a copy.
+// No non-temporal store is used here, so `stream: true` only costs a copy.
 KS_INLINE void stream_line(float *to, const float *from) { __builtin_memcpy(to, from, 64); }
 KS_INLINE void finish_streaming() {}
 

@@ -1,8 +1,8 @@
 // AVX2 and AVX-512. Included by registers.h.
 #pragma once
 
-// Most of a build is reading <immintrin.h>, and a sweep builds hundreds. The GCCs whose headers
-// are known read only the parts in use, which insist on that header's guard.
+// Most of a build's time goes to parsing <immintrin.h>, and a sweep makes hundreds of builds. So up
+// to GCC 14, include only the headers in use. They refuse to compile without that header's guard.
 #if !defined(__clang__) && __GNUC__ <= 14 && !defined(_IMMINTRIN_H_INCLUDED)
 // clang-format off
 #define _IMMINTRIN_H_INCLUDED
@@ -23,7 +23,7 @@
 #include <immintrin.h>
 #endif
 
-// The intrinsic of this build's register size.
+// Calls the form of an intrinsic (_mm_, _mm256_ or _mm512_) for this build's register size.
 #ifdef KS_AVX512
 #define KS_X86(name, ...) \
   pick(KS_FORM(_mm_##name), KS_FORM(_mm256_##name), KS_FORM(_mm512_##name))(__VA_ARGS__)
@@ -46,7 +46,7 @@ typedef long long X86Halves __attribute__((vector_size(sizeof(HalfReg))));
 
 KS_INLINE Reg fma(Reg a, Reg b, Reg c) { return KS_X86(fmadd_ps, a, b, c); }
 KS_INLINE Reg sqrt(Reg a) { return KS_X86(sqrt_ps, a); }
-// Both pass on a NaN in `b`.
+// max and min return NaN if `b` is NaN.
 KS_INLINE Reg max(Reg a, Reg b) { return KS_X86(max_ps, a, b); }
 KS_INLINE Reg min(Reg a, Reg b) { return KS_X86(min_ps, a, b); }
 
@@ -54,7 +54,7 @@ KS_INLINE Reg widen(HalfReg h, Float16) { return KS_X86(cvtph_ps, (X86Halves)h);
 template <class H>
 KS_INLINE Reg widen(H h, BFloat16) {
   if constexpr (kRegLanes == 8 && sizeof(H) == 16) {
-    // The load itself copies the halves to both sides, which leaves one shuffle to do.
+    // The load itself copies the 16 bytes to both 128-bit halves, which leaves one shuffle to do.
     const __m256i upper = _mm256_setr_epi16(-1, 0x0100, -1, 0x0302, -1, 0x0504, -1, 0x0706, -1,
                                             0x0908, -1, 0x0b0a, -1, 0x0d0c, -1, 0x0f0e);
     return (Reg)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)h), upper);
@@ -72,7 +72,7 @@ KS_INLINE auto narrow(R v, Float16) {
   if constexpr (sizeof(R) == 64) return (HalfReg)_mm512_cvtps_ph(v, kNearest);
 }
 
-// Both are aligned to a cache line.
+// Copies one cache line with non-temporal stores. Both pointers are aligned to a line.
 KS_INLINE void stream_line(float *to, const float *from) {
 #ifdef KS_AVX512
   _mm512_stream_ps(to, _mm512_load_ps(from));
@@ -106,7 +106,7 @@ KS_INLINE void masked_store(Half *p, H h, Mask mask) {
   if constexpr (sizeof(H) == 16) _mm_mask_storeu_epi16(p, mask, (__m128i)h);
 }
 
-// The 16 floats from lane `phase` of a cache line on. The masks keep all others unread.
+// Loads line[phase] to line[phase + 15], with one masked load from each of the two cache lines.
 KS_INLINE __m512 join_lines(const float *line, int phase) {
   const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
   const __mmask16 wrapped = first_lanes(phase);
@@ -148,7 +148,7 @@ KS_INLINE auto narrow(R v, BFloat16) {
 // AVX2 has a masked store too, but on AMD cores it costs more than storing the lanes.
 constexpr bool kMaskedLoads = true, kMaskedMoves = false, kGathers = true, kScatters = false;
 
-// Moves each lane's bit to its sign, which is all that the hardware reads.
+// Moves each lane's bit of `mask` to that lane's sign bit, which is all that the hardware reads.
 KS_INLINE BitsReg sign_mask(Mask mask) {
   BitsReg shift{};
   KS_UNROLL for (int lane = 0; lane < kRegLanes; ++lane) shift[lane] = 31 - lane;

@@ -24,8 +24,8 @@ extern "C" void rmsnorm(void *const *buffers, const int64_t *dims) {
 extern "C" int64_t rmsnorm_backward_scratch_bytes(const int64_t *) { return kKeptBytes; }
 extern "C" int64_t rmsnorm_both_scratch_bytes(const int64_t *) { return kKeptBytes; }
 
-// With r the row's scale and g = dy * w: dx = r * (g - x * r^2 * mean(g * x)), and dw is the sum
-// of dy * x * r over all rows. The scale is found again, in the pass that the mean needs anyway.
+// With r the row's scale and g = dy * w: dx = r * (g - x * r^2 * mean(g * x)), and dw is the sum of
+// dy * x * r over all rows. The scale is recomputed, in the pass that the mean needs anyway.
 extern "C" void rmsnorm_backward(void *const *buffers, const int64_t *dims) {
   const Matrix<> x = buffers[0], dy = buffers[2], dx = buffers[3];
   const Weights w = buffers[1];

@@ -7,7 +7,7 @@
 
 namespace {
 
-// A task's last tile is rare, so its masked accesses stay out of the loops.
+// Masked accesses for a partial tile. Only a task's last tile can be one, so they are not inlined.
 __attribute__((noinline, unused)) Vec load_some(const Element *p, int64_t stride, Mask mask) {
   return load_strided(p, stride, mask);
 }
@@ -15,7 +15,7 @@ __attribute__((noinline, unused)) void store_some(Element *p, int64_t stride, Ve
   store_strided(p, stride, v, mask);
 }
 
-// One column of a tile. The members mean what SharedAt's do.
+// One column of a tile. SharedAt, in shared_row.h, documents the members.
 template <bool kCausal, bool kFull>
 struct LaneAt {
   int64_t row, column;
@@ -59,7 +59,7 @@ struct LaneAt {
   KS_INLINE void prefetch(Matrix<>, int) const {}
 };
 
-// Up to kWidth rows. The members mean what SharedTile's do.
+// A tile of up to kWidth rows. SharedTile, in shared_row.h, documents the members.
 template <bool kCausal>
 struct LaneTile {
   static constexpr int kRows = kWidth;
@@ -69,7 +69,7 @@ struct LaneTile {
   int64_t first;
   int rows;
   float *scratch;
-  Stream *stream;  // unused: strided stores are slower than memory
+  Stream *stream;  // unused: strided stores are too slow to gain from streaming
 
   KS_INLINE float &kept(int slot, int64_t column) const { return scratch[kWidth * column + slot]; }
   static KS_INLINE Vec column_sums(const float *scratch, int64_t column, Mask mask) {

@@ -1,8 +1,9 @@
-// The ways that an operator walks its rows, under either mapping.
+// The ways that an operator walks its rows, under either mapping of rows to lanes (shared_row.h or
+// row_per_lane.h). A tile is the rows that are processed together.
 //
 // An operator's lambdas take `at`, one vector's place: at(x) loads it, at.write(y, v) stores it,
-// and at.of(statistic) is its row's value. Lambdas capture by value. `work` is the cost of an
-// element, in the units of tasks.h.
+// and at.of(statistic) is the statistic of that vector's row. Lambdas capture by value. `work` is
+// the cost of an element, where 1 is about one read and one write in cache.
 #pragma once
 
 #include "row_per_lane.h"
@@ -19,7 +20,7 @@ auto tile_type() {
 template <bool kCausal = false>
 using Tile = decltype(tile_type<kCausal>());
 
-// For an operator that calls at.keep() or at.add_to_column().
+// The scratch that an operator needs if it calls at.keep() or at.add_to_column().
 constexpr int64_t kKeptBytes = scratch_bytes(Tile<>::kScratchFloats);
 
 template <bool kCausal>
@@ -53,7 +54,7 @@ KS_INLINE void map_rows(int64_t rows, int work, Matrix<> y, Write write) {
   });
 }
 
-// The same where rows do not matter: under shared_row, a task's rows are walked as one.
+// As map_rows, for an elementwise operator. Under shared_row, a task's rows are walked as one row.
 template <class Write>
 KS_INLINE void map_elements(int64_t rows, int work, Matrix<> y, Write write) {
   if constexpr (kRowPerLane) {
@@ -72,7 +73,7 @@ KS_INLINE void map_elements(int64_t rows, int work, Matrix<> y, Write write) {
 }
 
 // Reduces each row with term(at, totals). Then finish(tile, totals), which may reduce the tile
-// again, returns the write(at) of its output.
+// again, returns a lambda write(at) that stores the output.
 template <class T, bool kCausal = false, class Term, class Finish>
 KS_INLINE void reduce_and_map_rows(int64_t rows, int work, Matrix<> y, void *scratch, Term term,
                                    Finish finish) {
@@ -101,7 +102,7 @@ KS_INLINE void reduce_and_map_rows(int64_t rows, int work, Matrix<> y, void *scr
   });
 }
 
-// These two go before and after the rows of an operator that calls at.add_to_column().
+// An operator that uses at.add_to_column() calls this before its rows, and write_column_sums after.
 KS_INLINE void clear_column_sums(void *scratch) {
   for (int thread = 0; thread < kThreads; ++thread) {
     __builtin_memset(scratch_of(scratch, thread), 0, 4 * Tile<>::kColumnFloats);

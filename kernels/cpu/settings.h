@@ -1,5 +1,5 @@
-// The build's macros as checked constants, and the rules for the params that a study omits.
-// No rule reads another param, so setting one changes one thing.
+// The build's macros as checked constants, and the defaults for the params that a study omits. No
+// default depends on another param, so setting one changes one thing.
 #pragma once
 
 #include <stdint.h>
@@ -13,7 +13,7 @@
 #endif
 
 #define KS_INLINE inline __attribute__((always_inline))
-// For a lambda: GCC 12 lets `flatten` miss one whose vectors make a large frame.
+// Forces a lambda inline: GCC 12's `flatten` can miss one whose vectors make a large stack frame.
 #define KS_INLINED __attribute__((always_inline))
 #define KS_UNROLL _Pragma("GCC unroll 16")
 #define KS_ROLLED _Pragma("GCC unroll 1")
@@ -34,12 +34,12 @@ constexpr T greater(T a, T b) {
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
-// The largest power of two that is at most `n`, held between two other powers.
+// The largest power of two that is at most `n`, clamped to the powers of two `least` and `most`.
 constexpr int power_of_two(int64_t n, int least, int most) {
   return most <= n || most <= least ? most : power_of_two(n, least, most / 2);
 }
 
-// Params are read as text, so that any bad value meets its own message.
+// Params are read as text, so that any bad value fails that param's own static_assert.
 constexpr bool same(const char *a, const char *b) {
   return *a == *b && (!*a || same(a + 1, b + 1));
 }
@@ -86,7 +86,8 @@ constexpr int kDefaultWidth =
     kPrefersRowPerLane ? kMachineLanes
                        : power_of_two(lesser(kColumns, kOutputColumns), 4, kMachineLanes);
 #else
-// An operator that walks its row in KS_ROW_PARTS pieces, or has no use for rows, says so first.
+// Before including this, an operator defines KS_ROW_PARTS if it walks that many parts of a row
+// together (rope's two halves), or KS_ELEMENTWISE if rows do not matter to it.
 #ifndef KS_ROW_PARTS
 #define KS_ROW_PARTS 1
 #endif
@@ -96,7 +97,8 @@ constexpr bool kPrefersRowPerLane = false;
 constexpr int kDefaultWidth = kMachineLanes;
 #else
 constexpr bool kPrefersRowPerLane = kColumns < 4;
-// Where masked stores are cheap, a short half takes one masked vector, and not two that overlap.
+// Where masked stores are cheap, a short half-row takes one masked vector, and not two that
+// overlap.
 constexpr int64_t kFilledColumns =
     KS_ROW_PARTS > 1 && kMachineLanes == 16 ? 2 * kColumns - 1 : kColumns;
 constexpr int kDefaultWidth =
@@ -126,7 +128,7 @@ static_assert(kContiguous || same(KS_TEXT(CONTIGUOUS), "0"), "contiguous must be
 constexpr bool kContiguous = true;
 #endif
 
-// A task is kGrain rows, or one of kShares of the work. With neither, the work's size decides.
+// A task is kGrain rows, or 1/kShares of the work. If both are 0, the work's size decides.
 #ifdef GRAIN
 constexpr const char *kGrainText = KS_TEXT(GRAIN);
 constexpr bool kGrainIsShare = kGrainText[0] == '1' && kGrainText[1] == '/';
@@ -138,14 +140,14 @@ static_assert(kGrain >= 1 || kShares >= 1,
 constexpr int64_t kGrain = 0, kShares = 0;
 #endif
 
-// An operator gives in KS_MATRICES how many it reads and writes. The preprocessor weighs them, so
-// that shapes on one side of each threshold still share a build.
+// An operator defines KS_MATRICES as the number of matrices that it reads and writes. Their size is
+// compared in the preprocessor, so that shapes on the same side of each threshold share a build.
 #if defined(KS_MATRICES) && defined(KS_CACHE_BYTES) && defined(KS_OWN_CACHE_BYTES)
 #define KS_MOVED_BYTES(rows) (KS_MATRICES * rows * KS_DIM1 * (KS_DTYPE == KS_FLOAT32 ? 4 : 2))
 #if KS_MOVED_BYTES(KS_DIM0) > KS_OWN_CACHE_BYTES
 #define KS_OUTGROWS_CACHE
 #endif
-// Others share the last cache, so part of far less than it holds may come from memory.
+// Other programs share the last-level cache, so data of a quarter of its size may already miss it.
 #if KS_MOVED_BYTES(KS_DIM0) > KS_CACHE_BYTES / 4
 #define KS_CROWDS_CACHE
 #endif
@@ -154,7 +156,8 @@ constexpr int64_t kGrain = 0, kShares = 0;
 #endif
 #endif
 
-// One core of a Skylake-based Xeon, the only AVX-512 without VBMI, streams slower than it stores.
+// On one core of a Skylake-based Xeon, the only AVX-512 CPU without VBMI, streaming (non-temporal)
+// stores are slower than ordinary ones.
 #if defined(KS_AVX2) || (defined(KS_AVX512) && defined(__AVX512VBMI__))
 #define KS_STREAMS_FAST
 #endif
@@ -168,14 +171,15 @@ constexpr bool kAsksToStream = true;
 constexpr bool kAsksToStream = false;
 #endif
 
-// Only a ragged row needs masks, so only there can a compiler lose track of the lanes' one index.
+// `contiguous: false` imitates a compiler that cannot tell that masked lanes are adjacent, and so
+// accesses each one separately. Only a row that is not whole vectors needs masks.
 constexpr bool kLaneByLane = !kContiguous && (kColumns % kWidth + kOutputColumns % kWidth > 0);
 
-// On a shorter row, aligning the stores costs more in extra edges than it saves.
+// Stores are aligned only on a long row. On a shorter one, the extra vectors at its ends cost more.
 constexpr bool kIsLongRow = kColumns >= 192;
 
-// Where a vector is one cache line, nearly every load of a ragged row would cross two. A Zen core
-// is slow at that once they miss its first cache, so it walks long rows a line at a time.
+// Where a vector is one cache line, nearly every load of an unaligned row would cross two. A Zen
+// core is slow at that once the loads miss L1, so it walks long rows a line at a time.
 #if defined(KS_AVX512) && defined(__SSE4A__)
 constexpr bool kIsWideZen = true;
 #else
@@ -184,7 +188,8 @@ constexpr bool kIsWideZen = false;
 constexpr bool kWalksLines =
     kIsWideZen && kWidth * sizeof(Element) == 64 && kIsLongRow && !kLaneByLane;
 
-// An operator that does not write a row from left to right says so.
+// An operator defines KS_STAGES_ROWS if it does not write a row from left to right. To stream such
+// a row, the staging buffer (stream.h) must hold all of it.
 #ifdef KS_STAGES_ROWS
 constexpr bool kWritesOutOfOrder = true;
 #else
@@ -199,12 +204,12 @@ constexpr bool kStream =
 constexpr bool kStream = false;
 #endif
 
-// A row in parts may be streamed in one pass for each. Otherwise the stage holds all of it.
+// A row in parts may be streamed in one pass for each part. Otherwise all of it is staged.
 constexpr bool kStreamsParts = kStream && kWalksLines && kColumns < KS_DIM1;
 constexpr bool kStagesRows = kWritesOutOfOrder && !kStreamsParts;
 
 // Whether a streamed row is written in a pass of its own, which prefetches the next row. Two rows
-// of over 11 KiB and two weights leave a first cache of 48 KiB no room for anything else.
+// of over 11 KiB and two weights fill an L1 cache of 48 KiB.
 #ifdef KS_TWO_WEIGHTS
 constexpr bool kWritesApart = kStream && kWalksLines && kRowBytes > (11 << 10);
 #else
@@ -217,7 +222,7 @@ constexpr bool kMissesFirstCache = true;
 constexpr bool kMissesFirstCache = kStream;
 #endif
 
-// A row that is written in parts alternates between cache lines.
+// Whether to prefetch the output's lines: a row that is written in parts alternates between lines.
 constexpr bool kClaimsOutput = kMissesFirstCache && kColumns < KS_DIM1;
 
 #ifdef KS_CROWDS_CACHE
@@ -226,8 +231,8 @@ constexpr bool kPrefetches = true;
 constexpr bool kPrefetches = kStream;
 #endif
 
-// A Zen core with AVX-512 gains from prefetching into its first cache, and not only its second.
-// With one matrix to read and one to stream, that has room for two pages.
+// A Zen core with AVX-512 gains from prefetching into L1, and not only into L2. If one matrix is
+// read and one is streamed, L1 has room to prefetch two pages ahead.
 constexpr int kPrefetchLocality = kIsWideZen ? 3 : 2;
 #if defined(KS_MATRICES) && KS_MATRICES == 2
 constexpr int64_t kPrefetchBytes = kIsWideZen && kStream ? 8192 : 4096;

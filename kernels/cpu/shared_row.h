@@ -10,19 +10,20 @@
 
 namespace {
 
-// Short rows go in tiles that fit the first cache, and share one vector for their statistics.
+// Short rows go in tiles that fit in L1. One vector holds a tile's statistics, a lane for each row.
 constexpr int kSharedTileRows = power_of_two(2048 / kColumns, 1, kPartLanes);
 
 constexpr int64_t kKeptColumns = round_up(kColumns, kWidth);
 
-// A vector's place in a loop along a row, which only matters if kWalksLines.
+// Which kind of loop along a row a vector is in. It matters only if kWalksLines, where such loops
+// move along cache lines.
 enum class Walk {
   kNone,
-  kReading,  // from the row's first column
-  kWriting,  // along the lines of the output
+  kReading,  // a loop that reduces, from the row's first column
+  kWriting,  // a loop that writes, aligned to the output's cache lines
 };
 
-// One vector of a row. An edge counts only its lanes from `from` up to `to`.
+// One vector of a row. With kEdge it is the row's last, and only lanes [from, to) count.
 template <bool kEdge = false>
 struct SharedAt {
   Stream *stream;
@@ -33,8 +34,8 @@ struct SharedAt {
   int from = 0, to = kWidth;
   Walk walk = Walk::kNone;
   int64_t origin = 0;     // the loop's first column
-  int part = 0;           // that this pass writes, if kStreamsParts
-  mutable int reads = 0;  // of matrices, so far
+  int part = 0;           // the half of the row that this pass writes, if kStreamsParts
+  mutable int reads = 0;  // the matrix reads so far
 
   template <int64_t kStride>
   KS_INLINE Vec operator()(Matrix<kStride> m) const {
@@ -42,7 +43,7 @@ struct SharedAt {
     constexpr int64_t kNextRowBytes =
         ceil_div(kPrefetchBytes, kRowBytes) * kStride * sizeof(Element);
     if constexpr (kStreamsParts) {
-      // The passes share out the matrices, so that both keep memory busy.
+      // Each of the two passes prefetches half of the matrices, so that both keep memory busy.
       if (reads++ % 2 == part) prefetch_ahead(p, kNextRowBytes);
       return read(m.data, row * kStride);
     }
@@ -50,7 +51,7 @@ struct SharedAt {
     if constexpr (kWritesApart) prefetch_ahead(p, kNextRowBytes);
     return load(p);  // an input is usually aligned as the output is
   }
-  // Unless the rows are streamed, weights mostly stay in the first cache.
+  // Unless the rows are streamed, weights mostly stay in L1.
   KS_INLINE Vec operator()(Weights w) const {
     return kStream ? read(w.data, 0) : load(w.data + column, mask);
   }
@@ -61,12 +62,13 @@ struct SharedAt {
     if constexpr (kStream) return store(stream->place(p), v, mask);
     prefetch_ahead(p), claim_ahead(p), store(p, v, mask);
   }
-  // Of a row in two parts.
+  // Writes this column of both halves of a row, or only of `part` if kStreamsParts.
   KS_INLINE void write(Matrix<> m, Vec left, Vec right) const {
     if (part == 0) write(m, left);
     if (part == 1 || !kStreamsParts) write(Matrix<>(m.data, kColumns), right);
   }
-  // Reads an input that update() overwrites. Its lines hold stores that would stall read().
+  // Reads an input that update() overwrites. It avoids read(), whose loads of whole cache lines
+  // would stall on update()'s recent stores.
   KS_INLINE Vec before_update(Matrix<> m) const {
     const Element *p = m.data + row * KS_DIM1 + column;
     return prefetch_ahead(p), load(p, mask);
@@ -76,7 +78,7 @@ struct SharedAt {
     store(m.data + row * KS_DIM1 + column, v, mask);
   }
 
-  // In a reduction: `before` in the lanes that an earlier vector has covered.
+  // Returns `after`, but `before` in the lanes that an earlier vector of the reduction has covered.
   KS_INLINE Vec once(Vec after, Vec before) const {
     return kEdge ? if_less(lane_numbers(), from, before, after) : after;
   }
@@ -86,25 +88,26 @@ struct SharedAt {
     if constexpr (kSharedTileRows == 1) return per_row;
     return spread(per_row, slot);
   }
-  // Zero in the columns past the row's length.
+  // `v`, with zero in the columns past the row's length.
   KS_INLINE Vec visible(Vec v) const { return kEdge ? if_less(lane_numbers(), to, v, 0.0f) : v; }
 
-  // One float for each element, private to the tile.
+  // Saves one float for each element, in the tile's scratch. kept() reads it back.
   KS_INLINE void keep(Vec v) const { store(scratch + slot * kKeptColumns + column, v); }
   KS_INLINE Vec kept() const { return load(scratch + slot * kKeptColumns + column); }
-  // In a reduction, and in place of keep(): a sum over all rows of the thread.
+  // Adds `v` to this column's sum over the thread's rows. Call it in a reduction, and not together
+  // with keep(), whose scratch it uses.
   KS_INLINE void add_to_column(Vec v) const {
     store(scratch + column, load(scratch + column) + once(v, 0.0f));
   }
 
-  // Asks for this place in a later tile, or in this one, while the core is busy with arithmetic.
+  // Prefetches this vector's place, `tiles_ahead` tiles on, while the core is busy with arithmetic.
   KS_INLINE void prefetch(Matrix<> m, int tiles_ahead) const {
     const int64_t offset = (row + tiles_ahead * kSharedTileRows) * KS_DIM1 + column;
     __builtin_prefetch((const void *)((uintptr_t)m.data + offset * sizeof(Element)), 0, 2);
   }
 
  private:
-  // Of the row that starts so many elements into `data`.
+  // Loads this vector from the row that starts at data[start].
   KS_INLINE Vec read(const Element *data, int64_t start) const {
     constexpr bool kPays = kMissesFirstCache && kColumns % kWidth != 0;
     if (!kPays || walk == Walk::kNone) return load(data + start + column, mask);
@@ -112,13 +115,13 @@ struct SharedAt {
   }
 };
 
-// Columns from p to the next boundary of a register's size.
+// The number of columns from p to the next address that is aligned to a register's elements.
 KS_INLINE int64_t columns_to_boundary(const Element *p) {
   return -((uintptr_t)p / sizeof(Element)) % kPartLanes;
 }
 
 // Calls visit(column) for vectors that cover [begin, end), a run of at least kWidth. All but the
-// edges are aligned in `row`: a store across two cache lines costs as much as two.
+// first and the last are aligned in `row`: a store across two cache lines costs as much as two.
 template <class Visit>
 KS_INLINE void cover(const Element *row, int64_t begin, int64_t end, Visit visit) {
   int64_t column = begin + columns_to_boundary(row + begin);
@@ -139,9 +142,9 @@ struct SharedTile {
   static constexpr int64_t kWhole = kColumns / kWidth;
   static constexpr int64_t kLastColumn = greater<int64_t>(kColumns - kWidth, 0);
   static constexpr Mask kMask = first_lanes(lesser<int64_t>(kColumns, kWidth));
-  // One shift cannot align a row whose two parts are written together.
+  // Whether stores are aligned. One shift cannot align two halves that are written together.
   static constexpr bool kAligns = kIsLongRow && (kColumns == KS_DIM1 || kStreamsParts);
-  static constexpr bool kOverlaps = !kCausal && !kWritesApart;  // whether it has write_and_reduce
+  static constexpr bool kOverlaps = !kCausal && !kWritesApart;  // allows write_and_reduce()
 
   int64_t first;
   int rows;
@@ -180,8 +183,8 @@ struct SharedTile {
     });
   }
 
-  // Writes this tile while it reduces the next, so that memory is read and written at once.
-  // Both are full.
+  // Writes this tile while it reduces the next, so that memory is read and written at once. Both
+  // tiles must have kRows rows.
   template <class T, class Write, class Term>
   KS_INLINE T write_and_reduce(Matrix<> y, Write write, SharedTile next, Term term) const {
     next.rows = kRows;
@@ -244,7 +247,7 @@ struct SharedTile {
     return folded;
   }
 
-  // Calls beside(column) at each whole vector but the last.
+  // Reduces one row, and calls beside(column) at each whole vector but the last.
   template <class T, class Term, class Beside>
   KS_INLINE T reduce_row(int slot, Term term, Walk walk, Beside beside) const {
     const int64_t columns = length(slot);
@@ -268,8 +271,8 @@ struct SharedTile {
     return totals;
   }
 
-  // A row, or one part of it, is a head, kWhole - 1 aligned vectors and a tail: one more might pass
-  // the row's end. This returns the column of the first aligned one.
+  // A row, or one half of it, is written as a head, kWhole - 1 aligned vectors and a tail: one more
+  // aligned vector might pass its end. This writes the head, and returns the first aligned column.
   template <class Write>
   KS_INLINE int64_t write_head(int slot, int part, Matrix<> y, const Write &write) const {
     const Element *row = row_of(y, slot) + part * kColumns;

@@ -10,7 +10,8 @@ KS_INLINE auto largest_of(Matrix<> x) {
   return [=](auto at, Maximum &top) { top[0] = max(top[0], at(x)); };
 }
 
-// edit(tile, top, sum, scale) may change the kept exponentials, which scaled(kept, scale) finishes.
+// The exponentials are kept in scratch, where edit(tile, top, sum, scale) may change them. Then
+// scaled(kept, scale) turns each into its output.
 template <bool kCausal, class Edit, class Scaled>
 KS_INLINE void softmax_rows(int64_t rows, Matrix<> x, Matrix<> y, void *scratch, Edit edit,
                             Scaled scaled) {

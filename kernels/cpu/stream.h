@@ -1,8 +1,8 @@
-// Writes an output past the caches, which spares reading each of its lines first.
+// Writes an output with non-temporal (streaming) stores, which saves reading each cache line first.
 //
-// Only whole, aligned lines can be written so, and ragged rows have no such edges. So a task's
-// stores go to a small stage, which is laid out as the output is, and leave it a line at a time.
-// Vectors that are whole lines themselves may bypass it.
+// Only whole, aligned lines can be streamed, and a row may start or end inside a line. So a task
+// stores into a small buffer, the stage, which is aligned as the output is, and is streamed out in
+// whole lines. Vectors that are whole lines themselves may bypass it.
 #pragma once
 
 #include "access.h"
@@ -10,7 +10,8 @@
 namespace {
 
 constexpr int64_t kLineBytes = 64;
-// Longer bursts leave the reads waiting, and shorter ones wait for the stage's own stores.
+// The stage is streamed out once it holds this much. Longer bursts would stall the reads, and
+// shorter ones would wait for the stores into the stage.
 constexpr int64_t kBurstBytes = 768;
 constexpr int64_t kStageBytes =
     kStream ? kBurstBytes + 2 * kLineBytes + (kStagesRows ? kRowBytes : 0) : 1;
@@ -20,19 +21,20 @@ class Stream {
   KS_INLINE Stream(char *stage, const Element *begin)
       : stage_(stage), begin_((uintptr_t)begin), line_(begin_ / kLineBytes * kLineBytes) {}
 
-  // All before `p` is final, and what has been written after it will be written again.
+  // Streams the stage out up to `p`, if a burst is due. All output before `p` must be final, and
+  // anything written after `p` must be written again.
   KS_INLINE void reach(const Element *p) {
     if (__builtin_expect(past_line(p) >= kBurstBytes, 0)) drain((uintptr_t)p);
   }
 
-  // Where to store what belongs at `p`.
+  // The address in the stage that stands for `p` in the output.
   KS_INLINE Element *place(const Element *p) {
     if constexpr (!kStagesRows) reach(p);
     return (Element *)(stage_ + past_line(p));
   }
 
-  // All before `begin` is final, and the caller streams the whole lines from there to `end`.
-  // A later vector may start in the last of them: that part of it is dropped.
+  // Skips the whole lines from `begin` to `end`, which the caller streams itself. All output before
+  // `begin` must be final. If a later vector starts before `end`, that part of it is dropped.
   KS_INLINE void bypass(const Element *begin, const Element *end) {
     drain((uintptr_t)begin);
     line_ = (uintptr_t)end;
@@ -83,7 +85,7 @@ KS_INLINE void stream_vector(T *line, Vec v) {
 template <class Body>
 KS_INLINE void with_stream(const Element *begin, const Element *end, Body body) {
   if constexpr (kStream) {
-    // Its first line takes what is dropped after a bypass.
+    // The extra first line receives the part of a vector that is dropped after a bypass.
     alignas(kLineBytes) char stage[kLineBytes + kStageBytes];
     Stream stream(stage + kLineBytes, begin);
     body(&stream);
@@ -93,14 +95,15 @@ KS_INLINE void with_stream(const Element *begin, const Element *end, Body body) 
   }
 }
 
-// The hardware's own prefetching stops at each page's end.
+// Prefetches `bytes` past p, since the hardware's own prefetching stops at each page's end.
 KS_INLINE void prefetch_ahead(const Element *p, int64_t bytes = kPrefetchBytes) {
   if constexpr (kPrefetches) {
     __builtin_prefetch((const void *)((uintptr_t)p + bytes), 0, kPrefetchLocality);
   }
 }
 
-// Stores that alternate between two lines wait for each miss in turn, unless the lines are here.
+// Prefetches the output for writing. Otherwise stores that alternate between two cache lines wait
+// for each miss in turn.
 KS_INLINE void claim_ahead(const Element *p) {
   if constexpr (kClaimsOutput) __builtin_prefetch((const void *)((uintptr_t)p + 256), 1, 3);
 }

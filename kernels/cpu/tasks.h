@@ -1,4 +1,5 @@
-// Splits rows into tasks, and runs them on OpenMP's persistent pool or, if there is one task, here.
+// Splits rows into tasks, and runs them on OpenMP's persistent pool. A single task runs on the
+// calling thread.
 #pragma once
 
 #include "settings.h"
@@ -9,12 +10,12 @@
 
 namespace {
 
-// Work is counted in units of about one element read and written in cache. A thread must get
-// several times what it costs to start and join, and that cost grows with the pool.
+// The least work that is worth a thread, where 1 is about one element read and written in cache. It
+// is several times the cost of starting and joining a thread, which grows with the pool.
 constexpr int64_t kLeastTaskWork = 64 * 1024 + 2048 * kThreads;
 
-// Rows to a task: `grain`, or else an even share for each thread that the work can pay for.
-// Rows of unequal cost are cut into `shares` times as many tasks.
+// The rows in a task: as the `grain` param says, or else an even share for each thread that the
+// work is worth. For rows of unequal cost, pass `shares` to get that many tasks for each thread.
 KS_INLINE int64_t task_rows(int64_t rows, int64_t row_work, int64_t multiple, int shares = 1) {
   if (kGrain) return kGrain;
   if (kShares) return round_up(ceil_div(rows, kShares), multiple);
@@ -35,7 +36,7 @@ constexpr int64_t scratch_bytes(int64_t floats) { return 4 * kThreads * thread_f
 
 template <class Task>
 KS_TASK void run_task(const Task &shared, int64_t first, int64_t end, int thread) {
-  const Task task = shared;  // a private copy, which no store can be thought to change
+  const Task task = shared;  // a private copy, so the compiler knows that no store aliases it
   task(first, end, thread);
 }
 

@@ -87,12 +87,12 @@ constexpr auto indices() {
 #define KS_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, IntReg{__VA_ARGS__})
 #endif
 
-// One of the first register's lanes, in every lane.
+// Broadcasts one lane of v's first register to every lane.
 KS_INLINE Vec spread(Vec v, int lane) {
 #ifdef __clang__
   return v.part[0][lane];
 #else
-  // A subscript would send all that holds `v` to the stack.
+  // With a subscript, GCC would spill the whole object that holds `v` to the stack.
   const Reg all = __builtin_shuffle(v.part[0], IntReg{} + lane);
   KS_EACH_PART(p) v.part[p] = all;
   return v;
@@ -122,9 +122,9 @@ KS_INLINE Reg fold_registers(Reg *rows) {
   }
 }
 
-// Reduces kCount vectors across their lanes at once, for little more than the price of one.
-// Lane l of the result belongs to vector l % kCount, a power of two. The order of the operations
-// is the same for every vector and every count.
+// Reduces the kCount vectors row(0), row(1), ... across their lanes, for little more than the cost
+// of one. kCount is a power of two, and lane l of the result belongs to vector l % kCount. The
+// order of the operations is the same for every vector and every count.
 template <class Op, int kCount, class Row>
 KS_INLINE Vec fold(Row row) {
   constexpr int kAtOnce = lesser(kCount, kPartLanes);

@@ -1,6 +1,6 @@
 #include "elementwise.cuh"
 
-// CUDA launches whole blocks, so unlike Metal's last threadgroup, the last one has idle threads.
+// Unlike Metal, CUDA launches only whole blocks, so the last block can have idle threads.
 const long long size = (long long)x_shape[0] * x_shape[1];
 const long long first = ((long long)blockIdx.x * blockDim.x + threadIdx.x) * N_PER;
 if (first + N_PER <= size && ks::is_aligned<N_PER>(x) && ks::is_aligned<N_PER>(y) &&

@@ -1,4 +1,5 @@
-// The elementwise frame in CUDA. A kernel's body lies in MLX's namespace, so these have their own.
+// Helpers for the elementwise kernels in CUDA. MLX puts a kernel's body in its own namespace, so
+// these are in `ks`, where their names cannot clash with MLX's.
 namespace ks {
 
 template <typename T, int N>

@@ -1,4 +1,4 @@
-// The elementwise frame: a thread loads N neighbouring elements as floats, and stores N.
+// Helpers for the elementwise kernels: a thread loads N adjacent elements as floats, and stores N.
 // An input's pointer type is a template parameter, as MLX passes a small input as `constant`.
 
 // A thread's elements. Only the last thread of an array has fewer than N.
@@ -18,7 +18,7 @@ inline Span span_of(uint index, size_t size) {
   return Span{first, first + N <= size ? uint(N) : uint(size - first)};
 }
 
-// The whole span has its own branch, in which the compiler can merge the accesses.
+// A full span of N has its own branch, in which the compiler can merge the accesses.
 template <int N, typename Input>
 inline Floats<N> load(Input from, Span span) {
   Floats<N> values;

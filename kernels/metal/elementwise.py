@@ -19,7 +19,7 @@ def plan(
     threads: int,
     tanh: str = "precise",
 ) -> Launch:
-    """For two inputs of one shape, taken as flat."""
+    """Check the params, and bind the launch for two inputs of one shape, taken as flat arrays."""
     rows, width = launch.matrix(shape)
     launch.expect_shapes(kernel, [other], shape)
     if tanh not in ("precise", "fast"):
@@ -31,5 +31,5 @@ def plan(
 
 
 def elements_per_thread(n_per: int | None, dtype: mx.Dtype) -> int:
-    """By default 16 bytes' worth, the widest load."""
+    """`n_per`, checked. It defaults to the elements in 16 bytes, the widest load."""
     return 16 // dtype.size if n_per is None else launch.power_of_two("n_per", n_per, 1, 16)

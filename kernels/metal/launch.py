@@ -19,7 +19,7 @@ _MAX_GRID = 2**31 - 1
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """A file that holds a kernel's body, after `#include` lines for what MLX calls its header."""
+    """A file with a kernel's body. The files that it includes become MLX's `header` argument."""
 
     file: str
     inputs: tuple[str, ...]
@@ -33,7 +33,7 @@ def bind(
     threadgroup: tuple[int, int],
     **template: int,
 ) -> Launch:
-    """Fix all but the inputs, so that a call does no more work than MLX asks for."""
+    """Bind every argument but the inputs, so that each call does only the work that MLX needs."""
     if dtype not in _DTYPES:
         raise ValueError(f"{kernel.file} takes float32, float16 or bfloat16, not {dtype}")
     if max(grid) > _MAX_GRID:
@@ -91,7 +91,7 @@ def _define(kernel: Kernel) -> Launch:
 
 
 def _headers(text: str, seen: set[str]) -> str:
-    """What `text` includes, each file once. MLX compiles a string, and has no include path."""
+    """The text of each file that `text` includes, once. MLX compiles with no include path."""
     parts = []
     for name in _INCLUDE.findall(text):
         if name not in seen:

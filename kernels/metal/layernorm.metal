@@ -15,7 +15,7 @@ for (uint step = 0; step < steps; ++step) {
 }
 const float mean = reduce<Sum>(sum_of(sums), team, scratch) / float(width);
 
-// About the mean: the mean square less the squared mean cancels on a row with a large offset.
+// Sum the squares about the mean: mean(x^2) - mean^2 would cancel on a row with a large offset.
 float4 squares = float4(0.0f);
 for (uint step = 0; step < steps; ++step) {
   const uint column = column_of(team, step);

@@ -1,4 +1,4 @@
-"""Each row at mean 0 and variance 1, times w, plus b."""
+"""Each row normalized to mean 0 and variance 1, times w, plus b."""
 
 import mlx.core as mx
 import rows

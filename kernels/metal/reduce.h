@@ -11,12 +11,13 @@ struct Sum {
 };
 
 struct Max {
-  // Finite, so that a thread that sees only -inf subtracts no infinity from another.
+  // Finite, so that a thread that sees only -inf never computes inf - inf.
   static float identity() { return -FLT_MAX; }
   static float across_lanes(float value) { return metal::simd_max(value); }
 };
 
-// Every thread calls it and gets the result. `scratch` has 32 slots, and is free again on return.
+// Reduces `value` over the threadgroup. Every thread must call it, and gets the result. `scratch`
+// has 32 slots, and is free again on return.
 template <typename Op, typename Value>
 inline Value reduce(Value value, Team team, threadgroup Value *scratch) {
   value = Op::across_lanes(value);

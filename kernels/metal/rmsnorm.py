@@ -1,4 +1,4 @@
-"""Each row over its root mean square, times w."""
+"""Each row divided by its root mean square, times w."""
 
 import mlx.core as mx
 import rows

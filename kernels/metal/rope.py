@@ -1,4 +1,4 @@
-"""Rotates each pair of a row's two halves by its angle."""
+"""With a row's halves a and b: (a·cos − b·sin, a·sin + b·cos)."""
 
 from functools import lru_cache
 
@@ -31,7 +31,8 @@ def _plan(
     launch.expect_shapes(_KERNEL, [cos, sin], (rows, width // 2))
     launch.power_of_two("threads", threads, 32, 1024)
     n_per = elementwise.elements_per_thread(n_per, dtype)
-    # The grid's second axis is the row, so no thread divides. Short rows share a threadgroup.
+    # The grid's second axis is the row, so no thread needs a division to find its row. Short rows
+    # share a threadgroup.
     per_row = launch.ceil_div(width // 2, n_per)
     across = min(threads, launch.round_up_to_power_of_two(per_row))
     threadgroup = (across, threads // across)

@@ -1,7 +1,7 @@
 #include "rows.h"
 
-// The softmax of a row's first `live` columns, with 0 in the rest, in three forms.
-// No exponent is positive, and where the fast exp loses digits the result is tiny.
+// The softmax of a row's first `live` columns, with 0 in the rest, in three forms. The fast exp is
+// accurate enough: no argument is positive, so it loses digits only on tiny results.
 
 // A maximum in x, and in y the sum of exp(value - maximum).
 struct MaxAndSum {
@@ -62,7 +62,7 @@ inline void normalize_row(Input row, device T *out, uint live, uint width, Team 
   }
 }
 
-// One read and one exp for each element.
+// Holds the row in registers, so each element takes one read and one exp.
 template <int HELD, typename Input, typename T>
 inline void softmax_in_registers(Input row, device T *out, uint live, uint width, Team team,
                                  threadgroup float *scratch) {
