@@ -21,7 +21,7 @@ from pathlib import Path
 
 from kernelstudy.devices.host_memory import libc
 
-_FIRST_THRESHOLD_BYTES, _LAST_THRESHOLD_BYTES = 128 << 10, 32 << 20  # the range of its adapting
+_FIRST_THRESHOLD_BYTES, _LAST_THRESHOLD_BYTES = 128 << 10, 32 << 20  # the mmap threshold's range
 _FILLING_BLOCKS = {8192: 256, 1024: 512, 128: 2048, 24: 4096}  # how many of each size in bytes
 _LIBC_DATA = re.compile(r"^(\w+)-(\w+) rw-p .*/libc[.-][^/]*$", re.MULTILINE)
 # The struct is private, so it is found in libc's data by three fields that malloc never changes.
@@ -81,7 +81,7 @@ def off_the_heap() -> AbstractContextManager[None]:
 
 
 def reusing_pages() -> AbstractContextManager[None]:
-    """Make malloc keep what is freed. Faulting NumPy's temporaries in can take most of the time."""
+    """Make malloc keep freed pages. Page faults can be most of the time that NumPy takes."""
     return _changed(mmap_bytes=_LAST_THRESHOLD_BYTES, trim_bytes=2 * _LAST_THRESHOLD_BYTES)
 
 

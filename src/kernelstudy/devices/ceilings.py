@@ -19,7 +19,7 @@ _CACHES, _LEAST_BYTES, _MOST_BYTES = 2, 64 << 20, 256 << 20
 def of_the_cpu(dtype: str, threads: int) -> Ceilings:
     """The CPU's ceilings, in float32: NumPy's BLAS has no 16-bit product.
 
-    The caller must already have given BLAS its `threads`.
+    The caller must already have set BLAS to use `threads` threads.
     """
     side = _CPU_SIDE * round(threads ** (1 / 3))
     a = np.random.default_rng(0).standard_normal((side, side), np.float32)

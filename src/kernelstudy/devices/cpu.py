@@ -171,7 +171,10 @@ class HostBuffers:
         self.transfer[: values.nbytes] = on_the_host(values).view("uint8")
 
     def before_sample(self) -> None:
-        """Flush the cache if it should be cold. A warm one is left as a producer kernel would."""
+        """Flush the cache if it should be cold.
+
+        Otherwise leave the inputs in it, as the kernel that produced them would.
+        """
         if self._flush.size:
             self._flush += 1
 
@@ -187,7 +190,7 @@ def warm_up() -> None:
 
 
 def _keep_mlx_on_the_cpu() -> None:
-    """Left alone, MLX takes a GPU wherever it finds one."""
+    """Once MLX is imported, set its default device to the CPU. It would otherwise take a GPU."""
     when_imported("mlx.core", _choose_the_cpu)
 
 

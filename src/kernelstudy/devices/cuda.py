@@ -94,7 +94,7 @@ def release_cached_memory() -> None:
 
 
 def connect() -> None:
-    """Create the CUDA context now, so that all processes do so at once, before they take turns.
+    """Create the CUDA context early, so that the variants' processes all do so in parallel.
 
     This calls the driver directly, so that a variant can still configure torch as it is imported.
     """

@@ -31,7 +31,7 @@ _ALIGN_BYTES = 512  # the alignment of torch's allocator
 _MAX_SETS = 256
 _TRANSFER_BYTES = 256 << 20
 _CACHES_TO_ROTATE = 3
-_MOST_WRITTEN_BYTES = 1 << 30  # by the outputs of all sets
+_MOST_WRITTEN_BYTES = 1 << 30  # no more sets are added once their outputs reach this size
 
 
 class Guarded:

@@ -20,14 +20,14 @@ GUARD_BYTES = 4096
 
 @dataclass(frozen=True)
 class Placement:
-    """Where buffers lie in memory: at offsets from `seed`, or next to an unreadable page."""
+    """Where buffers lie in memory: at random offsets from `seed`, or by an unreadable page."""
 
     seed: str = ""
     fence: str = ""  # which end of each buffer touches an unreadable page: "start", "end" or ""
     misaligned: tuple[str, ...] = ()  # labels of the buffers that are not aligned for vector loads
     rotate: bool = False  # calls rotate through more memory than the last-level cache holds
     shared: bool = False  # other processes can map the buffers
-    outputs: bool = True  # False if no variant writes into them, so none are allocated
+    outputs: bool = True  # False if no variant writes into output buffers, so none are allocated
 
     def misalignment(self, operand: Operand) -> int:
         """The buffer's offset in bytes. Misaligned ones are off by 1, 2 or 3 elements in turn."""
@@ -38,21 +38,24 @@ class Placement:
 
 @dataclass(frozen=True)
 class Shared:
-    """How another process gets the same buffers: it calls `attach` with its own descriptors."""
+    """Another process gets the same buffers by calling `attach` on its copies of `descriptors`."""
 
     attach: Callable[[list[int]], "Buffers"]
     descriptors: Sequence[int] = ()
 
 
 class Buffers(Protocol):
-    """One problem's inputs and outputs, which every variant shares. Spans count flat elements."""
+    """One problem's inputs and outputs, which every variant shares.
+
+    A span is a range of indices into a flattened buffer.
+    """
 
     problem: Problem
     device: str  # "cpu" or "cuda"
     # Copies of all buffers, used in turn to keep the cache cold; the last call uses set 0.
     sets: int
     max_calls: int  # the most calls in one timed sample
-    # Bytes through which another process hands over its results, a piece at a time.
+    # A shared byte buffer, through which another process sends its results a piece at a time.
     transfer: Array
     changes: list[tuple[int, range]]  # (input, span) of every write, for code that keeps a copy
 
@@ -136,11 +139,11 @@ class Device:
     missing: Callable[[], str] = lambda: ""  # why it cannot be used here, with the remedy
     unshareable: Callable[[], str] = lambda: ""  # why several processes cannot use it at once
     describe: Callable[[], tuple[str, str]] = lambda: ("", "")  # the GPU's name and driver
-    unit: Callable[[], str] = lambda: ""  # its UUID, where a machine can have several
+    unit: Callable[[], str] = lambda: ""  # the GPU's UUID, where a machine can have several
     start: Callable[[], None] = lambda: None  # called in each process, before variants load
     connect: Callable[[], None] = lambda: None  # called in each process, after its last fork
     warm_up: Callable[[], None] = lambda: None
-    memory: Callable[[], Memory | None] = lambda: None  # None without memory of its own
+    memory: Callable[[], Memory | None] = lambda: None  # None if it has no memory of its own
     state: Callable[[], GpuState | None] = lambda: None
     ceilings: Callable[[str, int], Ceilings | None] = lambda dtype, threads: None
     has_guard_pages: bool = False  # its buffers can lie against a page that cannot be read

@@ -1,7 +1,7 @@
-"""Save the floating-point mode at import, so that it can be restored after each variant's turn.
+"""Save the floating-point mode at import, so that it can be restored after a variant has run.
 
 A library linked with -ffast-math may flush denormals for the whole process once it is loaded. That
-would change the speed and the results of every other variant, and of the oracle.
+would change the speed and the results of every other variant, and of the reference.
 """
 
 import ctypes

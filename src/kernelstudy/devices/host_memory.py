@@ -58,7 +58,7 @@ def release_free_pages() -> None:
 
 
 def cache_bytes() -> tuple[int, int, int]:
-    """The sizes of L1, L2 and the last-level cache, which is taken to be at least L2's."""
+    """The sizes of L1, L2 and the last-level cache. The last is raised to L2's if it is smaller."""
     first, second, third = (_level_bytes(level) or _USUAL_BYTES[level - 1] for level in (1, 2, 3))
     return first, second, max(second, third)
 

@@ -23,8 +23,8 @@ def holding_device(
 ) -> Iterator[int]:
     """Hold the device's lock: exclusively if `alone`, and otherwise shared.
 
-    A GPU's user also shares the machine's lock. So GPUs do not wait for each other, but a timing on
-    the CPU waits for them all.
+    For a GPU, also hold the machine's lock, shared. So work on one GPU does not wait for another,
+    but a timing on the CPU waits for them all.
     """
     own = lock_of(device)
     with holding(own, shared=not alone, on_wait=on_wait) as descriptor:

@@ -25,7 +25,7 @@ _THROTTLES = {
 
 @cache
 def _gpu() -> Any:
-    """NVML's handle of the GPU that CUDA uses. For a MIG slice, which has no clocks, its parent."""
+    """NVML's handle of the GPU that CUDA uses. A MIG slice has no clocks, so use its parent GPU."""
     import pynvml
 
     uuid = identify()[1]

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-_SPARE_SHARE = 0.4  # what is kept must leave this share of a GPU's memory free
+_SPARE_SHARE = 0.4  # values stay on a GPU only if this share of its memory would still be free
 
 
 def spare_copy(values: Any) -> Any:
-    """A copy of a NumPy array or a torch tensor."""
+    """Copy a NumPy array or a torch tensor. The copy goes to the host if its GPU lacks room."""
     if isinstance(values, np.ndarray):
         return values.copy()
     return values.cpu() if _lacks_room(values) else values.clone()
 
 
 def set_aside(values: Any) -> Any:
-    """The array itself, or a copy on the host if it crowds its GPU."""
+    """Return `values` itself, or a copy on the host if its GPU lacks room."""
     return values.cpu() if _lacks_room(values) else values
 
 

@@ -8,7 +8,7 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from time import perf_counter_ns  # as it is before any variant can replace it
+from time import perf_counter_ns  # bound at import, before any variant can replace it
 from typing import Protocol
 
 from threadpoolctl import ThreadpoolController
@@ -21,13 +21,16 @@ _PORTABLE_WINDOW_S = 0.0003
 
 
 class Turns(Protocol):
-    """Controls the threads during a variant's turn, in this process or in the variant's own."""
+    """Controls the threads while one variant runs (its turn), in this process or in its own."""
 
     def begin(self, count: int, core: int | None) -> None:
         """Give the variant `count` threads. For timing, also pin its main thread to `core`."""
 
     def end(self) -> bool:
-        """Wait until other threads idle, and reset the floating-point mode. False on a timeout."""
+        """Wait for other threads to go idle, and reset the floating-point mode.
+
+        Return False if the wait timed out.
+        """
 
     def watch(self) -> None: ...
 
@@ -52,7 +55,7 @@ class Threads:
     def timing_core(self) -> int:
         """The core for all timed calls, so that no variant has a better one than another.
 
-        With several threads it is the first, since OpenMP binds its workers to the others.
+        With several threads it is the first core, since OpenMP binds its workers to the others.
         """
         if self._initial > 1 or not self._cores:
             return min(self._cores, default=0)

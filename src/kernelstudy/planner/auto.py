@@ -1,4 +1,4 @@
-"""Resolve a study's `params: auto` with the cost model, and store its calibration in the run."""
+"""Resolve a study's `params: auto` with the cost model, and save the fitted costs with the run."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -45,7 +45,7 @@ class Counter:
 
     settings: Settings
     hardware: Hardware
-    by_lane: Array  # by setting: whether each lane is loaded separately (kernels/cpu/access.h)
+    by_lane: Array  # for each setting, whether every lane is loaded separately
     narrow: bool  # whether an element has 16 bits
     counts: Array = field(init=False)
     parts: Array = field(init=False)  # hardware registers per vector
@@ -89,7 +89,7 @@ class Counter:
         self.add("crowded register", transcendentals * (self.parts - 1))
 
     def memory(self, own_bytes: Array, all_bytes: float) -> None:
-        """Count the bytes that miss each cache. `own_bytes` are this thread's, of `all_bytes`.
+        """Count the bytes that miss each cache. This thread moves `own_bytes` of `all_bytes`.
 
         Calls reuse their buffers, so data that fits in a cache stays there.
         """

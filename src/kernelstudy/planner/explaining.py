@@ -1,4 +1,4 @@
-"""Explain the planner's choice of params: where its time goes, and what each change would cost."""
+"""Explain the planner's choice of params: its predicted time by term, and each change's effect."""
 
 from dataclasses import dataclass
 
@@ -32,7 +32,7 @@ class Explanation:
     params: str
     time_us: float
     terms: list[Term]  # the costliest first
-    changes_us: dict[str, float]  # the time with one param changed
+    changes_us: dict[str, float]  # the predicted time for each change of a single param
 
 
 def explanation(calibration: Calibration, case: Case) -> Explanation:

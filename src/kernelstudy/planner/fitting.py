@@ -93,7 +93,7 @@ def stream_bytes(wins: Sequence[tuple[int, bool]], hardware: Hardware) -> int:
 
 
 def fit_native(seen: Sequence[Observation], hardware: Hardware) -> Array:
-    """Fit the cost of each of TERMS, mainly to the ratios between settings within a case.
+    """Fit the cost of each of TERMS, mainly to the time ratios between settings within a case.
 
     Those ratios are reliable, but the machine's drift scales all times of a case by a common
     factor. So the fit runs 8 times, and 75% of each case's mean log error is divided out before the
@@ -119,10 +119,10 @@ def _log_miss(times_ns: Array, predicted_ns: Array) -> float:
 
 
 def fit_tasks(seen: Sequence[Observation], hardware: Hardware, native_ns: Array) -> Array:
-    """Fit the costs of TASK_TERMS to the time that the native terms leave unexplained.
+    """Fit the costs of TASK_TERMS to the measured time less the time predicted from TERMS.
 
-    The native prediction is first scaled to match each case's one-task times, so that its error is
-    not fitted again.
+    The prediction from TERMS is first scaled to match each case's times with a single task, so that
+    its error is not fitted again.
     """
     usable = [o for o in seen if (o.settings.shares == 1).any() and (o.settings.shares > 1).any()]
     if not usable:
@@ -152,7 +152,7 @@ def _least_squares(
 
 
 def _importance(times_ns: Array) -> Array:
-    """Each setting's weight, best time / its time: the choice is among the fastest settings."""
+    """Each setting's weight in the fit: best time / its time, as the fastest matter the most."""
     importance: Array = times_ns.min() / times_ns
     return importance
 

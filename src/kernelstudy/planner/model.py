@@ -41,12 +41,13 @@ class Calibration:
     machine: Machine
     compiler: str
     hardware: Hardware
-    runs: tuple[str, ...]  # study/run
+    runs: tuple[str, ...]  # the runs that the costs were fitted to, each as <study>/<run>
     fitted: tuple[tuple[str, Shape], ...]  # the operators and shapes that those runs timed
-    native_ns: dict[str, float]  # by term
+    native_ns: dict[str, float]  # the cost of each of TERMS
     task_ns: dict[str, float]
     dispatch_ns: float
-    stream_bytes: int = 0  # use streaming stores from this many bytes moved; 0 for the default
+    # Stream the stores of a call that moves this many bytes or more; 0 leaves it to the kernel.
+    stream_bytes: int = 0
 
     @cached_property
     def costs_ns(self) -> Array:
@@ -82,7 +83,7 @@ def predict_us(calibration: Calibration, case: Case, threads: int, settings: Set
 
 
 def choose(calibration: Calibration, case: Case, threads: int) -> tuple[dict[str, Param], float]:
-    """The best setting, and its time in microseconds. A tie goes to the first, plainest one."""
+    """The setting with the least predicted time, and that time in µs. A tie goes to the first."""
     settings = candidates(threads)
     times_us = predict_us(calibration, case, threads, settings)
     best = int(times_us.argmin())

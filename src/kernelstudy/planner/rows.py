@@ -1,4 +1,4 @@
-"""Count the operations of the CPU's row and elementwise kernels, as kernels/cpu/ writes them."""
+"""Count the operations of the CPU's row and elementwise kernels. The counts mirror kernels/cpu/."""
 
 from dataclasses import dataclass, replace
 
@@ -103,7 +103,7 @@ def count_rows(
 
 
 def _visible_columns(rows: int, columns: int, work: Spread) -> Array:
-    """The mean number of unmasked columns in the busiest thread's rows, which are later ones."""
+    """The mean number of unmasked columns in a row of the busiest thread, which has later rows."""
     cycles, rest = divmod(rows, columns)
     mean = (cycles * columns * (columns + 1) + rest * (rest + 1)) / 2 / rows
     later: Array = (work.threads - 1) / 2 * work.grain * (rows <= columns)

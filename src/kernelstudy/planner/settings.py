@@ -25,7 +25,7 @@ class Settings:
 
 
 def is_modelled(params: Mapping[str, Param]) -> bool:
-    """Whether all four params are given, with `grain` written as 1/N."""
+    """Whether `mapping`, `width`, `contiguous` and `grain` are all given, with `grain` as 1/N."""
     return (
         params.get("mapping") in MAPPINGS
         and params.get("width") in WIDTHS

@@ -17,7 +17,7 @@ UNCALIBRATED = (
 
 
 def calibration_file(machine: Machine, compiler: str) -> Path:
-    """The calibration's path. It hashes the model's terms, so a new model reads no old costs."""
+    """The calibration's path. Its name hashes the terms too, so a new model reads no old costs."""
     data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share")
     kind = [machine.cpu, machine.architecture, machine.cores, machine.features, compiler]
     name = document_hash([kind, TERMS, TASK_TERMS])[:16]

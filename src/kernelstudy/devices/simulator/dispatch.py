@@ -21,7 +21,7 @@ TIMEOUT_S = 300.0
 
 
 class KernelFault(RuntimeError):
-    """A kernel did what Metal leaves undefined. Like a crash, it fails that variant alone."""
+    """A kernel did something that Metal leaves undefined. Only its variant fails, as in a crash."""
 
 
 def _fault(program: Program, cause: str) -> KernelFault:
@@ -103,7 +103,7 @@ def _execute(
 
 
 def _locate(program: Program, address: str) -> str:
-    """The line of Metal at a code address, where binutils can tell."""
+    """The line of Metal at a code address, if addr2line can find it, or else just the file."""
     if address != "0" and (tool := shutil.which("addr2line")):
         command = [tool, "-i", "-e", str(program.binary), address]
         frames = subprocess.run(command, capture_output=True, text=True).stdout

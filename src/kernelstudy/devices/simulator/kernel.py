@@ -32,7 +32,10 @@ def metal_kernel(
     atomic_outputs: bool = False,
     **options: Any,
 ) -> Callable[..., list[mx.array]]:
-    """`mx.fast.metal_kernel`, with two more leading arguments. The kernel is not run lazily."""
+    """`mx.fast.metal_kernel`, simulated. Unlike MLX's, the kernel runs as soon as it is called.
+
+    It is built with `compiler`, and cached in `folder`.
+    """
     real = _real_metal_kernel(
         name, input_names, output_names, source, header, ensure_row_contiguous, atomic_outputs,
         **options,
@@ -90,7 +93,7 @@ def _bits(array: mx.array) -> NDArray[np.generic]:
 
 
 def _input_buffers(name: str, array: mx.array, space: Space, copy: bool) -> dict[str, Buffer]:
-    """The buffers that MLX offers for one input, of which a kernel takes those that it names."""
+    """One input's buffers: its data, shape, strides and ndim. A kernel takes those it names."""
     bits = np.ascontiguousarray(_bits(array)) if copy else np.atleast_1d(_bits(array))
     strides = [stride // bits.itemsize for stride in bits.strides]
     reaches = [stride * (size - 1) for stride, size in zip(strides, bits.shape, strict=True)]

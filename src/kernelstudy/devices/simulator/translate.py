@@ -26,12 +26,16 @@ class Translation:
     name: str
     metal: str
     cpp: str
-    buffers: tuple[str, ...]  # the parameter in each slot
+    buffers: tuple[str, ...]  # the name of the parameter in each [[buffer(n)]] slot
     constants: frozenset[str]  # the buffers in the `constant` address space
 
 
 def translate(name: str, symbol: str, metal: str) -> Translation:
-    """Translate `metal` to C++. `symbol` is the kernel function, and `name` the author's name."""
+    """Translate `metal` to C++.
+
+    `symbol` is the kernel function's name in the source that MLX generated. `name` is the name that
+    was passed to `mx.fast.metal_kernel`, and is used in messages.
+    """
     text = _COMMENT.sub(lambda found: " " + _newlines(found[0]) if found[1] else found[0], metal)
     template = re.search(rf"template <(.*)>\n\[\[kernel]] void {symbol}\(", text)
     _reject_plain_cpp(name, text, re.findall(r"typename (\w+)", template[1]) if template else [])

@@ -23,7 +23,7 @@ struct Region {
   char *start;
   size_t size_bytes, element_bytes, origin_bytes;
   int scratch_id;
-  unsigned shift;     // log2 of the bytes that one history covers
+  unsigned shift;     // log2 of the bytes that one History covers
   History *history;   // null where a kernel cannot write
   char *filled_with;  // an output's init_value
 };

@@ -81,7 +81,7 @@ struct HalfFormat {
 };
 
 struct BfloatFormat {
-  static constexpr bool kConvertsFromFloat = false;  // Metal wants a cast
+  static constexpr bool kConvertsFromFloat = false;  // Metal requires an explicit cast
 
   static constexpr float decode(ushort bits) { return as_type<float>(uint(bits) << 16); }
 
@@ -148,7 +148,8 @@ struct Promoted<U, Narrow<F>, enable_if_t<is_integral_v<U> || is_same_v<U, float
 SIM_EACH_ARITHMETIC(SIM_ARITHMETIC)
 SIM_EACH_COMPARISON(SIM_COMPARISON)
 
-// `constant T*`. It never becomes a plain pointer, which is what `device T*` translates to.
+// `constant T*`. As in Metal, it cannot convert to `device T*`, which translates to a plain
+// pointer.
 template <typename T>
 class constant_pointer {
  public:

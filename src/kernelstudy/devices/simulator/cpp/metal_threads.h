@@ -1,4 +1,4 @@
-// What threads do together: barriers, SIMD-group operations and atomics; and their attributes.
+// Barriers, SIMD-group operations, atomics, and the attributes that give a thread its position.
 #pragma once
 
 #include "metal_math.h"
@@ -32,7 +32,8 @@ SIM_UNCHECKED T combine(T value, uint lanes, T none, int line, Combine both) {
   return count ? values[0] : none;
 }
 
-// Reading an inactive lane gives poison. Reading a lane out of range gives the caller's own value.
+// Reading an inactive lane gives the junk bytes (poison) that stand for an undefined value. Reading
+// a lane out of range gives the caller's own value.
 template <typename T>
 T shuffle(T value, uint from, int line) {
   static_assert(sizeof(T) <= kValueBytes, "too wide for a SIMD-group operation");

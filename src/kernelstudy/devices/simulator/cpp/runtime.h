@@ -21,7 +21,8 @@ struct Exchange {
 };
 
 extern Place place;
-extern unsigned char poison;  // fills whatever Metal leaves undefined; each schedule has its own
+// The byte that fills whatever Metal leaves undefined. It differs for each order of threads tried.
+extern unsigned char poison;
 
 void run_thread();  // the translated kernel defines it
 void *buffer(int index);

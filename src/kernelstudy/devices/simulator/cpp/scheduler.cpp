@@ -1,6 +1,6 @@
 // Runs a threadgroup's threads as fibers. Each SIMD group runs as far ahead of the others as the
 // barriers allow, which is the worst that a GPU may do.
-#undef _FORTIFY_SOURCE  // its longjmp refuses to change stacks
+#undef _FORTIFY_SOURCE  // the fortified longjmp refuses to change stacks
 #ifdef __APPLE__
 #define _XOPEN_SOURCE 700
 #endif
@@ -46,7 +46,8 @@ uint64_t random_state;
 
 unsigned least(unsigned a, unsigned b) { return a < b ? a : b; }
 
-// Schedule 0 ascends, 1 descends, and the rest are shuffles seeded by their number.
+// Fills `order` with 0 to count - 1: ascending in schedule 0, descending in schedule 1, and
+// otherwise shuffled, with the schedule's number as the seed.
 void arrange(unsigned *order, size_t count) {
   for (size_t i = 0; i < count; ++i) order[i] = schedule == 1 ? count - 1 - i : i;
   for (size_t i = count; schedule > 1 && i > 1; --i) {

@@ -13,7 +13,7 @@ constexpr size_t kStackBytes = 256 << 10;
 
 // Who touched memory, and when. The clock ticks at each threadgroup, barrier and SIMD operation.
 struct Stamp {
-  uint32_t clock;  // 0: never
+  uint32_t clock;  // 0 if the memory was never touched
   uint32_t index;
 };
 
