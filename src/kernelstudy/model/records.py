@@ -125,7 +125,7 @@ class Accesses:
 class Build:
     binary: str = ""  # the compiled file's hash
     command: tuple[str, ...] = ()
-    code: tuple[str, ...] = ()  # files under code/
+    code: tuple[str, ...] = ()  # disassembly, PTX or Inductor's code, in the run's code/ folder
     machine_code: str = ""  # a hash of the instructions and constants, without addresses
     accesses: Accesses | None = None
     registers: dict[str, int] = field(default_factory=dict)  # per thread, by CUDA kernel

@@ -115,7 +115,8 @@ class Reference:
     # The positions of results that may be too trivial to check, such as a gradient that is always
     # zero. If a constant would pass for one, that is noted, but the case still counts as checked.
     incidental: Sequence[int] = ()
-    # By a result's name, a limit on its relative RMS error, where its elements' bounds are loose.
+    # Maps a result's name to the largest relative RMS error that passes. This is an extra check,
+    # for results whose per-element bounds are loose.
     rms_limits: Mapping[str, float] = field(default_factory=dict)
     forget: Callable[[], None] = lambda: None  # frees the results that `bounded` keeps for reuse
 

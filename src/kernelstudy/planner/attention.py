@@ -21,7 +21,8 @@ def count_attention(
     rows, seen, both = heads // key_heads * queries, keys - (queries - 1) / 2, depth + value_depth
 
     room = np.floor(hardware.registers / 8 / counter.parts)
-    vectors = np.maximum(1, np.minimum(room, np.ceil(rows / width)))  # query vectors in a tile
+    # The SIMD vectors in a tile. Each holds `width` queries, one to a lane.
+    vectors = np.maximum(1, np.minimum(room, np.ceil(rows / width)))
     span = np.minimum(
         np.maximum(np.floor(hardware.registers * 0.75 / vectors / counter.parts), 2), 8
     )

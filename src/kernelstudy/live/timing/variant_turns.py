@@ -62,8 +62,10 @@ class _Calls:
     # Whether `call` restores the saved state itself. That is needed when a check makes several
     # calls in a row.
     begins_itself: bool = False
+    # Each buffer set's tensors and the arguments built from them, by the id of its first tensor.
     _given: dict[int, tuple[Sequence[Any], Given]] = field(default_factory=dict)
-    _ready: set[int] = field(default_factory=set)  # the keys of `_given` that a call can still use
+    # The keys whose arguments can be reused. Arguments that a call uses up must be built again.
+    _ready: set[int] = field(default_factory=set)
     _results: list[Any] | None = None
 
     def call(self, *tensors: Any) -> Any:

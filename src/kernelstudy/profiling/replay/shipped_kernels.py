@@ -15,7 +15,8 @@ ON_A_GPU = {
     "softmax": "nn.softmax({0}, -1)",
 }
 
-# A recording with more calls, casts included, is not matched: each may double the `_factors` text.
+# Recordings with more calls than this, casts included, are not matched. Matching writes the
+# output as a formula (`_factors`), whose length can double with each call, as in x = x * x.
 _MOST_CALLS = 12
 
 

@@ -35,7 +35,8 @@ from kernelstudy.variants.interpreters import Interpreter, interpreter_of
 from kernelstudy.variants.toolchains.cxx import COMPILED
 from kernelstudy.variants.versions import version_key
 
-_PACKAGES = "site-packages"  # a folder name that no import can clash with
+# The run's folder for a variant's frozen packages. With its hyphen, no `import` can name it.
+_PACKAGES = "site-packages"
 
 
 @dataclass(frozen=True)
