@@ -38,6 +38,11 @@ def test_a_slowdown_fails_and_is_appended_to_the_summary(job, tmp_path):
     assert "| `a/b` | 1.250 |" in page.read_text()
 
 
+def test_the_summary_says_what_the_checks_left_out(job):
+    hold_gate(job, summary(job, 1.0), set(), None, ["The bound allows a stated tolerance."])
+    assert "> The bound allows a stated tolerance." in (job.report / "gate.md").read_text()
+
+
 def test_being_slower_than_a_copy_passes(job):
     hold_gate(job, summary(job, 1.0), set(), None)
     assert "passes" in (job.report / "gate.md").read_text()

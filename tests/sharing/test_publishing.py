@@ -66,11 +66,12 @@ def test_git_takes_only_the_current_run_and_the_old_one_stays_on_disk(root, tmp_
     assert status == 0 and f"git rm -rq --cached provenance/theirs/{old.name}" in said
     (root / "provenance/theirs" / new.name / "outputs").mkdir()
     (root / "provenance/theirs" / new.name / "outputs/big.bin").touch()
+    (root / "reports/theirs" / new.name / "gate.md").touch()
     git(root, "init", "--quiet")
     taken = git(root, "ls-files", "--others", "--exclude-standard")
     assert f"reports/theirs/{new.name}/index.html" in taken
     assert f"provenance/theirs/{new.name}/samples.csv" in taken
-    assert not [word for word in (old.name, "unpublished", "big.bin") if word in taken]
+    assert not [word for word in (old.name, "unpublished", "big.bin", "gate.md") if word in taken]
     assert command("audit", old)[0] == command("publish", "--check", "--out", root)[0] == 0
     assert old.name not in (root / "README.md").read_text()
 

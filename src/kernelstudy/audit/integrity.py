@@ -30,7 +30,10 @@ def check_seal(folder: RunFolder) -> Provenance:
     """
     provenance = folder.provenance()
     if not provenance.digest:
-        raise EvidenceError(f"{PROVENANCE}: the run is unfinished. Run its command again.")
+        raise EvidenceError(
+            f"{PROVENANCE}: the run is unfinished. Run its command again, or remove this folder "
+            "if the study, its sources or the tools have changed since."
+        )
     document = read_json(folder.path / PROVENANCE, dict)
     if digest_of(document) != provenance.digest:
         raise EvidenceError(f"{PROVENANCE}: does not match its own digest")

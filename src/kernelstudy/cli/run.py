@@ -42,6 +42,9 @@ def execute(arguments: Namespace) -> None:
     from kernelstudy.pipeline.running import run_snapshot
     from kernelstudy.pipeline.snakemake.preview import Preview
     from kernelstudy.pipeline.terminal.estimate import plan_text
+    from kernelstudy.report.cautions import doubts
+    from kernelstudy.report.results import Results
+    from kernelstudy.store.run import read_run
     from kernelstudy.study.freezing.snapshot import take_snapshot
 
     gated = bool(arguments.fail_on)
@@ -65,6 +68,7 @@ def execute(arguments: Namespace) -> None:
         return
     failed, summary = show_results(job)
     if gated:
-        hold_gate(job, summary, failed, arguments.summary)
+        pilots = Results(read_run(job.run), summary).pilots
+        hold_gate(job, summary, failed, arguments.summary, doubts(pilots))
     require_no_failure(failed)
     require_checked(summary.unchecked)

@@ -104,9 +104,8 @@ class Fault:
         if self.error:
             detail += f"; its relative error is {self.error:.2g}"
         if self.tolerance:
-            detail += ', which the tolerance {{"rtol": {:g}, "atol": {:g}}} would pass'.format(
-                *self.tolerance
-            )
+            stated = '{{"rtol": {:g}, "atol": {:g}}}'.format(*self.tolerance)
+            detail += f"; if that is meant, the tolerance {stated} passes it on these inputs"
         if self.input_class != TIMED:
             detail += f" (scenario: {self.input_class})"
         return self.message + detail

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,10 +18,10 @@ from kernelstudy.pipeline.terminal.notices import notices
 from kernelstudy.report.cautions import protocol_limits
 from kernelstudy.report.formats.markdown import escape
 from kernelstudy.report.formats.plain_text import print_wrapped
+from kernelstudy.report.render import GATE_FILE
 from kernelstudy.report.results import Results
 from kernelstudy.report.wording import counted, rounds_text
 
-GATE_FILE = "gate.md"
 _ROWS = 10
 
 
@@ -62,9 +62,17 @@ class Gate:
         return f"passes: no slowdown is shown in {counted(len(self.findings), 'comparison')}"
 
 
-def hold_gate(job: Job, summary: Summary, failed: set[str], also_to: Path | None) -> None:
+def hold_gate(
+    job: Job, summary: Summary, failed: set[str], also_to: Path | None, doubts: Iterable[str] = ()
+) -> None:
+    """Write the gate's summary, and raise unless the run passes.
+
+    `doubts` say what the checks left out. A pull request can loosen its own checks, as with a
+    tolerance, so its reviewer must see them.
+    """
     gate = Gate(judge(job.study, summary), gaps(job.study, summary), failed)
-    text = gate_summary(job.study, summary, gate, job.run.provenance().digest, notices(job))
+    notes = [*notices(job), *map(escape, doubts)]
+    text = gate_summary(job.study, summary, gate, job.run.provenance().digest, notes)
     _conclude(gate, text, job.report, also_to)
 
 

@@ -136,6 +136,6 @@ def _unchanged_identity(job: Job) -> Identity:
         if now_ != then:
             raise EvidenceError(
                 f"{job.run.path}: {what} changed during the run, so this round is left out. "
-                "Undo the change, or remove the run, and run the command again."
+                "To finish this run, undo the change and run the command again. If not, remove it."
             )
     return identity

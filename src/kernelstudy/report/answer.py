@@ -79,6 +79,8 @@ def _claim(results: Results, headline: Headline) -> Claim:
     details = list(_details(results, standing))
     if headline.to_copy:
         details.append(f"It takes {significant(headline.to_copy)} times as long as a plain copy.")
+    if 0 < len(standing.ratios) < len(standing.rows):
+        verdict += f", in the {len(standing.ratios)} of {len(standing.rows)} cases with a ratio"
     text = f"{_TIMES.get(standing.boundary, '')}{verdict}."
     is_loss = (standing.mean or 0) > 1 + results.plan.protocol.margin
     return Claim(text, " ".join(details), _why(results, standing), is_loss)

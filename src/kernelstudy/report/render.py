@@ -32,6 +32,7 @@ from kernelstudy.store.folder import IGNORE, IGNORE_ALL, PROVENANCE
 from kernelstudy.store.run import Run
 
 MANIFEST, PLOTS = "report.json", "plots"
+GATE_FILE = "gate.md"  # a gate leaves this in the report's folder, but it is no part of the report
 # A *brief* report is one of which git holds only these files. `kernelstudy report` renders the
 # rest.
 TABLES = "tables.md"

@@ -9,7 +9,9 @@ from kernelstudy.base.errors import EvidenceError, InputError
 from kernelstudy.base.files import new_folder, write_bytes
 from kernelstudy.model.provenance import Provenance
 from kernelstudy.report.checking import check_report, first_difference
+from kernelstudy.report.formats.traces import TRACES
 from kernelstudy.report.render import (
+    GATE_FILE,
     TABLES,
     earlier_manifest,
     is_brief,
@@ -36,6 +38,8 @@ MAX_RUN_BYTES = 10_000_000
 # The contents of .gitignore files that make git track a published run. They override the project's
 # own patterns, such as `*.csv`, which would leave files out of a clone.
 _TAKE_FOLDER, _TAKE_ARCHIVES = b"!*\n/outputs/\n.DS_Store\n", b"!/*/*.tar.xz\n"
+# No audit checks these two files, so they must not be published as if it did.
+_TAKE_REPORT = _TAKE_FOLDER + f"/{GATE_FILE}\n/{TRACES}\n".encode()
 # Git must not convert line ends in files that are hashed.
 _ATTRIBUTES = b"* -text linguist-generated\n"
 
@@ -191,7 +195,7 @@ def _render(run: Published, root: Path) -> None:
     else:
         write_bytes(report / IGNORE, IGNORE_ALL)
         write_report(run.audited, report, earlier_manifest(run.audited, report))
-        write_bytes(report / IGNORE, _TAKE_FOLDER)
+        write_bytes(report / IGNORE, _TAKE_REPORT)
 
 
 def _write_if_absent(file: Path, data: bytes) -> None:

@@ -87,6 +87,7 @@ def test_a_failed_case_is_counted_and_has_no_ratio():
     failure, claim = claims(results_of(audited))
     assert re.search(r"'on'.* 1 of 2 ", failure.text) and "beyond the bound" in failure.why
     assert "1 faster, 1 failed" in claim.detail and failure.is_loss and not claim.is_loss
+    assert "1 of 2 cases" in claim.text
 
 
 def test_short_protocols_are_marked_in_the_answer():

@@ -103,8 +103,9 @@ def existing_file(node: Node, file: str, tree: Disk | None = None) -> Path:
             where = " at that revision"
             if path.is_file():
                 remedy = (
-                    "If it is built, check that revision out with `git worktree add`, build it "
-                    "there, and name that copy in place of `rev`."
+                    "If it is new, leave this variant out until it is merged. If it is built, "
+                    "check that revision out with `git worktree add`, build it there, and name "
+                    "that copy in place of `rev`."
                 )
         raise NotFound(node.error(f"no such file{where}: {file}. {remedy}"), path.name)
     return path

@@ -34,11 +34,12 @@ class NativeShare:
     def run(
         self, buffers: Buffers, call: Callable[[], object], read: Read, changed: Sequence[int]
     ) -> float:
-        buffers.restore(changed)
         with _Watch().watching() as watch:
-            start_ns = perf_counter_ns()
-            call()
-            share = watch.ctypes_ns / (perf_counter_ns() - start_ns)
+            for _ in range(2):  # starting the watch empties the caches, which slows the first call
+                buffers.restore(changed)
+                watch.ctypes_ns, watch.hook_ns, start_ns = 0, 0, perf_counter_ns()
+                call()
+                share = watch.ctypes_ns / (perf_counter_ns() - start_ns - watch.hook_ns)
         if own := set(filter(_is_own, watch.called)):
             buffers.restore(changed)
             share += _share_of_extensions(call, own)
@@ -67,6 +68,7 @@ class _Watch:
         self, own: Collection[_Origin] = (), new_range: Callable[[], Any] = nullcontext
     ) -> None:
         self.called, self.ctypes_ns, self._own = set[_Origin](), 0, own
+        self.hook_ns = 0  # the time that `_on_event` itself has taken
         self._new_range, self._ranges, self._event_ns = new_range, list[Any](), 0
 
     @contextmanager
@@ -88,8 +90,9 @@ class _Watch:
         return arguments  # ctypes then returns the result unchanged
 
     def _on_event(self, frame: FrameType, event: str, function: Any) -> None:
+        start_ns = perf_counter_ns()
         if event == "call" and frame.f_code is _Watch._after_ctypes.__code__:
-            self.ctypes_ns += perf_counter_ns() - self._event_ns
+            self.ctypes_ns += start_ns - self._event_ns
         elif event.startswith("c_"):
             self.called.add(origin := _origin_of(function))
             if origin in self._own and event == "c_call":
@@ -97,6 +100,7 @@ class _Watch:
             elif origin in self._own and self._ranges:
                 self._ranges.pop().__exit__(None, None, None)
         self._event_ns = perf_counter_ns()
+        self.hook_ns += self._event_ns - start_ns
 
 
 def _origin_of(function: Any) -> _Origin:
