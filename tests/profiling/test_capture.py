@@ -62,6 +62,22 @@ def test_a_modules_code_is_the_same_with_and_without_gradients(tmp_path):
     assert with_them == without and "tanh" in without
 
 
+def test_a_composite_operator_that_does_its_own_work_is_an_entry_and_is_replayed(tmp_path):
+    profile = kernelstudy.capture(nn.MaxPool1d(65, 1, 32), torch.randn(2, 24, 1001))
+    assert [entry.name for entry in profile.operators] == ["aten::max_pool1d"]
+    profile.write_study(tmp_path)
+    assert "kernel_size=[65]" in (tmp_path / "mine.py").read_text()
+
+
+def test_a_modules_function_takes_its_arguments_and_then_its_weights(tmp_path):
+    class Snake(Norm):
+        def forward(self, x, shift):
+            return (self.weight * shift).sin() + x
+
+    kernelstudy.capture(Snake(8), torch.randn(4, 8), torch.randn(1, 8)).write_study(tmp_path)
+    assert "def Snake_1(x, other, weight):" in (tmp_path / "mine.py").read_text()
+
+
 def test_a_backward_pass_has_entries_of_its_own():
     model = nn.Sequential(nn.Linear(8, 6), nn.GELU())
     profile = kernelstudy.capture(lambda step: model(step).sum().backward(), step=torch.randn(5, 8))

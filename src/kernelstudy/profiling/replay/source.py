@@ -87,7 +87,8 @@ def _input_names(recording: Recording) -> dict[Value, str]:
     for value in inputs_of(recording):
         name = wanted.get(value, "")
         is_fit = re.fullmatch(r"[a-z][a-z0-9_]{0,25}", name) and not keyword.iskeyword(name)
-        if not is_fit or name in ("self", "input") or _RESERVED.fullmatch(name):
+        is_generic = name in ("self", "input") or (name == "other" and not names)
+        if not is_fit or is_generic or _RESERVED.fullmatch(name):
             name = "x"
         choices = (name, *(f"{name}{number}" for number in range(2, len(wanted) + 3)))
         names[value] = next(choice for choice in choices if choice not in names.values())

@@ -6,15 +6,16 @@ that the operator launched.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.frameworks.quiet_profiler import ON_THE_GPU
-from kernelstudy.base.frameworks.torch_operators import OPERATOR
+from kernelstudy.base.frameworks.torch_operators import OPERATOR, computes
 from kernelstudy.base.frameworks.torch_private import is_composite
 from kernelstudy.profiling.calls import Key, key_of
 from kernelstudy.profiling.timing.event_arguments import Arguments, overload_of
@@ -101,7 +102,8 @@ def _owned(
     """Yield (event, its entry's tally, whether it is an outermost operator) for one thread."""
     module_end = operator_end = float("-inf")
     tally = Tally()
-    for event in sorted(thread, key=lambda event: (event.ts, -event.dur)):
+    events = sorted(thread, key=lambda event: (event.ts, -event.dur))
+    for place, event in enumerate(events):
         # Test nesting by the event's middle, since its rounded ends may overlap a neighbour.
         middle = event.ts + event.dur / 2
         if middle < operator_end:
@@ -110,7 +112,7 @@ def _owned(
             module_end, tally = event.end, timeline.tallies.setdefault(marks[event.name], Tally())
             tally.times_us.append(0.0)
             yield event, tally, False
-        elif arguments := _own_arguments(event, timeline.device):
+        elif arguments := _own_arguments(event, timeline.device, _nested(events, place)):
             operator_end = event.end
             if middle >= module_end:
                 key = key_of(event.name, arguments.tensors())
@@ -121,10 +123,31 @@ def _owned(
             yield event, tally, False
 
 
-def _own_arguments(event: Event, device: str) -> Arguments | None:
-    """An operator's arguments. None for any other event, and for a composite operator."""
+def _nested(events: Sequence[Event], place: int) -> Iterator[str]:
+    """The names of the events within `events[place]`. The events are sorted by their start."""
+    later = map(events.__getitem__, range(place + 1, len(events)))
+    return (x.name for x in takewhile(lambda x: x.ts + x.dur / 2 < events[place].end, later))
+
+
+def _fills_its_own_result(nested: Iterable[str]) -> bool:
+    """Whether a composite operator allocates, but calls nothing that computes.
+
+    Then it has a kernel after all, as `max_pool1d` has on a CPU when it needs no gradient.
+    """
+    allocates = False
+    for name in nested:
+        if computes(name):
+            return False
+        allocates |= name.startswith("aten::empty")
+    return allocates
+
+
+def _own_arguments(event: Event, device: str, nested: Iterable[str]) -> Arguments | None:
+    """An operator's arguments. None for any other event, and if it only calls other operators."""
     if not OPERATOR.fullmatch(event.name):
         return None
     arguments = msgspec.json.decode(event.args, type=Arguments)
     operator = overload_of(event.name, arguments.types or ())
-    return None if operator and is_composite(operator, device) else arguments
+    if operator and is_composite(operator, device) and not _fills_its_own_result(nested):
+        return None
+    return arguments
