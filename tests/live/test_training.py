@@ -443,6 +443,32 @@ def test_a_result_that_no_nudge_moves_keeps_a_tight_bound_beside_a_mask(scale):
     assert failed(bench(variants, torch.randn(4), torch.arange(64))) == ["wrong_sign"]
 
 
+@pytest.mark.parametrize(("used", "left_out"), [("weight", "biases"), ("bias", "gains")])
+def test_a_module_may_not_leave_out_a_weight_that_is_still_at_its_default(device, used, left_out):
+    class Partial(nn.LayerNorm):
+        def forward(self, x):
+            return F.layer_norm(x, (16,), **{used: getattr(self, used)})
+
+    variants = {"partial": Partial(16, device=device), "stock": nn.LayerNorm(16, device=device)}
+    with torch.no_grad():
+        (failure,) = bench(variants, torch.randn(8, 16, device=device)).failures
+    assert failure.startswith("partial") and left_out in failure
+
+
+def test_a_module_may_leave_out_a_bias_that_a_norm_cancels(device):
+    class Unbiased(nn.Linear):
+        def forward(self, x):
+            return F.linear(x, self.weight)
+
+    stock = nn.Sequential(nn.Linear(16, 8), nn.BatchNorm1d(8, affine=False)).to(device)
+    nn.init.zeros_(stock[0].bias)
+    shorter = copy.deepcopy(stock)
+    shorter[0].__class__ = Unbiased
+    with torch.no_grad():
+        result = bench({"shorter": shorter, "stock": stock}, torch.randn(32, 16, device=device))
+    assert not result.failures
+
+
 def test_a_bias_gradient_may_be_summed_in_another_order(device):
     class Add(torch.autograd.Function):
         @staticmethod
