@@ -218,3 +218,9 @@ def test_many_tensors_are_rearranged_in_groups_and_a_stale_one_still_fails():
     )
     assert failed(result) == ["stale"] and "and others changed" in result.failures[0]
     assert len(calls) < 2 * len(tensors)
+
+
+@pytest.mark.parametrize(("size", "agrees"), [(1e-15, True), (1e-6, False)])
+def test_a_result_that_is_only_rounding_error_may_differ_on_the_cpu(size, agrees):
+    draw = np.random.default_rng(0).standard_normal
+    assert is_confirmed(lambda x: [*x, size * draw(8)], [draw(8)], may_cut=False) is agrees
