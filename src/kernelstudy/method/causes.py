@@ -63,7 +63,9 @@ def _on_a_cpu(slow: Breakdown, fast: Breakdown, gap_us: float) -> Iterator[str]:
     ) * scale >= needed_us:
         yield _runs(slow.operators, fast.operators, "torch operator")
     if is_seen and slow_us * scale - fast_us >= needed_us:
-        yield from _longer(slow.operators, fast.operators, needed_us / scale)
+        # Say where the times come from, if they add up to more than the call takes.
+        source = ", under the profiler" if scale < 1 else ""
+        yield from (x + source for x in _longer(slow.operators, fast.operators, needed_us / scale))
     outside_us, other_us = slow.outside_us, max(0, fast.time_us - fast_us)
     if _explains(outside_us, other_us, needed_us) and outside_us > _LEAST_SHARE * slow.time_us:
         yield f"spends {outside_us / slow.time_us:.0%} of the call outside torch's operators"
