@@ -71,11 +71,11 @@ def test_a_composite_operator_that_does_its_own_work_is_an_entry_and_is_replayed
 
 def test_a_modules_function_takes_its_arguments_and_then_its_weights(tmp_path):
     class Snake(Norm):
-        def forward(self, x, shift):
-            return (self.weight * shift).sin() + x
+        def forward(self, x):
+            return (self.weight * x).sin() + x
 
-    kernelstudy.capture(Snake(8), torch.randn(4, 8), torch.randn(1, 8)).write_study(tmp_path)
-    assert "def Snake_1(x, other, weight):" in (tmp_path / "mine.py").read_text()
+    kernelstudy.capture(Snake(8), torch.randn(4, 8)).write_study(tmp_path)
+    assert "def Snake_1(x, weight):" in (tmp_path / "mine.py").read_text()
 
 
 def test_a_backward_pass_has_entries_of_its_own():

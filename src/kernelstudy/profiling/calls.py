@@ -65,7 +65,6 @@ class Recording:
     obstacle: str = ""  # why the calls cannot be replayed, if that was found while recording
     assumed: tuple[str, ...] = ()  # the arguments that were guessed, since a trace lacks them
     values: Mapping[Value, Any] = field(default_factory=dict)  # tensors' data, if asked for
-    declared: tuple[Value, ...] = ()  # a module's positional tensors, and then its weights
 
 
 def written_names(operator: Any) -> list[str]:

@@ -11,7 +11,6 @@ from itertools import chain
 from typing import Any
 
 import torch
-from torch.nn.parameter import is_lazy
 
 from kernelstudy.base.errors import InputError
 from kernelstudy.base.frameworks.torch_private import (
@@ -64,7 +63,6 @@ class _Scope:
     known: dict[object, tuple[Value, Any]] = field(default_factory=dict)
     devices: set[Any] = field(default_factory=set)
     obstacle: str = ""
-    declared: tuple[Value, ...] = ()  # as in `Recording`
     # Each of the module's operators as a recording of its own. These are used if the module raises,
     # or has at most one operator that computes.
     operators: dict[Key, Recording] = field(default_factory=dict)
@@ -99,8 +97,7 @@ class _Scope:
 
     def recording(self, outputs: list[Value]) -> Recording:
         obstacle = "it copies between devices" if len(self.devices) > 1 else self.obstacle
-        recording = Recording(tuple(self.calls), tuple(outputs), obstacle, declared=self.declared)
-        return replace(recording, values=self.values or {})
+        return Recording(tuple(self.calls), tuple(outputs), obstacle, values=self.values or {})
 
 
 class Recorder(dispatch_mode()):  # type: ignore[misc]
@@ -229,13 +226,12 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
         if key not in found:
             found[key] = recording if key in self._with_values else replace(recording, values={})
 
-    def _enter(self, module: Any, args: Any) -> None:
+    def _enter(self, module: Any, _: Any) -> None:
         if self._leaf is None and next(module.children(), None) is None:
             self._leaf, self._scope = module, self._new_scope()
-            named = (*module.named_parameters(), *module.named_buffers())
-            weights = [self._scope.value(x, name) for name, x in named if not is_lazy(x)]
-            given = map(self._scope.value, filter(is_plain, tensors_in(args)))
-            self._scope.declared = (*given, *weights)
+            for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+                if not torch.nn.parameter.is_lazy(tensor):
+                    self._scope.value(tensor, name)
 
     def _leave(self, module: Any, args: Any, *rest: Any) -> None:
         """End a module's recording. `rest` is (kwargs, result), or (result,) if it raised."""

@@ -28,14 +28,14 @@ _ANY_INTEGER = Rule(1, 100)  # from 1, since the input may be a divisor
 
 
 def inputs_of(recording: Recording) -> list[Value]:
-    """The tensors that the recording uses but does not make.
+    """The tensors that the recording uses but does not make: arguments, and then weights.
 
-    They are in the order that a module declares them, and otherwise in that of their first use.
+    Each kind is in the order of its first use.
     """
     made = {result for call in recording.calls for result in call.results}
     used = values_in([*(list(c.arguments.values()) for c in recording.calls), *recording.outputs])
-    inputs = dict.fromkeys(value for value in used if value not in made)
-    return list(dict.fromkeys([*(x for x in recording.declared if x in inputs), *inputs]))
+    inputs = (value for value in dict.fromkeys(used) if value not in made)
+    return sorted(inputs, key=lambda value: bool(value.name))
 
 
 def roots_of(recording: Recording, through: tuple[str, ...] = ()) -> dict[Value, Value]:
