@@ -444,15 +444,16 @@ def test_a_result_that_no_nudge_moves_keeps_a_tight_bound_beside_a_mask(scale):
 
 
 @pytest.mark.parametrize(("used", "left_out"), [("weight", "biases"), ("bias", "gains")])
-def test_a_module_may_not_leave_out_a_weight_that_is_still_at_its_default(device, used, left_out):
+def test_a_module_that_leaves_out_weights_at_their_defaults_gets_a_caution(device, used, left_out):
     class Partial(nn.LayerNorm):
         def forward(self, x):
             return F.layer_norm(x, (16,), **{used: getattr(self, used)})
 
     variants = {"partial": Partial(16, device=device), "stock": nn.LayerNorm(16, device=device)}
     with torch.no_grad():
-        (failure,) = bench(variants, torch.randn(8, 16, device=device)).failures
-    assert failure.startswith("partial") and left_out in failure
+        result = bench(variants, torch.randn(8, 16, device=device))
+    assert not result.failures and str(result).count("does not use") == 1
+    assert f"'partial' does not use its {left_out}" in str(result)
 
 
 def test_a_module_may_leave_out_a_bias_that_a_norm_cancels(device):
@@ -466,7 +467,7 @@ def test_a_module_may_leave_out_a_bias_that_a_norm_cancels(device):
     shorter[0].__class__ = Unbiased
     with torch.no_grad():
         result = bench({"shorter": shorter, "stock": stock}, torch.randn(32, 16, device=device))
-    assert not result.failures
+    assert not result.failures and "does not use" not in str(result)
 
 
 def test_a_bias_gradient_may_be_summed_in_another_order(device):

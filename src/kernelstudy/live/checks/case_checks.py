@@ -17,6 +17,8 @@ from kernelstudy.live.checks.trusted_callable import TrustedCallable
 from kernelstudy.live.options import Options
 from kernelstudy.live.state import State
 from kernelstudy.live.timing import settings
+from kernelstudy.method.judging import Expected
+from kernelstudy.model.arrays import flat
 from kernelstudy.model.dtypes import Array, dtype_of, is_float
 from kernelstudy.model.problem import Operand, Problem
 from kernelstudy.model.records import Fault
@@ -78,14 +80,18 @@ def checks_of(
         for output, values, dtype in zip(pairing.wanted, own, dtypes, strict=False)
     ]
     bounds = bounds_of(trusted, own, dtypes, options.tolerance)
+    pairs = zip(outputs, bounds.results, strict=False)
+    expected = [Expected(x, 0, flat(one.exact), flat(one.bound)) for x, one in pairs]
     faults = {
         x.name: fault
         for x in variants
-        if (fault := _misuse(x, trusted, pairing.by_variant[x.name], dtypes, options))
+        if (fault := _misuse(x, trusted, pairing.by_variant[x.name], expected, options))
     }
     expectations = Expectations(trusted, bounds)
     doubts, cannot_tell = list(bounds.doubts), []
-    if unseen := expectations.unseen_steps(outputs):
+    for variant in variants if options.vary else ():
+        doubts += misuse.unused_defaults(variant, trusted, expected)
+    if unseen := expectations.unseen_steps(expected):
         why = f"what is written to {some_of(unseen, 0)} is within rounding of what was there"
         if len(unseen) == len(own):
             cannot_tell.append(f"{why}. Take a larger step, or start from other values")
@@ -123,13 +129,14 @@ def _misuse(
     variant: Callee,
     trusted: TrustedCallable,
     outputs: Sequence[Output],
-    dtypes: Sequence[str],
+    expected: Sequence[Expected],
     options: Options,
 ) -> Fault | None:
+    dtypes = [one.operand.dtype for one in expected]
     return (
         misuse.changed_parameter(variant, trusted)
         or (None if options.tolerance else misuse.other_dtype(variant, outputs, dtypes))
-        or (misuse.stale_parameters(variant, trusted) if options.vary else None)
+        or (misuse.stale_parameters(variant, trusted, expected) if options.vary else None)
     )
 
 

@@ -5,10 +5,10 @@ Variants are checked against the *trusted callable*: the reference, or else the 
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 from kernelstudy.live.calls.callees import Callee
 from kernelstudy.live.calls.outputs import Output, own_outputs
@@ -16,11 +16,14 @@ from kernelstudy.live.calls.tensors import is_dense_torch, is_module
 from kernelstudy.live.checks.trusted_callable import TrustedCallable
 from kernelstudy.live.state import State, Values
 from kernelstudy.live.timing.weights import laid_out_like, replaced
-from kernelstudy.model.arrays import is_identical, is_near
-from kernelstudy.model.dtypes import Array, dtype_of, is_float
+from kernelstudy.method.judging import Expected
+from kernelstudy.model.arrays import flat, is_identical
+from kernelstudy.model.dtypes import dtype_of, is_float
 from kernelstudy.model.records import REARRANGED, Fault
 
 _FACTOR = -0.75  # scales the weights; negative, since a later norm would cancel a positive factor
+_FAR_BOUNDS = 2  # a right answer must move when the exact one moves by more than twice its bound
+_Kind: TypeAlias = Callable[[Any], bool]  # whether a parameter is of some kind, such as a matrix
 
 
 def other_dtype(variant: Callee, outputs: Sequence[Output], dtypes: Sequence[str]) -> Fault | None:
@@ -44,84 +47,93 @@ def _stepped(callee: Callee, trusted: TrustedCallable) -> list[str]:
     return [x.name for x in written if x.held and x.held.role == "parameter"]
 
 
-@dataclass(frozen=True)
-class _Change:
-    """An in-place change to one kind of parameter, which a module's answer must follow."""
+def stale_parameters(
+    variant: Callee, trusted: TrustedCallable, expected: Sequence[Expected]
+) -> Fault | None:
+    """Fail a module that ignores an in-place change to its matrices, such as an optimizer makes.
 
-    what: str
-    applies: Callable[[Any], bool]
-    shift: float = 0  # added after the scaling by `_FACTOR`
-    # Whether the right answer is still the same, from a result before the change and one after.
-    is_same: Callable[[Array, Array], bool] = is_identical
-    is_presumed: bool = False  # it is taken to matter, even if the trusted callable cannot show it
-
-
-# In a new model, every gain is one and every bias zero, so a module that leaves them out gives the
-# right answer. A later norm may cancel a bias, up to rounding, and then it may be left out.
-_CHANGES = (
-    _Change("weights", lambda x: x.ndim > 1 and bool(x.any()), is_presumed=True),
-    _Change("gains", lambda x: x.ndim == 1 and bool((x == 1).all())),
-    _Change("biases", lambda x: x.ndim == 1 and not x.any(), 0.5, partial(is_near, share=0.05)),
-)
-
-
-def stale_parameters(variant: Callee, trusted: TrustedCallable) -> Fault | None:
-    """Fail a module that ignores an in-place change to its weights, such as an optimizer makes.
-
-    Only a variant that is a module is tested, since `bench` must not change a closure's tensors.
+    `expected` has the right values and bounds of the trusted callable's outputs.
     """
-    for change in _CHANGES:
-        if _ignores(change, variant, trusted) and _matters(change, trusted):
-            message = f"kept its answer when its {change.what} were changed in place"
-            return Fault("wrong", message, REARRANGED)
-    return None
+    if not _ignores(_is_matrix, variant, trusted):
+        return None
+    if _matter(_is_matrix, trusted, expected) is False:
+        return None
+    return Fault("wrong", "kept its answer when its weights were changed in place", REARRANGED)
 
 
-def _ignores(change: _Change, callee: Callee, trusted: TrustedCallable) -> bool:
+def unused_defaults(
+    variant: Callee, trusted: TrustedCallable, expected: Sequence[Expected]
+) -> Iterator[str]:
+    """Yield a caution if a module ignores its gains or biases, while they are ones or zeros.
+
+    That is no failure: it may have folded them into other weights, which gives the same answer.
+    """
+    for what, value, word in (("gains", 1, "ones"), ("biases", 0, "zeros")):
+        kind = partial(_is_vector_of, value)
+        if _ignores(kind, variant, trusted) and _matter(kind, trusted, expected):
+            yield (
+                f"'{variant.name}' does not use its {what}, which are still all {word}, so leaving "
+                "them out would pass too: load trained weights"
+            )
+
+
+def _is_matrix(parameter: Any) -> bool:
+    return parameter.ndim > 1 and bool(parameter.any())
+
+
+def _is_vector_of(value: float, parameter: Any) -> bool:
+    return parameter.ndim == 1 and len(parameter) > 0 and bool((parameter == value).all())
+
+
+def _other_values(parameter: Any) -> Any:
+    """The parameter times `_FACTOR`. Zeros become a wave, since a norm would cancel a constant."""
+    if parameter.any():
+        return _FACTOR * parameter.detach()
+    return sys.modules["torch"].arange(len(parameter)).cos().to(parameter)
+
+
+def _ignores(kind: _Kind, callee: Callee, trusted: TrustedCallable) -> bool:
+    """Whether a module returns the same bits after its parameters of this kind are changed.
+
+    It is False of anything but a module, since `bench` must not change a closure's tensors.
+    """
     module: Any = getattr(callee.source, "__self__", callee.source)
     if not is_module(module) or callee.error or _stepped(callee, trusted):
         return False
+    returned = [x for x in own_outputs(callee, trusted.arguments) if x.place == "returned"]
+    itself, values = replace(trusted, callee=callee, outputs=returned), trusted.arguments.values
     saved = (x for x in module.parameters() if ("values", id(x)) in trusted.state.start)
     with suppress(Exception):
-        chosen = [x for x in saved if is_float(dtype_of(x)) and change.applies(x)]
-        changed = partial(_changed, change, chosen, trusted.state)
-        return bool(chosen) and _keeps_its_answer(callee, trusted, changed, is_identical)
+        if returned and (chosen := [x for x in saved if is_float(dtype_of(x)) and kind(x)]):
+            changed = partial(_changed, chosen, trusted.state)
+            return all(map(is_identical, itself.run(values), itself.run(values, changed)))
     return False
 
 
-def _matters(change: _Change, trusted: TrustedCallable) -> bool:
-    """Whether the change alters the right answer.
+def _matter(kind: _Kind, trusted: TrustedCallable, expected: Sequence[Expected]) -> bool | None:
+    """Whether changing these parameters moves the right answer past its bounds. None if unknown.
 
-    It does not if a later gain is zero, or if two scale factors cancel, as they may before an
+    It does not if a later gain is tiny, or if two scale factors cancel, as they may before an
     argmax. The trusted callable may be a closure, so it gets copies, and nothing is written.
     """
     held = (x.tensor for x in trusted.callee.holdings.tensors.values() if x.role == "parameter")
     with suppress(Exception):
-        chosen = [x for x in held if is_dense_torch(x) and is_float(dtype_of(x))]
-        if chosen := list(filter(change.applies, chosen)):
-            copies = [laid_out_like(x, _FACTOR * x.detach() + change.shift) for x in chosen]
-            changed = partial(replaced, chosen, copies)
-            return not _keeps_its_answer(trusted.callee, trusted, changed, change.is_same)
-    return change.is_presumed
-
-
-def _keeps_its_answer(
-    callee: Callee,
-    trusted: TrustedCallable,
-    within: Callable[[], AbstractContextManager[Any]],
-    is_same: Callable[[Array, Array], bool],
-) -> bool:
-    returned = [x for x in own_outputs(callee, trusted.arguments) if x.place == "returned"]
-    itself, values = replace(trusted, callee=callee, outputs=returned), trusted.arguments.values
-    return bool(returned) and all(map(is_same, itself.run(values), itself.run(values, within)))
+        if chosen := [x for x in held if is_dense_torch(x) and is_float(dtype_of(x)) and kind(x)]:
+            copies = [laid_out_like(x, _other_values(x)) for x in chosen]
+            results = trusted.run(trusted.arguments.values, partial(replaced, chosen, copies))
+            return any(
+                output.place == "returned" and one.judge(flat(got)).worst > _FAR_BOUNDS
+                for output, one, got in zip(trusted.outputs, expected, results, strict=False)
+            )
+    return None
 
 
 @contextmanager
-def _changed(change: _Change, parameters: Sequence[Any], state: State) -> Iterator[None]:
+def _changed(parameters: Sequence[Any], state: State) -> Iterator[None]:
     try:
         for parameter in parameters:
             with sys.modules["torch"].inference_mode(parameter.is_inference()):
-                parameter.detach().mul_(_FACTOR).add_(change.shift)
+                parameter.detach().copy_(_other_values(parameter))
         yield
     finally:
         kept = [cast(Values, state.start["values", id(x)]) for x in parameters]

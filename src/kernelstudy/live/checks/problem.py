@@ -97,16 +97,15 @@ class Expectations:
         outputs = enumerate(self.trusted.outputs)
         return [at for at, x in outputs if x.is_incidental or not x.shape]
 
-    def unseen_steps(self, operands: Sequence[Operand]) -> list[str]:
+    def unseen_steps(self, expected: Sequence[Expected]) -> list[str]:
         """Name the weights whose update is within the error bound, so skipping it would pass."""
         self.trusted.state.begin(())
-        found, results = [], self.bounds.results
-        for output, operand, result in zip(self.trusted.outputs, operands, results, strict=False):
+        found = []
+        for output, one in zip(self.trusted.outputs, expected, strict=True):
             if output.place == "written" and output.held and output.held.role != "buffer":
                 arguments = self.trusted.arguments
                 start = flat(copy_of(arguments.arrays, plain(output.held.tensor, arguments)))
-                expected = Expected(operand, 0, flat(result.exact), flat(result.bound))
-                finding = expected.judge(start).with_accuracy([expected], [start])
+                finding = one.judge(start).with_accuracy([one], [start])
                 if finding.within(self.bounds.rms_limits).ok:
                     found.append(output.name)
         return found
