@@ -220,7 +220,9 @@ def test_many_tensors_are_rearranged_in_groups_and_a_stale_one_still_fails():
     assert len(calls) < 2 * len(tensors)
 
 
+@pytest.mark.parametrize("other", [1, -3e38])
 @pytest.mark.parametrize(("size", "agrees"), [(1e-15, True), (1e-6, False)])
-def test_a_result_that_is_only_rounding_error_may_differ_on_the_cpu(size, agrees):
+def test_a_result_that_is_only_rounding_error_may_differ_on_the_cpu(size, agrees, other):
     draw = np.random.default_rng(0).standard_normal
-    assert is_confirmed(lambda x: [*x, size * draw(8)], [draw(8)], may_cut=False) is agrees
+    found = is_confirmed(lambda x: [other * x[0], size * draw(8)], [draw(8)], may_cut=False)
+    assert found is agrees

@@ -268,6 +268,8 @@ def test_torchs_gradient_passes_against_that_of_exp(written, fused, times):
         lambda x: ((x - x.amax(-1, keepdim=True)) * -0.5).exp(),
         lambda x: ((x - x.amax(-1, keepdim=True)) * x.abs()).exp(),
         lambda x: (x - x.amax(-1, keepdim=True)).add_(1).exp(),
+        lambda x: (torch.tensor(0.5) * (x - x.amax(-1, keepdim=True))).exp(),
+        lambda x: (x - x.amax(-1, keepdim=True)).to(torch.complex64).exp().real,
         lambda x: (e := exponentials(x)) / e.sum(0),
         lambda x: exponentials(x.masked_fill(torch.arange(50)[:, None] < 9, -3e38)) * x,
         lambda x: checkpoint(softmax_of_exp, x, use_reentrant=False),

@@ -8,8 +8,9 @@ from kernelstudy.model.dtypes import Array, dtype_of, is_float, on_the_host
 _FEW_ELEMENTS = 1 << 18  # a larger argument is cut down to about this many elements
 _SAME = 1e-6  # results agree within this share of their norm, which is far above float64's error
 # A result this much smaller than another is only float64's rounding error, which no two devices
-# share. An example is the gradient of a bias that a norm then subtracts.
-_NOISE = 1e-12
+# share. An example is the gradient of a bias that a norm then subtracts. The second limit is
+# absolute, since the other result may be a mask's -1e38.
+_NOISE, _MOST_NOISE = 1e-12, 1e-9
 
 
 def is_confirmed(
@@ -28,7 +29,7 @@ def is_confirmed(
         pairs = zip(here, map(on_the_host, exact(part)), strict=True)
         # Integers are left out, since the CPU and the GPU may break a tie differently.
         floats = [(own, other) for own, other in pairs if is_float(dtype_of(own))]
-        noise = _NOISE * max((_size(own) for own, _ in floats), default=0)
+        noise = min(_NOISE * max((_size(own) for own, _ in floats), default=0), _MOST_NOISE)
         return all(is_near(*pair, _SAME) or max(map(_size, pair)) < noise for pair in floats)
     return None
 

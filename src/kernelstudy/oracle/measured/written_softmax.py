@@ -53,9 +53,11 @@ class _Rewriting:
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         # vmap cannot branch on values, and a checkpoint's second run would not be rewritten.
-        if self._is_transformed() or hooks_saved_tensors():
+        if self._is_transformed() or hooks_saved_tensors() or not torch.is_grad_enabled():
             return function(*args, **kwargs)
         name = getattr(function, "__name__", "")
+        if name in ("mul", "multiply") and len(args) == 2 and _known(self._tops, args[1]):
+            args = args[::-1] if torch.is_tensor(args[0]) else args  # as in beta * (x - top)
         first: Any = args[0] if args else None
         top, total = _known(self._tops, first), _known(self._totals, first)
         if top and name in ("exp", "exp_") and not kwargs:
@@ -67,7 +69,7 @@ class _Rewriting:
         elif name not in _CASTS:
             top = None
         result = function(*args, **kwargs)
-        if top and _needs_gradient(result):
+        if top and _needs_gradient(result) and result.is_floating_point():
             self._tops[result] = replace(top, version=version_of(result))
         if total and name == "sum" and "out" not in kwargs:
             summed = args[1] if args[1:] else kwargs.get("dim")
