@@ -78,6 +78,11 @@ def test_a_modules_function_takes_its_arguments_and_then_its_weights(tmp_path):
     assert "def Snake_1(x, weight):" in (tmp_path / "mine.py").read_text()
 
 
+def test_a_module_under_vmap_is_listed_as_its_operators():
+    profile = kernelstudy.capture(torch.vmap(Norm(8)), torch.randn(3, 4, 8))
+    assert {"aten::rsqrt", "aten::mean"} <= {entry.name for entry in profile.operators}
+
+
 def test_a_backward_pass_has_entries_of_its_own():
     model = nn.Sequential(nn.Linear(8, 6), nn.GELU())
     profile = kernelstudy.capture(lambda step: model(step).sum().backward(), step=torch.randn(5, 8))

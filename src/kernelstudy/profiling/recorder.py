@@ -20,6 +20,7 @@ from kernelstudy.base.frameworks.torch_private import (
     is_composite,
     pytree,
     schema_of,
+    transform_detector,
 )
 from kernelstudy.live.calls.tensors import is_dense_torch
 from kernelstudy.live.holdings import Holdings, holdings_of
@@ -29,6 +30,7 @@ from kernelstudy.profiling.calls import Call, Key, Recording, Value, key_of, wri
 from kernelstudy.profiling.first_uses import FirstUses
 
 _tree_leaves, _tree_map = pytree("tree_leaves", "tree_map")
+_is_transformed = transform_detector()
 
 
 def tensors_in(nest: Any) -> list[Any]:
@@ -227,7 +229,8 @@ class Recorder(dispatch_mode()):  # type: ignore[misc]
             found[key] = recording if key in self._with_values else replace(recording, values={})
 
     def _enter(self, module: Any, _: Any) -> None:
-        if self._leaf is None and next(module.children(), None) is None:
+        # Under vmap or grad, a module's tensors have no memory, so only its operators are listed.
+        if self._leaf is None and not _is_transformed() and next(module.children(), None) is None:
             self._leaf, self._scope = module, self._new_scope()
             for name, tensor in (*module.named_parameters(), *module.named_buffers()):
                 if not torch.nn.parameter.is_lazy(tensor):
