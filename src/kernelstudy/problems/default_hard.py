@@ -175,9 +175,9 @@ class DefaultHard:
                 if not unfit[form]:
                     rows.overwrite(inputs)
                     return ()
-        for form, places in unfit.items() if problem.pass_ == "both" else ():
-            if {*places} <= {*_gradients(problem)}:
-                inputs = []
+        inputs, excused = [], _may_go_unchecked(problem)
+        for form, places in unfit.items():
+            if excused.issuperset(places):
                 rows.overwrite(inputs_of(form))
                 return places
         raise LeftOut
@@ -257,9 +257,11 @@ class DefaultHard:
         )
 
 
-def _gradients(problem: Problem) -> list[int]:
-    """The positions of the results that are gradients."""
-    return [place for place, x in enumerate(problem.outputs) if x.gradient_of is not None]
+def _may_go_unchecked(problem: Problem) -> set[int]:
+    """The positions of the gradients, if the forward results are checked beside them."""
+    if problem.pass_ != "both":
+        return set()
+    return {place for place, x in enumerate(problem.outputs) if x.gradient_of is not None}
 
 
 def _reaching_zero(problem: Problem) -> Iterator[int]:

@@ -37,7 +37,7 @@ from kernelstudy.model.dtypes import (
     narrowed,
     widened,
 )
-from kernelstudy.oracle.measured.rounding import REACH, Nudge, is_whole, level, summed
+from kernelstudy.oracle.measured.rounding import REACH, Nudge, is_whole, level, sum_error
 from kernelstudy.oracle.measured.spread import Measured, Spread
 from kernelstudy.variants.failures import is_out_of_memory
 
@@ -85,11 +85,7 @@ def widen_unmoved(found: Measured, terms: int) -> None:
     """
     if is_float(found.dtype) and size_of(found.exact):
         size = Spread(found.exact, found.dtype).inexact_size()
-        found.bound[...] += _of_a_sum(found.dtype, terms) * size
-
-
-def _of_a_sum(dtype: str, terms: int) -> float:
-    return REACH * min(level(dtype) or EPS, EPS) * summed(terms)
+        found.bound[...] += REACH * sum_error(level(found.dtype) or EPS, terms) * size
 
 
 def _moves(own: Array, moved: Sequence[Array]) -> tuple[float, float]:
@@ -138,7 +134,7 @@ def _nudged(nudge: Nudge, terms: int, least: float, values: Array, place: int) -
     if is_whole(widened(flat(values)[:_FEW_ELEMENTS])) and is_whole(values):
         return values
     spacing = max(spacing, least)
-    size = max(spacing, min(spacing, EPS) * summed(terms))
+    size = max(spacing, sum_error(spacing, terms))
     return narrowed(nudge.moved(values, place, size), dtype)
 
 
@@ -146,7 +142,7 @@ def _measured(own: Array, dtype: str, moved: Sequence[Array], terms: int) -> Mea
     spread, spacing = Spread(widened(own), dtype), level(dtype) or EPS
     for values in moved:
         spread.add(values)
-    found = spread.measured(None, max(REACH * spacing, _of_a_sum(dtype, terms)))
+    found = spread.measured(None, REACH * max(spacing, sum_error(spacing, terms)))
     if all(is_identical(own, x) for x in moved):
         widen_unmoved(found, terms)
     return replace(found, exact=own)

@@ -16,7 +16,7 @@ from kernelstudy.method.seeded import PERIOD
 from kernelstudy.model.arrays import count_apart, device_of, flat, is_array, size_of
 from kernelstudy.model.dtypes import EPS, Array, dtype_of, narrowed, widened
 from kernelstudy.oracle.measured.call import Call
-from kernelstudy.oracle.measured.rounding import REACH, Nudge, level, normals, summed
+from kernelstudy.oracle.measured.rounding import REACH, Nudge, level, normals, sum_error
 from kernelstudy.oracle.measured.spread import Measured, spreads
 
 _THINNING = 8
@@ -69,7 +69,7 @@ def _unseen(dtype: str, terms: float) -> float:
     the rounding errors of the running sum grow.
     """
     spacing = level(dtype) or EPS
-    return REACH * max(spacing, min(spacing, EPS) * summed(terms))
+    return REACH * max(spacing, sum_error(spacing, terms))
 
 
 def _attempt(reference: Callable[..., Any], call: Call, floats: dict[int, Array]) -> list[Array]:

@@ -77,6 +77,11 @@ def summed(terms: float, equal: bool = False) -> float:
     return max(math.sqrt(terms) / 2, terms / 4 if equal else 0)
 
 
+def sum_error(spacing: float, terms: float) -> float:
+    """The relative error of a sum of values with this `spacing`, added in float32 or wider."""
+    return min(spacing, EPS) * summed(terms)
+
+
 def is_whole(array: Array) -> bool:
     if not is_float(dtype_of(array)):
         return True
@@ -131,9 +136,8 @@ class Nudge:
         `spacing` is the output's machine epsilon. If the argument and the output both have 16 bits,
         the nudge is a 16-bit rounding, since a kernel may then keep its intermediates in 16 bits.
         """
-        arithmetic = min(spacing, EPS)
-        size = max(spacing if stored.itemsize <= 2 else arithmetic, arithmetic * summed(terms))
-        return self.moved(stored, place, size)
+        rounding = spacing if stored.itemsize <= 2 else min(spacing, EPS)
+        return self.moved(stored, place, max(rounding, sum_error(spacing, terms)))
 
     def moved(self, stored: Array, place: int, size: float) -> Array:
         """A float argument in float64, with relative errors of this `size`."""
